@@ -1,0 +1,1 @@
+"""Tree ensembles and resamplers as scikit-learn estimators."""

@@ -1,0 +1,51 @@
+"""What a fit may use, and how it reports back."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from woodlot.errors import Notice
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """Threads, randomness, time and a way to report, handed down through nested fits."""
+
+    n_threads: int = 1
+    seed: int = 0
+    deadline: float = math.inf
+    """The `time.monotonic()` after which work that can stop early should."""
+    listener: Callable[[float, str], None] | None = None
+    """Called, from any thread and often, with the overall progress (0 to 1) and the stage."""
+    notices: list[Notice] = field(default_factory=list)
+    stage: str = ""
+    progress_span: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def report(self, done: float) -> None:
+        """Say what share of this context's work is done."""
+        if self.listener is not None:
+            self.listener(self._overall(done), self.stage)
+
+    def warn(self, code: str, message: str, column: str | None = None) -> None:
+        notice = Notice(code, message, column)
+        if notice not in self.notices:
+            self.notices.append(notice)
+
+    def step(self, index: int, count: int, stage: str | None = None) -> "FitContext":
+        """The context for one of `count` consecutive steps, with its share of the time left."""
+        now = time.monotonic()
+        return replace(
+            self,
+            deadline=now + (self.deadline - now) / (count - index),
+            stage=self.stage if stage is None else stage,
+            progress_span=(self._overall(index / count), self._overall((index + 1) / count)),
+        )
+
+    def _overall(self, done: float) -> float:
+        start, stop = self.progress_span
+        return start + done * (stop - start)

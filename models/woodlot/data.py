@@ -1,0 +1,88 @@
+"""The numeric form of a table, which every learner and resampler works on."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from woodlot.arrays import Array, Floats, Integers
+
+Derived = TypeVar("Derived")
+
+UNSEEN_CATEGORY = -1.0
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMatrix:
+    """Rows by features. A value is finite, or NaN where it is missing.
+
+    A categorical feature holds codes from 0 up, and `UNSEEN_CATEGORY` at prediction time.
+    """
+
+    values: Array
+    """float64 or float32 in any memory layout, so that a user's array is not copied."""
+    category_counts: Integers
+    """For each feature, its number of categories; 0 marks a numeric feature."""
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def n_features(self) -> int:
+        return int(self.values.shape[1])
+
+    def take(self, rows: Integers) -> "FeatureMatrix":
+        return FeatureMatrix(self.values[rows], self.category_counts)
+
+    def derived(self, key: Hashable, compute: Callable[[], Derived]) -> Derived:
+        """Compute something from these rows once, however many learners ask for it."""
+        if key not in self._derived:
+            self._derived[key] = compute()
+        return cast(Derived, self._derived[key])
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """Feature rows with their targets and weights."""
+
+    features: FeatureMatrix
+    targets: Array
+    """Class indices (int64), or float64 values for regression."""
+    weights: Floats
+    """Finite and not negative. A row of weight zero takes no part in a fit."""
+    n_classes: int
+    """0 for regression. A class may have no rows in a subset, and still has its output."""
+    classes: tuple[Any, ...] = ()
+    """The label of each class index, to resolve parameters and word messages."""
+    positive_index: int = 1
+    """Which of two classes is the positive one."""
+    resampler: "Callable[[TrainingSet], TrainingSet] | None" = None
+    """A resampling that is still to be applied.
+
+    It travels with the rows so that a learner can first set real rows aside, for early stopping
+    or stacking, and resample only the rest.
+    """
+
+    @property
+    def n_rows(self) -> int:
+        return self.features.n_rows
+
+    def take(self, rows: Integers) -> "TrainingSet":
+        return replace(
+            self,
+            features=self.features.take(rows),
+            targets=self.targets[rows],
+            weights=self.weights[rows],
+        )
+
+    def resampled(self) -> "TrainingSet":
+        """These rows after their pending resampling, if they have one."""
+        return self if self.resampler is None else self.resampler(replace(self, resampler=None))
+
+    def class_totals(self) -> Floats:
+        """The total weight of each class."""
+        totals = np.bincount(self.targets, self.weights, minlength=self.n_classes)
+        return totals.astype(np.float64, copy=False)

@@ -1,0 +1,1 @@
+"""Learners made of many trees or of other learners."""

@@ -1,0 +1,44 @@
+"""What Woodlot tells its users: refusals that name their cause, and warnings."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class InputError(ValueError):
+    """Something the user sent cannot be used. The message names the cause and the fix."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class WoodlotWarning(UserWarning):
+    """The category under which the library raises its notices."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something the user should know about a result that was still produced."""
+
+    code: str
+    message: str
+    column: str | None = None
+
+
+def raise_as_warnings(notices: Iterable[Notice]) -> None:
+    """Pass notices to a library user. The service returns them in its replies instead."""
+    for notice in dict.fromkeys(notices):
+        warnings.warn(notice.message, WoodlotWarning, stacklevel=3)
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    """The end of a message that suggests the closest choice; empty when none is close."""
+    by_folded_name = {choice.casefold(): choice for choice in choices}
+    closest = difflib.get_close_matches(name.casefold(), by_folded_name, n=1)
+    return f"; did you mean {by_folded_name[closest[0]]!r}?" if closest else ""

@@ -1,0 +1,1 @@
+"""Splits, metrics, curves and reports."""

@@ -1,0 +1,68 @@
+"""How kernels are compiled and cached.
+
+Kernels are serial and release the GIL; `woodlot.threads` runs them side by side. Numba's own
+parallel layers abort when two threads enter them, or die after a fork.
+
+Kernels never allocate: Python hands them every array. That lets us compile without Numba's
+reference counting, whose atomic updates would otherwise dominate the work on small tree nodes.
+Nothing checks bounds, so whatever comes from outside is checked before a kernel sees it.
+"""
+
+import functools
+import hashlib
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and cache it on disk where that is possible."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    folder = _cache_folder(Path(inspect.getfile(function)).parent)
+    if folder is not None and not numba.config.DISABLE_JIT:
+        configured, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            compiled.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = configured
+    return cast(Function, compiled)
+
+
+def inline(function: Function) -> Function:
+    """Compile a function that only kernels call, into each of its callers."""
+    compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return cast(Function, compiled)
+
+
+@functools.cache
+def _cache_folder(subpackage: Path) -> Path | None:
+    """A writable folder named after all the compiled code that a subpackage's kernels can call.
+
+    Numba notices a change in a kernel's own file only, and would keep a stale inlined helper.
+    """
+    fingerprint = hashlib.sha256()
+    for path in sorted({*_PACKAGE.glob("*.py"), *subpackage.rglob("*.py")}):
+        source = path.read_bytes()
+        if b"woodlot.jit" in source or b"numba" in source:
+            fingerprint.update(source)
+    user_cache = Path(os.path.expanduser("~/.cache/woodlot"))  # noqa: PTH111 (never raises)
+    for root in (os.environ.get("NUMBA_CACHE_DIR"), _PACKAGE / "__pycache__", user_cache):
+        if not root:
+            continue
+        folder = Path(root, f"kernels-{fingerprint.hexdigest()[:16]}")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            continue
+        if os.access(folder, os.W_OK):
+            return folder
+    return None

@@ -1,0 +1,145 @@
+"""Typed parameters, declared once as the annotated fields of a learner or resampler.
+
+The constructor, the library's checks, request validation and the catalogue all come from those
+fields.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Annotated, Any, dataclass_transform, get_type_hints
+
+import numpy as np
+import pydantic
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+
+from woodlot.context import FitContext
+from woodlot.errors import InputError, did_you_mean
+from woodlot.threads import thread_count
+
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+NotNegative = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+
+
+def about(description: str) -> Any:
+    """Describe a parameter: `depth: Annotated[Count, about("...")] = 6`."""
+    return Field(description=description)
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(dataclasses.field,))
+class _Declarative(BaseEstimator):  # type: ignore[misc]
+    """Gives each subclass the keyword constructor that scikit-learn expects."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
+        super().__init_subclass__(**options)
+
+
+class Configurable(_Declarative):
+    """A scikit-learn estimator whose parameters are its annotated fields."""
+
+    random_state: Annotated[
+        Seed | SkipJsonSchema[np.random.RandomState] | None,
+        about("The seed. One seed gives one result, on any number of threads."),
+    ] = None
+    n_jobs: Annotated[int | None, about("Threads to use; by default all that are available.")] = (
+        None
+    )
+
+    def check_parameters(self) -> None:
+        """Raise an `InputError` for a value, or a combination of values, that is not allowed."""
+        check_values(type(self), self.get_params(deep=False))
+
+    def _own_context(self) -> FitContext:
+        """The context of a fit that a library user starts."""
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        return FitContext(n_threads=thread_count(self.n_jobs), seed=int(seed))
+
+    def _narrowed(self, context: FitContext) -> FitContext:
+        """The context of a nested fit: a seed or a lower thread count set here wins."""
+        if isinstance(self.random_state, int | np.integer):
+            context = dataclasses.replace(context, seed=int(self.random_state))
+        if self.n_jobs is not None:
+            n_threads = min(context.n_threads, thread_count(self.n_jobs))
+            context = dataclasses.replace(context, n_threads=n_threads)
+        return context
+
+
+@functools.cache
+def parameter_model(owner: type[Configurable]) -> type[pydantic.BaseModel]:
+    """The pydantic model of a class's parameters."""
+    hints = get_type_hints(owner, include_extras=True)
+    fields: dict[str, Any] = {
+        field.name: (hints[field.name], field.default) for field in dataclasses.fields(owner)
+    }
+    config = pydantic.ConfigDict(
+        strict=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True
+    )
+    return pydantic.create_model(f"{owner.__name__}Parameters", __config__=config, **fields)
+
+
+@functools.cache
+def parameter_schemas(owner: type[Configurable]) -> dict[str, dict[str, Any]]:
+    """Each parameter's type, range, default and description, as JSON Schema."""
+    return dict(parameter_model(owner).model_json_schema()["properties"])
+
+
+def check_values(owner: type[Configurable], values: Mapping[str, Any]) -> None:
+    """Refuse an unknown name or a value out of range, and say what is allowed."""
+    model = parameter_model(owner)
+    for name in values:
+        if name not in model.model_fields:
+            raise InputError(
+                "unknown_parameter",
+                f"{owner.__name__} has no parameter {name!r}"
+                f"{did_you_mean(name, model.model_fields) or '.'} "
+                f"Its parameters are {', '.join(sorted(model.model_fields))}.",
+            )
+    plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in values.items()}
+    try:
+        model.model_validate(plain)
+    except pydantic.ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        allowed = _in_words(parameter_schemas(owner)[name])
+        message = f"parameter {name!r} must be {allowed}, not {values[name]!r}"
+        raise InputError("invalid_parameter", message) from None
+
+
+_TYPE_WORDS = {
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "string": "text",
+    "null": "null",
+    "array": "a list",
+    "object": "a mapping",
+}
+_BOUND_WORDS = {
+    "minimum": "at least",
+    "exclusiveMinimum": "above",
+    "maximum": "at most",
+    "exclusiveMaximum": "below",
+}
+
+
+def _in_words(schema: Mapping[str, Any]) -> str:
+    if "anyOf" in schema:
+        return ", or ".join(_in_words(option) for option in schema["anyOf"])
+    if "const" in schema:
+        return repr(schema["const"])
+    if "enum" in schema:
+        return "one of " + ", ".join(map(repr, schema["enum"]))
+    words = _TYPE_WORDS.get(schema.get("type", ""), "a value")
+    bounds = [f"{word} {schema[key]}" for key, word in _BOUND_WORDS.items() if key in schema]
+    entries = schema.get("items") or schema.get("additionalProperties")
+    if isinstance(entries, Mapping):
+        return f"{words} whose entries are each {_in_words(entries)}"
+    return f"{words} ({' and '.join(bounds)})" if bounds else words

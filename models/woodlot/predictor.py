@@ -1,0 +1,32 @@
+"""What a fit leaves behind."""
+
+from abc import ABC, abstractmethod
+
+from woodlot.arrays import Array, Floats, Integers
+from woodlot.errors import InputError
+
+
+class Predictor(ABC):
+    """A fitted function from feature rows to outputs, apart from the learner that made it.
+
+    Each subclass is a frozen dataclass of arrays, plain values and other predictors. Those
+    fields are what a model archive stores.
+    """
+
+    @abstractmethod
+    def predict(self, values: Array, n_threads: int = 1) -> Floats:
+        """One row per row of `values`: each class's probability, or the one predicted value."""
+
+    @abstractmethod
+    def check(self, category_counts: Integers, n_outputs: int) -> None:
+        """Refuse stored fields that do not fit together, or do not fit such features."""
+
+    @abstractmethod
+    def importances(self, n_features: int) -> Floats:
+        """Each feature's share in the fit. They sum to 1, or to 0 if none was used."""
+
+
+def require(condition: object, expectation: str) -> None:
+    """Refuse a stored model that breaks an expectation."""
+    if not condition:
+        raise InputError("damaged_model", f"the model archive is damaged: {expectation}")

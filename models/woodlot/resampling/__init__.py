@@ -1,0 +1,1 @@
+"""Over- and under-samplers for imbalanced classes."""

@@ -1,0 +1,1 @@
+"""Tables: reading, typing and turning them into feature matrices."""

@@ -1,0 +1,1 @@
+"""The tree format, and the kernels that grow and walk trees."""

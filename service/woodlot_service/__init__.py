@@ -1,0 +1,1 @@
+"""The HTTP service, its job queue and worker, and the command line."""
