@@ -74,7 +74,7 @@ class Configurable(_Declarative):
 
 
 @functools.cache
-def parameter_model(owner: type[Configurable]) -> type[pydantic.BaseModel]:
+def parameter_model(owner: type) -> type[pydantic.BaseModel]:
     """The pydantic model of a class's parameters."""
     hints = get_type_hints(owner, include_extras=True)
     fields: dict[str, Any] = {
@@ -87,7 +87,7 @@ def parameter_model(owner: type[Configurable]) -> type[pydantic.BaseModel]:
 
 
 @functools.cache
-def parameter_schemas(owner: type[Configurable]) -> dict[str, dict[str, Any]]:
+def parameter_schemas(owner: type) -> dict[str, dict[str, Any]]:
     """Each parameter's type, range, default and description, as JSON Schema."""
     return dict(parameter_model(owner).model_json_schema()["properties"])
 
