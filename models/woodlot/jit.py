@@ -28,7 +28,7 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk where that is possible."""
     compiled = numba.njit(**_OPTIONS)(function)
     folder = _cache_folder(Path(inspect.getfile(function)).parent)
-    if folder is not None and not numba.config.DISABLE_JIT:
+    if folder is not None:
         configured, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
             compiled.enable_caching()

@@ -25,6 +25,8 @@ Share = Annotated[float, Field(gt=0, le=1)]
 NotNegative = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
+ShareOrCount = Count | Share
+TreeCount = Annotated[int, Field(ge=1, le=100_000)]
 
 
 def about(description: str) -> Any:
@@ -32,7 +34,7 @@ def about(description: str) -> Any:
     return Field(description=description)
 
 
-@dataclass_transform(kw_only_default=True, field_specifiers=(dataclasses.field,))
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(dataclasses.field,))
 class _Declarative(BaseEstimator):  # type: ignore[misc]
     """Gives each subclass the keyword constructor that scikit-learn expects."""
 
@@ -92,7 +94,7 @@ def parameter_schemas(owner: type) -> dict[str, dict[str, Any]]:
     return dict(parameter_model(owner).model_json_schema()["properties"])
 
 
-def check_values(owner: type[Configurable], values: Mapping[str, Any]) -> None:
+def check_values(owner: type, values: Mapping[str, Any]) -> None:
     """Refuse an unknown name or a value out of range, and say what is allowed."""
     model = parameter_model(owner)
     for name in values:
@@ -111,6 +113,31 @@ def check_values(owner: type[Configurable], values: Mapping[str, Any]) -> None:
         allowed = _in_words(parameter_schemas(owner)[name])
         message = f"parameter {name!r} must be {allowed}, not {values[name]!r}"
         raise InputError("invalid_parameter", message) from None
+
+
+def from_json(owner: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Check a request's parameters. JSON does not tell 5.0 from 5, nor 1.0 from 1.
+
+    So a whole number counts as one, except that 1 means all where it could be a share.
+    """
+    converted = {}
+    for name, value in values.items():
+        schema = parameter_schemas(owner).get(name, {})
+        options = schema.get("anyOf", [schema])
+        takes_count = any(option.get("type") == "integer" for option in options)
+        takes_all = any(option.get("maximum") == 1 for option in options)
+        if type(value) in (int, float) and takes_all and value == 1:
+            value = 1.0
+        elif type(value) is float and takes_count and value.is_integer():
+            value = int(value)
+        converted[name] = value
+    check_values(owner, converted)
+    return converted
+
+
+def share_or_count(value: float, total: int) -> int:
+    """Resolve a share of `total` (a float) or a count (an integer), to at least 1."""
+    return int(value) if isinstance(value, int | np.integer) else max(1, int(value * total))
 
 
 _TYPE_WORDS = {

@@ -30,3 +30,9 @@ def require(condition: object, expectation: str) -> None:
     """Refuse a stored model that breaks an expectation."""
     if not condition:
         raise InputError("damaged_model", f"the model archive is damaged: {expectation}")
+
+
+def as_shares(amounts: Array) -> Floats:
+    """Scale amounts to sum to 1, unless they are all zero."""
+    total = float(amounts.sum())
+    return np.asarray(amounts / (total or 1.0), np.float64)

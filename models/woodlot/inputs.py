@@ -1,0 +1,90 @@
+"""Turns a library user's arrays and data frames into the core's own forms.
+
+Each function records on the estimator what scikit-learn expects (`n_features_in_`,
+`feature_names_in_`), and in `schema_` how a data frame was encoded (None for an array).
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from woodlot.arrays import Floats
+from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.errors import InputError, raise_as_warnings
+from woodlot.schema import Schema
+
+
+def is_frame(X: Any) -> bool:
+    return hasattr(X, "__arrow_c_stream__") and hasattr(X, "columns")
+
+
+def training_set(
+    estimator: Any, X: Any, y: Any, sample_weight: Any = None, *, classify: bool
+) -> TrainingSet:
+    """Check and encode what was passed to `fit`."""
+    if y is None:
+        message = f"{type(estimator).__name__} requires y to be passed, but the target y is None"
+        raise InputError("missing_target", message)
+    if is_frame(X):
+        validate_data(estimator, X, skip_check_array=True)
+        estimator.schema_ = Schema.of_frame(X)
+        features = estimator.schema_.encode(X)[0]
+    else:
+        estimator.schema_ = None
+        features = _numeric_features(estimator, X, reset=True)
+    y = column_or_1d(y, warn=True)
+    y = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, input_name="y")
+    check_consistent_length(features.values, y)
+    weights = _row_weights(sample_weight, features.n_rows)
+    if not classify:
+        return TrainingSet(features, np.require(y, requirements=["C", "W"]), weights, n_classes=0)
+    check_classification_targets(y)
+    estimator.classes_, indices = np.unique(y, return_inverse=True)
+    classes = tuple(estimator.classes_.tolist())
+    return TrainingSet(features, indices.astype(np.int64), weights, len(classes), classes)
+
+
+def feature_matrix(estimator: Any, X: Any) -> FeatureMatrix:
+    """Check and encode what was passed to `predict`. A data frame is matched by column name."""
+    schema: Schema | None = estimator.schema_
+    if schema is not None and is_frame(X):
+        features, notices = schema.encode(X)
+        raise_as_warnings(notices)
+        return features
+    if schema is not None and (
+        schema.category_counts.any() or schema.feature_names != schema.names
+    ):
+        message = "the model was fitted on a data frame with categories or dates; pass one again"
+        raise InputError("needs_data_frame", message)
+    return _numeric_features(estimator, X, reset=False)
+
+
+def _numeric_features(estimator: Any, X: Any, *, reset: bool) -> FeatureMatrix:
+    values = validate_data(
+        estimator,
+        X,
+        reset=reset,
+        dtype=[np.float64, np.float32],
+        ensure_all_finite="allow-nan",
+        accept_sparse="csr" if get_tags(estimator).input_tags.sparse else False,
+    )
+    return FeatureMatrix(values, np.zeros(values.shape[1], np.int64))
+
+
+def _row_weights(sample_weight: Any, n_rows: int) -> Floats:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights: Floats = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,):
+        message = f"sample_weight has the shape {weights.shape}; expected ({n_rows},)"
+        raise InputError("invalid_weight", message)
+    if weights.min() < 0:
+        raise InputError("invalid_weight", "sample_weight must not be negative")
+    if not weights.any():
+        raise InputError("invalid_weight", "sample_weight must not be all zero")
+    return weights

@@ -1,0 +1,120 @@
+"""The base of every learner. A subclass declares its parameters and supplies `_learn`."""
+
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from woodlot import inputs
+from woodlot.arrays import Array, Floats
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
+from woodlot.errors import InputError, raise_as_warnings
+from woodlot.parameters import Configurable, NotNegative, about
+from woodlot.predictor import Predictor
+from woodlot.schema import find_label
+from woodlot.threads import thread_count
+
+ClassWeight = Annotated[
+    Literal["balanced"] | dict[Any, NotNegative] | None,
+    about("A weight for each label, or 'balanced' to give every class the same total weight."),
+]
+
+
+class Learner(Configurable):
+    """Makes a `Predictor` from a `TrainingSet`, and wraps that as scikit-learn's `fit`."""
+
+    _sets_rows_aside: ClassVar[bool] = False
+    """True where `_learn` may split its rows, and so applies the pending resampling itself."""
+
+    def learn(self, data: TrainingSet, context: FitContext) -> Predictor:
+        """Fit on rows that are already encoded."""
+        self.check_parameters()
+        self.check_data(data)
+        if not self._sets_rows_aside:
+            data = self._treated(data)
+        return self._learn(data, self._narrowed(context))
+
+    def check_data(self, data: TrainingSet) -> None:
+        """Raise an `InputError` for parameters that do not suit these rows."""
+        if not self._class_weighted(data).weights.any():
+            raise InputError("invalid_parameter", "class_weight leaves no row with any weight")
+
+    def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
+        raise NotImplementedError
+
+    def _treated(self, data: TrainingSet) -> TrainingSet:
+        """The rows after the treatments for imbalance: resampling, then class weights."""
+        return self._class_weighted(data.resampled())
+
+    def _class_weighted(self, data: TrainingSet) -> TrainingSet:
+        class_weight = getattr(self, "class_weight", None)
+        if class_weight is None:
+            return data
+        if isinstance(class_weight, str):
+            factors = balancing_factors(data.class_totals())
+        else:
+            factors = np.ones(data.n_classes)
+            for label, factor in class_weight.items():
+                factors[find_label(data.classes, label)] = factor
+        return replace(data, weights=data.weights * factors[data.targets])
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on an array or a data frame, whose gaps and categories need no preparation."""
+        self.check_parameters()
+        classify = isinstance(self, Classifier)
+        data = inputs.training_set(self, X, y, sample_weight, classify=classify)
+        context = self._own_context()
+        self.predictor_ = self.learn(data, context)
+        self._category_counts = data.features.category_counts
+        raise_as_warnings(context.notices)
+        return self
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each input column's share in the fit."""
+        check_is_fitted(self, "predictor_")
+        shares = self.predictor_.importances(len(self._category_counts))
+        if self.schema_ is None:
+            return shares
+        return np.bincount(self.schema_.feature_columns, shares).astype(np.float64)
+
+    def _values(self, X: Any) -> Array:
+        check_is_fitted(self, "predictor_")
+        return inputs.feature_matrix(self, X).values
+
+    def _outputs(self, X: Any) -> Floats:
+        values = self._values(X)
+        return self.predictor_.predict(values, thread_count(self.n_jobs))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
+    def predict_proba(self, X: Any) -> Floats:
+        """Each row's probability for each of `classes_`."""
+        return self._outputs(X)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable label."""
+        most_probable = self._outputs(X).argmax(axis=1)
+        labels: Array = self.classes_[most_probable]
+        return labels
+
+
+class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
+    def predict(self, X: Any) -> Floats:
+        return self._outputs(X)[:, 0]
+
+
+def balancing_factors(class_totals: Floats) -> Floats:
+    """The factors that give each class that has rows the same total, and keep the overall one."""
+    present = class_totals > 0
+    factors = np.ones(len(class_totals))
+    factors[present] = class_totals.sum() / (present.sum() * class_totals[present])
+    return factors
