@@ -1,1 +1,43 @@
-"""Tables: reading, typing and turning them into feature matrices."""
+"""Tables: reading, typing and turning them into feature matrices.
+
+bytes -> `read_file` -> `RawTable` -> `infer_table` -> `Table` -> `Schema.encode` -> features.
+At prediction time a `RawTable` goes straight to `Schema.encode`, and is read by the model's rules.
+"""
+
+from woodlot.schema.columns import Column
+from woodlot.schema.features import Schema
+from woodlot.schema.files import read_file
+from woodlot.schema.inference import infer_table
+from woodlot.schema.labels import Label, find_label
+from woodlot.schema.objects import read_rows
+from woodlot.schema.options import ColumnType, Reading, ReadOptions
+from woodlot.schema.tables import (
+    ColumnProfile,
+    RawTable,
+    Table,
+    json_rows,
+    read_parquet,
+    write_parquet,
+)
+from woodlot.schema.target import Target, Task
+
+__all__ = [
+    "Column",
+    "ColumnProfile",
+    "ColumnType",
+    "Label",
+    "RawTable",
+    "ReadOptions",
+    "Reading",
+    "Schema",
+    "Table",
+    "Target",
+    "Task",
+    "find_label",
+    "infer_table",
+    "json_rows",
+    "read_file",
+    "read_parquet",
+    "read_rows",
+    "write_parquet",
+]

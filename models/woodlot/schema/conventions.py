@@ -1,0 +1,196 @@
+"""Settles what one cell cannot: whether 1.234 is about one, and whether 01/02 is in January.
+
+An option decides first, then the column's other cells, then the table's other columns. What is
+left to custom gets a notice.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from woodlot.errors import Notice
+from woodlot.schema.cells import cell_text, is_text, python_cells, quote
+from woodlot.schema.columns import Column
+from woodlot.schema.moments import orders_proven, parse_datetime, reads_two_ways
+from woodlot.schema.numerals import (
+    OTHER_MARK,
+    UNIT,
+    doubtful_mark,
+    marks_proven,
+    parse_either_way,
+    parse_number,
+)
+from woodlot.schema.options import DecimalMark
+from woodlot.schema.tables import RawTable
+
+_SAMPLE_ROWS = 200
+
+
+def _top(cells: pa.ChunkedArray) -> list[Any]:
+    return python_cells(cells[:_SAMPLE_ROWS])
+
+
+def _texts(cells: Sequence[Any]) -> list[str]:
+    return [cell.strip() for cell in cells if isinstance(cell, str)]
+
+
+class Conventions:
+    """How one table writes its numbers and dates."""
+
+    def __init__(self, raw: RawTable) -> None:
+        self.options = raw.options
+        self._raw = raw
+        # Spreadsheets part cells with semicolons where the comma is the decimal mark.
+        self._customary_mark: DecimalMark = "," if raw.reading.delimiter == ";" else "."
+
+    def _sample(self) -> Iterator[Any]:
+        for cells in filter(is_text, self._raw.cells.columns):
+            yield from set(_top(cells))
+
+    @cached_property
+    def _marks(self) -> set[DecimalMark]:
+        return marks_proven(self._sample())
+
+    @cached_property
+    def _orders(self) -> set[bool]:
+        return orders_proven(self._sample())
+
+    def settle(self, column: Column, cells: Sequence[Any]) -> tuple[Column, list[Notice]]:
+        """The rules for a new column with these distinct cells."""
+        if column.type == "number":
+            return self._settle_numbers(column, _texts(cells))
+        if column.type == "datetime":
+            return self._settle_dates(column, _texts(cells))
+        return column, []
+
+    def settle_plain(self, column: Column, cells: pa.ChunkedArray) -> Column | None:
+        """The rules under which a cast reads these numbers right, if their top leaves no doubt."""
+        if not is_text(cells):
+            return column
+        top = _top(cells)
+        mark = self.options.decimal or next(
+            (mark for cell in top for mark in marks_proven([cell])), None
+        )
+        if mark is None and pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        return column.model_copy(update={"decimal": mark or "."})
+
+    def _settle_numbers(self, column: Column, texts: list[str]) -> tuple[Column, list[Notice]]:
+        doubtful = next((text for text in texts if doubtful_mark(text)), None)
+        proven = {self.options.decimal} if self.options.decimal else marks_proven(texts)
+        if len(proven) == 1:
+            mark, is_sure = next(iter(proven)), True
+        elif len(self._marks) == 1:
+            mark = next(iter(self._marks))
+            is_sure = mark == "." or doubtful_mark(doubtful) == mark
+        else:
+            mark = "." if doubtful_mark(doubtful) == "." else self._customary_mark
+            is_sure = False
+        grouped = any(OTHER_MARK[mark] in text and parse_number(text, mark) for text in texts)
+        column = column.model_copy(update={"decimal": mark, "grouped": grouped})
+        notices = [_number_notice(column, doubtful)] if doubtful and not is_sure else []
+        return column, notices + _unit_notices(column, texts)
+
+    def _settle_dates(self, column: Column, texts: list[str]) -> tuple[Column, list[Notice]]:
+        if self.options.day_first is not None:
+            return column.model_copy(update={"day_first": self.options.day_first}), []
+        proven = orders_proven(texts)
+        if len(proven) == 1:
+            return column.model_copy(update={"day_first": proven.pop()}), []
+        doubtful = next(filter(reads_two_ways, texts), None)
+        if doubtful is None:
+            return column, []
+        day_first = "." in doubtful[:3] or self._customary_mark == ","
+        if len(self._orders) == 1:
+            day_first = next(iter(self._orders))
+        column = column.model_copy(update={"day_first": day_first})
+        return column, [_date_notice(column, doubtful)]
+
+    def adapt(self, column: Column, cells: pa.ChunkedArray) -> tuple[Column, list[Notice]]:
+        """A model's rules for one column of this table, which may be written another way."""
+        options, changes = self.options, dict[str, Any]()
+        if options.missing:
+            changes["missing"] = [*column.missing, *map(str.strip, options.missing)]
+        if options.decimal:
+            changes |= {"decimal": options.decimal, "grouped": True}
+        if options.day_first is not None:
+            changes["day_first"] = options.day_first
+        column = column.model_copy(update=changes)
+        if self._raw.reading.format != "csv":
+            return column, []
+        if column.type == "number" and not options.decimal:
+            return self._adapt_numbers(column, cells)
+        if column.type == "datetime" and column.day_first is None and len(self._orders) == 1:
+            column.day_first = next(iter(self._orders))
+        return column, []
+
+    def _adapt_numbers(self, column: Column, cells: pa.ChunkedArray) -> tuple[Column, list[Notice]]:
+        doubtful = first_doubtful(cells, ".,")
+        if doubtful is None:
+            return column, []
+        proven = marks_proven(_top(cells)) or self._marks
+        if proven == {column.decimal}:
+            return column.model_copy(update={"grouped": True}), []
+        as_trained = doubtful_mark(doubtful) == column.decimal or column.grouped
+        if len(proven) == 1:
+            mark = next(iter(proven))
+        elif not as_trained:
+            mark = self._customary_mark
+        elif self._raw.reading.delimiter and column.decimal != self._customary_mark:
+            mark = column.decimal
+        else:
+            return column, []
+        column = column.model_copy(update={"decimal": mark, "grouped": True})
+        return column, [_number_notice(column, doubtful)]
+
+
+def first_doubtful(cells: pa.ChunkedArray, marks: str) -> str | None:
+    """The first numeral such as 1.234 that has one of these marks."""
+    if is_text(cells):
+        cells = cells.filter(pc.match_substring_regex(cells, rf"[{marks}][0-9]{{3}}([^0-9]|$)"))
+        candidates = pc.unique(cells).to_pylist()
+    else:
+        candidates = python_cells(cells) if isinstance(cells.type, pa.JsonType) else []
+    return next((cell for cell in candidates if (doubtful_mark(cell) or "?") in marks), None)
+
+
+def grouping_notices(column: Column, cell: Any) -> list[Notice]:
+    """A notice if a cell is read as thousands in a column that never had them parted."""
+    is_new = not column.grouped and doubtful_mark(cell) == OTHER_MARK[column.decimal]
+    return [_number_notice(column, cell.strip())] if is_new else []
+
+
+def _number_notice(column: Column, text: str) -> Notice:
+    number = parse_either_way(text.strip(), column.decimal)
+    message = (
+        f"column {column.name!r} holds {quote(text)}, which was read as {cell_text(number)}; "
+        f"set `decimal` to {OTHER_MARK[column.decimal]!r} if that is wrong"
+    )
+    return Notice("ambiguous_number", message, column.name)
+
+
+def _date_notice(column: Column, text: str) -> Notice:
+    day = cell_text(parse_datetime(text, column.day_first))[:10]
+    message = (
+        f"column {column.name!r} holds {quote(text)}, which was read as {day}; "
+        f"set `day_first` to {cell_text(not column.day_first)} if that is wrong"
+    )
+    return Notice("ambiguous_date", message, column.name)
+
+
+def _unit_notices(column: Column, texts: list[str]) -> list[Notice]:
+    samples = {unit[0] if (unit := UNIT.search(text)) else "": text for text in texts}
+    bare = samples.pop("", "")
+    if "%" in samples and parse_either_way(bare, column.decimal):
+        samples[""] = bare
+    if len(samples) < 2:
+        return []
+    first, second = map(quote, list(samples.values())[:2])
+    message = (
+        f"column {column.name!r} mixes units, as in {first} and {second}; a percentage is read "
+        "as a fraction and a currency sign is dropped, so write them alike or set `types`"
+    )
+    return [Notice("mixed_units", message, column.name)]

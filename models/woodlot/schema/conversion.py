@@ -1,0 +1,155 @@
+"""Applies a column's rules to all of its cells.
+
+Plain numbers and ISO dates go through pyarrow's casts. Whatever those refuse goes through
+`CellParser`, once for each distinct cell, which gives the same values.
+"""
+
+from collections.abc import Callable
+from datetime import datetime, time, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from woodlot.arrays import Floats
+from woodlot.schema.cells import DistinctCells, is_text
+from woodlot.schema.columns import MISSING_AMONG_VALUES, CellParser, Column, UnreadableCellError
+from woodlot.schema.moments import SECONDS_A_DAY
+
+STORAGE_TYPES = {
+    "number": pa.float64(),
+    "boolean": pa.bool_(),
+    "category": pa.string(),
+    "text": pa.string(),
+    "datetime": pa.timestamp("us"),
+    "time": pa.time64("us"),
+}
+_EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+_TRIAL_ROWS = 64
+
+
+def convert(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
+    """The column's values in its storage type. An unreadable cell is an `InputError`."""
+    values = cast_plain(cells, column)
+    return parse_distinct(DistinctCells.of(cells), column) if values is None else values
+
+
+def parse_distinct(distinct: DistinctCells, column: Column) -> pa.ChunkedArray:
+    parser = CellParser(column)
+    values = pa.array(read_each(distinct, parser, parser), STORAGE_TYPES[column.type])
+    return pa.chunked_array([values]).take(distinct.index_of_row)
+
+
+def read_each(distinct: DistinctCells, read: Callable[[Any], Any], parser: CellParser) -> list[Any]:
+    values = []
+    for index, cell in enumerate(distinct.cells):
+        try:
+            values.append(read(cell))
+        except UnreadableCellError:
+            raise parser.refusal(cell, distinct.first_row(index)) from None
+    return values
+
+
+def cast_plain(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
+    """The values of a number or datetime column, or None unless every cell is plain."""
+    if column.type == "number":
+        return _cast_numbers(cells, column)
+    if column.type != "datetime":
+        return None
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return cells.cast(STORAGE_TYPES["datetime"], safe=False)
+    if not is_text(cells) or column.missing:
+        return None
+    moments = _cast_text(cells, column)
+    if moments is None:
+        moments = _cast_text(cells, column, pa.timestamp("us", "UTC"))
+    # pyarrow knows a year 0, which Python does not.
+    if moments is None or pc.any(pc.starts_with(pc.utf8_ltrim_whitespace(cells), "0")).as_py():
+        return None
+    return moments.cast(STORAGE_TYPES["datetime"])
+
+
+def _cast_numbers(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        numbers = cells.cast(pa.float64(), safe=False)
+    elif not is_text(cells):
+        return None
+    elif column.decimal == ".":
+        numbers = _cast_text(cells, column)
+    elif pc.any(pc.match_substring(cells, ".")).as_py():
+        return None
+    else:
+        numbers = _cast_text(pc.replace_substring(cells, ",", "."), column)
+    if numbers is None or pc.any(pc.is_inf(numbers)).as_py():
+        return None
+    gaps = pc.is_nan(numbers)
+    for sentinel in CellParser(column).missing_numbers if column.missing else ():
+        gaps = pc.or_(gaps, pc.equal(numbers, sentinel))
+    return pc.if_else(gaps, None, numbers) if pc.any(gaps).as_py() else numbers
+
+
+def _cast_text(
+    cells: pa.ChunkedArray, column: Column, to: pa.DataType = None
+) -> pa.ChunkedArray | None:
+    def tidied(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+        texts = pc.ascii_trim_whitespace(texts)
+        gaps = pc.is_in(pc.ascii_lower(texts), pa.array(MISSING_AMONG_VALUES))
+        if column.missing:
+            gaps = pc.or_(gaps, pc.is_in(texts, pa.array(column.missing)))
+        return pc.if_else(gaps, None, texts)
+
+    to = to or STORAGE_TYPES[column.type]
+    for prepare in (lambda texts: texts, tidied):
+        try:
+            # A failing cast is slow, for it words an error for every cell: try a few first.
+            prepare(cells[:_TRIAL_ROWS]).cast(to)
+            return prepare(cells).cast(to)
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def as_floats(values: pa.ChunkedArray) -> Floats:
+    """Stored values as features: NaN for a gap, and seconds for a date or a time."""
+    if pa.types.is_temporal(values.type):
+        return as_floats(values.cast(pa.int64())) / 1e6
+    return np.asarray(values.cast(pa.float64(), safe=False).to_numpy())
+
+
+def as_float(value: float | datetime | time | None) -> float:
+    """What `as_floats` gives for one value."""
+    if value is None:
+        return np.nan
+    if isinstance(value, time):
+        value = datetime.combine(_EPOCH, value, tzinfo=None)
+    if isinstance(value, datetime):
+        return float((value - _EPOCH) // _MICROSECOND) / 1e6
+    return float(value)
+
+
+def from_floats(floats: Floats, column: Column) -> pa.ChunkedArray:
+    """Features back as stored values. They may lie between those that the column held."""
+    gaps = np.isnan(floats)
+    if column.type == "boolean":
+        return pa.chunked_array([pa.array(floats >= 0.5, mask=gaps)])
+    if column.type == "number":
+        return pa.chunked_array([pa.array(floats, pa.float64(), mask=gaps)])
+    microseconds = np.round(np.nan_to_num(floats) * 1e6).astype(np.int64)
+    return pa.chunked_array([pa.array(microseconds, mask=gaps).cast(STORAGE_TYPES[column.type])])
+
+
+def narrowed(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Whole numbers as integers and whole days as dates, where that loses nothing."""
+    if pa.types.is_timestamp(values.type):
+        has_clock = np.any(as_floats(values) % SECONDS_A_DAY > 0)
+        return values if has_clock else values.cast(pa.date32())
+    if pa.types.is_floating(values.type):
+        try:
+            integers = values.cast(pa.int64())
+            integers.cast(pa.float64())  # refuses those past 2**53
+        except pa.ArrowInvalid:
+            return values
+        return integers
+    return values

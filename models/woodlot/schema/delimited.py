@@ -1,0 +1,183 @@
+"""CSV and its kin, as a table of text. No cell is given a type here."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice, takewhile
+
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+from clevercsv.consistency import ConsistencyDetector
+from clevercsv.dialect import SimpleDialect
+
+from woodlot.errors import InputError, Notice
+from woodlot.schema import layout
+from woodlot.schema.cells import counted, quote
+from woodlot.schema.options import Reading, ReadOptions
+from woodlot.schema.records import Record, has_regular_quotes, scan
+from woodlot.schema.tables import RawTable
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"  # for one column: the unit separator, which text does not hold
+_EXCEL_HINT = re.compile(rb'"?sep=([,;\t|])"?[,;\t|]*(?:\r\n?|\n)')
+_TOP_RECORDS = 60
+_SAMPLE_BYTES = 2**15
+_TAIL_BYTES = 2**12
+_BATCH_RECORDS = 2**14
+
+
+def read_delimited(data: bytes, options: ReadOptions) -> RawTable:
+    """Read UTF-8 text that has no byte-order mark."""
+    hint = _EXCEL_HINT.match(data)
+    start, line = (hint.end(), 2) if hint else (0, 1)
+    delimiter = options.delimiter or (hint[1].decode() if hint else _find_delimiter(data))
+    top = _top_records(scan(data, delimiter, start, line), options.header_row or 0)
+    header = _choose_header(top, options.header_row)
+    if header and len(header.cells) == 1 and not options.delimiter and _splits_decimals(top):
+        return read_delimited(data, options.model_copy(update={"delimiter": _NO_DELIMITER}))
+
+    notices = _header_notices(top, header) if header and options.header_row is None else []
+    if header:
+        start, line = header.end, len(data[: header.end].splitlines()) + 1
+    width = len((header or next(record for record in top if record.filled)).cells)
+    end, footer = _find_footer(data, delimiter, start, width)
+    grid = _read_regular(data, delimiter, start, end, width)
+    if grid is None:
+        records = takewhile(lambda record: record.end <= end, scan(data, delimiter, start, line))
+        grid = _read_irregular(records, width, delimiter)
+    cells, naming_notices = layout.name_columns(grid, header)
+    cells, row_notices = layout.drop_non_rows(cells)
+    if cells.num_rows == 0:
+        raise InputError("empty_table", "the file has a header but no rows; send at least one")
+    notices += naming_notices + row_notices
+    notices += layout.skipped_lines("footer", "below the table", footer, "a row needs every cell")
+    reading = Reading(
+        format="csv",
+        delimiter=delimiter if width > 1 else None,
+        header_row=header.line if header else 0,
+    )
+    return RawTable(cells, reading, notices)
+
+
+def _find_delimiter(data: bytes) -> str:
+    lines = data[:_SAMPLE_BYTES].splitlines()
+    is_cut = len(data) > _SAMPLE_BYTES and len(lines) > 1
+    lines = (lines[:-1] if is_cut else lines)[:_TOP_RECORDS]
+    sample = b"\n".join(filter(bytes.strip, lines)).decode(errors="ignore")
+    dialects = [SimpleDialect(mark, '"', "") for mark in _DELIMITERS if mark in sample]
+    if len(dialects) < 2:
+        return str(dialects[0].delimiter) if dialects else ","
+    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
+    return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0.0).delimiter)
+
+
+def _top_records(records: Iterator[Record], header_row: int) -> list[Record]:
+    top: list[Record] = []
+    for record in records:
+        if record.line >= header_row and (top or record.filled or header_row):
+            top.append(record)
+        if len(top) == _TOP_RECORDS:
+            break
+    if header_row and not (top and top[0].line == header_row and top[0].filled):
+        raise InputError(
+            "invalid_header_row",
+            f"`header_row` is {header_row}, but no column names start on that line; "
+            "lines are counted from 1",
+        )
+    if not top:
+        raise InputError("empty_table", "the file is empty; send a header and at least one row")
+    return top
+
+
+def _choose_header(top: list[Record], header_row: int | None) -> Record | None:
+    if header_row is None:
+        return layout.find_header(top)
+    return top[0] if header_row else None
+
+
+def _splits_decimals(top: list[Record]) -> bool:
+    """Whether the commas under a lone name all lie inside numbers."""
+    split = [",".join(record.cells).strip() for record in top if len(record.cells) > 1]
+    return bool(split) and all(map(layout.is_number, split))
+
+
+def _header_notices(top: list[Record], header: Record) -> list[Notice]:
+    title = [record for record in top if record.line < header.line]
+    fix = f"set `header_row` if the column names are not on line {header.line}"
+    notices = layout.skipped_lines("title", "above the header", title, fix)
+    numbers = list(filter(layout.is_number, header.filled))
+    if len(numbers) * 2 > len(header.filled):
+        message = (
+            f"line {header.line} was taken as the header, but it holds numbers such as "
+            f"{quote(numbers[0])}; set `header_row` to 0 if the file has no header"
+        )
+        notices.append(Notice("numeric_header", message))
+    return notices
+
+
+def _find_footer(data: bytes, delimiter: str, start: int, width: int) -> tuple[int, list[Record]]:
+    """Where the rows end, and the notes and blank lines that follow them."""
+    offset = max(start, len(data) - _TAIL_BYTES)
+    lines = data[offset:].splitlines(keepends=True)
+    last: list[Record] = []
+    for text in reversed(lines[1:]):
+        # An odd quote may close a cell that began on an earlier line.
+        if text.count(b'"') % 2 or (width == 1 and text.strip()):
+            break
+        cells = text.decode().rstrip("\r\n").split(delimiter)
+        is_quoted_note = text.count(b'"') == 2 and re.fullmatch(rb'".*"\s*', text)
+        last.insert(0, Record(0, [delimiter.join(cells)] if is_quoted_note else cells, 0))
+    length = layout.footer_length(last, width)
+    end = len(data) - sum(map(len, lines[len(lines) - length :]))
+    return end, last[len(last) - length :]
+
+
+def _read_regular(
+    data: bytes, delimiter: str, start: int, end: int, width: int
+) -> list[pa.ChunkedArray] | None:
+    """The columns by pyarrow, or None if some record needs a closer look."""
+    body = pa.py_buffer(data)[start:end]
+    has_quotes = data.find(b'"', start, end) >= 0
+    if has_quotes and not has_regular_quotes(body, delimiter):
+        return None
+    names = [str(position) for position in range(width)]
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(body),
+            arrow_csv.ReadOptions(column_names=names, block_size=2**22),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=width > 1
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return list(table.columns)
+
+
+def _read_irregular(records: Iterator[Record], width: int, delimiter: str) -> list[pa.ChunkedArray]:
+    rows = (
+        _fitted(record, width, delimiter)
+        for record in records
+        if len(record.cells) == width or record.filled
+    )
+    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+    while batch := list(islice(rows, _BATCH_RECORDS)):
+        for column, cells in zip(chunks, zip(*batch, strict=True), strict=True):
+            column.append(pa.array([cell or None for cell in cells], pa.string()))
+    return [pa.chunked_array(column, pa.string()) for column in chunks]
+
+
+def _fitted(record: Record, width: int, delimiter: str) -> list[str]:
+    if len(record.cells) == width:
+        return record.cells
+    raise InputError(
+        "ragged_row",
+        f"line {record.line} has {counted(len(record.cells), 'cell')} where the header has "
+        f"{width}: {quote(delimiter.join(record.cells))}; give it a cell for every column and put "
+        f"quotes around any that holds {delimiter!r}, or set `delimiter` or `header_row`",
+    )

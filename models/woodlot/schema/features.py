@@ -1,0 +1,154 @@
+"""A model's inputs, and the way from a table or JSON rows to its feature matrix."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from woodlot.arrays import Floats, Integers
+from woodlot.data import UNSEEN_CATEGORY, FeatureMatrix
+from woodlot.errors import Notice
+from woodlot.schema.columns import Column, UnreadableCellError
+from woodlot.schema.conversion import convert
+from woodlot.schema.inputs import Input, InputEncoder
+from woodlot.schema.moments import calendar_features
+from woodlot.schema.names import match_names, missing_columns
+from woodlot.schema.numerals import doubtful_mark
+from woodlot.schema.objects import require_object
+from woodlot.schema.sources import frame_to_arrow, locate, type_of
+from woodlot.schema.tables import Table
+
+
+class Schema(BaseModel):
+    """The columns that a model reads, each with the rules and categories of its training."""
+
+    columns: list[Input]
+
+    @classmethod
+    def of_table(cls, table: Table, names: Sequence[str]) -> "Schema":
+        """The named columns of a table. A text column becomes a category."""
+        columns = table.select(names).columns
+        return cls(columns=[Input.of(column, table.data[column.name]) for column in columns])
+
+    @classmethod
+    def of_frame(cls, frame: Any) -> "Schema":
+        """Every column of a data frame, typed by its dtype."""
+        table = frame_to_arrow(frame)
+        columns = [Column(name=f.name, type=type_of(f.name, f.type)) for f in table.schema]
+        return cls(columns=[Input.of(c, convert(table[c.name], c)) for c in columns])
+
+    @classmethod
+    def of_array(cls, n_features: int) -> "Schema":
+        return cls(columns=[Input(name=f"x{index}", type="number") for index in range(n_features)])
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each column of the matrix. A date is followed by its calendar parts."""
+        return [
+            f"{column.name} ({part})" if part else column.name
+            for column in self.columns
+            for part in ("", *column.calendar_parts)
+        ]
+
+    @property
+    def feature_columns(self) -> list[int]:
+        """For each column of the matrix, the index of the input that it comes from."""
+        return list(self._layout.feature_columns)
+
+    @property
+    def category_counts(self) -> Integers:
+        return self._layout.category_counts
+
+    @cached_property
+    def _layout(self) -> "_Layout":
+        return _Layout(self.columns)
+
+    def encode(self, source: Any) -> tuple[FeatureMatrix, list[Notice]]:
+        """The features of a `Table`, a `RawTable` or a data frame, matched by column name."""
+        layout, notices = self._layout, []
+        located = locate(source, self.columns)
+        inputs = np.empty((len(located[0].cells) if located else 0, len(located)), order="F")
+        for index, encoder in enumerate(layout.encoders):
+            inputs[:, index], found = encoder.encode_column(located[index])
+            notices += found
+        return layout.features(inputs), notices
+
+    def encode_rows(self, rows: Sequence[Mapping[str, Any]]) -> tuple[FeatureMatrix, list[Notice]]:
+        """What `encode` gives for JSON rows, without the cost of building a table."""
+        layout = self._layout
+        cells = [layout.cells_of(row, index) for index, row in enumerate(rows)]
+        numbers = [layout.encode_row(row, index) for index, row in enumerate(cells)]
+        inputs = np.array(numbers, np.float64).reshape(len(rows), len(layout.encoders))
+        notices = []
+        for index in layout.notable_inputs(cells, inputs):
+            column = [row[index] for row in cells]
+            notices += layout.encoders[index].notices_of_cells(column, inputs[:, index])
+        return layout.features(inputs), notices
+
+    def decode(self, features: FeatureMatrix) -> pa.Table:
+        """Feature rows as typed columns again."""
+        layout = self._layout
+        columns = [
+            encoder.decode(np.ascontiguousarray(features.values[:, start], np.float64))
+            for encoder, start in zip(layout.encoders, layout.starts, strict=True)
+        ]
+        return pa.table(columns, names=self.names)
+
+
+class _Layout:
+    """What is worked out once for a schema, so that a single row is cheap."""
+
+    def __init__(self, columns: list[Input]) -> None:
+        self.encoders = [InputEncoder(column) for column in columns]
+        self.names = dict.fromkeys(column.name for column in columns)
+        widths = np.array([1 + len(column.calendar_parts) for column in columns], np.int64)
+        self.starts = np.cumsum(widths) - widths
+        self.feature_columns: list[int] = np.repeat(np.arange(len(columns)), widths).tolist()
+        counts = [max(1, len(c.categories)) if c.holds_words else 0 for c in columns]
+        self.category_counts = np.repeat(np.array(counts, np.int64), widths)
+        self._is_category = np.array(counts) > 0
+        self._never_missing = np.array([not column.has_gaps for column in columns], bool)
+        self._numbers = [index for index, column in enumerate(columns) if column.type == "number"]
+        self._dates = [index for index, column in enumerate(columns) if column.type == "datetime"]
+
+    def cells_of(self, row: Mapping[str, Any], index: int) -> list[Any]:
+        require_object(row, index)
+        if self.names.keys() <= row.keys():
+            return [row[name] for name in self.names]
+        spelled = match_names(self.names, row)
+        if absent := [name for name in self.names if name not in spelled]:
+            raise missing_columns(absent, set(row).difference(spelled.values()), index)
+        return [row[spelled[name]] for name in self.names]
+
+    def encode_row(self, cells: list[Any], index: int) -> list[float]:
+        numbers = []
+        for encoder, cell in zip(self.encoders, cells, strict=True):
+            try:
+                numbers.append(encoder.encode_cell(cell))
+            except UnreadableCellError:
+                raise encoder.parser.refusal(cell, index) from None
+        return numbers
+
+    def notable_inputs(self, cells: list[list[Any]], inputs: Floats) -> list[int]:
+        """The inputs that may deserve a notice."""
+        is_unseen = (inputs == UNSEEN_CATEGORY) & self._is_category
+        notable = (is_unseen | (np.isnan(inputs) & self._never_missing)).any(axis=0)
+        doubtful = {index for row in cells for index in self._numbers if doubtful_mark(row[index])}
+        return sorted(doubtful.union(np.flatnonzero(notable).tolist()))
+
+    def features(self, inputs: Floats) -> FeatureMatrix:
+        """The matrix for one number an input, with each date's calendar parts put in."""
+        if not self._dates:
+            return FeatureMatrix(inputs, self.category_counts)
+        values = inputs[:, self.feature_columns]
+        for index in self._dates:
+            first, count = self.starts[index] + 1, len(self.encoders[index].column.calendar_parts)
+            values[:, first : first + count] = calendar_features(inputs[:, index])[:, :count]
+        return FeatureMatrix(values, self.category_counts)

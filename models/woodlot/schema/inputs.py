@@ -1,0 +1,116 @@
+"""One input of a model: its rules, its categories, and how its cells become numbers."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from woodlot.arrays import Floats
+from woodlot.data import UNSEEN_CATEGORY
+from woodlot.errors import Notice
+from woodlot.schema.cells import DistinctCells, cell_text, counted, quote_some
+from woodlot.schema.columns import CellParser, Column
+from woodlot.schema.conventions import first_doubtful, grouping_notices
+from woodlot.schema.conversion import as_float, as_floats, convert, from_floats, narrowed
+from woodlot.schema.labels import index_by_meaning, meaning
+from woodlot.schema.moments import CALENDAR_PARTS
+from woodlot.schema.numerals import OTHER_MARK
+from woodlot.schema.sources import Located
+
+
+class Input(Column):
+    """A column as a model knows it."""
+
+    categories: list[str] = Field(default_factory=list)
+    """Sorted. A category's position is its code."""
+    has_gaps: bool = True
+    """Whether training saw missing values."""
+
+    @classmethod
+    def of(cls, column: Column, values: pa.ChunkedArray) -> "Input":
+        """The input for a column with these typed values."""
+        rules = column.model_dump(include=set(Column.model_fields) - {"spellings"})
+        if column.holds_words:
+            categories = sorted(pc.unique(values).drop_null().to_pylist())
+            rules |= {"type": "category", "categories": categories}
+        return cls(**rules, has_gaps=values.null_count > 0)
+
+    @property
+    def calendar_parts(self) -> tuple[str, ...]:
+        """The features that follow a date's own. Dates without a time have no hour."""
+        if self.type != "datetime":
+            return ()
+        return CALENDAR_PARTS[:-1] if self.whole else CALENDAR_PARTS
+
+
+class InputEncoder:
+    """Gives the number for one cell or for a column of them, by the same rules."""
+
+    def __init__(self, column: Input) -> None:
+        self.column = column
+        self.parser = CellParser(column)
+        self._codes = {word: code for code, word in enumerate(column.categories)}
+        self._holds_words = column.holds_words
+
+    @cached_property
+    def _codes_by_meaning(self) -> dict[float | None, int]:
+        return index_by_meaning(self.column.categories)
+
+    def encode_cell(self, cell: Any) -> float:
+        return self._code(cell, self.parser) if self._holds_words else as_float(self.parser(cell))
+
+    def _code(self, cell: Any, parser: CellParser) -> float:
+        word = parser(cell)
+        if word is None:
+            return math.nan
+        code = self._codes.get(word)
+        if code is None and not isinstance(cell, str):
+            code = self._codes_by_meaning.get(meaning(cell))
+        return UNSEEN_CATEGORY if code is None else code
+
+    def encode_column(self, located: Located) -> tuple[Floats, list[Notice]]:
+        cells, rules, notices = located
+        if self._holds_words:
+            distinct, parser = DistinctCells.of(cells), CellParser(rules)
+            codes = np.array([self._code(cell, parser) for cell in distinct.cells], np.float64)
+            values = codes[distinct.index_of_row]
+            unseen = [distinct.cells[index] for index in np.flatnonzero(codes == UNSEEN_CATEGORY)]
+            return values, self.notices(values, unseen)
+        values = as_floats(convert(cells, rules))
+        if rules.type == "number" and not rules.grouped:
+            doubtful = first_doubtful(cells, OTHER_MARK[rules.decimal])
+            notices = notices + grouping_notices(rules, doubtful)
+        return values, notices + self.notices(values, [])
+
+    def notices_of_cells(self, cells: list[Any], values: Floats) -> list[Notice]:
+        """What `encode_column` says, for cells that went through `encode_cell`."""
+        if self._holds_words:
+            unseen = [cells[row] for row in np.flatnonzero(values == UNSEEN_CATEGORY)]
+            return self.notices(values, unseen)
+        grouping = [notice for cell in cells for notice in grouping_notices(self.column, cell)]
+        return grouping[:1] + self.notices(values, [])
+
+    def notices(self, values: Floats, unseen: list[Any]) -> list[Notice]:
+        name, notices = self.column.name, []
+        outcome = "which the trees send the way that most training rows went"
+        if unseen:
+            words = quote_some(list(dict.fromkeys(map(cell_text, unseen))))
+            rows = counted(int(np.sum(values == UNSEEN_CATEGORY)), "row")
+            message = f"column {name!r} holds {words}, not seen in training, in {rows}, {outcome}"
+            notices.append(Notice("unseen_category", message, name))
+        if not self.column.has_gaps and (n_gaps := int(np.isnan(values).sum())):
+            rows = counted(n_gaps, "row")
+            message = f"column {name!r} had no gaps in training but is missing in {rows}, {outcome}"
+            notices.append(Notice("unexpected_missing", message, name))
+        return notices
+
+    def decode(self, values: Floats) -> pa.ChunkedArray:
+        if self._holds_words:
+            codes = pa.array(np.nan_to_num(values).astype(np.int64), mask=~(values >= 0))
+            return pa.chunked_array([pa.array(self.column.categories, pa.string()).take(codes)])
+        typed = from_floats(values, self.column)
+        return narrowed(typed) if self.column.whole else typed

@@ -1,0 +1,43 @@
+"""Finding a column by its name."""
+
+import unicodedata
+from collections.abc import Collection, Iterable
+
+from woodlot.errors import InputError, did_you_mean
+from woodlot.schema.cells import quote_some
+
+
+def _folded(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def match_names(wanted: Collection[str], present: Iterable[str]) -> dict[str, str]:
+    """For each wanted name that is present, how it is spelled there.
+
+    Letter case and padding may differ, where that leaves only one candidate.
+    """
+    offered = set(present)
+    matches = {name: name for name in wanted if name in offered}
+    if len(matches) == len(wanted):
+        return matches
+    candidates: dict[str, list[str]] = {}
+    for name in offered - matches.keys():
+        candidates.setdefault(_folded(name), []).append(name)
+    for name in wanted:
+        if name not in matches and len(candidates.get(_folded(name), ())) == 1:
+            matches[name] = candidates.pop(_folded(name))[0]
+    return matches
+
+
+def unknown_column(name: str, present: Collection[str]) -> InputError:
+    hint = did_you_mean(name, present) or f"; the columns are {quote_some(list(present), 20)}"
+    return InputError("unknown_column", f"no column {name!r}{hint}")
+
+
+def missing_columns(absent: list[str], spare: Iterable[str], row: int | None = None) -> InputError:
+    """The error for a table, or for one JSON row, that lacks columns which a model needs."""
+    place = "the table" if row is None else f"row {row + 1}"
+    others = f" (nor {quote_some(absent[1:], 10)})" if absent[1:] else ""
+    fix = "add it, with null or an empty cell where the value is unknown"
+    hint = did_you_mean(absent[0], map(str, spare)).replace("did you mean", "is it")
+    return InputError("missing_column", f"{place} has no column {absent[0]!r}{others}: {fix}{hint}")

@@ -1,0 +1,93 @@
+"""JSON rows: an array of objects, `{"rows": [...]}`, or one object a line."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+from pydantic_core import from_json
+
+from woodlot.errors import InputError
+from woodlot.schema.cells import MIXED, quote
+from woodlot.schema.options import Reading
+from woodlot.schema.tables import RawTable
+
+_SECOND_OBJECT = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
+_UNIFORM_KINDS = ({str}, {bool}, {int}, {float}, {int, float})
+_MOST_CELLS_PER_VALUE = 100
+_SMALL_TABLE_CELLS = 1_000_000
+
+
+def read_json(data: bytes) -> RawTable:
+    if _SECOND_OBJECT.match(data):
+        lines = enumerate(data.splitlines(), 1)
+        raw = read_rows([_parse(line, f"line {n}") for n, line in lines if line.strip()])
+        raw.reading.format = "jsonl"
+        return raw
+    document = _parse(data, "the file")
+    if isinstance(document, list):
+        return read_rows(document)
+    if isinstance(document.get("rows"), list):
+        return read_rows(document["rows"])
+    if any(isinstance(value, list | dict) for value in document.values()):
+        raise InputError(
+            "invalid_rows", 'JSON rows are an array of objects, {"rows": [...]} or JSON Lines'
+        )
+    return read_rows([document])
+
+
+def _parse(data: bytes, place: str) -> Any:
+    try:
+        return from_json(data)
+    except ValueError as error:
+        raise InputError("invalid_json", f"{place} is not valid JSON: {error}") from None
+
+
+def require_object(row: object, index: int) -> None:
+    if not isinstance(row, dict | Mapping):
+        raise InputError(
+            "invalid_rows",
+            f"row {index + 1} is {quote(row)}; a row is an object of column names and values",
+        )
+
+
+def read_rows(rows: Sequence[Mapping[str, Any]]) -> RawTable:
+    """A column for every key of any row. A column whose cells share a JSON type keeps it."""
+    for index, row in enumerate(rows):
+        require_object(row, index)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    if not names:
+        raise InputError("empty_table", "there are no rows with values; send at least one")
+    n_cells, n_values = len(rows) * len(names), sum(map(len, rows))
+    if n_cells > max(_SMALL_TABLE_CELLS, _MOST_CELLS_PER_VALUE * n_values):
+        raise InputError(
+            "invalid_rows",
+            f"the rows use {len(names):,} different keys and share few; give every row the same",
+        )
+    try:
+        cells = pa.table({name: _column([row.get(name) for row in rows]) for name in names})
+    except UnicodeError:
+        raise InputError(
+            "invalid_rows", "a key or value holds half of a surrogate pair; send valid Unicode"
+        ) from None
+    first_row_without: dict[str, int] = {}
+    everywhere = set(names)
+    for index, row in enumerate(rows):
+        if len(row) < len(names):
+            first_row_without |= dict.fromkeys(everywhere.difference(row), index)
+            everywhere.intersection_update(row)
+    return RawTable(cells, Reading(format="json"), first_row_without=first_row_without)
+
+
+def _column(cells: list[Any]) -> pa.Array:
+    kinds = set(map(type, cells)) - {type(None)}
+    if not kinds:
+        return pa.nulls(len(cells), pa.string())
+    if kinds in _UNIFORM_KINDS:
+        try:
+            return pa.array(cells)
+        except (OverflowError, pa.ArrowInvalid):
+            pass  # whole numbers too long for the column's type keep their digits below
+    texts = [None if cell is None else json.dumps(cell, ensure_ascii=False) for cell in cells]
+    return pa.array(texts, pa.string()).cast(MIXED)

@@ -1,0 +1,69 @@
+"""The grammar of delimited text, read record by record with line numbers.
+
+This reads the top of every file, and all of a file that is too irregular for pyarrow.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from woodlot.errors import InputError
+
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
+
+
+class Record(NamedTuple):
+    line: int
+    """Where the record starts, counted from 1."""
+    cells: list[str]
+    end: int
+    """The offset of the next record."""
+
+    @property
+    def filled(self) -> list[str]:
+        return [text for cell in self.cells if (text := cell.strip())]
+
+
+def scan(data: bytes, delimiter: str, start: int = 0, line: int = 1) -> Iterator[Record]:
+    """Every record from an offset on, blank ones included. Quoted cells may be padded."""
+    gap = re.escape(delimiter)
+    padding = "" if delimiter == " " else " *"
+    end_of_cell = rf"(?P<end>{gap}|\r\n?|\n|\Z)"
+    cell_pattern = re.compile(
+        rf'(?:{padding}"(?P<quoted>(?:[^"]++|"")*+)"{padding}'
+        # Text may follow a quotation that closes on its own line: "5" pipe.
+        rf'|(?P<bare>(?:{padding}"[^"\r\n]*"|(?!{padding}"))[^{gap}\r\n]*)){end_of_cell}'.encode()
+    )
+    separator = delimiter.encode()
+    while start < len(data) and (plain := _LINE.match(data, start)):
+        if b'"' not in plain[1]:
+            yield Record(line, plain[1].decode().split(delimiter), plain.end())
+            start, line = plain.end(), line + 1
+            continue
+        cells, first_line, end = [], line, separator
+        while end == separator:
+            cell = cell_pattern.match(data, start)
+            if cell is None:
+                raise InputError(
+                    "unclosed_quote",
+                    f"line {line} opens a quote that is not closed at the end of a cell; "
+                    'close it, and write a quote inside a cell as ""',
+                )
+            text = cell["bare"] if cell["quoted"] is None else cell["quoted"].replace(b'""', b'"')
+            cells.append(text.decode())
+            line += text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+            start, end = cell.end(), cell["end"]
+        yield Record(first_line, cells, start)
+        line += 1
+
+
+def has_regular_quotes(body: pa.Buffer, delimiter: str) -> bool:
+    """Whether each quoted cell is just that. pyarrow lets an open quote swallow rows silently."""
+    ends = rf"\x{ord(delimiter):02x}\r\n"
+    cell = rf'(?:"(?:[^"]|"")*"| *(?:[^" {ends}][^{ends}]*)?)'
+    offsets = pa.array([0, body.size], pa.int64()).buffers()[1]
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, body])
+    return bool(pc.match_substring_regex(whole, rf"\A(?:{cell}[{ends}])*{cell}\z")[0].as_py())

@@ -1,0 +1,136 @@
+"""A table before and after typing, and the typed table's stored form."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date, time
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from woodlot.errors import InputError, Notice
+from woodlot.schema.cells import python_cells
+from woodlot.schema.columns import Column
+from woodlot.schema.names import unknown_column
+from woodlot.schema.options import ColumnType, Reading, ReadOptions
+
+_METADATA_KEY = b"woodlot"
+_FORMAT_VERSION = 1
+
+
+@dataclass
+class RawTable:
+    """Cells as they stand in the source: text from a CSV file, and JSON's own types from JSON."""
+
+    cells: pa.Table
+    reading: Reading
+    notices: list[Notice] = field(default_factory=list)
+    options: ReadOptions = field(default_factory=ReadOptions)
+    """What the user said about this file, which a model heeds when it reads the cells."""
+    first_row_without: dict[str, int] = field(default_factory=dict)
+    """For each key that some JSON rows lack, the first such row."""
+
+
+class ColumnProfile(BaseModel):
+    """A column at a glance. Only numbers, dates and times have a range."""
+
+    name: str
+    type: ColumnType
+    missing: int
+    distinct: int
+    min: int | float | str | None = None
+    max: int | float | str | None = None
+
+
+@dataclass
+class Table:
+    """Typed values, with the rules by which each column was read."""
+
+    data: pa.Table
+    columns: list[Column]
+    notices: list[Notice] = field(default_factory=list)
+
+    def column(self, name: str) -> Column:
+        return self.select([name]).columns[0]
+
+    def select(self, names: Sequence[str]) -> "Table":
+        """These columns in this order, with the notices that concern them or the whole table."""
+        return Table(*_selected(self.data.select, self.columns, self.notices, names))
+
+    def profile(self) -> list[ColumnProfile]:
+        return [_profile(column, self.data[column.name]) for column in self.columns]
+
+
+def _selected(
+    fetch: Any, columns: list[Column], notices: list[Notice], names: Sequence[str]
+) -> tuple[pa.Table, list[Column], list[Notice]]:
+    by_name = {column.name: column for column in columns}
+    for name in names:
+        if name not in by_name:
+            raise unknown_column(name, by_name)
+    concerned = {None, *names}
+    return (
+        fetch(list(names)),
+        [by_name[name] for name in names],
+        [notice for notice in notices if notice.column in concerned],
+    )
+
+
+def _profile(column: Column, values: pa.ChunkedArray) -> ColumnProfile:
+    has_range = column.type in ("number", "datetime", "time")
+    extremes = pc.min_max(values).as_py() if has_range else {}
+    return ColumnProfile(
+        name=column.name,
+        type=column.type,
+        missing=values.null_count,
+        distinct=pc.count_distinct(values).as_py(),
+        **{end: _json_cell(value) for end, value in extremes.items()},
+    )
+
+
+class _Metadata(BaseModel):
+    version: int
+    columns: list[Column]
+    notices: list[Notice]
+
+
+def write_parquet(table: Table, sink: Any) -> None:
+    """Write to a path or a binary file. The rules and notices travel in the file's metadata."""
+    metadata = _Metadata(version=_FORMAT_VERSION, columns=table.columns, notices=table.notices)
+    data = table.data.replace_schema_metadata({_METADATA_KEY: metadata.model_dump_json()})
+    pq.write_table(data, sink, row_group_size=2**17)
+
+
+def read_parquet(source: Any, names: Sequence[str] | None = None) -> Table:
+    """Read what `write_parquet` wrote, or only the named columns of it."""
+    with pq.ParquetFile(source) as file:
+        metadata = _Metadata.model_validate_json(file.schema_arrow.metadata[_METADATA_KEY])
+        if metadata.version > _FORMAT_VERSION:
+            raise InputError(
+                "newer_format", "this dataset was stored by a newer Woodlot; upgrade to read it"
+            )
+
+        def fetch(wanted: list[str]) -> pa.Table:
+            return file.read(wanted).select(wanted).replace_schema_metadata()
+
+        if names is None:
+            names = [column.name for column in metadata.columns]
+        return Table(*_selected(fetch, metadata.columns, metadata.notices, names))
+
+
+def json_rows(data: pa.Table) -> list[dict[str, Any]]:
+    """Rows for strict JSON: dates and times as ISO text, and null for what is not finite."""
+    if data.num_columns == 0:
+        return [{} for _ in range(data.num_rows)]
+    names = data.column_names
+    columns = [map(_json_cell, python_cells(column)) for column in data.columns]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _json_cell(cell: Any) -> Any:
+    if isinstance(cell, date | time):
+        return cell.isoformat()
+    return None if isinstance(cell, float) and not math.isfinite(cell) else cell

@@ -1,0 +1,154 @@
+"""What a model predicts: the task, the classes in their own type, and the positive one."""
+
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel, Field, model_validator
+
+from woodlot.arrays import Floats
+from woodlot.errors import InputError, Notice
+from woodlot.schema.cells import DistinctCells, quote, quote_some
+from woodlot.schema.columns import CellParser, Column
+from woodlot.schema.conversion import as_floats, convert, read_each
+from woodlot.schema.labels import Label, find_label, meaning
+from woodlot.schema.sources import locate
+from woodlot.schema.tables import RawTable, Table
+
+Task: TypeAlias = Literal["binary", "multiclass", "regression"]
+
+MOST_CLASSES = 1000
+_MOST_NUMBERED_CLASSES = 20
+
+
+class Target(BaseModel):
+    """The column that a model learns."""
+
+    name: str
+    task: Task
+    classes: list[Label] = Field(default_factory=list)
+    """Sorted; empty for regression."""
+    positive_index: int | None = None
+    column: Column | None = None
+    """The rules by which labels are read. Without them, the classes' own type decides."""
+
+    @model_validator(mode="after")
+    def _check_positive_index(self) -> Self:
+        if self.positive_index is not None and not 0 <= self.positive_index < len(self.classes):
+            raise ValueError("positive_index is not the index of a class")
+        return self
+
+    @property
+    def positive_class(self) -> Label | None:
+        return None if self.positive_index is None else self.classes[self.positive_index]
+
+    @classmethod
+    def infer(
+        cls, table: Table, name: str, task: Task | None, positive_class: Label | None
+    ) -> tuple["Target", list[Notice]]:
+        """Work out whatever the request left open, and refuse what the column cannot give."""
+        column = table.column(name)
+        tally = pc.value_counts(table.data[name].drop_null())
+        values = tally.field("values")
+        _check_learnable(column, values, task)
+        task, notices = _choose_task(column, values, task)
+        if positive_class is not None and task != "binary":
+            raise InputError(
+                "invalid_target",
+                f"`positive_class` is for two classes, but the task for {name!r} is {task}; "
+                "leave it out",
+            )
+        rules = column.model_copy(update={"spellings": []})
+        target = cls(name=name, task=task, column=rules)
+        if task != "regression":
+            order = pc.sort_indices(values)
+            target.classes = _as_sent(values.take(order).to_pylist(), column)
+        if task == "binary" and positive_class is not None:
+            target.positive_index = find_label(target.classes, positive_class)
+        elif task == "binary":
+            counts = tally.field("counts").take(order).to_pylist()
+            target.positive_index = _default_positive(target.classes, counts)
+        return target, notices
+
+    def encode(self, source: Table | RawTable) -> Floats:
+        """Each row's class index or value, and NaN where its cell is missing."""
+        kind = "number" if self.task == "regression" else "category"
+        own_rules = self.column or Column(name=self.name, type=kind)
+        cells, rules, _ = locate(source, [own_rules])[0]
+        if self.task == "regression":
+            return as_floats(convert(cells, rules))
+        distinct, parser = DistinctCells.of(cells), CellParser(rules)
+        known = {value: i for i, value in enumerate(map(CellParser(own_rules), self.classes))}
+        indices = []
+        for position, value in enumerate(read_each(distinct, parser, parser)):
+            try:
+                if value is not None and value not in known:
+                    known[value] = find_label(self.classes, value)
+            except InputError as error:
+                place = f"row {distinct.first_row(position) + 1}, column {self.name!r}"
+                raise InputError(error.code, f"{place}: {error.message}") from None
+            indices.append(np.nan if value is None else known[value])
+        return np.array(indices, np.float64)[distinct.index_of_row]
+
+
+def _refusal(column: Column, problem: str) -> InputError:
+    return InputError("invalid_target", f"the target {column.name!r} {problem}")
+
+
+def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> None:
+    if len(values) == 0:
+        raise _refusal(column, "has no values; choose another column")
+    sample = quote(values[0].as_py())
+    if column.type in ("datetime", "time"):
+        fix = "choose another column, or set `types` to category to use them as classes"
+        raise _refusal(column, f"holds dates or times such as {sample}; {fix}")
+    if len(values) == 1:
+        raise _refusal(column, f"is {sample} in every row; it needs at least two different values")
+    if task == "regression" and column.type != "number":
+        words = (word for word in values.to_pylist() if meaning(word) is None)
+        fix = "list such values in `missing`, set `types` to number, or choose another task"
+        found = quote(next(words, values[0].as_py()))
+        raise _refusal(column, f"holds {found}, but regression needs numbers; {fix}")
+    if task is None and column.type == "text" and len(values) > 2:
+        fix = "choose another column, or set `task` to multiclass"
+        raise _refusal(column, f"differs in nearly every row, like an identifier ({sample}); {fix}")
+
+
+def _choose_task(column: Column, values: pa.Array, task: Task | None) -> tuple[Task, list[Notice]]:
+    name, count = column.name, len(values)
+    if task == "regression":
+        return task, []
+    if count == 2:
+        message = f"the target {name!r} has two classes, so the task is binary"
+        return "binary", [Notice("task_changed", message, name)] if task == "multiclass" else []
+    if task == "binary":
+        found = quote_some(values[:MOST_CLASSES].to_pylist(), 6)
+        fix = "merge them, list gaps in `missing`, or choose another task"
+        raise _refusal(column, f"has {count:,} values ({found}), but binary needs two; {fix}")
+    if task is None and column.type == "number":
+        if not pa.types.is_integer(values.type) or count > _MOST_NUMBERED_CLASSES:
+            return "regression", []
+        message = (
+            f"the target {name!r} holds {count} different whole numbers, which were taken as "
+            "classes; set `task` to regression if they are amounts"
+        )
+        return "multiclass", [Notice("task_inferred", message, name)]
+    if count > MOST_CLASSES:
+        fix = "merge the rare ones, or choose regression for numbers"
+        raise _refusal(column, f"has {count:,} classes, and the limit is {MOST_CLASSES:,}; {fix}")
+    return "multiclass", []
+
+
+def _as_sent(values: list[Any], column: Column) -> list[Label]:
+    parser = CellParser(column)
+    spelled = {parser(text): text for text in reversed(column.spellings)}
+    return [spelled.get(value, value) for value in values]
+
+
+def _default_positive(classes: list[Label], counts: list[int]) -> int:
+    """True, yes or 1 against its opposite; otherwise the rarer class, or in a tie the last."""
+    meanings = [meaning(label) for label in classes]
+    if set(meanings) in ({0, 1}, {-1, 1}):
+        return meanings.index(1)
+    return 0 if counts[0] < counts[1] else 1
