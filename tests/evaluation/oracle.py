@@ -32,8 +32,8 @@ def assert_report_matches_scikit_learn(report, items):
 
 
 def assert_figures(report, expected):
-    expected = {name: None if np.isnan(value) else value for name, value in expected.items()}
-    assert report["metrics"] == pytest.approx(expected, rel=1e-9, abs=1e-12)
+    ours = {name: np.nan if value is None else value for name, value in report["metrics"].items()}
+    assert ours == pytest.approx(expected, rel=1e-9, abs=1e-12, nan_ok=True)
 
 
 def assert_on_curves(report, actual, scores, weights):

@@ -44,11 +44,20 @@ def kfold(data: TrainingSet, folds: int, seed: int) -> list[Split]:
     ]
 
 
+def class_sizes(data: TrainingSet) -> Integers:
+    """The number of rows of each class that have weight."""
+    return np.bincount(data.targets[data.weights > 0], minlength=data.n_classes)
+
+
+def describe_class(label: object, size: int) -> str:
+    """The start of a message about a class's size."""
+    return f"class {label!r} has {size} {'row' if size == 1 else 'rows'}"
+
+
 def _shuffled_by_class(data: TrainingSet, seed: int) -> tuple[Integers, Integers]:
     """The rows that have weight, class after class in random order, and each class's size."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.weights > 0))
     if data.n_classes == 0:
         return rows, np.array([len(rows)])
-    classes = data.targets[rows]
-    sizes = np.bincount(classes)
-    return rows[np.argsort(classes, kind="stable")], sizes[sizes > 0]
+    sizes = class_sizes(data)
+    return rows[np.argsort(data.targets[rows], kind="stable")], sizes[sizes > 0]

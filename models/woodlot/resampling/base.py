@@ -1,0 +1,66 @@
+"""The base of every resampler. A subclass declares its parameters and supplies `_sample`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from woodlot import inputs
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
+from woodlot.errors import InputError, raise_as_warnings
+from woodlot.evaluation.splits import class_sizes, describe_class
+from woodlot.parameters import Configurable
+from woodlot.resampling.sample import Sample
+
+
+class Resampler(Configurable):
+    """Changes how many rows each class has. Rows of weight zero are dropped first."""
+
+    def resample(self, data: TrainingSet, context: FitContext) -> TrainingSet:
+        """Resample encoded rows.
+
+        They may be a fold of the rows that passed `check_data`, so a class that has become too
+        small is handled as well as it can be, and never refused.
+        """
+        return self._sample(data, self._narrowed(context)).applied_to(data)
+
+    def check_data(self, data: TrainingSet) -> None:
+        """Raise an `InputError` if these rows cannot be resampled as asked."""
+        sizes = class_sizes(data)
+        if np.count_nonzero(sizes) < 2:
+            only = describe_class(data.classes[sizes.argmax()], sizes.max())
+            message = f"resampling needs two classes, but there is only one class: {only}"
+            raise InputError("class_too_small", message)
+
+    def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Only check the parameters and the rows; `fit_resample` does the work."""
+        self._checked(X, y, sample_weight)
+        return self
+
+    def fit_resample(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Any, ...]:
+        """Return the resampled X and y, each of the kind given, and the weights if given.
+
+        Afterwards `sample_indices_` holds the input row that each output row is, or started from.
+        """
+        data = self._checked(X, y, sample_weight)
+        context = self._own_context()
+        sample = self._sample(data, context)
+        self.sample_indices_ = sample.sources
+        raise_as_warnings(context.notices)
+        resampled = sample.features_like(X, data, self.schema_), sample.labels_like(y)
+        return resampled if sample_weight is None else (*resampled, data.weights[sample.sources])
+
+    def _checked(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+        self.check_parameters()
+        data = inputs.training_set(self, X, y, sample_weight, classify=True)
+        self.check_data(data)
+        return data
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = True
+        return tags

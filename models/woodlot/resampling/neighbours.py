@@ -1,0 +1,189 @@
+"""Exact k-nearest-neighbour search, in memory that grows only with the number of rows.
+
+Rows are cut into tiles of near neighbours, the leaves of a k-d tree. A tile stores each coordinate
+contiguously, so the distances from one row to a whole tile are a few vectorised loops, and it
+stays in cache while a tile of queries visits it. A query skips any tile whose bounding box lies
+beyond its k-th neighbour so far: most tiles when there are few features, none at worst.
+
+Of two equally distant rows the earlier wins, so neither tiles nor threads affect the result.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from woodlot.arrays import Floats, Integers
+from woodlot.jit import inline, kernel
+from woodlot.resampling.space import Space
+from woodlot.threads import run_all
+
+TILE_ROWS = 256
+_NUMBERS_PER_PASS = 4
+_NO_ROW = np.iinfo(np.int64).max
+_ROUNDING_MARGIN = 1 + 1e-9
+
+
+class Neighbours(NamedTuple):
+    """For each query, its neighbours from the nearest to the farthest."""
+
+    rows: Integers
+    squared_distances: Floats
+
+
+class _Tiles(NamedTuple):
+    rows: Integers
+    """Tile by position. The last tile is filled up with copies of its last row."""
+    sizes: Integers
+    numbers: Floats
+    """Tile by coordinate by position; `codes` likewise."""
+    codes: Floats
+    lows: Floats
+    """Tile by coordinate: the corners of each tile's bounding box."""
+    highs: Floats
+
+
+def nearest_neighbours(
+    space: Space, queries: Integers, candidates: Integers, k: int, n_threads: int = 1
+) -> Neighbours:
+    """For each query row, the `k` nearest candidate rows. A row is never its own neighbour."""
+    available = len(candidates) - int(np.isin(queries, candidates).any())
+    if not 1 <= k <= available:
+        raise ValueError(f"cannot find {k} neighbours among {available} rows")
+    found = Neighbours(np.empty((len(queries), k), np.int64), np.empty((len(queries), k)))
+    if len(queries) == 0:
+        return found
+    tiles, _ = _cut_into_tiles(space, candidates)
+    query_tiles, query_positions = _cut_into_tiles(space, queries)
+
+    def search(tile: int) -> None:
+        size = query_tiles.sizes[tile]
+        best = Neighbours(np.full((size, k), _NO_ROW), np.full((size, k), np.inf))
+        route = _nearest_tiles_first(tiles, query_tiles.lows[tile], query_tiles.highs[tile])
+        numbers, codes = query_tiles.numbers[tile].T.copy(), query_tiles.codes[tile].T.copy()
+        rows, scratch = query_tiles.rows[tile, :size], np.empty(TILE_ROWS)
+        _search(rows, numbers, codes, tiles, route, space.penalties, scratch, best)
+        positions = query_positions[tile, :size]
+        found.rows[positions], found.squared_distances[positions] = best
+
+    run_all(search, range(len(query_tiles.sizes)), n_threads)
+    return found
+
+
+def _cut_into_tiles(space: Space, rows: Integers) -> tuple[_Tiles, Integers]:
+    """The tiles, and where in `rows` each of their entries came from."""
+    numbers = space.numbers(rows)
+    order = np.pad(_tree_order(numbers), (0, -len(rows) % TILE_ROWS), mode="edge")
+    positions = order.reshape(-1, TILE_ROWS)
+    numbers = np.pad(numbers, [(0, 0), (0, -numbers.shape[1] % _NUMBERS_PER_PASS)])
+    numbers = numbers[positions].transpose(0, 2, 1).copy()
+    tiles = _Tiles(
+        rows=rows[positions].astype(np.int64),
+        sizes=np.minimum(len(rows) - TILE_ROWS * np.arange(len(positions)), TILE_ROWS),
+        numbers=numbers,
+        codes=space.codes(rows)[positions].transpose(0, 2, 1).copy(),
+        lows=numbers.min(axis=2),
+        highs=numbers.max(axis=2),
+    )
+    return tiles, positions
+
+
+def _tree_order(numbers: Floats) -> Integers:
+    """Halve the rows along their most varied coordinate, again and again, down to single tiles."""
+    order = np.arange(len(numbers))
+    pending = [order] if numbers.shape[1] else []
+    while pending:
+        part = pending.pop()
+        if len(part) > TILE_ROWS:
+            with np.errstate(over="ignore", invalid="ignore"):
+                coordinate = numbers[part[:: len(part) // TILE_ROWS]].var(axis=0).argmax()
+            middle = (len(part) + TILE_ROWS - 1) // TILE_ROWS // 2 * TILE_ROWS
+            part[:] = part[np.argpartition(numbers[part, coordinate], middle)]
+            pending += [part[:middle], part[middle:]]
+    return order
+
+
+def _nearest_tiles_first(tiles: _Tiles, low: Floats, high: Floats) -> Integers:
+    """The tiles by their distance from a box, since early good neighbours let the rest be skipped."""
+    with np.errstate(over="ignore"):
+        return np.argsort(((tiles.lows - low) ** 2 + (tiles.highs - high) ** 2).sum(axis=1))
+
+
+@kernel
+def _search(
+    rows: Integers,
+    numbers: Floats,
+    codes: Floats,
+    tiles: _Tiles,
+    route: Integers,
+    penalties: Floats,
+    distances: Floats,
+    best: Neighbours,
+) -> None:
+    """Offer each query row the rows of every tile that could hold one of its neighbours."""
+    for tile in route:
+        for query in range(len(rows)):
+            farthest = best.squared_distances[query, -1]
+            bound = _distance_to_box(numbers[query], tiles.lows[tile], tiles.highs[tile])
+            if bound > farthest * _ROUNDING_MARGIN:
+                continue
+            _measure_numbers(numbers[query], tiles.numbers[tile], distances)
+            _add_mismatches(codes[query], tiles.codes[tile], penalties, distances)
+            if _count_within(distances, farthest) == 0:
+                continue
+            for position in range(tiles.sizes[tile]):
+                row, distance = tiles.rows[tile, position], distances[position]
+                if distance <= farthest and row != rows[query]:
+                    _offer(row, distance, best.rows[query], best.squared_distances[query])
+                    farthest = best.squared_distances[query, -1]
+
+
+@inline
+def _distance_to_box(point: Floats, lows: Floats, highs: Floats) -> float:
+    total = 0.0
+    for coordinate in range(len(point)):
+        value = point[coordinate]
+        total += (value - min(max(value, lows[coordinate]), highs[coordinate])) ** 2
+    return total
+
+
+@inline
+def _measure_numbers(point: Floats, tile: Floats, distances: Floats) -> None:
+    """Several coordinates share a pass, which saves most loads and stores of the running sums."""
+    for position in range(TILE_ROWS):
+        distances[position] = 0.0
+    for first in range(0, len(point), _NUMBERS_PER_PASS):
+        x, y, z, w = point[first], point[first + 1], point[first + 2], point[first + 3]
+        xs, ys, zs, ws = tile[first], tile[first + 1], tile[first + 2], tile[first + 3]
+        for position in range(TILE_ROWS):
+            dx, dy = xs[position] - x, ys[position] - y
+            dz, dw = zs[position] - z, ws[position] - w
+            distances[position] += (dx * dx + dy * dy) + (dz * dz + dw * dw)
+
+
+@inline
+def _add_mismatches(point: Floats, tile: Floats, penalties: Floats, distances: Floats) -> None:
+    for coordinate in range(len(point)):
+        code, codes, penalty = point[coordinate], tile[coordinate], penalties[coordinate]
+        for position in range(TILE_ROWS):
+            distances[position] += penalty if codes[position] != code else 0.0
+
+
+@inline
+def _count_within(distances: Floats, limit: float) -> int:
+    """A count vectorises where a search would not, and most tiles have nothing to offer."""
+    count = 0
+    for position in range(TILE_ROWS):
+        count += distances[position] <= limit
+    return count
+
+
+@inline
+def _offer(row: int, distance: float, rows: Integers, distances: Floats) -> None:
+    """Insert a row into a list sorted by distance and then row, whose last entry drops out."""
+    place = len(rows)
+    while place > 0 and (distance, row) < (distances[place - 1], rows[place - 1]):
+        place -= 1
+        if place + 1 < len(rows):
+            rows[place + 1], distances[place + 1] = rows[place], distances[place]
+    if place < len(rows):
+        rows[place], distances[place] = row, distance

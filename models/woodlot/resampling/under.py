@@ -1,0 +1,55 @@
+"""Under-sampling: the larger classes lose rows."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
+from woodlot.errors import InputError
+from woodlot.evaluation.splits import class_sizes, describe_class
+from woodlot.parameters import Count, Share, about
+from woodlot.resampling.base import Resampler
+from woodlot.resampling.sample import Sample, rows_of_class
+from woodlot.resampling.strategy import wanted_sizes
+
+
+class UnderSampler(Resampler):
+    sampling_strategy: Annotated[
+        Literal["auto", "majority", "not minority", "not majority", "all"]
+        | Share
+        | dict[Any, Count],
+        about(
+            "Which classes shrink to the size of the smallest ('auto' is all the others); or, of "
+            "two classes, the smaller one's size over the larger one's final size; or rows for "
+            "each label."
+        ),
+    ] = "auto"
+
+    def check_data(self, data: TrainingSet) -> None:
+        super().check_data(data)
+        wanted_by_class = wanted_sizes(self.sampling_strategy, data, growing=False)
+        for label, size, wanted in zip(
+            data.classes, class_sizes(data), wanted_by_class, strict=True
+        ):
+            if wanted > size:
+                raise InputError(
+                    "invalid_parameter",
+                    f"{describe_class(label, size)} and 'sampling_strategy' asks for {wanted}, but "
+                    f"{type(self).__name__} only drops rows; ask for fewer, or use an over-sampler",
+                )
+
+
+class RandomUnderSampler(UnderSampler):
+    """Keeps rows drawn at random, with their weights and in their order."""
+
+    replacement: Annotated[bool, about("Whether a row can be drawn more than once.")] = False
+
+    def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
+        random = np.random.default_rng(context.seed)
+        kept = []
+        for index, wanted in enumerate(wanted_sizes(self.sampling_strategy, data, growing=False)):
+            rows = rows_of_class(data, index)
+            shrinks = wanted < len(rows)
+            kept.append(random.choice(rows, wanted, replace=self.replacement) if shrinks else rows)
+        return Sample(np.sort(np.concatenate(kept)))
