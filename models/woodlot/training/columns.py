@@ -1,0 +1,89 @@
+"""Settles what each column of a table is for, and which rows can be learnt from."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+
+from woodlot.arrays import Floats, Integers
+from woodlot.errors import InputError, Notice, did_you_mean
+from woodlot.schema import Table
+from woodlot.training.request import TrainingRequest
+
+_WEIGHT_RANGE = (1e-100, 1e100)
+
+
+def check_roles(request: TrainingRequest) -> None:
+    """Refuse a column that the request gives two jobs."""
+    role_of: dict[str, str] = {}
+    for role, names in _named_columns(request).items():
+        for name, count in Counter(names).items():
+            if count > 1 and role == "features":
+                raise InputError("conflicting_columns", f"'features' names {name!r} {count} times")
+            # A weight column is no feature anyway, so ignoring it too asks for nothing new.
+            if name in role_of and (role_of[name], role) != ("weight", "ignore"):
+                message = f"column {name!r} is in both {role_of[name]!r} and {role!r}; choose one"
+                raise InputError("conflicting_columns", message)
+            role_of[name] = role
+
+
+def check_names(request: TrainingRequest, table: Table) -> None:
+    """Refuse a column that the table does not have."""
+    known = dict.fromkeys(column.name for column in table.columns)
+    for role, names in _named_columns(request).items():
+        for name in names:
+            if name not in known:
+                listed = ", ".join(map(repr, list(known)[:20])) + (", ..." * (len(known) > 20))
+                hint = did_you_mean(name, known) or f"; the columns are {listed}"
+                raise InputError("unknown_column", f"{role}: no column {name!r}{hint}")
+
+
+def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], list[Notice]]:
+    if request.features is not None:
+        return request.features, []
+    taken = {name for names in _named_columns(request).values() for name in names}
+    free = [column for column in table.columns if column.name not in taken]
+    features = [column.name for column in free if column.type != "text"]
+    texts = [column.name for column in free if column.type == "text"]
+    if not features:
+        remedy = "add a column, or ignore fewer"
+        if texts:
+            remedy = f"identifiers and free text, such as {texts[0]!r}, must be named in 'features'"
+        raise InputError("no_features", f"no column is left to learn from; {remedy}")
+    reason = "holds identifiers or free text and was left out; name it in 'features' to use it"
+    return features, [Notice("text_column", f"column {name!r} {reason}", name) for name in texts]
+
+
+def read_weights(table: Table, name: str | None, rows: Integers) -> Floats:
+    """The weights of some rows: numbers that are present and not negative."""
+    if name is None:
+        return np.ones(len(rows))
+    column_type = next(column.type for column in table.columns if column.name == name)
+    if column_type != "number":
+        message = f"weight column {name!r} must hold numbers, but its type is {column_type}"
+        raise InputError("invalid_weight", message)
+    weights: Floats = table.data[name].cast(pa.float64(), safe=False).to_numpy()[rows]
+    # Beyond this range, sums and squares of weights overflow or vanish.
+    smallest, largest = _WEIGHT_RANGE
+    unusable = np.flatnonzero((weights != 0) & ~((weights >= smallest) & (weights <= largest)))
+    if len(unusable):
+        value = weights[unusable[0]]
+        fault = "is empty" if np.isnan(value) else f"holds {value:g}"
+        others = f" (and {len(unusable) - 1} more are unusable)" if len(unusable) > 1 else ""
+        raise InputError(
+            "invalid_weight",
+            f"weight column {name!r} {fault} in data row {rows[unusable[0]] + 1}{others}; a "
+            f"weight must be positive ({smallest:g} to {largest:g}), or 0 to leave its row out",
+        )
+    if not weights.any():
+        raise InputError("invalid_weight", f"weight column {name!r} is 0 in every row")
+    return weights
+
+
+def _named_columns(request: TrainingRequest) -> dict[str, list[str]]:
+    return {
+        "target": [request.target],
+        "weight": [] if request.weight is None else [request.weight],
+        "features": request.features or [],
+        "ignore": request.ignore,
+    }

@@ -1,0 +1,52 @@
+"""Compiles the kernels, or loads them from the cache, before a user has to wait for them.
+
+Tiny tables take the same path as real ones, so no list of kernels and signatures can go stale.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from woodlot.context import FitContext
+from woodlot.schema import ReadOptions, infer_table, read_rows
+from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
+from woodlot.training.plan import plan_training
+from woodlot.training.request import TrainingRequest
+from woodlot.training.run import train
+from woodlot.training.validation import Holdout
+
+_FEATURES = ["size", "kind"]
+_ROWS = [
+    {
+        "size": None if row % 11 == 0 else row / 7,
+        "kind": f"kind {row % 5}",
+        "binary": row % 4 == 0,
+        "multiclass": f"class {row % 3}",
+        "regression": row % 13 / 3,
+    }
+    for row in range(120)
+]
+
+
+def warm_up(on_step: Callable[[str], None] | None = None) -> None:
+    """Run every algorithm and resampler once. `on_step` hears each name before its turn."""
+    announce = on_step or (lambda name: None)
+    for name, entry in ALGORITHMS.items():
+        announce(name)
+        for task in entry.learners:
+            _train_and_predict(target=task, algorithm=name)
+    for name in RESAMPLERS:
+        announce(name)
+        _train_and_predict(target="binary", algorithm="decision_tree", resampler=name)
+
+
+def warm_up_prediction() -> None:
+    """Ready only the kernels that serving needs."""
+    _train_and_predict(target="binary", algorithm="decision_tree")
+
+
+def _train_and_predict(**fields: Any) -> None:
+    request = TrainingRequest(features=_FEATURES, validation=Holdout(), **fields)
+    table = infer_table(read_rows(_ROWS), ReadOptions())
+    model = train(plan_training(request, table), FitContext()).model
+    for rows in (_ROWS[:1], _ROWS):
+        model.score(model.schema.encode_rows(rows)[0])

@@ -1,0 +1,138 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests.evaluation.oracle import assert_report_matches_scikit_learn
+from tests.training.tables import codes, customers, rows_of, trained
+from woodlot import archive
+from woodlot.context import FitContext
+from woodlot.evaluation import build_report
+from woodlot.training import warm_up, warm_up_prediction
+from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
+
+FEATURES = ["income", "plan"]
+HOLDOUT = {"method": "holdout", "test_size": 0.3}
+TREE = {"algorithm": "decision_tree", "features": FEATURES}
+
+
+def served(outcome, columns):
+    model = outcome.model
+    return model.score(model.schema.encode_rows(rows_of(columns))[0])
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("target", "figure", "floor"),
+    [("churn", "roc_auc", 0.75), ("tier", "accuracy", 0.6), ("spend", "r2", 0.65)],
+)
+def test_each_algorithm_learns_and_its_recipe_gives_the_same_model(
+    algorithm, target, figure, floor
+):
+    columns = customers() | {"w": np.arange(300) % 4 / 2}
+    fields = {"features": FEATURES, "weight": "w", "validation": HOLDOUT, "seed": 7}
+    outcome = trained(columns, target=target, algorithm=algorithm, **fields)
+    report = build_report(outcome.scores).model_dump(exclude_unset=True)
+    assert report["metrics"][figure] > floor
+    assert_report_matches_scikit_learn(report, outcome.scores.to_table().to_pylist())
+
+    recipe = json.loads(json.dumps(outcome.model.recipe))
+    again = trained(columns, FitContext(n_threads=3), **recipe)
+    assert again.model.recipe == recipe
+    assert archive.to_bytes(again.model) == archive.to_bytes(outcome.model)
+
+
+def test_after_a_holdout_the_evaluated_model_is_served():
+    columns, threshold = customers(), {"method": "fixed", "value": 0.2}
+    fields = {"target": "churn", "validation": HOLDOUT, "params": {"max_depth": 3}}
+    outcome = trained(columns, threshold=threshold, **fields, **TREE)
+    scored, items = served(outcome, columns), outcome.scores.to_table().to_pydict()
+    assert len(items["row"]) == 90
+    assert items["score"] == scored.scores[items["row"]].tolist()
+    assert items["predicted"] == ["gone" if score >= 0.2 else "stayed" for score in items["score"]]
+    assert outcome.model.threshold == build_report(outcome.scores).threshold == 0.2
+
+
+@pytest.mark.parametrize(
+    ("fields", "saw_all_rows"),
+    [
+        ({"validation": HOLDOUT}, False),
+        ({"validation": HOLDOUT, "refit": True}, True),
+        ({"validation": HOLDOUT | {"refit": True}}, True),
+        ({"validation": {"method": "kfold", "folds": 2}}, True),
+    ],
+)
+def test_refitting_uses_all_rows_and_never_touches_the_report(fields, saw_all_rows):
+    columns = customers()
+    outcome = trained(columns, target="tier", **TREE, **fields)
+    assert (served(outcome, columns).predictions == columns["tier"].tolist()) == saw_all_rows
+    assert build_report(outcome.scores).metrics["accuracy"] < 0.9
+
+
+def test_repeated_kfold_scores_each_dataset_row_once_per_repeat():
+    columns, heard = customers(60), []
+    columns["spend"] = [None, *columns["spend"][1:]]
+    context = FitContext(listener=lambda done, stage: heard.append((done, stage)))
+    validation = {"method": "kfold", "folds": 3, "repeats": 2}
+    scores = trained(columns, context, target="spend", validation=validation, **TREE).scores
+
+    assert scores.row.tolist() == [*range(1, 60)] * 2
+    assert scores.actual.tolist() == columns["spend"][1:] * 2
+    assert scores.repeat.tolist() == [0] * 59 + [1] * 59
+    assert scores.fold[:59].tolist() != scores.fold[59:].tolist()
+    assert scores.validation.model_dump(exclude_unset=True) == validation | {"rows": 59}
+    progress, stages = zip(*heard, strict=True)
+    assert list(progress) == sorted(progress)
+    assert (progress[0], progress[-1]) == (0, 1)
+    assert list(dict.fromkeys(stages))[-2:] == ["repeat 2 of 2, fold 3 of 3", "fitting on all rows"]
+
+
+@pytest.mark.parametrize("resampler", RESAMPLERS)
+@pytest.mark.parametrize("algorithm", ["random_forest", "auto"])
+def test_resampling_noise_does_not_look_like_skill(resampler, algorithm):
+    areas = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        columns = dict(zip("abcde", rng.normal(size=(5, 300)), strict=True))
+        columns["y"] = np.arange(300) < 15
+        outcome = trained(columns, target="y", algorithm=algorithm, resampler=resampler, seed=seed)
+        assert outcome.scores.row.tolist() == list(range(300))
+        areas.append(build_report(outcome.scores).metrics["roc_auc"])
+    assert np.mean(areas) == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.parametrize("resampler", RESAMPLERS)
+def test_the_resampler_reaches_the_learner_and_its_shift_is_announced(resampler):
+    columns = {"x": [1.5] * 1000, "y": np.arange(1000) < 20}
+    outcome = trained(columns, target="y", algorithm="decision_tree", resampler=resampler)
+    assert set(outcome.scores.scores) == {0.5}
+    assert "shifted_probabilities" in codes(outcome)
+
+
+def test_six_positives_in_three_folds_lower_k():
+    columns = {"x": np.arange(60) / 7, "y": np.arange(60) < 6}
+    validation = {"method": "kfold", "folds": 3}
+    fields = {"algorithm": "decision_tree", "resampler": "smote", "validation": validation}
+    outcome = trained(columns, target="y", **fields)
+    assert "True had 4 training rows" in outcome.notices[codes(outcome).index("k_lowered")].message
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_the_smallest_table_trains(algorithm):
+    columns = {"x": [1.5, 2.5, 3.5, 4.5], "y": ["no", "no", "yes", "yes"]}
+    outcome = trained(columns, target="y", algorithm=algorithm, resampler="smote")
+    assert outcome.scores.row.tolist() == [0, 1, 2, 3]
+
+
+def test_a_spent_time_limit_stops_boosting_with_a_notice():
+    fields = {"algorithm": "extreme_boosting", "params": {"n_estimators": 100_000}}
+    outcome = trained(customers(), target="churn", features=FEATURES, time_limit=1e-9, **fields)
+    assert "time_limit" in codes(outcome)
+    assert len(outcome.scores.row) == 300
+
+
+def test_warming_up_visits_the_whole_catalogue():
+    steps = []
+    warm_up_prediction()
+    warm_up(steps.append)
+    assert steps == [*ALGORITHMS, *RESAMPLERS]
