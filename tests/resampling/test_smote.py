@@ -59,7 +59,7 @@ def test_constant_empty_and_huge_columns_survive():
 
 
 def test_a_category_is_the_commonest_among_the_neighbours():
-    minority = pd.DataFrame({"x": [0, 1, 2, 3, 900, 901, 902, 903], "kind": list("aaazmmmb")})
+    minority = pd.DataFrame({"x": [0.5, 1, 2, 3, 900, 901, 902, 903], "kind": list("aaazmmmb")})
     rows, starts = new_rows(minority, k_neighbors=3)
     assert rows["kind"].tolist() == np.where(starts < 4, "a", "m").tolist()
 

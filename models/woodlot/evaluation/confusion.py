@@ -58,7 +58,7 @@ def multiclass_figures(counts: Floats, beta: float) -> dict[str, float]:
 
     An undefined figure counts as 0 in an average, so that ignoring a class never pays.
     """
-    seen = np.flatnonzero(counts.sum(axis=0) + counts.sum(axis=1))
+    seen = np.flatnonzero(counts.sum(axis=0) + counts.sum(axis=1)).tolist()
     by_class = [binary_figures(one_against_rest(counts, index), beta) for index in seen]
     macro = {
         name: float(np.nan_to_num([figures[name] for figures in by_class]).mean())

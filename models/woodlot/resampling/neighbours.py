@@ -103,7 +103,7 @@ def _tree_order(numbers: Floats) -> Integers:
 
 
 def _nearest_tiles_first(tiles: _Tiles, low: Floats, high: Floats) -> Integers:
-    """The tiles by their distance from a box, since early good neighbours let the rest be skipped."""
+    """The tiles nearest to a box first, since early good neighbours let more be skipped."""
     with np.errstate(over="ignore"):
         return np.argsort(((tiles.lows - low) ** 2 + (tiles.highs - high) ** 2).sum(axis=1))
 

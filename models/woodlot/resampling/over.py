@@ -53,7 +53,7 @@ class OverSampler(Resampler):
         """For each class that is to grow, its rows and the number to add."""
         sizes = class_sizes(data)
         missing = wanted_sizes(self.sampling_strategy, data, growing=True) - sizes
-        growing = np.flatnonzero((missing > 0) & (sizes > 0))
+        growing = np.flatnonzero((missing > 0) & (sizes > 0)).tolist()
         return [(rows_of_class(data, index), int(missing[index])) for index in growing]
 
 

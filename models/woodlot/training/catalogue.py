@@ -112,8 +112,8 @@ def describe_catalogue() -> Catalogue:
             name=name,
             summary=entry.summary,
             tasks=list(entry.learners),
-            parameters=parameter_schemas(entry.classifier) if entry.takes_params else {},
-            regression_parameters=parameter_schemas(entry.regressor) if entry.takes_params else {},
+            parameters=_parameters(entry.classifier, entry.takes_params),
+            regression_parameters=_parameters(entry.regressor, entry.takes_params),
         )
         for name, entry in ALGORITHMS.items()
     ]
@@ -122,8 +122,12 @@ def describe_catalogue() -> Catalogue:
             name=name,
             summary=entry.summary,
             tasks=["binary", "multiclass"],
-            parameters=parameter_schemas(entry.resampler),
+            parameters=_parameters(entry.resampler),
         )
         for name, entry in RESAMPLERS.items()
     ]
     return Catalogue(algorithms=algorithms, resamplers=resamplers)
+
+
+def _parameters(owner: type, can_be_set: bool = True) -> dict[str, dict[str, Any]]:
+    return parameter_schemas(owner) if can_be_set else {}

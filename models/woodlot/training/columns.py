@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from woodlot.arrays import Floats, Integers
-from woodlot.errors import InputError, Notice, did_you_mean
+from woodlot.errors import InputError, Notice
 from woodlot.schema import Table
 from woodlot.training.request import TrainingRequest
 
@@ -29,13 +29,11 @@ def check_roles(request: TrainingRequest) -> None:
 
 def check_names(request: TrainingRequest, table: Table) -> None:
     """Refuse a column that the table does not have."""
-    known = dict.fromkeys(column.name for column in table.columns)
     for role, names in _named_columns(request).items():
-        for name in names:
-            if name not in known:
-                listed = ", ".join(map(repr, list(known)[:20])) + (", ..." * (len(known) > 20))
-                hint = did_you_mean(name, known) or f"; the columns are {listed}"
-                raise InputError("unknown_column", f"{role}: no column {name!r}{hint}")
+        try:
+            table.select(names)
+        except InputError as error:
+            raise InputError(error.code, f"{role}: {error.message}") from None
 
 
 def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], list[Notice]]:
@@ -58,7 +56,7 @@ def read_weights(table: Table, name: str | None, rows: Integers) -> Floats:
     """The weights of some rows: numbers that are present and not negative."""
     if name is None:
         return np.ones(len(rows))
-    column_type = next(column.type for column in table.columns if column.name == name)
+    column_type = table.column(name).type
     if column_type != "number":
         message = f"weight column {name!r} must hold numbers, but its type is {column_type}"
         raise InputError("invalid_weight", message)

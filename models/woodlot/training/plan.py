@@ -9,7 +9,7 @@ import numpy as np
 from woodlot.arrays import Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError, Notice
-from woodlot.parameters import Configurable, parameter_schemas
+from woodlot.parameters import parameter_schemas
 from woodlot.schema import Schema, Table, Target, Task
 from woodlot.training.catalogue import ALGORITHMS
 from woodlot.training.columns import check_names, check_roles, choose_features, read_weights
@@ -157,12 +157,12 @@ def _resolved(
     if target.task == "binary":
         fields["threshold"] = request.threshold or FixedThreshold(value=0.5)
     if ALGORITHMS[request.algorithm].takes_params:
-        fields["params"] = _defaults(pipeline.learner) | request.params
+        fields["params"] = _defaults(type(pipeline.learner)) | request.params
     if request.resampler is not None and pipeline.resampler is not None:
-        params = _defaults(pipeline.resampler) | request.resampler.params
+        params = _defaults(type(pipeline.resampler)) | request.resampler.params
         fields["resampler"] = {"name": request.resampler.name, "params": params}
     return TrainingRequest(**fields)
 
 
-def _defaults(part: Configurable) -> dict[str, Any]:
-    return {name: schema["default"] for name, schema in parameter_schemas(type(part)).items()}
+def _defaults(owner: type) -> dict[str, Any]:
+    return {name: schema["default"] for name, schema in parameter_schemas(owner).items()}

@@ -6,6 +6,8 @@ Tiny tables take the same path as real ones, so no list of kernels and signature
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from woodlot.context import FitContext
 from woodlot.schema import ReadOptions, infer_table, read_rows
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
@@ -13,6 +15,8 @@ from woodlot.training.plan import plan_training
 from woodlot.training.request import TrainingRequest
 from woodlot.training.run import train
 from woodlot.training.validation import Holdout
+from woodlot.trees.ensemble import TreeEnsemble
+from woodlot.trees.format import LEAF, NODE, Trees
 
 _FEATURES = ["size", "kind"]
 _ROWS = [
@@ -40,12 +44,16 @@ def warm_up(on_step: Callable[[str], None] | None = None) -> None:
 
 
 def warm_up_prediction() -> None:
-    """Ready only the kernels that serving needs."""
-    _train_and_predict(target="binary", algorithm="decision_tree")
+    """Ready only the kernels that serving needs, on a tree that is a single leaf."""
+    leaf = np.zeros(1, NODE)
+    leaf["feature"], leaf["weight"] = LEAF, 1
+    ensemble = TreeEnsemble.averaging(Trees.single(leaf, np.zeros((1, 1)), np.zeros(0, np.int32)))
+    ensemble.check(np.zeros(1, np.int64), n_outputs=1)
+    ensemble.predict(np.zeros((1, 1)))
 
 
 def _train_and_predict(**fields: Any) -> None:
-    request = TrainingRequest(features=_FEATURES, validation=Holdout(), **fields)
+    request = TrainingRequest(features=_FEATURES, validation=Holdout(), refit=True, **fields)
     table = infer_table(read_rows(_ROWS), ReadOptions())
     model = train(plan_training(request, table), FitContext()).model
     for rows in (_ROWS[:1], _ROWS):
