@@ -59,6 +59,8 @@ class TrainingSet:
     """The label of each class index, to resolve parameters and word messages."""
     positive_index: int = 1
     """Which of two classes is the positive one."""
+    feature_names: tuple[str, ...] = ()
+    """Empty where the features came from a plain array."""
     resampler: "Callable[[TrainingSet], TrainingSet] | None" = None
     """A resampling that is still to be applied.
 

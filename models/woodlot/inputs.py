@@ -39,12 +39,16 @@ def training_set(
     y = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, input_name="y")
     check_consistent_length(features.values, y)
     weights = _row_weights(sample_weight, features.n_rows)
+    names = tuple(estimator.schema_.feature_names) if estimator.schema_ else ()
     if not classify:
-        return TrainingSet(features, np.require(y, requirements=["C", "W"]), weights, n_classes=0)
+        targets = np.require(y, requirements=["C", "W"])
+        return TrainingSet(features, targets, weights, n_classes=0, feature_names=names)
     check_classification_targets(y)
     estimator.classes_, indices = np.unique(y, return_inverse=True)
     classes = tuple(estimator.classes_.tolist())
-    return TrainingSet(features, indices.astype(np.int64), weights, len(classes), classes)
+    return TrainingSet(
+        features, indices.astype(np.int64), weights, len(classes), classes, feature_names=names
+    )
 
 
 def feature_matrix(estimator: Any, X: Any) -> FeatureMatrix:

@@ -1,0 +1,6 @@
+"""The boosting grower: second-order trees, grown a batch of nodes at a time on all threads.
+
+Gradients and hessians are rounded to integers, so their sums do not depend on the order of
+adding. That makes a tree the same on any number of threads, and lets a node's histogram be its
+parent's minus its sibling's, exactly.
+"""

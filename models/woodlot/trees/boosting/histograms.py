@@ -1,0 +1,108 @@
+"""Sums gradients and hessians by code: most of a fit's time.
+
+A histogram has a (gradient, hessian) pair for each entry of the codebook, and a few spare ones.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import int64, uint64
+
+from woodlot.arrays import Array, Integers
+from woodlot.jit import inline, kernel
+from woodlot.threads import run_all, spans
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN
+from woodlot.trees.coding import Codebook, Codes
+from woodlot.trees.intrinsics import add_pair, prefetch
+
+_CODES_PER_WORD = 4
+_WORDS_PER_PASS = 16  # 64 features' bins fit the second-level cache; 1,000 features' do not.
+_PREFETCH_ROWS = 16
+
+
+class RowMajorCodes(NamedTuple):
+    """Each row's codes side by side, loaded a word at a time and shifted out."""
+
+    words: Array
+    starts: Integers
+    """Where each feature's bins start. Those that pad the last word get a spare bin each."""
+
+    @classmethod
+    def of(cls, codebook: Codebook, codes: Codes, n_threads: int) -> "RowMajorCodes":
+        n_features, n_rows = codes.narrow.shape
+        padding = -n_features % _CODES_PER_WORD
+        table = np.zeros((n_rows, n_features + padding), np.uint8)
+
+        def transpose(block: slice) -> None:
+            table[block, :n_features] = codes.narrow[:, block].T
+
+        run_all(transpose, spans(n_rows, 8192), n_threads)
+        starts = np.append(codebook.starts[:-1], codebook.starts[-1] + np.arange(padding))
+        return cls(table.view("<u4"), starts)
+
+
+def histogram_size(codebook: Codebook) -> int:
+    return int(codebook.starts[-1]) + _CODES_PER_WORD
+
+
+@kernel
+def build_histograms(
+    table: RowMajorCodes,
+    pairs: Integers,
+    rows: Integers,
+    bounds: Integers,
+    share: int,
+    slots: Integers,
+    histograms: Integers,
+    spare: Integers,
+) -> int:
+    """Sum one thread's share of each node's rows into the node's slot.
+
+    The one node that an earlier thread began goes into `spare` instead; its slot is returned,
+    or -1 if there is none.
+    """
+    shared_slot = -1
+    for node, slot in enumerate(slots):
+        start, stop = bounds[share, node], bounds[share + 1, node]
+        if start == stop:
+            continue
+        histogram = histograms[slot]
+        if start > bounds[0, node]:
+            histogram, shared_slot = spare, slot
+        histogram[:] = 0
+        n_words = table.words.shape[1]
+        for first_word in range(0, n_words, _WORDS_PER_PASS):
+            last_word = min(first_word + _WORDS_PER_PASS, n_words)
+            _add_rows(table, pairs, rows[start:stop], first_word, last_word, histogram)
+    return shared_slot
+
+
+@inline
+def _add_rows(
+    table: RowMajorCodes,
+    pairs: Integers,
+    rows: Integers,
+    first_word: int,
+    last_word: int,
+    histogram: Integers,
+) -> None:
+    words, starts = table.words, table.starts[_CODES_PER_WORD * first_word :]
+    for position in range(len(rows)):
+        ahead = rows[min(position + _PREFETCH_ROWS, len(rows) - 1)]
+        prefetch(words, ahead * words.shape[1] + first_word)
+        prefetch(words, ahead * words.shape[1] + last_word - 1)
+        prefetch(pairs, 2 * ahead)
+        row = rows[position]
+        gradient, hessian = pairs[row, GRADIENT], pairs[row, HESSIAN]
+        for index in range(last_word - first_word):
+            word = int64(words[row, uint64(first_word + index)])
+            # All four loads come before the first store, which they would otherwise wait for.
+            first = uint64(_CODES_PER_WORD * index)
+            bins = (
+                starts[first] + (word & 255),
+                starts[first + uint64(1)] + (word >> 8 & 255),
+                starts[first + uint64(2)] + (word >> 16 & 255),
+                starts[first + uint64(3)] + (word >> 24),
+            )
+            for entry in bins:
+                add_pair(histogram, 2 * entry, gradient, hessian)

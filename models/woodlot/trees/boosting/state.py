@@ -1,0 +1,85 @@
+"""The rules of a boosted tree, and the tree while it grows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from woodlot.arrays import Array, Integers
+from woodlot.jit import inline
+from woodlot.trees.coding import BYTE_CODES
+
+GRADIENT, HESSIAN = 0, 1
+
+BRANCH = np.dtype(
+    [
+        ("gradient", np.int64),
+        ("hessian", np.int64),
+        ("depth", np.int64),
+        ("key", np.int64),  # seeds the node's random choices, whatever the order of growth
+        ("lowest_value", np.float64),  # monotone constraints narrow these two
+        ("highest_value", np.float64),
+        ("value", np.float64),
+        ("weight", np.float64),
+        # The best split found. It takes effect once the node has children.
+        ("gain", np.float64),
+        ("feature", np.int64),
+        ("left_gradient", np.int64),
+        ("left_hessian", np.int64),
+        ("last_left_code", np.int64),
+        ("left", np.int64),  # 0 in a leaf
+        ("is_categorical", np.bool_),
+        ("has_missing", np.bool_),
+        ("missing_goes_left", np.bool_),
+    ],
+    align=True,
+)
+
+
+class Rules(NamedTuple):
+    max_depth: int
+    max_leaves: int
+    best_first: bool
+    reg_lambda: float
+    reg_alpha: float
+    gamma: float
+    min_child_weight: float
+    learning_rate: float
+    features_per_tree: int
+    features_per_level: int
+    features_per_node: int
+    directions: Integers
+    """Per feature: 1 or -1 where the output may only rise or only fall with it, else 0."""
+    is_constrained: bool
+
+
+class Units(NamedTuple):
+    """What 1 stands for in the integer sums."""
+
+    gradient: float
+    hessian: float
+
+
+class Sapling(NamedTuple):
+    branches: Array
+    left_codes: Array
+    """For each categorical split, whether each code goes left."""
+
+    @classmethod
+    def allocate(cls, capacity: int) -> "Sapling":
+        return cls(np.zeros(capacity, BRANCH), np.empty((capacity, BYTE_CODES), np.bool_))
+
+
+def with_room(array: Array, length: int) -> Array:
+    """The array itself if it is long enough, or else a longer copy."""
+    if length <= len(array):
+        return array
+    longer = np.empty((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+@inline
+def goes_left(branch: Any, left_codes: Array, code: int) -> bool:
+    if branch.is_categorical:
+        return bool(left_codes[code])
+    return bool((int(not branch.missing_goes_left) <= code) & (code <= branch.last_left_code))

@@ -1,0 +1,6 @@
+"""The CART grower: one whole tree on one thread, for single trees, forests and AdaBoost."""
+
+from woodlot.trees.cart.grower import CartGrower
+from woodlot.trees.cart.state import ENTROPY, GINI, SQUARED_ERROR, Rules
+
+__all__ = ["ENTROPY", "GINI", "SQUARED_ERROR", "CartGrower", "Rules"]

@@ -1,0 +1,94 @@
+"""Finds the best cut in an ordered list of codes.
+
+A cut's gain is the node's impurity times its weight, less the same for both children.
+"""
+
+import math
+
+from numba import uint64
+
+from woodlot.arrays import Floats, Integers
+from woodlot.jit import inline
+from woodlot.trees.cart.state import ENTROPY, FIRST_CHANNEL, GINI, WEIGHT, NodeRows, Tally
+
+NO_GAIN = -1.0
+
+
+@inline
+def best_cut(
+    criterion: int,
+    tally: Tally,
+    node_rows: NodeRows,
+    codes: Integers,
+    first_cut: int,
+    min_leaf_weight: float,
+) -> tuple[float, int]:
+    """Try sending `codes[:cut]` left, for each cut from `first_cut` up to all of them.
+
+    Returns the best gain and its cut; the first of equals wins.
+    """
+    if len(node_rows.totals) > FIRST_CHANNEL + 1:
+        return _best_class_cut(criterion, tally, node_rows, codes, first_cut, min_leaf_weight)
+    weight, amount = node_rows.totals[WEIGHT], node_rows.totals[FIRST_CHANNEL]
+    left_weight, left_amount = 0.0, 0.0
+    best_gain, best = NO_GAIN, 0
+    for position in range(len(codes)):
+        left_weight += tally.sums[codes[position], WEIGHT]
+        left_amount += tally.sums[codes[position], FIRST_CHANNEL]
+        right_weight = weight - left_weight
+        # The gain as a square, which loses nothing to cancellation and is never negative.
+        contrast = left_amount * weight - amount * left_weight
+        gain = contrast * contrast / (left_weight * right_weight)
+        allowed = (position + 1 >= first_cut) & (min(left_weight, right_weight) >= min_leaf_weight)
+        gain = gain if allowed else NO_GAIN
+        best = position + 1 if gain > best_gain else best
+        best_gain = gain if gain > best_gain else best_gain
+    return (best_gain / weight * (2 if criterion == GINI else 1) if best else NO_GAIN), best
+
+
+@inline
+def _best_class_cut(
+    criterion: int,
+    tally: Tally,
+    node_rows: NodeRows,
+    codes: Integers,
+    first_cut: int,
+    min_leaf_weight: float,
+) -> tuple[float, int]:
+    totals, left = node_rows.totals, node_rows.left_totals
+    left[:] = 0.0
+    best_gain, best = NO_GAIN, 0
+    for position in range(len(codes)):
+        for slot in range(len(left)):
+            left[slot] += tally.sums[codes[position], slot]
+        lighter_weight = min(left[WEIGHT], totals[WEIGHT] - left[WEIGHT])
+        if position + 1 < first_cut or lighter_weight < min_leaf_weight:
+            continue
+        gain = _entropy_gain(totals, left) if criterion == ENTROPY else _gini_gain(totals, left)
+        if gain > best_gain:
+            best_gain, best = gain, position + 1
+    return best_gain, best
+
+
+@inline
+def _gini_gain(totals: Floats, left: Floats) -> float:
+    weight, left_weight = totals[WEIGHT], left[WEIGHT]
+    contrasts = 0.0
+    for slot in range(FIRST_CHANNEL, len(totals)):
+        contrasts += (left[uint64(slot)] * weight - totals[uint64(slot)] * left_weight) ** 2
+    return float(contrasts / (left_weight * (weight - left_weight) * weight))
+
+
+@inline
+def _entropy_gain(totals: Floats, left: Floats) -> float:
+    """The information, in bits, that the side gives about the class."""
+    weight, left_weight = totals[WEIGHT], left[WEIGHT]
+    gain = 0.0
+    for slot in range(FIRST_CHANNEL, len(totals)):
+        share, on_left = totals[slot] / weight, left[slot]
+        on_right = totals[slot] - on_left
+        if on_left > 0:
+            gain += on_left * math.log2(on_left / left_weight / share)
+        if on_right > 0:
+            gain += on_right * math.log2(on_right / (weight - left_weight) / share)
+    return max(gain, 0.0)

@@ -1,0 +1,251 @@
+"""Grows one tree. A node is split as soon as it exists, and waits in a frontier for its children.
+
+Splitting reorders the node's stretch of the row list, keeping each side's rows in order:
+
+    before  | 2 3 5 7 8 9 |        after  | 3 7 8 | 2 5 9 |
+            start      stop               start middle  stop
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from woodlot.arrays import Array, Floats, Integers
+from woodlot.jit import inline, kernel
+from woodlot.trees.cart.splitting import Split, find_split
+from woodlot.trees.cart.state import (
+    FIRST_CHANNEL,
+    WEIGHT,
+    NodeRows,
+    Rules,
+    Workspace,
+)
+from woodlot.trees.code_lists import mark, take_marked
+from woodlot.trees.coding import MISSING, Codebook, Codes, code_at
+from woodlot.trees.format import LEAF, NODE, UNLIMITED
+from woodlot.trees.randomness import derive
+
+OUT_OF_ROOM = -1
+
+_TINIEST_WEIGHT = 1e-150  # Any less and the product of two weights would be zero.
+
+_EXTENT = np.dtype(
+    [
+        ("start", np.int64),
+        ("middle", np.int64),
+        ("stop", np.int64),
+        ("depth", np.int64),
+        ("constant_features", np.int64),
+        ("missing_was_seen", np.bool_),
+    ],
+    align=True,
+)
+
+
+class Sapling(NamedTuple):
+    """Room for a growing tree."""
+
+    nodes: Array
+    values: Floats
+    categories: Integers
+    extents: Array
+    frontier: Integers
+
+    @classmethod
+    def allocate(cls, max_nodes: int, n_outputs: int, n_categories: int) -> "Sapling":
+        return cls(
+            np.empty(max_nodes, NODE),
+            np.empty((max_nodes, n_outputs)),
+            np.empty(n_categories, np.int32),
+            np.empty(max_nodes, _EXTENT),
+            np.empty(max_nodes, np.int64),
+        )
+
+
+@kernel
+def grow(
+    codebook: Codebook,
+    table: Codes,
+    targets: Floats,
+    weights: Floats,
+    rules: Rules,
+    seed: int,
+    work: Workspace,
+    tree: Sapling,
+) -> tuple[int, int]:
+    """Returns the numbers of nodes and of listed categories, or OUT_OF_ROOM for the latter.
+
+    Where `max_leaves` ends growth, the nodes left in the frontier have a split but no children.
+    """
+    n_rows, total_weight = 0, 0.0
+    for row in range(len(weights)):
+        work.rows[uint64(n_rows)] = row
+        n_rows += weights[row] >= _TINIEST_WEIGHT
+        total_weight += weights[row]
+    for feature in range(len(work.features)):
+        work.features[feature] = feature
+    min_leaf_weight = max(rules.min_leaf_share * total_weight, _TINIEST_WEIGHT)
+    min_rows = max(rules.min_rows_to_split, 2 * rules.min_leaf_rows)
+    best_first = rules.max_leaves != UNLIMITED
+
+    _place(tree.extents[0], 0, n_rows, 0, 0)
+    n_nodes, n_visited, n_waiting, n_listed, parent = 1, 0, 0, 0, 0
+    while True:
+        for position in range(n_visited, n_nodes):
+            node, extent = tree.nodes[position], tree.extents[position]
+            rows = work.rows[extent.start : extent.stop]
+            is_mixed = _gather(rows, targets, weights, work.node_rows, tree.values[position])
+            _make_leaf(node, work.node_rows.totals[WEIGHT])
+            if not is_mixed or len(rows) < min_rows or extent.depth >= rules.max_depth:
+                continue
+            key, constants = derive(seed, position), extent.constant_features
+            split, extent.constant_features = find_split(
+                codebook, table, rules, work, rows, min_leaf_weight, constants, key
+            )
+            if split.gain < rules.min_gain_share * total_weight:
+                continue
+            if n_listed + split.n_left_codes > len(tree.categories):
+                return n_nodes, OUT_OF_ROOM
+            n_left = _apply(split, codebook, table, work, rows, node, tree.categories[n_listed:])
+            extent.middle, extent.missing_was_seen = extent.start + n_left, split.has_missing
+            n_listed += node.n_listed
+            _push(tree, n_waiting, position, best_first)
+            n_waiting += 1
+        if n_visited:
+            _settle_missing(tree, parent)
+        if n_waiting == 0 or (n_nodes + 1) // 2 >= rules.max_leaves:
+            return n_nodes, n_listed
+        parent = _pop(tree, n_waiting, best_first)
+        n_waiting -= 1
+        extent, tree.nodes[parent].left = tree.extents[parent], n_nodes
+        depth, constants = extent.depth + 1, extent.constant_features
+        _place(tree.extents[n_nodes], extent.start, extent.middle, depth, constants)
+        _place(tree.extents[n_nodes + 1], extent.middle, extent.stop, depth, constants)
+        n_visited, n_nodes = n_nodes, n_nodes + 2
+
+
+@inline
+def _place(extent: Any, start: int, stop: int, depth: int, constant_features: int) -> None:
+    extent.start, extent.stop, extent.depth = start, stop, depth
+    extent.constant_features = constant_features
+
+
+@inline
+def _make_leaf(node: Any, weight: float) -> None:
+    node.feature, node.left, node.n_listed = LEAF, 0, 0
+    node.threshold, node.weight, node.gain = 0.0, weight, 0.0
+    node.is_categorical, node.missing_goes_left = False, False
+
+
+@inline
+def _gather(
+    rows: Integers, targets: Floats, weights: Floats, node_rows: NodeRows, value: Floats
+) -> bool:
+    """Collect and total the rows, and write the node's value. Returns whether targets differ."""
+    totals, pairs = node_rows.totals, node_rows.pairs
+    # Measured from one of the node's own targets, a large common offset costs no precision.
+    origin, is_mixed, total_weight, total_amount = targets[rows[0]], False, 0.0, 0.0
+    for position in range(len(rows)):
+        weight, offset = weights[rows[position]], targets[rows[position]] - origin
+        pairs[position, 0], pairs[position, 1] = weight, weight * offset
+        total_weight += weight
+        total_amount += weight * offset
+        is_mixed |= offset != 0
+    if len(totals) == FIRST_CHANNEL + 1:
+        totals[WEIGHT], totals[FIRST_CHANNEL] = total_weight, total_amount
+        value[-1] = origin + total_amount / total_weight
+        if len(value) == 2:
+            value[0] = 1 - origin - total_amount / total_weight
+        return is_mixed
+    totals[:] = 0.0
+    totals[WEIGHT] = total_weight
+    for position in range(len(rows)):
+        node_rows.channels[position] = FIRST_CHANNEL + int(targets[rows[position]])
+        totals[node_rows.channels[position]] += pairs[position, 0]
+    for label in range(len(value)):
+        value[label] = totals[FIRST_CHANNEL + label] / total_weight
+    return is_mixed
+
+
+@inline
+def _apply(
+    split: Split,
+    codebook: Codebook,
+    table: Codes,
+    work: Workspace,
+    rows: Integers,
+    node: Any,
+    categories: Integers,
+) -> int:
+    """Record the split in its node and move the left rows to the front. Returns their number."""
+    node.feature, node.gain, node.threshold = split.feature, split.gain, split.threshold
+    node.is_categorical = is_categorical = codebook.is_categorical[split.feature]
+    node.missing_goes_left = split.missing_goes_left
+    left_codes = work.left_codes[: split.n_left_codes]
+    if is_categorical:
+        start = codebook.starts[split.feature]
+        n_codes = codebook.starts[split.feature + 1] - start
+        for code in left_codes:
+            mark(work.tally.marks, code, n_codes)
+        take_marked(work.tally.marks, n_codes, left_codes)
+        for code in left_codes:
+            work.goes_left[code] = True
+            if code != MISSING:
+                categories[node.n_listed] = codebook.lowest[start + code]
+                node.n_listed += 1
+        node.missing_goes_left = work.goes_left[MISSING]
+
+    place, first_left_code = table.places[split.feature], int(not split.missing_goes_left)
+    n_left = 0
+    for position in range(len(rows)):
+        row = rows[position]
+        code = code_at(table, place, row)
+        goes_left = (first_left_code <= code) & (code <= split.last_left_code)
+        if is_categorical:
+            goes_left = work.goes_left[code]
+        # Writing the row to both sides and advancing one needs no branch.
+        rows[uint64(n_left)] = work.spare_rows[uint64(position - n_left)] = row
+        n_left += goes_left
+    for position in range(len(rows) - n_left):
+        rows[uint64(n_left + position)] = work.spare_rows[position]
+    for code in left_codes:
+        work.goes_left[code] = False
+    return n_left
+
+
+@inline
+def _settle_missing(tree: Sapling, parent: int) -> None:
+    """Where training had no missing value to learn from, one follows the heavier child."""
+    node = tree.nodes[parent]
+    if not tree.extents[parent].missing_was_seen:
+        node.missing_goes_left = tree.nodes[node.left].weight > tree.nodes[node.left + 1].weight
+
+
+@inline
+def _push(tree: Sapling, n_waiting: int, position: int, best_first: bool) -> None:
+    """The frontier is a stack, which keeps rows in the cache, or else a heap by gain."""
+    frontier, place = tree.frontier, n_waiting
+    gain = tree.nodes[position].gain
+    while best_first and place and tree.nodes[frontier[(place - 1) // 2]].gain < gain:
+        frontier[place] = frontier[(place - 1) // 2]
+        place = (place - 1) // 2
+    frontier[place] = position
+
+
+@inline
+def _pop(tree: Sapling, n_waiting: int, best_first: bool) -> int:
+    frontier, nodes = tree.frontier, tree.nodes
+    top, last = int(frontier[0]), int(frontier[n_waiting - 1])
+    if not best_first:
+        return last
+    place, child = 0, 1
+    while child < n_waiting - 1:
+        if child + 2 < n_waiting and nodes[frontier[child + 1]].gain > nodes[frontier[child]].gain:
+            child += 1
+        if nodes[frontier[child]].gain <= nodes[last].gain:
+            break
+        frontier[place] = frontier[child]
+        place, child = child, 2 * child + 1
+    frontier[place] = last
+    return top

@@ -1,0 +1,211 @@
+"""Replaces each value by a small integer code that keeps its order. Growers see only codes.
+
+Code 0 is a missing value. A numeric column with few enough distinct values gets a code for each,
+and its splits are exact; otherwise a code is a bin of about equally many rows. A category gets a
+code of its own, unless codes run out, and then the rarest ones share the last.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from woodlot.arrays import Array, Floats, Integers
+from woodlot.data import FeatureMatrix
+from woodlot.jit import inline, kernel
+from woodlot.threads import run_all, spans
+
+MISSING = 0
+BYTE_CODES = 256
+POOLED = -1.0
+"""Stands for the category of the code that rare categories share."""
+
+_BLOCK_CELLS = 2**17
+_MIN_CELLS_TO_THREAD = 50_000
+
+
+class Codebook(NamedTuple):
+    """What each code stands for. Feature f's codes are the entries from `starts[f]` on."""
+
+    starts: Integers
+    lowest: Floats
+    """The code's smallest value, or its category."""
+    highest: Floats
+    is_categorical: Array
+
+    @classmethod
+    def of_bins(cls, bins: Sequence[tuple[Floats, Floats]], is_categorical: Array) -> "Codebook":
+        """From each feature's lowest and highest values, to which the missing code is added."""
+        missing = np.array([np.nan])
+        return cls(
+            np.cumsum([0, *(1 + len(lowest) for lowest, _ in bins)]),
+            np.concatenate([part for lowest, _ in bins for part in (missing, lowest)]),
+            np.concatenate([part for _, highest in bins for part in (missing, highest)]),
+            is_categorical,
+        )
+
+
+class Codes(NamedTuple):
+    """The coded table, column by column, in bytes where a feature's codes fit one."""
+
+    narrow: Array
+    wide: Array
+    places: Integers
+    """Each feature's row in `narrow`, or the complement of its row in `wide`."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """How finely columns are coded. None is no limit."""
+
+    max_bins: int | None = None
+    max_categories: int | None = None
+    sample_rows: int | None = None
+    """Choose bins from about so many rows."""
+
+
+def coded(
+    features: FeatureMatrix, resolution: Resolution, n_threads: int
+) -> tuple[Codebook, Codes]:
+    """A table's codebook and codes, computed once however many learners ask."""
+
+    def compute() -> tuple[Codebook, Codes]:
+        codebook = choose_codebook(features, resolution, n_threads)
+        return codebook, encode(codebook, features.values, n_threads)
+
+    return features.derived(resolution, compute)
+
+
+def choose_codebook(features: FeatureMatrix, resolution: Resolution, n_threads: int) -> Codebook:
+    sample = features.values
+    if resolution.sample_rows is not None and features.n_rows > resolution.sample_rows:
+        rows = np.random.default_rng(0).choice(len(sample), resolution.sample_rows, replace=False)
+        sample = sample[np.sort(rows)]
+
+    def bins_of(feature: int) -> tuple[Floats, Floats]:
+        if count := features.category_counts[feature]:
+            kept = _kept_categories(features.values[:, feature], count, resolution.max_categories)
+            return kept, kept
+        distinct, counts = _distinct(sample[:, feature])
+        if len(distinct) < (resolution.max_bins or 0) and sample is not features.values:
+            # There is room for values that the sample missed, such as a very rare flag.
+            distinct, counts = _distinct(features.values[:, feature])
+        return quantile_bins(distinct, counts, resolution.max_bins)
+
+    n_threads = n_threads if features.values.size >= _MIN_CELLS_TO_THREAD else 1
+    bins = run_all(bins_of, range(features.n_features), n_threads)
+    return Codebook.of_bins(bins, features.category_counts > 0)
+
+
+def quantile_bins(distinct: Floats, weights: Array, max_bins: int | None) -> tuple[Floats, Floats]:
+    """The lowest and highest value of each of at most `max_bins` bins of about equal weight."""
+    if max_bins is None or len(distinct) <= max_bins:
+        return distinct, distinct
+    # A value fills one bin at most, so that a common one leaves the other bins to the rest.
+    capacity = weights.sum() / max_bins
+    for _ in range(8):
+        heavy = weights > capacity
+        capacity = weights[~heavy].sum() / max(1, max_bins - heavy.sum()) or capacity
+    filled = np.minimum(weights, capacity)
+    centres = np.cumsum(filled) - filled / 2
+    bins = np.minimum((centres * (max_bins / filled.sum())).astype(np.int64), max_bins - 1)
+    firsts = np.flatnonzero(np.diff(bins, prepend=-1))
+    return distinct[firsts], distinct[np.append(firsts[1:], len(distinct)) - 1]
+
+
+def _distinct(column: Array) -> tuple[Floats, Integers]:
+    distinct, counts = np.unique(column, return_counts=True)
+    present = ~np.isnan(distinct)
+    return distinct[present].astype(np.float64), counts[present]
+
+
+def _kept_categories(column: Array, count: int, max_categories: int | None) -> Floats:
+    if max_categories is None or count <= max_categories:
+        return np.arange(count, dtype=np.float64)
+    categories, counts = _distinct(column)
+    commonest = np.argsort(-counts, kind="stable")[: max_categories - 1]
+    return np.append(np.sort(categories[commonest]), POOLED)
+
+
+def encode(codebook: Codebook, values: Array, n_threads: int) -> Codes:
+    """Code a table whose categories are all known."""
+    n_rows, n_features = values.shape
+    is_narrow = np.diff(codebook.starts) <= BYTE_CODES
+    codes = Codes(
+        np.empty((is_narrow.sum(), n_rows), np.uint8),
+        np.empty((n_features - is_narrow.sum(), n_rows), np.uint32),
+        np.where(is_narrow, np.cumsum(is_narrow) - 1, -np.cumsum(~is_narrow)),
+    )
+    edges = upper_edges(codebook)
+
+    def encode_block(block: slice) -> None:
+        rows = np.require(values[block], np.float64, ["C", "W"])
+        _encode_rows(codebook, edges, rows, block.start, codes, np.empty(len(rows), np.uint32))
+
+    # Wide features have long lists of edges, which only big blocks keep in the cache.
+    block_cells = _BLOCK_CELLS if is_narrow.all() else 16 * _BLOCK_CELLS
+    run_all(encode_block, spans(n_rows, max(64, block_cells // n_features)), n_threads)
+    return codes
+
+
+def upper_edges(codebook: Codebook) -> Floats:
+    """The largest value that gets each code."""
+    edges = np.empty_like(codebook.highest)
+    _write_upper_edges(codebook, edges)
+    return edges
+
+
+@inline
+def between(below: float, above: float) -> float:
+    """A threshold halfway between two values that keeps them apart even when they are adjacent."""
+    middle = below / 2 + above / 2
+    return middle if below <= middle < above else below
+
+
+@inline
+def code_at(codes: Codes, place: int, row: int) -> int:
+    """One code. In a loop over rows, the compiler hoists the choice of array."""
+    if place >= 0:
+        return int(codes.narrow[uint64(place), row])
+    return int(codes.wide[uint64(~place), row])
+
+
+@kernel
+def _write_upper_edges(codebook: Codebook, edges: Floats) -> None:
+    for feature, is_categorical in enumerate(codebook.is_categorical):
+        last = codebook.starts[feature + 1] - 1
+        for entry in range(codebook.starts[feature], last):
+            highest = codebook.highest[entry]
+            edges[entry] = (
+                highest if is_categorical else between(highest, codebook.lowest[entry + 1])
+            )
+        edges[last] = np.inf
+
+
+@kernel
+def _encode_rows(
+    codebook: Codebook, edges: Floats, rows: Floats, first_row: int, codes: Codes, found: Integers
+) -> None:
+    for feature, place in enumerate(codes.places):
+        start, stop = codebook.starts[feature], codebook.starts[feature + 1]
+        own_edges, lowest = edges[start:stop], codebook.lowest[start:stop]
+        # A binary search for all rows in step: no branches, and no row waits for another.
+        found[:] = min(1, len(own_edges) - 1)
+        remaining = len(own_edges) - 1
+        while remaining > 1:
+            half = remaining // 2
+            probes = own_edges[half - 1 :]
+            for row in range(len(rows)):
+                found[row] += half * (probes[found[row]] < rows[row, feature])
+            remaining -= half
+        for row in range(len(rows)):
+            value, code = rows[row, feature], found[row]
+            if codebook.is_categorical[feature] and lowest[code] != value:
+                code = len(lowest) - 1
+            code = MISSING if np.isnan(value) else code
+            if place >= 0:
+                codes.narrow[place, first_row + row] = code
+            else:
+                codes.wide[~place, first_row + row] = code

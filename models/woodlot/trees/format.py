@@ -1,0 +1,195 @@
+"""The one representation of trees, which every learner writes and every reader shares.
+
+A tree is a run of nodes. The root is first, children come after their parent, and a right child
+follows its sibling, so a pass in reverse order visits children before parents.
+
+A numeric split sends a value left if it is at most the threshold. A categorical split sends its
+listed categories left and the other known ones right. A missing value goes where the node says,
+and a category that training never saw follows the heavier child.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from woodlot.arrays import Array, Bools, Floats, Integers
+from woodlot.jit import kernel
+from woodlot.predictor import require
+
+LEAF = -1
+UNLIMITED = 2**31 - 1
+"""A limit on depth or leaves that no tree reaches."""
+
+NODE = np.dtype(
+    [
+        ("feature", "<i4"),  # LEAF where the node has no split
+        ("left", "<i4"),  # the left child's position in its tree
+        ("threshold", "<f8"),
+        ("weight", "<f8"),  # of the training rows that reached the node
+        ("gain", "<f8"),  # by how much the split lowered the learner's loss
+        ("n_listed", "<i4"),  # how many of `Trees.categories` are this node's
+        ("is_categorical", "?"),
+        ("missing_goes_left", "?"),
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """One or more trees, end to end."""
+
+    sizes: Integers
+    """Each tree's number of nodes."""
+    nodes: Array
+    values: Floats
+    """What each node would predict as a leaf: nodes by outputs."""
+    categories: Integers
+    """The categories that go left, in ascending order, node after node."""
+
+    @classmethod
+    def single(cls, nodes: Array, values: Floats, categories: Integers) -> "Trees":
+        return cls(np.array([len(nodes)], np.int64), nodes, values, categories)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Trees"]) -> "Trees":
+        # NumPy copies records field by field; as plain bytes they are copied several times faster.
+        node_bytes = np.concatenate([part.nodes.view(np.uint8) for part in parts])
+        return cls(
+            np.concatenate([part.sizes for part in parts]),
+            node_bytes.view(NODE),
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([part.categories for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def roots(self) -> Integers:
+        return np.cumsum(self.sizes) - self.sizes
+
+    @property
+    def is_leaf(self) -> Bools:
+        is_leaf: Bools = self.nodes["feature"] == LEAF
+        return is_leaf
+
+    def split_up(self) -> list["Trees"]:
+        """Each tree by itself."""
+        node_cuts = self.roots[1:]
+        category_cuts = np.cumsum(self.nodes["n_listed"])[node_cuts - 1]
+        parts = zip(
+            np.split(self.nodes, node_cuts),
+            np.split(self.values, node_cuts),
+            np.split(self.categories, category_cuts),
+            strict=True,
+        )
+        return [Trees.single(*part) for part in parts]
+
+    def with_values(self, values: Floats) -> "Trees":
+        return replace(self, values=np.ascontiguousarray(values, np.float64))
+
+    def depths(self) -> Integers:
+        """Each tree's longest path, counted in splits."""
+        node_depths = np.zeros(len(self.nodes), np.int32)
+        _measure_depths(self.sizes, self.nodes, node_depths)
+        return np.maximum.reduceat(node_depths, self.roots)
+
+    def cut(self, becomes_leaf: Bools) -> "Trees":
+        """A single tree without whatever lies below some nodes, renumbered level by level."""
+        nodes, sources = np.zeros(len(self.nodes), NODE), np.zeros(len(self.nodes), np.int64)
+        categories = np.empty_like(self.categories)
+        listed_ends = np.cumsum(self.nodes["n_listed"], dtype=np.int64)
+        size, n_listed = _copy_top(
+            self.nodes, self.categories, listed_ends, becomes_leaf, nodes, categories, sources
+        )
+        return Trees.single(nodes[:size], self.values[sources[:size]], categories[:n_listed])
+
+    def check(self, category_counts: Integers) -> None:
+        """Refuse arrays that would take a kernel out of bounds or into a loop."""
+        sizes, nodes, values, categories = self.sizes, self.nodes, self.values, self.categories
+        require(
+            (sizes.dtype, nodes.dtype, values.dtype, categories.dtype)
+            == (np.int64, NODE, np.float64, np.int32)
+            and (sizes.ndim, nodes.ndim, values.ndim, categories.ndim) == (1, 1, 2, 1),
+            "the trees' arrays have the wrong types",
+        )
+        require(
+            len(sizes) and 0 < sizes.min() <= sizes.max() <= len(nodes) == sizes.sum(),
+            "the trees' sizes do not match their nodes",
+        )
+        require(len(values) == len(nodes) and np.isfinite(values).all(), "a node lacks its value")
+        amounts = np.concatenate([nodes["weight"], nodes["gain"]])
+        require(np.isfinite(amounts).all() and amounts.min() >= 0, "a weight or gain is invalid")
+
+        is_split = ~self.is_leaf
+        splits, roots = nodes[is_split], np.repeat(self.roots, sizes)[is_split]
+        lefts = roots + splits["left"]
+        require(
+            (lefts > np.flatnonzero(is_split)).all()
+            and (splits["left"] < np.repeat(sizes, sizes)[is_split] - 1).all()
+            and (np.bincount(np.concatenate([self.roots, lefts, lefts + 1])) == 1).sum()
+            == len(nodes),
+            "the nodes do not form trees",
+        )
+        features = splits["feature"]
+        require(
+            ((features >= 0) & (features < len(category_counts))).all()
+            and (splits["is_categorical"] == (category_counts[features] > 0)).all()
+            and not np.isnan(splits["threshold"]).any(),
+            "a split does not fit its feature",
+        )
+        n_listed = nodes["n_listed"]
+        require(
+            n_listed.min() >= 0
+            and not n_listed[~(is_split & nodes["is_categorical"])].any()
+            and n_listed.sum() == len(categories),
+            "the category lists do not match their nodes",
+        )
+        owners = np.repeat(np.arange(len(nodes)), n_listed)
+        require(
+            ((categories >= 0) & (categories < category_counts[nodes["feature"][owners]])).all()
+            and ((np.diff(categories) > 0) | (np.diff(owners) > 0)).all(),
+            "a category list is invalid",
+        )
+
+
+@kernel
+def _measure_depths(sizes: Integers, nodes: Array, depths: Integers) -> None:
+    root = 0
+    for size in sizes:
+        for position in range(root, root + size):
+            if nodes[position].feature != LEAF:
+                left = root + nodes[position].left
+                depths[left] = depths[left + 1] = depths[position] + 1
+        root += size
+
+
+@kernel
+def _copy_top(
+    nodes: Array,
+    categories: Integers,
+    listed_ends: Integers,
+    becomes_leaf: Bools,
+    kept_nodes: Array,
+    kept_categories: Integers,
+    sources: Integers,
+) -> tuple[int, int]:
+    """Breadth first, with `sources` (each kept node's old position) as the queue."""
+    position, size, n_listed = 0, 1, 0
+    while position < size:
+        source = sources[position]
+        node = nodes[source]
+        if node.feature == LEAF or becomes_leaf[source]:
+            kept_nodes[position].feature = LEAF
+            kept_nodes[position].weight = node.weight
+        else:
+            kept_nodes[position] = node
+            kept_nodes[position].left = size
+            sources[size], sources[size + 1] = node.left, node.left + 1
+            size += 2
+            for entry in range(listed_ends[source] - node.n_listed, listed_ends[source]):
+                kept_categories[n_listed] = categories[entry]
+                n_listed += 1
+        position += 1
+    return size, n_listed

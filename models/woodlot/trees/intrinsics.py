@@ -1,0 +1,68 @@
+"""Single instructions that Numba does not expose. LLVM lowers each for any processor."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def _element_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The address in the first argument, an array, at the flat index in the second."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
+
+
+def _add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Add to two neighbouring elements at a flat index, with one vector instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(arguments[2].type, 2)
+        amounts = vector(ir.Undefined)
+        for lane, amount in enumerate(arguments[2:]):
+            amounts = builder.insert_element(amounts, amount, cgutils.int32_t(lane))
+        address = _element_address(context, builder, signature, arguments)
+        address = builder.bitcast(address, vector.as_pointer())
+        add = builder.fadd if isinstance(array.dtype, types.Float) else builder.add
+        builder.store(add(builder.load(address, align=8), amounts), address, align=8)
+
+    return types.none(array, types.intp, array.dtype, array.dtype), emit
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the element at a flat index to be brought into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _element_address(context, builder, signature, arguments)
+        for_reading, keep_close, is_data = map(cgutils.int32_t, (0, 3, 1))
+        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        address = builder.bitcast(address, cgutils.voidptr_t)
+        builder.call(function, [address, for_reading, keep_close, is_data])
+
+    return types.none(array, types.intp), emit
+
+
+def _lowest_bit(_: Any, word: Any) -> Any:
+    """The position of the lowest set bit of a word that is not zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+def _float_bits(_: Any, value: Any) -> Any:
+    """The bits of a float64, as an integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.IntType(64))
+
+    return types.int64(types.float64), emit
+
+
+add_pair = intrinsic(_add_pair)
+prefetch = intrinsic(_prefetch)
+lowest_bit = intrinsic(_lowest_bit)
+float_bits = intrinsic(_float_bits)
