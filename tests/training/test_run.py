@@ -60,6 +60,7 @@ def test_after_a_holdout_the_evaluated_model_is_served():
         ({"validation": HOLDOUT, "refit": True}, True),
         ({"validation": HOLDOUT | {"refit": True}}, True),
         ({"validation": {"method": "kfold", "folds": 2}}, True),
+        ({"validation": {"refit": False}}, False),
     ],
 )
 def test_refitting_uses_all_rows_and_never_touches_the_report(fields, saw_all_rows):

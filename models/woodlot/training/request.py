@@ -86,4 +86,4 @@ class TrainingRequest(RequestPart):
         refit = rest.pop("refit")
         if fields.get("refit") not in (None, refit):
             raise ValueError("'refit' and 'validation.refit' disagree; give only one")
-        return fields | {"validation": rest, "refit": refit}
+        return fields | {"validation": rest or AutoValidation(), "refit": refit}

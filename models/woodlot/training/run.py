@@ -18,8 +18,8 @@ from woodlot.training.validation import Fold
 
 _SHIFTED_PROBABILITIES = Notice(
     "shifted_probabilities",
-    "resampling changed the classes' shares, so probabilities describe the resampled rows and "
-    "not the real population; the report's figures come from real rows only",
+    "probabilities follow the classes' shares after resampling, not their shares in the real "
+    "population; the report's figures come from real rows only",
 )
 
 
