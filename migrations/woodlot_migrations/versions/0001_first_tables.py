@@ -1,0 +1,104 @@
+"""Datasets, jobs, blobs, models and reports."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    _create_resource(
+        "datasets",
+        sa.Column("name", sa.Text),
+        _required("rows", sa.BigInteger),
+        _required("columns", sa.JSON),
+        _required("reading", sa.JSON),
+        _required("read_options", sa.JSON),
+    )
+    _create_jobs()
+    _create_blobs()
+    _create_resource(
+        "models",
+        sa.Column("name", sa.Text),
+        _required("summary", sa.JSON),
+        _required("description", sa.JSON),
+        _reference("models", "archive_id", "blobs.id"),
+    )
+    op.create_index("ix_models_archive_id", "models", ["archive_id"])
+    _create_resource(
+        "reports", _required("figures", sa.JSON), _reference("reports", "scores_id", "blobs.id")
+    )
+    op.create_index("ix_reports_scores_id", "reports", ["scores_id"])
+
+
+def _create_jobs() -> None:
+    _create_resource(
+        "jobs",
+        _required("kind", sa.Text),
+        sa.Column("name", sa.Text),
+        _required("request", sa.JSON),
+        _required("details", sa.JSON),
+        sa.Column("idempotency_key", sa.Text),
+        sa.Column("fingerprint", sa.Text),
+        _required("status", sa.Text),
+        _required("progress", sa.Double),
+        sa.Column("stage", sa.Text),
+        _required("attempt", sa.Integer),
+        _required("lost_attempts", sa.Integer),
+        sa.Column("lease_expires", sa.Double),
+        sa.Column("error_code", sa.Text),
+        sa.Column("error_message", sa.Text),
+        sa.Column("started_at", sa.DateTime),
+        sa.Column("finished_at", sa.DateTime),
+        sa.UniqueConstraint("idempotency_key", name="uq_jobs_idempotency_key"),
+    )
+    op.create_index("ix_jobs_status", "jobs", ["status"])
+    op.create_table(
+        "job_datasets",
+        _reference("job_datasets", "dataset_id", "datasets.id", ondelete="CASCADE"),
+        _reference("job_datasets", "job_id", "jobs.id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("dataset_id", "job_id", name="pk_job_datasets"),
+    )
+
+
+def _create_blobs() -> None:
+    op.create_table(
+        "blobs",
+        _required("id", sa.Text),
+        _required("size", sa.BigInteger),
+        _required("job_id", sa.Text),
+        _required("attempt", sa.Integer),
+        sa.PrimaryKeyConstraint("id", name="pk_blobs"),
+    )
+    op.create_table(
+        "blob_chunks",
+        _reference("blob_chunks", "blob_id", "blobs.id", ondelete="CASCADE"),
+        _required("position", sa.Integer),
+        _required("data", sa.LargeBinary),
+        sa.PrimaryKeyConstraint("blob_id", "position", name="pk_blob_chunks"),
+    )
+
+
+def _create_resource(table: str, *items: sa.schema.SchemaItem) -> None:
+    op.create_table(
+        table,
+        _required("serial", sa.Integer),
+        _required("id", sa.Text),
+        _required("created_at", sa.DateTime),
+        _required("warnings", sa.JSON),
+        *items,
+        sa.PrimaryKeyConstraint("serial", name=f"pk_{table}"),
+        sa.UniqueConstraint("id", name=f"uq_{table}_id"),
+    )
+
+
+def _required(name: str, kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
+
+
+def _reference(table: str, name: str, target: str, ondelete: str | None = None) -> sa.Column[str]:
+    key = sa.ForeignKey(target, name=f"fk_{table}_{name}", ondelete=ondelete)
+    return sa.Column(name, sa.Text, key, nullable=False)

@@ -1,0 +1,76 @@
+"""Puts the API together."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI
+from fastapi.responses import RedirectResponse
+
+from woodlot.training import warm_up_prediction
+from woodlot_service import health
+from woodlot_service.datasets import routes as datasets
+from woodlot_service.http.access import AccessGuard
+from woodlot_service.http.description import (
+    complete_description,
+    problems,
+    refuse_unknown_parameters,
+)
+from woodlot_service.http.problems import answer_with_problems
+from woodlot_service.http.state import Service
+from woodlot_service.jobs import routes as jobs
+from woodlot_service.predictions import routes as predictions
+from woodlot_service.registry import routes as registry
+from woodlot_service.reports import routes as reports
+from woodlot_service.training import routes as training
+
+log = logging.getLogger(__name__)
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="Woodlot",
+        summary="Send a table, name a target, and get a model, an honest report and predictions.",
+        version=version("woodlot"),
+        lifespan=_lifespan,
+        dependencies=[Depends(refuse_unknown_parameters)],
+        responses=problems(422, "default"),
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        redoc_url=None,
+    )
+    app.state.service = service
+    for resource in (training, predictions, reports, jobs, registry, datasets, health):
+        app.include_router(resource.router)
+    app.add_api_route("/", _open_documentation, include_in_schema=False)
+    app.add_middleware(AccessGuard, allowed_hosts=service.settings.allowed_hosts)
+    answer_with_problems(app)
+    complete_description(app)
+    return app
+
+
+async def _open_documentation() -> RedirectResponse:
+    return RedirectResponse("/docs")
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    service: Service = app.state.service
+    # A daemon, so that a shutdown during the first compilation does not wait for it.
+    threading.Thread(target=_warm_up, args=(service,), daemon=True).start()
+    async with asyncio.TaskGroup() as group:
+        chores = [service.watcher.run(), service.models.forget_deleted()]
+        tasks = [group.create_task(chore) for chore in chores]
+        yield
+        for task in tasks:
+            task.cancel()
+    service.database.close()
+
+
+def _warm_up(service: Service) -> None:
+    warm_up_prediction()
+    service.warm = True
+    log.info("Ready to predict")

@@ -1,0 +1,22 @@
+"""What the API and a job's process both work with."""
+
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from woodlot.threads import available_threads
+from woodlot_service.database.engine import Database
+from woodlot_service.settings import Settings
+from woodlot_service.storage import Storage
+
+
+class Backend:
+    """Make one per process, after the core is imported: it also sizes the libraries' threads."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings)
+        self.storage = Storage(settings)
+        self.n_threads = settings.threads or available_threads()
+        # BLAS and Arrow count the host's cores, whatever the container's quota.
+        threadpool_limits(self.n_threads)
+        pa.set_cpu_count(self.n_threads)

@@ -1,0 +1,1 @@
+"""The tables, the transactions over them, and large values stored in chunks."""

@@ -1,0 +1,87 @@
+"""Connections and transactions.
+
+A transaction opens and closes inside one call on one thread, and never waits for another, so a
+pool of any size serves any number of requests.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Double, create_engine, event, select
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.orm import Session
+from sqlalchemy.sql.functions import FunctionElement
+
+from woodlot_service.database.tables import Resource
+from woodlot_service.settings import Settings
+
+Found = TypeVar("Found", bound=Resource)
+
+SQLITE_BUSY_SECONDS = 60
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        default = URL.create("sqlite", database=str(settings.folder() / "woodlot.db"))
+        self.engine = create_engine(
+            settings.database_url or default,
+            pool_size=settings.database_pool_size,
+            max_overflow=0,
+            pool_timeout=2 * SQLITE_BUSY_SECONDS,
+            hide_parameters=True,
+        )
+        self._writer = self.engine.execution_options(writes=True)
+        if self.engine.dialect.name == "sqlite":
+            event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+
+    def read(self) -> Session:
+        """A transaction, used with `with`, that blocks nobody."""
+        return Session(self.engine)
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """A transaction that commits on leaving. Keep it short: SQLite has one writer at a time."""
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def find(session: Session, table: type[Found], id: str, *, lock: bool = False) -> Found | None:
+    query = select(table).where(table.id == id)
+    return session.scalar(query.with_for_update() if lock else query)
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None  # `_begin_sqlite` opens transactions, not the driver.
+    connection.execute(f"PRAGMA busy_timeout = {SQLITE_BUSY_SECONDS * 1000}")
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA synchronous = NORMAL")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A transaction that reads and then writes fails at once if another has committed in between.
+    # Taking the write lock first makes it wait its turn instead.
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+class DatabaseClock(FunctionElement[float]):
+    """Seconds since 1970 by the database, so that leases do not depend on the hosts' clocks."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(DatabaseClock)
+def _standard_clock(*_: Any, **__: Any) -> str:
+    return "EXTRACT(EPOCH FROM CURRENT_TIMESTAMP)"
+
+
+@compiles(DatabaseClock, "sqlite")
+def _sqlite_clock(*_: Any, **__: Any) -> str:
+    return "((julianday('now') - julianday('1970-01-01')) * 86400)"

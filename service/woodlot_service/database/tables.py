@@ -1,0 +1,168 @@
+"""The declared schema. Every change here needs a migration; a test compares the two."""
+
+import enum
+import uuid
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    MetaData,
+    Text,
+    TypeDecorator,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from woodlot_service.errors import WarningItem
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcDateTime(TypeDecorator[datetime]):
+    """SQLite forgets time zones, so every database holds plain UTC times."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class Record(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        float: Double,
+        datetime: UtcDateTime,
+        dict[str, Any]: JSON,
+        list[dict[str, Any]]: JSON,
+        list[WarningItem]: JSON,
+    }
+
+
+class Resource(Record):
+    """Something with a public id. Lists are ordered by `serial`."""
+
+    __abstract__ = True
+
+    serial: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=utc_now)
+    warnings: Mapped[list[WarningItem]]
+
+
+class DatasetRecord(Resource):
+    __tablename__ = "datasets"
+
+    name: Mapped[str | None]
+    rows: Mapped[int] = mapped_column(BigInteger)
+    columns: Mapped[list[dict[str, Any]]]
+    reading: Mapped[dict[str, Any]]
+    read_options: Mapped[dict[str, Any]]
+    """The uploader's options, without which the source file may not read the same again."""
+
+
+class JobStatus(enum.StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = (JobStatus.QUEUED, JobStatus.RUNNING)
+
+
+class JobRecord(Resource):
+    __tablename__ = "jobs"
+
+    kind: Mapped[str]
+    name: Mapped[str | None]
+    request: Mapped[dict[str, Any]]
+    """What the job's kind needs in order to run it."""
+    details: Mapped[dict[str, Any]]
+    """What the job's kind adds to its reply."""
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    fingerprint: Mapped[str | None]
+    status: Mapped[str] = mapped_column(default=JobStatus.QUEUED, index=True)
+    progress: Mapped[float] = mapped_column(default=0.0)
+    stage: Mapped[str | None]
+    attempt: Mapped[int] = mapped_column(default=0)
+    """Raised by every claim. A worker's writes count only while this is still its own."""
+    lost_attempts: Mapped[int] = mapped_column(default=0)
+    lease_expires: Mapped[float | None]
+    """Seconds since 1970 on the database's clock, which all hosts share."""
+    error_code: Mapped[str | None]
+    error_message: Mapped[str | None]
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+
+class JobDatasetRecord(Record):
+    """A dataset that a job reads, and that must stay until the job has ended."""
+
+    __tablename__ = "job_datasets"
+
+    dataset_id: Mapped[str] = mapped_column(
+        ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True
+    )
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+
+
+class BlobRecord(Record):
+    """A large value, and the attempt that wrote it."""
+
+    __tablename__ = "blobs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int] = mapped_column(BigInteger)
+    job_id: Mapped[str]
+    attempt: Mapped[int]
+
+
+class ChunkRecord(Record):
+    __tablename__ = "blob_chunks"
+
+    blob_id: Mapped[str] = mapped_column(
+        ForeignKey("blobs.id", ondelete="CASCADE"), primary_key=True
+    )
+    position: Mapped[int] = mapped_column(primary_key=True)
+    data: Mapped[bytes]
+
+
+class ModelRecord(Resource):
+    __tablename__ = "models"
+
+    name: Mapped[str | None]
+    summary: Mapped[dict[str, Any]]
+    description: Mapped[dict[str, Any]]
+    archive_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)
+
+
+class ReportRecord(Resource):
+    __tablename__ = "reports"
+
+    figures: Mapped[dict[str, Any]]
+    """The metrics, confusion matrix and curves at the request's own beta and threshold."""
+    scores_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)

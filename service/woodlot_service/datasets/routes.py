@@ -1,0 +1,78 @@
+"""/datasets"""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from woodlot.schema import json_rows
+from woodlot_service.database.tables import DatasetRecord
+from woodlot_service.datasets import store
+from woodlot_service.datasets.schemas import Dataset, DatasetOptions
+from woodlot_service.http import examples
+from woodlot_service.http.bodies import receive_body
+from woodlot_service.http.description import file_body, form_body, problems, request_forms
+from woodlot_service.http.fields import from_text, validate
+from woodlot_service.http.paging import (
+    DEFAULT_LIMIT,
+    Cursor,
+    Limit,
+    Page,
+    RowLimit,
+    newest_first,
+    row_span,
+)
+from woodlot_service.http.replies import json_reply
+from woodlot_service.http.state import CurrentService
+
+router = APIRouter(tags=["datasets"])
+
+
+@router.post(
+    "/datasets",
+    status_code=201,
+    responses=problems(413),
+    openapi_extra=request_forms(
+        form_body(DatasetOptions, {}) | file_body(examples.CSV), query=DatasetOptions
+    ),
+)
+async def upload_dataset(service: CurrentService, request: Request, response: Response) -> Dataset:
+    """Store a table, sent as the body or as the form field `file`, and type its columns."""
+    async with receive_body(request, service.settings) as body:
+        fields = from_text(DatasetOptions, [*request.query_params.multi_items(), *body.fields])
+        options = validate(DatasetOptions, fields)
+        record = await service.run_heavy(
+            lambda: store.create_dataset(
+                service, store.read_upload(service.settings, body, options), options.name
+            )
+        )
+    response.headers["Location"] = f"/datasets/{record.id}"
+    return Dataset.model_validate(record)
+
+
+@router.get("/datasets")
+def list_datasets(
+    service: CurrentService, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> Page[Dataset]:
+    records, next_cursor = newest_first(service.database, DatasetRecord, limit=limit, cursor=cursor)
+    return Page(items=list(map(Dataset.model_validate, records)), next_cursor=next_cursor)
+
+
+@router.get("/datasets/{id}", responses=problems(404))
+def get_dataset(service: CurrentService, id: str) -> Dataset:
+    return Dataset.model_validate(store.get_dataset(service, id))
+
+
+@router.get("/datasets/{id}/rows", response_model=Page[dict[str, Any]], responses=problems(404))
+def get_dataset_rows(
+    service: CurrentService, id: str, limit: RowLimit = None, cursor: Cursor = None
+) -> Response:
+    """The typed rows, in the file's order."""
+    rows, next_cursor = row_span(store.get_dataset(service, id).rows, limit=limit, cursor=cursor)
+    items = json_rows(store.load_rows(service, id, rows))
+    return json_reply({"items": items, "next_cursor": next_cursor})
+
+
+@router.delete("/datasets/{id}", status_code=204, responses=problems(404, 409))
+def delete_dataset(service: CurrentService, id: str) -> None:
+    """Delete a dataset that no unfinished job uses. Models trained on it stay."""
+    store.delete_dataset(service, id)

@@ -1,0 +1,25 @@
+"""A dataset's options and reply."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict
+
+from woodlot.schema import ColumnProfile, Reading, ReadOptions
+from woodlot_service.errors import WarningItem
+from woodlot_service.http.fields import Name
+
+
+class DatasetOptions(ReadOptions):
+    name: Name = None
+
+
+class Dataset(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    id: str
+    name: str | None
+    created_at: datetime
+    rows: int
+    columns: list[ColumnProfile]
+    reading: Reading
+    warnings: list[WarningItem]

@@ -1,0 +1,150 @@
+"""Stores and finds datasets. A dataset's files are whole before its row commits."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from sqlalchemy import select
+
+from woodlot.errors import InputError
+from woodlot.schema import (
+    RawTable,
+    Reading,
+    ReadOptions,
+    Table,
+    infer_table,
+    read_file,
+    read_parquet,
+    write_parquet,
+)
+from woodlot_service.backend import Backend
+from woodlot_service.database.engine import find
+from woodlot_service.database.tables import (
+    UNFINISHED,
+    DatasetRecord,
+    JobDatasetRecord,
+    JobRecord,
+    new_id,
+)
+from woodlot_service.errors import NotFoundError, ServiceError, as_warnings
+from woodlot_service.http.bodies import Body
+from woodlot_service.settings import MEGABYTE, Settings
+
+_TABLE_FILE = "table.parquet"
+_SOURCE_FILE = "source"
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A table that has been read and typed, but not stored."""
+
+    source: Body
+    options: ReadOptions
+    reading: Reading
+    table: Table
+
+
+def read_body(settings: Settings, body: Body, options: ReadOptions) -> RawTable:
+    if body.size == 0:
+        where = "the form field 'file'" if body.is_form else "the body"
+        raise InputError("missing_data", f"{where} is empty or absent; send the table in it")
+    return read_file(body.content, options, max_bytes=settings.max_unpacked_mb * MEGABYTE)
+
+
+def read_upload(settings: Settings, body: Body, options: ReadOptions) -> Upload:
+    raw = read_body(settings, body, options)
+    return Upload(body, options, raw.reading, infer_table(raw, options))
+
+
+@contextmanager
+def staged(backend: Backend, upload: Upload, name: str | None) -> Iterator[DatasetRecord]:
+    """Write a dataset's files for the block to commit its row. They go if the block fails."""
+    table = upload.table
+    record = DatasetRecord(
+        id=new_id(),
+        name=name or upload.source.filename,
+        rows=table.data.num_rows,
+        columns=[profile.model_dump(mode="json") for profile in table.profile()],
+        reading=upload.reading.model_dump(mode="json"),
+        read_options=upload.options.model_dump(
+            mode="json", include=set(ReadOptions.model_fields), exclude_unset=True
+        ),
+        warnings=as_warnings(table.notices),
+    )
+    folder = _folder(record.id)
+    try:
+        with upload.source.open() as source, backend.storage.create(folder, _SOURCE_FILE) as sink:
+            shutil.copyfileobj(source, sink, MEGABYTE)
+        with backend.storage.create(folder, _TABLE_FILE) as sink:
+            write_parquet(table, sink)
+        yield record
+    except BaseException:
+        backend.storage.delete(folder)
+        raise
+
+
+def create_dataset(backend: Backend, upload: Upload, name: str | None) -> DatasetRecord:
+    with staged(backend, upload, name) as record, backend.database.write() as session:
+        session.add(record)
+    return record
+
+
+def get_dataset(backend: Backend, dataset_id: str) -> DatasetRecord:
+    with backend.database.read() as session:
+        record = find(session, DatasetRecord, dataset_id)
+    if record is None:
+        raise NotFoundError("dataset", dataset_id)
+    return record
+
+
+def load_table(backend: Backend, dataset_id: str) -> Table:
+    with _open_table(backend, dataset_id) as file:
+        return read_parquet(file)
+
+
+def load_rows(backend: Backend, dataset_id: str, rows: range) -> pa.Table:
+    """Read only the row groups that hold these rows."""
+    with _open_table(backend, dataset_id) as file:
+        parquet = pq.ParquetFile(file)
+        groups, start, skipped = [], 0, 0
+        for group in range(parquet.num_row_groups):
+            stop = start + parquet.metadata.row_group(group).num_rows
+            if stop <= rows.start:
+                skipped = stop
+            elif start < rows.stop:
+                groups.append(group)
+            start = stop
+        return parquet.read_row_groups(groups).slice(rows.start - skipped, len(rows))
+
+
+def delete_dataset(backend: Backend, dataset_id: str) -> None:
+    with backend.database.write() as session:
+        record = find(session, DatasetRecord, dataset_id, lock=True)
+        if record is None:
+            raise NotFoundError("dataset", dataset_id)
+        job_id = session.scalar(
+            select(JobRecord.id)
+            .join(JobDatasetRecord)
+            .where(JobDatasetRecord.dataset_id == dataset_id, JobRecord.status.in_(UNFINISHED))
+            .limit(1)
+        )
+        if job_id is not None:
+            message = f"job {job_id} uses this dataset; wait for it or cancel it first"
+            raise ServiceError(409, "dataset_in_use", message)
+        session.delete(record)
+    backend.storage.delete(_folder(record.id))
+
+
+def _open_table(backend: Backend, dataset_id: str) -> pa.NativeFile:
+    try:
+        return backend.storage.open(_folder(dataset_id), _TABLE_FILE)
+    except FileNotFoundError as error:
+        message = f"the files of dataset {dataset_id!r} are not under WOODLOT_STORAGE_URL"
+        raise ServiceError(404, "dataset_not_found", message) from error
+
+
+def _folder(dataset_id: str) -> str:
+    return f"datasets/{dataset_id}"

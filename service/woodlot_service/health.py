@@ -1,0 +1,34 @@
+"""/health and /ready"""
+
+from typing import Literal
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+from sqlalchemy import select
+
+from woodlot_service.database.tables import JobRecord
+from woodlot_service.errors import ServiceError
+from woodlot_service.http.description import problems
+from woodlot_service.http.state import CurrentService
+
+router = APIRouter(tags=["health"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+@router.get("/health")
+async def health() -> Health:
+    """The process is alive."""
+    return Health(status="ok")
+
+
+@router.get("/ready", responses=problems(503))
+def ready(service: CurrentService) -> Health:
+    """The prediction kernels are loaded and the database answers, with or without a worker."""
+    if not service.warm:
+        raise ServiceError(503, "not_ready", "the prediction kernels are still being loaded")
+    with service.database.read() as session:
+        session.execute(select(JobRecord.serial).limit(1))
+    return Health(status="ok")

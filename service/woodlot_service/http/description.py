@@ -1,0 +1,109 @@
+"""The OpenAPI description of what the framework cannot see.
+
+Routes that take a table read their own bodies, since one route may take JSON, a form or a file.
+The description also settles which query parameters a route accepts.
+"""
+
+from typing import Any
+
+from fastapi import FastAPI, Request
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from woodlot.errors import InputError
+from woodlot_service.http.fields import repeated_field, suggest
+from woodlot_service.http.problems import PROBLEM_JSON, Problem
+
+_REFERENCE = "#/components/schemas/{model}"
+_FILE = {"type": "string", "format": "binary", "description": "CSV or JSON rows, plain or gzipped."}
+_PROBLEMS: dict[int | str, str] = {
+    404: "There is no such id.",
+    409: "The resource's state does not allow this.",
+    413: "The body is past a limit.",
+    422: "A field, a parameter or the table cannot be used.",
+    503: "The service cannot answer yet.",
+    "default": "Any other error.",
+}
+_referenced_models: dict[type[BaseModel], None] = {Problem: None}
+
+
+def problems(*statuses: int | str) -> dict[int | str, dict[str, Any]]:
+    content = {PROBLEM_JSON: {"schema": _reference(Problem)}}
+    return {status: {"description": _PROBLEMS[status], "content": content} for status in statuses}
+
+
+def csv_alternative() -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+
+
+def json_body(model: type[BaseModel], examples: dict[str, Any]) -> dict[str, Any]:
+    named = {name: {"value": value} for name, value in examples.items()}
+    return {"application/json": {"schema": _reference(model), "examples": named}}
+
+
+def form_body(model: type[BaseModel], example: dict[str, str]) -> dict[str, Any]:
+    """A multipart form of a `file` and the model's fields."""
+    _reference(model)
+    schema = model.model_json_schema(ref_template=_REFERENCE)
+    # Without a blank example, the documentation page fills every optional field with "string".
+    fields = {
+        name: part | {"example": example.get(name, "")}
+        for name, part in schema["properties"].items()
+    }
+    form = {
+        "type": "object",
+        "properties": {"file": _FILE} | fields,
+        "required": ["file", *schema.get("required", [])],
+    }
+    return {"multipart/form-data": {"schema": form}}
+
+
+def file_body(example: str) -> dict[str, Any]:
+    return {
+        "text/csv": {"schema": {"type": "string"}, "example": example},
+        "application/octet-stream": {"schema": _FILE},
+    }
+
+
+def request_forms(content: dict[str, Any], query: type[BaseModel] | None = None) -> dict[str, Any]:
+    """A route's `openapi_extra`: its bodies, and a model whose fields it takes in the query."""
+    extra: dict[str, Any] = {"requestBody": {"required": True, "content": content}}
+    if query is not None:
+        _reference(query)
+        extra["parameters"] = [
+            {"name": name, "in": "query", "schema": part, "description": part.get("description")}
+            for name, part in query.model_json_schema(ref_template=_REFERENCE)["properties"].items()
+        ]
+    return extra
+
+
+def complete_description(app: FastAPI) -> None:
+    """Add the referenced models to the description, which the framework then keeps."""
+    _, definitions = models_json_schema(
+        [(model, "validation") for model in _referenced_models], ref_template=_REFERENCE
+    )
+    components = app.openapi()["components"]
+    components["schemas"] = definitions["$defs"] | components["schemas"]
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    if not request.scope["query_string"]:
+        return
+    operation = request.app.openapi()["paths"].get(request.scope["route"].path, {})
+    parameters = operation.get(request.method.lower(), {}).get("parameters", [])
+    known = {item["name"]: item["schema"] for item in parameters if item["in"] == "query"}
+    for name in request.query_params:
+        if name not in known:
+            message = f"unknown query parameter {name!r}{suggest(name, list(known))}"
+            raise InputError("unknown_parameter", message)
+        if len(set(request.query_params.getlist(name))) > 1 and not _is_list(known[name]):
+            raise repeated_field(name)
+
+
+def _is_list(schema: dict[str, Any]) -> bool:
+    return any(part.get("type") == "array" for part in schema.get("anyOf", [schema]))
+
+
+def _reference(model: type[BaseModel]) -> dict[str, str]:
+    _referenced_models[model] = None
+    return {"$ref": _REFERENCE.format(model=model.__name__)}

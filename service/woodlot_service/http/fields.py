@@ -1,0 +1,147 @@
+"""Turns JSON, form fields and query parameters into checked models, or says what is wrong."""
+
+import codecs
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
+
+from woodlot.errors import InputError, did_you_mean
+
+Checked = TypeVar("Checked", bound=BaseModel)
+
+Name = Annotated[
+    str | None, Field(max_length=200, pattern=r"^[^\x00]*$", description="Shown in lists.")
+]
+
+_MOST_FAULTS_SHOWN = 5
+
+
+def parse_json(text: bytes, what: str = "the body") -> Any:
+    try:
+        return from_json(text.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+    except ValueError as error:
+        message = f"{what} is not valid JSON: {error}"
+        if b"NaN" in text or b"Infinity" in text:
+            message += "; JSON has no NaN or Infinity, so send null for a missing value"
+        raise InputError("malformed_json", message) from error
+
+
+def from_text(model: type[BaseModel], fields: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """The JSON values that form fields or query parameters stand for.
+
+    Objects are JSON text. A list is JSON text, or comma-separated, or the field repeated. An empty
+    field is one that was left out, as in a browser's form.
+    """
+    values: dict[str, Any] = {}
+    for name, text in fields:
+        types = _json_types(model).get(name)
+        if types is None:
+            values[name] = text  # Refused by `validate`, with a suggestion.
+        elif text:
+            value = _read_text(name, text, types)
+            if isinstance(value, list) and isinstance(values.get(name), list):
+                values[name] += value
+            elif values.setdefault(name, value) != value:
+                raise repeated_field(name)
+    return values
+
+
+def repeated_field(name: str) -> InputError:
+    return InputError("invalid_field", f"{name!r} is given twice, with different values")
+
+
+def validate(model: type[Checked], values: Any) -> Checked:
+    if not isinstance(values, dict):
+        raise InputError("invalid_field", "the body must be a JSON object of named fields")
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise explain(error.errors(include_url=False), model) from error
+
+
+def explain(
+    faults: Sequence[Mapping[str, Any]], model: type[BaseModel] | None = None
+) -> InputError:
+    """One refusal for pydantic's faults. Unknown fields come first: they explain missing ones."""
+    faults = sorted(faults, key=lambda fault: fault["type"] != "extra_forbidden")
+    refusals = [_explain_fault(fault, model) for fault in faults[:_MOST_FAULTS_SHOWN]]
+    messages = dict.fromkeys(refusal.message for refusal in refusals)
+    return InputError(refusals[0].code, "; ".join(messages).replace("?; ", "? Also, "))
+
+
+def suggest(name: str, choices: Sequence[str]) -> str:
+    """The end of a message about an unknown name: the closest choice, or else all of them."""
+    listed = f"; the choices are {', '.join(choices)}" if choices else "; none is taken here"
+    return did_you_mean(name[:100], choices) or listed
+
+
+def _explain_fault(fault: Mapping[str, Any], model: type[BaseModel] | None) -> InputError:
+    cause = fault.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        return cause
+    # The framework's locations start with the part of the request: query, path or header.
+    location = fault["loc"] if model else fault["loc"][1:]
+    path = ".".join(map(str, location))
+    if fault["type"] == "extra_forbidden" and model:
+        hint = suggest(str(location[-1]), _fields_at(model, location[:-1]))
+        return InputError("unknown_field", f"unknown field {path!r}{hint}")
+    if fault["type"] == "missing":
+        return InputError("missing_field", f"the field {path!r} is required")
+    message = fault["msg"].removeprefix("Value error, ")
+    if isinstance(fault["input"], str | int | float):
+        message += f" (got {fault['input']!r:.60})"
+    return InputError("invalid_field", f"{path}: {message}" if path else message)
+
+
+def _fields_at(model: type[BaseModel], location: Sequence[str | int]) -> list[str]:
+    """The field names that are valid at a place inside a model."""
+    models = [model]
+    for step in location:
+        fields = [owner.model_fields[str(step)] for owner in models if step in owner.model_fields]
+        if fields:
+            models = [inner for field in fields for inner in _models_in(field.annotation)]
+        else:  # A position in a list, or the tag of one member of a union.
+            models = [owner for owner in models if _has_tag(owner, step)] or models
+    return list(dict.fromkeys(name for owner in models for name in owner.model_fields))
+
+
+def _has_tag(model: type[BaseModel], tag: str | int) -> bool:
+    return any(tag in get_args(field.annotation) for field in model.model_fields.values())
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _read_text(name: str, text: str, types: set[str]) -> Any:
+    opening = text.lstrip()[:1]
+    if (opening == "{" and "object" in types) or (opening == "[" and "array" in types):
+        return parse_json(text.encode(), f"the field {name!r}")
+    if "string" in types:
+        return text
+    if "array" in types:
+        return [item.strip() for item in text.split(",")]
+    try:
+        return parse_json(text.encode())
+    except InputError:
+        return text  # Validation says what was expected instead.
+
+
+@functools.cache
+def _json_types(model: type[BaseModel]) -> dict[str, set[str]]:
+    """The JSON types that each field accepts."""
+    schema = model.model_json_schema()
+
+    def types_of(part: dict[str, Any]) -> set[str]:
+        if "$ref" in part:
+            return types_of(schema["$defs"][part["$ref"].rpartition("/")[2]])
+        members = part.get("anyOf", part.get("oneOf", []))
+        return {part.get("type", "any")}.union(*map(types_of, members))
+
+    return {name: types_of(part) for name, part in schema["properties"].items()}

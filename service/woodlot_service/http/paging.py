@@ -1,0 +1,52 @@
+"""Lists come in pages. A cursor is a position that new and deleted items do not move."""
+
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Query
+from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, select
+
+from woodlot.errors import InputError
+from woodlot_service.database.engine import Database, Found
+
+Item = TypeVar("Item")
+
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page.")]
+RowLimit = Annotated[int | None, Query(ge=1, le=1_000_000, description="The most rows to return.")]
+Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page before.")]
+
+DEFAULT_LIMIT = 100
+DEFAULT_ROW_LIMIT = 1000
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None = Field(description="Null on the last page.")
+
+
+def newest_first(
+    database: Database,
+    table: type[Found],
+    *conditions: ColumnElement[bool],
+    limit: int,
+    cursor: str | None,
+) -> tuple[list[Found], str | None]:
+    query = select(table).where(*conditions).order_by(table.serial.desc()).limit(limit + 1)
+    if cursor:
+        query = query.where(table.serial < _position(cursor))
+    with database.read() as session:
+        records = list(session.scalars(query))
+    return records[:limit], str(records[limit - 1].serial) if len(records) > limit else None
+
+
+def row_span(total: int, *, limit: int | None, cursor: str | None) -> tuple[range, str | None]:
+    """The rows of one page of a table, and the cursor of the next."""
+    start = min(_position(cursor), total) if cursor else 0
+    stop = min(start + (limit or DEFAULT_ROW_LIMIT), total)
+    return range(start, stop), str(stop) if stop < total else None
+
+
+def _position(cursor: str) -> int:
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+        raise InputError("invalid_field", "cursor: pass the next_cursor of the page before")
+    return int(cursor)

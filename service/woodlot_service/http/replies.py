@@ -1,0 +1,61 @@
+"""Strict JSON, and CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic_core import to_json
+
+_FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
+_SIGNED_NUMBER = re.compile(r" *[+-][\d.,]+([eE][+-]?\d+)?%? *")
+_ROWS_PER_CHUNK = 4096
+
+
+def json_reply(content: Any) -> Response:
+    """For replies too large, or too frequent, to pass through their pydantic model."""
+    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+
+
+def wants_csv(request: Request) -> bool:
+    """Whether the Accept header prefers CSV to JSON."""
+    quality = {}
+    for choice in request.headers.get("accept", "").lower().split(","):
+        weight = re.search(r";\s*q=(\d(?:\.\d*)?)", choice)
+        quality[choice.partition(";")[0].strip()] = float(weight[1]) if weight else 1.0
+    return quality.get("text/csv", 0) > quality.get("application/json", 0)
+
+
+def csv_reply(
+    header: Sequence[str],
+    rows: Iterable[Iterable[Any]],
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    lines = itertools.chain([header], rows)
+    return StreamingResponse(_csv_chunks(lines), media_type="text/csv", headers=headers)
+
+
+def probability_column(label: object) -> str:
+    """The CSV column of a class, with a boolean spelt as it is in the cells."""
+    return f"probability_{str(label).lower() if isinstance(label, bool) else label}"
+
+
+def _csv_chunks(rows: Iterator[Iterable[Any]]) -> Iterator[str]:
+    while batch := list(itertools.islice(rows, _ROWS_PER_CHUNK)):
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_cell, row) for row in batch)
+        yield text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        # A leading apostrophe is how spreadsheets mark a cell as text.
+        is_formula = _FORMULA_START.match(value) and not _SIGNED_NUMBER.fullmatch(value)
+        return f"'{value}" if is_formula else value
+    if isinstance(value, bool | list | dict):
+        return to_json(value).decode()
+    return value

@@ -1,0 +1,1 @@
+"""Jobs: the queue that workers take them from, and the routes that follow them."""

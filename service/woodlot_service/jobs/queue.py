@@ -1,0 +1,140 @@
+"""The queue is the jobs table. This is the worker's side of it.
+
+A claim raises the job's attempt number and takes a lease. Every later write by that worker is one
+update conditional on the job still running under that number, so a worker that was paused, cut
+off or cancelled changes nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import ColumnElement, and_, exists, or_, select, update
+from sqlalchemy.orm import Session
+
+from woodlot_service.database.engine import Database, DatabaseClock
+from woodlot_service.database.tables import JobRecord, JobStatus, Record, utc_now
+from woodlot_service.errors import WarningItem
+from woodlot_service.settings import Settings
+
+_QUEUED = JobRecord.status == JobStatus.QUEUED
+_EXPIRED = and_(JobRecord.status == JobStatus.RUNNING, JobRecord.lease_expires < DatabaseClock())
+_ANY_WORK = select(or_(exists().where(_QUEUED), exists().where(_EXPIRED)))
+_REQUEUED = {"status": JobStatus.QUEUED, "progress": 0.0, "stage": None, "started_at": None}
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: float
+    stage: str
+
+
+@dataclass(frozen=True)
+class Success:
+    """What a job produced. The records become visible together with its new status."""
+
+    records: Sequence[Record]
+    warnings: list[WarningItem] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An end that trying again would not change."""
+
+    code: str
+    message: str
+
+
+class Queue:
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database = database
+        self._lease_end = DatabaseClock() + settings.lease_seconds
+        self._max_attempts = settings.job_attempts
+
+    def claim(self) -> JobRecord | None:
+        """Take the oldest queued job, after requeueing those whose leases ran out."""
+        with self._database.engine.connect() as connection:  # An idle worker takes no write lock.
+            if not connection.scalar(_ANY_WORK):
+                return None
+        jobs = select(JobRecord).order_by(JobRecord.serial).with_for_update(skip_locked=True)
+        with self._database.write() as session:
+            for abandoned in session.scalars(jobs.where(_EXPIRED)).all():
+                self._retry(session, abandoned, "its worker stopped answering")
+            job = session.scalar(
+                jobs.where(_QUEUED).limit(1).execution_options(populate_existing=True)
+            )
+            if job is not None:
+                job.status, job.started_at = JobStatus.RUNNING, utc_now()
+                job.attempt += 1
+                session.flush()
+                _update_held(session, job, lease_expires=self._lease_end, stage="starting")
+            return job
+
+    def holds(self, job: JobRecord) -> bool:
+        with self._database.read() as session:
+            return bool(session.scalar(select(exists().where(_held(job)))))
+
+    def heartbeat(self, job: JobRecord, progress: Progress) -> bool:
+        """Renew the lease and record progress. False when the job is no longer this attempt's."""
+        with self._database.write() as session:
+            return _update_held(
+                session,
+                job,
+                lease_expires=self._lease_end,
+                progress=progress.done,
+                stage=progress.stage,
+            )
+
+    def publish(self, job: JobRecord, success: Success) -> bool:
+        with self._database.write() as session:
+            held = _update_held(
+                session, job, **ended(JobStatus.SUCCEEDED), progress=1.0, warnings=success.warnings
+            )
+            if held:
+                session.add_all(success.records)
+            return held
+
+    def fail(self, job: JobRecord, failure: Failure) -> bool:
+        with self._database.write() as session:
+            return _update_held(session, job, **_failed(failure))
+
+    def retry(self, job: JobRecord, cause: str) -> None:
+        """Give up an attempt that was lost, and fail the job if too many were."""
+        with self._database.write() as session:
+            self._retry(session, job, cause)
+
+    def hand_back(self, job: JobRecord) -> None:
+        """Return a job to the queue without counting the attempt against it."""
+        with self._database.write() as session:
+            _update_held(session, job, **_REQUEUED)
+
+    def _retry(self, session: Session, job: JobRecord, cause: str) -> None:
+        lost = job.lost_attempts + 1
+        message = (
+            f"the job was lost {lost} time(s), the limit set by WOODLOT_JOB_ATTEMPTS; last, "
+            f"{cause}. Running out of memory is the usual cause"
+        )
+        values = _REQUEUED if lost < self._max_attempts else _failed(Failure("job_lost", message))
+        _update_held(session, job, **values, lost_attempts=lost)
+
+
+def ended(status: JobStatus) -> dict[str, Any]:
+    """The columns that change whenever a job ends."""
+    return {"status": status, "stage": None, "finished_at": utc_now()}
+
+
+def _failed(failure: Failure) -> dict[str, Any]:
+    return ended(JobStatus.FAILED) | {"error_code": failure.code, "error_message": failure.message}
+
+
+def _held(job: JobRecord) -> ColumnElement[bool]:
+    return and_(
+        JobRecord.id == job.id,
+        JobRecord.attempt == job.attempt,
+        JobRecord.status == JobStatus.RUNNING,
+    )
+
+
+def _update_held(session: Session, job: JobRecord, **values: Any) -> bool:
+    fenced = update(JobRecord).where(_held(job)).values(values)
+    return session.connection().execute(fenced).rowcount == 1

@@ -1,0 +1,47 @@
+"""/jobs"""
+
+from fastapi import APIRouter, Response
+from starlette.concurrency import run_in_threadpool
+
+from woodlot_service.database.tables import UNFINISHED, JobRecord, JobStatus
+from woodlot_service.http.description import problems
+from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, Page, newest_first
+from woodlot_service.http.state import CurrentService, Service
+from woodlot_service.jobs import store
+from woodlot_service.jobs.schemas import Job, Wait
+
+router = APIRouter(tags=["jobs"])
+
+
+@router.get("/jobs")
+def list_jobs(
+    service: CurrentService,
+    status: JobStatus | None = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+) -> Page[Job]:
+    conditions = [] if status is None else [JobRecord.status == status]
+    records, next_cursor = newest_first(
+        service.database, JobRecord, *conditions, limit=limit, cursor=cursor
+    )
+    return Page(items=list(map(Job.of, records)), next_cursor=next_cursor)
+
+
+@router.get("/jobs/{id}", responses=problems(404))
+async def get_job(service: CurrentService, id: str, wait: Wait = 0) -> Job:
+    record = await run_in_threadpool(store.get_job, service.database, id)
+    return Job.of(await service.watcher.wait(record, wait))
+
+
+@router.post("/jobs/{id}/cancel", responses=problems(404, 409))
+def cancel_job(service: CurrentService, id: str) -> Job:
+    """Stop a queued or running job. Cancelling twice is harmless."""
+    return Job.of(store.cancel(service.database, id))
+
+
+async def answer_queued(service: Service, job: JobRecord, wait: float, response: Response) -> Job:
+    """The reply of any route that queues a job: 202, or 200 if it waited for the job's end."""
+    job = await service.watcher.wait(job, wait)
+    response.headers["Location"] = f"/jobs/{job.id}"
+    response.status_code = 200 if wait and job.status not in UNFINISHED else 202
+    return Job.of(job)

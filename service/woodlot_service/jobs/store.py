@@ -1,0 +1,87 @@
+"""The API's side of the queue: adding, finding and cancelling jobs."""
+
+from collections.abc import Collection, Sequence
+from typing import NoReturn
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from woodlot_service.database.engine import Database, find
+from woodlot_service.database.tables import (
+    UNFINISHED,
+    DatasetRecord,
+    JobDatasetRecord,
+    JobRecord,
+    JobStatus,
+)
+from woodlot_service.errors import NotFoundError, ServiceError
+from woodlot_service.jobs.queue import ended
+
+
+def enqueue(session: Session, job: JobRecord, *, dataset_ids: Sequence[str]) -> None:
+    """Queue a job, and keep the datasets that it reads from being deleted meanwhile."""
+    session.add(job)
+    for dataset_id in dataset_ids:
+        if find(session, DatasetRecord, dataset_id, lock=True) is None:
+            raise NotFoundError("dataset", dataset_id)
+        session.add(JobDatasetRecord(dataset_id=dataset_id, job_id=job.id))
+
+
+def find_repeated(
+    database: Database, *, key: str | None, fingerprint: str | None
+) -> JobRecord | None:
+    """The job that an earlier request with this Idempotency-Key queued."""
+    if key is None:
+        return None
+    with database.read() as session:
+        job = session.scalar(select(JobRecord).where(JobRecord.idempotency_key == key))
+    if job is not None and job.fingerprint != fingerprint:
+        raise ServiceError(
+            422,
+            "idempotency_key_reused",
+            f"this Idempotency-Key queued job {job.id} for a different request; use a new key",
+        )
+    return job
+
+
+def get_job(database: Database, job_id: str) -> JobRecord:
+    with database.read() as session:
+        job = find(session, JobRecord, job_id)
+    if job is None:
+        raise NotFoundError("job", job_id)
+    return job
+
+
+def find_ended(database: Database, job_ids: Collection[str]) -> Sequence[JobRecord]:
+    with database.read() as session:
+        return session.scalars(
+            select(JobRecord).where(JobRecord.id.in_(job_ids), JobRecord.status.not_in(UNFINISHED))
+        ).all()
+
+
+def cancel(database: Database, job_id: str) -> JobRecord:
+    """End a job at once. Its worker finds that it no longer holds the job, and stops the work."""
+    with database.write() as session:
+        session.connection().execute(
+            update(JobRecord)
+            .where(JobRecord.id == job_id, JobRecord.status.in_(UNFINISHED))
+            .values(ended(JobStatus.CANCELLED))
+        )
+    job = get_job(database, job_id)
+    if job.status != JobStatus.CANCELLED:
+        raise ServiceError(409, "job_finished", f"job {job_id} has already {job.status}")
+    return job
+
+
+def refuse_missing_result(session: Session, resource: str, id: str) -> NoReturn:
+    """Say why there is no model or report with this id, which it would share with its job."""
+    job = find(session, JobRecord, id)
+    if job is None or job.status == JobStatus.SUCCEEDED:
+        raise NotFoundError(resource, id)
+    if job.status in UNFINISHED:
+        reason = f"is {job.status}; wait for it with GET /jobs/{id}?wait=60"
+    elif job.status == JobStatus.FAILED:
+        reason = f"failed: {job.error_message}"
+    else:
+        reason = "was cancelled"
+    raise ServiceError(409, f"{resource}_not_ready", f"there is no {resource}: its job {reason}")

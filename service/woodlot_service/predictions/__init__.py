@@ -1,0 +1,1 @@
+"""Predictions for JSON rows and table files."""

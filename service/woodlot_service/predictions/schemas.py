@@ -1,0 +1,46 @@
+"""The forms of `POST /predict`, and its reply."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from woodlot.schema import Label
+from woodlot_service.errors import WarningItem
+
+
+class PredictOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    model_id: str = Field(description="The id of a training job that succeeded.")
+    threshold: float | None = Field(
+        None, ge=0, le=1, description="Binary only: used in place of the model's own."
+    )
+    keep: list[str] | None = Field(None, description="Columns to return as they were sent.")
+
+
+class PredictBody(PredictOptions):
+    rows: list[dict[str, Any]] = Field(
+        min_length=1, description="`{column: value}` objects. Null is a missing value."
+    )
+
+
+class PredictFile(PredictOptions):
+    """Cells are read by the model's own rules, so only the file's layout has options."""
+
+    delimiter: str | None = Field(None, description="As for `POST /datasets`.")
+    encoding: str | None = Field(None, description="As for `POST /datasets`.")
+    header_row: int | None = Field(None, description="As for `POST /datasets`.")
+
+
+class Predictions(BaseModel):
+    """A field that does not apply to the model's task is left out."""
+
+    model_id: str
+    predictions: list[Label]
+    classes: list[Label] | None = None
+    probabilities: list[list[float]] | None = Field(None, description="Rows by `classes`.")
+    positive_class: Label | None = None
+    scores: list[float] | None = Field(None, description="The positive class's probability.")
+    threshold: float | None = Field(None, description="A score at or above this is positive.")
+    kept: list[dict[str, Any]] | None = None
+    warnings: list[WarningItem]

@@ -1,0 +1,106 @@
+"""Reads a prediction request, has the model score its rows, and writes the reply."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from fastapi import Response
+
+from woodlot.errors import InputError, Notice, did_you_mean
+from woodlot.model import Model, Scored
+from woodlot.schema import ReadOptions, json_rows
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import read_body
+from woodlot_service.errors import as_warnings
+from woodlot_service.http.bodies import Body
+from woodlot_service.http.fields import from_text, repeated_field, validate
+from woodlot_service.http.replies import csv_reply, json_reply, probability_column
+from woodlot_service.predictions.schemas import PredictBody, PredictFile
+from woodlot_service.settings import Settings
+
+Rows = list[dict[str, Any]]
+
+
+def read_request(
+    settings: Settings, body: Body, query: Sequence[tuple[str, str]]
+) -> PredictBody | PredictFile:
+    options = from_text(PredictFile, [*query, *body.fields])
+    key = body.first_key()
+    # With ?model_id=, an object that opens with a column's name is a file of JSON Lines.
+    if key in PredictBody.model_fields or (key is not None and "model_id" not in options):
+        fields = body.json(settings)
+        for name, value in options.items():
+            if fields.setdefault(name, value) != value:
+                raise repeated_field(name)
+        return validate(PredictBody, fields)
+    if "model_id" not in options:
+        raise InputError(
+            "missing_field",
+            "send a JSON object with 'model_id' and 'rows', or a table file with ?model_id=",
+        )
+    return validate(PredictFile, options)
+
+
+def predict(
+    backend: Backend, model: Model, request: PredictBody | PredictFile, body: Body, *, as_csv: bool
+) -> Response:
+    keep = list(dict.fromkeys(request.keep or []))
+    if isinstance(request, PredictBody):
+        kept = _keep_from_rows(request.rows, keep)
+        features, notices = model.schema.encode_rows(request.rows)
+    else:
+        layout = request.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
+        raw = read_body(backend.settings, body, validate(ReadOptions, layout))
+        _check_kept(keep, raw.cells.column_names)
+        kept = json_rows(raw.cells.select(keep)) if keep else []
+        features, notices = model.schema.encode(raw)
+        notices = [*raw.notices, *notices]
+    scored = model.score(features, threshold=request.threshold, n_threads=backend.n_threads)
+    if as_csv:
+        return _as_csv(model, scored, kept, notices)
+    return _as_json(request.model_id, model, scored, kept, notices)
+
+
+def _keep_from_rows(rows: Rows, keep: list[str]) -> Rows:
+    if not keep:
+        return []
+    _check_kept(keep, set().union(*rows))
+    return [{name: row.get(name) for name in keep} for row in rows]
+
+
+def _check_kept(keep: list[str], columns: Collection[str]) -> None:
+    for name in keep:
+        if name not in columns:
+            message = f"keep: there is no column {name!r}{did_you_mean(name, columns)}"
+            raise InputError("unknown_column", message)
+
+
+def _as_json(
+    model_id: str, model: Model, scored: Scored, kept: Rows, notices: list[Notice]
+) -> Response:
+    reply: dict[str, Any] = {"model_id": model_id, "predictions": scored.predictions}
+    if scored.probabilities is not None:
+        reply |= {"classes": model.target.classes, "probabilities": scored.probabilities.tolist()}
+    if scored.scores is not None:
+        reply |= {
+            "positive_class": model.target.positive_class,
+            "scores": scored.scores.tolist(),
+            "threshold": scored.threshold,
+        }
+    if kept:
+        reply["kept"] = kept
+    return json_reply(reply | {"warnings": as_warnings(notices)})
+
+
+def _as_csv(model: Model, scored: Scored, kept: Rows, notices: list[Notice]) -> Response:
+    results: dict[str, list[Any]] = {"prediction": scored.predictions}
+    if scored.probabilities is not None:
+        names = map(probability_column, model.target.classes)
+        results |= zip(names, scored.probabilities.T.tolist(), strict=True)
+    columns = {name: [row[name] for row in kept] for name in kept[0]} if kept else {}
+    if clashes := sorted(columns.keys() & results.keys()):
+        message = f"keep: the CSV reply has a column {clashes[0]!r} of its own; rename yours"
+        raise InputError("invalid_field", message)
+    columns |= results
+    codes = ", ".join(dict.fromkeys(notice.code for notice in notices))
+    headers = {"Woodlot-Warnings": codes} if codes else None
+    return csv_reply(list(columns), zip(*columns.values(), strict=True), headers)

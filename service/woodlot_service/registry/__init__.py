@@ -1,0 +1,1 @@
+"""Stored models, and the cache that serves them."""

@@ -1,0 +1,58 @@
+"""/models"""
+
+from typing import Literal
+
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+
+from woodlot_service.database.blobs import read_chunks
+from woodlot_service.database.tables import ModelRecord
+from woodlot_service.http.description import problems
+from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, Page, newest_first
+from woodlot_service.http.state import CurrentService
+from woodlot_service.registry import store
+from woodlot_service.registry.schemas import ModelDetail, ModelSummary
+
+router = APIRouter(tags=["models"])
+
+_ARCHIVE_TYPE = "application/octet-stream"
+
+
+@router.get("/models")
+def list_models(
+    service: CurrentService, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> Page[ModelSummary]:
+    records, next_cursor = newest_first(service.database, ModelRecord, limit=limit, cursor=cursor)
+    return Page(items=list(map(ModelSummary.of, records)), next_cursor=next_cursor)
+
+
+@router.get("/models/{id}", responses=problems(404, 409))
+def get_model(service: CurrentService, id: str) -> ModelDetail:
+    record = store.get_model(service.database, id)
+    return ModelDetail.of(record, **record.description, warnings=record.warnings)
+
+
+@router.get(
+    "/models/{id}/download",
+    response_class=StreamingResponse,
+    responses={200: {"content": {_ARCHIVE_TYPE: {}}}} | problems(404, 409),
+)
+def download_model(
+    service: CurrentService, id: str, format: Literal["woodlot"] = "woodlot"
+) -> StreamingResponse:
+    """The archive that `woodlot.load` reads, which predicts exactly what the service does."""
+    record = store.get_model(service.database, id)
+    headers = {
+        "Content-Disposition": f'attachment; filename="{record.id}.{format}"',
+        "Content-Length": str(record.summary["size_bytes"]),
+    }
+    chunks = read_chunks(service.database, record.archive_id)
+    return StreamingResponse(chunks, media_type=_ARCHIVE_TYPE, headers=headers)
+
+
+@router.delete("/models/{id}", status_code=204, responses=problems(404, 409))
+async def delete_model(service: CurrentService, id: str) -> None:
+    """Delete a model and its report."""
+    await run_in_threadpool(store.delete_model, service.database, id)
+    service.models.forget(id)

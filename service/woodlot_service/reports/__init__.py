@@ -1,0 +1,1 @@
+"""Reports on held-out rows, and the scores behind them."""

@@ -1,0 +1,78 @@
+"""/metrics/{id}"""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from fastapi import APIRouter, Query, Request, Response
+
+from woodlot.schema import Label
+from woodlot_service.http.description import csv_alternative, problems
+from woodlot_service.http.paging import Cursor, Page, RowLimit, row_span
+from woodlot_service.http.replies import csv_reply, json_reply, probability_column, wants_csv
+from woodlot_service.http.state import CurrentService
+from woodlot_service.reports import store
+from woodlot_service.reports.schemas import HeldOutRow, Metrics
+
+router = APIRouter(tags=["reports"])
+
+Beta = Annotated[float | None, Query(description="How much recall outweighs precision in F-beta.")]
+Threshold = Annotated[float | None, Query(description="A what-if: decide every row at this score.")]
+Points = Annotated[int | None, Query(description="The most points in a curve; 200 by default.")]
+
+
+@router.get("/metrics/{id}", response_model=Metrics, responses=problems(404, 409))
+def get_metrics(
+    service: CurrentService,
+    id: str,
+    beta: Beta = None,
+    threshold: Threshold = None,
+    points: Points = None,
+) -> Response:
+    """The report of a model. Every figure comes from held-out rows."""
+    report = store.get_report(service.database, id)
+    asked = {"beta": beta, "threshold": threshold, "points": points}
+    figures = report.figures
+    if options := {name: value for name, value in asked.items() if value is not None}:
+        figures = store.compute_figures(store.load_scores(service.database, report), **options)
+    return json_reply({"id": report.id, **figures, "warnings": report.warnings})
+
+
+@router.get(
+    "/metrics/{id}/scores",
+    response_model=Page[HeldOutRow],
+    responses=csv_alternative() | problems(404, 409),
+)
+def get_scores(
+    service: CurrentService,
+    request: Request,
+    id: str,
+    limit: RowLimit = None,
+    cursor: Cursor = None,
+) -> Response:
+    """The held-out rows behind a report: in pages, or all at once with `Accept: text/csv`."""
+    scores = store.load_scores(service.database, store.get_report(service.database, id))
+    table, as_csv = scores.to_table(), wants_csv(request)
+    rows, next_cursor = row_span(
+        table.num_rows, limit=limit or (table.num_rows if as_csv else None), cursor=cursor
+    )
+    page = table.slice(rows.start, len(rows))
+    if not as_csv:
+        return json_reply({"items": page.to_pylist(), "next_cursor": next_cursor})
+    page = _spread_probabilities(page, scores.classes or [])
+    return csv_reply(page.column_names, _rows(page))
+
+
+def _spread_probabilities(table: pa.Table, classes: Sequence[Label]) -> pa.Table:
+    if "probabilities" not in table.column_names:
+        return table
+    for index, label in enumerate(classes):
+        column = pc.list_element(table["probabilities"], index)
+        table = table.append_column(probability_column(label), column)
+    return table.drop_columns("probabilities")
+
+
+def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
+    for batch in table.to_batches(max_chunksize=1 << 16):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)

@@ -1,0 +1,25 @@
+"""A report and its scores as users see them."""
+
+from pydantic import BaseModel, Field
+
+from woodlot.evaluation import Report
+from woodlot.schema import Label
+from woodlot_service.errors import WarningItem
+
+
+class Metrics(Report):
+    id: str
+    warnings: list[WarningItem]
+
+
+class HeldOutRow(BaseModel):
+    row: int = Field(description="The row's position in its dataset, from 0.")
+    repeat: int
+    fold: int
+    weight: float
+    actual: Label
+    predicted: Label
+    score: float | None = Field(None, description="Binary: the positive class's probability.")
+    probabilities: list[float] | None = Field(
+        None, description="Multiclass: in the order of the confusion matrix's labels."
+    )

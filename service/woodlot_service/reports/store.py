@@ -1,0 +1,37 @@
+"""Stores and finds reports, and the held-out scores that they are computed from."""
+
+from typing import Any
+
+from woodlot.evaluation import HeldOutScores, build_report
+from woodlot_service.database.blobs import read_blob, write_blob
+from woodlot_service.database.engine import Database, find
+from woodlot_service.database.tables import JobRecord, ReportRecord
+from woodlot_service.errors import WarningItem
+from woodlot_service.jobs.store import refuse_missing_result
+
+
+def stage_report(
+    database: Database, job: JobRecord, scores: HeldOutScores, warnings: list[WarningItem]
+) -> ReportRecord:
+    """Write the scores, and return the record that makes them visible once published."""
+    return ReportRecord(
+        id=job.id,
+        warnings=warnings,
+        figures=compute_figures(scores),
+        scores_id=write_blob(database, scores.to_bytes(), job_id=job.id, attempt=job.attempt),
+    )
+
+
+def compute_figures(scores: HeldOutScores, **options: Any) -> dict[str, Any]:
+    report = build_report(scores, **options)
+    return report.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def get_report(database: Database, report_id: str) -> ReportRecord:
+    with database.read() as session:
+        record = find(session, ReportRecord, report_id)
+        return record or refuse_missing_result(session, "report", report_id)
+
+
+def load_scores(database: Database, report: ReportRecord) -> HeldOutScores:
+    return HeldOutScores.from_bytes(read_blob(database, report.scores_id))

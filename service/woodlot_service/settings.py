@@ -1,0 +1,48 @@
+"""The operator's settings, read from `WOODLOT_*` environment variables."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+MEGABYTE = 1 << 20
+
+
+class Settings(BaseSettings):
+    """docs/operations.md describes each setting."""
+
+    model_config = SettingsConfigDict(env_prefix="WOODLOT_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Path = Path("woodlot-data")
+    database_url: str | None = Field(None, repr=False)
+    database_pool_size: PositiveInt = 8
+    storage_url: str | None = Field(None, repr=False)
+
+    allow_anonymous: bool = False
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ("localhost", "127.0.0.1", "::1")
+
+    max_upload_mb: PositiveInt = 2048
+    max_unpacked_mb: PositiveInt = 4096
+    max_json_mb: PositiveInt = 128
+    model_cache_mb: PositiveInt = 1024
+
+    threads: PositiveInt | None = None
+    job_timeout: PositiveFloat = 4 * 3600
+    job_memory_mb: PositiveInt | None = None
+    job_attempts: PositiveInt = 3
+    lease_seconds: PositiveFloat = 15
+    poll_seconds: PositiveFloat = 0.02
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _split_hosts(cls, hosts: object) -> object:
+        if isinstance(hosts, str):
+            return [host.strip().strip("[]").lower() for host in hosts.split(",")]
+        return hosts
+
+    def folder(self, name: str = "") -> Path:
+        """A folder inside the data directory, made on first use."""
+        folder = self.data_dir.expanduser().absolute() / name
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder

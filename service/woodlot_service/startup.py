@@ -1,0 +1,88 @@
+"""Starts the API or a worker. Imports wait until needed: a health check must stay cheap."""
+
+import ipaddress
+import signal
+import sys
+from contextlib import closing
+
+from pydantic import ValidationError
+
+from woodlot_service.errors import StartupError
+from woodlot_service.logs import configure_logging
+from woodlot_service.settings import Settings
+from woodlot_service.worker.pulse import STALE_SECONDS, Pulse
+
+
+def read_settings() -> Settings:
+    try:
+        settings = Settings()
+        settings.folder()
+    except ValidationError as error:
+        faults = (
+            f"WOODLOT_{str(item['loc'][0]).upper()}: {item['msg']}" for item in error.errors()
+        )
+        raise StartupError("; ".join(faults)) from error
+    except OSError as error:
+        raise StartupError(f"set WOODLOT_DATA_DIR to a writable folder ({error})") from error
+    return settings
+
+
+def serve(settings: Settings, *, host: str, port: int, workers: int) -> None:
+    if not (settings.allow_anonymous or _is_loopback(host)):
+        raise StartupError(
+            f"listening on {host!r} lets anyone who can reach it read and delete everything. To "
+            "accept that, set WOODLOT_ALLOW_ANONYMOUS=true, and list the names that clients use "
+            "in WOODLOT_ALLOWED_HOSTS"
+        )
+    from woodlot_service.worker.pool import running_workers
+
+    _prepare(settings)
+    # uvicorn raises the signal again once it has stopped, and the workers must still be stopped.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with running_workers(_share_threads(settings, workers), workers):
+        from woodlot_service.server import run_api  # The workers start while this is imported.
+
+        run_api(settings, host=host, port=port)
+
+
+def work(settings: Settings) -> None:
+    from woodlot_service.worker.supervisor import run_worker
+
+    _prepare(settings)
+    run_worker(settings)
+
+
+def check_worker(settings: Settings) -> None:
+    if not Pulse(settings).is_fresh():
+        raise StartupError(f"no worker on this host was active in the last {STALE_SECONDS} seconds")
+
+
+def _prepare(settings: Settings) -> None:
+    from sqlalchemy.exc import SQLAlchemyError
+
+    from woodlot_service.database.engine import Database
+    from woodlot_service.database.migrate import migrate
+
+    configure_logging()
+    try:
+        with closing(Database(settings)) as database:
+            migrate(database)
+    except (SQLAlchemyError, ImportError) as error:
+        raise StartupError(
+            f"the database cannot be used; check WOODLOT_DATABASE_URL and WOODLOT_DATA_DIR: {error}"
+        ) from error
+
+
+def _share_threads(settings: Settings, workers: int) -> Settings:
+    if workers <= 1 or settings.threads is not None:
+        return settings
+    from woodlot.threads import available_threads
+
+    return settings.model_copy(update={"threads": max(1, available_threads() // workers)})
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

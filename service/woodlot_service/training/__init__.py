@@ -1,0 +1,1 @@
+"""Training: the request that queues it, and the job that does it."""

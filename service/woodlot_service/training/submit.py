@@ -1,0 +1,111 @@
+"""Accepts a training request, or refuses it before anything is stored."""
+
+import hashlib
+import json
+from contextlib import ExitStack
+from typing import Any
+
+from pydantic_core import to_json
+from sqlalchemy.exc import IntegrityError
+
+from woodlot.errors import InputError
+from woodlot.schema import ReadOptions
+from woodlot.training import Plan, TrainingRequest, check_request, plan_training
+from woodlot_service.backend import Backend
+from woodlot_service.database.tables import DatasetRecord, JobRecord, new_id
+from woodlot_service.datasets import store as datasets
+from woodlot_service.errors import as_warnings
+from woodlot_service.http.bodies import Body
+from woodlot_service.http.fields import from_text, validate
+from woodlot_service.jobs import store as jobs
+from woodlot_service.jobs.schemas import JobDetails
+from woodlot_service.settings import Settings
+from woodlot_service.training.schemas import TrainBody, TrainForm
+
+_DATA_FORMS = "'dataset_id', 'rows', or a multipart 'file' (curl -F file=@table.csv -F target=...)"
+
+
+def submit_training(backend: Backend, body: Body, *, key: str | None) -> JobRecord:
+    request, fields = _read_request(backend.settings, body)
+    check_request(request)
+    fingerprint = None if key is None else _fingerprint(fields, body)
+    if earlier := jobs.find_repeated(backend.database, key=key, fingerprint=fingerprint):
+        return earlier
+    job = JobRecord(
+        id=new_id(),
+        kind="train",
+        # Planning gives the same result again, so the worker gets the request as it was sent.
+        request={name: fields[name] for name in fields if name in TrainingRequest.model_fields},
+        idempotency_key=key,
+        fingerprint=fingerprint,
+    )
+    try:
+        _plan_and_queue(backend, job, request, body)
+    except IntegrityError:  # A simultaneous request with the same key got there first.
+        if earlier := jobs.find_repeated(backend.database, key=key, fingerprint=fingerprint):
+            return earlier
+        raise
+    return job
+
+
+def _read_request(settings: Settings, body: Body) -> tuple[TrainBody | TrainForm, dict[str, Any]]:
+    if body.has_file:
+        if any(name in ("dataset_id", "rows") for name, _ in body.fields):
+            raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
+        fields = from_text(TrainForm, body.fields)
+        return validate(TrainForm, fields), fields
+    if not body.is_form and body.first_key() is None:
+        raise InputError(
+            "malformed_json", f"the body must be a JSON object or a form, with {_DATA_FORMS}"
+        )
+    fields = from_text(TrainBody, body.fields) if body.is_form else body.json(settings)
+    request = validate(TrainBody, fields)
+    if request.dataset_id is None and request.rows is None:
+        raise InputError("missing_data", f"give the table as {_DATA_FORMS}")
+    if request.dataset_id is not None and request.rows is not None:
+        raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
+    return request, fields
+
+
+def _plan_and_queue(
+    backend: Backend, job: JobRecord, request: TrainBody | TrainForm, body: Body
+) -> None:
+    recipe = TrainingRequest.model_validate(job.request)
+    with ExitStack() as staging:
+        if isinstance(request, TrainBody) and request.dataset_id is not None:
+            dataset = datasets.get_dataset(backend, request.dataset_id)
+            plan = plan_training(recipe, datasets.load_table(backend, dataset.id))
+            new_records = []
+        else:
+            upload = _read_upload(backend.settings, request, body)
+            plan = plan_training(recipe, upload.table)
+            name = body.filename or request.name
+            dataset = staging.enter_context(datasets.staged(backend, upload, name))
+            new_records = [dataset]
+        _describe(job, request.name, dataset, plan)
+        with backend.database.write() as session:
+            session.add_all(new_records)
+            jobs.enqueue(session, job, dataset_ids=[dataset.id])
+
+
+def _read_upload(settings: Settings, request: TrainBody | TrainForm, body: Body) -> datasets.Upload:
+    if isinstance(request, TrainForm):
+        return datasets.read_upload(settings, body, request)
+    return datasets.read_upload(settings, Body(to_json(request.rows)), ReadOptions())
+
+
+def _describe(job: JobRecord, name: str | None, dataset: DatasetRecord, plan: Plan) -> None:
+    job.name = name or dataset.name
+    job.warnings = as_warnings(plan.notices, after=dataset.warnings)
+    job.details = JobDetails(
+        dataset_id=dataset.id,
+        task=plan.target.task,
+        positive_class=plan.target.positive_class,
+        links={"model": f"/models/{job.id}", "metrics": f"/metrics/{job.id}"},
+    ).model_dump()
+
+
+def _fingerprint(fields: dict[str, Any], body: Body) -> str:
+    """The same for the same request, whatever its key order or multipart boundary."""
+    content = ["train", fields, body.digest() if body.has_file else None]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

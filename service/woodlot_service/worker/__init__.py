@@ -1,0 +1,1 @@
+"""Workers: each takes jobs from the queue and runs them in a child process."""

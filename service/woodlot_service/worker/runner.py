@@ -1,0 +1,84 @@
+"""Runs jobs inside the child process."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+import pyarrow as pa
+
+from woodlot.context import FitContext
+from woodlot.errors import InputError
+from woodlot.training import warm_up
+from woodlot_service.backend import Backend
+from woodlot_service.database.tables import JobRecord
+from woodlot_service.errors import ServiceError
+from woodlot_service.jobs.queue import Failure, Progress, Success
+from woodlot_service.settings import Settings
+from woodlot_service.training.job import run_training
+from woodlot_service.worker.child import Message, Ready
+
+log = logging.getLogger(__name__)
+
+JOB_KINDS: dict[str, Callable[[Backend, JobRecord, FitContext], Success]] = {
+    "train": run_training,
+}
+
+_PROGRESS_SECONDS = 0.05
+_SLOW_START_SECONDS = 2
+
+
+def run_jobs(settings: Settings, pipe: "Connection[Message, JobRecord]") -> None:
+    backend = Backend(settings)
+    _load_kernels()
+    with contextlib.suppress(EOFError, ConnectionError):  # The worker has gone.
+        pipe.send(Ready())
+        while True:
+            job = pipe.recv()
+            context = FitContext(n_threads=backend.n_threads, listener=_ProgressSender(pipe))
+            pipe.send(_run(backend, job, context))
+            pa.default_memory_pool().release_unused()
+
+
+def _load_kernels() -> None:
+    started = time.monotonic()
+
+    def on_step(step: str) -> None:
+        if time.monotonic() - started > _SLOW_START_SECONDS:
+            log.info("Compiling kernels, which only a first start needs: %s", step)
+
+    log.info("Loading kernels; jobs stay queued until that is done")
+    warm_up(on_step)
+
+
+def _run(backend: Backend, job: JobRecord, context: FitContext) -> Success | Failure:
+    try:
+        return JOB_KINDS[job.kind](backend, job, context)
+    except (InputError, ServiceError) as error:
+        return Failure(error.code, error.message)
+    except MemoryError:
+        return Failure("out_of_memory", "the job ran out of memory; use fewer rows or trees")
+    except Exception as error:
+        log.exception("Job %s raised an error", job.id)
+        name = type(error).__name__
+        return Failure("internal_error", f"the job raised {name}; the worker's log has the details")
+
+
+class _ProgressSender:
+    """Passes on each new stage, and otherwise a few of the many reports from the fit's threads."""
+
+    def __init__(self, pipe: "Connection[Message, JobRecord]") -> None:
+        self._pipe = pipe
+        self._lock = threading.Lock()
+        self._sent = Progress(0.0, "")
+        self._next_time = 0.0
+
+    def __call__(self, done: float, stage: str) -> None:
+        with self._lock:
+            now = time.monotonic()
+            if now >= self._next_time or stage != self._sent.stage:
+                self._sent = Progress(min(max(float(done), self._sent.done), 1.0), stage)
+                self._next_time = now + _PROGRESS_SECONDS
+                self._pipe.send(self._sent)
