@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.errors import InputError
 

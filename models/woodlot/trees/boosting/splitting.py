@@ -61,7 +61,8 @@ def split_from_histograms(
                 inherited[entry, HESSIAN] -= built[entry, HESSIAN]
         for member in range(0, 4 if family[2] >= 0 else 2, 2):
             node, histogram = family[member], histograms[family[member + 1]]
-            for feature in features_to_try(rules, units, tree, node, scratch.features):
+            n_features = draw_features(rules, units, tree, node, scratch.features)
+            for feature in scratch.features[:n_features]:
                 sums = histogram[codebook.starts[feature] : codebook.starts[feature + 1]]
                 n_codes = 0
                 for code in range(len(sums)):
@@ -71,30 +72,29 @@ def split_from_histograms(
 
 
 @inline
-def features_to_try(
-    rules: Rules, units: Units, tree: Sapling, node: int, features: Integers
-) -> Integers:
-    """The node's sample of its level's sample of its tree's sample of the features."""
+def draw_features(rules: Rules, units: Units, tree: Sapling, node: int, features: Integers) -> int:
+    """List the node's sample of its level's sample of its tree's sample. Returns its size."""
     branch, tree_key = tree.branches[node], tree.branches[0].key
     if branch.hessian * units.hessian < 2 * rules.min_child_weight:
-        return features[:0]
+        return 0
     for feature in range(len(features)):
         features[feature] = feature
-    features = _sample(features, rules.features_per_tree, derive(tree_key, -2))
-    features = _sample(features, rules.features_per_level, derive(tree_key, -3 - branch.depth))
-    return _sample(features, rules.features_per_node, derive(branch.key, -1))
+    level_key = derive(tree_key, -3 - branch.depth)
+    _sample(features, rules.features_per_tree, derive(tree_key, -2))
+    _sample(features[: rules.features_per_tree], rules.features_per_level, level_key)
+    _sample(features[: rules.features_per_level], rules.features_per_node, derive(branch.key, -1))
+    return rules.features_per_node
 
 
 @inline
-def _sample(features: Integers, size: int, key: int) -> Integers:
-    """Keep `size` of the features, in their order (Knuth's selection sampling)."""
+def _sample(features: Integers, size: int, key: int) -> None:
+    """Move `size` of the features to the front, in their order (Knuth's selection sampling)."""
     if size >= len(features):
-        return features
+        return
     kept = 0
     for position in range(len(features)):
         features[kept] = features[position]
         kept += uniform(key, position) * (len(features) - position) < size - kept
-    return features[:kept]
 
 
 @inline
