@@ -71,18 +71,22 @@ def prune(branches: Array, gamma: float, kept: Integers) -> int:
     The nodes that fall take their new leaf's value, because the rows are still sorted by them.
     Lists the remaining nodes level by level in `kept`, and returns their number.
     """
-    for branch in branches[::-1]:
-        if not branch.left or (
-            branch.gain < gamma and branches[branch.left].gain + branches[branch.left + 1].gain == 0
-        ):
+    for node in range(len(branches) - 1, -1, -1):
+        branch = branches[node]
+        if branch.left == 0:
+            branch.gain = 0.0
+            continue
+        gain_below = branches[branch.left].gain + branches[branch.left + 1].gain
+        if branch.gain < gamma and gain_below == 0:
             branch.gain = 0.0
     for branch in branches:
-        if branch.left and branch.gain == 0:
+        if branch.left != 0 and branch.gain == 0:
             branches[branch.left].value = branches[branch.left + 1].value = branch.value
             branch.left = 0
     kept[0], n_kept, position = 0, 1, 0
     while position < n_kept:
-        if left := branches[kept[position]].left:
+        left = branches[kept[position]].left
+        if left:
             kept[n_kept], kept[n_kept + 1] = left, left + 1
             n_kept += 2
         position += 1
