@@ -1,6 +1,7 @@
 """Cells as Python values. Rules run once for each distinct cell of a column, not once a row."""
 
 import json
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, time
@@ -63,7 +64,7 @@ def is_text(column: pa.ChunkedArray) -> bool:
 def cell_text(cell: Any) -> str:
     """A cell's trimmed spelling. JSON does not tell 7.0 from 7, so both are "7"."""
     if isinstance(cell, str):
-        return cell.strip()
+        return unicodedata.normalize("NFC", cell.strip().replace("\N{NO-BREAK SPACE}", " "))
     if isinstance(cell, bool):
         return "true" if cell else "false"
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:

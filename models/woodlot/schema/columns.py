@@ -41,7 +41,7 @@ class Column(BaseModel):
     name: str
     type: ColumnType
     missing: list[str] = Field(default_factory=list)
-    """Spellings of a gap. An empty cell is always one, as is `MISSING_AMONG_VALUES` in its types."""
+    """Spellings of a gap, beside an empty cell and, unless it holds words, the usual ones."""
     decimal: DecimalMark = "."
     grouped: bool = False
     """Whether the other mark was seen parting thousands."""
@@ -84,7 +84,7 @@ class CellParser:
 
     def is_missing(self, cell: Any) -> bool:
         if isinstance(cell, str):
-            return cell in self._missing or cell.lower() in self._usual_missing
+            return cell_text(cell) in self._missing or cell.lower() in self._usual_missing
         if cell is None or cell != cell:
             return True
         return len(self._missing) > 1 and cell_text(cell) in self._missing

@@ -76,6 +76,8 @@ class Conventions:
         )
         if mark is None and pc.any(pc.match_substring(cells, ".")).as_py():
             return None
+        if mark is None and self._raw.reading.delimiter != "," and self._marks == {","}:
+            mark = ","
         return column.model_copy(update={"decimal": mark or "."})
 
     def _settle_numbers(self, column: Column, texts: list[str]) -> tuple[Column, list[Notice]]:
@@ -128,12 +130,12 @@ class Conventions:
         return column, []
 
     def _adapt_numbers(self, column: Column, cells: pa.ChunkedArray) -> tuple[Column, list[Notice]]:
-        doubtful = first_doubtful(cells, ".,")
-        if doubtful is None:
-            return column, []
         proven = marks_proven(_top(cells)) or self._marks
         if proven == {column.decimal}:
             return column.model_copy(update={"grouped": True}), []
+        doubtful = first_doubtful(cells, ".,")
+        if doubtful is None:
+            return column, []
         as_trained = doubtful_mark(doubtful) == column.decimal or column.grouped
         if len(proven) == 1:
             mark = next(iter(proven))

@@ -5,6 +5,7 @@ Plain numbers and ISO dates go through pyarrow's casts. Whatever those refuse go
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, time, timedelta
 from typing import Any
 
@@ -93,22 +94,24 @@ def _cast_numbers(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | N
 def _cast_text(
     cells: pa.ChunkedArray, column: Column, to: pa.DataType = None
 ) -> pa.ChunkedArray | None:
-    def tidied(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-        texts = pc.ascii_trim_whitespace(texts)
-        gaps = pc.is_in(pc.ascii_lower(texts), pa.array(MISSING_AMONG_VALUES))
-        if column.missing:
-            gaps = pc.or_(gaps, pc.is_in(texts, pa.array(column.missing)))
-        return pc.if_else(gaps, None, texts)
-
     to = to or STORAGE_TYPES[column.type]
-    for prepare in (lambda texts: texts, tidied):
-        try:
-            # A failing cast is slow, for it words an error for every cell: try a few first.
-            prepare(cells[:_TRIAL_ROWS]).cast(to)
-            return prepare(cells).cast(to)
-        except pa.ArrowInvalid:
-            continue
+    # A failing cast is slow, for it words an error for every cell: try a few cells first.
+    top = cells[:_TRIAL_ROWS]
+    with suppress(pa.ArrowInvalid):
+        top.cast(to)
+        return cells.cast(to)
+    with suppress(pa.ArrowInvalid):
+        _tidied(top, column).cast(to)
+        return _tidied(cells, column).cast(to)
     return None
+
+
+def _tidied(texts: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
+    texts = pc.ascii_trim_whitespace(texts)
+    gaps = pc.is_in(pc.ascii_lower(texts), pa.array(MISSING_AMONG_VALUES))
+    if column.missing:
+        gaps = pc.or_(gaps, pc.is_in(texts, pa.array(column.missing)))
+    return pc.if_else(gaps, None, texts)
 
 
 def as_floats(values: pa.ChunkedArray) -> Floats:

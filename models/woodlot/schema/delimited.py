@@ -32,12 +32,13 @@ def read_delimited(data: bytes, options: ReadOptions) -> RawTable:
     delimiter = options.delimiter or (hint[1].decode() if hint else _find_delimiter(data))
     top = _top_records(scan(data, delimiter, start, line), options.header_row or 0)
     header = _choose_header(top, options.header_row)
-    if header and len(header.cells) == 1 and not options.delimiter and _splits_decimals(top):
+    if header and not options.delimiter and _is_one_column(header, top, delimiter):
         return read_delimited(data, options.model_copy(update={"delimiter": _NO_DELIMITER}))
 
     notices = _header_notices(top, header) if header and options.header_row is None else []
     if header:
         start, line = header.end, len(data[: header.end].splitlines()) + 1
+        header = _aligned(header, [record for record in top if record.line > header.line])
     width = len((header or next(record for record in top if record.filled)).cells)
     end, footer = _find_footer(data, delimiter, start, width)
     grid = _read_regular(data, delimiter, start, end, width)
@@ -62,7 +63,7 @@ def _find_delimiter(data: bytes) -> str:
     lines = data[:_SAMPLE_BYTES].splitlines()
     is_cut = len(data) > _SAMPLE_BYTES and len(lines) > 1
     lines = (lines[:-1] if is_cut else lines)[:_TOP_RECORDS]
-    sample = b"\n".join(filter(bytes.strip, lines)).decode(errors="ignore")
+    sample = b"\n".join(line for line in lines if line.strip()).decode(errors="ignore")
     dialects = [SimpleDialect(mark, '"', "") for mark in _DELIMITERS if mark in sample]
     if len(dialects) < 2:
         return str(dialects[0].delimiter) if dialects else ","
@@ -94,10 +95,23 @@ def _choose_header(top: list[Record], header_row: int | None) -> Record | None:
     return top[0] if header_row else None
 
 
-def _splits_decimals(top: list[Record]) -> bool:
-    """Whether the commas under a lone name all lie inside numbers."""
+def _is_one_column(header: Record, top: list[Record], delimiter: str) -> bool:
+    """Whether the would-be delimiters under a lone name are part of the values, as in 1,5."""
     split = [",".join(record.cells).strip() for record in top if len(record.cells) > 1]
-    return bool(split) and all(map(layout.is_number, split))
+    if len(header.cells) > 1 or not split:
+        return False
+    return all(map(layout.is_number, split)) or delimiter != ","
+
+
+def _aligned(header: Record, below: list[Record]) -> Record:
+    """The header at the rows' width, where it or they alone end every line with a delimiter."""
+    rows = [record.cells for record in below if record.filled]
+    if len(set(map(len, rows))) != 1 or len(header.cells) == 1:
+        return header
+    width, shared = len(rows[0]), min(len(rows[0]), len(header.cells))
+    if any(cell.strip() for cells in [header.cells, *rows] for cell in cells[shared:]):
+        return header
+    return header._replace(cells=(header.cells + [""] * width)[:width])
 
 
 def _header_notices(top: list[Record], header: Record) -> list[Notice]:

@@ -3,13 +3,15 @@
 import codecs
 import gzip
 import io
+import math
 import re
 import zlib
 from pathlib import Path
 
 import charset_normalizer
 
-from woodlot.errors import InputError
+from woodlot.errors import InputError, Notice
+from woodlot.schema.cells import quote
 from woodlot.schema.delimited import read_delimited
 from woodlot.schema.objects import read_json
 from woodlot.schema.options import ReadOptions
@@ -31,7 +33,9 @@ _ENCODINGS = [
     "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251", "cp932", "gb18030", "cp949",
 ]  # fmt: skip
 # A header such as `[id],[name]` opens with a bracket too, so the next character counts.
-_JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{])')
+# JSON under a comment or a code fence counts as well, so that it is refused as JSON.
+_JSON_START = re.compile(rb'\s*+((//|```)[^\n]*+\s*+)?(\{\s*["}]|\[\s*[\[\]{])')
+_ACCENTED_WORD = re.compile(rb"\w{0,20}[\x80-\xff][\w\x80-\xff]{0,40}")
 _BLOCK_BYTES = 2**22
 
 
@@ -45,11 +49,14 @@ def read_file(
             raise InputError(
                 "unsupported_format", f"the file is {description}; send it as CSV or JSON rows"
             )
-    data, encoding = _as_utf8(data, options.encoding)
+    encoding = codecs.lookup(options.encoding or _find_encoding(data)).name
+    data = _as_utf8(data, encoding)
     raw = read_json(data) if _JSON_START.match(data) else read_delimited(data, options)
     raw.reading.encoding = encoding
     raw.reading.compression = "gzip" if is_gzipped else None
     raw.options = options
+    if options.encoding is None:
+        raw.notices += _code_page_notices(data, encoding)
     return raw
 
 
@@ -75,24 +82,39 @@ def _unpack(source: Path | bytes, max_bytes: int | None) -> tuple[bytes, bool]:
         return unpacked.getvalue(), is_gzipped
 
 
-def _as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, str]:
-    if encoding is None:
-        match = charset_normalizer.from_bytes(
-            data, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-        ).best()
-        encoding = match.encoding if match else "utf-8"
+def _find_encoding(data: bytes) -> str:
+    # The library's own ranking takes one in six short UTF-8 files with a rare sign or an emoji
+    # for a legacy code page. So it is asked for every encoding that fits, and UTF-8 comes first.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    return min((match.encoding for match in matches), key="utf_8".__ne__, default="utf_8")
+
+
+def _as_utf8(data: bytes, encoding: str) -> bytes:
     try:
-        text = data.decode(encoding).removeprefix("\ufeff")
-        data = text.encode()
+        data = data.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeError as error:
         raise InputError(
             "unreadable_file",
             f"the file is not {encoding} text ({error}); save it as UTF-8, or set `encoding`",
         ) from None
-    if b"\0" in data:
+    if (offset := data.find(b"\0")) >= 0:
         raise InputError(
             "unreadable_file",
-            "the file holds NUL bytes, so it is not a table in text; send CSV or JSON rows, "
-            "or set `encoding`",
+            f"line {len(data[: offset + 1].splitlines())} holds a NUL byte, which text does not; "
+            "send CSV or JSON rows without it, or set `encoding`",
         )
-    return data, codecs.lookup(encoding).name
+    return data
+
+
+def _code_page_notices(data: bytes, encoding: str) -> list[Notice]:
+    """Legacy code pages share their bytes, so show what the chosen one made of them."""
+    word = None if encoding.startswith("utf") else _ACCENTED_WORD.search(data)
+    if word is None:
+        return []
+    message = (
+        f"the file is not UTF-8 and was read as {encoding}, which gives "
+        f"{quote(word[0].decode(errors='ignore'))}; set `encoding` if that looks wrong"
+    )
+    return [Notice("guessed_encoding", message)]

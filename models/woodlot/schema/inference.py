@@ -4,24 +4,27 @@ Whatever could be read another way gets a notice with a sample and the option th
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from woodlot.arrays import Integers
 from woodlot.errors import InputError, Notice
-from woodlot.schema.cells import DistinctCells, cell_text, counted, is_text, quote, quote_some
-from woodlot.schema.columns import MISSING_AMONG_WORDS, CellParser, Column, UnreadableCellError
+from woodlot.schema import words
+from woodlot.schema.cells import DistinctCells, cell_text, counted, is_text, quote_some
+from woodlot.schema.columns import CellParser, Column, UnreadableCellError
 from woodlot.schema.conventions import Conventions
 from woodlot.schema.conversion import as_floats, cast_plain, narrowed, parse_distinct
 from woodlot.schema.names import match_names, unknown_column
-from woodlot.schema.numerals import EXACT_DIGITS, is_digit_code
+from woodlot.schema.numerals import EXACT_DIGITS, is_digit_code, parse_either_way
 from woodlot.schema.options import ColumnType, ReadOptions
 from woodlot.schema.tables import RawTable, Table
+from woodlot.threads import available_threads, run_all
 
 _VALUE_TYPES: dict[ColumnType, str] = {
     "boolean": "booleans",
@@ -29,15 +32,15 @@ _VALUE_TYPES: dict[ColumnType, str] = {
     "time": "times",
     "datetime": "dates",
 }
+_ROWS_WORTH_THREADS = 50_000
 _TRIAL_CELLS = 200
-_MOSTLY = 0.8
+_MOSTLY = 0.75
+_NEARLY_ALL = 0.95
+_FEW_STRAY_WORDS = 3
 _MOST_STRAY_WORDS = 20
 _FEW_VALUES = 10
-_NEARLY_UNIQUE = 0.9
-_FEWEST_IDENTIFIERS = 20
-_MANY_CATEGORIES = 10_000
 _MOST_SPELLINGS = 256
-_REGION_CODE = re.compile(r"[A-Z]{2}|APAC|APJ|EMEA|LATAM|MEA|ROW")
+_LETTER = re.compile(r"[^\W\d]")
 _UNNAMED = re.compile(r"column_1|Unnamed: 0")
 
 
@@ -49,17 +52,21 @@ def infer_table(raw: RawTable, options: ReadOptions) -> Table:
         raise unknown_column(name, names)
     given = {spelled[name]: kind for name, kind in types.items()}
     conventions = Conventions(replace(raw, options=options))
-    data, columns, notices = {}, [], list(raw.notices)
-    for name, cells in zip(names, raw.cells.columns, strict=True):
+
+    def type_column(name: str) -> tuple[Column, pa.ChunkedArray, list[Notice]]:
+        cells = raw.cells[name]
         typing = _Typing(name, cells, conventions)
         column, values = typing.as_given(given[name]) if name in given else typing.as_found()
-        data[name] = narrowed(values)
-        column.whole = data[name].type != values.type
-        if raw.reading.format != "csv" and column.type in ("number", "boolean") and is_text(cells):
-            column.spellings = [] if name in given else _spellings(cells)
-        columns.append(column)
-        notices += typing.notices
-    return Table(pa.table(data), columns, notices)
+        stored = narrowed(values)
+        column.whole = stored.type != values.type
+        is_json_text = raw.reading.format != "csv" and is_text(cells)
+        if is_json_text and column.type in ("number", "boolean") and name not in given:
+            column.spellings = _spellings(cells)
+        return column, stored, typing.notices
+
+    n_threads = available_threads() if raw.cells.num_rows > _ROWS_WORTH_THREADS else 1
+    columns, data, notices = zip(*run_all(type_column, names, n_threads), strict=True)
+    return Table(pa.table(list(data), names=names), list(columns), [*raw.notices, *chain(*notices)])
 
 
 def _spellings(cells: pa.ChunkedArray) -> list[str]:
@@ -99,9 +106,11 @@ class _Typing:
             for index, cell in enumerate(distinct.cells)
             if not parser.is_missing(cell.strip() if isinstance(cell, str) else cell)
         }
-        code = next((cell for cell in present.values() if is_digit_code(cell_text(cell))), None)
-        if code is not None and all(cell_text(c).lstrip("+-").isdigit() for c in present.values()):
-            return self._as_words(distinct, code)
+        texts = list(map(cell_text, present.values()))
+        code = next(filter(is_digit_code, texts), None)
+        others = (text for text in texts if not text.lstrip("+-").isdigit())
+        if code and all(parse_either_way(text, ".") is None for text in others):
+            return self._as_words(distinct, None if any(map(_LETTER.search, texts)) else code)
         for kind in _VALUE_TYPES if present else ():
             if column := self._try_type(kind, distinct, present):
                 return column, parse_distinct(distinct, column)
@@ -119,7 +128,7 @@ class _Typing:
         if column is None or values is None or values.null_count == len(values):
             return None
         if _UNNAMED.fullmatch(self.name) and _counts_rows(values):
-            self._notice("identifier", _left_out("numbers the rows"))
+            self._notice("identifier", words.left_out("numbers the rows"))
             return self._rules("text"), values.cast(pa.int64()).cast(pa.string())
         return None if _may_hold_codes(self.cells, values) else (column, values)
 
@@ -141,17 +150,15 @@ class _Typing:
         is_stray = np.fromiter(_misfits(column, cells), bool)
         counts = distinct.counts()[list(present)]
         strays = [cells[index] for index in np.flatnonzero(is_stray)]
-        if counts[~is_stray].sum() < _MOSTLY * counts.sum():
-            return None
         if strays:
             found = (
-                f"holds mostly {_VALUE_TYPES[kind]}, but also {quote_some(strays)} in "
+                f"holds {_VALUE_TYPES[kind]}, but also {quote_some(strays)} in "
                 f"{counted(int(counts[is_stray].sum()), 'row')}"
             )
-            # Among few values, as in 0, 1, 2, 3+, a word is one more category.
-            if len(strays) > _MOST_STRAY_WORDS or len(cells) - len(strays) <= _FEW_VALUES:
-                fix = f"list those in `missing` to read it as {_VALUE_TYPES[kind]}"
-                self._notice("stray_values", f"{found}, so it was read as words; {fix}")
+            if not _are_gaps(counts[is_stray], counts[~is_stray]):
+                if counts[~is_stray].sum() >= _MOSTLY * counts.sum():
+                    fix = f"list those in `missing` to read it as {_VALUE_TYPES[kind]}"
+                    self._notice("stray_values", f"{found}, so it was read as words; {fix}")
                 return None
             fix = "confirm that with `missing`, or set `types` to category to keep them"
             self._notice("stray_values", f"{found}, which were read as missing; {fix}")
@@ -159,63 +166,22 @@ class _Typing:
         self.notices += notices
         return column
 
-    def _word_rules(self, kind: ColumnType, distinct: DistinctCells) -> Column:
-        column = self._rules(kind)
-        if self.conventions.options.missing is None:
-            words = {cell.strip() for cell in distinct.cells if isinstance(cell, str)}
-            column.missing = _missing_among(words)
-        return column
-
     def _as_words(
-        self, distinct: DistinctCells, code: Any = None
+        self, distinct: DistinctCells, code: str | None = None
     ) -> tuple[Column, pa.ChunkedArray]:
         column = self._word_rules("category", distinct)
         values = parse_distinct(distinct, column)
-        words = pc.unique(values).drop_null().to_pylist()
-        n_present = len(values) - values.null_count
-        share = _NEARLY_UNIQUE if len(words) <= _MANY_CATEGORIES else 0.5
-        fewest = _FEWEST_IDENTIFIERS if code is None else 1
-        if not words:
-            column.type = "text"
-            self._notice("empty_column", "has no values, so it is left out of training")
-        elif any(isinstance(cell, list | dict) for cell in distinct.cells):
-            column.type = "text"
-            self._notice("nested_values", _left_out("holds JSON arrays or objects"))
-        elif len(words) >= max(fewest, share * n_present):
-            column.type = "text"
-            found = f"has {len(words):,} different values in {counted(n_present, 'row')}"
-            self._notice("identifier", _left_out(f"{found}, such as {quote(code or words[0])}"))
-        elif code is not None:
-            self._notice(
-                "digit_codes",
-                f"holds codes such as {quote(code)}, which keep all of their digits as "
-                "categories; set `types` to number if they are amounts",
-            )
-        else:
-            self._note_doubtful_words(words)
+        column.type, remarks = words.judge(distinct, values, code)
+        for remark in remarks:
+            if remark.code != "na_category" or self.conventions.options.missing is None:
+                self._notice(*remark)
         return column, values
 
-    def _note_doubtful_words(self, words: list[str]) -> None:
-        if "NA" in words and self.conventions.options.missing is None:
-            self._notice(
-                "na_category",
-                "holds 'NA' among codes, so it is a category; list it in `missing` if it is a gap",
-            )
-        spelling, count = Counter(map(str.casefold, words)).most_common(1)[0]
-        if count > 1:
-            variants = [word for word in words if word.casefold() == spelling]
-            self._notice(
-                "case_variants",
-                f"holds {quote_some(variants)}, which differ only in letter case and are kept "
-                "apart; spell them alike if they are one, or set `types` to confirm it",
-            )
-
-
-def _left_out(reason: str) -> str:
-    return (
-        f"{reason}, so it is text and left out of training; name it in `features` or set "
-        "`types` to use it"
-    )
+    def _word_rules(self, kind: ColumnType, distinct: DistinctCells) -> Column:
+        column = self._rules(kind)
+        if self.conventions.options.missing is None:
+            column.missing = words.missing_among(distinct)
+        return column
 
 
 def _misfits(column: Column, cells: list[Any]) -> Iterator[bool]:
@@ -232,15 +198,15 @@ def _misfits(column: Column, cells: list[Any]) -> Iterator[bool]:
             yield False
 
 
-def _missing_among(words: set[str]) -> list[str]:
-    """The usual spellings of a gap, but for those that belong with these words."""
-    others = words.difference(MISSING_AMONG_WORDS, [""])
-    meant = set()
-    if all(map(str.isupper, others)) and any(map(_REGION_CODE.fullmatch, others)):
-        meant.add("NA")
-    if "+" in others:
-        meant.add("-")
-    return [spelling for spelling in MISSING_AMONG_WORDS if spelling not in meant]
+def _are_gaps(stray_counts: Integers, value_counts: Integers) -> bool:
+    """Whether words among values stand for gaps, judged by the rows that hold each of them."""
+    n_values = value_counts.sum()
+    share = n_values / (n_values + stray_counts.sum())
+    if len(value_counts) <= _FEW_VALUES:
+        # Among a few values that repeat, as in 0, 1, 2, 3+, a word is one more category.
+        return bool(share >= _MOSTLY and n_values < 2 * len(value_counts))
+    most_words = _MOST_STRAY_WORDS if share >= _NEARLY_ALL else _FEW_STRAY_WORDS
+    return len(stray_counts) <= most_words
 
 
 def _counts_rows(values: pa.ChunkedArray) -> bool:

@@ -14,7 +14,7 @@ from woodlot.schema.numerals import OTHER_MARK, parse_either_way, parse_number
 from woodlot.schema.records import Record
 
 _TOTAL = re.compile(
-    r"(grand |overall )?(totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|somme|suma)\b.{0,20}",
+    r"(grand |overall )?(total[se]?|totaal|sum|summe|somme|suma|gesamt(ergebnis)?)\b.{0,20}",
     re.IGNORECASE,
 )
 _LONGEST_FOOTER = 20
@@ -139,14 +139,16 @@ def _ends_in_its_sum(cells: pa.ChunkedArray) -> bool:
 
 
 def footer_length(last: Sequence[Record], width: int) -> int:
-    """How many of a file's last records are notes: lone words, cut short or set apart."""
-    length = 0
+    """How many of a file's last records are no rows: empty lines, and notes set apart."""
+    length, has_note = 0, False
     for count, record in enumerate(reversed(last[-_LONGEST_FOOTER:]), 1):
-        filled = record.filled
-        is_short = len(record.cells) < width
-        if (len(filled) > 1 and not is_short) or (filled and is_number(filled[0])):
+        filled, n_cells = record.filled, len(record.cells)
+        if (len(filled) > 1 and n_cells >= width) or (filled and is_number(filled[0])):
             break
-        if not filled or (len(record.cells) == 1 and is_short):
+        has_note = has_note or bool(filled)
+        # One bare word is more likely a row that was cut short.
+        is_apart = n_cells == 1 and not (filled and re.fullmatch(r"[\w.-]+", filled[0]))
+        if is_apart or (has_note and not filled):
             length = count
     return length
 

@@ -33,6 +33,7 @@ _DIGITS = {
 _PLAIN = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?")
 _TWO_WAYS = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}([.,])[0-9]{3}(?:[eE][-+]?[0-9]+)?[^0-9.,]*")
 _CODE = re.compile(rf"\+?0[0-9]+|[-+]?[0-9]{{{EXACT_DIGITS + 1},}}")
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _LONGEST_NUMERAL = 100
 
 
@@ -40,6 +41,7 @@ def parse_number(text: str, decimal: DecimalMark) -> float | None:
     """The finite number that trimmed text spells with this decimal mark, if any."""
     if decimal == "." and _PLAIN.fullmatch(text):
         return _finite(text)
+    text = text if text.isascii() else text.translate(_FULL_WIDTH)
     parts = _DECORATED.fullmatch(text) if len(text) <= _LONGEST_NUMERAL else None
     if parts is None or bool(parts["open"]) != bool(parts["close"]):
         return None

@@ -18,7 +18,6 @@ from woodlot.schema.tables import RawTable, Table
 
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
 
-MOST_CLASSES = 1000
 _MOST_NUMBERED_CLASSES = 20
 
 
@@ -123,7 +122,7 @@ def _choose_task(column: Column, values: pa.Array, task: Task | None) -> tuple[T
         message = f"the target {name!r} has two classes, so the task is binary"
         return "binary", [Notice("task_changed", message, name)] if task == "multiclass" else []
     if task == "binary":
-        found = quote_some(values[:MOST_CLASSES].to_pylist(), 6)
+        found = quote_some(values.to_pylist(), 6)
         fix = "merge them, list gaps in `missing`, or choose another task"
         raise _refusal(column, f"has {count:,} values ({found}), but binary needs two; {fix}")
     if task is None and column.type == "number":
@@ -134,9 +133,6 @@ def _choose_task(column: Column, values: pa.Array, task: Task | None) -> tuple[T
             "classes; set `task` to regression if they are amounts"
         )
         return "multiclass", [Notice("task_inferred", message, name)]
-    if count > MOST_CLASSES:
-        fix = "merge the rare ones, or choose regression for numbers"
-        raise _refusal(column, f"has {count:,} classes, and the limit is {MOST_CLASSES:,}; {fix}")
     return "multiclass", []
 
 

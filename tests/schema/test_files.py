@@ -1,0 +1,210 @@
+"""A file as people save it gives the clean file's table, or a message that names the cause."""
+
+import gzip
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from tests.schema.tables import as_csv, codes, raw, typed
+from woodlot.errors import InputError
+from woodlot.schema import ReadOptions, json_rows, read_file, read_rows
+
+ROWS = [
+    {"city": "Besançon", "rent": 1200.5, "rooms": 3, "lift": True},
+    {"city": "Paris, 5e", "rent": 980.25, "rooms": None, "lift": False},
+    {"city": "Orléans", "rent": 640.0, "rooms": 2, "lift": True},
+]
+GRID = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]
+CLEAN = as_csv(GRID)
+HEADER, BODY = CLEAN.split("\n", 1)
+
+SPELLINGS = {
+    "clean": (CLEAN, []),
+    "crlf": (CLEAN.replace("\n", "\r\n"), []),
+    "bare cr": (CLEAN.replace("\n", "\r"), []),
+    "no last line end": (CLEAN.strip(), []),
+    "blank lines": ("\n" + CLEAN.replace("\n", "\n\n") + "  \n", []),
+    "line of spaces": (f"{HEADER}\n   \n{BODY}", []),
+    "semicolons": (as_csv(GRID, delimiter=";"), []),
+    "decimal commas": (as_csv(GRID, delimiter=";").replace(".", ","), []),
+    "tabs": (as_csv(GRID, delimiter="\t"), []),
+    "pipes": (as_csv(GRID, delimiter="|"), []),
+    "excel hint": ("sep=;\n" + as_csv(GRID, delimiter=";"), []),
+    "all quoted": (as_csv(GRID, quoting=1), []),
+    "padded quotes": (as_csv(GRID, quoting=1).replace('","', '" , "'), []),
+    "blank columns": (as_csv([["", *row, ""] for row in GRID]), []),
+    "rows end in a comma": (HEADER + "\n" + BODY.replace("\n", ",\n"), []),
+    "header ends in a comma": (f"{HEADER},\n{BODY}", []),
+    "title": ("Rents, by city\n\n" + CLEAN, ["title"]),
+    "padded title": ("Rents,,,\nExported:,today,,\n" + CLEAN, ["title"]),
+    "empty cells": (f"{HEADER}\n,,,\n{BODY},,,\n", ["blank_rows"]),
+    "empty cells last": (CLEAN + ",,,\n", ["blank_rows"]),
+    "header twice": (f"{HEADER}\n{CLEAN}", ["repeated_header"]),
+    "totals": (CLEAN + "Total,2820.75,5,\n", ["totals_row"]),
+    "footer": (CLEAN + "\nSource: a survey\n", ["footer"]),
+    "byte-order mark": (CLEAN.encode("utf-8-sig"), []),
+    "utf-16": (CLEAN.encode("utf-16"), []),
+    "utf-16 without a mark": (CLEAN.encode("utf-16-le"), []),
+    "windows-1252": (CLEAN.encode("cp1252"), ["guessed_encoding"]),
+    "combining accents": (CLEAN.replace("é", "e\u0301"), []),
+    "gzip": (gzip.compress(CLEAN.encode()), []),
+    "json array": (json.dumps(ROWS, indent=2), []),
+    "json object": (json.dumps({"rows": ROWS}), []),
+    "json lines": ("\r\n".join(map(json.dumps, ROWS)), []),
+    "gzipped json": (gzip.compress(json.dumps(ROWS).encode()), []),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_table(spelling):
+    content, expected_notices = SPELLINGS[spelling]
+    table = typed(content)
+    assert json_rows(table.data) == ROWS
+    assert codes(table.notices) == expected_notices
+
+
+@pytest.mark.parametrize("word", ["£5 note", "Łódź", "Ann 👩\u200d🔬", "Москва", "°C"])
+@pytest.mark.parametrize("repeats", [1, 30])
+def test_utf8_is_never_taken_for_a_code_page(word, repeats):
+    source = raw("name,amount\n" + f"{word},0.13\n" * repeats)
+    assert source.cells["name"][0].as_py() == word
+
+
+def test_the_reading_is_reported(tmp_path):
+    path = tmp_path / "rents"
+    path.write_bytes(gzip.compress(("Rents\n" + as_csv(GRID, delimiter=";")).encode("utf-16")))
+    assert read_file(path, ReadOptions()).reading.model_dump() == {
+        "format": "csv",
+        "compression": "gzip",
+        "encoding": "utf-16",
+        "delimiter": ";",
+        "header_row": 2,
+    }
+
+
+def test_options_override_what_is_found():
+    content = "a:b\nc:d\nя:1\n".encode("koi8-r")
+    source = raw(content, delimiter=":", encoding="koi8-r", header_row=2)
+    assert json_rows(source.cells) == [{"c": "я", "d": "1"}]
+
+
+def test_a_file_without_a_header():
+    assert codes(raw("1,2\n3,4\n").notices) == ["numeric_header"]
+    assert raw("1,2\n3,4\n", header_row=0).cells.to_pydict() == {
+        "column_1": ["1", "3"],
+        "column_2": ["2", "4"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("x\n7\n", [7]),
+        ("x\n1,5\n2,25\n", [1.5, 2.25]),
+        ("x\n1\n\n3\n\n", [1, None, 3]),
+        ('x\n"a, b"\nc\n', ["a, b", "c"]),
+        ("x\na\nb|c\nd\n", ["a", "b|c", "d"]),
+    ],
+)
+def test_one_column(content, values):
+    assert typed(content).data.to_pydict() == {"x": values}
+
+
+def test_awkward_names_round_trip():
+    names = ["[id]", "mass [kg]", 'a,"b"', "größe", "<b>x</b>", "=1+1", "two\nlines"]
+    assert typed(as_csv([names, range(7)])).data.column_names == names
+
+
+def test_a_row_called_total_is_data_unless_it_adds_up():
+    table = typed("brand,litres\nShell,10\nEsso,20\nTotal,12\n")
+    assert table.data.num_rows == 3
+    assert codes(table.notices) == ["possible_totals_row"]
+
+
+def test_a_saved_index_is_left_out():
+    table = typed(",a\n0,x\n1,y\n")
+    assert [(c.name, c.type) for c in table.columns] == [("column_1", "text"), ("a", "category")]
+
+
+LONG = "a,b\n" + "1,x\n" * 5000
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "words"),
+    [
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "ragged_row", "line 3 has 2 cells"),
+        ('a,b\n"x\ny",1\n\n2,3,4\n5,6\n', "ragged_row", "line 5 has 3 cells"),
+        ("a,b\nx,1\ny,2\nz\n", "ragged_row", "line 4"),
+        pytest.param(LONG + "2\n3,y\n", "ragged_row", "line 5002", id="late ragged row"),
+        pytest.param(LONG + '2,"y\n3,z\n', "unclosed_quote", "line 5002", id="late quote"),
+        ('a,b\n1,"x\n2,y\n3,"z\n4,w\n', "unclosed_quote", "line 2"),
+        ("Title\na,b, a\n1,2,3\n", "duplicate_column", "line 2 names both column 1 and column 3"),
+        ("", "empty_table", "empty"),
+        ("a,b\n", "empty_table", "no rows"),
+        ("[]", "empty_table", "no rows"),
+        (b"PK\x03\x04\x14\0", "unsupported_format", "Excel"),
+        (b"PAR1\x15\x04", "unsupported_format", "Parquet"),
+        (b"ARROW1\0\0", "unsupported_format", "Arrow"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "unreadable_file", "cut short"),
+        ("a,b\n1,x\0\n", "unreadable_file", "line 2"),
+        ('{"a": 1}\n{"a": }\n', "invalid_json", "line 2"),
+        pytest.param("[" * 100_000, "invalid_json", "recursion", id="deep nesting"),
+        ('[{"a": 1}, 5]', "invalid_rows", "row 2"),
+        ('{"a": [1, 2]}', "invalid_rows", "array of objects"),
+    ],
+)
+def test_refusals_name_their_cause(content, code, words):
+    with pytest.raises(InputError, match=words) as refusal:
+        raw(content)
+    assert refusal.value.code == code
+
+
+def test_the_unpacked_size_is_capped():
+    packed = gzip.compress(LONG.encode())
+    assert read_file(packed, ReadOptions(), max_bytes=len(LONG)).cells.num_rows == 5000
+    with pytest.raises(InputError) as refusal:
+        read_file(packed, ReadOptions(), max_bytes=len(LONG) - 1)
+    assert refusal.value.code == "too_large"
+
+
+@pytest.mark.parametrize(
+    "options", [{"delimiter": "ab"}, {"encoding": "hex"}, {"header_row": -1}, {"sep": ","}]
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(ValidationError):
+        ReadOptions(**options)
+
+
+def test_json_cells_stand_as_they_were_sent():
+    rows = [{"a": 1, "b": "x", "c": 2**70}, {"a": "1", "b": None, "c": [True]}]
+    assert json_rows(read_rows(rows).cells) == rows
+
+
+CELLS = st.text(alphabet='ab1 ,;"\n\r\té', max_size=6)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=6), st.sampled_from(",;\t|"))
+def test_written_cells_are_read_back(pairs, delimiter):
+    rows = [[str(number), *pair] for number, pair in enumerate(pairs)]
+    text = as_csv([["n", "p", "q"], *rows], delimiter=delimiter, lineterminator="\r\n")
+    # A line of spaces takes the file past pyarrow, to the reader for irregular files.
+    for content in (text, text.replace("\r\n", "\r\n \r\n", 1)):
+        cells = json_rows(raw(content).cells)
+        assert [[cell or "" for cell in row.values()] for row in cells] == rows
+
+
+@settings(derandomize=True, deadline=None, max_examples=400, database=None)
+@given(
+    st.text(alphabet='a01.,;"\n\r -:[{}]é', max_size=30).map(str.encode) | st.binary(max_size=20)
+)
+def test_any_bytes_give_a_table_or_a_refusal(content):
+    try:
+        table = typed(content)
+    except InputError:
+        return
+    assert table.data.num_rows > 0
+    json.dumps(json_rows(table.data), allow_nan=False)

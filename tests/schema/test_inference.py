@@ -1,0 +1,176 @@
+"""Each column gets the type and the values that its writer meant, or a notice."""
+
+import io
+
+import pytest
+
+from tests.schema.tables import codes, column_of, typed
+from woodlot.errors import InputError
+from woodlot.schema import json_rows, read_parquet, write_parquet
+
+MANY = [str(number) for number in range(30)]
+
+
+def read(cells, **options):
+    table = column_of(cells, **options)
+    return table.column("x").type, [row["x"] for row in json_rows(table.data)], codes(table.notices)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ([" 1", "+2 ", "1e3", ".5"], [1, 2, 1000, 0.5]),
+        (["1", "NA", " ", "n/a", "?", "#DIV/0!", "NaN", "None"], [1, *[None] * 7]),
+        (["1,5", "2,250"], [1.5, 2.25]),
+        (["1,234.5", "2,000", "12,34,567"], [1234.5, 2000, 1234567]),
+        (["1.234,5", "2.000"], [1234.5, 2000]),
+        (["1\u00a0234,5", "1'000"], [1234.5, 1000]),
+        (["$1,200.50", "($3)", "-$4", "$-5"], [1200.5, -3, -4, -5]),
+        (["12,50 €", "3- ", "\u22124"], [12.5, -3, -4]),
+        (["12.3%", "50 %"], [0.123, 0.5]),
+        (["\uff11\uff12", "3"], [12, 3]),
+        (["1800000000", "1800000010", "999999999999999"], [1800000000, 1800000010, 10**15 - 1]),
+        (["0.12345678901234567", "1e300"], [0.12345678901234567, 1e300]),
+    ],
+)
+def test_numbers(cells, values):
+    assert read(cells) == ("number", values, [])
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "values"),
+    [
+        (["True", "FALSE", "NA"], "boolean", [True, False, None]),
+        (["Yes", " No"], "category", ["Yes", "No"]),
+        (["007", "A12"], "category", ["007", "A12"]),
+        (["MALE", "FEMALE", "NA", "?"], "category", ["MALE", "FEMALE", None, None]),
+        (["None", "Mild"], "category", ["None", "Mild"]),
+        (["+", "-"], "category", ["+", "-"]),
+        (["1.2.10", "1.3.11"], "category", ["1.2.10", "1.3.11"]),
+        (["9:05", "1:30 PM", "12 am"], "time", ["09:05:00", "13:30:00", "00:00:00"]),
+        (["2024-02-01", ""], "datetime", ["2024-02-01", None]),
+        (["01/02/2024", "13/02/24"], "datetime", ["2024-02-01", "2024-02-13"]),
+        (["2/1/2024", "2/13/2024"], "datetime", ["2024-02-01", "2024-02-13"]),
+        (["1 Feb 2024", "February 1st, 2024", "01-FEB-24"], "datetime", ["2024-02-01"] * 3),
+        (["2024-02-01T12:00:00+02:00"], "datetime", ["2024-02-01T10:00:00"]),
+        (["2024-02-01 12:00 +0200", "2024/2/1 10 am"], "datetime", ["2024-02-01T10:00:00"] * 2),
+    ],
+)
+def test_other_types(cells, kind, values):
+    assert read(cells) == (kind, values, [])
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "first", "code", "option"),
+    [
+        (["1.234", "5"], "number", 1.234, "ambiguous_number", "decimal"),
+        (["1,234", "5"], "number", 1234, "ambiguous_number", "decimal"),
+        (["01/02/2024"], "datetime", "2024-01-02", "ambiguous_date", "day_first"),
+        (["01.02.2024"], "datetime", "2024-02-01", "ambiguous_date", "day_first"),
+        (["refused"] * 30 + MANY, "number", None, "stray_values", "missing"),
+        (["inf", *MANY], "number", None, "stray_values", "missing"),
+        (["3+", *"012012012"], "category", "3+", "stray_values", "missing"),
+        (["NA", "EU"], "category", "NA", "na_category", "missing"),
+        (["Yes", "yes", "No"], "category", "Yes", "case_variants", "types"),
+        (["$5", "€6"], "number", 5, "mixed_units", "types"),
+        (["007", "012", "345"], "text", "007", "identifier", "types"),
+        (["007", "12"] * 3, "category", "007", "digit_codes", "types"),
+        (["007", "unlisted", *MANY], "text", "007", "identifier", "types"),
+        (
+            ["4000123412341234", "4000123412341235"],
+            "text",
+            "4000123412341234",
+            "identifier",
+            "types",
+        ),
+    ],
+)
+def test_doubts_name_the_column_a_sample_and_an_option(cells, kind, first, code, option):
+    found_kind, values, found_codes = read(cells)
+    assert (found_kind, values[0], found_codes) == (kind, first, [code])
+    notice = column_of(cells).notices[0]
+    assert notice.column == "x"
+    assert all(part in notice.message for part in ("'x'", repr(cells[0]), f"`{option}`"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "kind", "values"),
+    [
+        (["1.234", "5"], {"decimal": ","}, "number", [1234, 5]),
+        (["01/02/2024"], {"day_first": True}, "datetime", ["2024-02-01"]),
+        (["-999", "-999.0", "x", "NA", "1"], {"missing": [-999, "x"]}, "number", [None] * 4 + [1]),
+        (["NA", "EU"], {"missing": ["NA"]}, "category", [None, "EU"]),
+        (["NA", "Europe"], {"missing": []}, "category", ["NA", "Europe"]),
+        (["007", "012"], {"types": {"x": "number"}}, "number", [7, 12]),
+        (["20", "30"], {"types": {"x": "category"}}, "category", ["20", "30"]),
+        (["Yes", "n"], {"types": {"x": "boolean"}}, "boolean", [True, False]),
+    ],
+)
+def test_options_settle_doubts(cells, options, kind, values):
+    assert read(cells, **options) == (kind, values, [])
+
+
+def test_a_given_type_must_fit():
+    with pytest.raises(InputError, match="row 2, column 'x': 'two'"):
+        column_of(["1", "two"], types={"x": "number"})
+    with pytest.raises(InputError, match="did you mean 'income'"):
+        typed("income\n1\n", types={"incme": "number"})
+
+
+def test_other_columns_settle_the_decimal_mark():
+    table = typed("a\tb\n1,234\t0,5\n")
+    assert (json_rows(table.data), table.notices) == ([{"a": 1.234, "b": 0.5}], [])
+
+
+def test_a_type_comes_from_the_whole_column():
+    assert read(["1"] * 3000 + ["2,5"])[1][-1] == 2.5
+    assert read(["1"] * 3000 + ["007"])[0] == "category"
+
+
+def test_numbers_with_a_unit_are_pointed_out():
+    assert read([f"{number} kg" for number in MANY] * 2)[2] == ["unit_in_cells"]
+
+
+def test_unique_tickets_are_flagged():
+    kind, _, notices = read([f"T-{number}" for number in range(50_000)])
+    assert (kind, notices) == ("text", ["identifier"])
+
+
+@pytest.mark.parametrize("count", [255, 256, 257, 4000])
+def test_many_categories_stay_categories(count):
+    kind, values, notices = read([f"shop {row % count}" for row in range(8000)])
+    assert (kind, len(set(values)), notices) == ("category", count, [])
+
+
+def test_json_columns():
+    rows = [
+        {"mixed": 1.234, "text": "2.5", "nested": {"a": 1}, "long": 2**60 + 1, "empty": None},
+        {"mixed": "2,5", "text": "NA", "nested": None, "long": 2**70},
+    ]
+    table = typed(rows)
+    assert [c.type for c in table.columns] == ["number", "number", "text", "text", "text"]
+    assert table.data["mixed"].to_pylist() == [1.234, 2.5]
+    assert table.data["long"].to_pylist() == [str(2**60 + 1), str(2**70)]
+
+
+def test_profile():
+    profile = column_of(["3", "", "3", "8"]).profile()[1]
+    assert profile.model_dump() == {
+        "name": "x",
+        "type": "number",
+        "missing": 1,
+        "distinct": 2,
+        "min": 3,
+        "max": 8,
+    }
+
+
+def test_parquet_keeps_values_rules_and_notices():
+    table = typed("a;a.b;day;at;ok\n1,5;007;01.02.2024;9:30;true\n;012;;;\n")
+    file = io.BytesIO()
+    write_parquet(table, file)
+    assert read_parquet(file) == table
+    assert read_parquet(file, ["day", "a"]) == table.select(["day", "a"])
+    assert codes(read_parquet(file, ["day"]).notices) == ["ambiguous_date"]
+    with pytest.raises(InputError, match="did you mean 'day'"):
+        read_parquet(file, ["days"])
