@@ -208,3 +208,15 @@ def test_any_bytes_give_a_table_or_a_refusal(content):
         return
     assert table.data.num_rows > 0
     json.dumps(json_rows(table.data), allow_nan=False)
+
+
+def test_a_title_may_be_as_wide_as_the_table():
+    table = typed("Sales, 2024\n\nshop,sold\nnorth,2\nsouth,4\n")
+    assert (table.data.column_names, codes(table.notices)) == (["shop", "sold"], ["title"])
+    assert typed("shop,sold\n\nnorth,NA\nsouth,4\n").data.column_names == ["shop", "sold"]
+
+
+def test_json_rows_are_strict_at_any_depth():
+    assert json_rows(raw('[{"a": NaN, "b": [{"c": Infinity}]}]').cells) == [
+        {"a": None, "b": [{"c": None}]}
+    ]

@@ -79,22 +79,22 @@ class InputEncoder:
             codes = np.array([self._code(cell, parser) for cell in distinct.cells], np.float64)
             values = codes[distinct.index_of_row]
             unseen = [distinct.cells[index] for index in np.flatnonzero(codes == UNSEEN_CATEGORY)]
-            return values, self.notices(values, unseen)
+            return values, self._notices(values, unseen)
         values = as_floats(convert(cells, rules))
         if rules.type == "number" and not rules.grouped:
             doubtful = first_doubtful(cells, OTHER_MARK[rules.decimal])
             notices = notices + grouping_notices(rules, doubtful)
-        return values, notices + self.notices(values, [])
+        return values, notices + self._notices(values, [])
 
     def notices_of_cells(self, cells: list[Any], values: Floats) -> list[Notice]:
         """What `encode_column` says, for cells that went through `encode_cell`."""
         if self._holds_words:
             unseen = [cells[row] for row in np.flatnonzero(values == UNSEEN_CATEGORY)]
-            return self.notices(values, unseen)
+            return self._notices(values, unseen)
         grouping = [notice for cell in cells for notice in grouping_notices(self.column, cell)]
-        return grouping[:1] + self.notices(values, [])
+        return grouping[:1] + self._notices(values, [])
 
-    def notices(self, values: Floats, unseen: list[Any]) -> list[Notice]:
+    def _notices(self, values: Floats, unseen: list[Any]) -> list[Notice]:
         name, notices = self.column.name, []
         outcome = "which the trees send the way that most training rows went"
         if unseen:

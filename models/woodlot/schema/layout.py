@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import DistinctCells, counted, quote, quote_some
+from woodlot.schema.columns import MISSING_AMONG_VALUES
 from woodlot.schema.numerals import OTHER_MARK, parse_either_way, parse_number
 from woodlot.schema.records import Record
 
@@ -30,20 +31,33 @@ def find_header(top: Sequence[Record]) -> Record:
     # A tie goes to the later width, for titles come first.
     width = Counter(len(record.cells) for record in reversed(written)).most_common(1)[0][0]
     full = max(len(record.filled) for record in written if len(record.cells) == width)
-    for record, following in zip(top, [*top[1:], None], strict=True):
-        if record.filled and not _is_title(record, following, full):
+    for position, record in enumerate(top):
+        if record.filled and not _is_title(record, top[position + 1 :], full):
             return written[0] if all(map(is_number, record.filled)) else record
     return written[0]
 
 
-def _is_title(record: Record, following: Record | None, full: int) -> bool:
+def _is_title(record: Record, below: Sequence[Record], full: int) -> bool:
     filled = record.filled
+    stands_apart = bool(below) and not below[0].filled
     heads_an_index = not record.cells[0].strip() and len(filled) == full - 1
     if len(filled) >= full or heads_an_index:
-        return False
-    stands_apart = following is not None and not following.filled
+        # As wide as the table, it is a title only if another header follows a lone blank line.
+        lines = [other.filled for other in below[1:]]
+        return stands_apart and all(lines[:2]) and _starts_with_names(lines, full)
     is_remark = filled[0].startswith("#") or filled[0].endswith(":")
     return len(filled) <= full / 2 or stands_apart or is_remark
+
+
+def _starts_with_names(lines: list[list[str]], full: int) -> bool:
+    """Whether the first line is full of words, above a column that is all numbers."""
+    if not lines or len(lines[0]) != full:
+        return False
+    names, *rows = [cells for cells in lines if len(cells) == full]
+    is_words = all(
+        cell.lower() not in MISSING_AMONG_VALUES and not is_number(cell) for cell in names
+    )
+    return is_words and any(all(map(is_number, column)) for column in zip(*rows, strict=True))
 
 
 def name_columns(

@@ -1,7 +1,7 @@
 """A table before and after typing, and the typed table's stored form."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
 from typing import Any
@@ -65,7 +65,10 @@ class Table:
 
 
 def _selected(
-    fetch: Any, columns: list[Column], notices: list[Notice], names: Sequence[str]
+    fetch: Callable[[list[str]], pa.Table],
+    columns: list[Column],
+    notices: list[Notice],
+    names: Sequence[str],
 ) -> tuple[pa.Table, list[Column], list[Notice]]:
     by_name = {column.name: column for column in columns}
     for name in names:
@@ -133,4 +136,8 @@ def json_rows(data: pa.Table) -> list[dict[str, Any]]:
 def _json_cell(cell: Any) -> Any:
     if isinstance(cell, date | time):
         return cell.isoformat()
+    if isinstance(cell, list):
+        return [_json_cell(item) for item in cell]
+    if isinstance(cell, dict):
+        return {key: _json_cell(item) for key, item in cell.items()}
     return None if isinstance(cell, float) and not math.isfinite(cell) else cell
