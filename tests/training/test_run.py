@@ -89,14 +89,23 @@ def test_repeated_kfold_scores_each_dataset_row_once_per_repeat():
 
 
 @pytest.mark.parametrize("resampler", RESAMPLERS)
-@pytest.mark.parametrize("algorithm", ["random_forest", "auto"])
-def test_resampling_noise_does_not_look_like_skill(resampler, algorithm):
+@pytest.mark.parametrize(
+    "learner",
+    [
+        {"algorithm": "random_forest", "params": {"n_estimators": 30}},
+        {
+            "algorithm": "extreme_boosting",
+            "params": {"n_estimators": 15, "early_stopping_rounds": 3},
+        },
+    ],
+)
+def test_resampling_noise_does_not_look_like_skill(resampler, learner):
     areas = []
     for seed in range(3):
         rng = np.random.default_rng(seed)
         columns = dict(zip("abcde", rng.normal(size=(5, 300)), strict=True))
         columns["y"] = np.arange(300) < 15
-        outcome = trained(columns, target="y", algorithm=algorithm, resampler=resampler, seed=seed)
+        outcome = trained(columns, target="y", resampler=resampler, seed=seed, **learner)
         assert outcome.scores.row.tolist() == list(range(300))
         areas.append(build_report(outcome.scores).metrics["roc_auc"])
     assert np.mean(areas) == pytest.approx(0.5, abs=0.15)
@@ -128,7 +137,7 @@ def test_the_smallest_table_trains(algorithm):
 def test_a_spent_time_limit_stops_boosting_with_a_notice():
     fields = {"algorithm": "extreme_boosting", "params": {"n_estimators": 100_000}}
     outcome = trained(customers(), target="churn", features=FEATURES, time_limit=1e-9, **fields)
-    assert "time_limit" in codes(outcome)
+    assert "time_limit_reached" in codes(outcome)
     assert len(outcome.scores.row) == 300
 
 

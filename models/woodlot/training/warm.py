@@ -53,7 +53,10 @@ def warm_up_prediction() -> None:
 
 
 def _train_and_predict(**fields: Any) -> None:
-    request = TrainingRequest(features=_FEATURES, validation=Holdout(), refit=True, **fields)
+    # Out of time from the start, boosting grows a single round, which calls all its kernels.
+    request = TrainingRequest(
+        features=_FEATURES, validation=Holdout(), refit=True, time_limit=1e-9, **fields
+    )
     table = infer_table(read_rows(_ROWS), ReadOptions())
     model = train(plan_training(request, table), FitContext()).model
     for rows in (_ROWS[:1], _ROWS):
