@@ -1,0 +1,95 @@
+"""A small table, and short ways to use the API with it."""
+
+import csv
+import io
+
+import numpy as np
+
+from tests.servers import PATIENCE, until
+
+
+def _customers(count):
+    random = np.random.default_rng(0)
+    rows = []
+    for index in range(count):
+        months, plan = int(random.integers(1, 60)), str(random.choice(["basic", "plus", "pro"]))
+        risk = 2 * (plan == "basic") - months / 12 + random.normal()
+        rows.append(
+            {
+                "customer": f"C-{index:05}",
+                "months": None if index % 25 == 0 else months,
+                "plan": plan,
+                "left": "Yes" if risk > -0.5 else "No",
+                "mood": "calm" if risk < -2.5 else "cross" if risk > 0 else "mixed",
+                "spend": round(months * 3.1 + random.normal(), 2),
+            }
+        )
+    return rows
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0], **dialect)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def read_csv(reply):
+    assert reply.headers["content-type"].startswith("text/csv"), reply.text
+    return list(csv.DictReader(io.StringIO(reply.text, newline="")))
+
+
+ROWS = _customers(300)
+CSV = as_csv(ROWS)
+WANT_CSV = {"Accept": "text/csv"}
+QUICK = {
+    "target": "left",
+    "features": ["months", "plan"],
+    "algorithm": "random_forest",
+    "params": {"n_estimators": 10, "min_samples_leaf": 5},
+}
+ENDLESS = QUICK | {
+    "params": {"n_estimators": 500},
+    "validation": {"method": "kfold", "folds": 50, "repeats": 100},
+}
+"""Minutes of work in constant memory, for tests that stop it."""
+
+
+def ok(reply, status=200):
+    assert reply.status_code == status, reply.text
+    return reply.json()
+
+
+def refusal(reply, status, code):
+    """Check that a reply is this problem, and return its detail."""
+    problem = ok(reply, status)
+    assert reply.headers["content-type"] == "application/problem+json"
+    assert (problem["status"], problem["code"]) == (status, code), problem
+    return problem["detail"]
+
+
+def submit(api, request=QUICK, **fields):
+    data = {} if "dataset_id" in fields else {"rows": ROWS}
+    return ok(api.post("/train", json=data | request | fields), 202)["id"]
+
+
+def finished(api, job_id):
+    return ok(api.get(f"/jobs/{job_id}", params={"wait": PATIENCE}))
+
+
+def trained(api, **fields):
+    job = finished(api, submit(api, **fields))
+    assert job["status"] == "succeeded", job
+    return job["id"]
+
+
+def until_job(api, job_id, condition):
+    return until(lambda: condition(job := ok(api.get(f"/jobs/{job_id}"))) and job, "the job")
+
+
+def all_items(api, path, **params):
+    page = ok(api.get(path, params=params))
+    if page["next_cursor"] is None:
+        return page["items"]
+    return page["items"] + all_items(api, path, **params | {"cursor": page["next_cursor"]})

@@ -1,0 +1,135 @@
+"""Runs the real `woodlot` command on loopback, and stops whatever it started."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+
+import httpx
+import psutil
+
+PATIENCE = 300
+"""Seconds. A first start on a slow, busy machine compiles every kernel."""
+
+WOODLOT = [sys.executable, "-m", "woodlot_service"]
+
+
+def until(condition, what="the condition"):
+    """Wait for a condition to hold, and return its value."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.03)
+    return value
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def environment(data_dir, **settings):
+    inherited = {name: text for name, text in os.environ.items() if not name.startswith("WOODLOT_")}
+    settings["data_dir"] = data_dir
+    return inherited | {f"WOODLOT_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def spawned_by(process):
+    """A server's workers, or a worker's child; not multiprocessing's bookkeeping process."""
+    found = []
+    for child in process.children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "--multiprocessing-fork" in child.cmdline():
+                found.append(child)
+    return found
+
+
+class Command:
+    """A running `woodlot` command. Keyword arguments are its WOODLOT_* settings."""
+
+    def __init__(self, data_dir, *arguments, **settings):
+        self.data_dir = data_dir
+        self._log = data_dir / f"{arguments[0]}-{uuid.uuid4().hex[:8]}.log"
+        with self._log.open("wb") as log:
+            self.process = psutil.Popen(
+                [*WOODLOT, *arguments],
+                env=environment(data_dir, **settings),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def until(self, condition, what):
+        """Like `until`, but fail at once, with the log, if the command has crashed."""
+
+        def checked():
+            assert self.process.poll() is None, self.log
+            assert "Traceback" not in self.log, self.log
+            return condition()
+
+        return until(checked, what)
+
+    def until_logged(self, text, times=1):
+        self.until(lambda: self.log.count(text) >= times, f"{text!r} in the log")
+
+    def terminate(self):
+        """Send SIGTERM, and return the exit code."""
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            for process in [self.process, *self.process.children(recursive=True)]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        self.process.wait(PATIENCE)
+
+
+class Server(Command):
+    """`woodlot serve` on a free port. Entering it waits until it is ready."""
+
+    def __init__(self, data_dir, *, workers=1, **settings):
+        port = free_port()
+        super().__init__(data_dir, "serve", f"--port={port}", f"--workers={workers}", **settings)
+        self.url = f"http://127.0.0.1:{port}"
+        self.client = httpx.Client(
+            base_url=self.url,
+            timeout=2 * PATIENCE,
+            trust_env=False,
+            # A fresh connection each time: the server may close an idle one as it is reused.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+        )
+
+    def __enter__(self):
+        try:
+            self.until(self._is_ready, "/ready")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        super().__exit__()
+
+    def _is_ready(self):
+        with contextlib.suppress(httpx.TransportError):
+            return self.client.get("/ready").is_success

@@ -1,0 +1,29 @@
+import pytest
+
+from tests.api import CSV, ok, trained
+from tests.servers import Server
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One `woodlot serve` for most tests, with a small pool and limits that are easy to reach."""
+    limits = {"max_upload_mb": 3, "max_unpacked_mb": 4, "max_json_mb": 1}
+    with Server(tmp_path_factory.mktemp("server"), database_pool_size=2, **limits) as running:
+        running.until_logged("Worker ready")
+        yield running
+        assert "Traceback" not in running.log, running.log
+
+
+@pytest.fixture(scope="session")
+def api(server):
+    return server.client
+
+
+@pytest.fixture(scope="session")
+def dataset_id(api):
+    return ok(api.post("/datasets", content=CSV), 201)["id"]
+
+
+@pytest.fixture(scope="session")
+def model_id(api, dataset_id):
+    return trained(api, dataset_id=dataset_id)

@@ -1,0 +1,140 @@
+"""The schema and the queue, on a real database but without processes."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import func, select, text, update
+
+from woodlot_service.database.blobs import CHUNK_BYTES, read_blob, sweep_blobs, write_blob
+from woodlot_service.database.engine import Database
+from woodlot_service.database.migrate import migrate
+from woodlot_service.database.tables import ChunkRecord, JobRecord, Record, ReportRecord, new_id
+from woodlot_service.errors import StartupError
+from woodlot_service.jobs.queue import Failure, Progress, Queue, Success
+from woodlot_service.jobs.store import cancel, get_job
+from woodlot_service.settings import Settings
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(data_dir=tmp_path, job_attempts=2, lease_seconds=3600)
+
+
+@pytest.fixture
+def database(settings):
+    with closing(Database(settings)) as database:
+        migrate(database)
+        yield database
+
+
+@pytest.fixture
+def queue(database, settings):
+    return Queue(database, settings)
+
+
+def add_job(database):
+    job = JobRecord(id=new_id(), kind="train", request={}, details={}, warnings=[])
+    with database.write() as session:
+        session.add(job)
+    return job.id
+
+
+def expire_leases(database):
+    with database.write() as session:
+        session.execute(update(JobRecord).values(lease_expires=0))
+
+
+def staged(database, job, data):
+    blob_id = write_blob(database, data, job_id=job.id, attempt=job.attempt)
+    return Success([ReportRecord(id=job.id, warnings=[], figures={}, scores_id=blob_id)])
+
+
+def count(database, table):
+    with database.read() as session:
+        return session.scalar(select(func.count()).select_from(table))
+
+
+def test_the_migrations_build_the_declared_schema(database):
+    with database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Record.metadata) == []
+
+
+def test_a_newer_releases_database_is_refused(database):
+    with database.write() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(StartupError, match="newer release"):
+        migrate(database)
+
+
+def test_transactions_that_read_and_then_write_take_turns(database):
+    job_id = add_job(database)
+
+    def increment(_):
+        with database.write() as session:
+            session.scalars(select(JobRecord)).one().attempt += 1
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(increment, range(40)))
+    assert get_job(database, job_id).attempt == 40
+
+
+def test_each_job_is_claimed_once_and_the_oldest_first(database, queue):
+    ids = [add_job(database) for _ in range(12)]
+    assert queue.claim().id == ids[0]
+    with ThreadPoolExecutor(4) as pool:
+        claims = list(pool.map(lambda _: queue.claim(), range(20)))
+    assert sorted(job.id for job in claims if job) == sorted(ids[1:])
+
+
+def test_a_late_attempt_changes_nothing_and_its_blobs_are_swept(database, queue):
+    job_id = add_job(database)
+    late = queue.claim()
+    late_result = staged(database, late, b"late")
+    expire_leases(database)
+    current = queue.claim()
+    data = random.Random(0).randbytes(CHUNK_BYTES + 1)
+    result = staged(database, current, data)
+
+    assert not queue.heartbeat(late, Progress(0.5, "late"))
+    assert not queue.publish(late, late_result)
+    assert not queue.fail(late, Failure("late", "late"))
+    queue.hand_back(late)
+    sweep_blobs(database)
+    assert (count(database, ReportRecord), count(database, ChunkRecord)) == (0, 2)
+
+    assert queue.publish(current, result)
+    sweep_blobs(database)
+    assert get_job(database, job_id).status == "succeeded"
+    assert read_blob(database, result.records[0].scores_id) == data
+
+
+def test_a_cancelled_job_cannot_be_published(database, queue):
+    add_job(database)
+    job = queue.claim()
+    cancel(database, job.id)
+    assert not queue.publish(job, staged(database, job, b"result"))
+    assert count(database, ReportRecord) == 0
+
+
+def test_a_heartbeat_keeps_the_lease(database, queue):
+    add_job(database)
+    job = queue.claim()
+    expire_leases(database)
+    assert queue.heartbeat(job, Progress(0.5, "fitting"))
+    assert queue.claim() is None
+
+
+def test_lost_attempts_are_capped_and_handed_back_ones_are_not(database, queue):
+    job_id = add_job(database)
+    for _ in range(3):
+        queue.hand_back(queue.claim())
+    for _ in range(2):
+        assert queue.claim().id == job_id
+        expire_leases(database)
+    assert queue.claim() is None
+    job = get_job(database, job_id)
+    assert (job.status, job.error_code) == ("failed", "job_lost")

@@ -1,0 +1,31 @@
+import asyncio
+from contextlib import closing
+
+import pytest
+from sqlalchemy import event
+
+from tests.api import trained
+from woodlot_service.database.engine import Database
+from woodlot_service.registry.cache import ModelCache
+from woodlot_service.settings import Settings
+
+
+@pytest.mark.parametrize(("max_bytes", "keeps_both"), [(10_000_000, True), (1000, False)])
+def test_a_hit_needs_no_database_and_the_oldest_model_makes_room(
+    api, server, dataset_id, model_id, max_bytes, keeps_both
+):
+    other_id = trained(api, dataset_id=dataset_id)
+    checkouts = []
+
+    async def use(cache):
+        first = await cache.get(model_id)
+        second = await cache.get(other_id)
+        assert checkouts
+        checkouts.clear()
+        assert await cache.get(other_id) is second
+        assert not checkouts
+        assert (await cache.get(model_id) is first) == keeps_both
+
+    with closing(Database(Settings(data_dir=server.data_dir))) as database:
+        event.listen(database.engine, "checkout", lambda *_: checkouts.append(1))
+        asyncio.run(use(ModelCache(database, max_bytes)))

@@ -1,0 +1,57 @@
+import json
+import re
+
+import pytest
+
+from tests.api import finished, ok
+from woodlot_service.http.examples import DATASET_ID, MODEL_ID
+
+
+@pytest.fixture(scope="module")
+def description(api):
+    return ok(api.get("/openapi.json"))
+
+
+def test_every_example_works(api, description):
+    def forms(path):
+        return description["paths"][path]["post"]["requestBody"]["content"]
+
+    def examples(path, placeholder, real_id):
+        content = json.loads(json.dumps(forms(path)).replace(placeholder, real_id))
+        fields = content["multipart/form-data"]["schema"]["properties"]
+        form = {name: field["example"] for name, field in fields.items() if name != "file"}
+        yield {"files": {"file": table}, "data": form}
+        for example in content["application/json"]["examples"].values():
+            yield {"json": example["value"]}
+
+    table = forms("/datasets")["text/csv"]["example"].encode()
+    dataset_id = ok(api.post("/datasets", content=table), 201)["id"]
+    for example in examples("/train", DATASET_ID, dataset_id):
+        job = finished(api, ok(api.post("/train", **example), 202)["id"])
+        assert job["status"] == "succeeded", job
+    for example in examples("/predict", MODEL_ID, job["id"]):
+        assert ok(api.post("/predict", **example))["predictions"]
+
+
+def test_every_reference_resolves(description):
+    names = set(re.findall(r'"\$ref": "([^"]+)"', json.dumps(description)))
+    assert names <= {
+        f"#/components/schemas/{name}" for name in description["components"]["schemas"]
+    }
+
+
+def test_every_error_is_described_as_a_problem(description):
+    for operations in description["paths"].values():
+        for operation in operations.values():
+            errors = [reply for status, reply in operation["responses"].items() if status > "3"]
+            assert {kind for reply in errors for kind in reply["content"]} == {
+                "application/problem+json"
+            }
+
+
+def test_the_root_leads_to_the_documentation(api):
+    assert "/openapi.json" in api.get("/", follow_redirects=True).text
+
+
+def test_the_catalogue_is_served(api):
+    assert "n_estimators" in json.dumps(ok(api.get("/algorithms")))

@@ -1,0 +1,73 @@
+import json
+
+import pytest
+
+from tests.api import CSV, ROWS, ok, refusal
+
+
+@pytest.mark.parametrize(
+    ("request_line", "status", "code", "cause"),
+    [
+        ("GET /modles", 404, "route_not_found", "did you mean '/models'?"),
+        ("PUT /datasets", 405, "method_not_allowed", "POST, GET"),
+        ("GET /jobs/nothing", 404, "job_not_found", "'nothing'"),
+        ("POST /jobs/nothing/cancel", 404, "job_not_found", "'nothing'"),
+        ("DELETE /models/nothing", 404, "model_not_found", "'nothing'"),
+        ("GET /metrics/nothing/scores", 404, "report_not_found", "'nothing'"),
+        ("GET /datasets/nothing/rows", 404, "dataset_not_found", "'nothing'"),
+        ("GET /jobs?limt=5", 422, "unknown_parameter", "did you mean 'limit'?"),
+        ("POST /datasets?delimeter=;", 422, "unknown_parameter", "did you mean 'delimiter'?"),
+        ("GET /jobs?limit=0", 422, "invalid_field", "limit"),
+        ("GET /jobs?limit=1&limit=2", 422, "invalid_field", "twice"),
+        ("GET /jobs?cursor=x", 422, "invalid_field", "next_cursor"),
+        ("GET /jobs/any?wait=nan", 422, "invalid_field", "wait"),
+        ("POST /datasets", 422, "missing_data", "empty"),
+        ("POST /predict", 422, "missing_field", "model_id"),
+        ("POST /train", 422, "malformed_json", "JSON object"),
+    ],
+)
+def test_every_error_is_a_problem_that_names_its_cause(api, request_line, status, code, cause):
+    assert cause in refusal(api.request(*request_line.split()), status, code)
+
+
+@pytest.mark.parametrize("path", ["/train", "/predict"])
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('{"rows": [', "line 1"),
+        ('{"rows": [{"a": NaN}]}', "send null"),
+        ('{"rows": "\\ud800"}', "line 1"),
+        pytest.param('{"rows": ' + "[" * 100_000, "recursion", id="deep"),
+    ],
+)
+def test_malformed_json_is_refused(api, path, body, cause):
+    assert cause in refusal(api.post(path, content=body), 422, "malformed_json")
+
+
+def test_curls_default_content_type_is_read_as_the_json_it_is(api, model_id):
+    body = json.dumps({"model_id": model_id, "rows": ROWS[:1]})
+    headers = {"content-type": "application/x-www-form-urlencoded"}
+    assert len(ok(api.post("/predict", content=body, headers=headers))["predictions"]) == 1
+
+
+def test_mistakes_in_a_form_are_explained(api):
+    forgot_the_at_sign = {"file": (None, "table.csv"), "target": (None, "left")}
+    assert "file=@" in refusal(api.post("/train", files=forgot_the_at_sign), 422, "invalid_field")
+    assert "'file'" in refusal(api.post("/datasets", files={"data": CSV}), 422, "unknown_field")
+    reply = api.post("/train", files={"file": CSV}, data={"target": "left", "params": "{oops"})
+    assert "'params'" in refusal(reply, 422, "malformed_json")
+    reply = api.post("/datasets", content=b"x", headers={"content-type": "multipart/form-data"})
+    assert "boundary" in refusal(reply, 400, "bad_request")
+
+
+def test_only_allowed_hosts_are_answered(api):
+    for host in ("localhost:8000", "LOCALHOST", "[::1]:8000"):
+        ok(api.get("/health", headers={"host": host}))
+    reply = api.get("/models", headers={"host": "localhost.example.com"})
+    assert "WOODLOT_ALLOWED_HOSTS" in refusal(reply, 400, "host_not_allowed")
+
+
+def test_only_the_services_own_pages_may_write(api, server):
+    ok(api.post("/datasets", content=CSV, headers={"origin": server.url}), 201)
+    for headers in ({"origin": "https://example.com"}, {"sec-fetch-site": "same-site"}):
+        refusal(api.post("/datasets", content=CSV, headers=headers), 403, "cross_origin")

@@ -1,0 +1,102 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.api import CSV, QUICK, ROWS, all_items, as_csv, finished, ok, refusal, trained
+from tests.servers import PATIENCE
+
+QUICK_FORM = {
+    "target": "left",
+    "features": "months,plan",
+    "algorithm": "random_forest",
+    "params": json.dumps(QUICK["params"]),
+}
+
+
+def test_a_job_is_accepted_and_then_succeeds(api, dataset_id):
+    reply = api.post("/train", json=QUICK | {"dataset_id": dataset_id, "name": "churn"})
+    job = ok(reply, 202)
+    assert reply.headers["location"] == f"/jobs/{job['id']}"
+    assert (job["status"], job["task"], job["positive_class"]) == ("queued", "binary", "Yes")
+
+    job = finished(api, job["id"])
+    assert (job["status"], job["progress"], job["error"]) == ("succeeded", 1, None)
+    assert job["created_at"] <= job["started_at"] <= job["finished_at"]
+    assert ok(api.get("/jobs", params={"status": "succeeded"}))["items"][0] == job
+    assert ok(api.get(job["links"]["metrics"]))["id"] == job["id"]
+    assert ok(api.get(job["links"]["model"]))["name"] == "churn"
+    refusal(api.post(f"/jobs/{job['id']}/cancel"), 409, "job_finished")
+
+
+def test_the_three_forms_give_the_same_report(api, model_id):
+    semicolons = as_csv(ROWS, delimiter=";")
+    forms = [
+        {"json": QUICK | {"rows": ROWS}},
+        {"files": {"file": semicolons}, "data": QUICK_FORM | {"delimiter": ";", "seed": "0"}},
+    ]
+    expected = ok(api.get(f"/metrics/{model_id}"))["metrics"]
+    for form in forms:
+        job = ok(api.post("/train", params={"wait": PATIENCE}, **form))
+        assert ok(api.get(f"/metrics/{job['id']}"))["metrics"] == expected
+
+
+def test_only_a_file_and_a_target_are_needed(api):
+    form = {"files": {"file": ("customers.csv", CSV)}, "data": {"target": "left"}}
+    job = ok(api.post("/train", params={"wait": PATIENCE}, **form))
+    assert (job["status"], job["name"]) == ("succeeded", "customers.csv")
+    assert "customer" in {warning.get("column") for warning in job["warnings"]}
+
+
+def test_a_models_resolved_request_trains_it_again(api, model_id, dataset_id):
+    model = ok(api.get(f"/models/{model_id}"))
+    assert model["request"]["validation"]["method"] == "kfold"
+    assert model["input_schema"] == [
+        {"name": "months", "type": "number", "categories": None},
+        {"name": "plan", "type": "category", "categories": ["basic", "plus", "pro"]},
+    ]
+    assert sum(model["importances"].values()) == pytest.approx(1)
+    again = trained(api, request=model["request"], dataset_id=dataset_id)
+    assert ok(api.get(f"/models/{again}"))["importances"] == model["importances"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"target": "lfet"}, "did you mean 'left'?"),
+        ({"algoritm": "auto"}, "did you mean 'algorithm'?"),
+        ({"algorithm": "random_forrest"}, "random_forest"),
+        ({"params": {"n_estimator": 5}}, "n_estimators"),
+        ({"validation": {"method": "kfold", "fold": 3}}, "did you mean 'folds'?"),
+        ({"validation": {"method": "kfold", "folds": 1}}, "folds"),
+        ({"positive_class": "Maybe"}, "Maybe"),
+        ({"target": "spend", "resampler": "smote"}, "regression"),
+        ({"dataset_id": "also"}, "only one of"),
+        ({"rows": None}, "dataset_id"),
+        ({"rows": []}, "rows"),
+    ],
+)
+def test_a_refused_request_names_its_cause_and_leaves_nothing(api, server, fields, cause):
+    def stored():
+        newest = [ok(api.get(path))["items"][:1] for path in ("/datasets", "/jobs")]
+        return newest, sorted(server.data_dir.glob("storage/datasets/*"))
+
+    before = stored()
+    assert cause in ok(api.post("/train", json=QUICK | {"rows": ROWS} | fields), 422)["detail"]
+    assert stored() == before
+
+
+def test_simultaneous_requests_with_one_key_queue_one_job(api, server):
+    def send(fields):
+        form = {"files": {"file": ("keyed.csv", CSV)}, "data": fields}
+        return api.post("/train", headers={"Idempotency-Key": "once"}, **form)
+
+    with ThreadPoolExecutor(6) as pool:
+        (job_id,) = {ok(reply, 202)["id"] for reply in pool.map(send, [QUICK_FORM] * 6)}
+    assert finished(api, job_id)["status"] == "succeeded"
+    assert ok(send(QUICK_FORM), 202)["id"] == job_id
+    refusal(send(QUICK_FORM | {"seed": "1"}), 422, "idempotency_key_reused")
+
+    datasets = all_items(api, "/datasets")
+    assert [dataset["name"] for dataset in datasets].count("keyed.csv") == 1
+    assert len(list(server.data_dir.glob("storage/datasets/*"))) == len(datasets)
