@@ -1,8 +1,9 @@
 """Lists the codes that a node's rows have, in order, without sorting the rows.
 
-Most nodes are tiny and touch few of a feature's codes. Each row sets its code's bit, and reading
-the bits back gives the codes in order. A second level of bits, one per word of the first, skips
-the empty stretches of a feature with very many codes.
+Most nodes are tiny and touch few of a feature's codes. Each row flags its code, and reading the
+flags back, 64 at a time, gives the codes in order. A second level of flags, one for each 64 of the
+first, skips the empty stretches of a feature with very many codes. Flags are bytes, not bits, so
+that setting one never waits for the last.
 """
 
 from typing import NamedTuple
@@ -10,43 +11,45 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from woodlot.arrays import Floats, Integers
+from woodlot.arrays import Bools, Floats, Integers
 from woodlot.jit import inline
 from woodlot.trees.coding import BYTE_CODES
-from woodlot.trees.intrinsics import lowest_bit
+from woodlot.trees.intrinsics import lowest_bit, take_flags
 
 
 class Marks(NamedTuple):
-    codes: Integers
-    words: Integers
+    codes: Bools
+    stretches: Bools
 
     @classmethod
     def empty(cls, max_codes: int) -> "Marks":
-        n_words = max(max_codes, BYTE_CODES) // 64 + 1
-        return cls(np.zeros(n_words, np.int64), np.zeros(n_words // 64 + 1, np.int64))
+        n_stretches = 64 * (max_codes // 4096 + 1)
+        return cls(np.zeros(64 * n_stretches, np.bool_), np.zeros(n_stretches, np.bool_))
 
 
 @inline
-def mark(marks: Marks, code: int, n_codes: int) -> None:
-    marks.codes[uint64(code >> 6)] |= 1 << (code & 63)
-    if n_codes > BYTE_CODES:
-        marks.words[uint64(code >> 12)] |= 1 << ((code >> 6) & 63)
+def mark_all(marks: Marks, codes: Integers) -> None:
+    """Where a feature's codes fit a byte, setting `marks.codes` alone is enough."""
+    for position in range(len(codes)):
+        code = codes[position]
+        marks.codes[code] = marks.stretches[code >> 6] = True
 
 
 @inline
 def take_marked(marks: Marks, n_codes: int, listed: Integers) -> int:
     """Write the marked codes in ascending order, clear the marks, and return their number."""
     count = 0
-    for group in range((n_codes + 4095) >> 12):
-        words = marks.words[group] if n_codes > BYTE_CODES else (1 << ((n_codes + 63) >> 6)) - 1
-        marks.words[group] = 0
-        while words:
-            word = 64 * group + lowest_bit(words)
-            words &= words - 1
-            bits, marks.codes[uint64(word)] = marks.codes[uint64(word)], 0
-            while bits:
-                listed[uint64(count)] = 64 * word + lowest_bit(bits)
-                bits &= bits - 1
+    for first_stretch in range(0, (n_codes + 63) >> 6, 64):
+        stretches = take_flags(marks.stretches, first_stretch)
+        if n_codes <= BYTE_CODES:
+            stretches = (1 << ((n_codes + 63) >> 6)) - 1
+        while stretches:
+            first_code = 64 * (first_stretch + lowest_bit(stretches))
+            stretches &= stretches - 1
+            flags = take_flags(marks.codes, first_code)
+            while flags:
+                listed[uint64(count)] = first_code + lowest_bit(flags)
+                flags &= flags - 1
                 count += 1
     return count
 

@@ -104,21 +104,22 @@ def quantile_bins(distinct: Floats, weights: Array, max_bins: int | None) -> tup
     if max_bins is None or len(distinct) <= max_bins:
         return distinct, distinct
     # A value fills one bin at most, so that a common one leaves the other bins to the rest.
-    capacity = weights.sum() / max_bins
-    for _ in range(8):
-        heavy = weights > capacity
-        capacity = weights[~heavy].sum() / max(1, max_bins - heavy.sum()) or capacity
+    total, n_heavy = weights.sum(), 0
+    capacity = total / max_bins
+    while n_heavy < len(heavy := weights[weights > capacity]) < max_bins:
+        n_heavy = len(heavy)
+        capacity = (total - heavy.sum()) / (max_bins - n_heavy) or capacity
     filled = np.minimum(weights, capacity)
     centres = np.cumsum(filled) - filled / 2
-    bins = np.minimum((centres * (max_bins / filled.sum())).astype(np.int64), max_bins - 1)
-    firsts = np.flatnonzero(np.diff(bins, prepend=-1))
+    firsts = np.unique(np.searchsorted(centres, np.arange(max_bins) * (filled.sum() / max_bins)))
+    firsts = firsts[firsts < len(distinct)]
     return distinct[firsts], distinct[np.append(firsts[1:], len(distinct)) - 1]
 
 
 def _distinct(column: Array) -> tuple[Floats, Integers]:
     distinct, counts = np.unique(column, return_counts=True)
-    present = ~np.isnan(distinct)
-    return distinct[present].astype(np.float64), counts[present]
+    n_present = np.searchsorted(distinct, np.inf)
+    return distinct[:n_present].astype(np.float64), counts[:n_present]
 
 
 def _kept_categories(column: Array, count: int, max_categories: int | None) -> Floats:
@@ -165,11 +166,24 @@ def between(below: float, above: float) -> float:
 
 
 @inline
-def code_at(codes: Codes, place: int, row: int) -> int:
-    """One code. In a loop over rows, the compiler hoists the choice of array."""
+def code_at(codes: Codes, feature: int, row: int) -> int:
+    place = codes.places[uint64(feature)]
     if place >= 0:
         return int(codes.narrow[uint64(place), row])
     return int(codes.wide[uint64(~place), row])
+
+
+@inline
+def gather_codes(codes: Codes, feature: int, rows: Integers, gathered: Integers) -> None:
+    """Copy some rows' codes side by side. By themselves, the scattered loads overlap."""
+    place = codes.places[feature]
+    if place >= 0:
+        narrow = codes.narrow[place]
+        for position in range(len(rows)):
+            gathered[position] = narrow[rows[position]]
+    else:
+        for position in range(len(rows)):
+            gathered[position] = code_at(codes, feature, rows[position])
 
 
 @kernel

@@ -53,6 +53,27 @@ def _lowest_bit(_: Any, word: Any) -> Any:
     return types.int64(types.int64), emit
 
 
+def _take_flags(_: Any, array: Any, index: Any) -> Any:
+    """Clear 64 boolean elements from a flat index on, and return them as the bits of a word."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cleared = ir.VectorType(cgutils.int8_t, 64)(None)
+        address = _element_address(context, builder, signature, arguments)
+        address = builder.bitcast(address, cleared.type.as_pointer())
+        flags = builder.icmp_unsigned("!=", builder.load(address, align=1), cleared)
+        builder.store(cleared, address, align=1)
+        return builder.bitcast(flags, ir.IntType(64))
+
+    return types.int64(array, types.intp), emit
+
+
+def _float_from_bits(_: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.DoubleType())
+
+    return types.float64(types.int64), emit
+
+
 def _float_bits(_: Any, value: Any) -> Any:
     """The bits of a float64, as an integer."""
 
@@ -66,3 +87,5 @@ add_pair = intrinsic(_add_pair)
 prefetch = intrinsic(_prefetch)
 lowest_bit = intrinsic(_lowest_bit)
 float_bits = intrinsic(_float_bits)
+float_from_bits = intrinsic(_float_from_bits)
+take_flags = intrinsic(_take_flags)

@@ -10,14 +10,18 @@ from scipy.special import logsumexp
 
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.data import TrainingSet
-from woodlot.jit import kernel
+from woodlot.jit import inline, kernel
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN, Units
 from woodlot.trees.ensemble import Link
+from woodlot.trees.intrinsics import float_bits, float_from_bits
 
 LINKS: tuple[Link, ...] = ("identity", "logistic", "softmax")
 _IDENTITY, _LOGISTIC, _SOFTMAX = range(3)
 
 _RAREST_SHARE = 1e-12
+_ROUNDER = 1.5 * 2**52
+_LN_2, _LOG2_E = math.log(2), math.log2(math.e)
+_SERIES = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
 
 
 def link_for(n_classes: int) -> Link:
@@ -44,9 +48,10 @@ def mean_loss(link: Link, scores: Floats, targets: Array, weights: Floats) -> fl
 
 
 def units_for(largest_gradient: float, largest_hessian: float, n_rows: int) -> Units:
-    """The finest powers of two with which no sum over the rows can overflow."""
+    """The finest powers of two with which no sum overflows, and `_nearest` can round each row."""
+    bits = min(62 - n_rows.bit_length(), 50)
     gradient, hessian = (
-        2.0 ** max(math.frexp(largest)[1] + n_rows.bit_length() - 62, -1000)
+        2.0 ** max(math.frexp(largest)[1] - bits, -1000)
         for largest in (largest_gradient, largest_hessian)
     )
     return Units(gradient, hessian)
@@ -61,15 +66,17 @@ def largest_residual(scores: Floats, targets: Floats, weights: Floats) -> float:
 
 
 @kernel
-def write_log_normalisers(scores: Floats, rows: Integers, normalisers: Floats) -> None:
-    """Softmax's denominator, fixed before a round so that each class's tree sees the same."""
-    for row in rows:
+def write_softmax(scores: Floats, start: int, stop: int, probabilities: Floats) -> None:
+    """Computed before a round, so that each class's tree sees the same probabilities."""
+    for row in range(start, stop):
         highest, total = -np.inf, 0.0
         for output in range(len(scores)):
             highest = max(highest, scores[output, row])
         for output in range(len(scores)):
-            total += math.exp(scores[output, row] - highest)
-        normalisers[row] = highest + math.log(total)
+            probabilities[output, row] = _exp(scores[output, row] - highest)
+            total += probabilities[output, row]
+        for output in range(len(scores)):
+            probabilities[output, row] /= total
 
 
 @kernel
@@ -77,30 +84,51 @@ def write_gradients(
     link: int,
     output: int,
     scores: Floats,
-    normalisers: Floats,
     targets: Floats,
     weights: Floats,
-    rows: Integers,
     units: Units,
     pairs: Integers,
-) -> tuple[int, int]:
-    """Write the rows' gradients and hessians in whole units, and return their sums."""
+) -> None:
+    """Write gradients and hessians in whole units. Softmax passes its probabilities as scores."""
     per_gradient_unit, per_hessian_unit = 1 / units.gradient, 1 / units.hessian
-    sum_gradients, sum_hessians = 0, 0
-    for row in rows:
-        if link == _IDENTITY:
-            gradient, hessian = scores[row] - targets[row], 1.0
-        elif link == _LOGISTIC:
-            probability = 1 / (1 + math.exp(-scores[row]))
+    for row in range(len(scores)):
+        gradient, hessian = scores[row] - targets[row], 1.0
+        if link == _LOGISTIC:
+            probability = 1 / (1 + _exp(-scores[row]))
             gradient, hessian = probability - targets[row], probability * (1 - probability)
-        else:
-            probability = math.exp(scores[row] - normalisers[row])
+        elif link == _SOFTMAX:
             # Doubled, as in XGBoost, because every class takes its step at once.
-            gradient = probability - (targets[row] == output)
-            hessian = 2 * probability * (1 - probability)
-        pairs[row, GRADIENT] = int(gradient * weights[row] * per_gradient_unit)
+            gradient = scores[row] - (targets[row] == output)
+            hessian = 2 * scores[row] * (1 - scores[row])
+        pairs[2 * row + GRADIENT] = _nearest(gradient * weights[row] * per_gradient_unit)
         # At least 1, so that a bin has a hessian exactly when it has rows.
-        pairs[row, HESSIAN] = max(1, int(hessian * weights[row] * per_hessian_unit))
-        sum_gradients += pairs[row, GRADIENT]
-        sum_hessians += pairs[row, HESSIAN]
+        pairs[2 * row + HESSIAN] = _nearest(max(hessian * weights[row] * per_hessian_unit, 1.0))
+
+
+@kernel
+def sum_pairs(pairs: Integers, rows: Integers) -> tuple[int, int]:
+    sum_gradients, sum_hessians = 0, 0
+    for position in range(len(rows)):
+        sum_gradients += pairs[rows[position], GRADIENT]
+        sum_hessians += pairs[rows[position], HESSIAN]
     return sum_gradients, sum_hessians
+
+
+@inline
+def _nearest(value: float) -> int:
+    """Round a value below 2^51 by adding a number so large that no fraction fits beside it.
+
+    Unlike `int`, this vectorises without AVX-512.
+    """
+    return int(float_bits(value + _ROUNDER) - float_bits(_ROUNDER))
+
+
+@inline
+def _exp(exponent: float) -> float:
+    """e^x to 13 digits, as 2^k e^r with a series in the small r. Unlike libm's, it vectorises."""
+    exponent = min(max(exponent, -700.0), 700.0)
+    shifted = exponent * _LOG2_E + _ROUNDER
+    remainder, series = exponent - (shifted - _ROUNDER) * _LN_2, 0.0
+    for coefficient in _SERIES:
+        series = series * remainder + coefficient
+    return float(series * float_from_bits((float_bits(shifted) + 1023) << 52))

@@ -1,23 +1,26 @@
 """Keeps each node's rows consecutive, and in ascending order, in one list.
 
 Threads take equal shares of all the rows in a batch of nodes, so one node may be cut across
-threads. `bounds[share, node]` is where a thread's piece of a node starts. Each piece is sorted
-into a spare list, left rows from its front and right rows from its back, and then all pieces are
-copied home:
+threads. `bounds[share, node]` is where a thread's piece of a node starts. Each piece is divided
+into two spare lists, and then all pieces are copied home:
 
-    rows   | 1 2 4 5 : 6 7 9 |    two pieces of one node
-    spare  | 2 5 4 1 : 7 9 6 |    2, 5 and 7 go left
-    rows   | 2 5 7 | 1 4 6 9 |
+    rows    | 1 2 4 5 : 6 7 9 |    two pieces of one node
+    lefts   | 2 5 . . : 7 . . |
+    rights  | 1 4 . . : 6 9 . |
+    rows    | 2 5 7 | 1 4 6 9 |
 """
 
 import numpy as np
 from numba import uint64
 
 from woodlot.arrays import Floats, Integers
-from woodlot.jit import kernel
-from woodlot.trees.boosting.state import Sapling, goes_left
+from woodlot.jit import inline, kernel
+from woodlot.trees.boosting.state import Sapling, division_of
 from woodlot.trees.coding import Codes, code_at
+from woodlot.trees.dividing import divide_rows, goes_left
 from woodlot.trees.randomness import uniform
+
+_STRETCH_ROWS = 16_384
 
 
 def share_bounds(extents: Integers, n_shares: int) -> Integers:
@@ -42,33 +45,29 @@ def draw_rows(key: int, share: float, rows: Integers) -> int:
 
 
 @kernel
-def sort_pieces(
+def divide_pieces(
     codes: Codes,
     tree: Sapling,
     nodes: Integers,
     bounds: Integers,
     share: int,
     rows: Integers,
-    spare: Integers,
+    spares: Integers,
+    batch_codes: Integers,
     left_counts: Integers,
 ) -> None:
     for index, node in enumerate(nodes):
         start, stop = bounds[share, index], bounds[share + 1, index]
-        piece, sorted_piece = rows[start:stop], spare[start:stop]
-        branch, left_codes = tree.branches[node], tree.left_codes[node]
-        place, n_left, last = codes.places[branch.feature], 0, len(piece) - 1
-        for position in range(len(piece)):
-            row = piece[position]
-            is_left = goes_left(branch, left_codes, code_at(codes, place, row))
-            # Writing the row to both ends and advancing one needs no branch.
-            sorted_piece[uint64(n_left)] = sorted_piece[uint64(last - (position - n_left))] = row
-            n_left += is_left
-        left_counts[share, index] = n_left
+        division, left_codes = division_of(tree.branches[node]), tree.left_codes[node]
+        lefts, rights = spares[0][start:stop], spares[1][start:stop]
+        left_counts[share, index] = divide_rows(
+            codes, division, left_codes, rows[start:stop], lefts, rights, batch_codes
+        )
 
 
 @kernel
 def copy_pieces_home(
-    bounds: Integers, left_counts: Integers, share: int, spare: Integers, rows: Integers
+    bounds: Integers, left_counts: Integers, share: int, spares: Integers, rows: Integers
 ) -> None:
     for index in range(bounds.shape[1]):
         start, stop = bounds[share, index], bounds[share + 1, index]
@@ -76,12 +75,15 @@ def copy_pieces_home(
         for other in range(len(left_counts)):
             lefts_before += left_counts[other, index] * (other < share)
             lefts_after += left_counts[other, index] * (other >= share)
-        sorted_piece, n_left = spare[start:stop], left_counts[share, index]
-        left_home, right_home = rows[bounds[0, index] + lefts_before :], rows[start + lefts_after :]
-        for position in range(n_left):
-            left_home[position] = sorted_piece[position]
-        for position in range(len(sorted_piece) - n_left):
-            right_home[position] = sorted_piece[uint64(len(sorted_piece) - 1 - position)]
+        n_left = left_counts[share, index]
+        _copy(spares[0][start : start + n_left], rows[bounds[0, index] + lefts_before :])
+        _copy(spares[1][start : stop - n_left], rows[start + lefts_after :])
+
+
+@inline
+def _copy(source: Integers, destination: Integers) -> None:
+    for position in range(len(source)):
+        destination[position] = source[position]
 
 
 @kernel
@@ -99,18 +101,21 @@ def add_leaf_values(
 ) -> None:
     """Add each leaf's value to the scores of its rows numbered from `first` up to `last`.
 
-    Dividing the work by row number keeps threads out of each other's cache lines.
+    All leaves visit one stretch of scores while it is in the cache. `extents` is used up.
     """
-    for leaf, value in enumerate(values):
-        leaf_rows = rows[extents[leaf, 0] : extents[leaf, 1]]
-        start, stop = 0, len(leaf_rows)
-        while start < stop:
-            middle = (start + stop) // 2
-            start, stop = (middle + 1, stop) if leaf_rows[middle] < first else (start, middle)
-        for row in leaf_rows[start:]:
-            if row >= last:
-                break
-            scores[row] += value
+    for extent in extents:
+        stop = extent[1]
+        while extent[0] < stop:
+            middle = (extent[0] + stop) // 2
+            extent[0], stop = (middle + 1, stop) if rows[middle] < first else (extent[0], middle)
+    for stretch in range(first, last, _STRETCH_ROWS):
+        limit = min(stretch + _STRETCH_ROWS, last)
+        for leaf, value in enumerate(values):
+            position, stop = extents[leaf, 0], extents[leaf, 1]
+            while position < stop and rows[uint64(position)] < limit:
+                scores[rows[uint64(position)]] += value
+                position += 1
+            extents[leaf, 0] = position
 
 
 @kernel
@@ -128,8 +133,8 @@ def add_walked_values(
         for index in range(len(rows)):
             node = positions[index]
             branch = tree.branches[node]
-            code = code_at(codes, codes.places[branch.feature], rows[index])
-            child = branch.left + 1 - goes_left(branch, tree.left_codes[node], code)
+            code = code_at(codes, branch.feature, rows[index])
+            child = branch.left + 1 - goes_left(division_of(branch), tree.left_codes[node], code)
             positions[index] = child if branch.left else node
             moved |= branch.left != 0
     for index in range(len(rows)):

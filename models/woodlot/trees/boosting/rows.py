@@ -17,12 +17,13 @@ from woodlot.trees.boosting import losses, partition
 from woodlot.trees.boosting.histograms import RowMajorCodes, build_histograms
 from woodlot.trees.boosting.state import Sapling, Units, with_room
 from woodlot.trees.coding import Codebook, Codes
+from woodlot.trees.dividing import BATCH_ROWS
 
 Result = TypeVar("Result")
 
 # Waking a thread costs about as much as this many simple operations.
 _MIN_WORK_PER_THREAD = 100_000
-_GRADIENT_WORK = 8
+_GRADIENT_WORK = 4
 
 
 class MemoryRows:
@@ -38,8 +39,8 @@ class MemoryRows:
         self._targets, self._weights = np.asarray(data.targets, np.float64), data.weights
         self._heaviest, self._lightest = float(data.weights.max()), float(data.weights.min())
         self._scores = np.repeat(base[:, None], data.n_rows, axis=1)
-        self._normalisers = np.empty(data.n_rows if self._link == "softmax" else 0)
-        self._spare_rows = np.empty_like(self.rows)
+        self._linked = np.empty_like(self._scores) if self._link == "softmax" else self._scores
+        self._spare_rows = np.empty((2, data.n_rows), np.uint32)
         self._drawn = np.arange(data.n_rows, dtype=np.uint32)
         self._n_drawn = data.n_rows
 
@@ -47,39 +48,32 @@ class MemoryRows:
         if subsample < 1:
             self._n_drawn = partition.draw_rows(key, subsample, self._drawn)
         if self._link == "softmax":
-            self._in_shares(
-                lambda share: losses.write_log_normalisers(
-                    self._scores, self._drawn[share], self._normalisers
-                ),
-                self._n_drawn,
-                _GRADIENT_WORK * len(self._scores),
-            )
+
+            def write(share: slice) -> None:
+                losses.write_softmax(self._scores, share.start, share.stop, self._linked)
+
+            self._in_shares(write, len(self.rows), _GRADIENT_WORK * len(self._scores))
 
     def start_tree(self, output: int) -> tuple[Units, int, int]:
         """Compute the gradients for one output. Returns their units and the root's sums."""
-        scores, largest_gradient = self._scores[output], self._heaviest
+        scores, largest_gradient = self._linked[output], self._heaviest
         if self._link == "identity":
             largest_gradient = losses.largest_residual(scores, self._targets, self._weights)
         units = losses.units_for(largest_gradient, self._heaviest, len(scores))
         link = losses.LINKS.index(self._link)
 
-        def write(share: slice) -> tuple[int, int]:
-            self.rows[share] = self._drawn[share]
-            return losses.write_gradients(
-                link,
-                output,
-                scores,
-                self._normalisers,
-                self._targets,
-                self._weights,
-                self.rows[share],
-                units,
-                self.pairs,
+        def write(share: slice) -> None:
+            targets, weights, pairs = self._targets[share], self._weights[share], self.pairs[share]
+            losses.write_gradients(
+                link, output, scores[share], targets, weights, units, pairs.ravel()
             )
 
-        gradients, hessians = zip(
-            *self._in_shares(write, self._n_drawn, _GRADIENT_WORK), strict=True
-        )
+        def enter_root(share: slice) -> tuple[int, int]:
+            self.rows[share] = self._drawn[share]
+            return losses.sum_pairs(self.pairs, self.rows[share])
+
+        self._in_shares(write, len(scores), _GRADIENT_WORK)
+        gradients, hessians = zip(*self._in_shares(enter_root, self._n_drawn, 1), strict=True)
         self.extents[0] = 0, self._n_drawn
         return units, sum(gradients), sum(hessians)
 
@@ -103,17 +97,18 @@ class MemoryRows:
         bounds = self._bounds(parents, work_per_row=2)
         shares = range(len(bounds) - 1)
         left_counts = np.empty((len(shares), len(parents)), np.int64)
-        rows, spare = self.rows, self._spare_rows
+        codes, rows, spares = self.codes, self.rows, self._spare_rows
 
-        def sort(share: int) -> None:
-            partition.sort_pieces(
-                self.codes, tree, parents, bounds, share, rows, spare, left_counts
+        def divide(share: int) -> None:
+            batch_codes = np.empty(BATCH_ROWS, np.uint32)
+            partition.divide_pieces(
+                codes, tree, parents, bounds, share, rows, spares, batch_codes, left_counts
             )
 
         def copy_home(share: int) -> None:
-            partition.copy_pieces_home(bounds, left_counts, share, spare, rows)
+            partition.copy_pieces_home(bounds, left_counts, share, spares, rows)
 
-        run_all(sort, shares, len(shares))
+        run_all(divide, shares, len(shares))
         run_all(copy_home, shares, len(shares))
         self.extents = with_room(self.extents, first_child + 2 * len(parents))
         children = self.extents[first_child : first_child + 2 * len(parents)]
@@ -131,14 +126,14 @@ class MemoryRows:
 
     def add_tree(self, output: int, tree: Sapling, ends: Integers, values: Floats) -> None:
         """Add a finished tree to the scores. `ends` are the nodes where partitioning stopped."""
-        scores, extents = self._scores[output], self.extents[ends]
-        undrawn = self._drawn[self._n_drawn :]
+        scores, undrawn = self._scores[output], self._drawn[self._n_drawn :]
 
         def add_to_drawn(share: slice) -> None:
+            extents = self.extents[ends]
             partition.add_leaf_values(extents, values, self.rows, share.start, share.stop, scores)
 
         def add_to_undrawn(share: slice) -> None:
-            positions = self._spare_rows[share]
+            positions = self._spare_rows[0, share]
             partition.add_walked_values(self.codes, tree, undrawn[share], positions, scores)
 
         self._in_shares(add_to_drawn, len(scores), work_per_row=2)

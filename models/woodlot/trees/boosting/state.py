@@ -7,6 +7,7 @@ import numpy as np
 from woodlot.arrays import Array, Integers
 from woodlot.jit import inline
 from woodlot.trees.coding import BYTE_CODES
+from woodlot.trees.dividing import Division
 
 GRADIENT, HESSIAN = 0, 1
 
@@ -79,7 +80,7 @@ def with_room(array: Array, length: int) -> Array:
 
 
 @inline
-def goes_left(branch: Any, left_codes: Array, code: int) -> bool:
-    if branch.is_categorical:
-        return bool(left_codes[code])
-    return bool((int(not branch.missing_goes_left) <= code) & (code <= branch.last_left_code))
+def division_of(branch: Any) -> Division:
+    return Division(
+        branch.feature, branch.is_categorical, branch.missing_goes_left, branch.last_left_code
+    )

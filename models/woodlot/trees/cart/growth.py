@@ -16,13 +16,15 @@ from woodlot.jit import inline, kernel
 from woodlot.trees.cart.splitting import Split, find_split
 from woodlot.trees.cart.state import (
     FIRST_CHANNEL,
+    GROUP,
     WEIGHT,
     NodeRows,
     Rules,
     Workspace,
 )
-from woodlot.trees.code_lists import mark, take_marked
-from woodlot.trees.coding import MISSING, Codebook, Codes, code_at
+from woodlot.trees.code_lists import mark_all, take_marked
+from woodlot.trees.coding import MISSING, Codebook, Codes
+from woodlot.trees.dividing import Division, divide_rows
 from woodlot.trees.format import LEAF, NODE, UNLIMITED
 from woodlot.trees.randomness import derive
 
@@ -152,6 +154,7 @@ def _gather(
         total_weight += weight
         total_amount += weight * offset
         is_mixed |= offset != 0
+    pairs[len(rows) : len(rows) + GROUP] = 0.0
     if len(totals) == FIRST_CHANNEL + 1:
         totals[WEIGHT], totals[FIRST_CHANNEL] = total_weight, total_amount
         value[-1] = origin + total_amount / total_weight
@@ -186,8 +189,7 @@ def _apply(
     if is_categorical:
         start = codebook.starts[split.feature]
         n_codes = codebook.starts[split.feature + 1] - start
-        for code in left_codes:
-            mark(work.tally.marks, code, n_codes)
+        mark_all(work.tally.marks, left_codes)
         take_marked(work.tally.marks, n_codes, left_codes)
         for code in left_codes:
             work.goes_left[code] = True
@@ -196,19 +198,11 @@ def _apply(
                 node.n_listed += 1
         node.missing_goes_left = work.goes_left[MISSING]
 
-    place, first_left_code = table.places[split.feature], int(not split.missing_goes_left)
-    n_left = 0
-    for position in range(len(rows)):
-        row = rows[position]
-        code = code_at(table, place, row)
-        goes_left = (first_left_code <= code) & (code <= split.last_left_code)
-        if is_categorical:
-            goes_left = work.goes_left[code]
-        # Writing the row to both sides and advancing one needs no branch.
-        rows[uint64(n_left)] = work.spare_rows[uint64(position - n_left)] = row
-        n_left += goes_left
+    division = Division(split.feature, is_categorical, node.missing_goes_left, split.last_left_code)
+    rights = work.spare_rows
+    n_left = divide_rows(table, division, work.goes_left, rows, rows, rights, work.node_rows.codes)
     for position in range(len(rows) - n_left):
-        rows[uint64(n_left + position)] = work.spare_rows[position]
+        rows[uint64(n_left + position)] = rights[position]
     for code in left_codes:
         work.goes_left[code] = False
     return n_left

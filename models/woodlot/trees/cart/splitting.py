@@ -8,9 +8,9 @@ from numba import uint64
 from woodlot.arrays import Floats, Integers
 from woodlot.jit import inline
 from woodlot.trees.cart.criteria import NO_GAIN, best_cut
-from woodlot.trees.cart.state import FIRST_CHANNEL, WEIGHT, NodeRows, Rules, Tally, Workspace
-from woodlot.trees.code_lists import mark, sort_codes, take_marked
-from woodlot.trees.coding import MISSING, Codebook, Codes, between, code_at
+from woodlot.trees.cart.state import FIRST_CHANNEL, GROUP, WEIGHT, NodeRows, Rules, Tally, Workspace
+from woodlot.trees.code_lists import mark_all, sort_codes, take_marked
+from woodlot.trees.coding import BYTE_CODES, MISSING, Codebook, Codes, between, gather_codes
 from woodlot.trees.intrinsics import add_pair
 from woodlot.trees.randomness import derive, uniform
 
@@ -81,31 +81,35 @@ def _tally(
     tally: Tally,
 ) -> int:
     """Sum the rows by code. Returns how many codes occur; they are listed in `tally.codes`."""
-    place, pairs, sums = table.places[feature], node_rows.pairs, tally.sums
-    use_marks = 2 * len(rows) < n_codes
+    codes, pairs, sums = node_rows.codes, node_rows.pairs, tally.sums
+    gather_codes(table, feature, rows, codes)
+    codes[len(rows) : len(rows) + GROUP] = codes[0]
     if sums.shape[1] == 2:
-        for position in range(len(rows)):
-            code = code_at(table, place, rows[position])
-            add_pair(sums, 2 * code, pairs[position, 0], pairs[position, 1])
-            if use_marks:
-                mark(tally.marks, code, n_codes)
+        for start in range(0, len(rows), GROUP):
+            for offset, code in enumerate(_group(codes, start)):
+                position = uint64(start + offset)
+                add_pair(sums, 2 * code, pairs[position, 0], pairs[position, 1])
+                tally.marks.codes[code] = True
     else:
-        for position in range(len(rows)):
-            code = code_at(table, place, rows[position])
-            sums[code, WEIGHT] += pairs[position, 0]
-            sums[code, node_rows.channels[position]] += pairs[position, 0]
-            if use_marks:
-                mark(tally.marks, code, n_codes)
+        for start in range(0, len(rows), GROUP):
+            channels = _group(node_rows.channels, start)
+            for offset, code in enumerate(_group(codes, start)):
+                sums[code, WEIGHT] += pairs[uint64(start + offset), 0]
+                sums[code, channels[offset]] += pairs[uint64(start + offset), 0]
+                tally.marks.codes[code] = True
+    if n_codes > BYTE_CODES:
+        mark_all(tally.marks, codes[: len(rows)])
     if rules.min_leaf_rows > 1:
-        for row in rows:
-            tally.row_counts[code_at(table, place, row)] += 1
-    if use_marks:
-        return take_marked(tally.marks, n_codes, tally.codes)
-    count = 0
-    for code in range(n_codes):
-        tally.codes[uint64(count)] = code
-        count += sums[code, WEIGHT] > 0
-    return count
+        for position in range(len(rows)):
+            tally.row_counts[codes[position]] += 1
+    return take_marked(tally.marks, n_codes, tally.codes)
+
+
+@inline
+def _group(array: Integers, start: int) -> tuple[int, int, int, int]:
+    """Loaded together before any store, which they might otherwise each have to wait for."""
+    group = array[start:]
+    return group[0], group[1], group[2], group[3]
 
 
 @inline

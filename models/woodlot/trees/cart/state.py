@@ -17,6 +17,8 @@ from woodlot.trees.format import UNLIMITED
 SQUARED_ERROR, GINI, ENTROPY = 0, 1, 2
 
 WEIGHT, FIRST_CHANNEL = 0, 1
+GROUP = 4
+"""Rows are tallied so many at a time. Weightless rows fill the last group."""
 
 
 class Rules(NamedTuple):
@@ -52,6 +54,8 @@ class NodeRows(NamedTuple):
     pairs: Floats
     """Weight and amount."""
     channels: Integers
+    codes: Integers
+    """Of the feature being tried."""
     totals: Floats
     left_totals: Floats
 
@@ -74,7 +78,11 @@ class Workspace(NamedTuple):
             rows=np.empty(n_rows, np.uint32),
             spare_rows=np.empty(n_rows, np.uint32),
             node_rows=NodeRows(
-                np.empty((n_rows, 2)), np.empty(n_rows, np.uint32), np.empty(width), np.empty(width)
+                np.empty((n_rows + GROUP, 2)),
+                np.zeros(n_rows + GROUP, np.uint32),
+                np.empty(n_rows + GROUP, np.uint32),
+                np.empty(width),
+                np.empty(width),
             ),
             tally=Tally(
                 np.zeros((max_codes, width)),

@@ -1,0 +1,58 @@
+"""Divides a node's rows between its children, keeping each side in order."""
+
+from typing import NamedTuple
+
+from numba import uint64
+
+from woodlot.arrays import Bools, Integers
+from woodlot.jit import inline
+from woodlot.trees.coding import Codes, gather_codes
+
+BATCH_ROWS = 64
+
+
+class Division(NamedTuple):
+    """A split in terms of codes."""
+
+    feature: int
+    is_categorical: bool
+    missing_goes_left: bool
+    last_left_code: int
+
+
+@inline
+def goes_left(division: Division, left_codes: Bools, code: int) -> bool:
+    """`left_codes` holds the side of each code of a categorical feature."""
+    if division.is_categorical:
+        return bool(left_codes[code])
+    return (int(not division.missing_goes_left) <= code) & (code <= division.last_left_code)
+
+
+@inline
+def divide_rows(
+    table: Codes,
+    division: Division,
+    left_codes: Bools,
+    rows: Integers,
+    lefts: Integers,
+    rights: Integers,
+    batch_codes: Integers,
+) -> int:
+    """Copy each row to `lefts`, which may be `rows` itself, or `rights`. Returns the left count.
+
+    Each row is written to both sides and one side advances, so there is no branch to mispredict.
+    The sides of a batch are first collected as the bits of a word: where a store's address
+    depends on a load, some processors hold back all later loads, and this runs twice as slowly.
+    """
+    n_left, n_right = 0, 0
+    for start in range(0, len(rows), BATCH_ROWS):
+        batch, sides = rows[start : start + BATCH_ROWS], 0
+        gather_codes(table, division.feature, batch, batch_codes)
+        for position in range(len(batch)):
+            sides |= goes_left(division, left_codes, batch_codes[position]) << position
+        for position in range(len(batch)):
+            lefts[uint64(n_left)] = rights[uint64(n_right)] = batch[position]
+            n_left += sides & 1
+            n_right += 1 - (sides & 1)
+            sides >>= 1
+    return n_left
