@@ -1,0 +1,50 @@
+# Each target installs what it needs into .venv, and again when the dependencies change.
+
+PYTHON = python3
+# Passed on to the target's command: make run ARGS=--port=8080, make test ARGS=tests/schema
+ARGS =
+
+BIN = .venv/bin
+DEPENDENCIES = pyproject.toml constraints.txt
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test lint benchmark constraints
+.NOTPARALLEL:
+
+run: .venv/has-runtime
+	$(BIN)/woodlot serve $(ARGS)
+
+test: .venv/has-test
+	$(BIN)/woodlot compile
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/has-benchmark
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Keeps the pins that still fit. ARGS=--upgrade moves them all.
+constraints: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+		--no-header --no-annotate --output-file constraints.txt $(ARGS) pyproject.toml
+
+.venv/has-runtime: $(DEPENDENCIES) | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/has-%: $(DEPENDENCIES) | $(BIN)/pip
+	$(INSTALL) --editable '.[$*]'
+	@touch $@ .venv/has-runtime
+
+# pip is the last thing that venv writes, so a half-made environment is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "Woodlot needs Python 3.11 or newer, and '$(PYTHON) -V' says: $$($(PYTHON) -V 2>&1)"; \
+		echo "Name another interpreter, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; \
+		exit 1; } >&2
+	$(PYTHON) -m venv .venv
