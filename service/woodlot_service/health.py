@@ -18,12 +18,14 @@ class Health(BaseModel):
     status: Literal["ok"]
 
 
+@router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health() -> Health:
     """The process is alive."""
     return Health(status="ok")
 
 
+@router.head("/ready", include_in_schema=False)
 @router.get("/ready", responses=problems(503))
 def ready(service: CurrentService) -> Health:
     """The prediction kernels are loaded and the database answers, with or without a worker."""

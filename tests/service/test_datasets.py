@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tests.api import CSV, ENDLESS, ROWS, all_items, as_csv, ok, refusal, submit, trained
+from tests.api import CSV, ROWS, all_items, as_csv, ok, refusal, trained
 
 FORMS = {
     "raw": {"content": CSV},
@@ -69,14 +69,9 @@ def test_bodies_past_a_limit_are_refused(api):
     assert "WOODLOT_MAX_JSON_MB" in refusal(reply, 413, "too_large")
 
 
-def test_a_dataset_is_deleted_only_when_no_job_needs_it(api, server):
+def test_a_deleted_dataset_leaves_no_files_and_its_models_stay(api, server):
     dataset_id = ok(api.post("/datasets", content=CSV), 201)["id"]
     model_id = trained(api, dataset_id=dataset_id)
-    job_id = submit(api, ENDLESS, dataset_id=dataset_id)
-    in_use = api.delete(f"/datasets/{dataset_id}")
-    ok(api.post(f"/jobs/{job_id}/cancel"))
-    assert job_id in refusal(in_use, 409, "dataset_in_use")
-
     assert api.delete(f"/datasets/{dataset_id}").status_code == 204
     refusal(api.get(f"/datasets/{dataset_id}"), 404, "dataset_not_found")
     assert not (server.data_dir / "storage/datasets" / dataset_id).exists()

@@ -11,6 +11,7 @@ def test_a_running_job_is_polled_by_a_crowd_and_then_cancelled(api, server):
     (worker,) = spawned_by(server.process)
     (child,) = spawned_by(worker)
 
+    assert job_id in refusal(api.delete(f"/datasets/{job['dataset_id']}"), 409, "dataset_in_use")
     refusal(api.get(f"/metrics/{job_id}"), 409, "report_not_ready")
     reply = api.post("/predict", json={"model_id": job_id, "rows": ROWS[:1]})
     assert "running" in refusal(reply, 409, "model_not_ready")

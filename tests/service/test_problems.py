@@ -71,3 +71,7 @@ def test_only_the_services_own_pages_may_write(api, server):
     ok(api.post("/datasets", content=CSV, headers={"origin": server.url}), 201)
     for headers in ({"origin": "https://example.com"}, {"sec-fetch-site": "same-site"}):
         refusal(api.post("/datasets", content=CSV, headers=headers), 403, "cross_origin")
+
+
+def test_health_checks_answer_head(api):
+    assert [api.head(path).status_code for path in ("/health", "/ready")] == [200, 200]

@@ -69,6 +69,7 @@ def test_a_models_resolved_request_trains_it_again(api, model_id, dataset_id):
         ({"params": {"n_estimator": 5}}, "n_estimators"),
         ({"validation": {"method": "kfold", "fold": 3}}, "did you mean 'folds'?"),
         ({"validation": {"method": "kfold", "folds": 1}}, "folds"),
+        ({"threshold": 0.3}, "JSON object, whose fields are method, value"),
         ({"positive_class": "Maybe"}, "Maybe"),
         ({"target": "spend", "resampler": "smote"}, "regression"),
         ({"dataset_id": "also"}, "only one of"),

@@ -91,6 +91,8 @@ def _explain_fault(fault: Mapping[str, Any], model: type[BaseModel] | None) -> I
     if fault["type"] == "missing":
         return InputError("missing_field", f"the field {path!r} is required")
     message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] in ("model_type", "model_attributes_type") and model:
+        message = f"give a JSON object, whose fields are {', '.join(_fields_at(model, location))}"
     if isinstance(fault["input"], str | int | float):
         message += f" (got {fault['input']!r:.60})"
     return InputError("invalid_field", f"{path}: {message}" if path else message)

@@ -47,7 +47,7 @@ def _load_kernels() -> None:
 
     def on_step(step: str) -> None:
         if time.monotonic() - started > _SLOW_START_SECONDS:
-            log.info("Compiling kernels, which only a first start needs: %s", step)
+            log.info("Loading kernels (a first start compiles them): %s", step)
 
     log.info("Loading kernels; jobs stay queued until that is done")
     warm_up(on_step)
