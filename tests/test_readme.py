@@ -1,0 +1,101 @@
+"""The README's examples, run as they are printed. Only the server's port is another."""
+
+import json
+import os
+import re
+import runpy
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.servers import PATIENCE, Server
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+
+
+def example(language):
+    (code,) = re.findall(rf"^```{language}\n(.*?)^```$", README, re.DOTALL | re.MULTILINE)
+    return code
+
+
+def json_documents(text):
+    """curl puts nothing between one reply and the next."""
+    while text:
+        document, end = json.JSONDecoder().raw_decode(text)
+        yield document
+        text = text[end:]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server")) as running:
+        yield running
+
+
+@pytest.fixture
+def paste(server, tmp_path):
+    """Runs commands in a shell beside a copy of the examples, and returns the replies."""
+    shutil.copytree(
+        ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("*.csv")
+    )
+
+    address = f"localhost:{server.client.base_url.port}"
+
+    def run(commands):
+        shell = subprocess.run(
+            ["sh", "-ec", commands.replace("localhost:8000", address)],
+            cwd=tmp_path,
+            env=os.environ | {"no_proxy": "localhost"},
+            capture_output=True,
+            text=True,
+            timeout=3 * PATIENCE,
+        )
+        assert shell.returncode == 0, shell.stderr
+        return json_documents(shell.stdout)
+
+    return run
+
+
+@needs_curl
+def test_the_shell_commands_train_report_and_predict(paste, server):
+    report, reply = paste(example("sh"))
+
+    # Well above chance, and short of the perfect score that a leaked label would give.
+    assert 0.8 < report["metrics"]["roc_auc"] < 0.95
+    assert reply["predictions"] == ["Yes"]
+    assert reply["warnings"] == []
+    model = server.client.get(f"/models/{reply['model_id']}").json()
+    features = {"joined", "contract", "bill", "paid", "calls", "satisfaction"}
+    assert set(model["importances"]) == features
+
+
+@needs_curl
+def test_the_suggested_fields_choose_the_model(paste, server):
+    (fields,) = re.findall(r"`(-F algorithm=.*?)`", README)
+
+    _, reply = paste(example("sh").replace("-F target=", f"{fields} -F target="))
+
+    request = server.client.get(f"/models/{reply['model_id']}").json()["request"]
+    assert request["algorithm"] == "random_forest"
+    assert request["resampler"]["name"] == "smote"
+
+
+def test_the_python_example_fits_saves_and_loads(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("example.py").write_text(example("python"))
+
+    names = runpy.run_path("example.py")
+
+    assert float(capsys.readouterr().out) > 0.93
+    assert names["predictions"].tolist() == names["forest"].predict(names["X_test"]).tolist()
+
+
+def test_the_readme_links_every_page_and_no_other():
+    linked = set(re.findall(r"\]\((docs/.*?)\)", README))
+
+    assert linked == {f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")}
