@@ -1,6 +1,7 @@
 """Puts the API together."""
 
 import asyncio
+import gc
 import logging
 import threading
 from collections.abc import AsyncIterator
@@ -72,5 +73,6 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 def _warm_up(service: Service) -> None:
     warm_up_prediction()
+    gc.freeze()  # Requests would otherwise pause while the collector walks the libraries' objects.
     service.warm = True
     log.info("Ready to predict")
