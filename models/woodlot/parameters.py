@@ -105,14 +105,22 @@ def check_values(owner: type, values: Mapping[str, Any]) -> None:
                 f"{did_you_mean(name, model.model_fields) or '.'} "
                 f"Its parameters are {', '.join(sorted(model.model_fields))}.",
             )
-    plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in values.items()}
     try:
-        model.model_validate(plain)
+        model.model_validate(_plain(dict(values)))
     except pydantic.ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
         allowed = _in_words(parameter_schemas(owner)[name])
         message = f"parameter {name!r} must be {allowed}, not {values[name]!r}"
         raise InputError("invalid_parameter", message) from None
+
+
+def _plain(value: Any) -> Any:
+    """Python's own numbers and lists in place of NumPy's, which grid searches pass."""
+    if isinstance(value, dict):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def from_json(owner: type, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,10 +17,9 @@ from woodlot.evaluation.splits import holdout
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import Count, NotNegative, Positive, Share, TreeCount, about
 from woodlot.trees.boosting import losses
-from woodlot.trees.boosting.finders import HistogramFinder
 from woodlot.trees.boosting.grower import BoostingGrower
-from woodlot.trees.boosting.partition import add_walked_values
 from woodlot.trees.boosting.rows import MemoryRows
+from woodlot.trees.boosting.scores import add_walked_values
 from woodlot.trees.boosting.state import Rules
 from woodlot.trees.coding import BYTE_CODES, Resolution, coded, encode
 from woodlot.trees.decision_tree import PartialShare
@@ -113,7 +112,7 @@ class ExtremeBoosting(Learner):
         resolution = Resolution(int(self.max_bins), BYTE_CODES - 1, _ROWS_FOR_BINS)
         codebook, codes = coded(data.features, resolution, context.n_threads)
         rows, rules = MemoryRows(data, codebook, codes, base, context.n_threads), self._rules(data)
-        grower = BoostingGrower(rows, HistogramFinder(rows, rules), rules)
+        grower = BoostingGrower(rows, rules)
         if held_out is not None:
             held_codes = encode(codebook, held_out.features.values, context.n_threads)
             held_rows = np.arange(held_out.n_rows, dtype=np.uint32)

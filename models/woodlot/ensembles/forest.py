@@ -8,8 +8,9 @@ import numpy as np
 from woodlot.arrays import Floats
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
+from woodlot.ensembles.sampling import drawn_weights
 from woodlot.learner import Classifier, ClassWeight, Regressor
-from woodlot.parameters import ShareOrCount, TreeCount, about, share_or_count
+from woodlot.parameters import ShareOrCount, TreeCount, about
 from woodlot.threads import run_all
 from woodlot.trees.decision_tree import (
     CartLearner,
@@ -49,12 +50,7 @@ class Forest(CartLearner):
         """A tree's sample, as each row's weight times how often it was drawn."""
         if not self.bootstrap and self.max_samples is None:
             return data.weights
-        eligible = np.flatnonzero(data.weights)
-        size = share_or_count(self.max_samples or 1.0, len(eligible))
-        if not self.bootstrap:
-            size = min(size, len(eligible))
-        drawn = random.choice(eligible, size, replace=self.bootstrap)
-        return data.weights * np.bincount(drawn, minlength=data.n_rows)
+        return drawn_weights(data.weights, self.max_samples or 1.0, random, replace=self.bootstrap)
 
 
 class RandomForestClassifier(Classifier, Forest):

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from woodlot.context import FitContext
+from woodlot.ensembles.extreme_boosting import ExtremeBoostingRegressor
 from woodlot.schema import ReadOptions, infer_table, read_rows
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot.training.plan import plan_training
 from woodlot.training.request import TrainingRequest
 from woodlot.training.run import train
 from woodlot.training.validation import Holdout
+from woodlot.trees.boosting.grower import MIN_CELLS_TO_THREAD
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import LEAF, NODE, Trees
 
@@ -41,6 +43,9 @@ def warm_up(on_step: Callable[[str], None] | None = None) -> None:
     for name in RESAMPLERS:
         announce(name)
         _train_and_predict(target="binary", algorithm="decision_tree", resampler=name)
+    announce("boosting on large tables")
+    values = np.random.default_rng(0).integers(4, size=(MIN_CELLS_TO_THREAD // 20, 20))
+    ExtremeBoostingRegressor(n_estimators=1).fit(values, values[:, 0], 1 + values[:, 1])
 
 
 def warm_up_prediction() -> None:

@@ -137,7 +137,7 @@ def encode(codebook: Codebook, values: Array, n_threads: int) -> Codes:
     codes = Codes(
         np.empty((is_narrow.sum(), n_rows), np.uint8),
         np.empty((n_features - is_narrow.sum(), n_rows), np.uint32),
-        np.where(is_narrow, np.cumsum(is_narrow) - 1, -np.cumsum(~is_narrow)),
+        np.where(is_narrow, np.cumsum(is_narrow) - 1, ~(np.cumsum(~is_narrow, dtype=np.int64) - 1)),
     )
     edges = upper_edges(codebook)
 

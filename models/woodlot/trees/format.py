@@ -109,8 +109,8 @@ class Trees:
         """Refuse arrays that would take a kernel out of bounds or into a loop."""
         sizes, nodes, values, categories = self.sizes, self.nodes, self.values, self.categories
         require(
-            (sizes.dtype, nodes.dtype, values.dtype, categories.dtype)
-            == (np.int64, NODE, np.float64, np.int32)
+            [sizes.dtype, nodes.dtype, values.dtype, categories.dtype]
+            == [np.dtype(kind) for kind in ("int64", NODE, "float64", "int32")]
             and (sizes.ndim, nodes.ndim, values.ndim, categories.ndim) == (1, 1, 2, 1),
             "the trees' arrays have the wrong types",
         )

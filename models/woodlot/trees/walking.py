@@ -13,7 +13,7 @@ rewritten so that every step is one integer test:
 Several rows descend in turn, so the processor overlaps their memory accesses.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import uint32, uint64
@@ -89,7 +89,7 @@ class Walker:
         n_threads = min(n_threads, 1 + n_rows * len(self._program.roots) // _MIN_WALKS_PER_THREAD)
 
         def walk_share(share: slice) -> None:
-            part = values[share]
+            part: Any = values[share]
             part = part[:, self._features].toarray() if sparse.issparse(part) else part
             columns = np.arange(part.shape[1]) if sparse.issparse(values) else self._features
             part = np.require(part, np.float64, ["C", "W"])

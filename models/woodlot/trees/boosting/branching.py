@@ -13,7 +13,7 @@ from woodlot.trees.format import LEAF, NODE, Trees
 from woodlot.trees.randomness import derive
 
 
-@kernel
+@inline
 def open_root(
     rules: Rules, units: Units, branches: Array, gradient: int, hessian: int, key: int
 ) -> None:
@@ -22,32 +22,21 @@ def open_root(
     branches[0].value = rules.learning_rate * _value(rules, units, branches[0]) if hessian else 0.0
 
 
-@kernel
-def open_children(
-    rules: Rules, units: Units, branches: Array, parents: Integers, first_child: int
-) -> None:
-    for index, node in enumerate(parents):
-        parent = branches[node]
-        parent.left = first_child + 2 * index
-        left, right, depth = branches[parent.left], branches[parent.left + 1], parent.depth + 1
-        _open(left, parent.left_gradient, parent.left_hessian, depth, derive(parent.key, 0))
-        right_gradient, right_hessian = (
-            parent.gradient - left.gradient,
-            parent.hessian - left.hessian,
-        )
-        _open(right, right_gradient, right_hessian, depth, derive(parent.key, 1))
-        for child in (left, right):
-            child.lowest_value, child.highest_value = parent.lowest_value, parent.highest_value
-        left_value, right_value = _value(rules, units, left), _value(rules, units, right)
-        left.value, right.value = (
-            rules.learning_rate * left_value,
-            rules.learning_rate * right_value,
-        )
-        # No leaf under one child may cross to the other's side of their midpoint.
-        if rules.directions[parent.feature] > 0:
-            left.highest_value = right.lowest_value = (left_value + right_value) / 2
-        elif rules.directions[parent.feature] < 0:
-            left.lowest_value = right.highest_value = (left_value + right_value) / 2
+@inline
+def open_children(rules: Rules, units: Units, branches: Array, parent: Any, first: int) -> None:
+    parent.left, left, right = first, branches[first], branches[first + 1]
+    gradient, hessian, depth = parent.left_gradient, parent.left_hessian, parent.depth + 1
+    _open(left, gradient, hessian, depth, derive(parent.key, 0))
+    _open(right, parent.gradient - gradient, parent.hessian - hessian, depth, derive(parent.key, 1))
+    for child in (left, right):
+        child.lowest_value, child.highest_value = parent.lowest_value, parent.highest_value
+    left_value, right_value = _value(rules, units, left), _value(rules, units, right)
+    left.value, right.value = rules.learning_rate * left_value, rules.learning_rate * right_value
+    # No leaf under one child may cross to the other's side of their midpoint.
+    if rules.directions[parent.feature] > 0:
+        left.highest_value = right.lowest_value = (left_value + right_value) / 2
+    elif rules.directions[parent.feature] < 0:
+        left.lowest_value = right.highest_value = (left_value + right_value) / 2
 
 
 @inline
@@ -65,19 +54,23 @@ def _value(rules: Rules, units: Units, branch: Any) -> float:
 
 
 @kernel
-def prune(branches: Array, gamma: float, kept: Integers) -> int:
+def settle(branches: Array, gamma: float, kept: Integers) -> int:
     """From the bottom up, undo splits that gain less than gamma and have no split below them.
 
     The nodes that fall take their new leaf's value, because the rows are still sorted by them.
-    Lists the remaining nodes level by level in `kept`, and returns their number.
+    On the way up, weights are added and a split that saw no missing value sends it to the heavier
+    child. Lists the remaining nodes level by level in `kept`, and returns their number.
     """
     for node in range(len(branches) - 1, -1, -1):
         branch = branches[node]
         if branch.left == 0:
             branch.gain = 0.0
             continue
-        gain_below = branches[branch.left].gain + branches[branch.left + 1].gain
-        if branch.gain < gamma and gain_below == 0:
+        left, right = branches[branch.left], branches[branch.left + 1]
+        branch.weight = left.weight + right.weight
+        if not branch.has_missing:
+            branch.missing_goes_left = left.weight > right.weight
+        if branch.gain < gamma and left.gain + right.gain == 0:
             branch.gain = 0.0
     for branch in branches:
         if branch.left != 0 and branch.gain == 0:
@@ -85,16 +78,16 @@ def prune(branches: Array, gamma: float, kept: Integers) -> int:
             branch.left = 0
     kept[0], n_kept, position = 0, 1, 0
     while position < n_kept:
-        left = branches[kept[position]].left
-        if left:
-            kept[n_kept], kept[n_kept + 1] = left, left + 1
+        first_child = branches[kept[position]].left
+        if first_child:
+            kept[n_kept], kept[n_kept + 1] = first_child, first_child + 1
             n_kept += 2
         position += 1
     return n_kept
 
 
 def finished(tree: Sapling, kept: Integers, codebook: Codebook, edges: Floats) -> Trees:
-    """The kept nodes in the shared format. The leaves must have their weights."""
+    """The kept nodes in the shared format."""
     nodes, values = np.zeros(len(kept), NODE), np.empty((len(kept), 1))
     categories = np.empty(len(kept) // 2 * BYTE_CODES, np.int32)
     n_listed = _finish(tree, kept, codebook, edges, nodes, values, categories)
@@ -112,17 +105,6 @@ def _finish(
     categories: Integers,
 ) -> int:
     branches = tree.branches
-    for source in kept[::-1]:
-        branch = branches[source]
-        if branch.left:
-            left_weight, right_weight = (
-                branches[branch.left].weight,
-                branches[branch.left + 1].weight,
-            )
-            branch.weight = left_weight + right_weight
-            if not branch.has_missing:
-                branch.missing_goes_left = left_weight > right_weight
-                tree.left_codes[source, MISSING] = branch.missing_goes_left
     next_child, n_listed = 1, 0
     for position, source in enumerate(kept):
         branch, node = branches[source], nodes[position]
@@ -138,6 +120,7 @@ def _finish(
             only_missing = branch.last_left_code == MISSING
             node.threshold = -np.inf if only_missing else edges[start + branch.last_left_code]
             continue
+        tree.left_codes[source, MISSING] = branch.missing_goes_left
         for code in range(MISSING + 1, stop - start):
             if tree.left_codes[source, code]:
                 categories[n_listed] = codebook.lowest[start + code]

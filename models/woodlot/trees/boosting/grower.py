@@ -1,88 +1,130 @@
-"""Grows one boosted tree: choose nodes, partition their rows, search their children."""
+"""Grows one boosted tree, by the steps that `agenda` describes."""
 
 import numpy as np
 
 from woodlot.arrays import Integers
+from woodlot.jit import kernel
+from woodlot.threads import run_all
 from woodlot.trees.boosting import branching
-from woodlot.trees.boosting.finders import Family, SplitFinder
+from woodlot.trees.boosting.agenda import Agenda, begin, nodes_needed, open_batch, pair_children
+from woodlot.trees.boosting.histograms import RowMajorCodes, build_histogram, histogram_size
+from woodlot.trees.boosting.partition import Partition, divide_in_place
 from woodlot.trees.boosting.rows import MemoryRows
+from woodlot.trees.boosting.splitting import Scratch, split_from_histograms
 from woodlot.trees.boosting.state import Rules, Sapling, Units, with_room
-from woodlot.trees.coding import upper_edges
-from woodlot.trees.format import UNLIMITED, Trees
+from woodlot.trees.coding import Codebook, Codes, upper_edges
+from woodlot.trees.format import Trees
+
+_BATCH_BYTES = 2**26
+_SCAN_WORK = 4
+MIN_CELLS_TO_THREAD = 600_000
 
 
 class BoostingGrower:
-    def __init__(self, rows: MemoryRows, finder: SplitFinder, rules: Rules) -> None:
-        self._rows, self._finder, self._rules = rows, finder, rules
+    """Builds the smaller child's histogram, and takes the larger one's from their parent's."""
+
+    def __init__(self, rows: MemoryRows, rules: Rules) -> None:
+        self._rows, self._rules = rows, rules
         self._edges = upper_edges(rows.codebook)
-        self._tree = Sapling.allocate(127)
-        self._n_nodes = 0
+        self._tree, self._agenda = Sapling.allocate(), Agenda.allocate()
+        self._histograms = np.empty((1, histogram_size(rows.codebook), 2), np.int64)
+        self._scratches = [Scratch.allocate(rows.codebook) for _ in range(rows.n_threads)]
+        self._batch_size = max(rows.n_threads, _BATCH_BYTES // (4 * self._histograms.nbytes))
+        self._is_small = rows.n_cells < MIN_CELLS_TO_THREAD
 
     def grow(self, output: int, key: int) -> tuple[Trees, Sapling]:
         """Grow a tree for one output and add it to the rows' scores.
 
         Returns it in the shared format, and in terms of codes until the next call.
         """
-        units, gradient, hessian = self._rows.start_tree(output)
-        branching.open_root(self._rules, units, self._tree.branches, gradient, hessian, key)
-        self._n_nodes = 1
-        waiting = []
-        if hessian:
-            self._finder.search_root(self._tree, units)
-            waiting = self._splittable([0])
-        while parents := self._take_next(waiting):
-            waiting += self._split(parents, units)
-        return self._finish(output), self._tree
+        units, sums = self._rows.start_tree(output)
+        begin(self._rules, units, self._tree.branches, self._agenda, sums, key)
+        advance = self._advance_alone if self._is_small else self._advance
+        while True:
+            self._make_room()
+            if not advance(units):
+                return self._finish(output), self._tree
 
-    def _take_next(self, waiting: list[int]) -> list[int]:
-        """Remove the next batch from the nodes that wait to be split."""
-        rules, batch_size = self._rules, self._finder.batch_size
-        room = rules.max_leaves - (self._n_nodes + 1) // 2
-        if rules.max_leaves == UNLIMITED:
-            # The order cannot change the tree, and the newest first keeps few histograms alive.
-            batch = slice(-batch_size, None)
-        elif rules.best_first and waiting:
-            best = int(self._tree.branches["gain"][waiting].argmax())
-            batch = slice(best, best + min(room, 1))
-        else:
-            batch = slice(min(room, batch_size))
-        parents = waiting[batch]
-        del waiting[batch]
-        return parents
+    def _advance(self, units: Units) -> bool:
+        """Take one batch through the four steps, on all threads. False once the tree is whole."""
+        rules, tree, agenda = self._rules, self._tree, self._agenda
+        if n_pairs := agenda.counts[0]["pairs"]:
+            self._search(units, agenda.pairs[:n_pairs])
+        n_parents = open_batch(rules, units, tree.branches, agenda, self._batch_size)
+        if n_parents:
+            self._rows.divide(tree, agenda.parents[:n_parents], agenda.row_counts)
+            pair_children(rules, tree.branches, agenda, n_parents)
+        return n_parents > 0
 
-    def _split(self, parents: list[int], units: Units) -> list[int]:
-        """Give the parents their children, and return those that can be split in turn."""
-        first_child, parent_array = self._n_nodes, np.array(parents)
-        self._n_nodes += 2 * len(parents)
-        self._tree = tree = Sapling(*(with_room(array, self._n_nodes) for array in self._tree))
-        branching.open_children(self._rules, units, tree.branches, parent_array, first_child)
-        sizes = self._rows.partition(tree, parent_array, first_child).tolist()
+    def _search(self, units: Units, pairs: Integers) -> None:
+        rows, rules, tree, histograms = self._rows, self._rules, self._tree, self._histograms
+        rows.build_histograms(pairs[:, 0], tree.branches["slot"][pairs[:, 0]], histograms)
+        n_shares = min(len(pairs), rows.threads_for(len(pairs) * histograms[0].size * _SCAN_WORK))
 
-        families: list[Family] = []
-        for index, depth in enumerate(tree.branches["depth"][parent_array].tolist()):
-            left, left_is_larger = first_child + 2 * index, sizes[2 * index] > sizes[2 * index + 1]
-            if depth + 1 < self._rules.max_depth:
-                families.append((parents[index], left + left_is_larger, left + 1 - left_is_larger))
-            else:
-                self._finder.forget([parents[index]])
-        if not families:
-            return []
-        self._finder.search_children(tree, units, families)
-        return self._splittable(sorted(child for family in families for child in family[1:]))
+        def search(share: int) -> None:
+            own, scratch = pairs[share::n_shares].copy(), self._scratches[share]
+            split_from_histograms(rows.codebook, rules, units, tree, own, histograms, scratch)
 
-    def _splittable(self, nodes: list[int]) -> list[int]:
-        gains = self._tree.branches["gain"][nodes].tolist()
-        self._finder.forget([node for node, gain in zip(nodes, gains, strict=True) if not gain])
-        return [node for node, gain in zip(nodes, gains, strict=True) if gain]
+        run_all(search, range(n_shares), n_shares)
+
+    def _advance_alone(self, units: Units) -> bool:
+        """Take the same steps inside one kernel: on a small table, Python would cost the most."""
+        rows = self._rows
+        return _advance_while_there_is_room(
+            self._rules,
+            units,
+            self._tree,
+            self._agenda,
+            self._batch_size,
+            (rows.codebook, rows.codes, rows.row_major, rows.gradients, rows.partition),
+            self._histograms,
+            self._scratches[0],
+        )
+
+    def _make_room(self) -> None:
+        self._histograms = with_room(self._histograms, self._agenda.counts[0]["slots"])
+        needed = nodes_needed(self._agenda)
+        if needed > len(self._tree.branches):
+            counts, *lists = self._agenda
+            self._agenda = Agenda(counts, *(with_room(array, needed) for array in lists))
+            self._tree = Sapling(*(with_room(array, needed) for array in self._tree))
+            self._rows.make_room(needed)
 
     def _finish(self, output: int) -> Trees:
         rows, tree = self._rows, self._tree
-        branches = tree.branches[: self._n_nodes]
-        ends = np.flatnonzero(branches["left"] == 0)
-        kept: Integers = np.empty(self._n_nodes, np.int64)
-        kept = kept[: branching.prune(branches, self._rules.gamma, kept)]
-        leaves = kept[branches["left"][kept] == 0]
-        branches["weight"][leaves] = rows.weigh(leaves)
+        branches = tree.branches[: self._agenda.counts[0]["nodes"]]
+        ends = (branches["left"] == 0).nonzero()[0]
+        kept: Integers = np.empty(len(branches), np.int64)
+        branches["weight"][ends] = rows.weigh(ends)
+        kept = kept[: branching.settle(branches, self._rules.gamma, kept)]
         finished = branching.finished(tree, kept, rows.codebook, self._edges)
         rows.add_tree(output, tree, ends, branches["value"][ends])
         return finished
+
+
+@kernel
+def _advance_while_there_is_room(
+    rules: Rules,
+    units: Units,
+    tree: Sapling,
+    agenda: Agenda,
+    batch_size: int,
+    rows: tuple[Codebook, Codes, RowMajorCodes, Integers, Partition],
+    histograms: Integers,
+    scratch: Scratch,
+) -> bool:
+    codebook, codes, row_major, gradients, partition = rows
+    count, branches = agenda.counts[0], tree.branches
+    while count.slots <= len(histograms) and nodes_needed(agenda) <= len(branches):
+        pairs = agenda.pairs[: count.pairs]
+        for pair in pairs:
+            start, stop = partition.extents[pair[0]]
+            histogram = histograms[branches[pair[0]].slot]
+            build_histogram(row_major, gradients, partition.rows[start:stop], histogram)
+        split_from_histograms(codebook, rules, units, tree, pairs, histograms, scratch)
+        n_parents = open_batch(rules, units, branches, agenda, batch_size)
+        if not n_parents:
+            return False
+        divide_in_place(codes, tree, agenda.parents[:n_parents], partition, agenda.row_counts)
+        pair_children(rules, branches, agenda, n_parents)
+    return True

@@ -48,7 +48,7 @@ def histogram_size(codebook: Codebook) -> int:
 @kernel
 def build_histograms(
     table: RowMajorCodes,
-    pairs: Integers,
+    gradients: Integers,
     rows: Integers,
     bounds: Integers,
     share: int,
@@ -69,18 +69,26 @@ def build_histograms(
         histogram = histograms[slot]
         if start > bounds[0, node]:
             histogram, shared_slot = spare, slot
-        histogram[:] = 0
-        n_words = table.words.shape[1]
-        for first_word in range(0, n_words, _WORDS_PER_PASS):
-            last_word = min(first_word + _WORDS_PER_PASS, n_words)
-            _add_rows(table, pairs, rows[start:stop], first_word, last_word, histogram)
+        build_histogram(table, gradients, rows[start:stop], histogram)
     return shared_slot
+
+
+@kernel
+def build_histogram(
+    table: RowMajorCodes, gradients: Integers, rows: Integers, histogram: Integers
+) -> None:
+    for entry in range(len(histogram)):
+        histogram[entry, GRADIENT] = histogram[entry, HESSIAN] = 0
+    n_words = table.words.shape[1]
+    for first_word in range(0, n_words, _WORDS_PER_PASS):
+        last_word = min(first_word + _WORDS_PER_PASS, n_words)
+        _add_rows(table, gradients, rows, first_word, last_word, histogram)
 
 
 @inline
 def _add_rows(
     table: RowMajorCodes,
-    pairs: Integers,
+    gradients: Integers,
     rows: Integers,
     first_word: int,
     last_word: int,
@@ -91,9 +99,9 @@ def _add_rows(
         ahead = rows[min(position + _PREFETCH_ROWS, len(rows) - 1)]
         prefetch(words, ahead * words.shape[1] + first_word)
         prefetch(words, ahead * words.shape[1] + last_word - 1)
-        prefetch(pairs, 2 * ahead)
+        prefetch(gradients, 2 * ahead)
         row = rows[position]
-        gradient, hessian = pairs[row, GRADIENT], pairs[row, HESSIAN]
+        gradient, hessian = gradients[row, GRADIENT], gradients[row, HESSIAN]
         for index in range(last_word - first_word):
             word = int64(words[row, uint64(first_word + index)])
             # All four loads come before the first store, which they would otherwise wait for.

@@ -33,7 +33,8 @@ def best_constant(data: TrainingSet) -> Floats:
     if not data.n_classes:
         return np.array([np.average(data.targets, weights=data.weights)])
     log_shares = np.log(np.maximum(data.class_totals() / data.weights.sum(), _RAREST_SHARE))
-    return np.diff(log_shares) if data.n_classes == 2 else log_shares - log_shares.mean()
+    centred: Floats = log_shares - log_shares.mean()
+    return np.diff(centred) if data.n_classes == 2 else centred
 
 
 def mean_loss(link: Link, scores: Floats, targets: Array, weights: Floats) -> float:
@@ -87,7 +88,7 @@ def write_gradients(
     targets: Floats,
     weights: Floats,
     units: Units,
-    pairs: Integers,
+    gradients: Integers,
 ) -> None:
     """Write gradients and hessians in whole units. Softmax passes its probabilities as scores."""
     per_gradient_unit, per_hessian_unit = 1 / units.gradient, 1 / units.hessian
@@ -100,17 +101,17 @@ def write_gradients(
             # Doubled, as in XGBoost, because every class takes its step at once.
             gradient = scores[row] - (targets[row] == output)
             hessian = 2 * scores[row] * (1 - scores[row])
-        pairs[2 * row + GRADIENT] = _nearest(gradient * weights[row] * per_gradient_unit)
+        gradients[2 * row + GRADIENT] = _nearest(gradient * weights[row] * per_gradient_unit)
         # At least 1, so that a bin has a hessian exactly when it has rows.
-        pairs[2 * row + HESSIAN] = _nearest(max(hessian * weights[row] * per_hessian_unit, 1.0))
+        gradients[2 * row + HESSIAN] = _nearest(max(hessian * weights[row] * per_hessian_unit, 1.0))
 
 
 @kernel
-def sum_pairs(pairs: Integers, rows: Integers) -> tuple[int, int]:
+def sum_rows(gradients: Integers, rows: Integers) -> tuple[int, int]:
     sum_gradients, sum_hessians = 0, 0
     for position in range(len(rows)):
-        sum_gradients += pairs[rows[position], GRADIENT]
-        sum_hessians += pairs[rows[position], HESSIAN]
+        sum_gradients += gradients[rows[position], GRADIENT]
+        sum_hessians += gradients[rows[position], HESSIAN]
     return sum_gradients, sum_hessians
 
 

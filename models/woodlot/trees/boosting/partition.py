@@ -10,25 +10,36 @@ into two spare lists, and then all pieces are copied home:
     rows    | 2 5 7 | 1 4 6 9 |
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import uint64
 
-from woodlot.arrays import Floats, Integers
+from woodlot.arrays import Integers
 from woodlot.jit import inline, kernel
 from woodlot.trees.boosting.state import Sapling, division_of
-from woodlot.trees.coding import Codes, code_at
-from woodlot.trees.dividing import divide_rows, goes_left
+from woodlot.trees.coding import Codes
+from woodlot.trees.dividing import divide_rows
 from woodlot.trees.randomness import uniform
 
-_STRETCH_ROWS = 16_384
+
+class Partition(NamedTuple):
+    rows: Integers
+    lefts: Integers
+    rights: Integers
+    extents: Integers
+    """Where each node's rows start and stop."""
+
+    @classmethod
+    def allocate(cls, n_rows: int) -> "Partition":
+        rows, lefts, rights = np.empty((3, n_rows), np.uint32)
+        return cls(rows, lefts, rights, np.zeros((1, 2), np.int64))
 
 
 def share_bounds(extents: Integers, n_shares: int) -> Integers:
-    """Cut the nodes' (start, stop) extents into shares with equally many rows."""
-    if n_shares == 1:
-        return np.ascontiguousarray(extents.T)
+    """Cut the nodes' extents into shares with equally many rows."""
     sizes = extents[:, 1] - extents[:, 0]
-    ends = np.cumsum(sizes)
+    ends = sizes.cumsum()
     cuts = np.arange(n_shares + 1)[:, None] * ends[-1] // n_shares
     bounds: Integers = extents[:, 0] + np.minimum(np.maximum(cuts - (ends - sizes), 0), sizes)
     return bounds
@@ -51,91 +62,67 @@ def divide_pieces(
     nodes: Integers,
     bounds: Integers,
     share: int,
-    rows: Integers,
-    spares: Integers,
+    partition: Partition,
     batch_codes: Integers,
     left_counts: Integers,
 ) -> None:
     for index, node in enumerate(nodes):
-        start, stop = bounds[share, index], bounds[share + 1, index]
+        piece = slice(bounds[share, index], bounds[share + 1, index])
         division, left_codes = division_of(tree.branches[node]), tree.left_codes[node]
-        lefts, rights = spares[0][start:stop], spares[1][start:stop]
+        rows, lefts, rights = partition.rows[piece], partition.lefts[piece], partition.rights[piece]
         left_counts[share, index] = divide_rows(
-            codes, division, left_codes, rows[start:stop], lefts, rights, batch_codes
+            codes, division, left_codes, rows, lefts, rights, batch_codes
         )
 
 
 @kernel
 def copy_pieces_home(
-    bounds: Integers, left_counts: Integers, share: int, spares: Integers, rows: Integers
+    tree: Sapling,
+    nodes: Integers,
+    bounds: Integers,
+    share: int,
+    partition: Partition,
+    left_counts: Integers,
+    row_counts: Integers,
 ) -> None:
-    for index in range(bounds.shape[1]):
+    """The first share also records the children's extents and numbers of rows."""
+    for index, node in enumerate(nodes):
         start, stop = bounds[share, index], bounds[share + 1, index]
         lefts_before, lefts_after = 0, 0
         for other in range(len(left_counts)):
             lefts_before += left_counts[other, index] * (other < share)
             lefts_after += left_counts[other, index] * (other >= share)
-        n_left = left_counts[share, index]
-        _copy(spares[0][start : start + n_left], rows[bounds[0, index] + lefts_before :])
-        _copy(spares[1][start : stop - n_left], rows[start + lefts_after :])
+        n_left, rows = left_counts[share, index], partition.rows
+        _copy(partition.lefts[start : start + n_left], rows[bounds[0, index] + lefts_before :])
+        _copy(partition.rights[start : stop - n_left], rows[start + lefts_after :])
+        if share == 0:
+            _record(partition, node, tree.branches[node].left, lefts_after, row_counts[index])
+
+
+@inline
+def divide_in_place(
+    codes: Codes, tree: Sapling, nodes: Integers, partition: Partition, row_counts: Integers
+) -> None:
+    """Both steps at once, for a thread that works alone."""
+    for index, node in enumerate(nodes):
+        rows = partition.rows[partition.extents[node, 0] : partition.extents[node, 1]]
+        branch, rights, batch_codes = tree.branches[node], partition.rights, partition.lefts
+        n_left = divide_rows(
+            codes, division_of(branch), tree.left_codes[node], rows, rows, rights, batch_codes
+        )
+        _copy(rights[: len(rows) - n_left], rows[n_left:])
+        _record(partition, node, branch.left, n_left, row_counts[index])
+
+
+@inline
+def _record(partition: Partition, node: int, left: int, n_left: int, row_counts: Integers) -> None:
+    extents = partition.extents
+    extents[left, 0], extents[left + 1, 1] = extents[node, 0], extents[node, 1]
+    extents[left, 1] = extents[left + 1, 0] = extents[node, 0] + n_left
+    row_counts[0], row_counts[1] = n_left, extents[node, 1] - extents[node, 0] - n_left
 
 
 @inline
 def _copy(source: Integers, destination: Integers) -> None:
     for position in range(len(source)):
         destination[position] = source[position]
-
-
-@kernel
-def sum_weights(extents: Integers, rows: Integers, weights: Floats, sums: Floats) -> None:
-    for index in range(len(extents)):
-        total = 0.0
-        for row in rows[extents[index, 0] : extents[index, 1]]:
-            total += weights[row]
-        sums[index] = total
-
-
-@kernel
-def add_leaf_values(
-    extents: Integers, values: Floats, rows: Integers, first: int, last: int, scores: Floats
-) -> None:
-    """Add each leaf's value to the scores of its rows numbered from `first` up to `last`.
-
-    All leaves visit one stretch of scores while it is in the cache. `extents` is used up.
-    """
-    for extent in extents:
-        stop = extent[1]
-        while extent[0] < stop:
-            middle = (extent[0] + stop) // 2
-            extent[0], stop = (middle + 1, stop) if rows[middle] < first else (extent[0], middle)
-    for stretch in range(first, last, _STRETCH_ROWS):
-        limit = min(stretch + _STRETCH_ROWS, last)
-        for leaf, value in enumerate(values):
-            position, stop = extents[leaf, 0], extents[leaf, 1]
-            while position < stop and rows[uint64(position)] < limit:
-                scores[rows[uint64(position)]] += value
-                position += 1
-            extents[leaf, 0] = position
-
-
-@kernel
-def add_walked_values(
-    codes: Codes, tree: Sapling, rows: Integers, positions: Integers, scores: Floats
-) -> None:
-    """Add the tree's value to the scores of rows that it was not grown on.
-
-    All rows descend one level at a time, so none waits for another's memory accesses.
-    """
-    positions[:] = 0
-    moved = True
-    while moved:
-        moved = False
-        for index in range(len(rows)):
-            node = positions[index]
-            branch = tree.branches[node]
-            code = code_at(codes, branch.feature, rows[index])
-            child = branch.left + 1 - goes_left(division_of(branch), tree.left_codes[node], code)
-            positions[index] = child if branch.left else node
-            moved |= branch.left != 0
-    for index in range(len(rows)):
-        scores[rows[index]] += tree.branches[positions[index]].value

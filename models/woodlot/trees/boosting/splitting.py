@@ -12,9 +12,10 @@ from numba import uint64
 
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.jit import inline, kernel
-from woodlot.trees.boosting.state import GRADIENT, HESSIAN, Rules, Sapling, Units
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN, NO_NODE, Rules, Sapling, Units
 from woodlot.trees.code_lists import sort_codes
 from woodlot.trees.coding import BYTE_CODES, MISSING, POOLED, Codebook
+from woodlot.trees.intrinsics import add_pair
 from woodlot.trees.randomness import derive, uniform
 
 # A gain below this share of the node's similarity is rounding error, not signal.
@@ -44,23 +45,22 @@ def split_from_histograms(
     rules: Rules,
     units: Units,
     tree: Sapling,
-    families: Integers,
+    pairs: Integers,
     histograms: Integers,
     scratch: Scratch,
 ) -> None:
     """Find the splits of some pairs of siblings.
 
-    A family is (node, slot, sibling, sibling's slot). The node's histogram was just built, and
-    the sibling's slot still holds their parent's. The root has the sibling -1.
+    The first one's histogram was just built, and the second one's slot still holds their parent's.
     """
-    for family in families:
-        if family[2] >= 0:
-            built, inherited = histograms[family[1]], histograms[family[3]]
+    for pair in pairs:
+        if pair[1] != NO_NODE:
+            built = histograms[tree.branches[pair[0]].slot]
+            inherited = histograms[tree.branches[pair[1]].slot]
             for entry in range(len(built)):
-                inherited[entry, GRADIENT] -= built[entry, GRADIENT]
-                inherited[entry, HESSIAN] -= built[entry, HESSIAN]
-        for member in range(0, 4 if family[2] >= 0 else 2, 2):
-            node, histogram = family[member], histograms[family[member + 1]]
+                add_pair(inherited, 2 * entry, -built[entry, GRADIENT], -built[entry, HESSIAN])
+        for node in pair[: 1 if pair[1] == NO_NODE else 2]:
+            histogram = histograms[tree.branches[node].slot]
             n_features = draw_features(rules, units, tree, node, scratch.features)
             for feature in scratch.features[:n_features]:
                 sums = histogram[codebook.starts[feature] : codebook.starts[feature + 1]]

@@ -10,6 +10,7 @@ from woodlot.trees.coding import BYTE_CODES
 from woodlot.trees.dividing import Division
 
 GRADIENT, HESSIAN = 0, 1
+NO_NODE = -1
 
 BRANCH = np.dtype(
     [
@@ -21,6 +22,7 @@ BRANCH = np.dtype(
         ("highest_value", np.float64),
         ("value", np.float64),
         ("weight", np.float64),
+        ("slot", np.int64),  # of its histogram
         # The best split found. It takes effect once the node has children.
         ("gain", np.float64),
         ("feature", np.int64),
@@ -66,8 +68,8 @@ class Sapling(NamedTuple):
     """For each categorical split, whether each code goes left."""
 
     @classmethod
-    def allocate(cls, capacity: int) -> "Sapling":
-        return cls(np.zeros(capacity, BRANCH), np.empty((capacity, BYTE_CODES), np.bool_))
+    def allocate(cls) -> "Sapling":
+        return cls(np.zeros(1, BRANCH), np.empty((1, BYTE_CODES), np.bool_))
 
 
 def with_room(array: Array, length: int) -> Array:

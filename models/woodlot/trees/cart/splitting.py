@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from woodlot.arrays import Floats, Integers
 from woodlot.jit import inline
@@ -53,7 +53,7 @@ def find_split(
             break
         pick = uint64(drawn + int(uniform(key, drawn) * (len(features) - drawn)))
         features[drawn], features[pick] = features[pick], features[drawn]
-        feature = np.int64(features[drawn])
+        feature = int64(features[drawn])
         feature_bit = 1 << feature if feature < 64 else 0
         if constant_features & feature_bit:
             continue
@@ -173,7 +173,7 @@ def _improve(
             n_left_codes = _keep_lighter_side(work, codes, cut)
             best = Split(gain, feature, 0.0, 0, n_left_codes, has_missing, False)
             continue
-        last_left = np.int64(scanned[cut - 1])
+        last_left = int64(scanned[cut - 1])
         below, above = codebook.highest[start + last_left], codebook.lowest[start + scanned[cut]]
         threshold = drawn_threshold if below <= drawn_threshold < above else between(below, above)
         threshold = -np.inf if last_left == MISSING else threshold

@@ -1,0 +1,114 @@
+"""Decides which nodes are split next, and which slot holds each node's histogram.
+
+Growth repeats four steps: search the newest nodes for their splits, `open_batch` to give some
+nodes children, divide those parents' rows, and `pair_children` for the next search.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from woodlot.arrays import Array, Integers
+from woodlot.jit import inline, kernel
+from woodlot.trees.boosting.branching import open_children, open_root
+from woodlot.trees.boosting.state import NO_NODE, Rules, Units
+from woodlot.trees.format import UNLIMITED
+
+_COUNTS = np.dtype([(name, np.int64) for name in ("nodes", "waiting", "pairs", "slots", "free")])
+
+
+class Agenda(NamedTuple):
+    counts: Array
+    """One record: how much of each list is in use, and how many slots were ever taken."""
+    waiting: Integers
+    """Nodes that have a split but no children yet, oldest first."""
+    parents: Integers
+    pairs: Integers
+    """The siblings to search, the one with fewer rows first. The root is paired with NO_NODE."""
+    row_counts: Integers
+    """For each parent, its left and right child's numbers of rows."""
+    free_slots: Integers
+
+    @classmethod
+    def allocate(cls) -> "Agenda":
+        waiting, parents, free_slots = np.empty((3, 1), np.int64)
+        pairs, row_counts = np.empty((2, 1, 2), np.int64)
+        return cls(np.zeros(1, _COUNTS), waiting, parents, pairs, row_counts, free_slots)
+
+
+@kernel
+def begin(
+    rules: Rules, units: Units, branches: Array, agenda: Agenda, sums: tuple[int, int], key: int
+) -> None:
+    open_root(rules, units, branches, sums[0], sums[1], key)
+    count = agenda.counts[0]
+    count.nodes, count.waiting, count.slots, count.free = 1, 0, 1, 0
+    count.pairs = sums[1] > 0
+    agenda.pairs[0, 0], agenda.pairs[0, 1], branches[0].slot = 0, NO_NODE, 0
+
+
+@kernel
+def nodes_needed(agenda: Agenda) -> int:
+    """The most nodes that the tree can have after the next batch."""
+    count = agenda.counts[0]
+    return int(count.nodes + 2 * (count.waiting + 2 * count.pairs))
+
+
+@kernel
+def open_batch(rules: Rules, units: Units, branches: Array, agenda: Agenda, limit: int) -> int:
+    """Give up to `limit` nodes their children. Lists them in `parents` and returns how many."""
+    count, waiting = agenda.counts[0], agenda.waiting
+    for pair in agenda.pairs[: count.pairs]:
+        for node in (min(pair[0], pair[1]), max(pair[0], pair[1])):
+            if node != NO_NODE and branches[node].gain > 0:
+                waiting[count.waiting] = node
+                count.waiting += 1
+            elif node != NO_NODE:
+                _release(agenda, branches[node])
+    size, first = min(limit, count.waiting, rules.max_leaves - (count.nodes + 1) // 2), 0
+    if rules.max_leaves == UNLIMITED:
+        # The order cannot change the tree, and the newest first keeps few histograms alive.
+        first = count.waiting - size
+    elif rules.best_first:
+        size = min(size, 1)
+        for position in range(count.waiting):
+            if branches[waiting[position]].gain > branches[waiting[first]].gain:
+                first = position
+    for index in range(size):
+        agenda.parents[index] = waiting[first + index]
+        open_children(rules, units, branches, branches[waiting[first + index]], count.nodes)
+        count.nodes += 2
+    count.waiting -= size
+    for position in range(first, count.waiting):
+        waiting[position] = waiting[position + size]
+    return int(size)
+
+
+@kernel
+def pair_children(rules: Rules, branches: Array, agenda: Agenda, n_parents: int) -> None:
+    """List the children that may be split in turn. The larger takes over its parent's slot."""
+    count = agenda.counts[0]
+    count.pairs = 0
+    for index in range(n_parents):
+        parent = branches[agenda.parents[index]]
+        if parent.depth + 1 >= rules.max_depth:
+            _release(agenda, parent)
+            continue
+        left_is_larger = agenda.row_counts[index, 0] > agenda.row_counts[index, 1]
+        smaller, larger = parent.left + left_is_larger, parent.left + 1 - left_is_larger
+        agenda.pairs[count.pairs, 0], agenda.pairs[count.pairs, 1] = smaller, larger
+        count.pairs += 1
+        branches[larger].slot = parent.slot
+        if count.free:
+            count.free -= 1
+            branches[smaller].slot = agenda.free_slots[count.free]
+        else:
+            branches[smaller].slot = count.slots
+            count.slots += 1
+
+
+@inline
+def _release(agenda: Agenda, branch: Any) -> None:
+    count = agenda.counts[0]
+    agenda.free_slots[count.free] = branch.slot
+    count.free += 1

@@ -1,0 +1,153 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from scipy.special import expit
+
+from tests.tables import TASKS, mixed_table, numeric_table, outputs
+from tests.trees.naive import best_gain
+from woodlot import ExtremeBoostingClassifier, ExtremeBoostingRegressor, inputs
+from woodlot.context import FitContext
+from woodlot.ensembles.early_stopping import weighted_like
+from woodlot.trees.boosting import grower
+
+TEXTBOOK = {"learning_rate": 0.3, "max_depth": 6, "base_score": 0.5}
+
+
+def booster(task, **parameters):
+    kind = ExtremeBoostingRegressor if task == "regression" else ExtremeBoostingClassifier
+    return kind(**{"random_state": 0} | parameters)
+
+
+def xgboost_outputs(task, X, y, weights, **parameters):
+    kind = xgboost.XGBRegressor if task == "regression" else xgboost.XGBClassifier
+    return outputs(kind(n_jobs=1, **parameters).fit(X, y, sample_weight=weights), X)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("gaps", [0.0, 0.1])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"reg_lambda": 7.0}, {"reg_alpha": 0.8}, {"gamma": 2.5}, {"min_child_weight": 6.0}],
+    ids=str,
+)
+def test_with_a_bin_for_each_value_it_matches_xgboosts_exact_method(task, gaps, settings):
+    X, y, weights = numeric_table(task, 250, gaps=gaps)
+    settings = TEXTBOOK | {"n_estimators": 4, "max_depth": 4} | settings
+    expected = xgboost_outputs(task, X, y, weights, tree_method="exact", **settings)
+    assert np.allclose(
+        outputs(booster(task, **settings).fit(X, y, weights), X), expected, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("grow_policy", ["depthwise", "lossguide"])
+def test_leaf_limits_match_xgboost(grow_policy):
+    X, y, weights = numeric_table("regression", 250)
+    X = X.round(1)
+    settings = TEXTBOOK | {"n_estimators": 3, "max_depth": 0, "max_leaves": 11}
+    ours = booster("regression", grow_policy=grow_policy, **settings).fit(X, y, weights)
+    expected = xgboost_outputs("regression", X, y, weights, grow_policy=grow_policy, **settings)
+    assert np.allclose(ours.predict(X), expected, atol=1e-5)
+
+
+def test_similarity_gain_and_leaf_values_of_a_worked_example():
+    # From a base of 1 the residuals are -9 | 5, 7.
+    X, y = [[1], [2], [3]], [-8, 6, 8]
+    model = booster("regression", n_estimators=1, learning_rate=0.5, max_depth=1, base_score=1.0)
+    root = model.fit(X, y).predictor_.trees.nodes[0]
+    assert root["gain"] == pytest.approx(81 / 2 + 144 / 3 - 9 / 4)
+    assert model.predict(X) == pytest.approx([1 - 0.5 * 9 / 2, 1 + 0.5 * 12 / 3, 1 + 0.5 * 12 / 3])
+
+
+@pytest.mark.parametrize(("min_child_weight", "log_odds"), [(0.5, 1 / 1.5), (0.51, 0.0)])
+def test_cover_is_the_sum_of_hessians(min_child_weight, log_odds):
+    # At a probability of one half, two rows have G = -1 and H = 0.5.
+    X, y = [[0], [0], [1], [1]], [0, 0, 1, 1]
+    model = booster("binary", n_estimators=1, learning_rate=1.0, min_child_weight=min_child_weight)
+    assert model.fit(X, y).predict_proba([[1]])[0, 1] == pytest.approx(expit(log_odds))
+
+
+@pytest.mark.parametrize(("gamma", "n_leaves"), [(5.0, 4), (1000.0, 1)])
+def test_gamma_spares_a_weak_split_above_a_strong_one(gamma, n_leaves):
+    X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [10, -10, -9, 11]
+    model = booster("regression", n_estimators=1, reg_lambda=0.0, gamma=gamma).fit(X, y)
+    trees = model.predictor_.trees
+    assert trees.nodes["gain"][0] < gamma
+    assert trees.is_leaf.sum() == n_leaves
+
+
+@pytest.mark.parametrize("columns", [["shop"], ["plan"], ["visits"]])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_root_split_is_the_best_of_all_subsets_and_missing_sides(columns, seed):
+    frame, y = mixed_table("regression", 120, seed, n_shops=7)
+    model = booster("regression", n_estimators=1, reg_lambda=0.0, base_score=0.0)
+    features = model.fit(frame[columns], y).schema_.encode(frame[columns])[0]
+    expected = best_gain(
+        features.values, features.category_counts, lambda rows: y[rows].sum() ** 2 / rows.sum()
+    )
+    assert model.predictor_.trees.nodes["gain"][0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("n_shops", [12, 600])
+def test_the_loss_that_stops_training_is_the_stored_models(task, n_shops):
+    frame, y = mixed_table(task, 1500, n_shops=n_shops)
+    model = booster(task, learning_rate=0.4, subsample=0.7, gamma=0.5, early_stopping_rounds=4)
+    data = inputs.training_set(model, frame, y, classify=task != "regression")
+    kept, held = data.take(np.arange(1000)), data.take(np.arange(1000, 1500))
+    predicted = model.boost(kept, held, FitContext()).predict(held.features.values)
+
+    if task == "regression":
+        errors = (predicted[:, 0] - held.targets) ** 2
+    else:
+        errors = -np.log(predicted[np.arange(500), held.targets])
+    losses = model.validation_losses_
+    assert len(losses) == model.best_iteration_ + 5 < model.n_estimators
+    assert np.average(errors, weights=weighted_like(held, kept).weights) == pytest.approx(
+        min(losses)
+    )
+
+
+def test_rows_left_out_of_a_round_still_get_its_tree():
+    frame = pd.DataFrame({"shop": ["a", "b"] * 200})
+    y = np.tile([0.0, 10.0], 200)
+    model = booster("regression", n_estimators=40, learning_rate=0.5, subsample=0.3).fit(frame, y)
+    assert model.predict(frame) == pytest.approx(y, abs=1e-6)
+
+
+@pytest.mark.parametrize("scope", ["bytree", "bylevel", "bynode"])
+def test_column_sampling_has_its_own_scope(scope):
+    X, y, _ = numeric_table("regression", 600)
+    model = booster("regression", n_estimators=12, max_depth=2, **{f"colsample_{scope}": 0.2})
+    full_trees = [t for t in model.fit(X, y).predictor_.trees.split_up() if len(t.nodes) == 7]
+    root, left, right = np.array([tree.nodes["feature"][:3] for tree in full_trees]).T
+    assert len(set(root)) > 1
+    assert (left == right).all() == (scope != "bynode")
+    assert (root == left).all() == (scope == "bytree")
+
+
+def test_threads_and_batches_do_not_change_a_large_model(monkeypatch):
+    frame, y = mixed_table("binary", 160_000)
+    settings = {"n_estimators": 2, "max_depth": 8, "subsample": 0.9, "colsample_bynode": 0.8}
+    expected = booster("binary", n_jobs=1, **settings).fit(frame, y).predictor_.trees
+    for n_jobs, batch_bytes, min_cells in [(3, 2**26, 0), (7, 1, 0), (1, 1, 10**9)]:
+        monkeypatch.setattr(grower, "_BATCH_BYTES", batch_bytes)
+        monkeypatch.setattr(grower, "MIN_CELLS_TO_THREAD", min_cells)
+        trees = booster("binary", n_jobs=n_jobs, **settings).fit(frame, y).predictor_.trees
+        assert trees.nodes.tobytes() == expected.nodes.tobytes()
+        assert np.array_equal(trees.values, expected.values)
+
+
+def test_wide_tables_are_summed_in_several_passes():
+    X = np.random.default_rng(0).normal(size=(200, 150)).round(1)
+    y = X[:, 149] + 2 * (X[:, 64] > 0) - X[:, 3]
+    settings = TEXTBOOK | {"n_estimators": 3, "max_depth": 3}
+    expected = xgboost_outputs("regression", X, y, None, tree_method="exact", **settings)
+    assert np.allclose(booster("regression", **settings).fit(X, y).predict(X), expected, atol=1e-5)
+
+
+def test_scale_pos_weight_is_a_weight_on_the_positive_rows():
+    X, y, _ = numeric_table("binary")
+    scaled = booster("binary", n_estimators=5, scale_pos_weight=3.0).fit(X, y)
+    weighted = booster("binary", n_estimators=5).fit(X, y, 1.0 + 2 * y)
+    assert np.array_equal(scaled.predict_proba(X), weighted.predict_proba(X))

@@ -1,0 +1,101 @@
+import contextlib
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import woodlot
+from tests.tables import mixed_table
+from woodlot import InputError, archive
+
+FRAME, LABELS = mixed_table("multiclass", 120)
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    path = tmp_path_factory.mktemp("archive") / "model.woodlot"
+    woodlot.save(
+        woodlot.RandomForestClassifier(n_estimators=2, random_state=0).fit(FRAME, LABELS), path
+    )
+    return path.read_bytes()
+
+
+def members_of(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as opened:
+        return {name: opened.read(name) for name in opened.namelist()}
+
+
+def zipped(members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as opened:
+        for name, content in members.items():
+            opened.writestr(name, content)
+    return buffer.getvalue()
+
+
+def with_manifest(data, change):
+    members = members_of(data)
+    manifest = json.loads(members["manifest.json"])
+    change(manifest)
+    return zipped(members | {"manifest.json": json.dumps(manifest)})
+
+
+def with_array(data, name, array):
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=True)
+    return zipped(members_of(data) | {name: buffer.getvalue()})
+
+
+def test_a_loaded_model_is_stored_as_the_same_bytes(stored):
+    assert archive.to_bytes(archive.from_bytes(stored)) == stored
+
+
+def test_a_loaded_model_takes_frames_and_rows_alike(stored):
+    model, complete = archive.from_bytes(stored), FRAME.dropna()
+    rows = complete.to_dict("records")
+    assert np.array_equal(model.predict_proba(rows), model.predict_proba(complete))
+
+
+def test_a_newer_format_is_refused_by_name(stored):
+    with pytest.raises(InputError, match=r"version 2.*upgrade"):
+        archive.from_bytes(with_manifest(stored, lambda manifest: manifest.update(version=2)))
+
+
+def test_pickles_and_unknown_kinds_are_refused(stored):
+    with pytest.raises(InputError, match="damaged"):
+        archive.from_bytes(with_array(stored, "0.npy", np.array([{}], object)))
+    with pytest.raises(InputError, match="unknown part"):
+        archive.from_bytes(with_manifest(stored, lambda m: m["predictor"].update(kind="os.system")))
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("left", 0), ("left", 10**6), ("left", 3), ("feature", 4), ("feature", -2), ("n_listed", 99)],
+)
+def test_nodes_that_would_mislead_a_kernel_are_refused(stored, field, value):
+    nodes = np.load(io.BytesIO(members_of(stored)["1.npy"]))
+    nodes[field][0] = value
+    with pytest.raises(InputError, match="damaged"):
+        archive.from_bytes(with_array(stored, "1.npy", nodes))
+
+
+@pytest.mark.parametrize("length", [0, 10, 500, -1])
+def test_a_file_cut_short_is_refused(stored, length):
+    with pytest.raises(InputError, match="damaged"):
+        archive.from_bytes(stored[:length])
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.data())
+def test_a_changed_byte_gives_a_refusal_or_a_model_that_answers(stored, data):
+    members = members_of(stored)
+    name = data.draw(st.sampled_from([name for name in members if name.endswith(".npy")]))
+    content = bytearray(members[name])
+    content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
+    with contextlib.suppress(InputError):
+        model = archive.from_bytes(zipped(members | {name: bytes(content)}))
+        assert model.predict_proba(FRAME).shape == (120, 3)
