@@ -1,0 +1,1 @@
+"""Woodlot beside its rivals. Run `python -m benchmarks --help`."""
