@@ -16,13 +16,14 @@ from woodlot.arrays import Array, Floats, Integers
 from woodlot.data import FeatureMatrix
 from woodlot.jit import inline, kernel
 from woodlot.threads import run_all, spans
+from woodlot.trees.intrinsics import prefetch
 
 MISSING = 0
 BYTE_CODES = 256
 POOLED = -1.0
 """Stands for the category of the code that rare categories share."""
 
-_BLOCK_CELLS = 2**17
+_BLOCK_CELLS = 2**15
 _MIN_CELLS_TO_THREAD = 50_000
 
 
@@ -143,10 +144,11 @@ def encode(codebook: Codebook, values: Array, n_threads: int) -> Codes:
 
     def encode_block(block: slice) -> None:
         rows = np.require(values[block], np.float64, ["C", "W"])
-        _encode_rows(codebook, edges, rows, block.start, codes, np.empty(len(rows), np.uint32))
+        column, found = np.empty(len(rows)), np.empty(len(rows), np.uint32)
+        _encode_rows(codebook, edges, rows, block.start, codes, column, found)
 
     # Wide features have long lists of edges, which only big blocks keep in the cache.
-    block_cells = _BLOCK_CELLS if is_narrow.all() else 16 * _BLOCK_CELLS
+    block_cells = _BLOCK_CELLS if is_narrow.all() else 64 * _BLOCK_CELLS
     run_all(encode_block, spans(n_rows, max(64, block_cells // n_features)), n_threads)
     return codes
 
@@ -186,6 +188,15 @@ def gather_codes(codes: Codes, feature: int, rows: Integers, gathered: Integers)
             gathered[position] = code_at(codes, feature, rows[position])
 
 
+@inline
+def prefetch_codes(codes: Codes, feature: int, rows: Integers) -> None:
+    """Start fetching some rows' codes, unless they lie so close that the processor will."""
+    place = codes.places[feature]
+    if place >= 0 and len(rows) and rows[-1] - rows[0] > 4 * len(rows):
+        for position in range(len(rows)):
+            prefetch(codes.narrow[place], rows[position])
+
+
 @kernel
 def _write_upper_edges(codebook: Codebook, edges: Floats) -> None:
     for feature, is_categorical in enumerate(codebook.is_categorical):
@@ -200,22 +211,30 @@ def _write_upper_edges(codebook: Codebook, edges: Floats) -> None:
 
 @kernel
 def _encode_rows(
-    codebook: Codebook, edges: Floats, rows: Floats, first_row: int, codes: Codes, found: Integers
+    codebook: Codebook,
+    edges: Floats,
+    rows: Floats,
+    first_row: int,
+    codes: Codes,
+    column: Floats,
+    found: Integers,
 ) -> None:
     for feature, place in enumerate(codes.places):
         start, stop = codebook.starts[feature], codebook.starts[feature + 1]
         own_edges, lowest = edges[start:stop], codebook.lowest[start:stop]
         # A binary search for all rows in step: no branches, and no row waits for another.
+        for row in range(len(rows)):
+            column[row] = rows[row, feature]
         found[:] = min(1, len(own_edges) - 1)
         remaining = len(own_edges) - 1
         while remaining > 1:
             half = remaining // 2
             probes = own_edges[half - 1 :]
             for row in range(len(rows)):
-                found[row] += half * (probes[found[row]] < rows[row, feature])
+                found[row] += half * (probes[found[row]] < column[row])
             remaining -= half
         for row in range(len(rows)):
-            value, code = rows[row, feature], found[row]
+            value, code = column[row], found[row]
             if codebook.is_categorical[feature] and lowest[code] != value:
                 code = len(lowest) - 1
             code = MISSING if np.isnan(value) else code

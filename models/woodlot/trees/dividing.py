@@ -6,7 +6,7 @@ from numba import uint64
 
 from woodlot.arrays import Bools, Integers
 from woodlot.jit import inline
-from woodlot.trees.coding import Codes, gather_codes
+from woodlot.trees.coding import Codes, gather_codes, prefetch_codes
 
 BATCH_ROWS = 64
 
@@ -23,8 +23,11 @@ class Division(NamedTuple):
 @inline
 def goes_left(division: Division, left_codes: Bools, code: int) -> bool:
     """`left_codes` holds the side of each code of a categorical feature."""
-    if division.is_categorical:
-        return bool(left_codes[code])
+    return bool(left_codes[code]) if division.is_categorical else _number_goes_left(division, code)
+
+
+@inline
+def _number_goes_left(division: Division, code: int) -> bool:
     return (int(not division.missing_goes_left) <= code) & (code <= division.last_left_code)
 
 
@@ -44,15 +47,19 @@ def divide_rows(
     The sides of a batch are first collected as the bits of a word: where a store's address
     depends on a load, some processors hold back all later loads, and this runs twice as slowly.
     """
-    n_left, n_right = 0, 0
+    n_left = 0
     for start in range(0, len(rows), BATCH_ROWS):
         batch, sides = rows[start : start + BATCH_ROWS], 0
         gather_codes(table, division.feature, batch, batch_codes)
+        prefetch_codes(table, division.feature, rows[start + BATCH_ROWS : start + 2 * BATCH_ROWS])
+        if division.is_categorical:
+            for position in range(len(batch)):
+                sides |= left_codes[batch_codes[position]] << position
+        else:  # By itself, this loop vectorises.
+            for position in range(len(batch)):
+                sides |= _number_goes_left(division, batch_codes[position]) << position
         for position in range(len(batch)):
-            sides |= goes_left(division, left_codes, batch_codes[position]) << position
-        for position in range(len(batch)):
-            lefts[uint64(n_left)] = rights[uint64(n_right)] = batch[position]
+            lefts[uint64(n_left)] = rights[uint64(start + position - n_left)] = batch[position]
             n_left += sides & 1
-            n_right += 1 - (sides & 1)
             sides >>= 1
     return n_left

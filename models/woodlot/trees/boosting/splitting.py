@@ -145,11 +145,11 @@ def improve_split(
 def _best_cut(
     rules: Rules, units: Units, branch: Any, direction: int, sums: Integers, codes: Integers
 ) -> tuple[float, int]:
-    """The best gain from sending `codes[:cut]` left, and its cut; the first of equals wins."""
+    """The best gain above the node's so far from sending `codes[:cut]` left, and its cut."""
     sum_gradients, sum_hessians = branch.gradient, branch.hessian
     bounds = (branch.lowest_value, branch.highest_value)
     own = _similarity(rules, sum_gradients * units.gradient, sum_hessians * units.hessian, bounds)
-    best_total, best = own + abs(own) * _GAIN_TOLERANCE, 0
+    best_total, best = own + max(branch.gain, abs(own) * _GAIN_TOLERANCE), 0
     left_gradients, left_hessians = 0, 0
     for position in range(len(codes) - 1):
         left_gradients += sums[codes[position], GRADIENT]
