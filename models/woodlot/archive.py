@@ -1,7 +1,7 @@
 """The model archive: a zip file of one JSON manifest and plain NumPy arrays.
 
-Nothing in it is code. A predictor is stored as its kind and its fields, and only the kinds named
-here can be rebuilt. Kernels do not check bounds, so a model is checked in full as it loads.
+Nothing in it is code. A predictor is stored as its kind and its fields, and only Woodlot's own
+kinds can be rebuilt. Kernels do not check bounds, so a model is checked in full as it loads.
 """
 
 import dataclasses
@@ -21,14 +21,11 @@ from woodlot.learner import Learner
 from woodlot.model import Model
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Schema, Target
-from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 
 FORMAT_VERSION = 1
 
 _MANIFEST = "manifest.json"
-_KINDS: dict[str, type] = {"trees": Trees, "tree_ensemble": TreeEnsemble}
-_NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
 def save(model: Model | Learner, path: str | os.PathLike[str]) -> None:
@@ -98,6 +95,10 @@ def _read(archive: zipfile.ZipFile) -> Model:
     return model
 
 
+def _kinds() -> dict[str, type]:
+    return {"trees": Trees, **Predictor.kinds}
+
+
 def _pack(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, np.ndarray):
         arrays.append(value)
@@ -106,7 +107,8 @@ def _pack(value: Any, arrays: list[Array]) -> Any:
         return [_pack(member, arrays) for member in value]
     if dataclasses.is_dataclass(value):
         fields = {f.name: _pack(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
-        return {"kind": _NAMES[type(value)], **fields}
+        names = {kind: name for name, kind in _kinds().items()}
+        return {"kind": names[type(value)], **fields}
     return value
 
 
@@ -127,10 +129,11 @@ def _unpack(stored: Any, expected: Any, archive: zipfile.ZipFile) -> Any:
     if expected in (bool, int, float):
         require(type(stored) is expected and np.isfinite(stored), "a setting is invalid")
         return stored
-    kind = _KINDS.get(stored["kind"], object)
+    kind = _kinds().get(stored["kind"], object)
     require(issubclass(kind, expected), f"it holds an unknown part, {stored['kind']!r}")
     hints = get_type_hints(kind)
-    return kind(**{name: _unpack(stored[name], hint, archive) for name, hint in hints.items()})
+    names = [field.name for field in dataclasses.fields(kind)]
+    return kind(**{name: _unpack(stored[name], hints[name], archive) for name in names})
 
 
 def _as_model(learner: Learner) -> Model:

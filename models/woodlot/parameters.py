@@ -28,6 +28,18 @@ Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
 ShareOrCount = Count | Share
 TreeCount = Annotated[int, Field(ge=1, le=100_000)]
 
+LEARNER_SCHEMA: dict[str, Any] = {
+    "type": "object",
+    "format": "learner",
+    "properties": {
+        "algorithm": {"type": "string", "description": "The name of any algorithm."},
+        "params": {"type": "object", "description": "That algorithm's parameters."},
+    },
+    "required": ["algorithm"],
+    "additionalProperties": False,
+}
+"""How a request writes a parameter that is itself a learner."""
+
 
 def about(description: str) -> Any:
     """Describe a parameter: `depth: Annotated[Count, about("...")] = 6`."""
@@ -168,6 +180,8 @@ _BOUND_WORDS = {
 def _in_words(schema: Mapping[str, Any]) -> str:
     if "anyOf" in schema:
         return ", or ".join(_in_words(option) for option in schema["anyOf"])
+    if schema.get("format") == "learner":
+        return "one of Woodlot's own learners (no other can be stored)"
     if "const" in schema:
         return repr(schema["const"])
     if "enum" in schema:

@@ -1,6 +1,7 @@
 """What a fit leaves behind."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,8 +13,15 @@ class Predictor(ABC):
     """A fitted function from feature rows to outputs, apart from the learner that made it.
 
     Each subclass is a frozen dataclass of arrays, plain values and other predictors. Those
-    fields are what a model archive stores.
+    fields are what a model archive stores, under the name that the class gives itself:
+    `class Blend(Predictor, kind="blend")`. Names and fields are part of the stored format.
     """
+
+    kinds: ClassVar[dict[str, type["Predictor"]]] = {}
+
+    def __init_subclass__(cls, *, kind: str) -> None:
+        if Predictor.kinds.setdefault(kind, cls) is not cls:
+            raise TypeError(f"two predictors have the kind {kind!r}")
 
     @abstractmethod
     def predict(self, values: Array, n_threads: int = 1) -> Floats:

@@ -78,6 +78,7 @@ def plan_training(request: TrainingRequest, table: Table) -> Plan:
         n_classes=len(target.classes),
         classes=tuple(target.classes),
         positive_index=1 if target.positive_index is None else target.positive_index,
+        feature_names=tuple(schema.feature_names),
     )
 
     validation = request.validation

@@ -16,7 +16,7 @@ Link = Literal["identity", "logistic", "softmax"]
 
 
 @dataclass(frozen=True, eq=False)
-class TreeEnsemble(Predictor):
+class TreeEnsemble(Predictor, kind="tree_ensemble"):
     """link((base + the sum of the trees' leaf values) / divisor).
 
     A forest divides class shares by its number of trees. A boosted model adds up log odds, with
