@@ -1,0 +1,195 @@
+"""AdaBoost: each tree attends to the rows that those before it got wrong."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from woodlot.arrays import Floats
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
+from woodlot.ensembles.members import Member
+from woodlot.ensembles.reweighting import (
+    Reweighting,
+    Round,
+    RowLoss,
+    draw_by_weight,
+    joined,
+    voting,
+)
+from woodlot.ensembles.rounds import BoostedClassifier, paced
+from woodlot.ensembles.weighted_median import WeightedMedian
+from woodlot.errors import InputError
+from woodlot.learner import Classifier, ClassWeight, Learner, Regressor, balancing_factors
+from woodlot.parameters import Positive, TreeCount, about
+from woodlot.predictor import Predictor
+from woodlot.schema import find_label
+from woodlot.threads import thread_count
+from woodlot.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor, MaxBins
+from woodlot.trees.format import Trees
+
+Tree = DecisionTreeClassifier | DecisionTreeRegressor
+Rounds = Annotated[TreeCount, about("The most boosting rounds.")]
+SayFactor = Annotated[float, Field(gt=0, le=100), about("A factor on each tree's say.")]
+BoostBy = Annotated[
+    Literal["reweighting", "resampling"],
+    about("Grow each tree on the weighted rows, or on rows drawn in proportion to the weights."),
+]
+
+
+def weak_tree(default: str) -> Any:
+    return about(f"The decision tree to boost; null is {default}.")
+
+
+class AdaptiveBooster(Learner):
+    """A learner that runs the AdaBoost loop on a decision tree."""
+
+    estimator: Annotated[Member | None, weak_tree("a stump")] = None
+    n_estimators: Rounds = 50
+    learning_rate: SayFactor = 1.0
+    max_bins: MaxBins = None
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        wanted = DecisionTreeClassifier if isinstance(self, Classifier) else DecisionTreeRegressor
+        if not isinstance(self._weak_tree(), wanted):
+            raise InputError(
+                "invalid_parameter",
+                f"{type(self).__name__} boosts single trees, so 'estimator' must be a "
+                f"decision_tree ({wanted.__name__}), not {type(self.estimator).__name__}",
+            )
+        self._weak_tree().check_parameters()
+
+    def check_data(self, data: TrainingSet) -> None:
+        super().check_data(data)
+        self._weak_tree().check_data(self._class_weighted(data))
+
+    def _default_tree(self) -> Tree:
+        return DecisionTreeClassifier(max_depth=1)
+
+    def _weak_tree(self) -> Tree:
+        return self._default_tree() if self.estimator is None else self.estimator  # type: ignore[return-value]
+
+    def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:
+        tree = self._weak_tree()
+        grower = tree._grower(
+            data,
+            tree._narrowed(context),
+            random_splits=tree.splitter == "random",
+            max_bins=self.max_bins,
+        )
+        targets, own_seed = data.targets.astype(np.float64), tree._narrowed(FitContext()).seed
+
+        def grow(weights: Floats, seed: int) -> Trees:
+            return tree._pruned(grower.grow(targets, weights, seed ^ own_seed))
+
+        loop = Reweighting(data, grow, float(self.learning_rate))
+        if getattr(tree, "class_weight", None) is None:
+            return loop
+        totals = data.class_totals()
+        factors = tree._class_weighted(data).class_totals() / np.where(totals > 0, totals, 1.0)
+        return replace(loop, class_factors=factors)
+
+    def _boost(self, loop: Reweighting, weights: Floats, context: FitContext) -> list[Round]:
+        rounds = loop.rounds(weights, np.random.default_rng(context.seed))
+        return list(paced(rounds, self.n_estimators, context))
+
+    def _record(self, rounds: list[Round], context: FitContext) -> None:
+        self.estimator_weights_ = np.array([each.say for each in rounds])
+        self.estimator_errors_ = np.array([each.error for each in rounds])
+        context.report(1)
+
+    def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
+        loop, weights = self._loop(data, context), self._first_weights(data)
+        rounds = self._boost(loop, weights, context)
+        self._record(rounds, context)
+        if data.n_classes:
+            return voting([loop.committee(rounds, weights)], data.n_classes)
+        return WeightedMedian(joined(rounds), self.estimator_weights_.copy())
+
+    def _first_weights(self, data: TrainingSet) -> Floats:
+        return data.weights
+
+
+class _AdaBoost(AdaptiveBooster):
+    boost_by: BoostBy = "reweighting"
+
+    def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:
+        loop, size = super()._loop(data, context), int(np.count_nonzero(data.weights))
+        if self.boost_by == "reweighting":
+            return loop
+        return replace(loop, draw=lambda weights, random: draw_by_weight(weights, size, random))
+
+
+class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
+    """SAMME. Each tree's say is in `estimator_weights_`, and its error in `estimator_errors_`."""
+
+    class_weight: ClassWeight = None
+
+
+class AdaBoostRegressor(Regressor, _AdaBoost):
+    """AdaBoost.R2, which predicts the median of its trees, weighted by `estimator_weights_`."""
+
+    estimator: Annotated[Member | None, weak_tree("one of depth 3")] = None
+    boost_by: BoostBy = "resampling"
+    loss: Annotated[
+        RowLoss, about("How a row's loss grows with its miss, as a share of the largest miss.")
+    ] = "linear"
+
+    def _default_tree(self) -> Tree:
+        return DecisionTreeRegressor(max_depth=3)
+
+    def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:
+        return replace(super()._loop(data, context), loss=self.loss)
+
+    def staged_predict(self, X: Any) -> Iterator[Floats]:
+        """The predictions after each round."""
+        values = self._values(X)
+        assert isinstance(self.predictor_, WeightedMedian)
+        for n_trees in range(1, len(self.predictor_.says) + 1):
+            yield self.predictor_.of_first(n_trees, values, thread_count(self.n_jobs))[:, 0]
+
+
+class CostSensitiveAdaBoostClassifier(BoostedClassifier, _AdaBoost):
+    """AdaC2 (Sun, Kamel, Wong and Wang 2007): class costs enter every say and weight update.
+
+    Costs compound: 2 in each of 50 rounds favours a class 2^50 to 1, and weak trees then predict
+    nothing else. So by default each round applies only the root that compounds to the cost.
+    """
+
+    costs: Annotated[
+        Literal["balanced"] | dict[Any, Positive] | Positive,
+        about(
+            "The cost of missing a row: for each label (1 if left out), or one number for the "
+            "positive class of two, or 'balanced' for the inverse of each class's share."
+        ),
+    ] = "balanced"
+    cost_schedule: Annotated[
+        Literal["spread", "every_round"],
+        about("Spread the costs over all rounds, or apply them in full in each, as published."),
+    ] = "spread"
+
+    def check_data(self, data: TrainingSet) -> None:
+        super().check_data(data)
+        self._class_costs(data)
+
+    def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:
+        power = 1 / self.n_estimators if self.cost_schedule == "spread" else 1
+        costs = self._class_costs(data) ** power
+        return replace(super()._loop(data, context), costs=costs / costs.max())
+
+    def _class_costs(self, data: TrainingSet) -> Floats:
+        if isinstance(self.costs, str):
+            return balancing_factors(data.class_totals())
+        costs = np.ones(data.n_classes)
+        if isinstance(self.costs, dict):
+            for label, cost in self.costs.items():
+                costs[find_label(data.classes, label)] = cost
+        elif data.n_classes == 2:
+            costs[data.positive_index] = self.costs
+        else:
+            message = "a number as 'costs' needs exactly two classes; give a cost for each label"
+            raise InputError("invalid_parameter", message)
+        return costs

@@ -1,0 +1,149 @@
+"""AdaBoost with under-sampling inside, so that no row of a large class is lost for good."""
+
+import itertools
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+
+from woodlot.arrays import Floats, Integers
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
+from woodlot.ensembles.adaboost import AdaptiveBooster, Rounds, SayFactor, Tree, weak_tree
+from woodlot.ensembles.members import Member
+from woodlot.ensembles.reweighting import Committee, Reweighting, draw_by_weight, voting
+from woodlot.ensembles.rounds import BoostedClassifier, time_is_up
+from woodlot.evaluation.splits import class_sizes
+from woodlot.parameters import TreeCount, about
+from woodlot.resampling.strategy import wanted_sizes
+from woodlot.resampling.under import RandomUnderSampler, UnderSampler
+from woodlot.threads import run_all
+from woodlot.trees.decision_tree import DecisionTreeClassifier
+from woodlot.trees.ensemble import TreeEnsemble
+
+SamplingStrategy = UnderSampler.__annotations__["sampling_strategy"]
+Subsets = Annotated[TreeCount, about("The number of subsets, each of which is boosted.")]
+
+
+class _UnderSampling(BoostedClassifier, AdaptiveBooster):
+    estimator: Annotated[Member | None, weak_tree("one of depth 4")] = None
+    learning_rate: SayFactor = 0.5
+    sampling_strategy: SamplingStrategy = "auto"
+
+    def check_data(self, data: TrainingSet) -> None:
+        super().check_data(data)
+        if self.sampling_strategy != "auto":
+            RandomUnderSampler(sampling_strategy=self.sampling_strategy).check_data(data)
+
+    def _default_tree(self) -> Tree:
+        return DecisionTreeClassifier(max_depth=4)
+
+    def _quotas(self, data: TrainingSet) -> Integers:
+        """How many rows of each class a sample has."""
+        wanted = wanted_sizes(self.sampling_strategy, data, growing=False)
+        quotas: Integers = np.minimum(wanted, class_sizes(data))
+        return quotas
+
+
+def _rows_by_class(data: TrainingSet) -> list[Integers]:
+    has_weight = data.weights > 0
+    return [np.flatnonzero(has_weight & (data.targets == index)) for index in range(data.n_classes)]
+
+
+class RUSBoostClassifier(_UnderSampling):
+    """RUSBoost (Seiffert, Khoshgoftaar, Van Hulse and Napolitano 2010): a new sample each round.
+
+    Classes start with the weight that they have in a sample, and the large ones are drawn by
+    weight. Otherwise trees grown on balanced rows are judged on unbalanced ones, and soon fail.
+    """
+
+    n_estimators: Rounds = 100
+    learning_rate: SayFactor = 0.2
+
+    def _first_weights(self, data: TrainingSet) -> Floats:
+        kept_shares = self._quotas(data) / np.maximum(class_sizes(data), 1)
+        weights: Floats = data.weights * kept_shares[data.targets]
+        return weights
+
+    def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:
+        classes = list(zip(_rows_by_class(data), self._quotas(data).tolist(), strict=True))
+
+        def draw(weights: Floats, random: np.random.Generator) -> Floats:
+            drawn = weights.copy()
+            for rows, quota in classes:
+                if quota < len(rows):
+                    drawn[rows] = draw_by_weight(weights[rows], quota, random)
+            return drawn
+
+        return replace(super()._loop(data, context), draw=draw)
+
+
+class _SubsetBoosting(_UnderSampling):
+    """Boosts several balanced subsets, and all their trees vote (Liu, Wu and Zhou 2009)."""
+
+    n_subsets: Subsets = 10
+    n_estimators: Annotated[TreeCount, about("The most boosting rounds on each subset.")] = 20
+
+    def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
+        committees = self._committees(self._loop(data, context), context)
+        self._record([each for committee in committees for each in committee.rounds], context)
+        return voting(committees, data.n_classes)
+
+    def _committees(self, loop: Reweighting, context: FitContext) -> list[Committee]:
+        raise NotImplementedError
+
+    def _boost_subset(
+        self, loop: Reweighting, pools: list[Integers], index: int, context: FitContext
+    ) -> Committee:
+        """Boost each class's quota of rows, drawn from its pool."""
+        random, weights = np.random.default_rng([context.seed, index]), np.zeros(loop.data.n_rows)
+        for pool, quota in zip(pools, self._quotas(loop.data), strict=True):
+            rows = random.choice(pool, quota, replace=False)
+            weights[rows] = loop.data.weights[rows]
+        own_context = replace(context, seed=int(random.integers(2**32)), listener=None)
+        return loop.committee(self._boost(loop, weights, own_context), weights)
+
+
+class EasyEnsembleClassifier(_SubsetBoosting):
+    """EasyEnsemble, whose subsets are drawn independently."""
+
+    def _committees(self, loop: Reweighting, context: FitContext) -> list[Committee]:
+        pools, finished = _rows_by_class(loop.data), itertools.count(1)
+
+        def boost(index: int) -> Committee | None:
+            if index and time_is_up(context):
+                return None
+            committee = self._boost_subset(loop, pools, index, context)
+            context.report(next(finished) / self.n_subsets)
+            return committee
+
+        committees = run_all(boost, range(self.n_subsets), context.n_threads)
+        return [committee for committee in committees if committee is not None]
+
+
+class BalanceCascadeClassifier(_SubsetBoosting):
+    """BalanceCascade, which draws each subset from the rows that are still hard.
+
+    After each stage a large class loses the same share of its rows, those that the stage got most
+    clearly right, so that just its quota is left for the last.
+    """
+
+    def _committees(self, loop: Reweighting, context: FitContext) -> list[Committee]:
+        pools, quotas = _rows_by_class(loop.data), self._quotas(loop.data)
+        random = np.random.default_rng([context.seed, self.n_subsets])
+        committees = []
+        for index in range(self.n_subsets):
+            committees.append(self._boost_subset(loop, pools, index, context))
+            context.report(len(committees) / self.n_subsets)
+            stages_left = self.n_subsets - len(committees)
+            if not stages_left or time_is_up(context):
+                break
+            for label, (pool, quota) in enumerate(zip(pools, quotas, strict=True)):
+                if quota < len(pool):
+                    size = round(len(pool) * (quota / len(pool)) ** (1 / stages_left))
+                    # Few trees give many equal leads, which the table's order must not settle.
+                    leads = loop.leads(committees[-1].rounds, pool)
+                    pools[label] = np.sort(
+                        pool[np.lexsort((random.random(len(pool)), leads))[:size]]
+                    )
+        return committees

@@ -1,0 +1,64 @@
+"""What boosters of every kind share: the pace of their rounds, and predictions after each."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from woodlot.arrays import Array, Floats
+from woodlot.context import FitContext
+from woodlot.learner import Classifier, Learner
+from woodlot.threads import thread_count
+from woodlot.trees.ensemble import TreeEnsemble, apply_link
+from woodlot.trees.walking import Walker
+
+Round = TypeVar("Round")
+
+
+def paced(rounds: Iterable[Round], count: int, context: FitContext) -> Iterator[Round]:
+    """Up to `count` rounds, with progress reported. The time limit stops all but the first."""
+    for done, result in zip(range(1, count + 1), rounds, strict=False):
+        context.report(done / count)
+        yield result
+        if done < count and time_is_up(context):
+            return
+
+
+def time_is_up(context: FitContext) -> bool:
+    """Whether boosting must stop short, in which case the user is told."""
+    if is_up := context.out_of_time:
+        message = "boosting stopped early at the time limit; raise time_limit to go on"
+        context.warn("time_limit_reached", message)
+    return is_up
+
+
+def staged_outputs(learner: Learner, X: Any) -> Iterator[Floats]:
+    """The outputs of a learner that adds up trees, after each round."""
+    values = np.require(learner._values(X), np.float64, ["C", "W"])
+    model: TreeEnsemble = learner.predictor_  # type: ignore[assignment]
+    trees = model.trees.split_up()
+    per_round = len(model.base) // model.trees.values.shape[1]
+    sums = np.tile(model.base, (len(values), 1))
+    for start in range(0, len(trees), per_round):
+        walker = Walker(model.trees.concatenate(trees[start : start + per_round]))
+        walker.add_values(values, sums, thread_count(learner.n_jobs))
+        yield apply_link(model.link, sums / model.divisor)
+
+
+class BoostedClassifier(Classifier):
+    """A classifier whose trees add up to log odds, round after round."""
+
+    def decision_function(self, X: Any) -> Floats:
+        """The log odds of the second of two classes, or else a raw score for each class."""
+        values = self._values(X)
+        assert isinstance(self.predictor_, TreeEnsemble)
+        scores = self.predictor_.raw_scores(values, thread_count(self.n_jobs))
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
+        """The probabilities after each round."""
+        return staged_outputs(self, X)
+
+    def staged_predict(self, X: Any) -> Iterator[Array]:
+        """The labels after each round."""
+        return (self.classes_[stage.argmax(axis=1)] for stage in staged_outputs(self, X))
