@@ -12,6 +12,7 @@ from woodlot.arrays import Floats
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.early_stopping import Patience, weighted_like
+from woodlot.ensembles.rounds import time_is_up
 from woodlot.errors import InputError
 from woodlot.evaluation.splits import holdout
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
@@ -96,9 +97,7 @@ class ExtremeBoosting(Learner):
             context.report(done / self.n_estimators)
             if held_out is not None and patience.runs_out_after(loss):
                 break
-            if context.out_of_time and done < self.n_estimators:
-                message = "boosting stopped early at the time limit; raise time_limit to go on"
-                context.warn("time_limit_reached", message)
+            if done < self.n_estimators and time_is_up(context):
                 break
         self.best_iteration_ = patience.best_round if held_out is not None else done - 1
         self.validation_losses_ = np.array(patience.losses)
