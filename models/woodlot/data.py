@@ -24,6 +24,8 @@ class FeatureMatrix:
     """float64 or float32 in any memory layout, so that a user's array is not copied."""
     category_counts: Integers
     """For each feature, its number of categories; 0 marks a numeric feature."""
+    indivisible: tuple[int, ...] = ()
+    """Numeric features that a resampler must not blend: booleans, times, dates and their parts."""
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -35,7 +37,7 @@ class FeatureMatrix:
         return int(self.values.shape[1])
 
     def take(self, rows: Integers) -> "FeatureMatrix":
-        return FeatureMatrix(self.values[rows], self.category_counts)
+        return replace(self, values=self.values[rows])
 
     def derived(self, key: Hashable, compute: Callable[[], Derived]) -> Derived:
         """Compute something from these rows once, however many learners ask for it."""

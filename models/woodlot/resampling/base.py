@@ -22,7 +22,11 @@ class Resampler(Configurable):
         They may be a fold of the rows that passed `check_data`, so a class that has become too
         small is handled as well as it can be, and never refused.
         """
-        return self._sample(data, self._narrowed(context)).applied_to(data)
+        return self.draw(data, context).applied_to(data)
+
+    def draw(self, data: TrainingSet, context: FitContext) -> Sample:
+        """Decide which rows to keep and which to make, without building the result."""
+        return self._sample(data, self._narrowed(context))
 
     def check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` if these rows cannot be resampled as asked."""

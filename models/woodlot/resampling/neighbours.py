@@ -43,9 +43,18 @@ class _Tiles(NamedTuple):
 
 
 def nearest_neighbours(
-    space: Space, queries: Integers, candidates: Integers, k: int, n_threads: int = 1
+    space: Space,
+    queries: Integers,
+    candidates: Integers,
+    k: int,
+    n_threads: int = 1,
+    *,
+    reverse: bool = False,
 ) -> Neighbours:
-    """For each query row, the `k` nearest candidate rows. A row is never its own neighbour."""
+    """For each query row, the `k` nearest candidate rows. A row is never its own neighbour.
+
+    With `reverse` they are the `k` farthest, from the farthest inwards.
+    """
     available = len(candidates) - int(np.isin(queries, candidates).any())
     if not 1 <= k <= available:
         raise ValueError(f"cannot find {k} neighbours among {available} rows")
@@ -59,14 +68,15 @@ def nearest_neighbours(
         size = query_tiles.sizes[tile]
         best = Neighbours(np.full((size, k), _NO_ROW), np.full((size, k), np.inf))
         route = _nearest_tiles_first(tiles, query_tiles.lows[tile], query_tiles.highs[tile])
+        route = route[::-1].copy() if reverse else route
         numbers, codes = query_tiles.numbers[tile].T.copy(), query_tiles.codes[tile].T.copy()
         rows, scratch = query_tiles.rows[tile, :size], np.empty(TILE_ROWS)
-        _search(rows, numbers, codes, tiles, route, space.penalties, scratch, best)
+        _search(rows, numbers, codes, tiles, route, space.penalties, reverse, scratch, best)
         positions = query_positions[tile, :size]
         found.rows[positions], found.squared_distances[positions] = best
 
     run_all(search, range(len(query_tiles.sizes)), n_threads)
-    return found
+    return Neighbours(found.rows, -found.squared_distances) if reverse else found
 
 
 def _cut_into_tiles(space: Space, rows: Integers) -> tuple[_Tiles, Integers]:
@@ -116,18 +126,31 @@ def _search(
     tiles: _Tiles,
     route: Integers,
     penalties: Floats,
+    reverse: bool,
     distances: Floats,
     best: Neighbours,
 ) -> None:
-    """Offer each query row the rows of every tile that could hold one of its neighbours."""
+    """Offer each query row the rows of every tile that could hold one of its neighbours.
+
+    In reverse, distances are negated, so that the least is still the best.
+    """
     for tile in route:
         for query in range(len(rows)):
             farthest = best.squared_distances[query, -1]
-            bound = _distance_to_box(numbers[query], tiles.lows[tile], tiles.highs[tile])
-            if bound > farthest * _ROUNDING_MARGIN:
+            lows, highs = tiles.lows[tile], tiles.highs[tile]
+            if reverse:
+                bound = (
+                    -_greatest_distance(numbers[query], lows, highs, penalties) * _ROUNDING_MARGIN
+                )
+            else:
+                bound = _distance_to_box(numbers[query], lows, highs) / _ROUNDING_MARGIN
+            if bound > farthest:
                 continue
             _measure_numbers(numbers[query], tiles.numbers[tile], distances)
             _add_mismatches(codes[query], tiles.codes[tile], penalties, distances)
+            if reverse:
+                for position in range(TILE_ROWS):
+                    distances[position] = -distances[position]
             if _count_within(distances, farthest) == 0:
                 continue
             for position in range(tiles.sizes[tile]):
@@ -143,6 +166,18 @@ def _distance_to_box(point: Floats, lows: Floats, highs: Floats) -> float:
     for coordinate in range(len(point)):
         value = point[coordinate]
         total += (value - min(max(value, lows[coordinate]), highs[coordinate])) ** 2
+    return total
+
+
+@inline
+def _greatest_distance(point: Floats, lows: Floats, highs: Floats, penalties: Floats) -> float:
+    """To a row in the box's farthest corner that differs in every code."""
+    total = 0.0
+    for coordinate in range(len(point)):
+        value = point[coordinate]
+        total += max(value - lows[coordinate], highs[coordinate] - value) ** 2
+    for coordinate in range(len(penalties)):
+        total += penalties[coordinate]
     return total
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from sklearn.utils import _safe_indexing
 
 from woodlot.arrays import Array, Integers
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.data import TrainingSet
 from woodlot.schema import Schema
 
 
@@ -24,10 +24,18 @@ class Sample:
     synthetic: Array | None = None
     """The features of the last so many rows. The others have their source's."""
 
+    @property
+    def n_real(self) -> int:
+        return len(self.sources) - (0 if self.synthetic is None else len(self.synthetic))
+
+    def keeping(self, is_kept: Array) -> "Sample":
+        synthetic = None if self.synthetic is None else self.synthetic[is_kept[self.n_real :]]
+        return Sample(self.sources[is_kept], synthetic if is_kept[self.n_real :].any() else None)
+
     def applied_to(self, data: TrainingSet) -> TrainingSet:
         return replace(
             data,
-            features=FeatureMatrix(self._values(data), data.features.category_counts),
+            features=replace(data.features, values=self._values(data)),
             targets=data.targets[self.sources],
             weights=data.weights[self.sources],
         )
@@ -63,7 +71,7 @@ class Sample:
     def _values(self, data: TrainingSet) -> Array:
         if self.synthetic is None:
             return data.features.values[self.sources]
-        real = data.features.values[self.sources[: -len(self.synthetic)]]
+        real = data.features.values[self.sources[: self.n_real]]
         return np.concatenate([real, self.synthetic])
 
     def _columns(
@@ -71,7 +79,7 @@ class Sample:
     ) -> Iterator[tuple[int, Integers, Array | None]]:
         """Each frame column's position, the rows to copy it from, or else its numbers.
 
-        Copying cells keeps every type of category as it is. Dates and times are the source row's.
+        Copying cells keeps every type of category as it is. Other cells are the source row's.
         """
         values = self._values(data)
         for position, column in enumerate(schema.columns):

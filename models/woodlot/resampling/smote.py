@@ -5,7 +5,7 @@ A new row starts from a real row x and one of the k rows of x's class that are n
 - Its numbers are x + u (neighbour - x), with one u, uniform on [0, 1], for the whole row.
 - Where either of the two has a gap, it takes the value or the gap of the one it is closer to.
 - Each category is the commonest among the k neighbours; in a tie, the nearest neighbour's.
-- Its weight is x's.
+- Its booleans, dates and times are x's, as is its weight.
 """
 
 from typing import Annotated, ClassVar
@@ -16,60 +16,78 @@ from woodlot.arrays import Array, Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.parameters import Count, about
-from woodlot.resampling.neighbours import nearest_neighbours
+from woodlot.resampling.neighbourhood import Neighbourhood, commonest
 from woodlot.resampling.over import OverSampler
 from woodlot.resampling.sample import Sample
-from woodlot.resampling.space import Space
+from woodlot.resampling.space import Scale, Space
 from woodlot.threads import run_all, spans
 
 _BLOCK_ROWS = 2048
 
 
-class SMOTE(OverSampler):
+class Interpolator(OverSampler):
+    """The SMOTE family. Its members differ in the rows that a new row starts from and heads for."""
+
+    scale: Scale = True
+
+    _rows_needed: ClassVar[int] = 2
+    _k_parameter: ClassVar[str] = "k_neighbors"
+
+    def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
+        random = np.random.default_rng(context.seed)
+        around = Neighbourhood(data, Space.of(data, scaled=self.scale), context)
+        sources, synthetic = [around.rows], []
+        for rows, count in self._shortfalls(data):
+            starts = self._starts(around, rows, count, random)
+            distinct, start_of_row = np.unique(starts, return_inverse=True)
+            neighbours = self._own_neighbours(around, distinct, rows)
+            partners = self._partners(around, distinct, neighbours)
+            ends = partners[start_of_row, random.integers(partners.shape[1], size=count)]
+            reach = np.where(data.targets[ends] == data.targets[starts], 1.0, 0.5)
+            steps = random.random(count) * reach
+            values = _between(data.features, starts, ends, steps, context.n_threads)
+            for feature in around.space.categorical:
+                votes = data.features.values[neighbours, feature]
+                values[:, feature] = commonest(votes)[start_of_row]
+            for feature in data.features.indivisible:
+                values[:, feature] = data.features.values[starts, feature]
+            sources.append(starts)
+            synthetic.append(values)
+        return Sample(np.concatenate(sources), np.concatenate(synthetic) if synthetic else None)
+
+    def _starts(
+        self, around: Neighbourhood, rows: Integers, count: int, random: np.random.Generator
+    ) -> Integers:
+        """For each new row of a class, the real row that it starts from."""
+        return random.choice(rows, count)
+
+    def _partners(self, around: Neighbourhood, starts: Integers, neighbours: Integers) -> Integers:
+        """For each start, the rows that it may head for, given its neighbours in its class."""
+        return neighbours
+
+    def _own_neighbours(self, around: Neighbourhood, starts: Integers, rows: Integers) -> Integers:
+        label = around.label(rows)
+        if len(rows) == 1:
+            message = f"class {label!r} had one training row in a fit, so SMOTE could only copy it"
+            around.context.warn("rows_copied", message)
+            return rows.reshape(1, 1)
+        k = getattr(self, self._k_parameter)
+        found = around.within_class(starts, rows, k, self._k_parameter)
+        if not found.squared_distances.any():
+            around.context.warn(
+                "rows_copied",
+                f"the rows of class {label!r} were identical to their neighbours, so the new "
+                "rows are copies",
+            )
+        return found.rows
+
+
+class SMOTE(Interpolator):
     """Adds rows that lie between a real row and a near neighbour of the same class."""
 
     k_neighbors: Annotated[
         Count, about("How many nearest rows to choose from; lowered for a class that is too small.")
     ] = 5
-    scale: Annotated[
-        bool, about("Whether distances measure each numeric column in standard deviations.")
-    ] = True
-
-    _rows_needed: ClassVar[int] = 2
-
-    def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
-        random = np.random.default_rng(context.seed)
-        space = Space.of(data, scaled=self.scale)
-        sources, synthetic = [np.flatnonzero(data.weights)], []
-        for rows, count in self._shortfalls(data):
-            starts = random.choice(rows, count)
-            distinct, start_of_row = np.unique(starts, return_inverse=True)
-            neighbours = self._neighbours(data, space, distinct, rows, context)
-            ends = neighbours[start_of_row, random.integers(neighbours.shape[1], size=count)]
-            values = _between(data.features, starts, ends, random.random(count), context.n_threads)
-            for feature in space.categorical:
-                commonest = _commonest(data.features.values[neighbours, feature])
-                values[:, feature] = commonest[start_of_row]
-            sources.append(starts)
-            synthetic.append(values)
-        return Sample(np.concatenate(sources), np.concatenate(synthetic) if synthetic else None)
-
-    def _neighbours(
-        self, data: TrainingSet, space: Space, starts: Integers, rows: Integers, context: FitContext
-    ) -> Integers:
-        label = data.classes[data.targets[rows[0]]]
-        if len(rows) == 1:
-            message = f"class {label!r} had one training row in a fit, so SMOTE could only copy it"
-            context.warn("rows_copied", message)
-            return rows.reshape(1, 1)
-        k = min(self.k_neighbors, len(rows) - 1)
-        if k < self.k_neighbors:
-            context.warn(
-                "k_lowered",
-                f"class {label!r} had {len(rows)} training rows in a fit, so 'k_neighbors' was "
-                f"lowered from {self.k_neighbors} to {k}",
-            )
-        return nearest_neighbours(space, starts, rows, k, context.n_threads).rows
 
 
 def _between(
@@ -89,13 +107,3 @@ def _between(
 
     run_all(fill, spans(len(starts), _BLOCK_ROWS), n_threads)
     return values
-
-
-def _commonest(votes: Array) -> Array:
-    """Each row's most frequent category code, or gap; in a tie, the first."""
-    ballots = np.nan_to_num(votes, nan=-1).astype(np.int64) + 1
-    voters = np.arange(len(votes))
-    keys = voters[:, np.newaxis] * (ballots.max() + 1) + ballots
-    _, key_of_vote, tallies = np.unique(keys, return_inverse=True, return_counts=True)
-    commonest: Array = votes[voters, tallies[key_of_vote].argmax(axis=1)]
-    return commonest

@@ -10,12 +10,17 @@ The squared distance is a sum over features:
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from woodlot.arrays import Floats, Integers
 from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.parameters import about
+
+Scale = Annotated[
+    bool, about("Whether distances measure each numeric column in standard deviations.")
+]
 
 _GAP_CODE = -2.0
 
@@ -69,6 +74,13 @@ class Space:
         categories = self.features.values[np.ix_(rows, self.categorical)]
         is_gap = np.isnan(self.features.values[np.ix_(rows, self.with_gaps)])
         return np.hstack([np.nan_to_num(categories, nan=_GAP_CODE), is_gap], dtype=np.float64)
+
+    def groups(self, rows: Integers) -> Integers:
+        """A number for each row, from 0 up, that it shares only with identical rows."""
+        # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
+        points = np.column_stack([self.numbers(rows), self.codes(rows), np.zeros(len(rows))]) + 0.0
+        whole_rows = np.ascontiguousarray(points).view(f"V{points.itemsize * points.shape[1]}")
+        return np.unique(whole_rows.ravel(), return_inverse=True)[1]
 
 
 def _moments(column: Floats) -> tuple[float, float, float]:

@@ -14,25 +14,43 @@ from woodlot.schema import find_label
 Strategy: TypeAlias = str | float | Mapping[Any, int]
 
 
+def extremes(sizes: Integers) -> tuple[int, int]:
+    """The smallest class that has rows, and the largest."""
+    present = np.flatnonzero(sizes)
+    return int(present[sizes[present].argmin()]), int(sizes.argmax())
+
+
+def named_classes(strategy: str, sizes: Integers, *, growing: bool) -> Integers:
+    present = np.flatnonzero(sizes)
+    minority, majority = extremes(sizes)
+    chosen = {
+        "auto": present != (majority if growing else minority),
+        "minority": present == minority,
+        "majority": present == majority,
+        "not minority": present != minority,
+        "not majority": present != majority,
+        "all": present >= 0,
+    }
+    return present[chosen[strategy]]
+
+
+def apportion(count: int, claims: Integers) -> Integers:
+    """Whole shares that sum to `count`, each less than one away from its claim's exact share."""
+    return np.diff(np.cumsum(claims) * count // max(claims.sum(), 1), prepend=0)
+
+
 def wanted_sizes(strategy: Strategy, data: TrainingSet, *, growing: bool) -> Integers:
     """The rows that each class should end with, whether or not that can be reached."""
     sizes = class_sizes(data)
     present = np.flatnonzero(sizes)
-    minority, majority = present[sizes[present].argmin()], present[sizes[present].argmax()]
+    minority, majority = extremes(sizes)
     wanted = sizes.copy()
     if isinstance(strategy, Mapping):
         for label, size in strategy.items():
             wanted[find_label(data.classes, label)] = size
     elif isinstance(strategy, str):
-        chosen = {
-            "auto": present[present != (majority if growing else minority)],
-            "minority": [minority],
-            "majority": [majority],
-            "not minority": present[present != minority],
-            "not majority": present[present != majority],
-            "all": present,
-        }
-        wanted[chosen[strategy]] = sizes[majority if growing else minority]
+        chosen = named_classes(strategy, sizes, growing=growing)
+        wanted[chosen] = sizes[majority if growing else minority]
     elif len(present) > 2:
         raise InputError(
             "invalid_parameter",

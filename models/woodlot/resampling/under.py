@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from woodlot.arrays import Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError
@@ -39,6 +40,11 @@ class UnderSampler(Resampler):
                     f"{type(self).__name__} only drops rows; ask for fewer, or use an over-sampler",
                 )
 
+    def _quotas(self, data: TrainingSet) -> list[tuple[Integers, int]]:
+        """For each class, its rows and the number to keep."""
+        wanted = wanted_sizes(self.sampling_strategy, data, growing=False).tolist()
+        return [(rows_of_class(data, index), count) for index, count in enumerate(wanted)]
+
 
 class RandomUnderSampler(UnderSampler):
     """Keeps rows drawn at random, with their weights and in their order."""
@@ -48,8 +54,7 @@ class RandomUnderSampler(UnderSampler):
     def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
         random = np.random.default_rng(context.seed)
         kept = []
-        for index, wanted in enumerate(wanted_sizes(self.sampling_strategy, data, growing=False)):
-            rows = rows_of_class(data, index)
+        for rows, wanted in self._quotas(data):
             shrinks = wanted < len(rows)
             kept.append(random.choice(rows, wanted, replace=self.replacement) if shrinks else rows)
         return Sample(np.sort(np.concatenate(kept)))

@@ -117,6 +117,11 @@ class _Layout:
         self._never_missing = np.array([not column.has_gaps for column in columns], bool)
         self._numbers = [index for index, column in enumerate(columns) if column.type == "number"]
         self._dates = [index for index, column in enumerate(columns) if column.type == "datetime"]
+        self._indivisible = tuple(
+            feature
+            for feature, index in enumerate(self.feature_columns)
+            if columns[index].type in ("boolean", "datetime", "time")
+        )
 
     def cells_of(self, row: Mapping[str, Any], index: int) -> list[Any]:
         require_object(row, index)
@@ -146,9 +151,9 @@ class _Layout:
     def features(self, inputs: Floats) -> FeatureMatrix:
         """The matrix for one number an input, with each date's calendar parts put in."""
         if not self._dates:
-            return FeatureMatrix(inputs, self.category_counts)
+            return FeatureMatrix(inputs, self.category_counts, self._indivisible)
         values = inputs[:, self.feature_columns]
         for index in self._dates:
             first, count = self.starts[index] + 1, len(self.encoders[index].column.calendar_parts)
             values[:, first : first + count] = calendar_features(inputs[:, index])[:, :count]
-        return FeatureMatrix(values, self.category_counts)
+        return FeatureMatrix(values, self.category_counts, self._indivisible)
