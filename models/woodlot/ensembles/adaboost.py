@@ -53,27 +53,27 @@ class AdaptiveBooster(Learner):
 
     def check_parameters(self) -> None:
         super().check_parameters()
+        if self.estimator is None:
+            return
         wanted = DecisionTreeClassifier if isinstance(self, Classifier) else DecisionTreeRegressor
-        if not isinstance(self._weak_tree(), wanted):
+        if not isinstance(self.estimator, wanted):
             raise InputError(
                 "invalid_parameter",
                 f"{type(self).__name__} boosts single trees, so 'estimator' must be a "
                 f"decision_tree ({wanted.__name__}), not {type(self.estimator).__name__}",
             )
-        self._weak_tree().check_parameters()
+        self.estimator.check_parameters()
 
     def check_data(self, data: TrainingSet) -> None:
         super().check_data(data)
-        self._weak_tree().check_data(self._class_weighted(data))
+        if self.estimator is not None:
+            self.estimator.check_data(self._class_weighted(data))
 
-    def _default_tree(self) -> Tree:
+    def _default_tree(self, data: TrainingSet) -> Tree:
         return DecisionTreeClassifier(max_depth=1)
 
-    def _weak_tree(self) -> Tree:
-        return self._default_tree() if self.estimator is None else self.estimator  # type: ignore[return-value]
-
     def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:
-        tree = self._weak_tree()
+        tree = self.estimator if isinstance(self.estimator, Tree) else self._default_tree(data)
         grower = tree._grower(
             data,
             tree._narrowed(context),
@@ -85,12 +85,7 @@ class AdaptiveBooster(Learner):
         def grow(weights: Floats, seed: int) -> Trees:
             return tree._pruned(grower.grow(targets, weights, seed ^ own_seed))
 
-        loop = Reweighting(data, grow, float(self.learning_rate))
-        if getattr(tree, "class_weight", None) is None:
-            return loop
-        totals = data.class_totals()
-        factors = tree._class_weighted(data).class_totals() / np.where(totals > 0, totals, 1.0)
-        return replace(loop, class_factors=factors)
+        return Reweighting(data, grow, tree._class_weighted, float(self.learning_rate))
 
     def _boost(self, loop: Reweighting, weights: Floats, context: FitContext) -> list[Round]:
         rounds = loop.rounds(weights, np.random.default_rng(context.seed))
@@ -138,7 +133,7 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         RowLoss, about("How a row's loss grows with its miss, as a share of the largest miss.")
     ] = "linear"
 
-    def _default_tree(self) -> Tree:
+    def _default_tree(self, data: TrainingSet) -> Tree:
         return DecisionTreeRegressor(max_depth=3)
 
     def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:

@@ -1,6 +1,7 @@
 """AdaBoost with under-sampling inside, so that no row of a large class is lost for good."""
 
 import itertools
+import math
 from dataclasses import replace
 from typing import Annotated
 
@@ -24,19 +25,28 @@ from woodlot.trees.ensemble import TreeEnsemble
 SamplingStrategy = UnderSampler.__annotations__["sampling_strategy"]
 Subsets = Annotated[TreeCount, about("The number of subsets, each of which is boosted.")]
 
+_ROWS_PER_LEAF = 25
+_MAX_DEFAULT_DEPTH = 6
+
 
 class _UnderSampling(BoostedClassifier, AdaptiveBooster):
-    estimator: Annotated[Member | None, weak_tree("one of depth 4")] = None
+    estimator: Annotated[Member | None, weak_tree("of depth 1 to 6, by the size of a sample")] = (
+        None
+    )
     learning_rate: SayFactor = 0.5
-    sampling_strategy: SamplingStrategy = "auto"
+    sampling_strategy: SamplingStrategy = "auto"  # type: ignore[valid-type]
 
     def check_data(self, data: TrainingSet) -> None:
         super().check_data(data)
         if self.sampling_strategy != "auto":
             RandomUnderSampler(sampling_strategy=self.sampling_strategy).check_data(data)
 
-    def _default_tree(self) -> Tree:
-        return DecisionTreeClassifier(max_depth=4)
+    def _default_tree(self, data: TrainingSet) -> Tree:
+        """A deep tree is perfect on a small sample, which ends boosting after one round."""
+        quotas = self._quotas(data)
+        by_rows = min(int(math.log2(quotas.sum() / _ROWS_PER_LEAF)), _MAX_DEFAULT_DEPTH)
+        by_classes = math.ceil(math.log2(np.count_nonzero(quotas)))
+        return DecisionTreeClassifier(max_depth=max(1, by_rows, by_classes))
 
     def _quotas(self, data: TrainingSet) -> Integers:
         """How many rows of each class a sample has."""

@@ -54,10 +54,10 @@ class Reweighting:
     data: TrainingSet
     grow: Callable[[Floats, int], Trees]
     """From a weight for every row of the table, and a seed, to a tree."""
+    class_weighted: Callable[[TrainingSet], TrainingSet]
+    """Applies the tree's own class weights, which shape it but do not count in its error."""
     learning_rate: float
     loss: RowLoss = "linear"
-    class_factors: Floats | None = None
-    """The tree's own class weights, which shape it but do not count in its error."""
     draw: Draw | None = None
     costs: Floats | None = None
     """A factor for each class, applied to the weights before every round."""
@@ -68,6 +68,8 @@ class Reweighting:
         values, targets = self._values_of(rows), self.data.targets[rows]
         n_choices = max(2, len(np.unique(targets))) if self.data.n_classes else 2
         table_weight = weights.sum()
+        for_tree = self.class_weighted(replace(self.data, weights=weights)).weights
+        tree_factors = for_tree[rows] / weights[rows] * table_weight
         weights, total_say, is_first = weights[rows] / table_weight, 0.0, True
         while True:
             if self.costs is not None:
@@ -75,7 +77,7 @@ class Reweighting:
             weights = np.maximum(weights / weights.sum(), _LIGHTEST)
             # One unlucky sample does not show that nothing is left to learn.
             for _ in range(_MAX_DRAWS if self.draw else 1):
-                tree = self._tree(rows, weights * table_weight, random)
+                tree = self._tree(rows, weights * tree_factors, random)
                 losses = self._losses(tree, values, targets)
                 error = float((weights * losses).sum() / weights.sum())
                 if error < 1 - 1 / n_choices - _ROUNDING:
@@ -125,8 +127,6 @@ class Reweighting:
     def _tree(self, rows: Integers, weights: Floats, random: np.random.Generator) -> Trees:
         on_table = np.zeros(self.data.n_rows)
         on_table[rows] = weights
-        if self.class_factors is not None:
-            on_table *= self.class_factors[self.data.targets]
         if self.draw is not None:
             on_table = self.draw(on_table, random)
         return self.grow(on_table, int(random.integers(2**63)))

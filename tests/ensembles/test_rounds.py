@@ -1,0 +1,40 @@
+"""What holds for every booster that grows CART trees."""
+
+import pytest
+
+from tests.tables import numeric_table
+from woodlot import inputs
+from woodlot.context import FitContext
+from woodlot.ensembles import adaboost, balanced_boosting, gradient_boosting
+
+pytestmark = pytest.mark.parametrize(
+    "kind",
+    [
+        adaboost.AdaBoostClassifier,
+        adaboost.CostSensitiveAdaBoostClassifier,
+        balanced_boosting.RUSBoostClassifier,
+        balanced_boosting.EasyEnsembleClassifier,
+        balanced_boosting.BalanceCascadeClassifier,
+        gradient_boosting.GradientBoostingClassifier,
+    ],
+)
+
+
+def learn(kind, context):
+    X, y, _ = numeric_table("binary")
+    learner = kind(n_estimators=5)
+    return learner.learn(inputs.training_set(learner, X, y, classify=True), context)
+
+
+def test_the_time_limit_leaves_one_round_and_a_notice(kind):
+    context = FitContext(deadline=0)
+    assert len(learn(kind, context).trees) == 1
+    assert [notice.code for notice in context.notices] == ["time_limit_reached"]
+
+
+def test_progress_rises_to_the_end(kind):
+    shares = []
+    context = FitContext(listener=lambda share, stage: shares.append(share))
+    learn(kind, context)
+    assert shares == sorted(shares)
+    assert (shares[0] <= 0.2, shares[-1], context.notices) == (True, 1, [])
