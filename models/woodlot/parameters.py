@@ -7,7 +7,7 @@ fields.
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Annotated, Any, dataclass_transform, get_type_hints
+from typing import Annotated, Any, Literal, dataclass_transform, get_type_hints
 
 import numpy as np
 import pydantic
@@ -106,6 +106,20 @@ def parameter_schemas(owner: type) -> dict[str, dict[str, Any]]:
     return dict(parameter_model(owner).model_json_schema()["properties"])
 
 
+def default_values(owner: type) -> dict[str, Any]:
+    return {name: schema["default"] for name, schema in parameter_schemas(owner).items()}
+
+
+def takes_learners(schema: Mapping[str, Any]) -> Literal["one", "list"] | None:
+    """Whether a parameter holds a nested learner, or a list of them."""
+    for option in schema.get("anyOf", [schema]):
+        if option.get("format") == "learner":
+            return "one"
+        if option.get("items", {}).get("format") == "learner":
+            return "list"
+    return None
+
+
 def check_values(owner: type, values: Mapping[str, Any]) -> None:
     """Refuse an unknown name or a value out of range, and say what is allowed."""
     model = parameter_model(owner)
@@ -187,6 +201,8 @@ def _in_words(schema: Mapping[str, Any]) -> str:
     if "enum" in schema:
         return "one of " + ", ".join(map(repr, schema["enum"]))
     words = _TYPE_WORDS.get(schema.get("type", ""), "a value")
+    if schema.get("minItems") == 1:
+        words = "a list, not empty,"
     bounds = [f"{word} {schema[key]}" for key, word in _BOUND_WORDS.items() if key in schema]
     entries = schema.get("items") or schema.get("additionalProperties")
     if isinstance(entries, Mapping):

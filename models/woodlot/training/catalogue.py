@@ -6,20 +6,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
 
-from woodlot import (
-    AutoClassifier,
-    AutoRegressor,
-    DecisionTreeClassifier,
-    DecisionTreeRegressor,
-    ExtremeBoostingClassifier,
-    ExtremeBoostingRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-)
+import woodlot
 from woodlot.errors import InputError, did_you_mean
 from woodlot.learner import Learner
 from woodlot.parameters import parameter_schemas
-from woodlot.resampling import SMOTE, RandomOverSampler, RandomUnderSampler, Resampler
+from woodlot.resampling import Resampler
 from woodlot.schema import Task
 
 Entry = TypeVar("Entry")
@@ -29,13 +20,18 @@ Entry = TypeVar("Entry")
 class AlgorithmEntry:
     summary: str
     classifier: type[Learner]
-    regressor: type[Learner]
+    regressor: type[Learner] | None = None
     takes_params: bool = True
+    needs_warm_up: bool = True
+    """False where it runs no kernel that the other algorithms do not."""
 
     @property
     def learners(self) -> dict[Task, type[Learner]]:
-        classifier = self.classifier
-        return {"binary": classifier, "multiclass": classifier, "regression": self.regressor}
+        tasks: dict[Task, type[Learner]] = {
+            "binary": self.classifier,
+            "multiclass": self.classifier,
+        }
+        return tasks if self.regressor is None else tasks | {"regression": self.regressor}
 
 
 @dataclass(frozen=True)
@@ -47,33 +43,62 @@ class ResamplerEntry:
 ALGORITHMS = {
     "auto": AlgorithmEntry(
         "Boosting with settings chosen for the table, stopped when held-out rows stop improving.",
-        AutoClassifier,
-        AutoRegressor,
+        woodlot.AutoClassifier,
+        woodlot.AutoRegressor,
         takes_params=False,
     ),
     "decision_tree": AlgorithmEntry(
         "One exact CART tree: easy to read, and rarely the most accurate.",
-        DecisionTreeClassifier,
-        DecisionTreeRegressor,
+        woodlot.DecisionTreeClassifier,
+        woodlot.DecisionTreeRegressor,
     ),
     "random_forest": AlgorithmEntry(
         "The average of deep trees grown on random rows and features; needs little tuning.",
-        RandomForestClassifier,
-        RandomForestRegressor,
+        woodlot.RandomForestClassifier,
+        woodlot.RandomForestRegressor,
     ),
     "extreme_boosting": AlgorithmEntry(
         "Regularised second-order gradient boosting, with XGBoost's parameter names.",
-        ExtremeBoostingClassifier,
-        ExtremeBoostingRegressor,
+        woodlot.ExtremeBoostingClassifier,
+        woodlot.ExtremeBoostingRegressor,
+    ),
+    "bagging": AlgorithmEntry(
+        "The average of any one learner, fitted on random samples of the rows and features.",
+        woodlot.BaggingClassifier,
+        woodlot.BaggingRegressor,
+        needs_warm_up=False,
+    ),
+    "voting": AlgorithmEntry(
+        "A weighted vote, hard or soft, of any learners.",
+        woodlot.VotingClassifier,
+        woodlot.VotingRegressor,
+        needs_warm_up=False,
+    ),
+    "stacking": AlgorithmEntry(
+        "A blender that learns from other learners' scores for rows that they never saw.",
+        woodlot.StackingClassifier,
+        woodlot.StackingRegressor,
+        needs_warm_up=False,
+    ),
+    "linear": AlgorithmEntry(
+        "Logistic, ridge or lasso regression: the baseline that an ensemble should beat.",
+        woodlot.LinearClassifier,
+        woodlot.LinearRegressor,
+        needs_warm_up=False,
     ),
 }
 
 RESAMPLERS = {
-    "random_over": ResamplerEntry("Repeats random rows of the smaller classes.", RandomOverSampler),
-    "smote": ResamplerEntry(
-        "Adds rows to the smaller classes, each between a real row and a near neighbour.", SMOTE
+    "random_over": ResamplerEntry(
+        "Repeats random rows of the smaller classes.", woodlot.RandomOverSampler
     ),
-    "random_under": ResamplerEntry("Drops random rows of the larger classes.", RandomUnderSampler),
+    "smote": ResamplerEntry(
+        "Adds rows to the smaller classes, each between a real row and a near neighbour.",
+        woodlot.SMOTE,
+    ),
+    "random_under": ResamplerEntry(
+        "Drops random rows of the larger classes.", woodlot.RandomUnderSampler
+    ),
 }
 
 
@@ -113,7 +138,11 @@ def describe_catalogue() -> Catalogue:
             summary=entry.summary,
             tasks=list(entry.learners),
             parameters=_parameters(entry.classifier, entry.takes_params),
-            regression_parameters=_parameters(entry.regressor, entry.takes_params),
+            regression_parameters=(
+                None
+                if entry.regressor is None
+                else _parameters(entry.regressor, entry.takes_params)
+            ),
         )
         for name, entry in ALGORITHMS.items()
     ]
@@ -130,4 +159,17 @@ def describe_catalogue() -> Catalogue:
 
 
 def _parameters(owner: type, can_be_set: bool = True) -> dict[str, dict[str, Any]]:
-    return parameter_schemas(owner) if can_be_set else {}
+    schemas = parameter_schemas(owner) if can_be_set else {}
+    return {name: _with_algorithm_names(schema) for name, schema in schemas.items()}
+
+
+def _with_algorithm_names(schema: Any) -> Any:
+    """A copy in which each nested learner lists the names that it can take."""
+    if isinstance(schema, list):
+        return [_with_algorithm_names(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {key: _with_algorithm_names(each) for key, each in schema.items()}
+    if copy.get("format") == "learner":
+        copy["properties"]["algorithm"]["enum"] = [*ALGORITHMS]
+    return copy

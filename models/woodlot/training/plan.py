@@ -2,18 +2,17 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from woodlot.arrays import Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError, Notice
-from woodlot.parameters import parameter_schemas
+from woodlot.parameters import default_values
 from woodlot.schema import Schema, Table, Target, Task
-from woodlot.training.catalogue import ALGORITHMS
 from woodlot.training.columns import check_names, check_roles, choose_features, read_weights
-from woodlot.training.pipeline import Pipeline, build_learner, build_resampler, check_for_any_task
+from woodlot.training.learners import build_learner, check_for_any_task, resolved_params
+from woodlot.training.pipeline import Pipeline, build_resampler
 from woodlot.training.request import FixedThreshold, TrainingRequest
 from woodlot.training.validation import AutoValidation, Holdout, Method
 
@@ -152,18 +151,13 @@ def _resolved(
         "task": target.task,
         "positive_class": target.positive_class,
         "features": features,
+        "params": resolved_params(request.algorithm, request.params, target.task),
         "validation": validation,
         "refit": request.refit or validation.n_fits > 1,
     }
     if target.task == "binary":
         fields["threshold"] = request.threshold or FixedThreshold(value=0.5)
-    if ALGORITHMS[request.algorithm].takes_params:
-        fields["params"] = _defaults(type(pipeline.learner)) | request.params
     if request.resampler is not None and pipeline.resampler is not None:
-        params = _defaults(type(pipeline.resampler)) | request.resampler.params
+        params = default_values(type(pipeline.resampler)) | request.resampler.params
         fields["resampler"] = {"name": request.resampler.name, "params": params}
     return TrainingRequest(**fields)
-
-
-def _defaults(owner: type) -> dict[str, Any]:
-    return {name: schema["default"] for name, schema in parameter_schemas(owner).items()}

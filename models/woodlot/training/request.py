@@ -49,7 +49,13 @@ class TrainingRequest(RequestPart):
         "auto", description="The learner.", json_schema_extra={"enum": [*ALGORITHMS]}
     )
     params: dict[str, Any] = Field(
-        {}, description="The learner's parameters, as listed by `GET /algorithms`."
+        {},
+        description="The learner's parameters, as listed by `GET /algorithms`. A nested learner is "
+        'written `{"algorithm": ..., "params": ...}`.',
+    )
+    rotation: Literal["pca"] | None = Field(
+        None,
+        description="Turn the numeric columns onto their principal axes first, within each fold.",
     )
     resampler: ResamplerChoice | None = Field(
         None, description="Balances the classes of the training rows, never of held-out ones."

@@ -3,6 +3,7 @@
 Tiny tables take the same path as real ones, so no list of kernels and signatures can go stale.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 
 from woodlot.context import FitContext
 from woodlot.ensembles.extreme_boosting import ExtremeBoostingRegressor
-from woodlot.schema import ReadOptions, infer_table, read_rows
+from woodlot.parameters import parameter_schemas
+from woodlot.schema import ReadOptions, Table, infer_table, read_rows
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot.training.plan import plan_training
 from woodlot.training.request import TrainingRequest
@@ -34,12 +36,15 @@ _ROWS = [
 
 
 def warm_up(on_step: Callable[[str], None] | None = None) -> None:
-    """Run every algorithm and resampler once. `on_step` hears each name before its turn."""
+    """Run whatever has kernels of its own. `on_step` hears each name before its turn."""
     announce = on_step or (lambda name: None)
     for name, entry in ALGORITHMS.items():
+        if not entry.needs_warm_up:
+            continue
         announce(name)
-        for task in entry.learners:
-            _train_and_predict(target=task, algorithm=name)
+        for task, learner in entry.learners.items():
+            params = {"n_estimators": 2} if "n_estimators" in parameter_schemas(learner) else {}
+            _train_and_predict(target=task, algorithm=name, params=params)
     for name in RESAMPLERS:
         announce(name)
         _train_and_predict(target="binary", algorithm="decision_tree", resampler=name)
@@ -57,12 +62,14 @@ def warm_up_prediction() -> None:
     ensemble.predict(np.zeros((1, 1)))
 
 
+@functools.cache
+def _table() -> Table:
+    return infer_table(read_rows(_ROWS), ReadOptions())
+
+
 def _train_and_predict(**fields: Any) -> None:
     # Out of time from the start, boosting grows a single round, which calls all its kernels.
-    request = TrainingRequest(
-        features=_FEATURES, validation=Holdout(), refit=True, time_limit=1e-9, **fields
-    )
-    table = infer_table(read_rows(_ROWS), ReadOptions())
-    model = train(plan_training(request, table), FitContext()).model
+    request = TrainingRequest(features=_FEATURES, validation=Holdout(), time_limit=1e-9, **fields)
+    model = train(plan_training(request, _table()), FitContext()).model
     for rows in (_ROWS[:1], _ROWS):
         model.score(model.schema.encode_rows(rows)[0])

@@ -1,0 +1,66 @@
+"""What the linear model and the rotation share: scaling, and algebra that always rounds alike."""
+
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from woodlot.arrays import Array, Floats
+from woodlot.predictor import require
+
+BLOCK_CELLS = 2**20
+"""Rows are encoded for prediction in blocks of about this size, to bound the memory."""
+
+_FURTHEST = 1e100
+_ONE_AT_A_TIME = threading.Lock()
+_libraries = functools.cache(ThreadpoolController)
+
+
+@contextmanager
+def serial_algebra() -> Iterator[None]:
+    """BLAS adds in an order that depends on its threads. Their number is a setting of the whole
+    process, so only one caller at a time may change it."""
+    with _ONE_AT_A_TIME, _libraries().limit(limits=1):
+        yield
+
+
+def centres_and_scales(values: Array, weights: Floats) -> tuple[Floats, Floats]:
+    """Each column's weighted mean and standard deviation, without its gaps.
+
+    A constant or empty column has the scale 1, and stands at exactly 0 once centred.
+    """
+    centres, scales = np.zeros(values.shape[1]), np.ones(values.shape[1])
+    for index, whole_column in enumerate(values.T):
+        counts = ~np.isnan(whole_column) & (weights > 0)
+        column, shares = whole_column[counts].astype(np.float64), weights[counts]
+        if len(column) == 0 or column.min() == column.max():
+            centres[index] = column[:1].sum()
+            continue
+        unit = np.abs(column).max()  # Squares of the values themselves could overflow.
+        mean = np.average(column / unit, weights=shares)
+        deviation = np.sqrt(np.average((column / unit - mean) ** 2, weights=shares))
+        centres[index], scales[index] = mean * unit, deviation * unit or 1.0
+    return centres, scales
+
+
+def standardised(values: Array, centres: Floats, scales: Floats) -> Floats:
+    """Gaps stay NaN. No value is so far out that sums of products overflow."""
+    with np.errstate(over="ignore"):
+        scaled: Floats = np.clip((values - centres) / scales, -_FURTHEST, _FURTHEST)
+    return scaled
+
+
+def check_numbers(array: Array, *shape: int) -> None:
+    require(
+        array.dtype == np.float64 and array.shape == shape and np.isfinite(array).all(),
+        "an array of coefficients is invalid",
+    )
+
+
+def check_scaling(centres: Floats, scales: Floats, n_columns: int) -> None:
+    check_numbers(centres, n_columns)
+    check_numbers(scales, n_columns)
+    require((scales > 0).all(), "a column's scale is invalid")

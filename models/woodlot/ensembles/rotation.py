@@ -1,0 +1,106 @@
+"""Turns the numeric features onto their principal axes, since trees split only along axes.
+
+The features are standardised first, so their units do not matter. A gap counts as the mean, and a
+flag for each feature that had gaps in training keeps what they say. Categories pass unchanged.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from woodlot.arrays import Array, Floats, Integers
+from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.ensembles import algebra
+from woodlot.predictor import Predictor, as_shares, require
+from woodlot.threads import spans
+
+_ROUNDING_NOISE = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Rotated(Predictor, kind="rotated"):
+    """`inner` sees the components, then the gap flags, then the categorical features."""
+
+    numeric: Integers
+    flagged: Integers
+    centres: Floats
+    scales: Floats
+    axes: Floats
+    """Numeric features by components."""
+    inner: Predictor
+
+    def predict(self, values: Array, n_threads: int = 1) -> Floats:
+        rotated = _rotate(values, self.numeric, self.flagged, self.centres, self.scales, self.axes)
+        return self.inner.predict(rotated, n_threads)
+
+    def importances(self, n_features: int) -> Floats:
+        """A component's share goes to the features by their squared loadings."""
+        others = np.append(self.flagged, np.delete(np.arange(n_features), self.numeric))
+        n_components = self.axes.shape[1]
+        shares = self.inner.importances(n_components + len(others))
+        amounts = np.bincount(others, shares[n_components:], n_features).astype(np.float64)
+        amounts[self.numeric] += self.axes**2 @ shares[:n_components]
+        return as_shares(amounts)
+
+    def check(self, category_counts: Integers, n_outputs: int) -> None:
+        require(
+            self.numeric.dtype == self.flagged.dtype == np.int64
+            and np.array_equal(self.numeric, np.flatnonzero(category_counts == 0))
+            and self.flagged.ndim == 1
+            and np.isin(self.flagged, self.numeric).all()
+            and self.axes.ndim == 2,
+            "the rotation does not fit its features",
+        )
+        algebra.check_scaling(self.centres, self.scales, len(self.numeric))
+        algebra.check_numbers(self.axes, len(self.numeric), self.axes.shape[1])
+        self.inner.check(_rotated_counts(category_counts, self.flagged, self.axes), n_outputs)
+
+
+def fit_rotated(data: TrainingSet, fit: Callable[[TrainingSet], Predictor]) -> Rotated:
+    """Find the axes of these rows, and call `fit` on the rotated ones."""
+    values, counts = data.features.values, data.features.category_counts
+    numeric = np.flatnonzero(counts == 0)
+    centres, scales = algebra.centres_and_scales(values[:, numeric], data.weights)
+    scaled = algebra.standardised(values[:, numeric], centres, scales)
+    flagged = numeric[np.isnan(scaled).any(axis=0)]
+    axes = _principal_axes(np.nan_to_num(scaled, copy=False), data.weights)
+    del scaled
+    features = FeatureMatrix(
+        _rotate(values, numeric, flagged, centres, scales, axes),
+        _rotated_counts(counts, flagged, axes),
+    )
+    inner = fit(replace(data, features=features, feature_names=()))
+    return Rotated(numeric, flagged, centres, scales, axes, inner)
+
+
+def _principal_axes(scaled: Floats, weights: Floats) -> Floats:
+    """Weighted, which scikit-learn's PCA is not. Axes along which no row varies are left out."""
+    scaled *= np.sqrt(weights / weights.max())[:, None]
+    with algebra.serial_algebra():
+        _, lengths, axes = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+    n_kept = max(1, np.count_nonzero(lengths > _ROUNDING_NOISE * lengths[0]))
+    return np.ascontiguousarray(axes[:n_kept].T)
+
+
+def _rotate(
+    values: Array,
+    numeric: Integers,
+    flagged: Integers,
+    centres: Floats,
+    scales: Floats,
+    axes: Floats,
+) -> Floats:
+    components = np.empty((len(values), axes.shape[1]))
+    for rows in spans(len(values), 1 + algebra.BLOCK_CELLS // values.shape[1]):
+        scaled = algebra.standardised(values[rows, numeric], centres, scales)
+        # Unlike BLAS, a sparse product adds up a row in one order, whatever its batch.
+        components[rows] = csr_array(np.nan_to_num(scaled, copy=False)) @ axes
+    return np.hstack([components, np.isnan(values[:, flagged]), np.delete(values, numeric, axis=1)])
+
+
+def _rotated_counts(category_counts: Integers, flagged: Integers, axes: Floats) -> Integers:
+    """A flag is a category, so that no resampler blends it."""
+    parts = [[0] * axes.shape[1], [2] * len(flagged), category_counts[category_counts > 0]]
+    return np.concatenate(parts).astype(np.int64)

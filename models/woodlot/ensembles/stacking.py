@@ -1,0 +1,151 @@
+"""Stacking (Wolpert 1992): a blender learns from members' scores for rows they never saw.
+
+A blender may itself be a stack, which adds a layer.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from woodlot.arrays import Array, Floats, Integers
+from woodlot.context import FitContext
+from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.ensembles.committee import Committee
+from woodlot.ensembles.linear import LinearClassifier, LinearRegressor
+from woodlot.ensembles.members import Member, check_member, fit_member, located
+from woodlot.evaluation.splits import Split, holdout, kfold
+from woodlot.learner import Classifier, Learner, Regressor
+from woodlot.parameters import about
+from woodlot.predictor import Predictor, as_shares, require
+from woodlot.trees.decision_tree import PartialShare
+
+_BLENDER = 2**31
+"""Its place among the members' seeds."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stack(Predictor, kind="stack"):
+    """The blender's features are each member's scores, then any that are passed through."""
+
+    members: tuple[Predictor, ...]
+    blender: Predictor
+    scores_per_member: int
+    passthrough: bool
+
+    def predict(self, values: Array, n_threads: int = 1) -> Floats:
+        scores = _scores(self.members, values, n_threads)
+        return self.blender.predict(
+            np.hstack([scores, values]) if self.passthrough else scores, n_threads
+        )
+
+    def importances(self, n_features: int) -> Floats:
+        n_scores = len(self.members) * self.scores_per_member
+        shares = self.blender.importances(n_scores + n_features * self.passthrough)
+        of_members = shares[:n_scores].reshape(len(self.members), -1).sum(axis=1)
+        amounts = of_members @ np.array([each.importances(n_features) for each in self.members])
+        return as_shares(amounts + shares[n_scores:] if self.passthrough else amounts)
+
+    def check(self, category_counts: Integers, n_outputs: int) -> None:
+        require(
+            self.members and self.scores_per_member == _width(n_outputs),
+            "a stack's members do not match its outputs",
+        )
+        for member in self.members:
+            member.check(category_counts, n_outputs)
+        counts = np.zeros(len(self.members) * self.scores_per_member, np.int64)
+        self.blender.check(
+            np.append(counts, category_counts) if self.passthrough else counts, n_outputs
+        )
+
+
+class _Stacking(Committee):
+    final_estimator: Annotated[
+        Member | None, about("The blender; null is a linear model, and a stack adds a layer.")
+    ] = None
+    cv: Annotated[
+        Annotated[int, Field(ge=2, le=1000)] | PartialShare,
+        about(
+            "The blender learns from the out-of-fold scores of so many folds; or, given a share, "
+            "from that share of the rows, which the members never see."
+        ),
+    ] = 5
+    passthrough: Annotated[bool, about("Give the blender the features as well.")] = False
+
+    @property
+    def _blender(self) -> Learner:
+        if self.final_estimator is not None:
+            return self.final_estimator
+        return LinearClassifier() if isinstance(self, Classifier) else LinearRegressor()
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        check_member(self, self._blender, "final_estimator")
+
+    def check_data(self, data: TrainingSet) -> None:
+        super().check_data(data)
+        blank_scores = np.zeros((data.n_rows, len(self._members()) * _width(data.n_classes)))
+        with located("final_estimator"):
+            self._blender.check_data(self._blender_rows(data, blank_scores))
+
+    def _learn(self, data: TrainingSet, context: FitContext) -> Stack:
+        splits = self._splits(data, context.seed)
+        refits = len(splits) > 1
+        n_steps = len(splits) + refits + 1
+        scores = []
+        for step, (kept, set_aside) in enumerate(splits):
+            members = self._fit_members(data.take(kept), context.step(step, n_steps))
+            scores.append(_scores(members, data.features.values[set_aside], context.n_threads))
+        if refits:
+            members = self._fit_members(data, context.step(len(splits), n_steps))
+        scored = data.take(np.concatenate([set_aside for _, set_aside in splits]))
+        rows = self._blender_rows(scored, np.vstack(scores))
+        blender = fit_member(self._blender, rows, context.step(n_steps - 1, n_steps), _BLENDER)
+        return Stack(members, blender, _width(data.n_classes), bool(self.passthrough))
+
+    def _splits(self, data: TrainingSet, seed: int) -> list[Split]:
+        splits = [holdout(data, self.cv, seed)] if self.cv < 1 else kfold(data, int(self.cv), seed)
+        usable = [split for split in splits if len(split[0]) and len(split[1])]
+        # With a single row, or one of each class, none can be spared.
+        rows = np.flatnonzero(data.weights)
+        return usable or [(rows, rows)]
+
+    def _fit_members(self, data: TrainingSet, context: FitContext) -> tuple[Predictor, ...]:
+        members = self._members()
+        return tuple(
+            fit_member(member, data, context.step(step, len(members)), index)
+            for step, (index, member) in enumerate(members.items())
+        )
+
+    def _blender_rows(self, data: TrainingSet, scores: Floats) -> TrainingSet:
+        """They keep any pending resampling, or the blender would undo what it is for."""
+        counts = np.zeros(scores.shape[1], np.int64)
+        if not self.passthrough:
+            return replace(data, features=FeatureMatrix(scores, counts), feature_names=())
+        features = FeatureMatrix(
+            np.hstack([scores, data.features.values]),
+            np.append(counts, data.features.category_counts),
+        )
+        score_names = tuple(f"score {index}" for index in range(len(counts)))
+        names = data.feature_names and score_names + data.feature_names
+        return replace(data, features=features, feature_names=names)
+
+
+class StackingClassifier(Classifier, _Stacking):
+    """A classifier fitted on other classifiers' probabilities."""
+
+
+class StackingRegressor(Regressor, _Stacking):
+    """A regressor fitted on other regressors' values."""
+
+
+def _width(n_outputs: int) -> int:
+    """Of two classes' probabilities, one says it all."""
+    return n_outputs if n_outputs > 2 else 1
+
+
+def _scores(members: Sequence[Predictor], values: Array, n_threads: int) -> Floats:
+    outputs = [member.predict(values, n_threads) for member in members]
+    return np.hstack([each[:, -_width(each.shape[1]) :] for each in outputs])
