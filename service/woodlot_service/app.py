@@ -26,6 +26,7 @@ from woodlot_service.jobs import routes as jobs
 from woodlot_service.predictions import routes as predictions
 from woodlot_service.registry import routes as registry
 from woodlot_service.reports import routes as reports
+from woodlot_service.resampling import routes as resampling
 from woodlot_service.training import routes as training
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
     )
     app.state.service = service
-    for resource in (training, predictions, reports, jobs, registry, datasets, health):
+    for resource in (training, predictions, reports, jobs, registry, datasets, resampling, health):
         app.include_router(resource.router)
     app.add_api_route("/", _open_documentation, include_in_schema=False)
     app.add_middleware(AccessGuard, allowed_hosts=service.settings.allowed_hosts)

@@ -11,15 +11,40 @@ from imblearn.pipeline import make_pipeline
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
+from woodlot import resampling
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
 from woodlot.errors import InputError
-from woodlot.resampling import SMOTE, RandomOverSampler, RandomUnderSampler
+from woodlot.resampling import (
+    ADASYN,
+    SMOTE,
+    SMOTEENN,
+    BorderlineSMOTE,
+    ClusterCentroids,
+    EditedNearestNeighbours,
+    NearMiss,
+    RandomOverSampler,
+    RandomUnderSampler,
+    SMOTETomek,
+    TomekLinks,
+)
+from woodlot.schema import Schema
 
 NAMESAKES = {
     SMOTE: over_sampling.SMOTE,
+    BorderlineSMOTE: over_sampling.BorderlineSMOTE,
     RandomOverSampler: over_sampling.RandomOverSampler,
     RandomUnderSampler: under_sampling.RandomUnderSampler,
+    NearMiss: under_sampling.NearMiss,
+    ClusterCentroids: under_sampling.ClusterCentroids,
 }
-every_resampler = pytest.mark.parametrize("resampler", NAMESAKES)
+SHRINKING = {RandomUnderSampler, NearMiss, ClusterCentroids}
+BLENDING = {SMOTE, BorderlineSMOTE, ADASYN, ClusterCentroids, SMOTETomek, SMOTEENN}
+CLEANING = {TomekLinks, EditedNearestNeighbours}
+RESAMPLERS = [getattr(resampling, name) for name in resampling.__all__ if name != "Resampler"]
+every_resampler = pytest.mark.parametrize("resampler", RESAMPLERS)
+# Small tables give some resamplers cause for a notice. test_degenerate.py checks those.
+pytestmark = pytest.mark.filterwarnings("ignore::woodlot.errors.WoodlotWarning")
 
 
 def table(**sizes):
@@ -28,13 +53,13 @@ def table(**sizes):
     return rng.normal(size=(len(y), 3)) + (y == min(sizes))[:, None], y
 
 
-@every_resampler
+@pytest.mark.parametrize("resampler", NAMESAKES)
 @pytest.mark.parametrize(
     "strategy", ["auto", "all", "not minority", "not majority", "extreme", 0.37, 1.0, {"b": 47}]
 )
 def test_class_sizes_are_imbalanced_learns(resampler, strategy):
     X, y = table(a=100, b=13) if isinstance(strategy, float) else table(a=100, b=47, c=13)
-    shrinks = resampler is RandomUnderSampler
+    shrinks = resampler in SHRINKING
     if strategy == "extreme":
         strategy = "majority" if shrinks else "minority"
     elif isinstance(strategy, dict):
@@ -54,7 +79,7 @@ def test_the_seed_decides_the_rows_on_any_number_of_threads(resampler):
         for seed, threads in [(1, 1), (1, 3), (2, 1)]
     )
     assert np.array_equal(one, three)
-    assert not np.array_equal(one, other)
+    assert np.array_equal(one, other) == (resampler in {NearMiss, *CLEANING})
 
 
 @every_resampler
@@ -89,7 +114,7 @@ def mixed_frame():
 def test_a_data_frame_comes_back_with_its_columns_and_types(resampler):
     frame, labels = mixed_frame()
     X, y = resampler(random_state=0).fit_resample(frame, labels)
-    blended = {"visits": float} if resampler is SMOTE else {}
+    blended = {"visits": float} if resampler in BLENDING else {}
     pd.testing.assert_series_equal(X.dtypes, frame.astype(blended).dtypes)
     assert y.name == "churn"
     assert X.index.equals(y.index)
@@ -125,7 +150,46 @@ def test_works_in_an_imbalanced_learn_pipeline(resampler):
         cross_val_score(model, X, y, cv=3, scoring="balanced_accuracy").mean()
         for model in (LogisticRegression(), pipeline)
     )
-    assert resampled > plain + 0.1
+    assert resampled > plain + (0 if resampler in CLEANING else 0.1)
+
+
+def encoded(frame, targets):
+    schema = Schema.of_frame(frame)
+    features = schema.encode(frame)[0]
+    return schema, TrainingSet(features, np.array(targets), np.ones(len(frame)), 3, ("a", "b", "c"))
+
+
+@every_resampler
+def test_every_row_of_a_fit_is_one_that_a_table_could_hold(resampler):
+    frame, labels = mixed_frame()
+    schema, data = encoded(frame, (labels == "yes").astype(int))
+    fold = data.take(np.arange(3, 50))
+    features = resampler().resample(fold, FitContext()).features
+    decoded = schema.decode(features)
+    np.testing.assert_array_equal(schema.encode(decoded)[0].values, features.values)
+    assert decoded["seen"].to_pandas().isin(frame["seen"].dt.tz_localize(None)).all()
+
+
+@every_resampler
+@pytest.mark.parametrize("targets", [[0], [0, 0], [0, 2], [0, 0, 2], [0, 1, 0, 1, 0, 2]])
+@pytest.mark.parametrize(
+    "cells", [[1.0], [np.nan], [1, 5, np.nan, -1e308, 1e308], ["p", None, "q"]]
+)
+def test_a_tiny_fold_keeps_every_class(resampler, targets, cells):
+    _, data = encoded(pd.DataFrame({"x": (cells * 6)[: len(targets)]}), targets)
+    result = resampler().resample(data, FitContext())
+    assert set(result.targets) == set(targets)
+    assert not np.isinf(result.features.values).any()
+
+
+@pytest.mark.parametrize("resampler", [each for each in RESAMPLERS if hasattr(each, "scale")])
+def test_units_matter_only_with_scaling_off(resampler):
+    X, y = table(a=200, b=60)
+    units = np.array([1, 1024, 1 / 64])
+    for scale in (True, False):
+        sampler = resampler(scale=scale, random_state=0)
+        plain, stretched = sampler.fit_resample(X, y)[0], sampler.fit_resample(X * units, y)[0]
+        assert np.array_equal(plain, stretched / units) == scale
 
 
 @pytest.mark.parametrize(
@@ -137,6 +201,8 @@ def test_works_in_an_imbalanced_learn_pipeline(resampler):
         (SMOTE(sampling_strategy={"z": 9}), {"a": 9, "b": 4}, "'z'"),
         (RandomOverSampler(sampling_strategy=0.2), {"a": 10, "b": 5}, "has 5 rows .* asks for 2"),
         (RandomUnderSampler(sampling_strategy={"a": 11}), {"a": 10, "b": 5}, "only drops rows"),
+        (TomekLinks(sampling_strategy=["z"]), {"a": 9, "b": 4}, "'z'"),
+        (NearMiss(version=4), {"a": 9, "b": 4}, "at most 3"),
         (RandomUnderSampler(), {"a": 10}, "only one class"),
     ],
 )

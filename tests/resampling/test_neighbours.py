@@ -55,6 +55,12 @@ def test_finds_what_a_naive_search_finds(n_numbers, n_categories, scaled):
     assert np.isin(found.rows, candidates).all()
     assert all(len(set(rows)) == 7 for rows in found.rows)
 
+    found = nearest_neighbours(
+        space_of(values, counts, scaled), queries, candidates, 7, reverse=True
+    )
+    largest = -np.sort(-np.nan_to_num(distances[:, candidates], posinf=-1), axis=1)[:, :7]
+    np.testing.assert_allclose(found.squared_distances, largest)
+
 
 def test_agrees_with_scikit_learn_on_plain_numbers():
     values = np.random.default_rng(1).normal(size=(3000, 3))

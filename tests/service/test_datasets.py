@@ -76,3 +76,17 @@ def test_a_deleted_dataset_leaves_no_files_and_its_models_stay(api, server):
     refusal(api.get(f"/datasets/{dataset_id}"), 404, "dataset_not_found")
     assert not (server.data_dir / "storage/datasets" / dataset_id).exists()
     ok(api.post("/predict", json={"model_id": model_id, "rows": ROWS[:1]}))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"a;b;c": "x;y;z", "d": "p|q"}] * 5,
+        [{"tags": "x;y;z"}] * 5,
+        [{"n": n} for n in (1e15, None, 1.234, None)],
+    ],
+)
+def test_a_download_is_read_back_with_the_same_columns(api, rows):
+    first = ok(api.post("/datasets", json=rows), 201)["id"]
+    second = ok(api.post("/datasets", content=api.get(f"/datasets/{first}/download").content), 201)
+    assert all_items(api, f"/datasets/{second['id']}/rows") == rows

@@ -31,6 +31,11 @@ def test_every_example_works(api, description):
         assert job["status"] == "succeeded", job
     for example in examples("/predict", MODEL_ID, job["id"]):
         assert ok(api.post("/predict", **example))["predictions"]
+    for example in forms("/resample")["application/json"]["examples"].values():
+        body = json.dumps(example["value"]).replace(DATASET_ID, dataset_id)
+        assert finished(api, ok(api.post("/resample", content=body), 202)["id"])[
+            "result_dataset_id"
+        ]
 
 
 def test_every_reference_resolves(description):

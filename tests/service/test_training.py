@@ -101,3 +101,17 @@ def test_simultaneous_requests_with_one_key_queue_one_job(api, server):
     datasets = all_items(api, "/datasets")
     assert [dataset["name"] for dataset in datasets].count("keyed.csv") == 1
     assert len(list(server.data_dir.glob("storage/datasets/*"))) == len(datasets)
+
+
+@pytest.mark.parametrize("labels", [("0", "1"), ('"no"', '"yes"')])
+def test_a_target_too_large_for_a_float_is_refused(api, labels):
+    cells = [*labels * 20, "1e999"]
+    rows = "[" + ",".join(f'{{"x": {x}, "y": {y}}}' for x, y in enumerate(cells)) + "]"
+    reply = api.post("/train", content=f'{{"target": "y", "rows": {rows}}}')
+    assert "row 41" in refusal(reply, 422, "invalid_target")
+
+
+def test_an_infinite_label_in_a_file_is_refused(api):
+    table = "x,y\n" + "1,0\n2,1\n" * 20 + "3,inf\n"
+    reply = api.post("/train", files={"file": ("t.csv", table)}, data={"target": "y"})
+    assert "infinite" in refusal(reply, 422, "invalid_target")

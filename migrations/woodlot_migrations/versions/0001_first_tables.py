@@ -15,8 +15,8 @@ def upgrade() -> None:
         sa.Column("name", sa.Text),
         _required("rows", sa.BigInteger),
         _required("columns", sa.JSON),
-        _required("reading", sa.JSON),
-        _required("read_options", sa.JSON),
+        sa.Column("reading", sa.JSON),
+        sa.Column("read_options", sa.JSON),
     )
     _create_jobs()
     _create_blobs()
@@ -61,6 +61,13 @@ def _create_jobs() -> None:
         _reference("job_datasets", "dataset_id", "datasets.id", ondelete="CASCADE"),
         _reference("job_datasets", "job_id", "jobs.id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("dataset_id", "job_id", name="pk_job_datasets"),
+    )
+    op.create_table(
+        "draft_datasets",
+        _required("dataset_id", sa.Text),
+        _required("job_id", sa.Text),
+        _required("attempt", sa.Integer),
+        sa.PrimaryKeyConstraint("dataset_id", name="pk_draft_datasets"),
     )
 
 

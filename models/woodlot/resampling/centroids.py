@@ -34,7 +34,8 @@ class ClusterCentroids(UnderSampler):
 
     def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
         space = Space.of(data, scaled=self.scale)
-        kept, sources, synthetic = [np.zeros(0, np.int64)], [], []
+        kept: list[Integers] = [np.zeros(0, np.int64)]
+        sources, synthetic = [], []
         for rows, wanted in self._quotas(data):
             if wanted >= len(rows):
                 kept.append(rows)
@@ -75,7 +76,8 @@ def _clusters(space: Space, rows: Integers, count: int, seed: int) -> tuple[Inte
 def _least(values: Array, labels: Integers) -> Integers:
     """The position of each cluster's least value."""
     sizes = np.bincount(labels)
-    return np.lexsort([values, labels])[np.cumsum(sizes) - sizes]
+    order: Integers = np.lexsort([values, labels])
+    return order[np.cumsum(sizes) - sizes]
 
 
 def _centres(features: FeatureMatrix, rows: Integers, labels: Integers, central: Integers) -> Array:

@@ -50,7 +50,7 @@ def cluster(points: Floats, copies: Integers, count: int, seed: int) -> Integers
             members, wanted = pending.pop()
             n_parts = min(wanted, _PARTS) if wanted * len(members) > _MOST_PAIRS else wanted
             if wanted >= len(members):
-                parts = np.arange(len(members))
+                parts: Integers = np.arange(len(members))
             else:
                 parts = _k_means(points[members], copies[members], n_parts, seed)
             sizes = np.bincount(parts)

@@ -31,7 +31,7 @@ def named_classes(strategy: str, sizes: Integers, *, growing: bool) -> Integers:
         "not majority": present != majority,
         "all": present >= 0,
     }
-    return present[chosen[strategy]]
+    return np.compress(chosen[strategy], present)
 
 
 def apportion(count: int, claims: Integers) -> Integers:

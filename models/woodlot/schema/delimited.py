@@ -12,6 +12,7 @@ from clevercsv.dialect import SimpleDialect
 from woodlot.errors import InputError, Notice
 from woodlot.schema import layout
 from woodlot.schema.cells import counted, quote
+from woodlot.schema.formulas import unmarked
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.records import Record, has_regular_quotes, scan
 from woodlot.schema.tables import RawTable
@@ -45,7 +46,9 @@ def read_delimited(data: bytes, options: ReadOptions) -> RawTable:
     if grid is None:
         records = takewhile(lambda record: record.end <= end, scan(data, delimiter, start, line))
         grid = _read_irregular(records, width, delimiter)
-    cells, naming_notices = layout.name_columns(grid, header)
+    if header:
+        header = header._replace(cells=unmarked(pa.chunked_array([header.cells])).to_pylist())
+    cells, naming_notices = layout.name_columns(list(map(unmarked, grid)), header)
     cells, row_notices = layout.drop_non_rows(cells)
     if cells.num_rows == 0:
         raise InputError("empty_table", "the file has a header but no rows; send at least one")

@@ -13,12 +13,14 @@ from woodlot.schema.cells import DistinctCells, quote, quote_some
 from woodlot.schema.columns import CellParser, Column
 from woodlot.schema.conversion import as_floats, convert, read_each
 from woodlot.schema.labels import Label, find_label, meaning
+from woodlot.schema.numerals import parse_number
 from woodlot.schema.sources import locate
 from woodlot.schema.tables import RawTable, Table
 
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
 
 _MOST_NUMBERED_CLASSES = 20
+_INFINITIES = ("inf", "-inf")
 
 
 class Target(BaseModel):
@@ -109,6 +111,11 @@ def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> Non
         fix = "list such values in `missing`, set `types` to number, or choose another task"
         found = quote(next(words, values[0].as_py()))
         raise _refusal(column, f"holds {found}, but regression needs numbers; {fix}")
+    if column.holds_words and pc.any(pc.is_in(values, pa.array(_INFINITIES))).as_py():
+        others = set(values.to_pylist()).difference(_INFINITIES)
+        if all(parse_number(word, ".") is not None for word in others):
+            fix = "correct it, or list it in `missing` to leave its rows out"
+            raise _refusal(column, f"holds numbers, but also an infinite one; {fix}")
     if task is None and column.type == "text" and len(values) > 2:
         fix = "choose another column, or set `task` to multiclass"
         raise _refusal(column, f"differs in nearly every row, like an identifier ({sample}); {fix}")

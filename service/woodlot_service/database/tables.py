@@ -78,8 +78,9 @@ class DatasetRecord(Resource):
     name: Mapped[str | None]
     rows: Mapped[int] = mapped_column(BigInteger)
     columns: Mapped[list[dict[str, Any]]]
-    reading: Mapped[dict[str, Any]]
-    read_options: Mapped[dict[str, Any]]
+    reading: Mapped[dict[str, Any] | None]
+    """None, like the options, for a table that a job made: it has no source file."""
+    read_options: Mapped[dict[str, Any] | None]
     """The uploader's options, without which the source file may not read the same again."""
 
 
@@ -128,6 +129,16 @@ class JobDatasetRecord(Record):
         ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True
     )
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+
+
+class DraftRecord(Record):
+    """A dataset's folder, and the attempt that is writing it."""
+
+    __tablename__ = "draft_datasets"
+
+    dataset_id: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str]
+    attempt: Mapped[int]
 
 
 class BlobRecord(Record):

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from woodlot.schema import json_rows
 from woodlot_service.database.tables import DatasetRecord
 from woodlot_service.datasets import store
+from woodlot_service.datasets.download import PARQUET_TYPE, Format, download_reply
 from woodlot_service.datasets.schemas import Dataset, DatasetOptions
 from woodlot_service.http import examples
 from woodlot_service.http.bodies import receive_body
@@ -70,6 +71,16 @@ def get_dataset_rows(
     rows, next_cursor = row_span(store.get_dataset(service, id).rows, limit=limit, cursor=cursor)
     items = json_rows(store.load_rows(service, id, rows))
     return json_reply({"items": items, "next_cursor": next_cursor})
+
+
+@router.get(
+    "/datasets/{id}/download",
+    response_class=Response,
+    responses={200: {"content": {"text/csv": {}, PARQUET_TYPE: {}}}} | problems(404),
+)
+def download_dataset(service: CurrentService, id: str, format: Format = "csv") -> Response:
+    """The typed table. In CSV, text that a spreadsheet would run gets a leading apostrophe."""
+    return download_reply(service, id, format)
 
 
 @router.delete("/datasets/{id}", status_code=204, responses=problems(404, 409))

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from woodlot.schema import ColumnProfile, Reading, ReadOptions
 from woodlot_service.errors import WarningItem
@@ -21,5 +21,5 @@ class Dataset(BaseModel):
     created_at: datetime
     rows: int
     columns: list[ColumnProfile]
-    reading: Reading
+    reading: Reading | None = Field(description="Null for a table that a job made.")
     warnings: list[WarningItem]

@@ -29,6 +29,7 @@ from woodlot_service.database.tables import (
     JobRecord,
     new_id,
 )
+from woodlot_service.datasets.drafts import dataset_folder, note_draft
 from woodlot_service.errors import NotFoundError, ServiceError, as_warnings
 from woodlot_service.http.bodies import Body
 from woodlot_service.settings import MEGABYTE, Settings
@@ -62,28 +63,30 @@ def read_upload(settings: Settings, body: Body, options: ReadOptions) -> Upload:
 @contextmanager
 def staged(backend: Backend, upload: Upload, name: str | None) -> Iterator[DatasetRecord]:
     """Write a dataset's files for the block to commit its row. They go if the block fails."""
-    table = upload.table
-    record = DatasetRecord(
-        id=new_id(),
-        name=name or upload.source.filename,
-        rows=table.data.num_rows,
-        columns=[profile.model_dump(mode="json") for profile in table.profile()],
-        reading=upload.reading.model_dump(mode="json"),
-        read_options=upload.options.model_dump(
-            mode="json", include=set(ReadOptions.model_fields), exclude_unset=True
-        ),
-        warnings=as_warnings(table.notices),
+    record = _describe(upload.table, name or upload.source.filename)
+    record.reading = upload.reading.model_dump(mode="json")
+    record.read_options = upload.options.model_dump(
+        mode="json", include=set(ReadOptions.model_fields), exclude_unset=True
     )
-    folder = _folder(record.id)
+    folder = dataset_folder(record.id)
     try:
         with upload.source.open() as source, backend.storage.create(folder, _SOURCE_FILE) as sink:
             shutil.copyfileobj(source, sink, MEGABYTE)
-        with backend.storage.create(folder, _TABLE_FILE) as sink:
-            write_parquet(table, sink)
+        _write_table(backend, record.id, upload.table)
         yield record
     except BaseException:
         backend.storage.delete(folder)
         raise
+
+
+def stage_result(backend: Backend, job: JobRecord, table: Table) -> DatasetRecord:
+    """Write a job's table, and return the record that makes it visible once published."""
+    record = _describe(table, job.name)
+    note_draft(backend.database, job, record.id)
+    _write_table(backend, record.id, table)
+    # Again, since an attempt that was paused past its lease may have been swept meanwhile.
+    note_draft(backend.database, job, record.id)
+    return record
 
 
 def create_dataset(backend: Backend, upload: Upload, name: str | None) -> DatasetRecord:
@@ -101,13 +104,13 @@ def get_dataset(backend: Backend, dataset_id: str) -> DatasetRecord:
 
 
 def load_table(backend: Backend, dataset_id: str) -> Table:
-    with _open_table(backend, dataset_id) as file:
+    with open_table(backend, dataset_id) as file:
         return read_parquet(file)
 
 
 def load_rows(backend: Backend, dataset_id: str, rows: range) -> pa.Table:
     """Read only the row groups that hold these rows."""
-    with _open_table(backend, dataset_id) as file:
+    with open_table(backend, dataset_id) as file:
         parquet = pq.ParquetFile(file)
         groups, start, skipped = [], 0, 0
         for group in range(parquet.num_row_groups):
@@ -135,16 +138,27 @@ def delete_dataset(backend: Backend, dataset_id: str) -> None:
             message = f"job {job_id} uses this dataset; wait for it or cancel it first"
             raise ServiceError(409, "dataset_in_use", message)
         session.delete(record)
-    backend.storage.delete(_folder(record.id))
+    backend.storage.delete(dataset_folder(record.id))
 
 
-def _open_table(backend: Backend, dataset_id: str) -> pa.NativeFile:
+def open_table(backend: Backend, dataset_id: str) -> pa.NativeFile:
     try:
-        return backend.storage.open(_folder(dataset_id), _TABLE_FILE)
+        return backend.storage.open(dataset_folder(dataset_id), _TABLE_FILE)
     except FileNotFoundError as error:
         message = f"the files of dataset {dataset_id!r} are not under WOODLOT_STORAGE_URL"
         raise ServiceError(404, "dataset_not_found", message) from error
 
 
-def _folder(dataset_id: str) -> str:
-    return f"datasets/{dataset_id}"
+def _describe(table: Table, name: str | None) -> DatasetRecord:
+    return DatasetRecord(
+        id=new_id(),
+        name=name,
+        rows=table.data.num_rows,
+        columns=[profile.model_dump(mode="json") for profile in table.profile()],
+        warnings=as_warnings(table.notices),
+    )
+
+
+def _write_table(backend: Backend, dataset_id: str, table: Table) -> None:
+    with backend.storage.create(dataset_folder(dataset_id), _TABLE_FILE) as sink:
+        write_parquet(table, sink)

@@ -1,7 +1,5 @@
 """Strict JSON, and CSV that is safe to open in a spreadsheet."""
 
-import csv
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,8 +9,10 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
-_FORMULA_START = re.compile(r"[\t\r]|\s*[=+\-@]")
-_SIGNED_NUMBER = re.compile(r" *[+-][\d.,]+([eE][+-]?\d+)?%? *")
+from woodlot.schema.formulas import mark_as_text
+
+# The csv module quotes only its own delimiter, and a reader may guess at any of these.
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
 _ROWS_PER_CHUNK = 4096
 
 
@@ -46,16 +46,15 @@ def probability_column(label: object) -> str:
 
 def _csv_chunks(rows: Iterator[Iterable[Any]]) -> Iterator[str]:
     while batch := list(itertools.islice(rows, _ROWS_PER_CHUNK)):
-        text = io.StringIO()
-        csv.writer(text).writerows(map(_cell, row) for row in batch)
-        yield text.getvalue()
+        # A row that is one gap is written as "", since an empty line may be skipped.
+        yield "".join((",".join(map(_cell, row)) or '""') + "\r\n" for row in batch)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any) -> str:
     if isinstance(value, str):
-        # A leading apostrophe is how spreadsheets mark a cell as text.
-        is_formula = _FORMULA_START.match(value) and not _SIGNED_NUMBER.fullmatch(value)
-        return f"'{value}" if is_formula else value
-    if isinstance(value, bool | list | dict):
-        return to_json(value).decode()
-    return value
+        text = mark_as_text(value)
+    elif isinstance(value, bool | list | dict):
+        text = to_json(value).decode()
+    else:
+        return "" if value is None else str(value)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

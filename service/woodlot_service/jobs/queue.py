@@ -35,6 +35,8 @@ class Success:
 
     records: Sequence[Record]
     warnings: list[WarningItem] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    """What the job's reply gains."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,12 @@ class Queue:
     def publish(self, job: JobRecord, success: Success) -> bool:
         with self._database.write() as session:
             held = _update_held(
-                session, job, **ended(JobStatus.SUCCEEDED), progress=1.0, warnings=success.warnings
+                session,
+                job,
+                **ended(JobStatus.SUCCEEDED),
+                progress=1.0,
+                warnings=success.warnings,
+                details=job.details | success.details,
             )
             if held:
                 session.add_all(success.records)

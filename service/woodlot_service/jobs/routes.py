@@ -1,5 +1,7 @@
 """/jobs"""
 
+from typing import Any
+
 from fastapi import APIRouter, Response
 from starlette.concurrency import run_in_threadpool
 
@@ -11,6 +13,10 @@ from woodlot_service.jobs import store
 from woodlot_service.jobs.schemas import Job, Wait
 
 router = APIRouter(tags=["jobs"])
+
+ENDED_WITHIN_WAIT: dict[int | str, dict[str, Any]] = {
+    200: {"model": Job, "description": "The job ended within `wait`, in any status."}
+}
 
 
 @router.get("/jobs")

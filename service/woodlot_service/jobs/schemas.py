@@ -34,11 +34,14 @@ class JobError(BaseModel):
 
 
 class JobDetails(BaseModel):
-    """What is settled when a job is queued."""
+    """What a job is about, and where its results are."""
 
     dataset_id: str
     task: Task | None = None
     positive_class: Label | None = None
+    result_dataset_id: str | None = Field(
+        None, description="The table that the job made, once it has succeeded."
+    )
     links: dict[str, str] = Field(description="Where the results are once the job has succeeded.")
 
 

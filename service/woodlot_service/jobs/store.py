@@ -1,9 +1,12 @@
 """The API's side of the queue: adding, finding and cancelling jobs."""
 
-from collections.abc import Collection, Sequence
-from typing import NoReturn
+import hashlib
+import json
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NoReturn
 
 from sqlalchemy import select, update
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from woodlot_service.database.engine import Database, find
@@ -13,9 +16,38 @@ from woodlot_service.database.tables import (
     JobDatasetRecord,
     JobRecord,
     JobStatus,
+    new_id,
 )
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.jobs.queue import ended
+
+
+def submit_once(
+    database: Database,
+    kind: str,
+    queue: Callable[[JobRecord], None],
+    *,
+    key: str | None,
+    content: Any,
+) -> JobRecord:
+    """Have `queue` fill in and enqueue a new job, unless this Idempotency-Key already has one.
+
+    `content` is the request as JSON values, in any key order.
+    """
+    fingerprint = None
+    if key is not None:
+        text = json.dumps([kind, content], sort_keys=True)
+        fingerprint = hashlib.sha256(text.encode()).hexdigest()
+    if earlier := _find_repeated(database, key=key, fingerprint=fingerprint):
+        return earlier
+    job = JobRecord(id=new_id(), kind=kind, idempotency_key=key, fingerprint=fingerprint)
+    try:
+        queue(job)
+    except IntegrityError:  # A simultaneous request with the same key got there first.
+        if earlier := _find_repeated(database, key=key, fingerprint=fingerprint):
+            return earlier
+        raise
+    return job
 
 
 def enqueue(session: Session, job: JobRecord, *, dataset_ids: Sequence[str]) -> None:
@@ -27,7 +59,7 @@ def enqueue(session: Session, job: JobRecord, *, dataset_ids: Sequence[str]) -> 
         session.add(JobDatasetRecord(dataset_id=dataset_id, job_id=job.id))
 
 
-def find_repeated(
+def _find_repeated(
     database: Database, *, key: str | None, fingerprint: str | None
 ) -> JobRecord | None:
     """The job that an earlier request with this Idempotency-Key queued."""
@@ -76,7 +108,7 @@ def cancel(database: Database, job_id: str) -> JobRecord:
 def refuse_missing_result(session: Session, resource: str, id: str) -> NoReturn:
     """Say why there is no model or report with this id, which it would share with its job."""
     job = find(session, JobRecord, id)
-    if job is None or job.status == JobStatus.SUCCEEDED:
+    if job is None or job.status == JobStatus.SUCCEEDED or job.kind == "resample":
         raise NotFoundError(resource, id)
     if job.status in UNFINISHED:
         reason = f"is {job.status}; wait for it with GET /jobs/{id}?wait=60"

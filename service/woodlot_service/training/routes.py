@@ -7,7 +7,7 @@ from woodlot_service.http import examples
 from woodlot_service.http.bodies import receive_body
 from woodlot_service.http.description import form_body, json_body, problems, request_forms
 from woodlot_service.http.state import CurrentService
-from woodlot_service.jobs.routes import answer_queued
+from woodlot_service.jobs.routes import ENDED_WITHIN_WAIT, answer_queued
 from woodlot_service.jobs.schemas import IdempotencyKey, Job, Wait
 from woodlot_service.training.schemas import TrainBody, TrainForm
 from woodlot_service.training.submit import submit_training
@@ -31,8 +31,7 @@ _EXAMPLES = {
     "/train",
     status_code=202,
     response_description="The job is queued or running.",
-    responses={200: {"model": Job, "description": "The job ended within `wait`, in any status."}}
-    | problems(404, 413),
+    responses=ENDED_WITHIN_WAIT | problems(404, 413),
     openapi_extra=request_forms(
         json_body(TrainBody, _EXAMPLES) | form_body(TrainForm, {"target": "left"})
     ),

@@ -1,18 +1,16 @@
 """Accepts a training request, or refuses it before anything is stored."""
 
-import hashlib
-import json
+import math
 from contextlib import ExitStack
 from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy.exc import IntegrityError
 
 from woodlot.errors import InputError
 from woodlot.schema import ReadOptions
 from woodlot.training import Plan, TrainingRequest, check_request, plan_training
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import DatasetRecord, JobRecord, new_id
+from woodlot_service.database.tables import DatasetRecord, JobRecord
 from woodlot_service.datasets import store as datasets
 from woodlot_service.errors import as_warnings
 from woodlot_service.http.bodies import Body
@@ -28,24 +26,16 @@ _DATA_FORMS = "'dataset_id', 'rows', or a multipart 'file' (curl -F file=@table.
 def submit_training(backend: Backend, body: Body, *, key: str | None) -> JobRecord:
     request, fields = _read_request(backend.settings, body)
     check_request(request)
-    fingerprint = None if key is None else _fingerprint(fields, body)
-    if earlier := jobs.find_repeated(backend.database, key=key, fingerprint=fingerprint):
-        return earlier
-    job = JobRecord(
-        id=new_id(),
-        kind="train",
+
+    def queue(job: JobRecord) -> None:
         # Planning gives the same result again, so the worker gets the request as it was sent.
-        request={name: fields[name] for name in fields if name in TrainingRequest.model_fields},
-        idempotency_key=key,
-        fingerprint=fingerprint,
-    )
-    try:
+        job.request = {
+            name: fields[name] for name in fields if name in TrainingRequest.model_fields
+        }
         _plan_and_queue(backend, job, request, body)
-    except IntegrityError:  # A simultaneous request with the same key got there first.
-        if earlier := jobs.find_repeated(backend.database, key=key, fingerprint=fingerprint):
-            return earlier
-        raise
-    return job
+
+    content = [fields, body.digest() if key and body.has_file else None]
+    return jobs.submit_once(backend.database, "train", queue, key=key, content=content)
 
 
 def _read_request(settings: Settings, body: Body) -> tuple[TrainBody | TrainForm, dict[str, Any]]:
@@ -91,6 +81,13 @@ def _plan_and_queue(
 def _read_upload(settings: Settings, request: TrainBody | TrainForm, body: Body) -> datasets.Upload:
     if isinstance(request, TrainForm):
         return datasets.read_upload(settings, body, request)
+    for number, row in enumerate(request.rows or [], 1):
+        if row.get(request.target) in (math.inf, -math.inf):  # What a JSON 1e999 is read as.
+            raise InputError(
+                "invalid_target",
+                f"row {number}, column {request.target!r}: the number is too large to hold; "
+                "correct it, or send null to leave the row out",
+            )
     return datasets.read_upload(settings, Body(to_json(request.rows)), ReadOptions())
 
 
@@ -103,9 +100,3 @@ def _describe(job: JobRecord, name: str | None, dataset: DatasetRecord, plan: Pl
         positive_class=plan.target.positive_class,
         links={"model": f"/models/{job.id}", "metrics": f"/metrics/{job.id}"},
     ).model_dump()
-
-
-def _fingerprint(fields: dict[str, Any], body: Body) -> str:
-    """The same for the same request, whatever its key order or multipart boundary."""
-    content = ["train", fields, body.digest() if body.has_file else None]
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -16,6 +16,7 @@ from woodlot_service.backend import Backend
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.errors import ServiceError
 from woodlot_service.jobs.queue import Failure, Progress, Success
+from woodlot_service.resampling.job import run_resampling
 from woodlot_service.settings import Settings
 from woodlot_service.training.job import run_training
 from woodlot_service.worker.child import Message, Ready
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 JOB_KINDS: dict[str, Callable[[Backend, JobRecord, FitContext], Success]] = {
     "train": run_training,
+    "resample": run_resampling,
 }
 
 _PROGRESS_SECONDS = 0.05

@@ -10,9 +10,11 @@ from sqlalchemy.exc import SQLAlchemyError
 from woodlot_service.database.blobs import sweep_blobs
 from woodlot_service.database.engine import Database
 from woodlot_service.database.tables import JobRecord
+from woodlot_service.datasets.drafts import sweep_drafts
 from woodlot_service.jobs.queue import Failure, Progress, Queue, Success
 from woodlot_service.logs import configure_logging
 from woodlot_service.settings import MEGABYTE, Settings
+from woodlot_service.storage import Storage
 from woodlot_service.worker.child import Child, ChildDiedError, when_parent_ends
 from woodlot_service.worker.pulse import Pulse
 
@@ -40,6 +42,7 @@ class Worker:
         self._database = database
         self._settings = settings
         self._queue = Queue(database, settings)
+        self._storage = Storage(settings)
         self._pulse = Pulse(settings)
         self._stopping = False
 
@@ -61,10 +64,10 @@ class Worker:
 
     def _keep_busy(self, child: Child) -> None:
         """Give the child jobs until it has to be killed."""
+        self._sweep()
         while not (child.ready or self._stopping):
             child.receive(_CHECK_SECONDS)
             self._pulse.beat()
-        sweep_blobs(self._database)
         if child.ready:
             log.info("Worker ready")
         while not self._stopping:
@@ -73,9 +76,14 @@ class Worker:
             if job is None:
                 child.receive(self._settings.poll_seconds)  # Sleeps, and notices a dead child.
             elif self._run_job(child, job):
-                sweep_blobs(self._database)
+                self._sweep()
             else:
                 return
+
+    def _sweep(self) -> None:
+        """Delete what ended attempts wrote but did not publish."""
+        sweep_blobs(self._database)
+        sweep_drafts(self._database, self._storage)
 
     def _run_job(self, child: Child, job: JobRecord) -> bool:
         """See one attempt through. False when the child is still working on it."""

@@ -1,0 +1,130 @@
+"""Resamples a whole table, for use elsewhere. Training resamples inside its folds instead.
+
+A real row keeps every cell. A synthetic row has the resampler's features, and otherwise the cells
+of the real row that it started from, except that it has no identifiers or free text.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
+from woodlot.errors import InputError, Notice
+from woodlot.parameters import Seed
+from woodlot.resampling import Resampler
+from woodlot.resampling.sample import Sample
+from woodlot.schema import Schema, Table, Target
+from woodlot.training.columns import check_names, check_roles, choose_features, read_weights
+from woodlot.training.pipeline import build_resampler
+from woodlot.training.plan import MAX_CLASSES
+from woodlot.training.request import ResamplerChoice, TrainingRequest
+from woodlot.training.validation import RequestPart
+
+_TOO_HOPEFUL = Notice(
+    "resampled_dataset",
+    "this table was resampled, so a report on it will be too hopeful: its held-out rows are no "
+    "fair sample, and may be copies or blends of training rows; for an honest report, train on "
+    "the original table with 'resampler'",
+)
+
+
+class ResamplingRequest(RequestPart):
+    """Everything about a resampling but its table."""
+
+    target: str = Field(description="The column of classes.")
+    resampler: ResamplerChoice | str = Field(description="A name, or a name with parameters.")
+    task: Literal["binary", "multiclass"] | None = Field(
+        None, description="Needed only where the labels would be taken for amounts."
+    )
+    features: list[str] | None = Field(
+        None,
+        min_length=1,
+        description="The columns to measure and blend. By default all but text columns.",
+    )
+    ignore: list[str] = Field([], description="Columns to carry along, but not measure or blend.")
+    weight: str | None = Field(
+        None, description="A column of row weights, which follow their rows."
+    )
+    seed: Seed = Field(0, description="One seed gives one table, on any number of threads.")
+
+
+@dataclass(frozen=True, eq=False)
+class ResamplingPlan:
+    request: ResamplingRequest
+    notices: list[Notice]
+    table: Table
+    schema: Schema
+    target: Target
+    resampler: Resampler
+    data: TrainingSet
+    """Every row of the table. One without a label has weight zero."""
+
+
+def plan_resampling(request: ResamplingRequest, table: Table) -> ResamplingPlan:
+    """Make every check that comes before the work. Columns get their roles as in training."""
+    roles = TrainingRequest(**request.model_dump(include=set(ResamplingRequest.model_fields)))
+    assert roles.resampler is not None
+    resampler = build_resampler(roles.resampler)
+    check_roles(roles)
+    check_names(roles, table)
+    target, notices = Target.infer(table, request.target, request.task, None)
+    if not 0 < len(target.classes) <= MAX_CLASSES:
+        raise InputError(
+            "invalid_target",
+            f"a resampler balances up to {MAX_CLASSES} classes, but {target.name!r} holds amounts "
+            "or more labels than that; choose another target, or set 'task' to 'multiclass' if "
+            "its numbers are classes",
+        )
+    features, _ = choose_features(roles, table)
+    schema = Schema.of_table(table, features)
+    targets = target.encode(table)
+    labelled, weights = np.flatnonzero(~np.isnan(targets)), np.zeros(len(targets))
+    weights[labelled] = read_weights(table, request.weight, labelled)
+    if n_unused := np.count_nonzero(weights == 0):
+        cause = f"no value in {target.name!r}" + (", or weight 0" if request.weight else "")
+        message = f"left out {n_unused} of {len(targets)} rows, with {cause}"
+        notices.append(Notice("rows_left_out", message))
+    data = TrainingSet(
+        features=schema.encode(table)[0],
+        targets=np.nan_to_num(targets).astype(np.int64),
+        weights=weights,
+        n_classes=len(target.classes),
+        classes=tuple(target.classes),
+    )
+    resampler.check_data(data)
+    return ResamplingPlan(request, notices, table, schema, target, resampler, data)
+
+
+def resample_table(plan: ResamplingPlan, context: FitContext) -> Table:
+    """The balanced table, with the resampler's notices and one for whoever trains on it."""
+    context = dataclasses.replace(context, seed=plan.request.seed, notices=[])
+    sample = plan.resampler.draw(plan.data, context)
+    data = plan.table.data.take(sample.sources[: sample.n_real])
+    if sample.synthetic is not None:
+        data = pa.concat_tables([data, _new_rows(plan, sample)], promote_options="permissive")
+    columns = [
+        column.model_copy(update={"whole": False}) if pa.types.is_floating(cells.type) else column
+        for column, cells in zip(plan.table.columns, data.columns, strict=True)
+    ]
+    return Table(data, columns, [*context.notices, _TOO_HOPEFUL])
+
+
+def _new_rows(plan: ResamplingPlan, sample: Sample) -> pa.Table:
+    assert sample.synthetic is not None
+    made = plan.schema.decode(dataclasses.replace(plan.data.features, values=sample.synthetic))
+    sources = sample.sources[sample.n_real :]
+    cells = {}
+    for column in plan.table.columns:
+        name, real = column.name, plan.table.data[column.name]
+        if name in made.column_names and (column.type == "number" or column.holds_words):
+            cells[name] = made[name]
+        elif column.type == "text" and name != plan.target.name:
+            cells[name] = pa.nulls(len(sources), real.type)
+        else:
+            cells[name] = real.take(sources)
+    return pa.table(cells)
