@@ -1,38 +1,80 @@
 """Tree ensembles and resamplers as scikit-learn estimators."""
 
 from woodlot.archive import load, save
+from woodlot.ensembles.adaboost import (
+    AdaBoostClassifier,
+    AdaBoostRegressor,
+    CostSensitiveAdaBoostClassifier,
+)
 from woodlot.ensembles.auto import AutoClassifier, AutoRegressor
 from woodlot.ensembles.bagging import BaggingClassifier, BaggingRegressor
+from woodlot.ensembles.balanced_boosting import (
+    BalanceCascadeClassifier,
+    EasyEnsembleClassifier,
+    RUSBoostClassifier,
+)
 from woodlot.ensembles.extreme_boosting import ExtremeBoostingClassifier, ExtremeBoostingRegressor
 from woodlot.ensembles.forest import RandomForestClassifier, RandomForestRegressor
+from woodlot.ensembles.gradient_boosting import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+)
 from woodlot.ensembles.linear import LinearClassifier, LinearRegressor
 from woodlot.ensembles.stacking import StackingClassifier, StackingRegressor
 from woodlot.ensembles.voting import VotingClassifier, VotingRegressor
 from woodlot.errors import InputError, WoodlotWarning
 from woodlot.model import Model
-from woodlot.resampling import SMOTE, RandomOverSampler, RandomUnderSampler
+from woodlot.resampling import (
+    ADASYN,
+    SMOTE,
+    SMOTEENN,
+    BorderlineSMOTE,
+    ClusterCentroids,
+    EditedNearestNeighbours,
+    NearMiss,
+    RandomOverSampler,
+    RandomUnderSampler,
+    SMOTETomek,
+    TomekLinks,
+)
 from woodlot.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __all__ = [
+    "ADASYN",
     "SMOTE",
+    "SMOTEENN",
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
     "AutoClassifier",
     "AutoRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
+    "BalanceCascadeClassifier",
+    "BorderlineSMOTE",
+    "ClusterCentroids",
+    "CostSensitiveAdaBoostClassifier",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "EasyEnsembleClassifier",
+    "EditedNearestNeighbours",
     "ExtremeBoostingClassifier",
     "ExtremeBoostingRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "InputError",
     "LinearClassifier",
     "LinearRegressor",
     "Model",
+    "NearMiss",
+    "RUSBoostClassifier",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "RandomOverSampler",
     "RandomUnderSampler",
+    "SMOTETomek",
     "StackingClassifier",
     "StackingRegressor",
+    "TomekLinks",
     "VotingClassifier",
     "VotingRegressor",
     "WoodlotWarning",

@@ -62,6 +62,40 @@ ALGORITHMS = {
         woodlot.ExtremeBoostingClassifier,
         woodlot.ExtremeBoostingRegressor,
     ),
+    "adaboost": AlgorithmEntry(
+        "Small trees in turn, each attending to the rows that those before it got wrong (SAMME "
+        "and R2).",
+        woodlot.AdaBoostClassifier,
+        woodlot.AdaBoostRegressor,
+        needs_warm_up=False,
+    ),
+    "cost_sensitive_adaboost": AlgorithmEntry(
+        "AdaBoost with a cost for each class inside the weight update (AdaC2).",
+        woodlot.CostSensitiveAdaBoostClassifier,
+        needs_warm_up=False,
+    ),
+    "gradient_boosting": AlgorithmEntry(
+        "Friedman's gradient boosting, with scikit-learn's parameter names and robust and "
+        "quantile losses.",
+        woodlot.GradientBoostingClassifier,
+        woodlot.GradientBoostingRegressor,
+        needs_warm_up=False,
+    ),
+    "rusboost": AlgorithmEntry(
+        "AdaBoost that under-samples the larger classes anew for each tree.",
+        woodlot.RUSBoostClassifier,
+        needs_warm_up=False,
+    ),
+    "easy_ensemble": AlgorithmEntry(
+        "AdaBoost on several balanced subsets, whose trees all vote.",
+        woodlot.EasyEnsembleClassifier,
+        needs_warm_up=False,
+    ),
+    "balance_cascade": AlgorithmEntry(
+        "AdaBoost on balanced subsets in turn, each drawn from the rows that are still hard.",
+        woodlot.BalanceCascadeClassifier,
+        needs_warm_up=False,
+    ),
     "bagging": AlgorithmEntry(
         "The average of any one learner, fitted on random samples of the rows and features.",
         woodlot.BaggingClassifier,
@@ -98,6 +132,32 @@ RESAMPLERS = {
     ),
     "random_under": ResamplerEntry(
         "Drops random rows of the larger classes.", woodlot.RandomUnderSampler
+    ),
+    "borderline_smote": ResamplerEntry(
+        "SMOTE that starts only from rows on the border with another class.",
+        woodlot.BorderlineSMOTE,
+    ),
+    "adasyn": ResamplerEntry(
+        "SMOTE that adds most rows where other classes are nearest.", woodlot.ADASYN
+    ),
+    "near_miss": ResamplerEntry(
+        "Keeps the rows of the larger classes that lie close to the smallest.", woodlot.NearMiss
+    ),
+    "cluster_centroids": ResamplerEntry(
+        "Replaces the larger classes by the centres of their k-means clusters.",
+        woodlot.ClusterCentroids,
+    ),
+    "tomek_links": ResamplerEntry(
+        "Drops a row if it and a row of another class are each other's nearest.", woodlot.TomekLinks
+    ),
+    "edited_neighbours": ResamplerEntry(
+        "Drops rows whose nearest rows are of other classes.", woodlot.EditedNearestNeighbours
+    ),
+    "smote_tomek": ResamplerEntry(
+        "SMOTE, then drops both rows of every Tomek link.", woodlot.SMOTETomek
+    ),
+    "smote_enn": ResamplerEntry(
+        "SMOTE, then drops rows whose nearest rows are of other classes.", woodlot.SMOTEENN
     ),
 }
 
