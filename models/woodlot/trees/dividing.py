@@ -37,11 +37,10 @@ def divide_rows(
     division: Division,
     left_codes: Bools,
     rows: Integers,
-    lefts: Integers,
-    rights: Integers,
+    spare: Integers,
     batch_codes: Integers,
 ) -> int:
-    """Copy each row to `lefts`, which may be `rows` itself, or `rights`. Returns the left count.
+    """Move the rows that go left to the front, and return their number.
 
     Each row is written to both sides and one side advances, so there is no branch to mispredict.
     The sides of a batch are first collected as the bits of a word: where a store's address
@@ -59,7 +58,10 @@ def divide_rows(
             for position in range(len(batch)):
                 sides |= _number_goes_left(division, batch_codes[position]) << position
         for position in range(len(batch)):
-            lefts[uint64(n_left)] = rights[uint64(start + position - n_left)] = batch[position]
+            rows[uint64(n_left)] = spare[uint64(start + position - n_left)] = batch[position]
             n_left += sides & 1
             sides >>= 1
+    rights = rows[n_left:]
+    for position in range(len(rights)):
+        rights[position] = spare[position]
     return n_left

@@ -4,20 +4,19 @@ import numpy as np
 
 from woodlot.arrays import Integers
 from woodlot.jit import kernel
-from woodlot.threads import run_all
+from woodlot.threads import run_all, spans
 from woodlot.trees.boosting import branching
 from woodlot.trees.boosting.agenda import Agenda, begin, nodes_needed, open_batch, pair_children
-from woodlot.trees.boosting.histograms import RowMajorCodes, build_histogram, histogram_size
-from woodlot.trees.boosting.partition import Partition, divide_in_place
+from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.rows import MemoryRows
+from woodlot.trees.boosting.shards import Shard, build_histograms, divide_nodes
 from woodlot.trees.boosting.splitting import Scratch, split_from_histograms
 from woodlot.trees.boosting.state import Rules, Sapling, Units, with_room
 from woodlot.trees.coding import Codebook, Codes, upper_edges
 from woodlot.trees.format import Trees
 
-_BATCH_BYTES = 2**26
-_SCAN_WORK = 4
-MIN_CELLS_TO_THREAD = 600_000
+_BATCH_BYTES = 2**24
+_MAX_BATCH_SIZE = 64
 
 
 class BoostingGrower:
@@ -27,10 +26,10 @@ class BoostingGrower:
         self._rows, self._rules = rows, rules
         self._edges = upper_edges(rows.codebook)
         self._tree, self._agenda = Sapling.allocate(), Agenda.allocate()
-        self._histograms = np.empty((1, histogram_size(rows.codebook), 2), np.int64)
-        self._scratches = [Scratch.allocate(rows.codebook) for _ in range(rows.n_threads)]
-        self._batch_size = max(rows.n_threads, _BATCH_BYTES // (4 * self._histograms.nbytes))
-        self._is_small = rows.n_cells < MIN_CELLS_TO_THREAD
+        self._histograms = np.empty((1, len(self._edges), 2), np.int64)
+        self._scratches = [Scratch.allocate(rows.codebook) for _ in rows.shards]
+        self._batch_size = min(max(2, _BATCH_BYTES // self._histograms.nbytes), _MAX_BATCH_SIZE)
+        self._built = np.empty((len(rows.shards), self._batch_size, len(self._edges), 2), np.int64)
 
     def grow(self, output: int, key: int) -> tuple[Trees, Sapling]:
         """Grow a tree for one output and add it to the rows' scores.
@@ -39,7 +38,7 @@ class BoostingGrower:
         """
         units, sums = self._rows.start_tree(output)
         begin(self._rules, units, self._tree.branches, self._agenda, sums, key)
-        advance = self._advance_alone if self._is_small else self._advance
+        advance = self._advance_alone if len(self._rows.shards) == 1 else self._advance
         while True:
             self._make_room()
             if not advance(units):
@@ -52,31 +51,31 @@ class BoostingGrower:
             self._search(units, agenda.pairs[:n_pairs])
         n_parents = open_batch(rules, units, tree.branches, agenda, self._batch_size)
         if n_parents:
-            self._rows.divide(tree, agenda.parents[:n_parents], agenda.row_counts)
+            agenda.row_counts[:n_parents] = self._rows.divide(tree, agenda.parents[:n_parents])
             pair_children(rules, tree.branches, agenda, n_parents)
         return n_parents > 0
 
     def _search(self, units: Units, pairs: Integers) -> None:
         rows, rules, tree, histograms = self._rows, self._rules, self._tree, self._histograms
-        rows.build_histograms(pairs[:, 0], tree.branches["slot"][pairs[:, 0]], histograms)
-        n_shares = min(len(pairs), rows.threads_for(len(pairs) * histograms[0].size * _SCAN_WORK))
+        rows.build_histograms(pairs, self._built)
+        shares = spans(len(pairs), -(-len(pairs) // len(self._scratches)))
 
-        def search(share: int) -> None:
-            own, scratch = pairs[share::n_shares].copy(), self._scratches[share]
-            split_from_histograms(rows.codebook, rules, units, tree, own, histograms, scratch)
+        def search(index: int) -> None:
+            work = shares[index], self._built, histograms, self._scratches[index]
+            split_from_histograms(rows.codebook, rules, units, tree, pairs, *work)
 
-        run_all(search, range(n_shares), n_shares)
+        run_all(search, range(len(shares)), len(shares))
 
     def _advance_alone(self, units: Units) -> bool:
-        """Take the same steps inside one kernel: on a small table, Python would cost the most."""
+        """Take the same steps inside one kernel: on a small table, Python would cost most."""
         rows = self._rows
         return _advance_while_there_is_room(
             self._rules,
             units,
             self._tree,
             self._agenda,
-            self._batch_size,
-            (rows.codebook, rows.codes, rows.row_major, rows.gradients, rows.partition),
+            (rows.codebook, rows.codes, rows.row_major, rows.gradients, rows.shards[0]),
+            self._built,
             self._histograms,
             self._scratches[0],
         )
@@ -98,7 +97,7 @@ class BoostingGrower:
         branches["weight"][ends] = rows.weigh(ends)
         kept = kept[: branching.settle(branches, self._rules.gamma, kept)]
         finished = branching.finished(tree, kept, rows.codebook, self._edges)
-        rows.add_tree(output, tree, ends, branches["value"][ends])
+        rows.add_tree(output, tree, ends)
         return finished
 
 
@@ -108,23 +107,22 @@ def _advance_while_there_is_room(
     units: Units,
     tree: Sapling,
     agenda: Agenda,
-    batch_size: int,
-    rows: tuple[Codebook, Codes, RowMajorCodes, Integers, Partition],
+    rows: tuple[Codebook, Codes, RowMajorCodes, Integers, Shard],
+    built: Integers,
     histograms: Integers,
     scratch: Scratch,
 ) -> bool:
-    codebook, codes, row_major, gradients, partition = rows
+    codebook, codes, row_major, gradients, shard = rows
     count, branches = agenda.counts[0], tree.branches
     while count.slots <= len(histograms) and nodes_needed(agenda) <= len(branches):
-        pairs = agenda.pairs[: count.pairs]
-        for pair in pairs:
-            start, stop = partition.extents[pair[0]]
-            histogram = histograms[branches[pair[0]].slot]
-            build_histogram(row_major, gradients, partition.rows[start:stop], histogram)
-        split_from_histograms(codebook, rules, units, tree, pairs, histograms, scratch)
-        n_parents = open_batch(rules, units, branches, agenda, batch_size)
+        pairs, everything = agenda.pairs[: count.pairs], slice(0, count.pairs)
+        build_histograms(shard, row_major, gradients, pairs, built[0])
+        split_from_histograms(
+            codebook, rules, units, tree, pairs, everything, built, histograms, scratch
+        )
+        n_parents = open_batch(rules, units, branches, agenda, built.shape[1])
         if not n_parents:
             return False
-        divide_in_place(codes, tree, agenda.parents[:n_parents], partition, agenda.row_counts)
+        divide_nodes(shard, codes, tree, agenda.parents[:n_parents], agenda.row_counts)
         pair_children(rules, branches, agenda, n_parents)
     return True

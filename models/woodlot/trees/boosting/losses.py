@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.jit import inline, kernel
-from woodlot.trees.boosting.state import GRADIENT, HESSIAN, Units
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN, Units, pack, unpack
 from woodlot.trees.ensemble import Link
 from woodlot.trees.intrinsics import float_bits, float_from_bits
 
@@ -48,14 +48,9 @@ def mean_loss(link: Link, scores: Floats, targets: Array, weights: Floats) -> fl
     return float((losses * weights).sum() / weights.sum())
 
 
-def units_for(largest_gradient: float, largest_hessian: float, n_rows: int) -> Units:
-    """The finest powers of two with which no sum overflows, and `_nearest` can round each row."""
-    bits = min(62 - n_rows.bit_length(), 50)
-    gradient, hessian = (
-        2.0 ** max(math.frexp(largest)[1] - bits, -1000)
-        for largest in (largest_gradient, largest_hessian)
-    )
-    return Units(gradient, hessian)
+def unit_for(largest: float, bits: int) -> float:
+    """The finest power of two in which values up to `largest` fit so many bits."""
+    return 2.0 ** max(math.frexp(largest)[1] - bits, -1000)
 
 
 @kernel
@@ -89,30 +84,51 @@ def write_gradients(
     weights: Floats,
     units: Units,
     gradients: Integers,
+    first_row: int,
 ) -> None:
     """Write gradients and hessians in whole units. Softmax passes its probabilities as scores."""
-    per_gradient_unit, per_hessian_unit = 1 / units.gradient, 1 / units.hessian
-    for row in range(len(scores)):
-        gradient, hessian = scores[row] - targets[row], 1.0
-        if link == _LOGISTIC:
-            probability = 1 / (1 + _exp(-scores[row]))
-            gradient, hessian = probability - targets[row], probability * (1 - probability)
-        elif link == _SOFTMAX:
-            # Doubled, as in XGBoost, because every class takes its step at once.
-            gradient = scores[row] - (targets[row] == output)
-            hessian = 2 * scores[row] * (1 - scores[row])
-        gradients[2 * row + GRADIENT] = _nearest(gradient * weights[row] * per_gradient_unit)
-        # At least 1, so that a bin has a hessian exactly when it has rows.
-        gradients[2 * row + HESSIAN] = _nearest(max(hessian * weights[row] * per_hessian_unit, 1.0))
+    scales = 1 / units.gradient, 1 / units.hessian
+    firsts, seconds = gradients[0][first_row:], gradients[-1][first_row:]
+    if len(gradients) == 1:
+        for row in range(len(scores)):
+            pair = _derivatives(link, output, scores[row], targets[row], weights[row], scales)
+            firsts[row] = pack(pair[GRADIENT], pair[HESSIAN])
+    else:
+        for row in range(len(scores)):
+            pair = _derivatives(link, output, scores[row], targets[row], weights[row], scales)
+            firsts[row], seconds[row] = pair
+
+
+@inline
+def _derivatives(
+    link: int, output: int, score: float, target: float, weight: float, scales: tuple[float, float]
+) -> tuple[int, int]:
+    gradient, hessian = score - target, 1.0
+    if link == _LOGISTIC:
+        probability = 1 / (1 + _exp(-score))
+        gradient, hessian = probability - target, probability * (1 - probability)
+    elif link == _SOFTMAX:
+        # Doubled, as in XGBoost, because every class takes its step at once.
+        gradient, hessian = score - (target == output), 2 * score * (1 - score)
+    # At least 1, so that a bin has a hessian exactly when it has rows.
+    hessian_units = _nearest(max(hessian * weight * scales[HESSIAN], 1.0))
+    return _nearest(gradient * weight * scales[GRADIENT]), hessian_units
 
 
 @kernel
-def sum_rows(gradients: Integers, rows: Integers) -> tuple[int, int]:
-    sum_gradients, sum_hessians = 0, 0
+def sum_rows(gradients: Integers, rows: Integers) -> tuple[int, int, int]:
+    """The sums of the rows' gradients, hessians and absolute gradients."""
+    sum_gradients, sum_hessians, sum_sizes = 0, 0, 0
     for position in range(len(rows)):
-        sum_gradients += gradients[rows[position], GRADIENT]
-        sum_hessians += gradients[rows[position], HESSIAN]
-    return sum_gradients, sum_hessians
+        gradient, hessian = gradients[GRADIENT, rows[position]], 0
+        if len(gradients) == 1:
+            gradient, hessian = unpack(gradient)
+        else:
+            hessian = gradients[HESSIAN, rows[position]]
+        sum_gradients += gradient
+        sum_hessians += hessian
+        sum_sizes += abs(gradient)
+    return sum_gradients, sum_hessians, sum_sizes
 
 
 @inline

@@ -12,150 +12,121 @@ import numpy as np
 
 from woodlot.arrays import Floats, Integers
 from woodlot.data import TrainingSet
-from woodlot.threads import run_all
+from woodlot.threads import run_all, spans
 from woodlot.trees.boosting import losses
-from woodlot.trees.boosting.histograms import RowMajorCodes, build_histograms
-from woodlot.trees.boosting.partition import (
-    Partition,
-    copy_pieces_home,
-    divide_pieces,
-    draw_rows,
-    share_bounds,
-)
+from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.scores import add_leaf_values, add_walked_values, sum_weights
-from woodlot.trees.boosting.state import Sapling, Units, with_room
+from woodlot.trees.boosting.shards import Shard, build_histograms, divide_nodes, draw_root
+from woodlot.trees.boosting.state import PACKED_BITS, Sapling, Units, with_room
 from woodlot.trees.coding import Codebook, Codes
-from woodlot.trees.dividing import BATCH_ROWS
 
 Result = TypeVar("Result")
 
-# Waking a thread costs about as much as this many additions to a histogram.
-_MIN_WORK_PER_THREAD = 100_000
-_GRADIENT_WORK = 4
+# With fewer cells, waking a thread costs more than it saves.
+_MIN_SHARD_CELLS = 400_000
+
+# Packing saves a quarter of the time. It is for tables whose sampling noise dwarfs the rounding,
+# and lasts only while the average gradient and hessian are worth this many units.
+_MIN_ROWS_TO_PACK = 10_000
+_MIN_PACKED_UNITS = 256
 
 
 class MemoryRows:
     def __init__(
         self, data: TrainingSet, codebook: Codebook, codes: Codes, base: Floats, n_threads: int
     ) -> None:
-        self.codebook, self.codes, self.n_threads = codebook, codes, n_threads
-        self.n_cells = data.n_rows * data.features.n_features
-        self.gradients = np.empty((data.n_rows, 2), np.int64)
-        """Each row's gradient and hessian."""
-        self.partition = Partition.allocate(data.n_rows)
+        self.codebook, self.codes, n_rows = codebook, codes, data.n_rows
+        n_shards = max(1, min(n_threads, n_rows * data.features.n_features // _MIN_SHARD_CELLS))
+        self.shards = [Shard.allocate(share) for share in spans(n_rows, -(-n_rows // n_shards))]
         self._link = losses.link_for(data.n_classes)
         self._targets, self._weights = np.asarray(data.targets, np.float64), data.weights
         self._heaviest, self._lightest = float(data.weights.max()), float(data.weights.min())
-        self._scores = np.repeat(base[:, None], data.n_rows, axis=1)
+        are_alike = self._heaviest <= _MIN_PACKED_UNITS * self._lightest
+        n_parts = 1 if n_rows >= _MIN_ROWS_TO_PACK and are_alike else 2
+        self.gradients = np.empty((n_parts, n_rows), np.int64)
+        """The rows' gradients and their hessians, packed together or apart."""
+        # All the bits that a sum over the rows leaves, and that `write_gradients` can round to.
+        self._full_bits = min(62 - n_rows.bit_length(), 50)
+        self._scores = np.repeat(base[:, None], n_rows, axis=1)
         self._linked = np.empty_like(self._scores) if self._link == "softmax" else self._scores
-        self._drawn = np.arange(data.n_rows, dtype=np.uint32)
-        self._n_drawn = data.n_rows
+        self._sample = 0, 1.0
 
     @cached_property
     def row_major(self) -> RowMajorCodes:
-        return RowMajorCodes.of(self.codebook, self.codes, self.n_threads)
+        return RowMajorCodes.of(self.codebook, self.codes, len(self.shards))
 
     def start_round(self, key: int, subsample: float) -> None:
-        def write_softmax(share: slice) -> None:
-            losses.write_softmax(self._scores, share.start, share.stop, self._linked)
+        def write_softmax(shard: Shard) -> None:
+            losses.write_softmax(self._scores, shard.first_row, shard.share.stop, self._linked)
 
-        if subsample < 1:
-            self._n_drawn = draw_rows(key, subsample, self._drawn)
+        self._sample = key, subsample
         if self._link == "softmax":
-            self._in_shares(write_softmax, len(self._drawn), _GRADIENT_WORK * len(self._scores))
+            self._on_shards(write_softmax)
 
     def start_tree(self, output: int) -> tuple[Units, tuple[int, int]]:
         """Compute the gradients for one output. Returns their units and the root's sums."""
         scores, largest_gradient = self._linked[output], self._heaviest
         if self._link == "identity":
             largest_gradient = losses.largest_residual(scores, self._targets, self._weights)
-        units = losses.units_for(largest_gradient, self._heaviest, len(scores))
-        link, rows = losses.LINKS.index(self._link), self.partition.rows
+        is_packed, link = len(self.gradients) == 1, losses.LINKS.index(self._link)
+        bits = PACKED_BITS if is_packed else self._full_bits
+        units = Units(*(losses.unit_for(x, bits) for x in (largest_gradient, self._heaviest)))
 
-        def write(share: slice) -> None:
-            targets, weights = self._targets[share], self._weights[share]
-            gradients = self.gradients[share].ravel()
-            losses.write_gradients(link, output, scores[share], targets, weights, units, gradients)
+        def start(shard: Shard) -> tuple[int, int, int, int]:
+            share = shard.share
+            given = scores[share], self._targets[share], self._weights[share]
+            losses.write_gradients(link, output, *given, units, self.gradients, share.start)
+            n_drawn = draw_root(shard, *self._sample)
+            return n_drawn, *losses.sum_rows(self.gradients, shard.rows[:n_drawn])
 
-        def enter_root(share: slice) -> tuple[int, int]:
-            rows[share] = self._drawn[share]
-            return losses.sum_rows(self.gradients, rows[share])
-
-        self._in_shares(write, len(scores), _GRADIENT_WORK)
-        gradients, hessians = zip(*self._in_shares(enter_root, self._n_drawn, 1), strict=True)
-        self.partition.extents[0, 1] = self._n_drawn
-        return units, (sum(gradients), sum(hessians))
+        n_drawn, gradient, hessian, size = map(sum, zip(*self._on_shards(start), strict=True))
+        if is_packed and min(hessian, size) < _MIN_PACKED_UNITS * n_drawn:
+            self.gradients = np.empty((2, len(scores)), np.int64)
+            return self.start_tree(output)
+        return units, (gradient, hessian)
 
     def make_room(self, n_nodes: int) -> None:
-        self.partition = self.partition._replace(extents=with_room(self.partition.extents, n_nodes))
+        self.shards = [s._replace(extents=with_room(s.extents, n_nodes)) for s in self.shards]
 
-    def build_histograms(self, nodes: Integers, slots: Integers, histograms: Integers) -> None:
-        table, rows = self.row_major, self.partition.rows
-        bounds = self._bounds(nodes, work_per_row=self.n_cells // len(rows))
-        n_shares = len(bounds) - 1
-        spares = np.empty((n_shares, *histograms.shape[1:]), np.int64)
+    def build_histograms(self, pairs: Integers, built: Integers) -> None:
+        """Each shard's part of the histogram of each pair's first node: shards by pairs."""
+        table = self.row_major
 
-        def build(share: int) -> int:
-            return build_histograms(
-                table, self.gradients, rows, bounds, share, slots, histograms, spares[share]
-            )
+        def build(index: int) -> None:
+            build_histograms(self.shards[index], table, self.gradients, pairs, built[index])
 
-        for share, slot in enumerate(run_all(build, range(n_shares), n_shares)):
-            if slot >= 0:
-                histograms[slot] += spares[share]
+        run_all(build, range(len(self.shards)), len(self.shards))
 
-    def divide(self, tree: Sapling, parents: Integers, row_counts: Integers) -> None:
-        """Hand the parents' rows to their children, and note how many each child got."""
-        bounds, codes, partition = self._bounds(parents, work_per_row=2), self.codes, self.partition
-        shares = range(len(bounds) - 1)
-        left_counts = np.empty((len(shares), len(parents)), np.int64)
+    def divide(self, tree: Sapling, parents: Integers) -> Integers:
+        """Hand the parents' rows to their children. Returns how many each side got."""
 
-        def divide(share: int) -> None:
-            batch_codes = np.empty(BATCH_ROWS, np.uint32)
-            divide_pieces(codes, tree, parents, bounds, share, partition, batch_codes, left_counts)
+        def divide(shard: Shard) -> Integers:
+            row_counts = np.empty((len(parents), 2), np.int64)
+            divide_nodes(shard, self.codes, tree, parents, row_counts)
+            return row_counts
 
-        def copy_home(share: int) -> None:
-            copy_pieces_home(tree, parents, bounds, share, partition, left_counts, row_counts)
-
-        run_all(divide, shares, len(shares))
-        run_all(copy_home, shares, len(shares))
+        return np.asarray(sum(self._on_shards(divide)))
 
     def weigh(self, nodes: Integers) -> Floats:
-        """The total row weight in each node."""
-        extents = self.partition.extents[nodes]
-        sums: Floats = (extents[:, 1] - extents[:, 0]) * self._heaviest
-        if self._lightest < self._heaviest:
-            sum_weights(extents, self.partition.rows, self._weights, sums)
-        return sums
+        """The total row weight in each node, added in whole units as gradients are."""
+        unit = losses.unit_for(self._heaviest, self._full_bits)
+        weights = self._weights[:1] if self._lightest == self._heaviest else self._weights
+        totals = np.zeros(len(nodes), np.int64)
+        for shard in self.shards:
+            sum_weights(shard, nodes, weights, unit, totals)
+        return totals * unit
 
-    def add_tree(self, output: int, tree: Sapling, ends: Integers, values: Floats) -> None:
+    def add_tree(self, output: int, tree: Sapling, ends: Integers) -> None:
         """Add a finished tree to the scores. `ends` are the nodes where dividing stopped."""
-        scores, undrawn = self._scores[output], self._drawn[self._n_drawn :]
-        rows, spare, _, extents = self.partition
+        scores = self._scores[output]
 
-        def add_to_drawn(share: slice) -> None:
-            add_leaf_values(extents[ends], values, rows, share.start, share.stop, scores)
+        def add(shard: Shard) -> None:
+            add_leaf_values(shard, tree.branches, ends, scores)
+            undrawn = shard.rows[shard.extents[0, 1] :]
+            if len(undrawn):
+                add_walked_values(self.codes, tree, undrawn, shard.spare_rows, scores)
 
-        def add_to_undrawn(share: slice) -> None:
-            add_walked_values(self.codes, tree, undrawn[share], spare[share], scores)
+        self._on_shards(add)
 
-        self._in_shares(add_to_drawn, len(scores), work_per_row=2)
-        if len(undrawn):
-            self._in_shares(add_to_undrawn, len(undrawn), work_per_row=16)
-
-    def threads_for(self, work: int) -> int:
-        return max(1, min(self.n_threads, work // _MIN_WORK_PER_THREAD))
-
-    def _bounds(self, nodes: Integers, work_per_row: int) -> Integers:
-        extents = self.partition.extents[nodes]
-        n_rows = int((extents[:, 1] - extents[:, 0]).sum())
-        return share_bounds(extents, self.threads_for(n_rows * work_per_row))
-
-    def _in_shares(
-        self, task: Callable[[slice], Result], n_rows: int, work_per_row: int
-    ) -> list[Result]:
-        count = self.threads_for(n_rows * work_per_row)
-        if count == 1:
-            return [task(slice(0, n_rows))]
-        shares = [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
-        return run_all(task, shares, count)
+    def _on_shards(self, task: Callable[[Shard], Result]) -> list[Result]:
+        return run_all(task, self.shards, len(self.shards))

@@ -2,8 +2,9 @@
 
 from numba import uint64
 
-from woodlot.arrays import Floats, Integers
+from woodlot.arrays import Array, Floats, Integers
 from woodlot.jit import kernel
+from woodlot.trees.boosting.shards import Shard
 from woodlot.trees.boosting.state import Sapling, division_of
 from woodlot.trees.coding import Codes, code_at
 from woodlot.trees.dividing import goes_left
@@ -12,35 +13,34 @@ _STRETCH_ROWS = 16_384
 
 
 @kernel
-def sum_weights(extents: Integers, rows: Integers, weights: Floats, sums: Floats) -> None:
-    for index in range(len(extents)):
-        total = 0.0
-        for row in rows[extents[index, 0] : extents[index, 1]]:
-            total += weights[row]
-        sums[index] = total
+def sum_weights(
+    shard: Shard, nodes: Integers, weights: Floats, unit: float, totals: Integers
+) -> None:
+    """`weights` has a single entry where all rows weigh the same."""
+    for index, node in enumerate(nodes):
+        rows, total = shard.rows[shard.extents[node, 0] : shard.extents[node, 1]], 0
+        if len(weights) == 1:
+            total = len(rows) * int(weights[0] / unit)
+        else:
+            for row in rows:
+                total += int(weights[row] / unit)
+        totals[index] += total
 
 
 @kernel
-def add_leaf_values(
-    extents: Integers, values: Floats, rows: Integers, first: int, last: int, scores: Floats
-) -> None:
-    """Add each leaf's value to the scores of its rows numbered from `first` up to `last`.
+def add_leaf_values(shard: Shard, branches: Array, ends: Integers, scores: Floats) -> None:
+    """All leaves visit one stretch of the scores while it is in the cache.
 
-    All leaves visit one stretch of scores while it is in the cache. `extents` is used up.
+    This uses up the leaves' extents.
     """
-    for extent in extents:
-        stop = extent[1]
-        while extent[0] < stop:
-            middle = (extent[0] + stop) // 2
-            extent[0], stop = (middle + 1, stop) if rows[middle] < first else (extent[0], middle)
-    for stretch in range(first, last, _STRETCH_ROWS):
-        limit = min(stretch + _STRETCH_ROWS, last)
-        for leaf, value in enumerate(values):
-            position, stop = extents[leaf, 0], extents[leaf, 1]
+    rows, extents, stop_row = shard.rows, shard.extents, shard.first_row + len(shard.rows)
+    for limit in range(shard.first_row + _STRETCH_ROWS, stop_row + _STRETCH_ROWS, _STRETCH_ROWS):
+        for node in ends:
+            position, stop, value = extents[node, 0], extents[node, 1], branches[node].value
             while position < stop and rows[uint64(position)] < limit:
                 scores[rows[uint64(position)]] += value
                 position += 1
-            extents[leaf, 0] = position
+            extents[node, 0] = position
 
 
 @kernel
@@ -51,7 +51,7 @@ def add_walked_values(
 
     All rows descend one level at a time, so none waits for another's memory accesses.
     """
-    positions[:] = 0
+    positions[: len(rows)] = 0
     moved = True
     while moved:
         moved = False

@@ -46,19 +46,25 @@ def split_from_histograms(
     units: Units,
     tree: Sapling,
     pairs: Integers,
+    share: slice,
+    built: Integers,
     histograms: Integers,
     scratch: Scratch,
 ) -> None:
-    """Find the splits of some pairs of siblings.
+    """Find the splits of a share of the pairs of siblings.
 
-    The first one's histogram was just built, and the second one's slot still holds their parent's.
+    The shards' parts of the first one's histogram are in `built`. The second one's slot still
+    holds their parent's.
     """
-    for pair in pairs:
+    for index in range(share.start, share.stop):
+        pair = pairs[index]
+        own = histograms[tree.branches[pair[0]].slot]
+        for entry in range(len(own)):
+            own[entry, GRADIENT] = own[entry, HESSIAN] = 0
+        for shard in range(len(built)):
+            _add_histogram(own, built[shard, index], 1)
         if pair[1] != NO_NODE:
-            built = histograms[tree.branches[pair[0]].slot]
-            inherited = histograms[tree.branches[pair[1]].slot]
-            for entry in range(len(built)):
-                add_pair(inherited, 2 * entry, -built[entry, GRADIENT], -built[entry, HESSIAN])
+            _add_histogram(histograms[tree.branches[pair[1]].slot], own, -1)
         for node in pair[: 1 if pair[1] == NO_NODE else 2]:
             histogram = histograms[tree.branches[node].slot]
             n_features = draw_features(rules, units, tree, node, scratch.features)
@@ -69,6 +75,12 @@ def split_from_histograms(
                     scratch.codes[uint64(n_codes)] = code
                     n_codes += sums[code, HESSIAN] != 0
                 improve_split(codebook, rules, units, tree, node, feature, sums, n_codes, scratch)
+
+
+@inline
+def _add_histogram(total: Integers, part: Integers, sign: int) -> None:
+    for entry in range(len(part)):
+        add_pair(total, 2 * entry, sign * part[entry, GRADIENT], sign * part[entry, HESSIAN])
 
 
 @inline

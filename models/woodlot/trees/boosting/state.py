@@ -12,6 +12,11 @@ from woodlot.trees.dividing import Division
 GRADIENT, HESSIAN = 0, 1
 NO_NODE = -1
 
+PACKED_BITS = 17
+"""The precision of a gradient and a hessian that share one integer."""
+PACKED_ROWS = 16_000
+"""So many of those can be added before either outgrows its 32 bits."""
+
 BRANCH = np.dtype(
     [
         ("gradient", np.int64),
@@ -79,6 +84,16 @@ def with_room(array: Array, length: int) -> Array:
     longer = np.empty((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
     longer[: len(array)] = array
     return longer
+
+
+@inline
+def pack(gradient: int, hessian: int) -> int:
+    return (gradient << 32) + hessian
+
+
+@inline
+def unpack(packed: int) -> tuple[int, int]:
+    return packed >> 32, packed & 0xFFFFFFFF
 
 
 @inline

@@ -199,10 +199,8 @@ def _apply(
         node.missing_goes_left = work.goes_left[MISSING]
 
     division = Division(split.feature, is_categorical, node.missing_goes_left, split.last_left_code)
-    rights = work.spare_rows
-    n_left = divide_rows(table, division, work.goes_left, rows, rows, rights, work.node_rows.codes)
-    for position in range(len(rows) - n_left):
-        rows[uint64(n_left + position)] = rights[position]
+    spare, batch_codes = work.spare_rows, work.node_rows.codes
+    n_left = divide_rows(table, division, work.goes_left, rows, spare, batch_codes)
     for code in left_codes:
         work.goes_left[code] = False
     return n_left
