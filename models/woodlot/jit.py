@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,6 +42,25 @@ def inline(function: Function) -> Function:
     """Compile a function that only kernels call, into each of its callers."""
     compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
     return cast(Function, compiled)
+
+
+def inline_for(
+    first_type: type, variant_of: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    """Like `inline`, for calls whose first argument is a given kind of named tuple.
+
+    A variant for another kind is compiled only into the kernels that meet that kind.
+    """
+
+    def register(function: Function) -> Function:
+        def choose(first: Any, *others: Any) -> Function | None:
+            return function if first.instance_class is first_type else None
+
+        options = {"forceinline": True, **_OPTIONS}
+        overload(variant_of or function, jit_options=options, strict=False)(choose)
+        return function
+
+    return register
 
 
 @functools.cache

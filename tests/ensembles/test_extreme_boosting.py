@@ -2,15 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from scipy import sparse
 from scipy.special import expit
 
 from tests.tables import TASKS, mixed_table, numeric_table, outputs
 from tests.trees.naive import best_gain
-from woodlot import ExtremeBoostingClassifier, ExtremeBoostingRegressor, inputs
+from woodlot import ExtremeBoostingClassifier, ExtremeBoostingRegressor, InputError, inputs
 from woodlot.context import FitContext
 from woodlot.ensembles.early_stopping import weighted_like
-from woodlot.trees.boosting import grower
+from woodlot.trees.boosting import hist, rows
 
+METHODS = ["hist", "approx", "exact"]
 TEXTBOOK = {"learning_rate": 0.3, "max_depth": 6, "base_score": 0.5}
 
 
@@ -31,12 +33,17 @@ def xgboost_outputs(task, X, y, weights, **parameters):
     [{}, {"reg_lambda": 7.0}, {"reg_alpha": 0.8}, {"gamma": 2.5}, {"min_child_weight": 6.0}],
     ids=str,
 )
-def test_with_a_bin_for_each_value_it_matches_xgboosts_exact_method(task, gaps, settings):
-    X, y, weights = numeric_table(task, 250, gaps=gaps)
+@pytest.mark.parametrize(("method", "n_rows"), [("exact", 900), ("hist", 250)])
+def test_with_a_candidate_for_each_value_it_matches_xgboosts_exact_method(
+    task, gaps, settings, method, n_rows
+):
+    X, y, weights = numeric_table(task, n_rows, gaps=gaps)
     settings = TEXTBOOK | {"n_estimators": 4, "max_depth": 4} | settings
     expected = xgboost_outputs(task, X, y, weights, tree_method="exact", **settings)
     assert np.allclose(
-        outputs(booster(task, **settings).fit(X, y, weights), X), expected, atol=1e-5
+        outputs(booster(task, tree_method=method, **settings).fit(X, y, weights), X),
+        expected,
+        atol=1e-5,
     )
 
 
@@ -90,9 +97,11 @@ def test_the_root_split_is_the_best_of_all_subsets_and_missing_sides(columns, se
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("n_shops", [12, 600])
-def test_the_loss_that_stops_training_is_the_stored_models(task, n_shops):
+@pytest.mark.parametrize("method", METHODS)
+def test_the_loss_that_stops_training_is_the_stored_models(task, n_shops, method):
     frame, y = mixed_table(task, 1500, n_shops=n_shops)
     model = booster(task, learning_rate=0.4, subsample=0.7, gamma=0.5, early_stopping_rounds=4)
+    model.set_params(tree_method=method)
     data = inputs.training_set(model, frame, y, classify=task != "regression")
     kept, held = data.take(np.arange(1000)), data.take(np.arange(1000, 1500))
     predicted = model.boost(kept, held, FitContext()).predict(held.features.values)
@@ -126,16 +135,131 @@ def test_column_sampling_has_its_own_scope(scope):
     assert (root == left).all() == (scope == "bytree")
 
 
-def test_threads_and_batches_do_not_change_a_large_model(monkeypatch):
-    frame, y = mixed_table("binary", 160_000)
-    settings = {"n_estimators": 2, "max_depth": 8, "subsample": 0.9, "colsample_bynode": 0.8}
-    expected = booster("binary", n_jobs=1, **settings).fit(frame, y).predictor_.trees
-    for n_jobs, batch_bytes, min_cells in [(3, 2**26, 0), (7, 1, 0), (1, 1, 10**9)]:
-        monkeypatch.setattr(grower, "_BATCH_BYTES", batch_bytes)
-        monkeypatch.setattr(grower, "MIN_CELLS_TO_THREAD", min_cells)
-        trees = booster("binary", n_jobs=n_jobs, **settings).fit(frame, y).predictor_.trees
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("n_rows", [50, 3000, 20_000])
+def test_threads_and_batches_do_not_change_the_model(monkeypatch, method, n_rows):
+    frame, y = mixed_table("binary", n_rows)
+    weights = np.random.default_rng(0).uniform(0.5, 2, n_rows)
+    model = booster("binary", tree_method=method, n_estimators=3, max_depth=8, min_child_weight=0)
+    model.set_params(subsample=0.9, colsample_bynode=0.8)
+    expected = model.set_params(n_jobs=1).fit(frame, y, weights).predictor_.trees
+    monkeypatch.setattr(rows, "_MIN_SHARD_CELLS", 1)
+    for n_jobs, batch_bytes in [(3, 2**26), (7, 1), (1, 1)]:
+        monkeypatch.setattr(hist, "_BATCH_BYTES", batch_bytes)
+        trees = model.set_params(n_jobs=n_jobs).fit(frame, y, weights).predictor_.trees
         assert trees.nodes.tobytes() == expected.nodes.tobytes()
         assert np.array_equal(trees.values, expected.values)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_packed_gradients_of_a_large_table_match_xgboost(task):
+    X, y, weights = numeric_table(task, 40_000)
+    X, settings = X.round(), TEXTBOOK | {"n_estimators": 3, "max_depth": 3}
+    expected = xgboost_outputs(task, X, y, weights, tree_method="exact", **settings)
+    assert np.allclose(
+        outputs(booster(task, **settings).fit(X, y, weights), X), expected, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("extreme", ["target", "weight"])
+def test_an_extreme_row_does_not_round_the_others_away(extreme):
+    X = (np.arange(12_000) % 2).astype(float)[:, None]
+    y, weights = X[:, 0].copy(), np.ones(len(X))
+    X[0], y[0], weights[0] = (2, 1e9, 1) if extreme == "target" else (2, 5, 1e9)
+    model = booster("regression", n_estimators=1, learning_rate=1.0, reg_lambda=0.0, base_score=0.0)
+    assert model.set_params(max_depth=2).fit(X, y, weights).predict([[1]]) == pytest.approx(
+        1, abs=1e-3
+    )
+
+
+def test_approx_puts_its_candidates_where_the_model_is_unsure():
+    X = np.linspace(0, 1, 5000)[:, None]
+    y = X[:, 0] > 0.6137
+    errors = {
+        method: 1
+        - booster("binary", tree_method=method, max_bins=8, n_estimators=40, learning_rate=0.5)
+        .fit(X, y)
+        .score(X, y)
+        for method in ("hist", "approx")
+    }
+    assert errors["hist"] > 0.01
+    assert errors["approx"] < 0.002
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_approx_scores_as_well_as_xgboosts(task):
+    X, y, _ = numeric_table(task, 5000, gaps=0.05)
+    settings = {"tree_method": "approx", "n_estimators": 20, "learning_rate": 0.3, "max_depth": 4}
+    kind = xgboost.XGBRegressor if task == "regression" else xgboost.XGBClassifier
+    models = booster(task, max_bins=32, **settings), kind(max_bin=32, n_jobs=1, **settings)
+    ours, theirs = (m.fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) for m in models)
+    assert ours >= theirs - 0.015
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_monotone_constraints_hold_along_every_row(method, task):
+    X, y, _ = numeric_table(task, 600, gaps=0.05)
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = booster(task, tree_method=method, n_estimators=15, learning_rate=0.4, gamma=0.3)
+
+    def steps(column):
+        grid = frame.loc[np.repeat(frame.index[:40], 50)].copy()
+        grid[column] = np.tile(np.linspace(-3, 3, 50), 40)
+        return np.diff(outputs(model, grid).reshape(40, 50, -1)[..., -1])
+
+    model.fit(frame, y)
+    assert steps("a").min() < 0 < steps("d").max()
+    model.set_params(monotone_constraints={"a": 1, "d": -1}).fit(frame, y)
+    assert steps("a").min() >= 0 >= steps("d").max()
+    assert steps("a").max() > 0
+
+
+def test_monotone_constraints_match_xgboost():
+    X, y, weights = numeric_table("regression", 250)
+    settings = TEXTBOOK | {"n_estimators": 3, "max_depth": 4}
+    settings["monotone_constraints"] = (1, 0, 1, -1, 0)
+    expected = xgboost_outputs("regression", X, y, weights, tree_method="exact", **settings)
+    ours = booster("regression", **settings).fit(X, y, weights)
+    assert np.allclose(ours.predict(X), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("task", "constraints", "message"),
+    [
+        ("binary", {"amont": 1}, "did you mean 'amount'"),
+        ("binary", {"shop": 1}, "'shop', whose categories have no order"),
+        ("binary", [1, 0], "2 entries for 4 features"),
+        ("binary", {"amount": 2}, "at most 1"),
+        ("multiclass", {"amount": 1}, "two classes"),
+    ],
+)
+def test_constraints_that_cannot_hold_are_refused(task, constraints, message):
+    with pytest.raises(InputError, match=message):
+        booster(task, monotone_constraints=constraints).fit(*mixed_table(task))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_sparse_table_gives_the_dense_tables_model(method):
+    X, y, weights = numeric_table("binary", 700, gaps=0.02)
+    X[:, 1:][np.random.default_rng(0).random((700, 4)) < 0.7] = 0
+    X[:, 4] = 0
+    model = booster("binary", tree_method=method, max_bins=40, n_estimators=8, subsample=0.8)
+    model.set_params(early_stopping_rounds=3)
+    expected = model.fit(X, y, weights).predict_proba(X)
+    table = sparse.coo_array(X)
+    assert np.array_equal(model.fit(table, y, weights).predict_proba(table), expected)
+
+
+def test_a_sparse_table_is_never_filled_in():
+    # As a dense array this would take 48 GB.
+    rows_with_entries = np.arange(0, 600_000, 3)
+    columns = rows_with_entries % 10_000 * (rows_with_entries % 2)
+    entries = np.ones(len(columns)), (rows_with_entries, columns)
+    table = sparse.csr_array(entries, shape=(600_000, 10_000))
+    y = np.arange(600_000) % 6 == 0
+    model = booster("binary", n_estimators=2, learning_rate=1.0, max_depth=2).fit(table, y)
+    assert model.score(table, y) == 1
 
 
 def test_wide_tables_are_summed_in_several_passes():

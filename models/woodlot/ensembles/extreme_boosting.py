@@ -2,33 +2,38 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 from scipy.special import logit
 
-from woodlot.arrays import Floats
+from woodlot.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.early_stopping import Patience, weighted_like
 from woodlot.ensembles.rounds import time_is_up
-from woodlot.errors import InputError
+from woodlot.errors import InputError, did_you_mean
 from woodlot.evaluation.splits import holdout
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import Count, NotNegative, Positive, Share, TreeCount, about
 from woodlot.trees.boosting import losses
+from woodlot.trees.boosting.approx import ApproxGrower
+from woodlot.trees.boosting.exact import ExactGrower
 from woodlot.trees.boosting.grower import BoostingGrower
+from woodlot.trees.boosting.held_out import HeldOutRows
+from woodlot.trees.boosting.hist import HistogramGrower
 from woodlot.trees.boosting.rows import MemoryRows
-from woodlot.trees.boosting.scores import add_walked_values
 from woodlot.trees.boosting.state import Rules
-from woodlot.trees.coding import BYTE_CODES, Resolution, coded, encode
+from woodlot.trees.coding import BYTE_CODES, Resolution
 from woodlot.trees.decision_tree import PartialShare
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED, Trees
+from woodlot.trees.sparse_coding import coded_any
 
 _ROWS_FOR_BINS = 200_000
 
+Direction = Annotated[int, Field(ge=-1, le=1)]
 Limit = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 
@@ -57,7 +62,17 @@ class ExtremeBoosting(Learner):
     colsample_bytree: Annotated[Share, about("The share of features for each tree.")] = 1.0
     colsample_bylevel: Annotated[Share, about("The share of those for each level.")] = 1.0
     colsample_bynode: Annotated[Share, about("The share of those for each split.")] = 1.0
-    max_bins: Annotated[int, Field(ge=2, le=255), about("The most bins for a feature.")] = 255
+    monotone_constraints: Annotated[
+        dict[str, Direction] | list[Direction] | None,
+        about("By feature name or in order: 1 where the output may only rise, -1 only fall."),
+    ] = None
+    tree_method: Annotated[
+        Literal["hist", "approx", "exact"],
+        about("Split between bins chosen once, bins chosen for each tree, or any two values."),
+    ] = "hist"
+    max_bins: Annotated[
+        int, Field(ge=2, le=255), about("The most bins for a feature, unless splits are exact.")
+    ] = 255
     early_stopping_rounds: Annotated[
         Count | None,
         about("Stop after so many rounds without a better loss on rows set aside; keep the best."),
@@ -71,6 +86,12 @@ class ExtremeBoosting(Learner):
         if data.n_classes and self.base_score is not None and not 0 < self.base_score < 1:
             message = f"base_score is a probability, above 0 and below 1, not {self.base_score}"
             raise InputError("invalid_parameter", message)
+        self._directions(data)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         if self.early_stopping_rounds is None:
@@ -108,31 +129,35 @@ class ExtremeBoosting(Learner):
         self, data: TrainingSet, held_out: TrainingSet | None, base: Floats, context: FitContext
     ) -> Iterator[tuple[list[Trees], float]]:
         """Each round's trees, and the held-out loss after it."""
-        resolution = Resolution(int(self.max_bins), BYTE_CODES - 1, _ROWS_FOR_BINS)
-        codebook, codes = coded(data.features, resolution, context.n_threads)
-        rows, rules = MemoryRows(data, codebook, codes, base, context.n_threads), self._rules(data)
-        grower = BoostingGrower(rows, rules)
-        if held_out is not None:
-            held_codes = encode(codebook, held_out.features.values, context.n_threads)
-            held_rows = np.arange(held_out.n_rows, dtype=np.uint32)
-            held_scores = np.repeat(base[:, None], held_out.n_rows, axis=1)
+        rows, grower = self._grower(data, base, context.n_threads)
+        watched = None if held_out is None else HeldOutRows(held_out, base)
         random = np.random.default_rng(context.seed)
         for _ in range(self.n_estimators):
             round_key, *tree_keys = random.integers(2**63, size=1 + len(base)).tolist()
             rows.start_round(round_key, float(self.subsample))
             grown = []
             for output, key in enumerate(tree_keys):
-                tree, sapling = grower.grow(output, key)
-                grown.append(tree)
-                if held_out is not None:
-                    add_walked_values(
-                        held_codes, sapling, held_rows, held_rows.copy(), held_scores[output]
-                    )
-            loss = np.nan
-            if held_out is not None:
-                link = losses.link_for(data.n_classes)
-                loss = losses.mean_loss(link, held_scores, held_out.targets, held_out.weights)
-            yield grown, loss
+                grown.append(grower.grow(output, key))
+                if watched is not None:
+                    watched.add_tree(output, grower.tree, rows.codebook)
+            yield grown, np.nan if watched is None else watched.loss()
+
+    def _grower(
+        self, data: TrainingSet, base: Floats, n_threads: int
+    ) -> tuple[MemoryRows, BoostingGrower]:
+        is_exact, max_bins, rules = (
+            self.tree_method == "exact",
+            int(self.max_bins),
+            self._rules(data),
+        )
+        resolution = Resolution(max_categories=BYTE_CODES - 1)
+        if not is_exact:
+            resolution = replace(resolution, max_bins=max_bins, sample_rows=_ROWS_FOR_BINS)
+        codebook, codes = coded_any(data.features, resolution, n_threads)
+        rows = MemoryRows(data, codebook, codes, base, n_threads, may_round=not is_exact)
+        if self.tree_method == "approx":
+            return rows, ApproxGrower(rows, rules, n_threads, max_bins)
+        return rows, (ExactGrower if is_exact else HistogramGrower)(rows, rules, n_threads)
 
     def _base(self, data: TrainingSet) -> Floats:
         if self.base_score is None:
@@ -144,7 +169,7 @@ class ExtremeBoosting(Learner):
     def _rules(self, data: TrainingSet) -> Rules:
         per_tree = max(1, int(self.colsample_bytree * data.features.n_features))
         per_level = max(1, int(self.colsample_bylevel * per_tree))
-        directions = np.zeros(data.features.n_features, np.int64)
+        directions = self._directions(data)
         return Rules(
             max_depth=int(self.max_depth or UNLIMITED),
             max_leaves=int(self.max_leaves or UNLIMITED),
@@ -160,6 +185,29 @@ class ExtremeBoosting(Learner):
             directions=directions,
             is_constrained=bool(self.reg_alpha or directions.any()),
         )
+
+    def _directions(self, data: TrainingSet) -> Integers:
+        """Each feature's constraint on the raw score, which is the second class's log odds."""
+        given, n_features = self.monotone_constraints, data.features.n_features
+        if isinstance(given, dict):
+            for name in given:
+                if name not in data.feature_names:
+                    hint = did_you_mean(name, data.feature_names)
+                    raise _bad_constraint(f"names {name!r}, which is not a feature{hint}")
+            given = [given.get(name, 0) for name in data.feature_names] if given else None
+        directions = np.zeros(n_features, np.int64) if given is None else np.array(given, np.int64)
+        if len(directions) != n_features:
+            raise _bad_constraint(f"has {len(directions)} entries for {n_features} features")
+        if directions.any() and data.n_classes > 2:
+            raise _bad_constraint("needs two classes or a number as the target")
+        for feature in np.flatnonzero(directions * data.features.category_counts):
+            name = data.feature_names[feature]
+            raise _bad_constraint(f"cannot apply to {name!r}, whose categories have no order")
+        return directions if data.positive_index else -directions
+
+
+def _bad_constraint(problem: str) -> InputError:
+    return InputError("invalid_parameter", f"monotone_constraints {problem}")
 
 
 class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):

@@ -14,7 +14,7 @@ from numba import uint64
 
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.data import FeatureMatrix
-from woodlot.jit import inline, kernel
+from woodlot.jit import inline, inline_for, kernel
 from woodlot.threads import run_all, spans
 from woodlot.trees.intrinsics import prefetch
 
@@ -89,10 +89,10 @@ def choose_codebook(features: FeatureMatrix, resolution: Resolution, n_threads: 
         if count := features.category_counts[feature]:
             kept = _kept_categories(features.values[:, feature], count, resolution.max_categories)
             return kept, kept
-        distinct, counts = _distinct(sample[:, feature])
+        distinct, counts = distinct_values(sample[:, feature])
         if len(distinct) < (resolution.max_bins or 0) and sample is not features.values:
             # There is room for values that the sample missed, such as a very rare flag.
-            distinct, counts = _distinct(features.values[:, feature])
+            distinct, counts = distinct_values(features.values[:, feature])
         return quantile_bins(distinct, counts, resolution.max_bins)
 
     n_threads = n_threads if features.values.size >= _MIN_CELLS_TO_THREAD else 1
@@ -117,7 +117,7 @@ def quantile_bins(distinct: Floats, weights: Array, max_bins: int | None) -> tup
     return distinct[firsts], distinct[np.append(firsts[1:], len(distinct)) - 1]
 
 
-def _distinct(column: Array) -> tuple[Floats, Integers]:
+def distinct_values(column: Array) -> tuple[Floats, Integers]:
     distinct, counts = np.unique(column, return_counts=True)
     n_present = np.searchsorted(distinct, np.inf)
     return distinct[:n_present].astype(np.float64), counts[:n_present]
@@ -126,7 +126,7 @@ def _distinct(column: Array) -> tuple[Floats, Integers]:
 def _kept_categories(column: Array, count: int, max_categories: int | None) -> Floats:
     if max_categories is None or count <= max_categories:
         return np.arange(count, dtype=np.float64)
-    categories, counts = _distinct(column)
+    categories, counts = distinct_values(column)
     commonest = np.argsort(-counts, kind="stable")[: max_categories - 1]
     return np.append(np.sort(categories[commonest]), POOLED)
 
@@ -167,7 +167,7 @@ def between(below: float, above: float) -> float:
     return middle if below <= middle < above else below
 
 
-@inline
+@inline_for(Codes)
 def code_at(codes: Codes, feature: int, row: int) -> int:
     place = codes.places[uint64(feature)]
     if place >= 0:
@@ -175,7 +175,7 @@ def code_at(codes: Codes, feature: int, row: int) -> int:
     return int(codes.wide[uint64(~place), row])
 
 
-@inline
+@inline_for(Codes)
 def gather_codes(codes: Codes, feature: int, rows: Integers, gathered: Integers) -> None:
     """Copy some rows' codes side by side. By themselves, the scattered loads overlap."""
     place = codes.places[feature]
@@ -188,7 +188,7 @@ def gather_codes(codes: Codes, feature: int, rows: Integers, gathered: Integers)
             gathered[position] = code_at(codes, feature, rows[position])
 
 
-@inline
+@inline_for(Codes)
 def prefetch_codes(codes: Codes, feature: int, rows: Integers) -> None:
     """Start fetching some rows' codes, unless they lie so close that the processor will."""
     place = codes.places[feature]

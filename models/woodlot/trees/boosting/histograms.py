@@ -11,7 +11,7 @@ import numpy as np
 from numba import int64, uint64
 
 from woodlot.arrays import Array, Integers
-from woodlot.jit import inline
+from woodlot.jit import inline, inline_for
 from woodlot.threads import run_all, spans
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN, PACKED_ROWS, unpack
 from woodlot.trees.coding import BYTE_CODES, Codebook, Codes
@@ -46,7 +46,7 @@ def empty_bins() -> Integers:
     return np.zeros(_WORDS_PER_PASS * _CODES_PER_WORD * BYTE_CODES, np.int64)
 
 
-@inline
+@inline_for(RowMajorCodes)
 def build_histogram(
     table: RowMajorCodes, gradients: Integers, rows: Integers, histogram: Integers, bins: Integers
 ) -> None:

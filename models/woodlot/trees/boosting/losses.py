@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.jit import inline, kernel
-from woodlot.trees.boosting.state import GRADIENT, HESSIAN, Units, pack, unpack
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN, Units, pack, pair_of
 from woodlot.trees.ensemble import Link
 from woodlot.trees.intrinsics import float_bits, float_from_bits
 
@@ -120,11 +120,7 @@ def sum_rows(gradients: Integers, rows: Integers) -> tuple[int, int, int]:
     """The sums of the rows' gradients, hessians and absolute gradients."""
     sum_gradients, sum_hessians, sum_sizes = 0, 0, 0
     for position in range(len(rows)):
-        gradient, hessian = gradients[GRADIENT, rows[position]], 0
-        if len(gradients) == 1:
-            gradient, hessian = unpack(gradient)
-        else:
-            hessian = gradients[HESSIAN, rows[position]]
+        gradient, hessian = pair_of(gradients, rows[position])
         sum_gradients += gradient
         sum_hessians += hessian
         sum_sizes += abs(gradient)

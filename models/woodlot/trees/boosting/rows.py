@@ -5,7 +5,6 @@ nodes. Everything that exists once per row lives here.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -17,8 +16,10 @@ from woodlot.trees.boosting import losses
 from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.scores import add_leaf_values, add_walked_values, sum_weights
 from woodlot.trees.boosting.shards import Shard, build_histograms, divide_nodes, draw_root
+from woodlot.trees.boosting.sparse_histograms import SparseRows
 from woodlot.trees.boosting.state import PACKED_BITS, Sapling, Units, with_room
 from woodlot.trees.coding import Codebook, Codes
+from woodlot.trees.sparse_coding import AnyCodes
 
 Result = TypeVar("Result")
 
@@ -33,16 +34,24 @@ _MIN_PACKED_UNITS = 256
 
 class MemoryRows:
     def __init__(
-        self, data: TrainingSet, codebook: Codebook, codes: Codes, base: Floats, n_threads: int
+        self,
+        data: TrainingSet,
+        codebook: Codebook,
+        codes: AnyCodes,
+        base: Floats,
+        n_threads: int,
+        *,
+        may_round: bool,
     ) -> None:
-        self.codebook, self.codes, n_rows = codebook, codes, data.n_rows
-        n_shards = max(1, min(n_threads, n_rows * data.features.n_features // _MIN_SHARD_CELLS))
+        self.features, n_rows = data.features, data.n_rows
+        self.recode(codebook, codes)
+        n_shards = max(1, min(n_threads, data.features.values.size // _MIN_SHARD_CELLS))
         self.shards = [Shard.allocate(share) for share in spans(n_rows, -(-n_rows // n_shards))]
         self._link = losses.link_for(data.n_classes)
         self._targets, self._weights = np.asarray(data.targets, np.float64), data.weights
         self._heaviest, self._lightest = float(data.weights.max()), float(data.weights.min())
         are_alike = self._heaviest <= _MIN_PACKED_UNITS * self._lightest
-        n_parts = 1 if n_rows >= _MIN_ROWS_TO_PACK and are_alike else 2
+        n_parts = 1 if may_round and n_rows >= _MIN_ROWS_TO_PACK and are_alike else 2
         self.gradients = np.empty((n_parts, n_rows), np.int64)
         """The rows' gradients and their hessians, packed together or apart."""
         # All the bits that a sum over the rows leaves, and that `write_gradients` can round to.
@@ -51,9 +60,24 @@ class MemoryRows:
         self._linked = np.empty_like(self._scores) if self._link == "softmax" else self._scores
         self._sample = 0, 1.0
 
-    @cached_property
-    def row_major(self) -> RowMajorCodes:
-        return RowMajorCodes.of(self.codebook, self.codes, len(self.shards))
+    def recode(self, codebook: Codebook, codes: AnyCodes) -> None:
+        self.codebook, self.codes = codebook, codes
+        self._row_major: RowMajorCodes | SparseRows | None = None
+
+    @property
+    def row_major(self) -> RowMajorCodes | SparseRows:
+        """The codes again, row by row, as histograms read them."""
+        if self._row_major is None:
+            self._row_major = (
+                RowMajorCodes.of(self.codebook, self.codes, len(self.shards))
+                if isinstance(self.codes, Codes)
+                else SparseRows.of(self.codebook, self.codes, self.features.n_rows)
+            )
+        return self._row_major
+
+    def hessians(self) -> Integers:
+        """Each row's hessian for the current tree, in whole units."""
+        return self.gradients[-1] & 0xFFFFFFFF if len(self.gradients) == 1 else self.gradients[-1]
 
     def start_round(self, key: int, subsample: float) -> None:
         def write_softmax(shard: Shard) -> None:
@@ -106,6 +130,10 @@ class MemoryRows:
             return row_counts
 
         return np.asarray(sum(self._on_shards(divide)))
+
+    def in_node(self, node: int) -> Integers:
+        """A node's rows, ascending."""
+        return np.concatenate([shard.rows[slice(*shard.extents[node])] for shard in self.shards])
 
     def weigh(self, nodes: Integers) -> Floats:
         """The total row weight in each node, added in whole units as gradients are."""

@@ -8,14 +8,12 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64
 
 from woodlot.arrays import Array, Floats, Integers
-from woodlot.jit import inline, kernel
-from woodlot.trees.boosting.state import GRADIENT, HESSIAN, NO_NODE, Rules, Sapling, Units
+from woodlot.jit import inline
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN, Rules, Sapling, Units
 from woodlot.trees.code_lists import sort_codes
 from woodlot.trees.coding import BYTE_CODES, MISSING, POOLED, Codebook
-from woodlot.trees.intrinsics import add_pair
 from woodlot.trees.randomness import derive, uniform
 
 # A gain below this share of the node's similarity is rounding error, not signal.
@@ -37,50 +35,6 @@ class Scratch(NamedTuple):
             np.empty(code_counts.max() + 1, np.uint32),
             np.empty(BYTE_CODES),
         )
-
-
-@kernel
-def split_from_histograms(
-    codebook: Codebook,
-    rules: Rules,
-    units: Units,
-    tree: Sapling,
-    pairs: Integers,
-    share: slice,
-    built: Integers,
-    histograms: Integers,
-    scratch: Scratch,
-) -> None:
-    """Find the splits of a share of the pairs of siblings.
-
-    The shards' parts of the first one's histogram are in `built`. The second one's slot still
-    holds their parent's.
-    """
-    for index in range(share.start, share.stop):
-        pair = pairs[index]
-        own = histograms[tree.branches[pair[0]].slot]
-        for entry in range(len(own)):
-            own[entry, GRADIENT] = own[entry, HESSIAN] = 0
-        for shard in range(len(built)):
-            _add_histogram(own, built[shard, index], 1)
-        if pair[1] != NO_NODE:
-            _add_histogram(histograms[tree.branches[pair[1]].slot], own, -1)
-        for node in pair[: 1 if pair[1] == NO_NODE else 2]:
-            histogram = histograms[tree.branches[node].slot]
-            n_features = draw_features(rules, units, tree, node, scratch.features)
-            for feature in scratch.features[:n_features]:
-                sums = histogram[codebook.starts[feature] : codebook.starts[feature + 1]]
-                n_codes = 0
-                for code in range(len(sums)):
-                    scratch.codes[uint64(n_codes)] = code
-                    n_codes += sums[code, HESSIAN] != 0
-                improve_split(codebook, rules, units, tree, node, feature, sums, n_codes, scratch)
-
-
-@inline
-def _add_histogram(total: Integers, part: Integers, sign: int) -> None:
-    for entry in range(len(part)):
-        add_pair(total, 2 * entry, sign * part[entry, GRADIENT], sign * part[entry, HESSIAN])
 
 
 @inline

@@ -97,6 +97,14 @@ def unpack(packed: int) -> tuple[int, int]:
 
 
 @inline
+def pair_of(gradients: Integers, row: int) -> tuple[int, int]:
+    """One row's gradient and hessian, whether they are packed or apart."""
+    if len(gradients) == 1:
+        return unpack(gradients[0, row])
+    return gradients[GRADIENT, row], gradients[HESSIAN, row]
+
+
+@inline
 def division_of(branch: Any) -> Division:
     return Division(
         branch.feature, branch.is_categorical, branch.missing_goes_left, branch.last_left_code

@@ -1,0 +1,91 @@
+"""The `approx` method: before each tree, bins are chosen again as hessian-weighted quantiles.
+
+Rows that the model is unsure of have large hessians, so the candidates gather where they are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from woodlot.arrays import Array, Floats, Integers
+from woodlot.threads import run_all, spans
+from woodlot.trees.boosting.hist import HistogramGrower
+from woodlot.trees.boosting.rows import MemoryRows
+from woodlot.trees.boosting.state import Rules, Units
+from woodlot.trees.coding import Codebook, quantile_bins
+from woodlot.trees.sketch import Sketch
+from woodlot.trees.sparse_coding import by_column, encode_any
+
+_BLOCK_ROWS = 2**16
+_STEPS_PER_BIN = 8
+
+
+class _SortedColumn(NamedTuple):
+    """A column's values, sorted once within fixed blocks."""
+
+    blocks: list[tuple[Integers, Array]]
+    """Rows and their values, without the missing ones."""
+    stored_rows: Integers | None
+    """In a sparse table with absent entries; all other rows are zero."""
+
+    @classmethod
+    def of(cls, rows: Integers, values: Array, n_rows: int) -> "_SortedColumn":
+        blocks = []
+        for block in spans(len(rows), _BLOCK_ROWS):
+            order = values[block].argsort(kind="stable")[: (~np.isnan(values[block])).sum()]
+            blocks.append((rows[block][order].astype(np.uint32), values[block][order]))
+        return cls(blocks, rows if len(rows) < n_rows else None)
+
+    def sketch(self, weights: Floats, total_weight: float, n_steps: int) -> Sketch:
+        sketches = [
+            Sketch.of_sorted(values.astype(np.float64), weights[rows]).pruned(n_steps)
+            for rows, values in self.blocks
+        ]
+        if self.stored_rows is not None:
+            zero_weight = max(total_weight - weights[self.stored_rows].sum(), 1.0)
+            sketches.append(Sketch(np.zeros(1), np.array([zero_weight])))
+        return Sketch.merged(sketches)
+
+
+class ApproxGrower(HistogramGrower):
+    def __init__(self, rows: MemoryRows, rules: Rules, n_threads: int, max_bins: int) -> None:
+        super().__init__(rows, rules, n_threads)
+        self._max_bins = max_bins
+        codebook, table, n_rows = rows.codebook, rows.features.values, rows.features.n_rows
+        self._bins = [
+            (codebook.lowest[start + 1 : stop], codebook.highest[start + 1 : stop])
+            for start, stop in zip(codebook.starts, codebook.starts[1:], strict=False)
+        ]
+        columns = by_column(table) if sparse.issparse(table) else None
+        self._columns = {}
+        for feature, (lowest, highest) in enumerate(self._bins):
+            if np.array_equal(lowest, highest):
+                continue  # It has a bin for each value or category already.
+            if columns is None:
+                entries = np.arange(n_rows), table[:, feature]
+            else:
+                stored = slice(columns.indptr[feature], columns.indptr[feature + 1])
+                entries = columns.indices[stored], columns.data[stored]
+            self._columns[feature] = _SortedColumn.of(*entries, n_rows)
+        self._hessians = np.empty(0)
+
+    def _start_tree(self, output: int) -> tuple[Units, tuple[int, int]]:
+        started = super()._start_tree(output)
+        hessians = self._rows.hessians().astype(np.float64)
+        if self._columns and not np.array_equal(hessians, self._hessians):
+            self._hessians = hessians
+            self._choose_bins(float(hessians.sum()))
+        return started
+
+    def _choose_bins(self, total_weight: float) -> None:
+        def choose(feature: int) -> None:
+            n_steps = _STEPS_PER_BIN * self._max_bins
+            sketch = self._columns[feature].sketch(self._hessians, total_weight, n_steps)
+            self._bins[feature] = quantile_bins(*sketch, self._max_bins)
+
+        rows = self._rows
+        run_all(choose, list(self._columns), len(rows.shards))
+        codebook = Codebook.of_bins(self._bins, rows.codebook.is_categorical)
+        rows.recode(codebook, encode_any(codebook, rows.features.values, self._n_threads))
+        self._read_codebook()

@@ -1,0 +1,96 @@
+"""The `exact` method: every distinct value is a candidate.
+
+Each value has its own code, so a histogram would be as large as the table. Instead a node's rows
+are tallied one feature at a time, and only the codes that occur are scanned.
+"""
+
+import queue
+from typing import NamedTuple
+
+import numpy as np
+
+from woodlot.arrays import Integers
+from woodlot.jit import kernel
+from woodlot.threads import run_all
+from woodlot.trees.boosting.grower import BoostingGrower
+from woodlot.trees.boosting.splitting import Scratch, draw_features, improve_split
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN, NO_NODE, Rules, Sapling, Units, pair_of
+from woodlot.trees.code_lists import Marks, mark_all, take_marked
+from woodlot.trees.coding import Codebook, Codes, gather_codes
+from woodlot.trees.intrinsics import add_pair
+
+_MIN_CELLS_TO_THREAD = 50_000
+
+
+class _Tally(NamedTuple):
+    row_codes: Integers
+    row_pairs: Integers
+    sums: Integers
+    marks: Marks
+    scratch: Scratch
+
+    @classmethod
+    def allocate(cls, codebook: Codebook, n_rows: int) -> "_Tally":
+        max_codes = int(np.diff(codebook.starts).max())
+        return cls(
+            np.empty(n_rows, np.uint32),
+            np.empty((n_rows, 2), np.int64),
+            np.zeros((max_codes, 2), np.int64),
+            Marks.empty(max_codes),
+            Scratch.allocate(codebook),
+        )
+
+
+class ExactGrower(BoostingGrower):
+    """Threads take whole nodes."""
+
+    def _read_codebook(self) -> None:
+        super()._read_codebook()
+        features = self._rows.features
+        if features.n_rows * features.n_features < _MIN_CELLS_TO_THREAD:
+            self._n_threads = 1
+        self._tallies: queue.SimpleQueue[_Tally] = queue.SimpleQueue()
+        for _ in range(self._n_threads):
+            self._tallies.put(_Tally.allocate(self._rows.codebook, features.n_rows))
+
+    def _search(self, units: Units, pairs: Integers) -> None:
+        rows = self._rows
+
+        def search(node: int) -> None:
+            tally = self._tallies.get()
+            table = rows.codebook, rows.codes, rows.gradients
+            try:
+                _split_node(*table, self._rules, units, self.tree, node, rows.in_node(node), tally)
+            finally:
+                self._tallies.put(tally)
+
+        run_all(search, pairs[pairs != NO_NODE].tolist(), self._n_threads)
+
+
+@kernel
+def _split_node(
+    codebook: Codebook,
+    codes: Codes,
+    gradients: Integers,
+    rules: Rules,
+    units: Units,
+    tree: Sapling,
+    node: int,
+    rows: Integers,
+    tally: _Tally,
+) -> None:
+    row_codes, row_pairs, sums, marks, scratch = tally
+    for position in range(len(rows)):
+        pair = pair_of(gradients, rows[position])
+        row_pairs[position, GRADIENT], row_pairs[position, HESSIAN] = pair
+    for feature in scratch.features[: draw_features(rules, units, tree, node, scratch.features)]:
+        gather_codes(codes, feature, rows, row_codes)
+        for position in range(len(rows)):
+            gradient, hessian = row_pairs[position, GRADIENT], row_pairs[position, HESSIAN]
+            add_pair(sums, 2 * row_codes[position], gradient, hessian)
+        mark_all(marks, row_codes[: len(rows)])
+        n_possible = codebook.starts[feature + 1] - codebook.starts[feature]
+        n_codes = take_marked(marks, n_possible, scratch.codes)
+        improve_split(codebook, rules, units, tree, node, feature, sums, n_codes, scratch)
+        for code in scratch.codes[:n_codes]:
+            sums[code, GRADIENT] = sums[code, HESSIAN] = 0

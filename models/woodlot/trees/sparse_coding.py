@@ -1,0 +1,124 @@
+"""Codes a SciPy sparse table without filling it in. An absent entry is zero."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from woodlot.arrays import Floats, Integers
+from woodlot.data import FeatureMatrix
+from woodlot.jit import inline, inline_for
+from woodlot.trees.coding import (
+    MISSING,
+    Codebook,
+    Codes,
+    Resolution,
+    code_at,
+    coded,
+    distinct_values,
+    encode,
+    gather_codes,
+    prefetch_codes,
+    quantile_bins,
+    upper_edges,
+)
+
+
+class SparseCodes(NamedTuple):
+    """The codes of the stored entries, column after column."""
+
+    starts: Integers
+    rows: Integers
+    codes: Integers
+    zero_codes: Integers
+    """Each feature's code for the rows that it has no entry in."""
+
+
+AnyCodes: TypeAlias = Codes | SparseCodes
+
+
+def coded_any(
+    features: FeatureMatrix, resolution: Resolution, n_threads: int
+) -> tuple[Codebook, AnyCodes]:
+    """Like `coded`, for a table that may be sparse."""
+    if not sparse.issparse(features.values):
+        return coded(features, resolution, n_threads)
+    codebook = _choose_codebook(features.values, resolution.max_bins)
+    return codebook, _encode(codebook, features.values)
+
+
+def encode_any(codebook: Codebook, table: Any, n_threads: int) -> AnyCodes:
+    """Like `encode`, for a table that may be sparse."""
+    return (
+        _encode(codebook, table) if sparse.issparse(table) else encode(codebook, table, n_threads)
+    )
+
+
+def by_column(table: Any) -> Any:
+    """A copy in column order, with each column's rows ascending and distinct."""
+    columns = table.tocsc(copy=True)
+    columns.sum_duplicates()
+    return columns
+
+
+def _choose_codebook(table: Any, max_bins: int | None) -> Codebook:
+    columns, n_rows = by_column(table), table.shape[0]
+
+    def bins_of(stored: Floats) -> tuple[Floats, Floats]:
+        n_absent = n_rows - len(stored)
+        distinct, counts = distinct_values(np.append(stored, 0.0) if n_absent else stored)
+        counts[distinct == 0] += max(0, n_absent - 1)
+        return quantile_bins(distinct, counts, max_bins)
+
+    bins = [bins_of(stored) for stored in np.split(columns.data, columns.indptr[1:-1])]
+    return Codebook.of_bins(bins, np.zeros(len(bins), np.bool_))
+
+
+def _encode(codebook: Codebook, table: Any) -> SparseCodes:
+    columns, edges = by_column(table), upper_edges(codebook)
+    codes, zero_codes = np.empty(columns.nnz, np.uint32), np.empty(table.shape[1], np.uint32)
+    for feature in range(table.shape[1]):
+        own_edges = edges[codebook.starts[feature] + 1 : codebook.starts[feature + 1]]
+        stored = slice(columns.indptr[feature], columns.indptr[feature + 1])
+        values = np.append(columns.data[stored], 0.0).astype(np.float64)
+        found = np.minimum(1 + own_edges.searchsorted(values), len(own_edges))
+        found[np.isnan(values)] = MISSING
+        codes[stored], zero_codes[feature] = found[:-1], found[-1]
+    starts, rows = columns.indptr.astype(np.int64), columns.indices.astype(np.uint32)
+    return SparseCodes(starts, rows, codes, zero_codes)
+
+
+@inline
+def _seek(rows: Integers, row: int, start: int, stop: int) -> int:
+    """The first position from `start` whose row is not below `row`. Near ones are found fastest."""
+    reach = 1
+    while start + reach < stop and rows[start + reach] < row:
+        start, reach = start + reach, 2 * reach
+    stop = min(stop, start + reach)
+    while start < stop:
+        middle = (start + stop) // 2
+        start, stop = (middle + 1, stop) if rows[middle] < row else (start, middle)
+    return start
+
+
+@inline_for(SparseCodes, variant_of=code_at)
+def _code_at(table: SparseCodes, feature: int, row: int) -> int:
+    stop = table.starts[feature + 1]
+    entry = _seek(table.rows, row, table.starts[feature], stop)
+    is_stored = entry < stop and table.rows[entry] == row
+    return int(table.codes[entry] if is_stored else table.zero_codes[feature])
+
+
+@inline_for(SparseCodes, variant_of=gather_codes)
+def _gather_codes(table: SparseCodes, feature: int, rows: Integers, gathered: Integers) -> None:
+    """The rows must be ascending, as a node's are."""
+    entry, stop = table.starts[feature], table.starts[feature + 1]
+    for position, row in enumerate(rows):
+        entry = _seek(table.rows, row, entry, stop)
+        is_stored = entry < stop and table.rows[entry] == row
+        gathered[position] = table.codes[entry] if is_stored else table.zero_codes[feature]
+
+
+@inline_for(SparseCodes, variant_of=prefetch_codes)
+def _prefetch_codes(table: SparseCodes, feature: int, rows: Integers) -> None:
+    """A column's entries are read in order, which the processor foresees."""
