@@ -1,17 +1,21 @@
 import numpy as np
 import pytest
+from imblearn.ensemble import BalancedRandomForestClassifier
 from sklearn import ensemble as oracle
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 import woodlot
 from tests.tables import TASKS, numeric_table, outputs
+from woodlot.ensembles import forest as forests
 
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("max_bins", [255, None])
-def test_scores_as_well_as_scikit_learn(task, max_bins):
+@pytest.mark.parametrize("prefix", ["RandomForest", "ExtraTrees"])
+def test_scores_as_well_as_scikit_learn(task, max_bins, prefix):
     X, y, _ = numeric_table(task, 3000, gaps=0.03)
-    name = "RandomForest" + ("Regressor" if task == "regression" else "Classifier")
-    ours = getattr(woodlot, name)(n_estimators=60, max_bins=max_bins, random_state=0)
+    name = prefix + ("Regressor" if task == "regression" else "Classifier")
+    ours = getattr(forests, name)(n_estimators=60, max_bins=max_bins, random_state=0)
     theirs = getattr(oracle, name)(n_estimators=60, random_state=0)
     scores = [m.fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) for m in (ours, theirs)]
     assert scores[0] >= scores[1] - 0.015
@@ -37,3 +41,59 @@ def test_without_randomness_a_forest_is_one_tree():
     )
     tree = woodlot.DecisionTreeClassifier(max_depth=3)
     assert np.allclose(*(outputs(model.fit(X, y, weights), X) for model in (forest, tree)))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_out_of_bag_score_estimates_the_held_out_score(task):
+    X, y, _ = numeric_table(task, 4000)
+    kind = woodlot.RandomForestRegressor if task == "regression" else woodlot.RandomForestClassifier
+    forest = kind(n_estimators=60, oob_score=True, random_state=0).fit(X[:2000], y[:2000])
+    assert forest.oob_score_ == pytest.approx(forest.score(X[2000:], y[2000:]), abs=0.03)
+    assert forest.score(X[:2000], y[:2000]) > forest.oob_score_ + 0.1
+
+
+def test_an_out_of_bag_score_needs_rows_left_out():
+    with pytest.raises(woodlot.InputError, match="set bootstrap"):
+        forests.ExtraTreesClassifier(oob_score=True).fit([[0], [1]], [0, 1])
+
+
+def test_hard_voting_counts_the_trees_majorities():
+    X, y, _ = numeric_table("multiclass")
+    forest = woodlot.RandomForestClassifier(n_estimators=7, max_depth=2, random_state=0)
+    soft = forest.fit(X, y).predictor_
+    votes = soft.trees.values[soft.walker.leaves(X) + soft.trees.roots].argmax(axis=2)
+    expected = np.column_stack([(votes == label).mean(axis=1) for label in range(3)])
+    assert np.allclose(forest.set_params(voting="hard").fit(X, y).predict_proba(X), expected)
+
+
+@pytest.mark.parametrize(
+    "forest",
+    [
+        forests.BalancedRandomForestClassifier(),
+        forests.BalancedRandomForestClassifier(replacement=False),
+        woodlot.RandomForestClassifier(class_weight="balanced_subsample"),
+    ],
+    ids=str,
+)
+def test_each_tree_of_a_balanced_forest_starts_from_equal_classes(forest):
+    X, y, _ = numeric_table("multiclass")
+    y[:150] = 0
+    trees = forest.set_params(n_estimators=5, random_state=0).fit(X, y).predictor_.trees
+    assert np.allclose(trees.values[trees.roots], 1 / 3)
+
+
+def test_a_balanced_forest_scores_as_well_as_imbalanced_learns():
+    X, signal, _ = numeric_table("regression", 6000)
+    y = signal > np.quantile(signal, 0.93)
+    figures = []
+    for kind in (forests.BalancedRandomForestClassifier, BalancedRandomForestClassifier):
+        scores = kind(random_state=0).fit(X[:2000], y[:2000]).predict_proba(X[2000:])[:, 1]
+        figures.append(
+            [roc_auc_score(y[2000:], scores), balanced_accuracy_score(y[2000:], scores > 0.5)]
+        )
+    assert (np.subtract(*figures) > -0.02).all()
+
+
+def test_verbose_reports_progress(capsys):
+    woodlot.RandomForestClassifier(n_estimators=20, verbose=1).fit([[0], [1]], [0, 1])
+    assert "grew 20 of 20 trees" in capsys.readouterr().err

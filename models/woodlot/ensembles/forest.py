@@ -1,68 +1,184 @@
-"""Random forests (Breiman 2001): deep trees on bootstrap samples, averaged."""
+"""Forests: deep trees, each grown on its own random rows and features, and averaged."""
 
 import itertools
-from typing import Annotated
+import sys
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
-from woodlot.arrays import Floats
+from woodlot.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
+from woodlot.ensembles.out_of_bag import OutOfBag
 from woodlot.ensembles.sampling import drawn_weights
-from woodlot.learner import Classifier, ClassWeight, Regressor
-from woodlot.parameters import ShareOrCount, TreeCount, about
-from woodlot.threads import run_all
+from woodlot.errors import InputError
+from woodlot.learner import Classifier, Regressor, balancing_factors
+from woodlot.parameters import NotNegative, ShareOrCount, TreeCount, about
+from woodlot.resampling.strategy import wanted_sizes
+from woodlot.resampling.under import RandomUnderSampler, UnderStrategy
+from woodlot.threads import run_all, spans
 from woodlot.trees.decision_tree import (
     CartLearner,
     ClassCriterion,
     MaxBins,
     MaxFeatures,
     RegressionCriterion,
+    Splitter,
 )
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 
+Bootstrap = Annotated[bool, about("Give each tree rows drawn with replacement.")]
 
-class Forest(CartLearner):
+
+class _Forest(CartLearner):
     n_estimators: Annotated[TreeCount, about("The number of trees.")] = 100
-    bootstrap: Annotated[bool, about("Give each tree rows drawn with replacement.")] = True
+    splitter: Splitter = "best"
+    bootstrap: Bootstrap = True
     max_samples: Annotated[
         ShareOrCount | None, about("The rows drawn for each tree: a count or a share.")
     ] = None
+    oob_score: Annotated[
+        bool, about("Score each training row with the trees that did not draw it.")
+    ] = False
     max_bins: MaxBins = 255
+    verbose: Annotated[
+        bool | Annotated[int, Field(ge=0)], about("Write progress to standard error.")
+    ] = 0
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        if self.oob_score and not self._leaves_rows_out():
+            message = "oob_score needs trees that leave rows out; set bootstrap or max_samples"
+            raise InputError("invalid_parameter", message)
+
+    def _leaves_rows_out(self) -> bool:
+        return self.bootstrap or self.max_samples is not None
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
-        grower = self._grower(data, context, max_bins=self.max_bins)
-        targets = data.targets.astype(np.float64)
-        finished = itertools.count(1)
+        random_splits = self.splitter == "random"
+        grower = self._grower(data, context, random_splits=random_splits, max_bins=self.max_bins)
+        targets, finished = data.targets.astype(np.float64), itertools.count(1)
 
         def grow(index: int) -> Trees:
             random = np.random.default_rng([context.seed, index])
             weights = self._tree_weights(data, random)
             tree = self._pruned(grower.grow(targets, weights, int(random.integers(2**63))))
-            context.report(next(finished) / self.n_estimators)
-            return tree
+            self._report(next(finished), context)
+            return self._as_voter(tree)
 
         trees = run_all(grow, range(self.n_estimators), context.n_threads)
+        if self.oob_score:
+            self._score_out_of_bag(trees, data, context)
         return TreeEnsemble.averaging(Trees.concatenate(trees))
 
     def _tree_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
-        """A tree's sample, as each row's weight times how often it was drawn."""
+        return self._drawn(data.weights, random)
+
+    def _drawn(self, weights: Floats, random: np.random.Generator) -> Floats:
         if not self.bootstrap and self.max_samples is None:
-            return data.weights
-        return drawn_weights(data.weights, self.max_samples or 1.0, random, replace=self.bootstrap)
+            return weights
+        return drawn_weights(weights, self.max_samples or 1.0, random, replace=self.bootstrap)
+
+    def _as_voter(self, tree: Trees) -> Trees:
+        return tree
+
+    def _report(self, n_finished: int, context: FitContext) -> None:
+        context.report(n_finished / self.n_estimators)
+        if self.verbose and n_finished % max(1, self.n_estimators // 10) == 0:
+            print(f"grew {n_finished} of {self.n_estimators} trees", file=sys.stderr)
+
+    def _score_out_of_bag(self, trees: list[Trees], data: TrainingSet, context: FitContext) -> None:
+        def score(index: int) -> tuple[Integers, Floats]:
+            # Drawing the sample again costs less than keeping every tree's.
+            weights = self._tree_weights(data, np.random.default_rng([context.seed, index]))
+            rows = OutOfBag.rows_left_out(weights)
+            return rows, TreeEnsemble.averaging(trees[index]).predict(data.features.values[rows])
+
+        out_of_bag = OutOfBag(data)
+        for batch in spans(len(trees), 2 * context.n_threads):
+            for rows, outputs in run_all(score, range(len(trees))[batch], context.n_threads):
+                out_of_bag.add(rows, outputs)
+        out_of_bag.record_on(self, context)
 
 
-class RandomForestClassifier(Classifier, Forest):
-    """A random forest whose trees' class shares are averaged."""
-
+class _ForestClassifier(Classifier, _Forest):
     criterion: ClassCriterion = "gini"
     max_features: MaxFeatures = "sqrt"
-    class_weight: ClassWeight = None
+    class_weight: Annotated[
+        Literal["balanced", "balanced_subsample"] | dict[Any, NotNegative] | None,
+        about("A weight for each label, or equal class totals: overall, or in each tree's sample."),
+    ] = None
+    voting: Annotated[
+        Literal["soft", "hard"], about("Average the trees' class shares, or count their votes.")
+    ] = "soft"
+
+    def _tree_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
+        weights = self._drawn(self._eligible_weights(data, random), random)
+        if self.class_weight != "balanced_subsample":
+            return weights
+        totals = np.bincount(data.targets, weights, data.n_classes).astype(np.float64)
+        balanced: Floats = weights * balancing_factors(totals)[data.targets]
+        return balanced
+
+    def _eligible_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
+        return data.weights
+
+    def _as_voter(self, tree: Trees) -> Trees:
+        if self.voting == "soft":
+            return tree
+        return tree.with_values(np.eye(tree.values.shape[1])[tree.values.argmax(axis=1)])
 
 
-class RandomForestRegressor(Regressor, Forest):
-    """A random forest whose trees' values are averaged."""
-
+class _ForestRegressor(Regressor, _Forest):
     criterion: RegressionCriterion = "squared_error"
     max_features: MaxFeatures = 1.0
+
+
+class RandomForestClassifier(_ForestClassifier):
+    """The best splits on random features, in bootstrap samples (Breiman 2001)."""
+
+
+class RandomForestRegressor(_ForestRegressor):
+    """The best splits in bootstrap samples (Breiman 2001)."""
+
+
+class ExtraTreesClassifier(_ForestClassifier):
+    """Random thresholds on random features, in all rows (Geurts, Ernst and Wehenkel 2006)."""
+
+    splitter: Splitter = "random"
+    bootstrap: Bootstrap = False
+
+
+class ExtraTreesRegressor(_ForestRegressor):
+    """Random thresholds, in all rows (Geurts, Ernst and Wehenkel 2006)."""
+
+    splitter: Splitter = "random"
+    bootstrap: Bootstrap = False
+
+
+class BalancedRandomForestClassifier(_ForestClassifier):
+    """Each tree draws equally many rows of each class (Chen, Liaw and Breiman 2004)."""
+
+    sampling_strategy: UnderStrategy = "all"
+    replacement: Annotated[bool, about("Draw each class's rows with replacement.")] = True
+    bootstrap: Annotated[bool, about("Draw again, with replacement, from the balanced rows.")] = (
+        False
+    )
+
+    def check_data(self, data: TrainingSet) -> None:
+        super().check_data(data)
+        if not isinstance(self.sampling_strategy, str):
+            RandomUnderSampler(sampling_strategy=self.sampling_strategy).check_data(data)
+
+    def _leaves_rows_out(self) -> bool:
+        return True
+
+    def _eligible_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
+        weights = np.zeros(data.n_rows)
+        for index, size in enumerate(wanted_sizes(self.sampling_strategy, data, growing=False)):
+            own = data.weights * (data.targets == index)
+            if own.any():
+                weights += drawn_weights(own, size, random, replace=self.replacement)
+        return weights

@@ -14,18 +14,18 @@ from woodlot.resampling.base import Resampler
 from woodlot.resampling.sample import Sample, rows_of_class
 from woodlot.resampling.strategy import wanted_sizes
 
+UnderStrategy = Annotated[
+    Literal["auto", "majority", "not minority", "not majority", "all"] | Share | dict[Any, Count],
+    about(
+        "Which classes shrink to the size of the smallest ('auto' is all the others); or, of "
+        "two classes, the smaller one's size over the larger one's final size; or rows for "
+        "each label."
+    ),
+]
+
 
 class UnderSampler(Resampler):
-    sampling_strategy: Annotated[
-        Literal["auto", "majority", "not minority", "not majority", "all"]
-        | Share
-        | dict[Any, Count],
-        about(
-            "Which classes shrink to the size of the smallest ('auto' is all the others); or, of "
-            "two classes, the smaller one's size over the larger one's final size; or rows for "
-            "each label."
-        ),
-    ] = "auto"
+    sampling_strategy: UnderStrategy = "auto"
 
     def check_data(self, data: TrainingSet) -> None:
         super().check_data(data)

@@ -31,6 +31,9 @@ ClassCriterion = Annotated[
     about("The impurity that splits lower; 'log_loss' is another name for 'entropy'."),
 ]
 RegressionCriterion = Annotated[Literal["squared_error"], about("The impurity that splits lower.")]
+Splitter = Annotated[
+    Literal["best", "random"], about("Try every threshold, or one at random per feature.")
+]
 MaxDepth = Annotated[Count | None, about("The most splits from root to leaf; null is no limit.")]
 MaxFeatures = Annotated[
     ShareOrCount | Literal["sqrt", "log2"] | None,
@@ -119,9 +122,7 @@ class CartLearner(Learner):
 
 
 class _DecisionTree(CartLearner):
-    splitter: Annotated[
-        Literal["best", "random"], about("Try every threshold, or one at random per feature.")
-    ] = "best"
+    splitter: Splitter = "best"
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         grower = self._grower(data, context, random_splits=self.splitter == "random")
