@@ -46,14 +46,14 @@ def inline(function: Function) -> Function:
 
 def inline_for(
     first_type: type, variant_of: Callable[..., Any] | None = None
-) -> Callable[[Function], Function]:
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Like `inline`, for calls whose first argument is a given kind of named tuple.
 
     A variant for another kind is compiled only into the kernels that meet that kind.
     """
 
-    def register(function: Function) -> Function:
-        def choose(first: Any, *others: Any) -> Function | None:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        def choose(first: Any, *others: Any) -> Callable[..., Any] | None:
             return function if first.instance_class is first_type else None
 
         options = {"forceinline": True, **_OPTIONS}

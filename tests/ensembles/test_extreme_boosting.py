@@ -143,7 +143,7 @@ def test_threads_and_batches_do_not_change_the_model(monkeypatch, method, n_rows
     model = booster("binary", tree_method=method, n_estimators=3, max_depth=8, min_child_weight=0)
     model.set_params(subsample=0.9, colsample_bynode=0.8)
     expected = model.set_params(n_jobs=1).fit(frame, y, weights).predictor_.trees
-    monkeypatch.setattr(rows, "_MIN_SHARD_CELLS", 1)
+    monkeypatch.setattr(rows, "MIN_SHARD_CELLS", 1)
     for n_jobs, batch_bytes in [(3, 2**26), (7, 1), (1, 1)]:
         monkeypatch.setattr(hist, "_BATCH_BYTES", batch_bytes)
         trees = model.set_params(n_jobs=n_jobs).fit(frame, y, weights).predictor_.trees

@@ -44,12 +44,15 @@ def test_without_randomness_a_forest_is_one_tree():
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_the_out_of_bag_score_estimates_the_held_out_score(task):
-    X, y, _ = numeric_table(task, 4000)
-    kind = woodlot.RandomForestRegressor if task == "regression" else woodlot.RandomForestClassifier
-    forest = kind(n_estimators=60, oob_score=True, random_state=0).fit(X[:2000], y[:2000])
-    assert forest.oob_score_ == pytest.approx(forest.score(X[2000:], y[2000:]), abs=0.03)
-    assert forest.score(X[:2000], y[:2000]) > forest.oob_score_ + 0.1
+def test_the_out_of_bag_score_agrees_with_scikit_learns(task):
+    X, y, _ = numeric_table(task, 2000)
+    name = "RandomForest" + ("Regressor" if task == "regression" else "Classifier")
+    ours, theirs = (
+        getattr(library, name)(n_estimators=60, oob_score=True, random_state=0).fit(X, y)
+        for library in (woodlot, oracle)
+    )
+    assert ours.oob_score_ == pytest.approx(theirs.oob_score_, abs=0.02)
+    assert ours.score(X, y) > ours.oob_score_ + 0.1
 
 
 def test_an_out_of_bag_score_needs_rows_left_out():

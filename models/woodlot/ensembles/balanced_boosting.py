@@ -17,12 +17,11 @@ from woodlot.ensembles.rounds import BoostedClassifier, time_is_up
 from woodlot.evaluation.splits import class_sizes
 from woodlot.parameters import TreeCount, about
 from woodlot.resampling.strategy import wanted_sizes
-from woodlot.resampling.under import RandomUnderSampler, UnderSampler
+from woodlot.resampling.under import RandomUnderSampler, UnderStrategy
 from woodlot.threads import run_all
 from woodlot.trees.decision_tree import DecisionTreeClassifier
 from woodlot.trees.ensemble import TreeEnsemble
 
-SamplingStrategy = UnderSampler.__annotations__["sampling_strategy"]
 Subsets = Annotated[TreeCount, about("The number of subsets, each of which is boosted.")]
 
 _ROWS_PER_LEAF = 25
@@ -34,7 +33,7 @@ class _UnderSampling(BoostedClassifier, AdaptiveBooster):
         None
     )
     learning_rate: SayFactor = 0.5
-    sampling_strategy: SamplingStrategy = "auto"  # type: ignore[valid-type]
+    sampling_strategy: UnderStrategy = "auto"
 
     def check_data(self, data: TrainingSet) -> None:
         super().check_data(data)

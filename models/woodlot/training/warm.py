@@ -18,7 +18,7 @@ from woodlot.training.plan import plan_training
 from woodlot.training.request import TrainingRequest
 from woodlot.training.run import train
 from woodlot.training.validation import Holdout
-from woodlot.trees.boosting.grower import MIN_CELLS_TO_THREAD
+from woodlot.trees.boosting.rows import MIN_SHARD_CELLS
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import LEAF, NODE, Trees
 
@@ -48,9 +48,13 @@ def warm_up(on_step: Callable[[str], None] | None = None) -> None:
     for name in RESAMPLERS:
         announce(name)
         _train_and_predict(target="binary", algorithm="decision_tree", resampler=name)
+    announce("pruning and exact boosting")
+    _train_and_predict(target="binary", algorithm="decision_tree", params={"ccp_alpha": 0.01})
+    exact = {"tree_method": "exact"}
+    _train_and_predict(target="binary", algorithm="extreme_boosting", params=exact)
     announce("boosting on large tables")
-    values = np.random.default_rng(0).integers(4, size=(MIN_CELLS_TO_THREAD // 20, 20))
-    ExtremeBoostingRegressor(n_estimators=1).fit(values, values[:, 0], 1 + values[:, 1])
+    values = np.random.default_rng(0).integers(4, size=(2 * MIN_SHARD_CELLS // 20, 20))
+    ExtremeBoostingRegressor(n_estimators=1, n_jobs=2).fit(values, values[:, 0], 1 + values[:, 1])
 
 
 def warm_up_prediction() -> None:

@@ -6,7 +6,8 @@ from numba import uint64
 
 from woodlot.arrays import Bools, Integers
 from woodlot.jit import inline
-from woodlot.trees.coding import Codes, gather_codes, prefetch_codes
+from woodlot.trees.coding import gather_codes, prefetch_codes
+from woodlot.trees.sparse_coding import AnyCodes
 
 BATCH_ROWS = 64
 
@@ -33,7 +34,7 @@ def _number_goes_left(division: Division, code: int) -> bool:
 
 @inline
 def divide_rows(
-    table: Codes,
+    table: AnyCodes,
     division: Division,
     left_codes: Bools,
     rows: Integers,

@@ -31,7 +31,7 @@ class _SortedColumn(NamedTuple):
 
     @classmethod
     def of(cls, rows: Integers, values: Array, n_rows: int) -> "_SortedColumn":
-        blocks = []
+        blocks: list[tuple[Integers, Array]] = []
         for block in spans(len(rows), _BLOCK_ROWS):
             order = values[block].argsort(kind="stable")[: (~np.isnan(values[block])).sum()]
             blocks.append((rows[block][order].astype(np.uint32), values[block][order]))

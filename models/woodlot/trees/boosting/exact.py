@@ -16,8 +16,9 @@ from woodlot.trees.boosting.grower import BoostingGrower
 from woodlot.trees.boosting.splitting import Scratch, draw_features, improve_split
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN, NO_NODE, Rules, Sapling, Units, pair_of
 from woodlot.trees.code_lists import Marks, mark_all, take_marked
-from woodlot.trees.coding import Codebook, Codes, gather_codes
+from woodlot.trees.coding import Codebook, gather_codes
 from woodlot.trees.intrinsics import add_pair
+from woodlot.trees.sparse_coding import AnyCodes
 
 _MIN_CELLS_TO_THREAD = 50_000
 
@@ -70,7 +71,7 @@ class ExactGrower(BoostingGrower):
 @kernel
 def _split_node(
     codebook: Codebook,
-    codes: Codes,
+    codes: AnyCodes,
     gradients: Integers,
     rules: Rules,
     units: Units,

@@ -11,8 +11,8 @@ from woodlot.jit import inline, kernel
 from woodlot.threads import run_all, spans
 from woodlot.trees.boosting.agenda import Agenda, nodes_needed, open_batch, pair_children
 from woodlot.trees.boosting.grower import BoostingGrower
-from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.shards import Shard, build_histograms, divide_nodes
+from woodlot.trees.boosting.sparse_histograms import AnyRows
 from woodlot.trees.boosting.splitting import Scratch, draw_features, improve_split
 from woodlot.trees.boosting.state import (
     GRADIENT,
@@ -23,8 +23,9 @@ from woodlot.trees.boosting.state import (
     Units,
     with_room,
 )
-from woodlot.trees.coding import Codebook, Codes
+from woodlot.trees.coding import Codebook
 from woodlot.trees.intrinsics import add_pair
+from woodlot.trees.sparse_coding import AnyCodes
 
 _BATCH_BYTES = 2**24
 
@@ -68,7 +69,7 @@ def _advance_alone(
     units: Units,
     tree: Sapling,
     agenda: Agenda,
-    rows: tuple[Codebook, Codes, RowMajorCodes, Integers, Shard],
+    rows: tuple[Codebook, AnyCodes, AnyRows, Integers, Shard],
     built: Integers,
     histograms: Integers,
     scratch: Scratch,

@@ -16,7 +16,7 @@ from woodlot.trees.boosting import losses
 from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.scores import add_leaf_values, add_walked_values, sum_weights
 from woodlot.trees.boosting.shards import Shard, build_histograms, divide_nodes, draw_root
-from woodlot.trees.boosting.sparse_histograms import SparseRows
+from woodlot.trees.boosting.sparse_histograms import AnyRows, SparseRows
 from woodlot.trees.boosting.state import PACKED_BITS, Sapling, Units, with_room
 from woodlot.trees.coding import Codebook, Codes
 from woodlot.trees.sparse_coding import AnyCodes
@@ -24,7 +24,7 @@ from woodlot.trees.sparse_coding import AnyCodes
 Result = TypeVar("Result")
 
 # With fewer cells, waking a thread costs more than it saves.
-_MIN_SHARD_CELLS = 400_000
+MIN_SHARD_CELLS = 400_000
 
 # Packing saves a quarter of the time. It is for tables whose sampling noise dwarfs the rounding,
 # and lasts only while the average gradient and hessian are worth this many units.
@@ -45,7 +45,7 @@ class MemoryRows:
     ) -> None:
         self.features, n_rows = data.features, data.n_rows
         self.recode(codebook, codes)
-        n_shards = max(1, min(n_threads, data.features.values.size // _MIN_SHARD_CELLS))
+        n_shards = max(1, min(n_threads, data.features.values.size // MIN_SHARD_CELLS))
         self.shards = [Shard.allocate(share) for share in spans(n_rows, -(-n_rows // n_shards))]
         self._link = losses.link_for(data.n_classes)
         self._targets, self._weights = np.asarray(data.targets, np.float64), data.weights
@@ -62,10 +62,10 @@ class MemoryRows:
 
     def recode(self, codebook: Codebook, codes: AnyCodes) -> None:
         self.codebook, self.codes = codebook, codes
-        self._row_major: RowMajorCodes | SparseRows | None = None
+        self._row_major: AnyRows | None = None
 
     @property
-    def row_major(self) -> RowMajorCodes | SparseRows:
+    def row_major(self) -> AnyRows:
         """The codes again, row by row, as histograms read them."""
         if self._row_major is None:
             self._row_major = (
@@ -77,7 +77,8 @@ class MemoryRows:
 
     def hessians(self) -> Integers:
         """Each row's hessian for the current tree, in whole units."""
-        return self.gradients[-1] & 0xFFFFFFFF if len(self.gradients) == 1 else self.gradients[-1]
+        last: Integers = self.gradients[-1]
+        return last & 0xFFFFFFFF if len(self.gradients) == 1 else last
 
     def start_round(self, key: int, subsample: float) -> None:
         def write_softmax(shard: Shard) -> None:
@@ -142,7 +143,7 @@ class MemoryRows:
         totals = np.zeros(len(nodes), np.int64)
         for shard in self.shards:
             sum_weights(shard, nodes, weights, unit, totals)
-        return totals * unit
+        return totals.astype(np.float64) * unit
 
     def add_tree(self, output: int, tree: Sapling, ends: Integers) -> None:
         """Add a finished tree to the scores. `ends` are the nodes where dividing stopped."""

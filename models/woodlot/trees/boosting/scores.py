@@ -6,8 +6,9 @@ from woodlot.arrays import Array, Floats, Integers
 from woodlot.jit import kernel
 from woodlot.trees.boosting.shards import Shard
 from woodlot.trees.boosting.state import Sapling, division_of
-from woodlot.trees.coding import Codes, code_at
+from woodlot.trees.coding import code_at
 from woodlot.trees.dividing import goes_left
+from woodlot.trees.sparse_coding import AnyCodes
 
 _STRETCH_ROWS = 16_384
 
@@ -45,7 +46,7 @@ def add_leaf_values(shard: Shard, branches: Array, ends: Integers, scores: Float
 
 @kernel
 def add_walked_values(
-    codes: Codes, tree: Sapling, rows: Integers, positions: Integers, scores: Floats
+    codes: AnyCodes, tree: Sapling, rows: Integers, positions: Integers, scores: Floats
 ) -> None:
     """Add the tree's value to the scores of rows that it was not grown on.
 

@@ -11,11 +11,12 @@ from numba import uint64
 
 from woodlot.arrays import Integers
 from woodlot.jit import kernel
-from woodlot.trees.boosting.histograms import RowMajorCodes, build_histogram, empty_bins
+from woodlot.trees.boosting.histograms import build_histogram, empty_bins
+from woodlot.trees.boosting.sparse_histograms import AnyRows
 from woodlot.trees.boosting.state import Sapling, division_of
-from woodlot.trees.coding import Codes
 from woodlot.trees.dividing import BATCH_ROWS, divide_rows
 from woodlot.trees.randomness import uniform
+from woodlot.trees.sparse_coding import AnyCodes
 
 
 class Shard(NamedTuple):
@@ -58,7 +59,7 @@ def draw_root(shard: Shard, key: int, subsample: float) -> int:
 
 @kernel
 def divide_nodes(
-    shard: Shard, codes: Codes, tree: Sapling, parents: Integers, row_counts: Integers
+    shard: Shard, codes: AnyCodes, tree: Sapling, parents: Integers, row_counts: Integers
 ) -> None:
     """Hand the parents' rows to their children, and note how many each child got."""
     extents = shard.extents
@@ -79,7 +80,7 @@ def divide_nodes(
 
 @kernel
 def build_histograms(
-    shard: Shard, table: RowMajorCodes, gradients: Integers, pairs: Integers, built: Integers
+    shard: Shard, table: AnyRows, gradients: Integers, pairs: Integers, built: Integers
 ) -> None:
     """The histogram of the first node of each pair."""
     for index in range(len(pairs)):

@@ -1,13 +1,13 @@
 """Histograms of a sparse table, at a cost that grows with its stored entries alone."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from woodlot.arrays import Integers
 from woodlot.jit import inline_for
-from woodlot.trees.boosting.histograms import build_histogram
+from woodlot.trees.boosting.histograms import RowMajorCodes, build_histogram
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN, pair_of
 from woodlot.trees.coding import Codebook
 from woodlot.trees.intrinsics import add_pair
@@ -28,6 +28,9 @@ class SparseRows(NamedTuple):
         shape = n_rows, len(table.zero_codes)
         rows = sparse.csc_array((entries + table.codes, table.rows, table.starts), shape).tocsr()
         return cls(rows.indptr.astype(np.int64), rows.data, codebook.starts, table.zero_codes)
+
+
+AnyRows: TypeAlias = RowMajorCodes | SparseRows
 
 
 @inline_for(SparseRows, variant_of=build_histogram)
