@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import woodlot
 from tests.tables import mixed_table
+from tests.training.tables import customers, rows_of, trained
 from woodlot import InputError, archive
 
 FRAME, LABELS = mixed_table("multiclass", 120)
@@ -22,6 +23,34 @@ def stored(tmp_path_factory):
         woodlot.RandomForestClassifier(n_estimators=2, random_state=0).fit(FRAME, LABELS), path
     )
     return path.read_bytes()
+
+
+@pytest.fixture(scope="module")
+def composite():
+    """A rotated stack of a vote and of linear models in subspaces."""
+    tree, linear = (
+        {"algorithm": "decision_tree", "params": {"max_depth": 2}},
+        {"algorithm": "linear"},
+    )
+    patches = {"estimator": linear, "n_estimators": 2, "max_features": 2}
+    members = [
+        {"algorithm": "voting", "params": {"estimators": [tree, linear]}},
+        {"algorithm": "bagging", "params": patches},
+    ]
+    columns = customers(90)
+    columns["spend"] = [None, *columns["spend"][1:]]
+    outcome = trained(
+        columns,
+        target="tier",
+        ignore=["churn"],
+        algorithm="stacking",
+        params={"estimators": members, "passthrough": True, "cv": 0.4},
+        rotation="pca",
+        validation={"method": "holdout"},
+        refit=True,
+    )
+    rows = rows_of({name: columns[name] for name in outcome.model.schema.names})
+    return outcome.model, archive.to_bytes(outcome.model), rows
 
 
 def members_of(data):
@@ -99,3 +128,43 @@ def test_a_changed_byte_gives_a_refusal_or_a_model_that_answers(stored, data):
     with contextlib.suppress(InputError):
         model = archive.from_bytes(zipped(members | {name: bytes(content)}))
         assert model.predict_proba(FRAME).shape == (120, 3)
+
+
+def test_nested_predictors_survive_a_reload(composite):
+    model, data, rows = composite
+    for kind in ("rotated", "stack", "vote", "subspace", "linear", "tree_ensemble"):
+        assert f'"kind": "{kind}"' in members_of(data)["manifest.json"].decode()
+    loaded = archive.from_bytes(data)
+    assert archive.to_bytes(loaded) == data
+    assert np.array_equal(loaded.predict_proba(rows), model.predict_proba(rows))
+    assert loaded.importances() == model.importances()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda array: np.concatenate([array, array[-1:]]),
+        lambda array: array[None],
+        lambda array: array.astype(np.float32),
+        lambda array: np.full_like(array, np.nan if array.dtype.kind == "f" else 10**6),
+    ],
+    ids=["longer", "deeper", "other type", "out of range"],
+)
+def test_every_array_of_a_nested_predictor_is_checked(composite, spoil):
+    _, data, _ = composite
+    for name, content in members_of(data).items():
+        if name.endswith(".npy") and (array := np.load(io.BytesIO(content))).dtype.kind in "if":
+            if len(array) == 0:
+                continue
+            with pytest.raises(InputError, match="damaged"):
+                archive.from_bytes(with_array(data, name, spoil(array)))
+
+
+@pytest.mark.parametrize(
+    "change", [{"passthrough": False}, {"members": []}, {"scores_per_member": 1}], ids=str
+)
+def test_a_stack_whose_parts_do_not_fit_is_refused(composite, change):
+    with pytest.raises(InputError, match="damaged"):
+        archive.from_bytes(
+            with_manifest(composite[1], lambda m: m["predictor"]["inner"].update(change))
+        )

@@ -7,19 +7,9 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 
 import woodlot
+from tests.learners import NAMES, make
 from tests.tables import mixed_table, numeric_table, outputs
 from woodlot import InputError, WoodlotWarning
-
-NAMES = [name for name in woodlot.__all__ if name.endswith(("Classifier", "Regressor"))]
-
-
-def make(name, **parameters):
-    learner = getattr(woodlot, name)(random_state=0, **parameters)
-    if "n_estimators" in learner.get_params(deep=False):
-        learner.set_params(n_estimators=min(learner.n_estimators, 30))
-    if "learning_rate" in learner.get_params(deep=False):
-        learner.set_params(learning_rate=max(learner.learning_rate, 0.3))
-    return learner
 
 
 @pytest.fixture(params=NAMES)

@@ -14,7 +14,13 @@ from woodlot.ensembles.balanced_boosting import (
     RUSBoostClassifier,
 )
 from woodlot.ensembles.extreme_boosting import ExtremeBoostingClassifier, ExtremeBoostingRegressor
-from woodlot.ensembles.forest import RandomForestClassifier, RandomForestRegressor
+from woodlot.ensembles.forest import (
+    BalancedRandomForestClassifier,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from woodlot.ensembles.gradient_boosting import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,
@@ -50,6 +56,7 @@ __all__ = [
     "BaggingClassifier",
     "BaggingRegressor",
     "BalanceCascadeClassifier",
+    "BalancedRandomForestClassifier",
     "BorderlineSMOTE",
     "ClusterCentroids",
     "CostSensitiveAdaBoostClassifier",
@@ -57,6 +64,8 @@ __all__ = [
     "DecisionTreeRegressor",
     "EasyEnsembleClassifier",
     "EditedNearestNeighbours",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
     "ExtremeBoostingClassifier",
     "ExtremeBoostingRegressor",
     "GradientBoostingClassifier",

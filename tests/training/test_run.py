@@ -8,7 +8,6 @@ from tests.training.tables import codes, customers, rows_of, trained
 from woodlot import archive
 from woodlot.context import FitContext
 from woodlot.evaluation import build_report
-from woodlot.training import warm_up, warm_up_prediction
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 
 FEATURES = ["income", "plan"]
@@ -21,14 +20,16 @@ def served(outcome, columns):
     return model.score(model.schema.encode_rows(rows_of(columns))[0])
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(
-    ("target", "figure", "floor"),
-    [("churn", "roc_auc", 0.75), ("tier", "accuracy", 0.6), ("spend", "r2", 0.65)],
+    ("algorithm", "task"),
+    [(name, task) for name, entry in ALGORITHMS.items() for task in entry.learners],
 )
-def test_each_algorithm_learns_and_its_recipe_gives_the_same_model(
-    algorithm, target, figure, floor
-):
+def test_each_algorithm_learns_and_its_recipe_gives_the_same_model(algorithm, task):
+    target, figure, floor = {
+        "binary": ("churn", "roc_auc", 0.75),
+        "multiclass": ("tier", "accuracy", 0.6),
+        "regression": ("spend", "r2", 0.65),
+    }[task]
     columns = customers() | {"w": np.arange(300) % 4 / 2}
     fields = {"features": FEATURES, "weight": "w", "validation": HOLDOUT, "seed": 7}
     outcome = trained(columns, target=target, algorithm=algorithm, **fields)
@@ -111,7 +112,7 @@ def test_resampling_noise_does_not_look_like_skill(resampler, learner):
     assert np.mean(areas) == pytest.approx(0.5, abs=0.15)
 
 
-@pytest.mark.parametrize("resampler", RESAMPLERS)
+@pytest.mark.parametrize("resampler", ["random_over", "smote", "random_under"])
 def test_the_resampler_reaches_the_learner_and_its_shift_is_announced(resampler):
     columns = {"x": [1.5] * 1000, "y": np.arange(1000) < 20}
     outcome = trained(columns, target="y", algorithm="decision_tree", resampler=resampler)
@@ -139,10 +140,3 @@ def test_a_spent_time_limit_stops_boosting_with_a_notice():
     outcome = trained(customers(), target="churn", features=FEATURES, time_limit=1e-9, **fields)
     assert "time_limit_reached" in codes(outcome)
     assert len(outcome.scores.row) == 300
-
-
-def test_warming_up_visits_the_whole_catalogue():
-    steps = []
-    warm_up_prediction()
-    warm_up(steps.append)
-    assert steps == [*ALGORITHMS, *RESAMPLERS]

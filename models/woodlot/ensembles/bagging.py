@@ -161,9 +161,10 @@ class BaggingRegressor(Regressor, _Bagging):
 
 def _narrowed_to(data: TrainingSet, columns: Integers) -> TrainingSet:
     values, counts = data.features.values, data.features.category_counts
+    indivisible = tuple(np.flatnonzero(np.isin(columns, data.features.indivisible)).tolist())
     return replace(
         data,
-        features=FeatureMatrix(values.take(columns, axis=1), counts[columns]),
+        features=FeatureMatrix(values.take(columns, axis=1), counts[columns], indivisible),
         feature_names=data.feature_names and tuple(data.feature_names[each] for each in columns),
     )
 

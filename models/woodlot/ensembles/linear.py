@@ -127,10 +127,12 @@ class LinearClassifier(Classifier, _Linear):
             heaviest = data.weights.max()
             solver = LogisticRegression(C=self.C * heaviest, tol=1e-6)
             if self.penalty == "l1":
-                solver.set_params(l1_ratio=1, solver="saga", tol=1e-4, random_state=0)
+                solver.set_params(l1_ratio=1, solver="saga", tol=1e-5, random_state=0)
             _run(solver, design, data.targets, data.weights / heaviest, context)
             scored = present[-len(solver.coef_) :]
             coefficients[:, scored], intercepts[scored] = solver.coef_.T, solver.intercept_
+            if self.penalty == "l1":
+                intercepts[present] = _settled(design, coefficients, intercepts, data)[present]
         return coefficients, intercepts
 
 
@@ -166,6 +168,21 @@ def _run(solver: Any, design: Any, targets: Array, weights: Floats, context: Fit
             "the linear model stopped short of its best fit; a stronger penalty settles sooner"
         )
         context.warn("not_converged", message)
+
+
+def _settled(design: Any, coefficients: Floats, intercepts: Floats, data: TrainingSet) -> Floats:
+    """The intercepts at which each class's probabilities add up to its weight.
+
+    SAGA stops when the coefficients stop moving, which is at once if the penalty zeroes them all.
+    """
+    scores, totals = csr_array(design) @ coefficients, data.class_totals()
+    for _ in range(_MAX_ITERATIONS):
+        expected = (apply_link("softmax", scores + intercepts) * data.weights[:, None]).sum(axis=0)
+        steps = np.log(np.divide(totals, expected, np.ones_like(totals), where=expected > 0))
+        intercepts = intercepts + steps
+        if np.abs(steps).max() < 1e-5:
+            break
+    return intercepts
 
 
 def _term_starts(category_counts: Integers) -> Integers:

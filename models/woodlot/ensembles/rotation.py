@@ -102,5 +102,5 @@ def _rotate(
 
 def _rotated_counts(category_counts: Integers, flagged: Integers, axes: Floats) -> Integers:
     """A flag is a category, so that no resampler blends it."""
-    parts = [[0] * axes.shape[1], [2] * len(flagged), category_counts[category_counts > 0]]
-    return np.concatenate(parts).astype(np.int64)
+    leading = np.repeat([0, 2], [axes.shape[1], len(flagged)])
+    return np.append(leading, category_counts[category_counts > 0])

@@ -127,6 +127,7 @@ class _Stacking(Committee):
         features = FeatureMatrix(
             np.hstack([scores, data.features.values]),
             np.append(counts, data.features.category_counts),
+            tuple(len(counts) + feature for feature in data.features.indivisible),
         )
         score_names = tuple(f"score {index}" for index in range(len(counts)))
         names = data.feature_names and score_names + data.feature_names

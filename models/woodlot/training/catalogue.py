@@ -96,6 +96,17 @@ ALGORITHMS = {
         woodlot.BalanceCascadeClassifier,
         needs_warm_up=False,
     ),
+    "extra_trees": AlgorithmEntry(
+        "A forest with random thresholds: smoother, and often better on noisy numbers.",
+        woodlot.ExtraTreesClassifier,
+        woodlot.ExtraTreesRegressor,
+        needs_warm_up=False,
+    ),
+    "balanced_random_forest": AlgorithmEntry(
+        "A forest in which each tree draws equally many rows of each class.",
+        woodlot.BalancedRandomForestClassifier,
+        needs_warm_up=False,
+    ),
     "bagging": AlgorithmEntry(
         "The average of any one learner, fitted on random samples of the rows and features.",
         woodlot.BaggingClassifier,

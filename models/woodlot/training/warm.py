@@ -11,7 +11,7 @@ import numpy as np
 
 from woodlot.context import FitContext
 from woodlot.ensembles.extreme_boosting import ExtremeBoostingRegressor
-from woodlot.parameters import parameter_schemas
+from woodlot.parameters import default_values
 from woodlot.schema import ReadOptions, Table, infer_table, read_rows
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot.training.plan import plan_training
@@ -43,7 +43,7 @@ def warm_up(on_step: Callable[[str], None] | None = None) -> None:
             continue
         announce(name)
         for task, learner in entry.learners.items():
-            params = {"n_estimators": 2} if "n_estimators" in parameter_schemas(learner) else {}
+            params = {"n_estimators": 2} if "n_estimators" in default_values(learner) else {}
             _train_and_predict(target=task, algorithm=name, params=params)
     for name in RESAMPLERS:
         announce(name)

@@ -1,0 +1,49 @@
+"""Every exported learner, with settings small enough for suites that run them all,
+and a member that shows which rows an ensemble gave it."""
+
+from contextlib import contextmanager
+from typing import ClassVar
+
+import numpy as np
+
+import woodlot
+from woodlot.data import FeatureMatrix, TrainingSet
+
+NAMES = [name for name in woodlot.__all__ if name.endswith(("Classifier", "Regressor"))]
+
+
+def make(name, most_trees=30, **parameters):
+    learner = getattr(woodlot, name)(random_state=0, **parameters)
+    settings = learner.get_params(deep=False)
+    if "n_estimators" in settings:
+        learner.set_params(n_estimators=min(learner.n_estimators, most_trees))
+    if "learning_rate" in settings:
+        learner.set_params(learning_rate=max(learner.learning_rate, 0.3))
+    if settings.get("estimators", ()) is None:
+        suffix = "Classifier" if name.endswith("Classifier") else "Regressor"
+        members = [(prefix, make(prefix + suffix)) for prefix in ("DecisionTree", "Linear")]
+        learner.set_params(estimators=members)
+    if "cv" in settings and "cv" not in parameters:
+        learner.set_params(cv=3)
+    return learner
+
+
+class Witness(woodlot.DecisionTreeClassifier):
+    fits: ClassVar[list] = []
+
+    def learn(self, data, context):
+        Witness.fits.append(data)
+        return super().learn(data, context)
+
+
+@contextmanager
+def rows_seen():
+    """The training sets that witnesses are given."""
+    Witness.fits = []
+    yield Witness.fits
+
+
+def with_row_numbers(n_rows):
+    """Two classes, and one feature that is the row's number."""
+    features = FeatureMatrix(np.arange(n_rows, dtype=float)[:, None], np.zeros(1, np.int64))
+    return TrainingSet(features, np.arange(n_rows) % 2, np.ones(n_rows), 2, (0, 1))
