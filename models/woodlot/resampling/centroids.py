@@ -76,8 +76,8 @@ def _clusters(space: Space, rows: Integers, count: int, seed: int) -> tuple[Inte
 def _least(values: Array, labels: Integers) -> Integers:
     """The position of each cluster's least value."""
     sizes = np.bincount(labels)
-    order: Integers = np.lexsort([values, labels])
-    return order[np.cumsum(sizes) - sizes]
+    least: Integers = np.lexsort([values, labels])[np.cumsum(sizes) - sizes]
+    return least
 
 
 def _centres(features: FeatureMatrix, rows: Integers, labels: Integers, central: Integers) -> Array:
