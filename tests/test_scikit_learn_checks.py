@@ -5,26 +5,38 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from tests.learners import NAMES, make
 
-_DRAWS_ROWS = "a row of weight 2 is drawn as one row, where two copies are drawn apart"
-_SPLITS_ROWS = "a row of weight 2 falls in one inner fold, where two copies may fall in two"
-
-WEIGHTS_ARE_NOT_COPIES = {
-    "Auto": _SPLITS_ROWS,
-    "Stacking": f"{_SPLITS_ROWS}; and `cv` takes no list of splits, which the check would pass",
-    "Bagging": _DRAWS_ROWS,
-    "RandomForest": _DRAWS_ROWS,
+_WEIGHTS_ARE_COPIES = "check_sample_weight_equivalence_on_dense_data"
+_DRAWS = {_WEIGHTS_ARE_COPIES: "a row of weight 2 is drawn as one, and two copies one by one"}
+_SPLITS = {_WEIGHTS_ARE_COPIES: "a row of weight 2 is in one inner fold; two copies may be in two"}
+_TIES = {_WEIGHTS_ARE_COPIES: "rounding decides between tied splits; only rows of weight 0 differ"}
+_OWN_FOLDS = {_WEIGHTS_ARE_COPIES: "the check passes a list of splits, which `cv` does not take"}
+_REWEIGHTS = {
+    "check_class_weight_classifiers": "class weights are only the first round's; given them as "
+    "row weights, scikit-learn's AdaBoost predicts the favoured class just as often"
 }
-"""The learners that are expected to fail the check that a weight equals repeating the row."""
+
+EXPECTED_FAILURES = {
+    "AdaBoostClassifier": _TIES | _REWEIGHTS,
+    "AdaBoostRegressor": _DRAWS,
+    "AutoClassifier": _SPLITS,
+    "AutoRegressor": _SPLITS,
+    "BaggingClassifier": _DRAWS,
+    "BaggingRegressor": _DRAWS,
+    "BalanceCascadeClassifier": _DRAWS,
+    "BalancedRandomForestClassifier": _DRAWS,
+    "EasyEnsembleClassifier": _DRAWS,
+    "GradientBoostingClassifier": _TIES,
+    "RUSBoostClassifier": _DRAWS,
+    "RandomForestClassifier": _DRAWS,
+    "RandomForestRegressor": _DRAWS,
+    "StackingClassifier": _OWN_FOLDS,
+    "StackingRegressor": _OWN_FOLDS,
+}
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_passes_check_estimator(name):
-    results = check_estimator(make(name, most_trees=10), on_fail=None, on_skip=None)
-    failures = {
-        each["check_name"]: each["exception"] for each in results if each["status"] == "failed"
-    }
-    family = name.removesuffix("Classifier").removesuffix("Regressor")
-    if family in WEIGHTS_ARE_NOT_COPIES:
-        assert failures.pop("check_sample_weight_equivalence_on_dense_data", None), "it now passes"
-    assert not failures, "\n".join(f"{check}: {error!r}" for check, error in failures.items())
-    assert sum(each["status"] == "passed" for each in results) > 40
+    results = check_estimator(
+        make(name, most_trees=10), expected_failed_checks=EXPECTED_FAILURES.get(name), on_skip=None
+    )
+    assert sum(result["status"] == "passed" for result in results) > 40
