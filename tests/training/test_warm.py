@@ -41,7 +41,8 @@ def variants(owner):
         ]
         choices += [True, False] if schema.get("type") == "boolean" else []
         choices += [OTHER_PATHS[name]] if name in OTHER_PATHS else []
-        yield from (small | {name: choice} for choice in choices if choice != schema["default"])
+        needed = small | {"bootstrap": True} if name == "oob_score" else small
+        yield from (needed | {name: choice} for choice in choices if choice != schema["default"])
 
 
 def requests():
