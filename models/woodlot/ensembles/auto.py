@@ -27,15 +27,16 @@ class _Auto(Learner):
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         booster = ExtremeBoosting(
             n_estimators=3000,
-            learning_rate=0.05 if data.n_rows <= _MAX_ROWS_FOR_FOLDS else 0.08,
+            learning_rate=0.08,
             subsample=0.8,
             colsample_bynode=0.5,
-            early_stopping_rounds=40,
+            early_stopping_rounds=25,
         )
         if data.n_rows < _MIN_ROWS_TO_STOP_EARLY:
             booster.set_params(n_estimators=100, min_child_weight=0.0)
             return booster.boost(data, None, context)
-        if data.n_rows <= _MAX_ROWS_FOR_FOLDS:
+        trees_per_round = data.n_classes if data.n_classes > 2 else 1
+        if data.n_rows * trees_per_round <= _MAX_ROWS_FOR_FOLDS:
             splits = kfold(data, _FOLDS, context.seed)
         else:
             splits = [holdout(data, 0.1, context.seed)]

@@ -1,8 +1,8 @@
 """Sums gradients and hessians by code: most of a fit's time.
 
-A histogram has a (gradient, hessian) pair for each entry of the codebook. Rows are first added,
-one integer each, into a small table of 256 bins per feature, which is then emptied into the
-histogram. Where gradient and hessian are packed into one integer, a single pass sums both.
+A histogram has a (gradient, hessian) pair for each entry of the codebook. Many rows with packed
+gradients are first added, one integer each, into a table of 256 bins per feature, which is then
+emptied into the histogram. Other rows are added to the histogram directly.
 """
 
 from typing import NamedTuple
@@ -13,13 +13,14 @@ from numba import int64, uint64
 from woodlot.arrays import Array, Integers
 from woodlot.jit import inline, inline_for
 from woodlot.threads import run_all, spans
-from woodlot.trees.boosting.state import GRADIENT, HESSIAN, PACKED_ROWS, unpack
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN, PACKED_ROWS, pair_of, unpack
 from woodlot.trees.coding import BYTE_CODES, Codebook, Codes
 from woodlot.trees.intrinsics import add_pair, prefetch
 
 _CODES_PER_WORD = 4
 _WORDS_PER_PASS = 16  # 64 features' bins fit the second-level cache; 1,000 features' do not.
 _PREFETCH_ROWS = 24
+_MIN_ROWS_FOR_BINS = 1000  # For fewer, emptying the bins costs more than they save.
 
 
 class RowMajorCodes(NamedTuple):
@@ -57,15 +58,47 @@ def build_histogram(
     for first_word in range(0, n_words, _WORDS_PER_PASS):
         width = min(_WORDS_PER_PASS, n_words - first_word)
         starts = table.starts[_CODES_PER_WORD * first_word :][: _CODES_PER_WORD * width + 1]
-        for part in range(len(gradients)):
-            for start in range(0, len(rows), PACKED_ROWS):
-                block = rows[start : start + PACKED_ROWS]
-                _add_rows(table.words, first_word, width, gradients[part], block, bins)
-                _empty_into(histogram, bins, starts, part, len(gradients) == 1)
+        if len(gradients) > 1 or len(rows) < _MIN_ROWS_FOR_BINS:
+            _add_pairs(table.words, first_word, starts, gradients, rows, histogram)
+            continue
+        for start in range(0, len(rows), PACKED_ROWS):
+            block = rows[start : start + PACKED_ROWS]
+            _add_packed(table.words, first_word, width, gradients[0], block, bins)
+            _empty_into(histogram, bins, starts)
 
 
 @inline
-def _add_rows(
+def _add_pairs(
+    words: Array,
+    first_word: int,
+    starts: Integers,
+    gradients: Integers,
+    rows: Integers,
+    histogram: Integers,
+) -> None:
+    n_features = len(starts) - 1
+    n_whole_words = n_features // _CODES_PER_WORD
+    for position in range(len(rows)):
+        ahead = rows[uint64(min(position + _PREFETCH_ROWS, len(rows) - 1))]
+        prefetch(words, ahead * words.shape[1] + first_word)
+        prefetch(gradients, ahead)
+        prefetch(gradients, (len(gradients) - 1) * gradients.shape[1] + ahead)
+        gradient, hessian = pair_of(gradients, rows[position])
+        row_words = words[rows[position]]
+        for index in range(n_whole_words):
+            word = int64(row_words[uint64(first_word + index)])
+            own = starts[uint64(_CODES_PER_WORD * index) :]
+            # All four are loaded before the first store, which they might otherwise wait for.
+            for byte, start in enumerate((own[0], own[1], own[2], own[3])):
+                add_pair(histogram, 2 * (start + (word >> 8 * byte & 255)), gradient, hessian)
+        word = int64(row_words[uint64(first_word + n_whole_words)])
+        for start in starts[_CODES_PER_WORD * n_whole_words : n_features]:
+            add_pair(histogram, 2 * (start + (word & 255)), gradient, hessian)
+            word >>= 8
+
+
+@inline
+def _add_packed(
     words: Array, first_word: int, width: int, amounts: Integers, rows: Integers, bins: Integers
 ) -> None:
     for position in range(len(rows)):
@@ -84,17 +117,12 @@ def _add_rows(
 
 
 @inline
-def _empty_into(
-    histogram: Integers, bins: Integers, starts: Integers, part: int, is_packed: bool
-) -> None:
+def _empty_into(histogram: Integers, bins: Integers, starts: Integers) -> None:
     for feature in range(len(starts) - 1):
         sums, own = histogram[starts[feature] : starts[feature + 1]], bins[feature * BYTE_CODES :]
         for code in range(len(sums)):
-            if is_packed:
-                gradient, hessian = unpack(own[code])
-                add_pair(sums, 2 * code, gradient, hessian)
-            else:
-                sums[code, uint64(part)] += own[code]
+            gradient, hessian = unpack(own[code])
+            add_pair(sums, 2 * code, gradient, hessian)
             own[code] = 0
     for padding in range(len(starts) - 1, len(bins) // BYTE_CODES):
         bins[padding * BYTE_CODES] = 0
