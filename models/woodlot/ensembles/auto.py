@@ -39,6 +39,7 @@ class _Auto(Learner):
         if data.n_rows * trees_per_round <= _MAX_ROWS_FOR_FOLDS:
             splits = kfold(data, _FOLDS, context.seed)
         else:
+            booster.set_params(subsample=1.0)  # With many rows, sampling them only lost accuracy.
             splits = [holdout(data, 0.1, context.seed)]
         models = [
             booster.boost(
