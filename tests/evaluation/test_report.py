@@ -141,9 +141,17 @@ def test_counts_come_from_the_stored_decisions():
 def test_beta_changes_nothing_but_f_beta():
     scores = random_scores("binary", weighted=False)
     plain, recall_heavy = as_json(scores), as_json(scores, beta=1e200)
-    assert recall_heavy["metrics"].pop("f_beta") == plain["metrics"]["recall"]
-    assert plain["metrics"].pop("f_beta") == plain["metrics"]["f1"]
-    assert recall_heavy | {"beta": 1} == plain
+    for part in ("metrics", "intervals"):
+        assert recall_heavy[part]["f_beta"] == plain[part]["recall"]
+        assert plain[part]["f_beta"] == plain[part]["f1"]
+    assert without_beta(recall_heavy) == without_beta(plain)
+
+
+def without_beta(report):
+    def drop(pairs):
+        return {name: value for name, value in pairs if name not in ("beta", "f_beta")}
+
+    return json.loads(json.dumps(report), object_pairs_hook=drop)
 
 
 @pytest.mark.parametrize("points", [2, 3, 40])

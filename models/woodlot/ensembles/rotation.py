@@ -32,8 +32,10 @@ class Rotated(Predictor, kind="rotated"):
     inner: Predictor
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        rotated = _rotate(values, self.numeric, self.flagged, self.centres, self.scales, self.axes)
-        return self.inner.predict(rotated, n_threads)
+        return self.inner.predict(self.rotate(values), n_threads)
+
+    def rotate(self, values: Array) -> Array:
+        return _rotate(values, self.numeric, self.flagged, self.centres, self.scales, self.axes)
 
     def importances(self, n_features: int) -> Floats:
         """A component's share goes to the features by their squared loadings."""

@@ -1,6 +1,47 @@
 """Splits, metrics and reports."""
 
+from woodlot.evaluation.comparison import (
+    DEFAULT_METRICS,
+    RANKABLE_METRICS,
+    metric_value,
+    metric_values,
+    paired_difference,
+)
+from woodlot.evaluation.records import (
+    FoldBaseline,
+    LeaderboardRow,
+    LearningCurve,
+    ThresholdChoice,
+    ValidationSummary,
+)
 from woodlot.evaluation.report import Report, build_report
-from woodlot.evaluation.scores import HeldOutScores, ValidationSummary
+from woodlot.evaluation.scores import HeldOutScores
+from woodlot.evaluation.slices import MAX_SLICES, Slice
+from woodlot.evaluation.thresholds import (
+    ChosenThreshold,
+    FixedThreshold,
+    ThresholdGoal,
+    choose_threshold,
+)
 
-__all__ = ["HeldOutScores", "Report", "ValidationSummary", "build_report"]
+__all__ = [
+    "DEFAULT_METRICS",
+    "MAX_SLICES",
+    "RANKABLE_METRICS",
+    "ChosenThreshold",
+    "FixedThreshold",
+    "FoldBaseline",
+    "HeldOutScores",
+    "LeaderboardRow",
+    "LearningCurve",
+    "Report",
+    "Slice",
+    "ThresholdChoice",
+    "ThresholdGoal",
+    "ValidationSummary",
+    "build_report",
+    "choose_threshold",
+    "metric_value",
+    "metric_values",
+    "paired_difference",
+]

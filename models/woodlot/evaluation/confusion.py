@@ -76,6 +76,47 @@ def f_beta(
     return _share(true_positives, errors)
 
 
+def slopes(counts: Floats, name: str, beta: float) -> Floats:
+    """How a figure moves with each cell. With two classes, the second is the positive one."""
+    total, support = counts.sum(), counts.sum(axis=1)
+    if name == "accuracy":
+        return np.asarray((np.eye(len(counts)) - counts.trace() / total) / total)
+    if name == "mcc":
+        return np.asarray(_matthews_slopes(counts / total) / total)
+    if name in ("balanced_accuracy", "g_mean"):
+        shares = (support > 0) / np.count_nonzero(support)
+        if name == "g_mean":
+            shares *= _overall_figures(counts)[name] * _ratios(support, counts.diagonal())
+        return _f_slopes(counts, 0.0, shares)
+    seen = support + counts.sum(axis=0) > 0
+    shares = np.array([0.0, 1.0]) if len(counts) == 2 else seen / seen.sum()
+    parts = {"precision": 1.0, "recall": 0.0, "f1": 0.5, "f_beta": 1 / (1 + beta * beta)}
+    return _f_slopes(counts, parts[name], shares)
+
+
+def _f_slopes(counts: Floats, precision_part: float, shares: Floats) -> Floats:
+    """Of a weighted sum of the classes' F-scores, which run from recall to precision."""
+    sizes = precision_part * counts.sum(axis=0) + (1 - precision_part) * counts.sum(axis=1)
+    gain = _ratios(shares, sizes)
+    loss = gain * _ratios(counts.diagonal(), sizes)
+    return np.diag(gain) - np.add.outer((1 - precision_part) * loss, precision_part * loss)
+
+
+def _matthews_slopes(shares: Floats) -> Floats:
+    actual, predicted = shares.sum(axis=1), shares.sum(axis=0)
+    actual_spread, predicted_spread = 1 - actual @ actual, 1 - predicted @ predicted
+    if min(actual_spread, predicted_spread) < 1e-15:
+        return np.zeros_like(shares)
+    of_covariance = np.eye(len(shares)) + shares.trace() - np.add.outer(predicted, actual)
+    of_spread = np.add.outer((1 - actual) / actual_spread, (1 - predicted) / predicted_spread)
+    spread = math.sqrt(actual_spread * predicted_spread)
+    return np.asarray(of_covariance / spread - _matthews_correlation(shares) * of_spread)
+
+
+def _ratios(parts: Floats, wholes: Floats) -> Floats:
+    return parts / np.where(wholes > 0, wholes, np.inf)
+
+
 def _overall_figures(counts: Floats) -> dict[str, float]:
     support = counts.sum(axis=1)
     recalls = counts.diagonal()[support > 0] / support[support > 0]

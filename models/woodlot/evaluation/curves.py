@@ -39,26 +39,63 @@ class Ranking:
     thresholds: Floats
     true_positives: Floats
     false_positives: Floats
+    places: Integers
+    """For each row, the position of its score among the thresholds."""
 
     @classmethod
     def of(cls, scores: Floats, is_positive: Bools, weights: Floats) -> Self:
-        weighted = np.flatnonzero(weights)
-        order = weighted[np.argsort(-scores[weighted])]
+        order: Integers | slice = slice(None)
+        if not weights.all():
+            weighted = np.flatnonzero(weights)
+            order = weighted[np.argsort(-scores[weighted])]
+        elif (scores[1:] > scores[:-1]).any():  # A report sorts once, for all its subsets.
+            order = np.argsort(-scores)
+        places = np.zeros(len(scores), np.intp)
         scores, is_positive, weights = scores[order], is_positive[order], weights[order]
-        last_of_tie = np.flatnonzero(np.diff(scores, append=-np.inf))
+        ends_tie = np.append(scores[1:] != scores[:-1], True)
+        places[order] = np.cumsum(ends_tie) - ends_tie
         return cls(
-            thresholds=scores[last_of_tie],
-            true_positives=np.cumsum(weights * is_positive)[last_of_tie],
-            false_positives=np.cumsum(weights * ~is_positive)[last_of_tie],
+            thresholds=scores[ends_tie],
+            true_positives=np.cumsum(weights * is_positive)[ends_tie],
+            false_positives=np.cumsum(weights * ~is_positive)[ends_tie],
+            places=places,
+        )
+
+    @property
+    def positives(self) -> float:
+        return float(self.true_positives[-1])
+
+    @property
+    def negatives(self) -> float:
+        return float(self.false_positives[-1])
+
+    @cached_property
+    def flagged(self) -> Floats:
+        return self.true_positives + self.false_positives
+
+    @property
+    def recall(self) -> Floats:
+        return self._tpr[1:]
+
+    @cached_property
+    def precision(self) -> Floats:
+        return self.true_positives / self.flagged
+
+    def flagged_at(self, thresholds: Floats) -> tuple[Floats, Floats]:
+        """The true and the false positives at any thresholds."""
+        reached = len(self.thresholds) - np.searchsorted(self.thresholds[::-1], thresholds)
+        return (
+            np.where(reached > 0, self.true_positives[reached - 1], 0.0),
+            np.where(reached > 0, self.false_positives[reached - 1], 0.0),
         )
 
     @property
     def has_positives(self) -> bool:
-        return bool(self.true_positives[-1] > 0)
+        return self.positives > 0
 
     @property
     def has_both_classes(self) -> bool:
-        return self.has_positives and bool(self.false_positives[-1] > 0)
+        return self.has_positives and self.negatives > 0
 
     def roc_auc(self) -> float:
         """The chance that a positive row outranks a negative one, a tie counting half."""
@@ -67,8 +104,23 @@ class Ranking:
     def average_precision(self) -> float:
         """The precision at each threshold, weighted by the recall gained there."""
         return (
-            float(np.sum(np.diff(self._tpr) * self._precision)) if self.has_positives else math.nan
+            float(np.sum(np.diff(self._tpr) * self.precision)) if self.has_positives else math.nan
         )
+
+    def roc_auc_slopes(self, is_positive: Bools) -> Floats:
+        """How the area moves with each row's weight: DeLong's placement values, centred."""
+        area = self.roc_auc()
+        of_positive = (1 - (self._fpr[1:] + self._fpr[:-1]) / 2 - area) / self.positives
+        of_negative = ((self._tpr[1:] + self._tpr[:-1]) / 2 - area) / self.negatives
+        return np.where(is_positive, of_positive[self.places], of_negative[self.places])
+
+    def average_precision_slopes(self, is_positive: Bools) -> Floats:
+        """A row moves the precision at every lower threshold, and a positive one adds a term."""
+        reach = np.diff(self._tpr) / self.flagged
+        of_negative = -np.cumsum((reach * self.precision)[::-1])[::-1]
+        own_term = (self.precision - self.average_precision()) / self.positives
+        of_positive = of_negative + np.cumsum(reach[::-1])[::-1] + own_term
+        return np.where(is_positive, of_positive[self.places], of_negative[self.places])
 
     def roc_curve(self, points: int) -> RocCurve:
         if not self.has_both_classes:
@@ -85,10 +137,10 @@ class Ranking:
             return PrecisionRecallCurve(precision=[], recall=[], thresholds=[])
         recall = self._tpr[1:]
         # Measured along the curve's upper envelope, or its saw teeth would use up the points.
-        envelope = np.maximum.accumulate(self._precision[::-1])[::-1]
+        envelope = np.maximum.accumulate(self.precision[::-1])[::-1]
         kept = _evenly_along(recall - envelope, points)
         return PrecisionRecallCurve(
-            precision=self._precision[kept].tolist(),
+            precision=self.precision[kept].tolist(),
             recall=recall[kept].tolist(),
             thresholds=self.thresholds[kept].tolist(),
         )
@@ -100,10 +152,6 @@ class Ranking:
     @cached_property
     def _fpr(self) -> Floats:
         return np.append(0.0, self.false_positives / self.false_positives[-1])
-
-    @cached_property
-    def _precision(self) -> Floats:
-        return self.true_positives / (self.true_positives + self.false_positives)
 
 
 def _evenly_along(distances: Floats, points: int) -> Integers:

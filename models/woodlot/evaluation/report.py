@@ -1,7 +1,7 @@
 """Turns held-out scores into the report that users read."""
 
 import math
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,37 @@ from pydantic import BaseModel, Field
 
 from woodlot.arrays import Floats
 from woodlot.errors import InputError
-from woodlot.evaluation.confusion import (
-    binary_figures,
-    confusion_matrix,
-    multiclass_figures,
-    one_against_rest,
+from woodlot.evaluation.agreement import Reliability, Residuals, reliability, residuals
+from woodlot.evaluation.breakdown import (
+    Baseline,
+    FoldReport,
+    Subgroup,
+    baseline,
+    per_fold,
+    per_subgroup,
 )
-from woodlot.evaluation.curves import PrecisionRecallCurve, Ranking, RocCurve
-from woodlot.evaluation.losses import brier, log_loss, regression_errors
-from woodlot.evaluation.scores import HeldOutScores, Label, Task, ValidationSummary
+from woodlot.evaluation.confusion import confusion_matrix
+from woodlot.evaluation.curves import PrecisionRecallCurve, RocCurve
+from woodlot.evaluation.decisions import (
+    Gains,
+    NetBenefit,
+    ThresholdTable,
+    gains,
+    net_benefit,
+    threshold_table,
+)
+from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
+from woodlot.evaluation.records import (
+    Interval,
+    LeaderboardRow,
+    LearningCurve,
+    ThresholdChoice,
+    ValidationSummary,
+)
+from woodlot.evaluation.scores import HeldOutScores, Label, Task
+
+_DEFAULT_POINTS = 200
+_POINTS_FOR_ALL_CLASSES = 3000
 
 
 class ConfusionMatrix(BaseModel):
@@ -33,6 +55,7 @@ class ClassReport(BaseModel):
     label: Label
     support: int | float = Field(description="The total weight of the class's held-out rows.")
     metrics: dict[str, float | None]
+    intervals: dict[str, Interval | None]
     roc: RocCurve
     precision_recall: PrecisionRecallCurve
 
@@ -48,15 +71,31 @@ class Report(BaseModel):
     served_threshold: float | None = Field(
         None, description="The served model's threshold, also under a what-if."
     )
+    threshold_choice: ThresholdChoice | None = None
     beta: float | None = None
     validation: ValidationSummary
     confusion_matrix: ConfusionMatrix | None = None
     metrics: dict[str, float | None] = Field(
         description="Each figure by name; null where undefined. Multiclass has macro averages."
     )
+    intervals: dict[str, Interval | None] = Field(
+        description="Each figure's 95% interval, by group where there are groups."
+    )
+    baseline: Baseline
+    per_fold: list[FoldReport]
     roc: RocCurve | None = None
     precision_recall: PrecisionRecallCurve | None = None
     per_class: list[ClassReport] | None = None
+    threshold_table: ThresholdTable | None = None
+    gains: Gains | None = None
+    net_benefit: NetBenefit | None = None
+    reliability: Reliability | None = None
+    residuals: Residuals | None = None
+    slices: dict[str, list[Subgroup]] | None = Field(
+        None, description="The subgroups of each column named in the request's `slices`."
+    )
+    learning_curve: list[LearningCurve] | None = None
+    leaderboard: list[LeaderboardRow] | None = None
 
 
 def build_report(
@@ -64,25 +103,53 @@ def build_report(
     *,
     beta: float | None = None,
     threshold: float | None = None,
-    points: int = 200,
+    points: int | None = None,
 ) -> Report:
     """Compute the report, with curves thinned to at most `points` after their areas are taken.
 
     `threshold` decides every row anew; `beta` changes only the F-beta figures.
     """
     _check_options(scores.task, beta, threshold, points)
-    beta = scores.beta if beta is None else beta
-    if scores.task == "binary":
-        fields = _binary_fields(scores, beta, threshold, points)
-    elif scores.task == "multiclass":
-        fields = _multiclass_fields(scores, beta, points)
+    held_out = scores if beta is None else replace(scores, beta=beta)
+    if held_out.task == "binary" and held_out.scores is not None:
+        held_out = held_out.take(np.argsort(-held_out.scores))
+    if threshold is not None:
+        held_out = held_out.decided_at(threshold)
+    figures = Figures(held_out)
+    if held_out.task == "binary":
+        fields = _binary_fields(figures, threshold, points or _DEFAULT_POINTS)
+    elif held_out.task == "multiclass":
+        fields = {"per_class": _per_class(figures, points)}
     else:
-        errors = regression_errors(scores.actual, scores.predicted, scores.weight)
-        fields = {"metrics": _with_nulls(errors)}
-    return Report(task=scores.task, validation=scores.validation, **fields)
+        fields = {"residuals": residuals(held_out, points or _DEFAULT_POINTS)}
+    if held_out.classes:
+        fields |= {
+            "beta": held_out.beta,
+            "confusion_matrix": _confusion(held_out, held_out.classes),
+            "reliability": reliability(held_out),
+        }
+    if_any: dict[str, Any] = {
+        "slices": {column: per_subgroup(held_out, column) for column in held_out.slices},
+        "learning_curve": held_out.learning_curve,
+        # Through their dumps, so that fields left at their defaults are sent too.
+        "leaderboard": [row.model_dump() for row in held_out.leaderboard],
+        "threshold_choice": held_out.threshold_choice and held_out.threshold_choice.model_dump(),
+    }
+    return Report(
+        task=held_out.task,
+        validation=held_out.validation,
+        metrics=with_nulls(figures.values()),
+        intervals=intervals_with_nulls(figures.intervals()),
+        baseline=baseline(held_out, threshold),
+        per_fold=per_fold(figures),
+        **fields,
+        **{name: part for name, part in if_any.items() if part},
+    )
 
 
-def _check_options(task: Task, beta: float | None, threshold: float | None, points: int) -> None:
+def _check_options(
+    task: Task, beta: float | None, threshold: float | None, points: int | None
+) -> None:
     if beta is not None and task == "regression":
         raise InputError("invalid_beta", "'beta' applies to classification, not to regression")
     if beta is not None and not 0 < beta < math.inf:
@@ -92,78 +159,49 @@ def _check_options(task: Task, beta: float | None, threshold: float | None, poin
         raise InputError("invalid_threshold", message)
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError("invalid_threshold", f"'threshold' must be from 0 to 1, not {threshold}")
-    if points < 2:
+    if points is not None and points < 2:
         raise InputError("invalid_points", f"'points' must be at least 2, not {points}")
 
 
-def _binary_fields(
-    held_out: HeldOutScores, beta: float, threshold: float | None, points: int
-) -> dict[str, Any]:
-    scores, classes, positive = held_out.scores, held_out.classes, held_out.positive_index
-    assert scores is not None and classes is not None and positive is not None  # noqa: PT018
-    predicted = held_out.predicted
-    if threshold is not None:
-        predicted = np.where(scores >= threshold, positive, 1 - positive)
-    counts = confusion_matrix(held_out.actual, predicted, held_out.weight, 2)
-    ranking = Ranking.of(scores, held_out.actual == positive, held_out.weight)
-    probabilities = np.column_stack([1 - scores, scores] if positive else [scores, 1 - scores])
-    figures = _class_figures(counts, positive, ranking, beta) | _losses(held_out, probabilities)
+def _binary_fields(figures: Figures, what_if: float | None, points: int) -> dict[str, Any]:
+    held_out, ranking = figures.held_out, figures.classes[0].ranking
+    assert held_out.classes is not None and held_out.positive_index is not None  # noqa: PT018
+    threshold = held_out.threshold if what_if is None else what_if
+    goal = held_out.threshold_choice.goal if held_out.threshold_choice else None
     return {
-        "positive_class": classes[positive],
-        "threshold": held_out.threshold if threshold is None else threshold,
+        "positive_class": held_out.classes[held_out.positive_index],
+        "threshold": threshold,
         "served_threshold": held_out.threshold,
-        "beta": beta,
-        "confusion_matrix": ConfusionMatrix(labels=classes, counts=_whole_if_possible(counts)),
-        "metrics": _with_nulls(figures),
         "roc": ranking.roc_curve(points),
         "precision_recall": ranking.precision_recall_curve(points),
+        "threshold_table": threshold_table(ranking, held_out.beta, threshold, goal),
+        "gains": gains(ranking),
+        "net_benefit": net_benefit(ranking),
     }
 
 
-def _multiclass_fields(held_out: HeldOutScores, beta: float, points: int) -> dict[str, Any]:
-    probabilities, classes = held_out.scores, held_out.classes
-    assert probabilities is not None and classes is not None  # noqa: PT018
-    counts = confusion_matrix(held_out.actual, held_out.predicted, held_out.weight, len(classes))
-    supports = _whole_if_possible(counts.sum(axis=1))
-    per_class = []
-    for index, label in enumerate(classes):
-        ranking = Ranking.of(probabilities[:, index], held_out.actual == index, held_out.weight)
-        per_class.append(
-            ClassReport(
-                label=label,
-                support=supports[index],
-                metrics=_with_nulls(_class_figures(counts, index, ranking, beta)),
-                roc=ranking.roc_curve(points),
-                precision_recall=ranking.precision_recall_curve(points),
-            )
+def _per_class(figures: Figures, points: int | None) -> list[ClassReport]:
+    held_out, n_classes = figures.held_out, len(figures.classes)
+    points = points or min(_DEFAULT_POINTS, _POINTS_FOR_ALL_CLASSES // n_classes)
+    supports = np.bincount(held_out.actual, held_out.weight, n_classes).astype(np.float64)
+    return [
+        ClassReport(
+            label=label,
+            support=support,
+            metrics=with_nulls(each.values()),
+            intervals=intervals_with_nulls(each.intervals()),
+            roc=each.ranking.roc_curve(points),
+            precision_recall=each.ranking.precision_recall_curve(points),
         )
-    figures = multiclass_figures(counts, beta)
-    for name in ("roc_auc", "gini", "average_precision"):
-        areas = [area for report in per_class if (area := report.metrics[name]) is not None]
-        figures[name] = sum(areas) / len(areas) if areas else math.nan
-    return {
-        "beta": beta,
-        "confusion_matrix": ConfusionMatrix(labels=classes, counts=_whole_if_possible(counts)),
-        "metrics": _with_nulls(figures | _losses(held_out, probabilities)),
-        "per_class": per_class,
-    }
+        for label, support, each in zip(
+            held_out.classes or (), _whole_if_possible(supports), figures.classes, strict=True
+        )
+    ]
 
 
-def _class_figures(counts: Floats, index: int, ranking: Ranking, beta: float) -> dict[str, float]:
-    auc = ranking.roc_auc()
-    areas = {"roc_auc": auc, "gini": 2 * auc - 1, "average_precision": ranking.average_precision()}
-    return binary_figures(one_against_rest(counts, index), beta) | areas
-
-
-def _losses(held_out: HeldOutScores, probabilities: Floats) -> dict[str, float]:
-    return {
-        "log_loss": log_loss(held_out.actual, probabilities, held_out.weight),
-        "brier": brier(held_out.actual, probabilities, held_out.weight),
-    }
-
-
-def _with_nulls(figures: Mapping[str, float]) -> dict[str, float | None]:
-    return {name: value if math.isfinite(value) else None for name, value in figures.items()}
+def _confusion(held_out: HeldOutScores, labels: list[Label]) -> ConfusionMatrix:
+    counts = confusion_matrix(held_out.actual, held_out.predicted, held_out.weight, len(labels))
+    return ConfusionMatrix(labels=labels, counts=_whole_if_possible(counts))
 
 
 def _whole_if_possible(totals: Floats) -> Any:

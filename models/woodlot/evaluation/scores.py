@@ -4,15 +4,23 @@ The stored form is a compressed Arrow stream, with the settings as JSON in its m
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.errors import InputError
+from woodlot.evaluation.records import (
+    FoldBaseline,
+    LeaderboardRow,
+    LearningCurve,
+    ThresholdChoice,
+    ValidationSummary,
+)
+from woodlot.evaluation.slices import Slice
 
 Label: TypeAlias = bool | int | float | str
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
@@ -23,14 +31,11 @@ _COLUMNS = ("row", "repeat", "fold", "weight", "actual", "predicted")
 _SETTINGS = ("task", "classes", "positive_index", "threshold", "beta")
 
 
-class ValidationSummary(BaseModel):
-    """How rows were held out."""
-
-    method: str
-    folds: int | None = None
-    repeats: int | None = None
-    test_size: float | None = None
-    rows: int = Field(description="The rows held out, each counted once however often it was.")
+class _Records(BaseModel):
+    baseline: list[FoldBaseline] = []
+    learning_curve: list[LearningCurve] = []
+    leaderboard: list[LeaderboardRow] = []
+    threshold_choice: ThresholdChoice | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,6 +52,9 @@ class HeldOutScores:
     predicted: Array
     scores: Floats | None = None
     """Binary: the positive class's probability. Multiclass: a column for each class."""
+    groups: Integers | None = None
+    """Entries of one group are not independent, which widens the intervals."""
+    slices: dict[str, Slice] = field(default_factory=dict)
 
     task: Task
     validation: ValidationSummary
@@ -55,6 +63,34 @@ class HeldOutScores:
     threshold: float | None = None
     """The served model's."""
     beta: float = 1.0
+
+    baseline: list[FoldBaseline] = field(default_factory=list)
+    """One for each fold. Without them, the trivial model comes from the held-out rows."""
+    learning_curve: list[LearningCurve] = field(default_factory=list)
+    leaderboard: list[LeaderboardRow] = field(default_factory=list)
+    threshold_choice: ThresholdChoice | None = None
+
+    def take(self, entries: Integers) -> Self:
+        arrays = {name: getattr(self, name) for name in (*_COLUMNS, "scores", "groups")}
+        return replace(
+            self,
+            slices={name: column.take(entries) for name, column in self.slices.items()},
+            **{name: array[entries] for name, array in arrays.items() if array is not None},
+        )
+
+    def scores_of(self, index: int) -> Floats:
+        """One class's probability in each entry."""
+        assert self.scores is not None
+        if self.task == "multiclass":
+            return self.scores[:, index]
+        return self.scores if index == self.positive_index else 1 - self.scores
+
+    def decided_at(self, threshold: float) -> Self:
+        """Binary entries with every label decided anew."""
+        positive = self.positive_index
+        assert positive is not None
+        is_flagged = self.scores_of(positive) >= threshold
+        return replace(self, predicted=np.where(is_flagged, positive, 1 - positive))
 
     def to_table(self) -> pa.Table:
         """The entries as users see them, with labels in place of class indices."""
@@ -65,12 +101,16 @@ class HeldOutScores:
         return pa.table(columns)
 
     def to_bytes(self) -> bytes:
+        records = _Records.model_validate(self, from_attributes=True)
         header = {
             "version": _FORMAT_VERSION,
             "validation": self.validation.model_dump(exclude_unset=True),
+            "records": records.model_dump(mode="json"),
+            "slices": {name: column.subgroups for name, column in self.slices.items()},
             **{name: getattr(self, name) for name in _SETTINGS},
         }
-        table = pa.table(self._columns(), metadata={_METADATA_KEY: json.dumps(header)})
+        codes = {f"slice:{name}": column.codes for name, column in self.slices.items()}
+        table = pa.table(self._columns() | codes, metadata={_METADATA_KEY: json.dumps(header)})
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression="zstd")
         with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
@@ -95,6 +135,12 @@ class HeldOutScores:
             scores = flat.reshape(table.num_rows, len(header["classes"]))
         return cls(
             scores=scores,
+            groups=table["group"].to_numpy() if "group" in table.column_names else None,
+            slices={
+                name: Slice(subgroups, table[f"slice:{name}"].to_numpy())
+                for name, subgroups in header["slices"].items()
+            },
+            **dict(_Records(**header["records"])),
             validation=ValidationSummary(**header["validation"]),
             **{name: table[name].to_numpy() for name in _COLUMNS},
             **{name: header[name] for name in _SETTINGS},
@@ -102,6 +148,8 @@ class HeldOutScores:
 
     def _columns(self) -> dict[str, pa.Array]:
         columns = {name: pa.array(getattr(self, name)) for name in _COLUMNS}
+        if self.groups is not None:
+            columns["group"] = pa.array(self.groups)
         if self.scores is None:
             return columns
         if self.task == "binary":

@@ -1,0 +1,50 @@
+"""Ranks models by one figure, and says how surely two of them differ on the same rows."""
+
+import math
+
+from woodlot.evaluation.figures import Figures, or_null, with_nulls
+from woodlot.evaluation.scores import HeldOutScores, Task
+
+_CLASSIFICATION = {"log_loss": -1, "brier": -1} | dict.fromkeys(
+    (
+        *("roc_auc", "gini", "average_precision", "accuracy", "balanced_accuracy", "g_mean"),
+        *("mcc", "precision", "recall", "f1", "f_beta"),
+    ),
+    1,
+)
+RANKABLE_METRICS: dict[Task, dict[str, int]] = {
+    "binary": _CLASSIFICATION,
+    "multiclass": _CLASSIFICATION,
+    "regression": {"rmse": -1, "mse": -1, "mae": -1, "r2": 1},
+}
+"""With 1 where higher is better, and -1 where lower is."""
+DEFAULT_METRICS: dict[Task, str] = {
+    "binary": "roc_auc",
+    "multiclass": "log_loss",
+    "regression": "rmse",
+}
+
+
+def metric_values(scores: HeldOutScores) -> dict[str, float | None]:
+    """The `metrics` of a report, without the cost of the rest."""
+    return with_nulls(Figures(scores).values())
+
+
+def metric_value(scores: HeldOutScores, metric: str) -> float | None:
+    return or_null(Figures(scores).estimate(metric).value)
+
+
+def paired_difference(
+    scores: HeldOutScores, best: HeldOutScores, metric: str
+) -> tuple[float, float, float] | None:
+    """A figure minus that of `best`, then the ends of its 95% interval; None where undefined.
+
+    Both must list the same entries in the same order, so that the rows' own luck cancels.
+    """
+    figures = Figures(scores)
+    own, other = figures.estimate(metric), Figures(best).estimate(metric)
+    difference = own.value - other.value
+    if not math.isfinite(difference):
+        return None
+    margin = figures.units.margin(own.influence - other.influence)
+    return (difference, difference - margin, difference + margin) if margin >= 0 else None

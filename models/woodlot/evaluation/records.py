@@ -1,0 +1,73 @@
+"""What a training notes beside its held-out scores, because the scores cannot tell it."""
+
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from woodlot.data import TrainingSet
+from woodlot.evaluation.thresholds import ThresholdGoal
+
+Interval: TypeAlias = tuple[float, float]
+
+
+class ValidationSummary(BaseModel):
+    """How rows were held out."""
+
+    method: str
+    folds: int | None = None
+    repeats: int | None = None
+    test_size: float | None = None
+    column: str | None = None
+    dataset_id: str | None = None
+    rows: int = Field(description="The rows held out, each counted once however often it was.")
+
+
+class FoldBaseline(BaseModel):
+    """What a model without features would say in one fold: class shares, or the mean."""
+
+    repeat: int
+    fold: int
+    outputs: list[float]
+
+    @classmethod
+    def of(cls, training: TrainingSet, repeat: int, fold: int) -> Self:
+        """From the fold's training rows, before any resampling."""
+        if training.n_classes:
+            outputs = (training.class_totals() / training.weights.sum()).tolist()
+        else:
+            outputs = [float(np.average(training.targets, weights=training.weights))]
+        return cls(repeat=repeat, fold=fold, outputs=outputs)
+
+
+class LearningCurve(BaseModel):
+    """One fold's held-out loss as its boosted model grows, before any calibration."""
+
+    repeat: int
+    fold: int
+    metric: Literal["log_loss", "rmse"]
+    rounds: list[int]
+    losses: list[float | None]
+
+
+class ThresholdChoice(BaseModel):
+    """What the served threshold was chosen for."""
+
+    goal: ThresholdGoal
+    met: bool = Field(description="Whether the goal could be met on the rows it was chosen on.")
+    shortfall: str | None = None
+
+
+class LeaderboardRow(BaseModel):
+    """One candidate, by the scores that it was selected on."""
+
+    candidate: dict[str, Any] = Field(description="Its `algorithm`, `params` and `resampler`.")
+    metric: str = Field(description="The figure that ranks the candidates.")
+    score: float | None = Field(None, description="Its value of that figure.")
+    metrics: dict[str, float | None] = {}
+    seconds: float
+    rows: int | None = Field(None, description="Halving: the rows that it was last tried on.")
+    difference: float | None = Field(None, description="Its figure minus the best one's.")
+    interval: Interval | None = Field(None, description="95%, for the paired difference.")
+    verdict: Literal["best", "no_clear_difference", "worse", "eliminated", "skipped", "failed"]
+    error: dict[str, str] | None = Field(None, description="A failure's `code` and `message`.")

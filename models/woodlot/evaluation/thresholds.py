@@ -1,0 +1,161 @@
+"""Where to set the cut-off, asked in the terms of the business.
+
+Each goal rates every possible cut of the ranked rows, and the best cut wins. Training and the
+report's threshold table both choose through here.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from woodlot.arrays import Bools, Floats
+from woodlot.evaluation.curves import Ranking
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class ChosenThreshold:
+    value: float
+    shortfall: str | None = None
+    """Why the goal could not be met, and what was done instead."""
+
+    @property
+    def met(self) -> bool:
+        return self.shortfall is None
+
+
+class _Goal(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class FixedThreshold(_Goal):
+    """Call a row positive when its score is at or above a given value."""
+
+    method: Literal["fixed"] = "fixed"
+    value: float = Field(ge=0, le=1)
+
+    def choose(self, ranking: Ranking) -> ChosenThreshold:
+        return ChosenThreshold(self.value)
+
+
+class BestFBeta(_Goal):
+    """The highest F-beta."""
+
+    method: Literal["f_beta"] = "f_beta"
+    beta: float = Field(1, gt=0, description="How much recall outweighs precision.")
+
+    def choose(self, ranking: Ranking) -> ChosenThreshold:
+        precision_part = 1 / (1 + self.beta * self.beta)
+        sizes = precision_part * ranking.flagged + (1 - precision_part) * ranking.positives
+        return _cut_after(ranking, np.argmax(ranking.true_positives / sizes))
+
+
+class BestYouden(_Goal):
+    """The widest gap between the true and the false positive rate."""
+
+    method: Literal["youden"] = "youden"
+
+    def choose(self, ranking: Ranking) -> ChosenThreshold:
+        gaps = ranking.recall - ranking.false_positives / ranking.negatives
+        return _cut_after(ranking, np.argmax(gaps))
+
+
+class MinRecall(_Goal):
+    """The fewest alerts that find a given share of the positive rows."""
+
+    method: Literal["min_recall"] = "min_recall"
+    value: float = Field(gt=0, le=1)
+
+    def choose(self, ranking: Ranking) -> ChosenThreshold:
+        return _cut_after(ranking, np.argmax(ranking.recall >= self.value - _ROUNDING))
+
+
+class MinPrecision(_Goal):
+    """The highest recall at which a given share of the alerts is right."""
+
+    method: Literal["min_precision"] = "min_precision"
+    value: float = Field(gt=0, le=1)
+
+    def choose(self, ranking: Ranking) -> ChosenThreshold:
+        best = ranking.precision.max()
+        is_enough = ranking.precision >= min(self.value, best) - _ROUNDING
+        shortfall = None
+        if best < self.value - _ROUNDING:
+            shortfall = (
+                f"no threshold reaches a precision of {self.value:g}; the one with the highest "
+                f"precision, {best:.3g}, was taken"
+            )
+        return _cut_after(ranking, np.argmax(ranking.recall * is_enough), shortfall)
+
+
+class AlertRate(_Goal):
+    """As many alerts as fit within a given share of the rows."""
+
+    method: Literal["alert_rate"] = "alert_rate"
+    value: float = Field(gt=0, le=1)
+
+    def choose(self, ranking: Ranking) -> ChosenThreshold:
+        rates = ranking.flagged / ranking.flagged[-1]
+        fitting = np.searchsorted(rates, self.value + _ROUNDING, side="right")
+        if fitting:
+            return _cut_after(ranking, fitting - 1)
+        shortfall = (
+            f"no threshold flags as few as {self.value:g} of the rows, since {rates[0]:.3g} of "
+            "them share the highest score; those are flagged"
+        )
+        return _cut_after(ranking, 0, shortfall)
+
+
+class LeastCost(_Goal):
+    """The lowest total cost of mistakes, which may mean flagging nothing."""
+
+    method: Literal["cost"] = "cost"
+    false_positive: float = Field(ge=0, description="The cost of flagging a negative row.")
+    false_negative: float = Field(ge=0, description="The cost of missing a positive row.")
+
+    @model_validator(mode="after")
+    def _check_costs(self) -> Self:
+        if not (self.false_positive or self.false_negative):
+            raise ValueError("'false_positive' or 'false_negative' must be above 0")
+        return self
+
+    def choose(self, ranking: Ranking) -> ChosenThreshold:
+        unit = max(self.false_positive, self.false_negative)
+        savings = (
+            self.false_negative / unit * ranking.true_positives
+            - self.false_positive / unit * ranking.false_positives
+        )
+        if savings.max() < 0 and ranking.thresholds[0] < 1:
+            return ChosenThreshold(1.0)
+        return _cut_after(ranking, np.argmax(savings))
+
+
+ThresholdGoal: TypeAlias = Annotated[
+    FixedThreshold | BestFBeta | BestYouden | MinRecall | MinPrecision | AlertRate | LeastCost,
+    Field(discriminator="method"),
+]
+
+
+def choose_threshold(
+    goal: ThresholdGoal, actual_is_positive: Bools, scores: Floats, weights: Floats
+) -> ChosenThreshold:
+    """The threshold that serves a goal best on these rows."""
+    if isinstance(goal, FixedThreshold):
+        return ChosenThreshold(goal.value)
+    if weights[actual_is_positive].any() and weights[~actual_is_positive].any():
+        return goal.choose(Ranking.of(scores, actual_is_positive, weights))
+    return ChosenThreshold(0.5, "the rows to choose a threshold on lack a class, so it is 0.5")
+
+
+def _cut_after(
+    ranking: Ranking, last: int | np.integer, shortfall: str | None = None
+) -> ChosenThreshold:
+    """Halfway to the next lower score, which favours neither side for new rows."""
+    if last + 1 == len(ranking.thresholds):
+        return ChosenThreshold(0.0, shortfall)
+    flagged, passed = ranking.thresholds[last : last + 2].tolist()
+    halfway = (flagged + passed) / 2
+    return ChosenThreshold(halfway if halfway > passed else flagged, shortfall)
