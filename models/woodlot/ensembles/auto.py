@@ -49,9 +49,18 @@ class _Auto(Learner):
             )
             for index, (kept, set_aside) in enumerate(splits)
         ]
-        trees = Trees.concatenate([model.trees for model in models])
+        trees = _round_by_round([model.trees for model in models], trees_per_round)
         base = np.sum([model.base for model in models], axis=0)
         return TreeEnsemble(trees, base, float(len(models)), models[0].link)
+
+
+def _round_by_round(members: list[Trees], trees_per_round: int) -> Trees:
+    """The members take turns, so that the first trees are the whole model at an earlier stage."""
+    if len(members) == 1:
+        return members[0]
+    rounds = np.concatenate([np.arange(len(trees)) // trees_per_round for trees in members])
+    singles = [tree for trees in members for tree in trees.split_up()]
+    return Trees.concatenate([singles[index] for index in np.argsort(rounds, kind="stable")])
 
 
 class AutoClassifier(Classifier, _Auto):

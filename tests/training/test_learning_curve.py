@@ -1,0 +1,37 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+import woodlot
+from woodlot.context import FitContext
+from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.training.learning_curve import learning_curve
+from woodlot.trees.format import Trees
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_each_point_is_the_loss_of_the_first_rounds(n_classes):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(400, 3))
+    targets = values[:, 0] + rng.normal(size=400) / 2
+    if n_classes:
+        targets = np.digitize(targets, [0, 0.8][: n_classes - 1])
+    features = FeatureMatrix(values, np.zeros(3, np.int64))
+    data = TrainingSet(features, targets, rng.random(400), n_classes, (*range(n_classes),))
+    learner = woodlot.AutoClassifier() if n_classes else woodlot.AutoRegressor()
+    model, held_out = (
+        learner.learn(data.take(np.arange(300)), FitContext()),
+        data.take(np.r_[300:400]),
+    )
+    curve = learning_curve("auto", model, held_out, 0, 0)
+    loss = log_loss if n_classes else root_mean_squared_error
+    for point in (0, 10, -1):
+        trees = model.trees.split_up()[: curve.rounds[point] * len(model.base)]
+        outputs = replace(model, trees=Trees.concatenate(trees)).predict(values[300:])
+        expected = loss(held_out.targets, outputs, sample_weight=held_out.weights)
+        assert curve.losses[point] == pytest.approx(expected)
+    assert len(trees) == len(model.trees)
+    assert np.all(np.diff(curve.losses[:15]) < 0)
+    assert learning_curve("random_forest", model, held_out, 0, 0) is None
