@@ -173,7 +173,9 @@ def _area_interval(classes: list[ClassFigures], name: str, units: Units) -> Inte
         influence = np.asarray(sum(each.area_influence(name) for each in parts)) / len(parts)
         found = (units.margin(influence) / NORMAL_QUANTILE) ** 2 / (area * (1 - area))
         evidence = sum(min(each.effective_sizes) for each in parts)
-        per_trial = (evidence * found + _PRIOR_UNITS * per_trial) / (evidence + _PRIOR_UNITS)
+        # The usual variance takes a group for a single row, so it says less the larger they are.
+        prior = _PRIOR_UNITS * units.count / units.n_rows
+        per_trial = (evidence * found + prior * per_trial) / (evidence + prior)
     return wilson(area, 1 / per_trial)
 
 

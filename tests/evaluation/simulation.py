@@ -1,0 +1,78 @@
+"""Samples of known populations, to count how often an interval holds the truth.
+
+`python -m tests.evaluation.simulation` prints the table of docs/reports.md.
+"""
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from woodlot.evaluation import HeldOutScores, ValidationSummary
+from woodlot.evaluation.figures import Figures
+
+CASES = {
+    "balanced": {"rows": 400},
+    "rare positives": {"rows": 1500, "shift": -5.5},
+    "weights": {"rows": 400, "weighted": True},
+    "groups": {"rows": 600, "group_size": 15},
+    "repeats": {"rows": 300, "repeats": 3},
+    "multiclass": {"rows": 400, "task": "multiclass"},
+    "regression": {"rows": 300, "task": "regression"},
+    "regression in groups": {"rows": 600, "task": "regression", "group_size": 15},
+}
+
+
+def sample(rng, rows, task="binary", shift=0.0, weighted=False, group_size=1, repeats=1):
+    groups = np.arange(rows) // group_size
+
+    def normal(width=1):
+        """Half of the variance is the group's."""
+        shared = rng.normal(size=(groups[-1] + 1, width))[groups]
+        return (shared + rng.normal(size=(rows, width))) / np.sqrt(2)
+
+    signal = 2 * normal(4 if task == "multiclass" else 1)
+    if task == "regression":
+        fields = {"actual": (signal + normal())[:, 0], "predicted": signal[:, 0]}
+    elif task == "multiclass":
+        signal -= [0, 0, 1, 2]
+        actual = (signal + rng.gumbel(size=signal.shape)).argmax(axis=1)
+        fields = {"actual": actual, "predicted": signal.argmax(1), "scores": softmax(signal, 1)}
+    else:
+        scores = expit(signal[:, 0] + shift)
+        actual = ((signal + 1.7 * normal())[:, 0] + shift > 0).astype(int)
+        predicted = (scores >= (0.1 if shift else 0.5)).astype(int)
+        fields = {"actual": actual, "predicted": predicted, "scores": scores}
+    once = HeldOutScores(
+        row=np.arange(rows),
+        repeat=np.zeros(rows, int),
+        fold=np.zeros(rows, int),
+        weight=rng.exponential(size=rows) if weighted else np.ones(rows),
+        groups=groups if group_size > 1 else None,
+        task=task,
+        validation=ValidationSummary(method="holdout", rows=rows),
+        classes={"binary": [0, 1], "multiclass": [0, 1, 2, 3]}.get(task),
+        positive_index=1 if task == "binary" else None,
+        beta=2.0,
+        **fields,
+    )
+    return once.take(np.tile(np.arange(rows), repeats))
+
+
+def coverages(case, trials, population=300_000):
+    """For each figure, the share of its intervals that held the population's value."""
+    rng = np.random.default_rng(0)
+    whole = case | {"rows": population, "repeats": 1, "group_size": 1}
+    truth = Figures(sample(rng, **whole)).values()
+    drawn = [Figures(sample(rng, **case)).intervals() for _ in range(trials)]
+    return {
+        name: np.mean([each[name][0] <= value <= each[name][1] for each in drawn])
+        for name, value in truth.items()
+    }
+
+
+if __name__ == "__main__":
+    print("| Case | Rows | Mean | Lowest | Highest |\n|---|---|---|---|---|")
+    for title, case in CASES.items():
+        found = coverages(case, trials=1000, population=2_000_000)
+        ends = (f"{found[n]:.1%} (`{n}`)" for n in (f(found, key=found.get) for f in (min, max)))
+        mean = np.mean([*found.values()])
+        print(f"| {title} | {case['rows']:,} | {mean:.1%} | {' | '.join(ends)} |", flush=True)
