@@ -14,6 +14,7 @@ from fastapi.responses import RedirectResponse
 from woodlot.training import warm_up_prediction
 from woodlot_service import health
 from woodlot_service.datasets import routes as datasets
+from woodlot_service.evaluations import routes as evaluations
 from woodlot_service.http.access import AccessGuard
 from woodlot_service.http.description import (
     complete_description,
@@ -45,7 +46,8 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
     )
     app.state.service = service
-    for resource in (training, predictions, reports, jobs, registry, datasets, resampling, health):
+    resources = (training, predictions, reports, evaluations, jobs, registry, datasets, resampling)
+    for resource in (*resources, health):
         app.include_router(resource.router)
     app.add_api_route("/", _open_documentation, include_in_schema=False)
     app.add_middleware(AccessGuard, allowed_hosts=service.settings.allowed_hosts)

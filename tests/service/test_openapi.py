@@ -31,6 +31,10 @@ def test_every_example_works(api, description):
         assert job["status"] == "succeeded", job
     for example in examples("/predict", MODEL_ID, job["id"]):
         assert ok(api.post("/predict", **example))["predictions"]
+    for example in forms("/evaluations")["application/json"]["examples"].values():
+        body = json.dumps(example["value"]).replace(DATASET_ID, dataset_id)
+        queued = ok(api.post("/evaluations", content=body.replace(MODEL_ID, job["id"])), 202)
+        assert finished(api, queued["id"])["status"] == "succeeded"
     for example in forms("/resample")["application/json"]["examples"].values():
         body = json.dumps(example["value"]).replace(DATASET_ID, dataset_id)
         assert finished(api, ok(api.post("/resample", content=body), 202)["id"])[

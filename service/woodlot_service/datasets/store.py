@@ -108,6 +108,15 @@ def load_table(backend: Backend, dataset_id: str) -> Table:
         return read_parquet(file)
 
 
+def load_source(backend: Backend, dataset_id: str) -> RawTable | Table:
+    """The cells as they were uploaded. A table that a job made has only its typed form."""
+    options = get_dataset(backend, dataset_id).read_options
+    if options is None:
+        return load_table(backend, dataset_id)
+    with _open_file(backend, dataset_id, _SOURCE_FILE) as file:
+        return read_file(file.read(), ReadOptions(**options))
+
+
 def load_rows(backend: Backend, dataset_id: str, rows: range) -> pa.Table:
     """Read only the row groups that hold these rows."""
     with open_table(backend, dataset_id) as file:
@@ -142,8 +151,12 @@ def delete_dataset(backend: Backend, dataset_id: str) -> None:
 
 
 def open_table(backend: Backend, dataset_id: str) -> pa.NativeFile:
+    return _open_file(backend, dataset_id, _TABLE_FILE)
+
+
+def _open_file(backend: Backend, dataset_id: str, name: str) -> pa.NativeFile:
     try:
-        return backend.storage.open(dataset_folder(dataset_id), _TABLE_FILE)
+        return backend.storage.open(dataset_folder(dataset_id), name)
     except FileNotFoundError as error:
         message = f"the files of dataset {dataset_id!r} are not under WOODLOT_STORAGE_URL"
         raise ServiceError(404, "dataset_not_found", message) from error

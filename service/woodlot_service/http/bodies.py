@@ -16,12 +16,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from fastapi import Request
+from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
 from woodlot.errors import InputError
-from woodlot_service.http.fields import parse_json
+from woodlot_service.http.fields import from_text, parse_json
 from woodlot_service.settings import MEGABYTE, Settings
 
 _BUFFER_BYTES = MEGABYTE
@@ -58,6 +59,13 @@ class Body:
         with self.open() as content:
             opening = None if self.is_form else _JSON_OPENING.match(content.read(1024))
         return opening[1].decode() if opening else None
+
+    def fields_without_file(self, model: type[BaseModel], settings: Settings) -> Any:
+        """The fields of a request that names a stored dataset, from JSON or a form."""
+        if self.has_file:
+            message = "store the file with POST /datasets, and send its id here as 'dataset_id'"
+            raise InputError("unknown_field", message)
+        return from_text(model, self.fields) if self.is_form else self.json(settings)
 
     def json(self, settings: Settings) -> Any:
         if self.size > settings.max_json_mb * MEGABYTE:

@@ -16,10 +16,13 @@ from woodlot_service.database.tables import (
     JobDatasetRecord,
     JobRecord,
     JobStatus,
+    ModelRecord,
     new_id,
 )
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.jobs.queue import ended
+
+_MAKERS = {"model": ["train"], "report": ["train", "evaluate"]}
 
 
 def submit_once(
@@ -105,10 +108,20 @@ def cancel(database: Database, job_id: str) -> JobRecord:
     return job
 
 
+def refuse_model_in_use(session: Session, model_id: str) -> None:
+    """Lock a model against new jobs, and refuse if an unfinished one reads it."""
+    find(session, ModelRecord, model_id, lock=True)
+    reads_it = JobRecord.details["model_id"].as_string() == model_id
+    job_id = session.scalar(select(JobRecord.id).where(JobRecord.status.in_(UNFINISHED), reads_it))
+    if job_id is not None:
+        message = f"job {job_id} uses this model; wait for it or cancel it first"
+        raise ServiceError(409, "model_in_use", message)
+
+
 def refuse_missing_result(session: Session, resource: str, id: str) -> NoReturn:
     """Say why there is no model or report with this id, which it would share with its job."""
     job = find(session, JobRecord, id)
-    if job is None or job.status == JobStatus.SUCCEEDED or job.kind == "resample":
+    if job is None or job.status == JobStatus.SUCCEEDED or job.kind not in _MAKERS[resource]:
         raise NotFoundError(resource, id)
     if job.status in UNFINISHED:
         reason = f"is {job.status}; wait for it with GET /jobs/{id}?wait=60"

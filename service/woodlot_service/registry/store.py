@@ -8,7 +8,7 @@ from woodlot_service.database.blobs import sweep_blobs, write_blob
 from woodlot_service.database.engine import Database, find
 from woodlot_service.database.tables import JobRecord, ModelRecord, ReportRecord
 from woodlot_service.errors import WarningItem
-from woodlot_service.jobs.store import refuse_missing_result
+from woodlot_service.jobs.store import refuse_missing_result, refuse_model_in_use
 
 
 def stage_model(
@@ -53,6 +53,7 @@ def delete_model(database: Database, model_id: str) -> None:
     """Delete a model and its report. Its job stays, as history."""
     get_model(database, model_id)
     with database.write() as session:
+        refuse_model_in_use(session, model_id)
         for table in (ModelRecord, ReportRecord):
             session.execute(delete(table).where(table.id == model_id))
     sweep_blobs(database)

@@ -30,13 +30,19 @@ def get_metrics(
     threshold: Threshold = None,
     points: Points = None,
 ) -> Response:
-    """The report of a model. Every figure comes from held-out rows."""
+    """The report of a training or an evaluation. Every figure comes from held-out rows."""
     report = store.get_report(service.database, id)
     asked = {"beta": beta, "threshold": threshold, "points": points}
     figures = report.figures
     if options := {name: value for name, value in asked.items() if value is not None}:
         figures = store.compute_figures(store.load_scores(service.database, report), **options)
     return json_reply({"id": report.id, **figures, "warnings": report.warnings})
+
+
+@router.delete("/metrics/{id}", status_code=204, responses=problems(404, 409))
+def delete_metrics(service: CurrentService, id: str) -> None:
+    """Delete an evaluation's report and scores. A training's report goes with its model."""
+    store.delete_report(service.database, id)
 
 
 @router.get(

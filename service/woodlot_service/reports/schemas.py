@@ -19,6 +19,7 @@ class HeldOutRow(BaseModel):
     weight: float
     actual: Label
     predicted: Label
+    group: int | None = Field(None, description="Where there are groups: the row's, by number.")
     score: float | None = Field(None, description="Binary: the positive class's probability.")
     probabilities: list[float] | None = Field(
         None, description="Multiclass: in the order of the confusion matrix's labels."

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from sqlalchemy import delete
+
 from woodlot.evaluation import HeldOutScores, build_report
-from woodlot_service.database.blobs import read_blob, write_blob
+from woodlot_service.database.blobs import read_blob, sweep_blobs, write_blob
 from woodlot_service.database.engine import Database, find
-from woodlot_service.database.tables import JobRecord, ReportRecord
-from woodlot_service.errors import WarningItem
+from woodlot_service.database.tables import JobRecord, ModelRecord, ReportRecord
+from woodlot_service.errors import ServiceError, WarningItem
 from woodlot_service.jobs.store import refuse_missing_result
 
 
@@ -31,6 +33,17 @@ def get_report(database: Database, report_id: str) -> ReportRecord:
     with database.read() as session:
         record = find(session, ReportRecord, report_id)
         return record or refuse_missing_result(session, "report", report_id)
+
+
+def delete_report(database: Database, report_id: str) -> None:
+    """Only an evaluation's: a model is never left without the report of its training."""
+    get_report(database, report_id)
+    with database.write() as session:
+        if find(session, ModelRecord, report_id) is not None:
+            message = f"this report goes with its model; use DELETE /models/{report_id}"
+            raise ServiceError(409, "report_of_model", message)
+        session.execute(delete(ReportRecord).where(ReportRecord.id == report_id))
+    sweep_blobs(database)
 
 
 def load_scores(database: Database, report: ReportRecord) -> HeldOutScores:

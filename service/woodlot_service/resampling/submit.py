@@ -1,23 +1,19 @@
 """Accepts a resampling request, or refuses it before anything is stored."""
 
-from woodlot.errors import InputError
 from woodlot.training.resample import ResamplingRequest, plan_resampling
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets import store as datasets
 from woodlot_service.errors import as_warnings
 from woodlot_service.http.bodies import Body
-from woodlot_service.http.fields import from_text, validate
+from woodlot_service.http.fields import validate
 from woodlot_service.jobs import store as jobs
 from woodlot_service.jobs.schemas import JobDetails
 from woodlot_service.resampling.schemas import ResampleBody
 
 
 def submit_resampling(backend: Backend, body: Body, *, key: str | None) -> JobRecord:
-    if body.has_file:
-        message = "store the file with POST /datasets, and send its id here as 'dataset_id'"
-        raise InputError("unknown_field", message)
-    fields = from_text(ResampleBody, body.fields) if body.is_form else body.json(backend.settings)
+    fields = body.fields_without_file(ResampleBody, backend.settings)
     request = validate(ResampleBody, fields)
 
     def plan_and_queue(job: JobRecord) -> None:

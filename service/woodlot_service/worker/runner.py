@@ -15,6 +15,7 @@ from woodlot.training import warm_up
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.errors import ServiceError
+from woodlot_service.evaluations.job import run_evaluation
 from woodlot_service.jobs.queue import Failure, Progress, Success
 from woodlot_service.resampling.job import run_resampling
 from woodlot_service.settings import Settings
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 JOB_KINDS: dict[str, Callable[[Backend, JobRecord, FitContext], Success]] = {
     "train": run_training,
     "resample": run_resampling,
+    "evaluate": run_evaluation,
 }
 
 _PROGRESS_SECONDS = 0.05
