@@ -3,9 +3,13 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import published, speed
+from benchmarks import published, reports, speed
 
-ON_GENERATED_TABLES = {"boosting": speed.boosting, "forest": speed.forest}
+ON_GENERATED_TABLES = {
+    "boosting": speed.boosting,
+    "forest": speed.forest,
+    "reports": reports.what_if,
+}
 ON_PUBLIC_TABLES = {"imbalance": published.imbalance, "figures": published.single_figures}
 
 

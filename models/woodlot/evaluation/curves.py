@@ -112,7 +112,7 @@ class Ranking:
         area = self.roc_auc()
         of_positive = (1 - (self._fpr[1:] + self._fpr[:-1]) / 2 - area) / self.positives
         of_negative = ((self._tpr[1:] + self._tpr[:-1]) / 2 - area) / self.negatives
-        return np.where(is_positive, of_positive[self.places], of_negative[self.places])
+        return self._by_row(of_negative, of_positive, is_positive)
 
     def average_precision_slopes(self, is_positive: Bools) -> Floats:
         """A row moves the precision at every lower threshold, and a positive one adds a term."""
@@ -120,7 +120,7 @@ class Ranking:
         of_negative = -np.cumsum((reach * self.precision)[::-1])[::-1]
         own_term = (self.precision - self.average_precision()) / self.positives
         of_positive = of_negative + np.cumsum(reach[::-1])[::-1] + own_term
-        return np.where(is_positive, of_positive[self.places], of_negative[self.places])
+        return self._by_row(of_negative, of_positive, is_positive)
 
     def roc_curve(self, points: int) -> RocCurve:
         if not self.has_both_classes:
@@ -144,6 +144,9 @@ class Ranking:
             recall=recall[kept].tolist(),
             thresholds=self.thresholds[kept].tolist(),
         )
+
+    def _by_row(self, of_negative: Floats, of_positive: Floats, is_positive: Bools) -> Floats:
+        return np.column_stack([of_negative, of_positive]).ravel()[2 * self.places + is_positive]
 
     @cached_property
     def _tpr(self) -> Floats:

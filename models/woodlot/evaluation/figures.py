@@ -35,6 +35,7 @@ class ClassFigures:
     def __init__(self, held_out: HeldOutScores, index: int, units: Units) -> None:
         self._held_out, self._index, self._units = held_out, index, units
         self.is_positive: Bools = held_out.actual == index
+        self._influences: dict[str, Floats] = {}
 
     @cached_property
     def ranking(self) -> Ranking:
@@ -59,8 +60,10 @@ class ClassFigures:
         return self.tally.intervals(self._held_out.beta) | _with_gini_interval(areas)
 
     def area_influence(self, name: str) -> Floats:
-        slopes: Floats = getattr(self.ranking, f"{name}_slopes")(self.is_positive)
-        return self._held_out.weight * slopes
+        if name not in self._influences:
+            slopes = getattr(self.ranking, f"{name}_slopes")(self.is_positive)
+            self._influences[name] = self._held_out.weight * slopes
+        return self._influences[name]
 
     @cached_property
     def effective_sizes(self) -> tuple[float, float]:

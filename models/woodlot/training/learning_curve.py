@@ -27,7 +27,7 @@ def learning_curve(
     rows = _sample(held_out)
     values = rows.features.values
     if isinstance(predictor, Rotated):
-        predictor, values = predictor.inner, predictor.rotate(values)
+        values, predictor = predictor.rotate(values), predictor.inner
     if not isinstance(predictor, TreeEnsemble):
         return None
     per_round = len(predictor.base) // predictor.trees.values.shape[1]
