@@ -28,9 +28,9 @@ def awkward(rng, task):
 
 
 @pytest.mark.parametrize("task", RANKABLE_METRICS)
-def test_any_sample_gives_strict_json_and_intervals_around_their_figures(task, trials=60):
+def test_any_sample_gives_strict_json_and_intervals_around_their_figures(task):
     rng = np.random.default_rng(0)
-    for _ in range(trials):
+    for _ in range(60):
         scores = awkward(rng, task)
         report = build_report(scores)
         json.dumps(report.model_dump(), allow_nan=False)
