@@ -15,8 +15,10 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from woodlot.arrays import Array
+from woodlot.arrays import Array, Floats
 from woodlot.errors import InputError
+from woodlot.explain.permutation import PermutationImportances
+from woodlot.explain.sampled import check_background
 from woodlot.learner import Learner
 from woodlot.model import Model
 from woodlot.predictor import Predictor, require
@@ -48,6 +50,8 @@ def to_bytes(model: Model) -> bytes:
         "threshold": model.threshold,
         "recipe": model.recipe,
         "predictor": _pack(model.predictor, arrays),
+        "permutation": _pack(model.permutation, arrays),
+        "background": _pack(model.background, arrays),
     }
     buffer = io.BytesIO()
     # A bare ZipInfo has a fixed date, so that equal models give equal bytes.
@@ -89,14 +93,20 @@ def _read(archive: zipfile.ZipFile) -> Model:
         predictor=_unpack(manifest["predictor"], Predictor, archive),
         threshold=manifest["threshold"],
         recipe=dict(manifest["recipe"]),
+        permutation=_unpack_optional(manifest["permutation"], PermutationImportances, archive),
+        background=_unpack_optional(manifest["background"], Floats, archive),
     )
     require(model.threshold is None or 0 <= model.threshold <= 1, "the threshold is invalid")
     model.predictor.check(model.schema.category_counts, max(1, len(model.target.classes)))
+    if model.permutation is not None:
+        model.permutation.check(len(model.schema.columns))
+    if model.background is not None:
+        check_background(model.background, model.schema.category_counts)
     return model
 
 
 def _kinds() -> dict[str, type]:
-    return {"trees": Trees, **Predictor.kinds}
+    return {"trees": Trees, "permutation": PermutationImportances, **Predictor.kinds}
 
 
 def _pack(value: Any, arrays: list[Array]) -> Any:
@@ -110,6 +120,10 @@ def _pack(value: Any, arrays: list[Array]) -> Any:
         names = {kind: name for name, kind in _kinds().items()}
         return {"kind": names[type(value)], **fields}
     return value
+
+
+def _unpack_optional(stored: Any, expected: Any, archive: zipfile.ZipFile) -> Any:
+    return None if stored is None else _unpack(stored, expected, archive)
 
 
 def _unpack(stored: Any, expected: Any, archive: zipfile.ZipFile) -> Any:

@@ -1,6 +1,7 @@
 """A trained model: everything needed to answer for a user's rows, in the user's own terms."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,12 @@ import pyarrow as pa
 
 from woodlot.arrays import Array, Floats
 from woodlot.data import FeatureMatrix
+from woodlot.ensembles.calibration import Calibrated, answer_from
 from woodlot.errors import InputError, raise_as_warnings
+from woodlot.explain.contributions import SAMPLED, Explainer, Explanation
+from woodlot.explain.groves import Grove, groves_of, split_importances
+from woodlot.explain.permutation import PermutationImportances
+from woodlot.explain.sampled import made_up_rows
 from woodlot.inputs import is_frame
 from woodlot.predictor import Predictor
 from woodlot.schema import Label, Schema, Target
@@ -38,6 +44,10 @@ class Model:
     """A row is positive at or above this score. Without one, the most probable class wins."""
     recipe: dict[str, Any] = field(default_factory=dict)
     """How the model was trained, as JSON."""
+    permutation: PermutationImportances | None = None
+    """Measured on the rows that validation held out."""
+    background: Floats | None = None
+    """Made-up typical rows, which a model without exact explanations is explained against."""
 
     def score(
         self, features: FeatureMatrix, *, threshold: float | None = None, n_threads: int = 1
@@ -47,24 +57,61 @@ class Model:
         if threshold is not None and positive is None:
             message = f"a threshold needs a binary model, and this one is {self.target.task}"
             raise InputError("threshold_not_applicable", message)
-        outputs = self.predictor.predict(features.values, n_threads)
-        if self.target.task == "regression":
-            return Scored(outputs[:, 0].tolist())
         threshold = self.threshold if threshold is None else threshold
-        scores = None if positive is None else outputs[:, positive]
-        if positive is None or threshold is None:
-            chosen = outputs.argmax(axis=1)
-        else:
-            chosen = np.where(outputs[:, positive] >= threshold, positive, 1 - positive)
-        classes = self.target.classes
-        return Scored([classes[index] for index in chosen.tolist()], outputs, scores, threshold)
+        outputs, predicted = self.answer(features.values, threshold, n_threads)
+        if self.target.task == "regression":
+            return Scored(predicted.tolist())
+        classes, scores = self.target.classes, None if positive is None else outputs[:, positive]
+        return Scored([classes[index] for index in predicted.tolist()], outputs, scores, threshold)
+
+    def answer(self, values: Array, threshold: float | None, n_threads: int) -> tuple[Floats, Array]:
+        """The outputs, and each row's class index or value."""
+        learnt, curve = self.predictor, None
+        if isinstance(learnt, Calibrated):
+            learnt, curve = learnt.predictor, learnt.curve
+        raw = learnt.predict(values, n_threads)
+        return answer_from(raw, curve, self.target.positive_index, threshold)
 
     def importances(self) -> dict[str, float]:
         """Each input column's share in the fit, largest first."""
         columns = self.schema.feature_columns
-        shares = np.bincount(columns, self.predictor.importances(len(columns)))
-        by_name = zip(self.schema.names, shares.tolist(), strict=True)
-        return dict(sorted(by_name, key=lambda entry: -entry[1]))
+        return self._ranked(np.bincount(columns, self.predictor.importances(len(columns))))
+
+    def importance_kinds(self) -> dict[str, Any]:
+        """The `impurity`, `gain` and `permutation` importances; None where one does not apply."""
+        kinds: dict[str, Any] = dict.fromkeys(["impurity", "gain", "permutation"])
+        if shares := split_importances(self._groves, len(self.schema.columns)):
+            kinds["impurity"], kinds["gain"] = map(self._ranked, shares)
+        if measured := self.permutation:
+            errors = self._ranked(measured.standard_errors)
+            columns = {
+                name: {"drop": drop, "standard_error": errors[name]}
+                for name, drop in self._ranked(measured.drops).items()
+            }
+            kinds["permutation"] = {"rows": measured.n_rows, "columns": columns}
+        return kinds
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.predictor, self.schema.feature_columns, len(self.target.classes))
+
+    def explanations(
+        self, features: FeatureMatrix, *, background: Floats | None = None, n_threads: int = 1
+    ) -> list[Explanation]:
+        """Explain encoded rows: the positive class, or among several the predicted one."""
+        classes, explainer, values = self.target.classes, self.explainer, features.values
+        outputs = np.full(features.n_rows, self.target.positive_index or 0)
+        if self.target.task == "multiclass":
+            outputs = self.answer(values, None, n_threads)[1]
+        background = self.background if background is None else background
+        method, scale, by_row = explainer.method, explainer.scale, {}
+        for output in np.unique(outputs).tolist():
+            rows, label = np.flatnonzero(outputs == output), classes[output] if classes else None
+            baseline, *parts = explainer.decompose(values[rows], output, background, n_threads)
+            for row, amounts, total in zip(rows.tolist(), *parts, strict=True):
+                ranked = self._ranked(amounts, by=np.abs(amounts))
+                by_row[row] = Explanation(label, method, scale, baseline, ranked, float(total))
+        return [by_row[row] for row in range(features.n_rows)]
 
     @property
     def classes_(self) -> Array:
@@ -79,6 +126,29 @@ class Model:
         if self.target.task == "regression":
             raise InputError("not_a_classifier", "a regression model has no probabilities")
         return self.predictor.predict(self._encode(X).values, available_threads())
+
+    def explain(self, X: Any, *, background: Any = None) -> list[Explanation]:
+        """What each column adds to each row's score.
+
+        `background`, rows like `X`, is what estimated explanations compare with. A model that
+        the service trained holds its own, and exact explanations need none.
+        """
+        if self.explainer.method == "sampled":
+            raise_as_warnings([SAMPLED])
+        if background is not None:
+            background = made_up_rows(self._encode(background), self.schema.feature_columns)
+        features = self._encode(X)
+        return self.explanations(features, background=background, n_threads=available_threads())
+
+    @cached_property
+    def _groves(self) -> list[Grove]:
+        return groves_of(self.predictor, self.schema, self.target.classes)
+
+    def _ranked(self, amounts: Array, by: Array | None = None) -> dict[str, float]:
+        """An amount for each input column's name, largest first."""
+        order = np.argsort(-(amounts if by is None else by), kind="stable")
+        names = self.schema.names
+        return dict(zip([names[at] for at in order], amounts[order].tolist(), strict=True))
 
     def _encode(self, X: Any) -> FeatureMatrix:
         if is_frame(X):

@@ -51,11 +51,13 @@ class LinearModel(Predictor, kind="linear"):
 
         def score(rows: slice) -> None:
             # Unlike BLAS, a sparse product adds up a row in one order, whatever its batch.
-            terms = _terms(values[rows], self.category_counts, self.centres, self.scales)
-            scores[rows] = terms @ self.coefficients + self.intercepts
+            scores[rows] = self.terms(values[rows]) @ self.coefficients + self.intercepts
 
         run_all(score, spans(len(values), 1 + algebra.BLOCK_CELLS // values.shape[1]), n_threads)
         return apply_link(self.link, scores)
+
+    def terms(self, values: Array) -> Any:
+        return _terms(values, self.category_counts, self.centres, self.scales)
 
     def importances(self, n_features: int) -> Floats:
         return as_shares(self.spreads)

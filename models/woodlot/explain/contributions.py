@@ -1,0 +1,174 @@
+"""Splits a row's score into a baseline and a contribution from each input column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from woodlot.arrays import Array, Floats, Integers
+from woodlot.data import TrainingSet
+from woodlot.ensembles.bagging import Subspace
+from woodlot.ensembles.calibration import Calibrated
+from woodlot.ensembles.linear import LinearModel
+from woodlot.ensembles.voting import Vote
+from woodlot.errors import InputError, Notice
+from woodlot.explain.sampled import made_up_rows, sampled_contributions
+from woodlot.explain.tree_shap import tree_contributions
+from woodlot.predictor import Predictor
+from woodlot.schema import Label
+from woodlot.trees.ensemble import TreeEnsemble
+
+Method = Literal["tree_shap", "linear", "tree_shap_and_linear", "sampled"]
+Scale = Literal["value", "probability", "log_odds", "softmax_score"]
+
+SAMPLED = Notice(
+    "sampled_explanation",
+    "this model is not a sum of trees or terms, so its explanations are estimates against made-up "
+    "typical rows; each still adds up to its output",
+)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """For one row: `baseline` and the `contributions` add up to `output`."""
+
+    label: Label | None
+    """The class that is explained; None for regression."""
+    method: Method
+    scale: Scale
+    baseline: float
+    contributions: dict[str, float]
+    """By input column, the largest in size first."""
+    output: float
+    """The score on `scale`, before any calibration."""
+
+
+class Decomposition(NamedTuple):
+    baseline: float
+    contributions: Floats
+    outputs: Floats
+
+
+class _Term(NamedTuple):
+    """One of the models whose raw scores add up to the whole."""
+
+    model: TreeEnsemble | LinearModel
+    weight: float
+    features: Integers
+
+
+class Explainer:
+    """Explains one predictor, exactly where it is additive on some scale."""
+
+    def __init__(
+        self, predictor: Predictor, feature_columns: Sequence[int], n_classes: int
+    ) -> None:
+        self._predictor = predictor.predictor if isinstance(predictor, Calibrated) else predictor
+        self._owners, self._n_classes = np.asarray(feature_columns), n_classes
+        self._terms = _terms(self._predictor, np.arange(len(feature_columns)), 1.0)
+
+    @property
+    def method(self) -> Method:
+        if not self._terms:
+            return "sampled"
+        are_trees = [isinstance(term.model, TreeEnsemble) for term in self._terms]
+        if all(are_trees):
+            return "tree_shap"
+        return "tree_shap_and_linear" if any(are_trees) else "linear"
+
+    @property
+    def scale(self) -> Scale:
+        if self._terms and self._terms[0].model.link != "identity":
+            return "log_odds" if self._n_classes == 2 else "softmax_score"
+        return "probability" if self._n_classes else "value"
+
+    def decompose(
+        self, values: Array, output: int, background: Floats | None, n_threads: int
+    ) -> Decomposition:
+        """Explain the score of one class, or with `output` 0 the predicted value."""
+        if not self._terms:
+            if background is None:
+                raise InputError(
+                    "background_needed",
+                    "this model has no exact explanation, and holds no typical rows to estimate "
+                    "one against; pass some of its training rows as `background`",
+                )
+            return Decomposition(
+                *sampled_contributions(
+                    self._predictor, values, output, background, self._owners, n_threads
+                )
+            )
+        baseline, outputs = 0.0, np.zeros(len(values))
+        by_column = np.zeros((len(values), self._owners.max() + 1))
+        for model, weight, features in self._terms:
+            own, signs = values[:, features], self._signs(model, output)
+            if isinstance(model, TreeEnsemble):
+                part = _of_trees(model, own, features, signs, n_threads)
+                owners = self._owners[np.unique(features)]
+            else:
+                part, owners = _of_linear(model, own, signs), self._owners[features]
+            baseline, outputs = baseline + weight * part.baseline, outputs + weight * part.outputs
+            np.add.at(by_column.T, owners, weight * part.contributions.T)
+        return Decomposition(baseline, by_column, outputs)
+
+    def _signs(self, model: TreeEnsemble | LinearModel, output: int) -> Floats:
+        """The factor of each of a model's raw scores in the score that is explained."""
+        if model.link == "logistic":
+            return np.array([1.0 if output else -1.0])
+        chosen: Floats = np.eye(max(1, self._n_classes))[output]
+        return 2 * chosen - 1 if self.scale == "log_odds" else chosen
+
+
+def background_for(
+    predictor: Predictor, data: TrainingSet, feature_columns: Sequence[int]
+) -> Floats | None:
+    """What a model must store to be explained. One with exact explanations needs nothing."""
+    is_exact = Explainer(predictor, feature_columns, data.n_classes).method != "sampled"
+    return None if is_exact else made_up_rows(data.features, feature_columns, data.weights)
+
+
+def _terms(predictor: Predictor, features: Integers, weight: float) -> list[_Term]:
+    """Empty unless the predictor is a sum of trees and linear models, under at most one link."""
+    if isinstance(predictor, TreeEnsemble | LinearModel):
+        return [_Term(predictor, weight, features)]
+    if isinstance(predictor, Subspace):
+        return _terms(predictor.inner, features[predictor.columns], weight)
+    if not isinstance(predictor, Vote) or predictor.is_hard:
+        return []
+    shares = (weight * predictor.weights / predictor.weights.sum()).tolist()
+    members = [
+        _terms(member, features, share)
+        for member, share in zip(predictor.members, shares, strict=True)
+    ]
+    terms = [term for member in members for term in member]
+    # An average of probabilities is not additive in its members' log odds.
+    is_additive = len(terms) == 1 or all(term.model.link == "identity" for term in terms)
+    return terms if all(members) and is_additive else []
+
+
+def _of_trees(
+    model: TreeEnsemble, values: Array, features: Integers, signs: Floats, n_threads: int
+) -> Decomposition:
+    """A contribution for each distinct one of `features`, which a draw may have repeated."""
+    trees = model.trees
+    if trees.values.shape[1] == len(signs):
+        node_values = sum(trees.values[:, at] * signs[at] for at in np.flatnonzero(signs))
+    else:  # The trees take the classes in turn.
+        node_values = trees.values[:, 0] * np.repeat(np.resize(signs, len(trees)), trees.sizes)
+    players = np.unique(features, return_inverse=True)[1]
+    expected, sums = tree_contributions(trees, np.asarray(node_values), values, players, n_threads)
+    return Decomposition(
+        (float((model.base * signs).sum()) + expected) / model.divisor,
+        sums / model.divisor,
+        (model.raw_scores(values, n_threads) * signs).sum(axis=1),
+    )
+
+
+def _of_linear(model: LinearModel, values: Array, signs: Floats) -> Decomposition:
+    """Terms are centred, so the intercept is the score of the average row."""
+    terms = model.terms(values)
+    slopes = (model.coefficients * signs).sum(axis=1)
+    contributions = (terms.data * slopes[terms.indices]).reshape(values.shape)
+    baseline = float((model.intercepts * signs).sum())
+    return Decomposition(baseline, contributions, terms @ slopes + baseline)
