@@ -15,6 +15,7 @@ from woodlot.explain.contributions import SAMPLED, Explainer, Explanation
 from woodlot.explain.groves import Grove, groves_of, split_importances
 from woodlot.explain.permutation import PermutationImportances
 from woodlot.explain.sampled import made_up_rows
+from woodlot.explain.tree_view import TreeView, view_tree
 from woodlot.inputs import is_frame
 from woodlot.predictor import Predictor
 from woodlot.schema import Label, Schema, Target
@@ -64,11 +65,13 @@ class Model:
         classes, scores = self.target.classes, None if positive is None else outputs[:, positive]
         return Scored([classes[index] for index in predicted.tolist()], outputs, scores, threshold)
 
-    def answer(self, values: Array, threshold: float | None, n_threads: int) -> tuple[Floats, Array]:
+    def answer(
+        self, values: Array, threshold: float | None, n_threads: int
+    ) -> tuple[Floats, Array]:
         """The outputs, and each row's class index or value."""
         learnt, curve = self.predictor, None
         if isinstance(learnt, Calibrated):
-            learnt, curve = learnt.predictor, learnt.curve
+            curve, learnt = learnt.curve, learnt.predictor
         raw = learnt.predict(values, n_threads)
         return answer_from(raw, curve, self.target.positive_index, threshold)
 
@@ -90,6 +93,14 @@ class Model:
             }
             kinds["permutation"] = {"rows": measured.n_rows, "columns": columns}
         return kinds
+
+    @property
+    def n_trees(self) -> int:
+        return sum(len(grove.model.trees) for grove in self._groves)
+
+    def tree(self, number: int, *, depth: int | None = None) -> TreeView:
+        """One tree, counted from 0 through all of the model's members, to at most `depth`."""
+        return view_tree(self._groves, self.target, number, depth)
 
     @cached_property
     def explainer(self) -> Explainer:

@@ -83,6 +83,12 @@ class Explainer:
             return "log_odds" if self._n_classes == 2 else "softmax_score"
         return "probability" if self._n_classes else "value"
 
+    @property
+    def n_nodes(self) -> int:
+        """How many tree nodes the exact explanation of one row visits, at most."""
+        models = [term.model for term in self._terms]
+        return sum(len(model.trees.nodes) for model in models if isinstance(model, TreeEnsemble))
+
     def decompose(
         self, values: Array, output: int, background: Floats | None, n_threads: int
     ) -> Decomposition:

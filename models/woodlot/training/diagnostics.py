@@ -41,12 +41,13 @@ def giveaway_columns(data: TrainingSet, schema: Schema) -> list[Notice]:
     notices = []
     for column, feature in _own_features(schema):
         cells = values[:, feature]
-        order = np.argsort(cells, kind="stable")
+        order = np.argsort(cells)
         if np.count_nonzero(np.diff(cells[order]) > 0) >= _MANY_VALUES:
             is_copy = (kin[order[1:]] == kin[order[:-1]]) & ~np.isnan(cells[order[1:]])
             order = order[np.append(True, ~is_copy)]
         by_value = _explained(targets[order], data.n_classes)
-        by_gaps = _explained(targets[np.argsort(np.isnan(cells), kind="stable")], data.n_classes)
+        gaps = np.isnan(cells)
+        by_gaps = _explained(np.append(targets[gaps], targets[~gaps]), data.n_classes)
         if max(by_value, by_gaps) >= bar:
             cause = "whether column {!r} is empty" if by_gaps >= bar else "column {!r} alone"
             message = (
@@ -81,9 +82,12 @@ def duplicate_rows(data: TrainingSet, training: Integers, held_out: Integers) ->
     """
     values, shape = data.features.values, (data.n_rows, data.features.n_features + 1)
     random = np.random.default_rng(0)
+    # The most varied features come first, as they tell rows apart soonest.
+    glimpse = np.sort(values[:: 1 + data.n_rows // 1000], axis=0)
+    features = np.argsort(-(glimpse[1:] > glimpse[:-1]).sum(axis=0), kind="stable")
 
     def cells(index: int, rows: Integers) -> Array:
-        return values[rows, index - 1] if index else data.targets[rows]
+        return values[rows, features[index - 1]] if index else data.targets[rows]
 
     def shuffled(index: int, rows: Integers) -> Array:
         return cells(index, random.integers(data.n_rows, size=len(rows)))
@@ -116,7 +120,7 @@ def few_positives(data: TrainingSet, held_out: Integers) -> list[Notice]:
     """Too few rows of one of two classes among all the rows that were held out."""
     if data.n_classes != 2:
         return []
-    counts = np.bincount(data.targets[np.unique(held_out)], minlength=2)
+    counts = np.bincount(data.targets[np.flatnonzero(np.bincount(held_out))], minlength=2)
     rare = data.positive_index if counts[0] == counts[1] else int(counts.argmin())
     if counts[rare] >= _ENOUGH_OF_A_CLASS:
         return []

@@ -11,6 +11,7 @@ import numpy as np
 
 from woodlot.context import FitContext
 from woodlot.ensembles.extreme_boosting import ExtremeBoostingRegressor
+from woodlot.explain.contributions import Explainer
 from woodlot.parameters import default_values
 from woodlot.schema import ReadOptions, Table, infer_table, read_rows
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
@@ -64,6 +65,7 @@ def warm_up_prediction() -> None:
     ensemble = TreeEnsemble.averaging(Trees.single(leaf, np.zeros((1, 1)), np.zeros(0, np.int32)))
     ensemble.check(np.zeros(1, np.int64), n_outputs=1)
     ensemble.predict(np.zeros((1, 1)))
+    Explainer(ensemble, [0], n_classes=0).decompose(np.zeros((1, 1)), 0, None, n_threads=1)
 
 
 @functools.cache

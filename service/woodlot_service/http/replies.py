@@ -23,11 +23,16 @@ def json_reply(content: Any) -> Response:
 
 def wants_csv(request: Request) -> bool:
     """Whether the Accept header prefers CSV to JSON."""
+    return preferred_type(request, ["application/json", "text/csv"]) == "text/csv"
+
+
+def preferred_type(request: Request, offered: Iterable[str]) -> str:
+    """The media type that the Accept header names and rates highest; in a tie, the first."""
     quality = {}
     for choice in request.headers.get("accept", "").lower().split(","):
         weight = re.search(r";\s*q=(\d(?:\.\d*)?)", choice)
         quality[choice.partition(";")[0].strip()] = float(weight[1]) if weight else 1.0
-    return quality.get("text/csv", 0) > quality.get("application/json", 0)
+    return max(offered, key=lambda media_type: quality.get(media_type, 0))
 
 
 def csv_reply(

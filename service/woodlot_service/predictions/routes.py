@@ -34,6 +34,11 @@ _EXAMPLES = {
         "threshold": 0.3,
         "keep": ["customer"],
     },
+    "An explanation": {
+        "model_id": examples.MODEL_ID,
+        "rows": [{"months": 2, "plan": "monthly"}],
+        "explain": True,
+    },
 }
 
 
@@ -57,6 +62,8 @@ async def predict(service: CurrentService, request: Request) -> Response:
         asked = read() if is_small else await run_in_threadpool(read)
         model = await service.models.get(asked.model_id)
         answer = partial(scoring.predict, service, model, asked, body, as_csv=wants_csv(request))
+        if asked.explain:
+            return await service.run_heavy(answer)
         if is_small and isinstance(asked, PredictBody) and len(asked.rows) <= _SMALL_ROWS:
             return answer()
         return await (run_in_threadpool(answer) if is_small else service.run_heavy(answer))

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from woodlot.explain.contributions import Method, Scale
 from woodlot.schema import Label
 from woodlot_service.errors import WarningItem
 
@@ -16,6 +17,7 @@ class PredictOptions(BaseModel):
         None, ge=0, le=1, description="Binary only: used in place of the model's own."
     )
     keep: list[str] | None = Field(None, description="Columns to return as they were sent.")
+    explain: bool = Field(False, description="Say what each column adds to each row's score.")
 
 
 class PredictBody(PredictOptions):
@@ -32,6 +34,17 @@ class PredictFile(PredictOptions):
     header_row: int | None = Field(None, description="As for `POST /datasets`.")
 
 
+class RowExplanation(BaseModel):
+    """`baseline` and the `contributions` add up to `output`."""
+
+    label: Label | None = Field(alias="class", description="Null for regression.")
+    method: Method
+    scale: Scale
+    baseline: float
+    contributions: dict[str, float] = Field(description="By column, the largest in size first.")
+    output: float = Field(description="The score on `scale`, before any calibration.")
+
+
 class Predictions(BaseModel):
     """A field that does not apply to the model's task is left out."""
 
@@ -42,5 +55,6 @@ class Predictions(BaseModel):
     positive_class: Label | None = None
     scores: list[float] | None = Field(None, description="The positive class's probability.")
     threshold: float | None = Field(None, description="A score at or above this is positive.")
+    explanations: list[RowExplanation] | None = None
     kept: list[dict[str, Any]] | None = None
     warnings: list[WarningItem]

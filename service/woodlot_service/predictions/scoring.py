@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import Response
 
 from woodlot.errors import InputError, Notice, did_you_mean
+from woodlot.explain.contributions import SAMPLED, Explainer, Explanation
 from woodlot.model import Model, Scored
 from woodlot.schema import ReadOptions, json_rows
 from woodlot_service.backend import Backend
@@ -18,6 +19,10 @@ from woodlot_service.predictions.schemas import PredictBody, PredictFile
 from woodlot_service.settings import Settings
 
 Rows = list[dict[str, Any]]
+
+_MOST_EXPLAINED, _MOST_SAMPLED = 1000, 100
+_MOST_NODE_VISITS = 5 * 10**8
+"""About half a minute of one core, which only forests of deep trees reach."""
 
 
 def read_request(
@@ -55,9 +60,30 @@ def predict(
         features, notices = model.schema.encode(raw)
         notices = [*raw.notices, *notices]
     scored = model.score(features, threshold=request.threshold, n_threads=backend.n_threads)
+    explanations = None
+    if request.explain:
+        _check_explained(model.explainer, features.n_rows)
+        explanations = model.explanations(features, n_threads=backend.n_threads)
+        notices = [*notices, SAMPLED] if model.explainer.method == "sampled" else notices
     if as_csv:
-        return _as_csv(model, scored, kept, notices)
-    return _as_json(request.model_id, model, scored, kept, notices)
+        return _as_csv(model, scored, explanations, kept, notices)
+    return _as_json(request.model_id, model, scored, explanations, kept, notices)
+
+
+def _check_explained(explainer: Explainer, n_rows: int) -> None:
+    affordable = max(1, _MOST_NODE_VISITS // max(1, explainer.n_nodes))
+    limit = _MOST_SAMPLED if explainer.method == "sampled" else min(_MOST_EXPLAINED, affordable)
+    if n_rows > limit:
+        raise InputError(
+            "too_many_rows",
+            f"explain: {n_rows:,} rows were sent, and this model's limit is {limit:,}; "
+            "send them in parts, which changes no answer",
+        )
+
+
+def _explanation_fields(explanation: Explanation) -> dict[str, Any]:
+    fields = dict(vars(explanation))
+    return {"class": fields.pop("label")} | fields
 
 
 def _keep_from_rows(rows: Rows, keep: list[str]) -> Rows:
@@ -75,7 +101,12 @@ def _check_kept(keep: list[str], columns: Collection[str]) -> None:
 
 
 def _as_json(
-    model_id: str, model: Model, scored: Scored, kept: Rows, notices: list[Notice]
+    model_id: str,
+    model: Model,
+    scored: Scored,
+    explanations: list[Explanation] | None,
+    kept: Rows,
+    notices: list[Notice],
 ) -> Response:
     reply: dict[str, Any] = {"model_id": model_id, "predictions": scored.predictions}
     if scored.probabilities is not None:
@@ -86,16 +117,30 @@ def _as_json(
             "scores": scored.scores.tolist(),
             "threshold": scored.threshold,
         }
+    if explanations is not None:
+        reply["explanations"] = list(map(_explanation_fields, explanations))
     if kept:
         reply["kept"] = kept
     return json_reply(reply | {"warnings": as_warnings(notices)})
 
 
-def _as_csv(model: Model, scored: Scored, kept: Rows, notices: list[Notice]) -> Response:
+def _as_csv(
+    model: Model,
+    scored: Scored,
+    explanations: list[Explanation] | None,
+    kept: Rows,
+    notices: list[Notice],
+) -> Response:
     results: dict[str, list[Any]] = {"prediction": scored.predictions}
     if scored.probabilities is not None:
         names = map(probability_column, model.target.classes)
         results |= zip(names, scored.probabilities.T.tolist(), strict=True)
+    if explanations is not None:
+        fields = list(map(_explanation_fields, explanations))
+        for name in ("class", "scale", "baseline", "output"):
+            results[f"explanation_{name}"] = [each[name] for each in fields]
+        for name in model.schema.names:
+            results[f"contribution_{name}"] = [each.contributions[name] for each in explanations]
     columns = {name: [row[name] for row in kept] for name in kept[0]} if kept else {}
     if clashes := sorted(columns.keys() & results.keys()):
         message = f"keep: the CSV reply has a column {clashes[0]!r} of its own; rename yours"

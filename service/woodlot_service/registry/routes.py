@@ -1,8 +1,8 @@
 """/models"""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
@@ -10,9 +10,10 @@ from woodlot_service.database.blobs import read_chunks
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.http.description import problems
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, Page, newest_first
+from woodlot_service.http.replies import preferred_type
 from woodlot_service.http.state import CurrentService
-from woodlot_service.registry import store
-from woodlot_service.registry.schemas import ModelDetail, ModelSummary
+from woodlot_service.registry import store, trees
+from woodlot_service.registry.schemas import ModelDetail, ModelSummary, Tree
 
 router = APIRouter(tags=["models"])
 
@@ -31,6 +32,25 @@ def list_models(
 def get_model(service: CurrentService, id: str) -> ModelDetail:
     record = store.get_model(service.database, id)
     return ModelDetail.of(record, **record.description, warnings=record.warnings)
+
+
+@router.get(
+    "/models/{id}/trees/{n}",
+    response_model=Tree,
+    responses={200: {"content": {"text/plain": {}, "image/svg+xml": {}}}} | problems(404, 409),
+)
+async def get_tree(
+    service: CurrentService,
+    request: Request,
+    id: str,
+    n: int,
+    format: Annotated[trees.Format | None, Query(description="In place of `Accept`.")] = None,
+    depth: Annotated[int | None, Query(ge=1, description="By default all, or 4 as SVG.")] = None,
+) -> Response:
+    """One tree, counted from 0, as JSON, text rules or SVG."""
+    model = await service.models.get(id)
+    chosen = format or trees.FORMATS[preferred_type(request, trees.FORMATS)]
+    return await run_in_threadpool(trees.tree_reply, id, model, n, chosen, depth)
 
 
 @router.get(

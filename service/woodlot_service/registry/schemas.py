@@ -1,10 +1,11 @@
 """A model as its user sees it."""
 
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from woodlot.explain.contributions import Method, Scale
 from woodlot.schema import ColumnType, Label, Task
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.errors import WarningItem
@@ -34,9 +35,64 @@ class ModelSummary(BaseModel):
         return cls.model_validate(identity | record.summary | details)
 
 
+class Drop(BaseModel):
+    drop: float = Field(description="The fall in R², or for classes in the Brier skill score.")
+    standard_error: float
+
+
+class Permutation(BaseModel):
+    rows: int = Field(description="How many held-out rows it was measured on.")
+    columns: dict[str, Drop]
+
+
+class ImportanceKinds(BaseModel):
+    """A kind that does not apply to the model is null."""
+
+    impurity: dict[str, float] | None = Field(description="Shares of the loss that splits removed.")
+    gain: dict[str, float] | None = Field(description="The same for a column's mean split.")
+    permutation: Permutation | None = Field(description="What shuffling a column costs.")
+
+
 class ModelDetail(ModelSummary):
     classes: list[Label] | None
     request: dict[str, Any] = Field(description="The training request, every default filled in.")
     input_schema: list[InputColumn] = Field(description="The columns that a prediction needs.")
     importances: dict[str, float] = Field(description="Each column's share in the fit.")
+    importance_kinds: ImportanceKinds
+    trees: int = Field(description="How many trees `/models/{id}/trees/{n}` can show.")
+    explanation_method: Method
     warnings: list[WarningItem]
+
+
+class Split(BaseModel):
+    """`left`, `right`, `missing` and `unseen` are positions in `nodes`."""
+
+    column: str
+    part: Literal["month", "day", "weekday", "hour"] | None = Field(description="Of a date.")
+    threshold: float | str | None = Field(description="Values up to this one go left.")
+    categories: list[str | bool] | None = Field(description="Without a threshold, these go left.")
+    left: int
+    right: int
+    missing: int
+    unseen: int | None = Field(description="Where a category goes that training never saw.")
+    gain: float
+
+
+class TreeNode(BaseModel):
+    depth: int
+    weight: float = Field(description="Of the training rows that reached the node.")
+    values: list[float] = Field(description="One for each of `classes`, or the one value.")
+    truncated: bool = Field(description="Whether `depth` hid a split here.")
+    split: Split | None
+
+
+class Tree(BaseModel):
+    model_id: str
+    tree: int
+    trees: int
+    member: str | None = Field(description="The part of a vote, bag or stack that holds the tree.")
+    combination: Literal["mean", "sum", "weighted_median"]
+    scale: Scale
+    classes: list[Label]
+    base: list[float] | None = Field(description="What a sum starts from.")
+    nodes: list[TreeNode] = Field(description="The root is first.")

@@ -38,6 +38,9 @@ def stage_model(
                 for column in model.schema.columns
             ],
             "importances": model.importances(),
+            "importance_kinds": model.importance_kinds(),
+            "trees": model.n_trees,
+            "explanation_method": model.explainer.method,
         },
         archive_id=write_blob(database, data, job_id=job.id, attempt=job.attempt),
     )

@@ -1,0 +1,37 @@
+"""A stored model's tree in the form that was asked for."""
+
+from typing import Literal
+
+from fastapi import Response
+
+from woodlot.errors import InputError
+from woodlot.explain.drawing import DEFAULT_DEPTH, draw
+from woodlot.model import Model
+from woodlot_service.errors import ServiceError
+from woodlot_service.http.replies import json_reply
+
+Format = Literal["json", "text", "svg"]
+
+FORMATS: dict[str, Format] = {
+    "application/json": "json",
+    "text/plain": "text",
+    "image/svg+xml": "svg",
+}
+
+
+def tree_reply(
+    model_id: str, model: Model, number: int, format: Format, depth: int | None
+) -> Response:
+    try:
+        tree = model.tree(number, depth=depth or (DEFAULT_DEPTH if format == "svg" else None))
+    except InputError as error:
+        status = 404 if error.code == "tree_not_found" else 422
+        raise ServiceError(status, error.code, error.message) from None
+    if format == "svg":
+        reply = Response(draw(tree), media_type="image/svg+xml")
+    elif format == "text":
+        reply = Response(tree.as_rules(), media_type="text/plain")
+    else:
+        reply = json_reply({"model_id": model_id} | tree.as_json())
+    reply.headers["Vary"] = "Accept"
+    return reply

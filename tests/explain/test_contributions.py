@@ -1,0 +1,135 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+import woodlot
+from tests.explain.models import COLUMNS, NEW_ROWS, ROWS, encoded, fitted, prepared
+from tests.explain.test_tree_shap import shapley_values
+from tests.learners import NAMES, make
+from woodlot import InputError, WoodlotWarning, archive
+from woodlot.data import FeatureMatrix
+from woodlot.ensembles.calibration import Calibrated, Sigmoid
+from woodlot.explain.sampled import made_up_rows
+
+SAMPLED = {"AdaBoostRegressor", "StackingClassifier", "StackingRegressor", "VotingClassifier"}
+TWO_CLASSES_ONLY = {"BalanceCascadeClassifier", "CostSensitiveAdaBoostClassifier"}
+
+
+def check_explanations(model):
+    """They add up, give the model's own answer, and depend on neither batch nor threads."""
+    features = encoded(model)
+    explanations, scored = model.explanations(features, n_threads=3), model.score(features)
+    for row, each in enumerate(explanations):
+        assert set(each.contributions) == set(COLUMNS)
+        assert each.baseline + sum(each.contributions.values()) == pytest.approx(each.output)
+        assert model.explanations(encoded(model, [NEW_ROWS[row]])) == [each]
+        if each.scale == "value":
+            assert (each.label, each.output) == (None, pytest.approx(scored.predictions[row]))
+            continue
+        assert each.label == (model.target.positive_class or scored.predictions[row])
+        classes, chance = model.target.classes, each.output
+        if each.scale == "log_odds":
+            chance = expit(each.output)
+        elif each.scale == "softmax_score":
+            values = features.values[row : row + 1]
+            scores = [model.explainer.decompose(values, at, None, 1).outputs[0] for at in range(3)]
+            chance = softmax(scores)[classes.index(each.label)]
+            assert each.output == max(scores)
+        assert chance == pytest.approx(scored.probabilities[row, classes.index(each.label)])
+    return explanations[0].method
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_learner_is_explained(name):
+    tasks = ["binary", "multiclass"] if name.endswith("Classifier") else ["regression"]
+    for task in tasks[:1] if name in TWO_CLASSES_ONLY else tasks:
+        method = check_explanations(fitted(make(name, most_trees=5), task))
+        assert (method == "sampled") == (name in SAMPLED)
+
+
+@pytest.mark.parametrize(
+    ("name", "member", "method"),
+    [
+        ("BaggingRegressor", "LinearRegressor", "linear"),
+        ("BaggingRegressor", "ExtremeBoostingRegressor", "tree_shap"),
+        ("BaggingClassifier", "ExtremeBoostingClassifier", "sampled"),
+        ("VotingClassifier", "RandomForestClassifier", "tree_shap"),
+    ],
+)
+def test_an_average_is_exact_where_its_members_add_up(name, member, method):
+    if name == "VotingClassifier":
+        members = [make(member, 3), make("DecisionTreeClassifier")]
+        learner = make(name, estimators=members, weights=[3, 1])
+    else:
+        learner = make(name, 3, estimator=make(member, 3), bootstrap_features=True)
+    task = "binary" if name.endswith("Classifier") else "regression"
+    assert check_explanations(fitted(learner, task)) == method
+
+
+def test_rotations_and_hard_votes_are_sampled_and_survive_a_reload():
+    rotated = fitted(make("DecisionTreeClassifier"), "binary", rotates=True)
+    for model in (rotated, fitted(make("VotingClassifier", voting="hard"), "multiclass")):
+        assert check_explanations(model) == "sampled"
+        loaded = archive.from_bytes(archive.to_bytes(model))
+        with pytest.warns(WoodlotWarning, match="estimates"):
+            assert loaded.explain(ROWS[:2]) == model.explanations(encoded(model, ROWS[:2]))
+
+
+def test_calibration_is_looked_through():
+    model = fitted(make("ExtremeBoostingClassifier", 5), "binary")
+    wrapped = Calibrated(model.predictor, Sigmoid.undoing(np.array([1.0, 9.0])))
+    calibrated = dataclasses.replace(model, predictor=wrapped)
+    assert calibrated.explain(ROWS[:3]) == model.explain(ROWS[:3])
+    assert calibrated.tree(0).as_json() == model.tree(0).as_json()
+
+
+def test_a_linear_contribution_is_the_slope_times_the_distance_from_the_mean():
+    rows = [{"a": a, "b": a * 7 % 11, "spend": 3.5 * a - a * 7 % 11} for a in range(41)]
+    model = fitted(woodlot.LinearRegressor(alpha=1e-9), "regression", rows=rows, columns=["a", "b"])
+    found = model.explain([{"a": 30, "b": 0}])[0].contributions
+    assert found == pytest.approx({"a": 35, "b": np.mean([row["b"] for row in rows])})
+
+
+def test_sampling_comes_close_to_trying_every_coalition():
+    model = fitted(make("StackingRegressor"), "regression")
+    row, owners = encoded(model).values[0], model.schema.feature_columns
+
+    def worth(known):
+        mixed = np.where(np.isin(owners, known), row, model.background)
+        return model.predictor.predict(mixed).mean()
+
+    exact = dict(zip(COLUMNS, shapley_values(worth, len(COLUMNS)), strict=True))
+    assert max(map(abs, exact.values())) > 0.3
+    assert model.explanations(encoded(model))[0].contributions == pytest.approx(exact, abs=0.03)
+
+
+def test_a_background_holds_no_training_row_but_keeps_their_shape():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(500, 4))
+    values[:, 1] += 3 * values[:, 0]
+    made_up = made_up_rows(FeatureMatrix(values, np.zeros(4, np.int64)), range(4))
+    assert (made_up[:, None] == values).sum(axis=2).max() <= 2
+    assert made_up.mean(axis=0) == pytest.approx(values.mean(axis=0), abs=0.15)
+    assert np.corrcoef(made_up.T)[0, 1] > 0.85
+    assert fitted(make("RandomForestRegressor", 2), "regression").background is None
+
+
+@pytest.mark.filterwarnings("ignore:this model is not a sum")
+def test_a_saved_estimator_asks_for_the_background_that_it_lacks(tmp_path):
+    data = prepared(ROWS, "spend", ["income", "member"])[0]
+    X = data.features.values
+    woodlot.save(make("StackingRegressor").fit(X, data.targets), tmp_path / "model")
+    model = woodlot.load(tmp_path / "model")
+    with pytest.raises(InputError, match="`background`"):
+        model.explain(X[:1])
+    assert model.explain(X[:1], background=X)[0].output == model.predict(X[:1])[0]
+
+
+@pytest.mark.parametrize("spoil", [lambda rows: rows[:, 1:], lambda rows: rows + 0.5])
+def test_a_damaged_background_is_refused(spoil):
+    model = fitted(make("AdaBoostRegressor", 2), "regression")
+    damaged = dataclasses.replace(model, background=spoil(model.background))
+    with pytest.raises(InputError, match="damaged"):
+        archive.from_bytes(archive.to_bytes(damaged))

@@ -1,0 +1,90 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from sklearn.inspection import permutation_importance
+
+from tests.explain.models import ROWS, fitted, prepared
+from tests.learners import make
+from woodlot import DecisionTreeRegressor, LinearClassifier, LinearRegressor, archive
+from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.explain.permutation import averaged, permutation_importances
+
+
+def held_out(X, y, n_classes=0, weights=None):
+    features = FeatureMatrix(X, np.zeros(X.shape[1], np.int64))
+    return TrainingSet(features, y, np.ones(len(y)) if weights is None else weights, n_classes)
+
+
+def measure(learner, data, columns=(0, 1, 2), n_training_rows=10**6, seed=0):
+    return permutation_importances(
+        learner.predictor_, data, columns, n_training_rows=n_training_rows, seed=seed
+    )
+
+
+@pytest.fixture(scope="module")
+def line():
+    X = np.random.default_rng(0).normal(size=(20_000, 3))
+    y = 2 * X[:, 0] + X[:, 1]
+    return LinearRegressor().fit(X, y), X, y
+
+
+def test_drops_match_scikit_learn_for_a_rare_class_and_weighted_rows(line):
+    _, X, y = line
+    random = np.random.default_rng(1)
+    labels, weights = (y + random.normal(size=len(y)) > 4.5) * 1, 1 + 3.0 * (X[:, 0] > 0)
+    learner = LinearClassifier().fit(X, labels)
+    theirs = permutation_importance(
+        learner, X, labels, scoring="neg_brier_score", sample_weight=weights, random_state=0
+    )
+    rate = np.average(labels, weights=weights)
+    ours = measure(learner, held_out(X, labels, 2, weights))
+    assert ours.drops == pytest.approx(theirs.importances_mean / (rate * (1 - rate)), abs=0.08)
+    assert ours.drops[0] > 0.5
+
+
+def test_standard_errors_describe_the_spread_of_small_samples(line):
+    learner, X, y = line
+    runs = [measure(learner, held_out(X, y), n_training_rows=1000, seed=at) for at in range(100)]
+    drops = np.array([run.drops[:2] for run in runs])
+    assert runs[0].n_rows == 150
+    assert drops.mean(axis=0) == pytest.approx([2 * 4 / 5, 2 * 1 / 5], rel=0.05)
+    errors = np.mean([run.standard_errors[:2] for run in runs], axis=0)
+    assert errors == pytest.approx(drops.std(axis=0), rel=0.2)
+    pooled = averaged([*runs, None])
+    assert pooled.drops[:2] == pytest.approx(drops.mean(axis=0))
+    assert pooled.standard_errors[:2] == pytest.approx(errors / 10, rel=0.05)
+
+
+def test_the_features_of_one_column_move_together(line):
+    _, X, y = line
+    X = np.column_stack([X[:, 0], X[:, 0] - y, X[:, 2]])
+    learner = LinearRegressor().fit(X, y)
+    assert measure(learner, held_out(X, y), (0, 0, 1)).drops == pytest.approx([2, 0], abs=0.12)
+
+
+def test_a_fold_that_can_show_nothing_is_passed_over(line):
+    learner, X, y = line
+    assert measure(learner, held_out(X[:2], y[:2])) is None
+    assert measure(learner, held_out(X, 0 * y)) is None
+    assert averaged([None]) is None
+
+
+def test_impurity_adds_up_a_columns_splits_and_gain_averages_them():
+    rows = [{"a": at % 2, "b": at // 2 % 2, "spend": at % 2 * 2.5 + at // 2 % 2} for at in range(8)]
+    model = fitted(DecisionTreeRegressor(), "regression", rows=rows, columns=["a", "b"])
+    kinds = model.importance_kinds()
+    assert kinds["impurity"] == pytest.approx({"a": 12.5 / 14.5, "b": 2 / 14.5})
+    assert kinds["gain"] == pytest.approx({"a": 12.5 / 13.5, "b": 1 / 13.5})
+
+
+def test_a_linear_model_has_only_permutation_importances_which_survive_a_reload():
+    model = fitted(make("LinearRegressor"), "regression")
+    data = prepared(ROWS, "spend", model.schema.names)[0]
+    columns = model.schema.feature_columns
+    measured = permutation_importances(model.predictor, data, columns, n_training_rows=5000)
+    model = dataclasses.replace(model, permutation=measured)
+    kinds = archive.from_bytes(archive.to_bytes(model)).importance_kinds()
+    assert kinds == model.importance_kinds()
+    assert (kinds["impurity"], kinds["gain"]) == (None, None)
+    assert next(iter(kinds["permutation"]["columns"])) == "income"
