@@ -152,12 +152,16 @@ def test_nested_predictors_survive_a_reload(composite):
 )
 def test_every_array_of_a_nested_predictor_is_checked(composite, spoil):
     _, data, _ = composite
+    background = json.loads(members_of(data)["manifest.json"])["background"]["array"]
     for name, content in members_of(data).items():
         if name.endswith(".npy") and (array := np.load(io.BytesIO(content))).dtype.kind in "if":
             if len(array) == 0:
                 continue
+            spoilt = spoil(array)
+            if name == background:  # There NaN is a missing value, and infinity is out of range.
+                spoilt = np.nan_to_num(spoilt, nan=np.inf) if np.isnan(spoilt).all() else spoilt
             with pytest.raises(InputError, match="damaged"):
-                archive.from_bytes(with_array(data, name, spoil(array)))
+                archive.from_bytes(with_array(data, name, spoilt))
 
 
 @pytest.mark.parametrize(

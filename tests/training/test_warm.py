@@ -68,7 +68,8 @@ def list_kernels_missed():
     table = table_of(customers(100))
     for request in requests():
         plan = plan_training(TrainingRequest(time_limit=0.02, **fields, **request), table)
-        train(plan, FitContext())
+        model = train(plan, FitContext()).model
+        model.explanations(plan.data.features.take([0, 1]))
     print(sorted({name for name, _ in loaded_kernels() - ready}))
 
 
