@@ -36,14 +36,16 @@ class FitContext:
         if notice not in self.notices:
             self.notices.append(notice)
 
-    def step(self, index: int, count: int, stage: str | None = None) -> "FitContext":
-        """The context for one of `count` consecutive steps, with its share of the time left."""
+    def step(
+        self, index: int, count: int, stage: str | None = None, *, length: int = 1
+    ) -> "FitContext":
+        """For `length` of `count` consecutive steps, with their share of the time left."""
         now = time.monotonic()
         return replace(
             self,
-            deadline=now + (self.deadline - now) / (count - index),
+            deadline=now + (self.deadline - now) * length / (count - index),
             stage=self.stage if stage is None else stage,
-            progress_span=(self._overall(index / count), self._overall((index + 1) / count)),
+            progress_span=(self._overall(index / count), self._overall((index + length) / count)),
         )
 
     def _overall(self, done: float) -> float:

@@ -63,6 +63,10 @@ class TrainingSet:
     """Which of two classes is the positive one."""
     feature_names: tuple[str, ...] = ()
     """Empty where the features came from a plain array."""
+    groups: Integers | None = None
+    """Rows with the same number are never divided by a split, however deep inside a fit."""
+    in_time_order: bool = False
+    """The groups are moments, numbered in order, and a split holds out only later ones."""
     resampler: "Callable[[TrainingSet], TrainingSet] | None" = None
     """A resampling that is still to be applied.
 
@@ -80,11 +84,16 @@ class TrainingSet:
             features=self.features.take(rows),
             targets=self.targets[rows],
             weights=self.weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
         )
 
     def resampled(self) -> "TrainingSet":
         """These rows after their pending resampling, if they have one."""
         return self if self.resampler is None else self.resampler(replace(self, resampler=None))
+
+    def with_mean_weight_one(self) -> "TrainingSet":
+        """Penalties and least leaf weights are absolute, and suit rows that weigh about 1."""
+        return replace(self, weights=self.weights / self.weights[self.weights > 0].mean())
 
     def class_totals(self) -> Floats:
         """The total weight of each class."""

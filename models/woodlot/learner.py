@@ -22,6 +22,8 @@ ClassWeight = Annotated[
     about("A weight for each label, or 'balanced' to give every class the same total weight."),
 ]
 
+_HEAVIEST_ROW = 1e120  # The square of a sum of weights must not overflow.
+
 
 class Learner(Configurable):
     """Makes a `Predictor` from a `TrainingSet`, and wraps that as scikit-learn's `fit`."""
@@ -39,8 +41,25 @@ class Learner(Configurable):
 
     def check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` for parameters that do not suit these rows."""
-        if not self._class_weighted(data).weights.any():
+        with np.errstate(over="ignore"):
+            heaviest = self._class_weighted(data).weights.max()
+        if heaviest == 0:
             raise InputError("invalid_parameter", "class_weight leaves no row with any weight")
+        if not heaviest <= _HEAVIEST_ROW:
+            message = f"row and class weights together reach {heaviest:g}; scale them down"
+            raise InputError("invalid_parameter", f"{message} to at most {_HEAVIEST_ROW:g}")
+
+    def class_emphasis(self, data: TrainingSet) -> Floats:
+        """The factor by which this learner and its members overstate each class on purpose."""
+        totals = data.class_totals()
+        weighted = self._class_weighted(data).class_totals()
+        factors = np.divide(weighted, totals, out=np.ones(len(totals)), where=totals > 0)
+        members = [
+            each.class_emphasis(data)
+            for name, each in self.get_params().items()
+            if isinstance(each, Learner) and "__" not in name
+        ]
+        return factors * np.mean(members, axis=0) if members else factors
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
         raise NotImplementedError

@@ -46,7 +46,9 @@ def test_without_sampling_it_is_its_member(member):
     regresses = type(member).__name__.endswith("Regressor")
     frame, y = mixed_table("regression" if regresses else "multiclass")
     bag = (BaggingRegressor if regresses else BaggingClassifier)(estimator=member, bootstrap=False)
-    bagged = outputs(bag.set_params(n_estimators=3).fit(frame, y), frame)
+    # Only the first copy of a random member keeps its seed.
+    bag.set_params(n_estimators=3 if member.random_state is None else 1)
+    bagged = outputs(bag.fit(frame, y), frame)
     assert not hasattr(member, "predictor_")
     assert bagged == pytest.approx(outputs(member.fit(frame, y), frame))
 
@@ -110,3 +112,10 @@ def test_refusals(settings, message):
     X, y, _ = numeric_table("binary")
     with pytest.raises(InputError, match=message):
         BaggingClassifier(**settings).fit(X, y)
+
+
+def test_a_seed_on_the_member_does_not_make_all_members_alike():
+    X = np.random.default_rng(0).normal(size=(200, 8))
+    member = woodlot.DecisionTreeRegressor(max_depth=1, max_features=1, random_state=1)
+    bag = BaggingRegressor(estimator=member, random_state=0).fit(X, X.sum(axis=1))
+    assert bag.feature_importances_.all()

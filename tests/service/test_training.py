@@ -115,3 +115,37 @@ def test_an_infinite_label_in_a_file_is_refused(api):
     table = "x,y\n" + "1,0\n2,1\n" * 20 + "3,inf\n"
     reply = api.post("/train", files={"file": ("t.csv", table)}, data={"target": "y"})
     assert "infinite" in refusal(reply, 422, "invalid_target")
+
+
+def test_a_comparison_by_group_is_reported_and_its_winner_decides_as_asked(api):
+    rows = [row | {"branch": index % 30} for index, row in enumerate(ROWS)]
+    job = trained(
+        api,
+        rows=rows,
+        candidates=[{}, {"resampler": "smote"}, {"algorithm": "linear"}],
+        validation={"method": "group", "column": "branch", "folds": 3},
+        threshold={"method": "min_recall", "value": 0.9},
+        slices=["mood"],
+    )
+    report, model = ok(api.get(f"/metrics/{job}")), ok(api.get(f"/models/{job}"))
+    assert model["algorithm"] == report["leaderboard"][0]["candidate"]["algorithm"]
+    assert report["metrics"]["recall"] == pytest.approx(0.9, abs=0.07)
+    assert [each["label"] for each in report["slices"]["mood"]] == ["calm", "cross", "mixed"]
+    reply = ok(api.post("/predict", json={"model_id": job, "rows": rows}))
+    assert reply["threshold"] == report["threshold"] < 0.5
+
+
+def test_validation_on_another_dataset(api):
+    first, second = (
+        ok(api.post("/datasets", content=as_csv(rows)), 201)["id"]
+        for rows in (ROWS[:200], ROWS[200:])
+    )
+    job = trained(api, dataset_id=first, validation={"method": "dataset", "dataset_id": second})
+    summary = ok(api.get(f"/metrics/{job}"))["validation"]
+    assert summary == {"method": "dataset", "dataset_id": second, "rows": 100}
+    for other, status, code in [
+        (first, 422, "invalid_validation"),
+        ("x", 404, "dataset_not_found"),
+    ]:
+        fields = {"dataset_id": first, "validation": {"method": "dataset", "dataset_id": other}}
+        refusal(api.post("/train", json=QUICK | fields), status, code)

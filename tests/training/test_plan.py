@@ -22,6 +22,8 @@ TREE = {"algorithm": "decision_tree"}
         (TREE | {"params": {"criterion": "squared_error", "max_depth": -1}}, "'max_depth' must"),
         (TREE | {"params": {"criterion": "best"}}, "'gini'.*for regression.*'squared_error'"),
         (TREE | {"task": "regression", "params": {"criterion": "gini"}}, "'squared_error'"),
+        ({"algorithm": "xgboost"}, "did you mean 'extreme_boosting'"),
+        ({"algorithm": "extreme_boosting", "params": {"learning_rate": 50}}, "at most 2"),
         ({"features": ["y"]}, "'y' is in both 'target' and 'features'"),
         ({"features": ["w"], "weight": "w"}, "'w' is in both 'weight' and 'features'"),
         ({"features": ["x"], "ignore": ["x"]}, "'x' is in both 'features' and 'ignore'"),
@@ -64,6 +66,7 @@ def test_fields_out_of_place_or_range_are_refused(fields):
         ({"target": "tier", "threshold": {"value": 0.3}}, "'threshold' applies to .* two classes"),
         (TREE | {"params": {"criterion": "squared_error"}}, "'gini'"),
         (TREE | {"params": {"class_weight": {"left": 2}}}, "'left'.*'gone'"),
+        (TREE | {"params": {"class_weight": {"gone": 1e308}}}, "scale them down"),
         ({"validation": {"method": "kfold", "folds": 100}}, r"class 'gone' has \d+ rows, but 100-"),
         ({"target": "spend", "validation": {"method": "kfold", "folds": 301}}, "needs 301 rows"),
     ],
@@ -89,7 +92,7 @@ def test_an_empty_weight_is_refused_unless_its_row_has_no_target():
 
 def test_a_row_without_a_target_is_left_out_and_counted():
     plan = planned({"x": [1, 2, 3], "y": [900, None, 950]}, target="y", task="regression")
-    assert (plan.data.targets.tolist(), plan.rows.tolist()) == ([900, 950], [0, 2])
+    assert (plan.data.targets.tolist(), plan.rows.positions.tolist()) == ([900, 950], [0, 2])
     assert "left out 1 of 3 rows" in plan.notices[codes(plan).index("missing_target")].message
 
 

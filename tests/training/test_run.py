@@ -113,11 +113,14 @@ def test_resampling_noise_does_not_look_like_skill(resampler, learner):
 
 
 @pytest.mark.parametrize("resampler", ["random_over", "smote", "random_under"])
-def test_the_resampler_reaches_the_learner_and_its_shift_is_announced(resampler):
+def test_the_resampler_reaches_the_learner_and_its_shift_is_undone_or_announced(resampler):
     columns = {"x": [1.5] * 1000, "y": np.arange(1000) < 20}
-    outcome = trained(columns, target="y", algorithm="decision_tree", resampler=resampler)
-    assert set(outcome.scores.scores) == {0.5}
-    assert "shifted_probabilities" in codes(outcome)
+    fields = {"target": "y", "algorithm": "decision_tree", "resampler": resampler}
+    shifted, calibrated = trained(columns, calibration="none", **fields), trained(columns, **fields)
+    assert set(shifted.scores.scores) == {0.5}
+    assert "shifted_probabilities" in codes(shifted)
+    assert calibrated.scores.scores == pytest.approx(0.02, abs=0.002)
+    assert "shifted_probabilities" not in codes(calibrated)
 
 
 def test_six_positives_in_three_folds_lower_k():
@@ -140,3 +143,12 @@ def test_a_spent_time_limit_stops_boosting_with_a_notice():
     outcome = trained(customers(), target="churn", features=FEATURES, time_limit=1e-9, **fields)
     assert "time_limit_reached" in codes(outcome)
     assert len(outcome.scores.row) == 300
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "extreme_boosting", "linear"])
+def test_weights_that_sum_to_one_train_like_no_weights(algorithm):
+    columns = customers(256) | {"w": [1 / 256] * 256}
+    fields = {"target": "churn", "features": FEATURES, "algorithm": algorithm}
+    plain = trained(columns, validation=HOLDOUT, **fields)
+    weighted = trained(columns, validation=HOLDOUT, weight="w", **fields)
+    assert weighted.scores.scores.tolist() == plain.scores.scores.tolist()

@@ -10,14 +10,14 @@ from pydantic import Field
 from woodlot.arrays import Floats
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.ensembles.members import Member
+from woodlot.ensembles.members import Member, located
 from woodlot.ensembles.reweighting import (
     Reweighting,
     Round,
     RowLoss,
     draw_by_weight,
     joined,
-    voting,
+    tallied,
 )
 from woodlot.ensembles.rounds import BoostedClassifier, paced
 from woodlot.ensembles.weighted_median import WeightedMedian
@@ -62,12 +62,14 @@ class AdaptiveBooster(Learner):
                 f"{type(self).__name__} boosts single trees, so 'estimator' must be a "
                 f"decision_tree ({wanted.__name__}), not {type(self.estimator).__name__}",
             )
-        self.estimator.check_parameters()
+        with located("estimator"):
+            self.estimator.check_parameters()
 
     def check_data(self, data: TrainingSet) -> None:
         super().check_data(data)
         if self.estimator is not None:
-            self.estimator.check_data(self._class_weighted(data))
+            with located("estimator"):
+                self.estimator.check_data(self._class_weighted(data))
 
     def _default_tree(self, data: TrainingSet) -> Tree:
         return DecisionTreeClassifier(max_depth=1)
@@ -101,7 +103,7 @@ class AdaptiveBooster(Learner):
         rounds = self._boost(loop, weights, context)
         self._record(rounds, context)
         if data.n_classes:
-            return voting([loop.committee(rounds, weights)], data.n_classes)
+            return tallied([loop.ballot(rounds, weights)], data.n_classes)
         return WeightedMedian(joined(rounds), self.estimator_weights_.copy())
 
     def _first_weights(self, data: TrainingSet) -> Floats:
@@ -169,6 +171,9 @@ class CostSensitiveAdaBoostClassifier(BoostedClassifier, _AdaBoost):
     def check_data(self, data: TrainingSet) -> None:
         super().check_data(data)
         self._class_costs(data)
+
+    def class_emphasis(self, data: TrainingSet) -> Floats:
+        return super().class_emphasis(data) * self._class_costs(data)
 
     def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:
         power = 1 / self.n_estimators if self.cost_schedule == "spread" else 1

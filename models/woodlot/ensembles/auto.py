@@ -8,7 +8,7 @@ import numpy as np
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.extreme_boosting import ExtremeBoosting
-from woodlot.evaluation.splits import holdout, kfold
+from woodlot.evaluation.splits import holdout, kfold, usable
 from woodlot.learner import Classifier, Learner, Regressor
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
@@ -25,6 +25,7 @@ class _Auto(Learner):
     _sets_rows_aside: ClassVar[bool] = True
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
+        data = data.with_mean_weight_one()
         booster = ExtremeBoosting(
             n_estimators=3000,
             learning_rate=0.08,
@@ -36,11 +37,12 @@ class _Auto(Learner):
             booster.set_params(n_estimators=100, min_child_weight=0.0)
             return booster.boost(data, None, context)
         trees_per_round = data.n_classes if data.n_classes > 2 else 1
-        if data.n_rows * trees_per_round <= _MAX_ROWS_FOR_FOLDS:
+        if data.n_rows * trees_per_round <= _MAX_ROWS_FOR_FOLDS and not data.in_time_order:
             splits = kfold(data, _FOLDS, context.seed)
         else:
             booster.set_params(subsample=1.0)  # With many rows, sampling them only lost accuracy.
             splits = [holdout(data, 0.1, context.seed)]
+        splits = usable(splits, data)
         models = [
             booster.boost(
                 data.take(kept),

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 import numpy as np
+from sklearn.base import clone
 
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.context import FitContext
@@ -116,9 +117,8 @@ class _Bagging(Learner):
             drawn = replace(data, weights=weights)
             if columns is not None:
                 drawn = _narrowed_to(drawn, columns)
-            member = fit_member(
-                self._member, drawn, silent.step(index // n_at_once, n_waves), index
-            )
+            step = silent.step(index // n_at_once, n_waves)
+            member = fit_member(_reseeded(self._member, index), drawn, step, index)
             context.report(next(finished) / self.n_estimators)
             return member if columns is None else _on_all_features(member, columns)
 
@@ -157,6 +157,16 @@ class BaggingClassifier(Classifier, _Bagging):
 
 class BaggingRegressor(Regressor, _Bagging):
     """The averaged values of one learner, fitted on many random samples."""
+
+
+def _reseeded(member: Learner, index: int) -> Learner:
+    """A seed of the member's own would otherwise make the same random choices in every copy."""
+    seeds = {
+        name: (int(seed) + index) % 2**32
+        for name, seed in member.get_params().items()
+        if name.endswith("random_state") and isinstance(seed, int | np.integer)
+    }
+    return clone(member).set_params(**seeds) if seeds else member
 
 
 def _narrowed_to(data: TrainingSet, columns: Integers) -> TrainingSet:

@@ -12,11 +12,11 @@ from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.adaboost import AdaptiveBooster, Rounds, SayFactor, Tree, weak_tree
 from woodlot.ensembles.members import Member
-from woodlot.ensembles.reweighting import Committee, Reweighting, draw_by_weight, voting
+from woodlot.ensembles.reweighting import Ballot, Reweighting, draw_by_weight, tallied
 from woodlot.ensembles.rounds import BoostedClassifier, time_is_up
 from woodlot.evaluation.splits import class_sizes
 from woodlot.parameters import TreeCount, about
-from woodlot.resampling.strategy import wanted_sizes
+from woodlot.resampling.strategy import kept_shares, wanted_sizes
 from woodlot.resampling.under import RandomUnderSampler, UnderStrategy
 from woodlot.threads import run_all
 from woodlot.trees.decision_tree import DecisionTreeClassifier
@@ -39,6 +39,9 @@ class _UnderSampling(BoostedClassifier, AdaptiveBooster):
         super().check_data(data)
         if self.sampling_strategy != "auto":
             RandomUnderSampler(sampling_strategy=self.sampling_strategy).check_data(data)
+
+    def class_emphasis(self, data: TrainingSet) -> Floats:
+        return super().class_emphasis(data) * kept_shares(self.sampling_strategy, data)
 
     def _default_tree(self, data: TrainingSet) -> Tree:
         """A deep tree is perfect on a small sample, which ends boosting after one round."""
@@ -70,8 +73,8 @@ class RUSBoostClassifier(_UnderSampling):
     learning_rate: SayFactor = 0.2
 
     def _first_weights(self, data: TrainingSet) -> Floats:
-        kept_shares = self._quotas(data) / np.maximum(class_sizes(data), 1)
-        weights: Floats = data.weights * kept_shares[data.targets]
+        shares = kept_shares(self.sampling_strategy, data).clip(max=1)
+        weights: Floats = data.weights * shares[data.targets]
         return weights
 
     def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:
@@ -94,40 +97,40 @@ class _SubsetBoosting(_UnderSampling):
     n_estimators: Annotated[TreeCount, about("The most boosting rounds on each subset.")] = 20
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
-        committees = self._committees(self._loop(data, context), context)
-        self._record([each for committee in committees for each in committee.rounds], context)
-        return voting(committees, data.n_classes)
+        ballots = self._ballots(self._loop(data, context), context)
+        self._record([each for ballot in ballots for each in ballot.rounds], context)
+        return tallied(ballots, data.n_classes)
 
-    def _committees(self, loop: Reweighting, context: FitContext) -> list[Committee]:
+    def _ballots(self, loop: Reweighting, context: FitContext) -> list[Ballot]:
         raise NotImplementedError
 
     def _boost_subset(
         self, loop: Reweighting, pools: list[Integers], index: int, context: FitContext
-    ) -> Committee:
+    ) -> Ballot:
         """Boost each class's quota of rows, drawn from its pool."""
         random, weights = np.random.default_rng([context.seed, index]), np.zeros(loop.data.n_rows)
         for pool, quota in zip(pools, self._quotas(loop.data), strict=True):
             rows = random.choice(pool, quota, replace=False)
             weights[rows] = loop.data.weights[rows]
         own_context = replace(context, seed=int(random.integers(2**32)), listener=None)
-        return loop.committee(self._boost(loop, weights, own_context), weights)
+        return loop.ballot(self._boost(loop, weights, own_context), weights)
 
 
 class EasyEnsembleClassifier(_SubsetBoosting):
     """EasyEnsemble, whose subsets are drawn independently."""
 
-    def _committees(self, loop: Reweighting, context: FitContext) -> list[Committee]:
+    def _ballots(self, loop: Reweighting, context: FitContext) -> list[Ballot]:
         pools, finished = _rows_by_class(loop.data), itertools.count(1)
 
-        def boost(index: int) -> Committee | None:
+        def boost(index: int) -> Ballot | None:
             if index and time_is_up(context):
                 return None
-            committee = self._boost_subset(loop, pools, index, context)
+            ballot = self._boost_subset(loop, pools, index, context)
             context.report(next(finished) / self.n_subsets)
-            return committee
+            return ballot
 
-        committees = run_all(boost, range(self.n_subsets), context.n_threads)
-        return [committee for committee in committees if committee is not None]
+        ballots = run_all(boost, range(self.n_subsets), context.n_threads)
+        return [ballot for ballot in ballots if ballot is not None]
 
 
 class BalanceCascadeClassifier(_SubsetBoosting):
@@ -137,22 +140,22 @@ class BalanceCascadeClassifier(_SubsetBoosting):
     clearly right, so that just its quota is left for the last.
     """
 
-    def _committees(self, loop: Reweighting, context: FitContext) -> list[Committee]:
+    def _ballots(self, loop: Reweighting, context: FitContext) -> list[Ballot]:
         pools, quotas = _rows_by_class(loop.data), self._quotas(loop.data)
         random = np.random.default_rng([context.seed, self.n_subsets])
-        committees = []
+        ballots = []
         for index in range(self.n_subsets):
-            committees.append(self._boost_subset(loop, pools, index, context))
-            context.report(len(committees) / self.n_subsets)
-            stages_left = self.n_subsets - len(committees)
+            ballots.append(self._boost_subset(loop, pools, index, context))
+            context.report(len(ballots) / self.n_subsets)
+            stages_left = self.n_subsets - len(ballots)
             if not stages_left or time_is_up(context):
                 break
             for label, (pool, quota) in enumerate(zip(pools, quotas, strict=True)):
                 if quota < len(pool):
                     size = round(len(pool) * (quota / len(pool)) ** (1 / stages_left))
                     # Few trees give many equal leads, which the table's order must not settle.
-                    leads = loop.leads(committees[-1].rounds, pool)
+                    leads = loop.leads(ballots[-1].rounds, pool)
                     pools[label] = np.sort(
                         pool[np.lexsort((random.random(len(pool)), leads))[:size]]
                     )
-        return committees
+        return ballots

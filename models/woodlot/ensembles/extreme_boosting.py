@@ -41,7 +41,9 @@ class ExtremeBoosting(Learner):
     _sets_rows_aside: ClassVar[bool] = True
 
     n_estimators: Annotated[TreeCount, about("The number of boosting rounds.")] = 300
-    learning_rate: Annotated[Positive, about("The share of each tree's step that is taken.")] = 0.05
+    learning_rate: Annotated[
+        Positive, Field(le=2), about("The share of each tree's step that is taken.")
+    ] = 0.05
     max_depth: Annotated[Limit | None, about("The deepest level; 0 or null is no limit.")] = 6
     max_leaves: Annotated[Limit | None, about("The most leaves; 0 or null is no limit.")] = None
     grow_policy: Annotated[
@@ -85,6 +87,9 @@ class ExtremeBoosting(Learner):
         super().check_data(data)
         if data.n_classes and self.base_score is not None and not 0 < self.base_score < 1:
             message = f"base_score is a probability, above 0 and below 1, not {self.base_score}"
+            raise InputError("invalid_parameter", message)
+        if data.n_classes > 2 and self.base_score is not None:
+            message = "base_score needs two classes or a number as the target; leave it out"
             raise InputError("invalid_parameter", message)
         self._directions(data)
 

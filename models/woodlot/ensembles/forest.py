@@ -15,7 +15,7 @@ from woodlot.ensembles.sampling import drawn_weights
 from woodlot.errors import InputError
 from woodlot.learner import Classifier, Regressor, balancing_factors
 from woodlot.parameters import NotNegative, ShareOrCount, TreeCount, about
-from woodlot.resampling.strategy import wanted_sizes
+from woodlot.resampling.strategy import kept_shares, wanted_sizes
 from woodlot.resampling.under import RandomUnderSampler, UnderStrategy
 from woodlot.threads import run_all, spans
 from woodlot.trees.decision_tree import (
@@ -171,6 +171,9 @@ class BalancedRandomForestClassifier(_ForestClassifier):
         super().check_data(data)
         if not isinstance(self.sampling_strategy, str):
             RandomUnderSampler(sampling_strategy=self.sampling_strategy).check_data(data)
+
+    def class_emphasis(self, data: TrainingSet) -> Floats:
+        return super().class_emphasis(data) * kept_shares(self.sampling_strategy, data)
 
     def _leaves_rows_out(self) -> bool:
         return True

@@ -5,7 +5,7 @@ import numpy as np
 from woodlot.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.learner import Learner
+from woodlot.learner import Classifier, Learner
 
 
 class OutOfBag:
@@ -54,3 +54,10 @@ class OutOfBag:
         error = np.average((targets - outputs[rows, 0]) ** 2, weights=weights)
         spread = np.average((targets - np.average(targets, weights=weights)) ** 2, weights=weights)
         return float(1 - error / spread) if spread else float(error == 0)
+
+
+def recorded_outputs(learner: Learner) -> Floats:
+    """The out-of-bag outputs of the learner's latest fit."""
+    if isinstance(learner, Classifier):
+        return np.asarray(learner.oob_decision_function_)
+    return np.asarray(learner.oob_prediction_[:, None])

@@ -39,7 +39,7 @@ class Round(NamedTuple):
     error: float
 
 
-class Committee(NamedTuple):
+class Ballot(NamedTuple):
     """The rounds of one run of the loop."""
 
     rounds: list[Round]
@@ -95,7 +95,7 @@ class Reweighting:
             weights = weights * np.exp(say * (losses - losses.max()))
             total_say, is_first = total_say + say, False
 
-    def committee(self, rounds: list[Round], weights: Floats) -> Committee:
+    def ballot(self, rounds: list[Round], weights: Floats) -> Ballot:
         """Soften the votes of trees that have learnt their rows by heart.
 
         Votes estimate log odds (Friedman, Hastie and Tibshirani 2000) while classes overlap. Once
@@ -106,11 +106,11 @@ class Reweighting:
         amounts = np.bincount(targets, weights[rows] * self.leads(rounds, rows))
         totals = np.bincount(targets, weights[rows])
         least_lead = (amounts[totals > 0] / totals[totals > 0]).min()
-        return Committee(rounds, max(1.0, float(least_lead) / _CLEAR_LEAD))
+        return Ballot(rounds, max(1.0, float(least_lead) / _CLEAR_LEAD))
 
     def leads(self, rounds: list[Round], rows: Integers) -> Floats:
         """The votes for each row's own class, less those for its strongest rival."""
-        model = voting([Committee(rounds, 1.0)], self.data.n_classes)
+        model = tallied([Ballot(rounds, 1.0)], self.data.n_classes)
         votes, targets = model.raw_scores(self._values_of(rows)), self.data.targets[rows]
         if self.data.n_classes == 2:
             return np.where(targets, votes[:, 0], -votes[:, 0])
@@ -161,14 +161,14 @@ def joined(rounds: Sequence[Round]) -> Trees:
     return trees
 
 
-def voting(committees: Sequence[Committee], n_classes: int) -> TreeEnsemble:
+def tallied(ballots: Sequence[Ballot], n_classes: int) -> TreeEnsemble:
     """Each tree gives its say to its leaf's heaviest class; the sums are scaled to log odds."""
-    rounds = [each for committee in committees for each in committee.rounds]
+    rounds = [each for ballot in ballots for each in ballot.rounds]
     trees = joined(rounds)
     says = np.repeat([each.say for each in rounds], trees.sizes)
     votes = np.zeros_like(trees.values)
     votes[np.arange(len(votes)), trees.values.argmax(axis=1)] = says
     votes = np.diff(votes) if n_classes == 2 else votes
-    divisor = sum(committee.softening for committee in committees)
+    divisor = sum(ballot.softening for ballot in ballots)
     base = np.zeros(votes.shape[1])
     return TreeEnsemble(replace(trees, values=votes), base, divisor, link_for(n_classes))

@@ -16,7 +16,7 @@ from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.ensembles.committee import Committee
 from woodlot.ensembles.linear import LinearClassifier, LinearRegressor
 from woodlot.ensembles.members import Member, check_member, fit_member, located
-from woodlot.evaluation.splits import Split, holdout, kfold
+from woodlot.evaluation.splits import Split, holdout, kfold, usable
 from woodlot.learner import Classifier, Learner, Regressor
 from woodlot.parameters import about
 from woodlot.predictor import Predictor, as_shares, require
@@ -107,10 +107,7 @@ class _Stacking(Committee):
 
     def _splits(self, data: TrainingSet, seed: int) -> list[Split]:
         splits = [holdout(data, self.cv, seed)] if self.cv < 1 else kfold(data, int(self.cv), seed)
-        usable = [split for split in splits if len(split[0]) and len(split[1])]
-        # With a single row, or one of each class, none can be spared.
-        rows = np.flatnonzero(data.weights)
-        return usable or [(rows, rows)]
+        return usable(splits, data)
 
     def _fit_members(self, data: TrainingSet, context: FitContext) -> tuple[Predictor, ...]:
         members = self._members()

@@ -1,16 +1,19 @@
 """Divides rows into those that train and those that are held out.
 
-Splits are stratified by class, and a class with a single row is never an error. Rows of weight
-zero fall on neither side, so a split is the same as if they were absent. Each side lists its
-rows in ascending order.
+Splits are stratified by class, and a class with a single row is never an error. Where the rows
+have groups, a group stays whole; where they have a time order, only later rows are held out. Rows
+of weight zero fall on neither side, so a split is the same as if they were absent. Each side lists
+its rows in ascending order.
 """
 
+import itertools
 import math
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import Self, TypeAlias
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.arrays import Array, Bools, Integers
 from woodlot.data import TrainingSet
 
 Split: TypeAlias = tuple[Integers, Integers]
@@ -18,30 +21,69 @@ Split: TypeAlias = tuple[Integers, Integers]
 
 
 def holdout(data: TrainingSet, test_size: float, seed: int) -> Split:
-    """Hold out a share of the rows, rounded up.
+    """Hold out a share of the rows: rounded up, or as nearly as whole groups allow.
 
-    Every class keeps a training row, and every class with two rows has one held out.
+    Unless time decides, every class keeps a training row or group, and has one held out if it
+    has two.
     """
-    rows, sizes = _shuffled_by_class(data, seed)
-    # Rounded first, because 0.07 * 100 is a little over 7.
-    n_held_out = math.ceil(round(test_size * len(rows), 6))
-    ends = np.cumsum(sizes)
-    quotas = np.diff(np.rint(ends * n_held_out / max(len(rows), 1)), prepend=0)
-    quotas = np.minimum(np.maximum(quotas, 1), sizes - 1)
-    is_held_out = np.arange(len(rows)) < np.repeat(ends - sizes + quotas, sizes)
-    return np.sort(rows[~is_held_out]), np.sort(rows[is_held_out])
+    if data.groups is None:
+        rows, sizes = _shuffled_by_class(data, seed)
+        ends = np.cumsum(sizes)
+        n_held_out = _rounded_up(test_size * len(rows))
+        quotas = np.diff(np.rint(ends * n_held_out / max(len(rows), 1)), prepend=0)
+        is_held_out = _first_of_each(sizes, quotas)
+        return np.sort(rows[~is_held_out]), np.sort(rows[is_held_out])
+    groups = _Groups.of(data)
+    if data.in_time_order:
+        n_kept = len(groups.rows) - _rounded_up(test_size * len(groups.rows))
+        return groups.split(np.arange(len(groups.sizes)) >= groups.cut_near(n_kept))
+    order = np.lexsort([np.random.default_rng(seed).random(len(groups.sizes)), groups.strata])
+    counts = np.unique(groups.strata, return_counts=True)[1]
+    wanted = [
+        np.count_nonzero(np.cumsum(sizes) - sizes / 2 <= test_size * sizes.sum())
+        for sizes in np.split(groups.sizes[order], np.cumsum(counts)[:-1])
+    ]
+    is_held_out = np.zeros(len(order), bool)
+    is_held_out[order] = _first_of_each(counts, np.array(wanted))
+    return groups.split(is_held_out)
 
 
 def kfold(data: TrainingSet, folds: int, seed: int) -> list[Split]:
-    """Hold out each row once. Folds differ by at most one row, in all and in each class."""
-    rows, _ = _shuffled_by_class(data, seed)
-    fold_of_row = np.full(data.n_rows, -1)
-    fold_of_row[rows] = np.arange(len(rows)) % folds
-    takes_part = fold_of_row >= 0
-    return [
-        (np.flatnonzero(takes_part & (fold_of_row != fold)), np.flatnonzero(fold_of_row == fold))
-        for fold in range(folds)
-    ]
+    """Hold out each row once. Without groups, folds differ by at most one row in each class.
+
+    In time order the rows are cut into one period more than there are folds, and each period
+    but the first is held out from those before it. Too few groups or moments give fewer folds.
+    """
+    if data.groups is None:
+        rows, _ = _shuffled_by_class(data, seed)
+        fold_of_row = np.full(data.n_rows, -1)
+        fold_of_row[rows] = np.arange(len(rows)) % folds
+        takes_part = fold_of_row >= 0
+        return [
+            (np.flatnonzero(takes_part & (fold_of_row != at)), np.flatnonzero(fold_of_row == at))
+            for at in range(folds)
+        ]
+    groups = _Groups.of(data)
+    n_groups = len(groups.sizes)
+    if data.in_time_order:
+        cuts = [groups.cut_near(len(groups.rows) * at / (folds + 1)) for at in range(1, folds + 1)]
+        return [
+            (groups.rows[groups.of_row < start], groups.rows_between(start, stop))
+            for start, stop in itertools.pairwise(sorted({*cuts, n_groups}))
+        ]
+    # Groups of like class and size are dealt out together, one to each fold.
+    random, folds = np.random.default_rng(seed), min(folds, n_groups)
+    order = np.lexsort([random.random(n_groups), -groups.sizes, groups.strata])
+    hands = random.permuted(np.tile(np.arange(folds), (-(-n_groups // folds), 1)), axis=1)
+    fold_of_group = np.empty(n_groups, np.int64)
+    fold_of_group[order] = hands.ravel()[:n_groups]
+    return [groups.split(fold_of_group == at) for at in range(folds)]
+
+
+def usable(splits: list[Split], data: TrainingSet) -> list[Split]:
+    """The splits with rows on both sides. If no row can be spared, all are on both."""
+    rows = np.flatnonzero(data.weights)
+    return [split for split in splits if len(split[0]) and len(split[1])] or [(rows, rows)]
 
 
 def class_sizes(data: TrainingSet) -> Integers:
@@ -61,3 +103,50 @@ def _shuffled_by_class(data: TrainingSet, seed: int) -> tuple[Integers, Integers
         return rows, np.array([len(rows)])
     sizes = class_sizes(data)
     return rows[np.argsort(data.targets[rows], kind="stable")], sizes[sizes > 0]
+
+
+def _rounded_up(count: float) -> int:
+    # Rounded first, because 0.07 * 100 is a little over 7.
+    return math.ceil(round(count, 6))
+
+
+def _first_of_each(sizes: Integers, quotas: Array) -> Bools:
+    """Marks the start of consecutive runs: each one's quota, but neither none of it nor all."""
+    quotas = np.minimum(np.maximum(quotas, 1), sizes - 1)
+    return np.asarray(np.arange(sizes.sum()) < np.repeat(np.cumsum(sizes) - sizes + quotas, sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class _Groups:
+    """The groups of the rows that have weight, numbered from 0 in their own order."""
+
+    rows: Integers
+    of_row: Integers
+    sizes: Integers
+    strata: Integers
+    """The rarest class in each group, as its rank from the rarest up."""
+
+    @classmethod
+    def of(cls, data: TrainingSet) -> Self:
+        assert data.groups is not None
+        rows = np.flatnonzero(data.weights > 0)
+        _, of_row, sizes = np.unique(data.groups[rows], return_inverse=True, return_counts=True)
+        strata = np.full(len(sizes), data.n_classes)
+        if data.n_classes:
+            rank = np.argsort(np.argsort(class_sizes(data), kind="stable"))
+            np.minimum.at(strata, of_row, rank[data.targets[rows]])
+        if len(np.unique(strata)) == len(sizes):  # Else every group would be kept for training.
+            strata[:] = 0
+        return cls(rows, of_row, sizes, strata)
+
+    def split(self, is_held_out: Bools) -> Split:
+        return self.rows[~is_held_out[self.of_row]], self.rows[is_held_out[self.of_row]]
+
+    def rows_between(self, start: int, stop: int) -> Integers:
+        return self.rows[(start <= self.of_row) & (self.of_row < stop)]
+
+    def cut_near(self, n_rows: float) -> int:
+        """How many leading groups come closest to so many rows: one at least, and if possible
+        not all."""
+        ends = np.cumsum(self.sizes)[: max(len(self.sizes) - 1, 1)]
+        return int(np.abs(ends - n_rows).argmin()) + 1

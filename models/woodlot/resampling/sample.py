@@ -38,6 +38,7 @@ class Sample:
             features=replace(data.features, values=self._values(data)),
             targets=data.targets[self.sources],
             weights=data.weights[self.sources],
+            groups=None if data.groups is None else data.groups[self.sources],
         )
 
     def labels_like(self, y: Any) -> Any:

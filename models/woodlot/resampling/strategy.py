@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.arrays import Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError
 from woodlot.evaluation.splits import class_sizes
@@ -37,6 +37,12 @@ def named_classes(strategy: str, sizes: Integers, *, growing: bool) -> Integers:
 def apportion(count: int, claims: Integers) -> Integers:
     """Whole shares that sum to `count`, each less than one away from its claim's exact share."""
     return np.diff(np.cumsum(claims) * count // max(claims.sum(), 1), prepend=0)
+
+
+def kept_shares(strategy: Strategy, data: TrainingSet) -> Floats:
+    """The share of each class's rows that under-sampling keeps."""
+    sizes = class_sizes(data)
+    return np.where(sizes > 0, wanted_sizes(strategy, data, growing=False) / sizes.clip(1), 1.0)
 
 
 def wanted_sizes(strategy: Strategy, data: TrainingSet, *, growing: bool) -> Integers:

@@ -37,7 +37,7 @@ class UnderSampler(Resampler):
                 raise InputError(
                     "invalid_parameter",
                     f"{describe_class(label, size)} and 'sampling_strategy' asks for {wanted}, but "
-                    f"{type(self).__name__} only drops rows; ask for fewer, or use an over-sampler",
+                    "under-sampling only drops rows; ask for fewer, or use an over-sampler",
                 )
 
     def _quotas(self, data: TrainingSet) -> list[tuple[Integers, int]]:

@@ -96,7 +96,7 @@ class InputEncoder:
 
     def _notices(self, values: Floats, unseen: list[Any]) -> list[Notice]:
         name, notices = self.column.name, []
-        outcome = "which the trees send the way that most training rows went"
+        outcome = "which is treated like most of the training rows"
         if unseen:
             words = quote_some(list(dict.fromkeys(map(cell_text, unseen))))
             rows = counted(int(np.sum(values == UNSEEN_CATEGORY)), "row")

@@ -172,12 +172,18 @@ RESAMPLERS = {
     ),
 }
 
+_NAMESAKES = {
+    **dict.fromkeys(["xgboost", "xgb", "lightgbm", "lgbm", "catboost"], "extreme_boosting"),
+    **dict.fromkeys(["logistic", "logistic_regression", "ridge", "lasso"], "linear"),
+}
+
 
 def look_up(kind: str, name: str, entries: Mapping[str, Entry]) -> Entry:
     if name not in entries:
+        meant = _NAMESAKES.get(name.lower(), name)
         raise InputError(
             f"unknown_{kind}",
-            f"there is no {kind} {name!r}{did_you_mean(name, entries) or '.'} "
+            f"there is no {kind} {name!r}{did_you_mean(meant, entries) or '.'} "
             f"The choices are {', '.join(entries)}.",
         )
     return entries[name]

@@ -9,6 +9,7 @@ from woodlot.arrays import Floats, Integers
 from woodlot.errors import InputError, Notice
 from woodlot.schema import Table
 from woodlot.training.request import TrainingRequest
+from woodlot.training.validation import ByGroup, ByTime
 
 _WEIGHT_RANGE = (1e-100, 1e100)
 
@@ -20,8 +21,8 @@ def check_roles(request: TrainingRequest) -> None:
         for name, count in Counter(names).items():
             if count > 1 and role == "features":
                 raise InputError("conflicting_columns", f"'features' names {name!r} {count} times")
-            # A weight column is no feature anyway, so ignoring it too asks for nothing new.
-            if name in role_of and (role_of[name], role) != ("weight", "ignore"):
+            # Weights and groups are no features anyway, so ignoring them asks for nothing new.
+            if name in role_of and (role != "ignore" or role_of[name] in ("target", "features")):
                 message = f"column {name!r} is in both {role_of[name]!r} and {role!r}; choose one"
                 raise InputError("conflicting_columns", message)
             role_of[name] = role
@@ -29,7 +30,10 @@ def check_roles(request: TrainingRequest) -> None:
 
 def check_names(request: TrainingRequest, table: Table) -> None:
     """Refuse a column that the table does not have."""
-    for role, names in _named_columns(request).items():
+    named = _named_columns(request) | {"slices": request.slices}
+    if isinstance(request.validation, ByTime) and request.validation.column is not None:
+        named["validation.column"] = [request.validation.column]
+    for role, names in named.items():
         try:
             table.select(names)
         except InputError as error:
@@ -79,8 +83,10 @@ def read_weights(table: Table, name: str | None, rows: Integers) -> Floats:
 
 
 def _named_columns(request: TrainingRequest) -> dict[str, list[str]]:
+    validation = request.validation
     return {
         "target": [request.target],
+        "validation.column": [validation.column] if isinstance(validation, ByGroup) else [],
         "weight": [] if request.weight is None else [request.weight],
         "features": request.features or [],
         "ignore": request.ignore,

@@ -3,37 +3,51 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
+
+from woodlot.arrays import Floats
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.members import refuse_column_parameters
 from woodlot.ensembles.rotation import fit_rotated
 from woodlot.errors import InputError
 from woodlot.learner import Learner
-from woodlot.parameters import from_json
+from woodlot.parameters import default_values, from_json
 from woodlot.predictor import Predictor
 from woodlot.resampling import Resampler
 from woodlot.schema import Task
 from woodlot.training.catalogue import RESAMPLERS, look_up
-from woodlot.training.learners import build_learner
-from woodlot.training.request import ResamplerChoice, TrainingRequest
+from woodlot.training.learners import build_learner, resolved_params
+from woodlot.training.request import Candidate, ResamplerChoice
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    candidate: Candidate
+    """As it was asked for."""
+    task: Task
     learner: Learner
     resampler: Resampler | None
-    rotates: bool = False
 
     @classmethod
-    def of(cls, request: TrainingRequest, task: Task) -> Self:
-        learner = build_learner(request.algorithm, request.params, task)
-        resampler = build_resampler(request.resampler) if request.resampler else None
-        return cls(learner, resampler, rotates=request.rotation is not None)
+    def of(cls, candidate: Candidate, task: Task) -> Self:
+        learner = build_learner(candidate.algorithm, candidate.params, task)
+        resampler = build_resampler(candidate.resampler) if candidate.resampler else None
+        return cls(candidate, task, learner, resampler)
+
+    def resolved(self) -> dict[str, Any]:
+        """The candidate as JSON, with every default written out."""
+        fields = self.candidate.model_dump()
+        fields["params"] = resolved_params(fields["algorithm"], fields["params"], self.task)
+        if self.resampler is not None:
+            given = fields["resampler"]["params"]
+            fields["resampler"]["params"] = default_values(type(self.resampler)) | given
+        return fields
 
     def check_data(self, data: TrainingSet) -> None:
-        if self.rotates:
+        if self.candidate.rotation:
             refuse_column_parameters(self.learner, "'rotation'")
             if data.features.category_counts.all():
                 message = "'rotation' turns numeric columns, but there are none; leave it out"
@@ -43,11 +57,27 @@ class Pipeline:
             self.resampler.check_data(data)
 
     def fit(self, data: TrainingSet, context: FitContext) -> Predictor:
+        if data.weights.mean() < 1:  # These cannot be counts of rows, so only their ratios matter.
+            data = data.with_mean_weight_one()
         if self.resampler is not None:
             pending = functools.partial(self.resampler.resample, context=context)
             data = dataclasses.replace(data, resampler=pending)
         learn = functools.partial(self.learner.learn, context=context)
-        return fit_rotated(data, learn) if self.rotates else learn(data)
+        return fit_rotated(data, learn) if self.candidate.rotation else learn(data)
+
+    def shifts_classes(self, data: TrainingSet) -> bool:
+        """Whether its probabilities will describe other class shares than the real ones."""
+        if not data.n_classes:
+            return False
+        emphasis = self.learner.class_emphasis(data)
+        return self.resampler is not None or not np.allclose(emphasis, emphasis[0], rtol=0.01)
+
+    def class_emphasis(self, data: TrainingSet, context: FitContext) -> Floats:
+        """The factor by which resampling and the learner together overstate each class."""
+        treated = data if self.resampler is None else self.resampler.resample(data, context)
+        totals = data.class_totals()
+        growth = treated.class_totals() / np.where(totals > 0, totals, 1.0)
+        return growth * self.learner.class_emphasis(treated)
 
 
 def build_resampler(choice: ResamplerChoice) -> Resampler:

@@ -1,20 +1,28 @@
 """Turns a request and a table into work that can start, or into a refusal. Nothing is fitted."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from woodlot.arrays import Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError, Notice
-from woodlot.parameters import default_values
-from woodlot.schema import Schema, Table, Target, Task
-from woodlot.training.columns import check_names, check_roles, choose_features, read_weights
-from woodlot.training.learners import build_learner, check_for_any_task, resolved_params
-from woodlot.training.pipeline import Pipeline, build_resampler
-from woodlot.training.request import FixedThreshold, TrainingRequest
-from woodlot.training.validation import AutoValidation, Holdout, Method
+from woodlot.evaluation import DEFAULT_METRICS
+from woodlot.schema import Schema, Table, Target
+from woodlot.training.candidates import list_candidates
+from woodlot.training.checks import check_request, within
+from woodlot.training.columns import check_names, choose_features
+from woodlot.training.labelled import Dataset, KeptRows, LabelledRows, read_labelled
+from woodlot.training.pipeline import Pipeline
+from woodlot.training.request import TrainingRequest
+from woodlot.training.validation import (
+    ByGroup,
+    ByTime,
+    Method,
+    OnDataset,
+    OutOfBag,
+    count_folds,
+    settled,
+)
 
 MAX_CLASSES = 256
 
@@ -26,91 +34,49 @@ class Plan:
     notices: list[Notice]
     schema: Schema
     target: Target
-    pipeline: Pipeline
+    pipelines: list[Pipeline]
     validation: Method
-    data: TrainingSet
-    rows: Integers
-    """The position in the table of each row of `data`."""
+    rows: LabelledRows
+    outside: LabelledRows | None
+    """The rows of the dataset to validate on, if one was named."""
+
+    @property
+    def data(self) -> TrainingSet:
+        return self.rows.data
 
 
-def check_request(request: TrainingRequest) -> None:
-    """Refuse what no table could make right."""
-    check_roles(request)
-    if request.resampler is not None:
-        build_resampler(request.resampler)
-    if request.refit is False and not isinstance(request.validation, AutoValidation | Holdout):
-        raise InputError(
-            "invalid_validation",
-            f"'refit' cannot be false with {request.validation.method} validation, which "
-            "evaluates several models; use the method 'holdout' to serve the evaluated model",
-        )
-    if request.task is not None:
-        _check_task(request, request.task)
-        build_learner(request.algorithm, request.params, request.task)
-    else:
-        check_for_any_task(request.algorithm, request.params)
-
-
-def plan_training(request: TrainingRequest, table: Table) -> Plan:
+def plan_training(
+    request: TrainingRequest, table: Table, find_dataset: Callable[[str], Dataset] | None = None
+) -> Plan:
     """Make every check and every choice that comes before the first fit."""
     check_request(request)
     check_names(request, table)
-    target, target_notices = Target.infer(
-        table, request.target, request.task, request.positive_class
-    )
-    _check_task(request, target.task)
+    target, notices = Target.infer(table, request.target, request.task, request.positive_class)
+    check_request(request, target.task)
     _check_class_count(target)
-    pipeline = Pipeline.of(request, target.task)
     features, column_notices = choose_features(request, table)
+    schema, rows, row_notices = _read_rows(request, table, target, features)
+    validation = settled(request.validation, rows.data, request.refit)
+    if request.params.get("oob_score") and not isinstance(validation, OutOfBag):
+        message = "the report has out-of-bag figures only with the validation method 'oob'"
+        notices.append(Notice("parameter_unused", f"'oob_score' was not needed: {message}"))
+    notices += [*column_notices, *row_notices, *validation.check_data(rows.data)]
 
-    targets = target.encode(table)
-    rows, weights, row_notices = _usable_rows(request, table, targets)
-    inputs = table.select(features)
-    if len(rows) < len(targets):
-        inputs = dataclasses.replace(inputs, data=inputs.data.take(rows))
-    schema = Schema.of_table(inputs, features)
-    matrix, encoding_notices = schema.encode(inputs)
-    data = TrainingSet(
-        features=matrix,
-        targets=targets[rows].astype(np.int64 if target.classes else np.float64),
-        weights=weights,
-        n_classes=len(target.classes),
-        classes=tuple(target.classes),
-        positive_index=1 if target.positive_index is None else target.positive_index,
-        feature_names=tuple(schema.feature_names),
-    )
-
-    validation = request.validation
-    if isinstance(validation, AutoValidation):
-        validation = Holdout() if request.refit is False else validation.choose(data)
-    size_notices = validation.check_data(data)
-    pipeline.check_data(data)
-    return Plan(
-        request=_resolved(request, target, features, pipeline, validation),
-        notices=[*target_notices, *column_notices, *row_notices, *encoding_notices, *size_notices],
-        schema=schema,
-        target=target,
-        pipeline=pipeline,
-        validation=validation,
-        data=data,
-        rows=rows,
-    )
-
-
-def _check_task(request: TrainingRequest, task: Task) -> None:
-    for name in ("positive_class", "threshold"):
-        if getattr(request, name) is not None and task != "binary":
-            raise InputError(
-                f"invalid_{name}",
-                f"{name!r} applies to a target with two classes, but {request.target!r} is a "
-                f"{task} target; leave it out",
+    outside = None
+    if isinstance(validation, OnDataset):
+        assert find_dataset is not None
+        dataset = find_dataset(validation.dataset_id)
+        with within("validation.dataset_id"):
+            outside, outside_notices = read_labelled(
+                dataset, schema, target, weight=request.weight, group=None, slices=request.slices
             )
-    if request.resampler is not None and task == "regression":
-        raise InputError(
-            "invalid_resampler",
-            f"resampler {request.resampler.name!r} balances classes, but {request.target!r} is a "
-            "regression target; leave 'resampler' out, or set 'task' to 'multiclass'",
-        )
+        notices += [
+            dataclasses.replace(notice, message=f"in the validation dataset, {notice.message}")
+            for notice in outside_notices
+        ]
+    pipelines = _pipelines(request, target, rows.data)
+    resolved = _resolved(request, target, features, pipelines, validation)
+    return Plan(resolved, notices, schema, target, pipelines, validation, rows, outside)
 
 
 def _check_class_count(target: Target) -> None:
@@ -122,42 +88,59 @@ def _check_class_count(target: Target) -> None:
         )
 
 
-def _usable_rows(
-    request: TrainingRequest, table: Table, targets: Floats
-) -> tuple[Integers, Floats, list[Notice]]:
-    """The rows that have a target and some weight, their weights, and word of the others."""
-    labelled = np.flatnonzero(~np.isnan(targets))
-    weights = read_weights(table, request.weight, labelled)
-    left_out = [
-        ("missing_target", len(targets) - len(labelled), "no value", request.target),
-        ("zero_weight", np.count_nonzero(weights == 0), "weight 0", request.weight),
-    ]
-    notices = [
-        Notice(code, f"left out {count} of {len(targets)} rows, with {what} in {name!r}", name)
-        for code, count, what, name in left_out
-        if count
-    ]
-    return labelled[weights > 0], weights[weights > 0], notices
+def _read_rows(
+    request: TrainingRequest, table: Table, target: Target, features: list[str]
+) -> tuple[Schema, LabelledRows, list[Notice]]:
+    kept = KeptRows.of(table, target.name, target.encode(table), request.weight)
+    inputs = table.select(features)
+    if len(kept.positions) < table.data.num_rows:
+        inputs = dataclasses.replace(inputs, data=inputs.data.take(kept.positions))
+    schema = Schema.of_table(inputs, features)
+    matrix, encoding_notices = schema.encode(inputs)
+    rows = LabelledRows.of(table, kept, matrix, schema, target, request.slices)
+    if isinstance(request.validation, ByGroup):
+        rows = rows.grouped_by(table, request.validation.column)
+    elif isinstance(request.validation, ByTime):
+        rows = rows.ordered_by(table, request.validation.column)
+    return schema, rows, [*kept.notices, *encoding_notices]
+
+
+def _pipelines(request: TrainingRequest, target: Target, data: TrainingSet) -> list[Pipeline]:
+    """A candidate that does not suit the rows will be listed as failed, unless all would be."""
+    pipelines, refusals = [], []
+    for origin, candidate in list_candidates(request):
+        if isinstance(request.validation, OutOfBag):
+            candidate.params = candidate.params | {"oob_score": True}
+        pipelines.append(Pipeline.of(candidate, target.task))
+        try:
+            with within(origin):
+                pipelines[-1].check_data(data)
+        except InputError as refusal:
+            refusals.append(refusal)
+    if len(refusals) == len(pipelines):
+        raise refusals[0]
+    return pipelines
 
 
 def _resolved(
     request: TrainingRequest,
     target: Target,
     features: list[str],
-    pipeline: Pipeline,
+    pipelines: list[Pipeline],
     validation: Method,
 ) -> TrainingRequest:
     fields = {name: getattr(request, name) for name in TrainingRequest.model_fields} | {
         "task": target.task,
         "positive_class": target.positive_class,
         "features": features,
-        "params": resolved_params(request.algorithm, request.params, target.task),
         "validation": validation,
-        "refit": request.refit or validation.n_fits > 1,
+        "refit": request.refit or count_folds(validation) > 1,
     }
-    if target.task == "binary":
-        fields["threshold"] = request.threshold or FixedThreshold(value=0.5)
-    if request.resampler is not None and pipeline.resampler is not None:
-        params = default_values(type(pipeline.resampler)) | request.resampler.params
-        fields["resampler"] = {"name": request.resampler.name, "params": params}
+    if not request.compares:
+        return TrainingRequest(**fields | pipelines[0].resolved())
+    fields["metric"] = request.metric or DEFAULT_METRICS[target.task]
+    if request.candidates is not None:
+        # Written out, so that they inherit nothing from the winner, which the model will record.
+        bases = list_candidates(request.model_copy(update={"search": None}))
+        fields["candidates"] = [Pipeline.of(base, target.task).resolved() for _, base in bases]
     return TrainingRequest(**fields)

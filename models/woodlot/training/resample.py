@@ -19,10 +19,11 @@ from woodlot.parameters import Seed
 from woodlot.resampling import Resampler
 from woodlot.resampling.sample import Sample
 from woodlot.schema import Schema, Table, Target
-from woodlot.training.columns import check_names, check_roles, choose_features, read_weights
+from woodlot.training.columns import check_names, check_roles, choose_features
+from woodlot.training.labelled import KeptRows
 from woodlot.training.pipeline import build_resampler
 from woodlot.training.plan import MAX_CLASSES
-from woodlot.training.request import ResamplerChoice, TrainingRequest
+from woodlot.training.request import ResamplerOrName, TrainingRequest
 from woodlot.training.validation import RequestPart
 
 _TOO_HOPEFUL = Notice(
@@ -37,7 +38,7 @@ class ResamplingRequest(RequestPart):
     """Everything about a resampling but its table."""
 
     target: str = Field(description="The column of classes.")
-    resampler: ResamplerChoice | str = Field(description="A name, or a name with parameters.")
+    resampler: ResamplerOrName = Field(description="A name, or a name with parameters.")
     task: Literal["binary", "multiclass"] | None = Field(
         None, description="Needed only where the labels would be taken for amounts."
     )
@@ -83,12 +84,9 @@ def plan_resampling(request: ResamplingRequest, table: Table) -> ResamplingPlan:
     features, _ = choose_features(roles, table)
     schema = Schema.of_table(table, features)
     targets = target.encode(table)
-    labelled, weights = np.flatnonzero(~np.isnan(targets)), np.zeros(len(targets))
-    weights[labelled] = read_weights(table, request.weight, labelled)
-    if n_unused := np.count_nonzero(weights == 0):
-        cause = f"no value in {target.name!r}" + (", or weight 0" if request.weight else "")
-        message = f"left out {n_unused} of {len(targets)} rows, with {cause}"
-        notices.append(Notice("rows_left_out", message))
+    kept, weights = KeptRows.of(table, target.name, targets, request.weight), np.zeros(len(targets))
+    weights[kept.positions] = kept.weights
+    notices += kept.notices
     data = TrainingSet(
         features=schema.encode(table)[0],
         targets=np.nan_to_num(targets).astype(np.int64),

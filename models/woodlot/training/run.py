@@ -3,23 +3,30 @@
 import dataclasses
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from woodlot.arrays import Array
 from woodlot.context import FitContext
-from woodlot.data import TrainingSet
-from woodlot.errors import Notice
-from woodlot.evaluation import HeldOutScores, ValidationSummary
+from woodlot.errors import InputError, Notice
+from woodlot.evaluation import (
+    FoldBaseline,
+    HeldOutScores,
+    ThresholdChoice,
+)
+from woodlot.explain.contributions import background_for
+from woodlot.explain.permutation import averaged
 from woodlot.model import Model
+from woodlot.training.decision import calibration_for
+from woodlot.training.findings import Findings
+from woodlot.training.fitting import Fitted, fit_on, fit_out_of_bag
+from woodlot.training.held_out import gather
 from woodlot.training.plan import Plan
-from woodlot.training.validation import Fold
+from woodlot.training.validation import Fold, OnDataset, OutOfBag, Splitting, count_folds
 
 _SHIFTED_PROBABILITIES = Notice(
     "shifted_probabilities",
-    "probabilities follow the classes' shares after resampling, not their shares in the real "
-    "population; the report's figures come from real rows only",
+    "probabilities follow the classes' shares after resampling or class weights, not their shares "
+    "in the real population; leave 'calibration' at 'auto' to correct them",
 )
 
 
@@ -32,72 +39,92 @@ class Outcome:
 
 
 def train(plan: Plan, context: FitContext) -> Outcome:
-    """The seed and the time limit are the request's. Each fit gets a share of the time left."""
-    request, data = plan.request, plan.data
-    deadline = min(context.deadline, time.monotonic() + request.time_limit)
-    context = dataclasses.replace(context, seed=request.seed, deadline=deadline, notices=[])
-    n_fits = plan.validation.n_fits + bool(request.refit)
+    """The seed and the time limit are the request's. Each fold gets a share of the time left."""
+    deadline = min(context.deadline, time.monotonic() + plan.request.time_limit)
+    context = dataclasses.replace(context, seed=plan.request.seed, deadline=deadline, notices=[])
+    findings, whole = Findings(plan), context.step(0, 1, "fitting")
+    if isinstance(plan.validation, OutOfBag):
+        served, answers = fit_out_of_bag(plan, whole)
+        findings.answers.append(answers)
+        findings.baselines.append(FoldBaseline.of(plan.data, 0, 0))
+    elif isinstance(plan.validation, OnDataset):
+        assert plan.outside is not None
+        served, held_out = fit_on(plan, plan.data, whole), plan.outside.data
+        fold = Fold(0, 0, whole.stage, np.arange(plan.data.n_rows), np.arange(held_out.n_rows))
+        findings.add(served, fold, plan.data, context)
+    else:
+        served = _fit_folds(plan, plan.validation, findings, context)
+    model, scores = _model(plan, served, findings), _scores(plan, served, findings)
+    notices = [*plan.notices, *findings.doubts(), *context.notices, *_about_served(plan, served)]
+    return Outcome(model, scores, list(dict.fromkeys(notices)))
 
-    entries = []
-    for index, fold in enumerate(plan.validation.split(data, request.seed)):
-        step = context.step(index, n_fits, fold.stage)
-        model = _fit(plan, data.take(fold.training_rows), step)
-        entries.append(_score(plan, model, fold, context.n_threads))
+
+def _fit_folds(
+    plan: Plan, validation: Splitting, findings: Findings, context: FitContext
+) -> Fitted:
+    data, request, n_folds = plan.data, plan.request, count_folds(validation)
+    n_steps = n_folds + bool(request.refit)
+    for index, fold in enumerate(validation.split(data, request.seed)):
+        step, training = context.step(index, n_steps, fold.stage), data.take(fold.training_rows)
+        served = fit_on(plan, training, step)
+        findings.add(served, fold, training, context)
     if request.refit:
-        step = context.step(n_fits - 1, n_fits, "fitting on all rows")
-        model = _fit(plan, data, step)
+        step = context.step(n_folds, n_steps, "fitting on all rows")
+        # The user's own folds serve the last choice, and their outputs the last decision.
+        folds = list(validation.split(data, request.seed)) if request.compares else None
+        served = fit_on(plan, data, step, folds, findings.raw)
     step.report(1)
-
-    notices = [*plan.notices, *context.notices]
-    if request.resampler is not None:
-        notices.append(_SHIFTED_PROBABILITIES)
-    return Outcome(model, _gathered(plan, entries, model.threshold), list(dict.fromkeys(notices)))
+    return served
 
 
-def _fit(plan: Plan, data: TrainingSet, context: FitContext) -> Model:
-    context.report(0)
+def _model(plan: Plan, served: Fitted, findings: Findings) -> Model:
+    recipe = plan.request.model_dump(mode="json") | served.pipeline.resolved()
+    if not plan.request.compares:
+        recipe["calibration"] = calibration_for(plan.request, served.pipeline, plan.data)
+    predictor = served.decision.around(served.predictor)
+    try:
+        predictor.check(plan.schema.category_counts, max(1, plan.data.n_classes))
+    except InputError:
+        message = (
+            "the fit ran away to numbers too large to hold; lower learning_rate or the weights"
+        )
+        raise InputError("fit_diverged", message) from None
     return Model(
         schema=plan.schema,
         target=plan.target,
-        predictor=plan.pipeline.fit(data, context),
-        threshold=None if plan.request.threshold is None else plan.request.threshold.value,
-        recipe=plan.request.model_dump(mode="json"),
+        predictor=predictor,
+        threshold=served.decision.cut_off,
+        recipe=recipe,
+        permutation=averaged(findings.permutations),
+        background=background_for(predictor, plan.data, plan.schema.feature_columns),
     )
 
 
-def _score(plan: Plan, model: Model, fold: Fold, n_threads: int) -> dict[str, Array]:
-    """One fold's part of each column of the held-out scores, decided just as in serving."""
-    data, rows = plan.data, fold.held_out_rows
-    scored = model.score(data.features.take(rows), n_threads=n_threads)
-    columns: dict[str, Array] = {
-        "row": plan.rows[rows],
-        "repeat": np.full(len(rows), fold.repeat, np.int32),
-        "fold": np.full(len(rows), fold.number, np.int32),
-        "weight": data.weights[rows],
-        "actual": data.targets[rows],
-    }
-    if scored.probabilities is None:
-        return columns | {"predicted": np.array(scored.predictions)}
-    index_of = {label: index for index, label in enumerate(data.classes)}
-    return columns | {
-        "predicted": np.array([index_of[label] for label in scored.predictions]),
-        "scores": scored.probabilities if scored.scores is None else scored.scores,
-    }
-
-
-def _gathered(
-    plan: Plan, entries: list[dict[str, Array]], threshold: float | None
-) -> HeldOutScores:
-    """All folds' entries, each repeat in the order of the table."""
-    columns = {name: np.concatenate([part[name] for part in entries]) for name in entries[0]}
-    order = np.lexsort([columns["row"], columns["repeat"]])
-    n_rows = int(np.count_nonzero(np.bincount(columns["row"])))
-    in_order: dict[str, Any] = {name: column[order] for name, column in columns.items()}
-    return HeldOutScores(
-        **in_order,
-        task=plan.target.task,
-        validation=ValidationSummary(**plan.validation.model_dump(), rows=n_rows),
-        classes=plan.target.classes,
-        positive_index=plan.target.positive_index,
-        threshold=threshold,
+def _scores(plan: Plan, served: Fitted, findings: Findings) -> HeldOutScores:
+    goal, chosen, choice = plan.request.threshold, served.decision.threshold, None
+    if goal is not None and chosen is not None:
+        choice = ThresholdChoice(goal=goal, met=chosen.met, shortfall=chosen.shortfall)
+    return gather(
+        findings.answers,
+        plan.outside or plan.rows,
+        plan.target,
+        validation=plan.validation.model_dump(exclude_none=True),
+        threshold=served.decision.cut_off,
+        beta=getattr(goal, "beta", 1.0),
+        baseline=findings.baselines,
+        learning_curve=findings.curves,
+        leaderboard=served.contest.leaderboard() if served.contest else [],
+        threshold_choice=choice,
     )
+
+
+def _about_served(plan: Plan, served: Fitted) -> list[Notice]:
+    notices, threshold = (
+        served.contest.failures() if served.contest else [],
+        served.decision.threshold,
+    )
+    if threshold is not None and threshold.shortfall is not None:
+        notices.append(Notice("threshold_not_met", threshold.shortfall))
+    if served.decision.curve is None and served.pipeline.shifts_classes(plan.data):
+        notices.append(_SHIFTED_PROBABILITIES)
+    return notices

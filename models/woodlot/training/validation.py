@@ -1,19 +1,23 @@
 """The ways of holding rows out. Each is a part of a request that knows how to make its folds."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from woodlot.arrays import Integers
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError, Notice
-from woodlot.evaluation.splits import class_sizes, describe_class, holdout, kfold
+from woodlot.evaluation.splits import Split, class_sizes, describe_class, holdout, kfold, usable
 
+_SMALL_TABLE = 2_000
 _LARGE_TABLE = 20_000
 _HUGE_TABLE = 200_000
 _COMMON_CLASS = 500
+
+FoldCount = Annotated[int, Field(ge=2, le=1000)]
+TestSize = Annotated[float, Field(gt=0, lt=1)]
 
 
 class RequestPart(BaseModel):
@@ -32,29 +36,21 @@ class Holdout(RequestPart):
     """Fit once, and score a stratified share of the rows that was set aside."""
 
     method: Literal["holdout"] = "holdout"
-    test_size: float = Field(0.2, gt=0, lt=1, description="The share of rows to hold out.")
-
-    @property
-    def n_fits(self) -> int:
-        return 1
+    test_size: TestSize = Field(0.2, description="The share of rows to hold out.")
 
     def check_data(self, data: TrainingSet) -> list[Notice]:
         return _check_sizes(data, 2, "a holdout", "add rows")
 
     def split(self, data: TrainingSet, seed: int) -> Iterator[Fold]:
-        yield Fold(0, 0, "fitting", *holdout(data, self.test_size, seed))
+        return _numbered([holdout(data, self.test_size, seed)])
 
 
 class KFold(RequestPart):
     """Score every row with a model that was fitted on the other, stratified, folds."""
 
     method: Literal["kfold"] = "kfold"
-    folds: int = Field(5, ge=2, le=1000, description="The number of folds.")
+    folds: FoldCount = Field(5, description="The number of folds.")
     repeats: int = Field(1, ge=1, le=100, description="How often to shuffle and do it all again.")
-
-    @property
-    def n_fits(self) -> int:
-        return self.folds * self.repeats
 
     def check_data(self, data: TrainingSet) -> list[Notice]:
         remedy = "add rows or lower 'validation.folds'" if self.folds > 2 else "add rows"
@@ -64,11 +60,89 @@ class KFold(RequestPart):
         for repeat in range(self.repeats):
             prefix = f"repeat {repeat + 1} of {self.repeats}, " if self.repeats > 1 else ""
             # Past the range of requests' seeds, so that no two of them share a shuffle.
-            for number, split in enumerate(kfold(data, self.folds, seed + (repeat << 32))):
-                yield Fold(repeat, number, f"{prefix}fold {number + 1} of {self.folds}", *split)
+            yield from _numbered(kfold(data, self.folds, seed + (repeat << 32)), repeat, prefix)
 
 
-Method: TypeAlias = Holdout | KFold
+class _Structured(RequestPart):
+    """Folds or a holdout of rows that carry their groups or their order with them."""
+
+    folds: FoldCount | None = Field(None, description="The number of folds.")
+    test_size: TestSize | None = Field(None, description="The share of rows to hold out, once.")
+
+    @model_validator(mode="after")
+    def _check_one_size(self) -> Self:
+        if self.folds and self.test_size:
+            raise ValueError("give 'folds' or 'test_size', not both")
+        return self
+
+    def split(self, data: TrainingSet, seed: int) -> Iterator[Fold]:
+        if self.folds:
+            return _numbered(kfold(data, self.folds, seed))
+        assert self.test_size is not None
+        return _numbered([holdout(data, self.test_size, seed)])
+
+
+class ByGroup(_Structured):
+    """Hold out whole groups, such as all of a patient's rows. By default in 5 folds."""
+
+    method: Literal["group"] = "group"
+    column: str = Field(description="The column that names each row's group. It is no feature.")
+
+    def check_data(self, data: TrainingSet) -> list[Notice]:
+        if (found := _count_groups(data)) < (needed := self.folds or 2):
+            remedy = "lower 'validation.folds'" if found > 1 else "name another column"
+            message = f"column {self.column!r} has {found} of the {needed} groups needed; {remedy}"
+            raise InputError("too_few_groups", message)
+        return _check_sizes(data, 2, "validation by group", "add rows")
+
+
+class ByTime(_Structured):
+    """Hold out later rows: by default the last fifth, or with `folds` one period after another."""
+
+    method: Literal["time"] = "time"
+    column: str | None = Field(None, description="Dates or numbers; by default the file's order.")
+
+    def check_data(self, data: TrainingSet) -> list[Notice]:
+        needed = self.folds or 1
+        splits = kfold(data, needed, 0)
+        if len(splits) < needed or not len(splits[0][1]):
+            raise InputError(
+                "too_few_moments",
+                f"the rows cannot be cut into {needed + 1} periods, as too many share a time; "
+                "name a finer column, or ask for fewer 'validation.folds'",
+            )
+        earliest = data.targets[next(self.split(data, 0)).training_rows]
+        if data.n_classes and (earliest == earliest[0]).all():
+            raise InputError(
+                "class_too_small",
+                f"the earliest {len(earliest)} rows, which train the first model, are all of "
+                f"class {data.classes[earliest[0]]!r}; if the file is sorted by its target, name "
+                "the time in 'validation.column', and otherwise hold out fewer rows",
+            )
+        return []
+
+
+class OutOfBag(RequestPart):
+    """Fit a forest or bagging once, and score each row with the members that did not draw it."""
+
+    method: Literal["oob"] = "oob"
+
+    def check_data(self, data: TrainingSet) -> list[Notice]:
+        return _check_sizes(data, 2, "out-of-bag validation", "add rows")
+
+
+class OnDataset(RequestPart):
+    """Fit on all rows, and score those of another dataset."""
+
+    method: Literal["dataset"] = "dataset"
+    dataset_id: str = Field(description="A labelled table stored by `POST /datasets`.")
+
+    def check_data(self, data: TrainingSet) -> list[Notice]:
+        return []
+
+
+Splitting: TypeAlias = Holdout | KFold | ByGroup | ByTime
+Method: TypeAlias = Splitting | OutOfBag | OnDataset
 
 
 class AutoValidation(RequestPart):
@@ -76,14 +150,51 @@ class AutoValidation(RequestPart):
 
     method: Literal["auto"] = "auto"
 
-    def choose(self, data: TrainingSet) -> Method:
-        sizes = _stratum_sizes(data)
-        if data.n_rows >= (_LARGE_TABLE if sizes.min() >= _COMMON_CLASS else _HUGE_TABLE):
-            return Holdout()
-        return KFold(folds=int(np.clip(np.sort(sizes)[-2:].min(), 2, KFold().folds)))
-
 
 Validation: TypeAlias = Annotated[AutoValidation | Method, Field(discriminator="method")]
+
+
+def settled(asked: AutoValidation | Method, data: TrainingSet, refit: bool | None) -> Method:
+    """The method with nothing left to choose."""
+    if isinstance(asked, AutoValidation):
+        if refit is False or _one_holdout_is_enough(data):
+            return Holdout()
+        sizes = np.sort(_stratum_sizes(data))
+        return KFold(folds=int(np.clip(sizes[-2:].min(), 2, KFold().folds)))
+    if not isinstance(asked, _Structured) or asked.folds or asked.test_size:
+        return asked
+    if isinstance(asked, ByTime) or refit is False:
+        return asked.model_copy(update={"test_size": Holdout().test_size})
+    return asked.model_copy(update={"folds": min(max(_count_groups(data), 2), KFold().folds)})
+
+
+def count_folds(validation: AutoValidation | Method) -> int:
+    return (getattr(validation, "folds", None) or 1) * getattr(validation, "repeats", 1)
+
+
+def inner_folds(data: TrainingSet, seed: int) -> list[Fold]:
+    """Folds within training rows, on which to compare, calibrate and choose a threshold."""
+    if _one_holdout_is_enough(data):
+        splits = [holdout(data, 0.25, seed)]
+    else:
+        splits = kfold(data, 5 if data.n_rows < _SMALL_TABLE else 3, seed)
+    return list(_numbered(usable(splits, data)))
+
+
+def _numbered(splits: list[Split], repeat: int = 0, prefix: str = "") -> Iterator[Fold]:
+    for number, split in enumerate(splits):
+        stage = f"{prefix}fold {number + 1} of {len(splits)}" if len(splits) > 1 else "fitting"
+        yield Fold(repeat, number, stage, *split)
+
+
+def _one_holdout_is_enough(data: TrainingSet) -> bool:
+    is_common = _stratum_sizes(data).min() >= _COMMON_CLASS
+    return data.n_rows >= (_LARGE_TABLE if is_common else _HUGE_TABLE)
+
+
+def _count_groups(data: TrainingSet) -> int:
+    assert data.groups is not None
+    return len(np.unique(data.groups))
 
 
 def _stratum_sizes(data: TrainingSet) -> Integers:

@@ -20,6 +20,7 @@ from woodlot.schema import (
     read_parquet,
     write_parquet,
 )
+from woodlot.training import Dataset
 from woodlot_service.backend import Backend
 from woodlot_service.database.engine import find
 from woodlot_service.database.tables import (
@@ -115,6 +116,12 @@ def load_source(backend: Backend, dataset_id: str) -> RawTable | Table:
         return load_table(backend, dataset_id)
     with _open_file(backend, dataset_id, _SOURCE_FILE) as file:
         return read_file(file.read(), ReadOptions(**options))
+
+
+def load_dataset(backend: Backend, dataset_id: str) -> Dataset:
+    """A table in the form in which a model is measured on it."""
+    source = load_source(backend, dataset_id)
+    return Dataset(load_table(backend, dataset_id), source)
 
 
 def load_rows(backend: Backend, dataset_id: str, rows: range) -> pa.Table:

@@ -6,7 +6,7 @@ from woodlot.training.evaluate import EvaluationPlan, EvaluationRequest, evaluat
 from woodlot_service.backend import Backend
 from woodlot_service.database.blobs import read_blob
 from woodlot_service.database.tables import JobRecord
-from woodlot_service.datasets.store import load_source, load_table
+from woodlot_service.datasets.store import load_dataset
 from woodlot_service.jobs.queue import Success
 from woodlot_service.registry.store import get_model
 from woodlot_service.reports.store import stage_report
@@ -17,8 +17,7 @@ def load_plan(
 ) -> EvaluationPlan:
     record = get_model(backend.database, model_id)
     model = archive.from_bytes(read_blob(backend.database, record.archive_id))
-    table, source = load_table(backend, dataset_id), load_source(backend, dataset_id)
-    return plan_evaluation(request, model, table, source)
+    return plan_evaluation(request, model, load_dataset(backend, dataset_id))
 
 
 def run_evaluation(backend: Backend, job: JobRecord, context: FitContext) -> Success:

@@ -1,10 +1,12 @@
 """The training job, as the worker's child runs it."""
 
+from functools import partial
+
 from woodlot.context import FitContext
 from woodlot.training import TrainingRequest, plan_training, train
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import JobRecord
-from woodlot_service.datasets.store import load_table
+from woodlot_service.datasets.store import load_dataset, load_table
 from woodlot_service.errors import as_warnings
 from woodlot_service.jobs.queue import Success
 from woodlot_service.registry.store import stage_model
@@ -13,7 +15,8 @@ from woodlot_service.reports.store import stage_report
 
 def run_training(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     request = TrainingRequest.model_validate(job.request)
-    plan = plan_training(request, load_table(backend, job.details["dataset_id"]))
+    table = load_table(backend, job.details["dataset_id"])
+    plan = plan_training(request, table, partial(load_dataset, backend))
     outcome = train(plan, context)
     context.step(0, 1, "saving").report(1)
     warnings = as_warnings(outcome.notices, after=job.warnings)

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -9,6 +10,7 @@ from pydantic_core import to_json
 from woodlot.errors import InputError
 from woodlot.schema import ReadOptions
 from woodlot.training import Plan, TrainingRequest, check_request, plan_training
+from woodlot.training.validation import OnDataset
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import DatasetRecord, JobRecord
 from woodlot_service.datasets import store as datasets
@@ -61,21 +63,30 @@ def _plan_and_queue(
     backend: Backend, job: JobRecord, request: TrainBody | TrainForm, body: Body
 ) -> None:
     recipe = TrainingRequest.model_validate(job.request)
+    find_dataset = partial(datasets.load_dataset, backend)
     with ExitStack() as staging:
         if isinstance(request, TrainBody) and request.dataset_id is not None:
             dataset = datasets.get_dataset(backend, request.dataset_id)
-            plan = plan_training(recipe, datasets.load_table(backend, dataset.id))
+            plan = plan_training(recipe, datasets.load_table(backend, dataset.id), find_dataset)
             new_records = []
         else:
             upload = _read_upload(backend.settings, request, body)
-            plan = plan_training(recipe, upload.table)
+            plan = plan_training(recipe, upload.table, find_dataset)
             name = body.filename or request.name
             dataset = staging.enter_context(datasets.staged(backend, upload, name))
             new_records = [dataset]
         _describe(job, request.name, dataset, plan)
+        dataset_ids = [dataset.id]
+        if isinstance(plan.validation, OnDataset):
+            outside = datasets.get_dataset(backend, plan.validation.dataset_id)
+            if outside.id == dataset.id:
+                message = "'validation.dataset_id' is the training table itself; name another one"
+                raise InputError("invalid_validation", message)
+            dataset_ids.append(outside.id)
+            job.warnings += [each for each in outside.warnings if "column" not in each]
         with backend.database.write() as session:
             session.add_all(new_records)
-            jobs.enqueue(session, job, dataset_ids=[dataset.id])
+            jobs.enqueue(session, job, dataset_ids=dataset_ids)
 
 
 def _read_upload(settings: Settings, request: TrainBody | TrainForm, body: Body) -> datasets.Upload:

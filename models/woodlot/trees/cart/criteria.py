@@ -11,7 +11,13 @@ from woodlot.arrays import Floats, Integers
 from woodlot.jit import inline
 from woodlot.trees.cart.state import ENTROPY, FIRST_CHANNEL, GINI, WEIGHT, NodeRows, Tally
 
-NO_GAIN = -1.0
+NO_GAIN = -math.inf
+
+
+@inline
+def beats(gain: float, best_gain: float) -> bool:
+    """Gains that differ only by rounding are tied, or the order of the rows would pick a split."""
+    return gain * (1 - 1e-11) > best_gain
 
 
 @inline
@@ -41,8 +47,9 @@ def best_cut(
         gain = contrast * contrast / (left_weight * right_weight)
         allowed = (position + 1 >= first_cut) & (min(left_weight, right_weight) >= min_leaf_weight)
         gain = gain if allowed else NO_GAIN
-        best = position + 1 if gain > best_gain else best
-        best_gain = gain if gain > best_gain else best_gain
+        is_better = beats(gain, best_gain)
+        best = position + 1 if is_better else best
+        best_gain = gain if is_better else best_gain
     return (best_gain / weight * (2 if criterion == GINI else 1) if best else NO_GAIN), best
 
 
@@ -65,7 +72,7 @@ def _best_class_cut(
         if position + 1 < first_cut or lighter_weight < min_leaf_weight:
             continue
         gain = _entropy_gain(totals, left) if criterion == ENTROPY else _gini_gain(totals, left)
-        if gain > best_gain:
+        if beats(gain, best_gain):
             best_gain, best = gain, position + 1
     return best_gain, best
 

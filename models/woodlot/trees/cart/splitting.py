@@ -7,7 +7,7 @@ from numba import int64, uint64
 
 from woodlot.arrays import Floats, Integers
 from woodlot.jit import inline
-from woodlot.trees.cart.criteria import NO_GAIN, best_cut
+from woodlot.trees.cart.criteria import NO_GAIN, beats, best_cut
 from woodlot.trees.cart.state import FIRST_CHANNEL, GROUP, WEIGHT, NodeRows, Rules, Tally, Workspace
 from woodlot.trees.code_lists import mark_all, sort_codes, take_marked
 from woodlot.trees.coding import BYTE_CODES, MISSING, Codebook, Codes, between, gather_codes
@@ -167,7 +167,7 @@ def _improve(
         gain, cut = best_cut(
             rules.criterion, tally, work.node_rows, scanned[:last_cut], first_cut, min_leaf_weight
         )
-        if gain <= best.gain:
+        if not beats(gain, best.gain):
             continue
         if is_categorical:
             n_left_codes = _keep_lighter_side(work, codes, cut)

@@ -1,0 +1,87 @@
+"""What the folds of a run have shown so far."""
+
+import dataclasses
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
+from woodlot.errors import Notice
+from woodlot.evaluation import FoldBaseline, LearningCurve
+from woodlot.explain.permutation import PermutationImportances, permutation_importances
+from woodlot.training import diagnostics
+from woodlot.training.decision import RawOutputs
+from woodlot.training.fitting import Fitted
+from woodlot.training.held_out import Answers
+from woodlot.training.labelled import absent_classes
+from woodlot.training.learning_curve import learning_curve
+from woodlot.training.plan import Plan
+from woodlot.training.validation import Fold
+
+
+@dataclass
+class Findings:
+    plan: Plan
+    latest_fold: Fold | None = None
+    raw: list[RawOutputs] = field(default_factory=list)
+    answers: list[Answers] = field(default_factory=list)
+    baselines: list[FoldBaseline] = field(default_factory=list)
+    curves: list[LearningCurve] = field(default_factory=list)
+    permutations: list[PermutationImportances | None] = field(default_factory=list)
+
+    def add(self, fitted: Fitted, fold: Fold, training: TrainingSet, context: FitContext) -> None:
+        """Measure a fold's model on its held-out rows."""
+        held_out = self._measured_on.take(fold.held_out_rows)
+        values = fitted.predictor.predict(held_out.features.values, context.n_threads)
+        self.latest_fold = fold
+        self.raw.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
+        self.answers.append(fitted.decision.answers(self.raw[-1]))
+        self.baselines.append(FoldBaseline.of(training, fold.repeat, fold.number))
+        algorithm = fitted.pipeline.candidate.algorithm
+        if curve := learning_curve(algorithm, fitted.predictor, held_out, fold.repeat, fold.number):
+            self.curves.append(curve)
+        if fold.repeat == 0:  # The standard errors take each row to be held out once.
+            measured = permutation_importances(
+                fitted.decision.around(fitted.predictor),
+                held_out,
+                self.plan.schema.feature_columns,
+                n_training_rows=training.n_rows,
+                seed=context.seed,
+                n_threads=context.n_threads,
+            )
+            self.permutations.append(measured)
+
+    def doubts(self) -> list[Notice]:
+        """Reasons not to trust the figures."""
+        data, schema = self.plan.data, self.plan.schema
+        rows = np.concatenate([part.rows for part in self.answers])
+        return [
+            *diagnostics.giveaway_columns(data, schema),
+            *diagnostics.identifier_columns(data, schema),
+            *self._copies(),
+            *diagnostics.few_positives(self._measured_on, rows),
+            *(absent_classes(data.take(rows)) if data.in_time_order else []),
+        ]
+
+    @property
+    def _measured_on(self) -> TrainingSet:
+        return (self.plan.outside or self.plan.rows).data
+
+    def _copies(self) -> list[Notice]:
+        if self.latest_fold is None:
+            return []
+        data, held_out = self.plan.data, self.latest_fold.held_out_rows
+        if self.plan.outside is not None:
+            data, held_out = _joined(data, self.plan.outside.data), held_out + data.n_rows
+        return diagnostics.duplicate_rows(data, self.latest_fold.training_rows, held_out)
+
+
+def _joined(first: TrainingSet, second: TrainingSet) -> TrainingSet:
+    values = np.vstack([first.features.values, second.features.values])
+    return dataclasses.replace(
+        first,
+        features=dataclasses.replace(first.features, values=values),
+        targets=np.append(first.targets, second.targets),
+        weights=np.append(first.weights, second.weights),
+    )

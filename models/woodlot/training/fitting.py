@@ -1,0 +1,81 @@
+"""All that is learnt from some training rows: which pipeline, its fit, and how it decides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from woodlot.arrays import Integers
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
+from woodlot.ensembles.out_of_bag import recorded_outputs
+from woodlot.errors import InputError
+from woodlot.evaluation.splits import kfold, usable
+from woodlot.predictor import Predictor
+from woodlot.training.decision import Decision, RawOutputs, learn_decision, needs_held_out_rows
+from woodlot.training.held_out import Answers
+from woodlot.training.pipeline import Pipeline
+from woodlot.training.plan import Plan
+from woodlot.training.selection import Contest, cross_predict
+from woodlot.training.validation import Fold, inner_folds
+
+_OUT_OF_BAG_PARTS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    pipeline: Pipeline
+    predictor: Predictor
+    """The learner's own, before calibration."""
+    decision: Decision
+    contest: Contest | None = None
+
+
+def fit_on(
+    plan: Plan,
+    data: TrainingSet,
+    context: FitContext,
+    folds: Sequence[Fold] | None = None,
+    held_out: Sequence[RawOutputs] = (),
+) -> Fitted:
+    """Nothing but `data` is seen. `folds` of it, and outputs on those, are made unless given."""
+    request, pipeline, contest = plan.request, plan.pipelines[0], None
+    context.report(0)
+    if request.compares or (not held_out and needs_held_out_rows(request, pipeline, data)):
+        folds = folds or inner_folds(data, context.seed)
+        n_trials = len(folds) * len(plan.pipelines)
+        trying = context.step(0, n_trials + 1, length=n_trials)
+        if request.compares:
+            contest = Contest(plan, data, folds)
+            winner = contest.run(trying)
+            pipeline, held_out = winner.pipeline, winner.outputs
+        else:
+            held_out = cross_predict(pipeline, data, folds, trying, trying.deadline)
+        context = context.step(n_trials, n_trials + 1)
+    predictor = pipeline.fit(data, context)
+    decision = learn_decision(request, pipeline, data, held_out, context)
+    return Fitted(pipeline, predictor, decision, contest)
+
+
+def fit_out_of_bag(plan: Plan, context: FitContext) -> tuple[Fitted, Answers]:
+    """One fit. Each part of its out-of-bag rows is calibrated and decided by the other parts."""
+    request, data, pipeline = plan.request, plan.data, plan.pipelines[0]
+    context.report(0)
+    predictor = pipeline.fit(data, context)
+    values = recorded_outputs(pipeline.learner)
+    scored = np.flatnonzero(~np.isnan(values[:, 0]))
+    if not len(scored):
+        message = "every row was drawn for every member; raise n_estimators or lower max_samples"
+        raise InputError("invalid_validation", message)
+
+    def decision_from(rows: Integers) -> Decision:
+        held_out = [RawOutputs(0, 0, rows, values[rows])]
+        return learn_decision(request, pipeline, data, held_out, context)
+
+    outputs, predicted = np.empty_like(values), np.empty_like(data.targets)
+    judged = replace(data, weights=data.weights * ~np.isnan(values[:, 0]))
+    for others, rows in usable(kfold(judged, _OUT_OF_BAG_PARTS, context.seed), judged):
+        part = decision_from(others).answers(RawOutputs(0, 0, rows, values[rows]))
+        outputs[rows], predicted[rows] = part.outputs, part.predicted
+    answers = Answers(0, 0, scored, outputs[scored], predicted[scored])
+    return Fitted(pipeline, predictor, decision_from(scored)), answers

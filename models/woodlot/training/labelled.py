@@ -1,0 +1,152 @@
+"""The rows of a table that can be learnt from or measured on, and what else is known of them."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from woodlot.arrays import Floats, Integers
+from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.errors import InputError, Notice
+from woodlot.evaluation import Slice
+from woodlot.schema import RawTable, Schema, Table, Target
+from woodlot.schema.cells import quote_some
+from woodlot.schema.names import match_names
+from woodlot.training.columns import read_weights
+
+
+class Dataset(NamedTuple):
+    """A table that is read by another one's rules."""
+
+    table: Table
+    source: RawTable | Table
+    """Its cells, which no typing of its own has touched."""
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledRows:
+    data: TrainingSet
+    positions: Integers
+    """Where each row of `data` stands in its table."""
+    slices: dict[str, Slice]
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        kept: "KeptRows",
+        features: FeatureMatrix,
+        schema: Schema,
+        target: Target,
+        slices: list[str],
+    ) -> Self:
+        data = TrainingSet(
+            features=features,
+            targets=kept.targets.astype(np.int64 if target.classes else np.float64),
+            weights=kept.weights,
+            n_classes=len(target.classes),
+            classes=tuple(target.classes),
+            positive_index=1 if target.positive_index is None else target.positive_index,
+            feature_names=tuple(schema.feature_names),
+        )
+        sliced = table.select(list(dict.fromkeys(slices))).data
+        subgroups = {
+            name: Slice.of(sliced[name].take(kept.positions)) for name in sliced.column_names
+        }
+        return cls(data, kept.positions, subgroups)
+
+    def grouped_by(self, table: Table, name: str) -> Self:
+        """Rows without a value form one group."""
+        values = table.data[name].take(self.positions)
+        groups = pc.index_in(values, pc.unique(values)).to_numpy()
+        return replace(self, data=replace(self.data, groups=groups))
+
+    def ordered_by(self, table: Table, name: str | None) -> Self:
+        """By a column, or as in the file."""
+        moments = self.positions if name is None else _ranks(table, name, self.positions)
+        return replace(self, data=replace(self.data, groups=moments, in_time_order=True))
+
+
+class KeptRows(NamedTuple):
+    """The rows that have a target and some weight, and word of the others."""
+
+    positions: Integers
+    targets: Floats
+    weights: Floats
+    notices: list[Notice]
+
+    @classmethod
+    def of(cls, table: Table, target: str, targets: Floats, weight: str | None) -> "KeptRows":
+        labelled = np.flatnonzero(~np.isnan(targets))
+        if not len(labelled):
+            message = f"the target {target!r} has no values here, so there is nothing to measure"
+            raise InputError("invalid_target", message)
+        weights = read_weights(table, weight, labelled)
+        left_out = [
+            ("missing_target", len(targets) - len(labelled), "no value", target),
+            ("zero_weight", np.count_nonzero(weights == 0), "weight 0", weight),
+        ]
+        notices = [
+            Notice(code, f"left out {count} of {len(targets)} rows, with {what} in {name!r}", name)
+            for code, count, what, name in left_out
+            if count
+        ]
+        positions = labelled[weights > 0]
+        return cls(positions, targets[positions], weights[weights > 0], notices)
+
+
+def read_labelled(
+    dataset: Dataset,
+    schema: Schema,
+    target: Target,
+    *,
+    weight: str | None,
+    group: str | None,
+    slices: list[str],
+) -> tuple[LabelledRows, list[Notice]]:
+    """Read a dataset to measure a model on. The weight and group are used if it has them."""
+    table = dataset.table
+    features, notices = schema.encode(dataset.source)
+    weight = _find(table, weight, "every row has weight 1", notices)
+    group = _find(table, group, "the intervals take the rows to be independent", notices)
+    kept = KeptRows.of(table, target.name, target.encode(dataset.source), weight)
+    rows = LabelledRows.of(table, kept, features.take(kept.positions), schema, target, slices)
+    if group is not None:
+        rows = rows.grouped_by(table, group)
+    return rows, [*notices, *kept.notices, *absent_classes(rows.data)]
+
+
+def absent_classes(held_out: TrainingSet) -> list[Notice]:
+    if not held_out.n_classes or (totals := held_out.class_totals()).all():
+        return []
+    absent = [held_out.classes[index] for index in np.flatnonzero(totals == 0)]
+    message = f"no held-out row is of class {quote_some(absent)}, so some figures are undefined"
+    return [Notice("class_absent", message)]
+
+
+def _find(table: Table, name: str | None, otherwise: str, notices: list[Notice]) -> str | None:
+    """How this table spells a column that training used beside its features, if it has it."""
+    if name is None:
+        return None
+    spelled = match_names([name], table.data.column_names).get(name)
+    if spelled is None:
+        message = f"training used the column {name!r}, which this table lacks, so {otherwise}"
+        notices.append(Notice("column_absent", message, name))
+    return spelled
+
+
+def _ranks(table: Table, name: str, positions: Integers) -> Integers:
+    column_type, values = table.column(name).type, table.data[name].take(positions)
+    if column_type not in ("datetime", "time", "number"):
+        raise InputError(
+            "invalid_validation",
+            f"time column {name!r} must hold dates or numbers, but its type is {column_type}; "
+            "set its type in `types`, or leave 'validation.column' out to use the file's order",
+        )
+    if values.null_count:
+        row = positions[pc.index(values.is_null(), True).as_py()] + 1
+        message = f"time column {name!r} is empty in data row {row}, which so has no place in time"
+        raise InputError("invalid_validation", message)
+    return np.asarray(pc.rank(values, tiebreaker="dense").cast(pa.int64()).to_numpy())

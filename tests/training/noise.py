@@ -1,0 +1,34 @@
+"""The ROC AUC reported on pure noise, by treatment: python -m tests.training.noise"""
+
+import itertools
+
+import numpy as np
+
+from tests.training.tables import trained
+from woodlot.evaluation import build_report
+
+_FOREST = {"algorithm": "random_forest", "params": {"n_estimators": 20}}
+_BOOSTING = {"algorithm": "extreme_boosting", "params": {"n_estimators": 20}}
+LEARNERS = {
+    "forest": _FOREST,
+    "stacking": {"algorithm": "stacking", "params": {"estimators": [_FOREST, _BOOSTING], "cv": 3}},
+    "search": _FOREST | {"search": {"space": {"max_depth": [1, 3, None], "max_features": [1, 5]}}},
+}
+RESAMPLERS = [None, "smote", "random_under", "smote_enn"]
+
+
+def mean_area(fields, seeds):
+    """On 300 rows with 23 positives, which do not divide evenly among the folds."""
+    areas = []
+    for seed in range(seeds):
+        columns = dict(zip("abcde", np.random.default_rng(seed).normal(size=(5, 300)), strict=True))
+        columns["y"] = np.arange(300) < 23
+        outcome = trained(columns, target="y", seed=seed, threshold={"method": "f_beta"}, **fields)
+        areas.append(build_report(outcome.scores).metrics["roc_auc"])
+    return np.mean(areas), np.std(areas, ddof=1) / np.sqrt(seeds)
+
+
+if __name__ == "__main__":
+    for (name, learner), resampler in itertools.product(LEARNERS.items(), RESAMPLERS):
+        mean, error = mean_area(learner | {"resampler": resampler}, seeds=20)
+        print(f"| {name} | {resampler or 'none'} | {mean:.3f} ± {error:.3f} |", flush=True)

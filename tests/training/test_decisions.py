@@ -1,0 +1,138 @@
+"""Calibration and thresholds."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from tests.training.tables import codes, customers, rows_of, trained
+from woodlot import archive
+from woodlot.ensembles.calibration import Isotonic, Sigmoid
+from woodlot.evaluation import build_report
+
+FOREST = {"algorithm": "random_forest", "params": {"n_estimators": 20, "min_samples_leaf": 5}}
+BOOSTING = {"algorithm": "extreme_boosting", "params": {"n_estimators": 60, "max_depth": 2}}
+HALF = {"method": "holdout", "test_size": 0.5}
+
+
+def fraud(size=6000):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, size))
+    return {"a": a, "b": b, "y": rng.random(size) < expit(2 * a + b - 4.5)}
+
+
+def with_params(learner, **params):
+    return learner | {"params": learner["params"] | params}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        FOREST | {"resampler": "smote"},
+        FOREST | {"resampler": "random_under", "calibration": "isotonic"},
+        with_params(FOREST, class_weight="balanced"),
+        with_params(BOOSTING, scale_pos_weight=20),
+        FOREST | {"algorithm": "balanced_random_forest"},
+        {"algorithm": "rusboost", "params": {"n_estimators": 10}},
+        {"algorithm": "cost_sensitive_adaboost", "params": {"n_estimators": 10}},
+        {
+            "algorithm": "voting",
+            "params": {"estimators": [with_params(BOOSTING, class_weight={"true": 9})]},
+        },
+        {"algorithm": "linear", "resampler": "random_over", "calibration": "prior"},
+    ],
+)
+def test_probabilities_are_real_again_and_the_operating_point_is_kept(fields):
+    columns = fraud()
+    outcome = trained(columns, target="y", validation=HALF, **fields)
+    raw = trained(columns, target="y", validation=HALF, **fields | {"calibration": "none"}).scores
+    scores, rate = outcome.scores, columns["y"].mean()
+    assert raw.scores.mean() > 1.3 * rate
+    assert scores.scores.mean() == pytest.approx(rate, rel=0.2)
+    assert scores.predicted.tolist() == raw.predicted.tolist()
+    assert (np.diff(scores.scores[np.argsort(raw.scores)]) >= -1e-12).all()
+
+    model = archive.from_bytes(archive.to_bytes(outcome.model))
+    served = model.score(model.schema.encode_rows(rows_of(columns))[0])
+    assert served.scores[scores.row].tolist() == scores.scores.tolist()
+    assert served.predictions == (served.scores >= model.threshold).tolist()
+
+
+def test_an_untreated_model_is_left_alone():
+    model = trained(fraud(1000), target="y", **FOREST).model
+    assert (model.recipe["calibration"], model.threshold) == ("none", 0.5)
+
+
+@pytest.mark.parametrize("calibration", ["auto", "prior", "isotonic"])
+def test_several_classes_get_real_shares_and_keep_their_labels(calibration):
+    columns = customers(3000)
+    columns["y"] = np.array(["low", "mid", "top"])[np.digitize(columns["spend"], [-3, 3.5])]
+    fields = {"target": "y", "features": ["income"], "algorithm": "linear", "validation": HALF}
+    scores = trained(columns, resampler="smote", calibration=calibration, **fields).scores
+    raw = trained(columns, resampler="smote", calibration="none", **fields).scores
+    assert scores.scores.mean(axis=0) == pytest.approx(np.bincount(scores.actual) / 1500, rel=0.2)
+    assert scores.predicted.tolist() == raw.predicted.tolist()
+
+
+@pytest.mark.parametrize("kind", [Sigmoid, Isotonic])
+@pytest.mark.parametrize("size", [50_000, 250_000])
+def test_a_curve_recovers_a_known_distortion(kind, size):
+    rng = np.random.default_rng(0)
+    log_odds = rng.normal(-2, 1.5, size)
+    targets = (rng.random(size) < expit(log_odds)).astype(int)
+    outputs = expit((0.5 * log_odds + 1)[:, None] * [-1, 1])
+    calibrated = kind.fit(outputs, targets, rng.exponential(size=size)).predict(outputs)
+    assert np.abs(calibrated[:, 1] - expit(log_odds)).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("goal", "figure", "expected"),
+    [
+        ({"method": "min_recall", "value": 0.8}, "recall", 0.8),
+        ({"method": "min_precision", "value": 0.5}, "precision", 0.5),
+        ({"method": "alert_rate", "value": 0.1}, "flagged", 0.1),
+    ],
+)
+def test_a_goal_holds_on_rows_that_had_no_say(goal, figure, expected):
+    outcome = trained(fraud(), target="y", threshold=goal, **BOOSTING)
+    report = build_report(outcome.scores)
+    figures = report.metrics | {"flagged": outcome.scores.predicted.mean()}
+    assert figures[figure] == pytest.approx(expected, rel=0.1)
+    assert report.threshold == outcome.model.threshold
+    assert report.threshold_choice.met
+
+
+def test_costs_and_beta_move_the_threshold():
+    def served(**goal):
+        return trained(fraud(), target="y", algorithm="linear", threshold=goal)
+
+    cost = served(method="cost", false_positive=1, false_negative=9)
+    assert cost.model.threshold == pytest.approx(0.1, abs=0.04)
+    keen, wary = served(method="f_beta", beta=3), served(method="f_beta", beta=0.5)
+    assert served(method="youden").model.threshold < 0.1 < wary.model.threshold
+    assert keen.model.threshold < 0.15 < wary.model.threshold
+    assert build_report(keen.scores).beta == 3
+
+
+def test_a_goal_that_cannot_be_met_is_said_to_be_so():
+    columns = {"x": np.arange(400) % 2 * 1.5, "y": np.arange(400) % 5 == 0}
+    goal = {"method": "min_precision", "value": 0.9}
+    outcome = trained(columns, target="y", threshold=goal, **FOREST)
+    assert "threshold_not_met" in codes(outcome)
+    assert not build_report(outcome.scores).threshold_choice.met
+
+
+def test_held_out_labels_have_no_say_in_their_own_scores_or_decisions():
+    columns = fraud(1500)
+    fields = {
+        "target": "y",
+        "validation": {"method": "time"},
+        "candidates": [FOREST | {"resampler": "smote"}, BOOSTING],
+        "calibration": "isotonic",
+        "threshold": {"method": "f_beta"},
+        "positive_class": True,
+    }
+    first = trained(columns, **fields).scores
+    columns["y"][1200:] ^= True
+    second = trained(columns, **fields).scores
+    assert first.scores.tolist() == second.scores.tolist()
+    assert first.predicted.tolist() == second.predicted.tolist()
