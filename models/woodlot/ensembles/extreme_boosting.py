@@ -58,7 +58,10 @@ class ExtremeBoosting(Learner):
     min_child_weight: Annotated[NotNegative, about("The least sum of hessians in a leaf.")] = 1.0
     base_score: Annotated[
         float | None,
-        about("The starting value, or probability of the positive class; null is the mean."),
+        about(
+            "The starting value, or probability of the positive class; null is the mean. "
+            "With more than two classes, any value starts them all equal, as in XGBoost."
+        ),
     ] = None
     subsample: Annotated[Share, about("The share of rows drawn for each round.")] = 1.0
     colsample_bytree: Annotated[Share, about("The share of features for each tree.")] = 1.0
@@ -87,9 +90,6 @@ class ExtremeBoosting(Learner):
         super().check_data(data)
         if data.n_classes and self.base_score is not None and not 0 < self.base_score < 1:
             message = f"base_score is a probability, above 0 and below 1, not {self.base_score}"
-            raise InputError("invalid_parameter", message)
-        if data.n_classes > 2 and self.base_score is not None:
-            message = "base_score needs two classes or a number as the target; leave it out"
             raise InputError("invalid_parameter", message)
         self._directions(data)
 
