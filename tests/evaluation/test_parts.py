@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from tests.evaluation.simulation import sample
-from woodlot.evaluation import FoldBaseline, HeldOutScores, LeaderboardRow, Slice, build_report
+from woodlot.evaluation import FoldRecord, HeldOutScores, LeaderboardRow, Slice, build_report
 
 
 @pytest.fixture
@@ -18,9 +18,7 @@ def scores():
         drawn,
         fold=drawn.row % 2,
         slices={"shop": Slice.of(shops)},
-        baseline=[
-            FoldBaseline(repeat=0, fold=n, outputs=[0.7 - n / 10, 0.3 + n / 10]) for n in (0, 1)
-        ],
+        folds=[FoldRecord(repeat=0, fold=n, baseline=[0.7 - n / 10, 0.3 + n / 10]) for n in (0, 1)],
         leaderboard=[LeaderboardRow(candidate={}, metric="f1", seconds=1, verdict="best")],
     )
 

@@ -7,9 +7,9 @@ from tests.explain.models import prepared
 from tests.training.tables import rows_of
 from woodlot.training.diagnostics import (
     duplicate_rows,
-    few_positives,
     giveaway_columns,
     identifier_columns,
+    scarce_classes,
 )
 
 SIZE = 2000
@@ -100,6 +100,6 @@ def test_a_table_of_coarse_columns_may_repeat_itself(random):
 def test_few_positives_are_counted_once_however_often_they_were_held_out():
     rows = np.arange(600)
     data = prepared(rows_of({"x": rows, "y": np.where(rows % 10, "ok", "fraud")}), "y")[0]
-    assert not few_positives(data, rows)
-    (notice,) = few_positives(data, np.tile(rows[:120], 5))
+    assert not scarce_classes(data, rows)
+    (notice,) = scarce_classes(data, np.tile(rows[:120], 5))
     assert "only 12 held-out rows of class 'fraud'" in notice.message

@@ -3,12 +3,12 @@
 from woodlot.evaluation.comparison import (
     DEFAULT_METRICS,
     RANKABLE_METRICS,
+    comparable_values,
     metric_value,
-    metric_values,
     paired_difference,
 )
 from woodlot.evaluation.records import (
-    FoldBaseline,
+    FoldRecord,
     LeaderboardRow,
     LearningCurve,
     ThresholdChoice,
@@ -30,7 +30,7 @@ __all__ = [
     "RANKABLE_METRICS",
     "ChosenThreshold",
     "FixedThreshold",
-    "FoldBaseline",
+    "FoldRecord",
     "HeldOutScores",
     "LeaderboardRow",
     "LearningCurve",
@@ -41,7 +41,7 @@ __all__ = [
     "ValidationSummary",
     "build_report",
     "choose_threshold",
+    "comparable_values",
     "metric_value",
-    "metric_values",
     "paired_difference",
 ]

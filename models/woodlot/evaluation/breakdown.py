@@ -1,15 +1,16 @@
 """The figures again for parts of the rows, and for a model that knows nothing."""
 
-from collections.abc import Iterator
+import itertools
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from woodlot.arrays import Floats, Integers
-from woodlot.evaluation.comparison import RANKABLE_METRICS, metric_values
+from woodlot.arrays import Floats
+from woodlot.evaluation.comparison import RANKABLE_METRICS
 from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
+from woodlot.evaluation.folds import RANKING_METRICS, entries_by_key, fold_keys, within_folds
 from woodlot.evaluation.records import Interval
 from woodlot.evaluation.scores import HeldOutScores, Label
 
@@ -22,7 +23,16 @@ class FoldReport(BaseModel):
     repeat: int
     fold: int
     rows: int
+    threshold: float | None = Field(None, description="Binary: what decided this fold's rows.")
+    candidate: dict[str, Any] | None = Field(None, description="The winner of its own comparison.")
     metrics: dict[str, float | None]
+
+
+class WithinFolds(BaseModel):
+    """The folds' own areas, averaged. No row is ranked against one that another model scored."""
+
+    metrics: dict[str, float]
+    intervals: dict[str, Interval | None]
 
 
 class Subgroup(BaseModel):
@@ -44,24 +54,44 @@ class Baseline(BaseModel):
     metrics: dict[str, float | None]
 
 
-def per_fold(figures: Figures) -> list[FoldReport]:
+def per_fold(figures: Figures, what_if: float | None) -> list[FoldReport]:
     held_out, reports = replace(figures.held_out, slices={}, groups=None), []
-    keys = _fold_keys(held_out)
-    parts = _parts(held_out, keys) if keys.any() else [(0, held_out)]
-    for _, (_, part) in zip(range(_MOST_FOLDS), parts, strict=False):
-        values = with_nulls((figures if part is held_out else Figures(part)).values())
-        metrics = {name: values[name] for name in values if name in RANKABLE_METRICS[part.task]}
-        reports.append(
-            FoldReport(
-                repeat=part.repeat[0], fold=part.fold[0], rows=len(part.row), metrics=metrics
-            )
+    records = {(each.repeat, each.fold): each for each in held_out.folds}
+    keys = fold_keys(held_out)
+    folds = (Figures(held_out.take(entries)) for _, entries in entries_by_key(held_out, keys))
+    for each in itertools.islice(folds if keys.any() else [figures], _MOST_FOLDS):
+        part, values = each.held_out, with_nulls(each.values())
+        report = FoldReport(
+            repeat=part.repeat[0],
+            fold=part.fold[0],
+            rows=len(part.row),
+            metrics={name: values[name] for name in values if name in RANKABLE_METRICS[part.task]},
         )
+        record = records.get((report.repeat, report.fold))
+        if record and record.threshold is not None:
+            report.threshold = record.threshold if what_if is None else what_if
+        if record and record.candidate:
+            report.candidate = record.candidate
+        reports.append(report)
     return reports
+
+
+def ranking_within_folds(figures: Figures) -> WithinFolds | None:
+    metrics, intervals = {}, {}
+    for name, estimate in within_folds(figures.held_out).items():
+        margin, least = figures.units.margin(estimate.influence), -1.0 if name == "gini" else 0.0
+        metrics[name] = estimate.value
+        intervals[name] = max(estimate.value - margin, least), min(estimate.value + margin, 1.0)
+    if not metrics:
+        return None
+    return WithinFolds(metrics=metrics, intervals=intervals_with_nulls(intervals))
 
 
 def per_subgroup(held_out: HeldOutScores, column: str) -> list[Subgroup]:
     by_column, reports = held_out.slices[column], []
-    for code, part in _parts(replace(held_out, slices={}), by_column.codes):
+    held_out = replace(held_out, slices={})
+    for code, entries in entries_by_key(held_out, by_column.codes):
+        part = held_out.take(entries)
         figures = Figures(part)
         sizes = {"rows": figures.units.n_rows}
         small = sizes["rows"] < _ENOUGH_ROWS
@@ -88,25 +118,25 @@ def baseline(held_out: HeldOutScores, threshold: float | None) -> Baseline:
         held_out = _one_entry_per_fold_and_class(held_out)
     outputs = _trivial_outputs(held_out)
     if held_out.task == "regression":
-        metrics = metric_values(replace(held_out, predicted=outputs[:, 0]))
+        metrics = _metrics(replace(held_out, predicted=outputs[:, 0]))
     else:
         scores = outputs[:, held_out.positive_index] if held_out.task == "binary" else outputs
         trivial = replace(held_out, scores=scores, predicted=outputs.argmax(axis=1))
-        metrics = metric_values(trivial if threshold is None else trivial.decided_at(threshold))
+        metrics = _metrics(trivial if threshold is None else trivial.decided_at(threshold))
         # The small differences between the folds' shares are no ranking.
-        tied = metric_values(replace(trivial, scores=np.zeros_like(scores)))
-        metrics |= {name: tied[name] for name in ("roc_auc", "gini", "average_precision")}
+        tied = _metrics(replace(trivial, scores=np.zeros_like(scores)))
+        metrics |= {name: tied[name] for name in RANKING_METRICS}
     source: Literal["training_rows", "held_out_rows"]
-    source = "training_rows" if held_out.baseline else "held_out_rows"
+    source = "training_rows" if held_out.folds else "held_out_rows"
     return Baseline(learnt_from=source, metrics=metrics)
 
 
 def _trivial_outputs(held_out: HeldOutScores) -> Floats:
-    if held_out.baseline:
-        repeats, folds = np.array([(each.repeat, each.fold) for each in held_out.baseline]).T
+    if held_out.folds:
+        repeats, folds = np.array([(each.repeat, each.fold) for each in held_out.folds]).T
         position = np.zeros((repeats.max() + 1, folds.max() + 1), np.intp)
         position[repeats, folds] = np.arange(len(folds))
-        outputs = np.array([each.outputs for each in held_out.baseline])
+        outputs = np.array([each.baseline for each in held_out.folds])
         return np.asarray(outputs[position[held_out.repeat, held_out.fold]])
     shares = held_out.weight / held_out.weight.sum()
     if held_out.classes:
@@ -118,22 +148,12 @@ def _trivial_outputs(held_out: HeldOutScores) -> Floats:
 
 def _one_entry_per_fold_and_class(held_out: HeldOutScores) -> HeldOutScores:
     """The trivial model cannot tell such entries apart, so one with their weight will do."""
-    keys = _fold_keys(held_out) * len(held_out.classes or ()) + held_out.actual
+    keys = fold_keys(held_out) * len(held_out.classes or ()) + held_out.actual
     totals = np.bincount(keys, held_out.weight).astype(np.float64)
     example = np.zeros(len(totals), np.intp)
     example[keys] = np.arange(len(keys))
     return replace(held_out.take(example[totals > 0]), weight=totals[totals > 0])
 
 
-def _fold_keys(held_out: HeldOutScores) -> Integers:
-    return held_out.repeat.astype(np.intp) * (int(held_out.fold.max()) + 1) + held_out.fold
-
-
-def _parts(held_out: HeldOutScores, keys: Integers) -> Iterator[tuple[int, HeldOutScores]]:
-    """The entries of each key that has some weight, still in their order."""
-    # NumPy sorts narrow integers by radix.
-    order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
-    for key, entries in enumerate(np.split(order, np.cumsum(np.bincount(keys))[:-1])):
-        part = held_out.take(entries)
-        if part.weight.any():
-            yield key, part
+def _metrics(held_out: HeldOutScores) -> dict[str, float | None]:
+    return with_nulls(Figures(held_out).values())

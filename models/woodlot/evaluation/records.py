@@ -23,21 +23,25 @@ class ValidationSummary(BaseModel):
     rows: int = Field(description="The rows held out, each counted once however often it was.")
 
 
-class FoldBaseline(BaseModel):
-    """What a model without features would say in one fold: class shares, or the mean."""
+class FoldRecord(BaseModel):
+    """What was learnt from one fold's training rows."""
 
     repeat: int
     fold: int
-    outputs: list[float]
+    baseline: list[float]
+    """What a model without features would say: the classes' shares, or the mean."""
+    threshold: float | None = None
+    candidate: dict[str, Any] | None = None
+    """The winner, if there was a comparison."""
 
     @classmethod
-    def of(cls, training: TrainingSet, repeat: int, fold: int) -> Self:
+    def of(cls, training: TrainingSet, **fields: Any) -> Self:
         """From the fold's training rows, before any resampling."""
         if training.n_classes:
-            outputs = (training.class_totals() / training.weights.sum()).tolist()
+            baseline = (training.class_totals() / training.weights.sum()).tolist()
         else:
-            outputs = [float(np.average(training.targets, weights=training.weights))]
-        return cls(repeat=repeat, fold=fold, outputs=outputs)
+            baseline = [float(np.average(training.targets, weights=training.weights))]
+        return cls(baseline=baseline, **fields)
 
 
 class LearningCurve(BaseModel):
@@ -54,7 +58,9 @@ class ThresholdChoice(BaseModel):
     """What the served threshold was chosen for."""
 
     goal: ThresholdGoal
-    met: bool = Field(description="Whether the goal could be met on the rows it was chosen on.")
+    met: bool = Field(
+        description="False if no threshold meets the goal, or held-out rows clearly miss it."
+    )
     shortfall: str | None = None
 
 

@@ -14,9 +14,11 @@ from woodlot.evaluation.breakdown import (
     Baseline,
     FoldReport,
     Subgroup,
+    WithinFolds,
     baseline,
     per_fold,
     per_subgroup,
+    ranking_within_folds,
 )
 from woodlot.evaluation.confusion import confusion_matrix
 from woodlot.evaluation.curves import PrecisionRecallCurve, RocCurve
@@ -83,6 +85,9 @@ class Report(BaseModel):
     )
     baseline: Baseline
     per_fold: list[FoldReport]
+    within_folds: WithinFolds | None = Field(
+        None, description="For several folds of groups or periods."
+    )
     roc: RocCurve | None = None
     precision_recall: PrecisionRecallCurve | None = None
     per_class: list[ClassReport] | None = None
@@ -130,6 +135,7 @@ def build_report(
         }
     if_any: dict[str, Any] = {
         "slices": {column: per_subgroup(held_out, column) for column in held_out.slices},
+        "within_folds": ranking_within_folds(figures),
         "learning_curve": held_out.learning_curve,
         # Through their dumps, so that fields left at their defaults are sent too.
         "leaderboard": [row.model_dump() for row in held_out.leaderboard],
@@ -141,7 +147,7 @@ def build_report(
         metrics=with_nulls(figures.values()),
         intervals=intervals_with_nulls(figures.intervals()),
         baseline=baseline(held_out, threshold),
-        per_fold=per_fold(figures),
+        per_fold=per_fold(figures, threshold),
         **fields,
         **{name: part for name, part in if_any.items() if part},
     )

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.errors import InputError
 from woodlot.evaluation.records import (
-    FoldBaseline,
+    FoldRecord,
     LeaderboardRow,
     LearningCurve,
     ThresholdChoice,
@@ -32,7 +32,7 @@ _SETTINGS = ("task", "classes", "positive_index", "threshold", "beta")
 
 
 class _Records(BaseModel):
-    baseline: list[FoldBaseline] = []
+    folds: list[FoldRecord] = []
     learning_curve: list[LearningCurve] = []
     leaderboard: list[LeaderboardRow] = []
     threshold_choice: ThresholdChoice | None = None
@@ -64,8 +64,8 @@ class HeldOutScores:
     """The served model's."""
     beta: float = 1.0
 
-    baseline: list[FoldBaseline] = field(default_factory=list)
-    """One for each fold. Without them, the trivial model comes from the held-out rows."""
+    folds: list[FoldRecord] = field(default_factory=list)
+    """Without these, the trivial model comes from the held-out rows."""
     learning_curve: list[LearningCurve] = field(default_factory=list)
     leaderboard: list[LeaderboardRow] = field(default_factory=list)
     threshold_choice: ThresholdChoice | None = None

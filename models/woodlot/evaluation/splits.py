@@ -91,9 +91,9 @@ def class_sizes(data: TrainingSet) -> Integers:
     return np.bincount(data.targets[data.weights > 0], minlength=data.n_classes)
 
 
-def describe_class(label: object, size: int) -> str:
+def describe_class(label: object, size: int, unit: str = "row") -> str:
     """The start of a message about a class's size."""
-    return f"class {label!r} has {size} {'row' if size == 1 else 'rows'}"
+    return f"class {label!r} has {size} {unit}{'' if size == 1 else 's'}"
 
 
 def _shuffled_by_class(data: TrainingSet, seed: int) -> tuple[Integers, Integers]:

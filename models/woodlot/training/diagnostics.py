@@ -10,6 +10,7 @@ from woodlot.arrays import Array, Bools, Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.errors import Notice
 from woodlot.schema import Schema
+from woodlot.schema.cells import quote_some
 from woodlot.schema.inputs import Input
 
 _SAMPLE_ROWS = (20_000, 200_000)
@@ -109,18 +110,25 @@ def duplicate_rows(data: TrainingSet, training: Integers, held_out: Integers) ->
     which, share = max(shares.items(), key=lambda entry: entry[1])
     if share < _NOTABLE_COPIES or copied.sum() < 3 or share < 4 * have_copies(shuffled).mean():
         return []
+    remedy = " or validate by group" if data.groups is None else ""
     message = (
         f"about {share:.0%} of the {which} have an exact copy among the training rows; if those "
-        "are the same cases, the figures are too good, so remove the copies or validate by group"
+        f"are the same cases, the figures are too good, so remove the copies{remedy}"
     )
     return [Notice("duplicate_rows", message)]
 
 
-def few_positives(data: TrainingSet, held_out: Integers) -> list[Notice]:
-    """Too few rows of one of two classes among all the rows that were held out."""
-    if data.n_classes != 2:
+def scarce_classes(data: TrainingSet, held_out: Integers) -> list[Notice]:
+    """A class that is not among the held-out rows, or one of two classes that hardly is."""
+    if not data.n_classes:
         return []
-    counts = np.bincount(data.targets[np.flatnonzero(np.bincount(held_out))], minlength=2)
+    targets = data.targets[np.flatnonzero(np.bincount(held_out))]
+    counts = np.bincount(targets, minlength=data.n_classes)
+    if absent := [data.classes[index] for index in np.flatnonzero(counts == 0)]:
+        message = f"no held-out row is of class {quote_some(absent)}, so some figures are undefined"
+        return [Notice("class_absent", message)]
+    if data.n_classes > 2:
+        return []
     rare = data.positive_index if counts[0] == counts[1] else int(counts.argmin())
     if counts[rare] >= _ENOUGH_OF_A_CLASS:
         return []

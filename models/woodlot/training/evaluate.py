@@ -9,6 +9,7 @@ from woodlot.context import FitContext
 from woodlot.errors import Notice
 from woodlot.evaluation import HeldOutScores
 from woodlot.model import Model
+from woodlot.training.diagnostics import scarce_classes
 from woodlot.training.held_out import Answers, gather
 from woodlot.training.labelled import Dataset, LabelledRows, read_labelled
 from woodlot.training.request import Slices
@@ -37,7 +38,9 @@ def plan_evaluation(request: EvaluationRequest, model: Model, dataset: Dataset) 
         group=validation.get("column") if validation.get("method") == "group" else None,
         slices=request.slices,
     )
-    return EvaluationPlan(model, rows, notices)
+    return EvaluationPlan(
+        model, rows, notices + scarce_classes(rows.data, np.arange(rows.data.n_rows))
+    )
 
 
 def evaluate(plan: EvaluationPlan, context: FitContext) -> HeldOutScores:

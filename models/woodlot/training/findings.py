@@ -8,14 +8,14 @@ import numpy as np
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.errors import Notice
-from woodlot.evaluation import FoldBaseline, LearningCurve
+from woodlot.evaluation import FoldRecord, LearningCurve
 from woodlot.explain.permutation import PermutationImportances, permutation_importances
 from woodlot.training import diagnostics
 from woodlot.training.decision import RawOutputs
 from woodlot.training.fitting import Fitted
 from woodlot.training.held_out import Answers
-from woodlot.training.labelled import absent_classes
 from woodlot.training.learning_curve import learning_curve
+from woodlot.training.pipeline import Pipeline
 from woodlot.training.plan import Plan
 from woodlot.training.validation import Fold
 
@@ -26,7 +26,8 @@ class Findings:
     latest_fold: Fold | None = None
     raw: list[RawOutputs] = field(default_factory=list)
     answers: list[Answers] = field(default_factory=list)
-    baselines: list[FoldBaseline] = field(default_factory=list)
+    records: list[FoldRecord] = field(default_factory=list)
+    winners: list[Pipeline] = field(default_factory=list)
     curves: list[LearningCurve] = field(default_factory=list)
     permutations: list[PermutationImportances | None] = field(default_factory=list)
 
@@ -37,7 +38,16 @@ class Findings:
         self.latest_fold = fold
         self.raw.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
         self.answers.append(fitted.decision.answers(self.raw[-1]))
-        self.baselines.append(FoldBaseline.of(training, fold.repeat, fold.number))
+        self.winners.append(fitted.pipeline)
+        self.records.append(
+            FoldRecord.of(
+                training,
+                repeat=fold.repeat,
+                fold=fold.number,
+                threshold=fitted.decision.cut_off,
+                candidate=fitted.contest and fitted.pipeline.candidate.model_dump(mode="json"),
+            )
+        )
         algorithm = fitted.pipeline.candidate.algorithm
         if curve := learning_curve(algorithm, fitted.predictor, held_out, fold.repeat, fold.number):
             self.curves.append(curve)
@@ -60,8 +70,7 @@ class Findings:
             *diagnostics.giveaway_columns(data, schema),
             *diagnostics.identifier_columns(data, schema),
             *self._copies(),
-            *diagnostics.few_positives(self._measured_on, rows),
-            *(absent_classes(data.take(rows)) if data.in_time_order else []),
+            *diagnostics.scarce_classes(self._measured_on, rows),
         ]
 
     @property

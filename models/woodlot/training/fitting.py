@@ -37,6 +37,7 @@ def fit_on(
     context: FitContext,
     folds: Sequence[Fold] | None = None,
     held_out: Sequence[RawOutputs] = (),
+    favourites: Sequence[Pipeline] = (),
 ) -> Fitted:
     """Nothing but `data` is seen. `folds` of it, and outputs on those, are made unless given."""
     request, pipeline, contest = plan.request, plan.pipelines[0], None
@@ -47,7 +48,7 @@ def fit_on(
         trying = context.step(0, n_trials + 1, length=n_trials)
         if request.compares:
             contest = Contest(plan, data, folds)
-            winner = contest.run(trying)
+            winner = contest.run(trying, favourites)
             pipeline, held_out = winner.pipeline, winner.outputs
         else:
             held_out = cross_predict(pipeline, data, folds, trying, trying.deadline)

@@ -12,7 +12,6 @@ from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.errors import InputError, Notice
 from woodlot.evaluation import Slice
 from woodlot.schema import RawTable, Schema, Table, Target
-from woodlot.schema.cells import quote_some
 from woodlot.schema.names import match_names
 from woodlot.training.columns import read_weights
 
@@ -115,15 +114,7 @@ def read_labelled(
     rows = LabelledRows.of(table, kept, features.take(kept.positions), schema, target, slices)
     if group is not None:
         rows = rows.grouped_by(table, group)
-    return rows, [*notices, *kept.notices, *absent_classes(rows.data)]
-
-
-def absent_classes(held_out: TrainingSet) -> list[Notice]:
-    if not held_out.n_classes or (totals := held_out.class_totals()).all():
-        return []
-    absent = [held_out.classes[index] for index in np.flatnonzero(totals == 0)]
-    message = f"no held-out row is of class {quote_some(absent)}, so some figures are undefined"
-    return [Notice("class_absent", message)]
+    return rows, [*notices, *kept.notices]
 
 
 def _find(table: Table, name: str | None, otherwise: str, notices: list[Notice]) -> str | None:

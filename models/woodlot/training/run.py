@@ -8,14 +8,11 @@ import numpy as np
 
 from woodlot.context import FitContext
 from woodlot.errors import InputError, Notice
-from woodlot.evaluation import (
-    FoldBaseline,
-    HeldOutScores,
-    ThresholdChoice,
-)
+from woodlot.evaluation import FoldRecord, HeldOutScores, ThresholdChoice
 from woodlot.explain.contributions import background_for
 from woodlot.explain.permutation import averaged
 from woodlot.model import Model
+from woodlot.training import caveats
 from woodlot.training.decision import calibration_for
 from woodlot.training.findings import Findings
 from woodlot.training.fitting import Fitted, fit_on, fit_out_of_bag
@@ -46,7 +43,7 @@ def train(plan: Plan, context: FitContext) -> Outcome:
     if isinstance(plan.validation, OutOfBag):
         served, answers = fit_out_of_bag(plan, whole)
         findings.answers.append(answers)
-        findings.baselines.append(FoldBaseline.of(plan.data, 0, 0))
+        findings.records.append(FoldRecord.of(plan.data, repeat=0, fold=0))
     elif isinstance(plan.validation, OnDataset):
         assert plan.outside is not None
         served, held_out = fit_on(plan, plan.data, whole), plan.outside.data
@@ -55,7 +52,8 @@ def train(plan: Plan, context: FitContext) -> Outcome:
     else:
         served = _fit_folds(plan, plan.validation, findings, context)
     model, scores = _model(plan, served, findings), _scores(plan, served, findings)
-    notices = [*plan.notices, *findings.doubts(), *context.notices, *_about_served(plan, served)]
+    notices = [*plan.notices, *findings.doubts(), *context.notices]
+    notices += _about_result(plan, served, scores)
     return Outcome(model, scores, list(dict.fromkeys(notices)))
 
 
@@ -72,7 +70,7 @@ def _fit_folds(
         step = context.step(n_folds, n_steps, "fitting on all rows")
         # The user's own folds serve the last choice, and their outputs the last decision.
         folds = list(validation.split(data, request.seed)) if request.compares else None
-        served = fit_on(plan, data, step, folds, findings.raw)
+        served = fit_on(plan, data, step, folds, findings.raw, findings.winners)
     step.report(1)
     return served
 
@@ -101,30 +99,30 @@ def _model(plan: Plan, served: Fitted, findings: Findings) -> Model:
 
 
 def _scores(plan: Plan, served: Fitted, findings: Findings) -> HeldOutScores:
-    goal, chosen, choice = plan.request.threshold, served.decision.threshold, None
-    if goal is not None and chosen is not None:
-        choice = ThresholdChoice(goal=goal, met=chosen.met, shortfall=chosen.shortfall)
-    return gather(
+    goal, chosen = plan.request.threshold, served.decision.threshold
+    scores = gather(
         findings.answers,
         plan.outside or plan.rows,
         plan.target,
         validation=plan.validation.model_dump(exclude_none=True),
         threshold=served.decision.cut_off,
         beta=getattr(goal, "beta", 1.0),
-        baseline=findings.baselines,
+        folds=findings.records,
         learning_curve=findings.curves,
         leaderboard=served.contest.leaderboard() if served.contest else [],
-        threshold_choice=choice,
     )
+    if goal is None or chosen is None:
+        return scores
+    shortfall = chosen.shortfall or caveats.held_out_shortfall(goal, scores)
+    choice = ThresholdChoice(goal=goal, met=shortfall is None, shortfall=shortfall)
+    return dataclasses.replace(scores, threshold_choice=choice)
 
 
-def _about_served(plan: Plan, served: Fitted) -> list[Notice]:
-    notices, threshold = (
-        served.contest.failures() if served.contest else [],
-        served.decision.threshold,
-    )
-    if threshold is not None and threshold.shortfall is not None:
-        notices.append(Notice("threshold_not_met", threshold.shortfall))
+def _about_result(plan: Plan, served: Fitted, scores: HeldOutScores) -> list[Notice]:
+    notices = served.contest.failures() if served.contest else []
+    if scores.threshold_choice and scores.threshold_choice.shortfall:
+        notices.append(Notice("threshold_not_met", scores.threshold_choice.shortfall))
+    notices += [*caveats.unstable_threshold(scores), *caveats.unlike_folds(scores)]
     if served.decision.curve is None and served.pipeline.shifts_classes(plan.data):
         notices.append(_SHIFTED_PROBABILITIES)
     return notices

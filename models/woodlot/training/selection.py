@@ -19,8 +19,8 @@ from woodlot.evaluation import (
     RANKABLE_METRICS,
     HeldOutScores,
     LeaderboardRow,
+    comparable_values,
     metric_value,
-    metric_values,
     paired_difference,
 )
 from woodlot.evaluation.splits import class_sizes, holdout
@@ -76,10 +76,12 @@ class Contest:
         self._trials = [Trial(pipeline) for pipeline in plan.pipelines]
         self._halves = plan.request.search is not None and plan.request.search.method == "halving"
 
-    def run(self, context: FitContext) -> Trial:
-        """The winner."""
-        shares = self._shares_of_rows()
-        entrants = self._trials
+    def run(self, context: FitContext, favourites: Sequence[Pipeline] = ()) -> Trial:
+        """The winner. Favourites go first, so that a time limit cannot leave them all untried."""
+        shares, favoured = self._shares_of_rows(), {id(pipeline) for pipeline in favourites}
+        # The last listed leads: wherever it won, it had beaten all those before it.
+        entrants = [trial for trial in reversed(self._trials) if id(trial.pipeline) in favoured]
+        entrants += [trial for trial in self._trials if id(trial.pipeline) not in favoured]
         for round, share in enumerate(shares):
             folds = [self._thinned(fold, share, context.seed) for fold in self._folds]
             self._play(entrants, round, folds, context.step(round, len(shares)), context.deadline)
@@ -138,7 +140,7 @@ class Contest:
             [decision.answers(part) for part in trial.outputs],
             LabelledRows(data, np.arange(data.n_rows), {}),
             self._plan.target,
-            validation={"method": "selection"},
+            validation={"method": self._plan.validation.method},
             beta=getattr(request.threshold, "beta", 1.0),
         )
 
@@ -183,7 +185,7 @@ class Contest:
         if not trial.outputs:
             return row
         scores = best if trial is winner else self._scores(trial)
-        row.score, row.metrics = trial.score, metric_values(scores)
+        row.score, row.metrics = trial.score, comparable_values(scores)
         row.rows = trial.n_rows if self._halves else None
         if trial is winner:
             row.verdict, row.difference, row.interval = "best", 0.0, (0.0, 0.0)
@@ -199,5 +201,8 @@ class Contest:
 
 
 def _warn_of_time(context: FitContext) -> None:
-    message = "the time limit left some candidates untried; raise time_limit to try them all"
+    message = (
+        "the time limit left some candidates untried, so the folds behind the report may have "
+        "chosen worse than the served model did ('per_fold' shows each choice); raise time_limit"
+    )
     context.warn("time_limit_reached", message)

@@ -93,7 +93,7 @@ class ByGroup(_Structured):
             remedy = "lower 'validation.folds'" if found > 1 else "name another column"
             message = f"column {self.column!r} has {found} of the {needed} groups needed; {remedy}"
             raise InputError("too_few_groups", message)
-        return _check_sizes(data, 2, "validation by group", "add rows")
+        return _check_sizes(data, 2, "validation by group", "name a finer column", unit="group")
 
 
 class ByTime(_Structured):
@@ -201,18 +201,26 @@ def _stratum_sizes(data: TrainingSet) -> Integers:
     return class_sizes(data) if data.n_classes else np.array([data.n_rows])
 
 
-def _check_sizes(data: TrainingSet, needed: int, method: str, remedy: str) -> list[Notice]:
+def _groups_per_class(data: TrainingSet) -> Integers:
+    assert data.groups is not None
+    pairs = np.unique(data.groups.astype(np.int64) * data.n_classes + data.targets)
+    return np.bincount(pairs % data.n_classes, minlength=data.n_classes)
+
+
+def _check_sizes(
+    data: TrainingSet, needed: int, method: str, remedy: str, unit: Literal["row", "group"] = "row"
+) -> list[Notice]:
     """Two classes must be large enough to appear in every fold. Further ones may be rare."""
     if data.n_classes == 0:
         if data.n_rows < needed:
             message = f"{method} needs {needed} rows with a target, not {data.n_rows}; {remedy}"
             raise InputError("too_few_rows", message)
         return []
-    sizes = class_sizes(data)
+    sizes = class_sizes(data) if unit == "row" else _groups_per_class(data)
     rare = np.flatnonzero(sizes < needed)
     if len(rare) == 0:
         return []
-    listed = ", ".join(describe_class(data.classes[index], sizes[index]) for index in rare[:5])
+    listed = ", ".join(describe_class(data.classes[at], sizes[at], unit) for at in rare[:5])
     listed += f", and {len(rare) - 5} more classes are as rare" if len(rare) > 5 else ""
     if data.n_classes - len(rare) < 2:
         message = f"{listed}, but {method} needs at least {needed} of each class; {remedy}"
