@@ -10,6 +10,7 @@ from woodlot import SMOTE, BorderlineSMOTE, archive
 from woodlot.context import FitContext
 from woodlot.errors import InputError
 from woodlot.evaluation import build_report
+from woodlot.training.fitting import fit_on
 
 CHURN = {"target": "churn", "features": ["income", "plan"]}
 TREE = {"algorithm": "decision_tree"}
@@ -38,6 +39,8 @@ def test_the_leaderboard_tells_clear_differences_from_luck_and_the_winner_is_ser
     assert "max_features" in failed.error["message"]
     assert "candidate_failed" in codes(outcome)
     assert np.diff(heard).min() > -1e-9
+    per_fold = build_report(outcome.scores).per_fold
+    assert [each.candidate["algorithm"] for each in per_fold] == ["linear"] * 5
 
     alone = trained(customers(), **CHURN, **candidates[0])
     assert worse.metrics == pytest.approx(build_report(alone.scores).metrics)
@@ -110,6 +113,13 @@ def test_a_spent_time_limit_skips_candidates_and_still_gives_a_model():
     assert [row.verdict for row in outcome.scores.leaderboard] == ["best", "skipped", "skipped"]
     assert "time_limit_reached" in codes(outcome)
     assert len(outcome.scores.row) == 300
+
+
+def test_what_won_in_the_folds_is_tried_first_for_the_served_model():
+    plan = planned(customers(), search={"space": {"max_depth": [1, 2, 3]}}, **CHURN, **TREE)
+    spent = FitContext(deadline=0)
+    served = fit_on(plan, plan.data, spent, favourites=[plan.pipelines[2]])
+    assert served.pipeline.candidate.params == {"max_depth": 3}
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,7 @@ def test_another_dataset_is_scored_by_the_served_model():
         ({"validation": {"method": "group", "column": "plans"}}, "did you mean 'plan'"),
         ({"validation": {"method": "group", "column": "plan"}}, "both 'validation.column' and"),
         ({"validation": {"method": "group", "column": "tier", "folds": 4}}, "3 of the 4 groups"),
+        ({"validation": {"method": "group", "column": "wing"}}, "'gone' has 1 group"),
         ({"validation": {"method": "time", "column": "tier"}}, "must hold dates or numbers"),
         ({"validation": {"method": "time", "column": "gappy"}}, "empty in data row 300"),
         ({"validation": {"method": "time", "column": "still"}}, "too many share a time"),
@@ -137,5 +138,6 @@ def test_another_dataset_is_scored_by_the_served_model():
 )
 def test_refusals(fields, message):
     columns = customers() | {"gappy": [*range(299), None], "still": [7] * 300}
+    columns["wing"] = np.where(columns["churn"] == "gone", 0, np.arange(300) % 9)
     with pytest.raises(InputError, match=message):
         planned(columns, **CHURN | fields)
