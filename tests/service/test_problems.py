@@ -44,6 +44,73 @@ def test_malformed_json_is_refused(api, path, body, cause):
     assert cause in refusal(api.post(path, content=body), 422, "malformed_json")
 
 
+METHODS = "auto, holdout, kfold, group, time, oob, dataset"
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "detail"),
+    [
+        (
+            {"validation": {"folds": 10}},
+            "missing_field",
+            f"the field 'validation.method' is required; the choices are {METHODS}",
+        ),
+        (
+            {"validation": {"method": "k-fold"}},
+            "invalid_field",
+            f"validation.method: there is no method 'k-fold'; the choices are {METHODS}; "
+            "did you mean 'kfold'?",
+        ),
+        ({"validation": {"method": None}}, "invalid_field", "validation.method: there is no"),
+        ({"threshold": {"method": ["cost"]}}, "invalid_field", "threshold.method: there is no"),
+        (
+            {"validation": "kfold"},
+            "invalid_field",
+            f"validation: give a JSON object, whose 'method' is one of {METHODS}",
+        ),
+        (
+            {"validation": {"method": "group"}},
+            "missing_field",
+            "the field 'validation.column' is required with the method 'group'",
+        ),
+        ({"validation": {"method": "kfold", "folds": 1}}, "invalid_field", "validation.folds: "),
+        (
+            {"validation": {"method": "time", "folds": 2, "test_size": 0.5}},
+            "invalid_field",
+            "validation: give 'folds' or 'test_size', not both",
+        ),
+        (
+            {"validation": {"method": "kfold", "fold": 3}},
+            "unknown_field",
+            "unknown field 'validation.fold'; the method 'kfold' takes only method, folds, "
+            "repeats; did you mean 'folds'?",
+        ),
+        (
+            {"threshold": {"method": "fixed", "beta": 2, "value": 0.5}},
+            "unknown_field",
+            "unknown field 'threshold.beta'; the method 'fixed' takes only method, value, and "
+            "'beta' goes with 'f_beta'",
+        ),
+        (
+            {"candidates": [{"calibration": "none"}]},
+            "unknown_field",
+            "unknown field 'candidates[0].calibration'; 'candidates[0]' takes only algorithm, "
+            "params, resampler, rotation, and 'calibration' goes at the top level of the request",
+        ),
+        (
+            {"candidates": [{"resampler": {}}]},
+            "missing_field",
+            "the field 'candidates[0].resampler.name' is required",
+        ),
+        ({"search": {"space": {"max_depth": 3}}}, "invalid_field", "search.space.max_depth: "),
+        ({"positive_class": ["Yes"]}, "invalid_field", "positive_class: "),
+    ],
+)
+def test_a_nested_fault_names_the_field_as_it_is_written(api, fields, code, detail):
+    reply = api.post("/train", json={"rows": ROWS[:2], "target": "left"} | fields)
+    assert refusal(reply, 422, code).startswith(detail)
+
+
 def test_curls_default_content_type_is_read_as_the_json_it_is(api, model_id):
     body = json.dumps({"model_id": model_id, "rows": ROWS[:1]})
     headers = {"content-type": "application/x-www-form-urlencoded"}

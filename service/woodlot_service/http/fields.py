@@ -2,13 +2,14 @@
 
 import codecs
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, TypeVar, get_args
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
 from woodlot.errors import InputError, did_you_mean
+from woodlot_service.http.places import TAG, Place
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
@@ -84,41 +85,46 @@ def _explain_fault(fault: Mapping[str, Any], model: type[BaseModel] | None) -> I
         return cause
     # The framework's locations start with the part of the request: query, path or header.
     location = fault["loc"] if model else fault["loc"][1:]
-    path = ".".join(map(str, location))
-    if fault["type"] == "extra_forbidden" and model:
-        hint = suggest(str(location[-1]), _fields_at(model, location[:-1]))
-        return InputError("unknown_field", f"unknown field {path!r}{hint}")
-    if fault["type"] == "missing":
-        return InputError("missing_field", f"the field {path!r} is required")
+    place, kind = Place.of(model, location), fault["type"]
+    if kind == "extra_forbidden" and model:
+        hint = _about_unknown(str(location[-1]), Place.of(model, location[:-1]), model)
+        return InputError("unknown_field", f"unknown field {place.path!r}{hint}")
+    if kind == "missing":
+        method = Place.of(model, location[:-1]).method
+        reason = f" with the method {method!r}" if method else ""
+        return InputError("missing_field", f"the field {place.path!r} is required{reason}")
+    if kind in ("union_tag_not_found", "union_tag_invalid") and isinstance(fault["input"], dict):
+        return _about_method(fault["input"], place)
     message = fault["msg"].removeprefix("Value error, ")
-    if fault["type"] in ("model_type", "model_attributes_type") and model:
-        message = f"give a JSON object, whose fields are {', '.join(_fields_at(model, location))}"
+    if kind in ("model_type", "model_attributes_type") and place.methods:
+        message = f"give a JSON object, whose {TAG!r} is one of {', '.join(place.methods)}"
+    elif kind in ("model_type", "model_attributes_type") and model:
+        message = f"give a JSON object, whose fields are {', '.join(place.fields)}"
     if isinstance(fault["input"], str | int | float):
         message += f" (got {fault['input']!r:.60})"
-    return InputError("invalid_field", f"{path}: {message}" if path else message)
+    return InputError("invalid_field", f"{place.path}: {message}" if place.path else message)
 
 
-def _fields_at(model: type[BaseModel], location: Sequence[str | int]) -> list[str]:
-    """The field names that are valid at a place inside a model."""
-    models = [model]
-    for step in location:
-        fields = [owner.model_fields[str(step)] for owner in models if step in owner.model_fields]
-        if fields:
-            models = [inner for field in fields for inner in _models_in(field.annotation)]
-        else:  # A position in a list, or the tag of one member of a union.
-            models = [owner for owner in models if _has_tag(owner, step)] or models
-    return list(dict.fromkeys(name for owner in models for name in owner.model_fields))
+def _about_unknown(name: str, owner: Place, model: type[BaseModel]) -> str:
+    """A name that is right somewhere else is misplaced, so no spelling is suggested for it."""
+    if not owner.path:
+        return suggest(name, owner.fields)
+    holder = f"the method {owner.method!r}" if owner.method else repr(owner.path)
+    takes = f"{holder} takes only {', '.join(owner.fields)}"
+    if others := [method for method, each in owner.methods.items() if name in each.model_fields]:
+        return f"; {takes}, and {name!r} goes with {' or '.join(map(repr, others))}"
+    if name in model.model_fields:
+        return f"; {takes}, and {name!r} goes at the top level of the request"
+    return f"; {takes}{did_you_mean(name[:100], owner.fields)}"
 
 
-def _has_tag(model: type[BaseModel], tag: str | int) -> bool:
-    return any(tag in get_args(field.annotation) for field in model.model_fields.values())
-
-
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)
+def _about_method(given: dict[str, Any], place: Place) -> InputError:
+    path, choices = place.path_to(TAG), f"the choices are {', '.join(place.methods)}"
+    if TAG not in given:
+        return InputError("missing_field", f"the field {path!r} is required; {choices}")
+    hint = did_you_mean(str(given[TAG])[:100], place.methods)
+    message = f"{path}: there is no method {given[TAG]!r:.60}; {choices}{hint}"
+    return InputError("invalid_field", message)
 
 
 def _read_text(name: str, text: str, types: set[str]) -> Any:
