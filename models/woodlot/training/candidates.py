@@ -1,7 +1,9 @@
 """Spells out the candidates that a request asks to have tried."""
 
+import itertools
 import math
 import random
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,6 +13,12 @@ from woodlot.training.request import MAX_CANDIDATES, Candidate, Search, Training
 
 _DEFAULT_TRIALS = {"grid": MAX_CANDIDATES, "random": 20, "halving": 81}
 _FIELDS = set(Candidate.model_fields)
+_MOST_COMBINATIONS = 10_000
+"""To look through for different ones, since nearly all of a vast space could be equal."""
+
+
+class _NullPartError(Exception):
+    """A setting is about a resampler or a nested learner that is not there."""
 
 
 def list_candidates(request: TrainingRequest) -> list[tuple[str, Candidate]]:
@@ -22,30 +30,19 @@ def list_candidates(request: TrainingRequest) -> list[tuple[str, Candidate]]:
     } or {"": shared}
     if request.search is None:
         return [(origin, Candidate(**base)) for origin, base in bases.items()]
-    points = _points(request.search, request.seed)
-    if len(points) * len(bases) > MAX_CANDIDATES:
-        raise InputError(
-            "too_many_candidates",
-            f"{len(points)} trials of each of {len(bases)} candidates are more than the limit of "
-            f"{MAX_CANDIDATES}; lower 'search.trials'",
-        )
-    return [
-        (f"search.space of {origin}" if origin else "search.space", _at(point, base))
-        for point in points
-        for origin, base in bases.items()
-    ]
+    _check_reach(request.search, list(bases.values()))
+    return _searched(request.search, bases, request.seed)
 
 
 def every_value(request: TrainingRequest) -> list[Candidate]:
     """Candidates that between them hold each value of the search, drawn or not."""
     if request.search is None or request.candidates is not None:
         return []
-    space, shared = request.search.space, request.model_dump(include=_FIELDS)
-    first = {name: values[0] for name, values in space.items()}
+    fullest, shared = _fullest_point(request.search), request.model_dump(include=_FIELDS)
     return [
-        _at(first | {name: value}, shared)
-        for name, values in space.items()
-        for value in values[1:MAX_CANDIDATES]
+        _at(fullest | {name: value}, shared)
+        for name, values in request.search.space.items()
+        for value in values[:MAX_CANDIDATES]
     ]
 
 
@@ -56,23 +53,62 @@ def _completed(candidate: Candidate, shared: dict[str, Any]) -> dict[str, Any]:
     return own | {"params": inherited | candidate.params}
 
 
-def _points(search: Search, seed: int) -> list[dict[str, Any]]:
-    """In random order unless a grid, so that a search cut short is still a fair sample."""
+def _fullest_point(search: Search) -> dict[str, Any]:
+    """A combination in which no part is null that need not be."""
+    return {
+        name: next((value for value in values if value is not None), None)
+        for name, values in search.space.items()
+    }
+
+
+def _check_reach(search: Search, bases: list[dict[str, Any]]) -> None:
+    """Refuse a setting that every combination would skip."""
+    point = _fullest_point(search)
+    if skipped := set.intersection(*(_applied(point, base)[1] for base in bases)):
+        raise _out_of_reach(min(skipped))
+
+
+def _searched(
+    search: Search, bases: dict[str, dict[str, Any]], seed: int
+) -> list[tuple[str, Candidate]]:
+    """Combinations that come to the same candidates are one trial."""
     size = math.prod(len(values) for values in search.space.values())
-    trials = search.trials or _DEFAULT_TRIALS[search.method]
-    if search.method == "grid" and size > trials:
-        raise InputError(
-            "too_many_candidates",
-            f"the grid has {size:,} combinations, and the limit is {trials}; list fewer values, "
-            "or set 'search.method' to 'random' or 'halving'",
-        )
+    trials, most = search.trials or _DEFAULT_TRIALS[search.method], _MOST_COMBINATIONS // len(bases)
+    if search.method == "grid" and size > most:
+        raise _grid_too_large(size, min(trials, MAX_CANDIDATES // len(bases)))
+    found: dict[str, tuple[str, Candidate]] = {}
+    n_trials = 0
+    for number in itertools.islice(_numbers(search, size, seed), most):
+        point, n_before = _point(search.space, number), len(found)
+        for origin, base in bases.items():
+            candidate = _at(point, base)
+            source = f"search.space of {origin}" if origin else "search.space"
+            found.setdefault(repr(candidate), (source, candidate))
+        n_trials += len(found) > n_before
+        if n_trials > trials:
+            raise _grid_too_large(size, trials)
+        if len(found) > MAX_CANDIDATES:
+            raise InputError(
+                "too_many_candidates",
+                f"the trials of {len(bases)} candidates are more than the limit of "
+                f"{MAX_CANDIDATES} in all; list fewer values, or lower 'search.trials'",
+            )
+        if n_trials == trials and search.method != "grid":
+            break
+    return list(found.values())
+
+
+def _numbers(search: Search, size: int, seed: int) -> Iterator[int]:
+    """In random order unless a grid, so that a search cut short is still a fair sample."""
     if search.method == "grid":
-        return [_point(search.space, number) for number in range(size)]
+        yield from range(size)
+        return
     # NumPy's integers cannot count the combinations of a large space.
-    draws, numbers = random.Random(seed), dict[int, None]()
-    while len(numbers) < min(trials, size):
-        numbers[draws.randrange(size)] = None
-    return [_point(search.space, number) for number in numbers]
+    draws, drawn = random.Random(seed), set[int]()
+    while len(drawn) < size:
+        if (number := draws.randrange(size)) not in drawn:
+            drawn.add(number)
+            yield number
 
 
 def _point(space: dict[str, list[Any]], number: int) -> dict[str, Any]:
@@ -83,18 +119,27 @@ def _point(space: dict[str, list[Any]], number: int) -> dict[str, Any]:
     return point
 
 
-def _at(point: dict[str, Any], base: dict[str, Any]) -> Candidate:
-    fields = dict(base)
+def _applied(point: dict[str, Any], base: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
+    """A candidate's fields at a point, and the settings skipped because their part is null."""
+    fields, skipped = dict(base), set()
     # Outer parts first, so that `resampler.k_neighbors` can follow `resampler`.
     for path in sorted(point):
         first, *rest = path.replace("__", ".").split(".")
-        if first not in ("resampler", "rotation"):
-            fields = _with_parameter(fields, [first, *rest], point[path], path)
-        elif rest:
-            fields[first] = _with_parameter(fields[first], rest, point[path], path)
-        else:
-            is_name = first == "resampler" and isinstance(point[path], str)
-            fields[first] = {"name": point[path]} if is_name else point[path]
+        try:
+            if first not in ("resampler", "rotation"):
+                fields = _with_parameter(fields, [first, *rest], point[path], path)
+            elif rest:
+                fields[first] = _with_parameter(fields[first], rest, point[path], path)
+            else:
+                is_name = first == "resampler" and isinstance(point[path], str)
+                fields[first] = {"name": point[path]} if is_name else point[path]
+        except _NullPartError:
+            skipped.add(path)
+    return fields, skipped
+
+
+def _at(point: dict[str, Any], base: dict[str, Any]) -> Candidate:
+    fields, _ = _applied(point, base)
     try:
         return Candidate(**fields)
     except ValidationError as error:
@@ -107,11 +152,25 @@ def _with_parameter(owner: Any, steps: list[str], value: Any, path: str) -> Any:
     """A copy of a learner's or resampler's description, or of a list of them, with one change."""
     if not steps:
         return value
+    if owner is None:
+        raise _NullPartError
     step, *rest = steps
     if isinstance(owner, list) and step in map(str, range(len(owner))):
         changed = _with_parameter(owner[int(step)], rest, value, path)
         return [*owner[: int(step)], changed, *owner[int(step) + 1 :]]
     if not isinstance(owner, dict) or not isinstance(params := owner.get("params") or {}, dict):
-        message = f"search.space: {path!r} reaches into a part that the request does not give"
-        raise InputError("invalid_search", message)
+        raise _out_of_reach(path)
     return owner | {"params": params | {step: _with_parameter(params.get(step), rest, value, path)}}
+
+
+def _out_of_reach(path: str) -> InputError:
+    message = f"search.space: {path!r} reaches into a part that the request does not give"
+    return InputError("invalid_search", message)
+
+
+def _grid_too_large(size: int, limit: int) -> InputError:
+    return InputError(
+        "too_many_candidates",
+        f"the grid has {size:,} combinations, and the limit is {limit}; list fewer values, "
+        "or set 'search.method' to 'random' or 'halving'",
+    )

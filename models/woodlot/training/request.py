@@ -65,7 +65,7 @@ class Search(RequestPart):
         min_length=1,
         description="The values to try for each parameter. `estimator.max_depth` reaches into a "
         "nested learner and `resampler.k_neighbors` into the resampler, and `resampler` lists "
-        "resamplers.",
+        "resamplers. Where such a part is null its settings are skipped.",
     )
     trials: int | None = Field(
         None,
