@@ -104,6 +104,14 @@ def test_identifiers_are_left_out_unless_named():
     assert planned(columns, target="churn", features=["ticket"]).schema.names == ["ticket"]
 
 
+def test_a_metric_with_nothing_to_rank_is_said_to_be_unused():
+    fields = {"target": "churn", "metric": "f1"}
+    (notice,) = planned(customers(), **fields).notices
+    assert (notice.code, notice.message.split()[0]) == ("parameter_unused", "'metric'")
+    assert not planned(customers(), **fields, candidates=[{}, TREE]).notices
+    assert not planned(customers(), **fields, **TREE, search={"space": {"max_depth": [1]}}).notices
+
+
 def test_a_rare_third_class_is_a_notice_but_too_small_for_smote():
     columns = {"x": range(21), "y": ["a", "b"] * 10 + ["c"]}
     assert codes(planned(columns, target="y")) == ["rare_class"]

@@ -57,9 +57,7 @@ def plan_training(
     features, column_notices = choose_features(request, table)
     schema, rows, row_notices = _read_rows(request, table, target, features)
     validation = settled(request.validation, rows.data, request.refit)
-    if request.params.get("oob_score") and not isinstance(validation, OutOfBag):
-        message = "the report has out-of-bag figures only with the validation method 'oob'"
-        notices.append(Notice("parameter_unused", f"'oob_score' was not needed: {message}"))
+    notices += _unused_parameters(request)
     notices += [*column_notices, *row_notices, *validation.check_data(rows.data)]
 
     outside = None
@@ -77,6 +75,22 @@ def plan_training(
     pipelines = _pipelines(request, target, rows.data)
     resolved = _resolved(request, target, features, pipelines, validation)
     return Plan(resolved, notices, schema, target, pipelines, validation, rows, outside)
+
+
+def _unused_parameters(request: TrainingRequest) -> list[Notice]:
+    reasons = {}
+    if request.params.get("oob_score") and not isinstance(request.validation, OutOfBag):
+        reasons["oob_score"] = (
+            "the report has out-of-bag figures only with the validation method 'oob'"
+        )
+    if request.metric is not None and not request.compares:
+        reasons["metric"] = (
+            "it only ranks 'candidates' or a 'search', and changes neither the fit nor the report"
+        )
+    return [
+        Notice("parameter_unused", f"{name!r} was not needed: {reason}")
+        for name, reason in reasons.items()
+    ]
 
 
 def _check_class_count(target: Target) -> None:
