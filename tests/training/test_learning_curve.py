@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 import woodlot
+from tests.training.tables import customers, trained
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.training.learning_curve import learning_curve
@@ -35,3 +36,24 @@ def test_each_point_is_the_loss_of_the_first_rounds(n_classes):
     assert len(trees) == len(model.trees)
     assert np.all(np.diff(curve.losses[:15]) < 0)
     assert learning_curve("random_forest", model, held_out, 0, 0) is None
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "has_curve"),
+    [
+        ("extreme_boosting", True),
+        ("gradient_boosting", True),
+        ("adaboost", True),
+        ("cost_sensitive_adaboost", True),
+        ("rusboost", True),
+        ("easy_ensemble", False),
+        ("bagging", False),
+    ],
+)
+def test_one_sequence_of_rounds_has_a_curve_that_ends_at_the_models_loss(algorithm, has_curve):
+    fields = {"algorithm": algorithm, "params": {"n_estimators": 5}, "calibration": "none"}
+    fields |= {"features": ["income", "plan"], "validation": {"method": "holdout"}}
+    scores = trained(customers(), target="churn", **fields).scores
+    loss = log_loss(scores.actual == scores.positive_index, scores.scores)
+    ends = [curve.losses[-1] for curve in scores.learning_curve]
+    assert ends == ([pytest.approx(loss)] if has_curve else [])

@@ -24,6 +24,8 @@ class AlgorithmEntry:
     takes_params: bool = True
     needs_warm_up: bool = True
     """False where it runs no kernel that the other algorithms do not."""
+    adds_rounds: bool = False
+    """True where its first trees are the model at an earlier round, so it has a learning curve."""
 
     @property
     def learners(self) -> dict[Task, type[Learner]]:
@@ -45,6 +47,7 @@ ALGORITHMS = {
         "Boosting with settings chosen for the table, stopped when held-out rows stop improving.",
         woodlot.AutoClassifier,
         woodlot.AutoRegressor,
+        adds_rounds=True,
         takes_params=False,
     ),
     "decision_tree": AlgorithmEntry(
@@ -61,17 +64,20 @@ ALGORITHMS = {
         "Regularised second-order gradient boosting, with XGBoost's parameter names.",
         woodlot.ExtremeBoostingClassifier,
         woodlot.ExtremeBoostingRegressor,
+        adds_rounds=True,
     ),
     "adaboost": AlgorithmEntry(
         "Small trees in turn, each attending to the rows that those before it got wrong (SAMME "
         "and R2).",
         woodlot.AdaBoostClassifier,
         woodlot.AdaBoostRegressor,
+        adds_rounds=True,
         needs_warm_up=False,
     ),
     "cost_sensitive_adaboost": AlgorithmEntry(
         "AdaBoost with a cost for each class inside the weight update (AdaC2).",
         woodlot.CostSensitiveAdaBoostClassifier,
+        adds_rounds=True,
         needs_warm_up=False,
     ),
     "gradient_boosting": AlgorithmEntry(
@@ -79,11 +85,13 @@ ALGORITHMS = {
         "quantile losses.",
         woodlot.GradientBoostingClassifier,
         woodlot.GradientBoostingRegressor,
+        adds_rounds=True,
         needs_warm_up=False,
     ),
     "rusboost": AlgorithmEntry(
         "AdaBoost that under-samples the larger classes anew for each tree.",
         woodlot.RUSBoostClassifier,
+        adds_rounds=True,
         needs_warm_up=False,
     ),
     "easy_ensemble": AlgorithmEntry(

@@ -9,9 +9,9 @@ from woodlot.evaluation import LearningCurve
 from woodlot.evaluation.figures import or_null
 from woodlot.evaluation.losses import log_losses
 from woodlot.predictor import Predictor
+from woodlot.training.catalogue import ALGORITHMS
 from woodlot.trees.ensemble import TreeEnsemble, apply_link
 
-_BOOSTED = frozenset(["auto", "extreme_boosting", "gradient_boosting", "adaboost"])
 _MOST_CURVES = 10
 _MOST_POINTS = 50
 _MOST_ROWS = 5000
@@ -22,7 +22,7 @@ def learning_curve(
     algorithm: str, predictor: Predictor, held_out: TrainingSet, repeat: int, fold: int
 ) -> LearningCurve | None:
     """None unless the model adds up rounds of trees, and past the first repeat's first folds."""
-    if algorithm not in _BOOSTED or repeat or fold >= _MOST_CURVES:
+    if not ALGORITHMS[algorithm].adds_rounds or repeat or fold >= _MOST_CURVES:
         return None
     rows = _sample(held_out)
     values = rows.features.values
