@@ -79,6 +79,9 @@ def stump(cells, name="x"):
         ([False, True], {"is false", "is true"}),
         (["a", "b", "c", None], {'is one of "a", "b"', 'is "c", or empty'}),
         (list("aaaabcde"), {'is "a"', 'is not "a"'}),
+        (list("bcdeaaaa"), {'is "a"', 'is not "a"'}),
+        ([*"abc", None, None, None], {"is empty", "is not empty"}),
+        ([None, None, None, *"abc"], {"is empty", "is not empty"}),
         ([str(date(1969, 3, 1)), str(date(1969, 3, 2))], {"≤ 1969-03-01", "> 1969-03-01"}),
         (["08:00", "09:00"], {"≤ 08:30:00", "> 08:30:00"}),
     ],
@@ -88,6 +91,23 @@ def test_rules_speak_in_the_columns_own_terms(cells, conditions):
     assert heading == "Tree 0 of 1. A leaf gives each class's share of churn."
     assert {rule.removeprefix("if x ").rpartition(": ")[0] for rule in rules} == conditions
     assert all(rule.endswith("100% (50% of rows)") for rule in rules)
+
+
+@pytest.mark.parametrize("side", [True, False])
+def test_rules_name_the_shorter_side_whichever_the_split_lists(side):
+    towns = [f"town {number:03}" for number in range(120)]
+    tree = stump(towns)
+    question = tree.nodes[0].question._replace(categories=towns[:2] if side else towns[2:])
+    assert question.answer(left=side) == 'is one of "town 000", "town 001"'
+    assert question.answer(left=not side) == 'is none of "town 000", "town 001"'
+
+
+def test_rules_count_most_of_a_long_list_and_json_holds_it_all():
+    tree = stump([f"town {number:03}" for number in range(240)])
+    for rule in tree.as_rules().splitlines()[1:]:
+        assert rule.count("town") == 10
+        assert '" and 110 more: ' in rule
+    assert len(tree.as_json()["nodes"][0]["split"]["categories"]) == 120
 
 
 def test_users_text_stays_text():

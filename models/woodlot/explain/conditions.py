@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from woodlot.explain.groves import Feature
 
 _BRIEF_LENGTH = 26
+_MOST_NAMED = 10
 _EPOCH = datetime(1970, 1, 1)
 _MONTHS = (
     "January", "February", "March", "April", "May", "June",
@@ -40,7 +41,8 @@ class Question(NamedTuple):
     def answer(self, *, left: bool, brief: bool = False) -> str:
         """What holds for the rows on one side, to follow the feature's name.
 
-        A brief answer rounds its number, and counts the categories that it has no room for.
+        Categories that there is no room for are counted. A brief answer has less room, and rounds
+        its number.
         """
         takes_gaps = left == self.missing_goes_left and self.feature.column.has_gaps
         ending = ", or empty" if takes_gaps else ""
@@ -52,21 +54,22 @@ class Question(NamedTuple):
             return "is empty" if left else "is not empty"
         named, is_negated = self._named(self.categories, left)
         if not named:
-            return "is empty"
+            return "is not empty" if is_negated else "is empty"
         if brief:
             start = "not " if is_negated else ""
             return start + _first_few(named, _BRIEF_LENGTH - len(start + ending)) + ending
         verbs = ("is not", "is none of") if is_negated else ("is", "is one of")
-        quoted = ", ".join(json.dumps(each, ensure_ascii=False) for each in named)
-        return f"{verbs[len(named) > 1]} {printable(quoted)}{ending}"
+        quoted = ", ".join(json.dumps(each, ensure_ascii=False) for each in named[:_MOST_NAMED])
+        more = f" and {len(named) - _MOST_NAMED:,} more" if named[_MOST_NAMED:] else ""
+        return f"{verbs[len(named) > 1]} {printable(quoted)}{more}{ending}"
 
     def _named(self, listed: list[Any], left: bool) -> tuple[list[Any], bool]:
-        """The side's own categories, or where they are many more the other side's, negated."""
+        """The side's own categories, or where they are clearly more the other side's, negated."""
         column, taken = self.feature.column, set(listed)
         known: list[Any] = column.categories if column.holds_words else [False, True]
-        if not left and len(known) > 2 * len(listed) + 1:
-            return listed, True
-        return listed if left else [each for each in known if each not in taken], False
+        rest = [each for each in known if each not in taken]
+        own, other = (listed, rest) if left else (rest, listed)
+        return (other, True) if len(own) > len(other) + 1 else (own, False)
 
 
 def rounded(number: float, digits: int) -> str:
