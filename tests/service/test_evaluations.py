@@ -37,7 +37,8 @@ def test_the_report_is_of_what_the_model_serves(api, model_id):
     sizes = {each["label"]: each["rows"] for each in report["slices"]["plan"]}
     assert sizes == {plan: sum(row["plan"] == plan for row in NEW_ROWS) for plan in sizes}
     assert ok(api.get(f"/metrics/{report['id']}?beta=1")) == report
-    assert codes(report) == set()
+    assert sum(row["left"] == "Yes" for row in NEW_ROWS) < 50
+    assert codes(report) == {"few_positives"}
     refusal(api.get(f"/models/{report['id']}"), 404, "model_not_found")
 
 
@@ -87,6 +88,25 @@ def test_what_cannot_be_measured_is_refused_before_queueing(
     api, model_id, rows, fields, code, named
 ):
     assert named in refusal(post(api, model_id, stored(api, rows), **fields), 422, code)
+
+
+@pytest.mark.parametrize(
+    ("classes", "label", "listed"),
+    [((0, 1), "yes", "0, 1"), ((False, True), "gone", "false, true")],
+)
+def test_a_label_of_another_type_is_refused_with_the_classes(api, classes, label, listed):
+    model_id = trained(api, rows=[row | {"left": classes[row["left"] == "Yes"]} for row in ROWS])
+    reply = post(api, model_id, stored(api, [ROWS[1] | {"left": label}]))
+    detail = refusal(reply, 422, "unknown_label").replace("'", "").lower()
+    assert detail == f"row 1, column left: there is no class {label}; the classes are {listed}"
+
+
+def test_a_table_without_the_target_is_asked_for_true_values(api, model_id):
+    reply = post(api, model_id, stored(api, [{"months": 1, "plan": "pro", "lft": "No"}]))
+    detail = refusal(reply, 422, "missing_column")
+    assert "true value" in detail
+    assert "did you mean 'lft'?" in detail
+    assert "empty" not in detail
 
 
 def test_a_key_returns_the_first_job(api, model_id, dataset_id):

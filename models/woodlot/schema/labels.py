@@ -37,8 +37,10 @@ def find_label(classes: Sequence[Any], label: Any) -> int:
         return folded.index(text.casefold())
     index = index_by_meaning(classes).get(meaning(label))
     if index is None:
-        raise InputError(
-            "unknown_label",
-            f"there is no class {quote(label)}; the classes are {quote_some(classes, 20)}",
-        )
+        raise unknown_label(classes, label)
     return index
+
+
+def unknown_label(classes: Sequence[Any], label: Any) -> InputError:
+    message = f"there is no class {quote(label)}; the classes are {quote_some(classes, 20)}"
+    return InputError("unknown_label", message)

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field, model_validator
 from woodlot.arrays import Floats
 from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import DistinctCells, quote, quote_some
-from woodlot.schema.columns import CellParser, Column
-from woodlot.schema.conversion import as_floats, convert, read_each
-from woodlot.schema.labels import Label, find_label, meaning
+from woodlot.schema.columns import CellParser, Column, UnreadableCellError
+from woodlot.schema.conversion import as_floats, convert
+from woodlot.schema.labels import Label, find_label, meaning, unknown_label
 from woodlot.schema.numerals import parse_number
 from woodlot.schema.sources import locate
 from woodlot.schema.tables import RawTable, Table
@@ -81,15 +81,23 @@ class Target(BaseModel):
             return as_floats(convert(cells, rules))
         distinct, parser = DistinctCells.of(cells), CellParser(rules)
         known = {value: i for i, value in enumerate(map(CellParser(own_rules), self.classes))}
-        indices = []
-        for position, value in enumerate(read_each(distinct, parser, parser)):
+
+        def index_of(cell: Any) -> float:
             try:
-                if value is not None and value not in known:
-                    known[value] = find_label(self.classes, value)
+                value = parser(cell)
+            except UnreadableCellError:
+                raise unknown_label(self.classes, cell) from None
+            if value is not None and value not in known:
+                known[value] = find_label(self.classes, value)
+            return np.nan if value is None else known[value]
+
+        indices = []
+        for position, cell in enumerate(distinct.cells):
+            try:
+                indices.append(index_of(cell))
             except InputError as error:
                 place = f"row {distinct.first_row(position) + 1}, column {self.name!r}"
                 raise InputError(error.code, f"{place}: {error.message}") from None
-            indices.append(np.nan if value is None else known[value])
         return np.array(indices, np.float64)[distinct.index_of_row]
 
 
