@@ -73,6 +73,8 @@ class TrainingSet:
     It travels with the rows so that a learner can first set real rows aside, for early stopping
     or stacking, and resample only the rest.
     """
+    class_shares: Floats | None = None
+    """Of each class's rows in the whole table, the share that was taken; None for all of them."""
 
     @property
     def n_rows(self) -> int:
@@ -85,7 +87,14 @@ class TrainingSet:
             targets=self.targets[rows],
             weights=self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
+            class_shares=self._class_shares_of(rows) if self.n_classes else None,
         )
+
+    def _class_shares_of(self, rows: Integers) -> Floats:
+        has_weight = self.weights > 0
+        taken = np.bincount(self.targets[rows], has_weight[rows], self.n_classes)
+        shares: Floats = taken / np.bincount(self.targets, has_weight, self.n_classes).clip(1)
+        return shares if self.class_shares is None else shares * self.class_shares
 
     def resampled(self) -> "TrainingSet":
         """These rows after their pending resampling, if they have one."""

@@ -53,7 +53,10 @@ def wanted_sizes(strategy: Strategy, data: TrainingSet, *, growing: bool) -> Int
     wanted = sizes.copy()
     if isinstance(strategy, Mapping):
         for label, size in strategy.items():
-            wanted[find_label(data.classes, label)] = size
+            index = find_label(data.classes, label)
+            # A count is for the whole table, so that a fold's class grows or shrinks as much.
+            share = 1.0 if data.class_shares is None else data.class_shares[index]
+            wanted[index] = max(round(size * share), 1) if share else 0
     elif isinstance(strategy, str):
         chosen = named_classes(strategy, sizes, growing=growing)
         wanted[chosen] = sizes[majority if growing else minority]
