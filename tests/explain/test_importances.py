@@ -6,6 +6,7 @@ from sklearn.inspection import permutation_importance
 
 from tests.explain.models import ROWS, fitted, prepared
 from tests.learners import make
+from tests.training.tables import trained
 from woodlot import DecisionTreeRegressor, LinearClassifier, LinearRegressor, archive
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.explain.permutation import averaged, permutation_importances
@@ -16,9 +17,9 @@ def held_out(X, y, n_classes=0, weights=None):
     return TrainingSet(features, y, np.ones(len(y)) if weights is None else weights, n_classes)
 
 
-def measure(learner, data, columns=(0, 1, 2), n_training_rows=10**6, seed=0):
+def measure(learner, data, columns=(0, 1, 2), n_predictions=10**6, seed=0):
     return permutation_importances(
-        learner.predictor_, data, columns, n_training_rows=n_training_rows, seed=seed
+        learner.predictor_, data, columns, n_predictions=n_predictions, seed=seed
     )
 
 
@@ -45,7 +46,7 @@ def test_drops_match_scikit_learn_for_a_rare_class_and_weighted_rows(line):
 
 def test_standard_errors_describe_the_spread_of_small_samples(line):
     learner, X, y = line
-    runs = [measure(learner, held_out(X, y), n_training_rows=1000, seed=at) for at in range(100)]
+    runs = [measure(learner, held_out(X, y), n_predictions=600, seed=at) for at in range(100)]
     drops = np.array([run.drops[:2] for run in runs])
     assert runs[0].n_rows == 150
     assert drops.mean(axis=0) == pytest.approx([2 * 4 / 5, 2 * 1 / 5], rel=0.05)
@@ -54,6 +55,22 @@ def test_standard_errors_describe_the_spread_of_small_samples(line):
     pooled = averaged([*runs, None])
     assert pooled.drops[:2] == pytest.approx(drops.mean(axis=0))
     assert pooled.standard_errors[:2] == pytest.approx(errors / 10, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("shape", "validation", "n_rows"),
+    [
+        ((7000, 19), {"method": "holdout"}, 1400),
+        ((7000, 19), {"method": "kfold"}, 7000),
+        ((5000, 99), {"method": "holdout", "test_size": 0.5}, 2000),
+        ((60_000, 2), {"method": "holdout"}, 10_000),
+    ],
+)
+def test_every_held_out_row_is_used_unless_the_table_is_large(shape, validation, n_rows):
+    X = np.random.default_rng(0).normal(size=shape)
+    columns = {f"x{at}": cells for at, cells in enumerate(X.T)} | {"y": X[:, 0] + X[:, 1]}
+    model = trained(columns, target="y", algorithm="linear", validation=validation).model
+    assert model.importance_kinds()["permutation"]["rows"] == n_rows
 
 
 def test_the_features_of_one_column_move_together(line):
@@ -82,7 +99,7 @@ def test_a_linear_model_has_only_permutation_importances_which_survive_a_reload(
     model = fitted(make("LinearRegressor"), "regression")
     data = prepared(ROWS, "spend", model.schema.names)[0]
     columns = model.schema.feature_columns
-    measured = permutation_importances(model.predictor, data, columns, n_training_rows=5000)
+    measured = permutation_importances(model.predictor, data, columns, n_predictions=3000)
     model = dataclasses.replace(model, permutation=measured)
     kinds = archive.from_bytes(archive.to_bytes(model)).importance_kinds()
     assert kinds == model.importance_kinds()

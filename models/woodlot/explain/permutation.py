@@ -18,8 +18,10 @@ from woodlot.threads import spans
 
 _PREDICTIONS_PER_TRAINING_ROW = 0.6
 """Predicting a row was measured to cost up to a quarter of learning from it."""
+_PREDICTIONS_FOR_ANY_FIT = 200_000
+"""Enough for every held-out row of a mid-size table, which took a forest about 0.5 s."""
 _FEWEST_ROWS = 5
-_ROWS_PER_COLUMN = (64, 5000)
+_ROWS_PER_COLUMN = (64, 10_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,24 +37,29 @@ class PermutationImportances:
         require(self.standard_errors.min() >= 0 < self.n_rows, "an importance is invalid")
 
 
+def affordable_predictions(n_training_rows: int) -> int:
+    return max(int(_PREDICTIONS_PER_TRAINING_ROW * n_training_rows), _PREDICTIONS_FOR_ANY_FIT)
+
+
 def permutation_importances(
     predictor: Predictor,
     held_out: TrainingSet,
     feature_columns: Sequence[int],
     *,
-    n_training_rows: int,
+    n_predictions: int,
     seed: int = 0,
     n_threads: int = 1,
 ) -> PermutationImportances | None:
     """Measure one fit. None if the rows are too few, or all have the same target.
 
+    The rows are sampled if all of them would take more than `n_predictions`.
     `feature_columns` gives each feature's input column, so that a date moves with its parts.
     """
     if held_out.n_rows < _FEWEST_ROWS or held_out.targets.min() == held_out.targets.max():
         return None
     random, owners = np.random.default_rng(seed), np.asarray(feature_columns)
     n_columns = int(owners.max()) + 1
-    affordable = _PREDICTIONS_PER_TRAINING_ROW * n_training_rows / (n_columns + 1)
+    affordable = n_predictions / (n_columns + 1)
     rows, shares = _sample(held_out, int(np.clip(affordable, *_ROWS_PER_COLUMN)), random)
     # Never the row itself, which would understate the drop in a small fold.
     donors = (rows + random.integers(1, held_out.n_rows, len(rows))) % held_out.n_rows

@@ -9,7 +9,11 @@ from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.errors import Notice
 from woodlot.evaluation import FoldRecord, LearningCurve
-from woodlot.explain.permutation import PermutationImportances, permutation_importances
+from woodlot.explain.permutation import (
+    PermutationImportances,
+    affordable_predictions,
+    permutation_importances,
+)
 from woodlot.training import diagnostics
 from woodlot.training.decision import RawOutputs
 from woodlot.training.fitting import Fitted
@@ -56,7 +60,7 @@ class Findings:
                 fitted.decision.around(fitted.predictor),
                 held_out,
                 self.plan.schema.feature_columns,
-                n_training_rows=training.n_rows,
+                n_predictions=affordable_predictions(training.n_rows),
                 seed=context.seed,
                 n_threads=context.n_threads,
             )
