@@ -66,7 +66,8 @@ METHODS = "auto, holdout, kfold, group, time, oob, dataset"
         (
             {"validation": "kfold"},
             "invalid_field",
-            f"validation: give a JSON object, whose 'method' is one of {METHODS}",
+            "validation: give a JSON object, whose 'method' is one of auto, holdout (with "
+            "test_size), kfold (with folds, repeats), ",
         ),
         (
             {"validation": {"method": "group"}},

@@ -97,7 +97,7 @@ def _explain_fault(fault: Mapping[str, Any], model: type[BaseModel] | None) -> I
         return _about_method(fault["input"], place)
     message = fault["msg"].removeprefix("Value error, ")
     if kind in ("model_type", "model_attributes_type") and place.methods:
-        message = f"give a JSON object, whose {TAG!r} is one of {', '.join(place.methods)}"
+        message = f"give a JSON object, whose {TAG!r} is one of {_methods_with_fields(place)}"
     elif kind in ("model_type", "model_attributes_type") and model:
         message = f"give a JSON object, whose fields are {', '.join(place.fields)}"
     if isinstance(fault["input"], str | int | float):
@@ -125,6 +125,14 @@ def _about_method(given: dict[str, Any], place: Place) -> InputError:
     hint = did_you_mean(str(given[TAG])[:100], place.methods)
     message = f"{path}: there is no method {given[TAG]!r:.60}; {choices}{hint}"
     return InputError("invalid_field", message)
+
+
+def _methods_with_fields(place: Place) -> str:
+    described = []
+    for method, member in place.methods.items():
+        fields = ", ".join(name for name in member.model_fields if name != TAG)
+        described.append(f"{method} (with {fields})" if fields else method)
+    return ", ".join(described)
 
 
 def _read_text(name: str, text: str, types: set[str]) -> Any:
