@@ -48,6 +48,24 @@ def test_only_a_file_and_a_target_are_needed(api):
     assert "customer" in {warning.get("column") for warning in job["warnings"]}
 
 
+@pytest.mark.parametrize(
+    ("column", "options", "features", "code"),
+    [
+        ("customer", {}, None, "identifier"),
+        ("blank", {}, None, "empty_column"),
+        ("plan", {"types": '{"plan": "text"}'}, None, "text_column"),
+        ("customer", {}, ["customer", "months"], "identifier_feature"),
+    ],
+)
+def test_a_text_column_is_warned_of_once(api, column, options, features, code):
+    table = as_csv([row | {"blank": None} for row in ROWS])
+    dataset = ok(api.post("/datasets", content=table, params=options), 201)
+    job_id = trained(api, dataset_id=dataset["id"], features=features)
+    for route in ("jobs", "models", "metrics"):
+        warnings = ok(api.get(f"/{route}/{job_id}"))["warnings"]
+        assert [each["code"] for each in warnings if each.get("column") == column] == [code]
+
+
 def test_a_models_resolved_request_trains_it_again(api, model_id, dataset_id):
     model = ok(api.get(f"/models/{model_id}"))
     assert model["request"]["validation"]["method"] == "kfold"
@@ -69,7 +87,7 @@ def test_a_models_resolved_request_trains_it_again(api, model_id, dataset_id):
         ({"params": {"n_estimator": 5}}, "n_estimators"),
         ({"validation": {"method": "kfold", "fold": 3}}, "did you mean 'folds'?"),
         ({"validation": {"method": "kfold", "folds": 1}}, "folds"),
-        ({"threshold": 0.3}, "JSON object, whose fields are method, value"),
+        ({"threshold": 0.3}, "JSON object, whose 'method' is one of fixed (with value), f_beta"),
         ({"positive_class": "Maybe"}, "Maybe"),
         ({"target": "spend", "resampler": "smote"}, "regression"),
         ({"dataset_id": "also"}, "only one of"),

@@ -14,13 +14,13 @@ from woodlot.training.validation import OnDataset
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import DatasetRecord, JobRecord
 from woodlot_service.datasets import store as datasets
-from woodlot_service.errors import as_warnings
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import from_text, validate
 from woodlot_service.jobs import store as jobs
 from woodlot_service.jobs.schemas import JobDetails
 from woodlot_service.settings import Settings
 from woodlot_service.training.schemas import TrainBody, TrainForm
+from woodlot_service.training.warnings import training_warnings
 
 _DATA_FORMS = "'dataset_id', 'rows', or a multipart 'file' (curl -F file=@table.csv -F target=...)"
 
@@ -104,7 +104,7 @@ def _read_upload(settings: Settings, request: TrainBody | TrainForm, body: Body)
 
 def _describe(job: JobRecord, name: str | None, dataset: DatasetRecord, plan: Plan) -> None:
     job.name = name or dataset.name
-    job.warnings = as_warnings(plan.notices, after=dataset.warnings)
+    job.warnings = training_warnings(plan, plan.notices, after=dataset.warnings)
     job.details = JobDetails(
         dataset_id=dataset.id,
         task=plan.target.task,
