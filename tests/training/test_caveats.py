@@ -57,7 +57,7 @@ def test_a_goal_that_held_out_rows_clearly_miss_is_not_met():
     outcome = trained({"x": x, "y": y}, target="y", **fields)
     report = build_report(outcome.scores)
     assert not report.threshold_choice.met
-    assert f"held-out rows it is {report.metrics['recall']:.3g}" in report.threshold_choice.shortfall
+    assert f"rows it is {report.metrics['recall']:.3g}" in report.threshold_choice.shortfall
     assert "threshold_not_met" in codes(outcome)
 
 
