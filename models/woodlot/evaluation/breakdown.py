@@ -1,6 +1,5 @@
 """The figures again for parts of the rows, and for a model that knows nothing."""
 
-import itertools
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -10,7 +9,7 @@ from pydantic import BaseModel, Field
 from woodlot.arrays import Floats
 from woodlot.evaluation.comparison import RANKABLE_METRICS
 from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
-from woodlot.evaluation.folds import RANKING_METRICS, entries_by_key, fold_keys, within_folds
+from woodlot.evaluation.folds import RANKING_METRICS, within_folds
 from woodlot.evaluation.records import Interval
 from woodlot.evaluation.scores import HeldOutScores, Label
 
@@ -55,11 +54,9 @@ class Baseline(BaseModel):
 
 
 def per_fold(figures: Figures, what_if: float | None) -> list[FoldReport]:
-    held_out, reports = replace(figures.held_out, slices={}, groups=None), []
-    records = {(each.repeat, each.fold): each for each in held_out.folds}
-    keys = fold_keys(held_out)
-    folds = (Figures(held_out.take(entries)) for _, entries in entries_by_key(held_out, keys))
-    for each in itertools.islice(folds if keys.any() else [figures], _MOST_FOLDS):
+    records = {(each.repeat, each.fold): each for each in figures.held_out.folds}
+    reports = []
+    for each in [fold for _, fold in figures.folds[:_MOST_FOLDS]] or [figures]:
         part, values = each.held_out, with_nulls(each.values())
         report = FoldReport(
             repeat=part.repeat[0],
@@ -78,7 +75,7 @@ def per_fold(figures: Figures, what_if: float | None) -> list[FoldReport]:
 
 def ranking_within_folds(figures: Figures) -> WithinFolds | None:
     metrics, intervals = {}, {}
-    for name, estimate in within_folds(figures.held_out).items():
+    for name, estimate in within_folds(figures).items():
         margin, least = figures.units.margin(estimate.influence), -1.0 if name == "gini" else 0.0
         metrics[name] = estimate.value
         intervals[name] = max(estimate.value - margin, least), min(estimate.value + margin, 1.0)
@@ -90,7 +87,7 @@ def ranking_within_folds(figures: Figures) -> WithinFolds | None:
 def per_subgroup(held_out: HeldOutScores, column: str) -> list[Subgroup]:
     by_column, reports = held_out.slices[column], []
     held_out = replace(held_out, slices={})
-    for code, entries in entries_by_key(held_out, by_column.codes):
+    for code, entries in held_out.entries_by_key(by_column.codes):
         part = held_out.take(entries)
         figures = Figures(part)
         sizes = {"rows": figures.units.n_rows}
@@ -148,7 +145,7 @@ def _trivial_outputs(held_out: HeldOutScores) -> Floats:
 
 def _one_entry_per_fold_and_class(held_out: HeldOutScores) -> HeldOutScores:
     """The trivial model cannot tell such entries apart, so one with their weight will do."""
-    keys = fold_keys(held_out) * len(held_out.classes or ()) + held_out.actual
+    keys = held_out.fold_keys() * len(held_out.classes or ()) + held_out.actual
     totals = np.bincount(keys, held_out.weight).astype(np.float64)
     example = np.zeros(len(totals), np.intp)
     example[keys] = np.arange(len(keys))

@@ -3,8 +3,8 @@
 import math
 
 from woodlot.evaluation.figures import Figures, or_null, with_nulls
-from woodlot.evaluation.folds import RANKING_METRICS, within_folds
-from woodlot.evaluation.intervals import Estimate, Units
+from woodlot.evaluation.folds import within_folds
+from woodlot.evaluation.intervals import Estimate
 from woodlot.evaluation.scores import HeldOutScores, Task
 
 _CLASSIFICATION = {"log_loss": -1, "brier": -1} | dict.fromkeys(
@@ -29,12 +29,13 @@ DEFAULT_METRICS: dict[Task, str] = {
 
 def comparable_values(scores: HeldOutScores) -> dict[str, float | None]:
     """The `metrics` of a report, but with rankings judged within folds where those differ."""
-    within = {name: estimate.value for name, estimate in within_folds(scores).items()}
-    return with_nulls(Figures(scores).values() | within)
+    figures = Figures(scores)
+    within = {name: estimate.value for name, estimate in within_folds(figures).items()}
+    return with_nulls(figures.values() | within)
 
 
 def metric_value(scores: HeldOutScores, metric: str) -> float | None:
-    return or_null(_estimate(scores, metric).value)
+    return or_null(_estimate(Figures(scores), metric).value)
 
 
 def paired_difference(
@@ -44,14 +45,14 @@ def paired_difference(
 
     Both must list the same entries in the same order, so that the rows' own luck cancels.
     """
-    own, other = _estimate(scores, metric), _estimate(best, metric)
+    figures = Figures(scores)
+    own, other = _estimate(figures, metric), _estimate(Figures(best), metric)
     difference = own.value - other.value
     if not math.isfinite(difference):
         return None
-    margin = Units.of(scores).margin(own.influence - other.influence)
+    margin = figures.units.margin(own.influence - other.influence)
     return (difference, difference - margin, difference + margin) if margin >= 0 else None
 
 
-def _estimate(scores: HeldOutScores, metric: str) -> Estimate:
-    within = within_folds(scores) if metric in RANKING_METRICS else {}
-    return within.get(metric) or Figures(scores).estimate(metric)
+def _estimate(figures: Figures, metric: str) -> Estimate:
+    return within_folds(figures, [metric]).get(metric) or figures.estimate(metric)

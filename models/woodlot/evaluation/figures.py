@@ -5,11 +5,12 @@ An undefined number is NaN here, and null in a report.
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from woodlot.arrays import Bools, Floats
+from woodlot.arrays import Bools, Floats, Integers
 from woodlot.evaluation.curves import Ranking
 from woodlot.evaluation.intervals import (
     NORMAL_QUANTILE,
@@ -119,6 +120,14 @@ class Figures:
         if name in self._losses:
             return self._losses[name]
         return self._tally.estimate(name, self.held_out.beta)
+
+    @cached_property
+    def folds(self) -> list[tuple[Integers, "Figures"]]:
+        """Each fold's entries and its own figures. Empty after a single split."""
+        bare, keys = replace(self.held_out, slices={}, groups=None), self.held_out.fold_keys()
+        if not keys.any():
+            return []
+        return [(entries, Figures(bare.take(entries))) for _, entries in bare.entries_by_key(keys)]
 
     @cached_property
     def _losses(self) -> dict[str, Estimate]:

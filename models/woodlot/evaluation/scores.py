@@ -4,6 +4,7 @@ The stored form is a compressed Arrow stream, with the settings as JSON in its m
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
@@ -69,6 +70,18 @@ class HeldOutScores:
     learning_curve: list[LearningCurve] = field(default_factory=list)
     leaderboard: list[LeaderboardRow] = field(default_factory=list)
     threshold_choice: ThresholdChoice | None = None
+
+    def fold_keys(self) -> Integers:
+        """A number for each entry's repeat and fold."""
+        return self.repeat.astype(np.intp) * (int(self.fold.max()) + 1) + self.fold
+
+    def entries_by_key(self, keys: Integers) -> Iterator[tuple[int, Integers]]:
+        """The entries of each key that has some weight, still in their order."""
+        # NumPy sorts narrow integers by radix.
+        order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
+        for key, entries in enumerate(np.split(order, np.cumsum(np.bincount(keys))[:-1])):
+            if self.weight[entries].any():
+                yield key, entries
 
     def take(self, entries: Integers) -> Self:
         arrays = {name: getattr(self, name) for name in (*_COLUMNS, "scores", "groups")}

@@ -15,10 +15,11 @@ _PROMISED_FIGURES = {"min_recall": "recall", "min_precision": "precision"}
 
 
 def unlike_folds(scores: HeldOutScores) -> list[Notice]:
-    within = within_folds(scores).get("roc_auc")
+    figures = Figures(scores)
+    within = within_folds(figures, ["roc_auc"]).get("roc_auc")
     if within is None:
         return []
-    pooled = Figures(scores).estimate("roc_auc").value
+    pooled = figures.estimate("roc_auc").value
     if abs(pooled - within.value) < _NOTABLE_AREA:
         return []
     message = (
