@@ -4,7 +4,6 @@ Plain numbers and ISO dates go through pyarrow's casts. Whatever those refuse go
 `CellParser`, once for each distinct cell, which gives the same values.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, time, timedelta
 from typing import Any
@@ -39,15 +38,15 @@ def convert(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
 
 def parse_distinct(distinct: DistinctCells, column: Column) -> pa.ChunkedArray:
     parser = CellParser(column)
-    values = pa.array(read_each(distinct, parser, parser), STORAGE_TYPES[column.type])
+    values = pa.array(_read_each(distinct, parser), STORAGE_TYPES[column.type])
     return pa.chunked_array([values]).take(distinct.index_of_row)
 
 
-def read_each(distinct: DistinctCells, read: Callable[[Any], Any], parser: CellParser) -> list[Any]:
+def _read_each(distinct: DistinctCells, parser: CellParser) -> list[Any]:
     values = []
     for index, cell in enumerate(distinct.cells):
         try:
-            values.append(read(cell))
+            values.append(parser(cell))
         except UnreadableCellError:
             raise parser.refusal(cell, distinct.first_row(index)) from None
     return values
