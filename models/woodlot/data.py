@@ -81,20 +81,18 @@ class TrainingSet:
         return self.features.n_rows
 
     def take(self, rows: Integers) -> "TrainingSet":
-        return replace(
+        part = replace(
             self,
             features=self.features.take(rows),
             targets=self.targets[rows],
             weights=self.weights[rows],
             groups=None if self.groups is None else self.groups[rows],
-            class_shares=self._class_shares_of(rows) if self.n_classes else None,
         )
-
-    def _class_shares_of(self, rows: Integers) -> Floats:
-        has_weight = self.weights > 0
-        taken = np.bincount(self.targets[rows], has_weight[rows], self.n_classes)
-        shares: Floats = taken / np.bincount(self.targets, has_weight, self.n_classes).clip(1)
-        return shares if self.class_shares is None else shares * self.class_shares
+        if not self.n_classes:
+            return part
+        shares = part.class_sizes() / self.class_sizes().clip(1)
+        so_far = 1.0 if self.class_shares is None else self.class_shares
+        return replace(part, class_shares=shares * so_far)
 
     def resampled(self) -> "TrainingSet":
         """These rows after their pending resampling, if they have one."""
@@ -103,6 +101,10 @@ class TrainingSet:
     def with_mean_weight_one(self) -> "TrainingSet":
         """Penalties and least leaf weights are absolute, and suit rows that weigh about 1."""
         return replace(self, weights=self.weights / self.weights[self.weights > 0].mean())
+
+    def class_sizes(self) -> Integers:
+        """How many rows of each class have some weight."""
+        return np.bincount(self.targets[self.weights > 0], minlength=self.n_classes)
 
     def class_totals(self) -> Floats:
         """The total weight of each class."""

@@ -14,7 +14,6 @@ from woodlot.ensembles.adaboost import AdaptiveBooster, Rounds, SayFactor, Tree,
 from woodlot.ensembles.members import Member
 from woodlot.ensembles.reweighting import Ballot, Reweighting, draw_by_weight, tallied
 from woodlot.ensembles.rounds import BoostedClassifier, time_is_up
-from woodlot.evaluation.splits import class_sizes
 from woodlot.parameters import TreeCount, about
 from woodlot.resampling.strategy import kept_shares, wanted_sizes
 from woodlot.resampling.under import RandomUnderSampler, UnderStrategy
@@ -53,7 +52,7 @@ class _UnderSampling(BoostedClassifier, AdaptiveBooster):
     def _quotas(self, data: TrainingSet) -> Integers:
         """How many rows of each class a sample has."""
         wanted = wanted_sizes(self.sampling_strategy, data, growing=False)
-        quotas: Integers = np.minimum(wanted, class_sizes(data))
+        quotas: Integers = np.minimum(wanted, data.class_sizes())
         return quotas
 
 

@@ -86,11 +86,6 @@ def usable(splits: list[Split], data: TrainingSet) -> list[Split]:
     return [split for split in splits if len(split[0]) and len(split[1])] or [(rows, rows)]
 
 
-def class_sizes(data: TrainingSet) -> Integers:
-    """The number of rows of each class that have weight."""
-    return np.bincount(data.targets[data.weights > 0], minlength=data.n_classes)
-
-
 def describe_class(label: object, size: int, unit: str = "row") -> str:
     """The start of a message about a class's size."""
     return f"class {label!r} has {size} {unit}{'' if size == 1 else 's'}"
@@ -101,7 +96,7 @@ def _shuffled_by_class(data: TrainingSet, seed: int) -> tuple[Integers, Integers
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(data.weights > 0))
     if data.n_classes == 0:
         return rows, np.array([len(rows)])
-    sizes = class_sizes(data)
+    sizes = data.class_sizes()
     return rows[np.argsort(data.targets[rows], kind="stable")], sizes[sizes > 0]
 
 
@@ -133,7 +128,7 @@ class _Groups:
         _, of_row, sizes = np.unique(data.groups[rows], return_inverse=True, return_counts=True)
         strata = np.full(len(sizes), data.n_classes)
         if data.n_classes:
-            rank = np.argsort(np.argsort(class_sizes(data), kind="stable"))
+            rank = np.argsort(np.argsort(data.class_sizes(), kind="stable"))
             np.minimum.at(strata, of_row, rank[data.targets[rows]])
         if len(np.unique(strata)) == len(sizes):  # Else every group would be kept for training.
             strata[:] = 0

@@ -8,7 +8,7 @@ from woodlot import inputs
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError, raise_as_warnings
-from woodlot.evaluation.splits import class_sizes, describe_class
+from woodlot.evaluation.splits import describe_class
 from woodlot.parameters import Configurable
 from woodlot.resampling.sample import Sample
 
@@ -30,7 +30,7 @@ class Resampler(Configurable):
 
     def check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` if these rows cannot be resampled as asked."""
-        sizes = class_sizes(data)
+        sizes = data.class_sizes()
         if np.count_nonzero(sizes) < 2:
             only = describe_class(data.classes[sizes.argmax()], sizes.max())
             message = f"resampling needs two classes, but there is only one class: {only}"

@@ -12,7 +12,6 @@ import numpy as np
 from woodlot.arrays import Array, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.evaluation.splits import class_sizes
 from woodlot.parameters import Count, about
 from woodlot.resampling.base import Resampler
 from woodlot.resampling.neighbourhood import Neighbourhood, commonest
@@ -47,7 +46,7 @@ class Cleaner(Resampler):
     def survivors(self, around: Neighbourhood) -> Array:
         """Whether each row stays."""
         data, stays = around.data, around.data.weights > 0
-        if np.count_nonzero(class_sizes(data)) < 2:
+        if np.count_nonzero(data.class_sizes()) < 2:
             return stays
         suspects = around.rows[np.isin(data.targets[around.rows], self._classes(data))]
         if len(suspects):
@@ -63,7 +62,7 @@ class Cleaner(Resampler):
 
     def _classes(self, data: TrainingSet) -> Integers:
         if isinstance(self.sampling_strategy, str):
-            return named_classes(self.sampling_strategy, class_sizes(data), growing=False)
+            return named_classes(self.sampling_strategy, data.class_sizes(), growing=False)
         return np.array([find_label(data.classes, label) for label in self.sampling_strategy])
 
     def _are_contradicted(self, around: Neighbourhood, suspects: Integers) -> Array:

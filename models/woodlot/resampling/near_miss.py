@@ -8,7 +8,6 @@ from pydantic import Field
 from woodlot.arrays import Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.evaluation.splits import class_sizes
 from woodlot.parameters import Count, about
 from woodlot.resampling.neighbourhood import Neighbourhood
 from woodlot.resampling.sample import Sample, rows_of_class
@@ -39,7 +38,7 @@ class NearMiss(UnderSampler):
 
     def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
         around = Neighbourhood(data, Space.of(data, scaled=self.scale), context)
-        minority = rows_of_class(data, extremes(class_sizes(data))[0])
+        minority = rows_of_class(data, extremes(data.class_sizes())[0])
         kept = [
             self._choose(around, rows, wanted, minority) if wanted < len(rows) else rows
             for rows, wanted in self._quotas(data)

@@ -8,7 +8,7 @@ from woodlot.arrays import Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError
-from woodlot.evaluation.splits import class_sizes, describe_class
+from woodlot.evaluation.splits import describe_class
 from woodlot.parameters import Count, Share, about
 from woodlot.resampling.base import Resampler
 from woodlot.resampling.sample import Sample, rows_of_class
@@ -34,7 +34,7 @@ class OverSampler(Resampler):
         wanted_by_class = wanted_sizes(self.sampling_strategy, data, growing=True)
         name = type(self).__name__
         for label, size, wanted in zip(
-            data.classes, class_sizes(data), wanted_by_class, strict=True
+            data.classes, data.class_sizes(), wanted_by_class, strict=True
         ):
             if wanted < size:
                 raise InputError(
@@ -51,7 +51,7 @@ class OverSampler(Resampler):
 
     def _shortfalls(self, data: TrainingSet) -> list[tuple[Integers, int]]:
         """For each class that is to grow, its rows and the number to add."""
-        sizes = class_sizes(data)
+        sizes = data.class_sizes()
         missing = wanted_sizes(self.sampling_strategy, data, growing=True) - sizes
         growing = np.flatnonzero((missing > 0) & (sizes > 0)).tolist()
         return [(rows_of_class(data, index), int(missing[index])) for index in growing]

@@ -8,7 +8,6 @@ import numpy as np
 from woodlot.arrays import Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError
-from woodlot.evaluation.splits import class_sizes
 from woodlot.schema import find_label
 
 Strategy: TypeAlias = str | float | Mapping[Any, int]
@@ -41,13 +40,13 @@ def apportion(count: int, claims: Integers) -> Integers:
 
 def kept_shares(strategy: Strategy, data: TrainingSet) -> Floats:
     """The share of each class's rows that under-sampling keeps."""
-    sizes = class_sizes(data)
+    sizes = data.class_sizes()
     return np.where(sizes > 0, wanted_sizes(strategy, data, growing=False) / sizes.clip(1), 1.0)
 
 
 def wanted_sizes(strategy: Strategy, data: TrainingSet, *, growing: bool) -> Integers:
     """The rows that each class should end with, whether or not that can be reached."""
-    sizes = class_sizes(data)
+    sizes = data.class_sizes()
     present = np.flatnonzero(sizes)
     minority, majority = extremes(sizes)
     wanted = sizes.copy()

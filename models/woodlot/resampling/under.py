@@ -8,7 +8,7 @@ from woodlot.arrays import Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError
-from woodlot.evaluation.splits import class_sizes, describe_class
+from woodlot.evaluation.splits import describe_class
 from woodlot.parameters import Count, Share, about
 from woodlot.resampling.base import Resampler
 from woodlot.resampling.sample import Sample, rows_of_class
@@ -31,7 +31,7 @@ class UnderSampler(Resampler):
         super().check_data(data)
         wanted_by_class = wanted_sizes(self.sampling_strategy, data, growing=False)
         for label, size, wanted in zip(
-            data.classes, class_sizes(data), wanted_by_class, strict=True
+            data.classes, data.class_sizes(), wanted_by_class, strict=True
         ):
             if wanted > size:
                 raise InputError(

@@ -23,7 +23,7 @@ from woodlot.evaluation import (
     metric_value,
     paired_difference,
 )
-from woodlot.evaluation.splits import class_sizes, holdout
+from woodlot.evaluation.splits import holdout
 from woodlot.training.decision import RawOutputs, learn_decision
 from woodlot.training.held_out import gather
 from woodlot.training.labelled import LabelledRows
@@ -160,7 +160,7 @@ class Contest:
             return [1.0]
         sizes = [len(self._folds[0].training_rows) / _FEWEST_ROWS, len(self._trials) / 2]
         if self._data.n_classes:
-            sizes.append(np.sort(class_sizes(self._data))[-2] / _FEWEST_OF_A_CLASS)
+            sizes.append(np.sort(self._data.class_sizes())[-2] / _FEWEST_OF_A_CLASS)
         n_cuts = int(math.log(max(min(sizes), 1), _HALVING_FACTOR))
         return [_HALVING_FACTOR**-cuts for cuts in range(n_cuts, -1, -1)]
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from woodlot.arrays import Integers
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError, Notice
-from woodlot.evaluation.splits import Split, class_sizes, describe_class, holdout, kfold, usable
+from woodlot.evaluation.splits import Split, describe_class, holdout, kfold, usable
 
 _SMALL_TABLE = 2_000
 _LARGE_TABLE = 20_000
@@ -198,7 +198,7 @@ def _count_groups(data: TrainingSet) -> int:
 
 
 def _stratum_sizes(data: TrainingSet) -> Integers:
-    return class_sizes(data) if data.n_classes else np.array([data.n_rows])
+    return data.class_sizes() if data.n_classes else np.array([data.n_rows])
 
 
 def _groups_per_class(data: TrainingSet) -> Integers:
@@ -216,7 +216,7 @@ def _check_sizes(
             message = f"{method} needs {needed} rows with a target, not {data.n_rows}; {remedy}"
             raise InputError("too_few_rows", message)
         return []
-    sizes = class_sizes(data) if unit == "row" else _groups_per_class(data)
+    sizes = data.class_sizes() if unit == "row" else _groups_per_class(data)
     rare = np.flatnonzero(sizes < needed)
     if len(rare) == 0:
         return []
