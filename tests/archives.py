@@ -67,7 +67,7 @@ def damage_manifest(data, random):
                 yield from places(owner[key])
 
     def change(manifest):
-        part = manifest[random.choice(["schema", "target", "recipe", "predictor"])]
+        part = manifest[random.choice(["schema", "target", "request", "predictor"])]
         everywhere = list(places(manifest))
         owner, key = random.choice(list(places(part)) if random.random() < 0.8 else everywhere)
         alike = [each for each in _ODD_VALUES if type(each) is type(owner[key])]

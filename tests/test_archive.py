@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import io
 import json
 import zipfile
@@ -13,6 +14,8 @@ from tests.archives import members_of, with_array, with_manifest, zipped
 from tests.tables import mixed_table
 from tests.training.tables import customers, rows_of, trained
 from woodlot import InputError, archive
+from woodlot.predictor import Predictor
+from woodlot.trees.ensemble import TreeEnsemble
 
 FRAME, LABELS = mixed_table("multiclass", 120)
 
@@ -59,7 +62,7 @@ def test_a_loaded_model_is_stored_as_the_same_bytes(stored):
 
 
 def test_a_loaded_model_takes_frames_and_rows_alike(stored):
-    model, complete = archive.from_bytes(stored), FRAME.dropna()
+    model, complete = woodlot.Model(archive.from_bytes(stored)), FRAME.dropna()
     rows = complete.to_dict("records")
     assert np.array_equal(model.predict_proba(rows), model.predict_proba(complete))
 
@@ -67,6 +70,22 @@ def test_a_loaded_model_takes_frames_and_rows_alike(stored):
 def test_a_newer_format_is_refused_by_name(stored):
     with pytest.raises(InputError, match=r"version 2.*upgrade"):
         archive.from_bytes(with_manifest(stored, lambda manifest: manifest.update(version=2)))
+
+
+def test_an_archive_opens_after_a_predictor_gains_a_field_with_a_default(stored, monkeypatch):
+    monkeypatch.setattr(Predictor, "kinds", {})
+
+    @dataclasses.dataclass(frozen=True, eq=False)
+    class Later(TreeEnsemble, kind="tree_ensemble"):
+        shift: float = 0.0
+
+    assert archive.from_bytes(stored).predictor.shift == 0
+
+
+def test_an_archive_opens_whatever_its_request_asked_for(stored):
+    request = {"algorithm": "retired", "params": {"gone": 1}, "validation": {"method": "old"}}
+    data = with_manifest(stored, lambda manifest: manifest.update(request=request))
+    assert archive.from_bytes(data).request == request
 
 
 def test_pickles_and_unknown_kinds_are_refused(stored):
@@ -109,7 +128,7 @@ def test_a_changed_byte_gives_a_refusal_or_a_model_that_answers(stored, data):
     content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
     with contextlib.suppress(InputError):
         model = archive.from_bytes(zipped(members | {name: bytes(content)}))
-        assert model.predict_proba(FRAME).shape == (120, 3)
+        assert woodlot.Model(model).predict_proba(FRAME).shape == (120, 3)
 
 
 def test_nested_predictors_survive_a_reload(composite):
@@ -118,7 +137,7 @@ def test_nested_predictors_survive_a_reload(composite):
         assert f'"kind": "{kind}"' in members_of(data)["manifest.json"].decode()
     loaded = archive.from_bytes(data)
     assert archive.to_bytes(loaded) == data
-    assert np.array_equal(loaded.predict_proba(rows), model.predict_proba(rows))
+    assert np.array_equal(*(woodlot.Model(each).predict_proba(rows) for each in (loaded, model)))
     assert loaded.importances() == model.importances()
 
 
@@ -177,8 +196,8 @@ def _nested(manifest):
         (lambda m: m["schema"]["columns"][0].update(decimal="x"), "schema.columns.0.decimal"),
         (lambda m: m["schema"].update(columns=m["schema"]["columns"][:1]), "fit its feature"),
         (lambda m: m.update(threshold=0.5), "two classes"),
-        (lambda m: m.update(recipe={"validation": "kfold"}), "validation"),
-        (lambda m: m.update(recipe={"seed": float("nan")}), "damaged"),
+        (lambda m: m.update(request={"validation": "kfold"}), "validation"),
+        (lambda m: m.update(request={"seed": float("nan")}), "damaged"),
     ],
 )
 def test_a_manifest_that_makes_no_sense_is_refused_with_the_cause(stored, change, cause):

@@ -1,6 +1,5 @@
 """Tree ensembles and resamplers as scikit-learn estimators."""
 
-from woodlot.archive import load, save
 from woodlot.ensembles.adaboost import (
     AdaBoostClassifier,
     AdaBoostRegressor,
@@ -29,7 +28,7 @@ from woodlot.ensembles.linear import LinearClassifier, LinearRegressor
 from woodlot.ensembles.stacking import StackingClassifier, StackingRegressor
 from woodlot.ensembles.voting import VotingClassifier, VotingRegressor
 from woodlot.errors import InputError, WoodlotWarning
-from woodlot.model import Model
+from woodlot.model_files import Model, load, save
 from woodlot.resampling import (
     ADASYN,
     SMOTE,

@@ -2,62 +2,42 @@
 
 Nothing in it is code. A predictor is stored as its kind and its fields, and only Woodlot's own
 kinds can be rebuilt. Kernels do not check bounds, so a model is checked in full as it loads.
+
+Every archive must stay readable. So a stored field is never renamed, and a new one has a default
+that keeps old models' answers. Fields that a reader does not know are ignored, so one that changes
+an answer also raises `FORMAT_VERSION`.
 """
 
 import dataclasses
 import io
 import math
-import os
 import zipfile
-from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 from pydantic import ValidationError
-from sklearn.utils.validation import check_is_fitted
 
 from woodlot.arrays import Array, Floats
 from woodlot.ensembles.calibration import Curve
 from woodlot.errors import InputError
 from woodlot.explain.permutation import PermutationImportances
-from woodlot.export import to_onnx
-from woodlot.learner import Learner
 from woodlot.manifest import Manifest, read_manifest
-from woodlot.model import Model
+from woodlot.model import TrainedModel
 from woodlot.predictor import Predictor, require
-from woodlot.schema import Schema, Target
 from woodlot.trees.format import NODE, Trees
-
-FileFormat = Literal["woodlot", "onnx"]
 
 _MANIFEST = "manifest.json"
 _ARRAY_TYPES = (NODE, np.dtype("<f8"), np.dtype("<i8"), np.dtype("<i4"))
 _MOST_LEVELS = 40
 
 
-def save(
-    model: Model | Learner, path: str | os.PathLike[str], *, format: FileFormat = "woodlot"
-) -> None:
-    """Write a model, or a fitted estimator, to a file that `load` reads, or to an ONNX file."""
-    writers = {"woodlot": to_bytes, "onnx": to_onnx}
-    if format not in writers:
-        raise InputError("invalid_parameter", f"format must be 'woodlot' or 'onnx', not {format!r}")
-    model = model if isinstance(model, Model) else _as_model(model)
-    Path(path).write_bytes(writers[format](model))
-
-
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `save` wrote or the service sent. It predicts what they predict."""
-    return from_bytes(Path(path).read_bytes())
-
-
-def to_bytes(model: Model) -> bytes:
+def to_bytes(model: TrainedModel) -> bytes:
     arrays: list[Array] = []
     manifest = Manifest(
         schema=model.schema,
         target=model.target,
         threshold=model.threshold,
-        recipe=model.recipe,
+        request=model.request,
         choices=model.choices,
         predictor=_pack(model.predictor, arrays),
         permutation=_pack(model.permutation, arrays),
@@ -73,7 +53,7 @@ def to_bytes(model: Model) -> bytes:
     return buffer.getvalue()
 
 
-def from_bytes(data: bytes, *, max_manifest_bytes: float = math.inf) -> Model:
+def from_bytes(data: bytes, *, max_manifest_bytes: float = math.inf) -> TrainedModel:
     try:
         # Sums of damaged numbers may overflow, which the checks then notice.
         with zipfile.ZipFile(io.BytesIO(data)) as archive, np.errstate(all="ignore"):
@@ -106,14 +86,14 @@ def _check_members(archive: zipfile.ZipFile, n_bytes: int, max_manifest_bytes: f
         raise InputError("too_large", f"the model's manifest is larger than {limit}")
 
 
-def _read(archive: zipfile.ZipFile) -> Model:
+def _read(archive: zipfile.ZipFile) -> TrainedModel:
     manifest, parts = read_manifest(archive.read(_MANIFEST)), _Unpacker(archive)
-    model = Model(
+    model = TrainedModel(
         schema=manifest.inputs,
         target=manifest.target,
         predictor=parts.unpack(manifest.predictor, Predictor),
         threshold=manifest.threshold,
-        recipe=manifest.recipe,
+        request=manifest.request,
         choices=manifest.choices,
         permutation=parts.unpack_optional(manifest.permutation, PermutationImportances),
         background=parts.unpack_optional(manifest.background, Floats),
@@ -168,7 +148,11 @@ class _Unpacker:
         )
         require(depth < _MOST_LEVELS, f"its parts nest more than {_MOST_LEVELS} deep")
         hints = get_type_hints(kind)
-        names = [field.name for field in dataclasses.fields(kind)]
+        names = [
+            field.name
+            for field in dataclasses.fields(kind)
+            if field.name in stored or field.default is dataclasses.MISSING
+        ]
         return kind(**{name: self.unpack(stored[name], hints[name], depth + 1) for name in names})
 
     def _array(self, name: str) -> Array:
@@ -189,13 +173,3 @@ class _Unpacker:
         flags = [array[field] for field in dtype.names or () if dtype[field] == np.bool_]
         require(all((flag.view(np.uint8) <= 1).all() for flag in flags), "a flag is invalid")
         return np.require(array, requirements=["C", "W"])
-
-
-def _as_model(learner: Learner) -> Model:
-    check_is_fitted(learner, "predictor_")
-    classes = learner.classes_.tolist() if hasattr(learner, "classes_") else []
-    target = Target(name="y", task="multiclass" if classes else "regression", classes=classes)
-    if len(classes) == 2:
-        target.task, target.positive_index = "binary", 1
-    schema = learner.schema_ or Schema.of_array(learner.n_features_in_)
-    return Model(schema, target, learner.predictor_, choices=getattr(learner, "choices_", None))

@@ -37,6 +37,16 @@ def raise_as_warnings(notices: Iterable[Notice]) -> None:
         warnings.warn(notice.message, WoodlotWarning, stacklevel=3)
 
 
+def check_version(what: str, version: int, newest: int, code: str = "newer_format") -> None:
+    """Refuse something that a later release stored. Call it before reading any other field."""
+    if version > newest:
+        raise InputError(
+            code,
+            f"{what} has format version {version}, and this release reads up to version {newest}; "
+            "upgrade Woodlot",
+        )
+
+
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """The end of a message that suggests the closest choice; empty when none is close."""
     by_folded_name = {choice.casefold(): choice for choice in choices}

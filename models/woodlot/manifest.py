@@ -1,4 +1,7 @@
-"""The JSON half of a model archive, and the checks that need none of its arrays."""
+"""The JSON half of a model archive, and the checks that need none of its arrays.
+
+The stored request is never held to today's catalogue, so learners' parameters are free to change.
+"""
 
 import json
 from typing import Annotated, Any, Literal
@@ -7,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
 from woodlot.ensembles.tuning import Choice
-from woodlot.errors import InputError
+from woodlot.errors import check_version
 from woodlot.predictor import require
 from woodlot.schema import Schema, Target
 from woodlot.schema.columns import CellParser
@@ -24,17 +27,17 @@ class _Validation(_Strict):
     column: str | None = None
 
 
-class _Goal(_Strict):
+class _ThresholdGoal(_Strict):
     beta: Annotated[float, Field(gt=0)] = 1.0
 
 
-class _Recipe(_Strict):
-    """The parts of a recipe that are read again. The rest is only shown, whatever it holds."""
+class _Request(_Strict):
+    """The parts of a stored request that are read again. The rest is only shown, as it is."""
 
     algorithm: str | None = None
     weight: str | None = None
     validation: _Validation = _Validation()
-    threshold: _Goal | None = None
+    threshold: _ThresholdGoal | None = None
 
 
 class Manifest(_Strict):
@@ -43,11 +46,12 @@ class Manifest(_Strict):
     inputs: Schema = Field(alias="schema")
     target: Target
     threshold: Annotated[float, Field(ge=0, le=1)] | None
-    recipe: dict[str, Any]
+    request: dict[str, Any]
     choices: list[Choice] | None = None
     predictor: Any
-    permutation: Any
-    background: Any
+    """This and the next two are as `archive` packs them."""
+    permutation: Any = None
+    background: Any = None
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(by_alias=True), allow_nan=False)
@@ -56,16 +60,11 @@ class Manifest(_Strict):
 def read_manifest(text: bytes) -> Manifest:
     fields = from_json(text, allow_inf_nan=False)
     require(fields.get("format") == "woodlot", "its manifest is not that of a Woodlot model")
-    if fields["version"] > FORMAT_VERSION:
-        raise InputError(
-            "newer_model_format",
-            f"the model archive has format version {fields['version']}, and this release reads "
-            f"up to version {FORMAT_VERSION}; upgrade Woodlot",
-        )
+    check_version("the model archive", fields["version"], FORMAT_VERSION, "newer_model_format")
     manifest = Manifest.model_validate(fields)
-    _Recipe.model_validate(manifest.recipe)
+    _Request.model_validate(manifest.request)
     # A number such as 1e999 is read as infinity, which this refuses.
-    json.dumps([manifest.recipe, manifest.target.classes], allow_nan=False)
+    json.dumps([manifest.request, manifest.target.classes], allow_nan=False)
     _check_inputs(manifest.inputs)
     _check_target(manifest.target)
     require(

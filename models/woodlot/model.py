@@ -1,27 +1,27 @@
-"""A trained model: everything needed to answer for a user's rows, in the user's own terms."""
+"""A trained model as training makes it, the archive stores it and the service runs it.
+
+It is internal. Library users get `woodlot.Model`, which wraps it.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from woodlot.arrays import Array, Floats
 from woodlot.data import FeatureMatrix
 from woodlot.ensembles.calibration import Calibrated, answer_from
 from woodlot.ensembles.tuning import Choice
-from woodlot.errors import InputError, raise_as_warnings
-from woodlot.explain.contributions import SAMPLED, Explainer, Explanation
-from woodlot.explain.groves import Grove, groves_of, split_importances
+from woodlot.errors import InputError
+from woodlot.explain.contributions import Explainer, Explanation
 from woodlot.explain.permutation import PermutationImportances
-from woodlot.explain.sampled import check_background, made_up_rows
+from woodlot.explain.sampled import check_background
+from woodlot.explain.tree_members import TreeMember, split_importances, tree_members_of
 from woodlot.explain.tree_view import TreeView, view_tree
-from woodlot.inputs import is_frame
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Label, Schema, Target
 from woodlot.schema.labels import probability_column
-from woodlot.threads import available_threads
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Scored:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class TrainedModel:
     """A predictor with its input columns, its labels and its decision threshold."""
 
     schema: Schema
@@ -45,8 +45,8 @@ class Model:
     predictor: Predictor
     threshold: float | None = None
     """A row is positive at or above this score. Without one, the most probable class wins."""
-    recipe: dict[str, Any] = field(default_factory=dict)
-    """How the model was trained, as JSON."""
+    request: dict[str, Any] = field(default_factory=dict)
+    """The resolved training request, as JSON. Empty for an estimator that was saved."""
     choices: list[Choice] | None = None
     """What a learner that tunes itself tried and kept."""
     permutation: PermutationImportances | None = None
@@ -62,7 +62,7 @@ class Model:
             self.permutation.check(len(self.schema.columns))
         if self.background is not None:
             check_background(self.background, category_counts)
-        for model, features, _ in self._groves:
+        for model, features, _ in self._tree_members:
             nodes = model.trees.nodes
             listing = np.unique(nodes["feature"][nodes["n_listed"] > 0])
             require(
@@ -111,7 +111,7 @@ class Model:
     def importance_kinds(self) -> dict[str, Any]:
         """The `impurity`, `gain` and `permutation` importances; None where one does not apply."""
         kinds: dict[str, Any] = dict.fromkeys(["impurity", "gain", "permutation"])
-        if shares := split_importances(self._groves, len(self.schema.columns)):
+        if shares := split_importances(self._tree_members, len(self.schema.columns)):
             kinds["impurity"], kinds["gain"] = map(self._ranked, shares)
         if measured := self.permutation:
             errors = self._ranked(measured.standard_errors)
@@ -124,16 +124,17 @@ class Model:
 
     @property
     def n_trees(self) -> int:
-        return sum(len(grove.model.trees) for grove in self._groves)
+        return sum(len(member.model.trees) for member in self._tree_members)
 
     @property
     def depth(self) -> int:
         """The most splits on any path through a tree."""
-        return max((int(grove.model.trees.depths().max()) for grove in self._groves), default=0)
+        depths = (int(member.model.trees.depths().max()) for member in self._tree_members)
+        return max(depths, default=0)
 
     def tree(self, number: int, *, depth: int | None = None) -> TreeView:
         """One tree, counted from 0 through all of the model's members, to at most `depth`."""
-        return view_tree(self._groves, self.target, number, depth)
+        return view_tree(self._tree_members, self.target, number, depth)
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -157,56 +158,12 @@ class Model:
                 by_row[row] = Explanation(label, method, scale, baseline, ranked, float(total))
         return [by_row[row] for row in range(features.n_rows)]
 
-    @property
-    def classes_(self) -> Array:
-        return np.array(self.target.classes)
-
-    def predict(self, X: Any) -> Array:
-        """Predict for a data frame, a list of `{column: value}` rows, or an array."""
-        return np.array(self.score(self._encode(X), n_threads=available_threads()).predictions)
-
-    def predict_proba(self, X: Any) -> Floats:
-        """Each row's probability for each of `classes_`."""
-        if self.target.task == "regression":
-            raise InputError("not_a_classifier", "a regression model has no probabilities")
-        return self.predictor.predict(self._encode(X).values, available_threads())
-
-    def explain(self, X: Any, *, background: Any = None) -> list[Explanation]:
-        """What each column adds to each row's score.
-
-        `background`, rows like `X`, is what estimated explanations compare with. A model that
-        the service trained holds its own, and exact explanations need none.
-        """
-        if self.explainer.method == "sampled":
-            raise_as_warnings([SAMPLED])
-        if background is not None:
-            background = made_up_rows(self._encode(background), self.schema.feature_columns)
-        features = self._encode(X)
-        return self.explanations(features, background=background, n_threads=available_threads())
-
     @cached_property
-    def _groves(self) -> list[Grove]:
-        return groves_of(self.predictor, self.schema, self.target.classes)
+    def _tree_members(self) -> list[TreeMember]:
+        return tree_members_of(self.predictor, self.schema, self.target.classes)
 
     def _ranked(self, amounts: Array, by: Array | None = None) -> dict[str, float]:
         """An amount for each input column's name, largest first."""
         order = np.argsort(-(amounts if by is None else by), kind="stable")
         names = self.schema.names
         return dict(zip([names[at] for at in order], amounts[order].tolist(), strict=True))
-
-    def _encode(self, X: Any) -> FeatureMatrix:
-        if is_frame(X):
-            features, notices = self.schema.encode(X)
-        elif len(X) and isinstance(X[0], dict):
-            features, notices = self.schema.encode_rows(X)
-        else:
-            features, notices = self.schema.encode(self._name_columns(np.asarray(X)))
-        raise_as_warnings(notices)
-        return features
-
-    def _name_columns(self, values: Array) -> Any:
-        names = self.schema.names
-        if values.ndim != 2 or values.shape[1] != len(names):
-            message = f"expected rows of {len(names)} values, not the shape {values.shape}"
-            raise InputError("wrong_shape", message)
-        return pa.table(dict(zip(names, values.T, strict=True)))

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 import woodlot
 from tests.learners import with_row_numbers
 from tests.tables import TASKS, mixed_table, outputs
-from woodlot import AutoClassifier, AutoRegressor, ExtremeBoostingRegressor
+from woodlot import AutoClassifier, AutoRegressor, ExtremeBoostingRegressor, archive
 from woodlot.context import FitContext
 from woodlot.ensembles import recipes, tuning
 from woodlot.ensembles.boosting_run import boost_in_step
@@ -38,7 +38,7 @@ def test_the_choices_describe_the_model_and_are_saved_with_it(task, tmp_path):
     assert len(model.trees) == sum(each["n_estimators"] for each in kept) * len(model.base)
     assert model.trees.depths().max() <= max(each["max_depth"] for each in kept)
     woodlot.save(learner, tmp_path / "model")
-    assert woodlot.load(tmp_path / "model").choices == learner.choices_
+    assert archive.from_bytes((tmp_path / "model").read_bytes()).choices == learner.choices_
 
 
 def test_the_weight_goes_to_the_recipes_that_suit_the_table():

@@ -82,7 +82,7 @@ def test_scores_from_a_newer_format_are_refused(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(scores_module, "_FORMAT_VERSION", 2)
         stored = binary([0, 1], [0.1, 0.9]).to_bytes()
-    with pytest.raises(InputError, match="format 2"):
+    with pytest.raises(InputError, match="format version 2"):
         HeldOutScores.from_bytes(stored)
 
 

@@ -8,7 +8,7 @@ from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.rotation import fit_rotated
 from woodlot.explain.contributions import background_for
-from woodlot.model import Model
+from woodlot.model import TrainedModel
 from woodlot.schema import ReadOptions, Schema, Target, infer_table, read_rows
 
 COLUMNS = ["income", "plan", "member", "joined", "seen", "opens"]
@@ -53,7 +53,7 @@ def fitted(learner, task, *, rotates=False, rows=ROWS, columns=COLUMNS):
 
     predictor = fit_rotated(data, learn) if rotates else learn(data)
     background = background_for(predictor, data, schema.feature_columns)
-    return Model(schema, target, predictor, background=background)
+    return TrainedModel(schema, target, predictor, background=background)
 
 
 def encoded(model, rows=NEW_ROWS):

@@ -72,7 +72,7 @@ def test_rotations_and_hard_votes_are_sampled_and_survive_a_reload():
     rotated = fitted(make("DecisionTreeClassifier"), "binary", rotates=True)
     for model in (rotated, fitted(make("VotingClassifier", voting="hard"), "multiclass")):
         assert check_explanations(model) == "sampled"
-        loaded = archive.from_bytes(archive.to_bytes(model))
+        loaded = woodlot.Model(archive.from_bytes(archive.to_bytes(model)))
         with pytest.warns(WoodlotWarning, match="estimates"):
             assert loaded.explain(ROWS[:2]) == model.explanations(encoded(model, ROWS[:2]))
 
@@ -81,14 +81,14 @@ def test_calibration_is_looked_through():
     model = fitted(make("ExtremeBoostingClassifier", 5), "binary")
     wrapped = Calibrated(model.predictor, Sigmoid.undoing(np.array([1.0, 9.0])))
     calibrated = dataclasses.replace(model, predictor=wrapped)
-    assert calibrated.explain(ROWS[:3]) == model.explain(ROWS[:3])
+    assert woodlot.Model(calibrated).explain(ROWS[:3]) == woodlot.Model(model).explain(ROWS[:3])
     assert calibrated.tree(0).as_json() == model.tree(0).as_json()
 
 
 def test_a_linear_contribution_is_the_slope_times_the_distance_from_the_mean():
     rows = [{"a": a, "b": a * 7 % 11, "spend": 3.5 * a - a * 7 % 11} for a in range(41)]
     model = fitted(woodlot.LinearRegressor(alpha=1e-9), "regression", rows=rows, columns=["a", "b"])
-    found = model.explain([{"a": 30, "b": 0}])[0].contributions
+    found = woodlot.Model(model).explain([{"a": 30, "b": 0}])[0].contributions
     assert found == pytest.approx({"a": 35, "b": np.mean([row["b"] for row in rows])})
 
 

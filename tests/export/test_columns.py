@@ -1,5 +1,6 @@
 """Each type of column reaches the trees as it does with us."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_a_sentinel_is_a_gap(cells, sentinel):
     models = [memorised([*cells, None], make("LinearRegressor")), memorised([*cells, None])]
     for model in models:
         column = model.schema.columns[0].model_copy(update={"missing": [str(sentinel), "none"]})
-        marked = woodlot.Model(type(model.schema)(columns=[column]), model.target, model.predictor)
+        marked = replace(model, schema=type(model.schema)(columns=[column]))
 
         scored = assert_agrees(marked, as_rows([sentinel, None, *cells]))
 

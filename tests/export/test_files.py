@@ -37,7 +37,7 @@ def test_an_estimators_labels_keep_their_type(labels, path):
 
 def test_the_metadata_describes_the_inputs_and_the_decision(path):
     model = fitted(woodlot.DecisionTreeClassifier(), "binary", columns=["plan", "joined"])
-    woodlot.save(replace(model, threshold=0.1 + 0.2), path, format="onnx")
+    woodlot.save(woodlot.Model(replace(model, threshold=0.1 + 0.2)), path, format="onnx")
 
     assert Runtime(path.read_bytes()).metadata == {
         "target": "churn",
@@ -54,7 +54,7 @@ def test_the_metadata_describes_the_inputs_and_the_decision(path):
 
 def refusal(model, path):
     with pytest.raises(woodlot.InputError) as raised:
-        woodlot.save(model, path, format="onnx")
+        woodlot.save(woodlot.Model(model), path, format="onnx")
     assert raised.value.code == "not_exportable"
     assert not path.exists()
     return raised.value.message

@@ -80,6 +80,18 @@ def test_unseen_is_not_missing():
     assert "'trial'" in notices[0].message
 
 
+def test_a_misspelt_category_gets_a_suggestion():
+    schema = schema_of("plan\nbasic\npro\n")
+    (near,), (far,) = (schema.encode_rows([{"plan": word}])[1] for word in ("Basic", "enterprise"))
+    assert near.message.endswith("; did you mean 'basic'?")
+    assert "did you mean" not in far.message
+
+
+def test_a_signed_nan_is_missing_in_a_row_as_in_a_file():
+    schema = schema_of("pulse\n60\n-nan\n70\n")
+    assert np.isnan(schema.encode_rows([{"pulse": "-nan"}])[0].values).all()
+
+
 def test_codes_read_alike_as_csv_and_json():
     schema = schema_of("code,region\n007,NA\nA12,EU\n")
     assert encoded(schema, raw("code,region\n007,NA\n")) == ([[0, 1]], [])

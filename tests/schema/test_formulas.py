@@ -2,7 +2,7 @@ import itertools
 
 import pyarrow as pa
 
-from woodlot.schema.formulas import mark_as_text, unmarked
+from woodlot.schema.readers.formulas import mark_as_text, unmarked
 
 
 def test_any_text_is_made_safe_and_comes_back():

@@ -2,6 +2,8 @@
 
 import io
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.schema.tables import codes, column_of, typed
@@ -224,3 +226,23 @@ def test_parquet_keeps_values_rules_and_notices():
     assert codes(StoredTable(file).read(["day"]).notices) == ["ambiguous_date"]
     with pytest.raises(InputError, match="did you mean 'day'"):
         StoredTable(file).read(["days"])
+
+
+def test_a_dataset_of_a_newer_format_is_refused_whatever_its_fields():
+    file = io.BytesIO()
+    pq.write_table(pa.table({"a": [1]}, metadata={"woodlot": '{"version": 2}'}), file)
+    with pytest.raises(InputError, match=r"format version 2.*upgrade"):
+        StoredTable(file)
+
+
+def test_our_own_limit_on_metadata_replaces_pyarrows(monkeypatch):
+    file = io.BytesIO()
+    write_parquet([typed("a\n1\n")], file)
+    monkeypatch.setattr("woodlot.schema.stored._MOST_METADATA_BYTES", 100)
+    with pytest.raises(OSError, match="size limit"):
+        StoredTable(file)
+
+
+def test_a_date_that_its_zone_moves_past_the_year_9999_is_no_date():
+    table = column_of(["2024-01-01 10:00Z", "9999-12-31 23:00-05:00"])
+    assert [row["x"] for row in json_rows(table.data)][1] == "9999-12-31 23:00-05:00"

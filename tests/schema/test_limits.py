@@ -52,7 +52,7 @@ def test_lines_that_are_no_rows_do_not_count():
     ids=len,
 )
 def test_too_many_rows_are_refused_before_a_broken_end_is_reached(content, monkeypatch):
-    monkeypatch.setattr("woodlot.schema.grids._SECTION_BYTES", 1000)
+    monkeypatch.setattr("woodlot.schema.readers.grids._SECTION_BYTES", 1000)
     with pytest.raises(LimitError, match="limit of 10 rows"):
         read(content, max_rows=10)
 

@@ -59,7 +59,7 @@ def test_probabilities_are_real_again_and_the_operating_point_is_kept(fields):
 
 def test_an_untreated_model_is_left_alone():
     model = trained(fraud(1000), target="y", **FOREST).model
-    assert (model.recipe["calibration"], model.threshold) == ("none", 0.5)
+    assert (model.request["calibration"], model.threshold) == ("none", 0.5)
 
 
 @pytest.mark.parametrize("calibration", ["auto", "prior", "isotonic"])

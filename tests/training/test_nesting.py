@@ -79,10 +79,10 @@ def test_a_nested_recipe_is_written_out_and_gives_the_same_model():
     fields = learner("stacking", estimators=members, final_estimator=top, cv=2)
     fields |= {"resampler": "smote", "rotation": "pca", "validation": {"method": "holdout"}}
     model = trained(customers(), target="churn", **fields).model
-    recipe = json.loads(json.dumps(model.recipe))
+    recipe = json.loads(json.dumps(model.request))
     assert recipe["params"]["estimators"][0]["params"]["estimator"]["params"]["C"] == 1
     again = trained(customers(), FitContext(n_threads=3), **recipe).model
-    assert again.recipe == recipe
+    assert again.request == recipe
     assert archive.to_bytes(again) == archive.to_bytes(model)
 
 

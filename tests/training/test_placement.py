@@ -21,7 +21,7 @@ from woodlot.training import TrainingRequest, plan_training, train
 from woodlot.training.labelled import Dataset
 from woodlot.training.limits import DEFAULT_LIMITS
 from woodlot.training.placement import Resources, choose_hosts, plan_stored
-from woodlot.training.streaming import StreamedTable
+from woodlot.training.tables import StreamedTable
 
 N_ROWS, GROUP_ROWS = 6000, 700
 FEATURES = ["income", "plan", "town", "flag", "joined"]

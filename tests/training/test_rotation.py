@@ -4,6 +4,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 from tests.training.tables import customers, planned, rows_of, trained
+from woodlot import Model
 from woodlot.errors import InputError
 from woodlot.evaluation import build_report
 
@@ -44,7 +45,7 @@ def test_gaps_still_tell_and_a_row_does_not_depend_on_its_batch():
     columns = slanted()
     columns["a"] = np.where(columns["y"], None, columns["a"])
     assert accuracy(trained(columns, rotation="pca", **STUMP)) == 1
-    model = trained(columns, target="y", rotation="pca", algorithm="linear").model
+    model = Model(trained(columns, target="y", rotation="pca", algorithm="linear").model)
     rows = rows_of({name: columns[name] for name in "ab"})
     alone = np.vstack([model.predict_proba([row]) for row in rows[:20]])
     assert np.array_equal(alone, model.predict_proba(rows)[:20])

@@ -37,9 +37,9 @@ def test_each_algorithm_learns_and_its_recipe_gives_the_same_model(algorithm, ta
     assert report["metrics"][figure] > floor
     assert_report_matches_scikit_learn(report, outcome.scores.to_table().to_pylist())
 
-    recipe = json.loads(json.dumps(outcome.model.recipe))
+    recipe = json.loads(json.dumps(outcome.model.request))
     again = trained(columns, FitContext(n_threads=3), **recipe)
-    assert again.model.recipe == recipe
+    assert again.model.request == recipe
     assert archive.to_bytes(again.model) == archive.to_bytes(outcome.model)
 
 

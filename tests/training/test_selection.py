@@ -44,7 +44,7 @@ def test_the_leaderboard_tells_clear_differences_from_luck_and_the_winner_is_ser
 
     alone = trained(customers(), **CHURN, **candidates[0])
     assert worse.metrics == pytest.approx(build_report(alone.scores).metrics)
-    recipe = json.loads(json.dumps(outcome.model.recipe))
+    recipe = json.loads(json.dumps(outcome.model.request))
     assert recipe["algorithm"] == best.candidate["algorithm"] == "linear"
     again = trained(customers(), FitContext(n_threads=2), **recipe)
     assert archive.to_bytes(again.model) == archive.to_bytes(outcome.model)
@@ -84,7 +84,7 @@ def test_search_finds_a_tree_of_the_right_size(method, trials):
     outcome = trained(customers(1200), search=search, **fields)
     board = outcome.scores.leaderboard
     assert len({json.dumps(row.candidate) for row in board}) == (trials or 18)
-    assert outcome.model.recipe["params"].items() >= board[0].candidate["params"].items()
+    assert outcome.model.request["params"].items() >= board[0].candidate["params"].items()
     default = build_report(trained(customers(1200), **fields).scores)
     assert build_report(outcome.scores).metrics["rmse"] < 0.9 * default.metrics["rmse"]
     if method == "halving":

@@ -5,6 +5,7 @@ import pytest
 
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
 from tests.training.tables import codes, customers, planned, rows_of, table_of, trained
+from woodlot import Model
 from woodlot.context import FitContext
 from woodlot.errors import InputError
 from woodlot.evaluation import build_report
@@ -65,7 +66,7 @@ def test_by_time_only_later_rows_are_held_out_and_a_day_is_never_divided():
     by_day = {"method": "time", "column": "day"}
     once = trained(columns, validation=by_day, **CHURN, **FOREST)
     assert sorted(day[once.scores.row]) == np.repeat(np.arange(24, 30), 10).tolist()
-    assert once.model.recipe["refit"] is False
+    assert once.model.request["refit"] is False
 
     rolling = trained(columns, validation=by_day | {"folds": 4}, **CHURN, **FOREST).scores
     assert (rolling.fold == day[rolling.row] // 6 - 1).all()
@@ -82,7 +83,7 @@ def test_inner_splits_keep_the_time_order():
     fields = {"target": "up", "algorithm": "decision_tree", "search": search, "metric": "brier"}
     for method, leaf in [("time", 400), ("holdout", 1)]:
         outcome = trained(columns, validation={"method": method}, **fields)
-        assert outcome.model.recipe["params"]["min_samples_leaf"] == leaf
+        assert outcome.model.request["params"]["min_samples_leaf"] == leaf
 
 
 @pytest.mark.parametrize("algorithm", ["random_forest", "bagging"])
@@ -113,7 +114,7 @@ def test_another_dataset_is_scored_by_the_served_model():
     fields = CHURN | FOREST | {"features": ["income", "plan", "age"]}
     request = TrainingRequest(validation=validation, slices=["plan"], **fields)
     outcome = train(plan_training(request, table_of(earlier), {"later": dataset}.get), FitContext())
-    served = outcome.model.predict_proba(rows_of(later))[:, 0]
+    served = Model(outcome.model).predict_proba(rows_of(later))[:, 0]
     assert outcome.scores.scores.tolist() == served.tolist()
     assert sum(each.rows for each in build_report(outcome.scores).slices["plan"]) == 250
     assert "duplicate_rows" in codes(outcome)

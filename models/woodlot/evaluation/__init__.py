@@ -1,4 +1,7 @@
-"""Splits, metrics and reports."""
+"""Splits, metrics and reports.
+
+`HeldOutScores` -> `figures.Figures` -> `build_report` -> `Report`.
+"""
 
 from woodlot.evaluation.comparison import (
     DEFAULT_METRICS,

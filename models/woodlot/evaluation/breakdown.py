@@ -9,9 +9,10 @@ from pydantic import BaseModel, Field
 from woodlot.arrays import Floats
 from woodlot.evaluation.comparison import RANKABLE_METRICS
 from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
-from woodlot.evaluation.folds import RANKING_METRICS, within_folds
 from woodlot.evaluation.records import Interval
-from woodlot.evaluation.scores import HeldOutScores, Label
+from woodlot.evaluation.scores import HeldOutScores
+from woodlot.evaluation.within_folds import RANKING_METRICS, within_folds
+from woodlot.schema import Label
 
 _MOST_FOLDS = 500
 _ENOUGH_ROWS = 30

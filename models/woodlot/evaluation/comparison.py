@@ -3,9 +3,10 @@
 import math
 
 from woodlot.evaluation.figures import Figures, or_null, with_nulls
-from woodlot.evaluation.folds import within_folds
 from woodlot.evaluation.intervals import Estimate
-from woodlot.evaluation.scores import HeldOutScores, Task
+from woodlot.evaluation.scores import HeldOutScores
+from woodlot.evaluation.within_folds import within_folds
+from woodlot.schema import Task
 
 _CLASSIFICATION = {"log_loss": -1, "brier": -1} | dict.fromkeys(
     (

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from woodlot.arrays import Bools, Floats, Integers
+from woodlot.evaluation.confusion_intervals import Confusion
 from woodlot.evaluation.curves import Ranking
 from woodlot.evaluation.intervals import (
     NORMAL_QUANTILE,
@@ -23,7 +24,6 @@ from woodlot.evaluation.intervals import (
 from woodlot.evaluation.losses import loss_estimates
 from woodlot.evaluation.records import Interval
 from woodlot.evaluation.scores import HeldOutScores
-from woodlot.evaluation.tally import Tally
 
 _AREAS = ("roc_auc", "average_precision")
 _PRIOR_UNITS = 10
@@ -44,21 +44,21 @@ class ClassFigures:
         return Ranking.of(scores, self.is_positive, self._held_out.weight)
 
     @cached_property
-    def tally(self) -> Tally:
+    def confusion(self) -> Confusion:
         is_flagged = self._held_out.predicted == self._index
         actual, predicted = self.is_positive.view(np.int8), is_flagged.view(np.int8)
-        return Tally(actual, predicted, self._held_out.weight, 2, self._units)
+        return Confusion(actual, predicted, self._held_out.weight, 2, self._units)
 
     @cached_property
     def areas(self) -> dict[str, float]:
         return {name: getattr(self.ranking, name)() for name in _AREAS}
 
     def values(self) -> dict[str, float]:
-        return self.tally.figures(self._held_out.beta) | _with_gini(self.areas)
+        return self.confusion.figures(self._held_out.beta) | _with_gini(self.areas)
 
     def intervals(self) -> dict[str, Interval]:
         areas = {name: _area_interval([self], name, self._units) for name in _AREAS}
-        return self.tally.intervals(self._held_out.beta) | _with_gini_interval(areas)
+        return self.confusion.intervals(self._held_out.beta) | _with_gini_interval(areas)
 
     def area_influence(self, name: str) -> Floats:
         if name not in self._influences:
@@ -100,14 +100,14 @@ class Figures:
         if not self.classes:
             return losses
         areas = {name: _mean_area(self.classes, name) for name in _AREAS}
-        return self._tally.figures(self.held_out.beta) | _with_gini(areas) | losses
+        return self._confusion.figures(self.held_out.beta) | _with_gini(areas) | losses
 
     def intervals(self) -> dict[str, Interval]:
         losses = {name: self._loss_interval(name) for name in self._losses}
         if not self.classes:
             return losses
         areas = {name: _area_interval(self.classes, name, self.units) for name in _AREAS}
-        return self._tally.intervals(self.held_out.beta) | _with_gini_interval(areas) | losses
+        return self._confusion.intervals(self.held_out.beta) | _with_gini_interval(areas) | losses
 
     def estimate(self, name: str) -> Estimate:
         if name == "gini":
@@ -119,7 +119,7 @@ class Figures:
             return Estimate(_mean_area(parts, name), influence + np.zeros(len(self.held_out.row)))
         if name in self._losses:
             return self._losses[name]
-        return self._tally.estimate(name, self.held_out.beta)
+        return self._confusion.estimate(name, self.held_out.beta)
 
     @cached_property
     def folds(self) -> list[tuple[Integers, "Figures"]]:
@@ -134,11 +134,11 @@ class Figures:
         return loss_estimates(self.held_out)
 
     @cached_property
-    def _tally(self) -> Tally:
+    def _confusion(self) -> Confusion:
         entries = self.held_out
         if entries.task == "binary":
-            return self.classes[0].tally
-        return Tally(
+            return self.classes[0].confusion
+        return Confusion(
             entries.actual, entries.predicted, entries.weight, len(self.classes), self.units
         )
 

@@ -1,4 +1,7 @@
-"""What a training notes beside its held-out scores, because the scores cannot tell it."""
+"""What a training notes beside its held-out scores, because the scores cannot tell it.
+
+These are stored with the scores, which must stay readable, so a new field needs a default.
+"""
 
 from typing import Any, Literal, Self, TypeAlias
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from woodlot.arrays import Floats
 from woodlot.errors import InputError
-from woodlot.evaluation.agreement import Reliability, Residuals, reliability, residuals
+from woodlot.evaluation.binned_errors import Reliability, Residuals, reliability, residuals
 from woodlot.evaluation.breakdown import (
     Baseline,
     FoldReport,
@@ -22,7 +22,8 @@ from woodlot.evaluation.breakdown import (
 )
 from woodlot.evaluation.confusion import confusion_matrix
 from woodlot.evaluation.curves import PrecisionRecallCurve, RocCurve
-from woodlot.evaluation.decisions import (
+from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
+from woodlot.evaluation.operating_points import (
     Gains,
     NetBenefit,
     ThresholdTable,
@@ -30,7 +31,6 @@ from woodlot.evaluation.decisions import (
     net_benefit,
     threshold_table,
 )
-from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
 from woodlot.evaluation.records import (
     Interval,
     LeaderboardRow,
@@ -38,7 +38,8 @@ from woodlot.evaluation.records import (
     ThresholdChoice,
     ValidationSummary,
 )
-from woodlot.evaluation.scores import HeldOutScores, Label, Task
+from woodlot.evaluation.scores import HeldOutScores
+from woodlot.schema import Label, Task
 
 _DEFAULT_POINTS = 200
 _POINTS_FOR_ALL_CLASSES = 3000

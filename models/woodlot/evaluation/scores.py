@@ -1,19 +1,19 @@
 """What a model said about rows that it had not seen. Every report is computed from this.
 
-The stored form is a compressed Arrow stream, with the settings as JSON in its metadata.
+The stored form is a compressed Arrow stream, with all other fields as JSON in its metadata.
 """
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
 from woodlot.arrays import Array, Floats, Integers
-from woodlot.errors import InputError
+from woodlot.errors import check_version
 from woodlot.evaluation.records import (
     FoldRecord,
     LeaderboardRow,
@@ -22,17 +22,22 @@ from woodlot.evaluation.records import (
     ValidationSummary,
 )
 from woodlot.evaluation.slices import Slice
-
-Label: TypeAlias = bool | int | float | str
-Task: TypeAlias = Literal["binary", "multiclass", "regression"]
+from woodlot.schema import Label, Task
 
 _FORMAT_VERSION = 1
 _METADATA_KEY = b"woodlot.scores"
 _COLUMNS = ("row", "repeat", "fold", "weight", "actual", "predicted")
-_SETTINGS = ("task", "classes", "positive_index", "threshold", "beta")
 
 
-class _Records(BaseModel):
+class _Header(BaseModel):
+    """The fields of `HeldOutScores` that are no arrays. A new one needs a default."""
+
+    task: Task
+    validation: ValidationSummary
+    classes: list[Label] | None = None
+    positive_index: int | None = None
+    threshold: float | None = None
+    beta: float = 1.0
     folds: list[FoldRecord] = []
     learning_curve: list[LearningCurve] = []
     leaderboard: list[LeaderboardRow] = []
@@ -114,13 +119,11 @@ class HeldOutScores:
         return pa.table(columns)
 
     def to_bytes(self) -> bytes:
-        records = _Records.model_validate(self, from_attributes=True)
-        header = {
+        header = _Header.model_validate(self, from_attributes=True).model_dump(mode="json") | {
             "version": _FORMAT_VERSION,
+            # A report shows only the settings that its validation method has.
             "validation": self.validation.model_dump(exclude_unset=True),
-            "records": records.model_dump(mode="json"),
             "slices": {name: column.subgroups for name, column in self.slices.items()},
-            **{name: getattr(self, name) for name in _SETTINGS},
         }
         codes = {f"slice:{name}": column.codes for name, column in self.slices.items()}
         table = pa.table(self._columns() | codes, metadata={_METADATA_KEY: json.dumps(header)})
@@ -134,12 +137,7 @@ class HeldOutScores:
     def from_bytes(cls, data: bytes) -> Self:
         table = pa.ipc.open_stream(data).read_all()
         header = json.loads(table.schema.metadata[_METADATA_KEY])
-        if header["version"] > _FORMAT_VERSION:
-            raise InputError(
-                "newer_format",
-                f"these scores are stored in format {header['version']}, and this release reads "
-                f"up to {_FORMAT_VERSION}; upgrade Woodlot",
-            )
+        check_version("the report", header["version"], _FORMAT_VERSION)
         scores = None
         if header["task"] == "binary":
             scores = table["score"].to_numpy()
@@ -153,10 +151,8 @@ class HeldOutScores:
                 name: Slice(subgroups, table[f"slice:{name}"].to_numpy())
                 for name, subgroups in header["slices"].items()
             },
-            **dict(_Records(**header["records"])),
-            validation=ValidationSummary(**header["validation"]),
+            **dict(_Header.model_validate(header)),
             **{name: table[name].to_numpy() for name in _COLUMNS},
-            **{name: header[name] for name in _SETTINGS},
         )
 
     def _columns(self) -> dict[str, pa.Array]:

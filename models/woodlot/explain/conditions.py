@@ -5,7 +5,7 @@ import math
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from woodlot.explain.groves import Feature
+from woodlot.explain.tree_members import Feature
 
 _BRIEF_LENGTH = 26
 _MOST_NAMED = 10

@@ -18,6 +18,7 @@ from woodlot.predictor import Predictor, require
 from woodlot.threads import run_all, spans
 
 BACKGROUND_ROWS = 32
+"""Part of the archive's format: a stored background must have just so many."""
 _ROWS_STUDIED = 2000
 
 

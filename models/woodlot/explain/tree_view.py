@@ -11,7 +11,7 @@ from woodlot.ensembles.weighted_median import WeightedMedian
 from woodlot.errors import InputError
 from woodlot.explain.conditions import Question, printable, rounded
 from woodlot.explain.contributions import Scale
-from woodlot.explain.groves import Grove
+from woodlot.explain.tree_members import TreeMember
 from woodlot.schema import Label, Target
 from woodlot.trees.format import LEAF
 
@@ -138,22 +138,24 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if 0.095 <= share < 0.995 or share == 1 else f"{share:.1%}"
 
 
-def view_tree(groves: Sequence[Grove], target: Target, number: int, depth: int | None) -> TreeView:
+def view_tree(
+    members: Sequence[TreeMember], target: Target, number: int, depth: int | None
+) -> TreeView:
     """The tree with this number, counted from 0 through all members, down to `depth` splits."""
-    ends = np.cumsum([0, *(len(grove.model.trees) for grove in groves)]).tolist()
+    ends = np.cumsum([0, *(len(member.model.trees) for member in members)]).tolist()
     if not 0 <= number < ends[-1]:
-        held = f"its trees are numbered 0 to {ends[-1] - 1}" if groves else "it holds no trees"
+        held = f"its trees are numbered 0 to {ends[-1] - 1}" if members else "it holds no trees"
         raise InputError("tree_not_found", f"the model has no tree {number}; {held}")
     which = int(np.searchsorted(ends, number, side="right")) - 1
-    grove, index = groves[which], number - ends[which]
-    meaning, factor = _meaning(grove, index, target)
-    nodes = _walk(grove, index, factor, depth)
-    return TreeView(number, ends[-1], ", ".join(grove.place) or None, meaning, target, nodes)
+    member, index = members[which], number - ends[which]
+    meaning, factor = _meaning(member, index, target)
+    nodes = _walk(member, index, factor, depth)
+    return TreeView(number, ends[-1], ", ".join(member.place) or None, meaning, target, nodes)
 
 
-def _meaning(grove: Grove, index: int, target: Target) -> tuple[Meaning, float]:
+def _meaning(member: TreeMember, index: int, target: Target) -> tuple[Meaning, float]:
     """Also the factor that puts the stored values on that scale."""
-    model, classes = grove.model, target.classes
+    model, classes = member.model, target.classes
     if isinstance(model, WeightedMedian):
         return Meaning("weighted_median", "value", []), 1.0
     scale: Scale = "probability" if classes else "value"
@@ -171,8 +173,8 @@ def _meaning(grove: Grove, index: int, target: Target) -> tuple[Meaning, float]:
     return Meaning("sum", scale, classes, (base * factor).tolist()), factor
 
 
-def _walk(grove: Grove, index: int, factor: float, max_depth: int | None) -> list[Node]:
-    trees = grove.model.trees
+def _walk(member: TreeMember, index: int, factor: float, max_depth: int | None) -> list[Node]:
+    trees = member.model.trees
     root, listed_ends = int(trees.roots[index]), np.cumsum(trees.nodes["n_listed"])
     nodes: list[Node] = []
     waiting: list[tuple[int, int, int | None, bool]] = [(root, 0, None, True)]
@@ -186,7 +188,7 @@ def _walk(grove: Grove, index: int, factor: float, max_depth: int | None) -> lis
         if is_split and depth != max_depth:
             end, left = listed_ends[position], root + int(stored["left"])
             listed = trees.categories[end - stored["n_listed"] : end].tolist()
-            question = Question.of(grove.features[stored["feature"]], stored, listed)
+            question = Question.of(member.features[stored["feature"]], stored, listed)
             waiting += [(left + side, depth + 1, len(nodes), side == 0) for side in (1, 0)]
         values: Floats = trees.values[position] * factor
         weight, gain = float(stored["weight"]), float(stored["gain"])

@@ -1,9 +1,9 @@
 """A model as an ONNX graph, which repeats the model's own arithmetic step by step."""
 
-from woodlot.model import Model
+from woodlot.model import TrainedModel
 
 
-def to_onnx(model: Model) -> bytes:
+def to_onnx(model: TrainedModel) -> bytes:
     """The contents of an ONNX file, or the refusal `not_exportable`."""
     from woodlot.export.assembly import assemble  # Importing onnx would slow every start.
 

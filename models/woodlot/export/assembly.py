@@ -14,7 +14,7 @@ from woodlot.ensembles.calibration import Calibrated, Sigmoid
 from woodlot.export.columns import features_of
 from woodlot.export.graph import ML_DOMAIN, Graph, Tensor, refusal
 from woodlot.export.predictors import outputs_of
-from woodlot.model import Model
+from woodlot.model import TrainedModel
 from woodlot.schema import Label
 from woodlot.schema.cells import quote_some
 
@@ -27,7 +27,7 @@ _SIGMOID_ROUNDING = 2.0**-48
 the runtime's exp and log round another way."""
 
 
-def assemble(model: Model) -> onnx.ModelProto:
+def assemble(model: TrainedModel) -> onnx.ModelProto:
     versions = [helper.make_opsetid(*each) for each in _OPERATOR_SETS.items()]
     proto = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=versions, producer_name="woodlot")
     names, classes = _input_names(model.schema.names), model.target.classes
@@ -76,8 +76,8 @@ def _typed(classes: Sequence[Label]) -> Array:
     raise refusal(f"no one type of tensor holds its labels, {quote_some(classes)}; make them text")
 
 
-def _block_graph(model: Model, outer_prefix: str) -> Graph:
-    """From the features of some rows to what `Model.answer` gives."""
+def _block_graph(model: TrainedModel, outer_prefix: str) -> Graph:
+    """From the features of some rows to what `TrainedModel.answer` gives."""
     graph = Graph(onnx.GraphProto(), f"{outer_prefix}block/")
     counts, n_outputs = model.schema.category_counts, max(1, len(model.target.classes))
     features = graph.input(f"{graph.prefix}features", np.float64, ["block", len(counts)])
@@ -115,7 +115,7 @@ def _in_blocks(features: Tensor, body: Graph) -> list[Tensor]:
     return [each.apply("Flatten", axis=2).apply("Slice", [0], n_rows, [0]) for each in results]
 
 
-def _metadata(model: Model, names: list[str]) -> dict[str, Any]:
+def _metadata(model: TrainedModel, names: list[str]) -> dict[str, Any]:
     inputs = [
         {"name": name, "column": column.name, "type": column.type}
         for column, name in zip(model.schema.columns, names, strict=True)

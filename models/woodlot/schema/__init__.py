@@ -6,13 +6,13 @@ At prediction time a `RawTable` goes straight to `Schema.encode`, and is read by
 
 from woodlot.schema.columns import Column
 from woodlot.schema.features import Schema
-from woodlot.schema.files import read_file
 from woodlot.schema.inference import infer_table
 from woodlot.schema.labels import Label, find_label
-from woodlot.schema.limits import LimitError, Limits
-from woodlot.schema.objects import read_rows
 from woodlot.schema.options import ColumnType, Reading, ReadOptions
 from woodlot.schema.profiles import ColumnProfile, profile_columns
+from woodlot.schema.readers.files import read_file
+from woodlot.schema.readers.json_objects import read_rows
+from woodlot.schema.readers.limits import LimitError, Limits
 from woodlot.schema.stored import StoredTable, write_parquet
 from woodlot.schema.tables import RawTable, Table, json_rows
 from woodlot.schema.target import Target, Task

@@ -22,7 +22,7 @@ MISSING_AMONG_WORDS = (
 )  # fmt: skip
 MISSING_AMONG_VALUES = frozenset(
     {spelling.lower() for spelling in MISSING_AMONG_WORDS}
-    | {"", "none", "nil", "nat", "n.a.", "n.a", "missing", "(null)", "(blank)"}
+    | {"", "-nan", "+nan", "none", "nil", "nat", "n.a.", "n.a", "missing", "(null)", "(blank)"}
     | {".", "--", "---", "\u2013", "\u2014"}
     | {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv"}
 )
@@ -36,14 +36,17 @@ _NOUNS = {"boolean": "true or false", "datetime": "a date", "time": "a time of d
 
 
 class Column(BaseModel):
-    """A column's name, its type, and the rules by which its cells are read."""
+    """A column's name, its type, and the rules by which its cells are read.
+
+    Datasets and model archives store these fields, so a new one needs a default.
+    """
 
     name: str
     type: ColumnType
     missing: list[str] = Field(default_factory=list)
     """Spellings of a gap, beside an empty cell and, unless it holds words, the usual ones."""
     decimal: DecimalMark = "."
-    grouped: bool = False
+    has_thousands_marks: bool = False
     """Whether the other mark was seen parting thousands."""
     day_first: bool | None = None
     """None where no date has shown an order."""
@@ -51,7 +54,7 @@ class Column(BaseModel):
     """Whether a number among dates counts days as a spreadsheet does."""
     whole: bool = False
     """Whether every value was a whole number, or a date without a time."""
-    spellings: list[str] = Field(default_factory=list)
+    label_spellings: list[str] = Field(default_factory=list)
     """Numbers or booleans that came as JSON text, if few, so that labels go back as text."""
 
     @property

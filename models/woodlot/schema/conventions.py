@@ -98,8 +98,8 @@ class Conventions:
         else:
             mark = "." if doubtful_mark(doubtful) == "." else self._customary_mark
             is_sure = False
-        grouped = any(OTHER_MARK[mark] in text and parse_number(text, mark) for text in texts)
-        column = column.model_copy(update={"decimal": mark, "grouped": grouped})
+        is_parted = any(OTHER_MARK[mark] in text and parse_number(text, mark) for text in texts)
+        column = column.model_copy(update={"decimal": mark, "has_thousands_marks": is_parted})
         notices = [_number_notice(column, doubtful)] if doubtful and not is_sure else []
         return column, notices + _unit_notices(column, texts)
 
@@ -124,7 +124,7 @@ class Conventions:
         if options.missing:
             changes["missing"] = [*column.missing, *map(str.strip, options.missing)]
         if options.decimal:
-            changes |= {"decimal": options.decimal, "grouped": True}
+            changes |= {"decimal": options.decimal, "has_thousands_marks": True}
         if options.day_first is not None:
             changes["day_first"] = options.day_first
         column = column.model_copy(update=changes)
@@ -139,11 +139,11 @@ class Conventions:
     def _adapt_numbers(self, column: Column, cells: pa.ChunkedArray) -> tuple[Column, list[Notice]]:
         proven = marks_proven(_top(cells)) or self._marks
         if proven == {column.decimal}:
-            return column.model_copy(update={"grouped": True}), []
+            return column.model_copy(update={"has_thousands_marks": True}), []
         doubtful = first_doubtful(cells, ".,")
         if doubtful is None:
             return column, []
-        as_trained = doubtful_mark(doubtful) == column.decimal or column.grouped
+        as_trained = doubtful_mark(doubtful) == column.decimal or column.has_thousands_marks
         if len(proven) == 1:
             mark = next(iter(proven))
         elif not as_trained:
@@ -152,7 +152,7 @@ class Conventions:
             mark = column.decimal
         else:
             return column, []
-        column = column.model_copy(update={"decimal": mark, "grouped": True})
+        column = column.model_copy(update={"decimal": mark, "has_thousands_marks": True})
         return column, [_number_notice(column, doubtful)]
 
 
@@ -168,7 +168,7 @@ def first_doubtful(cells: pa.ChunkedArray, marks: str) -> str | None:
 
 def grouping_notices(column: Column, cell: Any) -> list[Notice]:
     """A notice if a cell is read as thousands in a column that never had them parted."""
-    is_new = not column.grouped and doubtful_mark(cell) == OTHER_MARK[column.decimal]
+    is_new = not column.has_thousands_marks and doubtful_mark(cell) == OTHER_MARK[column.decimal]
     return [_number_notice(column, cell.strip())] if is_new else []
 
 

@@ -74,9 +74,11 @@ def cast_plain(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None
         moments = _cast_text(cells, column, pa.timestamp("us", "UTC"))
     if moments is None:
         return None
-    # pyarrow knows a year 0, which Python does not.
-    is_early = pc.less(moments.cast(pa.int64()), (datetime.min - _EPOCH) // _MICROSECOND)
-    return None if pc.any(is_early).as_py() else moments.cast(STORAGE_TYPES["datetime"])
+    # pyarrow knows the years 0 and 10000, which Python does not.
+    first, last = ((end - _EPOCH) // _MICROSECOND for end in (datetime.min, datetime.max))
+    ticks = moments.cast(pa.int64())
+    is_outside = pc.or_(pc.less(ticks, first), pc.greater(ticks, last))
+    return None if pc.any(is_outside).as_py() else moments.cast(STORAGE_TYPES["datetime"])
 
 
 def _cast_numbers(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:

@@ -17,7 +17,7 @@ from woodlot.schema.frames import frame_to_arrow, type_of
 from woodlot.schema.inputs import Input, InputEncoder
 from woodlot.schema.moments import calendar_features
 from woodlot.schema.names import match_names, missing_columns
-from woodlot.schema.objects import require_object
+from woodlot.schema.readers.json_objects import require_object
 from woodlot.schema.sources import locate
 from woodlot.schema.tables import Table
 

@@ -4,6 +4,7 @@ Whatever could be read another way gets a notice with a sample and the option th
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -64,7 +65,8 @@ def infer_table(raw: RawTable, options: ReadOptions) -> Table:
     def type_column(name: str) -> tuple[Column, pa.ChunkedArray, list[Notice]]:
         cells = raw.cells[name]
         typing = _Typing(name, cells, conventions, is_first=name == names[0])
-        column, values = typing.as_given(given[name]) if name in given else typing.as_found()
+        with _refusing_long_text(name, cells):
+            column, values = typing.as_given(given[name]) if name in given else typing.as_found()
         if column.type == "number" and name not in given:
             typing.notices += lookalikes.serial_date_notices(name, values)
         stored = narrowed(values)
@@ -73,12 +75,24 @@ def infer_table(raw: RawTable, options: ReadOptions) -> Table:
             tallies[name] = typing.tally
         is_sent_as_text = raw.reading.format not in _UNTYPED_FORMATS and is_text(cells)
         if is_sent_as_text and column.type in ("number", "boolean") and name not in given:
-            column.spellings = _spellings(cells)
+            column.label_spellings = _spellings(cells)
         return column, stored, typing.notices
 
     columns, data, found = zip(*run_all(type_column, names, threads_for(raw.cells)), strict=True)
     notices = [*raw.notices, *chain(*found)]
     return Table(pa.table(list(data), names=names), list(columns), notices, tallies)
+
+
+@contextmanager
+def _refusing_long_text(name: str, cells: pa.ChunkedArray) -> Iterator[None]:
+    """One Arrow array holds 2 GB of text. A longer column passes if no step has to join it up."""
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowCapacityError):
+        if cells.nbytes < 2**31:
+            raise
+        message = f"column {name!r} holds over 2 GB of text; leave it out, or send fewer rows"
+        raise InputError("too_large", message) from None
 
 
 def _spellings(cells: pa.ChunkedArray) -> list[str]:

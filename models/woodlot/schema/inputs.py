@@ -11,7 +11,7 @@ from pydantic import Field
 
 from woodlot.arrays import Floats
 from woodlot.data import UNSEEN_CATEGORY
-from woodlot.errors import Notice
+from woodlot.errors import Notice, did_you_mean
 from woodlot.schema.cells import DistinctCells, cell_text, counted, quote_some
 from woodlot.schema.columns import CellParser, Column
 from woodlot.schema.conventions import first_doubtful, grouping_notices
@@ -22,6 +22,8 @@ from woodlot.schema.numerals import OTHER_MARK
 from woodlot.schema.sources import Located
 
 _LARGEST_PLAIN = 2**53
+_MOST_TO_COMPARE = 50
+"""Categories, and characters of the unseen one."""
 
 
 class Input(Column):
@@ -35,7 +37,7 @@ class Input(Column):
     @classmethod
     def of(cls, column: Column, values: pa.ChunkedArray) -> "Input":
         """The input for a column with these typed values."""
-        rules = column.model_dump(include=set(Column.model_fields) - {"spellings"})
+        rules = column.model_dump(include=set(Column.model_fields) - {"label_spellings"})
         if column.holds_words:
             categories = sorted(pc.unique(values).drop_null().to_pylist())
             rules |= {"type": "category", "categories": categories}
@@ -98,7 +100,7 @@ class InputEncoder:
             unseen = [distinct.cells[index] for index in np.flatnonzero(codes == UNSEEN_CATEGORY)]
             return values, self._notices(values, unseen)
         values = as_floats(convert(cells, rules))
-        if rules.type == "number" and not rules.grouped:
+        if rules.type == "number" and not rules.has_thousands_marks:
             doubtful = first_doubtful(cells, OTHER_MARK[rules.decimal])
             notices = notices + grouping_notices(rules, doubtful)
         return values, notices + self._notices(values, [])
@@ -116,15 +118,22 @@ class InputEncoder:
         name, notices = self.column.name, []
         outcome = "which is treated like most of the training rows"
         if unseen:
-            words = quote_some(list(dict.fromkeys(map(cell_text, unseen))))
+            words = list(dict.fromkeys(map(cell_text, unseen)))
             rows = counted(int(np.sum(values == UNSEEN_CATEGORY)), "row")
-            message = f"column {name!r} holds {words}, not seen in training, in {rows}, {outcome}"
+            found = f"column {name!r} holds {quote_some(words)}, not seen in training, in {rows}"
+            message = f"{found}, {outcome}{self._suggestion(words)}"
             notices.append(Notice("unseen_category", message, name))
         if not self.column.has_gaps and (n_gaps := int(np.isnan(values).sum())):
             rows = counted(n_gaps, "row")
             message = f"column {name!r} had no gaps in training but is missing in {rows}, {outcome}"
             notices.append(Notice("unexpected_missing", message, name))
         return notices
+
+    def _suggestion(self, words: list[str]) -> str:
+        """Only where the search is quick, since a row's reply waits for it."""
+        known = self.column.categories
+        is_quick = len(words) == 1 and max(len(words[0]), len(known)) <= _MOST_TO_COMPARE
+        return did_you_mean(words[0], known) if is_quick else ""
 
     def decode(self, values: Floats) -> pa.ChunkedArray:
         if self._holds_words:

@@ -1,5 +1,6 @@
 """A typed table as a Parquet file, whose metadata holds its rules and notices."""
 
+import json
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from woodlot.errors import InputError, Notice
+from woodlot.errors import Notice, check_version
 from woodlot.schema.columns import Column
 from woodlot.schema.tables import Table
 
@@ -16,9 +17,13 @@ _METADATA_KEY = b"woodlot"
 _FORMAT_VERSION = 1
 _GROUP_CELLS = 2**20
 _LEAST_GROUP_ROWS, _MOST_GROUP_ROWS = 2**12, 2**17
+_MOST_METADATA_BYTES = 2**31 - 1
+"""By default pyarrow writes metadata of any size, but reads back only 100 MB."""
 
 
 class _Metadata(BaseModel):
+    """Stored datasets must stay readable, so a new field needs a default."""
+
     version: int
     columns: list[Column]
     notices: list[Notice]
@@ -54,11 +59,9 @@ class StoredTable:
         self._source, self._filesystem, self._footer = source, filesystem, None
         with self._opened() as file:
             self._footer, schema = file.metadata, file.schema_arrow
-        metadata = _Metadata.model_validate_json(schema.metadata[_METADATA_KEY])
-        if metadata.version > _FORMAT_VERSION:
-            raise InputError(
-                "newer_format", "this dataset was stored by a newer Woodlot; upgrade to read it"
-            )
+        fields = json.loads(schema.metadata[_METADATA_KEY])
+        check_version("the dataset", fields["version"], _FORMAT_VERSION)
+        metadata = _Metadata.model_validate(fields)
         no_rows = schema.remove_metadata().empty_table()
         self.head = Table(no_rows, metadata.columns, metadata.notices)
         """The table without its rows."""
@@ -91,5 +94,9 @@ class StoredTable:
         # From object storage, neighbouring columns are best fetched in one request.
         is_remote = getattr(self._filesystem, "type_name", "local") != "local"
         return pq.ParquetFile(
-            self._source, metadata=self._footer, filesystem=self._filesystem, pre_buffer=is_remote
+            self._source,
+            metadata=self._footer,
+            filesystem=self._filesystem,
+            pre_buffer=is_remote,
+            thrift_string_size_limit=_MOST_METADATA_BYTES,
         )

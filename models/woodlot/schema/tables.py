@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from woodlot.arrays import Integers
-from woodlot.errors import InputError, Notice
+from woodlot.errors import Notice
 from woodlot.schema.cells import Tally, python_cells
 from woodlot.schema.columns import Column
 from woodlot.schema.names import unknown_column
@@ -32,11 +32,6 @@ class RawTable:
     """For each key that some JSON rows lack, the first such row."""
     row_numbers: Integers | None = None
     """Where each row stood under the header, from 1, if lines between rows were left out."""
-
-
-def unsupported_format(description: str) -> InputError:
-    formats = "CSV, xlsx, Parquet, Arrow or JSON rows, plain or gzipped"
-    return InputError("unsupported_format", f"the file is {description}; send {formats}")
 
 
 def threads_for(table: pa.Table) -> int:

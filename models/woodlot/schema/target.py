@@ -67,7 +67,7 @@ class Target(BaseModel):
                 f"`positive_class` is for two classes, but the task for {name!r} is {task}; "
                 "leave it out",
             )
-        rules = column.model_copy(update={"spellings": []})
+        rules = column.model_copy(update={"label_spellings": []})
         target = cls(name=name, task=task, column=rules)
         if task != "regression":
             order = pc.sort_indices(values)
@@ -160,7 +160,7 @@ def _choose_task(column: Column, values: pa.Array, task: Task | None) -> tuple[T
 
 def _as_sent(values: list[Any], column: Column) -> list[Label]:
     parser = CellParser(column)
-    spelled = {parser(text): text for text in reversed(column.spellings)}
+    spelled = {parser(text): text for text in reversed(column.label_spellings)}
     return [spelled.get(value, value) for value in values]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from woodlot.errors import InputError
-from woodlot.training.limits import Spelling
+from woodlot.training.limits import TextBudget
 from woodlot.training.request import Candidate, Search, TrainingRequest
 
 _DEFAULT_TRIALS = {"random": 20, "halving": 81}
@@ -76,7 +76,7 @@ def _searched(
     """Combinations that come to the same candidates are one trial."""
     size = math.prod(len(values) for values in search.space.values())
     trials = search.trials or _DEFAULT_TRIALS.get(search.method, size)
-    most, spelling = _MOST_COMBINATIONS // len(bases), Spelling()
+    most, budget = _MOST_COMBINATIONS // len(bases), TextBudget()
     if search.method == "grid" and size > most:
         raise _too_many(f"the grid's {size:,} combinations", limit, _SAMPLE_INSTEAD)
     found: dict[str, tuple[str, Candidate]] = {}
@@ -86,7 +86,7 @@ def _searched(
         for origin, base in bases.items():
             candidate = _at(point, base)
             source = f"search.space of {origin}" if origin else "search.space"
-            found.setdefault(spelling.of(candidate), (source, candidate))
+            found.setdefault(budget.write_out(candidate), (source, candidate))
         n_trials += len(found) > n_before
         if n_trials > trials:
             message = f"the grid has {size:,} combinations, and the limit is {trials}"

@@ -8,8 +8,8 @@ from pydantic import Field
 from woodlot.context import FitContext
 from woodlot.errors import Notice
 from woodlot.evaluation import HeldOutScores
-from woodlot.model import Model
-from woodlot.training.diagnostics import scarce_classes
+from woodlot.model import TrainedModel
+from woodlot.training.data_warnings import scarce_classes
 from woodlot.training.held_out import Answers, gather
 from woodlot.training.labelled import Dataset, LabelledRows, read_labelled
 from woodlot.training.request import Slices
@@ -22,19 +22,21 @@ class EvaluationRequest(RequestPart):
 
 @dataclass(frozen=True, eq=False)
 class EvaluationPlan:
-    model: Model
+    model: TrainedModel
     rows: LabelledRows
     notices: list[Notice]
 
 
-def plan_evaluation(request: EvaluationRequest, model: Model, dataset: Dataset) -> EvaluationPlan:
+def plan_evaluation(
+    request: EvaluationRequest, model: TrainedModel, dataset: Dataset
+) -> EvaluationPlan:
     """Make every check that comes before the work."""
-    validation = model.recipe.get("validation", {})
+    validation = model.request.get("validation", {})
     rows, notices = read_labelled(
         dataset,
         model.schema,
         model.target,
-        weight=model.recipe.get("weight"),
+        weight=model.request.get("weight"),
         group=validation.get("column") if validation.get("method") == "group" else None,
         slices=request.slices,
     )
@@ -52,5 +54,5 @@ def evaluate(plan: EvaluationPlan, context: FitContext) -> HeldOutScores:
         model.target,
         validation={"method": "dataset"},
         threshold=model.threshold,
-        beta=(model.recipe.get("threshold") or {}).get("beta", 1.0),
+        beta=(model.request.get("threshold") or {}).get("beta", 1.0),
     )

@@ -13,11 +13,16 @@ from woodlot.ensembles.tuning import Choice
 from woodlot.errors import InputError
 from woodlot.evaluation.splits import kfold, usable
 from woodlot.predictor import Predictor
-from woodlot.training.decision import Decision, RawOutputs, learn_decision, needs_held_out_rows
+from woodlot.training.decision_rule import (
+    DecisionRule,
+    RawOutputs,
+    learn_decision,
+    needs_held_out_rows,
+)
 from woodlot.training.held_out import Answers
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.plan import Plan
-from woodlot.training.selection import Contest, cross_predict
+from woodlot.training.selection import Comparison, cross_predict
 from woodlot.training.validation import Fold, inner_folds
 
 _OUT_OF_BAG_PARTS = 5
@@ -28,8 +33,8 @@ class Fitted:
     pipeline: Pipeline
     predictor: Predictor
     """The learner's own, before calibration."""
-    decision: Decision
-    contest: Contest | None = None
+    decision: DecisionRule
+    comparison: Comparison | None = None
     choices: list[Choice] | None = None
 
 
@@ -42,15 +47,15 @@ def fit_on(
     favourites: Sequence[Pipeline] = (),
 ) -> Fitted:
     """Nothing but `data` is seen. `folds` of it, and outputs on those, are made unless given."""
-    request, pipeline, contest = plan.request, plan.pipelines[0], None
+    request, pipeline, comparison = plan.request, plan.pipelines[0], None
     context.report(0)
     if request.compares or (not held_out and needs_held_out_rows(request, pipeline, data)):
         folds = folds or inner_folds(data, context.seed)
         n_trials = len(folds) * len(plan.pipelines)
         trying = context.step(0, n_trials + 1, length=n_trials)
         if request.compares:
-            contest = Contest(plan, data, folds)
-            winner = contest.run(trying, favourites)
+            comparison = Comparison(plan, data, folds)
+            winner = comparison.run(trying, favourites)
             pipeline, held_out = winner.pipeline, winner.outputs
         else:
             held_out = cross_predict(pipeline, data, folds, trying, trying.deadline)
@@ -58,7 +63,7 @@ def fit_on(
     predictor = pipeline.fit(data, context)
     choices = getattr(pipeline.learner, "choices_", None)
     decision = learn_decision(request, pipeline, data, held_out, context)
-    return Fitted(pipeline, predictor, decision, contest, choices)
+    return Fitted(pipeline, predictor, decision, comparison, choices)
 
 
 def fit_out_of_bag(plan: Plan, context: FitContext) -> tuple[Fitted, Answers]:
@@ -72,7 +77,7 @@ def fit_out_of_bag(plan: Plan, context: FitContext) -> tuple[Fitted, Answers]:
         message = "every row was drawn for every member; raise n_estimators or lower max_samples"
         raise InputError("invalid_validation", message)
 
-    def decision_from(rows: Integers) -> Decision:
+    def decision_from(rows: Integers) -> DecisionRule:
         held_out = [RawOutputs(0, 0, rows, values[rows])]
         return learn_decision(request, pipeline, data, held_out, context)
 

@@ -13,7 +13,7 @@ from woodlot.errors import InputError, Notice
 from woodlot.evaluation import Slice
 from woodlot.schema import RawTable, Schema, Table, Target
 from woodlot.schema.names import match_names
-from woodlot.training.columns import read_weights
+from woodlot.training.column_roles import read_weights
 
 
 class Dataset(NamedTuple):
@@ -35,19 +35,19 @@ class LabelledRows:
     def of(
         cls,
         table: Table,
-        kept: "KeptRows",
+        usable: "UsableRows",
         features: FeatureMatrix,
         schema: Schema,
         target: Target,
         slices: list[str],
     ) -> Self:
-        is_lean = features.is_streamed
-        class_type = np.min_scalar_type(-len(target.classes)) if is_lean else np.int64
+        is_streamed = features.is_streamed  # Then targets and weights are kept as small as can be.
+        class_type = np.min_scalar_type(-len(target.classes)) if is_streamed else np.int64
         target_type = class_type if target.classes else np.float64
         data = TrainingSet(
             features=features,
-            targets=np.require(kept.targets, target_type, ["C", "W"]),
-            weights=kept.weights if is_lean else np.require(kept.weights, None, ["C", "W"]),
+            targets=np.require(usable.targets, target_type, ["C", "W"]),
+            weights=usable.weights if is_streamed else np.require(usable.weights, None, ["C", "W"]),
             n_classes=len(target.classes),
             classes=tuple(target.classes),
             positive_index=1 if target.positive_index is None else target.positive_index,
@@ -55,9 +55,9 @@ class LabelledRows:
         )
         sliced = table.select(list(dict.fromkeys(slices))).data
         subgroups = {
-            name: Slice.of(sliced[name].take(kept.positions)) for name in sliced.column_names
+            name: Slice.of(sliced[name].take(usable.positions)) for name in sliced.column_names
         }
-        return cls(data, kept.positions, subgroups)
+        return cls(data, usable.positions, subgroups)
 
     def grouped_by(self, table: Table, name: str) -> Self:
         """Rows without a value form one group."""
@@ -71,7 +71,7 @@ class LabelledRows:
         return replace(self, data=replace(self.data, groups=moments, in_time_order=True))
 
 
-class KeptRows(NamedTuple):
+class UsableRows(NamedTuple):
     """The rows that have a target and some weight, and word of the others."""
 
     positions: Integers
@@ -80,7 +80,7 @@ class KeptRows(NamedTuple):
     notices: list[Notice]
 
     @classmethod
-    def of(cls, table: Table, target: str, targets: Array, weight: str | None) -> "KeptRows":
+    def of(cls, table: Table, target: str, targets: Array, weight: str | None) -> "UsableRows":
         labelled = positions_of(~np.isnan(targets))
         if not len(labelled):
             message = f"the target {target!r} has no values here, so there is nothing to measure"
@@ -115,11 +115,11 @@ def read_labelled(
     features, notices = schema.encode(dataset.source)
     weight = _find(table, weight, "every row has weight 1", notices)
     group = _find(table, group, "the intervals take the rows to be independent", notices)
-    kept = KeptRows.of(table, target.name, target.encode(dataset.source), weight)
-    rows = LabelledRows.of(table, kept, features.take(kept.positions), schema, target, slices)
+    usable = UsableRows.of(table, target.name, target.encode(dataset.source), weight)
+    rows = LabelledRows.of(table, usable, features.take(usable.positions), schema, target, slices)
     if group is not None:
         rows = rows.grouped_by(table, group)
-    return rows, [*notices, *kept.notices]
+    return rows, [*notices, *usable.notices]
 
 
 def _find(table: Table, name: str | None, otherwise: str, notices: list[Notice]) -> str | None:

@@ -47,13 +47,13 @@ class TrainingLimits:
 DEFAULT_LIMITS = TrainingLimits()
 
 
-class Spelling:
+class TextBudget:
     """Bounds the work of writing candidates out, in which a short request multiplies."""
 
     def __init__(self) -> None:
         self._characters = 0
 
-    def of(self, candidate: Candidate) -> str:
+    def write_out(self, candidate: Candidate) -> str:
         text = repr(candidate)
         self._characters += len(text)
         if self._characters > _MOST_CHARACTERS:
@@ -67,9 +67,9 @@ class Spelling:
 
 def check_extent(candidates: Iterable[Candidate]) -> None:
     """Refuse candidates that would take long even to check."""
-    spelling, n_members = Spelling(), 0
+    budget, n_members = TextBudget(), 0
     for candidate in candidates:
-        spelling.of(candidate)
+        budget.write_out(candidate)
         n_members += _count_members(candidate.params)
         if n_members > _MOST_MEMBERS:
             raise InputError(

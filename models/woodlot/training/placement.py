@@ -15,13 +15,13 @@ from woodlot.hosts import Hosts, ThisMachine
 from woodlot.schema import StoredTable, Table
 from woodlot.streams import count_pieces
 from woodlot.training.candidates import list_candidates
-from woodlot.training.checks import check_request
-from woodlot.training.columns import check_names, choose_features
+from woodlot.training.column_roles import check_names, choose_features
 from woodlot.training.labelled import Dataset
 from woodlot.training.limits import TrainingLimits
 from woodlot.training.plan import Plan, plan_training
 from woodlot.training.request import TrainingRequest
-from woodlot.training.streaming import StreamedTable
+from woodlot.training.request_checks import check_request
+from woodlot.training.tables import StreamedTable
 from woodlot.training.validation import count_folds
 from woodlot.trees.coding import SAMPLED_FEATURES
 

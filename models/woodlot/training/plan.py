@@ -9,13 +9,13 @@ from woodlot.errors import InputError, Notice
 from woodlot.evaluation import DEFAULT_METRICS
 from woodlot.schema import Schema, Table, Target
 from woodlot.training.candidates import list_candidates
-from woodlot.training.checks import check_request, within
-from woodlot.training.columns import check_names, choose_features, side_columns
-from woodlot.training.labelled import Dataset, KeptRows, LabelledRows, read_labelled
+from woodlot.training.column_roles import check_names, choose_features, side_columns
+from woodlot.training.labelled import Dataset, LabelledRows, UsableRows, read_labelled
 from woodlot.training.limits import DEFAULT_LIMITS, TrainingLimits, count_trees
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.request import TrainingRequest
-from woodlot.training.streaming import StreamedTable
+from woodlot.training.request_checks import check_request, within
+from woodlot.training.tables import LoadedTable, StreamedTable
 from woodlot.training.validation import (
     ByGroup,
     ByTime,
@@ -53,15 +53,15 @@ def plan_training(
 ) -> Plan:
     """Make every check and every choice that comes before the first fit."""
     check_request(request, None, limits)
-    head = table if isinstance(table, Table) else table.stored.head
-    check_names(request, head)
+    source = LoadedTable(table) if isinstance(table, Table) else table
+    check_names(request, source.head)
     target, notices = Target.infer(
-        table.select([request.target]), request.target, request.task, request.positive_class
+        source.select([request.target]), request.target, request.task, request.positive_class
     )
     check_request(request, target.task, limits)
     limits.check_classes(target)
-    features, column_notices = choose_features(request, head)
-    schema, rows, row_notices = _read_rows(request, table, target, features)
+    features, column_notices = choose_features(request, source.head)
+    schema, rows, row_notices = _read_rows(request, source, target, features)
     validation = settled(request.validation, rows.data, request.refit)
     notices += _unused_parameters(request)
     notices += [*column_notices, *row_notices, *validation.check_data(rows.data)]
@@ -100,26 +100,20 @@ def _unused_parameters(request: TrainingRequest) -> list[Notice]:
 
 
 def _read_rows(
-    request: TrainingRequest, table: Table | StreamedTable, target: Target, features: list[str]
+    request: TrainingRequest,
+    table: LoadedTable | StreamedTable,
+    target: Target,
+    features: list[str],
 ) -> tuple[Schema, LabelledRows, list[Notice]]:
     side = table.select(side_columns(request))
-    if isinstance(table, StreamedTable):
-        kept = KeptRows.of(side, target.name, table.targets(target), request.weight)
-        schema = table.schema(features, kept.positions)
-        matrix, notices = table.features(schema, kept.positions), list[Notice]()
-    else:
-        kept = KeptRows.of(side, target.name, target.encode(table), request.weight)
-        inputs = table.select(features)
-        if len(kept.positions) < table.data.num_rows:
-            inputs = dataclasses.replace(inputs, data=inputs.data.take(kept.positions))
-        schema = Schema.of_table(inputs, features)
-        matrix, notices = schema.encode(inputs)
-    rows = LabelledRows.of(side, kept, matrix, schema, target, request.slices)
+    usable = UsableRows.of(side, target.name, table.targets(target), request.weight)
+    schema, matrix = table.encode(features, usable.positions)
+    rows = LabelledRows.of(side, usable, matrix, schema, target, request.slices)
     if isinstance(request.validation, ByGroup):
         rows = rows.grouped_by(side, request.validation.column)
     elif isinstance(request.validation, ByTime):
         rows = rows.ordered_by(side, request.validation.column)
-    return schema, rows, [*kept.notices, *notices]
+    return schema, rows, usable.notices
 
 
 def _pipelines(

@@ -19,8 +19,8 @@ from woodlot.parameters import Seed
 from woodlot.resampling import Resampler
 from woodlot.resampling.sample import Sample
 from woodlot.schema import Schema, Table, Target
-from woodlot.training.columns import check_names, check_roles, choose_features
-from woodlot.training.labelled import KeptRows
+from woodlot.training.column_roles import check_names, check_roles, choose_features
+from woodlot.training.labelled import UsableRows
 from woodlot.training.limits import DEFAULT_LIMITS, TrainingLimits
 from woodlot.training.pipeline import build_resampler
 from woodlot.training.request import ResamplerOrName, TrainingRequest
@@ -86,9 +86,12 @@ def plan_resampling(
     features, _ = choose_features(roles, table)
     schema = Schema.of_table(table, features)
     targets = target.encode(table)
-    kept, weights = KeptRows.of(table, target.name, targets, request.weight), np.zeros(len(targets))
-    weights[kept.positions] = kept.weights
-    notices += kept.notices
+    usable, weights = (
+        UsableRows.of(table, target.name, targets, request.weight),
+        np.zeros(len(targets)),
+    )
+    weights[usable.positions] = usable.weights
+    notices += usable.notices
     data = TrainingSet(
         features=schema.encode(table)[0],
         targets=np.nan_to_num(targets).astype(np.int64),

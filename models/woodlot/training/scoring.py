@@ -10,13 +10,13 @@ from pydantic import Field
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix
 from woodlot.errors import Notice
-from woodlot.model import Model, Scored
+from woodlot.model import Scored, TrainedModel
 from woodlot.schema import Column, RawTable, Reading, ReadOptions, StoredTable, Table
-from woodlot.schema.agreement import typed_as_by
 from woodlot.schema.frames import type_of
 from woodlot.schema.names import kept_columns, names_beside
+from woodlot.schema.same_rules import typed_by_same_rules
 from woodlot.schema.sources import find_columns
-from woodlot.training.kept import changed_by_typing, with_cells
+from woodlot.training.kept_columns import changed_by_typing, with_cells
 from woodlot.training.validation import RequestPart
 
 
@@ -39,7 +39,7 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class ScoringPlan:
-    model: Model
+    model: TrainedModel
     threshold: float | None
     table: StoredTable
     keep: list[str]
@@ -51,7 +51,7 @@ class ScoringPlan:
 
 
 def plan_scoring(
-    request: ScoringRequest, model: Model, table: StoredTable, source: Source | None
+    request: ScoringRequest, model: TrainedModel, table: StoredTable, source: Source | None
 ) -> ScoringPlan:
     """Make every check that comes before the work."""
     names = table.head.data.column_names
@@ -63,7 +63,7 @@ def plan_scoring(
     if source is None:
         # Nothing else would tell before the job that a column holds another type.
         model.schema.encode(table.read(inputs, 0))
-    elif not typed_as_by(
+    elif not typed_by_same_rules(
         model.schema.columns, table.head.select(inputs), source.reading, source.options
     ):
         features, notices = model.schema.encode(source.read())
@@ -117,7 +117,7 @@ def _score_group(
     return part.select(plan.keep), scored, notices
 
 
-def _beside(kept: Table, model: Model, scored: Scored) -> Table:
+def _beside(kept: Table, model: TrainedModel, scored: Scored) -> Table:
     arrays, results = list(kept.data.columns), model.result_columns(scored)
     names = names_beside([column.name for column in kept.columns], results)
     columns = [

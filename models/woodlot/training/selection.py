@@ -24,7 +24,7 @@ from woodlot.evaluation import (
     paired_difference,
 )
 from woodlot.evaluation.splits import holdout
-from woodlot.training.decision import RawOutputs, learn_decision
+from woodlot.training.decision_rule import RawOutputs, learn_decision
 from woodlot.training.held_out import gather
 from woodlot.training.labelled import LabelledRows
 from woodlot.training.pipeline import Pipeline
@@ -67,8 +67,8 @@ def cross_predict(
     return outputs
 
 
-class Contest:
-    """One comparison. Halving takes several rounds, and everything else one."""
+class Comparison:
+    """Halving takes several rounds, and every other kind of comparison one."""
 
     def __init__(self, plan: Plan, data: TrainingSet, folds: Sequence[Fold]) -> None:
         self._plan, self._data, self._folds = plan, data, folds

@@ -19,7 +19,7 @@ from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot.training.plan import plan_training
 from woodlot.training.request import TrainingRequest
 from woodlot.training.run import train
-from woodlot.training.streaming import StreamedTable
+from woodlot.training.tables import StreamedTable
 from woodlot.training.validation import Holdout
 from woodlot.trees.coding import BYTE_CODES
 from woodlot.trees.ensemble import TreeEnsemble

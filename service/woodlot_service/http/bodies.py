@@ -25,8 +25,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
 from woodlot.errors import InputError
-from woodlot.schema.content import Content, open_content
-from woodlot.schema.objects import check_structure
+from woodlot.schema.readers.content import Content, open_content
+from woodlot.schema.readers.json_objects import check_structure
 from woodlot_service.http.fields import from_text, parse_json
 from woodlot_service.limits import RowLimit, parsing_limits
 from woodlot_service.settings import MEGABYTE, Settings

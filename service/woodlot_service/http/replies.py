@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
-from woodlot.schema.formulas import mark_as_text
+from woodlot.schema.readers.formulas import mark_as_text
 
 # The csv module quotes only its own delimiter, and a reader may guess at any of these.
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')

@@ -11,12 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from woodlot.data import FeatureMatrix
-from woodlot.model import Model, Scored
+from woodlot.model import Scored, TrainedModel
 
 
 @dataclass
 class _Batch:
-    model: Model
+    model: TrainedModel
     threshold: float | None
     parts: list[FeatureMatrix] = field(default_factory=list)
     n_rows: int = 0
@@ -37,9 +37,11 @@ class _Batch:
 
 class Batcher:
     def __init__(self) -> None:
-        self._open: dict[tuple[Model, float | None], _Batch] = {}
+        self._open: dict[tuple[TrainedModel, float | None], _Batch] = {}
 
-    async def score(self, model: Model, features: FeatureMatrix, threshold: float | None) -> Scored:
+    async def score(
+        self, model: TrainedModel, features: FeatureMatrix, threshold: float | None
+    ) -> Scored:
         key = model, threshold
         batch = self._open.get(key) or self._open.setdefault(key, _Batch(*key))
         rows = batch.add(features)

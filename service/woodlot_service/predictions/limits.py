@@ -1,6 +1,6 @@
 """How many rows one request may have scored or explained."""
 
-from woodlot.model import Model
+from woodlot.model import TrainedModel
 from woodlot_service.limits import RowLimit
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
@@ -12,7 +12,9 @@ _CONTRIBUTIONS_PER_ROW = 2000
 _SAMPLED_SHARE = 0.1
 
 
-def row_limit(settings: Settings, model: Model, asked: PredictOptions, n_kept: int) -> RowLimit:
+def row_limit(
+    settings: Settings, model: TrainedModel, asked: PredictOptions, n_kept: int
+) -> RowLimit:
     """A row that costs more than an ordinary one takes up more of the limit."""
     n_values = len(model.target.classes) + n_kept
     scored = RowLimit.of(settings, "max_prediction_rows", _VALUES_PER_ROW / max(1, n_values))

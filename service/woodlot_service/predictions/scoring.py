@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from woodlot.data import FeatureMatrix
 from woodlot.errors import InputError, Notice
 from woodlot.explain.contributions import SAMPLED, Explanation
-from woodlot.model import Model, Scored
+from woodlot.model import Scored, TrainedModel
 from woodlot.schema import ReadOptions, json_rows
 from woodlot.schema.names import kept_columns
 from woodlot_service.datasets.store import read_body
@@ -61,7 +61,7 @@ class Encoded(NamedTuple):
 
 
 def _encode(
-    settings: Settings, model: Model, request: PredictBody | PredictFile, body: Body
+    settings: Settings, model: TrainedModel, request: PredictBody | PredictFile, body: Body
 ) -> Encoded:
     def columns_to_keep(present: Iterable[str], n_rows: int) -> list[str]:
         keep = kept_columns(request.keep, present)

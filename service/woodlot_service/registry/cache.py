@@ -16,7 +16,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.model import Model
+from woodlot.model import TrainedModel
 from woodlot_service.database.engine import Database
 from woodlot_service.database.tables import AliasRecord, ModelRecord
 from woodlot_service.errors import ServiceError
@@ -29,11 +29,11 @@ _RECHECK_SECONDS = 0.25
 
 class Served(NamedTuple):
     id: str
-    model: Model
+    model: TrainedModel
 
 
 class _Entry(NamedTuple):
-    model: Model
+    model: TrainedModel
     size: int
 
 
@@ -42,7 +42,7 @@ class ModelCache:
         self._database = database
         self._max_bytes = max_bytes
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
-        self._loading: dict[str, asyncio.Task[Model]] = {}
+        self._loading: dict[str, asyncio.Task[TrainedModel]] = {}
         self._aliased: dict[str, str] = {}
         self.n_bytes = 0
 
@@ -95,7 +95,7 @@ class ModelCache:
             self._loading[model_id] = asyncio.create_task(self._load(model_id))
         return Served(model_id, await asyncio.shield(self._loading[model_id]))
 
-    async def _load(self, model_id: str) -> Model:
+    async def _load(self, model_id: str) -> TrainedModel:
         try:
             entry = await run_in_threadpool(self._read, model_id)
         finally:
@@ -125,7 +125,7 @@ class ModelCache:
             return deleted, dict(session.execute(aliases).tuples().all())
 
 
-def _footprint(model: Model) -> int:
+def _footprint(model: TrainedModel) -> int:
     """The bytes of all the arrays, containers and text that a model holds."""
     total, seen, waiting = 0, set(), list[object]([model])
     while waiting:

@@ -4,7 +4,7 @@ import numpy as np
 
 from woodlot import archive
 from woodlot.errors import InputError
-from woodlot.model import Model
+from woodlot.model import TrainedModel
 from woodlot.predictor import require
 from woodlot_service.backend import Backend, training_limits
 from woodlot_service.database.blobs import publishing_blob
@@ -35,7 +35,7 @@ def import_model(backend: Backend, body: Body, name: str | None) -> ModelRecord:
     return record
 
 
-def _check_limits(settings: Settings, model: Model) -> None:
+def _check_limits(settings: Settings, model: TrainedModel) -> None:
     limits = training_limits(settings)
     limits.check_classes(model.target)
     limits.check_trees(model.n_trees)
@@ -47,7 +47,7 @@ def _check_limits(settings: Settings, model: Model) -> None:
         raise InputError("tree_too_large", message)
 
 
-def _check_answers(model: Model) -> None:
+def _check_answers(model: TrainedModel) -> None:
     """Each stored number is finite, but their sums and products may still not be."""
     kinds = model.importance_kinds()
     shares = [model.importances(), kinds["impurity"] or {}, kinds["gain"] or {}]

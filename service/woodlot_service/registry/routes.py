@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.archive import FileFormat
 from woodlot.export import to_onnx
+from woodlot.model_files import FileFormat
 from woodlot_service.database.blobs import read_chunks
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.http.access import may_read

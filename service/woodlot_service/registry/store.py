@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from woodlot import archive
 from woodlot.errors import InputError
-from woodlot.model import Model
+from woodlot.model import TrainedModel
 from woodlot_service.backend import Backend
 from woodlot_service.database.blobs import read_blob, sweep_blobs, write_blob
 from woodlot_service.database.engine import Database, find
@@ -17,7 +17,7 @@ from woodlot_service.settings import MEGABYTE
 
 
 def stage_model(
-    backend: Backend, job: JobRecord, model: Model, warnings: list[WarningItem]
+    backend: Backend, job: JobRecord, model: TrainedModel, warnings: list[WarningItem]
 ) -> ModelRecord:
     """Write a model's archive, and return the record that makes it visible once published."""
     data = archive.to_bytes(model)
@@ -33,14 +33,14 @@ def stage_model(
     return record
 
 
-def describe_model(model: Model, n_bytes: int, *, dataset_id: str | None) -> ModelRecord:
+def describe_model(model: TrainedModel, n_bytes: int, *, dataset_id: str | None) -> ModelRecord:
     """What is shown of a model without loading it."""
     target = model.target
     return ModelRecord(
         summary={
             "dataset_id": dataset_id,
-            "algorithm": model.recipe.get("algorithm"),
-            "resampler": (model.recipe.get("resampler") or {}).get("name"),
+            "algorithm": model.request.get("algorithm"),
+            "resampler": (model.request.get("resampler") or {}).get("name"),
             "target": target.name,
             "task": target.task,
             "positive_class": target.positive_class,
@@ -49,7 +49,7 @@ def describe_model(model: Model, n_bytes: int, *, dataset_id: str | None) -> Mod
         },
         description={
             "classes": target.classes or None,
-            "request": model.recipe,
+            "request": model.request,
             "choices": model.choices,
             "input_schema": [
                 {"name": column.name, "type": column.type, "categories": column.categories or None}
@@ -80,7 +80,7 @@ def get_model(database: Database, reference: str) -> ModelRecord:
         return find_model(session, reference)
 
 
-def load_model(database: Database, model_id: str) -> Model:
+def load_model(database: Database, model_id: str) -> TrainedModel:
     return archive.from_bytes(read_blob(database, get_model(database, model_id).archive_id))
 
 

@@ -6,7 +6,7 @@ from fastapi import Response
 
 from woodlot.errors import InputError
 from woodlot.explain.drawing import DEFAULT_DEPTH, draw
-from woodlot.model import Model
+from woodlot.model import TrainedModel
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.replies import json_reply
 
@@ -20,7 +20,7 @@ FORMATS: dict[str, Format] = {
 
 
 def tree_reply(
-    model_id: str, model: Model, number: int, format: Format, depth: int | None
+    model_id: str, model: TrainedModel, number: int, format: Format, depth: int | None
 ) -> Response:
     try:
         tree = model.tree(number, depth=depth or (DEFAULT_DEPTH if format == "svg" else None))

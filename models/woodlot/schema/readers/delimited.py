@@ -4,15 +4,15 @@ import re
 
 import pyarrow as pa
 
-from woodlot.schema import layout
-from woodlot.schema.content import Content
-from woodlot.schema.formulas import unmarked
-from woodlot.schema.grids import read_grid
-from woodlot.schema.limits import Limits
 from woodlot.schema.numerals import is_number
 from woodlot.schema.options import Reading, ReadOptions
-from woodlot.schema.records import Record, scan
-from woodlot.schema.rows import table_of_rows
+from woodlot.schema.readers import layout
+from woodlot.schema.readers.content import Content
+from woodlot.schema.readers.data_rows import table_of_rows
+from woodlot.schema.readers.formulas import unmarked
+from woodlot.schema.readers.grids import read_grid
+from woodlot.schema.readers.limits import Limits
+from woodlot.schema.readers.records import Record, scan
 from woodlot.schema.tables import RawTable
 
 _DELIMITERS = ",;\t|"

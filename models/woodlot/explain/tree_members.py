@@ -30,7 +30,7 @@ class Feature(NamedTuple):
         return f"{self.column.name} ({self.part})" if self.part else self.column.name
 
 
-class Grove(NamedTuple):
+class TreeMember(NamedTuple):
     """The trees of one member of a model."""
 
     model: TreeEnsemble | WeightedMedian
@@ -39,7 +39,9 @@ class Grove(NamedTuple):
     """The way to the member, such as ("member 2", "blender")."""
 
 
-def groves_of(predictor: Predictor, schema: Schema, classes: Sequence[Label]) -> list[Grove]:
+def tree_members_of(
+    predictor: Predictor, schema: Schema, classes: Sequence[Label]
+) -> list[TreeMember]:
     features = [
         Feature(column, part, owner)
         for owner, column in enumerate(schema.columns)
@@ -48,14 +50,16 @@ def groves_of(predictor: Predictor, schema: Schema, classes: Sequence[Label]) ->
     return list(_search(predictor, features, (), classes))
 
 
-def split_importances(groves: Sequence[Grove], n_columns: int) -> tuple[Floats, Floats] | None:
+def split_importances(
+    members: Sequence[TreeMember], n_columns: int
+) -> tuple[Floats, Floats] | None:
     """Each input column's share of the loss that splits removed: in all, and for a mean split.
 
     Members measure loss in different units, so each has an equal say. Those that read derived
     features have none, and if there are no others there is no answer.
     """
     shares = []
-    for model, features, _ in groves:
+    for model, features, _ in members:
         if all(feature.owner is not None for feature in features):
             nodes, is_split = model.trees.nodes, ~model.trees.is_leaf
             owners = np.array([feature.owner for feature in features])[nodes["feature"][is_split]]
@@ -70,10 +74,10 @@ def split_importances(groves: Sequence[Grove], n_columns: int) -> tuple[Floats, 
 
 def _search(
     predictor: Predictor, features: list[Feature], place: tuple[str, ...], classes: Sequence[Label]
-) -> Iterator[Grove]:
+) -> Iterator[TreeMember]:
     match predictor:
         case TreeEnsemble() | WeightedMedian():
-            yield Grove(predictor, features, place)
+            yield TreeMember(predictor, features, place)
         case Calibrated():
             yield from _search(predictor.predictor, features, place, classes)
         case Subspace():

@@ -11,7 +11,7 @@ from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import cell_texts, counted, quote, quote_some
 from woodlot.schema.columns import MISSING_AMONG_VALUES
 from woodlot.schema.numerals import is_number
-from woodlot.schema.records import Record
+from woodlot.schema.readers.records import Record
 
 TOP_RECORDS = 60
 LONGEST_FOOTER = 20

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from woodlot.errors import InputError, Notice
-from woodlot.schema import arrow_messages
-from woodlot.schema.arrow_types import plain_column
-from woodlot.schema.content import Content
-from woodlot.schema.limits import Limits
 from woodlot.schema.names import require_distinct_names, tidy_name
 from woodlot.schema.options import Reading, ReadOptions
+from woodlot.schema.readers import arrow_messages
+from woodlot.schema.readers.arrow_types import plain_column
+from woodlot.schema.readers.content import Content
+from woodlot.schema.readers.limits import Limits
 from woodlot.schema.tables import RawTable
 
 _BYTES_A_VALUE = 8

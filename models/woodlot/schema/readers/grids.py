@@ -14,10 +14,10 @@ import pyarrow.csv as arrow_csv
 
 from woodlot.errors import InputError
 from woodlot.schema.cells import counted, quote
-from woodlot.schema.content import Content, count_line_ends, release
-from woodlot.schema.formulas import unmarked
-from woodlot.schema.limits import Limits
-from woodlot.schema.records import Record, has_regular_quotes, scan
+from woodlot.schema.readers.content import Content, count_line_ends, release
+from woodlot.schema.readers.formulas import unmarked
+from woodlot.schema.readers.limits import Limits
+from woodlot.schema.readers.records import Record, has_regular_quotes, scan
 
 _SECTION_BYTES = 2**25
 _LINE_END = re.compile(rb"\r\n?|\n")

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from woodlot.errors import Notice
-from woodlot.schema import content
 from woodlot.schema.cells import quote
-from woodlot.schema.columnar import read_arrow_file, read_parquet_file
-from woodlot.schema.content import Content
-from woodlot.schema.delimited import read_delimited
-from woodlot.schema.limits import NO_LIMITS, Limits
-from woodlot.schema.objects import read_json
 from woodlot.schema.options import ReadOptions
-from woodlot.schema.tables import RawTable, unsupported_format
-from woodlot.schema.workbooks import read_workbook
+from woodlot.schema.readers import content
+from woodlot.schema.readers.columnar import read_arrow_file, read_parquet_file
+from woodlot.schema.readers.content import Content, unsupported_format
+from woodlot.schema.readers.delimited import read_delimited
+from woodlot.schema.readers.json_objects import read_json
+from woodlot.schema.readers.limits import NO_LIMITS, Limits
+from woodlot.schema.readers.workbooks import read_workbook
+from woodlot.schema.tables import RawTable
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _BINARY_READERS: dict[bytes, Callable[[Content, ReadOptions, Limits], RawTable]] = {

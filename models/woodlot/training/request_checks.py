@@ -9,7 +9,7 @@ from woodlot.evaluation import RANKABLE_METRICS
 from woodlot.schema import Task
 from woodlot.training.candidates import every_value, list_candidates
 from woodlot.training.catalogue import ALGORITHMS
-from woodlot.training.columns import check_roles
+from woodlot.training.column_roles import check_roles
 from woodlot.training.learners import build_learner, check_for_any_task
 from woodlot.training.limits import DEFAULT_LIMITS, TrainingLimits, check_extent
 from woodlot.training.pipeline import build_resampler
@@ -44,6 +44,7 @@ def check_request(
 
 
 def within(origin: str) -> AbstractContextManager[None]:
+    """Name this part of the request in any refusal."""
     return located(origin) if origin else nullcontext()
 
 

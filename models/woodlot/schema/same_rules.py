@@ -13,7 +13,7 @@ from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.tables import Table
 
 
-def typed_as_by(
+def typed_by_same_rules(
     inputs: Sequence[Input], head: Table, reading: Reading, options: ReadOptions
 ) -> bool:
     """`head` has the dataset's column for each input, in the same order."""
@@ -42,6 +42,9 @@ def _same_values(own: Column, typed: Column, gaps: set[str]) -> bool:
     if own.type != typed.type or own.serial_dates:
         return False
     if own.type == "number":  # A model's further gaps, such as -999, still apply to numbers.
-        same_marks = own.decimal == typed.decimal and own.grouped >= typed.grouped
-        return same_marks and gaps.issuperset(typed.missing)
+        return (
+            own.decimal == typed.decimal
+            and own.has_thousands_marks >= typed.has_thousands_marks
+            and gaps.issuperset(typed.missing)
+        )
     return gaps == set(typed.missing) and typed.day_first in (None, own.day_first)

@@ -18,7 +18,7 @@ import charset_normalizer
 import pyarrow as pa
 
 from woodlot.errors import InputError
-from woodlot.schema.limits import Limits
+from woodlot.schema.readers.limits import Limits
 
 Content: TypeAlias = bytes | mmap.mmap
 
@@ -36,6 +36,11 @@ def open_content(source: Path | bytes) -> Content:
         return source
     with source.open("rb") as file:
         return _mapped(file)
+
+
+def unsupported_format(description: str) -> InputError:
+    formats = "CSV, xlsx, Parquet, Arrow or JSON rows, plain or gzipped"
+    return InputError("unsupported_format", f"the file is {description}; send {formats}")
 
 
 def _mapped(file: IO[bytes]) -> Content:

@@ -40,7 +40,7 @@ _RATES = {
 """Each binary rate's cells: those that count for it, and those that count against."""
 
 
-class Tally:
+class Confusion:
     """A confusion matrix that knows what each unit put in. Of two classes, 1 is positive."""
 
     def __init__(

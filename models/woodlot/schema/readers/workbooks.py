@@ -12,19 +12,19 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from woodlot.errors import InputError, Notice, did_you_mean
-from woodlot.schema import layout
-from woodlot.schema.arrow_types import duration_notice
 from woodlot.schema.cells import cell_text, counted, quote_some
-from woodlot.schema.content import Content
-from woodlot.schema.limits import Limits
 from woodlot.schema.names import match_names
 from woodlot.schema.numerals import EXACT_DIGITS
-from woodlot.schema.objects import column_of
 from woodlot.schema.options import Reading, ReadOptions
-from woodlot.schema.records import Record
-from woodlot.schema.rows import table_of_rows
-from woodlot.schema.sheet_sizes import WORKBOOK_PART, SheetSize, measure_sheets
-from woodlot.schema.tables import RawTable, unsupported_format
+from woodlot.schema.readers import layout
+from woodlot.schema.readers.arrow_types import duration_notice
+from woodlot.schema.readers.content import Content, unsupported_format
+from woodlot.schema.readers.data_rows import table_of_rows
+from woodlot.schema.readers.json_objects import column_of
+from woodlot.schema.readers.limits import Limits
+from woodlot.schema.readers.records import Record
+from woodlot.schema.readers.sheet_sizes import WORKBOOK_PART, SheetSize, measure_sheets
+from woodlot.schema.tables import RawTable
 
 # calamine reads these too, but they are not measured first, and it aborts when memory runs out.
 _OTHER_WORKBOOKS = {

@@ -7,14 +7,14 @@ import numpy as np
 from woodlot.errors import Notice
 from woodlot.evaluation import HeldOutScores, ThresholdGoal
 from woodlot.evaluation.figures import Figures
-from woodlot.evaluation.folds import within_folds
+from woodlot.evaluation.within_folds import within_folds
 
 _NOTABLE_AREA = 0.02
 _NOTABLE_RATIO = 1.5
 _PROMISED_FIGURES = {"min_recall": "recall", "min_precision": "precision"}
 
 
-def unlike_folds(scores: HeldOutScores) -> list[Notice]:
+def differing_folds(scores: HeldOutScores) -> list[Notice]:
     if len(scores.folds) < 2:
         return []
     figures = Figures(scores)
@@ -56,11 +56,11 @@ def held_out_shortfall(goal: ThresholdGoal, scores: HeldOutScores) -> str | None
     name = _PROMISED_FIGURES.get(goal.method)
     if name is None:
         return None
-    tally, wanted = Figures(scores).classes[0].tally, goal.model_dump()["value"]
-    low, high = tally.intervals(scores.beta)[name]
+    confusion, wanted = Figures(scores).classes[0].confusion, goal.model_dump()["value"]
+    low, high = confusion.intervals(scores.beta)[name]
     if not high < wanted:
         return None
     return (
         f"a {name} of {wanted:g} was reached on the rows that the threshold was chosen on, but on "
-        f"held-out rows it is {tally.figures(scores.beta)[name]:.3g} ({low:.3g} to {high:.3g})"
+        f"held-out rows it is {confusion.figures(scores.beta)[name]:.3g} ({low:.3g} to {high:.3g})"
     )

@@ -11,10 +11,10 @@ from pydantic_core import from_json
 
 from woodlot.errors import InputError
 from woodlot.schema.cells import MIXED, quote
-from woodlot.schema.content import Content, blocks
-from woodlot.schema.limits import NO_LIMITS, Limits
 from woodlot.schema.names import require_distinct_names, tidy_name
 from woodlot.schema.options import Reading
+from woodlot.schema.readers.content import Content, blocks
+from woodlot.schema.readers.limits import NO_LIMITS, Limits
 from woodlot.schema.tables import RawTable
 
 _SECOND_OBJECT = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")

@@ -1,4 +1,4 @@
-"""A stored table that is trained on where it lies. Only targets and the like are loaded."""
+"""The two forms of a table to train on, which give the same targets, schema and features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +17,38 @@ from woodlot.streams import Streamed
 
 
 @dataclass(frozen=True)
+class LoadedTable:
+    table: Table
+
+    @property
+    def head(self) -> Table:
+        return self.table
+
+    def select(self, names: Sequence[str]) -> Table:
+        return self.table.select(names)
+
+    def targets(self, target: Target) -> Array:
+        return target.encode(self.table)
+
+    def encode(self, names: Sequence[str], positions: Integers) -> tuple[Schema, FeatureMatrix]:
+        """The schema that these columns have in these rows, and their features."""
+        inputs = self.table.select(names)
+        if len(positions) < inputs.data.num_rows:
+            inputs = inputs.holding(inputs.data.take(positions))
+        schema = Schema.of_table(inputs, names)
+        return schema, schema.encode(inputs)[0]
+
+
+@dataclass(frozen=True)
 class StreamedTable:
+    """A stored table that is trained on where it lies. Only targets and the like are loaded."""
+
     stored: StoredTable
     hosts: Hosts
+
+    @property
+    def head(self) -> Table:
+        return self.stored.head
 
     def select(self, names: Sequence[str]) -> Table:
         release_unused_memory()
@@ -33,29 +62,26 @@ class StreamedTable:
             targets[rows] = target.encode(self.stored.read([target.name], group))
         return targets
 
-    def schema(self, names: Sequence[str], positions: Integers) -> Schema:
+    def encode(self, names: Sequence[str], positions: Integers) -> tuple[Schema, FeatureMatrix]:
+        schema = self._schema(names, positions)
+        sizes = [rows.stop - rows.start for rows in self.stored.groups]
+        read = partial(_encode_group, self.stored, schema)
+        values = Streamed.of(read, sizes, len(schema.feature_names), self.hosts)
+        return schema, schema.encode_rows([])[0].holding(values.subset(positions))
+
+    def _schema(self, names: Sequence[str], positions: Integers) -> Schema:
         """What `Schema.of_table` gives for these rows."""
         is_kept = np.zeros(self.stored.n_rows, bool)
         is_kept[positions] = True
         groups = list(enumerate(np.packbits(is_kept[rows]) for rows in self.stored.groups))
-        seen: list[pa.ChunkedArray] = []
-        for telling in self.hosts.map(partial(_telling_cells, self.stored, names), groups):
-            seen = [
-                pa.chunked_array([pc.unique(pa.chunked_array([*own.chunks, cells]))])
-                for own, cells in zip(
-                    seen or [pa.chunked_array([c]) for c in telling], telling, strict=True
-                )
-            ]
-        return Schema.of_columns(self.stored.head.select(names).columns, seen)
-
-    def features(self, schema: Schema, positions: Integers) -> FeatureMatrix:
-        sizes = [rows.stop - rows.start for rows in self.stored.groups]
-        read = partial(_encode_group, self.stored, schema)
-        values = Streamed.of(read, sizes, len(schema.feature_names), self.hosts)
-        return schema.encode_rows([])[0].holding(values.subset(positions))
+        parts = iter(self.hosts.map(partial(_distinct_words, self.stored, names), groups))
+        seen = next(parts)
+        for part in parts:
+            seen = [pc.unique(pa.chunked_array(pair)) for pair in zip(seen, part, strict=True)]
+        return Schema.of_columns(self.head.select(names).columns, seen)
 
 
-def _telling_cells(
+def _distinct_words(
     stored: StoredTable, names: Sequence[str], group: tuple[int, Array]
 ) -> list[pa.Array]:
     """For each column, a gap if the group's kept rows have one, and all their different words."""

@@ -5,10 +5,10 @@ import pytest
 
 from tests.explain.models import prepared
 from tests.training.tables import rows_of
-from woodlot.training.diagnostics import (
+from woodlot.training.data_warnings import (
     duplicate_rows,
-    giveaway_columns,
     identifier_columns,
+    leaking_columns,
     scarce_classes,
 )
 
@@ -29,7 +29,7 @@ def test_a_giveaway_is_found_in_values_categories_and_gaps(random):
     y = random.random(SIZE) < 0.3
     nearly = y ^ (random.random(SIZE) < 0.01)
     found = flagged(
-        giveaway_columns,
+        leaking_columns,
         y=y,
         refund=nearly * random.uniform(1, 9, SIZE),
         status=np.where(nearly, "closed", random.choice(["open", "new"], SIZE)),
@@ -46,16 +46,16 @@ def test_a_giveaway_is_found_for_a_rare_class_several_classes_and_amounts(random
     amount, noise = random.lognormal(size=SIZE), random.normal(size=SIZE)
     honest = np.log(amount) + noise / 3
     for y in (amount > np.sort(amount)[-12], np.digitize(amount, [0.5, 2]), amount**2):
-        assert set(flagged(giveaway_columns, y=y, amount=amount, honest=honest)) == {"amount"}
+        assert set(flagged(leaking_columns, y=y, amount=amount, honest=honest)) == {"amount"}
 
 
 def test_a_sorted_file_copied_rows_and_groups_are_no_giveaway(random):
     y, size = np.arange(100) < 50, random.normal(size=100)
     columns = {"y": np.repeat(y, 20), "size": np.repeat(size, 20), "flat": np.ones(SIZE)}
-    assert not flagged(giveaway_columns, **columns)
+    assert not flagged(leaking_columns, **columns)
     data, schema, _ = prepared(rows_of(columns | {"visit": random.normal(size=SIZE)}), "y")
-    assert giveaway_columns(data, schema)
-    assert not giveaway_columns(dataclasses.replace(data, groups=np.arange(SIZE) // 20), schema)
+    assert leaking_columns(data, schema)
+    assert not leaking_columns(dataclasses.replace(data, groups=np.arange(SIZE) // 20), schema)
 
 
 def test_identifiers_are_told_from_amounts_that_all_differ(random):

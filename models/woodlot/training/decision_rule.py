@@ -27,7 +27,7 @@ class RawOutputs(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Decision:
+class DecisionRule:
     curve: Curve | None = None
     threshold: ChosenThreshold | None = None
     positive_index: int | None = None
@@ -61,10 +61,10 @@ def learn_decision(
     data: TrainingSet,
     held_out: Sequence[RawOutputs],
     context: FitContext,
-) -> Decision:
+) -> DecisionRule:
     """For a model of `data`, given held-out outputs for its rows wherever those are needed."""
     if not data.n_classes:
-        return Decision()
+        return DecisionRule()
     rows = np.concatenate([np.zeros(0, np.int64), *(part.rows for part in held_out)])
     outputs = np.vstack([np.zeros((0, data.n_classes)), *(part.values for part in held_out)])
     targets, weights = data.targets[rows], data.weights[rows]
@@ -78,16 +78,15 @@ def learn_decision(
             context.warn("calibration_simplified", message)
         curve = Sigmoid.undoing(pipeline.class_emphasis(data, replace(context, notices=[])))
     if data.n_classes > 2:
-        return Decision(curve)
+        return DecisionRule(curve)
 
     def scores_of(raw: Floats) -> Floats:
-        return (raw if curve is None or not len(raw) else curve.predict(raw))[
-            :, data.positive_index
-        ]
+        calibrated = raw if curve is None or not len(raw) else curve.predict(raw)
+        return calibrated[:, data.positive_index]
 
     if request.threshold is None:
         threshold = ChosenThreshold(float(scores_of(np.full((1, 2), 0.5))[0]))
     else:
         is_positive = targets == data.positive_index
         threshold = choose_threshold(request.threshold, is_positive, scores_of(outputs), weights)
-    return Decision(curve, threshold, data.positive_index)
+    return DecisionRule(curve, threshold, data.positive_index)

@@ -14,8 +14,8 @@ from woodlot.explain.permutation import (
     affordable_predictions,
     permutation_importances,
 )
-from woodlot.training import diagnostics
-from woodlot.training.decision import RawOutputs
+from woodlot.training import data_warnings
+from woodlot.training.decision_rule import RawOutputs
 from woodlot.training.fitting import Fitted
 from woodlot.training.held_out import Answers
 from woodlot.training.learning_curve import learning_curve
@@ -25,7 +25,7 @@ from woodlot.training.validation import Fold
 
 
 @dataclass
-class Findings:
+class FoldResults:
     plan: Plan
     latest_fold: Fold | None = None
     raw: list[RawOutputs] = field(default_factory=list)
@@ -49,7 +49,7 @@ class Findings:
                 repeat=fold.repeat,
                 fold=fold.number,
                 threshold=fitted.decision.cut_off,
-                candidate=fitted.contest and fitted.pipeline.candidate.model_dump(mode="json"),
+                candidate=fitted.comparison and fitted.pipeline.candidate.model_dump(mode="json"),
             )
         )
         algorithm = fitted.pipeline.candidate.algorithm
@@ -66,16 +66,16 @@ class Findings:
             )
             self.permutations.append(measured)
 
-    def doubts(self) -> list[Notice]:
+    def data_notices(self) -> list[Notice]:
         """Reasons not to trust the figures."""
         data, schema = self.plan.data, self.plan.schema
         rows = np.concatenate([part.rows for part in self.answers])
-        top = diagnostics.within_reach(data)
+        top = data_warnings.loadable_rows(data)
         return [
-            *diagnostics.giveaway_columns(data, schema),
-            *diagnostics.identifier_columns(top, schema),
+            *data_warnings.leaking_columns(data, schema),
+            *data_warnings.identifier_columns(top, schema),
             *self._copies(top),
-            *diagnostics.scarce_classes(self._measured_on, rows),
+            *data_warnings.scarce_classes(self._measured_on, rows),
         ]
 
     @property
@@ -93,7 +93,7 @@ class Findings:
             data, held_out = _joined(data, self.plan.outside.data), held_out + data.n_rows
         if not (len(training) and len(held_out)):
             return []
-        return diagnostics.duplicate_rows(data, training, held_out)
+        return data_warnings.duplicate_rows(data, training, held_out)
 
 
 def _joined(first: TrainingSet, second: TrainingSet) -> TrainingSet:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +10,14 @@ import pyarrow.compute as pc
 
 from woodlot.arrays import Integers
 from woodlot.errors import InputError, Notice
-from woodlot.schema import layout
 from woodlot.schema.cells import cell_texts, counted, is_among, quote_some, top_texts
 from woodlot.schema.columns import MISSING_AMONG_VALUES
 from woodlot.schema.numerals import UNIT, is_number
 from woodlot.schema.options import Reading
-from woodlot.schema.records import Record
+from woodlot.schema.readers import layout
+from woodlot.schema.readers.records import Record
+from woodlot.schema.readers.totals import judge_last_row, stray_total_notices
 from woodlot.schema.tables import RawTable
-from woodlot.schema.totals import judge_last_row, stray_total_notices
 
 _DASHES = [mark * length for mark in "-=_\u2013\u2014" for length in range(1, 41)]
 _ONE_UNIT = (
@@ -57,7 +58,7 @@ def _non_rows(table: pa.Table) -> tuple[Integers, list[Notice]]:
     # Files that are joined end to end keep their byte-order marks.
     headings = [[name, f"\ufeff{name}", f'\ufeff"{name}"'] for name in names]
     suspects = _rows_of(table, [["", *_DASHES, *heading] for heading in headings])
-    shortlist = table.take(suspects) if len(suspects) else table[:0]
+    shortlist = _only(table, suspects) if len(suspects) else table[:0]
     blank = suspects[_rows_of(shortlist, [[""]] * len(names))]
     dashed = np.setdiff1d(suspects[_rows_of(shortlist, [["", *_DASHES]] * len(names))], blank)
     if len(dashed) and any(pc.any(pc.equal(cell_texts(c), "+")).as_py() for c in table.columns):
@@ -86,13 +87,20 @@ def _rows_of(table: pa.Table, spellings: Sequence[Sequence[str]]) -> Integers:
     """The rows in which each cell has one of its column's spellings."""
     rows = None
     for cells, allowed in zip(table.columns, spellings, strict=True):
-        texts = cell_texts(cells if rows is None else cells.take(rows))
+        texts = cell_texts(cells if rows is None else _only(cells, rows))
         found = np.flatnonzero(is_among(texts, allowed))
         rows = found if rows is None else rows[found]
         if not len(rows):
             break
     assert rows is not None
     return rows
+
+
+def _only(cells: Any, rows: Integers) -> Any:
+    """Ascending rows of a table or a column. `take` would join its chunks, and fail past 2 GB."""
+    is_wanted = np.zeros(len(cells), bool)
+    is_wanted[rows] = True
+    return cells.filter(is_wanted)
 
 
 def _units(table: pa.Table) -> list[str]:

@@ -17,7 +17,7 @@ from woodlot.schema.inputs import Input
 _SAMPLE_ROWS = (20_000, 200_000)
 _FEWEST_ROWS, _MOST_CELLS = 2000, 8_000_000
 _ENOUGH_OF_A_CLASS = 50
-_GIVEAWAY_OF_CLASSES, _GIVEAWAY_OF_VALUES = 0.85, 0.98
+_LEAK_OF_CLASSES, _LEAK_OF_VALUES = 0.85, 0.98
 _MANY_VALUES = 50
 _NOTABLE_COPIES, _NOTABLE_COPIES_IN_A_CLASS = 0.05, 0.2
 _FEWEST_IDENTIFIERS = 30
@@ -26,7 +26,7 @@ _IDENTIFIER_NAME = re.compile(
 )
 
 
-def giveaway_columns(data: TrainingSet, schema: Schema) -> list[Notice]:
+def leaking_columns(data: TrainingSet, schema: Schema) -> list[Notice]:
     """Columns that alone almost settle the target, as one filled in after the event does.
 
     With the rows sorted by a column, neighbours' targets differ by twice the variance that the
@@ -37,16 +37,16 @@ def giveaway_columns(data: TrainingSet, schema: Schema) -> list[Notice]:
     values = data.features.values[rows]
     # Copies of a row, and rows of one group, agree for reasons that no column can claim.
     if data.groups is None or data.in_time_order:
-        kin = _row_keys(lambda index, some: values[some, index], values.shape)
+        families = _row_keys(lambda index, some: values[some, index], values.shape)
     else:
-        kin = data.groups[rows]
-    bar = _GIVEAWAY_OF_CLASSES if data.n_classes else _GIVEAWAY_OF_VALUES
+        families = data.groups[rows]
+    bar = _LEAK_OF_CLASSES if data.n_classes else _LEAK_OF_VALUES
     notices = []
     for column, feature in _own_features(schema):
         cells = values[:, feature]
         order = np.argsort(cells)
         if np.count_nonzero(np.diff(cells[order]) > 0) >= _MANY_VALUES:
-            is_copy = (kin[order[1:]] == kin[order[:-1]]) & ~np.isnan(cells[order[1:]])
+            is_copy = (families[order[1:]] == families[order[:-1]]) & ~np.isnan(cells[order[1:]])
             order = order[np.append(True, ~is_copy)]
         by_value = _explained(targets[order], data.n_classes)
         gaps = np.isnan(cells)
@@ -62,7 +62,7 @@ def giveaway_columns(data: TrainingSet, schema: Schema) -> list[Notice]:
     return notices
 
 
-def within_reach(data: TrainingSet) -> TrainingSet:
+def loadable_rows(data: TrainingSet) -> TrainingSet:
     """For checks that read whole columns: all rows, or the first of those that are streamed."""
     if not data.features.is_streamed:
         return data

@@ -1,0 +1,69 @@
+"""`woodlot.save`, `woodlot.load` and the model that it returns."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.pipeline import make_pipeline
+
+import woodlot
+from tests.schema.tables import typed
+from woodlot.context import FitContext
+from woodlot.training import TrainingRequest, plan_training, train
+
+X, Y = np.arange(8.0).reshape(4, 2), ["no", "no", "yes", "yes"]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.woodlot"
+
+
+@pytest.fixture
+def model(path):
+    woodlot.save(woodlot.DecisionTreeClassifier().fit(X, Y), path)
+    return woodlot.load(path)
+
+
+def test_a_model_shows_just_what_the_manual_lists(model):
+    manual = (Path(__file__).parents[1] / "docs/exporting.md").read_text()
+    public = {name for name in dir(model) if not name.startswith("_")}
+    assert public == set(re.findall(r"^\| `model\.(\w+)", manual, re.MULTILINE))
+    assert model.feature_names_in_.tolist() == ["x0", "x1"]
+    assert model.classes_.tolist() == ["no", "yes"]
+    assert (model.positive_class, model.threshold) == ("yes", None)
+    assert sum(model.importances().values()) == 1
+
+
+def test_a_loaded_model_is_saved_as_the_same_bytes(model, path, tmp_path):
+    woodlot.save(model, tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == path.read_bytes()
+
+
+def test_a_number_in_a_list_beside_words_is_not_read_as_text():
+    table = typed("size;kind;y\n" + "1,5;a;small\n2000,5;a;large\n" * 10)
+    request = TrainingRequest(target="y", algorithm="decision_tree")
+    model = woodlot.Model(train(plan_training(request, table), FitContext()).model)
+    assert model.predict([[1.234, "a"], [1234, "a"]]).tolist() == ["small", "large"]
+
+
+@pytest.mark.parametrize("rows", [sparse.csr_array(X), {"x0": 1, "x1": 2}, [1, 2], X[:, :1]])
+def test_rows_in_another_form_are_refused(model, rows):
+    with pytest.raises(woodlot.InputError, match="dense array with 2 columns"):
+        model.predict(rows)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "labels", "cause"),
+    [
+        (make_pipeline(woodlot.DecisionTreeClassifier()), Y, "not a Pipeline"),
+        (woodlot.DecisionTreeClassifier(), ["no"] * 4, "only the class 'no'"),
+    ],
+)
+def test_what_could_not_be_loaded_is_not_saved(estimator, labels, cause, path):
+    estimator.fit(X, labels)
+    with pytest.raises(woodlot.InputError, match=cause):
+        woodlot.save(estimator, path)
+    assert not path.exists()
