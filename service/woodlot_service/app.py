@@ -13,7 +13,7 @@ from fastapi import Depends, FastAPI
 
 from woodlot.training import warm_up_prediction
 from woodlot_service.aliases import routes as aliases
-from woodlot_service.batches import routes as batches
+from woodlot_service.batch_predictions import routes as batch_predictions
 from woodlot_service.datasets import routes as datasets
 from woodlot_service.evaluations import routes as evaluations
 from woodlot_service.http.access import AccessGuard, describe_access
@@ -38,8 +38,8 @@ from woodlot_service.web import routes as web
 log = logging.getLogger(__name__)
 
 _RESOURCES = (
-    training, predictions, batches, reports, evaluations, jobs, registry, aliases, datasets,
-    resampling, web, monitoring,
+    training, predictions, batch_predictions, reports, evaluations, jobs, registry, aliases,
+    datasets, resampling, web, monitoring,
 )  # fmt: skip
 
 

@@ -16,7 +16,7 @@ _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 class Settings(BaseSettings):
-    """Each is described in docs/operations.md, access.md or limits.md."""
+    """Each is described in docs/operations.md or a page that it names."""
 
     model_config = SettingsConfigDict(
         env_prefix="WOODLOT_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
@@ -57,7 +57,6 @@ class Settings(BaseSettings):
     dask_min_rows: PositiveInt = 100_000
     job_attempts: PositiveInt = 3
     lease_seconds: PositiveFloat = 15
-    poll_seconds: PositiveFloat = 0.02
 
     @field_validator("api_keys", mode="before")
     @classmethod

@@ -31,7 +31,12 @@ def test_the_scored_table_is_the_csv_reply_of_predict(api, dataset_id, target):
         pa.csv.read_csv(io.BytesIO(expected.content))
     )
     dataset = ok(api.get(f"/datasets/{job['result_dataset_id']}"))
-    assert dataset["rows"] == len(ROWS)
+    assert (dataset["rows"], job["ran_in"]) == (len(ROWS), "memory")
+    assert job["links"] == {
+        "model": f"/models/{model_id}",
+        "dataset": f"/datasets/{dataset['id']}",
+        "download": f"/datasets/{dataset['id']}/download",
+    }
     assert dataset["columns"][0]["distinct"] == 3
 
 
@@ -50,12 +55,12 @@ def test_kept_cells_come_back_as_they_were(api, model_id):
     table = table_of(api, scored(api, model_id, as_csv(rows), keep=["*"])).to_pydict()
 
     assert (table["count"], table["size"]) == ([1, None, 3], [1, 2.5, 3])
-    assert table["earlier_prediction"] == own["prediction"]
+    assert table["kept_prediction"] == own["prediction"]
     for name in ("version", "phone", "day", "share"):
         assert table[name] == [cell or None for cell in own[name]]
     asked = {"model_id": model_id, "keep": "prediction"}
     reply = api.post("/predict", params=asked, content=as_csv(rows), headers=WANT_CSV)
-    assert reply.text.startswith("earlier_prediction,prediction,")
+    assert reply.text.startswith("kept_prediction,prediction,")
 
 
 def test_the_threshold_can_be_moved(api, model_id):
@@ -119,7 +124,7 @@ def test_a_long_table_is_scored_in_parts_from_its_typed_form_alone(api, server, 
     table = table_of(api, job)
     expected = ok(api.post("/predict", params={"model_id": model_id}, content=file.getvalue()))
     assert table["probability_Yes"].to_pylist() == expected["scores"]
-    assert table["months"].to_pylist() == months
+    assert (table["months"].to_pylist(), job["ran_in"]) == (months, "disk")
     (warning,) = job["warnings"]
     assert warning["message"].startswith("among rows 131,073 to 150,000, column 'plan' holds 'new'")
 

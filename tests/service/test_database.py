@@ -1,15 +1,19 @@
 """The schema and the queue, on a real database but without processes."""
 
 import random
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from zipfile import ZipFile
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import func, select, text, update
+from alembic.operations import Operations
+from sqlalchemy import delete, func, select, text, update
 
 from tests.servers import settings_of
+from woodlot_service.backups.restore import restore
 from woodlot_service.database.blobs import CHUNK_BYTES, read_blob, sweep_blobs, write_blob
 from woodlot_service.database.engine import Database, find
 from woodlot_service.database.migrate import migrate
@@ -29,8 +33,10 @@ from woodlot_service.datasets.drafts import (
     sweep_drafts,
 )
 from woodlot_service.errors import ServiceError, StartupError
+from woodlot_service.http.paging import newest_first
 from woodlot_service.jobs.queue import Failure, Progress, Queue, Success
-from woodlot_service.jobs.store import cancel, get_job
+from woodlot_service.jobs.store import cancel, get_job, refuse_if_in_use
+from woodlot_service.settings import Settings
 from woodlot_service.storage import Storage
 
 
@@ -51,8 +57,9 @@ def queue(database, settings):
     return Queue(database, settings)
 
 
-def add_job(database):
-    job = JobRecord(id=new_id(), kind="train", request={}, details={}, warnings=[])
+def add_job(database, **inputs):
+    fields = {"kind": "train", "dataset_id": "table", "request": {}, "details": {}, "warnings": []}
+    job = JobRecord(id=new_id(), **fields | inputs)
     with database.write() as session:
         session.add(job)
     return job.id
@@ -65,7 +72,8 @@ def expire_leases(database):
 
 def staged(database, job, data):
     blob_id = write_blob(database, data, job_id=job.id, attempt=job.attempt)
-    return Success([ReportRecord(id=job.id, warnings=[], figures={}, scores_id=blob_id)])
+    report = ReportRecord(id=job.id, warnings=[], metrics={}, figures={}, scores_id=blob_id)
+    return Success([report])
 
 
 def count(database, table):
@@ -81,11 +89,63 @@ def test_the_migrations_build_the_declared_schema(database):
 def test_a_newer_releases_database_is_refused(database):
     with database.write() as session:
         session.execute(text("UPDATE alembic_version SET version_num = '9999'"))
-    with pytest.raises(StartupError, match="newer release"):
+    with pytest.raises(StartupError, match=r"version 9999.* newer release"):
         migrate(database)
 
 
+def test_a_backup_is_judged_by_its_version_before_its_layout(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "newer.db")) as connection:
+        connection.execute("CREATE TABLE alembic_version AS SELECT '9999' AS version_num")
+    with ZipFile(tmp_path / "backup.zip", "x") as backup:
+        backup.write(tmp_path / "newer.db", "woodlot.db")
+        backup.writestr("added/later", "")
+    with pytest.raises(StartupError, match=r"version 9999.* newer release"):
+        restore(Settings(data_dir=tmp_path / "restored"), tmp_path / "backup.zip")
+
+
+def test_a_later_migration_can_rebuild_a_table_that_others_refer_to(database):
+    blob_id = write_blob(database, b"kept", job_id="none", attempt=1)
+    with database.write_schema() as session:
+        operations = Operations(MigrationContext.configure(session.connection()))
+        with operations.batch_alter_table("blobs") as blobs:
+            blobs.alter_column("size", nullable=True)
+    assert read_blob(database, blob_id) == b"kept"
+    sweep_blobs(database)
+    assert count(database, ChunkRecord) == 0
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///:memory:", "mysql://localhost/woodlot"])
+def test_a_database_that_cannot_be_shared_or_spoken_to_is_refused(tmp_path, url):
+    with pytest.raises(StartupError, match="sqlite:///PATH"):
+        Database(Settings(data_dir=tmp_path, database_url=url))
+
+
+def test_a_new_item_never_appears_behind_a_cursor(database):
+    oldest, *_ = [add_job(database) for _ in range(3)]
+    _, cursor = newest_first(database, JobRecord, limit=1, cursor=None)
+    with database.write() as session:
+        session.execute(delete(JobRecord).where(JobRecord.id != oldest))
+    add_job(database)
+    rest, _ = newest_first(database, JobRecord, limit=9, cursor=cursor)
+    assert [job.id for job in rest] == [oldest]
+
+
+@pytest.mark.parametrize("column", ["dataset_id", "validation_dataset_id", "model_id"])
+def test_what_a_job_reads_is_in_use_until_it_ends(database, column):
+    job_id, resource = add_job(database, **{column: "read"}), column.split("_")[-2]
+    with database.read() as session, pytest.raises(ServiceError, match=job_id):
+        refuse_if_in_use(session, resource, "read")
+    cancel(database, job_id)
+    with database.read() as session:
+        refuse_if_in_use(session, resource, "read")
+
+
 def test_transactions_that_read_and_then_write_take_turns(database):
+    if database.engine.dialect.name == "postgresql":  # An operator's default must not matter.
+        with database.write() as session:
+            strict = "SET default_transaction_isolation = serializable"
+            session.execute(text(f"ALTER DATABASE {database.engine.url.database} {strict}"))
+        database.close()
     job_id = add_job(database)
 
     def increment(_):

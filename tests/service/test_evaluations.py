@@ -135,7 +135,7 @@ def test_a_model_stays_while_it_is_measured_and_the_report_outlives_it(api, data
     finally:
         ok(api.post(f"/jobs/{blocker}/cancel"))
     finished(api, job_id)
-    refusal(api.delete(f"/metrics/{model_id}"), 409, "report_of_model")
+    refusal(api.delete(f"/metrics/{model_id}"), 409, "report_in_use")
     assert api.delete(f"/models/{model_id}").status_code == 204
     refusal(post(api, model_id, dataset_id), 404, "model_not_found")
     assert ok(api.get(f"/metrics/{job_id}?beta=2"))["beta"] == 2

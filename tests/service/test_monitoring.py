@@ -77,6 +77,7 @@ def test_prometheus_figures_count_requests_by_route_and_jobs_by_status(api, mode
         assert after[series] - before.get(series, 0) == rise, series
     assert after["woodlot_model_cache_bytes",] > 0
     assert after["woodlot_database_up",] == 1
+    assert not [name for name, *_ in after if name.endswith("_created")]
 
 
 def test_events_follow_a_job_to_its_end(api):

@@ -24,7 +24,7 @@ from tests.api import CSV, ROWS, ok, refusal
         ("GET /jobs/any?wait=nan", 422, "invalid_field", "wait"),
         ("POST /datasets", 422, "missing_data", "empty"),
         ("POST /predict", 422, "missing_field", "model_id"),
-        ("POST /train", 422, "malformed_json", "JSON object"),
+        ("POST /train", 422, "invalid_json", "JSON object"),
     ],
 )
 def test_every_error_is_a_problem_that_names_its_cause(api, request_line, status, code, cause):
@@ -40,8 +40,8 @@ def test_every_error_is_a_problem_that_names_its_cause(api, request_line, status
         ('{"rows": "\\ud800"}', "line 1"),
     ],
 )
-def test_malformed_json_is_refused(api, path, body, cause):
-    assert cause in refusal(api.post(path, content=body), 422, "malformed_json")
+def test_invalid_json_is_refused(api, path, body, cause):
+    assert cause in refusal(api.post(path, content=body), 422, "invalid_json")
 
 
 METHODS = "auto, holdout, kfold, group, time, oob, dataset"
@@ -123,7 +123,7 @@ def test_mistakes_in_a_form_are_explained(api):
     assert "file=@" in refusal(api.post("/train", files=forgot_the_at_sign), 422, "invalid_field")
     assert "'file'" in refusal(api.post("/datasets", files={"data": CSV}), 422, "unknown_field")
     reply = api.post("/train", files={"file": CSV}, data={"target": "left", "params": "{oops"})
-    assert "'params'" in refusal(reply, 422, "malformed_json")
+    assert "'params'" in refusal(reply, 422, "invalid_json")
     reply = api.post("/datasets", content=b"x", headers={"content-type": "multipart/form-data"})
     assert "boundary" in refusal(reply, 400, "bad_request")
 

@@ -85,6 +85,10 @@ def test_labels_keep_their_type(api, client, labels, datatype):
     assert result.as_numpy("prediction").tolist() == expected
 
 
+def test_the_server_is_also_described_with_a_closing_slash(api):
+    assert ok(api.get("/v2/")) == ok(api.get("/v2"))
+
+
 def test_the_client_raises_our_message(client, model_id):
     months, _ = tensors(client.get_model_metadata(model_id), FRAME, binary=True)
     with pytest.raises(InferenceServerException, match="has no column 'plan'"):

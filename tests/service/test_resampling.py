@@ -19,7 +19,7 @@ from woodlot_service.jobs.queue import Failure, Queue
 from woodlot_service.jobs.store import cancel
 from woodlot_service.jobs.submission import submit
 from woodlot_service.resampling.job import run_resampling
-from woodlot_service.resampling.submit import RESAMPLING
+from woodlot_service.resampling.routes import RESAMPLING
 from woodlot_service.settings import Settings
 
 NOTES = ["=1+1", "'=1+1", "@sum", "-x", "'quoted'", 'a,"b"\nc', "größe", "-5", None]

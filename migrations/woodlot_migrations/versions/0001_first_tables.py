@@ -18,25 +18,38 @@ def upgrade() -> None:
         sa.Column("reading", sa.JSON),
         sa.Column("read_options", sa.JSON),
     )
+    op.create_table(
+        "draft_datasets",
+        _required("dataset_id", sa.Text),
+        sa.Column("lease_expires", sa.Double),
+        sa.Column("job_id", sa.Text),
+        sa.Column("attempt", sa.Integer),
+        sa.PrimaryKeyConstraint("dataset_id", name="pk_draft_datasets"),
+    )
     _create_jobs()
     _create_blobs()
     _create_resource(
         "models",
         sa.Column("name", sa.Text),
+        sa.Column("dataset_id", sa.Text),
+        _reference("models", "archive_id", "blobs.id"),
         _required("summary", sa.JSON),
         _required("description", sa.JSON),
-        _reference("models", "archive_id", "blobs.id"),
     )
+    op.create_index("ix_models_dataset_id", "models", ["dataset_id"])
     op.create_index("ix_models_archive_id", "models", ["archive_id"])
     _create_resource(
         "aliases",
         _reference("aliases", "model_id", "models.id"),
-        _required("earlier_model_ids", sa.JSON),
+        _required("previous_model_ids", sa.JSON),
         _required("history", sa.JSON),
     )
     op.create_index("ix_aliases_model_id", "aliases", ["model_id"])
     _create_resource(
-        "reports", _required("figures", sa.JSON), _reference("reports", "scores_id", "blobs.id")
+        "reports",
+        _reference("reports", "scores_id", "blobs.id"),
+        _required("metrics", sa.JSON),
+        _required("figures", sa.JSON),
     )
     op.create_index("ix_reports_scores_id", "reports", ["scores_id"])
 
@@ -46,10 +59,13 @@ def _create_jobs() -> None:
         "jobs",
         _required("kind", sa.Text),
         sa.Column("name", sa.Text),
+        _required("dataset_id", sa.Text),
+        sa.Column("validation_dataset_id", sa.Text),
+        sa.Column("model_id", sa.Text),
         _required("request", sa.JSON),
         _required("details", sa.JSON),
         sa.Column("idempotency_key", sa.Text),
-        sa.Column("fingerprint", sa.Text),
+        sa.Column("request_digest", sa.Text),
         _required("status", sa.Text),
         _required("progress", sa.Double),
         sa.Column("stage", sa.Text),
@@ -62,21 +78,8 @@ def _create_jobs() -> None:
         sa.Column("finished_at", sa.DateTime),
         sa.UniqueConstraint("idempotency_key", name="uq_jobs_idempotency_key"),
     )
-    op.create_index("ix_jobs_status", "jobs", ["status"])
-    op.create_table(
-        "job_datasets",
-        _reference("job_datasets", "dataset_id", "datasets.id", ondelete="CASCADE"),
-        _reference("job_datasets", "job_id", "jobs.id", ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("dataset_id", "job_id", name="pk_job_datasets"),
-    )
-    op.create_table(
-        "draft_datasets",
-        _required("dataset_id", sa.Text),
-        sa.Column("lease_expires", sa.Double),
-        sa.Column("job_id", sa.Text),
-        sa.Column("attempt", sa.Integer),
-        sa.PrimaryKeyConstraint("dataset_id", name="pk_draft_datasets"),
-    )
+    op.create_index("ix_jobs_status", "jobs", ["status", "serial"])
+    op.create_index("ix_jobs_model_id", "jobs", ["model_id"])
 
 
 def _create_blobs() -> None:
@@ -101,13 +104,14 @@ def _create_blobs() -> None:
 def _create_resource(table: str, *items: sa.schema.SchemaItem) -> None:
     op.create_table(
         table,
-        _required("serial", sa.Integer),
+        _required("serial", sa.BigInteger().with_variant(sa.Integer, "sqlite")),
         _required("id", sa.Text),
         _required("created_at", sa.DateTime),
         _required("warnings", sa.JSON),
         *items,
         sa.PrimaryKeyConstraint("serial", name=f"pk_{table}"),
         sa.UniqueConstraint("id", name=f"uq_{table}_id"),
+        sqlite_autoincrement=True,
     )
 
 

@@ -66,7 +66,7 @@ def names_beside(kept: Sequence[str], results: Collection[str]) -> list[str]:
     """Kept columns give way to the results' names, as when a scored file is scored again."""
 
     def free(name: str) -> str:
-        name = f"earlier_{name}"
+        name = f"kept_{name}"
         return free(name) if name in kept else name
 
     return [free(name) if name in results else name for name in kept]

@@ -7,13 +7,13 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.aliases import store
-from woodlot_service.aliases.schemas import Alias, AliasBody, AliasName
+from woodlot_service.aliases.schemas import Alias, AliasBody, AliasName, AliasPage
 from woodlot_service.database.tables import AliasRecord
 from woodlot_service.http import examples
 from woodlot_service.http.bodies import IncomingBody
 from woodlot_service.http.description import json_body, problems, request_forms
 from woodlot_service.http.fields import validate
-from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, Page, newest_first
+from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.state import CurrentService, Result, Service
 
 router = APIRouter(tags=["aliases"])
@@ -37,9 +37,9 @@ async def set_alias(service: CurrentService, request: Request, name: AliasName) 
 @router.get("/aliases")
 def list_aliases(
     service: CurrentService, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
-) -> Page[Alias]:
+) -> AliasPage:
     records, next_cursor = newest_first(service.database, AliasRecord, limit=limit, cursor=cursor)
-    return Page(items=list(map(Alias.of, records)), next_cursor=next_cursor)
+    return AliasPage(items=list(map(Alias.of, records)), next_cursor=next_cursor)
 
 
 @router.get("/aliases/{name}", responses=problems(404))

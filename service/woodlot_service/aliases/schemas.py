@@ -7,6 +7,7 @@ from fastapi import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from woodlot_service.database.tables import AliasRecord
+from woodlot_service.http.paging import Page
 from woodlot_service.notices import WarningItem
 
 AliasName = Annotated[
@@ -20,7 +21,7 @@ class AliasBody(BaseModel):
     model_id: str = Field(description="A model's id, or another alias, whose model is taken.")
 
 
-class Switch(BaseModel):
+class AliasSwitch(BaseModel):
     model_id: str
     action: Literal["set", "rollback"]
     at: datetime
@@ -32,7 +33,7 @@ class Alias(BaseModel):
     previous_model_id: str | None = Field(description="Where a rollback would lead.")
     created_at: datetime
     updated_at: datetime
-    history: list[Switch] = Field(description="Newest first.")
+    history: list[AliasSwitch] = Field(description="Newest first.")
     warnings: list[WarningItem] = Field(description="What the last switch changed for callers.")
 
     @classmethod
@@ -40,9 +41,13 @@ class Alias(BaseModel):
         return cls(
             name=record.id,
             model_id=record.model_id,
-            previous_model_id=record.earlier_model_ids[-1] if record.earlier_model_ids else None,
+            previous_model_id=record.previous_model_ids[-1] if record.previous_model_ids else None,
             created_at=record.created_at,
             updated_at=record.history[0]["at"],
-            history=list(map(Switch.model_validate, record.history)),
+            history=list(map(AliasSwitch.model_validate, record.history)),
             warnings=record.warnings,
         )
+
+
+class AliasPage(Page[Alias]):
+    """Newest first."""

@@ -32,14 +32,14 @@ def roll_back(database: Database, name: str) -> AliasRecord:
     """Undo the last switch that has not been undone."""
     with database.write() as session:
         alias = _require(session, name, lock=True)
-        if not alias.earlier_model_ids:
+        if not alias.previous_model_ids:
             raise ServiceError(409, "no_previous_model", f"{name!r} has no switch left to undo")
-        *earlier, model_id = alias.earlier_model_ids
+        *earlier, model_id = alias.previous_model_ids
         model = find(session, ModelRecord, model_id, lock=True)
         if model is None:
             message = f"the model before, {model_id}, was deleted; choose one with PUT instead"
             raise ServiceError(409, "no_previous_model", message)
-        alias.earlier_model_ids = earlier
+        alias.previous_model_ids = earlier
         return _switch(session, alias, model, "rollback")
 
 
@@ -53,11 +53,11 @@ def _set(database: Database, name: str, model_id: str) -> AliasRecord:
         alias = find(session, AliasRecord, name, lock=True)
         model = find_model(session, model_id, lock=True)
         if alias is None:
-            alias = AliasRecord(id=name, model_id=model.id, earlier_model_ids=[], history=[])
+            alias = AliasRecord(id=name, model_id=model.id, previous_model_ids=[], history=[])
         elif alias.model_id == model.id:
             return alias
         else:
-            alias.earlier_model_ids = [*alias.earlier_model_ids, alias.model_id]
+            alias.previous_model_ids = [*alias.previous_model_ids, alias.model_id]
         return _switch(session, alias, model, "set")
 
 

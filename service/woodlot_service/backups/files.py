@@ -1,7 +1,8 @@
 """What making a backup and restoring one share.
 
 A backup is an uncompressed zip of the database and of each dataset's files under their names in
-storage. The zip's own checksums show damage, and the database's own version shows its age.
+storage. The zip's own checksums show damage. The database's schema version is the backup's version
+too, so a change to this layout needs a migration, if only an empty one.
 """
 
 import sqlite3
@@ -20,7 +21,7 @@ DATABASE_ENTRY = "woodlot.db"
 
 def database_file(settings: Settings) -> Path:
     url = database_url(settings)
-    if url.get_backend_name() != "sqlite" or not url.database:
+    if url.get_backend_name() != "sqlite" or url.database is None:
         raise StartupError(
             "WOODLOT_DATABASE_URL is not a SQLite file; use that database's own backup tools"
         )

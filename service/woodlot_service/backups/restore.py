@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
-from sqlalchemy import URL, delete, text
+from sqlalchemy import URL, delete, inspect, text
 
 from woodlot_service.backups.files import (
     DATABASE_ENTRY,
@@ -56,15 +56,16 @@ def _refuse_if_occupied(database: Path, storage: Storage) -> None:
 
 
 def _unpack(backup: ZipFile, settings: Settings, database: Path, storage: Storage) -> int:
-    files = _dataset_files(backup)
+    if DATABASE_ENTRY not in backup.namelist():
+        raise BadZipFile(f"it holds no {DATABASE_ENTRY}")
     with ExitStack() as undo:
         with appearing_whole(database) as draft:
             with backup.open(DATABASE_ENTRY) as source, draft.open("xb") as sink:
                 shutil.copyfileobj(source, sink, MEGABYTE)
-            ids = dataset_ids(draft)
+            _make_ready(settings, draft)  # First, since another release's backup may differ.
+            ids, files = dataset_ids(draft), _dataset_files(backup)
             if missing := [dataset_id for dataset_id in ids if dataset_id not in files]:
                 raise BadZipFile(f"it lacks the files of dataset {missing[0]}")
-            _make_ready(settings, draft)
             for dataset_id in ids:
                 folder = dataset_folder(dataset_id)
                 undo.callback(storage.delete, folder)
@@ -80,11 +81,8 @@ def _unpack(backup: ZipFile, settings: Settings, database: Path, storage: Storag
 
 def _dataset_files(backup: ZipFile) -> dict[str, list[str]]:
     """The names of each dataset's files. No other entry is ever unpacked."""
-    entries = backup.namelist()
-    if DATABASE_ENTRY not in entries:
-        raise BadZipFile(f"it holds no {DATABASE_ENTRY}")
     files: dict[str, list[str]] = {}
-    for entry in entries:
+    for entry in backup.namelist():
         if match := _DATASET_ENTRY.fullmatch(entry):
             files.setdefault(match[1], []).append(match[2])
         elif entry != DATABASE_ENTRY:
@@ -100,6 +98,8 @@ def _make_ready(settings: Settings, file: Path) -> None:
             verdict = session.scalar(text("PRAGMA integrity_check(1)"))
         if verdict != "ok":
             raise BadZipFile(f"its database is corrupt ({verdict})")
+        if not inspect(database.engine).has_table("alembic_version"):
+            raise BadZipFile("its database is not Woodlot's")
         migrate(database)
         with database.write() as session:
             requeue_running(session)

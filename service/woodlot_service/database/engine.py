@@ -59,6 +59,19 @@ class Database:
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
 
+    @contextmanager
+    def write_schema(self) -> Iterator[Session]:
+        """A write in which SQLite ignores foreign keys.
+
+        It alters a table by copying and dropping it, which would delete the rows that refer to it.
+        """
+        with self._writer.connect() as connection:
+            connection.detach()  # So that it never returns to the pool.
+            if self.engine.dialect.name == "sqlite":
+                connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
+            with Session(connection) as session, session.begin():
+                yield session
+
     def close(self) -> None:
         self.engine.dispose()
 
@@ -73,7 +86,8 @@ def database_url(settings: Settings) -> URL:
         raise StartupError(_URL_ADVICE)
     if url.drivername in ("postgres", "postgresql", _POSTGRESQL):
         return url.set(drivername=_POSTGRESQL, query=_POSTGRESQL_DEFAULTS | dict(url.query))
-    if url.get_backend_name() != "sqlite":
+    # In memory, every connection would have a database of its own.
+    if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
         raise StartupError(_URL_ADVICE)
     return url
 
@@ -99,6 +113,8 @@ def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
 def _configure_postgresql(connection: Any, _: object) -> None:
     # A process that is paused or cut off inside a transaction would keep its jobs locked for ever.
     connection.execute(f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_SECONDS}s'")
+    # Whatever the server's default: after waiting for a lock, we must see what its holder wrote.
+    connection.execute("SET default_transaction_isolation = 'read committed'")
     connection.commit()
 
 

@@ -6,7 +6,8 @@ from contextlib import closing
 
 from alembic import command
 from alembic.config import Config
-from alembic.util import CommandError
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 
 from woodlot_service.database.engine import SQLITE_BUSY_SECONDS, Database, take_turns
 from woodlot_service.errors import StartupError
@@ -17,15 +18,21 @@ def migrate(database: Database) -> None:
         _use_write_ahead_log(database)
     config = Config()
     config.set_main_option("script_location", "woodlot_migrations:")
-    with database.write() as session:
+    with database.write_schema() as session:
         take_turns(session, b"migrate")
-        config.attributes["connection"] = session.connection()
-        try:
-            command.upgrade(config, "head")
-        except CommandError as error:
-            raise StartupError(
-                f"the database was set up by a newer release ({error}); upgrade Woodlot"
-            ) from error
+        connection = config.attributes["connection"] = session.connection()
+        _refuse_unknown(MigrationContext.configure(connection).get_current_revision(), config)
+        command.upgrade(config, "head")
+
+
+def _refuse_unknown(version: str | None, config: Config) -> None:
+    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+    if version is not None and version not in known:
+        raise StartupError(
+            f"the database has the schema version {version}, and this release knows up to "
+            f"{known[0]}. Upgrade Woodlot if a newer release set it up; if another program did, "
+            "give Woodlot a database of its own"
+        )
 
 
 def _use_write_ahead_log(database: Database) -> None:

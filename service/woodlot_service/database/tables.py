@@ -1,7 +1,11 @@
-"""The declared schema. Every change here needs a migration; a test compares the two."""
+"""The declared schema. Every change here needs a migration; a test compares the two.
+
+JSON columns are stored formats too. A field that a later release adds to one needs a default where
+it is read. Nothing is searched for inside them, since PostgreSQL cannot look into a document that
+holds a NUL.
+"""
 
 import enum
-import json
 import uuid
 from datetime import UTC, datetime
 from typing import Any, ClassVar
@@ -14,12 +18,13 @@ from sqlalchemy import (
     Dialect,
     Double,
     ForeignKey,
+    Index,
+    Integer,
     MetaData,
     SQLColumnExpression,
     Text,
     TypeDecorator,
     and_,
-    cast,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -57,11 +62,6 @@ class PlainText(TypeDecorator[str]):
         return value and value.replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
-def names_id(document: SQLColumnExpression[Any], key: str, id: str) -> ColumnElement[bool]:
-    """By the JSON's text, since PostgreSQL cannot look into a document that holds a NUL."""
-    return cast(document, Text).contains(json.dumps({key: id})[1:-1], autoescape=True)
-
-
 class Record(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -86,8 +86,12 @@ class Resource(Record):
     """Something with a public id. Lists are ordered by `serial`."""
 
     __abstract__ = True
+    # SQLite would otherwise use a deleted row's serial again, behind a cursor that had passed it.
+    __table_args__: Any = {"sqlite_autoincrement": True}  # noqa: RUF012
 
-    serial: Mapped[int] = mapped_column(primary_key=True)
+    serial: Mapped[int] = mapped_column(
+        BigInteger().with_variant(Integer, "sqlite"), primary_key=True
+    )
     id: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[datetime] = mapped_column(default=utc_now)
     warnings: Mapped[list[WarningItem]]
@@ -117,17 +121,24 @@ UNFINISHED = (JobStatus.QUEUED, JobStatus.RUNNING)
 
 
 class JobRecord(Resource):
+    """A job outlives its datasets and its model, so their ids are no foreign keys."""
+
     __tablename__ = "jobs"
+    __table_args__ = (Index("ix_jobs_status", "status", "serial"), Resource.__table_args__)
 
     kind: Mapped[str]
     name: Mapped[str | None]
+    dataset_id: Mapped[str]
+    validation_dataset_id: Mapped[str | None]
+    model_id: Mapped[str | None] = mapped_column(index=True)
     request: Mapped[dict[str, Any]]
     """What the job's kind needs in order to run it."""
     details: Mapped[dict[str, Any]]
-    """What the job's kind adds to its reply."""
+    """Further fields of its reply, which depend on its kind."""
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
-    fingerprint: Mapped[str | None]
-    status: Mapped[str] = mapped_column(default=JobStatus.QUEUED, index=True)
+    request_digest: Mapped[str | None]
+    """Tells a retry from another request with the same key."""
+    status: Mapped[str] = mapped_column(default=JobStatus.QUEUED)
     progress: Mapped[float] = mapped_column(default=0.0)
     stage: Mapped[str | None]
     attempt: Mapped[int] = mapped_column(default=0)
@@ -148,17 +159,6 @@ def is_running(
     return and_(
         JobRecord.id == job_id, JobRecord.attempt == attempt, JobRecord.status == JobStatus.RUNNING
     )
-
-
-class JobDatasetRecord(Record):
-    """A dataset that a job reads, and that must stay until the job has ended."""
-
-    __tablename__ = "job_datasets"
-
-    dataset_id: Mapped[str] = mapped_column(
-        ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True
-    )
-    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
 
 
 class DraftRecord(Record):
@@ -201,9 +201,13 @@ class ModelRecord(Resource):
     __tablename__ = "models"
 
     name: Mapped[str | None]
-    summary: Mapped[dict[str, Any]]
-    description: Mapped[dict[str, Any]]
+    dataset_id: Mapped[str | None] = mapped_column(index=True)
+    """None if the model was imported. The dataset may since be deleted."""
     archive_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)
+    summary: Mapped[dict[str, Any]]
+    """The fields that a list shows."""
+    description: Mapped[dict[str, Any]]
+    """The further fields of `GET /models/{id}`."""
 
 
 class AliasRecord(Resource):
@@ -212,7 +216,7 @@ class AliasRecord(Resource):
     __tablename__ = "aliases"
 
     model_id: Mapped[str] = mapped_column(ForeignKey("models.id"), index=True)
-    earlier_model_ids: Mapped[list[str]]
+    previous_model_ids: Mapped[list[str]]
     """Where rollbacks lead, the next one last. These models may since be deleted."""
     history: Mapped[list[dict[str, Any]]]
 
@@ -220,6 +224,8 @@ class AliasRecord(Resource):
 class ReportRecord(Resource):
     __tablename__ = "reports"
 
-    figures: Mapped[dict[str, Any]]
-    """The metrics, confusion matrix and curves at the request's own beta and threshold."""
     scores_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)
+    metrics: Mapped[dict[str, Any]]
+    """A copy of that part of `figures`, so that a list need not load the curves."""
+    figures: Mapped[dict[str, Any]]
+    """The whole report, at the request's own beta and threshold."""

@@ -65,7 +65,7 @@ def settle_draft(session: Session, dataset_id: str) -> None:
     if not _update_leased(session, dataset_id, lease_expires=None):
         raise ServiceError(
             503,
-            "upload_interrupted",
+            "storage_unavailable",
             "the service stalled while storing the table, so nothing was kept; send it again",
         )
     _forget(session, dataset_id)

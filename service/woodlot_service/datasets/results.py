@@ -23,7 +23,8 @@ def stage_result(backend: Backend, job: JobRecord, parts: Iterable[Table]) -> Da
             record.rows, record.warnings = table.n_rows, as_warnings(table.head.notices)
             record.columns = []
             for column in table.head.columns:  # One in memory at a time.
-                release_unused_memory()
+                if len(table.groups) > 1:  # Releasing takes longer than a short column does.
+                    release_unused_memory()
                 (profile,) = profile_columns(table.read([column.name]))
                 record.columns.append(profile.model_dump(mode="json"))
         entrust_draft(backend.database, record.id, job)
@@ -33,6 +34,5 @@ def stage_result(backend: Backend, job: JobRecord, parts: Iterable[Table]) -> Da
 def succeed_with(
     job: JobRecord, dataset: DatasetRecord, notices: Iterable[Notice], **details: Any
 ) -> Success:
-    links = {"dataset": f"/datasets/{dataset.id}", "download": f"/datasets/{dataset.id}/download"}
-    details |= {"result_dataset_id": dataset.id, "links": job.details["links"] | links}
+    details["result_dataset_id"] = dataset.id
     return Success([dataset], as_warnings(notices, after=job.warnings), details)

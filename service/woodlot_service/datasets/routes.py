@@ -1,14 +1,12 @@
 """/datasets"""
 
-from typing import Any
-
 from fastapi import APIRouter, Request, Response
 
 from woodlot.schema import json_rows
 from woodlot_service.database.tables import DatasetRecord
 from woodlot_service.datasets import store
 from woodlot_service.datasets.download import PARQUET_TYPE, Format, download_reply
-from woodlot_service.datasets.schemas import Dataset, DatasetOptions
+from woodlot_service.datasets.schemas import Dataset, DatasetOptions, DatasetPage, RowPage
 from woodlot_service.http import examples
 from woodlot_service.http.bodies import IncomingBody
 from woodlot_service.http.description import file_body, form_body, problems, request_forms
@@ -17,7 +15,6 @@ from woodlot_service.http.paging import (
     DEFAULT_LIMIT,
     Cursor,
     Limit,
-    Page,
     RowLimit,
     newest_first,
     row_span,
@@ -53,9 +50,9 @@ async def upload_dataset(service: CurrentService, request: Request, response: Re
 @router.get("/datasets")
 def list_datasets(
     service: CurrentService, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
-) -> Page[Dataset]:
+) -> DatasetPage:
     records, next_cursor = newest_first(service.database, DatasetRecord, limit=limit, cursor=cursor)
-    return Page(items=list(map(Dataset.model_validate, records)), next_cursor=next_cursor)
+    return DatasetPage(items=list(map(Dataset.model_validate, records)), next_cursor=next_cursor)
 
 
 @router.get("/datasets/{id}", responses=problems(404))
@@ -63,7 +60,7 @@ def get_dataset(service: CurrentService, id: str) -> Dataset:
     return Dataset.model_validate(store.get_dataset(service, id))
 
 
-@router.get("/datasets/{id}/rows", response_model=Page[dict[str, Any]], responses=problems(404))
+@router.get("/datasets/{id}/rows", response_model=RowPage, responses=problems(404))
 def get_dataset_rows(
     service: CurrentService, id: str, limit: RowLimit = None, cursor: Cursor = None
 ) -> Response:

@@ -1,11 +1,13 @@
 """A dataset's options and reply."""
 
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from woodlot.schema import ColumnProfile, Reading, ReadOptions
 from woodlot_service.http.fields import Name
+from woodlot_service.http.paging import Page
 from woodlot_service.notices import WarningItem
 
 
@@ -23,3 +25,11 @@ class Dataset(BaseModel):
     columns: list[ColumnProfile]
     reading: Reading | None = Field(description="Null for a table that a job made.")
     warnings: list[WarningItem]
+
+
+class DatasetPage(Page[Dataset]):
+    """Newest first."""
+
+
+class RowPage(Page[dict[str, Any]]):
+    """`{column: value}` objects, in the table's order."""

@@ -5,10 +5,9 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from woodlot.errors import InputError
@@ -29,13 +28,7 @@ from woodlot.training.placement import check_loading_fits
 from woodlot.training.scoring import Source
 from woodlot_service.backend import Backend
 from woodlot_service.database.engine import find
-from woodlot_service.database.tables import (
-    UNFINISHED,
-    DatasetRecord,
-    JobDatasetRecord,
-    JobRecord,
-    new_id,
-)
+from woodlot_service.database.tables import DatasetRecord, new_id
 from woodlot_service.datasets.drafts import (
     abandon_folder,
     dataset_folder,
@@ -45,6 +38,7 @@ from woodlot_service.datasets.drafts import (
 )
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.bodies import Body
+from woodlot_service.jobs.store import refuse_if_in_use
 from woodlot_service.limits import RowLimit, parsing_limits
 from woodlot_service.notices import WarningItem, as_warnings
 from woodlot_service.settings import MEGABYTE, Settings
@@ -157,7 +151,9 @@ def find_source(backend: Backend, dataset_id: str) -> Source | None:
             return read_file(file.read(), options)
 
     fits = n_cells * _RAW_CELL_BYTES < backend.settings.job_memory_mb * MEGABYTE / 2
-    return Source(Reading.model_validate(record.reading), options, read, fits)
+    reading = Reading.model_validate(record.reading)
+    # A batch prediction may need the cells twice: for its inputs and for its kept columns.
+    return Source(reading, options, cache(read) if fits else read, fits)
 
 
 def load_dataset(backend: Backend, dataset_id: str) -> Dataset:
@@ -171,15 +167,7 @@ def delete_dataset(backend: Backend, dataset_id: str) -> None:
         record = find(session, DatasetRecord, dataset_id, lock=True)
         if record is None:
             raise NotFoundError("dataset", dataset_id)
-        job_id = session.scalar(
-            select(JobRecord.id)
-            .join(JobDatasetRecord)
-            .where(JobDatasetRecord.dataset_id == dataset_id, JobRecord.status.in_(UNFINISHED))
-            .limit(1)
-        )
-        if job_id is not None:
-            message = f"job {job_id} uses this dataset; wait for it or cancel it first"
-            raise ServiceError(409, "dataset_in_use", message)
+        refuse_if_in_use(session, "dataset", dataset_id)
         session.delete(record)
         abandon_folder(session, record.id)
     discard_draft(backend.database, backend.storage, record.id)

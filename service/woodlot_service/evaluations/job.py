@@ -20,7 +20,8 @@ def load_plan(
 def run_evaluation(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     context.step(0, 3, "reading").report(0)
     request = EvaluationRequest.model_validate(job.request)
-    plan = load_plan(backend, request, job.details["model_id"], job.details["dataset_id"])
+    assert job.model_id is not None
+    plan = load_plan(backend, request, job.model_id, job.dataset_id)
     context.step(1, 3, "scoring").report(0)
     scores = evaluate(plan, context)
     context.step(2, 3, "saving").report(0)

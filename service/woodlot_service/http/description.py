@@ -4,6 +4,7 @@ Routes that take a table read their own bodies, since one route may take JSON, a
 The description also settles which query parameters a route accepts.
 """
 
+import json
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -15,7 +16,7 @@ from woodlot_service.http.fields import repeated_field, suggest
 from woodlot_service.http.problems import PROBLEM_JSON, Problem
 
 _REFERENCE = "#/components/schemas/{model}"
-_FILE = {"type": "string", "format": "binary", "description": "CSV or JSON rows, plain or gzipped."}
+_FILE = {"type": "string", "format": "binary", "description": "A table file, plain or gzipped."}
 _PROBLEMS: dict[int | str, str] = {
     404: "There is no such id.",
     409: "The resource's state does not allow this.",
@@ -91,7 +92,14 @@ def complete_description(app: FastAPI) -> None:
         [(model, "validation") for model in _referenced_models], ref_template=_REFERENCE
     )
     components = app.openapi()["components"]
-    components["schemas"] = definitions["$defs"] | components["schemas"]
+    schemas = components["schemas"] = definitions["$defs"] | components["schemas"]
+    # The fields of a form or a query are written out in place, so its model needs no public name.
+    text = json.dumps(app.openapi())
+    components["schemas"] = {
+        name: schemas[name]
+        for name in sorted(schemas)
+        if f'"{_REFERENCE.format(model=name)}"' in text
+    }
 
 
 async def refuse_unknown_parameters(request: Request) -> None:

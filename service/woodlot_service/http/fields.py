@@ -27,7 +27,7 @@ def parse_json(text: bytes, what: str = "the body", *, allow_nan: bool = False) 
         message = f"{what} is not valid JSON: {error}"
         if not allow_nan and (b"NaN" in text or b"Infinity" in text):
             message += "; JSON has no NaN or Infinity, so send null for a missing value"
-        raise InputError("malformed_json", message) from error
+        raise InputError("invalid_json", message) from error
 
 
 def from_text(model: type[BaseModel], fields: Iterable[tuple[str, str]]) -> dict[str, Any]:

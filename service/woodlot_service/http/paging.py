@@ -4,7 +4,7 @@ from typing import Annotated, Generic, TypeVar
 
 from fastapi import Query
 from pydantic import BaseModel, Field
-from sqlalchemy import BigInteger, ColumnElement, literal, select
+from sqlalchemy import ColumnElement, select
 
 from woodlot.errors import InputError
 from woodlot_service.database.engine import Database, Found
@@ -33,7 +33,7 @@ def newest_first(
 ) -> tuple[list[Found], str | None]:
     query = select(table).where(*conditions).order_by(table.serial.desc()).limit(limit + 1)
     if cursor:
-        query = query.where(table.serial < literal(_position(cursor), BigInteger))
+        query = query.where(table.serial < _position(cursor))
     with database.read() as session:
         records = list(session.scalars(query))
     return records[:limit], str(records[limit - 1].serial) if len(records) > limit else None

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 class Service(Backend):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.watcher = JobWatcher(self.database, settings.poll_seconds)
+        self.watcher = JobWatcher(self.database)
         self.models = ModelCache(self.database, settings.model_cache_mb * MEGABYTE)
         self.figures = Figures(self.database, self.models)
         self.batcher = Batcher()

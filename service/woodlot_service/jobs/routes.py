@@ -7,11 +7,11 @@ from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.database.tables import JobRecord, JobStatus
 from woodlot_service.http.description import problems
-from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, Page, newest_first
+from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.state import CurrentService
 from woodlot_service.jobs import store
 from woodlot_service.jobs.events import EVENT_STREAM, events_reply
-from woodlot_service.jobs.schemas import Job, Wait
+from woodlot_service.jobs.schemas import Job, JobPage, Wait
 
 router = APIRouter(tags=["jobs"])
 
@@ -22,12 +22,12 @@ def list_jobs(
     status: JobStatus | None = None,
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
-) -> Page[Job]:
+) -> JobPage:
     conditions = [] if status is None else [JobRecord.status == status]
     records, next_cursor = newest_first(
         service.database, JobRecord, *conditions, limit=limit, cursor=cursor
     )
-    return Page(items=list(map(Job.of, records)), next_cursor=next_cursor)
+    return JobPage(items=list(map(Job.of, records)), next_cursor=next_cursor)
 
 
 @router.get("/jobs/{id}", responses=problems(404))
@@ -46,7 +46,9 @@ async def get_job(service: CurrentService, id: str, wait: Wait = 0) -> Job:
     },
 )
 def get_job_events(
-    service: CurrentService, id: str, last_event_id: Annotated[str | None, Header()] = None
+    service: CurrentService,
+    id: str,
+    last_event_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
 ) -> Response:
     """Server-sent events: the job as it is now, and after each change until it has ended."""
     return events_reply(service.watcher, store.get_job(service.database, id), last_event_id)

@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 
 from woodlot.schema import Label, Task
 from woodlot_service.database.tables import JobRecord, JobStatus
+from woodlot_service.http.paging import Page
+from woodlot_service.jobs.store import KINDS_THAT_MAKE
 from woodlot_service.notices import WarningItem
 
 Wait = Annotated[
@@ -21,6 +23,7 @@ Wait = Annotated[
 IdempotencyKey = Annotated[
     str | None,
     Header(
+        alias="Idempotency-Key",
         min_length=1,
         max_length=255,
         description="Sending the same request with the same key returns the first one's job.",
@@ -33,11 +36,21 @@ class JobError(BaseModel):
     message: str
 
 
-class JobDetails(BaseModel):
-    """What a job is about, and where its results are."""
-
-    dataset_id: str
-    model_id: str | None = Field(None, description="The model that the job uses.")
+class Job(BaseModel):
+    id: str
+    kind: str = Field(description="`train`, `evaluate`, `predict` or `resample`.")
+    name: str | None
+    status: JobStatus
+    progress: float = Field(description="From 0 to 1.")
+    stage: str | None = Field(description="What a running job is doing, for people.")
+    attempts: int = Field(description="How many times a worker has started the job.")
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    error: JobError | None
+    warnings: list[WarningItem]
+    dataset_id: str = Field(description="The table that the job reads.")
+    model_id: str | None = Field(description="The model that the job uses, not one that it makes.")
     task: Task | None = None
     positive_class: Label | None = None
     result_dataset_id: str | None = Field(
@@ -46,30 +59,34 @@ class JobDetails(BaseModel):
     ran_in: Literal["memory", "disk", "cluster"] | None = Field(
         None, description="Where a training or batch prediction that succeeded had its rows."
     )
-    links: dict[str, str] = Field(description="Where the results are once the job has succeeded.")
+    links: dict[str, str] = Field(
+        description="Paths, where they apply: `model`, `metrics`, `dataset` and `download`."
+    )
 
-
-class JobState(BaseModel):
-    id: str
-    kind: str
-    name: str | None
-    status: JobStatus
-    progress: float = Field(description="From 0 to 1.")
-    stage: str | None = Field(description="What a running job is doing.")
-    attempts: int = Field(description="How many times a worker has started the job.")
-    created_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
-    error: JobError | None
-    warnings: list[WarningItem]
-
-
-class Job(JobDetails, JobState):
     @classmethod
     def of(cls, record: JobRecord) -> Self:
         error = None
         if record.error_code and record.error_message:
             error = JobError(code=record.error_code, message=record.error_message)
-        derived = {"attempts": record.attempt, "error": error}
-        stored = {name: getattr(record, name) for name in JobState.model_fields.keys() - derived}
-        return cls.model_validate(stored | derived | record.details)
+        columns = {name: getattr(record, name) for name in _STORED_AS_SHOWN}
+        derived = {"attempts": record.attempt, "error": error, "links": _links(record)}
+        return cls.model_validate(columns | record.details | derived)
+
+
+_STORED_AS_SHOWN = Job.model_fields.keys() & JobRecord.__table__.columns.keys()
+
+
+def _links(job: JobRecord) -> dict[str, str]:
+    links = {}
+    if model_id := job.id if job.kind in KINDS_THAT_MAKE["model"] else job.model_id:
+        links["model"] = f"/models/{model_id}"
+    if job.kind in KINDS_THAT_MAKE["report"]:
+        links["metrics"] = f"/metrics/{job.id}"
+    if dataset_id := job.details.get("result_dataset_id"):
+        links["dataset"] = f"/datasets/{dataset_id}"
+        links["download"] = f"/datasets/{dataset_id}/download"
+    return links
+
+
+class JobPage(Page[Job]):
+    """Newest first."""

@@ -3,15 +3,19 @@
 from collections.abc import Collection, Sequence
 from typing import NoReturn
 
-from sqlalchemy import select, update
+from sqlalchemy import SQLColumnExpression, or_, select, update
 from sqlalchemy.orm import Session
 
 from woodlot_service.database.engine import Database, find
-from woodlot_service.database.tables import UNFINISHED, JobRecord, JobStatus, names_id
+from woodlot_service.database.tables import UNFINISHED, JobRecord, JobStatus
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.jobs.queue import ended
 
-_MAKERS = {"model": ["train"], "report": ["train", "evaluate"]}
+KINDS_THAT_MAKE = {"model": ["train"], "report": ["train", "evaluate"]}
+_INPUT_COLUMNS: dict[str, list[SQLColumnExpression[str | None]]] = {
+    "model": [JobRecord.model_id],
+    "dataset": [JobRecord.dataset_id, JobRecord.validation_dataset_id],
+}
 
 
 def get_job(database: Database, job_id: str) -> JobRecord:
@@ -43,19 +47,19 @@ def cancel(database: Database, job_id: str) -> JobRecord:
     return job
 
 
-def refuse_model_in_use(session: Session, model_id: str) -> None:
-    """Refuse if an unfinished job reads a model, which the caller has locked against new ones."""
-    reads_it = names_id(JobRecord.details, "model_id", model_id)
+def refuse_if_in_use(session: Session, resource: str, id: str) -> None:
+    """Refuse if an unfinished job reads a model or a dataset, which the caller has locked."""
+    reads_it = or_(*(column == id for column in _INPUT_COLUMNS[resource]))
     job_id = session.scalar(select(JobRecord.id).where(JobRecord.status.in_(UNFINISHED), reads_it))
     if job_id is not None:
-        message = f"job {job_id} uses this model; wait for it or cancel it first"
-        raise ServiceError(409, "model_in_use", message)
+        message = f"job {job_id} uses this {resource}; wait for it or cancel it first"
+        raise ServiceError(409, f"{resource}_in_use", message)
 
 
 def refuse_missing_result(session: Session, resource: str, id: str) -> NoReturn:
     """Say why there is no model or report with this id, which it would share with its job."""
     job = find(session, JobRecord, id)
-    if job is None or job.status == JobStatus.SUCCEEDED or job.kind not in _MAKERS[resource]:
+    if not job or job.status == JobStatus.SUCCEEDED or job.kind not in KINDS_THAT_MAKE[resource]:
         raise NotFoundError(resource, id)
     if job.status in UNFINISHED:
         reason = f"is {job.status}; wait for it with GET /jobs/{id}?wait=60"

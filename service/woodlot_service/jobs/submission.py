@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -12,11 +12,11 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from woodlot.schema import Label, Task
 from woodlot_service.backend import Backend
 from woodlot_service.database.engine import find, take_turns
 from woodlot_service.database.tables import (
     DatasetRecord,
-    JobDatasetRecord,
     JobRecord,
     JobStatus,
     ModelRecord,
@@ -26,7 +26,6 @@ from woodlot_service.datasets.store import Upload, storing
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import validate
-from woodlot_service.jobs.schemas import JobDetails
 from woodlot_service.logs import log_fields
 from woodlot_service.notices import WarningItem
 from woodlot_service.settings import Settings
@@ -52,13 +51,16 @@ class Submission(Generic[Checked]):
 
 
 @dataclass(frozen=True)
-class Order:
+class PlannedJob:
     """A job that can be queued. The datasets and the model that it names stay until it ends."""
 
     name: str | None
-    details: JobDetails
+    dataset_id: str
+    task: Task
     warnings: list[WarningItem]
-    other_dataset_ids: Sequence[str] = ()
+    positive_class: Label | None = None
+    model_id: str | None = None
+    validation_dataset_id: str | None = None
     new_dataset: tuple[Upload, DatasetRecord] | None = None
     """A table that came with the request, and is stored if the job is queued."""
 
@@ -66,11 +68,11 @@ class Order:
 @dataclass(frozen=True)
 class JobKind(Generic[Checked]):
     name: str
-    recipe: type[BaseModel]
+    stored_request: type[BaseModel]
     """Names the fields that the worker gets. It plans again, with the same result."""
     read: Callable[[Settings, Body], Submission[Checked]]
-    plan: Callable[[Backend, Submission[Checked], str], Order]
-    """Checks a request against its table. The last argument is the new job's id."""
+    plan: Callable[[Backend, Submission[Checked]], PlannedJob]
+    """Checks a request against its table."""
 
 
 def read_fields(schema: type[Checked], settings: Settings, body: Body) -> Submission[Checked]:
@@ -89,44 +91,45 @@ def check_room(backend: Backend, key: str | None) -> None:
 def submit(backend: Backend, kind: JobKind[Checked], body: Body, key: str | None) -> JobRecord:
     """Queue a job, unless this Idempotency-Key already has one."""
     submission = kind.read(backend.settings, body)
-    fingerprint = None if key is None else _fingerprint(kind.name, submission)
-    if earlier := _find_repeated(backend, key, fingerprint):
+    digest = None if key is None else _digest(kind.name, submission)
+    if earlier := _find_repeated(backend, key, digest):
         return earlier
-    job_id = new_id()
-    order = kind.plan(backend, submission, job_id)
+    planned = kind.plan(backend, submission)
     job = JobRecord(
-        id=job_id,
+        id=new_id(),
         kind=kind.name,
-        name=order.name,
-        request=submission.fields_of(kind.recipe),
-        details=order.details.model_dump(),
-        warnings=order.warnings,
+        name=planned.name,
+        dataset_id=planned.dataset_id,
+        validation_dataset_id=planned.validation_dataset_id,
+        model_id=planned.model_id,
+        request=submission.fields_of(kind.stored_request),
+        details={"task": planned.task, "positive_class": planned.positive_class},
+        warnings=planned.warnings,
         idempotency_key=key,
-        fingerprint=fingerprint,
+        request_digest=digest,
     )
     try:
-        _enqueue(backend, job, order)
+        _enqueue(backend, job, planned.new_dataset)
     except (IntegrityError, ServiceError):
         # A simultaneous request with the same key may have won, or taken the last place.
-        if earlier := _find_repeated(backend, key, fingerprint):
+        if earlier := _find_repeated(backend, key, digest):
             return earlier
         raise
     log.info("Job %s: queued", job.id, extra=log_fields(job_id=job.id))
     return job
 
 
-def _enqueue(backend: Backend, job: JobRecord, order: Order) -> None:
-    new, model_id = order.new_dataset, order.details.model_id
+def _enqueue(backend: Backend, job: JobRecord, new: tuple[Upload, DatasetRecord] | None) -> None:
     with storing(backend, *new) if new else backend.database.write() as session:
         take_turns(session, b"enqueue")
         _refuse_if_full(session, backend.settings)
         session.add(job)
-        if model_id is not None and find(session, ModelRecord, model_id, lock=True) is None:
-            raise NotFoundError("model", model_id)
-        for dataset_id in (order.details.dataset_id, *order.other_dataset_ids):
+        # A deletion takes these locks too, so either it sees the job or the job is refused.
+        if job.model_id and find(session, ModelRecord, job.model_id, lock=True) is None:
+            raise NotFoundError("model", job.model_id)
+        for dataset_id in filter(None, [job.dataset_id, job.validation_dataset_id]):
             if find(session, DatasetRecord, dataset_id, lock=True) is None:
                 raise NotFoundError("dataset", dataset_id)
-            session.add(JobDatasetRecord(dataset_id=dataset_id, job_id=job.id))
 
 
 def _refuse_if_full(session: Session, settings: Settings) -> None:
@@ -141,7 +144,7 @@ def _refuse_if_full(session: Session, settings: Settings) -> None:
         )
 
 
-def _fingerprint(kind: str, submission: Submission[Checked]) -> str:
+def _digest(kind: str, submission: Submission[Checked]) -> str:
     file = submission.body.digest() if submission.body.has_file else None
     text = json.dumps([kind, submission.fields, file], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
@@ -153,11 +156,11 @@ def _find_by_key(session: Session, key: str | None) -> JobRecord | None:
     return session.scalar(select(JobRecord).where(JobRecord.idempotency_key == key))
 
 
-def _find_repeated(backend: Backend, key: str | None, fingerprint: str | None) -> JobRecord | None:
+def _find_repeated(backend: Backend, key: str | None, digest: str | None) -> JobRecord | None:
     """The job that an earlier request with this Idempotency-Key queued."""
     with backend.database.read() as session:
         job = _find_by_key(session, key)
-    if job is not None and job.fingerprint != fingerprint:
+    if job is not None and job.request_digest != digest:
         raise ServiceError(
             422,
             "idempotency_key_reused",

@@ -17,15 +17,15 @@ from woodlot_service.jobs import store
 
 log = logging.getLogger(__name__)
 
-# Looking at every turn takes a tenth of a core from a long job, which can bear a later answer.
+_POLL_SECONDS = 0.02
+# That pace takes a tenth of a core, so the pause grows with the youngest awaited job's age.
 _LOOKS_PER_AGE = 50
 _LONGEST_PAUSE = timedelta(seconds=0.25)
 
 
 class JobWatcher:
-    def __init__(self, database: Database, poll_seconds: float) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._poll_seconds = poll_seconds
         self._waiters: dict[asyncio.Future[JobRecord], JobRecord] = {}
         self._wanted = asyncio.Event()
         self.is_closed = False
@@ -55,7 +55,7 @@ class JobWatcher:
         asked_at = utc_now()
         while True:
             await self._wanted.wait()
-            await asyncio.sleep(self._poll_seconds)
+            await asyncio.sleep(_POLL_SECONDS)
             if not self._waiters:
                 self._wanted.clear()
                 continue

@@ -21,14 +21,14 @@ class Health(BaseModel):
 
 @router.head("/health", include_in_schema=False)
 @router.get("/health")
-async def health() -> Health:
+async def get_health() -> Health:
     """The process is alive."""
     return Health(status="ok")
 
 
 @router.head("/ready", include_in_schema=False)
 @router.get("/ready", responses=problems(503))
-def ready(service: CurrentService) -> Health:
+def get_readiness(service: CurrentService) -> Health:
     """The prediction kernels are loaded and the database answers, with or without a worker."""
     if not service.warm:
         raise ServiceError(503, "not_ready", "the prediction kernels are still being loaded")
@@ -38,7 +38,7 @@ def ready(service: CurrentService) -> Health:
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def get_prometheus_figures(service: CurrentService, request: Request) -> Response:
+def get_prometheus_metrics(service: CurrentService, request: Request) -> Response:
     """Requests, jobs and models, for Prometheus. A model's report is at `/metrics/{id}`."""
     encode, media_type = choose_encoder(request.headers.get("accept", ""))
     return Response(encode(service.figures.registry), media_type=media_type)

@@ -92,6 +92,7 @@ class Answer(NamedTuple):
 
 
 async def read_soon(body: Body, read: Callable[[], Result]) -> Result:
+    """Read a small body on the event loop, and a large one on a thread."""
     return read() if body.size <= _SMALL_BYTES else await run_in_threadpool(read)
 
 

@@ -25,31 +25,31 @@ JSON_LENGTH = "Inference-Header-Content-Length"
 _LABEL_TYPES: dict[type, Datatype] = {bool: "BOOL", int: "INT64", float: "FP64", str: "BYTES"}
 
 
-class _RequestParameters(BaseModel):
+class InferenceParameters(BaseModel):
     threshold: float | None = Field(None, ge=0, le=1, description="As for `POST /predict`.")
     binary_data_output: bool = False
 
 
-class _OutputParameters(BaseModel):
+class OutputParameters(BaseModel):
     binary_data: bool | None = None
 
 
 class RequestedOutput(BaseModel):
     name: str
-    parameters: _OutputParameters | None = None
+    parameters: OutputParameters | None = None
 
 
 class InferenceRequest(BaseModel):
     """Clients add fields and parameters of their own, so unknown ones are ignored."""
 
     id: str | None = None
-    parameters: _RequestParameters | None = None
+    parameters: InferenceParameters | None = None
     inputs: list[Tensor] = Field(min_length=1, description="One for each column.")
     outputs: list[RequestedOutput] | None = Field(None, description="By default, all.")
 
     @property
-    def options(self) -> _RequestParameters:
-        return self.parameters or _RequestParameters()
+    def options(self) -> InferenceParameters:
+        return self.parameters or InferenceParameters()
 
 
 class InferenceResponse(BaseModel):

@@ -35,7 +35,7 @@ _EXAMPLES = {
 }
 
 
-class SplitFrame(BaseModel):
+class DataFrameSplit(BaseModel):
     columns: list[str]
     data: list[list[Any]] = Field(fail_fast=True)
 
@@ -55,10 +55,10 @@ class InvocationParams(BaseModel):
     predict_method: Literal["predict", "predict_proba"] = "predict"
 
 
-class Invocation(BaseModel):
+class InvocationRequest(BaseModel):
     """Exactly one of the four forms. Columns are matched by name, so each form must name them."""
 
-    dataframe_split: SplitFrame | None = None
+    dataframe_split: DataFrameSplit | None = None
     dataframe_records: list[Any] | None = None
     instances: list[Any] | dict[str, Any] | None = None
     inputs: list[Any] | dict[str, Any] | None = None
@@ -67,7 +67,7 @@ class Invocation(BaseModel):
     def rows(self) -> Rows:
         given = [table for form in _FORMS if (table := getattr(self, form)) is not None]
         match given:
-            case [SplitFrame() as frame]:
+            case [DataFrameSplit() as frame]:
                 return frame.rows()
             case [dict() as columns] if any(isinstance(each, list) for each in columns.values()):
                 return rows_of({n: c if isinstance(c, list) else [c] for n, c in columns.items()})
@@ -81,19 +81,19 @@ class Invocation(BaseModel):
         raise InputError("invalid_field", f"give exactly one of {', '.join(_FORMS)}")
 
 
-class Invoked(BaseModel):
+class InvocationResponse(BaseModel):
     predictions: list[Label] | list[list[float]]
 
 
 @router.post(
     "/models/{id}/invocations",
-    response_model=Invoked,
+    response_model=InvocationResponse,
     openapi_extra=request_forms(
-        json_body(Invocation, _EXAMPLES)
+        json_body(InvocationRequest, _EXAMPLES)
         | {"text/csv": {"schema": {"type": "string"}, "example": examples.CSV}}
     ),
 )
-async def invoke(service: CurrentService, request: Request, id: str) -> Response:
+async def mlflow_invoke(service: CurrentService, request: Request, id: str) -> Response:
     """Score JSON or CSV as MLflow's clients send it."""
     async with IncomingBody(request, service.settings) as body:
         asked, params = await scoring.read_soon(body, partial(_read, service.settings, id, body))
@@ -105,7 +105,7 @@ def _read(
 ) -> tuple[PredictBody | PredictFile, InvocationParams]:
     if body.first_key() is None:
         return PredictFile(model_id=model_id), InvocationParams()
-    sent = validate(Invocation, read_json(body.mapped(), settings, allow_nan=True))
+    sent = validate(InvocationRequest, read_json(body.mapped(), settings, allow_nan=True))
     params = sent.params or InvocationParams()
     fields = {"model_id": model_id, "rows": sent.rows(), "threshold": params.threshold}
     return validate(PredictBody, fields), params

@@ -24,13 +24,13 @@ class TensorMetadata(BaseModel):
     shape: list[int] = Field(description="-1 stands for the number of rows.")
 
 
-class _TensorParameters(BaseModel):
+class TensorParameters(BaseModel):
     binary_data_size: NonNegativeInt | None = None
 
 
 class Tensor(TensorMetadata):
     shape: list[NonNegativeInt]
-    parameters: _TensorParameters | None = None
+    parameters: TensorParameters | None = None
     data: list[Any] | None = Field(None, description="Left out where the data is binary.")
 
     @property

@@ -16,7 +16,7 @@ from woodlot_service.http.description import foreign_errors, json_body, request_
 from woodlot_service.http.fields import validate
 from woodlot_service.http.problems import InferenceError
 from woodlot_service.http.state import CurrentService
-from woodlot_service.monitoring.routes import ready
+from woodlot_service.monitoring.routes import get_readiness
 from woodlot_service.predictions import scoring
 from woodlot_service.predictions.schemas import PredictBody
 from woodlot_service.protocols import inference
@@ -73,6 +73,7 @@ async def _version_reference(service: CurrentService, name: str, version: str) -
     return version
 
 
+@router.get("/v2/", include_in_schema=False)  # As the protocol's own OpenAPI document spells it.
 @router.get("/v2")
 async def v2_server_metadata() -> ServerMetadata:
     version = metadata.version("woodlot")
@@ -84,7 +85,7 @@ async def v2_server_live() -> ServerLive:
     return ServerLive()
 
 
-@router.get("/v2/health/ready", dependencies=[Depends(ready)])
+@router.get("/v2/health/ready", dependencies=[Depends(get_readiness)])
 async def v2_server_ready() -> ServerReady:
     return ServerReady()
 
@@ -138,4 +139,4 @@ def _add_model_routes(path: str, kind: str, resolve: Callable[..., Awaitable[str
 
 
 _add_model_routes("/v2/models/{name}", "model", _model_reference)
-_add_model_routes("/v2/models/{name}/versions/{version}", "version", _version_reference)
+_add_model_routes("/v2/models/{name}/versions/{version}", "model_version", _version_reference)

@@ -14,7 +14,7 @@ from woodlot_service.http.access import may_read
 from woodlot_service.http.bodies import IncomingBody
 from woodlot_service.http.description import form_body, problems, request_forms
 from woodlot_service.http.fields import from_text, validate
-from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, Page, newest_first
+from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.replies import preferred_type
 from woodlot_service.http.state import CurrentService
 from woodlot_service.registry import importing, store, trees
@@ -22,6 +22,7 @@ from woodlot_service.registry.schemas import (
     ImportOptions,
     ModelDetail,
     ModelInputs,
+    ModelPage,
     ModelSummary,
     Tree,
 )
@@ -56,9 +57,9 @@ async def import_model(
 @router.get("/models")
 def list_models(
     service: CurrentService, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
-) -> Page[ModelSummary]:
+) -> ModelPage:
     records, next_cursor = newest_first(service.database, ModelRecord, limit=limit, cursor=cursor)
-    return Page(items=list(map(ModelSummary.of, records)), next_cursor=next_cursor)
+    return ModelPage(items=list(map(ModelSummary.of, records)), next_cursor=next_cursor)
 
 
 @router.get("/models/{id}", responses=problems(404, 409))

@@ -10,6 +10,7 @@ from woodlot.explain.contributions import Method, Scale
 from woodlot.schema import ColumnType, Label, Task
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.http.fields import Name
+from woodlot_service.http.paging import Page
 from woodlot_service.notices import WarningItem
 
 
@@ -40,7 +41,7 @@ class ModelSummary(BaseModel):
         description="The table it was trained on, which may since be deleted. Null if imported."
     )
     algorithm: str | None = Field(description="Null for an estimator saved by `woodlot.save`.")
-    resampler: str | None = None
+    resampler: str | None = Field(description="Its name. `request` has its parameters.")
     target: str
     task: Task
     positive_class: Label | None
@@ -49,18 +50,18 @@ class ModelSummary(BaseModel):
 
     @classmethod
     def of(cls, record: ModelRecord, **details: Any) -> Self:
-        identity = {"id": record.id, "name": record.name, "created_at": record.created_at}
-        return cls.model_validate(identity | record.summary | details)
+        columns = {key: getattr(record, key) for key in ("id", "name", "created_at", "dataset_id")}
+        return cls.model_validate(columns | record.summary | details)
 
 
-class Drop(BaseModel):
+class PermutationDrop(BaseModel):
     drop: float = Field(description="The fall in R², or for classes in the Brier skill score.")
     standard_error: float
 
 
-class Permutation(BaseModel):
+class PermutationImportance(BaseModel):
     rows: int = Field(description="How many held-out rows it was measured on.")
-    columns: dict[str, Drop]
+    columns: dict[str, PermutationDrop]
 
 
 class ImportanceKinds(BaseModel):
@@ -68,7 +69,7 @@ class ImportanceKinds(BaseModel):
 
     impurity: dict[str, float] | None = Field(description="Shares of the loss that splits removed.")
     gain: dict[str, float] | None = Field(description="The same for a column's mean split.")
-    permutation: Permutation | None = Field(description="What shuffling a column costs.")
+    permutation: PermutationImportance | None = Field(description="What shuffling a column costs.")
 
 
 class ModelDetail(ModelInputs, ModelSummary):
@@ -88,7 +89,7 @@ class ModelDetail(ModelInputs, ModelSummary):
         return cls.of(record, **record.description, warnings=record.warnings)
 
 
-class Split(BaseModel):
+class TreeSplit(BaseModel):
     """`left`, `right`, `missing` and `unseen` are positions in `nodes`."""
 
     column: str
@@ -107,7 +108,7 @@ class TreeNode(BaseModel):
     weight: float = Field(description="Of the training rows that reached the node.")
     values: list[float] = Field(description="One for each of `classes`, or the one value.")
     truncated: bool = Field(description="Whether `depth` hid a split here.")
-    split: Split | None
+    split: TreeSplit | None
 
 
 class Tree(BaseModel):
@@ -120,3 +121,7 @@ class Tree(BaseModel):
     classes: list[Label]
     base: list[float] | None = Field(description="What a sum starts from.")
     nodes: list[TreeNode] = Field(description="The root is first.")
+
+
+class ModelPage(Page[ModelSummary]):
+    """Newest first."""

@@ -11,7 +11,7 @@ from woodlot_service.database.blobs import read_blob, sweep_blobs, write_blob
 from woodlot_service.database.engine import Database, find
 from woodlot_service.database.tables import AliasRecord, JobRecord, ModelRecord, ReportRecord
 from woodlot_service.errors import ServiceError
-from woodlot_service.jobs.store import refuse_missing_result, refuse_model_in_use
+from woodlot_service.jobs.store import refuse_if_in_use, refuse_missing_result
 from woodlot_service.notices import WarningItem
 from woodlot_service.settings import MEGABYTE
 
@@ -27,7 +27,7 @@ def stage_model(
             f"the model takes {len(data) / MEGABYTE:,.1f} MB, and WOODLOT_MAX_MODEL_MB is "
             f"{megabytes}; lower n_estimators or max_depth, or raise min_samples_leaf",
         )
-    record = describe_model(model, len(data), dataset_id=job.details["dataset_id"])
+    record = describe_model(model, len(data), dataset_id=job.dataset_id)
     record.id, record.name, record.warnings = job.id, job.name, warnings
     record.archive_id = write_blob(backend.database, data, job_id=job.id, attempt=job.attempt)
     return record
@@ -37,8 +37,8 @@ def describe_model(model: TrainedModel, n_bytes: int, *, dataset_id: str | None)
     """What is shown of a model without loading it."""
     target = model.target
     return ModelRecord(
+        dataset_id=dataset_id,
         summary={
-            "dataset_id": dataset_id,
             "algorithm": model.request.get("algorithm"),
             "resampler": (model.request.get("resampler") or {}).get("name"),
             "target": target.name,
@@ -88,7 +88,7 @@ def delete_model(database: Database, reference: str) -> None:
     """Delete a model and its report. Its job stays, as history."""
     with database.write() as session:
         model_id = find_model(session, reference, lock=True).id
-        refuse_model_in_use(session, model_id)
+        refuse_if_in_use(session, "model", model_id)
         alias = session.scalar(select(AliasRecord.id).where(AliasRecord.model_id == model_id))
         if alias is not None:
             message = f"the alias {alias!r} points at this model; move or delete the alias first"

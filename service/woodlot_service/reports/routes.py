@@ -11,11 +11,11 @@ from starlette.concurrency import run_in_threadpool
 from woodlot.schema import Label
 from woodlot.schema.labels import probability_column
 from woodlot_service.http.description import csv_alternative, problems
-from woodlot_service.http.paging import Cursor, Page, RowLimit, row_span
+from woodlot_service.http.paging import Cursor, RowLimit, row_span
 from woodlot_service.http.replies import csv_reply, json_reply, wants_csv
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.reports import store
-from woodlot_service.reports.schemas import HeldOutRow, Metrics
+from woodlot_service.reports.schemas import HeldOutRowPage, Metrics
 
 router = APIRouter(tags=["reports"])
 
@@ -56,7 +56,7 @@ def delete_metrics(service: CurrentService, id: str) -> None:
 
 @router.get(
     "/metrics/{id}/scores",
-    response_model=Page[HeldOutRow],
+    response_model=HeldOutRowPage,
     responses=csv_alternative() | problems(404, 409),
 )
 def get_scores(

@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 
 from woodlot.evaluation import Report
 from woodlot.schema import Label
+from woodlot_service.http.paging import Page
 from woodlot_service.notices import WarningItem
 
 
@@ -24,3 +25,7 @@ class HeldOutRow(BaseModel):
     probabilities: list[float] | None = Field(
         None, description="Multiclass: in the order of the confusion matrix's labels."
     )
+
+
+class HeldOutRowPage(Page[HeldOutRow]):
+    """A row comes once for each time that it was held out."""

@@ -18,10 +18,12 @@ def stage_report(
     database: Database, job: JobRecord, scores: HeldOutScores, warnings: list[WarningItem]
 ) -> ReportRecord:
     """Write the scores, and return the record that makes them visible once published."""
+    figures = compute_figures(scores)
     return ReportRecord(
         id=job.id,
         warnings=warnings,
-        figures=compute_figures(scores),
+        metrics=figures["metrics"],
+        figures=figures,
         scores_id=write_blob(database, scores.to_bytes(), job_id=job.id, attempt=job.attempt),
     )
 
@@ -51,7 +53,7 @@ def delete_report(database: Database, reference: str) -> None:
     with database.write() as session:
         if find(session, ModelRecord, report_id) is not None:
             message = f"this report goes with its model; use DELETE /models/{report_id}"
-            raise ServiceError(409, "report_of_model", message)
+            raise ServiceError(409, "report_in_use", message)
         session.execute(delete(ReportRecord).where(ReportRecord.id == report_id))
     sweep_blobs(database)
 

@@ -13,7 +13,7 @@ def run_resampling(backend: Backend, job: JobRecord, context: FitContext) -> Suc
     context.step(0, 2, "resampling").report(0)
     request = ResamplingRequest.model_validate(job.request)
     plan = plan_resampling(
-        request, load_table(backend, job.details["dataset_id"]), training_limits(backend.settings)
+        request, load_table(backend, job.dataset_id), training_limits(backend.settings)
     )
     table = resample_table(plan, context)
     context.step(1, 2, "saving").report(0)

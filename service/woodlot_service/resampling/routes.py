@@ -1,13 +1,20 @@
-"""/resample"""
+"""/resample: the request, its checks before queueing, and the route."""
+
+from functools import partial
 
 from fastapi import APIRouter
+from pydantic import Field
 
+from woodlot.training.resample import ResamplingRequest, plan_resampling
+from woodlot_service.backend import Backend, training_limits
+from woodlot_service.datasets.store import get_dataset, load_table
 from woodlot_service.http import examples
 from woodlot_service.http.description import json_body
+from woodlot_service.http.fields import Name
 from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
-from woodlot_service.resampling.schemas import ResampleBody
-from woodlot_service.resampling.submit import RESAMPLING
+from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
+from woodlot_service.notices import as_warnings
 
 router = APIRouter(tags=["datasets"])
 
@@ -16,6 +23,28 @@ _EXAMPLES = {
     "By name": _TABLE | {"resampler": "smote"},
     "With parameters": _TABLE | {"resampler": {"name": "smote", "params": {"k_neighbors": 3}}},
 }
+
+
+class ResampleBody(ResamplingRequest):
+    dataset_id: str = Field(description="A table stored by `POST /datasets`.")
+    name: Name = None
+
+
+def _plan(backend: Backend, submission: Submission[ResampleBody]) -> PlannedJob:
+    request = submission.request
+    dataset = get_dataset(backend, request.dataset_id)
+    plan = plan_resampling(
+        request, load_table(backend, dataset.id), training_limits(backend.settings)
+    )
+    return PlannedJob(
+        name=request.name or (dataset.name and f"{dataset.name} (resampled)"),
+        dataset_id=dataset.id,
+        task=plan.target.task,
+        warnings=as_warnings(plan.notices, after=dataset.warnings),
+    )
+
+
+RESAMPLING = JobKind("resample", ResamplingRequest, partial(read_fields, ResampleBody), _plan)
 
 
 @router.post("/resample", **job_route(json_body(ResampleBody, _EXAMPLES)))

@@ -12,14 +12,14 @@ from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.store import load_dataset, stored_table
 from woodlot_service.jobs.queue import Success
 from woodlot_service.notices import as_warnings
+from woodlot_service.placement import cluster_for, local_resources, place_of_work
 from woodlot_service.registry.store import stage_model
 from woodlot_service.reports.store import stage_report
-from woodlot_service.resources import cluster_for, local_resources, place_of_work
 
 
 def run_training(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     request = TrainingRequest.model_validate(job.request)
-    dataset_id, limits = job.details["dataset_id"], training_limits(backend.settings)
+    dataset_id, limits = job.dataset_id, training_limits(backend.settings)
     with (
         stored_table(backend, dataset_id) as table,
         cluster_for(backend, table.n_rows) as cluster,

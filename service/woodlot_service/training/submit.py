@@ -15,10 +15,9 @@ from woodlot_service.backend import Backend, training_limits
 from woodlot_service.datasets import store as datasets
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import from_text, validate
-from woodlot_service.jobs.schemas import JobDetails
-from woodlot_service.jobs.submission import JobKind, Order, Submission
+from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission
 from woodlot_service.notices import as_warnings
-from woodlot_service.resources import local_resources
+from woodlot_service.placement import local_resources
 from woodlot_service.settings import Settings
 from woodlot_service.training.schemas import TrainBody, TrainForm
 
@@ -41,7 +40,7 @@ def _read_form(settings: Settings, body: Body) -> _Training:
         return Submission(validate(TrainForm, fields), fields, body)
     if not body.is_form and body.first_key() is None:
         raise InputError(
-            "malformed_json", f"the body must be a JSON object or a form, with {_DATA_FORMS}"
+            "invalid_json", f"the body must be a JSON object or a form, with {_DATA_FORMS}"
         )
     fields = from_text(TrainBody, body.fields) if body.is_form else body.json(settings)
     request = validate(TrainBody, fields)
@@ -52,14 +51,11 @@ def _read_form(settings: Settings, body: Body) -> _Training:
     return Submission(request, fields, body)
 
 
-def _plan(backend: Backend, submission: _Training, job_id: str) -> Order:
+def _plan(backend: Backend, submission: _Training) -> PlannedJob:
     request, body = submission.request, submission.body
     recipe = TrainingRequest.model_validate(submission.fields_of(TrainingRequest))
-    find_dataset, limits = (
-        partial(datasets.load_dataset, backend),
-        training_limits(backend.settings),
-    )
-    resources = local_resources(backend)
+    find_dataset = partial(datasets.load_dataset, backend)
+    limits, resources = training_limits(backend.settings), local_resources(backend)
     if isinstance(request, TrainBody) and request.dataset_id is not None:
         dataset = datasets.get_dataset(backend, request.dataset_id)
         with datasets.stored_table(backend, dataset.id) as table:
@@ -74,21 +70,23 @@ def _plan(backend: Backend, submission: _Training, job_id: str) -> Order:
         dataset = datasets.describe_upload(upload, body.filename or request.name)
         new_dataset = upload, dataset
     warnings = as_warnings(plan.notices)
-    other_ids = []
+    validation_dataset_id = None
     if isinstance(plan.validation, OnDataset):
         outside = datasets.get_dataset(backend, plan.validation.dataset_id)
         if outside.id == dataset.id:
             message = "'validation.dataset_id' is the training table itself; name another one"
             raise InputError("invalid_validation", message)
-        other_ids.append(outside.id)
+        validation_dataset_id = outside.id
         warnings += datasets.warnings_for_models(outside)
-    details = JobDetails(
+    return PlannedJob(
+        name=request.name or dataset.name,
         dataset_id=dataset.id,
         task=plan.target.task,
         positive_class=plan.target.positive_class,
-        links={"model": f"/models/{job_id}", "metrics": f"/metrics/{job_id}"},
+        warnings=warnings,
+        validation_dataset_id=validation_dataset_id,
+        new_dataset=new_dataset,
     )
-    return Order(request.name or dataset.name, details, warnings, other_ids, new_dataset)
 
 
 def _read_upload(settings: Settings, request: TrainBody | TrainForm, body: Body) -> datasets.Upload:

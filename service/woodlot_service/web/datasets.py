@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from woodlot_service.database.tables import ModelRecord, names_id
+from woodlot_service.database.tables import ModelRecord
 from woodlot_service.datasets import store
 from woodlot_service.datasets.download import file_blocks
 from woodlot_service.datasets.schemas import Dataset
@@ -24,7 +24,7 @@ def show_dataset(service: CurrentService, request: Request, id: str) -> Response
     record = store.get_dataset(service, id)
     dataset = Dataset.model_validate(record)
     others = [table for table in lookups.uploaded_tables(service) if table[0] != id]
-    trained_on_it = names_id(ModelRecord.summary, "dataset_id", id)
+    trained_on_it = ModelRecord.dataset_id == id
     return page(
         request,
         "datasets/dataset.html",

@@ -48,9 +48,9 @@ def rows_of(backend: Backend, dataset: Dataset, start: int, count: int) -> list[
 
 def metrics_of(backend: Backend, ids: Sequence[str]) -> dict[str, dict[str, float | None]]:
     """The main figures of those that have a report."""
-    query = select(ReportRecord.id, ReportRecord.figures).where(ReportRecord.id.in_(ids))
+    query = select(ReportRecord.id, ReportRecord.metrics).where(ReportRecord.id.in_(ids))
     with backend.database.read() as session:
-        return {id: figures["metrics"] for id, figures in session.execute(query)}
+        return dict(session.execute(query).tuples().all())
 
 
 def aliases_by_model(backend: Backend) -> dict[str, list[str]]:

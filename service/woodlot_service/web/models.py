@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy import select
 
 from woodlot.evaluation import RANKABLE_METRICS
-from woodlot_service.database.tables import JobRecord, ReportRecord, names_id
+from woodlot_service.database.tables import JobRecord, ReportRecord
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.registry.schemas import ModelDetail
@@ -57,7 +57,7 @@ def evaluate_on_file(service: CurrentService, request: Request, id: str) -> Resp
     query = (
         select(JobRecord)
         .join(ReportRecord, ReportRecord.id == JobRecord.id)
-        .where(names_id(JobRecord.details, "model_id", about["model"].id))
+        .where(JobRecord.model_id == about["model"].id)
         .order_by(JobRecord.serial.desc())
     )
     with service.database.read() as session:

@@ -15,7 +15,7 @@ from woodlot.hosts import HostLostError
 from woodlot.memory import release_unused_memory
 from woodlot.training import warm_up
 from woodlot_service.backend import Backend
-from woodlot_service.batches.job import run_batch
+from woodlot_service.batch_predictions.job import run_batch
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.disk import DISK_FULL, is_disk_full
 from woodlot_service.errors import ServiceError

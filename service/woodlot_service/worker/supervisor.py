@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.1
 """How often a running job is checked for cancellation and against its limits."""
+_POLL_SECONDS = 0.02
 _QUIET_AFTER_SECONDS, _QUIET_POLL_SECONDS = 10, 0.1  # Looking at full pace takes 5% of a core.
 _BACK_OFF_SECONDS = 1
 
@@ -85,7 +86,7 @@ class Worker:
             self._pulse.beat()
             if job is None:
                 is_quiet = time.monotonic() - busy_at > _QUIET_AFTER_SECONDS
-                pause = max(self._settings.poll_seconds, is_quiet * _QUIET_POLL_SECONDS)
+                pause = _QUIET_POLL_SECONDS if is_quiet else _POLL_SECONDS
                 child.receive(pause)  # Sleeps, and notices a dead child.
             else:
                 copy_context().run(self._attempt, child, job)

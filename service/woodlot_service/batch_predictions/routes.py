@@ -1,0 +1,65 @@
+"""/batch-predictions: the request, its checks before queueing, and the route."""
+
+from functools import partial
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from woodlot.training.scoring import ScoringRequest, plan_scoring
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import (
+    find_source,
+    get_dataset,
+    stored_table,
+    warnings_for_models,
+)
+from woodlot_service.http import examples
+from woodlot_service.http.description import json_body
+from woodlot_service.http.fields import Name
+from woodlot_service.jobs.intake import Intake, job_route
+from woodlot_service.jobs.schemas import Job
+from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
+from woodlot_service.notices import as_warnings
+from woodlot_service.registry.store import get_model, load_model
+
+router = APIRouter(tags=["predictions"])
+
+_EXAMPLES = {
+    "Keeping a column": {
+        "model_id": examples.MODEL_ID,
+        "dataset_id": examples.DATASET_ID,
+        "keep": ["plan"],
+    }
+}
+
+
+class BatchPredictionBody(ScoringRequest):
+    model_id: str = Field(description="A model's id, or an alias, as it stands now.")
+    dataset_id: str = Field(description="A stored table with the model's inputs.")
+    name: Name = None
+
+
+def _plan(backend: Backend, submission: Submission[BatchPredictionBody]) -> PlannedJob:
+    request = submission.request
+    model = get_model(backend.database, request.model_id)
+    dataset = get_dataset(backend, request.dataset_id)
+    with stored_table(backend, dataset.id) as table:
+        source = find_source(backend, dataset.id)
+        plan = plan_scoring(request, load_model(backend.database, model.id), table, source)
+    return PlannedJob(
+        name=request.name or (dataset.name and f"{dataset.name} (scored)"),
+        dataset_id=dataset.id,
+        model_id=model.id,
+        task=plan.model.target.task,
+        positive_class=plan.model.target.positive_class,
+        warnings=as_warnings(plan.notices, after=warnings_for_models(dataset)),
+    )
+
+
+BATCH = JobKind("predict", ScoringRequest, partial(read_fields, BatchPredictionBody), _plan)
+
+
+@router.post("/batch-predictions", **job_route(json_body(BatchPredictionBody, _EXAMPLES), 409))
+async def predict_batch(intake: Intake) -> Job:
+    """Queue a job that scores a dataset of any size. Its `result_dataset_id` is the new table."""
+    return await intake.queue(BATCH)
