@@ -1,4 +1,4 @@
-"""Every exported learner, with settings small enough for suites that run them all,
+"""Every learner of the catalogue, with settings small enough for suites that run them all,
 and a member that shows which rows an ensemble gave it."""
 
 from contextlib import contextmanager
@@ -8,12 +8,18 @@ import numpy as np
 
 import woodlot
 from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.training.catalogue import ALGORITHMS
 
-NAMES = [name for name in woodlot.__all__ if name.endswith(("Classifier", "Regressor"))]
+LEARNERS = {
+    learner.__name__: learner
+    for entry in ALGORITHMS.values()
+    for learner in entry.learners.values()
+}
+NAMES = sorted(LEARNERS)
 
 
 def make(name, most_trees=30, **parameters):
-    learner = getattr(woodlot, name)(random_state=0, **parameters)
+    learner = LEARNERS[name](random_state=0, **parameters)
     settings = learner.get_params(deep=False)
     if "n_estimators" in settings:
         learner.set_params(n_estimators=min(learner.n_estimators or most_trees, most_trees))
@@ -31,9 +37,9 @@ def make(name, most_trees=30, **parameters):
 class Witness(woodlot.DecisionTreeClassifier):
     fits: ClassVar[list] = []
 
-    def learn(self, data, context):
+    def _fit_encoded(self, data, context):
         Witness.fits.append(data)
-        return super().learn(data, context)
+        return super()._fit_encoded(data, context)
 
 
 @contextmanager

@@ -34,6 +34,8 @@ EXPECTED_FAILURES = {
 }
 
 
+# The checks lower any regressor's `alpha`, which they take for a penalty.
+@pytest.mark.filterwarnings("ignore:'alpha' was not needed")
 @pytest.mark.parametrize("name", NAMES)
 def test_passes_check_estimator(name):
     results = check_estimator(

@@ -1,4 +1,9 @@
-"""Tree ensembles and resamplers as scikit-learn estimators."""
+"""Tree ensembles and resamplers as scikit-learn estimators.
+
+Only the names in `__all__` are public. The modules that they come from may change.
+"""
+
+from importlib import metadata as _metadata
 
 from woodlot.ensembles.adaboost import (
     AdaBoostClassifier,
@@ -89,3 +94,5 @@ __all__ = [
     "load",
     "save",
 ]
+
+__version__ = _metadata.version("woodlot")

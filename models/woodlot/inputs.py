@@ -1,7 +1,7 @@
 """Turns a library user's arrays and data frames into the core's own forms.
 
 Each function records on the estimator what scikit-learn expects (`n_features_in_`,
-`feature_names_in_`), and in `schema_` how a data frame was encoded (None for an array).
+`feature_names_in_`), and in `_schema` how a data frame was encoded (None for an array).
 """
 
 from typing import Any
@@ -30,16 +30,16 @@ def training_set(
         raise InputError("missing_target", message)
     if is_frame(X):
         validate_data(estimator, X, skip_check_array=True)
-        estimator.schema_ = Schema.of_frame(X)
-        features = estimator.schema_.encode(X)[0]
+        estimator._schema = Schema.of_frame(X)
+        features = estimator._schema.encode(X)[0]
     else:
-        estimator.schema_ = None
+        estimator._schema = None
         features = _numeric_features(estimator, X, reset=True)
     y = column_or_1d(y, warn=True)
     y = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, input_name="y")
     check_consistent_length(features.values, y)
     weights = _row_weights(sample_weight, features.n_rows)
-    names = tuple(estimator.schema_.feature_names) if estimator.schema_ else ()
+    names = tuple(estimator._schema.feature_names) if estimator._schema else ()
     if not classify:
         targets = np.require(y, requirements=["C", "W"])
         return TrainingSet(features, targets, weights, n_classes=0, feature_names=names)
@@ -53,7 +53,7 @@ def training_set(
 
 def feature_matrix(estimator: Any, X: Any) -> FeatureMatrix:
     """Check and encode what was passed to `predict`. A data frame is matched by column name."""
-    schema: Schema | None = estimator.schema_
+    schema: Schema | None = estimator._schema
     if schema is not None and is_frame(X):
         features, notices = schema.encode(X)
         raise_as_warnings(notices)

@@ -31,15 +31,16 @@ class Learner(Configurable):
     _sets_rows_aside: ClassVar[bool] = False
     """True where `_learn` may split its rows, and so applies the pending resampling itself."""
 
-    def learn(self, data: TrainingSet, context: FitContext) -> Predictor:
-        """Fit on rows that are already encoded."""
-        self.check_parameters()
-        self.check_data(data)
+    def _fit_encoded(self, data: TrainingSet, context: FitContext) -> Predictor:
+        """Every fit comes through here: the library's, the service's and a member's."""
+        self._check_parameters()
+        self._check_data(data)
+        self._warn_of_unused_parameters(context)
         if not self._sets_rows_aside:
             data = self._treated(data)
         return self._learn(data, self._narrowed(context))
 
-    def check_data(self, data: TrainingSet) -> None:
+    def _check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` for parameters that do not suit these rows."""
         with np.errstate(over="ignore"):
             heaviest = self._class_weighted(data).weights.max()
@@ -49,19 +50,20 @@ class Learner(Configurable):
             message = f"row and class weights together reach {heaviest:g}; scale them down"
             raise InputError("invalid_parameter", f"{message} to at most {_HEAVIEST_ROW:g}")
 
-    def class_emphasis(self, data: TrainingSet) -> Floats:
+    def _class_emphasis(self, data: TrainingSet) -> Floats:
         """The factor by which this learner and its members overstate each class on purpose."""
         totals = data.class_totals()
         weighted = self._class_weighted(data).class_totals()
         factors = np.divide(weighted, totals, out=np.ones(len(totals)), where=totals > 0)
         members = [
-            each.class_emphasis(data)
+            each._class_emphasis(data)
             for name, each in self.get_params().items()
             if isinstance(each, Learner) and "__" not in name
         ]
         return factors * np.mean(members, axis=0) if members else factors
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
+        """The algorithm itself. Parameters and rows are checked already."""
         raise NotImplementedError
 
     def _treated(self, data: TrainingSet) -> TrainingSet:
@@ -82,31 +84,30 @@ class Learner(Configurable):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on an array or a data frame, whose gaps and categories need no preparation."""
-        self.check_parameters()
+        self._check_parameters()
         classify = isinstance(self, Classifier)
         data = inputs.training_set(self, X, y, sample_weight, classify=classify)
         context = self._own_context()
-        self.predictor_ = self.learn(data, context)
-        self._category_counts = data.features.category_counts
+        self._predictor = self._fit_encoded(data, context)
         raise_as_warnings(context.notices)
         return self
 
     @property
     def feature_importances_(self) -> Floats:
         """Each input column's share in the fit."""
-        check_is_fitted(self, "predictor_")
-        shares = self.predictor_.importances(len(self._category_counts))
-        if self.schema_ is None:
-            return shares
-        return np.bincount(self.schema_.feature_columns, shares).astype(np.float64)
+        check_is_fitted(self, "_predictor")
+        if self._schema is None:
+            return self._predictor.importances(self.n_features_in_)
+        columns = self._schema.feature_columns
+        return np.bincount(columns, self._predictor.importances(len(columns))).astype(np.float64)
 
     def _values(self, X: Any) -> Any:
-        check_is_fitted(self, "predictor_")
+        check_is_fitted(self, "_predictor")
         return inputs.feature_matrix(self, X).values
 
     def _outputs(self, X: Any) -> Floats:
         values = self._values(X)
-        return self.predictor_.predict(values, thread_count(self.n_jobs))
+        return self._predictor.predict(values, thread_count(self.n_jobs))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

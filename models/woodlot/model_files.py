@@ -109,7 +109,7 @@ def _trained_by(learner: Learner) -> TrainedModel:
     if not isinstance(learner, Learner):
         message = f"only Woodlot's own estimators can be saved, not a {type(learner).__name__}"
         raise InputError("not_exportable", message)
-    check_is_fitted(learner, "predictor_")
+    check_is_fitted(learner, "_predictor")
     classes = learner.classes_.tolist() if hasattr(learner, "classes_") else []
     if len(classes) == 1:
         message = f"the estimator saw only the class {classes[0]!r}; fit it on two or more"
@@ -117,9 +117,9 @@ def _trained_by(learner: Learner) -> TrainedModel:
     target = Target(name="y", task="multiclass" if classes else "regression", classes=classes)
     if len(classes) == 2:
         target.task, target.positive_index = "binary", 1
-    schema = learner.schema_ or Schema.of_array(learner.n_features_in_)
+    schema = learner._schema or Schema.of_array(learner.n_features_in_)
     choices = getattr(learner, "choices_", None)
-    return TrainedModel(schema, target, learner.predictor_, choices=choices)
+    return TrainedModel(schema, target, learner._predictor, choices=choices)
 
 
 def _encoded(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[Notice]]:

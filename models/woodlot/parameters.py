@@ -22,6 +22,7 @@ from woodlot.threads import thread_count
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Share = Annotated[float, Field(gt=0, le=1)]
+PartialShare = Annotated[float, Field(gt=0, lt=1)]
 NotNegative = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
@@ -56,7 +57,11 @@ class _Declarative(BaseEstimator):  # type: ignore[misc]
 
 
 class Configurable(_Declarative):
-    """A scikit-learn estimator whose parameters are its annotated fields."""
+    """A scikit-learn estimator whose parameters are its annotated fields.
+
+    Whatever has no underscore is promised to users. So the methods that the rest of Woodlot calls
+    on learners and resamplers have one too.
+    """
 
     random_state: Annotated[
         Seed | SkipJsonSchema[np.random.RandomState] | None,
@@ -66,9 +71,19 @@ class Configurable(_Declarative):
         None
     )
 
-    def check_parameters(self) -> None:
+    def _check_parameters(self) -> None:
         """Raise an `InputError` for a value, or a combination of values, that is not allowed."""
         check_values(type(self), self.get_params(deep=False))
+
+    def _parameters_switched_off(self) -> dict[str, str]:
+        """The parameters that the others leave without effect, and what each would need."""
+        return {}
+
+    def _warn_of_unused_parameters(self, context: FitContext) -> None:
+        for name, needed in self._parameters_switched_off().items():
+            if getattr(self, name) != getattr(type(self), name):  # The class has the default.
+                message = f"{name!r} was not needed: it applies only with {needed}"
+                context.warn("parameter_unused", message)
 
     def _own_context(self) -> FitContext:
         """The context of a fit that a library user starts."""

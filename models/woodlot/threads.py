@@ -1,15 +1,21 @@
-"""Runs serial kernels side by side."""
+"""How many threads work may use, and how serial kernels are run side by side."""
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TypeVar
 
 import joblib
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_PROCESS_SETTINGS = threading.Lock()
+_libraries = functools.cache(ThreadpoolController)
 
 
 @functools.cache
@@ -19,10 +25,20 @@ def available_threads() -> int:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Resolve `n_jobs`: None and -1 mean every available CPU, -2 all but one, and so on."""
-    if n_jobs is None:
+    """Resolve `n_jobs`: None, 0 and -1 mean every available CPU, -2 all but one, and so on."""
+    if not n_jobs:
         return available_threads()
     return n_jobs if n_jobs > 0 else max(1, available_threads() + 1 + n_jobs)
+
+
+@contextmanager
+def serial_libraries() -> Iterator[None]:
+    """Give BLAS and OpenMP one thread, since the order of their sums depends on their threads.
+
+    That is a setting of the whole process, so only one caller at a time may change it.
+    """
+    with _PROCESS_SETTINGS, _libraries().limit(limits=1):
+        yield
 
 
 def spans(length: int, size: int) -> list[slice]:

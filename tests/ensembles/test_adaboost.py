@@ -132,7 +132,7 @@ def test_r2_matches_a_plain_version(loss, shape):
 
 def test_a_damaged_median_is_refused():
     X, y, _ = numeric_table("regression")
-    median = AdaBoostRegressor(n_estimators=3, random_state=0).fit(X, y).predictor_
+    median = AdaBoostRegressor(n_estimators=3, random_state=0).fit(X, y)._predictor
     for says in (median.says[:-1], -median.says, median.says * np.nan):
         with pytest.raises(InputError, match="say is invalid"):
             replace(median, says=says).check(np.zeros(5, np.int64), 1)
@@ -191,5 +191,5 @@ def test_costs_buy_recall_for_the_class_they_name():
 def test_a_single_cost_is_the_positive_classes(positive_index):
     features = FeatureMatrix(np.ones((10, 1)), np.zeros(1, np.int64))
     data = TrainingSet(features, np.arange(10) % 2, np.ones(10), 2, ("a", "b"), positive_index)
-    model = CostSensitiveAdaBoostClassifier(costs=4).learn(data, FitContext())
+    model = CostSensitiveAdaBoostClassifier(costs=4)._fit_encoded(data, FitContext())
     assert model.predict(features.values)[0, positive_index] == pytest.approx(0.8)

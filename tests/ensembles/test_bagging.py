@@ -28,8 +28,8 @@ def test_scores_as_well_as_scikit_learn(task, settings):
         for library in (woodlot, ensemble)
     )
     assert ours.score(X[500:], y[500:]) > oracle.score(X[500:], y[500:]) - 0.05
-    assert isinstance(ours.predictor_, TreeEnsemble)
-    assert len(ours.predictor_.trees) == 60
+    assert isinstance(ours._predictor, TreeEnsemble)
+    assert len(ours._predictor.trees) == 60
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_without_sampling_it_is_its_member(member):
     # Only the first copy of a random member keeps its seed.
     bag.set_params(n_estimators=3 if member.random_state is None else 1)
     bagged = outputs(bag.fit(frame, y), frame)
-    assert not hasattr(member, "predictor_")
+    assert not hasattr(member, "_predictor")
     assert bagged == pytest.approx(outputs(member.fit(frame, y), frame))
 
 
@@ -70,7 +70,7 @@ def test_rows_are_weights_on_one_table_so_none_is_ever_there_twice(bootstrap):
         estimator=Witness(), n_estimators=3, max_samples=80, bootstrap=bootstrap
     )
     with rows_seen() as fits:
-        bag.learn(data, FitContext())
+        bag._fit_encoded(data, FitContext())
     assert len({fit.weights.tobytes() for fit in fits}) == 3
     for fit in fits:
         assert fit.features is data.features

@@ -53,7 +53,7 @@ def test_a_strategy_that_adds_rows_is_refused(kind):
 def test_rusboost_grows_each_tree_on_a_new_small_sample():
     X, y = np.arange(400.0)[:, None], np.arange(400) % 100 == 50
     model = RUSBoostClassifier(estimator=DecisionTreeClassifier(), n_estimators=5, random_state=0)
-    trees = model.fit(X, y).predictor_.trees
+    trees = model.fit(X, y)._predictor.trees
     assert trees.sizes.max() <= 2 * 8 - 1
     assert len({tree.nodes["threshold"].tobytes() for tree in trees.split_up()}) == 5
 

@@ -61,7 +61,7 @@ def test_similarity_gain_and_leaf_values_of_a_worked_example():
     # From a base of 1 the residuals are -9 | 5, 7.
     X, y = [[1], [2], [3]], [-8, 6, 8]
     model = booster("regression", n_estimators=1, learning_rate=0.5, max_depth=1, base_score=1.0)
-    root = model.fit(X, y).predictor_.trees.nodes[0]
+    root = model.fit(X, y)._predictor.trees.nodes[0]
     assert root["gain"] == pytest.approx(81 / 2 + 144 / 3 - 9 / 4)
     assert model.predict(X) == pytest.approx([1 - 0.5 * 9 / 2, 1 + 0.5 * 12 / 3, 1 + 0.5 * 12 / 3])
 
@@ -78,7 +78,7 @@ def test_cover_is_the_sum_of_hessians(min_child_weight, log_odds):
 def test_gamma_spares_a_weak_split_above_a_strong_one(gamma, n_leaves):
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [10, -10, -9, 11]
     model = booster("regression", n_estimators=1, reg_lambda=0.0, gamma=gamma).fit(X, y)
-    trees = model.predictor_.trees
+    trees = model._predictor.trees
     assert trees.nodes["gain"][0] < gamma
     assert trees.is_leaf.sum() == n_leaves
 
@@ -88,11 +88,11 @@ def test_gamma_spares_a_weak_split_above_a_strong_one(gamma, n_leaves):
 def test_the_root_split_is_the_best_of_all_subsets_and_missing_sides(columns, seed):
     frame, y = mixed_table("regression", 120, seed, n_shops=7)
     model = booster("regression", n_estimators=1, reg_lambda=0.0, base_score=0.0)
-    features = model.fit(frame[columns], y).schema_.encode(frame[columns])[0]
+    features = model.fit(frame[columns], y)._schema.encode(frame[columns])[0]
     expected = best_gain(
         features.values, features.category_counts, lambda rows: y[rows].sum() ** 2 / rows.sum()
     )
-    assert model.predictor_.trees.nodes["gain"][0] == pytest.approx(expected)
+    assert model._predictor.trees.nodes["gain"][0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -104,7 +104,7 @@ def test_the_loss_that_stops_training_is_the_stored_models(task, n_shops, method
     model.set_params(tree_method=method, n_estimators=300)
     data = inputs.training_set(model, frame, y, classify=task != "regression")
     kept, held = data.take(np.arange(1000)), data.take(np.arange(1000, 1500))
-    predicted = model.boost(kept, held, FitContext()).predict(held.features.values)
+    predicted = model._boost(kept, held, FitContext()).predict(held.features.values)
 
     if task == "regression":
         errors = (predicted[:, 0] - held.targets) ** 2
@@ -128,7 +128,7 @@ def test_rows_left_out_of_a_round_still_get_its_tree():
 def test_column_sampling_has_its_own_scope(scope):
     X, y, _ = numeric_table("regression", 600)
     model = booster("regression", n_estimators=12, max_depth=2, **{f"colsample_{scope}": 0.2})
-    full_trees = [t for t in model.fit(X, y).predictor_.trees.split_up() if len(t.nodes) == 7]
+    full_trees = [t for t in model.fit(X, y)._predictor.trees.split_up() if len(t.nodes) == 7]
     root, left, right = np.array([tree.nodes["feature"][:3] for tree in full_trees]).T
     assert len(set(root)) > 1
     assert (left == right).all() == (scope != "bynode")
@@ -142,11 +142,11 @@ def test_threads_and_batches_do_not_change_the_model(monkeypatch, method, n_rows
     weights = np.random.default_rng(0).uniform(0.5, 2, n_rows)
     model = booster("binary", tree_method=method, n_estimators=3, max_depth=8, min_child_weight=0)
     model.set_params(subsample=0.9, colsample_bynode=0.8)
-    expected = model.set_params(n_jobs=1).fit(frame, y, weights).predictor_.trees
+    expected = model.set_params(n_jobs=1).fit(frame, y, weights)._predictor.trees
     monkeypatch.setattr(rows, "MIN_SHARD_CELLS", 1)
     for n_jobs, batch_bytes in [(3, 2**26), (7, 1), (1, 1)]:
         monkeypatch.setattr(hist, "_BATCH_BYTES", batch_bytes)
-        trees = model.set_params(n_jobs=n_jobs).fit(frame, y, weights).predictor_.trees
+        trees = model.set_params(n_jobs=n_jobs).fit(frame, y, weights)._predictor.trees
         assert trees.nodes.tobytes() == expected.nodes.tobytes()
         assert np.array_equal(trees.values, expected.values)
 

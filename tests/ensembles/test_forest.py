@@ -29,7 +29,7 @@ def test_each_tree_gets_the_sample_that_was_asked_for(max_samples, drawn, bootst
     forest = woodlot.RandomForestRegressor(
         n_estimators=3, max_samples=max_samples, bootstrap=bootstrap, max_bins=None, random_state=0
     )
-    for tree in forest.fit(X, y).predictor_.trees.split_up():
+    for tree in forest.fit(X, y)._predictor.trees.split_up():
         assert tree.nodes["weight"][0] == drawn
         assert (tree.is_leaf.sum() < drawn) == bootstrap
 
@@ -63,7 +63,7 @@ def test_an_out_of_bag_score_needs_rows_left_out():
 def test_hard_voting_counts_the_trees_majorities():
     X, y, _ = numeric_table("multiclass")
     forest = woodlot.RandomForestClassifier(n_estimators=7, max_depth=2, random_state=0)
-    soft = forest.fit(X, y).predictor_
+    soft = forest.fit(X, y)._predictor
     votes = soft.trees.values[soft.walker.leaves(X) + soft.trees.roots].argmax(axis=2)
     expected = np.column_stack([(votes == label).mean(axis=1) for label in range(3)])
     assert np.allclose(forest.set_params(voting="hard").fit(X, y).predict_proba(X), expected)
@@ -81,7 +81,7 @@ def test_hard_voting_counts_the_trees_majorities():
 def test_each_tree_of_a_balanced_forest_starts_from_equal_classes(forest):
     X, y, _ = numeric_table("multiclass")
     y[:150] = 0
-    trees = forest.set_params(n_estimators=5, random_state=0).fit(X, y).predictor_.trees
+    trees = forest.set_params(n_estimators=5, random_state=0).fit(X, y)._predictor.trees
     assert np.allclose(trees.values[trees.roots], 1 / 3)
 
 

@@ -47,7 +47,7 @@ def test_subsampling_scores_as_well_as_scikit_learn(task):
     X, y, _ = numeric_table(task, 2500)
     ours, theirs = (model.fit(X[:600], y[:600]) for model in ours_and_theirs(task, subsample=0.5))
     assert ours.score(X[600:], y[600:]) > theirs.score(X[600:], y[600:]) - 0.025
-    assert ours.predictor_.trees.nodes["weight"][0] == 300
+    assert ours._predictor.trees.nodes["weight"][0] == 300
 
 
 def test_the_classification_leaf_by_hand():
@@ -61,8 +61,8 @@ def test_the_classification_leaf_by_hand():
 def test_an_inner_node_holds_the_mean_of_its_rows_leaves():
     X, y, weights = numeric_table("regression")
     model = GradientBoostingRegressor(loss="quantile", n_estimators=3).fit(X, y, weights)
-    trees = model.predictor_.trees
-    steps = np.diff([np.full(len(y), model.predictor_.base), *model.staged_predict(X)], axis=0)
+    trees = model._predictor.trees
+    steps = np.diff([np.full(len(y), model._predictor.base), *model.staged_predict(X)], axis=0)
     assert trees.values[trees.roots, 0] == pytest.approx(np.average(steps, 1, weights))
 
 
@@ -89,7 +89,7 @@ def test_rows_are_set_aside_before_resampling_and_judged_by_the_models_loss():
     seen = []
     data = inputs.training_set(model, X, y, classify=False)
     data = replace(data, resampler=lambda rows: seen.extend(rows.targets) or rows)
-    predictor = model.learn(data, FitContext())
+    predictor = model._fit_encoded(data, FitContext())
     held_out = ~np.isin(y, seen)
     assert held_out.sum() == 50
     expected = mean_pinball_loss(y[held_out], predictor.predict(X[held_out]), alpha=0.9)

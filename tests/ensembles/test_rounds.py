@@ -23,7 +23,7 @@ pytestmark = pytest.mark.parametrize(
 def learn(kind, context):
     X, y, _ = numeric_table("binary")
     learner = kind(n_estimators=5)
-    return learner.learn(inputs.training_set(learner, X, y, classify=True), context)
+    return learner._fit_encoded(inputs.training_set(learner, X, y, classify=True), context)
 
 
 def test_the_time_limit_leaves_one_round_and_a_notice(kind):

@@ -49,7 +49,7 @@ def test_a_stack_as_the_blender_adds_a_layer():
     )
     stack.set_params(final_estimator__tree__max_depth=2).fit(frame[:400], y[:400])
     assert stack.score(frame[400:], y[400:]) > 0.8
-    assert stack.predictor_.blender.members[0].trees.depths().tolist() == [2]
+    assert stack._predictor.blender.members[0].trees.depths().tolist() == [2]
 
 
 def test_the_blender_is_not_taken_in_by_a_member_that_memorises():
@@ -76,6 +76,6 @@ def test_a_pending_resampling_is_handed_on_with_real_rows_only(learner, sizes):
         return rows.take(np.tile(np.arange(rows.n_rows), 2))
 
     with rows_seen() as fits:
-        learner.learn(replace(with_row_numbers(60), resampler=doubled), FitContext())
+        learner._fit_encoded(replace(with_row_numbers(60), resampler=doubled), FitContext())
     assert [fit.n_rows for fit in fits] == sizes
     assert all(fit.resampler is doubled for fit in fits)

@@ -33,7 +33,7 @@ def uniform(n_rows, n_features, seed=0):
 def test_the_choices_describe_the_model_and_are_saved_with_it(task, tmp_path):
     frame, y = mixed_table(task, 400)
     learner = auto(task).fit(frame, y)
-    model, kept = learner.predictor_, [each for each in learner.choices_ if each["weight"]]
+    model, kept = learner._predictor, [each for each in learner.choices_ if each["weight"]]
     assert sum(weights_of(learner).values()) == pytest.approx(1)
     assert len(model.trees) == sum(each["n_estimators"] for each in kept) * len(model.base)
     assert model.trees.depths().max() <= max(each["max_depth"] for each in kept)
@@ -100,7 +100,7 @@ def test_a_last_fit_that_is_cut_short_gives_way_to_a_folds_model(monkeypatch):
 
     assert learner.score(X[400:], X[400:].sum(axis=1)) > 0.95
     rounds = [choice["n_estimators"] for choice in learner.choices_ if choice["weight"]]
-    assert sum(rounds) == len(learner.predictor_.trees)
+    assert sum(rounds) == len(learner._predictor.trees)
 
 
 def test_the_scale_of_targets_and_weights_does_not_matter():
@@ -115,7 +115,7 @@ def test_out_of_time_it_keeps_the_first_recipe_and_says_so():
     with pytest.warns(UserWarning, match="time limit"):
         learner = auto("binary", time_limit=1e-9).fit(frame, y)
     assert [(each["weight"], each["n_estimators"]) for each in learner.choices_] == [(1, 1)]
-    assert len(learner.predictor_.trees) == 1
+    assert len(learner._predictor.trees) == 1
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_rows_are_set_aside_before_they_are_resampled(
     data = replace(with_row_numbers(400), resampler=lambda rows: seen.append(rows.n_rows) or rows)
     if in_time_order:
         data = replace(data, groups=np.arange(400), in_time_order=True)
-    auto("binary").learn(data, FitContext())
+    auto("binary")._fit_encoded(data, FitContext())
     assert seen == sizes
 
 
@@ -149,7 +149,7 @@ def test_extreme_boosting_keeps_the_settings_that_it_is_given():
     given = {"learning_rate": 0.4, "max_depth": 2, "monotone_constraints": [1, 0, 0]}
     learner = ExtremeBoostingRegressor(random_state=0, **given).fit(X, y)
     [choice] = learner.choices_
-    assert (choice["learning_rate"], learner.predictor_.trees.depths().max()) == (0.4, 2)
+    assert (choice["learning_rate"], learner._predictor.trees.depths().max()) == (0.4, 2)
     assert choice["n_estimators"] == learner.best_iteration_ + 1 < 100
     rising = np.column_stack([np.linspace(-1, 1, 200), np.zeros((200, 2))])
     assert (np.diff(learner.predict(rising)) >= 0).all()

@@ -49,7 +49,7 @@ def fitted(learner, task, *, rotates=False, rows=ROWS, columns=COLUMNS):
     data, schema, target = prepared(rows, TARGETS[task], columns)
 
     def learn(data):
-        return learner.learn(data, FitContext())
+        return learner._fit_encoded(data, FitContext())
 
     predictor = fit_rotated(data, learn) if rotates else learn(data)
     background = background_for(predictor, data, schema.feature_columns)

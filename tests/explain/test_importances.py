@@ -19,7 +19,7 @@ def held_out(X, y, n_classes=0, weights=None):
 
 def measure(learner, data, columns=(0, 1, 2), n_predictions=10**6, seed=0):
     return permutation_importances(
-        learner.predictor_, data, columns, n_predictions=n_predictions, seed=seed
+        learner._predictor, data, columns, n_predictions=n_predictions, seed=seed
     )
 
 

@@ -99,7 +99,7 @@ def test_values_match_xgboost_on_its_own_trees():
 def test_a_path_through_hundreds_of_features_loses_no_precision():
     X = np.eye(300)
     trees = DecisionTreeRegressor().fit(X, 1.0 + np.arange(300) % 7 + np.arange(300) / 300)
-    trees = trees.predictor_.trees
+    trees = trees._predictor.trees
     assert trees.depths()[0] > 250
     expected, contributions = explained(trees, X[::30])
     outputs = TreeEnsemble.averaging(trees).predict(X[::30])[:, 0]

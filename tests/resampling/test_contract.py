@@ -164,7 +164,7 @@ def test_every_row_of_a_fit_is_one_that_a_table_could_hold(resampler):
     frame, labels = mixed_frame()
     schema, data = encoded(frame, (labels == "yes").astype(int))
     fold = data.take(np.arange(3, 50))
-    features = resampler().resample(fold, FitContext()).features
+    features = resampler()._resample(fold, FitContext()).features
     decoded = schema.decode(features)
     np.testing.assert_array_equal(schema.encode(decoded)[0].values, features.values)
     assert decoded["seen"].to_pandas().isin(frame["seen"].dt.tz_localize(None)).all()
@@ -177,7 +177,7 @@ def test_every_row_of_a_fit_is_one_that_a_table_could_hold(resampler):
 )
 def test_a_tiny_fold_keeps_every_class(resampler, targets, cells):
     _, data = encoded(pd.DataFrame({"x": (cells * 6)[: len(targets)]}), targets)
-    result = resampler().resample(data, FitContext())
+    result = resampler()._resample(data, FitContext())
     assert set(result.targets) == set(targets)
     assert not np.isinf(result.features.values).any()
 

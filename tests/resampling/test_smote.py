@@ -84,6 +84,6 @@ def test_a_fold_that_leaves_a_class_one_row_copies_it():
         TrainingSet(features, np.array([0, 0, 0, 2]), np.ones(4), 3, (1, 2, 3)),
         FitContext(),
     )
-    resampled = SMOTE().resample(data, context)
+    resampled = SMOTE()._resample(data, context)
     assert resampled.features.values[resampled.targets == 2].ravel().tolist() == [3, 3, 3]
     assert [notice.code for notice in context.notices] == ["rows_copied"]

@@ -23,7 +23,7 @@ def test_each_point_is_the_loss_of_the_first_rounds(n_classes):
     data = TrainingSet(features, targets, rng.random(400), n_classes, (*range(n_classes),))
     learner = woodlot.AutoClassifier() if n_classes else woodlot.AutoRegressor()
     model, held_out = (
-        learner.learn(data.take(np.arange(300)), FitContext()),
+        learner._fit_encoded(data.take(np.arange(300)), FitContext()),
         data.take(np.r_[300:400]),
     )
     curve = learning_curve("auto", model, held_out, 0, 0)

@@ -42,5 +42,5 @@ def test_a_count_that_suits_the_table_suits_its_inner_folds(algorithm):
 )
 def test_a_part_of_a_part_scales_each_class_by_its_own_share(sampler, sizes):
     part = planned(COLUMNS, target="y").data.take(np.arange(80, 500)).take(np.arange(10, 220))
-    sampler.check_data(part)
-    assert np.bincount(sampler.resample(part, FitContext()).targets).tolist() == sizes
+    sampler._check_data(part)
+    assert np.bincount(sampler._resample(part, FitContext()).targets).tolist() == sizes

@@ -83,13 +83,13 @@ def test_the_root_split_is_the_best_of_all_subsets_and_missing_sides(task, colum
     frame, y = mixed_table(task, 120, seed, n_shops=7)
     weights = np.random.default_rng(seed).uniform(0.5, 2, len(y))
     stump = both(task, max_depth=1)[0].fit(frame[columns], y, weights)
-    features = stump.schema_.encode(frame[columns])[0]
+    features = stump._schema.encode(frame[columns])[0]
 
     def worth(rows):
         return (weights @ (y * rows)) ** 2 / (weights @ rows) * (2 if task == "binary" else 1)
 
     expected = best_gain(features.values, features.category_counts, worth)
-    assert stump.predictor_.trees.nodes["gain"][0] == pytest.approx(expected)
+    assert stump._predictor.trees.nodes["gain"][0] == pytest.approx(expected)
 
 
 def test_each_of_several_classes_can_claim_its_categories():
@@ -109,7 +109,7 @@ def test_random_thresholds_are_uniform_over_the_range_not_the_ranks():
     thresholds = [
         DecisionTreeRegressor(splitter="random", max_depth=1, random_state=seed)
         .fit(X, y)
-        .predictor_.trees.nodes["threshold"][0]
+        ._predictor.trees.nodes["threshold"][0]
         for seed in range(200)
     ]
     assert np.quantile(thresholds, [0.25, 0.5, 0.75]) == pytest.approx([25, 50, 75], abs=9)
@@ -120,5 +120,5 @@ def test_training_rows_reach_the_leaves_that_they_made(splitter):
     frame, y = mixed_table("regression", 2000, n_shops=400)
     tree = DecisionTreeRegressor(splitter=splitter, min_samples_leaf=3, random_state=0)
     leaves, counts = np.unique(tree.fit(frame, y).apply(frame), return_counts=True)
-    assert np.array_equal(tree.predictor_.trees.nodes["weight"][leaves], counts)
+    assert np.array_equal(tree._predictor.trees.nodes["weight"][leaves], counts)
     assert counts.min() >= 3

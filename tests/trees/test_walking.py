@@ -20,10 +20,10 @@ def test_the_fast_walk_reaches_the_naive_walks_leaves(learner, task, n_shops):
     frame, y = mixed_table(task, 900, n_shops=n_shops)
     learner.set_params(random_state=0).fit(frame, y)
     random = np.random.default_rng(1)
-    values = learner.schema_.encode(frame)[0].values[:333].copy()
+    values = learner._schema.encode(frame)[0].values[:333].copy()
     values[random.random(values.shape) < 0.1] = np.nan
     values[random.random(len(values)) < 0.1, 2] = -1  # an unseen shop
-    ensemble = learner.predictor_
+    ensemble = learner._predictor
 
     trees = ensemble.trees.split_up()
     expected = np.column_stack([naive_leaves(tree, values) for tree in trees])
@@ -41,18 +41,18 @@ def test_the_fast_walk_reaches_the_naive_walks_leaves(learner, task, n_shops):
 def test_values_on_a_threshold_and_signed_zeros_compare_as_floats(copies):
     X = np.array([-1e308, -1.0, -5e-324, 0.0, 5e-324, 1.0, 1 + 2**-52, 1 + 2**-51, 1e308])[:, None]
     forest = RandomForestRegressor(n_estimators=1, bootstrap=False).fit(X, np.arange(9.0))
-    tree = forest.predictor_.trees
+    tree = forest._predictor.trees
     probes = np.concatenate([X, [[-0.0]], tree.nodes["threshold"][:, None]]).repeat(copies, axis=0)
     assert forest.predict(X).tolist() == list(range(9))
     assert np.array_equal(
-        forest.predictor_.predict(probes), tree.values[naive_leaves(tree, probes)]
+        forest._predictor.predict(probes), tree.values[naive_leaves(tree, probes)]
     )
 
 
 def test_threads_and_blocks_do_not_change_predictions():
     frame, y = mixed_table("regression", 400)
     forest = RandomForestRegressor(n_estimators=10, random_state=0).fit(frame, y)
-    values = forest.schema_.encode(frame)[0].values
-    alone = np.concatenate([forest.predictor_.predict(row[None]) for row in values])
-    together = forest.predictor_.predict(np.tile(values, (50, 1)), n_threads=3)
+    values = forest._schema.encode(frame)[0].values
+    alone = np.concatenate([forest._predictor.predict(row[None]) for row in values])
+    together = forest._predictor.predict(np.tile(values, (50, 1)), n_threads=3)
     assert np.array_equal(together, np.tile(alone, (50, 1)))

@@ -51,8 +51,8 @@ class AdaptiveBooster(Learner):
     learning_rate: SayFactor = 1.0
     max_bins: MaxBins = None
 
-    def check_parameters(self) -> None:
-        super().check_parameters()
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         if self.estimator is None:
             return
         wanted = DecisionTreeClassifier if isinstance(self, Classifier) else DecisionTreeRegressor
@@ -63,13 +63,13 @@ class AdaptiveBooster(Learner):
                 f"decision_tree ({wanted.__name__}), not {type(self.estimator).__name__}",
             )
         with located("estimator"):
-            self.estimator.check_parameters()
+            self.estimator._check_parameters()
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         if self.estimator is not None:
             with located("estimator"):
-                self.estimator.check_data(self._class_weighted(data))
+                self.estimator._check_data(self._class_weighted(data))
 
     def _default_tree(self, data: TrainingSet) -> Tree:
         return DecisionTreeClassifier(max_depth=1)
@@ -144,9 +144,9 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
     def staged_predict(self, X: Any) -> Iterator[Floats]:
         """The predictions after each round."""
         values = self._values(X)
-        assert isinstance(self.predictor_, WeightedMedian)
-        for n_trees in range(1, len(self.predictor_.says) + 1):
-            yield self.predictor_.of_first(n_trees, values, thread_count(self.n_jobs))[:, 0]
+        assert isinstance(self._predictor, WeightedMedian)
+        for n_trees in range(1, len(self._predictor.says) + 1):
+            yield self._predictor.of_first(n_trees, values, thread_count(self.n_jobs))[:, 0]
 
 
 class CostSensitiveAdaBoostClassifier(BoostedClassifier, _AdaBoost):
@@ -168,12 +168,12 @@ class CostSensitiveAdaBoostClassifier(BoostedClassifier, _AdaBoost):
         about("Spread the costs over all rounds, or apply them in full in each, as published."),
     ] = "spread"
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         self._class_costs(data)
 
-    def class_emphasis(self, data: TrainingSet) -> Floats:
-        return super().class_emphasis(data) * self._class_costs(data)
+    def _class_emphasis(self, data: TrainingSet) -> Floats:
+        return super()._class_emphasis(data) * self._class_costs(data)
 
     def _loop(self, data: TrainingSet, context: FitContext) -> Reweighting:
         power = 1 / self.n_estimators if self.cost_schedule == "spread" else 1

@@ -1,12 +1,6 @@
-"""What the linear model and the rotation share: scaling, and algebra that always rounds alike."""
-
-import functools
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""What the linear model and the rotation share: scaling, and checks of stored coefficients."""
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from woodlot.arrays import Array, Floats
 from woodlot.predictor import require
@@ -15,16 +9,6 @@ BLOCK_CELLS = 2**20
 """Rows are encoded for prediction in blocks of about this size, to bound the memory."""
 
 FURTHEST = 1e100
-_ONE_AT_A_TIME = threading.Lock()
-_libraries = functools.cache(ThreadpoolController)
-
-
-@contextmanager
-def serial_algebra() -> Iterator[None]:
-    """BLAS adds in an order that depends on its threads. Their number is a setting of the whole
-    process, so only one caller at a time may change it."""
-    with _ONE_AT_A_TIME, _libraries().limit(limits=1):
-        yield
 
 
 def centres_and_scales(values: Array, weights: Floats) -> tuple[Floats, Floats]:

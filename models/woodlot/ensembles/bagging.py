@@ -85,15 +85,15 @@ class _Bagging(Learner):
             return self.estimator
         return DecisionTreeClassifier() if isinstance(self, Classifier) else DecisionTreeRegressor()
 
-    def check_parameters(self) -> None:
-        super().check_parameters()
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         check_member(self, self._member, "estimator")
         draws_all = isinstance(self.max_samples, float) and self.max_samples == 1
         if self.oob_score and not self.bootstrap and draws_all:
             message = "oob_score needs rows that are left out; set bootstrap, or lower max_samples"
             raise InputError("invalid_parameter", message)
 
-    def check_data(self, data: TrainingSet) -> None:
+    def _check_data(self, data: TrainingSet) -> None:
         n_features = data.features.n_features
         if share_or_count(self.max_features, n_features) > n_features:
             message = f"max_features is {self.max_features}, but there are {n_features} features"
@@ -103,7 +103,7 @@ class _Bagging(Learner):
             refuse_column_parameters(self._member, "bagging's max_features or bootstrap_features")
             data = _narrowed_to(data, columns)
         with located("estimator"):
-            self._member.check_data(data)
+            self._member._check_data(data)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
         n_at_once, fitted = min(context.n_threads, self.n_estimators), {}

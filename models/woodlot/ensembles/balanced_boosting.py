@@ -34,13 +34,13 @@ class _UnderSampling(BoostedClassifier, AdaptiveBooster):
     learning_rate: SayFactor = 0.5
     sampling_strategy: UnderStrategy = "auto"
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         if self.sampling_strategy != "auto":
-            RandomUnderSampler(sampling_strategy=self.sampling_strategy).check_data(data)
+            RandomUnderSampler(sampling_strategy=self.sampling_strategy)._check_data(data)
 
-    def class_emphasis(self, data: TrainingSet) -> Floats:
-        return super().class_emphasis(data) * kept_shares(self.sampling_strategy, data)
+    def _class_emphasis(self, data: TrainingSet) -> Floats:
+        return super()._class_emphasis(data) * kept_shares(self.sampling_strategy, data)
 
     def _default_tree(self, data: TrainingSet) -> Tree:
         """A deep tree is perfect on a small sample, which ends boosting after one round."""

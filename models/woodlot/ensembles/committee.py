@@ -54,8 +54,8 @@ class Committee(Learner):
             for index, entry in enumerate(entries)
         ]
 
-    def check_parameters(self) -> None:
-        super().check_parameters()
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         taken = set(self.get_params(deep=False))
         for index, (name, member) in enumerate(self._named()):
             if name in taken or "__" in name:
@@ -73,10 +73,10 @@ class Committee(Learner):
         if not self._members():
             raise InputError("invalid_parameter", "every one of estimators is dropped; keep one")
 
-    def check_data(self, data: TrainingSet) -> None:
+    def _check_data(self, data: TrainingSet) -> None:
         for index, member in self._members().items():
             with located(f"estimators[{index}]"):
-                member.check_data(data)
+                member._check_data(data)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters: dict[str, Any] = super().get_params(deep)

@@ -17,8 +17,7 @@ from woodlot.ensembles.tuning import MOST_ROUNDS, tune
 from woodlot.errors import InputError, did_you_mean
 from woodlot.evaluation.splits import holdout
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
-from woodlot.parameters import Count, NotNegative, Positive, Share, TreeCount, about
-from woodlot.trees.decision_tree import PartialShare
+from woodlot.parameters import Count, NotNegative, PartialShare, Positive, Share, TreeCount, about
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED
 
@@ -88,11 +87,15 @@ class ExtremeBoosting(Learner):
         about("Stop after so many rounds without a better loss on rows set aside; keep the best."),
     ] = None
     validation_fraction: Annotated[
-        PartialShare, about("The share of rows set aside for early stopping.")
+        PartialShare, about("With early_stopping_rounds, the share of rows set aside.")
     ] = 0.15
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _parameters_switched_off(self) -> dict[str, str]:
+        stops_early = self.early_stopping_rounds is not None
+        return {} if stops_early else {"validation_fraction": "'early_stopping_rounds'"}
+
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         if data.n_classes and self.base_score is not None and not 0 < self.base_score < 1:
             message = f"base_score is a probability, above 0 and below 1, not {self.base_score}"
             raise InputError("invalid_parameter", message)
@@ -107,15 +110,15 @@ class ExtremeBoosting(Learner):
         self.choices_ = None
         if self.early_stopping_rounds is not None:
             kept, set_aside = holdout(data, self.validation_fraction, context.seed)
-            return self.boost(data.take(kept), data.take(set_aside), context)
+            return self._boost(data.take(kept), data.take(set_aside), context)
         if self.n_estimators is not None:
-            return self.boost(data, None, context)
+            return self._boost(data, None, context)
         model, self.choices_ = tune(self._own_recipe, data, self._treated, context)
         self.best_iteration_ = len(model.trees) // len(model.base) - 1
         self.validation_losses_ = np.zeros(0)
         return model
 
-    def boost(
+    def _boost(
         self, data: TrainingSet, held_out: TrainingSet | None, context: FitContext
     ) -> TreeEnsemble:
         """XGBoost's plain method on `data`, stopping early by the loss on `held_out`."""

@@ -51,8 +51,8 @@ class _Forest(CartLearner):
         bool | Annotated[int, Field(ge=0)], about("Write progress to standard error.")
     ] = 0
 
-    def check_parameters(self) -> None:
-        super().check_parameters()
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         if self.oob_score and not self._leaves_rows_out():
             message = "oob_score needs trees that leave rows out; set bootstrap or max_samples"
             raise InputError("invalid_parameter", message)
@@ -179,13 +179,13 @@ class BalancedRandomForestClassifier(_ForestClassifier):
         False
     )
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         if not isinstance(self.sampling_strategy, str):
-            RandomUnderSampler(sampling_strategy=self.sampling_strategy).check_data(data)
+            RandomUnderSampler(sampling_strategy=self.sampling_strategy)._check_data(data)
 
-    def class_emphasis(self, data: TrainingSet) -> Floats:
-        return super().class_emphasis(data) * kept_shares(self.sampling_strategy, data)
+    def _class_emphasis(self, data: TrainingSet) -> Floats:
+        return super()._class_emphasis(data) * kept_shares(self.sampling_strategy, data)
 
     def _leaves_rows_out(self) -> bool:
         return True

@@ -17,9 +17,9 @@ from woodlot.ensembles.rounds import BoostedClassifier, paced, staged_outputs
 from woodlot.ensembles.sampling import drawn_weights
 from woodlot.evaluation.splits import holdout
 from woodlot.learner import ClassWeight, Regressor
-from woodlot.parameters import Count, NotNegative, Share, TreeCount, about
+from woodlot.parameters import Count, NotNegative, PartialShare, Share, TreeCount, about
 from woodlot.threads import run_all
-from woodlot.trees.decision_tree import CartLearner, MaxBins, MaxDepth, PartialShare
+from woodlot.trees.decision_tree import CartLearner, MaxBins, MaxDepth
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 from woodlot.trees.walking import Walker
@@ -43,9 +43,15 @@ class _GradientBoosting(CartLearner):
         about("Stop after so many rounds without a better loss on rows set aside; keep the best."),
     ] = None
     validation_fraction: Annotated[
-        PartialShare, about("The share of rows set aside for early stopping.")
+        PartialShare, about("With n_iter_no_change, the share of rows set aside.")
     ] = 0.1
-    tol: Annotated[NotNegative, about("By how much a loss must fall to count as better.")] = 1e-4
+    tol: Annotated[
+        NotNegative, about("With n_iter_no_change, the least fall in loss that counts.")
+    ] = 1e-4
+
+    def _parameters_switched_off(self) -> dict[str, str]:
+        unused = ["validation_fraction", "tol"] if self.n_iter_no_change is None else []
+        return dict.fromkeys(unused, "'n_iter_no_change'")
 
     def _loss(self, data: TrainingSet) -> Loss:
         raise NotImplementedError
@@ -157,8 +163,13 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
     ] = "squared_error"
     alpha: Annotated[
         PartialShare,
-        about("The quantile to predict, or the share of misses that the Huber loss squares."),
+        about("With loss 'quantile', that quantile; with 'huber', the share of misses squared."),
     ] = 0.9
+
+    def _parameters_switched_off(self) -> dict[str, str]:
+        is_used = self.loss in ("huber", "quantile")
+        own = {} if is_used else {"alpha": "the loss 'huber' or 'quantile'"}
+        return super()._parameters_switched_off() | own
 
     def _loss(self, data: TrainingSet) -> Loss:
         return {

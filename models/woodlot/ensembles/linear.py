@@ -19,7 +19,7 @@ from woodlot.ensembles import algebra
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import Positive, about
 from woodlot.predictor import Predictor, as_shares, require
-from woodlot.threads import run_all, spans
+from woodlot.threads import run_all, serial_libraries, spans
 from woodlot.trees.ensemble import apply_link
 
 _MAX_ITERATIONS = 2000
@@ -165,7 +165,7 @@ class LinearRegressor(Regressor, _Linear):
 
 
 def _run(solver: Any, design: Any, targets: Array, weights: Floats, context: FitContext) -> None:
-    with algebra.serial_algebra(), warnings.catch_warnings():
+    with serial_libraries(), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         solver.set_params(max_iter=_MAX_ITERATIONS).fit(design, targets, weights)

@@ -32,7 +32,7 @@ def fit_member(member: Learner, data: TrainingSet, context: FitContext, index: i
     """
     seed = int(np.random.default_rng([context.seed, index]).integers(2**32))
     copy: Learner = clone(member)
-    return copy.learn(data, replace(context, seed=seed))
+    return copy._fit_encoded(data, replace(context, seed=seed))
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def check_member(owner: Learner, member: Learner, path: str) -> None:
         message = f"{path} must be a {needed}, not {type(member).__name__}"
         raise InputError("invalid_parameter", message)
     with located(path):
-        member.check_parameters()
+        member._check_parameters()
 
 
 def refuse_column_parameters(learner: Learner, setting: str) -> None:

@@ -14,7 +14,7 @@ from woodlot.arrays import Array, Floats, Integers
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.ensembles import algebra
 from woodlot.predictor import Predictor, as_shares, require
-from woodlot.threads import spans
+from woodlot.threads import serial_libraries, spans
 
 _ROUNDING_NOISE = 1e-10
 
@@ -81,7 +81,7 @@ def fit_rotated(data: TrainingSet, fit: Callable[[TrainingSet], Predictor]) -> R
 def _principal_axes(scaled: Floats, weights: Floats) -> Floats:
     """Weighted, which scikit-learn's PCA is not. Axes along which no row varies are left out."""
     scaled *= np.sqrt(weights / weights.max())[:, None]
-    with algebra.serial_algebra():
+    with serial_libraries():
         _, lengths, axes = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
     n_kept = max(1, np.count_nonzero(lengths > _ROUNDING_NOISE * lengths[0]))
     return np.ascontiguousarray(axes[:n_kept].T)

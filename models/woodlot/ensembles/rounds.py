@@ -35,7 +35,7 @@ def time_is_up(context: FitContext) -> bool:
 def staged_outputs(learner: Learner, X: Any) -> Iterator[Floats]:
     """The outputs of a learner that adds up trees, after each round."""
     values = np.require(learner._values(X), np.float64, ["C", "W"])
-    model: TreeEnsemble = learner.predictor_  # type: ignore[assignment]
+    model: TreeEnsemble = learner._predictor  # type: ignore[assignment]
     trees = model.trees.split_up()
     per_round = len(model.base) // model.trees.values.shape[1]
     sums = np.tile(model.base, (len(values), 1))
@@ -51,8 +51,8 @@ class BoostedClassifier(Classifier):
     def decision_function(self, X: Any) -> Floats:
         """The log odds of the second of two classes, or else a raw score for each class."""
         values = self._values(X)
-        assert isinstance(self.predictor_, TreeEnsemble)
-        scores = self.predictor_.raw_scores(values, thread_count(self.n_jobs))
+        assert isinstance(self._predictor, TreeEnsemble)
+        scores = self._predictor.raw_scores(values, thread_count(self.n_jobs))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:

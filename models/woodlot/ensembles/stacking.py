@@ -18,9 +18,8 @@ from woodlot.ensembles.linear import LinearClassifier, LinearRegressor
 from woodlot.ensembles.members import Member, check_member, fit_member, located
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
 from woodlot.learner import Classifier, Learner, Regressor
-from woodlot.parameters import about
+from woodlot.parameters import PartialShare, about
 from woodlot.predictor import Predictor, as_shares, require
-from woodlot.trees.decision_tree import PartialShare
 
 _BLENDER = 2**31
 """Its place among the members' seeds."""
@@ -80,15 +79,15 @@ class _Stacking(Committee):
             return self.final_estimator
         return LinearClassifier() if isinstance(self, Classifier) else LinearRegressor()
 
-    def check_parameters(self) -> None:
-        super().check_parameters()
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         check_member(self, self._blender, "final_estimator")
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         blank_scores = np.zeros((data.n_rows, len(self._members()) * _width(data.n_classes)))
         with located("final_estimator"):
-            self._blender.check_data(self._blender_rows(data, blank_scores))
+            self._blender._check_data(self._blender_rows(data, blank_scores))
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Stack:
         splits = self._splits(data, context.seed)

@@ -57,8 +57,8 @@ class _Voting(Committee):
         list[NotNegative] | None, about("Each member's weight in the vote; null is equal.")
     ] = None
 
-    def check_parameters(self) -> None:
-        super().check_parameters()
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         n_listed = len(self._named() or self._members())
         if self.weights is not None and len(self.weights) != n_listed:
             message = (

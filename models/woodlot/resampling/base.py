@@ -16,19 +16,20 @@ from woodlot.resampling.sample import Sample
 class Resampler(Configurable):
     """Changes how many rows each class has. Rows of weight zero are dropped first."""
 
-    def resample(self, data: TrainingSet, context: FitContext) -> TrainingSet:
+    def _resample(self, data: TrainingSet, context: FitContext) -> TrainingSet:
         """Resample encoded rows.
 
-        They may be a fold of the rows that passed `check_data`, so a class that has become too
+        They may be a fold of the rows that passed `_check_data`, so a class that has become too
         small is handled as well as it can be, and never refused.
         """
-        return self.draw(data, context).applied_to(data)
+        return self._draw(data, context).applied_to(data)
 
-    def draw(self, data: TrainingSet, context: FitContext) -> Sample:
+    def _draw(self, data: TrainingSet, context: FitContext) -> Sample:
         """Decide which rows to keep and which to make, without building the result."""
+        self._warn_of_unused_parameters(context)
         return self._sample(data, self._narrowed(context))
 
-    def check_data(self, data: TrainingSet) -> None:
+    def _check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` if these rows cannot be resampled as asked."""
         sizes = data.class_sizes()
         if np.count_nonzero(sizes) < 2:
@@ -51,16 +52,16 @@ class Resampler(Configurable):
         """
         data = self._checked(X, y, sample_weight)
         context = self._own_context()
-        sample = self._sample(data, context)
+        sample = self._draw(data, context)
         self.sample_indices_ = sample.sources
         raise_as_warnings(context.notices)
-        resampled = sample.features_like(X, data, self.schema_), sample.labels_like(y)
+        resampled = sample.features_like(X, data, self._schema), sample.labels_like(y)
         return resampled if sample_weight is None else (*resampled, data.weights[sample.sources])
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
-        self.check_parameters()
+        self._check_parameters()
         data = inputs.training_set(self, X, y, sample_weight, classify=True)
-        self.check_data(data)
+        self._check_data(data)
         return data
 
     def __sklearn_tags__(self) -> Any:

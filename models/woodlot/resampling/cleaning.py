@@ -20,8 +20,8 @@ from woodlot.resampling.space import Scale, Space
 from woodlot.resampling.strategy import named_classes
 from woodlot.schema import find_label
 
-Jurors = Annotated[Count, about("How many nearest rows, of any class, judge a row.")]
-Verdict = Annotated[
+NNeighbors = Annotated[Count, about("How many nearest rows, of any class, judge a row.")]
+KindSel = Annotated[
     Literal["all", "mode"],
     about("A row stays if 'all' those rows share its class, or if their 'mode' does."),
 ]
@@ -34,15 +34,15 @@ class Cleaner(Resampler):
     ] = "auto"
     scale: Scale = True
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         self._classes(data)
 
     def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
         around = Neighbourhood(data, Space.of(data, scaled=self.scale), context)
-        return Sample(np.flatnonzero(self.survivors(around)))
+        return Sample(np.flatnonzero(self._survivors(around)))
 
-    def survivors(self, around: Neighbourhood) -> Array:
+    def _survivors(self, around: Neighbourhood) -> Array:
         """Whether each row stays."""
         data, stays = around.data, around.data.weights > 0
         if np.count_nonzero(data.class_sizes()) < 2:
@@ -83,8 +83,8 @@ class TomekLinks(Cleaner):
 class EditedNearestNeighbours(Cleaner):
     """Drops a row if its nearest rows do not share its class."""
 
-    n_neighbors: Jurors = 3
-    kind_sel: Verdict = "all"
+    n_neighbors: NNeighbors = 3
+    kind_sel: KindSel = "all"
 
     def _are_contradicted(self, around: Neighbourhood, suspects: Integers) -> Array:
         targets = around.data.targets
@@ -101,7 +101,7 @@ class CleanedSMOTE(SMOTE):
         sample = super()._sample(data, context)
         grown = sample.applied_to(data)
         space = Space.of(data, scaled=self.scale).around(grown.features)
-        return sample.keeping(self._cleaner().survivors(Neighbourhood(grown, space, context)))
+        return sample.keeping(self._cleaner()._survivors(Neighbourhood(grown, space, context)))
 
     def _cleaner(self) -> Cleaner:
         raise NotImplementedError
@@ -117,8 +117,8 @@ class SMOTETomek(CleanedSMOTE):
 class SMOTEENN(CleanedSMOTE):
     """SMOTE, and then every row is dropped whose nearest rows do not share its class."""
 
-    n_neighbors: Jurors = 3
-    kind_sel: Verdict = "all"
+    n_neighbors: NNeighbors = 3
+    kind_sel: KindSel = "all"
 
     def _cleaner(self) -> Cleaner:
         return EditedNearestNeighbours(

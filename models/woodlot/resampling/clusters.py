@@ -4,23 +4,21 @@ Plain k-means costs rows times clusters. A large problem is first cut into a few
 too, and each part gets its share of the clusters.
 """
 
-import threading
 import warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 
 from woodlot.arrays import Floats, Integers
 from woodlot.resampling.space import Space
 from woodlot.resampling.strategy import apportion
+from woodlot.threads import serial_libraries
 
 _MOST_PAIRS = 2_000_000
 """Rows times clusters, above which a problem is cut into parts."""
 _PARTS = 16
 _MOST_ITERATIONS = 50
 _MOST_CODES = 32
-_PROCESS_SETTINGS = threading.Lock()
 
 
 def embed(space: Space, rows: Integers) -> Floats:
@@ -42,8 +40,7 @@ def cluster(points: Floats, copies: Integers, count: int, seed: int) -> Integers
     """A cluster for each distinct point, which stands for `copies` rows; at most `count` in all."""
     labels = np.empty(len(points), np.int64)
     n_found, pending = 0, [(np.arange(len(points)), count)]
-    # scikit-learn adds up its threads' sums in whatever order they finish, so it gets one thread.
-    with _PROCESS_SETTINGS, threadpool_limits(1), warnings.catch_warnings():
+    with serial_libraries(), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # The caller sees too few clusters.
         while pending:
             members, wanted = pending.pop()

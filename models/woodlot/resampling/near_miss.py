@@ -36,6 +36,9 @@ class NearMiss(UnderSampler):
     ] = 3
     scale: Scale = True
 
+    def _parameters_switched_off(self) -> dict[str, str]:
+        return {} if self.version == 3 else {"n_neighbors_ver3": "'version' 3"}
+
     def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
         around = Neighbourhood(data, Space.of(data, scaled=self.scale), context)
         minority = rows_of_class(data, extremes(data.class_sizes())[0])

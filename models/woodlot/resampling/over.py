@@ -29,8 +29,8 @@ class OverSampler(Resampler):
     _rows_needed: ClassVar[int] = 1
     """The fewest real rows from which a class can grow."""
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         wanted_by_class = wanted_sizes(self.sampling_strategy, data, growing=True)
         name = type(self).__name__
         for label, size, wanted in zip(

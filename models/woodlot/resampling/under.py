@@ -27,8 +27,8 @@ UnderStrategy = Annotated[
 class UnderSampler(Resampler):
     sampling_strategy: UnderStrategy = "auto"
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         wanted_by_class = wanted_sizes(self.sampling_strategy, data, growing=False)
         for label, size, wanted in zip(
             data.classes, data.class_sizes(), wanted_by_class, strict=True

@@ -6,12 +6,24 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
 
-import woodlot
+from woodlot import resampling
+from woodlot.ensembles import (
+    adaboost,
+    auto,
+    bagging,
+    balanced_boosting,
+    extreme_boosting,
+    forest,
+    gradient_boosting,
+    linear,
+    stacking,
+    voting,
+)
 from woodlot.errors import InputError, did_you_mean
 from woodlot.learner import Learner
 from woodlot.parameters import parameter_schemas
-from woodlot.resampling import Resampler
 from woodlot.schema import Task
+from woodlot.trees import decision_tree
 
 Entry = TypeVar("Entry")
 
@@ -39,143 +51,144 @@ class AlgorithmEntry:
 @dataclass(frozen=True)
 class ResamplerEntry:
     summary: str
-    resampler: type[Resampler]
+    resampler: type[resampling.Resampler]
 
 
 ALGORITHMS = {
     "auto": AlgorithmEntry(
         "A blend of unlike boosted models, whose lengths and weights held-out rows choose.",
-        woodlot.AutoClassifier,
-        woodlot.AutoRegressor,
+        auto.AutoClassifier,
+        auto.AutoRegressor,
         adds_rounds=True,
         takes_params=False,
     ),
     "decision_tree": AlgorithmEntry(
         "One exact CART tree: easy to read, and rarely the most accurate.",
-        woodlot.DecisionTreeClassifier,
-        woodlot.DecisionTreeRegressor,
+        decision_tree.DecisionTreeClassifier,
+        decision_tree.DecisionTreeRegressor,
     ),
     "random_forest": AlgorithmEntry(
         "The average of deep trees grown on random rows and features; needs little tuning.",
-        woodlot.RandomForestClassifier,
-        woodlot.RandomForestRegressor,
+        forest.RandomForestClassifier,
+        forest.RandomForestRegressor,
     ),
     "extreme_boosting": AlgorithmEntry(
         "Regularised second-order gradient boosting, with XGBoost's parameter names.",
-        woodlot.ExtremeBoostingClassifier,
-        woodlot.ExtremeBoostingRegressor,
+        extreme_boosting.ExtremeBoostingClassifier,
+        extreme_boosting.ExtremeBoostingRegressor,
         adds_rounds=True,
     ),
     "adaboost": AlgorithmEntry(
         "Small trees in turn, each attending to the rows that those before it got wrong (SAMME "
         "and R2).",
-        woodlot.AdaBoostClassifier,
-        woodlot.AdaBoostRegressor,
+        adaboost.AdaBoostClassifier,
+        adaboost.AdaBoostRegressor,
         adds_rounds=True,
         needs_warm_up=False,
     ),
     "cost_sensitive_adaboost": AlgorithmEntry(
         "AdaBoost with a cost for each class inside the weight update (AdaC2).",
-        woodlot.CostSensitiveAdaBoostClassifier,
+        adaboost.CostSensitiveAdaBoostClassifier,
         adds_rounds=True,
         needs_warm_up=False,
     ),
     "gradient_boosting": AlgorithmEntry(
         "Friedman's gradient boosting, with scikit-learn's parameter names and robust and "
         "quantile losses.",
-        woodlot.GradientBoostingClassifier,
-        woodlot.GradientBoostingRegressor,
+        gradient_boosting.GradientBoostingClassifier,
+        gradient_boosting.GradientBoostingRegressor,
         adds_rounds=True,
     ),
     "rusboost": AlgorithmEntry(
         "AdaBoost that under-samples the larger classes anew for each tree.",
-        woodlot.RUSBoostClassifier,
+        balanced_boosting.RUSBoostClassifier,
         adds_rounds=True,
         needs_warm_up=False,
     ),
     "easy_ensemble": AlgorithmEntry(
         "AdaBoost on several balanced subsets, whose trees all vote.",
-        woodlot.EasyEnsembleClassifier,
+        balanced_boosting.EasyEnsembleClassifier,
         needs_warm_up=False,
     ),
     "balance_cascade": AlgorithmEntry(
         "AdaBoost on balanced subsets in turn, each drawn from the rows that are still hard.",
-        woodlot.BalanceCascadeClassifier,
+        balanced_boosting.BalanceCascadeClassifier,
         needs_warm_up=False,
     ),
     "extra_trees": AlgorithmEntry(
         "A forest with random thresholds: smoother, and often better on noisy numbers.",
-        woodlot.ExtraTreesClassifier,
-        woodlot.ExtraTreesRegressor,
+        forest.ExtraTreesClassifier,
+        forest.ExtraTreesRegressor,
         needs_warm_up=False,
     ),
     "balanced_random_forest": AlgorithmEntry(
         "A forest in which each tree draws equally many rows of each class.",
-        woodlot.BalancedRandomForestClassifier,
+        forest.BalancedRandomForestClassifier,
         needs_warm_up=False,
     ),
     "bagging": AlgorithmEntry(
         "The average of any one learner, fitted on random samples of the rows and features.",
-        woodlot.BaggingClassifier,
-        woodlot.BaggingRegressor,
+        bagging.BaggingClassifier,
+        bagging.BaggingRegressor,
         needs_warm_up=False,
     ),
     "voting": AlgorithmEntry(
         "A weighted vote, hard or soft, of any learners.",
-        woodlot.VotingClassifier,
-        woodlot.VotingRegressor,
+        voting.VotingClassifier,
+        voting.VotingRegressor,
         needs_warm_up=False,
     ),
     "stacking": AlgorithmEntry(
         "A blender that learns from other learners' scores for rows that they never saw.",
-        woodlot.StackingClassifier,
-        woodlot.StackingRegressor,
+        stacking.StackingClassifier,
+        stacking.StackingRegressor,
         needs_warm_up=False,
     ),
     "linear": AlgorithmEntry(
         "Logistic, ridge or lasso regression: the baseline that an ensemble should beat.",
-        woodlot.LinearClassifier,
-        woodlot.LinearRegressor,
+        linear.LinearClassifier,
+        linear.LinearRegressor,
         needs_warm_up=False,
     ),
 }
 
 RESAMPLERS = {
     "random_over": ResamplerEntry(
-        "Repeats random rows of the smaller classes.", woodlot.RandomOverSampler
+        "Repeats random rows of the smaller classes.", resampling.RandomOverSampler
     ),
     "smote": ResamplerEntry(
         "Adds rows to the smaller classes, each between a real row and a near neighbour.",
-        woodlot.SMOTE,
+        resampling.SMOTE,
     ),
     "random_under": ResamplerEntry(
-        "Drops random rows of the larger classes.", woodlot.RandomUnderSampler
+        "Drops random rows of the larger classes.", resampling.RandomUnderSampler
     ),
     "borderline_smote": ResamplerEntry(
         "SMOTE that starts only from rows on the border with another class.",
-        woodlot.BorderlineSMOTE,
+        resampling.BorderlineSMOTE,
     ),
     "adasyn": ResamplerEntry(
-        "SMOTE that adds most rows where other classes are nearest.", woodlot.ADASYN
+        "SMOTE that adds most rows where other classes are nearest.", resampling.ADASYN
     ),
     "near_miss": ResamplerEntry(
-        "Keeps the rows of the larger classes that lie close to the smallest.", woodlot.NearMiss
+        "Keeps the rows of the larger classes that lie close to the smallest.", resampling.NearMiss
     ),
     "cluster_centroids": ResamplerEntry(
         "Replaces the larger classes by the centres of their k-means clusters.",
-        woodlot.ClusterCentroids,
+        resampling.ClusterCentroids,
     ),
     "tomek_links": ResamplerEntry(
-        "Drops a row if it and a row of another class are each other's nearest.", woodlot.TomekLinks
+        "Drops a row if it and a row of another class are each other's nearest.",
+        resampling.TomekLinks,
     ),
     "edited_neighbours": ResamplerEntry(
-        "Drops rows whose nearest rows are of other classes.", woodlot.EditedNearestNeighbours
+        "Drops rows whose nearest rows are of other classes.", resampling.EditedNearestNeighbours
     ),
     "smote_tomek": ResamplerEntry(
-        "SMOTE, then drops both rows of every Tomek link.", woodlot.SMOTETomek
+        "SMOTE, then drops both rows of every Tomek link.", resampling.SMOTETomek
     ),
     "smote_enn": ResamplerEntry(
-        "SMOTE, then drops rows whose nearest rows are of other classes.", woodlot.SMOTEENN
+        "SMOTE, then drops rows whose nearest rows are of other classes.", resampling.SMOTEENN
     ),
 }
 

@@ -18,7 +18,7 @@ _FORM = '{"algorithm": NAME, "params": {...}}'
 def build_learner(algorithm: str, params: Mapping[str, Any], task: Task, depth: int = 0) -> Learner:
     owner = _owner(algorithm, params, task)
     learner = owner(**_arguments(owner, params, task, depth))
-    learner.check_parameters()
+    learner._check_parameters()
     return learner
 
 

@@ -52,36 +52,36 @@ class Pipeline:
             if data.features.category_counts.all():
                 message = "'rotation' turns numeric columns, but there are none; leave it out"
                 raise InputError("invalid_rotation", message)
-        self.learner.check_data(data)
+        self.learner._check_data(data)
         if self.resampler is not None:
-            self.resampler.check_data(data)
+            self.resampler._check_data(data)
 
     def fit(self, data: TrainingSet, context: FitContext) -> Predictor:
         if data.weights.mean() < 1:  # These cannot be counts of rows, so only their ratios matter.
             data = data.with_mean_weight_one()
         if self.resampler is not None:
-            pending = functools.partial(self.resampler.resample, context=context)
+            pending = functools.partial(self.resampler._resample, context=context)
             data = dataclasses.replace(data, resampler=pending)
-        learn = functools.partial(self.learner.learn, context=context)
+        learn = functools.partial(self.learner._fit_encoded, context=context)
         return fit_rotated(data, learn) if self.candidate.rotation else learn(data)
 
     def shifts_classes(self, data: TrainingSet) -> bool:
         """Whether its probabilities will describe other class shares than the real ones."""
         if not data.n_classes:
             return False
-        emphasis = self.learner.class_emphasis(data)
+        emphasis = self.learner._class_emphasis(data)
         return self.resampler is not None or not np.allclose(emphasis, emphasis[0], rtol=0.01)
 
     def class_emphasis(self, data: TrainingSet, context: FitContext) -> Floats:
         """The factor by which resampling and the learner together overstate each class."""
-        treated = data if self.resampler is None else self.resampler.resample(data, context)
+        treated = data if self.resampler is None else self.resampler._resample(data, context)
         totals = data.class_totals()
         growth = treated.class_totals() / np.where(totals > 0, totals, 1.0)
-        return growth * self.learner.class_emphasis(treated)
+        return growth * self.learner._class_emphasis(treated)
 
 
 def build_resampler(choice: ResamplerChoice) -> Resampler:
     owner = look_up("resampler", choice.name, RESAMPLERS).resampler
     resampler = owner(**from_json(owner, choice.params))
-    resampler.check_parameters()
+    resampler._check_parameters()
     return resampler

@@ -99,14 +99,14 @@ def plan_resampling(
         n_classes=len(target.classes),
         classes=tuple(target.classes),
     )
-    resampler.check_data(data)
+    resampler._check_data(data)
     return ResamplingPlan(request, notices, table, schema, target, resampler, data)
 
 
 def resample_table(plan: ResamplingPlan, context: FitContext) -> Table:
     """The balanced table, with the resampler's notices and one for whoever trains on it."""
     context = dataclasses.replace(context, seed=plan.request.seed, notices=[])
-    sample = plan.resampler.draw(plan.data, context)
+    sample = plan.resampler._draw(plan.data, context)
     data = plan.table.data.take(sample.sources[: sample.n_real])
     if sample.synthetic is not None:
         data = pa.concat_tables([data, _new_rows(plan, sample)], promote_options="permissive")

@@ -16,7 +16,7 @@ from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
-from woodlot.parameters import Count, NotNegative, ShareOrCount, about, share_or_count
+from woodlot.parameters import Count, NotNegative, PartialShare, ShareOrCount, about, share_or_count
 from woodlot.threads import thread_count
 from woodlot.trees import cart
 from woodlot.trees.ensemble import TreeEnsemble
@@ -24,7 +24,6 @@ from woodlot.trees.format import UNLIMITED, Trees
 from woodlot.trees.pruning import prune, pruning_path
 
 AtLeastTwo = Annotated[int, Field(ge=2, le=2**31 - 1)]
-PartialShare = Annotated[float, Field(gt=0, lt=1)]
 
 ClassCriterion = Annotated[
     Literal["gini", "entropy", "log_loss"],
@@ -76,8 +75,8 @@ class CartLearner(Learner):
         NotNegative, about("The cost of a leaf in cost-complexity pruning; 0 does not prune.")
     ] = 0.0
 
-    def check_data(self, data: TrainingSet) -> None:
-        super().check_data(data)
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
         n_features = data.features.n_features
         if self._features_per_split(n_features) > n_features:
             message = f"max_features is {self.max_features}, but there are {n_features} features"
@@ -135,7 +134,7 @@ class _DecisionTree(CartLearner):
         unpruned = clone(self).set_params(ccp_alpha=0.0)
         classify = isinstance(self, Classifier)
         data = inputs.training_set(unpruned, X, y, sample_weight, classify=classify)
-        tree = unpruned.learn(data, self._own_context()).trees
+        tree = unpruned._fit_encoded(data, self._own_context()).trees
         root_value = tree.values[0]
         if not classify:
             root_impurity = np.average((data.targets - root_value) ** 2, weights=data.weights)
@@ -160,9 +159,9 @@ class _DecisionTree(CartLearner):
 
     @property
     def _ensemble(self) -> TreeEnsemble:
-        check_is_fitted(self, "predictor_")
-        assert isinstance(self.predictor_, TreeEnsemble)
-        return self.predictor_
+        check_is_fitted(self, "_predictor")
+        assert isinstance(self._predictor, TreeEnsemble)
+        return self._predictor
 
 
 class DecisionTreeClassifier(Classifier, _DecisionTree):

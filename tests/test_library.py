@@ -1,0 +1,81 @@
+"""What `import woodlot` promises, and what a new learner or resampler must not leave out."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+from sklearn.base import BaseEstimator
+
+import woodlot
+from tests.learners import LEARNERS, make
+from tests.tables import numeric_table
+from woodlot.threads import available_threads, thread_count
+from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
+
+ROOT = Path(__file__).parents[1]
+SAMPLERS = {entry.resampler.__name__: entry.resampler for entry in RESAMPLERS.values()}
+
+
+def test_the_catalogues_classes_are_exported_and_no_others():
+    exported = {name: getattr(woodlot, name) for name in woodlot.__all__}
+    estimators = {name: each for name, each in exported.items() if hasattr(each, "fit")}
+    differing = estimators.items() ^ (LEARNERS | SAMPLERS).items()
+    assert not differing, "list it in training/catalogue.py and in woodlot/__init__.py's __all__"
+
+
+@pytest.mark.parametrize(
+    ("page", "names"), [("algorithms", ALGORITHMS), ("resamplers", RESAMPLERS)]
+)
+def test_the_catalogues_names_are_documented(page, names):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    missing = [name for name in names if f"`{name}`" not in text]
+    assert not missing, f"add a row to the first table of docs/{page}.md"
+
+
+@pytest.mark.parametrize("name", [*LEARNERS, *SAMPLERS])
+def test_an_estimator_shows_nothing_that_is_not_documented(name):
+    X, y, _ = numeric_table("binary", 40)
+    if name in SAMPLERS:
+        estimator = SAMPLERS[name](random_state=0)
+        estimator.fit_resample(X, y)
+    else:
+        estimator = make(name, most_trees=2).fit(X, y)
+    own = set(dir(estimator)) - set(dir(BaseEstimator)) - set(estimator.get_params())
+    shown = [each for each in own if not each.startswith("_") and not each.endswith("_request")]
+    text = (ROOT / "docs/algorithms.md").read_text().partition("## In Python")[2].split("\n## ")[0]
+    missing = [each for each in shown if f"`{each}`" not in text]
+    assert not missing, "begin it with an underscore, or promise it in docs/algorithms.md"
+
+
+def test_the_version_is_the_packages():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert woodlot.__version__ == project["version"]
+
+
+@pytest.mark.parametrize("n_jobs", [None, 0, -1])
+def test_all_cpus_are_no_more_than_there_are(n_jobs):
+    assert thread_count(n_jobs) == available_threads()
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "needed"),
+    [
+        ("GradientBoostingRegressor", {"alpha": 0.5}, {"loss": "quantile"}),
+        ("GradientBoostingRegressor", {"tol": 0.1}, {"n_iter_no_change": 1}),
+        ("GradientBoostingClassifier", {"validation_fraction": 0.3}, {"n_iter_no_change": 1}),
+        ("ExtremeBoostingClassifier", {"validation_fraction": 0.3}, {"early_stopping_rounds": 1}),
+        ("NearMiss", {"n_neighbors_ver3": 20}, {"version": 3}),
+    ],
+)
+def test_a_parameter_without_effect_is_pointed_out(name, given, needed):
+    X, y, _ = numeric_table("binary", 60)
+
+    def fit(**parameters):
+        if name in SAMPLERS:
+            return SAMPLERS[name](**parameters).fit_resample(X, y)
+        return make(name, most_trees=2, **parameters).fit(X, y)
+
+    (unused,), (switch,) = given, needed
+    with pytest.warns(woodlot.WoodlotWarning, match=f"'{unused}' was not needed.*{switch}"):
+        fit(**given)
+    fit(**given, **needed)  # Any warning fails a test.
