@@ -37,11 +37,11 @@ def raise_as_warnings(notices: Iterable[Notice]) -> None:
         warnings.warn(notice.message, WoodlotWarning, stacklevel=3)
 
 
-def check_version(what: str, version: int, newest: int, code: str = "newer_format") -> None:
+def check_version(what: str, version: int, newest: int) -> None:
     """Refuse something that a later release stored. Call it before reading any other field."""
     if version > newest:
         raise InputError(
-            code,
+            "newer_format",
             f"{what} has format version {version}, and this release reads up to version {newest}; "
             "upgrade Woodlot",
         )

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
-from woodlot.ensembles.tuning import Choice
+from woodlot.ensembles.tuning import TuningChoice
 from woodlot.errors import check_version
 from woodlot.predictor import require
 from woodlot.schema import Schema, Target
@@ -47,7 +47,7 @@ class Manifest(_Strict):
     target: Target
     threshold: Annotated[float, Field(ge=0, le=1)] | None
     request: dict[str, Any]
-    choices: list[Choice] | None = None
+    choices: list[TuningChoice] | None = None
     predictor: Any
     """This and the next two are as `archive` packs them."""
     permutation: Any = None
@@ -60,7 +60,7 @@ class Manifest(_Strict):
 def read_manifest(text: bytes) -> Manifest:
     fields = from_json(text, allow_inf_nan=False)
     require(fields.get("format") == "woodlot", "its manifest is not that of a Woodlot model")
-    check_version("the model archive", fields["version"], FORMAT_VERSION, "newer_model_format")
+    check_version("the model archive", fields["version"], FORMAT_VERSION)
     manifest = Manifest.model_validate(fields)
     _Request.model_validate(manifest.request)
     # A number such as 1e999 is read as infinity, which this refuses.

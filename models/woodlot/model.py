@@ -12,7 +12,7 @@ import numpy as np
 from woodlot.arrays import Array, Floats
 from woodlot.data import FeatureMatrix
 from woodlot.ensembles.calibration import Calibrated, answer_from
-from woodlot.ensembles.tuning import Choice
+from woodlot.ensembles.tuning import TuningChoice
 from woodlot.errors import InputError
 from woodlot.explain.contributions import Explainer, Explanation
 from woodlot.explain.permutation import PermutationImportances
@@ -47,7 +47,7 @@ class TrainedModel:
     """A row is positive at or above this score. Without one, the most probable class wins."""
     request: dict[str, Any] = field(default_factory=dict)
     """The resolved training request, as JSON. Empty for an estimator that was saved."""
-    choices: list[Choice] | None = None
+    choices: list[TuningChoice] | None = None
     """What a learner that tunes itself tried and kept."""
     permutation: PermutationImportances | None = None
     """Measured on the rows that validation held out."""

@@ -3,7 +3,7 @@ import json
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.api import ENDLESS, QUICK, ROWS, finished, ok, refusal, submit
-from tests.servers import Server
+from tests.servers import PATIENCE, Server
 
 
 def logged(server, **wanted):
@@ -47,14 +47,10 @@ def test_every_reply_has_an_id_and_no_client_can_forge_a_line(api, server):
         assert (line["status"], line["path"]) == (reply.status_code, reply.url.raw_path.decode())
 
 
-def test_the_log_can_be_text_and_quieter(tmp_path):
+def test_the_log_can_be_text(tmp_path):
     with Server(tmp_path, workers=0, log_format="text") as server:
         request_id = server.client.get("/jobs").headers["x-request-id"]
         server.until_logged(f"GET /jobs 200 (request {request_id})\n")
-    with Server(tmp_path, workers=0, log_level="WARNING") as server:
-        server.client.get("/jobs")
-        server.terminate()
-        assert server.log == ""
 
 
 def test_prometheus_figures_count_requests_by_route_and_jobs_by_status(api, model_id):
@@ -100,11 +96,13 @@ def test_an_ended_job_has_one_event_and_a_browser_is_told_not_to_return(api, mod
     refusal(api.get("/jobs/absent/events"), 404, "job_not_found")
 
 
-def test_a_shutdown_ends_the_stream(tmp_path):
-    with Server(tmp_path, workers=0) as server:
+def test_a_shutdown_ends_the_stream_and_a_quiet_log_stays_empty(tmp_path):
+    with Server(tmp_path, workers=0, log_level="WARNING") as server:
         job_id = submit(server.client)
         with server.client.stream("GET", f"/jobs/{job_id}/events") as reply:
             events = events_of(reply)
             assert next(events)["status"] == "queued"
             server.process.terminate()
             assert list(events) == []
+        server.process.wait(PATIENCE)
+        assert server.log == ""

@@ -62,7 +62,8 @@ def test_a_regression_report_equals_scikit_learns_figures(api, dataset_id):
         "r2": metrics.r2_score(actual, predicted),
     }
     assert_figures(ok(api.get(f"/metrics/{model_id}")), expected)
-    assert "binary" in ok(api.get(f"/metrics/{model_id}?threshold=0.5"), 422)["detail"]
+    what_if = api.get(f"/metrics/{model_id}?threshold=0.5")
+    assert "binary" in refusal(what_if, 422, "threshold_not_applicable")
     reply = ok(api.post("/predict", json={"model_id": model_id, "rows": ROWS[1:2]}))
     assert set(reply) == {"model_id", "predictions", "warnings"}
 

@@ -40,7 +40,7 @@ _PULL_TO_EQUAL = 2.0
 _LEAST_WEIGHT = 0.05
 
 
-class Choice(TypedDict):
+class TuningChoice(TypedDict):
     """A recipe that was tried."""
 
     name: str
@@ -71,7 +71,7 @@ def tune(
     data: TrainingSet,
     treat: Callable[[TrainingSet], TrainingSet],
     context: FitContext,
-) -> tuple[TreeEnsemble, list[Choice]]:
+) -> tuple[TreeEnsemble, list[TuningChoice]]:
     """`treat` resamples and weights training rows, and `recipes_for` sees them after that."""
     n_rows = int(np.count_nonzero(data.weights))
     splits = _splits(data, n_rows, context.seed)
@@ -95,7 +95,7 @@ def tune(
         refitted = iter(_fit_again([trials[at] for at in kept], whole, context, extends=extends))
         trials = [next(refitted) if at in kept else trial for at, trial in enumerate(trials)]
     choices = [
-        Choice(
+        TuningChoice(
             name=name,
             weight=weight,
             held_out_loss=trial.loss,

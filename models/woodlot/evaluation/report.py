@@ -158,16 +158,16 @@ def _check_options(
     task: Task, beta: float | None, threshold: float | None, points: int | None
 ) -> None:
     if beta is not None and task == "regression":
-        raise InputError("invalid_beta", "'beta' applies to classification, not to regression")
+        raise InputError("invalid_field", "'beta' applies to classification, not to regression")
     if beta is not None and not 0 < beta < math.inf:
-        raise InputError("invalid_beta", f"'beta' must be a number above 0, not {beta}")
+        raise InputError("invalid_field", f"'beta' must be a number above 0, not {beta}")
     if threshold is not None and task != "binary":
         message = f"'threshold' applies to binary models, and this one is {task}"
-        raise InputError("invalid_threshold", message)
+        raise InputError("threshold_not_applicable", message)
     if threshold is not None and not 0 <= threshold <= 1:
-        raise InputError("invalid_threshold", f"'threshold' must be from 0 to 1, not {threshold}")
+        raise InputError("invalid_field", f"'threshold' must be from 0 to 1, not {threshold}")
     if points is not None and points < 2:
-        raise InputError("invalid_points", f"'points' must be at least 2, not {points}")
+        raise InputError("invalid_field", f"'points' must be at least 2, not {points}")
 
 
 def _binary_fields(figures: Figures, what_if: float | None, points: int) -> dict[str, Any]:

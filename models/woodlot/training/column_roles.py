@@ -9,7 +9,7 @@ from woodlot.arrays import Floats, Integers
 from woodlot.errors import InputError, Notice
 from woodlot.schema import Table
 from woodlot.training.request import TrainingRequest
-from woodlot.training.validation import ByGroup, ByTime
+from woodlot.training.validation import GroupValidation, TimeValidation
 
 _WEIGHT_RANGE = (1e-100, 1e100)
 
@@ -38,7 +38,7 @@ def side_columns(request: TrainingRequest) -> list[str]:
 def check_names(request: TrainingRequest, table: Table) -> None:
     """Refuse a column that the table does not have."""
     named = _named_columns(request) | {"slices": request.slices}
-    if isinstance(request.validation, ByTime) and request.validation.column is not None:
+    if isinstance(request.validation, TimeValidation) and request.validation.column is not None:
         named["validation.column"] = [request.validation.column]
     for role, names in named.items():
         try:
@@ -102,7 +102,7 @@ def _named_columns(request: TrainingRequest) -> dict[str, list[str]]:
     validation = request.validation
     return {
         "target": [request.target],
-        "validation.column": [validation.column] if isinstance(validation, ByGroup) else [],
+        "validation.column": [validation.column] if isinstance(validation, GroupValidation) else [],
         "weight": [] if request.weight is None else [request.weight],
         "features": request.features or [],
         "ignore": request.ignore,

@@ -9,7 +9,7 @@ from woodlot.arrays import Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.out_of_bag import recorded_outputs
-from woodlot.ensembles.tuning import Choice
+from woodlot.ensembles.tuning import TuningChoice
 from woodlot.errors import InputError
 from woodlot.evaluation.splits import kfold, usable
 from woodlot.predictor import Predictor
@@ -35,7 +35,7 @@ class Fitted:
     """The learner's own, before calibration."""
     decision: DecisionRule
     comparison: Comparison | None = None
-    choices: list[Choice] | None = None
+    choices: list[TuningChoice] | None = None
 
 
 def fit_on(

@@ -17,11 +17,11 @@ from woodlot.training.request import TrainingRequest
 from woodlot.training.request_checks import check_request, within
 from woodlot.training.tables import LoadedTable, StreamedTable
 from woodlot.training.validation import (
-    ByGroup,
-    ByTime,
+    DatasetValidation,
+    GroupValidation,
     Method,
-    OnDataset,
-    OutOfBag,
+    OutOfBagValidation,
+    TimeValidation,
     count_folds,
     settled,
 )
@@ -67,7 +67,7 @@ def plan_training(
     notices += [*column_notices, *row_notices, *validation.check_data(rows.data)]
 
     outside = None
-    if isinstance(validation, OnDataset):
+    if isinstance(validation, DatasetValidation):
         assert find_dataset is not None
         dataset = find_dataset(validation.dataset_id)
         with within("validation.dataset_id"):
@@ -85,7 +85,7 @@ def plan_training(
 
 def _unused_parameters(request: TrainingRequest) -> list[Notice]:
     reasons = {}
-    if request.params.get("oob_score") and not isinstance(request.validation, OutOfBag):
+    if request.params.get("oob_score") and not isinstance(request.validation, OutOfBagValidation):
         reasons["oob_score"] = (
             "the report has out-of-bag figures only with the validation method 'oob'"
         )
@@ -109,9 +109,9 @@ def _read_rows(
     usable = UsableRows.of(side, target.name, table.targets(target), request.weight)
     schema, matrix = table.encode(features, usable.positions)
     rows = LabelledRows.of(side, usable, matrix, schema, target, request.slices)
-    if isinstance(request.validation, ByGroup):
+    if isinstance(request.validation, GroupValidation):
         rows = rows.grouped_by(side, request.validation.column)
-    elif isinstance(request.validation, ByTime):
+    elif isinstance(request.validation, TimeValidation):
         rows = rows.ordered_by(side, request.validation.column)
     return schema, rows, usable.notices
 
@@ -122,7 +122,7 @@ def _pipelines(
     """A candidate that does not suit the rows will be listed as failed, unless all would be."""
     pipelines, refusals, n_trees = [], [], 0
     for origin, candidate in list_candidates(request, limits.candidates):
-        if isinstance(request.validation, OutOfBag):
+        if isinstance(request.validation, OutOfBagValidation):
             candidate.params = candidate.params | {"oob_score": True}
         pipelines.append(Pipeline.of(candidate, target.task))
         n_trees += count_trees(pipelines[-1].learner, data.n_classes)

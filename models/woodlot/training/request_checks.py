@@ -14,7 +14,7 @@ from woodlot.training.learners import build_learner, check_for_any_task
 from woodlot.training.limits import DEFAULT_LIMITS, TrainingLimits, check_extent
 from woodlot.training.pipeline import build_resampler
 from woodlot.training.request import Candidate, TrainingRequest
-from woodlot.training.validation import OutOfBag, count_folds
+from woodlot.training.validation import OutOfBagValidation, count_folds
 
 
 def check_request(
@@ -39,7 +39,7 @@ def check_request(
     for origin, candidate in itertools.chain(drawn, undrawn):
         with within(origin):
             _check_candidate(candidate, request.target, task)
-    if isinstance(request.validation, OutOfBag):
+    if isinstance(request.validation, OutOfBagValidation):
         _check_out_of_bag(request)
 
 

@@ -19,7 +19,13 @@ from woodlot.training.fitting import Fitted, fit_on, fit_out_of_bag
 from woodlot.training.fold_results import FoldResults
 from woodlot.training.held_out import gather
 from woodlot.training.plan import Plan
-from woodlot.training.validation import Fold, OnDataset, OutOfBag, Splitting, count_folds
+from woodlot.training.validation import (
+    DatasetValidation,
+    Fold,
+    OutOfBagValidation,
+    Splitting,
+    count_folds,
+)
 
 _SHIFTED_PROBABILITIES = Notice(
     "shifted_probabilities",
@@ -41,11 +47,11 @@ def train(plan: Plan, context: FitContext) -> Outcome:
     deadline = min(context.deadline, time.monotonic() + plan.request.time_limit)
     context = dataclasses.replace(context, seed=plan.request.seed, deadline=deadline, notices=[])
     results, whole = FoldResults(plan), context.step(0, 1, "fitting")
-    if isinstance(plan.validation, OutOfBag):
+    if isinstance(plan.validation, OutOfBagValidation):
         served, answers = fit_out_of_bag(plan, whole)
         results.answers.append(answers)
         results.records.append(FoldRecord.of(plan.data, repeat=0, fold=0))
-    elif isinstance(plan.validation, OnDataset):
+    elif isinstance(plan.validation, DatasetValidation):
         assert plan.outside is not None
         served, held_out = fit_on(plan, plan.data, whole), plan.outside.data
         fold = Fold(0, 0, whole.stage, np.arange(plan.data.n_rows), np.arange(held_out.n_rows))

@@ -33,7 +33,7 @@ class Fold(NamedTuple):
     held_out_rows: Integers
 
 
-class Holdout(RequestPart):
+class HoldoutValidation(RequestPart):
     """Fit once, and score a stratified share of the rows that was set aside."""
 
     method: Literal["holdout"] = "holdout"
@@ -46,7 +46,7 @@ class Holdout(RequestPart):
         return _numbered([holdout(data, self.test_size, seed)])
 
 
-class KFold(RequestPart):
+class KFoldValidation(RequestPart):
     """Score every row with a model that was fitted on the other, stratified, folds."""
 
     method: Literal["kfold"] = "kfold"
@@ -83,7 +83,7 @@ class _Structured(RequestPart):
         return _numbered([holdout(data, self.test_size, seed)])
 
 
-class ByGroup(_Structured):
+class GroupValidation(_Structured):
     """Hold out whole groups, such as all of a patient's rows. By default in 5 folds."""
 
     method: Literal["group"] = "group"
@@ -97,7 +97,7 @@ class ByGroup(_Structured):
         return _check_sizes(data, 2, "validation by group", "name a finer column", unit="group")
 
 
-class ByTime(_Structured):
+class TimeValidation(_Structured):
     """Hold out later rows: by default the last fifth, or with `folds` one period after another."""
 
     method: Literal["time"] = "time"
@@ -107,7 +107,7 @@ class ByTime(_Structured):
         needed = self.folds or 1
         if sum(len(held_out) > 0 for _, held_out in periods(data, needed)) < needed:
             raise InputError(
-                "too_few_moments",
+                "too_few_periods",
                 f"the rows cannot be cut into {needed + 1} periods, as too many share a time; "
                 "name a finer column, or ask for fewer 'validation.folds'",
             )
@@ -123,7 +123,7 @@ class ByTime(_Structured):
         return []
 
 
-class OutOfBag(RequestPart):
+class OutOfBagValidation(RequestPart):
     """Fit a forest or bagging once, and score each row with the members that did not draw it."""
 
     method: Literal["oob"] = "oob"
@@ -132,7 +132,7 @@ class OutOfBag(RequestPart):
         return _check_sizes(data, 2, "out-of-bag validation", "add rows")
 
 
-class OnDataset(RequestPart):
+class DatasetValidation(RequestPart):
     """Fit on all rows, and score those of another dataset."""
 
     method: Literal["dataset"] = "dataset"
@@ -142,8 +142,8 @@ class OnDataset(RequestPart):
         return []
 
 
-Splitting: TypeAlias = Holdout | KFold | ByGroup | ByTime
-Method: TypeAlias = Splitting | OutOfBag | OnDataset
+Splitting: TypeAlias = HoldoutValidation | KFoldValidation | GroupValidation | TimeValidation
+Method: TypeAlias = Splitting | OutOfBagValidation | DatasetValidation
 
 
 class AutoValidation(RequestPart):
@@ -159,14 +159,18 @@ def settled(asked: AutoValidation | Method, data: TrainingSet, refit: bool | Non
     """The method with nothing left to choose."""
     if isinstance(asked, AutoValidation):
         if refit is False or _one_holdout_is_enough(data):
-            return Holdout(test_size=min(Holdout().test_size, _ENOUGH_HELD_OUT / data.n_rows))
+            return HoldoutValidation(
+                test_size=min(HoldoutValidation().test_size, _ENOUGH_HELD_OUT / data.n_rows)
+            )
         sizes = np.sort(_stratum_sizes(data))
-        return KFold(folds=int(np.clip(sizes[-2:].min(), 2, KFold().folds)))
+        return KFoldValidation(folds=int(np.clip(sizes[-2:].min(), 2, KFoldValidation().folds)))
     if not isinstance(asked, _Structured) or asked.folds or asked.test_size:
         return asked
-    if isinstance(asked, ByTime) or refit is False:
-        return asked.model_copy(update={"test_size": Holdout().test_size})
-    return asked.model_copy(update={"folds": min(max(_count_groups(data), 2), KFold().folds)})
+    if isinstance(asked, TimeValidation) or refit is False:
+        return asked.model_copy(update={"test_size": HoldoutValidation().test_size})
+    return asked.model_copy(
+        update={"folds": min(max(_count_groups(data), 2), KFoldValidation().folds)}
+    )
 
 
 def count_folds(validation: AutoValidation | Method) -> int:

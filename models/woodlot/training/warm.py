@@ -20,7 +20,7 @@ from woodlot.training.plan import plan_training
 from woodlot.training.request import TrainingRequest
 from woodlot.training.run import train
 from woodlot.training.tables import StreamedTable
-from woodlot.training.validation import Holdout
+from woodlot.training.validation import HoldoutValidation
 from woodlot.trees.coding import BYTE_CODES
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import LEAF, NODE, Trees
@@ -90,7 +90,9 @@ def _streamed() -> StreamedTable:
 
 def _train_and_predict(table: StreamedTable | None = None, **fields: Any) -> None:
     # Out of time from the start, boosting grows a single round, which calls all its kernels.
-    request = TrainingRequest(features=_FEATURES, validation=Holdout(), time_limit=1e-9, **fields)
+    request = TrainingRequest(
+        features=_FEATURES, validation=HoldoutValidation(), time_limit=1e-9, **fields
+    )
     model = train(plan_training(request, table or _table()), FitContext()).model
     for rows in (_ROWS[:1], _ROWS):
         model.score(model.schema.encode_rows(rows)[0])

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from woodlot.ensembles.tuning import Choice
+from woodlot.ensembles.tuning import TuningChoice
 from woodlot.explain.contributions import Method, Scale
 from woodlot.schema import ColumnType, Label, Task
 from woodlot_service.database.tables import ModelRecord
@@ -75,7 +75,7 @@ class ImportanceKinds(BaseModel):
 class ModelDetail(ModelInputs, ModelSummary):
     classes: list[Label] | None
     request: dict[str, Any] = Field(description="The training request, every default filled in.")
-    choices: list[Choice] | None = Field(
+    choices: list[TuningChoice] | None = Field(
         description="What `auto`, or `extreme_boosting` without `n_estimators`, tried and kept."
     )
     importances: dict[str, float] = Field(description="Each column's share in the fit.")

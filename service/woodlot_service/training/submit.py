@@ -10,7 +10,7 @@ from woodlot.errors import InputError
 from woodlot.schema import ReadOptions
 from woodlot.training import TrainingRequest, check_request, plan_training
 from woodlot.training.placement import check_streaming_fits, choose_hosts, plan_stored
-from woodlot.training.validation import OnDataset
+from woodlot.training.validation import DatasetValidation
 from woodlot_service.backend import Backend, training_limits
 from woodlot_service.datasets import store as datasets
 from woodlot_service.http.bodies import Body
@@ -71,7 +71,7 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
         new_dataset = upload, dataset
     warnings = as_warnings(plan.notices)
     validation_dataset_id = None
-    if isinstance(plan.validation, OnDataset):
+    if isinstance(plan.validation, DatasetValidation):
         outside = datasets.get_dataset(backend, plan.validation.dataset_id)
         if outside.id == dataset.id:
             message = "'validation.dataset_id' is the training table itself; name another one"
