@@ -1,7 +1,7 @@
 """A Dask cluster as hosts. It needs the `dask` extra, and the same Woodlot on every worker.
 
 Tasks travel as one pickle of our own, so that arrays arrive writable and aligned, as the
-compiled kernels expect them. Residents are Dask actors: a call goes straight to its worker.
+compiled kernels expect them. A call to an actor goes straight to its worker.
 """
 
 import pickle
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Generic
 
@@ -19,7 +20,7 @@ import numpy as np
 import psutil
 from distributed import Client, KilledWorker, get_worker
 
-from woodlot.hosts import Ask, HostLostError, Hosts, Item, Resident, Result, Room
+from woodlot.hosts import Actor, Ask, HostLimits, HostLostError, Hosts, Item, Result
 
 _CONNECT_SECONDS = 30
 _CHECK_SECONDS = 1
@@ -34,6 +35,7 @@ class DaskCluster(Hosts):
         self.address = address
         self._lock = threading.Lock()
         self._client: Any = None
+        self._checked: set[str] = set()
 
     @property
     def was_used(self) -> bool:
@@ -45,36 +47,38 @@ class DaskCluster(Hosts):
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         with _noticing_loss():
-            threads, running = self._workers(), deque[Any]()
-            (parcel,) = self._client.scatter([_Parcel(task)], broadcast=True, hash=False)
+            threads, running = self._checked_workers(), deque[Any]()
+            (sent_task,) = self._client.scatter([_Pickled(task)], broadcast=True, hash=False)
             for item in items:
-                running.append(self._client.submit(_run, parcel, _Parcel(item), pure=False))
+                running.append(self._client.submit(_run, sent_task, _Pickled(item), pure=False))
                 if len(running) > 3 * sum(threads.values()):
                     yield pickle.loads(self._result(running.popleft()))
             while running:
                 yield pickle.loads(self._result(running.popleft()))
 
-    def station(
-        self, make: Callable[[Sequence[Item], Room], Resident], items: Sequence[Item]
-    ) -> Ask[Resident]:
+    def start_actors(
+        self, make: Callable[[Sequence[Item], HostLimits], Actor], items: Sequence[Item]
+    ) -> Ask[Actor]:
         with _noticing_loss():
-            threads, starting = self._workers(), []
+            threads, starting = self._checked_workers(), []
             stops = np.cumsum([*threads.values()]) * len(items) // sum(threads.values())
             for worker, start, stop in zip(threads, [0, *stops], stops, strict=False):
                 if start < stop:
-                    share = _Parcel((make, items[start:stop]))
+                    share = _Pickled((make, items[start:stop]))
                     (sent,) = self._client.scatter([share], workers=[worker], hash=False)
                     options = {"workers": [worker], "actor": True, "pure": False}
-                    starting.append(self._client.submit(_Actor, sent, **options))
+                    starting.append(self._client.submit(_DaskActor, sent, **options))
             actors = [self._result(future) for future in starting]
 
-        def ask(question: Callable[[Resident], Any]) -> list[Any]:
+        def ask(question: Callable[[Actor], Any]) -> list[Any]:
             # An actor is not told its client, and looks for the current one.
             with _noticing_loss(), self._client.as_current():
-                _require_alive(starting)
-                sent = pickle.dumps(question)
-                calls = [actor.answer(sent) for actor in actors]
-                check = partial(_require_alive, starting)
+                sent, check = pickle.dumps(question), partial(_require_alive, starting)
+                try:
+                    calls = [actor.answer(sent) for actor in actors]
+                except RuntimeError:  # Dask's word for an actor that it knows to be lost.
+                    check()
+                    raise
                 return [_awaited(call, check) for call in calls]
 
         weakref.finalize(ask, self._dismiss, starting)
@@ -84,6 +88,17 @@ class DaskCluster(Hosts):
         """Dask's own references would keep them until the garbage is next collected."""
         if self._client.status == "running":
             self._client.loop.add_callback(self._client.cancel, actors, asynchronous=True)
+
+    def _checked_workers(self) -> dict[str, int]:
+        """Dask compares only its own packages. A pickle names our code, but does not carry it."""
+        threads, own = self._workers(), version("woodlot")
+        if not threads.keys() <= self._checked:
+            for worker, has in self._client.get_versions(packages=["woodlot"])["workers"].items():
+                if (theirs := has["packages"]["woodlot"]) != own:
+                    message = f"needs Woodlot {own}, and has {theirs or 'none'}"
+                    raise HostLostError(f"the Dask worker at {worker} {message}")
+                self._checked.add(worker)
+        return threads
 
     def _workers(self) -> dict[str, int]:
         """Each one's threads, by its address."""
@@ -95,10 +110,12 @@ class DaskCluster(Hosts):
                     set_as_default=False,
                     direct_to_workers=True,
                 )
+        if self._client.status != "running":
+            raise HostLostError(f"the connection to the Dask scheduler at {self.address} was lost")
         try:
             self._client.wait_for_workers(1, _CONNECT_SECONDS)
         except TimeoutError:
-            message = f"the Dask scheduler at {self.address} has no workers"
+            message = f"the Dask scheduler at {self.address} has no workers, or all are paused"
             raise HostLostError(message) from None
         return dict(sorted(self._client.nthreads().items()))
 
@@ -132,33 +149,33 @@ def _noticing_loss() -> Iterator[None]:
         raise HostLostError(f"the Dask cluster failed ({error}); {needs}") from error
 
 
-class _Parcel:
+class _Pickled:
     """Unpickled once on each worker, however many tasks use it there."""
 
     def __init__(self, content: Any) -> None:
-        self._pickled = pickle.dumps(content)
+        self._bytes = pickle.dumps(content)
 
     @cached_property
     def content(self) -> Any:
-        return pickle.loads(self._pickled)
+        return pickle.loads(self._bytes)
 
     def __getstate__(self) -> dict[str, bytes]:
-        return {"_pickled": self._pickled}
+        return {"_bytes": self._bytes}
 
 
-def _run(task: _Parcel, item: _Parcel) -> bytes:
+def _run(task: _Pickled, item: _Pickled) -> bytes:
     return pickle.dumps(task.content(item.content))
 
 
-class _Actor(Generic[Resident]):
-    def __init__(self, share: _Parcel) -> None:
+class _DaskActor(Generic[Actor]):
+    def __init__(self, share: _Pickled) -> None:
         worker = get_worker()
         limit = worker.memory_manager.memory_limit or 2**60
         n_bytes = int(_SHARE_OF_MEMORY * limit) - psutil.Process().memory_info().rss
         make, items = share.content
-        room = Room(worker.state.nthreads, [Path(worker.local_directory)], n_bytes)
-        self._resident: Resident = make(items, room)
+        limits = HostLimits(worker.state.nthreads, [Path(worker.local_directory)], n_bytes)
+        self._actor: Actor = make(items, limits)
 
     def answer(self, question: bytes) -> Any:
         """Dask sends the arrays uncopied, in under half the time. They may arrive read-only."""
-        return pickle.loads(question)(self._resident)
+        return pickle.loads(question)(self._actor)

@@ -10,10 +10,10 @@ from woodlot.threads import run_all, spans
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Resident = TypeVar("Resident")
+Actor = TypeVar("Actor")
 
-Ask: TypeAlias = Callable[[Callable[[Resident], Any]], list[Any]]
-"""Has every host apply a function to its resident, all at once, and gives their answers."""
+Ask: TypeAlias = Callable[[Callable[[Actor], Any]], list[Any]]
+"""Has every host apply a function to its actor, all at once, and gives their answers."""
 
 
 class HostLostError(ConnectionError):
@@ -21,7 +21,7 @@ class HostLostError(ConnectionError):
 
 
 @dataclass(frozen=True)
-class Room:
+class HostLimits:
     """What one host may use."""
 
     n_threads: int
@@ -38,22 +38,22 @@ class Hosts(ABC):
         """The results in order. Each task gets one thread, and only a few run ahead."""
 
     @abstractmethod
-    def station(
-        self, make: Callable[[Sequence[Item], Room], Resident], items: Sequence[Item]
-    ) -> Ask[Resident]:
-        """Share out the items. What each host makes of its own lasts as long as the result."""
+    def start_actors(
+        self, make: Callable[[Sequence[Item], HostLimits], Actor], items: Sequence[Item]
+    ) -> Ask[Actor]:
+        """Share out the items. Each host makes an actor of its own, kept as long as the result."""
 
 
 @dataclass(frozen=True)
 class ThisMachine(Hosts):
-    room: Room
+    limits: HostLimits
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        for wave in spans(len(items), 2 * self.room.n_threads):
-            yield from run_all(task, items[wave], self.room.n_threads)
+        for wave in spans(len(items), 2 * self.limits.n_threads):
+            yield from run_all(task, items[wave], self.limits.n_threads)
 
-    def station(
-        self, make: Callable[[Sequence[Item], Room], Resident], items: Sequence[Item]
-    ) -> Ask[Resident]:
-        resident = make(items, self.room)
-        return lambda question: [question(resident)]
+    def start_actors(
+        self, make: Callable[[Sequence[Item], HostLimits], Actor], items: Sequence[Item]
+    ) -> Ask[Actor]:
+        actor = make(items, self.limits)
+        return lambda question: [question(actor)]

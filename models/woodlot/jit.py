@@ -12,6 +12,7 @@ import functools
 import hashlib
 import inspect
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -24,6 +25,7 @@ from numba.extending import overload
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
+_COMPILES = re.compile(rb"from (numba|woodlot.jit)")
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
@@ -103,19 +105,17 @@ class _RolledCompiler(compiler.Compiler):  # type: ignore[misc]
 
 @functools.cache
 def _cache_folder(subpackage: Path) -> Path | None:
-    """A writable folder named after all the compiled code that a subpackage's kernels can call.
+    """A writable folder named after all the source that a subpackage's kernels can hold.
 
-    Numba notices a change in a kernel's own file only, and would keep a stale inlined helper.
+    Numba notices a change in a kernel's own file only, and would keep another file's stale helper
+    or constant. Those come from the same folder, or from the compiled modules of `trees`.
     """
+    shared = [path for path in _PACKAGE.glob("trees/*.py") if _COMPILES.search(path.read_bytes())]
     fingerprint = hashlib.sha256()
-    enclosing = [folder for folder in subpackage.parents if folder.is_relative_to(_PACKAGE)]
-    shared = [path for folder in (_PACKAGE, *enclosing) for path in folder.glob("*.py")]
-    for path in sorted({*shared, *subpackage.rglob("*.py")}):
-        source = path.read_bytes()
-        if b"woodlot.jit" in source or b"numba" in source:
-            fingerprint.update(source)
+    for path in sorted({Path(__file__), *shared, *subpackage.glob("*.py")}):
+        fingerprint.update(path.read_bytes())
     user_cache = Path(os.path.expanduser("~/.cache/woodlot"))  # noqa: PTH111 (never raises)
-    for root in (os.environ.get("NUMBA_CACHE_DIR"), _PACKAGE / "__pycache__", user_cache):
+    for root in (numba.config.CACHE_DIR, _PACKAGE / "__pycache__", user_cache):
         if not root:
             continue
         folder = Path(root, f"kernels-{fingerprint.hexdigest()[:16]}")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-from woodlot.hosts import Room, ThisMachine
+from woodlot.hosts import HostLimits, ThisMachine
 from woodlot.training.placement import Resources
 from woodlot_service.backend import Backend
 from woodlot_service.settings import MEGABYTE
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 
 def local_resources(backend: Backend) -> Resources:
-    room = Room(backend.n_threads, backend.settings.scratch_folders())
-    return Resources(backend.settings.job_memory_mb * MEGABYTE, ThisMachine(room))
+    limits = HostLimits(backend.n_threads, backend.settings.scratch_folders())
+    return Resources(backend.settings.job_memory_mb * MEGABYTE, ThisMachine(limits))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from tests.trees.naive import best_gain
 from woodlot import ExtremeBoostingClassifier, ExtremeBoostingRegressor, InputError, inputs
 from woodlot.context import FitContext
 from woodlot.ensembles.early_stopping import weighted_like
-from woodlot.trees.boosting import crew, hist, rows
+from woodlot.trees.boosting import hist, in_kernel, rows
 
 METHODS = ["hist", "approx", "exact"]
 TEXTBOOK = {"learning_rate": 0.3, "max_depth": 6, "base_score": 0.5}
@@ -282,5 +282,5 @@ def test_a_fit_ends_with_the_same_model_when_its_helpers_never_start(monkeypatch
     model = booster("binary", n_estimators=3)
     expected = model.set_params(n_jobs=1).fit(frame, y).predict_proba(frame)
     monkeypatch.setattr(rows, "MIN_SHARD_CELLS", 1)
-    monkeypatch.setattr(crew, "run_all", lambda task, members, _: [task(members[0])])
+    monkeypatch.setattr(in_kernel, "run_all", lambda task, members, _: [task(members[0])])
     assert np.array_equal(model.set_params(n_jobs=4).fit(frame, y).predict_proba(frame), expected)

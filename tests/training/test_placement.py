@@ -15,7 +15,7 @@ from woodlot import InputError, streams
 from woodlot.archive import to_bytes
 from woodlot.cluster import DaskCluster
 from woodlot.context import FitContext
-from woodlot.hosts import Room, ThisMachine
+from woodlot.hosts import HostLimits, ThisMachine
 from woodlot.schema import StoredTable, write_parquet
 from woodlot.training import TrainingRequest, plan_training, train
 from woodlot.training.labelled import Dataset
@@ -120,7 +120,7 @@ def test_the_model_from_disk_is_the_model_from_memory(name, stored, tmp_path):
     folders = [tmp_path / "one", tmp_path / "two"]
     for folder in folders:
         folder.mkdir()
-    source = StreamedTable(stored, ThisMachine(Room(2, folders)))
+    source = StreamedTable(stored, ThisMachine(HostLimits(2, folders)))
 
     assert result(REQUESTS[name], source, n_threads=2) == in_memory(name)
     assert not list(tmp_path.glob("*/*"))
@@ -154,7 +154,7 @@ def test_a_clusters_workers_drop_the_rows_of_a_finished_fit(stored, dask):
 
 
 def resources(megabytes):
-    return Resources(megabytes * 2**20, ThisMachine(Room(1, [])))
+    return Resources(megabytes * 2**20, ThisMachine(HostLimits(1, [])))
 
 
 def test_only_a_table_past_the_budget_is_streamed():

@@ -17,12 +17,12 @@ from woodlot.threads import run_all
 from woodlot.trees.boosting import losses
 from woodlot.trees.boosting.approx import ApproxGrower
 from woodlot.trees.boosting.block_rows import BlockRows
-from woodlot.trees.boosting.crew import CrewGrower
 from woodlot.trees.boosting.exact import ExactGrower
 from woodlot.trees.boosting.gradients import Objective
 from woodlot.trees.boosting.grower import BoostingGrower
 from woodlot.trees.boosting.held_out import HeldOut
 from woodlot.trees.boosting.hist import HistogramGrower
+from woodlot.trees.boosting.in_kernel import InKernelGrower
 from woodlot.trees.boosting.rows import MemoryRows
 from woodlot.trees.boosting.state import Rules
 from woodlot.trees.coding import BYTE_CODES, Codebook, Resolution, choose_codebook
@@ -145,7 +145,7 @@ class BoostingRun:
         if recipe.tree_method == "approx":
             grower = ApproxGrower(rows, watched, rules, n_threads, max_bins, held_values)
             return grower, watched.losses
-        kind = ExactGrower if is_exact else CrewGrower
+        kind = ExactGrower if is_exact else InKernelGrower
         return kind(rows, watched, rules, n_threads), watched.losses
 
 

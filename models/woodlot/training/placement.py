@@ -103,7 +103,7 @@ def check_streaming_fits(plan: Plan, resources: Resources) -> None:
         tunes * (60 + 2 * n_features) * min(data.n_rows // 10, MOST_HELD_OUT),
         (60 + 16 * data.n_classes) * n_held_out,
     )
-    n_threads = min(resources.machine.room.n_threads, count_pieces(data.n_rows, n_features))
+    n_threads = min(resources.machine.limits.n_threads, count_pieces(data.n_rows, n_features))
     needed = _LIBRARY_BYTES + _THREAD_BYTES * n_threads + row_bytes * data.n_rows + max(stages)
     if needed > resources.memory_bytes:
         raise _refusal(

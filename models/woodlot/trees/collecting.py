@@ -21,7 +21,11 @@ class TreeCollector:
         self._early: dict[int, Trees] = {}
         self._sizes: list[int] = []
         # NumPy copies records field by field; as plain bytes they are copied several times faster.
-        self._node_bytes, self._values, self._categories = _Pile(), _Pile(), _Pile()
+        self._node_bytes, self._values, self._categories = (
+            _GrowingArray(),
+            _GrowingArray(),
+            _GrowingArray(),
+        )
 
     def add(self, index: int, tree: Trees) -> None:
         with self._lock:
@@ -39,7 +43,7 @@ class TreeCollector:
         return Trees(sizes, nodes, self._values.filled, self._categories.filled)
 
 
-class _Pile:
+class _GrowingArray:
     """An array with room for as much as is likely to come. Untouched room takes no memory."""
 
     def __init__(self) -> None:

@@ -1,7 +1,7 @@
 """The training rows of a boosting run, in blocks on disk or on a cluster's machines.
 
-Every question to the hosts is a pass over all rows, so orders that need no answer wait for the next
-one that does. A tree of depth 6 takes seven passes, and for regression a light eighth.
+Every call to the hosts is a pass over all rows, so work that returns nothing waits for the next
+call that does. A tree of depth 6 takes seven passes, and for regression a light eighth.
 """
 
 from functools import partial
@@ -13,14 +13,14 @@ from woodlot.arrays import Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.streams import Streamed
 from woodlot.trees.boosting import gradients, losses, shards
-from woodlot.trees.boosting.blocks import Blocks, Delivery, Grown, Setting
+from woodlot.trees.boosting.blocks import BlockInput, Blocks, PendingTree, RunSettings
 from woodlot.trees.boosting.gradients import Objective, Totals
 from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.shards import Shards, shard_at
-from woodlot.trees.boosting.state import Rules, Sapling, Units
+from woodlot.trees.boosting.state import GrowingTree, Rules, Units
 from woodlot.trees.coding import Codebook
 
-_PILOT_ROWS = 8192
+_SAMPLE_ROWS = 8192
 
 
 class BlockRows:
@@ -39,40 +39,40 @@ class BlockRows:
         assert isinstance(values, Streamed)
         self.codebook, self.objective, self._n_outputs = codebook, objective, len(base)
         is_weighted = objective.lightest < objective.heaviest
-        deliveries = [
-            Delivery(
+        inputs = [
+            BlockInput(
                 piece, data.targets[piece.rows], data.weights[piece.rows] if is_weighted else None
             )
             for piece in values.pieces
         ]
-        setting = Setting(values.read_part, codebook, rules, base, objective)
-        self._ask = values.hosts.station(partial(Blocks, setting), deliveries)
+        settings = RunSettings(values.read_part, codebook, rules, base, objective)
+        self._ask = values.hosts.start_actors(partial(Blocks, settings), inputs)
         # Only the smaller child is summed, in the pass that divides. A sample tells which that is.
-        words = np.vstack(self._ask(methodcaller("sample", 1 + data.n_rows // _PILOT_ROWS)))
-        self._pilot_codes = RowMajorCodes(words, codebook.starts)
-        self._pilot = Shards.allocate(len(words), 1)
-        self._grown: Grown | None = None
+        words = np.vstack(self._ask(methodcaller("sample", 1 + data.n_rows // _SAMPLE_ROWS)))
+        self._sample_codes = RowMajorCodes(words, codebook.starts)
+        self._sample = Shards.allocate(len(words), 1)
+        self._pending: PendingTree | None = None
         self._undivided: list[int] = []
 
     def start_tree(self, rules: Rules, index: int) -> tuple[Units, Totals]:
-        objective, grown, self._grown = self.objective, self._grown, None
+        objective, pending, self._pending = self.objective, self._pending, None
         largest = [objective.heaviest]
         if objective.link == losses.IDENTITY:
-            answers, grown = self._ask(methodcaller("largest_gradients", grown)), None
+            answers, pending = self._ask(methodcaller("largest_gradients", pending)), None
             largest = [size for sizes in answers for size in sizes]
         units = gradients.choose_units(objective, np.array(largest))
-        answers = self._ask(methodcaller("start_tree", grown, objective, index, units))
+        answers = self._ask(methodcaller("start_tree", pending, objective, index, units))
         totals = gradients.add_totals(np.vstack([totals for totals, _ in answers]))
         if gradients.is_too_coarse(objective, totals):
             self.objective = objective.unpacked()
             return self.start_tree(rules, index)
         self._root: Integers = np.sum([root for _, root in answers], axis=0)
-        self._pilot.rows[:] = np.arange(len(self._pilot.rows))
-        self._pilot.extents[0, 0] = 0, len(self._pilot.rows)
+        self._sample.rows[:] = np.arange(len(self._sample.rows))
+        self._sample.extents[0, 0] = 0, len(self._sample.rows)
         return gradients.with_chance_gain(objective, units, totals), totals
 
     def make_room(self, n_nodes: int) -> None:
-        self._pilot = self._pilot.with_room(n_nodes)
+        self._sample = self._sample.with_room(n_nodes)
 
     def build_histograms(self, pairs: Integers, built: Integers) -> None:
         answers = [self._root]
@@ -84,20 +84,20 @@ class BlockRows:
         for answer in answers[1:]:
             built[0, : len(pairs)] += answer
 
-    def divide(self, tree: Sapling, parents: Integers, row_counts: Integers) -> None:
+    def divide(self, tree: GrowingTree, parents: Integers, row_counts: Integers) -> None:
         """The counts are the sample's. They steer the work, and cannot change the tree."""
         self._tree = tree
         self._undivided += parents.tolist()
-        shards.divide_nodes(shard_at(self._pilot, 0), self._pilot_codes, tree, parents)
-        shards.count_sides(self._pilot, tree, parents, row_counts)
+        shards.divide_nodes(shard_at(self._sample, 0), self._sample_codes, tree, parents)
+        shards.count_sides(self._sample, tree, parents, row_counts)
 
-    def weigh_ends(self, tree: Sapling, n_ends: int) -> None:
-        answers = self._ask(methodcaller("weigh_ends", tree, self._parents(), n_ends))
+    def weigh_leaves(self, tree: GrowingTree, n_leaves: int) -> None:
+        answers = self._ask(methodcaller("weigh_leaves", tree, self._parents(), n_leaves))
         tree.branches["weight"] += np.sum(answers, axis=0)
 
-    def add_tree(self, tree: Sapling, n_ends: int, n_kept: int, index: int) -> None:
+    def add_tree(self, tree: GrowingTree, n_leaves: int, n_kept: int, index: int) -> None:
         """The grower leaves the tree as it is until it has started the next."""
-        self._grown = Grown(tree, n_ends, n_kept, index % self._n_outputs)
+        self._pending = PendingTree(tree, n_leaves, n_kept, index % self._n_outputs)
 
     def _parents(self) -> Integers:
         parents, self._undivided = self._undivided, []

@@ -15,7 +15,15 @@ from woodlot.threads import run_all
 from woodlot.trees.boosting.grower import BoostingGrower
 from woodlot.trees.boosting.rows import MemoryRows
 from woodlot.trees.boosting.splitting import Scratch, draw_features, improve_split
-from woodlot.trees.boosting.state import GRADIENT, HESSIAN, NO_NODE, Rules, Sapling, Units, pair_of
+from woodlot.trees.boosting.state import (
+    GRADIENT,
+    HESSIAN,
+    NO_NODE,
+    GrowingTree,
+    Rules,
+    Units,
+    pair_of,
+)
 from woodlot.trees.code_lists import mark_all, take_marked
 from woodlot.trees.coding import Codebook, gather_codes
 from woodlot.trees.intrinsics import add_pair
@@ -74,7 +82,7 @@ def _split_node(
     gradients: Integers,
     rules: Rules,
     units: Units,
-    tree: Sapling,
+    tree: GrowingTree,
     node: int,
     rows: Integers,
     tally: _Tally,

@@ -10,7 +10,7 @@ from woodlot.jit import kernel
 from woodlot.trees.boosting.losses import coded_loss
 from woodlot.trees.boosting.scores import add_to_others
 from woodlot.trees.boosting.shards import Shards, shard_at
-from woodlot.trees.boosting.state import Sapling
+from woodlot.trees.boosting.state import GrowingTree
 from woodlot.trees.sparse_coding import AnyCodes
 
 
@@ -36,7 +36,9 @@ class HeldOut(NamedTuple):
 
 
 @kernel
-def follow_tree(held_out: HeldOut, link: int, tree: Sapling, n_kept: int, index: int) -> None:
+def score_held_out(
+    held_out: HeldOut, link: int, tree: GrowingTree, n_kept: int, index: int
+) -> None:
     """Add the run's `index`th tree to the scores, and after a round's last, note the loss."""
     shard = shard_at(held_out.shards, 0)
     rows, scores = shard.rows, held_out.scores

@@ -16,8 +16,8 @@ from woodlot.trees.boosting.state import (
     GRADIENT,
     HESSIAN,
     NO_NODE,
+    GrowingTree,
     Rules,
-    Sapling,
     Units,
     with_room,
 )
@@ -49,7 +49,7 @@ class HistogramGrower(BoostingGrower[Source]):
 
     def _make_room(self, n_nodes: int) -> None:
         super()._make_room(n_nodes)
-        histograms = with_room(self._sums.histograms, self._agenda.counts[0]["slots"])
+        histograms = with_room(self._sums.histograms, self._frontier.counts[0]["slots"])
         self._sums = self._sums._replace(histograms=histograms)
 
     def _search(self, units: Units, pairs: Integers) -> None:
@@ -68,7 +68,7 @@ def split_pairs(
     codebook: Codebook,
     rules: Rules,
     units: Units,
-    tree: Sapling,
+    tree: GrowingTree,
     pairs: Integers,
     share: int,
     sums: Sums,

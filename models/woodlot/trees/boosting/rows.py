@@ -13,7 +13,7 @@ from woodlot.trees.boosting.gradients import Objective, Totals
 from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.shards import Shard, Shards, shard_at
 from woodlot.trees.boosting.sparse_histograms import AnyRows, SparseRows
-from woodlot.trees.boosting.state import Rules, Sapling, Units
+from woodlot.trees.boosting.state import GrowingTree, Rules, Units
 from woodlot.trees.coding import Codebook, Codes
 from woodlot.trees.sparse_coding import AnyCodes
 
@@ -81,7 +81,7 @@ class MemoryRows:
             lambda shard, own: shards.build_histograms(shard, table, amounts, pairs, built[own])
         )
 
-    def divide(self, tree: Sapling, parents: Integers, row_counts: Integers) -> None:
+    def divide(self, tree: GrowingTree, parents: Integers, row_counts: Integers) -> None:
         self._on_shards(lambda shard, _: shards.divide_nodes(shard, self.codes, tree, parents))
         shards.count_sides(self.shards, tree, parents, row_counts)
 
@@ -90,13 +90,13 @@ class MemoryRows:
         extents = self.shards.bounds[:-1, None] + self.shards.extents[:, node]
         return np.concatenate([self.shards.rows[start:stop] for start, stop in extents])
 
-    def weigh_ends(self, tree: Sapling, n_ends: int) -> None:
-        scores.weigh_ends(self.shards, self.objective, tree, n_ends)
+    def weigh_leaves(self, tree: GrowingTree, n_leaves: int) -> None:
+        scores.weigh_leaves(self.shards, self.objective, tree, n_leaves)
 
-    def add_tree(self, tree: Sapling, n_ends: int, n_kept: int, index: int) -> None:
+    def add_tree(self, tree: GrowingTree, n_leaves: int, n_kept: int, index: int) -> None:
         own = self.objective.scores[index % len(self.objective.scores)]
         self._on_shards(
-            lambda shard, _: scores.add_tree(shard, self.codes, tree, n_ends, n_kept, own)
+            lambda shard, _: scores.add_tree(shard, self.codes, tree, n_leaves, n_kept, own)
         )
 
     def _on_shards(self, task: Callable[[Shard, int], Result]) -> list[Result]:

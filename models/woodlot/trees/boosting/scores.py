@@ -7,19 +7,19 @@ from woodlot.jit import inline, kernel
 from woodlot.trees.boosting.gradients import Objective, unit_for
 from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.shards import Shard, Shards, divide_node, shard_at
-from woodlot.trees.boosting.state import Sapling
+from woodlot.trees.boosting.state import GrowingTree
 from woodlot.trees.sparse_coding import AnyCodes
 
 _STRETCH_ROWS = 16_384
 
 
 @kernel
-def weigh_ends(shards: Shards, objective: Objective, tree: Sapling, n_ends: int) -> None:
+def weigh_leaves(shards: Shards, objective: Objective, tree: GrowingTree, n_leaves: int) -> None:
     """Add the rows' weights to their nodes', in whole units as gradients are."""
     unit = unit_for(objective.heaviest, objective.full_bits)
     for index in range(len(shards.extents)):
         shard = shard_at(shards, index)
-        for node in tree.ends[:n_ends]:
+        for node in tree.leaves[:n_leaves]:
             rows = shard.rows[shard.extents[node, 0] : shard.extents[node, 1]]
             branch = tree.branches[node]
             if objective.lightest == objective.heaviest:
@@ -33,14 +33,14 @@ def weigh_ends(shards: Shards, objective: Objective, tree: Sapling, n_ends: int)
 def add_tree(
     shard: Shard,
     codes: AnyCodes | RowMajorCodes,
-    tree: Sapling,
-    n_ends: int,
+    tree: GrowingTree,
+    n_leaves: int,
     n_kept: int,
     scores: Floats,
 ) -> None:
     """Add a finished tree to the scores of the rows it was grown on, and of all the others."""
     n_drawn = shard.extents[0, 1]
-    _add_values(shard, tree, tree.ends[:n_ends], scores)
+    _add_values(shard, tree, tree.leaves[:n_leaves], scores)
     if n_drawn < len(shard.rows):
         add_to_others(shard, codes, tree, n_drawn, n_kept, scores)
 
@@ -49,7 +49,7 @@ def add_tree(
 def add_to_others(
     shard: Shard,
     codes: AnyCodes | RowMajorCodes,
-    tree: Sapling,
+    tree: GrowingTree,
     start: int,
     n_kept: int,
     scores: Floats,
@@ -64,7 +64,7 @@ def add_to_others(
 
 
 @inline
-def _add_values(shard: Shard, tree: Sapling, nodes: Integers, scores: Floats) -> None:
+def _add_values(shard: Shard, tree: GrowingTree, nodes: Integers, scores: Floats) -> None:
     """All nodes visit one stretch of the scores while it is in the cache.
 
     This uses up their extents.

@@ -13,7 +13,7 @@ from woodlot.jit import inline_for, kernel
 from woodlot.trees.boosting.gradients import Objective, largest_of, sum_rows, write_gradients
 from woodlot.trees.boosting.histograms import RowMajorCodes, build_histogram, empty_bins
 from woodlot.trees.boosting.sparse_histograms import AnyRows
-from woodlot.trees.boosting.state import Rules, Sapling, Units, division_of, with_room
+from woodlot.trees.boosting.state import GrowingTree, Rules, Units, division_of, with_room
 from woodlot.trees.dividing import BATCH_ROWS, deal_batch, divide_rows, join_sides
 from woodlot.trees.randomness import derive, uniform
 from woodlot.trees.sparse_coding import AnyCodes
@@ -100,7 +100,9 @@ def start_tree(
 
 
 @kernel
-def divide_node(shard: Shard, codes: AnyCodes | RowMajorCodes, tree: Sapling, parent: int) -> None:
+def divide_node(
+    shard: Shard, codes: AnyCodes | RowMajorCodes, tree: GrowingTree, parent: int
+) -> None:
     """Hand a parent's rows to its children."""
     extents, branch = shard.extents, tree.branches[parent]
     start, stop = extents[parent, 0], extents[parent, 1]
@@ -118,14 +120,14 @@ def divide_node(shard: Shard, codes: AnyCodes | RowMajorCodes, tree: Sapling, pa
 
 @kernel
 def divide_nodes(
-    shard: Shard, codes: AnyCodes | RowMajorCodes, tree: Sapling, parents: Integers
+    shard: Shard, codes: AnyCodes | RowMajorCodes, tree: GrowingTree, parents: Integers
 ) -> None:
     for parent in parents:
         divide_node(shard, codes, tree, parent)
 
 
 @kernel
-def count_sides(shards: Shards, tree: Sapling, parents: Integers, row_counts: Integers) -> None:
+def count_sides(shards: Shards, tree: GrowingTree, parents: Integers, row_counts: Integers) -> None:
     """How many rows each divided parent's left and right child got."""
     for index, parent in enumerate(parents):
         for side in range(2):

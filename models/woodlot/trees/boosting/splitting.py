@@ -12,7 +12,7 @@ from numba import uint64
 
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.jit import inline
-from woodlot.trees.boosting.state import GRADIENT, HESSIAN, Rules, Sapling, Units
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN, GrowingTree, Rules, Units
 from woodlot.trees.code_lists import Marks, sort_codes
 from woodlot.trees.coding import BYTE_CODES, MISSING, POOLED, Codebook
 from woodlot.trees.intrinsics import float_bits, float_from_bits
@@ -48,7 +48,9 @@ class Scratch(NamedTuple):
 
 
 @inline
-def draw_features(rules: Rules, units: Units, tree: Sapling, node: int, features: Integers) -> int:
+def draw_features(
+    rules: Rules, units: Units, tree: GrowingTree, node: int, features: Integers
+) -> int:
     """List the node's sample of its level's sample of its tree's sample. Returns its size."""
     branch, tree_key = tree.branches[node], tree.branches[0].key
     if branch.hessian * units.hessian < 2 * rules.min_child_weight:
@@ -78,7 +80,7 @@ def improve_split(
     codebook: Codebook,
     rules: Rules,
     units: Units,
-    tree: Sapling,
+    tree: GrowingTree,
     node: int,
     feature: int,
     sums: Integers,

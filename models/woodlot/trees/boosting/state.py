@@ -78,19 +78,20 @@ class Units(NamedTuple):
     """What a split at random gains on average."""
 
 
-class Sapling(NamedTuple):
+class GrowingTree(NamedTuple):
     branches: Array
+    """A `BRANCH` for each node, leaves included."""
     left_codes: Array
     """For each categorical split, whether each code goes left."""
-    ends: Integers
-    """Once it is whole: the nodes where dividing stopped."""
+    leaves: Integers
+    """Once it is grown: its leaves before pruning, by which the rows are sorted."""
     kept: Integers
     """Once it is pruned: the nodes that remain, level by level."""
 
     @classmethod
-    def allocate(cls) -> "Sapling":
-        ends, kept = np.empty((2, 1), np.int64)
-        return cls(np.zeros(1, BRANCH), np.empty((1, BYTE_CODES), np.bool_), ends, kept)
+    def allocate(cls) -> "GrowingTree":
+        leaves, kept = np.empty((2, 1), np.int64)
+        return cls(np.zeros(1, BRANCH), np.empty((1, BYTE_CODES), np.bool_), leaves, kept)
 
 
 def with_room(array: Array, length: int) -> Array:

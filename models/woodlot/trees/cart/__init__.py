@@ -1,4 +1,7 @@
-"""The CART grower: one whole tree on one thread, for single trees, forests and AdaBoost."""
+"""The CART grower: one whole tree on one thread, for single trees, forests and AdaBoost.
+
+Start at `growth.py`, which has the loop over nodes, and `splitting.py`, which splits one.
+"""
 
 from woodlot.trees.cart.grower import CartGrower
 from woodlot.trees.cart.state import ENTROPY, GINI, SQUARED_ERROR, Rules

@@ -8,8 +8,8 @@ import numpy as np
 
 from woodlot.arrays import Array, Floats
 from woodlot.data import FeatureMatrix
-from woodlot.trees.cart.growth import OUT_OF_ROOM, TINIEST_WEIGHT, Sapling, grow
-from woodlot.trees.cart.spots import Spots, Table
+from woodlot.trees.cart.growth import OUT_OF_ROOM, TINIEST_WEIGHT, GrowingTree, grow
+from woodlot.trees.cart.scaled_codes import ScaledCodes, Table
 from woodlot.trees.cart.state import ENTROPY, Rules, Workspace
 from woodlot.trees.coding import Resolution, coded
 from woodlot.trees.format import UNLIMITED, Trees
@@ -38,12 +38,12 @@ class CartGrower:
         n_threads: int,
     ) -> None:
         codebook, codes = coded(features, Resolution(max_bins), n_threads)
-        spots = Spots.none()
+        scaled = ScaledCodes.none()
         rules = rules._replace(max_screened_rows=_max_screened_rows(features, rules))
         if rules.random_splits or rules.max_screened_rows:
-            compute = partial(Spots.of, codebook, codes, rules.random_splits, n_threads)
-            spots = features.derived((Spots, max_bins, rules.random_splits), compute)
-        self._table = Table(codebook, codes, spots)
+            compute = partial(ScaledCodes.of, codebook, codes, rules.random_splits, n_threads)
+            scaled = features.derived((ScaledCodes, max_bins, rules.random_splits), compute)
+        self._table = Table(codebook, codes, scaled)
         self._n_rows, self._n_classes, self._rules = features.n_rows, n_classes, rules
         self._per_thread = _PerThread()
 
@@ -66,7 +66,7 @@ class CartGrower:
         grown = Trees.single(nodes, values, tree.categories[:n_listed].copy())
         return grown if self._rules.max_leaves == UNLIMITED else grown.cut(nodes["left"] == 0)
 
-    def _memory(self) -> tuple[Workspace, Sapling]:
+    def _memory(self) -> tuple[Workspace, GrowingTree]:
         if not hasattr(self._per_thread, "memory"):
             rules, n_rows, n_classes = self._rules, self._n_rows, self._n_classes
             has_class_channels = n_classes > 2 or rules.criterion == ENTROPY
@@ -74,9 +74,9 @@ class CartGrower:
             max_leaves = min(n_rows, rules.max_leaves, 2 ** min(rules.max_depth, 31))
             self._per_thread.memory = (
                 Workspace.allocate(n_rows, np.diff(self._table.codebook.starts), n_channels),
-                Sapling.allocate(2 * max_leaves - 1, max(1, n_classes), 4 * n_rows),
+                GrowingTree.allocate(2 * max_leaves - 1, max(1, n_classes), 4 * n_rows),
             )
-        memory: tuple[Workspace, Sapling] = self._per_thread.memory
+        memory: tuple[Workspace, GrowingTree] = self._per_thread.memory
         return memory
 
 
@@ -87,6 +87,6 @@ def _max_screened_rows(features: FeatureMatrix, rules: Rules) -> int:
     n_saved = rules.max_features * np.mean(features.category_counts == 0) - 1
     n_blocks = min(rules.max_features, math.ceil(features.n_features / LANES))
     n_rows = int(math.sqrt(_PAIRS_PER_TALLY * max(n_saved, 0) / n_blocks))
-    # Shallow trees have too few small nodes to pay for the table of spots.
+    # Shallow trees have too few small nodes to pay for the scaled codes.
     max_leaves = min(rules.max_leaves, 2 ** min(rules.max_depth, 31))
     return n_rows if n_rows * max_leaves >= features.n_rows else 0

@@ -13,8 +13,8 @@ from numba import uint64
 
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.jit import inline_rolled, kernel
+from woodlot.trees.cart.scaled_codes import Table, gather
 from woodlot.trees.cart.splitting import find_split
-from woodlot.trees.cart.spots import Table, gather
 from woodlot.trees.cart.state import (
     FIRST_CHANNEL,
     GROUP,
@@ -47,7 +47,7 @@ _EXTENT = np.dtype(
 )
 
 
-class Sapling(NamedTuple):
+class GrowingTree(NamedTuple):
     """Room for a growing tree."""
 
     nodes: Array
@@ -57,7 +57,7 @@ class Sapling(NamedTuple):
     frontier: Integers
 
     @classmethod
-    def allocate(cls, max_nodes: int, n_outputs: int, n_categories: int) -> "Sapling":
+    def allocate(cls, max_nodes: int, n_outputs: int, n_categories: int) -> "GrowingTree":
         return cls(
             np.empty(max_nodes, NODE),
             np.empty((max_nodes, n_outputs)),
@@ -76,7 +76,7 @@ def grow(
     rules: Rules,
     seed: int,
     work: Workspace,
-    tree: Sapling,
+    tree: GrowingTree,
 ) -> tuple[int, int]:
     """Returns the numbers of nodes and of listed categories, or OUT_OF_ROOM for the latter.
 
@@ -194,10 +194,10 @@ def _apply(
     node.is_categorical = codebook.is_categorical[split.feature]
     node.missing_goes_left = split.missing_goes_left
     codes = work.node_rows.codes[: len(rows)]
-    are_spots = gather(table, split.feature, rows, codes)
+    are_scaled = gather(table, split.feature, rows, codes)
     if not node.is_categorical:
         first = int(not split.missing_goes_left)
-        last = split.last_left_spot if are_spots else split.last_left_code
+        last = split.last_left_scaled if are_scaled else split.last_left_code
     else:
         left_codes = work.left_codes[: split.n_left_codes]
         list_codes(
@@ -228,7 +228,7 @@ def _divide(rows: Integers, codes: Integers, first: int, last: int, spare: Integ
 
 
 @inline_rolled
-def _settle_missing(tree: Sapling, parent: int) -> None:
+def _settle_missing(tree: GrowingTree, parent: int) -> None:
     """Where training had no missing value to learn from, one follows the heavier child."""
     node = tree.nodes[parent]
     if not tree.extents[parent].missing_was_seen:
@@ -236,7 +236,7 @@ def _settle_missing(tree: Sapling, parent: int) -> None:
 
 
 @inline_rolled
-def _push(tree: Sapling, n_waiting: int, position: int, best_first: bool) -> None:
+def _push(tree: GrowingTree, n_waiting: int, position: int, best_first: bool) -> None:
     """The frontier is a stack, which keeps rows in the cache, or else a heap by gain."""
     frontier, place = tree.frontier, n_waiting
     gain = tree.nodes[position].gain
@@ -247,7 +247,7 @@ def _push(tree: Sapling, n_waiting: int, position: int, best_first: bool) -> Non
 
 
 @inline_rolled
-def _pop(tree: Sapling, n_waiting: int, best_first: bool) -> int:
+def _pop(tree: GrowingTree, n_waiting: int, best_first: bool) -> int:
     frontier, nodes = tree.frontier, tree.nodes
     top, last = int(frontier[0]), int(frontier[n_waiting - 1])
     if not best_first:

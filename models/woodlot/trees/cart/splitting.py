@@ -8,9 +8,9 @@ from numba import int64, uint64
 
 from woodlot.arrays import Integers
 from woodlot.jit import inline_rolled
-from woodlot.trees.cart.blocks import goes_left, noise, rate_all_cuts, rate_random_cuts
 from woodlot.trees.cart.criteria import NO_GAIN, beats, entropy_gain
-from woodlot.trees.cart.spots import Table, gather, numeric_cut
+from woodlot.trees.cart.feature_blocks import goes_left, noise, rate_all_cuts, rate_random_cuts
+from woodlot.trees.cart.scaled_codes import Table, gather, numeric_cut
 from woodlot.trees.cart.state import ENTROPY, WEIGHT, Rules, Split, Workspace
 from woodlot.trees.cart.tallying import clear_tally, improve_split, tally_feature
 from woodlot.trees.code_lists import list_bits, list_codes
@@ -79,12 +79,12 @@ def _screen(
     """Draw features and rate their blocks. Returns the number of candidates, and the best gain.
 
     The candidates are any categorical features whose best subset only a tally can find, and then
-    the best of the others. A lot that each feature draws decides between equals.
+    the best of the others. A random priority decides between equals.
     """
-    features, cuts, node_rows, spots = work.features, work.cuts, work.node_rows, table.spots
+    features, cuts, node_rows, scaled = work.features, work.cuts, work.node_rows, table.scaled
     for block in range(len(cuts.is_rated)):
         cuts.is_rated[block] = False
-    best_gain, best_lot, best = NO_GAIN, 0, 0
+    best_gain, best_priority, best = NO_GAIN, 0, 0
     n_drawn, n_candidates, any_varies = 0, 0, False
     while n_drawn < len(features) and not any_varies:
         takes_all = n_wanted - n_drawn == len(features)
@@ -98,23 +98,25 @@ def _screen(
             if not lanes:
                 continue
             if not cuts.is_rated[block] and rules.random_splits:
-                rate_random_cuts(spots, rules, rows, node_rows, first, key, cuts)
+                rate_random_cuts(scaled, rules, rows, node_rows, first, key, cuts)
             elif not cuts.is_rated[block]:
-                rate_all_cuts(spots, rules, rows, node_rows, first, cuts)
+                rate_all_cuts(scaled, rules, rows, node_rows, first, cuts)
             cuts.is_rated[block], cuts.drawn_lanes[block] = True, 0
             lanes &= as_bits(load(cuts.least, first) < load(cuts.highest, first))
             any_varies |= lanes != 0
             if not rules.random_splits:
-                categorical = lanes & as_bits(load(spots.category_bits, first) > 0)
+                categorical = lanes & as_bits(load(scaled.category_bits, first) > 0)
                 n_candidates = list_bits(categorical, first, work.candidates, n_candidates)
                 lanes ^= categorical
             if rules.criterion == ENTROPY:
                 _rate_by_entropy(work, lanes, first)
-            gain, lot = _best_lane(load(cuts.gains, first), lanes, key + first)
-            is_better = beats(gain, best_gain) | ((lot > best_lot) & (not beats(best_gain, gain)))
-            best, best_lot = (
-                where(is_better, first + lot % LANES, best),
-                where(is_better, lot, best_lot),
+            gain, priority = _best_lane(load(cuts.gains, first), lanes, key + first)
+            is_better = beats(gain, best_gain) | (
+                (priority > best_priority) & (not beats(best_gain, gain))
+            )
+            best, best_priority = (
+                where(is_better, first + priority % LANES, best),
+                where(is_better, priority, best_priority),
             )
             best_gain = where(is_better, gain, best_gain)
         n_drawn, n_wanted = n_wanted, n_wanted + 1
@@ -135,13 +137,13 @@ def _rate_by_entropy(work: Workspace, lanes: int, first: int) -> None:
 
 @inline_rolled
 def _best_lane(gains: Vector, lanes: int, key: int) -> tuple[float, int]:
-    """The best gain among some lanes, and the highest lot of those that have it.
+    """The best gain among some lanes, and the highest priority of those that have it.
 
-    A lot is random, but for its lowest bits, which are its lane.
+    A priority is random, but for its lowest bits, which are its lane.
     """
     gains = where(lanes >> lane_numbers() & 1 > 0, gains, NO_GAIN)
-    gain, lots = largest(gains), noise(key) * LANES + lane_numbers()
-    return gain, int64(largest(where(beats(gain, gains), 0, lots)))
+    gain, priorities = largest(gains), noise(key) * LANES + lane_numbers()
+    return gain, int64(largest(where(beats(gain, gains), 0, priorities)))
 
 
 @inline_rolled
@@ -152,10 +154,10 @@ def _random_split(
     codebook, cuts, tally = table.codebook, work.cuts, work.tally
     has_missing = cuts.least[feature] == MISSING
     if not codebook.is_categorical[feature]:
-        spot = int64(cuts.last_lefts[feature])
-        code, threshold = numeric_cut(table, feature, spot)
+        last_left = int64(cuts.last_lefts[feature])
+        code, threshold = numeric_cut(table, feature, last_left)
         missing_goes_left = cuts.first_lefts[feature] == MISSING
-        return Split(gain, feature, threshold, code, spot, 0, has_missing, missing_goes_left)
+        return Split(gain, feature, threshold, code, last_left, 0, has_missing, missing_goes_left)
     codes = work.node_rows.codes[: len(rows)]
     gather(table, feature, rows, codes)
     n_possible = codebook.starts[feature + 1] - codebook.starts[feature]

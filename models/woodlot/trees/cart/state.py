@@ -49,8 +49,8 @@ class Split(NamedTuple):
     threshold: float
     last_left_code: int
     """Numeric: codes from 1 up to this one go left."""
-    last_left_spot: int
-    """The same among spots."""
+    last_left_scaled: int
+    """The same among scaled codes."""
     n_left_codes: int
     """Categorical: so many of the workspace's `left_codes` go left."""
     has_missing: bool
@@ -58,7 +58,7 @@ class Split(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """One feature's sums in one node. All zero between uses."""
+    """One feature's histogram in one node. All zero between uses."""
 
     sums: Floats
     """Codes by weight and channels."""
@@ -84,7 +84,7 @@ class Cuts(NamedTuple):
     left_sums: Floats
     """Weight and class channels, by features, of the last cuts that were rated."""
     factors: Integers
-    """What shuffles a feature's spots. The others are shuffled spots."""
+    """What shuffles a feature's scaled codes. The fields below hold shuffled ones."""
     least: Integers
     highest: Integers
     first_lefts: Integers

@@ -1,4 +1,7 @@
-"""Finds a feature's best split: tally its codes, put them in order, and try each cut."""
+"""Finds a feature's best split: tally its codes, put them in order, and try each cut.
+
+A tally is a histogram of one feature that is read and cleared only at the codes that occur.
+"""
 
 import numpy as np
 from numba import int64, uint64
@@ -6,7 +9,7 @@ from numba import int64, uint64
 from woodlot.arrays import Floats, Integers
 from woodlot.jit import inline_rolled
 from woodlot.trees.cart.criteria import beats, best_cut
-from woodlot.trees.cart.spots import Table, gather
+from woodlot.trees.cart.scaled_codes import Table, gather
 from woodlot.trees.cart.state import (
     FIRST_CHANNEL,
     GROUP,

@@ -22,7 +22,7 @@ from woodlot.arrays import Array, Floats, Integers
 from woodlot.jit import inline, kernel
 from woodlot.trees.format import LEAF, Trees
 from woodlot.trees.intrinsics import float_bits, prefetch
-from woodlot.trees.walking.harvest import Harvest, collect
+from woodlot.trees.walking.outputs import Outputs, collect
 
 _LANES = 128
 _STEPS_PER_TURN = 5
@@ -73,10 +73,10 @@ class Descent:
         # Big trees fall out of the cache between shares, so they get more rows at a time.
         self.share_rows = max(len(trees.nodes) // len(trees), 8 * _LANES)
 
-    def run(self, values: Floats, columns: Integers, harvest: Harvest) -> None:
+    def run(self, values: Floats, columns: Integers, outputs: Outputs) -> None:
         keys = np.zeros((len(values), 1 + len(columns)), np.int32)
         lanes = np.empty((4, _LANES), np.uint32)
-        _descend_rows(self._program, values, columns, harvest, keys, lanes)
+        _descend_rows(self._program, values, columns, outputs, keys, lanes)
 
 
 @kernel
@@ -209,7 +209,7 @@ def _descend_rows(
     program: _Program,
     values: Floats,
     columns: Integers,
-    harvest: Harvest,
+    outputs: Outputs,
     keys: Integers,
     lanes: Integers,
 ) -> None:
@@ -218,5 +218,5 @@ def _descend_rows(
         for start in range(0, len(keys), _LANES):
             stop = min(start + _LANES, len(keys))
             group = _Group(values[start:stop], columns, keys[start:stop])
-            _descend(program, root, group, harvest.leaf_values, lanes)
-            collect(harvest, tree, root, start, lanes[0][: stop - start])
+            _descend(program, root, group, outputs.leaf_values, lanes)
+            collect(outputs, tree, root, start, lanes[0][: stop - start])

@@ -14,7 +14,7 @@ from woodlot.arrays import Array, Bools, Floats, Integers, aligned_empty
 from woodlot.jit import inline, kernel
 from woodlot.trees.coding import MISSING, count_below
 from woodlot.trees.format import LEAF, Trees
-from woodlot.trees.walking.harvest import Harvest, collect
+from woodlot.trees.walking.outputs import Outputs, collect
 
 _BLOCK_ROWS = 1024
 _VECTOR_ROWS = 256
@@ -70,10 +70,10 @@ class Sweep:
         is_faster = sweep._program.step_starts[-1] <= most_steps
         return sweep if is_faster and sweep._code_type.itemsize <= 2 else None
 
-    def run(self, values: Floats, columns: Integers, harvest: Harvest) -> None:
+    def run(self, values: Floats, columns: Integers, outputs: Outputs) -> None:
         codes = aligned_empty((len(columns) + 1, _BLOCK_ROWS), self._code_type)
         column, found = np.empty(_BLOCK_ROWS), np.empty(_BLOCK_ROWS, np.uint32)
-        _sweep_rows(self._program, values, columns, harvest, codes, column, found)
+        _sweep_rows(self._program, values, columns, outputs, codes, column, found)
 
 
 @kernel
@@ -138,7 +138,7 @@ def _sweep_rows(
     program: _Program,
     values: Floats,
     columns: Integers,
-    harvest: Harvest,
+    outputs: Outputs,
     codes: Integers,
     column: Floats,
     found: Integers,
@@ -161,4 +161,4 @@ def _sweep_rows(
                 for row in range(n_swept):
                     onward = inside if narrow(own[row] - lowest) <= span else outside
                     positions[row] = onward if positions[row] == at else positions[row]
-            collect(harvest, tree, root, first_row, positions[: len(block)])
+            collect(outputs, tree, root, first_row, positions[: len(block)])

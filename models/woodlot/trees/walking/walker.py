@@ -10,7 +10,7 @@ from woodlot.arrays import Array, Floats, Integers
 from woodlot.threads import run_all, spans
 from woodlot.trees.format import Trees
 from woodlot.trees.walking.descent import Descent
-from woodlot.trees.walking.harvest import Harvest
+from woodlot.trees.walking.outputs import Outputs
 from woodlot.trees.walking.sweep import Sweep
 
 MIN_ROWS_TO_SWEEP = 128
@@ -54,8 +54,8 @@ class Walker:
         def walk_share(share: slice) -> None:
             part: Any = values[share]
             part = part[:, way.features].toarray() if sparse.issparse(part) else part
-            harvest = Harvest(self._trees.values, sums[share], leaves[share])
-            way.run(np.require(part, np.float64, ["C", "W"]), columns, harvest)
+            outputs = Outputs(self._trees.values, sums[share], leaves[share])
+            way.run(np.require(part, np.float64, ["C", "W"]), columns, outputs)
 
         n_threads = min(n_threads, 1 + n_rows * len(self._trees) // _MIN_WALKS_PER_THREAD)
         width = len(columns) if is_sparse else values.shape[1]

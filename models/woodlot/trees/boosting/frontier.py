@@ -19,7 +19,7 @@ from woodlot.trees.randomness import derive
 _COUNTS = np.dtype([(name, np.int64) for name in ("nodes", "waiting", "pairs", "slots", "free")])
 
 
-class Agenda(NamedTuple):
+class Frontier(NamedTuple):
     counts: Array
     """One record: how much of each list is in use, and how many slots were ever taken."""
     waiting: Integers
@@ -32,7 +32,7 @@ class Agenda(NamedTuple):
     free_slots: Integers
 
     @classmethod
-    def allocate(cls) -> "Agenda":
+    def allocate(cls) -> "Frontier":
         waiting, parents, free_slots = np.empty((3, 1), np.int64)
         pairs, row_counts = np.empty((2, 1, 2), np.int64)
         return cls(np.zeros(1, _COUNTS), waiting, parents, pairs, row_counts, free_slots)
@@ -40,34 +40,34 @@ class Agenda(NamedTuple):
 
 @kernel
 def begin(
-    rules: Rules, units: Units, branches: Array, agenda: Agenda, totals: Totals, index: int
+    rules: Rules, units: Units, branches: Array, frontier: Frontier, totals: Totals, index: int
 ) -> None:
     """Open the root of the run's `index`th tree."""
     open_root(rules, units, branches, totals.gradient, totals.hessian, derive(rules.seed, index))
-    count = agenda.counts[0]
+    count = frontier.counts[0]
     count.nodes, count.waiting, count.slots, count.free = 1, 0, 1, 0
     count.pairs = totals.hessian > 0
-    agenda.pairs[0, 0], agenda.pairs[0, 1], branches[0].slot = 0, NO_NODE, 0
+    frontier.pairs[0, 0], frontier.pairs[0, 1], branches[0].slot = 0, NO_NODE, 0
 
 
 @kernel
-def nodes_needed(agenda: Agenda) -> int:
+def nodes_needed(frontier: Frontier) -> int:
     """The most nodes that the tree can have after the next batch."""
-    count = agenda.counts[0]
+    count = frontier.counts[0]
     return int(count.nodes + 2 * (count.waiting + 2 * count.pairs))
 
 
 @kernel
-def open_batch(rules: Rules, units: Units, branches: Array, agenda: Agenda, limit: int) -> int:
+def open_batch(rules: Rules, units: Units, branches: Array, frontier: Frontier, limit: int) -> int:
     """Give up to `limit` nodes their children. Lists them in `parents` and returns how many."""
-    count, waiting = agenda.counts[0], agenda.waiting
-    for pair in agenda.pairs[: count.pairs]:
+    count, waiting = frontier.counts[0], frontier.waiting
+    for pair in frontier.pairs[: count.pairs]:
         for node in (min(pair[0], pair[1]), max(pair[0], pair[1])):
             if node != NO_NODE and branches[node].gain > 0:
                 waiting[count.waiting] = node
                 count.waiting += 1
             elif node != NO_NODE:
-                _release(agenda, branches[node])
+                _release(frontier, branches[node])
     size, first = min(limit, count.waiting, rules.max_leaves - (count.nodes + 1) // 2), 0
     if rules.max_leaves == UNLIMITED:
         # The order cannot change the tree, and the newest first keeps few histograms alive.
@@ -78,7 +78,7 @@ def open_batch(rules: Rules, units: Units, branches: Array, agenda: Agenda, limi
             if branches[waiting[position]].gain > branches[waiting[first]].gain:
                 first = position
     for index in range(size):
-        agenda.parents[index] = waiting[first + index]
+        frontier.parents[index] = waiting[first + index]
         open_children(rules, units, branches, branches[waiting[first + index]], count.nodes)
         count.nodes += 2
     count.waiting -= size
@@ -88,30 +88,30 @@ def open_batch(rules: Rules, units: Units, branches: Array, agenda: Agenda, limi
 
 
 @kernel
-def pair_children(rules: Rules, branches: Array, agenda: Agenda, n_parents: int) -> None:
+def pair_children(rules: Rules, branches: Array, frontier: Frontier, n_parents: int) -> None:
     """List the children that may be split in turn. The larger takes over its parent's slot."""
-    count = agenda.counts[0]
+    count = frontier.counts[0]
     count.pairs = 0
     for index in range(n_parents):
-        parent = branches[agenda.parents[index]]
+        parent = branches[frontier.parents[index]]
         if parent.depth + 1 >= rules.max_depth:
-            _release(agenda, parent)
+            _release(frontier, parent)
             continue
-        left_is_larger = agenda.row_counts[index, 0] > agenda.row_counts[index, 1]
+        left_is_larger = frontier.row_counts[index, 0] > frontier.row_counts[index, 1]
         smaller, larger = parent.left + left_is_larger, parent.left + 1 - left_is_larger
-        agenda.pairs[count.pairs, 0], agenda.pairs[count.pairs, 1] = smaller, larger
+        frontier.pairs[count.pairs, 0], frontier.pairs[count.pairs, 1] = smaller, larger
         count.pairs += 1
         branches[larger].slot = parent.slot
         if count.free:
             count.free -= 1
-            branches[smaller].slot = agenda.free_slots[count.free]
+            branches[smaller].slot = frontier.free_slots[count.free]
         else:
             branches[smaller].slot = count.slots
             count.slots += 1
 
 
 @inline
-def _release(agenda: Agenda, branch: Any) -> None:
-    count = agenda.counts[0]
-    agenda.free_slots[count.free] = branch.slot
+def _release(frontier: Frontier, branch: Any) -> None:
+    count = frontier.counts[0]
+    frontier.free_slots[count.free] = branch.slot
     count.free += 1

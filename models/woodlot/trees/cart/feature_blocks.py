@@ -11,7 +11,7 @@ from numba import uint32
 from woodlot.arrays import Floats, Integers
 from woodlot.jit import inline_rolled
 from woodlot.trees.cart.criteria import NO_GAIN
-from woodlot.trees.cart.spots import Spots, block_of_row
+from woodlot.trees.cart.scaled_codes import ScaledCodes, block_of_row
 from woodlot.trees.cart.state import FIRST_CHANNEL, GINI, WEIGHT, Cuts, NodeRows, Rules
 from woodlot.trees.coding import MISSING
 from woodlot.trees.randomness import derive
@@ -29,7 +29,7 @@ from woodlot.trees.vectors import (
 
 
 class _Sides(NamedTuple):
-    """A cut in each lane: the spots that go left, after a factor has shuffled them."""
+    """A cut in each lane: the scaled codes that go left, after a factor has shuffled them."""
 
     factors: Vector
     first_lefts: Vector
@@ -38,7 +38,7 @@ class _Sides(NamedTuple):
 
 @inline_rolled
 def rate_random_cuts(
-    spots: Spots,
+    scaled: ScaledCodes,
     rules: Rules,
     rows: Integers,
     node_rows: NodeRows,
@@ -48,11 +48,11 @@ def rate_random_cuts(
 ) -> None:
     """Draw a cut within each feature's range, and a side for its missing values.
 
-    Categories are shuffled by an odd factor, which wraps around and keeps their spots distinct.
+    Categories are shuffled by an odd factor, which wraps around and keeps their codes distinct.
     """
     bits = noise(derive(key, -1 - first))
-    factors = bits & load(spots.category_bits, first) | 1
-    lowest, highest = _measure_ranges(spots, rows, first, factors, cuts)
+    factors = bits & load(scaled.category_bits, first) | 1
+    lowest, highest = _measure_ranges(scaled, rows, first, factors, cuts)
     drawn = lowest + share_of(highest - lowest, noise(derive(key, -2 - first)))
     # Beside a single value, the missing ones go left by themselves.
     last_lefts = where(lowest < highest, drawn, MISSING)
@@ -61,28 +61,28 @@ def rate_random_cuts(
     store(cuts.first_lefts, first, first_lefts)
     store(cuts.last_lefts, first, last_lefts)
     sides = _Sides(factors, first_lefts, last_lefts)
-    store(cuts.gains, first, _gains(spots, rules, rows, node_rows, first, sides, cuts))
+    store(cuts.gains, first, _gains(scaled, rules, rows, node_rows, first, sides, cuts))
 
 
 @inline_rolled
-def goes_left(cuts: Cuts, feature: int, spot: int) -> bool:
-    shuffled = uint32(spot * cuts.factors[feature])
+def goes_left(cuts: Cuts, feature: int, scaled_code: int) -> bool:
+    shuffled = uint32(scaled_code * cuts.factors[feature])
     return bool((cuts.first_lefts[feature] <= shuffled) & (shuffled <= cuts.last_lefts[feature]))
 
 
 @inline_rolled
 def rate_all_cuts(
-    spots: Spots, rules: Rules, rows: Integers, node_rows: NodeRows, first: int, cuts: Cuts
+    scaled: ScaledCodes, rules: Rules, rows: Integers, node_rows: NodeRows, first: int, cuts: Cuts
 ) -> None:
     """Find the most that each numeric feature can gain, with its missing values on either side."""
     ones, best = spread(uint32(1)), spread(NO_GAIN)
-    _measure_ranges(spots, rows, first, ones, cuts)
+    _measure_ranges(scaled, rows, first, ones, cuts)
     can_miss = (load(cuts.least, first) <= MISSING) & (load(cuts.highest, first) > MISSING)
     for first_left in range(2 if as_bits(can_miss) else 1):
         firsts = spread(uint32(first_left))
         for position in range(len(rows)):
-            sides = _Sides(ones, firsts, block_of_row(spots, rows[position], first))
-            gains = _gains(spots, rules, rows, node_rows, first, sides, cuts)
+            sides = _Sides(ones, firsts, block_of_row(scaled, rows[position], first))
+            gains = _gains(scaled, rules, rows, node_rows, first, sides, cuts)
             best = where(best < gains, gains, best)
     store(cuts.gains, first, best)
 
@@ -98,13 +98,13 @@ def noise(key: int) -> Vector:
 
 @inline_rolled
 def _measure_ranges(
-    spots: Spots, rows: Integers, first: int, factors: Vector, cuts: Cuts
+    scaled: ScaledCodes, rows: Integers, first: int, factors: Vector, cuts: Cuts
 ) -> tuple[Vector, Vector]:
-    """Record the range of the shuffled spots. Returns their range without the missing values."""
+    """Record the range of the shuffled codes. Returns their range without the missing values."""
     least, highest = spread(uint32(2**32 - 1)), spread(uint32(0))
     below_lowest = least
     for position in range(len(rows)):
-        row = block_of_row(spots, rows[position], first) * factors
+        row = block_of_row(scaled, rows[position], first) * factors
         least = where(row < least, row, least)
         highest = where(highest < row, row, highest)
         # Less one, a missing value wraps around to the top and is passed over.
@@ -116,7 +116,7 @@ def _measure_ranges(
 
 @inline_rolled
 def _gains(
-    spots: Spots,
+    scaled: ScaledCodes,
     rules: Rules,
     rows: Integers,
     node_rows: NodeRows,
@@ -129,10 +129,10 @@ def _gains(
     weight, n_lanes = totals[WEIGHT], sums.shape[1]
     if len(totals) == FIRST_CHANNEL + 1:
         # LLVM would choose between the two again for every row.
-        if len(spots.short):
-            left_weights, amounts = _sum_left(spots.short, spots.width, first, sides, rows, pairs)
+        if len(scaled.short):
+            left_weights, amounts = _sum_left(scaled.short, scaled.width, first, sides, rows, pairs)
         else:
-            left_weights, amounts = _sum_left(spots.long, spots.width, first, sides, rows, pairs)
+            left_weights, amounts = _sum_left(scaled.long, scaled.width, first, sides, rows, pairs)
         contrast = amounts * weight - totals[FIRST_CHANNEL] * left_weights
         contrasts = contrast * contrast * (2 if rules.criterion == GINI else 1)
     else:
@@ -140,7 +140,7 @@ def _gains(
         for slot in range(FIRST_CHANNEL, len(totals)):
             store(sums, slot * n_lanes + first, left_weights)
         for position in range(len(rows)):
-            is_left = _are_left(sides, block_of_row(spots, rows[position], first))
+            is_left = _are_left(sides, block_of_row(scaled, rows[position], first))
             added = where(is_left, spread(pairs[position, 0]), 0.0)
             index = node_rows.channels[position] * n_lanes + first
             store(sums, index, load(sums, index) + added)
@@ -155,7 +155,7 @@ def _gains(
     if rules.min_leaf_rows > 1:
         counts = spread(uint32(0))
         for position in range(len(rows)):
-            is_left = _are_left(sides, block_of_row(spots, rows[position], first))
+            is_left = _are_left(sides, block_of_row(scaled, rows[position], first))
             counts = where(is_left, counts + 1, counts)
         has_rows = (counts >= rules.min_leaf_rows) & (len(rows) - counts >= rules.min_leaf_rows)
         allowed = allowed & has_rows
@@ -164,7 +164,7 @@ def _gains(
 
 @inline_rolled
 def _are_left(sides: _Sides, row: Vector) -> Vector:
-    """Below the first left spot, the difference wraps around, so one comparison tests both ends."""
+    """Below the first left code, the difference wraps around, so one comparison tests both ends."""
     return row * sides.factors - sides.first_lefts < sides.last_lefts + 1 - sides.first_lefts
 
 

@@ -1,8 +1,8 @@
 """A copy of the coded table, row by row, from which one load gets a block of a row's features.
 
-It holds each code's *spot* on a scale of integers. That is the code itself, except that for random
-cuts a number's spots are spaced as its values are, so that a uniform draw between two spots is a
-uniform threshold. A missing value is always at 0.
+Its codes are *scaled* for random cuts: a number's codes are spaced out as its values are, so that a
+uniform draw between two of them is a uniform threshold. For the best cuts, and for categories, a
+scaled code is the code itself. A missing value is always 0.
 """
 
 from typing import NamedTuple
@@ -16,13 +16,13 @@ from woodlot.threads import run_all, spans
 from woodlot.trees.coding import MISSING, Codebook, Codes, between, gather_codes
 from woodlot.trees.vectors import LANES, Vector, load, where, widen
 
-# 16 bits miss the cache less often than 32, and can space codes while most spots are vacant.
+# 16 bits miss the cache less often than 32, and can space codes while most values are vacant.
 _MAX_SPACED_IN_SHORT = 2**13
 _BLOCK_CELLS = 2**18
 _MIN_SPARSITY = 32
 
 
-class Spots(NamedTuple):
+class ScaledCodes(NamedTuple):
     of_codes: Integers
     """One for each entry of the codebook."""
     short: Integers
@@ -34,16 +34,16 @@ class Spots(NamedTuple):
     """For each feature, all bits if it is categorical, or else none."""
 
     @classmethod
-    def none(cls) -> "Spots":
+    def none(cls) -> "ScaledCodes":
         nothing = np.empty(0, np.uint32)
         return cls(nothing, np.empty(0, np.uint16), nothing, 0, nothing)
 
     @classmethod
-    def of(cls, codebook: Codebook, codes: Codes, spaced: bool, n_threads: int) -> "Spots":
+    def of(cls, codebook: Codebook, codes: Codes, spaced: bool, n_threads: int) -> "ScaledCodes":
         n_rows, n_features = codes.narrow.shape[1], len(codes.places)
         is_short = np.diff(codebook.starts).max() <= (_MAX_SPACED_IN_SHORT if spaced else 2**16)
         dtype = np.uint16 if is_short else np.uint32
-        of_codes = _spots_of_codes(codebook, int(np.iinfo(dtype).max), spaced)
+        of_codes = _scale_codes(codebook, int(np.iinfo(dtype).max), spaced)
         n_lanes = -(-n_features // LANES) * LANES
         width = min(n_lanes, 1 << (n_features - 1).bit_length())  # Rows fit cache lines.
         table = aligned_empty((n_rows + LANES, width), dtype)
@@ -69,67 +69,67 @@ class Table(NamedTuple):
 
     codebook: Codebook
     codes: Codes
-    spots: Spots
+    scaled: ScaledCodes
 
 
-def _spots_of_codes(codebook: Codebook, last_spot: int, spaced: bool) -> Integers:
+def _scale_codes(codebook: Codebook, largest: int, spaced: bool) -> Integers:
     starts = codebook.starts
-    spots = (np.arange(starts[-1]) - starts[:-1].repeat(np.diff(starts))).astype(np.uint32)
+    scaled = (np.arange(starts[-1]) - starts[:-1].repeat(np.diff(starts))).astype(np.uint32)
     for feature in np.flatnonzero(spaced & ~codebook.is_categorical & (np.diff(starts) > 1)):
         known = slice(starts[feature] + 1, starts[feature + 1])
-        spots[known] = _spaced(codebook.lowest[known], codebook.highest[known], last_spot)
-    return spots
+        scaled[known] = _spaced(codebook.lowest[known], codebook.highest[known], largest)
+    return scaled
 
 
-def _spaced(lowest: Floats, highest: Floats, last_spot: int) -> Array:
-    """Distinct spots from 1 up, for the middles of bins. Quartered values cannot overflow."""
+def _spaced(lowest: Floats, highest: Floats, largest: int) -> Array:
+    """Distinct integers from 1 up, for the middles of bins. Quartered values cannot overflow."""
     middles = lowest / 4 + highest / 4
     shares = (middles - middles[0]) / (middles[-1] - middles[0] or 1.0)
-    spots: Array = np.floor(shares * (last_spot - len(shares))) + np.arange(1, len(shares) + 1)
-    return spots
+    scaled: Array = np.floor(shares * (largest - len(shares))) + np.arange(1, len(shares) + 1)
+    return scaled
 
 
 @inline_rolled
-def block_of_row(spots: Spots, row: int, first: int) -> Vector:
-    """A row's spots, from a feature on."""
-    index = row * spots.width + first
-    return widen(load(spots.short, index)) if len(spots.short) else load(spots.long, index)
+def block_of_row(scaled: ScaledCodes, row: int, first: int) -> Vector:
+    """A row's scaled codes, from a feature on."""
+    index = row * scaled.width + first
+    return widen(load(scaled.short, index)) if len(scaled.short) else load(scaled.long, index)
 
 
 @inline_rolled
 def gather(table: Table, feature: int, rows: Integers, gathered: Integers) -> bool:
-    """Copy some rows' codes side by side, or their spots if those are nearer. True for spots.
+    """Copy some rows' codes side by side, or their scaled codes if nearer. True if scaled.
 
-    Rows far apart each take a cache line in every column of codes, but one for all their spots.
+    Rows far apart each take a cache line in every column of codes, but only one in this copy.
     """
-    spots, width, column = table.spots, uint64(table.spots.width), uint64(feature)
+    scaled, width, column = table.scaled, uint64(table.scaled.width), uint64(feature)
     if width == 0 or len(rows) * _MIN_SPARSITY > table.codes.narrow.shape[1]:
         gather_codes(table.codes, feature, rows, gathered)
         return False
-    if len(spots.short):
+    if len(scaled.short):
         for position in range(len(rows)):
-            gathered[position] = spots.short[rows[position] * width + column]
+            gathered[position] = scaled.short[rows[position] * width + column]
     else:
         for position in range(len(rows)):
-            gathered[position] = spots.long[rows[position] * width + column]
+            gathered[position] = scaled.long[rows[position] * width + column]
     return True
 
 
 @inline_rolled
-def numeric_cut(table: Table, feature: int, spot: int) -> tuple[int, float]:
-    """The last code at or below a spot, and a threshold as far on to the next as the spot is."""
-    if spot == MISSING:
+def numeric_cut(table: Table, feature: int, point: int) -> tuple[int, float]:
+    """The last code at or below a point of the scale, and the threshold at that point."""
+    if point == MISSING:
         return MISSING, -np.inf
-    codebook, spots = table.codebook, table.spots
+    codebook, scaled = table.codebook, table.scaled
     start = codebook.starts[feature]
     entry, remaining = uint64(start), uint64(codebook.starts[feature + 1] - start)
     while remaining > 1:
         half = remaining >> uint64(1)
-        entry = where(spots.of_codes[entry + half] <= spot, entry + half, entry)
+        entry = where(scaled.of_codes[entry + half] <= point, entry + half, entry)
         remaining -= half
     following = entry + uint64(1)
-    spot_below, spot_above = spots.of_codes[entry], spots.of_codes[following]
-    share = (spot + 0.5 - spot_below) / (spot_above - spot_below)
+    scaled_below, scaled_above = scaled.of_codes[entry], scaled.of_codes[following]
+    share = (point + 0.5 - scaled_below) / (scaled_above - scaled_below)
     below, above = codebook.highest[entry], codebook.lowest[following]
     threshold = (1 - share) * below + share * above
     return int64(entry) - start, threshold if below <= threshold < above else between(below, above)

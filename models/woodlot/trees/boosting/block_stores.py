@@ -18,7 +18,7 @@ _WORTH_COMPRESSING = 0.6
 _CODEC = "lz4_raw"
 
 
-class MemoryShelf:
+class MemoryStore:
     def __init__(self) -> None:
         self._arrays: dict[tuple[int, str], Array] = {}
 
@@ -33,7 +33,7 @@ class MemoryShelf:
     def get(self, block: int, name: str) -> Array:
         return self._arrays[block, name]
 
-    def expect(self, block: int, names: Iterable[str]) -> None:
+    def read_ahead(self, block: int, names: Iterable[str]) -> None:
         """Say what will be asked for soon."""
 
 
@@ -44,7 +44,7 @@ class _Place(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class DiskShelf:
+class DiskStore:
     """Blocks take the folders in turn. An array lasts until its thread next asks for that name.
 
     The files have no names, so nothing is left of them however the process ends. They are read and
@@ -94,7 +94,7 @@ class DiskShelf:
             content[:] = memoryview(unpacked).cast("B")
         return array
 
-    def expect(self, block: int, names: Iterable[str]) -> None:
+    def read_ahead(self, block: int, names: Iterable[str]) -> None:
         """The system reads ahead while the threads work. macOS has no such call."""
         for name in names if hasattr(os, "posix_fadvise") else ():
             offset, n_bytes, *_ = self._places[block, name]

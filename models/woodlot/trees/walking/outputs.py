@@ -1,4 +1,4 @@
-"""What becomes of the leaves that rows have reached."""
+"""What a walk writes: the sums of the leaves' values, or the leaves themselves."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from woodlot.arrays import Floats, Integers
 from woodlot.jit import inline
 
 
-class Harvest(NamedTuple):
+class Outputs(NamedTuple):
     """Either `sums` or `leaves` has no columns."""
 
     leaf_values: Floats
@@ -17,11 +17,11 @@ class Harvest(NamedTuple):
 
 
 @inline
-def collect(harvest: Harvest, tree: int, root: int, first_row: int, reached: Integers) -> None:
+def collect(outputs: Outputs, tree: int, root: int, first_row: int, reached: Integers) -> None:
     """`reached` holds the leaves of consecutive rows, as positions in their tree."""
-    values, sums = harvest.leaf_values[root:], harvest.sums[first_row:]
+    values, sums = outputs.leaf_values[root:], outputs.sums[first_row:]
     if not sums.shape[1]:
-        leaves = harvest.leaves[first_row:]
+        leaves = outputs.leaves[first_row:]
         for row in range(len(reached)):
             leaves[row, tree] = reached[row]
     elif values.shape[1] == 1:

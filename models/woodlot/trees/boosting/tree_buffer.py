@@ -1,0 +1,91 @@
+"""Where kernels write finished trees, in the shared format."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from woodlot.arrays import Array, Floats, Integers
+from woodlot.jit import inline, kernel
+from woodlot.trees.boosting.gradients import Objective, unit_for
+from woodlot.trees.boosting.state import GrowingTree
+from woodlot.trees.coding import BYTE_CODES, MISSING, Codebook
+from woodlot.trees.format import LEAF, NODE, Trees
+
+_MOST_TREES = 64
+_COUNTS = np.dtype([(name, np.int64) for name in ("trees", "nodes", "categories")])
+
+
+class TreeBuffer(NamedTuple):
+    """Trees that Python has yet to take."""
+
+    counts: Array
+    sizes: Integers
+    nodes: Array
+    values: Floats
+    categories: Integers
+
+    @classmethod
+    def allocate(cls, most_nodes: int) -> Self:
+        """With room for at least one tree of so many nodes."""
+        n_nodes = max(most_nodes, 128 * _MOST_TREES)
+        return cls(
+            np.zeros(1, _COUNTS),
+            np.empty(_MOST_TREES, np.int64),
+            np.empty(n_nodes, NODE),
+            np.empty((n_nodes, 1)),
+            np.empty(2 * most_nodes * BYTE_CODES, np.int32),
+        )
+
+    def take(self) -> Trees:
+        n_trees, n_nodes, n_listed = self.counts[0].tolist()
+        self.counts[0] = 0
+        parts = self.nodes[:n_nodes], self.values[:n_nodes], self.categories[:n_listed]
+        return Trees.concatenate([Trees(self.sizes[:n_trees], *parts)])  # A copy.
+
+
+@inline
+def has_room(buffer: TreeBuffer, most_nodes: int) -> bool:
+    count = buffer.counts[0]
+    return bool(
+        count.trees < len(buffer.sizes)
+        and count.nodes + most_nodes <= len(buffer.nodes)
+        and count.categories + most_nodes // 2 * BYTE_CODES <= len(buffer.categories)
+    )
+
+
+@kernel
+def write_tree(
+    tree: GrowingTree,
+    n_kept: int,
+    objective: Objective,
+    codebook: Codebook,
+    edges: Floats,
+    buffer: TreeBuffer,
+) -> None:
+    count, unit = buffer.counts[0], unit_for(objective.heaviest, objective.full_bits)
+    next_child = 1
+    for source in tree.kept[:n_kept]:
+        branch, node = tree.branches[source], buffer.nodes[count.nodes]
+        node.weight, buffer.values[count.nodes, 0] = branch.weight * unit, branch.value
+        node.feature, node.left, node.threshold, node.gain, node.n_listed = LEAF, 0, 0.0, 0.0, 0
+        node.is_categorical = node.missing_goes_left = False
+        count.nodes += 1
+        if not branch.left:
+            continue
+        node.feature, node.left = codebook.sources[branch.feature], next_child
+        node.gain = branch.gain
+        node.is_categorical = branch.is_categorical
+        node.missing_goes_left = branch.missing_goes_left
+        next_child += 2
+        start, stop = codebook.starts[branch.feature], codebook.starts[branch.feature + 1]
+        if not branch.is_categorical:
+            only_missing = branch.last_left_code == MISSING
+            node.threshold = -np.inf if only_missing else edges[start + branch.last_left_code]
+            continue
+        for code in range(MISSING + 1, stop - start):
+            if tree.left_codes[source, code]:
+                buffer.categories[count.categories] = codebook.lowest[start + code]
+                count.categories += 1
+                node.n_listed += 1
+    buffer.sizes[count.trees] = n_kept
+    count.trees += 1
