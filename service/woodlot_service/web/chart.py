@@ -1,4 +1,4 @@
-"""What a chart shows. `plotting` draws it, and is imported only then, since that is slow."""
+"""What a chart shows. `chart_svg` draws it, and is imported only then, since that is slow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,11 +42,11 @@ class Chart:
 
     def inline(self) -> Markup:
         """In the page's colours and type. The page adds the legend, so that long labels wrap."""
-        from woodlot_service.web import plotting
+        from woodlot_service.web import chart_svg
 
-        return Markup(plotting.draw(self, alone=False))
+        return Markup(chart_svg.draw(self, alone=False))
 
     def as_file(self) -> str:
-        from woodlot_service.web import plotting
+        from woodlot_service.web import chart_svg
 
-        return plotting.draw(self, alone=True)
+        return chart_svg.draw(self, alone=True)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
-from woodlot_service.web.vocabulary import METRICS
+from woodlot_service.vocabulary import FIELD_LABELS, METRICS
 
 _UNDEFINED = "\N{EN DASH}"
-_OPTION_NAME = re.compile(r"`([a-z_.]+)`")
+_FIELD_NAME = re.compile(r"`([a-z_.]+)`")
 
 
 def number(value: float | None) -> str:
@@ -51,10 +51,13 @@ def moment(time: datetime) -> Markup:
     )
 
 
-def sentence(message: str) -> Markup:
-    """One of the API's messages, which start in lower case and have no full stop."""
-    text = message[:1].upper() + message[1:] + ("" if message.endswith((".", "?")) else ".")
-    return Markup(_OPTION_NAME.sub(r"<code>\1</code>", str(escape(text))))
+def sentence(message: str) -> str:
+    """One of the API's messages, with the forms' labels for its fields.
+
+    static/messages.js does the same for the replies that go straight to a script.
+    """
+    text = _FIELD_NAME.sub(lambda name: f"“{FIELD_LABELS.get(name[1], name[1])}”", message)
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 
 FILTERS: dict[str, Callable[..., str]] = {

@@ -11,7 +11,7 @@ from woodlot_service.errors import ServiceError
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.registry.schemas import ModelDetail
 from woodlot_service.registry.store import get_model
-from woodlot_service.web import charts, lookups
+from woodlot_service.web import lookups, report_charts
 from woodlot_service.web.chart import SERIES_COLOURS
 from woodlot_service.web.rendering import page
 from woodlot_service.web.report_view import stored_report
@@ -98,6 +98,6 @@ def compare_models(service: CurrentService, request: Request) -> Response:
         same_question=same_question,
         same_rows=same_rows,
         directions=RANKABLE_METRICS[models[0].task] if same_question else {},
-        charts=charts.compared(reports) if same_question else [],
+        charts=report_charts.compared(reports) if same_question else [],
         aliases=lookups.aliases_by_model(service),
     )

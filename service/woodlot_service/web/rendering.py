@@ -10,7 +10,8 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
-from woodlot_service.web import formats, vocabulary
+from woodlot_service import vocabulary
+from woodlot_service.web import formats
 
 if TYPE_CHECKING:
     from jinja2 import Environment

@@ -13,7 +13,7 @@ from woodlot_service.jobs.store import get_job
 from woodlot_service.reports.routes import read_metrics
 from woodlot_service.reports.schemas import Metrics
 from woodlot_service.reports.store import get_report
-from woodlot_service.web import charts, lookups
+from woodlot_service.web import lookups, report_charts
 
 TREE_DEPTH = 3
 
@@ -54,6 +54,6 @@ def _surroundings(service: Service, report: Metrics) -> dict[str, Any]:
         "is_evaluation": job.kind == "evaluate",
         "model": lookups.model_if_any(service, job.model_id or job.id),
         "dataset": lookups.dataset_if_any(service, job.dataset_id),
-        "charts": charts.of_report(report),
-        "trade_off": charts.trade_off(report),
+        "charts": report_charts.of_report(report),
+        "trade_off": report_charts.trade_off(report),
     }

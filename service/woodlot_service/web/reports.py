@@ -8,7 +8,7 @@ from woodlot.errors import InputError
 from woodlot_service.http.description import problems
 from woodlot_service.http.state import CurrentService
 from woodlot_service.reports.routes import Beta, Threshold
-from woodlot_service.web import charts
+from woodlot_service.web import report_charts
 from woodlot_service.web.models import about_model
 from woodlot_service.web.rendering import guarding_headers, page, self_contained
 from woodlot_service.web.report_view import drawn_tree, read_report, report_view, stored_report
@@ -39,7 +39,7 @@ async def get_report_file(
 )
 def get_roc_drawing(service: CurrentService, id: str) -> Response:
     """The ROC curve alone. With more than two classes, one for each against the rest."""
-    chart = charts.roc(stored_report(service, id))
+    chart = report_charts.roc(stored_report(service, id))
     if chart is None:
         message = "this report has no ROC curve, which needs held-out rows of two or more classes"
         raise InputError("no_roc_curve", message)
@@ -61,8 +61,8 @@ async def show_evaluation(service: CurrentService, request: Request, id: str) ->
     return await run_in_threadpool(page, request, "report/evaluation.html", **view)
 
 
-@router.get("/ui/reports/{id}/decision")
-async def show_decision(
+@router.get("/ui/reports/{id}/what-if")
+async def show_what_if(
     service: CurrentService,
     request: Request,
     id: str,
@@ -73,9 +73,9 @@ async def show_decision(
     return await run_in_threadpool(
         page,
         request,
-        "report/decision.html",
+        "report/what_if.html",
         report=report,
-        trade_off=charts.trade_off(report),
+        trade_off=report_charts.trade_off(report),
         is_what_if=threshold is not None,
         is_file=False,
     )

@@ -1,32 +1,8 @@
 """Short ways to use the pages as a person does."""
 
-import contextlib
 import csv
 import io
 from pathlib import Path
-
-
-@contextlib.contextmanager
-def watched_page(browser, server, **options):
-    """Fails on a script's error, a breach of the page's policy, or a request to another host."""
-    faults = []
-
-    def check_message(message):
-        if message.type == "error" and "responded with a status of 4" not in message.text:
-            faults.append(message.text)
-
-    def check_request(request):
-        if not request.url.startswith((server.url, "blob:")):
-            faults.append(request.url)
-
-    with browser.new_context(base_url=server.url, **options) as context:
-        context.set_default_timeout(60_000)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", check_message)
-        page.on("request", check_request)
-        yield page
-    assert not faults
 
 
 def _with_its_script(control):

@@ -3,22 +3,46 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.service.web.browsing import watched_page
-
-_QUIET = ["background-networking", "component-update", "sync", "quic"]
+_DISABLED = ["background-networking", "component-update", "sync", "quic"]
+_SCREEN = {"width": 1280, "height": 720}
 
 
 # Not for the session: Playwright keeps an event loop running in this thread until it stops.
 @pytest.fixture(scope="module")
-def browser():
+def tab(server):
+    """One for all of a module's tests, since each new one starts processes of its own."""
     chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        flags = [f"--disable-{name}" for name in _QUIET]
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+        flags = [f"--disable-{name}" for name in _DISABLED]
+
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+        opened = browser.new_page(base_url=server.url)
+        opened.set_default_timeout(60_000)
+        yield opened
+        browser.close()
 
 
 @pytest.fixture
-def page(browser, server):
-    with watched_page(browser, server) as opened:
-        yield opened
+def page(tab, server):
+    """Fails on a script's error, a breach of the page's policy, or a request to another host."""
+    faults = []
+
+    def check_message(message):
+        if message.type == "error" and "responded with a status of 4" not in message.text:
+            faults.append(message.text)
+
+    def check_request(request):
+        if not request.url.startswith((server.url, "blob:")):
+            faults.append(request.url)
+
+    checks = {"pageerror": faults.append, "console": check_message, "request": check_request}
+    tab.context.clear_cookies()
+    tab.set_viewport_size(_SCREEN)
+    tab.emulate_media(color_scheme="light")
+    for event, check in checks.items():
+        tab.on(event, check)
+    yield tab
+    for event, check in checks.items():
+        tab.remove_listener(event, check)
+    assert not faults

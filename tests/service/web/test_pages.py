@@ -11,7 +11,6 @@ from tests.service.web.browsing import (
     pick,
     press,
     upload,
-    watched_page,
 )
 
 HOLDOUT = {"method": "holdout"}
@@ -101,6 +100,12 @@ def test_the_sliders_change_the_counts_by_keyboard(page, api, model_id):
     assert moved["confusion_matrix"] != own["confusion_matrix"]
     expect_counts(page, moved)
     expect(page.locator("[data-metric=f_beta]")).to_have_text(f"{moved['metrics']['f_beta']:.3f}")
+    recall = f"{moved['metrics']['recall']:.1%}"
+    expect(page.locator(".lead")).to_contain_text(f"threshold of 0.2, the model finds {recall}")
+    expect(page.locator(".tile strong").nth(1)).to_have_text(recall)
+    expect(page.get_by_label("Figures").get_by_role("row", name="Recall Of a")).to_contain_text(
+        recall
+    )
     printable = page.get_by_role("link", name="Printable report")
     assert printable.get_attribute("href").endswith("/report?threshold=0.2&beta=2")
     press(page, "Back to the model's own")
@@ -120,18 +125,6 @@ def test_one_row_is_scored_and_explained(page, api, model_id):
     pushes = reply["explanations"][0]["contributions"]
     strongest_first = sorted(pushes, key=lambda name: -abs(pushes[name]))
     expect(page.locator("[data-reasons] bdi")).to_have_text(strongest_first)
-
-
-def test_progress_is_live_and_a_job_can_be_cancelled(page, api):
-    job_id = submit(api, ENDLESS)
-    try:
-        page.goto(f"/ui/jobs/{job_id}")
-        expect(page.locator("[data-stage]")).to_contain_text("fold", ignore_case=True)
-        press(page, "Cancel")
-        expect(page.get_by_role("heading", level=1)).to_contain_text("was cancelled")
-        assert ok(api.get(f"/jobs/{job_id}"))["status"] == "cancelled"
-    finally:
-        api.post(f"/jobs/{job_id}/cancel")
 
 
 def test_models_are_compared_promoted_and_rolled_back(page, api, dataset_id):
@@ -161,6 +154,7 @@ def test_a_refusal_shows_beside_its_form(page, model_id):
     page.goto("/")
     choose_file(page, b"a,b\n1,2\n3,4,5\n6,7\n")
     expect(page.get_by_role("alert")).to_contain_text("line 3", ignore_case=True)
+    expect(page.get_by_role("alert")).to_contain_text("set “Delimiter” or “Header row”")
 
     page.goto(f"/ui/models/{model_id}/score")
     choose_file(page, b"months,other\n1,2\n3,4\n")
@@ -172,8 +166,9 @@ def test_a_refusal_shows_beside_its_form(page, model_id):
 
 def test_a_file_is_read_again_with_other_options(page, api):
     first = upload(page, b"day,code\n01/02/2024,1\n03/04/2024,2\n")
+    expect(page.get_by_label("Warnings")).to_contain_text("set “Day first” to true")
     page.get_by_text("Something misread? Change").click()
-    pick(page, "Dates such as 01/02/2024", "Day first: 1 February")
+    pick(page, "Day first", "True: 01/02 is 1 February")
     press(page, "Read it again")
 
     page.wait_for_url(lambda url: first not in url)
@@ -218,7 +213,7 @@ def test_a_users_text_stays_text(page, api):
     assert page.locator("#injected").count() == 0
 
 
-def test_every_page_fits_a_phone_and_names_its_controls(browser, server, dataset_id, models):
+def test_every_page_fits_a_phone_and_names_its_controls(page, dataset_id, models):
     addresses = ["/", "/ui/datasets", "/ui/models", "/ui/jobs", f"/ui/datasets/{dataset_id}"]
     addresses += [f"/ui/models/{each}" for each in models.values()]
     addresses += [
@@ -227,26 +222,37 @@ def test_every_page_fits_a_phone_and_names_its_controls(browser, server, dataset
     addresses += ["/ui/compare?id={left}&id={spend}".format(**models)]
     unnamed = """() => [...document.querySelectorAll("input:not([type=hidden]), select")]
         .filter((field) => !field.labels.length && !field.ariaLabel).length"""
-    phone = {"viewport": {"width": 360, "height": 700}, "color_scheme": "dark"}
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.emulate_media(color_scheme="dark")
 
-    with watched_page(browser, server, **phone) as page:
-        for address in addresses:
-            assert page.goto(address).status == 200, address
-            assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
-            assert page.evaluate(unnamed) == 0, address
-        background = "getComputedStyle(document.body).backgroundColor"
-        dark = page.evaluate(background)
-        page.emulate_media(color_scheme="light")
-        assert page.evaluate(background) != dark
+    for address in addresses:
+        assert page.goto(address).status == 200, address
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
+        assert page.evaluate(unnamed) == 0, address
+    background = "getComputedStyle(document.body).backgroundColor"
+    dark = page.evaluate(background)
+    page.emulate_media(color_scheme="light")
+    assert page.evaluate(background) != dark
 
 
 def test_the_report_file_needs_nothing_else(page, api, model_id):
-    requests = []
-    page.on("request", requests.append)
     page.goto(f"/metrics/{model_id}/report?threshold=0.2")
 
     expect_counts(page, ok(api.get(f"/metrics/{model_id}?threshold=0.2")))
     for title in CHARTS:
         expect(heading(page, title)).to_be_visible()
     assert page.locator("script, link, img, button, input").count() == 0
-    assert len(requests) == 1
+    assert page.evaluate("performance.getEntriesByType('resource').length") == 0
+
+
+# Last, since a worker takes some seconds to recover from a cancellation.
+def test_progress_is_live_and_a_job_can_be_cancelled(page, api):
+    job_id = submit(api, ENDLESS)
+    try:
+        page.goto(f"/ui/jobs/{job_id}")
+        expect(page.locator("[data-stage]")).to_contain_text("fold", ignore_case=True)
+        press(page, "Cancel")
+        expect(page.get_by_role("heading", level=1)).to_contain_text("was cancelled")
+        assert ok(api.get(f"/jobs/{job_id}"))["status"] == "cancelled"
+    finally:
+        api.post(f"/jobs/{job_id}/cancel")

@@ -18,8 +18,3 @@ export async function send(method, address, body) {
 export async function ask(method, address, body) {
   return (await send(method, address, body)).json();
 }
-
-export function sentence(message) {
-  const text = message.replace(/`([a-z_.]+)`/g, "“$1”");
-  return text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
-}

@@ -1,6 +1,6 @@
 // Runs a form's work, and shows in the form that it is busy or what went wrong.
 
-import { sentence } from "./api.js";
+import { sentence } from "./messages.js";
 
 export async function attempt(form, doing, work) {
   if (form.ariaBusy === "true") return;

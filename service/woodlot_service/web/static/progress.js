@@ -1,6 +1,6 @@
 // Follows a job. Once it has ended, its address shows the result.
 
-import { sentence } from "./api.js";
+import { sentence } from "./messages.js";
 
 const WAITING = "Waiting for its turn. After the very first start, that takes about a minute.";
 

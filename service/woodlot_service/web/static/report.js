@@ -4,16 +4,20 @@ import { send } from "./api.js";
 import { valuesOf } from "./fields.js";
 import { keepingUp } from "./forms.js";
 
-async function replace(part, form, query) {
+async function fetchHtml(form, query) {
   const reply = await send("GET", `${form.dataset.address}?${new URLSearchParams(query)}`);
-  part.innerHTML = await reply.text();
+  return reply.text();
 }
 
 export function decide(form) {
-  const part = document.getElementById("decision");
   // Only what was moved: until then, each fold's own threshold decides its rows.
   const asked = {};
-  const update = keepingUp(form, () => replace(part, form, asked));
+  const update = keepingUp(form, async () => {
+    const parts = new DOMParser().parseFromString(await fetchHtml(form, asked), "text/html");
+    for (const part of parts.body.children) {
+      document.getElementById(part.id).replaceChildren(...part.childNodes);
+    }
+  });
 
   function set(name, value, source) {
     if (value) asked[name] = value;
@@ -33,7 +37,7 @@ export function decide(form) {
     const isUsable = target.validity.valid && (name === "threshold" || target.valueAsNumber > 0);
     if (target.value && isUsable) set(name, target.value, target);
   });
-  part.addEventListener("click", ({ target }) => {
+  document.getElementById("decision").addEventListener("click", ({ target }) => {
     if (!("threshold" in target.dataset)) return;
     form.querySelector("#threshold").focus({ preventScroll: true }); // The button is about to go.
     set("threshold", target.dataset.threshold);
@@ -41,6 +45,8 @@ export function decide(form) {
 }
 
 export function redraw(form) {
-  const update = keepingUp(form, () => replace(document.getElementById("tree"), form, valuesOf(form)));
+  const update = keepingUp(form, async () => {
+    document.getElementById("tree").innerHTML = await fetchHtml(form, valuesOf(form));
+  });
   form.addEventListener("change", () => form.reportValidity() && update());
 }

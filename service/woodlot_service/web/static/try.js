@@ -1,8 +1,9 @@
 // Scores one row, and shows what each of its values did to the score.
 
-import { ask, sentence } from "./api.js";
+import { ask } from "./api.js";
 import { cellsOf } from "./fields.js";
 import { keepingUp } from "./forms.js";
+import { sentence } from "./messages.js";
 
 const MOST_REASONS = 10;
 const CHANCES = { log_odds: (score) => 1 / (1 + Math.exp(-score)), probability: (score) => score };

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from woodlot.evaluation import Report
 from woodlot.evaluation.report import ClassReport
+from woodlot_service.vocabulary import METRICS
 from woodlot_service.web.chart import SERIES_COLOURS, Axis, Chart, Series
 from woodlot_service.web.formats import cell, figure, number, percent
-from woodlot_service.web.vocabulary import METRICS
 
 _Named = Sequence[tuple[str, Report | ClassReport]]
 

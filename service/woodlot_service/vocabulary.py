@@ -1,4 +1,4 @@
-"""The API's names in an analyst's words. The templates know this module as `words`."""
+"""The API's names in an analyst's words, for the command line and (as `words`) the templates."""
 
 from typing import Literal, NamedTuple
 
@@ -45,6 +45,19 @@ TYPES = {
     "time": "Time of day",
     "text": "ID or free text",
 }
+FIELD_LABELS = {
+    "sheet": "Sheet",
+    "header_row": "Header row",
+    "decimal": "Decimal mark",
+    "day_first": "Day first",
+    "delimiter": "Delimiter",
+    "encoding": "Encoding",
+    "missing": "Missing values",
+    "types": "Types",
+    "task": "Kind of answer",
+    "positive_class": "Value to look for",
+}
+"""The fields that the API's messages name, as the pages' forms label them."""
 JOB_KINDS = {"train": "Training", "predict": "Scoring", "evaluate": "Test", "resample": "Balancing"}
 
 _TITLES = {
@@ -80,3 +93,8 @@ _TITLES = {
 def title(name: str) -> str:
     """Of a learner, a resampler, a method or a setting. A new one needs no entry."""
     return _TITLES.get(name) or name.replace("_", " ").capitalize()
+
+
+def metric_title(name: str) -> str:
+    """A later server may name a metric that is not listed here."""
+    return METRICS[name].title if name in METRICS else title(name)
