@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from contextlib import ExitStack
+from importlib.metadata import version
 
 import pytest
 from typer.testing import CliRunner
@@ -17,6 +18,11 @@ def test_help_and_the_health_check_import_nothing_heavy():
     script = "import sys, woodlot_service.cli, woodlot_service.startup; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "fastapi", "sqlalchemy"} & {*modules}
+
+
+def test_the_version_is_the_packages(tmp_path):
+    result = run(tmp_path, "--version")
+    assert (result.exit_code, result.stdout) == (0, f"woodlot {version('woodlot')}\n")
 
 
 def test_listening_beyond_loopback_needs_consent(tmp_path):

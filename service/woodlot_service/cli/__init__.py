@@ -1,20 +1,40 @@
 """The `woodlot` command. Each command imports what it needs, so that `--help` is instant."""
 
+from typing import Annotated
+
 import typer
 
 from woodlot_service.cli import jobs, metrics, models, predict, service, train
 
-_CLIENT = "With a running server"
-
 app = typer.Typer(
-    help="Train and serve tree ensembles. Settings come from WOODLOT_* environment variables.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich's help shows every flag as if it took a value.
 )
+app.command()(train.train)
+app.command()(predict.predict)
+app.command()(metrics.metrics)
+app.add_typer(jobs.app, name="jobs")
+app.add_typer(models.app, name="models")
 app.add_typer(service.app)
-app.command(rich_help_panel=_CLIENT)(train.train)
-app.command(rich_help_panel=_CLIENT)(predict.predict)
-app.command(rich_help_panel=_CLIENT)(metrics.metrics)
-app.add_typer(jobs.app, name="jobs", rich_help_panel=_CLIENT)
-app.add_typer(models.app, name="models", rich_help_panel=_CLIENT)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"woodlot {version('woodlot')}")
+        raise typer.Exit
+
+
+@app.callback()
+def woodlot(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train and serve tree ensembles. Settings come from WOODLOT_* environment variables.
+
+    train, predict, metrics, jobs and models talk to a server, which `woodlot serve` starts.
+    """

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from woodlot_service.cli.connecting import INTERRUPTED, connected, stop
-from woodlot_service.cli.options import ApiKey, AsJson, Limit, ListingGroup, Url, newest
+from woodlot_service.cli.options import ApiKey, AsJson, Limit, ListingGroup, Url, newest, option
 from woodlot_service.cli.output import local_time, show_fields, show_json, show_table, warn
 from woodlot_service.cli.progress import follow
 
@@ -20,7 +20,7 @@ _JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 @app.command("list")
 def list_jobs(
     status: Annotated[
-        str | None, typer.Option(help="Only queued, running, succeeded, failed or cancelled ones.")
+        str | None, option("STATUS", "queued, running, succeeded, failed or cancelled.", "--status")
     ] = None,
     limit: Limit = 20,
     as_json: AsJson = False,
@@ -29,7 +29,7 @@ def list_jobs(
 ) -> None:
     """List jobs. This is the default."""
     with connected(url, api_key) as client:
-        jobs = newest(client.jobs(status), limit)
+        jobs = newest(client.jobs(status=status), limit)
     rows = ([job.id, job.kind, _state(job), local_time(job.created_at), job.name] for job in jobs)
     show_json(jobs) if as_json else show_table(["Id", "Kind", "Status", "Created", "Name"], rows)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from woodlot_service.cli.connecting import connected
-from woodlot_service.cli.options import ApiKey, AsJson, Url
+from woodlot_service.cli.options import ApiKey, AsJson, Url, option
 from woodlot_service.cli.output import show_json, warn
 from woodlot_service.cli.report import show_report
 
@@ -15,10 +15,10 @@ def metrics(
         str, typer.Argument(metavar="MODEL", help="A model's id or alias, or an evaluation's id.")
     ],
     threshold: Annotated[
-        float | None, typer.Option(help="What if rows were positive from this score?")
+        float | None, option("SCORE", "What if rows were positive from this score?")
     ] = None,
     beta: Annotated[
-        float | None, typer.Option(help="How much recall outweighs precision in F-beta.")
+        float | None, option("NUMBER", "How much recall outweighs precision in F-beta.")
     ] = None,
     as_json: AsJson = False,
     url: Url = None,

@@ -6,14 +6,32 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from woodlot_service.cli import output
 from woodlot_service.cli.connecting import connected
-from woodlot_service.cli.options import ApiKey, AsJson, Limit, ListingGroup, ModelName, Url, newest
-from woodlot_service.cli.output import local_time, show_fields, show_json, show_table, tell, warn
+from woodlot_service.cli.options import (
+    ApiKey,
+    AsJson,
+    Limit,
+    ListingGroup,
+    ModelName,
+    Url,
+    newest,
+    option,
+)
+from woodlot_service.cli.output import (
+    local_time,
+    number,
+    show,
+    show_fields,
+    show_json,
+    show_table,
+    tell,
+    warn,
+)
 from woodlot_service.cli.report import show_importances
+from woodlot_service.vocabulary import HEADLINES, metric_title
 
 if TYPE_CHECKING:
-    from woodlot_service.client import Alias, Client
+    from woodlot_service.client import Alias, Client, ModelSummary
 
 app = typer.Typer(cls=ListingGroup, help="List models, or show, name, copy or delete one.")
 
@@ -31,14 +49,16 @@ def list_models(
             show_json(models)
             return
         aliases = _aliases_by_model(client)
+        headlines = {each.id: _headline(client, each) for each in models}
     show_table(
-        ["Id", "Aliases", "Target", "Algorithm", "Created", "Name"],
+        ["Id", "Aliases", "Target", "Algorithm", "On held-out rows", "Created", "Name"],
         (
             [
                 each.id,
                 ", ".join(aliases[each.id]),
                 each.target,
                 " + ".join(filter(None, [each.algorithm, each.resampler])),
+                headlines[each.id],
                 local_time(each.created_at),
                 each.name,
             ]
@@ -47,8 +67,8 @@ def list_models(
     )
 
 
-@app.command()
-def show(
+@app.command("show")
+def show_model(
     model: ModelName, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None
 ) -> None:
     """Show what a model predicts, and the columns that it needs."""
@@ -73,7 +93,7 @@ def show(
             "Size": f"{found.size_bytes:,} bytes",
         }
     )
-    output.show()
+    show()
     show_table(["Input", "Type"], ([column.name, column.type] for column in found.input_schema))
     show_importances(found)
 
@@ -111,14 +131,14 @@ def unalias(alias: _AliasName, url: Url = None, api_key: ApiKey = None) -> None:
 @app.command()
 def download(
     model: ModelName,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="NAME.woodlot, or NAME.onnx.")],
+    output: Annotated[Path, option("FILE", "NAME.woodlot, or NAME.onnx.", "--output", "-o")],
     url: Url = None,
     api_key: ApiKey = None,
 ) -> None:
     """Save a model as a file."""
     with connected(url, api_key) as client:
-        client.download_model(model, file)
-    tell(f"Wrote {file}")
+        client.download_model(model, output)
+    tell(f"Wrote {output}")
 
 
 @app.command("import")
@@ -134,7 +154,7 @@ def import_model(
     with connected(url, api_key) as client:
         imported = client.import_model(file)
     warn(imported.warnings)
-    show_json(imported) if as_json else output.show(imported.id)
+    show_json(imported) if as_json else show(imported.id)
 
 
 @app.command()
@@ -152,6 +172,20 @@ def _aliases_by_model(client: "Client") -> defaultdict[str, list[str]]:
     return names
 
 
+def _headline(client: "Client", model: "ModelSummary") -> str:
+    """The report's first figure, as in the pages' list."""
+    from woodlot_service.client import RefusedError
+
+    try:
+        figures = client.metrics(model.id).metrics
+    except RefusedError as error:
+        if error.status != 404:
+            raise
+        return ""  # It was imported, or has just been deleted.
+    name = HEADLINES.get(model.task, list(figures))[0]
+    return f"{metric_title(name)} {number(figures[name])}"
+
+
 def _show_alias(alias: "Alias", as_json: bool) -> None:
     warn(alias.warnings)
-    show_json(alias) if as_json else output.show(f"{alias.name} is now {alias.model_id}")
+    show_json(alias) if as_json else show(f"{alias.name} is now {alias.model_id}")

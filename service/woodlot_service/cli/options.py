@@ -13,21 +13,17 @@ from woodlot_service.cli.output import tell
 
 Item = TypeVar("Item")
 
-READING = "Reading the file"
-_SERVER = "Server"
 
-
-def option(panel: str, metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
+def option(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
 
 
 Url = Annotated[
-    str | None,
-    option(_SERVER, "URL", "By default WOODLOT_URL, or else http://127.0.0.1:8000.", "--url"),
+    str | None, option("URL", "By default WOODLOT_URL, or else http://127.0.0.1:8000.", "--url")
 ]
-ApiKey = Annotated[str | None, option(_SERVER, "KEY", "By default WOODLOT_API_KEY.")]
+ApiKey = Annotated[str | None, option("KEY", "By default WOODLOT_API_KEY.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Give the result as JSON.")]
-Limit = Annotated[int, typer.Option(min=0, help="The most to list, newest first; 0 for all.")]
+Limit = Annotated[int, typer.Option(min=0, metavar="N", help="The most to list; 0 for all.")]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's id, or an alias.")]
 TableFile = Annotated[
     Path,
@@ -39,18 +35,15 @@ TableFile = Annotated[
     ),
 ]
 
-Sheet = Annotated[str | None, option(READING, "NAME", "A workbook's sheet, by name or number.")]
-Delimiter = Annotated[str | None, option(READING, "CHAR", "The character between cells, or tab.")]
-Encoding = Annotated[str | None, option(READING, "NAME", "The text encoding, such as cp1252.")]
-HeaderRow = Annotated[int | None, option(READING, "LINE", "The line of the names; 0 for none.")]
-Decimal = Annotated[str | None, option(READING, "MARK", "The decimal mark: a point or a comma.")]
+Sheet = Annotated[str | None, option("NAME", "A workbook's sheet, by name or number.")]
+Delimiter = Annotated[str | None, option("CHAR", "The character between cells, or tab.")]
+Encoding = Annotated[str | None, option("NAME", "The text encoding, such as cp1252.")]
+HeaderRow = Annotated[int | None, option("LINE", "The line of the names; 0 for none.")]
+Decimal = Annotated[str | None, option("MARK", "The decimal mark: a point or a comma.")]
 DayFirst = Annotated[
-    bool | None,
-    typer.Option(
-        "--day-first/--month-first", help="How to read 01/02/2024.", rich_help_panel=READING
-    ),
+    bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")
 ]
-Missing = Annotated[list[str] | None, option(READING, "A,B", "Spellings of a missing value.")]
+Missing = Annotated[list[str] | None, option("A,B", "Spellings of a missing value.")]
 
 
 def reading_fields(context: typer.Context) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import typer
 
 from woodlot_service.cli import options
 from woodlot_service.cli.connecting import connected
-from woodlot_service.cli.options import listed, reading_fields
+from woodlot_service.cli.options import listed, option, reading_fields
 from woodlot_service.cli.output import show, show_json, tell, warn
 
 
@@ -19,15 +19,13 @@ def predict(
     model: options.ModelName,
     file: options.TableFile,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="The CSV to write; by default stdout."),
+        Path | None, option("FILE", "The CSV to write; by default stdout.", "--output", "-o")
     ] = None,
     keep: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A,B", help="The columns to copy. By default all, or none in JSON."),
+        list[str] | None, option("A,B", "The columns to copy. By default all, or none in JSON.")
     ] = None,
     threshold: Annotated[
-        float | None, typer.Option(help="Call a row positive from this score, not the model's own.")
+        float | None, option("SCORE", "Call a row positive from this score, not the model's own.")
     ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Say what each column adds to each score.")
@@ -43,7 +41,7 @@ def predict(
     url: options.Url = None,
     api_key: options.ApiKey = None,
 ) -> None:
-    """Score a table, as CSV: its columns, then the prediction and any probabilities."""
+    """Score a table. The CSV has its columns, then the prediction and any probabilities."""
     if as_json and output:
         raise typer.BadParameter("--json goes to stdout, so redirect that", param_hint="--output")
     fields = reading_fields(context) | {"threshold": threshold, "explain": explain}

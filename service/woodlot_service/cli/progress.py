@@ -49,7 +49,7 @@ def follow(client: "Client", job_id: str) -> "Job":
 
 
 def _why_queued(client: "Client") -> str:
-    if any(client.jobs("running")):
+    if any(client.jobs(status="running")):
         return "The workers are busy with other jobs, which `woodlot jobs` lists. Waiting."
     return (
         "No worker has taken the job yet. On its first start a worker compiles for a minute or "

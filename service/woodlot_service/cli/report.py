@@ -1,9 +1,11 @@
 """A report as text: what was measured, the main figures, and the parts that explain them."""
 
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from woodlot_service.cli.output import number, show, show_table
+from woodlot_service.vocabulary import metric_title
 
 if TYPE_CHECKING:
     from woodlot_service.client import Metrics, Model
@@ -14,7 +16,6 @@ _FIGURES = {
     "multiclass": ("roc_auc", *_OF_CLASSES),
     "regression": ("rmse", "mae", "r2"),
 }
-_TITLES = {"roc_auc": "ROC AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R squared"}
 _MOST_CLASSES_IN_MATRIX = 12
 _MOST_IMPORTANCES = 10
 
@@ -75,10 +76,10 @@ def _show_figures(report: "Metrics") -> None:
             [
                 _title(name, report),
                 number(report.metrics[name]),
-                _span(report.intervals[name]),
-                number(report.baseline.metrics[name]),
+                _span(report.intervals.get(name)),
+                number(report.baseline.metrics.get(name)),
             ]
-            for name in _FIGURES[report.task]
+            for name in _main_figures(report)
             if name != "f_beta" or report.beta != 1
         ),
         " >>>",
@@ -121,7 +122,7 @@ def _show_classes(report: "Metrics") -> None:
 
 
 def _show_slices(report: "Metrics") -> None:
-    name = _FIGURES[report.task][0]
+    name = _main_figures(report)[0]
     for column, subgroups in (report.slices or {}).items():
         _section(f"By {column}")
         show_table(
@@ -171,15 +172,18 @@ def _candidate(candidate: dict[str, Any]) -> str:
     return " + ".join(steps)
 
 
+def _main_figures(report: "Metrics") -> Sequence[str]:
+    """All of them, for a task that only a later server knows."""
+    return _FIGURES.get(report.task, list(report.metrics))
+
+
 def _section(title: str) -> None:
     show()
     show(title)
 
 
 def _title(name: str, report: "Metrics") -> str:
-    if name == "f_beta":
-        return f"F{report.beta:g}"
-    return _TITLES.get(name) or name.replace("_", " ").capitalize()
+    return f"F{report.beta:g}" if name == "f_beta" else metric_title(name)
 
 
 def _span(interval: tuple[float, float] | None) -> str:

@@ -39,7 +39,9 @@ def worker(
 
 
 @app.command()
-def backup(file: Annotated[Path, typer.Argument(help="The zip file to create.")]) -> None:
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to create.")],
+) -> None:
     """Copy the database and the datasets into one file. The service can keep running."""
     from woodlot_service import startup
     from woodlot_service.backups.create import back_up
@@ -50,7 +52,9 @@ def backup(file: Annotated[Path, typer.Argument(help="The zip file to create.")]
 
 
 @app.command()
-def restore(file: Annotated[Path, typer.Argument(help="A file from `woodlot backup`.")]) -> None:
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file from `woodlot backup`.")],
+) -> None:
     """Check a backup and unpack it into an empty data directory."""
     from woodlot_service import startup
     from woodlot_service.backups.restore import restore

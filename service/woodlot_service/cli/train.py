@@ -7,7 +7,7 @@ import typer
 from woodlot_service.aliases.names import ALIAS_NAME, ALIAS_RULE
 from woodlot_service.cli import options
 from woodlot_service.cli.connecting import INTERRUPTED, connected, stop
-from woodlot_service.cli.options import READING, listed, option, reading_fields
+from woodlot_service.cli.options import listed, option, reading_fields
 from woodlot_service.cli.output import show, show_json, tell, warn
 from woodlot_service.cli.progress import follow
 from woodlot_service.cli.report import show_report
@@ -16,8 +16,6 @@ from woodlot_service.cli.training_fields import column_types, method_field, with
 if TYPE_CHECKING:
     from woodlot_service.client import Client, Job
 
-_COLUMNS, _MODEL, _JUDGING = "Columns", "The model", "Judging it"
-_WITHOUT_WAITING: dict[str, Any] = {"wait": False}
 _Text = str | None
 _Texts = list[str] | None
 
@@ -25,42 +23,38 @@ _Texts = list[str] | None
 def train(
     context: typer.Context,
     file: options.TableFile,
-    target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    target: Annotated[str, option("COLUMN", "The column to predict.")],
     alias: Annotated[
-        _Text, typer.Option(metavar="NAME", help="Point this alias at the model, to use as its id.")
+        _Text, option("NAME", "Point this alias at the model, to use as its id.")
     ] = None,
-    wait: Annotated[bool, typer.Option(help="With --no-wait, only print the job's id.")] = True,
-    others: Annotated[
-        _Texts,
-        typer.Option(
-            "--set",
-            metavar="FIELD=VALUE",
-            help="Any field of POST /train, such as seed=7 or validation.repeats=3. Repeatable.",
-        ),
-    ] = None,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Only print the job's id.")] = False,
     as_json: options.AsJson = False,
-    task: Annotated[
-        _Text, option(_COLUMNS, "TASK", "binary, multiclass or regression.", "--task")
-    ] = None,
-    positive_class: Annotated[_Text, option(_COLUMNS, "LABEL", "What scores are about.")] = None,
-    ignore: Annotated[_Texts, option(_COLUMNS, "A,B", "Columns not to learn from.")] = None,
-    features: Annotated[_Texts, option(_COLUMNS, "A,B", "The only columns to learn from.")] = None,
+    task: Annotated[_Text, option("TASK", "binary, multiclass or regression.", "--task")] = None,
+    positive_class: Annotated[_Text, option("LABEL", "The class that is scored.")] = None,
+    ignore: Annotated[_Texts, option("A,B", "Columns not to learn from.")] = None,
+    features: Annotated[_Texts, option("A,B", "The only columns to learn from.")] = None,
     algorithm: Annotated[
-        _Text, option(_MODEL, "NAME", "auto by default; or random_forest, extreme_boosting, ...")
+        _Text, option("NAME", "auto by default; or random_forest, extreme_boosting, ...")
     ] = None,
     param: Annotated[
-        _Texts, option(_MODEL, "NAME=VALUE", "A parameter, such as max_depth=6. Repeatable.")
+        _Texts, option("NAME=VALUE", "A parameter, such as max_depth=6. Repeatable.")
     ] = None,
-    resampler: Annotated[_Text, option(_MODEL, "NAME", "smote, random_under, ...")] = None,
-    time_limit: Annotated[float | None, option(_MODEL, "SECONDS", "600 by default.")] = None,
+    resampler: Annotated[_Text, option("NAME", "smote, random_under, ...")] = None,
+    time_limit: Annotated[
+        float | None, option("SECONDS", "A budget for search and boosting.")
+    ] = None,
     validation: Annotated[
         _Text,
-        option(_JUDGING, "METHOD", "kfold=10, holdout=0.2, group=COLUMN, time=COLUMN or oob."),
+        option("METHOD", "kfold=10, holdout=0.2, group=COLUMN, time=COLUMN or oob."),
     ] = None,
     threshold: Annotated[
-        _Text, option(_JUDGING, "GOAL", "0.3, min_recall=0.9, min_precision=0.5, f_beta=2, ...")
+        _Text, option("GOAL", "0.3, min_recall=0.9, min_precision=0.5, f_beta=2, ...")
     ] = None,
-    slices: Annotated[_Texts, option(_JUDGING, "A,B", "Columns to break figures down by.")] = None,
+    slices: Annotated[_Texts, option("A,B", "Columns to break figures down by.")] = None,
+    settings: Annotated[
+        _Texts,
+        option("FIELD=VALUE", "Any field of POST /train, such as seed=7. Repeatable.", "--set"),
+    ] = None,
     sheet: options.Sheet = None,
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = None,
@@ -68,15 +62,15 @@ def train(
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     missing: options.Missing = None,
-    types: Annotated[_Texts, option(READING, "COLUMN=TYPE", "Such as zip=category.")] = None,
+    types: Annotated[_Texts, option("COLUMN=TYPE", "Such as zip=category.")] = None,
     url: options.Url = None,
     api_key: options.ApiKey = None,
 ) -> None:
     """Train a model on a table, and show its report. Ctrl-C cancels the job."""
-    if alias is not None and not (wait and ALIAS_NAME.fullmatch(alias)):
-        problem = ALIAS_RULE if wait else "there is no model to name yet with --no-wait"
+    if alias is not None and (no_wait or not ALIAS_NAME.fullmatch(alias)):
+        problem = "there is no model to name yet with --no-wait" if no_wait else ALIAS_RULE
         raise typer.BadParameter(problem, param_hint="--alias")
-    fields = reading_fields(context) | {
+    fields: dict[str, Any] = reading_fields(context) | {
         "types": column_types(listed(types)),
         "target": target,
         "task": task,
@@ -90,20 +84,20 @@ def train(
         "threshold": method_field("threshold", threshold),
         "slices": listed(slices),
     }
-    fields = with_settings(fields, param, others)
+    fields = with_settings(fields, param, settings) | {"wait": False}
     with connected(url, api_key) as client:
         try:
-            job = client.train(file, **(fields | _WITHOUT_WAITING))
+            job = client.train(file, **fields)
         except KeyboardInterrupt:
             stop(INTERRUPTED, "if the file had arrived, `woodlot jobs` lists a job to cancel")
-        if wait:
-            _finish(client, job, alias, as_json)
-            return
-        warn(job.warnings)
-        show_json(job) if as_json else show(job.id)
+        if no_wait:
+            warn(job.warnings)
+            show_json(job) if as_json else show(job.id)
+        else:
+            _follow_and_report(client, job, alias, as_json)
 
 
-def _finish(client: "Client", job: "Job", alias: str | None, as_json: bool) -> None:
+def _follow_and_report(client: "Client", job: "Job", alias: str | None, as_json: bool) -> None:
     try:
         tell(f"Job {job.id}")
         job = follow(client, job.id)

@@ -49,11 +49,11 @@ def column_types(texts: list[str] | None) -> dict[str, str] | None:
 
 
 def with_settings(
-    fields: dict[str, Any], params: list[str] | None, others: list[str] | None
+    fields: dict[str, Any], params: list[str] | None, settings: list[str] | None
 ) -> dict[str, Any]:
     """The fields with each `--param` and `--set`, in whose names a dot reaches inside."""
-    settings = [(f"params.{name}", value) for name, value in _pairs(params, "--param")]
-    for path, value in [*settings, *_pairs(others, "--set")]:
+    in_params = [(f"params.{name}", value) for name, value in _pairs(params, "--param")]
+    for path, value in [*in_params, *_pairs(settings, "--set")]:
         *outer, name = _steps(path)
         place = fields
         for step in outer:

@@ -4,12 +4,11 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 from woodlot_service.client._connection import Connection, route
-from woodlot_service.client._errors import JobError, RefusedError, UnreachableError, UsageError
+from woodlot_service.client._errors import JobError, RefusedError, UnreachableError
+from woodlot_service.client._output_files import check_csv_name, suffix_of, writing
 from woodlot_service.client._results import (
     Alias,
     Dataset,
@@ -32,20 +31,17 @@ from woodlot_service.client._tables import (
     to_score,
     to_store,
 )
-from woodlot_service.whole_files import appearing_whole
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
-_UNFINISHED = ("queued", "running")
 _POLL_SECONDS = 0.25
 _RESTART_SECONDS = 120
-_NOT_CSV = (".arrow", ".feather", ".gz", ".json", ".jsonl", ".parquet", ".xls", ".xlsx", ".zip")
 
 
 class Client:
     """A Woodlot server. By default `url` and `api_key` are WOODLOT_URL and WOODLOT_API_KEY.
 
-    A table is a path, a pandas, Polars or Arrow frame, or a list of `{column: value}` rows. A model
-    is an id or an alias. Further keyword arguments are the fields of the method's route.
+    A table is a path, a pandas, Polars or Arrow frame, or a list of `{column: value}` rows. A
+    `model_id` may be an alias. Further keyword arguments are the fields of the method's route.
     """
 
     def __init__(
@@ -81,42 +77,40 @@ class Client:
         with to_store(table, fields) as request:
             return self._submit("/train", request, wait)
 
-    def evaluate(self, model: str, dataset_id: str, *, wait: bool = True, **fields: Any) -> Job:
+    def evaluate(self, model_id: str, dataset_id: str, *, wait: bool = True, **fields: Any) -> Job:
         """Measure a model on a labelled dataset. The job's `id` names the report."""
-        request = as_json(fields | {"model_id": model, "dataset_id": dataset_id})
+        request = as_json(fields | {"model_id": model_id, "dataset_id": dataset_id})
         return self._submit("/evaluations", request, wait)
 
-    def metrics(self, id: str, **what_if: Any) -> Metrics:
+    def metrics(self, id: str, /, **what_if: Any) -> Metrics:
         """The report of a model or an evaluation. It takes `beta`, `threshold` and `points`."""
         return self._server.ask(Metrics, "GET", route("metrics", id), params=given(what_if))
 
-    def predict(self, model: str, table: Table, **options: Any) -> Predictions:
+    def predict(self, model_id: str, table: Table, **options: Any) -> Predictions:
         """Score a table, with the options of `POST /predict`."""
-        with to_score(table, {"model_id": model} | options) as request:
+        with to_score(table, {"model_id": model_id} | options) as request:
             return self._server.ask(Predictions, "POST", "/predict", repeatable=True, **request)
 
     def predict_to_file(
-        self, model: str, table: Table, path: FilePath, **options: Any
+        self, model_id: str, table: Table, path: FilePath, **options: Any
     ) -> list[Notice]:
         """Write a table's columns, or those in `keep`, and its scores as CSV. Returns warnings."""
-        fields = {"model_id": model, "keep": ["*"]} | given(options)
-        with _writing(path, source=table, never=_NOT_CSV) as draft:
-            with to_score(table, fields) as request:
-                as_csv = request | {"headers": request["headers"] | {"Accept": "text/csv"}}
-                reply = self._server.send("POST", "/predict", repeatable=True, into=draft, **as_csv)
-                if "Woodlot-Warnings" not in reply.headers:
-                    return []
-                # That header has only the codes. The messages come with a reply in JSON.
-                again = self._server.ask(
-                    Predictions, "POST", "/predict", repeatable=True, **request
-                )
+        fields = {"model_id": model_id, "keep": ["*"]} | given(options)
+        check_csv_name(path)
+        with writing(path, scored_table=table) as draft, to_score(table, fields) as request:
+            as_csv = request | {"headers": request["headers"] | {"Accept": "text/csv"}}
+            reply = self._server.send("POST", "/predict", repeatable=True, into=draft, **as_csv)
+            if "Woodlot-Warnings" not in reply.headers:
+                return []
+            # That header has only the codes. The messages come with a reply in JSON.
+            again = self._server.ask(Predictions, "POST", "/predict", repeatable=True, **request)
             return again.warnings
 
     def predict_batch(
-        self, model: str, dataset_id: str, *, wait: bool = True, **fields: Any
+        self, model_id: str, dataset_id: str, *, wait: bool = True, **fields: Any
     ) -> Job:
         """Score a dataset of any size into a new one, the job's `result_dataset_id`."""
-        request = as_json(fields | {"model_id": model, "dataset_id": dataset_id})
+        request = as_json(fields | {"model_id": model_id, "dataset_id": dataset_id})
         return self._submit("/batch-predictions", request, wait)
 
     def wait(
@@ -134,7 +128,7 @@ class Client:
                 on_progress(job)
             if job.status == "succeeded":
                 return job
-            if job.status not in _UNFINISHED:
+            if job.finished_at:  # Not by status, of which a later server may have more.
                 raise JobError(job)
             if timeout is not None and time.monotonic() - started >= timeout:
                 raise TimeoutError(f"job {job.id} is still {job.status} after {timeout:g} seconds")
@@ -142,34 +136,35 @@ class Client:
     def cancel(self, job_id: str) -> Job:
         return self._server.ask(Job, "POST", route("jobs", job_id, "cancel"), repeatable=True)
 
-    def promote(self, model: str, alias: str) -> Alias:
+    def promote(self, model_id: str, alias: str) -> Alias:
         """Point an alias at a model."""
-        request = as_json({"model_id": model})
+        request = as_json({"model_id": model_id})
         return self._server.ask(Alias, "PUT", route("aliases", alias), **request)
 
     def rollback(self, alias: str) -> Alias:
         """Return an alias to the model before."""
         return self._server.ask(Alias, "POST", route("aliases", alias, "rollback"))
 
-    def dataset(self, id: str) -> Dataset:
-        return self._server.ask(Dataset, "GET", route("datasets", id))
+    def dataset(self, dataset_id: str) -> Dataset:
+        return self._server.ask(Dataset, "GET", route("datasets", dataset_id))
 
-    def job(self, id: str) -> Job:
-        return self._server.ask(Job, "GET", route("jobs", id))
+    def job(self, job_id: str) -> Job:
+        return self._server.ask(Job, "GET", route("jobs", job_id))
 
-    def model(self, model: str) -> Model:
-        reply = self._server.send("GET", route("models", model))
+    def model(self, model_id: str) -> Model:
+        reply = self._server.send("GET", route("models", model_id))
+        # A key with the scope `predict` is shown the input schema alone.
         if b'"input_schema":' in reply.content and "target" not in reply.json():
             raise RefusedError(403, "forbidden", "this key may predict, but not read a whole model")
         return self._server.read(Model, reply)
 
-    def alias(self, name: str) -> Alias:
-        return self._server.ask(Alias, "GET", route("aliases", name))
+    def alias(self, alias: str) -> Alias:
+        return self._server.ask(Alias, "GET", route("aliases", alias))
 
     def datasets(self) -> Iterator[Dataset]:
         return self._list(Page[Dataset], "/datasets")
 
-    def jobs(self, status: str | None = None) -> Iterator[Job]:
+    def jobs(self, *, status: str | None = None) -> Iterator[Job]:
         return self._list(Page[Job], "/jobs", status=status)
 
     def models(self) -> Iterator[ModelSummary]:
@@ -178,28 +173,31 @@ class Client:
     def aliases(self) -> Iterator[Alias]:
         return self._list(Page[Alias], "/aliases")
 
-    def download_dataset(self, id: str, path: FilePath) -> None:
+    def download_dataset(self, dataset_id: str, path: FilePath) -> None:
         """Save a dataset as CSV, or as Parquet if the path ends in `.parquet`."""
-        never = tuple(suffix for suffix in _NOT_CSV if suffix != ".parquet")
-        self._download(route("datasets", id, "download"), path, "parquet", never)
+        file_format = "parquet" if suffix_of(path) == ".parquet" else "csv"
+        if file_format == "csv":
+            check_csv_name(path)
+        self._download(route("datasets", dataset_id, "download"), file_format, path)
 
-    def download_model(self, model: str, path: FilePath) -> None:
+    def download_model(self, model_id: str, path: FilePath) -> None:
         """Save the archive that `woodlot.load` reads, or ONNX if the path ends in `.onnx`."""
-        self._download(route("models", model, "download"), path, "onnx")
+        file_format = "onnx" if suffix_of(path) == ".onnx" else "woodlot"
+        self._download(route("models", model_id, "download"), file_format, path)
 
     def import_model(self, path: FilePath, *, name: str | None = None) -> Model:
         """Store a downloaded archive as a new model."""
         with file_form(path, {"name": name}) as request:
             return self._server.ask(Model, "POST", "/models", **request)
 
-    def delete_dataset(self, id: str) -> None:
-        self._server.send("DELETE", route("datasets", id))
+    def delete_dataset(self, dataset_id: str) -> None:
+        self._server.send("DELETE", route("datasets", dataset_id))
 
-    def delete_model(self, model: str) -> None:
-        self._server.send("DELETE", route("models", model))
+    def delete_model(self, model_id: str) -> None:
+        self._server.send("DELETE", route("models", model_id))
 
-    def delete_alias(self, name: str) -> None:
-        self._server.send("DELETE", route("aliases", name))
+    def delete_alias(self, alias: str) -> None:
+        self._server.send("DELETE", route("aliases", alias))
 
     def _submit(self, path: str, request: Request, wait: bool) -> Job:
         request["headers"]["Idempotency-Key"] = uuid.uuid4().hex
@@ -227,27 +225,6 @@ class Client:
                 return
             query["cursor"] = page.next_cursor
 
-    def _download(
-        self, source: str, path: FilePath, other_format: str, never: tuple[str, ...] = ()
-    ) -> None:
-        is_other = Path(path).suffix.lower() == f".{other_format}"
-        with _writing(path, never=never) as draft:
-            query = {"format": other_format} if is_other else {}
-            self._server.send("GET", source, params=query, into=draft)
-
-
-@contextmanager
-def _writing(path: FilePath, *, source: object = None, never: tuple[str, ...]) -> Iterator[Path]:
-    """A draft that becomes the file. `never` lists endings that would belie its being CSV."""
-    target = Path(path).expanduser().resolve()
-    if (suffix := Path(path).suffix.lower()) in never:
-        raise UsageError(f"the file would hold CSV, so end its name in .csv and not {suffix}")
-    if not target.parent.is_dir():
-        raise UsageError(f"there is no folder {target.parent}")
-    if target.exists() and not target.is_file():
-        raise UsageError(f"{path} is a folder or a device; name a file")
-    scored = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    if scored and target.exists() and target.samefile(scored):
-        raise UsageError(f"{path} is the file to score; name another for the scores")
-    with appearing_whole(target, replace=True) as draft:
-        yield draft
+    def _download(self, source: str, file_format: str, path: FilePath) -> None:
+        with writing(path) as draft:
+            self._server.send("GET", source, params={"format": file_format}, into=draft)

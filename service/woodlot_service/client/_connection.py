@@ -19,7 +19,7 @@ _CONNECT_SECONDS = 5
 # Well under the server's 5, so that no request is sent on a connection that it is closing.
 _LIMITS = httpx.Limits(keepalive_expiry=2)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
-_PASSING_STATUSES = (502, 503, 504)
+_TRANSIENT_STATUSES = (502, 503, 504)
 
 
 def route(resource: str, id: str, *rest: str) -> str:
@@ -30,9 +30,9 @@ def route(resource: str, id: str, *rest: str) -> str:
 
 
 class Connection:
-    def __init__(self, url: str, api_key: str | None, timeout: float, retries: int) -> None:
+    def __init__(self, url: str, api_key: str, timeout: float, retries: int) -> None:
         address = _read_address(url)
-        if api_key and not (api_key.isascii() and api_key.isprintable()):
+        if not (api_key.isascii() and api_key.isprintable()):
             raise UsageError("an API key is printable ASCII; check WOODLOT_API_KEY")
         self.has_answered = False
         self._shown = str(address.copy_with(userinfo=b"")).rstrip("/")
@@ -87,8 +87,8 @@ class Connection:
                 if (asked := reply.headers.get("Retry-After", "")).isdecimal():
                     pause = int(asked)
                 status = reply.status_code
-                may_pass = status == 429 or (repeatable and status in _PASSING_STATUSES)
-                if is_last or not may_pass or pause > _LONGEST_PAUSE_SECONDS:
+                may_retry = status == 429 or (repeatable and status in _TRANSIENT_STATUSES)
+                if is_last or not may_retry or pause > _LONGEST_PAUSE_SECONDS:
                     problem = self.read(Problem, reply)
                     raise RefusedError(status, problem.code, problem.detail)
             time.sleep(pause)

@@ -37,5 +37,7 @@ class JobError(ClientError):
         self.code = job.error.code if job.error else job.status
 
     def __str__(self) -> str:
-        outcome = f"failed: {self.job.error.message}" if self.job.error else "was cancelled"
+        outcome = (
+            f"failed: {self.job.error.message}" if self.job.error else f"was {self.job.status}"
+        )
         return f"job {self.job.id} {outcome}"

@@ -13,6 +13,7 @@ Interval: TypeAlias = tuple[float, float]
 Figures: TypeAlias = dict[str, float | None]
 Intervals: TypeAlias = dict[str, Interval | None]
 Part: TypeAlias = dict[str, Any]
+"""A part of a reply that is left as the server sent it."""
 
 
 class Result(BaseModel):

@@ -45,6 +45,12 @@ def relay(api):
 
 
 @pytest.fixture
+def relayed(relay, pauses):
+    with Client(relay.url) as connected:
+        yield connected
+
+
+@pytest.fixture
 def pauses(monkeypatch):
     """The seconds that the client would have slept between attempts."""
     seconds = []

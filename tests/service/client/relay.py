@@ -1,5 +1,6 @@
 """Stands between a client and the real server, and goes wrong on request."""
 
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -8,7 +9,10 @@ CUT = "half of the reply arrives"
 
 
 class Relay(HTTPServer):
-    """Each request meets the next of `faults`: LOST, CUT, None, or a status and its headers."""
+    """Each request meets the next of `faults`.
+
+    A fault is LOST, CUT, None, a status and its headers, or fields to put into the reply.
+    """
 
     def __init__(self, api):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -35,10 +39,15 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.api.request(
             self.command, self.path, content=body, headers=dict(self.headers)
         )
-        if fault != LOST:
+        if isinstance(fault, dict):
+            self.answer(reply.status_code, {}, json.dumps(reply.json() | fault).encode())
+        elif fault != LOST:
             self.answer(reply.status_code, {}, reply.content, share=0.5 if fault == CUT else 1)
 
     do_GET = do_POST = do_PUT = do_DELETE = relay  # noqa: N815
+
+    def log_message(self, *_):
+        """Nothing, or it would pass for a command's own stderr."""
 
     def answer(self, status, headers, content, share=1):
         self.send_response(status)

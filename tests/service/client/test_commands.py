@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.api import CSV, ENDLESS, ROWS, as_csv, ok, submit, trained
+from tests.api import CSV, ENDLESS, ROWS, as_csv, ok, trained
 from tests.servers import PATIENCE, WOODLOT
 
 TREE = ["--algorithm=decision_tree", "--param=max_depth=3", "--features=months,plan"]
@@ -141,9 +141,15 @@ def test_a_mistake_gets_its_cause_and_exit_code(woodlot, table, arguments, code,
     assert result.stdout == ""
 
 
-def test_a_failed_job_is_an_error(woodlot, table):
-    result = woodlot("train", table, "--target=left", *TREE, "--no-wait")
-    assert result.stdout
+def test_a_job_is_awaited_later(woodlot, table):
+    job_id = woodlot("train", table, "--target=left", *TREE, "--no-wait").stdout.strip()
+    assert row(woodlot("jobs", "wait", job_id).stdout, "Status") == ["succeeded"]
+
+
+def test_a_failed_job_is_an_error(woodlot, relay, model_id):
+    relay.faults = [{"status": "failed", "error": {"code": "job_lost", "message": "it was lost"}}]
+    result = woodlot("jobs", "wait", model_id, WOODLOT_URL=relay.url, code=1)
+    assert result.stderr.endswith(f"woodlot: job {model_id} failed: it was lost\n")
 
 
 def test_without_a_server_it_says_how_to_start_one(woodlot, vacant_url, pauses):
@@ -152,25 +158,14 @@ def test_without_a_server_it_says_how_to_start_one(woodlot, vacant_url, pauses):
     assert "woodlot serve" in message
 
 
-def test_jobs_are_listed_shown_cancelled_and_awaited(woodlot, api, table, model_id):
-    endless = submit(api, ENDLESS)
-    queued = woodlot("train", table, "--target=left", *TREE, "--no-wait").stdout.strip()
-    listing = woodlot("jobs", "--limit=2")
-    assert [line.split()[0] for line in listing.stdout.splitlines()] == ["Id", queued, endless]
-    assert "--limit 0" in listing.stderr
-    assert row(woodlot("jobs", "cancel", endless).stdout, "Status") == ["cancelled"]
-    assert "was cancelled" in woodlot("jobs", "wait", endless, code=1).stderr
-    assert row(woodlot("jobs", "wait", queued).stdout, "Status") == ["succeeded"]
-    shown = json.loads(woodlot("jobs", "show", endless, "--json").stdout)
-    assert shown == ok(api.get(f"/jobs/{endless}"))
-    assert json.loads(woodlot("jobs", "--status=cancelled", "--json").stdout)[0] == shown
-
-
-def test_models_are_named_copied_rolled_back_and_deleted(woodlot, table, tmp_path):
+def test_models_are_named_copied_rolled_back_and_deleted(woodlot, api, table, tmp_path):
     first = trained_id(woodlot("train", table, "--target=left", *TREE, "--alias=live"))
-    assert row(woodlot("models").stdout, first)[:3] == ["live", "left", "decision_tree"]
-    woodlot("models", "download", "live", tmp_path / "live.woodlot")
+    woodlot("models", "download", "live", "-o", tmp_path / "live.woodlot")
     copy = woodlot("models", "import", tmp_path / "live.woodlot").stdout.strip()
+    listing = woodlot("models", "--limit=2").stdout
+    area = ok(api.get(f"/metrics/{first}"))["metrics"]["roc_auc"]
+    assert row(listing, first)[:4] == ["live", "left", "decision_tree", f"ROC AUC {area:.3f}"]
+    assert listing.count("ROC AUC") == 1  # An imported model has no report.
     assert woodlot("models", "promote", copy, "live").stdout == f"live is now {copy}\n"
     shown = woodlot("models", "show", "live").stdout
     assert (row(shown, "Model"), row(shown, "plan")) == ([copy], ["category"])

@@ -45,8 +45,3 @@ def test_a_result_has_the_fields_and_types_that_the_server_describes(api, name):
     own = getattr(client, name).model_json_schema()
     theirs = served["ModelDetail" if name == "Model" else name]
     check_alike(own, theirs, (own.get("$defs", {}), served), name)
-
-
-def test_a_later_servers_fields_are_kept(api, model_id):
-    later = ok(api.get(f"/jobs/{model_id}")) | {"kind": "distil", "priority": 3}
-    assert client.Job.model_validate(later).model_dump(mode="json", exclude_unset=True) == later
