@@ -15,6 +15,7 @@ class Predictor(ABC):
     Each subclass is a frozen dataclass of arrays, plain values and other predictors. Those
     fields are what a model archive stores, under the name that the class gives itself:
     `class Blend(Predictor, kind="blend")`. Names and fields are part of the stored format.
+    `load` knows the kinds of the modules that `woodlot` imports, so export the learner there.
     """
 
     kinds: ClassVar[dict[str, type["Predictor"]]] = {}
