@@ -15,7 +15,7 @@ STORE_TESTS = $(patsubst %,tests/service/faults/test_%.py,kills restarts request
 	$(patsubst %,tests/service/test_%.py,database datasets jobs training predictions reports aliases \
 		batch_predictions evaluations resampling model_cache)
 
-.PHONY: run test test-shared lint benchmark constraints
+.PHONY: run test test-slow test-shared lint surface benchmark constraints
 .NOTPARALLEL:
 
 run: .venv/has-runtime
@@ -23,7 +23,12 @@ run: .venv/has-runtime
 
 test: .venv/has-test
 	$(BIN)/woodlot compile
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(ON_EVERY_CORE) $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(ON_EVERY_CORE) -m 'not slow' $(ARGS)
+
+# Kills, full disks, Dask clusters and made-up requests.
+test-slow: .venv/has-test
+	$(BIN)/woodlot compile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(ON_EVERY_CORE) -m slow $(ARGS)
 
 # Needs PostgreSQL and SeaweedFS, which it starts by itself.
 test-shared: .venv/has-test
@@ -35,6 +40,10 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Records additions to the API and the public names. It refuses a breaking change.
+surface: .venv/has-runtime
+	$(BIN)/python -m tests.released.surface
 
 benchmark: .venv/has-benchmark
 	$(BIN)/python -m benchmarks $(ARGS)

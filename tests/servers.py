@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import time
+from pathlib import Path
 
 import httpx
 import psutil
@@ -37,6 +38,8 @@ def free_port():
 
 def environment(data_dir, **settings):
     inherited = {name: text for name, text in os.environ.items() if not name.startswith("WOODLOT_")}
+    search_path = [str(Path(__file__).with_name("without_extras")), inherited.get("PYTHONPATH")]
+    inherited["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
     settings = {"data_dir": data_dir} | stores_of(data_dir) | settings
     return inherited | {f"WOODLOT_{name.upper()}": str(value) for name, value in settings.items()}
 

@@ -12,6 +12,8 @@ from tests.api import CSV, finished, ok, refusal, until_job
 from tests.clusters import Cluster
 from tests.servers import Command, Server
 
+pytestmark = pytest.mark.slow
+
 N_ROWS, BUDGET_MB = 1_200_000, 800
 BOOSTING = {"target": "y", "algorithm": "extreme_boosting", "params": {"n_estimators": 12}}
 

@@ -16,6 +16,8 @@ from schemathesis.specs.openapi import checks
 from tests.api import CSV, ENDLESS, QUICK, ROWS, all_items, ok, submit, trained
 from tests.servers import PATIENCE, Server
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = int(os.environ.get("SCHEMATHESIS_EXAMPLES", "6"))
 """For each operation, of valid requests and again of invalid ones; five times that with a body."""
 

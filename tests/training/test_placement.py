@@ -126,6 +126,7 @@ def test_the_model_from_disk_is_the_model_from_memory(name, stored, tmp_path):
     assert not list(tmp_path.glob("*/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["binary", "multiclass", "weighted regression", "missing targets", "early stopping"]
 )
@@ -133,6 +134,7 @@ def test_the_model_from_a_cluster_is_the_model_from_memory(name, stored, dask):
     assert result(REQUESTS[name], StreamedTable(stored, dask)) == in_memory(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["random_forest", "balanced_random_forest", "bagging"])
 def test_members_fitted_on_a_cluster_are_those_fitted_here(algorithm, dask):
     fields = {"target": "churn", "algorithm": algorithm, "params": {"n_estimators": 9}}
@@ -140,6 +142,7 @@ def test_members_fitted_on_a_cluster_are_those_fitted_here(algorithm, dask):
     assert result(fields, table(), cluster=dask) == result(fields, table())
 
 
+@pytest.mark.slow
 def test_a_clusters_workers_drop_the_rows_of_a_finished_fit(stored, dask):
     def count_actors(dask_worker):
         return len(dask_worker.state.actors)

@@ -1,6 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.api import QUICK, ROWS, all_items
+from tests.servers import PATIENCE, Command, Server
 from tests.service.client.relay import CUT, LOST
 from woodlot_service.client import Client, RefusedError, UnreachableError
 
@@ -73,9 +76,23 @@ def test_waiting_gives_up_on_a_server_that_never_answered(vacant_url, pauses):
     assert len(pauses) == 3
 
 
-def test_waiting_outlasts_a_restart(relay, model_id):
+def test_waiting_outlasts_lost_replies(relay, model_id):
     with Client(relay.url, retries=0) as client:
         client.job(model_id)
         relay.faults = [LOST, (503, {})]
         assert client.wait(model_id).status == "succeeded"
     assert len(relay.requests) == 4
+
+
+@pytest.mark.slow
+def test_waiting_outlasts_a_restart(tmp_path, table):
+    with (
+        Server(tmp_path / "data", workers=0) as first,
+        Client(first.url, retries=0) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        job = client.train(table, wait=False, **QUICK)
+        waiting = pool.submit(client.wait, job.id, timeout=PATIENCE)
+        first.terminate()
+        with Command(first.data_dir, "serve", f"--port={first.client.base_url.port}"):
+            assert waiting.result(PATIENCE).status == "succeeded"

@@ -15,6 +15,8 @@ from woodlot_service.cli import app
 from woodlot_service.database.tables import DatasetRecord
 from woodlot_service.whole_files import appearing_whole
 
+pytestmark = pytest.mark.slow
+
 
 def run(data_dir, *arguments, **variables):
     variables["WOODLOT_DATA_DIR"] = str(data_dir)

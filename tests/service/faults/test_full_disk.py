@@ -20,7 +20,10 @@ from tests.api import (
 )
 from tests.servers import Server
 
-pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="limits another running process")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not psutil.LINUX, reason="limits another running process"),
+]
 
 SOME_ROOM = 300_000
 """Bytes: enough for the database's bookkeeping, but not for a table or a model."""

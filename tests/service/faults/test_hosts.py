@@ -15,7 +15,10 @@ import woodlot
 from tests.api import ROWS, ok, trained
 from tests.servers import PATIENCE, Server, environment
 
-pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="imitates Linux containers")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not psutil.LINUX, reason="imitates Linux containers"),
+]
 
 STRANGER = 54321
 """A user with no account, and so no home folder."""

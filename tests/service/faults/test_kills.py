@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 from sqlalchemy import update
 
 from tests.api import (
@@ -19,6 +20,8 @@ from tests.api import (
 from tests.servers import has_ended, until
 from woodlot_service.database.blobs import sweep_blobs
 from woodlot_service.database.tables import BlobRecord
+
+pytestmark = pytest.mark.slow
 
 
 def is_first_attempt(job_id):

@@ -13,6 +13,8 @@ from tests.api import CSV, QUICK, ROWS, all_items, finished, ok, refusal, traine
 from tests.servers import PATIENCE, until
 from tests.service.faults.deployment import MAX_QUEUED_JOBS
 
+pytestmark = pytest.mark.slow
+
 FORM_OPENING = b'--x\r\nContent-Disposition: form-data; name="file"; filename="t.csv"\r\n\r\n'
 
 

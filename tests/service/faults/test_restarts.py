@@ -2,8 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.api import ENDLESS, ROWS, finished, ok, submit, trained, until_job
 from tests.servers import Server, has_ended, spawned_by, until
+
+pytestmark = pytest.mark.slow
 
 
 def test_serve_replaces_a_killed_worker_and_everything_survives_a_restart(tmp_path):

@@ -14,10 +14,13 @@ from contextlib import closing
 from functools import partial
 
 import psutil
+import pytest
 
 from tests.api import CSV, QUICK, ROWS, all_items, ok, trained
 from tests.servers import PATIENCE, Server, has_ended, spawned_by, until
 from tests.service.faults.stores import open_stores
+
+pytestmark = pytest.mark.slow
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 3))
 CLIENTS, WORKERS = 50, 2

@@ -1,7 +1,13 @@
+import gc
+
 import pytest
 
 from tests.api import CSV, ok, trained
 from tests.servers import Server
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every full collection would otherwise walk all the imported libraries.
 
 
 @pytest.fixture(scope="session")
