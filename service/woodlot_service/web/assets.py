@@ -1,4 +1,4 @@
-"""Styles and scripts, and the API's documentation page."""
+"""Styles and scripts, and the API's documentation page, whose files come from a package."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
@@ -9,7 +9,7 @@ from woodlot_service.web.rendering import STATIC_FOLDER
 
 router = APIRouter()
 
-_FILES = StaticFiles(directory=STATIC_FOLDER)
+_FILES = StaticFiles(directory=STATIC_FOLDER, packages=[("fastapi_swagger", "resources")])
 
 
 @router.get(STATIC + "{name}")
@@ -24,6 +24,8 @@ async def show_documentation() -> Response:
     return get_swagger_ui_html(
         openapi_url="/openapi.json",
         title="Woodlot API",
+        swagger_js_url=f"{STATIC}swagger-ui-bundle.js",
+        swagger_css_url=f"{STATIC}swagger-ui.css",
         swagger_favicon_url=f"{STATIC}icon.svg",
         swagger_ui_parameters={"validatorUrl": None},
     )

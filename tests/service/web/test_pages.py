@@ -256,3 +256,12 @@ def test_progress_is_live_and_a_job_can_be_cancelled(page, api):
         assert ok(api.get(f"/jobs/{job_id}"))["status"] == "cancelled"
     finally:
         api.post(f"/jobs/{job_id}/cancel")
+
+
+def test_the_apis_page_sends_a_request_and_needs_no_other_host(page):
+    page.goto("/docs")
+    page.get_by_text("/algorithms", exact=True).first.click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_role("button", name="Execute").click()
+
+    expect(page.locator(".live-responses-table")).to_contain_text("random_forest")
