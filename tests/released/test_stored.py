@@ -1,0 +1,95 @@
+"""Whatever a release stored opens whole, and answers as it did. `freeze.py` wrote the folders."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import woodlot
+from tests.api import finished, ok
+from tests.servers import Command, Server
+from woodlot_service.cli import app
+
+HERE = Path(__file__).parent
+RELEASES = sorted(HERE.glob("*.*.*/"))
+ARCHIVES = sorted(HERE.glob("*/archives/*.woodlot"))
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def assert_still_holds(then, now, where):
+    """Replies may gain fields. Numbers agree to nine digits: exp and log round by the processor."""
+    if isinstance(then, dict):
+        for name, value in then.items():
+            assert_still_holds(value, now[name], f"{where} {name}")
+    elif isinstance(then, list):
+        for pair in zip(then, now, strict=True):
+            assert_still_holds(*pair, where)
+    elif isinstance(then, float):
+        assert now == pytest.approx(then, rel=1e-9, abs=1e-12), where
+    else:
+        assert (type(now), now) == (type(then), then), where
+
+
+@pytest.mark.filterwarnings("ignore:.*had no gaps in training")
+@pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+def test_an_archive_predicts_what_it_did_in_the_library_and_the_service(path, api):
+    answers = read(path.with_name("predictions.json"))
+    rows, then, model = answers["rows"], answers[path.stem], woodlot.load(path)
+    probabilities = model.predict_proba(rows).tolist() if len(model.classes_) else None
+    loaded = {"predictions": model.predict(rows).tolist(), "probabilities": probabilities}
+    assert_still_holds(then, loaded, "loaded")
+
+    model_id = ok(api.post("/models", content=path.read_bytes()), 201)["id"]
+    served = ok(api.post("/predict", json={"model_id": model_id, "rows": rows}))
+    assert_still_holds(then, {"probabilities": None} | served, "imported")
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_saved_estimator_predicts_what_it_did(release):
+    then, model = read(release / "estimator.json"), woodlot.load(release / "estimator.woodlot")
+
+    assert model.predict_proba(np.array(then["rows"])).tolist() == then["probabilities"]
+
+
+def test_the_first_releases_files_are_all_there():
+    names = {path.stem for path in HERE.glob("0.1.0/archives/*.woodlot")}
+
+    assert names == read(HERE / "0.1.0/archives/predictions.json").keys() - {"rows"}
+
+
+def copy_data(release, data_dir):
+    shutil.copytree(release / "data", data_dir)
+
+
+def restore_backup(release, data_dir):
+    command, variables = (
+        ["restore", str(release / "backup.zip")],
+        {"WOODLOT_DATA_DIR": str(data_dir)},
+    )
+    result = CliRunner().invoke(app, command, env=variables)
+    assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("bring", [copy_data, pytest.param(restore_backup, marks=pytest.mark.slow)])
+def test_a_service_on_earlier_data_answers_as_it_did_and_goes_on(release, bring, tmp_path):
+    bring(release, tmp_path / "data")
+    with Server(tmp_path / "data", workers=0) as server:
+        api = server.client
+        for exchange in read(release / "replies.json").values():
+            request = exchange["request"]
+            assert_still_holds(exchange["reply"], ok(api.request(**request)), request["url"])
+
+        (queued,) = ok(api.get("/jobs?status=queued"))["items"]
+        rolled_back = ok(api.post("/aliases/churn/rollback"))["model_id"]
+        request = {"model_id": rolled_back, "dataset_id": queued["dataset_id"]}
+        evaluation = ok(api.post("/evaluations", json=request), 202)
+        with Command(server.data_dir, "worker"):
+            for job in (queued, evaluation):
+                assert finished(api, job["id"])["status"] == "succeeded"
