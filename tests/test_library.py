@@ -42,9 +42,9 @@ def test_an_estimator_shows_nothing_that_is_not_documented(name):
         estimator = make(name, most_trees=2).fit(X, y)
     own = set(dir(estimator)) - set(dir(BaseEstimator)) - set(estimator.get_params())
     shown = [each for each in own if not each.startswith("_") and not each.endswith("_request")]
-    text = (ROOT / "docs/algorithms.md").read_text().partition("## In Python")[2].split("\n## ")[0]
+    text = (ROOT / "docs/library.md").read_text()
     missing = [each for each in shown if f"`{each}`" not in text]
-    assert not missing, "begin it with an underscore, or promise it in docs/algorithms.md"
+    assert not missing, "begin it with an underscore, or promise it in docs/library.md"
 
 
 def test_the_version_is_the_packages():

@@ -1,4 +1,4 @@
-"""The README's examples, run as they are printed. Only the server's port is another."""
+"""The README's examples and the library's, run as they are printed. Only the server's port is another."""
 
 import json
 import os
@@ -24,9 +24,9 @@ def examples(language, page=README):
     return re.findall(rf"^```{language}\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)
 
 
-IN_A_TERMINAL, OVER_HTTP = examples("sh")
-MAKE_TABLE = IN_A_TERMINAL.splitlines(keepends=True)[0]
-(IN_PYTHON,) = examples("python")
+OVER_HTTP, IN_A_TERMINAL = examples("sh")
+MAKE_TABLE = OVER_HTTP.splitlines(keepends=True)[0]
+(IN_PYTHON,) = examples("python", (ROOT / "docs/library.md").read_text(encoding="utf-8"))
 
 
 def json_documents(text):
@@ -63,7 +63,7 @@ def paste(server, tmp_path):
 
 
 def test_the_terminal_commands_report_and_score_a_file(paste, tmp_path):
-    assert "ROC AUC" in paste(IN_A_TERMINAL)
+    assert "ROC AUC" in paste(MAKE_TABLE + IN_A_TERMINAL)
 
     scored = pd.read_csv(tmp_path / "scored.csv")
     assert len(scored) == 3000
@@ -72,7 +72,7 @@ def test_the_terminal_commands_report_and_score_a_file(paste, tmp_path):
 
 @needs_curl
 def test_the_requests_train_report_and_predict(paste, server):
-    report, reply = json_documents(paste(MAKE_TABLE + OVER_HTTP))
+    report, reply = json_documents(paste(OVER_HTTP))
 
     # Well above chance, and short of the perfect score that a leaked label would give.
     assert 0.8 < report["metrics"]["roc_auc"] < 0.95
@@ -87,7 +87,7 @@ def test_the_requests_train_report_and_predict(paste, server):
 def test_the_suggested_fields_choose_the_model(paste, server):
     (fields,) = re.findall(r"`(-F algorithm=.*?)`", README)
 
-    commands = MAKE_TABLE + OVER_HTTP.replace("-F target=", f"{fields} -F target=")
+    commands = OVER_HTTP.replace("-F target=", f"{fields} -F target=")
     _, reply = json_documents(paste(commands))
 
     request = server.client.get(f"/models/{reply['model_id']}").json()["request"]
