@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tests.test_readme import ROOT, examples
 
 import woodlot
 from tests.explain.models import fitted
 from tests.export.runtime import Runtime
+from tests.service.test_readme import ROOT, examples
 from woodlot.trees.format import Trees
 
 X = np.arange(6.0)[:, None]

@@ -1,4 +1,4 @@
-"""The README's examples and the library's, run as they are printed. Only the server's port is another."""
+"""The README's and the library's examples, run as printed. Only the server's port is another."""
 
 import json
 import os
