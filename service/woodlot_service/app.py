@@ -7,10 +7,10 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 
+from woodlot import __version__
 from woodlot.training import warm_up_prediction
 from woodlot_service.aliases import routes as aliases
 from woodlot_service.batch_predictions import routes as batch_predictions
@@ -47,7 +47,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="Woodlot",
         summary="Send a table, name a target, and get a model, an honest report and predictions.",
-        version=version("woodlot"),
+        version=__version__,
         lifespan=_lifespan,
         dependencies=[Depends(refuse_unknown_parameters)],
         generate_unique_id_function=lambda route: route.name,
@@ -85,8 +85,13 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 def _warm_up(service: Service) -> None:
-    warm_up_prediction()
-    gc.freeze()  # Requests would otherwise pause while the collector walks the libraries' objects.
-    gc.enable()
+    try:
+        warm_up_prediction()
+    except Exception:
+        log.exception("The prediction kernels cannot be loaded, so /ready will not pass")
+        return
+    finally:
+        gc.freeze()  # Or else requests pause while the collector walks the libraries' objects.
+        gc.enable()
     service.warm = True
     log.info("Ready to predict")

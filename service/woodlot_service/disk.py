@@ -43,7 +43,7 @@ class Reserve:
     """A file that holds room for the writes that free a full disk, since deleting a row is one."""
 
     def __init__(self, settings: Settings) -> None:
-        self._file = settings.folder() / "reserve"
+        self._file = settings.folder() / "woodlot.reserve"
         self._refill()
 
     def lend_to(self, write: Callable[[], Result]) -> Result:

@@ -38,5 +38,10 @@ def find_key(presented: str, keys: Sequence[ApiKey]) -> ApiKey | None:
     return matches[0] if matches else None
 
 
+def may_read(scope: KeyScope | None) -> bool:
+    """Whether a caller may see more than it needs in order to predict."""
+    return scope in ("all", "read")
+
+
 def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()

@@ -12,15 +12,18 @@ from pathlib import Path
 
 from woodlot_service.locks import locked
 
+_PREFIX = "woodlot-in-transit-"
+"""The parent may hold folders of the operator's too."""
+
 
 @contextmanager
 def spooling_in(parent: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with locked(parent):  # Nobody sweeps between a folder's making and its locking.
-            for folder in parent.iterdir():
+            for folder in parent.glob(f"{_PREFIX}*"):
                 with suppress(OSError), locked(folder, wait=False):
                     shutil.rmtree(folder)
-            own = tempfile.mkdtemp(dir=parent)
+            own = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
             stack.enter_context(locked(Path(own)))
         stack.callback(shutil.rmtree, own, ignore_errors=True)
         tempfile.tempdir = own

@@ -22,7 +22,8 @@ class Storage:
             if "://" in location:
                 filesystem, root = fs.FileSystem.from_uri(location)
             else:
-                filesystem, root = fs.LocalFileSystem(), Path(location).absolute().as_posix()
+                filesystem = fs.LocalFileSystem()
+                root = Path(location).expanduser().absolute().as_posix()
             filesystem.create_dir(root)
         except (pa.ArrowException, OSError) as error:
             cause = _CREDENTIALS.sub("://***@", str(error))

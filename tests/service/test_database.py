@@ -36,6 +36,7 @@ from woodlot_service.errors import ServiceError, StartupError
 from woodlot_service.http.paging import newest_first
 from woodlot_service.jobs.queue import Failure, Progress, Queue, Success
 from woodlot_service.jobs.store import cancel, get_job, refuse_if_in_use
+from woodlot_service.reports.store import delete_report, get_report, load_scores
 from woodlot_service.settings import Settings
 from woodlot_service.storage import Storage
 
@@ -109,7 +110,7 @@ def test_a_later_migration_can_rebuild_a_table_that_others_refer_to(database):
         operations = Operations(MigrationContext.configure(session.connection()))
         with operations.batch_alter_table("blobs") as blobs:
             blobs.alter_column("size", nullable=True)
-    assert read_blob(database, blob_id) == b"kept"
+    assert read_blob(database, blob_id, "model") == b"kept"
     sweep_blobs(database)
     assert count(database, ChunkRecord) == 0
 
@@ -184,7 +185,18 @@ def test_a_late_attempt_changes_nothing_and_its_blobs_are_swept(database, queue)
     assert queue.publish(current, result)
     sweep_blobs(database)
     assert get_job(database, job_id).status == "succeeded"
-    assert read_blob(database, result.records[0].scores_id) == data
+    assert read_blob(database, result.records[0].scores_id, "report") == data
+
+
+def test_a_report_that_is_deleted_while_being_read_is_not_found(database, queue):
+    job_id = add_job(database, kind="evaluate")
+    job = queue.claim()
+    queue.publish(job, staged(database, job, b"scores"))
+    report = get_report(database, job_id)
+    delete_report(database, job_id)
+    with pytest.raises(ServiceError) as caught:
+        load_scores(database, report)
+    assert caught.value.code == "report_not_found"
 
 
 def test_a_cancelled_job_cannot_be_published(database, queue):

@@ -68,6 +68,7 @@ def test_a_tree_that_cannot_be_shown_is_refused_with_the_reason(api, model_id):
     for number in (10, -1, 10**30):
         reply = api.get(f"/models/{model_id}/trees/{number}")
         assert "0 to 9" in refusal(reply, 404, "tree_not_found")
+    assert api.get(f"/ui/models/{model_id}/tree?number=10&depth=1").status_code == 404
     refusal(api.get("/models/none/trees/0"), 404, "model_not_found")
     for query in ({"format": "png"}, {"depth": 0}):
         reply = api.get(f"/models/{model_id}/trees/0", params=query)

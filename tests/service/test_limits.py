@@ -1,3 +1,4 @@
+import json
 import socket
 
 import numpy as np
@@ -37,6 +38,16 @@ def forest(n_trees):
     return {"algorithm": "random_forest", "params": {"n_estimators": n_trees}}
 
 
+def refusal_of_unfinished(api, path, rest):
+    """The body of the 413 that answers a request whose end is never sent."""
+    with socket.create_connection(("127.0.0.1", api.base_url.port), PATIENCE) as link:
+        link.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{rest}".encode())
+        with link.makefile("rb") as reply:
+            assert reply.readline().split()[1] == b"413"
+            headers = dict(line.strip().split(b": ") for line in iter(reply.readline, b"\r\n"))
+            return reply.read(int(headers[b"content-length"])).decode()
+
+
 def train(api, **fields):
     return api.post("/train", json={"rows": ROWS, "target": "left"} | fields)
 
@@ -51,12 +62,22 @@ def test_a_large_body_is_refused_before_its_end(strict, path, setting, is_chunke
     rest = f"Content-Length: {size}\r\n\r\n"
     if is_chunked:
         rest = f"Transfer-Encoding: chunked\r\n\r\n{size:x}\r\n{'x' * size}\r\n"
-    with socket.create_connection(("127.0.0.1", strict.base_url.port), PATIENCE) as link:
-        link.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{rest}".encode())
-        with link.makefile("rb") as reply:
-            assert reply.readline().split()[1] == b"413"
-            headers = dict(line.strip().split(b": ") for line in iter(reply.readline, b"\r\n"))
-            assert setting.upper().encode() in reply.read(int(headers[b"content-length"]))
+    assert setting.upper() in refusal_of_unfinished(strict, path, rest)
+
+
+@pytest.mark.parametrize("path", ["/predict", "/models/any/invocations"])
+def test_a_large_json_prediction_is_refused_once_it_shows_as_json(api, path):
+    rest = f"Content-Length: {2 << 20}\r\n\r\n{{{' ' * (1 << 20)}"
+    assert "WOODLOT_MAX_JSON_MB" in refusal_of_unfinished(api, path, rest)
+
+
+def test_a_file_to_predict_from_may_pass_the_limit_on_json(api, model_id):
+    rows = [row | {"note": "x" * 400_000} for row in ROWS[:3]]
+    for path, content in [
+        (f"/predict?model_id={model_id}", "\n".join(map(json.dumps, rows))),
+        (f"/models/{model_id}/invocations", as_csv(rows)),
+    ]:
+        assert len(ok(api.post(path, content=content))["predictions"]) == 3
 
 
 @pytest.mark.parametrize("path", ["/train", "/predict", "/evaluations"])

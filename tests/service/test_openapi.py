@@ -64,6 +64,23 @@ def test_every_error_is_described_as_a_problem(description):
             }
 
 
+@pytest.mark.parametrize(
+    ("path", "status", "names"),
+    [
+        ("/datasets", "201", ["Location"]),
+        ("/models", "201", ["Location"]),
+        ("/train", "202", ["Location"]),
+        ("/train", "200", ["Location"]),
+        ("/train", "429", ["Retry-After"]),
+        ("/predict", "200", ["Woodlot-Model", "Woodlot-Warnings"]),
+        ("/models/{id}/invocations", "200", ["Woodlot-Model", "Woodlot-Warnings"]),
+        ("/v2/models/{name}/infer", "200", ["Woodlot-Model", "Woodlot-Warnings"]),
+    ],
+)
+def test_the_headers_of_replies_are_declared(description, path, status, names):
+    assert list(description["paths"][path]["post"]["responses"][status]["headers"]) == names
+
+
 def test_the_root_links_to_the_documentation(api):
     assert 'href="/docs"' in api.get("/").text
     assert "/openapi.json" in api.get("/docs").text

@@ -45,6 +45,30 @@ def test_a_file_gives_the_answer_of_its_rows(api, model_id, expected, form):
     assert ok(api.post("/predict", params={"model_id": model_id}, **form)) == expected
 
 
+@pytest.mark.parametrize("first", ["threshold", "keep", "rows", "rows per page", "model_id"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_json_lines_may_open_with_any_column(api, model_id, expected, first, count):
+    lines = "".join(json.dumps({first: 1} | row) + "\n" for row in ROWS[:count])
+    reply = ok(api.post("/predict", params={"model_id": model_id}, content=lines))
+    assert (reply["scores"], reply["threshold"]) == (
+        expected["scores"][:count],
+        expected["threshold"],
+    )
+
+
+@pytest.mark.parametrize("path", ["/predict?model_id=any", "/train"])
+@pytest.mark.parametrize("unknown", ["id", "treshold"])
+@pytest.mark.parametrize("indent", [None, 0])
+def test_an_unknown_field_before_the_rows_is_refused(api, path, unknown, indent):
+    reply = api.post(path, content=json.dumps({unknown: 0.9, "rows": ROWS[:2]}, indent=indent))
+    assert f"unknown field {unknown!r}" in refusal(reply, 422, "unknown_field")
+
+
+def test_a_request_whose_first_line_ends_with_a_row_is_no_file(api, model_id):
+    body = f'{{"threshold": 0.9, "rows": [{json.dumps(ROWS[0])}\n]}}'
+    assert ok(api.post("/predict", params={"model_id": model_id}, content=body))["threshold"] == 0.9
+
+
 def test_eight_simultaneous_predictions_each_get_their_own_answer(api, dataset_id, expected):
     uncached = trained(api, dataset_id=dataset_id)
     parts = [slice(start, start + size) for start in range(4) for size in (1, 250)]

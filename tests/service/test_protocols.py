@@ -1,7 +1,9 @@
 """The Open Inference Protocol, through Triton's own client, and MLflow's scoring bodies."""
 
+import io
 import json
 import struct
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -83,6 +85,25 @@ def test_labels_keep_their_type(api, client, labels, datatype):
     assert result.get_output("prediction")["datatype"] == datatype
     expected = predicted(api, model_id, threshold=0.1)["predictions"]
     assert result.as_numpy("prediction").tolist() == expected
+
+
+@pytest.mark.parametrize(("label", "text"), [(0, "0"), (True, "true")])
+@pytest.mark.parametrize("binary", [True, False])
+def test_labels_of_mixed_types_are_sent_as_text(api, client, model_id, label, text, binary):
+    """Training gives labels one type, but an imported archive need not."""
+    original, edited = io.BytesIO(api.get(f"/models/{model_id}/download").content), io.BytesIO()
+    with ZipFile(original) as source, ZipFile(edited, "w") as copy:
+        for name in source.namelist():
+            data = source.read(name)
+            if name == "manifest.json":
+                data = data.replace(b'"No"', json.dumps(label).encode())
+            copy.writestr(name, data)
+    model = ok(api.post("/models", content=edited.getvalue()), 201)
+    assert model["classes"] == [label, "Yes"]
+    inputs = list(tensors(client.get_model_metadata(model["id"]), FRAME[:1], binary=True))
+    outputs = [triton.InferRequestedOutput("prediction", binary)]
+    result = client.infer(model["id"], inputs, outputs=outputs, parameters={"threshold": 1})
+    assert result.as_numpy("prediction").tolist() == [text.encode() if binary else text]
 
 
 def test_the_server_is_also_described_with_a_closing_slash(api):

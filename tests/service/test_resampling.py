@@ -11,7 +11,7 @@ from woodlot.context import FitContext
 from woodlot.schema import ReadOptions
 from woodlot_service.backend import Backend
 from woodlot_service.database.migrate import migrate
-from woodlot_service.datasets import store as datasets
+from woodlot_service.datasets import uploads
 from woodlot_service.datasets.drafts import sweep_drafts
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.examples import CSV
@@ -131,9 +131,9 @@ def test_only_a_published_attempt_leaves_files(tmp_path, end):
     backend = Backend(Settings(data_dir=tmp_path))
     with closing(backend.database) as database:
         migrate(database)
-        upload = datasets.read_upload(backend.settings, Body(CSV.encode()), ReadOptions())
+        upload = uploads.read_upload(backend.settings, Body(CSV.encode()), ReadOptions())
         fields = {"target": "left", "resampler": "random_over"}
-        fields["dataset_id"] = datasets.create_dataset(backend, upload, None).id
+        fields["dataset_id"] = uploads.create_dataset(backend, upload, None).id
         submit(backend, RESAMPLING, Body(is_form=True, fields=list(fields.items())), key=None)
         queue = Queue(database, backend.settings)
         job = queue.claim()

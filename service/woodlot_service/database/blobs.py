@@ -6,7 +6,7 @@ Nobody can reach a blob until a model or a report refers to it.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import delete, exists, func, insert, select, update
 from sqlalchemy.exc import SQLAlchemyError
@@ -22,6 +22,8 @@ from woodlot_service.database.tables import (
     new_id,
 )
 from woodlot_service.errors import ServiceError
+
+Owner = Literal["model", "report"]
 
 CHUNK_BYTES = 4 << 20
 _LEASE_SECONDS = 3600
@@ -60,7 +62,7 @@ def _write(database: Database, blob_id: str, data: bytes, **writer: Any) -> None
             )
 
 
-def read_chunks(database: Database, blob_id: str) -> Iterator[bytes]:
+def read_chunks(database: Database, blob_id: str, owner: Owner) -> Iterator[bytes]:
     """No connection is held between chunks, so a slow download keeps nobody waiting."""
     position = received = 0
     while True:
@@ -71,15 +73,16 @@ def read_chunks(database: Database, blob_id: str) -> Iterator[bytes]:
                 .where(BlobRecord.id == blob_id, ChunkRecord.position == position)
             ).first()
         if found is None:
-            raise ServiceError(404, "model_not_found", "the model was deleted while being read")
+            message = f"the {owner} was deleted while being read"
+            raise ServiceError(404, f"{owner}_not_found", message)
         yield found.data
         position, received = position + 1, received + len(found.data)
         if received == found.size:
             return
 
 
-def read_blob(database: Database, blob_id: str) -> bytes:
-    return b"".join(read_chunks(database, blob_id))
+def read_blob(database: Database, blob_id: str, owner: Owner) -> bytes:
+    return b"".join(read_chunks(database, blob_id, owner))
 
 
 def sweep_blobs(database: Database) -> None:

@@ -7,6 +7,7 @@ pool of any size serves any number of requests.
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Double, create_engine, event, func, make_url, select
@@ -87,9 +88,9 @@ def database_url(settings: Settings) -> URL:
     if url.drivername in ("postgres", "postgresql", _POSTGRESQL):
         return url.set(drivername=_POSTGRESQL, query=_POSTGRESQL_DEFAULTS | dict(url.query))
     # In memory, every connection would have a database of its own.
-    if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
+    if url.drivername != "sqlite" or not url.database or url.database == ":memory:":
         raise StartupError(_URL_ADVICE)
-    return url
+    return url.set(database=str(Path(url.database).expanduser()))
 
 
 def take_turns(session: Session, name: bytes) -> None:

@@ -4,18 +4,24 @@ from fastapi import APIRouter, Request, Response
 
 from woodlot.schema import json_rows
 from woodlot_service.database.tables import DatasetRecord
-from woodlot_service.datasets import store
+from woodlot_service.datasets import store, uploads
 from woodlot_service.datasets.download import PARQUET_TYPE, Format, download_reply
 from woodlot_service.datasets.schemas import Dataset, DatasetOptions, DatasetPage, RowPage
 from woodlot_service.http import examples
-from woodlot_service.http.bodies import IncomingBody
-from woodlot_service.http.description import file_body, form_body, problems, request_forms
+from woodlot_service.http.bodies import IncomingBody, query_items
+from woodlot_service.http.description import (
+    file_body,
+    form_body,
+    problems,
+    reply_headers,
+    request_forms,
+)
 from woodlot_service.http.fields import from_text, validate
 from woodlot_service.http.paging import (
     DEFAULT_LIMIT,
     Cursor,
     Limit,
-    RowLimit,
+    RowsPerPage,
     newest_first,
     row_span,
 )
@@ -28,7 +34,7 @@ router = APIRouter(tags=["datasets"])
 @router.post(
     "/datasets",
     status_code=201,
-    responses=problems(413),
+    responses={201: reply_headers("Location")} | problems(413),
     openapi_extra=request_forms(
         form_body(DatasetOptions, {}) | file_body(examples.CSV), query=DatasetOptions
     ),
@@ -36,11 +42,11 @@ router = APIRouter(tags=["datasets"])
 async def upload_dataset(service: CurrentService, request: Request, response: Response) -> Dataset:
     """Store a table, sent as the body or as the form field `file`, and type its columns."""
     async with IncomingBody(request, service.settings) as body:
-        fields = from_text(DatasetOptions, [*request.query_params.multi_items(), *body.fields])
+        fields = from_text(DatasetOptions, [*query_items(request), *body.fields])
         options = validate(DatasetOptions, fields)
         record = await service.run_heavy(
-            lambda: store.create_dataset(
-                service, store.read_upload(service.settings, body, options), options.name
+            lambda: uploads.create_dataset(
+                service, uploads.read_upload(service.settings, body, options), options.name
             )
         )
     response.headers["Location"] = f"/datasets/{record.id}"
@@ -62,7 +68,7 @@ def get_dataset(service: CurrentService, id: str) -> Dataset:
 
 @router.get("/datasets/{id}/rows", response_model=RowPage, responses=problems(404))
 def get_dataset_rows(
-    service: CurrentService, id: str, limit: RowLimit = None, cursor: Cursor = None
+    service: CurrentService, id: str, limit: RowsPerPage = None, cursor: Cursor = None
 ) -> Response:
     """The typed rows, in the file's order."""
     rows, next_cursor = row_span(store.get_dataset(service, id).rows, limit=limit, cursor=cursor)

@@ -1,111 +1,37 @@
-"""Stores and finds datasets. A dataset's files are whole before its row commits."""
+"""Finds and deletes datasets, and reads and writes their files."""
 
-import operator
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
+from typing import IO
 
 import pyarrow as pa
-from sqlalchemy.orm import Session
 
-from woodlot.errors import InputError
 from woodlot.schema import (
     RawTable,
     Reading,
     ReadOptions,
     StoredTable,
     Table,
-    infer_table,
-    profile_columns,
     read_file,
     write_parquet,
 )
-from woodlot.threads import run_all
 from woodlot.training import Dataset
 from woodlot.training.placement import check_loading_fits
 from woodlot.training.scoring import Source
 from woodlot_service.backend import Backend
 from woodlot_service.database.engine import find
-from woodlot_service.database.tables import DatasetRecord, new_id
-from woodlot_service.datasets.drafts import (
-    abandon_folder,
-    dataset_folder,
-    discard_draft,
-    drafting,
-    settle_draft,
-)
+from woodlot_service.database.tables import DatasetRecord
+from woodlot_service.datasets.drafts import abandon_folder, dataset_folder, discard_draft
 from woodlot_service.errors import NotFoundError, ServiceError
-from woodlot_service.http.bodies import Body
 from woodlot_service.jobs.store import refuse_if_in_use
-from woodlot_service.limits import RowLimit, parsing_limits
-from woodlot_service.notices import WarningItem, as_warnings
-from woodlot_service.settings import MEGABYTE, Settings
+from woodlot_service.notices import WarningItem
+from woodlot_service.settings import MEGABYTE
 
 _TABLE_FILE = "table.parquet"
 _SOURCE_FILE = "source"
 _RAW_CELL_BYTES = 40  # In the file, and again as text in a table.
-
-
-@dataclass(frozen=True)
-class Upload:
-    """A table that has been read and typed, but not stored."""
-
-    source: Body
-    options: ReadOptions
-    reading: Reading
-    table: Table
-
-
-def read_body(
-    settings: Settings, body: Body, options: ReadOptions, row_limit: RowLimit | None = None
-) -> RawTable:
-    if body.size == 0:
-        where = "the form field 'file'" if body.is_form else "the body"
-        raise InputError("missing_data", f"{where} is empty or absent; send the table in it")
-    with parsing_limits(settings, row_limit) as limits:
-        return read_file(body.content, options, limits)
-
-
-def read_upload(settings: Settings, body: Body, options: ReadOptions) -> Upload:
-    raw = read_body(settings, body, options)
-    return Upload(body, options, raw.reading, infer_table(raw, options))
-
-
-def describe_upload(upload: Upload, name: str | None) -> DatasetRecord:
-    return DatasetRecord(
-        id=new_id(),
-        name=name or upload.source.filename,
-        rows=upload.table.data.num_rows,
-        columns=[profile.model_dump(mode="json") for profile in profile_columns(upload.table)],
-        warnings=as_warnings(upload.table.notices),
-        reading=upload.reading.model_dump(mode="json"),
-        read_options=upload.options.model_dump(
-            mode="json", include=set(ReadOptions.model_fields), exclude_unset=True
-        ),
-    )
-
-
-@contextmanager
-def storing(backend: Backend, upload: Upload, record: DatasetRecord) -> Iterator[Session]:
-    """Write a dataset's files, and lend the transaction that adds its row. Both go if it fails."""
-    writes = [
-        partial(write_table, backend, record.id, [upload.table]),
-        partial(_write_source, backend, record.id, upload.source),
-    ]
-    with drafting(backend.database, backend.storage, record.id, backend.settings.lease_seconds):
-        run_all(operator.call, writes, backend.n_threads)
-        with backend.database.write() as session:
-            settle_draft(session, record.id)
-            session.add(record)
-            yield session
-
-
-def create_dataset(backend: Backend, upload: Upload, name: str | None) -> DatasetRecord:
-    record = describe_upload(upload, name)
-    with storing(backend, upload, record):
-        return record
 
 
 def get_dataset(backend: Backend, dataset_id: str) -> DatasetRecord:
@@ -123,7 +49,7 @@ def warnings_for_models(dataset: DatasetRecord) -> list[WarningItem]:
 
 @contextmanager
 def stored_table(backend: Backend, dataset_id: str) -> Iterator[StoredTable]:
-    with _expecting_files(backend, dataset_id):
+    with _expecting_file(backend, dataset_id, _TABLE_FILE):
         yield StoredTable(*backend.storage.locate(dataset_folder(dataset_id), _TABLE_FILE))
 
 
@@ -147,7 +73,10 @@ def find_source(backend: Backend, dataset_id: str) -> Source | None:
 
     def read() -> RawTable:
         _check_fits(backend, n_cells)
-        with _expecting_files(backend, dataset_id), open_source(backend, dataset_id) as file:
+        with (
+            _expecting_file(backend, dataset_id, _SOURCE_FILE),
+            open_source(backend, dataset_id) as file,
+        ):
             return read_file(file.read(), options)
 
     fits = n_cells * _RAW_CELL_BYTES < backend.settings.job_memory_mb * MEGABYTE / 2
@@ -182,25 +111,25 @@ def open_source(backend: Backend, dataset_id: str) -> pa.NativeFile:
 
 
 def _open_file(backend: Backend, dataset_id: str, name: str) -> pa.NativeFile:
-    with _expecting_files(backend, dataset_id):
+    with _expecting_file(backend, dataset_id, name):
         return backend.storage.open(dataset_folder(dataset_id), name)
 
 
 @contextmanager
-def _expecting_files(backend: Backend, dataset_id: str) -> Iterator[None]:
+def _expecting_file(backend: Backend, dataset_id: str, name: str) -> Iterator[None]:
+    """The block may be a whole job, so the dataset is blamed only if its file is gone."""
     try:
         yield
-    except FileNotFoundError as error:
+    except OSError as error:  # Of any kind, for an object that goes while it is read.
+        if name in backend.storage.names_in(dataset_folder(dataset_id)):
+            raise
+        get_dataset(backend, dataset_id)  # Refuses, if the dataset was deleted.
         message = f"the files of dataset {dataset_id!r} are not under WOODLOT_STORAGE_URL"
         raise ServiceError(404, "dataset_not_found", message) from error
-    except OSError:
-        get_dataset(backend, dataset_id)  # Unlike an open file, an object can go while it is read.
-        raise
 
 
-def _write_source(backend: Backend, dataset_id: str, source: Body) -> None:
-    folder = dataset_folder(dataset_id)
-    with source.open() as content, backend.storage.create(folder, _SOURCE_FILE) as sink:
+def write_source(backend: Backend, dataset_id: str, content: IO[bytes]) -> None:
+    with backend.storage.create(dataset_folder(dataset_id), _SOURCE_FILE) as sink:
         shutil.copyfileobj(content, sink, MEGABYTE)
 
 

@@ -6,7 +6,6 @@ A route that is not listed here needs a key, and a `predict` key is not enough.
 import re
 from typing import Any
 
-from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from woodlot_service.errors import ServiceError
@@ -66,11 +65,6 @@ class AccessGuard:
         else:
             key = key_of_cookie(headers.get("cookie", ""), self._keys)
         return key.scope if key else None
-
-
-def may_read(request: Request) -> bool:
-    """Whether the caller may see more than it needs in order to predict."""
-    return request.auth in ("all", "read")
 
 
 def describe_access(description: dict[str, Any]) -> None:

@@ -40,7 +40,10 @@ _REMEDIES = {
 }
 _BUFFER_BYTES = _FIELD_BYTES = MEGABYTE
 _MOST_FIELDS = 256
-_JSON_OPENING = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"?(\w*)')
+_OBJECT_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{")
+# In one JSON value, no brace opens straight after another has closed.
+_JSON_LINES = re.compile(_OBJECT_OPENING.pattern + rb"[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
+_ROWS_LIST = re.compile(rb'"rows"\s*+:\s*+\[')
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,14 @@ class Body:
         with self.open() as content:
             return hashlib.file_digest(content, "sha256").hexdigest()
 
-    def first_key(self) -> str | None:
-        """The first key of a raw body that opens like a JSON object, or else None."""
-        opening = None if self.is_form else _JSON_OPENING.match(self.mapped()[:1024])
-        return opening[1].decode() if opening else None
+    def opens_as_object(self) -> bool:
+        return not self.is_form and _OBJECT_OPENING.match(self.mapped()) is not None
+
+    def is_object_with_rows(self) -> bool:
+        """Whether it is one JSON object with a list called `rows`, told without parsing it."""
+        if not self.opens_as_object() or _JSON_LINES.match(text := self.mapped()):
+            return False
+        return _ROWS_LIST.search(text) is not None
 
     def fields_without_file(self, model: type[BaseModel], settings: Settings) -> Any:
         """The fields of a request that names a stored dataset, from JSON or a form."""
@@ -107,24 +114,31 @@ def query_items(request: Request) -> list[tuple[str, str]]:
 class IncomingBody:
     """`async with` gives the body, whose temporary file lasts until the block ends.
 
-    `limit` holds beside the upload's own. That on JSON leaves forms alone.
+    `limit` holds beside the upload's own. That on JSON leaves forms alone, and with `or_file` also
+    whatever does not open as a JSON object.
     """
 
     def __init__(
-        self, request: Request, settings: Settings, limit: SizeLimit = "max_upload_mb"
+        self,
+        request: Request,
+        settings: Settings,
+        limit: SizeLimit = "max_upload_mb",
+        *,
+        or_file: bool = False,
     ) -> None:
         kind = request.headers.get("content-type", "").lower()
         self._is_form = kind.startswith("multipart/form-data")
-        is_spared = self._is_form and limit == "max_json_mb"
-        if is_spared or getattr(settings, limit) > settings.max_upload_mb:
+        if getattr(settings, limit) > settings.max_upload_mb:
             limit = "max_upload_mb"
-        self._request, self._settings, self._limit = request, settings, limit
-        self._received = 0
+        is_spared = limit == "max_json_mb" and (self._is_form or or_file)
+        self._limit: SizeLimit = "max_upload_mb" if is_spared else limit
+        self._limit_of_object = limit
+        self._request, self._settings = request, settings
+        self._declared, self._received = int(request.headers.get("content-length", 0)), 0
         self._file: IO[bytes] | None = None
 
     async def __aenter__(self) -> Body:
-        declared = int(self._request.headers.get("content-length", 0))
-        _check_size(declared, self._settings, self._limit)
+        _check_size(self._declared, self._settings, self._limit)
         try:
             body = await (self._receive_form() if self._is_form else self._receive_raw())
             for _, text in query_items(self._request) + body.fields:  # Any may be JSON.
@@ -158,6 +172,9 @@ class IncomingBody:
             buffer += message.get("body", b"")
             has_more = message.get("more_body", False)
             if len(buffer) > _BUFFER_BYTES or (self._file and not has_more):
+                if self._file is None and _OBJECT_OPENING.match(buffer):
+                    self._limit = self._limit_of_object
+                    _check_size(max(self._declared, self._received), self._settings, self._limit)
                 await run_in_threadpool(self._spill().write, buffer)
                 buffer.clear()
         if self._file is None:

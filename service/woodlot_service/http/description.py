@@ -26,12 +26,33 @@ _PROBLEMS: dict[int | str, str] = {
     503: "The service cannot answer yet.",
     "default": "Any other error.",
 }
+_HEADERS = {
+    "Location": ("string", "The path of what was made."),
+    "Retry-After": ("integer", "The seconds to wait before sending the request again."),
+    "Woodlot-Model": ("string", "The model's id, unless the body has `model_id`."),
+    "Woodlot-Warnings": ("string", "Any warnings' codes, unless the body has `warnings`."),
+}
+PREDICTION_HEADERS = ("Woodlot-Model", "Woodlot-Warnings")
 _referenced_models: dict[type[BaseModel], None] = {Problem: None}
 
 
 def problems(*statuses: int | str) -> dict[int | str, dict[str, Any]]:
     content = {PROBLEM_JSON: {"schema": _reference(Problem)}}
-    return {status: {"description": _PROBLEMS[status], "content": content} for status in statuses}
+    return {
+        status: {"description": _PROBLEMS[status], "content": content}
+        | (reply_headers("Retry-After") if status == 429 else {})
+        for status in statuses
+    }
+
+
+def reply_headers(*names: str) -> dict[str, Any]:
+    """The part of a reply's description that declares these headers."""
+    headers = {
+        name: {"description": about, "schema": {"type": kind}}
+        for name, (kind, about) in _HEADERS.items()
+        if name in names
+    }
+    return {"headers": headers} if headers else {}
 
 
 def foreign_errors(shape: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
@@ -39,8 +60,10 @@ def foreign_errors(shape: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
     return {"default": {"description": "Any error.", "model": shape}}
 
 
-def csv_alternative() -> dict[int | str, dict[str, Any]]:
-    return {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+def csv_alternative(*headers: str) -> dict[int | str, dict[str, Any]]:
+    return {
+        200: {"content": {"text/csv": {"schema": {"type": "string"}}}} | reply_headers(*headers)
+    }
 
 
 def json_body(model: type[BaseModel], examples: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,9 @@ from woodlot_service.database.engine import Database, Found
 Item = TypeVar("Item")
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page.")]
-RowLimit = Annotated[int | None, Query(ge=1, le=1_000_000, description="The most rows to return.")]
+RowsPerPage = Annotated[
+    int | None, Query(ge=1, le=1_000_000, description="The most rows to return.")
+]
 Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page before.")]
 
 DEFAULT_LIMIT = 100

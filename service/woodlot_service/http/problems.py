@@ -27,6 +27,7 @@ EXPECTED_ERRORS = (
     ServiceError, InputError, RequestValidationError, HTTPException, ClientDisconnect,
     OperationalError, OSError,
 )  # fmt: skip
+_INPUT_STATUSES = {"tree_not_found": 404, "too_large": 413, "too_many_rows": 413}
 _MLFLOW_CODES = {
     401: "UNAUTHENTICATED",
     403: "PERMISSION_DENIED",
@@ -92,8 +93,7 @@ def _as_refusal(request: Request, error: Exception) -> ServiceError:
         case ServiceError():
             return error
         case InputError():
-            status = 413 if error.code in ("too_large", "too_many_rows") else 422
-            return ServiceError(status, error.code, error.message)
+            return ServiceError(_INPUT_STATUSES.get(error.code, 422), error.code, error.message)
         case HTTPException():
             return _routing_problem(request, error)
         case ClientDisconnect():

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.database.tables import UNFINISHED
 from woodlot_service.http.bodies import IncomingBody
-from woodlot_service.http.description import problems, request_forms
+from woodlot_service.http.description import problems, reply_headers, request_forms
 from woodlot_service.http.state import CurrentService
 from woodlot_service.jobs.schemas import IdempotencyKey, Job, Wait
 from woodlot_service.jobs.submission import Checked, JobKind, check_room, submit
@@ -16,11 +16,13 @@ from woodlot_service.jobs.submission import Checked, JobKind, check_room, submit
 
 def job_route(content: dict[str, Any], *statuses: int) -> dict[str, Any]:
     """The options of a route with these bodies, and these refusals beside the usual ones."""
-    ended = {200: {"model": Job, "description": "The job ended within `wait`, in any status."}}
+    located = reply_headers("Location")
+    ended = {"model": Job, "description": "The job ended within `wait`, in any status."}
     return {
         "status_code": 202,
         "response_description": "The job is queued or running.",
-        "responses": ended | problems(*sorted([404, 413, 429, *statuses])),
+        "responses": {200: ended | located, 202: located}
+        | problems(*sorted([404, 413, 429, *statuses])),
         "openapi_extra": request_forms(content),
     }
 

@@ -31,7 +31,7 @@ IdempotencyKey = Annotated[
 ]
 
 
-class JobError(BaseModel):
+class JobFailure(BaseModel):
     code: str
     message: str
 
@@ -47,7 +47,7 @@ class Job(BaseModel):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
-    error: JobError | None
+    error: JobFailure | None
     warnings: list[WarningItem]
     dataset_id: str = Field(description="The table that the job reads.")
     model_id: str | None = Field(description="The model that the job uses, not one that it makes.")
@@ -67,7 +67,7 @@ class Job(BaseModel):
     def of(cls, record: JobRecord) -> Self:
         error = None
         if record.error_code and record.error_message:
-            error = JobError(code=record.error_code, message=record.error_message)
+            error = JobFailure(code=record.error_code, message=record.error_message)
         columns = {name: getattr(record, name) for name in _STORED_AS_SHOWN}
         derived = {"attempts": record.attempt, "error": error, "links": _links(record)}
         return cls.model_validate(columns | record.details | derived)

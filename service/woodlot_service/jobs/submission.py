@@ -22,7 +22,7 @@ from woodlot_service.database.tables import (
     ModelRecord,
     new_id,
 )
-from woodlot_service.datasets.store import Upload, storing
+from woodlot_service.datasets.uploads import Upload, storing
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import validate

@@ -31,7 +31,8 @@ async def get_health() -> Health:
 def get_readiness(service: CurrentService) -> Health:
     """The prediction kernels are loaded and the database answers, with or without a worker."""
     if not service.warm:
-        raise ServiceError(503, "not_ready", "the prediction kernels are still being loaded")
+        message = "the prediction kernels are not loaded yet; if that lasts, the log says why"
+        raise ServiceError(503, "not_ready", message)
     with service.database.read() as session:
         session.execute(select(JobRecord.serial).limit(1))
     return Health(status="ok")

@@ -5,8 +5,9 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 
 from woodlot_service.http import examples
-from woodlot_service.http.bodies import IncomingBody, query_items
+from woodlot_service.http.bodies import IncomingBody, SizeLimit, query_items
 from woodlot_service.http.description import (
+    PREDICTION_HEADERS,
     csv_alternative,
     file_body,
     form_body,
@@ -40,7 +41,7 @@ _EXAMPLES = {
 @router.post(
     "/predict",
     response_model=Predictions,
-    responses=csv_alternative() | problems(404, 409, 413),
+    responses=csv_alternative(*PREDICTION_HEADERS) | problems(404, 409, 413),
     openapi_extra=request_forms(
         json_body(PredictBody, _EXAMPLES)
         | form_body(PredictFile, {"model_id": examples.MODEL_ID})
@@ -50,7 +51,10 @@ _EXAMPLES = {
 )
 async def predict(service: CurrentService, request: Request) -> Response:
     """Score JSON rows, or a table file with `?model_id=`. `Accept: text/csv` returns CSV."""
-    async with IncomingBody(request, service.settings) as body:
-        read = partial(scoring.read_request, service.settings, body, query_items(request))
+    query = query_items(request)
+    # With ?model_id=, even a body that opens as an object may be a file, of JSON Lines.
+    limit: SizeLimit = "max_upload_mb" if "model_id" in dict(query) else "max_json_mb"
+    async with IncomingBody(request, service.settings, limit, or_file=True) as body:
+        read = partial(scoring.read_request, service.settings, body, query)
         write = replies.as_csv if wants_csv(request) else replies.as_json
         return await scoring.respond(service, await scoring.read_soon(body, read), body, write)

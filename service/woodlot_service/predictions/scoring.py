@@ -13,7 +13,7 @@ from woodlot.explain.contributions import SAMPLED, Explanation
 from woodlot.model import Scored, TrainedModel
 from woodlot.schema import ReadOptions, json_rows
 from woodlot.schema.names import kept_columns
-from woodlot_service.datasets.store import read_body
+from woodlot_service.datasets.uploads import read_body
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import from_text, repeated_field, validate
 from woodlot_service.http.state import Result, Service
@@ -25,7 +25,6 @@ from woodlot_service.settings import Settings
 
 Rows = list[dict[str, Any]]
 
-_BODY_FIELDS = frozenset(PredictBody.model_fields)
 # A request this small is answered on the event loop: handing it to a thread costs more.
 _SMALL_BYTES = 16_384
 _SMALL_ROWS = 4
@@ -35,9 +34,8 @@ def read_request(
     settings: Settings, body: Body, query: Sequence[tuple[str, str]]
 ) -> PredictBody | PredictFile:
     options = from_text(PredictFile, [*query, *body.fields])
-    key = body.first_key()
-    # With ?model_id=, an object that opens with a column's name is a file of JSON Lines.
-    if key in _BODY_FIELDS or (key is not None and "model_id" not in options):
+    # With ?model_id=, other objects are the rows of a file of JSON Lines.
+    if body.is_object_with_rows() if "model_id" in options else body.opens_as_object():
         fields = body.json(settings, RowLimit.of(settings, "max_prediction_rows"))
         for name, value in options.items():
             if fields.setdefault(name, value) != value:

@@ -22,7 +22,13 @@ from woodlot_service.settings import Settings
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 
-_LABEL_TYPES: dict[type, Datatype] = {bool: "BOOL", int: "INT64", float: "FP64", str: "BYTES"}
+_LABEL_TYPES: dict[frozenset[type], Datatype] = {
+    frozenset([bool]): "BOOL",
+    frozenset([int]): "INT64",
+    frozenset([float]): "FP64",
+    frozenset([int, float]): "FP64",
+}
+"""A tensor has one type, so labels of any other kinds are all sent as text."""
 
 
 class InferenceParameters(BaseModel):
@@ -61,7 +67,7 @@ class InferenceResponse(BaseModel):
 
 
 def describe_outputs(task: Task, classes: Sequence[Label] | None) -> list[TensorMetadata]:
-    datatype = _LABEL_TYPES[type(np.array(classes or [0.0]).item(0))]
+    datatype = _LABEL_TYPES.get(frozenset(map(type, classes or [0.0])), "BYTES")
     outputs = [TensorMetadata(name="prediction", datatype=datatype, shape=[-1])]
     if classes:
         shape = [-1, len(classes)]
@@ -95,8 +101,11 @@ def read_request(
 def write_reply(name: str, request: InferenceRequest, answer: Answer) -> Response:
     target, scored = answer.served.model.target, answer.scored
     datatypes = {each.name: each.datatype for each in describe_outputs(target.task, target.classes)}
+    predictions = scored.predictions
+    if datatypes["prediction"] == "BYTES":
+        predictions = [p if isinstance(p, str) else to_json(p).decode() for p in predictions]
     values = {
-        "prediction": scored.predictions,
+        "prediction": predictions,
         "probabilities": scored.probabilities,
         "score": scored.scores,
     }

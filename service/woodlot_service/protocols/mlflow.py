@@ -11,7 +11,13 @@ from woodlot.schema import Label
 from woodlot.schema.names import require_distinct_names
 from woodlot_service.http import examples
 from woodlot_service.http.bodies import Body, IncomingBody, read_json
-from woodlot_service.http.description import foreign_errors, json_body, request_forms
+from woodlot_service.http.description import (
+    PREDICTION_HEADERS,
+    foreign_errors,
+    json_body,
+    reply_headers,
+    request_forms,
+)
 from woodlot_service.http.fields import validate
 from woodlot_service.http.problems import MlflowError
 from woodlot_service.http.replies import json_reply
@@ -88,6 +94,7 @@ class InvocationResponse(BaseModel):
 @router.post(
     "/models/{id}/invocations",
     response_model=InvocationResponse,
+    responses={200: reply_headers(*PREDICTION_HEADERS)},
     openapi_extra=request_forms(
         json_body(InvocationRequest, _EXAMPLES)
         | {"text/csv": {"schema": {"type": "string"}, "example": examples.CSV}}
@@ -95,7 +102,7 @@ class InvocationResponse(BaseModel):
 )
 async def mlflow_invoke(service: CurrentService, request: Request, id: str) -> Response:
     """Score JSON or CSV as MLflow's clients send it."""
-    async with IncomingBody(request, service.settings) as body:
+    async with IncomingBody(request, service.settings, "max_json_mb", or_file=True) as body:
         asked, params = await scoring.read_soon(body, partial(_read, service.settings, id, body))
         return await scoring.respond(service, asked, body, partial(_write, params))
 
@@ -103,7 +110,7 @@ async def mlflow_invoke(service: CurrentService, request: Request, id: str) -> R
 def _read(
     settings: Settings, model_id: str, body: Body
 ) -> tuple[PredictBody | PredictFile, InvocationParams]:
-    if body.first_key() is None:
+    if not body.opens_as_object():
         return PredictFile(model_id=model_id), InvocationParams()
     sent = validate(InvocationRequest, read_json(body.mapped(), settings, allow_nan=True))
     params = sent.params or InvocationParams()

@@ -2,17 +2,23 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Request, Response
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
+from woodlot import __version__
 from woodlot.errors import InputError
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.bodies import IncomingBody
-from woodlot_service.http.description import foreign_errors, json_body, request_forms
+from woodlot_service.http.description import (
+    PREDICTION_HEADERS,
+    foreign_errors,
+    json_body,
+    reply_headers,
+    request_forms,
+)
 from woodlot_service.http.fields import validate
 from woodlot_service.http.problems import InferenceError
 from woodlot_service.http.state import CurrentService
@@ -33,6 +39,7 @@ _EXAMPLE = {
     ]
 }
 _BODY = request_forms(json_body(inference.InferenceRequest, {"Two rows": _EXAMPLE}))
+_BINARY_REPLY: dict[str, Any] = {"content": {"application/octet-stream": {}}}
 
 
 class ServerMetadata(BaseModel):
@@ -76,8 +83,7 @@ async def _version_reference(service: CurrentService, name: str, version: str) -
 @router.get("/v2/", include_in_schema=False)  # As the protocol's own OpenAPI document spells it.
 @router.get("/v2")
 async def v2_server_metadata() -> ServerMetadata:
-    version = metadata.version("woodlot")
-    return ServerMetadata(name="woodlot", version=version, extensions=["binary_tensor_data"])
+    return ServerMetadata(name="woodlot", version=__version__, extensions=["binary_tensor_data"])
 
 
 @router.get("/v2/health/live")
@@ -116,7 +122,7 @@ def _add_model_routes(path: str, kind: str, resolve: Callable[..., Awaitable[str
         f"{path}/infer",
         name=f"v2_{kind}_infer",
         response_model=inference.InferenceResponse,
-        responses={200: {"content": {"application/octet-stream": {}}}},
+        responses={200: _BINARY_REPLY | reply_headers(*PREDICTION_HEADERS)},
         openapi_extra=_BODY,
     )
     async def infer(

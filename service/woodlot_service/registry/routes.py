@@ -10,13 +10,13 @@ from woodlot.export import to_onnx
 from woodlot.model_files import FileFormat
 from woodlot_service.database.blobs import read_chunks
 from woodlot_service.database.tables import ModelRecord
-from woodlot_service.http.access import may_read
-from woodlot_service.http.bodies import IncomingBody
-from woodlot_service.http.description import form_body, problems, request_forms
+from woodlot_service.http.bodies import IncomingBody, query_items
+from woodlot_service.http.description import form_body, problems, reply_headers, request_forms
 from woodlot_service.http.fields import from_text, validate
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.replies import preferred_type
 from woodlot_service.http.state import CurrentService
+from woodlot_service.keys import may_read
 from woodlot_service.registry import importing, store, trees
 from woodlot_service.registry.schemas import (
     ImportOptions,
@@ -36,7 +36,7 @@ _ARCHIVE = {"type": "string", "format": "binary", "description": "A model archiv
 @router.post(
     "/models",
     status_code=201,
-    responses=problems(413),
+    responses={201: reply_headers("Location")} | problems(413),
     openapi_extra=request_forms(
         form_body(ImportOptions, {}, _ARCHIVE) | {_ARCHIVE_TYPE: {"schema": _ARCHIVE}},
         query=ImportOptions,
@@ -47,7 +47,7 @@ async def import_model(
 ) -> ModelDetail:
     """Import an archive from `/models/{id}/download` or `woodlot.save`, under a new id."""
     async with IncomingBody(request, service.settings, "max_model_mb") as body:
-        fields = from_text(ImportOptions, [*request.query_params.multi_items(), *body.fields])
+        fields = from_text(ImportOptions, [*query_items(request), *body.fields])
         name = validate(ImportOptions, fields).name
         record = await service.run_heavy(lambda: importing.import_model(service, body, name))
     response.headers["Location"] = f"/models/{record.id}"
@@ -66,7 +66,7 @@ def list_models(
 def get_model(service: CurrentService, request: Request, id: str) -> ModelDetail | ModelInputs:
     """One model. A key with the scope `predict` gets only its `id` and `input_schema`."""
     record = store.get_model(service.database, id)
-    if not may_read(request):
+    if not may_read(request.auth):
         return ModelInputs(id=record.id, input_schema=record.description["input_schema"])
     return ModelDetail.in_full(record)
 
@@ -109,7 +109,7 @@ async def download_model(
         contents = await service.run_heavy(lambda: to_onnx(model))
         return Response(contents, media_type=_ARCHIVE_TYPE, headers=headers)
     headers["Content-Length"] = str(record.summary["size_bytes"])
-    chunks = read_chunks(service.database, record.archive_id)
+    chunks = read_chunks(service.database, record.archive_id, "model")
     return StreamingResponse(chunks, media_type=_ARCHIVE_TYPE, headers=headers)
 
 

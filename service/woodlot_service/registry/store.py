@@ -81,7 +81,8 @@ def get_model(database: Database, reference: str) -> ModelRecord:
 
 
 def load_model(database: Database, model_id: str) -> TrainedModel:
-    return archive.from_bytes(read_blob(database, get_model(database, model_id).archive_id))
+    archive_id = get_model(database, model_id).archive_id
+    return archive.from_bytes(read_blob(database, archive_id, "model"))
 
 
 def delete_model(database: Database, reference: str) -> None:

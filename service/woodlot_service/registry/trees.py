@@ -4,10 +4,8 @@ from typing import Literal
 
 from fastapi import Response
 
-from woodlot.errors import InputError
 from woodlot.explain.drawing import DEFAULT_DEPTH, draw
 from woodlot.model import TrainedModel
-from woodlot_service.errors import ServiceError
 from woodlot_service.http.replies import json_reply
 
 Format = Literal["json", "text", "svg"]
@@ -22,11 +20,7 @@ FORMATS: dict[str, Format] = {
 def tree_reply(
     model_id: str, model: TrainedModel, number: int, format: Format, depth: int | None
 ) -> Response:
-    try:
-        tree = model.tree(number, depth=depth or (DEFAULT_DEPTH if format == "svg" else None))
-    except InputError as error:
-        status = 404 if error.code == "tree_not_found" else 422
-        raise ServiceError(status, error.code, error.message) from None
+    tree = model.tree(number, depth=depth or (DEFAULT_DEPTH if format == "svg" else None))
     if format == "svg":
         reply = Response(draw(tree), media_type="image/svg+xml")
     elif format == "text":

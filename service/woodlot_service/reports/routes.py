@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from woodlot.schema import Label
 from woodlot.schema.labels import probability_column
 from woodlot_service.http.description import csv_alternative, problems
-from woodlot_service.http.paging import Cursor, RowLimit, row_span
+from woodlot_service.http.paging import Cursor, RowsPerPage, row_span
 from woodlot_service.http.replies import csv_reply, json_reply, wants_csv
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.reports import store
@@ -63,7 +63,7 @@ def get_scores(
     service: CurrentService,
     request: Request,
     id: str,
-    limit: RowLimit = None,
+    limit: RowsPerPage = None,
     cursor: Cursor = None,
 ) -> Response:
     """The held-out rows behind a report: in pages, or all at once with `Accept: text/csv`."""

@@ -59,4 +59,4 @@ def delete_report(database: Database, reference: str) -> None:
 
 
 def load_scores(database: Database, report: ReportRecord) -> HeldOutScores:
-    return HeldOutScores.from_bytes(read_blob(database, report.scores_id))
+    return HeldOutScores.from_bytes(read_blob(database, report.scores_id, "report"))

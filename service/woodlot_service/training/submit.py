@@ -13,6 +13,7 @@ from woodlot.training.placement import check_streaming_fits, choose_hosts, plan_
 from woodlot.training.validation import DatasetValidation
 from woodlot_service.backend import Backend, training_limits
 from woodlot_service.datasets import store as datasets
+from woodlot_service.datasets.uploads import Upload, describe_upload, read_upload
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import from_text, validate
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission
@@ -38,7 +39,7 @@ def _read_form(settings: Settings, body: Body) -> _Training:
             raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
         fields = from_text(TrainForm, body.fields)
         return Submission(validate(TrainForm, fields), fields, body)
-    if not body.is_form and body.first_key() is None:
+    if not body.is_form and not body.opens_as_object():
         raise InputError(
             "invalid_json", f"the body must be a JSON object or a form, with {_DATA_FORMS}"
         )
@@ -67,7 +68,7 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
         plan = plan_training(recipe, upload.table, find_dataset, limits)
         if hosts is not None:
             check_streaming_fits(plan, resources)
-        dataset = datasets.describe_upload(upload, body.filename or request.name)
+        dataset = describe_upload(upload, body.filename or request.name)
         new_dataset = upload, dataset
     warnings = as_warnings(plan.notices)
     validation_dataset_id = None
@@ -89,9 +90,9 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
     )
 
 
-def _read_upload(settings: Settings, request: TrainBody | TrainForm, body: Body) -> datasets.Upload:
+def _read_upload(settings: Settings, request: TrainBody | TrainForm, body: Body) -> Upload:
     if isinstance(request, TrainForm):
-        return datasets.read_upload(settings, body, request)
+        return read_upload(settings, body, request)
     for number, row in enumerate(request.rows or [], 1):
         if row.get(request.target) in (math.inf, -math.inf):  # What a JSON 1e999 is read as.
             raise InputError(
@@ -99,7 +100,7 @@ def _read_upload(settings: Settings, request: TrainBody | TrainForm, body: Body)
                 f"row {number}, column {request.target!r}: the number is too large to hold; "
                 "correct it, or send null to leave the row out",
             )
-    return datasets.read_upload(settings, Body(to_json(request.rows)), ReadOptions())
+    return read_upload(settings, Body(to_json(request.rows)), ReadOptions())
 
 
 TRAINING = JobKind("train", TrainingRequest, _read, _plan)

@@ -5,8 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from woodlot_service.database.tables import JobStatus
-from woodlot_service.datasets.routes import get_dataset
+from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.store import get_job
@@ -21,17 +20,21 @@ router = APIRouter()
 def show_job(service: CurrentService, request: Request, id: str) -> Response:
     record = get_job(service.database, id)
     job = Job.of(record)
-    if job.status != JobStatus.SUCCEEDED:
-        return page(request, "jobs/job.html", job=job)
-    if job.kind == "predict":
-        return _show_scored(service, request, job, record.request)
-    results = {"train": f"models/{id}", "evaluate": f"evaluations/{id}"}
-    result = results.get(job.kind, f"datasets/{job.result_dataset_id}")
-    return RedirectResponse(f"/ui/{result}", 303)
+    if made := lookups.dataset_if_any(service, job.result_dataset_id):
+        if job.kind == "predict":
+            return _show_scored(service, request, job, made, record.request)
+        return RedirectResponse(f"/ui/datasets/{made.id}", 303)
+    if lookups.metrics_of(service, [id]):
+        return RedirectResponse(
+            f"/ui/{'models' if job.kind == 'train' else 'evaluations'}/{id}", 303
+        )
+    source = lookups.dataset_if_any(service, job.dataset_id)
+    return page(request, "jobs/job.html", job=job, source=source)
 
 
-def _show_scored(service: Service, request: Request, job: Job, asked: dict[str, Any]) -> Response:
-    scored = get_dataset(service, job.result_dataset_id or "")
+def _show_scored(
+    service: Service, request: Request, job: Job, scored: Dataset, asked: dict[str, Any]
+) -> Response:
     source = lookups.dataset_if_any(service, job.dataset_id)
     n_kept = [column.name for column in scored.columns].index("prediction")
     return page(

@@ -31,14 +31,15 @@ def model_if_any(backend: Backend, model_id: str | None) -> ModelDetail | None:
 
 def uploaded_tables(backend: Backend) -> list[tuple[str, str]]:
     """The newest ones' ids and names, to choose from."""
-    query = select(DatasetRecord.id, DatasetRecord.name, DatasetRecord.rows, DatasetRecord.reading)
+    query = (
+        select(DatasetRecord.id, DatasetRecord.name, DatasetRecord.rows)
+        .where(DatasetRecord.reading.is_not(None))
+        .order_by(DatasetRecord.serial.desc())
+        .limit(_MOST_CHOICES)
+    )
     with backend.database.read() as session:
-        found = session.execute(query.order_by(DatasetRecord.serial.desc()).limit(_MOST_CHOICES))
-        return [
-            (id, f"{name or 'Untitled'} ({rows:,} rows)")
-            for id, name, rows, reading in found
-            if reading
-        ]
+        found = session.execute(query)
+        return [(id, f"{name or 'Untitled'} ({rows:,} rows)") for id, name, rows in found]
 
 
 def rows_of(backend: Backend, dataset: Dataset, start: int, count: int) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from woodlot_service import vocabulary
+from woodlot_service.keys import may_read
 from woodlot_service.web import formats
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
     html = _render(
         template,
         path=request.scope["path"],
-        may_read=granted in ("all", "read"),
+        may_read=may_read(granted),
         may_write=granted == "all",
         has_keys=bool(request.app.state.service.settings.api_keys),
         **values,

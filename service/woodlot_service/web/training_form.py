@@ -34,7 +34,7 @@ class Field:
     options: Options | None
 
 
-class Settings(NamedTuple):
+class FieldGroup(NamedTuple):
     tasks: list[Task] | None
     fields: list[Field]
 
@@ -44,7 +44,7 @@ class Choice(NamedTuple):
     summary: str
     tasks: list[Task] | None
     """None where it suits them all."""
-    settings: list[Settings]
+    groups: list[FieldGroup]
 
 
 class Target(NamedTuple):
@@ -92,11 +92,11 @@ def _target(column: ColumnProfile) -> Target:
 
 
 def _catalogued(item: CatalogueItem) -> Choice:
-    settings = [Settings(_CLASSIFYING, _fields({"properties": item.parameters}, {}))]
+    groups = [FieldGroup(_CLASSIFYING, _fields({"properties": item.parameters}, {}))]
     if item.regression_parameters:
         schema = {"properties": item.regression_parameters}
-        settings.append(Settings(["regression"], _fields(schema, {})))
-    return Choice(item.name, item.summary, item.tasks, settings)
+        groups.append(FieldGroup(["regression"], _fields(schema, {})))
+    return Choice(item.name, item.summary, item.tasks, groups)
 
 
 def _methods(union: Any, lists: Mapping[str, Options]) -> list[Choice]:
@@ -107,7 +107,7 @@ def _methods(union: Any, lists: Mapping[str, Options]) -> list[Choice]:
             member["properties"]["method"]["const"],
             member["description"],
             None,
-            [Settings(None, _fields(member, lists))],
+            [FieldGroup(None, _fields(member, lists))],
         )
         for member in members
     ]
