@@ -12,7 +12,7 @@ from woodlot.training import TrainingRequest, plan_training, train
 
 _PRUNED = {"algorithm": "decision_tree", "params": {"min_samples_split": 10, "ccp_alpha": 0.001}}
 _FORTY = {"estimator": _PRUNED, "n_estimators": 40}
-_FOUR_OF_TEN = {"estimator": _PRUNED, "n_subsets": 4, "n_estimators": 10, "learning_rate": 1}
+_FOUR_OF_TEN = {"estimator": _PRUNED, "n_estimators": 4, "n_rounds": 10, "learning_rate": 1}
 
 _TARGETS = {"phoneme": "class", "satimage_binary": "damp_grey_soil", "pima_diabetes": "Outcome"}
 _TOLERANCES = np.array([0.015, 0.03, 0.03])

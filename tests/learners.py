@@ -21,8 +21,8 @@ NAMES = sorted(LEARNERS)
 def make(name, most_trees=30, **parameters):
     learner = LEARNERS[name](random_state=0, **parameters)
     settings = learner.get_params(deep=False)
-    if "n_estimators" in settings:
-        learner.set_params(n_estimators=min(learner.n_estimators or most_trees, most_trees))
+    for count in settings.keys() & {"n_estimators", "n_rounds"}:
+        learner.set_params(**{count: min(settings[count] or most_trees, most_trees)})
     if "learning_rate" in settings:
         learner.set_params(learning_rate=max(learner.learning_rate or 0, 0.3))
     if settings.get("estimators", ()) is None:

@@ -159,7 +159,9 @@ def test_every_array_of_a_nested_predictor_is_checked(composite, spoil):
             if len(array) == 0:
                 continue
             spoilt = spoil(array)
-            if name == background:  # There NaN is a missing value, and infinity is out of range.
+            if name == background:
+                # Its width is fixed, not its length. NaN is a gap, and infinity is out of range.
+                spoilt = spoil(array.T).T
                 spoilt = np.nan_to_num(spoilt, nan=np.inf) if np.isnan(spoilt).all() else spoilt
             with pytest.raises(InputError, match="damaged"):
                 archive.from_bytes(with_array(data, name, spoilt))
@@ -221,3 +223,34 @@ def test_a_flag_that_is_neither_true_nor_false_is_refused(stored):
     nodes["missing_goes_left"].view(np.uint8)[0] = 2
     with pytest.raises(InputError, match="flag"):
         archive.from_bytes(with_array(stored, "1.npy", nodes))
+
+
+def test_a_background_may_have_another_number_of_rows_within_bounds(composite):
+    model, _, rows = composite
+
+    def reloaded(n_rows):
+        background = np.repeat(model.background[:1], n_rows, axis=0)
+        changed = dataclasses.replace(model, background=background)
+        return archive.from_bytes(archive.to_bytes(changed))
+
+    features = model.schema.encode_rows(rows[1:2])[0]
+    for n_rows in (1, 128):
+        [each] = reloaded(n_rows).explanations(features)
+        assert each.baseline + sum(each.contributions.values()) == pytest.approx(each.output)
+    for n_rows in (0, 129):
+        with pytest.raises(InputError, match="background rows"):
+            reloaded(n_rows)
+
+
+@pytest.mark.parametrize("added", [{}, {"note": None, "names": []}, {"note": "a", "names": ["b"]}])
+def test_a_later_field_may_be_text_optional_or_made_by_a_factory(stored, monkeypatch, added):
+    monkeypatch.setattr(Predictor, "kinds", dict(Predictor.kinds))
+
+    @dataclasses.dataclass(frozen=True, eq=False)
+    class Later(TreeEnsemble, kind="later"):
+        note: str | None = None
+        names: tuple[str, ...] = dataclasses.field(default_factory=tuple)
+
+    data = with_manifest(stored, lambda fields: fields["predictor"].update(added, kind="later"))
+    predictor = archive.from_bytes(data).predictor
+    assert (predictor.note, predictor.names) == (added.get("note"), tuple(added.get("names", ())))

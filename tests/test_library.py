@@ -1,10 +1,13 @@
 """What `import woodlot` promises, and what a new learner or resampler must not leave out."""
 
+import inspect
 import tomllib
 from pathlib import Path
 
 import pytest
+from sklearn import ensemble
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 
 import woodlot
 from tests.learners import LEARNERS, make
@@ -79,3 +82,21 @@ def test_a_parameter_without_effect_is_pointed_out(name, given, needed):
     with pytest.warns(woodlot.WoodlotWarning, match=f"'{unused}' was not needed.*{switch}"):
         fit(**given)
     fit(**given, **needed)  # Any warning fails a test.
+
+
+@pytest.mark.parametrize("name", sorted(LEARNERS.keys() & ensemble.__all__))
+def test_parameters_go_by_position_where_scikit_learns_do(name):
+    def by_position(kind):
+        parameters = inspect.signature(kind).parameters.values()
+        return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+
+    assert by_position(LEARNERS[name]) == by_position(getattr(ensemble, name))
+
+
+def test_a_failed_refit_leaves_the_estimator_unfitted():
+    X, y, _ = numeric_table("binary", 40)
+    forest = woodlot.RandomForestClassifier(n_estimators=2, max_features=5).fit(X, y)
+    with pytest.raises(woodlot.InputError, match="max_features"):
+        forest.fit(X[:, :3], y)
+    with pytest.raises(NotFittedError):
+        forest.predict(X[:, :3])

@@ -4,12 +4,14 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.pipeline import make_pipeline
 
 import woodlot
 from tests.schema.tables import typed
+from woodlot import archive
 from woodlot.context import FitContext
 from woodlot.training import TrainingRequest, plan_training, train
 
@@ -67,3 +69,29 @@ def test_what_could_not_be_loaded_is_not_saved(estimator, labels, cause, path):
     with pytest.raises(woodlot.InputError, match=cause):
         woodlot.save(estimator, path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("features", "given", "stored"),
+    [("xy", "price", "price"), ("xz", None, "y"), ("xY", None, "y_"), ("xz", "z", "z_")],
+)
+def test_the_target_keeps_its_name_and_never_has_a_features(features, given, stored, path):
+    frame = pd.DataFrame(X, columns=list(features))
+    woodlot.save(woodlot.DecisionTreeClassifier().fit(frame, pd.Series(Y, name=given)), path)
+    assert archive.from_bytes(path.read_bytes()).target.name == stored
+
+
+def test_pandas_own_missing_value_is_a_gap(path):
+    frame = pd.DataFrame({"size": [1, None, 3, 4], "kind": ["a", "b", None, "a"]})
+    tree = woodlot.DecisionTreeRegressor().fit(frame, [1, 2, 3, 4])
+    woodlot.save(tree, path)
+    assert woodlot.load(path).predict(frame.convert_dtypes().to_numpy()).tolist() == [1, 2, 3, 4]
+
+
+def test_warnings_point_at_the_callers_line(path):
+    tree = woodlot.DecisionTreeClassifier().fit(pd.DataFrame({"kind": Y}), Y)
+    woodlot.save(tree, path)
+    for model in (tree, woodlot.load(path)):
+        with pytest.warns(woodlot.WoodlotWarning, match="not seen") as caught:
+            model.predict(pd.DataFrame({"kind": ["maybe"]}))
+        assert [each.filename for each in caught] == [__file__]

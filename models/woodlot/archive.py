@@ -6,12 +6,16 @@ kinds can be rebuilt. Kernels do not check bounds, so a model is checked in full
 Every archive must stay readable. So a stored field is never renamed, and a new one has a default
 that keeps old models' answers. Fields that a reader does not know are ignored, so one that changes
 an answer also raises `FORMAT_VERSION`.
+
+A field holds an array, a predictor, trees, a bool, int, float, str or literal, or a tuple of one of
+these. Its type may end in `| None`.
 """
 
 import dataclasses
 import io
 import math
 import zipfile
+from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -95,8 +99,8 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
         threshold=manifest.threshold,
         request=manifest.request,
         choices=manifest.choices,
-        permutation=parts.unpack_optional(manifest.permutation, PermutationImportances),
-        background=parts.unpack_optional(manifest.background, Floats),
+        permutation=parts.unpack(manifest.permutation, PermutationImportances | None),
+        background=parts.unpack(manifest.background, Floats | None),
     )
     model.check()
     return model
@@ -124,11 +128,10 @@ class _Unpacker:
         self._archive = archive
         self._unread = set(archive.namelist())
 
-    def unpack_optional(self, stored: Any, expected: Any) -> Any:
-        return None if stored is None else self.unpack(stored, expected)
-
     def unpack(self, stored: Any, expected: Any, depth: int = 0) -> Any:
         """Rebuild a field, insisting on the type that its class declares."""
+        if NoneType in get_args(expected):
+            return None if stored is None else self.unpack(stored, get_args(expected)[0], depth)
         expected = getattr(get_origin(expected), "__value__", expected)  # NDArray may be an alias
         origin = get_origin(expected)
         if origin is np.ndarray:
@@ -138,8 +141,11 @@ class _Unpacker:
         if origin is Literal:
             require(stored in get_args(expected), f"{stored!r:.60} is not a known setting")
             return stored
-        if expected in (bool, int, float):
-            require(type(stored) is expected and np.isfinite(stored), "a setting is invalid")
+        if expected in (bool, int, float, str):
+            require(
+                type(stored) is expected and (expected is str or np.isfinite(stored)),
+                "a setting is invalid",
+            )
             return stored
         kind = _kinds().get(stored["kind"], object)
         require(
@@ -151,7 +157,7 @@ class _Unpacker:
         names = [
             field.name
             for field in dataclasses.fields(kind)
-            if field.name in stored or field.default is dataclasses.MISSING
+            if field.name in stored or field.default is field.default_factory is dataclasses.MISSING
         ]
         return kind(**{name: self.unpack(stored[name], hints[name], depth + 1) for name in names})
 

@@ -1,6 +1,7 @@
 """What Woodlot tells its users: refusals that name their cause, and warnings."""
 
 import difflib
+import inspect
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -33,8 +34,12 @@ class Notice:
 
 def raise_as_warnings(notices: Iterable[Notice]) -> None:
     """Pass notices to a library user. The service returns them in its replies instead."""
+    # The line to point at is the nearest outside Woodlot, however deep the notice arose.
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("woodlot."):
+        level, frame = level + 1, frame.f_back
     for notice in dict.fromkeys(notices):
-        warnings.warn(notice.message, WoodlotWarning, stacklevel=3)
+        warnings.warn(notice.message, WoodlotWarning, stacklevel=level)
 
 
 def check_version(what: str, version: int, newest: int) -> None:

@@ -67,13 +67,14 @@ def feature_matrix(estimator: Any, X: Any) -> FeatureMatrix:
 
 
 def _numeric_features(estimator: Any, X: Any, *, reset: bool) -> FeatureMatrix:
+    takes = get_tags(estimator).input_tags
     values = validate_data(
         estimator,
         X,
         reset=reset,
-        dtype=[np.float64, np.float32],
+        dtype=None if takes.string else [np.float64, np.float32],
         ensure_all_finite="allow-nan",
-        accept_sparse="csr" if get_tags(estimator).input_tags.sparse else False,
+        accept_sparse="csr" if takes.sparse else False,
     )
     return FeatureMatrix(values, np.zeros(values.shape[1], np.int64))
 

@@ -55,12 +55,8 @@ class Learner(Configurable):
         totals = data.class_totals()
         weighted = self._class_weighted(data).class_totals()
         factors = np.divide(weighted, totals, out=np.ones(len(totals)), where=totals > 0)
-        members = [
-            each._class_emphasis(data)
-            for name, each in self.get_params().items()
-            if isinstance(each, Learner) and "__" not in name
-        ]
-        return factors * np.mean(members, axis=0) if members else factors
+        member: Learner | None = getattr(self, "estimator", None)
+        return factors if member is None else factors * member._class_emphasis(data)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
         """The algorithm itself. Parameters and rows are checked already."""
@@ -85,6 +81,9 @@ class Learner(Configurable):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on an array or a data frame, whose gaps and categories need no preparation."""
         self._check_parameters()
+        # Should this fit fail, the last one's trees must not be run on these rows' columns.
+        self.__dict__.pop("_predictor", None)
+        self._target_name = getattr(y, "name", None)
         classify = isinstance(self, Classifier)
         data = inputs.training_set(self, X, y, sample_weight, classify=classify)
         context = self._own_context()

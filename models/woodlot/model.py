@@ -44,7 +44,8 @@ class TrainedModel:
     target: Target
     predictor: Predictor
     threshold: float | None = None
-    """A row is positive at or above this score. Without one, the most probable class wins."""
+    """A row is positive at or above this score. Without one, the class that is likeliest before
+    any calibration wins."""
     request: dict[str, Any] = field(default_factory=dict)
     """The resolved training request, as JSON. Empty for an estimator that was saved."""
     choices: list[TuningChoice] | None = None

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +20,8 @@ from woodlot.inputs import is_frame
 from woodlot.learner import Learner
 from woodlot.model import TrainedModel
 from woodlot.schema import Label, Schema, Target
+from woodlot.schema.names import match_names
 from woodlot.threads import available_threads
-
-FileFormat = Literal["woodlot", "onnx"]
 
 
 class Model:
@@ -51,7 +50,10 @@ class Model:
 
     @property
     def threshold(self) -> float | None:
-        """A row is positive at or above this probability. If None, the likeliest class wins."""
+        """A row is positive at or above this probability.
+
+        If None, the class that is likeliest before any calibration wins.
+        """
         return self._trained.threshold
 
     def importances(self) -> dict[str, float]:
@@ -89,15 +91,11 @@ class Model:
         return features
 
 
-def save(
-    model: Model | Learner, path: str | os.PathLike[str], *, format: FileFormat = "woodlot"
-) -> None:
-    """Write a model, or a fitted estimator, to a file that `load` reads, or to an ONNX file."""
-    writers = {"woodlot": archive.to_bytes, "onnx": to_onnx}
-    if format not in writers:
-        raise InputError("invalid_parameter", f"format must be 'woodlot' or 'onnx', not {format!r}")
+def save(model: Model | Learner, path: str | os.PathLike[str]) -> None:
+    """Write a model or a fitted estimator for `load`, or as ONNX if the path ends in `.onnx`."""
+    to_bytes = to_onnx if Path(path).suffix.lower() == ".onnx" else archive.to_bytes
     trained = model._trained if isinstance(model, Model) else _trained_by(model)
-    Path(path).write_bytes(writers[format](trained))
+    Path(path).write_bytes(to_bytes(trained))
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -114,12 +112,21 @@ def _trained_by(learner: Learner) -> TrainedModel:
     if len(classes) == 1:
         message = f"the estimator saw only the class {classes[0]!r}; fit it on two or more"
         raise InputError("not_exportable", message)
-    target = Target(name="y", task="multiclass" if classes else "regression", classes=classes)
+    schema = learner._schema or Schema.of_array(learner.n_features_in_)
+    name = _target_name(learner._target_name, schema)
+    target = Target(name=name, task="multiclass" if classes else "regression", classes=classes)
     if len(classes) == 2:
         target.task, target.positive_index = "binary", 1
-    schema = learner._schema or Schema.of_array(learner.n_features_in_)
     choices = getattr(learner, "choices_", None)
     return TrainedModel(schema, target, learner._predictor, choices=choices)
+
+
+def _target_name(given: object, schema: Schema) -> str:
+    """Never a feature's, or an evaluation would measure the model against that feature."""
+    name = given if isinstance(given, str) and given else "y"
+    while match_names([name], schema.names):
+        name += "_"
+    return name
 
 
 def _encoded(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[Notice]]:

@@ -49,7 +49,10 @@ def about(description: str) -> Any:
 
 @dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(dataclasses.field,))
 class _Declarative(BaseEstimator):  # type: ignore[misc]
-    """Gives each subclass the keyword constructor that scikit-learn expects."""
+    """Gives each subclass the keyword constructor that scikit-learn expects.
+
+    A parameter that scikit-learn also takes by position is a `field` with `kw_only=False`.
+    """
 
     def __init_subclass__(cls, **options: Any) -> None:
         dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)

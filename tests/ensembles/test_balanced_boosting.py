@@ -61,7 +61,7 @@ def test_rusboost_grows_each_tree_on_a_new_small_sample():
 def test_a_cascade_ends_on_the_hard_rows_and_an_easy_ensemble_does_not():
     # A tenth of the large class looks just like the small one.
     X, y = (np.arange(550.0) < 100)[:, None], np.arange(550) < 50
-    settings = {"n_subsets": 3, "n_estimators": 1, "random_state": 0}
+    settings = {"n_estimators": 3, "n_rounds": 1, "random_state": 0}
     assert EasyEnsembleClassifier(**settings).fit(X, y).estimator_errors_.max() < 0.12
     first, second, last = BalanceCascadeClassifier(**settings).fit(X, y).estimator_errors_
     assert first < second < last == pytest.approx(0.5)

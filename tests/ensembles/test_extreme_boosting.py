@@ -239,6 +239,17 @@ def test_constraints_that_cannot_hold_are_refused(task, constraints, message):
         booster(task, monotone_constraints=constraints).fit(*mixed_table(task))
 
 
+def test_a_date_takes_no_constraint_but_its_lookalikes_do():
+    numbers = np.arange(20)
+    frame = pd.DataFrame({"rent": numbers, "rent (month)": numbers, "paid (month)": numbers > 9})
+    frame["due"] = pd.date_range("2024-01-01", periods=20)
+    for name in ("due", "due (weekday)"):
+        with pytest.raises(InputError, match=r"cannot apply to 'due.*date"):
+            booster("regression", monotone_constraints={name: 1}).fit(frame, numbers)
+    model = booster("regression", monotone_constraints=dict.fromkeys(frame.columns[:3], 1))
+    assert model.fit(frame, numbers).score(frame, numbers) > 0
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_sparse_table_gives_the_dense_tables_model(method):
     X, y, weights = numeric_table("binary", 700, gaps=0.02)

@@ -55,6 +55,15 @@ def test_the_out_of_bag_score_agrees_with_scikit_learns(task):
     assert ours.score(X, y) > ours.oob_score_ + 0.1
 
 
+def test_row_weights_weigh_the_out_of_bag_score_and_class_weights_do_not():
+    X, y, weights = numeric_table("binary")
+    forest = woodlot.RandomForestClassifier(
+        n_estimators=30, oob_score=True, class_weight={1: 20}, random_state=0
+    )
+    is_right = forest.fit(X, y, weights).oob_decision_function_.argmax(axis=1) == y
+    assert forest.oob_score_ == pytest.approx(np.average(is_right, weights=weights))
+
+
 def test_an_out_of_bag_score_needs_rows_left_out():
     with pytest.raises(woodlot.InputError, match="set bootstrap"):
         forests.ExtraTreesClassifier(oob_score=True).fit([[0], [1]], [0, 1])

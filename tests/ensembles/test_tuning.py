@@ -119,18 +119,21 @@ def test_out_of_time_it_keeps_the_first_recipe_and_says_so():
 
 
 @pytest.mark.parametrize(
-    ("large_rows", "in_time_order", "sizes"),
-    [(400, False, [300] * 4 + [400]), (399, False, [360]), (399, True, [360, 400])],
+    ("large_rows", "structure", "sizes"),
+    [
+        (400, {}, [300] * 4 + [400]),
+        (400, {"groups": np.zeros(400, int)}, [300] * 4 + [400]),
+        (399, {}, [360]),
+        (399, {"groups": np.arange(400), "in_time_order": True}, [360, 400]),
+        (399, {"groups": np.arange(400) // 10}, [360]),
+        (399, {"groups": np.arange(400) // 100}, [300, 400]),
+    ],
 )
-def test_rows_are_set_aside_before_they_are_resampled(
-    monkeypatch, large_rows, in_time_order, sizes
-):
+def test_rows_are_set_aside_before_they_are_resampled(monkeypatch, large_rows, structure, sizes):
     monkeypatch.setattr(tuning, "LARGE_ROWS", large_rows)
     seen = []
     data = replace(with_row_numbers(400), resampler=lambda rows: seen.append(rows.n_rows) or rows)
-    if in_time_order:
-        data = replace(data, groups=np.arange(400), in_time_order=True)
-    auto("binary")._fit_encoded(data, FitContext())
+    auto("binary")._fit_encoded(replace(data, **structure), FitContext())
     assert seen == sizes
 
 

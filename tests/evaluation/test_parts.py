@@ -7,7 +7,14 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from tests.evaluation.simulation import sample
-from woodlot.evaluation import FoldRecord, HeldOutScores, LeaderboardRow, Slice, build_report
+from woodlot.evaluation import (
+    FoldRecord,
+    HeldOutScores,
+    LeaderboardRow,
+    Slice,
+    ThresholdChoice,
+    build_report,
+)
 
 
 @pytest.fixture
@@ -102,3 +109,11 @@ def test_subgroups_are_few(values, first, last, sizes):
     assert column.subgroups[codes[0]]["label"] == first
     assert last is None or column.subgroups[codes[-1]]["label"] == last
     assert counts.tolist() == sizes
+
+
+def test_a_stored_goal_is_not_held_to_the_rules_of_a_request(scores):
+    goal = {"method": "min_recall", "value": 0.0, "margin": 0.1}
+    stored = replace(scores, threshold_choice=ThresholdChoice(goal=goal, met=True)).to_bytes()
+    report = build_report(HeldOutScores.from_bytes(stored))
+    assert report.threshold_choice.goal == goal
+    assert report.threshold_table.best["min_recall"].goal == {"method": "min_recall", "value": 0}

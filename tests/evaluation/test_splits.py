@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -50,3 +52,12 @@ def test_rows_without_weight_are_split_as_if_absent():
     without = [holdout(data.take(present), 0.25, 3), *kfold(data.take(present), 3, 3)]
     for split, expected in zip(with_them, without, strict=True):
         assert [side.tolist() for side in split] == [present[side].tolist() for side in expected]
+
+
+@pytest.mark.parametrize("in_time_order", [False, True])
+def test_rows_of_one_group_or_moment_are_split_singly(in_time_order):
+    groups = np.arange(60) % 2
+    plain = rows_of([30, 30], weights=groups.astype(float))
+    grouped = replace(plain, groups=groups, in_time_order=in_time_order)
+    ours, expected = ([holdout(data, 0.25, 3), *kfold(data, 3, 3)] for data in (grouped, plain))
+    np.testing.assert_equal(ours, expected)

@@ -28,7 +28,7 @@ def path(tmp_path):
 )
 def test_an_estimators_labels_keep_their_type(labels, path):
     y = labels * (len(X) // len(labels))
-    woodlot.save(woodlot.DecisionTreeClassifier().fit(X, y), path, format="onnx")
+    woodlot.save(woodlot.DecisionTreeClassifier().fit(X, y), path)
 
     predicted = Runtime(path.read_bytes()).run([{"x0": x} for x in X[:, 0]])["prediction"].tolist()
 
@@ -37,7 +37,7 @@ def test_an_estimators_labels_keep_their_type(labels, path):
 
 def test_the_metadata_describes_the_inputs_and_the_decision(path):
     model = fitted(woodlot.DecisionTreeClassifier(), "binary", columns=["plan", "joined"])
-    woodlot.save(woodlot.Model(replace(model, threshold=0.1 + 0.2)), path, format="onnx")
+    woodlot.save(woodlot.Model(replace(model, threshold=0.1 + 0.2)), path)
 
     assert Runtime(path.read_bytes()).metadata == {
         "target": "churn",
@@ -54,7 +54,7 @@ def test_the_metadata_describes_the_inputs_and_the_decision(path):
 
 def refusal(model, path):
     with pytest.raises(woodlot.InputError) as raised:
-        woodlot.save(woodlot.Model(model), path, format="onnx")
+        woodlot.save(woodlot.Model(model), path)
     assert raised.value.code == "not_exportable"
     assert not path.exists()
     return raised.value.message
@@ -77,9 +77,13 @@ def test_a_model_past_two_gigabytes_is_refused_before_it_is_built(path):
     assert "2 GB" in refusal(replace(model, predictor=replace(model.predictor, trees=many)), path)
 
 
-def test_an_unknown_format_is_refused(path):
-    with pytest.raises(woodlot.InputError, match="'woodlot' or 'onnx', not 'pmml'"):
-        woodlot.save(woodlot.DecisionTreeRegressor().fit(X, X[:, 0]), path, format="pmml")
+def test_the_suffix_chooses_the_format_in_any_case(tmp_path):
+    tree = woodlot.DecisionTreeRegressor().fit(X, X[:, 0])
+    for name in ("model.ONNX", "model.onnx.zip"):
+        woodlot.save(tree, tmp_path / name)
+
+    assert Runtime((tmp_path / "model.ONNX").read_bytes()).metadata["task"] == "regression"
+    assert woodlot.load(tmp_path / "model.onnx.zip").predict(X).tolist() == X[:, 0].tolist()
 
 
 def test_onnx_is_not_imported_until_it_is_needed():

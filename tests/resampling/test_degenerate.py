@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from woodlot.errors import WoodlotWarning
 from woodlot.resampling import (
@@ -14,6 +15,8 @@ from woodlot.resampling import (
     ClusterCentroids,
     EditedNearestNeighbours,
     NearMiss,
+    RandomOverSampler,
+    RandomUnderSampler,
 )
 
 APART = np.r_[np.arange(40.0), 1000 + np.arange(12)].reshape(-1, 1), [0] * 40 + [1] * 12
@@ -65,3 +68,12 @@ def test_a_centroid_averages_known_numbers_and_takes_the_commonest_category():
     )
     rows, _ = ClusterCentroids().fit_resample(frame, [0, 0, 0, 1])
     assert rows.iloc[1].fillna("gap").tolist() == [3, "gap", "b"]
+
+
+@pytest.mark.parametrize("kind", [RandomOverSampler, RandomUnderSampler])
+def test_the_random_samplers_take_sparse_tables_and_text(kind):
+    X, y, sampler = np.eye(6), [0, 0, 0, 0, 1, 1], kind(random_state=0)
+    expected = sampler.fit_resample(X, y)[0]
+    assert np.array_equal(sampler.fit_resample(sparse.coo_matrix(X), y)[0].toarray(), expected)
+    words = np.where(X, "yes", "no")
+    assert np.array_equal(sampler.fit_resample(words, y)[0] == "yes", expected)

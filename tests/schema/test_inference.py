@@ -246,3 +246,16 @@ def test_our_own_limit_on_metadata_replaces_pyarrows(monkeypatch):
 def test_a_date_that_its_zone_moves_past_the_year_9999_is_no_date():
     table = column_of(["2024-01-01 10:00Z", "9999-12-31 23:00-05:00"])
     assert [row["x"] for row in json_rows(table.data)][1] == "9999-12-31 23:00-05:00"
+
+
+@pytest.mark.parametrize(
+    ("n_numbers", "words", "kind"),
+    [
+        (12, ["A", "B", "C"] * 36, "category"),
+        (12, ["refused"] * 108, "number"),
+        (12, ["refused", "unsure"], "number"),
+        (60, ["refused", "unsure"] * 90, "number"),
+    ],
+)
+def test_a_few_numbers_that_several_words_outnumber_are_categories(n_numbers, words, kind):
+    assert read([*map(str, range(1, n_numbers + 1)), *words])[0] == kind

@@ -26,7 +26,7 @@ DAMAGES_EACH = int(os.environ.get("ARCHIVE_DAMAGES", "8"))
 
 def small(algorithm):
     learner = ALGORITHMS[algorithm].classifier()
-    params = {"n_estimators": 3, "n_subsets": 2, "estimators": [TREE, LINEAR], "cv": 2}
+    params = {"n_estimators": 3, "n_rounds": 2, "estimators": [TREE, LINEAR], "cv": 2}
     return {name: value for name, value in params.items() if name in learner.get_params()}
 
 

@@ -115,7 +115,7 @@ def test_fields_beside_the_table_are_limited(strict):
         ({"algorithm": "voting", "params": {"estimators": [forest(400), TREE]}}, 401),
         ({"algorithm": "bagging", "params": {"estimator": forest(21), "n_estimators": 20}}, 420),
         ({"algorithm": "stacking", "params": {"estimators": [forest(101)], "cv": 3}}, 404),
-        ({"algorithm": "easy_ensemble", "params": {"n_subsets": 21, "n_estimators": 20}}, 420),
+        ({"algorithm": "easy_ensemble", "params": {"n_rounds": 21, "n_estimators": 20}}, 420),
     ],
 )
 def test_trees_are_counted_over_members_and_candidates(strict, fields, count):

@@ -11,6 +11,8 @@ from woodlot.evaluation import build_report
 
 FOREST = {"algorithm": "random_forest", "params": {"n_estimators": 20, "min_samples_leaf": 5}}
 BOOSTING = {"algorithm": "extreme_boosting", "params": {"n_estimators": 60, "max_depth": 2}}
+LINEAR = {"algorithm": "linear"}
+BALANCED = LINEAR | {"params": {"class_weight": "balanced"}}
 HALF = {"method": "holdout", "test_size": 0.5}
 
 
@@ -55,6 +57,23 @@ def test_probabilities_are_real_again_and_the_operating_point_is_kept(fields):
     served = model.score(model.schema.encode_rows(rows_of(columns))[0])
     assert served.scores[scores.row].tolist() == scores.scores.tolist()
     assert served.predictions == (served.scores >= model.threshold).tolist()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "params"),
+    [
+        ("stacking", {"estimators": [BALANCED], "cv": 2}),
+        ("stacking", {"estimators": [LINEAR], "final_estimator": BALANCED, "cv": 2}),
+        ("voting", {"estimators": [BALANCED, LINEAR], "weights": [1, 0]}),
+        ("bagging", {"estimator": BALANCED, "n_estimators": 2}),
+    ],
+)
+def test_priors_are_corrected_for_the_members_that_have_the_last_word(algorithm, params):
+    columns = fraud()
+    fields = {"algorithm": algorithm, "params": params, "target": "y", "validation": HALF}
+    scores = trained(columns, calibration="prior", **fields).scores.scores
+    assert scores.mean() == pytest.approx(columns["y"].mean(), rel=0.2)
+    assert trained(fraud(600), **fields).model.request["calibration"] == "sigmoid"
 
 
 def test_an_untreated_model_is_left_alone():

@@ -180,7 +180,9 @@ def test_only_a_table_past_the_budget_is_streamed():
 )
 def test_what_cannot_stream_is_refused_with_an_estimate_and_a_way_out(fields, cause):
     request = request_of({"target": "churn"} | fields)
-    message = rf"{cause} needs .* at least [\d,]+ MB, .* is 1,000; use the algorithm 'extreme_b"
+    message = (
+        rf"{cause} needs .* at least [\d,]+ MB, .* is 1,000; use the algorithm 'auto' or 'extreme_b"
+    )
 
     with pytest.raises(InputError, match=message):
         choose_hosts(request, table(), 20_000_000, resources(1000), DEFAULT_LIMITS)

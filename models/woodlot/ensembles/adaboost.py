@@ -1,7 +1,7 @@
 """AdaBoost: each tree attends to the rows that those before it got wrong."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -46,7 +46,7 @@ def weak_tree(default: str) -> Any:
 class AdaptiveBooster(Learner):
     """A learner that runs the AdaBoost loop on a decision tree."""
 
-    estimator: Annotated[Member | None, weak_tree("a stump")] = None
+    estimator: Annotated[Member | None, weak_tree("a stump")] = field(default=None, kw_only=False)
     n_estimators: Rounds = 50
     learning_rate: SayFactor = 1.0
     max_bins: MaxBins = None
@@ -91,7 +91,10 @@ class AdaptiveBooster(Learner):
 
     def _boost(self, loop: Reweighting, weights: Floats, context: FitContext) -> list[Round]:
         rounds = loop.rounds(weights, np.random.default_rng(context.seed))
-        return list(paced(rounds, self.n_estimators, context))
+        return list(paced(rounds, self._most_rounds(), context))
+
+    def _most_rounds(self) -> int:
+        return self.n_estimators
 
     def _record(self, rounds: list[Round], context: FitContext) -> None:
         self.estimator_weights_ = np.array([each.say for each in rounds])
@@ -129,7 +132,9 @@ class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
 class AdaBoostRegressor(Regressor, _AdaBoost):
     """AdaBoost.R2, which predicts the median of its trees, weighted by `estimator_weights_`."""
 
-    estimator: Annotated[Member | None, weak_tree("one of depth 3")] = None
+    estimator: Annotated[Member | None, weak_tree("one of depth 3")] = field(
+        default=None, kw_only=False
+    )
     boost_by: BoostBy = "resampling"
     loss: Annotated[
         RowLoss, about("How a row's loss grows with its miss, as a share of the largest miss.")

@@ -6,7 +6,7 @@ drawn twice cannot fall on both sides of a split inside the member.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, ClassVar
 
@@ -65,8 +65,12 @@ class _Bagging(Learner):
     # Each member resamples its own draw, so rows left out, here or inside it, are always real.
     _sets_rows_aside: ClassVar[bool] = True
 
-    estimator: Annotated[Member | None, about("The learner to repeat; null is a full tree.")] = None
-    n_estimators: Annotated[TreeCount, about("The number of members.")] = 50
+    estimator: Annotated[Member | None, about("The learner to repeat; null is a full tree.")] = (
+        field(default=None, kw_only=False)
+    )
+    n_estimators: Annotated[TreeCount, about("The number of members.")] = field(
+        default=50, kw_only=False
+    )
     max_samples: Annotated[
         ShareOrCount, about("The rows drawn for each member: a count or a share.")
     ] = 1.0

@@ -21,8 +21,6 @@ from woodlot.threads import run_all
 from woodlot.trees.decision_tree import DecisionTreeClassifier
 from woodlot.trees.ensemble import TreeEnsemble
 
-Subsets = Annotated[TreeCount, about("The number of subsets, each of which is boosted.")]
-
 _ROWS_PER_LEAF = 25
 _MAX_DEFAULT_DEPTH = 6
 
@@ -92,8 +90,13 @@ class RUSBoostClassifier(_UnderSampling):
 class _SubsetBoosting(_UnderSampling):
     """Boosts several balanced subsets, and all their trees vote (Liu, Wu and Zhou 2009)."""
 
-    n_subsets: Subsets = 10
-    n_estimators: Annotated[TreeCount, about("The most boosting rounds on each subset.")] = 20
+    n_estimators: Annotated[
+        TreeCount, about("The number of subsets, each of which is boosted.")
+    ] = 10
+    n_rounds: Annotated[TreeCount, about("The most boosting rounds on each subset.")] = 20
+
+    def _most_rounds(self) -> int:
+        return self.n_rounds
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         ballots = self._ballots(self._loop(data, context), context)
@@ -125,10 +128,10 @@ class EasyEnsembleClassifier(_SubsetBoosting):
             if index and time_is_up(context):
                 return None
             ballot = self._boost_subset(loop, pools, index, context)
-            context.report(next(finished) / self.n_subsets)
+            context.report(next(finished) / self.n_estimators)
             return ballot
 
-        ballots = run_all(boost, range(self.n_subsets), context.n_threads)
+        ballots = run_all(boost, range(self.n_estimators), context.n_threads)
         return [ballot for ballot in ballots if ballot is not None]
 
 
@@ -141,12 +144,12 @@ class BalanceCascadeClassifier(_SubsetBoosting):
 
     def _ballots(self, loop: Reweighting, context: FitContext) -> list[Ballot]:
         pools, quotas = _rows_by_class(loop.data), self._quotas(loop.data)
-        random = np.random.default_rng([context.seed, self.n_subsets])
+        random = np.random.default_rng([context.seed, self.n_estimators])
         ballots = []
-        for index in range(self.n_subsets):
+        for index in range(self.n_estimators):
             ballots.append(self._boost_subset(loop, pools, index, context))
-            context.report(len(ballots) / self.n_subsets)
-            stages_left = self.n_subsets - len(ballots)
+            context.report(len(ballots) / self.n_estimators)
+            stages_left = self.n_estimators - len(ballots)
             if not stages_left or time_is_up(context):
                 break
             for label, (pool, quota) in enumerate(zip(pools, quotas, strict=True)):

@@ -1,6 +1,7 @@
 """The base of voting and stacking: a list of different learners, each with a name."""
 
 from collections.abc import Sequence
+from dataclasses import field
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import GetPydanticSchema, WithJsonSchema
@@ -32,7 +33,7 @@ class Committee(Learner):
     estimators: Annotated[
         Members | None,
         about("The members; null is a random forest, extreme boosting and a linear model."),
-    ] = None
+    ] = field(default=None, kw_only=False)
 
     def _members(self) -> dict[int, Learner]:
         """The members that take part, by their position in the list."""

@@ -18,6 +18,7 @@ from woodlot.errors import InputError, did_you_mean
 from woodlot.evaluation.splits import holdout
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import Count, NotNegative, PartialShare, Positive, Share, TreeCount, about
+from woodlot.schema.moments import CALENDAR_PARTS
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED
 
@@ -163,10 +164,23 @@ class ExtremeBoosting(Learner):
             raise _bad_constraint(f"has {len(directions)} entries for {n_features} features")
         if directions.any() and data.n_classes > 2:
             raise _bad_constraint("needs two classes or a number as the target")
-        for feature in np.flatnonzero(directions * data.features.category_counts):
+        for feature in np.flatnonzero(directions * data.features.category_counts).tolist():
             name = data.feature_names[feature]
             raise _bad_constraint(f"cannot apply to {name!r}, whose categories have no order")
+        for feature in data.features.indivisible:
+            if directions[feature] and _is_of_date(name := data.feature_names[feature], data):
+                raise _bad_constraint(
+                    f"cannot apply to {name!r}, as a date's month, day and weekday are features "
+                    "too; send the date as a number, such as a count of days"
+                )
         return directions if data.positive_index else -directions
+
+
+def _is_of_date(name: str, data: TrainingSet) -> bool:
+    """Tells a date and its calendar parts from the other indivisible features."""
+    endings = [f" ({part})" for part in CALENDAR_PARTS]
+    dates = [(name.removesuffix(ending), ending) for ending in endings]
+    return any({date, date + ending} <= {*data.feature_names} for date, ending in dates)
 
 
 def _bad_constraint(problem: str) -> InputError:

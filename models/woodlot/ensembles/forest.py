@@ -2,9 +2,9 @@
 
 import itertools
 import sys
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -37,7 +37,12 @@ Bootstrap = Annotated[bool, about("Give each tree rows drawn with replacement.")
 
 
 class _Forest(CartLearner):
-    n_estimators: Annotated[TreeCount, about("The number of trees.")] = 100
+    # The out-of-bag score needs the rows as they are before their class weights.
+    _sets_rows_aside: ClassVar[bool] = True
+
+    n_estimators: Annotated[TreeCount, about("The number of trees.")] = field(
+        default=100, kw_only=False
+    )
     splitter: Splitter = "best"
     bootstrap: Bootstrap = True
     max_samples: Annotated[
@@ -61,6 +66,8 @@ class _Forest(CartLearner):
         return self.bootstrap or self.max_samples is not None
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
+        resampled = data.resampled()
+        data = self._class_weighted(resampled)
         random_splits = self.splitter == "random"
         grower = self._grower(data, context, random_splits=random_splits, max_bins=self.max_bins)
         collector, finished = TreeCollector(self.n_estimators), itertools.count(1)
@@ -75,7 +82,7 @@ class _Forest(CartLearner):
         context.run_members(grow, self.n_estimators, collect)
         trees = collector.trees()
         if self.oob_score:
-            self._score_out_of_bag(trees.split_up(), data, context)
+            self._score_out_of_bag(trees.split_up(), data, OutOfBag(resampled), context)
         return TreeEnsemble.averaging(trees)
 
     def _grow(
@@ -101,14 +108,15 @@ class _Forest(CartLearner):
         if self.verbose and n_finished % max(1, self.n_estimators // 10) == 0:
             print(f"grew {n_finished} of {self.n_estimators} trees", file=sys.stderr)
 
-    def _score_out_of_bag(self, trees: list[Trees], data: TrainingSet, context: FitContext) -> None:
+    def _score_out_of_bag(
+        self, trees: list[Trees], data: TrainingSet, out_of_bag: OutOfBag, context: FitContext
+    ) -> None:
         def score(index: int) -> tuple[Integers, Floats]:
             # Drawing the sample again costs less than keeping every tree's.
             weights = self._tree_weights(data, np.random.default_rng([context.seed, index]))
             rows = OutOfBag.rows_left_out(weights)
             return rows, TreeEnsemble.averaging(trees[index]).predict(data.features.values[rows])
 
-        out_of_bag = OutOfBag(data)
         for batch in spans(len(trees), 2 * context.n_threads):
             for rows, outputs in run_all(score, range(len(trees))[batch], context.n_threads):
                 out_of_bag.add(rows, outputs)

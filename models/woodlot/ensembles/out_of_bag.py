@@ -45,7 +45,7 @@ class OutOfBag:
         learner.oob_score_ = self._score(outputs, np.flatnonzero(is_scored & (data.weights > 0)))
 
     def _score(self, outputs: Floats, rows: Integers) -> float:
-        """The weighted accuracy, or R squared."""
+        """The accuracy or R squared, weighted by the rows' own weights."""
         if len(rows) == 0:
             return float("nan")
         targets, weights = self._data.targets[rows], self._data.weights[rows]

@@ -4,7 +4,7 @@ A blender may itself be a stack, which adds a layer.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
@@ -63,7 +63,7 @@ class Stack(Predictor, kind="stack"):
 class _Stacking(Committee):
     final_estimator: Annotated[
         Member | None, about("The blender; null is a linear model, and a stack adds a layer.")
-    ] = None
+    ] = field(default=None, kw_only=False)
     cv: Annotated[
         Annotated[int, Field(ge=2, le=1000)] | PartialShare,
         about(
@@ -88,6 +88,10 @@ class _Stacking(Committee):
         blank_scores = np.zeros((data.n_rows, len(self._members()) * _width(data.n_classes)))
         with located("final_estimator"):
             self._blender._check_data(self._blender_rows(data, blank_scores))
+
+    def _class_emphasis(self, data: TrainingSet) -> Floats:
+        """The blender learns from real rows, which undoes whatever the members overstate."""
+        return self._blender._class_emphasis(data)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Stack:
         splits = self._splits(data, context.seed)

@@ -29,6 +29,7 @@ LARGE_ROWS = 100_000
 """Beyond so many, a tenth is held out and not missed, so nothing is fitted again."""
 MOST_HELD_OUT = 500_000
 
+_MOST_SPARED = 0.15  # Whole groups can make that tenth far more.
 _FOLDS = 4
 _ENOUGH_HELD_OUT = 10_000
 _PATIENCE = 25
@@ -76,7 +77,7 @@ def tune(
     n_rows = int(np.count_nonzero(data.weights))
     splits = _splits(data, n_rows, context.seed)
     folds = [(treat(data.take(kept)), data.take(set_aside)) for kept, set_aside in splits]
-    refits = n_rows <= LARGE_ROWS or data.in_time_order
+    refits = n_rows <= LARGE_ROWS or data.in_time_order or len(splits[0][1]) > _MOST_SPARED * n_rows
     whole = treat(data) if refits else folds[0][0]
     recipes = recipes_for(whole)
     if folds:

@@ -74,6 +74,11 @@ class _Voting(Committee):
             return dict.fromkeys(self._members(), 1.0)
         return {index: self.weights[index] for index in self._members() if self.weights[index]}
 
+    def _class_emphasis(self, data: TrainingSet) -> Floats:
+        members, votes = self._members(), self._votes()
+        emphases = [members[index]._class_emphasis(data) for index in votes]
+        return as_shares(np.array([*votes.values()])) @ np.array(emphases)
+
     def _learn(self, data: TrainingSet, context: FitContext) -> Vote:
         members, votes = self._members(), self._votes()
         fitted = tuple(

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from woodlot.data import TrainingSet
-from woodlot.evaluation.thresholds import ThresholdGoal
 
 Interval: TypeAlias = tuple[float, float]
 
@@ -60,7 +59,7 @@ class LearningCurve(BaseModel):
 class ThresholdChoice(BaseModel):
     """What the served threshold was chosen for."""
 
-    goal: ThresholdGoal
+    goal: dict[str, Any] = Field(description="As `threshold` in `POST /train`.")
     met: bool = Field(
         description="False if no threshold meets the goal, or held-out rows clearly miss it."
     )

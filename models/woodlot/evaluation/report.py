@@ -39,6 +39,7 @@ from woodlot.evaluation.records import (
     ValidationSummary,
 )
 from woodlot.evaluation.scores import HeldOutScores
+from woodlot.evaluation.thresholds import stored_goal
 from woodlot.schema import Label, Task
 
 _DEFAULT_POINTS = 200
@@ -174,7 +175,7 @@ def _binary_fields(figures: Figures, what_if: float | None, points: int) -> dict
     held_out, ranking = figures.held_out, figures.classes[0].ranking
     assert held_out.classes is not None and held_out.positive_index is not None  # noqa: PT018
     threshold = held_out.threshold if what_if is None else what_if
-    goal = held_out.threshold_choice.goal if held_out.threshold_choice else None
+    goal = stored_goal(held_out.threshold_choice.goal) if held_out.threshold_choice else None
     return {
         "positive_class": held_out.classes[held_out.positive_index],
         "threshold": threshold,

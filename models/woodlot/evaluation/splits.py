@@ -2,8 +2,9 @@
 
 Splits are stratified by class, and a class with a single row is never an error. Where the rows
 have groups, a group stays whole; where they have a time order, only later rows are held out. Rows
-of weight zero fall on neither side, so a split is the same as if they were absent. Each side lists
-its rows in ascending order.
+that all share one group or moment, as a fold's training rows may, are split singly. Rows of weight
+zero fall on neither side, so a split is the same as if they were absent. Each side lists its rows
+in ascending order.
 """
 
 import itertools
@@ -27,7 +28,7 @@ def holdout(data: TrainingSet, test_size: float, seed: int) -> Split:
     Unless time decides, every class keeps a training row or group, and has one held out if it
     has two.
     """
-    if data.groups is None:
+    if not _has_several_groups(data):
         rows, sizes = _shuffled_by_class(data, seed)
         ends = np.cumsum(sizes)
         n_held_out = _rounded_up(test_size * len(rows))
@@ -55,7 +56,7 @@ def kfold(data: TrainingSet, folds: int, seed: int) -> list[Split]:
     In time order the rows are cut into one period more than there are folds, and each period
     but the first is held out from those before it. Too few groups or moments give fewer folds.
     """
-    if data.groups is None:
+    if not _has_several_groups(data):
         rows, _ = _shuffled_by_class(data, seed)
         fold_of_row = np.full(data.n_rows, -1, np.int32)
         for at in range(folds):
@@ -97,6 +98,13 @@ def usable(splits: list[Split], data: TrainingSet) -> list[Split]:
 def describe_class(label: object, size: int, unit: str = "row") -> str:
     """The start of a message about a class's size."""
     return f"class {label!r} has {size} {unit}{'' if size == 1 else 's'}"
+
+
+def _has_several_groups(data: TrainingSet) -> bool:
+    if data.groups is None:
+        return False
+    groups = data.groups[data.weights > 0]
+    return bool((groups != groups[:1]).any())
 
 
 def _shuffled_by_class(data: TrainingSet, seed: int) -> tuple[Integers, Integers]:

@@ -4,8 +4,9 @@ Each goal rates every possible cut of the ranked rows, and the best cut wins. Tr
 report's threshold table both choose through here.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -45,7 +46,7 @@ class BestFBeta(_Goal):
     """The highest F-beta."""
 
     method: Literal["f_beta"] = "f_beta"
-    beta: float = Field(1, gt=0, description="How much recall outweighs precision.")
+    beta: float = Field(1.0, gt=0, description="How much recall outweighs precision.")
 
     def choose(self, ranking: Ranking) -> ChosenThreshold:
         precision_part = 1 / (1 + self.beta * self.beta)
@@ -137,6 +138,14 @@ ThresholdGoal: TypeAlias = Annotated[
     FixedThreshold | BestFBeta | BestYouden | MinRecall | MinPrecision | AlertRate | LeastCost,
     Field(discriminator="method"),
 ]
+
+
+def stored_goal(fields: Mapping[str, Any]) -> ThresholdGoal:
+    """Unchecked, so that a report still opens after the rules for requests are tightened."""
+    kinds = get_args(get_args(ThresholdGoal)[0])
+    by_method = {kind.model_fields["method"].default: kind for kind in kinds}
+    goal: ThresholdGoal = by_method[fields["method"]].model_construct(**fields)
+    return goal
 
 
 def choose_threshold(

@@ -87,7 +87,7 @@ class Explainer:
 
     @property
     def n_steps(self) -> int:
-        """The work of explaining one row, at most, in visits to a tree node."""
+        """Roughly the work of explaining one row, in visits to a tree node."""
         if not self._terms:  # Each walk writes a row for each column, at a far lower cost a cell.
             return 2 * BACKGROUND_ROWS * len(self._owners) ** 2 // _CELLS_PER_VISIT
         models = [term.model for term in self._terms]

@@ -18,7 +18,7 @@ from woodlot.predictor import Predictor, require
 from woodlot.threads import run_all, spans
 
 BACKGROUND_ROWS = 32
-"""Part of the archive's format: a stored background must have just so many."""
+_MOST_STORED_ROWS = 128  # Each adds to the work of every explanation.
 _ROWS_STUDIED = 2000
 
 
@@ -48,7 +48,8 @@ def made_up_rows(
 def check_background(background: Floats, category_counts: Integers) -> None:
     require(
         background.dtype == np.float64
-        and background.shape == (BACKGROUND_ROWS, len(category_counts))
+        and background.shape[1:] == (len(category_counts),)
+        and 0 < len(background) <= _MOST_STORED_ROWS
         and not np.isinf(background).any(),
         "the background rows do not fit their features",
     )

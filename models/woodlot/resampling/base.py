@@ -1,6 +1,6 @@
 """The base of every resampler. A subclass declares its parameters and supplies `_sample`."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from woodlot.resampling.sample import Sample
 
 class Resampler(Configurable):
     """Changes how many rows each class has. Rows of weight zero are dropped first."""
+
+    _reads_features: ClassVar[bool] = True
+    """False where it only picks rows, which may then be sparse or hold text."""
 
     def _resample(self, data: TrainingSet, context: FitContext) -> TrainingSet:
         """Resample encoded rows.
@@ -67,5 +70,6 @@ class Resampler(Configurable):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = tags.input_tags.string = not self._reads_features
         tags.target_tags.required = True
         return tags

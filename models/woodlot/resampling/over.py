@@ -60,6 +60,8 @@ class OverSampler(Resampler):
 class RandomOverSampler(OverSampler):
     """Repeats rows drawn at random. A copy has its original's weight."""
 
+    _reads_features: ClassVar[bool] = False
+
     def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
         random = np.random.default_rng(context.seed)
         copies = [random.choice(rows, count) for rows, count in self._shortfalls(data)]

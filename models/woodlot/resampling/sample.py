@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, indexable
 
 from woodlot.arrays import Array, Integers
 from woodlot.data import TrainingSet
@@ -49,7 +49,7 @@ class Sample:
     def features_like(self, X: Any, data: TrainingSet, schema: Schema | None) -> Any:
         """Rows of the same kind as X. Whole numbers become floats only where they are blended."""
         if self.synthetic is None:
-            return _safe_indexing(X, self.sources)
+            return _safe_indexing(indexable(X)[0], self.sources)
         if schema is None:
             return self._values(data).tolist() if isinstance(X, list) else self._values(data)
         if _is_pandas(X):

@@ -1,6 +1,6 @@
 """Under-sampling: the larger classes lose rows."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -48,6 +48,8 @@ class UnderSampler(Resampler):
 
 class RandomUnderSampler(UnderSampler):
     """Keeps rows drawn at random, with their weights and in their order."""
+
+    _reads_features: ClassVar[bool] = False
 
     replacement: Annotated[bool, about("Whether a row can be drawn more than once.")] = False
 

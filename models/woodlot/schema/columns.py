@@ -90,7 +90,8 @@ class CellParser:
     def is_missing(self, cell: Any) -> bool:
         if isinstance(cell, str):
             return cell_text(cell) in self._missing or cell.lower() in self._usual_missing
-        if cell is None or cell != cell:
+        # pandas' NA is neither equal nor unequal to itself.
+        if cell is None or type(cell).__name__ == "NAType" or cell != cell:
             return True
         return len(self._missing) > 1 and cell_text(cell) in self._missing
 

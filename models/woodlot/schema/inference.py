@@ -47,6 +47,7 @@ _NEARLY_ALL = 0.95
 _FEW_STRAY_WORDS = 3
 _MOST_STRAY_WORDS = 20
 _FEW_VALUES = 10
+_MOST_GRADES = 50
 _MOST_SPELLINGS = 256
 _UNTYPED_FORMATS = ("csv", "xlsx")
 
@@ -241,5 +242,8 @@ def _are_gaps(stray_counts: Integers, value_counts: Integers) -> bool:
     if len(value_counts) <= _FEW_VALUES:
         # Among a few values that repeat, as in 0, 1, 2, 3+, a word is one more category.
         return bool(share >= _MOSTLY and n_values < 2 * len(value_counts))
+    if len(stray_counts) > 1 and share < 0.5 and len(value_counts) <= _MOST_GRADES:
+        # Several words that fill most rows, as in A, B, C beside 1 to 12, are grades or codes.
+        return False
     most_words = _MOST_STRAY_WORDS if share >= _NEARLY_ALL else _FEW_STRAY_WORDS
     return len(stray_counts) <= most_words

@@ -38,6 +38,10 @@ class AlgorithmEntry:
     """False where it runs no kernel that the other algorithms do not."""
     adds_rounds: bool = False
     """True where its first trees are the model at an earlier round, so it has a learning curve."""
+    has_tree_per_class: bool = False
+    """True where a round grows a tree for each of three classes or more."""
+    streams: bool = False
+    """True where it can train from disk or on a cluster."""
 
     @property
     def learners(self) -> dict[Task, type[Learner]]:
@@ -61,6 +65,8 @@ ALGORITHMS = {
         auto.AutoRegressor,
         adds_rounds=True,
         takes_params=False,
+        has_tree_per_class=True,
+        streams=True,
     ),
     "decision_tree": AlgorithmEntry(
         "One exact CART tree: easy to read, and rarely the most accurate.",
@@ -77,6 +83,8 @@ ALGORITHMS = {
         extreme_boosting.ExtremeBoostingClassifier,
         extreme_boosting.ExtremeBoostingRegressor,
         adds_rounds=True,
+        has_tree_per_class=True,
+        streams=True,
     ),
     "adaboost": AlgorithmEntry(
         "Small trees in turn, each attending to the rows that those before it got wrong (SAMME "
@@ -98,6 +106,7 @@ ALGORITHMS = {
         gradient_boosting.GradientBoostingClassifier,
         gradient_boosting.GradientBoostingRegressor,
         adds_rounds=True,
+        has_tree_per_class=True,
     ),
     "rusboost": AlgorithmEntry(
         "AdaBoost that under-samples the larger classes anew for each tree.",

@@ -15,9 +15,7 @@ _MOST_MEMBERS = 2000
 _MOST_CHARACTERS = 8 << 20
 _SELF_SIZED_TREES = 1000
 """What a learner counts as when its request does not say how many trees it grows."""
-_WITH_A_TREE_PER_CLASS = tuple(
-    ALGORITHMS[name].classifier for name in ("gradient_boosting", "extreme_boosting")
-)
+_ENTRIES = {kind: entry for entry in ALGORITHMS.values() for kind in entry.learners.values()}
 
 
 @dataclass(frozen=True)
@@ -80,23 +78,26 @@ def check_extent(candidates: Iterable[Candidate]) -> None:
 
 
 def count_trees(learner: Learner, n_classes: int) -> int:
-    """The most trees that one fit grows. A model that is no tree counts as one."""
-    params = learner.get_params(deep=False)
+    """The trees that a request asks of one fit. A model that is no tree counts as one.
+
+    A learner that chooses its own size counts as `_SELF_SIZED_TREES`, though it may grow many
+    more: the time limit bounds those, and counting its most would refuse tables of many classes.
+    """
+    entry, params = _ENTRIES[type(learner)], learner.get_params(deep=False)
     if isinstance(learner, Committee) and learner.estimators is not None:
         members = [each for each in learner.estimators if isinstance(each, Learner)]
         n_fits = int(params.get("cv", 0)) + 1
         blenders = [params["final_estimator"]] if params.get("final_estimator") is not None else []
         in_members = sum(count_trees(each, n_classes) for each in members)
         return n_fits * in_members + sum(count_trees(each, n_classes) for each in blenders)
-    is_auto = type(learner) in ALGORITHMS["auto"].learners.values()
-    if is_auto or isinstance(learner, Committee) or params.get("n_estimators", 1) is None:
+    sizes_itself = not entry.takes_params or params.get("n_estimators", 1) is None
+    if sizes_itself or isinstance(learner, Committee):
         blender = params.get("final_estimator")
         return _SELF_SIZED_TREES + (0 if blender is None else count_trees(blender, n_classes))
-    n_rounds: int = params.get("n_estimators", 1) * params.get("n_subsets", 1)
+    n_rounds: int = params.get("n_estimators", 1) * params.get("n_rounds", 1)
     if params.get("estimator") is not None:
         return n_rounds * count_trees(params["estimator"], n_classes)
-    is_per_class = n_classes > 2 and isinstance(learner, _WITH_A_TREE_PER_CLASS)
-    return n_rounds * n_classes if is_per_class else n_rounds
+    return n_rounds * n_classes if n_classes > 2 and entry.has_tree_per_class else n_rounds
 
 
 def _count_members(value: Any, level: int = 1) -> int:

@@ -66,11 +66,14 @@ class Pipeline:
         return fit_rotated(data, learn) if self.candidate.rotation else learn(data)
 
     def shifts_classes(self, data: TrainingSet) -> bool:
-        """Whether its probabilities will describe other class shares than the real ones."""
+        """Whether it, or any learner within it, learns other class shares than the real ones."""
         if not data.n_classes:
             return False
-        emphasis = self.learner._class_emphasis(data)
-        return self.resampler is not None or not np.allclose(emphasis, emphasis[0], rtol=0.01)
+        parts = [self.learner, *self.learner.get_params().values()]
+        emphases = np.array(
+            [each._class_emphasis(data) for each in parts if isinstance(each, Learner)]
+        )
+        return self.resampler is not None or not np.allclose(emphases, emphases[:, :1], rtol=0.01)
 
     def class_emphasis(self, data: TrainingSet, context: FitContext) -> Floats:
         """The factor by which resampling and the learner together overstate each class."""

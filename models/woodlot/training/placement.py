@@ -15,6 +15,7 @@ from woodlot.hosts import Hosts, ThisMachine
 from woodlot.schema import StoredTable, Table
 from woodlot.streams import count_pieces
 from woodlot.training.candidates import list_candidates
+from woodlot.training.catalogue import ALGORITHMS
 from woodlot.training.column_roles import check_names, choose_features
 from woodlot.training.labelled import Dataset
 from woodlot.training.limits import TrainingLimits
@@ -31,7 +32,7 @@ _LEAST_CELL_BYTES, _LIKELY_CELL_BYTES = 16, 24
 _LIKELY_ROW_BYTES = 150
 _THREAD_BYTES = 50 * _MEGABYTE
 _STREAMED_ROW_BYTES = 12
-_STREAMING = ("extreme_boosting", "auto")
+_STREAMING = [name for name, entry in ALGORITHMS.items() if entry.streams]
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,14 @@ def choose_hosts(
     """None if the table is to be loaded."""
     check_request(request, None, limits)
     check_names(request, head)
+    # Half of a cell's cost is the table, with every column; half the matrix, with only features.
     n_cells = n_rows * (len(choose_features(request, head)[0]) + len(head.columns)) // 2
     obstacle = _obstacle_to_streaming(request, limits)
     if obstacle is None:
         likely = _LIBRARY_BYTES + _LIKELY_CELL_BYTES * n_cells + _LIKELY_ROW_BYTES * n_rows
         return resources.cluster or (resources.machine if likely > resources.memory_bytes else None)
     remedy = (
-        "use the algorithm 'extreme_boosting' or 'auto', which can train from disk, with "
+        f"use the algorithm {' or '.join(map(repr, _STREAMING))}, which can train from disk, with "
         "'class_weight' in place of a resampler; or send fewer rows or columns"
     )
     check_loading_fits(n_cells, resources.memory_bytes, obstacle, remedy)

@@ -124,7 +124,7 @@ def _scores(plan: Plan, served: Fitted, results: FoldResults) -> HeldOutScores:
     if goal is None or chosen is None:
         return scores
     shortfall = chosen.shortfall or score_warnings.held_out_shortfall(goal, scores)
-    choice = ThresholdChoice(goal=goal, met=shortfall is None, shortfall=shortfall)
+    choice = ThresholdChoice(goal=goal.model_dump(), met=shortfall is None, shortfall=shortfall)
     return dataclasses.replace(scores, threshold_choice=choice)
 
 

@@ -1,13 +1,12 @@
 """/models"""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.export import to_onnx
-from woodlot.model_files import FileFormat
 from woodlot_service.database.blobs import read_chunks
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.http.bodies import IncomingBody, query_items
@@ -96,7 +95,7 @@ async def get_tree(
     responses={200: {"content": {_ARCHIVE_TYPE: {}}}} | problems(404, 409),
 )
 async def download_model(
-    service: CurrentService, id: str, format: FileFormat = "woodlot"
+    service: CurrentService, id: str, format: Literal["woodlot", "onnx"] = "woodlot"
 ) -> Response:
     """The archive that `woodlot.load` reads, or an ONNX file. Both predict what the service does.
 
