@@ -90,3 +90,12 @@ def test_a_download_is_read_back_with_the_same_columns(api, rows):
     first = ok(api.post("/datasets", json=rows), 201)["id"]
     second = ok(api.post("/datasets", content=api.get(f"/datasets/{first}/download").content), 201)
     assert all_items(api, f"/datasets/{second['id']}/rows") == rows
+
+
+def test_a_key_beside_a_json_files_rows_is_not_dropped_silently(api):
+    document = {"types": {"code": "category"}, "rows": [{"code": 1}, {"code": 2}]}
+
+    (warning,) = ok(api.post("/datasets", json=document), 201)["warnings"]
+
+    assert warning["code"] == "parameter_unused"
+    assert "'types'" in warning["message"]

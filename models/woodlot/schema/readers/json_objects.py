@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic_core import from_json
 
-from woodlot.errors import InputError
+from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import MIXED, quote
 from woodlot.schema.names import require_distinct_names, tidy_name
 from woodlot.schema.options import Reading
@@ -30,7 +30,13 @@ def read_json(content: Content, limits: Limits) -> RawTable:
     is_lines = _SECOND_OBJECT.match(content) is not None
     check_structure(content, limits, is_lines=is_lines)
     data = content[:]
-    raw = read_rows(_rows_of_lines(data) if is_lines else _rows_of_document(data), limits)
+    rows, other_keys = (_rows_of_lines(data), []) if is_lines else _rows_of_document(data)
+    raw = read_rows(rows, limits)
+    if other_keys:
+        message = f"only the file's `rows` were read, and not its key {quote(other_keys[0])}"
+        raw.notices.append(
+            Notice("parameter_unused", f"{message}; options go in the query or form")
+        )
     raw.reading.format = "jsonl" if is_lines else "json"
     names = {key: tidy_name(key, n) for n, key in enumerate(raw.cells.column_names, 1)}
     require_distinct_names(list(names.values()))
@@ -45,18 +51,20 @@ def _rows_of_lines(data: bytes) -> list[Any]:
     ]
 
 
-def _rows_of_document(data: bytes) -> list[Any]:
+def _rows_of_document(data: bytes) -> tuple[list[Any], list[str]]:
+    """The rows, and the keys that stand beside them."""
     document = _parse(data, "the file")
-    rows = document if isinstance(document, list) else document.get("rows")
-    if isinstance(rows, list):
-        return rows
+    if isinstance(document, list):
+        return document, []
+    if isinstance(document.get("rows"), list):
+        return document.pop("rows"), list(document)
     if any(isinstance(value, list | dict) for value in document.values()):
         raise InputError(
             "invalid_rows",
             'JSON rows are an array of objects, {"rows": [...]} or JSON Lines; '
             'in pandas, save with orient="records"',
         )
-    return [document]
+    return [document], []
 
 
 def check_structure(data: Content, limits: Limits, *, is_lines: bool = False) -> None:
