@@ -83,7 +83,7 @@ def archive_requests():
 def _small(learner):
     stumps = {"algorithm": "extreme_boosting", "params": {"n_estimators": 2, "max_depth": 2}}
     members = [TREE, stumps, {"algorithm": "linear"}]
-    small = {"n_estimators": 3, "n_subsets": 2, "max_depth": 3, "estimators": members}
+    small = {"n_estimators": 3, "n_rounds": 2, "max_depth": 3, "estimators": members}
     return {name: value for name, value in small.items() if name in default_values(learner)}
 
 
@@ -129,7 +129,9 @@ def store_one_of_everything(api):
         )
     ]
     pair = dataset | {"model_id": models[0]}
-    reports = [*models, run(api, "/evaluations", **pair)["id"]]
+    key = {"Idempotency-Key": "once"}
+    keyed = {"method": "POST", "url": "/evaluations?wait=60", "json": pair, "headers": key}
+    reports = [*models, ok(api.request(**keyed))["id"]]
     datasets = [
         dataset["dataset_id"],
         run(api, "/resample", **dataset, target="left", resampler="smote")["result_dataset_id"],
@@ -146,9 +148,11 @@ def store_one_of_everything(api):
     paths += [f"/datasets/{each}/rows?limit=3" for each in datasets]
     paths += [f"/models/{each}" for each in models]
     paths += [
-        f"/metrics/{each}{part}" for each in reports for part in ("?points=5", "/scores?limit=3")
+        f"/metrics/{each}{part}"
+        for each in reports
+        for part in ("", "?points=5", "/scores?limit=3")
     ]
-    requests = [{"method": "GET", "url": path} for path in paths]
+    requests = [{"method": "GET", "url": path} for path in paths] + [keyed]
     for model_id in [*models, "churn"]:
         body = {"model_id": model_id, "rows": TRIED_ROWS, "explain": True}
         requests.append({"method": "POST", "url": "/predict", "json": body})

@@ -31,6 +31,8 @@ def breaking_changes(old, new):
                 later = after["responses"].get(status)
                 if later is not None:
                     found += replies.compare_bodies(reply, later, f"{where} -> {status}")
+                    lost = reply.get("headers", {}).keys() - later.get("headers", {}).keys()
+                    found += [f"{where} -> {status} {header}: is gone" for header in lost]
                 elif status.startswith("2"):
                     found.append(f"{where} -> {status}: is gone")
     return found
@@ -79,6 +81,8 @@ class _Schemas:
             yield f"{where}: {types[0] or 'any value'} does not fit {types[1]}"
         if self.is_request:
             yield from _narrowed(old, new, where)
+        elif "enum" in new and not set(old.get("enum", [])) <= set(new["enum"]):
+            yield f"{where}: lacks some of its values"
         for name in set(known.get("required", [])) - set(sent.get("required", [])):
             yield f"{where} {name}: {'is required' if self.is_request else 'may be absent'}"
         for name, field in old.get("properties", {}).items():

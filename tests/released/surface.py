@@ -5,6 +5,7 @@
 
 import inspect
 import json
+import re
 import sys
 import tempfile
 from contextlib import closing
@@ -14,6 +15,7 @@ import typer
 from pydantic import BaseModel
 
 import woodlot
+import woodlot_service
 from tests.released.openapi import breaking_changes
 from woodlot_service import cli, client
 from woodlot_service.app import create_app
@@ -27,6 +29,7 @@ NAMES = Path(__file__).with_name("names.txt")
 def public_names():
     """For each class, function or command, its members, arguments or flags."""
     names = {"settings": {f"WOODLOT_{name.upper()}" for name in Settings.model_fields}}
+    names["codes"] = _codes()
     names |= _commands(typer.main.get_command(cli.app), "$ woodlot")
     for module in (woodlot, client):
         for name in module.__all__:
@@ -39,16 +42,35 @@ def recorded_names():
     return {owner: set(members.split()) for owner, _, members in lines}
 
 
-def lost_names(old, new):
-    gone = [owner for owner in old if owner not in new]
-    return gone + [
-        f"{owner}: {name}" for owner in old if owner in new for name in old[owner] - new[owner]
-    ]
+def broken_names(old, new):
+    """An argument that must be given has a second entry, which ends in `!`."""
+    broken = [f"{owner}: is gone" for owner in old if owner not in new]
+    for owner in old.keys() & new.keys():
+        lost, added = old[owner] - new[owner], new[owner] - old[owner]
+        broken += [f"{owner}: {name} is gone" for name in lost if not name.endswith("!")]
+        broken += [f"{owner}: {name[:-1]} is required" for name in added if name.endswith("!")]
+    return broken
+
+
+def _codes():
+    """Those of errors and warnings that the source spells out."""
+    folders = [Path(package.__file__).parent for package in (woodlot, woodlot_service)]
+    source = "".join(path.read_text("utf-8") for folder in folders for path in folder.rglob("*.py"))
+    return set(
+        re.findall(
+            r'(?:InputError|ServiceError|Failure|Notice|warn)\(\s*(?:\d+,\s*)?"([a-z_]+)",', source
+        )
+    )
 
 
 def _commands(command, path):
-    flags = {flag for each in command.params for flag in [*each.opts, *each.secondary_opts]}
-    names = {path: {flag for flag in flags if flag.startswith("-")}}
+    options = [each for each in command.params if each.param_type_name == "option"]
+    arguments = [each for each in command.params if each not in options]
+    names = {
+        path: {flag for each in options for flag in [*each.opts, *each.secondary_opts]}
+        | {f"{each.name}@{position}" for position, each in enumerate(arguments)}
+        | {f"{each.name}!" for each in command.params if each.required}
+    }
     for name, inner in getattr(command, "commands", {}).items():
         names |= _commands(inner, f"{path} {name}")
     return names
@@ -74,15 +96,18 @@ def _members(thing, path):
 
 
 def _arguments(function):
-    """One that can be passed by position has that position after its name."""
-    parameters = [
-        each for each in inspect.signature(function).parameters.values() if each.name != "self"
-    ]
-    return {
-        each.name + (f"@{position}" if each.kind is each.POSITIONAL_OR_KEYWORD else "")
-        for position, each in enumerate(parameters)
-        if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
-    }
+    """Each way to pass an argument: `name` by keyword, `name@0` by position."""
+    parameters = inspect.signature(function).parameters.values()
+    names = set()
+    for position, each in enumerate(each for each in parameters if each.name != "self"):
+        if each.kind is each.VAR_KEYWORD:
+            names.add("**")
+        elif not each.name.startswith("_"):
+            names |= set() if each.kind is each.POSITIONAL_ONLY else {each.name}
+            names |= set() if each.kind is each.KEYWORD_ONLY else {f"{each.name}@{position}"}
+            if each.default is each.empty:
+                names.add(f"{each.name}!")
+    return names
 
 
 def _document():
@@ -95,7 +120,7 @@ def _document():
 def main():
     document, names = _document(), public_names()
     broken = breaking_changes(json.loads(OPENAPI.read_text()), document)
-    if broken := broken + lost_names(recorded_names(), names):
+    if broken := broken + broken_names(recorded_names(), names):
         sys.exit("\n".join(["This would break programs written against a release:", *broken]))
     OPENAPI.write_text(json.dumps(document, indent=1) + "\n")
     lines = (" ".join([f"{owner}:", *sorted(names[owner])]) for owner in sorted(names))

@@ -85,6 +85,9 @@ def test_a_service_on_earlier_data_answers_as_it_did_and_goes_on(release, bring,
         for exchange in read(release / "replies.json").values():
             request = exchange["request"]
             assert_still_holds(exchange["reply"], ok(api.request(**request)), request["url"])
+        for job in ok(api.get("/jobs?status=succeeded"))["items"]:
+            if job["kind"] in ("train", "evaluate"):
+                api.get(f"/metrics/{job['id']}/report").raise_for_status()
 
         (queued,) = ok(api.get("/jobs?status=queued"))["items"]
         rolled_back = ok(api.post("/aliases/churn/rollback"))["model_id"]

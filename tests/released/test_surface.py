@@ -6,7 +6,7 @@ import pytest
 
 from tests.api import ok
 from tests.released.openapi import breaking_changes
-from tests.released.surface import NAMES, OPENAPI, lost_names, public_names, recorded_names
+from tests.released.surface import NAMES, OPENAPI, broken_names, public_names, recorded_names
 
 
 def committed():
@@ -22,16 +22,17 @@ def test_the_committed_document_is_the_served_one(api):
 
 
 def test_no_name_is_lost_and_none_is_added_by_accident():
-    assert lost_names(recorded_names(), public_names()) == []
+    assert broken_names(recorded_names(), public_names()) == []
     assert public_names() == recorded_names(), (
         f"hide it, or promise it in {NAMES.name} by `make surface`"
     )
 
 
-def test_a_lost_name_is_noticed():
-    old = {"f()": {"x@0", "y@1"}, "g()": set()}
+def test_a_lost_name_and_a_new_demand_are_noticed():
+    old = {"f()": {"x@0", "x!", "y@1"}, "g()": set()}
+    new = {"f()": {"x@0", "y", "z", "z!"}, "h()": {"x", "x!"}}
 
-    assert sorted(lost_names(old, {"f()": {"x@0", "y", "z"}})) == ["f(): y@1", "g()"]
+    assert set(broken_names(old, new)) == {"f(): y@1 is gone", "f(): z is required", "g(): is gone"}
 
 
 def changed(path, value):
@@ -68,6 +69,8 @@ KFOLD, JOB, WAIT = "schemas KFoldValidation", "schemas Job", "/train post parame
         (f"{KFOLD} required", ["folds"], "folds: is required"),
         ("schemas Candidate properties algorithm enum", ["auto"], "takes fewer values"),
         (f"{JOB} properties progress", None, "items[] progress: is gone"),
+        ("schemas JobStatus enum", ["queued"], "status: lacks some of its values"),
+        ("/train post responses 202 headers", None, "202 Location: is gone"),
         (f"{JOB} required", [], "id: may be absent"),
         (f"{JOB} properties attempts type", "number", "number does not fit integer"),
         (
