@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 
@@ -57,6 +58,18 @@ def test_labels_keep_their_type(classifier, labels, tmp_path):
         predictions = model.predict(np.array([[0.0], [1.0]])).tolist()
         assert predictions == labels
         assert type(predictions[0]) is type(labels[0])
+
+
+def test_a_sparse_table_is_the_dense_one(classifier):
+    X = np.eye(4)[np.arange(80) % 4]
+    dense = classifier.fit(X, X[:, 0]).predict_proba(X)
+    one_hot = sparse.csr_array(X)
+    assert np.array_equal(classifier.fit(one_hot, X[:, 0]).predict_proba(one_hot), dense)
+
+
+def test_a_sparse_table_too_large_to_fill_in_is_refused():
+    with pytest.raises(woodlot.InputError, match=r"would take 7.5 GB; use extreme boosting"):
+        woodlot.RandomForestClassifier().fit(sparse.csr_array((1000, 10**6)), np.arange(1000) % 2)
 
 
 def test_values_that_float32_cannot_tell_apart(classifier, tmp_path):

@@ -7,6 +7,7 @@ Each function records on the estimator what scikit-learn expects (`n_features_in
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
@@ -15,6 +16,8 @@ from woodlot.arrays import Floats
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.errors import InputError, raise_as_warnings
 from woodlot.schema import Schema
+
+_MOST_FILLED_BYTES = 2**30
 
 
 def is_frame(X: Any) -> bool:
@@ -76,7 +79,20 @@ def _numeric_features(estimator: Any, X: Any, *, reset: bool) -> FeatureMatrix:
         ensure_all_finite="allow-nan",
         accept_sparse="csr" if takes.sparse else False,
     )
+    if issparse(values) and not estimator._keeps_sparse:
+        values = _filled_in(values, type(estimator).__name__)
     return FeatureMatrix(values, np.zeros(values.shape[1], np.int64))
+
+
+def _filled_in(sparse: Any, name: str) -> Any:
+    n_bytes = sparse.shape[0] * sparse.shape[1] * sparse.dtype.itemsize
+    if n_bytes > _MOST_FILLED_BYTES:
+        raise InputError(
+            "too_large",
+            f"{name} fills a sparse table in, and this one would take {n_bytes / 2**30:.1f} GB; "
+            "use extreme boosting, give categories as they are in a data frame, or call .toarray()",
+        )
+    return sparse.toarray()
 
 
 def _row_weights(sample_weight: Any, n_rows: int) -> Floats:

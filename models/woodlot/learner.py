@@ -30,6 +30,8 @@ class Learner(Configurable):
 
     _sets_rows_aside: ClassVar[bool] = False
     """True where `_learn` may split its rows, and so applies the pending resampling itself."""
+    _keeps_sparse: ClassVar[bool] = False
+    """True where `_learn` takes a sparse table as it is. For others it is filled in."""
 
     def _fit_encoded(self, data: TrainingSet, context: FitContext) -> Predictor:
         """Every fit comes through here: the library's, the service's and a member's."""
@@ -110,7 +112,7 @@ class Learner(Configurable):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
 

@@ -1,7 +1,7 @@
 """Regularised second-order boosting: XGBoost's method (Chen and Guestrin 2016)."""
 
 from dataclasses import fields, replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -27,6 +27,7 @@ Limit = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 
 class ExtremeBoosting(Learner):
+    _keeps_sparse: ClassVar[bool] = True
     _sets_rows_aside: ClassVar[bool] = True
 
     n_estimators: Annotated[
@@ -101,11 +102,6 @@ class ExtremeBoosting(Learner):
             message = f"base_score is a probability, above 0 and below 1, not {self.base_score}"
             raise InputError("invalid_parameter", message)
         self._directions(data)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         self.choices_ = None

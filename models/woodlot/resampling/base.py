@@ -18,6 +18,7 @@ class Resampler(Configurable):
 
     _reads_features: ClassVar[bool] = True
     """False where it only picks rows, which may then be sparse or hold text."""
+    _keeps_sparse: ClassVar[bool] = True
 
     def _resample(self, data: TrainingSet, context: FitContext) -> TrainingSet:
         """Resample encoded rows.
