@@ -48,6 +48,20 @@ def test_a_served_threshold_unlike_the_measured_ones_is_pointed_out():
     assert "threshold_unstable" in codes(outcome)
 
 
+def test_folds_that_chose_differently_are_named_as_the_cause():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=400)
+    columns = {"x": x, "y": x + rng.normal(0, 1.5, 400) > 1.6}
+    fields = {
+        "algorithm": "linear",
+        "metric": "log_loss",
+        "validation": {"method": "kfold", "folds": 4},
+    }
+    outcome = trained(columns, target="y", candidates=[{}, {"resampler": "random_under"}], **fields)
+    (message,) = [each.message for each in outcome.notices if each.code == "threshold_unstable"]
+    assert "?threshold=0.5. The folds chose different candidates" in message
+
+
 def test_a_goal_that_held_out_rows_clearly_miss_is_not_met():
     rng = np.random.default_rng(0)
     x = rng.normal(size=1500)

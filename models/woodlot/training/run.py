@@ -132,7 +132,8 @@ def _about_result(plan: Plan, served: Fitted, scores: HeldOutScores) -> list[Not
     notices = served.comparison.failures() if served.comparison else []
     if scores.threshold_choice and scores.threshold_choice.shortfall:
         notices.append(Notice("threshold_not_met", scores.threshold_choice.shortfall))
-    notices += [*score_warnings.unstable_threshold(scores), *score_warnings.differing_folds(scores)]
+    notices += score_warnings.unstable_threshold(plan.request.threshold, scores)
+    notices += score_warnings.differing_folds(scores)
     if served.decision.curve is None and served.pipeline.shifts_classes(plan.data):
         notices.append(_SHIFTED_PROBABILITIES)
     return notices

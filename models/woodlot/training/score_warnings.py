@@ -32,7 +32,7 @@ def differing_folds(scores: HeldOutScores) -> list[Notice]:
     return [Notice("folds_differ", message)]
 
 
-def unstable_threshold(scores: HeldOutScores) -> list[Notice]:
+def unstable_threshold(goal: ThresholdGoal | None, scores: HeldOutScores) -> list[Notice]:
     """The counts come from each fold's own threshold, which may be far from the served one."""
     if scores.threshold is None:
         return []
@@ -43,10 +43,17 @@ def unstable_threshold(scores: HeldOutScores) -> list[Notice]:
     fewer, more = sorted([own, served])
     if more < _NOTABLE_RATIO * fewer or more - fewer <= 2 * math.sqrt(own + served):
         return []
+    cause = (
+        "The folds chose different candidates, and a treatment for imbalance moves the default "
+        "threshold; set a 'threshold' goal, which all of them then meet"
+        if goal is None
+        and any(fold.candidate != scores.folds[0].candidate for fold in scores.folds)
+        else "The threshold depends much on the rows that it is made on, so a fixed one is safer"
+    )
     message = (
         f"the folds' own thresholds raise {own} alerts on the held-out rows, which the report "
-        f"counts, but the served threshold would raise {served}. The choice depends much on the "
-        "rows that it is made on: 'per_fold' has each threshold, and a fixed one is safer"
+        f"counts, but the served threshold would raise {served}, as the report shows with "
+        f"?threshold={scores.threshold:.4g}. {cause}. 'per_fold' has each threshold"
     )
     return [Notice("threshold_unstable", message)]
 
