@@ -8,6 +8,7 @@ Such a folder stands for the files that users hold, so it is never written again
 import json
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -183,6 +184,8 @@ def _write_json(path, entries):
 
 def main():
     folder = Path(__file__).with_name(woodlot.__version__)
+    if folder.exists():
+        sys.exit(f"{folder.name} is frozen already; raise the version in pyproject.toml")
     folder.mkdir()
     write_library_archive(folder)
     with tempfile.TemporaryDirectory() as scratch:

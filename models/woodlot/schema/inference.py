@@ -185,7 +185,7 @@ class _Typing:
             )
             if not _are_gaps(counts[is_stray], counts[~is_stray]):
                 if counts[~is_stray].sum() >= _MOSTLY * counts.sum():
-                    fix = f"list those in `missing` to read it as {_VALUE_TYPES[kind]}"
+                    fix = f"if those are gaps, list them in `missing` to read {_VALUE_TYPES[kind]}"
                     self._notice("stray_values", f"{found}, so it was read as words; {fix}")
                 return None
             fix = "confirm that with `missing`, or set `types` to category to keep them"

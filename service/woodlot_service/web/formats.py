@@ -30,7 +30,7 @@ def figure(value: float | None, metric: str) -> str:
     kind = METRICS[metric].kind
     if value is None or kind == "amount":
         return number(value)
-    return percent(value) if kind == "share" else f"{value:.3f}"
+    return percent(value) if kind == "share" else f"{value:z.3f}"
 
 
 def cell(value: Any) -> str:
