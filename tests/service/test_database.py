@@ -15,6 +15,7 @@ from sqlalchemy import delete, func, select, text, update
 from tests.servers import settings_of
 from woodlot_service.backups.restore import restore
 from woodlot_service.database.blobs import CHUNK_BYTES, read_blob, sweep_blobs, write_blob
+from woodlot_service.database.checkpoints import LOG_BYTES, checkpoint_if_due
 from woodlot_service.database.engine import Database, find
 from woodlot_service.database.migrate import migrate
 from woodlot_service.database.tables import (
@@ -156,6 +157,24 @@ def test_transactions_that_read_and_then_write_take_turns(database):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(increment, range(40)))
     assert get_job(database, job_id).attempt == 40
+
+
+def test_sqlites_log_is_copied_only_under_the_write_lock_and_stays_short(database, tmp_path):
+    if database.engine.dialect.name != "sqlite":
+        pytest.skip("only SQLite has such a log")
+    file, log = tmp_path / "woodlot.db", tmp_path / "woodlot.db-wal"
+    with database.engine.begin() as connection:
+        connection.execute(text(f"CREATE TABLE filler AS SELECT zeroblob({2 * LOG_BYTES})"))
+    with database.write() as session:
+        session.execute(text("SELECT 1"))
+        checkpoint_if_due(str(file))
+        assert file.stat().st_size < LOG_BYTES < log.stat().st_size
+    assert file.stat().st_size > 2 * LOG_BYTES
+
+    for _ in range(12):
+        with database.write() as session:
+            session.execute(text(f"INSERT INTO filler SELECT zeroblob({LOG_BYTES // 4})"))
+        assert log.stat().st_size < 1.5 * LOG_BYTES
 
 
 def test_each_job_is_claimed_once_and_the_oldest_first(database, queue):

@@ -16,6 +16,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session
 from sqlalchemy.sql.functions import FunctionElement
 
+from woodlot_service.database.checkpoints import checkpoint_if_due, turn_off_automatic_checkpoints
 from woodlot_service.database.tables import Resource
 from woodlot_service.errors import StartupError
 from woodlot_service.settings import Settings
@@ -44,7 +45,9 @@ class Database:
             hide_parameters=True,
         )
         self._writer = self.engine.execution_options(writes=True)
-        if self.engine.dialect.name == "sqlite":
+        # With links followed, since the log lies beside the real file.
+        self._sqlite_file = url.drivername == "sqlite" and str(Path(url.database or "").resolve())
+        if self._sqlite_file:
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
         else:
@@ -59,6 +62,8 @@ class Database:
         """A transaction that commits on leaving. Keep it short: SQLite has one writer at a time."""
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
+        if self._sqlite_file:
+            checkpoint_if_due(self._sqlite_file)
 
     @contextmanager
     def write_schema(self) -> Iterator[Session]:
@@ -68,7 +73,7 @@ class Database:
         """
         with self._writer.connect() as connection:
             connection.detach()  # So that it never returns to the pool.
-            if self.engine.dialect.name == "sqlite":
+            if self._sqlite_file:
                 connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
             with Session(connection) as session, session.begin():
                 yield session
@@ -109,6 +114,7 @@ def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute(f"PRAGMA busy_timeout = {SQLITE_BUSY_SECONDS * 1000}")
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA synchronous = NORMAL")
+    turn_off_automatic_checkpoints(connection)
 
 
 def _configure_postgresql(connection: Any, _: object) -> None:
