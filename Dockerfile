@@ -19,6 +19,7 @@ FROM ${BASE_IMAGE}
 # Numba reads only a cache that it can also write, so that folder belongs to the service's user.
 ENV PATH=/opt/woodlot/bin:$PATH \
     NUMBA_CACHE_DIR=/var/cache/woodlot \
+    MPLCONFIGDIR=/var/cache/woodlot/matplotlib \
     WOODLOT_DATA_DIR=/data
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin woodlot \
     && install --directory --owner woodlot --group woodlot /data /var/cache/woodlot

@@ -118,7 +118,7 @@ class Confusion:
         support = self.counts.sum(axis=1)
         occurs = support > 0
         seen = occurs | self.counts.any(axis=0)
-        rows = np.outer(occurs, seen) / max(seen.sum() - 1, 1)
+        rows = np.outer(occurs, seen) / max(int(seen.sum()) - 1, 1)
         np.fill_diagonal(rows, occurs)
         rows *= 2 / occurs.sum()
         appearances = len(self._weights) / self._units.n_rows

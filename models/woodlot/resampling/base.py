@@ -37,7 +37,7 @@ class Resampler(Configurable):
         """Raise an `InputError` if these rows cannot be resampled as asked."""
         sizes = data.class_sizes()
         if np.count_nonzero(sizes) < 2:
-            only = describe_class(data.classes[sizes.argmax()], sizes.max())
+            only = describe_class(data.classes[sizes.argmax()], int(sizes.max()))
             message = f"resampling needs two classes, but there is only one class: {only}"
             raise InputError("class_too_small", message)
 

@@ -35,7 +35,7 @@ def named_classes(strategy: str, sizes: Integers, *, growing: bool) -> Integers:
 
 def apportion(count: int, claims: Integers) -> Integers:
     """Whole shares that sum to `count`, each less than one away from its claim's exact share."""
-    return np.diff(np.cumsum(claims) * count // max(claims.sum(), 1), prepend=0)
+    return np.diff(np.cumsum(claims) * count // max(int(claims.sum()), 1), prepend=0)
 
 
 def kept_shares(strategy: Strategy, data: TrainingSet) -> Floats:

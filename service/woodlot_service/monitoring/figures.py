@@ -84,7 +84,7 @@ class _DatabaseCollector(Collector):
 
 def _stored_figures(session: Session) -> Iterator[Metric]:
     by_status = select(JobRecord.status, func.count()).group_by(JobRecord.status)
-    counts = dict(session.execute(by_status).tuples().all())
+    counts = dict(session.execute(by_status).all())
     jobs = GaugeMetricFamily("woodlot_jobs", "Jobs by status.", labels=["status"])
     for status in JobStatus:
         jobs.add_metric([status], counts.get(status, 0))

@@ -122,7 +122,7 @@ class ModelCache:
         aliases = select(AliasRecord.id, AliasRecord.model_id).where(AliasRecord.id.in_(names))
         with self._database.read() as session:
             deleted = model_ids.difference(session.scalars(stored))
-            return deleted, dict(session.execute(aliases).tuples().all())
+            return deleted, dict(session.execute(aliases).all())
 
 
 def _footprint(model: TrainedModel) -> int:

@@ -51,7 +51,7 @@ def metrics_of(backend: Backend, ids: Sequence[str]) -> dict[str, dict[str, floa
     """The main figures of those that have a report."""
     query = select(ReportRecord.id, ReportRecord.metrics).where(ReportRecord.id.in_(ids))
     with backend.database.read() as session:
-        return dict(session.execute(query).tuples().all())
+        return dict(session.execute(query).all())
 
 
 def aliases_by_model(backend: Backend) -> dict[str, list[str]]:
