@@ -152,6 +152,6 @@ def calendar_features(seconds: Floats) -> Floats:
     months = days.astype("datetime64[M]")
     month = months.astype(np.int64) % 12 + 1
     day = (days - months).astype(np.int64) + 1
-    features = np.column_stack([month, day, (day_numbers + 3) % 7, clock / 3600])
+    features: Floats = np.column_stack([month, day, (day_numbers + 3) % 7, clock / 3600])
     features[np.isnan(seconds)] = np.nan
     return features

@@ -94,7 +94,7 @@ class _OnSqlite(_Stores):
 
     def _execute(self, statement, timeout=60):
         file = self.database.engine.url.database
-        with closing(sqlite3.connect(file, timeout, isolation_level=None)) as connection:
+        with closing(sqlite3.connect(file, timeout=timeout, isolation_level=None)) as connection:
             return connection.execute(statement).fetchone()
 
 
