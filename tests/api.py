@@ -78,6 +78,12 @@ def finished(api, job_id):
     return ok(api.get(f"/jobs/{job_id}", params={"wait": PATIENCE}))
 
 
+def run_job(api, path, **request):
+    job = finished(api, ok(api.post(path, json=request), 202)["id"])
+    assert job["status"] == "succeeded", job
+    return job
+
+
 def trained(api, **fields):
     job = finished(api, submit(api, **fields))
     assert job["status"] == "succeeded", job

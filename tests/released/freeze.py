@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import woodlot
-from tests.api import as_csv, finished, ok, submit
+from tests.api import as_csv, ok, run_job, submit
 from tests.servers import WOODLOT, Command, Server, environment
 from woodlot.parameters import default_values
 from woodlot.predictor import Predictor
@@ -67,12 +67,6 @@ def upload(api):
     return ok(api.post("/datasets", files=file, data={"day_first": "true"}), 201)["id"]
 
 
-def run(api, path, **request):
-    job = finished(api, ok(api.post(path, json=request), 202)["id"])
-    assert job["status"] == "succeeded", job
-    return job
-
-
 def archive_requests():
     for algorithm, entry in ALGORITHMS.items():
         for task, learner in entry.learners.items():
@@ -93,7 +87,7 @@ def write_archives(api, folder):
     folder.mkdir()
     dataset_id, answers = upload(api), {}
     for name, request in archive_requests():
-        model_id = run(api, "/train", dataset_id=dataset_id, **HOLDOUT, **request)["id"]
+        model_id = run_job(api, "/train", dataset_id=dataset_id, **HOLDOUT, **request)["id"]
         (folder / f"{name}.woodlot").write_bytes(api.get(f"/models/{model_id}/download").content)
         reply = ok(api.post("/predict", json={"model_id": model_id, "rows": TRIED_ROWS}))
         answers[name] = {part: reply.get(part) for part in ("predictions", "probabilities")}
@@ -122,7 +116,7 @@ def store_one_of_everything(api):
     }
     boosting = {"algorithm": "extreme_boosting", "params": {"n_estimators": 3}, "weight": "worth"}
     models = [
-        run(api, "/train", **dataset, **HOLDOUT | request)["id"]
+        run_job(api, "/train", **dataset, **HOLDOUT | request)["id"]
         for request in (
             {"target": "left"} | comparison,
             {"target": "mood"} | boosting,
@@ -135,8 +129,8 @@ def store_one_of_everything(api):
     reports = [*models, ok(api.request(**keyed))["id"]]
     datasets = [
         dataset["dataset_id"],
-        run(api, "/resample", **dataset, target="left", resampler="smote")["result_dataset_id"],
-        run(api, "/batch-predictions", **pair, keep=["customer"])["result_dataset_id"],
+        run_job(api, "/resample", **dataset, target="left", resampler="smote")["result_dataset_id"],
+        run_job(api, "/batch-predictions", **pair, keep=["customer"])["result_dataset_id"],
     ]
     models.append(
         ok(api.post("/models", content=api.get(f"/models/{models[0]}/download").content), 201)["id"]

@@ -1,9 +1,7 @@
 """The Open Inference Protocol, through Triton's own client, and MLflow's scoring bodies."""
 
-import io
 import json
 import struct
-from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ from tritonclient import http as triton
 from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
 from tests.api import ROWS, ok, trained
+from tests.archives import members_of, zipped
 
 SOME = [{"months": row["months"], "plan": row["plan"]} for row in ROWS[:6]]
 FRAME = pd.DataFrame(SOME)
@@ -91,14 +90,9 @@ def test_labels_keep_their_type(api, client, labels, datatype):
 @pytest.mark.parametrize("binary", [True, False])
 def test_labels_of_mixed_types_are_sent_as_text(api, client, model_id, label, text, binary):
     """Training gives labels one type, but an imported archive need not."""
-    original, edited = io.BytesIO(api.get(f"/models/{model_id}/download").content), io.BytesIO()
-    with ZipFile(original) as source, ZipFile(edited, "w") as copy:
-        for name in source.namelist():
-            data = source.read(name)
-            if name == "manifest.json":
-                data = data.replace(b'"No"', json.dumps(label).encode())
-            copy.writestr(name, data)
-    model = ok(api.post("/models", content=edited.getvalue()), 201)
+    members = members_of(api.get(f"/models/{model_id}/download").content)
+    manifest = members["manifest.json"].replace(b'"No"', json.dumps(label).encode())
+    model = ok(api.post("/models", content=zipped(members | {"manifest.json": manifest})), 201)
     assert model["classes"] == [label, "Yes"]
     inputs = list(tensors(client.get_model_metadata(model["id"]), FRAME[:1], binary=True))
     outputs = [triton.InferRequestedOutput("prediction", binary)]

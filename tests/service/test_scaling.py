@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.api import CSV, finished, ok, refusal, until_job
+from tests.api import CSV, finished, ok, refusal, run_job, until_job
 from tests.clusters import Cluster
 from tests.servers import Command, Server
 
@@ -27,14 +27,8 @@ def large_table():
     return file.getvalue()
 
 
-def run(api, path, request):
-    job = finished(api, ok(api.post(path, json=request), 202)["id"])
-    assert job["status"] == "succeeded", job
-    return job
-
-
 def score(api, model_id, dataset_id):
-    job = run(api, "/batch-predictions", {"model_id": model_id, "dataset_id": dataset_id})
+    job = run_job(api, "/batch-predictions", model_id=model_id, dataset_id=dataset_id)
     download = api.get(job["links"]["download"], params={"format": "parquet"})
     return job["ran_in"], pq.read_table(io.BytesIO(download.content))
 
@@ -65,7 +59,7 @@ def from_disk(server, api, large, tmp_path_factory):
     folders = [tmp_path_factory.mktemp("scratch") for _ in range(2)]
     settings = {"job_memory_mb": BUDGET_MB, "scratch_dirs": ",".join(map(str, folders))}
     with Command(server.data_dir, "worker", **settings) as worker:
-        job = run(api, "/train", BOOSTING | large)
+        job = run_job(api, "/train", **BOOSTING | large)
         scored = score(api, job["id"], **large)
         assert worker.terminate() == 0
     return SimpleNamespace(job=job, scored=scored, folders=folders)
@@ -104,7 +98,7 @@ def test_a_cluster_scores_the_same_and_leaves_small_tables_alone(api, large, fro
     assert place == "cluster"
     assert scored.equals(from_disk.scored[1])
     small = {"dataset_id": ok(api.post("/datasets", content=CSV), 201)["id"], "target": "left"}
-    assert run(api, "/train", BOOSTING | small)["ran_in"] == "memory"
+    assert run_job(api, "/train", **BOOSTING | small)["ran_in"] == "memory"
 
 
 def test_losing_a_dask_worker_ends_in_a_retry_and_the_same_model(api, large, from_disk, cluster):

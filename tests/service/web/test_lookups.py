@@ -5,14 +5,10 @@ from contextlib import closing
 import pytest
 from sqlalchemy import delete
 
-from tests.api import CSV, QUICK, finished, ok
+from tests.api import CSV, QUICK, ok, run_job
 from tests.servers import settings_of
 from woodlot_service.database.engine import Database
 from woodlot_service.database.tables import DatasetRecord, new_id
-
-
-def run(api, path, **request):
-    return finished(api, ok(api.post(path, json=request), 202)["id"])
 
 
 @pytest.mark.parametrize(
@@ -26,7 +22,7 @@ def run(api, path, **request):
 )
 def test_a_jobs_page_outlives_its_result(api, dataset_id, model_id, path, result, shown_at):
     requests = {"/train": QUICK, "/resample": {"target": "left", "resampler": "random_under"}}
-    job = run(api, path, dataset_id=dataset_id, **requests.get(path, {"model_id": model_id}))
+    job = run_job(api, path, dataset_id=dataset_id, **requests.get(path, {"model_id": model_id}))
     before = api.get(f"/ui/jobs/{job['id']}", follow_redirects=True)
     assert (before.status_code, before.url.path.split("/")[2]) == (200, shown_at)
     assert "Its result has been deleted." not in before.text
@@ -40,7 +36,7 @@ def test_a_jobs_page_outlives_its_result(api, dataset_id, model_id, path, result
 
 def test_tables_that_jobs_made_do_not_crowd_out_uploaded_ones(api, server, model_id):
     uploaded = ok(api.post("/datasets", content=CSV), 201)["id"]
-    job = run(api, "/batch-predictions", model_id=model_id, dataset_id=uploaded)
+    job = run_job(api, "/batch-predictions", model_id=model_id, dataset_id=uploaded)
     ids = [new_id() for _ in range(100)]
     with closing(Database(settings_of(server.data_dir))) as database:
         with database.write() as session:
