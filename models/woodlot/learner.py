@@ -28,8 +28,8 @@ _HEAVIEST_ROW = 1e120  # The square of a sum of weights must not overflow.
 class Learner(Configurable):
     """Makes a `Predictor` from a `TrainingSet`, and wraps that as scikit-learn's `fit`."""
 
-    _sets_rows_aside: ClassVar[bool] = False
-    """True where `_learn` may split its rows, and so applies the pending resampling itself."""
+    _treats_rows_itself: ClassVar[bool] = False
+    """True where `_learn` applies resampling and class weights itself, as after a split."""
     _keeps_sparse: ClassVar[bool] = False
     """True where `_learn` takes a sparse table as it is. For others it is filled in."""
 
@@ -38,7 +38,7 @@ class Learner(Configurable):
         self._check_parameters()
         self._check_data(data)
         self._warn_of_unused_parameters(context)
-        if not self._sets_rows_aside:
+        if not self._treats_rows_itself:
             data = self._treated(data)
         return self._learn(data, self._narrowed(context))
 

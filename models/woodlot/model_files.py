@@ -106,8 +106,9 @@ def load(path: str | os.PathLike[str]) -> Model:
 def _trained_by(learner: Learner) -> TrainedModel:
     if not isinstance(learner, Learner):
         message = f"only Woodlot's own estimators can be saved, not a {type(learner).__name__}"
-        hint = "; save its best_estimator_" * hasattr(learner, "best_estimator_")
-        raise InputError("not_exportable", message + hint)
+        if hasattr(learner, "best_estimator_"):
+            message += "; save its best_estimator_"
+        raise InputError("not_exportable", message)
     check_is_fitted(learner, "_predictor")
     classes = learner.classes_.tolist() if hasattr(learner, "classes_") else []
     if len(classes) == 1:

@@ -16,7 +16,7 @@ from woodlot.trees.ensemble import TreeEnsemble
 class _Auto(Learner):
     """After a fit, `choices_` says what was tried and what was kept."""
 
-    _sets_rows_aside: ClassVar[bool] = True
+    _treats_rows_itself: ClassVar[bool] = True
 
     time_limit: Annotated[
         Positive | None, about("The seconds after which it makes do with what it has tried.")

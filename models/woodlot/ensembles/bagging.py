@@ -63,7 +63,7 @@ class Subspace(Predictor, kind="subspace"):
 
 class _Bagging(Learner):
     # Each member resamples its own draw, so rows left out, here or inside it, are always real.
-    _sets_rows_aside: ClassVar[bool] = True
+    _treats_rows_itself: ClassVar[bool] = True
 
     estimator: Annotated[Member | None, about("The learner to repeat; null is a full tree.")] = (
         field(default=None, kw_only=False)

@@ -28,7 +28,7 @@ class Committee(Learner):
     "drop", leaves it out. A member given without a name is named by its position."""
 
     # The members apply a pending resampling, each after any split of its own.
-    _sets_rows_aside: ClassVar[bool] = True
+    _treats_rows_itself: ClassVar[bool] = True
 
     estimators: Annotated[
         Members | None,

@@ -28,7 +28,7 @@ Limit = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 class ExtremeBoosting(Learner):
     _keeps_sparse: ClassVar[bool] = True
-    _sets_rows_aside: ClassVar[bool] = True
+    _treats_rows_itself: ClassVar[bool] = True
 
     n_estimators: Annotated[
         TreeCount | None,

@@ -38,7 +38,7 @@ Bootstrap = Annotated[bool, about("Give each tree rows drawn with replacement.")
 
 class _Forest(CartLearner):
     # The out-of-bag score needs the rows as they are before their class weights.
-    _sets_rows_aside: ClassVar[bool] = True
+    _treats_rows_itself: ClassVar[bool] = True
 
     n_estimators: Annotated[TreeCount, about("The number of trees.")] = field(
         default=100, kw_only=False

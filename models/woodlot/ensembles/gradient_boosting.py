@@ -28,7 +28,7 @@ _MIN_CELLS_TO_THREAD = 20_000
 
 
 class _GradientBoosting(CartLearner):
-    _sets_rows_aside: ClassVar[bool] = True
+    _treats_rows_itself: ClassVar[bool] = True
 
     n_estimators: Annotated[TreeCount, about("The number of boosting rounds.")] = 100
     # Beyond 2, each step overshoots by more than it corrects, and the scores overflow.

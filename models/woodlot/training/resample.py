@@ -86,10 +86,8 @@ def plan_resampling(
     features, _ = choose_features(roles, table)
     schema = Schema.of_table(table, features)
     targets = target.encode(table)
-    usable, weights = (
-        UsableRows.of(table, target.name, targets, request.weight),
-        np.zeros(len(targets)),
-    )
+    usable = UsableRows.of(table, target.name, targets, request.weight)
+    weights = np.zeros(len(targets))
     weights[usable.positions] = usable.weights
     notices += usable.notices
     data = TrainingSet(

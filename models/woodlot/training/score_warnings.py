@@ -43,13 +43,14 @@ def unstable_threshold(goal: ThresholdGoal | None, scores: HeldOutScores) -> lis
     fewer, more = sorted([own, served])
     if more < _NOTABLE_RATIO * fewer or more - fewer <= 2 * math.sqrt(own + served):
         return []
-    cause = (
-        "The folds chose different candidates, and a treatment for imbalance moves the default "
-        "threshold; set a 'threshold' goal, which all of them then meet"
-        if goal is None
-        and any(fold.candidate != scores.folds[0].candidate for fold in scores.folds)
-        else "The threshold depends much on the rows that it is made on, so a fixed one is safer"
-    )
+    chose_differently = any(fold.candidate != scores.folds[0].candidate for fold in scores.folds)
+    if goal is None and chose_differently:
+        cause = (
+            "The folds chose different candidates, and a treatment for imbalance moves the default "
+            "threshold; set a 'threshold' goal, which all of them then meet"
+        )
+    else:
+        cause = "The threshold depends much on the rows that it is made on, so a fixed one is safer"
     message = (
         f"the folds' own thresholds raise {own} alerts on the held-out rows, which the report "
         f"counts, but the served threshold would raise {served}, as the report shows with "

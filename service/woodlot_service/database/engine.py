@@ -45,9 +45,10 @@ class Database:
             hide_parameters=True,
         )
         self._writer = self.engine.execution_options(writes=True)
-        # With links followed, since the log lies beside the real file.
-        self._sqlite_file = url.drivername == "sqlite" and str(Path(url.database or "").resolve())
-        if self._sqlite_file:
+        self._sqlite_file: str | None = None
+        if url.drivername == "sqlite":
+            # With links followed, since the log lies beside the real file.
+            self._sqlite_file = str(Path(url.database or "").resolve())
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
         else:
