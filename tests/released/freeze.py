@@ -18,7 +18,6 @@ import woodlot
 from tests.api import as_csv, ok, run_job, submit
 from tests.servers import WOODLOT, Command, Server, environment
 from woodlot.parameters import default_values
-from woodlot.predictor import Predictor
 from woodlot.training.catalogue import ALGORITHMS
 
 FEATURES = ["bill", "share", "plan", "paperless", "joined", "calls at"]
@@ -91,9 +90,6 @@ def write_archives(api, folder):
         (folder / f"{name}.woodlot").write_bytes(api.get(f"/models/{model_id}/download").content)
         reply = ok(api.post("/predict", json={"model_id": model_id, "rows": TRIED_ROWS}))
         answers[name] = {part: reply.get(part) for part in ("predictions", "probabilities")}
-    stored = b"".join(path.read_bytes() for path in folder.iterdir())
-    absent = {kind for kind in Predictor.kinds if f'"kind": "{kind}"'.encode() not in stored}
-    assert absent == {"curve"}, f"add a request to OTHER_PARTS for {absent}"  # A curve is abstract.
     _write_json(folder / "predictions.json", {"rows": TRIED_ROWS} | answers)
 
 

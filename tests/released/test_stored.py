@@ -10,28 +10,32 @@ from typer.testing import CliRunner
 
 import woodlot
 from tests.api import finished, ok
+from tests.archives import members_of
 from tests.servers import Command, Server
+from woodlot.predictor import Predictor
 from woodlot_service.cli import app
 
 HERE = Path(__file__).parent
 RELEASES = sorted(HERE.glob("*.*.*/"))
 ARCHIVES = sorted(HERE.glob("*/archives/*.woodlot"))
+# Not to the last bit: exp and log round by the processor. A report's figures are sums of those.
+OF_PREDICTIONS, OF_REPLIES = {"rel": 1e-12, "abs": 0}, {"rel": 1e-9, "abs": 1e-12}
 
 
 def read(path):
     return json.loads(path.read_text())
 
 
-def assert_still_holds(then, now, where):
-    """Replies may gain fields. Numbers agree to nine digits: exp and log round by the processor."""
+def assert_still_holds(then, now, where, tolerance=OF_PREDICTIONS):
+    """Replies may gain fields."""
     if isinstance(then, dict):
         for name, value in then.items():
-            assert_still_holds(value, now[name], f"{where} {name}")
+            assert_still_holds(value, now[name], f"{where} {name}", tolerance)
     elif isinstance(then, list):
         for pair in zip(then, now, strict=True):
-            assert_still_holds(*pair, where)
+            assert_still_holds(*pair, where, tolerance)
     elif isinstance(then, float):
-        assert now == pytest.approx(then, rel=1e-9, abs=1e-12), where
+        assert now == pytest.approx(then, **tolerance), where
     else:
         assert (type(now), now) == (type(then), then), where
 
@@ -63,6 +67,14 @@ def test_the_first_releases_files_are_all_there():
     assert names == read(HERE / "0.1.0/archives/predictions.json").keys() - {"rows"}
 
 
+def test_every_kind_of_predictor_has_an_archive():
+    manifests = "".join(
+        members_of(path.read_bytes())["manifest.json"].decode() for path in ARCHIVES
+    )
+
+    assert {kind for kind in Predictor.kinds if f'"kind": "{kind}"' not in manifests} == {"curve"}
+
+
 def copy_data(release, data_dir):
     shutil.copytree(release / "data", data_dir)
 
@@ -84,7 +96,8 @@ def test_a_service_on_earlier_data_answers_as_it_did_and_goes_on(release, bring,
         api = server.client
         for exchange in read(release / "replies.json").values():
             request = exchange["request"]
-            assert_still_holds(exchange["reply"], ok(api.request(**request)), request["url"])
+            now = ok(api.request(**request))
+            assert_still_holds(exchange["reply"], now, request["url"], OF_REPLIES)
         for job in ok(api.get("/jobs?status=succeeded"))["items"]:
             if job["kind"] in ("train", "evaluate"):
                 api.get(f"/metrics/{job['id']}/report").raise_for_status()

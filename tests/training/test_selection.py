@@ -96,7 +96,7 @@ def test_choosing_among_many_does_not_inflate_the_report():
     reported, selected = [], []
     for seed in range(8):
         rng = np.random.default_rng(seed)
-        columns = {f"x{at}": rng.normal(size=120) for at in range(10)}
+        columns = {f"x{at}": rng.normal(size=120) for at in range(25)}
         columns["y"] = np.arange(120) < 40
         search = {"space": {"random_state": list(range(30))}}
         fields = {"params": {"max_features": 2}, "validation": {"method": "kfold", "folds": 3}}

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import woodlot
-from tests.api import CSV, QUICK, ROWS, ok
-from woodlot_service.client import Client, RefusedError, UsageError
+from tests.api import CSV, ENDLESS, QUICK, ROWS, ok
+from woodlot_service.client import Client, JobError, RefusedError, UsageError
 
 
 def read_rows(path):
@@ -131,6 +131,24 @@ def test_an_id_never_reaches_another_route(client, model_id):
         with pytest.raises(RefusedError) as caught:
             client.delete_model(text)
         assert caught.value.message == f"there is no model {text!r}"
+
+
+@pytest.mark.slow
+def test_waiting_reports_progress_times_out_and_sees_a_cancellation(client, dataset_id):
+    job = client.train(dataset_id=dataset_id, wait=False, **ENDLESS)
+    seen = []
+
+    def cancel_once_under_way(state):
+        seen.append(state)
+        if state.progress > 0:
+            client.cancel(state.id)
+
+    with pytest.raises(TimeoutError, match=job.id):
+        client.wait(job.id, timeout=0)
+    with pytest.raises(JobError, match="was cancelled") as caught:
+        client.wait(job.id, on_progress=cancel_once_under_way)
+    assert [state.status for state in seen[-2:]] == ["running", "cancelled"]
+    assert caught.value.code == client.job(job.id).status == "cancelled"
 
 
 def test_a_scored_file_has_the_users_cells_and_the_warnings(client, model_id, tmp_path):
