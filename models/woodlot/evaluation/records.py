@@ -22,6 +22,8 @@ class ValidationSummary(BaseModel):
     test_size: float | None = None
     column: str | None = None
     dataset_id: str | None = None
+    group_duplicates: bool | None = Field(None, description="Whether equal rows shared a fold.")
+    reason: str | None = Field(None, description="One sentence on why this method was used.")
     rows: int = Field(description="The rows held out, each counted once however often it was.")
 
 
