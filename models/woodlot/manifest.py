@@ -15,7 +15,7 @@ from woodlot.predictor import require
 from woodlot.schema import Schema, Target
 from woodlot.schema.columns import CellParser
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _Strict(BaseModel):
@@ -46,6 +46,8 @@ class Manifest(_Strict):
     inputs: Schema = Field(alias="schema")
     target: Target
     threshold: Annotated[float, Field(ge=0, le=1)] | None
+    cost_sensitive: bool = True
+    """Version 1 lacks this field, and always picks a class before calibration."""
     request: dict[str, Any]
     choices: list[TuningChoice] | None = None
     predictor: Any

@@ -5,7 +5,7 @@ It is internal. Library users get `woodlot.Model`, which wraps it.
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -44,8 +44,9 @@ class TrainedModel:
     target: Target
     predictor: Predictor
     threshold: float | None = None
-    """A row is positive at or above this score. Without one, the class that is likeliest before
-    any calibration wins."""
+    """A row is positive at or above this score. Without one, the most probable class wins."""
+    cost_sensitive: bool = False
+    """Whether that class is picked before calibration, so that class costs keep their effect."""
     request: dict[str, Any] = field(default_factory=dict)
     """The resolved training request, as JSON. Empty for an estimator that was saved."""
     choices: list[TuningChoice] | None = None
@@ -94,7 +95,19 @@ class TrainedModel:
         if isinstance(learnt, Calibrated):
             curve, learnt = learnt.curve, learnt.predictor
         raw = learnt.predict(values, n_threads)
-        return answer_from(raw, curve, self.target.positive_index, threshold)
+        positive = self.target.positive_index
+        return answer_from(raw, curve, positive, threshold, cost_sensitive=self.cost_sensitive)
+
+    @cached_property
+    def decision_rule(self) -> Literal["threshold", "highest_probability", "class_costs"] | None:
+        """How probabilities become a label. None for regression."""
+        if not self.target.classes:
+            return None
+        if self.threshold is not None:
+            return "threshold"
+        if self.cost_sensitive and isinstance(self.predictor, Calibrated):
+            return "class_costs"
+        return "highest_probability"
 
     def result_columns(self, scored: Scored) -> dict[str, list[Label] | Floats]:
         """An answer as the columns of a scored table."""

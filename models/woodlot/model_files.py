@@ -52,7 +52,7 @@ class Model:
     def threshold(self) -> float | None:
         """A row is positive at or above this probability.
 
-        If None, the class that is likeliest before any calibration wins.
+        If None, the most probable class wins, unless the model was trained with class costs.
         """
         return self._trained.threshold
 

@@ -119,18 +119,23 @@ class Isotonic(Curve, kind="isotonic"):
 
 
 def answer_from(
-    raw: Floats, curve: Curve | None, positive_index: int | None, threshold: float | None
+    raw: Floats,
+    curve: Curve | None,
+    positive_index: int | None,
+    threshold: float | None,
+    *,
+    cost_sensitive: bool,
 ) -> tuple[Floats, Array]:
     """From a learner's own outputs to the calibrated ones, and each row's class index or value.
 
-    Without a threshold the learner's choice of class stands, or calibration would undo what
-    resampling and class weights were for.
+    Without a threshold the most probable class wins. A `cost_sensitive` model picks its class
+    before calibration, which would undo the costs that it was trained with.
     """
     if raw.shape[1] == 1:
         return raw, raw[:, 0]
     outputs = raw if curve is None else curve.predict(raw)
     if positive_index is None or threshold is None:
-        return outputs, raw.argmax(axis=1)
+        return outputs, (raw if cost_sensitive else outputs).argmax(axis=1)
     is_flagged = outputs[:, positive_index] >= threshold
     return outputs, np.where(is_flagged, positive_index, 1 - positive_index)
 

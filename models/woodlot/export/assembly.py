@@ -91,7 +91,7 @@ def _block_graph(model: TrainedModel, outer_prefix: str) -> Graph:
     else:
         raw = outputs = outputs_of(learnt, features, counts, n_outputs)
     if positive is None or threshold is None:
-        predicted = raw.argmax()
+        predicted = (raw if model.cost_sensitive else outputs).argmax()
     else:
         predicted = (outputs.columns(positive) >= float(threshold)).choose(positive, 1 - positive)
     graph.output(f"{graph.prefix}outputs", outputs, np.float64, ["block", n_outputs])

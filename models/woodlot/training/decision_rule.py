@@ -40,7 +40,9 @@ class DecisionRule:
         return predictor if self.curve is None else Calibrated(predictor, self.curve)
 
     def answers(self, raw: RawOutputs) -> Answers:
-        answer = answer_from(raw.values, self.curve, self.positive_index, self.cut_off)
+        answer = answer_from(
+            raw.values, self.curve, self.positive_index, self.cut_off, cost_sensitive=True
+        )
         return Answers(raw.repeat, raw.fold, raw.rows, *answer)
 
 

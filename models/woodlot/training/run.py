@@ -101,6 +101,7 @@ def _model(plan: Plan, served: Fitted, results: FoldResults) -> TrainedModel:
         target=plan.target,
         predictor=predictor,
         threshold=served.decision.cut_off,
+        cost_sensitive=True,
         request=request,
         choices=served.choices,
         permutation=averaged(results.permutations),
