@@ -36,6 +36,38 @@ def test_binary_labels(cells, classes, positive):
 
 
 @pytest.mark.parametrize(
+    ("positive", "negative"),
+    [
+        ("positive", "negative"),
+        ("POS", "NEG"),
+        ("tested_positive", "tested_negative"),
+        ("HER2+", "HER2-"),
+        ("fraud", "not fraud"),
+        ("Smoker", "nonsmoker"),
+        ("recurrence-events", "no-recurrence-events"),
+        ("Spam", "NotSpam"),
+        ("clicked", "didn't click"),
+        ("abnormal", "normal"),
+        ("attack", "normal"),
+        ("malignant", "benign"),
+        ("ja", "nein"),
+    ],
+)
+@pytest.mark.parametrize("n_positive", [10, 50, 90])
+def test_labels_that_name_the_event_decide_whatever_their_counts(positive, negative, n_positive):
+    cells = [positive] * n_positive + [negative] * (100 - n_positive)
+    assert target_of(cells).positive_class == positive
+
+
+@pytest.mark.parametrize(
+    ("n_apples", "positive"),
+    [(30, "apple"), (45, "pear"), (50, "pear"), (55, "pear"), (70, "pear")],
+)
+def test_only_a_clearly_rarer_class_is_positive_for_being_rare(n_apples, positive):
+    assert target_of(["apple"] * n_apples + ["pear"] * (100 - n_apples)).positive_class == positive
+
+
+@pytest.mark.parametrize(
     "labels", [[False, True], ["no", "yes"], [3, 7], ["2", "10"], ["False", "True"]]
 )
 def test_json_labels_come_back_as_sent(labels):

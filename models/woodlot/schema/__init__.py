@@ -9,6 +9,7 @@ from woodlot.schema.features import Schema
 from woodlot.schema.inference import infer_table
 from woodlot.schema.labels import Label, find_label
 from woodlot.schema.options import ColumnType, Reading, ReadOptions
+from woodlot.schema.positive_class import default_positive_index
 from woodlot.schema.profiles import ColumnProfile, profile_columns
 from woodlot.schema.readers.files import read_file
 from woodlot.schema.readers.json_objects import read_rows
@@ -32,6 +33,7 @@ __all__ = [
     "Table",
     "Target",
     "Task",
+    "default_positive_index",
     "find_label",
     "infer_table",
     "json_rows",

@@ -14,6 +14,7 @@ from woodlot.schema.columns import CellParser, Column, UnreadableCellError
 from woodlot.schema.conversion import as_floats, convert
 from woodlot.schema.labels import Label, find_label, meaning
 from woodlot.schema.numerals import parse_number
+from woodlot.schema.positive_class import default_positive_index
 from woodlot.schema.sources import locate
 from woodlot.schema.tables import RawTable, Table
 
@@ -76,7 +77,7 @@ class Target(BaseModel):
             target.positive_index = find_label(target.classes, positive_class)
         elif task == "binary":
             counts = tally.field("counts").take(order).to_pylist()
-            target.positive_index = _default_positive(target.classes, counts)
+            target.positive_index = default_positive_index(target.classes, counts)
         return target, notices
 
     def encode(self, source: Table | RawTable) -> Floats:
@@ -162,11 +163,3 @@ def _as_sent(values: list[Any], column: Column) -> list[Label]:
     parser = CellParser(column)
     spelled = {parser(text): text for text in reversed(column.label_spellings)}
     return [spelled.get(value, value) for value in values]
-
-
-def _default_positive(classes: list[Label], counts: list[int]) -> int:
-    """True, yes or 1 against its opposite; otherwise the rarer class, or in a tie the last."""
-    meanings = [meaning(label) for label in classes]
-    if set(meanings) in ({0, 1}, {-1, 1}):
-        return meanings.index(1)
-    return 0 if counts[0] < counts[1] else 1
