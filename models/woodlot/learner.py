@@ -60,6 +60,20 @@ class Learner(Configurable):
         member: Learner | None = getattr(self, "estimator", None)
         return factors if member is None else factors * member._class_emphasis(data)
 
+    def _has_class_costs(self, n_classes: int = 2) -> bool:
+        """Whether the user gave this learner, or one nested in it, unequal costs for the classes.
+
+        "balanced" and resampling are not costs. `n_classes` shows whether a mapping omits a class.
+        """
+        return any(each._has_own_class_costs(n_classes) for each in self._with_nested())
+
+    def _has_own_class_costs(self, n_classes: int) -> bool:
+        return is_unequal_mapping(getattr(self, "class_weight", None), n_classes)
+
+    def _with_nested(self) -> list["Learner"]:
+        """This learner, then the learners in its parameters at any depth."""
+        return [self, *(each for each in self.get_params().values() if isinstance(each, Learner))]
+
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
         """The algorithm itself. Parameters and rows are checked already."""
         raise NotImplementedError
@@ -131,6 +145,14 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
 class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         return self._outputs(X)[:, 0]
+
+
+def is_unequal_mapping(by_label: object, n_classes: int) -> bool:
+    """Whether this maps labels to factors that differ. An omitted class has the factor 1."""
+    if not isinstance(by_label, dict):
+        return False
+    omitted = [1] if len(by_label) < n_classes else []
+    return len({*by_label.values(), *omitted}) > 1
 
 
 def balancing_factors(class_totals: Floats) -> Floats:

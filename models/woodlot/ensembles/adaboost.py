@@ -22,7 +22,14 @@ from woodlot.ensembles.reweighting import (
 from woodlot.ensembles.rounds import BoostedClassifier, paced
 from woodlot.ensembles.weighted_median import WeightedMedian
 from woodlot.errors import InputError
-from woodlot.learner import Classifier, ClassWeight, Learner, Regressor, balancing_factors
+from woodlot.learner import (
+    Classifier,
+    ClassWeight,
+    Learner,
+    Regressor,
+    balancing_factors,
+    is_unequal_mapping,
+)
 from woodlot.parameters import Positive, TreeCount, about
 from woodlot.predictor import Predictor
 from woodlot.schema import find_label
@@ -176,6 +183,11 @@ class CostSensitiveAdaBoostClassifier(BoostedClassifier, _AdaBoost):
     def _check_data(self, data: TrainingSet) -> None:
         super()._check_data(data)
         self._class_costs(data)
+
+    def _has_own_class_costs(self, n_classes: int) -> bool:
+        if isinstance(self.costs, dict):
+            return is_unequal_mapping(self.costs, n_classes)
+        return self.costs not in ("balanced", 1)
 
     def _class_emphasis(self, data: TrainingSet) -> Floats:
         return super()._class_emphasis(data) * self._class_costs(data)

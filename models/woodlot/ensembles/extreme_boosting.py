@@ -191,6 +191,9 @@ class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):
         Positive, about("A factor on the weight of the positive class of two.")
     ] = 1.0
 
+    def _has_own_class_costs(self, n_classes: int) -> bool:
+        return bool(self.scale_pos_weight != 1) or super()._has_own_class_costs(n_classes)
+
     def _class_weighted(self, data: TrainingSet) -> TrainingSet:
         data = super()._class_weighted(data)
         if self.scale_pos_weight == 1:
