@@ -49,6 +49,13 @@ QUICK = {
     "algorithm": "random_forest",
     "params": {"n_estimators": 10, "min_samples_leaf": 5},
 }
+COSTLY = {
+    "target": "mood",
+    "algorithm": "decision_tree",
+    "params": {"max_depth": 3, "class_weight": {"cross": 20}},
+    "calibration": "sigmoid",
+}
+"""A model whose labels are not always the most probable class."""
 ENDLESS = QUICK | {
     "params": {"n_estimators": 500},
     "validation": {"method": "kfold", "folds": 50, "repeats": 100},

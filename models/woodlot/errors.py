@@ -4,7 +4,9 @@ import difflib
 import inspect
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+_SUGGESTION = "; did you mean "
 
 
 class InputError(ValueError):
@@ -31,6 +33,10 @@ class Notice:
     message: str
     column: str | None = None
 
+    def without_suggestion(self) -> "Notice":
+        """Without the ending from `did_you_mean`, which may name a category seen in training."""
+        return replace(self, message=self.message.partition(_SUGGESTION)[0])
+
 
 def raise_as_warnings(notices: Iterable[Notice]) -> None:
     """Pass notices to a library user. The service returns them in its replies instead."""
@@ -56,4 +62,4 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """The end of a message that suggests the closest choice; empty when none is close."""
     by_folded_name = {choice.casefold(): choice for choice in choices}
     closest = difflib.get_close_matches(name.casefold(), by_folded_name, n=1)
-    return f"; did you mean {by_folded_name[closest[0]]!r}?" if closest else ""
+    return f"{_SUGGESTION}{by_folded_name[closest[0]]!r}?" if closest else ""

@@ -1,19 +1,32 @@
 """Refusals of a request, which carry their own HTTP status, and of a command."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 
 class ServiceError(Exception):
-    """A request that cannot be served. The core's `InputError` covers unusable input."""
+    """A request that cannot be served. The core's `InputError` covers unusable input.
+
+    `causes` lists the message's causes one by one, for a page to show. `redacted` replaces a
+    message that may quote training values, for callers who may not see those.
+    """
 
     def __init__(
-        self, status: int, code: str, message: str, *, headers: Mapping[str, str] | None = None
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        causes: Sequence[str] | None = None,
+        redacted: str | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
         self.message = message
         self.headers = headers
+        self.causes = causes
+        self.redacted = redacted
 
 
 class NotFoundError(ServiceError):

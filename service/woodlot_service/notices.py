@@ -17,6 +17,14 @@ class WarningItem(TypedDict):
     column: NotRequired[str]
 
 
+CLASS_COSTS = WarningItem(
+    code="class_costs",
+    message="this model picks each label before calibration, so that class costs keep their "
+    "effect; a label need not be the class with the highest probability",
+)
+"""For scored tables, which have no place for the field `decision_rule`."""
+
+
 def as_warnings(
     notices: Iterable["Notice"], *, after: Iterable[WarningItem] = ()
 ) -> list[WarningItem]:

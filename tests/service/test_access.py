@@ -83,7 +83,8 @@ def test_a_predict_key_sees_only_a_models_inputs(locked, api, model_id):
     path = f"/models/{whole['id']}"
     assert ok(client.get(path, headers=bearing("read"))) == whole
     seen = ok(client.get(path, headers=bearing("predict")))
-    assert seen == {"id": whole["id"], "input_schema": whole["input_schema"]}
+    inputs = [column | {"categories": None} for column in whole["input_schema"]]
+    assert seen == {"id": whole["id"], "input_schema": inputs}
     refusal(client.get(f"{path}%2Fdownload", headers=bearing("predict")), 403, "forbidden")
     body = {"model_id": whole["id"], "rows": ROWS[:1]}
     assert ok(client.post("/predict", json=body, headers=bearing("predict")))["predictions"]

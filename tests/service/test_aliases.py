@@ -1,11 +1,13 @@
 import itertools
+import shutil
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from tests.api import ROWS, all_items, ok, refusal, trained
+from tests.api import ROWS, all_items, ok, refusal
 from tests.servers import Server, until
 
 
@@ -74,13 +76,62 @@ def test_only_the_model_in_service_is_kept_from_deletion(api, name, model_id):
     assert api.delete(f"/models/{new}").status_code == 204
 
 
-def test_a_switch_says_what_changes_for_callers(api, name, model_id, dataset_id):
-    assert point(api, name, model_id)["warnings"] == []
-    other = trained(api, dataset_id=dataset_id, target="mood", features=["plan", "spend"])
-    inputs, outputs = point(api, name, other)["warnings"]
-    assert (inputs["code"], outputs["code"]) == ("inputs_changed", "outputs_changed")
-    assert "'spend'" in inputs["message"]
-    assert "'plan'" not in inputs["message"]
+def test_a_switch_from_a_stale_view_changes_nothing(api, name, model_id):
+    path, (first, second, third) = f"/aliases/{name}", (copy_of(api, model_id) for _ in range(3))
+    switch = {"model_id": second, "expected_model_id": first}
+    assert "does not exist" in refusal(api.put(path, json=switch), 409, "alias_moved")
+    point(api, name, first)
+    alias = ok(api.put(path, json=switch))
+    assert ok(api.put(path, json=switch)) == alias  # A retry succeeds, and is no further switch.
+    for stale in ({"model_id": third, "force": True}, {"expected_model_id": third}):
+        assert second in refusal(api.put(path, json=switch | stale), 409, "alias_moved")
+    assert ok(api.get(path)) == alias
+
+    point(api, name, third)
+    rollback = {"expected_model_id": third}
+    assert ok(api.post(f"{path}/rollback", json=rollback))["model_id"] == second
+    refusal(api.post(f"{path}/rollback", json=rollback), 409, "alias_moved")
+    assert served_by(api, name) == second
+
+
+def test_of_simultaneous_switches_from_one_model_only_one_succeeds(api, name, model_id):
+    point(api, name, model_id)
+    rivals = [copy_of(api, model_id) for _ in range(6)]
+
+    def switch(rival):
+        request = {"model_id": rival, "expected_model_id": model_id}
+        return api.put(f"/aliases/{name}", json=request).status_code
+
+    with ThreadPoolExecutor(len(rivals)) as pool:
+        statuses = list(pool.map(switch, rivals))
+    assert sorted(statuses) == [200] + [409] * 5
+    assert served_by(api, name) == rivals[statuses.index(200)]
+
+
+def test_notes_are_kept_in_the_history(api, name, model_id):
+    path = f"/aliases/{name}"
+    point(api, name, model_id)
+    ok(api.put(path, json={"model_id": copy_of(api, model_id), "note": "Données de mars"}))
+    for bad in ("x" * 1001, "a\0b", 7):
+        refusal(api.post(f"{path}/rollback", json={"note": bad}), 422, "invalid_field")
+    refusal(api.post(f"{path}/rollback", json={"expected": model_id}), 422, "unknown_field")
+    ok(api.post(f"{path}/rollback", files={"note": (None, "Too many alerts")}))
+    notes = [switch["note"] for switch in ok(api.get(path))["history"]]
+    assert notes == ["Too many alerts", "Données de mars", None]
+
+
+def test_an_alias_from_the_first_release_moves_by_the_same_rules(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "released/0.1.0/data", tmp_path / "data")
+    with Server(tmp_path / "data", workers=0) as server:
+        api = server.client
+        current = ok(api.get("/models/churn"))
+        other = next(each for each in all_items(api, "/models") if each["task"] == "regression")
+        reply = api.put("/aliases/churn", json={"model_id": other["id"]})
+        refusal(reply, 409, "incompatible_model")
+        for each in (copy_of(api, current["id"]), current["id"]):
+            alias = point(api, "churn", each)
+            assert (alias["warnings"], alias["history"][-1]["note"]) == ([], None)
+        assert "churn" in api.get("/ui/models").raise_for_status().text
 
 
 @pytest.mark.parametrize("bad", ["0123456789abcdef" * 2, "a b", "-a", "é", "a" * 101, "a%0A"])

@@ -53,7 +53,7 @@ def real_values(api):
     evaluations = [ok(api.post("/evaluations?wait=60", json=pair))["id"] for pair in pairs]
     for alias in ("first", "second"):
         for model_id in models:
-            ok(api.put(f"/aliases/{alias}", json={"model_id": model_id}))
+            ok(api.put(f"/aliases/{alias}", json={"model_id": model_id, "force": True}))
     return {
         "aliases": ["first", "second"],
         "v2": models[:1],

@@ -1,32 +1,135 @@
-"""What may break for an alias's callers when it moves to another model."""
+"""What would break, or change meaning, for an alias's callers if it moved to another model.
 
+Callers are assumed to send the current model's columns, with the values that it was trained on.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from woodlot.data import UNSEEN_CATEGORY
 from woodlot.errors import Notice
-from woodlot.schema.cells import quote_some
+from woodlot.schema.cells import quote, quote_some
+from woodlot.schema.columns import UnreadableCellError
+from woodlot.schema.inputs import Input, InputEncoder
+from woodlot.schema.names import match_names
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.notices import WarningItem, as_warnings
 
+_TYPE_NAMES = {
+    "number": "numbers",
+    "boolean": "true or false",
+    "category": "categories",
+    "text": "categories",
+    "datetime": "dates",
+    "time": "times of day",
+}
+_DATE_FORMATS = {True: "day first", False: "month first", None: "as YYYY-MM-DD"}
+_MOST_SHOWN = 10
 
-def changes_for_callers(before: ModelRecord, after: ModelRecord) -> list[WarningItem]:
-    notices = []
-    known = _inputs(before)
-    if added := [name for name, kind in _inputs(after).items() if known.get(name) != kind]:
-        message = (
-            f"this model needs {quote_some(added, 10)}, which the one before did not read, or "
-            "read as another type; a request that lacks a column gets 422"
+
+class BreakingChanges(NamedTuple):
+    """One clause for each cause. Both lists are empty if the new model is compatible."""
+
+    inputs: list[str]
+    outputs: list[str]
+
+    @classmethod
+    def between(cls, before: ModelRecord, after: ModelRecord) -> "BreakingChanges":
+        return cls(list(_input_changes(before, after)), list(_output_changes(before, after)))
+
+    @property
+    def causes(self) -> list[str]:
+        return self.inputs + self.outputs
+
+    def as_warnings(self) -> list[WarningItem]:
+        causes = {"inputs_changed": self.inputs, "outputs_changed": self.outputs}
+        return as_warnings(Notice(code, "; ".join(each)) for code, each in causes.items() if each)
+
+
+def _input_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
+    sent, needed = (
+        {column["name"]: column for column in model.description["input_schema"]}
+        for model in (before, after)
+    )
+    sent_as = match_names(needed, sent)
+    if added := [name for name in needed if name not in sent_as]:
+        yield f"the new model also needs {quote_some(added, _MOST_SHOWN)}"
+    for name, old_name in sent_as.items():
+        # Release 0.1.0 did not store a column's parsing rules, so those count as unchanged.
+        old, new = _input(sent[old_name]), _input(sent[old_name] | needed[name])
+        if change := _column_change(old, new):
+            yield change
+
+
+def _input(stored: dict[str, Any]) -> Input:
+    return Input.model_validate(stored | {"categories": stored["categories"] or []})
+
+
+def _column_change(old: Input, new: Input) -> str | None:
+    reads = f"the new model reads {new.name!r}"
+    if old.type == new.type == "datetime" and old.day_first not in (None, new.day_first):
+        return f"{reads} {_DATE_FORMATS[new.day_first]}, not {_DATE_FORMATS[old.day_first]}"
+    if _reads_values_of(old, new):
+        return None
+    if old.holds_words and new.holds_words:
+        return (
+            f"the new model knows none of the categories of {new.name!r}, "
+            f"such as {quote(old.categories[0])}"
         )
-        notices.append(Notice("inputs_changed", message))
-    if _output(before) != _output(after):
-        message = f"this model predicts {_output(after)}; the one before, {_output(before)}"
-        notices.append(Notice("outputs_changed", message))
-    return as_warnings(notices)
+    return f"{reads} as {_TYPE_NAMES[new.type]}, not as {_TYPE_NAMES[old.type]}"
 
 
-def _inputs(model: ModelRecord) -> dict[str, str]:
-    return {column["name"]: column["type"] for column in model.description["input_schema"]}
+def _reads_values_of(old: Input, new: Input) -> bool:
+    """Where the old column's values can be listed, they are tried on the new model's encoder."""
+    if not old.holds_words and old.type != "boolean":
+        return old.type == new.type
+    values = old.categories if old.holds_words else [False, True]
+    try:
+        is_known = [code != UNSEEN_CATEGORY for code in map(InputEncoder(new).encode_cell, values)]
+    except UnreadableCellError:
+        return False
+    if not new.holds_words or all(is_known):
+        return True
+    # Retraining often loses some categories. Losing all of them means that they were recoded.
+    return old.holds_words and any(is_known)
 
 
-def _output(model: ModelRecord) -> str:
-    classes, positive = model.description["classes"], model.summary["positive_class"]
-    values = f"one of {quote_some(classes, len(classes))}" if classes else "a number"
-    scored = "" if positive is None else f", with scores for {positive!r}"
-    return f"{model.summary['target']!r} as {values}{scored}"
+def _output_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
+    old, new = before.summary, after.summary
+    if not match_names([new["target"]], [old["target"]]):
+        yield f"the new model predicts {new['target']!r}, not {old['target']!r}"
+    if new["task"] != old["task"]:
+        yield f"the new model's task is {new['task']}, not {old['task']}"
+        return
+    old_classes, new_classes = _classes(before), _classes(after)
+    old_set, new_set = set(old_classes), set(new_classes)
+    if old_set != new_set:
+        differences = {
+            "adds": [label for label in new_classes if label not in old_set],
+            "lacks": [label for label in old_classes if label not in new_set],
+        }
+        listed = [f"{verb} {_listed(labels)}" for verb, labels in differences.items() if labels]
+        yield f"the new model has other classes: it {' and '.join(listed)}"
+    elif old_classes != new_classes:
+        yield (
+            f"the new model's probabilities are in the order {_listed(new_classes)}, "
+            f"not {_listed(old_classes)}"
+        )
+    old_positive, new_positive = _as_json(old["positive_class"]), _as_json(new["positive_class"])
+    if old_positive != new_positive:
+        yield f"the new model's scores are for the class {new_positive}, not {old_positive}"
+
+
+def _classes(model: ModelRecord) -> list[str]:
+    return list(map(_as_json, model.description["classes"] or []))
+
+
+def _as_json(label: Any) -> str:
+    """Labels are compared as callers receive them, because in Python True equals 1."""
+    return json.dumps(label, ensure_ascii=False)
+
+
+def _listed(labels: list[str]) -> str:
+    rest = len(labels) - _MOST_SHOWN
+    return ", ".join(labels[:_MOST_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.aliases import store
-from woodlot_service.aliases.schemas import Alias, AliasBody, AliasName, AliasPage
+from woodlot_service.aliases.schemas import Alias, AliasBody, AliasName, AliasPage, SwitchOptions
 from woodlot_service.database.tables import AliasRecord
 from woodlot_service.http import examples
 from woodlot_service.http.bodies import IncomingBody
@@ -25,13 +25,14 @@ router = APIRouter(tags=["aliases"])
     openapi_extra=request_forms(json_body(AliasBody, {"Promote": {"model_id": examples.MODEL_ID}})),
 )
 async def set_alias(service: CurrentService, request: Request, name: AliasName) -> Alias:
-    """Point a name at a model. The name then works wherever a model's id does."""
+    """Point a name at a model. The name then works wherever a model's id does.
+
+    A model that would break the name's callers gets 409 `incompatible_model`, unless forced.
+    """
     async with IncomingBody(request, service.settings, "max_json_mb") as body:
         fields = await run_in_threadpool(body.fields_without_file, AliasBody, service.settings)
-    model_id = validate(AliasBody, fields).model_id
-    return Alias.of(
-        await _change(service, partial(store.set_alias, service.database, name, model_id))
-    )
+    asked = validate(AliasBody, fields)
+    return Alias.of(await _change(service, partial(store.set_alias, service.database, name, asked)))
 
 
 @router.get("/aliases")
@@ -47,10 +48,22 @@ def get_alias(service: CurrentService, name: AliasName) -> Alias:
     return Alias.of(store.get_alias(service.database, name))
 
 
-@router.post("/aliases/{name}/rollback", responses=problems(404, 409))
-async def roll_back_alias(service: CurrentService, name: AliasName) -> Alias:
-    """Return to the model before. Each further rollback goes one further back."""
-    return Alias.of(await _change(service, partial(store.roll_back, service.database, name)))
+@router.post(
+    "/aliases/{name}/rollback",
+    responses=problems(404, 409, 413),
+    openapi_extra=request_forms(
+        json_body(SwitchOptions, {"With a note": {"note": "Too many false alarms"}}), required=False
+    ),
+)
+async def roll_back_alias(service: CurrentService, request: Request, name: AliasName) -> Alias:
+    """Return to the model before, compatible or not. Each rollback goes one further back."""
+    fields = None
+    async with IncomingBody(request, service.settings, "max_json_mb") as body:
+        if body.size or body.is_form:
+            read = partial(body.fields_without_file, SwitchOptions, service.settings)
+            fields = await run_in_threadpool(read)
+    asked = validate(SwitchOptions, {} if fields is None else fields)
+    return Alias.of(await _change(service, partial(store.roll_back, service.database, name, asked)))
 
 
 @router.delete("/aliases/{name}", status_code=204, responses=problems(404))

@@ -15,16 +15,29 @@ AliasName = Annotated[
 ]
 
 
-class AliasBody(BaseModel):
+class SwitchOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+    expected_model_id: str | None = Field(
+        None,
+        max_length=100,
+        description="A model's id. Unless the alias still serves it, the reply is `alias_moved`.",
+    )
+    note: str | None = Field(
+        None, max_length=1000, pattern=r"^[^\x00]*$", description="Kept in the history."
+    )
+
+
+class AliasBody(SwitchOptions):
     model_id: str = Field(description="A model's id, or another alias, whose model is taken.")
+    force: bool = Field(False, description="Switch even if the model is incompatible.")
 
 
 class AliasSwitch(BaseModel):
     model_id: str
     action: Literal["set", "rollback"]
     at: datetime
+    note: str | None = None
 
 
 class Alias(BaseModel):
@@ -34,7 +47,9 @@ class Alias(BaseModel):
     created_at: datetime
     updated_at: datetime
     history: list[AliasSwitch] = Field(description="Newest first.")
-    warnings: list[WarningItem] = Field(description="What the last switch changed for callers.")
+    warnings: list[WarningItem] = Field(
+        description="What the last switch broke for callers, if it was forced or a rollback."
+    )
 
     @classmethod
     def of(cls, record: AliasRecord) -> Self:

@@ -6,8 +6,9 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from woodlot.errors import InputError
-from woodlot_service.aliases.changes import changes_for_callers
+from woodlot_service.aliases.changes import BreakingChanges
 from woodlot_service.aliases.names import ALIAS_NAME, ALIAS_RULE
+from woodlot_service.aliases.schemas import AliasBody, SwitchOptions
 from woodlot_service.database.engine import Database, find
 from woodlot_service.database.tables import AliasRecord, ModelRecord, utc_now
 from woodlot_service.errors import NotFoundError, ServiceError
@@ -19,19 +20,23 @@ def get_alias(database: Database, name: str) -> AliasRecord:
         return _require(session, name)
 
 
-def set_alias(database: Database, name: str, model_id: str) -> AliasRecord:
+def set_alias(database: Database, name: str, asked: AliasBody) -> AliasRecord:
     """Setting the model that it already has changes nothing, so a retry is harmless."""
     if not ALIAS_NAME.fullmatch(name):
         raise InputError("invalid_alias", ALIAS_RULE)
     with suppress(IntegrityError):  # Another request created it first.
-        return _set(database, name, model_id)
-    return _set(database, name, model_id)
+        return _set(database, name, asked)
+    return _set(database, name, asked)
 
 
-def roll_back(database: Database, name: str) -> AliasRecord:
-    """Undo the last switch that has not been undone."""
+def roll_back(database: Database, name: str, asked: SwitchOptions) -> AliasRecord:
+    """Undo the last switch that has not been undone.
+
+    This is the way out of a bad switch, so an incompatible model only brings warnings.
+    """
     with database.write() as session:
         alias = _require(session, name, lock=True)
+        _check_expected(name, alias, asked.expected_model_id)
         if not alias.previous_model_ids:
             raise ServiceError(409, "no_previous_model", f"{name!r} has no switch left to undo")
         *earlier, model_id = alias.previous_model_ids
@@ -40,7 +45,8 @@ def roll_back(database: Database, name: str) -> AliasRecord:
             message = f"the model before, {model_id}, was deleted; choose one with PUT instead"
             raise ServiceError(409, "no_previous_model", message)
         alias.previous_model_ids = earlier
-        return _switch(session, alias, model, "rollback")
+        changes = BreakingChanges.between(find_model(session, alias.model_id), model)
+        return _switch(alias, model, changes, "rollback", asked.note)
 
 
 def delete_alias(database: Database, name: str) -> None:
@@ -48,25 +54,52 @@ def delete_alias(database: Database, name: str) -> None:
         session.delete(_require(session, name, lock=True))
 
 
-def _set(database: Database, name: str, model_id: str) -> AliasRecord:
+def _set(database: Database, name: str, asked: AliasBody) -> AliasRecord:
     with database.write() as session:
         alias = find(session, AliasRecord, name, lock=True)
-        model = find_model(session, model_id, lock=True)
-        if alias is None:
-            alias = AliasRecord(id=name, model_id=model.id, previous_model_ids=[], history=[])
-        elif alias.model_id == model.id:
+        model = find_model(session, asked.model_id, lock=True)
+        if alias is not None and _is_retry(alias, model.id, asked.expected_model_id):
             return alias
-        else:
-            alias.previous_model_ids = [*alias.previous_model_ids, alias.model_id]
-        return _switch(session, alias, model, "set")
+        _check_expected(name, alias, asked.expected_model_id)
+        if alias is None:
+            alias = AliasRecord(id=name, previous_model_ids=[], history=[])
+            session.add(alias)
+            return _switch(alias, model, BreakingChanges([], []), "set", asked.note)
+        if alias.model_id == model.id:
+            return alias
+        changes = BreakingChanges.between(find_model(session, alias.model_id), model)
+        if changes.causes and not asked.force:
+            message = (
+                f"callers of {name!r} would break, or their predictions would change meaning: "
+                f"{'; '.join(changes.causes)}. Use another alias, or set `force` to switch anyway"
+            )
+            raise ServiceError(409, "incompatible_model", message, causes=changes.causes)
+        alias.previous_model_ids = [*alias.previous_model_ids, alias.model_id]
+        return _switch(alias, model, changes, "set", asked.note)
 
 
-def _switch(session: Session, alias: AliasRecord, model: ModelRecord, action: str) -> AliasRecord:
-    alias.warnings = changes_for_callers(find_model(session, alias.model_id), model)
-    alias.model_id = model.id
-    switch = {"model_id": model.id, "action": action, "at": utc_now().isoformat()}
+def _is_retry(alias: AliasRecord, model_id: str, expected_id: str | None) -> bool:
+    """Whether the last switch was this very one, from the expected model to the requested one."""
+    return [switch["model_id"] for switch in alias.history[:2]] == [model_id, expected_id]
+
+
+def _check_expected(name: str, alias: AliasRecord | None, expected_id: str | None) -> None:
+    if expected_id is None or (alias is not None and alias.model_id == expected_id):
+        return
+    state = "does not exist" if alias is None else f"serves {alias.model_id}"
+    message = (
+        f"the alias {name!r} {state}, but `expected_model_id` is {expected_id!r}; "
+        "nothing was changed, so look at the alias again"
+    )
+    raise ServiceError(409, "alias_moved", message)
+
+
+def _switch(
+    alias: AliasRecord, model: ModelRecord, changes: BreakingChanges, action: str, note: str | None
+) -> AliasRecord:
+    alias.model_id, alias.warnings = model.id, changes.as_warnings()
+    switch = {"model_id": model.id, "action": action, "at": utc_now().isoformat(), "note": note}
     alias.history = [switch, *alias.history]
-    session.add(alias)
     return alias
 
 

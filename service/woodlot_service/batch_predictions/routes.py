@@ -19,7 +19,7 @@ from woodlot_service.http.fields import Name
 from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
-from woodlot_service.notices import as_warnings
+from woodlot_service.notices import CLASS_COSTS, as_warnings
 from woodlot_service.registry.store import get_model, load_model
 
 router = APIRouter(tags=["predictions"])
@@ -46,13 +46,16 @@ def _plan(backend: Backend, submission: Submission[BatchPredictionBody]) -> Plan
     with stored_table(backend, dataset.id) as table:
         source = find_source(backend, dataset.id)
         plan = plan_scoring(request, load_model(backend.database, model.id), table, source)
+    warnings = as_warnings(plan.notices, after=warnings_for_models(dataset))
+    if plan.model.decision_rule == "class_costs" and request.threshold is None:
+        warnings.append(CLASS_COSTS)
     return PlannedJob(
         name=request.name or (dataset.name and f"{dataset.name} (scored)"),
         dataset_id=dataset.id,
         model_id=model.id,
         task=plan.model.target.task,
         positive_class=plan.model.target.positive_class,
-        warnings=as_warnings(plan.notices, after=warnings_for_models(dataset)),
+        warnings=warnings,
     )
 
 

@@ -10,9 +10,12 @@ from woodlot_service.cli.connecting import connected
 from woodlot_service.cli.options import (
     ApiKey,
     AsJson,
+    ExpectedModelId,
+    Force,
     Limit,
     ListingGroup,
     ModelName,
+    Note,
     Url,
     newest,
     option,
@@ -102,22 +105,45 @@ def show_model(
 def promote(
     model: ModelName,
     alias: _AliasName,
+    force: Force = False,
+    expected_model_id: ExpectedModelId = None,
+    note: Note = None,
     as_json: AsJson = False,
     url: Url = None,
     api_key: ApiKey = None,
 ) -> None:
     """Point an alias at a model."""
     with connected(url, api_key) as client:
-        _show_alias(client.promote(model, alias), as_json)
+        moved = client.promote(
+            model, alias, force=force, expected_model_id=expected_model_id, note=note
+        )
+    _show_alias(moved, as_json)
 
 
 @app.command()
 def rollback(
-    alias: _AliasName, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None
+    alias: _AliasName,
+    expected_model_id: ExpectedModelId = None,
+    note: Note = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    api_key: ApiKey = None,
 ) -> None:
     """Return an alias to the model before."""
     with connected(url, api_key) as client:
-        _show_alias(client.rollback(alias), as_json)
+        moved = client.rollback(alias, expected_model_id=expected_model_id, note=note)
+    _show_alias(moved, as_json)
+
+
+@app.command()
+def history(
+    alias: _AliasName, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None
+) -> None:
+    """List an alias's switches, newest first."""
+    with connected(url, api_key) as client:
+        switches = client.alias(alias).history
+    rows = ([each.model_id, each.action, local_time(each.at), each.note] for each in switches)
+    show_json(switches) if as_json else show_table(["Model", "Action", "When", "Note"], rows)
 
 
 @app.command()

@@ -35,6 +35,14 @@ TableFile = Annotated[
     ),
 ]
 
+Force = Annotated[
+    bool, typer.Option("--force", help="Move the alias even if that would break its callers.")
+]
+ExpectedModelId = Annotated[
+    str | None, option("ID", "Move the alias only if it still serves this model.")
+]
+Note = Annotated[str | None, option("TEXT", "Why the alias moves, for its history.", "--note")]
+
 Sheet = Annotated[str | None, option("NAME", "A workbook's sheet, by name or number.")]
 Delimiter = Annotated[str | None, option("CHAR", "The character between cells, or tab.")]
 Encoding = Annotated[str | None, option("NAME", "The text encoding, such as cp1252.")]

@@ -6,7 +6,7 @@ import typer
 
 from woodlot_service.aliases.names import ALIAS_NAME, ALIAS_RULE
 from woodlot_service.cli import options
-from woodlot_service.cli.connecting import INTERRUPTED, connected, stop
+from woodlot_service.cli.connecting import FAILED, INTERRUPTED, connected, stop
 from woodlot_service.cli.options import listed, option, reading_fields
 from woodlot_service.cli.output import show, show_json, tell, warn
 from woodlot_service.cli.progress import follow
@@ -27,6 +27,9 @@ def train(
     alias: Annotated[
         _Text, option("NAME", "Point this alias at the model, to use as its id.")
     ] = None,
+    force: options.Force = False,
+    expected_model_id: options.ExpectedModelId = None,
+    note: options.Note = None,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Only print the job's id.")] = False,
     as_json: options.AsJson = False,
     task: Annotated[_Text, option("TASK", "binary, multiclass or regression.", "--task")] = None,
@@ -70,6 +73,10 @@ def train(
     if alias is not None and (no_wait or not ALIAS_NAME.fullmatch(alias)):
         problem = "there is no model to name yet with --no-wait" if no_wait else ALIAS_RULE
         raise typer.BadParameter(problem, param_hint="--alias")
+    switch: dict[str, Any] = {"force": force, "expected_model_id": expected_model_id, "note": note}
+    if alias is None and any(switch.values()):
+        problem = "--force, --expected-model-id and --note are about an alias, so name one"
+        raise typer.BadParameter(problem, param_hint="--alias")
     fields: dict[str, Any] = reading_fields(context) | {
         "types": column_types(listed(types)),
         "target": target,
@@ -93,25 +100,46 @@ def train(
         if no_wait:
             warn(job.warnings)
             show_json(job) if as_json else show(job.id)
-        else:
-            _follow_and_report(client, job, alias, as_json)
+            return
+        job = _follow_or_cancel(client, job)
+        refusal = _promote(client, job.id, alias, switch) if alias else None
+        _report(client, job, as_json)
+    if refusal:
+        stop(FAILED, refusal)
+    if not as_json:
+        tell("")
+        tell(f"To score a file: woodlot predict {alias or job.id} FILE -o scored.csv")
 
 
-def _follow_and_report(client: "Client", job: "Job", alias: str | None, as_json: bool) -> None:
+def _follow_or_cancel(client: "Client", job: "Job") -> "Job":
     try:
         tell(f"Job {job.id}")
-        job = follow(client, job.id)
+        return follow(client, job.id)
     except KeyboardInterrupt:
         client.cancel(job.id)
         stop(INTERRUPTED, f"job {job.id} was cancelled")
-    if alias:
-        warn(client.promote(job.id, alias).warnings)
+
+
+def _promote(client: "Client", model_id: str, alias: str, switch: dict[str, Any]) -> str | None:
+    """Returns a refusal instead of raising it, so that the model's report is still shown."""
+    from woodlot_service.client import RefusedError
+
+    try:
+        warn(client.promote(model_id, alias, **switch).warnings)
+    except RefusedError as error:
+        flag = " --force" if error.code == "incompatible_model" else ""
+        return (
+            f"the model {model_id} is stored, but the alias was not moved: {error}. "
+            f"To move it without training again: woodlot models promote {model_id} {alias}{flag}"
+        )
+    return None
+
+
+def _report(client: "Client", job: "Job", as_json: bool) -> None:
     report = client.metrics(job.id)
     warn(warning for warning in report.warnings if warning not in job.warnings)
     if as_json:
         show_json(report)
-        return
-    tell("")
-    show_report(report, client.model(job.id))
-    tell("")
-    tell(f"To score a file: woodlot predict {alias or job.id} FILE -o scored.csv")
+    else:
+        tell("")
+        show_report(report, client.model(job.id))

@@ -31,6 +31,7 @@ from woodlot_service.client._tables import (
     to_score,
     to_store,
 )
+from woodlot_service.notices import CLASS_COSTS
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _POLL_SECONDS = 0.25
@@ -100,11 +101,13 @@ class Client:
         with writing(path, scored_table=table) as draft, to_score(table, fields) as request:
             as_csv = request | {"headers": request["headers"] | {"Accept": "text/csv"}}
             reply = self._server.send("POST", "/predict", repeatable=True, into=draft, **as_csv)
-            if "Woodlot-Warnings" not in reply.headers:
-                return []
-            # That header has only the codes. The messages come with a reply in JSON.
+            codes = set(reply.headers.get("Woodlot-Warnings", "").replace(",", " ").split())
+            about_labels = [Notice(**CLASS_COSTS)] if CLASS_COSTS["code"] in codes else []
+            if codes <= {CLASS_COSTS["code"]}:
+                return about_labels
+            # That header has only the codes. The other messages come with a reply in JSON.
             again = self._server.ask(Predictions, "POST", "/predict", repeatable=True, **request)
-            return again.warnings
+            return again.warnings + about_labels
 
     def predict_batch(
         self, model_id: str, dataset_id: str, *, wait: bool = True, **fields: Any
@@ -136,14 +139,26 @@ class Client:
     def cancel(self, job_id: str) -> Job:
         return self._server.ask(Job, "POST", route("jobs", job_id, "cancel"), repeatable=True)
 
-    def promote(self, model_id: str, alias: str) -> Alias:
-        """Point an alias at a model."""
-        request = as_json({"model_id": model_id})
+    def promote(
+        self,
+        model_id: str,
+        alias: str,
+        *,
+        force: bool = False,
+        expected_model_id: str | None = None,
+        note: str | None = None,
+    ) -> Alias:
+        """Point an alias at a model. One that would break the alias's callers needs `force`."""
+        options = {"force": force or None, "expected_model_id": expected_model_id, "note": note}
+        request = as_json({"model_id": model_id} | options)
         return self._server.ask(Alias, "PUT", route("aliases", alias), **request)
 
-    def rollback(self, alias: str) -> Alias:
+    def rollback(
+        self, alias: str, *, expected_model_id: str | None = None, note: str | None = None
+    ) -> Alias:
         """Return an alias to the model before."""
-        return self._server.ask(Alias, "POST", route("aliases", alias, "rollback"))
+        request = as_json({"expected_model_id": expected_model_id, "note": note})
+        return self._server.ask(Alias, "POST", route("aliases", alias, "rollback"), **request)
 
     def dataset(self, dataset_id: str) -> Dataset:
         return self._server.ask(Dataset, "GET", route("datasets", dataset_id))

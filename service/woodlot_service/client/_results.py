@@ -144,6 +144,7 @@ class Switch(Result):
     model_id: str
     action: str
     at: datetime
+    note: str | None = None
 
 
 class Alias(Result):
@@ -164,6 +165,7 @@ class Predictions(Result):
     positive_class: Label | None = None
     scores: list[float] | None = None
     threshold: float | None = None
+    decision_rule: str | None = None
     explanations: list[Part] | None = None
     kept: list[Part] | None = None
     row_numbers: list[int] | None = None

@@ -97,9 +97,11 @@ def file_body(example: str) -> dict[str, Any]:
     }
 
 
-def request_forms(content: dict[str, Any], query: type[BaseModel] | None = None) -> dict[str, Any]:
+def request_forms(
+    content: dict[str, Any], query: type[BaseModel] | None = None, *, required: bool = True
+) -> dict[str, Any]:
     """A route's `openapi_extra`: its bodies, and a model whose fields it takes in the query."""
-    extra: dict[str, Any] = {"requestBody": {"required": True, "content": content}}
+    extra: dict[str, Any] = {"requestBody": {"required": required, "content": content}}
     if query is not None:
         _reference(query)
         extra["parameters"] = [

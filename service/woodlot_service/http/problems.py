@@ -4,6 +4,7 @@ Only the routes of other protocols have those protocols' shapes, and a browser g
 """
 
 import logging
+from collections.abc import Sequence
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
@@ -18,6 +19,7 @@ from woodlot.errors import InputError, did_you_mean
 from woodlot_service.disk import DISK_FULL, is_disk_full
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.fields import explain
+from woodlot_service.keys import may_read
 from woodlot_service.web.errors import error_page, wants_page
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,9 @@ class Problem(BaseModel):
     status: int
     code: str = Field(description="Names the kind of error. Programs can rely on it.")
     detail: str = Field(description="The cause and the fix, for people.")
+    causes: Sequence[str] | None = Field(
+        None, description="For `incompatible_model`: each cause that `detail` names, for people."
+    )
 
 
 class InferenceError(BaseModel):
@@ -57,6 +62,8 @@ class MlflowError(BaseModel):
 
 
 def error_reply(scope: Scope, error: ServiceError) -> Response:
+    if error.redacted is not None and not may_read(scope.get("auth")):
+        error = ServiceError(error.status, error.code, error.redacted, headers=error.headers)
     if wants_page(request := Request(scope)):
         return error_page(request, error)
     path = scope["path"]
@@ -70,8 +77,10 @@ def error_reply(scope: Scope, error: ServiceError) -> Response:
     else:
         status, media_type = error.status, PROBLEM_JSON
         title = HTTPStatus(status).phrase
-        shape = Problem(title=title, status=status, code=error.code, detail=error.message)
-    return Response(shape.model_dump_json(), status, error.headers, media_type)
+        shape = Problem(
+            title=title, status=status, code=error.code, detail=error.message, causes=error.causes
+        )
+    return Response(shape.model_dump_json(exclude_none=True), status, error.headers, media_type)
 
 
 def answer_with_problems(app: FastAPI) -> None:

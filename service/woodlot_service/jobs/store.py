@@ -61,10 +61,12 @@ def refuse_missing_result(session: Session, resource: str, id: str) -> NoReturn:
     job = find(session, JobRecord, id)
     if not job or job.status == JobStatus.SUCCEEDED or job.kind not in KINDS_THAT_MAKE[resource]:
         raise NotFoundError(resource, id)
+    code, lead = f"{resource}_not_ready", f"there is no {resource}: its job"
     if job.status in UNFINISHED:
-        reason = f"is {job.status}; wait for it with GET /jobs/{id}?wait=60"
-    elif job.status == JobStatus.FAILED:
-        reason = f"failed: {job.error_message}"
-    else:
-        reason = "was cancelled"
-    raise ServiceError(409, f"{resource}_not_ready", f"there is no {resource}: its job {reason}")
+        message = f"{lead} is {job.status}; wait for it with GET /jobs/{id}?wait=60"
+        raise ServiceError(409, code, message)
+    if job.status == JobStatus.FAILED:
+        # A job's error may quote the cells that it could not use.
+        message = f"{lead} failed: {job.error_message}"
+        raise ServiceError(409, code, message, redacted=f"{lead} failed")
+    raise ServiceError(409, code, f"{lead} was cancelled")

@@ -7,11 +7,12 @@ from fastapi import Response
 from woodlot.explain.contributions import Explanation
 from woodlot.schema.names import names_beside
 from woodlot_service.http.replies import csv_reply, json_reply
-from woodlot_service.notices import as_warnings
+from woodlot_service.keys import KeyScope, may_read
+from woodlot_service.notices import CLASS_COSTS, as_warnings
 from woodlot_service.predictions.scoring import Answer
 
 
-def as_json(answer: Answer) -> Response:
+def as_json(granted: KeyScope, answer: Answer) -> Response:
     (model_id, model), (_, notices, kept, row_numbers), scored, explanations = answer
     reply: dict[str, Any] = {"model_id": model_id, "predictions": scored.predictions}
     if scored.probabilities is not None:
@@ -22,12 +23,16 @@ def as_json(answer: Answer) -> Response:
             "scores": scored.scores.tolist(),
             "threshold": scored.threshold,
         }
+    elif scored.probabilities is not None:
+        reply["decision_rule"] = model.decision_rule
     if explanations is not None:
         reply["explanations"] = list(map(_explanation_fields, explanations))
     if kept:
         reply["kept"] = kept
     if row_numbers:
         reply["row_numbers"] = row_numbers
+    if not may_read(granted):
+        notices = [notice.without_suggestion() for notice in notices]
     return json_reply(reply | {"warnings": as_warnings(notices)})
 
 
@@ -52,9 +57,12 @@ def as_csv(answer: Answer) -> Response:
 
 
 def headers_of(answer: Answer) -> dict[str, str]:
-    """For a reply whose body has no place for the model's id or the warnings."""
-    codes = ", ".join(dict.fromkeys(notice.code for notice in answer.rows.notices))
-    return {"Woodlot-Model": answer.served.id} | ({"Woodlot-Warnings": codes} if codes else {})
+    """For a reply whose body has no place for the model's id, decision rule or warnings."""
+    (model_id, model), codes = answer.served, [notice.code for notice in answer.rows.notices]
+    if model.decision_rule == "class_costs" and answer.scored.threshold is None:
+        codes.append(CLASS_COSTS["code"])
+    listed = ", ".join(dict.fromkeys(codes))
+    return {"Woodlot-Model": model_id} | ({"Woodlot-Warnings": listed} if listed else {})
 
 
 def _explanation_fields(explanation: Explanation) -> dict[str, Any]:

@@ -56,5 +56,5 @@ async def predict(service: CurrentService, request: Request) -> Response:
     limit: SizeLimit = "max_upload_mb" if "model_id" in dict(query) else "max_json_mb"
     async with IncomingBody(request, service.settings, limit, or_file=True) as body:
         read = partial(scoring.read_request, service.settings, body, query)
-        write = replies.as_csv if wants_csv(request) else replies.as_json
+        write = replies.as_csv if wants_csv(request) else partial(replies.as_json, request.auth)
         return await scoring.respond(service, await scoring.read_soon(body, read), body, write)

@@ -1,6 +1,6 @@
 """The forms of `POST /predict`, and its reply."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -62,6 +62,11 @@ class Predictions(BaseModel):
     positive_class: Label | None = None
     scores: list[float] | None = Field(None, description="The positive class's probability.")
     threshold: float | None = Field(None, description="A score at or above this is positive.")
+    decision_rule: Literal["highest_probability", "class_costs"] | None = Field(
+        None,
+        description="Multiclass only. With `class_costs`, a prediction need not be the class with "
+        "the highest probability.",
+    )
     explanations: list[RowExplanation] | None = None
     kept: list[dict[str, Any]] | None = None
     row_numbers: list[int] | None = Field(

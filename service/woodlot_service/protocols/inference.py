@@ -62,7 +62,9 @@ class InferenceResponse(BaseModel):
     model_name: str
     model_version: str = Field(description="The model's id, also when an alias was asked.")
     id: str | None = None
-    parameters: dict[str, Any] = Field(description="`classes` as JSON text, and `threshold`.")
+    parameters: dict[str, Any] = Field(
+        description="`classes` as JSON text, and `threshold` or `decision_rule`."
+    )
     outputs: list[Tensor]
 
 
@@ -123,6 +125,8 @@ def write_reply(name: str, request: InferenceRequest, answer: Answer) -> Respons
         binaries.append(binary)
     classes = to_json(target.classes).decode() if target.classes else None
     parameters = {"classes": classes, "threshold": scored.threshold}
+    if target.task == "multiclass":
+        parameters["decision_rule"] = answer.served.model.decision_rule
     reply = {
         "model_name": name,
         "model_version": answer.served.id,

@@ -63,10 +63,10 @@ def list_models(
 
 @router.get("/models/{id}", responses=problems(404, 409))
 def get_model(service: CurrentService, request: Request, id: str) -> ModelDetail | ModelInputs:
-    """One model. A key with the scope `predict` gets only its `id` and `input_schema`."""
+    """One model. A key with the scope `predict` gets only its `id`, and its inputs' types."""
     record = store.get_model(service.database, id)
     if not may_read(request.auth):
-        return ModelInputs(id=record.id, input_schema=record.description["input_schema"])
+        return ModelInputs.without_categories(record)
     return ModelDetail.in_full(record)
 
 

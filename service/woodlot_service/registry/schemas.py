@@ -23,7 +23,9 @@ class ImportOptions(BaseModel):
 class InputColumn(BaseModel):
     name: str
     type: ColumnType
-    categories: list[str] | None = Field(None, description="The values seen in training.")
+    categories: list[str] | None = Field(
+        None, description="The values seen in training. Null for a key with the scope `predict`."
+    )
 
 
 class ModelInputs(BaseModel):
@@ -31,6 +33,12 @@ class ModelInputs(BaseModel):
 
     id: str
     input_schema: list[InputColumn] = Field(description="The columns that a prediction needs.")
+
+    @staticmethod
+    def without_categories(record: ModelRecord) -> "ModelInputs":
+        stored = record.description["input_schema"]
+        columns = [InputColumn(name=each["name"], type=each["type"]) for each in stored]
+        return ModelInputs(id=record.id, input_schema=columns)
 
 
 class ModelSummary(BaseModel):

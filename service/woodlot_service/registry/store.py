@@ -51,8 +51,9 @@ def describe_model(model: TrainedModel, n_bytes: int, *, dataset_id: str | None)
             "classes": target.classes or None,
             "request": model.request,
             "choices": model.choices,
+            # The parsing rules are not shown, but an alias compares them before it moves.
             "input_schema": [
-                {"name": column.name, "type": column.type, "categories": column.categories or None}
+                column.model_dump(mode="json") | {"categories": column.categories or None}
                 for column in model.schema.columns
             ],
             "importances": model.importances(),

@@ -13,6 +13,7 @@ from woodlot_service.web.rendering import page
 router = APIRouter()
 
 _RECENT, _PER_PAGE = 5, 50
+_HISTORY_LENGTH = 20
 
 
 @router.get("/")
@@ -42,9 +43,14 @@ def show_jobs(service: CurrentService, request: Request, cursor: str | None = No
 
 @router.get("/ui/models")
 def show_models(service: CurrentService, request: Request, cursor: str | None = None) -> Response:
-    promoted = [
-        (alias, lookups.model_if_any(service, alias.model_id))
-        for alias in list_aliases(service).items
-    ]
-    listed = lookups.listed_models(service, limit=_PER_PAGE, cursor=cursor)
-    return page(request, "models/list.html", promoted=promoted, **listed)
+    promoted = list_aliases(service).items
+    ids = {switch.model_id for alias in promoted for switch in alias.history[:_HISTORY_LENGTH]}
+    ids |= {alias.previous_model_id for alias in promoted if alias.previous_model_id}
+    return page(
+        request,
+        "models/list.html",
+        promoted=promoted,
+        served=lookups.models_by_id(service, ids),
+        history_length=_HISTORY_LENGTH,
+        **lookups.listed_models(service, limit=_PER_PAGE, cursor=cursor),
+    )

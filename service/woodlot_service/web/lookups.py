@@ -1,9 +1,10 @@
 """What a page shows beside its subject, and which may since have been deleted."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import defer
 
 from woodlot.schema import json_rows
 from woodlot_service.backend import Backend
@@ -27,6 +28,14 @@ def model_if_any(backend: Backend, model_id: str | None) -> ModelDetail | None:
     with backend.database.read() as session:
         record = find(session, ModelRecord, model_id or "")
     return ModelDetail.in_full(record) if record else None
+
+
+def models_by_id(backend: Backend, ids: Collection[str]) -> dict[str, ModelSummary]:
+    """Those that still exist."""
+    query = select(ModelRecord).where(ModelRecord.id.in_(ids))
+    with backend.database.read() as session:
+        records = session.scalars(query.options(defer(ModelRecord.description)))
+        return {record.id: ModelSummary.of(record) for record in records}
 
 
 def uploaded_tables(backend: Backend) -> list[tuple[str, str]]:

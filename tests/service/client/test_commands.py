@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.api import CSV, ENDLESS, ROWS, as_csv, ok, trained
+from tests.api import COSTLY, CSV, ENDLESS, ROWS, as_csv, ok, trained
 from tests.servers import PATIENCE, WOODLOT
 
 TREE = ["--algorithm=decision_tree", "--param=max_depth=3", "--features=months,plan"]
@@ -129,6 +129,7 @@ def test_predict_takes_its_options_and_shows_warnings(woodlot, model_id, tmp_pat
         ("train TABLE --target=left --threshold=cost=3", 2, "--set"),
         ("train TABLE --target=left --set=target.name=x", 2, "has no fields"),
         ("train TABLE --target=left --alias=a/b", 2, "an alias has"),
+        ("train TABLE --target=left --note=why", 2, "--alias"),
         ("train TABLE --target=left --alias=a --no-wait", 2, "--no-wait"),
         ("predict any TABLE -o TABLE", 2, "is the file to score"),
         ("jobs --json cancel any", 2, "unexpected"),
@@ -175,6 +176,34 @@ def test_models_are_named_copied_rolled_back_and_deleted(woodlot, api, table, tm
     woodlot("models", "delete", first)
     listed = [model["id"] for model in json.loads(woodlot("models", "--limit=0", "--json").stdout)]
     assert (copy in listed, first in listed) == (True, False)
+
+
+def test_a_refused_switch_keeps_the_trained_model_and_says_how_to_go_on(woodlot, api, table):
+    first = trained_id(woodlot("train", table, "--target=left", *TREE, "--alias=kept", "--note=v1"))
+    refused = woodlot("train", table, "--target=mood", *TREE, "--alias=kept", code=1)
+    second = trained_id(refused)
+    assert "predicts 'mood', not 'left'" in refused.stderr
+    assert ok(api.get("/aliases/kept"))["model_id"] == first
+    advised = refused.stderr.rpartition(": woodlot ")[2].split()
+    assert advised == ["models", "promote", second, "kept", "--force"]
+    stale = f"--expected-model-id={second}"
+    assert f"serves {first}" in woodlot(*advised, stale, code=1).stderr
+    assert "outputs_changed" in woodlot(*advised, "--note=v2").stderr
+    woodlot("models", "rollback", "kept", stale, "--note=undone")
+    assert f"serves {first}" in woodlot("models", "rollback", "kept", stale, code=1).stderr
+    history = woodlot("models", "history", "kept").stdout.splitlines()[1:]
+    assert [line.split()[-1] for line in history] == ["undone", "v2", "v1"]
+
+    forcing = ["--alias=kept", "--force", f"--expected-model-id={first}"]
+    third = trained_id(woodlot("train", table, "--target=spend", *TREE, *forcing))
+    assert ok(api.get("/aliases/kept"))["model_id"] == third
+
+
+def test_scoring_says_when_labels_follow_class_costs(woodlot, api, table):
+    model = trained(api, **COSTLY)
+    assert "[class_costs]" in woodlot("predict", model, table).stderr
+    reply = json.loads(woodlot("predict", model, table, "--json").stdout)
+    assert reply["decision_rule"] == "class_costs"
 
 
 def test_users_text_stays_text(woodlot, api):

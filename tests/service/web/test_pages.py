@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.api import CSV, ENDLESS, ROWS, as_csv, ok, submit, trained
+from tests.api import COSTLY, CSV, ENDLESS, ROWS, as_csv, ok, submit, trained
 from tests.service.web.browsing import (
     arrive,
     choose_file,
@@ -144,10 +144,64 @@ def test_models_are_compared_promoted_and_rolled_back(page, api, dataset_id):
     page.wait_for_url("**/ui/models")
     assert ok(api.get("/aliases/from-a-page"))["model_id"] == later
     page.once("dialog", lambda question: question.accept())
-    promoted = page.locator("header", has_text="from-a-page")
-    promoted.get_by_role("button", name="Roll back").click()
-    expect(promoted).to_contain_text("Earlier rival")
+    promoted = page.get_by_role("region", name="from-a-page", exact=True)
+    promoted.get_by_label("Note for the history").fill("Too many alerts")
+    press(page, "Roll back to Earlier rival")
+    expect(promoted.locator("header")).to_contain_text("Earlier rival")
     assert ok(api.get("/aliases/from-a-page"))["model_id"] == earlier
+    promoted.get_by_text("History", exact=True).click()
+    expect(promoted.get_by_role("row").nth(1)).to_contain_text("Too many alerts")
+
+
+def test_an_incompatible_promotion_is_explained_and_can_be_confirmed(page, api, model_id):
+    other = trained(api, positive_class="No", features=["plan", "spend"], validation=HOLDOUT)
+    ok(api.put("/aliases/guarded", json={"model_id": model_id}))
+    page.goto(f"/ui/models/{other}/manage")
+    page.get_by_label("Name to serve it under").fill("guarded")
+    page.get_by_label("Note for the history").fill("Callers are ready")
+    press(page, "Promote this model")
+    refusal = page.get_by_role("region", name="Not promoted")
+    expect(refusal.get_by_role("listitem")).to_contain_text(["needs 'spend'", 'class "No"'])
+    expect(refusal).not_to_contain_text("force")
+    assert ok(api.get("/aliases/guarded"))["model_id"] == model_id
+
+    press(page, "Promote anyway")
+    page.wait_for_url("**/ui/models")
+    latest = ok(api.get("/aliases/guarded"))["history"][0]
+    assert (latest["model_id"], latest["note"]) == (other, "Callers are ready")
+
+
+def test_a_stale_page_does_not_move_an_alias(page, api, model_id):
+    def move():
+        archive = api.get(f"/models/{model_id}/download").content
+        copy = ok(api.post("/models?name=Stale", content=archive), 201)["id"]
+        return ok(api.put("/aliases/stale", json={"model_id": copy}))
+
+    move()
+    page.goto(f"/ui/models/{model_id}/manage")
+    alias = move()
+    page.get_by_label("Name to serve it under").fill("stale")
+    press(page, "Promote this model")
+    expect(page.get_by_text("“stale” has changed since this page was loaded")).to_be_visible()
+    assert ok(api.get("/aliases/stale")) == alias
+
+    page.goto("/ui/models")
+    alias = move()
+    page.once("dialog", lambda question: question.accept())
+    press(page, "Roll back to Stale")
+    expect(page.get_by_text("“stale” has changed since this page was loaded")).to_be_visible()
+    assert ok(api.get("/aliases/stale")) == alias
+
+    api.delete(f"/models/{alias['previous_model_id']}").raise_for_status()
+    page.reload()
+    promoted = page.get_by_role("region", name="stale", exact=True)
+    expect(promoted).to_contain_text("The model before was deleted")
+    expect(promoted.get_by_role("button")).to_have_text(["Remove"])
+
+
+def test_trying_a_row_says_when_class_costs_pick_the_label(page, api, dataset_id):
+    page.goto(f"/ui/models/{trained(api, dataset_id=dataset_id, **COSTLY)}/try")
+    expect(page.locator("[data-rule]")).to_contain_text("class costs")
 
 
 def test_a_refusal_shows_beside_its_form(page, model_id):

@@ -12,17 +12,6 @@ export function act(form) {
   });
 }
 
-export function promote(form) {
-  // Enter would press the first button, whichever model was meant.
-  form.elements.alias.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && form.querySelectorAll("button").length > 1) event.preventDefault();
-  });
-  onSubmit(form, "", async (button) => {
-    await send("PUT", `/aliases/${form.elements.alias.value}`, { model_id: button.value });
-    location.assign("/ui/models");
-  });
-}
-
 // Fetched rather than linked, so that a refusal shows beside the button.
 export function save(form) {
   onSubmit(form, "Preparing the file…", async ({ value: format }) => {

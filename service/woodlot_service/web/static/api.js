@@ -12,7 +12,8 @@ export async function send(method, address, body) {
   if (reply.ok) return reply;
   if (reply.status === 401) location.reload(); // Which leads to the sign-in page, and back.
   const problem = await reply.json().catch(() => ({}));
-  throw new Error(problem.detail ?? `the service answered ${reply.status} ${reply.statusText}`);
+  const message = problem.detail ?? `the service answered ${reply.status} ${reply.statusText}`;
+  throw Object.assign(new Error(message), { code: problem.code, causes: problem.causes });
 }
 
 export async function ask(method, address, body) {

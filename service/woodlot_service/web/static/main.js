@@ -1,6 +1,7 @@
 // Gives each element with `data-does` its behaviour.
 
-import { act, choose, promote, save } from "./actions.js";
+import { act, choose, save } from "./actions.js";
+import { promote, rollBack } from "./aliases.js";
 import { follow } from "./progress.js";
 import { decide, redraw } from "./report.js";
 import { train } from "./train.js";
@@ -8,7 +9,8 @@ import { tryRow } from "./try.js";
 import { apply, reread, upload } from "./upload.js";
 
 const behaviours = {
-  act, apply, choose, decide, follow, promote, redraw, reread, save, train, upload, try: tryRow,
+  act, apply, choose, decide, follow, promote, redraw, reread, rollBack, save, train, upload,
+  try: tryRow,
 };
 
 for (const element of document.querySelectorAll("[data-does]")) {

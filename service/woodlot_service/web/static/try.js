@@ -7,6 +7,10 @@ import { sentence } from "./messages.js";
 
 const MOST_REASONS = 10;
 const CHANCES = { log_odds: (score) => 1 / (1 + Math.exp(-score)), probability: (score) => score };
+const DECISION_RULES = {
+  highest_probability: "The prediction is the class with the highest chance.",
+  class_costs: "The prediction allows for class costs, so it need not be the class with the highest chance.",
+};
 
 const format = (options) => new Intl.NumberFormat("en", options).format;
 const percent = format({ style: "percent", minimumFractionDigits: 1 });
@@ -28,6 +32,7 @@ export function tryRow(form) {
     const [explanation] = reply.explanations;
     slot("prediction").textContent = reply.classes ? prediction : amount(prediction);
     slot("certainty").textContent = certainty(reply);
+    slot("rule").textContent = DECISION_RULES[reply.decision_rule] ?? "";
     slot("scale").textContent = scale(explanation);
     slot("reasons").replaceChildren(...reasons(form.querySelector("template"), explanation, cells));
     slot("warnings").replaceChildren(...reply.warnings.map(warning));
