@@ -82,7 +82,7 @@ def test_unseen_is_not_missing():
 
 def test_a_misspelt_category_gets_a_suggestion():
     schema = schema_of("plan\nbasic\npro\n")
-    (near,), (far,) = (schema.encode_rows([{"plan": word}])[1] for word in ("Basic", "enterprise"))
+    (near,), (far,) = (schema.encode_rows([{"plan": word}])[1] for word in ("basik", "enterprise"))
     assert near.message.endswith("; did you mean 'basic'?")
     assert "did you mean" not in far.message
 

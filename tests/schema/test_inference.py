@@ -173,6 +173,7 @@ def test_json_columns():
 def test_profile():
     profile = profile_columns(column_of(["3", "", "3", "9"]))[1]
     assert profile.model_dump() == {
+        "is_quantity": None,
         "name": "x",
         "type": "number",
         "missing": 1,

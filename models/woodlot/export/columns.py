@@ -25,7 +25,13 @@ def features_of(graph: Graph, column: Input, name: str) -> list[Tensor]:
 
 
 def _codes(words: Tensor, encoder: InputEncoder) -> Tensor:
-    known = dict.fromkeys(["", *encoder.column.missing, *encoder.column.categories])
+    column = encoder.column
+    # ONNX's only operator that changes case needs a locale, so the usual spellings are listed.
+    cases = (str.lower, str.upper, str.title, str.capitalize)
+    recased = [case(category) for category in column.categories for case in cases]
+    known = dict.fromkeys(
+        ["", *column.missing, *column.categories, *column.case_variants, *recased]
+    )
     keys = [word.encode() for word in known]
     words.graph.count_bytes(sum(map(len, keys)) + _BYTES_PER_WORD * len(keys))
     codes = words.apply(

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 
 from woodlot.errors import InputError
 from woodlot.schema.cells import cell_text, quote
+from woodlot.schema.censored import parse_censored
 from woodlot.schema.moments import parse_datetime, parse_serial, parse_time, reads_two_ways
 from woodlot.schema.numerals import parse_either_way
 from woodlot.schema.options import ColumnType, DecimalMark
@@ -56,6 +57,10 @@ class Column(BaseModel):
     """Whether every value was a whole number, or a date without a time."""
     label_spellings: list[str] = Field(default_factory=list)
     """Numbers or booleans that came as JSON text, if few, so that labels go back as text."""
+    case_variants: dict[str, str] = Field(default_factory=dict)
+    """Spellings that differ only in letter case from a commoner one, each mapped to that one."""
+    reads_censored: bool = False
+    """Whether a bound or a range, such as >500 or 10-20, is read as a number."""
 
     @property
     def holds_words(self) -> bool:
@@ -76,6 +81,8 @@ class CellParser:
         sentinels = (parse_either_way(text, column.decimal) for text in column.missing)
         self.missing_numbers = frozenset(number for number in sentinels if number is not None)
         self._convert = getattr(self, "_word" if column.holds_words else f"_{column.type}")
+        if column.type == "number" and column.reads_censored:
+            self._convert = self._number_or_censored
 
     def __call__(self, cell: Any) -> Any:
         if isinstance(cell, str):
@@ -99,7 +106,9 @@ class CellParser:
         """The error for an unreadable cell. `row` counts from 0, and messages from 1."""
         kind = self.column.type
         problem = f"is not {_NOUNS.get(kind, 'a finite number')}; correct it or leave it empty"
-        if kind == "datetime" and isinstance(cell, str) and reads_two_ways(cell.strip()):
+        if kind == "number" and self.is_censored(cell):
+            problem = "is not an exact number; correct it or list it in `missing`"
+        elif kind == "datetime" and isinstance(cell, str) and reads_two_ways(cell.strip()):
             problem = (
                 "may have its day or its month first; write it as YYYY-MM-DD, "
                 "or send a file with `day_first`"
@@ -113,6 +122,17 @@ class CellParser:
             "unreadable_value",
             f"row {row + 1}, column {self.column.name!r}: {quote(cell)} {problem}",
         )
+
+    def censored(self, cell: Any) -> float | None:
+        """The number at which a bound or a range is placed, or None for any other cell."""
+        return parse_censored(cell.strip(), self.column.decimal) if isinstance(cell, str) else None
+
+    def is_censored(self, cell: Any) -> bool:
+        return self.censored(cell) is not None and not self.is_missing(cell.strip())
+
+    def _number_or_censored(self, cell: Any) -> float | None:
+        number = self._number(cell)
+        return self.censored(cell) if number is None else number
 
     def _number(self, cell: Any) -> float | None:
         if isinstance(cell, str):

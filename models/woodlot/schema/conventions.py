@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from woodlot.errors import Notice
 from woodlot.schema.cells import cell_text, is_text, python_cells, quote
-from woodlot.schema.columns import Column
+from woodlot.schema.columns import CellParser, Column
 from woodlot.schema.moments import (
     orders_proven,
     parse_datetime,
@@ -173,7 +173,7 @@ def grouping_notices(column: Column, cell: Any) -> list[Notice]:
 
 
 def _number_notice(column: Column, text: str) -> Notice:
-    number = parse_either_way(text.strip(), column.decimal)
+    number = parse_either_way(text.strip(), column.decimal) or CellParser(column).censored(text)
     message = (
         f"column {column.name!r} holds {quote(text)}, which was read as {cell_text(number)}; "
         f"set `decimal` to {OTHER_MARK[column.decimal]!r} if that is wrong"

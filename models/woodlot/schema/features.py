@@ -11,10 +11,13 @@ from pydantic import BaseModel
 from woodlot.arrays import Floats, Integers
 from woodlot.data import FeatureMatrix
 from woodlot.errors import Notice
+from woodlot.schema.cells import is_text
 from woodlot.schema.columns import Column, UnreadableCellError
 from woodlot.schema.conversion import convert
 from woodlot.schema.frames import frame_to_arrow, type_of
+from woodlot.schema.inference import infer_censored
 from woodlot.schema.inputs import Input, InputEncoder
+from woodlot.schema.letter_case import find_case_variants
 from woodlot.schema.moments import calendar_features
 from woodlot.schema.names import match_names, missing_columns
 from woodlot.schema.readers.json_objects import require_object
@@ -42,8 +45,7 @@ class Schema(BaseModel):
     def of_frame(cls, frame: Any) -> "Schema":
         """Every column of a data frame, typed by its dtype."""
         table = frame_to_arrow(frame)
-        columns = [Column(name=f.name, type=type_of(f.name, f.type)) for f in table.schema]
-        return cls(columns=[Input.of(c, convert(table[c.name], c)) for c in columns])
+        return cls(columns=[_frame_input(name, table[name]) for name in table.column_names])
 
     @classmethod
     def of_array(cls, n_features: int) -> "Schema":
@@ -106,6 +108,19 @@ class Schema(BaseModel):
             for encoder, start in zip(layout.encoders, layout.starts, strict=True)
         ]
         return pa.table(columns, names=self.names)
+
+
+def _frame_input(name: str, cells: pa.ChunkedArray) -> Input:
+    column = Column(name=name, type=type_of(name, cells.type))
+    # A categorical dtype declares its categories, as `types` does for a file.
+    if not is_text(cells):
+        return Input.of(column, convert(cells, column))
+    # One cell such as >500 makes pandas and Polars read a column of numbers as text.
+    if censored := infer_censored(name, cells):
+        return Input.of(*censored)
+    values = convert(cells, column)
+    column.case_variants = find_case_variants([values])
+    return Input.of(column, values)
 
 
 class _Layout:

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Integers
+from woodlot.arrays import Array, Integers
 from woodlot.errors import InputError, Notice
-from woodlot.schema import lookalikes, words
+from woodlot.schema import letter_case, lookalikes, words
 from woodlot.schema.cells import (
     DistinctCells,
     Tally,
@@ -26,12 +26,13 @@ from woodlot.schema.cells import (
     python_cells,
     quote_some,
 )
+from woodlot.schema.censored import is_range
 from woodlot.schema.columns import MISSING_AMONG_VALUES, CellParser, Column, UnreadableCellError
 from woodlot.schema.conventions import Conventions
 from woodlot.schema.conversion import cast_plain, distinct_words, narrowed, parse_distinct
 from woodlot.schema.names import match_names, unknown_column
 from woodlot.schema.numerals import is_number
-from woodlot.schema.options import ColumnType, ReadOptions
+from woodlot.schema.options import ColumnType, Reading, ReadOptions
 from woodlot.schema.tables import RawTable, Table, threads_for
 from woodlot.threads import run_all
 
@@ -42,6 +43,7 @@ _VALUE_TYPES: dict[ColumnType, str] = {
     "datetime": "dates",
 }
 _TRIAL_CELLS = 200
+_TRIAL_ROWS = 10_000
 _MOSTLY = 0.75
 _NEARLY_ALL = 0.95
 _FEW_STRAY_WORDS = 3
@@ -84,6 +86,17 @@ def infer_table(raw: RawTable, options: ReadOptions) -> Table:
     return Table(pa.table(list(data), names=names), list(columns), notices, tallies)
 
 
+def infer_censored(name: str, texts: pa.ChunkedArray) -> tuple[Column, pa.ChunkedArray] | None:
+    """The rules and values of text that holds only numbers and some bounds, such as >500."""
+    top = pc.unique(texts[:_TRIAL_ROWS]).drop_null()[:_TRIAL_CELLS]
+    if not any(is_number(text.strip()) for text in top.to_pylist()):
+        return None
+    raw = RawTable(pa.table({name: texts.cast(pa.string())}), Reading(format="arrow"))
+    table = infer_table(raw, ReadOptions())
+    column = table.columns[0]
+    return (column, table.data[0]) if column.reads_censored and not column.missing else None
+
+
 @contextmanager
 def _refusing_long_text(name: str, cells: pa.ChunkedArray) -> Iterator[None]:
     """One Arrow array holds 2 GB of text. A longer column passes if no step has to join it up."""
@@ -119,6 +132,8 @@ class _Typing:
         distinct = DistinctCells.of(self.cells)
         if kind in _VALUE_TYPES:
             column, self.notices = self.conventions.settle(self._rules(kind), distinct.cells)
+            if kind == "number":
+                column.reads_censored = any(map(CellParser(column).is_censored, distinct.cells))
             if kind == "datetime":
                 column.serial_dates = any(is_number(cell_text(cell)) for cell in distinct.cells)
         else:
@@ -171,14 +186,21 @@ class _Typing:
         top = present[:_TRIAL_CELLS]
         trial = python_cells(distinct.values[: top[-1] + 1].take(top))
         column, _ = self.conventions.settle(self._rules(kind), trial)
+        column.reads_censored = kind == "number"
         if sum(_misfits(column, trial)) > max(len(trial) / 2, _MOST_STRAY_WORDS):
             return None
         cells = [distinct.cells[index] for index in present.tolist()]
         column, notices = self.conventions.settle(self._rules(kind), cells)
         is_stray = np.fromiter(_misfits(column, cells), bool)
+        counts = distinct.counts()[present]
+        if kind == "number" and is_stray.any():
+            is_censored = _censored_among(column, cells, is_stray, counts)
+            if is_censored.any():
+                column.reads_censored = True
+                is_stray &= ~is_censored
+                notices.append(self._censored_notice(cells, is_censored, counts))
         strays = [cells[index] for index in np.flatnonzero(is_stray)]
         if strays:
-            counts = distinct.counts()[present]
             found = (
                 f"holds {_VALUE_TYPES[kind]}, but also {quote_some(strays)} in "
                 f"{counted(int(counts[is_stray].sum()), 'row')}"
@@ -194,6 +216,16 @@ class _Typing:
         self.notices += notices
         return column
 
+    def _censored_notice(self, cells: list[Any], is_censored: Array, counts: Integers) -> Notice:
+        found = quote_some([cells[index] for index in np.flatnonzero(is_censored)])
+        message = (
+            f"column {self.name!r} holds numbers, but also {found} in "
+            f"{counted(int(counts[is_censored].sum()), 'row')}; a bound is read as just beyond "
+            "its number and a range as its middle, so set `types` to number to confirm that, or "
+            "list those cells in `missing`"
+        )
+        return Notice("censored_values", message, self.name)
+
     def _as_words(
         self, distinct: DistinctCells, code: str | None = None
     ) -> tuple[Column, pa.ChunkedArray]:
@@ -207,6 +239,9 @@ class _Typing:
         column.type, remarks = words.judge(distinct, different, n_present, code)
         if column.type == "text":
             self.tally = Tally(len(different), [])
+        elif groups := letter_case.variant_groups(different.to_pylist()):
+            column.case_variants = letter_case.find_case_variants([values])
+            self.notices.append(letter_case.variants_notice(column, groups[0]))
         elif len(different) == len(spelled) - spelled.null_count:  # no two are spelled alike
             self.tally = Tally.of(spelled, distinct.counts())
         for remark in remarks:
@@ -233,6 +268,20 @@ def _misfits(column: Column, cells: list[Any]) -> Iterator[bool]:
             yield True
         else:
             yield False
+
+
+def _censored_among(column: Column, cells: list[Any], is_stray: Array, counts: Integers) -> Array:
+    """Which stray cells are bounds or ranges of the other cells' numbers."""
+    parser, is_censored = CellParser(column), is_stray.copy()
+    is_censored[is_stray] = [parser.is_censored(cells[at]) for at in np.flatnonzero(is_stray)]
+    # Many different ranges are codes with a hyphen, such as 555-1234.
+    n_ranges = sum(is_range(cells[at].strip()) for at in np.flatnonzero(is_censored))
+    are_numbers = (
+        is_censored.any()
+        and n_ranges <= _MOST_STRAY_WORDS
+        and _are_gaps(counts[is_censored].sum(keepdims=True), counts[~is_stray])
+    )
+    return is_censored if are_numbers else np.zeros_like(is_censored)
 
 
 def _are_gaps(stray_counts: Integers, value_counts: Integers) -> bool:

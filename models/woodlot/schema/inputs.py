@@ -17,6 +17,7 @@ from woodlot.schema.columns import CellParser, Column
 from woodlot.schema.conventions import first_doubtful, grouping_notices
 from woodlot.schema.conversion import as_float, as_floats, convert, from_floats, narrowed
 from woodlot.schema.labels import index_by_meaning, meaning
+from woodlot.schema.letter_case import index_by_casefold
 from woodlot.schema.moments import CALENDAR_PARTS
 from woodlot.schema.numerals import OTHER_MARK
 from woodlot.schema.sources import Located
@@ -33,14 +34,18 @@ class Input(Column):
     """Sorted. A category's position is its code."""
     has_gaps: bool = True
     """Whether training saw missing values."""
+    reads_censored: bool = True
+    """Trees need only a feature's order, so a bound is read even if training saw none."""
 
     @classmethod
     def of(cls, column: Column, values: pa.ChunkedArray) -> "Input":
         """The input for a column with these typed values."""
-        rules = column.model_dump(include=set(Column.model_fields) - {"label_spellings"})
+        fields = set(Column.model_fields) - {"label_spellings", "reads_censored"}
+        rules = column.model_dump(include=fields)
         if column.holds_words:
-            categories = sorted(pc.unique(values).drop_null().to_pylist())
-            rules |= {"type": "category", "categories": categories}
+            spellings = pc.unique(values).drop_null().to_pylist()
+            categories = {column.case_variants.get(spelling, spelling) for spelling in spellings}
+            rules |= {"type": "category", "categories": sorted(categories)}
         return cls(**rules, has_gaps=values.null_count > 0)
 
     @property
@@ -66,6 +71,10 @@ class InputEncoder:
         return index_by_meaning(self.column.categories)
 
     @cached_property
+    def _codes_by_casefold(self) -> dict[str, int]:
+        return index_by_casefold(self.column.categories)
+
+    @cached_property
     def _plain_words(self) -> dict[str, int]:
         codes = self._codes if self._holds_words else {}
         return {word: code for word, code in codes.items() if self.parser(word) == word}
@@ -89,6 +98,8 @@ class InputEncoder:
         code = self._codes.get(word)
         if code is None and not isinstance(cell, str):
             code = self._codes_by_meaning.get(meaning(cell))
+        if code is None:
+            code = self._codes_by_casefold.get(word.casefold())
         return UNSEEN_CATEGORY if code is None else code
 
     def encode_column(self, located: Located) -> tuple[Floats, list[Notice]]:

@@ -7,8 +7,10 @@ from pydantic import BaseModel, Field
 
 from woodlot.schema.cells import Tally
 from woodlot.schema.columns import Column
+from woodlot.schema.letter_case import merge_variants
 from woodlot.schema.options import ColumnType
 from woodlot.schema.tables import Table, json_cell, threads_for
+from woodlot.schema.whole_numbers import MOST_NUMBERED_CLASSES, is_quantity
 from woodlot.threads import run_all
 
 _LONGEST_VALUE = 200
@@ -30,6 +32,11 @@ class ColumnProfile(BaseModel):
     max: int | float | str | None = None
     mean: float | None = Field(None, description="Of numbers.")
     commonest: list[ValueCount] | None = Field(None, description="Of categories and booleans.")
+    is_quantity: bool | None = Field(
+        None,
+        description="Of 3 to 20 different whole numbers: whether as a target they are taken for "
+        "counts or amounts, not for classes.",
+    )
 
 
 def profile_columns(table: Table) -> list[ColumnProfile]:
@@ -39,7 +46,8 @@ def profile_columns(table: Table) -> list[ColumnProfile]:
             name=column.name, type=column.type, missing=values.null_count, distinct=0
         )
         if column.holds_words or column.type == "boolean":
-            _add_tally(found, table.tallies.get(column.name) or _tally(values))
+            merged = merge_variants(values, column.case_variants)
+            _add_tally(found, table.tallies.get(column.name) or _tally(merged))
         elif values.null_count < len(values):
             _add_range(found, values)
         return found
@@ -72,3 +80,5 @@ def _add_range(profile: ColumnProfile, values: pa.ChunkedArray) -> None:
     profile.min, profile.max = map(json_cell, pa.array(ordered[[0, -1]]).cast(values.type).tolist())
     if profile.type == "number":
         profile.mean = json_cell(pc.mean(plain).as_py())
+        if pa.types.is_integer(values.type) and 2 < profile.distinct <= MOST_NUMBERED_CLASSES:
+            profile.is_quantity = is_quantity(profile.name, *np.unique(ordered, return_counts=True))

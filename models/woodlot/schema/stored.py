@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from woodlot.errors import Notice, check_version
 from woodlot.schema.columns import Column
+from woodlot.schema.letter_case import find_case_variants, variants_notice
 from woodlot.schema.tables import Table
 
 _METADATA_KEY = b"woodlot"
@@ -69,6 +70,19 @@ class StoredTable:
         self.groups = [slice(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
         """The rows that are stored together."""
         self.n_rows: int = file.metadata.num_rows
+        if "case_variants" not in metadata.columns[0].model_fields_set:
+            self._find_case_variants()
+
+    def _find_case_variants(self) -> None:
+        """Release 0.1.0 only warned of case variants, and not where `types` kept them apart."""
+        for index, notice in enumerate(self.head.notices):
+            if notice.code == "case_variants" and notice.column is not None:
+                column = self.head.column(notice.column)
+                parts = (self.read([column.name], at).data[0] for at in range(len(self.groups)))
+                column.case_variants = find_case_variants(parts)
+                if column.case_variants:
+                    rarer, commonest = next(iter(column.case_variants.items()))
+                    self.head.notices[index] = variants_notice(column, [commonest, rarer])
 
     def read(self, names: Sequence[str] | None = None, group: int | None = None) -> Table:
         head = self.head if names is None else self.head.select(names)

@@ -12,6 +12,7 @@ from woodlot.arrays import Integers
 from woodlot.errors import Notice
 from woodlot.schema.cells import Tally, python_cells
 from woodlot.schema.columns import Column
+from woodlot.schema.letter_case import merge_variants
 from woodlot.schema.names import unknown_column
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.threads import available_threads
@@ -64,6 +65,15 @@ class Table:
             [by_name[name] for name in names],
             [notice for notice in self.notices if notice.column in concerned],
         )
+
+    def with_case_merged(self) -> "Table":
+        """The table with each category in its commonest spelling, as training sees it."""
+        data = self.data
+        for index, column in enumerate(self.columns):
+            if column.case_variants:
+                merged = merge_variants(data[column.name], column.case_variants)
+                data = data.set_column(index, column.name, merged)
+        return Table(data, self.columns, self.notices)
 
     def holding(self, data: pa.Table) -> "Table":
         """Other rows of the same columns."""

@@ -1,5 +1,6 @@
 """What a model predicts: the task, the classes in their own type, and the positive one."""
 
+import re
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -13,16 +14,23 @@ from woodlot.schema.cells import DistinctCells, quote, quote_some
 from woodlot.schema.columns import CellParser, Column, UnreadableCellError
 from woodlot.schema.conversion import as_floats, convert
 from woodlot.schema.labels import Label, find_label, meaning
-from woodlot.schema.numerals import parse_number
+from woodlot.schema.numerals import is_number, parse_number
 from woodlot.schema.positive_class import default_positive_index
 from woodlot.schema.sources import locate
 from woodlot.schema.tables import RawTable, Table
+from woodlot.schema.whole_numbers import MOST_NUMBERED_CLASSES, is_quantity
 
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
 
-MOST_NUMBERED_CLASSES = 20
 _TOP_ROWS = 100_000
 _INFINITIES = ("inf", "-inf")
+_NOT_RECORDED = re.compile(
+    r"\W*(unknown|unk|undisclosed|unavailable|withheld|refused|declined|pending|tb[acd]|blank|empty"
+    r"|no (data|value|answer|response)|don.?t know"
+    r"|not (known|available|applicable|recorded|reported|given|stated|measured))?\W*",
+    re.IGNORECASE,
+)
+"""Words that say nothing of a value's size, as "trace" or "too high" would."""
 _ADVICE = "it is the target, so add it with each row's true value to measure predictions against"
 
 
@@ -49,26 +57,37 @@ class Target(BaseModel):
 
     @classmethod
     def infer(
-        cls, table: Table, name: str, task: Task | None, positive_class: Label | None
+        cls,
+        table: Table,
+        name: str,
+        task: Task | None,
+        positive_class: Label | None,
+        *,
+        needs_classes: bool = False,
     ) -> tuple["Target", list[Notice]]:
-        """Work out whatever the request left open, and refuse what the column cannot give."""
-        column = table.column(name)
-        cells = table.data[name]
+        """Work out whatever the request left open, and refuse what the column cannot give.
+
+        `needs_classes` says that the request has settings for classification only, which shows
+        that a few whole numbers are class codes.
+        """
+        table = table.select([name]).with_case_merged()
+        column, cells = table.columns[0], table.data[name]
         if column.type == "number" and task in (None, "regression"):
             # These may settle the task, and counting all amounts takes many times their memory.
             top = cells[:_TOP_ROWS]
             cells = top if pc.count_distinct(top).as_py() > MOST_NUMBERED_CLASSES else cells
         tally = pc.value_counts(cells.drop_null())
         values = tally.field("values")
+        _check_exact(table, len(values), task)
         _check_learnable(column, values, task)
-        task, notices = _choose_task(column, values, task)
+        task, notices = _choose_task(column, tally, task, needs_classes=needs_classes)
         if positive_class is not None and task != "binary":
             raise InputError(
                 "invalid_target",
                 f"`positive_class` is for two classes, but the task for {name!r} is {task}; "
                 "leave it out",
             )
-        rules = column.model_copy(update={"label_spellings": []})
+        rules = column.model_copy(update={"label_spellings": [], "case_variants": {}})
         target = cls(name=name, task=task, column=rules)
         if task != "regression":
             order = pc.sort_indices(values)
@@ -113,6 +132,24 @@ def _refusal(column: Column, problem: str) -> InputError:
     return InputError("invalid_target", f"the target {column.name!r} {problem}")
 
 
+def _check_exact(table: Table, n_values: int, task: Task | None) -> None:
+    """Refuse numbers with cells such as >500 among them, which may be the target's extremes."""
+    column = table.columns[0]
+    if column.holds_words:
+        # A few values such as 0, 1, 2 and 3+ were kept as they are, and make sound classes.
+        if task is not None or n_values <= MOST_NUMBERED_CLASSES:
+            return
+    elif column.type != "number":
+        return
+    are_missing = column.type == "number" and all(
+        is_number(text) or _NOT_RECORDED.fullmatch(text) for text in column.missing
+    )
+    codes = ("censored_values",) if are_missing else ("censored_values", "stray_values")
+    if found := [notice.message for notice in table.notices if notice.code in codes]:
+        problem = "has cells that are not exact numbers; upload it again with them settled"
+        raise _refusal(column, f"{problem}: {'; and '.join(found)}")
+
+
 def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> None:
     if len(values) == 0:
         raise _refusal(column, "has no values; choose another column")
@@ -137,7 +174,10 @@ def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> Non
         raise _refusal(column, f"differs in nearly every row, like an identifier ({sample}); {fix}")
 
 
-def _choose_task(column: Column, values: pa.Array, task: Task | None) -> tuple[Task, list[Notice]]:
+def _choose_task(
+    column: Column, tally: pa.StructArray, task: Task | None, *, needs_classes: bool
+) -> tuple[Task, list[Notice]]:
+    values = tally.field("values")
     name, count = column.name, len(values)
     if task == "regression":
         return task, []
@@ -151,12 +191,23 @@ def _choose_task(column: Column, values: pa.Array, task: Task | None) -> tuple[T
     if task is None and column.type == "number":
         if not pa.types.is_integer(values.type) or count > MOST_NUMBERED_CLASSES:
             return "regression", []
-        message = (
-            f"the target {name!r} holds {count} different whole numbers, which were taken as "
-            "classes; set `task` to regression if they are amounts"
-        )
-        return "multiclass", [Notice("task_inferred", message, name)]
+        if not needs_classes:
+            return _task_of_whole_numbers(name, tally)
     return "multiclass", []
+
+
+def _task_of_whole_numbers(name: str, tally: pa.StructArray) -> tuple[Task, list[Notice]]:
+    ordered = tally.take(pc.sort_indices(tally.field("values")))
+    values, counts = (field.to_numpy() for field in ordered.flatten())
+    task: Task = "multiclass"
+    taken = "classes; set `task` to regression if they are counts or amounts"
+    if is_quantity(name, values, counts):
+        task, taken = (
+            "regression",
+            "counts or amounts; set `task` to multiclass if they are classes",
+        )
+    found = f"the target {name!r} holds {len(values)} different whole numbers"
+    return task, [Notice("task_inferred", f"{found}, which were taken as {taken}", name)]
 
 
 def _as_sent(values: list[Any], column: Column) -> list[Label]:

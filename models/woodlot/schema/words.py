@@ -1,13 +1,12 @@
 """Columns of words: which are categories and which identifiers, and what marks a gap in them."""
 
 import re
-from collections import Counter
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.schema.cells import MIXED, DistinctCells, counted, quote, quote_some
+from woodlot.schema.cells import MIXED, DistinctCells, counted, quote
 from woodlot.schema.columns import MISSING_AMONG_WORDS
 from woodlot.schema.options import ColumnType
 
@@ -64,7 +63,7 @@ def judge(
         )
         return "category", [Remark("digit_codes", message)]
     words = different.to_pylist()
-    return "category", _literal_na(words) + _case_variants(words) + _units(words)
+    return "category", _literal_na(words) + _units(words)
 
 
 def left_out(reason: str) -> str:
@@ -77,18 +76,6 @@ def left_out(reason: str) -> str:
 def _literal_na(words: list[str]) -> list[Remark]:
     message = "holds 'NA' among codes, so it is a category; list it in `missing` if it is a gap"
     return [Remark("na_category", message)] if "NA" in words else []
-
-
-def _case_variants(words: list[str]) -> list[Remark]:
-    spelling, count = Counter(map(str.casefold, words)).most_common(1)[0]
-    if count == 1:
-        return []
-    variants = [word for word in words if word.casefold() == spelling]
-    message = (
-        f"holds {quote_some(variants)}, which differ only in letter case and are kept apart; "
-        "spell them alike if they are one, or set `types` to category to confirm it"
-    )
-    return [Remark("case_variants", message)]
 
 
 def _units(words: list[str]) -> list[Remark]:
