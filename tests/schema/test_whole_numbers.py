@@ -29,6 +29,7 @@ COUNTS = {
     "extra zeros": lambda random: random.poisson(4, 2000) * (random.random(2000) < 0.3),
     "from one": lambda random: 1 + random.poisson(0.8, 2000),
     "capped": lambda random: np.minimum(random.poisson(0.5, 2000), 3),
+    "a long tail, capped": lambda random: np.minimum(random.geometric(0.35, 9000) - 1, 8),
     "round amounts": lambda random: random.choice([0, 250, 500, 1000, 25_000], 500),
     "a tiny table of prices": lambda random: random.integers(100, 900, 15),
 }
@@ -41,6 +42,7 @@ CODES = {
     "jagged": lambda random: random.choice(5, 2000, p=[0.5, 0.04, 0.3, 0.15, 0.01]),
     "stars": lambda random: 1 + random.choice(5, 2000, p=[0.1, 0.05, 0.1, 0.25, 0.5]),
     "a scale from zero": lambda random: random.choice(5, 2000, p=[0.03, 0.2, 0.54, 0.2, 0.03]),
+    "agreement": lambda random: 1 + random.choice(6, 2000, p=[0.26, 0.3, 0.18, 0.16, 0.08, 0.02]),
     "marks out of ten": lambda random: np.rint(random.normal(6, 0.9, 4000)).astype(int),
     "a code for other": lambda random: random.choice([1, 2, 3, 99], 2000, p=[0.6, 0.3, 0.08, 0.02]),
     "signs": lambda random: random.choice([-1, 0, 1], 2000, p=[0.02, 0.96, 0.02]),

@@ -10,7 +10,8 @@ from woodlot.schema.columns import Column
 from woodlot.schema.letter_case import merge_variants
 from woodlot.schema.options import ColumnType
 from woodlot.schema.tables import Table, json_cell, threads_for
-from woodlot.schema.whole_numbers import MOST_NUMBERED_CLASSES, is_quantity
+from woodlot.schema.target import MOST_NUMBERED_CLASSES
+from woodlot.schema.whole_numbers import is_quantity
 from woodlot.threads import run_all
 
 _LONGEST_VALUE = 200

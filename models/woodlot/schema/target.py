@@ -18,10 +18,11 @@ from woodlot.schema.numerals import is_number, parse_number
 from woodlot.schema.positive_class import default_positive_index
 from woodlot.schema.sources import locate
 from woodlot.schema.tables import RawTable, Table
-from woodlot.schema.whole_numbers import MOST_NUMBERED_CLASSES, is_quantity
+from woodlot.schema.whole_numbers import is_quantity
 
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
 
+MOST_NUMBERED_CLASSES = 20
 _TOP_ROWS = 100_000
 _INFINITIES = ("inf", "-inf")
 _NOT_RECORDED = re.compile(

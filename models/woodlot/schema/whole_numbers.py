@@ -10,8 +10,6 @@ import numpy as np
 
 from woodlot.arrays import Integers
 
-MOST_NUMBERED_CLASSES = 20
-
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|#")
 _PREPOSITIONS = frozenset({"per", "by", "in", "of", "for", "at"})
 _COUNT_PREFIXES = frozenset({"n", "nb", "nbr", "num", "number", "count", "cnt", "total", "#"})
@@ -61,20 +59,21 @@ def _is_count(values: Integers, counts: Integers) -> bool:
         return bool(values[0] == 0 and counts[0] >= 3 * counts[1] and counts[1] >= 5 * counts[2])
     if counts[-1] > _THIN_TAIL * counts.max() or not _has_one_peak(values, counts):
         return False
-    if values[-1] > _TOP_RATING:
-        return len(values) > _MOST_SHORT or bool(values[0] == 0)
-    if counts.argmax() == 0:
-        # Class codes are often numbered from 1, commonest first, so those need a longer tail.
-        return len(values) > _MOST_SHORT or bool(values[0] == 0 or counts[-1] <= counts[0] / 50)
+    if len(values) <= _MOST_SHORT and values[0] != 0:
+        # Ratings and class codes are numbered from 1 too, so a count needs a far thinner tail.
+        return bool(values[0] == 1 and counts[-1] <= counts[0] / 50)
+    if counts.argmax() == 0 or values[-1] > _TOP_RATING:
+        return True
     mean = np.average(values, weights=counts)
     variance = np.average((values - mean) ** 2, weights=counts)
     return bool(values[0] >= 0 and variance >= _LEAST_DISPERSION * mean)
 
 
 def _has_one_peak(values: Integers, counts: Integers) -> bool:
-    """Whether the histogram falls on both sides of its peak, apart from noise and extra zeros."""
+    """Whether the histogram falls on both sides of its peak, apart from noise."""
     if values[0] == 0 and len(values) > _MOST_SHORT:
-        values, counts = values[1:], counts[1:]
+        # Counts often have extra zeros, and a last bar that stands for "or more".
+        values, counts = values[1:-1], counts[1:-1]
     # A skipped number is a bar of height zero.
     heights = np.insert(counts, np.flatnonzero(np.diff(values) > 1) + 1, 0)
     peak = int(heights.argmax())
