@@ -31,6 +31,7 @@ from woodlot_service.predictions import routes as predictions
 from woodlot_service.protocols import mlflow, v2
 from woodlot_service.registry import routes as registry
 from woodlot_service.reports import routes as reports
+from woodlot_service.reports.corrections import correct_reports
 from woodlot_service.resampling import routes as resampling
 from woodlot_service.training import routes as training
 from woodlot_service.web import routes as web
@@ -73,6 +74,7 @@ def create_app(service: Service) -> FastAPI:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     service: Service = app.state.service
+    correct_reports(service.database)
     # A daemon, so that a shutdown during the first compilation does not wait for it.
     threading.Thread(target=_warm_up, args=(service,), daemon=True).start()
     async with asyncio.TaskGroup() as group:

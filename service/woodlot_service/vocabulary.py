@@ -1,6 +1,7 @@
 """The API's names in an analyst's words, for the command line and (as `words`) the templates."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 
 class Metric(NamedTuple):
@@ -82,6 +83,7 @@ _TITLES = {
     "dataset_id": "Table",
     "fixed": "A fixed threshold",
     "f_beta": "The best F-beta",
+    "negative_f_beta": "The best F-beta of the other class",
     "youden": "The best separation (Youden)",
     "min_recall": "Find at least a share of the cases",
     "min_precision": "Be right in at least a share of the flags",
@@ -98,3 +100,61 @@ def title(name: str) -> str:
 def metric_title(name: str) -> str:
     """A later server may name a metric that is not listed here."""
     return METRICS[name].title if name in METRICS else title(name)
+
+
+def validation(summary: Mapping[str, Any]) -> str:
+    """A report's `validation` as a phrase, such as "by time in “day”, 5 folds"."""
+    parts = [title(summary["method"]).lower()]
+    if column := summary.get("column"):
+        parts[0] += f" in “{column}”"
+    if folds := summary.get("folds"):
+        parts.append(f"{folds} folds")
+    if (repeats := summary.get("repeats") or 1) > 1:
+        parts.append(f"{repeats} repeats")
+    if summary.get("group_duplicates"):
+        parts.append("equal rows kept together")
+    return ", ".join(parts)
+
+
+def threshold_goal(goal: Mapping[str, Any], positive: object, labels: Sequence[object]) -> str:
+    """One sentence on what a report's `threshold_choice` was chosen for."""
+    match goal["method"]:
+        case "fixed":
+            return "The threshold was given in the request."
+        case "f_beta" | "negative_f_beta" as method:
+            label = positive if method == "f_beta" else labels[1 - labels.index(positive)]
+            aim = f"for the best F{goal['beta']:g}, a balance of recall and precision for “{label}”"
+        case "youden":
+            aim = "for the widest gap between recall and the false alarm rate"
+        case "min_recall":
+            aim = f"to find at least {goal['value'] * 100:g}% of the rows that are “{positive}”"
+        case "min_precision":
+            aim = f"so that at least {goal['value'] * 100:g}% of the flagged rows are “{positive}”"
+        case "alert_rate":
+            aim = f"to flag at most {goal['value'] * 100:g}% of the rows"
+        case "cost":
+            aim = (
+                f"for the lowest cost, at {goal['false_positive']:g} for a false alarm and "
+                f"{goal['false_negative']:g} for a miss"
+            )
+        case later_method:
+            aim = f"for the goal {later_method!r}"
+    return f"The threshold was chosen {aim}."
+
+
+def fold_thresholds(threshold: float | None, of_folds: Iterable[float | None]) -> str:
+    """Empty unless other thresholds gave a report's counts, as in those of release 0.1.0."""
+    own = [each for each in of_folds if each is not None]
+    if all(each == threshold for each in own):
+        return ""
+    span = " to ".join(dict.fromkeys(f"{end:.4g}" for end in (min(own), max(own))))
+    return f"The counts are at each fold's own threshold ({span}), not at the model's."
+
+
+def within_folds(task: str) -> str:
+    """What a report says when its headline is measured within folds of groups or periods."""
+    if task == "regression":
+        subject = "R² is"
+    else:
+        subject = "ROC AUC, average precision and the other comparisons with chance are"
+    return f"{subject} measured within each fold, so differences between folds do not count."

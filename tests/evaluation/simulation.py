@@ -3,11 +3,13 @@
 `python -m tests.evaluation.simulation` prints the table of docs/reports.md.
 """
 
+from dataclasses import replace
+
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, ndtr, softmax
 
 from woodlot.evaluation import HeldOutScores, ValidationSummary
-from woodlot.evaluation.figures import Figures
+from woodlot.evaluation.within_folds import figures_of
 
 CASES = {
     "balanced": {"rows": 400},
@@ -18,11 +20,20 @@ CASES = {
     "multiclass": {"rows": 400, "task": "multiclass"},
     "regression": {"rows": 300, "task": "regression"},
     "regression in groups": {"rows": 600, "task": "regression", "group_size": 15},
+    "time folds": {"rows": 500, "folds": 5, "drift": 0.7},
+    "time folds, rare positives": {"rows": 1500, "folds": 5, "shift": -5.5, "drift": 0.3},
+    "group folds": {"rows": 600, "folds": 5, "group_size": 15},
+    "multiclass in time folds": {"rows": 600, "task": "multiclass", "folds": 5, "drift": 0.4},
+    "regression in time folds": {"rows": 300, "task": "regression", "folds": 5, "drift": 1},
 }
 
 
-def sample(rng, rows, task="binary", shift=0.0, weighted=False, group_size=1, repeats=1):
-    groups = np.arange(rows) // group_size
+def sample(
+    rng, rows, task="binary", shift=0.0, weighted=False, group_size=1, repeats=1, folds=1, drift=0.0
+):
+    """From each fold to the next, `drift` raises the target and the model's output alike."""
+    groups, fold = np.arange(rows) // group_size, np.arange(rows) * folds // rows
+    method = "holdout" if folds == 1 else "time" if group_size == 1 else "group"
 
     def normal(width=1):
         """Half of the variance is the group's."""
@@ -30,6 +41,7 @@ def sample(rng, rows, task="binary", shift=0.0, weighted=False, group_size=1, re
         return (shared + rng.normal(size=(rows, width))) / np.sqrt(2)
 
     signal = 2 * normal(4 if task == "multiclass" else 1)
+    signal[:, 0] += drift * (fold - (folds - 1) / 2)
     if task == "regression":
         fields = {"actual": (signal + normal())[:, 0], "predicted": signal[:, 0]}
     elif task == "multiclass":
@@ -44,11 +56,11 @@ def sample(rng, rows, task="binary", shift=0.0, weighted=False, group_size=1, re
     once = HeldOutScores(
         row=np.arange(rows),
         repeat=np.zeros(rows, int),
-        fold=np.zeros(rows, int),
+        fold=fold,
         weight=rng.exponential(size=rows) if weighted else np.ones(rows),
         groups=groups if group_size > 1 else None,
         task=task,
-        validation=ValidationSummary(method="holdout", rows=rows),
+        validation=ValidationSummary(method=method, rows=rows),
         classes={"binary": [0, 1], "multiclass": [0, 1, 2, 3]}.get(task),
         positive_index=1 if task == "binary" else None,
         beta=2.0,
@@ -61,12 +73,36 @@ def coverages(case, trials, population=300_000):
     """For each figure, the share of its intervals that held the population's value."""
     rng = np.random.default_rng(0)
     whole = case | {"rows": population, "repeats": 1, "group_size": 1}
-    truth = Figures(sample(rng, **whole)).values()
-    drawn = [Figures(sample(rng, **case)).intervals() for _ in range(trials)]
+    truth = figures_of(sample(rng, **whole)).values()
+    drawn = [figures_of(sample(rng, **case)).intervals() for _ in range(trials)]
     return {
         name: np.mean([each[name][0] <= value <= each[name][1] for each in drawn])
         for name, value in truth.items()
     }
+
+
+def coverage_with_training(method, distance, trials, rows=300):
+    """The same for the ROC AUC of linear models that are fitted on each fold's training rows.
+
+    The classes are five normal features, and lie `distance` apart in the first.
+    """
+    rng, held = np.random.default_rng(0), []
+    actual, fold = (np.arange(rows) % 4 == 0).astype(int), np.arange(rows) * 5 // rows
+    validation = ValidationSummary(method=method, rows=rows)
+    blank = replace(sample(rng, rows), actual=actual, fold=fold, validation=validation)
+    numbers = range(1, 5) if method == "time" else range(5)
+    for _ in range(trials):
+        features, scores, areas = rng.normal(size=(rows, 5)), np.zeros(rows), []
+        features[:, 0] += distance * actual
+        for number in numbers:
+            seen = fold < number if method == "time" else fold != number
+            slopes = (actual[seen] - actual[seen].mean()) @ features[seen] / seen.sum()
+            scores[fold == number] = expit(features[fold == number] @ slopes)
+            areas.append(ndtr(distance * slopes[0] / np.linalg.norm(slopes) / np.sqrt(2)))
+        held_out = replace(blank, scores=scores).take(np.flatnonzero(np.isin(fold, numbers)))
+        low, high = figures_of(held_out).intervals()["roc_auc"]
+        held.append(low <= np.mean(areas) <= high)
+    return np.mean(held)
 
 
 if __name__ == "__main__":
@@ -76,3 +112,6 @@ if __name__ == "__main__":
         ends = (f"{found[n]:.1%} (`{n}`)" for n in (f(found, key=found.get) for f in (min, max)))
         mean = np.mean([*found.values()])
         print(f"| {title} | {case['rows']:,} | {mean:.1%} | {' | '.join(ends)} |", flush=True)
+    for method in ("kfold", "time"):
+        found = [coverage_with_training(method, distance, 1000) for distance in (0, 0.5, 1.2)]
+        print(f"| `{method}` | {' | '.join(f'{each:.1%}' for each in found)} |", flush=True)

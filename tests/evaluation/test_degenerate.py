@@ -24,13 +24,14 @@ def awkward(rng, task):
     if task != "regression":
         certain = np.eye(4)[scores.predicted] if task == "multiclass" else scores.scores.round()
         changes["scores"] = certain
+    scores.validation.method = rng.choice(["kfold", "group", "time"]).item()
     return replace(scores, **{name: new for name, new in changes.items() if rng.random() < 0.4})
 
 
 @pytest.mark.parametrize("task", RANKABLE_METRICS)
 def test_any_sample_gives_strict_json_and_intervals_around_their_figures(task):
     rng = np.random.default_rng(0)
-    for _ in range(60):
+    for _ in range(180):
         scores = awkward(rng, task)
         report = build_report(scores)
         json.dumps(report.model_dump(), allow_nan=False)

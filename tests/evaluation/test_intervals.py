@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from tests.evaluation.simulation import CASES, coverages, sample
+from tests.evaluation.simulation import CASES, coverage_with_training, coverages, sample
 from woodlot.evaluation import RANKABLE_METRICS, build_report, metric_value, paired_difference
-from woodlot.evaluation.figures import Figures
+from woodlot.evaluation.within_folds import figures_of
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -17,18 +17,23 @@ def test_intervals_hold_the_truth_about_95_times_in_100(case):
     assert 0.92 <= np.mean(found) <= 0.98
 
 
+def test_with_time_folds_the_interval_of_models_trained_on_noise_holds_one_half():
+    assert coverage_with_training("time", distance=0, trials=300) == pytest.approx(0.95, abs=0.03)
+
+
+@pytest.mark.parametrize("folds", [1, 2])
 @pytest.mark.parametrize("task", RANKABLE_METRICS)
-def test_influence_is_the_slope_along_each_weight(task):
-    scores = sample(np.random.default_rng(0), 80, task, weighted=True)
+def test_influence_is_the_slope_along_each_weight(task, folds):
+    scores = sample(np.random.default_rng(0), 80, task, weighted=True, folds=folds, drift=1)
     if task == "binary":
         scores = replace(scores, scores=scores.scores.round(1).clip(0.1, 0.9))
     push = np.random.default_rng(1).normal(size=80)
     up, down = (
-        Figures(replace(scores, weight=scores.weight * (1 + step * push))).values()
+        figures_of(replace(scores, weight=scores.weight * (1 + step * push))).values()
         for step in (1e-6, -1e-6)
     )
     for name in RANKABLE_METRICS[task]:
-        slope = Figures(scores).estimate(name).influence @ push
+        slope = figures_of(scores).estimate(name).influence @ push
         assert slope == pytest.approx((up[name] - down[name]) / 2e-6, abs=1e-7), name
 
 
@@ -45,9 +50,9 @@ def test_a_perfect_model_on_few_positives_is_not_certain():
 @pytest.mark.parametrize("task", RANKABLE_METRICS)
 def test_repeats_and_the_scale_of_weights_add_no_certainty(task):
     once, often = (sample(np.random.default_rng(0), 500, task, repeats=n) for n in (1, 5))
-    expected = Figures(once).intervals()
+    expected = figures_of(once).intervals()
     for scores in (often, replace(once, weight=once.weight * 1e90)):
-        for name, ends in Figures(scores).intervals().items():
+        for name, ends in figures_of(scores).intervals().items():
             assert ends == pytest.approx(expected[name], abs=2e-3), name
 
 

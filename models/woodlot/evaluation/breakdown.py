@@ -11,7 +11,7 @@ from woodlot.evaluation.comparison import RANKABLE_METRICS
 from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
 from woodlot.evaluation.records import Interval
 from woodlot.evaluation.scores import HeldOutScores
-from woodlot.evaluation.within_folds import RANKING_METRICS, within_folds
+from woodlot.evaluation.within_folds import RANKING_METRICS, figures_of
 from woodlot.schema import Label
 
 _MOST_FOLDS = 500
@@ -26,13 +26,6 @@ class FoldReport(BaseModel):
     threshold: float | None = Field(None, description="Binary: what decided this fold's rows.")
     candidate: dict[str, Any] | None = Field(None, description="The winner of its own comparison.")
     metrics: dict[str, float | None]
-
-
-class WithinFolds(BaseModel):
-    """The folds' own areas, averaged. No row is ranked against one that another model scored."""
-
-    metrics: dict[str, float]
-    intervals: dict[str, Interval | None]
 
 
 class Subgroup(BaseModel):
@@ -74,23 +67,12 @@ def per_fold(figures: Figures, what_if: float | None) -> list[FoldReport]:
     return reports
 
 
-def ranking_within_folds(figures: Figures) -> WithinFolds | None:
-    metrics, intervals = {}, {}
-    for name, estimate in within_folds(figures).items():
-        margin, least = figures.units.margin(estimate.influence), -1.0 if name == "gini" else 0.0
-        metrics[name] = estimate.value
-        intervals[name] = max(estimate.value - margin, least), min(estimate.value + margin, 1.0)
-    if not metrics:
-        return None
-    return WithinFolds(metrics=metrics, intervals=intervals_with_nulls(intervals))
-
-
 def per_subgroup(held_out: HeldOutScores, column: str) -> list[Subgroup]:
     by_column, reports = held_out.slices[column], []
     held_out = replace(held_out, slices={})
     for code, entries in held_out.entries_by_key(by_column.codes):
         part = held_out.take(entries)
-        figures = Figures(part)
+        figures = figures_of(part)
         sizes = {"rows": figures.units.n_rows}
         small = sizes["rows"] < _ENOUGH_ROWS
         if part.task == "binary":
@@ -154,4 +136,4 @@ def _one_entry_per_fold_and_class(held_out: HeldOutScores) -> HeldOutScores:
 
 
 def _metrics(held_out: HeldOutScores) -> dict[str, float | None]:
-    return with_nulls(Figures(held_out).values())
+    return with_nulls(figures_of(held_out).values())

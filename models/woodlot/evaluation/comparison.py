@@ -2,10 +2,9 @@
 
 import math
 
-from woodlot.evaluation.figures import Figures, or_null, with_nulls
-from woodlot.evaluation.intervals import Estimate
+from woodlot.evaluation.figures import or_null, with_nulls
 from woodlot.evaluation.scores import HeldOutScores
-from woodlot.evaluation.within_folds import within_folds
+from woodlot.evaluation.within_folds import figures_of
 from woodlot.schema import Task
 
 _CLASSIFICATION = {"log_loss": -1, "brier": -1} | dict.fromkeys(
@@ -29,14 +28,12 @@ DEFAULT_METRICS: dict[Task, str] = {
 
 
 def comparable_values(scores: HeldOutScores) -> dict[str, float | None]:
-    """The `metrics` of a report, but with rankings judged within folds where those differ."""
-    figures = Figures(scores)
-    within = {name: estimate.value for name, estimate in within_folds(figures).items()}
-    return with_nulls(figures.values() | within)
+    """The `metrics` of a report."""
+    return with_nulls(figures_of(scores).values())
 
 
 def metric_value(scores: HeldOutScores, metric: str) -> float | None:
-    return or_null(_estimate(Figures(scores), metric).value)
+    return or_null(figures_of(scores).estimate(metric).value)
 
 
 def paired_difference(
@@ -46,14 +43,10 @@ def paired_difference(
 
     Both must list the same entries in the same order, so that the rows' own luck cancels.
     """
-    figures = Figures(scores)
-    own, other = _estimate(figures, metric), _estimate(Figures(best), metric)
+    figures = figures_of(scores)
+    own, other = figures.estimate(metric), figures_of(best).estimate(metric)
     difference = own.value - other.value
     if not math.isfinite(difference):
         return None
     margin = figures.units.margin(own.influence - other.influence)
     return (difference, difference - margin, difference + margin) if margin >= 0 else None
-
-
-def _estimate(figures: Figures, metric: str) -> Estimate:
-    return within_folds(figures, [metric]).get(metric) or figures.estimate(metric)

@@ -34,7 +34,7 @@ def one_against_rest(counts: Floats, positive: int) -> Floats:
 def binary_figures(counts: Floats, beta: float) -> dict[str, float]:
     """The figures of a matrix laid out as [[TN, FP], [FN, TP]]."""
     (tn, fp), (fn, tp) = counts.tolist()
-    overall = _overall_figures(counts)
+    overall = overall_figures(counts)
     return {
         "accuracy": overall.pop("accuracy"),
         "precision": _share(tp, fp),
@@ -64,7 +64,7 @@ def multiclass_figures(counts: Floats, beta: float) -> dict[str, float]:
         name: float(np.nan_to_num([figures[name] for figures in by_class]).mean())
         for name in ("precision", "recall", "f1", "f_beta")
     }
-    return _overall_figures(counts) | macro
+    return overall_figures(counts) | macro
 
 
 def f_beta(
@@ -86,7 +86,7 @@ def slopes(counts: Floats, name: str, beta: float) -> Floats:
     if name in ("balanced_accuracy", "g_mean"):
         shares = (support > 0) / np.count_nonzero(support)
         if name == "g_mean":
-            shares *= _overall_figures(counts)[name] * _ratios(support, counts.diagonal())
+            shares *= overall_figures(counts)[name] * _ratios(support, counts.diagonal())
         return _f_slopes(counts, 0.0, shares)
     seen = support + counts.sum(axis=0) > 0
     shares = np.array([0.0, 1.0]) if len(counts) == 2 else seen / seen.sum()
@@ -117,7 +117,8 @@ def _ratios(parts: Floats, wholes: Floats) -> Floats:
     return parts / np.where(wholes > 0, wholes, np.inf)
 
 
-def _overall_figures(counts: Floats) -> dict[str, float]:
+def overall_figures(counts: Floats) -> dict[str, float]:
+    """The metrics that treat all classes alike."""
     support = counts.sum(axis=1)
     recalls = counts.diagonal()[support > 0] / support[support > 0]
     return {

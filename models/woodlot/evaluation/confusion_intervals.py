@@ -1,6 +1,7 @@
 """The uncertainty of the figures that follow from a confusion matrix."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +11,7 @@ from woodlot.evaluation.confusion import (
     binary_figures,
     confusion_matrix,
     multiclass_figures,
+    overall_figures,
     slopes,
 )
 from woodlot.evaluation.intervals import (
@@ -47,52 +49,64 @@ class Confusion:
         self, actual: Integers, predicted: Integers, weights: Floats, n_classes: int, units: Units
     ) -> None:
         self.counts = confusion_matrix(actual, predicted, weights, n_classes)
-        self._actual, self._predicted, self._weights = actual, predicted, weights
-        self._units = units
+        self.actual, self.predicted, self.weights = actual, predicted, weights
+        self.units = units
 
     def figures(self, beta: float) -> dict[str, float]:
         return _figures(self.counts, beta)
 
     def estimate(self, name: str, beta: float) -> Estimate:
         by_cell = slopes(self.counts, name, beta)
-        influence = self._weights * by_cell[self._actual, self._predicted]
+        influence = self.weights * by_cell[self.actual, self.predicted]
         return Estimate(self.figures(beta)[name], influence)
 
     def intervals(self, beta: float) -> dict[str, Interval]:
         n_classes, figures = len(self.counts), self.figures(beta)
-        squares = confusion_matrix(self._actual, self._predicted, self._weights**2, n_classes)
-        by_unit = self._by_unit(squares)
+        by_unit = self._by_unit(self._squares)
         hits = np.eye(n_classes).ravel()
         rates = {"accuracy": (hits, 1 - hits)}
         if n_classes == 2:
             rates = _RATES | {"f1": _f_beta_cells(1), "f_beta": _f_beta_cells(beta)}
-        added, added_squares = self._added_rows(squares)
+        added, added_squares = self._added_rows(self._squares)
         smoothed = self.counts + added
         centres = _figures(smoothed, beta)
         intervals = {}
         for name, value in figures.items():
-            if math.isnan(value) or self._units.count < 2:
+            if math.isnan(value) or self.units.count < 2:
                 intervals[name] = UNDEFINED
             elif name in rates:
                 intervals[name] = self._rate_interval(by_unit, value, *rates[name])
             else:
                 by_cell = slopes(smoothed, name, beta).ravel()
                 variance = self._variance(by_unit, by_cell) + added_squares.ravel() @ by_cell**2
-                margin = student_quantile(self._units.count - 1) * math.sqrt(variance)
-                low = max(centres[name] - margin, -1.0 if name == "mcc" else 0.0)
-                intervals[name] = min(low, value), max(min(centres[name] + margin, 1.0), value)
+                margin = student_quantile(self.units.count - 1) * math.sqrt(variance)
+                intervals[name] = around_smoothed(name, value, centres[name], margin)
         return intervals
+
+    def smoothed_estimate(self, name: str, fraction: float) -> tuple[Estimate, float]:
+        """One of `overall_figures` after a fraction of the smoothing, and the variance it adds."""
+        added, added_squares = self._added_rows(self._squares)
+        smoothed = self.counts + fraction * added
+        by_cell = slopes(smoothed, name, 1.0)
+        influence = self.weights * by_cell[self.actual, self.predicted]
+        # Scaled before it is squared, since a nearly weightless class has huge slopes.
+        variance = sum_of_squares((np.sqrt(fraction * added_squares) * by_cell).ravel())
+        return Estimate(overall_figures(smoothed)[name], influence), variance
+
+    @cached_property
+    def _squares(self) -> Floats:
+        return confusion_matrix(self.actual, self.predicted, self.weights**2, len(self.counts))
 
     def _by_unit(self, squares: Floats) -> sparse.csr_array:
         """Units by cells. Lone entries of one cell act as a single unit in a sum of squares."""
-        if self._units.of_entry is None:
+        if self.units.of_entry is None:
             return sparse.diags_array(np.sqrt(squares.ravel()), format="csr")
-        cells = self._actual.astype(np.intp) * len(self.counts) + self._predicted
-        shape = (self._units.count, self.counts.size)
-        return sparse.csr_array((self._weights, (self._units.of_entry, cells)), shape)
+        cells = self.actual.astype(np.intp) * len(self.counts) + self.predicted
+        shape = (self.units.count, self.counts.size)
+        return sparse.csr_array((self.weights, (self.units.of_entry, cells)), shape)
 
     def _variance(self, by_unit: sparse.csr_array, by_cell: Floats) -> float:
-        return sum_of_squares(by_unit @ by_cell) / (1 - 1 / self._units.count)
+        return sum_of_squares(by_unit @ by_cell) / (1 - 1 / self.units.count)
 
     def _rate_interval(
         self, by_unit: sparse.csr_array, rate: float, part: Floats, rest: Floats
@@ -104,10 +118,10 @@ class Confusion:
         if not (0 < rate < 1 and variance > 0):
             return wilson(rate, n_units)
         trials = rate * (1 - rate) / variance
-        if self._units.of_entry is not None:
+        if self.units.of_entry is not None:
             trials *= (NORMAL_QUANTILE / student_quantile(n_units - 1)) ** 2
         # A few light mistakes must not pass for more evidence than there are rows.
-        most = self._units.n_rows if self._units.of_entry is not None else 2 * n_units
+        most = self.units.n_rows if self.units.of_entry is not None else 2 * n_units
         return wilson(rate, min(trials, most))
 
     def _added_rows(self, squares: Floats) -> tuple[Floats, Floats]:
@@ -121,9 +135,15 @@ class Confusion:
         rows = np.outer(occurs, seen) / max(int(seen.sum()) - 1, 1)
         np.fill_diagonal(rows, occurs)
         rows *= 2 / occurs.sum()
-        appearances = len(self._weights) / self._units.n_rows
+        appearances = len(self.weights) / self.units.n_rows
         typical = (appearances * squares.sum(axis=1) / np.where(occurs, support, 1))[:, None]
         return rows * typical, rows * typical**2
+
+
+def around_smoothed(name: str, value: float, centre: float, margin: float) -> Interval:
+    """The interval around the smoothed `centre`, stretched to hold the value itself."""
+    low = max(centre - margin, -1.0 if name == "mcc" else 0.0)
+    return min(low, value), max(min(centre + margin, 1.0), value)
 
 
 def _figures(counts: Floats, beta: float) -> dict[str, float]:

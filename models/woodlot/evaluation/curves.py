@@ -75,7 +75,7 @@ class Ranking:
 
     @property
     def recall(self) -> Floats:
-        return self._tpr[1:]
+        return self.tpr[1:]
 
     @cached_property
     def precision(self) -> Floats:
@@ -99,24 +99,22 @@ class Ranking:
 
     def roc_auc(self) -> float:
         """The chance that a positive row outranks a negative one, a tie counting half."""
-        return float(np.trapezoid(self._tpr, self._fpr)) if self.has_both_classes else math.nan
+        return float(np.trapezoid(self.tpr, self.fpr)) if self.has_both_classes else math.nan
 
     def average_precision(self) -> float:
         """The precision at each threshold, weighted by the recall gained there."""
-        return (
-            float(np.sum(np.diff(self._tpr) * self.precision)) if self.has_positives else math.nan
-        )
+        return float(np.sum(np.diff(self.tpr) * self.precision)) if self.has_positives else math.nan
 
     def roc_auc_slopes(self, is_positive: Bools) -> Floats:
         """How the area moves with each row's weight: DeLong's placement values, centred."""
         area = self.roc_auc()
-        of_positive = (1 - (self._fpr[1:] + self._fpr[:-1]) / 2 - area) / self.positives
-        of_negative = ((self._tpr[1:] + self._tpr[:-1]) / 2 - area) / self.negatives
+        of_positive = (1 - (self.fpr[1:] + self.fpr[:-1]) / 2 - area) / self.positives
+        of_negative = ((self.tpr[1:] + self.tpr[:-1]) / 2 - area) / self.negatives
         return self._by_row(of_negative, of_positive, is_positive)
 
     def average_precision_slopes(self, is_positive: Bools) -> Floats:
         """A row moves the precision at every lower threshold, and a positive one adds a term."""
-        reach = np.diff(self._tpr) / self.flagged
+        reach = np.diff(self.tpr) / self.flagged
         of_negative = -np.cumsum((reach * self.precision)[::-1])[::-1]
         own_term = (self.precision - self.average_precision()) / self.positives
         of_positive = of_negative + np.cumsum(reach[::-1])[::-1] + own_term
@@ -125,39 +123,49 @@ class Ranking:
     def roc_curve(self, points: int) -> RocCurve:
         if not self.has_both_classes:
             return RocCurve(fpr=[], tpr=[], thresholds=[])
-        kept = _evenly_along(self._fpr + self._tpr, points)
-        return RocCurve(
-            fpr=self._fpr[kept].tolist(),
-            tpr=self._tpr[kept].tolist(),
-            thresholds=[None, *self.thresholds[kept[1:] - 1].tolist()],
-        )
+        return thinned_roc(self.fpr, self.tpr, self.thresholds, points)
 
     def precision_recall_curve(self, points: int) -> PrecisionRecallCurve:
         if not self.has_positives:
             return PrecisionRecallCurve(precision=[], recall=[], thresholds=[])
-        recall = self._tpr[1:]
-        # Measured along the curve's upper envelope, or its saw teeth would use up the points.
-        envelope = np.maximum.accumulate(self.precision[::-1])[::-1]
-        kept = _evenly_along(recall - envelope, points)
-        return PrecisionRecallCurve(
-            precision=self.precision[kept].tolist(),
-            recall=recall[kept].tolist(),
-            thresholds=self.thresholds[kept].tolist(),
-        )
+        return thinned_precision_recall(self.precision, self.recall, self.thresholds, points)
 
     def _by_row(self, of_negative: Floats, of_positive: Floats, is_positive: Bools) -> Floats:
         return np.column_stack([of_negative, of_positive]).ravel()[2 * self.places + is_positive]
 
     @cached_property
-    def _tpr(self) -> Floats:
+    def tpr(self) -> Floats:
         return np.append(0.0, self.true_positives / self.true_positives[-1])
 
     @cached_property
-    def _fpr(self) -> Floats:
+    def fpr(self) -> Floats:
         return np.append(0.0, self.false_positives / self.false_positives[-1])
 
 
-def _evenly_along(distances: Floats, points: int) -> Integers:
+def thinned_roc(fpr: Floats, tpr: Floats, thresholds: Floats, points: int) -> RocCurve:
+    """The first point, (0, 0), has no entry in `thresholds`."""
+    kept = evenly_along(fpr + tpr, points)
+    return RocCurve(
+        fpr=fpr[kept].tolist(),
+        tpr=tpr[kept].tolist(),
+        thresholds=[None, *thresholds[kept[1:] - 1].tolist()],
+    )
+
+
+def thinned_precision_recall(
+    precision: Floats, recall: Floats, thresholds: Floats, points: int
+) -> PrecisionRecallCurve:
+    # Measured along the curve's upper envelope, or its saw teeth would use up the points.
+    envelope = np.maximum.accumulate(precision[::-1])[::-1]
+    kept = evenly_along(recall - envelope, points)
+    return PrecisionRecallCurve(
+        precision=precision[kept].tolist(),
+        recall=recall[kept].tolist(),
+        thresholds=thresholds[kept].tolist(),
+    )
+
+
+def evenly_along(distances: Floats, points: int) -> Integers:
     """At most `points` positions, both ends among them, evenly spread over rising distances."""
     if len(distances) <= points:
         return np.arange(len(distances))

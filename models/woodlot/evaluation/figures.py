@@ -1,5 +1,6 @@
-"""Every named figure of some held-out entries, with its interval.
+"""Every metric of some held-out entries taken together, with its interval.
 
+Reports use `within_folds.figures_of`, which knows when the folds must not be pooled.
 An undefined number is NaN here, and null in a report.
 """
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from woodlot.arrays import Bools, Floats, Integers
 from woodlot.evaluation.confusion_intervals import Confusion
-from woodlot.evaluation.curves import Ranking
+from woodlot.evaluation.curves import PrecisionRecallCurve, Ranking, RocCurve
 from woodlot.evaluation.intervals import (
     NORMAL_QUANTILE,
     UNDEFINED,
@@ -25,7 +26,7 @@ from woodlot.evaluation.losses import loss_estimates
 from woodlot.evaluation.records import Interval
 from woodlot.evaluation.scores import HeldOutScores
 
-_AREAS = ("roc_auc", "average_precision")
+AREAS = ("roc_auc", "average_precision")
 _PRIOR_UNITS = 10
 """The usual variance of an area counts for as much as this many units of the rarer class."""
 
@@ -34,42 +35,52 @@ class ClassFigures:
     """One class against the rest."""
 
     def __init__(self, held_out: HeldOutScores, index: int, units: Units) -> None:
-        self._held_out, self._index, self._units = held_out, index, units
+        self.held_out, self._index, self._units = held_out, index, units
         self.is_positive: Bools = held_out.actual == index
         self._influences: dict[str, Floats] = {}
 
     @cached_property
     def ranking(self) -> Ranking:
-        scores = self._held_out.scores_of(self._index)
-        return Ranking.of(scores, self.is_positive, self._held_out.weight)
+        scores = self.held_out.scores_of(self._index)
+        return Ranking.of(scores, self.is_positive, self.held_out.weight)
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether there are rows of the class and other rows to compare them with."""
+        return self.ranking.has_both_classes
+
+    @property
+    def rankings(self) -> list[tuple[float, Ranking]]:
+        """What the curves are drawn from, each with its fraction of the weight."""
+        return [(1.0, self.ranking)]
 
     @cached_property
     def confusion(self) -> Confusion:
-        is_flagged = self._held_out.predicted == self._index
+        is_flagged = self.held_out.predicted == self._index
         actual, predicted = self.is_positive.view(np.int8), is_flagged.view(np.int8)
-        return Confusion(actual, predicted, self._held_out.weight, 2, self._units)
+        return Confusion(actual, predicted, self.held_out.weight, 2, self._units)
 
     @cached_property
     def areas(self) -> dict[str, float]:
-        return {name: getattr(self.ranking, name)() for name in _AREAS}
+        return {name: getattr(self.ranking, name)() for name in AREAS}
 
     def values(self) -> dict[str, float]:
-        return self.confusion.figures(self._held_out.beta) | _with_gini(self.areas)
+        return self.confusion.figures(self.held_out.beta) | _with_gini(self.areas)
 
     def intervals(self) -> dict[str, Interval]:
-        areas = {name: _area_interval([self], name, self._units) for name in _AREAS}
-        return self.confusion.intervals(self._held_out.beta) | _with_gini_interval(areas)
+        areas = {name: _area_interval([self], name, self._units) for name in AREAS}
+        return self.confusion.intervals(self.held_out.beta) | _with_gini_interval(areas)
 
     def area_influence(self, name: str) -> Floats:
         if name not in self._influences:
             slopes = getattr(self.ranking, f"{name}_slopes")(self.is_positive)
-            self._influences[name] = self._held_out.weight * slopes
+            self._influences[name] = self.held_out.weight * slopes
         return self._influences[name]
 
     @cached_property
     def effective_sizes(self) -> tuple[float, float]:
         """Of the class and of the rest, in units."""
-        weights, count = self._held_out.weight, self._units.effective_count
+        weights, count = self.held_out.weight, self._units.effective_count
         return count(weights * self.is_positive), count(weights * ~self.is_positive)
 
     def usual_trials(self, name: str) -> float:
@@ -81,6 +92,20 @@ class ClassFigures:
         shape = (1 - area) / (2 - area) + area / (1 + area)
         return positives * negatives / (1 + ((positives + negatives) / 2 - 1) * shape)
 
+    def hidden_variance(self, name: str) -> float:
+        """The part of the usual variance, per trial, that the influence cannot show."""
+        return 0.0
+
+    def upward_bias(self, name: str) -> float:
+        """How much further down the area's interval must reach."""
+        return 0.0
+
+    def roc_curve(self, points: int) -> RocCurve:
+        return self.ranking.roc_curve(points)
+
+    def precision_recall_curve(self, points: int) -> PrecisionRecallCurve:
+        return self.ranking.precision_recall_curve(points)
+
 
 class Figures:
     """The headline figures of any task. Those of several classes are macro averages."""
@@ -91,50 +116,54 @@ class Figures:
         indices = range(len(held_out.classes or ()))
         positive = held_out.positive_index if held_out.task == "binary" else None
         self.classes = [
-            ClassFigures(held_out, index, self.units)
-            for index in (indices if positive is None else [positive])
+            self._of_class(index, position)
+            for position, index in enumerate(indices if positive is None else [positive])
         ]
 
     def values(self) -> dict[str, float]:
         losses = {name: estimate.value for name, estimate in self._losses.items()}
         if not self.classes:
             return losses
-        areas = {name: _mean_area(self.classes, name) for name in _AREAS}
-        return self._confusion.figures(self.held_out.beta) | _with_gini(areas) | losses
+        areas = {name: _mean_area(self.classes, name) for name in AREAS}
+        return self.confusion.figures(self.held_out.beta) | _with_gini(areas) | losses
 
     def intervals(self) -> dict[str, Interval]:
         losses = {name: self._loss_interval(name) for name in self._losses}
         if not self.classes:
             return losses
-        areas = {name: _area_interval(self.classes, name, self.units) for name in _AREAS}
-        return self._confusion.intervals(self.held_out.beta) | _with_gini_interval(areas) | losses
+        areas = {name: _area_interval(self.classes, name, self.units) for name in AREAS}
+        return self.confusion.intervals(self.held_out.beta) | _with_gini_interval(areas) | losses
 
     def estimate(self, name: str) -> Estimate:
         if name == "gini":
             area = self.estimate("roc_auc")
             return Estimate(2 * area.value - 1, 2 * area.influence)
-        if name in _AREAS:
+        if name in AREAS:
             parts = [each for each in self.classes if not math.isnan(each.areas[name])]
             influence = sum(each.area_influence(name) / len(parts) for each in parts)
             return Estimate(_mean_area(parts, name), influence + np.zeros(len(self.held_out.row)))
         if name in self._losses:
             return self._losses[name]
-        return self._confusion.estimate(name, self.held_out.beta)
+        return self.confusion.estimate(name, self.held_out.beta)
 
     @cached_property
     def folds(self) -> list[tuple[Integers, "Figures"]]:
         """Each fold's entries and its own figures. Empty after a single split."""
-        bare, keys = replace(self.held_out, slices={}, groups=None), self.held_out.fold_keys()
+        bare, keys = replace(self.held_out, slices={}), self.held_out.fold_keys()
         if not keys.any():
             return []
         return [(entries, Figures(bare.take(entries))) for _, entries in bare.entries_by_key(keys)]
+
+    def _of_class(self, index: int, position: int) -> ClassFigures:
+        """`position` is the class's place in `classes`, which for binary has only one."""
+        return ClassFigures(self.held_out, index, self.units)
 
     @cached_property
     def _losses(self) -> dict[str, Estimate]:
         return loss_estimates(self.held_out)
 
     @cached_property
-    def _confusion(self) -> Confusion:
+    def confusion(self) -> Confusion:
         entries = self.held_out
         if entries.task == "binary":
             return self.classes[0].confusion
@@ -177,7 +206,7 @@ def _area_interval(classes: list[ClassFigures], name: str, units: Units) -> Inte
     A handful of well-ranked positives shows almost no variance, and a perfect ranking none.
     """
     area = _mean_area(classes, name)
-    parts = [each for each in classes if each.ranking.has_both_classes]
+    parts = [each for each in classes if each.is_ranked]
     if not parts or units.count < 2:
         return UNDEFINED
     per_trial = sum(1 / each.usual_trials(name) for each in parts) / len(parts) ** 2
@@ -186,9 +215,12 @@ def _area_interval(classes: list[ClassFigures], name: str, units: Units) -> Inte
         found = (units.margin(influence) / NORMAL_QUANTILE) ** 2 / (area * (1 - area))
         evidence = sum(min(each.effective_sizes) for each in parts)
         # The usual variance takes a group for a single row, so it says less the larger they are.
-        prior = _PRIOR_UNITS * units.count / units.n_rows
+        trust = units.count / units.n_rows
+        prior = _PRIOR_UNITS * trust
+        found += trust * sum(each.hidden_variance(name) for each in parts) / len(parts) ** 2
         per_trial = (evidence * found + prior * per_trial) / (evidence + prior)
-    return wilson(area, 1 / per_trial)
+    bias = sum(each.upward_bias(name) for each in parts) / len(parts)
+    return wilson(max(area - bias, 0.0), 1 / per_trial)[0], wilson(area, 1 / per_trial)[1]
 
 
 def _with_gini(areas: dict[str, float]) -> dict[str, float]:

@@ -14,15 +14,13 @@ from woodlot.evaluation.breakdown import (
     Baseline,
     FoldReport,
     Subgroup,
-    WithinFolds,
     baseline,
     per_fold,
     per_subgroup,
-    ranking_within_folds,
 )
-from woodlot.evaluation.confusion import confusion_matrix
+from woodlot.evaluation.confusion import confusion_matrix, overall_figures
 from woodlot.evaluation.curves import PrecisionRecallCurve, RocCurve
-from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
+from woodlot.evaluation.figures import ClassFigures, Figures, intervals_with_nulls, with_nulls
 from woodlot.evaluation.operating_points import (
     Gains,
     NetBenefit,
@@ -40,6 +38,7 @@ from woodlot.evaluation.records import (
 )
 from woodlot.evaluation.scores import HeldOutScores
 from woodlot.evaluation.thresholds import stored_goal
+from woodlot.evaluation.within_folds import SKILL_METRICS, FiguresWithinFolds, figures_of
 from woodlot.schema import Label, Task
 
 _DEFAULT_POINTS = 200
@@ -62,6 +61,18 @@ class ClassReport(BaseModel):
     intervals: dict[str, Interval | None]
     roc: RocCurve
     precision_recall: PrecisionRecallCurve
+
+
+class WithinFolds(BaseModel):
+    """The metrics that are measured within each fold of groups or periods, if they are defined."""
+
+    metrics: dict[str, float]
+    intervals: dict[str, Interval | None]
+    headline: bool = Field(
+        False,
+        description="Whether the report's own `metrics` and curves are measured this way. False "
+        "only in reports stored by release 0.1.0, where pooling the folds made little difference.",
+    )
 
 
 class Report(BaseModel):
@@ -122,7 +133,8 @@ def build_report(
         held_out = held_out.take(np.argsort(-held_out.scores))
     if threshold is not None:
         held_out = held_out.decided_at(threshold)
-    figures = Figures(held_out)
+    figures = figures_of(held_out)
+    metrics, intervals = with_nulls(figures.values()), intervals_with_nulls(figures.intervals())
     if held_out.task == "binary":
         fields = _binary_fields(figures, threshold, points or _DEFAULT_POINTS)
     elif held_out.task == "multiclass":
@@ -135,9 +147,10 @@ def build_report(
             "confusion_matrix": _confusion(held_out, held_out.classes),
             "reliability": reliability(held_out),
         }
+    if isinstance(figures, FiguresWithinFolds):
+        fields["within_folds"] = _within_folds(metrics, intervals)
     if_any: dict[str, Any] = {
         "slices": {column: per_subgroup(held_out, column) for column in held_out.slices},
-        "within_folds": ranking_within_folds(figures),
         "learning_curve": held_out.learning_curve,
         # Through their dumps, so that fields left at their defaults are sent too.
         "leaderboard": [row.model_dump() for row in held_out.leaderboard],
@@ -146,8 +159,8 @@ def build_report(
     return Report(
         task=held_out.task,
         validation=held_out.validation,
-        metrics=with_nulls(figures.values()),
-        intervals=intervals_with_nulls(figures.intervals()),
+        metrics=metrics,
+        intervals=intervals,
         baseline=baseline(held_out, threshold),
         per_fold=per_fold(figures, threshold),
         **fields,
@@ -172,20 +185,56 @@ def _check_options(
 
 
 def _binary_fields(figures: Figures, what_if: float | None, points: int) -> dict[str, Any]:
-    held_out, ranking = figures.held_out, figures.classes[0].ranking
+    held_out, (positive,) = figures.held_out, figures.classes
     assert held_out.classes is not None and held_out.positive_index is not None  # noqa: PT018
     threshold = held_out.threshold if what_if is None else what_if
     goal = stored_goal(held_out.threshold_choice.goal) if held_out.threshold_choice else None
+    table = threshold_table(positive.ranking, held_out.beta, threshold, goal)
+    if isinstance(figures, FiguresWithinFolds):
+        for point in (*table.rows, *table.best.values()):
+            point.metrics |= _skill_at(positive, point.threshold)
     return {
         "positive_class": held_out.classes[held_out.positive_index],
         "threshold": threshold,
         "served_threshold": held_out.threshold,
-        "roc": ranking.roc_curve(points),
-        "precision_recall": ranking.precision_recall_curve(points),
-        "threshold_table": threshold_table(ranking, held_out.beta, threshold, goal),
-        "gains": gains(ranking),
-        "net_benefit": net_benefit(ranking),
+        "roc": positive.roc_curve(points),
+        "precision_recall": positive.precision_recall_curve(points),
+        "threshold_table": table,
+        "gains": _mean_gains(positive),
+        "net_benefit": net_benefit(positive.ranking),
     }
+
+
+def _skill_at(positive: ClassFigures, threshold: float) -> dict[str, float | None]:
+    """The threshold table's comparisons with chance, as means over the folds."""
+    if not positive.rankings:
+        return {"mcc": None, "youden": None}
+    mcc = youden = 0.0
+    for fraction, ranking in positive.rankings:
+        (tp,), (fp,) = ranking.flagged_at(np.array([threshold]))
+        counts = np.array([[ranking.negatives - fp, fp], [ranking.positives - tp, tp]])
+        mcc += fraction * overall_figures(counts)["mcc"]
+        youden += fraction * float(tp / ranking.positives - fp / ranking.negatives)
+    return {"mcc": mcc, "youden": youden}
+
+
+def _mean_gains(positive: ClassFigures) -> Gains:
+    """Each fold flags the same fraction of its own rows."""
+    if not (rankings := positive.rankings):
+        return Gains(share=[], gain=[], lift=[])
+    curves = [gains(ranking) for _, ranking in rankings]
+    share, fractions = curves[0].share, [fraction for fraction, _ in rankings]
+    gain = np.average([curve.gain for curve in curves], axis=0, weights=fractions)
+    return Gains(share=share, gain=gain.tolist(), lift=(gain / share).tolist())
+
+
+def _within_folds(
+    metrics: dict[str, float | None], intervals: dict[str, Interval | None]
+) -> WithinFolds:
+    defined = {name: value for name in SKILL_METRICS if (value := metrics.get(name)) is not None}
+    return WithinFolds(
+        metrics=defined, intervals={name: intervals[name] for name in defined}, headline=True
+    )
 
 
 def _per_class(figures: Figures, points: int | None) -> list[ClassReport]:
@@ -198,8 +247,8 @@ def _per_class(figures: Figures, points: int | None) -> list[ClassReport]:
             support=support,
             metrics=with_nulls(each.values()),
             intervals=intervals_with_nulls(each.intervals()),
-            roc=each.ranking.roc_curve(points),
-            precision_recall=each.ranking.precision_recall_curve(points),
+            roc=each.roc_curve(points),
+            precision_recall=each.precision_recall_curve(points),
         )
         for label, support, each in zip(
             held_out.classes or (), _whole_if_possible(supports), figures.classes, strict=True

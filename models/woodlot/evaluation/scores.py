@@ -69,6 +69,8 @@ class HeldOutScores:
     threshold: float | None = None
     """The served model's."""
     beta: float = 1.0
+    pool_folds: bool = False
+    """Pool even folds of groups or periods, as release 0.1.0 did. It is not stored."""
 
     folds: list[FoldRecord] = field(default_factory=list)
     """Without these, the trivial model comes from the held-out rows."""

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from woodlot_service import vocabulary
 from woodlot_service.cli.output import number, show, show_table
-from woodlot_service.vocabulary import metric_title
 
 if TYPE_CHECKING:
     from woodlot_service.client import Metrics, Model
@@ -60,12 +60,15 @@ def _show_heading(report: "Metrics", model: "Model | None") -> None:
         served = report.served_threshold
         what_if = "" if served in (None, report.threshold) else f"; the model uses {served:.4g}"
         show(f"A row is {report.positive_class} from a score of {report.threshold:.4g}{what_if}")
-    held_out = report.validation
-    method = [held_out.method]
-    method += [f"by {held_out.column}"] if held_out.column else []
-    method += [f"{held_out.folds} folds"] if held_out.folds else []
-    method += [f"{held_out.repeats} repeats"] if (held_out.repeats or 1) > 1 else []
-    show(f"Measured on {held_out.rows:,} held-out rows ({', '.join(method)})")
+    if (choice := report.threshold_choice) and (matrix := report.confusion_matrix):
+        show(vocabulary.threshold_goal(choice["goal"], report.positive_class, matrix.labels))
+    of_folds = (fold.get("threshold") for fold in report.per_fold)
+    if note := vocabulary.fold_thresholds(report.threshold, of_folds):
+        show(note)
+    held_out = report.validation.model_dump()
+    show(f"Measured on {held_out['rows']:,} held-out rows ({vocabulary.validation(held_out)})")
+    if reason := held_out.get("reason"):
+        show(f"Why: {reason}")
 
 
 def _show_figures(report: "Metrics") -> None:
@@ -86,11 +89,8 @@ def _show_figures(report: "Metrics") -> None:
     )
     if report.task == "multiclass":
         show("ROC AUC, precision, recall and F-scores are means over the classes.")
-    if report.within_folds:
-        area, interval = (
-            report.within_folds[part].get("roc_auc") for part in ("metrics", "intervals")
-        )
-        show(f"ROC AUC within folds: {number(area)} ({_span(interval)})")
+    if report.within_folds and report.within_folds.get("headline"):
+        show(vocabulary.within_folds(report.task))
 
 
 def _show_confusion(report: "Metrics") -> None:
@@ -183,7 +183,7 @@ def _section(title: str) -> None:
 
 
 def _title(name: str, report: "Metrics") -> str:
-    return f"F{report.beta:g}" if name == "f_beta" else metric_title(name)
+    return f"F{report.beta:g}" if name == "f_beta" else vocabulary.metric_title(name)
 
 
 def _span(interval: tuple[float, float] | None) -> str:

@@ -42,7 +42,8 @@ async def read_metrics(service: Service, id: str, **asked: float | None) -> dict
     report = await run_in_threadpool(store.get_report, service.database, id)
     figures = report.figures
     if options := {name: value for name, value in asked.items() if value is not None}:
-        figures = await service.run_heavy(
+        # Merged, because a pooled report of release 0.1.0 has `within_folds` only as stored.
+        figures = figures | await service.run_heavy(
             lambda: store.compute_figures(store.load_scores(service.database, report), **options)
         )
     return {"id": report.id, **figures, "warnings": report.warnings}

@@ -1,5 +1,6 @@
 """Stores and finds reports, and the held-out scores that they are computed from."""
 
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import delete
@@ -59,4 +60,6 @@ def delete_report(database: Database, reference: str) -> None:
 
 
 def load_scores(database: Database, report: ReportRecord) -> HeldOutScores:
-    return HeldOutScores.from_bytes(read_blob(database, report.scores_id, "report"))
+    """A report that release 0.1.0 pooled stays pooled, so that its what-ifs agree with it."""
+    scores = HeldOutScores.from_bytes(read_blob(database, report.scores_id, "report"))
+    return replace(scores, pool_folds=not report.figures.get("within_folds", {}).get("headline"))

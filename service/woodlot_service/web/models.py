@@ -86,17 +86,17 @@ def compare_models(service: CurrentService, request: Request) -> Response:
     models = [ModelDetail.in_full(get_model(service.database, id)) for id in ids]
     reports = [stored_report(service, model.id) for model in models]
     same_question = len({(each.target, each.task, each.positive_class) for each in models}) == 1
-    same_rows = all(
-        (model.dataset_id, report.validation) == (models[0].dataset_id, reports[0].validation)
+    splits = {
+        (model.dataset_id, report.validation.model_dump_json(exclude={"reason"}))
         for model, report in zip(models, reports, strict=True)
-    )
+    }
     return page(
         request,
         "models/compare.html",
         models=models,
         reports=reports,
         same_question=same_question,
-        same_rows=same_rows,
+        same_rows=len(splits) == 1,
         directions=RANKABLE_METRICS[models[0].task] if same_question else {},
         charts=report_charts.compared(reports) if same_question else [],
         aliases=lookups.aliases_by_model(service),

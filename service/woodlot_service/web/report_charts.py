@@ -58,7 +58,8 @@ def _classes(report: Report) -> _Named:
 
 
 def _at_threshold(report: Report, x: str, y: str) -> list[Series]:
-    if report.task != "binary":
+    # The pooled counts do not lie on a mean of the folds' curves.
+    if report.task != "binary" or (report.within_folds and report.within_folds.headline):
         return []
     return [Series([report.metrics[x]], [report.metrics[y]], "At the threshold", 2, "spot")]
 

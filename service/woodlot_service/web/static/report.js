@@ -10,7 +10,7 @@ async function fetchHtml(form, query) {
 }
 
 export function decide(form) {
-  // Only what was moved: until then, each fold's own threshold decides its rows.
+  // Only what was moved: the fields show the model's own threshold rounded.
   const asked = {};
   const update = keepingUp(form, async () => {
     const parts = new DOMParser().parseFromString(await fetchHtml(form, asked), "text/html");
