@@ -14,10 +14,11 @@ _TABLE = [
         "joined": f"{1 + index % 28:02}/{1 + index % 12:02}/2024",
         "member": index % 3 == 0,
         "floor": index % 4,
+        "rent": f"{index % 50}.25",
     }
     for index, row in enumerate(ROWS)
 ]
-_FEATURES = ["months", "plan", "joined", "member", "floor"]
+_FEATURES = ["months", "plan", "joined", "member", "floor", "rent"]
 
 
 def rewritten(column, change):
@@ -67,6 +68,7 @@ def alias_of(api, model_id):
 
 
 FLOOR_AS_CATEGORY = as_category("floor")
+SENTINEL = first_row_with(floor=-999) | {"reading": {"missing": "-999"}}
 MOOD = {"target": "mood"}
 COMPATIBLE = {
     "fewer inputs": ({}, {"features": ["months"]}),
@@ -78,6 +80,7 @@ COMPATIBLE = {
         {},
         rewritten("member", {True: "Yes", False: "No"}.get) | as_category("member"),
     ),
+    "a new marker of missing values": ({}, SENTINEL),
     "numerals, now as numbers": (FLOOR_AS_CATEGORY, {}),
 }
 INCOMPATIBLE = {
@@ -91,6 +94,13 @@ INCOMPATIBLE = {
     ),
     "recoded categories": ({}, rewritten("plan", "tier-{}".format), "none of the categories"),
     "another date order": ({}, rewritten("joined", month_first), "month first, not day first"),
+    "another decimal mark": (
+        {},
+        rewritten("rent", lambda rent: rent.replace(".", ",")),
+        "'rent' with the decimal mark ',', not '.'",
+    ),
+    "a sentinel, now a number": (SENTINEL, {}, "does not read '-999' in 'floor' as missing"),
+    "a missing word, now refused": (first_row_with(rent="ask"), {}, "'ask' in 'rent' as missing"),
     "another target": ({}, renamed(left="renewed"), "predicts 'renewed', not 'left'"),
     "another task": ({}, labelled(0, 1, task="regression"), "task is regression, not binary"),
     "another positive class": ({}, {"positive_class": "No"}, 'class "No", not "Yes"'),

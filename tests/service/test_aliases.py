@@ -82,8 +82,7 @@ def test_a_switch_from_a_stale_view_changes_nothing(api, name, model_id):
     assert "does not exist" in refusal(api.put(path, json=switch), 409, "alias_moved")
     point(api, name, first)
     alias = ok(api.put(path, json=switch))
-    assert ok(api.put(path, json=switch)) == alias  # A retry succeeds, and is no further switch.
-    for stale in ({"model_id": third, "force": True}, {"expected_model_id": third}):
+    for stale in ({}, {"model_id": third, "force": True}, {"expected_model_id": third}):
         assert second in refusal(api.put(path, json=switch | stale), 409, "alias_moved")
     assert ok(api.get(path)) == alias
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.api import COSTLY, ROWS, WANT_CSV, ok, run_job, trained
+from tests.archives import with_manifest
 
 TENSORS = [
     {"name": "months", "datatype": "FP64", "shape": [1], "data": [30]},
@@ -37,3 +38,12 @@ def test_every_form_of_reply_names_class_costs(api, dataset_id, fields, rule):
 def test_a_binary_reply_has_its_threshold_instead(api, model_id):
     reply = ok(api.post("/predict", json={"model_id": model_id, "rows": ROWS[:1]}))
     assert ("threshold" in reply, "decision_rule" in reply) == (True, False)
+
+
+def test_a_binary_model_without_a_threshold_names_its_rule(api):
+    costs = {"target": "left", "params": {"max_depth": 3, "class_weight": {"Yes": 20}}}
+    archive = api.get(f"/models/{trained(api, **COSTLY | costs)}/download").content
+    archive = with_manifest(archive, lambda manifest: manifest.update(threshold=None))
+    request = {"model_id": ok(api.post("/models", content=archive), 201)["id"], "rows": ROWS[:1]}
+    assert ok(api.post("/predict", json=request))["decision_rule"] == "class_costs"
+    assert "decision_rule" not in ok(api.post("/predict", json=request | {"threshold": 0.5}))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from woodlot.data import UNSEEN_CATEGORY
 from woodlot.errors import Notice
 from woodlot.schema.cells import quote, quote_some
-from woodlot.schema.columns import UnreadableCellError
+from woodlot.schema.columns import CellParser, UnreadableCellError
 from woodlot.schema.inputs import Input, InputEncoder
 from woodlot.schema.names import match_names
 from woodlot_service.database.tables import ModelRecord
@@ -49,35 +49,52 @@ class BreakingChanges(NamedTuple):
 
 def _input_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
     sent, needed = (
-        {column["name"]: column for column in model.description["input_schema"]}
+        {column["name"]: _input(column) for column in model.description["input_schema"]}
         for model in (before, after)
     )
     sent_as = match_names(needed, sent)
     if added := [name for name in needed if name not in sent_as]:
         yield f"the new model also needs {quote_some(added, _MOST_SHOWN)}"
     for name, old_name in sent_as.items():
-        # Release 0.1.0 did not store a column's parsing rules, so those count as unchanged.
-        old, new = _input(sent[old_name]), _input(sent[old_name] | needed[name])
-        if change := _column_change(old, new):
-            yield change
+        old, new = sent[old_name], needed[name]
+        if _reads_values_of(old, new):
+            yield from _parsing_changes(old, new)
+        else:
+            yield _type_change(old, new)
 
 
 def _input(stored: dict[str, Any]) -> Input:
     return Input.model_validate(stored | {"categories": stored["categories"] or []})
 
 
-def _column_change(old: Input, new: Input) -> str | None:
+def _parsing_changes(old: Input, new: Input) -> Iterator[str]:
     reads = f"the new model reads {new.name!r}"
     if old.type == new.type == "datetime" and old.day_first not in (None, new.day_first):
-        return f"{reads} {_DATE_FORMATS[new.day_first]}, not {_DATE_FORMATS[old.day_first]}"
-    if _reads_values_of(old, new):
-        return None
+        yield f"{reads} {_DATE_FORMATS[new.day_first]}, not {_DATE_FORMATS[old.day_first]}"
+    has_marks = old.has_thousands_marks or not old.whole
+    if old.type == new.type == "number" and has_marks and old.decimal != new.decimal:
+        yield f"{reads} with the decimal mark {new.decimal!r}, not {old.decimal!r}"
+    if old.has_gaps and not new.holds_words:
+        parser = CellParser(new)
+        if lost := [marker for marker in old.missing if not _reads_as_missing(parser, marker)]:
+            yield f"the new model does not read {quote_some(lost)} in {new.name!r} as missing"
+
+
+def _reads_as_missing(parser: CellParser, marker: str) -> bool:
+    try:
+        return parser(marker) is None
+    except UnreadableCellError:
+        return False
+
+
+def _type_change(old: Input, new: Input) -> str:
     if old.holds_words and new.holds_words:
         return (
             f"the new model knows none of the categories of {new.name!r}, "
             f"such as {quote(old.categories[0])}"
         )
-    return f"{reads} as {_TYPE_NAMES[new.type]}, not as {_TYPE_NAMES[old.type]}"
+    old_type, new_type = _TYPE_NAMES[old.type], _TYPE_NAMES[new.type]
+    return f"the new model reads {new.name!r} as {new_type}, not as {old_type}"
 
 
 def _reads_values_of(old: Input, new: Input) -> bool:

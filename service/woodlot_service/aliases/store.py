@@ -21,7 +21,7 @@ def get_alias(database: Database, name: str) -> AliasRecord:
 
 
 def set_alias(database: Database, name: str, asked: AliasBody) -> AliasRecord:
-    """Setting the model that it already has changes nothing, so a retry is harmless."""
+    """Setting the model that it already has changes nothing, not even the history."""
     if not ALIAS_NAME.fullmatch(name):
         raise InputError("invalid_alias", ALIAS_RULE)
     with suppress(IntegrityError):  # Another request created it first.
@@ -58,8 +58,6 @@ def _set(database: Database, name: str, asked: AliasBody) -> AliasRecord:
     with database.write() as session:
         alias = find(session, AliasRecord, name, lock=True)
         model = find_model(session, asked.model_id, lock=True)
-        if alias is not None and _is_retry(alias, model.id, asked.expected_model_id):
-            return alias
         _check_expected(name, alias, asked.expected_model_id)
         if alias is None:
             alias = AliasRecord(id=name, previous_model_ids=[], history=[])
@@ -76,11 +74,6 @@ def _set(database: Database, name: str, asked: AliasBody) -> AliasRecord:
             raise ServiceError(409, "incompatible_model", message, causes=changes.causes)
         alias.previous_model_ids = [*alias.previous_model_ids, alias.model_id]
         return _switch(alias, model, changes, "set", asked.note)
-
-
-def _is_retry(alias: AliasRecord, model_id: str, expected_id: str | None) -> bool:
-    """Whether the last switch was this very one, from the expected model to the requested one."""
-    return [switch["model_id"] for switch in alias.history[:2]] == [model_id, expected_id]
 
 
 def _check_expected(name: str, alias: AliasRecord | None, expected_id: str | None) -> None:

@@ -151,7 +151,9 @@ class Client:
         """Point an alias at a model. One that would break the alias's callers needs `force`."""
         options = {"force": force or None, "expected_model_id": expected_model_id, "note": note}
         request = as_json({"model_id": model_id} | options)
-        return self._server.ask(Alias, "PUT", route("aliases", alias), **request)
+        # A repeated switch that expects a model would be refused because of the first one.
+        path, repeatable = route("aliases", alias), expected_model_id is None
+        return self._server.ask(Alias, "PUT", path, repeatable=repeatable, **request)
 
     def rollback(
         self, alias: str, *, expected_model_id: str | None = None, note: str | None = None

@@ -71,8 +71,8 @@ class Connection:
         into: Path | None = None,
         **request: Any,
     ) -> httpx.Response:
-        """`repeatable` says that a second arrival changes nothing, as with any GET or PUT."""
-        repeatable = repeatable or method in ("GET", "PUT")
+        """`repeatable` says that a second arrival changes nothing, as with any GET."""
+        repeatable = repeatable or method == "GET"
         for attempt in itertools.count():
             is_last = attempt >= self._retries
             pause = min(_FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS)

@@ -23,7 +23,7 @@ def as_json(granted: KeyScope, answer: Answer) -> Response:
             "scores": scored.scores.tolist(),
             "threshold": scored.threshold,
         }
-    elif scored.probabilities is not None:
+    if scored.probabilities is not None and scored.threshold is None:
         reply["decision_rule"] = model.decision_rule
     if explanations is not None:
         reply["explanations"] = list(map(_explanation_fields, explanations))

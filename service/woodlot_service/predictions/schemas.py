@@ -64,8 +64,8 @@ class Predictions(BaseModel):
     threshold: float | None = Field(None, description="A score at or above this is positive.")
     decision_rule: Literal["highest_probability", "class_costs"] | None = Field(
         None,
-        description="Multiclass only. With `class_costs`, a prediction need not be the class with "
-        "the highest probability.",
+        description="For a classifier with no threshold. With `class_costs`, a prediction need "
+        "not be the class with the highest probability.",
     )
     explanations: list[RowExplanation] | None = None
     kept: list[dict[str, Any]] | None = None

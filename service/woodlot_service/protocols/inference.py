@@ -125,7 +125,7 @@ def write_reply(name: str, request: InferenceRequest, answer: Answer) -> Respons
         binaries.append(binary)
     classes = to_json(target.classes).decode() if target.classes else None
     parameters = {"classes": classes, "threshold": scored.threshold}
-    if target.task == "multiclass":
+    if target.classes and scored.threshold is None:
         parameters["decision_rule"] = answer.served.model.decision_rule
     reply = {
         "model_name": name,

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -34,6 +35,7 @@ def test_what_may_have_happened_is_not_sent_again(relayed, relay, table, fault):
     calls = [
         (relayed.upload, table),
         (relayed.rollback, "absent"),
+        (partial(relayed.promote, "absent", expected_model_id="absent"), "absent"),
         (relayed.delete_model, "absent"),
     ]
     for method, argument in calls:

@@ -47,7 +47,7 @@ export function tryRow(form) {
 
 function certainty({ classes, probabilities, positive_class: positive, scores, threshold }) {
   if (!classes) return "";
-  if (scores) {
+  if (scores && threshold !== null) {
     return `The chance of “${positive}” is ${percent(scores[0])}. A row is flagged from ${percent(threshold)} up.`;
   }
   const ranked = classes.map((label, at) => [label, probabilities[0][at]]).sort((a, b) => b[1] - a[1]);
