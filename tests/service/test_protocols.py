@@ -59,7 +59,7 @@ def test_the_server_and_its_models_are_described(client, model_id):
 @pytest.mark.parametrize("target", ["left", "mood", "spend"])
 def test_inference_gives_what_predict_does(api, client, dataset_id, target):
     model_id = trained(api, dataset_id=dataset_id, target=target)
-    ok(api.put("/aliases/inferred", json={"model_id": model_id}))
+    ok(api.put("/aliases/inferred", json={"model_id": model_id, "force": True}))
     metadata, expected = client.get_model_metadata("inferred"), predicted(api, model_id)
     for binary in (True, False):
         # The client writes no NaN in JSON, so there the first row's gap is left out.
