@@ -68,8 +68,8 @@ def test_a_loaded_model_takes_frames_and_rows_alike(stored):
 
 
 def test_a_newer_format_is_refused_by_name(stored):
-    with pytest.raises(InputError, match=r"version 2.*upgrade"):
-        archive.from_bytes(with_manifest(stored, lambda manifest: manifest.update(version=2)))
+    with pytest.raises(InputError, match=r"version 3.*upgrade"):
+        archive.from_bytes(with_manifest(stored, lambda manifest: manifest.update(version=3)))
 
 
 def test_an_archive_opens_after_a_predictor_gains_a_field_with_a_default(stored, monkeypatch):

@@ -21,7 +21,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import numpy as np
 from pydantic import ValidationError
 
-from woodlot.arrays import Array, Floats
+from woodlot.arrays import Array, Floats, Integers
 from woodlot.ensembles.calibration import Curve
 from woodlot.errors import InputError
 from woodlot.explain.permutation import PermutationImportances
@@ -47,6 +47,7 @@ def to_bytes(model: TrainedModel) -> bytes:
         predictor=_pack(model.predictor, arrays),
         permutation=_pack(model.permutation, arrays),
         background=_pack(model.background, arrays),
+        training_hashes=_pack(model.training_hashes, arrays),
     )
     buffer = io.BytesIO()
     # A bare ZipInfo has a fixed date, so that equal models give equal bytes.
@@ -103,6 +104,7 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
         choices=manifest.choices,
         permutation=parts.unpack(manifest.permutation, PermutationImportances | None),
         background=parts.unpack(manifest.background, Floats | None),
+        training_hashes=parts.unpack(manifest.training_hashes, Integers | None),
     )
     model.check()
     return model

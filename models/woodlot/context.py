@@ -25,6 +25,8 @@ class FitContext:
     notices: list[Notice] = field(default_factory=list)
     cluster: Hosts | None = None
     """Takes the members of forests and bagging."""
+    is_provisional: bool = False
+    """True where the model is only measured, and another is then fitted on all rows."""
     stage: str = ""
     progress_span: tuple[float, float] = (0.0, 1.0)
 

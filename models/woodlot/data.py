@@ -115,7 +115,11 @@ class TrainingSet:
 
     def with_mean_weight_one(self) -> "TrainingSet":
         """Penalties and least leaf weights are absolute, and suit rows that weigh about 1."""
-        return replace(self, weights=self.weights / self.weights[self.weights > 0].mean())
+        if self.weights.min() == self.weights.max() == 1:
+            return self
+        fractions, exponents = np.frexp(self.weights / self.weights[self.weights > 0].mean())
+        # Rounded, since the last bits depend on the weights' unit and could tip a split.
+        return replace(self, weights=np.ldexp(fractions.astype(np.float32), exponents, dtype=float))
 
     def class_sizes(self) -> Integers:
         """How many rows of each class have some weight."""

@@ -7,15 +7,17 @@ Each function records on the estimator what scikit-learn expects (`n_features_in
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import issparse
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from woodlot.arrays import Floats
+from woodlot.arrays import Array, Floats
 from woodlot.data import FeatureMatrix, TrainingSet
-from woodlot.errors import InputError, raise_as_warnings
+from woodlot.errors import InputError, Notice, raise_as_warnings
 from woodlot.schema import Schema
+from woodlot.schema.letter_case import find_case_variants
 
 _MOST_FILLED_BYTES = 2**30
 
@@ -38,6 +40,7 @@ def training_set(
     else:
         estimator._schema = None
         features = _numeric_features(estimator, X, reset=True)
+    is_declared = "categor" in str(getattr(y, "dtype", "")).lower()
     y = column_or_1d(y, warn=True)
     y = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, input_name="y")
     check_consistent_length(features.values, y)
@@ -48,10 +51,29 @@ def training_set(
         return TrainingSet(features, targets, weights, n_classes=0, feature_names=names)
     check_classification_targets(y)
     estimator.classes_, indices = np.unique(y, return_inverse=True)
+    if not is_declared and isinstance(estimator.classes_[0], str):
+        estimator.classes_, indices = _with_case_merged(estimator.classes_, indices)
     classes = tuple(estimator.classes_.tolist())
     return TrainingSet(
         features, indices.astype(np.int64), weights, len(classes), classes, feature_names=names
     )
+
+
+def _with_case_merged(classes: Array, indices: Array) -> tuple[Array, Array]:
+    """Labels such as Yes and yes become one class, in the commonest spelling."""
+    labels = classes.tolist()
+    variants = find_case_variants([pa.chunked_array([pa.array(labels).take(indices)])])
+    if not variants:
+        return classes, indices
+    rarer, commonest = next(iter(variants.items()))
+    message = (
+        f"the label {rarer!r} was taken as {commonest!r}, which scikit-learn's metrics do not do; "
+        "spell them alike in y, or give y a categorical dtype to keep them apart"
+    )
+    raise_as_warnings([Notice("case_variants", message)])
+    spelled = np.array([variants.get(label, label) for label in labels], classes.dtype)
+    merged, index_of_class = np.unique(spelled, return_inverse=True)
+    return merged, index_of_class[indices]
 
 
 def feature_matrix(estimator: Any, X: Any) -> FeatureMatrix:

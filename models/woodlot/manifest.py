@@ -51,9 +51,10 @@ class Manifest(_Strict):
     request: dict[str, Any]
     choices: list[TuningChoice] | None = None
     predictor: Any
-    """This and the next two are as `archive` packs them."""
+    """This and the next three are as `archive` packs them."""
     permutation: Any = None
     background: Any = None
+    training_hashes: Any = None
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(by_alias=True), allow_nan=False)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats
+from woodlot.arrays import Array, Floats, Integers
 from woodlot.data import FeatureMatrix
 from woodlot.ensembles.calibration import Calibrated, answer_from
 from woodlot.ensembles.tuning import TuningChoice
@@ -55,6 +55,8 @@ class TrainedModel:
     """Measured on the rows that validation held out."""
     background: Floats | None = None
     """Made-up typical rows, which a model without exact explanations is explained against."""
+    training_hashes: Integers | None = None
+    """A hash of each row that it was fitted on, unless those were very many."""
 
     def check(self) -> None:
         """Refuse stored parts that do not fit together."""
@@ -64,6 +66,8 @@ class TrainedModel:
             self.permutation.check(len(self.schema.columns))
         if self.background is not None:
             check_background(self.background, category_counts)
+        if (hashes := self.training_hashes) is not None:
+            require(hashes.ndim == 1 and hashes.size > 0, "its training rows' hashes are no list")
         for model, features, _ in self._tree_members:
             nodes = model.trees.nodes
             listing = np.unique(nodes["feature"][nodes["n_listed"] > 0])

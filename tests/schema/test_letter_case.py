@@ -118,3 +118,11 @@ def test_onnx_takes_the_spellings_of_training_and_the_usual_cases():
     cells = ["New York", "nEW yORK", "NEW YORK", "new york", "New york", "Köln", "KÖLN", "Bath"]
     predictions = assert_agrees(model, as_rows(cells)).predictions
     assert [predictions.index(each) for each in predictions] == [0, 0, 0, 0, 0, 5, 5, 7]
+
+
+def test_an_estimator_merges_labels_unless_they_are_categorical():
+    X, y = [[0], [1], [2], [3]], pd.Series(["Yes", "yes", "Yes", "No"])
+    with pytest.warns(UserWarning, match="'yes' was taken as 'Yes'"):
+        model = woodlot.DecisionTreeClassifier().fit(X, y)
+    assert model.predict(X).tolist() == ["Yes", "Yes", "Yes", "No"]
+    assert model.fit(X, y.astype("category")).classes_.tolist() == ["No", "Yes", "yes"]

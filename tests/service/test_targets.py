@@ -70,3 +70,24 @@ def test_a_censored_feature_is_large_and_not_missing(api):
     job = run_job(api, "/batch-predictions", model_id=model_id, dataset_id=dataset_id, keep=["*"])
     scored = read_csv(api.get(job["links"]["download"]))
     assert {float(row["prediction"]) for row in scored if row["spend"] == ">150"} == {censored}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"resampler": "random_over"},
+        {"params": {"class_weight": "balanced"}},
+        {"metric": "log_loss"},
+    ],
+)
+def test_a_setting_for_classes_makes_counts_classes(api, settings):
+    rows = [row | {"visits": at % 4} for at, row in enumerate(ROWS)]
+    model_id = trained(api, dataset_id=stored(api, rows), target="visits", **settings)
+    assert ok(api.get(f"/models/{model_id}"))["task"] == "multiclass"
+
+
+def test_a_slice_is_one_subgroup_in_any_letter_case(api):
+    rows = [row | {"plan": row["plan"].upper()} for row in ROWS[:40]] + ROWS[40:]
+    model_id = trained(api, dataset_id=stored(api, rows), slices=["plan"])
+    subgroups = ok(api.get(f"/metrics/{model_id}"))["slices"]["plan"]
+    assert {each["label"] for each in subgroups} == {"basic", "plus", "pro"}

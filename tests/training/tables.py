@@ -38,5 +38,10 @@ def trained(columns, context=None, **fields):
     return train(planned(columns, **fields), context or FitContext())
 
 
+def served_on(outcome, columns):
+    model = outcome.model
+    return model.score(model.schema.encode_rows(rows_of(columns))[0])
+
+
 def codes(result):
     return [notice.code for notice in result.notices]

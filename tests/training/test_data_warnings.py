@@ -4,13 +4,8 @@ import numpy as np
 import pytest
 
 from tests.explain.models import prepared
-from tests.training.tables import rows_of
-from woodlot.training.data_warnings import (
-    duplicate_rows,
-    identifier_columns,
-    leaking_columns,
-    scarce_classes,
-)
+from tests.training.tables import customers, rows_of, trained
+from woodlot.training.data_warnings import duplicate_rows, leaking_columns, scarce_classes
 
 SIZE = 2000
 
@@ -58,23 +53,6 @@ def test_a_sorted_file_copied_rows_and_groups_are_no_giveaway(random):
     assert not leaking_columns(dataclasses.replace(data, groups=np.arange(SIZE) // 20), schema)
 
 
-def test_identifiers_are_told_from_amounts_that_all_differ(random):
-    sparse = random.choice(10**8, SIZE, replace=False)
-    found = flagged(
-        identifier_columns,
-        y=random.random(SIZE) < 0.5,
-        line=random.permutation(SIZE) + 1000,
-        customerID=sparse,
-        order_no=sparse,
-        email=[f"user{number}@example.org" for number in sparse],
-        paid=sparse,
-        price=np.sort(sparse),
-        share=random.random(SIZE),
-        shop_id=random.integers(50, size=SIZE),
-    )
-    assert set(found) == {"line", "customerID", "order_no", "email"}
-
-
 def copies(random, columns, rows):
     data = prepared(rows_of({name: cells[rows] for name, cells in columns.items()}), "y")[0]
     training, held_out = np.split(random.permutation(len(rows)), [len(rows) * 4 // 5])
@@ -86,7 +64,7 @@ def test_copies_across_a_fold_are_counted(random):
     columns["x0"] = np.where(columns["x0"], columns["x0"], None)
     columns["y"], rows = np.arange(SIZE) < 20, np.arange(SIZE)
     assert not copies(random, columns, rows)
-    (message,) = copies(random, columns, np.tile(rows, 2))
+    (message,) = copies(random, columns | {"y": rows / 7}, np.tile(rows, 2))
     assert int(message.split()[1].rstrip("%")) == pytest.approx(80, abs=6)
     (message,) = copies(random, columns, np.append(rows, np.tile(rows[:20], 3)))
     assert "of class True" in message
@@ -103,3 +81,12 @@ def test_few_positives_are_counted_once_however_often_they_were_held_out():
     assert not scarce_classes(data, rows)
     (notice,) = scarce_classes(data, np.tile(rows[:120], 5))
     assert "only 12 held-out rows of class 'fraud'" in notice.message
+
+
+def test_a_class_that_is_never_held_out_is_named():
+    columns = customers()
+    columns["tier"] = np.where(np.arange(300) < 10, "trial", columns["tier"])
+    fields = {"features": ["income"], "algorithm": "linear", "validation": {"method": "time"}}
+    outcome = trained(columns, target="tier", **fields)
+    (notice,) = [each for each in outcome.notices if each.code == "class_absent"]
+    assert "'trial'" in notice.message

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.metrics import f1_score, precision_recall_curve
 
-from tests.training.tables import codes, customers, rows_of, trained
+from tests.training.tables import codes, customers, rows_of, served_on, trained
 from woodlot import archive
 from woodlot.ensembles.calibration import Isotonic, Sigmoid
 from woodlot.evaluation import build_report
@@ -13,11 +14,12 @@ FOREST = {"algorithm": "random_forest", "params": {"n_estimators": 20, "min_samp
 BOOSTING = {"algorithm": "extreme_boosting", "params": {"n_estimators": 60, "max_depth": 2}}
 LINEAR = {"algorithm": "linear"}
 BALANCED = LINEAR | {"params": {"class_weight": "balanced"}}
+COSTS = {"class_weight": {"true": 20}}
 HALF = {"method": "holdout", "test_size": 0.5}
 
 
-def fraud(size=6000):
-    rng = np.random.default_rng(0)
+def fraud(size=6000, seed=0):
+    rng = np.random.default_rng(seed)
     a, b = rng.normal(size=(2, size))
     return {"a": a, "b": b, "y": rng.random(size) < expit(2 * a + b - 4.5)}
 
@@ -43,14 +45,13 @@ def with_params(learner, **params):
         {"algorithm": "linear", "resampler": "random_over", "calibration": "prior"},
     ],
 )
-def test_probabilities_are_real_again_and_the_operating_point_is_kept(fields):
-    columns = fraud(15_000)
+def test_probabilities_are_real_again_and_keep_their_order(fields):
+    columns, fields = fraud(15_000), fields | {"refit": False}
     outcome = trained(columns, target="y", validation=HALF, **fields)
     raw = trained(columns, target="y", validation=HALF, **fields | {"calibration": "none"}).scores
     scores, rate = outcome.scores, columns["y"].mean()
     assert raw.scores.mean() > 1.3 * rate
     assert scores.scores.mean() == pytest.approx(rate, rel=0.2)
-    assert scores.predicted.tolist() == raw.predicted.tolist()
     assert (np.diff(scores.scores[np.argsort(raw.scores)]) >= -1e-12).all()
 
     model = archive.from_bytes(archive.to_bytes(outcome.model))
@@ -76,20 +77,76 @@ def test_priors_are_corrected_for_the_members_that_have_the_last_word(algorithm,
     assert trained(fraud(600), **fields).model.request["calibration"] == "sigmoid"
 
 
-def test_an_untreated_model_is_left_alone():
-    model = trained(fraud(1000), target="y", **FOREST).model
+@pytest.mark.parametrize(
+    "learner", [with_params(BOOSTING, scale_pos_weight=20), LINEAR | {"params": COSTS}]
+)
+def test_class_costs_keep_their_operating_point(learner):
+    fields = {"target": "y", "validation": HALF, "refit": False, **learner}
+    scores = trained(fraud(), **fields).scores
+    raw = trained(fraud(), calibration="none", **fields).scores
+    assert raw.threshold == 0.5 > 2 * scores.threshold
+    assert scores.predicted.tolist() == raw.predicted.tolist()
+
+
+def test_an_untreated_model_of_even_classes_is_left_alone():
+    columns = fraud(1000)
+    model = trained(columns | {"y": columns["a"] > 0}, target="y", **FOREST).model
     assert (model.request["calibration"], model.threshold) == ("none", 0.5)
 
 
+@pytest.mark.parametrize("is_rare_positive", [True, False])
+def test_by_default_a_rare_class_is_found(is_rare_positive):
+    def loans(size, seed):
+        random = np.random.default_rng(seed)
+        risk = random.normal(size=size)
+        return {"risk": risk, "y": random.random(size) < expit(risk - 3.4)}
+
+    outcome = trained(loans(4000, 0), target="y", positive_class=is_rare_positive, **LINEAR)
+    new = loans(20_000, 1)
+    served = served_on(outcome, new)
+    precision, recall, _ = precision_recall_curve(new["y"], served.probabilities[:, 1])
+    best = np.nanmax(2 * precision * recall / (precision + recall + 1e-12))
+    assert served.probabilities[:, 1].max() < 0.7
+    assert f1_score(new["y"], served.predictions) > 0.9 * best
+
+
+@pytest.mark.parametrize("fields", [{}, {"resampler": "smote"}, FOREST | {"resampler": "smote"}])
+def test_a_refitted_model_raises_as_many_alerts_as_its_report(fields):
+    goal, rates = {"method": "alert_rate", "value": 0.1}, []
+    for seed in range(3):
+        request = {"threshold": goal, "validation": {"method": "holdout"}, "seed": seed}
+        outcome = trained(fraud(3400, seed), target="y", **request, **fields)
+        assert outcome.scores.predicted.mean() == pytest.approx(0.1, abs=0.01)
+        rates.append(np.mean(served_on(outcome, fraud(10_000, 9)).predictions))
+    assert np.mean(rates) == pytest.approx(0.1, abs=0.025)
+
+
+def test_one_threshold_gives_the_counts_and_is_served():
+    outcome = trained(fraud(2000), target="y", threshold={"method": "youden"}, **FOREST)
+    report = build_report(outcome.scores)
+    typed = build_report(outcome.scores, threshold=outcome.model.threshold)
+    assert report.confusion_matrix == typed.confusion_matrix
+    assert {each.threshold for each in report.per_fold} == {outcome.model.threshold}
+
+
 @pytest.mark.parametrize("calibration", ["auto", "prior", "isotonic"])
-def test_several_classes_get_real_shares_and_keep_their_labels(calibration):
+def test_several_classes_get_real_shares_and_the_most_probable_label(calibration):
     columns = customers(3000)
     columns["y"] = np.array(["low", "mid", "top"])[np.digitize(columns["spend"], [-3, 3.5])]
     fields = {"target": "y", "features": ["income"], "algorithm": "linear", "validation": HALF}
     scores = trained(columns, resampler="smote", calibration=calibration, **fields).scores
-    raw = trained(columns, resampler="smote", calibration="none", **fields).scores
     assert scores.scores.mean(axis=0) == pytest.approx(np.bincount(scores.actual) / 1500, rel=0.2)
-    assert scores.predicted.tolist() == raw.predicted.tolist()
+    assert scores.predicted.tolist() == scores.scores.argmax(axis=1).tolist()
+
+
+def test_costs_of_several_classes_decide_the_label():
+    columns = customers(1500)
+    fields = {"target": "tier", "features": ["income"], "algorithm": "linear"}
+    costly = trained(columns, params={"class_weight": {"top": 20}}, **fields)
+    plain = trained(columns, **fields)
+    assert costly.model.decision_rule == "class_costs"
+    counts = [served_on(each, columns).predictions.count("top") for each in (costly, plain)]
+    assert counts[0] > 1.3 * counts[1]
 
 
 @pytest.mark.parametrize("kind", [Sigmoid, Isotonic])
@@ -140,7 +197,7 @@ def test_a_goal_that_cannot_be_met_is_said_to_be_so():
     assert not build_report(outcome.scores).threshold_choice.met
 
 
-def test_held_out_labels_have_no_say_in_their_own_scores_or_decisions():
+def test_held_out_labels_have_no_say_in_their_own_scores():
     columns = fraud(1500)
     fields = {
         "target": "y",
@@ -154,4 +211,3 @@ def test_held_out_labels_have_no_say_in_their_own_scores_or_decisions():
     columns["y"][1200:] ^= True
     second = trained(columns, **fields).scores
     assert first.scores.tolist() == second.scores.tolist()
-    assert first.predicted.tolist() == second.predicted.tolist()

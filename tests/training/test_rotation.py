@@ -34,7 +34,7 @@ def test_the_axes_are_scikit_learns_on_the_training_rows_alone():
     columns["c"] = columns["a"] + np.random.default_rng(1).normal(size=400)
     columns["w"] = 1 + np.arange(400) % 3
     fields = {"rotation": "pca", "weight": "w", "validation": {"method": "holdout"}}
-    outcome = trained(columns, **fields, **STUMP)
+    outcome = trained(columns, refit=False, **fields, **STUMP)
     rows = np.delete(np.arange(400), outcome.scores.row)
     X = np.column_stack([columns[name] for name in "abc"])[np.repeat(rows, columns["w"][rows])]
     expected = PCA().fit(StandardScaler().fit_transform(X)).components_

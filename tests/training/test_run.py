@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
-from tests.training.tables import codes, customers, rows_of, trained
+from tests.training.tables import codes, customers, served_on, trained
 from woodlot import archive
 from woodlot.context import FitContext
 from woodlot.evaluation import build_report
@@ -13,11 +13,6 @@ from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 FEATURES = ["income", "plan"]
 HOLDOUT = {"method": "holdout", "test_size": 0.3}
 TREE = {"algorithm": "decision_tree", "features": FEATURES}
-
-
-def served(outcome, columns):
-    model = outcome.model
-    return model.score(model.schema.encode_rows(rows_of(columns))[0])
 
 
 @pytest.mark.parametrize(
@@ -43,11 +38,11 @@ def test_each_algorithm_learns_and_its_recipe_gives_the_same_model(algorithm, ta
     assert archive.to_bytes(again.model) == archive.to_bytes(outcome.model)
 
 
-def test_after_a_holdout_the_evaluated_model_is_served():
+def test_without_a_refit_the_evaluated_model_is_served():
     columns, threshold = customers(), {"method": "fixed", "value": 0.2}
     fields = {"target": "churn", "validation": HOLDOUT, "params": {"max_depth": 3}}
-    outcome = trained(columns, threshold=threshold, **fields, **TREE)
-    scored, items = served(outcome, columns), outcome.scores.to_table().to_pydict()
+    outcome = trained(columns, threshold=threshold, refit=False, **fields, **TREE)
+    scored, items = served_on(outcome, columns), outcome.scores.to_table().to_pydict()
     assert len(items["row"]) == 90
     assert items["score"] == scored.scores[items["row"]].tolist()
     assert items["predicted"] == ["gone" if score >= 0.2 else "stayed" for score in items["score"]]
@@ -57,8 +52,9 @@ def test_after_a_holdout_the_evaluated_model_is_served():
 @pytest.mark.parametrize(
     ("fields", "saw_all_rows"),
     [
-        ({"validation": HOLDOUT}, False),
-        ({"validation": HOLDOUT, "refit": True}, True),
+        ({"validation": HOLDOUT}, True),
+        ({"validation": {"method": "time"}}, True),
+        ({"validation": HOLDOUT, "refit": False}, False),
         ({"validation": HOLDOUT | {"refit": True}}, True),
         ({"validation": {"method": "kfold", "folds": 2}}, True),
         ({"validation": {"refit": False}}, False),
@@ -67,7 +63,7 @@ def test_after_a_holdout_the_evaluated_model_is_served():
 def test_refitting_uses_all_rows_and_never_touches_the_report(fields, saw_all_rows):
     columns = customers()
     outcome = trained(columns, target="tier", **TREE, **fields)
-    assert (served(outcome, columns).predictions == columns["tier"].tolist()) == saw_all_rows
+    assert (served_on(outcome, columns).predictions == columns["tier"].tolist()) == saw_all_rows
     assert build_report(outcome.scores).metrics["accuracy"] < 0.9
 
 
@@ -82,7 +78,7 @@ def test_repeated_kfold_scores_each_dataset_row_once_per_repeat():
     assert scores.actual.tolist() == columns["spend"][1:] * 2
     assert scores.repeat.tolist() == [0] * 59 + [1] * 59
     assert scores.fold[:59].tolist() != scores.fold[59:].tolist()
-    assert scores.validation.model_dump(exclude_unset=True) == validation | {"rows": 59}
+    assert scores.validation.model_dump().items() >= (validation | {"rows": 59}).items()
     progress, stages = zip(*heard, strict=True)
     assert list(progress) == sorted(progress)
     assert (progress[0], progress[-1]) == (0, 1)

@@ -10,7 +10,7 @@ from woodlot import SMOTE, BorderlineSMOTE, archive
 from woodlot.context import FitContext
 from woodlot.errors import InputError
 from woodlot.evaluation import build_report
-from woodlot.training.fitting import fit_on
+from woodlot.training.fitting import EarlierFit, fit_on
 
 CHURN = {"target": "churn", "features": ["income", "plan"]}
 TREE = {"algorithm": "decision_tree"}
@@ -89,7 +89,7 @@ def test_search_finds_a_tree_of_the_right_size(method, trials):
     assert build_report(outcome.scores).metrics["rmse"] < 0.9 * default.metrics["rmse"]
     if method == "halving":
         assert [row.verdict for row in board[2:]] == ["eliminated"] * 16
-        assert [row.rows for row in board] == [768] * 2 + [256] * 4 + [86] * 12
+        assert [row.rows for row in board] == [960] * 2 + [320] * 4 + [107] * 12
 
 
 def test_choosing_among_many_does_not_inflate_the_report():
@@ -118,7 +118,7 @@ def test_a_spent_time_limit_skips_candidates_and_still_gives_a_model():
 def test_what_won_in_the_folds_is_tried_first_for_the_served_model():
     plan = planned(customers(), search={"space": {"max_depth": [1, 2, 3]}}, **CHURN, **TREE)
     spent = FitContext(deadline=0)
-    served = fit_on(plan, plan.data, spent, favourites=[plan.pipelines[2]])
+    served = fit_on(plan, plan.data, spent, earlier=[EarlierFit(plan.pipelines[2], None)])
     assert served.pipeline.candidate.params == {"max_depth": 3}
 
 

@@ -37,7 +37,8 @@ def test_groups_stay_whole_and_show_that_nothing_was_learnt():
     assert len(set(zip(columns["patient"][scores.row], scores.fold, strict=True))) == 120
     assert np.bincount(scores.fold, scores.actual).tolist() == [48] * 5
     assert area(outcome) < 0.65
-    assert area(trained(columns, target="ill", ignore=["patient"], **FOREST)) > 0.95
+    at_random = {"validation": {"method": "kfold"}, "ignore": ["patient"]}
+    assert area(trained(columns, target="ill", **at_random, **FOREST)) > 0.95
     low, high = build_report(scores).intervals["roc_auc"]
     assert high - low > 0.15
 
@@ -66,12 +67,11 @@ def test_by_time_only_later_rows_are_held_out_and_a_day_is_never_divided():
     by_day = {"method": "time", "column": "day"}
     once = trained(columns, validation=by_day, **CHURN, **FOREST)
     assert sorted(day[once.scores.row]) == np.repeat(np.arange(24, 30), 10).tolist()
-    assert once.model.request["refit"] is False
 
     rolling = trained(columns, validation=by_day | {"folds": 4}, **CHURN, **FOREST).scores
     assert (rolling.fold == day[rolling.row] // 6 - 1).all()
     assert len(rolling.row) == 240
-    in_file_order = trained(columns, validation={"method": "time"}, **CHURN, **FOREST)
+    in_file_order = trained(customers(), validation={"method": "time"}, **CHURN, **FOREST)
     assert in_file_order.scores.row.tolist() == list(range(240, 300))
 
 
@@ -92,7 +92,7 @@ def test_out_of_bag_scores_every_row_with_one_fit(algorithm, target):
     fields = CHURN | {"target": target, "algorithm": algorithm}
     outcome = trained(customers(), validation={"method": "oob"}, **fields)
     report = build_report(outcome.scores).model_dump(exclude_unset=True)
-    assert report["validation"] == {"method": "oob", "rows": 300}
+    assert report["validation"].items() >= {"method": "oob", "rows": 300}.items()
     assert_report_matches_scikit_learn(report, outcome.scores.to_table().to_pylist())
     figure = "r2" if target == "spend" else "accuracy"
     by_folds = build_report(trained(customers(), **fields).scores).metrics[figure]
@@ -115,16 +115,16 @@ def test_another_dataset_is_scored_by_the_served_model():
     request = TrainingRequest(validation=validation, slices=["plan"], **fields)
     outcome = train(plan_training(request, table_of(earlier), {"later": dataset}.get), FitContext())
     served = Model(outcome.model).predict_proba(rows_of(later))[:, 0]
-    assert outcome.scores.scores.tolist() == served.tolist()
-    assert sum(each.rows for each in build_report(outcome.scores).slices["plan"]) == 250
-    assert "duplicate_rows" in codes(outcome)
+    assert outcome.scores.scores.tolist() == served[50:].tolist()
+    assert sum(each.rows for each in build_report(outcome.scores).slices["plan"]) == 200
+    assert "training_rows" in codes(outcome)
 
 
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
         ({"validation": {"method": "group", "column": "plans"}}, "did you mean 'plan'"),
-        ({"validation": {"method": "group", "column": "plan"}}, "both 'validation.column' and"),
+        ({"validation": {"method": "group", "column": "churn"}}, "both 'target' and"),
         ({"validation": {"method": "group", "column": "tier", "folds": 4}}, "3 of the 4 groups"),
         ({"validation": {"method": "group", "column": "wing"}}, "'gone' has 1 group"),
         ({"validation": {"method": "time", "column": "tier"}}, "must hold dates or numbers"),

@@ -26,7 +26,8 @@ class _Auto(Learner):
         if self.time_limit is not None:
             deadline = min(context.deadline, time.monotonic() + self.time_limit)
             context = replace(context, deadline=deadline)
-        model, self.choices_ = tune(varied_recipes, data, self._treated, context)
+        model, self._tuning = tune(varied_recipes, data, self._treated, context)
+        self.choices_ = self._tuning.choices
         return model
 
 

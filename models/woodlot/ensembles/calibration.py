@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 from scipy.optimize import isotonic_regression, minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 
 from woodlot.arrays import Array, Floats, Integers
 from woodlot.predictor import Predictor, require
@@ -16,7 +16,10 @@ from woodlot.predictor import Predictor, require
 _FLOORS = (1e-9, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
 _TINY = 1e-300
 _LEAST_SPREAD = 0.1
+_LEAST_PROBABILITY = 1e-12
 _MOST_CELLS = 400_000
+_QUANTILES = np.concatenate([[0], expit(np.linspace(-9, 9, 181)), [1]])
+"""Dense in the tails, where the thresholds of rare classes lie."""
 
 
 class Curve(Predictor, kind="curve"):
@@ -98,6 +101,14 @@ class Isotonic(Curve, kind="isotonic"):
         wanted = _softened(targets, counts, outputs.shape[1])
         classes = range(outputs.shape[1])
         return cls(tuple(_knots(outputs[:, at], wanted[targets, at], counts) for at in classes))
+
+    @classmethod
+    def matching(cls, outputs: Floats, wanted: Floats) -> Self:
+        """Quantile mapping for two classes: it gives `outputs` the distribution of `wanted`."""
+        sources, targets = (np.quantile(each, _QUANTILES, axis=0).T for each in (outputs, wanted))
+        counts = np.gradient(_QUANTILES)
+        pairs = zip(sources, targets.clip(_LEAST_PROBABILITY), strict=True)
+        return cls(tuple(_knots(source, target, counts) for source, target in pairs))
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
         shares = np.column_stack(

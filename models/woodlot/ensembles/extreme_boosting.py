@@ -104,13 +104,14 @@ class ExtremeBoosting(Learner):
         self._directions(data)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
-        self.choices_ = None
+        self._tuning = self.choices_ = None
         if self.early_stopping_rounds is not None:
             kept, set_aside = holdout(data, self.validation_fraction, context.seed)
             return self._boost(data.take(kept), data.take(set_aside), context)
         if self.n_estimators is not None:
             return self._boost(data, None, context)
-        model, self.choices_ = tune(self._own_recipe, data, self._treated, context)
+        model, self._tuning = tune(self._own_recipe, data, self._treated, context)
+        self.choices_ = self._tuning.choices
         self.best_iteration_ = len(model.trees) // len(model.base) - 1
         self.validation_losses_ = np.zeros(0)
         return model

@@ -5,8 +5,9 @@ weight are then fitted to all rows, and their raw scores add up as one ensemble 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize
@@ -36,6 +37,9 @@ _PATIENCE = 25
 _MIN_ROWS_FOR_TRIALS = 50
 _UNTRIED_ROUNDS = 100
 _GROWTH = 1.15  # All rows bear a few more rounds than a fold's.
+_GROWTH_EXPONENT = 0.5  # The same rule for any ratio of rows.
+_ENOUGH_FOR_AN_ESTIMATE = 15_000
+"""From this many rows, a fold's model is nearly as accurate as one of all the rows."""
 _SMOOTH_ROUNDS = 200
 _PULL_TO_EQUAL = 2.0
 _LEAST_WEIGHT = 0.05
@@ -67,18 +71,53 @@ class _Trial:
         return self.n_rounds * self.recipe.learning_rate
 
 
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """The recipes that were tried, each with its rounds and its weight in the blend."""
+
+    trials: dict[str, _Trial]
+    weights: Floats
+    n_rows: int
+    """How many rows the blend was fitted on."""
+
+    @classmethod
+    def of(cls, names: Iterable[str], trials: list[_Trial], weights: Floats, n_rows: int) -> Self:
+        without_models = [replace(trial, models=()) for trial in trials]
+        return cls(dict(zip(names, without_models, strict=False)), weights, n_rows)
+
+    @property
+    def distance(self) -> float:
+        return float(self.weights @ [trial.distance for trial in self.trials.values()])
+
+    @property
+    def choices(self) -> list[TuningChoice]:
+        return [
+            TuningChoice(
+                name=name,
+                weight=weight,
+                held_out_loss=trial.loss,
+                n_estimators=trial.n_rounds,
+                learning_rate=float(trial.recipe.learning_rate),
+                max_depth=int(trial.recipe.max_depth or 0) or None,
+            )
+            for (name, trial), weight in zip(
+                self.trials.items(), self.weights.tolist(), strict=True
+            )
+        ]
+
+
 def tune(
     recipes_for: Callable[[TrainingSet], dict[str, Recipe]],
     data: TrainingSet,
     treat: Callable[[TrainingSet], TrainingSet],
     context: FitContext,
-) -> tuple[TreeEnsemble, list[TuningChoice]]:
+) -> tuple[TreeEnsemble, Tuning]:
     """`treat` resamples and weights training rows, and `recipes_for` sees them after that."""
     n_rows = int(np.count_nonzero(data.weights))
     splits = _splits(data, n_rows, context.seed)
     folds = [(treat(data.take(kept)), data.take(set_aside)) for kept, set_aside in splits]
-    refits = n_rows <= LARGE_ROWS or data.in_time_order or len(splits[0][1]) > _MOST_SPARED * n_rows
-    whole = treat(data) if refits else folds[0][0]
+    refits = _needs_all_rows(data, n_rows, splits, context)
+    whole = treat(data) if refits else folds[-1][0]
     recipes = recipes_for(whole)
     if folds:
         trial_steps, n_steps = 3 * len(folds), 3 * len(folds) + 4 * refits
@@ -91,22 +130,51 @@ def tune(
     else:
         trials = [_Trial(recipe, _UNTRIED_ROUNDS) for recipe in recipes.values()]
         weights, extends = np.full(len(trials), 1 / len(trials)), False
-    kept = np.flatnonzero(weights).tolist()
     if refits:
-        refitted = iter(_fit_again([trials[at] for at in kept], whole, context, extends=extends))
-        trials = [next(refitted) if at in kept else trial for at, trial in enumerate(trials)]
-    choices = [
-        TuningChoice(
-            name=name,
-            weight=weight,
-            held_out_loss=trial.loss,
-            n_estimators=trial.n_rounds,
-            learning_rate=float(trial.recipe.learning_rate),
-            max_depth=int(trial.recipe.max_depth or 0) or None,
-        )
-        for name, trial, weight in zip(recipes, trials, weights.tolist(), strict=False)
+        trials = _fit_again(trials, weights, whole, context, _GROWTH if extends else None)
+    return _blended(trials, weights), Tuning.of(recipes, trials, weights, whole.n_rows)
+
+
+def refit(
+    tunings: Sequence[Tuning], data: TrainingSet, context: FitContext
+) -> tuple[TreeEnsemble, Tuning]:
+    """Fit treated rows with the mean rounds and weights of earlier fits on parts of them.
+
+    Tuning anew could stop much sooner or later, and spread the scores differently. A threshold
+    that was chosen on the earlier fits' scores would then not hold.
+    """
+    names = [name for name in tunings[-1].trials if all(name in each.trials for each in tunings)]
+    weights = np.array([each.weights[: len(names)] for each in tunings])
+    trials = [
+        _mean_trial([each.trials[name] for each in tunings], weights[:, at])
+        for at, name in enumerate(names)
     ]
-    return _blended([trials[at].models[-1] for at in kept], weights[kept]), choices
+    blend = _without_small(weights.mean(axis=0))
+    growth = (data.n_rows / np.mean([each.n_rows for each in tunings])) ** _GROWTH_EXPONENT
+    trials = _fit_again(trials, blend, data, context, growth)
+    return _blended(trials, blend), Tuning.of(names, trials, blend, data.n_rows)
+
+
+def _mean_trial(trials: list[_Trial], weights: Floats) -> _Trial:
+    recipe = max((trial.recipe for trial in trials), key=lambda each: each.learning_rate)
+    distance = np.average([trial.distance for trial in trials], weights=weights + 1e-9)
+    losses = [trial.loss for trial in trials if trial.loss is not None]
+    n_rounds = max(1, round(distance / recipe.learning_rate))
+    recipe = (
+        replace(recipe, learning_rate=distance / n_rounds) if not recipe.has_fixed_rate else recipe
+    )
+    return _Trial(recipe, n_rounds, loss=float(np.mean(losses)) if losses else None)
+
+
+def _needs_all_rows(
+    data: TrainingSet, n_rows: int, splits: list[Split], context: FitContext
+) -> bool:
+    """Whether to fit again after the trials, or to keep the last fold's models."""
+    if not splits or data.in_time_order:
+        return True
+    if context.is_provisional and n_rows >= _ENOUGH_FOR_AN_ESTIMATE:
+        return False
+    return n_rows <= LARGE_ROWS or len(splits[0][1]) > _MOST_SPARED * n_rows
 
 
 def _splits(data: TrainingSet, n_rows: int, seed: int) -> list[Split]:
@@ -163,8 +231,12 @@ def _blend_weights(trials: list[_Trial], folds: list[tuple[TrainingSet, Training
     sums_to_one = {"type": "eq", "fun": lambda shares: shares.sum() - 1}
     bounds = [(0, 1)] * len(trials)
     found = minimize(cost, equal, method="SLSQP", bounds=bounds, constraints=sums_to_one, tol=1e-9)
-    shares = np.where(found.x >= _LEAST_WEIGHT, found.x.round(3), 0.0)
-    return shares / shares.sum() if shares.any() else equal
+    return _without_small(found.x)
+
+
+def _without_small(weights: Floats) -> Floats:
+    kept = np.where(weights >= _LEAST_WEIGHT, weights.round(3), 0.0)
+    return kept / kept.sum() if kept.any() else np.full(len(kept), 1 / len(kept))
 
 
 def _held_out_scores(trial: _Trial, held: list[TrainingSet]) -> Floats:
@@ -172,9 +244,9 @@ def _held_out_scores(trial: _Trial, held: list[TrainingSet]) -> Floats:
     return np.concatenate([model.raw_scores(part.features.values) for model, part in pairs]).T
 
 
-def _for_all_rows(trial: _Trial) -> _Trial:
+def _for_more_rows(trial: _Trial, growth: float) -> _Trial:
     """A short run is made in more and smaller steps, which average its randomness away."""
-    n_rounds, recipe = math.ceil(_GROWTH * trial.n_rounds), trial.recipe
+    n_rounds, recipe = math.ceil(growth * trial.n_rounds), trial.recipe
     if n_rounds < _SMOOTH_ROUNDS and not recipe.has_fixed_rate:
         recipe = replace(recipe, learning_rate=recipe.learning_rate * n_rounds / _SMOOTH_ROUNDS)
         n_rounds = _SMOOTH_ROUNDS
@@ -182,15 +254,20 @@ def _for_all_rows(trial: _Trial) -> _Trial:
 
 
 def _fit_again(
-    trials: list[_Trial], data: TrainingSet, context: FitContext, *, extends: bool
+    trials: list[_Trial],
+    weights: Floats,
+    data: TrainingSet,
+    context: FitContext,
+    growth: float | None,
 ) -> list[_Trial]:
-    """A fit that the time limit stops short of a fold's own gives way to that one."""
+    """Fit the recipes that have weight. One that the time limit cuts short keeps a fold's model."""
+    kept = np.flatnonzero(weights).tolist()
 
     def fit(index: int) -> _Trial:
-        tried, n_threads = trials[index], max(1, context.n_threads // len(trials))
+        tried, n_threads = trials[kept[index]], max(1, context.n_threads // len(kept))
         if tried.models and time_is_up(context):
             return tried
-        trial = _for_all_rows(tried) if extends else tried
+        trial = tried if growth is None else _for_more_rows(tried, growth)
         own = replace(context, seed=context.seed + index, n_threads=n_threads)
         own = own if index == 0 else replace(own, listener=None)  # Progress must not go back.
         run = BoostingRun(trial.recipe, data, None, trial.n_rounds, own)
@@ -198,11 +275,14 @@ def _fit_again(
         fitted = replace(trial, n_rounds=n_rounds, models=[run.model(n_rounds)])
         return tried if tried.models and fitted.distance < tried.distance else fitted
 
-    return run_all(fit, range(len(trials)), context.n_threads)
+    refitted = dict(zip(kept, run_all(fit, range(len(kept)), context.n_threads), strict=True))
+    return [refitted.get(at, trial) for at, trial in enumerate(trials)]
 
 
-def _blended(models: list[TreeEnsemble], weights: Floats) -> TreeEnsemble:
+def _blended(trials: list[_Trial], weights: Floats) -> TreeEnsemble:
     """The members take turns, so that the first trees are the whole model at an earlier stage."""
+    kept = np.flatnonzero(weights)
+    models, weights = [trials[at].models[-1] for at in kept], weights[kept]
     per_round = len(models[0].base)
     parts = [
         model.trees.with_values(model.trees.values * weight)

@@ -5,16 +5,20 @@ report's threshold table both choose through here.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self, TypeAlias, get_args
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from woodlot.arrays import Bools, Floats
 from woodlot.evaluation.curves import Ranking
+from woodlot.evaluation.intervals import wilson
 
 _ROUNDING = 1e-12
+_PRIOR_POSITIVES = 100
+"""With this many positive rows above a threshold, their labels count as much as the calibration."""
+_FEWEST_ALERTS = 20
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,9 @@ class ChosenThreshold:
 class _Goal(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    profits_from_luck: ClassVar[bool] = False
+    """True for a goal that seeks a maximum, which a few lucky rows can supply."""
+
 
 class FixedThreshold(_Goal):
     """Call a row positive when its score is at or above a given value."""
@@ -45,6 +52,8 @@ class FixedThreshold(_Goal):
 class BestFBeta(_Goal):
     """The highest F-beta."""
 
+    profits_from_luck = True
+
     method: Literal["f_beta"] = "f_beta"
     beta: float = Field(1.0, gt=0, description="How much recall outweighs precision.")
 
@@ -54,8 +63,26 @@ class BestFBeta(_Goal):
         return _cut_after(ranking, np.argmax(ranking.true_positives / sizes))
 
 
+class BestNegativeFBeta(_Goal):
+    """The highest F-beta of the negative class, for when that is the rare one."""
+
+    profits_from_luck = True
+
+    method: Literal["negative_f_beta"] = "negative_f_beta"
+    beta: float = Field(1.0, gt=0, description="How much recall outweighs precision.")
+
+    def choose(self, ranking: Ranking) -> ChosenThreshold:
+        precision_part = 1 / (1 + self.beta * self.beta)
+        passed = ranking.flagged[-1] - ranking.flagged
+        sizes = precision_part * passed + (1 - precision_part) * ranking.negatives
+        true_negatives = ranking.negatives - ranking.false_positives
+        return _cut_after(ranking, np.argmax(true_negatives / sizes))
+
+
 class BestYouden(_Goal):
     """The widest gap between the true and the false positive rate."""
+
+    profits_from_luck = True
 
     method: Literal["youden"] = "youden"
 
@@ -77,6 +104,8 @@ class MinRecall(_Goal):
 class MinPrecision(_Goal):
     """The highest recall at which a given share of the alerts is right."""
 
+    profits_from_luck = True
+
     method: Literal["min_precision"] = "min_precision"
     value: float = Field(gt=0, le=1)
 
@@ -90,6 +119,17 @@ class MinPrecision(_Goal):
                 f"precision, {best:.3g}, was taken"
             )
         return _cut_after(ranking, np.argmax(ranking.recall * is_enough), shortfall)
+
+    def shortfall_on(self, is_positive: Bools, weights: Floats) -> str | None:
+        """Says so if these flagged rows miss the goal by more than chance."""
+        precision = float(np.average(is_positive, weights=weights))
+        low, high = wilson(precision, weights.sum() ** 2 / np.square(weights).sum())
+        if high >= self.value:
+            return None
+        return (
+            f"a precision of {self.value:g} was not reached: on held-out rows it is "
+            f"{precision:.3g} ({low:.3g} to {high:.3g})"
+        )
 
 
 class AlertRate(_Goal):
@@ -113,6 +153,8 @@ class AlertRate(_Goal):
 class LeastCost(_Goal):
     """The lowest total cost of mistakes, which may mean flagging nothing."""
 
+    profits_from_luck = True
+
     method: Literal["cost"] = "cost"
     false_positive: float = Field(ge=0, description="The cost of flagging a negative row.")
     false_negative: float = Field(ge=0, description="The cost of missing a positive row.")
@@ -135,7 +177,14 @@ class LeastCost(_Goal):
 
 
 ThresholdGoal: TypeAlias = Annotated[
-    FixedThreshold | BestFBeta | BestYouden | MinRecall | MinPrecision | AlertRate | LeastCost,
+    FixedThreshold
+    | BestFBeta
+    | BestNegativeFBeta
+    | BestYouden
+    | MinRecall
+    | MinPrecision
+    | AlertRate
+    | LeastCost,
     Field(discriminator="method"),
 ]
 
@@ -149,14 +198,49 @@ def stored_goal(fields: Mapping[str, Any]) -> ThresholdGoal:
 
 
 def choose_threshold(
-    goal: ThresholdGoal, actual_is_positive: Bools, scores: Floats, weights: Floats
+    goal: ThresholdGoal,
+    actual_is_positive: Bools,
+    scores: Floats,
+    weights: Floats,
+    probabilities: Floats | None = None,
 ) -> ChosenThreshold:
-    """The threshold that serves a goal best on these rows."""
+    """The threshold that serves a goal best on these rows.
+
+    With calibrated `probabilities` the counts are smoothed first. The threshold then follows the
+    trend and not single rows, so these rows' metrics hardly flatter it.
+    """
     if isinstance(goal, FixedThreshold):
         return ChosenThreshold(goal.value)
-    if weights[actual_is_positive].any() and weights[~actual_is_positive].any():
-        return goal.choose(Ranking.of(scores, actual_is_positive, weights))
-    return ChosenThreshold(0.5, "the rows to choose a threshold on lack a class, so it is 0.5")
+    if not (weights[actual_is_positive].any() and weights[~actual_is_positive].any()):
+        return ChosenThreshold(0.5, "the rows to choose a threshold on lack a class, so it is 0.5")
+    ranking = Ranking.of(scores, actual_is_positive, weights)
+    observed = goal.choose(ranking)
+    if probabilities is None:
+        return observed
+    smoothed = goal.choose(_smoothed(ranking, probabilities, weights))
+    # Calibrated probabilities stop short of 1, so only the labels can show a precision near 1.
+    if observed.met and not smoothed.met and (scores >= observed.value).sum() >= _FEWEST_ALERTS:
+        return observed
+    if isinstance(goal, MinPrecision) and smoothed.met:
+        is_flagged = scores >= smoothed.value
+        shortfall = goal.shortfall_on(actual_is_positive[is_flagged], weights[is_flagged])
+        return replace(smoothed, shortfall=shortfall)
+    return smoothed
+
+
+def _smoothed(ranking: Ranking, probabilities: Floats, weights: Floats) -> Ranking:
+    """The counts, shrunk towards their expected values where they rest on few rows."""
+
+    def at_or_above(amounts: Floats) -> Floats:
+        return np.cumsum(np.bincount(ranking.places, amounts), dtype=np.float64)
+
+    n_positives = at_or_above(probabilities)
+    n_rows = np.minimum(n_positives, (1 - probabilities).sum())
+    trust = n_rows / (n_rows + _PRIOR_POSITIVES)
+    expected = at_or_above(probabilities * weights)
+    true_positives = trust * ranking.true_positives + (1 - trust) * expected
+    false_positives = ranking.flagged - true_positives
+    return replace(ranking, true_positives=true_positives, false_positives=false_positives)
 
 
 def _cut_after(

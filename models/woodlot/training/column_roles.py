@@ -12,6 +12,12 @@ from woodlot.training.request import TrainingRequest
 from woodlot.training.validation import GroupValidation, TimeValidation
 
 _WEIGHT_RANGE = (1e-100, 1e100)
+_COMPATIBLE_ROLES = {
+    ("ignore", "ignore"),
+    ("weight", "ignore"),
+    ("validation.column", "ignore"),
+    ("validation.column", "features"),
+}
 
 
 def check_roles(request: TrainingRequest) -> None:
@@ -21,17 +27,15 @@ def check_roles(request: TrainingRequest) -> None:
         for name, count in Counter(names).items():
             if count > 1 and role == "features":
                 raise InputError("conflicting_columns", f"'features' names {name!r} {count} times")
-            # Weights and groups are no features anyway, so ignoring them asks for nothing new.
-            if name in role_of and (role != "ignore" or role_of[name] in ("target", "features")):
+            if name in role_of and (role_of[name], role) not in _COMPATIBLE_ROLES:
                 message = f"column {name!r} is in both {role_of[name]!r} and {role!r}; choose one"
                 raise InputError("conflicting_columns", message)
             role_of[name] = role
 
 
 def side_columns(request: TrainingRequest) -> list[str]:
-    """What training reads beside the features and the target."""
-    column = getattr(request.validation, "column", None)
-    names = dict.fromkeys([request.weight, column, *request.slices])
+    """What training reads beside the features, the target and the validation's column."""
+    names = dict.fromkeys([request.weight, *request.slices])
     return [name for name in names if name is not None]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,11 +10,14 @@ from woodlot.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.calibration import Calibrated, Curve, Isotonic, Sigmoid, answer_from
-from woodlot.evaluation import ChosenThreshold, FixedThreshold, choose_threshold
+from woodlot.evaluation import ChosenThreshold, HeldOutScores, ThresholdGoal, choose_threshold
+from woodlot.evaluation.thresholds import BestFBeta, BestNegativeFBeta
 from woodlot.predictor import Predictor
 from woodlot.training.held_out import Answers
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.request import Calibration, TrainingRequest
+
+_RARE_FRACTION = 1 / 3
 
 
 class RawOutputs(NamedTuple):
@@ -28,20 +31,41 @@ class RawOutputs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class DecisionRule:
+    """One model's calibration, and how it picks a label if there is no threshold goal."""
+
     curve: Curve | None = None
-    threshold: ChosenThreshold | None = None
     positive_index: int | None = None
+    """None unless there are two classes."""
+    cost_sensitive: bool = False
 
     @property
-    def cut_off(self) -> float | None:
-        return None if self.threshold is None else self.threshold.value
+    def threshold(self) -> float | None:
+        """Class costs are built into the uncalibrated score, so their threshold is its 0.5."""
+        if self.positive_index is None:
+            return None
+        if self.curve is None or not self.cost_sensitive:
+            return 0.5
+        return float(self.curve.predict(np.full((1, 2), 0.5))[0, self.positive_index])
 
     def around(self, predictor: Predictor) -> Predictor:
         return predictor if self.curve is None else Calibrated(predictor, self.curve)
 
+    def scoring_like(self, raw: Sequence[RawOutputs], reported: Sequence[Answers]) -> Self:
+        """With a calibration that gives these outputs the distribution of the reported scores.
+
+        A calibration fitted anew has another slope, so a threshold would flag other rows.
+        """
+        outputs = np.vstack([part.values for part in raw])
+        wanted = np.vstack([part.outputs for part in reported])
+        return replace(self, curve=Isotonic.matching(outputs, wanted))
+
     def answers(self, raw: RawOutputs) -> Answers:
         answer = answer_from(
-            raw.values, self.curve, self.positive_index, self.cut_off, cost_sensitive=True
+            raw.values,
+            self.curve,
+            self.positive_index,
+            self.threshold,
+            cost_sensitive=self.cost_sensitive,
         )
         return Answers(raw.repeat, raw.fold, raw.rows, *answer)
 
@@ -53,8 +77,7 @@ def calibration_for(request: TrainingRequest, pipeline: Pipeline, data: Training
 
 
 def needs_held_out_rows(request: TrainingRequest, pipeline: Pipeline, data: TrainingSet) -> bool:
-    tunes_threshold = not isinstance(request.threshold, FixedThreshold | None)
-    return tunes_threshold or calibration_for(request, pipeline, data) in ("sigmoid", "isotonic")
+    return calibration_for(request, pipeline, data) in ("sigmoid", "isotonic")
 
 
 def learn_decision(
@@ -79,16 +102,31 @@ def learn_decision(
             message = "the rows to calibrate on were all of one class, so priors were corrected"
             context.warn("calibration_simplified", message)
         curve = Sigmoid.undoing(pipeline.class_emphasis(data, replace(context, notices=[])))
-    if data.n_classes > 2:
-        return DecisionRule(curve)
+    positive_index = data.positive_index if data.n_classes == 2 else None
+    return DecisionRule(curve, positive_index, pipeline.learner._has_class_costs())
 
-    def scores_of(raw: Floats) -> Floats:
-        calibrated = raw if curve is None or not len(raw) else curve.predict(raw)
-        return calibrated[:, data.positive_index]
 
-    if request.threshold is None:
-        threshold = ChosenThreshold(float(scores_of(np.full((1, 2), 0.5))[0]))
-    else:
-        is_positive = targets == data.positive_index
-        threshold = choose_threshold(request.threshold, is_positive, scores_of(outputs), weights)
-    return DecisionRule(curve, threshold, data.positive_index)
+def default_goal(data: TrainingSet, pipelines: Sequence[Pipeline]) -> ThresholdGoal | None:
+    """The best F1 of a rare class, whose probability seldom reaches 0.5.
+
+    Class costs already say where to decide, so they get no goal.
+    """
+    if data.n_classes != 2 or all(each.learner._has_class_costs() for each in pipelines):
+        return None
+    fractions = data.class_totals() / data.weights.sum()
+    if fractions.min() >= _RARE_FRACTION:
+        return None
+    return BestFBeta() if fractions.argmin() == data.positive_index else BestNegativeFBeta()
+
+
+def threshold_for(goal: ThresholdGoal, held_out: HeldOutScores) -> ChosenThreshold:
+    """The threshold that should serve a goal best on new rows."""
+    assert held_out.positive_index is not None
+    scores = held_out.scores_of(held_out.positive_index)
+    is_positive = held_out.actual == held_out.positive_index
+    probabilities = None
+    if goal.profits_from_luck and is_positive.any() and not is_positive.all():
+        outputs = np.column_stack([1 - scores, scores]).clip(0, 1)
+        calibrator = Sigmoid.fit(outputs, is_positive.astype(np.int64), held_out.weight)
+        probabilities = calibrator.predict(outputs)[:, 1]
+    return choose_threshold(goal, is_positive, scores, held_out.weight, probabilities)

@@ -1,6 +1,6 @@
 """Measures a finished model on another table, which is read by the model's own rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import Field
@@ -9,11 +9,20 @@ from woodlot.context import FitContext
 from woodlot.errors import Notice
 from woodlot.evaluation import HeldOutScores
 from woodlot.model import TrainedModel
+from woodlot.schema import StoredTable
 from woodlot.training.data_warnings import scarce_classes
+from woodlot.training.duplicates import hash_rows
 from woodlot.training.held_out import Answers, gather
 from woodlot.training.labelled import Dataset, LabelledRows, read_labelled
+from woodlot.training.overlap import without_training_rows
 from woodlot.training.request import Slices
 from woodlot.training.validation import RequestPart
+
+_TRAINING_DATASET = Notice(
+    "training_dataset",
+    "the model was trained on every row of this table, so these figures say how well it remembers "
+    "them; its own report comes from held-out rows",
+)
 
 
 class EvaluationRequest(RequestPart):
@@ -30,7 +39,7 @@ class EvaluationPlan:
 def plan_evaluation(
     request: EvaluationRequest, model: TrainedModel, dataset: Dataset
 ) -> EvaluationPlan:
-    """Make every check that comes before the work."""
+    """Make every check that comes before the work, and leave out the rows that were trained on."""
     validation = model.request.get("validation", {})
     rows, notices = read_labelled(
         dataset,
@@ -40,9 +49,22 @@ def plan_evaluation(
         group=validation.get("column") if validation.get("method") == "group" else None,
         slices=request.slices,
     )
+    if model.training_hashes is not None:
+        new_rows, overlap = without_training_rows(rows, model.training_hashes)
+        rows, notices = new_rows or rows, notices + (overlap if new_rows else [_TRAINING_DATASET])
     return EvaluationPlan(
         model, rows, notices + scarce_classes(rows.data, np.arange(rows.data.n_rows))
     )
+
+
+def with_training_hashes(model: TrainedModel, trained_on: StoredTable) -> TrainedModel:
+    """For a model that has none stored. Every row with a target counts as trained on."""
+    parts = (trained_on.read(group=group) for group in range(len(trained_on.groups)))
+    hashes = [
+        hash_rows(model.schema.encode(part)[0])[~np.isnan(model.target.encode(part))]
+        for part in parts
+    ]
+    return replace(model, training_hashes=np.concatenate(hashes))
 
 
 def evaluate(plan: EvaluationPlan, context: FitContext) -> HeldOutScores:
@@ -52,7 +74,7 @@ def evaluate(plan: EvaluationPlan, context: FitContext) -> HeldOutScores:
         [Answers(0, 0, np.arange(data.n_rows), outputs, predicted)],
         plan.rows,
         model.target,
-        validation={"method": "dataset"},
+        validation={"method": "dataset", "reason": "The request named this table."},
         threshold=model.threshold,
         beta=(model.request.get("threshold") or {}).get("beta", 1.0),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from woodlot.arrays import Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.out_of_bag import recorded_outputs
-from woodlot.ensembles.tuning import TuningChoice
+from woodlot.ensembles.tuning import Tuning
 from woodlot.errors import InputError
 from woodlot.evaluation.splits import kfold, usable
 from woodlot.predictor import Predictor
@@ -20,22 +21,34 @@ from woodlot.training.decision_rule import (
     needs_held_out_rows,
 )
 from woodlot.training.held_out import Answers
+from woodlot.training.overlap import hashes_to_store
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.plan import Plan
 from woodlot.training.selection import Comparison, cross_predict
 from woodlot.training.validation import Fold, inner_folds
 
 _OUT_OF_BAG_PARTS = 5
+_SIMILAR_SIZE = 0.7
+
+
+class EarlierFit(NamedTuple):
+    """What one fold chose."""
+
+    pipeline: Pipeline
+    tuning: Tuning | None
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
     pipeline: Pipeline
+    training_hashes: Integers | None
     predictor: Predictor
     """The learner's own, before calibration."""
     decision: DecisionRule
     comparison: Comparison | None = None
-    choices: list[TuningChoice] | None = None
+    tuning: Tuning | None = None
+    held_out: Sequence[RawOutputs] = ()
+    """The outputs that the calibration was fitted on."""
 
 
 def fit_on(
@@ -44,9 +57,12 @@ def fit_on(
     context: FitContext,
     folds: Sequence[Fold] | None = None,
     held_out: Sequence[RawOutputs] = (),
-    favourites: Sequence[Pipeline] = (),
+    earlier: Sequence[EarlierFit] = (),
 ) -> Fitted:
-    """Nothing but `data` is seen. `folds` of it, and outputs on those, are made unless given."""
+    """Nothing but `data` is seen. `folds` of it, and outputs on those, are made unless given.
+
+    `earlier` are the fits on those folds, whose tuning the new fit follows.
+    """
     request, pipeline, comparison = plan.request, plan.pipelines[0], None
     context.report(0)
     if request.compares or (not held_out and needs_held_out_rows(request, pipeline, data)):
@@ -55,22 +71,30 @@ def fit_on(
         trying = context.step(0, n_trials + 1, length=n_trials)
         if request.compares:
             comparison = Comparison(plan, data, folds)
-            winner = comparison.run(trying, favourites)
+            winner = comparison.run(trying, [each.pipeline for each in earlier])
             pipeline, held_out = winner.pipeline, winner.outputs
         else:
             held_out = cross_predict(pipeline, data, folds, trying, trying.deadline)
         context = context.step(n_trials, n_trials + 1)
-    predictor = pipeline.fit(data, context)
-    choices = getattr(pipeline.learner, "choices_", None)
+    predictor, tuning = pipeline.fit(data, context, _tunings_of(pipeline, earlier))
     decision = learn_decision(request, pipeline, data, held_out, context)
-    return Fitted(pipeline, predictor, decision, comparison, choices)
+    return Fitted(
+        pipeline, hashes_to_store(data), predictor, decision, comparison, tuning, held_out
+    )
+
+
+def _tunings_of(pipeline: Pipeline, earlier: Sequence[EarlierFit]) -> list[Tuning]:
+    """The first folds in time have too few rows to say how long to boost on all of them."""
+    tunings = [each.tuning for each in earlier if each.pipeline is pipeline and each.tuning]
+    most_rows = max((each.n_rows for each in tunings), default=0)
+    return [each for each in tunings if each.n_rows >= _SIMILAR_SIZE * most_rows]
 
 
 def fit_out_of_bag(plan: Plan, context: FitContext) -> tuple[Fitted, Answers]:
-    """One fit. Each part of its out-of-bag rows is calibrated and decided by the other parts."""
+    """One fit. Each part of its out-of-bag rows is calibrated by the other parts."""
     request, data, pipeline = plan.request, plan.data, plan.pipelines[0]
     context.report(0)
-    predictor = pipeline.fit(data, context)
+    predictor = pipeline.fit(data, context).predictor
     values = recorded_outputs(pipeline.learner)
     scored = np.flatnonzero(~np.isnan(values[:, 0]))
     if not len(scored):
@@ -87,4 +111,4 @@ def fit_out_of_bag(plan: Plan, context: FitContext) -> tuple[Fitted, Answers]:
         part = decision_from(others).answers(RawOutputs(0, 0, rows, values[rows]))
         outputs[rows], predicted[rows] = part.outputs, part.predicted
     answers = Answers(0, 0, scored, outputs[scored], predicted[scored])
-    return Fitted(pipeline, predictor, decision_from(scored)), answers
+    return Fitted(pipeline, hashes_to_store(data), predictor, decision_from(scored)), answers

@@ -1,6 +1,5 @@
 """What the folds of a run have shown so far."""
 
-import dataclasses
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,10 +15,9 @@ from woodlot.explain.permutation import (
 )
 from woodlot.training import data_warnings
 from woodlot.training.decision_rule import RawOutputs
-from woodlot.training.fitting import Fitted
+from woodlot.training.fitting import EarlierFit, Fitted
 from woodlot.training.held_out import Answers
 from woodlot.training.learning_curve import learning_curve
-from woodlot.training.pipeline import Pipeline
 from woodlot.training.plan import Plan
 from woodlot.training.validation import Fold
 
@@ -31,7 +29,7 @@ class FoldResults:
     raw: list[RawOutputs] = field(default_factory=list)
     answers: list[Answers] = field(default_factory=list)
     records: list[FoldRecord] = field(default_factory=list)
-    winners: list[Pipeline] = field(default_factory=list)
+    fits: list[EarlierFit] = field(default_factory=list)
     curves: list[LearningCurve] = field(default_factory=list)
     permutations: list[PermutationImportances | None] = field(default_factory=list)
 
@@ -42,13 +40,12 @@ class FoldResults:
         self.latest_fold = fold
         self.raw.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
         self.answers.append(fitted.decision.answers(self.raw[-1]))
-        self.winners.append(fitted.pipeline)
+        self.fits.append(EarlierFit(fitted.pipeline, fitted.tuning))
         self.records.append(
             FoldRecord.of(
                 training,
                 repeat=fold.repeat,
                 fold=fold.number,
-                threshold=fitted.decision.cut_off,
                 candidate=fitted.comparison and fitted.pipeline.candidate.model_dump(mode="json"),
             )
         )
@@ -70,11 +67,9 @@ class FoldResults:
         """Reasons not to trust the figures."""
         data, schema = self.plan.data, self.plan.schema
         rows = np.concatenate([part.rows for part in self.answers])
-        top = data_warnings.loadable_rows(data)
         return [
             *data_warnings.leaking_columns(data, schema),
-            *data_warnings.identifier_columns(top, schema),
-            *self._copies(top),
+            *self._copies(),
             *data_warnings.scarce_classes(self._measured_on, rows),
         ]
 
@@ -82,25 +77,11 @@ class FoldResults:
     def _measured_on(self) -> TrainingSet:
         return (self.plan.outside or self.plan.rows).data
 
-    def _copies(self, data: TrainingSet) -> list[Notice]:
-        if self.latest_fold is None:
+    def _copies(self) -> list[Notice]:
+        """Only for a method that was asked for, since `auto` has dealt with those that matter."""
+        if self.latest_fold is None or self.plan.outside or self.plan.is_automatic:
             return []
         *_, training, held_out = self.latest_fold
-        training = training[training < data.n_rows]
-        if self.plan.outside is None:
-            held_out = held_out[held_out < data.n_rows]
-        else:
-            data, held_out = _joined(data, self.plan.outside.data), held_out + data.n_rows
-        if not (len(training) and len(held_out)):
-            return []
-        return data_warnings.duplicate_rows(data, training, held_out)
-
-
-def _joined(first: TrainingSet, second: TrainingSet) -> TrainingSet:
-    values = np.vstack([first.features.values, second.features.values])
-    return dataclasses.replace(
-        first,
-        features=dataclasses.replace(first.features, values=values),
-        targets=np.append(first.targets, second.targets),
-        weights=np.append(first.weights, second.weights),
-    )
+        top = data_warnings.loadable_rows(self.plan.data)
+        training, held_out = training[training < top.n_rows], held_out[held_out < top.n_rows]
+        return data_warnings.duplicate_rows(top, training, held_out)

@@ -12,8 +12,12 @@ from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.errors import InputError, Notice
 from woodlot.evaluation import Slice
 from woodlot.schema import RawTable, Schema, Table, Target
+from woodlot.schema.cells import is_text
 from woodlot.schema.names import match_names
 from woodlot.training.column_roles import read_weights
+from woodlot.training.duplicates import group_duplicates
+
+_PERIOD = r"^(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|[MW]\d\d))$"
 
 
 class Dataset(NamedTuple):
@@ -53,21 +57,30 @@ class LabelledRows:
             positive_index=1 if target.positive_index is None else target.positive_index,
             feature_names=tuple(schema.feature_names),
         )
-        sliced = table.select(list(dict.fromkeys(slices))).data
+        sliced = table.select(list(dict.fromkeys(slices))).with_case_merged().data
         subgroups = {
             name: Slice.of(sliced[name].take(usable.positions)) for name in sliced.column_names
         }
         return cls(data, usable.positions, subgroups)
 
+    def take(self, rows: Integers) -> "LabelledRows":
+        slices = {name: column.take(rows) for name, column in self.slices.items()}
+        return LabelledRows(self.data.take(rows), self.positions[rows], slices)
+
     def grouped_by(self, table: Table, name: str) -> Self:
         """Rows without a value form one group."""
-        values = table.data[name].take(self.positions)
+        values = table.select([name]).with_case_merged().data[name].take(self.positions)
         groups = pc.index_in(values, pc.unique(values)).to_numpy()
         return replace(self, data=replace(self.data, groups=groups))
 
-    def ordered_by(self, table: Table, name: str | None) -> Self:
+    def grouped_by_features(self) -> Self:
+        return replace(self, data=replace(self.data, groups=group_duplicates(self.data.features)))
+
+    def ordered_by(self, table: Table, name: str | None, *, allow_missing: bool) -> Self:
         """By a column, or as in the file."""
-        moments = self.positions if name is None else _ranks(table, name, self.positions)
+        moments = self.positions
+        if name is not None:
+            moments = _moments(table, name, self.positions, allow_missing=allow_missing)
         return replace(self, data=replace(self.data, groups=moments, in_time_order=True))
 
 
@@ -133,16 +146,35 @@ def _find(table: Table, name: str | None, otherwise: str, notices: list[Notice])
     return spelled
 
 
-def _ranks(table: Table, name: str, positions: Integers) -> Integers:
+def holds_periods(cells: pa.ChunkedArray) -> bool:
+    """Whether these are words such as 2024-03, 2024Q1 or 2024-W09, which sort in time order."""
+    if not is_text(cells) or cells.null_count == len(cells):
+        return False
+    return all(
+        pc.all(pc.match_substring_regex(part, _PERIOD)).as_py() is not False
+        for part in (cells[:100], cells)
+    )
+
+
+def rank_in_time(cells: pa.ChunkedArray) -> Integers:
+    """Equal moments share a rank. Empty cells join the earliest, so they are never held out."""
+    ranks = pc.rank(cells, tiebreaker="dense").cast(pa.int64()).to_numpy()
+    return np.where(cells.is_null().to_numpy(), 1, ranks)
+
+
+def _moments(table: Table, name: str, positions: Integers, *, allow_missing: bool) -> Integers:
     column_type, values = table.column(name).type, table.data[name].take(positions)
-    if column_type not in ("datetime", "time", "number"):
+    if column_type not in ("datetime", "time", "number") and not holds_periods(values):
         raise InputError(
             "invalid_validation",
             f"time column {name!r} must hold dates or numbers, but its type is {column_type}; "
-            "set its type in `types`, or leave 'validation.column' out to use the file's order",
+            "set its type in `types`, or name another column",
         )
-    if values.null_count:
+    if values.null_count and not allow_missing:
         row = positions[pc.index(values.is_null(), True).as_py()] + 1
-        message = f"time column {name!r} is empty in data row {row}, which so has no place in time"
-        raise InputError("invalid_validation", message)
-    return np.asarray(pc.rank(values, tiebreaker="dense").cast(pa.int64()).to_numpy())
+        raise InputError(
+            "invalid_validation",
+            f"time column {name!r} is empty in data row {row}, which so has no place in time; "
+            "set 'validation.allow_missing' to only train on such rows",
+        )
+    return rank_in_time(values)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.members import refuse_column_parameters
 from woodlot.ensembles.rotation import fit_rotated
+from woodlot.ensembles.tuning import Tuning, refit
 from woodlot.errors import InputError
 from woodlot.learner import Learner
 from woodlot.parameters import default_values, from_json
@@ -21,6 +23,12 @@ from woodlot.schema import Task
 from woodlot.training.catalogue import RESAMPLERS, look_up
 from woodlot.training.learners import build_learner, resolved_params
 from woodlot.training.request import Candidate, ResamplerChoice
+
+
+class PipelineFit(NamedTuple):
+    predictor: Predictor
+    tuning: Tuning | None
+    """What a learner that tunes itself settled on."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +64,28 @@ class Pipeline:
         if self.resampler is not None:
             self.resampler._check_data(data)
 
-    def fit(self, data: TrainingSet, context: FitContext) -> Predictor:
-        if data.weights.mean() < 1:  # These cannot be counts of rows, so only their ratios matter.
-            data = data.with_mean_weight_one()
+    def fit(
+        self, data: TrainingSet, context: FitContext, tunings: Sequence[Tuning] = ()
+    ) -> PipelineFit:
+        """With the `tunings` of earlier fits, the learner follows those and does not tune again."""
+        tuning = None
+
+        def learn(rows: TrainingSet) -> Predictor:
+            nonlocal tuning
+            if tunings:
+                treated = self.learner._treated(rows)
+                model, tuning = refit(tunings, treated, self.learner._narrowed(context))
+                return model
+            fitted = self.learner._fit_encoded(rows, context)
+            tuning = getattr(self.learner, "_tuning", None)
+            return fitted
+
+        data = data.with_mean_weight_one()
         if self.resampler is not None:
             pending = functools.partial(self.resampler._resample, context=context)
             data = dataclasses.replace(data, resampler=pending)
-        learn = functools.partial(self.learner._fit_encoded, context=context)
-        return fit_rotated(data, learn) if self.candidate.rotation else learn(data)
+        predictor = fit_rotated(data, learn) if self.candidate.rotation else learn(data)
+        return PipelineFit(predictor, tuning)
 
     def shifts_classes(self, data: TrainingSet) -> bool:
         """Whether it, or any learner within it, learns other class shares than the real ones."""

@@ -7,6 +7,7 @@ out to need more is stopped by its worker.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from woodlot.ensembles.boosting_run import ROWS_FOR_BINS
 from woodlot.ensembles.tuning import MOST_HELD_OUT
@@ -52,13 +53,20 @@ def plan_stored(
     only_to_check: bool = False,
 ) -> Plan:
     hosts = choose_hosts(request, stored.head, stored.n_rows, resources, limits)
+    plan_on = partial(
+        plan_training,
+        request,
+        find_dataset=find_dataset,
+        limits=limits,
+        n_threads=resources.machine.limits.n_threads,
+        only_to_check=only_to_check,
+    )
     if hosts is None:
         # A check gives the same answer either way, and need not load a long table.
         is_long = len(stored.groups) > 1
         streams = only_to_check and is_long and not _obstacle_to_streaming(request, limits)
-        table = StreamedTable(stored, resources.machine) if streams else stored.read()
-        return plan_training(request, table, find_dataset, limits)
-    plan = plan_training(request, StreamedTable(stored, hosts), find_dataset, limits)
+        return plan_on(StreamedTable(stored, resources.machine) if streams else stored.read())
+    plan = plan_on(StreamedTable(stored, hosts))
     if hosts is resources.machine:
         check_streaming_fits(plan, resources)
     return plan

@@ -1,4 +1,4 @@
-"""Turns a request and a table into work that can start, or into a refusal. Nothing is fitted."""
+"""Turns a request and a table into work that can start, or into a refusal."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,20 +10,25 @@ from woodlot.evaluation import DEFAULT_METRICS
 from woodlot.schema import Schema, Table, Target
 from woodlot.training.candidates import list_candidates
 from woodlot.training.column_roles import check_names, choose_features, side_columns
+from woodlot.training.decision_rule import default_goal
+from woodlot.training.duplicates import hash_rows
 from woodlot.training.labelled import Dataset, LabelledRows, UsableRows, read_labelled
 from woodlot.training.limits import DEFAULT_LIMITS, TrainingLimits, count_trees
+from woodlot.training.overlap import without_training_rows
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.request import TrainingRequest
 from woodlot.training.request_checks import check_request, within
+from woodlot.training.structure import Probe, Sample, find_structure
 from woodlot.training.tables import LoadedTable, StreamedTable
 from woodlot.training.validation import (
+    AutoValidation,
     DatasetValidation,
     GroupValidation,
     Method,
     OutOfBagValidation,
     TimeValidation,
-    count_folds,
     settled,
+    sized,
 )
 
 
@@ -36,6 +41,10 @@ class Plan:
     target: Target
     pipelines: list[Pipeline]
     validation: Method
+    is_automatic: bool
+    """Whether that method was found, and not asked for."""
+    reason: str
+    """One sentence on why that method is used."""
     rows: LabelledRows
     outside: LabelledRows | None
     """The rows of the dataset to validate on, if one was named."""
@@ -50,37 +59,60 @@ def plan_training(
     table: Table | StreamedTable,
     find_dataset: Callable[[str], Dataset] | None = None,
     limits: TrainingLimits = DEFAULT_LIMITS,
+    *,
+    n_threads: int = 1,
+    only_to_check: bool = False,
 ) -> Plan:
-    """Make every check and every choice that comes before the first fit."""
+    """Make every check and choice. With `only_to_check`, skip those that need a model's fit."""
     check_request(request, None, limits)
     source = LoadedTable(table) if isinstance(table, Table) else table
     check_names(request, source.head)
     target, notices = Target.infer(
-        source.select([request.target]), request.target, request.task, request.positive_class
+        source.select([request.target]),
+        request.target,
+        request.task,
+        request.positive_class,
+        needs_classes=request.needs_classes,
     )
     check_request(request, target.task, limits)
     limits.check_classes(target)
     features, column_notices = choose_features(request, source.head)
-    schema, rows, row_notices = _read_rows(request, source, target, features)
-    validation = settled(request.validation, rows.data, request.refit)
-    notices += _unused_parameters(request)
-    notices += [*column_notices, *row_notices, *validation.check_data(rows.data)]
+    side = source.select(side_columns(request))
+    usable = UsableRows.of(side, target.name, source.targets(target), request.weight)
+    sample = Sample.of(source, usable, target, request.weight)
+    probe = None if only_to_check else Probe(sample, n_threads)
+    structure = find_structure(request, sample, features, probe)
+    del sample, probe  # The features need the room.
+    schema, matrix = source.encode(structure.features, usable.positions)
+    rows = LabelledRows.of(side, usable, matrix, schema, target, request.slices)
+    rows = _related(rows, source, structure.validation)
+    is_automatic = isinstance(request.validation, AutoValidation)
+    validation = (sized if is_automatic else settled)(
+        structure.validation, rows.data, request.refit
+    )
+    notices += [*_unused_parameters(request), *column_notices, *structure.notices]
+    notices += [*usable.notices, *_check_validation(request, validation, rows.data)]
 
     outside = None
     if isinstance(validation, DatasetValidation):
         assert find_dataset is not None
         dataset = find_dataset(validation.dataset_id)
-        with within("validation.dataset_id"):
-            outside, outside_notices = read_labelled(
-                dataset, schema, target, weight=request.weight, group=None, slices=request.slices
-            )
-        notices += [
-            dataclasses.replace(notice, message=f"in the validation dataset, {notice.message}")
-            for notice in outside_notices
-        ]
+        outside, outside_notices = _read_outside(request, dataset, schema, target, rows.data)
+        notices += outside_notices
     pipelines = _pipelines(request, target, rows.data, limits)
-    resolved = _resolved(request, target, features, pipelines, validation)
-    return Plan(resolved, notices, schema, target, pipelines, validation, rows, outside)
+    resolved = _resolved(request, target, structure.features, pipelines, validation, rows.data)
+    return Plan(
+        resolved,
+        notices,
+        schema,
+        target,
+        pipelines,
+        validation,
+        is_automatic,
+        structure.reason,
+        rows,
+        outside,
+    )
 
 
 def _unused_parameters(request: TrainingRequest) -> list[Notice]:
@@ -99,21 +131,47 @@ def _unused_parameters(request: TrainingRequest) -> list[Notice]:
     ]
 
 
-def _read_rows(
-    request: TrainingRequest,
-    table: LoadedTable | StreamedTable,
-    target: Target,
-    features: list[str],
-) -> tuple[Schema, LabelledRows, list[Notice]]:
-    side = table.select(side_columns(request))
-    usable = UsableRows.of(side, target.name, table.targets(target), request.weight)
-    schema, matrix = table.encode(features, usable.positions)
-    rows = LabelledRows.of(side, usable, matrix, schema, target, request.slices)
-    if isinstance(request.validation, GroupValidation):
-        rows = rows.grouped_by(side, request.validation.column)
-    elif isinstance(request.validation, TimeValidation):
-        rows = rows.ordered_by(side, request.validation.column)
-    return schema, rows, usable.notices
+def _related(
+    rows: LabelledRows, table: LoadedTable | StreamedTable, validation: Method
+) -> LabelledRows:
+    """The rows with the groups or the order that every split, however deep, must respect."""
+    if isinstance(validation, GroupValidation):
+        return rows.grouped_by(table.select([validation.column]), validation.column)
+    if isinstance(validation, TimeValidation):
+        cells = table.select([] if validation.column is None else [validation.column])
+        return rows.ordered_by(cells, validation.column, allow_missing=validation.allow_missing)
+    return rows.grouped_by_features() if getattr(validation, "group_duplicates", False) else rows
+
+
+def _check_validation(request: TrainingRequest, chosen: Method, data: TrainingSet) -> list[Notice]:
+    try:
+        return chosen.check_data(data)
+    except InputError as error:
+        column = getattr(chosen, "column", None)
+        if column is None or not isinstance(request.validation, AutoValidation):
+            raise
+        raise InputError(
+            error.code,
+            f"random folds would flatter the model, as rows are related by {column!r}, but they "
+            f"cannot be held out by it: {error.message}. Set 'validation' to choose a method",
+        ) from None
+
+
+def _read_outside(
+    request: TrainingRequest, dataset: Dataset, schema: Schema, target: Target, data: TrainingSet
+) -> tuple[LabelledRows, list[Notice]]:
+    with within("validation.dataset_id"):
+        rows, notices = read_labelled(
+            dataset, schema, target, weight=request.weight, group=None, slices=request.slices
+        )
+    new_rows, overlap = without_training_rows(rows, hash_rows(data.features))
+    if new_rows is None:
+        message = "every row of 'validation.dataset_id' is in the training table; name another one"
+        raise InputError("invalid_validation", message)
+    return new_rows, [
+        dataclasses.replace(notice, message=f"in the validation dataset, {notice.message}")
+        for notice in [*notices, *overlap]
+    ]
 
 
 def _pipelines(
@@ -143,13 +201,15 @@ def _resolved(
     features: list[str],
     pipelines: list[Pipeline],
     validation: Method,
+    data: TrainingSet,
 ) -> TrainingRequest:
     fields = {name: getattr(request, name) for name in TrainingRequest.model_fields} | {
         "task": target.task,
         "positive_class": target.positive_class,
         "features": features,
         "validation": validation,
-        "refit": request.refit or count_folds(validation) > 1,
+        "refit": request.refit is not False,
+        "threshold": request.threshold or default_goal(data, pipelines),
     }
     if not request.compares:
         return TrainingRequest(**fields | pipelines[0].resolved())

@@ -79,18 +79,18 @@ class TrainingRequest(Candidate):
     target: str = Field(description="The column to predict.")
     task: Task | None = Field(
         None,
-        description="By default two distinct values are binary; text, or up to 20 distinct whole "
-        "numbers, multiclass; and other numbers regression.",
+        description="By default two distinct values are binary; text or class codes multiclass; "
+        "and counts and other numbers regression.",
     )
     positive_class: Label | None = Field(
         None,
-        description="The label that binary scores are about. By default true, yes or 1 where the "
-        "labels are such a pair, and otherwise the rarer one.",
+        description="The label that binary scores are about. By default one such as yes, 1 or "
+        "positive; otherwise one with at most 40% of the rows; otherwise the last when sorted.",
     )
     features: list[str] | None = Field(
         None,
         min_length=1,
-        description="The columns to learn from. By default all but identifiers and free text.",
+        description="The columns to learn from. By default all but keys and free text.",
     )
     ignore: list[str] = Field([], description="Columns not to learn from.")
     weight: str | None = Field(
@@ -114,8 +114,8 @@ class TrainingRequest(Candidate):
     validation: Validation = Field(AutoValidation(), description="How rows are held out.")
     refit: bool | None = Field(
         None,
-        description="Whether the served model is fitted again on all rows. Always so after "
-        "k-fold; by default not after a holdout.",
+        description="Whether the served model is fitted again on all rows, as it is by default. "
+        "With false, the model that one holdout measured is served.",
     )
     calibration: Calibration = Field(
         "auto",
@@ -125,7 +125,7 @@ class TrainingRequest(Candidate):
     threshold: ThresholdGoal | None = Field(
         None,
         description="Binary only: how to choose the score from which a row is positive. By "
-        "default where the uncalibrated score is 0.5.",
+        "default the best F1 of a class that has under a third of the rows, and otherwise 0.5.",
     )
     slices: Slices = Field([])
     seed: Seed = Field(0, description="One seed gives one model, on any number of threads.")
@@ -139,10 +139,25 @@ class TrainingRequest(Candidate):
     def compares(self) -> bool:
         return self.candidates is not None or self.search is not None
 
+    @property
+    def needs_classes(self) -> bool:
+        """Whether a setting applies only to classification, so whole numbers are class codes."""
+        return self.metric in RANKABLE_METRICS["multiclass"] or (
+            self.calibration not in ("auto", "none")
+            or any(
+                each.resampler is not None
+                or each.params.get("class_weight") is not None
+                or (each.algorithm in ALGORITHMS and ALGORITHMS[each.algorithm].regressor is None)
+                for each in (self, *(self.candidates or ()))
+            )
+        )
+
     @field_validator("threshold", mode="before", json_schema_input_type=ThresholdGoal | None)
     @classmethod
-    def _default_to_fixed(cls, value: Any) -> Any:
-        return {"method": "fixed"} | value if isinstance(value, dict) else value
+    def _imply_method(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {"method": "f_beta" if "beta" in value else "fixed"} | value
 
     @model_validator(mode="before")
     @classmethod

@@ -75,7 +75,7 @@ def plan_resampling(
     resampler = build_resampler(roles.resampler)
     check_roles(roles)
     check_names(roles, table)
-    target, notices = Target.infer(table, request.target, request.task, None)
+    target, notices = Target.infer(table, request.target, request.task, None, needs_classes=True)
     limits.check_classes(target)
     if not target.classes:
         raise InputError(

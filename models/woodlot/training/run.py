@@ -13,8 +13,7 @@ from woodlot.explain.contributions import background_for
 from woodlot.explain.permutation import averaged
 from woodlot.memory import release_unused_memory
 from woodlot.model import TrainedModel
-from woodlot.training import score_warnings
-from woodlot.training.decision_rule import calibration_for
+from woodlot.training.decision_rule import calibration_for, needs_held_out_rows, threshold_for
 from woodlot.training.fitting import Fitted, fit_on, fit_out_of_bag
 from woodlot.training.fold_results import FoldResults
 from woodlot.training.held_out import gather
@@ -58,7 +57,8 @@ def train(plan: Plan, context: FitContext) -> Outcome:
         results.add(served, fold, plan.data, context)
     else:
         served = _fit_folds(plan, plan.validation, results, context)
-    model, scores = _model(plan, served, results), _scores(plan, served, results)
+    scores = _scores(plan, served, results)
+    model = _model(plan, served, results, scores.threshold)
     notices = [*plan.notices, *results.data_notices(), *context.notices]
     notices += _about_result(plan, served, scores)
     return Outcome(model, scores, list(dict.fromkeys(notices)))
@@ -68,10 +68,10 @@ def _fit_folds(
     plan: Plan, validation: Splitting, results: FoldResults, context: FitContext
 ) -> Fitted:
     data, request, n_folds = plan.data, plan.request, count_folds(validation)
-    n_steps = n_folds + bool(request.refit)
+    n_steps, is_provisional = n_folds + bool(request.refit), n_folds == 1 and bool(request.refit)
     for index, fold in enumerate(validation.split(data, request.seed)):
         step, training = context.step(index, n_steps, fold.stage), data.take(fold.training_rows)
-        served = fit_on(plan, training, step)
+        served = fit_on(plan, training, dataclasses.replace(step, is_provisional=is_provisional))
         if data.features.is_streamed:
             release_unused_memory()
         results.add(served, fold, training, context)
@@ -79,12 +79,28 @@ def _fit_folds(
         step = context.step(n_folds, n_steps, "fitting on all rows")
         # The user's own folds serve the last choice, and their outputs the last decision.
         folds = list(validation.split(data, request.seed)) if request.compares else None
-        served = fit_on(plan, data, step, folds, results.raw, results.winners)
+        refitted = fit_on(plan, data, step, folds, results.raw, results.fits)
+        if not (step.out_of_time and _boosted_less(refitted, served)):
+            served = _on_reported_scale(plan, refitted, results)
     step.report(1)
     return served
 
 
-def _model(plan: Plan, served: Fitted, results: FoldResults) -> TrainedModel:
+def _on_reported_scale(plan: Plan, fit: Fitted, results: FoldResults) -> Fitted:
+    """The threshold is chosen on the reported scores, so a calibration must reproduce those."""
+    if plan.data.n_classes != 2 or not needs_held_out_rows(plan.request, fit.pipeline, plan.data):
+        return fit
+    decision = fit.decision.scoring_like(fit.held_out, results.answers)
+    return dataclasses.replace(fit, decision=decision)
+
+
+def _boosted_less(fit: Fitted, other: Fitted) -> bool:
+    return bool(fit.tuning and other.tuning and fit.tuning.distance < other.tuning.distance)
+
+
+def _model(
+    plan: Plan, served: Fitted, results: FoldResults, threshold: float | None
+) -> TrainedModel:
     request = plan.request.model_dump(mode="json") | served.pipeline.resolved()
     if not plan.request.compares:
         request["calibration"] = calibration_for(plan.request, served.pipeline, plan.data)
@@ -100,41 +116,48 @@ def _model(plan: Plan, served: Fitted, results: FoldResults) -> TrainedModel:
         schema=plan.schema,
         target=plan.target,
         predictor=predictor,
-        threshold=served.decision.cut_off,
-        cost_sensitive=True,
+        threshold=threshold,
+        cost_sensitive=served.decision.cost_sensitive,
         request=request,
-        choices=served.choices,
+        choices=served.tuning.choices if served.tuning else None,
         permutation=averaged(results.permutations),
         background=background_for(predictor, plan.data, plan.schema.feature_columns),
+        training_hashes=served.training_hashes,
     )
 
 
 def _scores(plan: Plan, served: Fitted, results: FoldResults) -> HeldOutScores:
-    goal, chosen = plan.request.threshold, served.decision.threshold
+    """With two classes, one threshold decides the held-out rows and is served."""
+    goal = plan.request.threshold
     scores = gather(
         results.answers,
         plan.outside or plan.rows,
         plan.target,
-        validation=plan.validation.model_dump(exclude_none=True),
-        threshold=served.decision.cut_off,
+        validation=plan.validation.model_dump(exclude_none=True) | {"reason": plan.reason},
         beta=getattr(goal, "beta", 1.0),
         folds=results.records,
         learning_curve=results.curves,
         leaderboard=served.comparison.leaderboard() if served.comparison else [],
     )
-    if goal is None or chosen is None:
+    threshold, choice = served.decision.threshold, None
+    if threshold is None:
         return scores
-    shortfall = chosen.shortfall or score_warnings.held_out_shortfall(goal, scores)
-    choice = ThresholdChoice(goal=goal.model_dump(), met=shortfall is None, shortfall=shortfall)
-    return dataclasses.replace(scores, threshold_choice=choice)
+    if goal is not None:
+        chosen = threshold_for(goal, scores)
+        threshold = chosen.value
+        choice = ThresholdChoice(goal=goal.model_dump(), met=chosen.met, shortfall=chosen.shortfall)
+    return dataclasses.replace(
+        scores.decided_at(threshold),
+        threshold=threshold,
+        threshold_choice=choice,
+        folds=[each.model_copy(update={"threshold": threshold}) for each in scores.folds],
+    )
 
 
 def _about_result(plan: Plan, served: Fitted, scores: HeldOutScores) -> list[Notice]:
     notices = served.comparison.failures() if served.comparison else []
     if scores.threshold_choice and scores.threshold_choice.shortfall:
         notices.append(Notice("threshold_not_met", scores.threshold_choice.shortfall))
-    notices += score_warnings.unstable_threshold(plan.request.threshold, scores)
-    notices += score_warnings.differing_folds(scores)
     if served.decision.curve is None and served.pipeline.shifts_classes(plan.data):
         notices.append(_SHIFTED_PROBABILITIES)
     return notices

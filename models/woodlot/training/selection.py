@@ -19,6 +19,7 @@ from woodlot.evaluation import (
     RANKABLE_METRICS,
     HeldOutScores,
     LeaderboardRow,
+    choose_threshold,
     comparable_values,
     metric_value,
     paired_difference,
@@ -60,7 +61,7 @@ def cross_predict(
         # What these fits have to say, the fit that is kept will say too.
         step = replace(context.step(index, len(folds)), notices=[])
         step.report(0)
-        predictor = pipeline.fit(data.take(fold.training_rows), step)
+        predictor = pipeline.fit(data.take(fold.training_rows), step).predictor
         values = predictor.predict(data.features.take(fold.held_out_rows).values, context.n_threads)
         outputs.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
         context.notices.extend(each for each in step.notices if each.code == "time_limit_reached")
@@ -136,13 +137,19 @@ class Comparison:
         request, data = self._plan.request, self._data
         context = FitContext(seed=request.seed)
         decision = learn_decision(request, trial.pipeline, data, trial.outputs, context)
-        return gather(
+        scores = gather(
             [decision.answers(part) for part in trial.outputs],
             LabelledRows(data, np.arange(data.n_rows), {}),
             self._plan.target,
             validation={"method": self._plan.validation.method},
             beta=getattr(request.threshold, "beta", 1.0),
         )
+        if request.threshold is None:
+            return scores
+        is_positive = scores.actual == data.positive_index
+        ranked_by = scores.scores_of(data.positive_index)
+        chosen = choose_threshold(request.threshold, is_positive, ranked_by, scores.weight)
+        return scores.decided_at(chosen.value)
 
     def _ranked(self) -> list[Trial]:
         """Ties go to the candidate that was listed first."""

@@ -27,14 +27,18 @@ class LoadedTable:
     def select(self, names: Sequence[str]) -> Table:
         return self.table.select(names)
 
+    def take(self, names: Sequence[str], positions: Integers) -> Table:
+        """These columns of some ascending rows."""
+        part = self.table.select(names)
+        is_whole = len(positions) == part.data.num_rows
+        return part if is_whole else part.holding(part.data.take(positions))
+
     def targets(self, target: Target) -> Array:
         return target.encode(self.table)
 
     def encode(self, names: Sequence[str], positions: Integers) -> tuple[Schema, FeatureMatrix]:
         """The schema that these columns have in these rows, and their features."""
-        inputs = self.table.select(names)
-        if len(positions) < inputs.data.num_rows:
-            inputs = inputs.holding(inputs.data.take(positions))
+        inputs = self.take(names, positions)
         schema = Schema.of_table(inputs, names)
         return schema, schema.encode(inputs)[0]
 
@@ -53,6 +57,16 @@ class StreamedTable:
     def select(self, names: Sequence[str]) -> Table:
         release_unused_memory()
         return self.stored.read(names)
+
+    def take(self, names: Sequence[str], positions: Integers) -> Table:
+        """These columns of some ascending rows."""
+        parts = []
+        for group, rows in enumerate(self.stored.groups):
+            start, stop = positions.searchsorted([rows.start, rows.stop])
+            if start < stop:
+                cells = self.stored.read(names, group).data
+                parts.append(cells.take(positions[start:stop] - rows.start))
+        return self.head.select(names).holding(pa.concat_tables(parts))
 
     def targets(self, target: Target) -> Array:
         """What `Target.encode` gives, with classes in half the room."""

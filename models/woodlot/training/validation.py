@@ -1,6 +1,8 @@
 """The ways of holding rows out. Each is a part of a request that knows how to make its folds."""
 
+import contextlib
 from collections.abc import Iterator
+from operator import not_
 from typing import Annotated, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -15,10 +17,15 @@ _SMALL_TABLE = 2_000
 _LARGE_TABLE = 20_000
 _HUGE_TABLE = 200_000
 _COMMON_CLASS = 500
+_FOLDS_IN_TIME = 4
 _ENOUGH_HELD_OUT = 1_000_000
 
 FoldCount = Annotated[int, Field(ge=2, le=1000)]
 TestSize = Annotated[float, Field(gt=0, lt=1)]
+GroupDuplicates = Annotated[
+    bool,
+    Field(description="Whether rows with equal features are held out together.", exclude_if=not_),
+]
 
 
 class RequestPart(BaseModel):
@@ -38,6 +45,7 @@ class HoldoutValidation(RequestPart):
 
     method: Literal["holdout"] = "holdout"
     test_size: TestSize = Field(0.2, description="The share of rows to hold out.")
+    group_duplicates: GroupDuplicates = False
 
     def check_data(self, data: TrainingSet) -> list[Notice]:
         return _check_sizes(data, 2, "a holdout", "add rows")
@@ -52,6 +60,7 @@ class KFoldValidation(RequestPart):
     method: Literal["kfold"] = "kfold"
     folds: FoldCount = Field(5, description="The number of folds.")
     repeats: int = Field(1, ge=1, le=100, description="How often to shuffle and do it all again.")
+    group_duplicates: GroupDuplicates = False
 
     def check_data(self, data: TrainingSet) -> list[Notice]:
         remedy = "add rows or lower 'validation.folds'" if self.folds > 2 else "add rows"
@@ -87,7 +96,10 @@ class GroupValidation(_Structured):
     """Hold out whole groups, such as all of a patient's rows. By default in 5 folds."""
 
     method: Literal["group"] = "group"
-    column: str = Field(description="The column that names each row's group. It is no feature.")
+    column: str = Field(
+        description="The column that names each row's group. It is no feature, unless `features` "
+        "names it."
+    )
 
     def check_data(self, data: TrainingSet) -> list[Notice]:
         if (found := _count_groups(data)) < (needed := self.folds or 2):
@@ -101,7 +113,16 @@ class TimeValidation(_Structured):
     """Hold out later rows: by default the last fifth, or with `folds` one period after another."""
 
     method: Literal["time"] = "time"
-    column: str | None = Field(None, description="Dates or numbers; by default the file's order.")
+    column: str | None = Field(
+        None,
+        description="Dates, periods or numbers. By default the table's date column, or without "
+        "one the file's order.",
+    )
+    allow_missing: bool = Field(
+        False,
+        description="Whether rows without a time are trained on, not refused.",
+        exclude_if=not_,
+    )
 
     def check_data(self, data: TrainingSet) -> list[Notice]:
         needed = self.folds or 1
@@ -147,7 +168,10 @@ Method: TypeAlias = Splitting | OutOfBagValidation | DatasetValidation
 
 
 class AutoValidation(RequestPart):
-    """K-fold for a small table or a rare class; a holdout where that is precise enough."""
+    """Hold out whole entities, equal rows or later rows, where random ones would flatter a model.
+
+    It takes folds for a small table or a rare class, and one holdout where that is precise enough.
+    """
 
     method: Literal["auto"] = "auto"
 
@@ -155,15 +179,27 @@ class AutoValidation(RequestPart):
 Validation: TypeAlias = Annotated[AutoValidation | Method, Field(discriminator="method")]
 
 
-def settled(asked: AutoValidation | Method, data: TrainingSet, refit: bool | None) -> Method:
-    """The method with nothing left to choose."""
-    if isinstance(asked, AutoValidation):
-        if refit is False or _one_holdout_is_enough(data):
-            return HoldoutValidation(
-                test_size=min(HoldoutValidation().test_size, _ENOUGH_HELD_OUT / data.n_rows)
-            )
+def sized(found: Method, data: TrainingSet, refit: bool | None) -> Method:
+    """What `auto` makes of the method that it found: folds, or one holdout."""
+    test_size = min(HoldoutValidation().test_size, _ENOUGH_HELD_OUT / data.n_rows)
+    holds_out_once = refit is False or _one_holdout_is_enough(data)
+    if isinstance(found, KFoldValidation):
+        if holds_out_once:
+            return HoldoutValidation(test_size=test_size, group_duplicates=found.group_duplicates)
         sizes = np.sort(_stratum_sizes(data))
-        return KFoldValidation(folds=int(np.clip(sizes[-2:].min(), 2, KFoldValidation().folds)))
+        return found.model_copy(update={"folds": int(np.clip(sizes[-2:].min(), 2, found.folds))})
+    if isinstance(found, TimeValidation) and not holds_out_once:
+        for folds in range(min(_FOLDS_IN_TIME, _count_groups(data) - 1), 1, -1):
+            with contextlib.suppress(InputError):  # The first period may lack a class.
+                (in_folds := found.model_copy(update={"folds": folds})).check_data(data)
+                return in_folds
+    if holds_out_once:
+        return found.model_copy(update={"test_size": test_size})
+    return settled(found, data, refit)
+
+
+def settled(asked: Method, data: TrainingSet, refit: bool | None) -> Method:
+    """The method with nothing left to choose."""
     if not isinstance(asked, _Structured) or asked.folds or asked.test_size:
         return asked
     if isinstance(asked, TimeValidation) or refit is False:

@@ -51,6 +51,7 @@ class Column(Result):
     max: int | float | str | None = None
     mean: float | None = None
     commonest: list[Part] | None = None
+    is_quantity: bool | None = None
 
 
 class Dataset(Result):
@@ -179,6 +180,8 @@ class Validation(Result):
     test_size: float | None = None
     column: str | None = None
     dataset_id: str | None = None
+    group_duplicates: bool | None = None
+    reason: str | None = None
     rows: int
 
 

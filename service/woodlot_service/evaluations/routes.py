@@ -5,13 +5,9 @@ from functools import partial
 from fastapi import APIRouter
 from pydantic import Field
 
-from woodlot.errors import Notice
-from woodlot.training.evaluate import EvaluationRequest
+from woodlot.training.evaluate import EvaluationRequest, plan_evaluation
 from woodlot_service.backend import Backend
-from woodlot_service.database.engine import find
-from woodlot_service.database.tables import DatasetRecord
-from woodlot_service.datasets.store import get_dataset, warnings_for_models
-from woodlot_service.evaluations.job import load_plan
+from woodlot_service.datasets.store import get_dataset, load_dataset, warnings_for_models
 from woodlot_service.http import examples
 from woodlot_service.http.description import json_body
 from woodlot_service.http.fields import Name
@@ -19,17 +15,12 @@ from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
 from woodlot_service.notices import as_warnings
-from woodlot_service.registry.store import get_model
+from woodlot_service.registry.store import get_model, load_model
 
 router = APIRouter(tags=["reports"])
 
 _PAIR = {"model_id": examples.MODEL_ID, "dataset_id": examples.DATASET_ID}
 _EXAMPLES = {"All rows": _PAIR, "Also by subgroup": _PAIR | {"slices": ["plan"]}}
-_OWN_TABLE = Notice(
-    "training_dataset",
-    "the model was trained on this table, so these figures are too hopeful; its own report "
-    "comes from held-out rows",
-)
 
 
 class EvaluationBody(EvaluationRequest):
@@ -42,23 +33,16 @@ def _plan(backend: Backend, submission: Submission[EvaluationBody]) -> PlannedJo
     request = submission.request
     model = get_model(backend.database, request.model_id)
     dataset = get_dataset(backend, request.dataset_id)
-    plan = load_plan(backend, request, model.id, dataset.id)
-    notices = [_OWN_TABLE] if _is_copy(backend, dataset, model.dataset_id) else []
+    trained = load_model(backend.database, model.id)
+    plan = plan_evaluation(request, trained, load_dataset(backend, dataset.id))
     return PlannedJob(
         name=request.name or dataset.name,
         dataset_id=dataset.id,
         model_id=model.id,
         task=plan.model.target.task,
         positive_class=plan.model.target.positive_class,
-        warnings=as_warnings(notices + plan.notices, after=warnings_for_models(dataset)),
+        warnings=as_warnings(plan.notices, after=warnings_for_models(dataset)),
     )
-
-
-def _is_copy(backend: Backend, dataset: DatasetRecord, of_id: str | None) -> bool:
-    """Other rows would hardly give every column the same profile."""
-    with backend.database.read() as session:
-        other = find(session, DatasetRecord, of_id or "")
-    return other is not None and (other.rows, other.columns) == (dataset.rows, dataset.columns)
 
 
 EVALUATION = JobKind("evaluate", EvaluationRequest, partial(read_fields, EvaluationBody), _plan)

@@ -65,7 +65,7 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
     else:
         upload = _read_upload(backend.settings, request, body)
         hosts = choose_hosts(recipe, upload.table, upload.table.data.num_rows, resources, limits)
-        plan = plan_training(recipe, upload.table, find_dataset, limits)
+        plan = plan_training(recipe, upload.table, find_dataset, limits, only_to_check=True)
         if hosts is not None:
             check_streaming_fits(plan, resources)
         dataset = describe_upload(upload, body.filename or request.name)

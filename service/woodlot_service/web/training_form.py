@@ -87,6 +87,7 @@ def _target(column: ColumnProfile) -> Target:
     if column.type != "number":
         return Target(column.name, ["multiclass"], [])
     are_codes = isinstance(column.min, int) and column.distinct <= MOST_NUMBERED_CLASSES
+    are_codes = are_codes and not column.is_quantity
     tasks: list[Task] = ["multiclass", "regression"] if are_codes else ["regression", "multiclass"]
     return Target(column.name, tasks, [])
 

@@ -1,0 +1,62 @@
+"""Keeps the rows that a model was trained on out of the table that measures it."""
+
+import numpy as np
+
+from woodlot.arrays import Bools, Integers
+from woodlot.data import TrainingSet
+from woodlot.errors import Notice
+from woodlot.training.duplicates import hash_rows
+from woodlot.training.labelled import LabelledRows
+
+_MOST_STORED_HASHES = 250_000
+"""At 8 bytes each, more would outweigh the trees in a model's archive."""
+
+_FEWEST_DISTINCT_ROWS = 20
+
+
+def hashes_to_store(data: TrainingSet) -> Integers | None:
+    """Sorted, so that they say nothing of the rows' order."""
+    return np.sort(hash_rows(data.features)) if data.n_rows <= _MOST_STORED_HASHES else None
+
+
+def without_training_rows(
+    rows: LabelledRows, training_hashes: Integers
+) -> tuple[LabelledRows | None, list[Notice]]:
+    """The new rows, or None if there are none."""
+    is_known = _were_trained_on(hash_rows(rows.data.features), training_hashes)
+    if not is_known.any():
+        return rows, []
+    if is_known.all():
+        return None, []
+    message = (
+        f"left out {np.count_nonzero(is_known)} of {len(is_known)} rows, which the model was "
+        "trained on"
+    )
+    return rows.take(np.flatnonzero(~is_known)), [Notice("training_rows", message)]
+
+
+def _were_trained_on(hashes: Integers, training_hashes: Integers) -> Bools:
+    """A row that training saw twice accounts for its first two copies here."""
+    known, n_trained = np.unique(training_hashes, return_counts=True)
+    places = np.searchsorted(known, hashes).clip(max=len(known) - 1)
+    matching = np.flatnonzero(known[places] == hashes)
+    n_found = np.bincount(places[matching], minlength=len(known))
+    is_known = np.zeros(len(hashes), bool)
+    if _is_more_than_chance(n_trained, n_found, len(hashes)):
+        matching = matching[np.argsort(places[matching], kind="stable")]
+        copy_number = np.arange(len(matching)) - np.repeat(np.cumsum(n_found) - n_found, n_found)
+        # Where only a part of the training rows came back, so did only a part of each one's copies.
+        quotas = np.ceil(n_trained * np.mean(n_found > 0))
+        is_known[matching] = copy_number < quotas[places[matching]]
+    return is_known
+
+
+def _is_more_than_chance(n_trained: Integers, n_found: Integers, n_rows: int) -> bool:
+    """In a table of a few coarse columns, new rows often equal old ones, and must be kept.
+
+    The Good-Turing estimate says how many new rows will equal one that training saw just once.
+    """
+    if len(n_trained) >= _FEWEST_DISTINCT_ROWS and (n_found >= n_trained).all():
+        return True
+    expected = n_rows * 2 * np.count_nonzero(n_trained == 2) / n_trained.sum()
+    return bool(np.count_nonzero(n_found[n_trained == 1]) > expected + 4 * np.sqrt(2 * expected))

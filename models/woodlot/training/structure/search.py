@@ -1,0 +1,150 @@
+"""Chooses the validation and the features that suit a table's structure."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from woodlot.errors import InputError, Notice
+from woodlot.training.request import TrainingRequest
+from woodlot.training.structure import keys, times
+from woodlot.training.structure.leakage import Gap, Probe
+from woodlot.training.structure.proposals import Proposal, propose
+from woodlot.training.structure.sample import Sample
+from woodlot.training.validation import (
+    AutoValidation,
+    GroupValidation,
+    KFoldValidation,
+    Method,
+    TimeValidation,
+)
+
+_FEWEST_ROWS = 30
+_CLEARLY_MORE = 1.2
+_LIKE_A_KEY = "differs in nearly every row, like a key"
+
+
+@dataclass(frozen=True)
+class Structure:
+    features: list[str]
+    notices: list[Notice] = field(default_factory=list)
+    validation: Method = field(default_factory=KFoldValidation)
+    """For `auto`, its folds are still to be counted."""
+    reason: str = "There are too few rows to show how they are related."
+
+    def without(self, names: list[str], why: str) -> "Structure":
+        remedy = "so it is left out of training; name it in 'features' to use it"
+        notices = [Notice("identifier", f"column {name!r} {why}, {remedy}", name) for name in names]
+        features = [name for name in self.features if name not in names]
+        return replace(self, features=features, notices=self.notices + notices)
+
+
+def find_structure(
+    request: TrainingRequest, sample: Sample, features: list[str], probe: Probe | None
+) -> Structure:
+    """Without a probe nothing is fitted, and `auto` comes out as random folds."""
+    asked, may_drop = request.validation, request.features is None
+    structure = _without_keys(sample, features) if may_drop else _with_keys(sample, features)
+    if isinstance(asked, TimeValidation) and asked.column is None:
+        return _by_dates(structure, asked, sample)
+    if not isinstance(asked, AutoValidation):
+        return replace(structure, validation=asked, reason="The request asked for this method.")
+    if probe is None or sample.n_rows < _FEWEST_ROWS or not np.ptp(sample.targets):
+        return structure
+    return _by_evidence(structure, sample, probe, may_drop=may_drop)
+
+
+def _without_keys(sample: Sample, features: list[str]) -> Structure:
+    found = [name for name in features if keys.is_key(sample.columns[name])]
+    if found == features:  # With nothing else to learn from, the numbers 1 to n are a quantity.
+        found = [name for name in found if keys.is_named_as_key(sample.columns[name])]
+    if found == features:
+        remedy = f"a key, such as {found[0]!r}, must be named in 'features'"
+        raise InputError("no_features", f"no column is left to learn from; {remedy}")
+    return Structure(features).without(found, _LIKE_A_KEY)
+
+
+def _with_keys(sample: Sample, features: list[str]) -> Structure:
+    advice = "what a model learns from it will not hold for new rows, so leave it out of 'features'"
+    notices = [
+        Notice("identifier_feature", f"column {name!r} {_LIKE_A_KEY}; {advice}", name)
+        for name in features
+        if keys.is_key(sample.columns[name])
+    ]
+    return Structure(features, notices)
+
+
+def _by_dates(structure: Structure, asked: TimeValidation, sample: Sample) -> Structure:
+    """A file may be in any order, so its own order is the last resort."""
+    found = times.time_columns(sample)
+    if not found:
+        reason = "The request asked for time, and with no date column the file's order tells it."
+        return replace(structure, validation=asked, reason=reason)
+    best, *others = found
+    rivals = [each for each in others if each.rules.type == best.rules.type and not best.is_sorted]
+    if rival := next((each for each in rivals if times.disagree(best, each)), None):
+        raise InputError(
+            "invalid_validation",
+            f"both {best.name!r} and {rival.name!r} could order the rows in time, and they "
+            "disagree; name one in 'validation.column'",
+        )
+    validation = asked.model_copy(
+        update={"column": best.name, "allow_missing": sample.may_have_gaps(best)}
+    )
+    reason = f"The request asked for time, and column {best.name!r} tells it."
+    return replace(structure, validation=validation, reason=reason)
+
+
+def _by_evidence(
+    structure: Structure, sample: Sample, probe: Probe, *, may_drop: bool
+) -> Structure:
+    features = structure.features
+    likely, possible = propose(sample, features)
+    found = _leakiest(likely, features, probe) or _leakiest(possible, features, probe)
+    if found is None:
+        reason = (
+            "No repeated entities, equal rows or dependence in time were found to flatter the "
+            "model, so rows are held out at random."
+        )
+        return replace(structure, reason=reason)
+    chosen, gap = found
+    structure = replace(structure, validation=chosen.validation, reason=_reason(chosen, gap))
+    if not (may_drop and isinstance(chosen.validation, GroupValidation)):
+        return structure
+    name, identifiers = chosen.validation.column, chosen.identifiers
+    rest = [each for each in features if each not in identifiers]
+    # Whole numbers are codes too, unless they say something about groups that were never seen.
+    may_be_code = name in rest and sample.columns[name].holds_whole_numbers
+    if may_be_code and not probe.importance(name, chosen.folds, rest).is_significant:
+        identifiers = [name, *identifiers]
+    if len(identifiers) == len(features):
+        return structure
+    return structure.without(identifiers, "identifies the groups that are held out")
+
+
+def _leakiest(
+    proposals: list[Proposal], features: list[str], probe: Probe
+) -> tuple[Proposal, Gap] | None:
+    """The one whose folds raise the error most. A later one must clearly beat an earlier one."""
+    found, to_beat = None, 0.0
+    for proposal in proposals:
+        others = [name for name in features if name not in proposal.identifiers]
+        gap = probe.leakage(proposal.folds, others, sees_groups=bool(proposal.identifiers))
+        if gap.is_significant and gap.ratio >= max(proposal.least_ratio, to_beat):
+            found, to_beat = (proposal, gap), _CLEARLY_MORE * gap.ratio
+    return found
+
+
+def _reason(chosen: Proposal, gap: Gap) -> str:
+    validation = chosen.validation
+    evidence = f"a small model's error was {gap.ratio:.1f} times that in random folds"
+    if isinstance(validation, GroupValidation):
+        return (
+            f"Rows with the same {validation.column!r} are held out together, because on new "
+            f"values of it {evidence}; if you will score the same ones again, ask for 'kfold'."
+        )
+    if isinstance(validation, TimeValidation):
+        return (
+            f"Later rows by {validation.column!r} are held out, because on other periods "
+            f"{evidence}."
+        )
+    return f"Equal rows are held out together, because without their copies {evidence}."
