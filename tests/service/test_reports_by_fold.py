@@ -88,8 +88,18 @@ def test_every_page_and_the_command_line_show_that_headline(api, models):
     assert all(f"{area:.3f}" in page for page in pages)
     for text in (shown, *pages):
         assert "by time in “day”, 4 folds" in text
+        assert report["validation"]["reason"] in text
+        assert "each fold's own" not in text
         assert "chosen to find at least 90% of the rows that are “Yes”" in text
     assert "chosen for the best F1, a balance of recall and precision for “Yes”" in pages[-1]
+
+
+@pytest.mark.parametrize("positive", ["Yes", "No"])
+def test_the_default_goal_is_put_in_words_about_the_rare_class(api, positive):
+    request = drifting_noise() | {"positive_class": positive}
+    id = run_job(api, "/train", **request)["id"]
+    for text in (printed(api, id), text_of(api.get(f"/ui/models/{id}"))):
+        assert "chosen for the best F1, a balance of recall and precision for “Yes”" in text
 
 
 def store_pooled(data_dir, id, warnings):

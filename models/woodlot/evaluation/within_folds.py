@@ -209,8 +209,3 @@ def _self_count_bias(fold: ClassFigures) -> float:
 def _target_varies(held_out: HeldOutScores) -> bool:
     targets = held_out.actual[held_out.weight > 0]
     return bool(targets.min() < targets.max())
-
-
-def within_folds(figures: Figures, names: Iterable[str]) -> dict[str, Estimate]:
-    """Only for `training/score_warnings.py`. The headline no longer differs, so this is empty."""
-    return {}
