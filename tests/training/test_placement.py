@@ -12,9 +12,10 @@ from tests.clusters import Cluster
 from tests.servers import until
 from tests.training.tables import customers, table_of
 from woodlot import InputError, streams
-from woodlot.archive import to_bytes
+from woodlot.archive import from_bytes, to_bytes
 from woodlot.cluster import DaskCluster
 from woodlot.context import FitContext
+from woodlot.ensembles import tuning
 from woodlot.hosts import HostLimits, ThisMachine
 from woodlot.schema import StoredTable, write_parquet
 from woodlot.training import TrainingRequest, plan_training, train
@@ -124,6 +125,30 @@ def test_the_model_from_disk_is_the_model_from_memory(name, stored, tmp_path):
 
     assert result(REQUESTS[name], source, n_threads=2) == in_memory(name)
     assert not list(tmp_path.glob("*/*"))
+
+
+@pytest.mark.parametrize("target", ["tier", "spend"])
+def test_a_large_tables_model_is_continued_on_all_rows_in_any_place(
+    target, stored, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tuning, "LARGE_ROWS", 1000)
+    monkeypatch.setattr(tuning, "_ENOUGH_FOR_AN_ESTIMATE", 1000)
+    fields = {"target": target, "algorithm": "extreme_boosting"}
+    source = StreamedTable(stored, ThisMachine(HostLimits(2, [tmp_path])))
+    archived, held_out, *_ = continued = result(fields, table())
+    assert result(fields, source, n_threads=2) == continued
+
+    first, served = from_bytes(result(fields | {"refit": False}, table())[0]), from_bytes(archived)
+    trees = first.predictor.trees
+    assert 1.1 * len(trees) < len(served.predictor.trees) < 1.3 * len(trees)
+    assert served.predictor.trees.values[: len(trees.values)].tolist() == trees.values.tolist()
+    rows = table().holding(table().data.take(held_out))
+    values, actual = first.schema.encode(rows)[0].values, first.target.encode(rows)
+    expected = actual[:, None] if target == "spend" else np.eye(3)[actual.astype(int)]
+    errors = [
+        np.square(each.predictor.predict(values) - expected).mean() for each in (first, served)
+    ]
+    assert errors[1] < 0.99 * errors[0]
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from woodlot.trees.boosting import losses
 from woodlot.trees.boosting.approx import ApproxGrower
 from woodlot.trees.boosting.block_rows import BlockRows
 from woodlot.trees.boosting.exact import ExactGrower
-from woodlot.trees.boosting.gradients import Objective
+from woodlot.trees.boosting.gradients import Objective, Start
 from woodlot.trees.boosting.grower import BoostingGrower
 from woodlot.trees.boosting.held_out import HeldOut
 from woodlot.trees.boosting.hist import HistogramGrower
@@ -91,7 +91,10 @@ class Recipe:
 
 
 class BoostingRun:
-    """`data` has had its treatments for imbalance, and `held_out` has not."""
+    """`data` has had its treatments for imbalance, and `held_out` has not.
+
+    With an `init_model`, whose trees stay as they are, there can be no held-out rows.
+    """
 
     def __init__(
         self,
@@ -100,14 +103,16 @@ class BoostingRun:
         held_out: TrainingSet | None,
         most_rounds: int,
         context: FitContext,
+        init_model: TreeEnsemble | None = None,
     ) -> None:
+        assert init_model is None or held_out is None
         if not data.weights.all():
             data = data.take(positions_of(data.weights > 0))
         if held_out is not None:
             held_out = weighted_like(held_out, data) if held_out.weights.any() else None
         self.most_rounds, self.link = most_rounds, losses.link_for(data.n_classes)
         self.base = losses.best_constant(data) if recipe.base is None else recipe.base
-        self._trees: list[Trees] = []
+        self._init_model, self._trees = init_model, list[Trees]()
         self._grower, self.losses = self._start(recipe, data, held_out, context)
         """After each round, on the held-out rows. Empty without any."""
 
@@ -116,7 +121,9 @@ class BoostingRun:
 
     def model(self, n_rounds: int) -> TreeEnsemble:
         trees = Trees.concatenate(self._trees).take(np.arange(n_rounds * len(self.base)))
-        return TreeEnsemble(trees, self.base, 1.0, self.link)
+        if self._init_model is None:
+            return TreeEnsemble(trees, self.base, 1.0, self.link)
+        return replace(self._init_model, trees=Trees.concatenate([self._init_model.trees, trees]))
 
     def _start(
         self, recipe: Recipe, data: TrainingSet, held_out: TrainingSet | None, context: FitContext
@@ -126,6 +133,7 @@ class BoostingRun:
         if not is_exact:
             resolution = replace(resolution, max_bins=max_bins, sample_rows=ROWS_FOR_BINS)
         objective = Objective.without_rows(data, may_pack=not is_exact)
+        start = Start(self.base, self._init_model)
         held_values = data.features.values[:0] if held_out is None else held_out.features.values
 
         def watch(codebook: Codebook) -> HeldOut:
@@ -136,11 +144,11 @@ class BoostingRun:
             assert recipe.tree_method == "hist"
             codebook = choose_codebook(data.features, resolution, n_threads)
             rules, watched = recipe.rules(codebook, context.seed), watch(codebook)
-            blocks = BlockRows(data, codebook, self.base, objective, rules)
+            blocks = BlockRows(data, codebook, start, objective, rules)
             return HistogramGrower(blocks, watched, rules, n_threads), watched.losses
         codebook, codes = coded_any(data.features, resolution, n_threads)
         rules, watched = recipe.rules(codebook, context.seed), watch(codebook)
-        objective = objective.with_rows(data, self.base)
+        objective = objective.with_rows(data, start.scores(data.features.values, n_threads))
         rows = MemoryRows(data.features, codebook, codes, objective, n_threads)
         if recipe.tree_method == "approx":
             grower = ApproxGrower(rows, watched, rules, n_threads, max_bins, held_values)

@@ -79,6 +79,8 @@ class Tuning:
     weights: Floats
     n_rows: int
     """How many rows the blend was fitted on."""
+    init_model: TreeEnsemble | None = None
+    """The blend itself, where it had so many rows that `refit` need only continue it."""
 
     @classmethod
     def of(cls, names: Iterable[str], trials: list[_Trial], weights: Floats, n_rows: int) -> Self:
@@ -132,7 +134,9 @@ def tune(
         weights, extends = np.full(len(trials), 1 / len(trials)), False
     if refits:
         trials = _fit_again(trials, weights, whole, context, _GROWTH if extends else None)
-    return _blended(trials, weights), Tuning.of(recipes, trials, weights, whole.n_rows)
+    model, tuning = _blended(trials, weights), Tuning.of(recipes, trials, weights, whole.n_rows)
+    may_continue = context.is_provisional and n_rows > LARGE_ROWS and not refits
+    return model, replace(tuning, init_model=model) if may_continue else tuning
 
 
 def refit(
@@ -151,8 +155,17 @@ def refit(
     ]
     blend = _without_small(weights.mean(axis=0))
     growth = (data.n_rows / np.mean([each.n_rows for each in tunings])) ** _GROWTH_EXPONENT
-    trials = _fit_again(trials, blend, data, context, growth)
-    return _blended(trials, blend), Tuning.of(names, trials, blend, data.n_rows)
+    if (init_model := tunings[-1].init_model) is None:
+        trials = _fit_again(trials, blend, data, context, growth)
+        return _blended(trials, blend), Tuning.of(names, trials, blend, data.n_rows)
+    at = int(blend.argmax())
+    n_rounds = max(1, math.ceil((growth - 1) * trials[at].n_rounds))
+    # Its own seed, or it would sample rows and features as its first rounds did.
+    own = replace(context, seed=context.seed + len(trials))
+    run = BoostingRun(trials[at].recipe, data, None, n_rounds, own, init_model)
+    n_rounds = boost_in_step([run], Patience(n_rounds), own)
+    trials[at] = replace(trials[at], n_rounds=trials[at].n_rounds + n_rounds)
+    return run.model(n_rounds), Tuning.of(names, trials, blend, data.n_rows)
 
 
 def _mean_trial(trials: list[_Trial], weights: Floats) -> _Trial:

@@ -81,6 +81,8 @@ class Pipeline:
             return fitted
 
         data = data.with_mean_weight_one()
+        if self.candidate.rotation:  # The axes are learnt anew, so earlier trees would not fit.
+            tunings = [dataclasses.replace(each, init_model=None) for each in tunings]
         if self.resampler is not None:
             pending = functools.partial(self.resampler._resample, context=context)
             data = dataclasses.replace(data, resampler=pending)

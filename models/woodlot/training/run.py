@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from woodlot.context import FitContext
+from woodlot.ensembles.tuning import LARGE_ROWS
 from woodlot.errors import InputError, Notice
 from woodlot.evaluation import FoldRecord, HeldOutScores, ThresholdChoice
 from woodlot.explain.contributions import background_for
@@ -68,15 +69,20 @@ def _fit_folds(
     plan: Plan, validation: Splitting, results: FoldResults, context: FitContext
 ) -> Fitted:
     data, request, n_folds = plan.data, plan.request, count_folds(validation)
-    n_steps, is_provisional = n_folds + bool(request.refit), n_folds == 1 and bool(request.refit)
+    is_provisional = n_folds == 1 and bool(request.refit)
+    # Boosting on very many rows is only continued afterwards, which takes little of the time.
+    is_continued = is_provisional and data.n_rows > 1.25 * LARGE_ROWS and not data.in_time_order
+    length = 4 if is_continued else 1
+    n_steps = n_folds * length + bool(request.refit)
     for index, fold in enumerate(validation.split(data, request.seed)):
-        step, training = context.step(index, n_steps, fold.stage), data.take(fold.training_rows)
+        step = context.step(index, n_steps, fold.stage, length=length)
+        training = data.take(fold.training_rows)
         served = fit_on(plan, training, dataclasses.replace(step, is_provisional=is_provisional))
         if data.features.is_streamed:
             release_unused_memory()
         results.add(served, fold, training, context)
     if request.refit:
-        step = context.step(n_folds, n_steps, "fitting on all rows")
+        step = context.step(n_steps - 1, n_steps, "fitting on all rows")
         # The user's own folds serve the last choice, and their outputs the last decision.
         folds = list(validation.split(data, request.seed)) if request.compares else None
         refitted = fit_on(plan, data, step, folds, results.raw, results.fits)

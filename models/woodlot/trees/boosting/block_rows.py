@@ -9,12 +9,12 @@ from operator import methodcaller
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.arrays import Integers
 from woodlot.data import TrainingSet
 from woodlot.streams import Streamed
 from woodlot.trees.boosting import gradients, losses, shards
 from woodlot.trees.boosting.blocks import BlockInput, Blocks, PendingTree, RunSettings
-from woodlot.trees.boosting.gradients import Objective, Totals
+from woodlot.trees.boosting.gradients import Objective, Start, Totals
 from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.shards import Shards, shard_at
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units
@@ -31,13 +31,13 @@ class BlockRows:
         self,
         data: TrainingSet,
         codebook: Codebook,
-        base: Floats,
+        start: Start,
         objective: Objective,
         rules: Rules,
     ) -> None:
         values = data.features.values
         assert isinstance(values, Streamed)
-        self.codebook, self.objective, self._n_outputs = codebook, objective, len(base)
+        self.codebook, self.objective, self._n_outputs = codebook, objective, len(start.base)
         is_weighted = objective.lightest < objective.heaviest
         inputs = [
             BlockInput(
@@ -45,7 +45,7 @@ class BlockRows:
             )
             for piece in values.pieces
         ]
-        settings = RunSettings(values.read_part, codebook, rules, base, objective)
+        settings = RunSettings(values.read_part, codebook, rules, start, objective)
         self._ask = values.hosts.start_actors(partial(Blocks, settings), inputs)
         # Only the smaller child is summed, in the pass that divides. A sample tells which that is.
         words = np.vstack(self._ask(methodcaller("sample", 1 + data.n_rows // _SAMPLE_ROWS)))

@@ -15,7 +15,7 @@ from woodlot.streams import Piece, ReadPart
 from woodlot.threads import run_all
 from woodlot.trees.boosting import losses, scores, shards
 from woodlot.trees.boosting.block_stores import DiskStore, MemoryStore
-from woodlot.trees.boosting.gradients import Objective, Totals
+from woodlot.trees.boosting.gradients import Objective, Start, Totals
 from woodlot.trees.boosting.histograms import RowMajorCodes, empty_bins
 from woodlot.trees.boosting.shards import Shard, Shards
 from woodlot.trees.boosting.state import NO_NODE, GrowingTree, Rules, Units, with_room
@@ -33,7 +33,7 @@ class RunSettings(NamedTuple):
     read_part: ReadPart
     codebook: Codebook
     rules: Rules
-    base: Floats
+    start: Start
     objective: Objective
     """Without rows."""
 
@@ -67,7 +67,7 @@ class Blocks:
         self._equal_weights = None
         if inputs[0].weights is None:
             self._equal_weights = np.full(max(self._sizes), settings.objective.heaviest)
-        row_bytes = len(settings.codebook.starts) + 16 * len(settings.base) + 44
+        row_bytes = len(settings.codebook.starts) + 16 * len(settings.start.base) + 44
         fits = row_bytes * sum(self._sizes) <= limits.n_bytes
         self._store = MemoryStore() if fits else DiskStore(limits.scratch_folders)
         self._spares = [
@@ -93,7 +93,8 @@ class Blocks:
     ) -> tuple[Integers, Integers]:
         """Each block's totals, and the root's histogram."""
         sums, store = self._blank_sums(1), self._store
-        is_softmax, output = objective.link == losses.SOFTMAX, index % len(self._settings.base)
+        is_softmax = objective.link == losses.SOFTMAX
+        output = index % len(self._settings.start.base)
 
         def start(block: int, thread: int) -> Integers:
             table, totals = self._table(block), np.empty(len(Totals._fields), np.int64)
@@ -142,13 +143,16 @@ class Blocks:
 
     def _load(self, block: int, block_input: BlockInput) -> None:
         settings, store, size = self._settings, self._store, self._sizes[block]
-        parts = block_input.piece.read(settings.read_part)
-        codes = joined([encode(settings.codebook, values, 1) for values in parts])
+        coded_parts, first_scores = [], []
+        for values in block_input.piece.read(settings.read_part):
+            coded_parts.append(encode(settings.codebook, values, 1))
+            first_scores.append(settings.start.scores(values))
+        codes = joined(coded_parts)
         store.put(
             block, "codes", RowMajorCodes.of(settings.codebook, codes, 1).words, compress=True
         )
         store.put(block, "rows", np.arange(size, dtype=np.uint32))
-        store.put(block, "scores", np.repeat(settings.base[:, None], size, axis=1))
+        store.put(block, "scores", np.hstack(first_scores))
         store.put(block, "targets", np.array(block_input.targets, np.float64), compress=True)
         if block_input.weights is not None:
             store.put(block, "weights", np.array(block_input.weights))

@@ -5,11 +5,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.arrays import Array, Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.jit import inline, kernel
 from woodlot.trees.boosting import losses
 from woodlot.trees.boosting.state import PACKED_BITS, Units, pack, pair_of
+from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.intrinsics import float_bits, float_from_bits
 
 # Packing saves a quarter of the time. It is for tables whose sampling noise dwarfs the rounding,
@@ -47,8 +48,7 @@ class Objective(NamedTuple):
         full_bits = min(62 - data.n_rows.bit_length(), 50)
         return cls(link, 0, none, none, heaviest, lightest, scores, scores, gradients, full_bits)
 
-    def with_rows(self, data: TrainingSet, base: Floats) -> Self:
-        scores = np.repeat(base[:, None], data.n_rows, axis=1)
+    def with_rows(self, data: TrainingSet, scores: Floats) -> Self:
         return self._replace(
             targets=np.asarray(data.targets, np.float64),
             weights=data.weights,
@@ -59,6 +59,19 @@ class Objective(NamedTuple):
 
     def unpacked(self) -> Self:
         return self._replace(gradients=np.empty((2, len(self.targets)), np.int64))
+
+
+class Start(NamedTuple):
+    """The raw scores that boosting starts from: a constant, or an earlier model's."""
+
+    base: Floats
+    init_model: TreeEnsemble | None = None
+
+    def scores(self, values: Array, n_threads: int = 1) -> Floats:
+        """Outputs by rows."""
+        if self.init_model is None:
+            return np.repeat(self.base[:, None], values.shape[0], axis=1)
+        return np.ascontiguousarray(self.init_model.raw_scores(values, n_threads).T)
 
 
 class Totals(NamedTuple):
