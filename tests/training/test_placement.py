@@ -5,6 +5,7 @@ import functools
 import gc
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from distributed import Client
 
@@ -78,6 +79,13 @@ def table():
     )
 
 
+def other_table():
+    """Its first rows were trained on, and the rest differ in their income."""
+    data = table().data
+    income = np.where(np.arange(N_ROWS) < 100, data["income"].to_numpy(), np.arange(N_ROWS) / 999)
+    return table().holding(data.set_column(0, "income", pa.array(income, from_pandas=True)))
+
+
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     whole, path = table(), tmp_path_factory.mktemp("stored") / "table.parquet"
@@ -104,7 +112,7 @@ def request_of(fields):
 
 
 def result(fields, source, **context):
-    plan = plan_training(request_of(fields), source, lambda _: Dataset(table(), table()))
+    plan = plan_training(request_of(fields), source, lambda _: Dataset(*[other_table()] * 2))
     outcome = train(plan, FitContext(**context))
     scores = outcome.scores
     held_out = scores.predicted if scores.scores is None else scores.scores

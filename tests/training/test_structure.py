@@ -203,11 +203,19 @@ def test_a_counter_of_any_name_can_tell_the_time(random):
 
 
 def test_a_rising_rate_is_not_taken_for_skill(random):
-    size = 3000
+    size = 6000
     y = random.random(size) < np.linspace(0.05, 0.8, size)
     outcome = trained(noise(random, size) | {"when": days(np.arange(size)), "y": y}, **FOREST)
     assert outcome.scores.validation.method == "time"
     assert auc(outcome) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(("rate", "folds"), [(0.5, None), (0.1, 4)])
+def test_earlier_periods_are_scored_too_where_the_latest_has_few_of_a_class(random, rate, folds):
+    columns = drifting(random) | {"when": days(np.arange(SIZE))}
+    wave = np.sin(np.arange(SIZE) / 9) + random.normal(0, 0.2, SIZE)
+    plan = planned(columns | {"y": wave < np.quantile(wave, rate)}, target="y")
+    assert (plan.validation.method, plan.validation.folds) == ("time", folds)
 
 
 @pytest.mark.parametrize("seed", range(8))

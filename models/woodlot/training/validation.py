@@ -18,6 +18,7 @@ _LARGE_TABLE = 20_000
 _HUGE_TABLE = 200_000
 _COMMON_CLASS = 500
 _FOLDS_IN_TIME = 4
+_ENOUGH_LATEST_ROWS = 50
 _ENOUGH_HELD_OUT = 1_000_000
 
 FoldCount = Annotated[int, Field(ge=2, le=1000)]
@@ -188,7 +189,7 @@ def sized(found: Method, data: TrainingSet, refit: bool | None) -> Method:
             return HoldoutValidation(test_size=test_size, group_duplicates=found.group_duplicates)
         sizes = np.sort(_stratum_sizes(data))
         return found.model_copy(update={"folds": int(np.clip(sizes[-2:].min(), 2, found.folds))})
-    if isinstance(found, TimeValidation) and not holds_out_once:
+    if isinstance(found, TimeValidation) and not (holds_out_once or _latest_rows_are_enough(data)):
         for folds in range(min(_FOLDS_IN_TIME, _count_groups(data) - 1), 1, -1):
             with contextlib.suppress(InputError):  # The first period may lack a class.
                 (in_folds := found.model_copy(update={"folds": folds})).check_data(data)
@@ -231,6 +232,14 @@ def _numbered(splits: list[Split], repeat: int = 0, prefix: str = "") -> Iterato
 def _one_holdout_is_enough(data: TrainingSet) -> bool:
     is_common = _stratum_sizes(data).min() >= _COMMON_CLASS
     return data.n_rows >= (_LARGE_TABLE if is_common else _HUGE_TABLE)
+
+
+def _latest_rows_are_enough(data: TrainingSet) -> bool:
+    """They are the most like new rows, so earlier periods are scored only for lack of them."""
+    latest = data.targets[holdout(data, HoldoutValidation().test_size, seed=0)[1]]
+    if not data.n_classes:
+        return len(latest) >= _ENOUGH_LATEST_ROWS
+    return bool(np.sort(np.bincount(latest, minlength=2))[-2] >= _ENOUGH_LATEST_ROWS)
 
 
 def _count_groups(data: TrainingSet) -> int:
