@@ -43,8 +43,11 @@ class BreakingChanges(NamedTuple):
         return self.inputs + self.outputs
 
     def as_warnings(self) -> list[WarningItem]:
-        causes = {"inputs_changed": self.inputs, "outputs_changed": self.outputs}
-        return as_warnings(Notice(code, "; ".join(each)) for code, each in causes.items() if each)
+        notices = [
+            Notice("inputs_changed", "; ".join(self.inputs)),
+            Notice("outputs_changed", "; ".join(self.outputs)),
+        ]
+        return as_warnings(each for each in notices if each.message)
 
 
 def _input_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
