@@ -14,7 +14,7 @@ from woodlot.data import TrainingSet
 from woodlot.errors import InputError, raise_as_warnings
 from woodlot.parameters import Configurable, NotNegative, about
 from woodlot.predictor import Predictor
-from woodlot.schema import find_label
+from woodlot.schema import Label, default_positive_index, find_label
 from woodlot.threads import thread_count
 
 ClassWeight = Annotated[
@@ -70,6 +70,10 @@ class Learner(Configurable):
     def _has_own_class_costs(self, n_classes: int) -> bool:
         return is_unequal_mapping(getattr(self, "class_weight", None), n_classes)
 
+    def _parameters_about_positive_class(self) -> list[str]:
+        """Those whose values would mean something else if the other class were positive."""
+        return []
+
     def _with_nested(self) -> list["Learner"]:
         """This learner, then the learners in its parameters at any depth."""
         return [self, *(each for each in self.get_params().values() if isinstance(each, Learner))]
@@ -83,16 +87,23 @@ class Learner(Configurable):
         return self._class_weighted(data.resampled())
 
     def _class_weighted(self, data: TrainingSet) -> TrainingSet:
+        if getattr(self, "class_weight", None) is None:
+            return data
+        return replace(data, weights=data.weights * self._class_factors(data))
+
+    def _class_factors(self, data: TrainingSet) -> Floats:
+        """What `class_weight` multiplies each row's weight by."""
         class_weight = getattr(self, "class_weight", None)
         if class_weight is None:
-            return data
+            return np.ones(data.n_rows)
         if isinstance(class_weight, str):
             factors = balancing_factors(data.class_totals())
         else:
             factors = np.ones(data.n_classes)
             for label, factor in class_weight.items():
                 factors[find_label(data.classes, label)] = factor
-        return replace(data, weights=data.weights * factors[data.targets])
+        by_row: Floats = factors[data.targets]
+        return by_row
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on an array or a data frame, whose gaps and categories need no preparation."""
@@ -102,6 +113,9 @@ class Learner(Configurable):
         self._target_name = getattr(y, "name", None)
         classify = isinstance(self, Classifier)
         data = inputs.training_set(self, X, y, sample_weight, classify=classify)
+        if isinstance(self, Classifier):
+            self._positive_index = self._choose_positive_index(data)
+            data = replace(data, positive_index=self._positive_index)
         context = self._own_context()
         self._predictor = self._fit_encoded(data, context)
         raise_as_warnings(context.notices)
@@ -131,6 +145,39 @@ class Learner(Configurable):
 
 
 class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
+    positive_class: Annotated[
+        Label | None,
+        about("The label of two that constraints, weights and a saved model's scores are about."),
+    ] = None
+
+    def _choose_positive_index(self, data: TrainingSet) -> int:
+        """For the library. One class is positive for this learner and all that are nested in it."""
+        learners = [each for each in self._with_nested() if isinstance(each, Classifier)]
+        given = [each.positive_class for each in learners if each.positive_class is not None]
+        if given and data.n_classes > 2:
+            message = f"positive_class is for two classes, but y has {data.n_classes}; leave it out"
+            raise InputError("invalid_parameter", message)
+        if data.n_classes != 2:
+            return 1
+        indices = {find_label(data.classes, label) for label in given}
+        if len(indices) > 1:
+            message = (
+                "positive_class differs between nested estimators; set it on the outermost only"
+            )
+            raise InputError("invalid_parameter", message)
+        if indices:
+            return indices.pop()
+        names = [name for each in learners for name in each._parameters_about_positive_class()]
+        if names and default_positive_index(data.classes, data.class_sizes().tolist()) == 0:
+            first, last = data.classes
+            raise InputError(
+                "invalid_parameter",
+                f"{names[0]} is about the positive class, which scikit-learn takes to be {last!r} "
+                f"and Woodlot's service {first!r}; set positive_class={first!r} or "
+                f"positive_class={last!r}",
+            )
+        return 1
+
     def predict_proba(self, X: Any) -> Floats:
         """Each row's probability for each of `classes_`."""
         return self._outputs(X)

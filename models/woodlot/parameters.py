@@ -41,6 +41,9 @@ LEARNER_SCHEMA: dict[str, Any] = {
 }
 """How a request writes a parameter that is itself a learner."""
 
+_REQUEST_FIELDS = frozenset({"positive_class"})
+"""Parameters in the library that a request sets beside `params`, for all its learners at once."""
+
 
 def about(description: str) -> Any:
     """Describe a parameter: `depth: Annotated[Count, about("...")] = 6`."""
@@ -119,9 +122,13 @@ def parameter_model(owner: type) -> type[pydantic.BaseModel]:
 
 
 @functools.cache
-def parameter_schemas(owner: type) -> dict[str, dict[str, Any]]:
-    """Each parameter's type, range, default and description, as JSON Schema."""
+def _all_schemas(owner: type) -> dict[str, dict[str, Any]]:
     return dict(parameter_model(owner).model_json_schema()["properties"])
+
+
+def parameter_schemas(owner: type) -> dict[str, dict[str, Any]]:
+    """The type, range, default and description of each of a request's `params`, as JSON Schema."""
+    return {name: each for name, each in _all_schemas(owner).items() if name not in _REQUEST_FIELDS}
 
 
 def default_values(owner: type) -> dict[str, Any]:
@@ -139,21 +146,12 @@ def takes_learners(schema: Mapping[str, Any]) -> Literal["one", "list"] | None:
 
 
 def check_values(owner: type, values: Mapping[str, Any]) -> None:
-    """Refuse an unknown name or a value out of range, and say what is allowed."""
-    model = parameter_model(owner)
-    for name in values:
-        if name not in model.model_fields:
-            raise InputError(
-                "unknown_parameter",
-                f"{owner.__name__} has no parameter {name!r}"
-                f"{did_you_mean(name, model.model_fields) or '.'} "
-                f"Its parameters are {', '.join(sorted(model.model_fields))}.",
-            )
+    """Refuse a value out of range, and say what is allowed."""
     try:
-        model.model_validate(_plain(dict(values)))
+        parameter_model(owner).model_validate(_plain(dict(values)))
     except pydantic.ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
-        allowed = _in_words(parameter_schemas(owner)[name])
+        allowed = _in_words(_all_schemas(owner)[name])
         message = f"parameter {name!r} must be {allowed}, not {values[name]!r}"
         raise InputError("invalid_parameter", message) from None
 
@@ -172,10 +170,18 @@ def from_json(owner: type, values: Mapping[str, Any]) -> dict[str, Any]:
 
     So a whole number counts as one, except that 1 means all where it could be a share.
     """
-    converted = {}
+    schemas, converted = parameter_schemas(owner), {}
     for name, value in values.items():
-        schema = parameter_schemas(owner).get(name, {})
-        options = schema.get("anyOf", [schema])
+        if name in _REQUEST_FIELDS:
+            message = f"{name!r} is a field of the request itself; move it out of 'params'"
+            raise InputError("unknown_parameter", message)
+        if name not in schemas:
+            raise InputError(
+                "unknown_parameter",
+                f"{owner.__name__} has no parameter {name!r}{did_you_mean(name, schemas) or '.'} "
+                f"Its parameters are {', '.join(sorted(schemas))}.",
+            )
+        options = schemas[name].get("anyOf", [schemas[name]])
         takes_count = any(option.get("type") == "integer" for option in options)
         takes_all = any(option.get("maximum") == 1 for option in options)
         if type(value) in (int, float) and takes_all and value == 1:

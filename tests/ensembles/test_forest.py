@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from imblearn.ensemble import BalancedRandomForestClassifier
 from sklearn import ensemble as oracle
-from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, r2_score, roc_auc_score
 
 import woodlot
 from tests.tables import TASKS, numeric_table, outputs
@@ -10,7 +11,7 @@ from woodlot.ensembles import forest as forests
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("max_bins", [255, None])
+@pytest.mark.parametrize("max_bins", ["auto", 255, None])
 @pytest.mark.parametrize("prefix", ["RandomForest", "ExtraTrees"])
 def test_scores_as_well_as_scikit_learn(task, max_bins, prefix):
     X, y, _ = numeric_table(task, 3000, gaps=0.03)
@@ -20,6 +21,49 @@ def test_scores_as_well_as_scikit_learn(task, max_bins, prefix):
     scores = [m.fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) for m in (ours, theirs)]
     assert scores[0] >= scores[1] - 0.015
     assert np.allclose(ours.feature_importances_, theirs.feature_importances_, atol=0.03)
+
+
+def lead_over_scikit_learn(name, X, y, codes=None):
+    """In AUC or R squared on the second half of the rows. scikit-learn gets `codes`, if any."""
+    scores, half = [], len(y) // 2
+    for library, table in ((woodlot, X), (oracle, X if codes is None else codes)):
+        forest = getattr(library, name)(n_estimators=30, random_state=0)
+        predicted = outputs(forest.fit(table[:half], y[:half]), table[half:])
+        is_binary = predicted.ndim == 2
+        scores.append(
+            roc_auc_score(y[half:], predicted[:, 1]) if is_binary else r2_score(y[half:], predicted)
+        )
+    return scores[0] - scores[1]
+
+
+@pytest.mark.parametrize("prefix", ["RandomForest", "ExtraTrees"])
+def test_bins_cost_nothing_where_few_features_are_continuous(prefix):
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.random(30_000), random.integers(100, size=30_000)])
+    y = random.random(len(X)) < np.where((X[:, 0] > 0.4) & (X[:, 1] > 30), 0.8, 0.2)
+    assert lead_over_scikit_learn(f"{prefix}Classifier", X, y) > -0.005
+
+
+@pytest.mark.parametrize("prefix", ["RandomForest", "ExtraTrees"])
+def test_bins_cost_nothing_in_a_long_tail(prefix):
+    random = np.random.default_rng(0)
+    X = random.lognormal(sigma=1.5, size=(8000, 10))
+    y = np.minimum(X[:, 0], 200) + random.normal(size=len(X))
+    assert lead_over_scikit_learn(f"{prefix}Regressor", X, y) > -0.005
+
+
+@pytest.mark.filterwarnings("ignore:column 'batch' holds")
+@pytest.mark.parametrize("prefix", ["RandomForest", "ExtraTrees"])
+@pytest.mark.parametrize("effect", [0, 2], ids=["noise", "an effect in label order"])
+@pytest.mark.parametrize("suffix", ["Classifier", "Regressor"])
+def test_many_categories_do_no_worse_than_their_codes(prefix, effect, suffix):
+    X, signal, _ = numeric_table("regression", 4000)
+    batch = np.random.default_rng(1).integers(500, size=len(X))
+    y = signal + effect * (batch > 250)
+    frame = pd.DataFrame(X).add_prefix("x").assign(batch=[f"B{each:03}" for each in batch])
+    y = y if suffix == "Regressor" else y > np.median(y)
+    codes = np.column_stack([X, batch])
+    assert lead_over_scikit_learn(prefix + suffix, frame, y, codes) > -0.01
 
 
 @pytest.mark.parametrize(("max_samples", "drawn"), [(None, 300), (0.25, 75), (40, 40)])

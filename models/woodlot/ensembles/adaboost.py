@@ -11,15 +11,9 @@ from woodlot.arrays import Floats
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.members import Member, located
-from woodlot.ensembles.reweighting import (
-    Reweighting,
-    Round,
-    RowLoss,
-    draw_by_weight,
-    joined,
-    tallied,
-)
+from woodlot.ensembles.reweighting import Reweighting, Round, RowLoss, joined, tallied
 from woodlot.ensembles.rounds import BoostedClassifier, paced
+from woodlot.ensembles.sampling import draw_by_weight
 from woodlot.ensembles.weighted_median import WeightedMedian
 from woodlot.errors import InputError
 from woodlot.learner import (
@@ -188,6 +182,9 @@ class CostSensitiveAdaBoostClassifier(BoostedClassifier, _AdaBoost):
         if isinstance(self.costs, dict):
             return is_unequal_mapping(self.costs, n_classes)
         return self.costs not in ("balanced", 1)
+
+    def _parameters_about_positive_class(self) -> list[str]:
+        return [] if isinstance(self.costs, str | dict) or self.costs == 1 else ["costs"]
 
     def _class_emphasis(self, data: TrainingSet) -> Floats:
         return super()._class_emphasis(data) * self._class_costs(data)

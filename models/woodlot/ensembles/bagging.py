@@ -24,10 +24,10 @@ from woodlot.ensembles.members import (
     refuse_column_parameters,
 )
 from woodlot.ensembles.out_of_bag import OutOfBag
-from woodlot.ensembles.sampling import drawn_weights
+from woodlot.ensembles.sampling import member_weights
 from woodlot.ensembles.voting import Vote
 from woodlot.errors import InputError, Notice
-from woodlot.learner import Classifier, Learner, Regressor
+from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import ShareOrCount, TreeCount, about, share_or_count
 from woodlot.predictor import Predictor, require
 from woodlot.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -98,7 +98,8 @@ class _Bagging(Learner):
             raise InputError("invalid_parameter", message)
 
     def _check_data(self, data: TrainingSet) -> None:
-        n_features = data.features.n_features
+        super()._check_data(data)
+        data, n_features = self._class_weighted(data), data.features.n_features
         if share_or_count(self.max_features, n_features) > n_features:
             message = f"max_features is {self.max_features}, but there are {n_features} features"
             raise InputError("invalid_parameter", message)
@@ -142,8 +143,20 @@ class _Bagging(Learner):
     def _draw(self, data: TrainingSet, seed: int, index: int) -> tuple[Floats, Integers | None]:
         """A member's row weights and its features."""
         random = np.random.default_rng([seed, index, 1])
-        weights = drawn_weights(data.weights, self.max_samples, random, replace=self.bootstrap)
+        weights = self._draw_rows(data, random)
         return weights, self._draw_columns(data.features.n_features, random)
+
+    def _draw_rows(self, data: TrainingSet, random: np.random.Generator) -> Floats:
+        """A single tree's own class weights shape its sample too, as they do in a forest."""
+        member, of_tree = self._member, np.ones(data.n_rows)
+        if isinstance(member, DecisionTreeClassifier):
+            of_tree = member._class_factors(self._class_weighted(data))
+        factors = self._class_factors(data) * of_tree
+        weights = member_weights(
+            data.weights * factors, factors, self.max_samples, random, replace=self.bootstrap
+        )
+        # The tree multiplies by them again.
+        return np.divide(weights, of_tree, out=np.zeros(data.n_rows), where=weights > 0)
 
     def _draw_columns(self, n_features: int, random: np.random.Generator) -> Integers | None:
         """None stands for all of them."""
@@ -165,6 +178,8 @@ class _Bagging(Learner):
 
 class BaggingClassifier(Classifier, _Bagging):
     """The averaged probabilities of one learner, fitted on many random samples."""
+
+    class_weight: ClassWeight = None
 
 
 class BaggingRegressor(Regressor, _Bagging):

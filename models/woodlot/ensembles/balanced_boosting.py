@@ -12,8 +12,9 @@ from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.adaboost import AdaptiveBooster, Rounds, SayFactor, Tree, weak_tree
 from woodlot.ensembles.members import Member
-from woodlot.ensembles.reweighting import Ballot, Reweighting, draw_by_weight, tallied
+from woodlot.ensembles.reweighting import Ballot, Reweighting, tallied
 from woodlot.ensembles.rounds import BoostedClassifier, time_is_up
+from woodlot.ensembles.sampling import draw_by_weight
 from woodlot.parameters import TreeCount, about
 from woodlot.resampling.strategy import kept_shares, wanted_sizes
 from woodlot.resampling.under import RandomUnderSampler, UnderStrategy

@@ -195,6 +195,16 @@ class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):
     def _has_own_class_costs(self, n_classes: int) -> bool:
         return bool(self.scale_pos_weight != 1) or super()._has_own_class_costs(n_classes)
 
+    def _parameters_about_positive_class(self) -> list[str]:
+        constraints = self.monotone_constraints
+        directions = list(constraints.values()) if isinstance(constraints, dict) else constraints
+        is_set = {
+            "monotone_constraints": directions is not None and any(directions),
+            "scale_pos_weight": self.scale_pos_weight != 1,
+            "base_score": self.base_score not in (None, 0.5),
+        }
+        return [name for name in is_set if is_set[name]]
+
     def _class_weighted(self, data: TrainingSet) -> TrainingSet:
         data = super()._class_weighted(data)
         if self.scale_pos_weight == 1:

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from collections.abc import Callable
 from dataclasses import field, replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
@@ -11,9 +12,9 @@ from pydantic import Field
 
 from woodlot.arrays import Floats, Integers
 from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.ensembles.out_of_bag import OutOfBag
-from woodlot.ensembles.sampling import drawn_weights
+from woodlot.ensembles.sampling import drawn_weights, member_weights
 from woodlot.errors import InputError
 from woodlot.learner import Classifier, Regressor, balancing_factors
 from woodlot.parameters import NotNegative, ShareOrCount, TreeCount, about
@@ -25,7 +26,6 @@ from woodlot.trees.collecting import TreeCollector
 from woodlot.trees.decision_tree import (
     CartLearner,
     ClassCriterion,
-    MaxBins,
     MaxFeatures,
     RegressionCriterion,
     Splitter,
@@ -34,6 +34,12 @@ from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 
 Bootstrap = Annotated[bool, about("Give each tree rows drawn with replacement.")]
+_Draw = Callable[[np.random.Generator], Floats]
+
+_BYTE_BINS = 255
+_FINE_BINS = 2**13 - 1  # The most that random splits keep in 16 bits.
+_MOST_FINE_FEATURES = 8
+_ROWS_TO_COUNT_VALUES = 5000
 
 
 class _Forest(CartLearner):
@@ -51,7 +57,10 @@ class _Forest(CartLearner):
     oob_score: Annotated[
         bool, about("Score each training row with the trees that did not draw it.")
     ] = False
-    max_bins: MaxBins = 255
+    max_bins: Annotated[
+        Literal["auto"] | Annotated[int, Field(ge=2, le=_BYTE_BINS)] | None,
+        about("The most bins for a numeric feature; 'auto' suits the table, null splits exactly."),
+    ] = "auto"
     verbose: Annotated[
         bool | Annotated[int, Field(ge=0)], about("Write progress to standard error.")
     ] = 0
@@ -67,9 +76,14 @@ class _Forest(CartLearner):
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         resampled = data.resampled()
-        data = self._class_weighted(resampled)
-        random_splits = self.splitter == "random"
-        grower = self._grower(data, context, random_splits=random_splits, max_bins=self.max_bins)
+        data, class_factors = self._class_weighted(resampled), self._class_factors(resampled)
+        grower = self._grower(
+            data,
+            context,
+            random_splits=self.splitter == "random",
+            max_bins=_auto_bins(data.features) if self.max_bins == "auto" else self.max_bins,
+            regularises_categories=True,
+        )
         collector, finished = TreeCollector(self.n_estimators), itertools.count(1)
 
         def collect(index: int, tree: Trees) -> None:
@@ -78,28 +92,32 @@ class _Forest(CartLearner):
 
         # The grower has the codes, so the values need not travel to a cluster.
         rows = replace(data, features=data.features.holding(np.empty((data.n_rows, 0))))
-        grow = partial(self._grow, grower, rows, data.targets.astype(np.float64), context.seed)
+        draw = partial(self._tree_weights, rows, class_factors)
+        grow = partial(self._grow, grower, draw, data.targets.astype(np.float64), context.seed)
         context.run_members(grow, self.n_estimators, collect)
         trees = collector.trees()
         if self.oob_score:
-            self._score_out_of_bag(trees.split_up(), data, OutOfBag(resampled), context)
+            self._score_out_of_bag(trees.split_up(), draw, resampled, context)
         return TreeEnsemble.averaging(trees)
 
     def _grow(
-        self, grower: CartGrower, data: TrainingSet, targets: Floats, seed: int, index: int
+        self, grower: CartGrower, draw: _Draw, targets: Floats, seed: int, index: int
     ) -> Trees:
         random = np.random.default_rng([seed, index])
-        weights = self._tree_weights(data, random)
+        weights = draw(random)
         tree = grower.grow(targets, weights, int(random.integers(2**63)))
         return self._as_voter(self._pruned(tree))
 
-    def _tree_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
-        return self._drawn(data.weights, random)
+    def _tree_weights(
+        self, data: TrainingSet, class_factors: Floats, random: np.random.Generator
+    ) -> Floats:
+        weights = self._eligible_weights(data, random)
+        return member_weights(
+            weights, class_factors, self.max_samples, random, replace=self.bootstrap
+        )
 
-    def _drawn(self, weights: Floats, random: np.random.Generator) -> Floats:
-        if not self.bootstrap and self.max_samples is None:
-            return weights
-        return drawn_weights(weights, self.max_samples or 1.0, random, replace=self.bootstrap)
+    def _eligible_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
+        return data.weights
 
     def _as_voter(self, tree: Trees) -> Trees:
         return tree
@@ -109,11 +127,13 @@ class _Forest(CartLearner):
             print(f"grew {n_finished} of {self.n_estimators} trees", file=sys.stderr)
 
     def _score_out_of_bag(
-        self, trees: list[Trees], data: TrainingSet, out_of_bag: OutOfBag, context: FitContext
+        self, trees: list[Trees], draw: _Draw, data: TrainingSet, context: FitContext
     ) -> None:
+        out_of_bag = OutOfBag(data)
+
         def score(index: int) -> tuple[Integers, Floats]:
             # Drawing the sample again costs less than keeping every tree's.
-            weights = self._tree_weights(data, np.random.default_rng([context.seed, index]))
+            weights = draw(np.random.default_rng([context.seed, index]))
             rows = OutOfBag.rows_left_out(weights)
             return rows, TreeEnsemble.averaging(trees[index]).predict(data.features.values[rows])
 
@@ -121,6 +141,21 @@ class _Forest(CartLearner):
             for rows, outputs in run_all(score, range(len(trees))[batch], context.n_threads):
                 out_of_bag.add(rows, outputs)
         out_of_bag.record_on(self, context)
+
+
+def _auto_bins(features: FeatureMatrix) -> int:
+    """Fine bins where few features are continuous, and otherwise the faster ones that fit a byte.
+
+    With few such features, a new row often shares all its coarse bins with a training row. Every
+    tree that drew that row then repeats its target, and the forest no longer averages noise away.
+    """
+    sample = features.values[:: 1 + features.n_rows // _ROWS_TO_COUNT_VALUES]
+    n_continuous = 0
+    for feature in np.flatnonzero(features.category_counts == 0):
+        n_continuous += len(np.unique(sample[:, feature])) > _BYTE_BINS
+        if n_continuous > _MOST_FINE_FEATURES:
+            return _BYTE_BINS
+    return _FINE_BINS
 
 
 class _ForestClassifier(Classifier, _Forest):
@@ -134,16 +169,15 @@ class _ForestClassifier(Classifier, _Forest):
         Literal["soft", "hard"], about("Average the trees' class shares, or count their votes.")
     ] = "soft"
 
-    def _tree_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
-        weights = self._drawn(self._eligible_weights(data, random), random)
+    def _tree_weights(
+        self, data: TrainingSet, class_factors: Floats, random: np.random.Generator
+    ) -> Floats:
+        weights = super()._tree_weights(data, class_factors, random)
         if self.class_weight != "balanced_subsample":
             return weights
         totals = np.bincount(data.targets, weights, data.n_classes).astype(np.float64)
         balanced: Floats = weights * balancing_factors(totals)[data.targets]
         return balanced
-
-    def _eligible_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
-        return data.weights
 
     def _as_voter(self, tree: Trees) -> Trees:
         if self.voting == "soft":

@@ -143,15 +143,6 @@ class Reweighting:
         return misses**2 if self.loss == "square" else -np.expm1(-misses)
 
 
-def draw_by_weight(weights: Floats, size: int, random: np.random.Generator) -> Floats:
-    """Draw rows with replacement, in proportion to their weights. The draws share their total."""
-    ends = np.cumsum(weights)
-    # In ascending order, the searches stay in the cache.
-    picks = np.searchsorted(ends, np.sort(1 - random.random(size)) * ends[-1])
-    drawn: Floats = np.bincount(picks, minlength=len(weights)) * (ends[-1] / size)
-    return drawn
-
-
 def joined(rounds: Sequence[Round]) -> Trees:
     """The rounds' trees, with the gains of each scaled to add up to its say."""
     trees = Trees.concatenate([each.tree for each in rounds])

@@ -76,6 +76,8 @@ class Resolution:
     max_categories: int | None = None
     sample_rows: int | None = None
     """Choose bins from about so many rows."""
+    splits_tails: bool = False
+    """Spend some bins on equal widths, so that a long tail is not a single bin."""
 
 
 def coded(
@@ -93,6 +95,7 @@ def coded(
 def choose_codebook(features: FeatureMatrix, resolution: Resolution, n_threads: int) -> Codebook:
     values, counts, rows = features.values, features.category_counts, _sample(features, resolution)
     n_threads = n_threads if values.size >= _MIN_CELLS_TO_THREAD else 1
+    bins_of = _quantile_and_width_bins if resolution.splits_tails else quantile_bins
 
     def from_sample(feature: int, column: Array) -> list[_Bins]:
         """Empty where all rows must be counted."""
@@ -102,12 +105,12 @@ def choose_codebook(features: FeatureMatrix, resolution: Resolution, n_threads: 
         seen = distinct_values(column)
         # There is room for values that the sample missed, such as a very rare flag.
         has_room = len(seen[0]) < (resolution.max_bins or 0) and len(column) < len(values)
-        return [] if has_room else [quantile_bins(*seen, resolution.max_bins)]
+        return [] if has_room else [bins_of(*seen, resolution.max_bins)]
 
     def from_all_rows(feature: int, seen: Sketch) -> list[_Bins]:
         if counts[feature]:
             return _category_codings(seen, (resolution.max_categories or 0) - 1)
-        return [quantile_bins(*seen, resolution.max_bins)]
+        return [bins_of(*seen, resolution.max_bins)]
 
     found: list[list[_Bins]] = []
     for span in spans(len(counts), SAMPLED_FEATURES if features.is_streamed else len(counts)):
@@ -160,6 +163,18 @@ def quantile_bins(distinct: Floats, weights: Array, max_bins: int | None) -> tup
     centres = np.cumsum(filled) - filled / 2
     firsts = np.unique(np.searchsorted(centres, np.arange(max_bins) * (filled.sum() / max_bins)))
     firsts = firsts[firsts < len(distinct)]
+    return distinct[firsts], distinct[np.append(firsts[1:], len(distinct)) - 1]
+
+
+def _quantile_and_width_bins(distinct: Floats, weights: Array, max_bins: int | None) -> _Bins:
+    """Bins of about equal weight, split again where up to a quarter as many of equal width end."""
+    if max_bins is None or len(distinct) <= max_bins:
+        return distinct, distinct
+    fractions = np.linspace(0, 1, max_bins // 4 + 1)[1:-1]
+    edges = (1 - fractions) * distinct[0] + fractions * distinct[-1]
+    by_width = np.unique(np.searchsorted(distinct[:-1], edges))
+    lowest, _ = quantile_bins(distinct, weights, max_bins - len(by_width))
+    firsts = np.union1d(np.searchsorted(distinct, lowest), by_width)
     return distinct[firsts], distinct[np.append(firsts[1:], len(distinct)) - 1]
 
 

@@ -97,6 +97,7 @@ class CartLearner(Learner):
         *,
         random_splits: bool = False,
         max_bins: int | None = None,
+        regularises_categories: bool = False,
     ) -> cart.CartGrower:
         def row_count(limit: float) -> int:
             return int(limit) if limit >= 1 else math.ceil(limit * data.n_rows)
@@ -111,6 +112,7 @@ class CartLearner(Learner):
             min_leaf_rows=row_count(self.min_samples_leaf),
             min_leaf_share=float(self.min_weight_fraction_leaf),
             min_gain_share=float(self.min_impurity_decrease),
+            regularises_categories=regularises_categories,
         )
         return cart.CartGrower(
             data.features, data.n_classes, rules, max_bins=max_bins, n_threads=context.n_threads

@@ -30,6 +30,27 @@ def beats(gain: float, best_gain: float) -> bool:
 
 
 @inline_rolled
+def chance_gain(criterion: int, node_rows: NodeRows, n_rows: int) -> float:
+    """The expected gain of a split that has nothing to do with the target."""
+    pairs, totals = node_rows.pairs, node_rows.totals
+    weight, squares = totals[WEIGHT], 0.0
+    if len(totals) == FIRST_CHANNEL + 1:
+        mean = totals[FIRST_CHANNEL] / weight
+        for position in range(n_rows):
+            squares += (pairs[position, 1] - pairs[position, 0] * mean) ** 2
+        return float(squares / weight * (2 if criterion == GINI else 1))
+    for position in range(n_rows):
+        squares += pairs[position, 0] ** 2
+    if criterion == ENTROPY:
+        # Twice the gain in nats is a G statistic, whose mean is 1 for each degree of freedom.
+        return float(squares / weight / (2 * math.log(2)))
+    impurity = 1.0
+    for slot in range(FIRST_CHANNEL, len(totals)):
+        impurity -= (totals[slot] / weight) ** 2
+    return float(squares / weight * impurity)
+
+
+@inline_rolled
 def best_cut(
     criterion: int,
     tally: Tally,

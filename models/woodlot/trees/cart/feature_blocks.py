@@ -49,9 +49,12 @@ def rate_random_cuts(
     """Draw a cut within each feature's range, and a side for its missing values.
 
     Categories are shuffled by an odd factor, which wraps around and keeps their codes distinct.
+    Where the rules regularise them, half of the draws leave them in their labels' order.
     """
     bits = noise(derive(key, -1 - first))
     factors = bits & load(scaled.category_bits, first) | 1
+    if rules.regularises_categories:
+        factors = where(bits & 2 > 0, factors, spread(uint32(1)))
     lowest, highest = _measure_ranges(scaled, rows, first, factors, cuts)
     drawn = lowest + share_of(highest - lowest, noise(derive(key, -2 - first)))
     # Beside a single value, the missing ones go left by themselves.

@@ -37,7 +37,7 @@ class CartGrower:
         max_bins: int | None,
         n_threads: int,
     ) -> None:
-        codebook, codes = coded(features, Resolution(max_bins), n_threads)
+        codebook, codes = coded(features, Resolution(max_bins, splits_tails=True), n_threads)
         scaled = ScaledCodes.none()
         rules = rules._replace(max_screened_rows=_max_screened_rows(features, rules))
         if rules.random_splits or rules.max_screened_rows:

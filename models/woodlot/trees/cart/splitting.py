@@ -12,7 +12,12 @@ from woodlot.trees.cart.criteria import NO_GAIN, beats, entropy_gain
 from woodlot.trees.cart.feature_blocks import goes_left, noise, rate_all_cuts, rate_random_cuts
 from woodlot.trees.cart.scaled_codes import Table, gather, numeric_cut
 from woodlot.trees.cart.state import ENTROPY, WEIGHT, Rules, Split, Workspace
-from woodlot.trees.cart.tallying import clear_tally, improve_split, tally_feature
+from woodlot.trees.cart.tallying import (
+    clear_tally,
+    fill_in_left_codes,
+    improve_split,
+    tally_feature,
+)
 from woodlot.trees.code_lists import list_bits, list_codes
 from woodlot.trees.coding import MISSING
 from woodlot.trees.vectors import (
@@ -35,7 +40,8 @@ def find_split(
     `constant_features` has a bit for each of the first 64 features that is known to be constant
     in these rows. It is returned with what was found out, for the node's children.
     """
-    best, features, any_varies = Split(NO_GAIN, 0, 0.0, 0, 0, 0, False, False), work.features, False
+    best = Split(NO_GAIN, 0.0, 0, 0.0, 0, 0, 0, False, False)
+    features, any_varies = work.features, False
     # Any feature that tells two rows apart does so as well as any other. Random splits draw all
     # the same, so that a row of weight 2 gives the tree that two copies of it give.
     n_wanted = 1 if len(rows) == 2 and not rules.random_splits else rules.max_features
@@ -43,7 +49,7 @@ def find_split(
         n_candidates, gain = _screen(table, rules, work, rows, n_wanted, key)
         features = work.candidates[:n_candidates]
         if rules.random_splits and n_candidates:
-            return _random_split(table, work, rows, int64(features[0]), gain), 0
+            return _random_split(table, rules, work, rows, int64(features[0]), gain), 0
     for drawn in range(len(features)):
         if drawn >= n_wanted and any_varies:
             break
@@ -148,7 +154,7 @@ def _best_lane(gains: Vector, lanes: int, key: int) -> tuple[float, int]:
 
 @inline_rolled
 def _random_split(
-    table: Table, work: Workspace, rows: Integers, feature: int, gain: float
+    table: Table, rules: Rules, work: Workspace, rows: Integers, feature: int, gain: float
 ) -> Split:
     """The cut that was drawn for a feature, in terms of its codes."""
     codebook, cuts, tally = table.codebook, work.cuts, work.tally
@@ -157,7 +163,9 @@ def _random_split(
         last_left = int64(cuts.last_lefts[feature])
         code, threshold = numeric_cut(table, feature, last_left)
         missing_goes_left = cuts.first_lefts[feature] == MISSING
-        return Split(gain, feature, threshold, code, last_left, 0, has_missing, missing_goes_left)
+        return Split(
+            gain, 0.0, feature, threshold, code, last_left, 0, has_missing, missing_goes_left
+        )
     codes = work.node_rows.codes[: len(rows)]
     gather(table, feature, rows, codes)
     n_possible = codebook.starts[feature + 1] - codebook.starts[feature]
@@ -167,4 +175,6 @@ def _random_split(
     for code in tally.codes[:n_codes]:
         work.left_codes[uint64(n_left_codes)] = code
         n_left_codes += goes_left(cuts, feature, code) == is_lighter
-    return Split(gain, feature, 0.0, 0, 0, n_left_codes, has_missing, False)
+    if rules.regularises_categories and cuts.factors[feature] == 1:
+        n_left_codes = fill_in_left_codes(work, n_left_codes)
+    return Split(gain, 0.0, feature, 0.0, 0, 0, n_left_codes, has_missing, False)

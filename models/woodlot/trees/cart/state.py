@@ -38,6 +38,8 @@ class Rules(NamedTuple):
     """Of the tree's total weight."""
     min_gain_share: float = 0.0
     """The least gain of a split, per unit of the tree's total weight."""
+    regularises_categories: bool = False
+    """Also try categories in their labels' order, and penalise the order fitted to the target."""
     min_leaf_weight: float = 0.0
     """The grower sets this for each tree, from `min_leaf_share`, and the next for each table."""
     max_screened_rows: int = 0
@@ -45,6 +47,8 @@ class Rules(NamedTuple):
 
 class Split(NamedTuple):
     gain: float
+    penalty: float
+    """Taken off the gain only to compare it with other splits' gains."""
     feature: int
     threshold: float
     last_left_code: int

@@ -8,7 +8,7 @@ from numba import int64, uint64
 
 from woodlot.arrays import Floats, Integers
 from woodlot.jit import inline_rolled
-from woodlot.trees.cart.criteria import beats, best_cut
+from woodlot.trees.cart.criteria import beats, best_cut, chance_gain
 from woodlot.trees.cart.scaled_codes import Table, gather
 from woodlot.trees.cart.state import (
     FIRST_CHANNEL,
@@ -27,6 +27,8 @@ from woodlot.trees.intrinsics import add_pair
 # Categories are ordered once for each class with at least this share of the node.
 _MIN_ORDERING_SHARE = 1 / 16
 _MIN_ROWS_PER_CODE_TO_SPREAD = 16
+_LABEL_ORDER = -1
+_MAX_FILL_FACTOR = 8
 
 
 @inline_rolled
@@ -113,13 +115,20 @@ def improve_split(
     A numeric feature is scanned with its missing values first, and again without them, which
     leaves them on the right. A categorical one is scanned in the order of a channel's mean, which
     for a single channel is known to contain the best of all subsets (Fisher 1958).
+
+    That order fits noise too, and more so with each category. Where the rules penalise it, the
+    categories are first scanned in their labels' order, which owes nothing to the target.
     """
     tally, totals = work.tally, work.node_rows.totals
     codes, start = tally.codes[:n_codes], codebook.starts[feature]
     is_categorical, has_missing = codebook.is_categorical[feature], codes[0] == MISSING
     n_scans = len(totals) - FIRST_CHANNEL if is_categorical else 1 + has_missing
-    for scan in range(n_scans):
-        if is_categorical and not _order_categories(tally, codes, totals, FIRST_CHANNEL + scan):
+    is_penalised, penalty = is_categorical and rules.regularises_categories and n_codes > 2, 0.0
+    for scan in range(_LABEL_ORDER if is_penalised else 0, n_scans):
+        if is_penalised and scan == 0:
+            penalty = (n_codes - 2) * chance_gain(rules.criterion, work.node_rows, n_rows)
+        reorders = is_categorical and scan != _LABEL_ORDER
+        if reorders and not _order_categories(tally, codes, totals, FIRST_CHANNEL + scan):
             continue
         skipped = 0 if is_categorical else scan
         scanned = codes[skipped:]
@@ -132,16 +141,20 @@ def improve_split(
             first_cut,
             rules.min_leaf_weight,
         )
-        if not beats(gain, best.gain):
+        if not beats(gain + (best.penalty - penalty), best.gain):
             continue
         if is_categorical:
             n_left_codes = _keep_lighter_side(work, codes, cut)
-            best = Split(gain, feature, 0.0, 0, 0, n_left_codes, has_missing, False)
+            if scan == _LABEL_ORDER:
+                n_left_codes = fill_in_left_codes(work, n_left_codes)
+            best = Split(gain, penalty, feature, 0.0, 0, 0, n_left_codes, has_missing, False)
             continue
         last_left = int64(scanned[cut - 1])
         below, above = codebook.highest[start + last_left], codebook.lowest[start + scanned[cut]]
         threshold = -np.inf if last_left == MISSING else between(below, above)
-        best = Split(gain, feature, threshold, last_left, last_left, 0, has_missing, not skipped)
+        best = Split(
+            gain, 0.0, feature, threshold, last_left, last_left, 0, has_missing, not skipped
+        )
     return best
 
 
@@ -184,3 +197,22 @@ def _keep_lighter_side(work: Workspace, codes: Integers, cut: int) -> int:
     for position, code in enumerate(lighter):
         work.left_codes[position] = code
     return len(lighter)
+
+
+@inline_rolled
+def fill_in_left_codes(work: Workspace, n_codes: int) -> int:
+    """After a split in label order, add the absent categories that lie between the left ones.
+
+    Returns the new number. A sparse list is left as it is, which bounds the model's size.
+    """
+    codes = work.left_codes
+    start = int64(codes[0] == MISSING)
+    if n_codes <= start:
+        return n_codes
+    first = int64(codes[start])
+    span = int64(codes[n_codes - 1]) - first + 1
+    if span > _MAX_FILL_FACTOR * n_codes:
+        return n_codes
+    for offset in range(span):
+        codes[start + offset] = first + offset
+    return int(start + span)
