@@ -47,11 +47,6 @@ def on_real_tables(folder: Path, threads: int, repeats: int) -> str:
         split = source.splits(folder)[0]
         coded = split.with_codes()
         ratios += _both_kinds(title, split, coded, source.classifies, n_trees, 5, threads, repeats)
-    # Bins cost accuracy here. And the codes keep the times of day in order, as words do not.
-    coded = tables.DINING.splits(folder)[0].with_codes()
-    ratios += _both_kinds(
-        "dining, exact", coded, coded, True, 100, 5, threads, repeats, max_bins=None
-    )
     return as_markdown(ratios)
 
 
@@ -64,12 +59,10 @@ def _both_kinds(
     target: float,
     threads: int,
     repeats: int,
-    **settings: Any,
 ) -> list[Ratio]:
     ratios = []
     for kind in _KINDS:
         ours, theirs = forests(kind, classifies, n_trees, threads)
-        ours.set_params(**settings)
         rival = Rival("scikit-learn", theirs, target, their_split)
         ratios += fit_ratios(f"{kind}, {title}", ours, [rival], split, repeats)
     return ratios

@@ -39,6 +39,14 @@ def test_a_model_shows_just_what_the_manual_lists(model):
     assert sum(model.importances().values()) == 1
 
 
+def test_a_saved_model_keeps_the_estimators_positive_class(path):
+    tree = woodlot.DecisionTreeClassifier(positive_class="no").fit(X, Y)
+    woodlot.save(tree, path)
+    model = woodlot.load(path)
+    assert model.positive_class == "no"
+    assert model.predict(X).tolist() == tree.predict(X).tolist()
+
+
 def test_a_loaded_model_is_saved_as_the_same_bytes(model, path, tmp_path):
     woodlot.save(model, tmp_path / "copy")
     assert (tmp_path / "copy").read_bytes() == path.read_bytes()

@@ -118,7 +118,7 @@ def _trained_by(learner: Learner) -> TrainedModel:
     name = _target_name(learner._target_name, schema)
     target = Target(name=name, task="multiclass" if classes else "regression", classes=classes)
     if len(classes) == 2:
-        target.task, target.positive_index = "binary", 1
+        target.task, target.positive_index = "binary", learner._positive_index
     choices = getattr(learner, "choices_", None)
     return TrainedModel(schema, target, learner._predictor, choices=choices)
 
