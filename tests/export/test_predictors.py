@@ -63,8 +63,10 @@ def test_a_tied_vote_goes_to_the_first_class(task):
 
 @pytest.mark.parametrize("target", ["churn", "tier"])
 @pytest.mark.parametrize("calibration", ["none", "prior", "sigmoid", "isotonic"])
-def test_calibration_and_the_default_threshold_are_included(target, calibration):
-    choices = {"algorithm": "extra_trees", "params": {"n_estimators": 4}, "resampler": "smote"}
+def test_calibration_and_the_threshold_of_class_costs_are_included(target, calibration):
+    labels = sorted(set(customers()[target]))
+    costs = {label: 1 + index for index, label in enumerate(labels)}
+    choices = {"algorithm": "extra_trees", "params": {"n_estimators": 4, "class_weight": costs}}
     result = trained(
         customers(),
         target=target,

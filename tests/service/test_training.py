@@ -160,7 +160,12 @@ def test_validation_on_another_dataset(api):
     )
     job = trained(api, dataset_id=first, validation={"method": "dataset", "dataset_id": second})
     summary = ok(api.get(f"/metrics/{job}"))["validation"]
-    assert summary == {"method": "dataset", "dataset_id": second, "rows": 100}
+    assert summary == {
+        "method": "dataset",
+        "dataset_id": second,
+        "rows": 100,
+        "reason": "The request asked for this method.",
+    }
     for other, status, code in [
         (first, 422, "invalid_validation"),
         ("x", 404, "dataset_not_found"),
