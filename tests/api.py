@@ -41,6 +41,7 @@ def read_csv(reply):
 
 
 ROWS = _customers(300)
+NEW_ROWS = _customers(420)[300:]
 CSV = as_csv(ROWS)
 WANT_CSV = {"Accept": "text/csv"}
 QUICK = {

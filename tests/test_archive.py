@@ -153,12 +153,15 @@ def test_nested_predictors_survive_a_reload(composite):
 )
 def test_every_array_of_a_nested_predictor_is_checked(composite, spoil):
     _, data, _ = composite
-    background = json.loads(members_of(data)["manifest.json"])["background"]["array"]
+    manifest = json.loads(members_of(data)["manifest.json"])
+    background, hashes = (manifest[name]["array"] for name in ("background", "training_hashes"))
     for name, content in members_of(data).items():
         if name.endswith(".npy") and (array := np.load(io.BytesIO(content))).dtype.kind in "if":
             if len(array) == 0:
                 continue
             spoilt = spoil(array)
+            if name == hashes and spoilt.ndim == 1 and spoilt.dtype == array.dtype:
+                continue  # Any number of any integers are valid hashes.
             if name == background:
                 # Its width is fixed, not its length. NaN is a gap, and infinity is out of range.
                 spoilt = spoil(array.T).T

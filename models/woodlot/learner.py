@@ -60,7 +60,7 @@ class Learner(Configurable):
         member: Learner | None = getattr(self, "estimator", None)
         return factors if member is None else factors * member._class_emphasis(data)
 
-    def _has_class_costs(self, n_classes: int = 2) -> bool:
+    def _has_class_costs(self, n_classes: int) -> bool:
         """Whether the user gave this learner, or one nested in it, unequal costs for the classes.
 
         "balanced" and resampling are not costs. `n_classes` shows whether a mapping omits a class.
@@ -69,6 +69,10 @@ class Learner(Configurable):
 
     def _has_own_class_costs(self, n_classes: int) -> bool:
         return is_unequal_mapping(getattr(self, "class_weight", None), n_classes)
+
+    def _tunes_itself(self) -> bool:
+        """Whether it is boosting that chooses its own rounds, and then keeps them in `_tuning`."""
+        return False
 
     def _parameters_about_positive_class(self) -> list[str]:
         """Those whose values would mean something else if the other class were positive."""

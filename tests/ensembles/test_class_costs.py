@@ -41,7 +41,7 @@ COSTLY_TREE = DecisionTreeClassifier(class_weight={"yes": 5})
     ids=str,
 )
 def test_only_explicit_unequal_factors_are_costs(learner, expected):
-    assert learner._has_class_costs() is expected
+    assert learner._has_class_costs(n_classes=2) is expected
 
 
 def test_a_class_that_is_omitted_has_a_cost_of_one():

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, ndtr, softmax
 
 from woodlot.evaluation import HeldOutScores, ValidationSummary
-from woodlot.evaluation.within_folds import figures_of
+from woodlot.evaluation.within_folds import metrics_of
 
 CASES = {
     "balanced": {"rows": 400},
@@ -73,8 +73,8 @@ def coverages(case, trials, population=300_000):
     """For each figure, the share of its intervals that held the population's value."""
     rng = np.random.default_rng(0)
     whole = case | {"rows": population, "repeats": 1, "group_size": 1}
-    truth = figures_of(sample(rng, **whole)).values()
-    drawn = [figures_of(sample(rng, **case)).intervals() for _ in range(trials)]
+    truth = metrics_of(sample(rng, **whole)).values()
+    drawn = [metrics_of(sample(rng, **case)).intervals() for _ in range(trials)]
     return {
         name: np.mean([each[name][0] <= value <= each[name][1] for each in drawn])
         for name, value in truth.items()
@@ -100,7 +100,7 @@ def coverage_with_training(method, distance, trials, rows=300):
             scores[fold == number] = expit(features[fold == number] @ slopes)
             areas.append(ndtr(distance * slopes[0] / np.linalg.norm(slopes) / np.sqrt(2)))
         held_out = replace(blank, scores=scores).take(np.flatnonzero(np.isin(fold, numbers)))
-        low, high = figures_of(held_out).intervals()["roc_auc"]
+        low, high = metrics_of(held_out).intervals()["roc_auc"]
         held.append(low <= np.mean(areas) <= high)
     return np.mean(held)
 

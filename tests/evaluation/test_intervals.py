@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 
 from tests.evaluation.simulation import CASES, coverage_with_training, coverages, sample
 from woodlot.evaluation import RANKABLE_METRICS, build_report, metric_value, paired_difference
-from woodlot.evaluation.within_folds import figures_of
+from woodlot.evaluation.within_folds import metrics_of
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -29,11 +29,11 @@ def test_influence_is_the_slope_along_each_weight(task, folds):
         scores = replace(scores, scores=scores.scores.round(1).clip(0.1, 0.9))
     push = np.random.default_rng(1).normal(size=80)
     up, down = (
-        figures_of(replace(scores, weight=scores.weight * (1 + step * push))).values()
+        metrics_of(replace(scores, weight=scores.weight * (1 + step * push))).values()
         for step in (1e-6, -1e-6)
     )
     for name in RANKABLE_METRICS[task]:
-        slope = figures_of(scores).estimate(name).influence @ push
+        slope = metrics_of(scores).estimate(name).influence @ push
         assert slope == pytest.approx((up[name] - down[name]) / 2e-6, abs=1e-7), name
 
 
@@ -50,9 +50,9 @@ def test_a_perfect_model_on_few_positives_is_not_certain():
 @pytest.mark.parametrize("task", RANKABLE_METRICS)
 def test_repeats_and_the_scale_of_weights_add_no_certainty(task):
     once, often = (sample(np.random.default_rng(0), 500, task, repeats=n) for n in (1, 5))
-    expected = figures_of(once).intervals()
+    expected = metrics_of(once).intervals()
     for scores in (often, replace(once, weight=once.weight * 1e90)):
-        for name, ends in figures_of(scores).intervals().items():
+        for name, ends in metrics_of(scores).intervals().items():
             assert ends == pytest.approx(expected[name], abs=2e-3), name
 
 

@@ -103,9 +103,13 @@ def test_a_service_on_earlier_data_answers_as_it_did_and_goes_on(release, bring,
                 api.get(f"/metrics/{job['id']}/report").raise_for_status()
 
         (queued,) = ok(api.get("/jobs?status=queued"))["items"]
-        rolled_back = ok(api.post("/aliases/churn/rollback"))["model_id"]
-        request = {"model_id": rolled_back, "dataset_id": queued["dataset_id"]}
-        evaluation = ok(api.post("/evaluations", json=request), 202)
+        request = {"model_id": "churn", "dataset_id": queued["dataset_id"]}
+        of_trained = ok(api.post("/evaluations", json=request), 202)
+        request["model_id"] = ok(api.post("/aliases/churn/rollback"))["model_id"]
+        of_imported = ok(api.post("/evaluations", json=request), 202)
         with Command(server.data_dir, "worker"):
-            for job in (queued, evaluation):
+            for job in (queued, of_trained, of_imported):
                 assert finished(api, job["id"])["status"] == "succeeded"
+        # These archives carry no hashes of their training rows, so the stored table gives them.
+        warnings = ok(api.get(f"/metrics/{of_trained['id']}"))["warnings"]
+        assert {"training_rows", "training_dataset"} & {each["code"] for each in warnings}

@@ -20,11 +20,15 @@ def test_bounds_and_ranges_keep_their_order_in_training_and_at_prediction():
     assert np.all(np.diff(trained) > 0)
     assert trained == pytest.approx([0, 0, 0.5, 0.5, 0.5, 15, 500, 500, 500, 1000])
 
-    for seen in (table, column_of(NUMBERS)):
-        schema = Schema.of_table(seen, ["x"])
-        from_json = schema.encode_rows([{"x": cell} for cell in rising])[0]
-        from_file = schema.encode(raw("\n".join(["x", *(f'"{cell}"' for cell in rising)])))[0]
-        assert from_json.values[:, 0].tolist() == from_file.values[:, 0].tolist() == trained
+    schema = Schema.of_table(table, ["x"])
+    from_json = schema.encode_rows([{"x": cell} for cell in rising])[0]
+    from_file = schema.encode(raw("\n".join(["x", *(f'"{cell}"' for cell in rising)])))[0]
+    assert from_json.values[:, 0].tolist() == from_file.values[:, 0].tolist() == trained
+
+
+def test_a_column_of_exact_numbers_does_not_take_a_phone_number_for_a_range():
+    with pytest.raises(InputError, match="not an exact number"):
+        Schema.of_table(column_of(NUMBERS), ["x"]).encode_rows([{"x": "555-1234"}])
 
 
 def test_most_rows_may_be_censored_and_at_many_bounds():

@@ -1,10 +1,19 @@
 import pytest
 
-from tests.api import ENDLESS, ROWS, all_items, as_csv, finished, ok, refusal, submit, trained
+from tests.api import (
+    ENDLESS,
+    NEW_ROWS,
+    ROWS,
+    all_items,
+    as_csv,
+    finished,
+    ok,
+    refusal,
+    submit,
+    trained,
+)
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
 from tests.servers import PATIENCE
-
-NEW_ROWS = ROWS[:120]
 
 
 def stored(api, rows, **dialect):
@@ -61,6 +70,13 @@ def test_rows_keep_their_weights_and_positions(api):
     assert [(item["row"], item["weight"]) for item in items] == [(1, 2), (2, 3), (3, 1)]
     assert "missing_target" in codes(report)
     assert "column_absent" in codes(report_of(api, model_id, stored(api, NEW_ROWS)))
+
+
+def test_a_later_export_is_measured_on_its_new_rows(api, model_id):
+    report = report_of(api, model_id, stored(api, ROWS + NEW_ROWS))
+    items = all_items(api, f"/metrics/{report['id']}/scores")
+    assert [item["actual"] for item in items] == [row["left"] for row in NEW_ROWS]
+    assert "training_rows" in codes(report)
 
 
 def test_a_table_that_would_mislead_brings_a_warning(api, model_id, dataset_id):

@@ -115,7 +115,7 @@ def test_a_refused_import_names_its_cause_and_stores_nothing(api, model_id):
     before, data = ok(api.get("/models")), download(api, model_id)
     refusal(api.post("/models"), 422, "missing_data")
     assert "not a Woodlot" in refusal(api.post("/models", content=b"a,b"), 422, "damaged_model")
-    newer = archives.with_manifest(data, lambda manifest: manifest.update(version=2))
+    newer = archives.with_manifest(data, lambda manifest: manifest.update(version=99))
     assert "upgrade" in refusal(api.post("/models", content=newer), 422, "newer_format")
     wordy = archives.with_manifest(data, lambda manifest: manifest.update(note="x" * 2**20))
     assert "MAX_JSON_MB" in refusal(api.post("/models", content=wordy), 413, "too_large")

@@ -67,7 +67,7 @@ METHODS = "auto, holdout, kfold, group, time, oob, dataset"
             {"validation": "kfold"},
             "invalid_field",
             "validation: give a JSON object, whose 'method' is one of auto, holdout (with "
-            "test_size), kfold (with folds, repeats), ",
+            "test_size, group_duplicates), kfold (with folds, repeats, group_duplicates), ",
         ),
         (
             {"validation": {"method": "group"}},
@@ -84,7 +84,7 @@ METHODS = "auto, holdout, kfold, group, time, oob, dataset"
             {"validation": {"method": "kfold", "fold": 3}},
             "unknown_field",
             "unknown field 'validation.fold'; the method 'kfold' takes only method, folds, "
-            "repeats; did you mean 'folds'?",
+            "repeats, group_duplicates; did you mean 'folds'?",
         ),
         (
             {"threshold": {"method": "fixed", "beta": 2, "value": 0.5}},

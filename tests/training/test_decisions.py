@@ -121,6 +121,18 @@ def test_a_refitted_model_raises_as_many_alerts_as_its_report(fields):
     assert np.mean(rates) == pytest.approx(0.1, abs=0.025)
 
 
+def test_a_goal_holds_where_the_folds_chose_other_candidates_than_the_served_one():
+    """Both are as good as each other, and AdaBoost's scores lie much nearer to 0.5."""
+    candidates = [BOOSTING, {"algorithm": "adaboost", "params": {"n_estimators": 30}}]
+    goal, n_mixed = {"method": "alert_rate", "value": 0.1}, 0
+    for seed in range(3):
+        outcome = trained(fraud(1500, seed), target="y", threshold=goal, candidates=candidates)
+        n_mixed += len({each.candidate["algorithm"] for each in outcome.scores.folds}) > 1
+        rate = np.mean(served_on(outcome, fraud(10_000, 9)).predictions)
+        assert rate == pytest.approx(0.1, abs=0.03)
+    assert n_mixed
+
+
 def test_one_threshold_gives_the_counts_and_is_served():
     outcome = trained(fraud(2000), target="y", threshold={"method": "youden"}, **FOREST)
     report = build_report(outcome.scores)
@@ -139,14 +151,15 @@ def test_several_classes_get_real_shares_and_the_most_probable_label(calibration
     assert scores.predicted.tolist() == scores.scores.argmax(axis=1).tolist()
 
 
-def test_costs_of_several_classes_decide_the_label():
+@pytest.mark.parametrize("costs", [{"top": 20}, {"top": 20, "middle": 20}])
+def test_costs_of_several_classes_decide_the_label(costs):
     columns = customers(1500)
     fields = {"target": "tier", "features": ["income"], "algorithm": "linear"}
-    costly = trained(columns, params={"class_weight": {"top": 20}}, **fields)
+    costly = trained(columns, params={"class_weight": costs}, **fields)
     plain = trained(columns, **fields)
     assert costly.model.decision_rule == "class_costs"
-    counts = [served_on(each, columns).predictions.count("top") for each in (costly, plain)]
-    assert counts[0] > 1.3 * counts[1]
+    labels = [served_on(each, columns).predictions for each in (costly, plain)]
+    assert np.isin(labels[0], list(costs)).sum() > 1.3 * np.isin(labels[1], list(costs)).sum()
 
 
 @pytest.mark.parametrize("kind", [Sigmoid, Isotonic])

@@ -54,6 +54,20 @@ def test_new_rows_that_equal_old_ones_by_chance_are_kept(n_values):
     assert measured(model, new) == (list(range(500)), [])
 
 
+def test_a_large_new_table_of_the_same_few_rows_is_kept_whole():
+    model = trained(export(1000, 3), **TREE).model
+    new = part(export(6000, 3), slice(1000, None))
+    assert measured(model, new) == (list(range(5000)), [])
+
+
+def test_one_rare_row_that_recurs_does_not_condemn_the_others():
+    columns = export(1200, 3)
+    columns["a"][[0, 1100]] = 9
+    columns["b"][[0, 1100]] = columns["c"][[0, 1100]] = 0
+    model = trained(part(columns, slice(1000)), **TREE).model
+    assert measured(model, part(columns, slice(1000, None))) == (list(range(200)), [])
+
+
 def test_rows_that_were_only_held_out_count_as_new():
     outcome = trained(export(1000), refit=False, **TREE)
     assert measured(outcome.model, export(1000))[0] == outcome.scores.row.tolist()

@@ -143,6 +143,14 @@ def test_a_spent_time_limit_stops_boosting_with_a_notice():
     assert len(outcome.scores.row) == 300
 
 
+def test_a_refit_that_runs_out_of_time_leaves_the_measured_model():
+    fields = {"algorithm": "gradient_boosting", "features": FEATURES, "validation": HOLDOUT}
+    outcome = trained(customers(), target="churn", time_limit=1e-9, **fields)
+    served = served_on(outcome, customers()).scores[outcome.scores.row]
+    assert served == pytest.approx(outcome.scores.scores_of(outcome.scores.positive_index))
+    assert any("last measured is served" in each.message for each in outcome.notices)
+
+
 @pytest.mark.parametrize("algorithm", ["auto", "extreme_boosting", "linear"])
 def test_weights_that_sum_to_one_train_like_no_weights(algorithm):
     columns = customers(256) | {"w": [1 / 256] * 256}

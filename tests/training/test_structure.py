@@ -74,6 +74,45 @@ def test_noise_with_repeated_customers_scores_as_noise(random, name, spell, is_s
     assert auc(outcome) == pytest.approx(0.5, abs=0.08)
 
 
+@pytest.mark.parametrize("name", ["customer", "who"])
+def test_customers_with_many_rows_each_are_found(random, name):
+    customer = random.integers(100, size=3000)
+    columns = noise(random, 3000) | {name: [f"c{each}" for each in customer]}
+    assert summary(columns | {"y": (random.random(100) < 0.5)[customer]}) == ("group", name)
+
+
+def test_a_panel_in_time_order_is_found(random):
+    maker = np.tile(np.arange(50), 25)
+    columns = noise(random, 1250) | {"maker": [f"m{each}" for each in maker]}
+    y = random.normal(size=50)[maker] + random.normal(0, 0.7, 1250)
+    assert summary(columns | {"y": y}) == ("group", "maker")
+
+
+def test_the_entity_is_found_behind_other_keys(random):
+    columns = noise(random) | {name: random.integers(100, size=SIZE) for name in ("a_id", "b_id")}
+    customer = random.integers(150, size=SIZE)
+    columns |= {"customer_id": customer, "y": (random.random(150) < 0.5)[customer]}
+    assert summary(columns) == ("group", "customer_id")
+
+
+@pytest.mark.parametrize("guests", [0.15, 0.4])
+def test_customers_are_found_among_guests(random, guests):
+    customer, is_guest = random.integers(150, size=1500), random.random(1500) < guests
+    y = np.where(is_guest, random.random(1500), random.random(150)[customer]) < 0.5
+    columns = noise(random, 1500) | {"customer_id": np.where(is_guest, None, customer), "y": y}
+    outcome = trained(columns, **FOREST)
+    assert outcome.scores.validation.column == "customer_id"
+    assert auc(outcome) == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_postcode_with_many_rows_stays_a_feature(random):
+    place = random.integers(100, size=4000)
+    columns = noise(random, 4000) | {"postcode": [f"p{each}" for each in place]}
+    y = columns["a"] + random.normal(size=100)[place] + random.normal(0, 0.3, 4000)
+    plan = planned(columns | {"y": y}, target="y")
+    assert (plan.validation.method, "postcode" in plan.schema.names) == ("kfold", True)
+
+
 def test_customers_are_recognised_by_their_attributes_alone(random):
     customer = np.repeat(np.arange(150), 6)
     columns = {name: cells[customer] for name, cells in noise(random, 150).items()}
@@ -174,6 +213,13 @@ def test_equal_rows_stay_in_one_fold(random):
     assert "duplicate_rows" in codes(trained(columns, validation={"method": "kfold"}, **FOREST))
 
 
+def test_a_large_export_that_was_joined_to_itself_is_found(random):
+    once = noise(random, 300_000) | {"y": random.random(300_000) < 0.5}
+    assert not planned(once, target="y").validation.group_duplicates
+    twice = {name: np.tile(cells, 2) for name, cells in once.items()}
+    assert planned(twice, target="y").validation.group_duplicates
+
+
 def test_a_table_of_coarse_columns_is_split_at_random(random):
     columns = {name: random.integers(4, size=SIZE) for name in "abc"}
     plan = planned(columns | {"y": (columns["a"] + columns["b"] * columns["c"]) % 2}, target="y")
@@ -225,6 +271,19 @@ def test_an_unrelated_date_costs_nothing(seed):
     is_positive = random.random(SIZE) < expit(2 * columns["a"] - seed / 4)
     y = is_positive if seed % 2 else columns["a"] + random.normal(size=SIZE)
     assert summary(columns | {"y": y}) == ("kfold", None)
+
+
+@pytest.mark.parametrize("n_later", [3, 1500])
+def test_a_nearly_constant_date_costs_nothing(random, n_later):
+    size = 20_000
+    columns = noise(random, size) | {"exported": days(np.arange(size) >= size - n_later)}
+    assert summary(columns | {"y": np.sin(3 * columns["a"]) * columns["b"]}) == ("holdout", None)
+
+
+@pytest.mark.parametrize(("name", "least"), [("loan_period", 1), ("model_year", 1990)])
+def test_time_without_a_column_is_not_told_by_an_attribute(random, name, least):
+    columns = drifting(random) | {name: least + random.integers(30, size=SIZE)}
+    assert summary(columns, validation={"method": "time"}) == ("time", None)
 
 
 def test_a_birth_date_is_no_time(random):

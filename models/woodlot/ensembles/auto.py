@@ -22,6 +22,9 @@ class _Auto(Learner):
         Positive | None, about("The seconds after which it makes do with what it has tried.")
     ] = None
 
+    def _tunes_itself(self) -> bool:
+        return True
+
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         if self.time_limit is not None:
             deadline = min(context.deadline, time.monotonic() + self.time_limit)

@@ -103,12 +103,15 @@ class ExtremeBoosting(Learner):
             raise InputError("invalid_parameter", message)
         self._directions(data)
 
+    def _tunes_itself(self) -> bool:
+        return self.early_stopping_rounds is None and self.n_estimators is None
+
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         self._tuning = self.choices_ = None
         if self.early_stopping_rounds is not None:
             kept, set_aside = holdout(data, self.validation_fraction, context.seed)
             return self._boost(data.take(kept), data.take(set_aside), context)
-        if self.n_estimators is not None:
+        if not self._tunes_itself():
             return self._boost(data, None, context)
         model, self._tuning = tune(self._own_recipe, data, self._treated, context)
         self.choices_ = self._tuning.choices

@@ -27,7 +27,7 @@ from woodlot.trees.format import Trees
 
 MOST_ROUNDS = 1500
 LARGE_ROWS = 100_000
-"""Beyond so many, a tenth is held out and not missed, so nothing is fitted again."""
+"""Above this row count a 10% holdout costs little accuracy, so the refit is skipped."""
 MOST_HELD_OUT = 500_000
 
 _MOST_SPARED = 0.15  # Whole groups can make that tenth far more.
@@ -36,8 +36,6 @@ _ENOUGH_HELD_OUT = 10_000
 _PATIENCE = 25
 _MIN_ROWS_FOR_TRIALS = 50
 _UNTRIED_ROUNDS = 100
-_GROWTH = 1.15  # All rows bear a few more rounds than a fold's.
-_GROWTH_EXPONENT = 0.5  # The same rule for any ratio of rows.
 _ENOUGH_FOR_AN_ESTIMATE = 15_000
 """From this many rows, a fold's model is nearly as accurate as one of all the rows."""
 _SMOOTH_ROUNDS = 200
@@ -88,10 +86,6 @@ class Tuning:
         return cls(dict(zip(names, without_models, strict=False)), weights, n_rows)
 
     @property
-    def distance(self) -> float:
-        return float(self.weights @ [trial.distance for trial in self.trials.values()])
-
-    @property
     def choices(self) -> list[TuningChoice]:
         return [
             TuningChoice(
@@ -133,7 +127,8 @@ def tune(
         trials = [_Trial(recipe, _UNTRIED_ROUNDS) for recipe in recipes.values()]
         weights, extends = np.full(len(trials), 1 / len(trials)), False
     if refits:
-        trials = _fit_again(trials, weights, whole, context, _GROWTH if extends else None)
+        growth = _growth(_FOLDS / (_FOLDS - 1))
+        trials = _fit_again(trials, weights, whole, context, growth if extends else None)
     model, tuning = _blended(trials, weights), Tuning.of(recipes, trials, weights, whole.n_rows)
     may_continue = context.is_provisional and n_rows > LARGE_ROWS and not refits
     return model, replace(tuning, init_model=model) if may_continue else tuning
@@ -154,7 +149,7 @@ def refit(
         for at, name in enumerate(names)
     ]
     blend = _without_small(weights.mean(axis=0))
-    growth = (data.n_rows / np.mean([each.n_rows for each in tunings])) ** _GROWTH_EXPONENT
+    growth = _growth(data.n_rows / float(np.mean([each.n_rows for each in tunings])))
     if (init_model := tunings[-1].init_model) is None:
         trials = _fit_again(trials, blend, data, context, growth)
         return _blended(trials, blend), Tuning.of(names, trials, blend, data.n_rows)
@@ -166,6 +161,11 @@ def refit(
     n_rounds = boost_in_step([run], Patience(n_rounds), own)
     trials[at] = replace(trials[at], n_rounds=trials[at].n_rounds + n_rounds)
     return run.model(n_rounds), Tuning.of(names, trials, blend, data.n_rows)
+
+
+def _growth(ratio_of_rows: float) -> float:
+    """More rows bear more rounds before they overfit."""
+    return math.sqrt(ratio_of_rows)
 
 
 def _mean_trial(trials: list[_Trial], weights: Floats) -> _Trial:

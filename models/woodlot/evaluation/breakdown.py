@@ -11,7 +11,7 @@ from woodlot.evaluation.comparison import RANKABLE_METRICS
 from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
 from woodlot.evaluation.records import Interval
 from woodlot.evaluation.scores import HeldOutScores
-from woodlot.evaluation.within_folds import RANKING_METRICS, figures_of
+from woodlot.evaluation.within_folds import RANKING_METRICS, metrics_of
 from woodlot.schema import Label
 
 _MOST_FOLDS = 500
@@ -72,7 +72,7 @@ def per_subgroup(held_out: HeldOutScores, column: str) -> list[Subgroup]:
     held_out = replace(held_out, slices={})
     for code, entries in held_out.entries_by_key(by_column.codes):
         part = held_out.take(entries)
-        figures = figures_of(part)
+        figures = metrics_of(part)
         sizes = {"rows": figures.units.n_rows}
         small = sizes["rows"] < _ENOUGH_ROWS
         if part.task == "binary":
@@ -136,4 +136,4 @@ def _one_entry_per_fold_and_class(held_out: HeldOutScores) -> HeldOutScores:
 
 
 def _metrics(held_out: HeldOutScores) -> dict[str, float | None]:
-    return with_nulls(figures_of(held_out).values())
+    return with_nulls(metrics_of(held_out).values())

@@ -4,7 +4,7 @@ import math
 
 from woodlot.evaluation.figures import or_null, with_nulls
 from woodlot.evaluation.scores import HeldOutScores
-from woodlot.evaluation.within_folds import figures_of
+from woodlot.evaluation.within_folds import metrics_of
 from woodlot.schema import Task
 
 _CLASSIFICATION = {"log_loss": -1, "brier": -1} | dict.fromkeys(
@@ -29,11 +29,11 @@ DEFAULT_METRICS: dict[Task, str] = {
 
 def comparable_values(scores: HeldOutScores) -> dict[str, float | None]:
     """The `metrics` of a report."""
-    return with_nulls(figures_of(scores).values())
+    return with_nulls(metrics_of(scores).values())
 
 
 def metric_value(scores: HeldOutScores, metric: str) -> float | None:
-    return or_null(figures_of(scores).estimate(metric).value)
+    return or_null(metrics_of(scores).estimate(metric).value)
 
 
 def paired_difference(
@@ -43,8 +43,8 @@ def paired_difference(
 
     Both must list the same entries in the same order, so that the rows' own luck cancels.
     """
-    figures = figures_of(scores)
-    own, other = figures.estimate(metric), figures_of(best).estimate(metric)
+    figures = metrics_of(scores)
+    own, other = figures.estimate(metric), metrics_of(best).estimate(metric)
     difference = own.value - other.value
     if not math.isfinite(difference):
         return None

@@ -1,6 +1,6 @@
 """Every metric of some held-out entries taken together, with its interval.
 
-Reports use `within_folds.figures_of`, which knows when the folds must not be pooled.
+Reports use `within_folds.metrics_of`, which knows when the folds must not be pooled.
 An undefined number is NaN here, and null in a report.
 """
 

@@ -38,7 +38,7 @@ from woodlot.evaluation.records import (
 )
 from woodlot.evaluation.scores import HeldOutScores
 from woodlot.evaluation.thresholds import stored_goal
-from woodlot.evaluation.within_folds import SKILL_METRICS, FiguresWithinFolds, figures_of
+from woodlot.evaluation.within_folds import SKILL_METRICS, MetricsWithinFolds, metrics_of
 from woodlot.schema import Label, Task
 
 _DEFAULT_POINTS = 200
@@ -133,7 +133,7 @@ def build_report(
         held_out = held_out.take(np.argsort(-held_out.scores))
     if threshold is not None:
         held_out = held_out.decided_at(threshold)
-    figures = figures_of(held_out)
+    figures = metrics_of(held_out)
     metrics, intervals = with_nulls(figures.values()), intervals_with_nulls(figures.intervals())
     if held_out.task == "binary":
         fields = _binary_fields(figures, threshold, points or _DEFAULT_POINTS)
@@ -147,7 +147,7 @@ def build_report(
             "confusion_matrix": _confusion(held_out, held_out.classes),
             "reliability": reliability(held_out),
         }
-    if isinstance(figures, FiguresWithinFolds):
+    if isinstance(figures, MetricsWithinFolds):
         fields["within_folds"] = _within_folds(metrics, intervals)
     if_any: dict[str, Any] = {
         "slices": {column: per_subgroup(held_out, column) for column in held_out.slices},
@@ -190,7 +190,7 @@ def _binary_fields(figures: Figures, what_if: float | None, points: int) -> dict
     threshold = held_out.threshold if what_if is None else what_if
     goal = stored_goal(held_out.threshold_choice.goal) if held_out.threshold_choice else None
     table = threshold_table(positive.ranking, held_out.beta, threshold, goal)
-    if isinstance(figures, FiguresWithinFolds):
+    if isinstance(figures, MetricsWithinFolds):
         for point in (*table.rows, *table.best.values()):
             point.metrics |= _skill_at(positive, point.threshold)
     return {

@@ -31,12 +31,12 @@ SKILL_METRICS = (*RANKING_METRICS, *_OF_CONFUSION, "r2")
 _Part = TypeVar("_Part")
 
 
-def figures_of(held_out: HeldOutScores) -> Figures:
+def metrics_of(held_out: HeldOutScores) -> Figures:
     """The metrics as a report gives them: within folds where those differ, otherwise pooled."""
     method, keys = held_out.validation.method, held_out.fold_keys()
     if held_out.pool_folds or method not in ("group", "time") or keys.min() == keys.max():
         return Figures(held_out)
-    figures = FiguresWithinFolds(held_out)
+    figures = MetricsWithinFolds(held_out)
     # With one group in each fold and one target in each group, only folds can be compared. That
     # cannot flatter, because holding out a group moves the training mean away from its target.
     if method == "group" and not any(_target_varies(fold.held_out) for _, fold in figures.folds):
@@ -171,7 +171,7 @@ class ClassWithinFolds(ClassFigures):
         return mean_precision_recall_curve(self.rankings, points)
 
 
-class FiguresWithinFolds(Figures):
+class MetricsWithinFolds(Figures):
     """`Figures` whose `SKILL_METRICS` give no credit for differences between the folds."""
 
     def _of_class(self, index: int, position: int) -> ClassFigures:

@@ -107,7 +107,7 @@ class CellParser:
         kind = self.column.type
         problem = f"is not {_NOUNS.get(kind, 'a finite number')}; correct it or leave it empty"
         if kind == "number" and self.is_censored(cell):
-            problem = "is not an exact number; correct it or list it in `missing`"
+            problem = "is not an exact number; correct it, leave it empty or list it in `missing`"
         elif kind == "datetime" and isinstance(cell, str) and reads_two_ways(cell.strip()):
             problem = (
                 "may have its day or its month first; write it as YYYY-MM-DD, "

@@ -34,13 +34,11 @@ class Input(Column):
     """Sorted. A category's position is its code."""
     has_gaps: bool = True
     """Whether training saw missing values."""
-    reads_censored: bool = True
-    """Trees need only a feature's order, so a bound is read even if training saw none."""
 
     @classmethod
     def of(cls, column: Column, values: pa.ChunkedArray) -> "Input":
         """The input for a column with these typed values."""
-        fields = set(Column.model_fields) - {"label_spellings", "reads_censored"}
+        fields = set(Column.model_fields) - {"label_spellings"}
         rules = column.model_dump(include=fields)
         if column.holds_words:
             spellings = pc.unique(values).drop_null().to_pylist()

@@ -11,14 +11,13 @@ from woodlot.errors import Notice
 from woodlot.schema import Schema
 from woodlot.schema.cells import quote_some
 from woodlot.schema.inputs import Input
-from woodlot.training.duplicates import copied_fractions, hash_rows
+from woodlot.training.duplicates import NOTABLE_COPIES, copied_fractions, hash_rows
 
 _SAMPLE_ROWS = (20_000, 200_000)
 _FEWEST_ROWS, _MOST_CELLS = 2000, 8_000_000
 _ENOUGH_OF_A_CLASS = 50
 _LEAK_OF_CLASSES, _LEAK_OF_VALUES = 0.85, 0.98
 _MANY_VALUES = 50
-_NOTABLE_COPIES = 0.05
 
 
 def leaking_columns(data: TrainingSet, schema: Schema) -> list[Notice]:
@@ -68,7 +67,7 @@ def loadable_rows(data: TrainingSet) -> TrainingSet:
 def duplicate_rows(data: TrainingSet, training: Integers, held_out: Integers) -> list[Notice]:
     """Held-out rows of one fold that also stand among its training rows."""
     fractions = copied_fractions(data, training, held_out)
-    if max(fractions) < _NOTABLE_COPIES:
+    if max(fractions) < NOTABLE_COPIES:
         return []
     which = f" of class {data.classes[np.argmax(fractions)]!r}" if data.n_classes else ""
     remedy = " or set 'validation.group_duplicates'" if data.groups is None else ""
@@ -96,8 +95,7 @@ def scarce_classes(data: TrainingSet, held_out: Integers) -> list[Notice]:
         return []
     message = (
         f"the figures rest on only {counts[rare]} held-out {'row' if counts[rare] == 1 else 'rows'}"
-        f" of class {data.classes[rare]!r}, and could be far off; read their intervals, and hold "
-        f"out at least {_ENOUGH_OF_A_CLASS} if you can (k-fold validation holds out every row)"
+        f" of class {data.classes[rare]!r}, and could be far off; read their intervals"
     )
     return [Notice("few_positives", message)]
 

@@ -103,7 +103,7 @@ def learn_decision(
             context.warn("calibration_simplified", message)
         curve = Sigmoid.undoing(pipeline.class_emphasis(data, replace(context, notices=[])))
     positive_index = data.positive_index if data.n_classes == 2 else None
-    return DecisionRule(curve, positive_index, pipeline.learner._has_class_costs())
+    return DecisionRule(curve, positive_index, pipeline.learner._has_class_costs(data.n_classes))
 
 
 def default_goal(data: TrainingSet, pipelines: Sequence[Pipeline]) -> ThresholdGoal | None:
@@ -111,7 +111,7 @@ def default_goal(data: TrainingSet, pipelines: Sequence[Pipeline]) -> ThresholdG
 
     Class costs already say where to decide, so they get no goal.
     """
-    if data.n_classes != 2 or all(each.learner._has_class_costs() for each in pipelines):
+    if data.n_classes != 2 or all(each.learner._has_class_costs(2) for each in pipelines):
         return None
     fractions = data.class_totals() / data.weights.sum()
     if fractions.min() >= _RARE_FRACTION:

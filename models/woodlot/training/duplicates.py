@@ -5,6 +5,9 @@ import numpy as np
 from woodlot.arrays import Array, Bools, Integers
 from woodlot.data import FeatureMatrix, TrainingSet
 
+NOTABLE_COPIES = 0.05
+"""The fraction of copied rows from which they would flatter a report."""
+
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _LARGEST_SET = 0.05
 _FEWEST_COPIES = 3

@@ -49,6 +49,8 @@ class Fitted:
     tuning: Tuning | None = None
     held_out: Sequence[RawOutputs] = ()
     """The outputs that the calibration was fitted on."""
+    was_cut_short: bool = False
+    """Whether the time limit stopped the learner."""
 
 
 def fit_on(
@@ -76,10 +78,14 @@ def fit_on(
         else:
             held_out = cross_predict(pipeline, data, folds, trying, trying.deadline)
         context = context.step(n_trials, n_trials + 1)
-    predictor, tuning = pipeline.fit(data, context, _tunings_of(pipeline, earlier))
+    fitting = replace(context, notices=[])
+    predictor, tuning = pipeline.fit(data, fitting, _tunings_of(pipeline, earlier))
+    context.notices.extend(fitting.notices)
+    was_cut_short = any(each.code == "time_limit_reached" for each in fitting.notices)
     decision = learn_decision(request, pipeline, data, held_out, context)
+    hashes = hashes_to_store(data)
     return Fitted(
-        pipeline, hashes_to_store(data), predictor, decision, comparison, tuning, held_out
+        pipeline, hashes, predictor, decision, comparison, tuning, held_out, was_cut_short
     )
 
 

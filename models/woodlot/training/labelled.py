@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.arrays import Array, Floats, Integers, positions_of
@@ -12,12 +11,10 @@ from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.errors import InputError, Notice
 from woodlot.evaluation import Slice
 from woodlot.schema import RawTable, Schema, Table, Target
-from woodlot.schema.cells import is_text
 from woodlot.schema.names import match_names
 from woodlot.training.column_roles import read_weights
 from woodlot.training.duplicates import group_duplicates
-
-_PERIOD = r"^(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|[MW]\d\d))$"
+from woodlot.training.time_order import read_times
 
 
 class Dataset(NamedTuple):
@@ -78,10 +75,10 @@ class LabelledRows:
 
     def ordered_by(self, table: Table, name: str | None, *, allow_missing: bool) -> Self:
         """By a column, or as in the file."""
-        moments = self.positions
+        times = self.positions
         if name is not None:
-            moments = _moments(table, name, self.positions, allow_missing=allow_missing)
-        return replace(self, data=replace(self.data, groups=moments, in_time_order=True))
+            times = read_times(table, name, self.positions, allow_missing=allow_missing)
+        return replace(self, data=replace(self.data, groups=times, in_time_order=True))
 
 
 class UsableRows(NamedTuple):
@@ -144,37 +141,3 @@ def _find(table: Table, name: str | None, otherwise: str, notices: list[Notice])
         message = f"training used the column {name!r}, which this table lacks, so {otherwise}"
         notices.append(Notice("column_absent", message, name))
     return spelled
-
-
-def holds_periods(cells: pa.ChunkedArray) -> bool:
-    """Whether these are words such as 2024-03, 2024Q1 or 2024-W09, which sort in time order."""
-    if not is_text(cells) or cells.null_count == len(cells):
-        return False
-    return all(
-        pc.all(pc.match_substring_regex(part, _PERIOD)).as_py() is not False
-        for part in (cells[:100], cells)
-    )
-
-
-def rank_in_time(cells: pa.ChunkedArray) -> Integers:
-    """Equal moments share a rank. Empty cells join the earliest, so they are never held out."""
-    ranks = pc.rank(cells, tiebreaker="dense").cast(pa.int64()).to_numpy()
-    return np.where(cells.is_null().to_numpy(), 1, ranks)
-
-
-def _moments(table: Table, name: str, positions: Integers, *, allow_missing: bool) -> Integers:
-    column_type, values = table.column(name).type, table.data[name].take(positions)
-    if column_type not in ("datetime", "time", "number") and not holds_periods(values):
-        raise InputError(
-            "invalid_validation",
-            f"time column {name!r} must hold dates or numbers, but its type is {column_type}; "
-            "set its type in `types`, or name another column",
-        )
-    if values.null_count and not allow_missing:
-        row = positions[pc.index(values.is_null(), True).as_py()] + 1
-        raise InputError(
-            "invalid_validation",
-            f"time column {name!r} is empty in data row {row}, which so has no place in time; "
-            "set 'validation.allow_missing' to only train on such rows",
-        )
-    return rank_in_time(values)

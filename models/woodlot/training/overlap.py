@@ -1,6 +1,7 @@
 """Keeps the rows that a model was trained on out of the table that measures it."""
 
 import numpy as np
+from scipy.stats import binom
 
 from woodlot.arrays import Bools, Integers
 from woodlot.data import TrainingSet
@@ -11,7 +12,7 @@ from woodlot.training.labelled import LabelledRows
 _MOST_STORED_HASHES = 250_000
 """At 8 bytes each, more would outweigh the trees in a model's archive."""
 
-_FEWEST_DISTINCT_ROWS = 20
+_UNLIKELY = 0.05
 
 
 def hashes_to_store(data: TrainingSet) -> Integers | None:
@@ -52,11 +53,14 @@ def _were_trained_on(hashes: Integers, training_hashes: Integers) -> Bools:
 
 
 def _is_more_than_chance(n_trained: Integers, n_found: Integers, n_rows: int) -> bool:
-    """In a table of a few coarse columns, new rows often equal old ones, and must be kept.
-
-    The Good-Turing estimate says how many new rows will equal one that training saw just once.
-    """
-    if len(n_trained) >= _FEWEST_DISTINCT_ROWS and (n_found >= n_trained).all():
-        return True
-    expected = n_rows * 2 * np.count_nonzero(n_trained == 2) / n_trained.sum()
+    """In a table of a few coarse columns, new rows often equal old ones, and must be kept."""
+    if (n_found >= n_trained).all():
+        # By chance, the copies of a row would be divided between the tables by their sizes.
+        fraction = n_rows / (n_rows + n_trained.sum())
+        totals = n_trained + n_found
+        if binom.logsf((totals - 1) // 2, totals, fraction).sum() < np.log(_UNLIKELY):
+            return True
+    # The Good-Turing estimate of how many new rows will equal one that training saw just once.
+    n_pairs = max(np.count_nonzero(n_trained == 2), int(n_trained.max() > 1))
+    expected = n_rows * 2 * n_pairs / n_trained.sum()
     return bool(np.count_nonzero(n_found[n_trained == 1]) > expected + 4 * np.sqrt(2 * expected))

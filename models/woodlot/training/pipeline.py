@@ -93,10 +93,7 @@ class Pipeline:
         """Whether it, or any learner within it, learns other class shares than the real ones."""
         if not data.n_classes:
             return False
-        parts = [self.learner, *self.learner.get_params().values()]
-        emphases = np.array(
-            [each._class_emphasis(data) for each in parts if isinstance(each, Learner)]
-        )
+        emphases = np.array([each._class_emphasis(data) for each in self.learner._with_nested()])
         return self.resampler is not None or not np.allclose(emphases, emphases[:, :1], rtol=0.01)
 
     def class_emphasis(self, data: TrainingSet, context: FitContext) -> Floats:

@@ -18,7 +18,7 @@ from woodlot.training.overlap import without_training_rows
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.request import TrainingRequest
 from woodlot.training.request_checks import check_request, within
-from woodlot.training.structure import Probe, Sample, find_structure
+from woodlot.training.structure import Probe, Sample, find_structure, with_distant_copies
 from woodlot.training.tables import LoadedTable, StreamedTable
 from woodlot.training.validation import (
     AutoValidation,
@@ -27,8 +27,8 @@ from woodlot.training.validation import (
     Method,
     OutOfBagValidation,
     TimeValidation,
-    settled,
-    sized,
+    with_automatic_size,
+    with_default_size,
 )
 
 
@@ -82,14 +82,16 @@ def plan_training(
     sample = Sample.of(source, usable, target, request.weight)
     probe = None if only_to_check else Probe(sample, n_threads)
     structure = find_structure(request, sample, features, probe)
+    is_automatic = isinstance(request.validation, AutoValidation)
+    may_miss_copies = is_automatic and probe is not None and not sample.has_all_rows
     del sample, probe  # The features need the room.
     schema, matrix = source.encode(structure.features, usable.positions)
     rows = LabelledRows.of(side, usable, matrix, schema, target, request.slices)
+    if may_miss_copies:
+        structure = with_distant_copies(structure, rows.data)
     rows = _related(rows, source, structure.validation)
-    is_automatic = isinstance(request.validation, AutoValidation)
-    validation = (sized if is_automatic else settled)(
-        structure.validation, rows.data, request.refit
-    )
+    with_size = with_automatic_size if is_automatic else with_default_size
+    validation = with_size(structure.validation, rows.data, request.refit)
     notices += [*_unused_parameters(request), *column_notices, *structure.notices]
     notices += [*usable.notices, *_check_validation(request, validation, rows.data)]
 

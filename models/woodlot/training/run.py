@@ -32,6 +32,10 @@ _SHIFTED_PROBABILITIES = Notice(
     "probabilities follow the classes' shares after resampling or class weights, not their shares "
     "in the real population; leave 'calibration' at 'auto' to correct them",
 )
+_REFIT_CUT_SHORT = Notice(
+    "time_limit_reached",
+    "the fit on all rows could not finish, so the model that was last measured is served",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +74,7 @@ def _fit_folds(
 ) -> Fitted:
     data, request, n_folds = plan.data, plan.request, count_folds(validation)
     is_provisional = n_folds == 1 and bool(request.refit)
-    # Boosting on very many rows is only continued afterwards, which takes little of the time.
-    is_continued = is_provisional and data.n_rows > 1.25 * LARGE_ROWS and not data.in_time_order
-    length = 4 if is_continued else 1
+    length = 4 if is_provisional and _refit_is_short(plan, validation) else 1
     n_steps = n_folds * length + bool(request.refit)
     for index, fold in enumerate(validation.split(data, request.seed)):
         step = context.step(index, n_steps, fold.stage, length=length)
@@ -86,22 +88,32 @@ def _fit_folds(
         # The user's own folds serve the last choice, and their outputs the last decision.
         folds = list(validation.split(data, request.seed)) if request.compares else None
         refitted = fit_on(plan, data, step, folds, results.raw, results.fits)
-        if not (step.out_of_time and _boosted_less(refitted, served)):
+        if refitted.was_cut_short:  # With fewer rounds, it would not do what the report says.
+            context.notices.append(_REFIT_CUT_SHORT)
+        else:
             served = _on_reported_scale(plan, refitted, results)
     step.report(1)
     return served
 
 
+def _refit_is_short(plan: Plan, validation: Splitting) -> bool:
+    """Tuned boosting on very many rows is only continued, which takes little of the time."""
+    n_training_rows = plan.data.n_rows * (1 - getattr(validation, "test_size", 0))
+    is_large = n_training_rows > LARGE_ROWS and not plan.data.in_time_order
+    return is_large and all(each.learner._tunes_itself() for each in plan.pipelines)
+
+
 def _on_reported_scale(plan: Plan, fit: Fitted, results: FoldResults) -> Fitted:
-    """The threshold is chosen on the reported scores, so a calibration must reproduce those."""
-    if plan.data.n_classes != 2 or not needs_held_out_rows(plan.request, fit.pipeline, plan.data):
+    """The threshold is chosen on the reported scores, so the served scores must be like them.
+
+    They would differ with a new calibration, or where the folds chose other candidates.
+    """
+    is_calibrated = needs_held_out_rows(plan.request, fit.pipeline, plan.data)
+    has_rivals = any(each.pipeline is not fit.pipeline for each in results.fits)
+    if plan.data.n_classes != 2 or not (is_calibrated or (has_rivals and plan.request.threshold)):
         return fit
     decision = fit.decision.scoring_like(fit.held_out, results.answers)
     return dataclasses.replace(fit, decision=decision)
-
-
-def _boosted_less(fit: Fitted, other: Fitted) -> bool:
-    return bool(fit.tuning and other.tuning and fit.tuning.distance < other.tuning.distance)
 
 
 def _model(

@@ -19,13 +19,12 @@ from woodlot.evaluation import (
     RANKABLE_METRICS,
     HeldOutScores,
     LeaderboardRow,
-    choose_threshold,
     comparable_values,
     metric_value,
     paired_difference,
 )
 from woodlot.evaluation.splits import holdout
-from woodlot.training.decision_rule import RawOutputs, learn_decision
+from woodlot.training.decision_rule import RawOutputs, learn_decision, threshold_for
 from woodlot.training.held_out import gather
 from woodlot.training.labelled import LabelledRows
 from woodlot.training.pipeline import Pipeline
@@ -146,10 +145,7 @@ class Comparison:
         )
         if request.threshold is None:
             return scores
-        is_positive = scores.actual == data.positive_index
-        ranked_by = scores.scores_of(data.positive_index)
-        chosen = choose_threshold(request.threshold, is_positive, ranked_by, scores.weight)
-        return scores.decided_at(chosen.value)
+        return scores.decided_at(threshold_for(request.threshold, scores).value)
 
     def _ranked(self) -> list[Trial]:
         """Ties go to the candidate that was listed first."""

@@ -180,7 +180,7 @@ class AutoValidation(RequestPart):
 Validation: TypeAlias = Annotated[AutoValidation | Method, Field(discriminator="method")]
 
 
-def sized(found: Method, data: TrainingSet, refit: bool | None) -> Method:
+def with_automatic_size(found: Method, data: TrainingSet, refit: bool | None) -> Method:
     """What `auto` makes of the method that it found: folds, or one holdout."""
     test_size = min(HoldoutValidation().test_size, _ENOUGH_HELD_OUT / data.n_rows)
     holds_out_once = refit is False or _one_holdout_is_enough(data)
@@ -196,10 +196,10 @@ def sized(found: Method, data: TrainingSet, refit: bool | None) -> Method:
                 return in_folds
     if holds_out_once:
         return found.model_copy(update={"test_size": test_size})
-    return settled(found, data, refit)
+    return with_default_size(found, data, refit)
 
 
-def settled(asked: Method, data: TrainingSet, refit: bool | None) -> Method:
+def with_default_size(asked: Method, data: TrainingSet, refit: bool | None) -> Method:
     """The method with nothing left to choose."""
     if not isinstance(asked, _Structured) or asked.folds or asked.test_size:
         return asked

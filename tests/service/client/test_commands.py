@@ -90,7 +90,7 @@ def test_each_warning_is_shown_once_even_beside_json(woodlot, table):
 
 def test_metrics_answers_a_what_if_and_shows_an_evaluation(woodlot, client, model_id, dataset_id):
     output = woodlot("metrics", model_id, "--threshold=0", "--beta=2").stdout
-    assert "from a score of 0; the model uses 0.5" in output
+    assert f"from a score of 0; the model uses {client.model(model_id).threshold:.4g}" in output
     assert row(output, "Recall")[0] == "1.000"
     assert row(output, "F2") != row(output, "F1")
     evaluation = client.evaluate(model_id, dataset_id).id

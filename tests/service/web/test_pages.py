@@ -92,8 +92,8 @@ def test_the_sliders_change_the_counts_by_keyboard(page, api, model_id):
     own = ok(api.get(f"/metrics/{model_id}"))
     expect_counts(page, own)
 
-    for _ in range(3):
-        page.get_by_role("slider", name="Threshold").press("PageDown")
+    for key in ("Home", "PageUp", "PageUp"):
+        page.get_by_role("slider", name="Threshold").press(key)
     page.get_by_label("Beta as a number").fill("2")
 
     moved = ok(api.get(f"/metrics/{model_id}?threshold=0.2&beta=2"))

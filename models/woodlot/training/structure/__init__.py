@@ -6,6 +6,6 @@ of them. `leakage` measures each with a small forest, and `search` chooses.
 
 from woodlot.training.structure.leakage import Probe
 from woodlot.training.structure.sample import Sample
-from woodlot.training.structure.search import Structure, find_structure
+from woodlot.training.structure.search import Structure, find_structure, with_distant_copies
 
-__all__ = ["Probe", "Sample", "Structure", "find_structure"]
+__all__ = ["Probe", "Sample", "Structure", "find_structure", "with_distant_copies"]

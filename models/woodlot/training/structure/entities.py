@@ -1,5 +1,6 @@
 """Columns that could name the customer, firm or patient that several rows belong to."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,18 @@ from woodlot.arrays import Floats, Integers
 from woodlot.training.structure.keys import is_named_as_key
 from woodlot.training.structure.sample import Sample, SampledColumn
 
-_MOST_MISSING = 0.1
+_MOST_MISSING = 0.5
 _FEWEST_VALUES, _MANY_VALUES = 10, 30
 _FEW_ROWS = 20
 _FEWEST_PAIRS = 10
 _LEAST_Z_SCORE = 3
 _MOST_COLUMNS = 2
 _NEARLY_ALL = 0.95
+_NEARLY_CONSTANT = 0.8
+_ENTITY_NAME = re.compile(
+    r"(?i)(account|client|company|customer|e-?mail|employee|firm|household|member|participant"
+    r"|patient|person|student|subject|user)([\W_]?(name|code|ref|address))?"
+)
 
 
 class EntityColumns(NamedTuple):
@@ -29,7 +35,7 @@ class EntityColumns(NamedTuple):
 
 def entity_columns(sample: Sample, excluded: list[SampledColumn]) -> EntityColumns:
     outputs = sample.outputs if sample.n_classes else rankdata(sample.outputs, axis=0)
-    likely, agreements = [], {}
+    likely, possible, agreements = [], [], {}
     for column in sample.columns.values():
         if column in excluded or column.missing_fraction > _MOST_MISSING:
             continue
@@ -38,21 +44,28 @@ def entity_columns(sample: Sample, excluded: list[SampledColumn]) -> EntityColum
             continue
         if _is_keyed(column, sizes) or _is_panel(column, sizes):
             likely.append(column)
-        elif _has_small_groups(sizes) and (agreement := _agreement(column, outputs)):
-            agreements[column] = agreement * (2 if is_code(column) else 1)
-    likely.sort(key=lambda column: (not is_code(column), not column.holds_whole_numbers))
-    possible = sorted(agreements, key=lambda column: -agreements[column])
+            agreements[column] = _agreement(column, outputs) if is_code(column) else 0.0
+        elif _has_small_groups(sizes) or (is_code(column) and _has_many_values(sizes)):
+            agreement = _agreement(column, outputs)
+            # Large groups are more often regions, unless the target is an attribute of each.
+            if agreement > (0 if _has_small_groups(sizes) else _NEARLY_CONSTANT):
+                possible.append(column)
+                agreements[column] = agreement * (2 if is_code(column) else 1)
+    likely.sort(
+        key=lambda each: (not is_code(each), -agreements[each], not each.holds_whole_numbers)
+    )
+    possible.sort(key=lambda each: -agreements[each])
     return EntityColumns(likely[:_MOST_COLUMNS], possible[:_MOST_COLUMNS])
 
 
 def is_code(column: SampledColumn) -> bool:
     """Whether only the equality of its values means anything."""
-    return column.rules.holds_words or (column.holds_whole_numbers and is_named_as_key(column))
+    return column.rules.holds_words or (column.holds_whole_numbers and _is_named_as_entity(column))
 
 
 def groups_of(column: SampledColumn) -> Integers:
-    """Rows without a value form one group, as in validation."""
-    return np.unique(column.values, return_inverse=True)[1]
+    """Each row without a value is a group of its own."""
+    return np.unique(column.values, return_inverse=True, equal_nan=False)[1]
 
 
 def identifies_groups(column: SampledColumn, groups: Integers) -> bool:
@@ -74,10 +87,17 @@ def _has_small_groups(sizes: Integers) -> bool:
     return _typical_size(sizes) <= (_FEW_ROWS if len(sizes) >= _MANY_VALUES else len(sizes) / 4)
 
 
+def _has_many_values(sizes: Integers) -> bool:
+    return len(sizes) >= max(_MANY_VALUES, _typical_size(sizes) / 5)
+
+
+def _is_named_as_entity(column: SampledColumn) -> bool:
+    return is_named_as_key(column) or bool(_ENTITY_NAME.fullmatch(column.name))
+
+
 def _is_keyed(column: SampledColumn, sizes: Integers) -> bool:
-    has_many_values = len(sizes) >= max(_MANY_VALUES, _typical_size(sizes) / 5)
-    is_key = is_code(column) and is_named_as_key(column)
-    return is_key and (has_many_values or _has_small_groups(sizes))
+    is_key = is_code(column) and _is_named_as_entity(column)
+    return is_key and (_has_many_values(sizes) or _has_small_groups(sizes))
 
 
 def _is_panel(column: SampledColumn, sizes: Integers) -> bool:
@@ -88,7 +108,9 @@ def _is_panel(column: SampledColumn, sizes: Integers) -> bool:
     most_rows = len(sizes) if len(sizes) >= _MANY_VALUES else len(sizes) / 1.5
     if _NEARLY_ALL * n_runs <= len(sizes) and _typical_size(sizes) <= most_rows:
         return True
-    return bool(np.mean(sizes == np.median(sizes)) > 0.5 and _has_small_groups(sizes))
+    is_balanced = np.mean(sizes == np.median(sizes)) > 0.5
+    has_more_values_than_rows = len(sizes) >= max(_MANY_VALUES, _typical_size(sizes))
+    return bool(is_balanced and (has_more_values_than_rows or _has_small_groups(sizes)))
 
 
 def _agreement(column: SampledColumn, outputs: Floats) -> float:

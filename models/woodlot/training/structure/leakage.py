@@ -17,13 +17,15 @@ _MOST_ROWS = 8_000
 _FOLDS = 4
 _TREES = 16
 _BLOCKS_IN_TIME = 60
+_UNEVEN_FOLDS = 1.5
+_NEARLY_ALL = 0.95
 _MOST_FEATURES_PER_SPLIT = 12
 _MOST_CATEGORIES = 32
 _NEGLIGIBLE_ERROR, _NEGLIGIBLE_CLASS_ERROR = 0.002, 0.05
 """Added to both sides of a ratio, so that a few more mistakes do not double a small error."""
 
 
-class Gap(NamedTuple):
+class ErrorRatio(NamedTuple):
     """One cross-validated error against another, on the same rows."""
 
     ratio: float
@@ -31,7 +33,7 @@ class Gap(NamedTuple):
 
     @property
     def is_significant(self) -> bool:
-        """A large gap needs less proof, since overlooking it would mislead more."""
+        """A large ratio needs less proof, since overlooking it would mislead more."""
         return self.z_score >= (1.5 if self.ratio >= 2 else 2.5)
 
 
@@ -50,13 +52,21 @@ class Folds:
         return cls(rows, groups, _stratified(sample, rows, groups, _FOLDS))
 
     @classmethod
-    def by_time(cls, sample: Sample, moments: Integers) -> Self:
+    def by_time(cls, sample: Sample, times: Integers) -> Self:
         """A period is scored by a model of all the others, which has a random fold's size."""
-        blocks = _cut(moments, _BLOCKS_IN_TIME)
-        if blocks.max() < _BLOCKS_IN_TIME // 2:  # A few large moments cannot be sampled whole.
+        blocks = _periods(times, _BLOCKS_IN_TIME)
+        if blocks.max() < _BLOCKS_IN_TIME // 2:  # A few large times cannot be sampled whole.
             blocks = np.arange(sample.n_rows)
         rows, blocks = _whole_groups(sample, blocks)
-        return cls(rows, blocks, _cut(moments[rows], _FOLDS))
+        return cls(rows, blocks, _periods(times[rows], _FOLDS))
+
+    @property
+    def sizes(self) -> Integers:
+        return np.bincount(self.fold_of_row)
+
+    @property
+    def leave_rows_to_train_on(self) -> bool:
+        return bool(self.sizes.max() <= _NEARLY_ALL * len(self.rows))
 
 
 class Probe:
@@ -66,34 +76,41 @@ class Probe:
         self._sample, self._context = sample, FitContext(n_threads=n_threads)
         self._known: dict[tuple[bytes, bytes, tuple[str, ...]], Floats] = {}
 
-    def leakage(self, folds: Folds, features: list[str], *, sees_groups: bool) -> Gap:
+    def leakage(self, folds: Folds, features: list[str], *, sees_groups: bool) -> ErrorRatio:
         """The error in these folds against that in random ones.
 
         A model that `sees_groups` has a feature that names them, and learns each one's mean.
         """
-        n_folds = folds.fold_of_row.max() + 1
-        random = replace(folds, fold_of_row=_stratified(self._sample, folds.rows, None, n_folds))
+        random = replace(folds, fold_of_row=self._random_folds_like(folds))
         flattered = self._predict(random, features)
         if sees_groups:
             residuals = self._sample.outputs[folds.rows] - flattered
             flattered = flattered + _group_effects(residuals, folds.groups)
         honest = self._losses(folds, self._predict(folds, features))
-        return self._gap(honest, self._losses(random, flattered), folds.groups)
+        return self._compare(honest, self._losses(random, flattered), folds.groups)
 
-    def importance(self, name: str, folds: Folds, features: list[str]) -> Gap:
+    def importance(self, name: str, folds: Folds, features: list[str]) -> ErrorRatio:
         """The error in these folds without one feature, against that with it."""
         others = [each for each in features if each != name]
         losses = [self._losses(folds, self._predict(folds, each)) for each in (others, features)]
-        return self._gap(losses[0], losses[1], folds.groups)
+        return self._compare(losses[0], losses[1], folds.groups)
 
-    def _gap(self, losses: Floats, baseline: Floats, groups: Integers) -> Gap:
+    def _random_folds_like(self, folds: Folds) -> Integers:
+        """A very large fold leaves few rows to train on, which must not pass for leakage."""
+        if folds.sizes.max() > _UNEVEN_FOLDS * folds.sizes.mean():
+            return np.random.default_rng(0).permutation(folds.fold_of_row)
+        return _stratified(self._sample, folds.rows, None, len(folds.sizes))
+
+    def _compare(self, losses: Floats, baseline: Floats, groups: Integers) -> ErrorRatio:
         is_regression = not self._sample.n_classes
         negligible = _NEGLIGIBLE_ERROR if is_regression else _NEGLIGIBLE_CLASS_ERROR
         ratio = (losses.mean() + negligible) / (baseline.mean() + negligible)
         # A few outliers' squared errors would hide all the other rows.
         differences = np.sqrt(losses) - np.sqrt(baseline) if is_regression else losses - baseline
         by_group = np.bincount(groups, differences - differences.mean())
-        return Gap(float(ratio), float(differences.sum() / (np.linalg.norm(by_group) or 1e-9)))
+        return ErrorRatio(
+            float(ratio), float(differences.sum() / (np.linalg.norm(by_group) or 1e-9))
+        )
 
     def _losses(self, folds: Folds, predicted: Floats) -> Floats:
         """Each row's part in 1 - AUC for two classes, and otherwise in 1 - R².
@@ -126,7 +143,7 @@ class Probe:
         matrix = FeatureMatrix(np.zeros((len(rows), 1)), np.zeros(1, np.int64))
         if features:
             matrix = LoadedTable(self._sample.table).encode(features, rows)[1]
-        # A forest overfits a column of many categories, which would drown the gap in noise.
+        # A forest overfits a column of many categories, which would drown the difference in noise.
         counts = np.where(matrix.category_counts > _MOST_CATEGORIES, 0, matrix.category_counts)
         matrix = replace(matrix, category_counts=counts)
         targets, n_classes = self._sample.targets[rows], self._sample.n_classes
@@ -187,8 +204,8 @@ def _stratified(sample: Sample, rows: Integers, groups: Integers | None, n_folds
     return fold_of_row
 
 
-def _cut(moments: Integers, n_parts: int) -> Integers:
-    """Numbers consecutive parts of about equal size, each of whole moments."""
-    _, moment_of_row, sizes = np.unique(moments, return_inverse=True, return_counts=True)
-    middles = (np.cumsum(sizes) - sizes / 2) / len(moments)
-    return np.unique((middles * n_parts).astype(np.int64), return_inverse=True)[1][moment_of_row]
+def _periods(times: Integers, n_parts: int) -> Integers:
+    """Numbers consecutive parts of about equal size, each of whole times."""
+    _, time_of_row, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    middles = (np.cumsum(sizes) - sizes / 2) / len(times)
+    return np.unique((middles * n_parts).astype(np.int64), return_inverse=True)[1][time_of_row]

@@ -8,10 +8,10 @@ import numpy as np
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.evaluation.splits import holdout
 from woodlot.training.duplicates import copied_fractions, group_duplicates
-from woodlot.training.labelled import rank_in_time
 from woodlot.training.structure import entities, keys, times
 from woodlot.training.structure.leakage import Folds
 from woodlot.training.structure.sample import Sample, SampledColumn
+from woodlot.training.time_order import rank_in_time
 from woodlot.training.validation import GroupValidation, KFoldValidation, Method, TimeValidation
 
 _MOST_TIME_COLUMNS = 2
@@ -86,7 +86,7 @@ def _by_time(
     for column in columns:
         if not times.follows_the_target(column, sample, is_feature=column.name in features):
             validation = TimeValidation(
-                column=column.name, allow_missing=sample.may_have_gaps(column)
+                column=column.name, allow_missing=sample.may_have_missing(column)
             )
             yield Proposal(
                 validation, Folds.by_time(sample, rank_in_time(column.cells)), least_ratio

@@ -38,7 +38,7 @@ class SampledColumn:
 
     @cached_property
     def values(self) -> Floats:
-        """NaN for a gap, seconds for a date, and an arbitrary number for each word."""
+        """NaN for a missing value, seconds for a date, and an arbitrary number for each word."""
         if not self.rules.holds_words:
             return as_floats(convert(self.cells, self.rules))
         return as_floats(pc.index_in(self.cells, pc.unique(self.cells), skip_nulls=True))
@@ -93,7 +93,7 @@ class Sample:
     def n_rows(self) -> int:
         return len(self.targets)
 
-    def may_have_gaps(self, column: SampledColumn) -> bool:
+    def may_have_missing(self, column: SampledColumn) -> bool:
         return column.missing_fraction > 0 or not self.has_all_rows
 
     @cached_property

@@ -4,10 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from woodlot.data import TrainingSet
 from woodlot.errors import InputError, Notice
+from woodlot.evaluation.splits import holdout
+from woodlot.training.data_warnings import loadable_rows
+from woodlot.training.duplicates import NOTABLE_COPIES, copied_fractions
 from woodlot.training.request import TrainingRequest
 from woodlot.training.structure import keys, times
-from woodlot.training.structure.leakage import Gap, Probe
+from woodlot.training.structure.leakage import ErrorRatio, Probe
 from woodlot.training.structure.proposals import Proposal, propose
 from woodlot.training.structure.sample import Sample
 from woodlot.training.validation import (
@@ -53,6 +57,18 @@ def find_structure(
     return _by_evidence(structure, sample, probe, may_drop=may_drop)
 
 
+def with_distant_copies(structure: Structure, data: TrainingSet) -> Structure:
+    """A sample of a large table misses copies that stand far apart, as in two joined exports."""
+    if structure.validation != KFoldValidation():
+        return structure
+    data = loadable_rows(data)
+    fraction = max(copied_fractions(data, *holdout(data, 0.2, seed=0)))
+    if fraction < NOTABLE_COPIES:
+        return structure
+    reason = "Equal rows are held out together, because far more rows repeat than would by chance."
+    return replace(structure, validation=KFoldValidation(group_duplicates=True), reason=reason)
+
+
 def _without_keys(sample: Sample, features: list[str]) -> Structure:
     found = [name for name in features if keys.is_key(sample.columns[name])]
     if found == features:  # With nothing else to learn from, the numbers 1 to n are a quantity.
@@ -88,7 +104,7 @@ def _by_dates(structure: Structure, asked: TimeValidation, sample: Sample) -> St
             "disagree; name one in 'validation.column'",
         )
     validation = asked.model_copy(
-        update={"column": best.name, "allow_missing": sample.may_have_gaps(best)}
+        update={"column": best.name, "allow_missing": sample.may_have_missing(best)}
     )
     reason = f"The request asked for time, and column {best.name!r} tells it."
     return replace(structure, validation=validation, reason=reason)
@@ -106,8 +122,8 @@ def _by_evidence(
             "model, so rows are held out at random."
         )
         return replace(structure, reason=reason)
-    chosen, gap = found
-    structure = replace(structure, validation=chosen.validation, reason=_reason(chosen, gap))
+    chosen, increase = found
+    structure = replace(structure, validation=chosen.validation, reason=_reason(chosen, increase))
     if not (may_drop and isinstance(chosen.validation, GroupValidation)):
         return structure
     name, identifiers = chosen.validation.column, chosen.identifiers
@@ -123,20 +139,22 @@ def _by_evidence(
 
 def _leakiest(
     proposals: list[Proposal], features: list[str], probe: Probe
-) -> tuple[Proposal, Gap] | None:
+) -> tuple[Proposal, ErrorRatio] | None:
     """The one whose folds raise the error most. A later one must clearly beat an earlier one."""
     found, to_beat = None, 0.0
     for proposal in proposals:
+        if not proposal.folds.leave_rows_to_train_on:
+            continue
         others = [name for name in features if name not in proposal.identifiers]
-        gap = probe.leakage(proposal.folds, others, sees_groups=bool(proposal.identifiers))
-        if gap.is_significant and gap.ratio >= max(proposal.least_ratio, to_beat):
-            found, to_beat = (proposal, gap), _CLEARLY_MORE * gap.ratio
+        increase = probe.leakage(proposal.folds, others, sees_groups=bool(proposal.identifiers))
+        if increase.is_significant and increase.ratio >= max(proposal.least_ratio, to_beat):
+            found, to_beat = (proposal, increase), _CLEARLY_MORE * increase.ratio
     return found
 
 
-def _reason(chosen: Proposal, gap: Gap) -> str:
+def _reason(chosen: Proposal, increase: ErrorRatio) -> str:
     validation = chosen.validation
-    evidence = f"a small model's error was {gap.ratio:.1f} times that in random folds"
+    evidence = f"a small model's error was {increase.ratio:.1f} times that in random folds"
     if isinstance(validation, GroupValidation):
         return (
             f"Rows with the same {validation.column!r} are held out together, because on new "

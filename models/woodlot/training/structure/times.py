@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from woodlot.training.labelled import holds_periods, rank_in_time
 from woodlot.training.structure.sample import Sample, SampledColumn, is_monotonic
+from woodlot.training.time_order import holds_periods, rank_in_time
 
 _MOST_MISSING = 0.1
 _YEARS = (1800, 2100)
@@ -20,13 +20,13 @@ def _any_word_of(words: str) -> re.Pattern[str]:
 
 _TIMESTAMP_NAME = _any_word_of("date|datetime|epoch|timestamp|ts|unix|unixtime")
 _YEAR_NAME = _any_word_of("year|yr|season")
-_STEP_NAME = _any_word_of("step|timestep|period|wave|tick|year")
-_UNIT_NAME = _any_word_of("t|time|hour|day|week|month|quarter|round")
+_STEP_NAME = _any_word_of("step|timestep|wave|tick|year|^period$")
+_UNIT_NAME = _any_word_of("t|time|period|hour|day|week|month|quarter|round")
 _ATTRIBUTE_NAME = _any_word_of(
     "birth|birthdate|birthday|born|dob|built|build|blt|construction|constructed|founded"
-    "|remod|renovated|renovation"
+    "|model|remod|renovated|renovation"
 )
-"""Such a date describes a person or a house, and new rows are no later by it."""
+"""Such a date describes a person, a house or a car, and new rows are no later by it."""
 
 
 def holds_years(column: SampledColumn) -> bool:
