@@ -61,6 +61,6 @@ def _is_more_than_chance(n_trained: Integers, n_found: Integers, n_rows: int) ->
         if binom.logsf((totals - 1) // 2, totals, fraction).sum() < np.log(_UNLIKELY):
             return True
     # The Good-Turing estimate of how many new rows will equal one that training saw just once.
-    n_pairs = max(np.count_nonzero(n_trained == 2), int(n_trained.max() > 1))
+    n_pairs = max(int(np.count_nonzero(n_trained == 2)), int(n_trained.max() > 1))
     expected = n_rows * 2 * n_pairs / n_trained.sum()
     return bool(np.count_nonzero(n_found[n_trained == 1]) > expected + 4 * np.sqrt(2 * expected))
