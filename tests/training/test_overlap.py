@@ -68,6 +68,13 @@ def test_one_rare_row_that_recurs_does_not_condemn_the_others():
     assert measured(model, part(columns, slice(1000, None))) == (list(range(200)), [])
 
 
+def test_a_part_of_a_table_of_copies_is_found():
+    drawn = np.random.default_rng(1).integers(400, size=1000)
+    model = trained(part(export(800), drawn), **TREE).model
+    later = part(export(800), [*drawn[200:], *range(400, 800)])
+    assert measured(model, later) == (list(range(800, 1200)), ["training_rows"])
+
+
 def test_rows_that_were_only_held_out_count_as_new():
     outcome = trained(export(1000), refit=False, **TREE)
     assert measured(outcome.model, export(1000))[0] == outcome.scores.row.tolist()

@@ -248,6 +248,13 @@ def test_a_counter_of_any_name_can_tell_the_time(random):
     assert summary(columns) == ("time", "n")
 
 
+def test_order_numbers_tell_the_time_in_a_shuffled_file(random):
+    columns, angle = noise(random, 2000), np.linspace(0, 2.2, 2000)
+    signal = columns["a"] * np.cos(angle) + columns["b"] * np.sin(angle)
+    columns |= {"order_no": 5000 + np.arange(2000), "y": signal + random.normal(0, 0.5, 2000) > 0}
+    assert summary(shuffled(random, columns)) == ("time", "order_no")
+
+
 def test_a_rising_rate_is_not_taken_for_skill(random):
     size = 6000
     y = random.random(size) < np.linspace(0.05, 0.8, size)

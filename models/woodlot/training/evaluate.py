@@ -50,7 +50,10 @@ def plan_evaluation(
         slices=request.slices,
     )
     if model.training_hashes is not None:
-        new_rows, overlap = without_training_rows(rows, model.training_hashes)
+        has_copies = bool(validation.get("group_duplicates"))
+        new_rows, overlap = without_training_rows(
+            rows, model.training_hashes, has_copies=has_copies
+        )
         rows, notices = new_rows or rows, notices + (overlap if new_rows else [_TRAINING_DATASET])
     return EvaluationPlan(
         model, rows, notices + scarce_classes(rows.data, np.arange(rows.data.n_rows))

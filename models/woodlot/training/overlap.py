@@ -21,10 +21,14 @@ def hashes_to_store(data: TrainingSet) -> Integers | None:
 
 
 def without_training_rows(
-    rows: LabelledRows, training_hashes: Integers
+    rows: LabelledRows, training_hashes: Integers, *, has_copies: bool = False
 ) -> tuple[LabelledRows | None, list[Notice]]:
-    """The new rows, or None if there are none."""
-    is_known = _were_trained_on(hash_rows(rows.data.features), training_hashes)
+    """The new rows, or None if there are none.
+
+    Where the training table `has_copies`, its equal rows were one case, and so is any other.
+    """
+    hashes = hash_rows(rows.data.features)
+    is_known = (np.isin if has_copies else _were_trained_on)(hashes, training_hashes)
     if not is_known.any():
         return rows, []
     if is_known.all():

@@ -17,6 +17,10 @@ _MOST_VARIATION = 0.75
 _KEY_NAME = re.compile(
     r"(?i:(^|[\W_])([cgpu]?id|uuid|key|no|nr|num|number)\W*$|^id[\W_])|[a-z](Id|ID|Key|No|Num|Number)$"
 )
+_EVENT_NAME = re.compile(
+    r"(?i)(application|booking|claim|event|invoice|order|receipt|ticket|transaction|txn)"
+    r"[\W_]?(id|no|nr|num|number)\W*"
+)
 _AMOUNT_NAME = re.compile(
     r"(?i)(?<![a-z])(age|amount|area|balance|cost|distance|dose|height|income|length|price|rank"
     r"|revenue|salary|sales|score|size|temperature|total|value|weight)(?![a-z])"
@@ -25,6 +29,11 @@ _AMOUNT_NAME = re.compile(
 
 def is_named_as_key(column: SampledColumn) -> bool:
     return bool(_KEY_NAME.search(column.name))
+
+
+def is_named_as_event(column: SampledColumn) -> bool:
+    """Such numbers are handed out as things happen."""
+    return bool(_EVENT_NAME.fullmatch(column.name))
 
 
 def is_key(column: SampledColumn) -> bool:

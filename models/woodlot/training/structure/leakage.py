@@ -34,7 +34,7 @@ class ErrorRatio(NamedTuple):
     @property
     def is_significant(self) -> bool:
         """A large ratio needs less proof, since overlooking it would mislead more."""
-        return self.z_score >= (1.5 if self.ratio >= 2 else 2.5)
+        return bool(self.z_score >= np.interp(self.ratio, [1.2, 2], [2.5, 1.5]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,9 +36,9 @@ def propose(sample: Sample, features: list[str]) -> tuple[list[Proposal], list[P
     keyed, repeated = entities.entity_columns(sample, dated)
     # Where rows are appended as they happen, their numbers tell the time.
     numbers = [each for each in sample.columns.values() if each.holds_whole_numbers]
-    counters = [
-        each for each in numbers if each not in dated and keys.is_key(each) and each.is_sorted
-    ]
+    numbers = [each for each in numbers if each not in dated and keys.is_key(each)]
+    events = [each for each in numbers if keys.is_named_as_event(each)]
+    counters = [each for each in numbers if each.is_sorted and each not in events]
     likely = [
         *(
             _by_entity(each, sample, features, _SMALL_RATIO)
@@ -52,7 +52,7 @@ def propose(sample: Sample, features: list[str]) -> tuple[list[Proposal], list[P
             for each in keyed
             if not entities.is_code(each)
         ),
-        *_by_time(dated[:_MOST_TIME_COLUMNS], sample, features, _SMALL_RATIO),
+        *_by_time((dated or events)[:_MOST_TIME_COLUMNS], sample, features, _SMALL_RATIO),
     ]
     possible = [
         *(_by_entity(each, sample, features, _LARGE_RATIO) for each in repeated),

@@ -158,7 +158,8 @@ def _reason(chosen: Proposal, increase: ErrorRatio) -> str:
     if isinstance(validation, GroupValidation):
         return (
             f"Rows with the same {validation.column!r} are held out together, because on new "
-            f"values of it {evidence}; if you will score the same ones again, ask for 'kfold'."
+            f"values of it {evidence}; if you will score the same ones again, set "
+            "'validation.method' to 'kfold'."
         )
     if isinstance(validation, TimeValidation):
         return (
