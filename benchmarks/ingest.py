@@ -1,21 +1,25 @@
 """Times `POST /datasets` against pyarrow's plain read, and watches the API meanwhile."""
 
+import gzip
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from benchmarks.server import serving
 
 _MEGABYTE = 2**20
-_SIZES_MB = (50, 500)
+_SIZES_MB = (400, 2000)
 _BATCH_ROWS = 20_000
 _POLL_SECONDS = 0.05
 
@@ -25,20 +29,23 @@ class Run(NamedTuple):
     transfer_seconds: float
     ingest_seconds: float
     """From the upload's last byte to the reply."""
-    added_bytes: float
+    api_bytes: float
+    reader_bytes: float
+    """The most that any child process adds."""
     slowest_answer: float
 
 
 def csv_files(threads: int, repeats: int) -> str:
     """Ingesting a CSV file: typed, profiled and stored, against pyarrow's plain read"""
     lines = [
-        "| Table | Size | pyarrow | Ingest | Transfer | Added memory | Slowest `/health` |",
-        "|---|---|---|---|---|---|---|",
+        "| Table | Size | pyarrow | Ingest | Transfer | API adds | Reader adds | Slowest `/health` |",
+        "|---|---|---|---|---|---|---|---|",
     ]
     pa.set_cpu_count(threads)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
-        for title, make in {"21 numbers": _numeric, "12 mixed": _mixed}.items():
+        tables = {"21 numbers": _numeric, "12 mixed": _mixed, "12 mixed, not ISO": _day_first}
+        for title, make in tables.items():
             for megabytes in _SIZES_MB:
                 _write(path, make, megabytes)
                 runs = [_measure(path, threads) for _ in range(repeats)]
@@ -46,8 +53,8 @@ def csv_files(threads: int, repeats: int) -> str:
                 lines.append(
                     f"| {title} | {megabytes} MB | {run.plain_seconds:.2f} s "
                     f"| {run.ingest_seconds:.2f} s ({run.ingest_seconds / run.plain_seconds:.1f}x) "
-                    f"| {run.transfer_seconds:.2f} s | {run.added_bytes / _MEGABYTE:.0f} MB "
-                    f"({run.added_bytes / path.stat().st_size:.1f}x) "
+                    f"| {run.transfer_seconds:.2f} s | {run.api_bytes / _MEGABYTE:.0f} MB "
+                    f"| {run.reader_bytes / _MEGABYTE:.0f} MB "
                     f"| {run.slowest_answer * 1000:.0f} ms |"
                 )
     return "\n".join(lines)
@@ -71,18 +78,21 @@ def _measure(path: Path, threads: int) -> Run:
     with serving(threads, "--workers", "0") as (api, process), ThreadPoolExecutor(1) as pool:
         while api.get("/ready").is_error:
             time.sleep(_POLL_SECONDS)
-        api.post("/datasets", content="a,b\n1,x\n").raise_for_status()
-        memory, answers = [process.memory_info().rss], []
+        api.post("/datasets", content=gzip.compress(b"a,b\n1,x\n")).raise_for_status()
+        processes, answers = [process, *process.children()], []
+        memory = [[each.memory_info().rss for each in processes]]
         upload = pool.submit(api.post, "/datasets", content=content())
         while not upload.done():
             answers.append(api.get("/health").raise_for_status().elapsed.total_seconds())
-            memory.append(process.memory_info().rss)
+            with suppress(psutil.NoSuchProcess):
+                memory.append([each.memory_info().rss for each in processes])
             time.sleep(_POLL_SECONDS)
     reply = upload.result().raise_for_status()
     assert reply.json()["rows"] == n_rows
     transfer = moments[1] - moments[0]
     ingest = reply.elapsed.total_seconds() - transfer
-    return Run(plain_seconds, transfer, ingest, max(memory) - memory[0], max(answers))
+    api_bytes, *others = np.max(memory, axis=0) - memory[0]
+    return Run(plain_seconds, transfer, ingest, api_bytes, max(others), max(answers))
 
 
 def _write(path: Path, make: Callable[[int], pa.Table], megabytes: int) -> None:
@@ -98,6 +108,15 @@ def _numeric(first_row: int) -> pa.Table:
     random = np.random.default_rng(first_row)
     columns = {f"x{index}": random.normal(size=_BATCH_ROWS).round(6) for index in range(20)}
     return pa.table(columns | {"y": random.integers(2, size=_BATCH_ROWS)})
+
+
+def _day_first(first_row: int) -> pa.Table:
+    """pyarrow leaves such dates as text, so its plain read does less than Woodlot does."""
+    table = _mixed(first_row)
+    for name, spelling in (("day", "%d/%m/%Y"), ("seen", "%d/%m/%Y %H:%M:%S")):
+        spelled = pc.strftime(table[name], spelling)
+        table = table.set_column(table.column_names.index(name), name, spelled)
+    return table
 
 
 def _mixed(first_row: int) -> pa.Table:

@@ -54,13 +54,13 @@ def imbalance(folder: Path, threads: int, repeats: int) -> str:
     """AUC / F1 / G-mean by stratified 10-fold validation: ours, then Liu, Wu and Zhou's"""
     tables = {name: _read(folder, name) for name in _TARGETS}
     validation = {"method": "kfold", "folds": 10, "repeats": repeats}
+    # The paper takes each learner's own vote.
+    as_in_paper = {"validation": validation, "calibration": "none", "threshold": {"value": 0.5}}
     lines = [f"| Method | {' | '.join(tables)} |", "|---" * (1 + len(tables)) + "|"]
     for method, (fields, published) in _IMBALANCE.items():
         cells = []
         for (name, table), theirs in zip(tables.items(), published, strict=True):
-            metrics = _metrics(
-                table, threads, target=_TARGETS[name], validation=validation, **fields
-            )
+            metrics = _metrics(table, threads, target=_TARGETS[name], **as_in_paper | fields)
             ours = np.array([metrics[key] for key in ("roc_auc", "f1", "g_mean")])
             is_far = abs(ours - theirs) > _TOLERANCES
             cells.append(f"{_cell(ours, is_far)}<br>{_cell(theirs, [False] * 3)}")
@@ -114,7 +114,7 @@ def _after_row(n_train: int, table: Table, threads: int, **fields: Any) -> tuple
     """The probabilities and classes of the later rows, from a fit on the first ones."""
     plan = plan_training(TrainingRequest(**fields), table)
     first, later = map(plan.data.take, np.split(np.arange(plan.data.n_rows), [n_train]))
-    predictor = plan.pipelines[0].fit(first, FitContext(threads, seed=plan.request.seed))
+    predictor = plan.pipelines[0].fit(first, FitContext(threads, seed=plan.request.seed)).predictor
     return predictor.predict(later.features.values), later.targets
 
 

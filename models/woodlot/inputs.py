@@ -93,6 +93,8 @@ def feature_matrix(estimator: Any, X: Any) -> FeatureMatrix:
 
 def _numeric_features(estimator: Any, X: Any, *, reset: bool) -> FeatureMatrix:
     takes = get_tags(estimator).input_tags
+    if np.ma.is_masked(X):
+        X = X.astype(np.result_type(X, np.float32)).filled(np.nan)
     values = validate_data(
         estimator,
         X,

@@ -3,6 +3,7 @@
 It is internal. Library users get `woodlot.Model`, which wraps it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -34,6 +35,15 @@ class Scored:
     scores: Floats | None = None
     """The positive class's probability; binary models only."""
     threshold: float | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Scored"]) -> "Scored":
+        def arrays(name: str) -> Floats | None:
+            found = [getattr(part, name) for part in parts]
+            return None if found[0] is None else np.concatenate(found)
+
+        predictions = [label for part in parts for label in part.predictions]
+        return cls(predictions, arrays("probabilities"), arrays("scores"), parts[0].threshold)
 
 
 @dataclass(frozen=True, eq=False)

@@ -83,6 +83,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
         for task in tasks:
             task.cancel()
+    service.readers.close()
     service.database.close()
 
 
@@ -97,3 +98,4 @@ def _warm_up(service: Service) -> None:
         gc.enable()
     service.warm = True
     log.info("Ready to predict")
+    service.readers.keep_one_ready()

@@ -28,6 +28,9 @@ class ServiceError(Exception):
         self.causes = causes
         self.redacted = redacted
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return ServiceError, (self.status, self.code, self.message), vars(self)
+
 
 class NotFoundError(ServiceError):
     def __init__(self, resource: str, id: str) -> None:

@@ -35,6 +35,8 @@ class Settings(BaseSettings):
     max_unpacked_mb: PositiveInt = 8192
     max_columns: PositiveInt = 20_000
     max_cell_bytes: PositiveInt = 1_000_000
+    read_memory_mb: PositiveInt = 1024
+    read_timeout: PositiveFloat = 600
     max_json_mb: PositiveInt = 128
     max_json_depth: int = Field(64, ge=3, le=200)
     max_classes: PositiveInt = 256

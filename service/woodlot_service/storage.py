@@ -1,6 +1,7 @@
 """Where datasets' files live: a local folder, or any file system that pyarrow opens by URL."""
 
 import re
+import shutil
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from pyarrow import fs
 
 from woodlot_service.errors import StartupError
 from woodlot_service.locks import locked
-from woodlot_service.settings import Settings
+from woodlot_service.settings import MEGABYTE, Settings
 
 _CREDENTIALS = re.compile(r"://\S*@")
 
@@ -35,6 +36,20 @@ class Storage:
     def create(self, folder: str, name: str) -> pa.NativeFile:
         self._files.create_dir(folder)
         return self._files.open_output_stream(f"{folder}/{name}", compression=None)
+
+    def add(self, folder: str, name: str, path: Path) -> None:
+        """Store a finished file. On the same volume that takes a link, and no copy."""
+        if (target := self.local_path(folder, name)) is not None:
+            with suppress(OSError):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                path.chmod(target.parent.stat().st_mode & 0o666)
+                target.hardlink_to(path)
+                return
+        with path.open("rb") as source, self.create(folder, name) as sink:
+            shutil.copyfileobj(source, sink, MEGABYTE)
+
+    def local_path(self, folder: str, name: str) -> Path | None:
+        return Path(self._root, folder, name) if self._filesystem.type_name == "local" else None
 
     def open(self, folder: str, name: str) -> pa.NativeFile:
         return self._files.open_input_file(f"{folder}/{name}")

@@ -49,6 +49,9 @@ TYPES = {
 FIELD_LABELS = {
     "sheet": "Sheet",
     "header_row": "Header row",
+    "header_lines": "Header lines",
+    "quotes": "Quotes",
+    "keep_all_rows": "Keep all rows",
     "decimal": "Decimal mark",
     "day_first": "Day first",
     "delimiter": "Delimiter",

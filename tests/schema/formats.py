@@ -2,10 +2,14 @@
 
 import io
 import json
+import struct
+import zipfile
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xlwt
 
 from tests.schema.tables import as_csv
 
@@ -36,6 +40,63 @@ def workbook_of(**sheets):
 def saved(workbook):
     sink = io.BytesIO()
     workbook.save(sink)
+    return sink.getvalue()
+
+
+def as_xls(grid):
+    workbook, sink = xlwt.Workbook(), io.BytesIO()
+    sheet = workbook.add_sheet("Data")
+    for row, cells in enumerate(grid):
+        for column, cell in enumerate(cells):
+            sheet.write(row, column, cell)
+    workbook.save(sink)
+    return sink.getvalue()
+
+
+def as_ods(grid):
+    pd.DataFrame(grid[1:], columns=grid[0]).to_excel(
+        sink := io.BytesIO(), engine="odf", index=False
+    )
+    return sink.getvalue()
+
+
+def as_xlsb(grid):
+    """The fewest records of the binary format that hold a sheet of text and numbers."""
+
+    def record(kind, body=b""):
+        def varint(number):
+            return bytes([number & 127 | 128, number >> 7] if number > 127 else [number])
+
+        return varint(kind) + varint(len(body)) + body
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode("utf-16-le")
+
+    cells = b""
+    for row, values in enumerate(grid):
+        cells += record(0x00, struct.pack("<I", row) + bytes(13))
+        for column, value in enumerate(values):
+            place = struct.pack("<II", column, 0)
+            if isinstance(value, str):
+                cells += record(0x06, place + text(value))
+            elif value is not None:
+                cells += record(0x05, place + struct.pack("<d", value))
+    size = record(0x94, struct.pack("<4I", 0, len(grid) - 1, 0, len(grid[0]) - 1))
+    sheets = record(0x9C, struct.pack("<II", 0, 1) + text("rId1") + text("Data"))
+    link = '<Relationships><Relationship Id="rId1" Target="worksheets/sheet1.bin"/></Relationships>'
+    return as_zip(
+        {
+            "xl/workbook.bin": sheets + record(0x90) + record(0x84),
+            "xl/_rels/workbook.bin.rels": link,
+            "xl/worksheets/sheet1.bin": record(0x81) + size + record(0x91) + cells + record(0x92),
+        }
+    )
+
+
+def as_zip(members):
+    with zipfile.ZipFile(sink := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
     return sink.getvalue()
 
 

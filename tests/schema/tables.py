@@ -3,7 +3,7 @@
 import csv
 import io
 
-from woodlot.schema import ReadOptions, Schema, infer_table, read_file, read_rows
+from woodlot.schema import ReadOptions, Schema, infer_table, profile_parts, read_file, read_rows
 
 
 def raw(content, **options):
@@ -37,3 +37,7 @@ def schema_of(content, **options):
 
 def codes(notices):
     return [notice.code for notice in notices]
+
+
+def profile_columns(table):
+    return profile_parts(table, [table.data])

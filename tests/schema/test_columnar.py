@@ -25,7 +25,7 @@ COLUMNS = {
     "float32": (pa.array([0.1, 16.3], pa.float32()), "number", [0.1, 16.3], []),
     "float16": (pa.array(np.array([0.5], np.float16)), "number", [0.5], []),
     "nan": (pa.array([np.nan, 1.5, None]), "number", [None, 1.5, None], []),
-    "infinity": (pa.array([1.5, 2, 3, np.inf]), "number", [1.5, 2, 3, None], ["stray_values"]),
+    "infinity": (pa.array([1.5, 2, 3, np.inf]), "number", [1.5, 2, 3, "inf"], ["censored_values"]),
     "dictionary": (
         pa.array(["b", None, "a"]).dictionary_encode(),
         "category",

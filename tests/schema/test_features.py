@@ -109,7 +109,7 @@ def test_codes_read_alike_as_csv_and_json():
         ("fruit", "?", None),
         ("ripe", "FALSE", False),
         ("ripe", 0, False),
-        ("picked", "2024-02-01T08:30+02:00", "1 Feb 2024 6:30 am"),
+        ("picked", "2024-02-01T06:30Z", "1 Feb 2024 6:30 am"),
     ],
 )
 def test_text_is_read_as_a_training_cell(schema, column, sent, same_as):
@@ -202,7 +202,7 @@ ROWS = st.fixed_dictionaries(
         "width": FLOATS
         | FLOATS.map(repr)
         | st.integers(-(2**70), 2**70)
-        | st.sampled_from([None, "", "NA", "1,234", "1.234", " 2,5", "$3", "7%"]),
+        | st.sampled_from([None, "", "NA", "1,234", "1.234", " 2,5", "$3"]),
         "fruit": st.sampled_from([None, "fig", " plum", "pear", "NA", 1, 1.5, True]),
         "ripe": st.sampled_from([None, True, False, "yes", "False", 1]),
         "picked": st.none() | st.datetimes().map(datetime.isoformat) | st.dates().map(str),

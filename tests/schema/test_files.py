@@ -105,8 +105,10 @@ def test_options_override_what_is_found():
     ("content", "expected"),
     [
         ("1,2\n3,4\n", ["doubtful_header"]),
-        ("Ann,39,clerk\nBen,50,cook\n", ["doubtful_header"]),
-        ("flat,red,edible\nbell,red,toxic\nflat,white,toxic\n", ["doubtful_header"]),
+        ("Ann,39,clerk\nBen,50,cook\n", ["no_header"]),
+        ("flat,red,edible\nbell,red,toxic\nflat,white,toxic\n", ["no_header"]),
+        ("0,1,2\n5.1,3.5,1.4\n4.9,3.0,1.3\n", ["doubtful_header"]),
+        ("land,1/22/20,1/23/20\nPeru,4,9\nChad,0,2\n", []),
         ("shop,town,2024\nnorth,Ely,7\n", []),
         ("item,other,n\nfig,other,7\n", []),
     ],
@@ -229,7 +231,7 @@ LONG = "a,b\n" + "1,x\n" * 5000
         (b"PAR1\x15\x04", "unreadable_file", "Parquet"),
         (b"ARROW1\0\0", "unreadable_file", "Arrow"),
         (b"\x89PNG\r\n", "unsupported_format", "an image"),
-        (b"\xd0\xcf\x11\xe0", "unsupported_format", "Excel 97-2003"),
+        (b"\xd0\xcf\x11\xe0", "unreadable_file", "workbook is damaged"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "unreadable_file", "cut short"),
         ("a,b\n1,x\0\n", "unreadable_file", "line 2"),
         ('{"a": 1}\n{"a": }\n', "invalid_json", "line 2"),
@@ -274,7 +276,7 @@ def test_written_cells_are_read_back(pairs, delimiter):
     text = as_csv([["n", "p", "q"], *rows], delimiter=delimiter, lineterminator="\r\n")
     # A line of spaces takes the file past pyarrow, to the reader for irregular files.
     for content in (text, text.replace("\r\n", "\r\n \r\n", 1)):
-        cells = json_rows(raw(content).cells)
+        cells = json_rows(raw(content, quotes=True).cells)
         assert [[cell or "" for cell in row.values()] for row in cells] == rows
 
 
@@ -299,5 +301,5 @@ def test_a_title_may_be_as_wide_as_the_table():
 
 def test_json_rows_are_strict_at_any_depth():
     assert json_rows(raw('[{"a": NaN, "b": [{"c": Infinity}]}]').cells) == [
-        {"a": None, "b": [{"c": None}]}
+        {"a": None, "b": [{"c": "inf"}]}
     ]

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.schema.formats import WRITERS
-from tests.schema.tables import as_csv, raw, schema_of, typed
+from tests.schema.tables import as_csv, profile_columns, raw, schema_of, typed
 from woodlot.errors import InputError
-from woodlot.schema import Limits, ReadOptions, infer_table, json_rows, profile_columns, read_file
+from woodlot.schema import Limits, ReadOptions, infer_table, json_rows, read_file
 
 SEEDED = settings(derandomize=True, deadline=None, database=None)
 VALUES = {

@@ -10,10 +10,10 @@ import pytest
 import woodlot
 from tests.export.runtime import assert_agrees
 from tests.export.test_columns import as_rows, memorised
-from tests.schema.tables import codes, column_of, raw
+from tests.schema.tables import codes, column_of, profile_columns, raw
 from woodlot.data import UNSEEN_CATEGORY
 from woodlot.hosts import HostLimits, ThisMachine
-from woodlot.schema import Schema, StoredTable, Target, profile_columns, write_parquet
+from woodlot.schema import Schema, StoredTable, Target, write_parquet
 from woodlot.training.tables import LoadedTable, StreamedTable
 
 CITIES = ["LEEDS", "Leeds", "Leeds", "leeds", "York", "Köln", "KÖLN", "Köln"]

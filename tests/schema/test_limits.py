@@ -103,14 +103,11 @@ def test_rows_are_counted_before_anything_is_unpacked(name):
         read(PACKED[name](), max_rows=10, max_unpacked_mb=1)
 
 
-@pytest.mark.parametrize(
-    ("corner", "words"), [("XFD1048576", "limit of 4,096 MB"), ("CV1000000", "only 5 values")]
-)
-def test_a_sheet_with_a_value_far_from_its_table(corner, words):
+def test_a_sheet_with_a_value_far_from_its_table():
     workbook = workbook_of(Data=[("a", "b"), (1, 2)])
-    workbook["Data"][corner].number_format = "0%"
+    workbook["Data"]["XFD1048576"].number_format = "0%"
     assert read(saved(workbook), max_unpacked_mb=1).num_rows == 1
-    workbook["Data"][corner] = 1
-    with pytest.raises(InputError, match=words) as refusal:
-        read(saved(workbook), max_unpacked_mb=4096)
+    workbook["Data"]["XFD1048576"] = 1
+    with pytest.raises(InputError, match="far from the table") as refusal:
+        read(saved(workbook))
     assert refusal.value.code == "too_large"

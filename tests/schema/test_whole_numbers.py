@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.schema.tables import codes, typed
-from woodlot.schema import Target, profile_columns
+from tests.schema.tables import codes, profile_columns, typed
+from woodlot.schema import Target
 
 
 def table_of(cells, name="y"):

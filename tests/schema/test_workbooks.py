@@ -1,7 +1,5 @@
 """A sheet as people lay it out gives the clean table."""
 
-import io
-import zipfile
 from datetime import date, datetime, time, timedelta
 
 import pytest
@@ -113,15 +111,3 @@ def test_the_header_row_is_the_sheets_own_number():
     assert raw(content, header_row=0).cells["column_1"].to_pylist() == ["shop", "north", "south"]
     with pytest.raises(InputError, match="line 2 names both column 1 and column 2"):
         raw(saved(workbook_of(Data=[[], ["a", "a"], [1, 2]])))
-
-
-@pytest.mark.parametrize(
-    ("member", "words"), [("sales.csv", "zip archive of 'sales.csv'"), ("content.xml", "OpenDoc")]
-)
-def test_other_zip_files_are_refused(member, words):
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(member, "a,b\n1,2\n")
-    with pytest.raises(InputError, match=words) as refusal:
-        raw(content.getvalue())
-    assert refusal.value.code == "unsupported_format"

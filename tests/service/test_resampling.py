@@ -131,9 +131,10 @@ def test_only_a_published_attempt_leaves_files(tmp_path, end):
     backend = Backend(Settings(data_dir=tmp_path))
     with closing(backend.database) as database:
         migrate(database)
-        upload = uploads.read_upload(backend.settings, Body(CSV.encode()), ReadOptions())
         fields = {"target": "left", "resampler": "random_over"}
-        fields["dataset_id"] = uploads.create_dataset(backend, upload, None).id
+        fields["dataset_id"] = uploads.create_dataset(
+            backend, Body(CSV.encode()), ReadOptions(), None
+        ).id
         submit(backend, RESAMPLING, Body(is_form=True, fields=list(fields.items())), key=None)
         queue = Queue(database, backend.settings)
         job = queue.claim()

@@ -11,6 +11,7 @@ from sklearn.utils import _safe_indexing, indexable
 from woodlot.arrays import Array, Integers
 from woodlot.data import TrainingSet
 from woodlot.schema import Schema
+from woodlot.schema.frames import without_views
 
 
 def rows_of_class(data: TrainingSet, index: int) -> Integers:
@@ -61,7 +62,7 @@ class Sample:
                 else:
                     frame.isetitem(position, numbers)
             return frame.astype({name: kind for name, kind in X.dtypes.items() if kind.kind == "f"})
-        table = pa.table(X)
+        table = without_views(pa.table(X))
         columns = [
             table[position].take(donors) if numbers is None else pa.array(numbers, from_pandas=True)
             for position, donors, numbers in self._columns(data, schema)

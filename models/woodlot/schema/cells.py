@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date, time
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from woodlot.arrays import Integers
-from woodlot.schema.repeats import factorize, text_bytes
 
 MIXED = pa.json_()
 """The type of a column whose cells differ in JSON type. Each is held as its JSON text."""
 
 _LONGEST_SAMPLE = 60
-_COMMONEST = 5
 _ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
 
 
@@ -30,16 +28,25 @@ class DistinctCells:
 
     values: pa.ChunkedArray
     index_of_row: Integers
+    weights: Integers | None = None
+    """How many rows each cell of the column stood for, if not one."""
 
     @classmethod
-    def of(cls, column: pa.ChunkedArray) -> "DistinctCells":
+    def of(cls, column: pa.ChunkedArray, weights: Integers | None = None) -> "DistinctCells":
         is_mixed = column.type == MIXED
         if is_mixed or pa.types.is_null(column.type):
             column = column.cast(pa.string())
         elif pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
-        values, indices = factorize(column)
-        return cls(values.cast(MIXED) if is_mixed else values, indices)
+        # The chunks come back with one dictionary between them.
+        chunks = pc.dictionary_encode(column, null_encoding="encode").chunks
+        values = pa.chunked_array([chunk.dictionary for chunk in chunks[-1:]], column.type)
+        indices = pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()).to_numpy()
+        return cls(values.cast(MIXED) if is_mixed else values, indices, weights)
+
+    def merged_with(self, cells: pa.ChunkedArray, counts: Integers) -> "DistinctCells":
+        merged = DistinctCells.of(joined([self.values, cells]), np.append(self.counts, counts))
+        return DistinctCells(merged.values, np.arange(len(merged.values)), merged.counts)
 
     @cached_property
     def cells(self) -> list[Any]:
@@ -49,26 +56,42 @@ class DistinctCells:
     def texts(self) -> pa.ChunkedArray:
         return cell_texts(self.values)
 
+    @cached_property
     def counts(self) -> Integers:
-        return np.bincount(self.index_of_row, minlength=len(self.values))
+        return np.bincount(self.index_of_row, self.weights, len(self.values)).astype(np.int64)
 
     def first_row(self, index: int) -> int:
         return int(np.argmax(self.index_of_row == index))
 
 
-class Tally(NamedTuple):
-    """How many different values a column has, and the commonest with their numbers of rows."""
+def joined(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """Parts of one column, end to end. Those of JSON or of a sheet may differ in type."""
+    types = {each.type for each in columns if each.null_count < len(each)} or {columns[0].type}
+    kind = next(iter(types)) if len(types) == 1 else MIXED
+    chunks = []
+    for each in columns:
+        if each.type == kind:
+            chunks += each.chunks
+        elif each.null_count == len(each):
+            chunks.append(pa.nulls(len(each), kind))
+        else:
+            chunks.append(as_mixed(python_cells(each)))
+    return pa.chunked_array(chunks, kind)
 
-    distinct: int
-    commonest: list[tuple[Any, int]]
 
-    @classmethod
-    def of(cls, values: pa.ChunkedArray, counts: Integers) -> "Tally":
-        """From different values, of which one may be null, and the rows that hold each."""
-        counts = np.where(values.is_valid().to_numpy(), counts, 0)
-        top = np.argsort(-counts, kind="stable")[:_COMMONEST].tolist()
-        commonest = [(values[index].as_py(), int(counts[index])) for index in top if counts[index]]
-        return cls(len(values) - values.null_count, commonest)
+def as_mixed(cells: Sequence[Any]) -> pa.Array:
+    texts = [
+        None if cell is None else json.dumps(cell, ensure_ascii=False, default=cell_text)
+        for cell in cells
+    ]
+    return pa.array(texts, pa.string()).cast(MIXED)
+
+
+def text_bytes(cells: pa.Array) -> tuple[NDArray[np.int8], NDArray[np.int32]]:
+    """A view of the cells' bytes end to end, and where each starts, with the end of the last."""
+    _, bounds, text = cells.buffers()
+    offsets = np.frombuffer(bounds, np.int32, len(cells) + 1, 4 * cells.offset)
+    return np.frombuffer(text or b"", np.int8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def python_cells(column: pa.ChunkedArray) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Censored numbers, which give a bound or a range instead of a value: >500, 65+, 10-20."""
+"""Censored numbers, which give a bound or a range instead of a value: >500, 65+, 10-20, inf."""
 
 import math
 import re
@@ -24,12 +24,15 @@ _LEADING_ZERO = re.compile(r"0[0-9]")
 _STEP = 1e-9
 """Relative to the bound: far above a float's rounding, and below any measurement's precision."""
 _LONGEST_CELL = 60
+_INFINITY = re.compile(r"([-+]?)(?:inf|infinity|∞)", re.IGNORECASE)
 
 
 def parse_censored(text: str, decimal: DecimalMark) -> float | None:
     """A number just beyond the bound, or the middle of the range, that trimmed text spells."""
     if len(text) > _LONGEST_CELL:
         return None
+    if found := _INFINITY.fullmatch(text):
+        return float(f"{found[1]}inf")
     if found := _PREFIXED.fullmatch(text):
         number = _beyond(found[2], _PREFIXES[found[1].lower()], decimal)
     elif found := _SUFFIXED.fullmatch(text):
@@ -43,7 +46,7 @@ def parse_censored(text: str, decimal: DecimalMark) -> float | None:
 
 def is_range(text: str) -> bool:
     """Whether a censored number gives both of its ends."""
-    return not (_PREFIXED.fullmatch(text) or _SUFFIXED.fullmatch(text))
+    return not any(each.fullmatch(text) for each in (_PREFIXED, _SUFFIXED, _INFINITY))
 
 
 def _beyond(text: str, steps: int, decimal: DecimalMark) -> float | None:

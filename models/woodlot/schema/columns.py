@@ -4,17 +4,24 @@ Training and prediction both go through `CellParser`, so a cell means the same i
 """
 
 import math
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
 from woodlot.errors import InputError
+from woodlot.schema import units
 from woodlot.schema.cells import cell_text, quote
 from woodlot.schema.censored import parse_censored
-from woodlot.schema.moments import parse_datetime, parse_serial, parse_time, reads_two_ways
+from woodlot.schema.moments import (
+    POSIX_FIRST_YEAR,
+    parse_datetime,
+    parse_serial,
+    parse_time,
+    reads_two_ways,
+)
 from woodlot.schema.numerals import parse_either_way
 from woodlot.schema.options import ColumnType, DecimalMark
 
@@ -33,6 +40,7 @@ BOOLEAN_WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0"], True),
     **dict.fromkeys(["false", "f", "no", "n", "off", "0", "0.0"], False),
 }
+Zone: TypeAlias = Literal["none", "utc", "offset"]
 _NOUNS = {"boolean": "true or false", "datetime": "a date", "time": "a time of day"}
 
 
@@ -60,11 +68,34 @@ class Column(BaseModel):
     case_variants: dict[str, str] = Field(default_factory=dict)
     """Spellings that differ only in letter case from a commoner one, each mapped to that one."""
     reads_censored: bool = False
-    """Whether a bound or a range, such as >500 or 10-20, is read as a number."""
+    """Whether a bound or a range, such as >500, inf or 10-20, is read as a number."""
+    unit: str | None = None
+    """Such as "%", "€" or "kg"; "" for bare numbers. None where it is not known."""
+    largest: float = 0.0
+    """Of percentages, as a fraction. A bare number above this and 1 is not taken for a fraction."""
+    zone: Zone | None = None
+    """Whether timestamps had no zone, UTC or an offset. None where it is not known."""
+    first_year: int = POSIX_FIRST_YEAR
+    """Two-digit years lie in the century that starts here."""
 
     @property
     def holds_words(self) -> bool:
         return self.type in ("category", "text")
+
+    def takes_zone(self, zone: Zone) -> bool:
+        """An offset is converted to UTC, so its hour would not match one without a zone."""
+        return {self.zone, zone} != {"none", "offset"}
+
+    def takes_unit(self, unit: str, number: float) -> bool:
+        if self.unit is None or unit == self.unit or number == 0:
+            return True
+        if unit:
+            return not self.unit and unit != "%"
+        return self.unit != "%" or abs(number) < 1 or abs(number) <= self.largest
+
+
+def zone_of(timestamp: datetime) -> Zone:
+    return "none" if timestamp.tzinfo is None else "offset" if timestamp.utcoffset() else "utc"
 
 
 class UnreadableCellError(ValueError):
@@ -81,8 +112,6 @@ class CellParser:
         sentinels = (parse_either_way(text, column.decimal) for text in column.missing)
         self.missing_numbers = frozenset(number for number in sentinels if number is not None)
         self._convert = getattr(self, "_word" if column.holds_words else f"_{column.type}")
-        if column.type == "number" and column.reads_censored:
-            self._convert = self._number_or_censored
 
     def __call__(self, cell: Any) -> Any:
         if isinstance(cell, str):
@@ -106,7 +135,9 @@ class CellParser:
         """The error for an unreadable cell. `row` counts from 0, and messages from 1."""
         kind = self.column.type
         problem = f"is not {_NOUNS.get(kind, 'a finite number')}; correct it or leave it empty"
-        if kind == "number" and self.is_censored(cell):
+        if (misfit := self._misfit_of_scale(cell)) is not None:
+            problem = misfit
+        elif kind == "number" and self.is_censored(cell):
             problem = "is not an exact number; correct it, leave it empty or list it in `missing`"
         elif kind == "datetime" and isinstance(cell, str) and reads_two_ways(cell.strip()):
             problem = (
@@ -116,27 +147,56 @@ class CellParser:
         elif kind == "datetime" and parse_datetime(cell_text(cell), None):
             order = "day" if self.column.day_first else "month"
             problem = f"does not have its {order} first as this column does; write it as YYYY-MM-DD"
-        elif kind == "datetime" and parse_serial(self._number(cell) or 0):
+        elif kind == "datetime" and parse_serial(self._amount(cell) or 0):
             problem = "is a number; if it is a spreadsheet's date, format its cell as a date"
         return InputError(
             "unreadable_value",
             f"row {row + 1}, column {self.column.name!r}: {quote(cell)} {problem}",
         )
 
+    def _misfit_of_scale(self, cell: Any) -> str | None:
+        """What is wrong with a cell that only its unit or its zone makes unreadable."""
+        column, unit = self.column, self.column.unit
+        if column.type == "datetime" and self._timestamp(cell) is not None:
+            if column.zone == "offset":
+                return "has no zone, but this column's times had one; add it, as in 12:00+09:00"
+            return "has a zone, but this column's times had none; write it in their local time"
+        if column.type != "number" or self._amount(cell) is None:
+            return None
+        if unit == "%":
+            return "is not a percentage as this column's values were; write it as 25% or as 0.25"
+        written = f"were in {unit}" if unit else "had none"
+        return f"has another unit than this column, whose values {written}; convert it"
+
     def censored(self, cell: Any) -> float | None:
         """The number at which a bound or a range is placed, or None for any other cell."""
-        return parse_censored(cell.strip(), self.column.decimal) if isinstance(cell, str) else None
+        if not isinstance(cell, str):
+            return cell if isinstance(cell, float) and math.isinf(cell) else None
+        text, power = units.without_suffix(cell.strip(), self.column.unit)
+        number = parse_censored(text.strip(), self.column.decimal)
+        return None if number is None else number * 10.0**power
 
     def is_censored(self, cell: Any) -> bool:
-        return self.censored(cell) is not None and not self.is_missing(cell.strip())
-
-    def _number_or_censored(self, cell: Any) -> float | None:
-        number = self._number(cell)
-        return self.censored(cell) if number is None else number
+        return self.censored(cell) is not None and not self.is_missing(cell_text(cell))
 
     def _number(self, cell: Any) -> float | None:
+        number = self._amount(cell)
+        if number is None and self.column.reads_censored:
+            number = self.censored(cell)
+        if number is None or self.column.unit is None or math.isinf(number):
+            return number
+        text = units.without_suffix(cell, self.column.unit)[0] if isinstance(cell, str) else ""
+        return number if self.column.takes_unit(units.sign_in(text), number) else None
+
+    def _amount(self, cell: Any) -> float | None:
         if isinstance(cell, str):
-            return parse_either_way(cell, self.column.decimal)
+            if self.column.unit == units.DURATION and ":" in cell:
+                return units.parse_duration(cell)
+            text, power = units.without_suffix(cell, self.column.unit)
+            number = parse_either_way(text.strip(), self.column.decimal)
+            return float(Decimal(repr(number)).scaleb(power)) if number and power else number
+        if isinstance(cell, timedelta):
+            return cell.total_seconds()
         if isinstance(cell, bool) or not isinstance(cell, float | int | Real | Decimal):
             return None
         try:
@@ -148,13 +208,23 @@ class CellParser:
         return BOOLEAN_WORDS.get(cell_text(cell).lower())
 
     def _datetime(self, cell: Any) -> datetime | None:
-        if isinstance(cell, datetime):
-            return cell.astimezone(UTC).replace(tzinfo=None) if cell.tzinfo else cell
+        timestamp = self._timestamp(cell)
+        if timestamp is None or not self.column.takes_zone(zone_of(timestamp)):
+            return None
+        try:
+            return timestamp.astimezone(UTC).replace(tzinfo=None) if timestamp.tzinfo else timestamp
+        except OverflowError:
+            return None
+
+    def _timestamp(self, cell: Any) -> datetime | None:
+        column = self.column
         if isinstance(cell, date):
-            return datetime.combine(cell, time())
-        if self.column.serial_dates and (days := self._number(cell)) is not None:
+            return cell if isinstance(cell, datetime) else datetime.combine(cell, time())
+        if column.serial_dates and (days := self._amount(cell)) is not None:
             return parse_serial(days)
-        return parse_datetime(cell, self.column.day_first) if isinstance(cell, str) else None
+        if not isinstance(cell, str):
+            return None
+        return parse_datetime(cell.strip(), column.day_first, column.first_year)
 
     def _time(self, cell: Any) -> time | None:
         if isinstance(cell, time):

@@ -4,7 +4,9 @@ An option decides first, then the column's other cells, then the table's other c
 left to custom gets a notice.
 """
 
+import re
 from collections.abc import Iterator, Sequence
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -12,17 +14,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.errors import Notice
+from woodlot.schema import units
 from woodlot.schema.cells import cell_text, is_text, python_cells, quote
 from woodlot.schema.columns import CellParser, Column
 from woodlot.schema.moments import (
+    choose_first_year,
+    may_open_with_years,
     orders_proven,
     parse_datetime,
     reads_two_ways,
-    with_doubtful_years,
+    short_years,
 )
 from woodlot.schema.numerals import (
     OTHER_MARK,
-    UNIT,
     doubtful_mark,
     marks_proven,
     parse_either_way,
@@ -31,11 +35,13 @@ from woodlot.schema.numerals import (
 from woodlot.schema.options import DecimalMark
 from woodlot.schema.tables import RawTable
 
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
+_RECENT_YEARS, _SOON = 60, 5
+_BIRTH_NAME = re.compile(r"(?i)birth|born|(?<![a-z])dob(?![a-z])")
 
 
 def _top(cells: pa.ChunkedArray) -> list[Any]:
-    return python_cells(cells[:_SAMPLE_ROWS])
+    return python_cells(cells[:SAMPLE_ROWS])
 
 
 def _texts(cells: Sequence[Any]) -> list[str]:
@@ -47,12 +53,13 @@ class Conventions:
 
     def __init__(self, raw: RawTable) -> None:
         self.options = raw.options
-        self._raw = raw
+        self.reading = raw.reading
+        self.top = (raw.cells if raw.top is None else raw.top)[:SAMPLE_ROWS]
         # Spreadsheets part cells with semicolons where the comma is the decimal mark.
         self._customary_mark: DecimalMark = "," if raw.reading.delimiter == ";" else "."
 
     def _sample(self) -> Iterator[Any]:
-        for cells in filter(is_text, self._raw.cells.columns):
+        for cells in filter(is_text, self.top.columns):
             yield from set(_top(cells))
 
     @cached_property
@@ -66,11 +73,13 @@ class Conventions:
     def settle(self, column: Column, cells: Sequence[Any]) -> tuple[Column, list[Notice]]:
         """The rules for a new column with these distinct cells."""
         if column.type == "number":
-            return self._settle_numbers(column, _texts(cells))
+            numerals = [units.without_suffix(text, column.unit)[0] for text in _texts(cells)]
+            return self._settle_numbers(column, numerals)
         if column.type == "datetime":
             texts = _texts(cells)
             column, notices = self._settle_dates(column, texts)
-            return column, notices + _year_notices(column, texts)
+            column, about_years = _settle_years(column, texts)
+            return column, notices + about_years
         return column, []
 
     def settle_plain(self, column: Column, cells: pa.ChunkedArray) -> Column | None:
@@ -83,7 +92,9 @@ class Conventions:
         )
         if mark is None and pc.any(pc.match_substring(cells, ".")).as_py():
             return None
-        if mark is None and self._raw.reading.delimiter != "," and self._marks == {","}:
+        if mark == "," and pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        if mark is None and self.reading.delimiter != "," and self._marks == {","}:
             mark = ","
         return column.model_copy(update={"decimal": mark or "."})
 
@@ -101,7 +112,7 @@ class Conventions:
         is_parted = any(OTHER_MARK[mark] in text and parse_number(text, mark) for text in texts)
         column = column.model_copy(update={"decimal": mark, "has_thousands_marks": is_parted})
         notices = [_number_notice(column, doubtful)] if doubtful and not is_sure else []
-        return column, notices + _unit_notices(column, texts)
+        return column, notices
 
     def _settle_dates(self, column: Column, texts: list[str]) -> tuple[Column, list[Notice]]:
         if self.options.day_first is not None:
@@ -118,7 +129,9 @@ class Conventions:
         column = column.model_copy(update={"day_first": day_first})
         return column, [_date_notice(column, doubtful)]
 
-    def adapt(self, column: Column, cells: pa.ChunkedArray) -> tuple[Column, list[Notice]]:
+    def adapt(
+        self, column: Column, name: str, cells: pa.ChunkedArray
+    ) -> tuple[Column, list[Notice]]:
         """A model's rules for one column of this table, which may be written another way."""
         options, changes = self.options, dict[str, Any]()
         if options.missing:
@@ -128,16 +141,18 @@ class Conventions:
         if options.day_first is not None:
             changes["day_first"] = options.day_first
         column = column.model_copy(update=changes)
-        if self._raw.reading.format in ("json", "jsonl"):
+        if self.reading.format in ("json", "jsonl"):
             return column, []
         if column.type == "number" and not options.decimal:
-            return self._adapt_numbers(column, cells)
+            return self._adapt_numbers(column, name, cells)
         if column.type == "datetime" and column.day_first is None and len(self._orders) == 1:
             column.day_first = next(iter(self._orders))
         return column, []
 
-    def _adapt_numbers(self, column: Column, cells: pa.ChunkedArray) -> tuple[Column, list[Notice]]:
-        proven = marks_proven(_top(cells)) or self._marks
+    def _adapt_numbers(
+        self, column: Column, name: str, cells: pa.ChunkedArray
+    ) -> tuple[Column, list[Notice]]:
+        proven = marks_proven(_top(self.top[name])) or self._marks
         if proven == {column.decimal}:
             return column.model_copy(update={"has_thousands_marks": True}), []
         doubtful = first_doubtful(cells, ".,")
@@ -148,7 +163,7 @@ class Conventions:
             mark = next(iter(proven))
         elif not as_trained:
             mark = self._customary_mark
-        elif self._raw.reading.delimiter and column.decimal != self._customary_mark:
+        elif self.reading.delimiter and column.decimal != self._customary_mark:
             mark = column.decimal
         else:
             return column, []
@@ -182,7 +197,7 @@ def _number_notice(column: Column, text: str) -> Notice:
 
 
 def _date_notice(column: Column, text: str) -> Notice:
-    day = cell_text(parse_datetime(text, column.day_first))[:10]
+    day = cell_text(parse_datetime(text, column.day_first, column.first_year))[:10]
     message = (
         f"column {column.name!r} holds {quote(text)}, which was read as {day}; "
         f"set `day_first` to {cell_text(not column.day_first)} if that is wrong"
@@ -190,27 +205,21 @@ def _date_notice(column: Column, text: str) -> Notice:
     return Notice("ambiguous_date", message, column.name)
 
 
-def _year_notices(column: Column, texts: list[str]) -> list[Notice]:
-    for text in with_doubtful_years(texts):
-        if moment := parse_datetime(text, column.day_first):
-            message = (
-                f"column {column.name!r} holds {quote(text)}, which was read as {moment.date()}; "
-                "write the years with four digits if that is wrong"
-            )
-            return [Notice("ambiguous_year", message, column.name)]
-    return []
-
-
-def _unit_notices(column: Column, texts: list[str]) -> list[Notice]:
-    samples = {unit[0] if (unit := UNIT.search(text)) else "": text for text in texts}
-    bare = samples.pop("", "")
-    if "%" in samples and parse_either_way(bare, column.decimal):
-        samples[""] = bare
-    if len(samples) < 2:
-        return []
-    first, second = map(quote, list(samples.values())[:2])
-    message = (
-        f"column {column.name!r} mixes units, as in {first} and {second}; a percentage is read "
-        "as a fraction and a currency sign is dropped, so write them alike or set `types`"
+def _settle_years(column: Column, texts: list[str]) -> tuple[Column, list[Notice]]:
+    """The century of two-digit years, with a notice unless they are recent or dates of birth."""
+    years, are_births = short_years(texts), bool(_BIRTH_NAME.search(column.name))
+    first_year = choose_first_year(
+        set(years.values()) or {date.today().year % 100}, are_past=are_births
     )
-    return [Notice("mixed_units", message, column.name)]
+    column = column.model_copy(update={"first_year": first_year})
+    is_doubtful = may_open_with_years(years)
+    for text in years:
+        timestamp = parse_datetime(text, column.day_first, first_year)
+        is_far = timestamp and not -_RECENT_YEARS <= timestamp.year - date.today().year <= _SOON
+        if timestamp and (is_doubtful or (is_far and not are_births)):
+            message = (
+                f"column {column.name!r} holds {quote(text)}, which was read as "
+                f"{timestamp.date()}; write the years with four digits if that is wrong"
+            )
+            return column, [Notice("ambiguous_year", message, column.name)]
+    return column, []

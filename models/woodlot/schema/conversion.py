@@ -1,20 +1,24 @@
 """Applies a column's rules to all of its cells.
 
-Words, plain numbers and ISO dates go through pyarrow. Whatever its casts refuse goes through
-`CellParser`, once for each distinct cell, which gives the same values.
+`CellParser` defines what a cell means, and runs once for each distinct cell. Two short cuts give
+the same values: pyarrow's casts for plain numbers and ISO dates, and `Shapes` for long columns.
 """
 
+import math
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, time, timedelta
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Floats
-from woodlot.schema.cells import DistinctCells, is_among, is_text
-from woodlot.schema.columns import MISSING_AMONG_VALUES, CellParser, Column, UnreadableCellError
+from woodlot.arrays import Bools, Floats
+from woodlot.schema.cells import DistinctCells, cell_texts, is_among, is_text, python_cells
+from woodlot.schema.columns import CellParser, Column, UnreadableCellError, Zone
+from woodlot.schema.shapes import Shapes
 
 STORAGE_TYPES = {
     "number": pa.float64(),
@@ -27,109 +31,140 @@ STORAGE_TYPES = {
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
 _TRIAL_ROWS = 64
+_ROWS_WORTH_SHAPES = 500
+_INFINITY_AS_FEATURE = float(np.finfo(np.float32).max)
 
 
-def convert(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
+def convert(cells: pa.ChunkedArray, column: Column, first_row: int = 0) -> pa.ChunkedArray:
     """The column's values in its storage type. An unreadable cell is an `InputError`."""
-    values = cast_plain(cells, column)
-    return parse_distinct(DistinctCells.of(cells), column) if values is None else values
+    if (plain := cast_plain(cells, column)) is not None:
+        return plain
+    values, is_unreadable = parse_cells(cells, column)
+    if is_unreadable.any():
+        row = int(is_unreadable.argmax())
+        raise CellParser(column).refusal(python_cells(cells[row : row + 1])[0], first_row + row)
+    return values
 
 
-def parse_distinct(distinct: DistinctCells, column: Column) -> pa.ChunkedArray:
-    if column.holds_words:
-        return distinct_words(distinct, column).take(distinct.index_of_row)
-    parser = CellParser(column)
-    values = pa.array(_read_each(distinct, parser), STORAGE_TYPES[column.type])
-    return pa.chunked_array([values]).take(distinct.index_of_row)
+def parse_cells(cells: pa.ChunkedArray, column: Column) -> tuple[pa.ChunkedArray, Bools]:
+    """The values, and which cells are unreadable and were left null."""
+    is_unreadable = np.zeros(len(cells), bool)
+    if column.holds_words and is_text(cells):
+        return _without_missing(cell_texts(cells), column), is_unreadable
+    is_long = cells.type == pa.string() and len(cells) > _ROWS_WORTH_SHAPES
+    if not is_long or column.type not in ("number", "datetime") or column.serial_dates:
+        return _parse_distinct(cells, column)
+    read = _numbers_by_shape if column.type == "number" else _timestamps_by_shape
+    values = pa.concat_arrays([read(chunk, column) for chunk in cells.chunks if len(chunk)])
+    is_left = pc.and_(values.is_null(), cells.is_valid()).to_numpy()
+    if column.missing:
+        is_left = is_left | is_among(cell_texts(cells), column.missing)
+    if is_left.any():
+        others, is_unreadable[is_left] = _parse_distinct(cells.filter(is_left), column)
+        values = pc.replace_with_mask(values, is_left, others.combine_chunks())
+    return pa.chunked_array([values]), is_unreadable
 
 
-def distinct_words(distinct: DistinctCells, column: Column) -> pa.ChunkedArray:
-    """What `CellParser` gives for each distinct cell of a column of words."""
-    gaps = is_among(distinct.texts, ["", *column.missing])
-    return pc.if_else(gaps, None, distinct.texts) if gaps.any() else distinct.texts
+def _without_missing(texts: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
+    is_missing = is_among(texts, ["", *column.missing])
+    return pc.if_else(is_missing, None, texts) if is_missing.any() else texts
 
 
-def _read_each(distinct: DistinctCells, parser: CellParser) -> list[Any]:
-    values = []
+def _parse_distinct(cells: pa.ChunkedArray, column: Column) -> tuple[pa.ChunkedArray, Bools]:
+    distinct = DistinctCells.of(cells)
+    has_days = column.type == "datetime" and is_text(cells) and len(cells) > _ROWS_WORTH_SHAPES
+    parser = _remembering_parser(column.model_dump_json()) if has_days else CellParser(column)
+    values, is_unreadable = [None] * len(distinct.cells), np.zeros(len(distinct.cells), bool)
     for index, cell in enumerate(distinct.cells):
         try:
-            values.append(parser(cell))
+            values[index] = parser(cell)
         except UnreadableCellError:
-            raise parser.refusal(cell, distinct.first_row(index)) from None
-    return values
+            is_unreadable[index] = True
+    typed = pa.chunked_array([pa.array(values, STORAGE_TYPES[column.type])])
+    return typed.take(distinct.index_of_row), is_unreadable[distinct.index_of_row]
+
+
+@lru_cache(maxsize=8)
+def _remembering_parser(rules: str) -> Callable[[Any], Any]:
+    """Each part of a long table holds the same days."""
+    return lru_cache(maxsize=2**14)(CellParser(Column.model_validate_json(rules)))
+
+
+def _numbers_by_shape(cells: pa.Array, column: Column) -> pa.Array:
+    parser = CellParser(column)
+    numbers = Shapes.of(cells).numbers(parser)
+    is_left = np.isnan(numbers) | np.isin(numbers, list(parser.missing_numbers))
+    return pa.array(numbers, mask=is_left)
+
+
+def _timestamps_by_shape(cells: pa.Array, column: Column) -> pa.Array:
+    midnights, microseconds = Shapes.of(cells).without_clocks()
+    days = _parse_distinct(pa.chunked_array([midnights]), column)[0].combine_chunks()
+    return pc.add(days, pa.array(microseconds, pa.duration("us"), mask=microseconds < 0))
 
 
 def cast_plain(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
     """The values of a number or datetime column, or None unless every cell is plain."""
     if column.type == "number":
         return _cast_numbers(cells, column)
-    if column.type != "datetime":
+    if column.type != "datetime" or (is_text(cells) and column.missing):
         return None
-    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-        return cells.cast(STORAGE_TYPES["datetime"], safe=False)
-    if not is_text(cells) or column.missing:
-        return None
-    moments = _cast_text(cells, column)
-    if moments is None:
-        moments = _cast_text(cells, column, pa.timestamp("us", "UTC"))
-    if moments is None:
+    if not is_text(cells):
+        is_typed = pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
+        fits = is_typed and column.takes_zone(zone_of_type(cells.type))
+        return cells.cast(STORAGE_TYPES["datetime"], safe=False) if fits else None
+    timestamps = _cast_text(cells, STORAGE_TYPES["datetime"]) if column.takes_zone("none") else None
+    if timestamps is None and column.takes_zone("offset"):
+        timestamps = _cast_text(cells, pa.timestamp("us", "UTC"))
+    if timestamps is None:
         return None
     # pyarrow knows the years 0 and 10000, which Python does not.
     first, last = ((end - _EPOCH) // _MICROSECOND for end in (datetime.min, datetime.max))
-    ticks = moments.cast(pa.int64())
-    is_outside = pc.or_(pc.less(ticks, first), pc.greater(ticks, last))
-    return None if pc.any(is_outside).as_py() else moments.cast(STORAGE_TYPES["datetime"])
+    least, most = pc.min_max(timestamps.cast(pa.int64())).as_py().values()
+    is_inside = least is None or first <= least <= most <= last
+    return timestamps.cast(STORAGE_TYPES["datetime"]) if is_inside else None
+
+
+def zone_of_type(kind: pa.DataType) -> Zone:
+    name = getattr(kind, "tz", None)
+    return "none" if name is None else "utc" if name in ("UTC", "Etc/UTC", "+00:00") else "offset"
 
 
 def _cast_numbers(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         numbers = cells.cast(pa.float64(), safe=False)
-    elif not is_text(cells):
-        return None
-    elif column.decimal == ".":
-        numbers = _cast_text(cells, column)
-    elif pc.any(pc.match_substring(cells, ".")).as_py():
-        return None
+    elif is_text(cells) and column.decimal == ".":
+        numbers = _cast_text(cells, pa.float64())
     else:
-        numbers = _cast_text(pc.replace_substring(cells, ",", "."), column)
-    if numbers is None or (not column.missing and pc.all(pc.is_finite(numbers)).as_py()):
-        return numbers
-    if pc.any(pc.is_inf(numbers)).as_py():
         return None
-    gaps = pc.is_nan(numbers)
+    if numbers is None or pc.any(pc.is_inf(numbers)).as_py():
+        return None
+    is_missing = pc.is_nan(numbers)
     for sentinel in CellParser(column).missing_numbers if column.missing else ():
-        gaps = pc.or_(gaps, pc.equal(numbers, sentinel))
-    return pc.if_else(gaps, None, numbers) if pc.any(gaps).as_py() else numbers
+        is_missing = pc.or_(is_missing, pc.equal(numbers, sentinel))
+    if pc.any(is_missing).as_py():
+        numbers = pc.if_else(is_missing, None, numbers)
+    if column.unit == "%" and not column.takes_unit("", pc.max(pc.abs(numbers)).as_py() or 0):
+        return None
+    return numbers
 
 
-def _cast_text(
-    cells: pa.ChunkedArray, column: Column, to: pa.DataType = None
-) -> pa.ChunkedArray | None:
-    to = to or STORAGE_TYPES[column.type]
+def _cast_text(cells: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray | None:
     # A failing cast is slow, for it words an error for every cell: try a few cells first.
-    top = cells[:_TRIAL_ROWS]
     with suppress(pa.ArrowInvalid):
-        top.cast(to)
+        cells[:_TRIAL_ROWS].cast(to)
         return cells.cast(to)
-    with suppress(pa.ArrowInvalid):
-        _tidied(top, column).cast(to)
-        return _tidied(cells, column).cast(to)
     return None
 
 
-def _tidied(texts: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
-    texts = pc.ascii_trim_whitespace(texts)
-    gaps = pc.is_in(pc.ascii_lower(texts), pa.array(MISSING_AMONG_VALUES))
-    if column.missing:
-        gaps = pc.or_(gaps, pc.is_in(texts, pa.array(column.missing)))
-    return pc.if_else(gaps, None, texts)
-
-
 def as_floats(values: pa.ChunkedArray) -> Floats:
-    """Stored values as features: NaN for a gap, and seconds for a date or a time."""
+    """Stored values as features: NaN if missing, seconds for a date or a time, and never inf."""
     if pa.types.is_temporal(values.type):
         return as_floats(values.cast(pa.int64())) / 1e6
-    return np.asarray(values.cast(pa.float64(), safe=False).to_numpy())
+    floats: Floats = values.cast(pa.float64(), safe=False).to_numpy()
+    if pa.types.is_floating(values.type) and (is_infinite := np.isinf(floats)).any():
+        return np.where(is_infinite, np.copysign(_INFINITY_AS_FEATURE, floats), floats)
+    return floats
 
 
 def as_float(value: float | datetime | time | None) -> float:
@@ -140,7 +175,7 @@ def as_float(value: float | datetime | time | None) -> float:
         value = datetime.combine(_EPOCH, value, tzinfo=None)
     if isinstance(value, datetime):
         return float((value - _EPOCH) // _MICROSECOND) / 1e6
-    return float(value)
+    return math.copysign(_INFINITY_AS_FEATURE, value) if math.isinf(value) else float(value)
 
 
 def from_floats(floats: Floats, column: Column) -> pa.ChunkedArray:

@@ -1,6 +1,7 @@
 """A model's inputs, and the way from a table or JSON rows to its feature matrix."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -10,19 +11,23 @@ from pydantic import BaseModel
 
 from woodlot.arrays import Floats, Integers
 from woodlot.data import FeatureMatrix
-from woodlot.errors import Notice
+from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import is_text
 from woodlot.schema.columns import Column, UnreadableCellError
-from woodlot.schema.conversion import convert
+from woodlot.schema.conversion import convert, zone_of_type
 from woodlot.schema.frames import frame_to_arrow, type_of
-from woodlot.schema.inference import infer_censored
 from woodlot.schema.inputs import Input, InputEncoder
 from woodlot.schema.letter_case import find_case_variants
 from woodlot.schema.moments import calendar_features
 from woodlot.schema.names import match_names, missing_columns
+from woodlot.schema.numerals import is_number
+from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.readers.json_objects import require_object
 from woodlot.schema.sources import locate
-from woodlot.schema.tables import Table
+from woodlot.schema.tables import RawTable, Table
+from woodlot.schema.typed_parts import infer_table
+
+_TRIAL_ROWS, _TRIAL_CELLS = 10_000, 200
 
 
 class Schema(BaseModel):
@@ -112,15 +117,28 @@ class Schema(BaseModel):
 
 def _frame_input(name: str, cells: pa.ChunkedArray) -> Input:
     column = Column(name=name, type=type_of(name, cells.type))
+    if column.type == "datetime":
+        column.zone = zone_of_type(cells.type)
     # A categorical dtype declares its categories, as `types` does for a file.
     if not is_text(cells):
         return Input.of(column, convert(cells, column))
     # One cell such as >500 makes pandas and Polars read a column of numbers as text.
-    if censored := infer_censored(name, cells):
-        return Input.of(*censored)
+    if censored := _as_censored_numbers(name, cells):
+        return censored
     values = convert(cells, column)
     column.case_variants = find_case_variants([values])
     return Input.of(column, values)
+
+
+def _as_censored_numbers(name: str, texts: pa.ChunkedArray) -> Input | None:
+    top = texts[:_TRIAL_ROWS].unique().drop_null()[:_TRIAL_CELLS]
+    if any(is_number(text.strip()) for text in top.to_pylist()):
+        raw = RawTable(pa.table({name: texts.cast(pa.string())}), Reading(format="arrow"))
+        with suppress(InputError):  # In a frame, text in mixed units stays text.
+            table = infer_table(raw, ReadOptions())
+            if table.columns[0].reads_censored and not table.columns[0].missing:
+                return Input.of(table.columns[0], table.data[0])
+    return None
 
 
 class _Layout:

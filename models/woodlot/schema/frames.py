@@ -8,6 +8,7 @@ import pyarrow as pa
 from woodlot.errors import InputError
 from woodlot.schema.names import require_distinct_names
 from woodlot.schema.options import ColumnType
+from woodlot.schema.readers.arrow_types import plain_cells
 
 
 def frame_to_arrow(frame: Any) -> pa.Table:
@@ -19,10 +20,21 @@ def frame_to_arrow(frame: Any) -> pa.Table:
     else:
         table = pa.table(frame)
     require_distinct_names(table.column_names)
-    return pa.table([_without_views(cells) for cells in table.columns], names=table.column_names)
+    columns = without_views(table).columns
+    in_seconds = [
+        plain_cells(each) if pa.types.is_duration(each.type) else each for each in columns
+    ]
+    return pa.table(in_seconds, names=table.column_names)
+
+
+def without_views(table: pa.Table) -> pa.Table:
+    """Polars exports text as views, which few of pyarrow's functions take."""
+    return pa.table(list(map(_without_views, table.columns)), names=table.column_names)
 
 
 def _series_to_arrow(series: Any) -> pa.Array:
+    if "interval" in str(getattr(series.dtype, "categories", series).dtype):  # As from `pd.cut`.
+        series = series.astype(object).map(str, na_action="ignore").astype("category")
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # objects of several types
@@ -30,7 +42,6 @@ def _series_to_arrow(series: Any) -> pa.Array:
 
 
 def _without_views(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Polars exports text as views, which few of pyarrow's functions take."""
     if pa.types.is_string_view(cells.type):
         return cells.cast(pa.large_string())
     if pa.types.is_dictionary(cells.type) and pa.types.is_string_view(cells.type.value_type):

@@ -1,13 +1,16 @@
-"""Gives each column a type and parsing rules, judged from all of its cells.
+"""Gives a column its type and parsing rules, judged from its different cells and their counts.
 
-Whatever could be read another way gets a notice with a sample and the option that settles it.
+What could be read another way gets a notice, with a sample and the option that settles it. What
+would put two scales into one column is refused.
 """
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from itertools import chain
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,26 +18,33 @@ import pyarrow.compute as pc
 
 from woodlot.arrays import Array, Integers
 from woodlot.errors import InputError, Notice
-from woodlot.schema import letter_case, lookalikes, words
+from woodlot.schema import lookalikes, units, words
 from woodlot.schema.cells import (
+    MIXED,
     DistinctCells,
-    Tally,
     cell_text,
     counted,
     is_among,
     is_text,
-    python_cells,
+    quote,
     quote_some,
 )
 from woodlot.schema.censored import is_range
-from woodlot.schema.columns import MISSING_AMONG_VALUES, CellParser, Column, UnreadableCellError
+from woodlot.schema.columns import (
+    MISSING_AMONG_VALUES,
+    CellParser,
+    Column,
+    UnreadableCellError,
+    Zone,
+    zone_of,
+)
 from woodlot.schema.conventions import Conventions
-from woodlot.schema.conversion import cast_plain, distinct_words, narrowed, parse_distinct
-from woodlot.schema.names import match_names, unknown_column
+from woodlot.schema.conversion import cast_plain, narrowed, parse_cells, zone_of_type
+from woodlot.schema.moments import parse_datetime
 from woodlot.schema.numerals import is_number
-from woodlot.schema.options import ColumnType, Reading, ReadOptions
-from woodlot.schema.tables import RawTable, Table, threads_for
-from woodlot.threads import run_all
+from woodlot.schema.options import ColumnType
+
+Key = TypeVar("Key")
 
 _VALUE_TYPES: dict[ColumnType, str] = {
     "boolean": "booleans",
@@ -43,7 +53,6 @@ _VALUE_TYPES: dict[ColumnType, str] = {
     "datetime": "dates",
 }
 _TRIAL_CELLS = 200
-_TRIAL_ROWS = 10_000
 _MOSTLY = 0.75
 _NEARLY_ALL = 0.95
 _FEW_STRAY_WORDS = 3
@@ -51,161 +60,144 @@ _MOST_STRAY_WORDS = 20
 _FEW_VALUES = 10
 _MOST_GRADES = 50
 _MOST_SPELLINGS = 256
-_UNTYPED_FORMATS = ("csv", "xlsx")
 
 
-def infer_table(raw: RawTable, options: ReadOptions) -> Table:
-    names = raw.cells.column_names
-    types = options.types or {}
-    spelled = match_names(types, names)
-    for name in types.keys() - spelled.keys():
-        raise unknown_column(name, names)
-    given = {spelled[name]: kind for name, kind in types.items()}
-    conventions = Conventions(replace(raw, options=options))
+@dataclass
+class Inferred:
+    """Words are a `category` here. Only a count of all of them can show that they are `text`."""
 
-    tallies = {}
-
-    def type_column(name: str) -> tuple[Column, pa.ChunkedArray, list[Notice]]:
-        cells = raw.cells[name]
-        typing = _Typing(name, cells, conventions, is_first=name == names[0])
-        with _refusing_long_text(name, cells):
-            column, values = typing.as_given(given[name]) if name in given else typing.as_found()
-        if column.type == "number" and name not in given:
-            typing.notices += lookalikes.serial_date_notices(name, values)
-        stored = narrowed(values)
-        column.whole = stored.type != values.type
-        if typing.tally is not None:
-            tallies[name] = typing.tally
-        is_sent_as_text = raw.reading.format not in _UNTYPED_FORMATS and is_text(cells)
-        if is_sent_as_text and column.type in ("number", "boolean") and name not in given:
-            column.label_spellings = _spellings(cells)
-        return column, stored, typing.notices
-
-    columns, data, found = zip(*run_all(type_column, names, threads_for(raw.cells)), strict=True)
-    notices = [*raw.notices, *chain(*found)]
-    return Table(pa.table(list(data), names=names), list(columns), notices, tallies)
+    column: Column
+    notices: list[Notice] = field(default_factory=list)
+    digit_code: str | None = None
+    """A sample such as 007, where the words are all digits."""
 
 
-def infer_censored(name: str, texts: pa.ChunkedArray) -> tuple[Column, pa.ChunkedArray] | None:
-    """The rules and values of text that holds only numbers and some bounds, such as >500."""
-    top = pc.unique(texts[:_TRIAL_ROWS]).drop_null()[:_TRIAL_CELLS]
-    if not any(is_number(text.strip()) for text in top.to_pylist()):
-        return None
-    raw = RawTable(pa.table({name: texts.cast(pa.string())}), Reading(format="arrow"))
-    table = infer_table(raw, ReadOptions())
-    column = table.columns[0]
-    return (column, table.data[0]) if column.reads_censored and not column.missing else None
+def infer_column(
+    name: str, distinct: DistinctCells, conventions: Conventions, given: ColumnType | None
+) -> Inferred:
+    inference = _Inference(name, distinct, conventions)
+    found = inference.as_given(given) if given else inference.as_found()
+    column, cells = found.column, distinct.values
+    if column.type in ("number", "datetime"):
+        values = cast_plain(cells, column)
+        values = parse_cells(cells, column)[0] if values is None else values
+        column.whole = narrowed(values).type != values.type
+    is_sent_as_text = conventions.reading.format != "csv" and not conventions.reading.is_workbook
+    has_suffix = column.unit and not all(map(is_number, inference.texts))
+    has_labels = column.type in ("number", "boolean") and len(cells) <= _MOST_SPELLINGS
+    if has_labels and is_text(cells) and (is_sent_as_text or has_suffix) and not given:
+        column.label_spellings = distinct.texts.drop_null().to_pylist()
+    return found
 
 
-@contextmanager
-def _refusing_long_text(name: str, cells: pa.ChunkedArray) -> Iterator[None]:
-    """One Arrow array holds 2 GB of text. A longer column passes if no step has to join it up."""
-    try:
-        yield
-    except (pa.ArrowInvalid, pa.ArrowCapacityError):
-        if cells.nbytes < 2**31:
-            raise
-        message = f"column {name!r} holds over 2 GB of text; leave it out, or send fewer rows"
-        raise InputError("too_large", message) from None
-
-
-def _spellings(cells: pa.ChunkedArray) -> list[str]:
-    texts = pc.unique(cells).drop_null()
-    return list(map(cell_text, texts.to_pylist())) if len(texts) <= _MOST_SPELLINGS else []
-
-
-class _Typing:
-    """The work of typing one column, which gathers notices as it goes."""
-
-    def __init__(
-        self, name: str, cells: pa.ChunkedArray, conventions: Conventions, *, is_first: bool
-    ) -> None:
-        self.name = name
-        self.is_first = is_first
-        self.cells = cells
-        self.conventions = conventions
+class _Inference:
+    def __init__(self, name: str, distinct: DistinctCells, conventions: Conventions) -> None:
+        self.name, self.distinct, self.conventions = name, distinct, conventions
         self.missing = [text.strip() for text in conventions.options.missing or ()]
         self.notices: list[Notice] = []
-        self.tally: Tally | None = None
 
-    def as_given(self, kind: ColumnType) -> tuple[Column, pa.ChunkedArray]:
-        distinct = DistinctCells.of(self.cells)
-        if kind in _VALUE_TYPES:
-            column, self.notices = self.conventions.settle(self._rules(kind), distinct.cells)
-            if kind == "number":
-                column.reads_censored = any(map(CellParser(column).is_censored, distinct.cells))
-            if kind == "datetime":
-                column.serial_dates = any(is_number(cell_text(cell)) for cell in distinct.cells)
-        else:
-            column = self._word_rules(kind, distinct)
-        try:
-            return column, parse_distinct(distinct, column)
-        except InputError as error:
-            fix = ", list it in `missing`, or change `types`"
-            raise InputError(error.code, error.message + fix) from None
+    @cached_property
+    def present(self) -> Integers:
+        texts = self.distinct.texts
+        is_usual = is_among(texts, MISSING_AMONG_VALUES, lower=True)
+        return np.flatnonzero(~(is_usual | is_among(texts, self.missing)))
 
-    def as_found(self) -> tuple[Column, pa.ChunkedArray]:
-        if plain := self._as_plain_numbers() or self._as_plain_dates():
-            return plain
-        distinct = DistinctCells.of(self.cells)
-        texts = distinct.texts
-        is_gap = is_among(texts, MISSING_AMONG_VALUES, lower=True) | is_among(texts, self.missing)
-        present = np.flatnonzero(~is_gap)
-        holds_codes, code = lookalikes.find_codes(texts.filter(~is_gap) if is_gap.any() else texts)
-        for kind in _VALUE_TYPES if len(present) and not holds_codes else ():
-            if column := self._try_type(kind, distinct, present):
-                return column, parse_distinct(distinct, column)
-        return self._as_words(distinct, code)
+    @cached_property
+    def cells(self) -> list[Any]:
+        return [self.distinct.cells[index] for index in self.present.tolist()]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if isinstance(cell, str)]
+
+    def as_given(self, kind: ColumnType) -> Inferred:
+        if kind not in _VALUE_TYPES:
+            return Inferred(self._word_rules(kind))
+        column, notices = self.conventions.settle(self._rules(kind), self.cells)
+        if kind == "number":
+            column.reads_censored = any(map(CellParser(column).is_censored, self.cells))
+        if kind == "datetime":
+            column.serial_dates = any(is_number(cell_text(cell)) for cell in self.cells)
+        with suppress(InputError):  # With a type named, the user has accepted a mixture.
+            self._settle_scale(column)
+        return Inferred(column, notices)
+
+    def as_found(self) -> Inferred:
+        column = self._as_plain_numbers() or self._as_plain_dates()
+        if column is not None and not self._merging:
+            return Inferred(column, self.notices)
+        texts = self.distinct.texts.take(self.present)
+        holds_codes, code = lookalikes.find_codes(texts)
+        if self._merging and all(map(is_number, self.texts)) and lookalikes.may_be_versions(texts):
+            return Inferred(self._word_rules("category"), digit_code=self._merging[1])
+        for kind in _VALUE_TYPES if len(texts) and not holds_codes else ():
+            if column := self._try_type(kind):
+                self._settle_scale(column)
+                return Inferred(column, self.notices)
+        return self._as_words(code)
+
+    @cached_property
+    def _merging(self) -> list[str]:
+        is_typed = not is_text(self.distinct.values)
+        return [] if is_typed else lookalikes.merging_spellings(self.distinct.texts)
 
     def _rules(self, kind: ColumnType) -> Column:
-        return Column(name=self.name, type=kind, missing=self.missing)
+        unit = self._suffix if kind == "number" else None
+        return Column(name=self.name, type=kind, missing=self.missing, unit=unit)
+
+    @cached_property
+    def _suffix(self) -> str | None:
+        return units.common_suffix(self.texts)
 
     def _notice(self, code: str, message: str) -> None:
         self.notices.append(Notice(code, f"column {self.name!r} {message}", self.name))
 
-    def _as_plain_numbers(self) -> tuple[Column, pa.ChunkedArray] | None:
-        column = self.conventions.settle_plain(self._rules("number"), self.cells)
-        values = cast_plain(self.cells, column) if column else None
+    def _as_plain_numbers(self) -> Column | None:
+        cells, top = self.distinct.values, self.conventions.top
+        bare = Column(name=self.name, type="number", missing=self.missing, unit="")
+        column = self.conventions.settle_plain(bare, cells)
+        values = cast_plain(cells, bare) if column else None
         if column is None or values is None or values.null_count == len(values):
             return None
-        has_header = self.conventions.options.header_row != 0
-        if self.is_first and lookalikes.numbers_rows(self.name, values, has_header=has_header):
+        if self.name == top.column_names[0] and self._numbers_rows(cast_plain(top[0], bare)):
             self._notice("identifier", words.left_out("numbers the rows"))
-            return self._rules("text"), values.cast(pa.int64()).cast(pa.string())
-        return None if lookalikes.may_hold_codes(self.cells, values) else (column, values)
+            return self._word_rules("text")
+        if self.conventions.reading.is_workbook and pc.max(pc.abs(values)).as_py() <= 1:
+            column.unit = None  # The sheet may have shown these as percentages.
+        return None if lookalikes.may_hold_codes(cells, values) else column
 
-    def _as_plain_dates(self) -> tuple[Column, pa.ChunkedArray] | None:
-        column = self._rules("datetime")
-        values = cast_plain(self.cells, column)
-        return None if values is None or values.null_count == len(values) else (column, values)
+    def _numbers_rows(self, top: pa.ChunkedArray | None) -> bool:
+        has_header = self.conventions.reading.header_row != 0
+        return top is not None and lookalikes.numbers_rows(self.name, top, has_header=has_header)
 
-    def _try_type(
-        self, kind: ColumnType, distinct: DistinctCells, present: Integers
-    ) -> Column | None:
+    def _as_plain_dates(self) -> Column | None:
+        cells = self.distinct.values
+        column = self.conventions.settle(self._rules("datetime"), [])[0]
+        column.zone = zone_of_type(cells.type)
+        values = cast_plain(cells, column)
+        return None if values is None or values.null_count == len(values) else column
+
+    def _try_type(self, kind: ColumnType) -> Column | None:
         """Rules of this type, if the cells hold it but for a few stray words."""
-        top = present[:_TRIAL_CELLS]
-        trial = python_cells(distinct.values[: top[-1] + 1].take(top))
+        trial, counts = self.cells[:_TRIAL_CELLS], self.distinct.counts[self.present]
         column, _ = self.conventions.settle(self._rules(kind), trial)
         column.reads_censored = kind == "number"
         if sum(_misfits(column, trial)) > max(len(trial) / 2, _MOST_STRAY_WORDS):
             return None
-        cells = [distinct.cells[index] for index in present.tolist()]
-        column, notices = self.conventions.settle(self._rules(kind), cells)
-        is_stray = np.fromiter(_misfits(column, cells), bool)
-        counts = distinct.counts()[present]
+        column, notices = self.conventions.settle(self._rules(kind), self.cells)
+        is_stray = np.fromiter(_misfits(column, self.cells), bool)
         if kind == "number" and is_stray.any():
-            is_censored = _censored_among(column, cells, is_stray, counts)
+            is_censored = _censored_among(column, self.cells, is_stray, counts)
             if is_censored.any():
                 column.reads_censored = True
                 is_stray &= ~is_censored
-                notices.append(self._censored_notice(cells, is_censored, counts))
-        strays = [cells[index] for index in np.flatnonzero(is_stray)]
-        if strays:
+                notices.append(self._censored_notice(is_censored, counts))
+        if strays := [self.cells[index] for index in np.flatnonzero(is_stray)]:
             found = (
                 f"holds {_VALUE_TYPES[kind]}, but also {quote_some(strays)} in "
                 f"{counted(int(counts[is_stray].sum()), 'row')}"
             )
-            if not _are_gaps(counts[is_stray], counts[~is_stray]):
+            if not _are_missing(counts[is_stray], counts[~is_stray]):
                 if counts[~is_stray].sum() >= _MOSTLY * counts.sum():
                     fix = f"if those are gaps, list them in `missing` to read {_VALUE_TYPES[kind]}"
                     self._notice("stray_values", f"{found}, so it was read as words; {fix}")
@@ -213,11 +205,14 @@ class _Typing:
             fix = "confirm that with `missing`, or set `types` to category to keep them"
             self._notice("stray_values", f"{found}, which were read as missing; {fix}")
             column.missing = [*column.missing, *map(cell_text, strays)]
+        if kind == "number" and self._merging:
+            message = "which are one number; set `types` to category if they are different codes"
+            self._notice("digit_codes", f"holds {quote_some(self._merging)}, {message}")
         self.notices += notices
         return column
 
-    def _censored_notice(self, cells: list[Any], is_censored: Array, counts: Integers) -> Notice:
-        found = quote_some([cells[index] for index in np.flatnonzero(is_censored)])
+    def _censored_notice(self, is_censored: Array, counts: Integers) -> Notice:
+        found = quote_some([self.cells[index] for index in np.flatnonzero(is_censored)])
         message = (
             f"column {self.name!r} holds numbers, but also {found} in "
             f"{counted(int(counts[is_censored].sum()), 'row')}; a bound is read as just beyond "
@@ -226,33 +221,65 @@ class _Typing:
         )
         return Notice("censored_values", message, self.name)
 
-    def _as_words(
-        self, distinct: DistinctCells, code: str | None = None
-    ) -> tuple[Column, pa.ChunkedArray]:
-        column = self._word_rules("category", distinct)
-        spelled = distinct_words(distinct, column)
-        if spelled.equals(distinct.values) and self.cells.type == pa.string():
-            values, different = self.cells, spelled.drop_null()
-        else:
-            values, different = spelled.take(distinct.index_of_row), pc.unique(spelled).drop_null()
-        n_present = len(values) - values.null_count
-        column.type, remarks = words.judge(distinct, different, n_present, code)
-        if column.type == "text":
-            self.tally = Tally(len(different), [])
-        elif groups := letter_case.variant_groups(different.to_pylist()):
-            column.case_variants = letter_case.find_case_variants([values])
-            self.notices.append(letter_case.variants_notice(column, groups[0]))
-        elif len(different) == len(spelled) - spelled.null_count:  # no two are spelled alike
-            self.tally = Tally.of(spelled, distinct.counts())
-        for remark in remarks:
-            if remark.code != "na_category" or self.conventions.options.missing is None:
-                self._notice(*remark)
-        return column, values
+    def _settle_scale(self, column: Column) -> None:
+        """Gives the column the one unit or kind of zone that its cells have."""
+        if column.unit == units.DURATION:
+            self.notices.append(units.duration_notice(self.name))
+        elif column.type == "number" and column.unit is None:
+            samples = self._units(column)
+            if "%" not in samples and len(samples) > 1:
+                samples.pop("", None)  # A spreadsheet often shows the currency in some rows only.
+            column.unit = self._only(samples, "units", "number to ignore them") or ""
+        elif column.type == "datetime":
+            zones = self._zones(column)
+            in_utc = zones.pop("utc", None)
+            column.zone = self._only(zones, "zones", "datetime to take those without one for UTC")
+            column.zone = column.zone if column.zone == "offset" or not in_utc else "utc"
 
-    def _word_rules(self, kind: ColumnType, distinct: DistinctCells) -> Column:
+    def _units(self, column: Column) -> dict[str, Any]:
+        """A sample of each unit. Zero fits any, and a sheet's own fraction fits a percentage."""
+        parser, samples = CellParser(column), dict[str, Any]()
+        for cell in self.cells:
+            with suppress(UnreadableCellError):
+                number = parser(cell) or 0
+                if 0 < abs(number) < math.inf and (isinstance(cell, str) or abs(number) > 1):
+                    samples.setdefault(units.sign_in(cell_text(cell)), cell)
+        return samples or {units.sign_in(text): text for text in self.texts[:1]}
+
+    def _zones(self, column: Column) -> dict[Zone, Any]:
+        samples: dict[Zone, Any] = {}
+        for cell in self.cells:
+            written = cell if isinstance(cell, datetime) else None
+            if written := written or parse_datetime(cell_text(cell), column.day_first):
+                samples.setdefault(zone_of(written), cell)
+        return samples
+
+    def _only(self, samples: dict[Key, Any], what: str, remedy: str) -> Key | None:
+        if len(samples) > 1:
+            first, second, *_ = map(quote, samples.values())
+            raise InputError(
+                "mixed_units",
+                f"column {self.name!r} mixes {what}, as in {first} and {second}; write them alike, "
+                f"or set `types` to text to leave it out, or to {remedy}",
+            )
+        return next(iter(samples), None)
+
+    def _as_words(self, digit_code: str | None) -> Inferred:
+        column = self._word_rules("category")
+        if parse_cells(self.distinct.texts, column)[0].null_count == len(self.distinct.values):
+            column.type = "text"
+            self._notice("empty_column", "has no values, so it is left out of training")
+        elif self.distinct.values.type == MIXED and any(
+            isinstance(cell, list | dict) for cell in self.cells
+        ):
+            column.type = "text"
+            self._notice("nested_values", words.left_out("holds arrays or objects"))
+        return Inferred(column, self.notices, digit_code)
+
+    def _word_rules(self, kind: ColumnType) -> Column:
         column = self._rules(kind)
         if self.conventions.options.missing is None:
-            column.missing = words.missing_among(distinct)
+            column.missing = words.missing_among(self.distinct.texts)
         return column
 
 
@@ -275,24 +302,24 @@ def _censored_among(column: Column, cells: list[Any], is_stray: Array, counts: I
     parser, is_censored = CellParser(column), is_stray.copy()
     is_censored[is_stray] = [parser.is_censored(cells[at]) for at in np.flatnonzero(is_stray)]
     # Many different ranges are codes with a hyphen, such as 555-1234.
-    n_ranges = sum(is_range(cells[at].strip()) for at in np.flatnonzero(is_censored))
+    n_ranges = sum(is_range(cell_text(cells[at])) for at in np.flatnonzero(is_censored))
     are_numbers = (
         is_censored.any()
         and n_ranges <= _MOST_STRAY_WORDS
-        and _are_gaps(counts[is_censored].sum(keepdims=True), counts[~is_stray])
+        and _are_missing(counts[is_censored].sum(keepdims=True), counts[~is_stray])
     )
     return is_censored if are_numbers else np.zeros_like(is_censored)
 
 
-def _are_gaps(stray_counts: Integers, value_counts: Integers) -> bool:
-    """Whether words among values stand for gaps, judged by the rows that hold each of them."""
+def _are_missing(stray_counts: Integers, value_counts: Integers) -> bool:
+    """Whether words among values stand for missing ones, judged by the rows of each."""
     n_values = value_counts.sum()
-    share = n_values / (n_values + stray_counts.sum())
+    fraction = n_values / (n_values + stray_counts.sum())
     if len(value_counts) <= _FEW_VALUES:
         # Among a few values that repeat, as in 0, 1, 2, 3+, a word is one more category.
-        return bool(share >= _MOSTLY and n_values < 2 * len(value_counts))
-    if len(stray_counts) > 1 and share < 0.5 and len(value_counts) <= _MOST_GRADES:
+        return bool(fraction >= _MOSTLY and n_values < 2 * len(value_counts))
+    if len(stray_counts) > 1 and fraction < 0.5 and len(value_counts) <= _MOST_GRADES:
         # Several words that fill most rows, as in A, B, C beside 1 to 12, are grades or codes.
         return False
-    most_words = _MOST_STRAY_WORDS if share >= _NEARLY_ALL else _FEW_STRAY_WORDS
+    most_words = _MOST_STRAY_WORDS if fraction >= _NEARLY_ALL else _FEW_STRAY_WORDS
     return len(stray_counts) <= most_words

@@ -1,6 +1,7 @@
 """One input of a model: its rules, its categories, and how its cells become numbers."""
 
 import math
+import re
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +24,8 @@ from woodlot.schema.numerals import OTHER_MARK
 from woodlot.schema.sources import Located
 
 _LARGEST_PLAIN = 2**53
+_WHOLE_AS_FLOAT = re.compile(r"-?[0-9]+\.0+")
+"""pandas writes the category 3 as 3.0 in a column with missing values."""
 _MOST_TO_COMPARE = 50
 """Categories, and characters of the unseen one."""
 
@@ -62,7 +65,9 @@ class InputEncoder:
         self.parser = CellParser(column)
         self._codes = {word: code for code, word in enumerate(column.categories)}
         self._holds_words = column.holds_words
-        self._takes_any_number = column.type == "number" and not column.missing
+        self._takes_any_number = (
+            column.type == "number" and not column.missing and column.unit != "%"
+        )
 
     @cached_property
     def _codes_by_meaning(self) -> dict[float | None, int]:
@@ -94,21 +99,21 @@ class InputEncoder:
         if word is None:
             return math.nan
         code = self._codes.get(word)
-        if code is None and not isinstance(cell, str):
+        if code is None and (not isinstance(cell, str) or _WHOLE_AS_FLOAT.fullmatch(word)):
             code = self._codes_by_meaning.get(meaning(cell))
         if code is None:
             code = self._codes_by_casefold.get(word.casefold())
         return UNSEEN_CATEGORY if code is None else code
 
     def encode_column(self, located: Located) -> tuple[Floats, list[Notice]]:
-        cells, rules, notices = located
+        cells, rules, notices, first_row = located
         if self._holds_words:
             distinct, parser = DistinctCells.of(cells), CellParser(rules)
             codes = np.array([self._code(cell, parser) for cell in distinct.cells], np.float64)
             values = codes[distinct.index_of_row]
             unseen = [distinct.cells[index] for index in np.flatnonzero(codes == UNSEEN_CATEGORY)]
             return values, self._notices(values, unseen)
-        values = as_floats(convert(cells, rules))
+        values = as_floats(convert(cells, rules, first_row))
         if rules.type == "number" and not rules.has_thousands_marks:
             doubtful = first_doubtful(cells, OTHER_MARK[rules.decimal])
             notices = notices + grouping_notices(rules, doubtful)

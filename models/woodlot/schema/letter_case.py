@@ -38,6 +38,11 @@ def find_case_variants(parts: Iterable[pa.ChunkedArray]) -> dict[str, str]:
         values, counts = pc.value_counts(part.drop_null()).flatten()
         for category, count in zip(values.to_pylist(), counts.to_pylist(), strict=True):
             rows[category] = rows.get(category, 0) + count
+    return case_variants_among(rows)
+
+
+def case_variants_among(rows: Mapping[str, int]) -> dict[str, str]:
+    """The same, from the number of rows that each spelling has."""
     variants: dict[str, str] = {}
     for group in variant_groups(list(rows)):
         commonest = min(group, key=lambda spelling: (-rows[spelling], spelling.isupper(), spelling))

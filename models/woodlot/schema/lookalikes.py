@@ -1,4 +1,4 @@
-"""Numbers that are not amounts: codes, row numbers and a spreadsheet's dates."""
+"""Numbers that are not amounts: codes, row numbers, sentinels and a spreadsheet's dates."""
 
 import re
 
@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.errors import Notice
-from woodlot.schema.cells import cell_text, is_text
+from woodlot.schema.cells import cell_text, counted, is_text
 from woodlot.schema.conversion import as_floats
 from woodlot.schema.moments import SERIAL_DAYS, parse_serial
 from woodlot.schema.numerals import DIGIT_CODE, EXACT_DIGITS, is_number
+from woodlot.schema.statistics import ColumnStatistics
 
 _LETTER = re.compile(r"[^\W\d]")
 _UNNAMED = re.compile(r"column_\d+|Unnamed: 0")
@@ -22,6 +23,10 @@ _TRIAL_ROWS = 64
 _RECENT_SERIALS = (36_526, 49_310)
 """The years 2000 to 2034. Few amounts keep to so narrow a range."""
 _FEWEST_SERIALS = 10
+_FEW_VERSIONS = 24
+_SENTINEL = re.compile(r"-?9+[789](\.9+)?|-9(\.9+)?|-[1-9]00+|-?8{3,}|-32768|32767|65535")
+_FEWEST_OTHER_VALUES = 3
+_MANY_ROWS = 0.002
 
 
 def numbers_rows(name: str, values: pa.ChunkedArray, *, has_header: bool) -> bool:
@@ -37,6 +42,8 @@ def numbers_rows(name: str, values: pa.ChunkedArray, *, has_header: bool) -> boo
 
 def may_hold_codes(cells: pa.ChunkedArray, values: pa.ChunkedArray) -> bool:
     """Whether whole numbers had leading zeros, or more digits than a float keeps."""
+    if values.null_count == len(values):
+        return False
     for part in (values[:_TRIAL_ROWS], values):
         if not pc.all(pc.equal(pc.floor(part), part), min_count=0).as_py():
             return False
@@ -65,16 +72,57 @@ def find_codes(texts: pa.ChunkedArray) -> tuple[bool, str | None]:
     return True, None if any(map(_LETTER.search, others)) else codes[0].as_py()
 
 
-def serial_date_notices(name: str, values: pa.ChunkedArray) -> list[Notice]:
+def merging_spellings(texts: pa.ChunkedArray) -> list[str]:
+    """Two of these different cells that would be one number, such as 3.1 and 3.10."""
+    padded = texts.filter(pc.match_substring_regex(texts, r"^[0-9]+\.[0-9]*[1-9]0+$"))
+    shortened = pc.ascii_rtrim(padded, "0")
+    at = pc.index(pc.is_in(shortened, texts), True).as_py()
+    return [shortened[at].as_py(), padded[at].as_py()] if at >= 0 else []
+
+
+def may_be_versions(texts: pa.ChunkedArray) -> bool:
+    """Amounts can have 12.5 beside 12.50 too. But they then have a 12.05, or else no 12.51."""
+
+    def has(pattern: str) -> bool:
+        return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
+
+    if has(r"\.0[0-9]"):
+        return len(texts) <= _FEW_VERSIONS // 2
+    return len(texts) <= _FEW_VERSIONS or has(r"\.[1-9]{2}")
+
+
+def sentinel_notices(name: str, found: ColumnStatistics) -> list[Notice]:
+    """A notice for a value such as -999 that many rows share, far from all the others."""
+    ends = found.ends.astype(np.float64)
+    if len(ends) <= _FEWEST_OTHER_VALUES:
+        return []
+    for at, others in ((0, ends[1:]), (-1, ends[:-1])):
+        value, n_rows, spread = float(ends[at]), int(found.end_counts[at]), np.ptp(others)
+        if n_rows < max(3, _MANY_ROWS * found.n_present) or not _SENTINEL.fullmatch(
+            cell_text(value)
+        ):
+            continue
+        distance = abs(others[at] - value)
+        is_lone_negative = value < 0 <= others[0] and distance > 10 * spread / found.n_distinct
+        if distance > spread / 2 or is_lone_negative:
+            message = (
+                f"column {name!r} holds {cell_text(value)} in {counted(n_rows, 'row')}, far from "
+                "its other values; list it in `missing` if it marks a missing value, or else set "
+                "`types` to number"
+            )
+            return [Notice("sentinel_values", message, name)]
+    return []
+
+
+def serial_date_notices(name: str, found: ColumnStatistics) -> list[Notice]:
     """A notice for numbers that would be dates in a spreadsheet: recent, or named as dates."""
     is_named = _DATE_NAME.search(name)
     first, last = SERIAL_DAYS if is_named else _RECENT_SERIALS
-    if not is_named and len(pc.unique(values[:_TRIAL_ROWS])) < _FEWEST_SERIALS:
+    if len(found.ends) < (1 if is_named else _FEWEST_SERIALS):
         return []
-    for part in (values[:_TRIAL_ROWS], values):
-        least, most = pc.min_max(part).as_py().values()
-        if least is not None and not first <= least <= most <= last:
-            return []
+    least = found.ends[0].item()
+    if not first <= least <= found.ends[-1] <= last:
+        return []
     message = (
         f"column {name!r} holds numbers such as {cell_text(least)}, which as a spreadsheet's date "
         f"is {cell_text(parse_serial(least))[:10]}; set `types` to datetime to read them as dates"

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1.234,50 EUR, ($1,200), 12 %, 1e-3."""
+"""Numbers as people write them: 1.234,50 EUR, ($1,200), 12 %, $56.7M, 1e-3."""
 
 import math
 import re
@@ -17,11 +17,14 @@ UNIT = re.compile(
     r"(?:US|AU|CA|NZ|HK|[ACRS])?\$|[%£¥¢\u20a0-\u20bf]"
     r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|CZK|BRL|kr\.?|zł|Kč"
 )
+POWERS_OF_TEN = {"k": 3, "K": 3, "m": 6, "M": 6, "mn": 6, "MM": 6, "B": 9, "bn": 9, "T": 12}
+_ACCOUNTING_ZERO = re.compile(rf"(?:{UNIT.pattern})\s*-\s*|-\s*(?:{UNIT.pattern})")
 _SIGN = r"[-+\u2212\u2013]"
 _DECORATED = re.compile(
     rf"(?P<sign>{_SIGN})?\s*(?:(?:{UNIT.pattern})\s*)?(?P<inner_sign>{_SIGN})?(?P<open>\()?"
     rf"(?:(?:{UNIT.pattern})\s*)?"
     r"(?P<digits>[0-9.,](?:[0-9.,'\u2019]|\s(?=[0-9]))*)(?:[eE](?P<exponent>[-+]?[0-9]{1,3}))?"
+    rf"(?:\s?(?P<power>{'|'.join(POWERS_OF_TEN)}))?"
     rf"(?:\s*(?:{UNIT.pattern}))?(?P<close>\))?(?P<last_sign>-)?"
 )
 # Thousands come in threes, or in twos before the last three as in India.
@@ -44,7 +47,11 @@ def parse_number(text: str, decimal: DecimalMark) -> float | None:
         return _finite(text)
     text = text if text.isascii() else text.translate(_FULL_WIDTH)
     parts = _DECORATED.fullmatch(text) if len(text) <= _LONGEST_NUMERAL else None
-    if parts is None or bool(parts["open"]) != bool(parts["close"]):
+    if parts is None:
+        return 0.0 if _ACCOUNTING_ZERO.fullmatch(text) and "%" not in text else None
+    # Without a currency, 5m may as well be metres.
+    has_lone_power = parts["power"] and ("%" in text or not UNIT.search(text))
+    if has_lone_power or bool(parts["open"]) != bool(parts["close"]):
         return None
     digits = _DIGITS[decimal].fullmatch(parts["digits"])
     signs = [sign for sign in parts.group("sign", "inner_sign", "open", "last_sign") if sign]
@@ -53,6 +60,7 @@ def parse_number(text: str, decimal: DecimalMark) -> float | None:
     whole = re.sub("[^0-9]", "", digits["whole"])
     # Moving the exponent makes 12.3% the very float that 0.123 is, which dividing would not.
     exponent = int(parts["exponent"] or 0) - (2 if "%" in text else 0)
+    exponent += POWERS_OF_TEN.get(parts["power"], 0)
     sign = "-" if signs and signs != ["+"] else ""
     return _finite(f"{sign}{whole}.{digits['fraction'] or 0}e{exponent}")
 

@@ -21,6 +21,15 @@ class ReadOptions(BaseModel):
     header_row: int | None = Field(
         None, ge=0, description="The line of the column names, counted from 1; 0 if there is none."
     )
+    header_lines: int | None = Field(
+        None, ge=1, le=20, description="How many lines the header takes. The first has the names."
+    )
+    quotes: bool | None = Field(
+        None, description='Whether " encloses cells. If false, it is a character like any other.'
+    )
+    keep_all_rows: bool | None = Field(
+        None, description="Whether blank rows, totals, units and notes under the header are rows."
+    )
     missing: list[str] | None = Field(None, description="Spellings that mark a missing value.")
     types: dict[str, ColumnType] | None = Field(None, description="Types by column name.")
 
@@ -49,9 +58,21 @@ class ReadOptions(BaseModel):
 class Reading(BaseModel):
     """How a source was read. A field is null where the format has no such thing."""
 
-    format: Literal["csv", "json", "jsonl", "xlsx", "parquet", "arrow"]
-    compression: Literal["gzip"] | None = None
+    format: Literal["csv", "json", "jsonl", "xlsx", "xls", "xlsb", "ods", "parquet", "arrow"]
+    compression: Literal["gzip", "zip"] | None = None
     sheet: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
     header_row: int | None = None
+    header_lines: int | None = Field(None, exclude_if=lambda lines: lines is None)
+    """Only where it is more than one."""
+
+    @property
+    def is_workbook(self) -> bool:
+        return self.format in ("xlsx", "xls", "xlsb", "ods")
+
+    def repeating(self, options: ReadOptions) -> ReadOptions:
+        """Options that read the same file in the same way, whatever a later release would find."""
+        found = self.model_dump(include={"sheet", "encoding", "delimiter", "header_row"})
+        settled = {"header_lines": self.header_lines or 1, "quotes": options.quotes is not False}
+        return options.model_copy(update=found | settled)

@@ -1,18 +1,19 @@
 """Each column at a glance, for a dataset's reply."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
-from woodlot.schema.cells import Tally
+from woodlot.schema.cells import DistinctCells
 from woodlot.schema.columns import Column
 from woodlot.schema.letter_case import merge_variants
 from woodlot.schema.options import ColumnType
-from woodlot.schema.tables import Table, json_cell, threads_for
+from woodlot.schema.statistics import N_COMMONEST, ColumnStatistics, Scratch
+from woodlot.schema.tables import Table, json_cell
 from woodlot.schema.target import MOST_NUMBERED_CLASSES
 from woodlot.schema.whole_numbers import is_quantity
-from woodlot.threads import run_all
 
 _LONGEST_VALUE = 200
 
@@ -40,46 +41,36 @@ class ColumnProfile(BaseModel):
     )
 
 
-def profile_columns(table: Table) -> list[ColumnProfile]:
-    def profile(column: Column) -> ColumnProfile:
-        values = table.data[column.name]
-        found = ColumnProfile(
-            name=column.name, type=column.type, missing=values.null_count, distinct=0
-        )
-        if column.holds_words or column.type == "boolean":
-            merged = merge_variants(values, column.case_variants)
-            _add_tally(found, table.tallies.get(column.name) or _tally(merged))
-        elif values.null_count < len(values):
-            _add_range(found, values)
-        return found
-
-    return run_all(profile, table.columns, threads_for(table.data))
+def profile_parts(head: Table, parts: Iterable[pa.Table]) -> list[ColumnProfile]:
+    """Of a typed table whose rows come in parts."""
+    with Scratch() as scratch:
+        found = [ColumnStatistics(scratch) for _ in head.columns]
+        for part in parts:
+            for statistics, values in zip(found, part.columns, strict=True):
+                statistics.add(values)
+        return list(map(profile_of, head.columns, head.data.schema.types, found))
 
 
-def _tally(values: pa.ChunkedArray) -> Tally:
-    different, counts = pc.value_counts(values).flatten()
-    return Tally.of(pa.chunked_array([different]), counts.to_numpy())
-
-
-def _add_tally(profile: ColumnProfile, tally: Tally) -> None:
-    profile.distinct = tally.distinct
-    if profile.type != "text":
+def profile_of(column: Column, kind: pa.DataType, found: ColumnStatistics) -> ColumnProfile:
+    """`kind` is the type that the column is stored in."""
+    profile = ColumnProfile(
+        name=column.name, type=column.type, missing=found.n_missing, distinct=found.n_distinct
+    )
+    if found.words is not None and column.type != "text":
+        merged = merge_variants(found.words.values, column.case_variants)
+        words = DistinctCells.of(merged, found.words.counts)
+        profile.distinct -= len(merged) - len(words.values)
+        top = np.argsort(-words.counts, kind="stable")[:N_COMMONEST]
         profile.commonest = [
             ValueCount(value=cell if isinstance(cell, bool) else cell[:_LONGEST_VALUE], rows=rows)
-            for cell, rows in tally.commonest
+            for cell, rows in zip(
+                words.values.take(top).to_pylist(), words.counts[top], strict=True
+            )
         ]
-
-
-def _add_range(profile: ColumnProfile, values: pa.ChunkedArray) -> None:
-    plain = values.drop_null()
-    if profile.type != "number":
-        plain = plain.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
-    # Sorting counts different numbers ten times as fast as hashing them does.
-    ordered = np.concatenate([chunk.to_numpy() for chunk in plain.chunks])
-    ordered.sort()
-    profile.distinct = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
-    profile.min, profile.max = map(json_cell, pa.array(ordered[[0, -1]]).cast(values.type).tolist())
-    if profile.type == "number":
-        profile.mean = json_cell(pc.mean(plain).as_py())
-        if pa.types.is_integer(values.type) and 2 < profile.distinct <= MOST_NUMBERED_CLASSES:
-            profile.is_quantity = is_quantity(profile.name, *np.unique(ordered, return_counts=True))
+    elif len(found.ends):
+        profile.min, profile.max = map(json_cell, pa.array(found.ends[[0, -1]]).cast(kind).tolist())
+    if column.type == "number" and found.n_present:
+        profile.mean = found.total / found.n_present if np.isfinite(found.total) else None
+        if pa.types.is_integer(kind) and 2 < profile.distinct <= MOST_NUMBERED_CLASSES:
+            profile.is_quantity = is_quantity(column.name, found.ends, found.end_counts)
+    return profile

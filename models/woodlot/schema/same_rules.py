@@ -39,7 +39,8 @@ def _is_respelled(category: str) -> bool:
 
 
 def _same_values(own: Column, typed: Column, gaps: set[str]) -> bool:
-    if own.type != typed.type or own.serial_dates:
+    has_same_scale = own.unit in (None, typed.unit) and own.zone in (None, typed.zone)
+    if own.type != typed.type or own.serial_dates or not has_same_scale:
         return False
     if own.type == "number":  # A model's further gaps, such as -999, still apply to numbers.
         return (
@@ -47,4 +48,7 @@ def _same_values(own: Column, typed: Column, gaps: set[str]) -> bool:
             and own.has_thousands_marks >= typed.has_thousands_marks
             and gaps.issuperset(typed.missing)
         )
-    return gaps == set(typed.missing) and typed.day_first in (None, own.day_first)
+    has_same_century = own.type != "datetime" or own.first_year == typed.first_year
+    return (
+        has_same_century and gaps == set(typed.missing) and typed.day_first in (None, own.day_first)
+    )

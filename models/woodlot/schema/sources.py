@@ -1,6 +1,7 @@
 """Finds a model's columns in a raw table, a typed table or a data frame."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ class Located(NamedTuple):
     cells: pa.ChunkedArray
     rules: Column
     notices: list[Notice]
+    first_row: int = 0
 
 
 def find_columns(
@@ -38,6 +40,8 @@ def locate(source: Any, columns: Sequence[Column], advice: str = FEATURE_ADVICE)
         table = source.data if isinstance(source, Table) else frame_to_arrow(source)
     wanted = [column.name for column in columns]
     spelled = dict(zip(wanted, find_columns(columns, table.column_names, advice), strict=True))
+    if isinstance(source, Table):  # Its values are fractions and UTC, however they were written.
+        columns = [each.model_copy(update={"unit": None, "zone": None}) for each in columns]
     if not isinstance(source, RawTable):
         return [Located(table[spelled[column.name]], column, []) for column in columns]
 
@@ -47,9 +51,10 @@ def locate(source: Any, columns: Sequence[Column], advice: str = FEATURE_ADVICE)
         raise missing_columns([name for name in gaps if gaps[name] == row], (), row, advice)
     # Only numbers and dates that the model reads may vouch for how the file writes them.
     valued = [spelled[column.name] for column in columns if not column.holds_words]
-    conventions = Conventions(RawTable(table.select(valued), source.reading, [], source.options))
-    found = [table[spelled[column.name]] for column in columns]
+    top = table if source.top is None else source.top
+    conventions = Conventions(replace(source, top=top.select(valued)))
+    names = [spelled[column.name] for column in columns]
     return [
-        Located(cells, *conventions.adapt(column, cells))
-        for column, cells in zip(columns, found, strict=True)
+        Located(table[name], *conventions.adapt(column, name, table[name]), source.first_row)
+        for column, name in zip(columns, names, strict=True)
     ]

@@ -1,23 +1,27 @@
 """A typed table as a Parquet file, whose metadata holds its rules and notices."""
 
 import json
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from woodlot.errors import Notice, check_version
+from woodlot.schema.cells import is_text
 from woodlot.schema.columns import Column
 from woodlot.schema.letter_case import find_case_variants, variants_notice
+from woodlot.schema.parts import Recut
 from woodlot.schema.tables import Table
 
 _METADATA_KEY = b"woodlot"
 _FORMAT_VERSION = 1
 _GROUP_CELLS = 2**20
 _LEAST_GROUP_ROWS, _MOST_GROUP_ROWS = 2**12, 2**17
+_MOST_GROUP_CELLS, _MOST_GROUP_BYTES = 2**23, 2**26
 _MOST_METADATA_BYTES = 2**31 - 1
 """By default pyarrow writes metadata of any size, but reads back only 100 MB."""
 
@@ -31,23 +35,38 @@ class _Metadata(BaseModel):
 
 
 def write_parquet(parts: Iterable[Table], sink: Any) -> None:
-    """Write to a path or a binary file. The first part gives the rules and the notices."""
+    """Write to a path or a binary file. The last part gives the rules and the notices."""
     rest = iter(parts)
-    first = next(rest)
-    metadata = _Metadata(version=_FORMAT_VERSION, columns=first.columns, notices=first.notices)
-    schema = first.data.schema.with_metadata({_METADATA_KEY: metadata.model_dump_json()})
+    first = last = next(rest)
+
+    def tables() -> Iterator[pa.Table]:
+        nonlocal last
+        yield first.data
+        for last in rest:
+            yield last.data
+
+    schema, rows = first.data.schema, Recut(tables())
     n_rows = min(max(_LEAST_GROUP_ROWS, _GROUP_CELLS // len(schema)), _MOST_GROUP_ROWS)
+    n_rows = min(n_rows, _MOST_GROUP_CELLS // len(schema))
     # By default every column gets statistics, a dictionary and compression, which take up to ten
     # times as long. Nothing reads the first, and floats gain little from the others.
     with pq.ParquetWriter(
         sink,
         schema,
-        use_dictionary=[column.name for column in first.columns if column.type == "category"],
+        use_dictionary=[name for name in schema.names if _has_few_words(first.data[name])],
         compression={f.name: "none" if f.type == pa.float64() else "snappy" for f in schema},
         write_statistics=False,
+        store_schema=False,
     ) as writer:
-        for part in chain([first], rest):
-            writer.write_table(part.data, n_rows)
+        while (group := rows.take(n_rows, _MOST_GROUP_BYTES)).num_rows:
+            writer.write_table(group, n_rows)
+        metadata = _Metadata(version=_FORMAT_VERSION, columns=last.columns, notices=last.notices)
+        writer.add_key_value_metadata({_METADATA_KEY: metadata.model_dump_json()})
+
+
+def _has_few_words(values: pa.ChunkedArray) -> bool:
+    top = values[:_LEAST_GROUP_ROWS]
+    return is_text(top) and pc.count_distinct(top).as_py() < 0.9 * len(top)
 
 
 class StoredTable:
@@ -60,7 +79,7 @@ class StoredTable:
         self._source, self._filesystem, self._footer = source, filesystem, None
         with self._opened() as file:
             self._footer, schema = file.metadata, file.schema_arrow
-        fields = json.loads(schema.metadata[_METADATA_KEY])
+        fields = json.loads(self._footer.metadata[_METADATA_KEY])
         check_version("the dataset", fields["version"], _FORMAT_VERSION)
         metadata = _Metadata.model_validate(fields)
         no_rows = schema.remove_metadata().empty_table()
@@ -93,6 +112,9 @@ class StoredTable:
             # Read at once, a column would grow by doubling, to twice the room that it needs.
             parts = [file.read_row_group(at, wanted) for at in range(len(self.groups))]
             return head.holding(pa.concat_tables(parts)) if parts else head
+
+    def parts(self, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return (self.read(names, group).data for group in range(len(self.groups)))
 
     def rows(self, wanted: range) -> pa.Table:
         groups = [

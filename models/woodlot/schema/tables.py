@@ -10,19 +10,19 @@ import pyarrow as pa
 
 from woodlot.arrays import Integers
 from woodlot.errors import Notice
-from woodlot.schema.cells import Tally, python_cells
+from woodlot.schema.cells import python_cells
 from woodlot.schema.columns import Column
 from woodlot.schema.letter_case import merge_variants
 from woodlot.schema.names import unknown_column
 from woodlot.schema.options import Reading, ReadOptions
-from woodlot.threads import available_threads
-
-_ROWS_WORTH_THREADS = 50_000
 
 
 @dataclass
 class RawTable:
-    """Cells as they stand in the source: text from CSV, and their own types from the others."""
+    """Cells as they stand in the source: text from CSV, and their own types from the others.
+
+    A long file comes as several of these, its parts.
+    """
 
     cells: pa.Table
     reading: Reading
@@ -33,11 +33,10 @@ class RawTable:
     """For each key that some JSON rows lack, the first such row."""
     row_numbers: Integers | None = None
     """Where each row stood under the header, from 1, if lines between rows were left out."""
-
-
-def threads_for(table: pa.Table) -> int:
-    """How many columns to work on at a time."""
-    return available_threads() if table.num_rows > _ROWS_WORTH_THREADS else 1
+    first_row: int = 0
+    """How many rows the earlier parts hold."""
+    top: pa.Table | None = None
+    """In a later part, the file's first rows, which show how it writes numbers and dates."""
 
 
 @dataclass
@@ -47,8 +46,6 @@ class Table:
     data: pa.Table
     columns: list[Column]
     notices: list[Notice] = field(default_factory=list)
-    tallies: dict[str, Tally] = field(default_factory=dict, compare=False)
-    """What typing counted in columns of words, which are dear to count again for a profile."""
 
     def column(self, name: str) -> Column:
         return self.select([name]).columns[0]
@@ -82,7 +79,7 @@ class Table:
 
 
 def json_rows(data: pa.Table) -> list[dict[str, Any]]:
-    """Rows for strict JSON: dates and times as ISO text, and null for what is not finite."""
+    """Rows for strict JSON: dates, times and infinities as text, and null for NaN."""
     if data.num_columns == 0:
         return [{} for _ in range(data.num_rows)]
     names = data.column_names
@@ -97,4 +94,6 @@ def json_cell(cell: Any) -> Any:
         return [json_cell(item) for item in cell]
     if isinstance(cell, dict):
         return {key: json_cell(item) for key, item in cell.items()}
-    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return None if math.isnan(cell) else str(cell)
+    return cell

@@ -32,6 +32,10 @@ _NOT_RECORDED = re.compile(
     re.IGNORECASE,
 )
 """Words that say nothing of a value's size, as "trace" or "too high" would."""
+_INFINITE = (
+    "holds numbers, but also an infinite one; correct it, or list it in `missing` to leave its "
+    "rows out"
+)
 _ADVICE = "it is the target, so add it with each row's true value to measure predictions against"
 
 
@@ -80,8 +84,12 @@ class Target(BaseModel):
         tally = pc.value_counts(cells.drop_null())
         values = tally.field("values")
         _check_exact(table, len(values), task)
+        if pa.types.is_floating(cells.type) and pc.any(pc.is_inf(table.data[name])).as_py():
+            raise _refusal(column, _INFINITE)
         _check_learnable(column, values, task)
         task, notices = _choose_task(column, tally, task, needs_classes=needs_classes)
+        if task == "regression":  # Among classes, 99 is one more class.
+            _refuse_notices(table, ["sentinel_values"])
         if positive_class is not None and task != "binary":
             raise InputError(
                 "invalid_target",
@@ -104,7 +112,7 @@ class Target(BaseModel):
         """Each row's class index or value, and NaN where its cell is missing."""
         kind = "number" if self.task == "regression" else "category"
         own_rules = self.column or Column(name=self.name, type=kind)
-        cells, rules, _ = locate(source, [own_rules], _ADVICE)[0]
+        cells, rules, *_ = locate(source, [own_rules], _ADVICE)[0]
         if self.task == "regression":
             return as_floats(convert(cells, rules))
         distinct, parser = DistinctCells.of(cells), CellParser(rules)
@@ -145,10 +153,13 @@ def _check_exact(table: Table, n_values: int, task: Task | None) -> None:
     are_missing = column.type == "number" and all(
         is_number(text) or _NOT_RECORDED.fullmatch(text) for text in column.missing
     )
-    codes = ("censored_values",) if are_missing else ("censored_values", "stray_values")
+    _refuse_notices(table, ["censored_values", *([] if are_missing else ["stray_values"])])
+
+
+def _refuse_notices(table: Table, codes: list[str]) -> None:
     if found := [notice.message for notice in table.notices if notice.code in codes]:
         problem = "has cells that are not exact numbers; upload it again with them settled"
-        raise _refusal(column, f"{problem}: {'; and '.join(found)}")
+        raise _refusal(table.columns[0], f"{problem}: {'; and '.join(found)}")
 
 
 def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> None:
@@ -168,8 +179,7 @@ def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> Non
     if column.holds_words and pc.any(pc.is_in(values, pa.array(_INFINITIES))).as_py():
         others = set(values.to_pylist()).difference(_INFINITIES)
         if all(parse_number(word, ".") is not None for word in others):
-            fix = "correct it, or list it in `missing` to leave its rows out"
-            raise _refusal(column, f"holds numbers, but also an infinite one; {fix}")
+            raise _refusal(column, _INFINITE)
     if task is None and column.type == "text" and len(values) > 2:
         fix = "choose another column, or set `task` to multiclass"
         raise _refusal(column, f"differs in nearly every row, like an identifier ({sample}); {fix}")

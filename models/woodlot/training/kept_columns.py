@@ -1,38 +1,62 @@
 """The columns that a scored table copies. Typing must not change them: 1.10 may be a key."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.schema import Column, RawTable, StoredTable, Table
+from woodlot.schema.cells import MIXED, cell_texts, is_text
+from woodlot.schema.parts import Recut
+
+
+def own_cells(parts: Iterable[RawTable], names: Mapping[str, str]) -> Iterator[Table]:
+    """Columns as the text that their file holds, under their names in the scored table."""
+    columns = [Column(name=name, type="text") for name in names.values()]
+    for part in parts:
+        cells = [part.cells[name] for name in names]
+        texts = [each.cast(pa.string()) if is_text(each) else cell_texts(each) for each in cells]
+        yield Table(pa.table(texts, list(names.values())), columns)
+
+
+def held_as_text(first_part: RawTable, names: Mapping[str, str]) -> dict[str, str]:
+    """The others have a type of their own in the file, which typing keeps."""
+    cells = first_part.cells
+    return {
+        old: new for old, new in names.items() if is_text(cells[old]) or cells[old].type == MIXED
+    }
 
 
 def changed_by_typing(
-    names: Sequence[str], table: StoredTable, source: RawTable
-) -> dict[str, pa.ChunkedArray]:
-    """The file's own cells, of the columns whose typed values would be written another way."""
-    changed = {}
-    for name in names:
-        cells = source.cells[name]
-        if cells.type not in (pa.string(), pa.large_string()):
-            continue
-        written = table.read([name]).data[name].cast(pa.string()).fill_null("")
-        is_same = pc.equal(written, cells.fill_null(""))
-        if not table.head.column(name).holds_words:
-            padded = pc.binary_join_element_wise(written, ".0", "")
-            is_same = pc.or_(is_same, pc.equal(padded, cells.fill_null("")))
-        if not pc.all(is_same).as_py():
-            changed[name] = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.string())
-    return changed
+    own: StoredTable, table: StoredTable, names: Mapping[str, str]
+) -> dict[str, str]:
+    """The columns whose typed values would say something else than their cells do."""
+    names = {old: new for old, new in names.items() if new in own.head.data.column_names}
+    typed, changed = Recut(table.parts(list(names))), set[str]()
+    for part in own.parts():
+        values = typed.take(part.num_rows)
+        changed.update(
+            old
+            for old, new in names.items()
+            if old not in changed and not _says_the_same(values[old], part[new])
+        )
+    return {old: new for old, new in names.items() if old in changed}
 
 
-def with_cells(part: Table, cells: Mapping[str, pa.ChunkedArray], rows: slice) -> Table:
+def _says_the_same(values: pa.ChunkedArray, cells: pa.ChunkedArray) -> bool:
+    written, cells = values.cast(pa.string()).fill_null(""), cells.fill_null("")
+    is_same = pc.equal(written, cells)
+    if not is_text(values):
+        is_same = pc.or_(is_same, pc.equal(pc.binary_join_element_wise(written, ".0", ""), cells))
+    return bool(pc.all(is_same).as_py())
+
+
+def with_cells(part: Table, cells: pa.Table) -> Table:
     """Some rows of the scored table, with these columns as text."""
-    names = part.data.column_names
-    arrays = [cells[name][rows] if name in cells else part.data[name] for name in names]
+    names, own = part.data.column_names, set(cells.column_names)
+    arrays = [(cells if name in own else part.data)[name] for name in names]
     columns = [
-        Column(name=column.name, type="text") if column.name in cells else column
+        Column(name=column.name, type="text") if column.name in own else column
         for column in part.columns
     ]
     return Table(pa.table(arrays, names), columns)

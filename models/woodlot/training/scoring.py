@@ -1,19 +1,19 @@
 """Scores a stored table a part at a time, into a table of kept columns and predictions."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 from pydantic import Field
 
 from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix
 from woodlot.errors import Notice
 from woodlot.model import Scored, TrainedModel
 from woodlot.schema import Column, RawTable, Reading, ReadOptions, StoredTable, Table
 from woodlot.schema.frames import type_of
 from woodlot.schema.names import kept_columns, names_beside
+from woodlot.schema.parts import PartNotices, Recut
 from woodlot.schema.same_rules import typed_by_same_rules
 from woodlot.schema.sources import find_columns
 from woodlot.training.kept_columns import changed_by_typing, with_cells
@@ -33,8 +33,7 @@ class Source:
 
     reading: Reading
     options: ReadOptions
-    read: Callable[[], RawTable]
-    fits_in_memory: bool
+    read: Callable[[], Iterator[RawTable]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,76 +44,80 @@ class ScoringPlan:
     keep: list[str]
     inputs: list[str]
     """The model's columns, as the table spells them."""
-    features: FeatureMatrix | None
-    """Of all rows, where the model had to read the source file by its own rules."""
-    notices: list[Notice]
+    reads_source: bool
+    """Whether the model must read the uploaded file by its own rules."""
+
+    @property
+    def kept_names(self) -> dict[str, str]:
+        """What each kept column is called in the scored table."""
+        features, _ = self.model.schema.encode_rows([dict.fromkeys(self.model.schema.names)])
+        results = self.model.result_columns(self.model.score(features, threshold=self.threshold))
+        return dict(zip(self.keep, names_beside(self.keep, results), strict=True))
 
 
 def plan_scoring(
     request: ScoringRequest, model: TrainedModel, table: StoredTable, source: Source | None
 ) -> ScoringPlan:
-    """Make every check that comes before the work."""
     names = table.head.data.column_names
     keep = kept_columns(request.keep, names)
     inputs = find_columns(model.schema.columns, names)
-    gaps, _ = model.schema.encode_rows([dict.fromkeys(model.schema.names)])
-    model.score(gaps, threshold=request.threshold)  # Refuses a threshold that cannot apply.
-    features, notices = None, list[Notice]()
+    reads_source = source is not None and not typed_by_same_rules(
+        model.schema.columns, table.head.select(inputs), source.reading, source.options
+    )
+    return ScoringPlan(model, request.threshold, table, keep, inputs, reads_source)
+
+
+def check_scoring(plan: ScoringPlan, source: Source | None) -> list[Notice]:
+    """Refuse now what the job would fail at."""
+    model, notices = plan.model, PartNotices()
+    no_values, _ = model.schema.encode_rows([dict.fromkeys(model.schema.names)])
+    model.score(no_values, threshold=plan.threshold)  # Refuses a threshold that cannot apply.
     if source is None:
         # Nothing else would tell before the job that a column holds another type.
-        model.schema.encode(table.read(inputs, 0))
-    elif not typed_by_same_rules(
-        model.schema.columns, table.head.select(inputs), source.reading, source.options
-    ):
-        features, notices = model.schema.encode(source.read())
-    return ScoringPlan(model, request.threshold, table, keep, inputs, features, notices)
+        model.schema.encode(plan.table.read(plan.inputs, 0))
+    elif plan.reads_source:
+        for part in source.read():
+            notices.add(part.cells.num_rows, model.schema.encode(part)[1])
+    return notices.merged()
 
 
-def score_table(plan: ScoringPlan, source: Source | None, context: FitContext) -> Iterator[Table]:
+def score_table(
+    plan: ScoringPlan, source: Source | None, own_cells: StoredTable | None, context: FitContext
+) -> Iterator[Table]:
     """Consecutive parts of the scored table. What the rows gave cause for goes to `context`."""
-    groups, said = plan.table.groups, dict[tuple[str, str | None], list[Notice]]()
-    own_cells = _own_cells(plan, source, context)
-    if context.cluster is not None and plan.features is None:
-        results = context.cluster.map(partial(_score_group, plan, 1), range(len(groups)))
+    groups = range(len(plan.table.groups))
+    results: Iterator[tuple[Scored, list[Notice]]]
+    if source is not None and plan.reads_source:
+        results = map(partial(_score, plan, context.n_threads), source.read())
+    elif context.cluster is not None:
+        results = context.cluster.map(partial(_score_group, plan, 1), groups)
     else:
-        results = map(partial(_score_group, plan, context.n_threads), range(len(groups)))
-    for rows, (kept, scored, notices) in zip(groups, results, strict=True):
-        place = f"among rows {rows.start + 1:,} to {rows.stop:,}, " if groups[1:] else ""
-        for notice in notices:
-            placed = replace(notice, message=place + notice.message)
-            said.setdefault((notice.code, notice.column), []).append(placed)
-        yield _beside(with_cells(kept, own_cells, rows), plan.model, scored)
-        context.report(rows.stop / plan.table.n_rows)
-    for first, *later in said.values():
-        context.warn(first.code, first.message + "; later rows too" * bool(later), first.column)
+        results = map(partial(_score_group, plan, context.n_threads), groups)
+    head, kept = plan.table.head.select(plan.keep), Recut(plan.table.parts(plan.keep))
+    changed = changed_by_typing(own_cells, plan.table, plan.kept_names) if own_cells else {}
+    texts = Recut(own_cells.parts(list(changed.values())) if own_cells else [])
+    notices, n_done = PartNotices(), 0
+    for scored, found in results:
+        n_rows = len(scored.predictions)
+        notices.add(n_rows, found)
+        part = head.holding(kept.take(n_rows)) if plan.keep else head
+        if changed:
+            part = with_cells(part, texts.take(n_rows).rename_columns(list(changed)))
+        yield _beside(part, plan.model, scored)
+        n_done += n_rows
+        context.report(n_done / plan.table.n_rows)
+    context.notices.extend(notices.merged())
 
 
-def _own_cells(
-    plan: ScoringPlan, source: Source | None, context: FitContext
-) -> dict[str, pa.ChunkedArray]:
-    if not plan.keep or source is None or source.reading.format in ("parquet", "arrow"):
-        return {}
-    if source.fits_in_memory:
-        return changed_by_typing(plan.keep, plan.table, source.read())
-    message = (
-        "the uploaded file is too large for WOODLOT_JOB_MEMORY_MB, so kept columns have the "
-        "dataset's types and not the file's spelling; upload keys such as 1.10 as text with `types`"
-    )
-    context.warn("kept_as_typed", message)
-    return {}
+def _score_group(plan: ScoringPlan, n_threads: int, group: int) -> tuple[Scored, list[Notice]]:
+    return _score(plan, n_threads, plan.table.read(plan.inputs, group))
 
 
-def _score_group(
-    plan: ScoringPlan, n_threads: int, group: int
-) -> tuple[Table, Scored, list[Notice]]:
-    part = plan.table.read(list(dict.fromkeys(plan.keep + plan.inputs)), group)
-    if plan.features is None:
-        features, notices = plan.model.schema.encode(part)
-    else:
-        values = plan.features.values[plan.table.groups[group]]
-        features, notices = plan.features.holding(values), []
-    scored = plan.model.score(features, threshold=plan.threshold, n_threads=n_threads)
-    return part.select(plan.keep), scored, notices
+def _score(
+    plan: ScoringPlan, n_threads: int, part: Table | RawTable
+) -> tuple[Scored, list[Notice]]:
+    features, notices = plan.model.schema.encode(part)
+    return plan.model.score(features, threshold=plan.threshold, n_threads=n_threads), notices
 
 
 def _beside(kept: Table, model: TrainedModel, scored: Scored) -> Table:

@@ -3,11 +3,18 @@
 from dataclasses import replace
 
 from woodlot.context import FitContext
+from woodlot.training.kept_columns import held_as_text, own_cells
 from woodlot.training.scoring import ScoringRequest, plan_scoring, score_table
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.results import stage_result, succeed_with
-from woodlot_service.datasets.store import find_source, stored_table
+from woodlot_service.datasets.store import (
+    CELLS_FILE,
+    find_own_cells,
+    find_source,
+    stored_table,
+    write_table,
+)
 from woodlot_service.jobs.queue import Success
 from woodlot_service.placement import cluster_for, place_of_work
 from woodlot_service.registry.store import load_model
@@ -24,6 +31,17 @@ def run_batch(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     ):
         plan = plan_scoring(request, model, table, source)
         scoring = replace(context.step(0, 10, "scoring", length=9), cluster=cluster)
-        dataset = stage_result(backend, job, score_table(plan, source, scoring))
-        place = place_of_work(cluster, was_streamed=plan.features is None and len(table.groups) > 1)
+
+        def write(dataset_id: str) -> None:
+            if (
+                source
+                and plan.keep
+                and (names := held_as_text(next(source.read()), plan.kept_names))
+            ):
+                write_table(backend, dataset_id, own_cells(source.read(), names), CELLS_FILE)
+            parts = score_table(plan, source, find_own_cells(backend, dataset_id), scoring)
+            write_table(backend, dataset_id, parts)
+
+        dataset = stage_result(backend, job, write)
+        place = place_of_work(cluster, was_streamed=len(table.groups) > 1)
     return succeed_with(job, dataset, context.notices, ran_in=place)

@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import APIRouter
 from pydantic import Field
 
-from woodlot.training.scoring import ScoringRequest, plan_scoring
+from woodlot.training.scoring import ScoringRequest, check_scoring, plan_scoring
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import (
     find_source,
@@ -46,7 +46,8 @@ def _plan(backend: Backend, submission: Submission[BatchPredictionBody]) -> Plan
     with stored_table(backend, dataset.id) as table:
         source = find_source(backend, dataset.id)
         plan = plan_scoring(request, load_model(backend.database, model.id), table, source)
-    warnings = as_warnings(plan.notices, after=warnings_for_models(dataset))
+        notices = check_scoring(plan, source)
+    warnings = as_warnings(notices, after=warnings_for_models(dataset))
     if plan.model.decision_rule == "class_costs" and request.threshold is None:
         warnings.append(CLASS_COSTS)
     return PlannedJob(

@@ -47,6 +47,13 @@ Sheet = Annotated[str | None, option("NAME", "A workbook's sheet, by name or num
 Delimiter = Annotated[str | None, option("CHAR", "The character between cells, or tab.")]
 Encoding = Annotated[str | None, option("NAME", "The text encoding, such as cp1252.")]
 HeaderRow = Annotated[int | None, option("LINE", "The line of the names; 0 for none.")]
+HeaderLines = Annotated[int | None, option("COUNT", "How many lines the header takes.")]
+Quotes = Annotated[
+    bool | None, typer.Option("--quotes/--no-quotes", help="Whether quotes enclose cells.")
+]
+KeepAllRows = Annotated[
+    bool | None, typer.Option("--keep-all-rows", help="Take blank rows and totals for rows too.")
+]
 Decimal = Annotated[str | None, option("MARK", "The decimal mark: a point or a comma.")]
 DayFirst = Annotated[
     bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")
@@ -56,7 +63,8 @@ Missing = Annotated[list[str] | None, option("A,B", "Spellings of a missing valu
 
 def reading_fields(context: typer.Context) -> dict[str, Any]:
     """The options above, which the command has declared under their fields' names."""
-    names = ("sheet", "delimiter", "encoding", "header_row", "decimal", "day_first")
+    names = ["sheet", "delimiter", "encoding", "header_row", "decimal", "day_first"]
+    names += ["header_lines", "quotes", "keep_all_rows"]
     fields = {name: context.params[name] for name in names}
     return fields | {"missing": listed(context.params["missing"])}
 

@@ -19,7 +19,8 @@ def predict(
     model: options.ModelName,
     file: options.TableFile,
     output: Annotated[
-        Path | None, option("FILE", "The CSV to write; by default stdout.", "--output", "-o")
+        Path | None,
+        option("FILE", "The CSV or xlsx to write; by default stdout.", "--output", "-o"),
     ] = None,
     keep: Annotated[
         list[str] | None, option("A,B", "The columns to copy. By default all, or none in JSON.")
@@ -35,6 +36,9 @@ def predict(
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = None,
     header_row: options.HeaderRow = None,
+    header_lines: options.HeaderLines = None,
+    quotes: options.Quotes = None,
+    keep_all_rows: options.KeepAllRows = None,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     missing: options.Missing = None,

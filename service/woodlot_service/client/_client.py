@@ -4,10 +4,11 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any, Self
 
 from woodlot_service.client._connection import Connection, route
-from woodlot_service.client._errors import JobError, RefusedError, UnreachableError
+from woodlot_service.client._errors import JobError, RefusedError, UnreachableError, UsageError
 from woodlot_service.client._output_files import check_csv_name, suffix_of, writing
 from woodlot_service.client._results import (
     Alias,
@@ -95,8 +96,13 @@ class Client:
     def predict_to_file(
         self, model_id: str, table: Table, path: FilePath, **options: Any
     ) -> list[Notice]:
-        """Write a table's columns, or those in `keep`, and its scores as CSV. Returns warnings."""
+        """Write a table's columns, or those in `keep`, and its scores as CSV. Returns warnings.
+
+        A path that ends in `.xlsx` gets a workbook, through a batch prediction.
+        """
         fields = {"model_id": model_id, "keep": ["*"]} | given(options)
+        if suffix_of(path) == ".xlsx":
+            return self._predict_to_workbook(table, path, fields)
         check_csv_name(path)
         with writing(path, scored_table=table) as draft, to_score(table, fields) as request:
             as_csv = request | {"headers": request["headers"] | {"Accept": "text/csv"}}
@@ -108,6 +114,21 @@ class Client:
             # That header has only the codes. The other messages come with a reply in JSON.
             again = self._server.ask(Predictions, "POST", "/predict", repeatable=True, **request)
             return again.warnings + about_labels
+
+    def _predict_to_workbook(
+        self, table: Table, path: FilePath, fields: dict[str, Any]
+    ) -> list[Notice]:
+        of_job = {name: fields.pop(name, None) for name in ("model_id", "keep", "threshold")}
+        if fields.pop("explain", False):
+            raise UsageError("a workbook has no explanations; end the file's name in .csv")
+        with writing(path, scored_table=table) as draft, ExitStack() as stored:
+            dataset = self.upload(table, **fields)
+            stored.callback(self.delete_dataset, dataset.id)
+            job = self.predict_batch(dataset_id=dataset.id, **given(of_job))
+            assert job.result_dataset_id is not None
+            stored.callback(self.delete_dataset, job.result_dataset_id)
+            self._download(route("datasets", job.result_dataset_id, "download"), "xlsx", draft)
+        return job.warnings
 
     def predict_batch(
         self, model_id: str, dataset_id: str, *, wait: bool = True, **fields: Any
@@ -191,8 +212,8 @@ class Client:
         return self._list(Page[Alias], "/aliases")
 
     def download_dataset(self, dataset_id: str, path: FilePath) -> None:
-        """Save a dataset as CSV, or as Parquet if the path ends in `.parquet`."""
-        file_format = "parquet" if suffix_of(path) == ".parquet" else "csv"
+        """Save a dataset as CSV, unless the path ends in `.parquet` or `.xlsx`."""
+        file_format = {".parquet": "parquet", ".xlsx": "xlsx"}.get(suffix_of(path), "csv")
         if file_format == "csv":
             check_csv_name(path)
         self._download(route("datasets", dataset_id, "download"), file_format, path)

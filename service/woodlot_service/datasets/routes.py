@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from woodlot.schema import json_rows
 from woodlot_service.database.tables import DatasetRecord
 from woodlot_service.datasets import store, uploads
-from woodlot_service.datasets.download import PARQUET_TYPE, Format, download_reply
+from woodlot_service.datasets.download import MEDIA_TYPES, Format, download_reply
 from woodlot_service.datasets.schemas import Dataset, DatasetOptions, DatasetPage, RowPage
 from woodlot_service.http import examples
 from woodlot_service.http.bodies import IncomingBody, query_items
@@ -45,9 +45,7 @@ async def upload_dataset(service: CurrentService, request: Request, response: Re
         fields = from_text(DatasetOptions, [*query_items(request), *body.fields])
         options = validate(DatasetOptions, fields)
         record = await service.run_heavy(
-            lambda: uploads.create_dataset(
-                service, uploads.read_upload(service.settings, body, options), options.name
-            )
+            lambda: uploads.create_dataset(service, body, options, options.name)
         )
     response.headers["Location"] = f"/datasets/{record.id}"
     return Dataset.model_validate(record)
@@ -80,10 +78,13 @@ def get_dataset_rows(
 @router.get(
     "/datasets/{id}/download",
     response_class=Response,
-    responses={200: {"content": {"text/csv": {}, PARQUET_TYPE: {}}}} | problems(404),
+    responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}} | problems(404),
 )
 def download_dataset(service: CurrentService, id: str, format: Format = "csv") -> Response:
-    """The typed table. In CSV, text that a spreadsheet would run gets a leading apostrophe."""
+    """The typed table. In CSV, text that a spreadsheet would run gets a leading apostrophe.
+
+    As CSV or xlsx, a scored table has the uploaded file's own cells.
+    """
     return download_reply(service, id, format)
 
 

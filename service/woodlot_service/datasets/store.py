@@ -1,9 +1,11 @@
 """Finds and deletes datasets, and reads and writes their files."""
 
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import replace
+from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
@@ -14,9 +16,10 @@ from woodlot.schema import (
     ReadOptions,
     StoredTable,
     Table,
-    read_file,
+    read_parts,
     write_parquet,
 )
+from woodlot.schema.parts import join_parts
 from woodlot.training import Dataset
 from woodlot.training.placement import check_loading_fits
 from woodlot.training.scoring import Source
@@ -29,9 +32,9 @@ from woodlot_service.jobs.store import refuse_if_in_use
 from woodlot_service.notices import WarningItem
 from woodlot_service.settings import MEGABYTE
 
-_TABLE_FILE = "table.parquet"
-_SOURCE_FILE = "source"
-_RAW_CELL_BYTES = 40  # In the file, and again as text in a table.
+TABLE_FILE = "table.parquet"
+SOURCE_FILE = "source"
+CELLS_FILE = "cells.parquet"
 
 
 def get_dataset(backend: Backend, dataset_id: str) -> DatasetRecord:
@@ -42,6 +45,10 @@ def get_dataset(backend: Backend, dataset_id: str) -> DatasetRecord:
     return record
 
 
+def count_cells(dataset: DatasetRecord) -> int:
+    return dataset.rows * len(dataset.columns)
+
+
 def warnings_for_models(dataset: DatasetRecord) -> list[WarningItem]:
     """What a dataset says of its columns is about its own typing, which a model ignores."""
     return [warning for warning in dataset.warnings if "column" not in warning]
@@ -49,19 +56,16 @@ def warnings_for_models(dataset: DatasetRecord) -> list[WarningItem]:
 
 @contextmanager
 def stored_table(backend: Backend, dataset_id: str) -> Iterator[StoredTable]:
-    with _expecting_file(backend, dataset_id, _TABLE_FILE):
-        yield StoredTable(*backend.storage.locate(dataset_folder(dataset_id), _TABLE_FILE))
+    with _expecting_file(backend, dataset_id, TABLE_FILE):
+        yield StoredTable(*backend.storage.locate(dataset_folder(dataset_id), TABLE_FILE))
 
 
 def load_table(backend: Backend, dataset_id: str) -> Table:
     with stored_table(backend, dataset_id) as table:
-        _check_fits(backend, table.n_rows * len(table.head.columns))
+        n_cells = table.n_rows * len(table.head.columns)
+        memory_bytes = backend.settings.job_memory_mb * MEGABYTE
+        check_loading_fits(n_cells, memory_bytes, "this job", "send the rows as smaller tables")
         return table.read()
-
-
-def _check_fits(backend: Backend, n_cells: int) -> None:
-    memory_bytes = backend.settings.job_memory_mb * MEGABYTE
-    check_loading_fits(n_cells, memory_bytes, "this job", "send the rows as smaller tables")
 
 
 def find_source(backend: Backend, dataset_id: str) -> Source | None:
@@ -69,26 +73,43 @@ def find_source(backend: Backend, dataset_id: str) -> Source | None:
     record = get_dataset(backend, dataset_id)
     if record.read_options is None:
         return None
-    options, n_cells = ReadOptions(**record.read_options), record.rows * len(record.columns)
+    options, reading = ReadOptions(**record.read_options), Reading.model_validate(record.reading)
 
-    def read() -> RawTable:
-        _check_fits(backend, n_cells)
+    def read() -> Iterator[RawTable]:
         with (
-            _expecting_file(backend, dataset_id, _SOURCE_FILE),
-            open_source(backend, dataset_id) as file,
+            _expecting_file(backend, dataset_id, SOURCE_FILE),
+            _local_source(backend, dataset_id) as file,
         ):
-            return read_file(file.read(), options)
+            for part in read_parts(file, reading.repeating(options)):
+                # An earlier release may have taken one more row for a total.
+                if part.first_row < record.rows:
+                    yield replace(part, cells=part.cells[: record.rows - part.first_row])
 
-    fits = n_cells * _RAW_CELL_BYTES < backend.settings.job_memory_mb * MEGABYTE / 2
-    reading = Reading.model_validate(record.reading)
-    # A batch prediction may need the cells twice: for its inputs and for its kept columns.
-    return Source(reading, options, cache(read) if fits else read, fits)
+    return Source(reading, options, read)
+
+
+@contextmanager
+def _local_source(backend: Backend, dataset_id: str) -> Iterator[Path | IO[bytes]]:
+    if path := backend.storage.local_path(dataset_folder(dataset_id), SOURCE_FILE):
+        yield path
+        return
+    with open_source(backend, dataset_id) as remote, tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(remote, copy, MEGABYTE)
+        copy.flush()
+        yield copy
 
 
 def load_dataset(backend: Backend, dataset_id: str) -> Dataset:
     """A table in the form in which a model is measured on it."""
     source, table = find_source(backend, dataset_id), load_table(backend, dataset_id)
-    return Dataset(table, source.read() if source else table)
+    return Dataset(table, join_parts(source.read()) if source else table)
+
+
+def find_own_cells(backend: Backend, dataset_id: str) -> StoredTable | None:
+    """The kept columns of a scored table, spelled as in the file that was scored."""
+    folder = dataset_folder(dataset_id)
+    has_them = CELLS_FILE in backend.storage.names_in(folder)
+    return StoredTable(*backend.storage.locate(folder, CELLS_FILE)) if has_them else None
 
 
 def delete_dataset(backend: Backend, dataset_id: str) -> None:
@@ -103,11 +124,16 @@ def delete_dataset(backend: Backend, dataset_id: str) -> None:
 
 
 def open_table(backend: Backend, dataset_id: str) -> pa.NativeFile:
-    return _open_file(backend, dataset_id, _TABLE_FILE)
+    return _open_file(backend, dataset_id, TABLE_FILE)
+
+
+def open_own_cells(backend: Backend, dataset_id: str) -> pa.NativeFile | None:
+    has_them = CELLS_FILE in backend.storage.names_in(dataset_folder(dataset_id))
+    return _open_file(backend, dataset_id, CELLS_FILE) if has_them else None
 
 
 def open_source(backend: Backend, dataset_id: str) -> pa.NativeFile:
-    return _open_file(backend, dataset_id, _SOURCE_FILE)
+    return _open_file(backend, dataset_id, SOURCE_FILE)
 
 
 def _open_file(backend: Backend, dataset_id: str, name: str) -> pa.NativeFile:
@@ -128,11 +154,16 @@ def _expecting_file(backend: Backend, dataset_id: str, name: str) -> Iterator[No
         raise ServiceError(404, "dataset_not_found", message) from error
 
 
-def write_source(backend: Backend, dataset_id: str, content: IO[bytes]) -> None:
-    with backend.storage.create(dataset_folder(dataset_id), _SOURCE_FILE) as sink:
-        shutil.copyfileobj(content, sink, MEGABYTE)
+def add_file(backend: Backend, dataset_id: str, name: str, content: Path | bytes) -> None:
+    if isinstance(content, Path):
+        backend.storage.add(dataset_folder(dataset_id), name, content)
+        return
+    with backend.storage.create(dataset_folder(dataset_id), name) as sink:
+        sink.write(content)
 
 
-def write_table(backend: Backend, dataset_id: str, parts: Iterable[Table]) -> None:
-    with backend.storage.create(dataset_folder(dataset_id), _TABLE_FILE) as sink:
+def write_table(
+    backend: Backend, dataset_id: str, parts: Iterable[Table], name: str = TABLE_FILE
+) -> None:
+    with backend.storage.create(dataset_folder(dataset_id), name) as sink:
         write_parquet(parts, sink)

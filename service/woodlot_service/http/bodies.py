@@ -26,6 +26,7 @@ from starlette.types import Message
 
 from woodlot.errors import InputError
 from woodlot.schema.readers.content import Content, open_content
+from woodlot.schema.readers.files import is_plain_text
 from woodlot.schema.readers.json_objects import check_structure
 from woodlot_service.http.fields import from_text, parse_json
 from woodlot_service.limits import RowLimit, parsing_limits
@@ -38,7 +39,7 @@ _REMEDIES = {
     "max_json_mb": "send the table as a file",
     "max_model_mb": "raise the setting",
 }
-_BUFFER_BYTES = _FIELD_BYTES = MEGABYTE
+_BUFFER_BYTES = _FIELD_BYTES = _SMALL_TEXT_BYTES = MEGABYTE
 _MOST_FIELDS = 256
 _OBJECT_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{")
 # In one JSON value, no brace opens straight after another has closed.
@@ -61,6 +62,16 @@ class Body:
     @property
     def size(self) -> int:
         return self.content.stat().st_size if isinstance(self.content, Path) else len(self.content)
+
+    @property
+    def is_small_text(self) -> bool:
+        """Whether it can do no harm, and is read sooner here than by another process."""
+        return self.size <= _SMALL_TEXT_BYTES and is_plain_text(self.mapped()[:16])
+
+    def check_has_table(self) -> None:
+        if self.size == 0:
+            where = "the form field 'file'" if self.is_form else "the body"
+            raise InputError("missing_data", f"{where} is empty or absent; send the table in it")
 
     def open(self) -> io.BufferedReader | io.BytesIO:
         return (

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -22,6 +23,7 @@ from woodlot_service.database.tables import (
     ModelRecord,
     new_id,
 )
+from woodlot_service.datasets.store import count_cells
 from woodlot_service.datasets.uploads import Upload, storing
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.bodies import Body
@@ -45,6 +47,8 @@ class Submission(Generic[Checked]):
     fields: dict[str, Any]
     """The request as JSON values, as it was sent."""
     body: Body
+    upload: Upload | None = None
+    """A table that came with the request, once it has been read. It is stored with the job."""
 
     def fields_of(self, part: type[BaseModel]) -> dict[str, Any]:
         return {name: value for name, value in self.fields.items() if name in part.model_fields}
@@ -61,8 +65,6 @@ class PlannedJob:
     positive_class: Label | None = None
     model_id: str | None = None
     validation_dataset_id: str | None = None
-    new_dataset: tuple[Upload, DatasetRecord] | None = None
-    """A table that came with the request, and is stored if the job is queued."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,11 @@ class JobKind(Generic[Checked]):
     """Names the fields that the worker gets. It plans again, with the same result."""
     read: Callable[[Settings, Body], Submission[Checked]]
     plan: Callable[[Backend, Submission[Checked]], PlannedJob]
-    """Checks a request against its table."""
+    """Checks a request against its table. For a large one it runs in a reader."""
+    receive: Callable[
+        [Backend, Submission[Checked]], AbstractContextManager[Submission[Checked]]
+    ] = lambda _, submission: nullcontext(submission)
+    """Reads the table that the request brings."""
 
 
 def read_fields(schema: type[Checked], settings: Settings, body: Body) -> Submission[Checked]:
@@ -94,7 +100,30 @@ def submit(backend: Backend, kind: JobKind[Checked], body: Body, key: str | None
     digest = None if key is None else _digest(kind.name, submission)
     if earlier := _find_repeated(backend, key, digest):
         return earlier
-    planned = kind.plan(backend, submission)
+    with kind.receive(backend, submission) as received:
+        planned = backend.work_on_table(_count_cells(backend, received), kind.plan, received)
+        return _queue(backend, kind, received, planned, key, digest)
+
+
+def _count_cells(backend: Backend, submission: Submission[Checked]) -> int:
+    request, upload = submission.request, submission.upload
+    ids = [
+        getattr(each, "dataset_id", None)
+        for each in (request, getattr(request, "validation", None))
+    ]
+    with backend.database.read() as session:
+        datasets = [find(session, DatasetRecord, each) for each in ids if each]
+    return sum(count_cells(each) for each in [upload and upload.record, *datasets] if each)
+
+
+def _queue(
+    backend: Backend,
+    kind: JobKind[Checked],
+    submission: Submission[Checked],
+    planned: PlannedJob,
+    key: str | None,
+    digest: str | None,
+) -> JobRecord:
     job = JobRecord(
         id=new_id(),
         kind=kind.name,
@@ -109,7 +138,7 @@ def submit(backend: Backend, kind: JobKind[Checked], body: Body, key: str | None
         request_digest=digest,
     )
     try:
-        _enqueue(backend, job, planned.new_dataset)
+        _enqueue(backend, job, submission.upload)
     except (IntegrityError, ServiceError):
         # A simultaneous request with the same key may have won, or taken the last place.
         if earlier := _find_repeated(backend, key, digest):
@@ -119,8 +148,8 @@ def submit(backend: Backend, kind: JobKind[Checked], body: Body, key: str | None
     return job
 
 
-def _enqueue(backend: Backend, job: JobRecord, new: tuple[Upload, DatasetRecord] | None) -> None:
-    with storing(backend, *new) if new else backend.database.write() as session:
+def _enqueue(backend: Backend, job: JobRecord, upload: Upload | None) -> None:
+    with storing(backend, upload) if upload else backend.database.write() as session:
         take_turns(session, b"enqueue")
         _refuse_if_full(session, backend.settings)
         session.add(job)

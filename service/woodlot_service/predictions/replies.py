@@ -13,7 +13,7 @@ from woodlot_service.predictions.scoring import Answer
 
 
 def as_json(granted: KeyScope, answer: Answer) -> Response:
-    (model_id, model), (_, notices, kept, row_numbers), scored, explanations = answer
+    (model_id, model), scored, notices, kept, row_numbers, explanations = answer
     reply: dict[str, Any] = {"model_id": model_id, "predictions": scored.predictions}
     if scored.probabilities is not None:
         reply |= {"classes": model.target.classes, "probabilities": scored.probabilities.tolist()}
@@ -37,7 +37,7 @@ def as_json(granted: KeyScope, answer: Answer) -> Response:
 
 
 def as_csv(answer: Answer) -> Response:
-    (_, model), (_, _, kept, row_numbers), scored, explanations = answer
+    (_, model), scored, _, kept, row_numbers, explanations = answer
     results = {
         name: cells if isinstance(cells, list) else cells.tolist()
         for name, cells in model.result_columns(scored).items()
@@ -58,7 +58,7 @@ def as_csv(answer: Answer) -> Response:
 
 def headers_of(answer: Answer) -> dict[str, str]:
     """For a reply whose body has no place for the model's id, decision rule or warnings."""
-    (model_id, model), codes = answer.served, [notice.code for notice in answer.rows.notices]
+    (model_id, model), codes = answer.served, [notice.code for notice in answer.notices]
     if model.decision_rule == "class_costs" and answer.scored.threshold is None:
         codes.append(CLASS_COSTS["code"])
     listed = ", ".join(dict.fromkeys(codes))

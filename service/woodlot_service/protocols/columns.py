@@ -3,7 +3,7 @@
 from typing import Any
 
 from woodlot.errors import InputError
-from woodlot_service.predictions.scoring import Rows
+from woodlot_service.predictions.encoding import Rows
 
 
 def rows_of(columns: dict[str, list[Any]]) -> Rows:

@@ -14,8 +14,9 @@ from woodlot.schema.names import require_distinct_names
 from woodlot_service.http.bodies import Body, read_json
 from woodlot_service.http.fields import suggest, validate
 from woodlot_service.limits import RowLimit
+from woodlot_service.predictions.encoding import Rows
 from woodlot_service.predictions.replies import headers_of
-from woodlot_service.predictions.scoring import Answer, Rows
+from woodlot_service.predictions.scoring import Answer
 from woodlot_service.protocols.columns import rows_of
 from woodlot_service.protocols.tensors import Datatype, Tensor, TensorMetadata, write_tensor
 from woodlot_service.settings import Settings

@@ -23,9 +23,10 @@ from woodlot_service.http.problems import MlflowError
 from woodlot_service.http.replies import json_reply
 from woodlot_service.http.state import CurrentService
 from woodlot_service.predictions import scoring
+from woodlot_service.predictions.encoding import Rows
 from woodlot_service.predictions.replies import headers_of
 from woodlot_service.predictions.schemas import PredictBody, PredictFile
-from woodlot_service.predictions.scoring import Answer, Rows
+from woodlot_service.predictions.scoring import Answer
 from woodlot_service.protocols.columns import rows_of
 from woodlot_service.settings import Settings
 
@@ -111,7 +112,8 @@ def _read(
     settings: Settings, model_id: str, body: Body
 ) -> tuple[PredictBody | PredictFile, InvocationParams]:
     if not body.opens_as_object():
-        return PredictFile(model_id=model_id), InvocationParams()
+        # The reply has no row numbers, so its callers match it by position.
+        return PredictFile(model_id=model_id, keep_all_rows=True), InvocationParams()
     sent = validate(InvocationRequest, read_json(body.mapped(), settings, allow_nan=True))
     params = sent.params or InvocationParams()
     fields = {"model_id": model_id, "rows": sent.rows(), "threshold": params.threshold}

@@ -61,7 +61,7 @@ class Tensor(TensorMetadata):
             raise self._refusal(f"has {len(binary)} bytes, which are not {self.n_rows} values")
         if len(cells) != self.n_rows:
             raise self._refusal(f"has the shape {self.shape}, but {len(cells)} values")
-        return cells
+        return _as_written(cells) if self.datatype == "FP32" else cells
 
     def _texts(self, binary: bytes) -> list[str]:
         texts, end = list[str](), 0
@@ -78,6 +78,18 @@ class Tensor(TensorMetadata):
 
     def _refusal(self, fault: str) -> InputError:
         return InputError("invalid_field", f"the input {self.name!r:.100} {fault}")
+
+
+def _as_written(cells: list[Any]) -> list[Any]:
+    """By its shortest spelling, a float32 of -99.9 is -99.9 again, and not -99.9000015."""
+    if not all(type(cell) is float for cell in cells):
+        return [_as_written([cell])[0] if type(cell) is float else cell for cell in cells]
+    with np.errstate(over="ignore"):
+        narrow = np.array(cells, np.float32)
+    written: list[Any] = np.where(
+        narrow == np.array(cells), narrow.astype(str).astype(float), cells
+    ).tolist()
+    return written
 
 
 def write_tensor(

@@ -1,11 +1,13 @@
 """The resampling job, as the worker's child runs it."""
 
+from functools import partial
+
 from woodlot.context import FitContext
 from woodlot.training.resample import ResamplingRequest, plan_resampling, resample_table
 from woodlot_service.backend import Backend, training_limits
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.results import stage_result, succeed_with
-from woodlot_service.datasets.store import load_table
+from woodlot_service.datasets.store import load_table, write_table
 from woodlot_service.jobs.queue import Success
 
 
@@ -17,4 +19,5 @@ def run_resampling(backend: Backend, job: JobRecord, context: FitContext) -> Suc
     )
     table = resample_table(plan, context)
     context.step(1, 2, "saving").report(0)
-    return succeed_with(job, stage_result(backend, job, [table]), table.notices)
+    dataset = stage_result(backend, job, partial(write_table, backend, parts=[table]))
+    return succeed_with(job, dataset, table.notices)

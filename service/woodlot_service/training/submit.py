@@ -1,19 +1,21 @@
 """Reads a training request, in any of its forms, and checks it against its table."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from pydantic_core import to_json
 
 from woodlot.errors import InputError
-from woodlot.schema import ReadOptions
-from woodlot.training import TrainingRequest, check_request, plan_training
-from woodlot.training.placement import check_streaming_fits, choose_hosts, plan_stored
+from woodlot.schema import ReadOptions, StoredTable
+from woodlot.training import TrainingRequest, check_request
+from woodlot.training.placement import plan_stored
 from woodlot.training.validation import DatasetValidation
 from woodlot_service.backend import Backend, training_limits
 from woodlot_service.datasets import store as datasets
-from woodlot_service.datasets.uploads import Upload, describe_upload, read_upload
+from woodlot_service.datasets.uploads import reading_upload
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import from_text, validate
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission
@@ -52,24 +54,40 @@ def _read_form(settings: Settings, body: Body) -> _Training:
     return Submission(request, fields, body)
 
 
-def _plan(backend: Backend, submission: _Training) -> PlannedJob:
+@contextmanager
+def _receive(backend: Backend, submission: _Training) -> Iterator[_Training]:
     request, body = submission.request, submission.body
+    name = body.filename or request.name
+    options = request if isinstance(request, TrainForm) else ReadOptions()
+    if isinstance(request, TrainBody):
+        if request.rows is None:
+            yield submission
+            return
+        _check_targets(request.rows, request.target)
+        body, request = Body(to_json(request.rows)), request.model_copy(update={"rows": None})
+    with reading_upload(backend, body, options, name) as upload:
+        yield Submission(request, submission.fields_of(TrainingRequest), Body(), upload)
+
+
+def _plan(backend: Backend, submission: _Training) -> PlannedJob:
+    request, upload = submission.request, submission.upload
     recipe = TrainingRequest.model_validate(submission.fields_of(TrainingRequest))
-    find_dataset = partial(datasets.load_dataset, backend)
-    limits, resources = training_limits(backend.settings), local_resources(backend)
-    if isinstance(request, TrainBody) and request.dataset_id is not None:
+    check = partial(
+        plan_stored,
+        recipe,
+        resources=local_resources(backend),
+        find_dataset=partial(datasets.load_dataset, backend),
+        limits=training_limits(backend.settings),
+        only_to_check=True,
+    )
+    if upload is not None:
+        dataset, plan = upload.record, check(StoredTable(upload.table_file))
+    else:
+        assert isinstance(request, TrainBody)
+        assert request.dataset_id is not None
         dataset = datasets.get_dataset(backend, request.dataset_id)
         with datasets.stored_table(backend, dataset.id) as table:
-            plan = plan_stored(recipe, table, resources, find_dataset, limits, only_to_check=True)
-        new_dataset = None
-    else:
-        upload = _read_upload(backend.settings, request, body)
-        hosts = choose_hosts(recipe, upload.table, upload.table.data.num_rows, resources, limits)
-        plan = plan_training(recipe, upload.table, find_dataset, limits, only_to_check=True)
-        if hosts is not None:
-            check_streaming_fits(plan, resources)
-        dataset = describe_upload(upload, body.filename or request.name)
-        new_dataset = upload, dataset
+            plan = check(table)
     warnings = as_warnings(plan.notices)
     validation_dataset_id = None
     if isinstance(plan.validation, DatasetValidation):
@@ -86,21 +104,17 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
         positive_class=plan.target.positive_class,
         warnings=warnings,
         validation_dataset_id=validation_dataset_id,
-        new_dataset=new_dataset,
     )
 
 
-def _read_upload(settings: Settings, request: TrainBody | TrainForm, body: Body) -> Upload:
-    if isinstance(request, TrainForm):
-        return read_upload(settings, body, request)
-    for number, row in enumerate(request.rows or [], 1):
-        if row.get(request.target) in (math.inf, -math.inf):  # What a JSON 1e999 is read as.
+def _check_targets(rows: list[dict[str, Any]], target: str) -> None:
+    for number, row in enumerate(rows, 1):
+        if row.get(target) in (math.inf, -math.inf):  # What a JSON 1e999 is read as.
             raise InputError(
                 "invalid_target",
-                f"row {number}, column {request.target!r}: the number is too large to hold; "
+                f"row {number}, column {target!r}: the number is too large to hold; "
                 "correct it, or send null to leave the row out",
             )
-    return read_upload(settings, Body(to_json(request.rows)), ReadOptions())
 
 
-TRAINING = JobKind("train", TrainingRequest, _read, _plan)
+TRAINING = JobKind("train", TrainingRequest, _read, _plan, _receive)

@@ -1,5 +1,7 @@
 """A table's page, where it is looked over and a model is asked for, and its files."""
 
+from typing import Literal
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
@@ -45,5 +47,10 @@ def download_source(service: CurrentService, id: str) -> Response:
 
 
 @router.get("/ui/datasets/{id}/spreadsheet")
-def download_spreadsheet(service: CurrentService, id: str, semicolons: bool = False) -> Response:
-    return spreadsheet_reply(service, id, semicolons=semicolons)
+def download_spreadsheet(
+    service: CurrentService,
+    id: str,
+    format: Literal["csv", "xlsx"] = "csv",
+    semicolons: bool = False,
+) -> Response:
+    return spreadsheet_reply(service, id, format, semicolons=semicolons)

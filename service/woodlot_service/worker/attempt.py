@@ -5,10 +5,10 @@ import time
 
 from sqlalchemy.exc import OperationalError
 
+from woodlot_service.children import Child
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.jobs.queue import Failure, Progress, Queue
 from woodlot_service.settings import MEGABYTE, Settings
-from woodlot_service.worker.child import Child
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.process import BaseProcess
 
+from woodlot_service.children import SPAWN
 from woodlot_service.settings import Settings
-from woodlot_service.worker.child import SPAWN
 from woodlot_service.worker.supervisor import run_worker
 
 log = logging.getLogger(__name__)

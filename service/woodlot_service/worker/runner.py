@@ -1,4 +1,7 @@
-"""Runs jobs inside the child process."""
+"""Runs jobs inside the worker's child process, which stays warm between them.
+
+It never changes a job's state: it sends progress and a result to the worker.
+"""
 
 import contextlib
 import logging
@@ -16,6 +19,7 @@ from woodlot.memory import release_unused_memory
 from woodlot.training import warm_up
 from woodlot_service.backend import Backend
 from woodlot_service.batch_predictions.job import run_batch
+from woodlot_service.children import Ready
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.disk import DISK_FULL, is_disk_full
 from woodlot_service.errors import ServiceError
@@ -25,7 +29,6 @@ from woodlot_service.logs import log_context
 from woodlot_service.resampling.job import run_resampling
 from woodlot_service.settings import Settings
 from woodlot_service.training.job import run_training
-from woodlot_service.worker.child import Message, Ready
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +43,7 @@ _PROGRESS_SECONDS = 0.05
 _SLOW_START_SECONDS = 2
 
 
-def run_jobs(settings: Settings, pipe: "Connection[Message, JobRecord]") -> None:
+def run_jobs(settings: Settings, pipe: "Connection[Ready | Progress | Outcome, JobRecord]") -> None:
     backend = Backend(settings)
     _load_kernels()
     with contextlib.suppress(EOFError, ConnectionError):  # The worker has gone.
@@ -88,7 +91,7 @@ def _run(backend: Backend, job: JobRecord, context: FitContext) -> Outcome:
 class _ProgressSender:
     """Passes on each new stage, and otherwise a few of the many reports from the fit's threads."""
 
-    def __init__(self, pipe: "Connection[Message, JobRecord]") -> None:
+    def __init__(self, pipe: "Connection[Ready | Progress | Outcome, JobRecord]") -> None:
         self._pipe = pipe
         self._lock = threading.Lock()
         self._sent = Progress(0.0, "")

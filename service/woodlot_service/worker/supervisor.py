@@ -8,6 +8,7 @@ from contextvars import copy_context
 
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
+from woodlot_service.children import Child, ChildDiedError, when_parent_ends
 from woodlot_service.database.blobs import sweep_blobs
 from woodlot_service.database.engine import Database
 from woodlot_service.database.tables import JobRecord
@@ -17,7 +18,6 @@ from woodlot_service.logs import configure_logging, log_context
 from woodlot_service.settings import Settings
 from woodlot_service.storage import Storage
 from woodlot_service.worker.attempt import Attempt
-from woodlot_service.worker.child import Child, ChildDiedError, when_parent_ends
 from woodlot_service.worker.pulse import Pulse
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Worker:
 
     def run(self) -> None:
         while not self._stopping:
-            child = Child(self._settings)
+            child = Child("woodlot_service.worker.runner:run_jobs", self._settings)
             try:
                 self._keep_busy(child)
                 continue
@@ -114,7 +114,7 @@ class Worker:
         attempt = Attempt(job, self._queue, self._settings)
         outcome: Outcome | None = None
         try:
-            child.start_job(job)
+            child.send(job)
             while not self._stopping:
                 message = child.receive(_CHECK_SECONDS)
                 if isinstance(message, Outcome):

@@ -1,16 +1,15 @@
 """Arrow's many types as the few that the parser reads, with the values that CSV would show."""
 
-import json
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.errors import InputError, Notice
-from woodlot.schema.cells import MIXED, cell_text
+from woodlot.schema.cells import as_mixed
 from woodlot.schema.conversion import STORAGE_TYPES
+from woodlot.schema.units import duration_notice
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TICKS_A_DAY = {pa.date32(): 1, pa.date64(): 86_400_000}
@@ -21,7 +20,7 @@ _FIRST_AND_LAST_SECOND = [
 
 def plain_column(field: pa.Field, cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, list[Notice]]:
     try:
-        plain = _plain(cells)
+        plain = plain_cells(cells)
     except (pa.ArrowException, OverflowError, ValueError, KeyError) as error:
         raise InputError(
             "unsupported_type",
@@ -41,25 +40,23 @@ def plain_column(field: pa.Field, cells: pa.ChunkedArray) -> tuple[pa.ChunkedArr
     return plain, [Notice("stored_values", message, field.name)]
 
 
-def duration_notice(name: str) -> Notice:
-    return Notice("duration", f"column {name!r} holds durations, which were read as seconds", name)
-
-
-def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def plain_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     kind, types = cells.type, pa.types
     if kind == pa.uuid():
         return _as_texts([cell and str(cell) for cell in cells.to_pylist()])
     if kind == pa.bool8():
         return cells.cast(pa.int8()).cast(pa.bool_())
     if isinstance(kind, pa.BaseExtensionType):
-        return _plain(cells.cast(kind.storage_type))
+        return plain_cells(cells.cast(kind.storage_type))
     if types.is_dictionary(kind):
-        parts = [_plain(pa.chunked_array([c.dictionary])).take(c.indices) for c in cells.chunks]
+        parts = [
+            plain_cells(pa.chunked_array([c.dictionary])).take(c.indices) for c in cells.chunks
+        ]
         if len({part.type for part in parts}) == 1:
             return pa.chunked_array([c for part in parts for c in part.chunks], parts[0].type)
-        return _plain(cells.cast(kind.value_type))
+        return plain_cells(cells.cast(kind.value_type))
     if types.is_run_end_encoded(kind):
-        return _plain(pc.run_end_decode(cells))
+        return plain_cells(pc.run_end_decode(cells))
     if types.is_boolean(kind) or types.is_integer(kind) or types.is_float64(kind):
         return cells
     if types.is_floating(kind):
@@ -70,8 +67,7 @@ def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if types.is_temporal(kind) and not types.is_interval(kind):
         return _temporal(cells)
     if types.is_nested(kind) or types.is_interval(kind):
-        texts = [cell if cell is None else _json(cell) for cell in cells.to_pylist()]
-        return _as_texts(texts).cast(MIXED)
+        return pa.chunked_array([as_mixed(cells.to_pylist())])
     try:
         return cells.cast(pa.string())
     except pa.ArrowInvalid:  # bytes that are not text
@@ -80,10 +76,6 @@ def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _as_texts(texts: list[str | None]) -> pa.ChunkedArray:
     return pa.chunked_array([texts], pa.string())
-
-
-def _json(cell: Any) -> str:
-    return json.dumps(cell, ensure_ascii=False, default=cell_text)
 
 
 def _decimals(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -109,5 +101,4 @@ def _temporal(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     first, last = _FIRST_AND_LAST_SECOND
     if pc.any(pc.or_(pc.less(seconds, first), pc.greater(seconds, last))).as_py():
         raise ValueError("a date lies outside the years 1 to 9999")
-    # Arrow holds a moment with a zone in UTC, so dropping the zone converts it.
-    return cells.cast(pa.date32() if is_date else STORAGE_TYPES["datetime"], safe=False)
+    return cells.cast(pa.date32() if is_date else pa.timestamp("us", kind.tz), safe=False)

@@ -2,45 +2,64 @@
 
 import codecs
 import gzip
-import math
 import mmap
 import os
 import re
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, TypeAlias
+from zipfile import BadZipFile, ZipFile
 
-import charset_normalizer
+import chardet
 import pyarrow as pa
 
 from woodlot.errors import InputError
+from woodlot.schema.cells import quote_some
 from woodlot.schema.readers.limits import Limits
 
 Content: TypeAlias = bytes | mmap.mmap
 
-# With all of its encodings on offer, the detector misreads many short Western files.
+# With all of its encodings on offer, the detector misreads many short files.
 _ENCODINGS = [
-    "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251", "cp932", "gb18030", "cp949",
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
+    "cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949",
 ]  # fmt: skip
+_NAMED_AS_UTF8 = (None, "ascii", "utf-8-sig")
 _BLOCK_BYTES = 2**20
 # At an even offset, none of these bytes continues a character in any of those encodings.
 _TO_A_BREAK = re.compile(rb"(?s)(?:..){0,65536}?(?=[\0\r ,]|(?<!\r)\n)|")
+LINE_END = re.compile(rb"\r\n?|\n")
+_DOCUMENTATION = re.compile(r"(?i)readme|licen[cs]e|.*\.(md|pdf|docx?|names)$")
 
 
-def open_content(source: Path | bytes) -> Content:
-    if isinstance(source, bytes):
-        return source
+def open_content(source: Path | bytes | IO[bytes]) -> Content:
+    if not isinstance(source, Path):
+        return source if isinstance(source, bytes) else _mapped(source)
     with source.open("rb") as file:
         return _mapped(file)
 
 
 def unsupported_format(description: str) -> InputError:
-    formats = "CSV, xlsx, Parquet, Arrow or JSON rows, plain or gzipped"
+    formats = "CSV, a workbook, Parquet, Arrow or JSON rows, plain, gzipped or alone in a zip"
     return InputError("unsupported_format", f"the file is {description}; send {formats}")
+
+
+@contextmanager
+def refusing_damage(kind: str, *errors: type[Exception]) -> Iterator[None]:
+    errors += (BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
+    try:
+        yield
+    except InputError:
+        raise
+    except errors as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        message = f"the {kind} is damaged or cut short ({cause}); send it again"
+        raise InputError("unreadable_file", message) from None
 
 
 def _mapped(file: IO[bytes]) -> Content:
@@ -48,7 +67,7 @@ def _mapped(file: IO[bytes]) -> Content:
     return b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def _spooled(parts: Iterable[bytes], limits: Limits) -> Content:
+def spooled(parts: Iterable[bytes], limits: Limits) -> Content:
     with tempfile.TemporaryFile() as file:
         for part in parts:
             limits.check_size(file.tell() + len(part))
@@ -57,36 +76,64 @@ def _spooled(parts: Iterable[bytes], limits: Limits) -> Content:
         return _mapped(file)
 
 
-def blocks(data: Content) -> Iterator[bytes]:
-    """The bytes in pieces of about a megabyte, cut between characters."""
+def blocks(data: Content, end: re.Pattern[bytes] = _TO_A_BREAK) -> Iterator[bytes]:
+    """The bytes in pieces of about a megabyte, cut between characters, or after an `end`."""
     start = 0
     while start < len(data):
-        cut = _TO_A_BREAK.match(data, start + _BLOCK_BYTES)
-        assert cut is not None
-        yield data[start : cut.end()]
-        start = cut.end()
+        stop = found.end() if (found := end.search(data, start + _BLOCK_BYTES)) else len(data)
+        yield data[start:stop]
+        start = stop
         release(data)
 
 
+def _unpacked(stream: IO[bytes] | gzip.GzipFile, data: Content) -> Iterator[bytes]:
+    with stream:
+        for block in iter(partial(stream.read, _BLOCK_BYTES), b""):
+            yield block
+            release(data)
+
+
 def gunzip(data: Content, limits: Limits) -> Content:
-    try:
-        with gzip.GzipFile(fileobj=pa.BufferReader(data)) as stream:
-            return _spooled(iter(partial(stream.read, _BLOCK_BYTES), b""), limits)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(
-            "unreadable_file", f"the gzip file is damaged or cut short ({error}); send it again"
-        ) from None
+    with refusing_damage("gzip file"):
+        return spooled(_unpacked(gzip.GzipFile(fileobj=pa.BufferReader(data)), data), limits)
+
+
+def zip_members(data: Content, limits: Limits) -> list[str]:
+    with _opened_zip(data) as archive:
+        limits.check_size(sum(member.file_size for member in archive.infolist()))
+        return archive.namelist()
+
+
+def unzip(data: Content, limits: Limits) -> Content:
+    """The one file of an archive, apart from a read-me and what the system adds."""
+    names = [
+        name
+        for name in zip_members(data, limits)
+        if not name.endswith("/") and not re.search(r"(^|/)(\.|__MACOSX/)", name)
+    ]
+    tables = [name for name in names if not _DOCUMENTATION.match(PurePosixPath(name).name)]
+    if len(tables) != 1:
+        raise unsupported_format(f"a zip archive of {quote_some(names) or 'no files'}")
+    with _opened_zip(data) as archive:
+        if archive.getinfo(tables[0]).flag_bits & 1:
+            raise unsupported_format("a zip archive with a password")
+        return spooled(_unpacked(archive.open(tables[0]), data), limits)
+
+
+@contextmanager
+def _opened_zip(data: Content) -> Iterator[ZipFile]:
+    damage = refusing_damage("zip file or workbook", ValueError, RuntimeError)
+    with damage, ZipFile(pa.BufferReader(data)) as archive:
+        yield archive
 
 
 def find_encoding(data: Content) -> str:
     """Judged by the first block that is not ASCII, since the encodings agree on the others."""
     sample = next((block for block in blocks(data) if not block.isascii()), data[:1024])
-    # The library's own ranking takes one in six short UTF-8 files with a rare sign or an emoji
-    # for a legacy code page. So it is asked for every encoding that fits, and UTF-8 comes first.
-    matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    return min((match.encoding for match in matches), key="utf_8".__ne__, default="utf_8")
+    found = chardet.detect(
+        sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
+    )["encoding"]
+    return "utf-8" if found in _NAMED_AS_UTF8 else str(found)
 
 
 def as_utf8(data: Content, encoding: str, limits: Limits) -> Content:
@@ -98,7 +145,7 @@ def as_utf8(data: Content, encoding: str, limits: Limits) -> Content:
             for _ in texts:
                 pass
             return data
-        return _spooled(map(str.encode, chain([first.removeprefix("\ufeff")], texts)), limits)
+        return spooled(map(str.encode, chain([first.removeprefix("\ufeff")], texts)), limits)
     except UnicodeError as error:
         raise InputError(
             "unreadable_file",
@@ -126,5 +173,5 @@ def count_line_ends(text: bytes) -> int:
 
 def release(data: Content) -> None:
     """Give back the pages that have been read. They return from disk if they are read again."""
-    if isinstance(data, mmap.mmap):
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
         data.madvise(mmap.MADV_DONTNEED)

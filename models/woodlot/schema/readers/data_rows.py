@@ -1,106 +1,185 @@
-"""Which lines under a header are rows. Whatever is left out gets a notice."""
+"""Which columns and lines under a header are data. Whatever is left out gets a notice."""
 
-import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Integers
+from woodlot.arrays import Bools, Integers
 from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import cell_texts, counted, is_among, quote_some, top_texts
 from woodlot.schema.columns import MISSING_AMONG_VALUES
-from woodlot.schema.numerals import UNIT, is_number
-from woodlot.schema.options import Reading
+from woodlot.schema.numerals import is_number
 from woodlot.schema.readers import layout
+from woodlot.schema.readers.layout import UNIT_CELL
 from woodlot.schema.readers.records import Record
 from woodlot.schema.readers.totals import judge_last_row, stray_total_notices
 from woodlot.schema.tables import RawTable
 
 _DASHES = [mark * length for mark in "-=_\u2013\u2014" for length in range(1, 41)]
-_ONE_UNIT = (
-    r"(?:[kMGmcdnuµμ]?(?:g|m|s|[lL]|Hz|Pa|W|Wh|V|A|J|N|B|mol|bar|cal|t)|°\s?[CF]?|deg\s?[CF]?|[CFK]"
-    r"|h|hrs?|hours?|min|minutes?|sec|seconds?|d|days?|weeks?|months?|y|yrs?|years?|lbs?|oz|in|ft"
-    rf"|mi|mph|kph|rpm|ppm|ppb|psi|hPa|mmHg|bpm|dB|ha|pcs|units?|count|percent|{UNIT.pattern})"
-    r"(?:\^?[23]|[²³])?"
-)
-_UNIT_CELL = re.compile(rf"\([^()]+\)|\[[^\[\]]+\]|{_ONE_UNIT}(?:[/·* ]{_ONE_UNIT})*")
+_PADDING = " ,;"
+"""A spreadsheet that saves a file with another delimiter pads its lines with its own."""
 _ROWS_UNDER_UNITS = 20
+_MOST_LISTED = 10
+_SUMMARY_ROWS = 4
 
 
-def table_of_rows(
-    grid: Sequence[pa.ChunkedArray], header: Record | None, footer: list[Record], reading: Reading
-) -> RawTable:
-    """The columns under a header, without the lines that hold no data."""
-    table, notices = layout.name_columns(grid, header)
-    numbers = None
-    if table.num_columns > 1 and table.num_rows:  # in a lone column, a blank is a missing value
-        left_out, found = _non_rows(table)
-        if len(left_out):
-            is_kept = np.ones(table.num_rows, bool)
-            is_kept[left_out] = False
-            table, numbers = table.filter(is_kept), np.flatnonzero(is_kept) + 1
-        is_total, about_total = judge_last_row(table)
-        notices += found + stray_total_notices(table) + about_total
-        table = table[:-1] if is_total else table
-    if table.num_rows == 0:
+class Grid(NamedTuple):
+    """Consecutive lines under a header, with every column."""
+
+    columns: list[pa.ChunkedArray]
+    notices: list[Notice]
+
+
+def data_parts(
+    read_grids: Callable[[], Iterator[Grid]],
+    header: Record | None,
+    footer: list[Record],
+    about: RawTable,
+) -> Iterator[RawTable]:
+    """The parts of a table. `about` has their reading and options, and the first notices."""
+    keeps_all = bool(about.options.keep_all_rows)
+    rows = _DataRows(header, keeps_all=keeps_all)
+    notices, held, is_first = list(about.notices), None, True
+    for table, numbers in rows.of(read_grids()):
+        if held is not None:  # Only the last part may end in a total.
+            strays = [] if keeps_all else stray_total_notices(held.cells, [0] * is_first)
+            yield replace(held, notices=notices + strays)
+            notices, is_first = [], False
+        held = replace(about, cells=table, row_numbers=numbers)
+    if held is None:
         raise InputError("empty_table", "the file has a header but no rows; send at least one")
+    table, notices = held.cells, notices + rows.notices()
+    if table.num_columns > 1 and not keeps_all:
+        again = (
+            None
+            if is_first
+            else lambda: (t for t, _ in _DataRows(header, keeps_all=False).of(read_grids()))
+        )
+        is_total, about_total = judge_last_row(table, again)
+        places = [*[0] * is_first, *range(1, table.num_rows - 1)[-_SUMMARY_ROWS:]]
+        notices += stray_total_notices(table, places) + about_total
+        table = table[:-1] if is_total else table
     notices += layout.skipped_lines("footer", "below the table", footer, "a row needs every cell")
-    has_moved = numbers is not None and numbers[table.num_rows - 1] != table.num_rows
-    moved = numbers[: table.num_rows] if numbers is not None and has_moved else None
-    return RawTable(table, reading, notices, row_numbers=moved)
+    numbers = None if held.row_numbers is None else held.row_numbers[: table.num_rows]
+    yield replace(held, cells=table, notices=notices, row_numbers=numbers)
 
 
-def _non_rows(table: pa.Table) -> tuple[Integers, list[Notice]]:
+class _DataRows:
+    def __init__(self, header: Record | None, *, keeps_all: bool) -> None:
+        self._header, self._keeps_all = header, keeps_all
+        self._notices: list[Notice] = []
+        self._left_out: dict[tuple[str, str], tuple[int, list[int]]] = {}
+        """For each kind of line, how many there were and the first of them."""
+        self._kept: dict[int, str] | None = None
+
+    def of(self, grids: Iterator[Grid]) -> Iterator[tuple[pa.Table, Integers | None]]:
+        """Each grid's rows, and their numbers if lines before them were left out."""
+        n_lines = n_rows = 0
+        for columns, notices in grids:
+            self._notices += notices
+            table, numbers = self._named(columns), np.arange(len(columns[0])) + n_lines + 1
+            # In a lone column, a blank is a missing value.
+            if table.num_columns > 1 and table.num_rows and not self._keeps_all:
+                is_kept = self._which_are_rows(table, n_lines)
+                if not is_kept.all():
+                    table, numbers = table.filter(is_kept), numbers[is_kept]
+            n_lines, n_rows = n_lines + len(columns[0]), n_rows + table.num_rows
+            if table.num_rows:
+                yield table, numbers if numbers[-1] != n_rows else None
+
+    def notices(self) -> list[Notice]:
+        found = []
+        for (code, what), (count, rows) in self._left_out.items():
+            listed = quote_some(rows, _MOST_LISTED)
+            listed += f" and {count - len(rows):,} more" if count > len(rows) else ""
+            found.append(Notice(code, f"left out {counted(count, 'row')} {what}: row {listed}"))
+        return self._notices + found
+
+    def _named(self, columns: list[pa.ChunkedArray]) -> pa.Table:
+        """The grid under its names, without the columns that have no name and no values."""
+        if self._kept is None:
+            self._kept = self._choose_columns(columns)
+        for position, cells in enumerate(columns):
+            if position not in self._kept and _has_values(cells):
+                raise InputError(
+                    "ragged_row",
+                    f"column {position + 1} has no name, and values only far down the file; "
+                    "name it in the header, or remove it",
+                )
+        return pa.table({name: columns[position] for position, name in self._kept.items()})
+
+    def _choose_columns(self, columns: list[pa.ChunkedArray]) -> dict[int, str]:
+        header, kept = self._header, dict[str, int]()
+        for position, name in enumerate(layout.column_names(header, len(columns))):
+            if not (header and header.cells[position].strip(_PADDING).strip()):
+                if not _has_values(columns[position]) and (
+                    header or position in (0, len(columns) - 1)
+                ):
+                    continue
+                if header:
+                    message = (
+                        f"column {position + 1} has no name in the header, so it is called {name!r}"
+                    )
+                    self._notices.append(Notice("unnamed_column", message, name))
+            if name in kept and header:
+                raise InputError(
+                    "duplicate_column",
+                    f"line {header.line} names both column {kept[name] + 1} and column "
+                    f"{position + 1} {name!r}; rename one, or set `header_row` to the header's "
+                    "line, or to 0 if the file has none",
+                )
+            kept[name] = position
+        return {position: name for name, position in kept.items()}
+
+    def _which_are_rows(self, table: pa.Table, n_lines: int) -> Bools:
+        is_kept, units = np.ones(table.num_rows, bool), [] if n_lines else _units(table)
+        kinds = {("units_row", f"of units, {quote_some(units)}"): np.arange(1 if units else 0)}
+        for kind, rows in (kinds | _non_rows(table)).items():
+            if len(rows):
+                count, first = self._left_out.get(kind, (0, []))
+                first += (rows[: _MOST_LISTED - len(first)] + n_lines + 1).tolist()
+                self._left_out[kind], is_kept[rows] = (count + len(rows), first), False
+        return is_kept
+
+
+def _has_values(cells: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.not_equal(pc.ascii_trim(cell_texts(cells), _PADDING), "")).as_py())
+
+
+def _non_rows(table: pa.Table) -> dict[tuple[str, str], Integers]:
     names = table.column_names
     # Files that are joined end to end keep their byte-order marks.
     headings = [[name, f"\ufeff{name}", f'\ufeff"{name}"'] for name in names]
     suspects = _rows_of(table, [["", *_DASHES, *heading] for heading in headings])
-    shortlist = _only(table, suspects) if len(suspects) else table[:0]
+    if not len(suspects):
+        return {}
+    shortlist = table.take(suspects)
     blank = suspects[_rows_of(shortlist, [[""]] * len(names))]
     dashed = np.setdiff1d(suspects[_rows_of(shortlist, [["", *_DASHES]] * len(names))], blank)
     if len(dashed) and any(pc.any(pc.equal(cell_texts(c), "+")).as_py() for c in table.columns):
         dashed = dashed[:0]  # beside +, a dash is a value
-    repeats = suspects[_rows_of(shortlist, headings)]
-    units = _units(table)
-    kinds = (
-        ("units_row", f"of units, {quote_some(units)}", np.arange(1 if units else 0)),
-        ("blank_rows", "with only empty cells", blank),
-        ("dashed_rows", "with only dashes", dashed),
-        ("repeated_header", "repeating the header", repeats),
-    )
-    notices = [
-        Notice(code, f"left out {counted(len(rows), 'row')} {what}: row {_listed(rows)}")
-        for code, what, rows in kinds
-        if len(rows)
-    ]
-    return np.concatenate([rows for _, _, rows in kinds]), notices
-
-
-def _listed(rows: Integers) -> str:
-    return quote_some((rows + 1).tolist(), 10)
+    return {
+        ("blank_rows", "with only empty cells"): blank,
+        ("dashed_rows", "with only dashes"): dashed,
+        ("repeated_header", "repeating the header"): suspects[_rows_of(shortlist, headings)],
+    }
 
 
 def _rows_of(table: pa.Table, spellings: Sequence[Sequence[str]]) -> Integers:
     """The rows in which each cell has one of its column's spellings."""
     rows = None
     for cells, allowed in zip(table.columns, spellings, strict=True):
-        texts = cell_texts(cells if rows is None else _only(cells, rows))
+        texts = cell_texts(cells if rows is None else cells.take(rows))
         found = np.flatnonzero(is_among(texts, allowed))
         rows = found if rows is None else rows[found]
         if not len(rows):
             break
     assert rows is not None
     return rows
-
-
-def _only(cells: Any, rows: Integers) -> Any:
-    """Ascending rows of a table or a column. `take` would join its chunks, and fail past 2 GB."""
-    is_wanted = np.zeros(len(cells), bool)
-    is_wanted[rows] = True
-    return cells.filter(is_wanted)
 
 
 def _units(table: pa.Table) -> list[str]:
@@ -114,8 +193,8 @@ def _units(table: pa.Table) -> list[str]:
         is_above_numbers = bool(values) and all(map(is_number, values))
         if is_number(first) or first in below:
             return []
-        if is_above_numbers and _UNIT_CELL.fullmatch(first):
+        if is_above_numbers and UNIT_CELL.fullmatch(first):
             units.append(first)
-        elif not _UNIT_CELL.fullmatch(first):
+        elif not UNIT_CELL.fullmatch(first):
             has_words = True
     return units if len(units) > has_words else []

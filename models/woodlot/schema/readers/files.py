@@ -2,36 +2,39 @@
 
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO, Literal
 
-from woodlot.errors import Notice
+from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import quote
-from woodlot.schema.options import ReadOptions
+from woodlot.schema.conventions import SAMPLE_ROWS
+from woodlot.schema.options import Reading, ReadOptions
+from woodlot.schema.parts import join_parts
 from woodlot.schema.readers import content
 from woodlot.schema.readers.columnar import read_arrow_file, read_parquet_file
 from woodlot.schema.readers.content import Content, unsupported_format
 from woodlot.schema.readers.delimited import read_delimited
 from woodlot.schema.readers.json_objects import read_json
 from woodlot.schema.readers.limits import NO_LIMITS, Limits
-from woodlot.schema.readers.workbooks import read_workbook
+from woodlot.schema.readers.workbooks import read_workbook, workbook_format
 from woodlot.schema.tables import RawTable
 
-_GZIP_MAGIC = b"\x1f\x8b"
-_BINARY_READERS: dict[bytes, Callable[[Content, ReadOptions, Limits], RawTable]] = {
-    rb"PK\x03\x04": read_workbook,
+_GZIP_MAGIC, _ZIP_MAGIC = rb"\x1f\x8b", rb"PK\x03\x04"
+_BINARY_READERS: dict[bytes, Callable[[Content, ReadOptions, Limits], Iterator[RawTable]]] = {
+    _ZIP_MAGIC: read_workbook,
+    rb"\xd0\xcf\x11\xe0": read_workbook,
     rb"PAR1[\0-\x08\x0e-\x1f]": read_parquet_file,
     rb"ARROW1\0|\xff\xff\xff\xff": read_arrow_file,
 }
 _UNSUPPORTED = {
-    rb"\xd0\xcf\x11\xe0": "an Excel 97-2003 workbook, or one with a password",
     rb"FEA1\0": "in version 1 of the Feather format",
     rb"%PDF-": "a PDF document",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|(?s:RIFF....WEBP)": "an image",
     rb"SQLite format 3\0": "an SQLite database",
     rb"(?s).{257}ustar[\0 ][0 ][0\0]": "a tar archive",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x1f\x8b|7z\xbc\xaf|Rar!\x1a": (
-        "compressed in a way other than one gzip"
+        "compressed in a way other than one gzip or zip"
     ),
     rb"(?i)\s*<(\?xml|!doctype|html|table)": "an HTML or XML document",
 }
@@ -42,36 +45,70 @@ _ACCENTED_WORD = re.compile(rb"\w{0,20}[\x80-\xff][\w\x80-\xff]{0,40}")
 
 
 def read_file(source: Path | bytes, options: ReadOptions, limits: Limits = NO_LIMITS) -> RawTable:
-    """Read CSV, JSON rows, an xlsx workbook, Parquet or Arrow, plain or gzipped."""
-    data = content.open_content(source)
-    limits.check_size(len(data))
-    is_gzipped = data[:2] == _GZIP_MAGIC
-    if is_gzipped:
-        data = content.gunzip(data, limits)
+    """The whole of a file that is known to fit in memory."""
+    return join_parts(read_parts(source, options, limits))
+
+
+def read_parts(
+    source: Path | bytes | IO[bytes], options: ReadOptions, limits: Limits = NO_LIMITS
+) -> Iterator[RawTable]:
+    """Read CSV, JSON rows, a workbook, Parquet or Arrow, a few megabytes of rows at a time."""
+    data, compression = _unpack(content.open_content(source), limits)
     for magic, description in _UNSUPPORTED.items():
         if re.match(magic, data):
             raise unsupported_format(description)
     readers = (reader for magic, reader in _BINARY_READERS.items() if re.match(magic, data))
-    raw = next(readers, _read_text)(data, options, limits)
-    limits.check_table(raw.cells)
-    raw.reading.compression = "gzip" if is_gzipped else None
-    raw.options = options
-    for name in ("sheet", "delimiter", "encoding", "header_row"):
-        if getattr(options, name) is not None and getattr(raw.reading, name) is None:
-            message = f"`{name}` was not needed for this {raw.reading.format} file"
-            raw.notices.append(Notice("parameter_unused", message))
-    return raw
+    n_rows, top = 0, None
+    for part in next(readers, _read_text)(data, options, limits):
+        part.reading.compression = compression
+        part.options, part.first_row, part.top = options, n_rows, top
+        limits.check_part(part.cells, n_rows)
+        if top is None:
+            top = part.cells[:SAMPLE_ROWS]
+            part.notices += _unused_options(options, part.reading)
+        n_rows += part.cells.num_rows
+        content.release(data)
+        yield part
+    if not n_rows:
+        raise InputError("empty_table", "the file has no rows with values; send at least one")
 
 
-def _read_text(data: Content, options: ReadOptions, limits: Limits) -> RawTable:
+def is_plain_text(start: bytes) -> bool:
+    """Whether a file that opens so needs no unpacking, and so cannot be larger than it looks."""
+    return not any(re.match(magic, start) for magic in [_GZIP_MAGIC, *_BINARY_READERS])
+
+
+def _unpack(data: Content, limits: Limits) -> tuple[Content, Literal["gzip", "zip"] | None]:
+    limits.check_size(len(data))
+    if re.match(_GZIP_MAGIC, data):
+        return content.gunzip(data, limits), "gzip"
+    if re.match(_ZIP_MAGIC, data) and not workbook_format(data, limits):
+        return content.unzip(data, limits), "zip"
+    return data, None
+
+
+def _unused_options(options: ReadOptions, reading: Reading) -> list[Notice]:
+    return [
+        Notice("parameter_unused", f"`{name}` was not needed for this {reading.format} file")
+        for name in ("sheet", "delimiter", "encoding", "header_row")
+        if getattr(options, name) is not None and getattr(reading, name) is None
+    ]
+
+
+def _read_text(data: Content, options: ReadOptions, limits: Limits) -> Iterator[RawTable]:
     encoding = codecs.lookup(options.encoding or content.find_encoding(data)).name
     data = content.as_utf8(data, encoding, limits)
-    is_json = _JSON_START.match(data)
-    raw = read_json(data, limits) if is_json else read_delimited(data, options, limits)
-    raw.reading.encoding = encoding
-    if options.encoding is None and not encoding.startswith("utf"):
-        raw.notices += _code_page_notices(data, encoding)
-    return raw
+    is_guessed = options.encoding is None and not encoding.startswith("utf")
+    notices = _code_page_notices(data, encoding) if is_guessed else []
+    parts = (
+        read_json(data, limits)
+        if _JSON_START.match(data)
+        else read_delimited(data, options, limits)
+    )
+    for part in parts:
+        part.reading.encoding = encoding
+        part.notices, notices = part.notices + notices, []
+        yield part
 
 
 def _code_page_notices(data: Content, encoding: str) -> list[Notice]:

@@ -12,11 +12,14 @@ import pyarrow.compute as pc
 
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 _QUOTED = re.compile(r"^'[^']*' *$")
-_SIGNED_NUMBER = re.compile(r" *[+-][\d.,]+([eE][+-]?\d+)?%? *")
+_HARMLESS = re.compile(
+    r" *(?:[+-]+|[+-] ?[$£¥€]? ?(?:[.,'\u00a0\u202f ]?\d)+\.?(?:[eE][+-]?\d+)? ?[%$£¥€]?) *"
+)
+"""Signs alone, and one number, which a spreadsheet shows as they are."""
 
 
 def mark_as_text(text: str) -> str:
-    if not _FORMULA.match(text) or _SIGNED_NUMBER.fullmatch(text) or _QUOTED.fullmatch(text):
+    if not _FORMULA.match(text) or _HARMLESS.fullmatch(text) or _QUOTED.fullmatch(text):
         return text
     return f"''{text}" if _QUOTED.fullmatch(f"'{text}") else f"'{text}"
 

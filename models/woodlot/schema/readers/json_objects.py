@@ -1,61 +1,94 @@
 """JSON rows: an array of objects, `{"rows": [...]}`, or one object a line."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pydantic_core import from_json
 
+from woodlot.arrays import Integers
 from woodlot.errors import InputError, Notice
-from woodlot.schema.cells import MIXED, quote
+from woodlot.schema.cells import as_mixed, quote
 from woodlot.schema.names import require_distinct_names, tidy_name
 from woodlot.schema.options import Reading
-from woodlot.schema.readers.content import Content, blocks
+from woodlot.schema.readers.content import LINE_END, Content, blocks
 from woodlot.schema.readers.limits import NO_LIMITS, Limits
 from woodlot.schema.tables import RawTable
 
 _SECOND_OBJECT = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 _ARRAY = re.compile(rb"\s*\[")
 _UNIFORM_KINDS = ({str}, {bool}, {int}, {float}, {int, float})
+_BLOCKS_A_PART = 4
 _MOST_CELLS_PER_VALUE = 100
 _SMALL_TABLE_CELLS = 1_000_000
 _ESCAPE = re.compile(rb"(?s)\\.")
-_NOT_STRUCTURE = bytes(set(range(256)).difference(b'"[]{}'))
+_IS_STRUCTURE = bytes(byte in b'"[]{}' for byte in range(256))
+_COMMA = re.compile(rb"\s*,(?=\s*\{)")
 
 
-def read_json(content: Content, limits: Limits) -> RawTable:
-    is_lines = _SECOND_OBJECT.match(content) is not None
-    check_structure(content, limits, is_lines=is_lines)
-    data = content[:]
-    rows, other_keys = (_rows_of_lines(data), []) if is_lines else _rows_of_document(data)
-    raw = read_rows(rows, limits)
-    if other_keys:
-        message = f"only the file's `rows` were read, and not its key {quote(other_keys[0])}"
-        raw.notices.append(
-            Notice("parameter_unused", f"{message}; options go in the query or form")
-        )
-    raw.reading.format = "jsonl" if is_lines else "json"
-    names = {key: tidy_name(key, n) for n, key in enumerate(raw.cells.column_names, 1)}
-    require_distinct_names(list(names.values()))
-    raw.cells = raw.cells.rename_columns(list(names.values()))
-    raw.first_row_without = {names[key]: row for key, row in raw.first_row_without.items()}
-    return raw
+def read_json(data: Content, limits: Limits) -> Iterator[RawTable]:
+    is_lines = _SECOND_OBJECT.match(data) is not None
+    check_structure(data, limits, is_lines=is_lines)
+    notices, keys, n_rows = [], None, 0
+    if is_lines or _ARRAY.match(data):
+        read = partial(_in_parts, _rows_of_lines if is_lines else _rows_of_array, data)
+        batches = read()
+        if len(data) > _BLOCKS_A_PART * 2**20:  # A key may first appear in any row.
+            keys = _keys_of((row for rows in read() for row in rows if type(row) is dict), limits)
+    else:
+        document, other_keys = _rows_of_object(data[:])
+        batches = iter([document])
+        for key in other_keys[:1]:
+            message = f"only the file's `rows` were read, and not its key {quote(key)}"
+            notices.append(
+                Notice("parameter_unused", f"{message}; options go in the query or form")
+            )
+    for batch in filter(None, batches):
+        raw = read_rows(batch, limits, keys, n_rows)
+        raw.reading.format, raw.notices = "jsonl" if is_lines else "json", notices
+        names = {key: tidy_name(key, n) for n, key in enumerate(raw.cells.column_names, 1)}
+        require_distinct_names(list(names.values()))
+        raw.cells = raw.cells.rename_columns(list(names.values()))
+        raw.first_row_without = {names[key]: row for key, row in raw.first_row_without.items()}
+        n_rows += len(batch)
+        yield raw
 
 
-def _rows_of_lines(data: bytes) -> list[Any]:
-    return [
-        _parse(line, f"line {n}") for n, line in enumerate(data.splitlines(), 1) if line.strip()
-    ]
+def _in_parts(read: Callable[[Content], Iterator[list[Any]]], data: Content) -> Iterator[list[Any]]:
+    batches = read(data)
+    while some := list(islice(batches, _BLOCKS_A_PART + 1)):
+        yield list(chain.from_iterable(some))
 
 
-def _rows_of_document(data: bytes) -> tuple[list[Any], list[str]]:
+def _rows_of_lines(data: Content) -> Iterator[list[Any]]:
+    n_lines = 0
+    for block in blocks(data, LINE_END):
+        lines = list(enumerate(block.splitlines(), n_lines + 1))
+        n_lines += len(lines)
+        yield [_parse(line, f"line {number}") for number, line in lines if line.strip()]
+
+
+def _rows_of_array(data: Content) -> Iterator[list[Any]]:
+    """A long array is cut after the last row that ends in each block."""
+    start, opening = 0, b""
+    for offset, _, ends in _scan(data, row_depth=2):
+        if len(ends) and (comma := _COMMA.match(data, stop := offset + int(ends[-1]) + 1)):
+            yield _parse(opening + data[start:stop] + b"]", _place(start))
+            start, opening = comma.end(), b"["
+    yield _parse(opening + data[start:], _place(start))
+
+
+def _place(offset: int) -> str:
+    return f"the file from byte {offset:,} on" if offset else "the file"
+
+
+def _rows_of_object(data: bytes) -> tuple[list[Any], list[str]]:
     """The rows, and the keys that stand beside them."""
     document = _parse(data, "the file")
-    if isinstance(document, list):
-        return document, []
     if isinstance(document.get("rows"), list):
         return document.pop("rows"), list(document)
     if any(isinstance(value, list | dict) for value in document.values()):
@@ -68,22 +101,32 @@ def _rows_of_document(data: bytes) -> tuple[list[Any], list[str]]:
 
 
 def check_structure(data: Content, limits: Limits, *, is_lines: bool = False) -> None:
-    """Tell the depth and the number of rows from the brackets, a block at a time."""
-    row_depth = 1 if is_lines else 2 if _ARRAY.match(data) else 3
-    depth = n_quotes = n_objects = 0
+    """Tell the depth and the number of rows from the brackets, before anything is parsed."""
+    n_rows = 0
+    for _, depth, ends in _scan(data, 1 if is_lines else 2 if _ARRAY.match(data) else 3):
+        n_rows += len(ends)
+        limits.check_depth(depth)
+        limits.check_rows(n_rows)
+
+
+def _scan(data: Content, row_depth: int) -> Iterator[tuple[int, int, Integers]]:
+    """For each block: its offset, its greatest depth, and where in it an object of a row ends."""
+    offset = depth = n_quotes = 0
     open_escape = b""
     for block in blocks(data):
-        block = _ESCAPE.sub(b"", open_escape + block)
-        open_escape = b"\\" if block.endswith(b"\\") else b""
-        marks = np.frombuffer(block.translate(None, _NOT_STRUCTURE), "S1")
+        plain = _ESCAPE.sub(b"  ", open_escape + block)[len(open_escape) :]
+        open_escape = b"\\" if plain.endswith(b"\\") else b""
+        places = np.flatnonzero(np.frombuffer(plain.translate(_IS_STRUCTURE), bool))
+        marks = np.frombuffer(plain, "S1")[places]
         is_quote = marks == b'"'
-        brackets = marks[~is_quote & ((n_quotes + np.cumsum(is_quote)) % 2 == 0)]
+        is_bracket = ~is_quote & ((n_quotes + np.cumsum(is_quote)) % 2 == 0)
+        brackets = marks[is_bracket]
         steps = np.where((brackets == b"[") | (brackets == b"{"), 1, -1)
         depths = depth + np.cumsum(steps)
-        limits.check_depth(int(depths.max(initial=0)))
-        n_objects += int(np.sum((brackets == b"{") & (depths == row_depth)))
-        limits.check_lines(n_objects)
-        depth, n_quotes = depth + int(steps.sum()), n_quotes + int(is_quote.sum())
+        ends = places[is_bracket][(brackets == b"}") & (depths == row_depth - 1)]
+        yield offset, int(depths.max(initial=0)), ends
+        offset, depth = offset + len(block), depth + int(steps.sum())
+        n_quotes += int(is_quote.sum())
 
 
 def _parse(data: bytes, place: str) -> Any:
@@ -101,14 +144,26 @@ def require_object(row: object, index: int) -> None:
         )
 
 
-def read_rows(rows: Sequence[Mapping[str, Any]], limits: Limits = NO_LIMITS) -> RawTable:
+def _keys_of(rows: Iterable[Mapping[str, Any]], limits: Limits) -> list[str]:
+    keys: dict[str, Any] = {}
+    for row in rows:
+        keys.update(row)
+        limits.check_columns(len(keys))
+    return list(keys)
+
+
+def read_rows(
+    rows: Sequence[Mapping[str, Any]],
+    limits: Limits = NO_LIMITS,
+    keys: list[str] | None = None,
+    first_row: int = 0,
+) -> RawTable:
     """A column for every key of any row. A column whose cells share a JSON type keeps it."""
-    for index, row in enumerate(rows):
+    for index, row in enumerate(rows, first_row):
         require_object(row, index)
-    names = list(dict.fromkeys(name for row in rows for name in row))
+    names = keys or _keys_of(rows, limits)
     if not names:
         raise InputError("empty_table", "there are no rows with values; send at least one")
-    limits.check_columns(len(names))
     n_cells, n_values = len(rows) * len(names), sum(map(len, rows))
     if n_cells > max(_SMALL_TABLE_CELLS, _MOST_CELLS_PER_VALUE * n_values):
         raise InputError(
@@ -123,7 +178,7 @@ def read_rows(rows: Sequence[Mapping[str, Any]], limits: Limits = NO_LIMITS) -> 
         ) from None
     first_row_without: dict[str, int] = {}
     everywhere = set(names)
-    for index, row in enumerate(rows):
+    for index, row in enumerate(rows, first_row):
         if len(row) < len(names):
             first_row_without |= dict.fromkeys(everywhere.difference(row), index)
             everywhere.intersection_update(row)
@@ -140,5 +195,4 @@ def column_of(cells: list[Any]) -> pa.Array:
             return pa.array(cells)
         except (OverflowError, pa.ArrowInvalid):
             pass  # whole numbers too long for the column's type keep their digits below
-    texts = [None if cell is None else json.dumps(cell, ensure_ascii=False) for cell in cells]
-    return pa.array(texts, pa.string()).cast(MIXED)
+    return as_mixed(cells)

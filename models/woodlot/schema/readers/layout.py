@@ -3,20 +3,41 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias
 
 from woodlot.errors import InputError, Notice
-from woodlot.schema.cells import cell_texts, counted, quote, quote_some
+from woodlot.schema.cells import counted, quote, quote_some
 from woodlot.schema.columns import MISSING_AMONG_VALUES
-from woodlot.schema.numerals import is_number
+from woodlot.schema.moments import parse_datetime
+from woodlot.schema.numerals import UNIT, is_number, parse_either_way
+from woodlot.schema.options import ReadOptions
 from woodlot.schema.readers.records import Record
+
+Kind: TypeAlias = Literal["value", "category", "text", "any"]
 
 TOP_RECORDS = 60
 LONGEST_FOOTER = 20
 _NOTE = re.compile(r"(?i)\*\s*\w|(source|note)s?:")
 _YEAR = re.compile(r"(19|20)\d\d")
+_MOST_HEADINGS = 2
+_LONGEST_NOTES = 10
+_STEPS_BEYOND_CHANCE = 5
+_ONE_UNIT = (
+    r"(?:[kMGmcdnuµμ]?(?:g|m|s|[lL]|Hz|Pa|W|Wh|V|A|J|N|B|mol|bar|cal|t)|°\s?[CF]?|deg\s?[CF]?|[CFK]"
+    r"|h|hrs?|hours?|min|minutes?|sec|seconds?|d|days?|weeks?|months?|y|yrs?|years?|lbs?|oz|in|ft"
+    rf"|mi|mph|kph|rpm|ppm|ppb|psi|hPa|mmHg|bpm|dB|ha|pcs|units?|count|percent|{UNIT.pattern})"
+    r"(?:\^?[23]|[²³])?"
+)
+UNIT_CELL = re.compile(rf"\([^()]+\)|\[[^\[\]]+\]|{_ONE_UNIT}(?:[/·* ]{_ONE_UNIT})*")
+
+
+class Layout(NamedTuple):
+    header: Record | None
+    body: list[Record]
+    """The top records that lie under the header."""
+    header_lines: int | None
+    notices: list[Notice]
 
 
 def top_records(records: Iterator[Record], header_row: int | None) -> list[Record]:
@@ -37,35 +58,150 @@ def top_records(records: Iterator[Record], header_row: int | None) -> list[Recor
     return top
 
 
-def choose_header(top: list[Record], header_row: int | None) -> tuple[Record | None, list[Notice]]:
-    if header_row is not None:
-        return top[0] if header_row else None, []
-    header = _find_header(top)
-    return header, _header_notices(top, header)
+def find_layout(top: list[Record], options: ReadOptions) -> Layout:
+    notices = []
+    header = top[0] if options.header_row else None
+    if options.header_row is None:
+        header = _find_header(top)
+        fix = f"set `header_row` if the column names are not on line {header.line}"
+        notices = skipped_lines("title", "above the header", top[: top.index(header)], fix)
+    body = top[top.index(header) + 1 :] if header else top
+    if header and options.header_row is None:
+        if _is_data(header, body):
+            message = (
+                f"line {header.line} holds values, so the columns are called column_1, column_2 "
+                f"and so on; set `header_row` to {header.line} if it holds their names"
+            )
+            return Layout(None, [header, *body], None, [*notices, Notice("no_header", message)])
+        notices += _doubts_about(header)
+    if header is None or options.keep_all_rows:
+        return Layout(header, body, None, notices)
+    n_more = options.header_lines - 1 if options.header_lines else _count_headings(header, body)
+    if options.header_lines is None:
+        fix = "set `header_lines` to 1 if that is data"
+        notices += skipped_lines("second_header", "of descriptions", body[:n_more], fix)
+    return Layout(header, body[n_more:], n_more + 1 if n_more else None, notices)
 
 
-def _header_notices(top: list[Record], header: Record) -> list[Notice]:
-    title = [record for record in top if record.line < header.line]
-    fix = f"set `header_row` if the column names are not on line {header.line}"
-    notices = skipped_lines("title", "above the header", title, fix)
-    if values := _values_in(header, top):
-        message = (
-            f"line {header.line} was taken as the header, but it holds values such as "
-            f"{quote(values[0])}; set `header_row` to 0 if the file has no header"
+def is_value(text: str) -> bool:
+    return (
+        is_number(text)
+        or parse_datetime(text, True) is not None
+        or parse_datetime(text, False) is not None
+    )
+
+
+def _is_missing(text: str) -> bool:
+    return text.lower() in MISSING_AMONG_VALUES
+
+
+def column_kinds(rows: Sequence[Sequence[str]]) -> list[Kind]:
+    """Whether each column holds numbers and dates, a few words that repeat, or other words."""
+    kinds: list[Kind] = []
+    for cells in zip(*rows, strict=True):
+        present = [text for cell in cells if not _is_missing(text := cell.strip())]
+        n_values = sum(map(is_value, present))
+        if not present or 0 < n_values < len(present):
+            kinds.append("any")
+        else:
+            repeats = 2 * len(set(present)) <= len(present)
+            kinds.append("value" if n_values else "category" if repeats else "text")
+    return kinds
+
+
+def suits(cells: Sequence[str], kinds: Sequence[Kind]) -> bool:
+    pairs = zip(map(str.strip, cells), kinds, strict=False)
+    return all(
+        kind == "any" or _is_missing(text) or is_value(text) == (kind == "value")
+        for text, kind in pairs
+    )
+
+
+def _rows_under(header: Record, below: Sequence[Record]) -> list[list[str]]:
+    """A repeat of the header is no row. It may differ by a byte-order mark at its start."""
+    width = len(header.cells)
+    rows = [each for each in below if each.filled and len(each.cells) == width]
+    others = [
+        each
+        for each in rows
+        if width == 1 or each.filled[1:] != header.filled[1:] or is_number(each.filled[-1])
+    ]
+    return [[cell.strip() for cell in each.cells] for each in others]
+
+
+def _is_data(first: Record, below: Sequence[Record]) -> bool:
+    """Whether a first line is like the rows under it, and not like names for them."""
+    rows = _rows_under(first, below)
+    kinds, cells = column_kinds(rows), [cell.strip() for cell in first.cells]
+    columns = list(zip(cells, zip(*rows, strict=True), kinds, strict=False))
+    recur = [cell in column for cell, column, kind in columns if kind == "category"]
+    if not rows or not suits(cells, kinds):
+        return False
+    values = [
+        (cell, column) for cell, column, kind in columns if kind == "value" and is_value(cell)
+    ]
+    if not values:
+        return len(cells) > 1 and 2 * sum(cell in column for cell, column, _ in columns) > len(
+            cells
         )
-        notices.append(Notice("doubtful_header", message))
-    return notices
+    are_periods = all(_is_period(cell) and not any(map(_is_period, col)) for cell, col in values)
+    is_new = 2 * sum(recur) < len(recur)
+    return not (is_new or are_periods) and not _are_numbered_names([cell for cell, _ in values])
 
 
-def _values_in(header: Record, top: list[Record]) -> list[str]:
-    """The names that suggest a row of data: numbers, and words that recur in their columns."""
-    # A repeat of the header proves nothing. It may differ by a byte-order mark at its start.
-    rows = [row for row in top if row.line > header.line and row.filled[1:] != header.filled[1:]]
-    below = {(at, cell.strip()) for row in rows for at, cell in enumerate(row.cells)}
-    names = enumerate(map(str.strip, header.cells))
-    values = [name for at, name in names if name and (is_number(name) or (at, name) in below)]
-    has_amount = any(is_number(name) and not _YEAR.fullmatch(name) for name in values)
-    return values if has_amount or len(values) * 2 > len(header.filled) else []
+def _is_period(text: str) -> bool:
+    return bool(_YEAR.fullmatch(text)) or (is_value(text) and not is_number(text))
+
+
+def _are_numbered_names(cells: list[str]) -> bool:
+    """Such as pandas' 0, 1, 2, or a spectrum's wavelengths."""
+    numbers = [parse_either_way(cell, ".") or 0.0 for cell in cells]
+    steps = [later - earlier for earlier, later in pairwise(numbers)]
+    if not steps or min(steps) <= 0:
+        return False
+    is_even = len(set(steps)) == 1 and (len(steps) > 1 or (numbers[0] in (0, 1) and steps[0] == 1))
+    return is_even or len(steps) >= _STEPS_BEYOND_CHANCE
+
+
+def _doubts_about(header: Record) -> list[Notice]:
+    amounts = [name for name in header.filled if is_number(name) and not _YEAR.fullmatch(name)]
+    found = f"line {header.line} was taken as the header, but it holds values such as"
+    fix = "set `header_row` to 0 if the file has no header"
+    return [Notice("doubtful_header", f"{found} {quote(name)}; {fix}") for name in amounts[:1]]
+
+
+def _count_headings(header: Record, body: list[Record]) -> int:
+    """Lines between the names and the data, such as a survey's questions."""
+    rows = _rows_under(header, body[_MOST_HEADINGS:] if body[_MOST_HEADINGS + 2 :] else body[1:])
+    kinds = column_kinds(rows)
+    for count, record in enumerate(body[:_MOST_HEADINGS]):
+        if not rows[1:] or not _is_heading(record, rows) or record.filled[1:] == header.filled[1:]:
+            return count
+        pairs = [
+            (cell, kind) for cell, kind in zip(record.cells, kinds, strict=True) if cell.strip()
+        ]
+        odd = [cell for cell, kind in pairs if kind in ("value", "category")]
+        n_over_values = sum(kind == "value" for _, kind in pairs)
+        has_question = any(map(_is_sentence, odd)) and (n_over_values or len(odd) > 1)
+        if n_over_values < 2 and not has_question:
+            return count
+    return min(len(body), _MOST_HEADINGS)
+
+
+def _is_heading(record: Record, rows: list[list[str]]) -> bool:
+    """Whether it has different words in nearly every column, none of which the rows have."""
+    filled = record.filled
+    if len(record.cells) != len(rows[0]) or len(set(filled)) < 0.8 * len(record.cells):
+        return False
+    are_words = all(re.search(r"[^\W\d]", text) and not is_value(text) for text in filled)
+    pairs = zip(map(str.strip, record.cells), zip(*rows, strict=True), strict=True)
+    is_new = not any(cell and cell in column for cell, column in pairs)
+    n_units = sum(bool(UNIT_CELL.fullmatch(text)) for text in filled)
+    return are_words and is_new and 2 * n_units < len(filled) and not any(map(_is_missing, filled))
+
+
+def _is_sentence(text: str) -> bool:
+    return len(text.split()) > 2 or text.rstrip().endswith(("?", ":"))
 
 
 def _find_header(top: Sequence[Record]) -> Record:
@@ -76,6 +212,8 @@ def _find_header(top: Sequence[Record]) -> Record:
     full = max(len(record.filled) for record in written if len(record.cells) == width)
     for position, record in enumerate(top):
         if record.filled and not _is_title(record, top[position + 1 :], full):
+            if _is_note(record, top[position + 1 :], full):
+                continue
             return written[0] if all(map(is_number, record.filled)) else record
     return written[0]
 
@@ -90,6 +228,22 @@ def _is_title(record: Record, below: Sequence[Record], full: int) -> bool:
         return stands_apart and all(lines[:2]) and _starts_with_names(lines, full)
     is_remark = filled[0].startswith("#") or filled[0].endswith(":")
     return len(filled) <= full / 2 or stands_apart or is_remark
+
+
+def _is_note(record: Record, below: Sequence[Record], full: int) -> bool:
+    """A note in several cells gives itself away by the column names that follow it."""
+    lines = [each for each in below if each.filled]
+    for at, names in enumerate(lines[:_LONGEST_NOTES]):
+        if _starts_with_names([each.filled for each in lines[at:]], full):
+            rows = _rows_under(names, lines[at + 1 :])
+            if not rows or not _is_heading(names, rows) or names.filled[1:] == record.filled[1:]:
+                return False
+            is_wordier = any(map(_is_sentence, record.filled)) > any(
+                map(_is_sentence, names.filled)
+            )
+            is_narrow = len(record.filled) < full - (not record.cells[0].strip())
+            return is_wordier or is_narrow or any(map(is_value, record.filled))
+    return False
 
 
 def _starts_with_names(lines: list[list[str]], full: int) -> bool:
@@ -116,37 +270,14 @@ def column_names(header: Record | None, width: int) -> list[str]:
     return names
 
 
-def name_columns(
-    grid: Sequence[pa.ChunkedArray], header: Record | None
-) -> tuple[pa.Table, list[Notice]]:
-    """The grid under its names, without the columns that have no name and no values."""
-    columns: dict[str, pa.ChunkedArray] = {}
-    notices = []
-    names = column_names(header, len(grid))
-    for position, (name, cells) in enumerate(zip(names, grid, strict=True), 1):
-        if not (header and header.cells[position - 1].strip()):
-            if not pc.any(pc.not_equal(cell_texts(cells), "")).as_py():
-                continue
-            if header:
-                message = f"column {position} has no name in the header, so it is called {name!r}"
-                notices.append(Notice("unnamed_column", message, name))
-        if name in columns and header:
-            raise InputError(
-                "duplicate_column",
-                f"line {header.line} names both column {names.index(name) + 1} and column "
-                f"{position} {name!r}; rename one, or set `header_row` to the header's line, "
-                "or to 0 if the file has none",
-            )
-        columns[name] = cells
-    return pa.table(columns), notices
-
-
-def footer_length(last: Sequence[Record], width: int) -> int:
+def footer_length(last: Sequence[Record], width: int, options: ReadOptions) -> int:
     """How many of a file's last records are no rows: empty lines, and notes set apart."""
     length, has_note = 0, False
     for count, record in enumerate(reversed(last[-LONGEST_FOOTER:]), 1):
         filled, n_cells = record.filled, len(record.cells)
         if (len(filled) > 1 and n_cells >= width) or (filled and is_number(filled[0])):
+            break
+        if options.keep_all_rows and (filled or n_cells > 1):
             break
         has_note = has_note or bool(filled)
         # One bare word is more likely a row that was cut short.

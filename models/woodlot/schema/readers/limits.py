@@ -10,7 +10,6 @@ from woodlot.errors import InputError
 from woodlot.schema.cells import MIXED, is_text, quote
 
 _MEGABYTE = 2**20
-_SPARE_LINES = 1000
 
 
 class LimitError(InputError):
@@ -18,7 +17,7 @@ class LimitError(InputError):
 
     def __init__(self, limit: str, message: str) -> None:
         super().__init__("too_large", message)
-        self.limit = limit
+        self.limit, self.args = limit, (limit, message)
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,6 @@ class Limits:
                 f"the table has more than the limit of {self.max_rows:,} rows; send fewer",
             )
 
-    def check_lines(self, count: int) -> None:
-        """Stop early, at more filled lines than titles, totals and a rule for each row explain."""
-        self.check_rows((count - _SPARE_LINES) // 2)
-
     def check_columns(self, count: int, what: str = "the table") -> None:
         if count > self.max_columns:
             raise LimitError(
@@ -71,15 +66,15 @@ class Limits:
                 "flatten it",
             )
 
-    def check_table(self, table: pa.Table) -> None:
-        self.check_rows(table.num_rows)
+    def check_part(self, table: pa.Table, first_row: int) -> None:
+        self.check_rows(first_row + table.num_rows)
         self.check_columns(table.num_columns)
         for name, cells in zip(table.column_names, table.columns, strict=True):
             self.check_cell(len(name.encode()), "the header")
             if cells.nbytes > self.max_cell_bytes and (is_text(cells) or cells.type == MIXED):
                 lengths = pc.binary_length(cells if is_text(cells) else cells.cast(pa.string()))
                 if (longest := pc.max(lengths).as_py() or 0) > self.max_cell_bytes:
-                    row = pc.index(lengths, longest).as_py() + 1
+                    row = first_row + pc.index(lengths, longest).as_py() + 1
                     self.check_cell(longest, f"row {row}, column {quote(name)}")
 
 

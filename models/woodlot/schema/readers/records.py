@@ -18,6 +18,12 @@ from woodlot.schema.readers.limits import Limits
 _SHORT_UNQUOTED_LINE = re.compile(rb'([^\r\n"]{0,16384}+)(?:\r\n?|\n|\Z)')
 
 
+class Dialect(NamedTuple):
+    delimiter: str
+    quotes: bool | None = None
+    """As the option has it: None until the user says whether quotes enclose cells."""
+
+
 class Record(NamedTuple):
     line: int
     """Where the record starts, counted from 1."""
@@ -30,15 +36,18 @@ class Record(NamedTuple):
         return [text for cell in self.cells if (text := cell.strip())]
 
 
-def scan(data: Content, delimiter: str, limits: Limits, start: int, line: int) -> Iterator[Record]:
+def scan(
+    data: Content, dialect: Dialect, limits: Limits, start: int, line: int
+) -> Iterator[Record]:
     """Every record from an offset on, blank ones included. Quoted cells may be padded."""
-    gap = re.escape(delimiter)
+    delimiter, gap = dialect.delimiter, re.escape(dialect.delimiter)
+    mark = "\0" if dialect.quotes is False else '"'  # Text holds no NUL.
     padding = "" if delimiter == " " else " *"
     end_of_cell = rf"(?P<end>{gap}|\r\n?|\n|\Z)"
     cell_pattern = re.compile(
-        rf'(?:{padding}"(?P<quoted>(?:[^"]++|"")*+)"{padding}'
+        rf'(?:{padding}{mark}(?P<quoted>(?:[^"]++|"")*+)"{padding}'
         # Text may follow a quotation that closes on its own line: "5" pipe.
-        rf'|(?P<bare>(?:{padding}"[^"\r\n]*"|(?!{padding}"))[^{gap}\r\n]*)){end_of_cell}'.encode()
+        rf'|(?P<bare>(?:{padding}{mark}[^"\r\n]*"|(?!{padding}{mark}))[^{gap}\r\n]*)){end_of_cell}'.encode()
     )
     separator = delimiter.encode()
     while start < len(data):
@@ -54,7 +63,7 @@ def scan(data: Content, delimiter: str, limits: Limits, start: int, line: int) -
                 raise InputError(
                     "unclosed_quote",
                     f"line {line} opens a quote that is not closed at the end of a cell; "
-                    'close it, and write a quote inside a cell as ""',
+                    'close it and write a quote inside a cell as "", or set `quotes` to false',
                 )
             first, last = max(cell.span("bare"), cell.span("quoted"))
             limits.check_cell(last - first, f"line {line}")

@@ -2,17 +2,21 @@
 
 import math
 import re
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.errors import Notice
-from woodlot.schema.cells import DistinctCells, cell_texts, quote, top_texts
+from woodlot.schema.cells import cell_texts, quote, top_texts
 from woodlot.schema.columns import MISSING_AMONG_VALUES, Column
-from woodlot.schema.conversion import cast_plain
+from woodlot.schema.conversion import cast_plain, parse_cells
 from woodlot.schema.numerals import OTHER_MARK, is_number, marks_proven, parse_number
 from woodlot.schema.options import DecimalMark
+
+_Parts: TypeAlias = Callable[[], Iterable[pa.Table]]
 
 _LABEL = re.compile(
     r"(grand |overall )?(total[se]?|totaal|sum|summe|somme|suma|gesamt(ergebnis)?)\b.{0,20}|all",
@@ -21,26 +25,29 @@ _LABEL = re.compile(
 _TOLERANCE = 1e-3
 _TRIAL_ROWS = 200
 _FEWEST_ROWS = 3
-_SUMMARY_ROWS = 5
 _FEWEST_TERMS_WITHOUT_LABEL = 3
-"""Fewer add up by chance, as 1 and 2 do in a column that counts."""
+"""Fewer different ones add up by chance, as 1 and 2 do in a column that counts."""
 
 
-def judge_last_row(table: pa.Table) -> tuple[bool, list[Notice]]:
-    """Whether to leave the last row out, with a notice if it is or may be a total."""
+def judge_last_row(table: pa.Table, read_again: _Parts | None) -> tuple[bool, list[Notice]]:
+    """Whether to leave the last row out, with a notice if it is or may be a total.
+
+    `table` is the last part. `read_again` gives all the parts, where there are others.
+    """
     if table.num_rows < _FEWEST_ROWS:
         return False, []
     last = [(cells, top_texts(cells[-1:], 1)[0]) for cells in table.columns]
-    amounts = [cells for cells, text in last if is_number(text)]
+    names = zip(table.column_names, last, strict=True)
+    amounts, sums = [name for name, (_, text) in names if is_number(text)], _Sums(table, read_again)
     gaps = [(cells, text) for cells, text in last if text.lower() in MISSING_AMONG_VALUES]
     label = next((text for c, text in last if _LABEL.fullmatch(text) and _is_new(c, text)), None)
     if label:
-        if any(map(_ends_in_its_sum, amounts)):
+        if any(map(sums.adds_up, amounts)):
             return True, [_left_out(f"the last row, {quote(label)},")]
         return False, [_kept(f"says {quote(label)} but does not add up the others")]
     if len(amounts) + len(gaps) < len(last):
         return False, []
-    adds_up = partial(_ends_in_its_sum, fewest_terms=_FEWEST_TERMS_WITHOUT_LABEL)
+    adds_up = partial(sums.adds_up, fewest_terms=_FEWEST_TERMS_WITHOUT_LABEL)
     if any(_is_new(cells, text) for cells, text in gaps):  # where a label would stand
         n_sums = sum(map(adds_up, amounts))
         is_total = n_sums > 1 or n_sums == len(amounts) == 1
@@ -51,12 +58,9 @@ def judge_last_row(table: pa.Table) -> tuple[bool, list[Notice]]:
     return False, [_kept("adds up one column but not the others")] if n_sums else []
 
 
-def stray_total_notices(table: pa.Table) -> list[Notice]:
-    """A notice for a total at the top, or above other summaries such as an average."""
-    n_rows = table.num_rows
-    if n_rows < _FEWEST_ROWS:
-        return []
-    for row in [0, *range(max(1, n_rows - _SUMMARY_ROWS), n_rows - 1)]:
+def stray_total_notices(table: pa.Table, rows: list[int]) -> list[Notice]:
+    """A notice for a total in one of these rows: the first, or those above other summaries."""
+    for row in rows if table.num_rows >= _FEWEST_ROWS and table.num_columns > 1 else ():
         for cells in table.columns[:2]:
             (text,) = top_texts(cells[row:], 1)
             if _LABEL.fullmatch(text) and pc.sum(pc.equal(cell_texts(cells), text)).as_py() == 1:
@@ -80,24 +84,33 @@ def _is_new(cells: pa.ChunkedArray, text: str) -> bool:
     return not pc.any(pc.equal(pc.fill_null(cell_texts(cells[:-1]), ""), text)).as_py()
 
 
-def _ends_in_its_sum(cells: pa.ChunkedArray, fewest_terms: int = 0) -> bool:
-    above, last = cells[:-1], top_texts(cells[-1:], 1)[0]
-    top = top_texts(above, _TRIAL_ROWS)
-    for mark in marks_proven([*top, last]) or OTHER_MARK:
-        total = parse_number(last, mark)
-        trial = [number for text in top if (number := parse_number(text, mark))]
-        if not total or len(trial) < fewest_terms:
-            continue
-        is_passed_at_the_top = min(trial, default=0) > 0 and sum(trial) > 2 * abs(total)
-        if not is_passed_at_the_top and math.isclose(_sum(above, mark), total, rel_tol=_TOLERANCE):
-            return True
-    return False
+class _Sums:
+    """Tells which columns end in their sum. A long file is read again only if one may well do."""
+
+    def __init__(self, last_part: pa.Table, read_again: _Parts | None) -> None:
+        self._table, self._read_again = last_part, read_again
+
+    def adds_up(self, name: str, fewest_terms: int = 0) -> bool:
+        cells = self._table[name]
+        top, last = top_texts(cells[:-1], _TRIAL_ROWS), top_texts(cells[-1:], 1)[0]
+        for mark in marks_proven([*top, last]) or OTHER_MARK:
+            total = parse_number(last, mark)
+            trial = [number for text in top if (number := parse_number(text, mark))]
+            if not total or len(set(trial)) < fewest_terms:
+                continue
+            is_passed_at_the_top = min(trial, default=0) > 0 and sum(trial) > 2 * abs(total)
+            stands_out = abs(total) > 2 * max(map(abs, trial), default=0)
+            if is_passed_at_the_top or (self._read_again and not stands_out):
+                continue
+            parts = self._read_again() if self._read_again else [self._table]
+            above = sum(_sum(part[name], mark) for part in parts) - total
+            if math.isclose(above, total, rel_tol=_TOLERANCE):
+                return True
+        return False
 
 
 def _sum(cells: pa.ChunkedArray, mark: DecimalMark) -> float:
-    plain = cast_plain(cells, Column(name="", type="number", decimal=mark))
-    if plain is not None:
-        return float(pc.sum(plain, min_count=0).as_py())
-    distinct = DistinctCells.of(cells)
-    numbers = [parse_number(text or "", mark) or 0.0 for text in distinct.texts.to_pylist()]
-    return sum(map(float.__mul__, numbers, distinct.counts().tolist()))
+    column = Column(name="", type="number", decimal=mark)
+    numbers = cast_plain(cells, column)
+    numbers = parse_cells(cells, column)[0] if numbers is None else numbers
+    return float(pc.sum(numbers, min_count=0).as_py())

@@ -1,146 +1,178 @@
-"""One sheet of an xlsx workbook. It is laid out like CSV, but its cells keep their types."""
+"""One sheet of a workbook. It is laid out like CSV, but its cells keep their types.
 
-import zlib
+calamine loads the whole sheet, at 32 bytes a cell. Its rows become Python values a part at a time.
+"""
+
+import io
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import chain
-from typing import Any
-from xml.parsers.expat import ExpatError
-from zipfile import BadZipFile, ZipFile
+from itertools import chain, islice
+from typing import Any, Literal
+from zipfile import ZipFile
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    PasswordError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from woodlot.errors import InputError, Notice, did_you_mean
-from woodlot.schema.cells import cell_text, counted, quote_some
+from woodlot.schema.cells import cell_text, quote_some
 from woodlot.schema.names import match_names
 from woodlot.schema.numerals import EXACT_DIGITS
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.readers import layout
-from woodlot.schema.readers.arrow_types import duration_notice
-from woodlot.schema.readers.content import Content, unsupported_format
-from woodlot.schema.readers.data_rows import table_of_rows
+from woodlot.schema.readers.content import Content, refusing_damage, unsupported_format, zip_members
+from woodlot.schema.readers.data_rows import Grid, data_parts
 from woodlot.schema.readers.json_objects import column_of
 from woodlot.schema.readers.limits import Limits
 from woodlot.schema.readers.records import Record
-from woodlot.schema.readers.sheet_sizes import WORKBOOK_PART, SheetSize, measure_sheets
 from woodlot.schema.tables import RawTable
+from woodlot.schema.units import duration_notice
 
-# calamine reads these too, but they are not measured first, and it aborts when memory runs out.
-_OTHER_WORKBOOKS = {
-    "content.xml": "an OpenDocument file",
-    "xl/workbook.bin": "a binary Excel workbook",
+Format = Literal["xlsx", "xls", "xlsb", "ods"]
+
+_FORMAT_OF_PART: dict[str, Format] = {
+    "xl/workbook.xml": "xlsx",
+    "xl/workbook.bin": "xlsb",
+    "content.xml": "ods",
 }
-_DAMAGE = (
-    BadZipFile, zlib.error, EOFError, OSError, RuntimeError,
-    ExpatError, LookupError, ValueError, OverflowError, CalamineError,
-)  # fmt: skip
+_PART_CELLS = 2**19
 _BYTES_A_CELL = 32
-_SMALL_SHEET_CELLS = 2_000_000
-_MOST_CELLS_PER_VALUE = 100
 _LONGEST_IDENTIFIER = 20
 """Digits, as on a SIM card. A longer number is a measurement."""
 
 
-def read_workbook(data: Content, options: ReadOptions, limits: Limits) -> RawTable:
-    try:
-        sheet, size, notices = _load_sheet(data, options.sheet, limits)
-        rows = sheet.to_python(skip_empty_area=False)
-        _restore_early_dates(rows, size)
-    except InputError:
-        raise
-    except BaseException as error:
-        # A panic in calamine, as over a date far out of range, has no class to import.
-        if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":
+def workbook_format(data: Content, limits: Limits) -> Format | None:
+    if data[:2] != b"PK":
+        return "xls"
+    parts = map(str.lower, zip_members(data, limits))
+    return next((_FORMAT_OF_PART[part] for part in parts if part in _FORMAT_OF_PART), None)
+
+
+def read_workbook(data: Content, options: ReadOptions, limits: Limits) -> Iterator[RawTable]:
+    if (format := workbook_format(data, limits)) is None:
+        raise unsupported_format("a zip archive inside another archive")
+    with _refusing_damage():
+        sheet, notices = _choose_sheet(data, options.sheet)
+        height, width = (last + 1 for last in sheet.end or (-1, -1))
+        limits.check_columns(width, f"the sheet {sheet.name!r}")
+        limits.check_size(height * width * _BYTES_A_CELL, f"the sheet {sheet.name!r}")
+        top = layout.top_records(_records(_rows(sheet), 1), options.header_row)
+        header, body, header_lines, about_header = layout.find_layout(top, options)
+        start = body[0].line - 1 if body else top[-1].line
+        last = deque(islice(_rows(sheet), start, None), layout.LONGEST_FOOTER if width > 1 else 0)
+        ending = list(_records(iter(last), height - len(last) + 1))
+        footer = ending[len(ending) - layout.footer_length(ending, width, options) :]
+        lines, names = range(start, height - len(footer)), layout.column_names(header, width)
+
+        def read_grids() -> Iterator[Grid]:
+            rows = _rows_with_early_dates(data, sheet) if format == "xlsx" else _rows(sheet)
+            rows, said = islice(rows, lines.start, lines.stop), set[tuple[str, str | None]]()
+            while batch := list(islice(rows, max(1000, _PART_CELLS // width))):
+                grid = list(zip(*batch, strict=True))
+                doubts = chain(*map(_column_notices, names, grid))
+                new = [each for each in doubts if (each.code, each.column) not in said]
+                said |= {(each.code, each.column) for each in new}
+                yield Grid([pa.chunked_array([column_of(list(map(_plain, x)))]) for x in grid], new)
+
+        reading = Reading(
+            format=format,
+            sheet=sheet.name,
+            header_row=header.line if header else 0,
+            header_lines=header_lines,
+        )
+        notices += about_header + _merge_notices(sheet, lines)
+        yield from data_parts(
+            read_grids, header, footer, RawTable(pa.table({}), reading, notices, options)
+        )
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    with refusing_damage("workbook", CalamineError, LookupError, OverflowError, ValueError):
+        try:
+            yield
+        except PasswordError:
+            raise unsupported_format("a workbook with a password") from None
+        except BaseException as error:
+            if "Cell limit" in str(error):
+                message = "a sheet spans too many cells; clear those that lie far from the table"
+                raise InputError("too_large", message) from None
+            # A panic in calamine, as over a date far out of range, has no class to import.
+            if type(error).__name__ == "PanicException":
+                raise ValueError(error) from None
             raise
-        raise InputError(
-            "unreadable_file",
-            f"the zip file or workbook is damaged or cut short ({str(error)[:200]}); send it again",
-        ) from None
-
-    def record(line: int) -> Record:
-        return Record(line, [cell_text(cell) for cell in rows[line - 1]], line)
-
-    top = layout.top_records(map(record, range(1, len(rows) + 1)), options.header_row)
-    header, header_notices = layout.choose_header(top, options.header_row)
-    start = header.line if header else top[0].line - 1
-    last = list(map(record, range(start + 1, len(rows) + 1)[-layout.LONGEST_FOOTER :]))
-    n_notes = layout.footer_length(last, len(rows[0])) if len(rows[0]) > 1 else 0
-    footer = last[len(last) - n_notes :]
-    body = rows[start : len(rows) - len(footer)]
-    grid = [[row[index] for row in body] for index in range(len(rows[0]))]
-    columns = [pa.chunked_array([column_of(list(map(_plain, cells)))]) for cells in grid]
-    reading = Reading(format="xlsx", sheet=sheet.name, header_row=header.line if header else 0)
-    raw = table_of_rows(columns, header, footer, reading)
-    names = layout.column_names(header, len(grid))
-    doubts = chain(*map(_column_notices, names, grid))
-    merges = _merge_notices(sheet, range(start, start + len(body)))
-    raw.notices = [*notices, *header_notices, *raw.notices, *merges, *doubts]
-    return raw
 
 
-def _load_sheet(
-    data: Content, wanted: str | None, limits: Limits
-) -> tuple[CalamineSheet, SheetSize, list[Notice]]:
-    with ZipFile(pa.BufferReader(data)) as archive:
-        parts = {name.lower() for name in archive.namelist()}
-        for part in parts.intersection(_OTHER_WORKBOOKS):
-            raise unsupported_format(_OTHER_WORKBOOKS[part])
-        if WORKBOOK_PART not in parts:
-            raise unsupported_format(f"a zip archive of {quote_some(archive.namelist())}")
-        limits.check_size(sum(member.file_size for member in archive.infolist()))
-        sizes = measure_sheets(archive)
-    limits.check_cell(max((s.longest_shared for s in sizes.values()), default=0), "the workbook")
+def _choose_sheet(data: Content, wanted: str | None) -> tuple[CalamineSheet, list[Notice]]:
+    """The first sheet with a table. Hidden sheets, and cover notes of one column, come last."""
     with CalamineWorkbook.from_filelike(pa.BufferReader(data)) as workbook:
-        visible = SheetVisibleEnum.Visible
-        shown = {each.name for each in workbook.sheets_metadata if each.visible == visible}
-        name, notices = (_named(wanted, sizes), []) if wanted else _first_table(sizes, shown)
-        _check_size(name, sizes[name], limits)
-        return workbook.get_sheet_by_name(name), sizes[name], notices
+        if wanted:
+            return workbook.get_sheet_by_name(_named(wanted, workbook.sheet_names)), []
+        best, shown = None, []
+        for each in workbook.sheets_metadata:
+            if each.typ != SheetTypeEnum.WorkSheet:
+                continue
+            is_hidden = each.visible != SheetVisibleEnum.Visible
+            if (sheet := workbook.get_sheet_by_name(each.name)).end is not None:
+                shown += [] if is_hidden else [each.name]
+                rank = is_hidden, min(sheet.height, sheet.width) < 2
+                best = (rank, sheet) if best is None or rank < best[0] else best
+    if best is None:
+        raise InputError("empty_table", "every sheet is empty; send a header and at least one row")
+    name, others = best[1].name, [other for other in shown if other != best[1].name]
+    message = f"read the sheet {name!r} and not {quote_some(others, 10)}; set `sheet` to choose"
+    return best[1], [Notice("several_sheets", message)] if others else []
 
 
-def _named(wanted: str, sizes: dict[str, SheetSize]) -> str:
-    by_number = {str(number): name for number, name in enumerate(sizes, 1)}
-    name = match_names([wanted], sizes).get(wanted) or by_number.get(wanted)
+def _named(wanted: str, names: list[str]) -> str:
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    name = match_names([wanted], names).get(wanted) or by_number.get(wanted)
     if name is None:
-        hint = did_you_mean(wanted, sizes) or f"; the sheets are {quote_some(list(sizes), 20)}"
+        hint = did_you_mean(wanted, names) or f"; the sheets are {quote_some(names, 20)}"
         raise InputError("unknown_sheet", f"the workbook has no sheet {wanted!r}{hint}")
     return name
 
 
-def _first_table(sizes: dict[str, SheetSize], shown: set[str]) -> tuple[str, list[Notice]]:
-    """The first sheet with values, where hidden sheets and cover notes of one column come last."""
-    filled = [name for name in sizes if sizes[name].values]
-    if not filled:
-        raise InputError("empty_table", "every sheet is empty; send a header and at least one row")
-    name = min(filled, key=lambda n: (n not in shown, min(sizes[n].rows, sizes[n].columns) < 2))
-    others = [other for other in filled if other != name and other in shown]
-    message = f"read the sheet {name!r} and not {quote_some(others, 10)}; set `sheet` to choose"
-    return name, [Notice("several_sheets", message)] if others else []
+def _rows(sheet: CalamineSheet) -> Iterator[list[Any]]:
+    """From A1 on. calamine leaves out the empty columns on the left."""
+    if sheet.start is not None:
+        margin = [""] * sheet.start[1]
+        yield from (margin + row for row in sheet.iter_rows())
 
 
-def _check_size(name: str, size: SheetSize, limits: Limits) -> None:
-    what = f"the sheet {name!r}, of {counted(size.rows, 'row')} by {size.columns:,} columns,"
-    n_cells = size.rows * size.columns
-    limits.check_lines(size.filled_rows)
-    limits.check_columns(size.columns, f"the sheet {name!r}")
-    limits.check_size(n_cells * _BYTES_A_CELL + size.shared_bytes, what)
-    if n_cells > max(_SMALL_SHEET_CELLS, _MOST_CELLS_PER_VALUE * size.values):
-        raise InputError(
-            "too_large",
-            f"{what} holds only {counted(size.values, 'value')}, and the limit is "
-            f"{_MOST_CELLS_PER_VALUE} cells for each; clear those that lie far from the table",
-        )
+def _records(rows: Iterator[list[Any]], first_line: int) -> Iterator[Record]:
+    return (Record(n, list(map(cell_text, row)), n) for n, row in enumerate(rows, first_line))
 
 
-def _restore_early_dates(rows: list[list[Any]], size: SheetSize) -> None:
-    """Less than a day below zero is left as it is: that is a time, and no date."""
-    first_day = datetime(1904, 1, 1) if size.counts_from_1904 else datetime(1899, 12, 30)
-    for row, column, days in zip(*[iter(size.negatives)] * 3, strict=True):
-        cells, at = rows[int(row) - 1], int(column) - 1
-        if days <= -1 and isinstance(cells[at], time):
-            moment = first_day + timedelta(milliseconds=round(days * 86_400_000))
-            cells[at] = moment.date() if days.is_integer() else moment
+def _rows_with_early_dates(data: Content, sheet: CalamineSheet) -> Iterator[list[Any]]:
+    """calamine gives a date before the workbook's first day as a time. Its number tells more."""
+    if not any(time in map(type, row) for row in sheet.iter_rows()):
+        yield from _rows(sheet)
+        return
+    with ZipFile(pa.BufferReader(data)) as archive, ZipFile(bare := io.BytesIO(), "w") as copy:
+        for name in archive.namelist():
+            copy.writestr(name, b"<styleSheet/>" if name == "xl/styles.xml" else archive.read(name))
+        from_1904 = re.search(rb'date1904="(1|true)"', archive.read("xl/workbook.xml"))
+    first_day = datetime(1904, 1, 1) if from_1904 else datetime(1899, 12, 30)
+    numbers = CalamineWorkbook.from_filelike(io.BytesIO(bare.getvalue())).get_sheet_by_name(
+        sheet.name
+    )
+    for row, days in zip(_rows(sheet), _rows(numbers), strict=True):
+        for at, cell in enumerate(row):
+            if isinstance(cell, time) and isinstance(days[at], float) and days[at] <= -1:
+                timestamp = first_day + timedelta(milliseconds=round(days[at] * 86_400_000))
+                row[at] = timestamp.date() if days[at].is_integer() else timestamp
+        yield row
 
 
 def _plain(cell: Any) -> Any:
@@ -156,7 +188,7 @@ def _plain(cell: Any) -> Any:
     return None if cell == "" else cell
 
 
-def _column_notices(name: str, cells: list[Any]) -> list[Notice]:
+def _column_notices(name: str, cells: tuple[Any, ...]) -> list[Notice]:
     notices = [duration_notice(name)] if timedelta in map(type, cells) else []
     numbers = [cell for cell in cells if isinstance(cell, float)]
     longest = _plain(max(numbers, key=abs, default=0))

@@ -1,22 +1,22 @@
-"""The process that runs the compute core, as its worker sees it.
+"""A child process for work that may have to be stopped, or may crash.
 
-It stays warm between jobs. Compiled loops cannot be interrupted, so stopping a job means killing
-the process. It never changes a job's state: it sends progress and a result to the worker.
+Compiled code cannot be interrupted, so stopping it means killing its process.
 """
 
 import gc
 import multiprocessing
 import os
+import pkgutil
 import signal
+import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import Any
 
 import psutil
 
-from woodlot_service.database.tables import JobRecord
-from woodlot_service.jobs.queue import Outcome, Progress
 from woodlot_service.logs import configure_logging
 from woodlot_service.settings import Settings
 
@@ -25,10 +25,7 @@ SPAWN = multiprocessing.get_context("spawn")
 
 @dataclass(frozen=True)
 class Ready:
-    """Every kernel is loaded."""
-
-
-Message = Ready | Progress | Outcome
+    """A child's first message: it has loaded what it needs."""
 
 
 class ChildDiedError(Exception):
@@ -36,23 +33,31 @@ class ChildDiedError(Exception):
 
 
 class Child:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, main: str, settings: Settings) -> None:
+        """`main` names a function as `module:name`, so that only the child has to import it."""
         self._pipe, far_end = SPAWN.Pipe()
-        self._process = SPAWN.Process(target=_main, args=(settings, far_end))
+        self._process = SPAWN.Process(
+            target=_main, args=(main, settings, far_end, tempfile.tempdir)
+        )
         self._process.start()
         far_end.close()
         self.pid = self._process.pid
         self.ready = self.killed = False
 
-    def start_job(self, job: JobRecord) -> None:
+    @property
+    def is_alive(self) -> bool:
+        return self._process.is_alive()
+
+    def send(self, work: object) -> None:
         try:
-            self._pipe.send(job)
+            self._pipe.send(work)
         except OSError as error:
             raise self._death() from error
 
-    def receive(self, timeout: float) -> Message | None:
+    def receive(self, timeout: float) -> Any:
+        """The next message, or None if none comes in time."""
         try:
-            message: Message | None = self._pipe.recv() if self._pipe.poll(timeout) else None
+            message = self._pipe.recv() if self._pipe.poll(timeout) else None
         except (EOFError, OSError) as error:
             raise self._death() from error
         self.ready |= isinstance(message, Ready)
@@ -87,15 +92,15 @@ def when_parent_ends(action: Callable[[], None]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _main(settings: Settings, pipe: "Connection[Message, JobRecord]") -> None:
-    # Terminals and init systems signal the whole process group. The worker decides what follows.
+def _main(main: str, settings: Settings, pipe: Connection, temporary_folder: str | None) -> None:
+    # Terminals and init systems signal the whole process group. The parent decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     when_parent_ends(lambda: os._exit(1))
     configure_logging(settings)
+    tempfile.tempdir = temporary_folder
     gc.disable()  # It finds nothing among imports, and slows them by a third.
-    from woodlot_service.worker.runner import run_jobs  # Only the child pays for the core.
-
+    run = pkgutil.resolve_name(main)
     gc.freeze()
     gc.enable()
-    run_jobs(settings, pipe)
+    run(settings, pipe)

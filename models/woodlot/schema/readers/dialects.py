@@ -1,0 +1,90 @@
+"""How delimited text parts its cells, and the rewriting of two dialects as ordinary CSV."""
+
+import csv
+import re
+from collections import Counter
+
+from woodlot.schema.numerals import is_number
+from woodlot.schema.readers import layout
+from woodlot.schema.readers.content import LINE_END, Content, blocks, spooled
+from woodlot.schema.readers.limits import Limits
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_BYTES = 2**15
+_TOKEN = re.compile(r'"(?:[^"]|"")*"|[^ \t]+')
+_QUOTED_OR_SPACES = re.compile(rb'("[^"\r\n]*")|[ \t]+')
+_PADDING = re.compile(rb"(?m)^[ \t]+|[ \t]+(?=\r|$)")
+# In ordinary CSV, a quote inside a cell is followed by another, and a closing one by a delimiter.
+_ESCAPED_QUOTE = re.compile(rb'\\"(?:[^",;\t|\r\n ]| +[^",;\t|\r\n ]|"(?:[\r\n]|\Z))')
+_MOST_LINES = 0.8
+
+
+def find_delimiter(data: Content) -> str:
+    """The one that gives the same number of cells in most lines, with no other left in them."""
+    lines = _top_lines(data)
+    marks = [mark for mark in _DELIMITERS if any(mark in line for line in lines)]
+    best = max(marks, key=lambda mark: _fit(lines, mark)) if marks[1:] else [*marks, ","][0]
+    return " " if _is_parted_by_spaces(lines, best) else best
+
+
+def _top_lines(data: Content) -> list[str]:
+    lines = data[:_SAMPLE_BYTES].splitlines()
+    is_cut = len(data) > _SAMPLE_BYTES and len(lines) > 1
+    lines = (lines[:-1] if is_cut else lines)[: layout.TOP_RECORDS]
+    return [line.decode(errors="ignore") for line in lines if line.strip()]
+
+
+def _fit(lines: list[str], mark: str) -> tuple[float, int]:
+    rows = list(csv.reader(lines, delimiter=mark, skipinitialspace=True))
+    width, n_rows = max(
+        Counter(len(row) for row in rows if len(row) > 1).items(),
+        key=lambda pair: pair[::-1],
+        default=(1, 0),
+    )
+    cells = [cell.strip() for row in rows if len(row) == width for cell in row]
+    n_clean = sum(set(cell).isdisjoint(_DELIMITERS) or is_number(cell) for cell in cells)
+    return 2 * n_rows / len(rows) + (n_clean / len(cells) if n_rows else 0), width
+
+
+def _tokens(lines: list[str]) -> list[list[str]]:
+    """The lines' words, if most lines have equally many. Those of titles are left out."""
+    rows = list(map(_TOKEN.findall, lines))
+    width = Counter(map(len, rows[1:] or rows)).most_common(1)[0][0] if rows else 0
+    even = [row for row in rows if len(row) == width]
+    has_row_names = even and len(rows[0]) == width - 1 and all(row[0][0] == '"' for row in even)
+    is_even = len(even) + bool(has_row_names) >= max(2, _MOST_LINES * len(rows))
+    return even if width > 1 and is_even else []
+
+
+def _is_parted_by_spaces(lines: list[str], rival: str) -> bool:
+    """Spaces also stand inside cells, so they need a column of numbers or of quoted cells."""
+    rows = _tokens(lines)
+    if not rows or all(layout.is_value(" ".join(row)) for row in rows[1:]):
+        return False
+    # Where the header is the odd line, the rows are one column of several words.
+    if len(_TOKEN.findall(lines[0])) < len(rows[0]) and lines[0][0] not in '#"':
+        return False
+    if rival in lines[-1] and len(rows[0]) < _fit(lines, rival)[1] + 2 * (
+        rival in lines[0] or rival == "\t"
+    ):
+        return False
+    columns = zip(*rows[1:], strict=True)
+    return any(all(is_number(cell) or cell[0] == '"' for cell in cells) for cells in columns)
+
+
+def with_tabs_for_spaces(data: Content, limits: Limits) -> Content | None:
+    """A table that is aligned by runs of spaces. None where each space ends a cell."""
+    if not _tokens(_top_lines(data)):
+        return None
+    lines = (_PADDING.sub(b"", block) for block in blocks(data, LINE_END))
+    return spooled(
+        (_QUOTED_OR_SPACES.sub(lambda found: found[1] or b"\t", x) for x in lines), limits
+    )
+
+
+def with_doubled_quotes(data: Content, limits: Limits) -> Content:
+    r"""R and MySQL write a quote inside a cell as \", where CSV has two quotes."""
+    if not any(b"\\" in block and _ESCAPED_QUOTE.search(block) for block in blocks(data, LINE_END)):
+        return data
+    halves = (block.split(b"\\\\") for block in blocks(data, LINE_END))
+    return spooled((b"\\".join(x.replace(b'\\"', b'""') for x in each) for each in halves), limits)

@@ -1,0 +1,188 @@
+"""Counts a column's values a part at a time, in memory that does not grow with its length."""
+
+import tempfile
+import threading
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from woodlot.arrays import Array, Integers
+from woodlot.schema.cells import DistinctCells, is_text
+
+N_COMMONEST = 5
+_N_AT_EACH_END = 25
+_MOST_COUNTED_WORDS = 50_000
+_MOST_COUNTED_BYTES = 2**22
+_MOST_HELD_KEYS = 2**13
+_KEYS_AT_ONCE = 2**21
+
+
+class Scratch:
+    """One temporary file for the sorted runs of all of a table's columns. It opens when needed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._file = tempfile.SpooledTemporaryFile(1)  # noqa: SIM115
+
+    def __enter__(self) -> "Scratch":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def append(self, keys: Array) -> int:
+        with self._lock:
+            self._file.rollover()
+            offset = self._file.seek(0, 2)
+            self._file.write(keys.data)
+            return offset
+
+    def read(self, offset: int, keys: Array) -> None:
+        with self._lock:
+            self._file.seek(offset)
+            self._file.readinto(keys.data)
+
+
+class _DistinctCounter:
+    """An exact count of different keys. Sorted runs go to disk, and are merged range by range."""
+
+    _STRIDE = 256
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._held: Array | None = None
+        self._runs: list[tuple[int, int, Array]] = []
+        """Each run's offset and length, and every so many of its keys."""
+
+    def add(self, keys: Array) -> None:
+        """`keys` are sorted and distinct."""
+        if self._held is not None and len(self._held) <= _MOST_HELD_KEYS:
+            keys = _distinct(np.sort(np.append(self._held, keys)))
+        else:
+            self._spill()
+        self._held = keys
+
+    def count(self) -> int:
+        if not self._runs:
+            return 0 if self._held is None else len(self._held)
+        self._spill()
+        marks = np.sort(np.concatenate([marks for _, _, marks in self._runs]))
+        edges = [None, *marks[:: _KEYS_AT_ONCE // self._STRIDE][1:], None]
+        return sum(self._count_between(low, high) for low, high in pairwise(edges))
+
+    def _spill(self) -> None:
+        if (keys := self._held) is not None and len(keys):
+            self._runs.append((self._scratch.append(keys), len(keys), keys[:: self._STRIDE].copy()))
+        self._held = None
+
+    def _count_between(self, low: float | None, high: float | None) -> int:
+        """The keys from `low` on, and below `high`."""
+        spans = []
+        for offset, length, marks in self._runs:
+            first = 0 if low is None else max(0, int(marks.searchsorted(low)) - 1)
+            last = len(marks) if high is None else int(marks.searchsorted(high))
+            start, stop = first * self._STRIDE, min(length, last * self._STRIDE)
+            spans.append((offset + start * marks.itemsize, stop - start))
+        keys, filled = np.empty(sum(size for _, size in spans), self._runs[0][2].dtype), 0
+        for offset, size in spans:
+            self._scratch.read(offset, keys[filled : filled + size])
+            filled += size
+        keys.sort()
+        first = 0 if low is None else int(keys.searchsorted(low))
+        return len(_distinct(keys[first : None if high is None else keys.searchsorted(high)]))
+
+
+def _distinct(ordered: Array) -> Array:
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
+
+
+class ColumnStatistics:
+    """Of typed values. Words and booleans get counts; numbers, dates and times get their ends."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self.n_present = self.n_missing = 0
+        self.total = 0.0
+        self.words: DistinctCells | None = None
+        """Every word with its rows. Once there are too many, only the commonest until then."""
+        self.has_all_words = True
+        self.ends: Array = np.zeros(0)
+        """The lowest and the highest values, in order. Dates and times are integers here."""
+        self.end_counts: Integers = np.zeros(0, np.int64)
+        self._distinct = _DistinctCounter(scratch)
+
+    def add(self, values: pa.ChunkedArray, counts: Integers | None = None) -> None:
+        """`counts` are the rows that each value stands for, if not one."""
+        n_rows = len(values) if counts is None else int(counts.sum())
+        if values.null_count:
+            counts = None if counts is None else counts[values.is_valid().to_numpy()]
+            values = values.drop_null()
+        n_present = len(values) if counts is None else int(counts.sum())
+        self.n_present += n_present
+        self.n_missing += n_rows - n_present
+        if not n_present:
+            return
+        if is_text(values) or pa.types.is_boolean(values.type):
+            self._add_words(values, counts)
+        else:
+            self._add_ordered(values, counts)
+
+    @cached_property
+    def n_distinct(self) -> int:
+        """To be read once every part has been added."""
+        if self.words is not None and self.has_all_words:
+            return len(self.words.values)
+        return self._distinct.count()
+
+    def _add_words(self, values: pa.ChunkedArray, counts: Integers | None) -> None:
+        words = self.words or DistinctCells.of(values[:0])
+        is_full = (
+            len(words.values) > _MOST_COUNTED_WORDS or words.values.nbytes > _MOST_COUNTED_BYTES
+        )
+        if self.has_all_words and is_full:
+            self._add_hashes(words.values)
+            top = np.argsort(-words.counts, kind="stable")[:N_COMMONEST]
+            words = DistinctCells.of(words.values.take(top), words.counts[top])
+            self.has_all_words = False
+        counts = np.ones(len(values), np.int64) if counts is None else counts
+        if not self.has_all_words:
+            self._add_hashes(values)
+            is_counted = pc.is_in(values, words.values).to_numpy()
+            values, counts = values.filter(is_counted), counts[is_counted]
+        self.words = words.merged_with(values, counts)
+
+    def _add_hashes(self, values: pa.ChunkedArray) -> None:
+        hashes = np.fromiter(map(hash, values.to_numpy()), np.int64, len(values))
+        self._distinct.add(_distinct(np.sort(hashes)))
+
+    def _add_ordered(self, values: pa.ChunkedArray, counts: Integers | None) -> None:
+        if pa.types.is_temporal(values.type):
+            values = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
+        numbers = values.to_numpy()
+        with np.errstate(all="ignore"):
+            self.total += float(
+                (numbers if counts is None else numbers * 1.0 * counts).sum(dtype=float)
+            )
+        ordered = np.sort(numbers)
+        different = _distinct(ordered)
+        self._distinct.add(different)
+        ends = _both_ends(different)
+        if counts is None:
+            found = ordered.searchsorted(ends, "right") - ordered.searchsorted(ends)
+        else:
+            places = ends.searchsorted(numbers)
+            found = np.bincount(places, counts * (ends[places] == numbers), len(ends))
+        merged, index = np.unique(
+            np.append(self.ends.astype(ends.dtype), ends), return_inverse=True
+        )
+        self.ends = _both_ends(merged)
+        totals = np.bincount(index, np.append(self.end_counts, found)).astype(np.int64)
+        self.end_counts = _both_ends(totals)
+
+
+def _both_ends(values: Array) -> Array:
+    if len(values) <= 2 * _N_AT_EACH_END:
+        return values
+    return np.concatenate([values[:_N_AT_EACH_END], values[-_N_AT_EACH_END:]])
