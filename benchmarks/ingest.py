@@ -38,7 +38,8 @@ class Run(NamedTuple):
 def csv_files(threads: int, repeats: int) -> str:
     """Ingesting a CSV file: typed, profiled and stored, against pyarrow's plain read"""
     lines = [
-        "| Table | Size | pyarrow | Ingest | Transfer | API adds | Reader adds | Slowest `/health` |",
+        "| Table | Size | pyarrow | Ingest | Transfer | API adds | Reader adds "
+        "| Slowest `/health` |",
         "|---|---|---|---|---|---|---|---|",
     ]
     pa.set_cpu_count(threads)

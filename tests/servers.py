@@ -57,13 +57,18 @@ def has_ended(process):
 
 
 def spawned_by(process):
-    """A server's workers, or a worker's child; not multiprocessing's bookkeeping process."""
+    """A server's workers and readers, or a worker's child; not multiprocessing's own process."""
     found = []
     for child in process.children():
         with contextlib.suppress(psutil.NoSuchProcess):
             if "--multiprocessing-fork" in child.cmdline():
                 found.append(child)
     return found
+
+
+def workers_of(process):
+    """Unlike a reader, a worker has a child of its own."""
+    return [each for each in spawned_by(process) if spawned_by(each)]
 
 
 class _Log:

@@ -6,7 +6,7 @@ from importlib.metadata import version
 import pytest
 from typer.testing import CliRunner
 
-from tests.servers import PATIENCE, Command, has_ended, spawned_by, until
+from tests.servers import PATIENCE, Command, has_ended, spawned_by, until, workers_of
 from woodlot_service.cli import app
 
 
@@ -70,7 +70,7 @@ def test_processes_start_together_on_an_empty_database_and_pass_the_check(tmp_pa
 
 def test_workers_end_when_serve_is_killed(tmp_path):
     with Command(tmp_path, "serve", "--port=0") as server:
-        (worker,) = server.until(lambda: spawned_by(server.process), "the worker")
+        (worker,) = server.until(lambda: workers_of(server.process), "the worker")
         (child,) = server.until(lambda: spawned_by(worker), "its child")
         server.process.kill()
         until(lambda: has_ended(worker) and has_ended(child))

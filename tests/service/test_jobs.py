@@ -1,14 +1,14 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.api import ENDLESS, ROWS, finished, ok, refusal, submit, until_job
-from tests.servers import PATIENCE, has_ended, spawned_by, until
+from tests.servers import PATIENCE, has_ended, spawned_by, until, workers_of
 
 
 def test_a_running_job_is_polled_by_a_crowd_and_then_cancelled(api, server):
     job_id, queued_id = submit(api, ENDLESS), submit(api)
     job = until_job(api, job_id, lambda job: job["progress"] > 0 and "fold" in job["stage"])
     assert job["status"] == "running"
-    (worker,) = spawned_by(server.process)
+    (worker,) = workers_of(server.process)
     (child,) = spawned_by(worker)
 
     assert job_id in refusal(api.delete(f"/datasets/{job['dataset_id']}"), 409, "dataset_in_use")

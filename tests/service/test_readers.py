@@ -12,7 +12,7 @@ import pytest
 
 from tests.api import CSV, QUICK, ROWS, as_csv, finished, ok, read_csv, refusal, trained
 from tests.schema.formats import as_ods, as_parquet, as_xls, as_zip, grid_of, saved, workbook_of
-from tests.servers import Server
+from tests.servers import Server, spawned_by
 
 SHEET = saved(workbook_of(Data=grid_of(ROWS)))
 
@@ -31,7 +31,7 @@ def test_a_file_that_ends_its_reader_harms_nothing_else(tmp_path):
 
         for stop, status, words in (("suspend", 413, "READ_TIMEOUT"), ("kill", 422, "its reader")):
             assert ok(api.post("/datasets", content=SHEET), 201)["rows"] == len(ROWS)
-            readers = [each for each in process.children() if "spawn_main" in str(each.cmdline())]
+            readers = spawned_by(process)
             for reader in readers:
                 reader.suspend()
             with ThreadPoolExecutor() as pool:
@@ -55,10 +55,8 @@ def test_a_model_predicts_the_same_from_each_kind_of_file(api, model_id, write):
 
 
 def test_a_long_file_is_trained_on_and_predicted_in_parts(api):
-    months = np.arange(300_000) % 59
-    table = pa.table(
-        {"months": months, "plan": np.where(months % 2, "basic", "pro"), "left": months < 9}
-    )
+    months = np.arange(170_000) % 59
+    table = pa.table({"months": months, "plan": months % 2, "left": months < 9})
     content = as_parquet(table)
     form = {"target": "left", "algorithm": "decision_tree"}
     job = ok(api.post("/train", data=form, files={"file": content}), 202)

@@ -137,7 +137,9 @@ class CellParser:
         problem = f"is not {_NOUNS.get(kind, 'a finite number')}; correct it or leave it empty"
         if (misfit := self._misfit_of_scale(cell)) is not None:
             problem = misfit
-        elif kind == "number" and self.is_censored(cell):
+        elif (
+            kind == "number" and self.is_censored(cell) and math.isfinite(self.censored(cell) or 0)
+        ):
             problem = "is not an exact number; correct it, leave it empty or list it in `missing`"
         elif kind == "datetime" and isinstance(cell, str) and reads_two_ways(cell.strip()):
             problem = (

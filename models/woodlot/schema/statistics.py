@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.arrays import Array, Integers
-from woodlot.schema.cells import DistinctCells, is_text
+from woodlot.schema.cells import DistinctCells, is_text, text_bytes
 
 N_COMMONEST = 5
 _N_AT_EACH_END = 25
@@ -18,6 +18,8 @@ _MOST_COUNTED_WORDS = 50_000
 _MOST_COUNTED_BYTES = 2**22
 _MOST_HELD_KEYS = 2**13
 _KEYS_AT_ONCE = 2**21
+_LONG_WORD_BYTES = 48
+_ODD_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Scratch:
@@ -154,32 +156,48 @@ class ColumnStatistics:
         self.words = words.merged_with(values, counts)
 
     def _add_hashes(self, values: pa.ChunkedArray) -> None:
-        hashes = np.fromiter(map(hash, values.to_numpy()), np.int64, len(values))
+        hashes = np.concatenate([_hashes(chunk) for chunk in values.chunks if len(chunk)])
         self._distinct.add(_distinct(np.sort(hashes)))
 
     def _add_ordered(self, values: pa.ChunkedArray, counts: Integers | None) -> None:
         if pa.types.is_temporal(values.type):
             values = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64())
         numbers = values.to_numpy()
+        if counts is None:
+            ordered = np.sort(numbers)
+            different = _distinct(ordered)
+        else:
+            order = np.argsort(numbers)
+            ordered, different = np.repeat(numbers[order], counts[order]), _distinct(numbers[order])
         with np.errstate(all="ignore"):
-            self.total += float(
-                (numbers if counts is None else numbers * 1.0 * counts).sum(dtype=float)
-            )
-        ordered = np.sort(numbers)
-        different = _distinct(ordered)
+            self.total += float(ordered.sum(dtype=np.float64))
         self._distinct.add(different)
         ends = _both_ends(different)
-        if counts is None:
-            found = ordered.searchsorted(ends, "right") - ordered.searchsorted(ends)
-        else:
-            places = ends.searchsorted(numbers)
-            found = np.bincount(places, counts * (ends[places] == numbers), len(ends))
+        found = ordered.searchsorted(ends, "right") - ordered.searchsorted(ends)
         merged, index = np.unique(
             np.append(self.ends.astype(ends.dtype), ends), return_inverse=True
         )
         self.ends = _both_ends(merged)
         totals = np.bincount(index, np.append(self.end_counts, found)).astype(np.int64)
         self.end_counts = _both_ends(totals)
+
+
+def _hashes(words: pa.Array) -> Array:
+    """64 bits for each word. NumPy mixes short ones eight bytes at a time, on any thread."""
+    text, offsets = text_bytes(words)
+    lengths, padded = np.diff(offsets), np.concatenate([text, np.zeros(8, np.int8)])
+    eight_bytes = np.ndarray(len(text) + 1, "<u8", padded, strides=(1,))
+    hashes = lengths.astype(np.uint64)
+    for start in range(0, min(int(lengths.max()), _LONG_WORD_BYTES), 8):
+        n_bytes = (lengths - start).clip(0, 8).astype(np.uint64)
+        mixed = eight_bytes[np.minimum(offsets[:-1] + start, len(text))] << (64 - 8 * n_bytes)
+        mixed ^= hashes * _ODD_MIXER
+        mixed = (mixed ^ (mixed >> 32)) * _ODD_MIXER
+        hashes = np.where(n_bytes > 0, mixed ^ (mixed >> 29), hashes)
+    if (is_long := lengths > _LONG_WORD_BYTES).any():
+        long = words.filter(is_long).to_numpy(zero_copy_only=False)
+        hashes[is_long] = np.fromiter(map(hash, long), np.int64).view(np.uint64)
+    return hashes
 
 
 def _both_ends(values: Array) -> Array:

@@ -22,6 +22,7 @@ _FORMAT_VERSION = 1
 _GROUP_CELLS = 2**20
 _LEAST_GROUP_ROWS, _MOST_GROUP_ROWS = 2**12, 2**17
 _MOST_GROUP_CELLS, _MOST_GROUP_BYTES = 2**23, 2**26
+_HARDLY_COMPRESSIBLE = (pa.float64(), pa.timestamp("us"))
 _MOST_METADATA_BYTES = 2**31 - 1
 """By default pyarrow writes metadata of any size, but reads back only 100 MB."""
 
@@ -54,7 +55,9 @@ def write_parquet(parts: Iterable[Table], sink: Any) -> None:
         sink,
         schema,
         use_dictionary=[name for name in schema.names if _has_few_words(first.data[name])],
-        compression={f.name: "none" if f.type == pa.float64() else "snappy" for f in schema},
+        compression={
+            f.name: "none" if f.type in _HARDLY_COMPRESSIBLE else "snappy" for f in schema
+        },
         write_statistics=False,
         store_schema=False,
     ) as writer:

@@ -95,7 +95,8 @@ class _TableTyping:
             finished = run_all(_ColumnTyping.finish, self._columns, n_threads)
             rules, found = zip(*finished, strict=True)
             counts = [column.statistics for column in self._columns]
-            self.profiles = list(map(profile_of, rules, data.schema.types, counts))
+            each = list(zip(rules, data.schema.types, counts, strict=True))
+            self.profiles = run_all(lambda task: profile_of(*task), each, n_threads)
             yield Table(data[:0], list(rules), [*notices, *chain(*found)])
 
     def _start(self, first: RawTable) -> list["_ColumnTyping"]:
@@ -127,7 +128,11 @@ class _ColumnTyping:
         different, counts = (distinct.values, distinct.counts) if distinct else (cells, None)
         values = None if self._sample is None else self._cast(different)
         if self._is_sampling and not self._is_surely_words:
-            self._add_to_sample(*_representatives(different, counts, is_plain=values is not None))
+            # A date that needs other rules is unreadable, and joins the sample that way.
+            is_plain = values is not None or (
+                first_row > 0 and self.inferred.column.type == "datetime"
+            )
+            self._add_to_sample(*_representatives(different, counts, is_plain=is_plain))
             self._shrink_sample()
         if first_row == 0 and self._is_sampling:
             self._infer()
@@ -252,7 +257,9 @@ def _representatives(
             rows = np.append(rows, [max(0, pc.index(cells, end).as_py()) for end in _ends(cells)])
         return cells.take(rows), np.full(len(rows), counts.sum() // len(rows))
     shapes = Shapes.of(cells.cast(pa.string()).combine_chunks()).distinct
-    firsts = np.unique(shapes.index_of_row, return_index=True)[1][:_MOST_WHOLE_CELLS]
+    # Shapes are numbered in the order in which they first appear.
+    newest = np.maximum.accumulate(shapes.index_of_row)
+    firsts = newest.searchsorted(np.arange(min(len(shapes.values), _MOST_WHOLE_CELLS)))
     of_shapes = np.bincount(shapes.index_of_row, counts)[: len(firsts)].astype(np.int64)
     return cells.take(np.append(firsts, rows)), np.append(of_shapes, np.zeros(len(rows), np.int64))
 

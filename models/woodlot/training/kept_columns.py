@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.schema import Column, RawTable, StoredTable, Table
-from woodlot.schema.cells import MIXED, cell_texts, is_text
+from woodlot.schema.cells import cell_texts, is_text
 from woodlot.schema.parts import Recut
 
 
@@ -17,14 +17,6 @@ def own_cells(parts: Iterable[RawTable], names: Mapping[str, str]) -> Iterator[T
         cells = [part.cells[name] for name in names]
         texts = [each.cast(pa.string()) if is_text(each) else cell_texts(each) for each in cells]
         yield Table(pa.table(texts, list(names.values())), columns)
-
-
-def held_as_text(first_part: RawTable, names: Mapping[str, str]) -> dict[str, str]:
-    """The others have a type of their own in the file, which typing keeps."""
-    cells = first_part.cells
-    return {
-        old: new for old, new in names.items() if is_text(cells[old]) or cells[old].type == MIXED
-    }
 
 
 def changed_by_typing(

@@ -11,6 +11,7 @@ from woodlot.context import FitContext
 from woodlot.errors import Notice
 from woodlot.model import Scored, TrainedModel
 from woodlot.schema import Column, RawTable, Reading, ReadOptions, StoredTable, Table
+from woodlot.schema.cells import MIXED, is_text
 from woodlot.schema.frames import type_of
 from woodlot.schema.names import kept_columns, names_beside
 from woodlot.schema.parts import PartNotices, Recut
@@ -79,6 +80,15 @@ def check_scoring(plan: ScoringPlan, source: Source | None) -> list[Notice]:
         for part in source.read():
             notices.add(part.cells.num_rows, model.schema.encode(part)[1])
     return notices.merged()
+
+
+def spelled_in_file(plan: ScoringPlan, source: Source) -> dict[str, str]:
+    """The `kept_names` of the columns that the file holds as text. Typing keeps the others."""
+    if not plan.keep:
+        return {}
+    cells = next(source.read()).cells
+    are_text = {name for name in plan.keep if is_text(cells[name]) or cells[name].type == MIXED}
+    return {old: new for old, new in plan.kept_names.items() if old in are_text}
 
 
 def score_table(

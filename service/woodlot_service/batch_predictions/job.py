@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from woodlot.context import FitContext
-from woodlot.training.kept_columns import held_as_text, own_cells
-from woodlot.training.scoring import ScoringRequest, plan_scoring, score_table
+from woodlot.training.kept_columns import own_cells
+from woodlot.training.scoring import ScoringRequest, plan_scoring, score_table, spelled_in_file
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.results import stage_result, succeed_with
@@ -33,11 +33,7 @@ def run_batch(backend: Backend, job: JobRecord, context: FitContext) -> Success:
         scoring = replace(context.step(0, 10, "scoring", length=9), cluster=cluster)
 
         def write(dataset_id: str) -> None:
-            if (
-                source
-                and plan.keep
-                and (names := held_as_text(next(source.read()), plan.kept_names))
-            ):
+            if source and (names := spelled_in_file(plan, source)):
                 write_table(backend, dataset_id, own_cells(source.read(), names), CELLS_FILE)
             parts = score_table(plan, source, find_own_cells(backend, dataset_id), scoring)
             write_table(backend, dataset_id, parts)

@@ -168,6 +168,14 @@ def test_a_scored_file_has_the_users_cells_and_the_warnings(client, model_id, tm
     assert list(read_rows(scored)[0]) == ["a,b", "prediction", "probability_No", "probability_Yes"]
 
 
+def test_a_scored_workbook_leaves_no_dataset_behind(client, model_id, table, tmp_path):
+    before = {each.id for each in client.datasets()}
+    client.predict_to_file(model_id, table, tmp_path / "scored.xlsx")
+    scored = pd.read_excel(tmp_path / "scored.xlsx")
+    assert scored["prediction"].tolist() == client.predict(model_id, table).predictions
+    assert {each.id for each in client.datasets()} == before
+
+
 def test_scoring_spoils_no_file(client, model_id, table, tmp_path):
     (tmp_path / "link.csv").symlink_to(table)
     unusable = {
@@ -175,7 +183,7 @@ def test_scoring_spoils_no_file(client, model_id, table, tmp_path):
         tmp_path / "link.csv": "is the file to score",
         tmp_path: "is a folder",
         tmp_path / "absent/scored.csv": "there is no folder",
-        tmp_path / "scored.xlsx": "would hold CSV",
+        tmp_path / "scored.xls": "would hold CSV",
     }
     for path, cause in unusable.items():
         with pytest.raises(UsageError, match=cause):

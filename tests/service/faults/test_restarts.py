@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.api import ENDLESS, ROWS, finished, ok, submit, trained, until_job
-from tests.servers import Server, has_ended, spawned_by, until
+from tests.servers import Server, has_ended, spawned_by, until, workers_of
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +23,7 @@ def test_serve_replaces_a_killed_worker_and_everything_survives_a_restart(tmp_pa
         before = answers(api)
         job_id = submit(api, ENDLESS)
         until_job(api, job_id, lambda job: job["progress"] > 0)
-        (worker,) = spawned_by(server.process)
+        (worker,) = workers_of(server.process)
         (child,) = spawned_by(worker)
         worker.kill()
         until(lambda: has_ended(child), "the child to die with its worker")

@@ -29,7 +29,6 @@ _ENCODINGS = [
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
     "cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949",
 ]  # fmt: skip
-_NAMED_AS_UTF8 = (None, "ascii", "utf-8-sig")
 _BLOCK_BYTES = 2**20
 # At an even offset, none of these bytes continues a character in any of those encodings.
 _TO_A_BREAK = re.compile(rb"(?s)(?:..){0,65536}?(?=[\0\r ,]|(?<!\r)\n)|")
@@ -86,6 +85,16 @@ def blocks(data: Content, end: re.Pattern[bytes] = _TO_A_BREAK) -> Iterator[byte
         release(data)
 
 
+def holds(data: Content, byte: bytes) -> bool:
+    """Searched where the file lies, with no copy."""
+    for start in range(0, len(data), 16 * _BLOCK_BYTES):
+        is_found = data.find(byte, start, start + 16 * _BLOCK_BYTES) >= 0
+        release(data)
+        if is_found:
+            return True
+    return False
+
+
 def _unpacked(stream: IO[bytes] | gzip.GzipFile, data: Content) -> Iterator[bytes]:
     with stream:
         for block in iter(partial(stream.read, _BLOCK_BYTES), b""):
@@ -133,11 +142,13 @@ def find_encoding(data: Content) -> str:
     found = chardet.detect(
         sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
     )["encoding"]
-    return "utf-8" if found in _NAMED_AS_UTF8 else str(found)
+    return found or "utf-8"  # It has no answer for a NUL byte, whose line is then reported.
 
 
-def as_utf8(data: Content, encoding: str, limits: Limits) -> Content:
+def as_utf8(data: Content, encoding: str, limits: Limits, *, is_ascii: bool) -> Content:
     """The text without its byte-order mark. UTF-8 is checked where it lies."""
+    if is_ascii and not holds(data, b"\0"):
+        return data
     texts = _decoded(data, encoding)
     try:
         first = next(texts, "")

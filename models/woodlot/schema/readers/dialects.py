@@ -1,16 +1,16 @@
 """How delimited text parts its cells, and the rewriting of two dialects as ordinary CSV."""
 
-import csv
 import re
 from collections import Counter
 
 from woodlot.schema.numerals import is_number
 from woodlot.schema.readers import layout
-from woodlot.schema.readers.content import LINE_END, Content, blocks, spooled
+from woodlot.schema.readers.content import LINE_END, Content, blocks, holds, spooled
 from woodlot.schema.readers.limits import Limits
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 2**15
+_QUOTED = re.compile(r'"[^"]*"')
 _TOKEN = re.compile(r'"(?:[^"]|"")*"|[^ \t]+')
 _QUOTED_OR_SPACES = re.compile(rb'("[^"\r\n]*")|[ \t]+')
 _PADDING = re.compile(rb"(?m)^[ \t]+|[ \t]+(?=\r|$)")
@@ -23,7 +23,7 @@ def find_delimiter(data: Content) -> str:
     """The one that gives the same number of cells in most lines, with no other left in them."""
     lines = _top_lines(data)
     marks = [mark for mark in _DELIMITERS if any(mark in line for line in lines)]
-    best = max(marks, key=lambda mark: _fit(lines, mark)) if marks[1:] else [*marks, ","][0]
+    best = max(marks, key=lambda mark: _fit(lines, mark), default=",")
     return " " if _is_parted_by_spaces(lines, best) else best
 
 
@@ -35,7 +35,8 @@ def _top_lines(data: Content) -> list[str]:
 
 
 def _fit(lines: list[str], mark: str) -> tuple[float, int]:
-    rows = list(csv.reader(lines, delimiter=mark, skipinitialspace=True))
+    # What is quoted says nothing of the delimiter.
+    rows = [_QUOTED.sub("", line).split(mark) for line in lines]
     width, n_rows = max(
         Counter(len(row) for row in rows if len(row) > 1).items(),
         key=lambda pair: pair[::-1],
@@ -84,7 +85,7 @@ def with_tabs_for_spaces(data: Content, limits: Limits) -> Content | None:
 
 def with_doubled_quotes(data: Content, limits: Limits) -> Content:
     r"""R and MySQL write a quote inside a cell as \", where CSV has two quotes."""
-    if not any(b"\\" in block and _ESCAPED_QUOTE.search(block) for block in blocks(data, LINE_END)):
+    if not (holds(data, b"\\") and any(map(_ESCAPED_QUOTE.search, blocks(data, LINE_END)))):
         return data
     halves = (block.split(b"\\\\") for block in blocks(data, LINE_END))
     return spooled((b"\\".join(x.replace(b'\\"', b'""') for x in each) for each in halves), limits)

@@ -96,8 +96,10 @@ def _unused_options(options: ReadOptions, reading: Reading) -> list[Notice]:
 
 
 def _read_text(data: Content, options: ReadOptions, limits: Limits) -> Iterator[RawTable]:
-    encoding = codecs.lookup(options.encoding or content.find_encoding(data)).name
-    data = content.as_utf8(data, encoding, limits)
+    found = codecs.lookup(options.encoding or content.find_encoding(data)).name
+    is_ascii = found == "ascii" and options.encoding is None
+    encoding = "utf-8" if is_ascii or found == "utf-8-sig" else found
+    data = content.as_utf8(data, encoding, limits, is_ascii=is_ascii)
     is_guessed = options.encoding is None and not encoding.startswith("utf")
     notices = _code_page_notices(data, encoding) if is_guessed else []
     parts = (
