@@ -171,7 +171,7 @@ def test_a_scored_file_has_the_users_cells_and_the_warnings(client, model_id, tm
 def test_a_scored_workbook_leaves_no_dataset_behind(client, model_id, table, tmp_path):
     before = {each.id for each in client.datasets()}
     client.predict_to_file(model_id, table, tmp_path / "scored.xlsx")
-    scored = pd.read_excel(tmp_path / "scored.xlsx")
+    scored = pd.read_excel(tmp_path / "scored.xlsx", engine="openpyxl")
     assert scored["prediction"].tolist() == client.predict(model_id, table).predictions
     assert {each.id for each in client.datasets()} == before
 

@@ -10,7 +10,7 @@ from woodlot.schema.readers.limits import Limits
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 2**15
-_QUOTED = re.compile(r'"[^"]*"')
+_QUOTED = re.compile(r'(?<![^\n,;\t| ])"(?:[^"]|"")*+"')
 _TOKEN = re.compile(r'"(?:[^"]|"")*"|[^ \t]+')
 _QUOTED_OR_SPACES = re.compile(rb'("[^"\r\n]*")|[ \t]+')
 _PADDING = re.compile(rb"(?m)^[ \t]+|[ \t]+(?=\r|$)")
@@ -36,7 +36,7 @@ def _top_lines(data: Content) -> list[str]:
 
 def _fit(lines: list[str], mark: str) -> tuple[float, int]:
     # What is quoted says nothing of the delimiter.
-    rows = [_QUOTED.sub("", line).split(mark) for line in lines]
+    rows = [line.split(mark) for line in _QUOTED.sub("", "\n".join(lines)).split("\n")]
     width, n_rows = max(
         Counter(len(row) for row in rows if len(row) > 1).items(),
         key=lambda pair: pair[::-1],
