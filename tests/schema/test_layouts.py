@@ -5,7 +5,7 @@ import pytest
 from tests.schema.formats import as_ods, as_xls, as_xlsb, as_zip, saved, workbook_of
 from tests.schema.tables import as_csv, codes, raw, typed
 from woodlot.errors import InputError
-from woodlot.schema import json_rows
+from woodlot.schema import Reading, ReadOptions, json_rows, read_file
 
 NAMES = ["shop", "size", "price", "stock"]
 BODY = [[f"shop {n % 3}", 10 + n * 7 % 11, 1.5 + n * 5 % 9, n % 4 or None] for n in range(1, 13)]
@@ -74,6 +74,18 @@ def test_rs_row_names_come_before_the_columns(gap):
         ('a,b\n"say \\"hi\\", then go",1\n"c:\\\\",2\n', ['say "hi", then go', "c:\\"]),
         ('a,b\n"c:\\",1\n"{""k"": ""\\""x\\""""}",2\n', ["c:\\", '{"k": "\\"x\\""}']),
         ("a;b\n57,33 €;24,28 €\n8,10 €;1,05 €\n", ["57,33 €", "8,10 €"]),
+        ('a\tb\n{"k": "say \\"hi\\" now"}\t\\\\srv\n', ['{"k": "say \\"hi\\" now"}']),
+        ("a,b c d\n" + "Team 3 FC,3\nTeam 4 FC,5\n" * 3, ["Team 3 FC", "Team 4 FC"] * 3),
+        ("a b\n1 392.8\n2 NA\n3 397.3\n", ["1", "2", "3"]),
+        ('a b\nyes "no infection"\nno infection\n', ["yes", "no"]),
+        ("# made by a script\na b\n" + "1 2\n3 4\n" * 5, ["1", "3"] * 5),
+        ("a,b\nS0,<LOD\n" + "S1,1\nS2,2\nS3,3\n", ["S0", "S1", "S2", "S3"]),
+        ("a,b\nunknown,refused\n1,2\n3,4\n5,6\n", ["unknown", "1", "3", "5"]),
+        ("a,b\nResponse,Response\n" + "M,y\nF,n\n" * 5, ["M", "F"] * 5),
+        ("a,36,38,42\ns1,5,0,9\ns2,7,1,0\ns3,0,2,1\n", ["s1", "s2", "s3"]),
+        ("Report,Draft\nBy,Ann\n\na,b\nx,1\ny,2\nz,3\n", ["x", "y", "z"]),
+        ("Year,2024\nRegion,North\na,b\nx,1\ny,2\nz,3\n", ["x", "y", "z"]),
+        ("| a | b |\n|---|--:|\n|1| x |\n|2| y |\n", ["1", "2"]),
         ("a\n12 High Street\n9 Mill Lane\n", ["12 High Street", "9 Mill Lane"]),
         ("a\tb\n1 Feb 2024\t5\n2 Feb 2024\t6\n", ["1 Feb 2024", "2 Feb 2024"]),
     ],
@@ -101,6 +113,7 @@ def test_prose_of_several_lines_is_one_cell():
     [
         "a,b,c\n1,x,5\n2,6\n3,7\n4,y,8\n",
         "a,b,c\n1,2\n3,4\n",
+        "id,price\n1,4,15\n2,5,25\n3,6,10\n",
         "a,b\nSmith, Ann,3\nJones, Bo,4\n",
     ],
 )
@@ -108,6 +121,18 @@ def test_rows_whose_cells_may_have_shifted_are_refused(content):
     with pytest.raises(InputError) as refusal:
         raw(content)
     assert refusal.value.code == "ragged_row"
+
+
+def test_categories_without_a_header_keep_their_rows():
+    assert raw("yes,a\nyes,a\nno,b\nyes,a\nno,a\n").cells.num_rows == 5
+
+
+def test_a_stored_reading_outlasts_a_new_guess():
+    content, earlier = b"Product Name\niPhone 12\nPixel 7\n", Reading(format="csv", header_row=1)
+    assert codes(raw(content).notices) == ["guessed_delimiter"]
+    assert read_file(content, earlier.repeating(ReadOptions())).cells.column_names == [
+        "Product Name"
+    ]
 
 
 def test_a_row_of_words_can_be_kept_as_data():

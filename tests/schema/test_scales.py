@@ -46,13 +46,20 @@ def scored(trained_on, cell):
         (["$5", "6", "7 USD"], [5, 6, 7]),
         (["16Feb2021:06:00:00", "20210216T060000"], [datetime(2021, 2, 16, 6)] * 2),
         (["2021年02月16日"], [datetime(2021, 2, 16).date()]),
-        (["1A", "2A", "3A"], ["1A", "2A", "3A"]),
+        (["25:00:00", "09:05"], [90_000, 32_700]),
+        ([f"{n}.5M" for n in range(10)], [n * 1e6 + 5e5 for n in range(10)]),
         (["5 kg", "6 kg", "300 g"], ["5 kg", "6 kg", "300 g"]),
         (["3.1", "3.10", "3.2", "3.20"] * 2, ["3.1", "3.10", "3.2", "3.20"] * 2),
     ],
 )
 def test_values(cells, values):
     assert column_of(cells).data["x"].to_pylist() == values
+
+
+@pytest.mark.parametrize(("spelling", "others"), [("{}A", []), ("{} Jan", []), ("{}00m", ["5k"])])
+def test_a_suffix_that_is_no_unit_stays(spelling, others):
+    cells = [*(spelling.format(n) for n in range(1, 16)), *others]
+    assert column_of(cells).data["x"].to_pylist() == cells
 
 
 @pytest.mark.parametrize("cells", [["$5", "€6"], ["5%", "6"], [f"{NOON}+09:00", NOON]])
@@ -113,11 +120,12 @@ def test_amounts_from_two_exports_stay_numbers(cells):
     assert (table.column("x").type, codes(table.notices)) == ("number", ["digit_codes"])
 
 
-def test_infinity_is_larger_than_every_number():
-    table = column_of(["-inf", *AMOUNTS, "1e30", "inf"])
+@pytest.mark.parametrize("numbers", [AMOUNTS, ["0", "1"] * 20])
+def test_infinity_is_larger_than_every_number(numbers):
+    table = column_of(["-inf", *sorted(numbers, key=float), "1e30", "inf"])
     values = Schema.of_table(table, ["x"]).encode(table)[0].values[:, 0]
     assert np.isfinite(values).all()
-    assert (np.diff(values) > 0).all()
+    assert values[0] < values[1:-1].min() <= values[1:-1].max() < values[-1]
 
 
 @pytest.mark.parametrize("mark", ["-200", "-999", "9999", "-99.9"])

@@ -230,6 +230,7 @@ def test_a_table_of_coarse_columns_is_split_at_random(random):
     ("name", "cells"),
     [
         ("when", days(np.arange(SIZE))),
+        ("at", [f"{day} 12:00+09:00" for day in days(np.arange(SIZE))]),
         ("step", np.arange(SIZE)),
         ("Year", 1990 + np.arange(SIZE) // 30),
         ("month", [f"{2000 + row // 120}-{1 + row // 10 % 12:02}" for row in range(SIZE)]),

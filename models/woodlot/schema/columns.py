@@ -4,10 +4,11 @@ Training and prediction both go through `CellParser`, so a cell means the same i
 """
 
 import math
+import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field
 
@@ -35,6 +36,14 @@ MISSING_AMONG_VALUES = frozenset(
     | {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv"}
 )
 """In lower case. None of these can be a number, boolean, date or time."""
+
+NOT_RECORDED = re.compile(
+    r"\W*(unknown|unk|undisclosed|unavailable|withheld|refused|declined|pending|tb[acd]|blank|empty"
+    r"|no (data|value|answer|response)|don.?t know"
+    r"|not (known|available|applicable|recorded|reported|given|stated|measured))?\W*",
+    re.IGNORECASE,
+)
+"""Words that say nothing of a value's size, as "trace" or "too high" would."""
 
 BOOLEAN_WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0"], True),
@@ -81,6 +90,10 @@ class Column(BaseModel):
     @property
     def holds_words(self) -> bool:
         return self.type in ("category", "text")
+
+    def for_typed_values(self) -> Self:
+        """Typed values are fractions and in UTC, however their cells were written."""
+        return self.model_copy(update={"unit": None, "zone": None})
 
     def takes_zone(self, zone: Zone) -> bool:
         """An offset is converted to UTC, so its hour would not match one without a zone."""
@@ -163,7 +176,8 @@ class CellParser:
             if column.zone == "offset":
                 return "has no zone, but this column's times had one; add it, as in 12:00+09:00"
             return "has a zone, but this column's times had none; write it in their local time"
-        if column.type != "number" or self._amount(cell) is None:
+        has_suffix = bool(unit) and isinstance(cell, str) and units.has_suffix(cell.strip())
+        if column.type != "number" or (self._amount(cell) is None and not has_suffix):
             return None
         if unit == "%":
             return "is not a percentage as this column's values were; write it as 25% or as 0.25"

@@ -308,7 +308,11 @@ def _censored_among(column: Column, cells: list[Any], is_stray: Array, counts: I
         and n_ranges <= _MOST_STRAY_WORDS
         and _are_missing(counts[is_censored].sum(keepdims=True), counts[~is_stray])
     )
-    return is_censored if are_numbers else np.zeros_like(is_censored)
+    if not are_numbers:  # Unlike 3+, an infinity is no category, however few the other values are.
+        is_censored[is_censored] = [
+            math.isinf(parser.censored(cells[at]) or 0) for at in np.flatnonzero(is_censored)
+        ]
+    return is_censored if (~is_stray).any() else np.zeros_like(is_censored)
 
 
 def _are_missing(stray_counts: Integers, value_counts: Integers) -> bool:

@@ -81,14 +81,14 @@ def merging_spellings(texts: pa.ChunkedArray) -> list[str]:
 
 
 def may_be_versions(texts: pa.ChunkedArray) -> bool:
-    """Amounts can have 12.5 beside 12.50 too. But they then have a 12.05, or else no 12.51."""
+    """Amounts can have 12.5 beside 12.50 too. But they then have a 12.05, or else no 12.11."""
 
     def has(pattern: str) -> bool:
         return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
 
     if has(r"\.0[0-9]"):
         return len(texts) <= _FEW_VERSIONS // 2
-    return len(texts) <= _FEW_VERSIONS or has(r"\.[1-9]{2}")
+    return len(texts) <= _FEW_VERSIONS or has(r"\.11$")
 
 
 def sentinel_notices(name: str, found: ColumnStatistics) -> list[Notice]:

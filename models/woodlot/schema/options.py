@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 ColumnType: TypeAlias = Literal["number", "boolean", "category", "datetime", "time", "text"]
 DecimalMark: TypeAlias = Literal[".", ","]
 
+NO_DELIMITER = "\x1f"
+"""For a file of one column. It is the unit separator, which text does not hold."""
+
 
 class ReadOptions(BaseModel):
     """Each option settles something that is otherwise worked out from the file."""
@@ -66,6 +69,8 @@ class Reading(BaseModel):
     header_row: int | None = None
     header_lines: int | None = Field(None, exclude_if=lambda lines: lines is None)
     """Only where it is more than one."""
+    escape: str | None = Field(None, exclude_if=lambda escape: escape is None)
+    """Only where a backslash stood before the quotes inside cells."""
 
     @property
     def is_workbook(self) -> bool:
@@ -74,5 +79,8 @@ class Reading(BaseModel):
     def repeating(self, options: ReadOptions) -> ReadOptions:
         """Options that read the same file in the same way, whatever a later release would find."""
         found = self.model_dump(include={"sheet", "encoding", "delimiter", "header_row"})
-        settled = {"header_lines": self.header_lines or 1, "quotes": options.quotes is not False}
-        return options.model_copy(update=found | settled)
+        found["header_lines"] = self.header_lines or 1
+        found["quotes"] = None if self.escape else options.quotes is not False
+        if self.format == "csv" and self.delimiter is None:
+            found["delimiter"] = NO_DELIMITER
+        return options.model_copy(update=found)

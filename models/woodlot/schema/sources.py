@@ -40,8 +40,8 @@ def locate(source: Any, columns: Sequence[Column], advice: str = FEATURE_ADVICE)
         table = source.data if isinstance(source, Table) else frame_to_arrow(source)
     wanted = [column.name for column in columns]
     spelled = dict(zip(wanted, find_columns(columns, table.column_names, advice), strict=True))
-    if isinstance(source, Table):  # Its values are fractions and UTC, however they were written.
-        columns = [each.model_copy(update={"unit": None, "zone": None}) for each in columns]
+    if isinstance(source, Table):
+        columns = [column.for_typed_values() for column in columns]
     if not isinstance(source, RawTable):
         return [Located(table[spelled[column.name]], column, []) for column in columns]
 

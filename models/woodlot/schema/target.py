@@ -1,6 +1,5 @@
 """What a model predicts: the task, the classes in their own type, and the positive one."""
 
-import re
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -11,7 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 from woodlot.arrays import Floats
 from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import DistinctCells, quote, quote_some
-from woodlot.schema.columns import CellParser, Column, UnreadableCellError
+from woodlot.schema.columns import NOT_RECORDED, CellParser, Column, UnreadableCellError
 from woodlot.schema.conversion import as_floats, convert
 from woodlot.schema.labels import Label, find_label, meaning
 from woodlot.schema.numerals import is_number, parse_number
@@ -25,13 +24,6 @@ Task: TypeAlias = Literal["binary", "multiclass", "regression"]
 MOST_NUMBERED_CLASSES = 20
 _TOP_ROWS = 100_000
 _INFINITIES = ("inf", "-inf")
-_NOT_RECORDED = re.compile(
-    r"\W*(unknown|unk|undisclosed|unavailable|withheld|refused|declined|pending|tb[acd]|blank|empty"
-    r"|no (data|value|answer|response)|don.?t know"
-    r"|not (known|available|applicable|recorded|reported|given|stated|measured))?\W*",
-    re.IGNORECASE,
-)
-"""Words that say nothing of a value's size, as "trace" or "too high" would."""
 _INFINITE = (
     "holds numbers, but also an infinite one; correct it, or list it in `missing` to leave its "
     "rows out"
@@ -151,7 +143,7 @@ def _check_exact(table: Table, n_values: int, task: Task | None) -> None:
     elif column.type != "number":
         return
     are_missing = column.type == "number" and all(
-        is_number(text) or _NOT_RECORDED.fullmatch(text) for text in column.missing
+        is_number(text) or NOT_RECORDED.fullmatch(text) for text in column.missing
     )
     _refuse_notices(table, ["censored_values", *([] if are_missing else ["stray_values"])])
 

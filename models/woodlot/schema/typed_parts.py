@@ -1,7 +1,7 @@
 """Types a table of any length, with one part of it in memory at a time.
 
 The first part suggests each column's rules, and the others are converted by them. Meanwhile a
-bounded sample of each column grows, which holds every kind of cell that was met. If the whole
+bounded sample of each column grows, with every cell that did not fit. If the whole
 sample calls for other rules than were used, the file is read again.
 """
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 from woodlot.errors import Notice
+from woodlot.schema.moments import parse_datetime
 from woodlot.schema.numerals import POWERS_OF_TEN, UNIT, is_number
 
 ABBREVIATED = "K/M/B"
@@ -34,7 +35,7 @@ _SUFFIXED = re.compile(
     r"(.*[0-9+])\s?(?!(?i:[ap]\.?m\.?|st|nd|rd|th)$)"
     r"((?:[^\W\d]|[°/])[^\s\d,]{0,11}(?: [a-z]{1,6})?)"
 )
-_DURATION = re.compile(r"(?:(\d{1,6}) days?,? )?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_DURATION = re.compile(r"(?:(\d{1,6}) days?,? )?(\d{1,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
 _FEWEST_SPACED, _FEWEST_JOINED = 3, 10
 
 
@@ -58,17 +59,23 @@ def common_suffix(texts: Sequence[str]) -> str | None:
     """The unit of different cells such as 5 kg. A few such cells, as in 1A and 2A, are codes."""
     if any(is_duration(text) for text in texts):
         return DURATION
-    found = [
-        match
-        for text in texts
-        if (match := _SUFFIXED.fullmatch(text)) and is_number(match[1]) and not is_number(text)
-    ]
+    found = [match for text in texts if has_suffix(text) and (match := _SUFFIXED.fullmatch(text))]
     suffixes, is_spaced = {_singular(each[2]) for each in found}, all(" " in m[0] for m in found)
     if len(found) < (_FEWEST_SPACED if is_spaced else _FEWEST_JOINED):
         return None
-    if suffixes <= POWERS_OF_TEN.keys() and (len(suffixes) > 1 or suffixes & {"k", "K"}):
-        return "K" if is_spaced and suffixes == {"K"} else ABBREVIATED  # 300 K is in kelvin.
-    return suffixes.pop() if len(suffixes) == 1 else None
+    # 100m is a distance, 100B a file's size, and 300 K a temperature.
+    has_bytes = any(each[2] == "B" and each[1].isdigit() and int(each[1]) >= 100 for each in found)
+    is_kelvin = is_spaced and suffixes == {"K"}
+    if suffixes <= POWERS_OF_TEN.keys() - {"m"} and suffixes & {"k", "K", "M"}:
+        return "K" if is_kelvin else None if has_bytes else ABBREVIATED
+    suffix, *others = suffixes
+    is_code = not is_spaced and len(suffix) == 1 and suffix.isupper() and suffix not in "LVW"
+    return None if others or is_code or parse_datetime(f"1 {suffix} 2000", True) else suffix
+
+
+def has_suffix(text: str) -> bool:
+    found = _SUFFIXED.fullmatch(text)
+    return found is not None and is_number(found[1]) and not is_number(text)
 
 
 def parse_duration(text: str) -> float | None:
@@ -82,7 +89,7 @@ def parse_duration(text: str) -> float | None:
 def is_duration(text: str) -> bool:
     """Whether it can be no time of day."""
     found = _DURATION.fullmatch(text)
-    return found is not None and (found[1] is not None or int(found[2]) >= 24)
+    return bool(found and found[4] and (found[1] or int(found[2]) >= 24))
 
 
 def duration_notice(name: str) -> Notice:

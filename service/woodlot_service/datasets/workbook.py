@@ -53,7 +53,7 @@ def write_workbook(head: Table, n_rows: int, parts: Iterable[pa.Table], path: Pa
         )
         for row, cells in enumerate(rows, 1):
             for at, (cell, column) in enumerate(zip(cells, head.columns, strict=True)):
-                if cell is not None:
+                if cell is not None and cell != "":
                     write(row, at, cell, column.type)
 
 

@@ -20,6 +20,7 @@ from woodlot.schema.readers.totals import judge_last_row, stray_total_notices
 from woodlot.schema.tables import RawTable
 
 _DASHES = [mark * length for mark in "-=_\u2013\u2014" for length in range(1, 41)]
+_DASHES += [f"{a}{'-' * n}{b}" for n in range(2, 41) for a, b in ((":", ""), ("", ":"), "::")]
 _PADDING = " ,;"
 """A spreadsheet that saves a file with another delimiter pads its lines with its own."""
 _ROWS_UNDER_UNITS = 20

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 import pyarrow as pa
 
 from woodlot.schema.numerals import is_number
-from woodlot.schema.options import Reading, ReadOptions
+from woodlot.schema.options import NO_DELIMITER, Reading, ReadOptions
 from woodlot.schema.readers import dialects, layout
 from woodlot.schema.readers.content import Content
 from woodlot.schema.readers.data_rows import data_parts
@@ -17,25 +18,27 @@ from woodlot.schema.readers.limits import Limits
 from woodlot.schema.readers.records import Dialect, Record, scan
 from woodlot.schema.tables import RawTable
 
-_NO_DELIMITER = "\x1f"  # for one column: the unit separator, which text does not hold
 _EXCEL_HINT = re.compile(rb'"?sep=([,;\t|])"?[,;\t|]*(?:\r\n?|\n)')
 _TAIL_BYTES = 2**12
 
 
 def read_delimited(data: Content, options: ReadOptions, limits: Limits) -> Iterator[RawTable]:
     """Read UTF-8 text that has no byte-order mark."""
-    if options.quotes is not False:
-        data = dialects.with_doubled_quotes(data, limits)
     hint = _EXCEL_HINT.match(data)
     start, line = (hint.end(), 2) if hint else (0, 1)
     delimiter = options.delimiter or (hint[1].decode() if hint else dialects.find_delimiter(data))
-    dialect = Dialect(delimiter, options.quotes)
+    dialect, escape = Dialect(delimiter, options.quotes), None
+    doubts = dialects.doubts_about_spaces(data) if delimiter == " " != options.delimiter else []
+    if options.quotes is None and (
+        doubled := dialects.with_doubled_quotes(data, delimiter, limits)
+    ):
+        data, escape = doubled, "\\"
     if delimiter == " " and (with_tabs := dialects.with_tabs_for_spaces(data, limits)):
         data, dialect = with_tabs, dialect._replace(delimiter="\t")
     top = layout.top_records(scan(data, dialect, limits, start, line), options.header_row)
     header, body, header_lines, notices = layout.find_layout(top, options)
     if header and not options.delimiter and _is_one_column(header, top, delimiter):
-        return read_delimited(data, options.model_copy(update={"delimiter": _NO_DELIMITER}), limits)
+        return read_delimited(data, options.model_copy(update={"delimiter": NO_DELIMITER}), limits)
 
     start = max([start, *(record.end for record in top[: len(top) - len(body)])])
     if header:
@@ -48,9 +51,12 @@ def read_delimited(data: Content, options: ReadOptions, limits: Limits) -> Itera
         delimiter=delimiter if width > 1 else None,
         header_row=header.line if header else 0,
         header_lines=header_lines,
+        escape=escape,
     )
     grids = partial(read_grids, data, dialect, start, end, width, limits)
-    return data_parts(grids, header, footer, RawTable(pa.table({}), reading, notices, options))
+    return data_parts(
+        grids, header, footer, RawTable(pa.table({}), reading, doubts + notices, options)
+    )
 
 
 def _is_one_column(header: Record, top: list[Record], delimiter: str) -> bool:
@@ -83,7 +89,9 @@ def _has_row_names(rows: list[list[str]], delimiter: str, *, is_quoted: bool) ->
         return False
     # A comma in an amount or in a name also gives one cell too many.
     is_counted = names == [str(number) for number in range(1, len(names) + 1)]
-    return is_counted or delimiter != "," or is_quoted
+    are_digits = [all(map(str.isdigit, cells)) for cells in zip(*rows, strict=True)][1:]
+    has_cents = any(map(all, pairwise(are_digits)))
+    return delimiter != "," or is_quoted or (is_counted and not has_cents)
 
 
 def _find_footer(

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+from woodlot.errors import Notice
+from woodlot.schema.moments import match_datetime
 from woodlot.schema.numerals import is_number
 from woodlot.schema.readers import layout
 from woodlot.schema.readers.content import LINE_END, Content, blocks, holds, spooled
@@ -14,8 +16,6 @@ _QUOTED = re.compile(r'(?<![^\n,;\t| ])"(?:[^"]|"")*+"')
 _TOKEN = re.compile(r'"(?:[^"]|"")*"|[^ \t]+')
 _QUOTED_OR_SPACES = re.compile(rb'("[^"\r\n]*")|[ \t]+')
 _PADDING = re.compile(rb"(?m)^[ \t]+|[ \t]+(?=\r|$)")
-# In ordinary CSV, a quote inside a cell is followed by another, and a closing one by a delimiter.
-_ESCAPED_QUOTE = re.compile(rb'\\"(?:[^",;\t|\r\n ]| +[^",;\t|\r\n ]|"(?:[\r\n]|\Z))')
 _MOST_LINES = 0.8
 
 
@@ -58,19 +58,31 @@ def _tokens(lines: list[str]) -> list[list[str]]:
 
 
 def _is_parted_by_spaces(lines: list[str], rival: str) -> bool:
-    """Spaces also stand inside cells, so they need a column of numbers or of quoted cells."""
+    """Spaces also stand inside cells, so any other delimiter that fits goes first."""
     rows = _tokens(lines)
-    if not rows or all(layout.is_value(" ".join(row)) for row in rows[1:]):
+    if not rows or all(match_datetime(" ".join(row)) for row in rows[1:]):
         return False
     # Where the header is the odd line, the rows are one column of several words.
     if len(_TOKEN.findall(lines[0])) < len(rows[0]) and lines[0][0] not in '#"':
         return False
-    if rival in lines[-1] and len(rows[0]) < _fit(lines, rival)[1] + 2 * (
-        rival in lines[0] or rival == "\t"
-    ):
-        return False
-    columns = zip(*rows[1:], strict=True)
-    return any(all(is_number(cell) or cell[0] == '"' for cell in cells) for cells in columns)
+    bare = _QUOTED.sub("", "\n".join(lines)).split("\n")
+    if rival not in bare[0] or rival not in bare[-1]:
+        return rival not in bare[-1] or _count_number_columns(rows) > 1
+    is_aligned_by_both = rival == "\t" and len(rows[0]) >= _fit(lines, rival)[1] + 2
+    return is_aligned_by_both and _count_number_columns(rows) >= len(rows[0]) - 1
+
+
+def _count_number_columns(rows: list[list[str]]) -> int:
+    return layout.column_kinds(rows[1:]).count("value")
+
+
+def doubts_about_spaces(data: Content) -> list[Notice]:
+    """Without quotes or columns of numbers, the file may be one column of several words."""
+    lines = _top_lines(data)
+    if any('"' in line for line in lines) or _count_number_columns(_tokens(lines)) > 1:
+        return []
+    message = "the lines were split at their spaces; set `delimiter` to ',' if they are one column"
+    return [Notice("guessed_delimiter", message)]
 
 
 def with_tabs_for_spaces(data: Content, limits: Limits) -> Content | None:
@@ -83,9 +95,19 @@ def with_tabs_for_spaces(data: Content, limits: Limits) -> Content | None:
     )
 
 
-def with_doubled_quotes(data: Content, limits: Limits) -> Content:
-    r"""R and MySQL write a quote inside a cell as \", where CSV has two quotes."""
-    if not (holds(data, b"\\") and any(map(_ESCAPED_QUOTE.search, blocks(data, LINE_END)))):
-        return data
-    halves = (block.split(b"\\\\") for block in blocks(data, LINE_END))
-    return spooled((b"\\".join(x.replace(b'\\"', b'""') for x in each) for each in halves), limits)
+def with_doubled_quotes(data: Content, delimiter: str, limits: Limits) -> Content | None:
+    r"""R and MySQL write a quote inside a cell as \", where CSV has two. None for other files."""
+    gap = re.escape(delimiter)
+    opening = rf'(?<![^{gap}\r\n])"'
+    # In ordinary CSV, a quote inside a cell is followed by another, and a closing one by a gap.
+    escape = re.compile(
+        rf'{opening}(?:[^"\\]|\\[^"])*+\\"(?: *+[^"{gap}\r\n]|"(?:[{gap}\r\n]|\Z))'.encode()
+    )
+    if not (holds(data, b"\\") and any(map(escape.search, blocks(data, LINE_END)))):
+        return None
+    cell = re.compile(rf'{opening}(?:[^"\\]|\\.)*+"'.encode(), re.DOTALL)
+
+    def doubled(found: re.Match[bytes]) -> bytes:
+        return b"\\".join(each.replace(b'\\"', b'""') for each in found[0].split(b"\\\\"))
+
+    return spooled((cell.sub(doubled, block) for block in blocks(data, LINE_END)), limits)

@@ -2,12 +2,13 @@
 
 import codecs
 import re
+import string
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Literal
 
 from woodlot.errors import InputError, Notice
-from woodlot.schema.cells import quote
+from woodlot.schema.cells import quote_some
 from woodlot.schema.conventions import SAMPLE_ROWS
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.parts import join_parts
@@ -116,11 +117,13 @@ def _read_text(data: Content, options: ReadOptions, limits: Limits) -> Iterator[
 def _code_page_notices(data: Content, encoding: str) -> list[Notice]:
     """Legacy code pages share their bytes, so show what the chosen one made of them."""
     accented = next((block for block in content.blocks(data) if not block.isascii()), b"")
-    word = _ACCENTED_WORD.search(accented)
-    if word is None:
+    # A wrong code page often gets the commonest letters right, so each word shows other ones.
+    words = [word.decode(errors="ignore") for word in _ACCENTED_WORD.findall(accented)[:1000]]
+    by_letters = {frozenset(word).difference(string.printable): word for word in reversed(words)}
+    if not by_letters:
         return []
     message = (
         f"the file is not UTF-8 and was read as {encoding}, which gives "
-        f"{quote(word[0].decode(errors='ignore'))}; set `encoding` if that looks wrong"
+        f"{quote_some(list(by_letters.values())[::-1], 5)}; set `encoding` if that looks wrong"
     )
     return [Notice("guessed_encoding", message)]

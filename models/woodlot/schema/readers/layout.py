@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import counted, quote, quote_some
-from woodlot.schema.columns import MISSING_AMONG_VALUES
+from woodlot.schema.columns import MISSING_AMONG_VALUES, NOT_RECORDED
 from woodlot.schema.moments import parse_datetime
 from woodlot.schema.numerals import UNIT, is_number, parse_either_way
 from woodlot.schema.options import ReadOptions
@@ -20,6 +20,8 @@ TOP_RECORDS = 60
 LONGEST_FOOTER = 20
 _NOTE = re.compile(r"(?i)\*\s*\w|(source|note)s?:")
 _YEAR = re.compile(r"(19|20)\d\d")
+_DIGITS = re.compile("[0-9]+")
+_WORDS = re.compile(r"""[{"'(\[\s]*(?:[^\W\d]|\d+[.)] )""")
 _MOST_HEADINGS = 2
 _LONGEST_NOTES = 10
 _STEPS_BEYOND_CHANCE = 5
@@ -118,35 +120,43 @@ def suits(cells: Sequence[str], kinds: Sequence[Kind]) -> bool:
 
 
 def _rows_under(header: Record, below: Sequence[Record]) -> list[list[str]]:
-    """A repeat of the header is no row. It may differ by a byte-order mark at its start."""
-    width = len(header.cells)
-    rows = [each for each in below if each.filled and len(each.cells) == width]
-    others = [
-        each
-        for each in rows
-        if width == 1 or each.filled[1:] != header.filled[1:] or is_number(each.filled[-1])
-    ]
+    """Without repeats of the header, which come from joining files."""
+    rows = [each for each in below if each.filled and len(each.cells) == len(header.cells)]
+    is_numeric = all(map(is_number, header.filled))
+    others = [each for each in rows if is_numeric or not _repeats(each, header)]
     return [[cell.strip() for cell in each.cells] for each in others]
+
+
+def _repeats(record: Record, header: Record) -> bool:
+    """A joined file may have kept its byte-order mark, which also keeps its quotes."""
+    return [text.strip('\ufeff"') for text in record.filled] == header.filled
 
 
 def _is_data(first: Record, below: Sequence[Record]) -> bool:
     """Whether a first line is like the rows under it, and not like names for them."""
     rows = _rows_under(first, below)
     kinds, cells = column_kinds(rows), [cell.strip() for cell in first.cells]
-    columns = list(zip(cells, zip(*rows, strict=True), kinds, strict=False))
-    recur = [cell in column for cell, column, kind in columns if kind == "category"]
-    if not rows or not suits(cells, kinds):
+    if not rows or not suits(cells, kinds) or False in _match_their_codes(cells, rows, kinds):
         return False
-    values = [
-        (cell, column) for cell, column, kind in columns if kind == "value" and is_value(cell)
-    ]
+    columns = list(zip(cells, zip(*rows, strict=True), kinds, strict=False))
+    values = [(cell, col) for cell, col, kind in columns if kind == "value" and is_value(cell)]
     if not values:
-        return len(cells) > 1 and 2 * sum(cell in column for cell, column, _ in columns) > len(
-            cells
-        )
+        n_recurring = sum(bool(cell) and cell in column for cell, column, _ in columns)
+        return len(cells) > 1 and 2 * n_recurring >= len(cells)
+    recur = [cell in column for cell, column, kind in columns if kind == "category"]
     are_periods = all(_is_period(cell) and not any(map(_is_period, col)) for cell, col in values)
     is_new = 2 * sum(recur) < len(recur)
     return not (is_new or are_periods) and not _are_numbered_names([cell for cell, _ in values])
+
+
+def _match_their_codes(cells: list[str], rows: list[list[str]], kinds: list[Kind]) -> set[bool]:
+    """For each column of codes such as S1 and S2, whether this cell is one of them."""
+    found = set()
+    for cell, column, kind in zip(cells, zip(*rows, strict=True), kinds, strict=False):
+        patterns = {_DIGITS.sub("1", each) for each in column}
+        if kind == "text" and len(column) > 2 and len(patterns) == 1:
+            found.add(_DIGITS.sub("1", cell.strip()) in patterns)
+    return found
 
 
 def _is_period(text: str) -> bool:
@@ -175,29 +185,32 @@ def _count_headings(header: Record, body: list[Record]) -> int:
     rows = _rows_under(header, body[_MOST_HEADINGS:] if body[_MOST_HEADINGS + 2 :] else body[1:])
     kinds = column_kinds(rows)
     for count, record in enumerate(body[:_MOST_HEADINGS]):
-        if not rows[1:] or not _is_heading(record, rows) or record.filled[1:] == header.filled[1:]:
+        if not rows[1:] or not _is_heading(record, rows) or _repeats(record, header):
             return count
         pairs = [
-            (cell, kind) for cell, kind in zip(record.cells, kinds, strict=True) if cell.strip()
+            (x.strip(), kind) for x, kind in zip(record.cells, kinds, strict=True) if x.strip()
         ]
         odd = [cell for cell, kind in pairs if kind in ("value", "category")]
         n_over_values = sum(kind == "value" for _, kind in pairs)
-        has_question = any(map(_is_sentence, odd)) and (n_over_values or len(odd) > 1)
-        if n_over_values < 2 and not has_question:
+        n_sentences = sum(map(_is_sentence, odd)) + any(cell.endswith("?") for cell in odd)
+        is_one_word = len(odd) > 1 and len(set(odd)) == 1  # As in "Response, Response".
+        if n_over_values + n_sentences < 2 and not is_one_word:
             return count
     return min(len(body), _MOST_HEADINGS)
 
 
 def _is_heading(record: Record, rows: list[list[str]]) -> bool:
-    """Whether it has different words in nearly every column, none of which the rows have."""
+    """Whether it has words in nearly every column, none of which are like the rows' cells."""
     filled = record.filled
-    if len(record.cells) != len(rows[0]) or len(set(filled)) < 0.8 * len(record.cells):
+    if len(record.cells) != len(rows[0]) or len(filled) < 0.8 * len(record.cells):
         return False
-    are_words = all(re.search(r"[^\W\d]", text) and not is_value(text) for text in filled)
+    if any(_is_missing(x) or is_value(x) or NOT_RECORDED.fullmatch(x) for x in filled):
+        return False
     pairs = zip(map(str.strip, record.cells), zip(*rows, strict=True), strict=True)
     is_new = not any(cell and cell in column for cell, column in pairs)
+    is_new = is_new and True not in _match_their_codes(record.cells, rows, column_kinds(rows))
     n_units = sum(bool(UNIT_CELL.fullmatch(text)) for text in filled)
-    return are_words and is_new and 2 * n_units < len(filled) and not any(map(_is_missing, filled))
+    return is_new and all(map(_WORDS.match, filled)) and 2 * n_units < len(filled)
 
 
 def _is_sentence(text: str) -> bool:
@@ -212,8 +225,8 @@ def _find_header(top: Sequence[Record]) -> Record:
     full = max(len(record.filled) for record in written if len(record.cells) == width)
     for position, record in enumerate(top):
         if record.filled and not _is_title(record, top[position + 1 :], full):
-            if _is_note(record, top[position + 1 :], full):
-                continue
+            if names := _names_after_note(record, top[position + 1 :], full):
+                return names
             return written[0] if all(map(is_number, record.filled)) else record
     return written[0]
 
@@ -222,6 +235,8 @@ def _is_title(record: Record, below: Sequence[Record], full: int) -> bool:
     filled = record.filled
     stands_apart = bool(below) and not below[0].filled
     heads_an_index = not record.cells[0].strip() and len(filled) == full - 1
+    if filled[0].startswith("#") and len(filled) > full:
+        return True
     if len(filled) >= full or heads_an_index:
         # As wide as the table, it is a title only if another header follows a lone blank line.
         lines = [other.filled for other in below[1:]]
@@ -230,20 +245,21 @@ def _is_title(record: Record, below: Sequence[Record], full: int) -> bool:
     return len(filled) <= full / 2 or stands_apart or is_remark
 
 
-def _is_note(record: Record, below: Sequence[Record], full: int) -> bool:
+def _names_after_note(record: Record, below: Sequence[Record], full: int) -> Record | None:
     """A note in several cells gives itself away by the column names that follow it."""
     lines = [each for each in below if each.filled]
     for at, names in enumerate(lines[:_LONGEST_NOTES]):
         if _starts_with_names([each.filled for each in lines[at:]], full):
             rows = _rows_under(names, lines[at + 1 :])
-            if not rows or not _is_heading(names, rows) or names.filled[1:] == record.filled[1:]:
-                return False
-            is_wordier = any(map(_is_sentence, record.filled)) > any(
-                map(_is_sentence, names.filled)
-            )
+            if not rows or not _is_heading(names, rows) or _repeats(names, record):
+                return None
+            prose = [text for text in record.filled if _is_sentence(text) and "?" not in text]
+            is_wordier = bool(prose) and not any(map(_is_sentence, names.filled))
             is_narrow = len(record.filled) < full - (not record.cells[0].strip())
-            return is_wordier or is_narrow or any(map(is_value, record.filled))
-    return False
+            stands_apart = below.index(names) > at and len(below) - len(lines) < len(lines) / 2
+            is_note = is_wordier or is_narrow or stands_apart or any(map(is_value, record.filled))
+            return names if is_note else None
+    return None
 
 
 def _starts_with_names(lines: list[list[str]], full: int) -> bool:

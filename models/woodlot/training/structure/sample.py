@@ -40,7 +40,7 @@ class SampledColumn:
     def values(self) -> Floats:
         """NaN for a missing value, seconds for a date, and an arbitrary number for each word."""
         if not self.rules.holds_words:
-            return as_floats(convert(self.cells, self.rules))
+            return as_floats(convert(self.cells, self.rules.for_typed_values()))
         return as_floats(pc.index_in(self.cells, pc.unique(self.cells), skip_nulls=True))
 
     @property
