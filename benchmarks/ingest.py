@@ -49,7 +49,7 @@ def csv_files(threads: int, repeats: int) -> str:
         for title, make in tables.items():
             for megabytes in _SIZES_MB:
                 _write(path, make, megabytes)
-                runs = [_measure(path, threads) for _ in range(repeats)]
+                runs = [_measure(path, threads) for _ in range(1 if megabytes > 1000 else repeats)]
                 run = Run(*map(statistics.median, zip(*runs, strict=True)))
                 lines.append(
                     f"| {title} | {megabytes} MB | {run.plain_seconds:.2f} s "

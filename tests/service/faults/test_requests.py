@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests import shared_stores
-from tests.api import CSV, QUICK, ROWS, all_items, finished, ok, refusal, trained
+from tests.api import CSV, NEW_ROWS, QUICK, ROWS, all_items, as_csv, finished, ok, refusal, trained
 from tests.servers import PATIENCE, until
 from tests.service.faults.deployment import MAX_QUEUED_JOBS
 
@@ -52,7 +52,8 @@ def test_an_upload_cut_off_midway_leaves_nothing(site, path, content_type, openi
 def test_what_any_kind_of_job_reads_stays_until_the_job_ends(site, served):
     api = site.api
     training, checking, resampled, scored = (
-        ok(api.post("/datasets", content=CSV), 201)["id"] for _ in range(4)
+        ok(api.post("/datasets", content=each), 201)["id"]
+        for each in (CSV, as_csv(NEW_ROWS), CSV, CSV)
     )
     validation = {"method": "dataset", "dataset_id": checking}
     running, child = site.hold_a_job(
