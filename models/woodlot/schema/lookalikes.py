@@ -23,6 +23,7 @@ _TRIAL_ROWS = 64
 _RECENT_SERIALS = (36_526, 49_310)
 """The years 2000 to 2034. Few amounts keep to so narrow a range."""
 _FEWEST_SERIALS = 10
+_PADDED = re.compile(r"[0-9]+\.[0-9]*[1-9]0+")
 _FEW_VERSIONS = 24
 _SENTINEL = re.compile(r"-?9+[789](\.9+)?|-9(\.9+)?|-[1-9]00+|-?8{3,}|-32768|32767|65535")
 _FEWEST_OTHER_VALUES = 3
@@ -74,10 +75,9 @@ def find_codes(texts: pa.ChunkedArray) -> tuple[bool, str | None]:
 
 def merging_spellings(texts: pa.ChunkedArray) -> list[str]:
     """Two of these different cells that would be one number, such as 3.1 and 3.10."""
-    padded = texts.filter(pc.match_substring_regex(texts, r"^[0-9]+\.[0-9]*[1-9]0+$"))
-    shortened = pc.ascii_rtrim(padded, "0")
-    at = pc.index(pc.is_in(shortened, texts), True).as_py()
-    return [shortened[at].as_py(), padded[at].as_py()] if at >= 0 else []
+    padded = list(filter(_PADDED.fullmatch, texts.filter(pc.ends_with(texts, "0")).to_pylist()))
+    spelled = set(texts.to_pylist() if padded else ())
+    return next(([text.rstrip("0"), text] for text in padded if text.rstrip("0") in spelled), [])
 
 
 def may_be_versions(texts: pa.ChunkedArray) -> bool:

@@ -49,6 +49,7 @@ _DATETIMES = [
         rf"(?i)(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d)t{_CLOCK.replace('(?::', '(?:')}{_ZONE}"
     ),
 ]
+_TWO_DIGITS = re.compile(r"\d\d")
 _LONG_YEAR = re.compile(r"^[^:]*\d{4}")
 _TIME = re.compile(_CLOCK, re.IGNORECASE)
 _SERIAL_EPOCH = datetime(1899, 12, 30)
@@ -92,6 +93,8 @@ def parse_datetime(
 
 
 def match_datetime(text: str) -> re.Match[str] | None:
+    if not _TWO_DIGITS.search(text):
+        return None
     return next(filter(None, (pattern.fullmatch(text) for pattern in _DATETIMES)), None)
 
 

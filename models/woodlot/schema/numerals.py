@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from woodlot.schema.options import DecimalMark
@@ -45,8 +46,13 @@ def parse_number(text: str, decimal: DecimalMark) -> float | None:
     """The finite number that trimmed text spells with this decimal mark, if any."""
     if decimal == "." and _PLAIN.fullmatch(text):
         return _finite(text)
+    return _parse_decorated(text, decimal) if len(text) <= _LONGEST_NUMERAL else None
+
+
+@lru_cache(maxsize=2**13)  # Typing a column asks about each of its cells several times.
+def _parse_decorated(text: str, decimal: DecimalMark) -> float | None:
     text = text if text.isascii() else text.translate(_FULL_WIDTH)
-    parts = _DECORATED.fullmatch(text) if len(text) <= _LONGEST_NUMERAL else None
+    parts = _DECORATED.fullmatch(text)
     if parts is None:
         return 0.0 if _ACCOUNTING_ZERO.fullmatch(text) and "%" not in text else None
     # Without a currency, 5m may as well be metres.

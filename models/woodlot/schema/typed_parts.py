@@ -185,8 +185,10 @@ class _ColumnTyping:
         return None if is_number and lookalikes.may_hold_codes(cells, values) else values
 
     def _add_to_sample(self, cells: pa.ChunkedArray, counts: Integers) -> None:
-        sample = self._sample or DistinctCells.of(cells[:0])
-        self._sample, self._has_news = sample.merged_with(cells, counts), True
+        sample, self._has_news = self._sample, True
+        self._sample = (
+            sample.merged_with(cells, counts) if sample else DistinctCells.of(cells, counts)
+        )
 
     def _shrink_sample(self) -> None:
         assert self._sample is not None
@@ -240,6 +242,8 @@ def _repeats_often(cells: pa.ChunkedArray) -> bool:
     """Then it pays to work on the different cells only."""
     if len(cells) <= _TRIAL_ROWS or cells.type == MIXED:
         return True
+    if not is_text(cells):  # Typed values need no parsing.
+        return False
     trial = cells[len(cells) // 2 :][:_TRIAL_ROWS]
     return bool(pc.count_distinct(trial).as_py() < 0.9 * (len(trial) - trial.null_count))
 

@@ -17,7 +17,7 @@ from woodlot.schema.readers.limits import Limits
 from woodlot.schema.tables import RawTable
 
 _BYTES_A_VALUE = 8
-_PART_CELLS, _FEWEST_PART_ROWS, _MOST_PART_ROWS = 2**21, 2**9, 2**16
+_PART_CELLS, _FEWEST_PART_ROWS, _MOST_PART_ROWS = 2**22, 2**9, 2**16
 _UNNAMED_INDEX = "__index_level_"
 _DAMAGE = (pa.ArrowException, OSError, ValueError)
 

@@ -134,8 +134,11 @@ def _repeats(record: Record, header: Record) -> bool:
 
 def _is_data(first: Record, below: Sequence[Record]) -> bool:
     """Whether a first line is like the rows under it, and not like names for them."""
-    rows = _rows_under(first, below)
-    kinds, cells = column_kinds(rows), [cell.strip() for cell in first.cells]
+    rows, cells = _rows_under(first, below), [cell.strip() for cell in first.cells]
+    recurs = [cell in column for cell, column in zip(cells, zip(*rows, strict=True), strict=False)]
+    if not any(recurs) and not any(map(is_value, cells)):
+        return False
+    kinds = column_kinds(rows)
     if not rows or not suits(cells, kinds) or False in _match_their_codes(cells, rows, kinds):
         return False
     columns = list(zip(cells, zip(*rows, strict=True), kinds, strict=False))
@@ -182,6 +185,8 @@ def _doubts_about(header: Record) -> list[Notice]:
 
 def _count_headings(header: Record, body: list[Record]) -> int:
     """Lines between the names and the data, such as a survey's questions."""
+    if not body or any(map(is_value, body[0].filled)):
+        return 0
     rows = _rows_under(header, body[_MOST_HEADINGS:] if body[_MOST_HEADINGS + 2 :] else body[1:])
     kinds = column_kinds(rows)
     for count, record in enumerate(body[:_MOST_HEADINGS]):
@@ -249,7 +254,8 @@ def _names_after_note(record: Record, below: Sequence[Record], full: int) -> Rec
     """A note in several cells gives itself away by the column names that follow it."""
     lines = [each for each in below if each.filled]
     for at, names in enumerate(lines[:_LONGEST_NOTES]):
-        if _starts_with_names([each.filled for each in lines[at:]], full):
+        are_words = not any(map(is_number, names.cells))
+        if are_words and _starts_with_names([each.filled for each in lines[at:]], full):
             rows = _rows_under(names, lines[at + 1 :])
             if not rows or not _is_heading(names, rows) or _repeats(names, record):
                 return None
