@@ -25,8 +25,8 @@ MOST_NUMBERED_CLASSES = 20
 _TOP_ROWS = 100_000
 _INFINITIES = ("inf", "-inf")
 _INFINITE = (
-    "holds numbers, but also an infinite one; correct it, or list it in `missing` to leave its "
-    "rows out"
+    "holds numbers, but also an infinite one such as 'inf'; correct it, or list it in `missing` to "
+    "leave its rows out"
 )
 _ADVICE = "it is the target, so add it with each row's true value to measure predictions against"
 
@@ -75,9 +75,9 @@ class Target(BaseModel):
             cells = top if pc.count_distinct(top).as_py() > MOST_NUMBERED_CLASSES else cells
         tally = pc.value_counts(cells.drop_null())
         values = tally.field("values")
-        _check_exact(table, len(values), task)
         if pa.types.is_floating(cells.type) and pc.any(pc.is_inf(table.data[name])).as_py():
             raise _refusal(column, _INFINITE)
+        _check_exact(table, len(values), task)
         _check_learnable(column, values, task)
         task, notices = _choose_task(column, tally, task, needs_classes=needs_classes)
         if task == "regression":  # Among classes, 99 is one more class.
