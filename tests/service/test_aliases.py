@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import shared_stores
 from tests.api import ROWS, all_items, ok, refusal
 from tests.servers import Server, until
 
@@ -119,6 +120,7 @@ def test_notes_are_kept_in_the_history(api, name, model_id):
     assert notes == ["Too many alerts", "Données de mars", None]
 
 
+@pytest.mark.skipif(shared_stores.IN_USE, reason="the released data directory holds SQLite")
 def test_an_alias_from_the_first_release_moves_by_the_same_rules(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "released/0.1.0/data", tmp_path / "data")
     with Server(tmp_path / "data", workers=0) as server:
