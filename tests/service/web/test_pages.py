@@ -1,5 +1,8 @@
 """The pages in a real browser. What they show is checked against the API."""
 
+import io
+
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -60,6 +63,12 @@ def test_from_a_file_to_a_scored_file_with_only_a_target(page, api):
     assert [row["customer"] for row in scored] == [row["customer"] for row in ROWS[:20]]
     assert [row["prediction"] for row in scored] == reply["predictions"]
     assert [float(row["probability_Yes"]) for row in scored] == reply["scores"]
+
+    with page.expect_download() as download:
+        page.get_by_role("link", name="As an Excel workbook").click()
+    assert download.value.suggested_filename.endswith(".xlsx")
+    workbook = pd.read_excel(io.BytesIO(download.value.path().read_bytes()), engine="openpyxl")
+    assert workbook["prediction"].tolist() == reply["predictions"]
 
 
 def test_the_forms_options_reach_the_request(page, api, dataset_id):
