@@ -53,7 +53,9 @@ def test_every_layout_gives_the_same_table(spelling):
 
 
 @pytest.mark.parametrize(
-    "content", [as_csv(BODY), spaced(BODY, " "), saved(workbook_of(A=BODY))], ids=len
+    "content",
+    [as_csv(BODY), spaced(BODY, " "), saved(workbook_of(A=BODY))],
+    ids=["csv", "spaces", "xlsx"],
 )
 def test_a_file_without_a_header_keeps_its_first_row(content):
     table = typed(content)
