@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score, roo
 from sklearn.model_selection import train_test_split
 
 from benchmarks.server import post, serving
-from benchmarks.tables import BANK, MAMMOGRAPHY, TELCO, Source
+from benchmarks.tables import BANK, MAMMOGRAPHY, OIL_SPILL, TELCO, Source
 
 
 class Related(NamedTuple):
@@ -46,7 +46,7 @@ IMBALANCED = [
     BANK,
     MAMMOGRAPHY,
     TELCO,
-    Source("oil_spill", "class", ignored=("attr1",)),
+    OIL_SPILL,
     Source("satimage_binary", "damp_grey_soil"),
     Source("modeldata/lending_club", "Class"),
     Source("modeldata/stackoverflow", "Remote"),

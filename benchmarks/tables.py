@@ -127,6 +127,7 @@ DINING = Source("dine_out", "Do I eat out?")
 MAMMOGRAPHY = Source("mammography", "class")
 PHONEME = Source("phoneme", "class")
 SATIMAGE = Source("satimage", "class")
+OIL_SPILL = Source("oil_spill", "class", ignored=("attr1",))
 TELCO = Source("telco_churn", "Churn", ignored=("customerID",))
 FLIGHTS = Source(
     "nycflights13/flights",
@@ -164,7 +165,7 @@ REPORTING = [
     BANK,
     DINING,
     SATIMAGE,
-    Source("oil_spill", "class", ignored=("attr1",)),
+    OIL_SPILL,
     Source("german_credit", "class"),
     Source("ames_housing", "price", classifies=False, ignored=("Order", "PID")),
     Source("modeldata/attrition", "Attrition"),

@@ -37,13 +37,17 @@ _INFINITY_AS_FEATURE = float(np.finfo(np.float32).max)
 
 def convert(cells: pa.ChunkedArray, column: Column, first_row: int = 0) -> pa.ChunkedArray:
     """The column's values in its storage type. An unreadable cell is an `InputError`."""
-    if (plain := cast_plain(cells, column)) is not None:
-        return plain
-    values, is_unreadable = parse_cells(cells, column)
+    values, is_unreadable = convert_readable(cells, column)
     if is_unreadable.any():
         row = int(is_unreadable.argmax())
         raise CellParser(column).refusal(python_cells(cells[row : row + 1])[0], first_row + row)
     return values
+
+
+def convert_readable(cells: pa.ChunkedArray, column: Column) -> tuple[pa.ChunkedArray, Bools]:
+    """What `parse_cells` gives, by a cast where every cell is plain."""
+    plain = cast_plain(cells, column)
+    return parse_cells(cells, column) if plain is None else (plain, np.zeros(len(cells), bool))
 
 
 def parse_cells(cells: pa.ChunkedArray, column: Column) -> tuple[pa.ChunkedArray, Bools]:

@@ -39,7 +39,13 @@ from woodlot.schema.columns import (
     zone_of,
 )
 from woodlot.schema.conventions import Conventions
-from woodlot.schema.conversion import cast_plain, narrowed, parse_cells, zone_of_type
+from woodlot.schema.conversion import (
+    cast_plain,
+    convert_readable,
+    narrowed,
+    parse_cells,
+    zone_of_type,
+)
 from woodlot.schema.moments import parse_datetime
 from woodlot.schema.numerals import is_number
 from woodlot.schema.options import ColumnType
@@ -79,8 +85,7 @@ def infer_column(
     found = inference.as_given(given) if given else inference.as_found()
     column, cells = found.column, distinct.values
     if column.type in ("number", "datetime"):
-        values = cast_plain(cells, column)
-        values = parse_cells(cells, column)[0] if values is None else values
+        values, _ = convert_readable(cells, column)
         column.whole = narrowed(values).type != values.type
     is_sent_as_text = conventions.reading.format != "csv" and not conventions.reading.is_workbook
     has_suffix = column.unit and not all(map(is_number, inference.texts))

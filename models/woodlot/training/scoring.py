@@ -51,8 +51,7 @@ class ScoringPlan:
     @property
     def kept_names(self) -> dict[str, str]:
         """What each kept column is called in the scored table."""
-        features, _ = self.model.schema.encode_rows([dict.fromkeys(self.model.schema.names)])
-        results = self.model.result_columns(self.model.score(features, threshold=self.threshold))
+        results = self.model.result_columns(_score_empty_row(self))
         return dict(zip(self.keep, names_beside(self.keep, results), strict=True))
 
 
@@ -71,8 +70,7 @@ def plan_scoring(
 def check_scoring(plan: ScoringPlan, source: Source | None) -> list[Notice]:
     """Refuse now what the job would fail at."""
     model, notices = plan.model, PartNotices()
-    no_values, _ = model.schema.encode_rows([dict.fromkeys(model.schema.names)])
-    model.score(no_values, threshold=plan.threshold)  # Refuses a threshold that cannot apply.
+    _score_empty_row(plan)  # Refuses a threshold that cannot apply.
     if source is None:
         # Nothing else would tell before the job that a column holds another type.
         model.schema.encode(plan.table.read(plan.inputs, 0))
@@ -117,6 +115,11 @@ def score_table(
         n_done += n_rows
         context.report(n_done / plan.table.n_rows)
     context.notices.extend(notices.merged())
+
+
+def _score_empty_row(plan: ScoringPlan) -> Scored:
+    features, _ = plan.model.schema.encode_rows([dict.fromkeys(plan.model.schema.names)])
+    return plan.model.score(features, threshold=plan.threshold)
 
 
 def _score_group(plan: ScoringPlan, n_threads: int, group: int) -> tuple[Scored, list[Notice]]:

@@ -107,9 +107,9 @@ def load_dataset(backend: Backend, dataset_id: str) -> Dataset:
 
 def find_own_cells(backend: Backend, dataset_id: str) -> StoredTable | None:
     """The kept columns of a scored table, spelled as in the file that was scored."""
-    folder = dataset_folder(dataset_id)
-    has_them = CELLS_FILE in backend.storage.names_in(folder)
-    return StoredTable(*backend.storage.locate(folder, CELLS_FILE)) if has_them else None
+    if not _has_file(backend, dataset_id, CELLS_FILE):
+        return None
+    return StoredTable(*backend.storage.locate(dataset_folder(dataset_id), CELLS_FILE))
 
 
 def delete_dataset(backend: Backend, dataset_id: str) -> None:
@@ -128,12 +128,16 @@ def open_table(backend: Backend, dataset_id: str) -> pa.NativeFile:
 
 
 def open_own_cells(backend: Backend, dataset_id: str) -> pa.NativeFile | None:
-    has_them = CELLS_FILE in backend.storage.names_in(dataset_folder(dataset_id))
+    has_them = _has_file(backend, dataset_id, CELLS_FILE)
     return _open_file(backend, dataset_id, CELLS_FILE) if has_them else None
 
 
 def open_source(backend: Backend, dataset_id: str) -> pa.NativeFile:
     return _open_file(backend, dataset_id, SOURCE_FILE)
+
+
+def _has_file(backend: Backend, dataset_id: str, name: str) -> bool:
+    return name in backend.storage.names_in(dataset_folder(dataset_id))
 
 
 def _open_file(backend: Backend, dataset_id: str, name: str) -> pa.NativeFile:
@@ -147,7 +151,7 @@ def _expecting_file(backend: Backend, dataset_id: str, name: str) -> Iterator[No
     try:
         yield
     except OSError as error:  # Of any kind, for an object that goes while it is read.
-        if name in backend.storage.names_in(dataset_folder(dataset_id)):
+        if _has_file(backend, dataset_id, name):
             raise
         get_dataset(backend, dataset_id)  # Refuses, if the dataset was deleted.
         message = f"the files of dataset {dataset_id!r} are not under WOODLOT_STORAGE_URL"

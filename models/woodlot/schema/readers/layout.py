@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 from woodlot.errors import InputError, Notice
@@ -144,11 +144,11 @@ def _is_data(first: Record, below: Sequence[Record]) -> bool:
     columns = list(zip(cells, zip(*rows, strict=True), kinds, strict=False))
     values = [(cell, col) for cell, col, kind in columns if kind == "value" and is_value(cell)]
     if not values:
-        n_recurring = sum(bool(cell) and cell in column for cell, column, _ in columns)
+        n_recurring = sum(map(bool, compress(cells, recurs)))
         return len(cells) > 1 and 2 * n_recurring >= len(cells)
-    recur = [cell in column for cell, column, kind in columns if kind == "category"]
+    of_categories = list(compress(recurs, (kind == "category" for kind in kinds)))
     are_periods = all(_is_period(cell) and not any(map(_is_period, col)) for cell, col in values)
-    is_new = 2 * sum(recur) < len(recur)
+    is_new = 2 * sum(of_categories) < len(of_categories)
     return not (is_new or are_periods) and not _are_numbered_names([cell for cell, _ in values])
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from woodlot.errors import Notice
 from woodlot.schema.cells import cell_texts, quote, top_texts
 from woodlot.schema.columns import MISSING_AMONG_VALUES, Column
-from woodlot.schema.conversion import cast_plain, parse_cells
+from woodlot.schema.conversion import convert_readable
 from woodlot.schema.numerals import OTHER_MARK, is_number, marks_proven, parse_number
 from woodlot.schema.options import DecimalMark
 
@@ -110,7 +110,5 @@ class _Sums:
 
 
 def _sum(cells: pa.ChunkedArray, mark: DecimalMark) -> float:
-    column = Column(name="", type="number", decimal=mark)
-    numbers = cast_plain(cells, column)
-    numbers = parse_cells(cells, column)[0] if numbers is None else numbers
+    numbers, _ = convert_readable(cells, Column(name="", type="number", decimal=mark))
     return float(pc.sum(numbers, min_count=0).as_py())
