@@ -20,6 +20,10 @@ class HostLostError(ConnectionError):
     """The cluster, or a machine that held rows, is gone. The work can only start again."""
 
 
+class HostsUnavailableError(HostLostError):
+    """The scheduler cannot be reached, or no worker is running. The work is not at fault."""
+
+
 @dataclass(frozen=True)
 class HostLimits:
     """What one host may use."""
