@@ -51,6 +51,6 @@ def download_spreadsheet(
     service: CurrentService,
     id: str,
     format: Literal["csv", "xlsx"] = "csv",
-    semicolons: bool = False,
+    semicolons: bool | None = None,
 ) -> Response:
     return spreadsheet_reply(service, id, format, semicolons=semicolons)

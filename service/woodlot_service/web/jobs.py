@@ -12,6 +12,7 @@ from woodlot_service.jobs.store import get_job
 from woodlot_service.web import lookups
 from woodlot_service.web.datasets import PREVIEW_ROWS
 from woodlot_service.web.rendering import page
+from woodlot_service.web.spreadsheet import dialect_of
 
 router = APIRouter()
 
@@ -35,7 +36,6 @@ def show_job(service: CurrentService, request: Request, id: str) -> Response:
 def _show_scored(
     service: Service, request: Request, job: Job, scored: Dataset, asked: dict[str, Any]
 ) -> Response:
-    source = lookups.dataset_if_any(service, job.dataset_id)
     n_kept = [column.name for column in scored.columns].index("prediction")
     return page(
         request,
@@ -47,5 +47,5 @@ def _show_scored(
         results=scored.columns[n_kept:],
         kept=scored.columns[:n_kept],
         rows=lookups.rows_of(service, scored, 0, PREVIEW_ROWS),
-        semicolons=bool(source and source.reading and source.reading.delimiter == ";"),
+        semicolons=dialect_of(service, job.dataset_id).delimiter == ";",
     )

@@ -9,7 +9,13 @@ from sqlalchemy.orm import defer
 from woodlot.schema import json_rows
 from woodlot_service.backend import Backend
 from woodlot_service.database.engine import find
-from woodlot_service.database.tables import AliasRecord, DatasetRecord, ModelRecord, ReportRecord
+from woodlot_service.database.tables import (
+    AliasRecord,
+    DatasetRecord,
+    JobRecord,
+    ModelRecord,
+    ReportRecord,
+)
 from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.datasets.store import stored_table
 from woodlot_service.http.paging import Page, newest_first
@@ -36,6 +42,14 @@ def models_by_id(backend: Backend, ids: Collection[str]) -> dict[str, ModelSumma
     with backend.database.read() as session:
         records = session.scalars(query.options(defer(ModelRecord.description)))
         return {record.id: ModelSummary.of(record) for record in records}
+
+
+def jobs_that_made(backend: Backend, dataset_ids: Collection[str]) -> dict[str, JobRecord]:
+    """By the id of the table that each made."""
+    made = JobRecord.details["result_dataset_id"].as_string()
+    with backend.database.read() as session:
+        jobs = session.scalars(select(JobRecord).where(made.in_(dataset_ids)))
+        return {job.details["result_dataset_id"]: job for job in jobs}
 
 
 def uploaded_tables(backend: Backend) -> list[tuple[str, str]]:

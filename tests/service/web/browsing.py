@@ -4,6 +4,8 @@ import csv
 import io
 from pathlib import Path
 
+HOLDOUT = {"method": "holdout"}
+
 
 def _with_its_script(control):
     """A control is on a new page a moment before the script that gives it its behaviour."""
@@ -37,8 +39,12 @@ def pick(page, name, label):
     page.get_by_role("combobox", name=name, exact=True).select_option(label=label)
 
 
-def download_scored(page, **dialect):
+def download(page, link):
     with page.expect_download() as started:
-        press(page, "Download the scored file", "link")
-    text = Path(started.value.path()).read_text("utf-8-sig")
+        press(page, link, "link")
+    return Path(started.value.path()).read_bytes()
+
+
+def download_scored(page, link="Download the scored file", **dialect):
+    text = download(page, link).decode("utf-8-sig")
     return list(csv.DictReader(io.StringIO(text), **dialect))

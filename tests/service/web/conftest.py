@@ -3,8 +3,20 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.api import trained
+from tests.service.web.browsing import HOLDOUT
+
 _DISABLED = ["background-networking", "component-update", "sync", "quic"]
 _SCREEN = {"width": 1280, "height": 720}
+
+
+@pytest.fixture(scope="session")
+def models(api, dataset_id):
+    """One for each task."""
+    return {
+        target: trained(api, dataset_id=dataset_id, target=target, validation=HOLDOUT)
+        for target in ("left", "mood", "spend")
+    }
 
 
 # Not for the session: Playwright keeps an event loop running in this thread until it stops.

@@ -3,11 +3,11 @@
 import io
 
 import pandas as pd
-import pytest
 from playwright.sync_api import expect
 
 from tests.api import COSTLY, CSV, ENDLESS, ROWS, as_csv, ok, submit, trained
 from tests.service.web.browsing import (
+    HOLDOUT,
     arrive,
     choose_file,
     download_scored,
@@ -16,7 +16,6 @@ from tests.service.web.browsing import (
     upload,
 )
 
-HOLDOUT = {"method": "holdout"}
 CHARTS = ["ROC curve", "Precision and recall", "F-beta against threshold", "Reliability", "Lift"]
 
 
@@ -27,15 +26,6 @@ def heading(page, name):
 def expect_counts(page, report):
     counts = [f"{count:g}" for row in report["confusion_matrix"]["counts"] for count in row]
     expect(page.locator("#decision .confusion strong")).to_have_text(counts)
-
-
-@pytest.fixture(scope="module")
-def models(api, dataset_id):
-    """One for each task."""
-    return {
-        target: trained(api, dataset_id=dataset_id, target=target, validation=HOLDOUT)
-        for target in ("left", "mood", "spend")
-    }
 
 
 def test_from_a_file_to_a_scored_file_with_only_a_target(page, api):
@@ -237,19 +227,6 @@ def test_a_file_is_read_again_with_other_options(page, api):
     page.wait_for_url(lambda url: first not in url)
     expect(page.get_by_label("First rows")).to_contain_text("2024-04-03")
     assert api.get(f"/datasets/{first}").status_code == 404
-
-
-def test_a_file_with_semicolons_comes_back_with_semicolons(page, api, models):
-    page.goto(f"/ui/models/{models['spend']}/score")
-    choose_file(page, "note;months;plan\n=1+1;2,5;pro\nCafé;30;basic\n".encode())
-
-    scored = download_scored(page, delimiter=";")
-    rows = [{"months": 2.5, "plan": "pro"}, {"months": 30, "plan": "basic"}]
-    reply = ok(api.post("/predict", json={"model_id": models["spend"], "rows": rows}))
-    assert [row["note"] for row in scored] == ["'=1+1", "Café"]
-    assert [row["prediction"] for row in scored] == [
-        str(value).replace(".", ",") for value in reply["predictions"]
-    ]
 
 
 def test_a_users_text_stays_text(page, api):

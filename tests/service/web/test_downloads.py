@@ -1,0 +1,56 @@
+"""A table is downloaded the way that its file was written."""
+
+import csv
+import io
+
+import pandas as pd
+import pytest
+
+from tests.api import ok
+from tests.service.web.browsing import choose_file, download, download_scored, press, upload
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t", "|"], ids=["semicolon", "tab", "bar"])
+def test_an_uploaded_table_keeps_its_delimiter_and_its_cells(page, delimiter):
+    rows = [
+        ["day", "price", "rate", "paid"],
+        ["31.01.2024", "1.234,50 €", "5%", "yes"],
+        ["01.02.2024", "7,00 €", "12,5%", "no"],
+    ]
+    upload(page, "".join(delimiter.join(row) + "\n" for row in rows).encode())
+
+    text = download(page, "Download").decode("utf-8-sig")
+    assert list(csv.reader(io.StringIO(text), delimiter=delimiter)) == rows
+
+
+def test_a_workbook_comes_back_as_a_workbook(page):
+    frame, file = pd.DataFrame({"size": [1.5, 2.5], "kind": ["a", "b"]}), io.BytesIO()
+    frame.to_excel(file, index=False)
+    upload(page, file.getvalue(), "sizes.xlsx")
+
+    workbook = pd.read_excel(io.BytesIO(download(page, "Download")), engine="openpyxl")
+    pd.testing.assert_frame_equal(workbook, frame)
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "decimal"),
+    [(";", ","), (";", "."), ("\t", ",")],
+    ids=["semicolon-comma", "semicolon-point", "tab-comma"],
+)
+def test_a_scored_file_has_the_delimiter_and_decimal_mark_of_its_source(
+    page, api, models, delimiter, decimal
+):
+    page.goto(f"/ui/models/{models['spend']}/score")
+    text = f"note;months;plan\n=1+1;2{decimal}5;pro\nCafé;30;basic\n"
+    choose_file(page, text.replace(";", delimiter).encode())
+
+    scored = download_scored(page, delimiter=delimiter)
+    rows = [{"months": 2.5, "plan": "pro"}, {"months": 30, "plan": "basic"}]
+    reply = ok(api.post("/predict", json={"model_id": models["spend"], "rows": rows}))
+    assert [row["note"] for row in scored] == ["'=1+1", "Café"]
+    assert [row["prediction"] for row in scored] == [
+        str(value).replace(".", decimal) for value in reply["predictions"]
+    ]
+    press(page, "Tables", "link")
+    page.locator("tbody a").first.click()
+    assert download_scored(page, "Download", delimiter=delimiter) == scored
