@@ -11,9 +11,9 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constra
 unexport PYTHONDONTWRITEBYTECODE
 ON_EVERY_CORE = --numprocesses=auto --dist=loadfile --no-loadscope-reorder
 # The tests whose result can depend on the database or the storage.
-STORE_TESTS = $(patsubst %,tests/service/faults/test_%.py,kills restarts requests) \
+STORE_TESTS = $(patsubst %,tests/service/faults/test_%.py,kills restarts requests outages) \
 	$(patsubst %,tests/service/test_%.py,database migrations datasets jobs training predictions reports \
-		aliases batch_predictions evaluations resampling model_cache)
+		aliases idempotency batch_predictions evaluations resampling model_cache)
 
 .PHONY: run test test-slow test-shared lint surface benchmark constraints
 .NOTPARALLEL:

@@ -20,6 +20,7 @@ from benchmarks import (
     resampling,
     scaling,
     serving,
+    soak,
     threads,
 )
 from woodlot.errors import WoodlotWarning
@@ -34,6 +35,7 @@ ON_GENERATED_TABLES = {
     "ingest": ingest.csv_files,
     "reports": reports.what_if,
     "scaling": scaling.tenfold,
+    "soak": soak.under_cap,
     "disk": large_jobs.from_disk,
     "cluster": large_jobs.on_cluster,
 }

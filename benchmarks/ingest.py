@@ -30,7 +30,7 @@ class Run(NamedTuple):
     ingest_seconds: float
     """From the upload's last byte to the reply."""
     api_bytes: float
-    reader_bytes: float
+    child_bytes: float
     """The most that any child process adds."""
     slowest_answer: float
 
@@ -38,7 +38,7 @@ class Run(NamedTuple):
 def csv_files(threads: int, repeats: int) -> str:
     """Ingesting a CSV file: typed, profiled and stored, against pyarrow's plain read"""
     lines = [
-        "| Table | Size | pyarrow | Ingest | Transfer | API adds | Reader adds "
+        "| Table | Size | pyarrow | Ingest | Transfer | API adds | Its child adds "
         "| Slowest `/health` |",
         "|---|---|---|---|---|---|---|---|",
     ]
@@ -55,7 +55,7 @@ def csv_files(threads: int, repeats: int) -> str:
                     f"| {title} | {megabytes} MB | {run.plain_seconds:.2f} s "
                     f"| {run.ingest_seconds:.2f} s ({run.ingest_seconds / run.plain_seconds:.1f}x) "
                     f"| {run.transfer_seconds:.2f} s | {run.api_bytes / _MEGABYTE:.0f} MB "
-                    f"| {run.reader_bytes / _MEGABYTE:.0f} MB "
+                    f"| {run.child_bytes / _MEGABYTE:.0f} MB "
                     f"| {run.slowest_answer * 1000:.0f} ms |"
                 )
     return "\n".join(lines)

@@ -15,8 +15,10 @@ _HEAD = (
 _LENGTH = re.compile(rb"content-length: (\d+)")
 
 
-def latencies(port: int, bodies: Sequence[bytes], seconds: float, n_clients: int) -> list[float]:
-    """The time of each prediction, where every client asks again as soon as it is answered."""
+def latencies(
+    port: int, bodies: Sequence[bytes], seconds: float, n_clients: int, pause: float = 0
+) -> list[float]:
+    """The time of each prediction. Every client asks again `pause` seconds after its answer."""
     requests = cycle([_HEAD % len(body) + body for body in bodies])
     sent_at, received, times = {}, {}, []
 
@@ -37,6 +39,8 @@ def latencies(port: int, bodies: Sequence[bytes], seconds: float, n_clients: int
                 received[client] += client.recv(2**16)
                 if _is_whole(received[client]):
                     times.append(time.perf_counter() - sent_at[client])
+                    if pause:
+                        time.sleep(pause)
                     ask(client)
     return times
 

@@ -16,7 +16,7 @@ import io
 import math
 import zipfile
 from types import NoneType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import IO, Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 from pydantic import ValidationError
@@ -59,11 +59,17 @@ def to_bytes(model: TrainedModel) -> bytes:
     return buffer.getvalue()
 
 
-def from_bytes(data: bytes, *, max_manifest_bytes: float = math.inf) -> TrainedModel:
+def from_bytes(data: bytes) -> TrainedModel:
+    return from_file(io.BytesIO(data))
+
+
+def from_file(file: IO[bytes], *, max_manifest_bytes: float = math.inf) -> TrainedModel:
+    """From a seekable file, which is never whole in memory beside the model."""
+    n_bytes = file.seek(0, io.SEEK_END)
     try:
         # Sums of damaged numbers may overflow, which the checks then notice.
-        with zipfile.ZipFile(io.BytesIO(data)) as archive, np.errstate(all="ignore"):
-            _check_members(archive, len(data), max_manifest_bytes)
+        with zipfile.ZipFile(file) as archive, np.errstate(all="ignore"):
+            _check_members(archive, n_bytes, max_manifest_bytes)
             return _read(archive)
     except InputError:
         raise

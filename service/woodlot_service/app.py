@@ -5,7 +5,7 @@ import gc
 import logging
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from fastapi import Depends, FastAPI
@@ -22,6 +22,7 @@ from woodlot_service.http.description import (
     problems,
     refuse_unknown_parameters,
 )
+from woodlot_service.http.load import LoadTracker
 from woodlot_service.http.problems import answer_with_problems
 from woodlot_service.http.shortcut import Shortcut
 from woodlot_service.http.state import Service
@@ -64,6 +65,7 @@ def create_app(service: Service) -> FastAPI:
         app.include_router(protocol.router)
     app.include_router(web.pages, include_in_schema=False)
     app.add_middleware(Shortcut, path="/predict", post=partial(predictions.predict, service))
+    app.add_middleware(LoadTracker, load=service.load)
     app.add_middleware(AccessGuard, settings=service.settings)  # The last added comes first.
     answer_with_problems(app)
     complete_description(app)
@@ -76,18 +78,20 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     service: Service = app.state.service
     correct_reports(service.database)
     # A daemon, so that a shutdown during the first compilation does not wait for it.
-    threading.Thread(target=_warm_up, args=(service,), daemon=True).start()
+    threading.Thread(
+        target=_warm_up, args=(service, asyncio.get_running_loop()), daemon=True
+    ).start()
+    chores = [service.watcher.run, service.models.follow_changes, service.processes.retire_idle]
     async with asyncio.TaskGroup() as group:
-        chores = [service.watcher.run(), service.models.follow_changes()]
-        tasks = [group.create_task(chore) for chore in chores]
+        tasks = [group.create_task(chore()) for chore in chores]
         yield
         for task in tasks:
             task.cancel()
-    service.readers.close()
+    service.processes.close()
     service.database.close()
 
 
-def _warm_up(service: Service) -> None:
+def _warm_up(service: Service, loop: asyncio.AbstractEventLoop) -> None:
     try:
         warm_up_prediction()
     except Exception:
@@ -98,4 +102,5 @@ def _warm_up(service: Service) -> None:
         gc.enable()
     service.warm = True
     log.info("Ready to predict")
-    service.readers.keep_one_ready()
+    with suppress(RuntimeError):  # The API has stopped meanwhile.
+        loop.call_soon_threadsafe(service.processes.start_missing)

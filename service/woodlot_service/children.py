@@ -11,8 +11,10 @@ import signal
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -29,19 +31,25 @@ class Ready:
 
 
 class ChildDiedError(Exception):
-    pass
+    def __init__(self, exit_code: int | None) -> None:
+        super().__init__(f"the job process ended with exit code {exit_code}")
+        self.exit_code = exit_code
 
 
 class Child:
-    def __init__(self, main: str, settings: Settings) -> None:
-        """`main` names a function as `module:name`, so that only the child has to import it."""
+    def __init__(self, main: str, settings: Settings, *, niceness: int) -> None:
+        """`main` names a function as `module:name`, so that only the child has to import it.
+
+        A higher `niceness` gives way to the API when both want the processor.
+        """
         self._pipe, far_end = SPAWN.Pipe()
         self._process = SPAWN.Process(
-            target=_main, args=(main, settings, far_end, tempfile.tempdir)
+            target=_main, args=(main, settings, far_end, tempfile.tempdir, niceness)
         )
         self._process.start()
         far_end.close()
         self.pid = self._process.pid
+        self._usage = psutil.Process(self.pid)
         self.ready = self.killed = False
 
     @property
@@ -65,7 +73,13 @@ class Child:
 
     def resident_bytes(self) -> int:
         try:
-            return psutil.Process(self.pid).memory_info().rss
+            return self._usage.memory_info().rss
+        except psutil.NoSuchProcess as error:
+            raise self._death() from error
+
+    def cpu_seconds(self) -> float:
+        try:
+            return sum(self._usage.cpu_times()[:2])
         except psutil.NoSuchProcess as error:
             raise self._death() from error
 
@@ -77,7 +91,7 @@ class Child:
 
     def _death(self) -> ChildDiedError:
         self._process.join(timeout=1)
-        return ChildDiedError(f"the job process ended with exit code {self._process.exitcode}")
+        return ChildDiedError(self._process.exitcode)
 
 
 def when_parent_ends(action: Callable[[], None]) -> None:
@@ -92,7 +106,12 @@ def when_parent_ends(action: Callable[[], None]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _main(main: str, settings: Settings, pipe: Connection, temporary_folder: str | None) -> None:
+def _main(
+    main: str, settings: Settings, pipe: Connection, temporary_folder: str | None, niceness: int
+) -> None:
+    os.nice(niceness)  # Before any thread starts, since each has a priority of its own.
+    with suppress(OSError):  # If memory runs out, Linux then ends a child rather than its parent.
+        Path("/proc/self/oom_score_adj").write_text("1000")
     # Terminals and init systems signal the whole process group. The parent decides what follows.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

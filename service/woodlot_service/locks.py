@@ -2,8 +2,10 @@
 
 import fcntl
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -17,3 +19,28 @@ def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator
         yield
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def own_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    """A new folder, locked until the block ends. Those that killed processes left are deleted."""
+    with ExitStack() as stack:
+        with locked(parent):  # Nobody sweeps between a folder's making and its locking.
+            _sweep(parent, prefix)
+            own = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+            stack.enter_context(locked(own))
+        stack.callback(shutil.rmtree, own, ignore_errors=True)
+        yield own
+
+
+def count_owners(parent: Path, prefix: str) -> int:
+    """The living processes that have an `own_folder` here."""
+    with locked(parent):
+        _sweep(parent, prefix)
+        return len(list(parent.glob(f"{prefix}*")))
+
+
+def _sweep(parent: Path, prefix: str) -> None:
+    for folder in parent.glob(f"{prefix}*"):
+        with suppress(OSError), locked(folder, wait=False):
+            shutil.rmtree(folder)

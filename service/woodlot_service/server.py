@@ -1,6 +1,7 @@
 """Runs the API under uvicorn."""
 
 import socket
+import sys
 from typing import Any
 
 import uvicorn
@@ -16,6 +17,8 @@ UVICORN_OPTIONS: dict[str, Any] = {
     "log_config": None,
     "timeout_graceful_shutdown": 10,
 }
+_SWITCH_SECONDS = 0.0002
+"""The event loop waits this long for a busy thread's GIL, several times in each request."""
 
 
 class _Server(uvicorn.Server):
@@ -29,6 +32,7 @@ class _Server(uvicorn.Server):
 
 
 def run_api(settings: Settings, *, host: str, port: int) -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
     service = Service(settings)
     app = Observer(create_app(service), service.figures)
     config = uvicorn.Config(app, host=host, port=port, access_log=False, **UVICORN_OPTIONS)

@@ -11,6 +11,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from woodlot_service.keys import ApiKey, parse_keys
 
 MEGABYTE = 1 << 20
+USABLE_MEMORY = 0.9
+"""The rest is for the system, and for a job's growth between two checks."""
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
@@ -35,8 +37,6 @@ class Settings(BaseSettings):
     max_unpacked_mb: PositiveInt = 8192
     max_columns: PositiveInt = 20_000
     max_cell_bytes: PositiveInt = 1_000_000
-    read_memory_mb: PositiveInt = 1024
-    read_timeout: PositiveFloat = 600
     max_json_mb: PositiveInt = 128
     max_json_depth: int = Field(64, ge=3, le=200)
     max_classes: PositiveInt = 256
@@ -45,7 +45,11 @@ class Settings(BaseSettings):
     max_model_mb: PositiveInt = 2048
     max_prediction_rows: PositiveInt = 1_000_000
     max_explained_rows: PositiveInt = 1000
-    model_cache_mb: PositiveInt = 1024
+    model_cache_mb: PositiveInt = 512
+    max_large_requests: PositiveInt = 16
+    request_processes: PositiveInt = 2
+    request_memory_mb: PositiveInt = 1024
+    request_timeout: PositiveFloat = 600
 
     log_format: Literal["json", "text"] | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -53,7 +57,7 @@ class Settings(BaseSettings):
     threads: PositiveInt | None = None
     max_queued_jobs: PositiveInt = 1000
     job_timeout: PositiveFloat = 4 * 3600
-    job_memory_mb: PositiveInt = int(0.9 * psutil.virtual_memory().total / MEGABYTE)
+    job_memory_mb: PositiveInt = int(USABLE_MEMORY * psutil.virtual_memory().total / MEGABYTE)
     scratch_dirs: Annotated[tuple[Path, ...], NoDecode] = ()
     dask_scheduler: str | None = None
     dask_min_rows: PositiveInt = 100_000

@@ -38,9 +38,11 @@ def serve(settings: Settings, *, host: str, port: int, workers: int) -> None:
             "names that clients use in WOODLOT_ALLOWED_HOSTS"
         )
     gc.disable()  # Until `/ready`: it finds nothing among imports, and slows them by a fifth.
+    from woodlot_service.worker.memory import beside_api
     from woodlot_service.worker.pool import running_workers
 
     _prepare(settings)
+    settings = beside_api(settings, workers)
     # uvicorn raises the signal again once it has stopped, and the workers must still be stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with running_workers(_share_threads(settings, workers), workers):
@@ -69,7 +71,7 @@ def _prepare(settings: Settings) -> None:
     from woodlot_service.storage import Storage
 
     configure_logging(settings)
-    Storage(settings)  # Refused here once, and not by every worker.
+    Storage(settings).prepare()  # Refused here once, and not by every worker.
     try:
         for folder in settings.scratch_folders():
             tempfile.TemporaryFile(dir=folder).close()
@@ -78,6 +80,7 @@ def _prepare(settings: Settings) -> None:
     try:
         with closing(Database(settings)) as database:
             migrate(database)
+            database.reserve.refill()
     except (SQLAlchemyError, ImportError) as error:
         raise StartupError(
             f"the database cannot be used; check WOODLOT_DATABASE_URL and WOODLOT_DATA_DIR: {error}"

@@ -122,7 +122,9 @@ def test_with_keys_any_host_is_answered_unless_some_are_listed(locked):
 
 def test_without_keys_only_allowed_hosts_are_answered(api):
     for host in ("localhost:8000", "LOCALHOST", "[::1]:8000"):
-        ok(api.get("/health", headers={"host": host}))
+        ok(api.get("/models", headers={"host": host}))
+    for probe in ("/health", "/ready", "/v2/health/live", "/v2/health/ready"):
+        ok(api.get(probe, headers={"host": "pod-7.example:8000"}))
     for header in ("host", "x-forwarded-host"):
         reply = api.get("/models", headers={header: "localhost.example.com"})
         assert "WOODLOT_ALLOWED_HOSTS" in refusal(reply, 400, "host_not_allowed")

@@ -37,7 +37,7 @@ from woodlot_service.errors import ServiceError, StartupError
 from woodlot_service.http.paging import newest_first
 from woodlot_service.jobs.queue import Failure, Progress, Queue, Success
 from woodlot_service.jobs.store import cancel, get_job, refuse_if_in_use
-from woodlot_service.reports.store import delete_report, get_report, load_scores
+from woodlot_service.reports.store import delete_report, get_report
 from woodlot_service.settings import Settings
 from woodlot_service.storage import Storage
 
@@ -137,7 +137,8 @@ def test_what_a_job_reads_is_in_use_until_it_ends(database, column):
     job_id, resource = add_job(database, **{column: "read"}), column.split("_")[-2]
     with database.read() as session, pytest.raises(ServiceError, match=job_id):
         refuse_if_in_use(session, resource, "read")
-    cancel(database, job_id)
+    with database.write() as session:
+        cancel(session, job_id)
     with database.read() as session:
         refuse_if_in_use(session, resource, "read")
 
@@ -214,14 +215,15 @@ def test_a_report_that_is_deleted_while_being_read_is_not_found(database, queue)
     report = get_report(database, job_id)
     delete_report(database, job_id)
     with pytest.raises(ServiceError) as caught:
-        load_scores(database, report)
+        read_blob(database, report.scores_id, "report")
     assert caught.value.code == "report_not_found"
 
 
 def test_a_cancelled_job_cannot_be_published(database, queue):
     add_job(database)
     job = queue.claim()
-    cancel(database, job.id)
+    with database.write() as session:
+        cancel(session, job.id)
     assert not queue.publish(job, staged(database, job, b"result"))
     assert count(database, ReportRecord) == 0
 
@@ -229,7 +231,8 @@ def test_a_cancelled_job_cannot_be_published(database, queue):
 def test_an_upload_that_stalls_past_its_lease_is_swept_and_cannot_be_published(database, settings):
     storage = Storage(settings)
     with drafting(database, storage, "late", settings.lease_seconds):
-        storage.create(dataset_folder("late"), "source").close()
+        with storage.create(dataset_folder("late"), "source"):
+            pass
         sweep_drafts(database, storage)
         assert storage.names_in(DATASETS) == ["late"]
         with database.write() as session:

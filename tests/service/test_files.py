@@ -12,7 +12,7 @@ from woodlot.schema import ReadOptions
 from woodlot_service.backend import Backend
 from woodlot_service.database.migrate import migrate
 from woodlot_service.datasets.store import stored_table
-from woodlot_service.datasets.uploads import create_dataset
+from woodlot_service.datasets.uploads import read_upload, storing
 from woodlot_service.disk import Reserve
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.bodies import Body
@@ -50,7 +50,9 @@ def test_a_dataset_is_blamed_only_for_its_own_missing_file(tmp_path):
     backend = Backend(Settings(data_dir=tmp_path))
     with closing(backend.database) as database:
         migrate(database)
-        dataset_id = create_dataset(backend, Body(CSV), ReadOptions(), None).id
+        upload = read_upload(backend, Body(CSV), ReadOptions(), None, tmp_path)
+        with storing(backend, upload):
+            dataset_id = upload.record.id
         with pytest.raises(FileNotFoundError), stored_table(backend, dataset_id):
             tempfile.TemporaryFile(dir=tmp_path / "removed").close()
         with pytest.raises(ServiceError, match="WOODLOT_STORAGE_URL"):  # noqa: PT012, SIM117

@@ -7,13 +7,13 @@ from zipfile import ZipFile
 
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import select
+from sqlalchemy import select, text
 
 from tests.servers import settings_of
 from woodlot_service.database.blobs import CHUNK_BYTES, write_blob
 from woodlot_service.database.engine import Database
 from woodlot_service.database.migrate import migrate
-from woodlot_service.database.tables import ModelRecord
+from woodlot_service.database.tables import KeyRecord, ModelRecord
 
 
 def create_first_tables(database):
@@ -56,3 +56,19 @@ def test_models_gain_the_parsing_rules_in_their_archives(tmp_path):
         "manifest in two chunks": migrated,
         "damaged": {"input_schema": [shown], "trees": 3},
     }
+
+
+def test_a_jobs_idempotency_key_is_kept(tmp_path):
+    job = {"id": "first", "kind": "train", "dataset_id": "table", "status": "queued"}
+    job |= {"request": "{}", "details": "{}", "warnings": "[]", "created_at": "2026-01-01 00:00:00"}
+    job |= {"progress": 0, "attempt": 0, "lost_attempts": 0}
+    job |= {"idempotency_key": "nightly", "request_digest": "1f"}
+    with closing(Database(settings_of(tmp_path))) as database:
+        create_first_tables(database)
+        with database.write() as session:
+            values = ", ".join(map(repr, job.values()))
+            session.execute(text(f"INSERT INTO jobs ({', '.join(job)}) VALUES ({values})"))
+        migrate(database)
+        with database.read() as session:
+            key = session.get(KeyRecord, "nightly")
+    assert (key.request_digest, key.result_id) == ("1f", "first")

@@ -6,13 +6,13 @@ from sqlalchemy import event
 
 from tests.api import trained
 from tests.servers import settings_of
-from woodlot_service.database.engine import Database
+from woodlot_service.backend import Backend
 from woodlot_service.registry.cache import ModelCache
 
 
-@pytest.mark.parametrize(("max_bytes", "keeps_both"), [(10_000_000, True), (1000, False)])
+@pytest.mark.parametrize(("megabytes", "keeps_both"), [(10, True), (0.001, False)])
 def test_a_hit_needs_no_database_and_the_oldest_model_makes_room(
-    api, server, dataset_id, model_id, max_bytes, keeps_both
+    api, server, dataset_id, model_id, megabytes, keeps_both
 ):
     other_id = trained(api, dataset_id=dataset_id)
     checkouts = []
@@ -26,6 +26,7 @@ def test_a_hit_needs_no_database_and_the_oldest_model_makes_room(
         assert not checkouts
         assert ((await cache.get(model_id)).model is first.model) == keeps_both
 
-    with closing(Database(settings_of(server.data_dir))) as database:
+    backend = Backend(settings_of(server.data_dir).model_copy(update={"model_cache_mb": megabytes}))
+    with closing(backend.database) as database:
         event.listen(database.engine, "checkout", lambda *_: checkouts.append(1))
-        asyncio.run(use(ModelCache(database, max_bytes)))
+        asyncio.run(use(ModelCache(backend)))

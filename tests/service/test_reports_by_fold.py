@@ -13,9 +13,10 @@ from typer.testing import CliRunner
 
 from tests.api import all_items, ok, run_job
 from tests.servers import Server, settings_of
+from woodlot_service.backend import Backend
 from woodlot_service.cli import app
 from woodlot_service.cli.output import number
-from woodlot_service.database.engine import Database, find
+from woodlot_service.database.engine import find
 from woodlot_service.database.tables import ModelRecord, ReportRecord
 from woodlot_service.reports.store import compute_figures, load_scores
 
@@ -104,9 +105,10 @@ def test_the_default_goal_is_put_in_words_about_the_rare_class(api, positive):
 
 def store_pooled(data_dir, id, warnings):
     """Rewrite a report as release 0.1.0 would have stored it, and return its metrics."""
-    database = Database(settings_of(data_dir))
+    backend = Backend(settings_of(data_dir))
+    database = backend.database
     with database.read() as session:
-        scores = load_scores(database, find(session, ReportRecord, id))
+        scores = load_scores(backend, find(session, ReportRecord, id))
     figures = compute_figures(replace(scores, pool_folds=True))
     with database.write() as session:
         report, model = find(session, ReportRecord, id), find(session, ModelRecord, id)

@@ -11,15 +11,14 @@ from woodlot.context import FitContext
 from woodlot.schema import ReadOptions
 from woodlot_service.backend import Backend
 from woodlot_service.database.migrate import migrate
+from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets import uploads
 from woodlot_service.datasets.drafts import sweep_drafts
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.examples import CSV
 from woodlot_service.jobs.queue import Failure, Queue
 from woodlot_service.jobs.store import cancel
-from woodlot_service.jobs.submission import submit
 from woodlot_service.resampling.job import run_resampling
-from woodlot_service.resampling.routes import RESAMPLING
 from woodlot_service.settings import Settings
 
 NOTES = ["=1+1", "'=1+1", "@sum", "-x", "'quoted'", 'a,"b"\nc', "größe", "-5", None]
@@ -132,10 +131,10 @@ def test_only_a_published_attempt_leaves_files(tmp_path, end):
     with closing(backend.database) as database:
         migrate(database)
         fields = {"target": "left", "resampler": "random_over"}
-        fields["dataset_id"] = uploads.create_dataset(
-            backend, Body(CSV.encode()), ReadOptions(), None
-        ).id
-        submit(backend, RESAMPLING, Body(is_form=True, fields=list(fields.items())), key=None)
+        upload = uploads.read_upload(backend, Body(CSV.encode()), ReadOptions(), None, tmp_path)
+        with uploads.storing(backend, upload) as session:
+            fields = {"id": "job", "request": fields, "details": {}, "warnings": []}
+            session.add(JobRecord(kind="resample", dataset_id=upload.record.id, **fields))
         queue = Queue(database, backend.settings)
         job = queue.claim()
         success = run_resampling(backend, job, FitContext())
@@ -144,7 +143,8 @@ def test_only_a_published_attempt_leaves_files(tmp_path, end):
         assert folder.exists()
 
         if end == "cancelled":
-            cancel(database, job.id)
+            with database.write() as session:
+                cancel(session, job.id)
         elif end == "failed":
             queue.fail(job, Failure("job_timeout", "too slow"))
         elif end == "lost":

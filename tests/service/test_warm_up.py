@@ -12,7 +12,7 @@ def test_a_failed_warm_up_is_logged_and_turns_collection_on(monkeypatch, caplog)
     service = SimpleNamespace(warm=False)
     gc.disable()
     try:
-        app._warm_up(service)
+        app._warm_up(service, loop=None)
         assert gc.isenabled()
     finally:
         gc.enable()

@@ -92,12 +92,16 @@ class Schema(BaseModel):
             notices += found
         return layout.features(inputs), notices
 
-    def encode_rows(self, rows: Sequence[Mapping[str, Any]]) -> tuple[FeatureMatrix, list[Notice]]:
+    def encode_rows(
+        self, rows: Sequence[Mapping[str, Any]], first_row: int = 0
+    ) -> tuple[FeatureMatrix, list[Notice]]:
         """What `encode` gives for JSON rows, without the cost of building a table."""
         layout = self._layout
         notable: set[int] = set()
-        cells = [layout.cells_of(row, index) for index, row in enumerate(rows)]
-        numbers = [layout.encode_row(row, index, notable) for index, row in enumerate(cells)]
+        cells = [layout.cells_of(row, index) for index, row in enumerate(rows, first_row)]
+        numbers = [
+            layout.encode_row(row, index, notable) for index, row in enumerate(cells, first_row)
+        ]
         inputs = np.array(numbers, np.float64).reshape(len(rows), len(layout.encoders))
         notices = []
         for index in sorted(notable):

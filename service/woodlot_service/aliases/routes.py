@@ -8,11 +8,14 @@ from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.aliases import store
 from woodlot_service.aliases.schemas import Alias, AliasBody, AliasName, AliasPage, SwitchOptions
+from woodlot_service.backend import Backend
 from woodlot_service.database.tables import AliasRecord
 from woodlot_service.http import examples
-from woodlot_service.http.bodies import IncomingBody
+from woodlot_service.http.bodies import Body, IncomingBody
 from woodlot_service.http.description import json_body, problems, request_forms
-from woodlot_service.http.fields import validate
+from woodlot_service.http.fields import Checked, validate
+from woodlot_service.http.idempotency import IdempotencyKey, Key, once
+from woodlot_service.http.load import Size
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.state import CurrentService, Result, Service
 
@@ -29,9 +32,8 @@ async def set_alias(service: CurrentService, request: Request, name: AliasName) 
 
     A model that would break the name's callers gets 409 `incompatible_model`, unless forced.
     """
-    async with IncomingBody(request, service.settings, "max_json_mb") as body:
-        fields = await run_in_threadpool(body.fields_without_file, AliasBody, service.settings)
-    asked = validate(AliasBody, fields)
+    async with IncomingBody(request, service, "max_json_mb") as body:
+        asked = await service.run(Size.of_bytes(body.size), _read, AliasBody, body)
     return Alias.of(await _change(service, partial(store.set_alias, service.database, name, asked)))
 
 
@@ -55,21 +57,31 @@ def get_alias(service: CurrentService, name: AliasName) -> Alias:
         json_body(SwitchOptions, {"With a note": {"note": "Too many false alarms"}}), required=False
     ),
 )
-async def roll_back_alias(service: CurrentService, request: Request, name: AliasName) -> Alias:
+async def roll_back_alias(
+    service: CurrentService,
+    request: Request,
+    name: AliasName,
+    idempotency_key: IdempotencyKey = None,
+) -> Alias:
     """Return to the model before, compatible or not. Each rollback goes one further back."""
-    fields = None
-    async with IncomingBody(request, service.settings, "max_json_mb") as body:
+    asked = SwitchOptions()
+    async with IncomingBody(request, service, "max_json_mb") as body:
         if body.size or body.is_form:
-            read = partial(body.fields_without_file, SwitchOptions, service.settings)
-            fields = await run_in_threadpool(read)
-    asked = validate(SwitchOptions, {} if fields is None else fields)
-    return Alias.of(await _change(service, partial(store.roll_back, service.database, name, asked)))
+            asked = await service.run(Size.of_bytes(body.size), _read, SwitchOptions, body)
+    key = await Key.of(idempotency_key, "rollback", {"alias": name, **asked.model_dump()})
+    write = partial(store.roll_back, service.database, name, asked, key)
+    change = partial(_change, service, write)
+    return Alias.of(await once(service.database, key, AliasRecord, change))
 
 
 @router.delete("/aliases/{name}", status_code=204, responses=problems(404))
 async def delete_alias(service: CurrentService, name: AliasName) -> None:
     """Delete a name and its history. Its models stay."""
     await _change(service, partial(store.delete_alias, service.database, name))
+
+
+def _read(backend: Backend, schema: type[Checked], body: Body) -> Checked:
+    return validate(schema, body.fields_without_file(schema, backend.settings))
 
 
 async def _change(service: Service, write: Callable[[], Result]) -> Result:

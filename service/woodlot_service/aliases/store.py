@@ -12,6 +12,7 @@ from woodlot_service.aliases.schemas import AliasBody, SwitchOptions
 from woodlot_service.database.engine import Database, find
 from woodlot_service.database.tables import AliasRecord, ModelRecord, utc_now
 from woodlot_service.errors import NotFoundError, ServiceError
+from woodlot_service.http.idempotency import Key, remember
 from woodlot_service.registry.store import find_model
 
 
@@ -29,7 +30,7 @@ def set_alias(database: Database, name: str, asked: AliasBody) -> AliasRecord:
     return _set(database, name, asked)
 
 
-def roll_back(database: Database, name: str, asked: SwitchOptions) -> AliasRecord:
+def roll_back(database: Database, name: str, asked: SwitchOptions, key: Key | None) -> AliasRecord:
     """Undo the last switch that has not been undone.
 
     This is the way out of a bad switch, so an incompatible model only brings warnings.
@@ -46,7 +47,7 @@ def roll_back(database: Database, name: str, asked: SwitchOptions) -> AliasRecor
             raise ServiceError(409, "no_previous_model", message)
         alias.previous_model_ids = earlier
         changes = BreakingChanges.between(find_model(session, alias.model_id), model)
-        return _switch(alias, model, changes, "rollback", asked.note)
+        return remember(session, key, _switch(alias, model, changes, "rollback", asked.note))
 
 
 def delete_alias(database: Database, name: str) -> None:

@@ -14,6 +14,7 @@ from woodlot_service.backups.files import (
 )
 from woodlot_service.database.engine import SQLITE_BUSY_SECONDS
 from woodlot_service.datasets.drafts import dataset_folder
+from woodlot_service.disk import sync
 from woodlot_service.errors import StartupError
 from woodlot_service.settings import MEGABYTE, Settings
 from woodlot_service.storage import Storage
@@ -45,6 +46,7 @@ def back_up(settings: Settings, target: Path) -> int:
             snapshot.unlink()
             for dataset_id in ids:
                 _add_dataset(backup, storage, dataset_id)
+        sync(target.parent)
     return len(ids)
 
 

@@ -19,6 +19,7 @@ from woodlot_service.database.engine import Database
 from woodlot_service.database.migrate import migrate
 from woodlot_service.database.tables import DraftRecord
 from woodlot_service.datasets.drafts import DATASETS, dataset_folder
+from woodlot_service.disk import sync
 from woodlot_service.errors import StartupError
 from woodlot_service.jobs.queue import requeue_running
 from woodlot_service.settings import MEGABYTE, Settings
@@ -32,6 +33,7 @@ def restore(settings: Settings, source: Path) -> int:
     """Returns the number of datasets restored."""
     with failing_as("nothing was restored"):
         database, storage = database_file(settings), Storage(settings)
+        storage.prepare()
         _refuse_if_occupied(database, storage)
         try:
             with ZipFile(source) as backup:
@@ -75,6 +77,7 @@ def _unpack(backup: ZipFile, settings: Settings, database: Path, storage: Storag
                         storage.create(folder, name) as sink,
                     ):
                         shutil.copyfileobj(source, sink, MEGABYTE)
+        sync(database.parent)
         undo.pop_all()
     return len(ids)
 

@@ -24,7 +24,7 @@ def run_batch(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     context.step(0, 1, "reading").report(0)
     request = ScoringRequest.model_validate(job.request)
     assert job.model_id is not None
-    model, source = load_model(backend.database, job.model_id), find_source(backend, job.dataset_id)
+    model, source = load_model(backend, job.model_id), find_source(backend, job.dataset_id)
     with (
         stored_table(backend, job.dataset_id) as table,
         cluster_for(backend, table.n_rows) as cluster,

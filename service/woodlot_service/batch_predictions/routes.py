@@ -45,7 +45,7 @@ def _plan(backend: Backend, submission: Submission[BatchPredictionBody]) -> Plan
     dataset = get_dataset(backend, request.dataset_id)
     with stored_table(backend, dataset.id) as table:
         source = find_source(backend, dataset.id)
-        plan = plan_scoring(request, load_model(backend.database, model.id), table, source)
+        plan = plan_scoring(request, load_model(backend, model.id), table, source)
         notices = check_scoring(plan, source)
     warnings = as_warnings(notices, after=warnings_for_models(dataset))
     if plan.model.decision_rule == "class_costs" and request.threshold is None:

@@ -19,14 +19,18 @@ def turn_off_automatic_checkpoints(connection: sqlite3.Connection) -> None:
 
 
 def checkpoint_if_due(file: str) -> None:
+    with suppress(FileNotFoundError):
+        if Path(f"{file}-wal").stat().st_size > LOG_BYTES:
+            checkpoint(file)
+
+
+def checkpoint(file: str) -> None:
     """If the disk is full or another writer is busy, the next write tries again."""
-    with suppress(FileNotFoundError, sqlite3.OperationalError):
-        if Path(f"{file}-wal").stat().st_size <= LOG_BYTES:
-            return
-        # The modes that take the write lock by themselves also wait for readers, such as a backup.
-        with (
-            closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as lock_holder,
-            closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as copier,
-        ):
-            lock_holder.execute("BEGIN IMMEDIATE")
-            copier.execute("PRAGMA wal_checkpoint(PASSIVE)")
+    # The modes that take the write lock by themselves also wait for readers, such as a backup.
+    with (
+        suppress(sqlite3.OperationalError),
+        closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as lock_holder,
+        closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as copier,
+    ):
+        lock_holder.execute("BEGIN IMMEDIATE")
+        copier.execute("PRAGMA wal_checkpoint(PASSIVE)")

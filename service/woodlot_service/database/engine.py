@@ -5,28 +5,47 @@ pool of any size serves any number of requests.
 """
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Double, create_engine, event, func, make_url, select
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Double,
+    create_engine,
+    event,
+    false,
+    func,
+    make_url,
+    select,
+    update,
+)
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session
 from sqlalchemy.sql.functions import FunctionElement
 
-from woodlot_service.database.checkpoints import checkpoint_if_due, turn_off_automatic_checkpoints
-from woodlot_service.database.tables import Resource
+from woodlot_service.database.checkpoints import (
+    checkpoint,
+    checkpoint_if_due,
+    turn_off_automatic_checkpoints,
+)
+from woodlot_service.database.tables import JobRecord, Resource
+from woodlot_service.disk import Reserve, check_room, is_disk_full
 from woodlot_service.errors import StartupError
 from woodlot_service.settings import Settings
 
 Found = TypeVar("Found", bound=Resource)
+Result = TypeVar("Result")
 
 SQLITE_BUSY_SECONDS = 60
 _POSTGRESQL = "postgresql+psycopg"
 _POSTGRESQL_DEFAULTS = {"connect_timeout": "10", "tcp_user_timeout": "30000"}
 _IDLE_TRANSACTION_SECONDS = 60
+_READ_ONLY, _IDLE_TOO_LONG = "25006", "25P03"
 _URL_ADVICE = (
     "WOODLOT_DATABASE_URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/NAME, "
     "with any @ in the password written as %40"
@@ -45,14 +64,16 @@ class Database:
             hide_parameters=True,
         )
         self._writer = self.engine.execution_options(writes=True)
-        self._sqlite_file: str | None = None
+        self.sqlite_file: str | None = None
         if url.drivername == "sqlite":
             # With links followed, since the log lies beside the real file.
-            self._sqlite_file = str(Path(url.database or "").resolve())
+            self.sqlite_file = str(Path(url.database or "").resolve())
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
         else:
             event.listen(self.engine, "connect", _configure_postgresql)
+            event.listen(self.engine, "handle_error", _as_outage)
+        self.reserve = Reserve(settings)
 
     def read(self) -> Session:
         """A transaction, used with `with`, that blocks nobody."""
@@ -63,8 +84,35 @@ class Database:
         """A transaction that commits on leaving. Keep it short: SQLite has one writer at a time."""
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
-        if self._sqlite_file:
-            checkpoint_if_due(self._sqlite_file)
+        if self.sqlite_file:
+            checkpoint_if_due(self.sqlite_file)
+
+    def write_on_full_disk(self, change: Callable[[Session], Result]) -> Result:
+        """For a write that frees room or ends a job. It may draw on the reserve."""
+        try:
+            with self.write() as session:
+                return change(session)
+        except DBAPIError as error:
+            if not is_disk_full(error):
+                raise
+            self.reserve.give_up()
+            if self.sqlite_file:
+                checkpoint(self.sqlite_file)  # Then the log's own room can be used again.
+            with self.write() as session:
+                return change(session)
+        finally:
+            self.reserve.refill()
+
+    def check(self, *, writes: bool) -> None:
+        """Raises unless it answers, and with `writes` unless it would take them."""
+        if not writes:
+            with self.read() as session:
+                session.execute(select(JobRecord.serial).limit(1))
+            return
+        with self.write() as session:
+            session.execute(update(JobRecord).where(false()).values(stage=None))
+        if self.sqlite_file:
+            check_room(Path(self.sqlite_file).parent)
 
     @contextmanager
     def write_schema(self) -> Iterator[Session]:
@@ -74,7 +122,7 @@ class Database:
         """
         with self._writer.connect() as connection:
             connection.detach()  # So that it never returns to the pool.
-            if self._sqlite_file:
+            if self.sqlite_file:
                 connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
             with Session(connection) as session, session.begin():
                 yield session
@@ -114,7 +162,9 @@ def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # `_begin_sqlite` opens transactions, not the driver.
     connection.execute(f"PRAGMA busy_timeout = {SQLITE_BUSY_SECONDS * 1000}")
     connection.execute("PRAGMA foreign_keys = ON")
-    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA synchronous = FULL")  # A commit survives a power cut.
+    # Some builds overwrite all that is deleted, for which a full disk has no room in the log.
+    connection.execute("PRAGMA secure_delete = FAST")
     turn_off_automatic_checkpoints(connection)
 
 
@@ -124,6 +174,14 @@ def _configure_postgresql(connection: Any, _: object) -> None:
     # Whatever the server's default: after waiting for a lock, we must see what its holder wrote.
     connection.execute("SET default_transaction_isolation = 'read committed'")
     connection.commit()
+
+
+def _as_outage(context: ExceptionContext) -> None:
+    """These end by themselves too, and a new connection may reach the new primary."""
+    cause = context.original_exception
+    if getattr(cause, "sqlstate", None) in (_READ_ONLY, _IDLE_TOO_LONG):
+        context.is_disconnect = True
+        raise OperationalError(None, None, cause)
 
 
 def _begin_sqlite(connection: Connection) -> None:

@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from woodlot_service.database.engine import SQLITE_BUSY_SECONDS, Database, take_turns
+from woodlot_service.database.space import allow_reclaiming
 from woodlot_service.errors import StartupError
 
 
@@ -23,6 +24,8 @@ def migrate(database: Database) -> None:
         connection = config.attributes["connection"] = session.connection()
         _refuse_unknown(MigrationContext.configure(connection).get_current_revision(), config)
         command.upgrade(config, "head")
+    if database.sqlite_file:
+        allow_reclaiming(database, database.sqlite_file)
 
 
 def _refuse_unknown(version: str | None, config: Config) -> None:

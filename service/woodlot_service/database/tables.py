@@ -135,9 +135,6 @@ class JobRecord(Resource):
     """What the job's kind needs in order to run it."""
     details: Mapped[dict[str, Any]]
     """Further fields of its reply, which depend on its kind."""
-    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
-    request_digest: Mapped[str | None]
-    """Tells a retry from another request with the same key."""
     status: Mapped[str] = mapped_column(default=JobStatus.QUEUED)
     progress: Mapped[float] = mapped_column(default=0.0)
     stage: Mapped[str | None]
@@ -145,7 +142,7 @@ class JobRecord(Resource):
     """Raised by every claim. A worker's writes count only while this is still its own."""
     lost_attempts: Mapped[int] = mapped_column(default=0)
     lease_expires: Mapped[float | None]
-    """Seconds since 1970 on the database's clock, which all hosts share."""
+    """Seconds since 1970 on the database's clock. A queued job is not claimed before then."""
     error_code: Mapped[str | None]
     error_message: Mapped[str | None]
     started_at: Mapped[datetime | None]
@@ -159,6 +156,16 @@ def is_running(
     return and_(
         JobRecord.id == job_id, JobRecord.attempt == attempt, JobRecord.status == JobStatus.RUNNING
     )
+
+
+class KeyRecord(Record):
+    """An Idempotency-Key that has been used. It outlives what its request made."""
+
+    __tablename__ = "idempotency_keys"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    request_digest: Mapped[str]
+    result_id: Mapped[str]
 
 
 class DraftRecord(Record):

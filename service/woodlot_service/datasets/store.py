@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
+from sqlalchemy.orm import Session
 
 from woodlot.schema import (
     RawTable,
@@ -113,14 +114,17 @@ def find_own_cells(backend: Backend, dataset_id: str) -> StoredTable | None:
 
 
 def delete_dataset(backend: Backend, dataset_id: str) -> None:
-    with backend.database.write() as session:
+    def delete(session: Session) -> None:
         record = find(session, DatasetRecord, dataset_id, lock=True)
         if record is None:
             raise NotFoundError("dataset", dataset_id)
         refuse_if_in_use(session, "dataset", dataset_id)
         session.delete(record)
         abandon_folder(session, record.id)
-    discard_draft(backend.database, backend.storage, record.id)
+
+    backend.database.write_on_full_disk(delete)
+    discard_draft(backend.database, backend.storage, dataset_id)
+    backend.database.reserve.refill()
 
 
 def open_table(backend: Backend, dataset_id: str) -> pa.NativeFile:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy.orm import Session
+from starlette.concurrency import run_in_threadpool
 
 from woodlot.schema import ReadOptions, StoredTable, read_parts, type_parts, write_parquet
 from woodlot.schema.parts import read_ahead
@@ -18,8 +19,12 @@ from woodlot.threads import run_all
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import DatasetRecord, new_id
 from woodlot_service.datasets.drafts import drafting, settle_draft
+from woodlot_service.datasets.schemas import DatasetOptions
 from woodlot_service.datasets.store import SOURCE_FILE, TABLE_FILE, add_file
 from woodlot_service.http.bodies import Body
+from woodlot_service.http.idempotency import Key, remember
+from woodlot_service.http.load import Size
+from woodlot_service.http.state import Service
 from woodlot_service.limits import parsing_limits
 from woodlot_service.notices import as_warnings
 from woodlot_service.settings import Settings
@@ -35,22 +40,26 @@ class Upload:
 
 
 @contextmanager
-def reading_upload(
-    backend: Backend, body: Body, options: ReadOptions, name: str | None
-) -> Iterator[Upload]:
+def upload_folder() -> Iterator[Path]:
+    """For an upload's files until it is stored. The API owns it, since its child may be killed."""
+    with tempfile.TemporaryDirectory(prefix="table-") as folder:
+        yield Path(folder)
+
+
+def read_upload(
+    backend: Backend, body: Body, options: ReadOptions, name: str | None, folder: Path
+) -> Upload:
     body.check_has_table()
     given = options.model_dump(
         mode="json", include=set(ReadOptions.model_fields), exclude_unset=True
     )
-    with tempfile.NamedTemporaryFile(prefix="table-") as file:
-        table_file = Path(file.name)
-        arguments = backend.settings, body.content, ReadOptions(**given), table_file
-        if body.is_small_text:
-            found = _type_into_file(*arguments, n_threads=1)
-        else:
-            found = backend.readers.run(_type_into_file, *arguments, backend.n_threads)
-        record = DatasetRecord(id=new_id(), name=name, read_options=given, **found)
-        yield Upload(body.content, table_file, record)
+    table_file = folder / TABLE_FILE
+    n_threads = 1 if body.size_of_work is Size.SMALL else backend.n_threads
+    found = _type_into_file(
+        backend.settings, body.content, ReadOptions(**given), table_file, n_threads
+    )
+    record = DatasetRecord(id=new_id(), name=name, read_options=given, **found)
+    return Upload(body.content, table_file, record)
 
 
 def _type_into_file(
@@ -96,9 +105,15 @@ def storing(backend: Backend, upload: Upload) -> Iterator[Session]:
             yield session
 
 
-def create_dataset(
-    backend: Backend, body: Body, options: ReadOptions, name: str | None
+async def create_dataset(
+    service: Service, body: Body, options: DatasetOptions, key: Key | None
 ) -> DatasetRecord:
-    name = name or body.filename
-    with reading_upload(backend, body, options, name) as upload, storing(backend, upload):
+    def store(upload: Upload) -> DatasetRecord:
+        with storing(service, upload) as session:
+            remember(session, key, upload.record)
         return upload.record
+
+    name = options.name or body.filename
+    with upload_folder() as folder:
+        upload = await service.run(body.size_of_work, read_upload, body, options, name, folder)
+        return await run_in_threadpool(store, upload)

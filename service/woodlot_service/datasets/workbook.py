@@ -23,7 +23,8 @@ def write_workbook(head: Table, n_rows: int, parts: Iterable[pa.Table], path: Pa
     """`head` has the columns' types. `parts` may hold a number or a date as it was spelled."""
     if n_rows > _MOST_ROWS or len(head.columns) > _MOST_COLUMNS:
         raise _too_large(f"{_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns")
-    with xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True}) as workbook:
+    options = {"constant_memory": True, "use_zip64": True, "tmpdir": path.parent}
+    with xlsxwriter.Workbook(path, options) as workbook:
         sheet, style = (
             workbook.add_worksheet(),
             cache(lambda x: workbook.add_format({"num_format": x})),

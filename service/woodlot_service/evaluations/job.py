@@ -42,7 +42,7 @@ def run_evaluation(backend: Backend, job: JobRecord, context: FitContext) -> Suc
 
 def _load_with_training_hashes(backend: Backend, model_id: str) -> TrainedModel:
     """Where the archive has none, the training table gives them, unless it was deleted."""
-    model = load_model(backend.database, model_id)
+    model = load_model(backend, model_id)
     dataset_id = get_model(backend.database, model_id).dataset_id
     if model.training_hashes is None and dataset_id is not None:
         with contextlib.suppress(NotFoundError), stored_table(backend, dataset_id) as table:

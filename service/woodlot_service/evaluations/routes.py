@@ -33,7 +33,7 @@ def _plan(backend: Backend, submission: Submission[EvaluationBody]) -> PlannedJo
     request = submission.request
     model = get_model(backend.database, request.model_id)
     dataset = get_dataset(backend, request.dataset_id)
-    trained = load_model(backend.database, model.id)
+    trained = load_model(backend, model.id)
     plan = plan_evaluation(request, trained, load_dataset(backend, dataset.id))
     return PlannedJob(
         name=request.name or dataset.name,

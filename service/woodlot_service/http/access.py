@@ -16,9 +16,9 @@ from woodlot_service.keys import KeyScope, find_key
 from woodlot_service.settings import Settings
 from woodlot_service.web.paths import SIGN_IN, SIGN_OUT, STATIC
 
-_OPEN_PATHS = frozenset(
-    ["/health", "/ready", "/docs", "/openapi.json", "/v2/health/live", "/v2/health/ready"]
-)
+_PROBES = frozenset(["/health", "/ready", "/v2/health/live", "/v2/health/ready"])
+"""An orchestrator asks these by the container's address, which no list of hosts can foresee."""
+_OPEN_PATHS = _PROBES | {"/docs", "/openapi.json"}
 _READING = ("GET", "HEAD")
 _PREDICTING = re.compile(
     r"POST /predict|GET /models/[^/]+|POST /models/[^/]+/invocations|(GET|POST) /v2(/.*)?"
@@ -44,7 +44,8 @@ class AccessGuard:
             name.decode("latin-1"): value.decode("latin-1")
             for name, value in reversed(scope["headers"])
         }
-        if refusal := refuse_other_sites(method, headers, self._hosts):
+        hosts = ("*",) if path in _PROBES else self._hosts
+        if refusal := refuse_other_sites(method, headers, hosts):
             return refusal
         if _is_open(method, path):
             return None

@@ -4,14 +4,16 @@ Only multipart is told by its content type. Anything else is told by its content
 labels JSON and CSV alike as a URL-encoded form.
 """
 
+import asyncio
 import hashlib
 import io
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -27,8 +29,11 @@ from starlette.types import Message
 from woodlot.errors import InputError
 from woodlot.schema.readers.content import Content, open_content
 from woodlot.schema.readers.files import is_plain_text
-from woodlot.schema.readers.json_objects import check_structure
+from woodlot.schema.readers.json_text import JsonArray, check_structure, parse_around_rows
+from woodlot_service.errors import ServiceError
 from woodlot_service.http.fields import from_text, parse_json
+from woodlot_service.http.load import STALL_SECONDS, Size
+from woodlot_service.http.state import Service
 from woodlot_service.limits import RowLimit, parsing_limits
 from woodlot_service.settings import MEGABYTE, Settings
 
@@ -39,7 +44,7 @@ _REMEDIES = {
     "max_json_mb": "send the table as a file",
     "max_model_mb": "raise the setting",
 }
-_BUFFER_BYTES = _FIELD_BYTES = _SMALL_TEXT_BYTES = MEGABYTE
+_BUFFER_BYTES = _FIELD_BYTES = MEGABYTE
 _MOST_FIELDS = 256
 _OBJECT_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{")
 # In one JSON value, no brace opens straight after another has closed.
@@ -64,9 +69,15 @@ class Body:
         return self.content.stat().st_size if isinstance(self.content, Path) else len(self.content)
 
     @property
-    def is_small_text(self) -> bool:
-        """Whether it can do no harm, and is read sooner here than by another process."""
-        return self.size <= _SMALL_TEXT_BYTES and is_plain_text(self.mapped()[:16])
+    def size_of_work(self) -> Size:
+        """A packed file can hold any amount, or crash its parser, so it is never small."""
+        size = Size.of_bytes(self.size)
+        return Size.MEDIUM if size is Size.SMALL and not is_plain_text(self.mapped()[:16]) else size
+
+    def count_lines(self) -> int:
+        """At least as many as a small text file has rows."""
+        text = self.mapped()[:]
+        return 1 + max(text.count(b"\n"), text.count(b"\r"), text.count(b"{"))
 
     def check_has_table(self) -> None:
         if self.size == 0:
@@ -102,8 +113,9 @@ class Body:
         return from_text(model, self.fields) if self.is_form else self.json(settings)
 
     def json(self, settings: Settings, row_limit: RowLimit | None = None) -> Any:
+        """If its `rows` are many, they are a `JsonArray`."""
         text = self.mapped()
-        fields = read_json(text, settings, row_limit)
+        fields = read_json(text, settings, row_limit, rows_in=["rows"])
         if len(text) > _FIELD_BYTES and isinstance(fields, dict):
             beside_rows = {name: value for name, value in fields.items() if name != "rows"}
             _check_field_size(len(to_json(beside_rows)))
@@ -111,11 +123,25 @@ class Body:
 
 
 def read_json(
-    text: Content, settings: Settings, row_limit: RowLimit | None = None, *, allow_nan: bool = False
+    text: Content,
+    settings: Settings,
+    row_limit: RowLimit | None = None,
+    *,
+    rows_in: Collection[str] = (),
+    allow_nan: bool = False,
 ) -> Any:
+    """A long list of objects under one of the keys `rows_in` is left as a `JsonArray`."""
     _check_size(len(text), settings, "max_json_mb")
     _check_json(text, settings, row_limit)
-    return parse_json(text[:], allow_nan=allow_nan)
+    return parse_around_rows(text, rows_in, partial(parse_json, allow_nan=allow_nan))
+
+
+def take_long_rows(fields: Any, key: str = "rows") -> JsonArray | None:
+    """Take a `JsonArray` out of parsed fields, and leave its first part there for validation."""
+    if isinstance(fields, dict) and isinstance(rows := fields.get(key), JsonArray):
+        fields[key] = next(rows.parts())
+        return rows
+    return None
 
 
 def query_items(request: Request) -> list[tuple[str, str]]:
@@ -132,11 +158,12 @@ class IncomingBody:
     def __init__(
         self,
         request: Request,
-        settings: Settings,
+        service: Service,
         limit: SizeLimit = "max_upload_mb",
         *,
         or_file: bool = False,
     ) -> None:
+        settings, self._load = service.settings, service.load
         kind = request.headers.get("content-type", "").lower()
         self._is_form = kind.startswith("multipart/form-data")
         if getattr(settings, limit) > settings.max_upload_mb:
@@ -150,6 +177,7 @@ class IncomingBody:
 
     async def __aenter__(self) -> Body:
         _check_size(self._declared, self._settings, self._limit)
+        self._admit(self._declared)
         try:
             body = await (self._receive_form() if self._is_form else self._receive_raw())
             for _, text in query_items(self._request) + body.fields:  # Any may be JSON.
@@ -164,12 +192,22 @@ class IncomingBody:
             self._file.close()
 
     async def _receive(self) -> Message:
-        message = await self._request.receive()
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                message = await self._request.receive()
+        except TimeoutError:
+            detail = f"no more of the body came for {STALL_SECONDS} seconds; send it again"
+            raise ServiceError(408, "upload_stalled", detail) from None
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         self._received += len(message.get("body", b""))
         _check_size(self._received, self._settings, self._limit)
+        self._admit(self._received)  # A chunked body declares no length.
         return message
+
+    def _admit(self, n_bytes: int) -> None:
+        if (size := Size.of_bytes(n_bytes)) is not Size.SMALL:
+            self._load.admit(size)
 
     def _spill(self) -> IO[bytes]:
         if self._file is None:

@@ -5,6 +5,7 @@ The description also settles which query parameters a route accepts.
 """
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -22,7 +23,7 @@ _PROBLEMS: dict[int | str, str] = {
     409: "The resource's state does not allow this.",
     413: "The body is past a limit.",
     422: "A field, a parameter or the table cannot be used.",
-    429: "The queue is full. `Retry-After` says when to try again.",
+    429: "The queue is full, or the service is busy. `Retry-After` says when to try again.",
     503: "The service cannot answer yet.",
     "default": "Any other error.",
 }
@@ -108,6 +109,7 @@ def request_forms(
             {"name": name, "in": "query", "schema": part, "description": part.get("description")}
             for name, part in query.model_json_schema(ref_template=_REFERENCE)["properties"].items()
         ]
+        _drop_defaults(each["schema"] for each in extra["parameters"])
     return extra
 
 
@@ -118,6 +120,8 @@ def complete_description(app: FastAPI) -> None:
     )
     components = app.openapi()["components"]
     schemas = components["schemas"] = definitions["$defs"] | components["schemas"]
+    _describe_object_defaults(app.openapi())
+    _drop_defaults(schemas["Candidate"]["properties"].values())
     # The fields of a form or a query are written out in place, so its model needs no public name.
     text = json.dumps(app.openapi())
     components["schemas"] = {
@@ -125,6 +129,28 @@ def complete_description(app: FastAPI) -> None:
         for name in sorted(schemas)
         if f'"{_REFERENCE.format(model=name)}"' in text
     }
+
+
+def _drop_defaults(fields: Iterable[dict[str, Any]]) -> None:
+    """For fields whose value may come from elsewhere in the request.
+
+    A generated client sends every default that it knows, which would contradict that value.
+    """
+    for field in fields:
+        field.pop("default", None)
+
+
+def _describe_object_defaults(part: Any) -> None:
+    """Client generators leave out a route if a field's default is an object. Words say it too."""
+    if isinstance(part, list):
+        for item in part:
+            _describe_object_defaults(item)
+    elif isinstance(part, dict):
+        for field in part.get("properties", {}).values():
+            if isinstance(field.get("default"), dict) and (default := field.pop("default")):
+                about = f"{field.get('description', '')} By default `{json.dumps(default)}`."
+                field["description"] = about.strip()
+        _describe_object_defaults(list(part.values()))
 
 
 async def refuse_unknown_parameters(request: Request) -> None:

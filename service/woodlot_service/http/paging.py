@@ -1,10 +1,10 @@
 """Lists come in pages. A cursor is a position that new and deleted items do not move."""
 
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Query
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Select, SQLColumnExpression, Text, cast, func, select
 
 from woodlot.errors import InputError
 from woodlot_service.database.engine import Database, Found
@@ -33,12 +33,27 @@ def newest_first(
     limit: int,
     cursor: str | None,
 ) -> tuple[list[Found], str | None]:
-    query = select(table).where(*conditions).order_by(table.serial.desc()).limit(limit + 1)
-    if cursor:
-        query = query.where(table.serial < _position(cursor))
     with database.read() as session:
-        records = list(session.scalars(query))
+        records = list(session.scalars(_page(table, limit + 1, cursor).where(*conditions)))
     return records[:limit], str(records[limit - 1].serial) if len(records) > limit else None
+
+
+def page_bytes(
+    database: Database,
+    table: type[Found],
+    column: SQLColumnExpression[Any],
+    limit: int,
+    cursor: str | None,
+) -> int:
+    """The length of one JSON column over a page, told without fetching it."""
+    lengths = _page(table, limit, cursor).with_only_columns(func.length(cast(column, Text)))
+    with database.read() as session:
+        return sum(session.scalars(lengths))
+
+
+def _page(table: type[Found], limit: int, cursor: str | None) -> Select[Found]:
+    query = select(table).order_by(table.serial.desc()).limit(limit)
+    return query.where(table.serial < _position(cursor)) if cursor else query
 
 
 def row_span(total: int, *, limit: int | None, cursor: str | None) -> tuple[range, str | None]:

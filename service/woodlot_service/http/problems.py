@@ -11,6 +11,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 PROBLEM_JSON = "application/problem+json"
 EXPECTED_ERRORS = (
     ServiceError, InputError, RequestValidationError, HTTPException, ClientDisconnect,
-    OperationalError, OSError,
+    OperationalError, PoolTimeoutError, OSError,
 )  # fmt: skip
 _INPUT_STATUSES = {"tree_not_found": 404, "too_large": 413, "too_many_rows": 413}
 _MLFLOW_CODES = {
@@ -35,6 +36,7 @@ _MLFLOW_CODES = {
     403: "PERMISSION_DENIED",
     404: "RESOURCE_DOES_NOT_EXIST",
     409: "INVALID_STATE",
+    429: "REQUEST_LIMIT_EXCEEDED",
     500: "INTERNAL_ERROR",
     503: "TEMPORARILY_UNAVAILABLE",
     507: "INTERNAL_ERROR",
@@ -106,8 +108,8 @@ def _as_refusal(request: Request, error: Exception) -> ServiceError:
         case HTTPException():
             return _routing_problem(request, error)
         case ClientDisconnect():
-            return ServiceError(400, "bad_request", "the upload was cut off")
-        case OperationalError():
+            return ServiceError(400, "bad_request", "the connection was cut off")
+        case OperationalError() | PoolTimeoutError():
             log.error("The database failed: %s", error)
             return ServiceError(503, "database_unavailable", "the database failed; try again")
         case OSError():

@@ -1,30 +1,159 @@
-"""Strict JSON, and CSV that is safe to open in a spreadsheet."""
+"""Replies of any length: strict JSON, and CSV that is safe to open in a spreadsheet."""
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+import anyio
+import numpy as np
+import pyarrow as pa
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
+from starlette.types import Message, Send
 
+from woodlot.arrays import Array
 from woodlot.schema.readers.formulas import mark_as_text
+from woodlot.threads import spans
+from woodlot_service.http.load import STALL_SECONDS
+from woodlot_service.settings import MEGABYTE
+
+JSON, CSV = "application/json", "text/csv"
 
 # The csv module quotes only its own delimiter, and a reader may guess at any of these.
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
 _ROWS_PER_CHUNK = 4096
+_VALUES_PER_CHUNK = 65_536
+_BLOCK_BYTES = MEGABYTE // 4
+_PLACEHOLDER = uuid.uuid4().hex
 
 
-def json_reply(content: Any) -> Response:
-    """For replies too large, or too frequent, to pass through their pydantic model."""
-    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+@dataclass(frozen=True)
+class Reply:
+    """What work outside the event loop answers. An iterator is consumed where the work ran."""
+
+    body: bytes | Iterator[bytes] | pa.NativeFile
+    media_type: str = JSON
+    headers: Mapping[str, str] = field(default_factory=dict)
+    n_predicted: int = 0
+    """The rows that were scored, which the API's own process counts."""
+
+    def chunks(self) -> Iterator[bytes]:
+        return iter([self.body]) if isinstance(self.body, bytes) else self.body
+
+    def joined(self) -> "Reply":
+        return self if isinstance(self.body, bytes) else replace(self, body=b"".join(self.body))
+
+    def spooled(self, path: Path) -> "Reply":
+        """A long body goes into the file, and leaves an empty one."""
+        chunks, head = self.chunks(), bytearray()
+        for chunk in chunks:
+            if len(head) + len(chunk) > MEGABYTE:
+                with path.open("wb") as file:
+                    file.writelines(itertools.chain([head, chunk], chunks))
+                return replace(self, body=b"")
+            head += chunk
+        return replace(self, body=bytes(head))
+
+    def response(self) -> Response:
+        if isinstance(self.body, pa.NativeFile):
+            headers = {**self.headers, "Content-Length": str(self.body.size())}
+            return Stream(file_blocks(self.body), 200, headers, self.media_type)
+        return Response(self.joined().body, 200, self.headers, self.media_type)
+
+
+class Stream(StreamingResponse):
+    """Gives up on a client that has stopped reading, which would keep its place for ever."""
+
+    async def stream_response(self, send: Send) -> None:
+        with anyio.CancelScope() as scope:
+
+            async def send_in_time(message: Message) -> None:
+                scope.deadline = anyio.current_time() + STALL_SECONDS
+                await send(message)
+                scope.deadline = float("inf")
+
+            await super().stream_response(send_in_time)
+
+
+async def stream(
+    opening: bytes,
+    chunks: AsyncIterator[bytes],
+    media_type: str,
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    """The first chunk is made before the status is sent, so that it can still be an error."""
+    first = opening + await anext(chunks, b"")
+
+    async def in_blocks(chunk: bytes | None) -> AsyncIterator[bytes]:
+        while chunk is not None:
+            for block in spans(len(chunk), _BLOCK_BYTES):
+                yield chunk[block]
+            chunk = await anext(chunks, None)
+
+    return Stream(in_blocks(first), 200, headers, media_type)
+
+
+def file_blocks(file: pa.NativeFile) -> Iterator[bytes]:
+    with file:
+        while block := file.read(MEGABYTE):
+            yield block
+
+
+class JsonList:
+    """A list that is never whole in memory as objects. Each part is the text of a JSON array."""
+
+    def __init__(self, parts: Iterable[bytes]) -> None:
+        self._parts = parts
+
+    @classmethod
+    def of_array(cls, array: Array) -> "JsonList":
+        n_rows = max(1, _VALUES_PER_CHUNK * len(array) // array.size)
+        return cls(json_text(array[rows].tolist()) for rows in spans(len(array), n_rows))
+
+    def chunks(self) -> Iterator[bytes]:
+        yield b"["
+        for index, items in enumerate(filter(None, (part[1:-1] for part in self._parts))):
+            yield b"," + items if index else items
+        yield b"]"
+
+
+def json_text(content: Any) -> bytes:
+    return to_json(content, inf_nan_mode="null")
+
+
+def json_reply(content: Any, headers: Mapping[str, str] | None = None) -> Reply:
+    """For replies too large, or too frequent, to pass through their pydantic model.
+
+    The content may hold NumPy arrays and `JsonList`s, which are written a part at a time.
+    """
+    long_lists: list[JsonList] = []
+
+    def put_off(value: Array | JsonList) -> Any:
+        if isinstance(value, np.ndarray) and value.size <= _VALUES_PER_CHUNK:
+            return value.tolist()
+        long_lists.append(value if isinstance(value, JsonList) else JsonList.of_array(value))
+        return _PLACEHOLDER
+
+    def chunks() -> Iterator[bytes]:
+        first, *rest = text.split(to_json(_PLACEHOLDER))
+        yield first
+        for long_list, after in zip(long_lists, rest, strict=True):
+            yield from long_list.chunks()
+            yield after
+
+    text = to_json(content, inf_nan_mode="null", fallback=put_off)
+    return Reply(chunks() if long_lists else text, JSON, headers or {})
 
 
 def wants_csv(request: Request) -> bool:
     """Whether the Accept header prefers CSV to JSON."""
-    is_named = "text/csv" in request.headers.get("accept", "").lower()
-    return is_named and preferred_type(request, ["application/json", "text/csv"]) == "text/csv"
+    is_named = CSV in request.headers.get("accept", "").lower()
+    return is_named and preferred_type(request, [JSON, CSV]) == CSV
 
 
 def preferred_type(request: Request, offered: Iterable[str]) -> str:
@@ -40,15 +169,15 @@ def csv_reply(
     header: Sequence[str],
     rows: Iterable[Iterable[Any]],
     headers: Mapping[str, str] | None = None,
-) -> Response:
-    lines = itertools.chain([header], rows)
-    return StreamingResponse(csv_chunks(lines), media_type="text/csv", headers=headers)
+) -> Reply:
+    return Reply(csv_chunks(itertools.chain([header], rows)), CSV, headers or {})
 
 
-def csv_chunks(rows: Iterator[Iterable[Any]], delimiter: str = ",") -> Iterator[str]:
+def csv_chunks(rows: Iterator[Iterable[Any]], delimiter: str = ",") -> Iterator[bytes]:
     while batch := list(itertools.islice(rows, _ROWS_PER_CHUNK)):
         # A row that is one gap is written as "", since an empty line may be skipped.
-        yield "".join((delimiter.join(map(_cell, row)) or '""') + "\r\n" for row in batch)
+        lines = ((delimiter.join(map(_cell, row)) or '""') + "\r\n" for row in batch)
+        yield "".join(lines).encode()
 
 
 def _cell(value: Any) -> str:

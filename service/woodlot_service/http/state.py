@@ -1,37 +1,101 @@
-"""What an API process keeps between requests."""
+"""What an API process keeps between requests, and where it runs their work."""
 
-from collections.abc import Callable
-from typing import Annotated, TypeVar
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
 import anyio
+import pyarrow as pa
 from fastapi import Depends, Request
+from starlette.concurrency import iterate_in_threadpool
 
 from woodlot_service.backend import Backend
-from woodlot_service.disk import Reserve
+from woodlot_service.http.load import Load, Size
+from woodlot_service.http.replies import Reply
 from woodlot_service.jobs.watcher import JobWatcher
 from woodlot_service.monitoring.figures import Figures
+from woodlot_service.monitoring.readiness import Readiness
 from woodlot_service.predictions.batching import Batcher
 from woodlot_service.registry.cache import ModelCache
-from woodlot_service.settings import MEGABYTE, Settings
+from woodlot_service.request_processes import NotQuickError, RequestProcesses
+from woodlot_service.settings import Settings
 
 Result = TypeVar("Result")
+
+_QUICK_CPU_SECONDS = 3
+_SMALL_THREADS = 4
 
 
 class Service(Backend):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.watcher = JobWatcher(self.database)
-        self.models = ModelCache(self.database, settings.model_cache_mb * MEGABYTE)
+        self.models = ModelCache(self)
         self.figures = Figures(self.database, self.models)
         self.batcher = Batcher()
-        self.reserve = Reserve(settings)
+        self.readiness = Readiness(self.database, self.storage)
         self.warm = False
         """Whether the prediction kernels are loaded."""
-        self._table_slots = anyio.CapacityLimiter(max(4, self.n_threads))
+        self.load = Load(settings)
+        self.processes = RequestProcesses(settings)
+        self._small_slots = anyio.CapacityLimiter(_SMALL_THREADS)
+        self._medium_slots = asyncio.Semaphore(settings.request_processes)
+        self._large_slots = asyncio.Semaphore(settings.request_processes)
 
-    async def run_heavy(self, work: Callable[[], Result]) -> Result:
-        """Work on whole tables, a few at a time, on threads that quick requests do not need."""
-        return await anyio.to_thread.run_sync(work, limiter=self._table_slots)
+    async def run(self, size: Size, work: Callable[..., Result], *arguments: Any) -> Result:
+        """`work(backend, *arguments)`, in the place for its size. It must store nothing.
+
+        A small file can hold a large table. So medium work that turns out not to be quick is
+        stopped, and starts again as large work.
+        """
+        self.load.admit(size)
+        check = self.load.check_client
+        if size is Size.SMALL:
+            return await anyio.to_thread.run_sync(work, self, *arguments, limiter=self._small_slots)
+        if size is Size.MEDIUM:
+            with contextlib.suppress(NotQuickError):
+                async with self._medium_slots:
+                    return await self.processes.run(
+                        work, arguments, check=check, cpu_seconds=_QUICK_CPU_SECONDS
+                    )
+            self.load.admit(Size.LARGE)
+        async with self._large_slots:
+            await check()
+            return await self.processes.run(work, arguments, check=check)
+
+    async def make_reply(self, size: Size, work: Callable[..., Reply], *arguments: Any) -> Reply:
+        """Like `run`. A long reply waits on disk, so that a slow client holds no process."""
+        if size is Size.SMALL:
+            return await self.run(size, _joined, work, arguments)
+        with tempfile.NamedTemporaryFile(prefix="reply-") as file:
+            reply = await self.run(size, _spooled, Path(file.name), work, arguments)
+            # The open file outlives its name.
+            return replace(reply, body=reply.body or pa.OSFile(file.name))
+
+    async def format_parts(
+        self, size: Size, parts: Iterator[pa.Table], write: Callable[[pa.Table], bytes]
+    ) -> AsyncIterator[bytes]:
+        """A table of any length as text. Each part is made when the client is ready for it."""
+        async for part in iterate_in_threadpool(parts):
+            yield await self.run(min(size, Size.MEDIUM), _formatted, write, part)
+
+
+def _joined(backend: Backend, work: Callable[..., Reply], arguments: tuple[Any, ...]) -> Reply:
+    return work(backend, *arguments).joined()
+
+
+def _spooled(
+    backend: Backend, path: Path, work: Callable[..., Reply], arguments: tuple[Any, ...]
+) -> Reply:
+    return work(backend, *arguments).spooled(path)
+
+
+def _formatted(_: Backend, write: Callable[[pa.Table], bytes], part: pa.Table) -> bytes:
+    return write(part)
 
 
 async def _service(request: Request) -> Service:

@@ -1,6 +1,5 @@
 """A job's progress as server-sent events. Each event's data is the whole job."""
 
-import time
 from collections.abc import AsyncIterator
 
 from fastapi import Response
@@ -13,7 +12,6 @@ from woodlot_service.jobs.watcher import JobWatcher
 EVENT_STREAM = "text/event-stream"
 
 _LAST_ID = "end"
-_REFRESH_SECONDS = 0.25
 _KEEP_ALIVE_SECONDS = 15
 
 
@@ -25,13 +23,13 @@ def events_reply(watcher: JobWatcher, job: JobRecord, last_event_id: str | None)
 
 
 async def _events(watcher: JobWatcher, job: JobRecord) -> AsyncIterator[str]:
-    sent, sent_at = "", 0.0
+    """Without the last event, a stream ends when the service stops or its database fails."""
+    sent = None
     while job.status in UNFINISHED:
-        state = Job.of(job).model_dump_json()
-        if state != sent or time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
-            yield ": waiting\n\n" if state == sent else f"data: {state}\n\n"
-            sent, sent_at = state, time.monotonic()
+        yield ": waiting\n\n" if job is sent else f"data: {Job.of(job).model_dump_json()}\n\n"
         if watcher.is_closed:
             return
-        job = await watcher.wait(job, _REFRESH_SECONDS)
+        sent, job = job, await watcher.next_change(job, _KEEP_ALIVE_SECONDS)
+        if job is sent and watcher.is_cut_off:
+            return
     yield f"id: {_LAST_ID}\ndata: {Job.of(job).model_dump_json()}\n\n"

@@ -9,8 +9,9 @@ from starlette.concurrency import run_in_threadpool
 from woodlot_service.database.tables import UNFINISHED
 from woodlot_service.http.bodies import IncomingBody
 from woodlot_service.http.description import problems, reply_headers, request_forms
+from woodlot_service.http.idempotency import IdempotencyKey
 from woodlot_service.http.state import CurrentService
-from woodlot_service.jobs.schemas import IdempotencyKey, Job, Wait
+from woodlot_service.jobs.schemas import Job, Wait
 from woodlot_service.jobs.submission import Checked, JobKind, check_room, submit
 
 
@@ -38,8 +39,9 @@ class _Intake:
     async def queue(self, kind: JobKind[Checked]) -> Job:
         service, key = self.service, self.idempotency_key
         await run_in_threadpool(check_room, service, key)  # Before any of the body is read.
-        async with IncomingBody(self.request, service.settings, "max_json_mb") as body:
-            job = await service.run_heavy(lambda: submit(service, kind, body, key))
+        async with IncomingBody(self.request, service, "max_json_mb") as body:
+            job = await submit(service, kind, body, key)
+        service.load.release()  # Waiting costs nothing.
         job = await service.watcher.wait(job, self.wait)
         self.response.headers["Location"] = f"/jobs/{job.id}"
         self.response.status_code = 200 if self.wait and job.status not in UNFINISHED else 202

@@ -7,9 +7,10 @@ off or cancelled changes nothing.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from sqlalchemy import and_, exists, or_, select, update
+from sqlalchemy import and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from woodlot_service.database.engine import Database, DatabaseClock
@@ -17,10 +18,17 @@ from woodlot_service.database.tables import JobRecord, JobStatus, Record, is_run
 from woodlot_service.notices import WarningItem
 from woodlot_service.settings import Settings
 
-_QUEUED = JobRecord.status == JobStatus.QUEUED
-_EXPIRED = and_(JobRecord.status == JobStatus.RUNNING, JobRecord.lease_expires < DatabaseClock())
+_IS_DUE = func.coalesce(JobRecord.lease_expires, 0) < DatabaseClock()
+_QUEUED = and_(JobRecord.status == JobStatus.QUEUED, _IS_DUE)
+_EXPIRED = and_(JobRecord.status == JobStatus.RUNNING, _IS_DUE)
 _ANY_WORK = select(or_(exists().where(_QUEUED), exists().where(_EXPIRED)))
-_REQUEUED = {"status": JobStatus.QUEUED, "progress": 0.0, "stage": None, "started_at": None}
+_REQUEUED: dict[str, Any] = {
+    "status": JobStatus.QUEUED,
+    "progress": 0.0,
+    "stage": None,
+    "started_at": None,
+    "lease_expires": None,
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,14 @@ class Loss:
     cause: str
 
 
-Outcome = Success | Failure | Loss
+@dataclass(frozen=True)
+class Postponement:
+    """Something that the job needs is away. It waits, while others may go ahead of it."""
+
+    stage: str
+
+
+Outcome = Success | Failure | Loss | Postponement
 
 
 class Queue:
@@ -63,15 +78,18 @@ class Queue:
         self._lease_end = DatabaseClock() + settings.lease_seconds
         self._max_attempts = settings.job_attempts
 
-    def claim(self) -> JobRecord | None:
-        """Take the oldest queued job, after requeueing those whose leases ran out."""
-        with self._database.engine.connect() as connection:  # An idle worker takes no write lock.
-            if not connection.scalar(_ANY_WORK):
-                return None
+    def has_work(self) -> bool:
+        """A read, so that an idle worker takes no write lock."""
+        with self._database.engine.connect() as connection:
+            return bool(connection.scalar(_ANY_WORK))
+
+    def claim(self, *, takes_over: bool = True) -> JobRecord | None:
+        """Take the oldest queued job. With `takes_over`, first requeue those with no lease left."""
         jobs = select(JobRecord).order_by(JobRecord.serial).with_for_update(skip_locked=True)
         with self._database.write() as session:
-            for abandoned in session.scalars(jobs.where(_EXPIRED)).all():
-                self._retry(session, abandoned, "its worker stopped answering")
+            for abandoned in session.scalars(jobs.where(_EXPIRED)).all() if takes_over else ():
+                values = self._lost(abandoned, "its worker stopped answering")
+                _update_held(session, abandoned, **values)
             job = session.scalar(
                 jobs.where(_QUEUED).limit(1).execution_options(populate_existing=True)
             )
@@ -98,7 +116,7 @@ class Queue:
             )
 
     def publish(self, job: JobRecord, success: Success) -> bool:
-        with self._database.write() as session:
+        def write(session: Session) -> bool:
             held = _update_held(
                 session,
                 job,
@@ -111,27 +129,34 @@ class Queue:
                 session.merge(record)  # A copy, so that a failed commit can be tried again.
             return held
 
+        return self._database.write_on_full_disk(write)
+
     def fail(self, job: JobRecord, failure: Failure) -> bool:
-        with self._database.write() as session:
-            return _update_held(session, job, **_failed(failure))
+        return self._end_attempt(job, _failed(failure))
 
     def retry(self, job: JobRecord, cause: str) -> bool:
         """Give up an attempt that was lost, and fail the job if too many were."""
-        with self._database.write() as session:
-            return self._retry(session, job, cause)
+        return self._end_attempt(job, self._lost(job, cause))
 
     def hand_back(self, job: JobRecord) -> bool:
         """Return a job to the queue without counting the attempt against it."""
-        with self._database.write() as session:
-            return _update_held(session, job, **_REQUEUED)
+        return self._end_attempt(job, _REQUEUED)
 
-    def _retry(self, session: Session, job: JobRecord, cause: str) -> bool:
+    def postpone(self, job: JobRecord, stage: str) -> bool:
+        """Like `hand_back`, but nobody claims it for the length of a lease."""
+        waiting = {"stage": stage, "lease_expires": self._lease_end}
+        return self._end_attempt(job, _REQUEUED | waiting)
+
+    def _end_attempt(self, job: JobRecord, values: dict[str, Any]) -> bool:
+        return self._database.write_on_full_disk(partial(_update_held, job=job, **values))
+
+    def _lost(self, job: JobRecord, cause: str) -> dict[str, Any]:
         lost = job.lost_attempts + 1
         message = (
             f"the job was lost {lost} time(s), the limit set by WOODLOT_JOB_ATTEMPTS; last, {cause}"
         )
         values = _REQUEUED if lost < self._max_attempts else _failed(Failure("job_lost", message))
-        return _update_held(session, job, **values, lost_attempts=lost)
+        return values | {"lost_attempts": lost}
 
 
 def requeue_running(session: Session) -> None:

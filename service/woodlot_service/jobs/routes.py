@@ -1,12 +1,15 @@
 """/jobs"""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Response
+from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.database.tables import JobRecord, JobStatus
 from woodlot_service.http.description import problems
+from woodlot_service.http.idempotency import IdempotencyKey, Key, once, remember
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.state import CurrentService
 from woodlot_service.jobs import store
@@ -55,6 +58,14 @@ def get_job_events(
 
 
 @router.post("/jobs/{id}/cancel", responses=problems(404, 409))
-def cancel_job(service: CurrentService, id: str) -> Job:
+async def cancel_job(
+    service: CurrentService, id: str, idempotency_key: IdempotencyKey = None
+) -> Job:
     """Stop a queued or running job. Cancelling twice is harmless."""
-    return Job.of(service.reserve.lend_to(lambda: store.cancel(service.database, id)))
+    key = await Key.of(idempotency_key, "cancel", {"id": id})
+
+    def cancel(session: Session) -> JobRecord:
+        return remember(session, key, store.cancel(session, id))
+
+    write = partial(run_in_threadpool, service.database.write_on_full_disk, cancel)
+    return Job.of(await once(service.database, key, JobRecord, write))

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from fastapi import Header, Query
+from fastapi import Query
 from pydantic import BaseModel, Field
 
 from woodlot.schema import Label, Task
@@ -20,15 +20,6 @@ Wait = Annotated[
         description="Hold the reply until the job ends, for at most this many seconds.",
     ),
 ]
-IdempotencyKey = Annotated[
-    str | None,
-    Header(
-        alias="Idempotency-Key",
-        min_length=1,
-        max_length=255,
-        description="Sending the same request with the same key returns the first one's job.",
-    ),
-]
 
 
 class JobFailure(BaseModel):
@@ -42,7 +33,7 @@ class Job(BaseModel):
     name: str | None
     status: JobStatus
     progress: float = Field(description="From 0 to 1.")
-    stage: str | None = Field(description="What a running job is doing, for people.")
+    stage: str | None = Field(description="What the job is doing or waiting for, for people.")
     attempts: int = Field(description="How many times a worker has started the job.")
     created_at: datetime
     started_at: datetime | None

@@ -1,7 +1,7 @@
 """The API's side of the queue: finding and cancelling jobs."""
 
 from collections.abc import Collection, Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from sqlalchemy import SQLColumnExpression, or_, select, update
 from sqlalchemy.orm import Session
@@ -18,6 +18,19 @@ _INPUT_COLUMNS: dict[str, list[SQLColumnExpression[str | None]]] = {
 }
 
 
+class State(NamedTuple):
+    """The columns of which one changes whenever anything that a user sees of a job does."""
+
+    status: str
+    progress: float
+    stage: str | None
+    attempt: int
+
+    @classmethod
+    def of(cls, job: JobRecord) -> "State":
+        return cls(job.status, job.progress, job.stage, job.attempt)
+
+
 def get_job(database: Database, job_id: str) -> JobRecord:
     with database.read() as session:
         job = find(session, JobRecord, job_id)
@@ -26,22 +39,28 @@ def get_job(database: Database, job_id: str) -> JobRecord:
     return job
 
 
-def find_ended(database: Database, job_ids: Collection[str]) -> Sequence[JobRecord]:
+def find_jobs(database: Database, job_ids: Collection[str]) -> Sequence[JobRecord]:
     with database.read() as session:
-        return session.scalars(
-            select(JobRecord).where(JobRecord.id.in_(job_ids), JobRecord.status.not_in(UNFINISHED))
-        ).all()
+        return session.scalars(select(JobRecord).where(JobRecord.id.in_(job_ids))).all()
 
 
-def cancel(database: Database, job_id: str) -> JobRecord:
+def find_states(database: Database, job_ids: Collection[str]) -> dict[str, State]:
+    query = select(JobRecord.id, *(getattr(JobRecord, name) for name in State._fields))
+    with database.read() as session:
+        found = session.execute(query.where(JobRecord.id.in_(job_ids)))
+        return {id: State(*values) for id, *values in found}
+
+
+def cancel(session: Session, job_id: str) -> JobRecord:
     """End a job at once. Its worker finds that it no longer holds the job, and stops the work."""
-    with database.write() as session:
-        session.connection().execute(
-            update(JobRecord)
-            .where(JobRecord.id == job_id, JobRecord.status.in_(UNFINISHED))
-            .values(ended(JobStatus.CANCELLED))
-        )
-    job = get_job(database, job_id)
+    session.connection().execute(
+        update(JobRecord)
+        .where(JobRecord.id == job_id, JobRecord.status.in_(UNFINISHED))
+        .values(ended(JobStatus.CANCELLED))
+    )
+    job = find(session, JobRecord, job_id)
+    if job is None:
+        raise NotFoundError("job", job_id)
     if job.status != JobStatus.CANCELLED:
         raise ServiceError(409, "job_finished", f"job {job_id} has already {job.status}")
     return job

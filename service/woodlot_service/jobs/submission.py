@@ -1,17 +1,15 @@
 """How a request of any kind becomes a job, or is refused before anything is stored."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 from sqlalchemy import func, select
-from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
+from starlette.concurrency import run_in_threadpool
 
 from woodlot.schema import Label, Task
 from woodlot_service.backend import Backend
@@ -20,23 +18,30 @@ from woodlot_service.database.tables import (
     DatasetRecord,
     JobRecord,
     JobStatus,
+    KeyRecord,
     ModelRecord,
     new_id,
 )
 from woodlot_service.datasets.store import count_cells
-from woodlot_service.datasets.uploads import Upload, storing
+from woodlot_service.datasets.uploads import Upload, storing, upload_folder
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import validate
+from woodlot_service.http.idempotency import Key, once, remember
+from woodlot_service.http.load import Size
+from woodlot_service.http.state import Service
 from woodlot_service.logs import log_fields
 from woodlot_service.notices import WarningItem
-from woodlot_service.settings import Settings
+from woodlot_service.registry.store import real_id, size_of_loading
+from woodlot_service.settings import MEGABYTE, Settings
 
 log = logging.getLogger(__name__)
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
 _RETRY_SECONDS = 10
+_CHECKED_CELLS_PER_CELL = 4
+"""A check works on whole columns, so it is quicker than work on single values."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +50,11 @@ class Submission(Generic[Checked]):
 
     request: Checked
     fields: dict[str, Any]
-    """The request as JSON values, as it was sent."""
-    body: Body
+    """The request as JSON values, as it was sent, but for its rows."""
+    table: Body | None = None
+    """The file or the rows that came with the request."""
     upload: Upload | None = None
-    """A table that came with the request, once it has been read. It is stored with the job."""
+    """That table, once it has been read. It is stored with the job."""
 
     def fields_of(self, part: type[BaseModel]) -> dict[str, Any]:
         return {name: value for name, value in self.fields.items() if name in part.model_fields}
@@ -72,40 +78,52 @@ class JobKind(Generic[Checked]):
     name: str
     stored_request: type[BaseModel]
     """Names the fields that the worker gets. It plans again, with the same result."""
-    read: Callable[[Settings, Body], Submission[Checked]]
+    read: Callable[[Backend, Body, Path], Submission[Checked]]
+    """It may keep the request's rows in the folder."""
     plan: Callable[[Backend, Submission[Checked]], PlannedJob]
-    """Checks a request against its table. For a large one it runs in a reader."""
-    receive: Callable[
-        [Backend, Submission[Checked]], AbstractContextManager[Submission[Checked]]
-    ] = lambda _, submission: nullcontext(submission)
-    """Reads the table that the request brings."""
+    """Checks a request against its table."""
+    read_table: Callable[[Backend, Submission[Checked], Path], Upload] | None = None
+    """For a kind whose requests can bring one."""
 
 
-def read_fields(schema: type[Checked], settings: Settings, body: Body) -> Submission[Checked]:
+def read_fields(
+    schema: type[Checked], backend: Backend, body: Body, _: Path
+) -> Submission[Checked]:
     """Read a request that names stored things and brings no table."""
-    fields = body.fields_without_file(schema, settings)
-    return Submission(validate(schema, fields), fields, body)
+    fields = body.fields_without_file(schema, backend.settings)
+    return Submission(validate(schema, fields), fields)
 
 
 def check_room(backend: Backend, key: str | None) -> None:
     """Refuse early if the queue is full, unless the request may be a retry that is owed its job."""
     with backend.database.read() as session:
-        if _find_by_key(session, key) is None:
+        if key is None or session.get(KeyRecord, key) is None:
             _refuse_if_full(session, backend.settings)
 
 
-def submit(backend: Backend, kind: JobKind[Checked], body: Body, key: str | None) -> JobRecord:
+async def submit(
+    service: Service, kind: JobKind[Checked], body: Body, given_key: str | None
+) -> JobRecord:
     """Queue a job, unless this Idempotency-Key already has one."""
-    submission = kind.read(backend.settings, body)
-    digest = None if key is None else _digest(kind.name, submission)
-    if earlier := _find_repeated(backend, key, digest):
-        return earlier
-    with kind.receive(backend, submission) as received:
-        planned = backend.work_on_table(_count_cells(backend, received), kind.plan, received)
-        return _queue(backend, kind, received, planned, key, digest)
+
+    async def queue() -> JobRecord:
+        received = submission
+        if submission.table and kind.read_table:
+            size = submission.table.size_of_work
+            upload = await service.run(size, kind.read_table, submission, folder)
+            received = replace(submission, upload=upload)
+        size = await run_in_threadpool(_size_of_check, service, received)
+        planned = await service.run(size, _plan, kind, received)
+        return await run_in_threadpool(_queue, service, kind, received, planned, key)
+
+    with upload_folder() as folder:
+        size = Size.SMALL if body.is_form else Size.of_bytes(body.size)
+        submission = await service.run(size, kind.read, body, folder)
+        key = await Key.of(given_key, kind.name, submission.fields, submission.table)
+        return await once(service.database, key, JobRecord, queue)
 
 
-def _count_cells(backend: Backend, submission: Submission[Checked]) -> int:
+def _size_of_check(backend: Backend, submission: Submission[Checked]) -> Size:
     request, upload = submission.request, submission.upload
     ids = [
         getattr(each, "dataset_id", None)
@@ -113,7 +131,17 @@ def _count_cells(backend: Backend, submission: Submission[Checked]) -> int:
     ]
     with backend.database.read() as session:
         datasets = [find(session, DatasetRecord, each) for each in ids if each]
-    return sum(count_cells(each) for each in [upload and upload.record, *datasets] if each)
+        model = find(session, ModelRecord, real_id(session, getattr(request, "model_id", "")))
+    n_cells = sum(count_cells(each) for each in [upload and upload.record, *datasets] if each)
+    size = Size.of_cells(n_cells / _CHECKED_CELLS_PER_CELL)
+    return max(size, size_of_loading(model)) if model else size
+
+
+def _plan(backend: Backend, kind: JobKind[Checked], submission: Submission[Checked]) -> PlannedJob:
+    # Some checks load the table as the job will.
+    settings = backend.settings
+    backend.allow_memory(max(0, settings.job_memory_mb - settings.request_memory_mb) * MEGABYTE)
+    return kind.plan(backend, submission)
 
 
 def _queue(
@@ -121,8 +149,7 @@ def _queue(
     kind: JobKind[Checked],
     submission: Submission[Checked],
     planned: PlannedJob,
-    key: str | None,
-    digest: str | None,
+    key: Key | None,
 ) -> JobRecord:
     job = JobRecord(
         id=new_id(),
@@ -134,25 +161,18 @@ def _queue(
         request=submission.fields_of(kind.stored_request),
         details={"task": planned.task, "positive_class": planned.positive_class},
         warnings=planned.warnings,
-        idempotency_key=key,
-        request_digest=digest,
     )
-    try:
-        _enqueue(backend, job, submission.upload)
-    except (IntegrityError, ServiceError):
-        # A simultaneous request with the same key may have won, or taken the last place.
-        if earlier := _find_repeated(backend, key, digest):
-            return earlier
-        raise
+    _enqueue(backend, job, submission.upload, key)
     log.info("Job %s: queued", job.id, extra=log_fields(job_id=job.id))
     return job
 
 
-def _enqueue(backend: Backend, job: JobRecord, upload: Upload | None) -> None:
+def _enqueue(backend: Backend, job: JobRecord, upload: Upload | None, key: Key | None) -> None:
     with storing(backend, upload) if upload else backend.database.write() as session:
         take_turns(session, b"enqueue")
         _refuse_if_full(session, backend.settings)
         session.add(job)
+        remember(session, key, job)
         # A deletion takes these locks too, so either it sees the job or the job is refused.
         if job.model_id and find(session, ModelRecord, job.model_id, lock=True) is None:
             raise NotFoundError("model", job.model_id)
@@ -171,28 +191,3 @@ def _refuse_if_full(session: Session, settings: Settings) -> None:
             "send the request again later, cancel some, or add workers",
             headers={"Retry-After": str(_RETRY_SECONDS)},
         )
-
-
-def _digest(kind: str, submission: Submission[Checked]) -> str:
-    file = submission.body.digest() if submission.body.has_file else None
-    text = json.dumps([kind, submission.fields, file], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _find_by_key(session: Session, key: str | None) -> JobRecord | None:
-    if key is None:
-        return None
-    return session.scalar(select(JobRecord).where(JobRecord.idempotency_key == key))
-
-
-def _find_repeated(backend: Backend, key: str | None, digest: str | None) -> JobRecord | None:
-    """The job that an earlier request with this Idempotency-Key queued."""
-    with backend.database.read() as session:
-        job = _find_by_key(session, key)
-    if job is not None and job.request_digest != digest:
-        raise ServiceError(
-            422,
-            "idempotency_key_reused",
-            f"this Idempotency-Key queued job {job.id} for a different request; use a new key",
-        )
-    return job

@@ -5,12 +5,10 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from prometheus_client.exposition import choose_encoder
 from pydantic import BaseModel
-from sqlalchemy import select
 
-from woodlot_service.database.tables import JobRecord
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.description import problems
-from woodlot_service.http.state import CurrentService
+from woodlot_service.http.state import CurrentService, Service
 
 router = APIRouter(tags=["monitoring"])
 
@@ -28,14 +26,17 @@ async def get_health() -> Health:
 
 @router.head("/ready", include_in_schema=False)
 @router.get("/ready", responses=problems(503))
-def get_readiness(service: CurrentService) -> Health:
-    """The prediction kernels are loaded and the database answers, with or without a worker."""
+async def get_readiness(service: CurrentService) -> Health:
+    """It can predict and store, with or without a worker. Otherwise the code names the cause."""
+    require_kernels(service)
+    await service.readiness.require()
+    return Health(status="ok")
+
+
+def require_kernels(service: Service) -> None:
     if not service.warm:
         message = "the prediction kernels are not loaded yet; if that lasts, the log says why"
         raise ServiceError(503, "not_ready", message)
-    with service.database.read() as session:
-        session.execute(select(JobRecord.serial).limit(1))
-    return Health(status="ok")
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

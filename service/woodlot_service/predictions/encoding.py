@@ -1,81 +1,70 @@
-"""A request's rows as a model reads them: JSON rows at once, and a file a part at a time."""
+"""A request's rows as a model reads them, a part at a time."""
 
-from collections.abc import Generator
-from contextlib import closing
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from woodlot.arrays import Integers
 from woodlot.data import FeatureMatrix
 from woodlot.errors import Notice
 from woodlot.model import TrainedModel
-from woodlot.schema import ReadOptions, Schema, json_rows, read_parts
+from woodlot.schema import ReadOptions, json_rows, read_parts
 from woodlot.schema.names import kept_columns
-from woodlot_service.backend import Backend
+from woodlot.schema.readers.json_objects import require_object
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import validate
-from woodlot_service.limits import RowLimit, parsing_limits
+from woodlot_service.http.replies import json_text
+from woodlot_service.limits import parsing_limits
 from woodlot_service.predictions.limits import row_limit
-from woodlot_service.predictions.schemas import PredictBody, PredictFile
+from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
 
 Rows = list[dict[str, Any]]
+RowParts = Callable[[], Iterable[Rows]]
+"""Gives the same rows at each call. Only one part of many rows is in memory at a time."""
 
 
 class Encoded(NamedTuple):
     features: FeatureMatrix
     notices: list[Notice]
-    kept: Rows
+    kept: bytes | None
+    """A JSON array of the kept cells, which takes far less memory than objects would."""
     row_numbers: Integers | None = None
     file_notices: tuple[Notice, ...] = ()
     """About the file's layout, and not about these rows."""
 
 
-def encode_rows(settings: Settings, model: TrainedModel, request: PredictBody) -> Encoded:
-    keep = kept_columns(request.keep, chain.from_iterable(request.rows))
-    if len(request.rows) > (limit := row_limit(settings, model, request, len(keep))).rows:
-        raise limit.refusal()
-    kept = [{name: row.get(name) for name in keep} for row in request.rows] if keep else []
-    return Encoded(*model.schema.encode_rows(request.rows), kept)
+def encode_rows(
+    settings: Settings, model: TrainedModel, options: PredictOptions, parts: RowParts
+) -> Iterator[Encoded]:
+    keep = kept_columns(options.keep, _keys(parts)) if options.keep else []
+    limit, n_rows = row_limit(settings, model, options, len(keep)), 0
+    for rows in parts():
+        if n_rows + len(rows) > limit.rows:
+            raise limit.refusal()
+        features, notices = model.schema.encode_rows(rows, n_rows)
+        kept = json_text([{name: row.get(name) for name in keep} for row in rows]) if keep else None
+        n_rows += len(rows)
+        yield Encoded(features, notices, kept)
+
+
+def _keys(parts: RowParts) -> Iterator[str]:
+    for index, row in enumerate(chain.from_iterable(parts())):
+        require_object(row, index)
+        yield from row
 
 
 def encode_file(
-    backend: Backend, model: TrainedModel, request: PredictFile, body: Body
-) -> Generator[Encoded, None, None]:
+    settings: Settings, model: TrainedModel, options: PredictOptions, body: Body
+) -> Iterator[Encoded]:
     body.check_has_table()
-    settings, n_rows = backend.settings, 0
-    given = request.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
-    limit = row_limit(settings, model, request, len(request.keep or []))
-    arguments = (
-        settings,
-        body.content,
-        validate(ReadOptions, given),
-        limit,
-        model.schema,
-        request.keep,
-    )
-    read = _encode_parts if body.is_small_text else partial(backend.readers.iterate, _encode_parts)
-    with closing(read(*arguments)) as parts:
-        for part in parts:
-            n_rows += part.features.n_rows
-            limit = row_limit(settings, model, request, len(part.kept[0]) if part.kept else 0)
-            if n_rows > limit.rows:
-                raise limit.refusal()
-            yield part
-
-
-def _encode_parts(
-    settings: Settings,
-    source: Path | bytes,
-    options: ReadOptions,
-    limit: RowLimit,
-    schema: Schema,
-    keep: list[str] | None,
-) -> Generator[Encoded, None, None]:
+    given = options.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
+    limit, n_rows = row_limit(settings, model, options, len(options.keep or [])), 0
     with parsing_limits(settings, limit) as limits:
-        for part in read_parts(source, options, limits):
-            names = kept_columns(keep, part.cells.column_names)
-            kept = json_rows(part.cells.select(names)) if names else []
-            yield Encoded(*schema.encode(part), kept, part.row_numbers, tuple(part.notices))
+        for part in read_parts(body.content, validate(ReadOptions, given), limits):
+            keep = kept_columns(options.keep, part.cells.column_names)
+            n_rows += part.cells.num_rows
+            if n_rows > (limit := row_limit(settings, model, options, len(keep))).rows:
+                raise limit.refusal()
+            kept = json_text(json_rows(part.cells.select(keep))) if keep else None
+            yield Encoded(*model.schema.encode(part), kept, part.row_numbers, tuple(part.notices))

@@ -1,6 +1,7 @@
-"""How many rows one request may have scored or explained."""
+"""How many rows one request may have scored or explained, and how much work they are."""
 
 from woodlot.model import TrainedModel
+from woodlot_service.http.load import Size
 from woodlot_service.limits import RowLimit
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
@@ -10,6 +11,7 @@ _STEPS_PER_EXPLANATION = 500_000
 """A thousand such rows take about half a minute of one core."""
 _CONTRIBUTIONS_PER_ROW = 2000
 _SAMPLED_SHARE = 0.1
+_FEW_ROWS = 4
 
 
 def row_limit(
@@ -27,3 +29,15 @@ def row_limit(
         _SAMPLED_SHARE if explainer.method == "sampled" else 1,
     )
     return min(scored, RowLimit.of(settings, "max_explained_rows", share))
+
+
+def size_of_work(model: TrainedModel, asked: PredictOptions, n_rows: int) -> Size:
+    """For a small body. A few rows are answered sooner than another process loads the model."""
+    if n_rows <= _FEW_ROWS:
+        return Size.SMALL
+    size = Size.of_cells(n_rows * len(model.target.classes))
+    if not asked.explain:
+        return size
+    steps = n_rows * model.explainer.n_steps / _STEPS_PER_EXPLANATION
+    contributions = n_rows * len(model.schema.columns)
+    return max(size, Size.of(steps, small=4, medium=30), Size.of_cells(contributions))

@@ -1,26 +1,29 @@
 """A model's answer as JSON or as CSV."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
-from fastapi import Response
+import numpy as np
+from pydantic_core import from_json
 
 from woodlot.explain.contributions import Explanation
 from woodlot.schema.names import names_beside
-from woodlot_service.http.replies import csv_reply, json_reply
+from woodlot_service.http.replies import JsonList, Reply, csv_reply, json_reply
 from woodlot_service.keys import KeyScope, may_read
 from woodlot_service.notices import CLASS_COSTS, as_warnings
 from woodlot_service.predictions.scoring import Answer
 
 
-def as_json(granted: KeyScope, answer: Answer) -> Response:
+def as_json(granted: KeyScope, answer: Answer) -> Reply:
     (model_id, model), scored, notices, kept, row_numbers, explanations = answer
     reply: dict[str, Any] = {"model_id": model_id, "predictions": scored.predictions}
     if scored.probabilities is not None:
-        reply |= {"classes": model.target.classes, "probabilities": scored.probabilities.tolist()}
+        reply |= {"classes": model.target.classes, "probabilities": scored.probabilities}
     if scored.scores is not None:
         reply |= {
             "positive_class": model.target.positive_class,
-            "scores": scored.scores.tolist(),
+            "scores": scored.scores,
             "threshold": scored.threshold,
         }
     if scored.probabilities is not None and scored.threshold is None:
@@ -28,32 +31,36 @@ def as_json(granted: KeyScope, answer: Answer) -> Response:
     if explanations is not None:
         reply["explanations"] = list(map(_explanation_fields, explanations))
     if kept:
-        reply["kept"] = kept
-    if row_numbers:
+        reply["kept"] = JsonList(kept)
+    if row_numbers is not None:
         reply["row_numbers"] = row_numbers
     if not may_read(granted):
         notices = [notice.without_suggestion() for notice in notices]
     return json_reply(reply | {"warnings": as_warnings(notices)})
 
 
-def as_csv(answer: Answer) -> Response:
+def as_csv(answer: Answer) -> Reply:
     (_, model), scored, _, kept, row_numbers, explanations = answer
-    results = {
-        name: cells if isinstance(cells, list) else cells.tolist()
-        for name, cells in model.result_columns(scored).items()
-    }
+    results: dict[str, Any] = model.result_columns(scored)
     if explanations is not None:
         fields = list(map(_explanation_fields, explanations))
         for name in ("class", "scale", "baseline", "output"):
             results[f"explanation_{name}"] = [each[name] for each in fields]
         for name in model.schema.names:
             results[f"contribution_{name}"] = [each.contributions[name] for each in explanations]
-    if row_numbers:
+    if row_numbers is not None:
         results["row_number"] = row_numbers
-    columns = {name: [row[name] for row in kept] for name in kept[0]} if kept else {}
-    names = [*names_beside(list(columns), results), *results]
-    rows = zip(*columns.values(), *results.values(), strict=True)
+    rows: Iterator[tuple[Any, ...]] = zip(*map(_python_values, results.values()), strict=True)
+    names = list(results)
+    if kept:
+        kept_rows = chain.from_iterable(map(from_json, kept))
+        rows = ((*own.values(), *row) for own, row in zip(kept_rows, rows, strict=True))
+        names = names_beside(list(from_json(kept[0])[0]), results) + names
     return csv_reply(names, rows, headers_of(answer))
+
+
+def _python_values(column: Any) -> Any:
+    return map(column.item, range(len(column))) if isinstance(column, np.ndarray) else column
 
 
 def headers_of(answer: Answer) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """/predict"""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
+from woodlot.errors import InputError
 from woodlot_service.http import examples
-from woodlot_service.http.bodies import IncomingBody, SizeLimit, query_items
+from woodlot_service.http.bodies import Body, IncomingBody, SizeLimit, query_items, take_long_rows
 from woodlot_service.http.description import (
     PREDICTION_HEADERS,
     csv_alternative,
@@ -15,10 +17,14 @@ from woodlot_service.http.description import (
     problems,
     request_forms,
 )
-from woodlot_service.http.replies import wants_csv
+from woodlot_service.http.fields import from_text, repeated_field, validate
+from woodlot_service.http.replies import Reply, wants_csv
 from woodlot_service.http.state import CurrentService
+from woodlot_service.limits import RowLimit
 from woodlot_service.predictions import replies, scoring
 from woodlot_service.predictions.schemas import PredictBody, PredictFile, Predictions
+from woodlot_service.predictions.scoring import Answer, Question
+from woodlot_service.settings import Settings
 
 router = APIRouter(tags=["predictions"])
 
@@ -41,7 +47,7 @@ _EXAMPLES = {
 @router.post(
     "/predict",
     response_model=Predictions,
-    responses=csv_alternative(*PREDICTION_HEADERS) | problems(404, 409, 413),
+    responses=csv_alternative(*PREDICTION_HEADERS) | problems(404, 409, 413, 429),
     openapi_extra=request_forms(
         json_body(PredictBody, _EXAMPLES)
         | form_body(PredictFile, {"model_id": examples.MODEL_ID})
@@ -54,7 +60,30 @@ async def predict(service: CurrentService, request: Request) -> Response:
     query = query_items(request)
     # With ?model_id=, even a body that opens as an object may be a file, of JSON Lines.
     limit: SizeLimit = "max_upload_mb" if "model_id" in dict(query) else "max_json_mb"
-    async with IncomingBody(request, service.settings, limit, or_file=True) as body:
-        read = partial(scoring.read_request, service.settings, body, query)
-        write = replies.as_csv if wants_csv(request) else partial(replies.as_json, request.auth)
-        return await scoring.respond(service, await scoring.read_soon(body, read), body, write)
+    write = replies.as_csv if wants_csv(request) else partial(replies.as_json, request.auth)
+    async with IncomingBody(request, service, limit, or_file=True) as body:
+        return await scoring.respond(service, body, partial(_read, query, write))
+
+
+def _read(
+    query: Sequence[tuple[str, str]],
+    write: Callable[[Answer], Reply],
+    settings: Settings,
+    body: Body,
+) -> Question:
+    options = from_text(PredictFile, [*query, *body.fields])
+    # With ?model_id=, other objects are the rows of a file of JSON Lines.
+    if body.is_object_with_rows() if "model_id" in options else body.opens_as_object():
+        fields = body.json(settings, RowLimit.of(settings, "max_prediction_rows"))
+        for name, value in options.items():
+            if fields.setdefault(name, value) != value:
+                raise repeated_field(name)
+        long_rows = take_long_rows(fields)
+        asked = validate(PredictBody, fields)
+        return Question(asked, long_rows.parts if long_rows else lambda: [asked.rows], write)
+    if "model_id" not in options:
+        raise InputError(
+            "missing_field",
+            "send a JSON object with 'model_id' and 'rows', or a table file with ?model_id=",
+        )
+    return Question(validate(PredictFile, options), None, write)

@@ -1,101 +1,126 @@
-"""Reads a prediction request, and has the model score its rows."""
+"""The way of every prediction, whichever protocol reads its request and writes its reply."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from fastapi import Response
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.errors import InputError, Notice
+from woodlot.arrays import Integers
+from woodlot.errors import Notice
 from woodlot.explain.contributions import SAMPLED, Explanation
-from woodlot.model import Scored
+from woodlot.model import Scored, TrainedModel
 from woodlot.schema.parts import PartNotices, join_row_numbers
+from woodlot_service.backend import Backend
 from woodlot_service.http.bodies import Body
-from woodlot_service.http.fields import from_text, repeated_field, validate
-from woodlot_service.http.state import Result, Service
-from woodlot_service.limits import RowLimit
-from woodlot_service.predictions.encoding import Encoded, Rows, encode_file, encode_rows
-from woodlot_service.predictions.schemas import PredictBody, PredictFile
+from woodlot_service.http.load import Size
+from woodlot_service.http.replies import Reply
+from woodlot_service.http.state import Service
+from woodlot_service.predictions.encoding import RowParts, encode_file, encode_rows
+from woodlot_service.predictions.limits import size_of_work
+from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.registry.cache import Served
+from woodlot_service.registry.store import get_model, load_model
 from woodlot_service.settings import Settings
 
 # A request this small is answered on the event loop: handing it to a thread costs more.
-_SMALL_BYTES = 16_384
-_SMALL_ROWS = 4
-
-
-def read_request(
-    settings: Settings, body: Body, query: Sequence[tuple[str, str]]
-) -> PredictBody | PredictFile:
-    options = from_text(PredictFile, [*query, *body.fields])
-    # With ?model_id=, other objects are the rows of a file of JSON Lines.
-    if body.is_object_with_rows() if "model_id" in options else body.opens_as_object():
-        fields = body.json(settings, RowLimit.of(settings, "max_prediction_rows"))
-        for name, value in options.items():
-            if fields.setdefault(name, value) != value:
-                raise repeated_field(name)
-        return validate(PredictBody, fields)
-    if "model_id" not in options:
-        raise InputError(
-            "missing_field",
-            "send a JSON object with 'model_id' and 'rows', or a table file with ?model_id=",
-        )
-    return validate(PredictFile, options)
+_TINY_BYTES = 16_384
+_TINY_ROWS = 4
 
 
 class Answer(NamedTuple):
     served: Served
     scored: Scored
     notices: list[Notice]
-    kept: Rows
-    row_numbers: list[int] | None = None
+    kept: list[bytes]
+    """JSON arrays of consecutive rows."""
+    row_numbers: Integers | None = None
     explanations: list[Explanation] | None = None
 
 
-async def read_soon(body: Body, read: Callable[[], Result]) -> Result:
-    """Read a small body on the event loop, and a large one on a thread."""
-    return read() if body.size <= _SMALL_BYTES else await run_in_threadpool(read)
+class Question(NamedTuple):
+    """A request that has been read."""
+
+    options: PredictOptions
+    rows: RowParts | None
+    """None if the body is a table file."""
+    write: Callable[[Answer], Reply]
 
 
-async def respond(
-    service: Service,
-    asked: PredictBody | PredictFile,
-    body: Body,
-    write: Callable[[Answer], Response],
-) -> Response:
-    """The way of every prediction, whichever protocol read it and writes its reply."""
-    served = await service.models.get(asked.model_id)
-    is_light = body.size <= _SMALL_BYTES and not asked.explain
-    if is_light and isinstance(asked, PredictBody) and len(asked.rows) <= _SMALL_ROWS:
-        rows = encode_rows(service.settings, served.model, asked)
-        scored = await service.batcher.score(served.model, rows.features, asked.threshold)
-        service.figures.predicted_rows.inc(len(asked.rows))
-        return write(Answer(served, scored, rows.notices, rows.kept))
-    run = run_in_threadpool if is_light and body.is_small_text else service.run_heavy
-    return await run(lambda: write(_answer(service, served, asked, body)))
+Read = Callable[[Settings, Body], Question]
+"""It may be sent to a request process, so it must be picklable."""
 
 
-def _answer(
-    service: Service, served: Served, asked: PredictBody | PredictFile, body: Body
-) -> Answer:
-    model, n_threads = served.model, service.n_threads
-    if isinstance(asked, PredictBody):
-        parts: Iterable[Encoded] = [encode_rows(service.settings, model, asked)]
+async def respond(service: Service, body: Body, read: Read) -> Response:
+    size = body.size_of_work
+    if size is Size.SMALL:
+        is_tiny = body.size <= _TINY_BYTES
+        if is_tiny:
+            question = read(service.settings, body)
+        else:
+            question = await run_in_threadpool(read, service.settings, body)
+        served = await service.models.get(question.options.model_id)
+        n_rows = sum(map(len, question.rows())) if question.rows else body.count_lines()
+        if is_tiny and question.rows and n_rows <= _TINY_ROWS and not question.options.explain:
+            return await _respond_at_once(service, served, question, question.rows)
+        size = size_of_work(served.model, question.options, n_rows)
+    if size is Size.SMALL:
+        reply = await service.make_reply(size, _reply, served, question, body)
     else:
-        parts = encode_file(service, model, asked, body)
+        reply = await service.make_reply(size, _read_and_reply, read, body)
+    service.figures.predicted_rows.inc(reply.n_predicted)
+    return reply.response()
+
+
+async def _respond_at_once(
+    service: Service, served: Served, question: Question, rows: RowParts
+) -> Response:
+    options = question.options
+    (part,) = encode_rows(service.settings, served.model, options, rows)
+    scored = await service.batcher.score(served.model, part.features, options.threshold)
+    service.figures.predicted_rows.inc(part.features.n_rows)
+    answer = Answer(served, scored, part.notices, [part.kept] if part.kept else [])
+    return question.write(answer).response()
+
+
+def _read_and_reply(backend: Backend, read: Read, body: Body) -> Reply:
+    question = read(backend.settings, body)
+    model_id = get_model(backend.database, question.options.model_id).id
+    return _reply(backend, Served(model_id, _last_model(backend, model_id)), question, body)
+
+
+@lru_cache(1)
+def _last_model(backend: Backend, model_id: str) -> TrainedModel:
+    """A caller that sends many rows tends to send many requests."""
+    return load_model(backend, model_id)
+
+
+def _reply(backend: Backend, served: Served, question: Question, body: Body) -> Reply:
+    model, options, n_threads = served.model, question.options, backend.n_threads
+    if question.rows:
+        parts = encode_rows(backend.settings, model, options, question.rows)
+    else:
+        parts = encode_file(backend.settings, model, options, body)
     scored, kept, numbers, explanations = [], [], [], []
     notices, of_rows = list[Notice](), PartNotices()
     for part in parts:
-        scored.append(model.score(part.features, threshold=asked.threshold, n_threads=n_threads))
-        if asked.explain:
+        scored.append(model.score(part.features, threshold=options.threshold, n_threads=n_threads))
+        if options.explain:
             explanations += model.explanations(part.features, n_threads=n_threads)
-        kept += part.kept
+        kept += [part.kept] if part.kept else []
         numbers.append((part.features.n_rows, part.row_numbers))
         notices += part.file_notices
         of_rows.add(part.features.n_rows, part.notices)
     notices += of_rows.merged()
-    notices += [SAMPLED] if asked.explain and model.explainer.method == "sampled" else []
-    service.figures.predicted_rows.inc(sum(n_rows for n_rows, _ in numbers))
-    moved = join_row_numbers(numbers)
-    row_numbers = None if moved is None else moved.tolist()
-    return Answer(served, Scored.joined(scored), notices, kept, row_numbers, explanations or None)
+    notices += [SAMPLED] if options.explain and model.explainer.method == "sampled" else []
+    answer = Answer(
+        served,
+        Scored.joined(scored),
+        notices,
+        kept,
+        join_row_numbers(numbers),
+        explanations or None,
+    )
+    return replace(question.write(answer), n_predicted=len(answer.scored.predictions))

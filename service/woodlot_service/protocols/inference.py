@@ -1,10 +1,10 @@
 """An Open Inference Protocol request as a prediction request, and the answer in its terms."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from fastapi import Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
@@ -13,11 +13,12 @@ from woodlot.schema import Label, Task
 from woodlot.schema.names import require_distinct_names
 from woodlot_service.http.bodies import Body, read_json
 from woodlot_service.http.fields import suggest, validate
+from woodlot_service.http.replies import Reply, json_reply
 from woodlot_service.limits import RowLimit
-from woodlot_service.predictions.encoding import Rows
 from woodlot_service.predictions.replies import headers_of
-from woodlot_service.predictions.scoring import Answer
-from woodlot_service.protocols.columns import rows_of
+from woodlot_service.predictions.schemas import PredictOptions
+from woodlot_service.predictions.scoring import Answer, Question
+from woodlot_service.protocols.columns import rows_of_columns
 from woodlot_service.protocols.tensors import Datatype, Tensor, TensorMetadata, write_tensor
 from woodlot_service.settings import Settings
 
@@ -81,8 +82,8 @@ def describe_outputs(task: Task, classes: Sequence[Label] | None) -> list[Tensor
 
 
 def read_request(
-    settings: Settings, body: Body, json_length: int | None
-) -> tuple[InferenceRequest, Rows]:
+    name: str, reference: str, json_length: int | None, settings: Settings, body: Body
+) -> Question:
     with body.open() as content:
         text = content.read(None if json_length is None else min(json_length, body.size))
         request = validate(InferenceRequest, read_json(text, settings, allow_nan=True))
@@ -98,10 +99,11 @@ def read_request(
             tensor.name: tensor.cells(content.read(tensor.binary_size or 0))
             for tensor in request.inputs
         }
-    return request, rows_of(columns)
+    options = PredictOptions(model_id=reference, threshold=request.options.threshold)
+    return Question(options, rows_of_columns(columns), partial(_write_reply, name, request))
 
 
-def write_reply(name: str, request: InferenceRequest, answer: Answer) -> Response:
+def _write_reply(name: str, request: InferenceRequest, answer: Answer) -> Reply:
     target, scored = answer.served.model.target, answer.scored
     datatypes = {each.name: each.datatype for each in describe_outputs(target.task, target.classes)}
     predictions = scored.predictions
@@ -120,7 +122,10 @@ def write_reply(name: str, request: InferenceRequest, answer: Answer) -> Respons
         own_choice = wanted.parameters.binary_data if wanted.parameters else None
         is_binary = request.options.binary_data_output if own_choice is None else own_choice
         output, binary = write_tensor(
-            wanted.name, datatypes[wanted.name], np.array(values[wanted.name]), is_binary=is_binary
+            wanted.name,
+            datatypes[wanted.name],
+            np.asarray(values[wanted.name]),
+            is_binary=is_binary,
         )
         outputs.append(output)
         binaries.append(binary)
@@ -135,12 +140,12 @@ def write_reply(name: str, request: InferenceRequest, answer: Answer) -> Respons
         "parameters": _given(parameters),
         "outputs": outputs,
     }
-    text, headers = to_json(_given(reply)), headers_of(answer)
+    as_json = json_reply(_given(reply), headers_of(answer))
     if not any(binaries):
-        return Response(text, media_type="application/json", headers=headers)
-    headers[JSON_LENGTH] = str(len(text))
-    content = b"".join([text, *binaries])
-    return Response(content, media_type="application/octet-stream", headers=headers)
+        return as_json
+    text = b"".join(as_json.chunks())
+    headers = {**as_json.headers, JSON_LENGTH: str(len(text))}
+    return Reply(iter([text, *binaries]), "application/octet-stream", headers)
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from woodlot.errors import InputError
 from woodlot.schema import Label
 from woodlot.schema.names import require_distinct_names
 from woodlot_service.http import examples
-from woodlot_service.http.bodies import Body, IncomingBody, read_json
+from woodlot_service.http.bodies import Body, IncomingBody, read_json, take_long_rows
 from woodlot_service.http.description import (
     PREDICTION_HEADERS,
     foreign_errors,
@@ -20,19 +20,20 @@ from woodlot_service.http.description import (
 )
 from woodlot_service.http.fields import validate
 from woodlot_service.http.problems import MlflowError
-from woodlot_service.http.replies import json_reply
+from woodlot_service.http.replies import Reply, json_reply
 from woodlot_service.http.state import CurrentService
 from woodlot_service.predictions import scoring
-from woodlot_service.predictions.encoding import Rows
+from woodlot_service.predictions.encoding import RowParts
 from woodlot_service.predictions.replies import headers_of
-from woodlot_service.predictions.schemas import PredictBody, PredictFile
-from woodlot_service.predictions.scoring import Answer
-from woodlot_service.protocols.columns import rows_of
+from woodlot_service.predictions.schemas import PredictFile, PredictOptions
+from woodlot_service.predictions.scoring import Answer, Question
+from woodlot_service.protocols.columns import rows_of_columns, rows_of_lists
 from woodlot_service.settings import Settings
 
 router = APIRouter(tags=["MLflow"], responses=foreign_errors(MlflowError))
 
-_FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+_FORMS_OF_OBJECTS = ("dataframe_records", "instances", "inputs")
+_FORMS = ("dataframe_split", *_FORMS_OF_OBJECTS)
 _EXAMPLES = {
     "Split": {"dataframe_split": {"columns": ["months", "plan"], "data": [[2, "monthly"]]}},
     "Records, with probabilities": {
@@ -46,13 +47,9 @@ class DataFrameSplit(BaseModel):
     columns: list[str]
     data: list[list[Any]] = Field(fail_fast=True)
 
-    def rows(self) -> Rows:
+    def rows(self) -> RowParts:
         require_distinct_names(self.columns)
-        for number, cells in enumerate(self.data, 1):
-            if len(cells) != len(self.columns):
-                message = f"row {number} has {len(cells)} values for {len(self.columns)} columns"
-                raise InputError("invalid_rows", message)
-        return [dict(zip(self.columns, cells, strict=True)) for cells in self.data]
+        return rows_of_lists(self.columns, self.data)
 
 
 class InvocationParams(BaseModel):
@@ -71,17 +68,20 @@ class InvocationRequest(BaseModel):
     inputs: list[Any] | dict[str, Any] | None = None
     params: InvocationParams | None = None
 
-    def rows(self) -> Rows:
+    def rows(self) -> RowParts:
         given = [table for form in _FORMS if (table := getattr(self, form)) is not None]
         match given:
             case [DataFrameSplit() as frame]:
                 return frame.rows()
             case [dict() as columns] if any(isinstance(each, list) for each in columns.values()):
-                return rows_of({n: c if isinstance(c, list) else [c] for n, c in columns.items()})
+                lists = {n: c if isinstance(c, list) else [c] for n, c in columns.items()}
+                return rows_of_columns(lists)
             case [dict() as row]:
-                return [row]
+                return lambda: [[row]]
+            case [[]]:
+                raise InputError("invalid_field", "there are no rows; send at least 1")
             case [rows] if all(isinstance(row, dict) for row in rows):
-                return list(rows)
+                return lambda: [rows]
             case [_]:
                 message = "name the columns: send each row as an object, or use 'dataframe_split'"
                 raise InputError("invalid_rows", message)
@@ -103,29 +103,29 @@ class InvocationResponse(BaseModel):
 )
 async def mlflow_invoke(service: CurrentService, request: Request, id: str) -> Response:
     """Score JSON or CSV as MLflow's clients send it."""
-    async with IncomingBody(request, service.settings, "max_json_mb", or_file=True) as body:
-        asked, params = await scoring.read_soon(body, partial(_read, service.settings, id, body))
-        return await scoring.respond(service, asked, body, partial(_write, params))
+    async with IncomingBody(request, service, "max_json_mb", or_file=True) as body:
+        return await scoring.respond(service, body, partial(_read, id))
 
 
-def _read(
-    settings: Settings, model_id: str, body: Body
-) -> tuple[PredictBody | PredictFile, InvocationParams]:
+def _read(model_id: str, settings: Settings, body: Body) -> Question:
     if not body.opens_as_object():
         # The reply has no row numbers, so its callers match it by position.
-        return PredictFile(model_id=model_id, keep_all_rows=True), InvocationParams()
-    sent = validate(InvocationRequest, read_json(body.mapped(), settings, allow_nan=True))
-    params = sent.params or InvocationParams()
-    fields = {"model_id": model_id, "rows": sent.rows(), "threshold": params.threshold}
-    return validate(PredictBody, fields), params
+        options = PredictFile(model_id=model_id, keep_all_rows=True)
+        return Question(options, None, partial(_write, InvocationParams()))
+    fields = read_json(body.mapped(), settings, rows_in=_FORMS_OF_OBJECTS, allow_nan=True)
+    long_rows = next(filter(None, (take_long_rows(fields, form) for form in _FORMS)), None)
+    sent = validate(InvocationRequest, fields)
+    params, rows = sent.params or InvocationParams(), sent.rows()
+    return Question(
+        PredictOptions(model_id=model_id, threshold=params.threshold),
+        long_rows.parts if long_rows else rows,
+        partial(_write, params),
+    )
 
 
-def _write(params: InvocationParams, answer: Answer) -> Response:
-    predictions = answer.scored.predictions
-    if params.predict_method == "predict_proba":
-        if answer.scored.probabilities is None:
-            raise InputError("not_a_classifier", "a regression model has no probabilities")
-        predictions = answer.scored.probabilities.tolist()
-    reply = json_reply({"predictions": predictions})
-    reply.headers.update(headers_of(answer))
-    return reply
+def _write(params: InvocationParams, answer: Answer) -> Reply:
+    if params.predict_method == "predict":
+        return json_reply({"predictions": answer.scored.predictions}, headers_of(answer))
+    if answer.scored.probabilities is None:
+        raise InputError("not_a_classifier", "a regression model has no probabilities")
+    return json_reply({"predictions": answer.scored.probabilities}, headers_of(answer))

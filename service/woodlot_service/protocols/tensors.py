@@ -98,7 +98,7 @@ def write_tensor(
     """An output's JSON object, and its binary data."""
     head = {"name": name, "datatype": datatype, "shape": values.shape}
     if not is_binary:
-        return head | {"data": values.ravel().tolist()}, b""
+        return head | {"data": values.ravel()}, b""
     if datatype == "BYTES":
         texts = (text.encode() for text in values.ravel().tolist())
         binary = b"".join(_LENGTH.pack(len(text)) + text for text in texts)

@@ -19,12 +19,10 @@ from woodlot_service.http.description import (
     reply_headers,
     request_forms,
 )
-from woodlot_service.http.fields import validate
 from woodlot_service.http.problems import InferenceError
 from woodlot_service.http.state import CurrentService
-from woodlot_service.monitoring.routes import get_readiness
+from woodlot_service.monitoring.routes import require_kernels
 from woodlot_service.predictions import scoring
-from woodlot_service.predictions.schemas import PredictBody
 from woodlot_service.protocols import inference
 from woodlot_service.protocols.tensors import Datatype, TensorMetadata
 from woodlot_service.registry.store import get_model
@@ -91,8 +89,11 @@ async def v2_server_live() -> ServerLive:
     return ServerLive()
 
 
-@router.get("/v2/health/ready", dependencies=[Depends(get_readiness)])
-async def v2_server_ready() -> ServerReady:
+@router.get("/v2/health/ready")
+def v2_server_ready(service: CurrentService) -> ServerReady:
+    """Predictions can be served. Unlike `/ready`, this passes while nothing can be stored."""
+    require_kernels(service)
+    service.database.check(writes=False)
     return ServerReady()
 
 
@@ -135,13 +136,9 @@ def _add_model_routes(path: str, kind: str, resolve: Callable[..., Awaitable[str
         """One input tensor for each column. NaN and empty text are missing values."""
         if request.headers.get("content-encoding", "identity") != "identity":
             raise InputError("invalid_field", "send the request without compression")
-        async with IncomingBody(request, service.settings, "max_json_mb") as body:
-            read = partial(inference.read_request, service.settings, body, json_length)
-            sent, rows = await scoring.read_soon(body, read)
-            fields = {"model_id": reference, "rows": rows, "threshold": sent.options.threshold}
-            asked = await scoring.read_soon(body, partial(validate, PredictBody, fields))
-            write = partial(inference.write_reply, name, sent)
-            return await scoring.respond(service, asked, body, write)
+        read = partial(inference.read_request, name, reference, json_length)
+        async with IncomingBody(request, service, "max_json_mb") as body:
+            return await scoring.respond(service, body, read)
 
 
 _add_model_routes("/v2/models/{name}", "model", _model_reference)

@@ -17,10 +17,11 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.model import TrainedModel
-from woodlot_service.database.engine import Database
+from woodlot_service.backend import Backend
 from woodlot_service.database.tables import AliasRecord, ModelRecord
 from woodlot_service.errors import ServiceError
 from woodlot_service.registry.store import get_model, load_model
+from woodlot_service.settings import MEGABYTE
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +39,9 @@ class _Entry(NamedTuple):
 
 
 class ModelCache:
-    def __init__(self, database: Database, max_bytes: int) -> None:
-        self._database = database
-        self._max_bytes = max_bytes
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._database = backend, backend.database
+        self._max_bytes = backend.settings.model_cache_mb * MEGABYTE
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._loading: dict[str, asyncio.Task[TrainedModel]] = {}
         self._aliased: dict[str, str] = {}
@@ -109,7 +110,7 @@ class ModelCache:
         return entry.model
 
     def _read(self, model_id: str) -> _Entry:
-        model = load_model(self._database, model_id)
+        model = load_model(self._backend, model_id)
         # A first prediction lays the trees out for walking, which the event loop must not wait for.
         model.score(model.schema.encode_rows([dict.fromkeys(model.schema.names)])[0])
         return _Entry(model, _footprint(model))

@@ -1,6 +1,7 @@
 """Takes in a model archive from elsewhere, after trying what the service will ask of it."""
 
 import numpy as np
+from starlette.concurrency import run_in_threadpool
 
 from woodlot import archive
 from woodlot.errors import InputError
@@ -10,29 +11,41 @@ from woodlot_service.backend import Backend, training_limits
 from woodlot_service.database.blobs import publishing_blob
 from woodlot_service.database.tables import ModelRecord, new_id
 from woodlot_service.http.bodies import Body
-from woodlot_service.registry.store import describe_model
+from woodlot_service.http.idempotency import Key, remember
+from woodlot_service.http.load import Size
+from woodlot_service.http.state import Service
+from woodlot_service.registry.store import LOADED_BYTES_PER_BYTE, describe_model
 from woodlot_service.settings import MEGABYTE, Settings
 
 _DEEPEST_TREE = 10_000
 """Explanations and rules take memory by a tree's depth, which the file's size hardly bounds."""
 
 
-def import_model(backend: Backend, body: Body, name: str | None) -> ModelRecord:
-    with body.open() as content:
-        data = content.read()
-    if not data:
+async def import_model(
+    service: Service, body: Body, name: str | None, key: Key | None
+) -> ModelRecord:
+    def store(record: ModelRecord) -> ModelRecord:
+        with body.open() as file, publishing_blob(service.database, file) as (session, blob_id):
+            record.archive_id = blob_id
+            session.add(record)
+            return remember(session, key, record)
+
+    if body.size == 0:
         message = "send a model archive as the body, or in the form field 'file'"
         raise InputError("missing_data", message)
-    model = archive.from_bytes(data, max_manifest_bytes=backend.settings.max_json_mb * MEGABYTE)
+    record = await service.run(Size.of_bytes(body.size), _describe, body)
+    record.id, record.name, record.warnings = new_id(), name or body.filename, []
+    return await run_in_threadpool(store, record)
+
+
+def _describe(backend: Backend, body: Body) -> ModelRecord:
+    backend.allow_memory(LOADED_BYTES_PER_BYTE * body.size)
+    with body.open() as file:
+        model = archive.from_file(file, max_manifest_bytes=backend.settings.max_json_mb * MEGABYTE)
     _check_limits(backend.settings, model)
     with np.errstate(all="ignore"):
         _check_answers(model)
-        record = describe_model(model, len(data), dataset_id=None)
-    record.id, record.name, record.warnings = new_id(), name or body.filename, []
-    with publishing_blob(backend.database, data) as (session, blob_id):
-        record.archive_id = blob_id
-        session.add(record)
-    return record
+        return describe_model(model, body.size, dataset_id=None)
 
 
 def _check_limits(settings: Settings, model: TrainedModel) -> None:

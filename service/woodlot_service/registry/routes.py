@@ -1,5 +1,6 @@
 """/models"""
 
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -7,13 +8,16 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.export import to_onnx
+from woodlot_service.backend import Backend
 from woodlot_service.database.blobs import read_chunks
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.http.bodies import IncomingBody, query_items
 from woodlot_service.http.description import form_body, problems, reply_headers, request_forms
 from woodlot_service.http.fields import from_text, validate
+from woodlot_service.http.idempotency import IdempotencyKey, Key, once
+from woodlot_service.http.load import Size
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
-from woodlot_service.http.replies import preferred_type
+from woodlot_service.http.replies import Reply, Stream, preferred_type
 from woodlot_service.http.state import CurrentService
 from woodlot_service.keys import may_read
 from woodlot_service.registry import importing, store, trees
@@ -35,20 +39,25 @@ _ARCHIVE = {"type": "string", "format": "binary", "description": "A model archiv
 @router.post(
     "/models",
     status_code=201,
-    responses={201: reply_headers("Location")} | problems(413),
+    responses={201: reply_headers("Location")} | problems(413, 429),
     openapi_extra=request_forms(
         form_body(ImportOptions, {}, _ARCHIVE) | {_ARCHIVE_TYPE: {"schema": _ARCHIVE}},
         query=ImportOptions,
     ),
 )
 async def import_model(
-    service: CurrentService, request: Request, response: Response
+    service: CurrentService,
+    request: Request,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
 ) -> ModelDetail:
     """Import an archive from `/models/{id}/download` or `woodlot.save`, under a new id."""
-    async with IncomingBody(request, service.settings, "max_model_mb") as body:
+    async with IncomingBody(request, service, "max_model_mb") as body:
         fields = from_text(ImportOptions, [*query_items(request), *body.fields])
         name = validate(ImportOptions, fields).name
-        record = await service.run_heavy(lambda: importing.import_model(service, body, name))
+        key = await Key.of(idempotency_key, "import", fields, body)
+        create = partial(importing.import_model, service, body, name, key)
+        record = await once(service.database, key, ModelRecord, create)
     response.headers["Location"] = f"/models/{record.id}"
     return ModelDetail.in_full(record)
 
@@ -104,12 +113,15 @@ async def download_model(
     record = await run_in_threadpool(store.get_model, service.database, id)
     headers = {"Content-Disposition": f'attachment; filename="{record.id}.{format}"'}
     if format == "onnx":
-        _, model = await service.models.get(record.id)
-        contents = await service.run_heavy(lambda: to_onnx(model))
-        return Response(contents, media_type=_ARCHIVE_TYPE, headers=headers)
+        size = Size.of_bytes(record.summary["size_bytes"])
+        return (await service.make_reply(size, _as_onnx, record.id, headers)).response()
     headers["Content-Length"] = str(record.summary["size_bytes"])
     chunks = read_chunks(service.database, record.archive_id, "model")
-    return StreamingResponse(chunks, media_type=_ARCHIVE_TYPE, headers=headers)
+    return Stream(chunks, media_type=_ARCHIVE_TYPE, headers=headers)
+
+
+def _as_onnx(backend: Backend, model_id: str, headers: dict[str, str]) -> Reply:
+    return Reply(to_onnx(store.load_model(backend, model_id)), _ARCHIVE_TYPE, headers)
 
 
 @router.delete("/models/{id}", status_code=204, responses=problems(404, 409))

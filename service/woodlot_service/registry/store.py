@@ -7,13 +7,17 @@ from woodlot import archive
 from woodlot.errors import InputError
 from woodlot.model import TrainedModel
 from woodlot_service.backend import Backend
-from woodlot_service.database.blobs import read_blob, sweep_blobs, write_blob
+from woodlot_service.database.blobs import open_blob, sweep_blobs, write_blob
 from woodlot_service.database.engine import Database, find
 from woodlot_service.database.tables import AliasRecord, JobRecord, ModelRecord, ReportRecord
 from woodlot_service.errors import ServiceError
+from woodlot_service.http.load import Size
 from woodlot_service.jobs.store import refuse_if_in_use, refuse_missing_result
 from woodlot_service.notices import WarningItem
 from woodlot_service.settings import MEGABYTE
+
+LOADED_BYTES_PER_BYTE = 4
+"""Of an archive: its arrays, the checks on them, and the trees laid out for prediction."""
 
 
 def stage_model(
@@ -81,14 +85,21 @@ def get_model(database: Database, reference: str) -> ModelRecord:
         return find_model(session, reference)
 
 
-def load_model(database: Database, model_id: str) -> TrainedModel:
-    archive_id = get_model(database, model_id).archive_id
-    return archive.from_bytes(read_blob(database, archive_id, "model"))
+def load_model(backend: Backend, model_id: str) -> TrainedModel:
+    record = get_model(backend.database, model_id)
+    backend.allow_memory(LOADED_BYTES_PER_BYTE * record.summary["size_bytes"])
+    with open_blob(backend.database, record.archive_id, "model") as file:
+        return archive.from_file(file)
+
+
+def size_of_loading(model: ModelRecord) -> Size:
+    return Size.of(model.summary["size_bytes"], small=4 * MEGABYTE, medium=64 * MEGABYTE)
 
 
 def delete_model(database: Database, reference: str) -> None:
     """Delete a model and its report. Its job stays, as history."""
-    with database.write() as session:
+
+    def delete_rows(session: Session) -> None:
         model_id = find_model(session, reference, lock=True).id
         refuse_if_in_use(session, "model", model_id)
         alias = session.scalar(select(AliasRecord.id).where(AliasRecord.model_id == model_id))
@@ -97,4 +108,6 @@ def delete_model(database: Database, reference: str) -> None:
             raise ServiceError(409, "model_in_use", message)
         for table in (ModelRecord, ReportRecord):
             session.execute(delete(table).where(table.id == model_id))
+
+    database.write_on_full_disk(delete_rows)
     sweep_blobs(database)

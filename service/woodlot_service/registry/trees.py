@@ -26,6 +26,6 @@ def tree_reply(
     elif format == "text":
         reply = Response(tree.as_rules(), media_type="text/plain")
     else:
-        reply = json_reply({"model_id": model_id} | tree.as_json())
+        reply = json_reply({"model_id": model_id} | tree.as_json()).response()
     reply.headers["Vary"] = "Accept"
     return reply

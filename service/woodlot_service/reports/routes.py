@@ -10,14 +10,25 @@ from starlette.concurrency import run_in_threadpool
 
 from woodlot.schema import Label
 from woodlot.schema.labels import probability_column
+from woodlot_service.backend import Backend
+from woodlot_service.database.tables import ReportRecord
 from woodlot_service.http.description import csv_alternative, problems
 from woodlot_service.http.paging import Cursor, RowsPerPage, row_span
-from woodlot_service.http.replies import csv_reply, json_reply, wants_csv
+from woodlot_service.http.replies import (
+    JsonList,
+    Reply,
+    csv_reply,
+    json_reply,
+    json_text,
+    wants_csv,
+)
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.reports import store
 from woodlot_service.reports.schemas import HeldOutRowPage, Metrics
 
 router = APIRouter(tags=["reports"])
+
+_BATCH_ROWS = 4096
 
 Beta = Annotated[float | None, Query(description="How much recall outweighs precision in F-beta.")]
 Threshold = Annotated[float | None, Query(description="A what-if: decide every row at this score.")]
@@ -34,7 +45,7 @@ async def get_metrics(
 ) -> Response:
     """The report of a training or an evaluation. Every figure comes from held-out rows."""
     reply = await read_metrics(service, id, beta=beta, threshold=threshold, points=points)
-    return await run_in_threadpool(json_reply, reply)
+    return (await run_in_threadpool(json_reply, reply)).response()
 
 
 async def read_metrics(service: Service, id: str, **asked: float | None) -> dict[str, Any]:
@@ -42,11 +53,14 @@ async def read_metrics(service: Service, id: str, **asked: float | None) -> dict
     report = await run_in_threadpool(store.get_report, service.database, id)
     figures = report.figures
     if options := {name: value for name, value in asked.items() if value is not None}:
+        size = await run_in_threadpool(store.size_of_scores, service.database, report)
         # Merged, because a pooled report of release 0.1.0 has `within_folds` only as stored.
-        figures = figures | await service.run_heavy(
-            lambda: store.compute_figures(store.load_scores(service.database, report), **options)
-        )
+        figures = figures | await service.run(size, _what_if, report, options)
     return {"id": report.id, **figures, "warnings": report.warnings}
+
+
+def _what_if(backend: Backend, report: ReportRecord, options: dict[str, Any]) -> dict[str, Any]:
+    return store.compute_figures(store.load_scores(backend, report), **options)
 
 
 @router.delete("/metrics/{id}", status_code=204, responses=problems(404, 409))
@@ -60,7 +74,7 @@ def delete_metrics(service: CurrentService, id: str) -> None:
     response_model=HeldOutRowPage,
     responses=csv_alternative() | problems(404, 409),
 )
-def get_scores(
+async def get_scores(
     service: CurrentService,
     request: Request,
     id: str,
@@ -68,14 +82,24 @@ def get_scores(
     cursor: Cursor = None,
 ) -> Response:
     """The held-out rows behind a report: in pages, or all at once with `Accept: text/csv`."""
-    scores = store.load_scores(service.database, store.get_report(service.database, id))
-    table, as_csv = scores.to_table(), wants_csv(request)
+    report = await run_in_threadpool(store.get_report, service.database, id)
+    size = await run_in_threadpool(store.size_of_scores, service.database, report)
+    reply = await service.make_reply(size, _scores_reply, report, limit, cursor, wants_csv(request))
+    return reply.response()
+
+
+def _scores_reply(
+    backend: Backend, report: ReportRecord, limit: int | None, cursor: str | None, as_csv: bool
+) -> Reply:
+    scores = store.load_scores(backend, report)
+    table = scores.to_table()
     rows, next_cursor = row_span(
         table.num_rows, limit=limit or (table.num_rows if as_csv else None), cursor=cursor
     )
     page = table.slice(rows.start, len(rows))
     if not as_csv:
-        return json_reply({"items": page.to_pylist(), "next_cursor": next_cursor})
+        items = JsonList(json_text(batch.to_pylist()) for batch in page.to_batches(_BATCH_ROWS))
+        return json_reply({"items": items, "next_cursor": next_cursor})
     page = _spread_probabilities(page, scores.classes or [])
     return csv_reply(page.column_names, _rows(page))
 
@@ -90,5 +114,5 @@ def _spread_probabilities(table: pa.Table, classes: Sequence[Label]) -> pa.Table
 
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
-    for batch in table.to_batches(max_chunksize=1 << 16):
+    for batch in table.to_batches(_BATCH_ROWS):
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)

@@ -4,15 +4,22 @@ from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import delete
+from sqlalchemy.orm import Session
 
 from woodlot.evaluation import HeldOutScores, build_report
-from woodlot_service.database.blobs import read_blob, sweep_blobs, write_blob
+from woodlot_service.backend import Backend
+from woodlot_service.database.blobs import blob_size, read_blob, sweep_blobs, write_blob
 from woodlot_service.database.engine import Database, find
 from woodlot_service.database.tables import JobRecord, ModelRecord, ReportRecord
 from woodlot_service.errors import ServiceError
+from woodlot_service.http.load import Size
 from woodlot_service.jobs.store import refuse_missing_result
 from woodlot_service.notices import WarningItem
 from woodlot_service.registry.store import real_id
+from woodlot_service.settings import MEGABYTE
+
+_LOADED_BYTES_PER_BYTE = 30
+"""Scores are stored compressed, and a report sorts copies of them."""
 
 
 def stage_report(
@@ -51,15 +58,25 @@ def get_report(database: Database, reference: str) -> ReportRecord:
 def delete_report(database: Database, reference: str) -> None:
     """Only an evaluation's: a model is never left without the report of its training."""
     report_id = get_report(database, reference).id
-    with database.write() as session:
+
+    def delete_row(session: Session) -> None:
         if find(session, ModelRecord, report_id) is not None:
             message = f"this report goes with its model; use DELETE /models/{report_id}"
             raise ServiceError(409, "report_in_use", message)
         session.execute(delete(ReportRecord).where(ReportRecord.id == report_id))
+
+    database.write_on_full_disk(delete_row)
     sweep_blobs(database)
 
 
-def load_scores(database: Database, report: ReportRecord) -> HeldOutScores:
+def size_of_scores(database: Database, report: ReportRecord) -> Size:
+    n_bytes = blob_size(database, report.scores_id, "report")
+    return Size.of(n_bytes, small=MEGABYTE / 8, medium=4 * MEGABYTE)
+
+
+def load_scores(backend: Backend, report: ReportRecord) -> HeldOutScores:
     """A report that release 0.1.0 pooled stays pooled, so that its what-ifs agree with it."""
-    scores = HeldOutScores.from_bytes(read_blob(database, report.scores_id, "report"))
+    data = read_blob(backend.database, report.scores_id, "report")
+    backend.allow_memory(_LOADED_BYTES_PER_BYTE * len(data))
+    scores = HeldOutScores.from_bytes(data)
     return replace(scores, pool_folds=not report.figures.get("within_folds", {}).get("headline"))

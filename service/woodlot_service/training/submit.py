@@ -1,23 +1,25 @@
 """Reads a training request, in any of its forms, and checks it against its table."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from pydantic_core import to_json
 
 from woodlot.errors import InputError
 from woodlot.schema import ReadOptions, StoredTable
+from woodlot.schema.readers.json_objects import require_object
 from woodlot.training import TrainingRequest, check_request
 from woodlot.training.placement import plan_stored
 from woodlot.training.validation import DatasetValidation
 from woodlot_service.backend import Backend, training_limits
 from woodlot_service.datasets import store as datasets
-from woodlot_service.datasets.uploads import reading_upload
-from woodlot_service.http.bodies import Body
+from woodlot_service.datasets.uploads import Upload, read_upload
+from woodlot_service.http.bodies import Body, take_long_rows
 from woodlot_service.http.fields import from_text, validate
+from woodlot_service.http.replies import JsonList
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission
 from woodlot_service.notices import as_warnings
 from woodlot_service.placement import local_resources
@@ -29,13 +31,13 @@ _Training: TypeAlias = Submission[TrainBody | TrainForm]
 _DATA_FORMS = "'dataset_id', 'rows', or a multipart 'file' (curl -F file=@table.csv -F target=...)"
 
 
-def _read(settings: Settings, body: Body) -> _Training:
-    submission = _read_form(settings, body)
-    check_request(submission.request, limits=training_limits(settings))
+def _read(backend: Backend, body: Body, folder: Path) -> _Training:
+    submission = _read_form(backend.settings, body, folder)
+    check_request(submission.request, limits=training_limits(backend.settings))
     return submission
 
 
-def _read_form(settings: Settings, body: Body) -> _Training:
+def _read_form(settings: Settings, body: Body, folder: Path) -> _Training:
     if body.has_file:
         if any(name in ("dataset_id", "rows") for name, _ in body.fields):
             raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
@@ -46,27 +48,31 @@ def _read_form(settings: Settings, body: Body) -> _Training:
             "invalid_json", f"the body must be a JSON object or a form, with {_DATA_FORMS}"
         )
     fields = from_text(TrainBody, body.fields) if body.is_form else body.json(settings)
+    long_rows = take_long_rows(fields)
     request = validate(TrainBody, fields)
     if request.dataset_id is None and request.rows is None:
         raise InputError("missing_data", f"give the table as {_DATA_FORMS}")
     if request.dataset_id is not None and request.rows is not None:
         raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
-    return Submission(request, fields, body)
+    if request.rows is None:
+        return Submission(request, fields)
+    parts = long_rows.parts() if long_rows else [request.rows]
+    table = _save_rows(_checking_targets(parts, request.target), folder / "rows.json")
+    del fields["rows"]
+    return Submission(request.model_copy(update={"rows": None}), fields, table)
 
 
-@contextmanager
-def _receive(backend: Backend, submission: _Training) -> Iterator[_Training]:
-    request, body = submission.request, submission.body
-    name = body.filename or request.name
+def _save_rows(parts: Iterable[list[Any]], path: Path) -> Body:
+    with path.open("wb") as file:
+        file.writelines(JsonList(map(to_json, parts)).chunks())
+    return Body(path)
+
+
+def _read_table(backend: Backend, submission: _Training, folder: Path) -> Upload:
+    request, table = submission.request, submission.table
+    assert table is not None
     options = request if isinstance(request, TrainForm) else ReadOptions()
-    if isinstance(request, TrainBody):
-        if request.rows is None:
-            yield submission
-            return
-        _check_targets(request.rows, request.target)
-        body, request = Body(to_json(request.rows)), request.model_copy(update={"rows": None})
-    with reading_upload(backend, body, options, name) as upload:
-        yield Submission(request, submission.fields_of(TrainingRequest), Body(), upload)
+    return read_upload(backend, table, options, table.filename or request.name, folder)
 
 
 def _plan(backend: Backend, submission: _Training) -> PlannedJob:
@@ -107,14 +113,19 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
     )
 
 
-def _check_targets(rows: list[dict[str, Any]], target: str) -> None:
-    for number, row in enumerate(rows, 1):
-        if row.get(target) in (math.inf, -math.inf):  # What a JSON 1e999 is read as.
-            raise InputError(
-                "invalid_target",
-                f"row {number}, column {target!r}: the number is too large to hold; "
-                "correct it, or send null to leave the row out",
-            )
+def _checking_targets(parts: Iterable[list[Any]], target: str) -> Iterator[list[Any]]:
+    n_rows = 0
+    for rows in parts:
+        for index, row in enumerate(rows, n_rows):
+            require_object(row, index)
+            if row.get(target) in (math.inf, -math.inf):  # What a JSON 1e999 is read as.
+                raise InputError(
+                    "invalid_target",
+                    f"row {index + 1}, column {target!r}: the number is too large to hold; "
+                    "correct it, or send null to leave the row out",
+                )
+        n_rows += len(rows)
+        yield rows
 
 
-TRAINING = JobKind("train", TrainingRequest, _read, _plan, _receive)
+TRAINING = JobKind("train", TrainingRequest, _read, _plan, _read_table)

@@ -3,12 +3,11 @@
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
 
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.datasets import store
-from woodlot_service.datasets.download import file_blocks
 from woodlot_service.datasets.schemas import Dataset
+from woodlot_service.http.replies import Reply
 from woodlot_service.http.state import CurrentService
 from woodlot_service.web import lookups
 from woodlot_service.web.rendering import page
@@ -43,14 +42,14 @@ def download_source(service: CurrentService, id: str) -> Response:
     """The file as it was uploaded, which the page sends again with other reading options."""
     file = store.open_source(service, store.get_dataset(service, id).id)
     headers = {"Content-Disposition": "attachment"}
-    return StreamingResponse(file_blocks(file), 200, headers, "application/octet-stream")
+    return Reply(file, "application/octet-stream", headers).response()
 
 
 @router.get("/ui/datasets/{id}/spreadsheet")
-def download_spreadsheet(
+async def download_spreadsheet(
     service: CurrentService,
     id: str,
     format: Literal["csv", "xlsx"] = "csv",
     semicolons: bool | None = None,
 ) -> Response:
-    return spreadsheet_reply(service, id, format, semicolons=semicolons)
+    return await spreadsheet_reply(service, id, format, semicolons=semicolons)

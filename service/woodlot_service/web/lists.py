@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from woodlot_service.aliases.routes import list_aliases
 from woodlot_service.database.tables import JobStatus
-from woodlot_service.datasets.routes import list_datasets
+from woodlot_service.datasets.routes import dataset_page
 from woodlot_service.http.state import CurrentService
 from woodlot_service.jobs.routes import list_jobs
 from woodlot_service.web import lookups
@@ -26,14 +26,14 @@ def show_home(service: CurrentService, request: Request) -> Response:
             for status in (JobStatus.RUNNING, JobStatus.QUEUED)
             for job in list_jobs(service, status, _RECENT).items
         ],
-        datasets=list_datasets(service, _RECENT),
+        datasets=dataset_page(service, _RECENT),
         **lookups.listed_models(service, limit=_RECENT),
     )
 
 
 @router.get("/ui/datasets")
 def show_datasets(service: CurrentService, request: Request, cursor: str | None = None) -> Response:
-    return page(request, "datasets/list.html", datasets=list_datasets(service, _PER_PAGE, cursor))
+    return page(request, "datasets/list.html", datasets=dataset_page(service, _PER_PAGE, cursor))
 
 
 @router.get("/ui/jobs")

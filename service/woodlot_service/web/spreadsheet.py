@@ -1,5 +1,6 @@
 """A stored table as a file for a spreadsheet, written the way that the user's own file was."""
 
+import codecs
 import itertools
 import re
 from collections.abc import Iterator
@@ -8,17 +9,19 @@ from urllib.parse import quote
 
 import pyarrow as pa
 from fastapi import Response
-from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
 
 from woodlot.training.kept_columns import own_cells
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
 from woodlot_service.datasets.download import cell_rows, download_parts, download_reply
-from woodlot_service.http.replies import csv_chunks
+from woodlot_service.http.load import Size
+from woodlot_service.http.replies import CSV, Reply, csv_chunks
+from woodlot_service.http.state import Service
 from woodlot_service.web import lookups
 
 # Without it, Excel reads the file in the system's own encoding.
-_BYTE_ORDER_MARK = "\ufeff"
+_BYTE_ORDER_MARK = codecs.BOM_UTF8
 _EXTENSIONS = re.compile(r"(?i)\.(csv|tsv|txt|xls[xmb]?|ods|parquet|arrow|jsonl?|gz|zip)\b")
 _DELIMITERS = (",", ";", "\t", "|")
 
@@ -29,25 +32,27 @@ class Dialect(NamedTuple):
     """For typed numbers. The user's own cells are never respelled."""
 
 
-def spreadsheet_reply(
-    backend: Backend, dataset_id: str, format: Literal["csv", "xlsx"], *, semicolons: bool | None
+async def spreadsheet_reply(
+    service: Service, dataset_id: str, format: Literal["csv", "xlsx"], *, semicolons: bool | None
 ) -> Response:
     """`semicolons` overrides the dialect of the uploaded file, and brings decimal commas."""
-    dataset = store.get_dataset(backend, dataset_id)
+    dataset = await run_in_threadpool(store.get_dataset, service, dataset_id)
     if format == "xlsx":
-        reply = download_reply(backend, dataset.id, format)
+        reply = await download_reply(service, dataset, format)
     else:
-        if semicolons is None:
-            dialect = dialect_of(backend, dataset.id)
-        else:
-            dialect = Dialect(";", ",") if semicolons else Dialect()
-        text = csv_text(backend, dataset.id, dialect)
-        # The first chunk opens the files, so a missing one is refused before the reply starts.
-        chunks = itertools.chain([_BYTE_ORDER_MARK, next(text)], text)
-        reply = StreamingResponse(chunks, media_type="text/csv")
+        size = Size.of_cells(store.count_cells(dataset))
+        reply = (await service.make_reply(size, _as_csv, dataset.id, semicolons)).response()
     filename = quote(f"{_EXTENSIONS.sub('', dataset.name or 'table')}.{format}", safe="")
     reply.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{filename}"
     return reply
+
+
+def _as_csv(backend: Backend, dataset_id: str, semicolons: bool | None) -> Reply:
+    if semicolons is None:
+        dialect = dialect_of(backend, dataset_id)
+    else:
+        dialect = Dialect(";", ",") if semicolons else Dialect()
+    return Reply(itertools.chain([_BYTE_ORDER_MARK], csv_text(backend, dataset_id, dialect)), CSV)
 
 
 def dialect_of(backend: Backend, dataset_id: str) -> Dialect:
@@ -68,7 +73,7 @@ def dialect_of(backend: Backend, dataset_id: str) -> Dialect:
     return Dialect(delimiter, max(marks, key=marks.count, default=customary))
 
 
-def csv_text(backend: Backend, dataset_id: str, dialect: Dialect) -> Iterator[str]:
+def csv_text(backend: Backend, dataset_id: str, dialect: Dialect) -> Iterator[bytes]:
     """An uploaded text file gives its own cells, and any other table its typed values."""
     names = [column["name"] for column in store.get_dataset(backend, dataset_id).columns]
     source = store.find_source(backend, dataset_id)

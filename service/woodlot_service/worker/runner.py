@@ -14,7 +14,7 @@ from sqlalchemy.exc import IntegrityError, OperationalError
 
 from woodlot.context import FitContext
 from woodlot.errors import InputError
-from woodlot.hosts import HostLostError
+from woodlot.hosts import HostLostError, HostsUnavailableError
 from woodlot.memory import release_unused_memory
 from woodlot.training import warm_up
 from woodlot_service.backend import Backend
@@ -24,7 +24,7 @@ from woodlot_service.database.tables import JobRecord
 from woodlot_service.disk import DISK_FULL, is_disk_full
 from woodlot_service.errors import ServiceError
 from woodlot_service.evaluations.job import run_evaluation
-from woodlot_service.jobs.queue import Failure, Loss, Outcome, Progress, Success
+from woodlot_service.jobs.queue import Failure, Loss, Outcome, Postponement, Progress, Success
 from woodlot_service.logs import log_context
 from woodlot_service.resampling.job import run_resampling
 from woodlot_service.settings import Settings
@@ -43,13 +43,13 @@ _PROGRESS_SECONDS = 0.05
 _SLOW_START_SECONDS = 2
 
 
-def run_jobs(settings: Settings, pipe: "Connection[Ready | Progress | Outcome, JobRecord]") -> None:
+def run_jobs(settings: Settings, pipe: Connection) -> None:
     backend = Backend(settings)
     _load_kernels()
     with contextlib.suppress(EOFError, ConnectionError):  # The worker has gone.
         pipe.send(Ready())
         while True:
-            job = pipe.recv()
+            job, backend.settings = pipe.recv()  # A job's memory follows the number of workers.
             log_context.set({"job_id": job.id})
             context = FitContext(n_threads=backend.n_threads, listener=_ProgressSender(pipe))
             pipe.send(_run(backend, job, context))
@@ -74,6 +74,8 @@ def _run(backend: Backend, job: JobRecord, context: FitContext) -> Outcome:
         return Failure(error.code, error.message)
     except MemoryError:
         return Failure("out_of_memory", "the job ran out of memory; use fewer rows or trees")
+    except HostsUnavailableError as error:
+        return Postponement(f"waiting: {error}")
     except HostLostError as error:
         return Loss(str(error))
     except (OSError, OperationalError, IntegrityError) as error:
@@ -91,7 +93,7 @@ def _run(backend: Backend, job: JobRecord, context: FitContext) -> Outcome:
 class _ProgressSender:
     """Passes on each new stage, and otherwise a few of the many reports from the fit's threads."""
 
-    def __init__(self, pipe: "Connection[Ready | Progress | Outcome, JobRecord]") -> None:
+    def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
         self._lock = threading.Lock()
         self._sent = Progress(0.0, "")

@@ -9,15 +9,25 @@ from contextvars import copy_context
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from woodlot_service.children import Child, ChildDiedError, when_parent_ends
-from woodlot_service.database.blobs import sweep_blobs
+from woodlot_service.database.blobs import discard_blobs, sweep_blobs
 from woodlot_service.database.engine import Database
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.drafts import sweep_drafts
-from woodlot_service.jobs.queue import Failure, Loss, Outcome, Progress, Queue, Success
+from woodlot_service.disk import DISK_FULL
+from woodlot_service.jobs.queue import (
+    Failure,
+    Loss,
+    Outcome,
+    Postponement,
+    Progress,
+    Queue,
+    Success,
+)
 from woodlot_service.logs import configure_logging, log_context
 from woodlot_service.settings import Settings
 from woodlot_service.storage import Storage
 from woodlot_service.worker.attempt import Attempt
+from woodlot_service.worker.memory import MemoryShare
 from woodlot_service.worker.pulse import Pulse
 
 log = logging.getLogger(__name__)
@@ -27,35 +37,42 @@ _CHECK_SECONDS = 0.1
 _POLL_SECONDS = 0.02
 _QUIET_AFTER_SECONDS, _QUIET_POLL_SECONDS = 10, 0.1  # Looking at full pace takes 5% of a core.
 _BACK_OFF_SECONDS = 1
+_NICENESS = 10
 
 
 def run_worker(settings: Settings) -> None:
     """Work until SIGTERM or SIGINT, or until the `woodlot serve` that started this has gone."""
     configure_logging(settings)
     with closing(Database(settings)) as database:
-        worker = Worker(database, settings)
+        memory = MemoryShare(settings)
+        worker = Worker(database, settings, memory)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: worker.stop())
         when_parent_ends(worker.stop)
-        worker.run()
+        with memory.taken():
+            worker.run()
 
 
 class Worker:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: Settings, memory: MemoryShare) -> None:
         self._database = database
+        self._memory = memory
         self._settings = settings
         self._queue = Queue(database, settings)
         self._storage = Storage(settings)
         self._pulse = Pulse(settings)
         self._stopping = False
         self._next_sweep = 0.0
+        self._takes_over_from = 0.0
 
     def stop(self) -> None:
         self._stopping = True
 
     def run(self) -> None:
         while not self._stopping:
-            child = Child("woodlot_service.worker.runner:run_jobs", self._settings)
+            child = Child(
+                "woodlot_service.worker.runner:run_jobs", self._settings, niceness=_NICENESS
+            )
             try:
                 self._keep_busy(child)
                 continue
@@ -78,9 +95,11 @@ class Worker:
         while not (child.killed or self._stopping):
             self._sweep_if_due()
             try:
-                job = self._queue.claim()
-            except OperationalError as error:
-                log.warning("Cannot take a job: %s", error.orig)
+                job = self._claim()
+            except (OperationalError, OSError) as error:
+                log.warning("Cannot take a job: %s", getattr(error, "orig", error))
+                # Other workers could not renew their leases either, so they get time to do so.
+                self._takes_over_from = time.monotonic() + self._settings.lease_seconds
                 child.receive(_BACK_OFF_SECONDS)
                 continue
             self._pulse.beat()
@@ -92,11 +111,35 @@ class Worker:
                 copy_context().run(self._attempt, child, job)
                 busy_at = time.monotonic()
 
+    def _claim(self) -> JobRecord | None:
+        if not self._queue.has_work():
+            return None
+        self._check_stores()
+        return self._queue.claim(takes_over=time.monotonic() >= self._takes_over_from)
+
+    def _check_stores(self) -> None:
+        """Jobs wait in the queue for as long as their results could not be stored."""
+        self._database.check(writes=True)
+        self._storage.check(writes=True)
+
     def _attempt(self, child: Child, job: JobRecord) -> None:
         log_context.set({"job_id": job.id})
         log.info("Job %s: attempt %d started", job.id, job.attempt)
-        self._conclude(job, self._follow(child, job))
+        outcome = self._follow(child, job)
+        self._conclude(job, None if self._is_due_to_outage(job, outcome) else outcome)
         self._next_sweep = 0.0
+
+    def _is_due_to_outage(self, job: JobRecord, outcome: Outcome | None) -> bool:
+        """A disk that has room again without the job's own result is too small for that job."""
+        is_disk_full = isinstance(outcome, Failure) and outcome.code == DISK_FULL.code
+        if not (is_disk_full or isinstance(outcome, Loss)):
+            return False
+        try:
+            discard_blobs(self._database, job)
+            self._check_stores()
+        except (OperationalError, OSError):
+            return True
+        return False
 
     def _sweep_if_due(self) -> None:
         """Delete what ended attempts and killed processes wrote but did not publish."""
@@ -111,10 +154,11 @@ class Worker:
 
     def _follow(self, child: Child, job: JobRecord) -> Outcome | None:
         """Run an attempt until its work has stopped. None when it was cut short blamelessly."""
-        attempt = Attempt(job, self._queue, self._settings)
+        settings = self._memory.settings_now()
+        attempt = Attempt(job, self._queue, settings)
         outcome: Outcome | None = None
         try:
-            child.send(job)
+            child.send((job, settings))
             while not self._stopping:
                 message = child.receive(_CHECK_SECONDS)
                 if isinstance(message, Outcome):
@@ -150,6 +194,8 @@ class Worker:
                 held, verdict = self._queue.fail(job, outcome), f"failed: {outcome.message}"
             case Loss():
                 held, verdict = self._queue.retry(job, outcome.cause), f"lost: {outcome.cause}"
+            case Postponement():
+                held, verdict = self._queue.postpone(job, outcome.stage), outcome.stage
             case None:
                 held, verdict = self._queue.hand_back(job), "handed back"
         return verdict if held else "dropped"

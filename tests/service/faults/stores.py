@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 import psutil
+import psycopg
 from sqlalchemy import select, text
 
 from tests.servers import settings_of, until
@@ -88,6 +89,14 @@ class _OnSqlite(_Stores):
             return True
         return False
 
+    @contextmanager
+    def failing_on_jobs(self):
+        self._execute("ALTER TABLE jobs RENAME TO away")
+        try:
+            yield
+        finally:
+            self._execute("ALTER TABLE away RENAME TO jobs")
+
     def empty_the_log(self):
         """Make the next writes land at the start of a file, and so below any limit on its size."""
         until(lambda: self._execute("PRAGMA wal_checkpoint(TRUNCATE)") == (0, 0, 0))
@@ -127,6 +136,26 @@ class _OnPostgresql(_Stores):
         """As a restart of the database does."""
         for pid in self._backends("pid <> pg_backend_pid()"):
             self._execute(f"SELECT pg_terminate_backend({pid})")
+
+    def read_only(self):
+        """As the old primary is after a failover."""
+        return self._altered(*(f"SET default_transaction_read_only = {x}" for x in ("on", "off")))
+
+    def failing_on_jobs(self):
+        return self._altered("ALLOW_CONNECTIONS false", "ALLOW_CONNECTIONS true")
+
+    @contextmanager
+    def _altered(self, change, undo):
+        url = self.database.engine.url
+        others = url.set(drivername="postgresql", database="postgres").render_as_string()
+        ending = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+        with psycopg.connect(others, autocommit=True) as connection:
+            connection.execute(f"ALTER DATABASE {url.database} {change}")
+            connection.execute(ending, [url.database])
+            try:
+                yield
+            finally:
+                connection.execute(f"ALTER DATABASE {url.database} {undo}")
 
     def _backends(self, condition):
         query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND "

@@ -1,8 +1,11 @@
 """A limit on the size of a process's files stands in for a full disk, since it needs no root."""
 
+import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -17,8 +20,9 @@ from tests.api import (
     refusal,
     submit,
     trained,
+    until_job,
 )
-from tests.servers import Server
+from tests.servers import Server, spawned_by, workers_of
 
 pytestmark = [
     pytest.mark.slow,
@@ -116,13 +120,58 @@ def test_a_result_that_does_not_fit_fails_its_job_by_name(site, stored, path, fi
     assert run()["status"] == "succeeded"
 
 
-def test_a_really_full_disk_can_be_freed_through_the_api(tmp_path):
-    mount = f'mount -t tmpfs -o size=5m tmpfs "{tmp_path}" && exec "$@"'
-    on_a_small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
-    if subprocess.run([*on_a_small_disk, "true"], capture_output=True).returncode:
+def on_a_small_disk(folder, megabytes):
+    mount = f'mount -t tmpfs -o size={megabytes}m tmpfs "{folder}" && exec "$@"'
+    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    if subprocess.run([*launcher, "true"], capture_output=True).returncode:
         pytest.skip("this host lets no process have a mount of its own")
+    return launcher
+
+
+def test_a_model_that_fills_a_real_disk_gives_the_room_back_and_other_jobs_wait(tmp_path):
+    random = np.random.default_rng(0)
+    noise = as_csv([{"x": x, "y": y} for x, y in random.random((20_000, 2)).round(6)])
+
+    with Server(tmp_path, launcher=on_a_small_disk(tmp_path, 32), job_attempts=1) as server:
+        api, disk = server.client, Path(f"/proc/{server.process.pid}/root{tmp_path}")
+        dataset_id = ok(api.post("/datasets", content=noise), 201)["id"]
+
+        def forest(n_trees):
+            params = {"n_estimators": n_trees, "min_samples_leaf": 1}
+            request = {"algorithm": "random_forest", "params": params, "target": "y"}
+            return submit(api, request, dataset_id=dataset_id, validation={"method": "oob"})
+
+        def megabytes_used():
+            return shutil.disk_usage(disk).used / 2**20
+
+        assert finished(api, forest(100))["error"]["code"] == "storage_full"
+        assert megabytes_used() < 16
+        ok(api.get("/ready"))
+
+        fits = forest(8)
+        assert finished(api, fits)["status"] == "succeeded"
+        used, size = megabytes_used(), ok(api.get(f"/models/{fits}"))["size_bytes"] / 2**20
+        (child,) = spawned_by(*workers_of(server.process))
+        child.suspend()
+        waiting = forest(2)
+        server.until_logged(f"{waiting}: attempt 1 started")
+        with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+            while filler.write(bytes(2**16)):
+                pass
+        child.resume()
+        refusal(api.get("/ready"), 503, "storage_full")
+        until_job(api, waiting, lambda job: job["status"] != "running")
+
+        assert api.delete(f"/models/{fits}").status_code == 204
+        assert finished(api, waiting)["status"] == "succeeded"
+        (disk / "filler").unlink()
+        assert megabytes_used() < used - size / 4
+        assert "Traceback" not in server.log, server.log
+
+
+def test_a_really_full_disk_can_be_freed_through_the_api(tmp_path):
     large = as_csv([{"n": n} for n in range(80_000)])
-    with Server(tmp_path, workers=0, launcher=on_a_small_disk) as server:
+    with Server(tmp_path, workers=0, launcher=on_a_small_disk(tmp_path, 5)) as server:
         api = server.client
         dataset_id = ok(api.post("/datasets", content=large), 201)["id"]
         job_id = submit(api)

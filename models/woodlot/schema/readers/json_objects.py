@@ -6,16 +6,15 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pydantic_core import from_json
 
-from woodlot.arrays import Integers
 from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import as_mixed, quote
 from woodlot.schema.names import require_distinct_names, tidy_name
 from woodlot.schema.options import Reading
 from woodlot.schema.readers.content import LINE_END, Content, blocks
+from woodlot.schema.readers.json_text import JsonArray, check_structure, parse_around_rows
 from woodlot.schema.readers.limits import NO_LIMITS, Limits
 from woodlot.schema.tables import RawTable
 
@@ -25,29 +24,26 @@ _UNIFORM_KINDS = ({str}, {bool}, {int}, {float}, {int, float})
 _BLOCKS_A_PART = 4
 _MOST_CELLS_PER_VALUE = 100
 _SMALL_TABLE_CELLS = 1_000_000
-_ESCAPE = re.compile(rb"(?s)\\.")
-_IS_STRUCTURE = bytes(byte in b'"[]{}' for byte in range(256))
-_COMMA = re.compile(rb"\s*,(?=\s*\{)")
 
 
 def read_json(data: Content, limits: Limits) -> Iterator[RawTable]:
     is_lines = _SECOND_OBJECT.match(data) is not None
     check_structure(data, limits, is_lines=is_lines)
     notices, keys, n_rows = [], None, 0
+    read: Callable[[], Iterator[list[Any]]]
     if is_lines or _ARRAY.match(data):
-        read = partial(_in_parts, _rows_of_lines if is_lines else _rows_of_array, data)
-        batches = read()
-        if len(data) > _BLOCKS_A_PART * 2**20:  # A key may first appear in any row.
-            keys = _keys_of((row for rows in read() for row in rows if type(row) is dict), limits)
+        read = partial(_rows_of_lines, data) if is_lines else JsonArray(data, _parse).parts
     else:
-        document, other_keys = _rows_of_object(data[:])
-        batches = iter([document])
+        rows, other_keys = _rows_of_object(data)
+        read = rows.parts if isinstance(rows, JsonArray) else partial(iter, [rows])
         for key in other_keys[:1]:
             message = f"only the file's `rows` were read, and not its key {quote(key)}"
             notices.append(
                 Notice("parameter_unused", f"{message}; options go in the query or form")
             )
-    for batch in filter(None, batches):
+    if len(data) > _BLOCKS_A_PART * 2**20:  # A key may first appear in any row.
+        keys = _keys_of((row for rows in read() for row in rows if type(row) is dict), limits)
+    for batch in filter(None, _joined(read())):
         raw = read_rows(batch, limits, keys, n_rows)
         raw.reading.format, raw.notices = "jsonl" if is_lines else "json", notices
         names = {key: tidy_name(key, n) for n, key in enumerate(raw.cells.column_names, 1)}
@@ -58,8 +54,7 @@ def read_json(data: Content, limits: Limits) -> Iterator[RawTable]:
         yield raw
 
 
-def _in_parts(read: Callable[[Content], Iterator[list[Any]]], data: Content) -> Iterator[list[Any]]:
-    batches = read(data)
+def _joined(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
     while some := list(islice(batches, _BLOCKS_A_PART + 1)):
         yield list(chain.from_iterable(some))
 
@@ -72,24 +67,10 @@ def _rows_of_lines(data: Content) -> Iterator[list[Any]]:
         yield [_parse(line, f"line {number}") for number, line in lines if line.strip()]
 
 
-def _rows_of_array(data: Content) -> Iterator[list[Any]]:
-    """A long array is cut after the last row that ends in each block."""
-    start, opening = 0, b""
-    for offset, _, ends in _scan(data, row_depth=2):
-        if len(ends) and (comma := _COMMA.match(data, stop := offset + int(ends[-1]) + 1)):
-            yield _parse(opening + data[start:stop] + b"]", _place(start))
-            start, opening = comma.end(), b"["
-    yield _parse(opening + data[start:], _place(start))
-
-
-def _place(offset: int) -> str:
-    return f"the file from byte {offset:,} on" if offset else "the file"
-
-
-def _rows_of_object(data: bytes) -> tuple[list[Any], list[str]]:
+def _rows_of_object(data: Content) -> tuple[list[Any] | JsonArray, list[str]]:
     """The rows, and the keys that stand beside them."""
-    document = _parse(data, "the file")
-    if isinstance(document.get("rows"), list):
+    document = parse_around_rows(data, ["rows"], _parse)
+    if isinstance(document.get("rows"), list | JsonArray):
         return document.pop("rows"), list(document)
     if any(isinstance(value, list | dict) for value in document.values()):
         raise InputError(
@@ -100,36 +81,7 @@ def _rows_of_object(data: bytes) -> tuple[list[Any], list[str]]:
     return [document], []
 
 
-def check_structure(data: Content, limits: Limits, *, is_lines: bool = False) -> None:
-    """Tell the depth and the number of rows from the brackets, before anything is parsed."""
-    n_rows = 0
-    for _, depth, ends in _scan(data, 1 if is_lines else 2 if _ARRAY.match(data) else 3):
-        n_rows += len(ends)
-        limits.check_depth(depth)
-        limits.check_rows(n_rows)
-
-
-def _scan(data: Content, row_depth: int) -> Iterator[tuple[int, int, Integers]]:
-    """For each block: its offset, its greatest depth, and where in it an object of a row ends."""
-    offset = depth = n_quotes = 0
-    open_escape = b""
-    for block in blocks(data):
-        plain = _ESCAPE.sub(b"  ", open_escape + block)[len(open_escape) :]
-        open_escape = b"\\" if plain.endswith(b"\\") else b""
-        places = np.flatnonzero(np.frombuffer(plain.translate(_IS_STRUCTURE), bool))
-        marks = np.frombuffer(plain, "S1")[places]
-        is_quote = marks == b'"'
-        is_bracket = ~is_quote & ((n_quotes + np.cumsum(is_quote)) % 2 == 0)
-        brackets = marks[is_bracket]
-        steps = np.where((brackets == b"[") | (brackets == b"{"), 1, -1)
-        depths = depth + np.cumsum(steps)
-        ends = places[is_bracket][(brackets == b"}") & (depths == row_depth - 1)]
-        yield offset, int(depths.max(initial=0)), ends
-        offset, depth = offset + len(block), depth + int(steps.sum())
-        n_quotes += int(is_quote.sum())
-
-
-def _parse(data: bytes, place: str) -> Any:
+def _parse(data: bytes, place: str = "the file") -> Any:
     try:
         return from_json(data)
     except ValueError as error:

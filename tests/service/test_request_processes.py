@@ -1,8 +1,10 @@
 """Files are read outside the API, and scored files come back with the user's own cells."""
 
 import io
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import openpyxl
@@ -23,13 +25,17 @@ def sheet_reaching(corner):
     return saved(workbook)
 
 
-def test_a_file_that_ends_its_reader_harms_nothing_else(tmp_path):
-    with Server(tmp_path, workers=0, read_memory_mb=100, read_timeout=3) as server:
+def test_a_file_that_ends_its_process_harms_nothing_else(tmp_path):
+    with Server(tmp_path, workers=0, request_memory_mb=100, request_timeout=3) as server:
         api, process = server.client, psutil.Process(server.process.pid)
         bomb = api.post("/datasets", content=sheet_reaching("BZ1000000"))
-        assert "WOODLOT_READ_MEMORY_MB" in refusal(bomb, 413, "too_large")
+        assert "WOODLOT_REQUEST_MEMORY_MB" in refusal(bomb, 413, "too_large")
 
-        for stop, status, words in (("suspend", 413, "READ_TIMEOUT"), ("kill", 422, "its reader")):
+        for sent, status, words in [
+            (signal.SIGSTOP, 413, "WOODLOT_REQUEST_TIMEOUT"),
+            (signal.SIGABRT, 422, "crashed its parser"),
+            (signal.SIGKILL, 503, "try again"),
+        ]:
             assert ok(api.post("/datasets", content=SHEET), 201)["rows"] == len(ROWS)
             readers = spawned_by(process)
             for reader in readers:
@@ -39,10 +45,13 @@ def test_a_file_that_ends_its_reader_harms_nothing_else(tmp_path):
                 ok(api.post("/datasets", content=CSV), 201)
                 time.sleep(0.5)
                 for reader in readers:
-                    getattr(reader, stop)()
+                    reader.send_signal(sent)
+                    if sent != signal.SIGSTOP:
+                        with suppress(psutil.NoSuchProcess):
+                            reader.resume()
             assert words in ok(upload.result(), status)["detail"]
 
-        assert len(ok(api.get("/datasets"))["items"]) == 4
+        assert len(ok(api.get("/datasets"))["items"]) == 6
         assert not list(tmp_path.glob("uploads/*/*"))
 
 
