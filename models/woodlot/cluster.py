@@ -2,13 +2,17 @@
 
 Tasks travel as one pickle of our own, so that arrays arrive writable and aligned, as the
 compiled kernels expect them. A call to an actor goes straight to its worker.
+
+Dask pauses a worker that is short of memory. Such a worker finishes the tasks that it has begun
+and still answers calls to its actors, but it starts no task, and keeps those that it was given.
 """
 
 import pickle
 import threading
+import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -20,12 +24,29 @@ import numpy as np
 import psutil
 from distributed import Client, KilledWorker, get_worker
 
-from woodlot.hosts import Actor, Ask, HostLimits, HostLostError, Hosts, Item, Result
+from woodlot.hosts import (
+    Actor,
+    Ask,
+    HostLimits,
+    HostLostError,
+    Hosts,
+    HostsUnavailableError,
+    Item,
+    Result,
+)
 
 _CONNECT_SECONDS = 30
 _CHECK_SECONDS = 1
 _SHARE_OF_MEMORY = 0.55
 """Of a worker's limit, up to which it keeps rows in memory. Dask pauses one that passes 0.8."""
+
+
+class _Task:
+    """A call on the cluster, which can be made again on another worker."""
+
+    def __init__(self, client: Any, *call: Any, **options: Any) -> None:
+        self.submit = partial(client.submit, *call, pure=False, **options)
+        self.future = self.submit()
 
 
 class DaskCluster(Hosts):
@@ -46,40 +67,41 @@ class DaskCluster(Hosts):
             self._client.close()
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        with _noticing_loss():
-            threads, running = self._checked_workers(), deque[Any]()
-            (sent_task,) = self._client.scatter([_Pickled(task)], broadcast=True, hash=False)
+        with self._noticing_loss():
+            threads, tasks = self._checked_workers(), deque[_Task]()
+            sent_task = self._scatter(_Pickled(task), broadcast=True)
             for item in items:
-                running.append(self._client.submit(_run, sent_task, _Pickled(item), pure=False))
-                if len(running) > 3 * sum(threads.values()):
-                    yield pickle.loads(self._result(running.popleft()))
-            while running:
-                yield pickle.loads(self._result(running.popleft()))
+                tasks.append(_Task(self._client, _run, sent_task, _Pickled(item)))
+                if len(tasks) > 3 * sum(threads.values()):
+                    yield pickle.loads(self._next_result(tasks))
+            while tasks:
+                yield pickle.loads(self._next_result(tasks))
 
     def start_actors(
         self, make: Callable[[Sequence[Item], HostLimits], Actor], items: Sequence[Item]
     ) -> Ask[Actor]:
-        with _noticing_loss():
-            threads, starting = self._checked_workers(), []
+        with self._noticing_loss():
+            threads, tasks = self._checked_workers(), list[_Task]()
             stops = np.cumsum([*threads.values()]) * len(items) // sum(threads.values())
             for worker, start, stop in zip(threads, [0, *stops], stops, strict=False):
                 if start < stop:
-                    share = _Pickled((make, items[start:stop]))
-                    (sent,) = self._client.scatter([share], workers=[worker], hash=False)
-                    options = {"workers": [worker], "actor": True, "pure": False}
-                    starting.append(self._client.submit(_DaskActor, sent, **options))
-            actors = [self._result(future) for future in starting]
+                    sent = self._scatter(_Pickled((make, items[start:stop])), workers=[worker])
+                    options = {"workers": [worker], "allow_other_workers": True, "actor": True}
+                    tasks.append(_Task(self._client, _DaskActor, sent, **options))
+            waiting = deque(tasks)
+            actors = [self._next_result(waiting) for _ in tasks]
+            starting = [each.future for each in tasks]
 
         def ask(question: Callable[[Actor], Any]) -> list[Any]:
             # An actor is not told its client, and looks for the current one.
-            with _noticing_loss(), self._client.as_current():
+            with self._noticing_loss(), self._client.as_current():
                 sent, check = pickle.dumps(question), partial(_require_alive, starting)
                 try:
                     calls = [actor.answer(sent) for actor in actors]
                 except RuntimeError:  # Dask's word for an actor that it knows to be lost.
                     check()
                     raise
-                return [_awaited(call, check) for call in calls]
+                return [_answer(call, check) for call in calls]
 
         weakref.finalize(ask, self._dismiss, starting)
         return ask
@@ -101,52 +123,86 @@ class DaskCluster(Hosts):
         return threads
 
     def _workers(self) -> dict[str, int]:
-        """Each one's threads, by its address."""
-        with self._lock:
-            if self._client is None:
-                self._client = Client(
-                    self.address,
-                    timeout=_CONNECT_SECONDS,
-                    set_as_default=False,
-                    direct_to_workers=True,
-                )
-        if self._client.status != "running":
-            raise HostLostError(f"the connection to the Dask scheduler at {self.address} was lost")
+        """The threads of each one that is not paused, by its address. Waits a while for one."""
+        give_up = time.monotonic() + _CONNECT_SECONDS
+        while not (threads := self._running_workers()):
+            if time.monotonic() > give_up:
+                message = f"the Dask scheduler at {self.address} has no workers, or all are paused"
+                raise HostsUnavailableError(message)
+            time.sleep(_CHECK_SECONDS / 10)
+        return dict(sorted(threads.items()))
+
+    def _running_workers(self) -> dict[str, int]:
         try:
-            self._client.wait_for_workers(1, _CONNECT_SECONDS)
-        except TimeoutError:
-            message = f"the Dask scheduler at {self.address} has no workers, or all are paused"
-            raise HostLostError(message) from None
-        return dict(sorted(self._client.nthreads().items()))
+            with self._lock:
+                if self._client is None:
+                    self._client = Client(
+                        self.address,
+                        timeout=_CONNECT_SECONDS,
+                        set_as_default=False,
+                        direct_to_workers=True,
+                    )
+            if (scheduler := self._client.scheduler) and self._client.status == "running":
+                return dict(self._client.sync(scheduler.ncores_running))
+        except OSError as error:
+            message = f"the Dask scheduler at {self.address} cannot be reached ({error})"
+            raise HostsUnavailableError(message) from error
+        message = f"the connection to the Dask scheduler at {self.address} was lost"
+        raise HostsUnavailableError(message)
 
-    def _result(self, future: Any) -> Any:
-        """Dask would wait for ever for a worker, if the last one is gone."""
-        return _awaited(future, self._workers)
+    def _scatter(self, content: "_Pickled", **options: Any) -> Any:
+        scatter = partial(self._client.scatter, [content], hash=False)
+        try:
+            return scatter(timeout=_CHECK_SECONDS, **options)[0]
+        except TimeoutError:  # The workers have paused since they were chosen, so any will do.
+            self._workers()
+            return scatter(**options | {"workers": None})[0]
+
+    def _next_result(self, tasks: deque[_Task]) -> Any:
+        """Take the first task's result. Dask would wait for ever for a paused or absent worker."""
+        while not tasks[0].future.done():
+            with suppress(TimeoutError):
+                result = tasks[0].future.result(_CHECK_SECONDS)
+                tasks.popleft()
+                return result
+            self._move_off_paused_workers(tasks)
+        return tasks.popleft().future.result()
+
+    def _move_off_paused_workers(self, tasks: Iterable[_Task]) -> None:
+        running = self._workers()
+        assigned = self._client.processing()
+        stuck = {key for worker in assigned.keys() - running.keys() for key in assigned[worker]}
+        if stuck:
+            begun = self._client.call_stack(keys=[*stuck])
+            stuck -= {key for keys in begun.values() for key in keys}
+        for task in tasks:
+            if task.future.key in stuck:
+                task.future = task.submit()  # Dask drops a task that no future refers to.
+
+    @contextmanager
+    def _noticing_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except HostLostError:
+            raise
+        except (OSError, CancelledError, KilledWorker) as error:
+            self._running_workers()  # Raises the better error if the scheduler is what failed.
+            needs = "its workers must keep running, and be able to read the storage"
+            raise HostLostError(f"the Dask cluster failed ({error}); {needs}") from error
 
 
-def _awaited(future: Any, check: Callable[[], object]) -> Any:
-    while not future.done():
+def _answer(call: Any, check: Callable[[], object]) -> Any:
+    while not call.done():
         with suppress(TimeoutError):
-            return future.result(_CHECK_SECONDS)
+            return call.result(_CHECK_SECONDS)
         check()
-    return future.result()
+    return call.result()
 
 
 def _require_alive(actors: Sequence[Any]) -> None:
     """A call to an actor that is gone never ends."""
     if any(future.status != "finished" for future in actors):
         raise HostLostError("a Dask worker that held rows was lost")
-
-
-@contextmanager
-def _noticing_loss() -> Iterator[None]:
-    try:
-        yield
-    except HostLostError:
-        raise
-    except (OSError, CancelledError, KilledWorker) as error:
-        needs = "it must be running, and its workers must be able to read the storage"
-        raise HostLostError(f"the Dask cluster failed ({error}); {needs}") from error
 
 
 class _Pickled:

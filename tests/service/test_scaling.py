@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed.core import Status
 
 from tests.api import CSV, finished, ok, refusal, run_job, until_job
 from tests.clusters import Cluster
@@ -99,6 +100,21 @@ def test_a_cluster_scores_the_same_and_leaves_small_tables_alone(api, large, fro
     assert scored.equals(from_disk.scored[1])
     small = {"dataset_id": ok(api.post("/datasets", content=CSV), 201)["id"], "target": "left"}
     assert run_job(api, "/train", **BOOSTING | small)["ran_in"] == "memory"
+
+
+def test_a_job_runs_while_one_dask_worker_is_paused(api, large, from_disk, cluster):
+    def set_paused(is_paused, dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = False  # Or it would resume by itself.
+        dask_worker.status = Status.paused if is_paused else Status.running
+
+    with cluster.client() as client:
+        first = min(client.nthreads())
+        client.run(set_paused, True, workers=[first])
+        job = run_job(api, "/train", **BOOSTING | large)
+        client.run(set_paused, False, workers=[first])
+
+    assert (job["attempts"], job["ran_in"]) == (1, "cluster")
+    assert archive(api, job) == archive(api, from_disk.job)
 
 
 def test_losing_a_dask_worker_ends_in_a_retry_and_the_same_model(api, large, from_disk, cluster):
