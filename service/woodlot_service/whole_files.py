@@ -13,7 +13,7 @@ def appearing_whole(target: Path, *, replace: bool = False) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".woodlot-", dir=target.parent) as scratch:
         draft = Path(scratch, "draft")
         yield draft
-        with draft.open("rb") as file:
+        with draft.open("r+b") as file:  # Windows flushes only a handle that may write.
             os.fsync(file.fileno())
         if not replace:
             # A rename alone would replace a file, and backup drives often have no hard links.

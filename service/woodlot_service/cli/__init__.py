@@ -1,5 +1,7 @@
 """The `woodlot` command. Each command imports what it needs, so that `--help` is instant."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -38,3 +40,6 @@ def woodlot(
 
     train, predict, metrics, jobs and models talk to a server, which `woodlot serve` starts.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows a pipe has a legacy code page, which lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,5 +1,6 @@
 """The commands that run and look after a service."""
 
+import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,9 +20,9 @@ def serve(
     workers: Annotated[int, typer.Option(min=0, help="How many jobs run at once.")] = 1,
 ) -> None:
     """Start the API, with workers of its own."""
-    from woodlot_service import startup
-
     with _explaining_failure():
+        from woodlot_service import startup
+
         startup.serve(startup.read_settings(), host=host, port=port, workers=workers)
 
 
@@ -32,9 +33,9 @@ def worker(
     ] = False,
 ) -> None:
     """Run jobs from the queue, without an API."""
-    from woodlot_service import startup
-
     with _explaining_failure():
+        from woodlot_service import startup
+
         (startup.check_worker if check else startup.work)(startup.read_settings())
 
 
@@ -43,10 +44,10 @@ def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to create.")],
 ) -> None:
     """Copy the database and the datasets into one file. The service can keep running."""
-    from woodlot_service import startup
-    from woodlot_service.backups.create import back_up
-
     with _explaining_failure():
+        from woodlot_service import startup
+        from woodlot_service.backups.create import back_up
+
         count = back_up(startup.read_settings(), file)
     typer.echo(f"Saved the database and {count} dataset(s) in {file}")
 
@@ -56,10 +57,10 @@ def restore(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file from `woodlot backup`.")],
 ) -> None:
     """Check a backup and unpack it into an empty data directory."""
-    from woodlot_service import startup
-    from woodlot_service.backups.restore import restore
-
     with _explaining_failure():
+        from woodlot_service import startup
+        from woodlot_service.backups.restore import restore
+
         count = restore(startup.read_settings(), file)
     typer.echo(f"Restored the database and {count} dataset(s) from {file}")
 
@@ -75,6 +76,11 @@ def compile_kernels() -> None:
 @contextmanager
 def _explaining_failure() -> Iterator[None]:
     try:
+        if importlib.util.find_spec("fcntl") is None:  # The service's locks are made of it.
+            raise StartupError(
+                "the service needs Linux, macOS or Docker; on this system, use the library, "
+                "or set WOODLOT_URL to a server elsewhere"
+            )
         yield
     except StartupError as error:
         typer.echo(f"woodlot: {error}", err=True)
