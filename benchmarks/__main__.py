@@ -22,6 +22,7 @@ from benchmarks import (
     serving,
     soak,
     threads,
+    time_limits,
 )
 from woodlot.errors import WoodlotWarning
 
@@ -38,6 +39,7 @@ ON_GENERATED_TABLES = {
     "soak": soak.under_cap,
     "disk": large_jobs.from_disk,
     "cluster": large_jobs.on_cluster,
+    "time-limits": time_limits.overruns,
 }
 ON_PUBLIC_TABLES = {
     "boosting-real": boosting.on_real_tables,

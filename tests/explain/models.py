@@ -51,7 +51,7 @@ def fitted(learner, task, *, rotates=False, rows=ROWS, columns=COLUMNS):
     def learn(data):
         return learner._fit_encoded(data, FitContext())
 
-    predictor = fit_rotated(data, learn) if rotates else learn(data)
+    predictor = fit_rotated(data, learn, FitContext()) if rotates else learn(data)
     background = background_for(predictor, data, schema.feature_columns)
     return TrainedModel(schema, target, predictor, background=background)
 

@@ -136,7 +136,8 @@ def test_the_smallest_table_trains(algorithm):
     assert outcome.scores.row.tolist() == [0, 1, 2, 3]
 
 
-def test_a_spent_time_limit_stops_boosting_with_a_notice():
+def test_a_spent_time_limit_stops_boosting_with_a_notice(monkeypatch):
+    monkeypatch.setattr("woodlot.training.run.LEAST_SECONDS", 1e6)  # Kernels may have to load.
     fields = {"algorithm": "extreme_boosting", "params": {"n_estimators": 100_000}}
     outcome = trained(customers(), target="churn", features=FEATURES, time_limit=1e-9, **fields)
     assert "time_limit_reached" in codes(outcome)

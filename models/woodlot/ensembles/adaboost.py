@@ -86,7 +86,7 @@ class AdaptiveBooster(Learner):
         targets, own_seed = data.targets.astype(np.float64), tree._narrowed(FitContext()).seed
 
         def grow(weights: Floats, seed: int) -> Trees:
-            return tree._pruned(grower.grow(targets, weights, seed ^ own_seed))
+            return tree._pruned(grower.grow(targets, weights, seed ^ own_seed, context))
 
         return Reweighting(data, grow, tree._class_weighted, float(self.learning_rate))
 
@@ -104,7 +104,7 @@ class AdaptiveBooster(Learner):
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
         loop, weights = self._loop(data, context), self._first_weights(data)
-        rounds = self._boost(loop, weights, context)
+        rounds = self._boost(loop, weights, context.after_preparation())
         self._record(rounds, context)
         if data.n_classes:
             return tallied([loop.ballot(rounds, weights)], data.n_classes)

@@ -1,7 +1,6 @@
 """The learner for users who choose nothing: a blend of unlike boosted models."""
 
 import time
-from dataclasses import replace
 from typing import Annotated, ClassVar
 
 from woodlot.context import FitContext
@@ -27,8 +26,9 @@ class _Auto(Learner):
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         if self.time_limit is not None:
-            deadline = min(context.deadline, time.monotonic() + self.time_limit)
-            context = replace(context, deadline=deadline)
+            end = time.monotonic() + self.time_limit
+            deadlines = min(context.deadline, end), min(context.hard_deadline, end)
+            context = context.with_deadlines(*deadlines).step(0, 1)
         model, self._tuning = tune(varied_recipes, data, self._treated, context)
         self.choices_ = self._tuning.choices
         return model

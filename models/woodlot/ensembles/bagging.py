@@ -4,7 +4,6 @@ A member's rows are weights on the one shared table. So the table is coded once,
 drawn twice cannot fall on both sides of a split inside the member.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,7 +22,7 @@ from woodlot.ensembles.members import (
     located,
     refuse_column_parameters,
 )
-from woodlot.ensembles.out_of_bag import OutOfBag
+from woodlot.ensembles.out_of_bag import OutOfBag, leaving_time_to_score
 from woodlot.ensembles.sampling import member_weights
 from woodlot.ensembles.voting import Vote
 from woodlot.errors import InputError, Notice
@@ -111,32 +110,27 @@ class _Bagging(Learner):
             self._member._check_data(data)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
-        n_at_once, fitted = min(context.n_threads, self.n_estimators), {}
+        n_at_once, fitted = min(context.n_threads, self.n_estimators), dict[int, Predictor]()
+        growing = leaving_time_to_score(context) if self.oob_score else context
         silent = replace(
-            context, n_threads=context.n_threads // n_at_once, listener=None, cluster=None
+            growing, n_threads=context.n_threads // n_at_once, listener=None, cluster=None
         )
-
-        def collect(index: int, result: tuple[Predictor, list[Notice]]) -> None:
-            fitted[index], notices = result
-            for notice in notices:
-                context.warn(notice.code, notice.message, notice.column)
-
-        fit = partial(self._fit_member, data, silent, n_at_once)
-        context.run_members(fit, self.n_estimators, collect)
-        members = [fitted[index] for index in range(self.n_estimators)]
+        fit = partial(self._fit_member, data, silent)
+        self._n_members = growing.run_members(fit, self.n_estimators, fitted.__setitem__)
+        members = [fitted[index] for index in range(self._n_members)]
         if self.oob_score:
             self._score_out_of_bag(members, data, context)
         return _averaged(members)
 
     def _fit_member(
-        self, data: TrainingSet, context: FitContext, n_at_once: int, index: int
+        self, data: TrainingSet, context: FitContext, index: int
     ) -> tuple[Predictor, list[Notice]]:
-        """With the notices so far, which on a cluster would otherwise stay there."""
+        """Each may use all the time left: a few whole members beat many that were cut short."""
         weights, columns = self._draw(data, context.seed, index)
         drawn = replace(data, weights=weights)
         if columns is not None:
             drawn = _narrowed_to(drawn, columns)
-        step = context.step(index // n_at_once, math.ceil(self.n_estimators / n_at_once))
+        step = context.step(0, 1)
         member = fit_member(_reseeded(self._member, index), drawn, step, index)
         return member if columns is None else _on_all_features(member, columns), [*step.notices]
 

@@ -100,7 +100,8 @@ class _SubsetBoosting(_UnderSampling):
         return self.n_rounds
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
-        ballots = self._ballots(self._loop(data, context), context)
+        loop = self._loop(data, context)
+        ballots = self._ballots(loop, context.after_preparation())
         self._record([each for ballot in ballots for each in ballot.rounds], context)
         return tallied(ballots, data.n_classes)
 

@@ -160,6 +160,7 @@ class BoostingRun:
 def boost_in_step(runs: Sequence[BoostingRun], patience: Patience, context: FitContext) -> int:
     """Advance the runs until their mean held-out loss stops falling. Returns the best length."""
     done, most_rounds, started = 0, runs[0].most_rounds, time.monotonic()
+    context = context.after_preparation()
     watched = [run.losses for run in runs if len(run.losses)]
     while done < most_rounds and not (done and time_is_up(context)):
         most_at_once = 1 + int(_SECONDS_AT_ONCE * done / (time.monotonic() - started + 1e-6))

@@ -7,14 +7,16 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 
+from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.extreme_boosting import ExtremeBoostingClassifier, ExtremeBoostingRegressor
 from woodlot.ensembles.forest import RandomForestClassifier, RandomForestRegressor
 from woodlot.ensembles.linear import LinearClassifier, LinearRegressor
-from woodlot.ensembles.members import check_member, located
+from woodlot.ensembles.members import check_member, fit_member, located
 from woodlot.errors import InputError
 from woodlot.learner import Classifier, Learner
 from woodlot.parameters import LEARNER_SCHEMA, about
+from woodlot.predictor import Predictor
 
 Members = Annotated[
     Sequence[Learner | tuple[str, Learner | Literal["drop"]]],
@@ -44,6 +46,19 @@ class Committee(Learner):
             defaults = [RandomForestClassifier(), ExtremeBoostingClassifier(), LinearClassifier()]
             return dict(enumerate(defaults))
         return {0: RandomForestRegressor(), 1: ExtremeBoostingRegressor(), 2: LinearRegressor()}
+
+    def _fit_members(
+        self, positions: Sequence[int], data: TrainingSet, context: FitContext
+    ) -> tuple[Predictor, ...]:
+        """In turn. Past the hard deadline, the later ones are left out."""
+        members, fitted = self._members(), list[Predictor]()
+        for step, index in enumerate(positions):
+            if fitted and not context.seconds_left:
+                context.warn_of_time("the last members of a vote or stack were left out")
+                break
+            own = context.step(step, len(positions))
+            fitted.append(fit_member(members[index], data, own, index))
+        return tuple(fitted)
 
     def _named(self) -> list[tuple[str, Any]]:
         """Never fails, since scikit-learn reads parameters before they are checked."""

@@ -13,9 +13,9 @@ from pydantic import Field
 from woodlot.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
-from woodlot.ensembles.out_of_bag import OutOfBag
+from woodlot.ensembles.out_of_bag import OutOfBag, leaving_time_to_score
 from woodlot.ensembles.sampling import drawn_weights, member_weights
-from woodlot.errors import InputError
+from woodlot.errors import InputError, Notice
 from woodlot.learner import Classifier, Regressor, balancing_factors
 from woodlot.parameters import NotNegative, ShareOrCount, TreeCount, about
 from woodlot.resampling.strategy import kept_shares, wanted_sizes
@@ -93,20 +93,22 @@ class _Forest(CartLearner):
         # The grower has the codes, so the values need not travel to a cluster.
         rows = replace(data, features=data.features.holding(np.empty((data.n_rows, 0))))
         draw = partial(self._tree_weights, rows, class_factors)
-        grow = partial(self._grow, grower, draw, data.targets.astype(np.float64), context.seed)
-        context.run_members(grow, self.n_estimators, collect)
+        grow = partial(self._grow, grower, draw, data.targets.astype(np.float64), context)
+        growing = context.after_preparation()
+        growing = leaving_time_to_score(growing) if self.oob_score else growing
+        self._n_members = growing.run_members(grow, self.n_estimators, collect)
         trees = collector.trees()
         if self.oob_score:
             self._score_out_of_bag(trees.split_up(), draw, resampled, context)
         return TreeEnsemble.averaging(trees)
 
     def _grow(
-        self, grower: CartGrower, draw: _Draw, targets: Floats, seed: int, index: int
-    ) -> Trees:
-        random = np.random.default_rng([seed, index])
+        self, grower: CartGrower, draw: _Draw, targets: Floats, context: FitContext, index: int
+    ) -> tuple[Trees, list[Notice]]:
+        random = np.random.default_rng([context.seed, index])
         weights = draw(random)
-        tree = grower.grow(targets, weights, int(random.integers(2**63)))
-        return self._as_voter(self._pruned(tree))
+        tree = grower.grow(targets, weights, int(random.integers(2**63)), context)
+        return self._as_voter(self._pruned(tree)), [*context.notices]
 
     def _tree_weights(
         self, data: TrainingSet, class_factors: Floats, random: np.random.Generator

@@ -19,6 +19,7 @@ from woodlot.evaluation.splits import holdout
 from woodlot.learner import ClassWeight, Regressor
 from woodlot.parameters import Count, NotNegative, PartialShare, Share, TreeCount, about
 from woodlot.threads import run_all
+from woodlot.trees.cart import CartGrower
 from woodlot.trees.decision_tree import CartLearner, MaxBins, MaxDepth
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
@@ -63,8 +64,9 @@ class _GradientBoosting(CartLearner):
         trees: list[Trees] = []
         held_losses: list[float] = []
         patience, to_beat = Patience(self.n_iter_no_change or self.n_estimators), math.inf
-        rounds = self._rounds(data, held_out, loss, base, context)
-        for grown, held_scores in paced(rounds, self.n_estimators, context):
+        grower = self._grower(replace(data, n_classes=0), context, max_bins=self.max_bins)
+        rounds = self._rounds(grower, data, held_out, loss, base, context)
+        for grown, held_scores in paced(rounds, self.n_estimators, context.after_preparation()):
             trees += grown
             if held_out is not None:
                 held_losses.append(loss.mean(held_scores, held_out.targets, held_out.weights))
@@ -95,6 +97,7 @@ class _GradientBoosting(CartLearner):
 
     def _rounds(
         self,
+        grower: CartGrower,
         data: TrainingSet,
         held_out: TrainingSet | None,
         loss: Loss,
@@ -102,7 +105,6 @@ class _GradientBoosting(CartLearner):
         context: FitContext,
     ) -> Iterator[tuple[list[Trees], Floats]]:
         """Each round's trees, and the held-out rows' scores after it."""
-        grower = self._grower(replace(data, n_classes=0), context, max_bins=self.max_bins)
         # Held-out rows follow the others, so that one walk serves both.
         values = data.features.values
         values = values if held_out is None else np.vstack([values, held_out.features.values])
@@ -113,7 +115,8 @@ class _GradientBoosting(CartLearner):
         drawn: Any = slice(data.n_rows)
 
         def step(output: int) -> Trees:
-            tree = self._pruned(grower.grow(pseudo_residuals[output], weights, seeds[output]))
+            grown = grower.grow(pseudo_residuals[output], weights, seeds[output], context)
+            tree = self._pruned(grown)
             reached = Walker(tree).leaves(values, n_threads)[:, 0]
             leaves = Leaves(reached[drawn], weights[drawn], len(tree.nodes))
             steps = self.learning_rate * loss.steps(leaves, residuals[output, drawn])

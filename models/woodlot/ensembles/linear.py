@@ -4,6 +4,8 @@ Each feature owns a run of terms: one for a gap, then its slope or one for each 
 touches exactly one term of each feature, so thousands of categories cost no more than a number.
 """
 
+import math
+import time
 import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -23,6 +25,9 @@ from woodlot.threads import run_all, serial_libraries, spans
 from woodlot.trees.ensemble import apply_link
 
 _MAX_ITERATIONS = 2000
+_FEWEST_ITERATIONS = 3
+_CELLS_IN_FIRST_RUN = 2**25
+_WORTH_ANOTHER_RUN = 1.5
 _DEFAULT_LASSO_ALPHA = 0.01
 _IMPOSSIBLE = -1e300
 """The raw score of a class that had no rows."""
@@ -165,15 +170,38 @@ class LinearRegressor(Regressor, _Linear):
 
 
 def _run(solver: Any, design: Any, targets: Array, weights: Floats, context: FitContext) -> None:
+    """A solver cannot be interrupted, so a short run shows how many iterations there is time for.
+
+    Each run starts afresh. One that converges is therefore the same as one without a limit.
+    """
+    n_iterations = _MAX_ITERATIONS
+    if context.seconds_left < math.inf:
+        n_iterations = min(
+            max(_CELLS_IN_FIRST_RUN // design.size, _FEWEST_ITERATIONS), n_iterations
+        )
+    while True:
+        started = time.monotonic()
+        if _converges(solver, n_iterations, design, targets, weights):
+            return
+        if n_iterations == _MAX_ITERATIONS:
+            message = "the linear model stopped short of its best fit"
+            context.warn("not_converged", f"{message}; a stronger penalty settles sooner")
+            return
+        affordable = n_iterations * context.seconds_left / (time.monotonic() - started + 1e-6)
+        if affordable < min(_WORTH_ANOTHER_RUN * n_iterations, _MAX_ITERATIONS):
+            context.warn_of_time("a linear model stopped short of its best fit")
+            return
+        n_iterations = int(min(affordable, _MAX_ITERATIONS))
+
+
+def _converges(
+    solver: Any, n_iterations: int, design: Any, targets: Array, weights: Floats
+) -> bool:
     with serial_libraries(), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
-        solver.set_params(max_iter=_MAX_ITERATIONS).fit(design, targets, weights)
-    if np.max(solver.n_iter_) >= _MAX_ITERATIONS:
-        message = (
-            "the linear model stopped short of its best fit; a stronger penalty settles sooner"
-        )
-        context.warn("not_converged", message)
+        solver.set_params(max_iter=n_iterations).fit(design, targets, weights)
+    return bool(np.max(solver.n_iter_) < n_iterations)
 
 
 def _settled(design: Any, coefficients: Floats, intercepts: Floats, data: TrainingSet) -> Floats:

@@ -1,11 +1,15 @@
 """Scores each training row with the members of an ensemble that were fitted without it."""
 
+import time
+
 import numpy as np
 
 from woodlot.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.learner import Classifier, Learner
+
+_GROWING_SHARE = 2 / 3
 
 
 class OutOfBag:
@@ -54,6 +58,13 @@ class OutOfBag:
         error = np.average((targets - outputs[rows, 0]) ** 2, weights=weights)
         spread = np.average((targets - np.average(targets, weights=weights)) ** 2, weights=weights)
         return float(1 - error / spread) if spread else float(error == 0)
+
+
+def leaving_time_to_score(context: FitContext) -> FitContext:
+    """For growing the members. Scoring them out of bag takes up to half as long again."""
+    now = time.monotonic()
+    deadline = min(context.deadline, now + _GROWING_SHARE * context.seconds_left)
+    return context.with_deadlines(deadline, context.hard_deadline)
 
 
 def recorded_outputs(learner: Learner) -> Floats:

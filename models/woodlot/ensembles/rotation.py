@@ -9,14 +9,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
+from sklearn.utils.extmath import randomized_svd
 
 from woodlot.arrays import Array, Floats, Integers
+from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.ensembles import algebra
 from woodlot.predictor import Predictor, as_shares, require
 from woodlot.threads import serial_libraries, spans
 
 _ROUNDING_NOISE = 1e-10
+_CELL_SECONDS = 1e-9
+"""About what each cell costs for each axis, to find the axes and to turn the rows onto them."""
+_FEWEST_AXES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +66,16 @@ class Rotated(Predictor, kind="rotated"):
         self.inner.check(rotated_counts(category_counts, self.flagged, self.axes), n_outputs)
 
 
-def fit_rotated(data: TrainingSet, fit: Callable[[TrainingSet], Predictor]) -> Rotated:
+def fit_rotated(
+    data: TrainingSet, fit: Callable[[TrainingSet], Predictor], context: FitContext
+) -> Rotated:
     """Find the axes of these rows, and call `fit` on the rotated ones."""
     values, counts = data.features.values, data.features.category_counts
     numeric = np.flatnonzero(counts == 0)
     centres, scales = algebra.centres_and_scales(values[:, numeric], data.weights)
     scaled = algebra.standardised(values[:, numeric], centres, scales)
     flagged = numeric[np.isnan(scaled).any(axis=0)]
-    axes = _principal_axes(np.nan_to_num(scaled, copy=False), data.weights)
+    axes = _principal_axes(np.nan_to_num(scaled, copy=False), data.weights, context.step(0, 2))
     del scaled
     features = FeatureMatrix(
         _rotate(values, numeric, flagged, centres, scales, axes),
@@ -78,11 +85,17 @@ def fit_rotated(data: TrainingSet, fit: Callable[[TrainingSet], Predictor]) -> R
     return Rotated(numeric, flagged, centres, scales, axes, inner)
 
 
-def _principal_axes(scaled: Floats, weights: Floats) -> Floats:
+def _principal_axes(scaled: Floats, weights: Floats, context: FitContext) -> Floats:
     """Weighted, which scikit-learn's PCA is not. Axes along which no row varies are left out."""
     scaled *= np.sqrt(weights / weights.max())[:, None]
+    affordable = context.seconds_left / (_CELL_SECONDS * scaled.size)
     with serial_libraries():
-        _, lengths, axes = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+        if min(scaled.shape) <= max(affordable, 4 * _FEWEST_AXES):
+            _, lengths, axes = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+        else:
+            context.warn_of_time("the rotation kept only its leading axes")
+            n_axes = max(int(affordable / 4), _FEWEST_AXES)
+            _, lengths, axes = randomized_svd(scaled, n_axes, n_iter=2, random_state=0)
     n_kept = max(1, np.count_nonzero(lengths > _ROUNDING_NOISE * lengths[0]))
     return np.ascontiguousarray(axes[:n_kept].T)
 

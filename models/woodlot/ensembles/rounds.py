@@ -27,8 +27,7 @@ def paced(rounds: Iterable[Round], count: int, context: FitContext) -> Iterator[
 def time_is_up(context: FitContext) -> bool:
     """Whether boosting must stop short, in which case the user is told."""
     if is_up := context.out_of_time:
-        message = "boosting stopped early at the time limit; raise time_limit to go on"
-        context.warn("time_limit_reached", message)
+        context.warn_of_time("boosting stopped early")
     return is_up
 
 

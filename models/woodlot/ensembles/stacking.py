@@ -3,6 +3,7 @@
 A blender may itself be a stack, which adds a layer.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated
@@ -21,6 +22,7 @@ from woodlot.learner import Classifier, Learner, Regressor
 from woodlot.parameters import PartialShare, about
 from woodlot.predictor import Predictor, as_shares, require
 
+_FOLDS_PER_REFIT = 5
 _BLENDER = 2**31
 """Its place among the members' seeds."""
 
@@ -94,16 +96,26 @@ class _Stacking(Committee):
         return self._blender._class_emphasis(data)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Stack:
-        splits = self._splits(data, context.seed)
-        refits = len(splits) > 1
-        n_steps = len(splits) + refits + 1
-        scores = []
+        splits, positions = self._splits(data, context.seed), [*self._members()]
+        # However many folds there are, the members that are kept get a fair share of the time.
+        refit_steps = math.ceil(len(splits) / _FOLDS_PER_REFIT) if len(splits) > 1 else 0
+        n_steps = len(splits) + refit_steps + 1
+        folding, scores = context.step(0, n_steps, length=len(splits)), list[Floats]()
         for step, (kept, set_aside) in enumerate(splits):
-            members = self._fit_members(data.take(kept), context.step(step, n_steps))
+            if scores and not folding.seconds_left:
+                break
+            fitted = self._fit_members(positions, data.take(kept), folding.step(step, len(splits)))
+            if scores and len(fitted) < len(positions):
+                break
+            members = fitted
             scores.append(_scores(members, data.features.values[set_aside], context.n_threads))
-        if refits:
-            members = self._fit_members(data, context.step(len(splits), n_steps))
-        scored = data.take(np.concatenate([set_aside for _, set_aside in splits]))
+        if len(scores) < len(splits):
+            context.warn_of_time("a stack's blender learnt from only some of its folds")
+        elif refit_steps:
+            own = context.step(len(splits), n_steps, length=refit_steps)
+            fitted = self._fit_members(positions, data, own)
+            members = fitted if len(fitted) == len(members) else members
+        scored = data.take(np.concatenate([set_aside for _, set_aside in splits[: len(scores)]]))
         rows = self._blender_rows(scored, np.vstack(scores))
         blender = fit_member(self._blender, rows, context.step(n_steps - 1, n_steps), _BLENDER)
         return Stack(members, blender, _width(data.n_classes), bool(self.passthrough))
@@ -111,13 +123,6 @@ class _Stacking(Committee):
     def _splits(self, data: TrainingSet, seed: int) -> list[Split]:
         splits = [holdout(data, self.cv, seed)] if self.cv < 1 else kfold(data, int(self.cv), seed)
         return usable(splits, data)
-
-    def _fit_members(self, data: TrainingSet, context: FitContext) -> tuple[Predictor, ...]:
-        members = self._members()
-        return tuple(
-            fit_member(member, data, context.step(step, len(members)), index)
-            for step, (index, member) in enumerate(members.items())
-        )
 
     def _blender_rows(self, data: TrainingSet, scores: Floats) -> TrainingSet:
         """They keep any pending resampling, or the blender would undo what it is for."""

@@ -41,6 +41,9 @@ _ENOUGH_FOR_AN_ESTIMATE = 15_000
 _SMOOTH_ROUNDS = 200
 _PULL_TO_EQUAL = 2.0
 _LEAST_WEIGHT = 0.05
+_PREPARING_PARTS = 2
+"""Resampling or binning further folds stops after one of so many equal parts of the time."""
+_FEWER_FOLDS = "boosting chose its rounds on fewer folds"
 
 
 class TuningChoice(TypedDict):
@@ -79,6 +82,8 @@ class Tuning:
     """How many rows the blend was fitted on."""
     init_model: TreeEnsemble | None = None
     """The blend itself, where it had so many rows that `refit` need only continue it."""
+    was_cut_short: bool = False
+    """Whether the time limit ended the trials, so that a later fit has no time for more rounds."""
 
     @classmethod
     def of(cls, names: Iterable[str], trials: list[_Trial], weights: Floats, n_rows: int) -> Self:
@@ -111,14 +116,16 @@ def tune(
     """`treat` resamples and weights training rows, and `recipes_for` sees them after that."""
     n_rows = int(np.count_nonzero(data.weights))
     splits = _splits(data, n_rows, context.seed)
-    folds = [(treat(data.take(kept)), data.take(set_aside)) for kept, set_aside in splits]
-    refits = _needs_all_rows(data, n_rows, splits, context)
+    # The last fold is the one to keep: in time order, it has the latest rows.
+    treating = context.step(0, _PREPARING_PARTS).until_deadline(splits[::-1], _FEWER_FOLDS)
+    folds = [(treat(data.take(kept)), data.take(set_aside)) for kept, set_aside in treating][::-1]
+    refits = len(folds) == len(splits) and _needs_all_rows(data, n_rows, splits, context)
     whole = treat(data) if refits else folds[-1][0]
     recipes = recipes_for(whole)
     if folds:
         trial_steps, n_steps = 3 * len(folds), 3 * len(folds) + 4 * refits
         trying = context.step(0, n_steps, length=trial_steps)
-        trials = _try_in_turn(list(recipes.values()), folds, trying)
+        trials = _try_in_turn(list(recipes.values()), folds, trying, context)
         weights = _blend_weights(trials, folds)
         extends = not trying.out_of_time
         if refits:
@@ -130,6 +137,7 @@ def tune(
         growth = _growth(_FOLDS / (_FOLDS - 1))
         trials = _fit_again(trials, weights, whole, context, growth if extends else None)
     model, tuning = _blended(trials, weights), Tuning.of(recipes, trials, weights, whole.n_rows)
+    tuning = replace(tuning, was_cut_short=bool(folds) and not extends)
     may_continue = context.is_provisional and n_rows > LARGE_ROWS and not refits
     return model, replace(tuning, init_model=model) if may_continue else tuning
 
@@ -151,7 +159,8 @@ def refit(
     blend = _without_small(weights.mean(axis=0))
     growth = _growth(data.n_rows / float(np.mean([each.n_rows for each in tunings])))
     if (init_model := tunings[-1].init_model) is None:
-        trials = _fit_again(trials, blend, data, context, growth)
+        extends = not any(each.was_cut_short for each in tunings)
+        trials = _fit_again(trials, blend, data, context, growth if extends else None)
         return _blended(trials, blend), Tuning.of(names, trials, blend, data.n_rows)
     at = int(blend.argmax())
     n_rounds = max(1, math.ceil((growth - 1) * trials[at].n_rounds))
@@ -200,25 +209,38 @@ def _splits(data: TrainingSet, n_rows: int, seed: int) -> list[Split]:
 
 
 def _try_in_turn(
-    recipes: list[Recipe], folds: list[tuple[TrainingSet, TrainingSet]], context: FitContext
+    recipes: list[Recipe],
+    folds: list[tuple[TrainingSet, TrainingSet]],
+    context: FitContext,
+    whole: FitContext,
 ) -> list[_Trial]:
     """Each may use all the time left: one finished recipe beats several that were cut short."""
     trials: list[_Trial] = []
     for index, recipe in enumerate(recipes):
         if trials and time_is_up(context):
             break
-        step = replace(context.step(index, len(recipes)), deadline=context.deadline)
+        step = context.step(index, len(recipes))
+        step = step.with_deadlines(context.deadline, context.deadline)
+        if not trials:  # There is no model without the first, so it may take the whole fit's time.
+            step = replace(step, started=whole.started)
+            step = step.with_deadlines(context.deadline, whole.hard_deadline)
         own = replace(step, n_threads=max(1, step.n_threads // len(folds)))
+        binning = step.step(0, _PREPARING_PARTS)
         runs = [
             BoostingRun(recipe, *fold, MOST_ROUNDS, replace(own, seed=own.seed + 10 * index + at))
-            for at, fold in enumerate(folds)
-        ]
+            for at, fold in binning.until_deadline([*enumerate(folds)][::-1], _FEWER_FOLDS)
+        ][::-1]
+        has_all_folds = len(runs) == len(folds)  # A blend needs every recipe's scores on each.
+        if trials and not has_all_folds:
+            break
         patience = Patience(_PATIENCE)
         n_rounds = boost_in_step(runs, patience, step)
         loss = patience.losses[n_rounds - 1] ** (1 if folds[0][0].n_classes else 0.5)
         models = [run.model(n_rounds) for run in runs]
         del runs  # Their rows would stay while the next recipe's are made.
         trials.append(_Trial(recipe, n_rounds, models, loss if math.isfinite(loss) else None))
+        if not has_all_folds:
+            break
     return trials
 
 

@@ -9,7 +9,6 @@ from woodlot.arrays import Array, Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.committee import Committee
-from woodlot.ensembles.members import fit_member
 from woodlot.errors import InputError
 from woodlot.learner import Classifier, Regressor
 from woodlot.parameters import NotNegative, about
@@ -80,12 +79,9 @@ class _Voting(Committee):
         return as_shares(np.array([*votes.values()])) @ np.array(emphases)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Vote:
-        members, votes = self._members(), self._votes()
-        fitted = tuple(
-            fit_member(members[index], data, context.step(step, len(votes)), index)
-            for step, index in enumerate(votes)
-        )
-        weights = np.array([*votes.values()], np.float64)
+        votes = self._votes()
+        fitted = self._fit_members([*votes], data, context)
+        weights = np.array([*votes.values()], np.float64)[: len(fitted)]
         # Scaling by a power of two is exact, so weights that tie still do.
         weights = np.ldexp(weights, -np.frexp(weights.max())[1])
         return Vote(fitted, weights, is_hard=getattr(self, "voting", "soft") == "hard")

@@ -26,7 +26,8 @@ class Resampler(Configurable):
         They may be a fold of the rows that passed `_check_data`, so a class that has become too
         small is handled as well as it can be, and never refused.
         """
-        return self._draw(data, context).applied_to(data)
+        # Half of the time is left for the fit that follows.
+        return self._draw(data, context.step(0, 2)).applied_to(data)
 
     def _draw(self, data: TrainingSet, context: FitContext) -> Sample:
         """Decide which rows to keep and which to make, without building the result."""
@@ -40,6 +41,10 @@ class Resampler(Configurable):
             only = describe_class(data.classes[sizes.argmax()], int(sizes.max()))
             message = f"resampling needs two classes, but there is only one class: {only}"
             raise InputError("class_too_small", message)
+
+    def _count_added_rows(self, data: TrainingSet) -> int:
+        """How many rows it makes, before any cleaning."""
+        return 0
 
     def _sample(self, data: TrainingSet, context: FitContext) -> Sample:
         raise NotImplementedError

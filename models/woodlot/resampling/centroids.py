@@ -40,7 +40,7 @@ class ClusterCentroids(UnderSampler):
             if wanted >= len(rows):
                 kept.append(rows)
                 continue
-            labels, central = _clusters(space, rows, wanted, context.seed)
+            labels, central = _clusters(space, rows, wanted, context)
             if len(central) < wanted:
                 context.warn(
                     "rows_copied",
@@ -60,13 +60,15 @@ class ClusterCentroids(UnderSampler):
         )
 
 
-def _clusters(space: Space, rows: Integers, count: int, seed: int) -> tuple[Integers, Integers]:
+def _clusters(
+    space: Space, rows: Integers, count: int, context: FitContext
+) -> tuple[Integers, Integers]:
     """Each row's cluster, and each cluster's most central row."""
     _, firsts, groups, copies = np.unique(
         space.fingerprints(rows), return_index=True, return_inverse=True, return_counts=True
     )
     points = embed(space, rows[firsts])
-    labels = cluster(points, copies, count, seed)
+    labels = cluster(points, copies, count, context)
     sizes = np.bincount(labels, copies)
     distances = np.zeros(len(points))
     for axis in points.T:
@@ -96,5 +98,8 @@ def _means(column: Floats, labels: Integers) -> Floats:
     n_known = np.bincount(labels, ~np.isnan(column))
     # Dividing first cannot overflow, and the clip keeps a value that all rows share exact.
     means = np.bincount(labels, np.nan_to_num(column) / np.maximum(n_known, 1)[labels])
-    means = np.clip(means, column[_least(column, labels)], column[_least(-column, labels)])
+    lowest, highest = np.full((2, len(means)), np.nan, column.dtype)
+    np.fmin.at(lowest, labels, column)
+    np.fmax.at(highest, labels, column)
+    means = np.clip(means, lowest, highest)
     return np.where(2 * n_known < np.bincount(labels), np.nan, means)

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from woodlot.arrays import Floats, Integers
+from woodlot.context import FitContext
 from woodlot.resampling.space import Space
 from woodlot.resampling.strategy import apportion
 from woodlot.threads import serial_libraries
@@ -19,6 +20,8 @@ _MOST_PAIRS = 2_000_000
 _PARTS = 16
 _MOST_ITERATIONS = 50
 _MOST_CODES = 32
+_CELL_SECONDS = 1e-9
+"""About what k-means, which cannot be interrupted, takes for each cell and cluster."""
 
 
 def embed(space: Space, rows: Integers) -> Floats:
@@ -36,7 +39,7 @@ def embed(space: Space, rows: Integers) -> Floats:
     return points
 
 
-def cluster(points: Floats, copies: Integers, count: int, seed: int) -> Integers:
+def cluster(points: Floats, copies: Integers, count: int, context: FitContext) -> Integers:
     """A cluster for each distinct point, which stands for `copies` rows; at most `count` in all."""
     labels = np.empty(len(points), np.int64)
     n_found, pending = 0, [(np.arange(len(points)), count)]
@@ -47,8 +50,11 @@ def cluster(points: Floats, copies: Integers, count: int, seed: int) -> Integers
             n_parts = min(wanted, _PARTS) if wanted * len(members) > _MOST_PAIRS else wanted
             if wanted >= len(members):
                 parts: Integers = np.arange(len(members))
+            elif _CELL_SECONDS * n_parts * len(members) * points.shape[1] < context.seconds_left:
+                parts = _k_means(points[members], copies[members], n_parts, context.seed)
             else:
-                parts = _k_means(points[members], copies[members], n_parts, seed)
+                context.warn_of_time("the resampler made rough clusters, without k-means")
+                parts = _slices(points[members], n_parts)
             sizes = np.bincount(parts)
             if n_parts < wanted < len(members) and len(sizes) > 1:
                 shares = 1 + apportion(wanted - len(sizes), sizes - 1)
@@ -57,6 +63,13 @@ def cluster(points: Floats, copies: Integers, count: int, seed: int) -> Integers
                 labels[members] = n_found + parts
                 n_found += len(sizes)
     return labels
+
+
+def _slices(points: Floats, count: int) -> Integers:
+    """Equally large clusters along the axis on which the points vary most."""
+    ranks = points[:, points.var(axis=0).argmax()].argsort(kind="stable").argsort()
+    slices: Integers = ranks * count // len(points)
+    return slices
 
 
 def _k_means(points: Floats, copies: Integers, count: int, seed: int) -> Integers:

@@ -37,8 +37,7 @@ class Neighbourhood:
         available = len(rows) - int(self.label(queries) == self.label(rows))
         cause = f"class {self.label(rows)!r} had {len(rows)} training rows in a fit"
         k = self._lowered(k, available, parameter, cause)
-        n_threads = self.context.n_threads
-        return nearest_neighbours(self.space, queries, rows, k, n_threads, reverse=reverse)
+        return self._search(queries, rows, k, reverse=reverse)
 
     def in_any_class(self, queries: Integers, k: int, parameter: str) -> Integers:
         """Each query's k nearest rows in the whole table.
@@ -59,12 +58,8 @@ class Neighbourhood:
         found[is_crowded] = ringed[firsts[own] + following]
         is_candidate = self.data.weights > 0
         is_candidate[ringed] = np.arange(len(ringed)) - firsts <= k
-        found[~is_crowded] = nearest_neighbours(
-            self.space,
-            queries[~is_crowded],
-            np.flatnonzero(is_candidate),
-            k,
-            self.context.n_threads,
+        found[~is_crowded] = self._search(
+            queries[~is_crowded], np.flatnonzero(is_candidate), k
         ).rows
         if self.are_foreign(queries[is_crowded], found[is_crowded]).any():
             self.context.warn(
@@ -73,6 +68,14 @@ class Neighbourhood:
                 "near to each other; each was compared with a sample of its copies",
             )
         return found
+
+    def _search(
+        self, queries: Integers, candidates: Integers, k: int, *, reverse: bool = False
+    ) -> Neighbours:
+        context = self.context
+        return nearest_neighbours(
+            self.space, queries, candidates, k, context.n_threads, reverse=reverse, context=context
+        )
 
     def _rings(self, min_size: int) -> tuple[Integers, Integers, Integers]:
         """The rows of all crowds, ring after ring, and for each its ring's start and size."""

@@ -6,6 +6,8 @@ stays in cache while a tile of queries visits it. A query skips any tile whose b
 beyond its k-th neighbour so far: most tiles when there are few features, none at worst.
 
 Of two equally distant rows the earlier wins, so neither tiles nor threads affect the result.
+
+Past a hard deadline the search is approximate: each query visits only the nearest tiles.
 """
 
 from typing import NamedTuple
@@ -13,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.arrays import Floats, Integers
+from woodlot.context import FitContext
 from woodlot.jit import inline, kernel
 from woodlot.resampling.space import Space
 from woodlot.threads import run_all
@@ -53,6 +56,7 @@ def nearest_neighbours(
     n_threads: int = 1,
     *,
     reverse: bool = False,
+    context: FitContext | None = None,
 ) -> Neighbours:
     """For each query row, the `k` nearest candidate rows. A row is never its own neighbour.
 
@@ -75,6 +79,11 @@ def nearest_neighbours(
         best = Neighbours(np.full((size, k), _NO_ROW), np.full((size, k), np.inf))
         route = _nearest_tiles_first(tiles, query_tiles.lows[tile], query_tiles.highs[tile])
         route = route[::-1].copy() if reverse else route
+        if context is not None and not context.seconds_left:
+            n_needed = 1 + int(np.searchsorted(np.cumsum(tiles.sizes[route]), k, "right"))
+            if n_needed < len(route):
+                context.warn_of_time("the resampler used approximate nearest neighbours")
+                route = route[:n_needed]
         numbers, codes = query_tiles.numbers[tile].T.copy(), query_tiles.codes[tile].T.copy()
         rows, scratch = query_tiles.rows[tile, :size], np.empty(TILE_ROWS)
         _search(rows, numbers, codes, tiles, route, space.penalties, reverse, scratch, best)

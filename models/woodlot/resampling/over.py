@@ -49,6 +49,9 @@ class OverSampler(Resampler):
                     f"{self._rows_needed}; add rows, or leave it out of 'sampling_strategy'",
                 )
 
+    def _count_added_rows(self, data: TrainingSet) -> int:
+        return sum(count for _, count in self._shortfalls(data))
+
     def _shortfalls(self, data: TrainingSet) -> list[tuple[Integers, int]]:
         """For each class that is to grow, its rows and the number to add."""
         sizes = data.class_sizes()

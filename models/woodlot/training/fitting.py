@@ -1,5 +1,6 @@
 """All that is learnt from some training rows: which pipeline, its fit, and how it decides."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.arrays import Integers
-from woodlot.context import FitContext
+from woodlot.context import FitContext, was_cut_short
 from woodlot.data import TrainingSet
 from woodlot.ensembles.out_of_bag import recorded_outputs
 from woodlot.ensembles.tuning import Tuning
@@ -22,13 +23,14 @@ from woodlot.training.decision_rule import (
 )
 from woodlot.training.held_out import Answers
 from woodlot.training.overlap import hashes_to_store
-from woodlot.training.pipeline import Pipeline
+from woodlot.training.pipeline import Pipeline, PipelineFit
 from woodlot.training.plan import Plan
 from woodlot.training.selection import Comparison, cross_predict
 from woodlot.training.validation import Fold, inner_folds
 
 _OUT_OF_BAG_PARTS = 5
 _SIMILAR_SIZE = 0.7
+_TRIALS_PER_FINAL_STEP = 4
 
 
 class EarlierFit(NamedTuple):
@@ -51,6 +53,8 @@ class Fitted:
     """The outputs that the calibration was fitted on."""
     was_cut_short: bool = False
     """Whether the time limit stopped the learner."""
+    n_members: int | None = None
+    """How many members a forest or bagging has."""
 
 
 def fit_on(
@@ -67,26 +71,47 @@ def fit_on(
     """
     request, pipeline, comparison = plan.request, plan.pipelines[0], None
     context.report(0)
+    stand_in = None
     if request.compares or (not held_out and needs_held_out_rows(request, pipeline, data)):
         folds = folds or inner_folds(data, context.seed)
         n_trials = len(folds) * len(plan.pipelines)
-        trying = context.step(0, n_trials + 1, length=n_trials)
+        # However many trials there are, the fit that is kept gets a fair share of the time.
+        n_final = max(1, n_trials // _TRIALS_PER_FINAL_STEP)
+        trying = context.step(0, n_trials + n_final, length=n_trials)
         if request.compares:
             comparison = Comparison(plan, data, folds)
             winner = comparison.run(trying, [each.pipeline for each in earlier])
             pipeline, held_out = winner.pipeline, winner.outputs
         else:
-            held_out = cross_predict(pipeline, data, folds, trying, trying.deadline)
-        context = context.step(n_trials, n_trials + 1)
+            held_out, stand_in = _calibration_outputs(pipeline, data, folds, trying, context)
+        context = context.step(n_trials, n_trials + n_final, length=n_final)
     fitting = replace(context, notices=[])
-    predictor, tuning = pipeline.fit(data, fitting, _tunings_of(pipeline, earlier))
+    if stand_in is not None:
+        fitting.warn_of_time("a model was fitted without the rows that calibrate it")
+    fit = stand_in or pipeline.fit(data, fitting, _tunings_of(pipeline, earlier))
+    predictor, tuning, n_members = fit
     context.notices.extend(fitting.notices)
-    was_cut_short = any(each.code == "time_limit_reached" for each in fitting.notices)
+    was_cut = was_cut_short(fitting.notices)
     decision = learn_decision(request, pipeline, data, held_out, context)
     hashes = hashes_to_store(data)
     return Fitted(
-        pipeline, hashes, predictor, decision, comparison, tuning, held_out, was_cut_short
+        pipeline, hashes, predictor, decision, comparison, tuning, held_out, was_cut, n_members
     )
+
+
+def _calibration_outputs(
+    pipeline: Pipeline,
+    data: TrainingSet,
+    folds: Sequence[Fold],
+    trying: FitContext,
+    whole: FitContext,
+) -> tuple[list[RawOutputs], PipelineFit | None]:
+    """With the last fold's fit, if too little time is left for a better one."""
+    outputs, last_fit = cross_predict(pipeline, data, folds, trying, trying.deadline)
+    if len(outputs) < len(folds):
+        trying.warn_of_time("probabilities were calibrated on fewer folds")
+    seconds_per_fit = (time.monotonic() - trying.started) / len(outputs)
+    return outputs, last_fit if whole.seconds_left < seconds_per_fit else None
 
 
 def _tunings_of(pipeline: Pipeline, earlier: Sequence[EarlierFit]) -> list[Tuning]:
@@ -100,7 +125,7 @@ def fit_out_of_bag(plan: Plan, context: FitContext) -> tuple[Fitted, Answers]:
     """One fit. Each part of its out-of-bag rows is calibrated by the other parts."""
     request, data, pipeline = plan.request, plan.data, plan.pipelines[0]
     context.report(0)
-    predictor = pipeline.fit(data, context).predictor
+    predictor, _, n_members = pipeline.fit(data, context)
     values = recorded_outputs(pipeline.learner)
     scored = np.flatnonzero(~np.isnan(values[:, 0]))
     if not len(scored):
@@ -117,4 +142,5 @@ def fit_out_of_bag(plan: Plan, context: FitContext) -> tuple[Fitted, Answers]:
         part = decision_from(others).answers(RawOutputs(0, 0, rows, values[rows]))
         outputs[rows], predicted[rows] = part.outputs, part.predicted
     answers = Answers(0, 0, scored, outputs[scored], predicted[scored])
-    return Fitted(pipeline, hashes_to_store(data), predictor, decision_from(scored)), answers
+    hashes, decision = hashes_to_store(data), decision_from(scored)
+    return Fitted(pipeline, hashes, predictor, decision, n_members=n_members), answers

@@ -1,5 +1,6 @@
 """What the folds of a run have shown so far."""
 
+import time
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -21,10 +22,14 @@ from woodlot.training.learning_curve import learning_curve
 from woodlot.training.plan import Plan
 from woodlot.training.validation import Fold
 
+_SHARE_FOR_IMPORTANCES = 0.25
+
 
 @dataclass
 class FoldResults:
     plan: Plan
+    end: float
+    """The `time.monotonic()` from which whatever the report can do without is left out."""
     latest_fold: Fold | None = None
     raw: list[RawOutputs] = field(default_factory=list)
     answers: list[Answers] = field(default_factory=list)
@@ -35,8 +40,10 @@ class FoldResults:
 
     def add(self, fitted: Fitted, fold: Fold, training: TrainingSet, context: FitContext) -> None:
         """Measure a fold's model on its held-out rows."""
+        started = time.monotonic()
         held_out = self._measured_on.take(fold.held_out_rows)
         values = fitted.predictor.predict(held_out.features.values, context.n_threads)
+        seconds_per_row = (time.monotonic() - started) / max(held_out.n_rows, 1)
         self.latest_fold = fold
         self.raw.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
         self.answers.append(fitted.decision.answers(self.raw[-1]))
@@ -53,15 +60,31 @@ class FoldResults:
         if curve := learning_curve(algorithm, fitted.predictor, held_out, fold.repeat, fold.number):
             self.curves.append(curve)
         if fold.repeat == 0:  # The standard errors take each row to be held out once.
-            measured = permutation_importances(
-                fitted.decision.around(fitted.predictor),
-                held_out,
-                self.plan.schema.feature_columns,
-                n_predictions=affordable_predictions(training.n_rows),
-                seed=context.seed,
-                n_threads=context.n_threads,
-            )
-            self.permutations.append(measured)
+            n_predictions = affordable_predictions(training.n_rows)
+            self._permute(fitted, held_out, n_predictions, seconds_per_row, context)
+
+    def _permute(
+        self,
+        fitted: Fitted,
+        held_out: TrainingSet,
+        n_predictions: int,
+        seconds_per_row: float,
+        context: FitContext,
+    ) -> None:
+        columns = self.plan.schema.feature_columns
+        seconds = seconds_per_row * min(held_out.n_rows * len(columns), n_predictions)
+        if seconds > _SHARE_FOR_IMPORTANCES * (self.end - time.monotonic()):
+            context.warn_of_time("permutation importances were left out of some or all folds")
+            return
+        measured = permutation_importances(
+            fitted.decision.around(fitted.predictor),
+            held_out,
+            columns,
+            n_predictions=n_predictions,
+            seed=context.seed,
+            n_threads=context.n_threads,
+        )
+        self.permutations.append(measured)
 
     def data_notices(self) -> list[Notice]:
         """Reasons not to trust the figures."""

@@ -29,6 +29,8 @@ class PipelineFit(NamedTuple):
     predictor: Predictor
     tuning: Tuning | None
     """What a learner that tunes itself settled on."""
+    n_members: int | None
+    """How many members a forest or bagging has."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,8 @@ class Pipeline:
         if self.resampler is not None:
             pending = functools.partial(self.resampler._resample, context=context)
             data = dataclasses.replace(data, resampler=pending)
-        predictor = fit_rotated(data, learn) if self.candidate.rotation else learn(data)
-        return PipelineFit(predictor, tuning)
+        predictor = fit_rotated(data, learn, context) if self.candidate.rotation else learn(data)
+        return PipelineFit(predictor, tuning, getattr(self.learner, "_n_members", None))
 
     def shifts_classes(self, data: TrainingSet) -> bool:
         """Whether it, or any learner within it, learns other class shares than the real ones."""

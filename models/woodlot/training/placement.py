@@ -5,14 +5,18 @@ resident memory. A request is refused only if its least cost is past the budget;
 out to need more is stopped by its worker.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from woodlot.data import TrainingSet
 from woodlot.ensembles.boosting_run import ROWS_FOR_BINS
 from woodlot.ensembles.tuning import MOST_HELD_OUT
 from woodlot.errors import InputError
 from woodlot.hosts import Hosts, ThisMachine
+from woodlot.parameters import share_or_count
+from woodlot.resampling import Resampler
 from woodlot.schema import StoredTable, Table
 from woodlot.streams import count_pieces
 from woodlot.training.candidates import list_candidates
@@ -33,6 +37,8 @@ _LEAST_CELL_BYTES, _LIKELY_CELL_BYTES = 16, 24
 _LIKELY_ROW_BYTES = 150
 _THREAD_BYTES = 50 * _MEGABYTE
 _STREAMED_ROW_BYTES = 12
+_ADDED_ROW_BYTES = 32
+_DRAW_BYTES = 16
 _STREAMING = [name for name, entry in ALGORITHMS.items() if entry.streams]
 
 
@@ -60,12 +66,15 @@ def plan_stored(
         limits=limits,
         n_threads=resources.machine.limits.n_threads,
         only_to_check=only_to_check,
+        started=time.monotonic(),
     )
     if hosts is None:
         # A check gives the same answer either way, and need not load a long table.
         is_long = len(stored.groups) > 1
         streams = only_to_check and is_long and not _obstacle_to_streaming(request, limits)
-        return plan_on(StreamedTable(stored, resources.machine) if streams else stored.read())
+        plan = plan_on(StreamedTable(stored, resources.machine) if streams else stored.read())
+        check_samples_fit(plan, resources)
+        return plan
     plan = plan_on(StreamedTable(stored, hosts))
     if hosts is resources.machine:
         check_streaming_fits(plan, resources)
@@ -96,6 +105,40 @@ def check_loading_fits(n_cells: int, memory_bytes: int, work: str, remedy: str) 
     if (least := _LIBRARY_BYTES + _LEAST_CELL_BYTES * n_cells) > memory_bytes:
         cause = f"{work} needs the table in memory, which takes"
         raise _refusal(cause, least, memory_bytes, remedy)
+
+
+def check_samples_fit(plan: Plan, resources: Resources) -> None:
+    """A resampler or a bootstrap can ask for far more rows than the table has."""
+    data, memory_bytes = plan.data, resources.memory_bytes
+    for pipeline in plan.pipelines:
+        if pipeline.resampler is not None:
+            check_resampling_fits(pipeline.resampler, data, data.features.n_features, memory_bytes)
+        for learner in pipeline.learner._with_nested():
+            if not getattr(learner, "bootstrap", False):
+                continue
+            n_draws = share_or_count(learner.max_samples or 1.0, data.n_rows)
+            least = _LIBRARY_BYTES + _DRAW_BYTES * n_draws
+            if n_draws > data.n_rows and least > memory_bytes:
+                cause = f"drawing {n_draws:,} rows for a member takes"
+                raise _refusal(cause, least, memory_bytes, "lower 'max_samples'")
+
+
+def check_resampling_fits(
+    resampler: Resampler, data: TrainingSet, n_columns: int, memory_bytes: int
+) -> None:
+    try:
+        n_added = resampler._count_added_rows(data)
+    except InputError:  # A candidate that does not suit the rows fails by itself, and makes none.
+        return
+    # A blended row is held twice: among the new rows, and in the joined table.
+    cell_bytes = _LEAST_CELL_BYTES if resampler._reads_features else _LEAST_CELL_BYTES // 2
+    least = _LIBRARY_BYTES + _LEAST_CELL_BYTES * n_columns * data.n_rows
+    least += (_ADDED_ROW_BYTES + cell_bytes * n_columns) * n_added
+    if n_added and least > memory_bytes:
+        remedy = "ask for fewer in 'sampling_strategy', or use an under-sampler"
+        raise _refusal(
+            f"resampling adds {n_added:,} rows, which takes", least, memory_bytes, remedy
+        )
 
 
 def check_streaming_fits(plan: Plan, resources: Resources) -> None:

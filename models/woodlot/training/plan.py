@@ -1,9 +1,11 @@
 """Turns a request and a table into work that can start, or into a refusal."""
 
 import dataclasses
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError, Notice
 from woodlot.evaluation import DEFAULT_METRICS
@@ -31,6 +33,9 @@ from woodlot.training.validation import (
     with_default_size,
 )
 
+LEAST_SECONDS = 3.0
+"""However short the time limit, no probe or fold is dropped from a job that ends this soon."""
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -48,6 +53,8 @@ class Plan:
     rows: LabelledRows
     outside: LabelledRows | None
     """The rows of the dataset to validate on, if one was named."""
+    seconds: float
+    """How long reading and planning took, which counts against the time limit."""
 
     @property
     def data(self) -> TrainingSet:
@@ -62,8 +69,14 @@ def plan_training(
     *,
     n_threads: int = 1,
     only_to_check: bool = False,
+    started: float | None = None,
 ) -> Plan:
-    """Make every check and choice. With `only_to_check`, skip those that need a model's fit."""
+    """Make every check and choice. With `only_to_check`, skip those that need a model's fit.
+
+    `started` is the `time.monotonic()` at which the job began, if it has read the table since.
+    """
+    started = time.monotonic() if started is None else started
+    probing = FitContext(n_threads, deadline=started + max(request.time_limit / 2, LEAST_SECONDS))
     check_request(request, None, limits)
     source = LoadedTable(table) if isinstance(table, Table) else table
     check_names(request, source.head)
@@ -80,7 +93,7 @@ def plan_training(
     side = source.select(side_columns(request))
     usable = UsableRows.of(side, target.name, source.targets(target), request.weight)
     sample = Sample.of(source, usable, target, request.weight)
-    probe = None if only_to_check else Probe(sample, n_threads)
+    probe = None if only_to_check else Probe(sample, probing)
     structure = find_structure(request, sample, features, probe)
     is_automatic = isinstance(request.validation, AutoValidation)
     may_miss_copies = is_automatic and probe is not None and not sample.has_all_rows
@@ -92,7 +105,7 @@ def plan_training(
     rows = _related(rows, source, structure.validation)
     with_size = with_automatic_size if is_automatic else with_default_size
     validation = with_size(structure.validation, rows.data, request.refit)
-    notices += [*_unused_parameters(request), *column_notices, *structure.notices]
+    notices += [*_unused_parameters(request), *column_notices, *structure.notices, *probing.notices]
     notices += [*usable.notices, *_check_validation(request, validation, rows.data)]
 
     outside = None
@@ -114,6 +127,7 @@ def plan_training(
         structure.reason,
         rows,
         outside,
+        time.monotonic() - started,
     )
 
 

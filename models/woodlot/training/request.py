@@ -132,7 +132,8 @@ class TrainingRequest(Candidate):
     time_limit: float = Field(
         600,
         gt=0,
-        description="Seconds for all the fits. Boosting and search stop early to meet it.",
+        description="Seconds for the job. To meet it, learners, resamplers and searches stop early "
+        "and folds are dropped, with a warning.",
     )
 
     @property

@@ -12,17 +12,18 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
+from woodlot.arrays import Integers
 from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.errors import InputError, Notice
 from woodlot.parameters import Seed
 from woodlot.resampling import Resampler
-from woodlot.resampling.sample import Sample
-from woodlot.schema import Schema, Table, Target
+from woodlot.schema import Schema, StoredTable, Table, Target
 from woodlot.training.column_roles import check_names, check_roles, choose_features
 from woodlot.training.labelled import UsableRows
 from woodlot.training.limits import DEFAULT_LIMITS, TrainingLimits
 from woodlot.training.pipeline import build_resampler
+from woodlot.training.placement import check_loading_fits, check_resampling_fits
 from woodlot.training.request import ResamplerOrName, TrainingRequest
 from woodlot.training.validation import RequestPart
 
@@ -58,23 +59,31 @@ class ResamplingRequest(RequestPart):
 class ResamplingPlan:
     request: ResamplingRequest
     notices: list[Notice]
-    table: Table
-    schema: Schema
+    features: list[str]
     target: Target
     resampler: Resampler
-    data: TrainingSet
-    """Every row of the table. One without a label has weight zero."""
+    labels: TrainingSet
+    """Every row of the table, without features. One without a label has weight zero."""
 
 
 def plan_resampling(
-    request: ResamplingRequest, table: Table, limits: TrainingLimits = DEFAULT_LIMITS
+    request: ResamplingRequest,
+    stored: StoredTable,
+    memory_bytes: int,
+    limits: TrainingLimits = DEFAULT_LIMITS,
 ) -> ResamplingPlan:
-    """Make every check that comes before the work. Columns get their roles as in training."""
+    """Make every check that comes before the work. Columns get their roles as in training.
+
+    Only the labels and the weights are read.
+    """
     roles = TrainingRequest(**request.model_dump(include=set(ResamplingRequest.model_fields)))
     assert roles.resampler is not None
-    resampler = build_resampler(roles.resampler)
+    resampler, n_columns = build_resampler(roles.resampler), len(stored.head.columns)
     check_roles(roles)
-    check_names(roles, table)
+    check_names(roles, stored.head)
+    remedy = "send fewer rows or columns"
+    check_loading_fits(stored.n_rows * n_columns, memory_bytes, "a resampler", remedy)
+    table = stored.read([name for name in (request.target, request.weight) if name is not None])
     target, notices = Target.infer(table, request.target, request.task, None, needs_classes=True)
     limits.check_classes(target)
     if not target.classes:
@@ -83,48 +92,49 @@ def plan_resampling(
             f"a resampler balances classes, but {target.name!r} holds amounts; choose another "
             "target, or set 'task' to 'multiclass' if its numbers are classes",
         )
-    features, _ = choose_features(roles, table)
-    schema = Schema.of_table(table, features)
+    features, _ = choose_features(roles, stored.head)
     targets = target.encode(table)
     usable = UsableRows.of(table, target.name, targets, request.weight)
     weights = np.zeros(len(targets))
     weights[usable.positions] = usable.weights
     notices += usable.notices
-    data = TrainingSet(
-        features=schema.encode(table)[0],
+    labels = TrainingSet(
+        features=FeatureMatrix(np.empty((len(targets), 0)), np.zeros(0, np.int64)),
         targets=np.nan_to_num(targets).astype(np.int64),
         weights=weights,
         n_classes=len(target.classes),
         classes=tuple(target.classes),
     )
-    resampler._check_data(data)
-    return ResamplingPlan(request, notices, table, schema, target, resampler, data)
+    resampler._check_data(labels)
+    check_resampling_fits(resampler, labels, n_columns, memory_bytes)
+    return ResamplingPlan(request, notices, features, target, resampler, labels)
 
 
-def resample_table(plan: ResamplingPlan, context: FitContext) -> Table:
+def resample_table(plan: ResamplingPlan, table: Table, context: FitContext) -> Table:
     """The balanced table, with the resampler's notices and one for whoever trains on it."""
     context = dataclasses.replace(context, seed=plan.request.seed, notices=[])
-    sample = plan.resampler._draw(plan.data, context)
-    data = plan.table.data.take(sample.sources[: sample.n_real])
+    schema = Schema.of_table(table, plan.features)
+    features = schema.encode(table)[0]
+    sample = plan.resampler._draw(dataclasses.replace(plan.labels, features=features), context)
+    data = table.data.take(sample.sources[: sample.n_real])
     if sample.synthetic is not None:
-        data = pa.concat_tables([data, _new_rows(plan, sample)], promote_options="permissive")
+        made = schema.decode(features.holding(sample.synthetic))
+        new_rows = _new_rows(table, made, sample.sources[sample.n_real :], plan.target)
+        data = pa.concat_tables([data, new_rows], promote_options="permissive")
     columns = [
         column.model_copy(update={"whole": False}) if pa.types.is_floating(cells.type) else column
-        for column, cells in zip(plan.table.columns, data.columns, strict=True)
+        for column, cells in zip(table.columns, data.columns, strict=True)
     ]
     return Table(data, columns, [*context.notices, _TOO_HOPEFUL])
 
 
-def _new_rows(plan: ResamplingPlan, sample: Sample) -> pa.Table:
-    assert sample.synthetic is not None
-    made = plan.schema.decode(dataclasses.replace(plan.data.features, values=sample.synthetic))
-    sources = sample.sources[sample.n_real :]
+def _new_rows(table: Table, made: pa.Table, sources: Integers, target: Target) -> pa.Table:
     cells = {}
-    for column in plan.table.columns:
-        name, real = column.name, plan.table.data[column.name]
+    for column in table.columns:
+        name, real = column.name, table.data[column.name]
         if name in made.column_names and (column.type == "number" or column.holds_words):
             cells[name] = made[name]
-        elif column.type == "text" and name != plan.target.name:
+        elif column.type == "text" and name != target.name:
             cells[name] = pa.nulls(len(sources), real.type)
         else:
             cells[name] = real.take(sources)

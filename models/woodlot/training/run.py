@@ -18,7 +18,7 @@ from woodlot.training.decision_rule import calibration_for, needs_held_out_rows,
 from woodlot.training.fitting import Fitted, fit_on, fit_out_of_bag
 from woodlot.training.fold_results import FoldResults
 from woodlot.training.held_out import gather
-from woodlot.training.plan import Plan
+from woodlot.training.plan import LEAST_SECONDS, Plan
 from woodlot.training.validation import (
     DatasetValidation,
     Fold,
@@ -32,10 +32,13 @@ _SHIFTED_PROBABILITIES = Notice(
     "probabilities follow the classes' shares after resampling or class weights, not their shares "
     "in the real population; leave 'calibration' at 'auto' to correct them",
 )
-_REFIT_CUT_SHORT = Notice(
-    "time_limit_reached",
-    "the fit on all rows could not finish, so the model that was last measured is served",
+_REFIT_CUT_SHORT = (
+    "the fit on all rows could not finish, so the model that was last measured is served"
 )
+_TIME_FOR_ANOTHER_FOLD = 1.75
+"""In folds: one for the fold, and the rest for the fit on all rows, which has less to do."""
+_TIME_FOR_A_REFIT = 0.2
+"""In folds. With less, the fit on all rows is not begun."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +50,18 @@ class Outcome:
 
 
 def train(plan: Plan, context: FitContext) -> Outcome:
-    """The seed and the time limit are the request's. Each fold gets a share of the time left."""
-    deadline = min(context.deadline, time.monotonic() + plan.request.time_limit)
-    context = dataclasses.replace(context, seed=plan.request.seed, deadline=deadline, notices=[])
-    results, whole = FoldResults(plan), context.step(0, 1, "fitting")
+    """The seed and the time limit are the request's. Each fold gets a share of the time left.
+
+    Planning counts against the limit, but the fits get at least half of it.
+    """
+    now, limit = time.monotonic(), plan.request.time_limit
+    seconds = max(limit - plan.seconds, limit / 2)
+    deadline = min(context.deadline, now + seconds)
+    context = dataclasses.replace(
+        context, seed=plan.request.seed, deadline=deadline, started=now, notices=[]
+    )
+    results = FoldResults(plan, end=now + max(seconds, LEAST_SECONDS))
+    whole = context.step(0, 1, "fitting")
     if isinstance(plan.validation, OutOfBagValidation):
         served, answers = fit_out_of_bag(plan, whole)
         results.answers.append(answers)
@@ -62,6 +73,8 @@ def train(plan: Plan, context: FitContext) -> Outcome:
         results.add(served, fold, plan.data, context)
     else:
         served = _fit_folds(plan, plan.validation, results, context)
+    if served.n_members and served.n_members < (asked := served.pipeline.learner.n_estimators):
+        context.warn_of_time(f"the served model got {served.n_members:,} of {asked:,} members")
     scores = _scores(plan, served, results)
     model = _model(plan, served, results, scores.threshold)
     notices = [*plan.notices, *results.data_notices(), *context.notices]
@@ -76,24 +89,54 @@ def _fit_folds(
     is_provisional = n_folds == 1 and bool(request.refit)
     length = 4 if is_provisional and _refit_is_short(plan, validation) else 1
     n_steps = n_folds * length + bool(request.refit)
+    folds, fold_seconds = list[Fold](), 0.0
     for index, fold in enumerate(validation.split(data, request.seed)):
+        started = time.monotonic()
+        if index and started + _TIME_FOR_ANOTHER_FOLD * fold_seconds > results.end:
+            if not data.in_time_order:
+                break
+            if index < n_folds - 1:  # The last period is kept, as its model has the most rows.
+                continue
         step = context.step(index, n_steps, fold.stage, length=length)
+        # A fold may take all the time that is left, since its model can be the one to serve.
+        step = step.with_deadlines(step.deadline, context.deadline)
         training = data.take(fold.training_rows)
         served = fit_on(plan, training, dataclasses.replace(step, is_provisional=is_provisional))
         if data.features.is_streamed:
             release_unused_memory()
         results.add(served, fold, training, context)
+        folds += [fold] if request.compares else []
+        fold_seconds = time.monotonic() - started
+    if (n_done := len(results.records)) < n_folds:
+        context.warn_of_time(f"the report rests on {n_done:,} of the {n_folds:,} folds")
     if request.refit:
         step = context.step(n_steps - 1, n_steps, "fitting on all rows")
-        # The user's own folds serve the last choice, and their outputs the last decision.
-        folds = list(validation.split(data, request.seed)) if request.compares else None
-        refitted = fit_on(plan, data, step, folds, results.raw, results.fits)
-        if refitted.was_cut_short:  # With fewer rounds, it would not do what the report says.
-            context.notices.append(_REFIT_CUT_SHORT)
-        else:
-            served = _on_reported_scale(plan, refitted, results)
+        served = _refitted(plan, served, folds, results, fold_seconds / length, step)
     step.report(1)
     return served
+
+
+def _refitted(
+    plan: Plan,
+    measured: Fitted,
+    folds: list[Fold],
+    results: FoldResults,
+    fold_seconds: float,
+    context: FitContext,
+) -> Fitted:
+    """The model of all rows, unless the time limit leaves it unlike the ones in the report."""
+    seconds_left = results.end - time.monotonic()
+    if seconds_left > _TIME_FOR_A_REFIT * fold_seconds:
+        # The user's own folds serve the last choice, and their outputs the last decision.
+        fit = fit_on(plan, plan.data, context, folds or None, results.raw, results.fits)
+        # Fewer rounds shift a model's scores, but an average of fewer members is only noisier.
+        has_half = fit.n_members and 2 * fit.n_members > (measured.n_members or 0)
+        if not fit.was_cut_short or (has_half and 2 * seconds_left > fold_seconds):
+            if measured.was_cut_short and not fit.was_cut_short:
+                context.warn_of_time("the report measured models that were cut short")
+            return _on_reported_scale(plan, fit, results)
+    context.warn_of_time(_REFIT_CUT_SHORT)
+    return measured
 
 
 def _refit_is_short(plan: Plan, validation: Splitting) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from woodlot.context import FitContext
+from woodlot.context import FitContext, was_cut_short
 from woodlot.data import TrainingSet
 from woodlot.errors import InputError, Notice
 from woodlot.evaluation import (
@@ -27,7 +27,7 @@ from woodlot.evaluation.splits import holdout
 from woodlot.training.decision_rule import RawOutputs, learn_decision, threshold_for
 from woodlot.training.held_out import gather
 from woodlot.training.labelled import LabelledRows
-from woodlot.training.pipeline import Pipeline
+from woodlot.training.pipeline import Pipeline, PipelineFit
 from woodlot.training.plan import Plan
 from woodlot.training.validation import Fold
 
@@ -51,8 +51,8 @@ class Trial:
 
 def cross_predict(
     pipeline: Pipeline, data: TrainingSet, folds: Sequence[Fold], context: FitContext, end: float
-) -> list[RawOutputs]:
-    """Each fold's held-out outputs. From the time `end` on, no further fold is started."""
+) -> tuple[list[RawOutputs], PipelineFit]:
+    """Each fold's held-out outputs, and the last fit. No further fold is started after `end`."""
     outputs: list[RawOutputs] = []
     for index, fold in enumerate(folds):
         if outputs and time.monotonic() >= end:
@@ -60,11 +60,12 @@ def cross_predict(
         # What these fits have to say, the fit that is kept will say too.
         step = replace(context.step(index, len(folds)), notices=[])
         step.report(0)
-        predictor = pipeline.fit(data.take(fold.training_rows), step).predictor
-        values = predictor.predict(data.features.take(fold.held_out_rows).values, context.n_threads)
+        fit = pipeline.fit(data.take(fold.training_rows), step)
+        held_out = data.features.take(fold.held_out_rows)
+        values = fit.predictor.predict(held_out.values, context.n_threads)
         outputs.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
-        context.notices.extend(each for each in step.notices if each.code == "time_limit_reached")
-    return outputs
+        context.notices.extend(each for each in step.notices if was_cut_short([each]))
+    return outputs, fit
 
 
 class Comparison:
@@ -117,7 +118,7 @@ class Comparison:
             step, started = context.step(index, len(entrants)), time.monotonic()
             try:
                 trial.pipeline.check_data(self._data)
-                outputs = cross_predict(trial.pipeline, self._data, folds, step, end)
+                outputs, _ = cross_predict(trial.pipeline, self._data, folds, step, end)
             except InputError as error:
                 trial.error, trial.outputs, trial.round = error, [], -1
                 continue
@@ -204,8 +205,7 @@ class Comparison:
 
 
 def _warn_of_time(context: FitContext) -> None:
-    message = (
-        "the time limit left some candidates untried, so the folds behind the report may have "
-        "chosen worse than the served model did ('per_fold' shows each choice); raise time_limit"
+    context.warn_of_time(
+        "some candidates were left untried, so the folds behind the report may have chosen worse "
+        "than the served model did ('per_fold' shows each choice)"
     )
-    context.warn("time_limit_reached", message)

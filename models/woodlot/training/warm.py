@@ -90,9 +90,7 @@ def _streamed() -> StreamedTable:
 
 def _train_and_predict(table: StreamedTable | None = None, **fields: Any) -> None:
     # Out of time from the start, boosting grows a single round, which calls all its kernels.
-    request = TrainingRequest(
-        features=_FEATURES, validation=HoldoutValidation(), time_limit=1e-9, **fields
-    )
-    model = train(plan_training(request, table or _table()), FitContext()).model
+    request = TrainingRequest(features=_FEATURES, validation=HoldoutValidation(), **fields)
+    model = train(plan_training(request, table or _table()), FitContext(deadline=0)).model
     for rows in (_ROWS[:1], _ROWS):
         model.score(model.schema.encode_rows(rows)[0])

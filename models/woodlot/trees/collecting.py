@@ -11,10 +11,11 @@ from woodlot.arrays import Array
 from woodlot.trees.format import NODE, Trees
 
 _SPARE_ROOM = 1.5
+_MOST_BYTES_AHEAD = 2**31  # The time limit may stop a forest that no system would find room for.
 
 
 class TreeCollector:
-    """Takes a known number of single trees in any order, and keeps them in their own."""
+    """Takes up to `n_trees` trees in any order. It keeps them by index, up to the first gap."""
 
     def __init__(self, n_trees: int) -> None:
         self._n_trees, self._lock = n_trees, threading.Lock()
@@ -53,7 +54,8 @@ class _GrowingArray:
     def extend(self, part: Array, share_done: float) -> None:
         start, stop = len(self.filled), len(self.filled) + len(part)
         if start == 0 or stop > len(self._room):
-            length = int(stop / share_done * _SPARE_ROOM)
+            likely = int(stop / share_done * _SPARE_ROOM)
+            length = min(likely, max(2 * stop, _MOST_BYTES_AHEAD * len(part) // (part.nbytes or 1)))
             self._room = _mapped((length, *part.shape[1:]), part.dtype)
             if start:
                 self._room[:start] = self.filled

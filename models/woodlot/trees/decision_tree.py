@@ -127,7 +127,7 @@ class _DecisionTree(CartLearner):
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         grower = self._grower(data, context, random_splits=self.splitter == "random")
-        tree = self._pruned(grower.grow(data.targets, data.weights, context.seed))
+        tree = self._pruned(grower.grow(data.targets, data.weights, context.seed, context))
         context.report(1)
         return TreeEnsemble.averaging(tree)
 

@@ -3,21 +3,33 @@
 from functools import partial
 
 from woodlot.context import FitContext
-from woodlot.training.resample import ResamplingRequest, plan_resampling, resample_table
+from woodlot.training.resample import (
+    ResamplingPlan,
+    ResamplingRequest,
+    plan_resampling,
+    resample_table,
+)
 from woodlot_service.backend import Backend, training_limits
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.results import stage_result, succeed_with
-from woodlot_service.datasets.store import load_table, write_table
+from woodlot_service.datasets.store import load_table, stored_table, write_table
 from woodlot_service.jobs.queue import Success
+from woodlot_service.placement import local_resources
+
+
+def plan_for_dataset(
+    backend: Backend, request: ResamplingRequest, dataset_id: str
+) -> ResamplingPlan:
+    memory_bytes, limits = local_resources(backend).memory_bytes, training_limits(backend.settings)
+    with stored_table(backend, dataset_id) as table:
+        return plan_resampling(request, table, memory_bytes, limits)
 
 
 def run_resampling(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     context.step(0, 2, "resampling").report(0)
     request = ResamplingRequest.model_validate(job.request)
-    plan = plan_resampling(
-        request, load_table(backend, job.dataset_id), training_limits(backend.settings)
-    )
-    table = resample_table(plan, context)
+    plan = plan_for_dataset(backend, request, job.dataset_id)
+    table = resample_table(plan, load_table(backend, job.dataset_id), context)
     context.step(1, 2, "saving").report(0)
     dataset = stage_result(backend, job, partial(write_table, backend, parts=[table]))
     return succeed_with(job, dataset, table.notices)

@@ -5,9 +5,9 @@ from functools import partial
 from fastapi import APIRouter
 from pydantic import Field
 
-from woodlot.training.resample import ResamplingRequest, plan_resampling
-from woodlot_service.backend import Backend, training_limits
-from woodlot_service.datasets.store import get_dataset, load_table
+from woodlot.training.resample import ResamplingRequest
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import get_dataset
 from woodlot_service.http import examples
 from woodlot_service.http.description import json_body
 from woodlot_service.http.fields import Name
@@ -15,6 +15,7 @@ from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
 from woodlot_service.notices import as_warnings
+from woodlot_service.resampling.job import plan_for_dataset
 
 router = APIRouter(tags=["datasets"])
 
@@ -33,9 +34,7 @@ class ResampleBody(ResamplingRequest):
 def _plan(backend: Backend, submission: Submission[ResampleBody]) -> PlannedJob:
     request = submission.request
     dataset = get_dataset(backend, request.dataset_id)
-    plan = plan_resampling(
-        request, load_table(backend, dataset.id), training_limits(backend.settings)
-    )
+    plan = plan_for_dataset(backend, request, dataset.id)
     return PlannedJob(
         name=request.name or (dataset.name and f"{dataset.name} (resampled)"),
         dataset_id=dataset.id,

@@ -72,8 +72,8 @@ class Folds:
 class Probe:
     """Cross-validates the forest. It keeps its predictions, since the same random folds recur."""
 
-    def __init__(self, sample: Sample, n_threads: int) -> None:
-        self._sample, self._context = sample, FitContext(n_threads=n_threads)
+    def __init__(self, sample: Sample, context: FitContext) -> None:
+        self._sample, self.context = sample, context
         self._known: dict[tuple[bytes, bytes, tuple[str, ...]], Floats] = {}
 
     def leakage(self, folds: Folds, features: list[str], *, sees_groups: bool) -> ErrorRatio:
@@ -130,11 +130,13 @@ class Probe:
         if key not in self._known:
             data = self._training_set(folds.rows, features)
             predicted = np.empty((data.n_rows, max(1, data.n_classes)))
+            # Forests of different sizes would differ in error, which would pass for leakage.
+            unhurried = FitContext(n_threads=self.context.n_threads)
             for fold in np.unique(folds.fold_of_row):
                 is_held_out = folds.fold_of_row == fold
                 # Rows of weight 0 take no part, and so the folds share the binned features.
                 training = replace(data, weights=1.0 - is_held_out)
-                forest = _forest(data)._fit_encoded(training, self._context)
+                forest = _forest(data)._fit_encoded(training, unhurried)
                 predicted[is_held_out] = forest.predict(data.features.values[is_held_out])
             self._known[key] = predicted
         return self._known[key]

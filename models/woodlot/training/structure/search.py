@@ -25,6 +25,7 @@ from woodlot.training.validation import (
 _FEWEST_ROWS = 30
 _CLEARLY_MORE = 1.2
 _LIKE_A_KEY = "differs in nearly every row, like a key"
+_FEWER_PROBES = "not every way in which rows may be related was tested, so check the validation"
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def _leakiest(
 ) -> tuple[Proposal, ErrorRatio] | None:
     """The one whose folds raise the error most. A later one must clearly beat an earlier one."""
     found, to_beat = None, 0.0
-    for proposal in proposals:
+    for proposal in probe.context.until_deadline(proposals, _FEWER_PROBES):
         if not proposal.folds.leave_rows_to_train_on:
             continue
         others = [name for name in features if name not in proposal.identifiers]

@@ -2,13 +2,15 @@
 
 import math
 import threading
+import time
 from functools import partial
 
 import numpy as np
 
 from woodlot.arrays import Array, Floats
+from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix
-from woodlot.trees.cart.growth import OUT_OF_ROOM, TINIEST_WEIGHT, GrowingTree, grow
+from woodlot.trees.cart.growth import FINISHED, OUT_OF_ROOM, TINIEST_WEIGHT, GrowingTree, grow
 from woodlot.trees.cart.scaled_codes import ScaledCodes, Table
 from woodlot.trees.cart.state import ENTROPY, Rules, Workspace
 from woodlot.trees.coding import Resolution, coded
@@ -17,6 +19,9 @@ from woodlot.trees.vectors import LANES
 
 _PAIRS_PER_TALLY = 100
 """A small node's tally takes about as long as comparing so many pairs of rows in a block."""
+_CELLS_AT_ONCE = 2**24  # Between looks at the clock. It cannot change a tree that is finished.
+_OVERTIME = 0.25
+"""Of the time that a tree has taken, how much more it gets to make its best waiting splits."""
 
 
 class _PerThread(threading.local):
@@ -47,24 +52,36 @@ class CartGrower:
         self._n_rows, self._n_classes, self._rules = features.n_rows, n_classes, rules
         self._per_thread = _PerThread()
 
-    def grow(self, targets: Array, weights: Floats, seed: int) -> Trees:
-        """Grow one tree on the rows that have a weight."""
+    def grow(
+        self, targets: Array, weights: Floats, seed: int, context: FitContext | None = None
+    ) -> Trees:
+        """Grow one tree on the rows that have a weight, until the context's hard deadline."""
         targets, weights = np.ascontiguousarray(targets, np.float64), np.ascontiguousarray(weights)
         unit = 2.0 ** max(math.frexp(weights.max())[1], -1000)
         least = self._rules.min_leaf_share and self._rules.min_leaf_share * weights.sum() / unit
         rules = self._rules._replace(min_leaf_weight=max(float(least), TINIEST_WEIGHT))
         work, tree = self._memory()
+        started, end = time.monotonic(), math.inf if context is None else context.hard_deadline
+        most_rows, is_overtime = 1 + _CELLS_AT_ONCE // rules.max_features, False
+        tree.counts["nodes"] = 0
         while True:
-            n_nodes, n_listed = grow(self._table, targets, weights, unit, rules, seed, work, tree)
-            if n_listed != OUT_OF_ROOM:
+            status = grow(self._table, targets, weights, unit, rules, seed, work, tree, most_rows)
+            now = time.monotonic()
+            if status == OUT_OF_ROOM:
+                tree = tree._replace(categories=np.empty(4 * len(tree.categories), np.int32))
+                self._per_thread.memory, tree.counts["nodes"] = (work, tree), 0
+            elif status == FINISHED or (is_overtime and now >= end):
                 break
-            tree = tree._replace(categories=np.empty(4 * len(tree.categories), np.int32))
-            self._per_thread.memory = work, tree
+            elif context is not None and now >= end:
+                context.warn_of_time("a tree stopped short of its full depth")
+                rules = _to_best_first(tree, rules)
+                end, is_overtime = now + _OVERTIME * (now - started), True
 
+        n_nodes, _, n_listed = tree.counts[0].item()
         nodes = tree.nodes[:n_nodes].view(np.uint8).copy().view(tree.nodes.dtype)
         values = tree.values[:n_nodes].copy()
         grown = Trees.single(nodes, values, tree.categories[:n_listed].copy())
-        return grown if self._rules.max_leaves == UNLIMITED else grown.cut(nodes["left"] == 0)
+        return grown if rules.max_leaves == UNLIMITED else grown.cut(nodes["left"] == 0)
 
     def _memory(self) -> tuple[Workspace, GrowingTree]:
         if not hasattr(self._per_thread, "memory"):
@@ -78,6 +95,13 @@ class CartGrower:
             )
         memory: tuple[Workspace, GrowingTree] = self._per_thread.memory
         return memory
+
+
+def _to_best_first(tree: GrowingTree, rules: Rules) -> Rules:
+    """Depth-first growth that simply stopped would leave half of the rows in one leaf."""
+    waiting = tree.frontier[: tree.counts["waiting"][0]]
+    waiting[:] = waiting[np.argsort(-tree.nodes["gain"][waiting])]  # A sorted list is a heap.
+    return rules._replace(max_leaves=min(rules.max_leaves, UNLIMITED - 1))
 
 
 def _max_screened_rows(features: FeatureMatrix, rules: Rules) -> int:

@@ -30,7 +30,7 @@ from woodlot.trees.dividing import BATCH_ROWS, deal_batch, join_sides, within
 from woodlot.trees.format import LEAF, NODE, UNLIMITED
 from woodlot.trees.randomness import derive
 
-OUT_OF_ROOM = -1
+FINISHED, PAUSED, OUT_OF_ROOM = 0, 1, 2
 
 TINIEST_WEIGHT = 1e-150  # Any less and the product of two weights would be zero.
 
@@ -46,6 +46,8 @@ _EXTENT = np.dtype(
     align=True,
 )
 
+_COUNTS = np.dtype([("nodes", np.int64), ("waiting", np.int64), ("listed", np.int64)], align=True)
+
 
 class GrowingTree(NamedTuple):
     """Room for a growing tree."""
@@ -55,6 +57,8 @@ class GrowingTree(NamedTuple):
     categories: Integers
     extents: Array
     frontier: Integers
+    counts: Array
+    """One record, of the nodes, those in the frontier, and the listed categories."""
 
     @classmethod
     def allocate(cls, max_nodes: int, n_outputs: int, n_categories: int) -> "GrowingTree":
@@ -64,6 +68,7 @@ class GrowingTree(NamedTuple):
             np.empty(n_categories, np.int32),
             np.empty(max_nodes, _EXTENT),
             np.empty(max_nodes, np.int64),
+            np.zeros(1, _COUNTS),
         )
 
 
@@ -77,25 +82,24 @@ def grow(
     seed: int,
     work: Workspace,
     tree: GrowingTree,
-) -> tuple[int, int]:
-    """Returns the numbers of nodes and of listed categories, or OUT_OF_ROOM for the latter.
+    most_rows: int,
+) -> int:
+    """Start a tree that has no nodes, or go on with it. Pauses after visiting `most_rows` rows.
 
     Weights are counted in `unit`, a power of two, which keeps their products in range.
-    Where `max_leaves` ends growth, the nodes left in the frontier have a split but no children.
+    At a pause, or where `max_leaves` ends growth, waiting nodes have a split but no children.
     """
-    n_rows = 0
-    for row in range(len(weights)):
-        weight = weights[row] * (1 / unit)
-        work.row_pairs[row, 0], work.row_pairs[row, 1] = weight, targets[row]
-        work.rows[uint64(n_rows)] = row
-        n_rows += weight >= TINIEST_WEIGHT
-    for feature in range(len(work.features)):
-        work.features[feature] = feature
+    counts = tree.counts[0]
+    n_nodes, n_visited, n_waiting, n_listed = counts.nodes, counts.nodes, 0, 0
+    if n_nodes:
+        n_waiting, n_listed = counts.waiting, counts.listed
+    else:
+        _place(tree.extents[0], 0, _list_rows(targets, weights, unit, work), 0, 0)
+        n_nodes = 1
     min_rows = max(rules.min_rows_to_split, 2 * rules.min_leaf_rows)
     best_first = rules.max_leaves != UNLIMITED
 
-    _place(tree.extents[0], 0, n_rows, 0, 0)
-    n_nodes, n_visited, n_waiting, n_listed, parent = 1, 0, 0, 0, 0
+    parent, n_rows_visited = -1, 0
     while True:
         for position in range(n_visited, n_nodes):
             node, extent = tree.nodes[position], tree.extents[position]
@@ -109,17 +113,20 @@ def grow(
             if split.gain * unit < rules.min_gain_share * tree.nodes[0].weight:
                 continue
             if n_listed + split.n_left_codes > len(tree.categories):
-                return n_nodes, OUT_OF_ROOM
+                return OUT_OF_ROOM
             n_left = _apply(split, table, work, rows, node, tree.categories[n_listed:])
             extent.middle, extent.missing_was_seen = extent.start + n_left, split.has_missing
             node.gain = split.gain * unit
             n_listed += node.n_listed
             _push(tree, n_waiting, position, best_first)
             n_waiting += 1
-        if n_visited:
+            n_rows_visited += len(rows)
+        if parent >= 0:
             _settle_missing(tree, parent)
-        if n_waiting == 0 or (n_nodes + 1) // 2 >= rules.max_leaves:
-            return n_nodes, n_listed
+        is_finished = n_waiting == 0 or (n_nodes + 1) // 2 >= rules.max_leaves
+        if is_finished or n_rows_visited >= most_rows:
+            counts.nodes, counts.waiting, counts.listed = n_nodes, n_waiting, n_listed
+            return FINISHED if is_finished else PAUSED
         parent = _pop(tree, n_waiting, best_first)
         n_waiting -= 1
         extent, tree.nodes[parent].left = tree.extents[parent], n_nodes
@@ -127,6 +134,20 @@ def grow(
         _place(tree.extents[n_nodes], extent.start, extent.middle, depth, constants)
         _place(tree.extents[n_nodes + 1], extent.middle, extent.stop, depth, constants)
         n_visited, n_nodes = n_nodes, n_nodes + 2
+
+
+@inline_rolled
+def _list_rows(targets: Floats, weights: Floats, unit: float, work: Workspace) -> int:
+    """Fill the workspace for a new tree. Returns the number of rows that have a weight."""
+    n_rows = 0
+    for row in range(len(weights)):
+        weight = weights[row] * (1 / unit)
+        work.row_pairs[row, 0], work.row_pairs[row, 1] = weight, targets[row]
+        work.rows[uint64(n_rows)] = row
+        n_rows += int(weight >= TINIEST_WEIGHT)
+    for feature in range(len(work.features)):
+        work.features[feature] = feature
+    return n_rows
 
 
 @inline_rolled
