@@ -46,7 +46,12 @@ TYPES = {
     "time": "Time of day",
     "text": "ID or free text",
 }
-FIELD_LABELS = {
+TASKS = {
+    "binary": "One of two values (binary)",
+    "multiclass": "One of several (multiclass)",
+    "regression": "An amount (regression)",
+}
+READING_LABELS = {
     "sheet": "Sheet",
     "header_row": "Header row",
     "header_lines": "Header lines",
@@ -58,10 +63,23 @@ FIELD_LABELS = {
     "encoding": "Encoding",
     "missing": "Missing values",
     "types": "Types",
+}
+TRAINING_LABELS = {
+    "target": "Column to predict",
     "task": "Kind of answer",
     "positive_class": "Value to look for",
+    "algorithm": "Learner",
+    "resampler.name": "Resampler",
+    "validation.method": "Validation",
+    "threshold.method": "Threshold goal",
+    "candidates": "Also try",
+    "name": "Model's name",
+    "slices": "Break the report down by",
+    "weight": "Weigh rows by",
+    "time_limit": "Time limit in seconds",
+    "features": "Use keys too",
+    "ignore": "Columns",
 }
-"""The fields that the API's messages name, as the pages' forms label them."""
 JOB_KINDS = {"train": "Training", "predict": "Scoring", "evaluate": "Test", "resample": "Balancing"}
 
 _TITLES = {
@@ -98,6 +116,11 @@ _TITLES = {
 def title(name: str) -> str:
     """Of a learner, a resampler, a method or a setting. A new one needs no entry."""
     return _TITLES.get(name) or name.replace("_", " ").capitalize()
+
+
+def field_label(path: str) -> str:
+    """A request's field as the forms label it."""
+    return READING_LABELS.get(path) or TRAINING_LABELS.get(path) or title(path.rpartition(".")[2])
 
 
 def metric_title(name: str) -> str:

@@ -33,7 +33,7 @@ def show_dataset(service: CurrentService, request: Request, id: str) -> Response
         options=record.read_options or {},
         rows=lookups.rows_of(service, dataset, 0, PREVIEW_ROWS),
         form=training_form(dataset.columns, others),
-        **lookups.listed_models(service, trained_on_it, limit=_MOST_MODELS),
+        models=lookups.listed_models(service, trained_on_it, limit=_MOST_MODELS),
     )
 
 

@@ -16,7 +16,8 @@ _REPORT_FILE = re.compile(r"/metrics/[^/]+/report")
 def wants_page(request: Request) -> bool:
     path = request.scope["path"]
     if path == "/" or path.startswith(PREFIX):
-        return True
+        # A page's script asks for problems, since it shows a refusal within the page.
+        return "application/problem+json" not in request.headers.get("accept", "")
     # Some HTTP libraries ask for HTML by default. Only a browser that navigates adds this header.
     navigates = "upgrade-insecure-requests" in request.headers
     return _accepts_html(request) and (navigates or bool(_REPORT_FILE.fullmatch(path)))

@@ -1,17 +1,20 @@
 """Values as people read them. Each function is a filter in the templates."""
 
 import json
-import re
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from woodlot_service.vocabulary import FIELD_LABELS, METRICS
+from woodlot_service.vocabulary import METRICS, title
+
+if TYPE_CHECKING:
+    from woodlot_service.database.tables import DatasetRecord
+    from woodlot_service.datasets.schemas import Dataset
+    from woodlot_service.registry.schemas import ModelSummary
 
 _UNDEFINED = "\N{EN DASH}"
-_FIELD_NAME = re.compile(r"`([a-z_.]+)`")
 
 
 def number(value: float | None) -> str:
@@ -47,19 +50,40 @@ def counted(count: float, noun: str) -> str:
 def moment(time: datetime) -> Markup:
     """In UTC, until a script turns it into the reader's time."""
     return Markup('<time datetime="{}">{}</time>').format(
-        time.isoformat(timespec="seconds"), f"{time.day} {time:%b %Y, %H:%M} UTC"
+        time.isoformat(timespec="seconds"), _in_utc(time)
     )
 
 
-def sentence(message: str) -> str:
-    """One of the API's messages, with the forms' labels for its fields.
-
-    static/messages.js does the same for the replies that go straight to a script.
-    """
-    text = _FIELD_NAME.sub(lambda name: f"“{FIELD_LABELS.get(name[1], name[1])}”", message)
+def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 
+def learner(algorithm: str | None, resampler: str | None) -> str:
+    return title(algorithm or "estimator") + (f" with {title(resampler)}" if resampler else "")
+
+
+def table_title(table: "Dataset | DatasetRecord") -> str:
+    """Plain text that tells a table from others of its name, for a question or a list's option."""
+    details = f"{counted(table.rows, 'row')}, {_in_utc(table.created_at)}"
+    if sheet := dict(table.reading or {}).get("sheet"):
+        details = f"sheet “{sheet}”, {details}"
+    return f"“{table.name or 'Untitled'}” ({details})"
+
+
+def model_title(model: "ModelSummary") -> str:
+    """Plain text that tells a model from others of its name."""
+    details = f"{learner(model.algorithm, model.resampler)}, {_in_utc(model.created_at)}"
+    return f"“{model.name or 'Untitled'}” (predicts {model.target}, {details})"
+
+
+def _in_utc(time: datetime) -> str:
+    return f"{time.day} {time:%b %Y, %H:%M:%S} UTC"
+
+
 FILTERS: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (number, percent, figure, cell, counted, moment, sentence)
+    each.__name__: each
+    for each in (
+        *(number, percent, figure, cell, counted, moment, sentence),
+        *(learner, table_title, model_title),
+    )
 }

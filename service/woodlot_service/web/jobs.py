@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.jobs.schemas import Job
@@ -29,8 +30,13 @@ def show_job(service: CurrentService, request: Request, id: str) -> Response:
         return RedirectResponse(
             f"/ui/{'models' if job.kind == 'train' else 'evaluations'}/{id}", 303
         )
-    source = lookups.dataset_if_any(service, job.dataset_id)
-    return page(request, "jobs/job.html", job=job, source=source)
+    return page(
+        request,
+        "jobs/job.html",
+        job=job,
+        listed=lookups.listed_jobs(service, JobRecord.id == id, limit=1),
+        dataset=lookups.dataset_if_any(service, job.dataset_id),
+    )
 
 
 def _show_scored(
@@ -41,6 +47,7 @@ def _show_scored(
         request,
         "jobs/scored.html",
         scored=scored,
+        dataset=lookups.dataset_if_any(service, job.dataset_id),
         model=lookups.model_if_any(service, job.model_id),
         threshold=asked.get("threshold"),
         warnings=job.warnings,

@@ -3,10 +3,8 @@
 from fastapi import APIRouter, Request, Response
 
 from woodlot_service.aliases.routes import list_aliases
-from woodlot_service.database.tables import JobStatus
-from woodlot_service.datasets.routes import dataset_page
+from woodlot_service.database.tables import UNFINISHED, JobRecord
 from woodlot_service.http.state import CurrentService
-from woodlot_service.jobs.routes import list_jobs
 from woodlot_service.web import lookups
 from woodlot_service.web.rendering import page
 
@@ -21,24 +19,22 @@ def show_home(service: CurrentService, request: Request) -> Response:
     return page(
         request,
         "home.html",
-        jobs=[
-            job
-            for status in (JobStatus.RUNNING, JobStatus.QUEUED)
-            for job in list_jobs(service, status, _RECENT).items
-        ],
-        datasets=dataset_page(service, _RECENT),
-        **lookups.listed_models(service, limit=_RECENT),
+        jobs=lookups.listed_jobs(service, JobRecord.status.in_(UNFINISHED), limit=2 * _RECENT),
+        datasets=lookups.listed_datasets(service, limit=_RECENT),
+        models=lookups.listed_models(service, limit=_RECENT),
     )
 
 
 @router.get("/ui/datasets")
 def show_datasets(service: CurrentService, request: Request, cursor: str | None = None) -> Response:
-    return page(request, "datasets/list.html", datasets=dataset_page(service, _PER_PAGE, cursor))
+    datasets = lookups.listed_datasets(service, limit=_PER_PAGE, cursor=cursor)
+    return page(request, "datasets/list.html", datasets=datasets)
 
 
 @router.get("/ui/jobs")
 def show_jobs(service: CurrentService, request: Request, cursor: str | None = None) -> Response:
-    return page(request, "jobs/list.html", jobs=list_jobs(service, None, _PER_PAGE, cursor))
+    jobs = lookups.listed_jobs(service, limit=_PER_PAGE, cursor=cursor)
+    return page(request, "jobs/list.html", jobs=jobs)
 
 
 @router.get("/ui/models")
@@ -52,5 +48,5 @@ def show_models(service: CurrentService, request: Request, cursor: str | None = 
         promoted=promoted,
         served=lookups.models_by_id(service, ids),
         history_length=_HISTORY_LENGTH,
-        **lookups.listed_models(service, limit=_PER_PAGE, cursor=cursor),
+        models=lookups.listed_models(service, limit=_PER_PAGE, cursor=cursor),
     )

@@ -1,7 +1,7 @@
 """What a page shows beside its subject, and which may since have been deleted."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import defer
@@ -16,10 +16,12 @@ from woodlot_service.database.tables import (
     ModelRecord,
     ReportRecord,
 )
+from woodlot_service.datasets.routes import dataset_page
 from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.datasets.store import stored_table
 from woodlot_service.http.paging import Page, newest_first
 from woodlot_service.registry.schemas import ModelDetail, ModelSummary
+from woodlot_service.web.formats import table_title
 
 _MOST_CHOICES = 100
 
@@ -52,17 +54,36 @@ def jobs_that_made(backend: Backend, dataset_ids: Collection[str]) -> dict[str, 
         return {job.details["result_dataset_id"]: job for job in jobs}
 
 
+def names_of(backend: Backend, ids: Collection[str]) -> dict[str, str]:
+    """Of the jobs and models that have these ids and a name."""
+    with backend.database.read() as session:
+        return {
+            id: name
+            for kind in (JobRecord, ModelRecord)
+            for id, name in session.execute(select(kind.id, kind.name).where(kind.id.in_(ids)))
+            if name
+        }
+
+
+def sheets_of(backend: Backend, dataset_ids: Collection[str | None]) -> dict[str, str]:
+    """Of those that were read from a workbook."""
+    query = select(DatasetRecord.id, DatasetRecord.reading).where(DatasetRecord.id.in_(dataset_ids))
+    with backend.database.read() as session:
+        readings = session.execute(query).all()
+    return {id: reading["sheet"] for id, reading in readings if reading and reading.get("sheet")}
+
+
 def uploaded_tables(backend: Backend) -> list[tuple[str, str]]:
-    """The newest ones' ids and names, to choose from."""
+    """The newest ones' ids and titles, to choose from."""
     query = (
-        select(DatasetRecord.id, DatasetRecord.name, DatasetRecord.rows)
+        select(DatasetRecord)
+        .options(defer(DatasetRecord.columns), defer(DatasetRecord.warnings))
         .where(DatasetRecord.reading.is_not(None))
         .order_by(DatasetRecord.serial.desc())
         .limit(_MOST_CHOICES)
     )
     with backend.database.read() as session:
-        found = session.execute(query)
-        return [(id, f"{name or 'Untitled'} ({rows:,} rows)") for id, name, rows in found]
+        return [(record.id, table_title(record)) for record in session.scalars(query)]
 
 
 def rows_of(backend: Backend, dataset: Dataset, start: int, count: int) -> list[dict[str, Any]]:
@@ -85,15 +106,64 @@ def aliases_by_model(backend: Backend) -> dict[str, list[str]]:
     return names
 
 
+def served_models(backend: Backend) -> dict[str, ModelSummary]:
+    """By alias."""
+    names = aliases_by_model(backend)
+    models = models_by_id(backend, names)
+    return {name: model for id, model in models.items() for name in names[id]}
+
+
+class ModelList(NamedTuple):
+    page: Page[ModelSummary]
+    metrics: dict[str, dict[str, float | None]]
+    aliases: dict[str, list[str]]
+    sheets: dict[str, str]
+
+
 def listed_models(
     backend: Backend, *conditions: ColumnElement[bool], limit: int, cursor: str | None = None
-) -> dict[str, Any]:
-    """What a table of models shows."""
+) -> ModelList:
     records, next_cursor = newest_first(
         backend.database, ModelRecord, *conditions, limit=limit, cursor=cursor
     )
-    return {
-        "models": Page(items=list(map(ModelSummary.of, records)), next_cursor=next_cursor),
-        "metrics": metrics_of(backend, [record.id for record in records]),
-        "aliases": aliases_by_model(backend),
-    }
+    return ModelList(
+        Page(items=list(map(ModelSummary.of, records)), next_cursor=next_cursor),
+        metrics_of(backend, [record.id for record in records]),
+        aliases_by_model(backend),
+        sheets_of(backend, {record.dataset_id for record in records}),
+    )
+
+
+class JobList(NamedTuple):
+    records: Sequence[JobRecord]
+    next_cursor: str | None
+    metrics: dict[str, dict[str, float | None]]
+    models: dict[str, ModelSummary]
+    """Those that the jobs used or made."""
+    sheets: dict[str, str]
+
+
+def listed_jobs(
+    backend: Backend, *conditions: ColumnElement[bool], limit: int, cursor: str | None = None
+) -> JobList:
+    records, next_cursor = newest_first(
+        backend.database, JobRecord, *conditions, limit=limit, cursor=cursor
+    )
+    return JobList(
+        records,
+        next_cursor,
+        metrics_of(backend, [record.id for record in records]),
+        models_by_id(backend, {record.model_id or record.id for record in records}),
+        sheets_of(backend, {record.dataset_id for record in records}),
+    )
+
+
+class DatasetList(NamedTuple):
+    page: Page[Dataset]
+    makers: dict[str, JobRecord]
+
+
+def listed_datasets(backend: Backend, *, limit: int, cursor: str | None = None) -> DatasetList:
+    page = dataset_page(backend, limit, cursor)
+    made = [dataset.id for dataset in page.items if dataset.reading is None]
+    return DatasetList(page, jobs_that_made(backend, made))

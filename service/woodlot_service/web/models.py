@@ -15,10 +15,13 @@ from woodlot_service.web import lookups, report_charts
 from woodlot_service.web.chart import SERIES_COLOURS
 from woodlot_service.web.rendering import page
 from woodlot_service.web.report_view import stored_report
+from woodlot_service.web.row_form import row_form
+from woodlot_service.web.training_summary import training_summary
 
 router = APIRouter()
 
 _MOST_COMPARED = SERIES_COLOURS
+_MOST_TESTS = 50
 
 
 def about_model(service: Service, reference: str) -> dict[str, Any]:
@@ -40,7 +43,10 @@ def try_row(
     if dataset := about["dataset"]:
         row %= dataset.rows
         (example,) = lookups.rows_of(service, dataset, row, 1)
-    return page(request, "models/try.html", example=example, row=row, **about)
+    fields = row_form(get_model(service.database, id).description["input_schema"], example)
+    return page(
+        request, "models/try.html", fields=fields, is_filled=bool(example), row=row, **about
+    )
 
 
 @router.get("/ui/models/{id}/score")
@@ -52,29 +58,23 @@ def score_file(
 
 
 @router.get("/ui/models/{id}/test")
-def evaluate_on_file(service: CurrentService, request: Request, id: str) -> Response:
+def evaluate_on_file(
+    service: CurrentService, request: Request, id: str, cursor: str | None = None
+) -> Response:
     about = about_model(service, id)
-    query = (
-        select(JobRecord)
-        .join(ReportRecord, ReportRecord.id == JobRecord.id)
-        .where(JobRecord.model_id == about["model"].id)
-        .order_by(JobRecord.serial.desc())
-    )
-    with service.database.read() as session:
-        tests = list(session.scalars(query))
-    return page(
-        request,
-        "models/test.html",
-        tables=lookups.uploaded_tables(service),
-        tests=tests,
-        metrics=lookups.metrics_of(service, [test.id for test in tests]),
-        **about,
-    )
+    has_report = JobRecord.id.in_(select(ReportRecord.id))
+    of_model = JobRecord.model_id == about["model"].id
+    tests = lookups.listed_jobs(service, has_report, of_model, limit=_MOST_TESTS, cursor=cursor)
+    tables = lookups.uploaded_tables(service)
+    return page(request, "models/test.html", tables=tables, tests=tests, **about)
 
 
 @router.get("/ui/models/{id}/manage")
-def manage_model(service: CurrentService, request: Request, id: str) -> Response:
-    return page(request, "models/manage.html", **about_model(service, id))
+def manage_model(
+    service: CurrentService, request: Request, id: str, alias: str = "production"
+) -> Response:
+    served, about = lookups.served_models(service), about_model(service, id)
+    return page(request, "models/manage.html", served=served, alias=alias, **about)
 
 
 @router.get("/ui/compare")
@@ -95,6 +95,8 @@ def compare_models(service: CurrentService, request: Request) -> Response:
         "models/compare.html",
         models=models,
         reports=reports,
+        summaries=[training_summary(service, *pair) for pair in zip(models, reports, strict=True)],
+        served=lookups.served_models(service),
         same_question=same_question,
         same_rows=len(splits) == 1,
         directions=RANKABLE_METRICS[models[0].task] if same_question else {},

@@ -13,9 +13,13 @@ from markupsafe import Markup
 from woodlot_service import vocabulary
 from woodlot_service.keys import may_read
 from woodlot_service.web import formats
+from woodlot_service.web.messages import Controls, message_html
+from woodlot_service.web.training_form import table_page_labels
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+    from woodlot_service.datasets.schemas import Dataset
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 
@@ -33,6 +37,7 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
         path=request.scope["path"],
         may_read=may_read(granted),
         may_write=granted == "all",
+        controls=_controls(request, values.get("dataset") if granted == "all" else None),
         has_keys=bool(request.app.state.service.settings.api_keys),
         **values,
     )
@@ -43,7 +48,7 @@ def self_contained(template: str, **values: Any) -> HTMLResponse:
     """A page that holds its styles and has no script, so that it can be saved and mailed."""
     styles = "".join((STATIC_FOLDER / name).read_text("utf-8") for name in _SHEETS_OF_A_FILE)
     digest = base64.b64encode(hashlib.sha256(styles.encode()).digest()).decode()
-    html = _render(template, styles=Markup(styles), **values)
+    html = _render(template, styles=Markup(styles), controls=Controls(), **values)
     return HTMLResponse(html, headers=guarding_headers(f"style-src 'sha256-{digest}'"))
 
 
@@ -53,6 +58,15 @@ def guarding_headers(allowed: str) -> dict[str, str]:
         "X-Content-Type-Options": "nosniff",
         "Cache-Control": "no-store",
     }
+
+
+def _controls(request: Request, dataset: "Dataset | None") -> Controls:
+    """A page's messages can send their reader to the forms on its table's page."""
+    if dataset is None:
+        return Controls()
+    address = f"/ui/datasets/{dataset.id}"
+    labels = table_page_labels(has_source=dataset.reading is not None)
+    return Controls(labels, "" if request.scope["path"] == address else address)
 
 
 def _render(template: str, **values: Any) -> str:
@@ -70,6 +84,6 @@ def _environment() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= formats.FILTERS
+    environment.filters |= formats.FILTERS | {"message": message_html}
     environment.globals["words"] = vocabulary
     return environment

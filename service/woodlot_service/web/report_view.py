@@ -14,6 +14,7 @@ from woodlot_service.reports.routes import read_metrics
 from woodlot_service.reports.schemas import Metrics
 from woodlot_service.reports.store import get_report
 from woodlot_service.web import lookups, report_charts
+from woodlot_service.web.training_summary import threshold_goal, training_summary
 
 TREE_DEPTH = 3
 
@@ -48,11 +49,20 @@ async def drawn_tree(service: Service, model_id: str, number: int, depth: int) -
 
 def _surroundings(service: Service, report: Metrics) -> dict[str, Any]:
     job = Job.of(get_job(service.database, report.id))
+    model = lookups.model_if_any(service, job.model_id or job.id)
+    as_stored = stored_report(service, report.id)
+    training = None
+    if model and model.dataset_id:  # An imported model has no training here.
+        own = as_stored if model.id == report.id else stored_report(service, model.id)
+        training = {"summary": training_summary(service, model, own), "report": own}
     return {
         "report": report,
+        "goal": threshold_goal(as_stored),
+        "own_beta": as_stored.beta,
+        "training": training,
         "job": job,
         "is_evaluation": job.kind == "evaluate",
-        "model": lookups.model_if_any(service, job.model_id or job.id),
+        "model": model,
         "dataset": lookups.dataset_if_any(service, job.dataset_id),
         "charts": report_charts.of_report(report),
         "trade_off": report_charts.trade_off(report),

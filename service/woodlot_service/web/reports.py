@@ -12,6 +12,7 @@ from woodlot_service.web import report_charts
 from woodlot_service.web.models import about_model
 from woodlot_service.web.rendering import guarding_headers, page, self_contained
 from woodlot_service.web.report_view import drawn_tree, read_report, report_view, stored_report
+from woodlot_service.web.training_summary import threshold_goal
 
 router = APIRouter()
 files = APIRouter(tags=["reports"])
@@ -47,17 +48,29 @@ def get_roc_drawing(service: CurrentService, id: str) -> Response:
 
 
 @router.get("/ui/models/{id}")
-async def show_model(service: CurrentService, request: Request, id: str) -> Response:
+async def show_model(
+    service: CurrentService,
+    request: Request,
+    id: str,
+    beta: Beta = None,
+    threshold: Threshold = None,
+) -> Response:
     view = await run_in_threadpool(about_model, service, id)
     if view["model"].dataset_id is None:
         return await run_in_threadpool(page, request, "models/imported.html", **view)
-    view |= await report_view(service, view["model"].id)
+    view |= await report_view(service, view["model"].id, beta=beta, threshold=threshold)
     return await run_in_threadpool(page, request, "models/report.html", **view)
 
 
 @router.get("/ui/evaluations/{id}")
-async def show_evaluation(service: CurrentService, request: Request, id: str) -> Response:
-    view = await report_view(service, id)
+async def show_evaluation(
+    service: CurrentService,
+    request: Request,
+    id: str,
+    beta: Beta = None,
+    threshold: Threshold = None,
+) -> Response:
+    view = await report_view(service, id, beta=beta, threshold=threshold)
     return await run_in_threadpool(page, request, "report/evaluation.html", **view)
 
 
@@ -77,6 +90,7 @@ async def show_what_if(
         report=report,
         trade_off=report_charts.trade_off(report),
         is_what_if=threshold is not None,
+        goal=threshold_goal(report),
         is_file=False,
     )
 

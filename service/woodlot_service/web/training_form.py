@@ -1,5 +1,6 @@
 """The training form's choices and fields, from the catalogue and the request's own schema."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from woodlot.schema.target import MOST_NUMBERED_CLASSES
 from woodlot.training import describe_catalogue
 from woodlot.training.catalogue import CatalogueItem
 from woodlot.training.validation import Validation
+from woodlot_service import vocabulary
 
 Schema = Mapping[str, Any]
 Options = Sequence[tuple[Any, str]]
@@ -26,7 +28,9 @@ _CLASSIFYING: list[Task] = ["binary", "multiclass"]
 class Field:
     """A list if it has `options`, and otherwise a box for a number or for JSON."""
 
-    name: str
+    path: str
+    """Its place in a request, such as `validation.folds`."""
+    label: str
     about: str
     default: str
     is_required: bool
@@ -68,11 +72,21 @@ def training_form(columns: Sequence[ColumnProfile], other_tables: Options) -> Tr
     lists = {"column": [(each.name, each.name) for each in columns], "dataset_id": other_tables}
     return TrainingForm(
         targets=[_target(column) for column in columns if _can_be_learnt(column)],
-        learners=list(map(_catalogued, catalogue.algorithms)),
-        resamplers=list(map(_catalogued, catalogue.resamplers)),
-        validations=_methods(Validation, lists),
-        goals=_methods(ThresholdGoal, lists),
+        learners=[_catalogued(each, "params") for each in catalogue.algorithms],
+        resamplers=[_catalogued(each, "resampler.params") for each in catalogue.resamplers],
+        validations=_methods(Validation, "validation", lists),
+        goals=_methods(ThresholdGoal, "threshold", lists),
     )
+
+
+@functools.cache
+def table_page_labels(*, has_source: bool) -> dict[str, str]:
+    """Of every field on a table's page. Only a table with a source file can be read again."""
+    form = training_form([], [])
+    choices = [*form.validations, *form.goals, *form.learners, *form.resamplers]
+    fields = (each for choice in choices for group in choice.groups for each in group.fields)
+    labels = vocabulary.TRAINING_LABELS | {each.path: each.label for each in fields}
+    return labels | vocabulary.READING_LABELS if has_source else labels
 
 
 def _can_be_learnt(column: ColumnProfile) -> bool:
@@ -92,15 +106,15 @@ def _target(column: ColumnProfile) -> Target:
     return Target(column.name, tasks, [])
 
 
-def _catalogued(item: CatalogueItem) -> Choice:
-    groups = [FieldGroup(_CLASSIFYING, _fields({"properties": item.parameters}, {}))]
+def _catalogued(item: CatalogueItem, prefix: str) -> Choice:
+    groups = [FieldGroup(_CLASSIFYING, _fields({"properties": item.parameters}, prefix, {}))]
     if item.regression_parameters:
         schema = {"properties": item.regression_parameters}
-        groups.append(FieldGroup(["regression"], _fields(schema, {})))
+        groups.append(FieldGroup(["regression"], _fields(schema, prefix, {})))
     return Choice(item.name, item.summary, item.tasks, groups)
 
 
-def _methods(union: Any, lists: Mapping[str, Options]) -> list[Choice]:
+def _methods(union: Any, prefix: str, lists: Mapping[str, Options]) -> list[Choice]:
     whole = TypeAdapter(union).json_schema()
     members = [whole["$defs"][each["$ref"].rpartition("/")[2]] for each in whole["oneOf"]]
     return [
@@ -108,13 +122,13 @@ def _methods(union: Any, lists: Mapping[str, Options]) -> list[Choice]:
             member["properties"]["method"]["const"],
             member["description"],
             None,
-            [FieldGroup(None, _fields(member, lists))],
+            [FieldGroup(None, _fields(member, prefix, lists))],
         )
         for member in members
     ]
 
 
-def _fields(owner: Schema, lists: Mapping[str, Options]) -> list[Field]:
+def _fields(owner: Schema, prefix: str, lists: Mapping[str, Options]) -> list[Field]:
     fields = []
     for name, schema in owner["properties"].items():
         if name in _SET_BY_THE_SERVICE:
@@ -123,7 +137,9 @@ def _fields(owner: Schema, lists: Mapping[str, Options]) -> list[Field]:
         default = schema.get("default")
         fields.append(
             Field(
-                name=name,
+                path=f"{prefix}.{name}",
+                # A learner's parameters keep the names that scikit-learn and XGBoost gave them.
+                label=name if prefix.endswith("params") else vocabulary.title(name),
                 about=schema.get("description") or _range_in_words(schema),
                 default="" if default is None else _as_typed(default),
                 is_required=name in owner.get("required", ()),

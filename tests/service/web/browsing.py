@@ -4,6 +4,8 @@ import csv
 import io
 from pathlib import Path
 
+from playwright.sync_api import expect
+
 HOLDOUT = {"method": "holdout"}
 
 
@@ -37,6 +39,38 @@ def press(page, name, role="button"):
 
 def pick(page, name, label):
     page.get_by_role("combobox", name=name, exact=True).select_option(label=label)
+
+
+def heading(page, name):
+    return page.get_by_role("heading", name=name, exact=True)
+
+
+def expect_counts(page, report):
+    counts = [f"{count:g}" for row in report["confusion_matrix"]["counts"] for count in row]
+    expect(page.locator("#decision .confusion strong")).to_have_text(counts)
+
+
+def expect_problem_at(field, text):
+    """The field is marked, and its message is beside it and in view."""
+    expect(field).to_have_attribute("aria-invalid", "true")
+    problem = field.page.locator(f"#{field.get_attribute('aria-describedby')}")
+    expect(problem).to_contain_text(text)
+    expect(problem).to_be_in_viewport(ratio=0.99)
+    expect(field).to_be_in_viewport()
+
+
+def question_of(page, button, *, accept):
+    """Press a button that asks first, and return its question."""
+    questions = []
+
+    def answer(dialog):
+        questions.append(dialog.message)
+        dialog.accept() if accept else dialog.dismiss()
+
+    page.once("dialog", answer)
+    with page.expect_event("dialog"):
+        _with_its_script(button).click()
+    return questions[0]
 
 
 def download(page, link):

@@ -50,11 +50,14 @@ def page(tab, server):
 
     checks = {"pageerror": faults.append, "console": check_message, "request": check_request}
     tab.context.clear_cookies()
+    if tab.url.startswith(server.url):
+        tab.evaluate("sessionStorage.clear()")
     tab.set_viewport_size(_SCREEN)
     tab.emulate_media(color_scheme="light")
     for event, check in checks.items():
         tab.on(event, check)
     yield tab
+    tab.unroute_all()
     for event, check in checks.items():
         tab.remove_listener(event, check)
     assert not faults

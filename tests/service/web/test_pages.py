@@ -5,27 +5,19 @@ import io
 import pandas as pd
 from playwright.sync_api import expect
 
-from tests.api import COSTLY, CSV, ENDLESS, ROWS, as_csv, ok, submit, trained
+from tests.api import CSV, ENDLESS, ROWS, as_csv, ok, submit
 from tests.service.web.browsing import (
-    HOLDOUT,
     arrive,
     choose_file,
     download_scored,
+    expect_counts,
+    heading,
     pick,
     press,
     upload,
 )
 
 CHARTS = ["ROC curve", "Precision and recall", "F-beta against threshold", "Reliability", "Lift"]
-
-
-def heading(page, name):
-    return page.get_by_role("heading", name=name, exact=True)
-
-
-def expect_counts(page, report):
-    counts = [f"{count:g}" for row in report["confusion_matrix"]["counts"] for count in row]
-    expect(page.locator("#decision .confusion strong")).to_have_text(counts)
 
 
 def test_from_a_file_to_a_scored_file_with_only_a_target(page, api):
@@ -111,98 +103,6 @@ def test_the_sliders_change_the_counts_by_keyboard(page, api, model_id):
     expect_counts(page, own)
 
 
-def test_one_row_is_scored_and_explained(page, api, model_id):
-    page.goto(f"/ui/models/{model_id}/try")
-    page.get_by_label("months").fill("2")
-    pick(page, "plan", "basic")
-    press(page, "Predict")
-
-    row = {"months": 2, "plan": "basic"}
-    reply = ok(api.post("/predict", json={"model_id": model_id, "rows": [row], "explain": True}))
-    expect(page.locator("[data-certainty]")).to_contain_text(f"{reply['scores'][0]:.1%}")
-    expect(page.locator("[data-prediction]")).to_have_text("Yes")
-    pushes = reply["explanations"][0]["contributions"]
-    strongest_first = sorted(pushes, key=lambda name: -abs(pushes[name]))
-    expect(page.locator("[data-reasons] bdi")).to_have_text(strongest_first)
-
-
-def test_models_are_compared_promoted_and_rolled_back(page, api, dataset_id):
-    earlier, later = (
-        trained(api, dataset_id=dataset_id, name=name, validation=HOLDOUT)
-        for name in ("Earlier rival", "Later rival")
-    )
-    ok(api.put("/aliases/from-a-page", json={"model_id": earlier}))
-    page.goto("/ui/models")
-    page.get_by_label("Compare Earlier rival").check()
-    page.get_by_label("Compare Later rival").check()
-    press(page, "Compare")
-    expect(heading(page, "ROC curve")).to_be_visible()
-    page.get_by_label("Name to serve it under").fill("from-a-page")
-    press(page, "Promote model 1")
-
-    page.wait_for_url("**/ui/models")
-    assert ok(api.get("/aliases/from-a-page"))["model_id"] == later
-    page.once("dialog", lambda question: question.accept())
-    promoted = page.get_by_role("region", name="from-a-page", exact=True)
-    promoted.get_by_label("Note for the history").fill("Too many alerts")
-    press(page, "Roll back to Earlier rival")
-    expect(promoted.locator("header")).to_contain_text("Earlier rival")
-    assert ok(api.get("/aliases/from-a-page"))["model_id"] == earlier
-    promoted.get_by_text("History", exact=True).click()
-    expect(promoted.get_by_role("row").nth(1)).to_contain_text("Too many alerts")
-
-
-def test_an_incompatible_promotion_is_explained_and_can_be_confirmed(page, api, model_id):
-    other = trained(api, positive_class="No", features=["plan", "spend"], validation=HOLDOUT)
-    ok(api.put("/aliases/guarded", json={"model_id": model_id}))
-    page.goto(f"/ui/models/{other}/manage")
-    page.get_by_label("Name to serve it under").fill("guarded")
-    page.get_by_label("Note for the history").fill("Callers are ready")
-    press(page, "Promote this model")
-    refusal = page.get_by_role("region", name="Not promoted")
-    expect(refusal.get_by_role("listitem")).to_contain_text(["needs 'spend'", 'class "No"'])
-    expect(refusal).not_to_contain_text("force")
-    assert ok(api.get("/aliases/guarded"))["model_id"] == model_id
-
-    press(page, "Promote anyway")
-    page.wait_for_url("**/ui/models")
-    latest = ok(api.get("/aliases/guarded"))["history"][0]
-    assert (latest["model_id"], latest["note"]) == (other, "Callers are ready")
-
-
-def test_a_stale_page_does_not_move_an_alias(page, api, model_id):
-    def move():
-        archive = api.get(f"/models/{model_id}/download").content
-        copy = ok(api.post("/models?name=Stale", content=archive), 201)["id"]
-        return ok(api.put("/aliases/stale", json={"model_id": copy}))
-
-    move()
-    page.goto(f"/ui/models/{model_id}/manage")
-    alias = move()
-    page.get_by_label("Name to serve it under").fill("stale")
-    press(page, "Promote this model")
-    expect(page.get_by_text("“stale” has changed since this page was loaded")).to_be_visible()
-    assert ok(api.get("/aliases/stale")) == alias
-
-    page.goto("/ui/models")
-    alias = move()
-    page.once("dialog", lambda question: question.accept())
-    press(page, "Roll back to Stale")
-    expect(page.get_by_text("“stale” has changed since this page was loaded")).to_be_visible()
-    assert ok(api.get("/aliases/stale")) == alias
-
-    api.delete(f"/models/{alias['previous_model_id']}").raise_for_status()
-    page.reload()
-    promoted = page.get_by_role("region", name="stale", exact=True)
-    expect(promoted).to_contain_text("The model before was deleted")
-    expect(promoted.get_by_role("button")).to_have_text(["Remove"])
-
-
-def test_trying_a_row_says_when_class_costs_pick_the_label(page, api, dataset_id):
-    page.goto(f"/ui/models/{trained(api, dataset_id=dataset_id, **COSTLY)}/try")
-    expect(page.locator("[data-rule]")).to_contain_text("class costs")
-
-
 def test_a_refusal_shows_beside_its_form(page, model_id):
     page.goto("/")
     choose_file(page, b"a,b\n1,2\n3,4,5\n6,7\n")
@@ -215,18 +115,6 @@ def test_a_refusal_shows_beside_its_form(page, model_id):
 
     assert page.goto("/ui/models/gone").status == 404
     expect(heading(page, "There is nothing here")).to_be_visible()
-
-
-def test_a_file_is_read_again_with_other_options(page, api):
-    first = upload(page, b"day,code\n01/02/2024,1\n03/04/2024,2\n")
-    expect(page.get_by_label("Warnings")).to_contain_text("set “Day first” to true")
-    page.get_by_text("Something misread? Change").click()
-    pick(page, "Day first", "True: 01/02 is 1 February")
-    press(page, "Read it again")
-
-    page.wait_for_url(lambda url: first not in url)
-    expect(page.get_by_label("First rows")).to_contain_text("2024-04-03")
-    assert api.get(f"/datasets/{first}").status_code == 404
 
 
 def test_a_users_text_stays_text(page, api):

@@ -2,12 +2,13 @@
 
 import time
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.api import CSV, refusal
-from tests.servers import Server
-from tests.service.web.browsing import arrive, choose_file, press
+from tests.api import CSV, ok, refusal, trained
+from tests.servers import PATIENCE, Server
+from tests.service.web.browsing import HOLDOUT, arrive, choose_file, press
 from woodlot_service.http.cookie import cookie_for
 from woodlot_service.settings import Settings
 
@@ -16,10 +17,22 @@ KEYS = "k3y-for-all,k3y-to-read:read,k3y-to-predict:predict"
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("keys"), workers=0, api_keys=KEYS) as running:
+    with Server(tmp_path_factory.mktemp("keys"), api_keys=KEYS) as running:
         yield running
         assert "k3y" not in running.log
         assert "Traceback" not in running.log, running.log
+
+
+@pytest.fixture
+def two_models(server):
+    """One is promoted. They are deleted afterwards, so that the service has no models again."""
+    headers = {"Authorization": "Bearer k3y-for-all"}
+    with httpx.Client(base_url=server.url, headers=headers, timeout=PATIENCE) as api:
+        ids = [trained(api, validation=HOLDOUT) for _ in range(2)]
+        ok(api.put("/aliases/live", json={"model_id": ids[0]}))
+        yield [ok(api.get(f"/models/{id}")) for id in ids]
+        for path in ("/aliases/live", *(f"/models/{id}" for id in ids)):
+            api.delete(path).raise_for_status()
 
 
 def sign_in(page, key):
@@ -54,6 +67,22 @@ def test_a_key_that_reads_cannot_change_anything(page):
     expect(page.get_by_text("Your key can only read")).to_be_visible()
     assert page.request.get("/datasets").status == 200
     assert page.request.post("/datasets", data=CSV).status == 403
+
+
+def test_a_key_that_reads_gets_every_page_without_an_error(page, two_models):
+    models, model = [each["id"] for each in two_models], two_models[0]
+    page.goto("/ui/compare?id={}&id={}".format(*models))
+    sign_in(page, "k3y-to-read")
+    expect(page.get_by_label("Models side by side")).to_be_visible()
+
+    addresses = ["/ui/models", "/ui/jobs", f"/ui/datasets/{model['dataset_id']}"]
+    tabs = ("/try", "/score", "/test", "/manage", "")
+    for address in addresses + [f"/ui/models/{models[0]}{tab}" for tab in tabs]:
+        assert page.goto(address).status == 200, address
+    expect(page.get_by_label("Warnings")).to_contain_text("left out of training.")
+    assert (
+        page.request.get("/ui/message", headers={"Woodlot-Message": "no"}).json()["html"] == "No."
+    )
 
 
 @pytest.mark.parametrize("address", ["//other.invalid", "/\\other.invalid", "http://other.invalid"])

@@ -1,14 +1,14 @@
 // Buttons that make one request.
 
 import { send } from "./api.js";
-import { onSubmit } from "./forms.js";
+import { leaveFor, onSubmit } from "./forms.js";
 
 export function act(form) {
   const { method, address, next, confirm: question } = form.dataset;
   onSubmit(form, "", async () => {
     if (question && !confirm(question)) return;
     await send(method, address);
-    if (next) location.assign(next);
+    if (next) await leaveFor(next);
   });
 }
 

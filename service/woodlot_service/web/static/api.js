@@ -1,21 +1,39 @@
-// Calls the service. Every failure becomes an error whose message can be shown.
+// Calls the service. A refusal becomes an error with the API's `code`, for messages.js to word.
 
-export async function send(method, address, body) {
+export async function send(method, address, body, headers = {}) {
   const isJson = body !== undefined && !(body instanceof FormData);
   const reply = await fetch(address, {
     method,
     body: isJson ? JSON.stringify(body) : body,
-    headers: isJson ? { "Content-Type": "application/json" } : {},
+    headers: { Accept: "*/*, application/problem+json", ...(isJson && { "Content-Type": "application/json" }), ...headers },
   }).catch(() => {
-    throw new Error("the service did not answer; check that it is running, and try again");
+    throw new Error("The service did not answer. Check that it is running, and try again.");
   });
   if (reply.ok) return reply;
   if (reply.status === 401) location.reload(); // Which leads to the sign-in page, and back.
-  const problem = await reply.json().catch(() => ({}));
-  const message = problem.detail ?? `the service answered ${reply.status} ${reply.statusText}`;
-  throw Object.assign(new Error(message), { code: problem.code, causes: problem.causes });
+  const { code, detail, causes } = await reply.json().catch(() => ({}));
+  // A busy service is not asked to word its own refusal.
+  if (code === "too_busy") throw new Error(busy(Number(reply.headers.get("Retry-After"))));
+  const message = detail ?? `The service answered ${reply.status} ${reply.statusText}.`;
+  throw Object.assign(new Error(message), { code, causes });
 }
 
-export async function ask(method, address, body) {
-  return (await send(method, address, body)).json();
+export async function ask(method, address, body, headers) {
+  return (await send(method, address, body, headers)).json();
+}
+
+// If a reply is lost and the same job is asked for again, the same key finds the first one.
+const unanswered = new Map();
+
+export async function queueJob(address, request) {
+  const text = JSON.stringify([address, request]);
+  if (!unanswered.has(text)) unanswered.set(text, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+  const job = await ask("POST", address, request, { "Idempotency-Key": unanswered.get(text) });
+  unanswered.delete(text);
+  return job;
+}
+
+function busy(seconds) {
+  const wait = seconds > 1 ? `about ${seconds} seconds` : "a moment";
+  return `The service is busy with other work just now. Nothing was lost, so please try again in ${wait}.`;
 }

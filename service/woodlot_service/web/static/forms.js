@@ -1,19 +1,18 @@
 // Runs a form's work, and shows in the form that it is busy or what went wrong.
 
-import { sentence } from "./messages.js";
+import { labelOf, unfold } from "./fields.js";
+import { worded } from "./messages.js";
 
 export async function attempt(form, doing, work) {
   if (form.ariaBusy === "true") return;
   const status = form.querySelector("[role=status]");
-  const alert = form.querySelector("[role=alert]");
   form.ariaBusy = "true";
   status.textContent = doing;
-  alert.textContent = "";
+  clearProblem(form);
   try {
     await work();
   } catch (error) {
-    alert.textContent = sentence(error.message);
-    alert.scrollIntoView({ block: "nearest" });
+    showProblem(form, await worded(error));
   } finally {
     form.ariaBusy = "false";
     status.textContent = "";
@@ -21,15 +20,14 @@ export async function attempt(form, doing, work) {
 }
 
 export function onSubmit(form, doing, work) {
+  form.noValidate = true; // `checkFields` does it, so that every fault is shown in one way.
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    attempt(form, doing, () => work(event.submitter));
+    attempt(form, doing, async () => {
+      checkFields(form);
+      await work(event.submitter);
+    });
   });
-  // A browser cannot point at a faulty field that is folded away.
-  const unfold = ({ target }) => {
-    for (const part of form.querySelectorAll("details")) part.open ||= part.contains(target);
-  };
-  form.addEventListener("invalid", unfold, true);
 }
 
 // For controls that change faster than the service answers: the last change is always shown.
@@ -42,9 +40,52 @@ export function keepingUp(form, work) {
       await attempt(form, "", work);
     }
   };
+  form.noValidate = true;
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     run();
   });
   return run;
+}
+
+export function checkFields(form) {
+  const field = form.querySelector(":is(input, select):invalid");
+  if (!field) return;
+  const { valueMissing, patternMismatch, customError } = field.validity;
+  let message = `“${labelOf(field)}”: ${patternMismatch ? field.title : field.validationMessage}`;
+  if (valueMissing) message = `“${labelOf(field)}” is required.`;
+  if (customError) message = field.validationMessage;
+  throw Object.assign(new Error(message), { field });
+}
+
+// Awaiting this keeps a form busy until the next page is there, so a second click does nothing.
+export function leaveFor(address) {
+  location.assign(address);
+  return new Promise((resolve) => window.addEventListener("pageshow", resolve, { once: true }));
+}
+
+function clearProblem(form) {
+  const alert = form.querySelector("[role=alert]");
+  alert.replaceChildren();
+  form.querySelector("[role=status]").after(alert);
+  for (const field of form.querySelectorAll("[aria-invalid]")) {
+    field.removeAttribute("aria-invalid");
+    field.removeAttribute("aria-describedby");
+  }
+}
+
+function showProblem(form, { nodes, field }) {
+  const alert = form.querySelector("[role=alert]");
+  const holder = field?.form === form && field.matches(":enabled") && field.closest(".field, .slider");
+  if (holder) {
+    alert.id ||= `problem-${[...document.forms].indexOf(form)}`;
+    field.setAttribute("aria-invalid", "true");
+    field.setAttribute("aria-describedby", alert.id);
+    holder.append(alert);
+    unfold(field);
+  }
+  alert.replaceChildren(...nodes);
+  (holder || alert).scrollIntoView({ block: "nearest" });
+  // The focus is not taken from a field that the user has gone on to.
+  if (holder && !document.activeElement.matches("input, select")) field.focus({ preventScroll: true });
 }

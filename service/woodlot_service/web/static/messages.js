@@ -1,8 +1,21 @@
-// The API's messages as sentences, as formats.py writes those that come with the page.
+// Shows the API's messages in the page's own words. The service words them, in messages.py.
 
-const LABELS = new Map(Object.entries(JSON.parse(document.body.dataset.fieldLabels)));
+import { ask } from "./api.js";
+import { fieldLabels, fieldNamed, fieldOfColumn } from "./fields.js";
 
-export function sentence(message) {
-  const text = message.replace(/`([a-z_.]+)`/g, (_, name) => `“${LABELS.get(name) ?? name}”`);
-  return text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+// Resolves to the nodes to show, and to the field at fault if there is one.
+export async function worded({ message, code, field }) {
+  const asItIs = { nodes: [message], field };
+  if (!code) return asItIs; // The page's own message.
+  const headers = { "Woodlot-Message": encodeURIComponent(message), "Woodlot-Labels": new URLSearchParams(fieldLabels()) };
+  const reply = await ask("GET", `/ui/message?code=${code}`, undefined, headers).catch(() => null);
+  if (!reply) return asItIs;
+  const template = Object.assign(document.createElement("template"), { innerHTML: reply.html });
+  return { nodes: [template.content], field: fieldNamed(reply.field) ?? fieldOfColumn(reply.column) };
+}
+
+export async function listItem(message) {
+  const item = document.createElement("li");
+  item.append(...(await worded(message)).nodes);
+  return item;
 }

@@ -1,7 +1,5 @@
 // Follows a job. Once it has ended, its address shows the result.
 
-import { sentence } from "./messages.js";
-
 const WAITING = "Waiting for its turn. After the very first start, that takes about a minute.";
 
 export function follow(card) {
@@ -15,7 +13,8 @@ export function follow(card) {
       location.reload();
       return;
     }
-    const words = job.status === "queued" ? WAITING : sentence(job.stage ?? "starting");
+    const doing = job.stage || "starting";
+    const words = job.status === "queued" ? WAITING : `${doing[0].toUpperCase()}${doing.slice(1)}.`;
     if (stage.textContent !== words) stage.textContent = words;
     card.querySelector("progress").value = job.progress;
     card.querySelector("[data-percent]").textContent = `${Math.floor(100 * job.progress)}%`;

@@ -2,7 +2,13 @@
 
 import { send } from "./api.js";
 import { valuesOf } from "./fields.js";
-import { keepingUp } from "./forms.js";
+import { checkFields, keepingUp } from "./forms.js";
+import { setWhatIf, whatIf } from "./what_if.js";
+
+const RANGES = {
+  threshold: [(value) => value >= 0 && value <= 1, "“Threshold” must be a number from 0 to 1, so 0.15 is 15%."],
+  beta: [(value) => value > 0, "“Beta” must be a number above 0."],
+};
 
 async function fetchHtml(form, query) {
   const reply = await send("GET", `${form.dataset.address}?${new URLSearchParams(query)}`);
@@ -11,31 +17,39 @@ async function fetchHtml(form, query) {
 
 export function decide(form) {
   // Only what was moved: the fields show the model's own threshold rounded.
-  const asked = {};
+  const asked = whatIf();
+  let beforeTyping = { ...asked };
+
   const update = keepingUp(form, async () => {
+    // Once for each request, since browsers limit how often the address may change.
+    for (const name of Object.keys(RANGES)) setWhatIf(name, asked[name]);
     const parts = new DOMParser().parseFromString(await fetchHtml(form, asked), "text/html");
     for (const part of parts.body.children) {
       document.getElementById(part.id).replaceChildren(...part.childNodes);
     }
+    checkFields(form);
   });
 
   function set(name, value, source) {
     if (value) asked[name] = value;
     else delete asked[name];
     for (const field of form.querySelectorAll(`[data-for=${name}]`)) {
-      if (field !== source) field.value = value ? Number(Number(value).toPrecision(4)) : field.defaultValue;
-    }
-    for (const link of document.querySelectorAll("[data-what-if]")) {
-      const carried = Object.entries(asked).filter(([key]) => link.dataset.whatIf.includes(key));
-      link.search = new URLSearchParams(carried);
+      if (field === source) continue;
+      field.value = Number(Number(value || field.closest(".slider").dataset.own).toPrecision(4));
+      field.setCustomValidity("");
     }
     update();
   }
 
+  form.addEventListener("focusin", () => (beforeTyping = { ...asked }));
   form.addEventListener("input", ({ target }) => {
     const { for: name } = target.dataset;
-    const isUsable = target.validity.valid && (name === "threshold" || target.valueAsNumber > 0);
-    if (target.value && isUsable) set(name, target.value, target);
+    const [allows, rule] = RANGES[name];
+    const isUsable = allows(target.valueAsNumber);
+    const isEmpty = !target.value && !target.validity.badInput;
+    target.setCustomValidity(isUsable || isEmpty ? "" : `${rule} The counts below do not use what you typed.`);
+    // On the way to 15 the box held 1, which was never meant.
+    set(name, isUsable ? String(target.valueAsNumber) : isEmpty ? "" : beforeTyping[name], target);
   });
   document.getElementById("decision").addEventListener("click", ({ target }) => {
     if (!("threshold" in target.dataset)) return;
@@ -46,7 +60,8 @@ export function decide(form) {
 
 export function redraw(form) {
   const update = keepingUp(form, async () => {
+    checkFields(form);
     document.getElementById("tree").innerHTML = await fetchHtml(form, valuesOf(form));
   });
-  form.addEventListener("change", () => form.reportValidity() && update());
+  form.addEventListener("change", update);
 }

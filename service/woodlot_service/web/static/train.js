@@ -1,14 +1,32 @@
 // The training form.
 
-import { ask } from "./api.js";
-import { showRelevant, valueOf, valuesOf } from "./fields.js";
-import { onSubmit } from "./forms.js";
+import { queueJob } from "./api.js";
+import { loadDraft, saveDraft } from "./drafts.js";
+import { showRelevant, unfold, valueOf, valuesOf } from "./fields.js";
+import { leaveFor, onSubmit } from "./forms.js";
 
 export function train(form) {
-  const { target, task, positive_class: positive } = form.elements;
+  const { dataset_id: dataset, target, task, positive_class: positive } = form.elements;
   const targets = JSON.parse(form.dataset.targets);
   const features = [...document.querySelectorAll("[data-feature]")];
+  const fields = [...form.querySelectorAll("input:not([type=hidden]), select"), ...features];
   const columnOf = (box) => JSON.parse(box.dataset.feature);
+  const draft = loadDraft(dataset.value) ?? {};
+
+  // Learners share the names of their settings, and each target has its own task and labels.
+  function keyOf(field) {
+    const owners = field === task || field === positive ? [target.value] : [];
+    for (let part = field; (part = part.parentElement.closest("[data-when]")); ) owners.push(part.dataset.is);
+    return JSON.stringify([field.name, field.dataset, owners]);
+  }
+
+  function restore(field) {
+    const value = draft[keyOf(field)];
+    if (value === undefined) return;
+    if (field.type === "checkbox") field.checked = value;
+    // A table that was read again may no longer offer the same choice.
+    else if (!field.options || [...field.options].some((option) => option.value === value && !option.disabled)) field.value = value;
+  }
 
   function suitTarget() {
     const chosen = targets.find(([name]) => name === valueOf(target));
@@ -19,21 +37,49 @@ export function train(form) {
     positive.replaceChildren(new Option("Automatic (yes, or the rarer)", ""), ...options);
     task.closest(".field").hidden = positive.closest(".field").hidden = !chosen;
     for (const box of features) box.disabled = box.hidden = columnOf(box) === name;
+    restore(task);
+    restore(positive);
+  }
+
+  // A learner that another task ruled out comes back with the task that allows it.
+  function suitChoices() {
+    showRelevant(form);
+    for (const field of fields) if (field.options) restore(field);
     showRelevant(form);
   }
 
+  function remember({ target: field }) {
+    if (!fields.includes(field)) return;
+    draft[keyOf(field)] = field.type === "checkbox" ? field.checked : field.value;
+    saveDraft(dataset.value, draft);
+    if (field === target) suitTarget();
+    if (field.options) suitChoices();
+  }
+
+  fields.forEach(restore);
   suitTarget();
-  target.addEventListener("change", suitTarget);
-  form.addEventListener("change", () => showRelevant(form));
+  suitChoices();
+  // An option that will be used is never out of sight.
+  for (const field of fields) {
+    if (draft[keyOf(field)] && field.matches(":enabled")) unfold(field);
+  }
+  document.addEventListener("input", remember);
+  document.addEventListener("change", remember);
 
   onSubmit(form, "Checking the request…", async () => {
     const request = valuesOf(form);
-    request.ignore = features.filter((box) => !box.checked && !box.disabled).map(columnOf);
+    const usable = features.filter((box) => !box.disabled);
+    request.ignore = usable.filter((box) => !box.checked).map(columnOf);
+    if (form.querySelector("[data-field=features]").checked) {
+      const group = request.validation.method === "group" ? request.validation.column : null;
+      const ticked = usable.filter((box) => box.checked).map(columnOf);
+      const names = ticked.filter((name) => name !== request.weight && name !== group);
+      if (names.length) request.features = names;
+    }
     const rivals = [...form.querySelectorAll("[data-rival]:checked:enabled")]
       .map((box) => JSON.parse(box.dataset.rival))
       .filter((rival) => rival.algorithm !== request.algorithm);
     if (rivals.length) request.candidates = [{}, ...rivals];
-    const job = await ask("POST", "/train", request);
-    location.assign(`/ui/jobs/${job.id}`);
+    await leaveFor(`/ui/jobs/${(await queueJob("/train", request)).id}`);
   });
 }

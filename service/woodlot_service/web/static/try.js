@@ -3,7 +3,8 @@
 import { ask } from "./api.js";
 import { cellsOf } from "./fields.js";
 import { keepingUp } from "./forms.js";
-import { sentence } from "./messages.js";
+import { listItem } from "./messages.js";
+import { whatIf } from "./what_if.js";
 
 const MOST_REASONS = 10;
 const CHANCES = { log_odds: (score) => 1 / (1 + Math.exp(-score)), probability: (score) => score };
@@ -11,6 +12,7 @@ const DECISION_RULES = {
   highest_probability: "The prediction is the class with the highest chance.",
   class_costs: "The prediction allows for class costs, so it need not be the class with the highest chance.",
 };
+const WHAT_IF = "That is the threshold that you set, not the model's own.";
 
 const format = (options) => new Intl.NumberFormat("en", options).format;
 const percent = format({ style: "percent", minimumFractionDigits: 1 });
@@ -24,23 +26,27 @@ export function tryRow(form) {
   const update = keepingUp(form, async () => {
     const cells = new Map(cellsOf(form));
     const request = { model_id: form.dataset.id, rows: [Object.fromEntries(cells)], explain: true };
+    const { threshold } = whatIf();
+    if (threshold) request.threshold = Number(threshold);
     const reply = await ask("POST", "/predict", request).catch((refusal) => {
       slot("answer").hidden = true;
+      refusal.message = refusal.message.replace(/^row 1, /, "");
       throw refusal;
     });
+    const warnings = await Promise.all(reply.warnings.map(listItem));
     const [prediction] = reply.predictions;
     const [explanation] = reply.explanations;
     slot("prediction").textContent = reply.classes ? prediction : amount(prediction);
     slot("certainty").textContent = certainty(reply);
-    slot("rule").textContent = DECISION_RULES[reply.decision_rule] ?? "";
-    slot("scale").textContent = scale(explanation);
+    slot("rule").textContent = threshold ? WHAT_IF : (DECISION_RULES[reply.decision_rule] ?? "");
+    slot("scale").textContent = scale(explanation, reply);
     slot("reasons").replaceChildren(...reasons(form.querySelector("template"), explanation, cells));
-    slot("warnings").replaceChildren(...reply.warnings.map(warning));
+    slot("warnings").replaceChildren(...warnings);
     slot("warnings").parentElement.hidden = !reply.warnings.length;
     slot("answer").hidden = false;
   });
 
-  form.addEventListener("change", () => form.reportValidity() && update());
+  form.addEventListener("change", update);
   form.addEventListener("submit", () => slot("prediction").scrollIntoView({ block: "nearest" }));
   if ("filled" in form.dataset) update();
 }
@@ -54,11 +60,14 @@ function certainty({ classes, probabilities, positive_class: positive, scores, t
   return ranked.slice(0, 4).map(([label, chance]) => `${label} ${percent(chance)}`).join(" · ");
 }
 
-function scale({ class: label, scale: name, baseline, output }) {
+function scale({ class: label, scale: name, baseline, output }, { classes, probabilities }) {
   const journey = (shown) => `from ${shown(baseline)} for an average row to ${shown(output)}`;
   if (label === null) return `Each value raises or lowers the prediction, ${journey(amount)}.`;
   const sides = `Values to the right speak for “${label}”, and those to the left against.`;
   if (!CHANCES[name]) return `${sides} Together they move its raw score ${journey(amount)}.`;
+  // An explanation is of the score before calibration, which would read as a second chance.
+  const isCalibrated = Math.abs(CHANCES[name](output) - probabilities[0][classes.indexOf(label)]) > 1e-5;
+  if (isCalibrated) return `${sides} The bars show each value's part in the raw score, which is then calibrated to give the chance above.`;
   const unit = name === "log_odds" ? " The figures are in log-odds." : "";
   return `${sides} Together they move its chance ${journey((score) => percent(CHANCES[name](score)))}.${unit}`;
 }
@@ -84,8 +93,4 @@ function reasons(template, { contributions }, cells) {
     bar.setAttribute("width", `${width}%`);
     return row;
   });
-}
-
-function warning({ message }) {
-  return Object.assign(document.createElement("li"), { textContent: sentence(message) });
 }

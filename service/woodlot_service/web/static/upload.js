@@ -1,58 +1,75 @@
 // The forms that send a file: to keep it, to read it in another way, or to apply a model to it.
 
-import { ask, send } from "./api.js";
+import { ask, queueJob, send } from "./api.js";
+import { loadDraft, saveDraft } from "./drafts.js";
 import { cellsOf, valueOf, valuesOf } from "./fields.js";
-import { attempt, onSubmit } from "./forms.js";
+import { attempt, leaveFor, onSubmit } from "./forms.js";
+import { setWhatIf } from "./what_if.js";
 
 export function upload(form) {
   onFile(form, async (file) => {
-    location.assign(`/ui/datasets/${(await store(form, file)).id}`);
+    await leaveFor(`/ui/datasets/${(await store(form, file)).id}`);
   });
 }
 
+// The result is a new table. The earlier one stays, since a model or a job may have come from it.
 export function reread(form) {
   const { id, name } = form.dataset;
   onSubmit(form, "Reading the file again…", async () => {
     const source = await (await send("GET", `/ui/datasets/${id}/source`)).blob();
-    const types = Object.fromEntries(cellsOf(form).filter(([, type]) => type));
-    const file = new File([source], name || "Untitled");
-    const dataset = await store(form, file, { types: JSON.stringify(types) });
-    if ("replace" in form.dataset) await discard(id);
-    location.replace(`/ui/datasets/${dataset.id}`);
+    const dataset = await store(form, new File([source], name || "Untitled"));
+    saveDraft(dataset.id, loadDraft(id));
+    await leaveFor(`/ui/datasets/${dataset.id}`);
+  });
+}
+
+// Before a file is read its columns are not known, so each is named in a box of its own.
+export function moreTypes(list) {
+  const blank = list.lastElementChild.cloneNode(true);
+  list.addEventListener("input", ({ target }) => {
+    if (!target.matches("input")) return;
+    target.closest(".row").querySelector("select").dataset.column = JSON.stringify(target.value);
+    if (list.lastElementChild.contains(target)) list.append(blank.cloneNode(true));
   });
 }
 
 export function apply(form) {
-  const threshold = form.querySelector("[data-threshold]");
+  const threshold = form.querySelector("[data-field=threshold]");
+  threshold?.addEventListener("change", () => {
+    const value = valueOf(threshold);
+    setWhatIf("threshold", typeof value === "number" && value >= 0 && value <= 1 ? String(value) : "");
+  });
 
-  async function queue(dataset) {
-    const request = { model_id: form.dataset.id, dataset_id: dataset.id };
+  function queue(datasetId) {
+    const request = { model_id: form.dataset.id, dataset_id: datasetId };
     if ("keep" in form.dataset) request.keep = ["*"];
-    if (threshold?.value) request.threshold = threshold.valueAsNumber;
-    location.assign(`/ui/jobs/${(await ask("POST", form.dataset.address, request)).id}`);
+    if (threshold?.value) request.threshold = valueOf(threshold);
+    return queueJob(form.dataset.address, request);
   }
 
   onFile(form, async (file) => {
     const dataset = await store(form, file);
-    await queue(dataset).catch(async (refusal) => {
+    const job = await queue(dataset.id).catch(async (refusal) => {
       await discard(dataset.id);
       throw refusal;
     });
+    await leaveFor(`/ui/jobs/${job.id}`);
   });
   onSubmit(form, "Checking the table…", async () => {
-    await queue(await ask("GET", `/datasets/${valueOf(form.querySelector("[data-stored]"))}`));
+    await leaveFor(`/ui/jobs/${(await queue(valueOf(form.querySelector("[data-stored]")))).id}`);
   });
 }
 
-function store(form, file, more = {}) {
+function store(form, file) {
   const body = new FormData();
-  const options = { ...valuesOf(form.querySelector("[data-reading]")), ...more };
-  for (const [name, value] of Object.entries(options)) body.set(name, value);
+  for (const [name, value] of Object.entries(valuesOf(form.querySelector("[data-reading]")))) body.set(name, value);
+  const types = cellsOf(form).filter(([column, type]) => column && type);
+  if (types.length) body.set("types", JSON.stringify(Object.fromEntries(types)));
   body.set("file", file);
   return ask("POST", "/datasets", body);
 }
 
-// Only tidying: a table that a job is using may stay.
+// Undoes the upload of a file that was then refused, so that trying again leaves no copies.
 function discard(id) {
   return send("DELETE", `/datasets/${id}`).catch(() => {});
 }
@@ -65,7 +82,7 @@ function onFile(form, work) {
   async function take([file, ...others]) {
     if (!file) return;
     await attempt(form, `Reading ${file.name}…`, async () => {
-      if (others.length) throw new Error("drop one file at a time");
+      if (others.length) throw new Error("Drop one file at a time.");
       await work(file);
     });
     input.value = ""; // So that the same file can be chosen again.

@@ -1,0 +1,104 @@
+"""Draws a refusal, a warning or a reason as HTML, for the templates and the scripts alike.
+
+A field is called by its label, and links to its control. Advice about a field that the reader has
+no control for is left out.
+"""
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from markupsafe import Markup, escape
+
+from woodlot_service import vocabulary
+from woodlot_service.web.formats import sentence
+from woodlot_service.web.rewording import ID, QUOTED, reworded
+
+_PARTS = re.compile(
+    rf"(?P<quoted>{QUOTED})"
+    r"|`(?P<field>[\w.]+)`"
+    r"|\[(?P<text>[\w ]+)\]\((?P<address>/ui/[\w/]+)\)"
+    rf"|\b(?P<kind>[Jj]ob|[Mm]odel) (?P<id>{ID})\b"
+    r"|(?P<clause>; |\. (?=[A-Z]))"
+    r"|(?P<alternative>,? or |, so )"
+)
+_CELL = re.compile(rf"column ({QUOTED}): ")
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The fields that the reader of a message can set."""
+
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """By the field's path in a request, such as `validation.folds`."""
+    address: str = ""
+    """Of the table's page that has them. Empty if they are on the same page as the message."""
+
+    def find(self, name: str) -> str | None:
+        """A message may give only the start or the end of a path."""
+        paths = [name, f"{name}.method", f"{name}.name"]
+        paths += [path for path in self.labels if path.endswith(f".{name}")]
+        return next((path for path in paths if path in self.labels), None)
+
+
+def message_html(
+    message: str, controls: Controls | None = None, names: Mapping[str, str] | None = None
+) -> Markup:
+    """`names` has the names of the jobs and models whose ids are in the message."""
+    controls = controls or Controls()
+    text = sentence(_without_useless_advice(reworded(message), controls))
+    html, end = Markup(), 0
+    place = " (on the table's page)" if controls.address else ""
+    for part in _PARTS.finditer(text):
+        html, end = html + text[end : part.start()], part.end()
+        if part["field"] and (path := controls.find(part["field"])):
+            html += _link(f"{controls.address}#field:{path}", f"“{controls.labels[path]}”") + place
+            place = ""
+        elif part["field"]:
+            html += f"“{vocabulary.field_label(part['field'])}”"
+        elif part["address"]:
+            html += _link(part["address"], part["text"])
+        elif part["id"]:
+            kind, name = part["kind"].lower(), (names or {}).get(part["id"])
+            title = f"{part['kind']} “{name}”" if name else part["kind"]
+            html += _link(f"/ui/{kind}s/{part['id']}", title)
+        else:
+            html += part[0]
+    return html + escape(text[end:])
+
+
+def field_at_fault(message: str, code: str, controls: Controls) -> str | None:
+    """The field that a refusal's first clause names, or else its code, as in `invalid_weight`."""
+    for part in _PARTS.finditer(reworded(message)):
+        if part["clause"]:
+            break
+        if part["field"] and (path := controls.find(part["field"])):
+            return path
+    return controls.find(code.removeprefix("invalid_"))
+
+
+def column_at_fault(message: str) -> str | None:
+    """The column of the cell that a refusal is about."""
+    found = _CELL.match(message)
+    try:
+        return str(ast.literal_eval(found[1])) if found else None
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _without_useless_advice(text: str, controls: Controls) -> str:
+    """The first clause gives the cause, so it always stays."""
+    kept, start, advice_start, is_cutting = "", 0, None, False
+    for part in _PARTS.finditer(text):
+        if is_cutting and part["clause"]:
+            start, is_cutting = part.start(), False
+        if part["clause"] or (part["alternative"] and advice_start is not None):
+            advice_start = part.start()
+        elif part["field"] and advice_start and not (is_cutting or controls.find(part["field"])):
+            kept, is_cutting = kept + text[start:advice_start], True
+    return kept if is_cutting else kept + text[start:]
+
+
+def _link(address: str, text: str) -> Markup:
+    return Markup('<a href="{}">{}</a>').format(address, text)

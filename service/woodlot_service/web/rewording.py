@@ -1,0 +1,154 @@
+"""Rewrites a message for the API's callers in the words of the pages.
+
+A message quotes the user's columns and cells just as it quotes the API's names. So a quoted name
+counts as the API's only beside words such as "set", and any other quoted text is never changed.
+
+In the result, a field is written `name` and a link [text](/ui/address), for messages.py to draw.
+"""
+
+import re
+from collections.abc import Callable
+
+from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
+from woodlot_service import vocabulary
+
+QUOTED = r"""(?<![\w\\])(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+"""Text as `repr` or JSON writes it. An apostrophe within or after a word opens none."""
+ID = r"[0-9a-f]{32}"
+
+_Rule = tuple[str, str | Callable[[re.Match[str]], str]]
+
+_NAME = r"[a-z][a-z0-9_.]*"
+_LIMIT = r"WOODLOT_(?:MAX_[A-Z_]+|[A-Z_]+_(?:MB|TIMEOUT|ATTEMPTS))"
+_CLAUSE_START = r"(?:^|(?<=; ))"
+
+# The pages have no list of features. They have a box to tick for each column.
+_COLUMN_CHOICES: list[_Rule] = [
+    (r"name it in `features` or set `types` to use it", "set `types` to category to use it"),
+    (
+        r"is text and was left out; name it in 'features'",
+        "is text and was left out; set `types` to category",
+    ),
+    (r"name it in 'features' to use it", "tick `features` to use it"),
+    (
+        rf"(identifiers and free text, such as {QUOTED}), must be named in 'features'",
+        r"to use \1, set `types` to category",
+    ),
+    (rf"(a key, such as {QUOTED}), must be named in 'features'", r"to use \1, tick `features`"),
+    (r", so (?:leave it out of 'features'|list it in 'ignore')", "; untick it under `ignore`"),
+    (r"add a column, or ignore fewer", "add a column, or tick more under `ignore`"),
+    (r", unless `features` names it", ""),
+    (rf"is in both '({_NAME})' and '({_NAME})'", r"is chosen under both `\1` and `\2`"),
+]
+
+_REQUESTS: list[_Rule] = [
+    (r"send the request again", "try again"),
+    (r"the file's `rows`", "the file's “rows”"),
+    (rf"^job {ID}", r"the \g<0>"),
+    (r"the body is larger", "the file is larger"),
+    (r"with null or an empty cell", "with an empty cell"),
+    (r"; in pandas, save with orient=\S+", ""),
+    (r"a key with the scope 'read' may only GET", "your key can only read"),
+    (r"a key with the scope 'predict' may .*", "your key can only predict"),
+    (r"send one of the service's API keys .*", "sign in with one of the service's keys"),
+    (r"takes no 'params'; to set .*", "takes no others; choose another under `algorithm`"),
+    (r"'candidates' or a 'search'", "rival models"),
+    (r"\('per_fold' shows each choice\)", "(each fold chose for itself)"),
+    (
+        r"(needs one of the) algorithms ([a-z_, ]+), not '\w+'",
+        lambda found: f"{found[1]} learners {', '.join(map(_choice, found[2].split(', ')))}",
+    ),
+    (r"; use DELETE /models/\w+", "; delete the model instead"),
+    (
+        rf"model ({ID}) was imported, .* POST /evaluations",
+        r"this model was imported, so it has no report; [test it](/ui/models/\1/test) on a table",
+    ),
+    (rf"wait for it with GET /jobs/({ID})\S*", r"[follow its progress](/ui/jobs/\1)"),
+    (
+        rf"the model before, {ID}, was deleted; .*",
+        "the model before was deleted; promote another model instead",
+    ),
+    (
+        rf"the alias ({QUOTED}) points at this model; .*",
+        r"this model is promoted as \1; first promote another one, or remove that name under "
+        r"[Models](/ui/models)",
+    ),
+    (rf"there is no (model|dataset|job|report) {QUOTED}", r"there is no such \1"),
+    (rf"the files of dataset {QUOTED} are not under \w+", "this table's files are missing"),
+    (r"\bdataset(s?)\b", r"table\1"),
+]
+
+# Only whoever runs the service knows its settings by name.
+_LIMITS: list[_Rule] = [
+    (rf" \({_LIMIT}\)", ""),
+    (rf"the limit set by {_LIMIT}", "which is the service's limit"),
+    (rf"raise (?:{_LIMIT}|the setting)", "ask whoever runs the service to raise the limit"),
+    (rf"{_LIMIT} \(([\d,]+)\) jobs", r"its limit of \1 jobs"),
+    (rf"{_LIMIT}(?<=_MB) is ([\d,.]*\d)", r"the service's limit is \1 MB"),
+    (_LIMIT, "the service's limit"),
+]
+
+_FIELDS: list[_Rule] = [
+    (rf"{_CLAUSE_START}(?:the field|parameter) '({_NAME})'", r"`\1`"),
+    (rf"{_CLAUSE_START}({_NAME}): (?:Input|String|Value) (?=should)", r"`\1` "),
+    (rf"^({_NAME})(?:\[\d+\])?: ", r"`\1`: "),
+    (
+        r"\b([Ss]et|leave|lower|raise|fewer(?: in)?|smaller|give|with|out of|row of|number as|so"
+        rf"|name one in|name the time in) '({_NAME})'",
+        r"\1 `\2`",
+    ),
+    (
+        rf"(?<!column )'({_NAME})'(?= (?:applies|asks for|cannot be false|is the training"
+        r"|must be (?:a|from)|or '\w+' must be|turns numeric|was not needed))",
+        r"`\1`",
+    ),
+    (rf"(?<=` or )'({_NAME})'", r"`\1`"),
+    (
+        rf"`(types|task|validation\.method)` to '?({_NAME}(?<!\.))'?",
+        lambda found: f"`{found[1]}` to {_choice(found[2], found[1])}",
+    ),
+    (
+        r"\b(?:(use the) algorithm|(use|method|resampler|the task)|algorithm) "
+        r"(?!'auto', or)('[a-z_]+'(?: or '[a-z_]+')*)",
+        lambda found: " ".join(
+            [found[1] or found[2] or "the learner", _choices(found[3], found[2] == "the task")]
+        ),
+    ),
+    (
+        r"(?<![\w`./])[a-z]+(?:_[a-z]+\d?)+(?![\w`])",
+        lambda found: _choice(found[0]) if found[0] in ALGORITHMS | RESAMPLERS else f"`{found[0]}`",
+    ),
+]
+
+_RULES = [
+    (re.compile(f"(?:{pattern})|(?P<quoted>{QUOTED})"), replacement)
+    for pattern, replacement in (*_COLUMN_CHOICES, *_REQUESTS, *_LIMITS, *_FIELDS)
+]
+
+
+def reworded(message: str) -> str:
+    for pattern, replacement in _RULES:
+        message = _replace_outside_quotes(pattern, replacement, message)
+    return message
+
+
+def _replace_outside_quotes(
+    pattern: re.Pattern[str], replacement: str | Callable[[re.Match[str]], str], text: str
+) -> str:
+    def replace(found: re.Match[str]) -> str:
+        if found["quoted"]:
+            return found[0]
+        return found.expand(replacement) if isinstance(replacement, str) else replacement(found)
+
+    return pattern.sub(replace, text)
+
+
+def _choice(value: str, field: str = "") -> str:
+    """A value as its list on the form shows it."""
+    titles = {"types": vocabulary.TYPES, "task": vocabulary.TASKS}.get(field, {})
+    return f"“{titles.get(value) or vocabulary.title(value)}”"
+
+
+def _choices(quoted: str, are_tasks: bool) -> str:
+    values = re.findall(r"'(\w+)'", quoted)
+    return " or ".join(_choice(value, "task" if are_tasks else "") for value in values)

@@ -1,0 +1,257 @@
+"""Everything that was asked for or decided in a training, in plain sentences."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from woodlot.training import describe_catalogue
+from woodlot.training.catalogue import ALGORITHMS
+from woodlot_service import vocabulary
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.schemas import Dataset
+from woodlot_service.jobs.store import get_job
+from woodlot_service.registry.schemas import ModelDetail
+from woodlot_service.reports.schemas import Metrics
+from woodlot_service.web import lookups
+from woodlot_service.web.formats import cell, counted, number, percent, table_title
+
+_MOST_NAMES = 50
+_CALIBRATIONS = {
+    "none": "None: the probabilities are the learner's own.",
+    "prior": "The probabilities were corrected for the classes' real shares.",
+    "sigmoid": "The probabilities were calibrated on held-out rows, with a sigmoid.",
+    "isotonic": "The probabilities were calibrated on held-out rows, by isotonic regression.",
+    "auto": "With a sigmoid if the chosen learner weighs the classes, and otherwise none.",
+}
+# These get sentences of their own.
+_CLASS_WEIGHT, _MONOTONE = "class_weight", "monotone_constraints"
+
+
+def training_summary(backend: Backend, model: ModelDetail, report: Metrics) -> dict[str, list[str]]:
+    """Sentences by topic. `report` is the training's own, with no what-if."""
+    training = _Training(
+        model,
+        report,
+        asked=get_job(backend.database, model.id).request,
+        table=lookups.dataset_if_any(backend, model.dataset_id),
+        other_table=lookups.dataset_if_any(backend, report.validation.dataset_id),
+    )
+    topics = {
+        "Learner": training.learner(),
+        "Validation": training.validation(),
+        "Threshold": training.threshold(),
+        "Columns used": [f"{_listed([column.name for column in model.input_schema])}."],
+        "Columns left out": training.columns_left_out(),
+        "Constraints": training.constraints(),
+        "Weights": training.weights(),
+        "Resampler": training.resampler(),
+        "Calibration": training.calibration(),
+        "Time limit": training.time_limit(),
+    }
+    return {topic: list(sentences) for topic, sentences in topics.items()}
+
+
+def threshold_goal(report: Metrics) -> str:
+    """What the model's own threshold was chosen for, and what it achieved. Empty with no goal."""
+    if report.threshold_choice is None or report.confusion_matrix is None:
+        return ""
+    goal, matrix = report.threshold_choice.goal, report.confusion_matrix
+    labels, positive = list(map(cell, matrix.labels)), cell(report.positive_class)
+    at = labels.index(positive)
+    found, missed = matrix.counts[at][at], matrix.counts[at][1 - at]
+    alarms, passed = matrix.counts[1 - at][at], matrix.counts[1 - at][1 - at]
+    recall, precision = percent(report.metrics["recall"]), percent(report.metrics["precision"])
+    match goal["method"]:
+        case "min_recall":
+            result = f"it found {recall}"
+        case "min_precision" if found + alarms:
+            result = f"{precision} of its flags were right"
+        case "alert_rate":
+            result = f"it flagged {percent((found + alarms) / (found + alarms + missed + passed))}"
+        case "cost":
+            cost = goal["false_positive"] * alarms + goal["false_negative"] * missed
+            result = f"its mistakes cost {number(cost)}"
+        case "youden" | "negative_f_beta":
+            passing = percent(report.metrics["tnr"])
+            result = f"it found {recall} of “{positive}” and {passing} of “{labels[1 - at]}”"
+        case _ if found + alarms:
+            result = f"it found {recall}, and {precision} of its flags were right"
+        case _:
+            result = "it flagged none"
+    aim = vocabulary.threshold_goal(goal, positive, labels)
+    return f"{aim} On {_held_out_rows(report)}, {result}."
+
+
+def _held_out_rows(report: Metrics) -> str:
+    validation = report.validation
+    rows = counted(validation.rows, "row")
+    if validation.method == "time":
+        order = f"by “{validation.column}”" if validation.column else "in the file's order"
+        return f"the latest {rows} {order}"
+    if validation.method == "group":
+        return f"{rows} held out by “{validation.column}”"
+    if validation.method == "dataset":
+        return f"{rows} of another table"
+    return counted(validation.rows, "held-out row")
+
+
+@dataclass(frozen=True)
+class _Training:
+    model: ModelDetail
+    report: Metrics
+    asked: Mapping[str, Any]
+    """The request as it was sent. The model's own copy has every decision filled in."""
+    table: Dataset | None
+    other_table: Dataset | None
+
+    @property
+    def request(self) -> Mapping[str, Any]:
+        return self.model.request
+
+    def learner(self) -> Iterator[str]:
+        yield f"{vocabulary.title(self.request['algorithm'])}."
+        if rivals := self.report.leaderboard:
+            metric = vocabulary.metric_title(rivals[0].metric)
+            yield f"It was the best of {counted(len(rivals), 'candidate')} by {metric}."
+        if search := self.request.get("search"):
+            yield f"A {search['method']} search tried values of {', '.join(search['space'])}."
+        for name, params in _learners(self.request):
+            owner = "" if params is self.request["params"] else f"In {vocabulary.title(name)}, "
+            yield from (owner + setting for setting in self._changed_settings(name, params))
+        if self.request.get("rotation"):
+            yield "The numeric columns were first turned onto their principal axes (PCA)."
+        if seed := self.request.get("seed"):
+            yield f"The seed was {seed}."
+
+    def validation(self) -> Iterator[str]:
+        validation = self.report.validation
+        method = vocabulary.validation(validation.model_dump())
+        yield f"Measured on {_held_out_rows(self.report)} ({method})."
+        if self.other_table:
+            yield f"That table is {table_title(self.other_table)}."
+        if self.request["validation"].get("allow_missing"):
+            yield "Rows without a time were only trained on."
+        if self.request.get("refit") is False:
+            yield "The model that was measured is served, with no refit on all rows."
+
+    def threshold(self) -> Iterator[str]:
+        if self.model.threshold is None:
+            return
+        positive = cell(self.model.positive_class)
+        yield f"A row is flagged as “{positive}” from {number(self.model.threshold)} up."
+        goal = threshold_goal(self.report)
+        if not self.asked.get("threshold"):
+            yield "No goal was asked for" + (", but one class is rare." if goal else ".")
+        if goal:
+            yield goal
+
+    def columns_left_out(self) -> Iterator[str]:
+        """Once the table is deleted, only those that the request or a warning names are known."""
+        reasons = dict.fromkeys(self.request.get("ignore") or [], "left out on request")
+        for warning in self.report.warnings:
+            if warning["code"] in ("identifier", "text_column") and "column" in warning:
+                reasons.setdefault(warning["column"], _why_unused(warning["message"]))
+        if self.report.validation.method == "group" and self.report.validation.column:
+            reasons.setdefault(self.report.validation.column, "names the groups that are held out")
+        if self.request.get("weight"):
+            reasons[self.request["weight"]] = "holds the weights"
+        for column in self.table.columns if self.table else []:
+            reasons.setdefault(column.name, "not among the columns that were asked for")
+        used = {self.model.target, *(column.name for column in self.model.input_schema)}
+        names_by_reason: dict[str, list[str]] = {}
+        for name, reason in reasons.items():
+            if name not in used:
+                names_by_reason.setdefault(reason, []).append(name)
+        for reason, names in names_by_reason.items():
+            yield f"{_listed(names)}: {reason}."
+
+    def constraints(self) -> Iterator[str]:
+        subject = "The prediction"
+        if self.model.task == "binary":
+            subject = f"The chance of “{cell(self.model.positive_class)}”"
+        for name, params in _learners(self.request):
+            owner = "" if params is self.request["params"] else f" in {vocabulary.title(name)}"
+            directions = params.get(_MONOTONE) or {}
+            if isinstance(directions, list):
+                directions = dict(zip(self.request["features"], directions, strict=False))
+            for column, direction in directions.items():
+                if direction:
+                    way = "rise" if direction > 0 else "fall"
+                    yield f"{subject}{owner} may only {way} as “{column}” rises."
+
+    def weights(self) -> Iterator[str]:
+        if column := self.request.get("weight"):
+            yield f"Rows are weighed by “{column}”, in the fit and in the metrics."
+        for _, params in _learners(self.request):
+            weights = params.get(_CLASS_WEIGHT)
+            if isinstance(weights, dict):
+                for label, weight in weights.items():
+                    yield f"In the fit, a row that is “{label}” weighs {number(weight)}."
+            elif weights:
+                yield "In the fit, every class has the same total weight."
+
+    def resampler(self) -> Iterator[str]:
+        if resampler := self.request.get("resampler"):
+            yield f"{vocabulary.title(resampler['name'])}, on the training rows only."
+            yield from self._changed_settings(resampler["name"], resampler["params"])
+
+    def calibration(self) -> Iterator[str]:
+        if self.model.task != "regression":
+            method = self.request["calibration"]
+            # After a comparison of candidates, the request still says `auto`.
+            yield _CALIBRATIONS["sigmoid" if method == "auto" and self.model.resampler else method]
+
+    def time_limit(self) -> Iterator[str]:
+        was_reached = any(each["code"] == "time_limit_reached" for each in self.report.warnings)
+        outcome = "which cut the training short" if was_reached else "which was enough"
+        yield f"{counted(self.request['time_limit'], 'second')}, {outcome}."
+
+    def _changed_settings(self, name: str, params: Mapping[str, Any]) -> Iterator[str]:
+        """Those that differ from their defaults, each with its description."""
+        catalogue = describe_catalogue()
+        (item,) = (
+            each for each in catalogue.algorithms + catalogue.resamplers if each.name == name
+        )
+        is_regression = self.model.task == "regression"
+        schemas = (is_regression and item.regression_parameters) or item.parameters
+        for setting, value in params.items():
+            schema = schemas.get(setting, {})
+            if value == schema.get("default") or setting in (_CLASS_WEIGHT, _MONOTONE):
+                continue
+            members = [vocabulary.title(each["algorithm"]) for each in _members(value)]
+            shown = ", ".join(members) or cell(value) or "null"
+            # The rest of a description is about the values that were not chosen.
+            about = re.split(r"[.;:](?: |$)", schema.get("description", ""))[0]
+            meaning = f" ({about[0].lower()}{about[1:]})" if about else ""
+            yield f"{setting} = {shown}{meaning}."
+
+
+def _learners(choice: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """A learner's name and parameters, and those of each learner within it."""
+    yield choice["algorithm"], choice["params"]
+    for value in choice["params"].values():
+        for member in _members(value):
+            yield from _learners(member)
+
+
+def _members(value: Any) -> list[Mapping[str, Any]]:
+    """The nested learners in a parameter's value."""
+    entries = value if isinstance(value, list) else [value]
+    return [
+        each for each in entries if isinstance(each, dict) and each.get("algorithm") in ALGORITHMS
+    ]
+
+
+def _why_unused(warning: str) -> str:
+    if "identifies the groups" in warning:
+        return "identifies the groups that are held out"
+    if "like a key" in warning:
+        return "differs in nearly every row, like a key"
+    return "read as an ID or free text"
+
+
+def _listed(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_NAMES
+    listed = ", ".join(f"“{name}”" for name in names[:_MOST_NAMES])
+    return listed + (f" and {number(rest)} more" if rest > 0 else "")
