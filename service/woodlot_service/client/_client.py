@@ -2,7 +2,6 @@
 
 import os
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, Self
@@ -238,8 +237,7 @@ class Client:
         self._server.send("DELETE", route("aliases", alias))
 
     def _submit(self, path: str, request: Request, wait: bool) -> Job:
-        request["headers"]["Idempotency-Key"] = uuid.uuid4().hex
-        job = self._server.ask(Job, "POST", path, repeatable=True, **request)
+        job = self._server.ask(Job, "POST", path, **request)
         return self.wait(job.id) if wait else job
 
     def _poll(self, job_id: str) -> Job:

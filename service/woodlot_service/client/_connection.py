@@ -1,7 +1,7 @@
 """Sends a request, sends it again where that can do no harm, and turns failures into errors."""
 
-import itertools
 import time
+import uuid
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,6 +15,8 @@ from woodlot_service.client._results import Item, Problem
 
 _FIRST_PAUSE_SECONDS = 0.2
 _LONGEST_PAUSE_SECONDS = 60
+_BUSY_SECONDS = 120
+"""The most that one call waits in all for a server that answers 429."""
 _CONNECT_SECONDS = 5
 # Well under the server's 5, so that no request is sent on a connection that it is closing.
 _LIMITS = httpx.Limits(keepalive_expiry=2)
@@ -71,24 +73,37 @@ class Connection:
         into: Path | None = None,
         **request: Any,
     ) -> httpx.Response:
-        """`repeatable` says that a second arrival changes nothing, as with any GET."""
-        repeatable = repeatable or method == "GET"
-        for attempt in itertools.count():
-            is_last = attempt >= self._retries
-            pause = min(_FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS)
+        """`repeatable` says that a second arrival changes nothing, as with any GET.
+
+        Any other POST gets an Idempotency-Key, by which the server recognises a second arrival.
+        """
+        if method == "POST" and not repeatable:
+            request["headers"] = request.get("headers", {}) | {"Idempotency-Key": uuid.uuid4().hex}
+        repeatable = repeatable or method in ("GET", "POST")
+        n_failures, busy_seconds = 0, 0.0
+        while True:
+            is_last = n_failures >= self._retries
+            pause = min(_FIRST_PAUSE_SECONDS * 2**n_failures, _LONGEST_PAUSE_SECONDS)
             try:
                 reply = self._send_once(method, path, into, request)
             except httpx.RequestError as error:
                 if is_last or not (repeatable or isinstance(error, _NEVER_SENT)):
                     raise UnreachableError(self._explain(error, method)) from error
+                n_failures += 1
             else:
                 if reply.is_success:
                     break
-                if (asked := reply.headers.get("Retry-After", "")).isdecimal():
-                    pause = int(asked)
-                status = reply.status_code
-                may_retry = status == 429 or (repeatable and status in _TRANSIENT_STATUSES)
-                if is_last or not may_retry or pause > _LONGEST_PAUSE_SECONDS:
+                status, asked = reply.status_code, reply.headers.get("Retry-After", "")
+                if asked.isdecimal():
+                    pause = max(int(asked), _FIRST_PAUSE_SECONDS)
+                if status == 429 and asked.isdecimal():  # A busy server has not failed.
+                    busy_seconds += pause
+                    may_retry = self._retries > 0 and busy_seconds <= _BUSY_SECONDS
+                else:
+                    n_failures += 1
+                    is_transient = status == 429 or (repeatable and status in _TRANSIENT_STATUSES)
+                    may_retry = is_transient and not is_last
+                if not may_retry or pause > _LONGEST_PAUSE_SECONDS:
                     problem = self.read(Problem, reply)
                     raise RefusedError(status, problem.code, problem.detail)
             time.sleep(pause)

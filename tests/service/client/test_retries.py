@@ -18,6 +18,25 @@ def test_a_training_whose_reply_is_lost_is_queued_once(relayed, relay, api, tabl
     assert relayed.dataset(job.dataset_id).rows == len(ROWS)
 
 
+def test_an_upload_an_import_and_a_rollback_whose_replies_are_lost_happen_once(
+    relayed, relay, client, model_id, table, tmp_path
+):
+    client.download_model(model_id, archive := tmp_path / "model.woodlot")
+    relay.faults = [LOST, CUT, None, LOST, (504, {}), None, LOST, CUT]
+
+    dataset = relayed.upload(table, name="sent thrice")
+    imported = relayed.import_model(archive, name="sent thrice")
+    for each in (model_id, imported.id, model_id):
+        client.promote(each, "rolled")
+    alias = relayed.rollback("rolled")
+
+    assert len(relay.requests) == 9
+    assert [each.id for each in client.datasets() if each.name == "sent thrice"] == [dataset.id]
+    assert [each.id for each in client.models() if each.name == "sent thrice"] == [imported.id]
+    assert alias.model_id == client.alias("rolled").model_id == imported.id
+    client.delete_alias("rolled")
+
+
 def test_what_changes_nothing_is_sent_again(relayed, relay, client, model_id, table, tmp_path):
     relay.faults = [LOST, None, CUT, None, LOST, None, CUT]
     assert relayed.model(model_id).id == model_id
@@ -31,10 +50,8 @@ def test_what_changes_nothing_is_sent_again(relayed, relay, client, model_id, ta
 
 
 @pytest.mark.parametrize("fault", [LOST, (504, {})])
-def test_what_may_have_happened_is_not_sent_again(relayed, relay, table, fault):
+def test_what_may_have_happened_is_not_sent_again(relayed, relay, fault):
     calls = [
-        (relayed.upload, table),
-        (relayed.rollback, "absent"),
         (partial(relayed.promote, "absent", expected_model_id="absent"), "absent"),
         (relayed.delete_model, "absent"),
     ]
@@ -49,6 +66,22 @@ def test_pauses_grow_unless_the_server_names_one(relayed, relay, pauses, table):
     relay.faults = [(429, {}), (429, {}), (429, {"Retry-After": 7})]
     assert relayed.upload(table).rows == len(ROWS)
     assert pauses == [0.2, 0.4, 7]
+
+
+def test_a_busy_server_is_waited_for_longer_than_a_failing_one(
+    relayed, relay, pauses, model_id, table
+):
+    relay.faults = [(429, {"Retry-After": 1})] * 10 + [LOST] * 3
+    assert len(relayed.predict(model_id, table).predictions) == len(ROWS)
+    assert pauses[:10] == [1] * 10
+    assert pauses[10:] == [0.2, 0.4, 0.8]
+
+
+def test_waiting_for_a_busy_server_ends_after_two_minutes(relayed, relay, pauses, table):
+    relay.faults = [(429, {"Retry-After": 30})] * 9
+    with pytest.raises(UnreachableError, match="429"):
+        relayed.upload(table)
+    assert pauses == [30] * 4
 
 
 def test_a_refusal_is_final(relayed, relay):
