@@ -171,6 +171,17 @@ def test_the_last_period_is_never_dropped(monkeypatch):
     assert [each.fold for each in outcome.scores.folds] == [0, 3]
 
 
+def test_the_winner_is_fitted_in_full_though_the_trials_ran_over(monkeypatch):
+    fields = {"algorithm": "random_forest", "params": {"n_estimators": 20}}
+    plan = planned(customers(), search={"space": {"max_depth": [2, 3]}}, **fields, **CHURN)
+    context = FitContext(deadline=time.monotonic() + 1e5, listener=StopsAfter(monkeypatch, 0.1))
+
+    fit = run.fit_on(plan, plan.data, context)
+
+    assert "left untried" in cuts(context)
+    assert (fit.n_members, fit.was_cut_short) == (20, False)
+
+
 def test_planning_counts_against_the_limit(monkeypatch):
     seconds, fit_on = [], run.fit_on
 

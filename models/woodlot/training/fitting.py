@@ -77,6 +77,7 @@ def fit_on(
         n_trials = len(folds) * len(plan.pipelines)
         # However many trials there are, the fit that is kept gets a fair share of the time.
         n_final = max(1, n_trials // _TRIALS_PER_FINAL_STEP)
+        final_share = n_final / (n_trials + n_final)
         trying = context.step(0, n_trials + n_final, length=n_trials)
         if request.compares:
             comparison = Comparison(plan, data, folds)
@@ -84,7 +85,10 @@ def fit_on(
             pipeline, held_out = winner.pipeline, winner.outputs
         else:
             held_out, stand_in = _calibration_outputs(pipeline, data, folds, trying, context)
+        # It keeps that share even if the trials ran over theirs.
+        deadline = time.monotonic() + (context.deadline - context.started) * final_share
         context = context.step(n_trials, n_trials + n_final, length=n_final)
+        context = context.with_deadlines(max(context.deadline, deadline), context.hard_deadline)
     fitting = replace(context, notices=[])
     if stand_in is not None:
         fitting.warn_of_time("a model was fitted without the rows that calibrate it")
