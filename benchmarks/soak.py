@@ -83,8 +83,6 @@ def _soak(api: httpx.Client, memory: _Watchdog, seconds: float) -> str:
     results["One row, idle"] = [("200", each) for each in idle]
     name = f"One row, meanwhile: **{during / before:.1f}x** the p99"
     results[name] = [("200", each) for each in loaded]
-        ("200", t) for t in loaded
-    ]
     lines = ["| Request | Outcomes | Median | p99 | Slowest |", "|---|---|---|---|---|"]
     for name, found in results.items():
         outcomes, times = zip(*found, strict=True)

@@ -130,7 +130,9 @@ def on_a_small_disk(folder, megabytes):
 
 def test_a_model_that_fills_a_real_disk_gives_the_room_back_and_other_jobs_wait(tmp_path):
     random = np.random.default_rng(0)
-    noise = as_csv([{"x": x, "y": y} for x, y in random.random((20_000, 2)).round(6)])
+    noise = as_csv(
+        [dict(zip("abcy", row, strict=True)) for row in random.random((20_000, 4)).round(6)]
+    )
 
     with Server(tmp_path, launcher=on_a_small_disk(tmp_path, 32), job_attempts=1) as server:
         api, disk = server.client, Path(f"/proc/{server.process.pid}/root{tmp_path}")

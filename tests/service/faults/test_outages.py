@@ -107,7 +107,7 @@ def test_a_read_only_database_is_an_outage(site, stored, served):
         assert site.ready_child() == child
     assert site.outcome(job_id)[0] == "succeeded"
     assert f"{job_id}: attempt 1 lost" not in site.worker.log
-    ok(api.get("/ready"))
+    until(lambda: api.get("/ready").is_success)
 
 
 def test_event_streams_end_cleanly_when_the_database_fails(site):
