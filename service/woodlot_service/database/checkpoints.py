@@ -4,6 +4,7 @@ Its own checkpoints run beside writes. Before SQLite 3.51.3, which few systems h
 restarts the log just as a checkpoint begins can corrupt the file.
 """
 
+import shutil
 import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
@@ -33,4 +34,13 @@ def checkpoint(file: str) -> None:
         closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as copier,
     ):
         lock_holder.execute("BEGIN IMMEDIATE")
-        copier.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        if _fits(file, lock_holder):
+            copier.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def _fits(file: str, connection: sqlite3.Connection) -> bool:
+    """A copy that fails half-way would take the last room, which a deletion needs for the log."""
+    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    n_bytes: int = connection.execute(query).fetchone()[0]
+    disk = shutil.disk_usage(file)
+    return n_bytes - Path(file).stat().st_size <= disk.total - disk.used

@@ -95,9 +95,9 @@ class Database:
         except DBAPIError as error:
             if not is_disk_full(error):
                 raise
-            self.reserve.give_up()
             if self.sqlite_file:
                 checkpoint(self.sqlite_file)  # Then the log's own room can be used again.
+            self.reserve.give_up()
             with self.write() as session:
                 return change(session)
         finally:

@@ -13,7 +13,6 @@ from woodlot_service.database.blobs import discard_blobs, sweep_blobs
 from woodlot_service.database.engine import Database
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.drafts import sweep_drafts
-from woodlot_service.disk import DISK_FULL
 from woodlot_service.jobs.queue import (
     Failure,
     Loss,
@@ -130,11 +129,10 @@ class Worker:
         self._next_sweep = 0.0
 
     def _is_due_to_outage(self, job: JobRecord, outcome: Outcome | None) -> bool:
-        """A disk that has room again without the job's own result is too small for that job."""
-        is_disk_full = isinstance(outcome, Failure) and outcome.code == DISK_FULL.code
-        if not (is_disk_full or isinstance(outcome, Loss)):
+        if not isinstance(outcome, Failure | Loss):
             return False
         try:
+            # If the disk has room without the job's own writes, the job was too large for it.
             discard_blobs(self._database, job)
             self._check_stores()
         except (OperationalError, OSError):
