@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 _CHECK_SECONDS, _CHECKS_PER_WAIT = 0.02, 10
 _IDLE_SECONDS = 60
 _MOST_IDLE_BYTES = 500 * MEGABYTE
-_NICENESS = 0
+_NICENESS = 10
 _SMALLER = "send fewer rows or columns, or save the table as CSV"
 
 

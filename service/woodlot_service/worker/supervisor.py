@@ -36,7 +36,7 @@ _CHECK_SECONDS = 0.1
 _POLL_SECONDS = 0.02
 _QUIET_AFTER_SECONDS, _QUIET_POLL_SECONDS = 10, 0.1  # Looking at full pace takes 5% of a core.
 _BACK_OFF_SECONDS = 1
-_NICENESS = 0
+_NICENESS = 10
 
 
 def run_worker(settings: Settings) -> None:
