@@ -77,6 +77,14 @@ class Child:
         except psutil.NoSuchProcess as error:
             raise self._death() from error
 
+    def private_bytes(self) -> int:
+        """Without mapped files, whose pages the system can drop. Only Linux tells them apart."""
+        try:
+            memory = self._usage.memory_info()
+        except psutil.NoSuchProcess as error:
+            raise self._death() from error
+        return memory.rss - getattr(memory, "shared", 0)
+
     def cpu_seconds(self) -> float:
         try:
             return sum(self._usage.cpu_times()[:2])

@@ -30,7 +30,7 @@ Result = TypeVar("Result")
 
 _CHECK_SECONDS, _CHECKS_PER_WAIT = 0.02, 10
 _IDLE_SECONDS = 60
-_MOST_IDLE_BYTES = 500 * MEGABYTE
+_MOST_IDLE_BYTES = 400 * MEGABYTE
 _NICENESS = 10
 _SMALLER = "send fewer rows or columns, or save the table as CSV"
 
@@ -140,7 +140,7 @@ class RequestProcesses:
     def _give_back(self, child: Child, *, is_reusable: bool) -> None:
         self._used_at = time.monotonic()
         with contextlib.suppress(ChildDiedError):
-            if is_reusable and child.resident_bytes() <= _MOST_IDLE_BYTES:
+            if is_reusable and child.private_bytes() <= _MOST_IDLE_BYTES:
                 self._idle.put_nowait(child)
                 return
         self._end(child)
@@ -160,7 +160,7 @@ class _Call:
 
     def __init__(self, child: Child, settings: Settings, cpu_seconds: float) -> None:
         self._child, self._settings = child, settings
-        self._most_bytes = child.resident_bytes() + settings.request_memory_mb * MEGABYTE
+        self._most_bytes = child.private_bytes() + settings.request_memory_mb * MEGABYTE
         self._most_cpu_seconds = child.cpu_seconds() + cpu_seconds
         self._deadline = time.monotonic() + settings.request_timeout
 
@@ -173,7 +173,7 @@ class _Call:
                 return message
             if isinstance(message, _MoreMemory):
                 self._most_bytes += message.n_bytes
-            if child.resident_bytes() > self._most_bytes:
+            if child.private_bytes() > self._most_bytes:
                 limit = f"WOODLOT_REQUEST_MEMORY_MB ({settings.request_memory_mb:,} MB)"
                 raise _too_large(f"more memory than {limit}")
         if time.monotonic() > self._deadline:

@@ -109,3 +109,12 @@ def test_refusals(table, code, words):
     with pytest.raises(InputError, match=words) as refusal:
         raw(as_arrow(table))
     assert refusal.value.code == code
+
+
+def test_a_large_row_group_of_many_columns_is_read_whole_and_in_order():
+    random = np.random.default_rng(0)
+    columns = {f"x.{at}": random.normal(size=70_000) for at in range(130)}
+    table = pa.table(columns | {"word": random.choice(["a", "b"], 70_000)})
+    content = as_parquet(table)
+    assert len(content) > 2**26
+    assert raw(content).cells.equals(table)

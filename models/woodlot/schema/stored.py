@@ -132,10 +132,10 @@ class StoredTable:
     def _opened(self) -> Any:
         # From object storage, neighbouring columns are best fetched in one request.
         is_remote = getattr(self._filesystem, "type_name", "local") != "local"
-        return open_parquet(
-            self._source, metadata=self._footer, filesystem=self._filesystem, pre_buffer=is_remote
+        return pq.ParquetFile(
+            self._source,
+            metadata=self._footer,
+            filesystem=self._filesystem,
+            pre_buffer=is_remote,
+            thrift_string_size_limit=_MOST_METADATA_BYTES,
         )
-
-
-def open_parquet(source: Any, **options: Any) -> Any:
-    return pq.ParquetFile(source, thrift_string_size_limit=_MOST_METADATA_BYTES, **options)

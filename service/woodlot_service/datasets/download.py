@@ -1,18 +1,17 @@
-"""A stored table as a reply of any length, sent a part at a time."""
+"""A stored table as a reply of any length, sent a piece at a time."""
 
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import pyarrow as pa
 from fastapi import Response
-from starlette.concurrency import run_in_threadpool
+from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
-from woodlot.schema import json_rows
+from woodlot.schema import StoredTable, json_rows
 from woodlot.schema.numerals import EXACT_DIGITS
-from woodlot.schema.parts import Recut
-from woodlot.schema.stored import open_parquet
 from woodlot.threads import spans
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import DatasetRecord
@@ -21,7 +20,6 @@ from woodlot_service.datasets.workbook import write_workbook
 from woodlot_service.http.load import Size
 from woodlot_service.http.replies import CSV, JSON, Reply, csv_chunks, json_text, stream
 from woodlot_service.http.state import Service
-from woodlot_service.settings import MEGABYTE
 
 Format: TypeAlias = Literal["csv", "parquet", "xlsx"]
 
@@ -30,8 +28,9 @@ MEDIA_TYPES = {
     "parquet": "application/vnd.apache.parquet",
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
-_CELLS_PER_PART, _BYTES_PER_PART = 100_000, 2 * MEGABYTE
-_BUFFER_BYTES = 65_536
+_CELLS_PER_PIECE, _CELLS_PER_PART = 250_000, 50_000
+_MOST_PIECES_PER_GROUP = 8
+"""Each piece decodes its whole row group."""
 _WORK_OF_A_SHEET_CELL = 20
 """As a multiple of what other work on a table takes for a cell."""
 
@@ -40,42 +39,58 @@ async def rows_reply(
     service: Service, dataset: DatasetRecord, rows: range, next_cursor: str | None
 ) -> Response:
     """A page of the typed rows, as JSON."""
-    service.load.admit(size := Size.of_cells(len(rows) * len(dataset.columns)))
-    parts = _parts(await run_in_threadpool(store.open_table, service, dataset.id), rows)
 
     async def chunks() -> AsyncIterator[bytes]:
-        separator = b""
-        async for items in service.format_parts(size, parts, _as_json_items):
-            yield separator + items
-            separator = b","
+        async for chunk in _as_text(service, dataset, rows, _json_piece):
+            yield chunk
         yield b'],"next_cursor":' + json_text(next_cursor) + b"}"
 
     return await stream(b'{"items":[', chunks(), JSON)
 
 
-def _as_json_items(part: pa.Table) -> bytes:
-    return json_text(json_rows(part))[1:-1]
-
-
 async def download_reply(service: Service, dataset: DatasetRecord, format: Format) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{dataset.id}.{format}"'}
     if format == "csv":
-        service.load.admit(size := Size.of_cells(store.count_cells(dataset)))
-        parts = await run_in_threadpool(download_parts, service, dataset.id)
         (header,) = csv_chunks(iter([[column["name"] for column in dataset.columns]]))
-        return await stream(header, service.format_parts(size, parts, _as_csv), CSV, headers)
+        chunks = _as_text(service, dataset, range(dataset.rows), _csv_piece)
+        return await stream(header, chunks, CSV, headers)
     if format == "parquet":
         file = await run_in_threadpool(store.open_table, service, dataset.id)
     else:
-        size = Size.of_cells(_WORK_OF_A_SHEET_CELL * store.count_cells(dataset))
+        size = store.size_of_reading(dataset, _WORK_OF_A_SHEET_CELL * dataset.rows)
         with tempfile.TemporaryDirectory(prefix="download-") as folder:
             await service.run(size, _write_xlsx, dataset.id, path := Path(folder, "table.xlsx"))
             file = pa.OSFile(str(path))  # It outlives its name.
     return Reply(file, MEDIA_TYPES[format], headers).response()
 
 
-def _as_csv(part: pa.Table) -> bytes:
-    return b"".join(csv_chunks(cell_rows(iter([part]))))
+async def _as_text(
+    service: Service, dataset: DatasetRecord, rows: range, write: Callable[..., Reply]
+) -> AsyncIterator[bytes]:
+    """Each piece is made when the client is ready for it, so a slow one holds no process."""
+    service.load.admit(size := store.size_of_reading(dataset, len(rows)))
+    rest = rows
+    while rest:
+        piece = await service.make_reply(min(size, Size.MEDIUM), write, dataset.id, rest, rows)
+        async for chunk in iterate_in_threadpool(piece.chunks()):
+            yield chunk
+        rest = rest[piece.n_rows :]
+        size = max(size, Size.MEDIUM)
+
+
+def _json_piece(backend: Backend, dataset_id: str, rest: range, whole: range) -> Reply:
+    piece = _first_piece(backend, dataset_id, rest, with_own_cells=False)
+
+    def chunks() -> Iterator[bytes]:
+        for index, part in enumerate(_in_parts(piece)):
+            yield b"," * (index > 0 or rest != whole) + json_text(json_rows(part))[1:-1]
+
+    return Reply(chunks(), n_rows=len(piece))
+
+
+def _csv_piece(backend: Backend, dataset_id: str, rest: range, _: range) -> Reply:
+    piece = _first_piece(backend, dataset_id, rest, with_own_cells=True)
+    return Reply(csv_chunks(cell_rows(_in_parts(piece))), n_rows=len(piece))
 
 
 def _write_xlsx(backend: Backend, dataset_id: str, path: Path) -> None:
@@ -84,41 +99,44 @@ def _write_xlsx(backend: Backend, dataset_id: str, path: Path) -> None:
 
 
 def download_parts(backend: Backend, dataset_id: str) -> Iterator[pa.Table]:
-    """The typed table, with the user's own cells wherever they were kept.
-
-    The files are opened at once, so that a deletion cannot cut a download short.
-    """
-    typed = _parts(store.open_table(backend, dataset_id))
-    cells = store.open_own_cells(backend, dataset_id)
-    return typed if cells is None else _overlaid(typed, Recut(_parts(cells)))
-
-
-def _parts(file: pa.NativeFile, rows: range | None = None) -> Iterator[pa.Table]:
-    with file:
-        parquet, start = open_parquet(file, pre_buffer=False, buffer_size=_BUFFER_BYTES), 0
-        rows = range(parquet.metadata.num_rows) if rows is None else rows
-        n_rows = 1 + _CELLS_PER_PART // len(parquet.schema_arrow)
-        for group in range(parquet.num_row_groups):
-            if (stop := start + parquet.metadata.row_group(group).num_rows) <= rows.start:
-                start = stop
-                continue
-            for batch in parquet.iter_batches(n_rows, [group], use_threads=False):
-                yield from _cut(batch[max(0, rows.start - start) : max(0, rows.stop - start)])
-                if (start := start + len(batch)) >= rows.stop:
-                    return
+    """The typed table, with the user's own cells wherever they were kept."""
+    rest = range(store.get_dataset(backend, dataset_id).rows)
+    while rest:
+        piece = _first_piece(backend, dataset_id, rest, with_own_cells=True)
+        yield from _in_parts(piece)
+        rest = rest[len(piece) :]
 
 
-def _cut(batch: pa.RecordBatch) -> Iterator[pa.Table]:
-    """Long text makes shorter parts. They are copies, since a pickled slice holds its whole."""
-    for rows in spans(len(batch), 1 + len(batch) * _BYTES_PER_PART // max(1, batch.nbytes)):
-        yield pa.table(batch if rows == slice(0, len(batch)) else pa.concat_batches([batch[rows]]))
+def _first_piece(
+    backend: Backend, dataset_id: str, rows: range, *, with_own_cells: bool
+) -> pa.Table:
+    """Some of the first rows, all from one row group."""
+    with store.expecting_file(backend, dataset_id, store.TABLE_FILE):
+        table, own = _files_of(backend, dataset_id)
+        group = next(group for group in table.groups if rows.start < group.stop)
+        n_rows = max(
+            1 + _CELLS_PER_PIECE // len(table.head.columns),
+            1 + (group.stop - group.start) // _MOST_PIECES_PER_GROUP,
+        )
+        wanted = rows[: min(n_rows, group.stop - rows.start)]
+        piece = table.rows(wanted)
+        if own is None or not with_own_cells:
+            return piece
+        cells = own.rows(wanted)
+    columns = dict(zip(piece.column_names, piece.columns, strict=True))
+    return pa.table(columns | dict(zip(cells.column_names, cells.columns, strict=True)))
 
 
-def _overlaid(parts: Iterator[pa.Table], own: Recut) -> Iterator[pa.Table]:
-    for part in parts:
-        cells = own.take(part.num_rows)
-        columns = dict(zip(part.column_names, part.columns, strict=True))
-        yield pa.table(columns | dict(zip(cells.column_names, cells.columns, strict=True)))
+@lru_cache(2)
+def _files_of(backend: Backend, dataset_id: str) -> tuple[StoredTable, StoredTable | None]:
+    """A wide table's footer takes longer to read than a piece."""
+    with store.stored_table(backend, dataset_id) as table:
+        return table, store.find_own_cells(backend, dataset_id)
+
+
+def _in_parts(piece: pa.Table) -> Iterator[pa.Table]:
+    """Few enough cells to be Python objects at once."""
+    return (piece[rows] for rows in spans(len(piece), 16 + _CELLS_PER_PART // piece.num_columns))
 
 
 def cell_rows(parts: Iterator[pa.Table]) -> Iterator[list[Any]]:

@@ -29,6 +29,7 @@ from woodlot_service.database.engine import find
 from woodlot_service.database.tables import DatasetRecord
 from woodlot_service.datasets.drafts import abandon_folder, dataset_folder, discard_draft
 from woodlot_service.errors import NotFoundError, ServiceError
+from woodlot_service.http.load import Size
 from woodlot_service.jobs.store import refuse_if_in_use
 from woodlot_service.notices import WarningItem
 from woodlot_service.settings import MEGABYTE
@@ -46,8 +47,9 @@ def get_dataset(backend: Backend, dataset_id: str) -> DatasetRecord:
     return record
 
 
-def count_cells(dataset: DatasetRecord) -> int:
-    return dataset.rows * len(dataset.columns)
+def size_of_reading(dataset: DatasetRecord, n_rows: int) -> Size:
+    """Opening a column costs as much as some hundreds of its cells."""
+    return Size.of_cells(len(dataset.columns) * (n_rows + 250))
 
 
 def warnings_for_models(dataset: DatasetRecord) -> list[WarningItem]:
@@ -57,7 +59,7 @@ def warnings_for_models(dataset: DatasetRecord) -> list[WarningItem]:
 
 @contextmanager
 def stored_table(backend: Backend, dataset_id: str) -> Iterator[StoredTable]:
-    with _expecting_file(backend, dataset_id, TABLE_FILE):
+    with expecting_file(backend, dataset_id, TABLE_FILE):
         yield StoredTable(*backend.storage.locate(dataset_folder(dataset_id), TABLE_FILE))
 
 
@@ -78,7 +80,7 @@ def find_source(backend: Backend, dataset_id: str) -> Source | None:
 
     def read() -> Iterator[RawTable]:
         with (
-            _expecting_file(backend, dataset_id, SOURCE_FILE),
+            expecting_file(backend, dataset_id, SOURCE_FILE),
             _local_source(backend, dataset_id) as file,
         ):
             for part in read_parts(file, reading.repeating(options)):
@@ -131,11 +133,6 @@ def open_table(backend: Backend, dataset_id: str) -> pa.NativeFile:
     return _open_file(backend, dataset_id, TABLE_FILE)
 
 
-def open_own_cells(backend: Backend, dataset_id: str) -> pa.NativeFile | None:
-    has_them = _has_file(backend, dataset_id, CELLS_FILE)
-    return _open_file(backend, dataset_id, CELLS_FILE) if has_them else None
-
-
 def open_source(backend: Backend, dataset_id: str) -> pa.NativeFile:
     return _open_file(backend, dataset_id, SOURCE_FILE)
 
@@ -145,12 +142,12 @@ def _has_file(backend: Backend, dataset_id: str, name: str) -> bool:
 
 
 def _open_file(backend: Backend, dataset_id: str, name: str) -> pa.NativeFile:
-    with _expecting_file(backend, dataset_id, name):
+    with expecting_file(backend, dataset_id, name):
         return backend.storage.open(dataset_folder(dataset_id), name)
 
 
 @contextmanager
-def _expecting_file(backend: Backend, dataset_id: str, name: str) -> Iterator[None]:
+def expecting_file(backend: Backend, dataset_id: str, name: str) -> Iterator[None]:
     """The block may be a whole job, so the dataset is blamed only if its file is gone."""
     try:
         yield

@@ -28,7 +28,6 @@ JSON, CSV = "application/json", "text/csv"
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
 _ROWS_PER_CHUNK = 4096
 _VALUES_PER_CHUNK = 65_536
-_BLOCK_BYTES = MEGABYTE // 4
 _PLACEHOLDER = uuid.uuid4().hex
 
 
@@ -39,10 +38,12 @@ class Reply:
     body: bytes | Iterator[bytes] | pa.NativeFile
     media_type: str = JSON
     headers: Mapping[str, str] = field(default_factory=dict)
-    n_predicted: int = 0
-    """The rows that were scored, which the API's own process counts."""
+    n_rows: int = 0
+    """The rows that it answers for, where the API's own process counts them."""
 
     def chunks(self) -> Iterator[bytes]:
+        if isinstance(self.body, pa.NativeFile):
+            return _file_blocks(self.body)
         return iter([self.body]) if isinstance(self.body, bytes) else self.body
 
     def joined(self) -> "Reply":
@@ -62,7 +63,7 @@ class Reply:
     def response(self) -> Response:
         if isinstance(self.body, pa.NativeFile):
             headers = {**self.headers, "Content-Length": str(self.body.size())}
-            return Stream(file_blocks(self.body), 200, headers, self.media_type)
+            return Stream(self.chunks(), 200, headers, self.media_type)
         return Response(self.joined().body, 200, self.headers, self.media_type)
 
 
@@ -89,16 +90,15 @@ async def stream(
     """The first chunk is made before the status is sent, so that it can still be an error."""
     first = opening + await anext(chunks, b"")
 
-    async def in_blocks(chunk: bytes | None) -> AsyncIterator[bytes]:
-        while chunk is not None:
-            for block in spans(len(chunk), _BLOCK_BYTES):
-                yield chunk[block]
-            chunk = await anext(chunks, None)
+    async def whole() -> AsyncIterator[bytes]:
+        yield first
+        async for chunk in chunks:
+            yield chunk
 
-    return Stream(in_blocks(first), 200, headers, media_type)
+    return Stream(whole(), 200, headers, media_type)
 
 
-def file_blocks(file: pa.NativeFile) -> Iterator[bytes]:
+def _file_blocks(file: pa.NativeFile) -> Iterator[bytes]:
     with file:
         while block := file.read(MEGABYTE):
             yield block

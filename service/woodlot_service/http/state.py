@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -11,7 +11,6 @@ from typing import Annotated, Any, TypeVar
 import anyio
 import pyarrow as pa
 from fastapi import Depends, Request
-from starlette.concurrency import iterate_in_threadpool
 
 from woodlot_service.backend import Backend
 from woodlot_service.http.load import Load, Size
@@ -76,13 +75,6 @@ class Service(Backend):
             # The open file outlives its name.
             return replace(reply, body=reply.body or pa.OSFile(file.name))
 
-    async def format_parts(
-        self, size: Size, parts: Iterator[pa.Table], write: Callable[[pa.Table], bytes]
-    ) -> AsyncIterator[bytes]:
-        """A table of any length as text. Each part is made when the client is ready for it."""
-        async for part in iterate_in_threadpool(parts):
-            yield await self.run(min(size, Size.MEDIUM), _formatted, write, part)
-
 
 def _joined(backend: Backend, work: Callable[..., Reply], arguments: tuple[Any, ...]) -> Reply:
     return work(backend, *arguments).joined()
@@ -92,10 +84,6 @@ def _spooled(
     backend: Backend, path: Path, work: Callable[..., Reply], arguments: tuple[Any, ...]
 ) -> Reply:
     return work(backend, *arguments).spooled(path)
-
-
-def _formatted(_: Backend, write: Callable[[pa.Table], bytes], part: pa.Table) -> bytes:
-    return write(part)
 
 
 async def _service(request: Request) -> Service:

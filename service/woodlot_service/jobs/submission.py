@@ -22,7 +22,7 @@ from woodlot_service.database.tables import (
     ModelRecord,
     new_id,
 )
-from woodlot_service.datasets.store import count_cells
+from woodlot_service.datasets.store import size_of_reading
 from woodlot_service.datasets.uploads import Upload, storing, upload_folder
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.bodies import Body
@@ -132,9 +132,9 @@ def _size_of_check(backend: Backend, submission: Submission[Checked]) -> Size:
     with backend.database.read() as session:
         datasets = [find(session, DatasetRecord, each) for each in ids if each]
         model = find(session, ModelRecord, real_id(session, getattr(request, "model_id", "")))
-    n_cells = sum(count_cells(each) for each in [upload and upload.record, *datasets] if each)
-    size = Size.of_cells(n_cells / _CHECKED_CELLS_PER_CELL)
-    return max(size, size_of_loading(model)) if model else size
+    tables = filter(None, [upload.record if upload else None, *datasets])
+    sizes = [size_of_reading(each, each.rows // _CHECKED_CELLS_PER_CELL) for each in tables]
+    return max([size_of_loading(model) if model else Size.SMALL, *sizes])
 
 
 def _plan(backend: Backend, kind: JobKind[Checked], submission: Submission[Checked]) -> PlannedJob:

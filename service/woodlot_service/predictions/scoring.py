@@ -70,7 +70,7 @@ async def respond(service: Service, body: Body, read: Read) -> Response:
         reply = await service.make_reply(size, _reply, served, question, body)
     else:
         reply = await service.make_reply(size, _read_and_reply, read, body)
-    service.figures.predicted_rows.inc(reply.n_predicted)
+    service.figures.predicted_rows.inc(reply.n_rows)
     return reply.response()
 
 
@@ -123,4 +123,4 @@ def _reply(backend: Backend, served: Served, question: Question, body: Body) -> 
         join_row_numbers(numbers),
         explanations or None,
     )
-    return replace(question.write(answer), n_predicted=len(answer.scored.predictions))
+    return replace(question.write(answer), n_rows=len(answer.scored.predictions))

@@ -33,6 +33,7 @@ from woodlot_service.registry.schemas import (
 router = APIRouter(tags=["models"])
 
 _ARCHIVE_TYPE = "application/octet-stream"
+_ONNX_BYTES_PER_BYTE = 12
 _ARCHIVE = {"type": "string", "format": "binary", "description": "A model archive."}
 
 
@@ -114,14 +115,15 @@ async def download_model(
     headers = {"Content-Disposition": f'attachment; filename="{record.id}.{format}"'}
     if format == "onnx":
         size = Size.of_bytes(record.summary["size_bytes"])
-        return (await service.make_reply(size, _as_onnx, record.id, headers)).response()
+        return (await service.make_reply(size, _as_onnx, record, headers)).response()
     headers["Content-Length"] = str(record.summary["size_bytes"])
     chunks = read_chunks(service.database, record.archive_id, "model")
     return Stream(chunks, media_type=_ARCHIVE_TYPE, headers=headers)
 
 
-def _as_onnx(backend: Backend, model_id: str, headers: dict[str, str]) -> Reply:
-    return Reply(to_onnx(store.load_model(backend, model_id)), _ARCHIVE_TYPE, headers)
+def _as_onnx(backend: Backend, record: ModelRecord, headers: dict[str, str]) -> Reply:
+    backend.allow_memory(_ONNX_BYTES_PER_BYTE * record.summary["size_bytes"])
+    return Reply(to_onnx(store.load_model(backend, record.id)), _ARCHIVE_TYPE, headers)
 
 
 @router.delete("/models/{id}", status_code=204, responses=problems(404, 409))

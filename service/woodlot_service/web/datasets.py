@@ -3,14 +3,16 @@
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
 
+from woodlot_service.backend import Backend
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.datasets import store
 from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.http.replies import Reply
 from woodlot_service.http.state import CurrentService
 from woodlot_service.web import lookups
-from woodlot_service.web.rendering import page
+from woodlot_service.web.rendering import Visit, page
 from woodlot_service.web.spreadsheet import spreadsheet_reply
 from woodlot_service.web.training_form import training_form
 
@@ -21,19 +23,24 @@ _MOST_MODELS = 10
 
 
 @router.get("/ui/datasets/{id}")
-def show_dataset(service: CurrentService, request: Request, id: str) -> Response:
-    record = store.get_dataset(service, id)
+async def show_dataset(service: CurrentService, request: Request, id: str) -> Response:
+    size = await run_in_threadpool(lookups.size_of_preview, service, id)
+    return await service.run(size, _dataset_page, Visit.of(request), id)
+
+
+def _dataset_page(backend: Backend, visit: Visit, id: str) -> Response:
+    record = store.get_dataset(backend, id)
     dataset = Dataset.model_validate(record)
-    others = [table for table in lookups.uploaded_tables(service) if table[0] != id]
+    others = [table for table in lookups.uploaded_tables(backend) if table[0] != id]
     trained_on_it = ModelRecord.dataset_id == id
     return page(
-        request,
+        visit,
         "datasets/dataset.html",
         dataset=dataset,
         options=record.read_options or {},
-        rows=lookups.rows_of(service, dataset, 0, PREVIEW_ROWS),
+        rows=lookups.rows_of(backend, dataset, 0, PREVIEW_ROWS),
         form=training_form(dataset.columns, others),
-        models=lookups.listed_models(service, trained_on_it, limit=_MOST_MODELS),
+        models=lookups.listed_models(backend, trained_on_it, limit=_MOST_MODELS),
     )
 
 

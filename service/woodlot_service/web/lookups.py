@@ -18,7 +18,8 @@ from woodlot_service.database.tables import (
 )
 from woodlot_service.datasets.routes import dataset_page
 from woodlot_service.datasets.schemas import Dataset
-from woodlot_service.datasets.store import stored_table
+from woodlot_service.datasets.store import size_of_reading, stored_table
+from woodlot_service.http.load import Size
 from woodlot_service.http.paging import Page, newest_first
 from woodlot_service.registry.schemas import ModelDetail, ModelSummary
 from woodlot_service.web.formats import table_title
@@ -84,6 +85,13 @@ def uploaded_tables(backend: Backend) -> list[tuple[str, str]]:
     )
     with backend.database.read() as session:
         return [(record.id, table_title(record)) for record in session.scalars(query)]
+
+
+def size_of_preview(backend: Backend, dataset_id: str | None) -> Size:
+    """Of a page that shows a few of a table's rows, and something for each column."""
+    with backend.database.read() as session:
+        dataset = find(session, DatasetRecord, dataset_id or "")
+    return size_of_reading(dataset, 0) if dataset else Size.SMALL
 
 
 def rows_of(backend: Backend, dataset: Dataset, start: int, count: int) -> list[dict[str, Any]]:

@@ -4,16 +4,18 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy import select
+from starlette.concurrency import run_in_threadpool
 
 from woodlot.evaluation import RANKABLE_METRICS
+from woodlot_service.backend import Backend
 from woodlot_service.database.tables import JobRecord, ReportRecord
 from woodlot_service.errors import ServiceError
-from woodlot_service.http.state import CurrentService, Service
+from woodlot_service.http.state import CurrentService
 from woodlot_service.registry.schemas import ModelDetail
 from woodlot_service.registry.store import get_model
 from woodlot_service.web import lookups, report_charts
 from woodlot_service.web.chart import SERIES_COLOURS
-from woodlot_service.web.rendering import page
+from woodlot_service.web.rendering import Visit, page
 from woodlot_service.web.report_view import stored_report
 from woodlot_service.web.row_form import row_form
 from woodlot_service.web.training_summary import training_summary
@@ -24,29 +26,33 @@ _MOST_COMPARED = SERIES_COLOURS
 _MOST_TESTS = 50
 
 
-def about_model(service: Service, reference: str) -> dict[str, Any]:
+def about_model(backend: Backend, reference: str) -> dict[str, Any]:
     """What the head of each of a model's pages shows."""
-    model = ModelDetail.in_full(get_model(service.database, reference))
+    model = ModelDetail.in_full(get_model(backend.database, reference))
     return {
         "model": model,
-        "dataset": lookups.dataset_if_any(service, model.dataset_id),
-        "aliases": lookups.aliases_by_model(service),
+        "dataset": lookups.dataset_if_any(backend, model.dataset_id),
+        "aliases": lookups.aliases_by_model(backend),
     }
 
 
 @router.get("/ui/models/{id}/try")
-def try_row(
+async def try_row(
     service: CurrentService, request: Request, id: str, row: Annotated[int, Query(ge=0)] = 0
 ) -> Response:
-    about = about_model(service, id)
+    model = await run_in_threadpool(get_model, service.database, id)
+    size = await run_in_threadpool(lookups.size_of_preview, service, model.dataset_id)
+    return await service.run(size, _row_page, Visit.of(request), model.id, row)
+
+
+def _row_page(backend: Backend, visit: Visit, id: str, row: int) -> Response:
+    about = about_model(backend, id)
     example = {}
     if dataset := about["dataset"]:
         row %= dataset.rows
-        (example,) = lookups.rows_of(service, dataset, row, 1)
-    fields = row_form(get_model(service.database, id).description["input_schema"], example)
-    return page(
-        request, "models/try.html", fields=fields, is_filled=bool(example), row=row, **about
-    )
+        (example,) = lookups.rows_of(backend, dataset, row, 1)
+    fields = row_form(get_model(backend.database, id).description["input_schema"], example)
+    return page(visit, "models/try.html", fields=fields, is_filled=bool(example), row=row, **about)
 
 
 @router.get("/ui/models/{id}/score")

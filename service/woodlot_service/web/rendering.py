@@ -4,14 +4,14 @@ import base64
 import functools
 import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from woodlot_service import vocabulary
-from woodlot_service.keys import may_read
+from woodlot_service.keys import KeyScope, may_read
 from woodlot_service.web import formats
 from woodlot_service.web.messages import Controls, message_html
 from woodlot_service.web.training_form import table_page_labels
@@ -30,15 +30,28 @@ _OWN_FILES = (
 )
 
 
-def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    granted = request.scope.get("auth")
+class Visit(NamedTuple):
+    """What a page needs of its request, in a form that can be sent to a request process."""
+
+    path: str
+    granted: KeyScope | None
+    has_keys: bool
+
+    @classmethod
+    def of(cls, request: Request) -> "Visit":
+        keys = request.app.state.service.settings.api_keys
+        return cls(request.scope["path"], request.scope.get("auth"), bool(keys))
+
+
+def page(request: Request | Visit, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    path, granted, has_keys = request if isinstance(request, Visit) else Visit.of(request)
     html = _render(
         template,
-        path=request.scope["path"],
+        path=path,
         may_read=may_read(granted),
         may_write=granted == "all",
-        controls=_controls(request, values.get("dataset") if granted == "all" else None),
-        has_keys=bool(request.app.state.service.settings.api_keys),
+        controls=_controls(path, values.get("dataset") if granted == "all" else None),
+        has_keys=has_keys,
         **values,
     )
     return HTMLResponse(html, status, guarding_headers(_OWN_FILES))
@@ -60,13 +73,13 @@ def guarding_headers(allowed: str) -> dict[str, str]:
     }
 
 
-def _controls(request: Request, dataset: "Dataset | None") -> Controls:
+def _controls(path: str, dataset: "Dataset | None") -> Controls:
     """A page's messages can send their reader to the forms on its table's page."""
     if dataset is None:
         return Controls()
     address = f"/ui/datasets/{dataset.id}"
     labels = table_page_labels(has_source=dataset.reading is not None)
-    return Controls(labels, "" if request.scope["path"] == address else address)
+    return Controls(labels, "" if path == address else address)
 
 
 def _render(template: str, **values: Any) -> str:

@@ -15,7 +15,6 @@ from woodlot.training.kept_columns import own_cells
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
 from woodlot_service.datasets.download import cell_rows, download_parts, download_reply
-from woodlot_service.http.load import Size
 from woodlot_service.http.replies import CSV, Reply, csv_chunks
 from woodlot_service.http.state import Service
 from woodlot_service.web import lookups
@@ -40,7 +39,7 @@ async def spreadsheet_reply(
     if format == "xlsx":
         reply = await download_reply(service, dataset, format)
     else:
-        size = Size.of_cells(store.count_cells(dataset))
+        size = store.size_of_reading(dataset, dataset.rows)
         reply = (await service.make_reply(size, _as_csv, dataset.id, semicolons)).response()
     filename = quote(f"{_EXTENSIONS.sub('', dataset.name or 'table')}.{format}", safe="")
     reply.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{filename}"

@@ -1,7 +1,9 @@
 """Parquet and Arrow files."""
 
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import pyarrow as pa
@@ -15,9 +17,11 @@ from woodlot.schema.readers.arrow_types import plain_column
 from woodlot.schema.readers.content import Content, refusing_damage
 from woodlot.schema.readers.limits import Limits
 from woodlot.schema.tables import RawTable
+from woodlot.threads import spans
 
 _BYTES_A_VALUE = 8
 _PART_CELLS, _FEWEST_PART_ROWS, _MOST_PART_ROWS = 2**22, 2**9, 2**16
+_MOST_HELD_BYTES, _MOST_HELD_BYTES_A_COLUMN = 2**26, 2**21
 _UNNAMED_INDEX = "__index_level_"
 _DAMAGE = (pa.ArrowException, OSError, ValueError)
 
@@ -31,8 +35,40 @@ def read_parquet_file(data: Content, options: ReadOptions, limits: Limits) -> It
         limits.check_columns(n_columns)
         limits.check_rows(n_rows)
         limits.check_size(n_rows * n_columns * _BYTES_A_VALUE)
-        batches = file.iter_batches(_rows_a_part(n_columns))
+        batches = chain.from_iterable(
+            _batches_of_group(file, group, limits) for group in range(file.num_row_groups)
+        )
         yield from _read_batches(file.schema_arrow, batches, Reading(format="parquet"), limits)
+
+
+def _batches_of_group(file: pq.ParquetFile, group: int, limits: Limits) -> Iterator[pa.RecordBatch]:
+    """pyarrow holds a page and a dictionary of each column, which for many columns is gigabytes.
+
+    So those are read a few at a time into a scratch file, and put side by side from there.
+    """
+    schema, sizes = file.schema_arrow, file.metadata.row_group(group)
+    read = partial(file.iter_batches, _rows_a_part(sizes.num_columns), [group])
+    n_bytes = min(sizes.total_byte_size, sizes.num_columns * _MOST_HELD_BYTES_A_COLUMN)
+    is_flat = len(set(schema.names)) == sizes.num_columns
+    if n_bytes <= _MOST_HELD_BYTES or not is_flat:
+        yield from read()
+        return
+    with tempfile.TemporaryFile() as scratch:
+        slabs: list[list[tuple[int, int]]] = []
+        for columns in spans(len(schema), 1 + len(schema) * _MOST_HELD_BYTES // n_bytes):
+            slabs.append([])
+            for batch in read(schema.names[columns]):
+                offset, stream = scratch.tell(), pa.BufferOutputStream()
+                with pa.ipc.new_stream(stream, batch.schema) as writer:
+                    writer.write_batch(batch)
+                slabs[-1].append((offset, scratch.write(stream.getvalue())))
+                limits.check_size(scratch.tell())
+        for side_by_side in zip(*slabs, strict=True):
+            arrays = []
+            for offset, length in side_by_side:
+                scratch.seek(offset)
+                arrays += pa.ipc.open_stream(scratch.read(length)).read_next_batch().columns
+            yield pa.record_batch(arrays, schema)
 
 
 def read_arrow_file(data: Content, options: ReadOptions, limits: Limits) -> Iterator[RawTable]:

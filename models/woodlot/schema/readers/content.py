@@ -1,6 +1,7 @@
 """A file's bytes, unpacked and decoded. They stay on disk, and are mapped rather than loaded."""
 
 import codecs
+import errno
 import gzip
 import mmap
 import os
@@ -30,6 +31,7 @@ _ENCODINGS = [
     "cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949",
 ]  # fmt: skip
 _BLOCK_BYTES = 2**20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # At an even offset, none of these bytes continues a character in any of those encodings.
 _TO_A_BREAK = re.compile(rb"(?s)(?:..){0,65536}?(?=[\0\r ,]|(?<!\r)\n)|")
 LINE_END = re.compile(rb"\r\n?|\n")
@@ -56,6 +58,8 @@ def refusing_damage(kind: str, *errors: type[Exception]) -> Iterator[None]:
     except InputError:
         raise
     except errors as error:
+        if getattr(error, "errno", None) in _NO_ROOM:  # A scratch file's disk is to blame.
+            raise
         cause = str(error).strip().partition("\n")[0][:200]
         message = f"the {kind} is damaged or cut short ({cause}); send it again"
         raise InputError("unreadable_file", message) from None
