@@ -116,6 +116,16 @@ def test_a_cluster_that_is_paused_or_away_is_unavailable(hosts, pause, monkeypat
         list(cluster.DaskCluster(f"tcp://127.0.0.1:{free_port()}").map(abs, [-1]))
 
 
+def test_work_that_pauses_every_worker_is_a_loss(hosts, pause, monkeypatch):
+    pause(1)
+    list(hosts.map(abs, [-1]))
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
+
+    with pytest.raises(HostLostError, match="paused or left during the job") as raised:
+        list(hosts.map(pausing_own_worker, range(3)))
+    assert raised.type is HostLostError
+
+
 def test_a_task_that_fails_is_a_loss_and_no_reason_to_wait(hosts):
     with pytest.raises(HostLostError, match="no such dataset") as raised:
         list(hosts.map(lacking_storage, [0]))

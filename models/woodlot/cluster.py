@@ -169,7 +169,12 @@ class DaskCluster(Hosts):
         return tasks.popleft().future.result()
 
     def _move_off_paused_workers(self, tasks: Iterable[_Task]) -> None:
-        running = self._workers()
+        try:
+            running = self._workers()
+        except HostsUnavailableError as error:
+            self._running_workers()  # Raises again if the scheduler is what failed.
+            # The job's own memory may be the cause, and then waiting would never end.
+            raise HostLostError("all Dask workers paused or left during the job") from error
         assigned = self._client.processing()
         stuck = {key for worker in assigned.keys() - running.keys() for key in assigned[worker]}
         if stuck:

@@ -31,3 +31,6 @@ class Backend:
 
         Only a request process has such a limit.
         """
+
+    def allow_cached(self, n_bytes: int) -> None:
+        """Give a request process the time to load this much, and let it keep that while idle."""

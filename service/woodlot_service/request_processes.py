@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import anyio
+import anyio.lowlevel
 
 from woodlot.errors import InputError
 from woodlot.memory import release_unused_memory
@@ -31,6 +32,7 @@ Result = TypeVar("Result")
 _CHECK_SECONDS, _CHECKS_PER_WAIT = 0.02, 10
 _IDLE_SECONDS = 60
 _MOST_IDLE_BYTES = 400 * MEGABYTE
+_LOADED_BYTES_PER_SECOND = 100 * MEGABYTE
 _NICENESS = 10
 _SMALLER = "send fewer rows or columns, or save the table as CSV"
 
@@ -50,6 +52,11 @@ class _MoreMemory:
     n_bytes: int
 
 
+@dataclass(frozen=True)
+class _Cached:
+    n_bytes: int
+
+
 class RequestProcesses:
     """The pool. Only the event loop uses it, and the caller bounds how much runs at once."""
 
@@ -57,6 +64,7 @@ class RequestProcesses:
         self._settings = settings
         self._idle = asyncio.LifoQueue[Child]()
         self._all: set[Child] = set()
+        self._cached_bytes: dict[Child, int] = {}
         self._starting: set[asyncio.Task[None]] = set()
         self._n_running = {"quick": 0, "long": 0}
         self._threads = anyio.CapacityLimiter(math.inf)
@@ -68,7 +76,7 @@ class RequestProcesses:
         work: Callable[..., Result],
         arguments: tuple[Any, ...],
         *,
-        check: Callable[[], Awaitable[None]],
+        check: Callable[[], Awaitable[None]] = anyio.lowlevel.checkpoint,
         cpu_seconds: float = math.inf,
     ) -> Result:
         """`work(backend, *arguments)`. `check` is awaited often, and may raise to stop the work."""
@@ -81,6 +89,8 @@ class RequestProcesses:
             await self._on_thread(child.send, (work, arguments))
             while (outcome := await self._on_thread(call.wait)) is None:
                 await check()
+            if call.cached_bytes is not None:
+                self._cached_bytes[child] = call.cached_bytes
         except ChildDiedError as death:
             raise _refusal_for(death) from death
         finally:
@@ -108,9 +118,15 @@ class RequestProcesses:
         """Runs for as long as the API does."""
         while True:
             await asyncio.sleep(_IDLE_SECONDS / 4)
-            is_quiet = time.monotonic() - self._used_at > _IDLE_SECONDS
-            while is_quiet and len(self._all) > self._n_wanted and not self._idle.empty():
-                self._end(self._idle.get_nowait())
+            if time.monotonic() - self._used_at < _IDLE_SECONDS:
+                continue
+            for child in [self._idle.get_nowait() for _ in range(self._idle.qsize())]:
+                holds_much = self._cached_bytes.get(child, 0) > _MOST_IDLE_BYTES
+                if holds_much or len(self._all) > self._n_wanted:
+                    self._end(child)
+                    self.start_missing()
+                else:
+                    self._idle.put_nowait(child)
 
     def close(self) -> None:
         self._is_closed = True
@@ -140,7 +156,8 @@ class RequestProcesses:
     def _give_back(self, child: Child, *, is_reusable: bool) -> None:
         self._used_at = time.monotonic()
         with contextlib.suppress(ChildDiedError):
-            if is_reusable and child.private_bytes() <= _MOST_IDLE_BYTES:
+            most_bytes = _MOST_IDLE_BYTES + self._cached_bytes.get(child, 0)
+            if is_reusable and child.private_bytes() <= most_bytes:
                 self._idle.put_nowait(child)
                 return
         self._end(child)
@@ -149,6 +166,7 @@ class RequestProcesses:
     def _end(self, child: Child) -> None:
         """On a thread, since a process takes a while to give up its memory."""
         self._all.discard(child)
+        self._cached_bytes.pop(child, None)
         asyncio.get_running_loop().run_in_executor(None, child.kill)
 
     async def _on_thread(self, action: Callable[..., Result], *arguments: Any) -> Result:
@@ -163,6 +181,8 @@ class _Call:
         self._most_bytes = child.private_bytes() + settings.request_memory_mb * MEGABYTE
         self._most_cpu_seconds = child.cpu_seconds() + cpu_seconds
         self._deadline = time.monotonic() + settings.request_timeout
+        self.cached_bytes: int | None = None
+        """What the process now keeps between requests, if this work changed that."""
 
     def wait(self) -> _Outcome | None:
         """None if the work is still going after a moment."""
@@ -173,6 +193,9 @@ class _Call:
                 return message
             if isinstance(message, _MoreMemory):
                 self._most_bytes += message.n_bytes
+            if isinstance(message, _Cached):
+                self.cached_bytes = message.n_bytes
+                self._most_cpu_seconds += message.n_bytes / _LOADED_BYTES_PER_SECOND
             if child.private_bytes() > self._most_bytes:
                 limit = f"WOODLOT_REQUEST_MEMORY_MB ({settings.request_memory_mb:,} MB)"
                 raise _too_large(f"more memory than {limit}")
@@ -206,6 +229,9 @@ class _ChildBackend(Backend):
 
     def allow_memory(self, n_bytes: int) -> None:
         self._pipe.send(_MoreMemory(n_bytes))
+
+    def allow_cached(self, n_bytes: int) -> None:
+        self._pipe.send(_Cached(n_bytes))
 
 
 def serve(settings: Settings, pipe: Connection) -> None:

@@ -186,6 +186,14 @@ def test_each_job_is_claimed_once_and_the_oldest_first(database, queue):
     assert sorted(job.id for job in claims if job) == sorted(ids[1:])
 
 
+def test_a_postponed_job_that_is_due_goes_after_untried_ones(database, queue):
+    postponed, untried = add_job(database), add_job(database)
+    queue.postpone(queue.claim(), "waiting")
+    with database.write() as session:
+        session.execute(update(JobRecord).filter_by(id=postponed).values(lease_expires=1))
+    assert [queue.claim().id, queue.claim().id] == [untried, postponed]
+
+
 def test_a_late_attempt_changes_nothing_and_its_blobs_are_swept(database, queue):
     job_id = add_job(database)
     late = queue.claim()

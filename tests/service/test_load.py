@@ -146,6 +146,22 @@ def test_small_requests_pass_a_large_one_and_its_work_ends_with_its_client(tmp_p
         assert len(ok(api.get("/datasets"))["items"]) == 3
 
 
+def test_a_short_but_wide_table_is_read_outside_the_api(tmp_path):
+    wide = as_csv([{f"c{n}": n + row for n in range(300)} for row in range(3)])
+    with Server(tmp_path, workers=0, request_processes=1) as server, ThreadPoolExecutor() as pool:
+        ok(server.client.post("/datasets", content=as_zip({"t.csv": CSV})), 201)
+        (reader,) = spawned_by(server.process)
+        reader.suspend()
+        upload = pool.submit(server.client.post, "/datasets", content=wide)
+        try:
+            with pytest.raises(TimeoutError):
+                upload.result(2)
+            ok(server.client.post("/datasets", content=CSV), 201)
+        finally:
+            reader.resume()
+        assert len(ok(upload.result(), 201)["columns"]) == 300
+
+
 def test_a_small_file_with_a_large_table_moves_to_the_large_requests(roomy):
     """Both of their places are taken, so the move shows as a refusal."""
     slow_to_read = as_zip({"t.csv": b"day,n\n" + b"1 Feb 2024 10:30,$1.50\n" * 20_000_000})

@@ -18,7 +18,7 @@ from sqlalchemy.orm import Session
 
 from woodlot.errors import InputError
 from woodlot_service.database.engine import Database, DatabaseClock
-from woodlot_service.database.space import reclaim_space
+from woodlot_service.database.space import reclaim_space, require_room
 from woodlot_service.database.tables import (
     BlobRecord,
     ChunkRecord,
@@ -63,6 +63,7 @@ def publishing_blob(database: Database, file: IO[bytes]) -> Iterator[tuple[Sessi
 def _write(database: Database, blob_id: str, file: IO[bytes], **writer: Any) -> None:
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
+    require_room(database, size)
     with database.write() as session:
         session.execute(insert(BlobRecord).values(id=blob_id, size=size, **writer))
     for position, chunk in enumerate(iter(partial(file.read, CHUNK_BYTES), b"")):

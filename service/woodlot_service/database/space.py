@@ -1,6 +1,9 @@
 """Gives the pages of deleted rows back to the disk. SQLite would otherwise keep them for itself."""
 
+import errno
 import logging
+import os
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -36,6 +39,16 @@ def allow_reclaiming(database: Database, file: str) -> None:
         except sqlite3.OperationalError as error:
             log.warning("The database file cannot be rebuilt, so it will not shrink: %s", error)
     checkpoint(file)
+
+
+def require_room(database: Database, n_bytes: int) -> None:
+    """Refuse what cannot fit before it fills the disk, which would fail other requests' writes."""
+    if (file := database.sqlite_file) is None:
+        return
+    with database.read() as session:
+        reusable = _free_pages(session) * session.execute(text("PRAGMA page_size")).scalar_one()
+    if n_bytes > shutil.disk_usage(Path(file).parent).free + reusable:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def reclaim_space(database: Database) -> None:

@@ -115,5 +115,5 @@ async def create_dataset(
 
     name = options.name or body.filename
     with upload_folder() as folder:
-        upload = await service.run(body.size_of_work, read_upload, body, options, name, folder)
+        upload = await service.run(body.size_as_table, read_upload, body, options, name, folder)
         return await run_in_threadpool(store, upload)

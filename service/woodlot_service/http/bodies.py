@@ -49,6 +49,9 @@ _MOST_FIELDS = 256
 _OBJECT_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{")
 # In one JSON value, no brace opens straight after another has closed.
 _JSON_LINES = re.compile(_OBJECT_OPENING.pattern + rb"[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
+_ROW_ENDS = re.compile(rb"[\r\n}]+")
+_DELIMITERS = (b",", b";", b"\t", b"|")
+_MOST_SMALL_COLUMNS = 200
 _ROWS_LIST = re.compile(rb'"rows"\s*+:\s*+\[')
 
 
@@ -73,6 +76,15 @@ class Body:
         """A packed file can hold any amount, or crash its parser, so it is never small."""
         size = Size.of_bytes(self.size)
         return Size.MEDIUM if size is Size.SMALL and not is_plain_text(self.mapped()[:16]) else size
+
+    @property
+    def size_as_table(self) -> Size:
+        """Typing takes a fixed time for each column, so a short but wide text is not small."""
+        if (size := self.size_of_work) is not Size.SMALL:
+            return size
+        rows = _ROW_ENDS.split(self.mapped()[:])
+        n_columns = max(max(map(row.count, _DELIMITERS)) for row in rows)
+        return Size.SMALL if n_columns < _MOST_SMALL_COLUMNS else Size.MEDIUM
 
     def count_lines(self) -> int:
         """At least as many as a small text file has rows."""

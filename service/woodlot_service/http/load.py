@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from woodlot_service.errors import ServiceError
 from woodlot_service.settings import MEGABYTE, Settings
@@ -49,6 +49,7 @@ class _Place:
     scope: Scope
     receive: Receive
     size: Size | None = None
+    is_replying: bool = False
 
 
 _place: ContextVar[_Place] = ContextVar("place")
@@ -66,9 +67,8 @@ class Load:
         place = _place.get()
         if place.size is not None and place.size >= size:
             return
-        if self._in_progress[size] >= (
-            self._most_large if size is Size.LARGE else _MOST_IN_PROGRESS
-        ):
+        most = self._most_large if size is Size.LARGE else _MOST_IN_PROGRESS
+        if self._in_progress[size] >= most and not place.is_replying:
             raise self._too_busy(size)
         self.release()
         place.size = size
@@ -102,8 +102,13 @@ class LoadTracker:
         self._load = load
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        _place.set(_Place(scope, receive))  # Each request has its own task.
+        _place.set(place := _Place(scope, receive))  # Each request has its own task.
+
+        async def send_reply(message: Message) -> None:
+            place.is_replying = True  # Its status has gone out, so it can no longer be refused.
+            await send(message)
+
         try:
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, send_reply)
         finally:
             self._load.release()

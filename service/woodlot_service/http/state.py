@@ -58,9 +58,9 @@ class Service(Backend):
         if size is Size.MEDIUM:
             with contextlib.suppress(NotQuickError):
                 async with self._medium_slots:
-                    return await self.processes.run(
-                        work, arguments, check=check, cpu_seconds=_QUICK_CPU_SECONDS
-                    )
+                    await check()
+                    # It runs on if its client leaves, since a new process would take longer.
+                    return await self.processes.run(work, arguments, cpu_seconds=_QUICK_CPU_SECONDS)
             self.load.admit(Size.LARGE)
         async with self._large_slots:
             await check()

@@ -18,7 +18,8 @@ from woodlot_service.database.tables import JobRecord, JobStatus, Record, is_run
 from woodlot_service.notices import WarningItem
 from woodlot_service.settings import Settings
 
-_IS_DUE = func.coalesce(JobRecord.lease_expires, 0) < DatabaseClock()
+_LEASE_END = func.coalesce(JobRecord.lease_expires, 0)
+_IS_DUE = DatabaseClock() > _LEASE_END
 _QUEUED = and_(JobRecord.status == JobStatus.QUEUED, _IS_DUE)
 _EXPIRED = and_(JobRecord.status == JobStatus.RUNNING, _IS_DUE)
 _ANY_WORK = select(or_(exists().where(_QUEUED), exists().where(_EXPIRED)))
@@ -85,7 +86,9 @@ class Queue:
 
     def claim(self, *, takes_over: bool = True) -> JobRecord | None:
         """Take the oldest queued job. With `takes_over`, first requeue those with no lease left."""
-        jobs = select(JobRecord).order_by(JobRecord.serial).with_for_update(skip_locked=True)
+        # Postponed jobs go last, or a few of them could take turns at a worker for ever.
+        jobs = select(JobRecord).order_by(_LEASE_END, JobRecord.serial)
+        jobs = jobs.with_for_update(skip_locked=True)
         with self._database.write() as session:
             for abandoned in session.scalars(jobs.where(_EXPIRED)).all() if takes_over else ():
                 values = self._lost(abandoned, "its worker stopped answering")

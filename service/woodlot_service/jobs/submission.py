@@ -109,7 +109,7 @@ async def submit(
     async def queue() -> JobRecord:
         received = submission
         if submission.table and kind.read_table:
-            size = submission.table.size_of_work
+            size = submission.table.size_as_table
             upload = await service.run(size, kind.read_table, submission, folder)
             received = replace(submission, upload=upload)
         size = await run_in_threadpool(_size_of_check, service, received)

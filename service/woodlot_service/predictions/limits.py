@@ -11,7 +11,8 @@ _STEPS_PER_EXPLANATION = 500_000
 """A thousand such rows take about half a minute of one core."""
 _CONTRIBUTIONS_PER_ROW = 2000
 _SAMPLED_SHARE = 0.1
-_FEW_ROWS = 4
+_TREES_PER_CELL = 100
+"""A row passes through this many trees in the time that one value of the reply takes."""
 
 
 def row_limit(
@@ -32,10 +33,10 @@ def row_limit(
 
 
 def size_of_work(model: TrainedModel, asked: PredictOptions, n_rows: int) -> Size:
-    """For a small body. A few rows are answered sooner than another process loads the model."""
-    if n_rows <= _FEW_ROWS:
+    """For a small body. One row is answered sooner than another process loads the model."""
+    if n_rows == 1:
         return Size.SMALL
-    size = Size.of_cells(n_rows * len(model.target.classes))
+    size = Size.of_cells(n_rows * (len(model.target.classes) + model.n_trees / _TREES_PER_CELL))
     if not asked.explain:
         return size
     steps = n_rows * model.explainer.n_steps / _STEPS_PER_EXPLANATION

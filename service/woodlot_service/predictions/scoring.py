@@ -22,7 +22,7 @@ from woodlot_service.predictions.encoding import RowParts, encode_file, encode_r
 from woodlot_service.predictions.limits import size_of_work
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.registry.cache import Served
-from woodlot_service.registry.store import get_model, load_model
+from woodlot_service.registry.store import LOADED_BYTES_PER_BYTE, get_model, load_model
 from woodlot_service.settings import Settings
 
 # A request this small is answered on the event loop: handing it to a thread costs more.
@@ -94,6 +94,8 @@ def _read_and_reply(backend: Backend, read: Read, body: Body) -> Reply:
 @lru_cache(1)
 def _last_model(backend: Backend, model_id: str) -> TrainedModel:
     """A caller that sends many rows tends to send many requests."""
+    n_bytes = get_model(backend.database, model_id).summary["size_bytes"]
+    backend.allow_cached(LOADED_BYTES_PER_BYTE * n_bytes)
     return load_model(backend, model_id)
 
 
