@@ -1,7 +1,7 @@
 """Values as people read them. Each function is a filter in the templates."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +47,12 @@ def counted(count: float, noun: str) -> str:
     return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(names: Sequence[str], most: int = 50) -> str:
+    rest = len(names) - most
+    quoted = ", ".join(f"“{name}”" for name in names[:most])
+    return quoted + (f" and {number(rest)} more" if rest > 0 else "")
+
+
 def moment(time: datetime) -> Markup:
     """In UTC, until a script turns it into the reader's time."""
     return Markup('<time datetime="{}">{}</time>').format(
@@ -83,7 +89,7 @@ def _in_utc(time: datetime) -> str:
 FILTERS: dict[str, Callable[..., str]] = {
     each.__name__: each
     for each in (
-        *(number, percent, figure, cell, counted, moment, sentence),
+        *(number, percent, figure, cell, counted, listed, moment, sentence),
         *(learner, table_title, model_title),
     )
 }

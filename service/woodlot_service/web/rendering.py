@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from woodlot_service import vocabulary
 from woodlot_service.keys import KeyScope, may_read
-from woodlot_service.web import formats
+from woodlot_service.web import fold_summary, formats
 from woodlot_service.web.messages import Controls, message_html
 from woodlot_service.web.training_form import table_page_labels
 
@@ -99,4 +99,5 @@ def _environment() -> "Environment":
     )
     environment.filters |= formats.FILTERS | {"message": message_html}
     environment.globals["words"] = vocabulary
+    environment.globals["folds"] = fold_summary
     return environment

@@ -12,8 +12,8 @@ from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.store import get_job
 from woodlot_service.reports.routes import read_metrics
 from woodlot_service.reports.schemas import Metrics
-from woodlot_service.reports.store import get_report
-from woodlot_service.web import lookups, report_charts
+from woodlot_service.reports.store import get_report, size_of_scores
+from woodlot_service.web import fold_summary, lookups, report_charts
 from woodlot_service.web.training_summary import threshold_goal, training_summary
 
 TREE_DEPTH = 3
@@ -37,6 +37,7 @@ async def report_view(service: Service, id: str, **what_if: float | None) -> dic
     has_trees = not view["is_evaluation"] and view["model"] and view["model"].trees
     return view | {
         "is_what_if": what_if.get("threshold") is not None,
+        "unseen_classes": await _unseen_classes(service, report),
         "tree": await drawn_tree(service, report.id, 0, TREE_DEPTH) if has_trees else None,
     }
 
@@ -45,6 +46,14 @@ async def drawn_tree(service: Service, model_id: str, number: int, depth: int) -
     _, model = await service.models.get(model_id)
     drawing = await run_in_threadpool(lambda: draw(model.tree(number, depth=depth)))
     return Markup(_STYLE_SHEET.sub("", drawing, count=1))
+
+
+async def _unseen_classes(service: Service, report: Metrics) -> str:
+    if not fold_summary.has_weak_fold(report):
+        return ""
+    record = await run_in_threadpool(get_report, service.database, report.id)
+    size = await run_in_threadpool(size_of_scores, service.database, record)
+    return await service.run(size, fold_summary.unseen_classes, record, report)
 
 
 def _surroundings(service: Service, report: Metrics) -> dict[str, Any]:

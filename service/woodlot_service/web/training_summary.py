@@ -1,7 +1,7 @@
 """Everything that was asked for or decided in a training, in plain sentences."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,8 @@ from woodlot_service.jobs.store import get_job
 from woodlot_service.registry.schemas import ModelDetail
 from woodlot_service.reports.schemas import Metrics
 from woodlot_service.web import lookups
-from woodlot_service.web.formats import cell, counted, number, percent, table_title
+from woodlot_service.web.formats import cell, counted, listed, number, percent, table_title
 
-_MOST_NAMES = 50
 _CALIBRATIONS = {
     "none": "None: the probabilities are the learner's own.",
     "prior": "The probabilities were corrected for the classes' real shares.",
@@ -24,6 +23,9 @@ _CALIBRATIONS = {
     "isotonic": "The probabilities were calibrated on held-out rows, by isotonic regression.",
     "auto": "With a sigmoid if the chosen learner weighs the classes, and otherwise none.",
 }
+_SAME_ROWS = (
+    "The threshold was chosen on those same rows, so new rows may do worse: leave a margin."
+)
 # These get sentences of their own.
 _CLASS_WEIGHT, _MONOTONE = "class_weight", "monotone_constraints"
 
@@ -41,7 +43,7 @@ def training_summary(backend: Backend, model: ModelDetail, report: Metrics) -> d
         "Learner": training.learner(),
         "Validation": training.validation(),
         "Threshold": training.threshold(),
-        "Columns used": [f"{_listed([column.name for column in model.input_schema])}."],
+        "Columns used": [f"{listed([column.name for column in model.input_schema])}."],
         "Columns left out": training.columns_left_out(),
         "Constraints": training.constraints(),
         "Weights": training.weights(),
@@ -80,7 +82,12 @@ def threshold_goal(report: Metrics) -> str:
         case _:
             result = "it flagged none"
     aim = vocabulary.threshold_goal(goal, positive, labels)
-    return f"{aim} On {_held_out_rows(report)}, {result}."
+    achieved = f"{aim} On {_held_out_rows(report)}, {result}."
+    # Release 0.1.0 chose each fold's threshold on that fold's training rows.
+    of_folds = (fold.threshold for fold in report.per_fold)
+    if goal["method"] == "fixed" or vocabulary.fold_thresholds(report.threshold, of_folds):
+        return achieved
+    return f"{achieved} {_SAME_ROWS}"
 
 
 def _held_out_rows(report: Metrics) -> str:
@@ -164,7 +171,7 @@ class _Training:
             if name not in used:
                 names_by_reason.setdefault(reason, []).append(name)
         for reason, names in names_by_reason.items():
-            yield f"{_listed(names)}: {reason}."
+            yield f"{listed(names)}: {reason}."
 
     def constraints(self) -> Iterator[str]:
         subject = "The prediction"
@@ -249,9 +256,3 @@ def _why_unused(warning: str) -> str:
     if "like a key" in warning:
         return "differs in nearly every row, like a key"
     return "read as an ID or free text"
-
-
-def _listed(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMES
-    listed = ", ".join(f"“{name}”" for name in names[:_MOST_NAMES])
-    return listed + (f" and {number(rest)} more" if rest > 0 else "")

@@ -1,0 +1,78 @@
+"""What a report's headline says about its folds, whose mean can hide one that failed."""
+
+import numpy as np
+
+from woodlot.evaluation import Report
+from woodlot_service.backend import Backend
+from woodlot_service.database.tables import ReportRecord
+from woodlot_service.reports.store import load_scores
+from woodlot_service.web.formats import cell, figure, listed, percent
+
+_HEADLINE_METRICS = {
+    "binary": {"recall": "recall", "precision": "precision"},
+    "multiclass": {"accuracy": "accuracy"},
+    "regression": {"mae": "the mean error"},
+}
+_WIDE_SPREAD = 0.1
+
+
+def fold_range(report: Report) -> str:
+    """The lowest and highest value of each metric in the headline. Empty without several folds."""
+    if len(report.per_fold) < 2:
+        return ""
+    ranges = []
+    for metric, name in _HEADLINE_METRICS[report.task].items():
+        if values := _values(report, metric):
+            low, high = figure(min(values), metric), figure(max(values), metric)
+            span = f"is {low} in each" if low == high else f"ranges from {low} to {high}"
+            ranges.append(f"{name} {span}")
+    return f"Over {len(report.per_fold)} folds, {', and '.join(ranges)}." if ranges else ""
+
+
+def has_weak_fold(report: Report) -> bool:
+    """Whether `unseen_classes` is worth its cost, which is to load the held-out scores."""
+    values = _values(report, "accuracy")
+    spread = max(values, default=0) - min(values, default=0)
+    return report.task == "multiclass" and spread >= _WIDE_SPREAD
+
+
+def unseen_classes(backend: Backend, record: ReportRecord, report: Report) -> str:
+    """Names the classes of the weakest fold that its training rows lacked. Empty if none."""
+    weakest = min(report.per_fold, key=lambda fold: fold.metrics["accuracy"] or 0)
+    scores, key = load_scores(backend, record), (weakest.repeat, weakest.fold)
+    priors = next((each.baseline for each in scores.folds if (each.repeat, each.fold) == key), None)
+    if priors is None or scores.classes is None:
+        return ""
+    in_fold = (scores.repeat == weakest.repeat) & (scores.fold == weakest.fold)
+    totals = np.bincount(scores.actual[in_fold], scores.weight[in_fold], len(priors))
+    unseen = np.flatnonzero((totals > 0) & (np.array(priors) == 0))
+    if not len(unseen):
+        return ""
+    names = listed([cell(scores.classes[at]) for at in unseen], most=5)
+    return (
+        f"In the lowest fold, {percent(totals[unseen].sum() / totals.sum())} of the rows are of "
+        f"{'a class' if len(unseen) == 1 else 'classes'} that the {_training_rows(report)} did not "
+        f"have, so its model could not get them right: {names}."
+    )
+
+
+def baseline_rows(report: Report) -> str:
+    """The rows from which the baseline took its commonest class or its mean."""
+    is_trained = report.baseline.learnt_from == "training_rows"
+    return f"the {_training_rows(report)}" if is_trained else "these rows"
+
+
+def within_folds_note(report: Report, metric: str) -> str:
+    """The mark of a metric that is not computed on the pooled rows. Empty for the others."""
+    within = report.within_folds
+    if not (within and within.headline and metric in within.metrics):
+        return ""
+    return "Measured within folds" if metric == "r2" else "Averaged within folds"
+
+
+def _training_rows(report: Report) -> str:
+    return "earlier (training) rows" if report.validation.method == "time" else "training rows"
+
+
+def _values(report: Report, metric: str) -> list[float]:
+    return [value for fold in report.per_fold if (value := fold.metrics.get(metric)) is not None]
