@@ -114,6 +114,14 @@ def aliases_by_model(backend: Backend) -> dict[str, list[str]]:
     return names
 
 
+def rollback_steps(backend: Backend, model_id: str) -> dict[str, int]:
+    """By alias, how many rollbacks lead to a model. Those that never lead to it are left out."""
+    query = select(AliasRecord.id, AliasRecord.previous_model_ids).order_by(AliasRecord.id)
+    with backend.database.read() as session:
+        stacks = session.execute(query).all()
+    return {name: ids[::-1].index(model_id) + 1 for name, ids in stacks if model_id in ids}
+
+
 def served_models(backend: Backend) -> dict[str, ModelSummary]:
     """By alias."""
     names = aliases_by_model(backend)

@@ -80,7 +80,10 @@ def manage_model(
     service: CurrentService, request: Request, id: str, alias: str = "production"
 ) -> Response:
     served, about = lookups.served_models(service), about_model(service, id)
-    return page(request, "models/manage.html", served=served, alias=alias, **about)
+    steps = lookups.rollback_steps(service, about["model"].id)
+    return page(
+        request, "models/manage.html", served=served, alias=alias, rollback_steps=steps, **about
+    )
 
 
 @router.get("/ui/compare")
