@@ -68,14 +68,24 @@ def message_html(
     return html + escape(text[end:])
 
 
-def field_at_fault(message: str, code: str, controls: Controls) -> str | None:
-    """The field that a refusal's first clause names, or else its code, as in `invalid_weight`."""
+def fields_at_fault(message: str, code: str, controls: Controls) -> list[str]:
+    """The fields that could settle a refusal, likeliest first. The page marks the first in use.
+
+    Those in the first clause, which gives the cause, lead. Then comes the part of the request that
+    the code names, as `invalid_validation` does, and last the rest of the advice.
+    """
+    cause: list[str] = []
+    advice: list[str] = []
+    named = cause
     for part in _PARTS.finditer(reworded(message)):
         if part["clause"]:
-            break
-        if part["field"] and (path := controls.find(part["field"])):
-            return path
-    return controls.find(code.removeprefix("invalid_"))
+            named = advice
+        elif part["field"] and (path := controls.find(part["field"])):
+            named.append(path)
+    subject = code.removeprefix("invalid_")
+    within_subject = [path for path in advice if path.startswith(f"{subject}.")]
+    paths = [*cause, *within_subject, controls.find(subject), *advice]
+    return [path for path in dict.fromkeys(paths) if path]
 
 
 def column_at_fault(message: str) -> str | None:

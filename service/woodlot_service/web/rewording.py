@@ -41,6 +41,28 @@ _COLUMN_CHOICES: list[_Rule] = [
     (rf"is in both '({_NAME})' and '({_NAME})'", r"is chosen under both `\1` and `\2`"),
 ]
 
+# Advice that describes a field without naming it. Once named, the field is linked and marked.
+_UNNAMED_FIELDS: list[_Rule] = [
+    (rf"{_CLAUSE_START}(?:the )?target (?={QUOTED})", "column "),
+    (r"use the task (?='\w+')", "set `task` to "),
+    (r"choose another task", "choose another `task`"),
+    (r"so the task is (\w+)", lambda found: f"so `task` is {_choice(found[1], 'task')}"),
+    (
+        r"only classifies, but the task is regression",
+        f"only classifies, but the answer is “{vocabulary.TASKS['regression']}”",
+    ),
+    (
+        r"(but its type is) (\w+)(?=;|$)",
+        lambda found: f"{found[1]} {_choice(found[2], 'types')}",
+    ),
+    # Two periods are the fewest there can be. With more, the number of folds is the likelier fault.
+    (
+        r"(into (?!2 )\d+ periods[^;]*); (name a finer column), or (ask for fewer '[\w.]+')",
+        r"\1; \3, or \2",
+    ),
+    (r"name (another|a finer) column", r"choose \1 `validation.column`"),
+]
+
 _REQUESTS: list[_Rule] = [
     (r"send the request again", "try again"),
     (r"the file's `rows`", "the file's “rows”"),
@@ -108,11 +130,9 @@ _FIELDS: list[_Rule] = [
         lambda found: f"`{found[1]}` to {_choice(found[2], found[1])}",
     ),
     (
-        r"\b(?:(use the) algorithm|(use|method|resampler|the task)|algorithm) "
+        r"\b(?:(use the) algorithm|(use|method|resampler)|algorithm) "
         r"(?!'auto', or)('[a-z_]+'(?: or '[a-z_]+')*)",
-        lambda found: " ".join(
-            [found[1] or found[2] or "the learner", _choices(found[3], found[2] == "the task")]
-        ),
+        lambda found: f"{found[1] or found[2] or 'the learner'} {_choices(found[3])}",
     ),
     (
         r"(?<![\w`./])[a-z]+(?:_[a-z]+\d?)+(?![\w`])",
@@ -122,7 +142,7 @@ _FIELDS: list[_Rule] = [
 
 _RULES = [
     (re.compile(f"(?:{pattern})|(?P<quoted>{QUOTED})"), replacement)
-    for pattern, replacement in (*_COLUMN_CHOICES, *_REQUESTS, *_LIMITS, *_FIELDS)
+    for pattern, replacement in (*_COLUMN_CHOICES, *_UNNAMED_FIELDS, *_REQUESTS, *_LIMITS, *_FIELDS)
 ]
 
 
@@ -149,6 +169,5 @@ def _choice(value: str, field: str = "") -> str:
     return f"“{titles.get(value) or vocabulary.title(value)}”"
 
 
-def _choices(quoted: str, are_tasks: bool) -> str:
-    values = re.findall(r"'(\w+)'", quoted)
-    return " or ".join(_choice(value, "task" if are_tasks else "") for value in values)
+def _choices(quoted: str) -> str:
+    return " or ".join(map(_choice, re.findall(r"'(\w+)'", quoted)))

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 
 from woodlot_service.http.state import CurrentService
 from woodlot_service.web import lookups
-from woodlot_service.web.messages import Controls, column_at_fault, field_at_fault, message_html
+from woodlot_service.web.messages import Controls, column_at_fault, fields_at_fault, message_html
 from woodlot_service.web.rewording import ID
 
 router = APIRouter()
@@ -32,7 +32,7 @@ def word_message(
     ids = re.findall(ID, message)
     content = {
         "html": message_html(message, controls, lookups.names_of(service, ids) if ids else {}),
-        "field": field_at_fault(message, code, controls),
+        "fields": fields_at_fault(message, code, controls),
         "column": column_at_fault(message),
     }
     return JSONResponse(content, headers={"Cache-Control": "no-store"})

@@ -12,7 +12,9 @@ export async function attempt(form, doing, work) {
   try {
     await work();
   } catch (error) {
-    showProblem(form, await worded(error));
+    const problem = await worded(error, form);
+    status.textContent = ""; // Emptying it moves the form up, so it must come before the scroll.
+    showProblem(form, problem);
   } finally {
     form.ariaBusy = "false";
     status.textContent = "";

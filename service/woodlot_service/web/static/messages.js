@@ -3,15 +3,16 @@
 import { ask } from "./api.js";
 import { fieldLabels, fieldNamed, fieldOfColumn } from "./fields.js";
 
-// Resolves to the nodes to show, and to the field at fault if there is one.
-export async function worded({ message, code, field }) {
+// Resolves to the nodes to show, and to the field at fault if the form has one in use.
+export async function worded({ message, code, field }, form) {
   const asItIs = { nodes: [message], field };
   if (!code) return asItIs; // The page's own message.
   const headers = { "Woodlot-Message": encodeURIComponent(message), "Woodlot-Labels": new URLSearchParams(fieldLabels()) };
   const reply = await ask("GET", `/ui/message?code=${code}`, undefined, headers).catch(() => null);
   if (!reply) return asItIs;
   const template = Object.assign(document.createElement("template"), { innerHTML: reply.html });
-  return { nodes: [template.content], field: fieldNamed(reply.field) ?? fieldOfColumn(reply.column) };
+  const suspects = [...reply.fields.map(fieldNamed), fieldOfColumn(reply.column)];
+  return { nodes: [template.content], field: suspects.find((each) => each?.form === form && each?.matches(":enabled")) };
 }
 
 export async function listItem(message) {
