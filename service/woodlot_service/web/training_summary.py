@@ -123,9 +123,15 @@ class _Training:
             yield f"It was the best of {counted(len(rivals), 'candidate')} by {metric}."
         if search := self.request.get("search"):
             yield f"A {search['method']} search tried values of {', '.join(search['space'])}."
-        for name, params in _learners(self.request):
-            owner = "" if params is self.request["params"] else f"In {vocabulary.title(name)}, "
-            yield from (owner + setting for setting in self._changed_settings(name, params))
+        own = dict(self.request["params"])
+        if shortfall := self._tree_shortfall():
+            del own["n_estimators"]
+            yield shortfall
+        yield from self._changed_settings(self.request["algorithm"], own)
+        _, *members = _learners(self.request)
+        for name, params in members:
+            settings = self._changed_settings(name, params)
+            yield from (f"In {vocabulary.title(name)}, {setting}" for setting in settings)
         if self.request.get("rotation"):
             yield "The numeric columns were first turned onto their principal axes (PCA)."
         if seed := self.request.get("seed"):
@@ -210,9 +216,31 @@ class _Training:
             yield _CALIBRATIONS["sigmoid" if method == "auto" and self.model.resampler else method]
 
     def time_limit(self) -> Iterator[str]:
-        was_reached = any(each["code"] == "time_limit_reached" for each in self.report.warnings)
-        outcome = "which cut the training short" if was_reached else "which was enough"
+        outcome = "which cut the training short" if self._was_cut_short else "which was enough"
         yield f"{counted(self.request['time_limit'], 'second')}, {outcome}."
+
+    @property
+    def _was_cut_short(self) -> bool:
+        return any(each["code"] == "time_limit_reached" for each in self.report.warnings)
+
+    def _tree_shortfall(self) -> str:
+        """Empty unless the model has fewer trees than `n_estimators` asked for."""
+        asked, n_trees = self.request["params"].get("n_estimators"), self.model.trees
+        if not asked or not n_trees:
+            return ""
+        per_round = 1
+        if (
+            self.model.task == "multiclass"
+            and ALGORITHMS[self.request["algorithm"]].has_tree_per_class
+        ):
+            per_round = len(self.model.classes or ())
+        if n_trees >= asked * per_round:
+            return ""
+        size = counted(n_trees, "tree")
+        if per_round > 1:
+            size = f"{counted(n_trees // per_round, 'round')} ({size})"
+        cause = "The time limit was reached" if self._was_cut_short else "It stopped early"
+        return f"It has {size}, though n_estimators asked for {number(asked)}. {cause}."
 
     def _changed_settings(self, name: str, params: Mapping[str, Any]) -> Iterator[str]:
         """Those that differ from their defaults, each with its description."""
