@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from markupsafe import Markup
 
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     from woodlot_service.registry.schemas import ModelSummary
 
 _UNDEFINED = "\N{EN DASH}"
+
+
+class _Named(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def name(self) -> str | None: ...
 
 
 def number(value: float | None) -> str:
@@ -68,9 +76,18 @@ def learner(algorithm: str | None, resampler: str | None) -> str:
     return title(algorithm or "estimator") + (f" with {title(resampler)}" if resampler else "")
 
 
+def short_id(id: str) -> str:
+    """Enough of a random id to tell apart things of one name, and it never changes."""
+    return f"#{id[:6]}"
+
+
+def display_name(resource: _Named) -> str:
+    return resource.name or f"Untitled {short_id(resource.id)}"
+
+
 def table_title(table: "Dataset | DatasetRecord") -> str:
     """Plain text that tells a table from others of its name, for a question or a list's option."""
-    details = f"{counted(table.rows, 'row')}, {_in_utc(table.created_at)}"
+    details = f"{counted(table.rows, 'row')}, {_in_utc(table.created_at)}, {short_id(table.id)}"
     if sheet := dict(table.reading or {}).get("sheet"):
         details = f"sheet “{sheet}”, {details}"
     return f"“{table.name or 'Untitled'}” ({details})"
@@ -79,7 +96,7 @@ def table_title(table: "Dataset | DatasetRecord") -> str:
 def model_title(model: "ModelSummary") -> str:
     """Plain text that tells a model from others of its name."""
     details = f"{learner(model.algorithm, model.resampler)}, {_in_utc(model.created_at)}"
-    return f"“{model.name or 'Untitled'}” (predicts {model.target}, {details})"
+    return f"“{display_name(model)}” (predicts {model.target}, {details})"
 
 
 def _in_utc(time: datetime) -> str:
@@ -90,6 +107,6 @@ FILTERS: dict[str, Callable[..., str]] = {
     each.__name__: each
     for each in (
         *(number, percent, figure, cell, counted, listed, moment, sentence),
-        *(learner, table_title, model_title),
+        *(learner, short_id, display_name, table_title, model_title),
     )
 }
