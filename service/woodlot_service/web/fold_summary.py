@@ -14,6 +14,8 @@ _HEADLINE_METRICS = {
     "regression": {"mae": "the mean error"},
 }
 _WIDE_SPREAD = 0.1
+_SCARCITY = 4
+"""A class is scarce if its fraction of the held-out rows is this many times that in training."""
 
 
 def fold_range(report: Report) -> str:
@@ -30,29 +32,33 @@ def fold_range(report: Report) -> str:
 
 
 def has_weak_fold(report: Report) -> bool:
-    """Whether `unseen_classes` is worth its cost, which is to load the held-out scores."""
+    """Whether `scarce_classes` is worth its cost, which is to load the held-out scores."""
     values = _values(report, "accuracy")
     spread = max(values, default=0) - min(values, default=0)
     return report.task == "multiclass" and spread >= _WIDE_SPREAD
 
 
-def unseen_classes(backend: Backend, record: ReportRecord, report: Report) -> str:
-    """Names the classes of the weakest fold that its training rows lacked. Empty if none."""
+def scarce_classes(backend: Backend, record: ReportRecord, report: Report) -> str:
+    """Names the classes that the weakest fold got wrong and had hardly trained on, if any."""
     weakest = min(report.per_fold, key=lambda fold: fold.metrics["accuracy"] or 0)
     scores, key = load_scores(backend, record), (weakest.repeat, weakest.fold)
     priors = next((each.baseline for each in scores.folds if (each.repeat, each.fold) == key), None)
     if priors is None or scores.classes is None:
         return ""
     in_fold = (scores.repeat == weakest.repeat) & (scores.fold == weakest.fold)
-    totals = np.bincount(scores.actual[in_fold], scores.weight[in_fold], len(priors))
-    unseen = np.flatnonzero((totals > 0) & (np.array(priors) == 0))
-    if not len(unseen):
+    actual, weights = scores.actual[in_fold], scores.weight[in_fold] / scores.weight[in_fold].sum()
+    held_out = np.bincount(actual, weights, len(priors))
+    wrong = np.bincount(actual, weights * (scores.predicted[in_fold] != actual), len(priors))
+    trained = np.array(priors)
+    is_cause = (_SCARCITY * trained < held_out) & (2 * wrong > held_out)
+    # Classes that account for few of the fold's mistakes do not explain it.
+    if 2 * wrong[is_cause].sum() <= wrong.sum():
         return ""
-    names = listed([cell(scores.classes[at]) for at in unseen], most=5)
+    names = listed([cell(scores.classes[at]) for at in np.flatnonzero(is_cause)], most=5)
+    rows, prior = _training_rows(report), trained[is_cause].sum()
+    lack = f"against only {percent(prior)} of its {rows}" if prior else f"which its {rows} lacked"
     return (
-        f"In the lowest fold, {percent(totals[unseen].sum() / totals.sum())} of the rows are of "
-        f"{'a class' if len(unseen) == 1 else 'classes'} that the {_training_rows(report)} did not "
-        f"have, so its model could not get them right: {names}."
+        f"In the lowest fold, {percent(held_out[is_cause].sum())} of the rows are {names}, {lack}."
     )
 
 

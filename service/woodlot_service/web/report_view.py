@@ -37,7 +37,7 @@ async def report_view(service: Service, id: str, **what_if: float | None) -> dic
     has_trees = not view["is_evaluation"] and view["model"] and view["model"].trees
     return view | {
         "is_what_if": what_if.get("threshold") is not None,
-        "unseen_classes": await _unseen_classes(service, report),
+        "scarce_classes": await _scarce_classes(service, report),
         "tree": await drawn_tree(service, report.id, 0, TREE_DEPTH) if has_trees else None,
     }
 
@@ -48,12 +48,12 @@ async def drawn_tree(service: Service, model_id: str, number: int, depth: int) -
     return Markup(_STYLE_SHEET.sub("", drawing, count=1))
 
 
-async def _unseen_classes(service: Service, report: Metrics) -> str:
+async def _scarce_classes(service: Service, report: Metrics) -> str:
     if not fold_summary.has_weak_fold(report):
         return ""
     record = await run_in_threadpool(get_report, service.database, report.id)
     size = await run_in_threadpool(size_of_scores, service.database, record)
-    return await service.run(size, fold_summary.unseen_classes, record, report)
+    return await service.run(size, fold_summary.scarce_classes, record, report)
 
 
 def _surroundings(service: Service, report: Metrics) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from tests.api import ENDLESS, ROWS, ok, submit, trained
+from tests.api import CSV, ENDLESS, ROWS, ok, submit, trained
 from tests.service.web.browsing import HOLDOUT
 
 TIME = re.compile(r"\d:\d\d:\d\d")
@@ -71,3 +71,17 @@ def test_the_jobs_list_is_live_and_a_refusal_links_to_the_job_in_the_way(page, a
     finally:
         api.post(f"/jobs/{job_id}/cancel")
     expect(row).to_be_hidden()
+
+
+def test_unnamed_models_and_copies_of_a_table_are_told_apart(page, api, model_id):
+    archive = api.get(f"/models/{model_id}/download").content
+    imported = [ok(api.post("/models", content=archive), 201)["id"] for _ in range(2)]
+    copies = [ok(api.post("/datasets?name=twin.csv", content=CSV), 201)["id"] for _ in range(2)]
+
+    page.goto("/ui/models")
+    for id in imported:
+        expect(page.get_by_role("link", name=f"Untitled #{id[:6]}")).to_be_visible()
+    for address, role in (("/ui/datasets", "row"), (f"/ui/models/{model_id}/score", "option")):
+        page.goto(address)
+        twins = page.get_by_role(role, name="twin.csv")
+        expect(twins).to_contain_text([f"#{id[:6]}" for id in reversed(copies)])

@@ -153,7 +153,7 @@ def test_the_longest_names_fit_a_phone(page, api, model_id):
     promote(api, alias, copy_of(api, model, "M" * 200), model)
     page.set_viewport_size({"width": 375, "height": 700})
     too_wide = """() => [document.documentElement, ...document.querySelectorAll(".scroll")]
-        .filter((part) => ["Models", "Jobs", "Tables", null].includes(part.ariaLabel))
+        .filter((part) => /^(Models|Models side by side|Jobs|Tables|null)$/.test(part.ariaLabel))
         .filter((part) => part.scrollWidth > part.clientWidth).map((part) => part.ariaLabel)"""
 
     addresses = ["/", "/ui/models", "/ui/jobs", "/ui/datasets", f"/ui/datasets/{table}"]
@@ -161,3 +161,22 @@ def test_the_longest_names_fit_a_phone(page, api, model_id):
     for address in [*addresses, f"/ui/compare?id={model}&id={model_id}"]:
         page.goto(address)
         assert page.evaluate(too_wide) == [], address
+
+
+def test_deleting_a_model_says_first_what_its_aliases_would_lose(page, api, model_id):
+    oldest, before, served = (copy_of(api, model_id, name) for name in ("Old", "A & B", "New"))
+    promote(api, "guard", oldest, before, served)
+    button = page.get_by_role("button", name="Delete this model")
+    losses = {
+        before: "this model, and could no longer be rolled back.",
+        oldest: "this model in 2 steps, and could no longer be rolled back that far.",
+    }
+    for model, loss in losses.items():
+        page.goto(f"/ui/models/{model}/manage")
+        question = question_of(page, button, accept=False)
+        assert question.endswith(f"and its report? “guard” rolls back to {loss}")
+        assert ("“A & B”" in question) == (model == before)
+
+    page.goto(f"/ui/models/{served}/manage")
+    expect(page.get_by_text("promoted as “guard”, so it cannot be deleted")).to_be_visible()
+    expect(button).to_have_count(0)

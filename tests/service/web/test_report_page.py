@@ -35,6 +35,7 @@ def test_the_page_the_file_and_compare_say_what_was_asked_for_and_decided(page, 
     statements = [
         "to find at least 90% of the rows that are “Yes”",
         f"On the latest 60 rows by “when”, it found {recall:.1%}.",
+        "The threshold was chosen on those same rows, so new rows may do worse: leave a margin.",
         "The request asked for this method.",
         "The chance of “Yes” may only fall as “months” rises.",
         "n_estimators = 15 (the number of boosting rounds).",
@@ -115,3 +116,67 @@ def test_a_threshold_out_of_range_is_an_error_and_changes_no_count(page, api, mo
     page.get_by_label("Threshold").fill("15")
     choose_file(page, as_csv(ROWS[:5]))
     expect_problem_at(page.get_by_label("Threshold"), "less than or equal to 1")
+
+
+@pytest.mark.parametrize(
+    ("first", "lack"),
+    [
+        ("a", "which its earlier (training) rows lacked"),
+        ("c", "against only 5.0% of its earlier (training) rows"),
+    ],
+    ids=["unseen", "scarce"],
+)
+def test_the_headline_shows_a_fold_that_failed_and_why(page, api, first, lack):
+    kinds = [first, "b"] + ["a", "b"] * 9 + ["c", "c", "c", "a"] * 5 + ["a", "b", "c", "c"] * 10
+    rows = [{"day": at, "size": ord(kind), "kind": kind} for at, kind in enumerate(kinds)]
+    model = trained(
+        api,
+        rows=rows,
+        target="kind",
+        features=["size"],
+        algorithm="decision_tree",
+        params={"min_samples_leaf": 3},
+        validation={"method": "time", "column": "day", "folds": 3},
+    )
+    baseline = ok(api.get(f"/metrics/{model}"))["baseline"]["metrics"]["accuracy"]
+    for address in (f"/ui/models/{model}", f"/metrics/{model}/report"):
+        page.goto(address)
+        expect(page.locator(".lead")).to_have_text(
+            "The model gets 75.0% of the rows right. Over 3 folds, accuracy ranges from 25.0% to "
+            f"100.0%. In the lowest fold, 75.0% of the rows are “c”, {lack}. Always naming the "
+            f"commonest value of the earlier (training) rows gets {baseline:.1%}."
+        )
+        marked = page.locator(".tile", has_text="Averaged within folds").get_by_role("heading")
+        expect(marked).to_have_text(["Balanced accuracy", "ROC AUC"])
+        expect(page.get_by_text("can differ from the mean of these recalls")).to_be_visible()
+
+
+def test_the_range_over_folds_follows_a_what_if_and_a_holdout_has_none(page, api, model_id, models):
+    folds = ok(api.get(f"/metrics/{model_id}?threshold=0.7"))["per_fold"]
+    recalls = [fold["metrics"]["recall"] for fold in folds]
+    page.goto(f"/ui/models/{model_id}")
+    page.get_by_label("Threshold as a number").fill("0.7")
+    expect(page.locator(".lead")).to_contain_text(
+        f"Over 5 folds, recall ranges from {min(recalls):.1%} to {max(recalls):.1%}, and precision"
+    )
+    expect(page.get_by_text("within folds")).to_have_count(0)
+
+    page.goto(f"/ui/models/{models['spend']}")
+    expect(page.locator(".lead")).to_contain_text("on average. Always guessing the mean of the tra")
+
+
+def test_a_threshold_that_was_given_is_not_said_to_be_chosen_on_the_rows(api, dataset_id):
+    model = trained(api, dataset_id=dataset_id, threshold={"value": 0.3}, validation=HOLDOUT)
+    text = api.get(f"/ui/models/{model}").text
+    assert "The threshold was given in the request." in text
+    assert "same rows" not in text
+
+
+def test_a_forest_that_was_cut_short_shows_the_trees_that_it_has(api, dataset_id):
+    params = {"n_estimators": 100_000}
+    model = trained(api, dataset_id=dataset_id, params=params, time_limit=0.1, validation=HOLDOUT)
+    n_trees = ok(api.get(f"/models/{model}"))["trees"]
+    text = api.get(f"/ui/models/{model}").text
+    assert f"It has {n_trees:,} tree" in text
+    assert "n_estimators asked for 100,000. The time limit was reached." in text
+    assert "n_estimators = " not in text

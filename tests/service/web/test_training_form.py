@@ -1,5 +1,7 @@
 """The training form keeps what was entered, sends it once, and shows a fault at its field."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -141,3 +143,51 @@ def test_the_advice_to_use_a_key_can_be_followed_from_the_report(page, api):
     page.get_by_label("Use keys too").check()
     press(page, "Train with these options")
     assert "order_no" in ok(api.get(f"/models/{arrive(page, 'models')}"))["importances"]
+
+
+@pytest.mark.parametrize(
+    ("choices", "name", "problem"),
+    [
+        (
+            {"target": "spend", "task": "One of several (multiclass)"},
+            "task",
+            r"^Column 'spend' has .* set “Kind of answer” to “An amount \(regression\)”",
+        ),
+        (
+            {"validation.method": "Cross-validation", "validation.folds": 900},
+            "validation.folds",
+            "lower “Folds”",
+        ),
+        (
+            {"validation.method": "By time", "validation.folds": 900},
+            "validation.folds",
+            "ask for fewer “Folds”",
+        ),
+        (
+            {"validation.method": "By time", "validation.column": "plan"},
+            "validation.column",
+            "its type is “Category”; .* choose another “Column”",
+        ),
+    ],
+    ids=["task", "folds", "periods", "time-column"],
+)
+def test_a_refusal_marks_the_field_that_settles_it(page, dataset_id, choices, name, problem):
+    open_form(page, dataset_id)
+    for path, value in choices.items():
+        if isinstance(value, int):
+            field(page, path).fill(str(value))
+        else:
+            field(page, path).select_option(label=value)
+    press(page, "Train with these options")
+
+    expect_problem_at(field(page, name), re.compile(problem))
+
+
+def test_a_refusal_about_no_field_is_in_view(page, dataset_id):
+    page.set_viewport_size({"width": 1280, "height": 400})
+    refusal = {"code": "disk_full", "detail": "the disk is full"}
+    page.route("**/train", lambda route: route.fulfill(status=422, json=refusal))
+    open_form(page, dataset_id)
+    press(page, "Train with these options")
+
+    expect(page.get_by_text("The disk is full.")).to_be_in_viewport(ratio=0.99)
