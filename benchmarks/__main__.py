@@ -24,7 +24,9 @@ from benchmarks import (
     threads,
     time_limits,
 )
-from woodlot.errors import WoodlotWarning
+from woodlot.base.warnings import (
+    WoodlotWarning,
+)
 
 ON_GENERATED_TABLES = {
     "boosting": boosting.on_generated_tables,

@@ -57,7 +57,7 @@ def set_status(status, dask_worker):
     dask_worker.status = status
 
 
-def with_worker(items, limits=None):
+def with_worker(items, resources=None):
     return items, get_worker().address
 
 
@@ -142,7 +142,7 @@ def test_an_ensemble_out_of_time_keeps_its_first_members(hosts, kind):
 
     assert np.array_equal(model.predict(X), one._fit_encoded(data, FitContext()).predict(X))
     assert stopped.oob_score_ == one.oob_score_
-    assert "time_limit_reached" in [each.code for each in context.notices]
+    assert "time_limit_reached" in [each["code"] for each in context.warnings]
 
 
 def test_a_worker_with_another_woodlot_is_refused(address, monkeypatch):

@@ -5,6 +5,8 @@ Only the names in `__all__` are public. The modules that they come from may chan
 
 from importlib import metadata as _metadata
 
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import WoodlotWarning
 from woodlot.ensembles.adaboost import (
     AdaBoostClassifier,
     AdaBoostRegressor,
@@ -32,7 +34,6 @@ from woodlot.ensembles.gradient_boosting import (
 from woodlot.ensembles.linear import LinearClassifier, LinearRegressor
 from woodlot.ensembles.stacking import StackingClassifier, StackingRegressor
 from woodlot.ensembles.voting import VotingClassifier, VotingRegressor
-from woodlot.errors import InputError, WoodlotWarning
 from woodlot.model_files import Model, load, save
 from woodlot.resampling import (
     ADASYN,

@@ -21,9 +21,10 @@ from typing import IO, Any, Literal, get_args, get_origin, get_type_hints
 import numpy as np
 from pydantic import ValidationError
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.limits import DEFAULT_LIMITS, Limits
 from woodlot.ensembles.calibration import Curve
-from woodlot.errors import InputError
 from woodlot.explain.permutation import PermutationImportances
 from woodlot.manifest import Manifest, read_manifest
 from woodlot.model import TrainedModel
@@ -63,13 +64,13 @@ def from_bytes(data: bytes) -> TrainedModel:
     return from_file(io.BytesIO(data))
 
 
-def from_file(file: IO[bytes], *, max_manifest_bytes: float = math.inf) -> TrainedModel:
+def from_file(file: IO[bytes], limits: Limits = DEFAULT_LIMITS) -> TrainedModel:
     """From a seekable file, which is never whole in memory beside the model."""
     n_bytes = file.seek(0, io.SEEK_END)
     try:
         # Sums of damaged numbers may overflow, which the checks then notice.
         with zipfile.ZipFile(file) as archive, np.errstate(all="ignore"):
-            _check_members(archive, n_bytes, max_manifest_bytes)
+            _check_members(archive, n_bytes, limits)
             return _read(archive)
     except InputError:
         raise
@@ -85,7 +86,7 @@ def from_file(file: IO[bytes], *, max_manifest_bytes: float = math.inf) -> Train
         raise InputError("damaged_model", message) from error
 
 
-def _check_members(archive: zipfile.ZipFile, n_bytes: int, max_manifest_bytes: float) -> None:
+def _check_members(archive: zipfile.ZipFile, n_bytes: int, limits: Limits) -> None:
     """Make sure that the members take no more memory than the file."""
     members, manifest = archive.infolist(), archive.getinfo(_MANIFEST)
     require(
@@ -93,9 +94,7 @@ def _check_members(archive: zipfile.ZipFile, n_bytes: int, max_manifest_bytes: f
         "its members must not be compressed; send the file as it was downloaded",
     )
     require(sum(member.file_size for member in members) <= n_bytes, "it is smaller than its parts")
-    if manifest.file_size > max_manifest_bytes:
-        limit = f"WOODLOT_MAX_JSON_MB ({max_manifest_bytes / 2**20:g} MB)"
-        raise InputError("too_large", f"the model's manifest is larger than {limit}")
+    limits.check_json_size(manifest.file_size, "the model's manifest")
 
 
 def _read(archive: zipfile.ZipFile) -> TrainedModel:

@@ -27,8 +27,8 @@ from distributed import Client, KilledWorker, get_worker
 from woodlot.hosts import (
     Actor,
     Ask,
-    HostLimits,
     HostLostError,
+    HostResources,
     Hosts,
     HostsUnavailableError,
     Item,
@@ -78,7 +78,7 @@ class DaskCluster(Hosts):
                 yield pickle.loads(self._next_result(tasks))
 
     def start_actors(
-        self, make: Callable[[Sequence[Item], HostLimits], Actor], items: Sequence[Item]
+        self, make: Callable[[Sequence[Item], HostResources], Actor], items: Sequence[Item]
     ) -> Ask[Actor]:
         with self._noticing_loss():
             threads, tasks = self._checked_workers(), list[_Task]()
@@ -234,8 +234,8 @@ class _DaskActor(Generic[Actor]):
         limit = worker.memory_manager.memory_limit or 2**60
         n_bytes = int(_SHARE_OF_MEMORY * limit) - psutil.Process().memory_info().rss
         make, items = share.content
-        limits = HostLimits(worker.state.nthreads, [Path(worker.local_directory)], n_bytes)
-        self._actor: Actor = make(items, limits)
+        resources = HostResources(worker.state.nthreads, [Path(worker.local_directory)], n_bytes)
+        self._actor: Actor = make(items, resources)
 
     def answer(self, question: bytes) -> Any:
         """Dask sends the arrays uncopied, in under half the time. They may arrive read-only."""

@@ -12,7 +12,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from woodlot.errors import Notice
+from woodlot.base.warnings import (
+    WarningCode,
+    WarningItem,
+    warn,
+)
 from woodlot.hosts import Hosts, Item, Result
 from woodlot.threads import run_all
 
@@ -36,7 +40,7 @@ class FitContext:
     started: float = field(default_factory=time.monotonic)
     listener: Callable[[float, str], None] | None = None
     """Called, from any thread and often, with the overall progress (0 to 1) and the stage."""
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[WarningItem] = field(default_factory=list)
     cluster: Hosts | None = None
     """Takes the members of forests and bagging."""
     is_provisional: bool = False
@@ -62,10 +66,12 @@ class FitContext:
         if self.listener is not None:
             self.listener(self._overall(done), self.stage)
 
-    def warn(self, code: str, message: str, column: str | None = None) -> None:
-        notice = Notice(code, message, column)
-        if notice not in self.notices:
-            self.notices.append(notice)
+    def warn(self, code: WarningCode, message: str, column: str | None = None) -> None:
+        self._add_warning(warn(code, message, column))
+
+    def _add_warning(self, warning: WarningItem) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def warn_of_time(self, what_was_cut: str) -> None:
         self.warn("time_limit_reached", f"at the time limit, {what_was_cut}; raise time_limit")
@@ -110,21 +116,21 @@ class FitContext:
 
     def run_members(
         self,
-        make: Callable[[int], tuple[Result, list[Notice]]],
+        make: Callable[[int], tuple[Result, list[WarningItem]]],
         count: int,
         collect: Callable[[int, Result], None],
     ) -> int:
         """Make an ensemble's members side by side: on the cluster, or else on threads.
 
-        `make` also gives its notices, which on a cluster would otherwise stay there.
+        `make` also gives its warnings, which on a cluster would otherwise stay there.
         Returns how many to keep, which the deadline can lower to one. They are the first ones.
         """
         finished, first_skipped = itertools.count(1), [count]
 
-        def finish(index: int, made: tuple[Result, list[Notice]]) -> None:
-            member, notices = made
-            for notice in notices:
-                self.warn(notice.code, notice.message, notice.column)
+        def finish(index: int, made: tuple[Result, list[WarningItem]]) -> None:
+            member, warnings = made
+            for warning in warnings:
+                self._add_warning(warning)
             collect(index, member)
             self.report(next(finished) / count)
 
@@ -148,16 +154,18 @@ class FitContext:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A task on another machine has one thread, another clock, and nobody to report to."""
-        return _on_arrival, (self.seed, self.deadline - time.monotonic(), self.grace, self.notices)
+        return _on_arrival, (self.seed, self.deadline - time.monotonic(), self.grace, self.warnings)
 
     def _overall(self, done: float) -> float:
         start, stop = self.progress_span
         return start + done * (stop - start)
 
 
-def _on_arrival(seed: int, seconds: float, grace: float, notices: list[Notice]) -> FitContext:
-    return FitContext(seed=seed, deadline=time.monotonic() + seconds, grace=grace, notices=notices)
+def _on_arrival(seed: int, seconds: float, grace: float, warnings: list[WarningItem]) -> FitContext:
+    return FitContext(
+        seed=seed, deadline=time.monotonic() + seconds, grace=grace, warnings=warnings
+    )
 
 
-def was_cut_short(notices: Iterable[Notice]) -> bool:
-    return any(each.code == "time_limit_reached" for each in notices)
+def was_cut_short(warnings: Iterable[WarningItem]) -> bool:
+    return any(each["code"] == "time_limit_reached" for each in warnings)

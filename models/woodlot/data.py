@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.streams import Streamed
 from woodlot.threads import spans
 

@@ -25,7 +25,7 @@ class HostsUnavailableError(HostLostError):
 
 
 @dataclass(frozen=True)
-class HostLimits:
+class HostResources:
     """What one host may use."""
 
     n_threads: int
@@ -43,21 +43,21 @@ class Hosts(ABC):
 
     @abstractmethod
     def start_actors(
-        self, make: Callable[[Sequence[Item], HostLimits], Actor], items: Sequence[Item]
+        self, make: Callable[[Sequence[Item], HostResources], Actor], items: Sequence[Item]
     ) -> Ask[Actor]:
         """Share out the items. Each host makes an actor of its own, kept as long as the result."""
 
 
 @dataclass(frozen=True)
 class ThisMachine(Hosts):
-    limits: HostLimits
+    resources: HostResources
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        for wave in spans(len(items), 2 * self.limits.n_threads):
-            yield from run_all(task, items[wave], self.limits.n_threads)
+        for wave in spans(len(items), 2 * self.resources.n_threads):
+            yield from run_all(task, items[wave], self.resources.n_threads)
 
     def start_actors(
-        self, make: Callable[[Sequence[Item], HostLimits], Actor], items: Sequence[Item]
+        self, make: Callable[[Sequence[Item], HostResources], Actor], items: Sequence[Item]
     ) -> Ask[Actor]:
-        actor = make(items, self.limits)
+        actor = make(items, self.resources)
         return lambda question: [question(actor)]

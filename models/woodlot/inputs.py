@@ -13,9 +13,13 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d, ge
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from woodlot.arrays import Array, Floats
+from woodlot.base.arrays import Array, Floats
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    emit_warnings,
+    warn,
+)
 from woodlot.data import FeatureMatrix, TrainingSet
-from woodlot.errors import InputError, Notice, raise_as_warnings
 from woodlot.schema import Schema
 from woodlot.schema.letter_case import find_case_variants
 
@@ -70,7 +74,7 @@ def _with_case_merged(classes: Array, indices: Array) -> tuple[Array, Array]:
         f"the label {rarer!r} was taken as {commonest!r}, which scikit-learn's metrics do not do; "
         "spell them alike in y, or give y a categorical dtype to keep them apart"
     )
-    raise_as_warnings([Notice("case_variants", message)])
+    emit_warnings([warn("case_variants", message)])
     spelled = np.array([variants.get(label, label) for label in labels], classes.dtype)
     merged, index_of_class = np.unique(spelled, return_inverse=True)
     return merged, index_of_class[indices]
@@ -80,8 +84,8 @@ def feature_matrix(estimator: Any, X: Any) -> FeatureMatrix:
     """Check and encode what was passed to `predict`. A data frame is matched by column name."""
     schema: Schema | None = estimator._schema
     if schema is not None and is_frame(X):
-        features, notices = schema.encode(X)
-        raise_as_warnings(notices)
+        features, warnings = schema.encode(X)
+        emit_warnings(warnings)
         return features
     if schema is not None and (
         schema.category_counts.any() or schema.feature_names != schema.names

@@ -107,7 +107,7 @@ class _RolledCompiler(compiler.Compiler):  # type: ignore[misc]
 def _cache_folder(subpackage: Path) -> Path | None:
     """A writable folder named after all the source that a subpackage's kernels can hold.
 
-    Numba notices a change in a kernel's own file only, and would keep another file's stale helper
+    Numba warnings a change in a kernel's own file only, and would keep another file's stale helper
     or constant. Those come from the same folder, or from the compiled modules of `trees`.
     """
     shared = [path for path in _PACKAGE.glob("trees/*.py") if _COMPILES.search(path.read_bytes())]

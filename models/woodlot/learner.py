@@ -8,10 +8,13 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from woodlot import inputs
-from woodlot.arrays import Array, Floats
+from woodlot.base.arrays import Array, Floats
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    emit_warnings,
+)
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError, raise_as_warnings
 from woodlot.parameters import Configurable, NotNegative, about
 from woodlot.predictor import Predictor
 from woodlot.schema import Label, default_positive_index, find_label
@@ -122,7 +125,7 @@ class Learner(Configurable):
             data = replace(data, positive_index=self._positive_index)
         context = self._own_context()
         self._predictor = self._fit_encoded(data, context)
-        raise_as_warnings(context.notices)
+        emit_warnings(context.warnings)
         return self
 
     @property

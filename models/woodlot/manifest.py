@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
+from woodlot.base.errors import check_version
 from woodlot.ensembles.tuning import TuningChoice
-from woodlot.errors import check_version
 from woodlot.predictor import require
 from woodlot.schema import Schema, Target
 from woodlot.schema.columns import CellParser

@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import InputError
 from woodlot.data import FeatureMatrix
 from woodlot.ensembles.calibration import Calibrated, answer_from
 from woodlot.ensembles.tuning import TuningChoice
-from woodlot.errors import InputError
 from woodlot.explain.contributions import Explainer, Explanation
 from woodlot.explain.permutation import PermutationImportances
 from woodlot.explain.sampled import check_background

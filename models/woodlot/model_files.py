@@ -10,9 +10,13 @@ import pyarrow as pa
 from sklearn.utils.validation import check_is_fitted
 
 from woodlot import archive
-from woodlot.arrays import Array, Floats
+from woodlot.base.arrays import Array, Floats
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    emit_warnings,
+)
 from woodlot.data import FeatureMatrix
-from woodlot.errors import InputError, Notice, raise_as_warnings
 from woodlot.explain.contributions import SAMPLED, Explanation
 from woodlot.explain.sampled import made_up_rows
 from woodlot.export import to_onnx
@@ -79,15 +83,15 @@ class Model:
         """
         trained = self._trained
         if trained.explainer.method == "sampled":
-            raise_as_warnings([SAMPLED])
+            emit_warnings([SAMPLED])
         if background is not None:
             background = made_up_rows(self._encode(background), trained.schema.feature_columns)
         features = self._encode(X)
         return trained.explanations(features, background=background, n_threads=available_threads())
 
     def _encode(self, X: Any) -> FeatureMatrix:
-        features, notices = _encoded(self._trained.schema, X)
-        raise_as_warnings(notices)
+        features, warnings = _encoded(self._trained.schema, X)
+        emit_warnings(warnings)
         return features
 
 
@@ -131,7 +135,7 @@ def _target_name(given: object, schema: Schema) -> str:
     return name
 
 
-def _encoded(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[Notice]]:
+def _encoded(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
     if is_frame(X):
         return schema.encode(X)
     is_list, names = isinstance(X, list | tuple), schema.names

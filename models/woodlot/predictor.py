@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
-from woodlot.errors import InputError
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import InputError
 
 
 class Predictor(ABC):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.hosts import Hosts
 
 Result = TypeVar("Result")

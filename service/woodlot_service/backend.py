@@ -1,17 +1,33 @@
 """What the API, its request processes and a job's process all work with."""
 
+from dataclasses import fields
+from functools import lru_cache
+
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
+from woodlot.base.limits import Limits
 from woodlot.threads import available_threads
-from woodlot.training import TrainingLimits
 from woodlot_service.database.engine import Database
 from woodlot_service.settings import Settings
 from woodlot_service.storage import Storage
 
 
-def training_limits(settings: Settings) -> TrainingLimits:
-    return TrainingLimits(settings.max_classes, settings.max_trees, settings.max_candidates)
+@lru_cache(256)
+def limits_of(settings: Settings, rows_setting: str | None = None, fraction: float = 1) -> Limits:
+    """The core's limits as the operator set them.
+
+    A table may have any number of rows. A prediction names its `rows_setting`, and may have
+    `fraction` of that setting's rows.
+    """
+    names = [field.name for field in fields(Limits) if field.name in Settings.model_fields]
+    values = {name: getattr(settings, name) for name in names}
+    setting_names = {name: f"WOODLOT_{name.upper()}" for name in names}
+    if rows_setting is not None:
+        values["max_rows"] = max(1, round(getattr(settings, rows_setting) * min(1, fraction)))
+        part = "this request's part of " if fraction < 1 else ""
+        setting_names["max_rows"] = f"{part}WOODLOT_{rows_setting.upper()}"
+    return Limits(**values, setting_names=setting_names)
 
 
 class Backend:

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-from woodlot.hosts import HostLimits, ThisMachine
+from woodlot.hosts import HostResources, ThisMachine
 from woodlot.training.placement import Resources
 from woodlot_service.backend import Backend
-from woodlot_service.settings import MEGABYTE
 
 if TYPE_CHECKING:
     from woodlot.cluster import DaskCluster
 
 
 def local_resources(backend: Backend) -> Resources:
-    limits = HostLimits(backend.n_threads, backend.settings.scratch_folders())
-    return Resources(backend.settings.job_memory_mb * MEGABYTE, ThisMachine(limits))
+    machine = HostResources(backend.n_threads, backend.settings.scratch_folders())
+    return Resources(ThisMachine(machine))
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 import anyio
 import anyio.lowlevel
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.memory import release_unused_memory
 from woodlot_service.backend import Backend
 from woodlot_service.children import Child, ChildDiedError, Ready

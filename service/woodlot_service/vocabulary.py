@@ -3,6 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+CLASS_COSTS_MESSAGE = (
+    "this model picks each label before calibration, so that class costs keep their effect; a "
+    "label need not be the class with the highest probability"
+)
+"""The warning for a scored table, which has no room for the field `decision_rule`."""
+
 
 class Metric(NamedTuple):
     title: str

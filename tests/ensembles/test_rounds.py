@@ -26,10 +26,10 @@ def learn(kind, context):
     return learner._fit_encoded(inputs.training_set(learner, X, y, classify=True), context)
 
 
-def test_the_time_limit_leaves_one_round_and_a_notice(kind):
+def test_the_time_limit_leaves_one_round_and_a_warning(kind):
     context = FitContext(deadline=0)
     assert len(learn(kind, context).trees) == 1
-    assert [notice.code for notice in context.notices] == ["time_limit_reached"]
+    assert [warning["code"] for warning in context.warnings] == ["time_limit_reached"]
 
 
 def test_progress_rises_to_the_end(kind):
@@ -37,4 +37,4 @@ def test_progress_rises_to_the_end(kind):
     context = FitContext(listener=lambda share, stage: shares.append(share))
     learn(kind, context)
     assert shares == sorted(shares)
-    assert (shares[0] <= 0.2, shares[-1], context.notices) == (True, 1, [])
+    assert (shares[0] <= 0.2, shares[-1], context.warnings) == (True, 1, [])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.evaluation import HeldOutScores, ValidationSummary, build_report
 from woodlot.evaluation import scores as scores_module
 

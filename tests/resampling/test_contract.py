@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 from woodlot import resampling
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError
 from woodlot.resampling import (
     ADASYN,
     SMOTE,
@@ -43,8 +43,8 @@ BLENDING = {SMOTE, BorderlineSMOTE, ADASYN, ClusterCentroids, SMOTETomek, SMOTEE
 CLEANING = {TomekLinks, EditedNearestNeighbours}
 RESAMPLERS = [getattr(resampling, name) for name in resampling.__all__ if name != "Resampler"]
 every_resampler = pytest.mark.parametrize("resampler", RESAMPLERS)
-# Small tables give some resamplers cause for a notice. test_degenerate.py checks those.
-pytestmark = pytest.mark.filterwarnings("ignore::woodlot.errors.WoodlotWarning")
+# Small tables give some resamplers cause for a warning. test_degenerate.py checks those.
+pytestmark = pytest.mark.filterwarnings("ignore::woodlot.WoodlotWarning")
 
 
 def table(**sizes):

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from woodlot.errors import WoodlotWarning
+from woodlot.base.warnings import (
+    WoodlotWarning,
+)
 from woodlot.resampling import (
     ADASYN,
     SMOTE,

@@ -4,9 +4,11 @@ import pytest
 from scipy import stats
 from sklearn.neighbors import NearestNeighbors
 
+from woodlot.base.warnings import (
+    WoodlotWarning,
+)
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
-from woodlot.errors import WoodlotWarning
 from woodlot.resampling import SMOTE
 
 
@@ -86,4 +88,4 @@ def test_a_fold_that_leaves_a_class_one_row_copies_it():
     )
     resampled = SMOTE()._resample(data, context)
     assert resampled.features.values[resampled.targets == 2].ravel().tolist() == [3, 3, 3]
-    assert [notice.code for notice in context.notices] == ["rows_copied"]
+    assert [warning["code"] for warning in context.warnings] == ["rows_copied"]

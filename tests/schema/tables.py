@@ -35,8 +35,8 @@ def schema_of(content, **options):
     return Schema.of_table(table, table.data.column_names)
 
 
-def codes(notices):
-    return [notice.code for notice in notices]
+def codes(warnings):
+    return [warning["code"] for warning in warnings]
 
 
 def profile_columns(table):

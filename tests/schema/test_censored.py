@@ -6,7 +6,7 @@ import pytest
 
 import woodlot
 from tests.schema.tables import codes, column_of, raw
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import Schema, Target
 
 NUMBERS = [str(number) for number in range(1, 61)]
@@ -15,7 +15,7 @@ NUMBERS = [str(number) for number in range(1, 61)]
 def test_bounds_and_ranges_keep_their_order_in_training_and_at_prediction():
     rising = ["<0", "0", "<0.5", "<=0.5", "0.5", "10-20", "500", "500+", "> 500", "over $1,000"]
     table = column_of([*rising, *NUMBERS])
-    assert codes(table.notices) == ["censored_values"]
+    assert codes(table.warnings) == ["censored_values"]
     trained = table.data["x"].to_pylist()[: len(rising)]
     assert np.all(np.diff(trained) > 0)
     assert trained == pytest.approx([0, 0, 0.5, 0.5, 0.5, 15, 500, 500, 500, 1000])
@@ -51,7 +51,7 @@ def test_bands_and_hyphenated_codes_stay_text(cells):
 
 def test_a_bound_that_is_listed_in_missing_is_missing():
     table = column_of([">500", *NUMBERS], missing=[">500"])
-    assert (table.data["x"][0].as_py(), table.notices) == (None, [])
+    assert (table.data["x"][0].as_py(), table.warnings) == (None, [])
     assert np.isnan(Schema.of_table(table, ["x"]).encode_rows([{"x": ">500"}])[0].values[0, 0])
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.schema.formats import as_arrow, as_parquet
 from tests.schema.tables import codes, raw, typed
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import json_rows
 
 NOON = datetime(2024, 1, 31, 12, tzinfo=timezone(timedelta(hours=2)))
@@ -56,16 +56,16 @@ COLUMNS = {
 @pytest.mark.parametrize("write", [as_parquet, as_arrow])
 @pytest.mark.parametrize("name", COLUMNS)
 def test_a_typed_column_keeps_its_meaning(name, write):
-    cells, kind, values, notices = COLUMNS[name]
+    cells, kind, values, warnings = COLUMNS[name]
     table = typed(write(pa.table({"x": cells})))
     found = [row["x"] for row in json_rows(table.data)]
-    assert (table.columns[0].type, found, codes(table.notices)) == (kind, values, notices)
+    assert (table.columns[0].type, found, codes(table.warnings)) == (kind, values, warnings)
 
 
 def test_a_frames_row_numbers_are_left_out_and_a_named_index_stays():
     frame = pd.DataFrame({"shop": ["a", "b", "c"], "sold": [5, 6, 7]}).iloc[[2, 0, 1]]
     table = typed(frame.to_parquet())
-    assert (table.data.column_names, codes(table.notices)) == (["shop", "sold"], ["index_column"])
+    assert (table.data.column_names, codes(table.warnings)) == (["shop", "sold"], ["index_column"])
     assert typed(frame.set_index("shop").to_parquet()).data["shop"].to_pylist() == ["c", "a", "b"]
     by_year = frame.set_index(pd.RangeIndex(2020, 2023, name="year"))
     assert typed(by_year.to_parquet()).data["year"].to_pylist() == [2020, 2021, 2022]
@@ -81,7 +81,7 @@ def test_metadata_that_contradicts_itself_does_not_end_the_process():
 
 def test_a_foreign_type_is_not_read_in_silence():
     frame = pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")})
-    assert codes(raw(frame.to_parquet()).notices) == ["stored_values"]
+    assert codes(raw(frame.to_parquet()).warnings) == ["stored_values"]
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from tests.schema.tables import codes, raw, schema_of, typed
+from woodlot.base.errors import InputError
 from woodlot.data import UNSEEN_CATEGORY
-from woodlot.errors import InputError
 from woodlot.schema import Schema, read_rows
 
 TRAINING = """width,fruit,ripe,picked,at
@@ -29,8 +29,8 @@ def schema():
 
 
 def encoded(schema, source):
-    features, notices = (schema.encode_rows if isinstance(source, list) else schema.encode)(source)
-    return features.values.tolist(), codes(notices)
+    features, warnings = (schema.encode_rows if isinstance(source, list) else schema.encode)(source)
+    return features.values.tolist(), codes(warnings)
 
 
 def test_features(schema):
@@ -71,20 +71,20 @@ def test_large_whole_numbers_stay_apart():
 def test_unseen_is_not_missing():
     schema = schema_of("plan,pulse\nbasic,60\npro,70\n,80\n")
     rows = [{"plan": "trial", "pulse": None}, {"plan": None, "pulse": 0}]
-    features, notices = schema.encode_rows(rows)
+    features, warnings = schema.encode_rows(rows)
     assert_array_equal(features.values, [[UNSEEN_CATEGORY, np.nan], [np.nan, 0]])
-    assert [(n.code, n.column) for n in notices] == [
+    assert [(n["code"], n.get("column")) for n in warnings] == [
         ("unseen_category", "plan"),
         ("unexpected_missing", "pulse"),
     ]
-    assert "'trial'" in notices[0].message
+    assert "'trial'" in warnings[0]["message"]
 
 
 def test_a_misspelt_category_gets_a_suggestion():
     schema = schema_of("plan\nbasic\npro\n")
     (near,), (far,) = (schema.encode_rows([{"plan": word}])[1] for word in ("basik", "enterprise"))
-    assert near.message.endswith("; did you mean 'basic'?")
-    assert "did you mean" not in far.message
+    assert near["message"].endswith("; did you mean 'basic'?")
+    assert "did you mean" not in far["message"]
 
 
 def test_a_signed_nan_is_missing_in_a_row_as_in_a_file():
@@ -152,7 +152,7 @@ POINTS, COMMAS = "a,b\n0.5,1.5\n", "a;b\n0,5;1,5\n"
 
 
 @pytest.mark.parametrize(
-    ("training", "content", "options", "values", "notices"),
+    ("training", "content", "options", "values", "warnings"),
     [
         (POINTS, "a;b\n2,5;3\n", {}, [2.5, 3], []),
         (COMMAS, "a,b\n2.5,3\n", {}, [2.5, 3], []),
@@ -165,8 +165,8 @@ POINTS, COMMAS = "a,b\n0.5,1.5\n", "a;b\n0,5;1,5\n"
         (POINTS, "a;b\n1.234;3\n", {"decimal": ","}, [1234, 3], []),
     ],
 )
-def test_a_file_may_use_another_decimal_mark(training, content, options, values, notices):
-    assert encoded(schema_of(training), raw(content, **options)) == ([values], notices)
+def test_a_file_may_use_another_decimal_mark(training, content, options, values, warnings):
+    assert encoded(schema_of(training), raw(content, **options)) == ([values], warnings)
 
 
 def test_dates_keep_the_order_of_training():
@@ -214,10 +214,10 @@ ROWS = st.fixed_dictionaries(
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(st.lists(ROWS, min_size=1, max_size=4))
 def test_a_row_is_encoded_alike_in_any_batch_and_by_either_path(schema, rows):
-    features, notices = schema.encode_rows(rows)
-    table_features, table_notices = schema.encode(read_rows(rows))
+    features, warnings = schema.encode_rows(rows)
+    table_features, table_warnings = schema.encode(read_rows(rows))
     assert_array_equal(table_features.values, features.values)
-    assert table_notices == notices
+    assert table_warnings == warnings
     assert not np.isinf(features.values).any()
     for row, values in zip(rows, features.values, strict=True):
         assert_array_equal(schema.encode(read_rows([row]))[0].values[0], values)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from tests.schema.tables import as_csv, codes, raw, typed
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import ReadOptions, json_rows, read_file, read_rows
 
 ROWS = [
@@ -69,10 +69,10 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_gives_the_same_table(spelling):
-    content, expected_notices = SPELLINGS[spelling]
+    content, expected_warnings = SPELLINGS[spelling]
     table = typed(content)
     assert json_rows(table.data) == ROWS
-    assert codes(table.notices) == expected_notices
+    assert codes(table.warnings) == expected_warnings
 
 
 @pytest.mark.parametrize("word", ["£5 note", "Łódź", "Ann 👩\u200d🔬", "Москва", "°C"])
@@ -114,7 +114,7 @@ def test_options_override_what_is_found():
     ],
 )
 def test_a_first_row_of_data_does_not_become_the_header_in_silence(content, expected):
-    assert codes(raw(content).notices) == expected
+    assert codes(raw(content).warnings) == expected
 
 
 def test_a_file_without_a_header():
@@ -146,7 +146,7 @@ def test_awkward_names_round_trip():
 def test_a_row_called_total_is_data_unless_it_adds_up():
     table = typed("brand,litres\nShell,10\nEsso,20\nTotal,12\n")
     assert table.data.num_rows == 3
-    assert codes(table.notices) == ["possible_totals_row"]
+    assert codes(table.warnings) == ["possible_totals_row"]
 
 
 @pytest.mark.parametrize(
@@ -167,13 +167,13 @@ def test_a_row_called_total_is_data_unless_it_adds_up():
 def test_rows_that_only_resemble_totals_dashes_or_units_stay(content, n_rows, expected):
     source = raw(content)
     assert source.cells.num_rows == n_rows
-    assert codes(source.notices) == expected
+    assert codes(source.warnings) == expected
 
 
 def test_rows_keep_their_numbers_when_others_are_left_out():
     source = raw("a,b\n1,x\n,\n2,y\n-,-\n,\n3,z\n,\n")
     assert source.row_numbers.tolist() == [1, 3, 6]
-    assert source.notices[0].message.endswith("3 rows with only empty cells: row 2, 5, 7")
+    assert source.warnings[0]["message"].endswith("3 rows with only empty cells: row 2, 5, 7")
     assert raw("a,b\n1,x\n2,y\n,\n").row_numbers is None
 
 
@@ -258,7 +258,7 @@ def test_bad_options_are_refused(options):
 
 def test_options_that_a_format_has_no_use_for_are_pointed_out():
     source = raw('[{"a": 1}]', sheet="Data", delimiter=";", encoding="utf-8", header_row=2)
-    assert codes(source.notices) == ["parameter_unused"] * 3
+    assert codes(source.warnings) == ["parameter_unused"] * 3
 
 
 def test_json_cells_stand_as_they_were_sent():
@@ -295,7 +295,7 @@ def test_any_bytes_give_a_table_or_a_refusal(content):
 
 def test_a_title_may_be_as_wide_as_the_table():
     table = typed("Sales, 2024\n\nshop,sold\nnorth,2\nsouth,4\n")
-    assert (table.data.column_names, codes(table.notices)) == (["shop", "sold"], ["title"])
+    assert (table.data.column_names, codes(table.warnings)) == (["shop", "sold"], ["title"])
     assert typed("shop,sold\n\nnorth,NA\nsouth,4\n").data.column_names == ["shop", "sold"]
 
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from tests.schema.formats import WRITERS
 from tests.schema.tables import as_csv, profile_columns, raw, schema_of, typed
-from woodlot.errors import InputError
-from woodlot.schema import Limits, ReadOptions, infer_table, json_rows, read_file
+from woodlot.base.errors import InputError
+from woodlot.base.limits import Limits
+from woodlot.schema import ReadOptions, infer_table, json_rows, read_file
 
 SEEDED = settings(derandomize=True, deadline=None, database=None)
 VALUES = {

@@ -1,4 +1,4 @@
-"""Each column gets the type and the values that its writer meant, or a notice."""
+"""Each column gets the type and the values that its writer meant, or a warning."""
 
 import io
 
@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.schema.tables import codes, column_of, profile_columns, typed
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import StoredTable, json_rows, write_parquet
 
 MANY = [str(number) for number in range(30)]
@@ -15,7 +15,11 @@ MANY = [str(number) for number in range(30)]
 
 def read(cells, **options):
     table = column_of(cells, **options)
-    return table.column("x").type, [row["x"] for row in json_rows(table.data)], codes(table.notices)
+    return (
+        table.column("x").type,
+        [row["x"] for row in json_rows(table.data)],
+        codes(table.warnings),
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,9 +94,9 @@ def test_other_types(cells, kind, values):
 def test_doubts_name_the_column_a_sample_and_an_option(cells, kind, first, code, option):
     found_kind, values, found_codes = read(cells)
     assert (found_kind, values[0], found_codes) == (kind, first, [code])
-    notice = column_of(cells).notices[0]
-    assert notice.column == "x"
-    assert all(part in notice.message for part in ("'x'", repr(cells[0]), f"`{option}`"))
+    warning = column_of(cells).warnings[0]
+    assert warning.get("column") == "x"
+    assert all(part in warning["message"] for part in ("'x'", repr(cells[0]), f"`{option}`"))
 
 
 @pytest.mark.parametrize(
@@ -122,8 +126,8 @@ def test_options_settle_doubts(cells, options, kind, values):
     ],
 )
 def test_a_short_year_that_may_be_another_is_pointed_out(cells, words, options):
-    (notice,) = column_of(cells, **options).notices
-    assert (notice.code, words in notice.message) == ("ambiguous_year", True)
+    (warning,) = column_of(cells, **options).warnings
+    assert (warning["code"], words in warning["message"]) == ("ambiguous_year", True)
 
 
 def test_a_given_type_must_fit():
@@ -135,7 +139,7 @@ def test_a_given_type_must_fit():
 
 def test_other_columns_settle_the_decimal_mark():
     table = typed("a\tb\n1,234\t0,5\n")
-    assert (json_rows(table.data), table.notices) == ([{"a": 1.234, "b": 0.5}], [])
+    assert (json_rows(table.data), table.warnings) == ([{"a": 1.234, "b": 0.5}], [])
 
 
 def test_a_type_comes_from_the_whole_column():
@@ -144,14 +148,14 @@ def test_a_type_comes_from_the_whole_column():
 
 
 def test_unique_tickets_are_flagged():
-    kind, _, notices = read([f"T-{number}" for number in range(50_000)])
-    assert (kind, notices) == ("text", ["identifier"])
+    kind, _, warnings = read([f"T-{number}" for number in range(50_000)])
+    assert (kind, warnings) == ("text", ["identifier"])
 
 
 @pytest.mark.parametrize("count", [255, 256, 257, 4000])
 def test_many_categories_stay_categories(count):
-    kind, values, notices = read([f"shop {row % count}" for row in range(8000)])
-    assert (kind, len(set(values)), notices) == ("category", count, [])
+    kind, values, warnings = read([f"shop {row % count}" for row in range(8000)])
+    assert (kind, len(set(values)), warnings) == ("category", count, [])
 
 
 def test_json_columns():
@@ -202,24 +206,24 @@ def test_the_identifiers_of_a_long_table_are_kept_and_counted_exactly(repeated):
 
 def test_serial_dates_are_pointed_out_and_read_on_request():
     content = "order_date,salary\n45292,45292\n45323.5,50000\n"
-    (notice,) = typed(content).notices
-    assert (notice.code, notice.column) == ("serial_dates", "order_date")
-    assert "45292, which as a spreadsheet's date is 2024-01-01; set `types`" in notice.message
+    (warning,) = typed(content).warnings
+    assert (warning["code"], warning.get("column")) == ("serial_dates", "order_date")
+    assert "45292, which as a spreadsheet's date is 2024-01-01; set `types`" in warning["message"]
     table = typed(content, types={"order_date": "datetime"})
     days = [row["order_date"] for row in json_rows(table.data)]
-    assert (days, table.notices) == (["2024-01-01T00:00:00", "2024-02-01T12:00:00"], [])
-    assert codes(column_of(range(45_292, 45_310)).notices) == ["serial_dates"]
+    assert (days, table.warnings) == (["2024-01-01T00:00:00", "2024-02-01T12:00:00"], [])
+    assert codes(column_of(range(45_292, 45_310)).warnings) == ["serial_dates"]
     with pytest.raises(InputError, match="'2024' is not a date"):
         typed("year\n2024\n", types={"year": "datetime"})
 
 
-def test_parquet_keeps_values_rules_and_notices():
+def test_parquet_keeps_values_rules_and_warnings():
     table = typed("a;a.b;day;at;ok\n1,5;007;01.02.2024;9:30;true\n;012;;;\n")
     file = io.BytesIO()
     write_parquet([table], file)
     assert StoredTable(file).read() == table
     assert StoredTable(file).read(["day", "a"]) == table.select(["day", "a"])
-    assert codes(StoredTable(file).read(["day"]).notices) == ["ambiguous_date"]
+    assert codes(StoredTable(file).read(["day"]).warnings) == ["ambiguous_date"]
     with pytest.raises(InputError, match="did you mean 'day'"):
         StoredTable(file).read(["days"])
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.schema.formats import as_ods, as_xls, as_xlsb, as_zip, saved, workbook_of
 from tests.schema.tables import as_csv, codes, raw, typed
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import Reading, ReadOptions, json_rows, read_file
 
 NAMES = ["shop", "size", "price", "stock"]
@@ -47,9 +47,9 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_layout_gives_the_same_table(spelling):
-    content, expected_notices = SPELLINGS[spelling]
+    content, expected_warnings = SPELLINGS[spelling]
     table = typed(content)
-    assert (json_rows(table.data), codes(table.notices)) == (ROWS, expected_notices)
+    assert (json_rows(table.data), codes(table.warnings)) == (ROWS, expected_warnings)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_every_layout_gives_the_same_table(spelling):
 def test_a_file_without_a_header_keeps_its_first_row(content):
     table = typed(content)
     assert [list(row.values()) for row in json_rows(table.data)] == BODY
-    assert codes(table.notices) == ["no_header"]
+    assert codes(table.warnings) == ["no_header"]
 
 
 @pytest.mark.parametrize("gap", [" ", ",", "\t"])
@@ -131,7 +131,7 @@ def test_categories_without_a_header_keep_their_rows():
 
 def test_a_stored_reading_outlasts_a_new_guess():
     content, earlier = b"Product Name\niPhone 12\nPixel 7\n", Reading(format="csv", header_row=1)
-    assert codes(raw(content).notices) == ["guessed_delimiter"]
+    assert codes(raw(content).warnings) == ["guessed_delimiter"]
     assert read_file(content, earlier.repeating(ReadOptions())).cells.column_names == [
         "Product Name"
     ]

@@ -12,7 +12,7 @@ from tests.export.runtime import assert_agrees
 from tests.export.test_columns import as_rows, memorised
 from tests.schema.tables import codes, column_of, profile_columns, raw
 from woodlot.data import UNSEEN_CATEGORY
-from woodlot.hosts import HostLimits, ThisMachine
+from woodlot.hosts import HostResources, ThisMachine
 from woodlot.schema import Schema, StoredTable, Target, write_parquet
 from woodlot.training.tables import LoadedTable, StreamedTable
 
@@ -81,7 +81,7 @@ def test_a_streamed_table_is_read_as_a_loaded_one(tmp_path):
     # The first row group knows only the spelling that is rarer in the whole table.
     table, path = column_of(["LEEDS"] * 3 + ["York"] + ["Leeds"] * 4), tmp_path / "table"
     write_parquet([table.holding(table.data[:4]), table.holding(table.data[4:])], path)
-    streamed = StreamedTable(StoredTable(path), ThisMachine(HostLimits(1, [tmp_path])))
+    streamed = StreamedTable(StoredTable(path), ThisMachine(HostResources(1, [tmp_path])))
     target, _ = Target.infer(streamed.select(["x"]), "x", None, None)
     assert target.classes == ["Leeds", "York"]
     for source in (streamed, LoadedTable(table)):
@@ -101,7 +101,7 @@ def test_a_dataset_stored_without_its_variants_is_merged_unless_types_kept_it_ap
     pq.write_table(data.replace_schema_metadata({"woodlot": json.dumps(fields)}), tmp_path / "old")
     table = StoredTable(tmp_path / "old").read()
     assert len(Target.infer(table, "x", None, None)[0].classes) == n_classes
-    assert codes(table.notices) == ([] if types else ["case_variants"])
+    assert codes(table.warnings) == ([] if types else ["case_variants"])
 
 
 def test_a_frames_text_is_merged_and_its_categorical_dtype_is_not():

@@ -8,19 +8,23 @@ import pyarrow as pa
 import pytest
 
 from tests.schema.formats import WRITERS, as_arrow, as_parquet, saved, workbook_of
-from woodlot.errors import InputError
-from woodlot.schema import LimitError, Limits, ReadOptions, read_file
+from woodlot.base.errors import InputError
+from woodlot.base.limits import Limits
+from woodlot.schema import ReadOptions, read_file
 
 
 def read(content, **limits):
-    return read_file(content, ReadOptions(), Limits(**limits)).cells
+    return read_file(
+        content, ReadOptions(), Limits(**limits, setting_names={name: name for name in limits})
+    ).cells
 
 
 def check_limit(content, limit, least):
     assert read(content, **{limit: least}).num_rows
-    with pytest.raises(LimitError, match=f"limit of {least - 1:,}") as refusal:
+    with pytest.raises(InputError, match=f"limit of {least - 1:,}") as refusal:
         read(content, **{limit: least - 1})
-    assert (refusal.value.code, refusal.value.limit) == ("too_large", limit)
+    assert refusal.value.code == ("too_many_rows" if limit == "max_rows" else "too_large")
+    assert f"({limit})" in refusal.value.message
 
 
 @pytest.mark.parametrize("format", WRITERS)
@@ -53,7 +57,7 @@ def test_lines_that_are_no_rows_do_not_count():
 )
 def test_too_many_rows_are_refused_before_a_broken_end_is_reached(content, monkeypatch):
     monkeypatch.setattr("woodlot.schema.readers.grids._SECTION_BYTES", 1000)
-    with pytest.raises(LimitError, match="limit of 10 rows"):
+    with pytest.raises(InputError, match="more rows than the limit of 10 "):
         read(content, max_rows=10)
 
 
@@ -61,7 +65,7 @@ def test_too_many_rows_are_refused_before_a_broken_end_is_reached(content, monke
     "content", [b"a," * 10**6, b"a\n" + b"x" * 10**6, b'a\n"' + b"x,\n" * 10**6 + b'"'], ids=len
 )
 def test_an_endless_line_is_refused_by_its_number(content):
-    with pytest.raises(LimitError, match=r"^line [12] "):
+    with pytest.raises(InputError, match=r"^line [12] "):
         read(content, max_columns=100, max_cell_bytes=100)
 
 
@@ -93,13 +97,13 @@ def test_a_small_file_that_unpacks_to_much(name):
     content = PACKED[name]()
     assert len(content) < 100_000
     assert read(content, max_unpacked_mb=16).num_rows
-    with pytest.raises(LimitError, match="limit of 1 MB"):
+    with pytest.raises(InputError, match="limit of 1 MB"):
         read(content, max_unpacked_mb=1)
 
 
 @pytest.mark.parametrize("name", ["parquet numbers", "arrow file", "arrow stream"])
 def test_rows_are_counted_before_anything_is_unpacked(name):
-    with pytest.raises(LimitError, match="limit of 10 rows"):
+    with pytest.raises(InputError, match="more rows than the limit of 10 "):
         read(PACKED[name](), max_rows=10, max_unpacked_mb=1)
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from tests.schema.tables import as_csv, codes, raw
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import (
     Column,
     ReadOptions,
@@ -79,7 +79,7 @@ def test_what_only_the_last_rows_show_holds_for_all_rows(surprise, in_parts):
     in_parts()
     table, profiles_of_parts = stored(content)
     assert len(list(read_parts(content.encode(), ReadOptions()))) > 1
-    assert (table.data, codes(table.notices)) == (whole.data, codes(whole.notices))
+    assert (table.data, codes(table.warnings)) == (whole.data, codes(whole.warnings))
     assert table.column("x").type == kind
     assert profiles_of_parts[1].mean == pytest.approx(profiles[1].mean)
     exact = {"missing", "distinct", "min", "max", "commonest"}
@@ -107,7 +107,7 @@ def test_lines_that_are_no_rows_are_found_in_any_part(in_parts):
     rows = [["a", n] for n in NUMBERS]
     lines = [["k", "x"], *rows[:9000], ["", ""], ["k", "x"], *rows[9000:], ["Total", sum(NUMBERS)]]
     source = raw(as_csv(lines))
-    assert codes(source.notices) == ["blank_rows", "repeated_header", "totals_row"]
+    assert codes(source.warnings) == ["blank_rows", "repeated_header", "totals_row"]
     assert source.row_numbers.tolist() == [*range(1, 9001), *range(9003, SIZE + 3)]
 
 

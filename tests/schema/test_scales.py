@@ -9,7 +9,7 @@ import pytest
 
 from tests.schema.formats import as_parquet
 from tests.schema.tables import as_csv, codes, column_of, raw, typed
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import Schema, Target
 
 NOON = "2024-02-01 12:00"
@@ -117,7 +117,7 @@ def test_two_digit_years_lie_together_and_not_in_the_future(name, years):
 @pytest.mark.parametrize("cells", [[*AMOUNTS, "2.05"], [str(n / 10) for n in range(60)]])
 def test_amounts_from_two_exports_stay_numbers(cells):
     table = column_of([*cells, "1.50"])
-    assert (table.column("x").type, codes(table.notices)) == ("number", ["digit_codes"])
+    assert (table.column("x").type, codes(table.warnings)) == ("number", ["digit_codes"])
 
 
 @pytest.mark.parametrize("numbers", [AMOUNTS, ["0", "1"] * 20])
@@ -132,7 +132,10 @@ def test_infinity_is_larger_than_every_number(numbers):
 def test_a_mark_far_from_the_other_values_is_named_and_refused_in_a_target(mark):
     cells = AMOUNTS * 3 + [mark] * 20
     table = column_of(cells)
-    assert (codes(table.notices), mark in table.notices[0].message) == (["sentinel_values"], True)
+    assert (codes(table.warnings), mark in table.warnings[0]["message"]) == (
+        ["sentinel_values"],
+        True,
+    )
     with pytest.raises(InputError, match="`missing`"):
         Target.infer(table, "x", None, None)
     for options in ({"missing": [mark]}, {"types": {"x": "number"}}):
@@ -143,4 +146,4 @@ def test_a_mark_far_from_the_other_values_is_named_and_refused_in_a_target(mark)
     "cells", [[*range(100), *[99] * 30], [*range(-200, 0), *[-200] * 30], [*AMOUNTS, *[500] * 30]]
 )
 def test_a_common_extreme_is_no_mark(cells):
-    assert not column_of(cells).notices
+    assert not column_of(cells).warnings

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.schema.tables import codes, column_of, raw, typed
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import Target, find_label
 
 
@@ -78,7 +78,7 @@ def test_json_labels_come_back_as_sent(labels):
 
 
 @pytest.mark.parametrize(
-    ("cells", "asked", "task", "notices"),
+    ("cells", "asked", "task", "warnings"),
     [
         ("abc", None, "multiclass", []),
         (range(20), None, "multiclass", ["task_inferred"]),
@@ -89,9 +89,9 @@ def test_json_labels_come_back_as_sent(labels):
         ("ab", "multiclass", "binary", ["task_changed"]),
     ],
 )
-def test_task(cells, asked, task, notices):
+def test_task(cells, asked, task, warnings):
     target, found = Target.infer(column_of(cells), "x", asked, None)
-    assert (target.task, codes(found)) == (task, notices)
+    assert (target.task, codes(found)) == (task, warnings)
 
 
 def test_a_missing_target_is_never_zero():

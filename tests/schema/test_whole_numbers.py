@@ -82,7 +82,7 @@ def test_the_request_decides_first():
 def test_the_warning_names_the_other_task_and_the_profile_agrees():
     for cells, other, is_quantity in ((CLAIMS, "multiclass", True), ("123", "regression", False)):
         table = table_of(cells)
-        _, notices = Target.infer(table, "y", None, None)
-        assert codes(notices) == ["task_inferred"]
-        assert f"set `task` to {other}" in notices[0].message
+        _, warnings = Target.infer(table, "y", None, None)
+        assert codes(warnings) == ["task_inferred"]
+        assert f"set `task` to {other}" in warnings[0]["message"]
         assert profile_columns(table)[0].is_quantity is is_quantity

@@ -6,7 +6,7 @@ import pytest
 
 from tests.schema.formats import saved, workbook_of
 from tests.schema.tables import codes, raw, schema_of, typed
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import json_rows
 
 GRID = [("shop", "sold"), ("north", 1.234), ("south", 4)]
@@ -38,7 +38,7 @@ def test_a_report_with_a_title_units_totals_and_notes():
         "opened": [datetime(2024, 1, 2), datetime(2024, 3, 4, 5, 6), None],
         "zip": ["01234", "10115", "01234"],
     }
-    assert codes(source.notices) == ["title", "units_row", "blank_rows", "totals_row", "footer"]
+    assert codes(source.warnings) == ["title", "units_row", "blank_rows", "totals_row", "footer"]
     assert (source.reading.sheet, source.reading.header_row) == ("Sales", 4)
 
 
@@ -52,7 +52,9 @@ def test_times_durations_and_names_that_are_not_text():
     grid = [("at", "took", 2024, "ok"), (time(9, 5), timedelta(hours=30), 1, True)]
     table = typed(saved(workbook_of(Data=grid)))
     assert json_rows(table.data) == [{"at": "09:05:00", "took": 108_000, "2024": 1, "ok": True}]
-    assert [(notice.code, notice.column) for notice in table.notices] == [("duration", "took")]
+    assert [(warning["code"], warning.get("column")) for warning in table.warnings] == [
+        ("duration", "took")
+    ]
 
 
 @pytest.mark.parametrize("epoch", [datetime(1899, 12, 30), datetime(1904, 1, 1)])
@@ -62,7 +64,7 @@ def test_dates_before_the_workbooks_first_day(epoch):
     workbook.epoch, workbook["Data"]["A2"].number_format = epoch, "0.00"
     table = typed(saved(workbook))
     assert table.data.to_pydict() == {"owed": [-5] * 3, "born": days}
-    assert not table.notices
+    assert not table.warnings
 
 
 def test_long_numbers_are_identifiers_that_may_have_lost_digits():
@@ -70,7 +72,7 @@ def test_long_numbers_are_identifiers_that_may_have_lost_digits():
     grid = [("card", "mass"), (cards[0], 6e23), (cards[1], 2e17)]
     table = typed(saved(workbook_of(Data=grid)))
     assert table.data.to_pydict() == {"card": list(map(str, cards)), "mass": [6e23, 2e17]}
-    assert codes(table.notices) == ["rounded_digits", "identifier"]
+    assert codes(table.warnings) == ["rounded_digits", "identifier"]
 
 
 def test_a_date_far_out_of_range_is_refused():
@@ -83,8 +85,8 @@ def test_a_date_far_out_of_range_is_refused():
 def test_merged_cells_among_the_rows_are_pointed_out():
     workbook = workbook_of(Data=GRID)
     workbook["Data"].merge_cells("A2:A3")
-    (notice,) = raw(saved(workbook)).notices
-    assert (notice.code, "line 2" in notice.message) == ("merged_cells", True)
+    (warning,) = raw(saved(workbook)).warnings
+    assert (warning["code"], "line 2" in warning["message"]) == ("merged_cells", True)
 
 
 def test_the_first_sheet_with_a_table_is_read_unless_one_is_named():
@@ -92,13 +94,14 @@ def test_the_first_sheet_with_a_table_is_read_unless_one_is_named():
     workbook = workbook_of(Cover=[["Read me"]], Lookup=other, Sales=GRID, Empty=[], Costs=other)
     workbook["Lookup"].sheet_state = "hidden"
     content = saved(workbook)
-    (notice,) = raw(content).notices
+    (warning,) = raw(content).warnings
     assert (
-        notice.message == "read the sheet 'Sales' and not 'Cover', 'Costs'; set `sheet` to choose"
+        warning["message"]
+        == "read the sheet 'Sales' and not 'Cover', 'Costs'; set `sheet` to choose"
     )
     for sheet in ("Costs", "costs", 5):
         source = raw(content, sheet=sheet)
-        assert (json_rows(source.cells), source.notices) == ([{"a": 1, "b": 2}], [])
+        assert (json_rows(source.cells), source.warnings) == ([{"a": 1, "b": 2}], [])
     with pytest.raises(InputError, match="no sheet 'Cots'; did you mean 'Costs'"):
         raw(content, sheet="Cots")
     with pytest.raises(InputError, match="empty"):

@@ -47,7 +47,7 @@ def train_forest(api):
 
 
 def budget_in(message):
-    return int(re.search(r"WOODLOT_JOB_MEMORY_MB is (\d+)", message)[1])
+    return int(re.search(r"limit of (\d+) MB \(WOODLOT_JOB_MEMORY_MB\)", message)[1])
 
 
 @pytest.mark.slow

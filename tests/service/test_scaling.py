@@ -90,7 +90,7 @@ def test_what_needs_more_than_the_budget_is_refused_at_once(api, large):
 
     detail = refusal(api.post("/train", json=BOOSTING | large | folds), 422, "too_little_memory")
 
-    assert f"WOODLOT_JOB_MEMORY_MB is {BUDGET_MB}; validate by a holdout" in detail
+    assert f"limit of {BUDGET_MB} MB (WOODLOT_JOB_MEMORY_MB); validate by a holdout" in detail
 
 
 def test_a_cluster_scores_the_same_and_leaves_small_tables_alone(api, large, from_disk, cluster):

@@ -44,4 +44,4 @@ def served_on(outcome, columns):
 
 
 def codes(result):
-    return [notice.code for notice in result.notices]
+    return [warning["code"] for warning in result.warnings]

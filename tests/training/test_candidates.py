@@ -3,7 +3,7 @@
 import pytest
 
 from tests.training.tables import customers, planned
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 
 TREE = {"algorithm": "decision_tree"}
 SPACE = {"resampler": [None, "smote"], "resampler.k_neighbors": [3, 5]}

@@ -17,7 +17,7 @@ def random():
 
 def flagged(check, **columns):
     data, schema, _ = prepared(rows_of(columns), "y")
-    return {notice.column: notice.message for notice in check(data, schema)}
+    return {warning.get("column"): warning["message"] for warning in check(data, schema)}
 
 
 def test_a_giveaway_is_found_in_values_categories_and_gaps(random):
@@ -56,7 +56,7 @@ def test_a_sorted_file_copied_rows_and_groups_are_no_giveaway(random):
 def copies(random, columns, rows):
     data = prepared(rows_of({name: cells[rows] for name, cells in columns.items()}), "y")[0]
     training, held_out = np.split(random.permutation(len(rows)), [len(rows) * 4 // 5])
-    return [notice.message for notice in duplicate_rows(data, training, held_out)]
+    return [warning["message"] for warning in duplicate_rows(data, training, held_out)]
 
 
 def test_copies_across_a_fold_are_counted(random):
@@ -79,8 +79,8 @@ def test_few_positives_are_counted_once_however_often_they_were_held_out():
     rows = np.arange(600)
     data = prepared(rows_of({"x": rows, "y": np.where(rows % 10, "ok", "fraud")}), "y")[0]
     assert not scarce_classes(data, rows)
-    (notice,) = scarce_classes(data, np.tile(rows[:120], 5))
-    assert "only 12 held-out rows of class 'fraud'" in notice.message
+    (warning,) = scarce_classes(data, np.tile(rows[:120], 5))
+    assert "only 12 held-out rows of class 'fraud'" in warning["message"]
 
 
 def test_a_class_that_is_never_held_out_is_named():
@@ -88,5 +88,5 @@ def test_a_class_that_is_never_held_out_is_named():
     columns["tier"] = np.where(np.arange(300) < 10, "trial", columns["tier"])
     fields = {"features": ["income"], "algorithm": "linear", "validation": {"method": "time"}}
     outcome = trained(columns, target="tier", **fields)
-    (notice,) = [each for each in outcome.notices if each.code == "class_absent"]
-    assert "'trial'" in notice.message
+    (warning,) = [each for each in outcome.warnings if each["code"] == "class_absent"]
+    assert "'trial'" in warning["message"]

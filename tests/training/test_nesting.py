@@ -5,8 +5,8 @@ import pytest
 
 from tests.training.tables import customers, planned, trained
 from woodlot import archive
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
-from woodlot.errors import InputError
 from woodlot.evaluation import build_report
 from woodlot.training import TrainingRequest, check_request, describe_catalogue
 from woodlot.training.catalogue import ALGORITHMS

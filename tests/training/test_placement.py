@@ -14,14 +14,14 @@ from tests.servers import until
 from tests.training.tables import customers, table_of
 from woodlot import InputError, streams
 from woodlot.archive import from_bytes, to_bytes
+from woodlot.base.limits import Limits
 from woodlot.cluster import DaskCluster
 from woodlot.context import FitContext
 from woodlot.ensembles import tuning
-from woodlot.hosts import HostLimits, ThisMachine
+from woodlot.hosts import HostResources, ThisMachine
 from woodlot.schema import StoredTable, write_parquet
 from woodlot.training import TrainingRequest, plan_training, train
 from woodlot.training.labelled import Dataset
-from woodlot.training.limits import DEFAULT_LIMITS
 from woodlot.training.placement import Resources, choose_hosts, plan_stored
 from woodlot.training.tables import StreamedTable
 
@@ -116,7 +116,7 @@ def result(fields, source, **context):
     outcome = train(plan, FitContext(**context))
     scores = outcome.scores
     held_out = scores.predicted if scores.scores is None else scores.scores
-    return to_bytes(outcome.model), scores.row.tolist(), held_out.tolist(), outcome.notices
+    return to_bytes(outcome.model), scores.row.tolist(), held_out.tolist(), outcome.warnings
 
 
 @functools.cache
@@ -129,7 +129,7 @@ def test_the_model_from_disk_is_the_model_from_memory(name, stored, tmp_path):
     folders = [tmp_path / "one", tmp_path / "two"]
     for folder in folders:
         folder.mkdir()
-    source = StreamedTable(stored, ThisMachine(HostLimits(2, folders)))
+    source = StreamedTable(stored, ThisMachine(HostResources(2, folders)))
 
     assert result(REQUESTS[name], source, n_threads=2) == in_memory(name)
     assert not list(tmp_path.glob("*/*"))
@@ -142,7 +142,7 @@ def test_a_large_tables_model_is_continued_on_all_rows_in_any_place(
     monkeypatch.setattr(tuning, "LARGE_ROWS", 1000)
     monkeypatch.setattr(tuning, "_ENOUGH_FOR_AN_ESTIMATE", 1000)
     fields = {"target": target, "algorithm": "extreme_boosting"}
-    source = StreamedTable(stored, ThisMachine(HostLimits(2, [tmp_path])))
+    source = StreamedTable(stored, ThisMachine(HostResources(2, [tmp_path])))
     archived, held_out, *_ = continued = result(fields, table())
     assert result(fields, source, n_threads=2) == continued
 
@@ -189,14 +189,13 @@ def test_a_clusters_workers_drop_the_rows_of_a_finished_fit(stored, dask):
         gc.enable()
 
 
-def resources(megabytes):
-    return Resources(megabytes * 2**20, ThisMachine(HostLimits(1, [])))
+MACHINE = Resources(ThisMachine(HostResources(1, [])))
 
 
 def test_only_a_table_past_the_budget_is_streamed():
     def hosts(n_rows):
         request = request_of(REQUESTS["binary"])
-        return choose_hosts(request, table(), n_rows, resources(1000), DEFAULT_LIMITS)
+        return choose_hosts(request, table(), n_rows, MACHINE, Limits(job_memory_mb=1000))
 
     assert hosts(100_000) is None
     assert isinstance(hosts(20_000_000), ThisMachine)
@@ -218,9 +217,11 @@ def test_what_cannot_stream_is_refused_with_an_estimate_and_a_way_out(fields, ca
     )
 
     with pytest.raises(InputError, match=message):
-        choose_hosts(request, table(), 20_000_000, resources(1000), DEFAULT_LIMITS)
+        choose_hosts(request, table(), 20_000_000, MACHINE, Limits(job_memory_mb=1000))
 
 
 def test_a_budget_too_small_even_to_stream_is_refused(stored):
     with pytest.raises(InputError, match=r"even from disk, 6,000 rows .* at least [\d,]+ MB"):
-        plan_stored(request_of(REQUESTS["binary"]), stored, resources(100), None, DEFAULT_LIMITS)
+        plan_stored(
+            request_of(REQUESTS["binary"]), stored, MACHINE, None, Limits(job_memory_mb=100)
+        )

@@ -5,7 +5,7 @@ import pydantic
 import pytest
 
 from tests.training.tables import codes, customers, planned
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.training import TrainingRequest, check_request, describe_catalogue
 
 TREE = {"algorithm": "decision_tree"}
@@ -93,26 +93,28 @@ def test_an_empty_weight_is_refused_unless_its_row_has_no_target():
 def test_a_row_without_a_target_is_left_out_and_counted():
     plan = planned({"x": [1, 2, 3], "y": [900, None, 950]}, target="y", task="regression")
     assert (plan.data.targets.tolist(), plan.rows.positions.tolist()) == ([900, 950], [0, 2])
-    assert "left out 1 of 3 rows" in plan.notices[codes(plan).index("missing_target")].message
+    assert "left out 1 of 3 rows" in plan.warnings[codes(plan).index("missing_target")]["message"]
 
 
 def test_identifiers_are_left_out_unless_named():
     columns = customers() | {"ticket": [f"T-{row:05}" for row in range(300)]}
     plan = planned(columns, target="churn", ignore=["tier", "spend"])
     assert plan.request.features == ["income", "plan"]
-    assert [(notice.code, notice.column) for notice in plan.notices] == [("identifier", "ticket")]
+    assert [(warning["code"], warning.get("column")) for warning in plan.warnings] == [
+        ("identifier", "ticket")
+    ]
     assert planned(columns, target="churn", features=["ticket"]).schema.names == ["ticket"]
 
 
 def test_a_metric_with_nothing_to_rank_is_said_to_be_unused():
     fields = {"target": "churn", "metric": "f1"}
-    (notice,) = planned(customers(), **fields).notices
-    assert (notice.code, notice.message.split()[0]) == ("parameter_unused", "'metric'")
-    assert not planned(customers(), **fields, candidates=[{}, TREE]).notices
-    assert not planned(customers(), **fields, **TREE, search={"space": {"max_depth": [1]}}).notices
+    (warning,) = planned(customers(), **fields).warnings
+    assert (warning["code"], warning["message"].split()[0]) == ("parameter_unused", "'metric'")
+    assert not planned(customers(), **fields, candidates=[{}, TREE]).warnings
+    assert not planned(customers(), **fields, **TREE, search={"space": {"max_depth": [1]}}).warnings
 
 
-def test_a_rare_third_class_is_a_notice_but_too_small_for_smote():
+def test_a_rare_third_class_is_a_warning_but_too_small_for_smote():
     columns = {"x": range(21), "y": ["a", "b"] * 10 + ["c"]}
     assert codes(planned(columns, target="y")) == ["rare_class"]
     with pytest.raises(InputError, match="class 'c' has 1 row"):

@@ -5,7 +5,7 @@ from sklearn.preprocessing import StandardScaler
 
 from tests.training.tables import customers, planned, rows_of, trained
 from woodlot import Model
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.evaluation import build_report
 
 STUMP = {"algorithm": "decision_tree", "params": {"max_depth": 1}, "target": "y"}

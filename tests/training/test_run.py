@@ -126,7 +126,9 @@ def test_six_positives_in_three_folds_lower_k():
     validation = {"method": "kfold", "folds": 3}
     fields = {"algorithm": "decision_tree", "resampler": "smote", "validation": validation}
     outcome = trained(columns, target="y", **fields)
-    assert "True had 4 training rows" in outcome.notices[codes(outcome).index("k_lowered")].message
+    assert (
+        "True had 4 training rows" in outcome.warnings[codes(outcome).index("k_lowered")]["message"]
+    )
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -136,7 +138,7 @@ def test_the_smallest_table_trains(algorithm):
     assert outcome.scores.row.tolist() == [0, 1, 2, 3]
 
 
-def test_a_spent_time_limit_stops_boosting_with_a_notice(monkeypatch):
+def test_a_spent_time_limit_stops_boosting_with_a_warning(monkeypatch):
     monkeypatch.setattr("woodlot.training.run.LEAST_SECONDS", 1e6)  # Kernels may have to load.
     fields = {"algorithm": "extreme_boosting", "params": {"n_estimators": 100_000}}
     outcome = trained(customers(), target="churn", features=FEATURES, time_limit=1e-9, **fields)
@@ -149,7 +151,7 @@ def test_a_refit_that_runs_out_of_time_leaves_the_measured_model():
     outcome = trained(customers(), target="churn", time_limit=1e-9, **fields)
     served = served_on(outcome, customers()).scores[outcome.scores.row]
     assert served == pytest.approx(outcome.scores.scores_of(outcome.scores.positive_index))
-    assert any("last measured is served" in each.message for each in outcome.notices)
+    assert any("last measured is served" in each["message"] for each in outcome.warnings)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "extreme_boosting", "linear"])

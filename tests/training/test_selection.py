@@ -7,8 +7,8 @@ import pytest
 
 from tests.training.tables import codes, customers, planned, trained
 from woodlot import SMOTE, BorderlineSMOTE, archive
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
-from woodlot.errors import InputError
 from woodlot.evaluation import build_report
 from woodlot.training.fitting import EarlierFit, fit_on
 

@@ -7,9 +7,9 @@ import pytest
 from scipy.special import expit
 
 from tests.training.tables import codes, planned, served_on, table_of, trained
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.evaluation import build_report
-from woodlot.hosts import HostLimits, ThisMachine
+from woodlot.hosts import HostResources, ThisMachine
 from woodlot.schema import StoredTable, write_parquet
 from woodlot.training import TrainingRequest, plan_training
 from woodlot.training.tables import StreamedTable
@@ -184,7 +184,9 @@ def test_keys_are_told_from_amounts_that_all_differ(random):
     columns = keys | amounts | {"y": random.random(SIZE) < 0.5}
     plan = planned(columns, target="y")
     assert plan.schema.names == list(amounts)
-    assert [each.column for each in plan.notices if each.code == "identifier"] == list(keys)
+    assert [each.get("column") for each in plan.warnings if each["code"] == "identifier"] == list(
+        keys
+    )
     named = planned(columns, target="y", features=["line", "paid"])
     assert (named.schema.names, codes(named)) == (["line", "paid"], ["identifier_feature"])
 
@@ -330,7 +332,7 @@ def test_a_resolved_request_and_a_streamed_table_give_the_same_plan(random):
     table = table_of(columns | {"y": random.normal(size=150)[customer]})
     plan = plan_training(TrainingRequest(target="y"), table)
     write_parquet([table], file := io.BytesIO())
-    streamed = StreamedTable(StoredTable(file), ThisMachine(HostLimits(1, [], n_bytes=2**30)))
+    streamed = StreamedTable(StoredTable(file), ThisMachine(HostResources(1, [], n_bytes=2**30)))
     assert plan.validation.method == "group"
     for other in (
         plan_training(plan.request, table),

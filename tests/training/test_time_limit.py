@@ -37,7 +37,9 @@ def encoded(X, y):
 
 
 def cuts(result):
-    return " ".join(each.message for each in result.notices if each.code == "time_limit_reached")
+    return " ".join(
+        each["message"] for each in result.warnings if each["code"] == "time_limit_reached"
+    )
 
 
 class StopsAfter:
@@ -104,7 +106,7 @@ def test_a_linear_model_stops_only_for_lack_of_time(penalty, monkeypatch):
 
     stopped, finished = (learner._fit_encoded(data, each) for each in (hurried, unhurried))
 
-    assert ("linear model stopped" in cuts(hurried), unhurried.notices) == (True, [])
+    assert ("linear model stopped" in cuts(hurried), unhurried.warnings) == (True, [])
     assert np.array_equal(
         finished.coefficients, learner._fit_encoded(data, FitContext()).coefficients
     )

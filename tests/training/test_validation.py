@@ -6,8 +6,8 @@ import pytest
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
 from tests.training.tables import codes, customers, planned, rows_of, table_of, trained
 from woodlot import Model
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
-from woodlot.errors import InputError
 from woodlot.evaluation import build_report
 from woodlot.schema import read_rows
 from woodlot.training import Dataset, TrainingRequest, plan_training, train

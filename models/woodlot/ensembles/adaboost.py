@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.members import Member, located
@@ -15,7 +16,6 @@ from woodlot.ensembles.reweighting import Reweighting, Round, RowLoss, joined, t
 from woodlot.ensembles.rounds import BoostedClassifier, paced
 from woodlot.ensembles.sampling import draw_by_weight
 from woodlot.ensembles.weighted_median import WeightedMedian
-from woodlot.errors import InputError
 from woodlot.learner import (
     Classifier,
     ClassWeight,

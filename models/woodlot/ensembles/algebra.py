@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats
+from woodlot.base.arrays import Array, Floats
 from woodlot.predictor import require
 
 BLOCK_CELLS = 2**20

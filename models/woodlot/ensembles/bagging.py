@@ -12,7 +12,11 @@ from typing import Annotated, ClassVar
 import numpy as np
 from sklearn.base import clone
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.ensembles.members import (
@@ -25,7 +29,6 @@ from woodlot.ensembles.members import (
 from woodlot.ensembles.out_of_bag import OutOfBag, leaving_time_to_score
 from woodlot.ensembles.sampling import member_weights
 from woodlot.ensembles.voting import Vote
-from woodlot.errors import InputError, Notice
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import ShareOrCount, TreeCount, about, share_or_count
 from woodlot.predictor import Predictor, require
@@ -124,7 +127,7 @@ class _Bagging(Learner):
 
     def _fit_member(
         self, data: TrainingSet, context: FitContext, index: int
-    ) -> tuple[Predictor, list[Notice]]:
+    ) -> tuple[Predictor, list[WarningItem]]:
         """Each may use all the time left: a few whole members beat many that were cut short."""
         weights, columns = self._draw(data, context.seed, index)
         drawn = replace(data, weights=weights)
@@ -132,7 +135,7 @@ class _Bagging(Learner):
             drawn = _narrowed_to(drawn, columns)
         step = context.step(0, 1)
         member = fit_member(_reseeded(self._member, index), drawn, step, index)
-        return member if columns is None else _on_all_features(member, columns), [*step.notices]
+        return member if columns is None else _on_all_features(member, columns), [*step.warnings]
 
     def _draw(self, data: TrainingSet, seed: int, index: int) -> tuple[Floats, Integers | None]:
         """A member's row weights and its features."""

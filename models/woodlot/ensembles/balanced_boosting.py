@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.adaboost import AdaptiveBooster, Rounds, SayFactor, Tree, weak_tree

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers, positions_of
+from woodlot.base.arrays import Floats, Integers, positions_of
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.early_stopping import Patience, weighted_like

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression, minimize
 from scipy.special import expit, log_softmax, softmax
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.predictor import Predictor, require
 
 _FLOORS = (1e-9, 1e-4, 1e-3, 1e-2, 0.1, 1.0)

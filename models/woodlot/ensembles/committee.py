@@ -7,13 +7,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.extreme_boosting import ExtremeBoostingClassifier, ExtremeBoostingRegressor
 from woodlot.ensembles.forest import RandomForestClassifier, RandomForestRegressor
 from woodlot.ensembles.linear import LinearClassifier, LinearRegressor
 from woodlot.ensembles.members import check_member, fit_member, located
-from woodlot.errors import InputError
 from woodlot.learner import Classifier, Learner
 from woodlot.parameters import LEARNER_SCHEMA, about
 from woodlot.predictor import Predictor

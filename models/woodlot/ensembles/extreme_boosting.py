@@ -7,14 +7,14 @@ import numpy as np
 from pydantic import Field
 from scipy.special import logit
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
+from woodlot.base.errors import InputError, did_you_mean
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.boosting_run import BoostingRun, Recipe, boost_in_step
 from woodlot.ensembles.early_stopping import Patience
 from woodlot.ensembles.recipes import lone_recipe
 from woodlot.ensembles.tuning import MOST_ROUNDS, tune
-from woodlot.errors import InputError, did_you_mean
 from woodlot.evaluation.splits import holdout
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import Count, NotNegative, PartialShare, Positive, Share, TreeCount, about

@@ -10,12 +10,15 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.ensembles.out_of_bag import OutOfBag, leaving_time_to_score
 from woodlot.ensembles.sampling import drawn_weights, member_weights
-from woodlot.errors import InputError, Notice
 from woodlot.learner import Classifier, Regressor, balancing_factors
 from woodlot.parameters import NotNegative, ShareOrCount, TreeCount, about
 from woodlot.resampling.strategy import kept_shares, wanted_sizes
@@ -104,11 +107,11 @@ class _Forest(CartLearner):
 
     def _grow(
         self, grower: CartGrower, draw: _Draw, targets: Floats, context: FitContext, index: int
-    ) -> tuple[Trees, list[Notice]]:
+    ) -> tuple[Trees, list[WarningItem]]:
         random = np.random.default_rng([context.seed, index])
         weights = draw(random)
         tree = grower.grow(targets, weights, int(random.integers(2**63)), context)
-        return self._as_voter(self._pruned(tree)), [*context.notices]
+        return self._as_voter(self._pruned(tree)), [*context.warnings]
 
     def _tree_weights(
         self, data: TrainingSet, class_factors: Floats, random: np.random.Generator

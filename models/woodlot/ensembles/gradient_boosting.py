@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.early_stopping import Patience, weighted_like

@@ -10,9 +10,9 @@ from pydantic import GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 from sklearn.base import clone, is_classifier
 
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError
 from woodlot.learner import Learner
 from woodlot.parameters import LEARNER_SCHEMA
 from woodlot.predictor import Predictor

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.learner import Classifier, Learner

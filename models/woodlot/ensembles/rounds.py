@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats
+from woodlot.base.arrays import Array, Floats
 from woodlot.context import FitContext
 from woodlot.learner import Classifier, Learner
 from woodlot.threads import thread_count

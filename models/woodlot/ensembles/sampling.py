@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
 from woodlot.parameters import share_or_count
 
 _WITHHELD_FRACTION = 0.1

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import minimize
 from typing_extensions import TypedDict
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.boosting_run import BoostingRun, Recipe, boost_in_step

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.committee import Committee
-from woodlot.errors import InputError
 from woodlot.learner import Classifier, Regressor
 from woodlot.parameters import NotNegative, about
 from woodlot.predictor import Predictor, as_shares, require

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.predictor import Predictor, require
 from woodlot.threads import run_all, spans
 from woodlot.trees.ensemble import TreeEnsemble

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
 from woodlot.evaluation.comparison import RANKABLE_METRICS
 from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
 from woodlot.evaluation.records import Interval

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 
 
 def confusion_matrix(

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, Field
 
-from woodlot.arrays import Bools, Floats, Integers
+from woodlot.base.arrays import Bools, Floats, Integers
 
 
 class RocCurve(BaseModel):

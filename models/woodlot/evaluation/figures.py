@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from woodlot.arrays import Bools, Floats, Integers
+from woodlot.base.arrays import Bools, Floats, Integers
 from woodlot.evaluation.confusion_intervals import Confusion
 from woodlot.evaluation.curves import PrecisionRecallCurve, Ranking, RocCurve
 from woodlot.evaluation.intervals import (

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.evaluation.records import Interval
 from woodlot.evaluation.scores import HeldOutScores
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.evaluation.intervals import Estimate
 from woodlot.evaluation.scores import HeldOutScores
 

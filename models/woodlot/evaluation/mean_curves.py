@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
 from woodlot.evaluation.curves import (
     PrecisionRecallCurve,
     Ranking,

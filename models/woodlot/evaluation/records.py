@@ -61,7 +61,7 @@ class LearningCurve(BaseModel):
 class ThresholdChoice(BaseModel):
     """What the served threshold was chosen for."""
 
-    goal: dict[str, Any] = Field(description="As `threshold` in `POST /train`.")
+    goal: dict[str, Any] = Field(description="In the form of a training request's `threshold`.")
     met: bool = Field(
         description="False if no threshold meets the goal, or held-out rows clearly miss it."
     )

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from woodlot.arrays import Floats
-from woodlot.errors import InputError
+from woodlot.base.arrays import Floats
+from woodlot.base.errors import InputError
 from woodlot.evaluation.binned_errors import Reliability, Residuals, reliability, residuals
 from woodlot.evaluation.breakdown import (
     Baseline,

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from woodlot.arrays import Array, Floats, Integers
-from woodlot.errors import check_version
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import check_version
 from woodlot.evaluation.records import (
     FoldRecord,
     LeaderboardRow,

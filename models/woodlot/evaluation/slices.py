@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 
 MAX_SLICES = 10
 _MOST_LABELS = 20

@@ -15,7 +15,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from woodlot.arrays import Array, Bools, Integers, positions_of
+from woodlot.base.arrays import Array, Bools, Integers, positions_of
 from woodlot.data import TrainingSet
 
 Split: TypeAlias = tuple[Integers, Integers]

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from woodlot.arrays import Bools, Floats
+from woodlot.base.arrays import Bools, Floats
 from woodlot.evaluation.curves import Ranking
 from woodlot.evaluation.intervals import wilson
 

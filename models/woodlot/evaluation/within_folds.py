@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.evaluation.confusion import overall_figures
 from woodlot.evaluation.confusion_intervals import Confusion, around_smoothed
 from woodlot.evaluation.curves import PrecisionRecallCurve, Ranking, RocCurve

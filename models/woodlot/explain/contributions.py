@@ -6,13 +6,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    warn,
+)
 from woodlot.data import TrainingSet
 from woodlot.ensembles.bagging import Subspace
 from woodlot.ensembles.calibration import Calibrated
 from woodlot.ensembles.linear import LinearModel
 from woodlot.ensembles.voting import Vote
-from woodlot.errors import InputError, Notice
 from woodlot.explain.sampled import BACKGROUND_ROWS, made_up_rows, sampled_contributions
 from woodlot.explain.tree_shap import tree_contributions
 from woodlot.predictor import Predictor
@@ -24,7 +27,7 @@ Scale = Literal["value", "probability", "log_odds", "softmax_score"]
 
 _CELLS_PER_VISIT = 10
 
-SAMPLED = Notice(
+SAMPLED = warn(
     "sampled_explanation",
     "this model is not a sum of trees or terms, so its explanations are estimates against made-up "
     "typical rows; each still adds up to its output",

@@ -9,7 +9,7 @@ from html import escape
 
 import numpy as np
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.explain.conditions import printable
 from woodlot.explain.tree_view import Node, TreeView, percent
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.ensembles.algebra import BLOCK_CELLS, centres_and_scales, check_numbers
 from woodlot.predictor import Predictor, require

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import rankdata
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.data import FeatureMatrix
 from woodlot.ensembles.algebra import BLOCK_CELLS
 from woodlot.predictor import Predictor, require

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
 from woodlot.ensembles.bagging import Subspace
 from woodlot.ensembles.calibration import Calibrated
 from woodlot.ensembles.rotation import Rotated

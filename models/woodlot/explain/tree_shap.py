@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import roots_legendre
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.jit import inline, kernel
 from woodlot.threads import run_all, spans
 from woodlot.trees.format import LEAF, Trees

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
+from woodlot.base.errors import InputError
 from woodlot.ensembles.weighted_median import WeightedMedian
-from woodlot.errors import InputError
 from woodlot.explain.conditions import Question, printable, rounded
 from woodlot.explain.contributions import Scale
 from woodlot.explain.tree_members import TreeMember

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from woodlot.arrays import Array
+from woodlot.base.arrays import Array
 from woodlot.ensembles.calibration import Calibrated, Sigmoid
 from woodlot.export.columns import features_of
 from woodlot.export.graph import ML_DOMAIN, Graph, Tensor, refusal

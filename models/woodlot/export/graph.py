@@ -10,8 +10,8 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from woodlot.arrays import Array
-from woodlot.errors import InputError
+from woodlot.base.arrays import Array
+from woodlot.base.errors import InputError
 
 ML_DOMAIN = "ai.onnx.ml"
 

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.ensembles.algebra import FURTHEST
 from woodlot.ensembles.bagging import Subspace
 from woodlot.ensembles.calibration import Calibrated, Isotonic, Sigmoid

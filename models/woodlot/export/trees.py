@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from woodlot.arrays import Array, Integers
+from woodlot.base.arrays import Array, Integers
 from woodlot.data import UNSEEN_CATEGORY
 from woodlot.export.graph import ML_DOMAIN, Tensor, check_size
 from woodlot.trees.format import Trees

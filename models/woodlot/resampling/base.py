@@ -5,9 +5,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from woodlot import inputs
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    emit_warnings,
+)
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError, raise_as_warnings
 from woodlot.evaluation.splits import describe_class
 from woodlot.parameters import Configurable
 from woodlot.resampling.sample import Sample
@@ -63,7 +66,7 @@ class Resampler(Configurable):
         context = self._own_context()
         sample = self._draw(data, context)
         self.sample_indices_ = sample.sources
-        raise_as_warnings(context.notices)
+        emit_warnings(context.warnings)
         resampled = sample.features_like(X, data, self._schema), sample.labels_like(y)
         return resampled if sample_weight is None else (*resampled, data.weights[sample.sources])
 

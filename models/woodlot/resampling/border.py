@@ -1,14 +1,14 @@
 """SMOTE that spends its new rows where the classes meet.
 
 Borderline-SMOTE is by Han, Wang and Mao (2005), and ADASYN by He, Bai, Garcia and Li (2008).
-A class that meets no other grows as under plain SMOTE, with a notice.
+A class that meets no other grows as under plain SMOTE, with a warning.
 """
 
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.parameters import Count, about
 from woodlot.resampling.neighbourhood import Neighbourhood
 from woodlot.resampling.smote import SMOTE, Interpolator

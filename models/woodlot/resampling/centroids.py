@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.parameters import about

@@ -1,14 +1,14 @@
 """Cleaning: drop the rows that their neighbours contradict, alone or after SMOTE.
 
 The rules are Tomek's links (1976) and Wilson's editing (1972). Batista, Prati and Monard (2004)
-put them after SMOTE. A class that would lose every row is left whole, with a notice.
+put them after SMOTE. A class that would lose every row is left whole, with a warning.
 """
 
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from woodlot.arrays import Array, Integers
+from woodlot.base.arrays import Array, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.parameters import Count, about

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.parameters import Count, about

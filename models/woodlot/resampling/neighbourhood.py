@@ -1,6 +1,6 @@
 """The questions that resamplers ask about a row's neighbours, answered for tables of any size.
 
-A k that the rows cannot supply is lowered, with a notice.
+A k that the rows cannot supply is lowered, with a warning.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from woodlot.arrays import Array, Integers
+from woodlot.base.arrays import Array, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.resampling.neighbours import Neighbours, nearest_neighbours

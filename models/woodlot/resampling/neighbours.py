@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.jit import inline, kernel
 from woodlot.resampling.space import Space

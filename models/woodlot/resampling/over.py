@@ -4,10 +4,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError
 from woodlot.evaluation.splits import describe_class
 from woodlot.parameters import Count, Share, about
 from woodlot.resampling.base import Resampler

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.utils import _safe_indexing, indexable
 
-from woodlot.arrays import Array, Integers
+from woodlot.base.arrays import Array, Integers
 from woodlot.data import TrainingSet
 from woodlot.schema import Schema
 from woodlot.schema.frames import without_views

@@ -15,7 +15,7 @@ from typing import Annotated, Self
 import numpy as np
 from numba import uint64
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.jit import kernel
 from woodlot.parameters import about

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
+from woodlot.base.errors import InputError
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError
 from woodlot.schema import find_label
 
 Strategy: TypeAlias = str | float | Mapping[Any, int]

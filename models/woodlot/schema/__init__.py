@@ -13,7 +13,6 @@ from woodlot.schema.positive_class import default_positive_index
 from woodlot.schema.profiles import ColumnProfile, profile_parts
 from woodlot.schema.readers.files import read_file, read_parts
 from woodlot.schema.readers.json_objects import read_rows
-from woodlot.schema.readers.limits import LimitError, Limits
 from woodlot.schema.stored import StoredTable, write_parquet
 from woodlot.schema.tables import RawTable, Table, json_rows
 from woodlot.schema.target import Target, Task
@@ -24,8 +23,6 @@ __all__ = [
     "ColumnProfile",
     "ColumnType",
     "Label",
-    "LimitError",
-    "Limits",
     "RawTable",
     "ReadOptions",
     "Reading",

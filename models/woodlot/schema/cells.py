@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 
 MIXED = pa.json_()
 """The type of a column whose cells differ in JSON type. Each is held as its JSON text."""

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import units
 from woodlot.schema.cells import cell_text, quote
 from woodlot.schema.censored import parse_censored

@@ -1,7 +1,7 @@
 """Settles what one cell cannot: whether 1.234 is about one, and whether 01/02 is in January.
 
 An option decides first, then the column's other cells, then the table's other columns. What is
-left to custom gets a notice.
+left to custom gets a warning.
 """
 
 import re
@@ -13,7 +13,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.errors import Notice
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema import units
 from woodlot.schema.cells import cell_text, is_text, python_cells, quote
 from woodlot.schema.columns import CellParser, Column
@@ -70,16 +73,16 @@ class Conventions:
     def _orders(self) -> set[bool]:
         return orders_proven(self._sample())
 
-    def settle(self, column: Column, cells: Sequence[Any]) -> tuple[Column, list[Notice]]:
+    def settle(self, column: Column, cells: Sequence[Any]) -> tuple[Column, list[WarningItem]]:
         """The rules for a new column with these distinct cells."""
         if column.type == "number":
             numerals = [units.without_suffix(text, column.unit)[0] for text in _texts(cells)]
             return self._settle_numbers(column, numerals)
         if column.type == "datetime":
             texts = _texts(cells)
-            column, notices = self._settle_dates(column, texts)
+            column, warnings = self._settle_dates(column, texts)
             column, about_years = _settle_years(column, texts)
-            return column, notices + about_years
+            return column, warnings + about_years
         return column, []
 
     def settle_plain(self, column: Column, cells: pa.ChunkedArray) -> Column | None:
@@ -98,7 +101,7 @@ class Conventions:
             mark = ","
         return column.model_copy(update={"decimal": mark or "."})
 
-    def _settle_numbers(self, column: Column, texts: list[str]) -> tuple[Column, list[Notice]]:
+    def _settle_numbers(self, column: Column, texts: list[str]) -> tuple[Column, list[WarningItem]]:
         doubtful = next((text for text in texts if doubtful_mark(text)), None)
         proven = {self.options.decimal} if self.options.decimal else marks_proven(texts)
         if len(proven) == 1:
@@ -111,10 +114,10 @@ class Conventions:
             is_sure = False
         is_parted = any(OTHER_MARK[mark] in text and parse_number(text, mark) for text in texts)
         column = column.model_copy(update={"decimal": mark, "has_thousands_marks": is_parted})
-        notices = [_number_notice(column, doubtful)] if doubtful and not is_sure else []
-        return column, notices
+        warnings = [_number_warning(column, doubtful)] if doubtful and not is_sure else []
+        return column, warnings
 
-    def _settle_dates(self, column: Column, texts: list[str]) -> tuple[Column, list[Notice]]:
+    def _settle_dates(self, column: Column, texts: list[str]) -> tuple[Column, list[WarningItem]]:
         if self.options.day_first is not None:
             return column.model_copy(update={"day_first": self.options.day_first}), []
         proven = orders_proven(texts)
@@ -127,11 +130,11 @@ class Conventions:
         if len(self._orders) == 1:
             day_first = next(iter(self._orders))
         column = column.model_copy(update={"day_first": day_first})
-        return column, [_date_notice(column, doubtful)]
+        return column, [_date_warning(column, doubtful)]
 
     def adapt(
         self, column: Column, name: str, cells: pa.ChunkedArray
-    ) -> tuple[Column, list[Notice]]:
+    ) -> tuple[Column, list[WarningItem]]:
         """A model's rules for one column of this table, which may be written another way."""
         options, changes = self.options, dict[str, Any]()
         if options.missing:
@@ -151,7 +154,7 @@ class Conventions:
 
     def _adapt_numbers(
         self, column: Column, name: str, cells: pa.ChunkedArray
-    ) -> tuple[Column, list[Notice]]:
+    ) -> tuple[Column, list[WarningItem]]:
         proven = marks_proven(_top(self.top[name])) or self._marks
         if proven == {column.decimal}:
             return column.model_copy(update={"has_thousands_marks": True}), []
@@ -168,7 +171,7 @@ class Conventions:
         else:
             return column, []
         column = column.model_copy(update={"decimal": mark, "has_thousands_marks": True})
-        return column, [_number_notice(column, doubtful)]
+        return column, [_number_warning(column, doubtful)]
 
 
 def first_doubtful(cells: pa.ChunkedArray, marks: str) -> str | None:
@@ -181,32 +184,32 @@ def first_doubtful(cells: pa.ChunkedArray, marks: str) -> str | None:
     return next((cell for cell in candidates if (doubtful_mark(cell) or "?") in marks), None)
 
 
-def grouping_notices(column: Column, cell: Any) -> list[Notice]:
-    """A notice if a cell is read as thousands in a column that never had them parted."""
+def grouping_warnings(column: Column, cell: Any) -> list[WarningItem]:
+    """A warning if a cell is read as thousands in a column that never had them parted."""
     is_new = not column.has_thousands_marks and doubtful_mark(cell) == OTHER_MARK[column.decimal]
-    return [_number_notice(column, cell.strip())] if is_new else []
+    return [_number_warning(column, cell.strip())] if is_new else []
 
 
-def _number_notice(column: Column, text: str) -> Notice:
+def _number_warning(column: Column, text: str) -> WarningItem:
     number = parse_either_way(text.strip(), column.decimal) or CellParser(column).censored(text)
     message = (
         f"column {column.name!r} holds {quote(text)}, which was read as {cell_text(number)}; "
         f"set `decimal` to {OTHER_MARK[column.decimal]!r} if that is wrong"
     )
-    return Notice("ambiguous_number", message, column.name)
+    return warn("ambiguous_number", message, column.name)
 
 
-def _date_notice(column: Column, text: str) -> Notice:
+def _date_warning(column: Column, text: str) -> WarningItem:
     day = cell_text(parse_datetime(text, column.day_first, column.first_year))[:10]
     message = (
         f"column {column.name!r} holds {quote(text)}, which was read as {day}; "
         f"set `day_first` to {cell_text(not column.day_first)} if that is wrong"
     )
-    return Notice("ambiguous_date", message, column.name)
+    return warn("ambiguous_date", message, column.name)
 
 
-def _settle_years(column: Column, texts: list[str]) -> tuple[Column, list[Notice]]:
-    """The century of two-digit years, with a notice unless they are recent or dates of birth."""
+def _settle_years(column: Column, texts: list[str]) -> tuple[Column, list[WarningItem]]:
+    """The century of two-digit years, with a warning unless they are recent or dates of birth."""
     years, are_births = short_years(texts), bool(_BIRTH_NAME.search(column.name))
     first_year = choose_first_year(
         set(years.values()) or {date.today().year % 100}, are_past=are_births
@@ -221,5 +224,5 @@ def _settle_years(column: Column, texts: list[str]) -> tuple[Column, list[Notice
                 f"column {column.name!r} holds {quote(text)}, which was read as "
                 f"{timestamp.date()}; write the years with four digits if that is wrong"
             )
-            return column, [Notice("ambiguous_year", message, column.name)]
+            return column, [warn("ambiguous_year", message, column.name)]
     return column, []

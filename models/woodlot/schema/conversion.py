@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Bools, Floats
+from woodlot.base.arrays import Bools, Floats
 from woodlot.schema.cells import DistinctCells, cell_texts, is_among, is_text, python_cells
 from woodlot.schema.columns import CellParser, Column, UnreadableCellError, Zone
 from woodlot.schema.shapes import Shapes

@@ -9,9 +9,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.data import FeatureMatrix
-from woodlot.errors import InputError, Notice
 from woodlot.schema.cells import is_text
 from woodlot.schema.columns import Column, UnreadableCellError
 from woodlot.schema.conversion import convert, zone_of_type
@@ -82,19 +85,19 @@ class Schema(BaseModel):
     def _layout(self) -> "_Layout":
         return _Layout(self.columns)
 
-    def encode(self, source: Any) -> tuple[FeatureMatrix, list[Notice]]:
+    def encode(self, source: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
         """The features of a `Table`, a `RawTable` or a data frame, matched by column name."""
-        layout, notices = self._layout, []
+        layout, warnings = self._layout, []
         located = locate(source, self.columns)
         inputs = np.empty((len(located[0].cells) if located else 0, len(located)), order="F")
         for index, encoder in enumerate(layout.encoders):
             inputs[:, index], found = encoder.encode_column(located[index])
-            notices += found
-        return layout.features(inputs), notices
+            warnings += found
+        return layout.features(inputs), warnings
 
     def encode_rows(
         self, rows: Sequence[Mapping[str, Any]], first_row: int = 0
-    ) -> tuple[FeatureMatrix, list[Notice]]:
+    ) -> tuple[FeatureMatrix, list[WarningItem]]:
         """What `encode` gives for JSON rows, without the cost of building a table."""
         layout = self._layout
         notable: set[int] = set()
@@ -103,11 +106,11 @@ class Schema(BaseModel):
             layout.encode_row(row, index, notable) for index, row in enumerate(cells, first_row)
         ]
         inputs = np.array(numbers, np.float64).reshape(len(rows), len(layout.encoders))
-        notices = []
+        warnings = []
         for index in sorted(notable):
             column = [row[index] for row in cells]
-            notices += layout.encoders[index].notices_of_cells(column, inputs[:, index])
-        return layout.features(inputs), notices
+            warnings += layout.encoders[index].warnings_of_cells(column, inputs[:, index])
+        return layout.features(inputs), warnings
 
     def decode(self, features: FeatureMatrix) -> pa.Table:
         """Feature rows as typed columns again."""
@@ -173,7 +176,7 @@ class _Layout:
         return [row[spelled[name]] for name in self.names]
 
     def encode_row(self, cells: list[Any], index: int, notable: set[int]) -> list[Any]:
-        """The row's numbers. `notable` gains the inputs that may deserve a notice."""
+        """The row's numbers. `notable` gains the inputs that may deserve a warning."""
         numbers = list(map(InputEncoder.encode_plain, self.encoders, cells))
         for at, number in enumerate(numbers):
             if number is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema.names import require_distinct_names
 from woodlot.schema.options import ColumnType
 from woodlot.schema.readers.arrow_types import plain_cells

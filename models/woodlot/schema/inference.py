@@ -1,6 +1,6 @@
 """Gives a column its type and parsing rules, judged from its different cells and their counts.
 
-What could be read another way gets a notice, with a sample and the option that settles it. What
+What could be read another way gets a warning, with a sample and the option that settles it. What
 would put two scales into one column is refused.
 """
 
@@ -16,8 +16,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Array, Integers
-from woodlot.errors import InputError, Notice
+from woodlot.base.arrays import Array, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningCode,
+    WarningItem,
+    warn,
+)
 from woodlot.schema import lookalikes, units, words
 from woodlot.schema.cells import (
     MIXED,
@@ -73,7 +78,7 @@ class Inferred:
     """Words are a `category` here. Only a count of all of them can show that they are `text`."""
 
     column: Column
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[WarningItem] = field(default_factory=list)
     digit_code: str | None = None
     """A sample such as 007, where the words are all digits."""
 
@@ -99,7 +104,7 @@ class _Inference:
     def __init__(self, name: str, distinct: DistinctCells, conventions: Conventions) -> None:
         self.name, self.distinct, self.conventions = name, distinct, conventions
         self.missing = [text.strip() for text in conventions.options.missing or ()]
-        self.notices: list[Notice] = []
+        self.warnings: list[WarningItem] = []
 
     @cached_property
     def present(self) -> Integers:
@@ -118,19 +123,19 @@ class _Inference:
     def as_given(self, kind: ColumnType) -> Inferred:
         if kind not in _VALUE_TYPES:
             return Inferred(self._word_rules(kind))
-        column, notices = self.conventions.settle(self._rules(kind), self.cells)
+        column, warnings = self.conventions.settle(self._rules(kind), self.cells)
         if kind == "number":
             column.reads_censored = any(map(CellParser(column).is_censored, self.cells))
         if kind == "datetime":
             column.serial_dates = any(is_number(cell_text(cell)) for cell in self.cells)
         with suppress(InputError):  # With a type named, the user has accepted a mixture.
             self._settle_scale(column)
-        return Inferred(column, notices)
+        return Inferred(column, warnings)
 
     def as_found(self) -> Inferred:
         column = self._as_plain_numbers() or self._as_plain_dates()
         if column is not None and not self._merging:
-            return Inferred(column, self.notices)
+            return Inferred(column, self.warnings)
         texts = self.distinct.texts.take(self.present)
         holds_codes, code = lookalikes.find_codes(texts)
         if self._merging and all(map(is_number, self.texts)) and lookalikes.may_be_versions(texts):
@@ -138,7 +143,7 @@ class _Inference:
         for kind in _VALUE_TYPES if len(texts) and not holds_codes else ():
             if column := self._try_type(kind):
                 self._settle_scale(column)
-                return Inferred(column, self.notices)
+                return Inferred(column, self.warnings)
         return self._as_words(code)
 
     @cached_property
@@ -154,8 +159,8 @@ class _Inference:
     def _suffix(self) -> str | None:
         return units.common_suffix(self.texts)
 
-    def _notice(self, code: str, message: str) -> None:
-        self.notices.append(Notice(code, f"column {self.name!r} {message}", self.name))
+    def _warning(self, code: WarningCode, message: str) -> None:
+        self.warnings.append(warn(code, f"column {self.name!r} {message}", self.name))
 
     def _as_plain_numbers(self) -> Column | None:
         cells, top = self.distinct.values, self.conventions.top
@@ -165,7 +170,7 @@ class _Inference:
         if column is None or values is None or values.null_count == len(values):
             return None
         if self.name == top.column_names[0] and self._numbers_rows(cast_plain(top[0], bare)):
-            self._notice("identifier", words.left_out("numbers the rows"))
+            self._warning("identifier", words.left_out("numbers the rows"))
             return self._word_rules("text")
         if self.conventions.reading.is_workbook and pc.max(pc.abs(values)).as_py() <= 1:
             column.unit = None  # The sheet may have shown these as percentages.
@@ -189,14 +194,14 @@ class _Inference:
         column.reads_censored = kind == "number"
         if sum(_misfits(column, trial)) > max(len(trial) / 2, _MOST_STRAY_WORDS):
             return None
-        column, notices = self.conventions.settle(self._rules(kind), self.cells)
+        column, warnings = self.conventions.settle(self._rules(kind), self.cells)
         is_stray = np.fromiter(_misfits(column, self.cells), bool)
         if kind == "number" and is_stray.any():
             is_censored = _censored_among(column, self.cells, is_stray, counts)
             if is_censored.any():
                 column.reads_censored = True
                 is_stray &= ~is_censored
-                notices.append(self._censored_notice(is_censored, counts))
+                warnings.append(self._censored_warning(is_censored, counts))
         if strays := [self.cells[index] for index in np.flatnonzero(is_stray)]:
             found = (
                 f"holds {_VALUE_TYPES[kind]}, but also {quote_some(strays)} in "
@@ -205,18 +210,18 @@ class _Inference:
             if not _are_missing(counts[is_stray], counts[~is_stray]):
                 if counts[~is_stray].sum() >= _MOSTLY * counts.sum():
                     fix = f"if those are gaps, list them in `missing` to read {_VALUE_TYPES[kind]}"
-                    self._notice("stray_values", f"{found}, so it was read as words; {fix}")
+                    self._warning("stray_values", f"{found}, so it was read as words; {fix}")
                 return None
             fix = "confirm that with `missing`, or set `types` to category to keep them"
-            self._notice("stray_values", f"{found}, which were read as missing; {fix}")
+            self._warning("stray_values", f"{found}, which were read as missing; {fix}")
             column.missing = [*column.missing, *map(cell_text, strays)]
         if kind == "number" and self._merging:
             message = "which are one number; set `types` to category if they are different codes"
-            self._notice("digit_codes", f"holds {quote_some(self._merging)}, {message}")
-        self.notices += notices
+            self._warning("digit_codes", f"holds {quote_some(self._merging)}, {message}")
+        self.warnings += warnings
         return column
 
-    def _censored_notice(self, is_censored: Array, counts: Integers) -> Notice:
+    def _censored_warning(self, is_censored: Array, counts: Integers) -> WarningItem:
         found = quote_some([self.cells[index] for index in np.flatnonzero(is_censored)])
         message = (
             f"column {self.name!r} holds numbers, but also {found} in "
@@ -224,12 +229,12 @@ class _Inference:
             "its number and a range as its middle, so set `types` to number to confirm that, or "
             "list those cells in `missing`"
         )
-        return Notice("censored_values", message, self.name)
+        return warn("censored_values", message, self.name)
 
     def _settle_scale(self, column: Column) -> None:
         """Gives the column the one unit or kind of zone that its cells have."""
         if column.unit == units.DURATION:
-            self.notices.append(units.duration_notice(self.name))
+            self.warnings.append(units.duration_warning(self.name))
         elif column.type == "number" and column.unit is None:
             samples = self._units(column)
             if "%" not in samples and len(samples) > 1:
@@ -273,13 +278,13 @@ class _Inference:
         column = self._word_rules("category")
         if parse_cells(self.distinct.texts, column)[0].null_count == len(self.distinct.values):
             column.type = "text"
-            self._notice("empty_column", "has no values, so it is left out of training")
+            self._warning("empty_column", "has no values, so it is left out of training")
         elif self.distinct.values.type == MIXED and any(
             isinstance(cell, list | dict) for cell in self.cells
         ):
             column.type = "text"
-            self._notice("nested_values", words.left_out("holds arrays or objects"))
-        return Inferred(column, self.notices, digit_code)
+            self._warning("nested_values", words.left_out("holds arrays or objects"))
+        return Inferred(column, self.warnings, digit_code)
 
     def _word_rules(self, kind: ColumnType) -> Column:
         column = self._rules(kind)

@@ -10,12 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
+from woodlot.base.errors import did_you_mean
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.data import UNSEEN_CATEGORY
-from woodlot.errors import Notice, did_you_mean
 from woodlot.schema.cells import DistinctCells, cell_text, counted, quote_some
 from woodlot.schema.columns import CellParser, Column
-from woodlot.schema.conventions import first_doubtful, grouping_notices
+from woodlot.schema.conventions import first_doubtful, grouping_warnings
 from woodlot.schema.conversion import as_float, as_floats, convert, from_floats, narrowed
 from woodlot.schema.labels import index_by_meaning, meaning
 from woodlot.schema.letter_case import index_by_casefold
@@ -83,7 +87,7 @@ class InputEncoder:
         return {word: code for word, code in codes.items() if self.parser(word) == word}
 
     def encode_plain(self, cell: Any) -> float | None:
-        """The number for a cell that needs no parsing and deserves no notice, as most do."""
+        """The number for a cell that needs no parsing and deserves no warning, as most do."""
         kind = type(cell)
         if kind is str:
             return self._plain_words.get(cell)
@@ -105,43 +109,45 @@ class InputEncoder:
             code = self._codes_by_casefold.get(word.casefold())
         return UNSEEN_CATEGORY if code is None else code
 
-    def encode_column(self, located: Located) -> tuple[Floats, list[Notice]]:
-        cells, rules, notices, first_row = located
+    def encode_column(self, located: Located) -> tuple[Floats, list[WarningItem]]:
+        cells, rules, warnings, first_row = located
         if self._holds_words:
             distinct, parser = DistinctCells.of(cells), CellParser(rules)
             codes = np.array([self._code(cell, parser) for cell in distinct.cells], np.float64)
             values = codes[distinct.index_of_row]
             unseen = [distinct.cells[index] for index in np.flatnonzero(codes == UNSEEN_CATEGORY)]
-            return values, self._notices(values, unseen)
+            return values, self._warnings(values, unseen)
         values = as_floats(convert(cells, rules, first_row))
         if rules.type == "number" and not rules.has_thousands_marks:
             doubtful = first_doubtful(cells, OTHER_MARK[rules.decimal])
-            notices = notices + grouping_notices(rules, doubtful)
-        return values, notices + self._notices(values, [])
+            warnings = warnings + grouping_warnings(rules, doubtful)
+        return values, warnings + self._warnings(values, [])
 
-    def notices_of_cells(self, cells: list[Any], values: Floats) -> list[Notice]:
+    def warnings_of_cells(self, cells: list[Any], values: Floats) -> list[WarningItem]:
         """What `encode_column` says, for cells that went through `encode_cell`."""
         if self._holds_words:
             unseen = [cells[row] for row in np.flatnonzero(values == UNSEEN_CATEGORY)]
-            return self._notices(values, unseen)
+            return self._warnings(values, unseen)
         numerals = cells if self.column.type == "number" else []
-        grouping = [notice for cell in numerals for notice in grouping_notices(self.column, cell)]
-        return grouping[:1] + self._notices(values, [])
+        grouping = [
+            warning for cell in numerals for warning in grouping_warnings(self.column, cell)
+        ]
+        return grouping[:1] + self._warnings(values, [])
 
-    def _notices(self, values: Floats, unseen: list[Any]) -> list[Notice]:
-        name, notices = self.column.name, []
+    def _warnings(self, values: Floats, unseen: list[Any]) -> list[WarningItem]:
+        name, warnings = self.column.name, []
         outcome = "which is treated like most of the training rows"
         if unseen:
             words = list(dict.fromkeys(map(cell_text, unseen)))
             rows = counted(int(np.sum(values == UNSEEN_CATEGORY)), "row")
             found = f"column {name!r} holds {quote_some(words)}, not seen in training, in {rows}"
             message = f"{found}, {outcome}{self._suggestion(words)}"
-            notices.append(Notice("unseen_category", message, name))
+            warnings.append(warn("unseen_category", message, name))
         if not self.column.has_gaps and (n_gaps := int(np.isnan(values).sum())):
             rows = counted(n_gaps, "row")
             message = f"column {name!r} had no gaps in training but is missing in {rows}, {outcome}"
-            notices.append(Notice("unexpected_missing", message, name))
-        return notices
+            warnings.append(warn("unexpected_missing", message, name))
+        return warnings
 
     def _suggestion(self, words: list[str]) -> str:
         """Only where the search is quick, since a row's reply waits for it."""

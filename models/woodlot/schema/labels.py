@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema.cells import cell_text, quote, quote_some
 from woodlot.schema.columns import BOOLEAN_WORDS
 from woodlot.schema.numerals import parse_number

@@ -9,7 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.errors import Notice
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import Column
 
@@ -66,7 +69,7 @@ def _is_deliberate(variants: Mapping[str, str], rows: Mapping[str, int]) -> bool
     return rarer >= _DELIBERATE_FRACTION * (rarer + commoner)
 
 
-def variants_notice(column: Column, group: Sequence[str]) -> Notice:
+def variants_warning(column: Column, group: Sequence[str]) -> WarningItem:
     """Says what became of one group of spellings."""
     if column.case_variants:
         commonest = column.case_variants.get(group[0], group[0])
@@ -79,7 +82,7 @@ def variants_notice(column: Column, group: Sequence[str]) -> Notice:
             "`types` to category to confirm it"
         )
     found = f"column {column.name!r} holds {quote_some(group)}, which differ only in letter case"
-    return Notice("case_variants", f"{found} and {outcome}", column.name)
+    return warn("case_variants", f"{found} and {outcome}", column.name)
 
 
 def merge_variants(values: pa.ChunkedArray, variants: Mapping[str, str]) -> pa.ChunkedArray:

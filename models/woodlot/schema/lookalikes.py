@@ -6,7 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.errors import Notice
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import cell_text, counted, is_text
 from woodlot.schema.conversion import as_floats
 from woodlot.schema.moments import SERIAL_DAYS, parse_serial
@@ -91,8 +94,8 @@ def may_be_versions(texts: pa.ChunkedArray) -> bool:
     return len(texts) <= _FEW_VERSIONS or has(r"\.11$")
 
 
-def sentinel_notices(name: str, found: ColumnStatistics) -> list[Notice]:
-    """A notice for a value such as -999 that many rows share, far from all the others."""
+def sentinel_warnings(name: str, found: ColumnStatistics) -> list[WarningItem]:
+    """A warning for a value such as -999 that many rows share, far from all the others."""
     ends = found.ends.astype(np.float64)
     if len(ends) <= _FEWEST_OTHER_VALUES:
         return []
@@ -110,12 +113,12 @@ def sentinel_notices(name: str, found: ColumnStatistics) -> list[Notice]:
                 "its other values; list it in `missing` if it marks a missing value, or else set "
                 "`types` to number"
             )
-            return [Notice("sentinel_values", message, name)]
+            return [warn("sentinel_values", message, name)]
     return []
 
 
-def serial_date_notices(name: str, found: ColumnStatistics) -> list[Notice]:
-    """A notice for numbers that would be dates in a spreadsheet: recent, or named as dates."""
+def serial_date_warnings(name: str, found: ColumnStatistics) -> list[WarningItem]:
+    """A warning for numbers that would be dates in a spreadsheet: recent, or named as dates."""
     is_named = _DATE_NAME.search(name)
     first, last = SERIAL_DAYS if is_named else _RECENT_SERIALS
     if len(found.ends) < (1 if is_named else _FEWEST_SERIALS):
@@ -127,4 +130,4 @@ def serial_date_notices(name: str, found: ColumnStatistics) -> list[Notice]:
         f"column {name!r} holds numbers such as {cell_text(least)}, which as a spreadsheet's date "
         f"is {cell_text(parse_serial(least))[:10]}; set `types` to datetime to read them as dates"
     )
-    return [Notice("serial_dates", message, name)]
+    return [warn("serial_dates", message, name)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
 
 CALENDAR_PARTS = ("month", "day", "weekday", "hour")
 SECONDS_A_DAY = 86_400

@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from woodlot.errors import InputError, did_you_mean
+from woodlot.base.errors import InputError, did_you_mean
 from woodlot.schema.cells import quote_some
 
 FEATURE_ADVICE = "add it, with null or an empty cell where the value is unknown"

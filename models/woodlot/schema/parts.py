@@ -9,8 +9,10 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from woodlot.arrays import Integers
-from woodlot.errors import Notice
+from woodlot.base.arrays import Integers
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.schema.cells import joined
 from woodlot.schema.tables import RawTable
 
@@ -25,7 +27,7 @@ def join_parts(parts: Iterable[RawTable]) -> RawTable:
     return replace(
         first,
         cells=pa.table([joined([part.cells[name] for part in every]) for name in names], names),
-        notices=[notice for part in every for notice in part.notices],
+        warnings=[warning for part in every for warning in part.warnings],
         first_row_without={
             name: row for part in reversed(every) for name, row in part.first_row_without.items()
         },
@@ -68,28 +70,27 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
             yield item
 
 
-class PartNotices:
-    """Keeps the first notice of each kind and column, and says which rows it is about."""
+class PartWarnings:
+    """Keeps the first warning of each kind and column, and says which rows it is about."""
 
     def __init__(self) -> None:
-        self._first: dict[tuple[str, str | None], tuple[str, Notice]] = {}
+        self._first: dict[tuple[str, str | None], tuple[str, WarningItem]] = {}
         self._repeated: set[tuple[str, str | None]] = set()
         self._n_rows = self._n_parts = 0
 
-    def add(self, n_rows: int, notices: Iterable[Notice]) -> None:
+    def add(self, n_rows: int, warnings: Iterable[WarningItem]) -> None:
         place = f"among rows {self._n_rows + 1:,} to {self._n_rows + n_rows:,}, "
         self._n_rows, self._n_parts = self._n_rows + n_rows, self._n_parts + 1
-        for notice in notices:
-            key = notice.code, notice.column
-            if self._first.setdefault(key, (place, notice))[0] != place:
+        for warning in warnings:
+            key = warning["code"], warning.get("column")
+            if self._first.setdefault(key, (place, warning))[0] != place:
                 self._repeated.add(key)
 
-    def merged(self) -> list[Notice]:
+    def merged(self) -> list[WarningItem]:
         if self._n_parts == 1:
-            return [notice for _, notice in self._first.values()]
-        return [
-            replace(
-                each, message=place + each.message + "; later rows too" * (key in self._repeated)
-            )
-            for key, (place, each) in self._first.items()
-        ]
+            return [warning for _, warning in self._first.values()]
+        merged = []
+        for key, (place, first) in self._first.items():
+            later = "; later rows too" if key in self._repeated else ""
+            merged.append(first | {"message": place + first["message"] + later})
+        return merged

@@ -19,7 +19,7 @@ def typed_by_same_rules(
     """`head` has the dataset's column for each input, in the same order."""
     if options.types or reading.format in ("json", "jsonl"):  # There a row can lack a key.
         return False
-    doubted = {notice.column for notice in head.notices}
+    doubted = {warning.get("column") for warning in head.warnings}
     for own, typed in zip(inputs, head.columns, strict=True):
         gaps = {*own.missing, *map(str.strip, options.missing or ())}
         if own.holds_words:

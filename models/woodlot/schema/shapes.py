@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from woodlot.arrays import Bools, Floats, Integers
+from woodlot.base.arrays import Bools, Floats, Integers
 from woodlot.schema.cells import DistinctCells, text_bytes
 from woodlot.schema.columns import CellParser, UnreadableCellError
 from woodlot.schema.moments import match_datetime

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from woodlot.errors import Notice
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.schema.columns import Column
 from woodlot.schema.conventions import Conventions
 from woodlot.schema.frames import frame_to_arrow
@@ -19,7 +21,7 @@ class Located(NamedTuple):
 
     cells: pa.ChunkedArray
     rules: Column
-    notices: list[Notice]
+    warnings: list[WarningItem]
     first_row: int = 0
 
 

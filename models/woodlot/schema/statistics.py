@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Array, Integers
+from woodlot.base.arrays import Array, Integers
 from woodlot.schema.cells import DistinctCells, is_text, text_bytes
 
 N_COMMONEST = 5

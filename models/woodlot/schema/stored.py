@@ -1,19 +1,23 @@
-"""A typed table as a Parquet file, whose metadata holds its rules and notices."""
+"""A typed table as a Parquet file, whose metadata holds its rules and warnings."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
-from woodlot.errors import Notice, check_version
+from woodlot.base.errors import check_version
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import is_text
 from woodlot.schema.columns import Column
-from woodlot.schema.letter_case import find_case_variants, variants_notice
+from woodlot.schema.letter_case import find_case_variants, variants_warning
 from woodlot.schema.parts import Recut
 from woodlot.schema.tables import Table
 
@@ -32,11 +36,12 @@ class _Metadata(BaseModel):
 
     version: int
     columns: list[Column]
-    notices: list[Notice]
+    notices: list[Annotated[WarningItem, BeforeValidator(lambda stored: warn(**stored))]]
+    """The table's warnings. Release 0.1.0 wrote a null `column` where there was none."""
 
 
 def write_parquet(parts: Iterable[Table], sink: Any) -> None:
-    """Write to a path or a binary file. The last part gives the rules and the notices."""
+    """Write to a path or a binary file. The last part gives the rules and the warnings."""
     rest = iter(parts)
     first = last = next(rest)
 
@@ -63,7 +68,7 @@ def write_parquet(parts: Iterable[Table], sink: Any) -> None:
     ) as writer:
         while (group := rows.take(n_rows, _MOST_GROUP_BYTES)).num_rows:
             writer.write_table(group, n_rows)
-        metadata = _Metadata(version=_FORMAT_VERSION, columns=last.columns, notices=last.notices)
+        metadata = _Metadata(version=_FORMAT_VERSION, columns=last.columns, notices=last.warnings)
         writer.add_key_value_metadata({_METADATA_KEY: metadata.model_dump_json()})
 
 
@@ -97,14 +102,14 @@ class StoredTable:
 
     def _find_case_variants(self) -> None:
         """Release 0.1.0 only warned of case variants, and not where `types` kept them apart."""
-        for index, notice in enumerate(self.head.notices):
-            if notice.code == "case_variants" and notice.column is not None:
-                column = self.head.column(notice.column)
+        for index, warning in enumerate(self.head.warnings):
+            if warning["code"] == "case_variants" and "column" in warning:
+                column = self.head.column(warning["column"])
                 parts = (self.read([column.name], at).data[0] for at in range(len(self.groups)))
                 column.case_variants = find_case_variants(parts)
                 if column.case_variants:
                     rarer, commonest = next(iter(column.case_variants.items()))
-                    self.head.notices[index] = variants_notice(column, [commonest, rarer])
+                    self.head.warnings[index] = variants_warning(column, [commonest, rarer])
 
     def read(self, names: Sequence[str] | None = None, group: int | None = None) -> Table:
         head = self.head if names is None else self.head.select(names)

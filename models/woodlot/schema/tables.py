@@ -8,8 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from woodlot.arrays import Integers
-from woodlot.errors import Notice
+from woodlot.base.arrays import Integers
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.schema.cells import python_cells
 from woodlot.schema.columns import Column
 from woodlot.schema.letter_case import merge_variants
@@ -26,7 +28,7 @@ class RawTable:
 
     cells: pa.Table
     reading: Reading
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[WarningItem] = field(default_factory=list)
     options: ReadOptions = field(default_factory=ReadOptions)
     """What the user said about this file, which a model heeds when it reads the cells."""
     first_row_without: dict[str, int] = field(default_factory=dict)
@@ -45,13 +47,13 @@ class Table:
 
     data: pa.Table
     columns: list[Column]
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[WarningItem] = field(default_factory=list)
 
     def column(self, name: str) -> Column:
         return self.select([name]).columns[0]
 
     def select(self, names: Sequence[str]) -> "Table":
-        """These columns in this order, with the notices that concern them or the whole table."""
+        """These columns in this order, with the warnings that concern them or the whole table."""
         by_name = {column.name: column for column in self.columns}
         for name in names:
             if name not in by_name:
@@ -60,7 +62,7 @@ class Table:
         return Table(
             self.data.select(list(names)),
             [by_name[name] for name in names],
-            [notice for notice in self.notices if notice.column in concerned],
+            [warning for warning in self.warnings if warning.get("column") in concerned],
         )
 
     def with_case_merged(self) -> "Table":
@@ -70,12 +72,12 @@ class Table:
             if column.case_variants:
                 merged = merge_variants(data[column.name], column.case_variants)
                 data = data.set_column(index, column.name, merged)
-        return Table(data, self.columns, self.notices)
+        return Table(data, self.columns, self.warnings)
 
     def holding(self, data: pa.Table) -> "Table":
         """Other rows of the same columns."""
         ordered = data.select(self.data.column_names).replace_schema_metadata()
-        return Table(ordered, self.columns, self.notices)
+        return Table(ordered, self.columns, self.warnings)
 
 
 def json_rows(data: pa.Table) -> list[dict[str, Any]]:

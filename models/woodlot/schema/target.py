@@ -7,8 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, Field, model_validator
 
-from woodlot.arrays import Floats
-from woodlot.errors import InputError, Notice
+from woodlot.base.arrays import Floats
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import DistinctCells, quote, quote_some
 from woodlot.schema.columns import NOT_RECORDED, CellParser, Column, UnreadableCellError
 from woodlot.schema.conversion import as_floats, convert
@@ -61,7 +65,7 @@ class Target(BaseModel):
         positive_class: Label | None,
         *,
         needs_classes: bool = False,
-    ) -> tuple["Target", list[Notice]]:
+    ) -> tuple["Target", list[WarningItem]]:
         """Work out whatever the request left open, and refuse what the column cannot give.
 
         `needs_classes` says that the request has settings for classification only, which shows
@@ -79,9 +83,9 @@ class Target(BaseModel):
             raise _refusal(column, _INFINITE)
         _check_exact(table, len(values), task)
         _check_learnable(column, values, task)
-        task, notices = _choose_task(column, tally, task, needs_classes=needs_classes)
+        task, warnings = _choose_task(column, tally, task, needs_classes=needs_classes)
         if task == "regression":  # Among classes, 99 is one more class.
-            _refuse_notices(table, ["sentinel_values"])
+            _refuse_warnings(table, ["sentinel_values"])
         if positive_class is not None and task != "binary":
             raise InputError(
                 "invalid_target",
@@ -98,7 +102,7 @@ class Target(BaseModel):
         elif task == "binary":
             counts = tally.field("counts").take(order).to_pylist()
             target.positive_index = default_positive_index(target.classes, counts)
-        return target, notices
+        return target, warnings
 
     def encode(self, source: Table | RawTable) -> Floats:
         """Each row's class index or value, and NaN where its cell is missing."""
@@ -145,11 +149,11 @@ def _check_exact(table: Table, n_values: int, task: Task | None) -> None:
     are_missing = column.type == "number" and all(
         is_number(text) or NOT_RECORDED.fullmatch(text) for text in column.missing
     )
-    _refuse_notices(table, ["censored_values", *([] if are_missing else ["stray_values"])])
+    _refuse_warnings(table, ["censored_values", *([] if are_missing else ["stray_values"])])
 
 
-def _refuse_notices(table: Table, codes: list[str]) -> None:
-    if found := [notice.message for notice in table.notices if notice.code in codes]:
+def _refuse_warnings(table: Table, codes: list[str]) -> None:
+    if found := [warning["message"] for warning in table.warnings if warning["code"] in codes]:
         problem = "has cells that are not exact numbers; upload it again with them settled"
         raise _refusal(table.columns[0], f"{problem}: {'; and '.join(found)}")
 
@@ -179,14 +183,14 @@ def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> Non
 
 def _choose_task(
     column: Column, tally: pa.StructArray, task: Task | None, *, needs_classes: bool
-) -> tuple[Task, list[Notice]]:
+) -> tuple[Task, list[WarningItem]]:
     values = tally.field("values")
     name, count = column.name, len(values)
     if task == "regression":
         return task, []
     if count == 2:
         message = f"the target {name!r} has two classes, so the task is binary"
-        return "binary", [Notice("task_changed", message, name)] if task == "multiclass" else []
+        return "binary", [warn("task_changed", message, name)] if task == "multiclass" else []
     if task == "binary":
         found = quote_some(values.to_pylist(), 6)
         fix = "merge them, list gaps in `missing`, or choose another task"
@@ -199,7 +203,7 @@ def _choose_task(
     return "multiclass", []
 
 
-def _task_of_whole_numbers(name: str, tally: pa.StructArray) -> tuple[Task, list[Notice]]:
+def _task_of_whole_numbers(name: str, tally: pa.StructArray) -> tuple[Task, list[WarningItem]]:
     ordered = tally.take(pc.sort_indices(tally.field("values")))
     values, counts = (field.to_numpy() for field in ordered.flatten())
     task: Task = "multiclass"
@@ -210,7 +214,7 @@ def _task_of_whole_numbers(name: str, tally: pa.StructArray) -> tuple[Task, list
             "counts or amounts; set `task` to multiclass if they are classes",
         )
     found = f"the target {name!r} holds {len(values)} different whole numbers"
-    return task, [Notice("task_inferred", f"{found}, which were taken as {taken}", name)]
+    return task, [warn("task_inferred", f"{found}, which were taken as {taken}", name)]
 
 
 def _as_sent(values: list[Any], column: Column) -> list[Label]:

@@ -14,8 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Bools, Integers
-from woodlot.errors import InputError, Notice
+from woodlot.base.arrays import Bools, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.schema import lookalikes, words
 from woodlot.schema.cells import MIXED, DistinctCells, is_text, python_cells
 from woodlot.schema.columns import CellParser, Column
@@ -54,7 +57,7 @@ def type_parts(
     consume: Callable[[Iterator[Table]], Result],
     n_threads: int = 1,
 ) -> tuple[Result, list[ColumnProfile]]:
-    """`consume` gets the typed parts, and then one without rows that has the rules and notices.
+    """`consume` gets the typed parts, and then one without rows that has the rules and warnings.
 
     It may be called again, and must then start afresh.
     """
@@ -75,7 +78,7 @@ class _TableTyping:
         """Empty until the file has been read by its final rules."""
 
     def read(self, parts: Iterable[RawTable]) -> Iterator[Table]:
-        notices: list[Notice] = []
+        warnings: list[WarningItem] = []
         for part in parts:
             self._columns = self._columns or self._start(part)
             names, cells = part.cells.column_names, part.cells.columns
@@ -86,7 +89,7 @@ class _TableTyping:
                     column.restart(self.scratch)
             tasks = [(*pair, part.first_row) for pair in zip(self._columns, cells, strict=True)]
             values = run_all(lambda task: _ColumnTyping.read(*task), tasks, n_threads)
-            notices += part.notices
+            warnings += part.warnings
             if not any(column.has_changed for column in self._columns):
                 data = pa.table(values, names)
                 yield Table(data, [column.inferred.column for column in self._columns])
@@ -97,7 +100,7 @@ class _TableTyping:
             counts = [column.statistics for column in self._columns]
             each = list(zip(rules, data.schema.types, counts, strict=True))
             self.profiles = run_all(lambda task: profile_of(*task), each, n_threads)
-            yield Table(data[:0], list(rules), [*notices, *chain(*found)])
+            yield Table(data[:0], list(rules), [*warnings, *chain(*found)])
 
     def _start(self, first: RawTable) -> list["_ColumnTyping"]:
         names, types = first.cells.column_names, self._options.types or {}
@@ -158,18 +161,20 @@ class _ColumnTyping:
         if self._has_news:
             self.has_changed |= self._infer()
 
-    def finish(self) -> tuple[Column, list[Notice]]:
-        """The rules and notices that only the statistics of the whole column can settle."""
-        column, notices, found = self.inferred.column, self.inferred.notices, self.statistics
+    def finish(self) -> tuple[Column, list[WarningItem]]:
+        """The rules and warnings that only the statistics of the whole column can settle."""
+        column, warnings, found = self.inferred.column, self.inferred.warnings, self.statistics
         if column.unit == "%" and len(found.ends):
             column.largest = float(np.abs(found.ends[np.isfinite(found.ends)]).max(initial=0))
         if column.type == "number" and not self._given:
-            notices += lookalikes.serial_date_notices(self._name, found)
-            notices += lookalikes.sentinel_notices(self._name, found)
+            warnings += lookalikes.serial_date_warnings(self._name, found)
+            warnings += lookalikes.sentinel_warnings(self._name, found)
         if column.type == "category" and not self._given:
-            notices += words.judge(column, found, self.inferred.digit_code)
+            warnings += words.judge(column, found, self.inferred.digit_code)
         is_told = self._conventions.options.missing is not None
-        return column, [each for each in notices if not (is_told and each.code == "na_category")]
+        return column, [
+            each for each in warnings if not (is_told and each["code"] == "na_category")
+        ]
 
     @property
     def _is_surely_words(self) -> bool:

@@ -6,7 +6,10 @@ It is part of the column's rules, so that 25% is never scored by a model that le
 import re
 from collections.abc import Sequence
 
-from woodlot.errors import Notice
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.moments import parse_datetime
 from woodlot.schema.numerals import POWERS_OF_TEN, UNIT, is_number
 
@@ -92,8 +95,8 @@ def is_duration(text: str) -> bool:
     return bool(found and found[4] and (found[1] or int(found[2]) >= 24))
 
 
-def duration_notice(name: str) -> Notice:
-    return Notice("duration", f"column {name!r} holds durations, which were read as seconds", name)
+def duration_warning(name: str) -> WarningItem:
+    return warn("duration", f"column {name!r} holds durations, which were read as seconds", name)
 
 
 def _singular(suffix: str) -> str:

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|#")
 _PREPOSITIONS = frozenset({"per", "by", "in", "of", "for", "at"})

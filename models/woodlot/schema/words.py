@@ -3,7 +3,11 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.errors import Notice
+from woodlot.base.warnings import (
+    WarningCode,
+    WarningItem,
+    warn,
+)
 from woodlot.schema import letter_case
 from woodlot.schema.cells import counted, quote
 from woodlot.schema.columns import MISSING_AMONG_WORDS, Column
@@ -29,7 +33,7 @@ def _present(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     return texts.filter(pc.invert(pc.is_in(texts, pa.array(["", *MISSING_AMONG_WORDS]))))
 
 
-def judge(column: Column, found: ColumnStatistics, digit_code: str | None) -> list[Notice]:
+def judge(column: Column, found: ColumnStatistics, digit_code: str | None) -> list[WarningItem]:
     """Makes the column text if nearly all its words differ, and finds its case variants.
 
     `digit_code` is a sample such as 007, if all the words are digits.
@@ -53,15 +57,15 @@ def judge(column: Column, found: ColumnStatistics, digit_code: str | None) -> li
     rows = dict(zip(words.cells, words.counts.tolist(), strict=True))
     if groups := letter_case.variant_groups(words.cells):
         column.case_variants = letter_case.case_variants_among(rows)
-    notices = [letter_case.variants_notice(column, groups[0])] if groups else []
+    warnings = [letter_case.variants_warning(column, groups[0])] if groups else []
     if "NA" in rows:
         message = "holds 'NA' among codes, so it is a category; list it in `missing` if it is a gap"
-        notices.append(about(column, "na_category", message))
-    return notices
+        warnings.append(about(column, "na_category", message))
+    return warnings
 
 
-def about(column: Column, code: str, message: str) -> Notice:
-    return Notice(code, f"column {column.name!r} {message}", column.name)
+def about(column: Column, code: WarningCode, message: str) -> WarningItem:
+    return warn(code, f"column {column.name!r} {message}", column.name)
 
 
 def left_out(reason: str) -> str:

@@ -7,7 +7,6 @@
 
 from woodlot.training.catalogue import Catalogue, describe_catalogue
 from woodlot.training.labelled import Dataset
-from woodlot.training.limits import TrainingLimits
 from woodlot.training.plan import Plan, plan_training
 from woodlot.training.request import TrainingRequest
 from woodlot.training.request_checks import check_request
@@ -19,7 +18,6 @@ __all__ = [
     "Dataset",
     "Outcome",
     "Plan",
-    "TrainingLimits",
     "TrainingRequest",
     "check_request",
     "describe_catalogue",

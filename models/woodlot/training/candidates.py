@@ -8,9 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from woodlot.errors import InputError
-from woodlot.training.limits import TextBudget
+from woodlot.base.errors import InputError
+from woodlot.base.limits import Limits
 from woodlot.training.request import Candidate, Search, TrainingRequest
+from woodlot.training.request_size import TextBudget
 
 _DEFAULT_TRIALS = {"random": 20, "halving": 81}
 _FIELDS = set(Candidate.model_fields)
@@ -23,10 +24,10 @@ class _NullPartError(Exception):
     """A setting is about a resampler or a nested learner that is not there."""
 
 
-def list_candidates(request: TrainingRequest, limit: int) -> list[tuple[str, Candidate]]:
+def list_candidates(request: TrainingRequest, limits: Limits) -> list[tuple[str, Candidate]]:
     """Each with the part of the request that it comes from, by which to name it in a refusal."""
-    if (n_listed := len(request.candidates or [])) > limit:
-        raise _too_many(f"{n_listed:,} candidates", limit, "list fewer")
+    if (n_listed := len(request.candidates or [])) > limits.max_candidates:
+        raise _too_many(f"{n_listed:,} candidates", limits, "list fewer")
     shared = request.model_dump(include=_FIELDS)
     bases = {
         f"candidates[{position}]": _completed(candidate, shared)
@@ -35,16 +36,16 @@ def list_candidates(request: TrainingRequest, limit: int) -> list[tuple[str, Can
     if request.search is None:
         return [(origin, Candidate(**base)) for origin, base in bases.items()]
     _check_reach(request.search, list(bases.values()))
-    return _searched(request.search, bases, request.seed, limit)
+    return _searched(request.search, bases, request.seed, limits)
 
 
-def every_value(request: TrainingRequest, limit: int) -> Iterator[Candidate]:
+def every_value(request: TrainingRequest, limits: Limits) -> Iterator[Candidate]:
     """Candidates that between them hold each value of the search, drawn or not."""
     if request.search is None or request.candidates is not None:
         return
     fullest, shared = _fullest_point(request.search), request.model_dump(include=_FIELDS)
     for name, values in request.search.space.items():
-        for value in values[:limit]:
+        for value in values[: limits.max_candidates]:
             yield _at(fullest | {name: value}, shared)
 
 
@@ -71,14 +72,14 @@ def _check_reach(search: Search, bases: list[dict[str, Any]]) -> None:
 
 
 def _searched(
-    search: Search, bases: dict[str, dict[str, Any]], seed: int, limit: int
+    search: Search, bases: dict[str, dict[str, Any]], seed: int, limits: Limits
 ) -> list[tuple[str, Candidate]]:
     """Combinations that come to the same candidates are one trial."""
     size = math.prod(len(values) for values in search.space.values())
     trials = search.trials or _DEFAULT_TRIALS.get(search.method, size)
     most, budget = _MOST_COMBINATIONS // len(bases), TextBudget()
     if search.method == "grid" and size > most:
-        raise _too_many(f"the grid's {size:,} combinations", limit, _SAMPLE_INSTEAD)
+        raise _too_many(f"the grid's {size:,} combinations", limits, _SAMPLE_INSTEAD)
     found: dict[str, tuple[str, Candidate]] = {}
     n_trials = 0
     for number in itertools.islice(_numbers(search, size, seed), most):
@@ -91,11 +92,11 @@ def _searched(
         if n_trials > trials:
             message = f"the grid has {size:,} combinations, and the limit is {trials}"
             raise InputError("too_many_candidates", f"{message}; {_SAMPLE_INSTEAD}")
-        if len(found) > limit:
+        if len(found) > limits.max_candidates:
             what = f"the trials of {len(bases)} candidates" if len(bases) > 1 else "the trials"
             if search.method == "grid":
-                raise _too_many(f"{what} over {size:,} combinations", limit, _SAMPLE_INSTEAD)
-            raise _too_many(what, limit, "lower 'search.trials'")
+                raise _too_many(f"{what} over {size:,} combinations", limits, _SAMPLE_INSTEAD)
+            raise _too_many(what, limits, "lower 'search.trials'")
         if n_trials == trials and search.method != "grid":
             break
     return list(found.values())
@@ -171,6 +172,6 @@ def _out_of_reach(path: str) -> InputError:
     return InputError("invalid_search", message)
 
 
-def _too_many(what: str, limit: int, remedy: str) -> InputError:
-    message = f"{what} are more than the limit of {limit} (WOODLOT_MAX_CANDIDATES); {remedy}"
+def _too_many(what: str, limits: Limits, remedy: str) -> InputError:
+    message = f"{what} are more than {limits.describe('max_candidates')}; {remedy}"
     return InputError("too_many_candidates", message)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field
 
 from woodlot import resampling
+from woodlot.base.errors import InputError, did_you_mean
 from woodlot.ensembles import (
     adaboost,
     auto,
@@ -19,7 +20,6 @@ from woodlot.ensembles import (
     stacking,
     voting,
 )
-from woodlot.errors import InputError, did_you_mean
 from woodlot.learner import Learner
 from woodlot.parameters import parameter_schemas
 from woodlot.schema import Task

@@ -5,8 +5,12 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from woodlot.arrays import Floats, Integers
-from woodlot.errors import InputError, Notice
+from woodlot.base.arrays import Floats, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema import Table
 from woodlot.training.request import TrainingRequest
 from woodlot.training.validation import GroupValidation, TimeValidation
@@ -51,12 +55,14 @@ def check_names(request: TrainingRequest, table: Table) -> None:
             raise InputError(error.code, f"{role}: {error.message}") from None
 
 
-def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], list[Notice]]:
+def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], list[WarningItem]]:
     """The features, and what reading the table had to say, where that holds for this training."""
     if request.features is not None:
-        # A text column's notices say that it is left out, which one that is named here is not.
+        # A text column's warnings say that it is left out, which one that is named here is not.
         named = {c.name for c in table.select(request.features).columns if c.type == "text"}
-        return request.features, [each for each in table.notices if each.column not in named]
+        return request.features, [
+            each for each in table.warnings if each.get("column") not in named
+        ]
     taken = {name for names in _named_columns(request).values() for name in names}
     free = [column for column in table.columns if column.name not in taken]
     features = [column.name for column in free if column.type != "text"]
@@ -67,10 +73,10 @@ def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], 
             remedy = f"identifiers and free text, such as {texts[0]!r}, must be named in 'features'"
         raise InputError("no_features", f"no column is left to learn from; {remedy}")
     # Typing explains each text column that it finds, but not one that `types` asked for.
-    explained = {notice.column for notice in table.notices}
+    explained = {warning.get("column") for warning in table.warnings}
     reason = "is text and was left out; name it in 'features' to use it"
-    return features, table.notices + [
-        Notice("text_column", f"column {name!r} {reason}", name)
+    return features, table.warnings + [
+        warn("text_column", f"column {name!r} {reason}", name)
         for name in texts
         if name not in explained
     ]

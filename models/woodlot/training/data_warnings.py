@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import rankdata
 
-from woodlot.arrays import Array, Integers, distinct_positions
+from woodlot.base.arrays import Array, Integers, distinct_positions
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.data import TrainingSet
-from woodlot.errors import Notice
 from woodlot.schema import Schema
 from woodlot.schema.cells import quote_some
 from woodlot.schema.inputs import Input
@@ -20,7 +23,7 @@ _LEAK_OF_CLASSES, _LEAK_OF_VALUES = 0.85, 0.98
 _MANY_VALUES = 50
 
 
-def leaking_columns(data: TrainingSet, schema: Schema) -> list[Notice]:
+def leaking_columns(data: TrainingSet, schema: Schema) -> list[WarningItem]:
     """Columns that alone almost settle the target, as one filled in after the event does.
 
     With the rows sorted by a column, neighbours' targets differ by twice the variance that the
@@ -35,7 +38,7 @@ def leaking_columns(data: TrainingSet, schema: Schema) -> list[Notice]:
     else:
         families = data.groups[rows]
     bar = _LEAK_OF_CLASSES if data.n_classes else _LEAK_OF_VALUES
-    notices = []
+    warnings = []
     for column, feature in _own_features(schema):
         cells = values[:, feature]
         order = np.argsort(cells)
@@ -52,8 +55,8 @@ def leaking_columns(data: TrainingSet, schema: Schema) -> list[Notice]:
                 "target's variation; if it is not known at the time of prediction, the figures "
                 "are too good, so list it in 'ignore'"
             )
-            notices.append(Notice("target_leak", message, column.name))
-    return notices
+            warnings.append(warn("target_leak", message, column.name))
+    return warnings
 
 
 def loadable_rows(data: TrainingSet) -> TrainingSet:
@@ -64,7 +67,7 @@ def loadable_rows(data: TrainingSet) -> TrainingSet:
     return replace(top, features=top.features.holding(top.features.values[:]))
 
 
-def duplicate_rows(data: TrainingSet, training: Integers, held_out: Integers) -> list[Notice]:
+def duplicate_rows(data: TrainingSet, training: Integers, held_out: Integers) -> list[WarningItem]:
     """Held-out rows of one fold that also stand among its training rows."""
     fractions = copied_fractions(data, training, held_out)
     if max(fractions) < NOTABLE_COPIES:
@@ -76,10 +79,10 @@ def duplicate_rows(data: TrainingSet, training: Integers, held_out: Integers) ->
         "training rows; if those are the same cases, the figures are too good, so remove the "
         f"copies{remedy}"
     )
-    return [Notice("duplicate_rows", message)]
+    return [warn("duplicate_rows", message)]
 
 
-def scarce_classes(data: TrainingSet, held_out: Integers) -> list[Notice]:
+def scarce_classes(data: TrainingSet, held_out: Integers) -> list[WarningItem]:
     """A class that is not among the held-out rows, or one of two classes that hardly is."""
     if not data.n_classes:
         return []
@@ -87,7 +90,7 @@ def scarce_classes(data: TrainingSet, held_out: Integers) -> list[Notice]:
     counts = np.bincount(targets, minlength=data.n_classes)
     if absent := [data.classes[index] for index in np.flatnonzero(counts == 0)]:
         message = f"no held-out row is of class {quote_some(absent)}, so some figures are undefined"
-        return [Notice("class_absent", message)]
+        return [warn("class_absent", message)]
     if data.n_classes > 2:
         return []
     rare = data.positive_index if counts[0] == counts[1] else int(counts.argmin())
@@ -97,7 +100,7 @@ def scarce_classes(data: TrainingSet, held_out: Integers) -> list[Notice]:
         f"the figures rest on only {counts[rare]} held-out {'row' if counts[rare] == 1 else 'rows'}"
         f" of class {data.classes[rare]!r}, and could be far off; read their intervals"
     )
-    return [Notice("few_positives", message)]
+    return [warn("few_positives", message)]
 
 
 def _own_features(schema: Schema) -> list[tuple[Input, int]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.calibration import Calibrated, Curve, Isotonic, Sigmoid, answer_from
@@ -101,7 +101,7 @@ def learn_decision(
         if method != "prior":
             message = "the rows to calibrate on were all of one class, so priors were corrected"
             context.warn("calibration_simplified", message)
-        curve = Sigmoid.undoing(pipeline.class_emphasis(data, replace(context, notices=[])))
+        curve = Sigmoid.undoing(pipeline.class_emphasis(data, replace(context, warnings=[])))
     positive_index = data.positive_index if data.n_classes == 2 else None
     return DecisionRule(curve, positive_index, pipeline.learner._has_class_costs(data.n_classes))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from woodlot.arrays import Array, Bools, Integers
+from woodlot.base.arrays import Array, Bools, Integers
 from woodlot.data import FeatureMatrix, TrainingSet
 
 NOTABLE_COPIES = 0.05

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydantic import Field
 
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.context import FitContext
-from woodlot.errors import Notice
 from woodlot.evaluation import HeldOutScores
 from woodlot.model import TrainedModel
 from woodlot.schema import StoredTable
@@ -18,7 +21,7 @@ from woodlot.training.overlap import without_training_rows
 from woodlot.training.request import Slices
 from woodlot.training.validation import RequestPart
 
-_TRAINING_DATASET = Notice(
+_TRAINING_DATASET = warn(
     "training_dataset",
     "the model was trained on every row of this table, so these figures say how well it remembers "
     "them; its own report comes from held-out rows",
@@ -33,7 +36,7 @@ class EvaluationRequest(RequestPart):
 class EvaluationPlan:
     model: TrainedModel
     rows: LabelledRows
-    notices: list[Notice]
+    warnings: list[WarningItem]
 
 
 def plan_evaluation(
@@ -41,7 +44,7 @@ def plan_evaluation(
 ) -> EvaluationPlan:
     """Make every check that comes before the work, and leave out the rows that were trained on."""
     validation = model.request.get("validation", {})
-    rows, notices = read_labelled(
+    rows, warnings = read_labelled(
         dataset,
         model.schema,
         model.target,
@@ -54,9 +57,9 @@ def plan_evaluation(
         new_rows, overlap = without_training_rows(
             rows, model.training_hashes, has_copies=has_copies
         )
-        rows, notices = new_rows or rows, notices + (overlap if new_rows else [_TRAINING_DATASET])
+        rows, warnings = new_rows or rows, warnings + (overlap if new_rows else [_TRAINING_DATASET])
     return EvaluationPlan(
-        model, rows, notices + scarce_classes(rows.data, np.arange(rows.data.n_rows))
+        model, rows, warnings + scarce_classes(rows.data, np.arange(rows.data.n_rows))
     )
 
 

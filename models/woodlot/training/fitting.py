@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext, was_cut_short
 from woodlot.data import TrainingSet
 from woodlot.ensembles.out_of_bag import recorded_outputs
 from woodlot.ensembles.tuning import Tuning
-from woodlot.errors import InputError
 from woodlot.evaluation.splits import kfold, usable
 from woodlot.predictor import Predictor
 from woodlot.training.decision_rule import (
@@ -89,13 +89,13 @@ def fit_on(
         deadline = time.monotonic() + (context.deadline - context.started) * final_share
         context = context.step(n_trials, n_trials + n_final, length=n_final)
         context = context.with_deadlines(max(context.deadline, deadline), context.hard_deadline)
-    fitting = replace(context, notices=[])
+    fitting = replace(context, warnings=[])
     if stand_in is not None:
         fitting.warn_of_time("a model was fitted without the rows that calibrate it")
     fit = stand_in or pipeline.fit(data, fitting, _tunings_of(pipeline, earlier))
     predictor, tuning, n_members = fit
-    context.notices.extend(fitting.notices)
-    was_cut = was_cut_short(fitting.notices)
+    context.warnings.extend(fitting.warnings)
+    was_cut = was_cut_short(fitting.warnings)
     decision = learn_decision(request, pipeline, data, held_out, context)
     hashes = hashes_to_store(data)
     return Fitted(

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.errors import Notice
 from woodlot.evaluation import FoldRecord, LearningCurve
 from woodlot.explain.permutation import (
     PermutationImportances,
@@ -86,7 +88,7 @@ class FoldResults:
         )
         self.permutations.append(measured)
 
-    def data_notices(self) -> list[Notice]:
+    def data_warnings(self) -> list[WarningItem]:
         """Reasons not to trust the figures."""
         data, schema = self.plan.data, self.plan.schema
         rows = np.concatenate([part.rows for part in self.answers])
@@ -100,7 +102,7 @@ class FoldResults:
     def _measured_on(self) -> TrainingSet:
         return (self.plan.outside or self.plan.rows).data
 
-    def _copies(self) -> list[Notice]:
+    def _copies(self) -> list[WarningItem]:
         """Only for a method that was asked for, since `auto` has dealt with those that matter."""
         if self.latest_fold is None or self.plan.outside or self.plan.is_automatic:
             return []

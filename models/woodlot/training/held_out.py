@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers, distinct_positions
+from woodlot.base.arrays import Array, Floats, Integers, distinct_positions
 from woodlot.evaluation import HeldOutScores, ValidationSummary
 from woodlot.schema import Target
 from woodlot.training.labelled import LabelledRows

@@ -6,9 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow.compute as pc
 
-from woodlot.arrays import Array, Floats, Integers, positions_of
+from woodlot.base.arrays import Array, Floats, Integers, positions_of
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningCode,
+    WarningItem,
+    warn,
+)
 from woodlot.data import FeatureMatrix, TrainingSet
-from woodlot.errors import InputError, Notice
 from woodlot.evaluation import Slice
 from woodlot.schema import RawTable, Schema, Table, Target
 from woodlot.schema.names import match_names
@@ -87,7 +92,7 @@ class UsableRows(NamedTuple):
     positions: Integers
     targets: Array
     weights: Floats
-    notices: list[Notice]
+    warnings: list[WarningItem]
 
     @classmethod
     def of(cls, table: Table, target: str, targets: Array, weight: str | None) -> "UsableRows":
@@ -96,19 +101,19 @@ class UsableRows(NamedTuple):
             message = f"the target {target!r} has no values here, so there is nothing to measure"
             raise InputError("invalid_target", message)
         weights = read_weights(table, weight, labelled)
-        left_out = [
+        left_out: list[tuple[WarningCode, int | np.intp, str, str | None]] = [
             ("missing_target", len(targets) - len(labelled), "no value", target),
             ("zero_weight", np.count_nonzero(weights == 0), "weight 0", weight),
         ]
-        notices = [
-            Notice(code, f"left out {count} of {len(targets)} rows, with {what} in {name!r}", name)
+        warnings = [
+            warn(code, f"left out {count} of {len(targets)} rows, with {what} in {name!r}", name)
             for code, count, what, name in left_out
             if count
         ]
         if not weights.all():
             labelled, weights = labelled[weights > 0], weights[weights > 0]
         targets = targets if len(labelled) == len(targets) else targets[labelled]
-        return cls(labelled, targets, weights, notices)
+        return cls(labelled, targets, weights, warnings)
 
 
 def read_labelled(
@@ -119,25 +124,27 @@ def read_labelled(
     weight: str | None,
     group: str | None,
     slices: list[str],
-) -> tuple[LabelledRows, list[Notice]]:
+) -> tuple[LabelledRows, list[WarningItem]]:
     """Read a dataset to measure a model on. The weight and group are used if it has them."""
     table = dataset.table
-    features, notices = schema.encode(dataset.source)
-    weight = _find(table, weight, "every row has weight 1", notices)
-    group = _find(table, group, "the intervals take the rows to be independent", notices)
+    features, warnings = schema.encode(dataset.source)
+    weight = _find(table, weight, "every row has weight 1", warnings)
+    group = _find(table, group, "the intervals take the rows to be independent", warnings)
     usable = UsableRows.of(table, target.name, target.encode(dataset.source), weight)
     rows = LabelledRows.of(table, usable, features.take(usable.positions), schema, target, slices)
     if group is not None:
         rows = rows.grouped_by(table, group)
-    return rows, [*notices, *usable.notices]
+    return rows, [*warnings, *usable.warnings]
 
 
-def _find(table: Table, name: str | None, otherwise: str, notices: list[Notice]) -> str | None:
+def _find(
+    table: Table, name: str | None, otherwise: str, warnings: list[WarningItem]
+) -> str | None:
     """How this table spells a column that training used beside its features, if it has it."""
     if name is None:
         return None
     spelled = match_names([name], table.data.column_names).get(name)
     if spelled is None:
         message = f"training used the column {name!r}, which this table lacks, so {otherwise}"
-        notices.append(Notice("column_absent", message, name))
+        warnings.append(warn("column_absent", message, name))
     return spelled

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from woodlot.base.errors import InputError
 from woodlot.ensembles.members import located
-from woodlot.errors import InputError
 from woodlot.learner import Learner
 from woodlot.parameters import default_values, from_json, parameter_schemas, takes_learners
 from woodlot.schema import Task

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats
+from woodlot.base.arrays import Array, Floats
 from woodlot.data import TrainingSet
 from woodlot.ensembles.rotation import Rotated
 from woodlot.evaluation import LearningCurve

@@ -3,9 +3,12 @@
 import numpy as np
 from scipy.stats import binom
 
-from woodlot.arrays import Bools, Integers
+from woodlot.base.arrays import Bools, Integers
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.data import TrainingSet
-from woodlot.errors import Notice
 from woodlot.training.duplicates import hash_rows
 from woodlot.training.labelled import LabelledRows
 
@@ -22,7 +25,7 @@ def hashes_to_store(data: TrainingSet) -> Integers | None:
 
 def without_training_rows(
     rows: LabelledRows, training_hashes: Integers, *, has_copies: bool = False
-) -> tuple[LabelledRows | None, list[Notice]]:
+) -> tuple[LabelledRows | None, list[WarningItem]]:
     """The new rows, or None if there are none.
 
     Where the training table `has_copies`, its equal rows were one case, and so is any other.
@@ -37,7 +40,7 @@ def without_training_rows(
         f"left out {np.count_nonzero(is_known)} of {len(is_known)} rows, which the model was "
         "trained on"
     )
-    return rows.take(np.flatnonzero(~is_known)), [Notice("training_rows", message)]
+    return rows.take(np.flatnonzero(~is_known)), [warn("training_rows", message)]
 
 
 def _were_trained_on(hashes: Integers, training_hashes: Integers) -> Bools:

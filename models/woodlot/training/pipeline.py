@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.members import refuse_column_parameters
 from woodlot.ensembles.rotation import fit_rotated
 from woodlot.ensembles.tuning import Tuning, refit
-from woodlot.errors import InputError
 from woodlot.learner import Learner
 from woodlot.parameters import default_values, from_json
 from woodlot.predictor import Predictor

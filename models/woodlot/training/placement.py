@@ -10,10 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from woodlot.base.errors import InputError
+from woodlot.base.limits import Limits
 from woodlot.data import TrainingSet
 from woodlot.ensembles.boosting_run import ROWS_FOR_BINS
 from woodlot.ensembles.tuning import MOST_HELD_OUT
-from woodlot.errors import InputError
 from woodlot.hosts import Hosts, ThisMachine
 from woodlot.parameters import share_or_count
 from woodlot.resampling import Resampler
@@ -23,7 +24,6 @@ from woodlot.training.candidates import list_candidates
 from woodlot.training.catalogue import ALGORITHMS
 from woodlot.training.column_roles import check_names, choose_features
 from woodlot.training.labelled import Dataset
-from woodlot.training.limits import TrainingLimits
 from woodlot.training.plan import Plan, plan_training
 from woodlot.training.request import TrainingRequest
 from woodlot.training.request_checks import check_request
@@ -44,7 +44,6 @@ _STREAMING = [name for name, entry in ALGORITHMS.items() if entry.streams]
 
 @dataclass(frozen=True)
 class Resources:
-    memory_bytes: int
     machine: ThisMachine
     cluster: Hosts | None = None
 
@@ -54,7 +53,7 @@ def plan_stored(
     stored: StoredTable,
     resources: Resources,
     find_dataset: Callable[[str], Dataset],
-    limits: TrainingLimits,
+    limits: Limits,
     *,
     only_to_check: bool = False,
 ) -> Plan:
@@ -64,7 +63,7 @@ def plan_stored(
         request,
         find_dataset=find_dataset,
         limits=limits,
-        n_threads=resources.machine.limits.n_threads,
+        n_threads=resources.machine.resources.n_threads,
         only_to_check=only_to_check,
         started=time.monotonic(),
     )
@@ -73,16 +72,16 @@ def plan_stored(
         is_long = len(stored.groups) > 1
         streams = only_to_check and is_long and not _obstacle_to_streaming(request, limits)
         plan = plan_on(StreamedTable(stored, resources.machine) if streams else stored.read())
-        check_samples_fit(plan, resources)
+        check_samples_fit(plan, limits)
         return plan
     plan = plan_on(StreamedTable(stored, hosts))
     if hosts is resources.machine:
-        check_streaming_fits(plan, resources)
+        check_streaming_fits(plan, resources, limits)
     return plan
 
 
 def choose_hosts(
-    request: TrainingRequest, head: Table, n_rows: int, resources: Resources, limits: TrainingLimits
+    request: TrainingRequest, head: Table, n_rows: int, resources: Resources, limits: Limits
 ) -> Hosts | None:
     """None if the table is to be loaded."""
     check_request(request, None, limits)
@@ -92,39 +91,40 @@ def choose_hosts(
     obstacle = _obstacle_to_streaming(request, limits)
     if obstacle is None:
         likely = _LIBRARY_BYTES + _LIKELY_CELL_BYTES * n_cells + _LIKELY_ROW_BYTES * n_rows
-        return resources.cluster or (resources.machine if likely > resources.memory_bytes else None)
+        return resources.cluster or (
+            resources.machine if likely > limits.job_memory_mb * _MEGABYTE else None
+        )
     remedy = (
         f"use the algorithm {' or '.join(map(repr, _STREAMING))}, which can train from disk, with "
         "'class_weight' in place of a resampler; or send fewer rows or columns"
     )
-    check_loading_fits(n_cells, resources.memory_bytes, obstacle, remedy)
+    check_loading_fits(n_cells, limits, obstacle, remedy)
     return None
 
 
-def check_loading_fits(n_cells: int, memory_bytes: int, work: str, remedy: str) -> None:
-    if (least := _LIBRARY_BYTES + _LEAST_CELL_BYTES * n_cells) > memory_bytes:
-        cause = f"{work} needs the table in memory, which takes"
-        raise _refusal(cause, least, memory_bytes, remedy)
+def check_loading_fits(n_cells: int, limits: Limits, work: str, remedy: str) -> None:
+    cause = f"{work} needs the table in memory, which takes"
+    limits.check_memory(_LIBRARY_BYTES + _LEAST_CELL_BYTES * n_cells, cause, remedy)
 
 
-def check_samples_fit(plan: Plan, resources: Resources) -> None:
+def check_samples_fit(plan: Plan, limits: Limits) -> None:
     """A resampler or a bootstrap can ask for far more rows than the table has."""
-    data, memory_bytes = plan.data, resources.memory_bytes
+    data = plan.data
     for pipeline in plan.pipelines:
         if pipeline.resampler is not None:
-            check_resampling_fits(pipeline.resampler, data, data.features.n_features, memory_bytes)
+            check_resampling_fits(pipeline.resampler, data, data.features.n_features, limits)
         for learner in pipeline.learner._with_nested():
             if not getattr(learner, "bootstrap", False):
                 continue
             n_draws = share_or_count(learner.max_samples or 1.0, data.n_rows)
             least = _LIBRARY_BYTES + _DRAW_BYTES * n_draws
-            if n_draws > data.n_rows and least > memory_bytes:
+            if n_draws > data.n_rows:
                 cause = f"drawing {n_draws:,} rows for a member takes"
-                raise _refusal(cause, least, memory_bytes, "lower 'max_samples'")
+                limits.check_memory(least, cause, "lower 'max_samples'")
 
 
 def check_resampling_fits(
-    resampler: Resampler, data: TrainingSet, n_columns: int, memory_bytes: int
+    resampler: Resampler, data: TrainingSet, n_columns: int, limits: Limits
 ) -> None:
     try:
         n_added = resampler._count_added_rows(data)
@@ -134,14 +134,12 @@ def check_resampling_fits(
     cell_bytes = _LEAST_CELL_BYTES if resampler._reads_features else _LEAST_CELL_BYTES // 2
     least = _LIBRARY_BYTES + _LEAST_CELL_BYTES * n_columns * data.n_rows
     least += (_ADDED_ROW_BYTES + cell_bytes * n_columns) * n_added
-    if n_added and least > memory_bytes:
+    if n_added:
         remedy = "ask for fewer in 'sampling_strategy', or use an under-sampler"
-        raise _refusal(
-            f"resampling adds {n_added:,} rows, which takes", least, memory_bytes, remedy
-        )
+        limits.check_memory(least, f"resampling adds {n_added:,} rows, which takes", remedy)
 
 
-def check_streaming_fits(plan: Plan, resources: Resources) -> None:
+def check_streaming_fits(plan: Plan, resources: Resources, limits: Limits) -> None:
     """Features stay on disk, but each row's target and fold, and the held-out scores, do not."""
     data, validation, n_features = plan.data, plan.validation, plan.data.features.n_features
     row_bytes = _STREAMED_ROW_BYTES + 4 * count_folds(validation)
@@ -156,19 +154,17 @@ def check_streaming_fits(plan: Plan, resources: Resources) -> None:
         tunes * (60 + 2 * n_features) * min(data.n_rows // 10, MOST_HELD_OUT),
         (60 + 16 * data.n_classes) * n_held_out,
     )
-    n_threads = min(resources.machine.limits.n_threads, count_pieces(data.n_rows, n_features))
+    n_threads = min(resources.machine.resources.n_threads, count_pieces(data.n_rows, n_features))
     needed = _LIBRARY_BYTES + _THREAD_BYTES * n_threads + row_bytes * data.n_rows + max(stages)
-    if needed > resources.memory_bytes:
-        raise _refusal(
-            f"even from disk, {data.n_rows:,} rows with {n_held_out:,} held-out scores take",
-            needed,
-            resources.memory_bytes,
-            "validate by a holdout with a smaller 'test_size', or use fewer rows or threads",
-        )
+    limits.check_memory(
+        needed,
+        f"even from disk, {data.n_rows:,} rows with {n_held_out:,} held-out scores take",
+        "validate by a holdout with a smaller 'test_size', or use fewer rows or threads",
+    )
 
 
-def _obstacle_to_streaming(request: TrainingRequest, limits: TrainingLimits) -> str | None:
-    for _, candidate in list_candidates(request, limits.candidates):
+def _obstacle_to_streaming(request: TrainingRequest, limits: Limits) -> str | None:
+    for _, candidate in list_candidates(request, limits):
         if candidate.algorithm not in _STREAMING:
             return f"the algorithm {candidate.algorithm!r}"
         if (method := candidate.params.get("tree_method", "hist")) != "hist":
@@ -176,11 +172,3 @@ def _obstacle_to_streaming(request: TrainingRequest, limits: TrainingLimits) -> 
         if candidate.resampler or candidate.rotation:
             return "a resampler" if candidate.resampler else "'rotation'"
     return None
-
-
-def _refusal(cause: str, n_bytes: int, memory_bytes: int, remedy: str) -> InputError:
-    return InputError(
-        "too_little_memory",
-        f"{cause} at least {n_bytes // _MEGABYTE:,} MB, and WOODLOT_JOB_MEMORY_MB is "
-        f"{memory_bytes // _MEGABYTE:,}; {remedy}, or raise the setting",
-    )

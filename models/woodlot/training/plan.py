@@ -1,13 +1,17 @@
 """Turns a request and a table into work that can start, or into a refusal."""
 
-import dataclasses
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from woodlot.base.errors import InputError
+from woodlot.base.limits import DEFAULT_LIMITS, Limits
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError, Notice
 from woodlot.evaluation import DEFAULT_METRICS
 from woodlot.schema import Schema, Table, Target
 from woodlot.training.candidates import list_candidates
@@ -15,11 +19,11 @@ from woodlot.training.column_roles import check_names, choose_features, side_col
 from woodlot.training.decision_rule import default_goal
 from woodlot.training.duplicates import hash_rows
 from woodlot.training.labelled import Dataset, LabelledRows, UsableRows, read_labelled
-from woodlot.training.limits import DEFAULT_LIMITS, TrainingLimits, count_trees
 from woodlot.training.overlap import without_training_rows
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.request import TrainingRequest
 from woodlot.training.request_checks import check_request, within
+from woodlot.training.request_size import count_trees
 from woodlot.training.structure import Probe, Sample, find_structure, with_distant_copies
 from woodlot.training.tables import LoadedTable, StreamedTable
 from woodlot.training.validation import (
@@ -41,7 +45,7 @@ LEAST_SECONDS = 3.0
 class Plan:
     request: TrainingRequest
     """With nothing left to defaults. Sent again with the same table, it gives the same model."""
-    notices: list[Notice]
+    warnings: list[WarningItem]
     schema: Schema
     target: Target
     pipelines: list[Pipeline]
@@ -65,7 +69,7 @@ def plan_training(
     request: TrainingRequest,
     table: Table | StreamedTable,
     find_dataset: Callable[[str], Dataset] | None = None,
-    limits: TrainingLimits = DEFAULT_LIMITS,
+    limits: Limits = DEFAULT_LIMITS,
     *,
     n_threads: int = 1,
     only_to_check: bool = False,
@@ -80,7 +84,7 @@ def plan_training(
     check_request(request, None, limits)
     source = LoadedTable(table) if isinstance(table, Table) else table
     check_names(request, source.head)
-    target, notices = Target.infer(
+    target, warnings = Target.infer(
         source.select([request.target]),
         request.target,
         request.task,
@@ -88,8 +92,8 @@ def plan_training(
         needs_classes=request.needs_classes,
     )
     check_request(request, target.task, limits)
-    limits.check_classes(target)
-    features, column_notices = choose_features(request, source.head)
+    limits.check_classes(len(target.classes), target.name)
+    features, column_warnings = choose_features(request, source.head)
     side = source.select(side_columns(request))
     usable = UsableRows.of(side, target.name, source.targets(target), request.weight)
     sample = Sample.of(source, usable, target, request.weight)
@@ -105,20 +109,25 @@ def plan_training(
     rows = _related(rows, source, structure.validation)
     with_size = with_automatic_size if is_automatic else with_default_size
     validation = with_size(structure.validation, rows.data, request.refit)
-    notices += [*_unused_parameters(request), *column_notices, *structure.notices, *probing.notices]
-    notices += [*usable.notices, *_check_validation(request, validation, rows.data)]
+    warnings += [
+        *_unused_parameters(request),
+        *column_warnings,
+        *structure.warnings,
+        *probing.warnings,
+    ]
+    warnings += [*usable.warnings, *_check_validation(request, validation, rows.data)]
 
     outside = None
     if isinstance(validation, DatasetValidation):
         assert find_dataset is not None
         dataset = find_dataset(validation.dataset_id)
-        outside, outside_notices = _read_outside(request, dataset, schema, target, rows.data)
-        notices += outside_notices
+        outside, outside_warnings = _read_outside(request, dataset, schema, target, rows.data)
+        warnings += outside_warnings
     pipelines = _pipelines(request, target, rows.data, limits)
     resolved = _resolved(request, target, structure.features, pipelines, validation, rows.data)
     return Plan(
         resolved,
-        notices,
+        warnings,
         schema,
         target,
         pipelines,
@@ -131,7 +140,7 @@ def plan_training(
     )
 
 
-def _unused_parameters(request: TrainingRequest) -> list[Notice]:
+def _unused_parameters(request: TrainingRequest) -> list[WarningItem]:
     reasons = {}
     if request.params.get("oob_score") and not isinstance(request.validation, OutOfBagValidation):
         reasons["oob_score"] = (
@@ -142,7 +151,7 @@ def _unused_parameters(request: TrainingRequest) -> list[Notice]:
             "it only ranks 'candidates' or a 'search', and changes neither the fit nor the report"
         )
     return [
-        Notice("parameter_unused", f"{name!r} was not needed: {reason}")
+        warn("parameter_unused", f"{name!r} was not needed: {reason}")
         for name, reason in reasons.items()
     ]
 
@@ -159,7 +168,9 @@ def _related(
     return rows.grouped_by_features() if getattr(validation, "group_duplicates", False) else rows
 
 
-def _check_validation(request: TrainingRequest, chosen: Method, data: TrainingSet) -> list[Notice]:
+def _check_validation(
+    request: TrainingRequest, chosen: Method, data: TrainingSet
+) -> list[WarningItem]:
     try:
         return chosen.check_data(data)
     except InputError as error:
@@ -175,9 +186,9 @@ def _check_validation(request: TrainingRequest, chosen: Method, data: TrainingSe
 
 def _read_outside(
     request: TrainingRequest, dataset: Dataset, schema: Schema, target: Target, data: TrainingSet
-) -> tuple[LabelledRows, list[Notice]]:
+) -> tuple[LabelledRows, list[WarningItem]]:
     with within("validation.dataset_id"):
-        rows, notices = read_labelled(
+        rows, warnings = read_labelled(
             dataset, schema, target, weight=request.weight, group=None, slices=request.slices
         )
     new_rows, overlap = without_training_rows(rows, hash_rows(data.features))
@@ -185,17 +196,17 @@ def _read_outside(
         message = "every row of 'validation.dataset_id' is in the training table; name another one"
         raise InputError("invalid_validation", message)
     return new_rows, [
-        dataclasses.replace(notice, message=f"in the validation dataset, {notice.message}")
-        for notice in [*notices, *overlap]
+        warning | {"message": "in the validation dataset, " + warning["message"]}
+        for warning in [*warnings, *overlap]
     ]
 
 
 def _pipelines(
-    request: TrainingRequest, target: Target, data: TrainingSet, limits: TrainingLimits
+    request: TrainingRequest, target: Target, data: TrainingSet, limits: Limits
 ) -> list[Pipeline]:
     """A candidate that does not suit the rows will be listed as failed, unless all would be."""
     pipelines, refusals, n_trees = [], [], 0
-    for origin, candidate in list_candidates(request, limits.candidates):
+    for origin, candidate in list_candidates(request, limits):
         if isinstance(request.validation, OutOfBagValidation):
             candidate.params = candidate.params | {"oob_score": True}
         pipelines.append(Pipeline.of(candidate, target.task))
@@ -233,7 +244,8 @@ def _resolved(
     if request.candidates is not None:
         # Written out, so that they inherit nothing from the winner, which the model will record.
         bases = list_candidates(
-            request.model_copy(update={"search": None}), len(request.candidates)
+            request.model_copy(update={"search": None}),
+            Limits(max_candidates=len(request.candidates)),
         )
         fields["candidates"] = [Pipeline.of(base, target.task).resolved() for _, base in bases]
     return TrainingRequest(**fields)

@@ -19,7 +19,7 @@ Slices: TypeAlias = Annotated[
 
 class ResamplerChoice(RequestPart):
     name: str = Field(json_schema_extra={"enum": [*RESAMPLERS]})
-    params: dict[str, Any] = Field({}, description="As listed by `GET /algorithms`.")
+    params: dict[str, Any] = Field({}, description="As listed in the catalogue of algorithms.")
 
 
 ResamplerOrName: TypeAlias = Annotated[
@@ -39,7 +39,8 @@ class Candidate(RequestPart):
     )
     params: dict[str, Any] = Field(
         {},
-        description="The learner's parameters, as listed by `GET /algorithms`. A nested learner is "
+        description="The learner's parameters, as listed in the catalogue of algorithms. A nested "
+        "learner is "
         'written `{"algorithm": ..., "params": ...}`.',
     )
     resampler: ResamplerOrName | None = Field(

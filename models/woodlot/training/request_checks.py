@@ -3,22 +3,23 @@
 import itertools
 from contextlib import AbstractContextManager, nullcontext
 
+from woodlot.base.errors import InputError, did_you_mean
+from woodlot.base.limits import DEFAULT_LIMITS, Limits
 from woodlot.ensembles.members import located
-from woodlot.errors import InputError, did_you_mean
 from woodlot.evaluation import RANKABLE_METRICS
 from woodlot.schema import Task
 from woodlot.training.candidates import every_value, list_candidates
 from woodlot.training.catalogue import ALGORITHMS
 from woodlot.training.column_roles import check_roles
 from woodlot.training.learners import build_learner, check_for_any_task
-from woodlot.training.limits import DEFAULT_LIMITS, TrainingLimits, check_extent
 from woodlot.training.pipeline import build_resampler
 from woodlot.training.request import Candidate, TrainingRequest
+from woodlot.training.request_size import check_extent
 from woodlot.training.validation import OutOfBagValidation, count_folds
 
 
 def check_request(
-    request: TrainingRequest, task: Task | None = None, limits: TrainingLimits = DEFAULT_LIMITS
+    request: TrainingRequest, task: Task | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> None:
     """Without a task, given here or in the request, refuse only what would suit none."""
     task = task or request.task
@@ -32,10 +33,10 @@ def check_request(
     _check_metric(request, task)
     if task is not None:
         _check_task(request, task)
-    drawn = list_candidates(request, limits.candidates)
+    drawn = list_candidates(request, limits)
     check_extent(candidate for _, candidate in drawn)
-    check_extent(every_value(request, limits.candidates))
-    undrawn = (("search.space", each) for each in every_value(request, limits.candidates))
+    check_extent(every_value(request, limits))
+    undrawn = (("search.space", each) for each in every_value(request, limits))
     for origin, candidate in itertools.chain(drawn, undrawn):
         with within(origin):
             _check_candidate(candidate, request.target, task)

@@ -12,22 +12,26 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
+from woodlot.base.errors import InputError
+from woodlot.base.limits import DEFAULT_LIMITS, Limits
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
-from woodlot.errors import InputError, Notice
 from woodlot.parameters import Seed
 from woodlot.resampling import Resampler
 from woodlot.schema import Schema, StoredTable, Table, Target
 from woodlot.training.column_roles import check_names, check_roles, choose_features
 from woodlot.training.labelled import UsableRows
-from woodlot.training.limits import DEFAULT_LIMITS, TrainingLimits
 from woodlot.training.pipeline import build_resampler
 from woodlot.training.placement import check_loading_fits, check_resampling_fits
 from woodlot.training.request import ResamplerOrName, TrainingRequest
 from woodlot.training.validation import RequestPart
 
-_TOO_HOPEFUL = Notice(
+_TOO_HOPEFUL = warn(
     "resampled_dataset",
     "this table was resampled, so a report on it will be too hopeful: its held-out rows are no "
     "fair sample, and may be copies or blends of training rows; for an honest report, train on "
@@ -58,7 +62,7 @@ class ResamplingRequest(RequestPart):
 @dataclass(frozen=True, eq=False)
 class ResamplingPlan:
     request: ResamplingRequest
-    notices: list[Notice]
+    warnings: list[WarningItem]
     features: list[str]
     target: Target
     resampler: Resampler
@@ -69,8 +73,7 @@ class ResamplingPlan:
 def plan_resampling(
     request: ResamplingRequest,
     stored: StoredTable,
-    memory_bytes: int,
-    limits: TrainingLimits = DEFAULT_LIMITS,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> ResamplingPlan:
     """Make every check that comes before the work. Columns get their roles as in training.
 
@@ -82,10 +85,10 @@ def plan_resampling(
     check_roles(roles)
     check_names(roles, stored.head)
     remedy = "send fewer rows or columns"
-    check_loading_fits(stored.n_rows * n_columns, memory_bytes, "a resampler", remedy)
+    check_loading_fits(stored.n_rows * n_columns, limits, "a resampler", remedy)
     table = stored.read([name for name in (request.target, request.weight) if name is not None])
-    target, notices = Target.infer(table, request.target, request.task, None, needs_classes=True)
-    limits.check_classes(target)
+    target, warnings = Target.infer(table, request.target, request.task, None, needs_classes=True)
+    limits.check_classes(len(target.classes), target.name)
     if not target.classes:
         raise InputError(
             "invalid_target",
@@ -97,7 +100,7 @@ def plan_resampling(
     usable = UsableRows.of(table, target.name, targets, request.weight)
     weights = np.zeros(len(targets))
     weights[usable.positions] = usable.weights
-    notices += usable.notices
+    warnings += usable.warnings
     labels = TrainingSet(
         features=FeatureMatrix(np.empty((len(targets), 0)), np.zeros(0, np.int64)),
         targets=np.nan_to_num(targets).astype(np.int64),
@@ -106,13 +109,13 @@ def plan_resampling(
         classes=tuple(target.classes),
     )
     resampler._check_data(labels)
-    check_resampling_fits(resampler, labels, n_columns, memory_bytes)
-    return ResamplingPlan(request, notices, features, target, resampler, labels)
+    check_resampling_fits(resampler, labels, n_columns, limits)
+    return ResamplingPlan(request, warnings, features, target, resampler, labels)
 
 
 def resample_table(plan: ResamplingPlan, table: Table, context: FitContext) -> Table:
-    """The balanced table, with the resampler's notices and one for whoever trains on it."""
-    context = dataclasses.replace(context, seed=plan.request.seed, notices=[])
+    """The balanced table, with the resampler's warnings and one for whoever trains on it."""
+    context = dataclasses.replace(context, seed=plan.request.seed, warnings=[])
     schema = Schema.of_table(table, plan.features)
     features = schema.encode(table)[0]
     sample = plan.resampler._draw(dataclasses.replace(plan.labels, features=features), context)
@@ -125,7 +128,7 @@ def resample_table(plan: ResamplingPlan, table: Table, context: FitContext) -> T
         column.model_copy(update={"whole": False}) if pa.types.is_floating(cells.type) else column
         for column, cells in zip(table.columns, data.columns, strict=True)
     ]
-    return Table(data, columns, [*context.notices, _TOO_HOPEFUL])
+    return Table(data, columns, [*context.warnings, _TOO_HOPEFUL])
 
 
 def _new_rows(table: Table, made: pa.Table, sources: Integers, target: Target) -> pa.Table:

@@ -6,9 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    unique_warnings,
+    warn,
+)
 from woodlot.context import FitContext
 from woodlot.ensembles.tuning import LARGE_ROWS
-from woodlot.errors import InputError, Notice
 from woodlot.evaluation import FoldRecord, HeldOutScores, ThresholdChoice
 from woodlot.explain.contributions import background_for
 from woodlot.explain.permutation import averaged
@@ -27,7 +32,7 @@ from woodlot.training.validation import (
     count_folds,
 )
 
-_SHIFTED_PROBABILITIES = Notice(
+_SHIFTED_PROBABILITIES = warn(
     "shifted_probabilities",
     "probabilities follow the classes' shares after resampling or class weights, not their shares "
     "in the real population; leave 'calibration' at 'auto' to correct them",
@@ -45,8 +50,8 @@ _TIME_FOR_A_REFIT = 0.2
 class Outcome:
     model: TrainedModel
     scores: HeldOutScores
-    notices: list[Notice]
-    """The plan's notices, then those of the fits."""
+    warnings: list[WarningItem]
+    """The plan's warnings, then those of the fits."""
 
 
 def train(plan: Plan, context: FitContext) -> Outcome:
@@ -58,7 +63,7 @@ def train(plan: Plan, context: FitContext) -> Outcome:
     seconds = max(limit - plan.seconds, limit / 2)
     deadline = min(context.deadline, now + seconds)
     context = dataclasses.replace(
-        context, seed=plan.request.seed, deadline=deadline, started=now, notices=[]
+        context, seed=plan.request.seed, deadline=deadline, started=now, warnings=[]
     )
     results = FoldResults(plan, end=now + max(seconds, LEAST_SECONDS))
     whole = context.step(0, 1, "fitting")
@@ -77,9 +82,9 @@ def train(plan: Plan, context: FitContext) -> Outcome:
         context.warn_of_time(f"the served model got {served.n_members:,} of {asked:,} members")
     scores = _scores(plan, served, results)
     model = _model(plan, served, results, scores.threshold)
-    notices = [*plan.notices, *results.data_notices(), *context.notices]
-    notices += _about_result(plan, served, scores)
-    return Outcome(model, scores, list(dict.fromkeys(notices)))
+    warnings = [*plan.warnings, *results.data_warnings(), *context.warnings]
+    warnings += _about_result(plan, served, scores)
+    return Outcome(model, scores, unique_warnings(warnings))
 
 
 def _fit_folds(
@@ -215,10 +220,10 @@ def _scores(plan: Plan, served: Fitted, results: FoldResults) -> HeldOutScores:
     )
 
 
-def _about_result(plan: Plan, served: Fitted, scores: HeldOutScores) -> list[Notice]:
-    notices = served.comparison.failures() if served.comparison else []
+def _about_result(plan: Plan, served: Fitted, scores: HeldOutScores) -> list[WarningItem]:
+    warnings = served.comparison.failures() if served.comparison else []
     if scores.threshold_choice and scores.threshold_choice.shortfall:
-        notices.append(Notice("threshold_not_met", scores.threshold_choice.shortfall))
+        warnings.append(warn("threshold_not_met", scores.threshold_choice.shortfall))
     if served.decision.curve is None and served.pipeline.shifts_classes(plan.data):
-        notices.append(_SHIFTED_PROBABILITIES)
-    return notices
+        warnings.append(_SHIFTED_PROBABILITIES)
+    return warnings

@@ -7,14 +7,16 @@ from functools import partial
 import pyarrow as pa
 from pydantic import Field
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.context import FitContext
-from woodlot.errors import Notice
 from woodlot.model import Scored, TrainedModel
 from woodlot.schema import Column, RawTable, Reading, ReadOptions, StoredTable, Table
 from woodlot.schema.cells import MIXED, is_text
 from woodlot.schema.frames import type_of
 from woodlot.schema.names import kept_columns, names_beside
-from woodlot.schema.parts import PartNotices, Recut
+from woodlot.schema.parts import PartWarnings, Recut
 from woodlot.schema.same_rules import typed_by_same_rules
 from woodlot.schema.sources import find_columns
 from woodlot.training.kept_columns import changed_by_typing, with_cells
@@ -67,17 +69,17 @@ def plan_scoring(
     return ScoringPlan(model, request.threshold, table, keep, inputs, reads_source)
 
 
-def check_scoring(plan: ScoringPlan, source: Source | None) -> list[Notice]:
+def check_scoring(plan: ScoringPlan, source: Source | None) -> list[WarningItem]:
     """Refuse now what the job would fail at."""
-    model, notices = plan.model, PartNotices()
+    model, warnings = plan.model, PartWarnings()
     _score_empty_row(plan)  # Refuses a threshold that cannot apply.
     if source is None:
         # Nothing else would tell before the job that a column holds another type.
         model.schema.encode(plan.table.read(plan.inputs, 0))
     elif plan.reads_source:
         for part in source.read():
-            notices.add(part.cells.num_rows, model.schema.encode(part)[1])
-    return notices.merged()
+            warnings.add(part.cells.num_rows, model.schema.encode(part)[1])
+    return warnings.merged()
 
 
 def spelled_in_file(plan: ScoringPlan, source: Source) -> dict[str, str]:
@@ -94,7 +96,7 @@ def score_table(
 ) -> Iterator[Table]:
     """Consecutive parts of the scored table. What the rows gave cause for goes to `context`."""
     groups = range(len(plan.table.groups))
-    results: Iterator[tuple[Scored, list[Notice]]]
+    results: Iterator[tuple[Scored, list[WarningItem]]]
     if source is not None and plan.reads_source:
         results = map(partial(_score, plan, context.n_threads), source.read())
     elif context.cluster is not None:
@@ -104,17 +106,17 @@ def score_table(
     head, kept = plan.table.head.select(plan.keep), Recut(plan.table.parts(plan.keep))
     changed = changed_by_typing(own_cells, plan.table, plan.kept_names) if own_cells else {}
     texts = Recut(own_cells.parts(list(changed.values())) if own_cells else [])
-    notices, n_done = PartNotices(), 0
+    warnings, n_done = PartWarnings(), 0
     for scored, found in results:
         n_rows = len(scored.predictions)
-        notices.add(n_rows, found)
+        warnings.add(n_rows, found)
         part = head.holding(kept.take(n_rows)) if plan.keep else head
         if changed:
             part = with_cells(part, texts.take(n_rows).rename_columns(list(changed)))
         yield _beside(part, plan.model, scored)
         n_done += n_rows
         context.report(n_done / plan.table.n_rows)
-    context.notices.extend(notices.merged())
+    context.warnings.extend(warnings.merged())
 
 
 def _score_empty_row(plan: ScoringPlan) -> Scored:
@@ -122,15 +124,15 @@ def _score_empty_row(plan: ScoringPlan) -> Scored:
     return plan.model.score(features, threshold=plan.threshold)
 
 
-def _score_group(plan: ScoringPlan, n_threads: int, group: int) -> tuple[Scored, list[Notice]]:
+def _score_group(plan: ScoringPlan, n_threads: int, group: int) -> tuple[Scored, list[WarningItem]]:
     return _score(plan, n_threads, plan.table.read(plan.inputs, group))
 
 
 def _score(
     plan: ScoringPlan, n_threads: int, part: Table | RawTable
-) -> tuple[Scored, list[Notice]]:
-    features, notices = plan.model.schema.encode(part)
-    return plan.model.score(features, threshold=plan.threshold, n_threads=n_threads), notices
+) -> tuple[Scored, list[WarningItem]]:
+    features, warnings = plan.model.schema.encode(part)
+    return plan.model.score(features, threshold=plan.threshold, n_threads=n_threads), warnings
 
 
 def _beside(kept: Table, model: TrainedModel, scored: Scored) -> Table:

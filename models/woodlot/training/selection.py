@@ -11,9 +11,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.context import FitContext, was_cut_short
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError, Notice
 from woodlot.evaluation import (
     DEFAULT_METRICS,
     RANKABLE_METRICS,
@@ -58,13 +62,13 @@ def cross_predict(
         if outputs and time.monotonic() >= end:
             break
         # What these fits have to say, the fit that is kept will say too.
-        step = replace(context.step(index, len(folds)), notices=[])
+        step = replace(context.step(index, len(folds)), warnings=[])
         step.report(0)
         fit = pipeline.fit(data.take(fold.training_rows), step)
         held_out = data.features.take(fold.held_out_rows)
         values = fit.predictor.predict(held_out.values, context.n_threads)
         outputs.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
-        context.notices.extend(each for each in step.notices if was_cut_short([each]))
+        context.warnings.extend(each for each in step.warnings if was_cut_short([each]))
     return outputs, fit
 
 
@@ -101,10 +105,10 @@ class Comparison:
         best = self._scores(ranked[0])
         return [self._row(trial, ranked[0], best) for trial in ranked]
 
-    def failures(self) -> list[Notice]:
+    def failures(self) -> list[WarningItem]:
         failed = sum(trial.error is not None for trial in self._trials)
         message = f"{failed} of {len(self._trials)} candidates failed; the leaderboard says why"
-        return [Notice("candidate_failed", message)] if failed else []
+        return [warn("candidate_failed", message)] if failed else []
 
     def _play(
         self, entrants: list[Trial], round: int, folds: list[Fold], context: FitContext, end: float

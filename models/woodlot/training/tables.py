@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.data import FeatureMatrix
 from woodlot.hosts import Hosts
 from woodlot.memory import release_unused_memory

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Integers
-from woodlot.errors import InputError
+from woodlot.base.arrays import Integers
+from woodlot.base.errors import InputError
 from woodlot.schema import Table
 from woodlot.schema.cells import is_text
 

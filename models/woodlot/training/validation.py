@@ -8,9 +8,13 @@ from typing import Annotated, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError, Notice
 from woodlot.evaluation.splits import Split, describe_class, holdout, kfold, periods, usable
 
 _SMALL_TABLE = 2_000
@@ -48,7 +52,7 @@ class HoldoutValidation(RequestPart):
     test_size: TestSize = Field(0.2, description="The share of rows to hold out.")
     group_duplicates: GroupDuplicates = False
 
-    def check_data(self, data: TrainingSet) -> list[Notice]:
+    def check_data(self, data: TrainingSet) -> list[WarningItem]:
         return _check_sizes(data, 2, "a holdout", "add rows")
 
     def split(self, data: TrainingSet, seed: int) -> Iterator[Fold]:
@@ -63,7 +67,7 @@ class KFoldValidation(RequestPart):
     repeats: int = Field(1, ge=1, le=100, description="How often to shuffle and do it all again.")
     group_duplicates: GroupDuplicates = False
 
-    def check_data(self, data: TrainingSet) -> list[Notice]:
+    def check_data(self, data: TrainingSet) -> list[WarningItem]:
         remedy = "add rows or lower 'validation.folds'" if self.folds > 2 else "add rows"
         return _check_sizes(data, self.folds, f"{self.folds}-fold validation", remedy)
 
@@ -102,7 +106,7 @@ class GroupValidation(_Structured):
         "names it."
     )
 
-    def check_data(self, data: TrainingSet) -> list[Notice]:
+    def check_data(self, data: TrainingSet) -> list[WarningItem]:
         if (found := _count_groups(data)) < (needed := self.folds or 2):
             remedy = "lower 'validation.folds'" if found > 1 else "name another column"
             message = f"column {self.column!r} has {found} of the {needed} groups needed; {remedy}"
@@ -125,7 +129,7 @@ class TimeValidation(_Structured):
         exclude_if=not_,
     )
 
-    def check_data(self, data: TrainingSet) -> list[Notice]:
+    def check_data(self, data: TrainingSet) -> list[WarningItem]:
         needed = self.folds or 1
         if sum(len(held_out) > 0 for _, held_out in periods(data, needed)) < needed:
             raise InputError(
@@ -150,7 +154,7 @@ class OutOfBagValidation(RequestPart):
 
     method: Literal["oob"] = "oob"
 
-    def check_data(self, data: TrainingSet) -> list[Notice]:
+    def check_data(self, data: TrainingSet) -> list[WarningItem]:
         return _check_sizes(data, 2, "out-of-bag validation", "add rows")
 
 
@@ -158,9 +162,9 @@ class DatasetValidation(RequestPart):
     """Fit on all rows, and score those of another dataset."""
 
     method: Literal["dataset"] = "dataset"
-    dataset_id: str = Field(description="A labelled table stored by `POST /datasets`.")
+    dataset_id: str = Field(description="The id of a stored, labelled dataset.")
 
-    def check_data(self, data: TrainingSet) -> list[Notice]:
+    def check_data(self, data: TrainingSet) -> list[WarningItem]:
         return []
 
 
@@ -259,7 +263,7 @@ def _groups_per_class(data: TrainingSet) -> Integers:
 
 def _check_sizes(
     data: TrainingSet, needed: int, method: str, remedy: str, unit: Literal["row", "group"] = "row"
-) -> list[Notice]:
+) -> list[WarningItem]:
     """Two classes must be large enough to appear in every fold. Further ones may be rare."""
     if data.n_classes == 0:
         if data.n_rows < needed:
@@ -276,4 +280,4 @@ def _check_sizes(
         message = f"{listed}, but {method} needs at least {needed} of each class; {remedy}"
         raise InputError("class_too_small", message)
     message = f"{listed}: too few for {method} to measure, so do not rely on those figures"
-    return [Notice("rare_class", message)]
+    return [warn("rare_class", message)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from woodlot.context import FitContext
 from woodlot.explain.contributions import Explainer
-from woodlot.hosts import HostLimits, ThisMachine
+from woodlot.hosts import HostResources, ThisMachine
 from woodlot.parameters import default_values
 from woodlot.schema import ReadOptions, StoredTable, Table, infer_table, read_rows, write_parquet
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
@@ -85,7 +85,7 @@ def _table() -> Table:
 
 def _streamed() -> StreamedTable:
     write_parquet([_table()], file := io.BytesIO())
-    return StreamedTable(StoredTable(file), ThisMachine(HostLimits(1, [], n_bytes=2**30)))
+    return StreamedTable(StoredTable(file), ThisMachine(HostResources(1, [], n_bytes=2**30)))
 
 
 def _train_and_predict(table: StreamedTable | None = None, **fields: Any) -> None:

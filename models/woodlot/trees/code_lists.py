@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from woodlot.arrays import Bools, Floats, Integers
+from woodlot.base.arrays import Bools, Floats, Integers
 from woodlot.jit import inline_rolled
 from woodlot.trees.coding import BYTE_CODES
 from woodlot.trees.intrinsics import lowest_bit, take_flags

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.data import FeatureMatrix
 from woodlot.jit import inline, inline_for, kernel
 from woodlot.streams import Streamed

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from woodlot.arrays import Array
+from woodlot.base.arrays import Array
 from woodlot.trees.format import NODE, Trees
 
 _SPARE_ROOM = 1.5

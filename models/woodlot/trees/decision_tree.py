@@ -11,10 +11,10 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from woodlot import inputs
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError
 from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import Count, NotNegative, PartialShare, ShareOrCount, about, share_or_count
 from woodlot.threads import thread_count

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from numba import uint64
 
-from woodlot.arrays import Bools, Integers
+from woodlot.base.arrays import Bools, Integers
 from woodlot.jit import inline
 from woodlot.trees.coding import gather_codes, prefetch_codes
 from woodlot.trees.intrinsics import copy_chosen

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit, softmax
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.predictor import Predictor, as_shares, require
 from woodlot.streams import Streamed
 from woodlot.trees.format import Trees

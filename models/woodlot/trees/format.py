@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from woodlot.arrays import Array, Bools, Floats, Integers
+from woodlot.base.arrays import Array, Bools, Floats, Integers
 from woodlot.jit import kernel
 from woodlot.predictor import require
 

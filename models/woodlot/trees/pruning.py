@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from woodlot.arrays import Array, Bools, Floats
+from woodlot.base.arrays import Array, Bools, Floats
 from woodlot.jit import kernel
 from woodlot.trees.format import LEAF, Trees
 

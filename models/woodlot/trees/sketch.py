@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats
+from woodlot.base.arrays import Array, Floats
 
 
 class Sketch(NamedTuple):

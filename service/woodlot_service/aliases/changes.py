@@ -7,14 +7,17 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from woodlot.base.warnings import (
+    WarningItem,
+    unique_warnings,
+    warn,
+)
 from woodlot.data import UNSEEN_CATEGORY
-from woodlot.errors import Notice
 from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import CellParser, UnreadableCellError
 from woodlot.schema.inputs import Input, InputEncoder
 from woodlot.schema.names import match_names
 from woodlot_service.database.tables import ModelRecord
-from woodlot_service.notices import WarningItem, as_warnings
 
 _TYPE_NAMES = {
     "number": "numbers",
@@ -43,11 +46,11 @@ class BreakingChanges(NamedTuple):
         return self.inputs + self.outputs
 
     def as_warnings(self) -> list[WarningItem]:
-        notices = [
-            Notice("inputs_changed", "; ".join(self.inputs)),
-            Notice("outputs_changed", "; ".join(self.outputs)),
+        warnings = [
+            warn("inputs_changed", "; ".join(self.inputs)),
+            warn("outputs_changed", "; ".join(self.outputs)),
         ]
-        return as_warnings(each for each in notices if each.message)
+        return unique_warnings(each for each in warnings if each["message"])
 
 
 def _input_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:

@@ -6,9 +6,11 @@ from typing import Annotated, Literal, Self
 from fastapi import Path
 from pydantic import BaseModel, ConfigDict, Field
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot_service.database.tables import AliasRecord
 from woodlot_service.http.paging import Page
-from woodlot_service.notices import WarningItem
 
 AliasName = Annotated[
     str, Path(description="Up to 100 letters, digits, dots, dashes and underscores.")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot_service.aliases.changes import BreakingChanges
 from woodlot_service.aliases.names import ALIAS_NAME, ALIAS_RULE
 from woodlot_service.aliases.schemas import AliasBody, SwitchOptions

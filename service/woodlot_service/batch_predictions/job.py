@@ -40,4 +40,4 @@ def run_batch(backend: Backend, job: JobRecord, context: FitContext) -> Success:
 
         dataset = stage_result(backend, job, write)
         place = place_of_work(cluster, was_streamed=len(table.groups) > 1)
-    return succeed_with(job, dataset, context.notices, ran_in=place)
+    return succeed_with(job, dataset, context.warnings, ran_in=place)

@@ -5,6 +5,10 @@ from functools import partial
 from fastapi import APIRouter
 from pydantic import Field
 
+from woodlot.base.warnings import (
+    WarningItem,
+    unique_warnings,
+)
 from woodlot.training.scoring import ScoringRequest, check_scoring, plan_scoring
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import (
@@ -19,8 +23,8 @@ from woodlot_service.http.fields import Name
 from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
-from woodlot_service.notices import CLASS_COSTS, as_warnings
 from woodlot_service.registry.store import get_model, load_model
+from woodlot_service.vocabulary import CLASS_COSTS_MESSAGE
 
 router = APIRouter(tags=["predictions"])
 
@@ -46,10 +50,10 @@ def _plan(backend: Backend, submission: Submission[BatchPredictionBody]) -> Plan
     with stored_table(backend, dataset.id) as table:
         source = find_source(backend, dataset.id)
         plan = plan_scoring(request, load_model(backend, model.id), table, source)
-        notices = check_scoring(plan, source)
-    warnings = as_warnings(notices, after=warnings_for_models(dataset))
+        warnings = check_scoring(plan, source)
+    warnings = unique_warnings([*warnings_for_models(dataset), *warnings])
     if plan.model.decision_rule == "class_costs" and request.threshold is None:
-        warnings.append(CLASS_COSTS)
+        warnings.append(WarningItem(code="class_costs", message=CLASS_COSTS_MESSAGE))
     return PlannedJob(
         name=request.name or (dataset.name and f"{dataset.name} (scored)"),
         dataset_id=dataset.id,

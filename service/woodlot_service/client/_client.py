@@ -31,7 +31,7 @@ from woodlot_service.client._tables import (
     to_score,
     to_store,
 )
-from woodlot_service.notices import CLASS_COSTS
+from woodlot_service.vocabulary import CLASS_COSTS_MESSAGE
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _POLL_SECONDS = 0.25
@@ -107,8 +107,9 @@ class Client:
             as_csv = request | {"headers": request["headers"] | {"Accept": "text/csv"}}
             reply = self._server.send("POST", "/predict", repeatable=True, into=draft, **as_csv)
             codes = set(reply.headers.get("Woodlot-Warnings", "").replace(",", " ").split())
-            about_labels = [Notice(**CLASS_COSTS)] if CLASS_COSTS["code"] in codes else []
-            if codes <= {CLASS_COSTS["code"]}:
+            class_costs = Notice(code="class_costs", message=CLASS_COSTS_MESSAGE)
+            about_labels = [class_costs] if class_costs.code in codes else []
+            if codes <= {class_costs.code}:
                 return about_labels
             # That header has only the codes. The other messages come with a reply in JSON.
             again = self._server.ask(Predictions, "POST", "/predict", repeatable=True, **request)

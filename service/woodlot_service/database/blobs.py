@@ -16,7 +16,7 @@ from sqlalchemy import ColumnElement, Select, delete, exists, func, insert, sele
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot_service.database.engine import Database, DatabaseClock
 from woodlot_service.database.space import reclaim_space, require_room
 from woodlot_service.database.tables import (

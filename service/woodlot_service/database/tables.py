@@ -28,7 +28,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from woodlot_service.notices import WarningItem
+from woodlot.base.warnings import (
+    WarningItem,
+)
 
 
 def new_id() -> str:

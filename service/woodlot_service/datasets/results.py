@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from woodlot.errors import Notice
+from woodlot.base.warnings import (
+    WarningItem,
+    unique_warnings,
+)
 from woodlot.schema import profile_parts
 from woodlot_service.backend import Backend
 from woodlot_service.database.tables import DatasetRecord, JobRecord, new_id
 from woodlot_service.datasets.drafts import drafting, entrust_draft
 from woodlot_service.datasets.store import stored_table
 from woodlot_service.jobs.queue import Success
-from woodlot_service.notices import as_warnings
 
 
 def stage_result(backend: Backend, job: JobRecord, write: Callable[[str], None]) -> DatasetRecord:
@@ -19,7 +21,7 @@ def stage_result(backend: Backend, job: JobRecord, write: Callable[[str], None])
     with drafting(backend.database, backend.storage, record.id, backend.settings.lease_seconds):
         write(record.id)
         with stored_table(backend, record.id) as table:
-            record.rows, record.warnings = table.n_rows, as_warnings(table.head.notices)
+            record.rows, record.warnings = table.n_rows, unique_warnings(table.head.warnings)
             profiles = profile_parts(table.head, table.parts())
             record.columns = [profile.model_dump(mode="json") for profile in profiles]
         entrust_draft(backend.database, record.id, job)
@@ -27,7 +29,7 @@ def stage_result(backend: Backend, job: JobRecord, write: Callable[[str], None])
 
 
 def succeed_with(
-    job: JobRecord, dataset: DatasetRecord, notices: Iterable[Notice], **details: Any
+    job: JobRecord, dataset: DatasetRecord, warnings: Iterable[WarningItem], **details: Any
 ) -> Success:
     details["result_dataset_id"] = dataset.id
-    return Success([dataset], as_warnings(notices, after=job.warnings), details)
+    return Success([dataset], unique_warnings([*job.warnings, *warnings]), details)

@@ -5,10 +5,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.schema import ColumnProfile, Reading, ReadOptions
 from woodlot_service.http.fields import Name
 from woodlot_service.http.paging import Page
-from woodlot_service.notices import WarningItem
 
 
 class DatasetOptions(ReadOptions):

@@ -11,6 +11,9 @@ from typing import IO
 import pyarrow as pa
 from sqlalchemy.orm import Session
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.schema import (
     RawTable,
     Reading,
@@ -24,14 +27,13 @@ from woodlot.schema.parts import join_parts
 from woodlot.training import Dataset
 from woodlot.training.placement import check_loading_fits
 from woodlot.training.scoring import Source
-from woodlot_service.backend import Backend
+from woodlot_service.backend import Backend, limits_of
 from woodlot_service.database.engine import find
 from woodlot_service.database.tables import DatasetRecord
 from woodlot_service.datasets.drafts import abandon_folder, dataset_folder, discard_draft
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.load import Size
 from woodlot_service.jobs.store import refuse_if_in_use
-from woodlot_service.notices import WarningItem
 from woodlot_service.settings import MEGABYTE
 
 TABLE_FILE = "table.parquet"
@@ -66,8 +68,8 @@ def stored_table(backend: Backend, dataset_id: str) -> Iterator[StoredTable]:
 def load_table(backend: Backend, dataset_id: str) -> Table:
     with stored_table(backend, dataset_id) as table:
         n_cells = table.n_rows * len(table.head.columns)
-        memory_bytes = backend.settings.job_memory_mb * MEGABYTE
-        check_loading_fits(n_cells, memory_bytes, "this job", "send the rows as smaller tables")
+        limits = limits_of(backend.settings)
+        check_loading_fits(n_cells, limits, "this job", "send the rows as smaller tables")
         return table.read()
 
 

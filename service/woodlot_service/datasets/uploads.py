@@ -12,11 +12,14 @@ from typing import Any
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
+from woodlot.base.warnings import (
+    unique_warnings,
+)
 from woodlot.schema import ReadOptions, StoredTable, read_parts, type_parts, write_parquet
 from woodlot.schema.parts import read_ahead
 from woodlot.schema.tables import RawTable, Table
 from woodlot.threads import run_all
-from woodlot_service.backend import Backend
+from woodlot_service.backend import Backend, limits_of
 from woodlot_service.database.tables import DatasetRecord, new_id
 from woodlot_service.datasets.drafts import drafting, settle_draft
 from woodlot_service.datasets.schemas import DatasetOptions
@@ -25,8 +28,6 @@ from woodlot_service.http.bodies import Body
 from woodlot_service.http.idempotency import Key, remember
 from woodlot_service.http.load import Size
 from woodlot_service.http.state import Service
-from woodlot_service.limits import parsing_limits
-from woodlot_service.notices import as_warnings
 from woodlot_service.settings import Settings
 
 
@@ -71,21 +72,21 @@ def _type_into_file(
     ahead = read_ahead if n_threads > 1 else iter
 
     def read() -> Iterator[RawTable]:
-        for part in ahead(read_parts(source, options, limits)):
+        for part in ahead(read_parts(source, options, limits_of(settings))):
             found["reading"] = part.reading.model_dump(mode="json")
             yield part
 
     def write(parts: Iterator[Table]) -> None:
         write_parquet(ahead(parts), path)
 
-    with parsing_limits(settings) as limits:
-        _, profiles = type_parts(read, options, write, n_threads)
+    _, profiles = type_parts(read, options, write, n_threads)
+
     table = StoredTable(path)
     columns = [profile.model_dump(mode="json") for profile in profiles]
     return found | {
         "rows": table.n_rows,
         "columns": columns,
-        "warnings": as_warnings(table.head.notices),
+        "warnings": unique_warnings(table.head.warnings),
     }
 
 

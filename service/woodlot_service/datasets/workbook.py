@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import xlsxwriter
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import Table
 from woodlot.schema.numerals import EXACT_DIGITS
 

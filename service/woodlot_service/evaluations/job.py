@@ -2,6 +2,9 @@
 
 import contextlib
 
+from woodlot.base.warnings import (
+    unique_warnings,
+)
 from woodlot.context import FitContext
 from woodlot.model import TrainedModel
 from woodlot.training.evaluate import (
@@ -20,7 +23,6 @@ from woodlot_service.datasets.store import (
 )
 from woodlot_service.errors import NotFoundError
 from woodlot_service.jobs.queue import Success
-from woodlot_service.notices import as_warnings
 from woodlot_service.registry.store import get_model, load_model
 from woodlot_service.reports.store import stage_report
 
@@ -34,8 +36,8 @@ def run_evaluation(backend: Backend, job: JobRecord, context: FitContext) -> Suc
     context.step(1, 3, "scoring").report(0)
     scores = evaluate(plan, context)
     context.step(2, 3, "saving").report(0)
-    warnings = as_warnings(
-        plan.notices, after=warnings_for_models(get_dataset(backend, job.dataset_id))
+    warnings = unique_warnings(
+        [*warnings_for_models(get_dataset(backend, job.dataset_id)), *plan.warnings]
     )
     return Success([stage_report(backend.database, job, scores, warnings)], warnings)
 

@@ -5,6 +5,9 @@ from functools import partial
 from fastapi import APIRouter
 from pydantic import Field
 
+from woodlot.base.warnings import (
+    unique_warnings,
+)
 from woodlot.training.evaluate import EvaluationRequest, plan_evaluation
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import get_dataset, load_dataset, warnings_for_models
@@ -14,7 +17,6 @@ from woodlot_service.http.fields import Name
 from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
-from woodlot_service.notices import as_warnings
 from woodlot_service.registry.store import get_model, load_model
 
 router = APIRouter(tags=["reports"])
@@ -41,7 +43,7 @@ def _plan(backend: Backend, submission: Submission[EvaluationBody]) -> PlannedJo
         model_id=model.id,
         task=plan.model.target.task,
         positive_class=plan.model.target.positive_class,
-        warnings=as_warnings(plan.notices, after=warnings_for_models(dataset)),
+        warnings=unique_warnings([*warnings_for_models(dataset), *plan.warnings]),
     )
 
 

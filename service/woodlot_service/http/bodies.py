@@ -26,15 +26,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
+from woodlot.base.limits import Limits
 from woodlot.schema.readers.content import Content, open_content
 from woodlot.schema.readers.files import is_plain_text
 from woodlot.schema.readers.json_text import JsonArray, check_structure, parse_around_rows
+from woodlot_service.backend import limits_of
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.fields import from_text, parse_json
 from woodlot_service.http.load import STALL_SECONDS, Size
 from woodlot_service.http.state import Service
-from woodlot_service.limits import RowLimit, parsing_limits
 from woodlot_service.settings import MEGABYTE, Settings
 
 SizeLimit = Literal["max_upload_mb", "max_json_mb", "max_model_mb"]
@@ -124,10 +125,10 @@ class Body:
             raise InputError("unknown_field", message)
         return from_text(model, self.fields) if self.is_form else self.json(settings)
 
-    def json(self, settings: Settings, row_limit: RowLimit | None = None) -> Any:
+    def json(self, settings: Settings, limits: Limits | None = None) -> Any:
         """If its `rows` are many, they are a `JsonArray`."""
         text = self.mapped()
-        fields = read_json(text, settings, row_limit, rows_in=["rows"])
+        fields = read_json(text, settings, limits, rows_in=["rows"])
         if len(text) > _FIELD_BYTES and isinstance(fields, dict):
             beside_rows = {name: value for name, value in fields.items() if name != "rows"}
             _check_field_size(len(to_json(beside_rows)))
@@ -137,14 +138,14 @@ class Body:
 def read_json(
     text: Content,
     settings: Settings,
-    row_limit: RowLimit | None = None,
+    limits: Limits | None = None,
     *,
     rows_in: Collection[str] = (),
     allow_nan: bool = False,
 ) -> Any:
     """A long list of objects under one of the keys `rows_in` is left as a `JsonArray`."""
     _check_size(len(text), settings, "max_json_mb")
-    _check_json(text, settings, row_limit)
+    _check_json(text, settings, limits)
     return parse_around_rows(text, rows_in, partial(parse_json, allow_nan=allow_nan))
 
 
@@ -266,11 +267,10 @@ def _check_size(size: int, settings: Settings, limit: SizeLimit) -> None:
         raise InputError("too_large", f"{message}; {_REMEDIES[limit]}")
 
 
-def _check_json(text: Content, settings: Settings, row_limit: RowLimit | None = None) -> None:
+def _check_json(text: Content, settings: Settings, limits: Limits | None = None) -> None:
     if isinstance(text, bytes) and text.count(b"[") + text.count(b"{") <= settings.max_json_depth:
         return  # Spares a small prediction the scan.
-    with parsing_limits(settings, row_limit) as limits:
-        check_structure(text, limits)
+    check_structure(text, limits or limits_of(settings))
 
 
 def _check_field_size(size: int) -> None:

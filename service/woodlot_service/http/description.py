@@ -12,7 +12,7 @@ from fastapi import FastAPI, Request
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot_service.http.fields import repeated_field, suggest
 from woodlot_service.http.problems import PROBLEM_JSON, Problem
 

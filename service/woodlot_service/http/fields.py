@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json
 
-from woodlot.errors import InputError, did_you_mean
+from woodlot.base.errors import InputError, did_you_mean
 from woodlot_service.http.places import TAG, Place
 
 Checked = TypeVar("Checked", bound=BaseModel)

@@ -6,7 +6,7 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Select, SQLColumnExpression, Text, cast, func, select
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot_service.database.engine import Database, Found
 
 Item = TypeVar("Item")

@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
-from woodlot.errors import InputError, did_you_mean
+from woodlot.base.errors import InputError, did_you_mean
 from woodlot_service.disk import DISK_FULL, is_disk_full
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.fields import explain

@@ -16,7 +16,7 @@ from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 from starlette.types import Message, Send
 
-from woodlot.arrays import Array
+from woodlot.base.arrays import Array
 from woodlot.schema.readers.formulas import mark_as_text
 from woodlot.threads import spans
 from woodlot_service.http.load import STALL_SECONDS

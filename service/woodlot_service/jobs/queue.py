@@ -13,9 +13,11 @@ from typing import Any
 from sqlalchemy import and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot_service.database.engine import Database, DatabaseClock
 from woodlot_service.database.tables import JobRecord, JobStatus, Record, is_running, utc_now
-from woodlot_service.notices import WarningItem
 from woodlot_service.settings import Settings
 
 _LEASE_END = func.coalesce(JobRecord.lease_expires, 0)

@@ -6,11 +6,13 @@ from typing import Annotated, Literal, Self
 from fastapi import Query
 from pydantic import BaseModel, Field
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.schema import Label, Task
 from woodlot_service.database.tables import JobRecord, JobStatus
 from woodlot_service.http.paging import Page
 from woodlot_service.jobs.store import KINDS_THAT_MAKE
-from woodlot_service.notices import WarningItem
 
 Wait = Annotated[
     float,

@@ -11,6 +11,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.schema import Label, Task
 from woodlot_service.backend import Backend
 from woodlot_service.database.engine import find, take_turns
@@ -31,7 +34,6 @@ from woodlot_service.http.idempotency import Key, once, remember
 from woodlot_service.http.load import Size
 from woodlot_service.http.state import Service
 from woodlot_service.logs import log_fields
-from woodlot_service.notices import WarningItem
 from woodlot_service.registry.store import real_id, size_of_loading
 from woodlot_service.settings import MEGABYTE, Settings
 

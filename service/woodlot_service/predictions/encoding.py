@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.data import FeatureMatrix
-from woodlot.errors import Notice
 from woodlot.model import TrainedModel
 from woodlot.schema import ReadOptions, json_rows, read_parts
 from woodlot.schema.names import kept_columns
@@ -14,8 +16,7 @@ from woodlot.schema.readers.json_objects import require_object
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import validate
 from woodlot_service.http.replies import json_text
-from woodlot_service.limits import parsing_limits
-from woodlot_service.predictions.limits import row_limit
+from woodlot_service.predictions.cost import prediction_limits
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
 
@@ -26,11 +27,11 @@ RowParts = Callable[[], Iterable[Rows]]
 
 class Encoded(NamedTuple):
     features: FeatureMatrix
-    notices: list[Notice]
+    warnings: list[WarningItem]
     kept: bytes | None
     """A JSON array of the kept cells, which takes far less memory than objects would."""
     row_numbers: Integers | None = None
-    file_notices: tuple[Notice, ...] = ()
+    file_warnings: tuple[WarningItem, ...] = ()
     """About the file's layout, and not about these rows."""
 
 
@@ -38,14 +39,13 @@ def encode_rows(
     settings: Settings, model: TrainedModel, options: PredictOptions, parts: RowParts
 ) -> Iterator[Encoded]:
     keep = kept_columns(options.keep, _keys(parts)) if options.keep else []
-    limit, n_rows = row_limit(settings, model, options, len(keep)), 0
+    limits, n_rows = prediction_limits(settings, model, options, len(keep)), 0
     for rows in parts():
-        if n_rows + len(rows) > limit.rows:
-            raise limit.refusal()
-        features, notices = model.schema.encode_rows(rows, n_rows)
+        limits.check_rows(n_rows + len(rows))
+        features, warnings = model.schema.encode_rows(rows, n_rows)
         kept = json_text([{name: row.get(name) for name in keep} for row in rows]) if keep else None
         n_rows += len(rows)
-        yield Encoded(features, notices, kept)
+        yield Encoded(features, warnings, kept)
 
 
 def _keys(parts: RowParts) -> Iterator[str]:
@@ -59,12 +59,10 @@ def encode_file(
 ) -> Iterator[Encoded]:
     body.check_has_table()
     given = options.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
-    limit, n_rows = row_limit(settings, model, options, len(options.keep or [])), 0
-    with parsing_limits(settings, limit) as limits:
-        for part in read_parts(body.content, validate(ReadOptions, given), limits):
-            keep = kept_columns(options.keep, part.cells.column_names)
-            n_rows += part.cells.num_rows
-            if n_rows > (limit := row_limit(settings, model, options, len(keep))).rows:
-                raise limit.refusal()
-            kept = json_text(json_rows(part.cells.select(keep))) if keep else None
-            yield Encoded(*model.schema.encode(part), kept, part.row_numbers, tuple(part.notices))
+    limits, n_rows = prediction_limits(settings, model, options, len(options.keep or [])), 0
+    for part in read_parts(body.content, validate(ReadOptions, given), limits):
+        keep = kept_columns(options.keep, part.cells.column_names)
+        n_rows += part.cells.num_rows
+        prediction_limits(settings, model, options, len(keep)).check_rows(n_rows)
+        kept = json_text(json_rows(part.cells.select(keep))) if keep else None
+        yield Encoded(*model.schema.encode(part), kept, part.row_numbers, tuple(part.warnings))

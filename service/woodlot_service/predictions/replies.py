@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
+from woodlot.base.errors import without_suggestion
+from woodlot.base.warnings import (
+    unique_warnings,
+)
 from woodlot.explain.contributions import Explanation
 from woodlot.schema.names import names_beside
 from woodlot_service.http.replies import JsonList, Reply, csv_reply, json_reply
 from woodlot_service.keys import KeyScope, may_read
-from woodlot_service.notices import CLASS_COSTS, as_warnings
 from woodlot_service.predictions.scoring import Answer
 
 
 def as_json(granted: KeyScope, answer: Answer) -> Reply:
-    (model_id, model), scored, notices, kept, row_numbers, explanations = answer
+    (model_id, model), scored, warnings, kept, row_numbers, explanations = answer
     reply: dict[str, Any] = {"model_id": model_id, "predictions": scored.predictions}
     if scored.probabilities is not None:
         reply |= {"classes": model.target.classes, "probabilities": scored.probabilities}
@@ -35,8 +38,8 @@ def as_json(granted: KeyScope, answer: Answer) -> Reply:
     if row_numbers is not None:
         reply["row_numbers"] = row_numbers
     if not may_read(granted):
-        notices = [notice.without_suggestion() for notice in notices]
-    return json_reply(reply | {"warnings": as_warnings(notices)})
+        warnings = [item | {"message": without_suggestion(item["message"])} for item in warnings]
+    return json_reply(reply | {"warnings": unique_warnings(warnings)})
 
 
 def as_csv(answer: Answer) -> Reply:
@@ -65,9 +68,9 @@ def _python_values(column: Any) -> Any:
 
 def headers_of(answer: Answer) -> dict[str, str]:
     """For a reply whose body has no place for the model's id, decision rule or warnings."""
-    (model_id, model), codes = answer.served, [notice.code for notice in answer.notices]
+    (model_id, model), codes = answer.served, [warning["code"] for warning in answer.warnings]
     if model.decision_rule == "class_costs" and answer.scored.threshold is None:
-        codes.append(CLASS_COSTS["code"])
+        codes.append("class_costs")
     listed = ", ".join(dict.fromkeys(codes))
     return {"Woodlot-Model": model_id} | ({"Woodlot-Warnings": listed} if listed else {})
 

@@ -5,7 +5,8 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
+from woodlot_service.backend import limits_of
 from woodlot_service.http import examples
 from woodlot_service.http.bodies import Body, IncomingBody, SizeLimit, query_items, take_long_rows
 from woodlot_service.http.description import (
@@ -20,7 +21,6 @@ from woodlot_service.http.description import (
 from woodlot_service.http.fields import from_text, repeated_field, validate
 from woodlot_service.http.replies import Reply, wants_csv
 from woodlot_service.http.state import CurrentService
-from woodlot_service.limits import RowLimit
 from woodlot_service.predictions import replies, scoring
 from woodlot_service.predictions.schemas import PredictBody, PredictFile, Predictions
 from woodlot_service.predictions.scoring import Answer, Question
@@ -74,7 +74,7 @@ def _read(
     options = from_text(PredictFile, [*query, *body.fields])
     # With ?model_id=, other objects are the rows of a file of JSON Lines.
     if body.is_object_with_rows() if "model_id" in options else body.opens_as_object():
-        fields = body.json(settings, RowLimit.of(settings, "max_prediction_rows"))
+        fields = body.json(settings, limits_of(settings, "max_prediction_rows"))
         for name, value in options.items():
             if fields.setdefault(name, value) != value:
                 raise repeated_field(name)

@@ -4,10 +4,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.explain.contributions import Method, Scale
 from woodlot.schema import Label
 from woodlot.schema.options import DecimalMark
-from woodlot_service.notices import WarningItem
 
 
 class PredictOptions(BaseModel):

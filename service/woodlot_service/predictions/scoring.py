@@ -8,18 +8,20 @@ from typing import NamedTuple
 from fastapi import Response
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.arrays import Integers
-from woodlot.errors import Notice
+from woodlot.base.arrays import Integers
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.explain.contributions import SAMPLED, Explanation
 from woodlot.model import Scored, TrainedModel
-from woodlot.schema.parts import PartNotices, join_row_numbers
+from woodlot.schema.parts import PartWarnings, join_row_numbers
 from woodlot_service.backend import Backend
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.load import Size
 from woodlot_service.http.replies import Reply
 from woodlot_service.http.state import Service
+from woodlot_service.predictions.cost import size_of_work
 from woodlot_service.predictions.encoding import RowParts, encode_file, encode_rows
-from woodlot_service.predictions.limits import size_of_work
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.registry.cache import Served
 from woodlot_service.registry.store import LOADED_BYTES_PER_BYTE, get_model, load_model
@@ -33,7 +35,7 @@ _TINY_ROWS = 4
 class Answer(NamedTuple):
     served: Served
     scored: Scored
-    notices: list[Notice]
+    warnings: list[WarningItem]
     kept: list[bytes]
     """JSON arrays of consecutive rows."""
     row_numbers: Integers | None = None
@@ -81,7 +83,7 @@ async def _respond_at_once(
     (part,) = encode_rows(service.settings, served.model, options, rows)
     scored = await service.batcher.score(served.model, part.features, options.threshold)
     service.figures.predicted_rows.inc(part.features.n_rows)
-    answer = Answer(served, scored, part.notices, [part.kept] if part.kept else [])
+    answer = Answer(served, scored, part.warnings, [part.kept] if part.kept else [])
     return question.write(answer).response()
 
 
@@ -106,21 +108,21 @@ def _reply(backend: Backend, served: Served, question: Question, body: Body) -> 
     else:
         parts = encode_file(backend.settings, model, options, body)
     scored, kept, numbers, explanations = [], [], [], []
-    notices, of_rows = list[Notice](), PartNotices()
+    warnings, of_rows = list[WarningItem](), PartWarnings()
     for part in parts:
         scored.append(model.score(part.features, threshold=options.threshold, n_threads=n_threads))
         if options.explain:
             explanations += model.explanations(part.features, n_threads=n_threads)
         kept += [part.kept] if part.kept else []
         numbers.append((part.features.n_rows, part.row_numbers))
-        notices += part.file_notices
-        of_rows.add(part.features.n_rows, part.notices)
-    notices += of_rows.merged()
-    notices += [SAMPLED] if options.explain and model.explainer.method == "sampled" else []
+        warnings += part.file_warnings
+        of_rows.add(part.features.n_rows, part.warnings)
+    warnings += of_rows.merged()
+    warnings += [SAMPLED] if options.explain and model.explainer.method == "sampled" else []
     answer = Answer(
         served,
         Scored.joined(scored),
-        notices,
+        warnings,
         kept,
         join_row_numbers(numbers),
         explanations or None,

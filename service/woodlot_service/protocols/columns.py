@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.threads import spans
 from woodlot_service.predictions.encoding import RowParts, Rows
 

@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import Label, Task
 from woodlot.schema.names import require_distinct_names
+from woodlot_service.backend import limits_of
 from woodlot_service.http.bodies import Body, read_json
 from woodlot_service.http.fields import suggest, validate
 from woodlot_service.http.replies import Reply, json_reply
-from woodlot_service.limits import RowLimit
 from woodlot_service.predictions.replies import headers_of
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.predictions.scoring import Answer, Question
@@ -88,9 +88,8 @@ def read_request(
         text = content.read(None if json_length is None else min(json_length, body.size))
         request = validate(InferenceRequest, read_json(text, settings, allow_nan=True))
         require_distinct_names([tensor.name for tensor in request.inputs])
-        limit = RowLimit.of(settings, "max_prediction_rows")
-        if max(tensor.n_rows for tensor in request.inputs) > limit.rows:
-            raise limit.refusal()
+        n_rows = max(tensor.n_rows for tensor in request.inputs)
+        limits_of(settings, "max_prediction_rows").check_rows(n_rows)
         n_declared = sum(tensor.binary_size or 0 for tensor in request.inputs)
         if n_declared != (n_sent := body.size - len(text)):
             message = f"the inputs declare {n_declared} bytes of binary data, but {n_sent} follow"

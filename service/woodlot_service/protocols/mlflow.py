@@ -6,7 +6,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.schema import Label
 from woodlot.schema.names import require_distinct_names
 from woodlot_service.http import examples

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from woodlot.arrays import Array
-from woodlot.errors import InputError
+from woodlot.base.arrays import Array
+from woodlot.base.errors import InputError
 
 Datatype: TypeAlias = Literal[
     "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64",

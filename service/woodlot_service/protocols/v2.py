@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
 from woodlot import __version__
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.bodies import IncomingBody
 from woodlot_service.http.description import (

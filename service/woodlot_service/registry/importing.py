@@ -4,10 +4,10 @@ import numpy as np
 from starlette.concurrency import run_in_threadpool
 
 from woodlot import archive
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot.model import TrainedModel
 from woodlot.predictor import require
-from woodlot_service.backend import Backend, training_limits
+from woodlot_service.backend import Backend, limits_of
 from woodlot_service.database.blobs import publishing_blob
 from woodlot_service.database.tables import ModelRecord, new_id
 from woodlot_service.http.bodies import Body
@@ -15,7 +15,7 @@ from woodlot_service.http.idempotency import Key, remember
 from woodlot_service.http.load import Size
 from woodlot_service.http.state import Service
 from woodlot_service.registry.store import LOADED_BYTES_PER_BYTE, describe_model
-from woodlot_service.settings import MEGABYTE, Settings
+from woodlot_service.settings import Settings
 
 _DEEPEST_TREE = 10_000
 """Explanations and rules take memory by a tree's depth, which the file's size hardly bounds."""
@@ -41,7 +41,7 @@ async def import_model(
 def _describe(backend: Backend, body: Body) -> ModelRecord:
     backend.allow_memory(LOADED_BYTES_PER_BYTE * body.size)
     with body.open() as file:
-        model = archive.from_file(file, max_manifest_bytes=backend.settings.max_json_mb * MEGABYTE)
+        model = archive.from_file(file, limits_of(backend.settings))
     _check_limits(backend.settings, model)
     with np.errstate(all="ignore"):
         _check_answers(model)
@@ -49,12 +49,10 @@ def _describe(backend: Backend, body: Body) -> ModelRecord:
 
 
 def _check_limits(settings: Settings, model: TrainedModel) -> None:
-    limits = training_limits(settings)
-    limits.check_classes(model.target)
+    limits = limits_of(settings)
+    limits.check_classes(len(model.target.classes), model.target.name)
     limits.check_trees(model.n_trees)
-    if (n_columns := len(model.schema.columns)) > (limit := settings.max_columns):
-        message = f"the model reads {n_columns:,} columns, and WOODLOT_MAX_COLUMNS is {limit:,}"
-        raise InputError("too_large", message)
+    limits.check_columns(len(model.schema.columns), "the model")
     if (depth := model.depth) > _DEEPEST_TREE:
         message = f"a tree is {depth:,} splits deep, and the limit is {_DEEPEST_TREE:,}"
         raise InputError("tree_too_large", message)

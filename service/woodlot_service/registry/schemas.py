@@ -5,13 +5,15 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.ensembles.tuning import TuningChoice
 from woodlot.explain.contributions import Method, Scale
 from woodlot.schema import ColumnType, Label, Task
 from woodlot_service.database.tables import ModelRecord
 from woodlot_service.http.fields import Name
 from woodlot_service.http.paging import Page
-from woodlot_service.notices import WarningItem
 
 
 class ImportOptions(BaseModel):

@@ -4,7 +4,10 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from woodlot import archive
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.model import TrainedModel
 from woodlot_service.backend import Backend
 from woodlot_service.database.blobs import open_blob, sweep_blobs, write_blob
@@ -13,7 +16,6 @@ from woodlot_service.database.tables import AliasRecord, JobRecord, ModelRecord,
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
 from woodlot_service.jobs.store import refuse_if_in_use, refuse_missing_result
-from woodlot_service.notices import WarningItem
 from woodlot_service.settings import MEGABYTE
 
 LOADED_BYTES_PER_BYTE = 4

@@ -2,10 +2,12 @@
 
 from pydantic import BaseModel, Field
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.evaluation import Report
 from woodlot.schema import Label
 from woodlot_service.http.paging import Page
-from woodlot_service.notices import WarningItem
 
 
 class Metrics(Report):

@@ -6,6 +6,9 @@ from typing import Any
 from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot.evaluation import HeldOutScores, build_report
 from woodlot_service.backend import Backend
 from woodlot_service.database.blobs import blob_size, read_blob, sweep_blobs, write_blob
@@ -14,7 +17,6 @@ from woodlot_service.database.tables import JobRecord, ModelRecord, ReportRecord
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
 from woodlot_service.jobs.store import refuse_missing_result
-from woodlot_service.notices import WarningItem
 from woodlot_service.registry.store import real_id
 from woodlot_service.settings import MEGABYTE
 

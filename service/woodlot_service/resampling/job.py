@@ -9,20 +9,19 @@ from woodlot.training.resample import (
     plan_resampling,
     resample_table,
 )
-from woodlot_service.backend import Backend, training_limits
+from woodlot_service.backend import Backend, limits_of
 from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.results import stage_result, succeed_with
 from woodlot_service.datasets.store import load_table, stored_table, write_table
 from woodlot_service.jobs.queue import Success
-from woodlot_service.placement import local_resources
 
 
 def plan_for_dataset(
     backend: Backend, request: ResamplingRequest, dataset_id: str
 ) -> ResamplingPlan:
-    memory_bytes, limits = local_resources(backend).memory_bytes, training_limits(backend.settings)
+    limits = limits_of(backend.settings)
     with stored_table(backend, dataset_id) as table:
-        return plan_resampling(request, table, memory_bytes, limits)
+        return plan_resampling(request, table, limits)
 
 
 def run_resampling(backend: Backend, job: JobRecord, context: FitContext) -> Success:
@@ -32,4 +31,4 @@ def run_resampling(backend: Backend, job: JobRecord, context: FitContext) -> Suc
     table = resample_table(plan, load_table(backend, job.dataset_id), context)
     context.step(1, 2, "saving").report(0)
     dataset = stage_result(backend, job, partial(write_table, backend, parts=[table]))
-    return succeed_with(job, dataset, table.notices)
+    return succeed_with(job, dataset, table.warnings)

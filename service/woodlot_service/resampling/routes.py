@@ -5,6 +5,9 @@ from functools import partial
 from fastapi import APIRouter
 from pydantic import Field
 
+from woodlot.base.warnings import (
+    unique_warnings,
+)
 from woodlot.training.resample import ResamplingRequest
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import get_dataset
@@ -14,7 +17,6 @@ from woodlot_service.http.fields import Name
 from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
-from woodlot_service.notices import as_warnings
 from woodlot_service.resampling.job import plan_for_dataset
 
 router = APIRouter(tags=["datasets"])
@@ -39,7 +41,7 @@ def _plan(backend: Backend, submission: Submission[ResampleBody]) -> PlannedJob:
         name=request.name or (dataset.name and f"{dataset.name} (resampled)"),
         dataset_id=dataset.id,
         task=plan.target.task,
-        warnings=as_warnings(plan.notices, after=dataset.warnings),
+        warnings=unique_warnings([*dataset.warnings, *plan.warnings]),
     )
 
 

@@ -8,20 +8,22 @@ from typing import Any, TypeAlias
 
 from pydantic_core import to_json
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    unique_warnings,
+)
 from woodlot.schema import ReadOptions, StoredTable
 from woodlot.schema.readers.json_objects import require_object
 from woodlot.training import TrainingRequest, check_request
 from woodlot.training.placement import plan_stored
 from woodlot.training.validation import DatasetValidation
-from woodlot_service.backend import Backend, training_limits
+from woodlot_service.backend import Backend, limits_of
 from woodlot_service.datasets import store as datasets
 from woodlot_service.datasets.uploads import Upload, read_upload
 from woodlot_service.http.bodies import Body, take_long_rows
 from woodlot_service.http.fields import from_text, validate
 from woodlot_service.http.replies import JsonList
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission
-from woodlot_service.notices import as_warnings
 from woodlot_service.placement import local_resources
 from woodlot_service.settings import Settings
 from woodlot_service.training.schemas import TrainBody, TrainForm
@@ -33,7 +35,7 @@ _DATA_FORMS = "'dataset_id', 'rows', or a multipart 'file' (curl -F file=@table.
 
 def _read(backend: Backend, body: Body, folder: Path) -> _Training:
     submission = _read_form(backend.settings, body, folder)
-    check_request(submission.request, limits=training_limits(backend.settings))
+    check_request(submission.request, limits=limits_of(backend.settings))
     return submission
 
 
@@ -83,7 +85,7 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
         recipe,
         resources=local_resources(backend),
         find_dataset=partial(datasets.load_dataset, backend),
-        limits=training_limits(backend.settings),
+        limits=limits_of(backend.settings),
         only_to_check=True,
     )
     if upload is not None:
@@ -94,7 +96,7 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
         dataset = datasets.get_dataset(backend, request.dataset_id)
         with datasets.stored_table(backend, dataset.id) as table:
             plan = check(table)
-    warnings = as_warnings(plan.notices)
+    warnings = unique_warnings(plan.warnings)
     validation_dataset_id = None
     if isinstance(plan.validation, DatasetValidation):
         outside = datasets.get_dataset(backend, plan.validation.dataset_id)

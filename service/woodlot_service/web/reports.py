@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
 from woodlot_service.http.description import problems
 from woodlot_service.http.state import CurrentService
 from woodlot_service.reports.routes import Beta, Threshold

@@ -102,7 +102,7 @@ _REQUESTS: list[_Rule] = [
 
 # Only whoever runs the service knows its settings by name.
 _LIMITS: list[_Rule] = [
-    (rf" \({_LIMIT}\)", ""),
+    (rf" \((?:this request's part of )?{_LIMIT}\)", ""),
     (rf"the limit set by {_LIMIT}", "which is the service's limit"),
     (rf"raise (?:{_LIMIT}|the setting)", "ask whoever runs the service to raise the limit"),
     (rf"{_LIMIT} \(([\d,]+)\) jobs", r"its limit of \1 jobs"),

@@ -12,8 +12,8 @@ from multiprocessing.connection import Connection
 
 from sqlalchemy.exc import IntegrityError, OperationalError
 
+from woodlot.base.errors import InputError
 from woodlot.context import FitContext
-from woodlot.errors import InputError
 from woodlot.hosts import HostLostError, HostsUnavailableError
 from woodlot.memory import release_unused_memory
 from woodlot.training import warm_up

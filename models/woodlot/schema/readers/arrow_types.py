@@ -6,10 +6,14 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.errors import InputError, Notice
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import as_mixed
 from woodlot.schema.conversion import STORAGE_TYPES
-from woodlot.schema.units import duration_notice
+from woodlot.schema.units import duration_warning
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _TICKS_A_DAY = {pa.date32(): 1, pa.date64(): 86_400_000}
@@ -18,7 +22,9 @@ _FIRST_AND_LAST_SECOND = [
 ]
 
 
-def plain_column(field: pa.Field, cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, list[Notice]]:
+def plain_column(
+    field: pa.Field, cells: pa.ChunkedArray
+) -> tuple[pa.ChunkedArray, list[WarningItem]]:
     try:
         plain = plain_cells(cells)
     except (pa.ArrowException, OverflowError, ValueError, KeyError) as error:
@@ -28,7 +34,7 @@ def plain_column(field: pa.Field, cells: pa.ChunkedArray) -> tuple[pa.ChunkedArr
             f"({str(error)[:200]}); convert it to numbers, text, dates or times",
         ) from None
     if pa.types.is_duration(field.type):
-        return plain, [duration_notice(field.name)]
+        return plain, [duration_warning(field.name)]
     unregistered = (field.metadata or {}).get(b"ARROW:extension:name", b"")
     extension = getattr(field.type, "extension_name", unregistered.decode(errors="replace"))
     if not extension or extension.startswith("arrow."):
@@ -37,7 +43,7 @@ def plain_column(field: pa.Field, cells: pa.ChunkedArray) -> tuple[pa.ChunkedArr
         f"column {field.name!r} has the type {extension}, and was read as the values that "
         "store it; convert it to numbers, text, dates or times"
     )
-    return plain, [Notice("stored_values", message, field.name)]
+    return plain, [warn("stored_values", message, field.name)]
 
 
 def plain_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -9,13 +9,15 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from woodlot.errors import Notice
+from woodlot.base.limits import Limits
+from woodlot.base.warnings import (
+    warn,
+)
 from woodlot.schema.names import require_distinct_names, tidy_name
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.parts import Recut
 from woodlot.schema.readers.arrow_types import plain_column
 from woodlot.schema.readers.content import Content, refusing_damage
-from woodlot.schema.readers.limits import Limits
 from woodlot.schema.tables import RawTable
 from woodlot.threads import spans
 
@@ -103,22 +105,22 @@ def _read_batches(
     rows = Recut(chain([schema.empty_table()], _validated(batches, limits)))
     index, n_rows, n_bytes = _named_range(schema), 0, 0
     while (table := rows.take(_rows_a_part(len(schema)))).num_rows:
-        names, columns, notices = [], [], []
+        names, columns, warnings = [], [], []
         for position, (field, cells) in enumerate(zip(schema, table.columns, strict=True), 1):
             if field.name.startswith(_UNNAMED_INDEX) and pa.types.is_integer(field.type):
                 message = f"left out {field.name!r}, the row numbers of a pandas frame"
-                notices.append(Notice("index_column", message))
+                warnings.append(warn("index_column", message))
                 continue
             names.append(tidy_name(field.name, position))
             cells, found = plain_column(field.with_name(names[-1]), cells)
             columns.append(cells)
-            notices += found
+            warnings += found
         for name, numbers in index.items():
             if name not in names and len(own := numbers[n_rows:][: table.num_rows]) == len(table):
                 names.append(name)
                 columns.append(pa.array(own, pa.int64()))
         require_distinct_names(names)
-        part = RawTable(pa.table(columns, names=names), reading, [] if n_rows else notices)
+        part = RawTable(pa.table(columns, names=names), reading, [] if n_rows else warnings)
         n_rows, n_bytes = n_rows + table.num_rows, n_bytes + part.cells.nbytes
         limits.check_size(n_bytes)
         if columns:

@@ -19,9 +19,9 @@ from zipfile import BadZipFile, ZipFile
 import chardet
 import pyarrow as pa
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
+from woodlot.base.limits import Limits
 from woodlot.schema.cells import quote_some
-from woodlot.schema.readers.limits import Limits
 
 Content: TypeAlias = bytes | mmap.mmap
 

@@ -1,4 +1,4 @@
-"""Which columns and lines under a header are data. Whatever is left out gets a notice."""
+"""Which columns and lines under a header are data. Whatever is left out gets a warning."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -8,15 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.arrays import Bools, Integers
-from woodlot.errors import InputError, Notice
+from woodlot.base.arrays import Bools, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningCode,
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import cell_texts, counted, is_among, quote_some, top_texts
 from woodlot.schema.columns import MISSING_AMONG_VALUES
 from woodlot.schema.numerals import is_number
 from woodlot.schema.readers import layout
 from woodlot.schema.readers.layout import UNIT_CELL
 from woodlot.schema.readers.records import Record
-from woodlot.schema.readers.totals import judge_last_row, stray_total_notices
+from woodlot.schema.readers.totals import judge_last_row, stray_total_warnings
 from woodlot.schema.tables import RawTable
 
 _DASHES = [mark * length for mark in "-=_\u2013\u2014" for length in range(1, 41)]
@@ -27,12 +32,15 @@ _ROWS_UNDER_UNITS = 20
 _MOST_LISTED = 10
 _SUMMARY_ROWS = 4
 
+_Reason = tuple[WarningCode, str]
+"""Why a row is left out: the warning's code, and the words for its message."""
+
 
 class Grid(NamedTuple):
     """Consecutive lines under a header, with every column."""
 
     columns: list[pa.ChunkedArray]
-    notices: list[Notice]
+    warnings: list[WarningItem]
 
 
 def data_parts(
@@ -41,19 +49,19 @@ def data_parts(
     footer: list[Record],
     about: RawTable,
 ) -> Iterator[RawTable]:
-    """The parts of a table. `about` has their reading and options, and the first notices."""
+    """The parts of a table. `about` has their reading and options, and the first warnings."""
     keeps_all = bool(about.options.keep_all_rows)
     rows = _DataRows(header, keeps_all=keeps_all)
-    notices, held, is_first = list(about.notices), None, True
+    warnings, held, is_first = list(about.warnings), None, True
     for table, numbers in rows.of(read_grids()):
         if held is not None:  # Only the last part may end in a total.
-            strays = [] if keeps_all else stray_total_notices(held.cells, [0] * is_first)
-            yield replace(held, notices=notices + strays)
-            notices, is_first = [], False
+            strays = [] if keeps_all else stray_total_warnings(held.cells, [0] * is_first)
+            yield replace(held, warnings=warnings + strays)
+            warnings, is_first = [], False
         held = replace(about, cells=table, row_numbers=numbers)
     if held is None:
         raise InputError("empty_table", "the file has a header but no rows; send at least one")
-    table, notices = held.cells, notices + rows.notices()
+    table, warnings = held.cells, warnings + rows.warnings()
     if table.num_columns > 1 and not keeps_all:
         again = (
             None
@@ -62,26 +70,26 @@ def data_parts(
         )
         is_total, about_total = judge_last_row(table, again)
         places = [*[0] * is_first, *range(1, table.num_rows - 1)[-_SUMMARY_ROWS:]]
-        notices += stray_total_notices(table, places) + about_total
+        warnings += stray_total_warnings(table, places) + about_total
         table = table[:-1] if is_total else table
-    notices += layout.skipped_lines("footer", "below the table", footer, "a row needs every cell")
+    warnings += layout.skipped_lines("footer", "below the table", footer, "a row needs every cell")
     numbers = None if held.row_numbers is None else held.row_numbers[: table.num_rows]
-    yield replace(held, cells=table, notices=notices, row_numbers=numbers)
+    yield replace(held, cells=table, warnings=warnings, row_numbers=numbers)
 
 
 class _DataRows:
     def __init__(self, header: Record | None, *, keeps_all: bool) -> None:
         self._header, self._keeps_all = header, keeps_all
-        self._notices: list[Notice] = []
-        self._left_out: dict[tuple[str, str], tuple[int, list[int]]] = {}
+        self._warnings: list[WarningItem] = []
+        self._left_out: dict[_Reason, tuple[int, list[int]]] = {}
         """For each kind of line, how many there were and the first of them."""
         self._kept: dict[int, str] | None = None
 
     def of(self, grids: Iterator[Grid]) -> Iterator[tuple[pa.Table, Integers | None]]:
         """Each grid's rows, and their numbers if lines before them were left out."""
         n_lines = n_rows = 0
-        for columns, notices in grids:
-            self._notices += notices
+        for columns, warnings in grids:
+            self._warnings += warnings
             table, numbers = self._named(columns), np.arange(len(columns[0])) + n_lines + 1
             # In a lone column, a blank is a missing value.
             if table.num_columns > 1 and table.num_rows and not self._keeps_all:
@@ -92,13 +100,13 @@ class _DataRows:
             if table.num_rows:
                 yield table, numbers if numbers[-1] != n_rows else None
 
-    def notices(self) -> list[Notice]:
+    def warnings(self) -> list[WarningItem]:
         found = []
         for (code, what), (count, rows) in self._left_out.items():
             listed = quote_some(rows, _MOST_LISTED)
             listed += f" and {count - len(rows):,} more" if count > len(rows) else ""
-            found.append(Notice(code, f"left out {counted(count, 'row')} {what}: row {listed}"))
-        return self._notices + found
+            found.append(warn(code, f"left out {counted(count, 'row')} {what}: row {listed}"))
+        return self._warnings + found
 
     def _named(self, columns: list[pa.ChunkedArray]) -> pa.Table:
         """The grid under its names, without the columns that have no name and no values."""
@@ -125,7 +133,7 @@ class _DataRows:
                     message = (
                         f"column {position + 1} has no name in the header, so it is called {name!r}"
                     )
-                    self._notices.append(Notice("unnamed_column", message, name))
+                    self._warnings.append(warn("unnamed_column", message, name))
             if name in kept and header:
                 raise InputError(
                     "duplicate_column",
@@ -138,7 +146,9 @@ class _DataRows:
 
     def _which_are_rows(self, table: pa.Table, n_lines: int) -> Bools:
         is_kept, units = np.ones(table.num_rows, bool), [] if n_lines else _units(table)
-        kinds = {("units_row", f"of units, {quote_some(units)}"): np.arange(1 if units else 0)}
+        kinds: dict[_Reason, Integers] = {
+            ("units_row", f"of units, {quote_some(units)}"): np.arange(1 if units else 0)
+        }
         for kind, rows in (kinds | _non_rows(table)).items():
             if len(rows):
                 count, first = self._left_out.get(kind, (0, []))
@@ -151,7 +161,7 @@ def _has_values(cells: pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.not_equal(pc.ascii_trim(cell_texts(cells), _PADDING), "")).as_py())
 
 
-def _non_rows(table: pa.Table) -> dict[tuple[str, str], Integers]:
+def _non_rows(table: pa.Table) -> dict[_Reason, Integers]:
     names = table.column_names
     # Files that are joined end to end keep their byte-order marks.
     headings = [[name, f"\ufeff{name}", f'\ufeff"{name}"'] for name in names]

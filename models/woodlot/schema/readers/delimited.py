@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
+from woodlot.base.limits import Limits
 from woodlot.schema.numerals import is_number
 from woodlot.schema.options import NO_DELIMITER, Reading, ReadOptions
 from woodlot.schema.readers import dialects, layout
@@ -14,7 +15,6 @@ from woodlot.schema.readers.content import Content
 from woodlot.schema.readers.data_rows import data_parts
 from woodlot.schema.readers.formulas import unmarked
 from woodlot.schema.readers.grids import read_grids
-from woodlot.schema.readers.limits import Limits
 from woodlot.schema.readers.records import Dialect, Record, scan
 from woodlot.schema.tables import RawTable
 
@@ -36,7 +36,7 @@ def read_delimited(data: Content, options: ReadOptions, limits: Limits) -> Itera
     if delimiter == " " and (with_tabs := dialects.with_tabs_for_spaces(data, limits)):
         data, dialect = with_tabs, dialect._replace(delimiter="\t")
     top = layout.top_records(scan(data, dialect, limits, start, line), options.header_row)
-    header, body, header_lines, notices = layout.find_layout(top, options)
+    header, body, header_lines, warnings = layout.find_layout(top, options)
     if header and not options.delimiter and _is_one_column(header, top, delimiter):
         return read_delimited(data, options.model_copy(update={"delimiter": NO_DELIMITER}), limits)
 
@@ -55,7 +55,7 @@ def read_delimited(data: Content, options: ReadOptions, limits: Limits) -> Itera
     )
     grids = partial(read_grids, data, dialect, start, end, width, limits)
     return data_parts(
-        grids, header, footer, RawTable(pa.table({}), reading, doubts + notices, options)
+        grids, header, footer, RawTable(pa.table({}), reading, doubts + warnings, options)
     )
 
 

@@ -3,12 +3,15 @@
 import re
 from collections import Counter
 
-from woodlot.errors import Notice
+from woodlot.base.limits import Limits
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.moments import match_datetime
 from woodlot.schema.numerals import is_number
 from woodlot.schema.readers import layout
 from woodlot.schema.readers.content import LINE_END, Content, blocks, holds, spooled
-from woodlot.schema.readers.limits import Limits
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 2**15
@@ -76,13 +79,13 @@ def _count_number_columns(rows: list[list[str]]) -> int:
     return layout.column_kinds(rows[1:]).count("value")
 
 
-def doubts_about_spaces(data: Content) -> list[Notice]:
+def doubts_about_spaces(data: Content) -> list[WarningItem]:
     """Without quotes or columns of numbers, the file may be one column of several words."""
     lines = _top_lines(data)
     if any('"' in line for line in lines) or _count_number_columns(_tokens(lines)) > 1:
         return []
     message = "the lines were split at their spaces; set `delimiter` to ',' if they are one column"
-    return [Notice("guessed_delimiter", message)]
+    return [warn("guessed_delimiter", message)]
 
 
 def with_tabs_for_spaces(data: Content, limits: Limits) -> Content | None:

@@ -7,8 +7,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Literal
 
-from woodlot.errors import InputError, Notice
-from woodlot.schema.cells import quote_some
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from woodlot.base.errors import InputError
+from woodlot.base.limits import DEFAULT_LIMITS, Limits
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
+from woodlot.schema.cells import MIXED, is_text, quote, quote_some
 from woodlot.schema.conventions import SAMPLE_ROWS
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.parts import join_parts
@@ -17,7 +25,6 @@ from woodlot.schema.readers.columnar import read_arrow_file, read_parquet_file
 from woodlot.schema.readers.content import Content, unsupported_format
 from woodlot.schema.readers.delimited import read_delimited
 from woodlot.schema.readers.json_objects import read_json
-from woodlot.schema.readers.limits import NO_LIMITS, Limits
 from woodlot.schema.readers.workbooks import read_workbook, workbook_format
 from woodlot.schema.tables import RawTable
 
@@ -45,13 +52,15 @@ _JSON_START = re.compile(rb'\s*+((//|```)[^\n]*+\s*+)?(\{\s*["}]|\[\s*[\[\]{"])'
 _ACCENTED_WORD = re.compile(rb"\w{0,20}[\x80-\xff][\w\x80-\xff]{0,40}")
 
 
-def read_file(source: Path | bytes, options: ReadOptions, limits: Limits = NO_LIMITS) -> RawTable:
+def read_file(
+    source: Path | bytes, options: ReadOptions, limits: Limits = DEFAULT_LIMITS
+) -> RawTable:
     """The whole of a file that is known to fit in memory."""
     return join_parts(read_parts(source, options, limits))
 
 
 def read_parts(
-    source: Path | bytes | IO[bytes], options: ReadOptions, limits: Limits = NO_LIMITS
+    source: Path | bytes | IO[bytes], options: ReadOptions, limits: Limits = DEFAULT_LIMITS
 ) -> Iterator[RawTable]:
     """Read CSV, JSON rows, a workbook, Parquet or Arrow, a few megabytes of rows at a time."""
     data, compression = _unpack(content.open_content(source), limits)
@@ -63,10 +72,10 @@ def read_parts(
     for part in next(readers, _read_text)(data, options, limits):
         part.reading.compression = compression
         part.options, part.first_row, part.top = options, n_rows, top
-        limits.check_part(part.cells, n_rows)
+        _check_part(part.cells, n_rows, limits)
         if top is None:
             top = part.cells[:SAMPLE_ROWS]
-            part.notices += _unused_options(options, part.reading)
+            part.warnings += _unused_options(options, part.reading)
         n_rows += part.cells.num_rows
         content.release(data)
         yield part
@@ -79,6 +88,18 @@ def is_plain_text(start: bytes) -> bool:
     return not any(re.match(magic, start) for magic in [_GZIP_MAGIC, *_BINARY_READERS])
 
 
+def _check_part(table: pa.Table, first_row: int, limits: Limits) -> None:
+    limits.check_rows(first_row + table.num_rows)
+    limits.check_columns(table.num_columns)
+    for name, cells in zip(table.column_names, table.columns, strict=True):
+        limits.check_cell(len(name.encode()), "the header")
+        if cells.nbytes > limits.max_cell_bytes and (is_text(cells) or cells.type == MIXED):
+            lengths = pc.binary_length(cells if is_text(cells) else cells.cast(pa.string()))
+            if (longest := pc.max(lengths).as_py() or 0) > limits.max_cell_bytes:
+                row = first_row + pc.index(lengths, longest).as_py() + 1
+                limits.check_cell(longest, f"row {row}, column {quote(name)}")
+
+
 def _unpack(data: Content, limits: Limits) -> tuple[Content, Literal["gzip", "zip"] | None]:
     limits.check_size(len(data))
     if re.match(_GZIP_MAGIC, data):
@@ -88,9 +109,9 @@ def _unpack(data: Content, limits: Limits) -> tuple[Content, Literal["gzip", "zi
     return data, None
 
 
-def _unused_options(options: ReadOptions, reading: Reading) -> list[Notice]:
+def _unused_options(options: ReadOptions, reading: Reading) -> list[WarningItem]:
     return [
-        Notice("parameter_unused", f"`{name}` was not needed for this {reading.format} file")
+        warn("parameter_unused", f"`{name}` was not needed for this {reading.format} file")
         for name in ("sheet", "delimiter", "encoding", "header_row")
         if getattr(options, name) is not None and getattr(reading, name) is None
     ]
@@ -102,7 +123,7 @@ def _read_text(data: Content, options: ReadOptions, limits: Limits) -> Iterator[
     encoding = "utf-8" if is_ascii or found == "utf-8-sig" else found
     data = content.as_utf8(data, encoding, limits, is_ascii=is_ascii)
     is_guessed = options.encoding is None and not encoding.startswith("utf")
-    notices = _code_page_notices(data, encoding) if is_guessed else []
+    warnings = _code_page_warnings(data, encoding) if is_guessed else []
     parts = (
         read_json(data, limits)
         if _JSON_START.match(data)
@@ -110,11 +131,11 @@ def _read_text(data: Content, options: ReadOptions, limits: Limits) -> Iterator[
     )
     for part in parts:
         part.reading.encoding = encoding
-        part.notices, notices = part.notices + notices, []
+        part.warnings, warnings = part.warnings + warnings, []
         yield part
 
 
-def _code_page_notices(data: Content, encoding: str) -> list[Notice]:
+def _code_page_warnings(data: Content, encoding: str) -> list[WarningItem]:
     """Legacy code pages share their bytes, so show what the chosen one made of them."""
     accented = next((block for block in content.blocks(data) if not block.isascii()), b"")
     # A wrong code page often gets the commonest letters right, so each word shows other ones.
@@ -126,4 +147,4 @@ def _code_page_notices(data: Content, encoding: str) -> list[Notice]:
         f"the file is not UTF-8 and was read as {encoding}, which gives "
         f"{quote_some(list(by_letters.values())[::-1], 5)}; set `encoding` if that looks wrong"
     )
-    return [Notice("guessed_encoding", message)]
+    return [warn("guessed_encoding", message)]

@@ -10,13 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from woodlot.errors import InputError, Notice
+from woodlot.base.errors import InputError
+from woodlot.base.limits import Limits
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import counted, quote, text_bytes, top_texts
 from woodlot.schema.readers import layout
 from woodlot.schema.readers.content import LINE_END, Content, count_line_ends, release
 from woodlot.schema.readers.data_rows import Grid
 from woodlot.schema.readers.formulas import unmarked
-from woodlot.schema.readers.limits import Limits
 from woodlot.schema.readers.records import Dialect, Record, has_regular_quotes, scan
 
 _SECTION_BYTES = 2**23
@@ -60,8 +64,8 @@ def read_grids(
             raise _open_quote(records_until(stop))
         start = max(start, stop)
         has_marks = data.find(b"'", first, start) >= 0
-        notices = short_rows.notices() if start >= end else []
-        yield Grid(list(map(unmarked, section)) if has_marks else section, notices)
+        warnings = short_rows.warnings() if start >= end else []
+        yield Grid(list(map(unmarked, section)) if has_marks else section, warnings)
 
 
 def _section_end(data: Content, start: int, end: int, width: int) -> int:
@@ -146,7 +150,7 @@ class _ShortRows:
                 self._short += [record][: _BATCH_RECORDS - len(self._short)]
                 yield record.cells + [""] * n_absent
 
-    def notices(self) -> list[Notice]:
+    def warnings(self) -> list[WarningItem]:
         """To be called after the last row, since it may refuse them."""
         kinds = layout.column_kinds(self._full)
         for record in self._short:
@@ -154,7 +158,7 @@ class _ShortRows:
                 raise self._refusal(record)
         lines = [record.line for record in self._short[:1]]
         found = f"{counted(self._count, 'row')} have too few cells, so their last ones are missing"
-        return [Notice("short_rows", f"{found}; the first is on line {line}") for line in lines]
+        return [warn("short_rows", f"{found}; the first is on line {line}") for line in lines]
 
     def _refusal(self, record: Record) -> InputError:
         delimiter = self._delimiter

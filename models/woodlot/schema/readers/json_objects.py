@@ -9,13 +9,16 @@ from typing import Any
 import pyarrow as pa
 from pydantic_core import from_json
 
-from woodlot.errors import InputError, Notice
+from woodlot.base.errors import InputError
+from woodlot.base.limits import DEFAULT_LIMITS, Limits
+from woodlot.base.warnings import (
+    warn,
+)
 from woodlot.schema.cells import as_mixed, quote
 from woodlot.schema.names import require_distinct_names, tidy_name
 from woodlot.schema.options import Reading
 from woodlot.schema.readers.content import LINE_END, Content, blocks
 from woodlot.schema.readers.json_text import JsonArray, check_structure, parse_around_rows
-from woodlot.schema.readers.limits import NO_LIMITS, Limits
 from woodlot.schema.tables import RawTable
 
 _SECOND_OBJECT = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
@@ -29,7 +32,7 @@ _SMALL_TABLE_CELLS = 1_000_000
 def read_json(data: Content, limits: Limits) -> Iterator[RawTable]:
     is_lines = _SECOND_OBJECT.match(data) is not None
     check_structure(data, limits, is_lines=is_lines)
-    notices, keys, n_rows = [], None, 0
+    warnings, keys, n_rows = [], None, 0
     read: Callable[[], Iterator[list[Any]]]
     if is_lines or _ARRAY.match(data):
         read = partial(_rows_of_lines, data) if is_lines else JsonArray(data, _parse).parts
@@ -38,14 +41,12 @@ def read_json(data: Content, limits: Limits) -> Iterator[RawTable]:
         read = rows.parts if isinstance(rows, JsonArray) else partial(iter, [rows])
         for key in other_keys[:1]:
             message = f"only the file's `rows` were read, and not its key {quote(key)}"
-            notices.append(
-                Notice("parameter_unused", f"{message}; options go in the query or form")
-            )
+            warnings.append(warn("parameter_unused", f"{message}; options go in the query or form"))
     if len(data) > _BLOCKS_A_PART * 2**20:  # A key may first appear in any row.
         keys = _keys_of((row for rows in read() for row in rows if type(row) is dict), limits)
     for batch in filter(None, _joined(read())):
         raw = read_rows(batch, limits, keys, n_rows)
-        raw.reading.format, raw.notices = "jsonl" if is_lines else "json", notices
+        raw.reading.format, raw.warnings = "jsonl" if is_lines else "json", warnings
         names = {key: tidy_name(key, n) for n, key in enumerate(raw.cells.column_names, 1)}
         require_distinct_names(list(names.values()))
         raw.cells = raw.cells.rename_columns(list(names.values()))
@@ -106,7 +107,7 @@ def _keys_of(rows: Iterable[Mapping[str, Any]], limits: Limits) -> list[str]:
 
 def read_rows(
     rows: Sequence[Mapping[str, Any]],
-    limits: Limits = NO_LIMITS,
+    limits: Limits = DEFAULT_LIMITS,
     keys: list[str] | None = None,
     first_row: int = 0,
 ) -> RawTable:

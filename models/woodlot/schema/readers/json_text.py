@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from woodlot.arrays import Array, Integers
+from woodlot.base.arrays import Array, Integers
+from woodlot.base.limits import Limits
 from woodlot.schema.readers.content import Content, blocks
-from woodlot.schema.readers.limits import Limits
 
 _LONG_BYTES = 2**20
 _ARRAY = re.compile(rb"\s*\[")
@@ -65,7 +65,7 @@ def check_structure(text: Content, limits: Limits, *, is_lines: bool = False) ->
     n_rows, depth_of_rows = 0, 0 if is_lines else 1 if _ARRAY.match(text) else 2
     for brackets in _scan(text):
         n_rows += len(brackets.where(b"}", depth_of_rows))
-        limits.check_depth(int(brackets.depths.max(initial=0)))
+        limits.check_json_depth(int(brackets.depths.max(initial=0)))
         limits.check_rows(n_rows)
 
 

@@ -6,7 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import compress, pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
-from woodlot.errors import InputError, Notice
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningCode,
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import counted, quote, quote_some
 from woodlot.schema.columns import MISSING_AMONG_VALUES, NOT_RECORDED
 from woodlot.schema.moments import parse_datetime
@@ -39,7 +44,7 @@ class Layout(NamedTuple):
     body: list[Record]
     """The top records that lie under the header."""
     header_lines: int | None
-    notices: list[Notice]
+    warnings: list[WarningItem]
 
 
 def top_records(records: Iterator[Record], header_row: int | None) -> list[Record]:
@@ -61,12 +66,12 @@ def top_records(records: Iterator[Record], header_row: int | None) -> list[Recor
 
 
 def find_layout(top: list[Record], options: ReadOptions) -> Layout:
-    notices = []
+    warnings = []
     header = top[0] if options.header_row else None
     if options.header_row is None:
         header = _find_header(top)
         fix = f"set `header_row` if the column names are not on line {header.line}"
-        notices = skipped_lines("title", "above the header", top[: top.index(header)], fix)
+        warnings = skipped_lines("title", "above the header", top[: top.index(header)], fix)
     body = top[top.index(header) + 1 :] if header else top
     if header and options.header_row is None:
         if _is_data(header, body):
@@ -74,15 +79,15 @@ def find_layout(top: list[Record], options: ReadOptions) -> Layout:
                 f"line {header.line} holds values, so the columns are called column_1, column_2 "
                 f"and so on; set `header_row` to {header.line} if it holds their names"
             )
-            return Layout(None, [header, *body], None, [*notices, Notice("no_header", message)])
-        notices += _doubts_about(header)
+            return Layout(None, [header, *body], None, [*warnings, warn("no_header", message)])
+        warnings += _doubts_about(header)
     if header is None or options.keep_all_rows:
-        return Layout(header, body, None, notices)
+        return Layout(header, body, None, warnings)
     n_more = options.header_lines - 1 if options.header_lines else _count_headings(header, body)
     if options.header_lines is None:
         fix = "set `header_lines` to 1 if that is data"
-        notices += skipped_lines("second_header", "of descriptions", body[:n_more], fix)
-    return Layout(header, body[n_more:], n_more + 1 if n_more else None, notices)
+        warnings += skipped_lines("second_header", "of descriptions", body[:n_more], fix)
+    return Layout(header, body[n_more:], n_more + 1 if n_more else None, warnings)
 
 
 def is_value(text: str) -> bool:
@@ -176,11 +181,11 @@ def _are_numbered_names(cells: list[str]) -> bool:
     return is_even or len(steps) >= _STEPS_BEYOND_CHANCE
 
 
-def _doubts_about(header: Record) -> list[Notice]:
+def _doubts_about(header: Record) -> list[WarningItem]:
     amounts = [name for name in header.filled if is_number(name) and not _YEAR.fullmatch(name)]
     found = f"line {header.line} was taken as the header, but it holds values such as"
     fix = "set `header_row` to 0 if the file has no header"
-    return [Notice("doubtful_header", f"{found} {quote(name)}; {fix}") for name in amounts[:1]]
+    return [warn("doubtful_header", f"{found} {quote(name)}; {fix}") for name in amounts[:1]]
 
 
 def _count_headings(header: Record, body: list[Record]) -> int:
@@ -309,7 +314,9 @@ def footer_length(last: Sequence[Record], width: int, options: ReadOptions) -> i
     return length
 
 
-def skipped_lines(code: str, place: str, records: Sequence[Record], fix: str) -> list[Notice]:
+def skipped_lines(
+    code: WarningCode, place: str, records: Sequence[Record], fix: str
+) -> list[WarningItem]:
     texts = [" ".join(record.filled) for record in records if record.filled]
     message = f"left out {counted(len(texts), 'line')} {place}: {quote_some(texts)}; {fix}"
-    return [Notice(code, message)] if texts else []
+    return [warn(code, message)] if texts else []

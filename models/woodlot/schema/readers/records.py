@@ -10,9 +10,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.errors import InputError
+from woodlot.base.errors import InputError
+from woodlot.base.limits import Limits
 from woodlot.schema.readers.content import Content, count_line_ends
-from woodlot.schema.readers.limits import Limits
 
 # Any other line is read cell by cell, so that one past a limit is never copied.
 _SHORT_UNQUOTED_LINE = re.compile(rb'([^\r\n"]{0,16384}+)(?:\r\n?|\n|\Z)')

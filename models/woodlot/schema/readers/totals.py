@@ -9,7 +9,10 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.errors import Notice
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import cell_texts, quote, top_texts
 from woodlot.schema.columns import MISSING_AMONG_VALUES, Column
 from woodlot.schema.conversion import convert_readable
@@ -29,8 +32,8 @@ _FEWEST_TERMS_WITHOUT_LABEL = 3
 """Fewer different ones add up by chance, as 1 and 2 do in a column that counts."""
 
 
-def judge_last_row(table: pa.Table, read_again: _Parts | None) -> tuple[bool, list[Notice]]:
-    """Whether to leave the last row out, with a notice if it is or may be a total.
+def judge_last_row(table: pa.Table, read_again: _Parts | None) -> tuple[bool, list[WarningItem]]:
+    """Whether to leave the last row out, with a warning if it is or may be a total.
 
     `table` is the last part. `read_again` gives all the parts, where there are others.
     """
@@ -58,8 +61,8 @@ def judge_last_row(table: pa.Table, read_again: _Parts | None) -> tuple[bool, li
     return False, [_kept("adds up one column but not the others")] if n_sums else []
 
 
-def stray_total_notices(table: pa.Table, rows: list[int]) -> list[Notice]:
-    """A notice for a total in one of these rows: the first, or those above other summaries."""
+def stray_total_warnings(table: pa.Table, rows: list[int]) -> list[WarningItem]:
+    """A warning for a total in one of these rows: the first, or those above other summaries."""
     for row in rows if table.num_rows >= _FEWEST_ROWS and table.num_columns > 1 else ():
         for cells in table.columns[:2]:
             (text,) = top_texts(cells[row:], 1)
@@ -68,13 +71,13 @@ def stray_total_notices(table: pa.Table, rows: list[int]) -> list[Notice]:
     return []
 
 
-def _left_out(row: str) -> Notice:
-    return Notice("totals_row", f"left out {row} which adds up the rows above it")
+def _left_out(row: str) -> WarningItem:
+    return warn("totals_row", f"left out {row} which adds up the rows above it")
 
 
-def _kept(doubt: str, row: str = "the last row") -> Notice:
+def _kept(doubt: str, row: str = "the last row") -> WarningItem:
     message = f"{row} {doubt}, so it was kept; remove it if it is not data"
-    return Notice("possible_totals_row", message)
+    return warn("possible_totals_row", message)
 
 
 def _is_new(cells: pa.ChunkedArray, text: str) -> bool:

@@ -24,7 +24,12 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from woodlot.errors import InputError, Notice, did_you_mean
+from woodlot.base.errors import InputError, did_you_mean
+from woodlot.base.limits import Limits
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.schema.cells import cell_text, quote_some
 from woodlot.schema.names import match_names
 from woodlot.schema.numerals import EXACT_DIGITS
@@ -33,10 +38,9 @@ from woodlot.schema.readers import layout
 from woodlot.schema.readers.content import Content, refusing_damage, unsupported_format, zip_members
 from woodlot.schema.readers.data_rows import Grid, data_parts
 from woodlot.schema.readers.json_objects import column_of
-from woodlot.schema.readers.limits import Limits
 from woodlot.schema.readers.records import Record
 from woodlot.schema.tables import RawTable
-from woodlot.schema.units import duration_notice
+from woodlot.schema.units import duration_warning
 
 Format = Literal["xlsx", "xls", "xlsb", "ods"]
 
@@ -62,7 +66,7 @@ def read_workbook(data: Content, options: ReadOptions, limits: Limits) -> Iterat
     if (format := workbook_format(data, limits)) is None:
         raise unsupported_format("a zip archive inside another archive")
     with _refusing_damage():
-        sheet, notices = _choose_sheet(data, options.sheet)
+        sheet, warnings = _choose_sheet(data, options.sheet)
         height, width = (last + 1 for last in sheet.end or (-1, -1))
         limits.check_columns(width, f"the sheet {sheet.name!r}")
         limits.check_size(height * width * _BYTES_A_CELL, f"the sheet {sheet.name!r}")
@@ -79,9 +83,9 @@ def read_workbook(data: Content, options: ReadOptions, limits: Limits) -> Iterat
             rows, said = islice(rows, lines.start, lines.stop), set[tuple[str, str | None]]()
             while batch := list(islice(rows, max(1000, _PART_CELLS // width))):
                 grid = list(zip(*batch, strict=True))
-                doubts = chain(*map(_column_notices, names, grid))
-                new = [each for each in doubts if (each.code, each.column) not in said]
-                said |= {(each.code, each.column) for each in new}
+                doubts = chain(*map(_column_warnings, names, grid))
+                new = [each for each in doubts if (each["code"], each.get("column")) not in said]
+                said |= {(each["code"], each.get("column")) for each in new}
                 yield Grid([pa.chunked_array([column_of(list(map(_plain, x)))]) for x in grid], new)
 
         reading = Reading(
@@ -90,9 +94,9 @@ def read_workbook(data: Content, options: ReadOptions, limits: Limits) -> Iterat
             header_row=header.line if header else 0,
             header_lines=header_lines,
         )
-        notices += about_header + _merge_notices(sheet, lines)
+        warnings += about_header + _merge_warnings(sheet, lines)
         yield from data_parts(
-            read_grids, header, footer, RawTable(pa.table({}), reading, notices, options)
+            read_grids, header, footer, RawTable(pa.table({}), reading, warnings, options)
         )
 
 
@@ -113,7 +117,7 @@ def _refusing_damage() -> Iterator[None]:
             raise
 
 
-def _choose_sheet(data: Content, wanted: str | None) -> tuple[CalamineSheet, list[Notice]]:
+def _choose_sheet(data: Content, wanted: str | None) -> tuple[CalamineSheet, list[WarningItem]]:
     """The first sheet with a table. Hidden sheets, and cover notes of one column, come last."""
     with CalamineWorkbook.from_filelike(pa.BufferReader(data)) as workbook:
         if wanted:
@@ -131,7 +135,7 @@ def _choose_sheet(data: Content, wanted: str | None) -> tuple[CalamineSheet, lis
         raise InputError("empty_table", "every sheet is empty; send a header and at least one row")
     name, others = best[1].name, [other for other in shown if other != best[1].name]
     message = f"read the sheet {name!r} and not {quote_some(others, 10)}; set `sheet` to choose"
-    return best[1], [Notice("several_sheets", message)] if others else []
+    return best[1], [warn("several_sheets", message)] if others else []
 
 
 def _named(wanted: str, names: list[str]) -> str:
@@ -188,8 +192,8 @@ def _plain(cell: Any) -> Any:
     return None if cell == "" else cell
 
 
-def _column_notices(name: str, cells: tuple[Any, ...]) -> list[Notice]:
-    notices = [duration_notice(name)] if timedelta in map(type, cells) else []
+def _column_warnings(name: str, cells: tuple[Any, ...]) -> list[WarningItem]:
+    warnings = [duration_warning(name)] if timedelta in map(type, cells) else []
     numbers = [cell for cell in cells if isinstance(cell, float)]
     longest = _plain(max(numbers, key=abs, default=0))
     is_long = isinstance(longest, int) and abs(longest) >= 10**EXACT_DIGITS
@@ -198,11 +202,11 @@ def _column_notices(name: str, cells: tuple[Any, ...]) -> list[Notice]:
             f"column {name!r} holds numbers such as {longest}, of which a workbook keeps only "
             f"{EXACT_DIGITS} digits; enter identifiers as text, or set `types` to number"
         )
-        notices.append(Notice("rounded_digits", message, name))
-    return notices
+        warnings.append(warn("rounded_digits", message, name))
+    return warnings
 
 
-def _merge_notices(sheet: CalamineSheet, body: range) -> list[Notice]:
+def _merge_warnings(sheet: CalamineSheet, body: range) -> list[WarningItem]:
     lines = [first[0] + 1 for first, _ in sheet.merged_cell_ranges or () if first[0] in body]
     if not lines:
         return []
@@ -210,4 +214,4 @@ def _merge_notices(sheet: CalamineSheet, body: range) -> list[Notice]:
         f"the table has merged cells, first on line {min(lines)}; only the first of each holds "
         "the value and the others are missing, so unmerge and fill them if they share it"
     )
-    return [Notice("merged_cells", message)]
+    return [warn("merged_cells", message)]

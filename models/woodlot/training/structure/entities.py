@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.training.structure.keys import is_named_as_key
 from woodlot.training.structure.sample import Sample, SampledColumn
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from woodlot.arrays import Bools, Floats, Integers
+from woodlot.base.arrays import Bools, Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.ensembles.forest import RandomForestClassifier, RandomForestRegressor

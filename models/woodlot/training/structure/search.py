@@ -4,8 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
 from woodlot.data import TrainingSet
-from woodlot.errors import InputError, Notice
 from woodlot.evaluation.splits import holdout
 from woodlot.training.data_warnings import loadable_rows
 from woodlot.training.duplicates import NOTABLE_COPIES, copied_fractions
@@ -31,16 +35,16 @@ _FEWER_PROBES = "not every way in which rows may be related was tested, so check
 @dataclass(frozen=True)
 class Structure:
     features: list[str]
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[WarningItem] = field(default_factory=list)
     validation: Method = field(default_factory=KFoldValidation)
     """For `auto`, its folds are still to be counted."""
     reason: str = "There are too few rows to show how they are related."
 
     def without(self, names: list[str], why: str) -> "Structure":
         remedy = "so it is left out of training; name it in 'features' to use it"
-        notices = [Notice("identifier", f"column {name!r} {why}, {remedy}", name) for name in names]
+        warnings = [warn("identifier", f"column {name!r} {why}, {remedy}", name) for name in names]
         features = [name for name in self.features if name not in names]
-        return replace(self, features=features, notices=self.notices + notices)
+        return replace(self, features=features, warnings=self.warnings + warnings)
 
 
 def find_structure(
@@ -82,12 +86,12 @@ def _without_keys(sample: Sample, features: list[str]) -> Structure:
 
 def _with_keys(sample: Sample, features: list[str]) -> Structure:
     advice = "what a model learns from it will not hold for new rows, so leave it out of 'features'"
-    notices = [
-        Notice("identifier_feature", f"column {name!r} {_LIKE_A_KEY}; {advice}", name)
+    warnings = [
+        warn("identifier_feature", f"column {name!r} {_LIKE_A_KEY}; {advice}", name)
         for name in features
         if keys.is_key(sample.columns[name])
     ]
-    return Structure(features, notices)
+    return Structure(features, warnings)
 
 
 def _by_dates(structure: Structure, asked: TimeValidation, sample: Sample) -> Structure:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.threads import run_all, spans
 from woodlot.trees.boosting.gradients import Totals
 from woodlot.trees.boosting.held_out import HeldOut

@@ -9,7 +9,7 @@ from operator import methodcaller
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.data import TrainingSet
 from woodlot.streams import Streamed
 from woodlot.trees.boosting import gradients, losses, shards

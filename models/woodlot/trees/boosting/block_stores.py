@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from woodlot.arrays import Array, aligned_empty
+from woodlot.base.arrays import Array, aligned_empty
 
 _WORTH_COMPRESSING = 0.6
 """Bins of equal size look like noise, and then unpacking costs more than the reading it saves."""

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
-from woodlot.hosts import HostLimits
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.hosts import HostResources
 from woodlot.streams import Piece, ReadPart
 from woodlot.threads import run_all
 from woodlot.trees.boosting import losses, scores, shards
@@ -58,9 +58,9 @@ class PendingTree(NamedTuple):
 
 class Blocks:
     def __init__(
-        self, settings: RunSettings, inputs: Sequence[BlockInput], limits: HostLimits
+        self, settings: RunSettings, inputs: Sequence[BlockInput], resources: HostResources
     ) -> None:
-        self._settings, self._n_threads = settings, min(limits.n_threads, len(inputs))
+        self._settings, self._n_threads = settings, min(resources.n_threads, len(inputs))
         self._spans = [each.piece.rows for each in inputs]
         self._sizes = [span.stop - span.start for span in self._spans]
         self._extents = [np.zeros((1, 2), np.int64) for _ in inputs]
@@ -68,8 +68,8 @@ class Blocks:
         if inputs[0].weights is None:
             self._equal_weights = np.full(max(self._sizes), settings.objective.heaviest)
         row_bytes = len(settings.codebook.starts) + 16 * len(settings.start.base) + 44
-        fits = row_bytes * sum(self._sizes) <= limits.n_bytes
-        self._store = MemoryStore() if fits else DiskStore(limits.scratch_folders)
+        fits = row_bytes * sum(self._sizes) <= resources.n_bytes
+        self._store = MemoryStore() if fits else DiskStore(resources.scratch_folders)
         self._spares = [
             (np.empty(max(self._sizes), np.uint32), np.empty(BATCH_ROWS, np.uint32), empty_bins())
             for _ in range(self._n_threads)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from woodlot.arrays import Array
+from woodlot.base.arrays import Array
 from woodlot.jit import inline
 from woodlot.trees.boosting.splitting import leaf_value
 from woodlot.trees.boosting.state import Rules, Units

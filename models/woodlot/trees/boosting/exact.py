@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.jit import kernel
 from woodlot.threads import run_all
 from woodlot.trees.boosting.grower import BoostingGrower

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Array, Integers
+from woodlot.base.arrays import Array, Integers
 from woodlot.jit import inline, kernel
 from woodlot.trees.boosting.branching import open_children, open_root
 from woodlot.trees.boosting.gradients import Totals

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.data import TrainingSet
 from woodlot.jit import inline, kernel
 from woodlot.trees.boosting import losses

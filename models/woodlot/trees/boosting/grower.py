@@ -2,7 +2,7 @@
 
 from typing import Generic, Protocol, TypeVar
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.trees.boosting.frontier import Frontier, begin, nodes_needed, open_batch, pair_children
 from woodlot.trees.boosting.gradients import Objective, Totals
 from woodlot.trees.boosting.held_out import HeldOut, score_held_out

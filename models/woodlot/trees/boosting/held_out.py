@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from woodlot.arrays import Floats
+from woodlot.base.arrays import Floats
 from woodlot.data import TrainingSet
 from woodlot.jit import kernel
 from woodlot.trees.boosting.losses import coded_loss

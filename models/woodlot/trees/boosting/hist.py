@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.jit import inline, kernel
 from woodlot.threads import run_all
 from woodlot.trees.boosting.grower import BoostingGrower, Source

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from woodlot.arrays import Array, Integers, aligned_empty
+from woodlot.base.arrays import Array, Integers, aligned_empty
 from woodlot.jit import inline, inline_for
 from woodlot.threads import run_all, spans
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN, PACKED_ROWS, pair_of, unpack

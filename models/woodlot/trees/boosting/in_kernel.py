@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.jit import inline, kernel
 from woodlot.threads import run_all
 from woodlot.trees.boosting import gradients, scores, shards, signals

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats
+from woodlot.base.arrays import Array, Floats
 from woodlot.data import TrainingSet
 from woodlot.jit import inline, kernel
 from woodlot.trees.ensemble import Link

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.data import FeatureMatrix
 from woodlot.threads import run_all
 from woodlot.trees.boosting import gradients, scores, shards

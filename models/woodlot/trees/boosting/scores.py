@@ -2,7 +2,7 @@
 
 from numba import uint64
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.jit import inline, kernel
 from woodlot.trees.boosting.gradients import Objective, unit_for
 from woodlot.trees.boosting.histograms import RowMajorCodes

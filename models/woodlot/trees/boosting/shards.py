@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.jit import inline_for, kernel
 from woodlot.trees.boosting.gradients import Objective, largest_of, sum_rows, write_gradients
 from woodlot.trees.boosting.histograms import RowMajorCodes, build_histogram, empty_bins

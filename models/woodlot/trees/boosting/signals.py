@@ -8,7 +8,7 @@ waits for a helper that is late or has no processor.
 
 import numpy as np
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.jit import inline, kernel
 from woodlot.trees.intrinsics import raise_shared, read_shared, yield_processor
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.jit import inline_for
 from woodlot.trees.boosting.histograms import RowMajorCodes, build_histogram
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN, pair_of

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.jit import inline
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN, GrowingTree, Rules, Units
 from woodlot.trees.code_lists import Marks, sort_codes

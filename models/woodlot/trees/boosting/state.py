@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Array, Integers
+from woodlot.base.arrays import Array, Integers
 from woodlot.jit import inline
 from woodlot.trees.coding import BYTE_CODES
 from woodlot.trees.dividing import Division

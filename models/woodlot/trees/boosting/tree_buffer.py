@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.jit import inline, kernel
 from woodlot.trees.boosting.gradients import Objective, unit_for
 from woodlot.trees.boosting.state import GrowingTree

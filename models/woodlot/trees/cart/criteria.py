@@ -7,7 +7,7 @@ import math
 
 from numba import uint32, uint64
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.jit import inline_rolled
 from woodlot.trees.cart.state import (
     ENTROPY,

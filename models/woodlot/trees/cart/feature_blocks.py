@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numba import uint32
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.jit import inline_rolled
 from woodlot.trees.cart.criteria import NO_GAIN
 from woodlot.trees.cart.scaled_codes import ScaledCodes, block_of_row

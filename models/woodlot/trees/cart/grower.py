@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from woodlot.arrays import Array, Floats
+from woodlot.base.arrays import Array, Floats
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix
 from woodlot.trees.cart.growth import FINISHED, OUT_OF_ROOM, TINIEST_WEIGHT, GrowingTree, grow

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.jit import inline_rolled, kernel
 from woodlot.trees.cart.scaled_codes import Table, gather
 from woodlot.trees.cart.splitting import find_split

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
-from woodlot.arrays import Array, Floats, Integers, aligned_empty
+from woodlot.base.arrays import Array, Floats, Integers, aligned_empty
 from woodlot.jit import inline_rolled
 from woodlot.threads import run_all, spans
 from woodlot.trees.coding import MISSING, Codebook, Codes, between, gather_codes

@@ -6,7 +6,7 @@ blocks are screened first, and of the numeric features only the most promising o
 
 from numba import int64, uint64
 
-from woodlot.arrays import Integers
+from woodlot.base.arrays import Integers
 from woodlot.jit import inline_rolled
 from woodlot.trees.cart.criteria import NO_GAIN, beats, entropy_gain
 from woodlot.trees.cart.feature_blocks import goes_left, noise, rate_all_cuts, rate_random_cuts

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from woodlot.arrays import Array, Bools, Floats, Integers, aligned_empty
+from woodlot.base.arrays import Array, Bools, Floats, Integers, aligned_empty
 from woodlot.trees.code_lists import Marks
 from woodlot.trees.coding import BYTE_CODES
 from woodlot.trees.dividing import BATCH_ROWS

@@ -6,7 +6,7 @@ A tally is a histogram of one feature that is read and cleared only at the codes
 import numpy as np
 from numba import int64, uint64
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.jit import inline_rolled
 from woodlot.trees.cart.criteria import beats, best_cut, chance_gain
 from woodlot.trees.cart.scaled_codes import Table, gather

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int32, int64, uint64
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.jit import inline, kernel
 from woodlot.trees.format import LEAF, Trees
 from woodlot.trees.intrinsics import float_bits, prefetch

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from numba import uint64
 
-from woodlot.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers
 from woodlot.jit import inline
 
 

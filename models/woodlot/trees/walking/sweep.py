@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from woodlot.arrays import Array, Bools, Floats, Integers, aligned_empty
+from woodlot.base.arrays import Array, Bools, Floats, Integers, aligned_empty
 from woodlot.jit import inline, kernel
 from woodlot.trees.coding import MISSING, count_below
 from woodlot.trees.format import LEAF, Trees

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from woodlot.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.threads import run_all, spans
 from woodlot.trees.format import Trees
 from woodlot.trees.walking.descent import Descent

@@ -1,8 +1,11 @@
 """How many rows one request may have scored or explained, and how much work they are."""
 
+from operator import attrgetter
+
+from woodlot.base.limits import Limits
 from woodlot.model import TrainedModel
+from woodlot_service.backend import limits_of
 from woodlot_service.http.load import Size
-from woodlot_service.limits import RowLimit
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
 
@@ -15,12 +18,12 @@ _TREES_PER_CELL = 100
 """A row passes through this many trees in the time that one value of the reply takes."""
 
 
-def row_limit(
+def prediction_limits(
     settings: Settings, model: TrainedModel, asked: PredictOptions, n_kept: int
-) -> RowLimit:
+) -> Limits:
     """A row that costs more than an ordinary one takes up more of the limit."""
     n_values = len(model.target.classes) + n_kept
-    scored = RowLimit.of(settings, "max_prediction_rows", _VALUES_PER_ROW / max(1, n_values))
+    scored = limits_of(settings, "max_prediction_rows", _VALUES_PER_ROW / max(1, n_values))
     if not asked.explain:
         return scored
     explainer = model.explainer
@@ -29,7 +32,7 @@ def row_limit(
         _CONTRIBUTIONS_PER_ROW / len(model.schema.columns),
         _SAMPLED_SHARE if explainer.method == "sampled" else 1,
     )
-    return min(scored, RowLimit.of(settings, "max_explained_rows", share))
+    return min(scored, limits_of(settings, "max_explained_rows", share), key=attrgetter("max_rows"))
 
 
 def size_of_work(model: TrainedModel, asked: PredictOptions, n_rows: int) -> Size:

@@ -1,13 +1,11 @@
-"""How much one request may ask for. A refusal names the service's setting for its limit."""
+"""Measures how much work a training request asks for, before any of it is done."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
+from woodlot.base.errors import InputError
 from woodlot.ensembles.committee import Committee
-from woodlot.errors import InputError
 from woodlot.learner import Learner
-from woodlot.schema import Target
 from woodlot.training.catalogue import ALGORITHMS
 from woodlot.training.request import Candidate
 
@@ -16,33 +14,6 @@ _MOST_CHARACTERS = 8 << 20
 _SELF_SIZED_TREES = 1000
 """What a learner counts as when its request does not say how many trees it grows."""
 _ENTRIES = {kind: entry for entry in ALGORITHMS.values() for kind in entry.learners.values()}
-
-
-@dataclass(frozen=True)
-class TrainingLimits:
-    classes: int = 256
-    trees: int = 1_000_000
-    candidates: int = 200
-
-    def check_classes(self, target: Target) -> None:
-        if len(target.classes) > self.classes:
-            raise InputError(
-                "too_many_classes",
-                f"target {target.name!r} has {len(target.classes)} classes, and the limit is "
-                f"{self.classes} (WOODLOT_MAX_CLASSES); merge the rare ones, or use the task "
-                "'regression' for a quantity",
-            )
-
-    def check_trees(self, n_trees: int) -> None:
-        if n_trees > self.trees:
-            raise InputError(
-                "too_many_trees",
-                f"there are {n_trees:,} trees over all members and candidates, and the limit is "
-                f"{self.trees:,} (WOODLOT_MAX_TREES); lower n_estimators, or try fewer candidates",
-            )
-
-
-DEFAULT_LIMITS = TrainingLimits()
 
 
 class TextBudget:
