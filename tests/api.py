@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 
-from tests.servers import PATIENCE, until
+from tests.servers import TIMEOUT_SECONDS, until
 
 
 def _customers(count):
@@ -69,7 +69,7 @@ def ok(reply, status=200):
     return reply.json()
 
 
-def refusal(reply, status, code):
+def error_detail(reply, status, code):
     """Check that a reply is this problem, and return its detail."""
     problem = ok(reply, status)
     assert reply.headers["content-type"] == "application/problem+json"
@@ -83,7 +83,7 @@ def submit(api, request=QUICK, **fields):
 
 
 def finished(api, job_id):
-    return ok(api.get(f"/jobs/{job_id}", params={"wait": PATIENCE}))
+    return ok(api.get(f"/jobs/{job_id}", params={"wait": TIMEOUT_SECONDS}))
 
 
 def run_job(api, path, **request):

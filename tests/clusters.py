@@ -6,7 +6,7 @@ import sys
 
 from distributed import Client
 
-from tests.servers import PATIENCE, free_port, until
+from tests.servers import TIMEOUT_SECONDS, free_port, until
 
 _ON_LOOPBACK = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
 
@@ -33,7 +33,7 @@ class Cluster(contextlib.ExitStack):
         worker.wait()
 
     def client(self):
-        return Client(self.address, timeout=PATIENCE, set_as_default=False)
+        return Client(self.address, timeout=TIMEOUT_SECONDS, set_as_default=False)
 
     def _start(self, part, *arguments):
         command = [sys.executable, "-m", f"distributed.cli.dask_{part}", *_ON_LOOPBACK, *arguments]

@@ -18,11 +18,11 @@ LEARNERS = {
 NAMES = sorted(LEARNERS)
 
 
-def make(name, most_trees=30, **parameters):
+def make(name, max_trees=30, **parameters):
     learner = LEARNERS[name](random_state=0, **parameters)
     settings = learner.get_params(deep=False)
     for count in settings.keys() & {"n_estimators", "n_rounds"}:
-        learner.set_params(**{count: min(settings[count] or most_trees, most_trees)})
+        learner.set_params(**{count: min(settings[count] or max_trees, max_trees)})
     if "learning_rate" in settings:
         learner.set_params(learning_rate=max(learner.learning_rate or 0, 0.3))
     if settings.get("estimators", ()) is None:
@@ -34,19 +34,19 @@ def make(name, most_trees=30, **parameters):
     return learner
 
 
-class Witness(woodlot.DecisionTreeClassifier):
+class RecordingTree(woodlot.DecisionTreeClassifier):
     fits: ClassVar[list] = []
 
     def _fit_encoded(self, data, context):
-        Witness.fits.append(data)
+        RecordingTree.fits.append(data)
         return super()._fit_encoded(data, context)
 
 
 @contextmanager
 def rows_seen():
     """The training sets that witnesses are given."""
-    Witness.fits = []
-    yield Witness.fits
+    RecordingTree.fits = []
+    yield RecordingTree.fits
 
 
 def with_row_numbers(n_rows):

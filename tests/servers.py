@@ -14,9 +14,9 @@ import psutil
 
 from tests.shared_stores import free_ports, stores_of
 from woodlot_service.settings import Settings
-from woodlot_service.storage import Storage
+from woodlot_service.storage.files import FileStorage
 
-PATIENCE = 300
+TIMEOUT_SECONDS = 300
 """Seconds. A first start on a slow, busy machine compiles every kernel."""
 
 WOODLOT = [sys.executable, "-m", "woodlot_service"]
@@ -27,7 +27,7 @@ def until(condition, what="the condition"):
     started = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - started
-        assert waited < PATIENCE, f"gave up waiting for {what}"
+        assert waited < TIMEOUT_SECONDS, f"gave up waiting for {what}"
         time.sleep(0.03 if waited < 0.5 else 0.1)  # Asking takes time from what is awaited.
     return value
 
@@ -122,7 +122,7 @@ class Command:
 
     @property
     def storage(self):
-        return Storage(settings_of(self.data_dir))
+        return FileStorage(settings_of(self.data_dir))
 
     def until(self, condition, what):
         """Like `until`, but fail at once, with the log, if the command has crashed."""
@@ -140,7 +140,7 @@ class Command:
     def terminate(self):
         """Send SIGTERM, and return the exit code."""
         self.process.terminate()
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT_SECONDS)
 
     def __enter__(self):
         return self
@@ -150,7 +150,7 @@ class Command:
             for process in [self.process, *self.process.children(recursive=True)]:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT_SECONDS)
         self._log.close()
 
 
@@ -163,7 +163,7 @@ class Server(Command):
         self.url = f"http://127.0.0.1:{port}"
         self.client = httpx.Client(
             base_url=self.url,
-            timeout=2 * PATIENCE,
+            timeout=2 * TIMEOUT_SECONDS,
             trust_env=False,
             # A fresh connection each time: the server may close an idle one as it is reused.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),

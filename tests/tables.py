@@ -12,12 +12,12 @@ def _target(signal, task):
     return np.digitize(signal, np.quantile(signal, [0.65] if task == "binary" else [0.3, 0.65]))
 
 
-def numeric_table(task, n_rows=300, seed=0, *, gaps=0.0):
+def numeric_table(task, n_rows=300, seed=0, *, missing=0.0):
     """Features, target and row weights. Values fit float32, which is all that the oracles keep."""
     random = np.random.default_rng(seed)
     X = random.normal(size=(n_rows, 5)).astype(np.float32).astype(np.float64)
     signal = X[:, 0] + X[:, 1] * X[:, 2] + np.sin(2 * X[:, 3]) + random.normal(0, 0.4, n_rows)
-    X[random.random(X.shape) < gaps] = np.nan
+    X[random.random(X.shape) < missing] = np.nan
     return X, _target(signal, task), random.uniform(0.5, 2, n_rows)
 
 

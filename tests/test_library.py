@@ -42,7 +42,7 @@ def test_an_estimator_shows_nothing_that_is_not_documented(name):
         estimator = SAMPLERS[name](random_state=0)
         estimator.fit_resample(X, y)
     else:
-        estimator = make(name, most_trees=2).fit(X, y)
+        estimator = make(name, max_trees=2).fit(X, y)
     own = set(dir(estimator)) - set(dir(BaseEstimator)) - set(estimator.get_params())
     shown = [each for each in own if not each.startswith("_") and not each.endswith("_request")]
     text = (ROOT / "docs/library.md").read_text()
@@ -76,7 +76,7 @@ def test_a_parameter_without_effect_is_pointed_out(name, given, needed):
     def fit(**parameters):
         if name in SAMPLERS:
             return SAMPLERS[name](**parameters).fit_resample(X, y)
-        return make(name, most_trees=2, **parameters).fit(X, y)
+        return make(name, max_trees=2, **parameters).fit(X, y)
 
     (unused,), (switch,) = given, needed
     with pytest.warns(woodlot.WoodlotWarning, match=f"'{unused}' was not needed.*{switch}"):

@@ -85,7 +85,7 @@ def test_a_wrong_one_is_explained(model, labels, message):
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("Classifier")])
 def test_by_itself_it_changes_no_probability(name):
-    models = (make(name, most_trees=3, positive_class=label) for label in ("bad", None))
+    models = (make(name, max_trees=3, positive_class=label) for label in ("bad", None))
     assert np.array_equal(*(each.fit(LOANS, OUTCOMES).predict_proba(LOANS) for each in models))
 
 

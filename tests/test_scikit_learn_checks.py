@@ -42,6 +42,6 @@ def test_passes_check_estimator(name):
     if expected:  # The same rows give the same model, whether they come dense or sparse.
         expected[_WEIGHTS_ARE_COPIES.replace("dense", "sparse")] = expected[_WEIGHTS_ARE_COPIES]
     results = check_estimator(
-        make(name, most_trees=10), expected_failed_checks=expected, on_skip=None
+        make(name, max_trees=10), expected_failed_checks=expected, on_skip=None
     )
     assert sum(result["status"] == "passed" for result in results) > 40

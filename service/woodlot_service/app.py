@@ -12,25 +12,25 @@ from fastapi import Depends, FastAPI
 
 from woodlot import __version__
 from woodlot.training import warm_up_prediction
-from woodlot_service.aliases import routes as aliases
 from woodlot_service.batch_predictions import routes as batch_predictions
 from woodlot_service.datasets import routes as datasets
 from woodlot_service.evaluations import routes as evaluations
 from woodlot_service.http.access import AccessGuard, describe_access
-from woodlot_service.http.description import (
+from woodlot_service.http.load import LoadTracker
+from woodlot_service.http.openapi import (
     complete_description,
-    problems,
+    error_responses,
     refuse_unknown_parameters,
 )
-from woodlot_service.http.load import LoadTracker
 from woodlot_service.http.problems import answer_with_problems
 from woodlot_service.http.shortcut import Shortcut
 from woodlot_service.http.state import Service
 from woodlot_service.jobs import routes as jobs
+from woodlot_service.models import aliases
+from woodlot_service.models import routes as registry
 from woodlot_service.monitoring import routes as monitoring
 from woodlot_service.predictions import routes as predictions
 from woodlot_service.protocols import mlflow, v2
-from woodlot_service.registry import routes as registry
 from woodlot_service.reports import routes as reports
 from woodlot_service.reports.corrections import correct_reports
 from woodlot_service.resampling import routes as resampling
@@ -60,7 +60,7 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     for resource in _RESOURCES:
-        app.include_router(resource.router, responses=problems(422, "default"))
+        app.include_router(resource.router, responses=error_responses(422, "default"))
     for protocol in (v2, mlflow):
         app.include_router(protocol.router)
     app.include_router(web.pages, include_in_schema=False)

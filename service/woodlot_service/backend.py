@@ -8,9 +8,9 @@ from threadpoolctl import threadpool_limits
 
 from woodlot.base.limits import Limits
 from woodlot.threads import available_threads
-from woodlot_service.database.engine import Database
 from woodlot_service.settings import Settings
-from woodlot_service.storage import Storage
+from woodlot_service.storage.database import Database
+from woodlot_service.storage.files import FileStorage
 
 
 @lru_cache(256)
@@ -36,7 +36,7 @@ class Backend:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings)
-        self.storage = Storage(settings)
+        self.storage = FileStorage(settings)
         self.n_threads = settings.threads or available_threads()
         # BLAS and Arrow count the host's cores, whatever the container's quota.
         threadpool_limits(self.n_threads)

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import re
+import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, cast
 
@@ -45,3 +46,29 @@ def may_read(scope: KeyScope | None) -> bool:
 
 def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
+
+
+# MERGED from woodlot_service.http.cookie:
+# The cookie that stands for an API key in a browser.
+#
+# It is an expiry time signed with the key's digest. So it does not hold the key, any process with
+# the same keys can check it, and it ends when its key is withdrawn.
+
+
+COOKIE = "woodlot"
+LIFETIME_SECONDS = 30 * 24 * 3600
+
+_VALUE = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
+
+
+def cookie_for(key: ApiKey, expires: int) -> str:
+    signature = hmac.digest(key.digest, f"signed in until {expires}".encode(), "sha256")
+    return f"{expires}.{signature.hex()}"
+
+
+def key_of_cookie(cookie: str, keys: Sequence[ApiKey]) -> ApiKey | None:
+    value = _VALUE.fullmatch(cookie)
+    if value is None or (expires := int(value[1])) < time.time():
+        return None
+    signers = (key for key in keys if hmac.compare_digest(cookie_for(key, expires), value[0]))
+    return next(signers, None)

@@ -10,7 +10,7 @@ from woodlot_service.app import create_app
 from woodlot_service.http.state import Service
 from woodlot_service.monitoring.observer import Observer
 from woodlot_service.settings import Settings
-from woodlot_service.spool import spooling_in
+from woodlot_service.storage.disk import spooling_in
 
 UVICORN_OPTIONS: dict[str, Any] = {
     "ws": "none",

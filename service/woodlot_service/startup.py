@@ -12,7 +12,7 @@ from woodlot_service.addresses import is_loopback
 from woodlot_service.errors import StartupError
 from woodlot_service.logs import configure_logging
 from woodlot_service.settings import Settings
-from woodlot_service.worker.pulse import STALE_SECONDS, Pulse
+from woodlot_service.worker.liveness import STALE_SECONDS, LivenessFile
 
 
 def read_settings() -> Settings:
@@ -39,7 +39,7 @@ def serve(settings: Settings, *, host: str, port: int, workers: int) -> None:
         )
     gc.disable()  # Until `/ready`: it finds nothing among imports, and slows them by a fifth.
     from woodlot_service.worker.memory import beside_api
-    from woodlot_service.worker.pool import running_workers
+    from woodlot_service.worker.supervisor import running_workers
 
     _prepare(settings)
     settings = beside_api(settings, workers)
@@ -59,19 +59,19 @@ def work(settings: Settings) -> None:
 
 
 def check_worker(settings: Settings) -> None:
-    if not Pulse(settings).is_fresh():
+    if not LivenessFile(settings).is_fresh():
         raise StartupError(f"no worker on this host was active in the last {STALE_SECONDS} seconds")
 
 
 def _prepare(settings: Settings) -> None:
     from sqlalchemy.exc import SQLAlchemyError
 
-    from woodlot_service.database.engine import Database
-    from woodlot_service.database.migrate import migrate
-    from woodlot_service.storage import Storage
+    from woodlot_service.storage.database import Database
+    from woodlot_service.storage.files import FileStorage
+    from woodlot_service.storage.migrate import migrate
 
     configure_logging(settings)
-    Storage(settings).prepare()  # Refused here once, and not by every worker.
+    FileStorage(settings).prepare()  # Refused here once, and not by every worker.
     try:
         for folder in settings.scratch_folders():
             tempfile.TemporaryFile(dir=folder).close()

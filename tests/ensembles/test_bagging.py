@@ -3,7 +3,7 @@ import pytest
 from sklearn import ensemble, tree
 
 import woodlot
-from tests.learners import Witness, rows_seen, with_row_numbers
+from tests.learners import RecordingTree, rows_seen, with_row_numbers
 from tests.tables import mixed_table, numeric_table, outputs
 from woodlot import BaggingClassifier, BaggingRegressor, InputError, WoodlotWarning
 from woodlot.context import FitContext
@@ -67,7 +67,7 @@ def test_a_member_depends_only_on_the_features_it_drew(member):
 def test_rows_are_weights_on_one_table_so_none_is_ever_there_twice(bootstrap):
     data = with_row_numbers(100)
     bag = BaggingClassifier(
-        estimator=Witness(), n_estimators=3, max_samples=80, bootstrap=bootstrap
+        estimator=RecordingTree(), n_estimators=3, max_samples=80, bootstrap=bootstrap
     )
     with rows_seen() as fits:
         bag._fit_encoded(data, FitContext())

@@ -37,7 +37,7 @@ def xgboost_outputs(task, X, y, weights, **parameters):
 def test_with_a_candidate_for_each_value_it_matches_xgboosts_exact_method(
     task, gaps, settings, method, n_rows
 ):
-    X, y, weights = numeric_table(task, n_rows, gaps=gaps)
+    X, y, weights = numeric_table(task, n_rows, missing=gaps)
     settings = TEXTBOOK | {"n_estimators": 4, "max_depth": 4} | settings
     expected = xgboost_outputs(task, X, y, weights, tree_method="exact", **settings)
     assert np.allclose(
@@ -188,7 +188,7 @@ def test_approx_puts_its_candidates_where_the_model_is_unsure():
 
 @pytest.mark.parametrize("task", TASKS)
 def test_approx_scores_as_well_as_xgboosts(task):
-    X, y, _ = numeric_table(task, 5000, gaps=0.05)
+    X, y, _ = numeric_table(task, 5000, missing=0.05)
     settings = {"tree_method": "approx", "n_estimators": 20, "learning_rate": 0.3, "max_depth": 4}
     kind = xgboost.XGBRegressor if task == "regression" else xgboost.XGBClassifier
     models = booster(task, max_bins=32, **settings), kind(max_bin=32, n_jobs=1, **settings)
@@ -199,7 +199,7 @@ def test_approx_scores_as_well_as_xgboosts(task):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("task", ["binary", "regression"])
 def test_monotone_constraints_hold_along_every_row(method, task):
-    X, y, _ = numeric_table(task, 600, gaps=0.05)
+    X, y, _ = numeric_table(task, 600, missing=0.05)
     frame = pd.DataFrame(X, columns=list("abcde"))
     model = booster(task, tree_method=method, n_estimators=15, learning_rate=0.4, gamma=0.3)
 
@@ -252,7 +252,7 @@ def test_a_date_takes_no_constraint_but_its_lookalikes_do():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_sparse_table_gives_the_dense_tables_model(method):
-    X, y, weights = numeric_table("binary", 700, gaps=0.02)
+    X, y, weights = numeric_table("binary", 700, missing=0.02)
     X[:, 1:][np.random.default_rng(0).random((700, 4)) < 0.7] = 0
     X[:, 4] = 0
     model = booster("binary", tree_method=method, max_bins=40, n_estimators=8, subsample=0.8)

@@ -14,7 +14,7 @@ from woodlot.ensembles import forest as forests
 @pytest.mark.parametrize("max_bins", ["auto", 255, None])
 @pytest.mark.parametrize("prefix", ["RandomForest", "ExtraTrees"])
 def test_scores_as_well_as_scikit_learn(task, max_bins, prefix):
-    X, y, _ = numeric_table(task, 3000, gaps=0.03)
+    X, y, _ = numeric_table(task, 3000, missing=0.03)
     name = prefix + ("Regressor" if task == "regression" else "Classifier")
     ours = getattr(forests, name)(n_estimators=60, max_bins=max_bins, random_state=0)
     theirs = getattr(oracle, name)(n_estimators=60, random_state=0)

@@ -74,7 +74,7 @@ def test_a_columns_unit_does_not_matter(unit):
 
 @pytest.mark.parametrize("task", ["multiclass", "regression"])
 def test_neither_blas_threads_nor_the_batch_change_a_bit(task):
-    X, y, weights = numeric_table(task, 30_000, gaps=0.1)
+    X, y, weights = numeric_table(task, 30_000, missing=0.1)
     learner = LinearRegressor() if task == "regression" else LinearClassifier()
     results = []
     for n_threads in (1, 4):

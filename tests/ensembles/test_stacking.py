@@ -5,7 +5,7 @@ import pytest
 from sklearn import ensemble
 
 import woodlot
-from tests.learners import Witness, make, rows_seen, with_row_numbers
+from tests.learners import RecordingTree, make, rows_seen, with_row_numbers
 from tests.tables import TASKS, mixed_table, numeric_table, outputs
 from woodlot import StackingClassifier, inputs
 from woodlot.context import FitContext
@@ -63,12 +63,17 @@ def test_the_blender_is_not_taken_in_by_a_member_that_memorises():
     ("learner", "sizes"),
     [
         (
-            StackingClassifier(estimators=[Witness()], final_estimator=Witness(), cv=2),
+            StackingClassifier(estimators=[RecordingTree()], final_estimator=RecordingTree(), cv=2),
             [30, 30, 60, 60],
         ),
-        (StackingClassifier(estimators=[Witness()], final_estimator=Witness(), cv=0.25), [45, 15]),
-        (woodlot.VotingClassifier(estimators=[Witness(), Witness()]), [60, 60]),
-        (woodlot.BaggingClassifier(estimator=Witness(), n_estimators=1), [60]),
+        (
+            StackingClassifier(
+                estimators=[RecordingTree()], final_estimator=RecordingTree(), cv=0.25
+            ),
+            [45, 15],
+        ),
+        (woodlot.VotingClassifier(estimators=[RecordingTree(), RecordingTree()]), [60, 60]),
+        (woodlot.BaggingClassifier(estimator=RecordingTree(), n_estimators=1), [60]),
     ],
 )
 def test_a_pending_resampling_is_handed_on_with_real_rows_only(learner, sizes):

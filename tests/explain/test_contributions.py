@@ -45,7 +45,7 @@ def check_explanations(model):
 def test_every_learner_is_explained(name):
     tasks = ["binary", "multiclass"] if name.endswith("Classifier") else ["regression"]
     for task in tasks[:1] if name in TWO_CLASSES_ONLY else tasks:
-        method = check_explanations(fitted(make(name, most_trees=5), task))
+        method = check_explanations(fitted(make(name, max_trees=5), task))
         assert (method == "sampled") == (name in SAMPLED)
 
 

@@ -87,7 +87,7 @@ def test_the_suffix_chooses_the_format_in_any_case(tmp_path):
 
 
 def test_onnx_is_not_imported_until_it_is_needed():
-    script = "import sys, woodlot_service.registry.routes; sys.exit('onnx' in sys.modules)"
+    script = "import sys, woodlot_service.models.routes; sys.exit('onnx' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

@@ -5,7 +5,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from tests.api import CSV, ROWS, WANT_CSV, all_items, as_csv, ok, refusal, trained
+from tests.api import CSV, ROWS, WANT_CSV, all_items, as_csv, error_detail, ok, trained
 
 
 def scored(api, model_id, content, options=None, **fields):
@@ -139,5 +139,5 @@ def test_a_long_table_is_scored_in_parts(api, model_id):
 def test_a_fault_is_refused_before_queueing(api, model_id, rows, fields, code, named):
     dataset_id = ok(api.post("/datasets", content=as_csv(rows)), 201)["id"]
     body = {"model_id": model_id, "dataset_id": dataset_id} | fields
-    assert named in refusal(api.post("/batch-predictions", json=body), 422, code)
+    assert named in error_detail(api.post("/batch-predictions", json=body), 422, code)
     assert dataset_id not in {job["dataset_id"] for job in all_items(api, "/jobs")}

@@ -6,7 +6,7 @@ from importlib.metadata import version
 import pytest
 from typer.testing import CliRunner
 
-from tests.servers import PATIENCE, Command, has_ended, spawned_by, until, workers_of
+from tests.servers import TIMEOUT_SECONDS, Command, has_ended, spawned_by, until, workers_of
 from woodlot_service.cli import app
 
 
@@ -55,7 +55,7 @@ def test_a_malformed_database_url_does_not_show_its_password(tmp_path, rest):
 def test_unusable_storage_stops_serve_before_any_worker_starts(tmp_path):
     (tmp_path / "file").touch()
     with Command(tmp_path, "serve", "--port=0", storage_url=tmp_path / "file/below") as server:
-        assert server.process.wait(PATIENCE) == 1
+        assert server.process.wait(TIMEOUT_SECONDS) == 1
         assert server.log.startswith("woodlot: WOODLOT_STORAGE_URL")
 
 

@@ -6,21 +6,21 @@ from tests.api import (
     ROWS,
     all_items,
     as_csv,
+    error_detail,
     finished,
     ok,
-    refusal,
     submit,
     trained,
 )
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
-from tests.servers import PATIENCE
+from tests.servers import TIMEOUT_SECONDS
 
 
 def stored(api, rows, **dialect):
     return ok(api.post("/datasets", content=as_csv(rows, **dialect)), 201)["id"]
 
 
-def post(api, model_id, dataset_id, headers=None, wait=PATIENCE, **fields):
+def post(api, model_id, dataset_id, headers=None, wait=TIMEOUT_SECONDS, **fields):
     body = {"model_id": model_id, "dataset_id": dataset_id, **fields}
     return api.post("/evaluations", json=body, params={"wait": wait}, headers=headers)
 
@@ -48,7 +48,7 @@ def test_the_report_is_of_what_the_model_serves(api, model_id):
     assert ok(api.get(f"/metrics/{report['id']}?beta=1")) == report
     assert sum(row["left"] == "Yes" for row in NEW_ROWS) < 50
     assert codes(report) == {"few_positives"}
-    refusal(api.get(f"/models/{report['id']}"), 404, "model_not_found")
+    error_detail(api.get(f"/models/{report['id']}"), 404, "model_not_found")
 
 
 def test_cells_are_read_by_the_rules_of_training(api):
@@ -105,7 +105,7 @@ def test_a_table_that_would_mislead_brings_a_warning(api, model_id, dataset_id):
 def test_what_cannot_be_measured_is_refused_before_queueing(
     api, model_id, rows, fields, code, named
 ):
-    assert named in refusal(post(api, model_id, stored(api, rows), **fields), 422, code)
+    assert named in error_detail(post(api, model_id, stored(api, rows), **fields), 422, code)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_what_cannot_be_measured_is_refused_before_queueing(
 def test_a_label_of_another_type_is_refused_with_the_classes(api, classes, label, listed):
     model_id = trained(api, rows=[row | {"left": classes[row["left"] == "Yes"]} for row in ROWS])
     reply = post(api, model_id, stored(api, [ROWS[1] | {"left": label}]))
-    detail = refusal(reply, 422, "unknown_label").replace("'", "").lower()
+    detail = error_detail(reply, 422, "unknown_label").replace("'", "").lower()
     assert detail == f"row 1, column left: there is no class {label}; the classes are {listed}"
 
 
@@ -130,7 +130,7 @@ def test_yes_and_no_are_measured_against_a_model_of_ones_and_zeros(api, dataset_
 
 def test_a_table_without_the_target_is_asked_for_true_values(api, model_id):
     reply = post(api, model_id, stored(api, [{"months": 1, "plan": "pro", "lft": "No"}]))
-    detail = refusal(reply, 422, "missing_column")
+    detail = error_detail(reply, 422, "missing_column")
     assert "true value" in detail
     assert "is it 'lft'?" in detail
     assert "empty" not in detail
@@ -145,15 +145,15 @@ def test_a_model_stays_while_it_is_measured_and_the_report_outlives_it(api, data
     model_id, blocker = trained(api, dataset_id=dataset_id), submit(api, ENDLESS)
     try:
         job_id = ok(post(api, model_id, dataset_id, wait=0), 202)["id"]
-        assert job_id in refusal(api.delete(f"/models/{model_id}"), 409, "model_in_use")
-        refusal(api.get(f"/metrics/{job_id}"), 409, "report_not_ready")
-        refusal(post(api, blocker, dataset_id), 409, "model_not_ready")
+        assert job_id in error_detail(api.delete(f"/models/{model_id}"), 409, "model_in_use")
+        error_detail(api.get(f"/metrics/{job_id}"), 409, "report_not_ready")
+        error_detail(post(api, blocker, dataset_id), 409, "model_not_ready")
     finally:
         ok(api.post(f"/jobs/{blocker}/cancel"))
     finished(api, job_id)
-    refusal(api.delete(f"/metrics/{model_id}"), 409, "report_in_use")
+    error_detail(api.delete(f"/metrics/{model_id}"), 409, "report_in_use")
     assert api.delete(f"/models/{model_id}").status_code == 204
-    refusal(post(api, model_id, dataset_id), 404, "model_not_found")
+    error_detail(post(api, model_id, dataset_id), 404, "model_not_found")
     assert ok(api.get(f"/metrics/{job_id}?beta=2"))["beta"] == 2
     assert api.delete(f"/metrics/{job_id}").status_code == 204
-    refusal(api.get(f"/metrics/{job_id}/scores"), 404, "report_not_found")
+    error_detail(api.get(f"/metrics/{job_id}/scores"), 404, "report_not_found")

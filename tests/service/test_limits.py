@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import woodlot
-from tests.api import CSV, QUICK, ROWS, as_csv, finished, ok, refusal, submit, trained
-from tests.servers import PATIENCE, Server
+from tests.api import CSV, QUICK, ROWS, as_csv, error_detail, finished, ok, submit, trained
+from tests.servers import TIMEOUT_SECONDS, Server
 
 LIMITS = {
     "max_upload_mb": 4,
@@ -40,7 +40,7 @@ def forest(n_trees):
 
 def refusal_of_unfinished(api, path, rest):
     """The body of the 413 that answers a request whose end is never sent."""
-    with socket.create_connection(("127.0.0.1", api.base_url.port), PATIENCE) as link:
+    with socket.create_connection(("127.0.0.1", api.base_url.port), TIMEOUT_SECONDS) as link:
         link.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{rest}".encode())
         with link.makefile("rb") as reply:
             assert reply.readline().split()[1] == b"413"
@@ -84,7 +84,7 @@ def test_a_file_to_predict_from_may_pass_the_limit_on_json(api, model_id):
 @pytest.mark.parametrize("depth", [64, 100_000])
 def test_deep_json_is_refused(api, path, depth):
     reply = api.post(path, content='{"rows": ' + "[" * depth)
-    assert "WOODLOT_MAX_JSON_DEPTH" in refusal(reply, 413, "too_large")
+    assert "WOODLOT_MAX_JSON_DEPTH" in error_detail(reply, 413, "too_large")
 
 
 def test_deep_json_in_a_form_or_a_query_is_refused(api):
@@ -93,7 +93,7 @@ def test_deep_json_in_a_form_or_a_query_is_refused(api):
         api.post("/train", files={"file": CSV}, data={"target": "left", "params": deep}),
         api.post("/datasets", content=CSV, params={"types": deep}),
     ):
-        assert "WOODLOT_MAX_JSON_DEPTH" in refusal(reply, 413, "too_large")
+        assert "WOODLOT_MAX_JSON_DEPTH" in error_detail(reply, 413, "too_large")
 
 
 def test_fields_beside_the_table_are_limited(strict):
@@ -103,7 +103,7 @@ def test_fields_beside_the_table_are_limited(strict):
         strict.post("/train", files={"file": CSV}, data={"ignore": ["x" * 600_000] * 2}),
         strict.post("/train", files={"file": CSV}, data={"ignore": ["x"] * 300}),
     ):
-        assert "1 MB" in refusal(reply, 413, "too_large")
+        assert "1 MB" in error_detail(reply, 413, "too_large")
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_fields_beside_the_table_are_limited(strict):
     ],
 )
 def test_trees_are_counted_over_members_and_candidates(strict, fields, count):
-    detail = refusal(train(strict, **fields), 422, "too_many_trees")
+    detail = error_detail(train(strict, **fields), 422, "too_many_trees")
     assert f"{count} trees" in detail
     assert "400 (WOODLOT_MAX_TREES)" in detail
 
@@ -134,7 +134,7 @@ def test_trees_are_counted_over_members_and_candidates(strict, fields, count):
     ],
 )
 def test_candidates_are_limited(strict, fields):
-    detail = refusal(train(strict, **fields), 422, "too_many_candidates")
+    detail = error_detail(train(strict, **fields), 422, "too_many_candidates")
     assert "3 (WOODLOT_MAX_CANDIDATES)" in detail
 
 
@@ -145,10 +145,10 @@ def test_a_request_at_the_limits_is_accepted(strict):
 
 def test_a_short_request_cannot_multiply_into_a_long_check(api):
     crowd = {"algorithm": "voting", "params": {"estimators": [TREE] * 50}}
-    refusal(train(api, **crowd, candidates=[{}] * 50), 422, "too_many_members")
+    error_detail(train(api, **crowd, candidates=[{}] * 50), 422, "too_many_members")
     wordy = TREE | {"params": {"class_weight": {"x" * 100_000: 1}}}
     equal = {"method": "random", "space": {"max_depth": [1] * 99, "min_samples_leaf": [1] * 99}}
-    assert "8 MB" in refusal(train(api, **wordy, search=equal), 422, "too_many_candidates")
+    assert "8 MB" in error_detail(train(api, **wordy, search=equal), 422, "too_many_candidates")
 
 
 def test_classes_are_limited_in_training_resampling_and_import(strict, api):
@@ -160,7 +160,7 @@ def test_classes_are_limited_in_training_resampling_and_import(strict, api):
         strict.post("/resample", json=request),
         strict.post("/models", content=archive),
     ):
-        assert "2 (WOODLOT_MAX_CLASSES)" in refusal(reply, 422, "too_many_classes")
+        assert "2 (WOODLOT_MAX_CLASSES)" in error_detail(reply, 422, "too_many_classes")
 
 
 def test_an_imported_models_columns_trees_and_depth_are_limited(strict, api, tmp_path):
@@ -170,13 +170,15 @@ def test_an_imported_models_columns_trees_and_depth_are_limited(strict, api, tmp
 
     tree = woodlot.DecisionTreeClassifier()
     ok(send(tree, np.eye(2, 200), [0, 1]), 201)
-    assert "WOODLOT_MAX_COLUMNS" in refusal(send(tree, np.eye(2, 201), [0, 1]), 413, "too_large")
+    assert "WOODLOT_MAX_COLUMNS" in error_detail(
+        send(tree, np.eye(2, 201), [0, 1]), 413, "too_large"
+    )
     reply = send(woodlot.RandomForestClassifier(n_estimators=401), np.eye(2), [0, 1])
-    assert "WOODLOT_MAX_TREES" in refusal(reply, 422, "too_many_trees")
+    assert "WOODLOT_MAX_TREES" in error_detail(reply, 422, "too_many_trees")
     # Each split of alternating labels takes off one row.
     rows = np.arange(10_002)
     reply = send(tree, rows[:, None], rows % 2, api)
-    assert "10,001 splits deep" in refusal(reply, 422, "tree_too_large")
+    assert "10,001 splits deep" in error_detail(reply, 422, "tree_too_large")
 
 
 def test_a_model_that_grows_too_large_fails_its_job(strict):
@@ -197,10 +199,10 @@ def test_rows_per_prediction_are_limited(strict, served, explain, setting):
         strict.post("/predict", json=options | {"rows": ROWS[: limit + 1]}),
         strict.post("/predict", params=options, content=as_csv(ROWS[: limit + 1])),
     ):
-        assert f"{limit} (WOODLOT_{setting.upper()})" in refusal(reply, 413, "too_many_rows")
+        assert f"{limit} (WOODLOT_{setting.upper()})" in error_detail(reply, 413, "too_many_rows")
 
 
 def test_wide_replies_hold_fewer_rows(strict, served):
     extras = dict.fromkeys(map(str, range(98)))
     body = {"model_id": served, "rows": [ROWS[0] | extras, *ROWS[:10]], "keep": list(extras)}
-    assert "is 10 " in refusal(strict.post("/predict", json=body), 413, "too_many_rows")
+    assert "is 10 " in error_detail(strict.post("/predict", json=body), 413, "too_many_rows")

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.servers import PATIENCE, WOODLOT
+from tests.servers import TIMEOUT_SECONDS, WOODLOT
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -54,7 +54,7 @@ def paste(server, tmp_path):
             env=os.environ | {"no_proxy": "localhost", "WOODLOT_URL": server.url},
             capture_output=True,
             text=True,
-            timeout=3 * PATIENCE,
+            timeout=3 * TIMEOUT_SECONDS,
         )
         assert shell.returncode == 0, shell.stderr
         return shell.stdout

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from tests.api import ROWS, WANT_CSV, all_items, ok, read_csv, refusal, trained
+from tests.api import ROWS, WANT_CSV, all_items, error_detail, ok, read_csv, trained
 
 
 def held_out(api, model_id, *names):
@@ -63,7 +63,7 @@ def test_a_regression_report_equals_scikit_learns_figures(api, dataset_id):
     }
     assert_figures(ok(api.get(f"/metrics/{model_id}")), expected)
     what_if = api.get(f"/metrics/{model_id}?threshold=0.5")
-    assert "binary" in refusal(what_if, 422, "threshold_not_applicable")
+    assert "binary" in error_detail(what_if, 422, "threshold_not_applicable")
     reply = ok(api.post("/predict", json={"model_id": model_id, "rows": ROWS[1:2]}))
     assert set(reply) == {"model_id", "predictions", "warnings"}
 
@@ -81,4 +81,4 @@ def test_the_roc_curve_is_a_drawing_of_its_own(api, model_id, dataset_id):
     area = ok(api.get(f"/metrics/{model_id}"))["metrics"]["roc_auc"]
     assert f"{area:.3f}" in "".join(ElementTree.fromstring(reply.content).itertext())
     regression = trained(api, dataset_id=dataset_id, target="spend")
-    refusal(api.get(f"/metrics/{regression}/roc.svg"), 422, "no_roc_curve")
+    error_detail(api.get(f"/metrics/{regression}/roc.svg"), 422, "no_roc_curve")

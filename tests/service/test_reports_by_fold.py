@@ -16,9 +16,9 @@ from tests.servers import Server, settings_of
 from woodlot_service.backend import Backend
 from woodlot_service.cli import app
 from woodlot_service.cli.output import number
-from woodlot_service.database.engine import find
-from woodlot_service.database.tables import ModelRecord, ReportRecord
 from woodlot_service.reports.store import compute_figures, load_scores
+from woodlot_service.storage.database import find
+from woodlot_service.storage.tables import ModelRecord, ReportRecord
 
 RELEASE = Path(__file__).parents[1] / "released" / "0.1.0"
 RELEASED_MODEL = "51b1b74d605a45fb9a7e8459959fdc83"

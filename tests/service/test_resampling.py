@@ -5,21 +5,21 @@ from contextlib import closing
 import pyarrow.parquet as pq
 import pytest
 
-from tests.api import ROWS, all_items, finished, ok, read_csv, refusal, trained
-from tests.servers import PATIENCE
+from tests.api import ROWS, all_items, error_detail, finished, ok, read_csv, trained
+from tests.servers import TIMEOUT_SECONDS
 from woodlot.context import FitContext
 from woodlot.schema import ReadOptions
 from woodlot_service.backend import Backend
-from woodlot_service.database.migrate import migrate
-from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets import uploads
-from woodlot_service.datasets.drafts import sweep_drafts
 from woodlot_service.http.bodies import Body
-from woodlot_service.http.examples import CSV
+from woodlot_service.http.openapi import EXAMPLE_CSV
 from woodlot_service.jobs.queue import Failure, Queue
 from woodlot_service.jobs.store import cancel
 from woodlot_service.resampling.job import run_resampling
 from woodlot_service.settings import Settings
+from woodlot_service.storage.migrate import migrate
+from woodlot_service.storage.pending import sweep_pending
+from woodlot_service.storage.tables import JobRecord
 
 NOTES = ["=1+1", "'=1+1", "@sum", "-x", "'quoted'", 'a,"b"\nc', "größe", "-5", None]
 TABLE = [
@@ -43,7 +43,7 @@ def source(api):
 
 def resampled(api, source, **fields):
     request = {"dataset_id": source["id"], "target": "left"} | fields
-    job = ok(api.post("/resample", json=request, params={"wait": PATIENCE}))
+    job = ok(api.post("/resample", json=request, params={"wait": TIMEOUT_SECONDS}))
     assert (job["kind"], job["status"]) == ("resample", "succeeded"), job
     dataset = ok(api.get(job["links"]["dataset"]))
     assert dataset["id"] == job["result_dataset_id"]
@@ -95,7 +95,7 @@ def test_training_on_the_result_is_warned(api, source):
 def test_a_bad_request_queues_nothing(api, source, fields, status, code):
     newest = ok(api.get("/jobs?limit=1"))
     request = {"dataset_id": source["id"], "target": "left", "resampler": "smote"}
-    refusal(api.post("/resample", json=request | fields), status, code)
+    error_detail(api.post("/resample", json=request | fields), status, code)
     assert ok(api.get("/jobs?limit=1")) == newest
 
 
@@ -104,7 +104,7 @@ def test_a_key_gives_one_job(api, source):
     key = {"Idempotency-Key": "balance"}
     first, again = (ok(api.post("/resample", json=request, headers=key), 202) for _ in range(2))
     assert first["id"] == again["id"]
-    refusal(api.post("/train", json=request, headers=key), 422, "idempotency_key_reused")
+    error_detail(api.post("/train", json=request, headers=key), 422, "idempotency_key_reused")
     assert finished(api, first["id"])["status"] == "succeeded"
 
 
@@ -121,8 +121,8 @@ def test_a_download_is_the_same_table_and_holds_no_formula(api, source):
     stored = pq.read_table(io.BytesIO(parquet.content))
     for name in ("=note", "spend"):
         assert stored[name].to_pylist() == [row[name] for row in rows]
-    refusal(api.get(f"/datasets/{dataset['id']}/download?format=xls"), 422, "invalid_field")
-    refusal(api.get("/datasets/none/download"), 404, "dataset_not_found")
+    error_detail(api.get(f"/datasets/{dataset['id']}/download?format=xls"), 422, "invalid_field")
+    error_detail(api.get("/datasets/none/download"), 404, "dataset_not_found")
 
 
 @pytest.mark.parametrize("end", ["published", "cancelled", "failed", "lost"])
@@ -131,15 +131,17 @@ def test_only_a_published_attempt_leaves_files(tmp_path, end):
     with closing(backend.database) as database:
         migrate(database)
         fields = {"target": "left", "resampler": "random_over"}
-        upload = uploads.read_upload(backend, Body(CSV.encode()), ReadOptions(), None, tmp_path)
-        with uploads.storing(backend, upload) as session:
+        upload = uploads.read_upload(
+            backend, Body(EXAMPLE_CSV.encode()), ReadOptions(), None, tmp_path
+        )
+        with uploads.storing_upload(backend, upload) as session:
             fields = {"id": "job", "request": fields, "details": {}, "warnings": []}
             session.add(JobRecord(kind="resample", dataset_id=upload.record.id, **fields))
         queue = Queue(database, backend.settings)
         job = queue.claim()
         success = run_resampling(backend, job, FitContext())
         folder = tmp_path / "storage/datasets" / success.details["result_dataset_id"]
-        sweep_drafts(database, backend.storage)
+        sweep_pending(database, backend.storage)
         assert folder.exists()
 
         if end == "cancelled":
@@ -150,5 +152,5 @@ def test_only_a_published_attempt_leaves_files(tmp_path, end):
         elif end == "lost":
             queue.retry(job, "its process died")
         assert queue.publish(job, success) == (end == "published")
-        sweep_drafts(database, backend.storage)
+        sweep_pending(database, backend.storage)
         assert folder.exists() == (end == "published")

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from distributed.core import Status
 
-from tests.api import CSV, finished, ok, refusal, run_job, until_job
+from tests.api import CSV, error_detail, finished, ok, run_job, until_job
 from tests.clusters import Cluster
 from tests.servers import Command, Server
 
@@ -88,7 +88,9 @@ def test_a_table_past_the_budget_is_trained_on_and_scored_from_disk(api, from_di
 def test_what_needs_more_than_the_budget_is_refused_at_once(api, large):
     folds = {"validation": {"method": "kfold", "repeats": 10}}
 
-    detail = refusal(api.post("/train", json=BOOSTING | large | folds), 422, "too_little_memory")
+    detail = error_detail(
+        api.post("/train", json=BOOSTING | large | folds), 422, "too_little_memory"
+    )
 
     assert f"limit of {BUDGET_MB} MB (WOODLOT_JOB_MEMORY_MB); validate by a holdout" in detail
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.api import ROWS, as_csv, ok, read_csv, refusal, run_job, trained
+from tests.api import ROWS, as_csv, error_detail, ok, read_csv, run_job, trained
 
 
 def stored(api, rows, **options):
@@ -55,7 +55,7 @@ CAPPED = [row | {"spend": ">150"} if row["spend"] > 150 else row for row in ROWS
 
 def test_a_censored_target_is_refused(api):
     reply = api.post("/train", json={"dataset_id": stored(api, CAPPED), "target": "spend"})
-    detail = refusal(reply, 422, "invalid_target")
+    detail = error_detail(reply, 422, "invalid_target")
     assert all(part in detail for part in ("'>150'", "`types`", "`missing`")), detail
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import woodlot
-from tests.api import QUICK, ROWS, ok, refusal, run_job
+from tests.api import QUICK, ROWS, error_detail, ok, run_job
 from tests.export.runtime import Runtime
 
 BILLION = 10**9
@@ -54,7 +54,7 @@ def test_endless_folds_give_a_report_on_those_that_ran(api, dataset_id):
 def test_a_billion_new_rows_are_refused(api, dataset_id, path, name):
     request = {"dataset_id": dataset_id, "target": "left", "resampler": SMOTE | {"name": name}}
 
-    detail = refusal(api.post(path, json=request), 422, "too_little_memory")
+    detail = error_detail(api.post(path, json=request), 422, "too_little_memory")
 
     assert re.search("adds 999,999,.*'sampling_strategy'", detail)
 
@@ -76,4 +76,4 @@ def test_a_billion_new_rows_are_refused(api, dataset_id, path, name):
 def test_other_ways_to_ask_for_them_are_refused(api, dataset_id, fields):
     request = QUICK | fields | {"dataset_id": dataset_id}
 
-    refusal(api.post("/train", json=request), 422, "too_little_memory")
+    error_detail(api.post("/train", json=request), 422, "too_little_memory")

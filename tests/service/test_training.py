@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.api import CSV, QUICK, ROWS, all_items, as_csv, finished, ok, refusal, trained
-from tests.servers import PATIENCE
+from tests.api import CSV, QUICK, ROWS, all_items, as_csv, error_detail, finished, ok, trained
+from tests.servers import TIMEOUT_SECONDS
 
 QUICK_FORM = {
     "target": "left",
@@ -26,7 +26,7 @@ def test_a_job_is_accepted_and_then_succeeds(api, dataset_id):
     assert ok(api.get("/jobs", params={"status": "succeeded"}))["items"][0] == job
     assert ok(api.get(job["links"]["metrics"]))["id"] == job["id"]
     assert ok(api.get(job["links"]["model"]))["name"] == "churn"
-    refusal(api.post(f"/jobs/{job['id']}/cancel"), 409, "job_finished")
+    error_detail(api.post(f"/jobs/{job['id']}/cancel"), 409, "job_finished")
 
 
 def test_the_three_forms_give_the_same_report(api, model_id):
@@ -37,13 +37,13 @@ def test_the_three_forms_give_the_same_report(api, model_id):
     ]
     expected = ok(api.get(f"/metrics/{model_id}"))["metrics"]
     for form in forms:
-        job = ok(api.post("/train", params={"wait": PATIENCE}, **form))
+        job = ok(api.post("/train", params={"wait": TIMEOUT_SECONDS}, **form))
         assert ok(api.get(f"/metrics/{job['id']}"))["metrics"] == expected
 
 
 def test_only_a_file_and_a_target_are_needed(api):
     form = {"files": {"file": ("customers.csv", CSV)}, "data": {"target": "left"}}
-    job = ok(api.post("/train", params={"wait": PATIENCE}, **form))
+    job = ok(api.post("/train", params={"wait": TIMEOUT_SECONDS}, **form))
     assert (job["status"], job["name"]) == ("succeeded", "customers.csv")
     assert "customer" in {warning.get("column") for warning in job["warnings"]}
 
@@ -114,7 +114,7 @@ def test_simultaneous_requests_with_one_key_queue_one_job(api, server):
         (job_id,) = {ok(reply, 202)["id"] for reply in pool.map(send, [QUICK_FORM] * 6)}
     assert finished(api, job_id)["status"] == "succeeded"
     assert ok(send(QUICK_FORM), 202)["id"] == job_id
-    refusal(send(QUICK_FORM | {"seed": "1"}), 422, "idempotency_key_reused")
+    error_detail(send(QUICK_FORM | {"seed": "1"}), 422, "idempotency_key_reused")
 
     datasets = all_items(api, "/datasets")
     assert [dataset["name"] for dataset in datasets].count("keyed.csv") == 1
@@ -126,13 +126,13 @@ def test_a_target_too_large_for_a_float_is_refused(api, labels):
     cells = [*labels * 20, "1e999"]
     rows = "[" + ",".join(f'{{"x": {x}, "y": {y}}}' for x, y in enumerate(cells)) + "]"
     reply = api.post("/train", content=f'{{"target": "y", "rows": {rows}}}')
-    assert "row 41" in refusal(reply, 422, "invalid_target")
+    assert "row 41" in error_detail(reply, 422, "invalid_target")
 
 
 def test_an_infinite_label_in_a_file_is_refused(api):
     table = "x,y\n" + "1,0\n2,1\n" * 20 + "3,inf\n"
     reply = api.post("/train", files={"file": ("t.csv", table)}, data={"target": "y"})
-    assert "infinite" in refusal(reply, 422, "invalid_target")
+    assert "infinite" in error_detail(reply, 422, "invalid_target")
 
 
 def test_a_comparison_by_group_is_reported_and_its_winner_decides_as_asked(api):
@@ -171,4 +171,4 @@ def test_validation_on_another_dataset(api):
         ("x", 404, "dataset_not_found"),
     ]:
         fields = {"dataset_id": first, "validation": {"method": "dataset", "dataset_id": other}}
-        refusal(api.post("/train", json=QUICK | fields), status, code)
+        error_detail(api.post("/train", json=QUICK | fields), status, code)

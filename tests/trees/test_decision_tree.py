@@ -40,7 +40,7 @@ def both(task, **parameters):
     ids=str,
 )
 def test_matches_scikit_learn_on_the_training_rows(task, criterion, gaps, limits):
-    X, y, weights = numeric_table(task, 400, gaps=gaps)
+    X, y, weights = numeric_table(task, 400, missing=gaps)
     ours, theirs = (t.fit(X, y, weights) for t in both(task, criterion=criterion, **limits))
     assert np.allclose(outputs(ours, X), outputs(theirs, X))
     if limits:

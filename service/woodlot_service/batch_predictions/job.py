@@ -6,18 +6,18 @@ from woodlot.context import FitContext
 from woodlot.training.kept_columns import own_cells
 from woodlot.training.scoring import ScoringRequest, plan_scoring, score_table, spelled_in_file
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.results import stage_result, succeed_with
 from woodlot_service.datasets.store import (
     CELLS_FILE,
-    find_own_cells,
+    find_original_cells,
     find_source,
     stored_table,
     write_table,
 )
 from woodlot_service.jobs.queue import Success
+from woodlot_service.models.store import load_model
 from woodlot_service.placement import cluster_for, place_of_work
-from woodlot_service.registry.store import load_model
+from woodlot_service.storage.tables import JobRecord
 
 
 def run_batch(backend: Backend, job: JobRecord, context: FitContext) -> Success:
@@ -35,7 +35,7 @@ def run_batch(backend: Backend, job: JobRecord, context: FitContext) -> Success:
         def write(dataset_id: str) -> None:
             if source and (names := spelled_in_file(plan, source)):
                 write_table(backend, dataset_id, own_cells(source.read(), names), CELLS_FILE)
-            parts = score_table(plan, source, find_own_cells(backend, dataset_id), scoring)
+            parts = score_table(plan, source, find_original_cells(backend, dataset_id), scoring)
             write_table(backend, dataset_id, parts)
 
         dataset = stage_result(backend, job, write)

@@ -17,21 +17,20 @@ from woodlot_service.datasets.store import (
     stored_table,
     warnings_for_models,
 )
-from woodlot_service.http import examples
-from woodlot_service.http.description import json_body
 from woodlot_service.http.fields import Name
+from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_MODEL_ID, json_body
 from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
-from woodlot_service.registry.store import get_model, load_model
+from woodlot_service.models.store import get_model, load_model
 from woodlot_service.vocabulary import CLASS_COSTS_MESSAGE
 
 router = APIRouter(tags=["predictions"])
 
 _EXAMPLES = {
     "Keeping a column": {
-        "model_id": examples.MODEL_ID,
-        "dataset_id": examples.DATASET_ID,
+        "model_id": EXAMPLE_MODEL_ID,
+        "dataset_id": EXAMPLE_DATASET_ID,
         "keep": ["plan"],
     }
 }

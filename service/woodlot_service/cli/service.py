@@ -46,7 +46,7 @@ def backup(
     """Copy the database and the datasets into one file. The service can keep running."""
     with _explaining_failure():
         from woodlot_service import startup
-        from woodlot_service.backups.create import back_up
+        from woodlot_service.backup import back_up
 
         count = back_up(startup.read_settings(), file)
     typer.echo(f"Saved the database and {count} dataset(s) in {file}")
@@ -59,7 +59,7 @@ def restore(
     """Check a backup and unpack it into an empty data directory."""
     with _explaining_failure():
         from woodlot_service import startup
-        from woodlot_service.backups.restore import restore
+        from woodlot_service.backup import restore
 
         count = restore(startup.read_settings(), file)
     typer.echo(f"Restored the database and {count} dataset(s) from {file}")

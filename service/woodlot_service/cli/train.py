@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from woodlot_service.aliases.names import ALIAS_NAME, ALIAS_RULE
 from woodlot_service.cli import options
 from woodlot_service.cli.connecting import FAILED, INTERRUPTED, connected, stop
 from woodlot_service.cli.options import listed, option, reading_fields
@@ -12,6 +11,7 @@ from woodlot_service.cli.output import show, show_json, tell, warn
 from woodlot_service.cli.progress import follow
 from woodlot_service.cli.report import show_report
 from woodlot_service.cli.training_fields import column_types, method_field, with_settings
+from woodlot_service.models.alias_names import ALIAS_NAME, ALIAS_RULE
 
 if TYPE_CHECKING:
     from woodlot_service.client import Client, Job

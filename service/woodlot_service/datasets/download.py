@@ -1,25 +1,28 @@
 """A stored table as a reply of any length, sent a piece at a time."""
 
+import math
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
-from functools import lru_cache
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from datetime import date, datetime, time
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import pyarrow as pa
+import xlsxwriter
 from fastapi import Response
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
-from woodlot.schema import StoredTable, json_rows
+from woodlot.base.errors import InputError
+from woodlot.schema import StoredTable, Table, json_rows
 from woodlot.schema.numerals import EXACT_DIGITS
 from woodlot.threads import spans
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import DatasetRecord
 from woodlot_service.datasets import store
-from woodlot_service.datasets.workbook import write_workbook
 from woodlot_service.http.load import Size
 from woodlot_service.http.replies import CSV, JSON, Reply, csv_chunks, json_text, stream
 from woodlot_service.http.state import Service
+from woodlot_service.storage.tables import DatasetRecord
 
 Format: TypeAlias = Literal["csv", "parquet", "xlsx"]
 
@@ -131,7 +134,7 @@ def _first_piece(
 def _files_of(backend: Backend, dataset_id: str) -> tuple[StoredTable, StoredTable | None]:
     """A wide table's footer takes longer to read than a piece."""
     with store.stored_table(backend, dataset_id) as table:
-        return table, store.find_own_cells(backend, dataset_id)
+        return table, store.find_original_cells(backend, dataset_id)
 
 
 def _in_parts(piece: pa.Table) -> Iterator[pa.Table]:
@@ -147,3 +150,61 @@ def _shortest(cell: Any) -> Any:
     """3 rather than 3.0, unless so many digits would be read back as a code."""
     is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 10**EXACT_DIGITS
     return int(cell) if is_whole else cell
+
+
+# MERGED from woodlot_service.datasets.workbook:
+# A table as an xlsx workbook. Text is stored as text there, so it needs no mark.
+
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_575, 16_384, 32_767
+_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss"}
+_FIRST_YEAR = 1901
+
+
+def write_workbook(head: Table, n_rows: int, parts: Iterable[pa.Table], path: Path) -> None:
+    """`head` has the columns' types. `parts` may hold a number or a date as it was spelled."""
+    if n_rows > _MOST_ROWS or len(head.columns) > _MOST_COLUMNS:
+        raise _too_large(f"{_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns")
+    options = {"constant_memory": True, "use_zip64": True, "tmpdir": path.parent}
+    with xlsxwriter.Workbook(path, options) as workbook:
+        sheet, style = (
+            workbook.add_worksheet(),
+            cache(lambda x: workbook.add_format({"num_format": x})),
+        )
+
+        def write(row: int, at: int, cell: Any, column_type: str) -> None:
+            if isinstance(cell, bool):
+                sheet.write_boolean(row, at, cell)
+            elif (
+                isinstance(cell, time | date) and getattr(cell, "year", _FIRST_YEAR) >= _FIRST_YEAR
+            ):
+                sheet.write_datetime(row, at, cell, style(_FORMATS[type(cell)]))
+            elif column_type == "number" and _is_exact(cell):
+                shown = style("0.0") if isinstance(cell, str) and cell.endswith(".0") else None
+                sheet.write_number(row, at, float(cell), shown)
+            elif len(text := str(cell)) <= _MOST_CHARACTERS:
+                sheet.write_string(row, at, text)
+            else:
+                raise _too_large(f"{_MOST_CHARACTERS:,} characters in a cell")
+
+        for at, column in enumerate(head.columns):
+            write(0, at, column.name, "text")
+        rows = (
+            row
+            for part in parts
+            for row in zip(*(c.to_pylist() for c in part.columns), strict=True)
+        )
+        for row, cells in enumerate(rows, 1):
+            for at, (cell, column) in enumerate(zip(cells, head.columns, strict=True)):
+                if cell is not None and cell != "":
+                    write(row, at, cell, column.type)
+
+
+def _is_exact(cell: Any) -> bool:
+    """Whether a sheet's number would keep it."""
+    number = float(cell)
+    return math.isfinite(number) and (isinstance(cell, float) or abs(number) < 10**EXACT_DIGITS)
+
+
+def _too_large(limit: str) -> InputError:
+    return InputError("not_exportable", f"a sheet holds at most {limit}; download CSV or Parquet")

@@ -9,22 +9,24 @@ from woodlot.base.warnings import (
 )
 from woodlot.schema import profile_parts
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import DatasetRecord, JobRecord, new_id
-from woodlot_service.datasets.drafts import drafting, entrust_draft
 from woodlot_service.datasets.store import stored_table
 from woodlot_service.jobs.queue import Success
+from woodlot_service.storage.pending import assign_pending_to_job, pending_dataset
+from woodlot_service.storage.tables import DatasetRecord, JobRecord, new_id
 
 
 def stage_result(backend: Backend, job: JobRecord, write: Callable[[str], None]) -> DatasetRecord:
     """Have `write` fill a new dataset, and return the record that will publish it."""
     record = DatasetRecord(id=new_id(), name=job.name)
-    with drafting(backend.database, backend.storage, record.id, backend.settings.lease_seconds):
+    with pending_dataset(
+        backend.database, backend.storage, record.id, backend.settings.lease_seconds
+    ):
         write(record.id)
         with stored_table(backend, record.id) as table:
             record.rows, record.warnings = table.n_rows, unique_warnings(table.head.warnings)
             profiles = profile_parts(table.head, table.parts())
             record.columns = [profile.model_dump(mode="json") for profile in profiles]
-        entrust_draft(backend.database, record.id, job)
+        assign_pending_to_job(backend.database, record.id, job)
     return record
 
 

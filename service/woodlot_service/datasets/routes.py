@@ -6,22 +6,21 @@ from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import DatasetRecord
 from woodlot_service.datasets import store, uploads
 from woodlot_service.datasets.download import MEDIA_TYPES, Format, download_reply, rows_reply
 from woodlot_service.datasets.schemas import Dataset, DatasetOptions, DatasetPage, RowPage
-from woodlot_service.http import examples
 from woodlot_service.http.bodies import IncomingBody, query_items
-from woodlot_service.http.description import (
+from woodlot_service.http.fields import from_text, validate
+from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, run_once
+from woodlot_service.http.load import Size
+from woodlot_service.http.openapi import (
+    EXAMPLE_CSV,
+    error_responses,
     file_body,
     form_body,
-    problems,
     reply_headers,
-    request_forms,
+    request_body,
 )
-from woodlot_service.http.fields import from_text, validate
-from woodlot_service.http.idempotency import IdempotencyKey, Key, once
-from woodlot_service.http.load import Size
 from woodlot_service.http.paging import (
     DEFAULT_LIMIT,
     Cursor,
@@ -33,6 +32,7 @@ from woodlot_service.http.paging import (
 )
 from woodlot_service.http.replies import Reply, json_reply
 from woodlot_service.http.state import CurrentService
+from woodlot_service.storage.tables import DatasetRecord
 
 router = APIRouter(tags=["datasets"])
 
@@ -40,9 +40,9 @@ router = APIRouter(tags=["datasets"])
 @router.post(
     "/datasets",
     status_code=201,
-    responses={201: reply_headers("Location")} | problems(413, 429),
-    openapi_extra=request_forms(
-        form_body(DatasetOptions, {}) | file_body(examples.CSV), query=DatasetOptions
+    responses={201: reply_headers("Location")} | error_responses(413, 429),
+    openapi_extra=request_body(
+        form_body(DatasetOptions, {}) | file_body(EXAMPLE_CSV), query=DatasetOptions
     ),
 )
 async def upload_dataset(
@@ -55,9 +55,9 @@ async def upload_dataset(
     async with IncomingBody(request, service) as body:
         fields = from_text(DatasetOptions, [*query_items(request), *body.fields])
         options = validate(DatasetOptions, fields)
-        key = await Key.of(idempotency_key, "upload", fields, body)
+        key = await IdempotentRequest.of(idempotency_key, "upload", fields, body)
         create = partial(uploads.create_dataset, service, body, options, key)
-        record = await once(service.database, key, DatasetRecord, create)
+        record = await run_once(service.database, key, DatasetRecord, create)
     response.headers["Location"] = f"/datasets/{record.id}"
     return await run_in_threadpool(Dataset.model_validate, record)
 
@@ -83,12 +83,12 @@ def _page_reply(backend: Backend, limit: int, cursor: str | None) -> Reply:
     return json_reply(dataset_page(backend, limit, cursor))
 
 
-@router.get("/datasets/{id}", responses=problems(404))
+@router.get("/datasets/{id}", responses=error_responses(404))
 def get_dataset(service: CurrentService, id: str) -> Dataset:
     return Dataset.model_validate(store.get_dataset(service, id))
 
 
-@router.get("/datasets/{id}/rows", response_model=RowPage, responses=problems(404, 429))
+@router.get("/datasets/{id}/rows", response_model=RowPage, responses=error_responses(404, 429))
 async def get_dataset_rows(
     service: CurrentService, id: str, limit: RowsPerPage = None, cursor: Cursor = None
 ) -> Response:
@@ -100,7 +100,8 @@ async def get_dataset_rows(
 @router.get(
     "/datasets/{id}/download",
     response_class=Response,
-    responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}} | problems(404, 429),
+    responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}}
+    | error_responses(404, 429),
 )
 async def download_dataset(service: CurrentService, id: str, format: Format = "csv") -> Response:
     """The typed table. In CSV, text that a spreadsheet would run gets a leading apostrophe.
@@ -111,7 +112,7 @@ async def download_dataset(service: CurrentService, id: str, format: Format = "c
     return await download_reply(service, dataset, format)
 
 
-@router.delete("/datasets/{id}", status_code=204, responses=problems(404, 409))
+@router.delete("/datasets/{id}", status_code=204, responses=error_responses(404, 409))
 def delete_dataset(service: CurrentService, id: str) -> None:
     """Delete a dataset that no unfinished job uses. Models trained on it stay."""
     store.delete_dataset(service, id)

@@ -28,13 +28,13 @@ from woodlot.training import Dataset
 from woodlot.training.placement import check_loading_fits
 from woodlot.training.scoring import Source
 from woodlot_service.backend import Backend, limits_of
-from woodlot_service.database.engine import find
-from woodlot_service.database.tables import DatasetRecord
-from woodlot_service.datasets.drafts import abandon_folder, dataset_folder, discard_draft
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.load import Size
 from woodlot_service.jobs.store import refuse_if_in_use
 from woodlot_service.settings import MEGABYTE
+from woodlot_service.storage.database import find
+from woodlot_service.storage.pending import dataset_folder, discard_pending, mark_for_deletion
+from woodlot_service.storage.tables import DatasetRecord
 
 TABLE_FILE = "table.parquet"
 SOURCE_FILE = "source"
@@ -110,7 +110,7 @@ def load_dataset(backend: Backend, dataset_id: str) -> Dataset:
     return Dataset(table, join_parts(source.read()) if source else table)
 
 
-def find_own_cells(backend: Backend, dataset_id: str) -> StoredTable | None:
+def find_original_cells(backend: Backend, dataset_id: str) -> StoredTable | None:
     """The kept columns of a scored table, spelled as in the file that was scored."""
     if not _has_file(backend, dataset_id, CELLS_FILE):
         return None
@@ -124,10 +124,10 @@ def delete_dataset(backend: Backend, dataset_id: str) -> None:
             raise NotFoundError("dataset", dataset_id)
         refuse_if_in_use(session, "dataset", dataset_id)
         session.delete(record)
-        abandon_folder(session, record.id)
+        mark_for_deletion(session, record.id)
 
     backend.database.write_on_full_disk(delete)
-    discard_draft(backend.database, backend.storage, dataset_id)
+    discard_pending(backend.database, backend.storage, dataset_id)
     backend.database.reserve.refill()
 
 

@@ -20,15 +20,15 @@ from woodlot.schema.parts import read_ahead
 from woodlot.schema.tables import RawTable, Table
 from woodlot.threads import run_all
 from woodlot_service.backend import Backend, limits_of
-from woodlot_service.database.tables import DatasetRecord, new_id
-from woodlot_service.datasets.drafts import drafting, settle_draft
 from woodlot_service.datasets.schemas import DatasetOptions
 from woodlot_service.datasets.store import SOURCE_FILE, TABLE_FILE, add_file
 from woodlot_service.http.bodies import Body
-from woodlot_service.http.idempotency import Key, remember
+from woodlot_service.http.idempotency import IdempotentRequest, record_key
 from woodlot_service.http.load import Size
 from woodlot_service.http.state import Service
 from woodlot_service.settings import Settings
+from woodlot_service.storage.pending import pending_dataset, publish_pending
+from woodlot_service.storage.tables import DatasetRecord, new_id
 
 
 @dataclass(frozen=True)
@@ -91,27 +91,29 @@ def _type_into_file(
 
 
 @contextmanager
-def storing(backend: Backend, upload: Upload) -> Iterator[Session]:
+def storing_upload(backend: Backend, upload: Upload) -> Iterator[Session]:
     """Write a dataset's files, and lend the transaction that adds its row. Both go if it fails."""
     record = upload.record
-    with drafting(backend.database, backend.storage, record.id, backend.settings.lease_seconds):
+    with pending_dataset(
+        backend.database, backend.storage, record.id, backend.settings.lease_seconds
+    ):
         writes = [
             partial(add_file, backend, record.id, TABLE_FILE, upload.table_file),
             partial(add_file, backend, record.id, SOURCE_FILE, upload.source),
         ]
         run_all(operator.call, writes, backend.n_threads)
         with backend.database.write() as session:
-            settle_draft(session, record.id)
+            publish_pending(session, record.id)
             session.add(record)
             yield session
 
 
 async def create_dataset(
-    service: Service, body: Body, options: DatasetOptions, key: Key | None
+    service: Service, body: Body, options: DatasetOptions, key: IdempotentRequest | None
 ) -> DatasetRecord:
     def store(upload: Upload) -> DatasetRecord:
-        with storing(service, upload) as session:
-            remember(session, key, upload.record)
+        with storing_upload(service, upload) as session:
+            record_key(session, key, upload.record)
         return upload.record
 
     name = options.name or body.filename

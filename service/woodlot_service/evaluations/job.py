@@ -14,7 +14,6 @@ from woodlot.training.evaluate import (
     with_training_hashes,
 )
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.store import (
     get_dataset,
     load_dataset,
@@ -23,8 +22,9 @@ from woodlot_service.datasets.store import (
 )
 from woodlot_service.errors import NotFoundError
 from woodlot_service.jobs.queue import Success
-from woodlot_service.registry.store import get_model, load_model
+from woodlot_service.models.store import get_model, load_model
 from woodlot_service.reports.store import stage_report
+from woodlot_service.storage.tables import JobRecord
 
 
 def run_evaluation(backend: Backend, job: JobRecord, context: FitContext) -> Success:

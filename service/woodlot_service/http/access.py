@@ -6,13 +6,13 @@ A route that is not listed here needs a key, and a `predict` key is not enough.
 import re
 from typing import Any
 
+from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from woodlot_service.errors import ServiceError
-from woodlot_service.http.cookie import key_of_cookie
 from woodlot_service.http.origins import Headers, refuse_other_sites
 from woodlot_service.http.problems import error_reply
-from woodlot_service.keys import KeyScope, find_key
+from woodlot_service.keys import COOKIE, KeyScope, find_key, key_of_cookie
 from woodlot_service.settings import Settings
 from woodlot_service.web.paths import SIGN_IN, SIGN_OUT, STATIC
 
@@ -64,7 +64,9 @@ class AccessGuard:
         if scheme.lower() == "bearer":
             key = find_key(presented.strip(), self._keys)
         else:
-            key = key_of_cookie(headers.get("cookie", ""), self._keys)
+            key = key_of_cookie(
+                cookie_parser(headers.get("cookie", "")).get(COOKIE, ""), self._keys
+            )
         return key.scope if key else None
 
 

@@ -14,9 +14,9 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
-from woodlot_service.database.engine import Database, Found, find
-from woodlot_service.database.tables import KeyRecord
 from woodlot_service.errors import ServiceError
+from woodlot_service.storage.database import Database, ResourceT, find
+from woodlot_service.storage.tables import IdempotencyKeyRecord
 
 IdempotencyKey = Annotated[
     str | None,
@@ -35,7 +35,7 @@ class _File(Protocol):
 
 
 @dataclass(frozen=True)
-class Key:
+class IdempotentRequest:
     text: str
     request_digest: str
     """Tells a retry from another request with the same key."""
@@ -43,7 +43,7 @@ class Key:
     @classmethod
     async def of(
         cls, text: str | None, action: str, fields: dict[str, Any], file: _File | None = None
-    ) -> "Key | None":
+    ) -> "IdempotentRequest | None":
         if text is None:
             return None
         file_digest = await run_in_threadpool(file.digest) if file else None
@@ -51,9 +51,12 @@ class Key:
         return cls(text, hashlib.sha256(request.encode()).hexdigest())
 
 
-async def once(
-    database: Database, key: Key | None, table: type[Found], act: Callable[[], Awaitable[Found]]
-) -> Found:
+async def run_once(
+    database: Database,
+    key: IdempotentRequest | None,
+    table: type[ResourceT],
+    act: Callable[[], Awaitable[ResourceT]],
+) -> ResourceT:
     """Act unless this key has been used. `act` must call `remember` in its transaction."""
     if key is None:
         return await act()
@@ -68,15 +71,21 @@ async def once(
         raise
 
 
-def remember(session: Session, key: Key | None, result: Found) -> Found:
+def record_key(session: Session, key: IdempotentRequest | None, result: ResourceT) -> ResourceT:
     if key is not None:
-        session.add(KeyRecord(key=key.text, request_digest=key.request_digest, result_id=result.id))
+        session.add(
+            IdempotencyKeyRecord(
+                key=key.text, request_digest=key.request_digest, result_id=result.id
+            )
+        )
     return result
 
 
-def _find_earlier(database: Database, key: Key, table: type[Found]) -> Found | None:
+def _find_earlier(
+    database: Database, key: IdempotentRequest, table: type[ResourceT]
+) -> ResourceT | None:
     with database.read() as session:
-        used = session.get(KeyRecord, key.text)
+        used = session.get(IdempotencyKeyRecord, key.text)
         if used is None:
             return None
         is_retry = used.request_digest == key.request_digest

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Select, SQLColumnExpression, Text, cast, func, select
 
 from woodlot.base.errors import InputError
-from woodlot_service.database.engine import Database, Found
+from woodlot_service.storage.database import Database, ResourceT
 
 Item = TypeVar("Item")
 
@@ -28,11 +28,11 @@ class Page(BaseModel, Generic[Item]):
 
 def newest_first(
     database: Database,
-    table: type[Found],
+    table: type[ResourceT],
     *conditions: ColumnElement[bool],
     limit: int,
     cursor: str | None,
-) -> tuple[list[Found], str | None]:
+) -> tuple[list[ResourceT], str | None]:
     with database.read() as session:
         records = list(session.scalars(_page(table, limit + 1, cursor).where(*conditions)))
     return records[:limit], str(records[limit - 1].serial) if len(records) > limit else None
@@ -40,7 +40,7 @@ def newest_first(
 
 def page_bytes(
     database: Database,
-    table: type[Found],
+    table: type[ResourceT],
     column: SQLColumnExpression[Any],
     limit: int,
     cursor: str | None,
@@ -51,7 +51,7 @@ def page_bytes(
         return sum(session.scalars(lengths))
 
 
-def _page(table: type[Found], limit: int, cursor: str | None) -> Select[Found]:
+def _page(table: type[ResourceT], limit: int, cursor: str | None) -> Select[ResourceT]:
     query = select(table).order_by(table.serial.desc()).limit(limit)
     return query.where(table.serial < _position(cursor)) if cursor else query
 

@@ -14,13 +14,13 @@ from fastapi import Depends, Request
 
 from woodlot_service.backend import Backend
 from woodlot_service.http.load import Load, Size
+from woodlot_service.http.processes import NotQuickError, RequestProcesses
 from woodlot_service.http.replies import Reply
 from woodlot_service.jobs.watcher import JobWatcher
+from woodlot_service.models.cache import ModelCache
 from woodlot_service.monitoring.figures import Figures
 from woodlot_service.monitoring.readiness import Readiness
 from woodlot_service.predictions.batching import Batcher
-from woodlot_service.registry.cache import ModelCache
-from woodlot_service.request_processes import NotQuickError, RequestProcesses
 from woodlot_service.settings import Settings
 
 Result = TypeVar("Result")

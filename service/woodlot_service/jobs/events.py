@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
-from woodlot_service.database.tables import UNFINISHED, JobRecord
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.watcher import JobWatcher
+from woodlot_service.storage.tables import UNFINISHED, JobRecord
 
 EVENT_STREAM = "text/event-stream"
 

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from fastapi import Depends, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from woodlot_service.database.tables import UNFINISHED
 from woodlot_service.http.bodies import IncomingBody
-from woodlot_service.http.description import problems, reply_headers, request_forms
 from woodlot_service.http.idempotency import IdempotencyKey
+from woodlot_service.http.openapi import error_responses, reply_headers, request_body
 from woodlot_service.http.state import CurrentService
 from woodlot_service.jobs.schemas import Job, Wait
 from woodlot_service.jobs.submission import Checked, JobKind, check_room, submit
+from woodlot_service.storage.tables import UNFINISHED
 
 
 def job_route(content: dict[str, Any], *statuses: int) -> dict[str, Any]:
@@ -23,8 +23,8 @@ def job_route(content: dict[str, Any], *statuses: int) -> dict[str, Any]:
         "status_code": 202,
         "response_description": "The job is queued or running.",
         "responses": {200: ended | located, 202: located}
-        | problems(*sorted([404, 413, 429, *statuses])),
-        "openapi_extra": request_forms(content),
+        | error_responses(*sorted([404, 413, 429, *statuses])),
+        "openapi_extra": request_body(content),
     }
 
 

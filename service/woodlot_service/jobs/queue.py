@@ -16,9 +16,9 @@ from sqlalchemy.orm import Session
 from woodlot.base.warnings import (
     WarningItem,
 )
-from woodlot_service.database.engine import Database, DatabaseClock
-from woodlot_service.database.tables import JobRecord, JobStatus, Record, is_running, utc_now
 from woodlot_service.settings import Settings
+from woodlot_service.storage.database import Database, DatabaseClock
+from woodlot_service.storage.tables import BaseRecord, JobRecord, JobStatus, is_running, utc_now
 
 _LEASE_END = func.coalesce(JobRecord.lease_expires, 0)
 _IS_DUE = DatabaseClock() > _LEASE_END
@@ -44,7 +44,7 @@ class Progress:
 class Success:
     """What a job produced. The records become visible together with its new status."""
 
-    records: Sequence[Record]
+    records: Sequence[BaseRecord]
     warnings: list[WarningItem] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     """What the job's reply gains."""

@@ -7,14 +7,14 @@ from fastapi import APIRouter, Header, Response
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
-from woodlot_service.database.tables import JobRecord, JobStatus
-from woodlot_service.http.description import problems
-from woodlot_service.http.idempotency import IdempotencyKey, Key, once, remember
+from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
+from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.state import CurrentService
 from woodlot_service.jobs import store
 from woodlot_service.jobs.events import EVENT_STREAM, events_reply
 from woodlot_service.jobs.schemas import Job, JobPage, Wait
+from woodlot_service.storage.tables import JobRecord, JobStatus
 
 router = APIRouter(tags=["jobs"])
 
@@ -33,7 +33,7 @@ def list_jobs(
     return JobPage(items=list(map(Job.of, records)), next_cursor=next_cursor)
 
 
-@router.get("/jobs/{id}", responses=problems(404))
+@router.get("/jobs/{id}", responses=error_responses(404))
 async def get_job(service: CurrentService, id: str, wait: Wait = 0) -> Job:
     record = await run_in_threadpool(store.get_job, service.database, id)
     return Job.of(await service.watcher.wait(record, wait))
@@ -45,7 +45,7 @@ async def get_job(service: CurrentService, id: str, wait: Wait = 0) -> Job:
     responses={
         200: {"content": {EVENT_STREAM: {}}},
         204: {"description": "`Last-Event-ID` names the last event."},
-        **problems(404),
+        **error_responses(404),
     },
 )
 def get_job_events(
@@ -57,15 +57,15 @@ def get_job_events(
     return events_reply(service.watcher, store.get_job(service.database, id), last_event_id)
 
 
-@router.post("/jobs/{id}/cancel", responses=problems(404, 409))
+@router.post("/jobs/{id}/cancel", responses=error_responses(404, 409))
 async def cancel_job(
     service: CurrentService, id: str, idempotency_key: IdempotencyKey = None
 ) -> Job:
     """Stop a queued or running job. Cancelling twice is harmless."""
-    key = await Key.of(idempotency_key, "cancel", {"id": id})
+    key = await IdempotentRequest.of(idempotency_key, "cancel", {"id": id})
 
     def cancel(session: Session) -> JobRecord:
-        return remember(session, key, store.cancel(session, id))
+        return record_key(session, key, store.cancel(session, id))
 
     write = partial(run_in_threadpool, service.database.write_on_full_disk, cancel)
-    return Job.of(await once(service.database, key, JobRecord, write))
+    return Job.of(await run_once(service.database, key, JobRecord, write))

@@ -10,9 +10,9 @@ from woodlot.base.warnings import (
     WarningItem,
 )
 from woodlot.schema import Label, Task
-from woodlot_service.database.tables import JobRecord, JobStatus
 from woodlot_service.http.paging import Page
 from woodlot_service.jobs.store import KINDS_THAT_MAKE
+from woodlot_service.storage.tables import JobRecord, JobStatus
 
 Wait = Annotated[
     float,

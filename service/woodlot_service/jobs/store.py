@@ -6,10 +6,10 @@ from typing import NamedTuple, NoReturn
 from sqlalchemy import SQLColumnExpression, or_, select, update
 from sqlalchemy.orm import Session
 
-from woodlot_service.database.engine import Database, find
-from woodlot_service.database.tables import UNFINISHED, JobRecord, JobStatus
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.jobs.queue import ended
+from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
 
 KINDS_THAT_MAKE = {"model": ["train"], "report": ["train", "evaluate"]}
 _INPUT_COLUMNS: dict[str, list[SQLColumnExpression[str | None]]] = {

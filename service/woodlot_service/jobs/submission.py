@@ -16,26 +16,26 @@ from woodlot.base.warnings import (
 )
 from woodlot.schema import Label, Task
 from woodlot_service.backend import Backend
-from woodlot_service.database.engine import find, take_turns
-from woodlot_service.database.tables import (
-    DatasetRecord,
-    JobRecord,
-    JobStatus,
-    KeyRecord,
-    ModelRecord,
-    new_id,
-)
 from woodlot_service.datasets.store import size_of_reading
-from woodlot_service.datasets.uploads import Upload, storing, upload_folder
+from woodlot_service.datasets.uploads import Upload, storing_upload, upload_folder
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import validate
-from woodlot_service.http.idempotency import Key, once, remember
+from woodlot_service.http.idempotency import IdempotentRequest, record_key, run_once
 from woodlot_service.http.load import Size
 from woodlot_service.http.state import Service
 from woodlot_service.logs import log_fields
-from woodlot_service.registry.store import real_id, size_of_loading
+from woodlot_service.models.store import resolve_alias, size_of_loading
 from woodlot_service.settings import MEGABYTE, Settings
+from woodlot_service.storage.database import advisory_lock, find
+from woodlot_service.storage.tables import (
+    DatasetRecord,
+    IdempotencyKeyRecord,
+    JobRecord,
+    JobStatus,
+    ModelRecord,
+    new_id,
+)
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ def read_fields(
 def check_room(backend: Backend, key: str | None) -> None:
     """Refuse early if the queue is full, unless the request may be a retry that is owed its job."""
     with backend.database.read() as session:
-        if key is None or session.get(KeyRecord, key) is None:
+        if key is None or session.get(IdempotencyKeyRecord, key) is None:
             _refuse_if_full(session, backend.settings)
 
 
@@ -121,8 +121,8 @@ async def submit(
     with upload_folder() as folder:
         size = Size.SMALL if body.is_form else Size.of_bytes(body.size)
         submission = await service.run(size, kind.read, body, folder)
-        key = await Key.of(given_key, kind.name, submission.fields, submission.table)
-        return await once(service.database, key, JobRecord, queue)
+        key = await IdempotentRequest.of(given_key, kind.name, submission.fields, submission.table)
+        return await run_once(service.database, key, JobRecord, queue)
 
 
 def _size_of_check(backend: Backend, submission: Submission[Checked]) -> Size:
@@ -133,7 +133,7 @@ def _size_of_check(backend: Backend, submission: Submission[Checked]) -> Size:
     ]
     with backend.database.read() as session:
         datasets = [find(session, DatasetRecord, each) for each in ids if each]
-        model = find(session, ModelRecord, real_id(session, getattr(request, "model_id", "")))
+        model = find(session, ModelRecord, resolve_alias(session, getattr(request, "model_id", "")))
     tables = filter(None, [upload.record if upload else None, *datasets])
     sizes = [size_of_reading(each, each.rows // _CHECKED_CELLS_PER_CELL) for each in tables]
     return max([size_of_loading(model) if model else Size.SMALL, *sizes])
@@ -151,7 +151,7 @@ def _queue(
     kind: JobKind[Checked],
     submission: Submission[Checked],
     planned: PlannedJob,
-    key: Key | None,
+    key: IdempotentRequest | None,
 ) -> JobRecord:
     job = JobRecord(
         id=new_id(),
@@ -169,12 +169,14 @@ def _queue(
     return job
 
 
-def _enqueue(backend: Backend, job: JobRecord, upload: Upload | None, key: Key | None) -> None:
-    with storing(backend, upload) if upload else backend.database.write() as session:
-        take_turns(session, b"enqueue")
+def _enqueue(
+    backend: Backend, job: JobRecord, upload: Upload | None, key: IdempotentRequest | None
+) -> None:
+    with storing_upload(backend, upload) if upload else backend.database.write() as session:
+        advisory_lock(session, b"enqueue")
         _refuse_if_full(session, backend.settings)
         session.add(job)
-        remember(session, key, job)
+        record_key(session, key, job)
         # A deletion takes these locks too, so either it sees the job or the job is refused.
         if job.model_id and find(session, ModelRecord, job.model_id, lock=True) is None:
             raise NotFoundError("model", job.model_id)

@@ -12,9 +12,9 @@ from typing import NoReturn
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
-from woodlot_service.database.engine import Database
-from woodlot_service.database.tables import UNFINISHED, JobRecord, utc_now
 from woodlot_service.jobs import store
+from woodlot_service.storage.database import Database
+from woodlot_service.storage.tables import UNFINISHED, JobRecord, utc_now
 
 log = logging.getLogger(__name__)
 

@@ -19,15 +19,9 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from woodlot_service.database.engine import Database
-from woodlot_service.database.tables import (
-    DatasetRecord,
-    JobRecord,
-    JobStatus,
-    ModelRecord,
-    utc_now,
-)
-from woodlot_service.registry.cache import ModelCache
+from woodlot_service.models.cache import ModelCache
+from woodlot_service.storage.database import Database
+from woodlot_service.storage.tables import DatasetRecord, JobRecord, JobStatus, ModelRecord, utc_now
 
 log = logging.getLogger(__name__)
 

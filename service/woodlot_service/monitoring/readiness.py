@@ -7,10 +7,10 @@ from functools import partial
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from woodlot_service.database.engine import Database
-from woodlot_service.disk import DISK_FULL, is_disk_full
 from woodlot_service.errors import ServiceError
-from woodlot_service.storage import Storage
+from woodlot_service.storage.database import Database
+from woodlot_service.storage.disk import DISK_FULL, is_disk_full
+from woodlot_service.storage.files import FileStorage
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _PATIENCE_SECONDS = 5
 
 
 class Readiness:
-    def __init__(self, database: Database, storage: Storage) -> None:
+    def __init__(self, database: Database, storage: FileStorage) -> None:
         self._probes: dict[str, Callable[[], None]] = {
             "database": partial(database.check, writes=True),
             "storage": storage.check,

@@ -7,7 +7,7 @@ from prometheus_client.exposition import choose_encoder
 from pydantic import BaseModel
 
 from woodlot_service.errors import ServiceError
-from woodlot_service.http.description import problems
+from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.state import CurrentService, Service
 
 router = APIRouter(tags=["monitoring"])
@@ -25,7 +25,7 @@ async def get_health() -> Health:
 
 
 @router.head("/ready", include_in_schema=False)
-@router.get("/ready", responses=problems(503))
+@router.get("/ready", responses=error_responses(503))
 async def get_readiness(service: CurrentService) -> Health:
     """It can predict and store, with or without a worker. Otherwise the code names the cause."""
     require_kernels(service)

@@ -7,18 +7,19 @@ from fastapi import APIRouter, Request, Response
 
 from woodlot.base.errors import InputError
 from woodlot_service.backend import limits_of
-from woodlot_service.http import examples
 from woodlot_service.http.bodies import Body, IncomingBody, SizeLimit, query_items, take_long_rows
-from woodlot_service.http.description import (
+from woodlot_service.http.fields import from_text, repeated_field, validate
+from woodlot_service.http.openapi import (
+    EXAMPLE_CSV,
+    EXAMPLE_MODEL_ID,
     PREDICTION_HEADERS,
     csv_alternative,
+    error_responses,
     file_body,
     form_body,
     json_body,
-    problems,
-    request_forms,
+    request_body,
 )
-from woodlot_service.http.fields import from_text, repeated_field, validate
 from woodlot_service.http.replies import Reply, wants_csv
 from woodlot_service.http.state import CurrentService
 from woodlot_service.predictions import replies, scoring
@@ -29,15 +30,15 @@ from woodlot_service.settings import Settings
 router = APIRouter(tags=["predictions"])
 
 _EXAMPLES = {
-    "One row": {"model_id": examples.MODEL_ID, "rows": [{"months": 2, "plan": "monthly"}]},
+    "One row": {"model_id": EXAMPLE_MODEL_ID, "rows": [{"months": 2, "plan": "monthly"}]},
     "A threshold and a kept column": {
-        "model_id": examples.MODEL_ID,
+        "model_id": EXAMPLE_MODEL_ID,
         "rows": [{"customer": "A-17", "months": 20, "plan": "yearly"}],
         "threshold": 0.3,
         "keep": ["customer"],
     },
     "An explanation": {
-        "model_id": examples.MODEL_ID,
+        "model_id": EXAMPLE_MODEL_ID,
         "rows": [{"months": 2, "plan": "monthly"}],
         "explain": True,
     },
@@ -47,11 +48,11 @@ _EXAMPLES = {
 @router.post(
     "/predict",
     response_model=Predictions,
-    responses=csv_alternative(*PREDICTION_HEADERS) | problems(404, 409, 413, 429),
-    openapi_extra=request_forms(
+    responses=csv_alternative(*PREDICTION_HEADERS) | error_responses(404, 409, 413, 429),
+    openapi_extra=request_body(
         json_body(PredictBody, _EXAMPLES)
-        | form_body(PredictFile, {"model_id": examples.MODEL_ID})
-        | file_body(examples.CSV),
+        | form_body(PredictFile, {"model_id": EXAMPLE_MODEL_ID})
+        | file_body(EXAMPLE_CSV),
         query=PredictFile,
     ),
 )

@@ -20,11 +20,11 @@ from woodlot_service.http.bodies import Body
 from woodlot_service.http.load import Size
 from woodlot_service.http.replies import Reply
 from woodlot_service.http.state import Service
+from woodlot_service.models.cache import Served
+from woodlot_service.models.store import LOADED_BYTES_PER_BYTE, get_model, load_model
 from woodlot_service.predictions.cost import size_of_work
 from woodlot_service.predictions.encoding import RowParts, encode_file, encode_rows
 from woodlot_service.predictions.schemas import PredictOptions
-from woodlot_service.registry.cache import Served
-from woodlot_service.registry.store import LOADED_BYTES_PER_BYTE, get_model, load_model
 from woodlot_service.settings import Settings
 
 # A request this small is answered on the event loop: handing it to a thread costs more.

@@ -9,16 +9,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from woodlot.base.errors import InputError
 from woodlot.schema import Label
 from woodlot.schema.names import require_distinct_names
-from woodlot_service.http import examples
 from woodlot_service.http.bodies import Body, IncomingBody, read_json, take_long_rows
-from woodlot_service.http.description import (
-    PREDICTION_HEADERS,
-    foreign_errors,
-    json_body,
-    reply_headers,
-    request_forms,
-)
 from woodlot_service.http.fields import validate
+from woodlot_service.http.openapi import (
+    EXAMPLE_CSV,
+    PREDICTION_HEADERS,
+    json_body,
+    protocol_errors,
+    reply_headers,
+    request_body,
+)
 from woodlot_service.http.problems import MlflowError
 from woodlot_service.http.replies import Reply, json_reply
 from woodlot_service.http.state import CurrentService
@@ -30,7 +30,7 @@ from woodlot_service.predictions.scoring import Answer, Question
 from woodlot_service.protocols.columns import rows_of_columns, rows_of_lists
 from woodlot_service.settings import Settings
 
-router = APIRouter(tags=["MLflow"], responses=foreign_errors(MlflowError))
+router = APIRouter(tags=["MLflow"], responses=protocol_errors(MlflowError))
 
 _FORMS_OF_OBJECTS = ("dataframe_records", "instances", "inputs")
 _FORMS = ("dataframe_split", *_FORMS_OF_OBJECTS)
@@ -96,9 +96,9 @@ class InvocationResponse(BaseModel):
     "/models/{id}/invocations",
     response_model=InvocationResponse,
     responses={200: reply_headers(*PREDICTION_HEADERS)},
-    openapi_extra=request_forms(
+    openapi_extra=request_body(
         json_body(InvocationRequest, _EXAMPLES)
-        | {"text/csv": {"schema": {"type": "string"}, "example": examples.CSV}}
+        | {"text/csv": {"schema": {"type": "string"}, "example": EXAMPLE_CSV}}
     ),
 )
 async def mlflow_invoke(service: CurrentService, request: Request, id: str) -> Response:

@@ -12,22 +12,22 @@ from woodlot import __version__
 from woodlot.base.errors import InputError
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.bodies import IncomingBody
-from woodlot_service.http.description import (
+from woodlot_service.http.openapi import (
     PREDICTION_HEADERS,
-    foreign_errors,
     json_body,
+    protocol_errors,
     reply_headers,
-    request_forms,
+    request_body,
 )
 from woodlot_service.http.problems import InferenceError
 from woodlot_service.http.state import CurrentService
+from woodlot_service.models.store import get_model
 from woodlot_service.monitoring.routes import require_kernels
 from woodlot_service.predictions import scoring
 from woodlot_service.protocols import inference
 from woodlot_service.protocols.tensors import Datatype, TensorMetadata
-from woodlot_service.registry.store import get_model
 
-router = APIRouter(tags=["Open Inference Protocol"], responses=foreign_errors(InferenceError))
+router = APIRouter(tags=["Open Inference Protocol"], responses=protocol_errors(InferenceError))
 
 _INPUT_TYPES: dict[str, Datatype] = {"number": "FP64", "boolean": "BOOL"}
 _EXAMPLE = {
@@ -36,7 +36,7 @@ _EXAMPLE = {
         {"name": "plan", "datatype": "BYTES", "shape": [2], "data": ["monthly", "yearly"]},
     ]
 }
-_BODY = request_forms(json_body(inference.InferenceRequest, {"Two rows": _EXAMPLE}))
+_BODY = request_body(json_body(inference.InferenceRequest, {"Two rows": _EXAMPLE}))
 _BINARY_REPLY: dict[str, Any] = {"content": {"application/octet-stream": {}}}
 
 

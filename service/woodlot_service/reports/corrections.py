@@ -9,10 +9,10 @@ from typing import Any
 from sqlalchemy import select, update
 
 from woodlot.evaluation import HeldOutScores
-from woodlot_service.database.blobs import read_blob
-from woodlot_service.database.engine import Database, find
-from woodlot_service.database.tables import JobRecord, ModelRecord, ReportRecord
 from woodlot_service.reports.store import compute_figures
+from woodlot_service.storage.blobs import read_blob
+from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.tables import JobRecord, ModelRecord, ReportRecord
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from woodlot.schema import Label
 from woodlot.schema.labels import probability_column
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import ReportRecord
-from woodlot_service.http.description import csv_alternative, problems
+from woodlot_service.http.openapi import csv_alternative, error_responses
 from woodlot_service.http.paging import Cursor, RowsPerPage, row_span
 from woodlot_service.http.replies import (
     JsonList,
@@ -25,6 +24,7 @@ from woodlot_service.http.replies import (
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.reports import store
 from woodlot_service.reports.schemas import HeldOutRowPage, Metrics
+from woodlot_service.storage.tables import ReportRecord
 
 router = APIRouter(tags=["reports"])
 
@@ -35,7 +35,7 @@ Threshold = Annotated[float | None, Query(description="A what-if: decide every r
 Points = Annotated[int | None, Query(description="The most points in a curve; 200 by default.")]
 
 
-@router.get("/metrics/{id}", response_model=Metrics, responses=problems(404, 409))
+@router.get("/metrics/{id}", response_model=Metrics, responses=error_responses(404, 409))
 async def get_metrics(
     service: CurrentService,
     id: str,
@@ -63,7 +63,7 @@ def _what_if(backend: Backend, report: ReportRecord, options: dict[str, Any]) ->
     return store.compute_figures(store.load_scores(backend, report), **options)
 
 
-@router.delete("/metrics/{id}", status_code=204, responses=problems(404, 409))
+@router.delete("/metrics/{id}", status_code=204, responses=error_responses(404, 409))
 def delete_metrics(service: CurrentService, id: str) -> None:
     """Delete an evaluation's report and scores. A training's report goes with its model."""
     store.delete_report(service.database, id)
@@ -72,7 +72,7 @@ def delete_metrics(service: CurrentService, id: str) -> None:
 @router.get(
     "/metrics/{id}/scores",
     response_model=HeldOutRowPage,
-    responses=csv_alternative() | problems(404, 409),
+    responses=csv_alternative() | error_responses(404, 409),
 )
 async def get_scores(
     service: CurrentService,

@@ -11,14 +11,14 @@ from woodlot.base.warnings import (
 )
 from woodlot.evaluation import HeldOutScores, build_report
 from woodlot_service.backend import Backend
-from woodlot_service.database.blobs import blob_size, read_blob, sweep_blobs, write_blob
-from woodlot_service.database.engine import Database, find
-from woodlot_service.database.tables import JobRecord, ModelRecord, ReportRecord
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
 from woodlot_service.jobs.store import refuse_missing_result
-from woodlot_service.registry.store import real_id
+from woodlot_service.models.store import resolve_alias
 from woodlot_service.settings import MEGABYTE
+from woodlot_service.storage.blobs import blob_size, read_blob, sweep_blobs, write_blob
+from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.tables import JobRecord, ModelRecord, ReportRecord
 
 _LOADED_BYTES_PER_BYTE = 30
 """Scores are stored compressed, and a report sorts copies of them."""
@@ -45,7 +45,7 @@ def compute_figures(scores: HeldOutScores, **options: Any) -> dict[str, Any]:
 
 def get_report(database: Database, reference: str) -> ReportRecord:
     with database.read() as session:
-        report_id = real_id(session, reference)
+        report_id = resolve_alias(session, reference)
         record = find(session, ReportRecord, report_id)
         if record is None and find(session, ModelRecord, report_id) is not None:
             raise ServiceError(

@@ -10,10 +10,10 @@ from woodlot.training.resample import (
     resample_table,
 )
 from woodlot_service.backend import Backend, limits_of
-from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.results import stage_result, succeed_with
 from woodlot_service.datasets.store import load_table, stored_table, write_table
 from woodlot_service.jobs.queue import Success
+from woodlot_service.storage.tables import JobRecord
 
 
 def plan_for_dataset(

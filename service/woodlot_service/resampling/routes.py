@@ -11,9 +11,8 @@ from woodlot.base.warnings import (
 from woodlot.training.resample import ResamplingRequest
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import get_dataset
-from woodlot_service.http import examples
-from woodlot_service.http.description import json_body
 from woodlot_service.http.fields import Name
+from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, json_body
 from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import JobKind, PlannedJob, Submission, read_fields
@@ -21,7 +20,7 @@ from woodlot_service.resampling.job import plan_for_dataset
 
 router = APIRouter(tags=["datasets"])
 
-_TABLE = {"dataset_id": examples.DATASET_ID, "target": "left"}
+_TABLE = {"dataset_id": EXAMPLE_DATASET_ID, "target": "left"}
 _EXAMPLES = {
     "By name": _TABLE | {"resampler": "smote"},
     "With parameters": _TABLE | {"resampler": {"name": "smote", "params": {"k_neighbors": 3}}},

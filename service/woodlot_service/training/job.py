@@ -11,12 +11,12 @@ from woodlot.memory import release_unused_memory
 from woodlot.training import TrainingRequest, train
 from woodlot.training.placement import plan_stored
 from woodlot_service.backend import Backend, limits_of
-from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.store import load_dataset, stored_table
 from woodlot_service.jobs.queue import Success
+from woodlot_service.models.store import stage_model
 from woodlot_service.placement import cluster_for, local_resources, place_of_work
-from woodlot_service.registry.store import stage_model
 from woodlot_service.reports.store import stage_report
+from woodlot_service.storage.tables import JobRecord
 
 
 def run_training(backend: Backend, job: JobRecord, context: FitContext) -> Success:

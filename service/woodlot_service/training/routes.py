@@ -3,8 +3,7 @@
 from fastapi import APIRouter
 
 from woodlot.training import Catalogue, describe_catalogue
-from woodlot_service.http import examples
-from woodlot_service.http.description import form_body, json_body
+from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_ROWS, form_body, json_body
 from woodlot_service.jobs.intake import Intake, job_route
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.training.schemas import TrainBody, TrainForm
@@ -13,9 +12,9 @@ from woodlot_service.training.submit import TRAINING
 router = APIRouter(tags=["training"])
 
 _EXAMPLES = {
-    "Rows inline": {"target": "left", "rows": examples.ROWS},
+    "Rows inline": {"target": "left", "rows": EXAMPLE_ROWS},
     "A stored dataset, with choices": {
-        "dataset_id": examples.DATASET_ID,
+        "dataset_id": EXAMPLE_DATASET_ID,
         "target": "left",
         "algorithm": "random_forest",
         "params": {"n_estimators": 50},

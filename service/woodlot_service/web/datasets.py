@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import ModelRecord
 from woodlot_service.datasets import store
 from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.http.replies import Reply
 from woodlot_service.http.state import CurrentService
+from woodlot_service.storage.tables import ModelRecord
 from woodlot_service.web import lookups
 from woodlot_service.web.rendering import Visit, page
 from woodlot_service.web.spreadsheet import spreadsheet_reply

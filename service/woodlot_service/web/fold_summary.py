@@ -4,8 +4,8 @@ import numpy as np
 
 from woodlot.evaluation import Report
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import ReportRecord
 from woodlot_service.reports.store import load_scores
+from woodlot_service.storage.tables import ReportRecord
 from woodlot_service.web.formats import cell, figure, listed, percent
 
 _HEADLINE_METRICS = {

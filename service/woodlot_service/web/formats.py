@@ -10,9 +10,9 @@ from markupsafe import Markup
 from woodlot_service.vocabulary import METRICS, title
 
 if TYPE_CHECKING:
-    from woodlot_service.database.tables import DatasetRecord
     from woodlot_service.datasets.schemas import Dataset
-    from woodlot_service.registry.schemas import ModelSummary
+    from woodlot_service.models.schemas import ModelSummary
+    from woodlot_service.storage.tables import DatasetRecord
 
 _UNDEFINED = "\N{EN DASH}"
 

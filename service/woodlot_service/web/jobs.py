@@ -7,11 +7,11 @@ from fastapi.responses import RedirectResponse
 from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import JobRecord
 from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.http.state import CurrentService
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.store import get_job
+from woodlot_service.storage.tables import JobRecord
 from woodlot_service.web import lookups
 from woodlot_service.web.datasets import PREVIEW_ROWS
 from woodlot_service.web.rendering import Visit, page

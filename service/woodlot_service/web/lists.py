@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, Request, Response
 
-from woodlot_service.aliases.routes import list_aliases
-from woodlot_service.database.tables import UNFINISHED, JobRecord
 from woodlot_service.http.state import CurrentService
+from woodlot_service.models.aliases import list_aliases
+from woodlot_service.storage.tables import UNFINISHED, JobRecord
 from woodlot_service.web import lookups
 from woodlot_service.web.rendering import page
 

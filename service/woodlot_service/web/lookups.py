@@ -8,20 +8,20 @@ from sqlalchemy.orm import defer
 
 from woodlot.schema import json_rows
 from woodlot_service.backend import Backend
-from woodlot_service.database.engine import find
-from woodlot_service.database.tables import (
+from woodlot_service.datasets.routes import dataset_page
+from woodlot_service.datasets.schemas import Dataset
+from woodlot_service.datasets.store import size_of_reading, stored_table
+from woodlot_service.http.load import Size
+from woodlot_service.http.paging import Page, newest_first
+from woodlot_service.models.schemas import ModelDetail, ModelSummary
+from woodlot_service.storage.database import find
+from woodlot_service.storage.tables import (
     AliasRecord,
     DatasetRecord,
     JobRecord,
     ModelRecord,
     ReportRecord,
 )
-from woodlot_service.datasets.routes import dataset_page
-from woodlot_service.datasets.schemas import Dataset
-from woodlot_service.datasets.store import size_of_reading, stored_table
-from woodlot_service.http.load import Size
-from woodlot_service.http.paging import Page, newest_first
-from woodlot_service.registry.schemas import ModelDetail, ModelSummary
 from woodlot_service.web.formats import table_title
 
 _MOST_CHOICES = 100

@@ -8,11 +8,11 @@ from starlette.concurrency import run_in_threadpool
 
 from woodlot.evaluation import RANKABLE_METRICS
 from woodlot_service.backend import Backend
-from woodlot_service.database.tables import JobRecord, ReportRecord
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.state import CurrentService
-from woodlot_service.registry.schemas import ModelDetail
-from woodlot_service.registry.store import get_model
+from woodlot_service.models.schemas import ModelDetail
+from woodlot_service.models.store import get_model
+from woodlot_service.storage.tables import JobRecord, ReportRecord
 from woodlot_service.web import lookups, report_charts
 from woodlot_service.web.chart import SERIES_COLOURS
 from woodlot_service.web.rendering import Visit, page

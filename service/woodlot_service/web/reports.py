@@ -5,7 +5,7 @@ from fastapi.responses import HTMLResponse
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.errors import InputError
-from woodlot_service.http.description import problems
+from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.state import CurrentService
 from woodlot_service.reports.routes import Beta, Threshold
 from woodlot_service.web import report_charts
@@ -23,7 +23,7 @@ _SVG = "image/svg+xml"
 @files.get(
     "/metrics/{id}/report",
     response_class=Response,
-    responses={200: {"content": {"text/html": {}}}} | problems(404, 409),
+    responses={200: {"content": {"text/html": {}}}} | error_responses(404, 409),
 )
 async def get_report_file(
     service: CurrentService, id: str, beta: Beta = None, threshold: Threshold = None
@@ -36,7 +36,7 @@ async def get_report_file(
 @files.get(
     "/metrics/{id}/roc.svg",
     response_class=Response,
-    responses={200: {"content": {_SVG: {}}}} | problems(404, 409),
+    responses={200: {"content": {_SVG: {}}}} | error_responses(404, 409),
 )
 def get_roc_drawing(service: CurrentService, id: str) -> Response:
     """The ROC curve alone. With more than two classes, one for each against the rest."""

@@ -7,9 +7,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from woodlot_service.errors import ServiceError
-from woodlot_service.http.cookie import COOKIE, LIFETIME_SECONDS, cookie_for
 from woodlot_service.http.state import CurrentService
-from woodlot_service.keys import find_key
+from woodlot_service.keys import COOKIE, LIFETIME_SECONDS, cookie_for, find_key
 from woodlot_service.web.paths import SIGN_IN, SIGN_OUT
 from woodlot_service.web.rendering import page
 

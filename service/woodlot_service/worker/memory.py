@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
-from woodlot_service.locks import count_owners, own_folder
 from woodlot_service.settings import MEGABYTE, USABLE_MEMORY, Settings
+from woodlot_service.storage.disk import count_owners, own_folder
 
 _API_BYTES, _MOST_API_SHARE = 1536 * MEGABYTE, 0.4
 _PREFIX = "worker-"

@@ -20,14 +20,14 @@ from woodlot.training import warm_up
 from woodlot_service.backend import Backend
 from woodlot_service.batch_predictions.job import run_batch
 from woodlot_service.children import Ready
-from woodlot_service.database.tables import JobRecord
-from woodlot_service.disk import DISK_FULL, is_disk_full
 from woodlot_service.errors import ServiceError
 from woodlot_service.evaluations.job import run_evaluation
 from woodlot_service.jobs.queue import Failure, Loss, Outcome, Postponement, Progress, Success
 from woodlot_service.logs import log_context
 from woodlot_service.resampling.job import run_resampling
 from woodlot_service.settings import Settings
+from woodlot_service.storage.disk import DISK_FULL, is_disk_full
+from woodlot_service.storage.tables import JobRecord
 from woodlot_service.training.job import run_training
 
 log = logging.getLogger(__name__)

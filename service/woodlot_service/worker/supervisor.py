@@ -2,17 +2,16 @@
 
 import logging
 import signal
+import threading
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from contextvars import copy_context
+from multiprocessing.process import BaseProcess
 
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
-from woodlot_service.children import Child, ChildDiedError, when_parent_ends
-from woodlot_service.database.blobs import discard_blobs, sweep_blobs
-from woodlot_service.database.engine import Database
-from woodlot_service.database.tables import JobRecord
-from woodlot_service.datasets.drafts import sweep_drafts
+from woodlot_service.children import SPAWN, Child, ChildDiedError, when_parent_ends
 from woodlot_service.jobs.queue import (
     Failure,
     Loss,
@@ -23,11 +22,14 @@ from woodlot_service.jobs.queue import (
     Success,
 )
 from woodlot_service.logs import configure_logging, log_context
-from woodlot_service.settings import Settings
-from woodlot_service.storage import Storage
-from woodlot_service.worker.attempt import Attempt
+from woodlot_service.settings import MEGABYTE, Settings
+from woodlot_service.storage.blobs import discard_blobs, sweep_blobs
+from woodlot_service.storage.database import Database
+from woodlot_service.storage.files import FileStorage
+from woodlot_service.storage.pending import sweep_pending
+from woodlot_service.storage.tables import JobRecord
+from woodlot_service.worker.liveness import LivenessFile
 from woodlot_service.worker.memory import MemoryShare
-from woodlot_service.worker.pulse import Pulse
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +60,8 @@ class Worker:
         self._memory = memory
         self._settings = settings
         self._queue = Queue(database, settings)
-        self._storage = Storage(settings)
-        self._pulse = Pulse(settings)
+        self._storage = FileStorage(settings)
+        self._pulse = LivenessFile(settings)
         self._stopping = False
         self._next_sweep = 0.0
         self._takes_over_from = 0.0
@@ -145,7 +147,7 @@ class Worker:
             return
         self._next_sweep = time.monotonic() + self._settings.lease_seconds
         try:
-            sweep_drafts(self._database, self._storage)
+            sweep_pending(self._database, self._storage)
             sweep_blobs(self._database)
         except OperationalError as error:
             log.warning("Cannot sweep up: %s", error.orig)
@@ -197,3 +199,98 @@ class Worker:
             case None:
                 held, verdict = self._queue.hand_back(job), "handed back"
         return verdict if held else "dropped"
+
+
+# MERGED from woodlot_service.worker.attempt:
+# Watches one attempt at a job: keeps its lease, records its progress and enforces its limits.
+
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_WRITE_SECONDS = 0.2
+
+
+class Attempt:
+    def __init__(self, job: JobRecord, queue: Queue, settings: Settings) -> None:
+        self._job = job
+        self._queue = queue
+        self._settings = settings
+        self._started = self._written_at = time.monotonic()
+        self.progress = self._written = Progress(0.0, "starting")
+        self.is_cut_off = False
+        """Whether the last heartbeat failed."""
+
+    def is_still_held(self) -> bool:
+        """The work goes on while the database fails: the fence keeps a late result out."""
+        silence = time.monotonic() - self._written_at
+        has_news = self.progress != self._written and silence > _PROGRESS_WRITE_SECONDS
+        try:
+            if not self._queue.holds(self._job):  # A read, which waits for no writer.
+                return False
+            if has_news or silence > self._settings.lease_seconds / 4:
+                self._written, self._written_at = self.progress, time.monotonic()
+                self._queue.heartbeat(self._job, self.progress)
+                self.is_cut_off = False
+        except OperationalError as error:
+            if not self.is_cut_off:
+                log.warning("Job %s: cannot renew the lease: %s", self._job.id, error.orig)
+            self.is_cut_off = True
+        return True
+
+    def overrun(self, child: Child) -> Failure | None:
+        seconds, megabytes = self._settings.job_timeout, self._settings.job_memory_mb
+        if time.monotonic() - self._started > seconds:
+            return Failure(
+                "job_timeout",
+                f"the job ran past WOODLOT_JOB_TIMEOUT ({seconds:g} seconds); "
+                "ask for less work or a lower time_limit, or raise the setting",
+            )
+        if child.resident_bytes() > megabytes * MEGABYTE:
+            return Failure(
+                "out_of_memory",
+                f"the job needed more than WOODLOT_JOB_MEMORY_MB ({megabytes} MB); "
+                "use fewer rows, columns or trees, or raise the setting",
+            )
+        return None
+
+
+# MERGED from woodlot_service.worker.pool:
+# The workers that `woodlot serve` starts, restarts and stops.
+
+
+log = logging.getLogger(__name__)
+
+_RESTART_SECONDS = 0.5
+_GRACE_SECONDS = 8
+
+
+@contextmanager
+def running_workers(settings: Settings, count: int) -> Iterator[None]:
+    workers = [_start(settings) for _ in range(count)]
+    stopping = threading.Event()
+
+    def restart_the_dead() -> None:
+        while not stopping.wait(_RESTART_SECONDS):
+            for slot, worker in enumerate(workers):
+                if not worker.is_alive():
+                    log.warning("Worker %s ended with exit code %s", worker.pid, worker.exitcode)
+                    workers[slot] = _start(settings)
+
+    keeper = threading.Thread(target=restart_the_dead, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        keeper.join()
+        for worker in workers:
+            worker.terminate()
+        for worker in workers:
+            worker.join(_GRACE_SECONDS)
+            worker.kill()
+
+
+def _start(settings: Settings) -> BaseProcess:
+    worker = SPAWN.Process(target=run_worker, args=(settings,))
+    worker.start()
+    return worker

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from tests.api import COSTLY, CSV, ENDLESS, ROWS, as_csv, ok, trained
-from tests.servers import PATIENCE, WOODLOT
+from tests.servers import TIMEOUT_SECONDS, WOODLOT
 
 TREE = ["--algorithm=decision_tree", "--param=max_depth=3", "--features=months,plan"]
 
@@ -238,7 +238,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_cancels_the_job(server, api, table):
             while more := os.read(screen, 4096):
                 drawn += more
         os.close(screen)
-        assert (command.wait(PATIENCE), command.stdout.read()) == (130, b"")
+        assert (command.wait(TIMEOUT_SECONDS), command.stdout.read()) == (130, b"")
     assert "━" in drawn.decode()
     job_id = re.search(r"job (\w+) was cancelled", drawn.decode())[1]
     assert ok(api.get(f"/jobs/{job_id}"))["status"] == "cancelled"

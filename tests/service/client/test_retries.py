@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from tests.api import QUICK, ROWS, all_items
-from tests.servers import PATIENCE, Command, Server
+from tests.servers import TIMEOUT_SECONDS, Command, Server
 from tests.service.client.relay import CUT, LOST
 from woodlot_service.client import Client, RefusedError, UnreachableError
 
@@ -127,7 +127,7 @@ def test_waiting_outlasts_a_restart(tmp_path, table):
         ThreadPoolExecutor() as pool,
     ):
         job = client.train(table, wait=False, **QUICK)
-        waiting = pool.submit(client.wait, job.id, timeout=PATIENCE)
+        waiting = pool.submit(client.wait, job.id, timeout=TIMEOUT_SECONDS)
         first.terminate()
         with Command(first.data_dir, "serve", f"--port={first.client.base_url.port}"):
-            assert waiting.result(PATIENCE).status == "succeeded"
+            assert waiting.result(TIMEOUT_SECONDS).status == "succeeded"

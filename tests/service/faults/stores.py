@@ -11,16 +11,16 @@ import psycopg
 from sqlalchemy import select, text
 
 from tests.servers import settings_of, until
-from woodlot_service.database.engine import Database
-from woodlot_service.database.tables import (
+from woodlot_service.storage.database import Database
+from woodlot_service.storage.files import FileStorage
+from woodlot_service.storage.pending import DATASETS
+from woodlot_service.storage.tables import (
     BlobRecord,
     DatasetRecord,
-    DraftRecord,
     ModelRecord,
+    PendingDatasetRecord,
     ReportRecord,
 )
-from woodlot_service.datasets.drafts import DATASETS
-from woodlot_service.storage import Storage
 
 _FOR_EVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
 
@@ -33,7 +33,7 @@ class _Stores:
     def __init__(self, data_dir):
         self._settings = settings_of(data_dir)
         self.database = Database(self._settings)
-        self.storage = Storage(self._settings)
+        self.storage = FileStorage(self._settings)
 
     def close(self):
         self.database.close()
@@ -53,7 +53,7 @@ class _Stores:
         published = self.values(ModelRecord.archive_id) | self.values(ReportRecord.scores_id)
         found = {
             "blobs": self.values(BlobRecord.id) - published,
-            "drafts": self.values(DraftRecord.dataset_id),
+            "drafts": self.values(PendingDatasetRecord.dataset_id),
             "folders": self.folders() - self.values(DatasetRecord.id),
             "uploads": set(self._settings.folder("uploads").glob("*/*")),
         }

@@ -12,7 +12,7 @@ from tests.api import CSV, ROWS, all_items, finished, ok
 from tests.servers import Server
 from tests.service.faults.stores import open_stores
 from woodlot_service.cli import app
-from woodlot_service.database.tables import DatasetRecord
+from woodlot_service.storage.tables import DatasetRecord
 from woodlot_service.whole_files import appearing_whole
 
 pytestmark = pytest.mark.slow

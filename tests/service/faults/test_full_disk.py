@@ -15,9 +15,9 @@ from tests.api import (
     ROWS,
     all_items,
     as_csv,
+    error_detail,
     finished,
     ok,
-    refusal,
     submit,
     trained,
     until_job,
@@ -54,7 +54,9 @@ def test_an_upload_that_does_not_fit_is_refused_and_leaves_nothing(site, rows, a
     body = {"files": {"file": table}} if as_form else {"content": table}
     before = all_items(site.api, "/datasets")
     with files_limited(site, site.server.process, SOME_ROOM):
-        assert "disk is full" in refusal(site.api.post("/datasets", **body), 507, "storage_full")
+        assert "disk is full" in error_detail(
+            site.api.post("/datasets", **body), 507, "storage_full"
+        )
         assert not site.stores.leftovers()
         assert all_items(site.api, "/datasets") == before
     assert ok(site.api.post("/datasets", **body), 201)["rows"] == rows
@@ -69,7 +71,7 @@ def test_a_full_database_refuses_writes_and_goes_on_serving(site, stored, served
             api.delete(f"/datasets/{stored}"),
             api.delete(f"/models/{served}"),
         ):
-            refusal(reply, 507, "storage_full")
+            error_detail(reply, 507, "storage_full")
         ok(api.post("/predict", json={"model_id": served, "rows": ROWS}))
         ok(api.get(f"/metrics/{served}"))
         assert all_items(api, "/jobs") == jobs
@@ -88,7 +90,7 @@ def test_a_worker_waits_for_room_to_claim_and_to_publish(site):
         worker.until_logged(f"{job_id}: cannot renew the lease")
         child.resume()
         worker.until_logged(f"{job_id}: cannot record its end")
-        refusal(site.api.get(f"/models/{job_id}"), 409, "model_not_ready")
+        error_detail(site.api.get(f"/models/{job_id}"), 409, "model_not_ready")
     assert site.outcome(job_id) == ("succeeded", 1)
     ok(site.api.post("/predict", json={"model_id": job_id, "rows": ROWS}))
     assert site.ready_child() == child
@@ -161,7 +163,7 @@ def test_a_model_that_fills_a_real_disk_gives_the_room_back_and_other_jobs_wait(
             while filler.write(bytes(2**16)):
                 pass
         child.resume()
-        refusal(api.get("/ready"), 503, "storage_full")
+        error_detail(api.get("/ready"), 503, "storage_full")
         until_job(api, waiting, lambda job: job["status"] != "running")
 
         assert api.delete(f"/models/{fits}").status_code == 204
@@ -179,11 +181,11 @@ def test_a_really_full_disk_can_be_freed_through_the_api(tmp_path):
         job_id = submit(api)
         while (reply := api.post("/datasets", content=CSV)).is_success:
             pass
-        refusal(reply, 507, "storage_full")
+        error_detail(reply, 507, "storage_full")
         request = QUICK | {"dataset_id": ok(api.get(f"/jobs/{job_id}"))["dataset_id"]}
         while (reply := api.post("/train", json=request)).is_success:
             pass
-        refusal(reply, 507, "storage_full")
+        error_detail(reply, 507, "storage_full")
 
         ok(api.post(f"/jobs/{job_id}/cancel"))
         assert api.delete(f"/datasets/{dataset_id}").status_code == 204

@@ -13,7 +13,7 @@ import pytest
 
 import woodlot
 from tests.api import ROWS, ok, trained
-from tests.servers import PATIENCE, Server, environment
+from tests.servers import TIMEOUT_SECONDS, Server, environment
 
 pytestmark = [
     pytest.mark.slow,
@@ -87,7 +87,7 @@ def test_a_stranger_with_no_home_trains_on_a_read_only_install(launcher):
 def test_kernels_run_with_nowhere_to_cache_them(launcher):
     script = "from woodlot.training import warm_up_prediction; warm_up_prediction(); print('ran')"
     command = [*launcher, sys.executable, "-c", script]
-    assert subprocess.check_output(command, cwd="/", text=True, timeout=PATIENCE) == "ran\n"
+    assert subprocess.check_output(command, cwd="/", text=True, timeout=TIMEOUT_SECONDS) == "ran\n"
 
 
 def test_a_quota_of_two_cpus_on_a_48_core_host_gives_two_threads(tmp_path):

@@ -11,15 +11,15 @@ from tests.api import (
     ENDLESS,
     ROWS,
     all_items,
+    error_detail,
     finished,
     ok,
-    refusal,
     submit,
     until_job,
 )
 from tests.servers import has_ended, until
-from woodlot_service.database.blobs import sweep_blobs
-from woodlot_service.database.tables import BlobRecord
+from woodlot_service.storage.blobs import sweep_blobs
+from woodlot_service.storage.tables import BlobRecord
 
 pytestmark = pytest.mark.slow
 
@@ -29,8 +29,8 @@ def is_first_attempt(job_id):
 
 
 def assert_invisible(api, job_id):
-    refusal(api.get(f"/models/{job_id}"), 409, "model_not_ready")
-    refusal(api.get(f"/metrics/{job_id}"), 409, "report_not_ready")
+    error_detail(api.get(f"/models/{job_id}"), 409, "model_not_ready")
+    error_detail(api.get(f"/metrics/{job_id}"), 409, "report_not_ready")
 
 
 def assert_published_once(api, job_id, *, like):

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests import shared_stores
-from tests.api import CSV, QUICK, ROWS, finished, ok, refusal, submit, trained
-from tests.servers import PATIENCE, Command, Server, until
+from tests.api import CSV, QUICK, ROWS, error_detail, finished, ok, submit, trained
+from tests.servers import TIMEOUT_SECONDS, Command, Server, until
 
 pytestmark = pytest.mark.slow
 needs_shared_stores = pytest.mark.skipif(not shared_stores.IN_USE, reason="see make test-shared")
@@ -70,7 +70,7 @@ def test_jobs_wait_for_s3_whose_keys_reach_one_prefix(tmp_path):
             s3.is_down = True
             child.resume()
             worker.until_logged("Cannot take a job")
-            refusal(api.get("/ready"), 503, "storage_unavailable")
+            error_detail(api.get("/ready"), 503, "storage_unavailable")
             ok(api.get("/v2/health/ready"))
             ok(api.post("/predict", json={"model_id": model_id, "rows": ROWS}))
             s3.is_down = False
@@ -87,7 +87,7 @@ def test_jobs_wait_for_a_storage_folder_that_is_unmounted(site, stored):
     try:
         child.resume()
         site.worker.until_logged(f"{job_id}: attempt 1 handed back")
-        refusal(site.api.get("/ready"), 503, "storage_unavailable")
+        error_detail(site.api.get("/ready"), 503, "storage_unavailable")
         assert ok(site.api.get(f"/jobs/{job_id}"))["status"] == "queued"
     finally:
         away.rename(folder)
@@ -102,7 +102,7 @@ def test_a_read_only_database_is_an_outage(site, stored, served):
         child.resume()
         site.worker.until_logged(f"{job_id}: cannot record its end")
         for reply in (api.get("/ready"), api.post("/datasets", content=CSV)):
-            refusal(reply, 503, "database_unavailable")
+            error_detail(reply, 503, "database_unavailable")
         ok(api.post("/predict", json={"model_id": served, "rows": ROWS}))
         assert site.ready_child() == child
     assert site.outcome(job_id)[0] == "succeeded"
@@ -112,7 +112,7 @@ def test_a_read_only_database_is_an_outage(site, stored, served):
 
 def test_event_streams_end_cleanly_when_the_database_fails(site):
     job_id, child = site.hold_a_job()
-    opened = threading.Barrier(21, timeout=PATIENCE)
+    opened = threading.Barrier(21, timeout=TIMEOUT_SECONDS)
 
     def follow(_):
         with site.api.stream("GET", f"/jobs/{job_id}/events") as reply:

@@ -9,8 +9,19 @@ import psutil
 import pytest
 
 from tests import shared_stores
-from tests.api import CSV, NEW_ROWS, QUICK, ROWS, all_items, as_csv, finished, ok, refusal, trained
-from tests.servers import PATIENCE, until
+from tests.api import (
+    CSV,
+    NEW_ROWS,
+    QUICK,
+    ROWS,
+    all_items,
+    as_csv,
+    error_detail,
+    finished,
+    ok,
+    trained,
+)
+from tests.servers import TIMEOUT_SECONDS, until
 from tests.service.faults.deployment import MAX_QUEUED_JOBS
 
 pytestmark = pytest.mark.slow
@@ -21,7 +32,7 @@ FORM_OPENING = b'--x\r\nContent-Disposition: form-data; name="file"; filename="t
 def begin_upload(server, path, content_type="text/csv"):
     """A connection that has promised a large body, and sent none of it."""
     url = server.client.base_url
-    connection = socket.create_connection((url.host, url.port), PATIENCE)
+    connection = socket.create_connection((url.host, url.port), TIMEOUT_SECONDS)
     headers = f"Host: {url.host}\r\nContent-Type: {content_type}\r\nContent-Length: 100000000"
     connection.sendall(f"POST {path} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
     return connection
@@ -71,7 +82,7 @@ def test_what_any_kind_of_job_reads_stays_until_the_job_ends(site, served):
         ("model", served, evaluation),
     ]
     for kind, id, job_id in uses:
-        assert job_id in refusal(api.delete(f"/{kind}s/{id}"), 409, f"{kind}_in_use")
+        assert job_id in error_detail(api.delete(f"/{kind}s/{id}"), 409, f"{kind}_in_use")
     child.resume()
     for kind, id, job_id in uses:
         assert site.outcome(job_id) == ("succeeded", 1)
@@ -89,7 +100,7 @@ def test_a_deletion_that_races_a_submission_lets_only_one_win(site):
             if submitted.result().is_success:
                 assert site.outcome(submitted.result().json()["id"]) == ("succeeded", 1)
             else:
-                refusal(submitted.result(), 404, "dataset_not_found")
+                error_detail(submitted.result(), 404, "dataset_not_found")
                 assert deleted.status_code == 204
 
 
@@ -109,7 +120,7 @@ def test_a_full_queue_refuses_before_reading_the_body(site, stored, served):
         api.post("/evaluations", json={"dataset_id": stored, "model_id": served}),
         api.post("/resample", json={"dataset_id": stored, "target": "left", "resampler": "smote"}),
     ):
-        assert "WOODLOT_MAX_QUEUED_JOBS" in refusal(reply, 429, "queue_full")
+        assert "WOODLOT_MAX_QUEUED_JOBS" in error_detail(reply, 429, "queue_full")
         assert int(reply.headers["Retry-After"]) > 0
     with begin_upload(site.server, "/train") as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 429")
@@ -139,5 +150,5 @@ def test_a_nul_in_a_label_or_an_id_is_harmless(site):
     assert model["classes"] == ["No\0!", "Yes\0!"]
     for address in ("/ui/models", f"/ui/datasets/{model['dataset_id']}", f"/jobs?cursor={2**40}"):
         assert site.api.get(address).status_code == 200
-    refusal(site.api.get("/models/%00"), 404, "model_not_found")
+    error_detail(site.api.get("/models/%00"), 404, "model_not_found")
     assert site.api.delete(f"/models/{job_id}").status_code == 204

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from tests.api import CSV, QUICK, ROWS, all_items, ok, trained
-from tests.servers import PATIENCE, Server, has_ended, spawned_by, until
+from tests.servers import TIMEOUT_SECONDS, Server, has_ended, spawned_by, until
 from tests.service.faults.stores import open_stores
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ class Crowd:
         self.statuses = []
         self.ends = {}
         self.deleted_models = set()
-        self._deadline = time.monotonic() + SECONDS + PATIENCE
+        self._deadline = time.monotonic() + SECONDS + TIMEOUT_SECONDS
         self.first_model = trained(api, request=TRAINING)
         self._scores = self._score(self.first_model)
         api.event_hooks["response"] = [lambda reply: self.statuses.append(reply.status_code)]

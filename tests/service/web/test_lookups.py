@@ -7,8 +7,8 @@ from sqlalchemy import delete
 
 from tests.api import CSV, QUICK, ok, run_job
 from tests.servers import settings_of
-from woodlot_service.database.engine import Database
-from woodlot_service.database.tables import DatasetRecord, new_id
+from woodlot_service.storage.database import Database
+from woodlot_service.storage.tables import DatasetRecord, new_id
 
 
 @pytest.mark.parametrize(

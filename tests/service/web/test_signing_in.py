@@ -6,10 +6,10 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.api import CSV, ok, refusal, trained
-from tests.servers import PATIENCE, Server
+from tests.api import CSV, error_detail, ok, trained
+from tests.servers import TIMEOUT_SECONDS, Server
 from tests.service.web.browsing import HOLDOUT, arrive, choose_file, press
-from woodlot_service.http.cookie import cookie_for
+from woodlot_service.keys import cookie_for
 from woodlot_service.settings import Settings
 
 KEYS = "k3y-for-all,k3y-to-read:read,k3y-to-predict:predict"
@@ -27,7 +27,7 @@ def server(tmp_path_factory):
 def two_models(server):
     """One is promoted. They are deleted afterwards, so that the service has no models again."""
     headers = {"Authorization": "Bearer k3y-for-all"}
-    with httpx.Client(base_url=server.url, headers=headers, timeout=PATIENCE) as api:
+    with httpx.Client(base_url=server.url, headers=headers, timeout=TIMEOUT_SECONDS) as api:
         ids = [trained(api, validation=HOLDOUT) for _ in range(2)]
         ok(api.put("/aliases/live", json={"model_id": ids[0]}))
         yield [ok(api.get(f"/models/{id}")) for id in ids]
@@ -104,5 +104,5 @@ def test_a_cookie_counts_only_while_it_is_current_and_whole(server, tmp_path):
     assert get(current).status_code == 200
     lengthened = current.replace(str(now + 600), str(now + 6000))
     for cookie in (cookie_for(own, now - 1), cookie_for(withdrawn, now + 600), lengthened):
-        refusal(get(cookie), 401, "unauthorized")
-    refusal(get(current, origin="http://other.invalid"), 403, "cross_origin")
+        error_detail(get(cookie), 401, "unauthorized")
+    error_detail(get(current, origin="http://other.invalid"), 403, "cross_origin")

@@ -1,1 +1,0 @@
-"""Names for models, which can be moved to another model and back."""

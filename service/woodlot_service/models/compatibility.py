@@ -1,0 +1,158 @@
+"""What would break, or change meaning, for an alias's callers if it moved to another model.
+
+Callers are assumed to send the current model's columns, with the values that it was trained on.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from woodlot.base.warnings import (
+    WarningItem,
+    unique_warnings,
+    warn,
+)
+from woodlot.data import UNSEEN_CATEGORY
+from woodlot.schema.cells import quote, quote_some
+from woodlot.schema.columns import CellParser, UnreadableCellError
+from woodlot.schema.inputs import Input, InputEncoder
+from woodlot.schema.names import match_names
+from woodlot_service.storage.tables import ModelRecord
+
+_TYPE_NAMES = {
+    "number": "numbers",
+    "boolean": "true or false",
+    "category": "categories",
+    "text": "categories",
+    "datetime": "dates",
+    "time": "times of day",
+}
+_DATE_FORMATS = {True: "day first", False: "month first", None: "as YYYY-MM-DD"}
+_MOST_SHOWN = 10
+
+
+class BreakingChanges(NamedTuple):
+    """One clause for each cause. Both lists are empty if the new model is compatible."""
+
+    inputs: list[str]
+    outputs: list[str]
+
+    @classmethod
+    def between(cls, before: ModelRecord, after: ModelRecord) -> "BreakingChanges":
+        return cls(list(_input_changes(before, after)), list(_output_changes(before, after)))
+
+    @property
+    def causes(self) -> list[str]:
+        return self.inputs + self.outputs
+
+    def as_warnings(self) -> list[WarningItem]:
+        warnings = [
+            warn("inputs_changed", "; ".join(self.inputs)),
+            warn("outputs_changed", "; ".join(self.outputs)),
+        ]
+        return unique_warnings(each for each in warnings if each["message"])
+
+
+def _input_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
+    sent, needed = (
+        {column["name"]: _input(column) for column in model.description["input_schema"]}
+        for model in (before, after)
+    )
+    sent_as = match_names(needed, sent)
+    if added := [name for name in needed if name not in sent_as]:
+        yield f"the new model also needs {quote_some(added, _MOST_SHOWN)}"
+    for name, old_name in sent_as.items():
+        old, new = sent[old_name], needed[name]
+        if _reads_values_of(old, new):
+            yield from _parsing_changes(old, new)
+        else:
+            yield _type_change(old, new)
+
+
+def _input(stored: dict[str, Any]) -> Input:
+    return Input.model_validate(stored | {"categories": stored["categories"] or []})
+
+
+def _parsing_changes(old: Input, new: Input) -> Iterator[str]:
+    reads = f"the new model reads {new.name!r}"
+    if old.type == new.type == "datetime" and old.day_first not in (None, new.day_first):
+        yield f"{reads} {_DATE_FORMATS[new.day_first]}, not {_DATE_FORMATS[old.day_first]}"
+    has_marks = old.has_thousands_marks or not old.whole
+    if old.type == new.type == "number" and has_marks and old.decimal != new.decimal:
+        yield f"{reads} with the decimal mark {new.decimal!r}, not {old.decimal!r}"
+    if old.has_gaps and not new.holds_words:
+        parser = CellParser(new)
+        if lost := [marker for marker in old.missing if not _reads_as_missing(parser, marker)]:
+            yield f"the new model does not read {quote_some(lost)} in {new.name!r} as missing"
+
+
+def _reads_as_missing(parser: CellParser, marker: str) -> bool:
+    try:
+        return parser(marker) is None
+    except UnreadableCellError:
+        return False
+
+
+def _type_change(old: Input, new: Input) -> str:
+    if old.holds_words and new.holds_words:
+        return (
+            f"the new model knows none of the categories of {new.name!r}, "
+            f"such as {quote(old.categories[0])}"
+        )
+    old_type, new_type = _TYPE_NAMES[old.type], _TYPE_NAMES[new.type]
+    return f"the new model reads {new.name!r} as {new_type}, not as {old_type}"
+
+
+def _reads_values_of(old: Input, new: Input) -> bool:
+    """Where the old column's values can be listed, they are tried on the new model's encoder."""
+    if not old.holds_words and old.type != "boolean":
+        return old.type == new.type
+    values = old.categories if old.holds_words else [False, True]
+    try:
+        is_known = [code != UNSEEN_CATEGORY for code in map(InputEncoder(new).encode_cell, values)]
+    except UnreadableCellError:
+        return False
+    if not new.holds_words or all(is_known):
+        return True
+    # Retraining often loses some categories. Losing all of them means that they were recoded.
+    return old.holds_words and any(is_known)
+
+
+def _output_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
+    old, new = before.summary, after.summary
+    if not match_names([new["target"]], [old["target"]]):
+        yield f"the new model predicts {new['target']!r}, not {old['target']!r}"
+    if new["task"] != old["task"]:
+        yield f"the new model's task is {new['task']}, not {old['task']}"
+        return
+    old_classes, new_classes = _classes(before), _classes(after)
+    old_set, new_set = set(old_classes), set(new_classes)
+    if old_set != new_set:
+        differences = {
+            "adds": [label for label in new_classes if label not in old_set],
+            "lacks": [label for label in old_classes if label not in new_set],
+        }
+        listed = [f"{verb} {_listed(labels)}" for verb, labels in differences.items() if labels]
+        yield f"the new model has other classes: it {' and '.join(listed)}"
+    elif old_classes != new_classes:
+        yield (
+            f"the new model's probabilities are in the order {_listed(new_classes)}, "
+            f"not {_listed(old_classes)}"
+        )
+    old_positive, new_positive = _as_json(old["positive_class"]), _as_json(new["positive_class"])
+    if old_positive != new_positive:
+        yield f"the new model's scores are for the class {new_positive}, not {old_positive}"
+
+
+def _classes(model: ModelRecord) -> list[str]:
+    return list(map(_as_json, model.description["classes"] or []))
+
+
+def _as_json(label: Any) -> str:
+    """Labels are compared as callers receive them, because in Python True equals 1."""
+    return json.dumps(label, ensure_ascii=False)
+
+
+def _listed(labels: list[str]) -> str:
+    rest = len(labels) - _MOST_SHOWN
+    return ", ".join(labels[:_MOST_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,137 @@
+"""A model as its user sees it."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from woodlot.base.warnings import (
+    WarningItem,
+)
+from woodlot.ensembles.tuning import TuningChoice
+from woodlot.explain.contributions import Method, Scale
+from woodlot.schema import ColumnType, Label, Task
+from woodlot_service.http.fields import Name
+from woodlot_service.http.paging import Page
+from woodlot_service.storage.tables import ModelRecord
+
+
+class ImportOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Name = None
+
+
+class InputColumn(BaseModel):
+    name: str
+    type: ColumnType
+    categories: list[str] | None = Field(
+        None, description="The values seen in training. Null for a key with the scope `predict`."
+    )
+
+
+class ModelInputs(BaseModel):
+    """All that a key with the scope `predict` sees of a model."""
+
+    id: str
+    input_schema: list[InputColumn] = Field(description="The columns that a prediction needs.")
+
+    @staticmethod
+    def without_categories(record: ModelRecord) -> "ModelInputs":
+        stored = record.description["input_schema"]
+        columns = [InputColumn(name=each["name"], type=each["type"]) for each in stored]
+        return ModelInputs(id=record.id, input_schema=columns)
+
+
+class ModelSummary(BaseModel):
+    id: str
+    name: str | None
+    created_at: datetime
+    dataset_id: str | None = Field(
+        description="The table it was trained on, which may since be deleted. Null if imported."
+    )
+    algorithm: str | None = Field(description="Null for an estimator saved by `woodlot.save`.")
+    resampler: str | None = Field(description="Its name. `request` has its parameters.")
+    target: str
+    task: Task
+    positive_class: Label | None
+    threshold: float | None
+    size_bytes: int = Field(description="The size of the archive.")
+
+    @classmethod
+    def of(cls, record: ModelRecord, **details: Any) -> Self:
+        columns = {key: getattr(record, key) for key in ("id", "name", "created_at", "dataset_id")}
+        return cls.model_validate(columns | record.summary | details)
+
+
+class PermutationDrop(BaseModel):
+    drop: float = Field(description="The fall in R², or for classes in the Brier skill score.")
+    standard_error: float
+
+
+class PermutationImportance(BaseModel):
+    rows: int = Field(description="How many held-out rows it was measured on.")
+    columns: dict[str, PermutationDrop]
+
+
+class ImportanceKinds(BaseModel):
+    """A kind that does not apply to the model is null."""
+
+    impurity: dict[str, float] | None = Field(description="Shares of the loss that splits removed.")
+    gain: dict[str, float] | None = Field(description="The same for a column's mean split.")
+    permutation: PermutationImportance | None = Field(description="What shuffling a column costs.")
+
+
+class ModelDetail(ModelInputs, ModelSummary):
+    classes: list[Label] | None
+    request: dict[str, Any] = Field(description="The training request, every default filled in.")
+    choices: list[TuningChoice] | None = Field(
+        description="What `auto`, or `extreme_boosting` without `n_estimators`, tried and kept."
+    )
+    importances: dict[str, float] = Field(description="Each column's share in the fit.")
+    importance_kinds: ImportanceKinds
+    trees: int = Field(description="How many trees `/models/{id}/trees/{n}` can show.")
+    explanation_method: Method
+    warnings: list[WarningItem]
+
+    @classmethod
+    def in_full(cls, record: ModelRecord) -> Self:
+        return cls.of(record, **record.description, warnings=record.warnings)
+
+
+class TreeSplit(BaseModel):
+    """`left`, `right`, `missing` and `unseen` are positions in `nodes`."""
+
+    column: str
+    part: Literal["month", "day", "weekday", "hour"] | None = Field(description="Of a date.")
+    threshold: float | str | None = Field(description="Values up to this one go left.")
+    categories: list[str | bool] | None = Field(description="Without a threshold, these go left.")
+    left: int
+    right: int
+    missing: int
+    unseen: int | None = Field(description="Where a category goes that training never saw.")
+    gain: float
+
+
+class TreeNode(BaseModel):
+    depth: int
+    weight: float = Field(description="Of the training rows that reached the node.")
+    values: list[float] = Field(description="One for each of `classes`, or the one value.")
+    truncated: bool = Field(description="Whether `depth` hid a split here.")
+    split: TreeSplit | None
+
+
+class Tree(BaseModel):
+    model_id: str
+    tree: int
+    trees: int
+    member: str | None = Field(description="The part of a vote, bag or stack that holds the tree.")
+    combination: Literal["mean", "sum", "weighted_median"]
+    scale: Scale
+    classes: list[Label]
+    base: list[float] | None = Field(description="What a sum starts from.")
+    nodes: list[TreeNode] = Field(description="The root is first.")
+
+
+class ModelPage(Page[ModelSummary]):
+    """Newest first."""

@@ -1,0 +1,115 @@
+"""Stores, finds and deletes models."""
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from woodlot import archive
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+)
+from woodlot.model import TrainedModel
+from woodlot_service.backend import Backend
+from woodlot_service.errors import ServiceError
+from woodlot_service.http.load import Size
+from woodlot_service.jobs.store import refuse_if_in_use, refuse_missing_result
+from woodlot_service.settings import MEGABYTE
+from woodlot_service.storage.blobs import open_blob, sweep_blobs, write_blob
+from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.tables import AliasRecord, JobRecord, ModelRecord, ReportRecord
+
+LOADED_BYTES_PER_BYTE = 4
+"""Of an archive: its arrays, the checks on them, and the trees laid out for prediction."""
+
+
+def stage_model(
+    backend: Backend, job: JobRecord, model: TrainedModel, warnings: list[WarningItem]
+) -> ModelRecord:
+    """Write a model's archive, and return the record that makes it visible once published."""
+    data = archive.to_bytes(model)
+    if len(data) > (megabytes := backend.settings.max_model_mb) * MEGABYTE:
+        raise InputError(
+            "model_too_large",
+            f"the model takes {len(data) / MEGABYTE:,.1f} MB, and WOODLOT_MAX_MODEL_MB is "
+            f"{megabytes}; lower n_estimators or max_depth, or raise min_samples_leaf",
+        )
+    record = describe_model(model, len(data), dataset_id=job.dataset_id)
+    record.id, record.name, record.warnings = job.id, job.name, warnings
+    record.archive_id = write_blob(backend.database, data, job_id=job.id, attempt=job.attempt)
+    return record
+
+
+def describe_model(model: TrainedModel, n_bytes: int, *, dataset_id: str | None) -> ModelRecord:
+    """What is shown of a model without loading it."""
+    target = model.target
+    return ModelRecord(
+        dataset_id=dataset_id,
+        summary={
+            "algorithm": model.request.get("algorithm"),
+            "resampler": (model.request.get("resampler") or {}).get("name"),
+            "target": target.name,
+            "task": target.task,
+            "positive_class": target.positive_class,
+            "threshold": model.threshold,
+            "size_bytes": n_bytes,
+        },
+        description={
+            "classes": target.classes or None,
+            "request": model.request,
+            "choices": model.choices,
+            # The parsing rules are not shown, but an alias compares them before it moves.
+            "input_schema": [
+                column.model_dump(mode="json") | {"categories": column.categories or None}
+                for column in model.schema.columns
+            ],
+            "importances": model.importances(),
+            "importance_kinds": model.importance_kinds(),
+            "trees": model.n_trees,
+            "explanation_method": model.explainer.method,
+        },
+    )
+
+
+def resolve_alias(session: Session, reference: str) -> str:
+    """The id that an alias stands for. Anything else is returned as it is."""
+    aliased = select(AliasRecord.model_id).where(AliasRecord.id == reference)
+    return session.scalar(aliased) or reference
+
+
+def find_model(session: Session, reference: str, *, lock: bool = False) -> ModelRecord:
+    """By its id or an alias."""
+    record = find(session, ModelRecord, resolve_alias(session, reference), lock=lock)
+    return record or refuse_missing_result(session, "model", reference)
+
+
+def get_model(database: Database, reference: str) -> ModelRecord:
+    with database.read() as session:
+        return find_model(session, reference)
+
+
+def load_model(backend: Backend, model_id: str) -> TrainedModel:
+    record = get_model(backend.database, model_id)
+    backend.allow_memory(LOADED_BYTES_PER_BYTE * record.summary["size_bytes"])
+    with open_blob(backend.database, record.archive_id, "model") as file:
+        return archive.from_file(file)
+
+
+def size_of_loading(model: ModelRecord) -> Size:
+    return Size.of(model.summary["size_bytes"], small=4 * MEGABYTE, medium=64 * MEGABYTE)
+
+
+def delete_model(database: Database, reference: str) -> None:
+    """Delete a model and its report. Its job stays, as history."""
+
+    def delete_rows(session: Session) -> None:
+        model_id = find_model(session, reference, lock=True).id
+        refuse_if_in_use(session, "model", model_id)
+        alias = session.scalar(select(AliasRecord.id).where(AliasRecord.model_id == model_id))
+        if alias is not None:
+            message = f"the alias {alias!r} points at this model; move or delete the alias first"
+            raise ServiceError(409, "model_in_use", message)
+        for table in (ModelRecord, ReportRecord):
+            session.execute(delete(table).where(table.id == model_id))
+
+    database.write_on_full_disk(delete_rows)
+    sweep_blobs(database)

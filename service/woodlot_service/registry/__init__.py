@@ -1,1 +1,0 @@
-"""Stored models, and the cache that serves them."""

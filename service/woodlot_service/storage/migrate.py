@@ -1,0 +1,57 @@
+"""Brings the schema up to date at start-up. Any number of processes may do so at once."""
+
+import sqlite3
+import time
+from contextlib import closing
+
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from woodlot_service.errors import StartupError
+from woodlot_service.storage.database import (
+    SQLITE_BUSY_SECONDS,
+    Database,
+    advisory_lock,
+    allow_reclaiming,
+)
+
+
+def migrate(database: Database) -> None:
+    if database.engine.dialect.name == "sqlite":
+        _use_write_ahead_log(database)
+    config = Config()
+    config.set_main_option("script_location", "woodlot_migrations:")
+    with database.write_schema() as session:
+        advisory_lock(session, b"migrate")
+        connection = config.attributes["connection"] = session.connection()
+        _refuse_unknown(MigrationContext.configure(connection).get_current_revision(), config)
+        command.upgrade(config, "head")
+    if database.sqlite_file:
+        allow_reclaiming(database, database.sqlite_file)
+
+
+def _refuse_unknown(version: str | None, config: Config) -> None:
+    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+    if version is not None and version not in known:
+        raise StartupError(
+            f"the database has the schema version {version}, and this release knows up to "
+            f"{known[0]}. Upgrade Woodlot if a newer release set it up; if another program did, "
+            "give Woodlot a database of its own"
+        )
+
+
+def _use_write_ahead_log(database: Database) -> None:
+    """Let readers and the writer work side by side. The file remembers the mode."""
+    deadline = time.monotonic() + SQLITE_BUSY_SECONDS
+    with closing(database.engine.raw_connection()) as connection:
+        while True:
+            try:
+                connection.cursor().execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                # Two processes that switch at once fail without waiting for the busy timeout.
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
