@@ -11,8 +11,9 @@ from distributed.core import Status
 
 import woodlot
 from tests.servers import free_port, until
-from woodlot import __version__, cluster, inputs
+from woodlot import __version__, cluster
 from woodlot.context import FitContext
+from woodlot.estimator import encode_training_set
 from woodlot.hosts import HostLostError, HostsUnavailableError
 
 
@@ -136,7 +137,7 @@ def test_a_task_that_fails_is_a_loss_and_no_reason_to_wait(hosts):
 def test_an_ensemble_out_of_time_keeps_its_first_members(hosts, kind):
     X = np.random.default_rng(0).normal(size=(200, 3))
     stopped, one = (kind(n_estimators=count, oob_score=True) for count in (100_000, 1))
-    data, context = inputs.training_set(one, X, X[:, 0], classify=False), FitContext(deadline=0)
+    data, context = encode_training_set(one, X, X[:, 0], classify=False), FitContext(deadline=0)
 
     model = stopped._fit_encoded(data, replace(context, cluster=hosts))
 

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 import woodlot
-from tests.learners import LEARNERS, make
+from tests.learners.factories import LEARNERS, make
 from tests.tables import numeric_table
 from woodlot.threads import available_threads, thread_count
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS

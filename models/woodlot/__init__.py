@@ -7,34 +7,35 @@ from importlib import metadata as _metadata
 
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WoodlotWarning
-from woodlot.ensembles.adaboost import (
+from woodlot.ensembles.auto import AutoClassifier, AutoRegressor
+from woodlot.ensembles.extreme_boosting import ExtremeBoostingClassifier, ExtremeBoostingRegressor
+from woodlot.ensembles.gradient_boosting import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+)
+from woodlot.learners.adaboost import (
     AdaBoostClassifier,
     AdaBoostRegressor,
     CostSensitiveAdaBoostClassifier,
 )
-from woodlot.ensembles.auto import AutoClassifier, AutoRegressor
-from woodlot.ensembles.bagging import BaggingClassifier, BaggingRegressor
-from woodlot.ensembles.balanced_boosting import (
+from woodlot.learners.bagging import BaggingClassifier, BaggingRegressor
+from woodlot.learners.balanced_adaboost import (
     BalanceCascadeClassifier,
     EasyEnsembleClassifier,
     RUSBoostClassifier,
 )
-from woodlot.ensembles.extreme_boosting import ExtremeBoostingClassifier, ExtremeBoostingRegressor
-from woodlot.ensembles.forest import (
+from woodlot.learners.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
+from woodlot.learners.forest import (
     BalancedRandomForestClassifier,
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from woodlot.ensembles.gradient_boosting import (
-    GradientBoostingClassifier,
-    GradientBoostingRegressor,
-)
-from woodlot.ensembles.linear import LinearClassifier, LinearRegressor
-from woodlot.ensembles.stacking import StackingClassifier, StackingRegressor
-from woodlot.ensembles.voting import VotingClassifier, VotingRegressor
-from woodlot.model_files import Model, load, save
+from woodlot.learners.linear import LinearClassifier, LinearRegressor
+from woodlot.learners.stacking import StackingClassifier, StackingRegressor
+from woodlot.learners.voting import VotingClassifier, VotingRegressor
+from woodlot.model.library import Model, load, save
 from woodlot.resampling import (
     ADASYN,
     SMOTE,
@@ -48,7 +49,6 @@ from woodlot.resampling import (
     SMOTETomek,
     TomekLinks,
 )
-from woodlot.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __all__ = [
     "ADASYN",

@@ -21,12 +21,12 @@ from woodlot.context import FitContext
 from woodlot.threads import thread_count
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
-Share = Annotated[float, Field(gt=0, le=1)]
-PartialShare = Annotated[float, Field(gt=0, lt=1)]
-NotNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+ProperFraction = Annotated[float, Field(gt=0, lt=1)]
+NonNegative = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, le=2**32 - 1)]
-ShareOrCount = Count | Share
+CountOrFraction = Count | Fraction
 TreeCount = Annotated[int, Field(ge=1, le=100_000)]
 
 LEARNER_SCHEMA: dict[str, Any] = {
@@ -62,7 +62,7 @@ class _Declarative(BaseEstimator):  # type: ignore[misc]
         super().__init_subclass__(**options)
 
 
-class Configurable(_Declarative):
+class Estimator(_Declarative):
     """A scikit-learn estimator whose parameters are its annotated fields.
 
     Whatever has no underscore is promised to users. So the methods that the rest of Woodlot calls
@@ -81,24 +81,24 @@ class Configurable(_Declarative):
         """Raise an `InputError` for a value, or a combination of values, that is not allowed."""
         check_values(type(self), self.get_params(deep=False))
 
-    def _parameters_switched_off(self) -> dict[str, str]:
+    def _inactive_parameters(self) -> dict[str, str]:
         """The parameters that the others leave without effect, and what each would need."""
         return {}
 
     def _warn_of_unused_parameters(self, context: FitContext) -> None:
-        for name, needed in self._parameters_switched_off().items():
+        for name, needed in self._inactive_parameters().items():
             if getattr(self, name) != getattr(type(self), name):  # The class has the default.
                 message = f"{name!r} was not needed: it applies only with {needed}"
                 context.warn("parameter_unused", message)
 
-    def _own_context(self) -> FitContext:
+    def _root_context(self) -> FitContext:
         """The context of a fit that a library user starts."""
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         return FitContext(n_threads=thread_count(self.n_jobs), seed=int(seed))
 
-    def _narrowed(self, context: FitContext) -> FitContext:
+    def _nested_context(self, context: FitContext) -> FitContext:
         """The context of a nested fit: a seed or a lower thread count set here wins."""
         if isinstance(self.random_state, int | np.integer):
             context = dataclasses.replace(context, seed=int(self.random_state))
@@ -165,7 +165,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
-def from_json(owner: type, values: Mapping[str, Any]) -> dict[str, Any]:
+def parameters_from_json(owner: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """Check a request's parameters. JSON does not tell 5.0 from 5, nor 1.0 from 1.
 
     So a whole number counts as one, except that 1 means all where it could be a share.
@@ -193,7 +193,7 @@ def from_json(owner: type, values: Mapping[str, Any]) -> dict[str, Any]:
     return converted
 
 
-def share_or_count(value: float, total: int) -> int:
+def resolve_count(value: float, total: int) -> int:
     """Resolve a share of `total` (a float) or a count (an integer), to at least 1."""
     return int(value) if isinstance(value, int | np.integer) else max(1, int(value * total))
 

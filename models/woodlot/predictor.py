@@ -43,7 +43,7 @@ def require(condition: object, expectation: str) -> None:
         raise InputError("damaged_model", f"the model archive is damaged: {expectation}")
 
 
-def as_shares(amounts: Array) -> Floats:
+def normalised(amounts: Array) -> Floats:
     """Scale amounts to sum to 1, unless they are all zero."""
     total = float(amounts.sum())
     return np.asarray(amounts / (total or 1.0), np.float64)

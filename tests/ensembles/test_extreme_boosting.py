@@ -7,9 +7,10 @@ from scipy.special import expit
 
 from tests.tables import TASKS, mixed_table, numeric_table, outputs
 from tests.trees.naive import best_gain
-from woodlot import ExtremeBoostingClassifier, ExtremeBoostingRegressor, InputError, inputs
+from woodlot import ExtremeBoostingClassifier, ExtremeBoostingRegressor, InputError
 from woodlot.context import FitContext
 from woodlot.ensembles.early_stopping import weighted_like
+from woodlot.estimator import encode_training_set
 from woodlot.trees.boosting import hist, in_kernel, rows
 
 METHODS = ["hist", "approx", "exact"]
@@ -102,7 +103,7 @@ def test_the_loss_that_stops_training_is_the_stored_models(task, n_shops, method
     frame, y = mixed_table(task, 1500, n_shops=n_shops)
     model = booster(task, learning_rate=0.4, subsample=0.7, gamma=0.5, early_stopping_rounds=4)
     model.set_params(tree_method=method, n_estimators=300)
-    data = inputs.training_set(model, frame, y, classify=task != "regression")
+    data = encode_training_set(model, frame, y, classify=task != "regression")
     kept, held = data.take(np.arange(1000)), data.take(np.arange(1000, 1500))
     predicted = model._boost(kept, held, FitContext()).predict(held.features.values)
 

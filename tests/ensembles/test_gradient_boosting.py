@@ -6,12 +6,12 @@ from sklearn import ensemble
 from sklearn.metrics import mean_pinball_loss
 
 from tests.tables import numeric_table, outputs
-from woodlot import inputs
 from woodlot.context import FitContext
 from woodlot.ensembles.gradient_boosting import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,
 )
+from woodlot.estimator import encode_training_set
 
 
 def ours_and_theirs(task, **parameters):
@@ -87,7 +87,7 @@ def test_rows_are_set_aside_before_resampling_and_judged_by_the_models_loss():
     X, y, _ = numeric_table("regression", 200)
     model = GradientBoostingRegressor(loss="quantile", n_iter_no_change=3, validation_fraction=0.25)
     seen = []
-    data = inputs.training_set(model, X, y, classify=False)
+    data = encode_training_set(model, X, y, classify=False)
     data = replace(data, resampler=lambda rows: seen.extend(rows.targets) or rows)
     predictor = model._fit_encoded(data, FitContext())
     held_out = ~np.isin(y, seen)

@@ -3,18 +3,19 @@
 import pytest
 
 from tests.tables import numeric_table
-from woodlot import inputs
 from woodlot.context import FitContext
-from woodlot.ensembles import adaboost, balanced_boosting, gradient_boosting
+from woodlot.ensembles import gradient_boosting
+from woodlot.estimator import encode_training_set
+from woodlot.learners import adaboost, balanced_adaboost
 
 pytestmark = pytest.mark.parametrize(
     "kind",
     [
         adaboost.AdaBoostClassifier,
         adaboost.CostSensitiveAdaBoostClassifier,
-        balanced_boosting.RUSBoostClassifier,
-        balanced_boosting.EasyEnsembleClassifier,
-        balanced_boosting.BalanceCascadeClassifier,
+        balanced_adaboost.RUSBoostClassifier,
+        balanced_adaboost.EasyEnsembleClassifier,
+        balanced_adaboost.BalanceCascadeClassifier,
         gradient_boosting.GradientBoostingClassifier,
     ],
 )
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.parametrize(
 def learn(kind, context):
     X, y, _ = numeric_table("binary")
     learner = kind(n_estimators=5)
-    return learner._fit_encoded(inputs.training_set(learner, X, y, classify=True), context)
+    return learner._fit_encoded(encode_training_set(learner, X, y, classify=True), context)
 
 
 def test_the_time_limit_leaves_one_round_and_a_warning(kind):

@@ -9,12 +9,13 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import woodlot
-from tests.learners import with_row_numbers
+from tests.learners.factories import with_row_numbers
 from tests.tables import TASKS, mixed_table, outputs
-from woodlot import AutoClassifier, AutoRegressor, ExtremeBoostingRegressor, archive
+from woodlot import AutoClassifier, AutoRegressor, ExtremeBoostingRegressor
 from woodlot.context import FitContext
 from woodlot.ensembles import recipes, tuning
 from woodlot.ensembles.boosting_run import boost_in_step
+from woodlot.model import archive
 
 
 def auto(task, **parameters):

@@ -6,10 +6,10 @@ import numpy as np
 
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.ensembles.rotation import fit_rotated
 from woodlot.explain.contributions import background_for
-from woodlot.model import TrainedModel
+from woodlot.model.trained import TrainedModel
 from woodlot.schema import ReadOptions, Schema, Target, infer_table, read_rows
+from woodlot.transforms.pca import fit_rotated
 
 COLUMNS = ["income", "plan", "member", "joined", "seen", "opens"]
 TARGETS = {"binary": "churn", "multiclass": "tier", "regression": "spend"}

@@ -6,12 +6,13 @@ from scipy.special import expit, softmax
 
 import woodlot
 from tests.explain.models import COLUMNS, NEW_ROWS, ROWS, encoded, fitted, prepared
-from tests.explain.test_tree_shap import shapley_values
-from tests.learners import NAMES, make
-from woodlot import InputError, WoodlotWarning, archive
+from tests.learners.factories import NAMES, make
+from tests.trees.test_shap import shapley_values
+from woodlot import InputError, WoodlotWarning
 from woodlot.data import FeatureMatrix
-from woodlot.ensembles.calibration import Calibrated, Sigmoid
-from woodlot.explain.sampled import made_up_rows
+from woodlot.explain.contributions import make_background
+from woodlot.model import archive
+from woodlot.transforms.calibration import Calibrated, SigmoidCalibrator
 
 SAMPLED = {"AdaBoostRegressor", "StackingClassifier", "StackingRegressor", "VotingClassifier"}
 TWO_CLASSES_ONLY = {"BalanceCascadeClassifier", "CostSensitiveAdaBoostClassifier"}
@@ -79,7 +80,7 @@ def test_rotations_and_hard_votes_are_sampled_and_survive_a_reload():
 
 def test_calibration_is_looked_through():
     model = fitted(make("ExtremeBoostingClassifier", 5), "binary")
-    wrapped = Calibrated(model.predictor, Sigmoid.undoing(np.array([1.0, 9.0])))
+    wrapped = Calibrated(model.predictor, SigmoidCalibrator.prior_correction(np.array([1.0, 9.0])))
     calibrated = dataclasses.replace(model, predictor=wrapped)
     assert woodlot.Model(calibrated).explain(ROWS[:3]) == woodlot.Model(model).explain(ROWS[:3])
     assert calibrated.tree(0).as_json() == model.tree(0).as_json()
@@ -109,7 +110,7 @@ def test_a_background_holds_no_training_row_but_keeps_their_shape():
     random = np.random.default_rng(0)
     values = random.normal(size=(500, 4))
     values[:, 1] += 3 * values[:, 0]
-    made_up = made_up_rows(FeatureMatrix(values, np.zeros(4, np.int64)), range(4))
+    made_up = make_background(FeatureMatrix(values, np.zeros(4, np.int64)), range(4))
     assert (made_up[:, None] == values).sum(axis=2).max() <= 2
     assert made_up.mean(axis=0) == pytest.approx(values.mean(axis=0), abs=0.15)
     assert np.corrcoef(made_up.T)[0, 1] > 0.85

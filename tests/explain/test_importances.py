@@ -5,11 +5,12 @@ import pytest
 from sklearn.inspection import permutation_importance
 
 from tests.explain.models import ROWS, fitted, prepared
-from tests.learners import make
+from tests.learners.factories import make
 from tests.training.tables import trained
-from woodlot import DecisionTreeRegressor, LinearClassifier, LinearRegressor, archive
+from woodlot import DecisionTreeRegressor, LinearClassifier, LinearRegressor
 from woodlot.data import FeatureMatrix, TrainingSet
-from woodlot.explain.permutation import averaged, permutation_importances
+from woodlot.explain.importances import average_importances, permutation_importances
+from woodlot.model import archive
 
 
 def held_out(X, y, n_classes=0, weights=None):
@@ -52,7 +53,7 @@ def test_standard_errors_describe_the_spread_of_small_samples(line):
     assert drops.mean(axis=0) == pytest.approx([2 * 4 / 5, 2 * 1 / 5], rel=0.05)
     errors = np.mean([run.standard_errors[:2] for run in runs], axis=0)
     assert errors == pytest.approx(drops.std(axis=0), rel=0.2)
-    pooled = averaged([*runs, None])
+    pooled = average_importances([*runs, None])
     assert pooled.drops[:2] == pytest.approx(drops.mean(axis=0))
     assert pooled.standard_errors[:2] == pytest.approx(errors / 10, rel=0.05)
 
@@ -84,7 +85,7 @@ def test_a_fold_that_can_show_nothing_is_passed_over(line):
     learner, X, y = line
     assert measure(learner, held_out(X[:2], y[:2])) is None
     assert measure(learner, held_out(X, 0 * y)) is None
-    assert averaged([None]) is None
+    assert average_importances([None]) is None
 
 
 def test_impurity_adds_up_a_columns_splits_and_gain_averages_them():

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import woodlot
-from tests.export.runtime import assert_agrees
-from tests.export.test_columns import as_rows, memorised
+from tests.model.onnx_runtime import assert_agrees
+from tests.model.test_onnx_columns import as_rows, memorised
 from tests.schema.tables import codes, column_of, profile_columns, raw
 from woodlot.data import UNSEEN_CATEGORY
 from woodlot.hosts import HostResources, ThisMachine

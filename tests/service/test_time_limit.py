@@ -7,7 +7,7 @@ import pytest
 
 import woodlot
 from tests.api import QUICK, ROWS, error_detail, ok, run_job
-from tests.export.runtime import Runtime
+from tests.model.onnx_runtime import Runtime
 
 BILLION = 10**9
 SMOTE = {"name": "smote", "params": {"sampling_strategy": {"Yes": BILLION}}}

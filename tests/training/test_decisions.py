@@ -6,9 +6,9 @@ from scipy.special import expit
 from sklearn.metrics import f1_score, precision_recall_curve
 
 from tests.training.tables import codes, customers, rows_of, served_on, trained
-from woodlot import archive
-from woodlot.ensembles.calibration import Isotonic, Sigmoid
 from woodlot.evaluation import build_report
+from woodlot.model import archive
+from woodlot.transforms.calibration import IsotonicCalibrator, SigmoidCalibrator
 
 FOREST = {"algorithm": "random_forest", "params": {"n_estimators": 20, "min_samples_leaf": 5}}
 BOOSTING = {"algorithm": "extreme_boosting", "params": {"n_estimators": 60, "max_depth": 2}}
@@ -162,7 +162,7 @@ def test_costs_of_several_classes_decide_the_label(costs):
     assert np.isin(labels[0], list(costs)).sum() > 1.3 * np.isin(labels[1], list(costs)).sum()
 
 
-@pytest.mark.parametrize("kind", [Sigmoid, Isotonic])
+@pytest.mark.parametrize("kind", [SigmoidCalibrator, IsotonicCalibrator])
 @pytest.mark.parametrize("size", [50_000, 250_000])
 def test_a_curve_recovers_a_known_distortion(kind, size):
     rng = np.random.default_rng(0)

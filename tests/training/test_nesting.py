@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from tests.training.tables import customers, planned, trained
-from woodlot import archive
 from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.evaluation import build_report
+from woodlot.model import archive
 from woodlot.training import TrainingRequest, check_request, describe_catalogue
 from woodlot.training.catalogue import ALGORITHMS
 

@@ -13,12 +13,12 @@ from tests.clusters import Cluster
 from tests.servers import until
 from tests.training.tables import customers, table_of
 from woodlot import InputError, streams
-from woodlot.archive import from_bytes, to_bytes
 from woodlot.base.limits import Limits
 from woodlot.cluster import DaskCluster
 from woodlot.context import FitContext
 from woodlot.ensembles import tuning
 from woodlot.hosts import HostResources, ThisMachine
+from woodlot.model.archive import from_bytes, to_bytes
 from woodlot.schema import StoredTable, write_parquet
 from woodlot.training import TrainingRequest, plan_training, train
 from woodlot.training.labelled import Dataset

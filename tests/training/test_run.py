@@ -5,9 +5,9 @@ import pytest
 
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
 from tests.training.tables import codes, customers, served_on, trained
-from woodlot import archive
 from woodlot.context import FitContext
 from woodlot.evaluation import build_report
+from woodlot.model import archive
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 
 FEATURES = ["income", "plan"]

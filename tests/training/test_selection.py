@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from tests.training.tables import codes, customers, planned, trained
-from woodlot import SMOTE, BorderlineSMOTE, archive
+from woodlot import SMOTE, BorderlineSMOTE
 from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.evaluation import build_report
+from woodlot.model import archive
 from woodlot.training.fitting import EarlierFit, fit_on
 
 CHURN = {"target": "churn", "features": ["income", "plan"]}

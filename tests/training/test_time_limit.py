@@ -9,13 +9,14 @@ from sklearn.base import clone
 
 import woodlot
 from tests.training.tables import codes, customers, planned, served_on, trained
-from woodlot import archive, inputs
 from woodlot.context import FitContext
-from woodlot.ensembles import linear
-from woodlot.ensembles.rotation import fit_rotated
+from woodlot.estimator import encode_training_set
 from woodlot.evaluation.report import build_report
+from woodlot.learners import linear
+from woodlot.model import archive
 from woodlot.training import run, train
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
+from woodlot.transforms.pca import fit_rotated
 from woodlot.trees.cart import grower
 
 CHURN = {"target": "churn", "features": ["income", "plan"]}
@@ -33,7 +34,7 @@ def rows(n_rows=2000, n_features=4):
 
 
 def encoded(X, y):
-    return inputs.training_set(woodlot.DecisionTreeClassifier(), X, y, classify=True)
+    return encode_training_set(woodlot.DecisionTreeClassifier(), X, y, classify=True)
 
 
 def cuts(result):

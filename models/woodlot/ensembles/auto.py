@@ -7,7 +7,7 @@ from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.ensembles.recipes import varied_recipes
 from woodlot.ensembles.tuning import tune
-from woodlot.learner import Classifier, Learner, Regressor
+from woodlot.learners.base import Classifier, Learner, Regressor
 from woodlot.parameters import Positive, about
 from woodlot.trees.ensemble import TreeEnsemble
 
@@ -15,7 +15,7 @@ from woodlot.trees.ensemble import TreeEnsemble
 class _Auto(Learner):
     """After a fit, `choices_` says what was tried and what was kept."""
 
-    _treats_rows_itself: ClassVar[bool] = True
+    _rebalances_itself: ClassVar[bool] = True
 
     time_limit: Annotated[
         Positive | None, about("The seconds after which it makes do with what it has tried.")
@@ -29,7 +29,7 @@ class _Auto(Learner):
             end = time.monotonic() + self.time_limit
             deadlines = min(context.deadline, end), min(context.hard_deadline, end)
             context = context.with_deadlines(*deadlines).step(0, 1)
-        model, self._tuning = tune(varied_recipes, data, self._treated, context)
+        model, self._tuning = tune(varied_recipes, data, self._rebalanced, context)
         self.choices_ = self._tuning.choices
         return model
 

@@ -16,8 +16,16 @@ from woodlot.ensembles.early_stopping import Patience
 from woodlot.ensembles.recipes import lone_recipe
 from woodlot.ensembles.tuning import MOST_ROUNDS, tune
 from woodlot.evaluation.splits import holdout
-from woodlot.learner import Classifier, ClassWeight, Learner, Regressor
-from woodlot.parameters import Count, NotNegative, PartialShare, Positive, Share, TreeCount, about
+from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
+from woodlot.parameters import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    ProperFraction,
+    TreeCount,
+    about,
+)
 from woodlot.schema.moments import CALENDAR_PARTS
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED
@@ -27,8 +35,8 @@ Limit = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 
 class ExtremeBoosting(Learner):
-    _keeps_sparse: ClassVar[bool] = True
-    _treats_rows_itself: ClassVar[bool] = True
+    _accepts_sparse: ClassVar[bool] = True
+    _rebalances_itself: ClassVar[bool] = True
 
     n_estimators: Annotated[
         TreeCount | None,
@@ -48,14 +56,14 @@ class ExtremeBoosting(Learner):
         about("Under max_leaves, split the shallowest nodes first, or those that gain most."),
     ] = "depthwise"
     reg_lambda: Annotated[
-        NotNegative | None, about("The L2 penalty on leaf values. With n_estimators, null is 1.")
+        NonNegative | None, about("The L2 penalty on leaf values. With n_estimators, null is 1.")
     ] = None
-    reg_alpha: Annotated[NotNegative, about("The L1 penalty on leaf values.")] = 0.0
+    reg_alpha: Annotated[NonNegative, about("The L1 penalty on leaf values.")] = 0.0
     gamma: Annotated[
-        NotNegative, about("Splits that gain less are pruned, from the bottom up.")
+        NonNegative, about("Splits that gain less are pruned, from the bottom up.")
     ] = 0.0
     min_child_weight: Annotated[
-        NotNegative | None,
+        NonNegative | None,
         about("The least sum of hessians in a leaf. With n_estimators, null is 1."),
     ] = None
     base_score: Annotated[
@@ -66,13 +74,14 @@ class ExtremeBoosting(Learner):
         ),
     ] = None
     subsample: Annotated[
-        Share | None, about("The share of rows drawn for each round. With n_estimators, null is 1.")
+        Fraction | None,
+        about("The share of rows drawn for each round. With n_estimators, null is 1."),
     ] = None
     colsample_bytree: Annotated[
-        Share | None, about("The share of features for each tree. With n_estimators, null is 1.")
+        Fraction | None, about("The share of features for each tree. With n_estimators, null is 1.")
     ] = None
-    colsample_bylevel: Annotated[Share, about("The share of those for each level.")] = 1.0
-    colsample_bynode: Annotated[Share, about("The share of those for each split.")] = 1.0
+    colsample_bylevel: Annotated[Fraction, about("The share of those for each level.")] = 1.0
+    colsample_bynode: Annotated[Fraction, about("The share of those for each split.")] = 1.0
     monotone_constraints: Annotated[
         dict[str, Direction] | list[Direction] | None,
         about("By feature name or in order: 1 where the output may only rise, -1 only fall."),
@@ -89,10 +98,10 @@ class ExtremeBoosting(Learner):
         about("Stop after so many rounds without a better loss on rows set aside; keep the best."),
     ] = None
     validation_fraction: Annotated[
-        PartialShare, about("With early_stopping_rounds, the share of rows set aside.")
+        ProperFraction, about("With early_stopping_rounds, the share of rows set aside.")
     ] = 0.15
 
-    def _parameters_switched_off(self) -> dict[str, str]:
+    def _inactive_parameters(self) -> dict[str, str]:
         stops_early = self.early_stopping_rounds is not None
         return {} if stops_early else {"validation_fraction": "'early_stopping_rounds'"}
 
@@ -113,7 +122,7 @@ class ExtremeBoosting(Learner):
             return self._boost(data.take(kept), data.take(set_aside), context)
         if not self._tunes_itself():
             return self._boost(data, None, context)
-        model, self._tuning = tune(self._own_recipe, data, self._treated, context)
+        model, self._tuning = tune(self._own_recipe, data, self._rebalanced, context)
         self.choices_ = self._tuning.choices
         self.best_iteration_ = len(model.trees) // len(model.base) - 1
         self.validation_losses_ = np.zeros(0)
@@ -123,7 +132,7 @@ class ExtremeBoosting(Learner):
         self, data: TrainingSet, held_out: TrainingSet | None, context: FitContext
     ) -> TreeEnsemble:
         """XGBoost's plain method on `data`, stopping early by the loss on `held_out`."""
-        data, most_rounds = self._treated(data), self.n_estimators or MOST_ROUNDS
+        data, most_rounds = self._rebalanced(data), self.n_estimators or MOST_ROUNDS
         run = BoostingRun(self._as_given(Recipe(), data), data, held_out, most_rounds, context)
         patience = Patience(self.early_stopping_rounds or most_rounds)
         n_rounds = boost_in_step([run], patience, context)

@@ -14,13 +14,13 @@ from woodlot.data import TrainingSet
 from woodlot.ensembles.early_stopping import Patience, weighted_like
 from woodlot.ensembles.line_search import HuberLoss, Leaves, LogLoss, Loss, QuantileLoss
 from woodlot.ensembles.rounds import BoostedClassifier, paced, staged_outputs
-from woodlot.ensembles.sampling import drawn_weights
 from woodlot.evaluation.splits import holdout
-from woodlot.learner import ClassWeight, Regressor
-from woodlot.parameters import Count, NotNegative, PartialShare, Share, TreeCount, about
+from woodlot.learners.base import ClassWeight, Regressor
+from woodlot.learners.bootstrap import subsample_weights
+from woodlot.learners.decision_tree import CartLearner, MaxBins, MaxDepth
+from woodlot.parameters import Count, Fraction, NonNegative, ProperFraction, TreeCount, about
 from woodlot.threads import run_all
 from woodlot.trees.cart import CartGrower
-from woodlot.trees.decision_tree import CartLearner, MaxBins, MaxDepth
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 from woodlot.trees.walking import Walker
@@ -29,7 +29,7 @@ _MIN_CELLS_TO_THREAD = 20_000
 
 
 class _GradientBoosting(CartLearner):
-    _treats_rows_itself: ClassVar[bool] = True
+    _rebalances_itself: ClassVar[bool] = True
 
     n_estimators: Annotated[TreeCount, about("The number of boosting rounds.")] = 100
     # Beyond 2, each step overshoots by more than it corrects, and the scores overflow.
@@ -37,20 +37,20 @@ class _GradientBoosting(CartLearner):
         float, Field(gt=0, le=2), about("The share of each tree's step that is taken.")
     ] = 0.1
     max_depth: MaxDepth = 3
-    subsample: Annotated[Share, about("The share of rows drawn for each round.")] = 1.0
+    subsample: Annotated[Fraction, about("The share of rows drawn for each round.")] = 1.0
     max_bins: MaxBins = None
     n_iter_no_change: Annotated[
         Count | None,
         about("Stop after so many rounds without a better loss on rows set aside; keep the best."),
     ] = None
     validation_fraction: Annotated[
-        PartialShare, about("With n_iter_no_change, the share of rows set aside.")
+        ProperFraction, about("With n_iter_no_change, the share of rows set aside.")
     ] = 0.1
     tol: Annotated[
-        NotNegative, about("With n_iter_no_change, the least fall in loss that counts.")
+        NonNegative, about("With n_iter_no_change, the least fall in loss that counts.")
     ] = 1e-4
 
-    def _parameters_switched_off(self) -> dict[str, str]:
+    def _inactive_parameters(self) -> dict[str, str]:
         unused = ["validation_fraction", "tol"] if self.n_iter_no_change is None else []
         return dict.fromkeys(unused, "'n_iter_no_change'")
 
@@ -90,7 +90,7 @@ class _GradientBoosting(CartLearner):
             kept, set_aside = holdout(data, self.validation_fraction, context.seed)
             if len(set_aside):
                 data, held_out = data.take(kept), data.take(set_aside)
-        data = self._treated(data)
+        data = self._rebalanced(data)
         if not data.weights.all():
             data = data.take(np.flatnonzero(data.weights))
         return data, None if held_out is None else weighted_like(held_out, data)
@@ -125,7 +125,7 @@ class _GradientBoosting(CartLearner):
 
         while True:
             if self.subsample < 1:
-                weights = drawn_weights(data.weights, self.subsample, random, replace=False)
+                weights = subsample_weights(data.weights, self.subsample, random, replace=False)
                 drawn = np.flatnonzero(weights)
             residuals = loss.residuals(scores[:, : data.n_rows], data.targets)
             pseudo_residuals = loss.pseudo_residuals(residuals, data.weights)
@@ -165,14 +165,14 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         about("The loss that boosting lowers."),
     ] = "squared_error"
     alpha: Annotated[
-        PartialShare,
+        ProperFraction,
         about("With loss 'quantile', that quantile; with 'huber', the share of misses squared."),
     ] = 0.9
 
-    def _parameters_switched_off(self) -> dict[str, str]:
+    def _inactive_parameters(self) -> dict[str, str]:
         is_used = self.loss in ("huber", "quantile")
         own = {} if is_used else {"alpha": "the loss 'huber' or 'quantile'"}
-        return super()._parameters_switched_off() | own
+        return super()._inactive_parameters() | own
 
     def _loss(self, data: TrainingSet) -> Loss:
         return {

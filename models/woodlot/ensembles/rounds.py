@@ -7,7 +7,7 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.context import FitContext
-from woodlot.learner import Classifier, Learner
+from woodlot.learners.base import Classifier, Learner
 from woodlot.threads import thread_count
 from woodlot.trees.ensemble import TreeEnsemble, apply_link
 from woodlot.trees.walking import Walker
@@ -33,7 +33,7 @@ def time_is_up(context: FitContext) -> bool:
 
 def staged_outputs(learner: Learner, X: Any) -> Iterator[Floats]:
     """The outputs of a learner that adds up trees, after each round."""
-    values = np.require(learner._values(X), np.float64, ["C", "W"])
+    values = np.require(learner._feature_values(X), np.float64, ["C", "W"])
     model: TreeEnsemble = learner._predictor  # type: ignore[assignment]
     trees = model.trees.split_up()
     per_round = len(model.base) // model.trees.values.shape[1]
@@ -49,7 +49,7 @@ class BoostedClassifier(Classifier):
 
     def decision_function(self, X: Any) -> Floats:
         """The log odds of the second of two classes, or else a raw score for each class."""
-        values = self._values(X)
+        values = self._feature_values(X)
         assert isinstance(self._predictor, TreeEnsemble)
         scores = self._predictor.raw_scores(values, thread_count(self.n_jobs))
         return scores[:, 0] if scores.shape[1] == 1 else scores

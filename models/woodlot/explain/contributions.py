@@ -5,29 +5,31 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     warn,
 )
-from woodlot.data import TrainingSet
-from woodlot.ensembles.bagging import Subspace
-from woodlot.ensembles.calibration import Calibrated
-from woodlot.ensembles.linear import LinearModel
-from woodlot.ensembles.voting import Vote
-from woodlot.explain.sampled import BACKGROUND_ROWS, made_up_rows, sampled_contributions
-from woodlot.explain.tree_shap import tree_contributions
-from woodlot.predictor import Predictor
+from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.learners.bagging import Subspace
+from woodlot.learners.linear import LinearModel
+from woodlot.learners.voting import Vote
+from woodlot.predictor import Predictor, require
 from woodlot.schema import Label
+from woodlot.threads import run_all, spans
+from woodlot.transforms.calibration import Calibrated
+from woodlot.transforms.scaling import BLOCK_CELLS
 from woodlot.trees.ensemble import TreeEnsemble
+from woodlot.trees.shap import tree_contributions
 
 Method = Literal["tree_shap", "linear", "tree_shap_and_linear", "sampled"]
 Scale = Literal["value", "probability", "log_odds", "softmax_score"]
 
 _CELLS_PER_VISIT = 10
 
-SAMPLED = warn(
+SAMPLED_WARNING = warn(
     "sampled_explanation",
     "this model is not a sum of trees or terms, so its explanations are estimates against made-up "
     "typical rows; each still adds up to its output",
@@ -89,7 +91,7 @@ class Explainer:
         return "probability" if self._n_classes else "value"
 
     @property
-    def n_steps(self) -> int:
+    def cost_per_row(self) -> int:
         """Roughly the work of explaining one row, in visits to a tree node."""
         if not self._terms:  # Each walk writes a row for each column, at a far lower cost a cell.
             return 2 * BACKGROUND_ROWS * len(self._owners) ** 2 // _CELLS_PER_VISIT
@@ -138,7 +140,7 @@ def background_for(
 ) -> Floats | None:
     """What a model must store to be explained. One with exact explanations needs nothing."""
     is_exact = Explainer(predictor, feature_columns, data.n_classes).method != "sampled"
-    return None if is_exact else made_up_rows(data.features, feature_columns, data.weights)
+    return None if is_exact else make_background(data.features, feature_columns, data.weights)
 
 
 def _terms(predictor: Predictor, features: Integers, weight: float) -> list[_Term]:
@@ -185,3 +187,86 @@ def _of_linear(model: LinearModel, values: Array, signs: Floats) -> Decompositio
     contributions = (terms.data * slopes[terms.indices]).reshape(values.shape)
     baseline = float((model.intercepts * signs).sum())
     return Decomposition(baseline, contributions, terms @ slopes + baseline)
+
+
+# MERGED from woodlot.explain.sampled:
+# Estimated Shapley values, for a model that is not a sum of its parts.
+#
+# From each background row, the columns are switched to the explained row's values one at a time,
+# and
+# each is credited with the change in the output. The changes add up to the whole difference however
+# few orders are tried. Each order is also walked backwards, which makes the estimate exact for
+# interactions of two columns. Every row gets the same orders, so none depends on its batch.
+
+
+BACKGROUND_ROWS = 32
+_MOST_STORED_ROWS = 128  # Each adds to the work of every explanation.
+_ROWS_STUDIED = 2000
+
+
+def make_background(
+    features: FeatureMatrix, feature_columns: Sequence[int], weights: Floats | None = None
+) -> Floats:
+    """Rows that resemble these without being any of them, so that a model can be handed out.
+
+    Each column holds its own evenly spaced quantiles. They are dealt out in the order of random
+    blends of all rows' ranks, which keeps the columns' correlations (a Gaussian copula).
+    """
+    random, owners = np.random.default_rng(0), np.asarray(feature_columns)
+    shares = None if weights is None else weights / weights.sum()
+    values = features.values[random.choice(features.n_rows, _ROWS_STUDIED, p=shares)]
+    blends = random.normal(size=(BACKGROUND_ROWS, _ROWS_STUDIED))
+    quantiles = ((np.arange(BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS * _ROWS_STUDIED).astype(int)
+    background = np.empty((BACKGROUND_ROWS, len(owners)))
+    for column in np.unique(owners):
+        parts = np.flatnonzero(owners == column)
+        ranks = rankdata(np.nan_to_num(values[:, parts[0]], nan=np.inf))
+        places = (blends * (ranks - ranks.mean())).sum(axis=1).argsort(kind="stable")
+        sources = ranks.argsort(kind="stable")[quantiles]
+        background[np.ix_(places, parts)] = values[np.ix_(sources, parts)]
+    return background
+
+
+def check_background(background: Floats, category_counts: Integers) -> None:
+    require(
+        background.dtype == np.float64
+        and background.shape[1:] == (len(category_counts),)
+        and 0 < len(background) <= _MOST_STORED_ROWS
+        and not np.isinf(background).any(),
+        "the background rows do not fit their features",
+    )
+    codes, counts = np.nan_to_num(background), category_counts
+    is_category = (codes >= 0) & (codes < counts) & (codes == np.floor(codes))
+    require((is_category | (counts == 0)).all(), "a background row holds an unknown category")
+
+
+def sampled_contributions(
+    predictor: Predictor,
+    values: Array,
+    output: int,
+    background: Floats,
+    owners: Integers,
+    n_threads: int,
+) -> tuple[float, Floats, Floats]:
+    """The baseline, the contributions (rows by input columns), and each row's output."""
+    n_columns, random = int(owners.max()) + 1, np.random.default_rng(0)
+    forwards = np.array([random.permutation(n_columns) for _ in background])
+    # For each walk, the step at which each column is switched.
+    turns = np.concatenate([forwards, n_columns - 1 - forwards])
+    origins = np.concatenate([background, background])
+    firsts = predictor.predict(origins, n_threads)[:, output]
+    lasts = predictor.predict(values, n_threads)[:, output]
+    walks, steps = np.indices((len(turns), n_columns - 1)).reshape(2, -1)
+
+    def explain_row(row: int) -> Floats:
+        along = np.empty((len(turns), n_columns + 1))
+        along[:, 0], along[:, -1] = firsts, lasts[row]
+        for block in spans(len(walks), 1 + BLOCK_CELLS // len(owners)):
+            walk, step = walks[block], steps[block]
+            mixed = np.where(turns[:, owners][walk] <= step[:, None], values[row], origins[walk])
+            along[walk, step + 1] = predictor.predict(mixed)[:, output]
+        credits: Floats = np.take_along_axis(np.diff(along), turns, axis=1).mean(axis=0)
+        return credits
+
+    contributions = np.array(run_all(explain_row, range(len(values)), n_threads))
+    return float(firsts.mean()), contributions, lasts

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Floats
-from woodlot.ensembles.bagging import Subspace
-from woodlot.ensembles.calibration import Calibrated
-from woodlot.ensembles.rotation import Rotated
-from woodlot.ensembles.stacking import Stack
-from woodlot.ensembles.voting import Vote
-from woodlot.ensembles.weighted_median import WeightedMedian
-from woodlot.predictor import Predictor, as_shares
+from woodlot.learners.adaboost import WeightedMedian
+from woodlot.learners.bagging import Subspace
+from woodlot.learners.stacking import Stack
+from woodlot.learners.voting import Vote
+from woodlot.predictor import Predictor, normalised
 from woodlot.schema import Label, Schema
 from woodlot.schema.inputs import Input
+from woodlot.transforms.calibration import Calibrated
+from woodlot.transforms.pca import Rotated
 from woodlot.trees.ensemble import TreeEnsemble
 
 
@@ -65,11 +65,11 @@ def split_importances(
             owners = np.array([feature.owner for feature in features])[nodes["feature"][is_split]]
             totals = np.bincount(owners, nodes["gain"][is_split], n_columns)
             counts = np.bincount(owners, minlength=n_columns)
-            shares.append([as_shares(totals), as_shares(totals / counts.clip(1))])
+            shares.append([normalised(totals), normalised(totals / counts.clip(1))])
     if not shares:
         return None
     in_all, per_split = np.sum(shares, axis=0)
-    return as_shares(in_all), as_shares(per_split)
+    return normalised(in_all), normalised(per_split)
 
 
 def _search(

@@ -8,10 +8,10 @@ import numpy as np
 
 from woodlot.base.arrays import Floats
 from woodlot.base.errors import InputError
-from woodlot.ensembles.weighted_median import WeightedMedian
 from woodlot.explain.conditions import Question, printable, rounded
 from woodlot.explain.contributions import Scale
 from woodlot.explain.tree_members import TreeMember
+from woodlot.learners.adaboost import WeightedMedian
 from woodlot.schema import Label, Target
 from woodlot.trees.format import LEAF
 

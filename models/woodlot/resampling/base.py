@@ -4,24 +4,24 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from woodlot import inputs
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     emit_warnings,
 )
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
+from woodlot.estimator import encode_training_set
 from woodlot.evaluation.splits import describe_class
-from woodlot.parameters import Configurable
+from woodlot.parameters import Estimator
 from woodlot.resampling.sample import Sample
 
 
-class Resampler(Configurable):
+class Resampler(Estimator):
     """Changes how many rows each class has. Rows of weight zero are dropped first."""
 
     _reads_features: ClassVar[bool] = True
     """False where it only picks rows, which may then be sparse or hold text."""
-    _keeps_sparse: ClassVar[bool] = True
+    _accepts_sparse: ClassVar[bool] = True
 
     def _resample(self, data: TrainingSet, context: FitContext) -> TrainingSet:
         """Resample encoded rows.
@@ -35,7 +35,7 @@ class Resampler(Configurable):
     def _draw(self, data: TrainingSet, context: FitContext) -> Sample:
         """Decide which rows to keep and which to make, without building the result."""
         self._warn_of_unused_parameters(context)
-        return self._sample(data, self._narrowed(context))
+        return self._sample(data, self._nested_context(context))
 
     def _check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` if these rows cannot be resampled as asked."""
@@ -63,7 +63,7 @@ class Resampler(Configurable):
         Afterwards `sample_indices_` holds the input row that each output row is, or started from.
         """
         data = self._checked(X, y, sample_weight)
-        context = self._own_context()
+        context = self._root_context()
         sample = self._draw(data, context)
         self.sample_indices_ = sample.sources
         emit_warnings(context.warnings)
@@ -72,7 +72,7 @@ class Resampler(Configurable):
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
         self._check_parameters()
-        data = inputs.training_set(self, X, y, sample_weight, classify=True)
+        data = encode_training_set(self, X, y, sample_weight, classify=True)
         self._check_data(data)
         return data
 

@@ -36,7 +36,7 @@ class NearMiss(UnderSampler):
     ] = 3
     scale: Scale = True
 
-    def _parameters_switched_off(self) -> dict[str, str]:
+    def _inactive_parameters(self) -> dict[str, str]:
         return {} if self.version == 3 else {"n_neighbors_ver3": "'version' 3"}
 
     def _sample(self, data: TrainingSet, context: FitContext) -> Sample:

@@ -9,7 +9,7 @@ from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.evaluation.splits import describe_class
-from woodlot.parameters import Count, Share, about
+from woodlot.parameters import Count, Fraction, about
 from woodlot.resampling.base import Resampler
 from woodlot.resampling.sample import Sample, rows_of_class
 from woodlot.resampling.strategy import wanted_sizes
@@ -18,7 +18,7 @@ from woodlot.resampling.strategy import wanted_sizes
 class OverSampler(Resampler):
     sampling_strategy: Annotated[
         Literal["auto", "minority", "not minority", "not majority", "all"]
-        | Share
+        | Fraction
         | dict[Any, Count],
         about(
             "Which classes grow to the size of the largest ('auto' is all the others); or, of two "

@@ -9,13 +9,15 @@ from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.evaluation.splits import describe_class
-from woodlot.parameters import Count, Share, about
+from woodlot.parameters import Count, Fraction, about
 from woodlot.resampling.base import Resampler
 from woodlot.resampling.sample import Sample, rows_of_class
 from woodlot.resampling.strategy import wanted_sizes
 
 UnderStrategy = Annotated[
-    Literal["auto", "majority", "not minority", "not majority", "all"] | Share | dict[Any, Count],
+    Literal["auto", "majority", "not minority", "not majority", "all"]
+    | Fraction
+    | dict[Any, Count],
     about(
         "Which classes shrink to the size of the smallest ('auto' is all the others); or, of "
         "two classes, the smaller one's size over the larger one's final size; or rows for "

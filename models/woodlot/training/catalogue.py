@@ -8,22 +8,20 @@ from pydantic import BaseModel, Field
 
 from woodlot import resampling
 from woodlot.base.errors import InputError, did_you_mean
-from woodlot.ensembles import (
+from woodlot.ensembles import auto, extreme_boosting, gradient_boosting
+from woodlot.learners import (
     adaboost,
-    auto,
     bagging,
-    balanced_boosting,
-    extreme_boosting,
+    balanced_adaboost,
+    decision_tree,
     forest,
-    gradient_boosting,
     linear,
     stacking,
     voting,
 )
-from woodlot.learner import Learner
+from woodlot.learners.base import Learner
 from woodlot.parameters import parameter_schemas
 from woodlot.schema import Task
-from woodlot.trees import decision_tree
 
 Entry = TypeVar("Entry")
 
@@ -110,18 +108,18 @@ ALGORITHMS = {
     ),
     "rusboost": AlgorithmEntry(
         "AdaBoost that under-samples the larger classes anew for each tree.",
-        balanced_boosting.RUSBoostClassifier,
+        balanced_adaboost.RUSBoostClassifier,
         adds_rounds=True,
         needs_warm_up=False,
     ),
     "easy_ensemble": AlgorithmEntry(
         "AdaBoost on several balanced subsets, whose trees all vote.",
-        balanced_boosting.EasyEnsembleClassifier,
+        balanced_adaboost.EasyEnsembleClassifier,
         needs_warm_up=False,
     ),
     "balance_cascade": AlgorithmEntry(
         "AdaBoost on balanced subsets in turn, each drawn from the rows that are still hard.",
-        balanced_boosting.BalanceCascadeClassifier,
+        balanced_adaboost.BalanceCascadeClassifier,
         needs_warm_up=False,
     ),
     "extra_trees": AlgorithmEntry(

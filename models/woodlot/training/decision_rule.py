@@ -9,13 +9,19 @@ import numpy as np
 from woodlot.base.arrays import Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.ensembles.calibration import Calibrated, Curve, Isotonic, Sigmoid, answer_from
 from woodlot.evaluation import ChosenThreshold, HeldOutScores, ThresholdGoal, choose_threshold
 from woodlot.evaluation.thresholds import BestFBeta, BestNegativeFBeta
 from woodlot.predictor import Predictor
 from woodlot.training.held_out import Answers
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.request import Calibration, TrainingRequest
+from woodlot.transforms.calibration import (
+    Calibrated,
+    Calibrator,
+    IsotonicCalibrator,
+    SigmoidCalibrator,
+    calibrate_and_decide,
+)
 
 _RARE_FRACTION = 1 / 3
 
@@ -33,7 +39,7 @@ class RawOutputs(NamedTuple):
 class DecisionRule:
     """One model's calibration, and how it picks a label if there is no threshold goal."""
 
-    curve: Curve | None = None
+    curve: Calibrator | None = None
     positive_index: int | None = None
     """None unless there are two classes."""
     cost_sensitive: bool = False
@@ -57,10 +63,10 @@ class DecisionRule:
         """
         outputs = np.vstack([part.values for part in raw])
         wanted = np.vstack([part.outputs for part in reported])
-        return replace(self, curve=Isotonic.matching(outputs, wanted))
+        return replace(self, curve=IsotonicCalibrator.quantile_mapping(outputs, wanted))
 
     def answers(self, raw: RawOutputs) -> Answers:
-        answer = answer_from(
+        answer = calibrate_and_decide(
             raw.values,
             self.curve,
             self.positive_index,
@@ -96,12 +102,16 @@ def learn_decision(
 
     method, curve = calibration_for(request, pipeline, data), None
     if method in ("sigmoid", "isotonic") and len(np.unique(targets)) > 1:
-        curve = (Sigmoid if method == "sigmoid" else Isotonic).fit(outputs, targets, weights)
+        curve = (SigmoidCalibrator if method == "sigmoid" else IsotonicCalibrator).fit(
+            outputs, targets, weights
+        )
     elif method != "none":
         if method != "prior":
             message = "the rows to calibrate on were all of one class, so priors were corrected"
             context.warn("calibration_simplified", message)
-        curve = Sigmoid.undoing(pipeline.class_emphasis(data, replace(context, warnings=[])))
+        curve = SigmoidCalibrator.prior_correction(
+            pipeline.class_emphasis(data, replace(context, warnings=[]))
+        )
     positive_index = data.positive_index if data.n_classes == 2 else None
     return DecisionRule(curve, positive_index, pipeline.learner._has_class_costs(data.n_classes))
 
@@ -127,6 +137,6 @@ def threshold_for(goal: ThresholdGoal, held_out: HeldOutScores) -> ChosenThresho
     probabilities = None
     if goal.profits_from_luck and is_positive.any() and not is_positive.all():
         outputs = np.column_stack([1 - scores, scores]).clip(0, 1)
-        calibrator = Sigmoid.fit(outputs, is_positive.astype(np.int64), held_out.weight)
+        calibrator = SigmoidCalibrator.fit(outputs, is_positive.astype(np.int64), held_out.weight)
         probabilities = calibrator.predict(outputs)[:, 1]
     return choose_threshold(goal, is_positive, scores, held_out.weight, probabilities)

@@ -11,7 +11,7 @@ from woodlot.base.warnings import (
 )
 from woodlot.context import FitContext
 from woodlot.evaluation import HeldOutScores
-from woodlot.model import TrainedModel
+from woodlot.model.trained import TrainedModel
 from woodlot.schema import StoredTable
 from woodlot.training.data_warnings import scarce_classes
 from woodlot.training.duplicates import hash_rows

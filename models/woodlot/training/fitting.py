@@ -11,9 +11,9 @@ from woodlot.base.arrays import Integers
 from woodlot.base.errors import InputError
 from woodlot.context import FitContext, was_cut_short
 from woodlot.data import TrainingSet
-from woodlot.ensembles.out_of_bag import recorded_outputs
 from woodlot.ensembles.tuning import Tuning
 from woodlot.evaluation.splits import kfold, usable
+from woodlot.learners.bootstrap import out_of_bag_outputs
 from woodlot.predictor import Predictor
 from woodlot.training.decision_rule import (
     DecisionRule,
@@ -130,7 +130,7 @@ def fit_out_of_bag(plan: Plan, context: FitContext) -> tuple[Fitted, Answers]:
     request, data, pipeline = plan.request, plan.data, plan.pipelines[0]
     context.report(0)
     predictor, _, n_members = pipeline.fit(data, context)
-    values = recorded_outputs(pipeline.learner)
+    values = out_of_bag_outputs(pipeline.learner)
     scored = np.flatnonzero(~np.isnan(values[:, 0]))
     if not len(scored):
         message = "every row was drawn for every member; raise n_estimators or lower max_samples"

@@ -11,10 +11,10 @@ from woodlot.base.warnings import (
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.evaluation import FoldRecord, LearningCurve
-from woodlot.explain.permutation import (
+from woodlot.explain.importances import (
     PermutationImportances,
-    affordable_predictions,
     permutation_importances,
+    prediction_budget,
 )
 from woodlot.training import data_warnings
 from woodlot.training.decision_rule import RawOutputs
@@ -62,7 +62,7 @@ class FoldResults:
         if curve := learning_curve(algorithm, fitted.predictor, held_out, fold.repeat, fold.number):
             self.curves.append(curve)
         if fold.repeat == 0:  # The standard errors take each row to be held out once.
-            n_predictions = affordable_predictions(training.n_rows)
+            n_predictions = prediction_budget(training.n_rows)
             self._permute(fitted, held_out, n_predictions, seconds_per_row, context)
 
     def _permute(

@@ -4,9 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from woodlot.base.errors import InputError
-from woodlot.ensembles.members import located
-from woodlot.learner import Learner
-from woodlot.parameters import default_values, from_json, parameter_schemas, takes_learners
+from woodlot.learners.base import Learner
+from woodlot.learners.meta_estimators import prefix_errors
+from woodlot.parameters import (
+    default_values,
+    parameter_schemas,
+    parameters_from_json,
+    takes_learners,
+)
 from woodlot.schema import Task
 from woodlot.training.catalogue import ALGORITHMS, look_up
 
@@ -76,7 +81,7 @@ def _arguments(owner: type, params: Mapping[str, Any], task: Task, depth: int) -
             raise InputError("invalid_parameter", f"learners nest at most {MAX_DEPTH} deep")
         return build_learner(name, nested, task, depth + 1)
 
-    return from_json(owner, _with_nested(owner, params, built))
+    return parameters_from_json(owner, _with_nested(owner, params, built))
 
 
 def _with_nested(
@@ -91,7 +96,7 @@ def _with_nested(
                 f"{path} must be written {_FORM}, not {choice!r}. "
                 f"The names are {', '.join(ALGORITHMS)}.",
             )
-        with located(path):
+        with prefix_errors(path):
             return convert(choice["algorithm"], choice.get("params") or {})
 
     result = dict(params)

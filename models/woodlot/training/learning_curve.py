@@ -4,12 +4,12 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.data import TrainingSet
-from woodlot.ensembles.rotation import Rotated
 from woodlot.evaluation import LearningCurve
 from woodlot.evaluation.figures import or_null
 from woodlot.evaluation.losses import log_losses
 from woodlot.predictor import Predictor
 from woodlot.training.catalogue import ALGORITHMS
+from woodlot.transforms.pca import Rotated
 from woodlot.trees.ensemble import TreeEnsemble, apply_link
 
 _MOST_CURVES = 10

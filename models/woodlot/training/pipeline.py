@@ -12,17 +12,17 @@ from woodlot.base.arrays import Floats
 from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
-from woodlot.ensembles.members import refuse_column_parameters
-from woodlot.ensembles.rotation import fit_rotated
 from woodlot.ensembles.tuning import Tuning, refit
-from woodlot.learner import Learner
-from woodlot.parameters import default_values, from_json
+from woodlot.learners.base import Learner
+from woodlot.learners.meta_estimators import refuse_column_parameters
+from woodlot.parameters import default_values, parameters_from_json
 from woodlot.predictor import Predictor
 from woodlot.resampling import Resampler
 from woodlot.schema import Task
 from woodlot.training.catalogue import RESAMPLERS, look_up
 from woodlot.training.learners import build_learner, resolved_params
 from woodlot.training.request import Candidate, ResamplerChoice
+from woodlot.transforms.pca import fit_rotated
 
 
 class PipelineFit(NamedTuple):
@@ -75,8 +75,8 @@ class Pipeline:
         def learn(rows: TrainingSet) -> Predictor:
             nonlocal tuning
             if tunings:
-                treated = self.learner._treated(rows)
-                model, tuning = refit(tunings, treated, self.learner._narrowed(context))
+                treated = self.learner._rebalanced(rows)
+                model, tuning = refit(tunings, treated, self.learner._nested_context(context))
                 return model
             fitted = self.learner._fit_encoded(rows, context)
             tuning = getattr(self.learner, "_tuning", None)
@@ -95,7 +95,7 @@ class Pipeline:
         """Whether it, or any learner within it, learns other class shares than the real ones."""
         if not data.n_classes:
             return False
-        emphases = np.array([each._class_emphasis(data) for each in self.learner._with_nested()])
+        emphases = np.array([each._prior_shift(data) for each in self.learner._self_and_nested()])
         return self.resampler is not None or not np.allclose(emphases, emphases[:, :1], rtol=0.01)
 
     def class_emphasis(self, data: TrainingSet, context: FitContext) -> Floats:
@@ -103,11 +103,11 @@ class Pipeline:
         treated = data if self.resampler is None else self.resampler._resample(data, context)
         totals = data.class_totals()
         growth = treated.class_totals() / np.where(totals > 0, totals, 1.0)
-        return growth * self.learner._class_emphasis(treated)
+        return growth * self.learner._prior_shift(treated)
 
 
 def build_resampler(choice: ResamplerChoice) -> Resampler:
     owner = look_up("resampler", choice.name, RESAMPLERS).resampler
-    resampler = owner(**from_json(owner, choice.params))
+    resampler = owner(**parameters_from_json(owner, choice.params))
     resampler._check_parameters()
     return resampler

@@ -16,7 +16,7 @@ from woodlot.data import TrainingSet
 from woodlot.ensembles.boosting_run import ROWS_FOR_BINS
 from woodlot.ensembles.tuning import MOST_HELD_OUT
 from woodlot.hosts import Hosts, ThisMachine
-from woodlot.parameters import share_or_count
+from woodlot.parameters import resolve_count
 from woodlot.resampling import Resampler
 from woodlot.schema import StoredTable, Table
 from woodlot.streams import count_pieces
@@ -113,10 +113,10 @@ def check_samples_fit(plan: Plan, limits: Limits) -> None:
     for pipeline in plan.pipelines:
         if pipeline.resampler is not None:
             check_resampling_fits(pipeline.resampler, data, data.features.n_features, limits)
-        for learner in pipeline.learner._with_nested():
+        for learner in pipeline.learner._self_and_nested():
             if not getattr(learner, "bootstrap", False):
                 continue
-            n_draws = share_or_count(learner.max_samples or 1.0, data.n_rows)
+            n_draws = resolve_count(learner.max_samples or 1.0, data.n_rows)
             least = _LIBRARY_BYTES + _DRAW_BYTES * n_draws
             if n_draws > data.n_rows:
                 cause = f"drawing {n_draws:,} rows for a member takes"

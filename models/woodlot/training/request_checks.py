@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
-from woodlot.ensembles.members import located
 from woodlot.evaluation import RANKABLE_METRICS
+from woodlot.learners.meta_estimators import prefix_errors
 from woodlot.schema import Task
 from woodlot.training.candidates import every_value, list_candidates
 from woodlot.training.catalogue import ALGORITHMS
@@ -46,7 +46,7 @@ def check_request(
 
 def within(origin: str) -> AbstractContextManager[None]:
     """Name this part of the request in any refusal."""
-    return located(origin) if origin else nullcontext()
+    return prefix_errors(origin) if origin else nullcontext()
 
 
 def _check_candidate(candidate: Candidate, target: str, task: Task | None) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from woodlot.base.errors import InputError
-from woodlot.ensembles.committee import Committee
-from woodlot.learner import Learner
+from woodlot.learners.base import Learner
+from woodlot.learners.meta_estimators import HeterogeneousEnsemble
 from woodlot.training.catalogue import ALGORITHMS
 from woodlot.training.request import Candidate
 
@@ -55,14 +55,14 @@ def count_trees(learner: Learner, n_classes: int) -> int:
     more: the time limit bounds those, and counting its most would refuse tables of many classes.
     """
     entry, params = _ENTRIES[type(learner)], learner.get_params(deep=False)
-    if isinstance(learner, Committee) and learner.estimators is not None:
+    if isinstance(learner, HeterogeneousEnsemble) and learner.estimators is not None:
         members = [each for each in learner.estimators if isinstance(each, Learner)]
         n_fits = int(params.get("cv", 0)) + 1
         blenders = [params["final_estimator"]] if params.get("final_estimator") is not None else []
         in_members = sum(count_trees(each, n_classes) for each in members)
         return n_fits * in_members + sum(count_trees(each, n_classes) for each in blenders)
     sizes_itself = not entry.takes_params or params.get("n_estimators", 1) is None
-    if sizes_itself or isinstance(learner, Committee):
+    if sizes_itself or isinstance(learner, HeterogeneousEnsemble):
         blender = params.get("final_estimator")
         return _SELF_SIZED_TREES + (0 if blender is None else count_trees(blender, n_classes))
     n_rounds: int = params.get("n_estimators", 1) * params.get("n_rounds", 1)

@@ -16,9 +16,9 @@ from woodlot.context import FitContext
 from woodlot.ensembles.tuning import LARGE_ROWS
 from woodlot.evaluation import FoldRecord, HeldOutScores, ThresholdChoice
 from woodlot.explain.contributions import background_for
-from woodlot.explain.permutation import averaged
+from woodlot.explain.importances import average_importances
 from woodlot.memory import release_unused_memory
-from woodlot.model import TrainedModel
+from woodlot.model.trained import TrainedModel
 from woodlot.training.decision_rule import calibration_for, needs_held_out_rows, threshold_for
 from woodlot.training.fitting import Fitted, fit_on, fit_out_of_bag
 from woodlot.training.fold_results import FoldResults
@@ -186,7 +186,7 @@ def _model(
         cost_sensitive=served.decision.cost_sensitive,
         request=request,
         choices=served.tuning.choices if served.tuning else None,
-        permutation=averaged(results.permutations),
+        permutation=average_importances(results.permutations),
         background=background_for(predictor, plan.data, plan.schema.feature_columns),
         training_hashes=served.training_hashes,
     )

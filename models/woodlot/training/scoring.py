@@ -11,7 +11,7 @@ from woodlot.base.warnings import (
     WarningItem,
 )
 from woodlot.context import FitContext
-from woodlot.model import Scored, TrainedModel
+from woodlot.model.trained import ScoredRows, TrainedModel
 from woodlot.schema import Column, RawTable, Reading, ReadOptions, StoredTable, Table
 from woodlot.schema.cells import MIXED, is_text
 from woodlot.schema.frames import type_of
@@ -96,7 +96,7 @@ def score_table(
 ) -> Iterator[Table]:
     """Consecutive parts of the scored table. What the rows gave cause for goes to `context`."""
     groups = range(len(plan.table.groups))
-    results: Iterator[tuple[Scored, list[WarningItem]]]
+    results: Iterator[tuple[ScoredRows, list[WarningItem]]]
     if source is not None and plan.reads_source:
         results = map(partial(_score, plan, context.n_threads), source.read())
     elif context.cluster is not None:
@@ -119,23 +119,25 @@ def score_table(
     context.warnings.extend(warnings.merged())
 
 
-def _score_empty_row(plan: ScoringPlan) -> Scored:
+def _score_empty_row(plan: ScoringPlan) -> ScoredRows:
     features, _ = plan.model.schema.encode_rows([dict.fromkeys(plan.model.schema.names)])
     return plan.model.score(features, threshold=plan.threshold)
 
 
-def _score_group(plan: ScoringPlan, n_threads: int, group: int) -> tuple[Scored, list[WarningItem]]:
+def _score_group(
+    plan: ScoringPlan, n_threads: int, group: int
+) -> tuple[ScoredRows, list[WarningItem]]:
     return _score(plan, n_threads, plan.table.read(plan.inputs, group))
 
 
 def _score(
     plan: ScoringPlan, n_threads: int, part: Table | RawTable
-) -> tuple[Scored, list[WarningItem]]:
+) -> tuple[ScoredRows, list[WarningItem]]:
     features, warnings = plan.model.schema.encode(part)
     return plan.model.score(features, threshold=plan.threshold, n_threads=n_threads), warnings
 
 
-def _beside(kept: Table, model: TrainedModel, scored: Scored) -> Table:
+def _beside(kept: Table, model: TrainedModel, scored: ScoredRows) -> Table:
     arrays, results = list(kept.data.columns), model.result_columns(scored)
     names = names_beside([column.name for column in kept.columns], results)
     columns = [

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.predictor import Predictor, as_shares, require
+from woodlot.predictor import Predictor, normalised, require
 from woodlot.streams import Streamed
 from woodlot.trees.format import Trees
 from woodlot.trees.walking import Walker
@@ -53,7 +53,7 @@ class TreeEnsemble(Predictor, kind="tree_ensemble"):
     def importances(self, n_features: int) -> Floats:
         splits = ~self.trees.is_leaf
         nodes = self.trees.nodes
-        return as_shares(np.bincount(nodes["feature"][splits], nodes["gain"][splits], n_features))
+        return normalised(np.bincount(nodes["feature"][splits], nodes["gain"][splits], n_features))
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         self.trees.check(category_counts)

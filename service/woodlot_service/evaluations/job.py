@@ -6,7 +6,7 @@ from woodlot.base.warnings import (
     unique_warnings,
 )
 from woodlot.context import FitContext
-from woodlot.model import TrainedModel
+from woodlot.model.trained import TrainedModel
 from woodlot.training.evaluate import (
     EvaluationRequest,
     evaluate,

@@ -16,7 +16,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.model import TrainedModel
+from woodlot.model.trained import TrainedModel
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
 from woodlot_service.models.store import get_model, load_model

@@ -3,9 +3,9 @@
 import numpy as np
 from starlette.concurrency import run_in_threadpool
 
-from woodlot import archive
 from woodlot.base.errors import InputError
-from woodlot.model import TrainedModel
+from woodlot.model import archive
+from woodlot.model.trained import TrainedModel
 from woodlot.predictor import require
 from woodlot_service.backend import Backend, limits_of
 from woodlot_service.http.bodies import Body

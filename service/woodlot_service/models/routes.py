@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.export import to_onnx
+from woodlot.model.onnx import to_onnx
 from woodlot_service.backend import Backend
 from woodlot_service.http.bodies import IncomingBody, query_items
 from woodlot_service.http.fields import from_text, validate

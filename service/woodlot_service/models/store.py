@@ -3,12 +3,12 @@
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from woodlot import archive
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     WarningItem,
 )
-from woodlot.model import TrainedModel
+from woodlot.model import archive
+from woodlot.model.trained import TrainedModel
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size

@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import Response
 
 from woodlot.explain.drawing import DEFAULT_DEPTH, draw
-from woodlot.model import TrainedModel
+from woodlot.model.trained import TrainedModel
 from woodlot_service.http.replies import json_reply
 
 Format = Literal["json", "text", "svg"]

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from woodlot.data import FeatureMatrix
-from woodlot.model import Scored, TrainedModel
+from woodlot.model.trained import ScoredRows, TrainedModel
 
 
 @dataclass
@@ -27,7 +27,7 @@ class _Batch:
         return slice(start, self.n_rows)
 
     @cached_property
-    def scored(self) -> Scored:
+    def scored(self) -> ScoredRows:
         features = self.parts[0]
         if len(self.parts) > 1:
             values = np.concatenate([part.values for part in self.parts])
@@ -41,7 +41,7 @@ class Batcher:
 
     async def score(
         self, model: TrainedModel, features: FeatureMatrix, threshold: float | None
-    ) -> Scored:
+    ) -> ScoredRows:
         key = model, threshold
         batch = self._open.get(key) or self._open.setdefault(key, _Batch(*key))
         rows = batch.add(features)
@@ -51,7 +51,7 @@ class Batcher:
             if self._open.get(key) is batch:
                 del self._open[key]
         whole = batch.scored
-        return Scored(
+        return ScoredRows(
             whole.predictions[rows],
             None if whole.probabilities is None else whole.probabilities[rows],
             None if whole.scores is None else whole.scores[rows],

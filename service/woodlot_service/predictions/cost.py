@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from woodlot.base.limits import Limits
-from woodlot.model import TrainedModel
+from woodlot.model.trained import TrainedModel
 from woodlot_service.backend import limits_of
 from woodlot_service.http.load import Size
 from woodlot_service.predictions.schemas import PredictOptions
@@ -28,7 +28,7 @@ def prediction_limits(
         return scored
     explainer = model.explainer
     share = min(
-        _STEPS_PER_EXPLANATION / max(1, explainer.n_steps),
+        _STEPS_PER_EXPLANATION / max(1, explainer.cost_per_row),
         _CONTRIBUTIONS_PER_ROW / len(model.schema.columns),
         _SAMPLED_SHARE if explainer.method == "sampled" else 1,
     )
@@ -42,6 +42,6 @@ def size_of_work(model: TrainedModel, asked: PredictOptions, n_rows: int) -> Siz
     size = Size.of_cells(n_rows * (len(model.target.classes) + model.n_trees / _TREES_PER_CELL))
     if not asked.explain:
         return size
-    steps = n_rows * model.explainer.n_steps / _STEPS_PER_EXPLANATION
+    steps = n_rows * model.explainer.cost_per_row / _STEPS_PER_EXPLANATION
     contributions = n_rows * len(model.schema.columns)
     return max(size, Size.of(steps, small=4, medium=30), Size.of_cells(contributions))

@@ -9,7 +9,7 @@ from woodlot.base.warnings import (
     WarningItem,
 )
 from woodlot.data import FeatureMatrix
-from woodlot.model import TrainedModel
+from woodlot.model.trained import TrainedModel
 from woodlot.schema import ReadOptions, json_rows, read_parts
 from woodlot.schema.names import kept_columns
 from woodlot.schema.readers.json_objects import require_object

@@ -12,8 +12,8 @@ from woodlot.base.arrays import Integers
 from woodlot.base.warnings import (
     WarningItem,
 )
-from woodlot.explain.contributions import SAMPLED, Explanation
-from woodlot.model import Scored, TrainedModel
+from woodlot.explain.contributions import SAMPLED_WARNING, Explanation
+from woodlot.model.trained import ScoredRows, TrainedModel
 from woodlot.schema.parts import PartWarnings, join_row_numbers
 from woodlot_service.backend import Backend
 from woodlot_service.http.bodies import Body
@@ -34,7 +34,7 @@ _TINY_ROWS = 4
 
 class Answer(NamedTuple):
     served: Served
-    scored: Scored
+    scored: ScoredRows
     warnings: list[WarningItem]
     kept: list[bytes]
     """JSON arrays of consecutive rows."""
@@ -118,10 +118,10 @@ def _reply(backend: Backend, served: Served, question: Question, body: Body) -> 
         warnings += part.file_warnings
         of_rows.add(part.features.n_rows, part.warnings)
     warnings += of_rows.merged()
-    warnings += [SAMPLED] if options.explain and model.explainer.method == "sampled" else []
+    warnings += [SAMPLED_WARNING] if options.explain and model.explainer.method == "sampled" else []
     answer = Answer(
         served,
-        Scored.joined(scored),
+        ScoredRows.concatenate(scored),
         warnings,
         kept,
         join_row_numbers(numbers),

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 from tests.api import ROWS, as_csv, error_detail, ok, trained
-from tests.export.runtime import Runtime
-from woodlot import archive
+from tests.model.onnx_runtime import Runtime
+from woodlot.model import archive
 from woodlot.schema import Target
 
 

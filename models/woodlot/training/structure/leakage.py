@@ -8,8 +8,8 @@ import numpy as np
 from woodlot.base.arrays import Bools, Floats, Integers
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
-from woodlot.ensembles.forest import RandomForestClassifier, RandomForestRegressor
 from woodlot.evaluation.splits import kfold
+from woodlot.learners.forest import RandomForestClassifier, RandomForestRegressor
 from woodlot.training.structure.sample import Sample
 from woodlot.training.tables import LoadedTable
 

@@ -1,0 +1,220 @@
+"""Bagging (Breiman 1996) of any learner, with pasting, random subspaces and random patches.
+
+A member's rows are weights on the one shared table. So the table is coded once, and a row that is
+drawn twice cannot fall on both sides of a split inside the member.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from sklearn.base import clone
+
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+)
+from woodlot.context import FitContext
+from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
+from woodlot.learners.bootstrap import OutOfBag, leaving_time_to_score, member_weights
+from woodlot.learners.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
+from woodlot.learners.meta_estimators import (
+    NestedLearner,
+    check_member,
+    fit_member,
+    prefix_errors,
+    refuse_column_parameters,
+)
+from woodlot.learners.voting import Vote
+from woodlot.parameters import CountOrFraction, TreeCount, about, resolve_count
+from woodlot.predictor import Predictor, require
+from woodlot.trees.ensemble import TreeEnsemble
+from woodlot.trees.format import Trees
+
+
+@dataclass(frozen=True, eq=False)
+class Subspace(Predictor, kind="subspace"):
+    """A predictor that sees only some of the features."""
+
+    columns: Integers
+    inner: Predictor
+
+    def predict(self, values: Array, n_threads: int = 1) -> Floats:
+        return self.inner.predict(values.take(self.columns, axis=1), n_threads)
+
+    def importances(self, n_features: int) -> Floats:
+        shares = self.inner.importances(len(self.columns))
+        return np.bincount(self.columns, shares, n_features).astype(np.float64)
+
+    def check(self, category_counts: Integers, n_outputs: int) -> None:
+        columns = self.columns
+        require(
+            columns.dtype == np.int64
+            and columns.ndim == 1
+            and 0 < len(columns) <= len(category_counts)
+            and 0 <= columns.min() <= columns.max() < len(category_counts),
+            "a member's features do not exist",
+        )
+        self.inner.check(category_counts[columns], n_outputs)
+
+
+class _Bagging(Learner):
+    # Each member resamples its own draw, so rows left out, here or inside it, are always real.
+    _rebalances_itself: ClassVar[bool] = True
+
+    estimator: Annotated[
+        NestedLearner | None, about("The learner to repeat; null is a full tree.")
+    ] = field(default=None, kw_only=False)
+    n_estimators: Annotated[TreeCount, about("The number of members.")] = field(
+        default=50, kw_only=False
+    )
+    max_samples: Annotated[
+        CountOrFraction, about("The rows drawn for each member: a count or a share.")
+    ] = 1.0
+    bootstrap: Annotated[bool, about("Draw rows with replacement; false is pasting.")] = True
+    max_features: Annotated[
+        CountOrFraction, about("The features drawn for each member: a count or a share.")
+    ] = 1.0
+    bootstrap_features: Annotated[bool, about("Draw features with replacement.")] = False
+    oob_score: Annotated[
+        bool, about("Score each row with the members that did not draw it, as `oob_score_`.")
+    ] = False
+
+    @property
+    def _member(self) -> Learner:
+        if self.estimator is not None:
+            return self.estimator
+        return DecisionTreeClassifier() if isinstance(self, Classifier) else DecisionTreeRegressor()
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_member(self, self._member, "estimator")
+        draws_all = isinstance(self.max_samples, float) and self.max_samples == 1
+        if self.oob_score and not self.bootstrap and draws_all:
+            message = "oob_score needs rows that are left out; set bootstrap, or lower max_samples"
+            raise InputError("invalid_parameter", message)
+
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
+        data, n_features = self._class_weighted(data), data.features.n_features
+        if resolve_count(self.max_features, n_features) > n_features:
+            message = f"max_features is {self.max_features}, but there are {n_features} features"
+            raise InputError("invalid_parameter", message)
+        columns = self._draw_columns(n_features, np.random.default_rng(0))
+        if columns is not None:
+            refuse_column_parameters(self._member, "bagging's max_features or bootstrap_features")
+            data = _narrowed_to(data, columns)
+        with prefix_errors("estimator"):
+            self._member._check_data(data)
+
+    def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
+        n_at_once, fitted = min(context.n_threads, self.n_estimators), dict[int, Predictor]()
+        growing = leaving_time_to_score(context) if self.oob_score else context
+        silent = replace(
+            growing, n_threads=context.n_threads // n_at_once, listener=None, cluster=None
+        )
+        fit = partial(self._fit_member, data, silent)
+        self._n_members = growing.run_members(fit, self.n_estimators, fitted.__setitem__)
+        members = [fitted[index] for index in range(self._n_members)]
+        if self.oob_score:
+            self._score_out_of_bag(members, data, context)
+        return _averaged(members)
+
+    def _fit_member(
+        self, data: TrainingSet, context: FitContext, index: int
+    ) -> tuple[Predictor, list[WarningItem]]:
+        """Each may use all the time left: a few whole members beat many that were cut short."""
+        weights, columns = self._draw(data, context.seed, index)
+        drawn = replace(data, weights=weights)
+        if columns is not None:
+            drawn = _narrowed_to(drawn, columns)
+        step = context.step(0, 1)
+        member = fit_member(_reseeded(self._member, index), drawn, step, index)
+        return member if columns is None else _on_all_features(member, columns), [*step.warnings]
+
+    def _draw(self, data: TrainingSet, seed: int, index: int) -> tuple[Floats, Integers | None]:
+        """A member's row weights and its features."""
+        random = np.random.default_rng([seed, index, 1])
+        weights = self._draw_rows(data, random)
+        return weights, self._draw_columns(data.features.n_features, random)
+
+    def _draw_rows(self, data: TrainingSet, random: np.random.Generator) -> Floats:
+        """A single tree's own class weights shape its sample too, as they do in a forest."""
+        member, of_tree = self._member, np.ones(data.n_rows)
+        if isinstance(member, DecisionTreeClassifier):
+            of_tree = member._class_factors(self._class_weighted(data))
+        factors = self._class_factors(data) * of_tree
+        weights = member_weights(
+            data.weights * factors, factors, self.max_samples, random, replace=self.bootstrap
+        )
+        # The tree multiplies by them again.
+        return np.divide(weights, of_tree, out=np.zeros(data.n_rows), where=weights > 0)
+
+    def _draw_columns(self, n_features: int, random: np.random.Generator) -> Integers | None:
+        """None stands for all of them."""
+        size = resolve_count(self.max_features, n_features)
+        if size == n_features and not self.bootstrap_features:
+            return None
+        return np.sort(random.choice(n_features, size, replace=self.bootstrap_features))
+
+    def _score_out_of_bag(
+        self, members: Sequence[Predictor], data: TrainingSet, context: FitContext
+    ) -> None:
+        out_of_bag = OutOfBag(data)
+        for index, member in enumerate(members):
+            rows = OutOfBag.rows_left_out(self._draw(data, context.seed, index)[0])
+            if len(rows):
+                out_of_bag.add(rows, member.predict(data.features.values[rows], context.n_threads))
+        out_of_bag.record_on(self, context)
+
+
+class BaggingClassifier(Classifier, _Bagging):
+    """The averaged probabilities of one learner, fitted on many random samples."""
+
+    class_weight: ClassWeight = None
+
+
+class BaggingRegressor(Regressor, _Bagging):
+    """The averaged values of one learner, fitted on many random samples."""
+
+
+def _reseeded(member: Learner, index: int) -> Learner:
+    """A seed of the member's own would otherwise make the same random choices in every copy."""
+    seeds = {
+        name: (int(seed) + index) % 2**32
+        for name, seed in member.get_params().items()
+        if name.endswith("random_state") and isinstance(seed, int | np.integer)
+    }
+    return clone(member).set_params(**seeds) if seeds else member
+
+
+def _narrowed_to(data: TrainingSet, columns: Integers) -> TrainingSet:
+    values, counts = data.features.values, data.features.category_counts
+    indivisible = tuple(np.flatnonzero(np.isin(columns, data.features.indivisible)).tolist())
+    return replace(
+        data,
+        features=FeatureMatrix(values.take(columns, axis=1), counts[columns], indivisible),
+        feature_names=data.feature_names and tuple(data.feature_names[each] for each in columns),
+    )
+
+
+def _on_all_features(member: Predictor, columns: Integers) -> Predictor:
+    if type(member) is not TreeEnsemble:
+        return Subspace(columns, member)
+    nodes, is_split = member.trees.nodes.copy(), ~member.trees.is_leaf
+    nodes["feature"][is_split] = columns[nodes["feature"][is_split]]
+    return replace(member, trees=replace(member.trees, nodes=nodes))
+
+
+def _averaged(members: Sequence[Predictor]) -> Predictor:
+    """One ensemble of all the trees where that is the same function, as it is far faster."""
+    sums = [each for each in members if type(each) is TreeEnsemble and each.link == "identity"]
+    if len(sums) < len(members) or len({each.divisor for each in sums}) > 1:
+        return Vote(tuple(members), np.ones(len(members)), is_hard=False)
+    trees = Trees.concatenate([each.trees for each in sums])
+    base = np.sum([each.base for each in sums], axis=0)
+    return TreeEnsemble(trees, base, sums[0].divisor * len(sums), "identity")

@@ -1,0 +1,99 @@
+"""Voting: the weighted average of different learners' outputs, or of their chosen classes."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import InputError
+from woodlot.context import FitContext
+from woodlot.data import TrainingSet
+from woodlot.learners.base import Classifier, Regressor
+from woodlot.learners.meta_estimators import HeterogeneousEnsemble
+from woodlot.parameters import NonNegative, about
+from woodlot.predictor import Predictor, normalised, require
+
+
+@dataclass(frozen=True, eq=False)
+class Vote(Predictor, kind="vote"):
+    """The members' weighted mean. In a hard vote each gives all to its most probable class."""
+
+    members: tuple[Predictor, ...]
+    weights: Floats
+    is_hard: bool
+
+    def predict(self, values: Array, n_threads: int = 1) -> Floats:
+        # Both sums add in one order, so that a unanimous vote is exactly 1.
+        sums, total = np.zeros(()), 0.0
+        for member, weight in zip(self.members, self.weights, strict=True):
+            outputs = member.predict(values, n_threads)
+            if self.is_hard:
+                outputs = np.eye(outputs.shape[1])[outputs.argmax(axis=1)]
+            sums, total = sums + weight * outputs, total + weight
+        return sums / total
+
+    def importances(self, n_features: int) -> Floats:
+        shares = np.array([member.importances(n_features) for member in self.members])
+        return normalised(self.weights @ shares)
+
+    def check(self, category_counts: Integers, n_outputs: int) -> None:
+        weights = self.weights
+        require(
+            weights.dtype == np.float64
+            and weights.shape == (len(self.members),)
+            and len(weights)
+            and 0 <= weights.min() <= weights.max() <= 1
+            and weights.any(),
+            "a vote's weights do not match its members",
+        )
+        for member in self.members:
+            member.check(category_counts, n_outputs)
+
+
+class _Voting(HeterogeneousEnsemble):
+    weights: Annotated[
+        list[NonNegative] | None, about("Each member's weight in the vote; null is equal.")
+    ] = None
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        n_listed = len(self._named() or self._members())
+        if self.weights is not None and len(self.weights) != n_listed:
+            message = (
+                f"weights has {len(self.weights)} entries, but there are {n_listed} estimators"
+            )
+            raise InputError("invalid_parameter", message)
+        if not self._votes():
+            raise InputError("invalid_parameter", "weights leaves no member with any weight")
+
+    def _votes(self) -> dict[int, float]:
+        """The weight of each member that has any, by its position."""
+        if self.weights is None:
+            return dict.fromkeys(self._members(), 1.0)
+        return {index: self.weights[index] for index in self._members() if self.weights[index]}
+
+    def _prior_shift(self, data: TrainingSet) -> Floats:
+        members, votes = self._members(), self._votes()
+        emphases = [members[index]._prior_shift(data) for index in votes]
+        return normalised(np.array([*votes.values()])) @ np.array(emphases)
+
+    def _learn(self, data: TrainingSet, context: FitContext) -> Vote:
+        votes = self._votes()
+        fitted = self._fit_members([*votes], data, context)
+        weights = np.array([*votes.values()], np.float64)[: len(fitted)]
+        # Scaling by a power of two is exact, so weights that tie still do.
+        weights = np.ldexp(weights, -np.frexp(weights.max())[1])
+        return Vote(fitted, weights, is_hard=getattr(self, "voting", "soft") == "hard")
+
+
+class VotingClassifier(Classifier, _Voting):
+    """A weighted vote. A hard vote's probabilities are each class's share of the votes."""
+
+    voting: Annotated[
+        Literal["soft", "hard"], about("Average the probabilities, or count the chosen classes.")
+    ] = "soft"
+
+
+class VotingRegressor(Regressor, _Voting):
+    """The weighted mean of different learners' values."""

@@ -1,0 +1,1 @@
+"""The trained model, and its two file formats: the model archive and ONNX."""

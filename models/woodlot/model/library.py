@@ -1,0 +1,153 @@
+"""The library's way to model files: `save`, `load`, and the model that `load` returns."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sklearn.utils.validation import check_is_fitted
+
+from woodlot.base.arrays import Array, Floats
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    emit_warnings,
+)
+from woodlot.data import FeatureMatrix
+from woodlot.estimator import is_frame
+from woodlot.explain.contributions import SAMPLED_WARNING, Explanation, make_background
+from woodlot.learners.base import Learner
+from woodlot.model import archive
+from woodlot.model.onnx import to_onnx
+from woodlot.model.trained import TrainedModel
+from woodlot.schema import Label, Schema, Target
+from woodlot.schema.names import match_names
+from woodlot.threads import available_threads
+
+
+class Model:
+    """What `load` returns.
+
+    Its methods take a data frame or a list of `{column: value}` rows, which are matched by name,
+    or an array whose columns are in the order of `feature_names_in_`.
+    """
+
+    def __init__(self, _trained: TrainedModel, /) -> None:
+        self._trained = _trained
+
+    @property
+    def feature_names_in_(self) -> Array:
+        return np.array(self._trained.schema.names, object)
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, in the order of `predict_proba`. Empty for regression."""
+        return np.array(self._trained.target.classes)
+
+    @property
+    def positive_class(self) -> Label | None:
+        """None unless there are two classes."""
+        return self._trained.target.positive_class
+
+    @property
+    def threshold(self) -> float | None:
+        """A row is positive at or above this probability.
+
+        If None, the most probable class wins, unless the model was trained with class costs.
+        """
+        return self._trained.threshold
+
+    def importances(self) -> dict[str, float]:
+        """Each column's share in the fit, largest first."""
+        return self._trained.importances()
+
+    def predict(self, X: Any) -> Array:
+        """Each row's label or value."""
+        scored = self._trained.score(self._encode(X), n_threads=available_threads())
+        return np.array(scored.predictions)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each row's probability for each of `classes_`."""
+        if self._trained.target.task == "regression":
+            raise InputError("not_a_classifier", "a regression model has no probabilities")
+        return self._trained.predictor.predict(self._encode(X).values, available_threads())
+
+    def explain(self, X: Any, *, background: Any = None) -> list[Explanation]:
+        """What each column adds to each row's score.
+
+        `background`, rows like `X`, is what estimated explanations compare with. A model that
+        the service trained holds its own, and exact explanations need none.
+        """
+        trained = self._trained
+        if trained.explainer.method == "sampled":
+            emit_warnings([SAMPLED_WARNING])
+        if background is not None:
+            background = make_background(self._encode(background), trained.schema.feature_columns)
+        features = self._encode(X)
+        return trained.explanations(features, background=background, n_threads=available_threads())
+
+    def _encode(self, X: Any) -> FeatureMatrix:
+        features, warnings = _encoded(self._trained.schema, X)
+        emit_warnings(warnings)
+        return features
+
+
+def save(model: Model | Learner, path: str | os.PathLike[str]) -> None:
+    """Write a model or a fitted estimator for `load`, or as ONNX if the path ends in `.onnx`."""
+    to_bytes = to_onnx if Path(path).suffix.lower() == ".onnx" else archive.to_bytes
+    trained = model._trained if isinstance(model, Model) else _trained_by(model)
+    Path(path).write_bytes(to_bytes(trained))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `save` wrote or the service sent. It predicts what they predict."""
+    return Model(archive.from_bytes(Path(path).read_bytes()))
+
+
+def _trained_by(learner: Learner) -> TrainedModel:
+    if not isinstance(learner, Learner):
+        message = f"only Woodlot's own estimators can be saved, not a {type(learner).__name__}"
+        if hasattr(learner, "best_estimator_"):
+            message += "; save its best_estimator_"
+        raise InputError("not_exportable", message)
+    check_is_fitted(learner, "_predictor")
+    classes = learner.classes_.tolist() if hasattr(learner, "classes_") else []
+    if len(classes) == 1:
+        message = f"the estimator saw only the class {classes[0]!r}; fit it on two or more"
+        raise InputError("not_exportable", message)
+    schema = learner._schema or Schema.of_array(learner.n_features_in_)
+    name = _target_name(learner._target_name, schema)
+    target = Target(name=name, task="multiclass" if classes else "regression", classes=classes)
+    if len(classes) == 2:
+        target.task, target.positive_index = "binary", learner._positive_index
+    choices = getattr(learner, "choices_", None)
+    return TrainedModel(schema, target, learner._predictor, choices=choices)
+
+
+def _target_name(given: object, schema: Schema) -> str:
+    """Never a feature's, or an evaluation would measure the model against that feature."""
+    name = given if isinstance(given, str) and given else "y"
+    while match_names([name], schema.names):
+        name += "_"
+    return name
+
+
+def _encoded(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
+    if is_frame(X):
+        return schema.encode(X)
+    is_list, names = isinstance(X, list | tuple), schema.names
+    if is_list and X and isinstance(X[0], Mapping):
+        return schema.encode_rows(X)
+    # Left to itself, NumPy would turn the numbers of a row that also holds words into text.
+    values = np.asarray(X, object if is_list else None)
+    if values.ndim != 2 or values.shape[1] != len(names):
+        message = (
+            f"expected a data frame, a list of {{column: value}} rows, or a dense array with "
+            f"{len(names)} columns, not a {type(X).__name__} of the shape {values.shape}"
+        )
+        raise InputError("wrong_shape", message)
+    if values.dtype == object:
+        return schema.encode_rows([dict(zip(names, row, strict=True)) for row in values])
+    return schema.encode(pa.table(dict(zip(names, values.T, strict=True))))

@@ -1,0 +1,132 @@
+"""A whole ONNX model: inputs, the predictor on blocks of rows, the decision and the metadata."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from woodlot.base.arrays import Array
+from woodlot.base.onnx_graph import ML_DOMAIN, Graph, Tensor, not_exportable
+from woodlot.model.onnx.columns import features_of
+from woodlot.model.onnx.predictors import outputs_of
+from woodlot.model.trained import TrainedModel
+from woodlot.schema import Label
+from woodlot.schema.cells import quote_some
+from woodlot.transforms.calibration import Calibrated, SigmoidCalibrator
+
+_IR_VERSION = 8
+_OPERATOR_SETS = {"": 15, ML_DOMAIN: 3}
+_PREDICTION, _PROBABILITIES = "prediction", "probabilities"
+_BLOCK_CELLS = 2**20
+_SIGMOID_ROUNDING = 2.0**-48
+"""The default threshold is the calibrated score of a tied vote, which must reach it even where
+the runtime's exp and log round another way."""
+
+
+def assemble(model: TrainedModel) -> onnx.ModelProto:
+    versions = [helper.make_opsetid(*each) for each in _OPERATOR_SETS.items()]
+    proto = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=versions, producer_name="woodlot")
+    names, classes = _input_names(model.schema.names), model.target.classes
+    labels = _typed(classes)
+    graph = Graph(proto.graph, _unused_prefix(names))
+    features = [
+        feature
+        for column, name in zip(model.schema.columns, names, strict=True)
+        for feature in features_of(graph, column, name)
+    ]
+    outputs, predicted = _in_blocks(Tensor.beside(*features), _block_graph(model, graph.prefix))
+    if classes:
+        graph.output(_PREDICTION, predicted.columns(0).look_up(labels), labels.dtype, ["rows"])
+        graph.output(_PROBABILITIES, outputs, np.float64, ["rows", len(classes)])
+    else:
+        graph.output(_PREDICTION, outputs.columns(0), np.float64, ["rows"])
+    metadata = {key: json.dumps(value) for key, value in _metadata(model, names).items()}
+    helper.set_model_props(proto, metadata)
+    return proto
+
+
+def _input_names(columns: list[str]) -> list[str]:
+    """Inputs and outputs share their names, and an empty one means that there is no input."""
+    taken, renamed = set(columns), {}
+    for reserved in ("", _PREDICTION, _PROBABILITIES):
+        name = f"{reserved}_"
+        while name in taken:
+            name += "_"
+        renamed[reserved] = name
+    return [renamed.get(column, column) for column in columns]
+
+
+def _unused_prefix(names: list[str]) -> str:
+    prefix = "woodlot/"
+    while any(name.startswith(prefix) for name in names):
+        prefix += "/"
+    return prefix
+
+
+def _typed(classes: Sequence[Label]) -> Array:
+    kinds = {type(label) for label in classes}
+    for allowed, dtype in (({str}, "O"), ({bool}, "?"), ({int}, "i8"), ({int, float}, "f8")):
+        with suppress(OverflowError):
+            if kinds <= allowed and (labels := np.array(classes, dtype)).tolist() == list(classes):
+                return labels
+    raise not_exportable(
+        f"no one type of tensor holds its labels, {quote_some(classes)}; make them text"
+    )
+
+
+def _block_graph(model: TrainedModel, outer_prefix: str) -> Graph:
+    """From the features of some rows to what `TrainedModel.answer` gives."""
+    graph = Graph(onnx.GraphProto(), f"{outer_prefix}block/")
+    counts, n_outputs = model.schema.category_counts, max(1, len(model.target.classes))
+    features = graph.input(f"{graph.prefix}features", np.float64, ["block", len(counts)])
+    graph.note_cells_per_row(len(counts))
+    learnt, threshold, positive = model.predictor, model.threshold, model.target.positive_index
+    if isinstance(learnt, Calibrated):
+        raw = outputs_of(learnt.predictor, features, counts, n_outputs)
+        outputs = outputs_of(learnt.curve, raw, np.zeros(n_outputs, np.int64), n_outputs)
+        if threshold is not None and isinstance(learnt.curve, SigmoidCalibrator):
+            threshold *= 1 - _SIGMOID_ROUNDING
+    else:
+        raw = outputs = outputs_of(learnt, features, counts, n_outputs)
+    if positive is None or threshold is None:
+        predicted = (raw if model.cost_sensitive else outputs).argmax()
+    else:
+        predicted = (outputs.columns(positive) >= float(threshold)).choose(positive, 1 - positive)
+    graph.output(f"{graph.prefix}outputs", outputs, np.float64, ["block", n_outputs])
+    graph.output(f"{graph.prefix}predicted", predicted.per_row(1), np.int64, ["block", 1])
+    return graph
+
+
+def _in_blocks(features: Tensor, body: Graph) -> list[Tensor]:
+    """Run `body` on equal blocks of rows, so that memory does not grow with rows times trees.
+
+    Rows of zeros fill the last block, or make up the only one of an empty batch.
+    """
+    graph, n_rows = features.graph, features.apply("Shape", end=1)
+    graph.count_bytes(body.n_bytes)
+    last_row = n_rows.apply("Max", 1) - 1
+    n_blocks = last_row / (1 + _BLOCK_CELLS // body.cells_per_row) + 1
+    block_rows = last_row / n_blocks + 1
+    padded = features.apply("Pad", (n_blocks * block_rows - n_rows) * [0, 0, 1, 0])
+    blocks = padded.apply("Reshape", n_blocks.apply("Concat", block_rows, [-1], axis=0))
+    results = graph.apply_for(2, "Scan", blocks, body=body.proto, num_scan_inputs=1)
+    return [each.apply("Flatten", axis=2).apply("Slice", [0], n_rows, [0]) for each in results]
+
+
+def _metadata(model: TrainedModel, names: list[str]) -> dict[str, Any]:
+    inputs = [
+        {"name": name, "column": column.name, "type": column.type}
+        for column, name in zip(model.schema.columns, names, strict=True)
+    ]
+    return {
+        "target": model.target.name,
+        "task": model.target.task,
+        "classes": model.target.classes,
+        "positive_class": model.target.positive_class,
+        "threshold": model.threshold,
+        "inputs": inputs,
+    }

@@ -1,0 +1,200 @@
+"""A trained model as training makes it, the archive stores it and the service runs it.
+
+It is internal. Library users get `woodlot.Model`, which wraps it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.errors import InputError
+from woodlot.data import FeatureMatrix
+from woodlot.ensembles.tuning import TuningChoice
+from woodlot.explain.contributions import Explainer, Explanation, check_background
+from woodlot.explain.importances import PermutationImportances
+from woodlot.explain.tree_members import TreeMember, split_importances, tree_members_of
+from woodlot.explain.tree_view import TreeView, view_tree
+from woodlot.predictor import Predictor, require
+from woodlot.schema import Label, Schema, Target
+from woodlot.schema.labels import probability_column
+from woodlot.transforms.calibration import Calibrated, calibrate_and_decide
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """A model's answer for some rows."""
+
+    predictions: list[Label]
+    probabilities: Floats | None = None
+    """Rows by classes; None for regression."""
+    scores: Floats | None = None
+    """The positive class's probability; binary models only."""
+    threshold: float | None = None
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["ScoredRows"]) -> "ScoredRows":
+        def arrays(name: str) -> Floats | None:
+            found = [getattr(part, name) for part in parts]
+            return None if found[0] is None else np.concatenate(found)
+
+        predictions = [label for part in parts for label in part.predictions]
+        return cls(predictions, arrays("probabilities"), arrays("scores"), parts[0].threshold)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedModel:
+    """A predictor with its input columns, its labels and its decision threshold."""
+
+    schema: Schema
+    target: Target
+    predictor: Predictor
+    threshold: float | None = None
+    """A row is positive at or above this score. Without one, the most probable class wins."""
+    cost_sensitive: bool = False
+    """Whether that class is picked before calibration, so that class costs keep their effect."""
+    request: dict[str, Any] = field(default_factory=dict)
+    """The resolved training request, as JSON. Empty for an estimator that was saved."""
+    choices: list[TuningChoice] | None = None
+    """What a learner that tunes itself tried and kept."""
+    permutation: PermutationImportances | None = None
+    """Measured on the rows that validation held out."""
+    background: Floats | None = None
+    """Made-up typical rows, which a model without exact explanations is explained against."""
+    training_hashes: Integers | None = None
+    """A hash of each row that it was fitted on, unless those were very many."""
+
+    def check(self) -> None:
+        """Refuse stored parts that do not fit together."""
+        category_counts = self.schema.category_counts
+        self.predictor.check(category_counts, max(1, len(self.target.classes)))
+        if self.permutation is not None:
+            self.permutation.check(len(self.schema.columns))
+        if self.background is not None:
+            check_background(self.background, category_counts)
+        if (hashes := self.training_hashes) is not None:
+            require(hashes.ndim == 1 and hashes.size > 0, "its training rows' hashes are no list")
+        for model, features, _ in self._tree_members:
+            nodes = model.trees.nodes
+            listing = np.unique(nodes["feature"][nodes["n_listed"] > 0])
+            require(
+                all(features[at].column.categories for at in listing),
+                "a split lists categories of a column that has none",
+            )
+
+    def score(
+        self, features: FeatureMatrix, *, threshold: float | None = None, n_threads: int = 1
+    ) -> ScoredRows:
+        """Answer for encoded rows, at the model's own threshold unless one is given."""
+        positive = self.target.positive_index
+        if threshold is not None and positive is None:
+            message = f"a threshold needs a binary model, and this one is {self.target.task}"
+            raise InputError("threshold_not_applicable", message)
+        threshold = self.threshold if threshold is None else threshold
+        outputs, predicted = self.answer(features.values, threshold, n_threads)
+        if self.target.task == "regression":
+            return ScoredRows(predicted.tolist())
+        classes, scores = self.target.classes, None if positive is None else outputs[:, positive]
+        return ScoredRows(
+            [classes[index] for index in predicted.tolist()], outputs, scores, threshold
+        )
+
+    def answer(
+        self, values: Array, threshold: float | None, n_threads: int
+    ) -> tuple[Floats, Array]:
+        """The outputs, and each row's class index or value."""
+        learnt, curve = self.predictor, None
+        if isinstance(learnt, Calibrated):
+            curve, learnt = learnt.curve, learnt.predictor
+        raw = learnt.predict(values, n_threads)
+        positive = self.target.positive_index
+        return calibrate_and_decide(
+            raw, curve, positive, threshold, cost_sensitive=self.cost_sensitive
+        )
+
+    @cached_property
+    def decision_rule(self) -> Literal["threshold", "highest_probability", "class_costs"] | None:
+        """How probabilities become a label. None for regression."""
+        if not self.target.classes:
+            return None
+        if self.threshold is not None:
+            return "threshold"
+        if self.cost_sensitive and isinstance(self.predictor, Calibrated):
+            return "class_costs"
+        return "highest_probability"
+
+    def result_columns(self, scored: ScoredRows) -> dict[str, list[Label] | Floats]:
+        """An answer as the columns of a scored table."""
+        columns: dict[str, list[Label] | Floats] = {"prediction": scored.predictions}
+        if scored.probabilities is not None:
+            names = map(probability_column, self.target.classes)
+            columns |= zip(names, scored.probabilities.T, strict=True)
+        return columns
+
+    def importances(self) -> dict[str, float]:
+        """Each input column's share in the fit, largest first."""
+        columns = self.schema.feature_columns
+        return self._ranked(np.bincount(columns, self.predictor.importances(len(columns))))
+
+    def importance_kinds(self) -> dict[str, Any]:
+        """The `impurity`, `gain` and `permutation` importances; None where one does not apply."""
+        kinds: dict[str, Any] = dict.fromkeys(["impurity", "gain", "permutation"])
+        if shares := split_importances(self._tree_members, len(self.schema.columns)):
+            kinds["impurity"], kinds["gain"] = map(self._ranked, shares)
+        if measured := self.permutation:
+            errors = self._ranked(measured.standard_errors)
+            columns = {
+                name: {"drop": drop, "standard_error": errors[name]}
+                for name, drop in self._ranked(measured.drops).items()
+            }
+            kinds["permutation"] = {"rows": measured.n_rows, "columns": columns}
+        return kinds
+
+    @property
+    def n_trees(self) -> int:
+        return sum(len(member.model.trees) for member in self._tree_members)
+
+    @property
+    def depth(self) -> int:
+        """The most splits on any path through a tree."""
+        depths = (int(member.model.trees.depths().max()) for member in self._tree_members)
+        return max(depths, default=0)
+
+    def tree(self, number: int, *, depth: int | None = None) -> TreeView:
+        """One tree, counted from 0 through all of the model's members, to at most `depth`."""
+        return view_tree(self._tree_members, self.target, number, depth)
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.predictor, self.schema.feature_columns, len(self.target.classes))
+
+    def explanations(
+        self, features: FeatureMatrix, *, background: Floats | None = None, n_threads: int = 1
+    ) -> list[Explanation]:
+        """Explain encoded rows: the positive class, or among several the predicted one."""
+        classes, explainer, values = self.target.classes, self.explainer, features.values
+        outputs = np.full(features.n_rows, self.target.positive_index or 0)
+        if self.target.task == "multiclass":
+            outputs = self.answer(values, None, n_threads)[1]
+        background = self.background if background is None else background
+        method, scale, by_row = explainer.method, explainer.scale, {}
+        for output in np.unique(outputs).tolist():
+            rows, label = np.flatnonzero(outputs == output), classes[output] if classes else None
+            baseline, *parts = explainer.decompose(values[rows], output, background, n_threads)
+            for row, amounts, total in zip(rows.tolist(), *parts, strict=True):
+                ranked = self._ranked(amounts, by=np.abs(amounts))
+                by_row[row] = Explanation(label, method, scale, baseline, ranked, float(total))
+        return [by_row[row] for row in range(features.n_rows)]
+
+    @cached_property
+    def _tree_members(self) -> list[TreeMember]:
+        return tree_members_of(self.predictor, self.schema, self.target.classes)
+
+    def _ranked(self, amounts: Array, by: Array | None = None) -> dict[str, float]:
+        """An amount for each input column's name, largest first."""
+        order = np.argsort(-(amounts if by is None else by), kind="stable")
+        names = self.schema.names
+        return dict(zip([names[at] for at in order], amounts[order].tolist(), strict=True))

@@ -1,0 +1,122 @@
+"""Turns the numeric features onto their principal axes, since trees split only along axes.
+
+The features are standardised first, so their units do not matter. A gap counts as the mean, and a
+flag for each feature that had gaps in training keeps what they say. Categories pass unchanged.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.utils.extmath import randomized_svd
+
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.context import FitContext
+from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.predictor import Predictor, normalised, require
+from woodlot.threads import serial_libraries, spans
+from woodlot.transforms import scaling
+
+_ROUNDING_NOISE = 1e-10
+_CELL_SECONDS = 1e-9
+"""About what each cell costs for each axis, to find the axes and to turn the rows onto them."""
+_FEWEST_AXES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Rotated(Predictor, kind="rotated"):
+    """`inner` sees the components, then the gap flags, then the categorical features."""
+
+    numeric: Integers
+    flagged: Integers
+    centres: Floats
+    scales: Floats
+    axes: Floats
+    """Numeric features by components."""
+    inner: Predictor
+
+    def predict(self, values: Array, n_threads: int = 1) -> Floats:
+        return self.inner.predict(self.rotate(values), n_threads)
+
+    def rotate(self, values: Array) -> Array:
+        return _rotate(values, self.numeric, self.flagged, self.centres, self.scales, self.axes)
+
+    def importances(self, n_features: int) -> Floats:
+        """A component's share goes to the features by their squared loadings."""
+        others = np.append(self.flagged, np.delete(np.arange(n_features), self.numeric))
+        n_components = self.axes.shape[1]
+        shares = self.inner.importances(n_components + len(others))
+        amounts = np.bincount(others, shares[n_components:], n_features).astype(np.float64)
+        amounts[self.numeric] += self.axes**2 @ shares[:n_components]
+        return normalised(amounts)
+
+    def check(self, category_counts: Integers, n_outputs: int) -> None:
+        require(
+            self.numeric.dtype == self.flagged.dtype == np.int64
+            and np.array_equal(self.numeric, np.flatnonzero(category_counts == 0))
+            and self.flagged.ndim == 1
+            and np.isin(self.flagged, self.numeric).all()
+            and self.axes.ndim == 2
+            and max(len(self.flagged), self.axes.shape[1]) <= len(self.numeric),
+            "the rotation does not fit its features",
+        )
+        scaling.check_scaling(self.centres, self.scales, len(self.numeric))
+        scaling.check_numbers(self.axes, len(self.numeric), self.axes.shape[1])
+        self.inner.check(rotated_counts(category_counts, self.flagged, self.axes), n_outputs)
+
+
+def fit_rotated(
+    data: TrainingSet, fit: Callable[[TrainingSet], Predictor], context: FitContext
+) -> Rotated:
+    """Find the axes of these rows, and call `fit` on the rotated ones."""
+    values, counts = data.features.values, data.features.category_counts
+    numeric = np.flatnonzero(counts == 0)
+    centres, scales = scaling.centres_and_scales(values[:, numeric], data.weights)
+    scaled = scaling.standardised(values[:, numeric], centres, scales)
+    flagged = numeric[np.isnan(scaled).any(axis=0)]
+    axes = _principal_axes(np.nan_to_num(scaled, copy=False), data.weights, context.step(0, 2))
+    del scaled
+    features = FeatureMatrix(
+        _rotate(values, numeric, flagged, centres, scales, axes),
+        rotated_counts(counts, flagged, axes),
+    )
+    inner = fit(replace(data, features=features, feature_names=()))
+    return Rotated(numeric, flagged, centres, scales, axes, inner)
+
+
+def _principal_axes(scaled: Floats, weights: Floats, context: FitContext) -> Floats:
+    """Weighted, which scikit-learn's PCA is not. Axes along which no row varies are left out."""
+    scaled *= np.sqrt(weights / weights.max())[:, None]
+    affordable = context.seconds_left / (_CELL_SECONDS * scaled.size)
+    with serial_libraries():
+        if min(scaled.shape) <= max(affordable, 4 * _FEWEST_AXES):
+            _, lengths, axes = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+        else:
+            context.warn_of_time("the rotation kept only its leading axes")
+            n_axes = max(int(affordable / 4), _FEWEST_AXES)
+            _, lengths, axes = randomized_svd(scaled, n_axes, n_iter=2, random_state=0)
+    n_kept = max(1, np.count_nonzero(lengths > _ROUNDING_NOISE * lengths[0]))
+    return np.ascontiguousarray(axes[:n_kept].T)
+
+
+def _rotate(
+    values: Array,
+    numeric: Integers,
+    flagged: Integers,
+    centres: Floats,
+    scales: Floats,
+    axes: Floats,
+) -> Floats:
+    components = np.empty((len(values), axes.shape[1]))
+    for rows in spans(len(values), 1 + scaling.BLOCK_CELLS // values.shape[1]):
+        scaled = scaling.standardised(values[rows, numeric], centres, scales)
+        # Unlike BLAS, a sparse product adds up a row in one order, whatever its batch.
+        components[rows] = csr_array(np.nan_to_num(scaled, copy=False)) @ axes
+    return np.hstack([components, np.isnan(values[:, flagged]), np.delete(values, numeric, axis=1)])
+
+
+def rotated_counts(category_counts: Integers, flagged: Integers, axes: Floats) -> Integers:
+    """A flag is a category, so that no resampler blends it."""
+    leading = np.repeat([0, 2], [axes.shape[1], len(flagged)])
+    return np.append(leading, category_counts[category_counts > 0])

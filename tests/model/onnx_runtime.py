@@ -1,0 +1,61 @@
+"""Runs an ONNX file on JSON rows, knowing only what the file and the manual say."""
+
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from woodlot.model.onnx import to_onnx
+
+
+def _seconds(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
+
+
+_AS_NUMBER = {
+    "number": float,
+    "boolean": float,
+    "datetime": _seconds,
+    "time": lambda text: _seconds(f"1970-01-01 {text}"),
+}
+
+
+class Runtime:
+    def __init__(self, contents):
+        onnx.checker.check_model(contents, full_check=True)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 2
+        self.session = onnxruntime.InferenceSession(contents, options)
+        stored = self.session.get_modelmeta().custom_metadata_map
+        self.metadata = {key: json.loads(text) for key, text in stored.items()}
+
+    def run(self, rows):
+        inputs = {
+            each["name"]: _tensor([row[each["column"]] for row in rows], each["type"])
+            for each in self.metadata["inputs"]
+        }
+        names = [output.name for output in self.session.get_outputs()]
+        return dict(zip(names, self.session.run(None, inputs), strict=True))
+
+
+def _tensor(cells, kind):
+    if kind == "category":
+        return np.array([cell or "" for cell in cells], object)
+    return np.array([np.nan if cell is None else _AS_NUMBER[kind](cell) for cell in cells])
+
+
+def assert_agrees(model, rows, *, exactly=False):
+    """Only exp and log may round differently, so a model without them agrees `exactly`."""
+    ours = model.score(model.schema.encode_rows(rows)[0])
+    theirs = Runtime(to_onnx(model)).run(rows)
+    assert theirs["prediction"].tolist() == ours.predictions
+    assert [*map(type, theirs["prediction"].tolist())] == [*map(type, ours.predictions)]
+    if ours.probabilities is None:
+        assert list(theirs) == ["prediction"]
+    else:
+        np.testing.assert_allclose(
+            theirs["probabilities"], ours.probabilities, rtol=0, atol=0 if exactly else 1e-13
+        )
+    return ours
