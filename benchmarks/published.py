@@ -7,7 +7,8 @@ import numpy as np
 
 from woodlot.context import FitContext
 from woodlot.evaluation import build_report
-from woodlot.schema import ReadOptions, Table, infer_table, read_file
+from woodlot.io import read_file
+from woodlot.schema import ReadOptions, Table, infer_table
 from woodlot.training import TrainingRequest, plan_training, train
 
 _PRUNED = {"algorithm": "decision_tree", "params": {"min_samples_split": 10, "ccp_alpha": 0.001}}

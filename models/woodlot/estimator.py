@@ -21,7 +21,7 @@ from woodlot.base.warnings import (
 )
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.schema import Schema
-from woodlot.schema.letter_case import find_case_variants
+from woodlot.schema.labels import find_case_variants
 
 _MOST_FILLED_BYTES = 2**30
 

@@ -7,8 +7,9 @@ import numpy as np
 from woodlot.context import FitContext
 from woodlot.data import TrainingSet
 from woodlot.explain.contributions import background_for
+from woodlot.io import read_rows
 from woodlot.model.trained import TrainedModel
-from woodlot.schema import ReadOptions, Schema, Target, infer_table, read_rows
+from woodlot.schema import ReadOptions, Schema, Target, infer_table
 from woodlot.transforms.pca import fit_rotated
 
 COLUMNS = ["income", "plan", "member", "joined", "seen", "opens"]

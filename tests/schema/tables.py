@@ -3,7 +3,8 @@
 import csv
 import io
 
-from woodlot.schema import ReadOptions, Schema, infer_table, profile_parts, read_file, read_rows
+from woodlot.io import read_file, read_rows
+from woodlot.schema import ReadOptions, Schema, infer_table, profile_chunks
 
 
 def raw(content, **options):
@@ -40,4 +41,4 @@ def codes(warnings):
 
 
 def profile_columns(table):
-    return profile_parts(table, [table.data])
+    return profile_chunks(table, [table.data])

@@ -13,7 +13,8 @@ from numpy.testing import assert_array_equal
 from tests.schema.tables import codes, raw, schema_of, typed
 from woodlot.base.errors import InputError
 from woodlot.data import UNSEEN_CATEGORY
-from woodlot.schema import Schema, read_rows
+from woodlot.io import read_rows
+from woodlot.schema import Schema
 
 TRAINING = """width,fruit,ripe,picked,at
 1.5,fig,true,2024-02-01 06:30,09:00

@@ -8,7 +8,8 @@ import pytest
 
 from tests.schema.tables import codes, column_of, profile_columns, typed
 from woodlot.base.errors import InputError
-from woodlot.schema import StoredTable, json_rows, write_parquet
+from woodlot.io import StoredTable, write_parquet
+from woodlot.schema import json_rows
 
 MANY = [str(number) for number in range(30)]
 
@@ -238,7 +239,7 @@ def test_a_dataset_of_a_newer_format_is_refused_whatever_its_fields():
 def test_our_own_limit_on_metadata_replaces_pyarrows(monkeypatch):
     file = io.BytesIO()
     write_parquet([typed("a\n1\n")], file)
-    monkeypatch.setattr("woodlot.schema.stored._MOST_METADATA_BYTES", 100)
+    monkeypatch.setattr("woodlot.io.stored._MOST_METADATA_BYTES", 100)
     with pytest.raises(OSError, match="size limit"):
         StoredTable(file)
 

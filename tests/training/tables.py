@@ -3,7 +3,8 @@
 import numpy as np
 
 from woodlot.context import FitContext
-from woodlot.schema import ReadOptions, infer_table, read_rows
+from woodlot.io import read_rows
+from woodlot.schema import ReadOptions, infer_table
 from woodlot.training import TrainingRequest, plan_training, train
 
 

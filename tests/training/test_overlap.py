@@ -8,8 +8,8 @@ import pytest
 
 from tests.training.tables import codes, table_of, trained
 from woodlot.base.errors import InputError
+from woodlot.io import StoredTable, write_parquet
 from woodlot.model import archive
-from woodlot.schema import StoredTable, write_parquet
 from woodlot.training import Dataset, TrainingRequest, plan_training
 from woodlot.training.evaluate import EvaluationRequest, plan_evaluation, with_training_hashes
 

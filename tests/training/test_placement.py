@@ -18,8 +18,8 @@ from woodlot.cluster import DaskCluster
 from woodlot.context import FitContext
 from woodlot.ensembles import tuning
 from woodlot.hosts import HostResources, ThisMachine
+from woodlot.io import StoredTable, write_parquet
 from woodlot.model.archive import from_bytes, to_bytes
-from woodlot.schema import StoredTable, write_parquet
 from woodlot.training import TrainingRequest, plan_training, train
 from woodlot.training.labelled import Dataset
 from woodlot.training.placement import Resources, choose_hosts, plan_stored

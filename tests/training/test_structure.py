@@ -10,7 +10,7 @@ from tests.training.tables import codes, planned, served_on, table_of, trained
 from woodlot.base.errors import InputError
 from woodlot.evaluation import build_report
 from woodlot.hosts import HostResources, ThisMachine
-from woodlot.schema import StoredTable, write_parquet
+from woodlot.io import StoredTable, write_parquet
 from woodlot.training import TrainingRequest, plan_training
 from woodlot.training.tables import StreamedTable
 

@@ -9,7 +9,7 @@ from woodlot import Model
 from woodlot.base.errors import InputError
 from woodlot.context import FitContext
 from woodlot.evaluation import build_report
-from woodlot.schema import read_rows
+from woodlot.io import read_rows
 from woodlot.training import Dataset, TrainingRequest, plan_training, train
 
 FOREST = {"algorithm": "random_forest", "params": {"n_estimators": 20}}

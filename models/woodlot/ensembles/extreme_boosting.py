@@ -26,7 +26,7 @@ from woodlot.parameters import (
     TreeCount,
     about,
 )
-from woodlot.schema.moments import CALENDAR_PARTS
+from woodlot.schema.datetimes import CALENDAR_PARTS
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED
 

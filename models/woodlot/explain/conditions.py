@@ -73,7 +73,7 @@ class Question(NamedTuple):
     def _named(self, listed: list[Any], left: bool) -> tuple[list[Any], bool]:
         """The side's own categories, or where they are clearly more the other side's, negated."""
         column, taken = self.feature.column, set(listed)
-        known: list[Any] = column.categories if column.holds_words else [False, True]
+        known: list[Any] = column.categories if column.holds_strings else [False, True]
         rest = [each for each in known if each not in taken]
         own, other = (listed, rest) if left else (rest, listed)
         return (other, True) if len(own) > len(other) + 1 else (own, False)

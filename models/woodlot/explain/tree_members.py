@@ -12,14 +12,14 @@ from woodlot.learners.stacking import Stack
 from woodlot.learners.voting import Vote
 from woodlot.predictor import Predictor, normalised
 from woodlot.schema import Label, Schema
-from woodlot.schema.inputs import Input
+from woodlot.schema.encoders import ModelColumn
 from woodlot.transforms.calibration import Calibrated
 from woodlot.transforms.pca import Rotated
 from woodlot.trees.ensemble import TreeEnsemble
 
 
 class Feature(NamedTuple):
-    column: Input
+    column: ModelColumn
     part: str | None = None
     """One of a date's calendar parts."""
     owner: int | None = None
@@ -95,12 +95,12 @@ def _search(
 
 def _rotated(rotation: Rotated, features: list[Feature]) -> list[Feature]:
     components = [_derived(f"component {index + 1}") for index in range(rotation.axes.shape[1])]
-    flag = Input(name="", type="category", categories=["present", "empty"], has_gaps=False)
+    flag = ModelColumn(name="", type="category", categories=["present", "empty"], has_gaps=False)
     flags = [
         Feature(flag.model_copy(update={"name": features[index].name}))
         for index in rotation.flagged
     ]
-    return components + flags + [each for each in features if each.column.holds_words]
+    return components + flags + [each for each in features if each.column.holds_strings]
 
 
 def _scores(stack: Stack, classes: Sequence[Label]) -> list[Feature]:
@@ -110,4 +110,4 @@ def _scores(stack: Stack, classes: Sequence[Label]) -> list[Feature]:
 
 
 def _derived(name: str) -> Feature:
-    return Feature(Input(name=name, type="number", has_gaps=False))
+    return Feature(ModelColumn(name=name, type="number", has_gaps=False))

@@ -94,7 +94,7 @@ def _check_inputs(schema: Schema) -> None:
     for column in schema.columns:
         require(
             len(set(column.categories)) == len(column.categories)
-            and (column.holds_words or not column.categories),
+            and (column.holds_strings or not column.categories),
             f"the categories of {column.name!r} are invalid",
         )
 

@@ -23,7 +23,7 @@ from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
 from woodlot.schema import Label, Schema, Target
-from woodlot.schema.names import match_names
+from woodlot.schema.tables import match_names
 from woodlot.threads import available_threads
 
 

@@ -11,7 +11,7 @@ from sklearn.utils import _safe_indexing, indexable
 from woodlot.base.arrays import Array, Integers
 from woodlot.data import TrainingSet
 from woodlot.schema import Schema
-from woodlot.schema.frames import without_views
+from woodlot.schema.sources import without_views
 
 
 def rows_of_class(data: TrainingSet, index: int) -> Integers:

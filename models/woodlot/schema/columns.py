@@ -13,17 +13,23 @@ from typing import Any, Literal, Self, TypeAlias
 from pydantic import BaseModel, Field
 
 from woodlot.base.errors import InputError
-from woodlot.schema import units
 from woodlot.schema.cells import cell_text, quote
-from woodlot.schema.censored import parse_censored
-from woodlot.schema.moments import (
+from woodlot.schema.datetimes import (
     POSIX_FIRST_YEAR,
     parse_datetime,
     parse_serial,
     parse_time,
     reads_two_ways,
 )
-from woodlot.schema.numerals import parse_either_way
+from woodlot.schema.numbers import (
+    DURATION,
+    has_suffix,
+    parse_censored,
+    parse_duration,
+    parse_either_way,
+    sign_in,
+    without_suffix,
+)
 from woodlot.schema.options import ColumnType, DecimalMark
 
 MISSING_AMONG_WORDS = (
@@ -88,7 +94,7 @@ class Column(BaseModel):
     """Two-digit years lie in the century that starts here."""
 
     @property
-    def holds_words(self) -> bool:
+    def holds_strings(self) -> bool:
         return self.type in ("category", "text")
 
     def for_typed_values(self) -> Self:
@@ -121,10 +127,10 @@ class CellParser:
     def __init__(self, column: Column) -> None:
         self.column = column
         self._missing = frozenset(["", *column.missing])
-        self._usual_missing = frozenset() if column.holds_words else MISSING_AMONG_VALUES
+        self._usual_missing = frozenset() if column.holds_strings else MISSING_AMONG_VALUES
         sentinels = (parse_either_way(text, column.decimal) for text in column.missing)
         self.missing_numbers = frozenset(number for number in sentinels if number is not None)
-        self._convert = getattr(self, "_word" if column.holds_words else f"_{column.type}")
+        self._convert = getattr(self, "_word" if column.holds_strings else f"_{column.type}")
 
     def __call__(self, cell: Any) -> Any:
         if isinstance(cell, str):
@@ -176,8 +182,8 @@ class CellParser:
             if column.zone == "offset":
                 return "has no zone, but this column's times had one; add it, as in 12:00+09:00"
             return "has a zone, but this column's times had none; write it in their local time"
-        has_suffix = bool(unit) and isinstance(cell, str) and units.has_suffix(cell.strip())
-        if column.type != "number" or (self._amount(cell) is None and not has_suffix):
+        is_suffixed = bool(unit) and isinstance(cell, str) and has_suffix(cell.strip())
+        if column.type != "number" or (self._amount(cell) is None and not is_suffixed):
             return None
         if unit == "%":
             return "is not a percentage as this column's values were; write it as 25% or as 0.25"
@@ -188,7 +194,7 @@ class CellParser:
         """The number at which a bound or a range is placed, or None for any other cell."""
         if not isinstance(cell, str):
             return cell if isinstance(cell, float) and math.isinf(cell) else None
-        text, power = units.without_suffix(cell.strip(), self.column.unit)
+        text, power = without_suffix(cell.strip(), self.column.unit)
         number = parse_censored(text.strip(), self.column.decimal)
         return None if number is None else number * 10.0**power
 
@@ -201,14 +207,14 @@ class CellParser:
             number = self.censored(cell)
         if number is None or self.column.unit is None or math.isinf(number):
             return number
-        text = units.without_suffix(cell, self.column.unit)[0] if isinstance(cell, str) else ""
-        return number if self.column.takes_unit(units.sign_in(text), number) else None
+        text = without_suffix(cell, self.column.unit)[0] if isinstance(cell, str) else ""
+        return number if self.column.takes_unit(sign_in(text), number) else None
 
     def _amount(self, cell: Any) -> float | None:
         if isinstance(cell, str):
-            if self.column.unit == units.DURATION and ":" in cell:
-                return units.parse_duration(cell)
-            text, power = units.without_suffix(cell, self.column.unit)
+            if self.column.unit == DURATION and ":" in cell:
+                return parse_duration(cell)
+            text, power = without_suffix(cell, self.column.unit)
             number = parse_either_way(text.strip(), self.column.decimal)
             return float(Decimal(repr(number)).scaleb(power)) if number and power else number
         if isinstance(cell, timedelta):

@@ -17,10 +17,9 @@ from woodlot.base.warnings import (
     WarningItem,
     warn,
 )
-from woodlot.schema import units
 from woodlot.schema.cells import cell_text, is_text, python_cells, quote
 from woodlot.schema.columns import CellParser, Column
-from woodlot.schema.moments import (
+from woodlot.schema.datetimes import (
     choose_first_year,
     may_open_with_years,
     orders_proven,
@@ -28,12 +27,13 @@ from woodlot.schema.moments import (
     reads_two_ways,
     short_years,
 )
-from woodlot.schema.numerals import (
+from woodlot.schema.numbers import (
     OTHER_MARK,
     doubtful_mark,
     marks_proven,
     parse_either_way,
     parse_number,
+    without_suffix,
 )
 from woodlot.schema.options import DecimalMark
 from woodlot.schema.tables import RawTable
@@ -76,7 +76,7 @@ class Conventions:
     def settle(self, column: Column, cells: Sequence[Any]) -> tuple[Column, list[WarningItem]]:
         """The rules for a new column with these distinct cells."""
         if column.type == "number":
-            numerals = [units.without_suffix(text, column.unit)[0] for text in _texts(cells)]
+            numerals = [without_suffix(text, column.unit)[0] for text in _texts(cells)]
             return self._settle_numbers(column, numerals)
         if column.type == "datetime":
             texts = _texts(cells)

@@ -15,20 +15,17 @@ from woodlot.base.warnings import (
     WarningItem,
 )
 from woodlot.data import FeatureMatrix
-from woodlot.schema.cells import is_text
+from woodlot.schema.cells import cell_text, is_text
+from woodlot.schema.chunked_inference import infer_table
 from woodlot.schema.columns import Column, UnreadableCellError
-from woodlot.schema.conversion import convert, zone_of_type
-from woodlot.schema.frames import frame_to_arrow, type_of
-from woodlot.schema.inputs import Input, InputEncoder
-from woodlot.schema.letter_case import find_case_variants
-from woodlot.schema.moments import calendar_features
-from woodlot.schema.names import match_names, missing_columns
-from woodlot.schema.numerals import is_number
+from woodlot.schema.datetimes import calendar_features
+from woodlot.schema.encoders import Encoder, ModelColumn
+from woodlot.schema.labels import find_case_variants
+from woodlot.schema.numbers import is_number, parse_number
 from woodlot.schema.options import Reading, ReadOptions
-from woodlot.schema.readers.json_objects import require_object
-from woodlot.schema.sources import locate
-from woodlot.schema.tables import RawTable, Table
-from woodlot.schema.typed_parts import infer_table
+from woodlot.schema.parsing import parse_column, zone_of_type
+from woodlot.schema.sources import column_type_of, frame_to_arrow, locate
+from woodlot.schema.tables import RawTable, Table, match_names, missing_columns, require_object
 
 _TRIAL_ROWS, _TRIAL_CELLS = 10_000, 200
 
@@ -36,7 +33,7 @@ _TRIAL_ROWS, _TRIAL_CELLS = 10_000, 200
 class Schema(BaseModel):
     """The columns that a model reads, each with the rules and categories of its training."""
 
-    columns: list[Input]
+    columns: list[ModelColumn]
 
     @classmethod
     def of_table(cls, table: Table, names: Sequence[str]) -> "Schema":
@@ -47,7 +44,7 @@ class Schema(BaseModel):
     @classmethod
     def of_columns(cls, columns: Sequence[Column], values: Sequence[pa.ChunkedArray]) -> "Schema":
         """Of each column's values, only its different words and a gap matter."""
-        return cls(columns=list(map(Input.of, columns, values)))
+        return cls(columns=list(map(ModelColumn.of, columns, values)))
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Schema":
@@ -57,7 +54,9 @@ class Schema(BaseModel):
 
     @classmethod
     def of_array(cls, n_features: int) -> "Schema":
-        return cls(columns=[Input(name=f"x{index}", type="number") for index in range(n_features)])
+        return cls(
+            columns=[ModelColumn(name=f"x{index}", type="number") for index in range(n_features)]
+        )
 
     @property
     def names(self) -> list[str]:
@@ -122,42 +121,42 @@ class Schema(BaseModel):
         return pa.table(columns, names=self.names)
 
 
-def _frame_input(name: str, cells: pa.ChunkedArray) -> Input:
-    column = Column(name=name, type=type_of(name, cells.type))
+def _frame_input(name: str, cells: pa.ChunkedArray) -> ModelColumn:
+    column = Column(name=name, type=column_type_of(name, cells.type))
     if column.type == "datetime":
         column.zone = zone_of_type(cells.type)
     # A categorical dtype declares its categories, as `types` does for a file.
     if not is_text(cells):
-        return Input.of(column, convert(cells, column))
+        return ModelColumn.of(column, parse_column(cells, column))
     # One cell such as >500 makes pandas and Polars read a column of numbers as text.
     if censored := _as_censored_numbers(name, cells):
         return censored
-    values = convert(cells, column)
+    values = parse_column(cells, column)
     column.case_variants = find_case_variants([values])
-    return Input.of(column, values)
+    return ModelColumn.of(column, values)
 
 
-def _as_censored_numbers(name: str, texts: pa.ChunkedArray) -> Input | None:
+def _as_censored_numbers(name: str, texts: pa.ChunkedArray) -> ModelColumn | None:
     top = texts[:_TRIAL_ROWS].unique().drop_null()[:_TRIAL_CELLS]
     if any(is_number(text.strip()) for text in top.to_pylist()):
         raw = RawTable(pa.table({name: texts.cast(pa.string())}), Reading(format="arrow"))
         with suppress(InputError):  # In a frame, text in mixed units stays text.
             table = infer_table(raw, ReadOptions())
             if table.columns[0].reads_censored and not table.columns[0].missing:
-                return Input.of(table.columns[0], table.data[0])
+                return ModelColumn.of(table.columns[0], table.data[0])
     return None
 
 
 class _Layout:
     """What is worked out once for a schema, so that a single row is cheap."""
 
-    def __init__(self, columns: list[Input]) -> None:
-        self.encoders = [InputEncoder(column) for column in columns]
+    def __init__(self, columns: list[ModelColumn]) -> None:
+        self.encoders = [Encoder(column) for column in columns]
         self.names = dict.fromkeys(column.name for column in columns)
         widths = np.array([1 + len(column.calendar_parts) for column in columns], np.int64)
         self.starts = np.cumsum(widths) - widths
         self.feature_columns: list[int] = np.repeat(np.arange(len(columns)), widths).tolist()
-        counts = [max(1, len(c.categories)) if c.holds_words else 0 for c in columns]
+        counts = [max(1, len(c.categories)) if c.holds_strings else 0 for c in columns]
         self.category_counts = np.repeat(np.array(counts, np.int64), widths)
         self._dates = [index for index, column in enumerate(columns) if column.type == "datetime"]
         self._indivisible = tuple(
@@ -177,7 +176,7 @@ class _Layout:
 
     def encode_row(self, cells: list[Any], index: int, notable: set[int]) -> list[Any]:
         """The row's numbers. `notable` gains the inputs that may deserve a warning."""
-        numbers = list(map(InputEncoder.encode_plain, self.encoders, cells))
+        numbers = list(map(Encoder.encode_plain, self.encoders, cells))
         for at, number in enumerate(numbers):
             if number is None:
                 notable.add(at)
@@ -196,3 +195,50 @@ class _Layout:
             first, count = self.starts[index] + 1, len(self.encoders[index].column.calendar_parts)
             values[:, first : first + count] = calendar_features(inputs[:, index])[:, :count]
         return FeatureMatrix(values, self.category_counts, self._indivisible)
+
+
+# MERGED from woodlot.schema.same_rules:
+# Whether a dataset's typed values are what a model's own rules would make of its file.
+#
+# They usually are, and the model can then read them a part at a time. In any doubt it reads the file.  # noqa: E501
+
+
+def parsed_like_model(
+    inputs: Sequence[ModelColumn], head: Table, reading: Reading, options: ReadOptions
+) -> bool:
+    """`head` has the dataset's column for each input, in the same order."""
+    if options.types or reading.format in ("json", "jsonl"):  # There a row can lack a key.
+        return False
+    doubted = {warning.get("column") for warning in head.warnings}
+    for own, typed in zip(inputs, head.columns, strict=True):
+        gaps = {*own.missing, *map(str.strip, options.missing or ())}
+        if own.holds_strings:
+            is_text = reading.format == "csv" or not any(map(_is_respelled, own.categories))
+            agrees = typed.holds_strings and gaps.issuperset(typed.missing) and is_text
+        else:
+            agrees = typed.name not in doubted and _same_values(own, typed, gaps)
+        if not agrees:
+            return False
+    return True
+
+
+def _is_respelled(category: str) -> bool:
+    """Whether a file's number 7 would stand for this category, as for '07', but its text not."""
+    number = parse_number(category, ".")
+    return number is not None and cell_text(number) != category
+
+
+def _same_values(own: Column, typed: Column, gaps: set[str]) -> bool:
+    has_same_scale = own.unit in (None, typed.unit) and own.zone in (None, typed.zone)
+    if own.type != typed.type or own.serial_dates or not has_same_scale:
+        return False
+    if own.type == "number":  # A model's further gaps, such as -999, still apply to numbers.
+        return (
+            own.decimal == typed.decimal
+            and own.has_thousands_marks >= typed.has_thousands_marks
+            and gaps.issuperset(typed.missing)
+        )
+    has_same_century = own.type != "datetime" or own.first_year == typed.first_year
+    return (
+        has_same_century and gaps == set(typed.missing) and typed.day_first in (None, own.day_first)
+    )

@@ -23,7 +23,6 @@ from woodlot.base.warnings import (
     WarningItem,
     warn,
 )
-from woodlot.schema import lookalikes, units, words
 from woodlot.schema.cells import (
     MIXED,
     DistinctCells,
@@ -34,7 +33,6 @@ from woodlot.schema.cells import (
     quote,
     quote_some,
 )
-from woodlot.schema.censored import is_range
 from woodlot.schema.columns import (
     MISSING_AMONG_VALUES,
     CellParser,
@@ -44,16 +42,26 @@ from woodlot.schema.columns import (
     zone_of,
 )
 from woodlot.schema.conventions import Conventions
-from woodlot.schema.conversion import (
-    cast_plain,
-    convert_readable,
-    narrowed,
-    parse_cells,
-    zone_of_type,
+from woodlot.schema.datetimes import parse_datetime
+from woodlot.schema.identifiers import (
+    find_codes,
+    left_out,
+    may_be_versions,
+    may_hold_codes,
+    merging_spellings,
+    missing_among,
+    numbers_rows,
 )
-from woodlot.schema.moments import parse_datetime
-from woodlot.schema.numerals import is_number
+from woodlot.schema.numbers import (
+    DURATION,
+    common_suffix,
+    duration_warning,
+    is_number,
+    is_range,
+    sign_in,
+)
 from woodlot.schema.options import ColumnType
+from woodlot.schema.parsing import cast_plain, convert_readable, narrowed, parse_cells, zone_of_type
 
 Key = TypeVar("Key")
 
@@ -137,8 +145,8 @@ class _Inference:
         if column is not None and not self._merging:
             return Inferred(column, self.warnings)
         texts = self.distinct.texts.take(self.present)
-        holds_codes, code = lookalikes.find_codes(texts)
-        if self._merging and all(map(is_number, self.texts)) and lookalikes.may_be_versions(texts):
+        holds_codes, code = find_codes(texts)
+        if self._merging and all(map(is_number, self.texts)) and may_be_versions(texts):
             return Inferred(self._word_rules("category"), digit_code=self._merging[1])
         for kind in _VALUE_TYPES if len(texts) and not holds_codes else ():
             if column := self._try_type(kind):
@@ -149,7 +157,7 @@ class _Inference:
     @cached_property
     def _merging(self) -> list[str]:
         is_typed = not is_text(self.distinct.values)
-        return [] if is_typed else lookalikes.merging_spellings(self.distinct.texts)
+        return [] if is_typed else merging_spellings(self.distinct.texts)
 
     def _rules(self, kind: ColumnType) -> Column:
         unit = self._suffix if kind == "number" else None
@@ -157,7 +165,7 @@ class _Inference:
 
     @cached_property
     def _suffix(self) -> str | None:
-        return units.common_suffix(self.texts)
+        return common_suffix(self.texts)
 
     def _warning(self, code: WarningCode, message: str) -> None:
         self.warnings.append(warn(code, f"column {self.name!r} {message}", self.name))
@@ -170,15 +178,15 @@ class _Inference:
         if column is None or values is None or values.null_count == len(values):
             return None
         if self.name == top.column_names[0] and self._numbers_rows(cast_plain(top[0], bare)):
-            self._warning("identifier", words.left_out("numbers the rows"))
+            self._warning("identifier", left_out("numbers the rows"))
             return self._word_rules("text")
         if self.conventions.reading.is_workbook and pc.max(pc.abs(values)).as_py() <= 1:
             column.unit = None  # The sheet may have shown these as percentages.
-        return None if lookalikes.may_hold_codes(cells, values) else column
+        return None if may_hold_codes(cells, values) else column
 
     def _numbers_rows(self, top: pa.ChunkedArray | None) -> bool:
         has_header = self.conventions.reading.header_row != 0
-        return top is not None and lookalikes.numbers_rows(self.name, top, has_header=has_header)
+        return top is not None and numbers_rows(self.name, top, has_header=has_header)
 
     def _as_plain_dates(self) -> Column | None:
         cells = self.distinct.values
@@ -233,8 +241,8 @@ class _Inference:
 
     def _settle_scale(self, column: Column) -> None:
         """Gives the column the one unit or kind of zone that its cells have."""
-        if column.unit == units.DURATION:
-            self.warnings.append(units.duration_warning(self.name))
+        if column.unit == DURATION:
+            self.warnings.append(duration_warning(self.name))
         elif column.type == "number" and column.unit is None:
             samples = self._units(column)
             if "%" not in samples and len(samples) > 1:
@@ -253,8 +261,8 @@ class _Inference:
             with suppress(UnreadableCellError):
                 number = parser(cell) or 0
                 if 0 < abs(number) < math.inf and (isinstance(cell, str) or abs(number) > 1):
-                    samples.setdefault(units.sign_in(cell_text(cell)), cell)
-        return samples or {units.sign_in(text): text for text in self.texts[:1]}
+                    samples.setdefault(sign_in(cell_text(cell)), cell)
+        return samples or {sign_in(text): text for text in self.texts[:1]}
 
     def _zones(self, column: Column) -> dict[Zone, Any]:
         samples: dict[Zone, Any] = {}
@@ -283,13 +291,13 @@ class _Inference:
             isinstance(cell, list | dict) for cell in self.cells
         ):
             column.type = "text"
-            self._warning("nested_values", words.left_out("holds arrays or objects"))
+            self._warning("nested_values", left_out("holds arrays or objects"))
         return Inferred(column, self.warnings, digit_code)
 
     def _word_rules(self, kind: ColumnType) -> Column:
         column = self._rules(kind)
         if self.conventions.options.missing is None:
-            column.missing = words.missing_among(self.distinct.texts)
+            column.missing = missing_among(self.distinct.texts)
         return column
 
 

@@ -76,7 +76,7 @@ class Reading(BaseModel):
     def is_workbook(self) -> bool:
         return self.format in ("xlsx", "xls", "xlsb", "ods")
 
-    def repeating(self, options: ReadOptions) -> ReadOptions:
+    def as_options(self, options: ReadOptions) -> ReadOptions:
         """Options that read the same file in the same way, whatever a later release would find."""
         found = self.model_dump(include={"sheet", "encoding", "delimiter", "header_row"})
         found["header_lines"] = self.header_lines or 1

@@ -1,5 +1,10 @@
-"""What a model predicts: the task, the classes in their own type, and the positive one."""
+"""Tells whether a target of a few different whole numbers is a quantity or a set of class codes.
 
+The order of class codes is arbitrary, so their histogram is flat or jagged and ends abruptly.
+A count's histogram has one peak and a tail that thins out.
+"""
+
+import re
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -7,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, Field, model_validator
 
-from woodlot.base.arrays import Floats
+from woodlot.base.arrays import Floats, Integers
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     WarningItem,
@@ -15,17 +20,101 @@ from woodlot.base.warnings import (
 )
 from woodlot.schema.cells import DistinctCells, quote, quote_some
 from woodlot.schema.columns import NOT_RECORDED, CellParser, Column, UnreadableCellError
-from woodlot.schema.conversion import as_floats, convert
-from woodlot.schema.labels import Label, find_label, meaning
-from woodlot.schema.numerals import is_number, parse_number
-from woodlot.schema.positive_class import default_positive_index
+from woodlot.schema.labels import Label, default_positive_index, find_label, meaning
+from woodlot.schema.numbers import is_number, parse_number
+from woodlot.schema.parsing import as_floats, parse_column
 from woodlot.schema.sources import locate
 from woodlot.schema.tables import RawTable, Table
-from woodlot.schema.whole_numbers import is_quantity
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|#")
+_PREPOSITIONS = frozenset({"per", "by", "in", "of", "for", "at"})
+_COUNT_PREFIXES = frozenset({"n", "nb", "nbr", "num", "number", "count", "cnt", "total", "#"})
+_QUANTITY_NOUNS = frozenset(
+    {"count", "cnt", "nb", "total", "sum", "quantity", "qty", "amount", "price", "cost"}
+    | {"minutes", "hours", "days", "nights", "weeks", "months", "years", "age"}
+    | {"claims", "visits", "orders", "purchases", "accidents", "defects", "children"}
+)
+_CLASS_NOUNS = frozenset(
+    {"class", "label", "category", "type", "kind", "code", "id", "group", "cluster", "segment"}
+    | {"status", "state", "stage", "grade", "tier", "level", "severity", "priority", "rating"}
+)
+_NOISE = 3.0
+"""How many standard deviations a histogram's bar may rise before it counts as a second peak."""
+_THIN_TAIL = 0.1
+"""The largest height of a count's last bar, as a fraction of its peak."""
+_MOST_SHORT = 6
+"""Up to this many bars, class codes may have one peak by chance."""
+_TOP_RATING = 10
+_LEAST_DISPERSION = 0.6
+"""Variance over mean. It is 1 for a Poisson count, and far lower for ratings."""
+
+
+def is_quantity(name: str, values: Integers, counts: Integers) -> bool:
+    """Judge sorted values by their column's name, or else by the number of rows that hold each."""
+    named = _named_as_quantity(name)
+    if named is not None:
+        return named
+    return _is_count(values, counts) or _is_scattered(values, counts)
+
+
+def _named_as_quantity(name: str) -> bool | None:
+    """True for a name such as `n_claims`, False for `claim_type`, and None for `y`."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    if len(words) > 1 and words[0] in _COUNT_PREFIXES:
+        return True
+    # The last noun before any preposition is the subject, as in "visits per segment".
+    end = next((at for at, word in enumerate(words) if at and word in _PREPOSITIONS), len(words))
+    for word in reversed(words[:end]):
+        if word in _QUANTITY_NOUNS or word in _CLASS_NOUNS:
+            return word in _QUANTITY_NOUNS
+    return None
+
+
+def _is_count(values: Integers, counts: Integers) -> bool:
+    if len(values) == 3:  # Three imbalanced classes are common, so a count must fall steeply.
+        return bool(values[0] == 0 and counts[0] >= 3 * counts[1] and counts[1] >= 5 * counts[2])
+    if counts[-1] > _THIN_TAIL * counts.max() or not _has_one_peak(values, counts):
+        return False
+    if len(values) <= _MOST_SHORT and values[0] != 0:
+        # Ratings and class codes are numbered from 1 too, so a count needs a far thinner tail.
+        return bool(values[0] == 1 and counts[-1] <= counts[0] / 50)
+    if counts.argmax() == 0 or values[-1] > _TOP_RATING:
+        return True
+    mean = np.average(values, weights=counts)
+    variance = np.average((values - mean) ** 2, weights=counts)
+    return bool(values[0] >= 0 and variance >= _LEAST_DISPERSION * mean)
+
+
+def _has_one_peak(values: Integers, counts: Integers) -> bool:
+    """Whether the histogram falls on both sides of its peak, apart from noise."""
+    if values[0] == 0 and len(values) > _MOST_SHORT:
+        # Counts often have extra zeros, and a last bar that stands for "or more".
+        values, counts = values[1:-1], counts[1:-1]
+    # A skipped number is a bar of height zero.
+    heights = np.insert(counts, np.flatnonzero(np.diff(values) > 1) + 1, 0)
+    peak = int(heights.argmax())
+    for side in (heights[peak:], heights[peak::-1]):
+        lowest = np.minimum.accumulate(side)
+        if np.any(side - lowest > _NOISE * np.sqrt(side + lowest)):
+            return False
+    return True
+
+
+def _is_scattered(values: Integers, counts: Integers) -> bool:
+    """Whether the values are too far apart to be codes, as 0, 500 and 25000 are."""
+    if np.ptp(values) < 2 * len(values):
+        return False
+    n_lengths = len({len(str(abs(value))) for value in values})
+    return n_lengths >= 3 or (len(values) >= 5 and bool(np.median(counts) <= 3))
+
+
+# MERGED from woodlot.schema.target:
+# What a model predicts: the task, the classes in their own type, and the positive one.
+
 
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
 
-MOST_NUMBERED_CLASSES = 20
+MAX_INTEGER_CLASSES = 20
 _TOP_ROWS = 100_000
 _INFINITIES = ("inf", "-inf")
 _INFINITE = (
@@ -76,11 +165,11 @@ class Target(BaseModel):
         if column.type == "number" and task in (None, "regression"):
             # These may settle the task, and counting all amounts takes many times their memory.
             top = cells[:_TOP_ROWS]
-            cells = top if pc.count_distinct(top).as_py() > MOST_NUMBERED_CLASSES else cells
+            cells = top if pc.count_distinct(top).as_py() > MAX_INTEGER_CLASSES else cells
         tally = pc.value_counts(cells.drop_null())
         values = tally.field("values")
         if pa.types.is_floating(cells.type) and pc.any(pc.is_inf(table.data[name])).as_py():
-            raise _refusal(column, _INFINITE)
+            raise _invalid_target(column, _INFINITE)
         _check_exact(table, len(values), task)
         _check_learnable(column, values, task)
         task, warnings = _choose_task(column, tally, task, needs_classes=needs_classes)
@@ -110,7 +199,7 @@ class Target(BaseModel):
         own_rules = self.column or Column(name=self.name, type=kind)
         cells, rules, *_ = locate(source, [own_rules], _ADVICE)[0]
         if self.task == "regression":
-            return as_floats(convert(cells, rules))
+            return as_floats(parse_column(cells, rules))
         distinct, parser = DistinctCells.of(cells), CellParser(rules)
         known = {value: i for i, value in enumerate(map(CellParser(own_rules), self.classes))}
 
@@ -133,16 +222,16 @@ class Target(BaseModel):
         return np.array(indices, np.float64)[distinct.index_of_row]
 
 
-def _refusal(column: Column, problem: str) -> InputError:
+def _invalid_target(column: Column, problem: str) -> InputError:
     return InputError("invalid_target", f"the target {column.name!r} {problem}")
 
 
 def _check_exact(table: Table, n_values: int, task: Task | None) -> None:
     """Refuse numbers with cells such as >500 among them, which may be the target's extremes."""
     column = table.columns[0]
-    if column.holds_words:
+    if column.holds_strings:
         # A few values such as 0, 1, 2 and 3+ were kept as they are, and make sound classes.
-        if task is not None or n_values <= MOST_NUMBERED_CLASSES:
+        if task is not None or n_values <= MAX_INTEGER_CLASSES:
             return
     elif column.type != "number":
         return
@@ -155,30 +244,34 @@ def _check_exact(table: Table, n_values: int, task: Task | None) -> None:
 def _refuse_warnings(table: Table, codes: list[str]) -> None:
     if found := [warning["message"] for warning in table.warnings if warning["code"] in codes]:
         problem = "has cells that are not exact numbers; upload it again with them settled"
-        raise _refusal(table.columns[0], f"{problem}: {'; and '.join(found)}")
+        raise _invalid_target(table.columns[0], f"{problem}: {'; and '.join(found)}")
 
 
 def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> None:
     if len(values) == 0:
-        raise _refusal(column, "has no values; choose another column")
+        raise _invalid_target(column, "has no values; choose another column")
     sample = quote(values[0].as_py())
     if column.type in ("datetime", "time"):
         fix = "choose another column, or set `types` to category to use them as classes"
-        raise _refusal(column, f"holds dates or times such as {sample}; {fix}")
+        raise _invalid_target(column, f"holds dates or times such as {sample}; {fix}")
     if len(values) == 1:
-        raise _refusal(column, f"is {sample} in every row; it needs at least two different values")
+        raise _invalid_target(
+            column, f"is {sample} in every row; it needs at least two different values"
+        )
     if task == "regression" and column.type != "number":
         words = (word for word in values.to_pylist() if meaning(word) is None)
         fix = "list such values in `missing`, set `types` to number, or choose another task"
         found = quote(next(words, values[0].as_py()))
-        raise _refusal(column, f"holds {found}, but regression needs numbers; {fix}")
-    if column.holds_words and pc.any(pc.is_in(values, pa.array(_INFINITIES))).as_py():
+        raise _invalid_target(column, f"holds {found}, but regression needs numbers; {fix}")
+    if column.holds_strings and pc.any(pc.is_in(values, pa.array(_INFINITIES))).as_py():
         others = set(values.to_pylist()).difference(_INFINITIES)
         if all(parse_number(word, ".") is not None for word in others):
-            raise _refusal(column, _INFINITE)
+            raise _invalid_target(column, _INFINITE)
     if task is None and column.type == "text" and len(values) > 2:
         fix = "choose another column, or set `task` to multiclass"
-        raise _refusal(column, f"differs in nearly every row, like an identifier ({sample}); {fix}")
+        raise _invalid_target(
+            column, f"differs in nearly every row, like an identifier ({sample}); {fix}"
+        )
 
 
 def _choose_task(
@@ -194,9 +287,11 @@ def _choose_task(
     if task == "binary":
         found = quote_some(values.to_pylist(), 6)
         fix = "merge them, list gaps in `missing`, or choose another task"
-        raise _refusal(column, f"has {count:,} values ({found}), but binary needs two; {fix}")
+        raise _invalid_target(
+            column, f"has {count:,} values ({found}), but binary needs two; {fix}"
+        )
     if task is None and column.type == "number":
-        if not pa.types.is_integer(values.type) or count > MOST_NUMBERED_CLASSES:
+        if not pa.types.is_integer(values.type) or count > MAX_INTEGER_CLASSES:
             return "regression", []
         if not needs_classes:
             return _task_of_whole_numbers(name, tally)

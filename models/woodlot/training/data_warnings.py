@@ -13,7 +13,7 @@ from woodlot.base.warnings import (
 from woodlot.data import TrainingSet
 from woodlot.schema import Schema
 from woodlot.schema.cells import quote_some
-from woodlot.schema.inputs import Input
+from woodlot.schema.encoders import ModelColumn
 from woodlot.training.duplicates import NOTABLE_COPIES, copied_fractions, hash_rows
 
 _SAMPLE_ROWS = (20_000, 200_000)
@@ -103,7 +103,7 @@ def scarce_classes(data: TrainingSet, held_out: Integers) -> list[WarningItem]:
     return [warn("few_positives", message)]
 
 
-def _own_features(schema: Schema) -> list[tuple[Input, int]]:
+def _own_features(schema: Schema) -> list[tuple[ModelColumn, int]]:
     """Each input column with its feature; a date's calendar parts are passed over."""
     firsts = np.unique(schema.feature_columns, return_index=True)[1]
     return list(zip(schema.columns, firsts.tolist(), strict=True))

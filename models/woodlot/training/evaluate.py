@@ -11,8 +11,8 @@ from woodlot.base.warnings import (
 )
 from woodlot.context import FitContext
 from woodlot.evaluation import HeldOutScores
+from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
-from woodlot.schema import StoredTable
 from woodlot.training.data_warnings import scarce_classes
 from woodlot.training.duplicates import hash_rows
 from woodlot.training.held_out import Answers, gather

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.schema import Column, RawTable, StoredTable, Table
+from woodlot.io import StoredTable
+from woodlot.io.chunks import Rechunker
+from woodlot.schema import Column, RawTable, Table
 from woodlot.schema.cells import cell_texts, is_text
-from woodlot.schema.parts import Recut
 
 
 def own_cells(parts: Iterable[RawTable], names: Mapping[str, str]) -> Iterator[Table]:
@@ -23,9 +24,9 @@ def changed_by_typing(
     own: StoredTable, table: StoredTable, names: Mapping[str, str]
 ) -> dict[str, str]:
     """The columns whose typed values would say something else than their cells do."""
-    names = {old: new for old, new in names.items() if new in own.head.data.column_names}
-    typed, changed = Recut(table.parts(list(names))), set[str]()
-    for part in own.parts():
+    names = {old: new for old, new in names.items() if new in own.header.data.column_names}
+    typed, changed = Rechunker(table.chunks(list(names))), set[str]()
+    for part in own.chunks():
         values = typed.take(part.num_rows)
         changed.update(
             old

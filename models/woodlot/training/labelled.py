@@ -16,7 +16,7 @@ from woodlot.base.warnings import (
 from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.evaluation import Slice
 from woodlot.schema import RawTable, Schema, Table, Target
-from woodlot.schema.names import match_names
+from woodlot.schema.tables import match_names
 from woodlot.training.column_roles import read_weights
 from woodlot.training.duplicates import group_duplicates
 from woodlot.training.time_order import read_times

@@ -16,9 +16,10 @@ from woodlot.data import TrainingSet
 from woodlot.ensembles.boosting_run import ROWS_FOR_BINS
 from woodlot.ensembles.tuning import MOST_HELD_OUT
 from woodlot.hosts import Hosts, ThisMachine
+from woodlot.io import StoredTable
 from woodlot.parameters import resolve_count
 from woodlot.resampling import Resampler
-from woodlot.schema import StoredTable, Table
+from woodlot.schema import Table
 from woodlot.streams import count_pieces
 from woodlot.training.candidates import list_candidates
 from woodlot.training.catalogue import ALGORITHMS
@@ -57,7 +58,7 @@ def plan_stored(
     *,
     only_to_check: bool = False,
 ) -> Plan:
-    hosts = choose_hosts(request, stored.head, stored.n_rows, resources, limits)
+    hosts = choose_hosts(request, stored.header, stored.n_rows, resources, limits)
     plan_on = partial(
         plan_training,
         request,

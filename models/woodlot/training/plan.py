@@ -83,7 +83,7 @@ def plan_training(
     probing = FitContext(n_threads, deadline=started + max(request.time_limit / 2, LEAST_SECONDS))
     check_request(request, None, limits)
     source = LoadedTable(table) if isinstance(table, Table) else table
-    check_names(request, source.head)
+    check_names(request, source.header)
     target, warnings = Target.infer(
         source.select([request.target]),
         request.target,
@@ -93,7 +93,7 @@ def plan_training(
     )
     check_request(request, target.task, limits)
     limits.check_classes(len(target.classes), target.name)
-    features, column_warnings = choose_features(request, source.head)
+    features, column_warnings = choose_features(request, source.header)
     side = source.select(side_columns(request))
     usable = UsableRows.of(side, target.name, source.targets(target), request.weight)
     sample = Sample.of(source, usable, target, request.weight)

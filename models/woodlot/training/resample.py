@@ -21,9 +21,10 @@ from woodlot.base.warnings import (
 )
 from woodlot.context import FitContext
 from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.io import StoredTable
 from woodlot.parameters import Seed
 from woodlot.resampling import Resampler
-from woodlot.schema import Schema, StoredTable, Table, Target
+from woodlot.schema import Schema, Table, Target
 from woodlot.training.column_roles import check_names, check_roles, choose_features
 from woodlot.training.labelled import UsableRows
 from woodlot.training.pipeline import build_resampler
@@ -81,9 +82,9 @@ def plan_resampling(
     """
     roles = TrainingRequest(**request.model_dump(include=set(ResamplingRequest.model_fields)))
     assert roles.resampler is not None
-    resampler, n_columns = build_resampler(roles.resampler), len(stored.head.columns)
+    resampler, n_columns = build_resampler(roles.resampler), len(stored.header.columns)
     check_roles(roles)
-    check_names(roles, stored.head)
+    check_names(roles, stored.header)
     remedy = "send fewer rows or columns"
     check_loading_fits(stored.n_rows * n_columns, limits, "a resampler", remedy)
     table = stored.read([name for name in (request.target, request.weight) if name is not None])
@@ -95,7 +96,7 @@ def plan_resampling(
             f"a resampler balances classes, but {target.name!r} holds amounts; choose another "
             "target, or set 'task' to 'multiclass' if its numbers are classes",
         )
-    features, _ = choose_features(roles, stored.head)
+    features, _ = choose_features(roles, stored.header)
     targets = target.encode(table)
     usable = UsableRows.of(table, target.name, targets, request.weight)
     weights = np.zeros(len(targets))
@@ -135,7 +136,7 @@ def _new_rows(table: Table, made: pa.Table, sources: Integers, target: Target) -
     cells = {}
     for column in table.columns:
         name, real = column.name, table.data[column.name]
-        if name in made.column_names and (column.type == "number" or column.holds_words):
+        if name in made.column_names and (column.type == "number" or column.holds_strings):
             cells[name] = made[name]
         elif column.type == "text" and name != target.name:
             cells[name] = pa.nulls(len(sources), real.type)

@@ -11,14 +11,14 @@ from woodlot.base.warnings import (
     WarningItem,
 )
 from woodlot.context import FitContext
+from woodlot.io import StoredTable
+from woodlot.io.chunks import PartWarnings, Rechunker
 from woodlot.model.trained import ScoredRows, TrainedModel
-from woodlot.schema import Column, RawTable, Reading, ReadOptions, StoredTable, Table
+from woodlot.schema import Column, RawTable, Reading, ReadOptions, Table
 from woodlot.schema.cells import MIXED, is_text
-from woodlot.schema.frames import type_of
-from woodlot.schema.names import kept_columns, names_beside
-from woodlot.schema.parts import PartWarnings, Recut
-from woodlot.schema.same_rules import typed_by_same_rules
-from woodlot.schema.sources import find_columns
+from woodlot.schema.features import parsed_like_model
+from woodlot.schema.sources import column_type_of, find_columns
+from woodlot.schema.tables import kept_columns, rename_kept_columns
 from woodlot.training.kept_columns import changed_by_typing, with_cells
 from woodlot.training.validation import RequestPart
 
@@ -54,17 +54,17 @@ class ScoringPlan:
     def kept_names(self) -> dict[str, str]:
         """What each kept column is called in the scored table."""
         results = self.model.result_columns(_score_empty_row(self))
-        return dict(zip(self.keep, names_beside(self.keep, results), strict=True))
+        return dict(zip(self.keep, rename_kept_columns(self.keep, results), strict=True))
 
 
 def plan_scoring(
     request: ScoringRequest, model: TrainedModel, table: StoredTable, source: Source | None
 ) -> ScoringPlan:
-    names = table.head.data.column_names
+    names = table.header.data.column_names
     keep = kept_columns(request.keep, names)
     inputs = find_columns(model.schema.columns, names)
-    reads_source = source is not None and not typed_by_same_rules(
-        model.schema.columns, table.head.select(inputs), source.reading, source.options
+    reads_source = source is not None and not parsed_like_model(
+        model.schema.columns, table.header.select(inputs), source.reading, source.options
     )
     return ScoringPlan(model, request.threshold, table, keep, inputs, reads_source)
 
@@ -103,14 +103,14 @@ def score_table(
         results = context.cluster.map(partial(_score_group, plan, 1), groups)
     else:
         results = map(partial(_score_group, plan, context.n_threads), groups)
-    head, kept = plan.table.head.select(plan.keep), Recut(plan.table.parts(plan.keep))
+    head, kept = plan.table.header.select(plan.keep), Rechunker(plan.table.chunks(plan.keep))
     changed = changed_by_typing(own_cells, plan.table, plan.kept_names) if own_cells else {}
-    texts = Recut(own_cells.parts(list(changed.values())) if own_cells else [])
+    texts = Rechunker(own_cells.chunks(list(changed.values())) if own_cells else [])
     warnings, n_done = PartWarnings(), 0
     for scored, found in results:
         n_rows = len(scored.predictions)
         warnings.add(n_rows, found)
-        part = head.holding(kept.take(n_rows)) if plan.keep else head
+        part = head.with_data(kept.take(n_rows)) if plan.keep else head
         if changed:
             part = with_cells(part, texts.take(n_rows).rename_columns(list(changed)))
         yield _beside(part, plan.model, scored)
@@ -139,7 +139,7 @@ def _score(
 
 def _beside(kept: Table, model: TrainedModel, scored: ScoredRows) -> Table:
     arrays, results = list(kept.data.columns), model.result_columns(scored)
-    names = names_beside([column.name for column in kept.columns], results)
+    names = rename_kept_columns([column.name for column in kept.columns], results)
     columns = [
         column.model_copy(update={"name": name})
         for column, name in zip(kept.columns, names, strict=True)
@@ -149,5 +149,5 @@ def _beside(kept: Table, model: TrainedModel, scored: ScoredRows) -> Table:
         array = pa.array(cells, label_type if isinstance(cells, list) else None)
         is_whole = pa.types.is_integer(array.type)
         arrays.append(array)
-        columns.append(Column(name=name, type=type_of(name, array.type), whole=is_whole))
+        columns.append(Column(name=name, type=column_type_of(name, array.type), whole=is_whole))
     return Table(pa.table(arrays, [column.name for column in columns]), columns)

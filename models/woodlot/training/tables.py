@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.data import FeatureMatrix
 from woodlot.hosts import Hosts
+from woodlot.io import StoredTable
 from woodlot.memory import release_unused_memory
-from woodlot.schema import Schema, StoredTable, Table, Target
+from woodlot.schema import Schema, Table, Target
 from woodlot.streams import Streamed
 
 
@@ -21,7 +22,7 @@ class LoadedTable:
     table: Table
 
     @property
-    def head(self) -> Table:
+    def header(self) -> Table:
         return self.table
 
     def select(self, names: Sequence[str]) -> Table:
@@ -31,7 +32,7 @@ class LoadedTable:
         """These columns of some ascending rows."""
         part = self.table.select(names)
         is_whole = len(positions) == part.data.num_rows
-        return part if is_whole else part.holding(part.data.take(positions))
+        return part if is_whole else part.with_data(part.data.take(positions))
 
     def targets(self, target: Target) -> Array:
         return target.encode(self.table)
@@ -51,8 +52,8 @@ class StreamedTable:
     hosts: Hosts
 
     @property
-    def head(self) -> Table:
-        return self.stored.head
+    def header(self) -> Table:
+        return self.stored.header
 
     def select(self, names: Sequence[str]) -> Table:
         release_unused_memory()
@@ -66,7 +67,7 @@ class StreamedTable:
             if start < stop:
                 cells = self.stored.read(names, group).data
                 parts.append(cells.take(positions[start:stop] - rows.start))
-        return self.head.select(names).holding(pa.concat_tables(parts))
+        return self.header.select(names).with_data(pa.concat_tables(parts))
 
     def targets(self, target: Target) -> Array:
         """What `Target.encode` gives, with classes in half the room."""
@@ -92,7 +93,7 @@ class StreamedTable:
         seen = next(parts)
         for part in parts:
             seen = [pc.unique(pa.chunked_array(pair)) for pair in zip(seen, part, strict=True)]
-        return Schema.of_columns(self.head.select(names).columns, seen)
+        return Schema.of_columns(self.header.select(names).columns, seen)
 
 
 def _distinct_words(
@@ -103,7 +104,7 @@ def _distinct_words(
     is_kept = np.unpackbits(group[1], count=part.data.num_rows).view(bool)
     data = part.data if is_kept.all() else part.data.filter(is_kept)
     return [
-        pc.unique(cells) if column.holds_words else pa.nulls(min(1, cells.null_count), cells.type)
+        pc.unique(cells) if column.holds_strings else pa.nulls(min(1, cells.null_count), cells.type)
         for column, cells in zip(part.columns, data.columns, strict=True)
     ]
 

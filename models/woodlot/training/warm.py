@@ -13,8 +13,9 @@ import numpy as np
 from woodlot.context import FitContext
 from woodlot.explain.contributions import Explainer
 from woodlot.hosts import HostResources, ThisMachine
+from woodlot.io import StoredTable, read_rows, write_parquet
 from woodlot.parameters import default_values
-from woodlot.schema import ReadOptions, StoredTable, Table, infer_table, read_rows, write_parquet
+from woodlot.schema import ReadOptions, Table, infer_table
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot.training.plan import plan_training
 from woodlot.training.request import TrainingRequest

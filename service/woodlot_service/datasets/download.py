@@ -14,8 +14,9 @@ from fastapi import Response
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
 from woodlot.base.errors import InputError
-from woodlot.schema import StoredTable, Table, json_rows
-from woodlot.schema.numerals import EXACT_DIGITS
+from woodlot.io import StoredTable
+from woodlot.schema import Table, json_rows
+from woodlot.schema.numbers import EXACT_DIGITS
 from woodlot.threads import spans
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
@@ -98,7 +99,7 @@ def _csv_piece(backend: Backend, dataset_id: str, rest: range, _: range) -> Repl
 
 def _write_xlsx(backend: Backend, dataset_id: str, path: Path) -> None:
     with store.stored_table(backend, dataset_id) as table:
-        write_workbook(table.head, table.n_rows, download_parts(backend, dataset_id), path)
+        write_workbook(table.header, table.n_rows, download_parts(backend, dataset_id), path)
 
 
 def download_parts(backend: Backend, dataset_id: str) -> Iterator[pa.Table]:
@@ -118,7 +119,7 @@ def _first_piece(
         table, own = _files_of(backend, dataset_id)
         group = next(group for group in table.groups if rows.start < group.stop)
         n_rows = max(
-            1 + _CELLS_PER_PIECE // len(table.head.columns),
+            1 + _CELLS_PER_PIECE // len(table.header.columns),
             1 + (group.stop - group.start) // _MOST_PIECES_PER_GROUP,
         )
         wanted = rows[: min(n_rows, group.stop - rows.start)]

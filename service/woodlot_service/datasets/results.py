@@ -7,7 +7,7 @@ from woodlot.base.warnings import (
     WarningItem,
     unique_warnings,
 )
-from woodlot.schema import profile_parts
+from woodlot.schema import profile_chunks
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import stored_table
 from woodlot_service.jobs.queue import Success
@@ -23,8 +23,8 @@ def stage_result(backend: Backend, job: JobRecord, write: Callable[[str], None])
     ):
         write(record.id)
         with stored_table(backend, record.id) as table:
-            record.rows, record.warnings = table.n_rows, unique_warnings(table.head.warnings)
-            profiles = profile_parts(table.head, table.parts())
+            record.rows, record.warnings = table.n_rows, unique_warnings(table.header.warnings)
+            profiles = profile_chunks(table.header, table.chunks())
             record.columns = [profile.model_dump(mode="json") for profile in profiles]
         assign_pending_to_job(backend.database, record.id, job)
     return record

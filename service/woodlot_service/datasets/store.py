@@ -14,16 +14,9 @@ from sqlalchemy.orm import Session
 from woodlot.base.warnings import (
     WarningItem,
 )
-from woodlot.schema import (
-    RawTable,
-    Reading,
-    ReadOptions,
-    StoredTable,
-    Table,
-    read_parts,
-    write_parquet,
-)
-from woodlot.schema.parts import join_parts
+from woodlot.io import StoredTable, read_chunks, write_parquet
+from woodlot.io.chunks import concat_chunks
+from woodlot.schema import RawTable, Reading, ReadOptions, Table
 from woodlot.training import Dataset
 from woodlot.training.placement import check_loading_fits
 from woodlot.training.scoring import Source
@@ -67,7 +60,7 @@ def stored_table(backend: Backend, dataset_id: str) -> Iterator[StoredTable]:
 
 def load_table(backend: Backend, dataset_id: str) -> Table:
     with stored_table(backend, dataset_id) as table:
-        n_cells = table.n_rows * len(table.head.columns)
+        n_cells = table.n_rows * len(table.header.columns)
         limits = limits_of(backend.settings)
         check_loading_fits(n_cells, limits, "this job", "send the rows as smaller tables")
         return table.read()
@@ -85,7 +78,7 @@ def find_source(backend: Backend, dataset_id: str) -> Source | None:
             expecting_file(backend, dataset_id, SOURCE_FILE),
             _local_source(backend, dataset_id) as file,
         ):
-            for part in read_parts(file, reading.repeating(options)):
+            for part in read_chunks(file, reading.as_options(options)):
                 # An earlier release may have taken one more row for a total.
                 if part.first_row < record.rows:
                     yield replace(part, cells=part.cells[: record.rows - part.first_row])
@@ -107,7 +100,7 @@ def _local_source(backend: Backend, dataset_id: str) -> Iterator[Path | IO[bytes
 def load_dataset(backend: Backend, dataset_id: str) -> Dataset:
     """A table in the form in which a model is measured on it."""
     source, table = find_source(backend, dataset_id), load_table(backend, dataset_id)
-    return Dataset(table, join_parts(source.read()) if source else table)
+    return Dataset(table, concat_chunks(source.read()) if source else table)
 
 
 def find_original_cells(backend: Backend, dataset_id: str) -> StoredTable | None:

@@ -15,8 +15,9 @@ from starlette.concurrency import run_in_threadpool
 from woodlot.base.warnings import (
     unique_warnings,
 )
-from woodlot.schema import ReadOptions, StoredTable, read_parts, type_parts, write_parquet
-from woodlot.schema.parts import read_ahead
+from woodlot.io import StoredTable, read_chunks, write_parquet
+from woodlot.io.chunks import read_ahead
+from woodlot.schema import ReadOptions, infer_chunks
 from woodlot.schema.tables import RawTable, Table
 from woodlot.threads import run_all
 from woodlot_service.backend import Backend, limits_of
@@ -72,21 +73,21 @@ def _type_into_file(
     ahead = read_ahead if n_threads > 1 else iter
 
     def read() -> Iterator[RawTable]:
-        for part in ahead(read_parts(source, options, limits_of(settings))):
+        for part in ahead(read_chunks(source, options, limits_of(settings))):
             found["reading"] = part.reading.model_dump(mode="json")
             yield part
 
     def write(parts: Iterator[Table]) -> None:
         write_parquet(ahead(parts), path)
 
-    _, profiles = type_parts(read, options, write, n_threads)
+    _, profiles = infer_chunks(read, options, write, n_threads)
 
     table = StoredTable(path)
     columns = [profile.model_dump(mode="json") for profile in profiles]
     return found | {
         "rows": table.n_rows,
         "columns": columns,
-        "warnings": unique_warnings(table.head.warnings),
+        "warnings": unique_warnings(table.header.warnings),
     }
 
 

@@ -28,9 +28,9 @@ from starlette.types import Message
 
 from woodlot.base.errors import InputError
 from woodlot.base.limits import Limits
-from woodlot.schema.readers.content import Content, open_content
-from woodlot.schema.readers.files import is_plain_text
-from woodlot.schema.readers.json_text import JsonArray, check_structure, parse_around_rows
+from woodlot.io.content import Content, open_content
+from woodlot.io.files import is_plain_text
+from woodlot.io.json import JsonArray, check_structure, parse_around_rows
 from woodlot_service.backend import limits_of
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.fields import from_text, parse_json
@@ -152,7 +152,7 @@ def read_json(
 def take_long_rows(fields: Any, key: str = "rows") -> JsonArray | None:
     """Take a `JsonArray` out of parsed fields, and leave its first part there for validation."""
     if isinstance(fields, dict) and isinstance(rows := fields.get(key), JsonArray):
-        fields[key] = next(rows.parts())
+        fields[key] = next(rows.chunks())
         return rows
     return None
 

@@ -17,7 +17,7 @@ from pydantic_core import to_json
 from starlette.types import Message, Send
 
 from woodlot.base.arrays import Array
-from woodlot.schema.readers.formulas import mark_as_text
+from woodlot.io.csv_parser import escape_formula
 from woodlot.threads import spans
 from woodlot_service.http.load import STALL_SECONDS
 from woodlot_service.settings import MEGABYTE
@@ -182,7 +182,7 @@ def csv_chunks(rows: Iterator[Iterable[Any]], delimiter: str = ",") -> Iterator[
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        text = mark_as_text(value)
+        text = escape_formula(value)
     elif isinstance(value, bool | list | dict):
         text = to_json(value).decode()
     else:

@@ -15,8 +15,8 @@ from woodlot.base.warnings import (
 from woodlot.data import UNSEEN_CATEGORY
 from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import CellParser, UnreadableCellError
-from woodlot.schema.inputs import Input, InputEncoder
-from woodlot.schema.names import match_names
+from woodlot.schema.encoders import Encoder, ModelColumn
+from woodlot.schema.tables import match_names
 from woodlot_service.storage.tables import ModelRecord
 
 _TYPE_NAMES = {
@@ -69,18 +69,18 @@ def _input_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
             yield _type_change(old, new)
 
 
-def _input(stored: dict[str, Any]) -> Input:
-    return Input.model_validate(stored | {"categories": stored["categories"] or []})
+def _input(stored: dict[str, Any]) -> ModelColumn:
+    return ModelColumn.model_validate(stored | {"categories": stored["categories"] or []})
 
 
-def _parsing_changes(old: Input, new: Input) -> Iterator[str]:
+def _parsing_changes(old: ModelColumn, new: ModelColumn) -> Iterator[str]:
     reads = f"the new model reads {new.name!r}"
     if old.type == new.type == "datetime" and old.day_first not in (None, new.day_first):
         yield f"{reads} {_DATE_FORMATS[new.day_first]}, not {_DATE_FORMATS[old.day_first]}"
     has_marks = old.has_thousands_marks or not old.whole
     if old.type == new.type == "number" and has_marks and old.decimal != new.decimal:
         yield f"{reads} with the decimal mark {new.decimal!r}, not {old.decimal!r}"
-    if old.has_gaps and not new.holds_words:
+    if old.has_gaps and not new.holds_strings:
         parser = CellParser(new)
         if lost := [marker for marker in old.missing if not _reads_as_missing(parser, marker)]:
             yield f"the new model does not read {quote_some(lost)} in {new.name!r} as missing"
@@ -93,8 +93,8 @@ def _reads_as_missing(parser: CellParser, marker: str) -> bool:
         return False
 
 
-def _type_change(old: Input, new: Input) -> str:
-    if old.holds_words and new.holds_words:
+def _type_change(old: ModelColumn, new: ModelColumn) -> str:
+    if old.holds_strings and new.holds_strings:
         return (
             f"the new model knows none of the categories of {new.name!r}, "
             f"such as {quote(old.categories[0])}"
@@ -103,19 +103,19 @@ def _type_change(old: Input, new: Input) -> str:
     return f"the new model reads {new.name!r} as {new_type}, not as {old_type}"
 
 
-def _reads_values_of(old: Input, new: Input) -> bool:
+def _reads_values_of(old: ModelColumn, new: ModelColumn) -> bool:
     """Where the old column's values can be listed, they are tried on the new model's encoder."""
-    if not old.holds_words and old.type != "boolean":
+    if not old.holds_strings and old.type != "boolean":
         return old.type == new.type
-    values = old.categories if old.holds_words else [False, True]
+    values = old.categories if old.holds_strings else [False, True]
     try:
-        is_known = [code != UNSEEN_CATEGORY for code in map(InputEncoder(new).encode_cell, values)]
+        is_known = [code != UNSEEN_CATEGORY for code in map(Encoder(new).encode_cell, values)]
     except UnreadableCellError:
         return False
-    if not new.holds_words or all(is_known):
+    if not new.holds_strings or all(is_known):
         return True
     # Retraining often loses some categories. Losing all of them means that they were recoded.
-    return old.holds_words and any(is_known)
+    return old.holds_strings and any(is_known)
 
 
 def _output_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:

@@ -9,10 +9,10 @@ from woodlot.base.warnings import (
     WarningItem,
 )
 from woodlot.data import FeatureMatrix
+from woodlot.io import read_chunks
 from woodlot.model.trained import TrainedModel
-from woodlot.schema import ReadOptions, json_rows, read_parts
-from woodlot.schema.names import kept_columns
-from woodlot.schema.readers.json_objects import require_object
+from woodlot.schema import ReadOptions, json_rows
+from woodlot.schema.tables import kept_columns, require_object
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.fields import validate
 from woodlot_service.http.replies import json_text
@@ -60,7 +60,7 @@ def encode_file(
     body.check_has_table()
     given = options.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
     limits, n_rows = prediction_limits(settings, model, options, len(options.keep or [])), 0
-    for part in read_parts(body.content, validate(ReadOptions, given), limits):
+    for part in read_chunks(body.content, validate(ReadOptions, given), limits):
         keep = kept_columns(options.keep, part.cells.column_names)
         n_rows += part.cells.num_rows
         prediction_limits(settings, model, options, len(keep)).check_rows(n_rows)

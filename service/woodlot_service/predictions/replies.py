@@ -12,7 +12,7 @@ from woodlot.base.warnings import (
     unique_warnings,
 )
 from woodlot.explain.contributions import Explanation
-from woodlot.schema.names import names_beside
+from woodlot.schema.tables import rename_kept_columns
 from woodlot_service.http.replies import JsonList, Reply, csv_reply, json_reply
 from woodlot_service.keys import KeyScope, may_read
 from woodlot_service.predictions.scoring import Answer
@@ -58,7 +58,7 @@ def as_csv(answer: Answer) -> Reply:
     if kept:
         kept_rows = chain.from_iterable(map(from_json, kept))
         rows = ((*own.values(), *row) for own, row in zip(kept_rows, rows, strict=True))
-        names = names_beside(list(from_json(kept[0])[0]), results) + names
+        names = rename_kept_columns(list(from_json(kept[0])[0]), results) + names
     return csv_reply(names, rows, headers_of(answer))
 
 

@@ -81,7 +81,7 @@ def _read(
                 raise repeated_field(name)
         long_rows = take_long_rows(fields)
         asked = validate(PredictBody, fields)
-        return Question(asked, long_rows.parts if long_rows else lambda: [asked.rows], write)
+        return Question(asked, long_rows.chunks if long_rows else lambda: [asked.rows], write)
     if "model_id" not in options:
         raise InputError(
             "missing_field",

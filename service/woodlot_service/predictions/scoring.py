@@ -13,8 +13,8 @@ from woodlot.base.warnings import (
     WarningItem,
 )
 from woodlot.explain.contributions import SAMPLED_WARNING, Explanation
+from woodlot.io.chunks import PartWarnings, concat_row_numbers
 from woodlot.model.trained import ScoredRows, TrainedModel
-from woodlot.schema.parts import PartWarnings, join_row_numbers
 from woodlot_service.backend import Backend
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.load import Size
@@ -124,7 +124,7 @@ def _reply(backend: Backend, served: Served, question: Question, body: Body) -> 
         ScoredRows.concatenate(scored),
         warnings,
         kept,
-        join_row_numbers(numbers),
+        concat_row_numbers(numbers),
         explanations or None,
     )
     return replace(question.write(answer), n_rows=len(answer.scored.predictions))

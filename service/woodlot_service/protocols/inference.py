@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from woodlot.base.errors import InputError
 from woodlot.schema import Label, Task
-from woodlot.schema.names import require_distinct_names
+from woodlot.schema.tables import require_distinct_names
 from woodlot_service.backend import limits_of
 from woodlot_service.http.bodies import Body, read_json
 from woodlot_service.http.fields import suggest, validate

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from woodlot.base.errors import InputError
 from woodlot.schema import Label
-from woodlot.schema.names import require_distinct_names
+from woodlot.schema.tables import require_distinct_names
 from woodlot_service.http.bodies import Body, IncomingBody, read_json, take_long_rows
 from woodlot_service.http.fields import validate
 from woodlot_service.http.openapi import (
@@ -118,7 +118,7 @@ def _read(model_id: str, settings: Settings, body: Body) -> Question:
     params, rows = sent.params or InvocationParams(), sent.rows()
     return Question(
         PredictOptions(model_id=model_id, threshold=params.threshold),
-        long_rows.parts if long_rows else rows,
+        long_rows.chunks if long_rows else rows,
         partial(_write, params),
     )
 

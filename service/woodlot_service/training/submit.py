@@ -12,8 +12,9 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     unique_warnings,
 )
-from woodlot.schema import ReadOptions, StoredTable
-from woodlot.schema.readers.json_objects import require_object
+from woodlot.io import StoredTable
+from woodlot.schema import ReadOptions
+from woodlot.schema.tables import require_object
 from woodlot.training import TrainingRequest, check_request
 from woodlot.training.placement import plan_stored
 from woodlot.training.validation import DatasetValidation
@@ -58,7 +59,7 @@ def _read_form(settings: Settings, body: Body, folder: Path) -> _Training:
         raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
     if request.rows is None:
         return Submission(request, fields)
-    parts = long_rows.parts() if long_rows else [request.rows]
+    parts = long_rows.chunks() if long_rows else [request.rows]
     table = _save_rows(_checking_targets(parts, request.target), folder / "rows.json")
     del fields["rows"]
     return Submission(request.model_copy(update={"rows": None}), fields, table)

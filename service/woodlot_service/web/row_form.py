@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from woodlot.schema import Column, units
+from woodlot.schema import Column
+from woodlot.schema.numbers import ABBREVIATED, DURATION
 from woodlot_service.web.formats import cell
 
 _MOST_OPTIONS = 200
 _PLACEHOLDERS = {"datetime": "2024-12-31", "time": "14:30"}
 _UNIT_HINTS = {
     "%": "Write the sign, as in 25%. Without it, 0.25 means the same",
-    units.DURATION: "Such as 1:30:00, or a number of seconds",
-    units.ABBREVIATED: "Such as 950, 12K or 1.2M",
+    DURATION: "Such as 1:30:00, or a number of seconds",
+    ABBREVIATED: "Such as 950, 12K or 1.2M",
 }
 
 

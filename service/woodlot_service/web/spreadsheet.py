@@ -66,7 +66,7 @@ def dialect_of(backend: Backend, dataset_id: str) -> Dialect:
     if delimiter not in _DELIMITERS:
         return Dialect()
     with store.stored_table(backend, dataset_id) as table:
-        columns = table.head.columns
+        columns = table.header.columns
     marks = [column.decimal for column in columns if column.type == "number" and not column.whole]
     customary = "," if delimiter == ";" else "."
     return Dialect(delimiter, max(marks, key=marks.count, default=customary))

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from woodlot.evaluation import ThresholdGoal
 from woodlot.schema import ColumnProfile, Label, Task
-from woodlot.schema.target import MOST_NUMBERED_CLASSES
+from woodlot.schema.target import MAX_INTEGER_CLASSES
 from woodlot.training import describe_catalogue
 from woodlot.training.catalogue import CatalogueItem
 from woodlot.training.validation import Validation
@@ -100,7 +100,7 @@ def _target(column: ColumnProfile) -> Target:
         return Target(column.name, ["binary"], common or ends)
     if column.type != "number":
         return Target(column.name, ["multiclass"], [])
-    are_codes = isinstance(column.min, int) and column.distinct <= MOST_NUMBERED_CLASSES
+    are_codes = isinstance(column.min, int) and column.distinct <= MAX_INTEGER_CLASSES
     are_codes = are_codes and not column.is_quantity
     tasks: list[Task] = ["multiclass", "regression"] if are_codes else ["regression", "multiclass"]
     return Target(column.name, tasks, [])

@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from tests.api import CSV, QUICK, ROWS, WANT_CSV, all_items, as_csv, error_detail, ok, read_csv
-from tests.schema.formats import WRITERS, grid_of, saved, workbook_of
+from tests.io.formats import WRITERS, grid_of, saved, workbook_of
 from tests.servers import TIMEOUT_SECONDS
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from tests.api import CSV, ROWS, WANT_CSV, as_csv, error_detail, finished, ok, read_csv, trained
-from tests.schema.formats import as_parquet, as_zip
+from tests.io.formats import as_parquet, as_zip
 from tests.servers import TIMEOUT_SECONDS, Server, has_ended, spawned_by, until
 
 MANY_ROWS = ROWS * 160

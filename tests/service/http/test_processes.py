@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 from tests.api import CSV, QUICK, ROWS, as_csv, error_detail, finished, ok, read_csv, trained
-from tests.schema.formats import as_ods, as_parquet, as_xls, as_zip, grid_of, saved, workbook_of
+from tests.io.formats import as_ods, as_parquet, as_xls, as_zip, grid_of, saved, workbook_of
 from tests.servers import Server, spawned_by
 
 SHEET = saved(workbook_of(Data=grid_of(ROWS)))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from tests.api import error_detail, finished, ok
-from tests.schema.formats import as_parquet
+from tests.io.formats import as_parquet
 from tests.servers import Command, Server
 from woodlot_service.worker.memory import memory_limit
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from woodlot.base.onnx_graph import ML_DOMAIN, Graph, Tensor
 from woodlot.data import UNSEEN_CATEGORY
-from woodlot.schema.inputs import Input, InputEncoder
-from woodlot.schema.moments import SECONDS_A_DAY, calendar_features
+from woodlot.schema.datetimes import SECONDS_PER_DAY, calendar_features
+from woodlot.schema.encoders import Encoder, ModelColumn
 
 _DAYS_IN_4_CENTURIES, _DAYS_IN_4_YEARS = 146_097, 1_461
 _FIRST_MARCH = int(np.datetime64("2000-03-01").astype(np.int64))
@@ -13,18 +13,18 @@ _FIRST_MARCH = int(np.datetime64("2000-03-01").astype(np.int64))
 _BYTES_PER_WORD = 10  # Its code, and protobuf's tags and length.
 
 
-def features_of(graph: Graph, column: Input, name: str) -> list[Tensor]:
+def features_of(graph: Graph, column: ModelColumn, name: str) -> list[Tensor]:
     """Declare a column's input. Its features are each rows by 1, or by more."""
-    cells = graph.input(name, object if column.holds_words else np.float64, ["rows"])
-    encoder = InputEncoder(column)
-    values = _codes(cells, encoder) if column.holds_words else _without_sentinels(cells, encoder)
+    cells = graph.input(name, object if column.holds_strings else np.float64, ["rows"])
+    encoder = Encoder(column)
+    values = _codes(cells, encoder) if column.holds_strings else _without_sentinels(cells, encoder)
     values = values.apply("Unsqueeze", [1])
     if not column.calendar_parts:
         return [values]
     return [values, _calendar(values).columns(np.arange(len(column.calendar_parts)))]
 
 
-def _codes(words: Tensor, encoder: InputEncoder) -> Tensor:
+def _codes(words: Tensor, encoder: Encoder) -> Tensor:
     column = encoder.column
     # ONNX's only operator that changes case needs a locale, so the usual spellings are listed.
     cases = (str.lower, str.upper, str.title, str.capitalize)
@@ -44,7 +44,7 @@ def _codes(words: Tensor, encoder: InputEncoder) -> Tensor:
     return codes.astype(np.float64)
 
 
-def _without_sentinels(numbers: Tensor, encoder: InputEncoder) -> Tensor:
+def _without_sentinels(numbers: Tensor, encoder: Encoder) -> Tensor:
     """A sentinel such as 0 is no gap where that number is how a date or `false` is sent."""
     sentinels = encoder.parser.missing_numbers
     by_type = {"number": sentinels, "boolean": sentinels - {0, 1}}
@@ -55,7 +55,7 @@ def _without_sentinels(numbers: Tensor, encoder: InputEncoder) -> Tensor:
 
 def _calendar(moments: Tensor) -> Tensor:
     """What `calendar_features` gives."""
-    is_gap, day = moments.is_gap(), float(SECONDS_A_DAY)
+    is_gap, day = moments.is_gap(), float(SECONDS_PER_DAY)
     seconds = is_gap.choose(0.0, moments)
     remainder = seconds.apply("Mod", day, fmod=1)
     borrowed = remainder.apply("Less", 0.0).astype(np.float64)

@@ -60,7 +60,9 @@ def entity_columns(sample: Sample, excluded: list[SampledColumn]) -> EntityColum
 
 def is_code(column: SampledColumn) -> bool:
     """Whether only the equality of its values means anything."""
-    return column.rules.holds_words or (column.holds_whole_numbers and _is_named_as_entity(column))
+    return column.rules.holds_strings or (
+        column.holds_whole_numbers and _is_named_as_entity(column)
+    )
 
 
 def groups_of(column: SampledColumn) -> Integers:

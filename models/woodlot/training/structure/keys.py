@@ -38,14 +38,14 @@ def is_named_as_event(column: SampledColumn) -> bool:
 
 def is_key(column: SampledColumn) -> bool:
     """Amounts can all differ too, so a key must also be named as one, or look counted out."""
-    if not (column.holds_whole_numbers or column.rules.holds_words):
+    if not (column.holds_whole_numbers or column.rules.holds_strings):
         return False
     if column.missing_fraction > _MOST_MISSING:
         return False
     steps = np.diff(np.sort(column.present))
     if len(steps) + 1 < _FEWEST_ROWS or np.count_nonzero(steps) < _NEARLY_ALL * len(steps):
         return False
-    if column.rules.holds_words or is_named_as_key(column):
+    if column.rules.holds_strings or is_named_as_key(column):
         return True
     if _AMOUNT_NAME.search(column.name) or holds_years(column) or is_named_as_timestamp(column):
         return False

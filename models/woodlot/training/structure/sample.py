@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.schema import Table, Target
 from woodlot.schema.columns import Column
-from woodlot.schema.conversion import as_floats, convert
+from woodlot.schema.parsing import as_floats, parse_column
 from woodlot.training.labelled import UsableRows
 from woodlot.training.tables import LoadedTable, StreamedTable
 
@@ -39,8 +39,8 @@ class SampledColumn:
     @cached_property
     def values(self) -> Floats:
         """NaN for a missing value, seconds for a date, and an arbitrary number for each word."""
-        if not self.rules.holds_words:
-            return as_floats(convert(self.cells, self.rules.for_typed_values()))
+        if not self.rules.holds_strings:
+            return as_floats(parse_column(self.cells, self.rules.for_typed_values()))
         return as_floats(pc.index_in(self.cells, pc.unique(self.cells), skip_nulls=True))
 
     @property
@@ -76,7 +76,7 @@ class Sample:
         weight: str | None,
     ) -> Self:
         names = [
-            each.name for each in source.head.columns if each.name not in (target.name, weight)
+            each.name for each in source.header.columns if each.name not in (target.name, weight)
         ]
         size = int(np.clip(_MOST_CELLS // len(names), _FEWEST_ROWS, _MOST_ROWS))
         rows = _spread_runs(len(usable.positions), size)

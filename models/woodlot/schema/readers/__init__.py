@@ -1,1 +1,0 @@
-"""From a file's bytes to a `RawTable`. `files.read_file` picks the format's reader."""
