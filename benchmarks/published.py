@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.evaluation import build_report
 from woodlot.io import read_file
 from woodlot.schema import ReadOptions, Table, infer_table

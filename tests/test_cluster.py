@@ -12,7 +12,7 @@ from distributed.core import Status
 import woodlot
 from tests.servers import free_port, until
 from woodlot import __version__, cluster
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.estimator import encode_training_set
 from woodlot.hosts import HostLostError, HostsUnavailableError
 

@@ -14,12 +14,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from woodlot.base.arrays import Array, Floats
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     emit_warnings,
     warn,
 )
-from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.schema import Schema
 from woodlot.schema.labels import find_case_variants
 

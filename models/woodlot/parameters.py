@@ -16,8 +16,8 @@ from pydantic.json_schema import SkipJsonSchema
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
+from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError, did_you_mean
-from woodlot.context import FitContext
 from woodlot.threads import thread_count
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]

@@ -12,9 +12,7 @@ from fastapi import Depends, FastAPI
 
 from woodlot import __version__
 from woodlot.training import warm_up_prediction
-from woodlot_service.batch_predictions import routes as batch_predictions
 from woodlot_service.datasets import routes as datasets
-from woodlot_service.evaluations import routes as evaluations
 from woodlot_service.http.access import AccessGuard, describe_access
 from woodlot_service.http.load import LoadTracker
 from woodlot_service.http.openapi import (
@@ -26,6 +24,10 @@ from woodlot_service.http.problems import answer_with_problems
 from woodlot_service.http.shortcut import Shortcut
 from woodlot_service.http.state import Service
 from woodlot_service.jobs import routes as jobs
+from woodlot_service.jobs.kinds import evaluate as evaluations
+from woodlot_service.jobs.kinds import predict as batch_predictions
+from woodlot_service.jobs.kinds import resample as resampling
+from woodlot_service.jobs.kinds import train as training
 from woodlot_service.models import aliases
 from woodlot_service.models import routes as registry
 from woodlot_service.monitoring import routes as monitoring
@@ -33,8 +35,6 @@ from woodlot_service.predictions import routes as predictions
 from woodlot_service.protocols import mlflow, v2
 from woodlot_service.reports import routes as reports
 from woodlot_service.reports.corrections import correct_reports
-from woodlot_service.resampling import routes as resampling
-from woodlot_service.training import routes as training
 from woodlot_service.web import routes as web
 
 log = logging.getLogger(__name__)

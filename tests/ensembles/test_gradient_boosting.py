@@ -6,7 +6,7 @@ from sklearn import ensemble
 from sklearn.metrics import mean_pinball_loss
 
 from tests.tables import numeric_table, outputs
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.ensembles.gradient_boosting import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.tables import numeric_table
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.ensembles import gradient_boosting
 from woodlot.estimator import encode_training_set
 from woodlot.learners import adaboost, balanced_adaboost
@@ -35,7 +35,7 @@ def test_the_time_limit_leaves_one_round_and_a_warning(kind):
 
 def test_progress_rises_to_the_end(kind):
     shares = []
-    context = FitContext(listener=lambda share, stage: shares.append(share))
+    context = FitContext(on_progress=lambda share, stage: shares.append(share))
     learn(kind, context)
     assert shares == sorted(shares)
     assert (shares[0] <= 0.2, shares[-1], context.warnings) == (True, 1, [])

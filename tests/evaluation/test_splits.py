@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.evaluation.splits import holdout, kfold
 
 

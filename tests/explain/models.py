@@ -4,8 +4,8 @@ from datetime import date, datetime, timedelta
 
 import numpy as np
 
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.explain.contributions import background_for
 from woodlot.io import read_rows
 from woodlot.model.trained import TrainedModel

@@ -9,7 +9,7 @@ from tests.explain.models import COLUMNS, NEW_ROWS, ROWS, encoded, fitted, prepa
 from tests.learners.factories import NAMES, make
 from tests.trees.test_shap import shapley_values
 from woodlot import InputError, WoodlotWarning
-from woodlot.data import FeatureMatrix
+from woodlot.base.data import FeatureMatrix
 from woodlot.explain.contributions import make_background
 from woodlot.model import archive
 from woodlot.transforms.calibration import Calibrated, SigmoidCalibrator

@@ -8,7 +8,7 @@ from tests.explain.models import ROWS, fitted, prepared
 from tests.learners.factories import make
 from tests.training.tables import trained
 from woodlot import DecisionTreeRegressor, LinearClassifier, LinearRegressor
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.explain.importances import average_importances, permutation_importances
 from woodlot.model import archive
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 import woodlot
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.training.catalogue import ALGORITHMS
 
 LEARNERS = {

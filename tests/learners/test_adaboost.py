@@ -13,8 +13,8 @@ from woodlot import (
     InputError,
     RandomForestClassifier,
 )
-from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.learners.adaboost import (
     AdaBoostClassifier,
     AdaBoostRegressor,

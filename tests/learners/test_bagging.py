@@ -6,7 +6,7 @@ import woodlot
 from tests.learners.factories import RecordingTree, rows_seen, with_row_numbers
 from tests.tables import mixed_table, numeric_table, outputs
 from woodlot import BaggingClassifier, BaggingRegressor, InputError, WoodlotWarning
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.trees.ensemble import TreeEnsemble
 
 

@@ -19,7 +19,7 @@ from woodlot import (
     VotingClassifier,
 )
 from woodlot.training.catalogue import describe_catalogue
-from woodlot.training.learners import build_learner, resolved_params
+from woodlot.training.pipeline import build_learner, resolved_params
 
 LOANS = pd.DataFrame({"rate": np.linspace(0, 1, 200)})
 OUTCOMES = np.where(LOANS["rate"] > 0.75, "bad", "good")  # The rare label sorts first.

@@ -8,7 +8,7 @@ import woodlot
 from tests.learners.factories import RecordingTree, make, rows_seen, with_row_numbers
 from tests.tables import TASKS, mixed_table, numeric_table, outputs
 from woodlot import StackingClassifier
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.estimator import encode_training_set
 from woodlot.evaluation.splits import holdout, kfold
 

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import woodlot
 from tests.schema.tables import typed
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.model import archive
 from woodlot.training import TrainingRequest, plan_training, train
 

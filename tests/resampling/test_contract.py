@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 from woodlot import resampling
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.resampling import (
     ADASYN,
     SMOTE,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.resampling.neighbours import TILE_ROWS, nearest_neighbours
 from woodlot.resampling.space import Space
 

@@ -4,11 +4,11 @@ import pytest
 from scipy import stats
 from sklearn.neighbors import NearestNeighbors
 
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.warnings import (
     WoodlotWarning,
 )
-from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.resampling import SMOTE
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from tests.schema.tables import codes, raw, schema_of, typed
+from woodlot.base.data import UNSEEN_CATEGORY
 from woodlot.base.errors import InputError
-from woodlot.data import UNSEEN_CATEGORY
 from woodlot.io import read_rows
 from woodlot.schema import Schema
 

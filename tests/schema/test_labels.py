@@ -11,11 +11,11 @@ import woodlot
 from tests.model.onnx_runtime import assert_agrees
 from tests.model.test_onnx_columns import as_rows, memorised
 from tests.schema.tables import codes, column_of, profile_columns, raw
-from woodlot.data import UNSEEN_CATEGORY
+from woodlot.base.data import UNSEEN_CATEGORY
 from woodlot.hosts import HostResources, ThisMachine
 from woodlot.io import StoredTable, write_parquet
 from woodlot.schema import Schema, Target
-from woodlot.training.tables import LoadedTable, StreamedTable
+from woodlot.training.rows import LoadedTable, StreamedTable
 
 CITIES = ["LEEDS", "Leeds", "Leeds", "leeds", "York", "Köln", "KÖLN", "Köln"]
 

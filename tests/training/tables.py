@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.io import read_rows
 from woodlot.schema import ReadOptions, infer_table
 from woodlot.training import TrainingRequest, plan_training, train

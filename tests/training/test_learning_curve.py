@@ -6,8 +6,8 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import woodlot
 from tests.training.tables import customers, trained
-from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.training.learning_curve import learning_curve
 from woodlot.trees.format import Trees
 

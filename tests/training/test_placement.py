@@ -12,18 +12,18 @@ from distributed import Client
 from tests.clusters import Cluster
 from tests.servers import until
 from tests.training.tables import customers, table_of
-from woodlot import InputError, streams
+from woodlot import InputError
+from woodlot.base import streams
+from woodlot.base.context import FitContext
 from woodlot.base.limits import Limits
 from woodlot.cluster import DaskCluster
-from woodlot.context import FitContext
 from woodlot.ensembles import tuning
 from woodlot.hosts import HostResources, ThisMachine
 from woodlot.io import StoredTable, write_parquet
 from woodlot.model.archive import from_bytes, to_bytes
 from woodlot.training import TrainingRequest, plan_training, train
-from woodlot.training.labelled import Dataset
 from woodlot.training.placement import Resources, choose_hosts, plan_stored
-from woodlot.training.tables import StreamedTable
+from woodlot.training.rows import EvaluationTable, StreamedTable
 
 N_ROWS, GROUP_ROWS = 6000, 700
 FEATURES = ["income", "plan", "town", "flag", "joined"]
@@ -96,7 +96,7 @@ def stored(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(streams, "_PIECE_CELLS", 30 * GROUP_ROWS)
+    monkeypatch.setattr(streams, "_CHUNK_CELLS", 30 * GROUP_ROWS)
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,9 @@ def request_of(fields):
 
 
 def result(fields, source, **context):
-    plan = plan_training(request_of(fields), source, lambda _: Dataset(*[other_table()] * 2))
+    plan = plan_training(
+        request_of(fields), source, lambda _: EvaluationTable(*[other_table()] * 2)
+    )
     outcome = train(plan, FitContext(**context))
     scores = outcome.scores
     held_out = scores.predicted if scores.scores is None else scores.scores

@@ -5,7 +5,7 @@ import pytest
 
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
 from tests.training.tables import codes, customers, served_on, trained
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.evaluation import build_report
 from woodlot.model import archive
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
@@ -70,7 +70,7 @@ def test_refitting_uses_all_rows_and_never_touches_the_report(fields, saw_all_ro
 def test_repeated_kfold_scores_each_dataset_row_once_per_repeat():
     columns, heard = customers(60), []
     columns["spend"] = [None, *columns["spend"][1:]]
-    context = FitContext(listener=lambda done, stage: heard.append((done, stage)))
+    context = FitContext(on_progress=lambda done, stage: heard.append((done, stage)))
     validation = {"method": "kfold", "folds": 3, "repeats": 2}
     scores = trained(columns, context, target="spend", validation=validation, **TREE).scores
 

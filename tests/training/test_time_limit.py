@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 import woodlot
 from tests.training.tables import codes, customers, planned, served_on, trained
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.estimator import encode_training_set
 from woodlot.evaluation.report import build_report
 from woodlot.learners import linear
@@ -60,7 +60,7 @@ class StopsAfter:
 def test_a_stopped_ensemble_equals_one_that_was_asked_for_so_many(kind, n_threads, monkeypatch):
     X, y = rows(300)
     stopped, clock = kind(n_estimators=100_000, oob_score=True), StopsAfter(monkeypatch, 1e-4)
-    context = FitContext(n_threads, deadline=time.monotonic() + 1e5, listener=clock)
+    context = FitContext(n_threads, deadline=time.monotonic() + 1e5, on_progress=clock)
 
     model = stopped._fit_encoded(encoded(X, y), context)
 
@@ -153,7 +153,7 @@ def test_folds_are_dropped_and_the_last_measured_model_is_served(share, monkeypa
     folds = {"method": "kfold", "repeats": 2}
     plan = planned(customers(), algorithm="linear", validation=folds, **CHURN)
 
-    outcome = train(plan, FitContext(listener=StopsAfter(monkeypatch, share - 0.02)))
+    outcome = train(plan, FitContext(on_progress=StopsAfter(monkeypatch, share - 0.02)))
 
     scores, last = outcome.scores, outcome.scores.folds[-1]
     assert len(scores.folds) < 10
@@ -169,7 +169,7 @@ def test_the_last_period_is_never_dropped(monkeypatch):
     in_time = {"method": "time", "folds": 4}
     plan = planned(customers(), algorithm="linear", validation=in_time, **CHURN)
 
-    outcome = train(plan, FitContext(listener=StopsAfter(monkeypatch, 0)))
+    outcome = train(plan, FitContext(on_progress=StopsAfter(monkeypatch, 0)))
 
     assert [each.fold for each in outcome.scores.folds] == [0, 3]
 
@@ -177,7 +177,7 @@ def test_the_last_period_is_never_dropped(monkeypatch):
 def test_the_winner_is_fitted_in_full_though_the_trials_ran_over(monkeypatch):
     fields = {"algorithm": "random_forest", "params": {"n_estimators": 20}}
     plan = planned(customers(), search={"space": {"max_depth": [2, 3]}}, **fields, **CHURN)
-    context = FitContext(deadline=time.monotonic() + 1e5, listener=StopsAfter(monkeypatch, 0.1))
+    context = FitContext(deadline=time.monotonic() + 1e5, on_progress=StopsAfter(monkeypatch, 0.1))
 
     fit = run.fit_on(plan, plan.data, context)
 

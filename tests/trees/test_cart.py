@@ -5,7 +5,7 @@ import pytest
 from scipy.special import entr
 
 from tests.trees.naive import best_gain, naive_leaves
-from woodlot.data import FeatureMatrix
+from woodlot.base.data import FeatureMatrix
 from woodlot.trees.cart import ENTROPY, GINI, SQUARED_ERROR, CartGrower, Rules
 from woodlot.trees.collecting import TreeCollector
 from woodlot.trees.format import Trees

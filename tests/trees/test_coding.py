@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from woodlot.data import FeatureMatrix
+from woodlot.base.data import FeatureMatrix
 from woodlot.trees.coding import Resolution, coded
 
 

@@ -3,8 +3,8 @@
 import time
 from typing import Annotated, ClassVar
 
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.ensembles.recipes import varied_recipes
 from woodlot.ensembles.tuning import tune
 from woodlot.learners.base import Classifier, Learner, Regressor

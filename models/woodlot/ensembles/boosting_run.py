@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from woodlot.base.arrays import Floats, Integers, positions_of
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.ensembles.early_stopping import Patience, weighted_like
 from woodlot.ensembles.rounds import time_is_up
 from woodlot.threads import run_all
@@ -169,7 +169,7 @@ def boost_in_step(runs: Sequence[BoostingRun], patience: Patience, context: FitC
         run_all(methodcaller("advance", n_rounds), runs, context.n_threads)
         new_losses = [losses[done : done + n_rounds] for losses in watched]
         done += n_rounds
-        context.report(done / most_rounds)
+        context.report_progress(done / most_rounds)
         if watched and any(map(patience.runs_out_after, np.mean(new_losses, axis=0).tolist())):
             break
     return patience.best_round + 1 if watched else done

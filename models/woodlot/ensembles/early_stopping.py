@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 
 
 def weighted_like(held_out: TrainingSet, training: TrainingSet) -> TrainingSet:

@@ -8,9 +8,9 @@ from pydantic import Field
 from scipy.special import logit
 
 from woodlot.base.arrays import Floats, Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError, did_you_mean
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.ensembles.boosting_run import BoostingRun, Recipe, boost_in_step
 from woodlot.ensembles.early_stopping import Patience
 from woodlot.ensembles.recipes import lone_recipe
@@ -176,7 +176,7 @@ class ExtremeBoosting(Learner):
         for feature in np.flatnonzero(directions * data.features.category_counts).tolist():
             name = data.feature_names[feature]
             raise _bad_constraint(f"cannot apply to {name!r}, whose categories have no order")
-        for feature in data.features.indivisible:
+        for feature in data.features.not_interpolated:
             if directions[feature] and _is_of_date(name := data.feature_names[feature], data):
                 raise _bad_constraint(
                     f"cannot apply to {name!r}, as a date's month, day and weekday are features "
@@ -186,7 +186,7 @@ class ExtremeBoosting(Learner):
 
 
 def _is_of_date(name: str, data: TrainingSet) -> bool:
-    """Tells a date and its calendar parts from the other indivisible features."""
+    """Tells a date and its calendar parts from the other not_interpolated features."""
     endings = [f" ({part})" for part in CALENDAR_PARTS]
     dates = [(name.removesuffix(ending), ending) for ending in endings]
     return any({date, date + ending} <= {*data.feature_names} for date, ending in dates)

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from woodlot.base.arrays import Floats
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.ensembles.early_stopping import Patience, weighted_like
 from woodlot.ensembles.line_search import HuberLoss, Leaves, LogLoss, Loss, QuantileLoss
 from woodlot.ensembles.rounds import BoostedClassifier, paced, staged_outputs
@@ -78,7 +78,7 @@ class _GradientBoosting(CartLearner):
         self.n_estimators_, self.best_iteration_ = n_rounds, n_rounds - 1
         kept = Trees.concatenate(trees[: n_rounds * len(base)])
         _average_inner_nodes(kept)
-        context.report(1)
+        context.report_progress(1)
         return TreeEnsemble(kept, base, 1.0, loss.link)
 
     def _divided(

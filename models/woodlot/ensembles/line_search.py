@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 from woodlot.trees.boosting import losses
 from woodlot.trees.ensemble import Link, apply_link
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 from woodlot.ensembles.boosting_run import Recipe
 from woodlot.ensembles.tuning import LARGE_ROWS
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.learners.base import Classifier, Learner
 from woodlot.threads import thread_count
 from woodlot.trees.ensemble import TreeEnsemble, apply_link
@@ -18,7 +18,7 @@ Round = TypeVar("Round")
 def paced(rounds: Iterable[Round], count: int, context: FitContext) -> Iterator[Round]:
     """Up to `count` rounds, with progress reported. The time limit stops all but the first."""
     for done, result in zip(range(1, count + 1), rounds, strict=False):
-        context.report(done / count)
+        context.report_progress(done / count)
         yield result
         if done < count and time_is_up(context):
             return
@@ -27,7 +27,7 @@ def paced(rounds: Iterable[Round], count: int, context: FitContext) -> Iterator[
 def time_is_up(context: FitContext) -> bool:
     """Whether boosting must stop short, in which case the user is told."""
     if is_up := context.out_of_time:
-        context.warn_of_time("boosting stopped early")
+        context.warn_time_limit("boosting stopped early")
     return is_up
 
 

@@ -14,8 +14,8 @@ from scipy.optimize import minimize
 from typing_extensions import TypedDict
 
 from woodlot.base.arrays import Floats
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.ensembles.boosting_run import BoostingRun, Recipe, boost_in_step
 from woodlot.ensembles.early_stopping import Patience, weighted_like
 from woodlot.ensembles.rounds import time_is_up
@@ -304,7 +304,7 @@ def _fit_again(
             return tried
         trial = tried if growth is None else _for_more_rows(tried, growth)
         own = replace(context, seed=context.seed + index, n_threads=n_threads)
-        own = own if index == 0 else replace(own, listener=None)  # Progress must not go back.
+        own = own if index == 0 else replace(own, on_progress=None)  # Progress must not go back.
         run = BoostingRun(trial.recipe, data, None, trial.n_rounds, own)
         n_rounds = boost_in_step([run], Patience(trial.n_rounds), own)
         fitted = replace(trial, n_rounds=n_rounds, models=[run.model(n_rounds)])

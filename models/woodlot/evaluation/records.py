@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from pydantic import BaseModel, Field
 
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 
 Interval: TypeAlias = tuple[float, float]
 

@@ -16,7 +16,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from woodlot.base.arrays import Array, Bools, Integers, positions_of
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 
 Split: TypeAlias = tuple[Integers, Integers]
 """The training rows and the held-out rows."""

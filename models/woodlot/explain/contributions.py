@@ -8,11 +8,11 @@ import numpy as np
 from scipy.stats import rankdata
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     warn,
 )
-from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.learners.bagging import Subspace
 from woodlot.learners.linear import LinearModel
 from woodlot.learners.voting import Vote

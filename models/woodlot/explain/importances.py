@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 from woodlot.predictor import Predictor, require
 from woodlot.threads import spans
 from woodlot.transforms.scaling import BLOCK_CELLS, centres_and_scales, check_numbers

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.ensembles.rounds import BoostedClassifier, paced
 from woodlot.learners.adaboost_loop import Reweighting, Round, RowLoss, joined, tallied
 from woodlot.learners.base import (
@@ -155,7 +155,7 @@ class AdaptiveBooster(Learner):
     def _record(self, rounds: list[Round], context: FitContext) -> None:
         self.estimator_weights_ = np.array([each.say for each in rounds])
         self.estimator_errors_ = np.array([each.error for each in rounds])
-        context.report(1)
+        context.report_progress(1)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
         loop, weights = self._loop(data, context), self._first_weights(data)

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 from woodlot.trees.boosting.losses import link_for
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees

@@ -13,12 +13,12 @@ import numpy as np
 from sklearn.base import clone
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     WarningItem,
 )
-from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
 from woodlot.learners.bootstrap import OutOfBag, leaving_time_to_score, member_weights
 from woodlot.learners.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -115,7 +115,7 @@ class _Bagging(Learner):
         n_at_once, fitted = min(context.n_threads, self.n_estimators), dict[int, Predictor]()
         growing = leaving_time_to_score(context) if self.oob_score else context
         silent = replace(
-            growing, n_threads=context.n_threads // n_at_once, listener=None, cluster=None
+            growing, n_threads=context.n_threads // n_at_once, on_progress=None, cluster=None
         )
         fit = partial(self._fit_member, data, silent)
         self._n_members = growing.run_members(fit, self.n_estimators, fitted.__setitem__)
@@ -194,10 +194,12 @@ def _reseeded(member: Learner, index: int) -> Learner:
 
 def _narrowed_to(data: TrainingSet, columns: Integers) -> TrainingSet:
     values, counts = data.features.values, data.features.category_counts
-    indivisible = tuple(np.flatnonzero(np.isin(columns, data.features.indivisible)).tolist())
+    not_interpolated = tuple(
+        np.flatnonzero(np.isin(columns, data.features.not_interpolated)).tolist()
+    )
     return replace(
         data,
-        features=FeatureMatrix(values.take(columns, axis=1), counts[columns], indivisible),
+        features=FeatureMatrix(values.take(columns, axis=1), counts[columns], not_interpolated),
         feature_names=data.feature_names and tuple(data.feature_names[each] for each in columns),
     )
 

@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.ensembles.rounds import BoostedClassifier, time_is_up
 from woodlot.learners.adaboost import AdaptiveBooster, Rounds, SayFactor, Tree, weak_tree
 from woodlot.learners.adaboost_loop import Ballot, Reweighting, tallied
@@ -116,7 +116,7 @@ class _SubsetBoosting(_UnderSampling):
         for pool, quota in zip(pools, self._quotas(loop.data), strict=True):
             rows = random.choice(pool, quota, replace=False)
             weights[rows] = loop.data.weights[rows]
-        own_context = replace(context, seed=int(random.integers(2**32)), listener=None)
+        own_context = replace(context, seed=int(random.integers(2**32)), on_progress=None)
         return loop.ballot(self._boost(loop, weights, own_context), weights)
 
 
@@ -130,7 +130,7 @@ class EasyEnsembleClassifier(_SubsetBoosting):
             if index and time_is_up(context):
                 return None
             ballot = self._boost_subset(loop, pools, index, context)
-            context.report(next(finished) / self.n_estimators)
+            context.report_progress(next(finished) / self.n_estimators)
             return ballot
 
         ballots = run_all(boost, range(self.n_estimators), context.n_threads)
@@ -150,7 +150,7 @@ class BalanceCascadeClassifier(_SubsetBoosting):
         ballots = []
         for index in range(self.n_estimators):
             ballots.append(self._boost_subset(loop, pools, index, context))
-            context.report(len(ballots) / self.n_estimators)
+            context.report_progress(len(ballots) / self.n_estimators)
             stages_left = self.n_estimators - len(ballots)
             if not stages_left or time_is_up(context):
                 break

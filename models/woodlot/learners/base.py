@@ -8,12 +8,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from woodlot.base.arrays import Array, Floats
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     emit_warnings,
 )
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.estimator import encode_features, encode_training_set
 from woodlot.parameters import Estimator, NonNegative, about
 from woodlot.predictor import Predictor

@@ -5,8 +5,8 @@ import time
 import numpy as np
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.learners.base import Classifier, Learner
 from woodlot.parameters import resolve_count
 

@@ -11,9 +11,9 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from woodlot.base.arrays import Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.estimator import encode_training_set
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import (
@@ -135,7 +135,7 @@ class _DecisionTree(CartLearner):
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         grower = self._grower(data, context, random_splits=self.splitter == "random")
         tree = self._pruned(grower.grow(data.targets, data.weights, context.seed, context))
-        context.report(1)
+        context.report_progress(1)
         return TreeEnsemble.averaging(tree)
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Any:

@@ -11,12 +11,12 @@ import numpy as np
 from pydantic import Field
 
 from woodlot.base.arrays import Floats, Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     WarningItem,
 )
-from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix, TrainingSet
 from woodlot.learners.base import Classifier, Regressor, balancing_factors
 from woodlot.learners.bootstrap import (
     OutOfBag,
@@ -98,7 +98,7 @@ class _Forest(CartLearner):
             self._say_progress(next(finished))
 
         # The grower has the codes, so the values need not travel to a cluster.
-        rows = replace(data, features=data.features.holding(np.empty((data.n_rows, 0))))
+        rows = replace(data, features=data.features.with_values(np.empty((data.n_rows, 0))))
         draw = partial(self._tree_weights, rows, class_factors)
         grow = partial(self._grow, grower, draw, data.targets.astype(np.float64), context)
         growing = context.after_preparation()

@@ -15,8 +15,8 @@ from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import Positive, about
 from woodlot.predictor import Predictor, normalised, require
@@ -109,7 +109,7 @@ class _Linear(Learner):
             if count:
                 coefficients[used[(used >= starts[feature]) & (used < starts[feature + 1])]] -= mean
                 intercepts += mean
-        context.report(1)
+        context.report_progress(1)
         link: Literal["identity", "softmax"] = "softmax" if data.n_classes else "identity"
         return LinearModel(counts, centres, scales, coefficients, intercepts, spreads, link)
 
@@ -189,7 +189,7 @@ def _run(solver: Any, design: Any, targets: Array, weights: Floats, context: Fit
             return
         affordable = n_iterations * context.seconds_left / (time.monotonic() - started + 1e-6)
         if affordable < min(_WORTH_ANOTHER_RUN * n_iterations, _MAX_ITERATIONS):
-            context.warn_of_time("a linear model stopped short of its best fit")
+            context.warn_time_limit("a linear model stopped short of its best fit")
             return
         n_iterations = int(min(affordable, _MAX_ITERATIONS))
 

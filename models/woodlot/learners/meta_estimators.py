@@ -10,9 +10,9 @@ from pydantic import GetPydanticSchema, WithJsonSchema
 from pydantic_core import core_schema
 from sklearn.base import clone, is_classifier
 
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.ensembles.extreme_boosting import ExtremeBoostingClassifier, ExtremeBoostingRegressor
 from woodlot.learners.base import Classifier, Learner
 from woodlot.learners.forest import RandomForestClassifier, RandomForestRegressor
@@ -109,7 +109,7 @@ class HeterogeneousEnsemble(Learner):
         members, fitted = self._members(), list[Predictor]()
         for step, index in enumerate(positions):
             if fitted and not context.seconds_left:
-                context.warn_of_time("the last members of a vote or stack were left out")
+                context.warn_time_limit("the last members of a vote or stack were left out")
                 break
             own = context.step(step, len(positions))
             fitted.append(fit_member(members[index], data, own, index))

@@ -12,8 +12,8 @@ import numpy as np
 from pydantic import Field
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
 from woodlot.learners.base import Classifier, Learner, Regressor
 from woodlot.learners.linear import LinearClassifier, LinearRegressor
@@ -116,7 +116,7 @@ class _Stacking(HeterogeneousEnsemble):
             members = fitted
             scores.append(_scores(members, data.features.values[set_aside], context.n_threads))
         if len(scores) < len(splits):
-            context.warn_of_time("a stack's blender learnt from only some of its folds")
+            context.warn_time_limit("a stack's blender learnt from only some of its folds")
         elif refit_steps:
             own = context.step(len(splits), n_steps, length=refit_steps)
             fitted = self._fit_members(positions, data, own)
@@ -138,7 +138,7 @@ class _Stacking(HeterogeneousEnsemble):
         features = FeatureMatrix(
             np.hstack([scores, data.features.values]),
             np.append(counts, data.features.category_counts),
-            tuple(len(counts) + feature for feature in data.features.indivisible),
+            tuple(len(counts) + feature for feature in data.features.not_interpolated),
         )
         score_names = tuple(f"score {index}" for index in range(len(counts)))
         names = data.feature_names and score_names + data.feature_names

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.learners.base import Classifier, Regressor
 from woodlot.learners.meta_estimators import HeterogeneousEnsemble
 from woodlot.parameters import NonNegative, about

@@ -10,12 +10,12 @@ import pyarrow as pa
 from sklearn.utils.validation import check_is_fitted
 
 from woodlot.base.arrays import Array, Floats
+from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     WarningItem,
     emit_warnings,
 )
-from woodlot.data import FeatureMatrix
 from woodlot.estimator import is_frame
 from woodlot.explain.contributions import SAMPLED_WARNING, Explanation, make_background
 from woodlot.learners.base import Learner

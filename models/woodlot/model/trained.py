@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
-from woodlot.data import FeatureMatrix
 from woodlot.ensembles.tuning import TuningChoice
 from woodlot.explain.contributions import Explainer, Explanation, check_background
 from woodlot.explain.importances import PermutationImportances

@@ -4,12 +4,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     emit_warnings,
 )
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.estimator import encode_training_set
 from woodlot.evaluation.splits import describe_class
 from woodlot.parameters import Estimator

@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.parameters import about
 from woodlot.resampling.clusters import cluster, embed
 from woodlot.resampling.neighbourhood import tallies
@@ -89,7 +89,7 @@ def _centres(features: FeatureMatrix, rows: Integers, labels: Integers, central:
         column = features.values[rows, feature]
         if features.category_counts[feature]:
             centres[:, feature] = column[_least(-tallies(column, labels), labels)]
-        elif feature not in features.indivisible:
+        elif feature not in features.not_interpolated:
             centres[:, feature] = _means(column, labels)
     return centres
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from woodlot.base.arrays import Array, Integers
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.parameters import Count, about
 from woodlot.resampling.base import Resampler
 from woodlot.resampling.neighbourhood import Neighbourhood, commonest

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.resampling.space import Space
 from woodlot.resampling.strategy import apportion
 from woodlot.threads import serial_libraries
@@ -53,7 +53,7 @@ def cluster(points: Floats, copies: Integers, count: int, context: FitContext) -
             elif _CELL_SECONDS * n_parts * len(members) * points.shape[1] < context.seconds_left:
                 parts = _k_means(points[members], copies[members], n_parts, context.seed)
             else:
-                context.warn_of_time("the resampler made rough clusters, without k-means")
+                context.warn_time_limit("the resampler made rough clusters, without k-means")
                 parts = _slices(points[members], n_parts)
             sizes = np.bincount(parts)
             if n_parts < wanted < len(members) and len(sizes) > 1:

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from woodlot.base.arrays import Integers
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.parameters import Count, about
 from woodlot.resampling.neighbourhood import Neighbourhood
 from woodlot.resampling.sample import Sample, rows_of_class

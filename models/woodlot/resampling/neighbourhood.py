@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from woodlot.base.arrays import Array, Integers
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.resampling.neighbours import Neighbours, nearest_neighbours
 from woodlot.resampling.space import Space
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.context import FitContext
+from woodlot.base.context import FitContext
 from woodlot.jit import inline, kernel
 from woodlot.resampling.space import Space
 from woodlot.threads import run_all
@@ -82,7 +82,7 @@ def nearest_neighbours(
         if context is not None and not context.seconds_left:
             n_needed = 1 + int(np.searchsorted(np.cumsum(tiles.sizes[route]), k, "right"))
             if n_needed < len(route):
-                context.warn_of_time("the resampler used approximate nearest neighbours")
+                context.warn_time_limit("the resampler used approximate nearest neighbours")
                 route = route[:n_needed]
         numbers, codes = query_tiles.numbers[tile].T.copy(), query_tiles.codes[tile].T.copy()
         rows, scratch = query_tiles.rows[tile, :size], np.empty(TILE_ROWS)

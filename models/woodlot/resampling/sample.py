@@ -9,7 +9,7 @@ import pyarrow as pa
 from sklearn.utils import _safe_indexing, indexable
 
 from woodlot.base.arrays import Array, Integers
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 from woodlot.schema import Schema
 from woodlot.schema.sources import without_views
 

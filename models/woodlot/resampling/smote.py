@@ -13,8 +13,8 @@ from typing import Annotated, ClassVar
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.jit import kernel
 from woodlot.parameters import Count, about
 from woodlot.resampling.neighbourhood import Neighbourhood, commonest
@@ -51,7 +51,7 @@ class Interpolator(OverSampler):
             for feature in around.space.categorical:
                 votes = data.features.values[neighbours, feature]
                 values[:, feature] = commonest(votes)[start_of_row]
-            for feature in data.features.indivisible:
+            for feature in data.features.not_interpolated:
                 values[:, feature] = data.features.values[starts, feature]
             sources.append(starts)
             synthetic.append(values)

@@ -16,7 +16,7 @@ import numpy as np
 from numba import uint64
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.jit import kernel
 from woodlot.parameters import about
 

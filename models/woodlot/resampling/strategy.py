@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from woodlot.base.arrays import Floats, Integers
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.data import TrainingSet
 from woodlot.schema import find_label
 
 Strategy: TypeAlias = str | float | Mapping[Any, int]
@@ -54,7 +54,7 @@ def wanted_sizes(strategy: Strategy, data: TrainingSet, *, growing: bool) -> Int
         for label, size in strategy.items():
             index = find_label(data.classes, label)
             # A count is for the whole table, so that a fold's class grows or shrinks as much.
-            share = 1.0 if data.class_shares is None else data.class_shares[index]
+            share = 1.0 if data.class_fractions is None else data.class_fractions[index]
             wanted[index] = max(round(size * share), 1) if share else 0
     elif isinstance(strategy, str):
         chosen = named_classes(strategy, sizes, growing=growing)

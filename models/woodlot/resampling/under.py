@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 
 from woodlot.base.arrays import Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.evaluation.splits import describe_class
 from woodlot.parameters import Count, Fraction, about
 from woodlot.resampling.base import Resampler

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from woodlot.base.arrays import Floats
+from woodlot.base.data import UNSEEN_CATEGORY
 from woodlot.base.errors import did_you_mean
 from woodlot.base.warnings import (
     WarningItem,
     warn,
 )
-from woodlot.data import UNSEEN_CATEGORY
 from woodlot.schema.cells import DistinctCells, cell_text, counted, quote_some
 from woodlot.schema.columns import CellParser, Column
 from woodlot.schema.conventions import first_doubtful, grouping_warnings

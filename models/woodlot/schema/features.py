@@ -10,11 +10,11 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from woodlot.base.arrays import Floats, Integers
+from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     WarningItem,
 )
-from woodlot.data import FeatureMatrix
 from woodlot.schema.cells import cell_text, is_text
 from woodlot.schema.chunked_inference import infer_table
 from woodlot.schema.columns import Column, UnreadableCellError
@@ -159,7 +159,7 @@ class _Layout:
         counts = [max(1, len(c.categories)) if c.holds_strings else 0 for c in columns]
         self.category_counts = np.repeat(np.array(counts, np.int64), widths)
         self._dates = [index for index, column in enumerate(columns) if column.type == "datetime"]
-        self._indivisible = tuple(
+        self._not_interpolated = tuple(
             feature
             for feature, index in enumerate(self.feature_columns)
             if columns[index].type in ("boolean", "datetime", "time")
@@ -189,12 +189,12 @@ class _Layout:
     def features(self, inputs: Floats) -> FeatureMatrix:
         """The matrix for one number an input, with each date's calendar parts put in."""
         if not self._dates:
-            return FeatureMatrix(inputs, self.category_counts, self._indivisible)
+            return FeatureMatrix(inputs, self.category_counts, self._not_interpolated)
         values = inputs[:, self.feature_columns]
         for index in self._dates:
             first, count = self.starts[index] + 1, len(self.encoders[index].column.calendar_parts)
             values[:, first : first + count] = calendar_features(inputs[:, index])[:, :count]
-        return FeatureMatrix(values, self.category_counts, self._indivisible)
+        return FeatureMatrix(values, self.category_counts, self._not_interpolated)
 
 
 # MERGED from woodlot.schema.same_rules:

@@ -6,19 +6,19 @@
 """
 
 from woodlot.training.catalogue import Catalogue, describe_catalogue
-from woodlot.training.labelled import Dataset
-from woodlot.training.plan import Plan, plan_training
+from woodlot.training.checks import check_request
+from woodlot.training.plan import TrainingPlan, plan_training
 from woodlot.training.request import TrainingRequest
-from woodlot.training.request_checks import check_request
-from woodlot.training.run import Outcome, train
-from woodlot.training.warm import warm_up, warm_up_prediction
+from woodlot.training.rows import EvaluationTable
+from woodlot.training.run import TrainingResult, train
+from woodlot.training.warmup import warm_up, warm_up_prediction
 
 __all__ = [
     "Catalogue",
-    "Dataset",
-    "Outcome",
-    "Plan",
+    "EvaluationTable",
+    "TrainingPlan",
     "TrainingRequest",
+    "TrainingResult",
     "check_request",
     "describe_catalogue",
     "plan_training",

@@ -11,13 +11,33 @@ from pydantic import ValidationError
 from woodlot.base.errors import InputError
 from woodlot.base.limits import Limits
 from woodlot.training.request import Candidate, Search, TrainingRequest
-from woodlot.training.request_size import TextBudget
 
 _DEFAULT_TRIALS = {"random": 20, "halving": 81}
 _FIELDS = set(Candidate.model_fields)
 _MOST_COMBINATIONS = 10_000
 """To look through for different ones, since nearly all of a vast space could be equal."""
 _SAMPLE_INSTEAD = "list fewer values, or set 'search.method' to 'random' or 'halving'"
+
+
+_MOST_CHARACTERS = 8 << 20
+
+
+class TextBudget:
+    """Bounds the work of writing candidates out, in which a short request multiplies."""
+
+    def __init__(self) -> None:
+        self._characters = 0
+
+    def write_out(self, candidate: Candidate) -> str:
+        text = repr(candidate)
+        self._characters += len(text)
+        if self._characters > _MOST_CHARACTERS:
+            raise InputError(
+                "too_many_candidates",
+                f"written out in full, the candidates pass the limit of {_MOST_CHARACTERS >> 20} "
+                "MB; list fewer or shorter values",
+            )
+        return text
 
 
 class _NullPartError(Exception):

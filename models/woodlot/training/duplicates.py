@@ -3,7 +3,7 @@
 import numpy as np
 
 from woodlot.base.arrays import Array, Bools, Integers
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 
 NOTABLE_COPIES = 0.05
 """The fraction of copied rows from which they would flatter a report."""

@@ -8,24 +8,24 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Integers
+from woodlot.base.context import FitContext, hit_time_limit
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.context import FitContext, was_cut_short
-from woodlot.data import TrainingSet
 from woodlot.ensembles.tuning import Tuning
 from woodlot.evaluation.splits import kfold, usable
 from woodlot.learners.bootstrap import out_of_bag_outputs
 from woodlot.predictor import Predictor
-from woodlot.training.decision_rule import (
+from woodlot.training.decisions import (
+    Answers,
     DecisionRule,
     RawOutputs,
     learn_decision,
     needs_held_out_rows,
 )
-from woodlot.training.held_out import Answers
-from woodlot.training.overlap import hashes_to_store
 from woodlot.training.pipeline import Pipeline, PipelineFit
-from woodlot.training.plan import Plan
-from woodlot.training.selection import Comparison, cross_predict
+from woodlot.training.plan import TrainingPlan
+from woodlot.training.rows import hashes_to_store
+from woodlot.training.search import Comparison, cross_predict
 from woodlot.training.validation import Fold, inner_folds
 
 _OUT_OF_BAG_PARTS = 5
@@ -58,7 +58,7 @@ class Fitted:
 
 
 def fit_on(
-    plan: Plan,
+    plan: TrainingPlan,
     data: TrainingSet,
     context: FitContext,
     folds: Sequence[Fold] | None = None,
@@ -70,7 +70,7 @@ def fit_on(
     `earlier` are the fits on those folds, whose tuning the new fit follows.
     """
     request, pipeline, comparison = plan.request, plan.pipelines[0], None
-    context.report(0)
+    context.report_progress(0)
     stand_in = None
     if request.compares or (not held_out and needs_held_out_rows(request, pipeline, data)):
         folds = folds or inner_folds(data, context.seed)
@@ -91,11 +91,11 @@ def fit_on(
         context = context.with_deadlines(max(context.deadline, deadline), context.hard_deadline)
     fitting = replace(context, warnings=[])
     if stand_in is not None:
-        fitting.warn_of_time("a model was fitted without the rows that calibrate it")
+        fitting.warn_time_limit("a model was fitted without the rows that calibrate it")
     fit = stand_in or pipeline.fit(data, fitting, _tunings_of(pipeline, earlier))
     predictor, tuning, n_members = fit
     context.warnings.extend(fitting.warnings)
-    was_cut = was_cut_short(fitting.warnings)
+    was_cut = hit_time_limit(fitting.warnings)
     decision = learn_decision(request, pipeline, data, held_out, context)
     hashes = hashes_to_store(data)
     return Fitted(
@@ -113,7 +113,7 @@ def _calibration_outputs(
     """With the last fold's fit, if too little time is left for a better one."""
     outputs, last_fit = cross_predict(pipeline, data, folds, trying, trying.deadline)
     if len(outputs) < len(folds):
-        trying.warn_of_time("probabilities were calibrated on fewer folds")
+        trying.warn_time_limit("probabilities were calibrated on fewer folds")
     seconds_per_fit = (time.monotonic() - trying.started) / len(outputs)
     return outputs, last_fit if whole.seconds_left < seconds_per_fit else None
 
@@ -125,10 +125,10 @@ def _tunings_of(pipeline: Pipeline, earlier: Sequence[EarlierFit]) -> list[Tunin
     return [each for each in tunings if each.n_rows >= _SIMILAR_SIZE * most_rows]
 
 
-def fit_out_of_bag(plan: Plan, context: FitContext) -> tuple[Fitted, Answers]:
+def fit_out_of_bag(plan: TrainingPlan, context: FitContext) -> tuple[Fitted, Answers]:
     """One fit. Each part of its out-of-bag rows is calibrated by the other parts."""
     request, data, pipeline = plan.request, plan.data, plan.pipelines[0]
-    context.report(0)
+    context.report_progress(0)
     predictor, _, n_members = pipeline.fit(data, context)
     values = out_of_bag_outputs(pipeline.learner)
     scored = np.flatnonzero(~np.isnan(values[:, 0]))

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import Limits
-from woodlot.data import TrainingSet
+from woodlot.base.streams import count_chunks
 from woodlot.ensembles.boosting_run import ROWS_FOR_BINS
 from woodlot.ensembles.tuning import MOST_HELD_OUT
 from woodlot.hosts import Hosts, ThisMachine
@@ -20,15 +21,12 @@ from woodlot.io import StoredTable
 from woodlot.parameters import resolve_count
 from woodlot.resampling import Resampler
 from woodlot.schema import Table
-from woodlot.streams import count_pieces
 from woodlot.training.candidates import list_candidates
 from woodlot.training.catalogue import ALGORITHMS
-from woodlot.training.column_roles import check_names, choose_features
-from woodlot.training.labelled import Dataset
-from woodlot.training.plan import Plan, plan_training
+from woodlot.training.checks import check_names, check_request, choose_features
+from woodlot.training.plan import TrainingPlan, plan_training
 from woodlot.training.request import TrainingRequest
-from woodlot.training.request_checks import check_request
-from woodlot.training.tables import StreamedTable
+from woodlot.training.rows import EvaluationTable, StreamedTable
 from woodlot.training.validation import count_folds
 from woodlot.trees.coding import SAMPLED_FEATURES
 
@@ -53,11 +51,11 @@ def plan_stored(
     request: TrainingRequest,
     stored: StoredTable,
     resources: Resources,
-    find_dataset: Callable[[str], Dataset],
+    find_dataset: Callable[[str], EvaluationTable],
     limits: Limits,
     *,
     only_to_check: bool = False,
-) -> Plan:
+) -> TrainingPlan:
     hosts = choose_hosts(request, stored.header, stored.n_rows, resources, limits)
     plan_on = partial(
         plan_training,
@@ -108,7 +106,7 @@ def check_loading_fits(n_cells: int, limits: Limits, work: str, remedy: str) -> 
     limits.check_memory(_LIBRARY_BYTES + _LEAST_CELL_BYTES * n_cells, cause, remedy)
 
 
-def check_samples_fit(plan: Plan, limits: Limits) -> None:
+def check_samples_fit(plan: TrainingPlan, limits: Limits) -> None:
     """A resampler or a bootstrap can ask for far more rows than the table has."""
     data = plan.data
     for pipeline in plan.pipelines:
@@ -140,7 +138,7 @@ def check_resampling_fits(
         limits.check_memory(least, f"resampling adds {n_added:,} rows, which takes", remedy)
 
 
-def check_streaming_fits(plan: Plan, resources: Resources, limits: Limits) -> None:
+def check_streaming_fits(plan: TrainingPlan, resources: Resources, limits: Limits) -> None:
     """Features stay on disk, but each row's target and fold, and the held-out scores, do not."""
     data, validation, n_features = plan.data, plan.validation, plan.data.features.n_features
     row_bytes = _STREAMED_ROW_BYTES + 4 * count_folds(validation)
@@ -155,7 +153,7 @@ def check_streaming_fits(plan: Plan, resources: Resources, limits: Limits) -> No
         tunes * (60 + 2 * n_features) * min(data.n_rows // 10, MOST_HELD_OUT),
         (60 + 16 * data.n_classes) * n_held_out,
     )
-    n_threads = min(resources.machine.resources.n_threads, count_pieces(data.n_rows, n_features))
+    n_threads = min(resources.machine.resources.n_threads, count_chunks(data.n_rows, n_features))
     needed = _LIBRARY_BYTES + _THREAD_BYTES * n_threads + row_bytes * data.n_rows + max(stages)
     limits.check_memory(
         needed,

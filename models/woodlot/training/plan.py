@@ -4,35 +4,46 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
 from woodlot.base.warnings import (
     WarningItem,
     warn,
 )
-from woodlot.context import FitContext
-from woodlot.data import TrainingSet
 from woodlot.evaluation import DEFAULT_METRICS
 from woodlot.schema import Schema, Table, Target
 from woodlot.training.candidates import list_candidates
-from woodlot.training.column_roles import check_names, choose_features, side_columns
-from woodlot.training.decision_rule import default_goal
+from woodlot.training.checks import (
+    check_names,
+    check_request,
+    choose_features,
+    count_trees,
+    side_columns,
+    within,
+)
+from woodlot.training.decisions import default_goal
 from woodlot.training.duplicates import hash_rows
-from woodlot.training.labelled import Dataset, LabelledRows, UsableRows, read_labelled
-from woodlot.training.overlap import without_training_rows
+from woodlot.training.leakage import Probe, TableSample, find_structure, with_distant_copies
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.request import TrainingRequest
-from woodlot.training.request_checks import check_request, within
-from woodlot.training.request_size import count_trees
-from woodlot.training.structure import Probe, Sample, find_structure, with_distant_copies
-from woodlot.training.tables import LoadedTable, StreamedTable
+from woodlot.training.rows import (
+    EvaluationTable,
+    LabelledRows,
+    LoadedTable,
+    StreamedTable,
+    UsableRows,
+    read_labelled,
+    without_training_rows,
+)
 from woodlot.training.validation import (
     AutoValidation,
     DatasetValidation,
     GroupValidation,
-    Method,
     OutOfBagValidation,
     TimeValidation,
+    ValidationMethod,
     with_automatic_size,
     with_default_size,
 )
@@ -42,14 +53,14 @@ LEAST_SECONDS = 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class TrainingPlan:
     request: TrainingRequest
     """With nothing left to defaults. Sent again with the same table, it gives the same model."""
     warnings: list[WarningItem]
     schema: Schema
     target: Target
     pipelines: list[Pipeline]
-    validation: Method
+    validation: ValidationMethod
     is_automatic: bool
     """Whether that method was found, and not asked for."""
     reason: str
@@ -68,13 +79,13 @@ class Plan:
 def plan_training(
     request: TrainingRequest,
     table: Table | StreamedTable,
-    find_dataset: Callable[[str], Dataset] | None = None,
+    find_dataset: Callable[[str], EvaluationTable] | None = None,
     limits: Limits = DEFAULT_LIMITS,
     *,
     n_threads: int = 1,
     only_to_check: bool = False,
     started: float | None = None,
-) -> Plan:
+) -> TrainingPlan:
     """Make every check and choice. With `only_to_check`, skip those that need a model's fit.
 
     `started` is the `time.monotonic()` at which the job began, if it has read the table since.
@@ -96,7 +107,7 @@ def plan_training(
     features, column_warnings = choose_features(request, source.header)
     side = source.select(side_columns(request))
     usable = UsableRows.of(side, target.name, source.targets(target), request.weight)
-    sample = Sample.of(source, usable, target, request.weight)
+    sample = TableSample.of(source, usable, target, request.weight)
     probe = None if only_to_check else Probe(sample, probing)
     structure = find_structure(request, sample, features, probe)
     is_automatic = isinstance(request.validation, AutoValidation)
@@ -125,7 +136,7 @@ def plan_training(
         warnings += outside_warnings
     pipelines = _pipelines(request, target, rows.data, limits)
     resolved = _resolved(request, target, structure.features, pipelines, validation, rows.data)
-    return Plan(
+    return TrainingPlan(
         resolved,
         warnings,
         schema,
@@ -157,7 +168,7 @@ def _unused_parameters(request: TrainingRequest) -> list[WarningItem]:
 
 
 def _related(
-    rows: LabelledRows, table: LoadedTable | StreamedTable, validation: Method
+    rows: LabelledRows, table: LoadedTable | StreamedTable, validation: ValidationMethod
 ) -> LabelledRows:
     """The rows with the groups or the order that every split, however deep, must respect."""
     if isinstance(validation, GroupValidation):
@@ -169,7 +180,7 @@ def _related(
 
 
 def _check_validation(
-    request: TrainingRequest, chosen: Method, data: TrainingSet
+    request: TrainingRequest, chosen: ValidationMethod, data: TrainingSet
 ) -> list[WarningItem]:
     try:
         return chosen.check_data(data)
@@ -185,7 +196,11 @@ def _check_validation(
 
 
 def _read_outside(
-    request: TrainingRequest, dataset: Dataset, schema: Schema, target: Target, data: TrainingSet
+    request: TrainingRequest,
+    dataset: EvaluationTable,
+    schema: Schema,
+    target: Target,
+    data: TrainingSet,
 ) -> tuple[LabelledRows, list[WarningItem]]:
     with within("validation.dataset_id"):
         rows, warnings = read_labelled(
@@ -227,7 +242,7 @@ def _resolved(
     target: Target,
     features: list[str],
     pipelines: list[Pipeline],
-    validation: Method,
+    validation: ValidationMethod,
     data: TrainingSet,
 ) -> TrainingRequest:
     fields = {name: getattr(request, name) for name in TrainingRequest.model_fields} | {

@@ -1,29 +1,47 @@
-"""Carries out a plan: fit and score each fold, then settle on the model to serve."""
+"""What the folds of a run have shown so far."""
 
 import dataclasses
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     WarningItem,
     unique_warnings,
     warn,
 )
-from woodlot.context import FitContext
 from woodlot.ensembles.tuning import LARGE_ROWS
-from woodlot.evaluation import FoldRecord, HeldOutScores, ThresholdChoice
+from woodlot.evaluation import FoldRecord, HeldOutScores, LearningCurve, ThresholdChoice
 from woodlot.explain.contributions import background_for
-from woodlot.explain.importances import average_importances
+from woodlot.explain.importances import (
+    PermutationImportances,
+    average_importances,
+    permutation_importances,
+    prediction_budget,
+)
 from woodlot.memory import release_unused_memory
 from woodlot.model.trained import TrainedModel
-from woodlot.training.decision_rule import calibration_for, needs_held_out_rows, threshold_for
-from woodlot.training.fitting import Fitted, fit_on, fit_out_of_bag
-from woodlot.training.fold_results import FoldResults
-from woodlot.training.held_out import gather
-from woodlot.training.plan import LEAST_SECONDS, Plan
+from woodlot.training.decisions import (
+    Answers,
+    RawOutputs,
+    calibration_for,
+    gather,
+    needs_held_out_rows,
+    threshold_for,
+)
+from woodlot.training.diagnostics import (
+    duplicate_rows,
+    leaking_columns,
+    loadable_rows,
+    scarce_classes,
+)
+from woodlot.training.fitting import EarlierFit, Fitted, fit_on, fit_out_of_bag
+from woodlot.training.learning_curve import learning_curve
+from woodlot.training.plan import LEAST_SECONDS, TrainingPlan
 from woodlot.training.validation import (
     DatasetValidation,
     Fold,
@@ -31,6 +49,98 @@ from woodlot.training.validation import (
     Splitting,
     count_folds,
 )
+
+_SHARE_FOR_IMPORTANCES = 0.25
+
+
+@dataclass
+class FoldResults:
+    plan: TrainingPlan
+    end: float
+    """The `time.monotonic()` from which whatever the report can do without is left out."""
+    latest_fold: Fold | None = None
+    raw: list[RawOutputs] = field(default_factory=list)
+    answers: list[Answers] = field(default_factory=list)
+    records: list[FoldRecord] = field(default_factory=list)
+    fits: list[EarlierFit] = field(default_factory=list)
+    curves: list[LearningCurve] = field(default_factory=list)
+    permutations: list[PermutationImportances | None] = field(default_factory=list)
+
+    def add(self, fitted: Fitted, fold: Fold, training: TrainingSet, context: FitContext) -> None:
+        """Measure a fold's model on its held-out rows."""
+        started = time.monotonic()
+        held_out = self._measured_on.take(fold.held_out_rows)
+        values = fitted.predictor.predict(held_out.features.values, context.n_threads)
+        seconds_per_row = (time.monotonic() - started) / max(held_out.n_rows, 1)
+        self.latest_fold = fold
+        self.raw.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
+        self.answers.append(fitted.decision.answers(self.raw[-1]))
+        self.fits.append(EarlierFit(fitted.pipeline, fitted.tuning))
+        self.records.append(
+            FoldRecord.of(
+                training,
+                repeat=fold.repeat,
+                fold=fold.number,
+                candidate=fitted.comparison and fitted.pipeline.candidate.model_dump(mode="json"),
+            )
+        )
+        algorithm = fitted.pipeline.candidate.algorithm
+        if curve := learning_curve(algorithm, fitted.predictor, held_out, fold.repeat, fold.number):
+            self.curves.append(curve)
+        if fold.repeat == 0:  # The standard errors take each row to be held out once.
+            n_predictions = prediction_budget(training.n_rows)
+            self._permute(fitted, held_out, n_predictions, seconds_per_row, context)
+
+    def _permute(
+        self,
+        fitted: Fitted,
+        held_out: TrainingSet,
+        n_predictions: int,
+        seconds_per_row: float,
+        context: FitContext,
+    ) -> None:
+        columns = self.plan.schema.feature_columns
+        seconds = seconds_per_row * min(held_out.n_rows * len(columns), n_predictions)
+        if seconds > _SHARE_FOR_IMPORTANCES * (self.end - time.monotonic()):
+            context.warn_time_limit("permutation importances were left out of some or all folds")
+            return
+        measured = permutation_importances(
+            fitted.decision.around(fitted.predictor),
+            held_out,
+            columns,
+            n_predictions=n_predictions,
+            seed=context.seed,
+            n_threads=context.n_threads,
+        )
+        self.permutations.append(measured)
+
+    def data_warnings(self) -> list[WarningItem]:
+        """Reasons not to trust the figures."""
+        data, schema = self.plan.data, self.plan.schema
+        rows = np.concatenate([part.rows for part in self.answers])
+        return [
+            *leaking_columns(data, schema),
+            *self._copies(),
+            *scarce_classes(self._measured_on, rows),
+        ]
+
+    @property
+    def _measured_on(self) -> TrainingSet:
+        return (self.plan.outside or self.plan.rows).data
+
+    def _copies(self) -> list[WarningItem]:
+        """Only for a method that was asked for, since `auto` has dealt with those that matter."""
+        if self.latest_fold is None or self.plan.outside or self.plan.is_automatic:
+            return []
+        *_, training, held_out = self.latest_fold
+        top = loadable_rows(self.plan.data)
+        training, held_out = training[training < top.n_rows], held_out[held_out < top.n_rows]
+        return duplicate_rows(top, training, held_out)
+
+
+# MERGED from woodlot.training.run:
+# Carries out a plan: fit and score each fold, then settle on the model to serve.
+
 
 _SHIFTED_PROBABILITIES = warn(
     "shifted_probabilities",
@@ -47,14 +157,14 @@ _TIME_FOR_A_REFIT = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class TrainingResult:
     model: TrainedModel
     scores: HeldOutScores
     warnings: list[WarningItem]
     """The plan's warnings, then those of the fits."""
 
 
-def train(plan: Plan, context: FitContext) -> Outcome:
+def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
     """The seed and the time limit are the request's. Each fold gets a share of the time left.
 
     Planning counts against the limit, but the fits get at least half of it.
@@ -79,16 +189,16 @@ def train(plan: Plan, context: FitContext) -> Outcome:
     else:
         served = _fit_folds(plan, plan.validation, results, context)
     if served.n_members and served.n_members < (asked := served.pipeline.learner.n_estimators):
-        context.warn_of_time(f"the served model got {served.n_members:,} of {asked:,} members")
+        context.warn_time_limit(f"the served model got {served.n_members:,} of {asked:,} members")
     scores = _scores(plan, served, results)
     model = _model(plan, served, results, scores.threshold)
     warnings = [*plan.warnings, *results.data_warnings(), *context.warnings]
     warnings += _about_result(plan, served, scores)
-    return Outcome(model, scores, unique_warnings(warnings))
+    return TrainingResult(model, scores, unique_warnings(warnings))
 
 
 def _fit_folds(
-    plan: Plan, validation: Splitting, results: FoldResults, context: FitContext
+    plan: TrainingPlan, validation: Splitting, results: FoldResults, context: FitContext
 ) -> Fitted:
     data, request, n_folds = plan.data, plan.request, count_folds(validation)
     is_provisional = n_folds == 1 and bool(request.refit)
@@ -113,16 +223,16 @@ def _fit_folds(
         folds += [fold] if request.compares else []
         fold_seconds = time.monotonic() - started
     if (n_done := len(results.records)) < n_folds:
-        context.warn_of_time(f"the report rests on {n_done:,} of the {n_folds:,} folds")
+        context.warn_time_limit(f"the report rests on {n_done:,} of the {n_folds:,} folds")
     if request.refit:
         step = context.step(n_steps - 1, n_steps, "fitting on all rows")
         served = _refitted(plan, served, folds, results, fold_seconds / length, step)
-    step.report(1)
+    step.report_progress(1)
     return served
 
 
 def _refitted(
-    plan: Plan,
+    plan: TrainingPlan,
     measured: Fitted,
     folds: list[Fold],
     results: FoldResults,
@@ -138,20 +248,20 @@ def _refitted(
         has_half = fit.n_members and 2 * fit.n_members > (measured.n_members or 0)
         if not fit.was_cut_short or (has_half and 2 * seconds_left > fold_seconds):
             if measured.was_cut_short and not fit.was_cut_short:
-                context.warn_of_time("the report measured models that were cut short")
+                context.warn_time_limit("the report measured models that were cut short")
             return _on_reported_scale(plan, fit, results)
-    context.warn_of_time(_REFIT_CUT_SHORT)
+    context.warn_time_limit(_REFIT_CUT_SHORT)
     return measured
 
 
-def _refit_is_short(plan: Plan, validation: Splitting) -> bool:
+def _refit_is_short(plan: TrainingPlan, validation: Splitting) -> bool:
     """Tuned boosting on very many rows is only continued, which takes little of the time."""
     n_training_rows = plan.data.n_rows * (1 - getattr(validation, "test_size", 0))
     is_large = n_training_rows > LARGE_ROWS and not plan.data.in_time_order
     return is_large and all(each.learner._tunes_itself() for each in plan.pipelines)
 
 
-def _on_reported_scale(plan: Plan, fit: Fitted, results: FoldResults) -> Fitted:
+def _on_reported_scale(plan: TrainingPlan, fit: Fitted, results: FoldResults) -> Fitted:
     """The threshold is chosen on the reported scores, so the served scores must be like them.
 
     They would differ with a new calibration, or where the folds chose other candidates.
@@ -165,7 +275,7 @@ def _on_reported_scale(plan: Plan, fit: Fitted, results: FoldResults) -> Fitted:
 
 
 def _model(
-    plan: Plan, served: Fitted, results: FoldResults, threshold: float | None
+    plan: TrainingPlan, served: Fitted, results: FoldResults, threshold: float | None
 ) -> TrainedModel:
     request = plan.request.model_dump(mode="json") | served.pipeline.resolved()
     if not plan.request.compares:
@@ -192,7 +302,7 @@ def _model(
     )
 
 
-def _scores(plan: Plan, served: Fitted, results: FoldResults) -> HeldOutScores:
+def _scores(plan: TrainingPlan, served: Fitted, results: FoldResults) -> HeldOutScores:
     """With two classes, one threshold decides the held-out rows and is served."""
     goal = plan.request.threshold
     scores = gather(
@@ -220,7 +330,7 @@ def _scores(plan: Plan, served: Fitted, results: FoldResults) -> HeldOutScores:
     )
 
 
-def _about_result(plan: Plan, served: Fitted, scores: HeldOutScores) -> list[WarningItem]:
+def _about_result(plan: TrainingPlan, served: Fitted, scores: HeldOutScores) -> list[WarningItem]:
     warnings = served.comparison.failures() if served.comparison else []
     if scores.threshold_choice and scores.threshold_choice.shortfall:
         warnings.append(warn("threshold_not_met", scores.threshold_choice.shortfall))

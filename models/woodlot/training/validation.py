@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from woodlot.base.arrays import Integers
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     WarningItem,
     warn,
 )
-from woodlot.data import TrainingSet
 from woodlot.evaluation.splits import Split, describe_class, holdout, kfold, periods, usable
 
 _SMALL_TABLE = 2_000
@@ -169,7 +169,7 @@ class DatasetValidation(RequestPart):
 
 
 Splitting: TypeAlias = HoldoutValidation | KFoldValidation | GroupValidation | TimeValidation
-Method: TypeAlias = Splitting | OutOfBagValidation | DatasetValidation
+ValidationMethod: TypeAlias = Splitting | OutOfBagValidation | DatasetValidation
 
 
 class AutoValidation(RequestPart):
@@ -181,10 +181,12 @@ class AutoValidation(RequestPart):
     method: Literal["auto"] = "auto"
 
 
-Validation: TypeAlias = Annotated[AutoValidation | Method, Field(discriminator="method")]
+Validation: TypeAlias = Annotated[AutoValidation | ValidationMethod, Field(discriminator="method")]
 
 
-def with_automatic_size(found: Method, data: TrainingSet, refit: bool | None) -> Method:
+def with_automatic_size(
+    found: ValidationMethod, data: TrainingSet, refit: bool | None
+) -> ValidationMethod:
     """What `auto` makes of the method that it found: folds, or one holdout."""
     test_size = min(HoldoutValidation().test_size, _ENOUGH_HELD_OUT / data.n_rows)
     holds_out_once = refit is False or _one_holdout_is_enough(data)
@@ -203,7 +205,9 @@ def with_automatic_size(found: Method, data: TrainingSet, refit: bool | None) ->
     return with_default_size(found, data, refit)
 
 
-def with_default_size(asked: Method, data: TrainingSet, refit: bool | None) -> Method:
+def with_default_size(
+    asked: ValidationMethod, data: TrainingSet, refit: bool | None
+) -> ValidationMethod:
     """The method with nothing left to choose."""
     if not isinstance(asked, _Structured) or asked.folds or asked.test_size:
         return asked
@@ -214,7 +218,7 @@ def with_default_size(asked: Method, data: TrainingSet, refit: bool | None) -> M
     )
 
 
-def count_folds(validation: AutoValidation | Method) -> int:
+def count_folds(validation: AutoValidation | ValidationMethod) -> int:
     return (getattr(validation, "folds", None) or 1) * getattr(validation, "repeats", 1)
 
 

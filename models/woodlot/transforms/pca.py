@@ -12,8 +12,8 @@ from scipy.sparse import csr_array
 from sklearn.utils.extmath import randomized_svd
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix, TrainingSet
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.predictor import Predictor, normalised, require
 from woodlot.threads import serial_libraries, spans
 from woodlot.transforms import scaling
@@ -93,7 +93,7 @@ def _principal_axes(scaled: Floats, weights: Floats, context: FitContext) -> Flo
         if min(scaled.shape) <= max(affordable, 4 * _FEWEST_AXES):
             _, lengths, axes = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
         else:
-            context.warn_of_time("the rotation kept only its leading axes")
+            context.warn_time_limit("the rotation kept only its leading axes")
             n_axes = max(int(affordable / 4), _FEWEST_AXES)
             _, lengths, axes = randomized_svd(scaled, n_axes, n_iter=2, random_state=0)
     n_kept = max(1, np.count_nonzero(lengths > _ROUNDING_NOISE * lengths[0]))

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.data import FeatureMatrix
+from woodlot.base.data import FeatureMatrix
+from woodlot.base.streams import StreamedArray
 from woodlot.jit import inline, inline_for, kernel
-from woodlot.streams import Streamed
 from woodlot.threads import run_all, spans
 from woodlot.trees.intrinsics import prefetch
 from woodlot.trees.sketch import Sketch
@@ -89,7 +89,7 @@ def coded(
         codebook = choose_codebook(features, resolution, n_threads)
         return codebook, encode(codebook, features.values, n_threads)
 
-    return features.derived(resolution, compute)
+    return features.cached(resolution, compute)
 
 
 def choose_codebook(features: FeatureMatrix, resolution: Resolution, n_threads: int) -> Codebook:
@@ -140,7 +140,7 @@ def _sample(features: FeatureMatrix, resolution: Resolution) -> Integers | slice
 
 def _sketch_all_rows(values: Any, features: Sequence[int], n_threads: int) -> list[Sketch]:
     """Exact counts of columns that have few values, so it does not matter how rows are parted."""
-    if not (features and isinstance(values, Streamed)):
+    if not (features and isinstance(values, StreamedArray)):
         return run_all(lambda each: Sketch(*distinct_values(values[:, each])), features, n_threads)
     parts = values.map(partial(_sketch_all_rows, features=features, n_threads=1))
     merged = next(parts)
@@ -186,7 +186,7 @@ def distinct_values(column: Array) -> tuple[Floats, Integers]:
 
 def encode(codebook: Codebook, values: Any, n_threads: int) -> Codes:
     """Code a table whose categories are all known."""
-    if isinstance(values, Streamed):
+    if isinstance(values, StreamedArray):
         return joined(list(values.map(partial(encode, codebook, n_threads=1))))
     n_rows, n_features = len(values), len(codebook.sources)
     is_narrow = np.diff(codebook.starts) <= BYTE_CODES

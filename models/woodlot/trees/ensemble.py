@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.streams import StreamedArray
 from woodlot.predictor import Predictor, normalised, require
-from woodlot.streams import Streamed
 from woodlot.trees.format import Trees
 from woodlot.trees.walking import Walker
 
@@ -37,9 +37,9 @@ class TreeEnsemble(Predictor, kind="tree_ensemble"):
     def walker(self) -> Walker:
         return Walker(self.trees)
 
-    def raw_scores(self, values: Array | Streamed, n_threads: int = 1) -> Floats:
+    def raw_scores(self, values: Array | StreamedArray, n_threads: int = 1) -> Floats:
         """The scores before the link."""
-        if isinstance(values, Streamed):
+        if isinstance(values, StreamedArray):
             return values.stacked(self.raw_scores, len(self.base))
         sums = np.empty((values.shape[0], len(self.base)))
         sums[:] = self.base

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from woodlot.base.arrays import Array, Integers
+from woodlot.base.data import UNSEEN_CATEGORY
 from woodlot.base.onnx_graph import ML_DOMAIN, Tensor, check_size
-from woodlot.data import UNSEEN_CATEGORY
 from woodlot.trees.format import Trees
 
 _MOST_BYTES_PER_NODE = 64

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.data import FeatureMatrix
+from woodlot.base.data import FeatureMatrix
 from woodlot.jit import inline, inline_for
 from woodlot.trees.coding import (
     MISSING,

@@ -14,12 +14,12 @@ from sqlalchemy.orm import Session
 from woodlot.base.warnings import (
     WarningItem,
 )
+from woodlot.batch.predict import SourceFile
 from woodlot.io import StoredTable, read_chunks, write_parquet
 from woodlot.io.chunks import concat_chunks
 from woodlot.schema import RawTable, Reading, ReadOptions, Table
-from woodlot.training import Dataset
+from woodlot.training import EvaluationTable
 from woodlot.training.placement import check_loading_fits
-from woodlot.training.scoring import Source
 from woodlot_service.backend import Backend, limits_of
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.load import Size
@@ -66,7 +66,7 @@ def load_table(backend: Backend, dataset_id: str) -> Table:
         return table.read()
 
 
-def find_source(backend: Backend, dataset_id: str) -> Source | None:
+def find_source(backend: Backend, dataset_id: str) -> SourceFile | None:
     """The file as it was uploaded. A table that a job made has only its typed form."""
     record = get_dataset(backend, dataset_id)
     if record.read_options is None:
@@ -83,7 +83,7 @@ def find_source(backend: Backend, dataset_id: str) -> Source | None:
                 if part.first_row < record.rows:
                     yield replace(part, cells=part.cells[: record.rows - part.first_row])
 
-    return Source(reading, options, read)
+    return SourceFile(reading, options, read)
 
 
 @contextmanager
@@ -97,10 +97,10 @@ def _local_source(backend: Backend, dataset_id: str) -> Iterator[Path | IO[bytes
         yield copy
 
 
-def load_dataset(backend: Backend, dataset_id: str) -> Dataset:
+def load_dataset(backend: Backend, dataset_id: str) -> EvaluationTable:
     """A table in the form in which a model is measured on it."""
     source, table = find_source(backend, dataset_id), load_table(backend, dataset_id)
-    return Dataset(table, concat_chunks(source.read()) if source else table)
+    return EvaluationTable(table, concat_chunks(source.read()) if source else table)
 
 
 def find_original_cells(backend: Backend, dataset_id: str) -> StoredTable | None:

@@ -236,8 +236,12 @@ class _ChildBackend(Backend):
 
 def serve(settings: Settings, pipe: Connection) -> None:
     """The child's own loop."""
-    for name in ("datasets", "predictions", "training"):  # So that no request waits for imports.
-        importlib.import_module(f"woodlot_service.{name}.routes")
+    for name in (
+        "datasets.routes",
+        "predictions.routes",
+        "jobs.kinds.train",
+    ):  # So that no request waits for imports.
+        importlib.import_module(f"woodlot_service.{name}")
     backend = _ChildBackend(settings, pipe)
     with contextlib.suppress(EOFError, ConnectionError):  # The API has gone.
         pipe.send(Ready())

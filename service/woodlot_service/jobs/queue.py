@@ -35,7 +35,7 @@ _REQUEUED: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Progress:
+class JobProgress:
     done: float
     stage: str
 
@@ -59,7 +59,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Loss:
+class LostAttempt:
     """An end that says nothing about the job, which is tried again."""
 
     cause: str
@@ -72,7 +72,7 @@ class Postponement:
     stage: str
 
 
-Outcome = Success | Failure | Loss | Postponement
+AttemptResult = Success | Failure | LostAttempt | Postponement
 
 
 class Queue:
@@ -109,7 +109,7 @@ class Queue:
         with self._database.read() as session:
             return bool(session.scalar(select(exists().where(is_running(job.id, job.attempt)))))
 
-    def heartbeat(self, job: JobRecord, progress: Progress) -> bool:
+    def heartbeat(self, job: JobRecord, progress: JobProgress) -> bool:
         """Renew the lease and record progress. False when the job is no longer this attempt's."""
         with self._database.write() as session:
             return _update_held(

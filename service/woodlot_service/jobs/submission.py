@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
+from fastapi import Depends, Request, Response
 from pydantic import BaseModel
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -19,16 +20,19 @@ from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import size_of_reading
 from woodlot_service.datasets.uploads import Upload, storing_upload, upload_folder
 from woodlot_service.errors import NotFoundError, ServiceError
-from woodlot_service.http.bodies import Body
+from woodlot_service.http.bodies import Body, IncomingBody
 from woodlot_service.http.fields import validate
-from woodlot_service.http.idempotency import IdempotentRequest, record_key, run_once
+from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
 from woodlot_service.http.load import Size
-from woodlot_service.http.state import Service
+from woodlot_service.http.openapi import error_responses, reply_headers, request_body
+from woodlot_service.http.state import CurrentService, Service
+from woodlot_service.jobs.schemas import Job, Wait
 from woodlot_service.logs import log_fields
 from woodlot_service.models.store import resolve_alias, size_of_loading
 from woodlot_service.settings import MEGABYTE, Settings
 from woodlot_service.storage.database import advisory_lock, find
 from woodlot_service.storage.tables import (
+    UNFINISHED,
     DatasetRecord,
     IdempotencyKeyRecord,
     JobRecord,
@@ -195,3 +199,43 @@ def _refuse_if_full(session: Session, settings: Settings) -> None:
             "send the request again later, cancel some, or add workers",
             headers={"Retry-After": str(_RETRY_SECONDS)},
         )
+
+
+# MERGED from woodlot_service.jobs.intake:
+# What every route that queues a job takes, does and answers.
+
+
+def job_route(content: dict[str, Any], *statuses: int) -> dict[str, Any]:
+    """The options of a route with these bodies, and these refusals beside the usual ones."""
+    located = reply_headers("Location")
+    ended = {"model": Job, "description": "The job ended within `wait`, in any status."}
+    return {
+        "status_code": 202,
+        "response_description": "The job is queued or running.",
+        "responses": {200: ended | located, 202: located}
+        | error_responses(*sorted([404, 413, 429, *statuses])),
+        "openapi_extra": request_body(content),
+    }
+
+
+@dataclass(frozen=True)
+class _Intake:
+    service: CurrentService
+    request: Request
+    response: Response
+    wait: Wait = 0
+    idempotency_key: IdempotencyKey = None
+
+    async def queue(self, kind: JobKind[Checked]) -> Job:
+        service, key = self.service, self.idempotency_key
+        await run_in_threadpool(check_room, service, key)  # Before any of the body is read.
+        async with IncomingBody(self.request, service, "max_json_mb") as body:
+            job = await submit(service, kind, body, key)
+        service.load.release()  # Waiting costs nothing.
+        job = await service.watcher.wait(job, self.wait)
+        self.response.headers["Location"] = f"/jobs/{job.id}"
+        self.response.status_code = 200 if self.wait and job.status not in UNFINISHED else 202
+        return Job.of(job)
+
+
+Intake = Annotated[_Intake, Depends()]

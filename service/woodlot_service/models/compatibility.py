@@ -7,12 +7,12 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from woodlot.base.data import UNSEEN_CATEGORY
 from woodlot.base.warnings import (
     WarningItem,
     unique_warnings,
     warn,
 )
-from woodlot.data import UNSEEN_CATEGORY
 from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import CellParser, UnreadableCellError
 from woodlot.schema.encoders import Encoder, ModelColumn

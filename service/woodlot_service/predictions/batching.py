@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from woodlot.data import FeatureMatrix
+from woodlot.base.data import FeatureMatrix
 from woodlot.model.trained import ScoredRows, TrainedModel
 
 

@@ -5,10 +5,10 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from woodlot.base.arrays import Integers
+from woodlot.base.data import FeatureMatrix
 from woodlot.base.warnings import (
     WarningItem,
 )
-from woodlot.data import FeatureMatrix
 from woodlot.io import read_chunks
 from woodlot.model.trained import TrainedModel
 from woodlot.schema import ReadOptions, json_rows

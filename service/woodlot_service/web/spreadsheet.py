@@ -11,7 +11,7 @@ import pyarrow as pa
 from fastapi import Response
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.training.kept_columns import own_cells
+from woodlot.batch.predict import own_cells
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
 from woodlot_service.datasets.download import cell_rows, download_parts, download_reply

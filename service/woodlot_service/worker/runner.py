@@ -12,23 +12,30 @@ from multiprocessing.connection import Connection
 
 from sqlalchemy.exc import IntegrityError, OperationalError
 
+from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
-from woodlot.context import FitContext
 from woodlot.hosts import HostLostError, HostsUnavailableError
 from woodlot.memory import release_unused_memory
 from woodlot.training import warm_up
 from woodlot_service.backend import Backend
-from woodlot_service.batch_predictions.job import run_batch
 from woodlot_service.children import Ready
 from woodlot_service.errors import ServiceError
-from woodlot_service.evaluations.job import run_evaluation
-from woodlot_service.jobs.queue import Failure, Loss, Outcome, Postponement, Progress, Success
+from woodlot_service.jobs.kinds.evaluate import run_evaluation
+from woodlot_service.jobs.kinds.predict import run_batch
+from woodlot_service.jobs.kinds.resample import run_resampling
+from woodlot_service.jobs.kinds.train import run_training
+from woodlot_service.jobs.queue import (
+    AttemptResult,
+    Failure,
+    JobProgress,
+    LostAttempt,
+    Postponement,
+    Success,
+)
 from woodlot_service.logs import log_context
-from woodlot_service.resampling.job import run_resampling
 from woodlot_service.settings import Settings
 from woodlot_service.storage.disk import DISK_FULL, is_disk_full
 from woodlot_service.storage.tables import JobRecord
-from woodlot_service.training.job import run_training
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +58,7 @@ def run_jobs(settings: Settings, pipe: Connection) -> None:
         while True:
             job, backend.settings = pipe.recv()  # A job's memory follows the number of workers.
             log_context.set({"job_id": job.id})
-            context = FitContext(n_threads=backend.n_threads, listener=_ProgressSender(pipe))
+            context = FitContext(n_threads=backend.n_threads, on_progress=_ProgressSender(pipe))
             pipe.send(_run(backend, job, context))
             release_unused_memory()
 
@@ -67,7 +74,7 @@ def _load_kernels() -> None:
     warm_up(on_step)
 
 
-def _run(backend: Backend, job: JobRecord, context: FitContext) -> Outcome:
+def _run(backend: Backend, job: JobRecord, context: FitContext) -> AttemptResult:
     try:
         return JOB_KINDS[job.kind](backend, job, context)
     except (InputError, ServiceError) as error:
@@ -77,13 +84,13 @@ def _run(backend: Backend, job: JobRecord, context: FitContext) -> Outcome:
     except HostsUnavailableError as error:
         return Postponement(f"waiting: {error}")
     except HostLostError as error:
-        return Loss(str(error))
+        return LostAttempt(str(error))
     except (OSError, OperationalError, IntegrityError) as error:
         if is_disk_full(error):
             return Failure(DISK_FULL.code, DISK_FULL.message)
         # The storage or the database failed, or swept away the writes of an attempt that had ended.
         log.warning("Job %s cannot read or write: %s", job.id, error)
-        return Loss("the storage or the database failed; the worker's log says more")
+        return LostAttempt("the storage or the database failed; the worker's log says more")
     except Exception as error:
         log.exception("Job %s raised an error", job.id)
         name = type(error).__name__
@@ -96,13 +103,13 @@ class _ProgressSender:
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
         self._lock = threading.Lock()
-        self._sent = Progress(0.0, "")
+        self._sent = JobProgress(0.0, "")
         self._next_time = 0.0
 
     def __call__(self, done: float, stage: str) -> None:
         with self._lock:
             now = time.monotonic()
             if now >= self._next_time or stage != self._sent.stage:
-                self._sent = Progress(min(max(float(done), self._sent.done), 1.0), stage)
+                self._sent = JobProgress(min(max(float(done), self._sent.done), 1.0), stage)
                 self._next_time = now + _PROGRESS_SECONDS
                 self._pipe.send(self._sent)

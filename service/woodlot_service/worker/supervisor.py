@@ -13,11 +13,11 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from woodlot_service.children import SPAWN, Child, ChildDiedError, when_parent_ends
 from woodlot_service.jobs.queue import (
+    AttemptResult,
     Failure,
-    Loss,
-    Outcome,
+    JobProgress,
+    LostAttempt,
     Postponement,
-    Progress,
     Queue,
     Success,
 )
@@ -130,8 +130,8 @@ class Worker:
         self._conclude(job, None if self._is_due_to_outage(job, outcome) else outcome)
         self._next_sweep = 0.0
 
-    def _is_due_to_outage(self, job: JobRecord, outcome: Outcome | None) -> bool:
-        if not isinstance(outcome, Failure | Loss):
+    def _is_due_to_outage(self, job: JobRecord, outcome: AttemptResult | None) -> bool:
+        if not isinstance(outcome, Failure | LostAttempt):
             return False
         try:
             # If the disk has room without the job's own writes, the job was too large for it.
@@ -152,29 +152,29 @@ class Worker:
         except OperationalError as error:
             log.warning("Cannot sweep up: %s", error.orig)
 
-    def _follow(self, child: Child, job: JobRecord) -> Outcome | None:
+    def _follow(self, child: Child, job: JobRecord) -> AttemptResult | None:
         """Run an attempt until its work has stopped. None when it was cut short blamelessly."""
         settings = self._memory.settings_now()
         attempt = Attempt(job, self._queue, settings)
-        outcome: Outcome | None = None
+        outcome: AttemptResult | None = None
         try:
             child.send((job, settings))
             while not self._stopping:
                 message = child.receive(_CHECK_SECONDS)
-                if isinstance(message, Outcome):
+                if isinstance(message, AttemptResult):
                     return message
-                if isinstance(message, Progress):
+                if isinstance(message, JobProgress):
                     attempt.progress = message
                 if (outcome := attempt.overrun(child)) or not attempt.is_still_held():
                     break
                 if not attempt.is_cut_off:
                     self._pulse.beat()
         except ChildDiedError as death:
-            outcome = Loss(f"{death}, perhaps because the system ran out of memory")
+            outcome = LostAttempt(f"{death}, perhaps because the system ran out of memory")
         child.kill()  # Before any write, which may have to wait.
         return outcome
 
-    def _conclude(self, job: JobRecord, outcome: Outcome | None) -> None:
+    def _conclude(self, job: JobRecord, outcome: AttemptResult | None) -> None:
         """Record an attempt's end. A result is kept for as long as the database refuses it."""
         while True:
             try:
@@ -186,13 +186,13 @@ class Worker:
                     return
                 time.sleep(_BACK_OFF_SECONDS)
 
-    def _record(self, job: JobRecord, outcome: Outcome | None) -> str:
+    def _record(self, job: JobRecord, outcome: AttemptResult | None) -> str:
         match outcome:
             case Success():
                 held, verdict = self._queue.publish(job, outcome), "succeeded"
             case Failure():
                 held, verdict = self._queue.fail(job, outcome), f"failed: {outcome.message}"
-            case Loss():
+            case LostAttempt():
                 held, verdict = self._queue.retry(job, outcome.cause), f"lost: {outcome.cause}"
             case Postponement():
                 held, verdict = self._queue.postpone(job, outcome.stage), outcome.stage
@@ -216,7 +216,7 @@ class Attempt:
         self._queue = queue
         self._settings = settings
         self._started = self._written_at = time.monotonic()
-        self.progress = self._written = Progress(0.0, "starting")
+        self.progress = self._written = JobProgress(0.0, "starting")
         self.is_cut_off = False
         """Whether the last heartbeat failed."""
 

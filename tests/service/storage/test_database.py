@@ -16,7 +16,7 @@ from tests.servers import settings_of
 from woodlot_service.backup import restore
 from woodlot_service.errors import ServiceError, StartupError
 from woodlot_service.http.paging import newest_first
-from woodlot_service.jobs.queue import Failure, Progress, Queue, Success
+from woodlot_service.jobs.queue import Failure, JobProgress, Queue, Success
 from woodlot_service.jobs.store import cancel, get_job, refuse_if_in_use
 from woodlot_service.reports.store import delete_report, get_report
 from woodlot_service.settings import Settings
@@ -202,7 +202,7 @@ def test_a_late_attempt_changes_nothing_and_its_blobs_are_swept(database, queue)
     data = random.Random(0).randbytes(CHUNK_BYTES + 1)
     result = staged(database, current, data)
 
-    assert not queue.heartbeat(late, Progress(0.5, "late"))
+    assert not queue.heartbeat(late, JobProgress(0.5, "late"))
     assert not queue.publish(late, late_result)
     assert not queue.fail(late, Failure("late", "late"))
     queue.hand_back(late)
@@ -254,7 +254,7 @@ def test_a_heartbeat_keeps_the_lease(database, queue):
     add_job(database)
     job = queue.claim()
     expire_leases(database)
-    assert queue.heartbeat(job, Progress(0.5, "fitting"))
+    assert queue.heartbeat(job, JobProgress(0.5, "fitting"))
     assert queue.claim() is None
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from woodlot.base.data import UNSEEN_CATEGORY
 from woodlot.base.onnx_graph import ML_DOMAIN, Graph, Tensor
-from woodlot.data import UNSEEN_CATEGORY
 from woodlot.schema.datetimes import SECONDS_PER_DAY, calendar_features
 from woodlot.schema.encoders import Encoder, ModelColumn
 

@@ -10,8 +10,8 @@ from operator import methodcaller
 import numpy as np
 
 from woodlot.base.arrays import Integers
-from woodlot.data import TrainingSet
-from woodlot.streams import Streamed
+from woodlot.base.data import TrainingSet
+from woodlot.base.streams import StreamedArray
 from woodlot.trees.boosting import gradients, losses, shards
 from woodlot.trees.boosting.blocks import BlockInput, Blocks, PendingTree, RunSettings
 from woodlot.trees.boosting.gradients import Objective, Start, Totals
@@ -36,14 +36,14 @@ class BlockRows:
         rules: Rules,
     ) -> None:
         values = data.features.values
-        assert isinstance(values, Streamed)
+        assert isinstance(values, StreamedArray)
         self.codebook, self.objective, self._n_outputs = codebook, objective, len(start.base)
         is_weighted = objective.lightest < objective.heaviest
         inputs = [
             BlockInput(
-                piece, data.targets[piece.rows], data.weights[piece.rows] if is_weighted else None
+                chunk, data.targets[chunk.rows], data.weights[chunk.rows] if is_weighted else None
             )
-            for piece in values.pieces
+            for chunk in values.chunks
         ]
         settings = RunSettings(values.read_part, codebook, rules, start, objective)
         self._ask = values.hosts.start_actors(partial(Blocks, settings), inputs)

@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.streams import Chunk, ReadPart
 from woodlot.hosts import HostResources
-from woodlot.streams import Piece, ReadPart
 from woodlot.threads import run_all
 from woodlot.trees.boosting import losses, scores, shards
 from woodlot.trees.boosting.block_stores import DiskStore, MemoryStore
@@ -41,7 +41,7 @@ class RunSettings(NamedTuple):
 class BlockInput(NamedTuple):
     """What a block is made from."""
 
-    piece: Piece
+    chunk: Chunk
     targets: Array
     weights: Floats | None
     """None if all rows weigh the same."""
@@ -61,7 +61,7 @@ class Blocks:
         self, settings: RunSettings, inputs: Sequence[BlockInput], resources: HostResources
     ) -> None:
         self._settings, self._n_threads = settings, min(resources.n_threads, len(inputs))
-        self._spans = [each.piece.rows for each in inputs]
+        self._spans = [each.chunk.rows for each in inputs]
         self._sizes = [span.stop - span.start for span in self._spans]
         self._extents = [np.zeros((1, 2), np.int64) for _ in inputs]
         self._equal_weights = None
@@ -144,7 +144,7 @@ class Blocks:
     def _load(self, block: int, block_input: BlockInput) -> None:
         settings, store, size = self._settings, self._store, self._sizes[block]
         coded_parts, first_scores = [], []
-        for values in block_input.piece.read(settings.read_part):
+        for values in block_input.chunk.read(settings.read_part):
             coded_parts.append(encode(settings.codebook, values, 1))
             first_scores.append(settings.start.scores(values))
         codes = joined(coded_parts)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 from woodlot.jit import inline, kernel
 from woodlot.trees.boosting import losses
 from woodlot.trees.boosting.state import PACKED_BITS, Units, pack, pair_of

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from woodlot.base.arrays import Floats
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 from woodlot.jit import kernel
 from woodlot.trees.boosting.losses import coded_loss
 from woodlot.trees.boosting.scores import add_to_others

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats
-from woodlot.data import TrainingSet
+from woodlot.base.data import TrainingSet
 from woodlot.jit import inline, kernel
 from woodlot.trees.ensemble import Link
 from woodlot.trees.intrinsics import float_bits, float_from_bits

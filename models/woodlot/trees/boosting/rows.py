@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from woodlot.base.arrays import Integers
-from woodlot.data import FeatureMatrix
+from woodlot.base.data import FeatureMatrix
 from woodlot.threads import run_all
 from woodlot.trees.boosting import gradients, scores, shards
 from woodlot.trees.boosting.gradients import Objective, Totals

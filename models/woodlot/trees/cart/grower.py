@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats
-from woodlot.context import FitContext
-from woodlot.data import FeatureMatrix
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix
 from woodlot.trees.cart.growth import FINISHED, OUT_OF_ROOM, TINIEST_WEIGHT, GrowingTree, grow
 from woodlot.trees.cart.scaled_codes import ScaledCodes, Table
 from woodlot.trees.cart.state import ENTROPY, Rules, Workspace
@@ -47,7 +47,7 @@ class CartGrower:
         rules = rules._replace(max_screened_rows=_max_screened_rows(features, rules))
         if rules.random_splits or rules.max_screened_rows:
             compute = partial(ScaledCodes.of, codebook, codes, rules.random_splits, n_threads)
-            scaled = features.derived((ScaledCodes, max_bins, rules.random_splits), compute)
+            scaled = features.cached((ScaledCodes, max_bins, rules.random_splits), compute)
         self._table = Table(codebook, codes, scaled)
         self._n_rows, self._n_classes, self._rules = features.n_rows, n_classes, rules
         self._per_thread = _PerThread()
@@ -73,7 +73,7 @@ class CartGrower:
             elif status == FINISHED or (is_overtime and now >= end):
                 break
             elif context is not None and now >= end:
-                context.warn_of_time("a tree stopped short of its full depth")
+                context.warn_time_limit("a tree stopped short of its full depth")
                 rules = _to_best_first(tree, rules)
                 end, is_overtime = now + _OVERTIME * (now - started), True
 

@@ -1,0 +1,1 @@
+"""Whole-table operations other than training: evaluating, predicting and resampling."""

@@ -1,0 +1,200 @@
+"""Gathers what models said about held-out rows into the scores that reports are made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from woodlot.base.arrays import Array, Floats, Integers, distinct_positions
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
+from woodlot.evaluation import (
+    ChosenThreshold,
+    HeldOutScores,
+    ThresholdGoal,
+    ValidationSummary,
+    choose_threshold,
+)
+from woodlot.evaluation.thresholds import BestFBeta, BestNegativeFBeta
+from woodlot.predictor import Predictor
+from woodlot.schema import Target
+from woodlot.training.pipeline import Pipeline
+from woodlot.training.request import Calibration, TrainingRequest
+from woodlot.training.rows import LabelledRows
+from woodlot.transforms.calibration import (
+    Calibrated,
+    Calibrator,
+    IsotonicCalibrator,
+    SigmoidCalibrator,
+    calibrate_and_decide,
+)
+
+
+class Answers(NamedTuple):
+    """One fold's."""
+
+    repeat: int
+    fold: int
+    rows: Integers
+    outputs: Floats
+    predicted: Array
+    """Class indices, or values."""
+
+
+def gather(
+    parts: Sequence[Answers],
+    labelled: LabelledRows,
+    target: Target,
+    *,
+    validation: dict[str, Any],
+    **records: Any,
+) -> HeldOutScores:
+    """All folds' entries, each repeat in the order of the table."""
+    repeats, folds, rows, outputs, predicted = zip(*parts, strict=True)
+    sizes = [len(each) for each in rows]
+    repeat = np.repeat(np.array(repeats, np.int32), sizes)
+    order = np.lexsort([np.concatenate(rows), repeat])
+    entries, data = np.concatenate(rows)[order], labelled.data
+    scores = np.concatenate(outputs)[order] if target.classes else None
+    if scores is not None and target.positive_index is not None:
+        scores = np.ascontiguousarray(scores[:, target.positive_index])
+    return HeldOutScores(
+        row=labelled.positions[entries].astype(np.int64),
+        repeat=repeat[order],
+        fold=np.repeat(np.array(folds, np.int32), sizes)[order],
+        weight=data.weights[entries],
+        actual=data.targets[entries].astype(np.int64 if target.classes else float, copy=False),
+        predicted=np.concatenate(predicted)[order],
+        scores=scores,
+        groups=None if data.groups is None or data.in_time_order else data.groups[entries],
+        slices={name: column.take(entries) for name, column in labelled.slices.items()},
+        task=target.task,
+        validation=ValidationSummary(**validation, rows=len(distinct_positions(entries))),
+        classes=target.classes,
+        positive_index=target.positive_index,
+        **records,
+    )
+
+
+# MERGED from woodlot.training.decision_rule:
+# How a learner's raw outputs become probabilities and labels, learnt from rows it never saw.
+
+
+_RARE_FRACTION = 1 / 3
+
+
+class RawOutputs(NamedTuple):
+    """A learner's own outputs for the rows that one fold held out."""
+
+    repeat: int
+    fold: int
+    rows: Integers
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class DecisionRule:
+    """One model's calibration, and how it picks a label if there is no threshold goal."""
+
+    curve: Calibrator | None = None
+    positive_index: int | None = None
+    """None unless there are two classes."""
+    cost_sensitive: bool = False
+
+    @property
+    def threshold(self) -> float | None:
+        """Class costs are built into the uncalibrated score, so their threshold is its 0.5."""
+        if self.positive_index is None:
+            return None
+        if self.curve is None or not self.cost_sensitive:
+            return 0.5
+        return float(self.curve.predict(np.full((1, 2), 0.5))[0, self.positive_index])
+
+    def around(self, predictor: Predictor) -> Predictor:
+        return predictor if self.curve is None else Calibrated(predictor, self.curve)
+
+    def scoring_like(self, raw: Sequence[RawOutputs], reported: Sequence[Answers]) -> Self:
+        """With a calibration that gives these outputs the distribution of the reported scores.
+
+        A calibration fitted anew has another slope, so a threshold would flag other rows.
+        """
+        outputs = np.vstack([part.values for part in raw])
+        wanted = np.vstack([part.outputs for part in reported])
+        return replace(self, curve=IsotonicCalibrator.quantile_mapping(outputs, wanted))
+
+    def answers(self, raw: RawOutputs) -> Answers:
+        answer = calibrate_and_decide(
+            raw.values,
+            self.curve,
+            self.positive_index,
+            self.threshold,
+            cost_sensitive=self.cost_sensitive,
+        )
+        return Answers(raw.repeat, raw.fold, raw.rows, *answer)
+
+
+def calibration_for(request: TrainingRequest, pipeline: Pipeline, data: TrainingSet) -> Calibration:
+    if request.calibration != "auto":
+        return request.calibration
+    return "sigmoid" if pipeline.shifts_classes(data) else "none"
+
+
+def needs_held_out_rows(request: TrainingRequest, pipeline: Pipeline, data: TrainingSet) -> bool:
+    return calibration_for(request, pipeline, data) in ("sigmoid", "isotonic")
+
+
+def learn_decision(
+    request: TrainingRequest,
+    pipeline: Pipeline,
+    data: TrainingSet,
+    held_out: Sequence[RawOutputs],
+    context: FitContext,
+) -> DecisionRule:
+    """For a model of `data`, given held-out outputs for its rows wherever those are needed."""
+    if not data.n_classes:
+        return DecisionRule()
+    rows = np.concatenate([np.zeros(0, np.int64), *(part.rows for part in held_out)])
+    outputs = np.vstack([np.zeros((0, data.n_classes)), *(part.values for part in held_out)])
+    targets, weights = data.targets[rows], data.weights[rows]
+
+    method, curve = calibration_for(request, pipeline, data), None
+    if method in ("sigmoid", "isotonic") and len(np.unique(targets)) > 1:
+        curve = (SigmoidCalibrator if method == "sigmoid" else IsotonicCalibrator).fit(
+            outputs, targets, weights
+        )
+    elif method != "none":
+        if method != "prior":
+            message = "the rows to calibrate on were all of one class, so priors were corrected"
+            context.warn("calibration_simplified", message)
+        curve = SigmoidCalibrator.prior_correction(
+            pipeline.class_emphasis(data, replace(context, warnings=[]))
+        )
+    positive_index = data.positive_index if data.n_classes == 2 else None
+    return DecisionRule(curve, positive_index, pipeline.learner._has_class_costs(data.n_classes))
+
+
+def default_goal(data: TrainingSet, pipelines: Sequence[Pipeline]) -> ThresholdGoal | None:
+    """The best F1 of a rare class, whose probability seldom reaches 0.5.
+
+    Class costs already say where to decide, so they get no goal.
+    """
+    if data.n_classes != 2 or all(each.learner._has_class_costs(2) for each in pipelines):
+        return None
+    fractions = data.class_totals() / data.weights.sum()
+    if fractions.min() >= _RARE_FRACTION:
+        return None
+    return BestFBeta() if fractions.argmin() == data.positive_index else BestNegativeFBeta()
+
+
+def threshold_for(goal: ThresholdGoal, held_out: HeldOutScores) -> ChosenThreshold:
+    """The threshold that should serve a goal best on new rows."""
+    assert held_out.positive_index is not None
+    scores = held_out.scores_of(held_out.positive_index)
+    is_positive = held_out.actual == held_out.positive_index
+    probabilities = None
+    if goal.profits_from_luck and is_positive.any() and not is_positive.all():
+        outputs = np.column_stack([1 - scores, scores]).clip(0, 1)
+        calibrator = SigmoidCalibrator.fit(outputs, is_positive.astype(np.int64), held_out.weight)
+        probabilities = calibrator.predict(outputs)[:, 1]
+    return choose_threshold(goal, is_positive, scores, held_out.weight, probabilities)

@@ -1,0 +1,215 @@
+"""Measures how much random folds flatter a model, with a small forest on a few thousand rows."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from woodlot.base.arrays import Bools, Floats, Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.evaluation.splits import kfold
+from woodlot.learners.forest import RandomForestClassifier, RandomForestRegressor
+from woodlot.training.leakage.sample import TableSample
+from woodlot.training.rows import LoadedTable
+
+_MOST_ROWS = 8_000
+_FOLDS = 4
+_TREES = 16
+_BLOCKS_IN_TIME = 60
+_UNEVEN_FOLDS = 1.5
+_NEARLY_ALL = 0.95
+_MOST_FEATURES_PER_SPLIT = 12
+_MOST_CATEGORIES = 32
+_NEGLIGIBLE_ERROR, _NEGLIGIBLE_CLASS_ERROR = 0.002, 0.05
+"""Added to both sides of a ratio, so that a few more mistakes do not double a small error."""
+
+
+class ErrorRatio(NamedTuple):
+    """One cross-validated error against another, on the same rows."""
+
+    ratio: float
+    z_score: float
+
+    @property
+    def is_significant(self) -> bool:
+        """A large ratio needs less proof, since overlooking it would mislead more."""
+        return bool(self.z_score >= np.interp(self.ratio, [1.2, 2], [2.5, 1.5]))
+
+
+@dataclass(frozen=True, eq=False)
+class ProbeFolds:
+    """Some whole groups of a sample's rows, and folds that keep each group together."""
+
+    rows: Integers
+    groups: Integers
+    """Numbered from 0."""
+    fold_of_row: Integers
+
+    @classmethod
+    def by_group(cls, sample: TableSample, groups: Integers) -> Self:
+        rows, groups = _whole_groups(sample, groups)
+        return cls(rows, groups, _stratified(sample, rows, groups, _FOLDS))
+
+    @classmethod
+    def by_time(cls, sample: TableSample, times: Integers) -> Self:
+        """A period is scored by a model of all the others, which has a random fold's size."""
+        blocks = _periods(times, _BLOCKS_IN_TIME)
+        if blocks.max() < _BLOCKS_IN_TIME // 2:  # A few large times cannot be sampled whole.
+            blocks = np.arange(sample.n_rows)
+        rows, blocks = _whole_groups(sample, blocks)
+        return cls(rows, blocks, _periods(times[rows], _FOLDS))
+
+    @property
+    def sizes(self) -> Integers:
+        return np.bincount(self.fold_of_row)
+
+    @property
+    def leave_rows_to_train_on(self) -> bool:
+        return bool(self.sizes.max() <= _NEARLY_ALL * len(self.rows))
+
+
+class Probe:
+    """Cross-validates the forest. It keeps its predictions, since the same random folds recur."""
+
+    def __init__(self, sample: TableSample, context: FitContext) -> None:
+        self._sample, self.context = sample, context
+        self._known: dict[tuple[bytes, bytes, tuple[str, ...]], Floats] = {}
+
+    def leakage(self, folds: ProbeFolds, features: list[str], *, sees_groups: bool) -> ErrorRatio:
+        """The error in these folds against that in random ones.
+
+        A model that `sees_groups` has a feature that names them, and learns each one's mean.
+        """
+        random = replace(folds, fold_of_row=self._random_folds_like(folds))
+        flattered = self._predict(random, features)
+        if sees_groups:
+            residuals = self._sample.outputs[folds.rows] - flattered
+            flattered = flattered + _group_effects(residuals, folds.groups)
+        honest = self._losses(folds, self._predict(folds, features))
+        return self._compare(honest, self._losses(random, flattered), folds.groups)
+
+    def importance(self, name: str, folds: ProbeFolds, features: list[str]) -> ErrorRatio:
+        """The error in these folds without one feature, against that with it."""
+        others = [each for each in features if each != name]
+        losses = [self._losses(folds, self._predict(folds, each)) for each in (others, features)]
+        return self._compare(losses[0], losses[1], folds.groups)
+
+    def _random_folds_like(self, folds: ProbeFolds) -> Integers:
+        """A very large fold leaves few rows to train on, which must not pass for leakage."""
+        if folds.sizes.max() > _UNEVEN_FOLDS * folds.sizes.mean():
+            return np.random.default_rng(0).permutation(folds.fold_of_row)
+        return _stratified(self._sample, folds.rows, None, len(folds.sizes))
+
+    def _compare(self, losses: Floats, baseline: Floats, groups: Integers) -> ErrorRatio:
+        is_regression = not self._sample.n_classes
+        negligible = _NEGLIGIBLE_ERROR if is_regression else _NEGLIGIBLE_CLASS_ERROR
+        ratio = (losses.mean() + negligible) / (baseline.mean() + negligible)
+        # A few outliers' squared errors would hide all the other rows.
+        differences = np.sqrt(losses) - np.sqrt(baseline) if is_regression else losses - baseline
+        by_group = np.bincount(groups, differences - differences.mean())
+        return ErrorRatio(
+            float(ratio), float(differences.sum() / (np.linalg.norm(by_group) or 1e-9))
+        )
+
+    def _losses(self, folds: ProbeFolds, predicted: Floats) -> Floats:
+        """Each row's part in 1 - AUC for two classes, and otherwise in 1 - R².
+
+        Both are taken within folds, so that telling the folds' levels apart earns nothing.
+        """
+        actual = self._sample.outputs[folds.rows]
+        in_folds = [folds.fold_of_row == fold for fold in np.unique(folds.fold_of_row)]
+        if self._sample.n_classes == 2:
+            return _ranking_losses(actual[:, 1] == 1, predicted[:, 1], in_folds)
+        variance = sum(rows.mean() * actual[rows].var(axis=0).sum() for rows in in_folds)
+        losses: Floats = np.square(actual - predicted).sum(axis=1) / (variance or 1.0)
+        return losses
+
+    def _predict(self, folds: ProbeFolds, features: list[str]) -> Floats:
+        key = (folds.rows.tobytes(), folds.fold_of_row.tobytes(), tuple(features))
+        if key not in self._known:
+            data = self._training_set(folds.rows, features)
+            predicted = np.empty((data.n_rows, max(1, data.n_classes)))
+            # Forests of different sizes would differ in error, which would pass for leakage.
+            unhurried = FitContext(n_threads=self.context.n_threads)
+            for fold in np.unique(folds.fold_of_row):
+                is_held_out = folds.fold_of_row == fold
+                # Rows of weight 0 take no part, and so the folds share the binned features.
+                training = replace(data, weights=1.0 - is_held_out)
+                forest = _forest(data)._fit_encoded(training, unhurried)
+                predicted[is_held_out] = forest.predict(data.features.values[is_held_out])
+            self._known[key] = predicted
+        return self._known[key]
+
+    def _training_set(self, rows: Integers, features: list[str]) -> TrainingSet:
+        matrix = FeatureMatrix(np.zeros((len(rows), 1)), np.zeros(1, np.int64))
+        if features:
+            matrix = LoadedTable(self._sample.table).encode(features, rows)[1]
+        # A forest overfits a column of many categories, which would drown the difference in noise.
+        counts = np.where(matrix.category_counts > _MOST_CATEGORIES, 0, matrix.category_counts)
+        matrix = replace(matrix, category_counts=counts)
+        targets, n_classes = self._sample.targets[rows], self._sample.n_classes
+        return TrainingSet(matrix, targets, np.ones(len(rows)), n_classes)
+
+
+def _forest(data: TrainingSet) -> RandomForestClassifier | RandomForestRegressor:
+    n_features = data.features.n_features
+    per_split = max(min(-(-n_features // 2), _MOST_FEATURES_PER_SPLIT), round(n_features**0.5))
+    learner = RandomForestClassifier if data.n_classes else RandomForestRegressor
+    return learner(_TREES, max_features=per_split, min_samples_leaf=2, max_bins=255)
+
+
+def _group_effects(residuals: Floats, groups: Integers) -> Floats:
+    """What the other rows of its group predict of each row's residual, by least squares."""
+    totals = np.column_stack([np.bincount(groups, column) for column in residuals.T])
+    of_others = (totals[groups] - residuals) / np.bincount(groups)[groups, None]
+    slope = np.vdot(of_others, residuals) / (np.vdot(of_others, of_others) or 1.0)
+    effects: Floats = max(slope, 0.0) * of_others
+    return effects
+
+
+def _ranking_losses(is_positive: Bools, scores: Floats, in_folds: list[Bools]) -> Floats:
+    """The fraction of the other class that each row is misranked against, as in DeLong's test."""
+    losses = np.full(len(scores), 0.5)
+    for rows in in_folds:
+        for sign, is_own in ((1, is_positive), (-1, ~is_positive)):
+            own, others = sign * scores[rows & is_own], np.sort(sign * scores[rows & ~is_own])
+            if len(others):
+                below = others.searchsorted(own, "left") + others.searchsorted(own, "right")
+                losses[rows & is_own] = 1 - below / (2 * len(others))
+    class_sizes = np.where(is_positive, is_positive.sum(), (~is_positive).sum())
+    balanced: Floats = losses * len(losses) / (2 * class_sizes)
+    return balanced
+
+
+def _whole_groups(sample: TableSample, groups: Integers) -> tuple[Integers, Integers]:
+    """The rows of random groups, and their groups. Those with a rare class are likelier."""
+    _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    priorities = np.random.default_rng(0).random(len(sizes))
+    if sample.n_classes:
+        rarest = np.full(len(sizes), sample.n_rows)
+        np.minimum.at(rarest, group_of_row, np.bincount(sample.targets)[sample.targets])
+        priorities *= np.sqrt(rarest)
+    order = np.argsort(priorities)
+    n_taken = max(_FOLDS, int(np.searchsorted(np.cumsum(sizes[order]), _MOST_ROWS, "right")))
+    rows = np.flatnonzero(np.isin(group_of_row, order[:n_taken]))
+    return rows, np.unique(group_of_row[rows], return_inverse=True)[1]
+
+
+def _stratified(
+    sample: TableSample, rows: Integers, groups: Integers | None, n_folds: int
+) -> Integers:
+    no_features = FeatureMatrix(np.empty((len(rows), 0)), np.zeros(0, np.int64))
+    targets, weights = sample.targets[rows], np.ones(len(rows))
+    data = TrainingSet(no_features, targets, weights, sample.n_classes, groups=groups)
+    fold_of_row = np.empty(len(rows), np.int64)
+    for fold, (_, held_out) in enumerate(kfold(data, n_folds, seed=0)):
+        fold_of_row[held_out] = fold
+    return fold_of_row
+
+
+def _periods(times: Integers, n_parts: int) -> Integers:
+    """Numbers consecutive parts of about equal size, each of whole times."""
+    _, time_of_row, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    middles = (np.cumsum(sizes) - sizes / 2) / len(times)
+    return np.unique((middles * n_parts).astype(np.int64), return_inverse=True)[1][time_of_row]

@@ -1,0 +1,214 @@
+"""Tries pipelines on the same folds of some training rows, and picks the best.
+
+It sees only those rows. A run calls it again inside each of its own training folds, so that the
+reported figures measure the choosing too.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from woodlot.base.context import FitContext, hit_time_limit
+from woodlot.base.data import TrainingSet
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+    warn,
+)
+from woodlot.evaluation import (
+    DEFAULT_METRICS,
+    RANKABLE_METRICS,
+    HeldOutScores,
+    LeaderboardRow,
+    comparable_values,
+    metric_value,
+    paired_difference,
+)
+from woodlot.evaluation.splits import holdout
+from woodlot.training.decisions import RawOutputs, gather, learn_decision, threshold_for
+from woodlot.training.pipeline import Pipeline, PipelineFit
+from woodlot.training.plan import TrainingPlan
+from woodlot.training.rows import LabelledRows
+from woodlot.training.validation import Fold
+
+_HALVING_FACTOR = 3
+_FEWEST_ROWS = 60
+_FEWEST_OF_A_CLASS = 8
+
+
+@dataclass(eq=False)
+class Trial:
+    """How one pipeline fared, in the last round that it finished."""
+
+    pipeline: Pipeline
+    outputs: list[RawOutputs] = field(default_factory=list)
+    score: float | None = None
+    round: int = -1
+    n_rows: int = 0
+    seconds: float = 0.0
+    error: InputError | None = None
+
+
+def cross_predict(
+    pipeline: Pipeline, data: TrainingSet, folds: Sequence[Fold], context: FitContext, end: float
+) -> tuple[list[RawOutputs], PipelineFit]:
+    """Each fold's held-out outputs, and the last fit. No further fold is started after `end`."""
+    outputs: list[RawOutputs] = []
+    for index, fold in enumerate(folds):
+        if outputs and time.monotonic() >= end:
+            break
+        # What these fits have to say, the fit that is kept will say too.
+        step = replace(context.step(index, len(folds)), warnings=[])
+        step.report_progress(0)
+        fit = pipeline.fit(data.take(fold.training_rows), step)
+        held_out = data.features.take(fold.held_out_rows)
+        values = fit.predictor.predict(held_out.values, context.n_threads)
+        outputs.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
+        context.warnings.extend(each for each in step.warnings if hit_time_limit([each]))
+    return outputs, fit
+
+
+class Comparison:
+    """Halving takes several rounds, and every other kind of comparison one."""
+
+    def __init__(self, plan: TrainingPlan, data: TrainingSet, folds: Sequence[Fold]) -> None:
+        self._plan, self._data, self._folds = plan, data, folds
+        self._metric = plan.request.metric or DEFAULT_METRICS[plan.target.task]
+        self._trials = [Trial(pipeline) for pipeline in plan.pipelines]
+        self._halves = plan.request.search is not None and plan.request.search.method == "halving"
+
+    def run(self, context: FitContext, favourites: Sequence[Pipeline] = ()) -> Trial:
+        """The winner. Favourites go first, so that a time limit cannot leave them all untried."""
+        shares, favoured = self._shares_of_rows(), {id(pipeline) for pipeline in favourites}
+        # The last listed leads: wherever it won, it had beaten all those before it.
+        entrants = [trial for trial in reversed(self._trials) if id(trial.pipeline) in favoured]
+        entrants += [trial for trial in self._trials if id(trial.pipeline) not in favoured]
+        for round, share in enumerate(shares):
+            folds = [self._thinned(fold, share, context.seed) for fold in self._folds]
+            self._play(entrants, round, folds, context.step(round, len(shares)), context.deadline)
+            finishers = [trial for trial in self._ranked() if trial.round == round]
+            entrants = finishers[: math.ceil(len(finishers) / _HALVING_FACTOR)]
+        winner = self._ranked()[0]
+        if winner.error is not None:
+            raise InputError(
+                winner.error.code, f"every candidate failed; the first: {winner.error}"
+            )
+        return winner
+
+    def leaderboard(self) -> list[LeaderboardRow]:
+        """Best first."""
+        ranked = self._ranked()
+        best = self._scores(ranked[0])
+        return [self._row(trial, ranked[0], best) for trial in ranked]
+
+    def failures(self) -> list[WarningItem]:
+        failed = sum(trial.error is not None for trial in self._trials)
+        message = f"{failed} of {len(self._trials)} candidates failed; the leaderboard says why"
+        return [warn("candidate_failed", message)] if failed else []
+
+    def _play(
+        self, entrants: list[Trial], round: int, folds: list[Fold], context: FitContext, end: float
+    ) -> None:
+        """Each entrant has a share of the time, and may go on until `end` to finish its folds."""
+        for index, trial in enumerate(entrants):
+            has_rival = any(each.outputs for each in self._trials)
+            if has_rival and (context.out_of_time if index else time.monotonic() >= end):
+                _warn_of_time(context)
+                return
+            step, started = context.step(index, len(entrants)), time.monotonic()
+            try:
+                trial.pipeline.check_data(self._data)
+                outputs, _ = cross_predict(trial.pipeline, self._data, folds, step, end)
+            except InputError as error:
+                trial.error, trial.outputs, trial.round = error, [], -1
+                continue
+            finally:
+                trial.seconds += time.monotonic() - started
+            if len(outputs) < len(folds):
+                _warn_of_time(context)
+                if has_rival:
+                    return
+            trial.outputs, trial.round = outputs, round
+            trial.n_rows = max(len(fold.training_rows) for fold in folds)
+            trial.score = metric_value(self._scores(trial), self._metric)
+
+    def _scores(self, trial: Trial) -> HeldOutScores:
+        """Calibrated and decided as the served model would be, so that every figure is fair."""
+        request, data = self._plan.request, self._data
+        context = FitContext(seed=request.seed)
+        decision = learn_decision(request, trial.pipeline, data, trial.outputs, context)
+        scores = gather(
+            [decision.answers(part) for part in trial.outputs],
+            LabelledRows(data, np.arange(data.n_rows), {}),
+            self._plan.target,
+            validation={"method": self._plan.validation.method},
+            beta=getattr(request.threshold, "beta", 1.0),
+        )
+        if request.threshold is None:
+            return scores
+        return scores.decided_at(threshold_for(request.threshold, scores).value)
+
+    def _ranked(self) -> list[Trial]:
+        """Ties go to the candidate that was listed first."""
+        sign = RANKABLE_METRICS[self._plan.target.task][self._metric]
+
+        def standing(trial: Trial) -> tuple[bool, int, float]:
+            merit = -math.inf if trial.score is None else sign * trial.score
+            return trial.error is not None, -trial.round, -merit
+
+        return sorted(self._trials, key=standing)
+
+    def _shares_of_rows(self) -> list[float]:
+        """Of each fold's training rows, round by round. The last round has them all."""
+        if not self._halves:
+            return [1.0]
+        sizes = [len(self._folds[0].training_rows) / _FEWEST_ROWS, len(self._trials) / 2]
+        if self._data.n_classes:
+            sizes.append(np.sort(self._data.class_sizes())[-2] / _FEWEST_OF_A_CLASS)
+        n_cuts = int(math.log(max(min(sizes), 1), _HALVING_FACTOR))
+        return [_HALVING_FACTOR**-cuts for cuts in range(n_cuts, -1, -1)]
+
+    def _thinned(self, fold: Fold, share: float, seed: int) -> Fold:
+        if share == 1:
+            return fold
+        weights = np.zeros(self._data.n_rows)
+        weights[fold.training_rows] = 1.0
+        _, drawn = holdout(replace(self._data, weights=weights), share, seed)
+        return fold._replace(training_rows=drawn) if len(drawn) else fold
+
+    def _row(self, trial: Trial, winner: Trial, best: HeldOutScores) -> LeaderboardRow:
+        row = LeaderboardRow(
+            candidate=trial.pipeline.candidate.model_dump(mode="json"),
+            metric=self._metric,
+            seconds=round(trial.seconds, 3),
+            verdict="skipped",
+        )
+        if trial.error is not None:
+            row.verdict = "failed"
+            row.error = {"code": trial.error.code, "message": trial.error.message}
+        if not trial.outputs:
+            return row
+        scores = best if trial is winner else self._scores(trial)
+        row.score, row.metrics = trial.score, comparable_values(scores)
+        row.rows = trial.n_rows if self._halves else None
+        if trial is winner:
+            row.verdict, row.difference, row.interval = "best", 0.0, (0.0, 0.0)
+        elif trial.round < winner.round:
+            row.verdict = "eliminated"
+        else:
+            row.verdict = "no_clear_difference"
+            if paired := paired_difference(scores, best, self._metric):
+                row.difference, row.interval = paired[0], paired[1:]
+                if not paired[1] <= 0 <= paired[2]:
+                    row.verdict = "worse"
+        return row
+
+
+def _warn_of_time(context: FitContext) -> None:
+    context.warn_time_limit(
+        "some candidates were left untried, so the folds behind the report may have chosen worse "
+        "than the served model did ('per_fold' shows each choice)"
+    )

@@ -1,0 +1,97 @@
+"""Compiles the kernels, or loads them from the cache, before a user has to wait for them.
+
+Tiny tables take the same path as real ones, so no list of kernels and signatures can go stale.
+"""
+
+import functools
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from woodlot.base.context import FitContext
+from woodlot.explain.contributions import Explainer
+from woodlot.hosts import HostResources, ThisMachine
+from woodlot.io import StoredTable, read_rows, write_parquet
+from woodlot.parameters import default_values
+from woodlot.schema import ReadOptions, Table, infer_table
+from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
+from woodlot.training.plan import plan_training
+from woodlot.training.request import TrainingRequest
+from woodlot.training.rows import StreamedTable
+from woodlot.training.run import train
+from woodlot.training.validation import HoldoutValidation
+from woodlot.trees.coding import BYTE_CODES
+from woodlot.trees.ensemble import TreeEnsemble
+from woodlot.trees.format import LEAF, NODE, Trees
+from woodlot.trees.walking.walker import MIN_ROWS_TO_SWEEP
+
+_FEATURES = ["size", "kind"]
+_ROWS = [
+    {
+        "size": None if row % 11 == 0 else row / 7,
+        "kind": f"kind {row % 5}",
+        "binary": row % 4 == 0,
+        "multiclass": f"class {row % 3}",
+        "regression": row % 13 / 3,
+    }
+    for row in range(120)
+]
+
+
+def warm_up(on_step: Callable[[str], None] | None = None) -> None:
+    """Run whatever has kernels of its own. `on_step` hears each name before its turn."""
+    announce = on_step or (lambda name: None)
+    announce("prediction")
+    warm_up_prediction()
+    for name, entry in ALGORITHMS.items():
+        if not entry.needs_warm_up:
+            continue
+        announce(name)
+        for task, learner in entry.learners.items():
+            params = {"n_estimators": 2} if "n_estimators" in default_values(learner) else {}
+            _train_and_predict(target=task, algorithm=name, params=params)
+    for name in RESAMPLERS:
+        announce(name)
+        _train_and_predict(target="binary", algorithm="decision_tree", resampler=name)
+    announce("pruning, early stopping, exact and approximate boosting")
+    _train_and_predict(target="binary", algorithm="decision_tree", params={"ccp_alpha": 0.01})
+    stopping = {"n_iter_no_change": 1}
+    _train_and_predict(target="binary", algorithm="gradient_boosting", params=stopping)
+    for settings in ({"tree_method": "exact"}, {"tree_method": "approx", "n_estimators": 2}):
+        _train_and_predict(target="binary", algorithm="extreme_boosting", params=settings)
+    announce("boosting in blocks")
+    _train_and_predict(_streamed(), target="regression")
+
+
+def warm_up_prediction() -> None:
+    """Ready only the kernels that serving needs, on trees of one split."""
+    nodes = np.zeros(3, NODE)
+    nodes["feature"], nodes["weight"] = [0, LEAF, LEAF], [2, 1, 1]
+    nodes["left"][0] = nodes["n_listed"][0] = nodes["is_categorical"][0] = 1
+    for category in (0, BYTE_CODES):  # A sweep's codes take one byte, or two.
+        stump = Trees.single(nodes, np.zeros((3, 1)), np.array([category], np.int32))
+        ensemble = TreeEnsemble.averaging(stump)
+        ensemble.check(np.array([category + 1]), n_outputs=1)
+        for n_rows in (1, MIN_ROWS_TO_SWEEP):
+            ensemble.predict(np.zeros((n_rows, 1)))
+    Explainer(ensemble, [0], n_classes=0).decompose(np.zeros((1, 1)), 0, None, n_threads=1)
+
+
+@functools.cache
+def _table() -> Table:
+    return infer_table(read_rows(_ROWS), ReadOptions())
+
+
+def _streamed() -> StreamedTable:
+    write_parquet([_table()], file := io.BytesIO())
+    return StreamedTable(StoredTable(file), ThisMachine(HostResources(1, [], n_bytes=2**30)))
+
+
+def _train_and_predict(table: StreamedTable | None = None, **fields: Any) -> None:
+    # Out of time from the start, boosting grows a single round, which calls all its kernels.
+    request = TrainingRequest(features=_FEATURES, validation=HoldoutValidation(), **fields)
+    model = train(plan_training(request, table or _table()), FitContext(deadline=0)).model
+    for rows in (_ROWS[:1], _ROWS):
+        model.score(model.schema.encode_rows(rows)[0])

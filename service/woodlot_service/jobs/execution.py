@@ -1,0 +1,72 @@
+"""What a job may use: this machine's memory and disks, and for a large table the cluster."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from woodlot.base.warnings import (
+    WarningItem,
+    unique_warnings,
+)
+from woodlot.hosts import HostResources, ThisMachine
+from woodlot.schema import profile_chunks
+from woodlot.training.placement import Resources
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import stored_table
+from woodlot_service.jobs.queue import Success
+from woodlot_service.storage.pending import assign_pending_to_job, pending_dataset
+from woodlot_service.storage.tables import DatasetRecord, JobRecord, new_id
+
+if TYPE_CHECKING:
+    from woodlot.cluster import DaskCluster
+
+
+def local_resources(backend: Backend) -> Resources:
+    machine = HostResources(backend.n_threads, backend.settings.scratch_folders())
+    return Resources(ThisMachine(machine))
+
+
+@contextmanager
+def cluster_for(backend: Backend, n_rows: int) -> Iterator["DaskCluster | None"]:
+    """None without a cluster, and for a table that is done before the cluster would have it."""
+    settings = backend.settings
+    if settings.dask_scheduler is None or n_rows < settings.dask_min_rows:
+        yield None
+        return
+    from woodlot.cluster import DaskCluster
+
+    with closing(DaskCluster(settings.dask_scheduler)) as cluster:
+        yield cluster
+
+
+def place_of_work(cluster: "DaskCluster | None", *, was_streamed: bool) -> str:
+    """A finished job's `ran_in`."""
+    if cluster is not None and cluster.was_used:
+        return "cluster"
+    return "disk" if was_streamed else "memory"
+
+
+# MERGED from woodlot_service.datasets.results:
+# Tables that jobs make.
+
+
+def stage_result(backend: Backend, job: JobRecord, write: Callable[[str], None]) -> DatasetRecord:
+    """Have `write` fill a new dataset, and return the record that will publish it."""
+    record = DatasetRecord(id=new_id(), name=job.name)
+    with pending_dataset(
+        backend.database, backend.storage, record.id, backend.settings.lease_seconds
+    ):
+        write(record.id)
+        with stored_table(backend, record.id) as table:
+            record.rows, record.warnings = table.n_rows, unique_warnings(table.header.warnings)
+            profiles = profile_chunks(table.header, table.chunks())
+            record.columns = [profile.model_dump(mode="json") for profile in profiles]
+        assign_pending_to_job(backend.database, record.id, job)
+    return record
+
+
+def succeed_with(
+    job: JobRecord, dataset: DatasetRecord, warnings: Iterable[WarningItem], **details: Any
+) -> Success:
+    details["result_dataset_id"] = dataset.id
+    return Success([dataset], unique_warnings([*job.warnings, *warnings]), details)

@@ -1,0 +1,107 @@
+"""/evaluations: the request, its checks before queueing, and the route."""
+
+import contextlib
+from functools import partial
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from woodlot.base.context import FitContext
+from woodlot.base.warnings import (
+    unique_warnings,
+)
+from woodlot.batch.evaluate import (
+    EvaluationRequest,
+    evaluate_model,
+    plan_evaluation,
+    with_training_hashes,
+)
+from woodlot.model.trained import TrainedModel
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import (
+    get_dataset,
+    load_dataset,
+    stored_table,
+    warnings_for_models,
+)
+from woodlot_service.errors import NotFoundError
+from woodlot_service.http.fields import Name
+from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_MODEL_ID, json_body
+from woodlot_service.jobs.queue import Success
+from woodlot_service.jobs.schemas import Job
+from woodlot_service.jobs.submission import (
+    Intake,
+    JobKind,
+    PlannedJob,
+    Submission,
+    job_route,
+    read_fields,
+)
+from woodlot_service.models.store import get_model, load_model
+from woodlot_service.reports.store import stage_report
+from woodlot_service.storage.tables import JobRecord
+
+router = APIRouter(tags=["reports"])
+
+_PAIR = {"model_id": EXAMPLE_MODEL_ID, "dataset_id": EXAMPLE_DATASET_ID}
+_EXAMPLES = {"All rows": _PAIR, "Also by subgroup": _PAIR | {"slices": ["plan"]}}
+
+
+class EvaluationBody(EvaluationRequest):
+    model_id: str = Field(description="The model to measure: its id or an alias.")
+    dataset_id: str = Field(description="A stored table with the model's inputs and its target.")
+    name: Name = None
+
+
+def _plan(backend: Backend, submission: Submission[EvaluationBody]) -> PlannedJob:
+    request = submission.request
+    model = get_model(backend.database, request.model_id)
+    dataset = get_dataset(backend, request.dataset_id)
+    trained = load_model(backend, model.id)
+    plan = plan_evaluation(request, trained, load_dataset(backend, dataset.id))
+    return PlannedJob(
+        name=request.name or dataset.name,
+        dataset_id=dataset.id,
+        model_id=model.id,
+        task=plan.model.target.task,
+        positive_class=plan.model.target.positive_class,
+        warnings=unique_warnings([*warnings_for_models(dataset), *plan.warnings]),
+    )
+
+
+EVALUATION = JobKind("evaluate", EvaluationRequest, partial(read_fields, EvaluationBody), _plan)
+
+
+@router.post("/evaluations", **job_route(json_body(EvaluationBody, _EXAMPLES), 409))
+async def evaluate(intake: Intake) -> Job:
+    """Queue a job that measures a model on a labelled dataset. Its id also names the report."""
+    return await intake.queue(EVALUATION)
+
+
+# MERGED from woodlot_service.evaluations.job:
+# The evaluation job, as the worker's child runs it.
+
+
+def run_evaluation(backend: Backend, job: JobRecord, context: FitContext) -> Success:
+    context.step(0, 3, "reading").report_progress(0)
+    request = EvaluationRequest.model_validate(job.request)
+    assert job.model_id is not None
+    model = _load_with_training_hashes(backend, job.model_id)
+    plan = plan_evaluation(request, model, load_dataset(backend, job.dataset_id))
+    context.step(1, 3, "scoring").report_progress(0)
+    scores = evaluate_model(plan, context)
+    context.step(2, 3, "saving").report_progress(0)
+    warnings = unique_warnings(
+        [*warnings_for_models(get_dataset(backend, job.dataset_id)), *plan.warnings]
+    )
+    return Success([stage_report(backend.database, job, scores, warnings)], warnings)
+
+
+def _load_with_training_hashes(backend: Backend, model_id: str) -> TrainedModel:
+    """Where the archive has none, the training table gives them, unless it was deleted."""
+    model = load_model(backend, model_id)
+    dataset_id = get_model(backend.database, model_id).dataset_id
+    if model.training_hashes is None and dataset_id is not None:
+        with contextlib.suppress(NotFoundError), stored_table(backend, dataset_id) as table:
+            return with_training_hashes(model, table)
+    return model

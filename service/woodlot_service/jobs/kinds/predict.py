@@ -1,0 +1,120 @@
+"""/batch-predictions: the request, its checks before queueing, and the route."""
+
+from dataclasses import replace
+from functools import partial
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from woodlot.base.context import FitContext
+from woodlot.base.warnings import (
+    WarningItem,
+    unique_warnings,
+)
+from woodlot.batch.predict import (
+    ScoringRequest,
+    check_scoring,
+    own_cells,
+    plan_scoring,
+    score_table,
+    spelled_in_file,
+)
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import (
+    CELLS_FILE,
+    find_original_cells,
+    find_source,
+    get_dataset,
+    stored_table,
+    warnings_for_models,
+    write_table,
+)
+from woodlot_service.http.fields import Name
+from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_MODEL_ID, json_body
+from woodlot_service.jobs.execution import cluster_for, place_of_work, stage_result, succeed_with
+from woodlot_service.jobs.queue import Success
+from woodlot_service.jobs.schemas import Job
+from woodlot_service.jobs.submission import (
+    Intake,
+    JobKind,
+    PlannedJob,
+    Submission,
+    job_route,
+    read_fields,
+)
+from woodlot_service.models.store import get_model, load_model
+from woodlot_service.storage.tables import JobRecord
+from woodlot_service.vocabulary import CLASS_COSTS_MESSAGE
+
+router = APIRouter(tags=["predictions"])
+
+_EXAMPLES = {
+    "Keeping a column": {
+        "model_id": EXAMPLE_MODEL_ID,
+        "dataset_id": EXAMPLE_DATASET_ID,
+        "keep": ["plan"],
+    }
+}
+
+
+class BatchPredictionBody(ScoringRequest):
+    model_id: str = Field(description="A model's id, or an alias, as it stands now.")
+    dataset_id: str = Field(description="A stored table with the model's inputs.")
+    name: Name = None
+
+
+def _plan(backend: Backend, submission: Submission[BatchPredictionBody]) -> PlannedJob:
+    request = submission.request
+    model = get_model(backend.database, request.model_id)
+    dataset = get_dataset(backend, request.dataset_id)
+    with stored_table(backend, dataset.id) as table:
+        source = find_source(backend, dataset.id)
+        plan = plan_scoring(request, load_model(backend, model.id), table, source)
+        warnings = check_scoring(plan, source)
+    warnings = unique_warnings([*warnings_for_models(dataset), *warnings])
+    if plan.model.decision_rule == "class_costs" and request.threshold is None:
+        warnings.append(WarningItem(code="class_costs", message=CLASS_COSTS_MESSAGE))
+    return PlannedJob(
+        name=request.name or (dataset.name and f"{dataset.name} (scored)"),
+        dataset_id=dataset.id,
+        model_id=model.id,
+        task=plan.model.target.task,
+        positive_class=plan.model.target.positive_class,
+        warnings=warnings,
+    )
+
+
+BATCH = JobKind("predict", ScoringRequest, partial(read_fields, BatchPredictionBody), _plan)
+
+
+@router.post("/batch-predictions", **job_route(json_body(BatchPredictionBody, _EXAMPLES), 409))
+async def predict_batch(intake: Intake) -> Job:
+    """Queue a job that scores a dataset of any size. Its `result_dataset_id` is the new table."""
+    return await intake.queue(BATCH)
+
+
+# MERGED from woodlot_service.batch_predictions.job:
+# The batch prediction job, as the worker's child runs it.
+
+
+def run_batch(backend: Backend, job: JobRecord, context: FitContext) -> Success:
+    context.step(0, 1, "reading").report_progress(0)
+    request = ScoringRequest.model_validate(job.request)
+    assert job.model_id is not None
+    model, source = load_model(backend, job.model_id), find_source(backend, job.dataset_id)
+    with (
+        stored_table(backend, job.dataset_id) as table,
+        cluster_for(backend, table.n_rows) as cluster,
+    ):
+        plan = plan_scoring(request, model, table, source)
+        scoring = replace(context.step(0, 10, "scoring", length=9), cluster=cluster)
+
+        def write(dataset_id: str) -> None:
+            if source and (names := spelled_in_file(plan, source)):
+                write_table(backend, dataset_id, own_cells(source.read(), names), CELLS_FILE)
+            parts = score_table(plan, source, find_original_cells(backend, dataset_id), scoring)
+            write_table(backend, dataset_id, parts)
+
+        dataset = stage_result(backend, job, write)
+        place = place_of_work(cluster, was_streamed=len(table.groups) > 1)
+    return succeed_with(job, dataset, context.warnings, ran_in=place)

@@ -1,0 +1,225 @@
+"""The forms of `POST /train`."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from fastapi import APIRouter
+from pydantic import Field
+from pydantic_core import to_json
+
+from woodlot.base.context import FitContext
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    unique_warnings,
+)
+from woodlot.io import StoredTable
+from woodlot.memory import release_unused_memory
+from woodlot.schema import ReadOptions
+from woodlot.schema.tables import require_object
+from woodlot.training import Catalogue, TrainingRequest, check_request, describe_catalogue
+from woodlot.training import train as train_model
+from woodlot.training.placement import plan_stored
+from woodlot.training.validation import DatasetValidation
+from woodlot_service.backend import Backend, limits_of
+from woodlot_service.datasets import store as datasets
+from woodlot_service.datasets.store import load_dataset, stored_table
+from woodlot_service.datasets.uploads import Upload, read_upload
+from woodlot_service.http.bodies import Body, take_long_rows
+from woodlot_service.http.fields import Name, from_text, validate
+from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_ROWS, form_body, json_body
+from woodlot_service.http.replies import JsonList
+from woodlot_service.jobs.execution import cluster_for, local_resources, place_of_work
+from woodlot_service.jobs.queue import Success
+from woodlot_service.jobs.schemas import Job
+from woodlot_service.jobs.submission import Intake, JobKind, PlannedJob, Submission, job_route
+from woodlot_service.models.store import stage_model
+from woodlot_service.reports.store import stage_report
+from woodlot_service.settings import Settings
+from woodlot_service.storage.tables import JobRecord
+
+
+class TrainBody(TrainingRequest):
+    """Give the table as either `dataset_id` or `rows`."""
+
+    name: Name = None
+    dataset_id: str | None = Field(None, description="A table stored by `POST /datasets`.")
+    rows: list[dict[str, Any]] | None = Field(
+        None, fail_fast=True, description="The table itself, as `{column: value}` objects."
+    )
+
+
+class TrainForm(ReadOptions, TrainingRequest):
+    """The fields beside an uploaded `file`. Objects are written as JSON text."""
+
+    name: Name = None
+
+
+# MERGED from woodlot_service.training.submit:
+# Reads a training request, in any of its forms, and checks it against its table.
+
+
+_Training: TypeAlias = Submission[TrainBody | TrainForm]
+
+_DATA_FORMS = "'dataset_id', 'rows', or a multipart 'file' (curl -F file=@table.csv -F target=...)"
+
+
+def _read(backend: Backend, body: Body, folder: Path) -> _Training:
+    submission = _read_form(backend.settings, body, folder)
+    check_request(submission.request, limits=limits_of(backend.settings))
+    return submission
+
+
+def _read_form(settings: Settings, body: Body, folder: Path) -> _Training:
+    if body.has_file:
+        if any(name in ("dataset_id", "rows") for name, _ in body.fields):
+            raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
+        fields = from_text(TrainForm, body.fields)
+        return Submission(validate(TrainForm, fields), fields, body)
+    if not body.is_form and not body.opens_as_object():
+        raise InputError(
+            "invalid_json", f"the body must be a JSON object or a form, with {_DATA_FORMS}"
+        )
+    fields = from_text(TrainBody, body.fields) if body.is_form else body.json(settings)
+    long_rows = take_long_rows(fields)
+    request = validate(TrainBody, fields)
+    if request.dataset_id is None and request.rows is None:
+        raise InputError("missing_data", f"give the table as {_DATA_FORMS}")
+    if request.dataset_id is not None and request.rows is not None:
+        raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
+    if request.rows is None:
+        return Submission(request, fields)
+    parts = long_rows.chunks() if long_rows else [request.rows]
+    table = _save_rows(_checking_targets(parts, request.target), folder / "rows.json")
+    del fields["rows"]
+    return Submission(request.model_copy(update={"rows": None}), fields, table)
+
+
+def _save_rows(parts: Iterable[list[Any]], path: Path) -> Body:
+    with path.open("wb") as file:
+        file.writelines(JsonList(map(to_json, parts)).chunks())
+    return Body(path)
+
+
+def _read_table(backend: Backend, submission: _Training, folder: Path) -> Upload:
+    request, table = submission.request, submission.table
+    assert table is not None
+    options = request if isinstance(request, TrainForm) else ReadOptions()
+    return read_upload(backend, table, options, table.filename or request.name, folder)
+
+
+def _plan(backend: Backend, submission: _Training) -> PlannedJob:
+    request, upload = submission.request, submission.upload
+    recipe = TrainingRequest.model_validate(submission.fields_of(TrainingRequest))
+    check = partial(
+        plan_stored,
+        recipe,
+        resources=local_resources(backend),
+        find_dataset=partial(datasets.load_dataset, backend),
+        limits=limits_of(backend.settings),
+        only_to_check=True,
+    )
+    if upload is not None:
+        dataset, plan = upload.record, check(StoredTable(upload.table_file))
+    else:
+        assert isinstance(request, TrainBody)
+        assert request.dataset_id is not None
+        dataset = datasets.get_dataset(backend, request.dataset_id)
+        with datasets.stored_table(backend, dataset.id) as table:
+            plan = check(table)
+    warnings = unique_warnings(plan.warnings)
+    validation_dataset_id = None
+    if isinstance(plan.validation, DatasetValidation):
+        outside = datasets.get_dataset(backend, plan.validation.dataset_id)
+        if outside.id == dataset.id:
+            message = "'validation.dataset_id' is the training table itself; name another one"
+            raise InputError("invalid_validation", message)
+        validation_dataset_id = outside.id
+        warnings += datasets.warnings_for_models(outside)
+    return PlannedJob(
+        name=request.name or dataset.name,
+        dataset_id=dataset.id,
+        task=plan.target.task,
+        positive_class=plan.target.positive_class,
+        warnings=warnings,
+        validation_dataset_id=validation_dataset_id,
+    )
+
+
+def _checking_targets(parts: Iterable[list[Any]], target: str) -> Iterator[list[Any]]:
+    n_rows = 0
+    for rows in parts:
+        for index, row in enumerate(rows, n_rows):
+            require_object(row, index)
+            if row.get(target) in (math.inf, -math.inf):  # What a JSON 1e999 is read as.
+                raise InputError(
+                    "invalid_target",
+                    f"row {index + 1}, column {target!r}: the number is too large to hold; "
+                    "correct it, or send null to leave the row out",
+                )
+        n_rows += len(rows)
+        yield rows
+
+
+TRAINING = JobKind("train", TrainingRequest, _read, _plan, _read_table)
+
+
+# MERGED from woodlot_service.training.job:
+# The training job, as the worker's child runs it.
+
+
+def run_training(backend: Backend, job: JobRecord, context: FitContext) -> Success:
+    request = TrainingRequest.model_validate(job.request)
+    dataset_id, limits = job.dataset_id, limits_of(backend.settings)
+    with (
+        stored_table(backend, dataset_id) as table,
+        cluster_for(backend, table.n_rows) as cluster,
+    ):
+        context.step(0, 1, "reading").report_progress(0)
+        resources = replace(local_resources(backend), cluster=cluster)
+        plan = plan_stored(request, table, resources, partial(load_dataset, backend), limits)
+        release_unused_memory()
+        outcome = train_model(plan, replace(context, cluster=cluster))
+        place = place_of_work(cluster, was_streamed=plan.data.features.is_streamed)
+    del plan  # The report needs the room.
+    release_unused_memory()
+    context.step(0, 1, "saving").report_progress(1)
+    warnings = unique_warnings([*job.warnings, *outcome.warnings])
+    model = stage_model(backend, job, outcome.model, warnings)
+    report = stage_report(backend.database, job, outcome.scores, warnings)
+    return Success([model, report], warnings, {"ran_in": place})
+
+
+# MERGED from woodlot_service.training.routes:
+# /train
+
+
+router = APIRouter(tags=["training"])
+
+_EXAMPLES = {
+    "Rows inline": {"target": "left", "rows": EXAMPLE_ROWS},
+    "A stored dataset, with choices": {
+        "dataset_id": EXAMPLE_DATASET_ID,
+        "target": "left",
+        "algorithm": "random_forest",
+        "params": {"n_estimators": 50},
+        "resampler": {"name": "smote", "params": {"k_neighbors": 3}},
+        "validation": {"method": "kfold", "folds": 4},
+    },
+}
+_BODIES = json_body(TrainBody, _EXAMPLES) | form_body(TrainForm, {"target": "left"})
+
+
+@router.post("/train", **job_route(_BODIES))
+async def train(intake: Intake) -> Job:
+    """Queue a training job. Its id also names the model and the report that it produces."""
+    return await intake.queue(TRAINING)
+
+
+@router.get("/algorithms")
+def list_algorithms() -> Catalogue:
+    """The learners and resamplers, with each parameter's type, range and default."""
+    return describe_catalogue()

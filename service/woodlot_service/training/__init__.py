@@ -1,1 +1,0 @@
-"""Training: the request that queues it, and the job that does it."""
