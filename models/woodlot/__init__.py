@@ -7,12 +7,6 @@ from importlib import metadata as _metadata
 
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WoodlotWarning
-from woodlot.ensembles.auto import AutoClassifier, AutoRegressor
-from woodlot.ensembles.extreme_boosting import ExtremeBoostingClassifier, ExtremeBoostingRegressor
-from woodlot.ensembles.gradient_boosting import (
-    GradientBoostingClassifier,
-    GradientBoostingRegressor,
-)
 from woodlot.learners.adaboost import (
     AdaBoostClassifier,
     AdaBoostRegressor,
@@ -23,6 +17,15 @@ from woodlot.learners.balanced_adaboost import (
     BalanceCascadeClassifier,
     EasyEnsembleClassifier,
     RUSBoostClassifier,
+)
+from woodlot.learners.boosting.auto import AutoClassifier, AutoRegressor
+from woodlot.learners.boosting.extreme_boosting import (
+    ExtremeBoostingClassifier,
+    ExtremeBoostingRegressor,
+)
+from woodlot.learners.boosting.gradient_boosting import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
 )
 from woodlot.learners.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from woodlot.learners.forest import (

@@ -17,9 +17,9 @@ from woodlot.base import streams
 from woodlot.base.context import FitContext
 from woodlot.base.limits import Limits
 from woodlot.cluster import DaskCluster
-from woodlot.ensembles import tuning
 from woodlot.hosts import HostResources, ThisMachine
 from woodlot.io import StoredTable, write_parquet
+from woodlot.learners.boosting import tuning
 from woodlot.model.archive import from_bytes, to_bytes
 from woodlot.training import TrainingRequest, plan_training, train
 from woodlot.training.placement import Resources, choose_hosts, plan_stored

@@ -12,7 +12,6 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.ensembles.rounds import BoostedClassifier, paced
 from woodlot.learners.adaboost_loop import Reweighting, Round, RowLoss, joined, tallied
 from woodlot.learners.base import (
     Classifier,
@@ -22,6 +21,7 @@ from woodlot.learners.base import (
     balancing_factors,
     is_unequal_mapping,
 )
+from woodlot.learners.boosting.rounds import BoostedClassifier, timed_rounds
 from woodlot.learners.bootstrap import draw_by_weight
 from woodlot.learners.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor, MaxBins
 from woodlot.learners.meta_estimators import NestedLearner, prefix_errors
@@ -147,7 +147,7 @@ class AdaptiveBooster(Learner):
 
     def _boost(self, loop: Reweighting, weights: Floats, context: FitContext) -> list[Round]:
         rounds = loop.rounds(weights, np.random.default_rng(context.seed))
-        return list(paced(rounds, self._most_rounds(), context))
+        return list(timed_rounds(rounds, self._most_rounds(), context))
 
     def _most_rounds(self) -> int:
         return self.n_estimators

@@ -10,9 +10,9 @@ import numpy as np
 from woodlot.base.arrays import Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.ensembles.rounds import BoostedClassifier, time_is_up
 from woodlot.learners.adaboost import AdaptiveBooster, Rounds, SayFactor, Tree, weak_tree
 from woodlot.learners.adaboost_loop import Ballot, Reweighting, tallied
+from woodlot.learners.boosting.rounds import BoostedClassifier, time_is_up
 from woodlot.learners.bootstrap import draw_by_weight
 from woodlot.learners.decision_tree import DecisionTreeClassifier
 from woodlot.learners.meta_estimators import NestedLearner

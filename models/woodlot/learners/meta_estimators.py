@@ -13,8 +13,11 @@ from sklearn.base import clone, is_classifier
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.ensembles.extreme_boosting import ExtremeBoostingClassifier, ExtremeBoostingRegressor
 from woodlot.learners.base import Classifier, Learner
+from woodlot.learners.boosting.extreme_boosting import (
+    ExtremeBoostingClassifier,
+    ExtremeBoostingRegressor,
+)
 from woodlot.learners.forest import RandomForestClassifier, RandomForestRegressor
 from woodlot.learners.linear import LinearClassifier, LinearRegressor
 from woodlot.parameters import LEARNER_SCHEMA, about

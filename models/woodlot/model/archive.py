@@ -18,8 +18,8 @@ from pydantic_core import from_json
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.errors import InputError, check_version
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
-from woodlot.ensembles.tuning import TuningChoice
 from woodlot.explain.importances import PermutationImportances
+from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.model.trained import TrainedModel
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Schema, Target

@@ -13,11 +13,11 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
-from woodlot.ensembles.tuning import TuningChoice
 from woodlot.explain.contributions import Explainer, Explanation, check_background
 from woodlot.explain.importances import PermutationImportances
 from woodlot.explain.tree_members import TreeMember, split_importances, tree_members_of
 from woodlot.explain.tree_view import TreeView, view_tree
+from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Label, Schema, Target
 from woodlot.schema.labels import probability_column

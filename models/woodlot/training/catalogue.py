@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 
 from woodlot import resampling
 from woodlot.base.errors import InputError, did_you_mean
-from woodlot.ensembles import auto, extreme_boosting, gradient_boosting
 from woodlot.learners import (
     adaboost,
     bagging,
@@ -20,6 +19,7 @@ from woodlot.learners import (
     voting,
 )
 from woodlot.learners.base import Learner
+from woodlot.learners.boosting import auto, extreme_boosting, gradient_boosting
 from woodlot.parameters import parameter_schemas
 from woodlot.schema import Task
 

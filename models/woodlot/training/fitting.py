@@ -11,8 +11,8 @@ from woodlot.base.arrays import Integers
 from woodlot.base.context import FitContext, hit_time_limit
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.ensembles.tuning import Tuning
 from woodlot.evaluation.splits import kfold, usable
+from woodlot.learners.boosting.tuning import Tuning
 from woodlot.learners.bootstrap import out_of_bag_outputs
 from woodlot.predictor import Predictor
 from woodlot.training.decisions import (

@@ -12,8 +12,8 @@ from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.ensembles.tuning import Tuning, refit
 from woodlot.learners.base import Learner
+from woodlot.learners.boosting.tuning import Tuning, refit
 from woodlot.learners.meta_estimators import prefix_errors, refuse_column_parameters
 from woodlot.parameters import (
     default_values,

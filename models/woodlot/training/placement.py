@@ -14,10 +14,10 @@ from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import Limits
 from woodlot.base.streams import count_chunks
-from woodlot.ensembles.boosting_run import ROWS_FOR_BINS
-from woodlot.ensembles.tuning import MOST_HELD_OUT
 from woodlot.hosts import Hosts, ThisMachine
 from woodlot.io import StoredTable
+from woodlot.learners.boosting.run import BINNING_SAMPLE_ROWS
+from woodlot.learners.boosting.tuning import MAX_HOLDOUT_ROWS
 from woodlot.parameters import resolve_count
 from woodlot.resampling import Resampler
 from woodlot.schema import Table
@@ -149,8 +149,8 @@ def check_streaming_fits(plan: TrainingPlan, resources: Resources, limits: Limit
     tunes = any(getattr(each.learner, "n_estimators", None) is None for each in plan.pipelines)
     # Choosing bins, fitting and scoring follow each other, so only the dearest counts.
     stages = (
-        16 * min(data.n_rows, ROWS_FOR_BINS) * min(n_features, SAMPLED_FEATURES),
-        tunes * (60 + 2 * n_features) * min(data.n_rows // 10, MOST_HELD_OUT),
+        16 * min(data.n_rows, BINNING_SAMPLE_ROWS) * min(n_features, SAMPLED_FEATURES),
+        tunes * (60 + 2 * n_features) * min(data.n_rows // 10, MAX_HOLDOUT_ROWS),
         (60 + 16 * data.n_classes) * n_held_out,
     )
     n_threads = min(resources.machine.resources.n_threads, count_chunks(data.n_rows, n_features))

@@ -14,7 +14,6 @@ from woodlot.base.warnings import (
     unique_warnings,
     warn,
 )
-from woodlot.ensembles.tuning import LARGE_ROWS
 from woodlot.evaluation import FoldRecord, HeldOutScores, LearningCurve, ThresholdChoice
 from woodlot.explain.contributions import background_for
 from woodlot.explain.importances import (
@@ -23,6 +22,7 @@ from woodlot.explain.importances import (
     permutation_importances,
     prediction_budget,
 )
+from woodlot.learners.boosting.tuning import LARGE_ROWS
 from woodlot.memory import release_unused_memory
 from woodlot.model.trained import TrainedModel
 from woodlot.training.decisions import (

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from woodlot.base.warnings import (
     WarningItem,
 )
-from woodlot.ensembles.tuning import TuningChoice
 from woodlot.explain.contributions import Method, Scale
+from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.schema import ColumnType, Label, Task
 from woodlot_service.http.fields import Name
 from woodlot_service.http.paging import Page

@@ -3,12 +3,11 @@
 from typing import Generic, Protocol, TypeVar
 
 from woodlot.base.arrays import Integers
+from woodlot.trees.boosting.finishing import TreeBuffer, list_leaves, prune, write_tree
 from woodlot.trees.boosting.frontier import Frontier, begin, nodes_needed, open_batch, pair_children
 from woodlot.trees.boosting.gradients import Objective, Totals
 from woodlot.trees.boosting.held_out import HeldOut, score_held_out
-from woodlot.trees.boosting.pruning import list_leaves, prune
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units, with_room
-from woodlot.trees.boosting.tree_buffer import TreeBuffer, write_tree
 from woodlot.trees.coding import Codebook, upper_edges
 from woodlot.trees.format import Trees
 

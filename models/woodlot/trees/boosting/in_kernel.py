@@ -10,16 +10,16 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.jit import inline, kernel
 from woodlot.threads import run_all
-from woodlot.trees.boosting import gradients, scores, shards, signals
+from woodlot.trees.boosting import gradients, scores, shards
+from woodlot.trees.boosting import spin_barrier as signals
+from woodlot.trees.boosting.finishing import TreeBuffer, has_room, list_leaves, prune, write_tree
 from woodlot.trees.boosting.frontier import Frontier, begin, nodes_needed, open_batch, pair_children
 from woodlot.trees.boosting.held_out import HeldOut, score_held_out
 from woodlot.trees.boosting.hist import HistogramGrower, Sums, split_pairs
-from woodlot.trees.boosting.pruning import list_leaves, prune
+from woodlot.trees.boosting.histograms import AnyRows
 from woodlot.trees.boosting.rows import MemoryRows
-from woodlot.trees.boosting.sparse_histograms import AnyRows
 from woodlot.trees.boosting.splitting import Scratch
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units
-from woodlot.trees.boosting.tree_buffer import TreeBuffer, has_room, write_tree
 from woodlot.trees.coding import Codebook
 from woodlot.trees.sparse_coding import AnyCodes
 

@@ -10,9 +10,8 @@ from woodlot.base.data import FeatureMatrix
 from woodlot.threads import run_all
 from woodlot.trees.boosting import gradients, scores, shards
 from woodlot.trees.boosting.gradients import Objective, Totals
-from woodlot.trees.boosting.histograms import RowMajorCodes
+from woodlot.trees.boosting.histograms import AnyRows, RowMajorCodes, SparseRows
 from woodlot.trees.boosting.shards import Shard, Shards, shard_at
-from woodlot.trees.boosting.sparse_histograms import AnyRows, SparseRows
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units
 from woodlot.trees.coding import Codebook, Codes
 from woodlot.trees.sparse_coding import AnyCodes

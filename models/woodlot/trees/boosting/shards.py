@@ -11,8 +11,7 @@ import numpy as np
 from woodlot.base.arrays import Integers
 from woodlot.jit import inline_for, kernel
 from woodlot.trees.boosting.gradients import Objective, largest_of, sum_rows, write_gradients
-from woodlot.trees.boosting.histograms import RowMajorCodes, build_histogram, empty_bins
-from woodlot.trees.boosting.sparse_histograms import AnyRows
+from woodlot.trees.boosting.histograms import AnyRows, RowMajorCodes, build_histogram, empty_bins
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units, division_of, with_room
 from woodlot.trees.dividing import BATCH_ROWS, deal_batch, divide_rows, join_sides
 from woodlot.trees.randomness import derive, uniform

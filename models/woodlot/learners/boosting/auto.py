@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar
 
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.ensembles.recipes import varied_recipes
-from woodlot.ensembles.tuning import tune
 from woodlot.learners.base import Classifier, Learner, Regressor
+from woodlot.learners.boosting.presets import varied_recipes
+from woodlot.learners.boosting.tuning import tune
 from woodlot.parameters import Positive, about
 from woodlot.trees.ensemble import TreeEnsemble
 

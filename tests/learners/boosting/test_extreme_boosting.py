@@ -9,8 +9,8 @@ from tests.tables import TASKS, mixed_table, numeric_table, outputs
 from tests.trees.naive import best_gain
 from woodlot import ExtremeBoostingClassifier, ExtremeBoostingRegressor, InputError
 from woodlot.base.context import FitContext
-from woodlot.ensembles.early_stopping import weighted_like
 from woodlot.estimator import encode_training_set
+from woodlot.learners.boosting.rounds import weighted_like
 from woodlot.trees.boosting import hist, in_kernel, rows
 
 METHODS = ["hist", "approx", "exact"]

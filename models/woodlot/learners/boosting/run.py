@@ -11,8 +11,7 @@ import numpy as np
 from woodlot.base.arrays import Floats, Integers, positions_of
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.ensembles.early_stopping import Patience, weighted_like
-from woodlot.ensembles.rounds import time_is_up
+from woodlot.learners.boosting.rounds import Patience, time_is_up, weighted_like
 from woodlot.threads import run_all
 from woodlot.trees.boosting import losses
 from woodlot.trees.boosting.approx import ApproxGrower
@@ -30,7 +29,7 @@ from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED, Trees
 from woodlot.trees.sparse_coding import coded_any, encode_any
 
-ROWS_FOR_BINS = 200_000
+BINNING_SAMPLE_ROWS = 200_000
 _SECONDS_AT_ONCE = 0.05  # Between looks at the clock. It cannot change the model.
 
 
@@ -131,7 +130,7 @@ class BoostingRun:
         is_exact, max_bins = recipe.tree_method == "exact", int(recipe.max_bins)
         resolution, n_threads = Resolution(max_categories=BYTE_CODES - 1), context.n_threads
         if not is_exact:
-            resolution = replace(resolution, max_bins=max_bins, sample_rows=ROWS_FOR_BINS)
+            resolution = replace(resolution, max_bins=max_bins, sample_rows=BINNING_SAMPLE_ROWS)
         objective = Objective.without_rows(data, may_pack=not is_exact)
         start = Start(self.base, self._init_model)
         held_values = data.features.values[:0] if held_out is None else held_out.features.values

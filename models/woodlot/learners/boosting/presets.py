@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from woodlot.base.data import TrainingSet
-from woodlot.ensembles.boosting_run import Recipe
-from woodlot.ensembles.tuning import LARGE_ROWS
+from woodlot.learners.boosting.run import Recipe
+from woodlot.learners.boosting.tuning import LARGE_ROWS
 
 _USUAL_ROWS = 20_000
 

@@ -4,9 +4,9 @@ import pytest
 
 from tests.tables import numeric_table
 from woodlot.base.context import FitContext
-from woodlot.ensembles import gradient_boosting
 from woodlot.estimator import encode_training_set
 from woodlot.learners import adaboost, balanced_adaboost
+from woodlot.learners.boosting import gradient_boosting
 
 pytestmark = pytest.mark.parametrize(
     "kind",

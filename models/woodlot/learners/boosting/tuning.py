@@ -16,10 +16,9 @@ from typing_extensions import TypedDict
 from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.ensembles.boosting_run import BoostingRun, Recipe, boost_in_step
-from woodlot.ensembles.early_stopping import Patience, weighted_like
-from woodlot.ensembles.rounds import time_is_up
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
+from woodlot.learners.boosting.rounds import Patience, time_is_up, weighted_like
+from woodlot.learners.boosting.run import BoostingRun, Recipe, boost_in_step
 from woodlot.threads import run_all
 from woodlot.trees.boosting.losses import mean_loss
 from woodlot.trees.ensemble import TreeEnsemble
@@ -28,7 +27,7 @@ from woodlot.trees.format import Trees
 MOST_ROUNDS = 1500
 LARGE_ROWS = 100_000
 """Above this row count a 10% holdout costs little accuracy, so the refit is skipped."""
-MOST_HELD_OUT = 500_000
+MAX_HOLDOUT_ROWS = 500_000
 
 _MOST_SPARED = 0.15  # Whole groups can make that tenth far more.
 _FOLDS = 4
@@ -203,7 +202,7 @@ def _splits(data: TrainingSet, n_rows: int, seed: int) -> list[Split]:
     if n_rows < _MIN_ROWS_FOR_TRIALS:
         return []
     if n_rows > LARGE_ROWS:
-        return usable([holdout(data, min(0.1, MOST_HELD_OUT / n_rows), seed)], data)
+        return usable([holdout(data, min(0.1, MAX_HOLDOUT_ROWS / n_rows), seed)], data)
     n_needed = math.ceil(_FOLDS * _ENOUGH_HELD_OUT / n_rows)
     return usable(kfold(data, _FOLDS, seed), data)[-n_needed:]  # In time order, the latest.
 

@@ -13,8 +13,9 @@ from tests.learners.factories import with_row_numbers
 from tests.tables import TASKS, mixed_table, outputs
 from woodlot import AutoClassifier, AutoRegressor, ExtremeBoostingRegressor
 from woodlot.base.context import FitContext
-from woodlot.ensembles import recipes, tuning
-from woodlot.ensembles.boosting_run import boost_in_step
+from woodlot.learners.boosting import presets as recipes
+from woodlot.learners.boosting import tuning
+from woodlot.learners.boosting.run import boost_in_step
 from woodlot.model import archive
 
 

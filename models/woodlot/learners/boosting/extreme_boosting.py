@@ -11,12 +11,12 @@ from woodlot.base.arrays import Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError, did_you_mean
-from woodlot.ensembles.boosting_run import BoostingRun, Recipe, boost_in_step
-from woodlot.ensembles.early_stopping import Patience
-from woodlot.ensembles.recipes import lone_recipe
-from woodlot.ensembles.tuning import MOST_ROUNDS, tune
 from woodlot.evaluation.splits import holdout
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
+from woodlot.learners.boosting.presets import lone_recipe
+from woodlot.learners.boosting.rounds import Patience
+from woodlot.learners.boosting.run import BoostingRun, Recipe, boost_in_step
+from woodlot.learners.boosting.tuning import MOST_ROUNDS, tune
 from woodlot.parameters import (
     Count,
     Fraction,

@@ -7,11 +7,11 @@ from sklearn.metrics import mean_pinball_loss
 
 from tests.tables import numeric_table, outputs
 from woodlot.base.context import FitContext
-from woodlot.ensembles.gradient_boosting import (
+from woodlot.estimator import encode_training_set
+from woodlot.learners.boosting.gradient_boosting import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,
 )
-from woodlot.estimator import encode_training_set
 
 
 def ours_and_theirs(task, **parameters):

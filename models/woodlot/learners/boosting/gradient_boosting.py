@@ -11,11 +11,16 @@ from pydantic import Field
 from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.ensembles.early_stopping import Patience, weighted_like
-from woodlot.ensembles.line_search import HuberLoss, Leaves, LogLoss, Loss, QuantileLoss
-from woodlot.ensembles.rounds import BoostedClassifier, paced, staged_outputs
 from woodlot.evaluation.splits import holdout
 from woodlot.learners.base import ClassWeight, Regressor
+from woodlot.learners.boosting.line_search import HuberLoss, Leaves, LogLoss, Loss, QuantileLoss
+from woodlot.learners.boosting.rounds import (
+    BoostedClassifier,
+    Patience,
+    staged_outputs,
+    timed_rounds,
+    weighted_like,
+)
 from woodlot.learners.bootstrap import subsample_weights
 from woodlot.learners.decision_tree import CartLearner, MaxBins, MaxDepth
 from woodlot.parameters import Count, Fraction, NonNegative, ProperFraction, TreeCount, about
@@ -66,7 +71,11 @@ class _GradientBoosting(CartLearner):
         patience, to_beat = Patience(self.n_iter_no_change or self.n_estimators), math.inf
         grower = self._grower(replace(data, n_classes=0), context, max_bins=self.max_bins)
         rounds = self._rounds(grower, data, held_out, loss, base, context)
-        for grown, held_scores in paced(rounds, self.n_estimators, context.after_preparation()):
+        for grown, held_scores in timed_rounds(
+            rounds,
+            self.n_estimators,
+            context.after_preparation(),
+        ):
             trees += grown
             if held_out is not None:
                 held_losses.append(loss.mean(held_scores, held_out.targets, held_out.weights))

@@ -1,1 +1,0 @@
-"""Learners made of many trees or of other learners."""
