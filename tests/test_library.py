@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 import woodlot
 from tests.learners.factories import LEARNERS, make
 from tests.tables import numeric_table
-from woodlot.threads import available_threads, thread_count
+from woodlot.runtime.threads import available_threads, thread_count
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 
 ROOT = Path(__file__).parents[1]

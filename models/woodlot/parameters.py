@@ -18,7 +18,7 @@ from sklearn.utils import check_random_state
 
 from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError, did_you_mean
-from woodlot.threads import thread_count
+from woodlot.runtime.threads import thread_count
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Fraction = Annotated[float, Field(gt=0, le=1)]

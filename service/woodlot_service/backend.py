@@ -7,7 +7,7 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from woodlot.base.limits import Limits
-from woodlot.threads import available_threads
+from woodlot.runtime.threads import available_threads
 from woodlot_service.settings import Settings
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.files import FileStorage

@@ -90,6 +90,6 @@ def _prepare(settings: Settings) -> None:
 def _share_threads(settings: Settings, workers: int) -> Settings:
     if workers <= 1 or settings.threads is not None:
         return settings
-    from woodlot.threads import available_threads
+    from woodlot.runtime.threads import available_threads
 
     return settings.model_copy(update={"threads": max(1, available_threads() // workers)})

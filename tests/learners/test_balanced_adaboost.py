@@ -55,7 +55,7 @@ def test_rusboost_grows_each_tree_on_a_new_small_sample():
     model = RUSBoostClassifier(estimator=DecisionTreeClassifier(), n_estimators=5, random_state=0)
     trees = model.fit(X, y)._predictor.trees
     assert trees.sizes.max() <= 2 * 8 - 1
-    assert len({tree.nodes["threshold"].tobytes() for tree in trees.split_up()}) == 5
+    assert len({tree.nodes["threshold"].tobytes() for tree in trees.unstack()}) == 5
 
 
 def test_a_cascade_ends_on_the_hard_rows_and_an_easy_ensemble_does_not():

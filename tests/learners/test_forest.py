@@ -73,7 +73,7 @@ def test_each_tree_gets_the_sample_that_was_asked_for(max_samples, drawn, bootst
     forest = woodlot.RandomForestRegressor(
         n_estimators=3, max_samples=max_samples, bootstrap=bootstrap, max_bins=None, random_state=0
     )
-    for tree in forest.fit(X, y)._predictor.trees.split_up():
+    for tree in forest.fit(X, y)._predictor.trees.unstack():
         assert tree.nodes["weight"][0] == drawn
         assert (tree.is_leaf.sum() < drawn) == bootstrap
 
@@ -117,7 +117,7 @@ def test_hard_voting_counts_the_trees_majorities():
     X, y, _ = numeric_table("multiclass")
     forest = woodlot.RandomForestClassifier(n_estimators=7, max_depth=2, random_state=0)
     soft = forest.fit(X, y)._predictor
-    votes = soft.trees.values[soft.walker.leaves(X) + soft.trees.roots].argmax(axis=2)
+    votes = soft.trees.values[soft.traverser.leaves(X) + soft.trees.roots].argmax(axis=2)
     expected = np.column_stack([(votes == label).mean(axis=1) for label in range(3)])
     assert np.allclose(forest.set_params(voting="hard").fit(X, y).predict_proba(X), expected)
 

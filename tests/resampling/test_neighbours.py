@@ -3,8 +3,8 @@ import pytest
 from sklearn.neighbors import NearestNeighbors
 
 from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.resampling.distance import Space
 from woodlot.resampling.neighbours import TILE_ROWS, nearest_neighbours
-from woodlot.resampling.space import Space
 
 
 def space_of(values, category_counts=None, scaled=True):

@@ -12,8 +12,8 @@ from tests.model.onnx_runtime import assert_agrees
 from tests.model.test_onnx_columns import as_rows, memorised
 from tests.schema.tables import codes, column_of, profile_columns, raw
 from woodlot.base.data import UNSEEN_CATEGORY
-from woodlot.hosts import HostResources, ThisMachine
 from woodlot.io import StoredTable, write_parquet
+from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.schema import Schema, Target
 from woodlot.training.rows import LoadedTable, StreamedTable
 

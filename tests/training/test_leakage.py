@@ -9,8 +9,8 @@ from scipy.special import expit
 from tests.training.tables import codes, planned, served_on, table_of, trained
 from woodlot.base.errors import InputError
 from woodlot.evaluation import build_report
-from woodlot.hosts import HostResources, ThisMachine
 from woodlot.io import StoredTable, write_parquet
+from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.training import TrainingRequest, plan_training
 from woodlot.training.rows import StreamedTable
 

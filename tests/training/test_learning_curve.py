@@ -29,7 +29,7 @@ def test_each_point_is_the_loss_of_the_first_rounds(n_classes):
     curve = learning_curve("auto", model, held_out, 0, 0)
     loss = log_loss if n_classes else root_mean_squared_error
     for point in (0, 10, -1):
-        trees = model.trees.split_up()[: curve.rounds[point] * len(model.base)]
+        trees = model.trees.unstack()[: curve.rounds[point] * len(model.base)]
         outputs = replace(model, trees=Trees.concatenate(trees)).predict(values[300:])
         expected = loss(held_out.targets, outputs, sample_weight=held_out.weights)
         assert curve.losses[point] == pytest.approx(expected)

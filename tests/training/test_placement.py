@@ -16,11 +16,11 @@ from woodlot import InputError
 from woodlot.base import streams
 from woodlot.base.context import FitContext
 from woodlot.base.limits import Limits
-from woodlot.cluster import DaskCluster
-from woodlot.hosts import HostResources, ThisMachine
 from woodlot.io import StoredTable, write_parquet
 from woodlot.learners.boosting import tuning
 from woodlot.model.archive import from_bytes, to_bytes
+from woodlot.runtime.dask import DaskCluster
+from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.training import TrainingRequest, plan_training, train
 from woodlot.training.placement import Resources, choose_hosts, plan_stored
 from woodlot.training.rows import EvaluationTable, StreamedTable

@@ -6,9 +6,8 @@ from scipy.special import entr
 
 from tests.trees.naive import best_gain, naive_leaves
 from woodlot.base.data import FeatureMatrix
-from woodlot.trees.cart import ENTROPY, GINI, SQUARED_ERROR, CartGrower, Rules
-from woodlot.trees.collecting import TreeCollector
-from woodlot.trees.format import Trees
+from woodlot.trees.cart import ENTROPY, GINI, SQUARED_ERROR, CartGrower, CartParams
+from woodlot.trees.format import TreeCollector, Trees
 
 KINDS = [(0, SQUARED_ERROR), (2, GINI), (2, ENTROPY), (4, GINI), (4, ENTROPY)]
 
@@ -50,7 +49,7 @@ def impurity(targets, weights, criterion):
 )
 def test_each_split_is_the_best_that_its_rows_allow(n_classes, criterion, category_counts):
     features, targets, weights = table(90, 18, category_counts, n_classes)
-    rules = Rules(criterion, features.n_features)
+    rules = CartParams(criterion, features.n_features)
     grower = CartGrower(features, n_classes, rules, max_bins=None, n_threads=1)
     tree = grower.grow(targets, weights, 0)
 
@@ -74,7 +73,7 @@ def test_a_node_records_what_its_rows_give(
     n_classes, criterion, random_splits, max_features, min_leaf_rows, max_bins
 ):
     features, targets, weights = table(400, 34, [2, 5, 300], n_classes)
-    rules = Rules(criterion, max_features, random_splits, min_leaf_rows=min_leaf_rows)
+    rules = CartParams(criterion, max_features, random_splits, min_leaf_rows=min_leaf_rows)
     grower = CartGrower(features, n_classes, rules, max_bins=max_bins, n_threads=1)
     tree = grower.grow(targets, weights, 0)
 
@@ -95,7 +94,7 @@ def test_more_distinct_values_than_16_bits_hold_are_told_apart(random_splits):
     random = np.random.default_rng(0)
     values, targets = random.lognormal(0, 9, (70_000, 4)), random.normal(size=70_000)
     features = FeatureMatrix(values, np.zeros(4, np.int64))
-    rules = Rules(SQUARED_ERROR, 4, random_splits)
+    rules = CartParams(SQUARED_ERROR, 4, random_splits)
     tree = CartGrower(features, 0, rules, max_bins=None, n_threads=2).grow(
         targets, np.ones(70_000), 0
     )
@@ -108,7 +107,7 @@ def test_more_distinct_values_than_16_bits_hold_are_told_apart(random_splits):
 def test_equally_good_features_are_chosen_equally_often(random_splits, max_features):
     targets = np.arange(4) % 2
     features = FeatureMatrix(np.tile(targets[:, None] * 1.0, 20), np.zeros(20, np.int64))
-    rules = Rules(GINI, max_features, random_splits)
+    rules = CartParams(GINI, max_features, random_splits)
     grower = CartGrower(features, 2, rules, max_bins=None, n_threads=1)
     roots = [grower.grow(targets, np.ones(4), seed).nodes["feature"][0] for seed in range(2000)]
     assert np.bincount(roots, minlength=20) == pytest.approx(100, abs=40)
@@ -116,7 +115,7 @@ def test_equally_good_features_are_chosen_equally_often(random_splits, max_featu
 
 def test_a_random_cut_can_single_out_any_category():
     features = FeatureMatrix(np.arange(5.0)[:, None], np.array([5]))
-    rules = Rules(SQUARED_ERROR, 1, random_splits=True, max_depth=1)
+    rules = CartParams(SQUARED_ERROR, 1, random_splits=True, max_depth=1)
     grower = CartGrower(features, 0, rules, max_bins=None, n_threads=1)
     lefts = {tuple(grower.grow(np.arange(5), np.ones(5), seed).categories) for seed in range(300)}
     assert lefts >= {(category,) for category in range(5)}
@@ -125,7 +124,7 @@ def test_a_random_cut_can_single_out_any_category():
 def test_trees_are_collected_in_order_however_they_arrive_and_grow():
     features, targets, weights = table(400, 4, [9], 3)
     growers = (
-        CartGrower(features, 3, Rules(GINI, 5, max_depth=depth), max_bins=None, n_threads=1)
+        CartGrower(features, 3, CartParams(GINI, 5, max_depth=depth), max_bins=None, n_threads=1)
         for depth in range(1, 12)
     )
     trees = [grower.grow(targets, weights, 0) for grower in growers]

@@ -70,7 +70,7 @@ def test_values_are_those_of_trying_every_coalition(learner, players):
 
         def worth(coalition, row=row):
             known = [feature for feature, player in enumerate(players) if player in coalition]
-            return sum(expectation(tree, row, known) for tree in trees.split_up())
+            return sum(expectation(tree, row, known) for tree in trees.unstack())
 
         assert found == pytest.approx(shapley_values(worth, max(players) + 1), abs=1e-12)
         assert expected == pytest.approx(worth(()), abs=1e-12)

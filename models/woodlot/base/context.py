@@ -17,8 +17,8 @@ from woodlot.base.warnings import (
     WarningItem,
     warn,
 )
-from woodlot.hosts import Hosts, Item, Result
-from woodlot.threads import run_all
+from woodlot.runtime.hosts import Hosts, Item, Result
+from woodlot.runtime.threads import run_all
 
 _LEAST_SHARE = 1 / 12
 """Of all the time, for a step among many. Fewer steps are then taken, but each is of some use."""

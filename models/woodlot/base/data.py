@@ -8,7 +8,7 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.streams import StreamedArray
-from woodlot.threads import spans
+from woodlot.runtime.threads import spans
 
 Value = TypeVar("Value")
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.hosts import Hosts
+from woodlot.runtime.hosts import Hosts
 
 Result = TypeVar("Result")
 

@@ -17,8 +17,8 @@ from woodlot.learners.bagging import Subspace
 from woodlot.learners.linear import LinearModel
 from woodlot.learners.voting import Vote
 from woodlot.predictor import Predictor, require
+from woodlot.runtime.threads import run_all, spans
 from woodlot.schema import Label
-from woodlot.threads import run_all, spans
 from woodlot.transforms.calibration import Calibrated
 from woodlot.transforms.scaling import BLOCK_CELLS
 from woodlot.trees.ensemble import TreeEnsemble

@@ -13,7 +13,7 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
 from woodlot.predictor import Predictor, require
-from woodlot.threads import spans
+from woodlot.runtime.threads import spans
 from woodlot.transforms.scaling import BLOCK_CELLS, centres_and_scales, check_numbers
 
 _PREDICTIONS_PER_TRAINING_ROW = 0.6

@@ -19,13 +19,13 @@ from woodlot.base.warnings import (
 )
 from woodlot.io.chunks import Rechunker
 from woodlot.io.content import Content, refusing_damage
+from woodlot.runtime.threads import spans
 from woodlot.schema.cells import as_mixed
 from woodlot.schema.numbers import duration_warning
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.parsing import STORAGE_TYPES
 from woodlot.schema.sources import TICKS_PER_SECOND, duration_seconds
 from woodlot.schema.tables import RawTable, require_distinct_names, tidy_name
-from woodlot.threads import spans
 
 _TICKS_A_DAY = {pa.date32(): 1, pa.date64(): 86_400_000}
 _FIRST_AND_LAST_SECOND = [

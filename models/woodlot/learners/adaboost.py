@@ -27,8 +27,8 @@ from woodlot.learners.decision_tree import DecisionTreeClassifier, DecisionTreeR
 from woodlot.learners.meta_estimators import NestedLearner, prefix_errors
 from woodlot.parameters import Positive, TreeCount, about
 from woodlot.predictor import Predictor, require
+from woodlot.runtime.threads import run_all, spans, thread_count
 from woodlot.schema import find_label
-from woodlot.threads import run_all, spans, thread_count
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 
@@ -51,11 +51,11 @@ class WeightedMedian(Predictor, kind="weighted_median"):
 
     def of_first(self, n_trees: int, values: Array, n_threads: int) -> Floats:
         """The prediction of the first `n_trees` trees alone."""
-        walker, roots = self._ensemble.walker, self.trees.roots[:n_trees]
+        traverser, roots = self._ensemble.traverser, self.trees.roots[:n_trees]
         medians = np.empty((values.shape[0], 1))
 
         def fill(block: slice) -> None:
-            answers = self.trees.values[walker.leaves(values[block])[:, :n_trees] + roots, 0]
+            answers = self.trees.values[traverser.leaves(values[block])[:, :n_trees] + roots, 0]
             order = answers.argsort(axis=1)
             say_so_far = self.says[order].cumsum(axis=1)
             middle = (say_so_far >= say_so_far[:, -1:] / 2).argmax(axis=1)

@@ -20,7 +20,7 @@ from woodlot.base.data import TrainingSet
 from woodlot.trees.boosting.losses import link_for
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
-from woodlot.trees.walking import Walker
+from woodlot.trees.predict import Traverser
 
 RowLoss = Literal["linear", "square", "exponential"]
 Draw = Callable[[Floats, np.random.Generator], Floats]
@@ -133,7 +133,7 @@ class Reweighting:
         return self.grow(on_table, int(random.integers(2**63)))
 
     def _losses(self, tree: Trees, values: Floats, targets: Array) -> Floats:
-        leaves = Walker(tree).leaves(values)[:, 0]
+        leaves = Traverser(tree).leaves(values)[:, 0]
         if self.data.n_classes:
             return np.asarray(tree.values.argmax(axis=1)[leaves] != targets, np.float64)
         misses: Floats = np.abs(tree.values[leaves, 0] - targets)

@@ -17,9 +17,9 @@ from woodlot.learners.bootstrap import draw_by_weight
 from woodlot.learners.decision_tree import DecisionTreeClassifier
 from woodlot.learners.meta_estimators import NestedLearner
 from woodlot.parameters import TreeCount, about
-from woodlot.resampling.strategy import kept_shares, wanted_sizes
+from woodlot.resampling.base import kept_fractions, target_class_sizes
 from woodlot.resampling.under import RandomUnderSampler, UnderStrategy
-from woodlot.threads import run_all
+from woodlot.runtime.threads import run_all
 from woodlot.trees.ensemble import TreeEnsemble
 
 _ROWS_PER_LEAF = 25
@@ -39,7 +39,7 @@ class _UnderSampling(BoostedClassifier, AdaptiveBooster):
             RandomUnderSampler(sampling_strategy=self.sampling_strategy)._check_data(data)
 
     def _prior_shift(self, data: TrainingSet) -> Floats:
-        return super()._prior_shift(data) * kept_shares(self.sampling_strategy, data)
+        return super()._prior_shift(data) * kept_fractions(self.sampling_strategy, data)
 
     def _default_tree(self, data: TrainingSet) -> Tree:
         """A deep tree is perfect on a small sample, which ends boosting after one round."""
@@ -50,7 +50,7 @@ class _UnderSampling(BoostedClassifier, AdaptiveBooster):
 
     def _quotas(self, data: TrainingSet) -> Integers:
         """How many rows of each class a sample has."""
-        wanted = wanted_sizes(self.sampling_strategy, data, growing=False)
+        wanted = target_class_sizes(self.sampling_strategy, data, growing=False)
         quotas: Integers = np.minimum(wanted, data.class_sizes())
         return quotas
 
@@ -71,7 +71,7 @@ class RUSBoostClassifier(_UnderSampling):
     learning_rate: SayFactor = 0.2
 
     def _first_weights(self, data: TrainingSet) -> Floats:
-        shares = kept_shares(self.sampling_strategy, data).clip(max=1)
+        shares = kept_fractions(self.sampling_strategy, data).clip(max=1)
         weights: Floats = data.weights * shares[data.targets]
         return weights
 

@@ -17,8 +17,8 @@ from woodlot.base.warnings import (
 from woodlot.estimator import encode_features, encode_training_set
 from woodlot.parameters import Estimator, NonNegative, about
 from woodlot.predictor import Predictor
+from woodlot.runtime.threads import thread_count
 from woodlot.schema import Label, default_positive_index, find_label
-from woodlot.threads import thread_count
 
 ClassWeight = Annotated[
     Literal["balanced"] | dict[Any, NonNegative] | None,

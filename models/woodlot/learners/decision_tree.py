@@ -24,7 +24,7 @@ from woodlot.parameters import (
     about,
     resolve_count,
 )
-from woodlot.threads import thread_count
+from woodlot.runtime.threads import thread_count
 from woodlot.trees import cart
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED, Trees
@@ -109,7 +109,7 @@ class CartLearner(Learner):
         def row_count(limit: float) -> int:
             return int(limit) if limit >= 1 else math.ceil(limit * data.n_rows)
 
-        rules = cart.Rules(
+        rules = cart.CartParams(
             criterion=_CRITERIA[getattr(self, "criterion", "squared_error")],
             max_features=self._features_per_split(data.features.n_features),
             random_splits=random_splits,
@@ -117,8 +117,8 @@ class CartLearner(Learner):
             max_leaves=int(self.max_leaf_nodes or UNLIMITED),
             min_rows_to_split=row_count(self.min_samples_split),
             min_leaf_rows=row_count(self.min_samples_leaf),
-            min_leaf_share=float(self.min_weight_fraction_leaf),
-            min_gain_share=float(self.min_impurity_decrease),
+            min_leaf_weight_fraction=float(self.min_weight_fraction_leaf),
+            min_impurity_decrease=float(self.min_impurity_decrease),
             regularises_categories=regularises_categories,
         )
         return cart.CartGrower(
@@ -158,7 +158,7 @@ class _DecisionTree(CartLearner):
     def apply(self, X: Any) -> Integers:
         """The number of the leaf that each row reaches."""
         values = self._feature_values(X)
-        return self._ensemble.walker.leaves(values, thread_count(self.n_jobs))[:, 0]
+        return self._ensemble.traverser.leaves(values, thread_count(self.n_jobs))[:, 0]
 
     def get_depth(self) -> int:
         return int(self._ensemble.trees.depths()[0])

@@ -32,13 +32,12 @@ from woodlot.learners.decision_tree import (
     Splitter,
 )
 from woodlot.parameters import CountOrFraction, NonNegative, TreeCount, about
-from woodlot.resampling.strategy import kept_shares, wanted_sizes
+from woodlot.resampling.base import kept_fractions, target_class_sizes
 from woodlot.resampling.under import RandomUnderSampler, UnderStrategy
-from woodlot.threads import run_all, spans
+from woodlot.runtime.threads import run_all, spans
 from woodlot.trees.cart.grower import CartGrower
-from woodlot.trees.collecting import TreeCollector
 from woodlot.trees.ensemble import TreeEnsemble
-from woodlot.trees.format import Trees
+from woodlot.trees.format import TreeCollector, Trees
 
 Bootstrap = Annotated[bool, about("Give each tree rows drawn with replacement.")]
 _Draw = Callable[[np.random.Generator], Floats]
@@ -106,7 +105,7 @@ class _Forest(CartLearner):
         self._n_members = growing.run_members(grow, self.n_estimators, collect)
         trees = collector.trees()
         if self.oob_score:
-            self._score_out_of_bag(trees.split_up(), draw, resampled, context)
+            self._score_out_of_bag(trees.unstack(), draw, resampled, context)
         return TreeEnsemble.averaging(trees)
 
     def _grow(
@@ -236,14 +235,16 @@ class BalancedRandomForestClassifier(_ForestClassifier):
             RandomUnderSampler(sampling_strategy=self.sampling_strategy)._check_data(data)
 
     def _prior_shift(self, data: TrainingSet) -> Floats:
-        return super()._prior_shift(data) * kept_shares(self.sampling_strategy, data)
+        return super()._prior_shift(data) * kept_fractions(self.sampling_strategy, data)
 
     def _leaves_rows_out(self) -> bool:
         return True
 
     def _eligible_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
         weights = np.zeros(data.n_rows)
-        for index, size in enumerate(wanted_sizes(self.sampling_strategy, data, growing=False)):
+        for index, size in enumerate(
+            target_class_sizes(self.sampling_strategy, data, growing=False)
+        ):
             own = data.weights * (data.targets == index)
             if own.any():
                 weights += subsample_weights(own, size, random, replace=self.replacement)

@@ -20,7 +20,7 @@ from woodlot.base.data import TrainingSet
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import Positive, about
 from woodlot.predictor import Predictor, normalised, require
-from woodlot.threads import run_all, serial_libraries, spans
+from woodlot.runtime.threads import run_all, serial_libraries, spans
 from woodlot.transforms import scaling
 from woodlot.trees.ensemble import apply_link
 

@@ -22,9 +22,9 @@ from woodlot.learners.base import Learner
 from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
+from woodlot.runtime.threads import available_threads
 from woodlot.schema import Label, Schema, Target
 from woodlot.schema.tables import match_names
-from woodlot.threads import available_threads
 
 
 class Model:

@@ -12,12 +12,10 @@ from woodlot.base.arrays import Array, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.parameters import Count, about
-from woodlot.resampling.base import Resampler
-from woodlot.resampling.neighbourhood import Neighbourhood, commonest
-from woodlot.resampling.sample import Sample
-from woodlot.resampling.smote import SMOTE
-from woodlot.resampling.space import Scale, Space
-from woodlot.resampling.strategy import named_classes
+from woodlot.resampling.base import Resampler, Sample, named_classes
+from woodlot.resampling.distance import Scale, Space
+from woodlot.resampling.neighbours import Neighbourhood, commonest
+from woodlot.resampling.over import SMOTE
 from woodlot.schema import find_label
 
 NNeighbors = Annotated[Count, about("How many nearest rows, of any class, judge a row.")]

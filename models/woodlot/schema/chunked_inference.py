@@ -19,6 +19,7 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     WarningItem,
 )
+from woodlot.runtime.threads import run_all
 from woodlot.schema.cells import MIXED, DistinctCells, is_text, python_cells
 from woodlot.schema.columns import CellParser, Column
 from woodlot.schema.conventions import Conventions
@@ -33,7 +34,6 @@ from woodlot.schema.options import ColumnType, ReadOptions
 from woodlot.schema.parsing import Shapes, cast_plain, narrowed, parse_cells
 from woodlot.schema.profiles import ColumnProfile, ColumnStatistics, SpillFile, profile_of
 from woodlot.schema.tables import RawTable, Table, match_names, unknown_column
-from woodlot.threads import run_all
 
 Result = TypeVar("Result")
 

@@ -58,7 +58,7 @@ def _sample(data: TrainingSet) -> TrainingSet:
 def _losses(model: TreeEnsemble, values: Array, targets: Array, rounds: Array) -> Floats:
     """Rows by rounds, from one walk through the trees."""
     n_rows, n_scores = len(targets), len(model.base)
-    steps = model.trees.values[model.walker.leaves(values) + model.trees.roots]
+    steps = model.trees.values[model.traverser.leaves(values) + model.trees.roots]
     sums = np.add.reduceat(steps.reshape(n_rows, -1, n_scores), np.append(0, rounds[:-1]), axis=1)
     raw = (model.base + sums.cumsum(axis=1)) / model.divisor
     outputs = apply_link(model.link, raw.reshape(-1, n_scores)).reshape(n_rows, len(rounds), -1)

@@ -14,12 +14,12 @@ from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import Limits
 from woodlot.base.streams import count_chunks
-from woodlot.hosts import Hosts, ThisMachine
 from woodlot.io import StoredTable
 from woodlot.learners.boosting.run import BINNING_SAMPLE_ROWS
 from woodlot.learners.boosting.tuning import MAX_HOLDOUT_ROWS
 from woodlot.parameters import resolve_count
 from woodlot.resampling import Resampler
+from woodlot.runtime.hosts import Hosts, ThisMachine
 from woodlot.schema import Table
 from woodlot.training.candidates import list_candidates
 from woodlot.training.catalogue import ALGORITHMS
@@ -28,7 +28,7 @@ from woodlot.training.plan import TrainingPlan, plan_training
 from woodlot.training.request import TrainingRequest
 from woodlot.training.rows import EvaluationTable, StreamedTable
 from woodlot.training.validation import count_folds
-from woodlot.trees.coding import SAMPLED_FEATURES
+from woodlot.trees.binning import FEATURES_PER_SAMPLING_PASS
 
 _MEGABYTE = 2**20
 _LIBRARY_BYTES = 400 * _MEGABYTE
@@ -149,7 +149,7 @@ def check_streaming_fits(plan: TrainingPlan, resources: Resources, limits: Limit
     tunes = any(getattr(each.learner, "n_estimators", None) is None for each in plan.pipelines)
     # Choosing bins, fitting and scoring follow each other, so only the dearest counts.
     stages = (
-        16 * min(data.n_rows, BINNING_SAMPLE_ROWS) * min(n_features, SAMPLED_FEATURES),
+        16 * min(data.n_rows, BINNING_SAMPLE_ROWS) * min(n_features, FEATURES_PER_SAMPLING_PASS),
         tunes * (60 + 2 * n_features) * min(data.n_rows // 10, MAX_HOLDOUT_ROWS),
         (60 + 16 * data.n_classes) * n_held_out,
     )

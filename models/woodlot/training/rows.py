@@ -20,9 +20,9 @@ from woodlot.base.warnings import (
     warn,
 )
 from woodlot.evaluation import Slice
-from woodlot.hosts import Hosts
 from woodlot.io import StoredTable
-from woodlot.memory import release_unused_memory
+from woodlot.runtime.hosts import Hosts
+from woodlot.runtime.memory import release_unused_memory
 from woodlot.schema import RawTable, Schema, Table, Target
 from woodlot.schema.cells import is_text
 from woodlot.schema.tables import match_names

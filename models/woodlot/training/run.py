@@ -23,8 +23,8 @@ from woodlot.explain.importances import (
     prediction_budget,
 )
 from woodlot.learners.boosting.tuning import LARGE_ROWS
-from woodlot.memory import release_unused_memory
 from woodlot.model.trained import TrainedModel
+from woodlot.runtime.memory import release_unused_memory
 from woodlot.training.decisions import (
     Answers,
     RawOutputs,

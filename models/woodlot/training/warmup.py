@@ -12,9 +12,9 @@ import numpy as np
 
 from woodlot.base.context import FitContext
 from woodlot.explain.contributions import Explainer
-from woodlot.hosts import HostResources, ThisMachine
 from woodlot.io import StoredTable, read_rows, write_parquet
 from woodlot.parameters import default_values
+from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.schema import ReadOptions, Table, infer_table
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot.training.plan import plan_training
@@ -22,10 +22,10 @@ from woodlot.training.request import TrainingRequest
 from woodlot.training.rows import StreamedTable
 from woodlot.training.run import train
 from woodlot.training.validation import HoldoutValidation
-from woodlot.trees.coding import BYTE_CODES
+from woodlot.trees.binning import BYTE_BINS
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import LEAF, NODE, Trees
-from woodlot.trees.walking.walker import MIN_ROWS_TO_SWEEP
+from woodlot.trees.predict.traverser import MIN_ROWS_FOR_SPLIT_WISE
 
 _FEATURES = ["size", "kind"]
 _ROWS = [
@@ -70,11 +70,11 @@ def warm_up_prediction() -> None:
     nodes = np.zeros(3, NODE)
     nodes["feature"], nodes["weight"] = [0, LEAF, LEAF], [2, 1, 1]
     nodes["left"][0] = nodes["n_listed"][0] = nodes["is_categorical"][0] = 1
-    for category in (0, BYTE_CODES):  # A sweep's codes take one byte, or two.
+    for category in (0, BYTE_BINS):  # A sweep's codes take one byte, or two.
         stump = Trees.single(nodes, np.zeros((3, 1)), np.array([category], np.int32))
         ensemble = TreeEnsemble.averaging(stump)
         ensemble.check(np.array([category + 1]), n_outputs=1)
-        for n_rows in (1, MIN_ROWS_TO_SWEEP):
+        for n_rows in (1, MIN_ROWS_FOR_SPLIT_WISE):
             ensemble.predict(np.zeros((n_rows, 1)))
     Explainer(ensemble, [0], n_classes=0).decompose(np.zeros((1, 1)), 0, None, n_threads=1)
 

@@ -15,7 +15,7 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.predictor import Predictor, normalised, require
-from woodlot.threads import serial_libraries, spans
+from woodlot.runtime.threads import serial_libraries, spans
 from woodlot.transforms import scaling
 
 _ROUNDING_NOISE = 1e-10

@@ -11,7 +11,7 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.streams import StreamedArray
 from woodlot.predictor import Predictor, normalised, require
 from woodlot.trees.format import Trees
-from woodlot.trees.walking import Walker
+from woodlot.trees.predict import Traverser
 
 Link = Literal["identity", "logistic", "softmax"]
 
@@ -34,8 +34,8 @@ class TreeEnsemble(Predictor, kind="tree_ensemble"):
         return cls(trees, np.zeros(trees.values.shape[1]), float(len(trees)), "identity")
 
     @cached_property
-    def walker(self) -> Walker:
-        return Walker(self.trees)
+    def traverser(self) -> Traverser:
+        return Traverser(self.trees)
 
     def raw_scores(self, values: Array | StreamedArray, n_threads: int = 1) -> Floats:
         """The scores before the link."""
@@ -43,7 +43,7 @@ class TreeEnsemble(Predictor, kind="tree_ensemble"):
             return values.stacked(self.raw_scores, len(self.base))
         sums = np.empty((values.shape[0], len(self.base)))
         sums[:] = self.base
-        self.walker.add_values(values, sums, n_threads)
+        self.traverser.add_values(values, sums, n_threads)
         sums /= self.divisor
         return sums
 

@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 
 from woodlot.base.arrays import Array, Bools, Floats
-from woodlot.jit import kernel
+from woodlot.runtime.jit import kernel
 from woodlot.trees.format import LEAF, Trees
 
 

@@ -2,11 +2,11 @@
 
 from numba import int64, uint64
 
-from woodlot.jit import inline
+from woodlot.runtime.jit import inline
 
 
 @inline
-def derive(key: int, index: int) -> int:
+def derive_key(key: int, index: int) -> int:
     """The key of the `index`th thing under `key`: SplitMix64 (Steele, Lea and Flood 2014)."""
     bits = uint64(key) + (uint64(index) + uint64(1)) * uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
@@ -18,4 +18,4 @@ def derive(key: int, index: int) -> int:
 @inline
 def uniform(key: int, index: int) -> float:
     """The `index`th number in [0, 1) under `key`."""
-    return (derive(key, index) & (2**53 - 1)) * 2.0**-53
+    return (derive_key(key, index) & (2**53 - 1)) * 2.0**-53

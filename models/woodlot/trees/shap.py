@@ -20,8 +20,8 @@ import numpy as np
 from scipy.special import roots_legendre
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.jit import inline, kernel
-from woodlot.threads import run_all, spans
+from woodlot.runtime.jit import inline, kernel
+from woodlot.runtime.threads import run_all, spans
 from woodlot.trees.format import LEAF, Trees
 
 _ROWS_PER_TASK = 16

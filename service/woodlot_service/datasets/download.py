@@ -15,9 +15,9 @@ from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
 from woodlot.base.errors import InputError
 from woodlot.io import StoredTable
+from woodlot.runtime.threads import spans
 from woodlot.schema import Table, json_rows
 from woodlot.schema.numbers import EXACT_DIGITS
-from woodlot.threads import spans
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
 from woodlot_service.http.load import Size

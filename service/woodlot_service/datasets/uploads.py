@@ -17,9 +17,9 @@ from woodlot.base.warnings import (
 )
 from woodlot.io import StoredTable, read_chunks, write_parquet
 from woodlot.io.chunks import read_ahead
+from woodlot.runtime.threads import run_all
 from woodlot.schema import ReadOptions, infer_chunks
 from woodlot.schema.tables import RawTable, Table
-from woodlot.threads import run_all
 from woodlot_service.backend import Backend, limits_of
 from woodlot_service.datasets.schemas import DatasetOptions
 from woodlot_service.datasets.store import SOURCE_FILE, TABLE_FILE, add_file

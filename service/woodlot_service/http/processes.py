@@ -21,7 +21,7 @@ import anyio
 import anyio.lowlevel
 
 from woodlot.base.errors import InputError
-from woodlot.memory import release_unused_memory
+from woodlot.runtime.memory import release_unused_memory
 from woodlot_service.backend import Backend
 from woodlot_service.children import Child, ChildDiedError, Ready
 from woodlot_service.errors import ServiceError

@@ -18,7 +18,7 @@ from starlette.types import Message, Send
 
 from woodlot.base.arrays import Array
 from woodlot.io.csv_parser import escape_formula
-from woodlot.threads import spans
+from woodlot.runtime.threads import spans
 from woodlot_service.http.load import STALL_SECONDS
 from woodlot_service.settings import MEGABYTE
 

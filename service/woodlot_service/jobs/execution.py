@@ -8,7 +8,7 @@ from woodlot.base.warnings import (
     WarningItem,
     unique_warnings,
 )
-from woodlot.hosts import HostResources, ThisMachine
+from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.schema import profile_chunks
 from woodlot.training.placement import Resources
 from woodlot_service.backend import Backend
@@ -18,7 +18,7 @@ from woodlot_service.storage.pending import assign_pending_to_job, pending_datas
 from woodlot_service.storage.tables import DatasetRecord, JobRecord, new_id
 
 if TYPE_CHECKING:
-    from woodlot.cluster import DaskCluster
+    from woodlot.runtime.dask import DaskCluster
 
 
 def local_resources(backend: Backend) -> Resources:
@@ -33,7 +33,7 @@ def cluster_for(backend: Backend, n_rows: int) -> Iterator["DaskCluster | None"]
     if settings.dask_scheduler is None or n_rows < settings.dask_min_rows:
         yield None
         return
-    from woodlot.cluster import DaskCluster
+    from woodlot.runtime.dask import DaskCluster
 
     with closing(DaskCluster(settings.dask_scheduler)) as cluster:
         yield cluster

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from woodlot.base.errors import InputError
-from woodlot.threads import spans
+from woodlot.runtime.threads import spans
 from woodlot_service.predictions.encoding import RowParts, Rows
 
 _CELLS_PER_PART = 100_000

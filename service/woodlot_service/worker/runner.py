@@ -14,8 +14,8 @@ from sqlalchemy.exc import IntegrityError, OperationalError
 
 from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
-from woodlot.hosts import HostLostError, HostsUnavailableError
-from woodlot.memory import release_unused_memory
+from woodlot.runtime.hosts import HostLostError, HostsUnavailableError
+from woodlot.runtime.memory import release_unused_memory
 from woodlot.training import warm_up
 from woodlot_service.backend import Backend
 from woodlot_service.children import Ready

@@ -129,7 +129,7 @@ def test_rows_left_out_of_a_round_still_get_its_tree():
 def test_column_sampling_has_its_own_scope(scope):
     X, y, _ = numeric_table("regression", 600)
     model = booster("regression", n_estimators=12, max_depth=2, **{f"colsample_{scope}": 0.2})
-    full_trees = [t for t in model.fit(X, y)._predictor.trees.split_up() if len(t.nodes) == 7]
+    full_trees = [t for t in model.fit(X, y)._predictor.trees.unstack() if len(t.nodes) == 7]
     root, left, right = np.array([tree.nodes["feature"][:3] for tree in full_trees]).T
     assert len(set(root)) > 1
     assert (left == right).all() == (scope != "bynode")

@@ -24,11 +24,11 @@ from woodlot.learners.boosting.rounds import (
 from woodlot.learners.bootstrap import subsample_weights
 from woodlot.learners.decision_tree import CartLearner, MaxBins, MaxDepth
 from woodlot.parameters import Count, Fraction, NonNegative, ProperFraction, TreeCount, about
-from woodlot.threads import run_all
+from woodlot.runtime.threads import run_all
 from woodlot.trees.cart import CartGrower
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
-from woodlot.trees.walking import Walker
+from woodlot.trees.predict import Traverser
 
 _MIN_CELLS_TO_THREAD = 20_000
 
@@ -126,7 +126,7 @@ class _GradientBoosting(CartLearner):
         def step(output: int) -> Trees:
             grown = grower.grow(pseudo_residuals[output], weights, seeds[output], context)
             tree = self._pruned(grown)
-            reached = Walker(tree).leaves(values, n_threads)[:, 0]
+            reached = Traverser(tree).leaves(values, n_threads)[:, 0]
             leaves = Leaves(reached[drawn], weights[drawn], len(tree.nodes))
             steps = self.learning_rate * loss.steps(leaves, residuals[output, drawn])
             scores[output] += steps[reached]

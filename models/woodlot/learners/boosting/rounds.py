@@ -11,9 +11,9 @@ from woodlot.base.arrays import Array, Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.base import Classifier, Learner
-from woodlot.threads import thread_count
+from woodlot.runtime.threads import thread_count
 from woodlot.trees.ensemble import TreeEnsemble, apply_link
-from woodlot.trees.walking import Walker
+from woodlot.trees.predict import Traverser
 
 Round = TypeVar("Round")
 
@@ -38,12 +38,12 @@ def staged_outputs(learner: Learner, X: Any) -> Iterator[Floats]:
     """The outputs of a learner that adds up trees, after each round."""
     values = np.require(learner._feature_values(X), np.float64, ["C", "W"])
     model: TreeEnsemble = learner._predictor  # type: ignore[assignment]
-    trees = model.trees.split_up()
+    trees = model.trees.unstack()
     per_round = len(model.base) // model.trees.values.shape[1]
     sums = np.tile(model.base, (len(values), 1))
     for start in range(0, len(trees), per_round):
-        walker = Walker(model.trees.concatenate(trees[start : start + per_round]))
-        walker.add_values(values, sums, thread_count(learner.n_jobs))
+        traverser = Traverser(model.trees.concatenate(trees[start : start + per_round]))
+        traverser.add_values(values, sums, thread_count(learner.n_jobs))
         yield apply_link(model.link, sums / model.divisor)
 
 

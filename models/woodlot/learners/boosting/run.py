@@ -12,7 +12,8 @@ from woodlot.base.arrays import Floats, Integers, positions_of
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.boosting.rounds import Patience, time_is_up, weighted_like
-from woodlot.threads import run_all
+from woodlot.runtime.threads import run_all
+from woodlot.trees.binning import BYTE_BINS, BinMapper, BinningParams, fit_bin_mapper
 from woodlot.trees.boosting import losses
 from woodlot.trees.boosting.approx import ApproxGrower
 from woodlot.trees.boosting.block_rows import BlockRows
@@ -24,10 +25,9 @@ from woodlot.trees.boosting.hist import HistogramGrower
 from woodlot.trees.boosting.in_kernel import InKernelGrower
 from woodlot.trees.boosting.rows import MemoryRows
 from woodlot.trees.boosting.state import Rules
-from woodlot.trees.coding import BYTE_CODES, Codebook, Resolution, choose_codebook
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED, Trees
-from woodlot.trees.sparse_coding import coded_any, encode_any
+from woodlot.trees.sparse_binning import bin_any_features, to_any_bins
 
 BINNING_SAMPLE_ROWS = 200_000
 _SECONDS_AT_ONCE = 0.05  # Between looks at the clock. It cannot change the model.
@@ -62,8 +62,8 @@ class Recipe:
     score_noise: float = 0.0
     category_penalty: float = 0.0
 
-    def rules(self, codebook: Codebook, seed: int) -> Rules:
-        sources = codebook.sources
+    def rules(self, bin_mapper: BinMapper, seed: int) -> Rules:
+        sources = bin_mapper.sources
         per_tree = max(1, int(self.colsample_bytree * len(sources)))
         per_level = max(1, int(self.colsample_bylevel * per_tree))
         directions = np.zeros_like(sources) if self.directions is None else self.directions[sources]
@@ -128,27 +128,27 @@ class BoostingRun:
         self, recipe: Recipe, data: TrainingSet, held_out: TrainingSet | None, context: FitContext
     ) -> tuple[BoostingGrower[Any], Floats]:
         is_exact, max_bins = recipe.tree_method == "exact", int(recipe.max_bins)
-        resolution, n_threads = Resolution(max_categories=BYTE_CODES - 1), context.n_threads
+        resolution, n_threads = BinningParams(max_categories=BYTE_BINS - 1), context.n_threads
         if not is_exact:
             resolution = replace(resolution, max_bins=max_bins, sample_rows=BINNING_SAMPLE_ROWS)
         objective = Objective.without_rows(data, may_pack=not is_exact)
         start = Start(self.base, self._init_model)
         held_values = data.features.values[:0] if held_out is None else held_out.features.values
 
-        def watch(codebook: Codebook) -> HeldOut:
-            codes = encode_any(codebook, held_values, n_threads)
+        def watch(bin_mapper: BinMapper) -> HeldOut:
+            codes = to_any_bins(bin_mapper, held_values, n_threads)
             return HeldOut.of(held_out, codes, self.base, self.most_rounds)
 
         if data.features.is_streamed:
             assert recipe.tree_method == "hist"
-            codebook = choose_codebook(data.features, resolution, n_threads)
-            rules, watched = recipe.rules(codebook, context.seed), watch(codebook)
-            blocks = BlockRows(data, codebook, start, objective, rules)
+            bin_mapper = fit_bin_mapper(data.features, resolution, n_threads)
+            rules, watched = recipe.rules(bin_mapper, context.seed), watch(bin_mapper)
+            blocks = BlockRows(data, bin_mapper, start, objective, rules)
             return HistogramGrower(blocks, watched, rules, n_threads), watched.losses
-        codebook, codes = coded_any(data.features, resolution, n_threads)
-        rules, watched = recipe.rules(codebook, context.seed), watch(codebook)
+        bin_mapper, codes = bin_any_features(data.features, resolution, n_threads)
+        rules, watched = recipe.rules(bin_mapper, context.seed), watch(bin_mapper)
         objective = objective.with_rows(data, start.scores(data.features.values, n_threads))
-        rows = MemoryRows(data.features, codebook, codes, objective, n_threads)
+        rows = MemoryRows(data.features, bin_mapper, codes, objective, n_threads)
         if recipe.tree_method == "approx":
             grower = ApproxGrower(rows, watched, rules, n_threads, max_bins, held_values)
             return grower, watched.losses

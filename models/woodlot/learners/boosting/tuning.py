@@ -19,7 +19,7 @@ from woodlot.base.data import TrainingSet
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
 from woodlot.learners.boosting.rounds import Patience, time_is_up, weighted_like
 from woodlot.learners.boosting.run import BoostingRun, Recipe, boost_in_step
-from woodlot.threads import run_all
+from woodlot.runtime.threads import run_all
 from woodlot.trees.boosting.losses import mean_loss
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees

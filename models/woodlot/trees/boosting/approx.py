@@ -9,15 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.threads import run_all, spans
+from woodlot.runtime.threads import run_all, spans
+from woodlot.trees.binning import BinMapper, Sketch, quantile_bins
 from woodlot.trees.boosting.gradients import Totals
 from woodlot.trees.boosting.held_out import HeldOut
 from woodlot.trees.boosting.hist import HistogramGrower
 from woodlot.trees.boosting.rows import MemoryRows
 from woodlot.trees.boosting.state import Rules, Units
-from woodlot.trees.coding import Codebook, quantile_bins
-from woodlot.trees.sketch import Sketch
-from woodlot.trees.sparse_coding import by_column, encode_any
+from woodlot.trees.sparse_binning import to_any_bins, to_sorted_csc
 
 _BLOCK_ROWS = 2**16
 _STEPS_PER_BIN = 8
@@ -62,18 +61,18 @@ class ApproxGrower(HistogramGrower[MemoryRows]):
     ) -> None:
         super().__init__(rows, held_out, rules, n_threads)
         self._max_bins, self._held_values = max_bins, held_values
-        codebook, table, n_rows = rows.codebook, rows.features.values, rows.features.n_rows
+        bin_mapper, table, n_rows = rows.bin_mapper, rows.features.values, rows.features.n_rows
         self._bins = [
-            (codebook.lowest[start + 1 : stop], codebook.highest[start + 1 : stop])
-            for start, stop in zip(codebook.starts, codebook.starts[1:], strict=False)
+            (bin_mapper.lowest[start + 1 : stop], bin_mapper.highest[start + 1 : stop])
+            for start, stop in zip(bin_mapper.starts, bin_mapper.starts[1:], strict=False)
         ]
-        columns = by_column(table) if sparse.issparse(table) else None
+        columns = to_sorted_csc(table) if sparse.issparse(table) else None
         self._columns = {}
         for feature, (lowest, highest) in enumerate(self._bins):
             if np.array_equal(lowest, highest):
                 continue  # It has a bin for each value or category already.
             if columns is None:
-                entries = np.arange(n_rows), table[:, codebook.sources[feature]]
+                entries = np.arange(n_rows), table[:, bin_mapper.sources[feature]]
             else:
                 stored = slice(columns.indptr[feature], columns.indptr[feature + 1])
                 entries = columns.indices[stored], columns.data[stored]
@@ -96,9 +95,11 @@ class ApproxGrower(HistogramGrower[MemoryRows]):
 
         rows = self._rows
         run_all(choose, list(self._columns), rows.n_shards)
-        codebook = Codebook.of_bins(self._bins, rows.codebook.is_categorical, rows.codebook.sources)
-        rows.recode(codebook, encode_any(codebook, rows.features.values, self._n_threads))
+        bin_mapper = BinMapper.of_bins(
+            self._bins, rows.bin_mapper.is_categorical, rows.bin_mapper.sources
+        )
+        rows.recode(bin_mapper, to_any_bins(bin_mapper, rows.features.values, self._n_threads))
         if self._held_values.shape[0]:
-            held_codes = encode_any(codebook, self._held_values, self._n_threads)
+            held_codes = to_any_bins(bin_mapper, self._held_values, self._n_threads)
             self._held_out = self._held_out._replace(codes=held_codes)
-        self._read_codebook()
+        self._read_bin_mapper()

@@ -12,13 +12,13 @@ import numpy as np
 from woodlot.base.arrays import Integers
 from woodlot.base.data import TrainingSet
 from woodlot.base.streams import StreamedArray
+from woodlot.trees.binning import BinMapper
 from woodlot.trees.boosting import gradients, losses, shards
 from woodlot.trees.boosting.blocks import BlockInput, Blocks, PendingTree, RunSettings
 from woodlot.trees.boosting.gradients import Objective, Start, Totals
 from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.shards import Shards, shard_at
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units
-from woodlot.trees.coding import Codebook
 
 _SAMPLE_ROWS = 8192
 
@@ -30,14 +30,14 @@ class BlockRows:
     def __init__(
         self,
         data: TrainingSet,
-        codebook: Codebook,
+        bin_mapper: BinMapper,
         start: Start,
         objective: Objective,
         rules: Rules,
     ) -> None:
         values = data.features.values
         assert isinstance(values, StreamedArray)
-        self.codebook, self.objective, self._n_outputs = codebook, objective, len(start.base)
+        self.bin_mapper, self.objective, self._n_outputs = bin_mapper, objective, len(start.base)
         is_weighted = objective.lightest < objective.heaviest
         inputs = [
             BlockInput(
@@ -45,11 +45,11 @@ class BlockRows:
             )
             for chunk in values.chunks
         ]
-        settings = RunSettings(values.read_part, codebook, rules, start, objective)
+        settings = RunSettings(values.read_part, bin_mapper, rules, start, objective)
         self._ask = values.hosts.start_actors(partial(Blocks, settings), inputs)
         # Only the smaller child is summed, in the pass that divides. A sample tells which that is.
         words = np.vstack(self._ask(methodcaller("sample", 1 + data.n_rows // _SAMPLE_ROWS)))
-        self._sample_codes = RowMajorCodes(words, codebook.starts)
+        self._sample_codes = RowMajorCodes(words, bin_mapper.starts)
         self._sample = Shards.allocate(len(words), 1)
         self._pending: PendingTree | None = None
         self._undivided: list[int] = []

@@ -11,16 +11,16 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.streams import Chunk, ReadPart
-from woodlot.hosts import HostResources
-from woodlot.threads import run_all
+from woodlot.runtime.hosts import HostResources
+from woodlot.runtime.threads import run_all
+from woodlot.trees.binning import BinMapper, concatenate_bins, to_dense_bins
 from woodlot.trees.boosting import losses, scores, shards
 from woodlot.trees.boosting.block_stores import DiskStore, MemoryStore
 from woodlot.trees.boosting.gradients import Objective, Start, Totals
 from woodlot.trees.boosting.histograms import RowMajorCodes, empty_bins
 from woodlot.trees.boosting.shards import Shard, Shards
 from woodlot.trees.boosting.state import NO_NODE, GrowingTree, Rules, Units, with_room
-from woodlot.trees.coding import Codebook, encode, joined
-from woodlot.trees.dividing import BATCH_ROWS
+from woodlot.trees.partition import BATCH_ROWS
 
 Answer = TypeVar("Answer")
 
@@ -31,7 +31,7 @@ class RunSettings(NamedTuple):
     """What holds for a whole run."""
 
     read_part: ReadPart
-    codebook: Codebook
+    bin_mapper: BinMapper
     rules: Rules
     start: Start
     objective: Objective
@@ -67,7 +67,7 @@ class Blocks:
         self._equal_weights = None
         if inputs[0].weights is None:
             self._equal_weights = np.full(max(self._sizes), settings.objective.heaviest)
-        row_bytes = len(settings.codebook.starts) + 16 * len(settings.start.base) + 44
+        row_bytes = len(settings.bin_mapper.starts) + 16 * len(settings.start.base) + 44
         fits = row_bytes * sum(self._sizes) <= resources.n_bytes
         self._store = MemoryStore() if fits else DiskStore(resources.scratch_folders)
         self._spares = [
@@ -145,11 +145,11 @@ class Blocks:
         settings, store, size = self._settings, self._store, self._sizes[block]
         coded_parts, first_scores = [], []
         for values in block_input.chunk.read(settings.read_part):
-            coded_parts.append(encode(settings.codebook, values, 1))
+            coded_parts.append(to_dense_bins(settings.bin_mapper, values, 1))
             first_scores.append(settings.start.scores(values))
-        codes = joined(coded_parts)
+        codes = concatenate_bins(coded_parts)
         store.put(
-            block, "codes", RowMajorCodes.of(settings.codebook, codes, 1).words, compress=True
+            block, "codes", RowMajorCodes.of(settings.bin_mapper, codes, 1).words, compress=True
         )
         store.put(block, "rows", np.arange(size, dtype=np.uint32))
         store.put(block, "scores", np.hstack(first_scores))
@@ -174,11 +174,11 @@ class Blocks:
 
     def _blank_sums(self, n_pairs: int) -> Integers:
         """For each thread, its running total and room for one block's histograms."""
-        n_entries = len(self._settings.codebook.lowest)
+        n_entries = len(self._settings.bin_mapper.lowest)
         return np.zeros((self._n_threads, 2, n_pairs, n_entries, 2), np.int64)
 
     def _table(self, block: int) -> RowMajorCodes:
-        return RowMajorCodes(self._store.get(block, "codes"), self._settings.codebook.starts)
+        return RowMajorCodes(self._store.get(block, "codes"), self._settings.bin_mapper.starts)
 
     def _weights(self, block: int) -> Floats:
         equal = self._equal_weights
@@ -209,7 +209,7 @@ class Blocks:
         if pending is not None:
             if table is None:  # Only rows that the tree was not grown on need their codes.
                 is_sampled = self._settings.rules.subsample < 1
-                unread = np.empty((0, 0), "<u4"), self._settings.codebook.starts
+                unread = np.empty((0, 0), "<u4"), self._settings.bin_mapper.starts
                 table = self._table(block) if is_sampled else RowMajorCodes(*unread)
             scores.add_tree(
                 shard, table, pending.tree, pending.n_leaves, pending.n_kept, own[pending.output]

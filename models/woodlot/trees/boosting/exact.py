@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Integers
-from woodlot.jit import kernel
-from woodlot.threads import run_all
+from woodlot.runtime.jit import kernel
+from woodlot.runtime.threads import run_all
+from woodlot.trees.binning import BinMapper, gather_bins
 from woodlot.trees.boosting.grower import BoostingGrower
 from woodlot.trees.boosting.rows import MemoryRows
 from woodlot.trees.boosting.splitting import Scratch, draw_features, improve_split
@@ -24,10 +25,9 @@ from woodlot.trees.boosting.state import (
     Units,
     pair_of,
 )
-from woodlot.trees.code_lists import mark_all, take_marked
-from woodlot.trees.coding import Codebook, gather_codes
-from woodlot.trees.intrinsics import add_pair
-from woodlot.trees.sparse_coding import AnyCodes
+from woodlot.trees.occupied_bins import flag_bins, take_flagged_bins
+from woodlot.trees.simd import add_pair
+from woodlot.trees.sparse_binning import AnyBins
 
 _MIN_CELLS_TO_THREAD = 50_000
 
@@ -39,34 +39,34 @@ class _Tally(NamedTuple):
     scratch: Scratch
 
     @classmethod
-    def allocate(cls, codebook: Codebook, n_rows: int) -> "_Tally":
-        max_codes = int(np.diff(codebook.starts).max())
+    def allocate(cls, bin_mapper: BinMapper, n_rows: int) -> "_Tally":
+        max_codes = int(np.diff(bin_mapper.starts).max())
         return cls(
             np.empty(n_rows, np.uint32),
             np.empty((n_rows, 2), np.int64),
             np.zeros((max_codes, 2), np.int64),
-            Scratch.allocate(codebook),
+            Scratch.allocate(bin_mapper),
         )
 
 
 class ExactGrower(BoostingGrower[MemoryRows]):
     """Threads take whole nodes."""
 
-    def _read_codebook(self) -> None:
-        super()._read_codebook()
+    def _read_bin_mapper(self) -> None:
+        super()._read_bin_mapper()
         features = self._rows.features
         if features.n_rows * features.n_features < _MIN_CELLS_TO_THREAD:
             self._n_threads = 1
         self._tallies: queue.SimpleQueue[_Tally] = queue.SimpleQueue()
         for _ in range(self._n_threads):
-            self._tallies.put(_Tally.allocate(self._rows.codebook, features.n_rows))
+            self._tallies.put(_Tally.allocate(self._rows.bin_mapper, features.n_rows))
 
     def _search(self, units: Units, pairs: Integers) -> None:
         rows = self._rows
 
         def search(node: int) -> None:
             tally = self._tallies.get()
-            table = rows.codebook, rows.codes, rows.objective.gradients
+            table = rows.bin_mapper, rows.codes, rows.objective.gradients
             try:
                 _split_node(*table, self._rules, units, self._tree, node, rows.in_node(node), tally)
             finally:
@@ -77,8 +77,8 @@ class ExactGrower(BoostingGrower[MemoryRows]):
 
 @kernel
 def _split_node(
-    codebook: Codebook,
-    codes: AnyCodes,
+    bin_mapper: BinMapper,
+    codes: AnyBins,
     gradients: Integers,
     rules: Rules,
     units: Units,
@@ -92,13 +92,13 @@ def _split_node(
         pair = pair_of(gradients, rows[position])
         row_pairs[position, GRADIENT], row_pairs[position, HESSIAN] = pair
     for feature in scratch.features[: draw_features(rules, units, tree, node, scratch.features)]:
-        gather_codes(codes, feature, rows, row_codes)
+        gather_bins(codes, feature, rows, row_codes)
         for position in range(len(rows)):
             gradient, hessian = row_pairs[position, GRADIENT], row_pairs[position, HESSIAN]
             add_pair(sums, 2 * row_codes[position], gradient, hessian)
-        mark_all(scratch.marks, row_codes[: len(rows)])
-        n_possible = codebook.starts[feature + 1] - codebook.starts[feature]
-        n_codes = take_marked(scratch.marks, n_possible, scratch.codes)
-        improve_split(codebook, rules, units, tree, node, feature, sums, n_codes, scratch)
+        flag_bins(scratch.marks, row_codes[: len(rows)])
+        n_possible = bin_mapper.starts[feature + 1] - bin_mapper.starts[feature]
+        n_codes = take_flagged_bins(scratch.marks, n_possible, scratch.codes)
+        improve_split(bin_mapper, rules, units, tree, node, feature, sums, n_codes, scratch)
         for code in scratch.codes[:n_codes]:
             sums[code, GRADIENT] = sums[code, HESSIAN] = 0

@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.jit import inline, kernel
+from woodlot.runtime.jit import inline, kernel
+from woodlot.trees.binning import BYTE_BINS, MISSING_BIN, BinMapper
 from woodlot.trees.boosting.gradients import Objective, unit_for
 from woodlot.trees.boosting.state import GrowingTree
-from woodlot.trees.coding import BYTE_CODES, MISSING, Codebook
 from woodlot.trees.format import LEAF, NODE, Trees
 
 
@@ -39,7 +39,7 @@ def prune(tree: GrowingTree, n_nodes: int, gamma: float) -> int:
         branch.weight = left.weight + right.weight
         if not branch.has_missing:
             branch.missing_goes_left = left.weight > right.weight
-        tree.left_codes[node, MISSING] = branch.missing_goes_left
+        tree.left_codes[node, MISSING_BIN] = branch.missing_goes_left
         if branch.gain < gamma and left.gain + right.gain == 0:
             branch.gain = 0.0
     for branch in branches:
@@ -82,7 +82,7 @@ class TreeBuffer(NamedTuple):
             np.empty(_MOST_TREES, np.int64),
             np.empty(n_nodes, NODE),
             np.empty((n_nodes, 1)),
-            np.empty(2 * most_nodes * BYTE_CODES, np.int32),
+            np.empty(2 * most_nodes * BYTE_BINS, np.int32),
         )
 
     def take(self) -> Trees:
@@ -98,7 +98,7 @@ def has_room(buffer: TreeBuffer, most_nodes: int) -> bool:
     return bool(
         count.trees < len(buffer.sizes)
         and count.nodes + most_nodes <= len(buffer.nodes)
-        and count.categories + most_nodes // 2 * BYTE_CODES <= len(buffer.categories)
+        and count.categories + most_nodes // 2 * BYTE_BINS <= len(buffer.categories)
     )
 
 
@@ -107,7 +107,7 @@ def write_tree(
     tree: GrowingTree,
     n_kept: int,
     objective: Objective,
-    codebook: Codebook,
+    bin_mapper: BinMapper,
     edges: Floats,
     buffer: TreeBuffer,
 ) -> None:
@@ -121,19 +121,19 @@ def write_tree(
         count.nodes += 1
         if not branch.left:
             continue
-        node.feature, node.left = codebook.sources[branch.feature], next_child
+        node.feature, node.left = bin_mapper.sources[branch.feature], next_child
         node.gain = branch.gain
         node.is_categorical = branch.is_categorical
         node.missing_goes_left = branch.missing_goes_left
         next_child += 2
-        start, stop = codebook.starts[branch.feature], codebook.starts[branch.feature + 1]
+        start, stop = bin_mapper.starts[branch.feature], bin_mapper.starts[branch.feature + 1]
         if not branch.is_categorical:
-            only_missing = branch.last_left_code == MISSING
-            node.threshold = -np.inf if only_missing else edges[start + branch.last_left_code]
+            only_missing = branch.last_left_bin == MISSING_BIN
+            node.threshold = -np.inf if only_missing else edges[start + branch.last_left_bin]
             continue
-        for code in range(MISSING + 1, stop - start):
+        for code in range(MISSING_BIN + 1, stop - start):
             if tree.left_codes[source, code]:
-                buffer.categories[count.categories] = codebook.lowest[start + code]
+                buffer.categories[count.categories] = bin_mapper.lowest[start + code]
                 count.categories += 1
                 node.n_listed += 1
     buffer.sizes[count.trees] = n_kept

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Array, Integers
-from woodlot.jit import inline, kernel
+from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.boosting.gradients import Totals
 from woodlot.trees.boosting.splitting import leaf_value
 from woodlot.trees.boosting.state import NO_NODE, Rules, Units
 from woodlot.trees.format import UNLIMITED
-from woodlot.trees.randomness import derive
+from woodlot.trees.randomness import derive_key
 
 _COUNTS = np.dtype([(name, np.int64) for name in ("nodes", "waiting", "pairs", "slots", "free")])
 
@@ -43,7 +43,9 @@ def begin(
     rules: Rules, units: Units, branches: Array, frontier: Frontier, totals: Totals, index: int
 ) -> None:
     """Open the root of the run's `index`th tree."""
-    open_root(rules, units, branches, totals.gradient, totals.hessian, derive(rules.seed, index))
+    open_root(
+        rules, units, branches, totals.gradient, totals.hessian, derive_key(rules.seed, index)
+    )
     count = frontier.counts[0]
     count.nodes, count.waiting, count.slots, count.free = 1, 0, 1, 0
     count.pairs = totals.hessian > 0
@@ -134,8 +136,14 @@ def open_root(
 def open_children(rules: Rules, units: Units, branches: Array, parent: Any, first: int) -> None:
     parent.left, left, right = first, branches[first], branches[first + 1]
     gradient, hessian, depth = parent.left_gradient, parent.left_hessian, parent.depth + 1
-    _open(left, gradient, hessian, depth, derive(parent.key, 0))
-    _open(right, parent.gradient - gradient, parent.hessian - hessian, depth, derive(parent.key, 1))
+    _open(left, gradient, hessian, depth, derive_key(parent.key, 0))
+    _open(
+        right,
+        parent.gradient - gradient,
+        parent.hessian - hessian,
+        depth,
+        derive_key(parent.key, 1),
+    )
     for child in (left, right):
         child.lowest_value, child.highest_value = parent.lowest_value, parent.highest_value
     left_value, right_value = _value(rules, units, left), _value(rules, units, right)

@@ -7,11 +7,11 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
-from woodlot.jit import inline, kernel
+from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.boosting import losses
 from woodlot.trees.boosting.state import PACKED_BITS, Units, pack, pair_of
 from woodlot.trees.ensemble import TreeEnsemble
-from woodlot.trees.intrinsics import float_bits, float_from_bits
+from woodlot.trees.simd import float_bits, float_from_bits
 
 # Packing saves a quarter of the time. It is for tables whose sampling noise dwarfs the rounding,
 # and lasts only while the average gradient and hessian are worth this many units.

@@ -3,12 +3,12 @@
 from typing import Generic, Protocol, TypeVar
 
 from woodlot.base.arrays import Integers
+from woodlot.trees.binning import BinMapper, upper_edges
 from woodlot.trees.boosting.finishing import TreeBuffer, list_leaves, prune, write_tree
 from woodlot.trees.boosting.frontier import Frontier, begin, nodes_needed, open_batch, pair_children
 from woodlot.trees.boosting.gradients import Objective, Totals
 from woodlot.trees.boosting.held_out import HeldOut, score_held_out
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units, with_room
-from woodlot.trees.coding import Codebook, upper_edges
 from woodlot.trees.format import Trees
 
 _FIRST_NODES = 128
@@ -17,7 +17,7 @@ _FIRST_NODES = 128
 class Rows(Protocol):
     """All that a grower knows of the data. Whatever exists once per row lies behind this."""
 
-    codebook: Codebook
+    bin_mapper: BinMapper
     objective: Objective
     n_shards: int
     most_at_once: int
@@ -49,7 +49,7 @@ class BoostingGrower(Generic[Source]):
         self._rows, self._held_out, self._rules, self._n_threads = rows, held_out, rules, n_threads
         self._tree, self._frontier = GrowingTree.allocate(), Frontier.allocate()
         self._batch_size, self._n_grown = rows.most_at_once, 0
-        self._read_codebook()
+        self._read_bin_mapper()
         self._make_room(_FIRST_NODES)
 
     def grow(self, n_trees: int) -> list[Trees]:
@@ -65,8 +65,8 @@ class BoostingGrower(Generic[Source]):
         """Record the best split of each node in some pairs of siblings."""
         raise NotImplementedError
 
-    def _read_codebook(self) -> None:
-        self._edges = upper_edges(self._rows.codebook)
+    def _read_bin_mapper(self) -> None:
+        self._edges = upper_edges(self._rows.bin_mapper)
 
     def _start_tree(self) -> tuple[Units, Totals]:
         return self._rows.start_tree(self._rules, self._n_grown)
@@ -82,7 +82,7 @@ class BoostingGrower(Generic[Source]):
         n_leaves = list_leaves(tree, n_nodes)
         rows.weigh_leaves(tree, n_leaves)
         n_kept = prune(tree, n_nodes, self._rules.gamma)
-        write_tree(tree, n_kept, rows.objective, rows.codebook, self._edges, self._buffer)
+        write_tree(tree, n_kept, rows.objective, rows.bin_mapper, self._edges, self._buffer)
         rows.add_tree(tree, n_leaves, n_kept, index)
         score_held_out(self._held_out, rows.objective.link, tree, n_kept, index)
 

@@ -6,16 +6,16 @@ import numpy as np
 
 from woodlot.base.arrays import Floats
 from woodlot.base.data import TrainingSet
-from woodlot.jit import kernel
+from woodlot.runtime.jit import kernel
 from woodlot.trees.boosting.losses import coded_loss
 from woodlot.trees.boosting.scores import add_to_others
 from woodlot.trees.boosting.shards import Shards, shard_at
 from woodlot.trees.boosting.state import GrowingTree
-from woodlot.trees.sparse_coding import AnyCodes
+from woodlot.trees.sparse_binning import AnyBins
 
 
 class HeldOut(NamedTuple):
-    codes: AnyCodes
+    codes: AnyBins
     shards: Shards
     targets: Floats
     weights: Floats
@@ -24,7 +24,7 @@ class HeldOut(NamedTuple):
     """After each round."""
 
     @classmethod
-    def of(cls, data: TrainingSet | None, codes: AnyCodes, base: Floats, n_rounds: int) -> Self:
+    def of(cls, data: TrainingSet | None, codes: AnyBins, base: Floats, n_rounds: int) -> Self:
         targets, weights = (
             (np.zeros(0), np.zeros(0)) if data is None else (data.targets, data.weights)
         )

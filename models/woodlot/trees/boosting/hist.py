@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Integers
-from woodlot.jit import inline, kernel
-from woodlot.threads import run_all
+from woodlot.runtime.jit import inline, kernel
+from woodlot.runtime.threads import run_all
+from woodlot.trees.binning import BinMapper
 from woodlot.trees.boosting.grower import BoostingGrower, Source
 from woodlot.trees.boosting.splitting import Scratch, draw_features, improve_split
 from woodlot.trees.boosting.state import (
@@ -21,9 +22,8 @@ from woodlot.trees.boosting.state import (
     Units,
     with_room,
 )
-from woodlot.trees.code_lists import take_marked
-from woodlot.trees.coding import Codebook
-from woodlot.trees.intrinsics import add_pair
+from woodlot.trees.occupied_bins import take_flagged_bins
+from woodlot.trees.simd import add_pair
 
 _BATCH_BYTES = 2**24
 _FIRST_SLOTS = 8
@@ -38,11 +38,11 @@ class Sums(NamedTuple):
 
 
 class HistogramGrower(BoostingGrower[Source]):
-    def _read_codebook(self) -> None:
-        super()._read_codebook()
+    def _read_bin_mapper(self) -> None:
+        super()._read_bin_mapper()
         rows, n_entries = self._rows, len(self._edges)
         histograms = np.empty((_FIRST_SLOTS, n_entries, 2), np.int64)
-        self._scratches = [Scratch.allocate(rows.codebook) for _ in range(rows.n_shards)]
+        self._scratches = [Scratch.allocate(rows.bin_mapper) for _ in range(rows.n_shards)]
         self._batch_size = min(self._batch_size, max(2, _BATCH_BYTES // histograms[0].nbytes))
         built = np.empty((rows.n_shards, self._batch_size, n_entries, 2), np.int64)
         self._sums = Sums(built, histograms)
@@ -58,14 +58,14 @@ class HistogramGrower(BoostingGrower[Source]):
 
         def search(share: int) -> None:
             work = pairs, share, self._sums, self._scratches[share]
-            split_pairs(rows.codebook, self._rules, units, self._tree, *work)
+            split_pairs(rows.bin_mapper, self._rules, units, self._tree, *work)
 
         run_all(search, shares, len(shares))
 
 
 @kernel
 def split_pairs(
-    codebook: Codebook,
+    bin_mapper: BinMapper,
     rules: Rules,
     units: Units,
     tree: GrowingTree,
@@ -89,11 +89,11 @@ def split_pairs(
             histogram = sums.histograms[tree.branches[node].slot]
             n_features = draw_features(rules, units, tree, node, scratch.features)
             for feature in scratch.features[:n_features]:
-                bins = histogram[codebook.starts[feature] : codebook.starts[feature + 1]]
+                bins = histogram[bin_mapper.starts[feature] : bin_mapper.starts[feature + 1]]
                 for code in range(len(bins)):
-                    scratch.marks.codes[code] = bins[code, HESSIAN] != 0
-                n_codes = take_marked(scratch.marks, len(bins), scratch.codes)
-                improve_split(codebook, rules, units, tree, node, feature, bins, n_codes, scratch)
+                    scratch.marks.bins[code] = bins[code, HESSIAN] != 0
+                n_codes = take_flagged_bins(scratch.marks, len(bins), scratch.codes)
+                improve_split(bin_mapper, rules, units, tree, node, feature, bins, n_codes, scratch)
 
 
 @inline

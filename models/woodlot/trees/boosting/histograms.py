@@ -1,6 +1,6 @@
 """Sums gradients and hessians by code: most of a fit's time.
 
-A histogram has a (gradient, hessian) pair for each entry of the codebook. Many rows with packed
+A histogram has a (gradient, hessian) pair for each entry of the bin_mapper. Many rows with packed
 gradients are first added, one integer each, into a table of 256 bins per feature, which is then
 emptied into the histogram. Other rows are added to the histogram directly.
 """
@@ -12,12 +12,12 @@ from numba import int64, uint64
 from scipy import sparse
 
 from woodlot.base.arrays import Array, Integers, aligned_empty
-from woodlot.jit import inline, inline_for
-from woodlot.threads import run_all, spans
+from woodlot.runtime.jit import inline, inline_for
+from woodlot.runtime.threads import run_all, spans
+from woodlot.trees.binning import BYTE_BINS, BinMapper, DenseBins, gather_bins, prefetch_bins
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN, PACKED_ROWS, pair_of, unpack
-from woodlot.trees.coding import BYTE_CODES, Codebook, Codes, gather_codes, prefetch_codes
-from woodlot.trees.intrinsics import add_pair, prefetch
-from woodlot.trees.sparse_coding import SparseCodes
+from woodlot.trees.simd import add_pair, prefetch
+from woodlot.trees.sparse_binning import SparseBins
 
 _CODES_PER_WORD = 4
 _ROW_ALIGNMENT = 8  # Fewer rows then straddle two cache lines.
@@ -34,7 +34,7 @@ class RowMajorCodes(NamedTuple):
     starts: Integers
 
     @classmethod
-    def of(cls, codebook: Codebook, codes: Codes, n_threads: int) -> "RowMajorCodes":
+    def of(cls, bin_mapper: BinMapper, codes: DenseBins, n_threads: int) -> "RowMajorCodes":
         n_features, n_rows = codes.narrow.shape
         table = aligned_empty((n_rows + 1, n_features + -n_features % _ROW_ALIGNMENT), np.uint8)
 
@@ -42,25 +42,25 @@ class RowMajorCodes(NamedTuple):
             table[block, :n_features], table[block, n_features:] = codes.narrow[:, block].T, 0
 
         run_all(transpose, spans(n_rows, 8192), n_threads)
-        return cls(table.view("<u4"), codebook.starts)
+        return cls(table.view("<u4"), bin_mapper.starts)
 
 
-@inline_for(RowMajorCodes, variant_of=gather_codes)
-def _gather_codes(table: RowMajorCodes, feature: int, rows: Integers, gathered: Integers) -> None:
+@inline_for(RowMajorCodes, variant_of=gather_bins)
+def _gather_bins(table: RowMajorCodes, feature: int, rows: Integers, gathered: Integers) -> None:
     word, shift = uint64(feature // _CODES_PER_WORD), 8 * (feature % _CODES_PER_WORD)
     for position in range(len(rows)):
         gathered[position] = int64(table.words[rows[position], word]) >> shift & 255
 
 
-@inline_for(RowMajorCodes, variant_of=prefetch_codes)
-def _prefetch_codes(table: RowMajorCodes, feature: int, rows: Integers) -> None:
+@inline_for(RowMajorCodes, variant_of=prefetch_bins)
+def _prefetch_bins(table: RowMajorCodes, feature: int, rows: Integers) -> None:
     for position in range(len(rows)):
         prefetch(table.words, rows[position] * table.words.shape[1] + feature // _CODES_PER_WORD)
 
 
 def empty_bins() -> Integers:
     """One thread's table of bins. It is all zero between uses."""
-    return np.zeros(_WORDS_PER_PASS * _CODES_PER_WORD * BYTE_CODES, np.int64)
+    return np.zeros(_WORDS_PER_PASS * _CODES_PER_WORD * BYTE_BINS, np.int64)
 
 
 @inline_for(RowMajorCodes)
@@ -128,20 +128,20 @@ def _add_packed(
             # Loaded before this word's stores, which it might otherwise have to wait for.
             word, next_word = next_word, int64(row_words[uint64(first_word + index + 1)])
             for byte in range(_CODES_PER_WORD):
-                first_bin = (_CODES_PER_WORD * index + byte) * BYTE_CODES
+                first_bin = (_CODES_PER_WORD * index + byte) * BYTE_BINS
                 bins[uint64(first_bin + (word >> 8 * byte & 255))] += amount
 
 
 @inline
 def _empty_into(histogram: Integers, bins: Integers, starts: Integers) -> None:
     for feature in range(len(starts) - 1):
-        sums, own = histogram[starts[feature] : starts[feature + 1]], bins[feature * BYTE_CODES :]
+        sums, own = histogram[starts[feature] : starts[feature + 1]], bins[feature * BYTE_BINS :]
         for code in range(len(sums)):
             gradient, hessian = unpack(own[code])
             add_pair(sums, 2 * code, gradient, hessian)
             own[code] = 0
-    for padding in range(len(starts) - 1, len(bins) // BYTE_CODES):
-        bins[padding * BYTE_CODES] = 0
+    for padding in range(len(starts) - 1, len(bins) // BYTE_BINS):
+        bins[padding * BYTE_BINS] = 0
 
 
 # MERGED from woodlot.trees.boosting.sparse_histograms:
@@ -154,14 +154,14 @@ class SparseRows(NamedTuple):
     row_starts: Integers
     entries: Integers
     feature_starts: Integers
-    zero_codes: Integers
+    zero_bins: Integers
 
     @classmethod
-    def of(cls, codebook: Codebook, table: SparseCodes, n_rows: int) -> "SparseRows":
-        entries = np.repeat(codebook.starts[:-1].astype(np.uint32), np.diff(table.starts))
-        shape = n_rows, len(table.zero_codes)
-        rows = sparse.csc_array((entries + table.codes, table.rows, table.starts), shape).tocsr()
-        return cls(rows.indptr.astype(np.int64), rows.data, codebook.starts, table.zero_codes)
+    def of(cls, bin_mapper: BinMapper, table: SparseBins, n_rows: int) -> "SparseRows":
+        entries = np.repeat(bin_mapper.starts[:-1].astype(np.uint32), np.diff(table.starts))
+        shape = n_rows, len(table.zero_bins)
+        rows = sparse.csc_array((entries + table.bins, table.rows, table.starts), shape).tocsr()
+        return cls(rows.indptr.astype(np.int64), rows.data, bin_mapper.starts, table.zero_bins)
 
 
 AnyRows: TypeAlias = RowMajorCodes | SparseRows
@@ -180,7 +180,7 @@ def _build_histogram(
         sum_hessians += hessian
         for entry in table.entries[table.row_starts[row] : table.row_starts[row + 1]]:
             add_pair(histogram, 2 * entry, gradient, hessian)
-    for feature, zero_code in enumerate(table.zero_codes):
+    for feature, zero_code in enumerate(table.zero_bins):
         start, gradient, hessian = table.feature_starts[feature], sum_gradients, sum_hessians
         for entry in range(start, table.feature_starts[feature + 1]):
             gradient -= histogram[entry, GRADIENT]

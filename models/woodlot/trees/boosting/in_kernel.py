@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.jit import inline, kernel
-from woodlot.threads import run_all
+from woodlot.runtime.jit import inline, kernel
+from woodlot.runtime.threads import run_all
+from woodlot.trees.binning import BinMapper
 from woodlot.trees.boosting import gradients, scores, shards
 from woodlot.trees.boosting import spin_barrier as signals
 from woodlot.trees.boosting.finishing import TreeBuffer, has_room, list_leaves, prune, write_tree
@@ -20,8 +21,7 @@ from woodlot.trees.boosting.histograms import AnyRows
 from woodlot.trees.boosting.rows import MemoryRows
 from woodlot.trees.boosting.splitting import Scratch
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units
-from woodlot.trees.coding import Codebook
-from woodlot.trees.sparse_coding import AnyCodes
+from woodlot.trees.sparse_binning import AnyBins
 
 # What every shard is to do next, or else why the threads return to Python.
 _BEGIN, _MEASURE, _START, _BUILD, _SEARCH, _DIVIDE, _ADD, _RETURN, _UNPACK = range(9)
@@ -33,9 +33,9 @@ _CONTROL = np.dtype(
 
 
 class _Table(NamedTuple):
-    codebook: Codebook
+    bin_mapper: BinMapper
     edges: Floats
-    codes: AnyCodes
+    codes: AnyBins
     row_major: AnyRows
 
 
@@ -61,7 +61,7 @@ class InKernelGrower(HistogramGrower[MemoryRows]):
         # Alone, one node at a time is quickest: its rows and histograms are still in the cache.
         controls["batch"] = self._batch_size if n_shards > 1 else 1
         answers = np.empty(n_shards), np.empty((n_shards, len(gradients.Totals._fields)), np.int64)
-        table = _Table(rows.codebook, self._edges, rows.codes, rows.row_major)
+        table = _Table(rows.bin_mapper, self._edges, rows.codes, rows.row_major)
         growth = _Growth(
             rows.objective, rows.shards, self._tree, self._frontier, controls, *answers
         )
@@ -127,7 +127,7 @@ def _do_share(
             shard, table.row_major, objective.gradients, pairs, sums.built[share]
         )
     elif control.step == _SEARCH:
-        split_pairs(table.codebook, rules, units, tree, pairs, share, sums, scratch)
+        split_pairs(table.bin_mapper, rules, units, tree, pairs, share, sums, scratch)
     elif control.step == _DIVIDE:
         shards.divide_nodes(shard, table.codes, tree, frontier.parents[: control.parents])
     else:
@@ -178,5 +178,5 @@ def _next_step(
     control.leaves = list_leaves(tree, count.nodes)
     scores.weigh_leaves(all_shards, objective, tree, control.leaves)
     control.kept = prune(tree, count.nodes, rules.gamma)
-    write_tree(tree, control.kept, objective, table.codebook, table.edges, buffer)
+    write_tree(tree, control.kept, objective, table.bin_mapper, table.edges, buffer)
     return _ADD

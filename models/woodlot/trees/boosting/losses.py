@@ -9,9 +9,9 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
-from woodlot.jit import inline, kernel
+from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.ensemble import Link
-from woodlot.trees.intrinsics import float_bits, float_from_bits
+from woodlot.trees.simd import float_bits, float_from_bits
 
 LINKS: tuple[Link, ...] = ("identity", "logistic", "softmax")
 IDENTITY, LOGISTIC, SOFTMAX = range(3)

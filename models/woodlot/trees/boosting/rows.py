@@ -7,14 +7,14 @@ import numpy as np
 
 from woodlot.base.arrays import Integers
 from woodlot.base.data import FeatureMatrix
-from woodlot.threads import run_all
+from woodlot.runtime.threads import run_all
+from woodlot.trees.binning import BinMapper, DenseBins
 from woodlot.trees.boosting import gradients, scores, shards
 from woodlot.trees.boosting.gradients import Objective, Totals
 from woodlot.trees.boosting.histograms import AnyRows, RowMajorCodes, SparseRows
 from woodlot.trees.boosting.shards import Shard, Shards, shard_at
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units
-from woodlot.trees.coding import Codebook, Codes
-from woodlot.trees.sparse_coding import AnyCodes
+from woodlot.trees.sparse_binning import AnyBins
 
 Result = TypeVar("Result")
 
@@ -28,18 +28,18 @@ class MemoryRows:
     def __init__(
         self,
         features: FeatureMatrix,
-        codebook: Codebook,
-        codes: AnyCodes,
+        bin_mapper: BinMapper,
+        codes: AnyBins,
         objective: Objective,
         n_threads: int,
     ) -> None:
         self.features, self.objective, n_rows = features, objective, features.n_rows
-        self.recode(codebook, codes)
+        self.recode(bin_mapper, codes)
         self.n_shards = max(1, min(n_threads, features.values.size // MIN_SHARD_CELLS))
         self.shards = Shards.allocate(n_rows, self.n_shards)
 
-    def recode(self, codebook: Codebook, codes: AnyCodes) -> None:
-        self.codebook, self.codes = codebook, codes
+    def recode(self, bin_mapper: BinMapper, codes: AnyBins) -> None:
+        self.bin_mapper, self.codes = bin_mapper, codes
         self._row_major: AnyRows | None = None
 
     @property
@@ -47,9 +47,9 @@ class MemoryRows:
         """The codes again, row by row, as histograms read them."""
         if self._row_major is None:
             self._row_major = (
-                RowMajorCodes.of(self.codebook, self.codes, self.n_shards)
-                if isinstance(self.codes, Codes)
-                else SparseRows.of(self.codebook, self.codes, self.features.n_rows)
+                RowMajorCodes.of(self.bin_mapper, self.codes, self.n_shards)
+                if isinstance(self.codes, DenseBins)
+                else SparseRows.of(self.bin_mapper, self.codes, self.features.n_rows)
             )
         return self._row_major
 

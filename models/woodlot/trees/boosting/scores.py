@@ -3,12 +3,12 @@
 from numba import uint64
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.jit import inline, kernel
+from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.boosting.gradients import Objective, unit_for
 from woodlot.trees.boosting.histograms import RowMajorCodes
 from woodlot.trees.boosting.shards import Shard, Shards, divide_node, shard_at
 from woodlot.trees.boosting.state import GrowingTree
-from woodlot.trees.sparse_coding import AnyCodes
+from woodlot.trees.sparse_binning import AnyBins
 
 _STRETCH_ROWS = 16_384
 
@@ -32,7 +32,7 @@ def weigh_leaves(shards: Shards, objective: Objective, tree: GrowingTree, n_leav
 @kernel
 def add_tree(
     shard: Shard,
-    codes: AnyCodes | RowMajorCodes,
+    codes: AnyBins | RowMajorCodes,
     tree: GrowingTree,
     n_leaves: int,
     n_kept: int,
@@ -48,7 +48,7 @@ def add_tree(
 @kernel
 def add_to_others(
     shard: Shard,
-    codes: AnyCodes | RowMajorCodes,
+    codes: AnyBins | RowMajorCodes,
     tree: GrowingTree,
     start: int,
     n_kept: int,

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Integers
-from woodlot.jit import inline_for, kernel
+from woodlot.runtime.jit import inline_for, kernel
 from woodlot.trees.boosting.gradients import Objective, largest_of, sum_rows, write_gradients
 from woodlot.trees.boosting.histograms import AnyRows, RowMajorCodes, build_histogram, empty_bins
 from woodlot.trees.boosting.state import GrowingTree, Rules, Units, division_of, with_room
-from woodlot.trees.dividing import BATCH_ROWS, deal_batch, divide_rows, join_sides
-from woodlot.trees.randomness import derive, uniform
-from woodlot.trees.sparse_coding import AnyCodes
+from woodlot.trees.partition import BATCH_ROWS, append_right_rows, partition_batch, partition_rows
+from woodlot.trees.randomness import derive_key, uniform
+from woodlot.trees.sparse_binning import AnyBins
 
 
 class Shard(NamedTuple):
@@ -85,14 +85,14 @@ def start_tree(
         rows[position] = shard.first_row + position
     n_drawn = len(rows)
     if rules.subsample < 1:
-        key, n_drawn = derive(rules.seed, -1 - round_number), 0
+        key, n_drawn = derive_key(rules.seed, -1 - round_number), 0
         for start in range(0, len(rows), BATCH_ROWS):
             batch, sides = rows[start : start + BATCH_ROWS], 0
             for position in range(len(batch)):
                 draw = uniform(key, objective.first_row + batch[position])
                 sides |= (draw < rules.subsample) << position
-            n_drawn = deal_batch(rows, start, sides, n_drawn, shard.spare_rows)
-        join_sides(rows, n_drawn, shard.spare_rows)
+            n_drawn = partition_batch(rows, start, sides, n_drawn, shard.spare_rows)
+        append_right_rows(rows, n_drawn, shard.spare_rows)
     shard.extents[0, 0], shard.extents[0, 1] = 0, n_drawn
     for field, total in enumerate(sum_rows(objective, rows[:n_drawn])):
         totals[field] = total
@@ -100,12 +100,12 @@ def start_tree(
 
 @kernel
 def divide_node(
-    shard: Shard, codes: AnyCodes | RowMajorCodes, tree: GrowingTree, parent: int
+    shard: Shard, codes: AnyBins | RowMajorCodes, tree: GrowingTree, parent: int
 ) -> None:
     """Hand a parent's rows to its children."""
     extents, branch = shard.extents, tree.branches[parent]
     start, stop = extents[parent, 0], extents[parent, 1]
-    n_left = divide_rows(
+    n_left = partition_rows(
         codes,
         division_of(branch),
         tree.left_codes[parent],
@@ -119,7 +119,7 @@ def divide_node(
 
 @kernel
 def divide_nodes(
-    shard: Shard, codes: AnyCodes | RowMajorCodes, tree: GrowingTree, parents: Integers
+    shard: Shard, codes: AnyBins | RowMajorCodes, tree: GrowingTree, parents: Integers
 ) -> None:
     for parent in parents:
         divide_node(shard, codes, tree, parent)

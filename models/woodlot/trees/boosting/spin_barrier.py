@@ -9,8 +9,8 @@ waits for a helper that is late or has no processor.
 import numpy as np
 
 from woodlot.base.arrays import Integers
-from woodlot.jit import inline, kernel
-from woodlot.trees.intrinsics import raise_shared, read_shared, yield_processor
+from woodlot.runtime.jit import inline, kernel
+from woodlot.trees.simd import atomic_load, atomic_max, yield_processor
 
 CLOSED = 2**62
 
@@ -26,22 +26,22 @@ def new_counters(n_shares: int) -> Integers:
 @inline
 def post(counters: Integers) -> int:
     """Open the next step, and return its number."""
-    number = int(read_shared(counters, _POSTED)) + 1
-    raise_shared(counters, _POSTED, number)
+    number = int(atomic_load(counters, _POSTED)) + 1
+    atomic_max(counters, _POSTED, number)
     return number
 
 
 @kernel
 def close(counters: Integers) -> None:
-    raise_shared(counters, _POSTED, CLOSED)
+    atomic_max(counters, _POSTED, CLOSED)
 
 
 @inline
 def await_post(counters: Integers, seen: int) -> int:
     """The number of the newest step, once there is one after `seen`; or CLOSED."""
-    while read_shared(counters, _POSTED) == seen:
+    while atomic_load(counters, _POSTED) == seen:
         yield_processor()
-    return int(read_shared(counters, _POSTED))
+    return int(atomic_load(counters, _POSTED))
 
 
 @inline
@@ -49,17 +49,17 @@ def claim(counters: Integers, number: int, share: int) -> bool:
     """Whether this thread is the first to ask for a share of a step."""
     place = _CLAIMED + share * _LINE
     return bool(
-        read_shared(counters, place) < number and raise_shared(counters, place, number) < number
+        atomic_load(counters, place) < number and atomic_max(counters, place, number) < number
     )
 
 
 @inline
 def mark_done(counters: Integers, number: int, share: int) -> None:
-    raise_shared(counters, _DONE + share * _LINE, number)
+    atomic_max(counters, _DONE + share * _LINE, number)
 
 
 @inline
 def await_done(counters: Integers, number: int) -> None:
     for share in range(len(counters) - 1):
-        while read_shared(counters, _DONE + share * _LINE) < number:
+        while atomic_load(counters, _DONE + share * _LINE) < number:
             yield_processor()

@@ -11,12 +11,12 @@ import numpy as np
 from numba import uint64
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.jit import inline
+from woodlot.runtime.jit import inline
+from woodlot.trees.binning import BYTE_BINS, MISSING_BIN, POOLED_CATEGORY, BinMapper
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN, GrowingTree, Rules, Units
-from woodlot.trees.code_lists import Marks, sort_codes
-from woodlot.trees.coding import BYTE_CODES, MISSING, POOLED, Codebook
-from woodlot.trees.intrinsics import float_bits, float_from_bits
-from woodlot.trees.randomness import derive, uniform
+from woodlot.trees.occupied_bins import BinFlags, sort_bins
+from woodlot.trees.randomness import derive_key, uniform
+from woodlot.trees.simd import float_bits, float_from_bits
 
 # A gain below this share of the node's similarity is rounding error, not signal.
 _GAIN_TOLERANCE = 1e-12
@@ -27,21 +27,21 @@ class Scratch(NamedTuple):
 
     features: Integers
     codes: Integers
-    marks: Marks
+    marks: BinFlags
     sort_keys: Floats
     left_sums: Integers
     """Gradients and hessians up to each cut."""
     gains: Floats
 
     @classmethod
-    def allocate(cls, codebook: Codebook) -> "Scratch":
-        code_counts = np.diff(codebook.starts)
+    def allocate(cls, bin_mapper: BinMapper) -> "Scratch":
+        code_counts = np.diff(bin_mapper.starts)
         most_codes = int(code_counts.max()) + 1
         return cls(
             np.empty(len(code_counts), np.int64),
             np.empty(most_codes, np.uint32),
-            Marks.empty(most_codes),
-            np.empty(BYTE_CODES),
+            BinFlags.empty(most_codes),
+            np.empty(BYTE_BINS),
             np.empty((2, most_codes), np.int64),
             np.empty(most_codes),
         )
@@ -57,10 +57,12 @@ def draw_features(
         return 0
     for feature in range(len(features)):
         features[feature] = feature
-    level_key = derive(tree_key, -3 - branch.depth)
-    _sample(features, rules.features_per_tree, derive(tree_key, -2))
+    level_key = derive_key(tree_key, -3 - branch.depth)
+    _sample(features, rules.features_per_tree, derive_key(tree_key, -2))
     _sample(features[: rules.features_per_tree], rules.features_per_level, level_key)
-    _sample(features[: rules.features_per_level], rules.features_per_node, derive(branch.key, -1))
+    _sample(
+        features[: rules.features_per_level], rules.features_per_node, derive_key(branch.key, -1)
+    )
     return rules.features_per_node
 
 
@@ -77,7 +79,7 @@ def _sample(features: Integers, size: int, key: int) -> None:
 
 @inline
 def improve_split(
-    codebook: Codebook,
+    bin_mapper: BinMapper,
     rules: Rules,
     units: Units,
     tree: GrowingTree,
@@ -95,7 +97,7 @@ def improve_split(
     if n_codes < 2:
         return
     branch, codes = tree.branches[node], scratch.codes[:n_codes]
-    is_categorical, has_missing = codebook.is_categorical[feature], codes[0] == MISSING
+    is_categorical, has_missing = bin_mapper.is_categorical[feature], codes[0] == MISSING_BIN
     if is_categorical:
         _order_categories(rules, units, branch, sums, codes, scratch.sort_keys)
     for skipped in range(int(has_missing and not is_categorical), -1, -1):
@@ -125,12 +127,12 @@ def improve_split(
         branch.left_gradient = scratch.left_sums[GRADIENT, best]
         branch.left_hessian = scratch.left_sums[HESSIAN, best]
         if is_categorical:
-            lowest = codebook.lowest[codebook.starts[feature] :]
+            lowest = bin_mapper.lowest[bin_mapper.starts[feature] :]
             _choose_sides(branch, codes, cut, lowest, tree.left_codes[node])
         else:
             # Codes that these rows lack are shared between the sides.
             below, above = np.int64(scanned[cut - 1]), np.int64(scanned[cut])
-            branch.last_left_code = MISSING if below == MISSING else (below + above - 1) // 2
+            branch.last_left_bin = MISSING_BIN if below == MISSING_BIN else (below + above - 1) // 2
             branch.missing_goes_left = not skipped
 
 
@@ -209,7 +211,7 @@ def _order_categories(
     for code in codes:
         excess = sums[code, GRADIENT] - own_ratio * sums[code, HESSIAN]
         keys[code] = excess / (sums[code, HESSIAN] + rules.reg_lambda / units.hessian)
-    sort_codes(codes, keys)
+    sort_bins(codes, keys)
 
 
 @inline
@@ -219,12 +221,12 @@ def _choose_sides(
     """Unlisted categories go right: so that is the pooled code's side, or else the heavier."""
     swap = 2 * branch.left_hessian > branch.hessian
     for position, code in enumerate(codes):
-        if categories[code] == POOLED:
+        if categories[code] == POOLED_CATEGORY:
             swap = position < cut
     left_codes[:] = False
     for code in codes[cut:] if swap else codes[:cut]:
         left_codes[code] = True
-    branch.missing_goes_left = left_codes[MISSING]
+    branch.missing_goes_left = left_codes[MISSING_BIN]
     if swap:
         branch.left_gradient = branch.gradient - branch.left_gradient
         branch.left_hessian = branch.hessian - branch.left_hessian

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Array, Integers
-from woodlot.jit import inline
-from woodlot.trees.coding import BYTE_CODES
-from woodlot.trees.dividing import Division
+from woodlot.runtime.jit import inline
+from woodlot.trees.binning import BYTE_BINS
+from woodlot.trees.partition import BinSplit
 
 GRADIENT, HESSIAN = 0, 1
 NO_NODE = -1
@@ -34,7 +34,7 @@ BRANCH = np.dtype(
         ("feature", np.int64),
         ("left_gradient", np.int64),
         ("left_hessian", np.int64),
-        ("last_left_code", np.int64),
+        ("last_left_bin", np.int64),
         ("left", np.int64),  # 0 in a leaf
         ("is_categorical", np.bool_),
         ("has_missing", np.bool_),
@@ -91,7 +91,7 @@ class GrowingTree(NamedTuple):
     @classmethod
     def allocate(cls) -> "GrowingTree":
         leaves, kept = np.empty((2, 1), np.int64)
-        return cls(np.zeros(1, BRANCH), np.empty((1, BYTE_CODES), np.bool_), leaves, kept)
+        return cls(np.zeros(1, BRANCH), np.empty((1, BYTE_BINS), np.bool_), leaves, kept)
 
 
 def with_room(array: Array, length: int) -> Array:
@@ -122,7 +122,7 @@ def pair_of(gradients: Integers, row: int) -> tuple[int, int]:
 
 
 @inline
-def division_of(branch: Any) -> Division:
-    return Division(
-        branch.feature, branch.is_categorical, branch.missing_goes_left, branch.last_left_code
+def division_of(branch: Any) -> BinSplit:
+    return BinSplit(
+        branch.feature, branch.is_categorical, branch.missing_goes_left, branch.last_left_bin
     )

@@ -4,6 +4,6 @@ Start at `growth.py`, which has the loop over nodes, and `splitting.py`, which s
 """
 
 from woodlot.trees.cart.grower import CartGrower
-from woodlot.trees.cart.state import ENTROPY, GINI, SQUARED_ERROR, Rules
+from woodlot.trees.cart.state import ENTROPY, GINI, SQUARED_ERROR, CartParams
 
-__all__ = ["ENTROPY", "GINI", "SQUARED_ERROR", "CartGrower", "Rules"]
+__all__ = ["ENTROPY", "GINI", "SQUARED_ERROR", "CartGrower", "CartParams"]

@@ -8,7 +8,7 @@ import math
 from numba import uint32, uint64
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.jit import inline_rolled
+from woodlot.runtime.jit import inline_rolled
 from woodlot.trees.cart.state import (
     ENTROPY,
     FIRST_CHANNEL,
@@ -18,7 +18,7 @@ from woodlot.trees.cart.state import (
     NodeRows,
     Tally,
 )
-from woodlot.trees.vectors import LANES, lane_numbers, largest, load, spread, where
+from woodlot.trees.simd import LANES, lane_numbers, largest, load, spread, where
 
 NO_GAIN = -math.inf
 

@@ -7,33 +7,37 @@ blocks are screened first, and of the numeric features only the most promising o
 from numba import int64, uint64
 
 from woodlot.base.arrays import Integers
-from woodlot.jit import inline_rolled
+from woodlot.runtime.jit import inline_rolled
+from woodlot.trees.binning import MISSING_BIN
 from woodlot.trees.cart.criteria import NO_GAIN, beats, entropy_gain
-from woodlot.trees.cart.feature_blocks import goes_left, noise, rate_all_cuts, rate_random_cuts
-from woodlot.trees.cart.scaled_codes import Table, gather, numeric_cut
-from woodlot.trees.cart.state import ENTROPY, WEIGHT, Rules, Split, Workspace
-from woodlot.trees.cart.tallying import (
+from woodlot.trees.cart.feature_blocks import (
+    Table,
+    gather,
+    goes_left,
+    noise,
+    numeric_cut,
+    rate_all_cuts,
+    rate_random_cuts,
+)
+from woodlot.trees.cart.histograms import (
     clear_tally,
     fill_in_left_codes,
     improve_split,
     tally_feature,
 )
-from woodlot.trees.code_lists import list_bits, list_codes
-from woodlot.trees.coding import MISSING
-from woodlot.trees.vectors import (
-    LANES,
-    Vector,
-    as_bits,
-    lane_numbers,
-    largest,
-    load,
-    where,
-)
+from woodlot.trees.cart.state import ENTROPY, WEIGHT, CartParams, Split, Workspace
+from woodlot.trees.occupied_bins import list_bits, list_codes
+from woodlot.trees.simd import LANES, Vector, lane_numbers, largest, load, to_bitmask, where
 
 
 @inline_rolled
 def find_split(
-    table: Table, rules: Rules, work: Workspace, rows: Integers, constant_features: int, key: int
+    table: Table,
+    rules: CartParams,
+    work: Workspace,
+    rows: Integers,
+    constant_features: int,
+    key: int,
 ) -> tuple[Split, int]:
     """The best split on `max_features` random features, or on more until one of them varies.
 
@@ -61,7 +65,7 @@ def find_split(
         n_codes = tally_feature(table, feature, rules, rows, work.node_rows, work.tally)
         if n_codes > 1:
             any_varies = True
-            best = improve_split(best, table.codebook, feature, n_codes, len(rows), rules, work)
+            best = improve_split(best, table.bin_mapper, feature, n_codes, len(rows), rules, work)
         else:
             constant_features |= feature_bit
         clear_tally(work.tally, n_codes, rules)
@@ -80,7 +84,7 @@ def _draw(features: Integers, drawn: int, key: int) -> int:
 
 @inline_rolled
 def _screen(
-    table: Table, rules: Rules, work: Workspace, rows: Integers, n_wanted: int, key: int
+    table: Table, rules: CartParams, work: Workspace, rows: Integers, n_wanted: int, key: int
 ) -> tuple[int, float]:
     """Draw features and rate their blocks. Returns the number of candidates, and the best gain.
 
@@ -108,10 +112,10 @@ def _screen(
             elif not cuts.is_rated[block]:
                 rate_all_cuts(scaled, rules, rows, node_rows, first, cuts)
             cuts.is_rated[block], cuts.drawn_lanes[block] = True, 0
-            lanes &= as_bits(load(cuts.least, first) < load(cuts.highest, first))
+            lanes &= to_bitmask(load(cuts.least, first) < load(cuts.highest, first))
             any_varies |= lanes != 0
             if not rules.random_splits:
-                categorical = lanes & as_bits(load(scaled.category_bits, first) > 0)
+                categorical = lanes & to_bitmask(load(scaled.category_bits, first) > 0)
                 n_candidates = list_bits(categorical, first, work.candidates, n_candidates)
                 lanes ^= categorical
             if rules.criterion == ENTROPY:
@@ -154,21 +158,21 @@ def _best_lane(gains: Vector, lanes: int, key: int) -> tuple[float, int]:
 
 @inline_rolled
 def _random_split(
-    table: Table, rules: Rules, work: Workspace, rows: Integers, feature: int, gain: float
+    table: Table, rules: CartParams, work: Workspace, rows: Integers, feature: int, gain: float
 ) -> Split:
     """The cut that was drawn for a feature, in terms of its codes."""
-    codebook, cuts, tally = table.codebook, work.cuts, work.tally
-    has_missing = cuts.least[feature] == MISSING
-    if not codebook.is_categorical[feature]:
+    bin_mapper, cuts, tally = table.bin_mapper, work.cuts, work.tally
+    has_missing = cuts.least[feature] == MISSING_BIN
+    if not bin_mapper.is_categorical[feature]:
         last_left = int64(cuts.last_lefts[feature])
         code, threshold = numeric_cut(table, feature, last_left)
-        missing_goes_left = cuts.first_lefts[feature] == MISSING
+        missing_goes_left = cuts.first_lefts[feature] == MISSING_BIN
         return Split(
             gain, 0.0, feature, threshold, code, last_left, 0, has_missing, missing_goes_left
         )
     codes = work.node_rows.codes[: len(rows)]
     gather(table, feature, rows, codes)
-    n_possible = codebook.starts[feature + 1] - codebook.starts[feature]
+    n_possible = bin_mapper.starts[feature + 1] - bin_mapper.starts[feature]
     n_codes = list_codes(codes, n_possible, tally.marks, tally.codes)
     is_lighter = 2 * cuts.left_sums[WEIGHT, feature] <= work.node_rows.totals[WEIGHT]
     n_left_codes = 0

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Array, Bools, Floats, Integers, aligned_empty
-from woodlot.trees.code_lists import Marks
-from woodlot.trees.coding import BYTE_CODES
-from woodlot.trees.dividing import BATCH_ROWS
+from woodlot.trees.binning import BYTE_BINS
 from woodlot.trees.format import UNLIMITED
-from woodlot.trees.vectors import LANES
+from woodlot.trees.occupied_bins import BinFlags
+from woodlot.trees.partition import BATCH_ROWS
+from woodlot.trees.simd import LANES
 
 SQUARED_ERROR, GINI, ENTROPY = 0, 1, 2
 
@@ -26,7 +26,7 @@ SCAN_CODES = 256
 """Cuts are rated so many at a time."""
 
 
-class Rules(NamedTuple):
+class CartParams(NamedTuple):
     criterion: int
     max_features: int
     random_splits: bool = False
@@ -34,14 +34,14 @@ class Rules(NamedTuple):
     max_leaves: int = UNLIMITED
     min_rows_to_split: int = 2
     min_leaf_rows: int = 1
-    min_leaf_share: float = 0.0
+    min_leaf_weight_fraction: float = 0.0
     """Of the tree's total weight."""
-    min_gain_share: float = 0.0
+    min_impurity_decrease: float = 0.0
     """The least gain of a split, per unit of the tree's total weight."""
     regularises_categories: bool = False
     """Also try categories in their labels' order, and penalise the order fitted to the target."""
     min_leaf_weight: float = 0.0
-    """The grower sets this for each tree, from `min_leaf_share`, and the next for each table."""
+    """The grower sets this for each tree, and `max_screened_rows` for each table."""
     max_screened_rows: int = 0
 
 
@@ -51,7 +51,7 @@ class Split(NamedTuple):
     """Taken off the gain only to compare it with other splits' gains."""
     feature: int
     threshold: float
-    last_left_code: int
+    last_left_bin: int
     """Numeric: codes from 1 up to this one go left."""
     last_left_scaled: int
     """The same among scaled codes."""
@@ -68,7 +68,7 @@ class Tally(NamedTuple):
     """Codes by weight and channels."""
     row_counts: Integers
     """Only kept where a leaf needs more than one row."""
-    marks: Marks
+    marks: BinFlags
     codes: Integers
     """The codes that occur, in the order in which they are scanned."""
     sort_keys: Floats
@@ -150,9 +150,9 @@ class Workspace(NamedTuple):
                 np.empty(width),
             ),
             tally=Tally(
-                np.zeros((max(max_codes, GROUP * BYTE_CODES), width)),
+                np.zeros((max(max_codes, GROUP * BYTE_BINS), width)),
                 np.zeros(max_codes, np.uint32),
-                Marks.empty(max_codes),
+                BinFlags.empty(max_codes),
                 np.empty(max_codes + 1, np.uint32),
                 np.empty(max_codes),
                 *np.zeros((2, SCAN_CODES)),

@@ -17,7 +17,7 @@ from woodlot.base.warnings import (
     unique_warnings,
 )
 from woodlot.io import StoredTable
-from woodlot.memory import release_unused_memory
+from woodlot.runtime.memory import release_unused_memory
 from woodlot.schema import ReadOptions
 from woodlot.schema.tables import require_object
 from woodlot.training import Catalogue, TrainingRequest, check_request, describe_catalogue

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from woodlot.threads import run_all, spans
+from woodlot.runtime.threads import run_all, spans
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

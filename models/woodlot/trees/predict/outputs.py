@@ -5,7 +5,7 @@ from typing import NamedTuple
 from numba import uint64
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.jit import inline
+from woodlot.runtime.jit import inline
 
 
 class Outputs(NamedTuple):

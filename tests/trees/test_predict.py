@@ -4,7 +4,7 @@ import pytest
 from tests.tables import mixed_table
 from tests.trees.naive import naive_leaves
 from woodlot import ExtremeBoostingClassifier, RandomForestRegressor
-from woodlot.trees.walking.walker import MIN_ROWS_TO_SWEEP
+from woodlot.trees.predict.traverser import MIN_ROWS_FOR_SPLIT_WISE
 
 
 @pytest.mark.parametrize("n_shops", [5, 60, 61, 62, 63, 300])
@@ -25,11 +25,11 @@ def test_the_fast_walk_reaches_the_naive_walks_leaves(learner, task, n_shops):
     values[random.random(len(values)) < 0.1, 2] = -1  # an unseen shop
     ensemble = learner._predictor
 
-    trees = ensemble.trees.split_up()
+    trees = ensemble.trees.unstack()
     expected = np.column_stack([naive_leaves(tree, values) for tree in trees])
-    assert np.array_equal(ensemble.walker.leaves(values), expected)
-    few = MIN_ROWS_TO_SWEEP - 1
-    assert np.array_equal(ensemble.walker.leaves(values[:few]), expected[:few])
+    assert np.array_equal(ensemble.traverser.leaves(values), expected)
+    few = MIN_ROWS_FOR_SPLIT_WISE - 1
+    assert np.array_equal(ensemble.traverser.leaves(values[:few]), expected[:few])
 
     sums = np.tile(ensemble.base, (len(values), 1))
     for index, tree in enumerate(trees):
@@ -37,7 +37,7 @@ def test_the_fast_walk_reaches_the_naive_walks_leaves(learner, task, n_shops):
     assert np.allclose(ensemble.raw_scores(values), sums / ensemble.divisor, rtol=1e-13)
 
 
-@pytest.mark.parametrize("copies", [1, MIN_ROWS_TO_SWEEP])
+@pytest.mark.parametrize("copies", [1, MIN_ROWS_FOR_SPLIT_WISE])
 def test_values_on_a_threshold_and_signed_zeros_compare_as_floats(copies):
     X = np.array([-1e308, -1.0, -5e-324, 0.0, 5e-324, 1.0, 1 + 2**-52, 1 + 2**-51, 1e308])[:, None]
     forest = RandomForestRegressor(n_estimators=1, bootstrap=False).fit(X, np.arange(9.0))

@@ -1,5 +1,5 @@
 """Sends rows down trees. Which way a row goes is unpredictable, so nothing branches on it."""
 
-from woodlot.trees.walking.walker import Walker
+from woodlot.trees.predict.traverser import Traverser
 
-__all__ = ["Walker"]
+__all__ = ["Traverser"]

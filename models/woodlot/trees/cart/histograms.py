@@ -7,22 +7,22 @@ import numpy as np
 from numba import int64, uint64
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.jit import inline_rolled
+from woodlot.runtime.jit import inline_rolled
+from woodlot.trees.binning import BYTE_BINS, MISSING_BIN, BinMapper, between
 from woodlot.trees.cart.criteria import beats, best_cut, chance_gain
-from woodlot.trees.cart.scaled_codes import Table, gather
+from woodlot.trees.cart.feature_blocks import Table, gather
 from woodlot.trees.cart.state import (
     FIRST_CHANNEL,
     GROUP,
     WEIGHT,
+    CartParams,
     NodeRows,
-    Rules,
     Split,
     Tally,
     Workspace,
 )
-from woodlot.trees.code_lists import mark_all, sort_codes, take_marked
-from woodlot.trees.coding import BYTE_CODES, MISSING, Codebook, between
-from woodlot.trees.intrinsics import add_pair
+from woodlot.trees.occupied_bins import flag_bins, sort_bins, take_flagged_bins
+from woodlot.trees.simd import add_pair
 
 # Categories are ordered once for each class with at least this share of the node.
 _MIN_ORDERING_SHARE = 1 / 16
@@ -35,25 +35,25 @@ _MAX_FILL_FACTOR = 8
 def tally_feature(
     table: Table,
     feature: int,
-    rules: Rules,
+    rules: CartParams,
     rows: Integers,
     node_rows: NodeRows,
     tally: Tally,
 ) -> int:
     """Sum the rows by code. Returns how many codes occur; they are listed in `tally.codes`."""
     codes, pairs, sums = node_rows.codes, node_rows.pairs, tally.sums
-    n_codes = table.codebook.starts[feature + 1] - table.codebook.starts[feature]
+    n_codes = table.bin_mapper.starts[feature + 1] - table.bin_mapper.starts[feature]
     gather(table, feature, rows, codes)
     codes[len(rows) : len(rows) + GROUP] = codes[0]
     if sums.shape[1] == 2:
         # Rows with one code wait for each other's sums, unless each of a group has its own copy.
-        is_spread = n_codes <= BYTE_CODES and len(rows) >= _MIN_ROWS_PER_CODE_TO_SPREAD * n_codes
+        is_spread = n_codes <= BYTE_BINS and len(rows) >= _MIN_ROWS_PER_CODE_TO_SPREAD * n_codes
         stride = n_codes if is_spread else 0
         for start in range(0, len(rows), GROUP):
             for offset, code in enumerate(_group(codes, start)):
                 position, index = uint64(start + offset), 2 * (offset * stride + code)
                 add_pair(sums, index, pairs[position, 0], pairs[position, 1])
-                tally.marks.codes[code] = True
+                tally.marks.bins[code] = True
         _merge_copies(sums, stride)
     else:
         for start in range(0, len(rows), GROUP):
@@ -61,13 +61,13 @@ def tally_feature(
             for offset, code in enumerate(_group(codes, start)):
                 sums[code, WEIGHT] += pairs[uint64(start + offset), 0]
                 sums[code, channels[offset]] += pairs[uint64(start + offset), 0]
-                tally.marks.codes[code] = True
-    if n_codes > BYTE_CODES:
-        mark_all(tally.marks, codes[: len(rows)])
+                tally.marks.bins[code] = True
+    if n_codes > BYTE_BINS:
+        flag_bins(tally.marks, codes[: len(rows)])
     if rules.min_leaf_rows > 1:
         for position in range(len(rows)):
             tally.row_counts[codes[position]] += 1
-    return take_marked(tally.marks, n_codes, tally.codes)
+    return take_flagged_bins(tally.marks, n_codes, tally.codes)
 
 
 @inline_rolled
@@ -87,7 +87,7 @@ def _group(array: Integers, start: int) -> tuple[int, int, int, int]:
 
 
 @inline_rolled
-def clear_tally(tally: Tally, n_codes: int, rules: Rules) -> None:
+def clear_tally(tally: Tally, n_codes: int, rules: CartParams) -> None:
     if tally.sums.shape[1] == 2:
         for position in range(n_codes):
             code = tally.codes[position]
@@ -103,11 +103,11 @@ def clear_tally(tally: Tally, n_codes: int, rules: Rules) -> None:
 @inline_rolled
 def improve_split(
     best: Split,
-    codebook: Codebook,
+    bin_mapper: BinMapper,
     feature: int,
     n_codes: int,
     n_rows: int,
-    rules: Rules,
+    rules: CartParams,
     work: Workspace,
 ) -> Split:
     """The better of `best` and the tallied feature's best split.
@@ -120,8 +120,8 @@ def improve_split(
     categories are first scanned in their labels' order, which owes nothing to the target.
     """
     tally, totals = work.tally, work.node_rows.totals
-    codes, start = tally.codes[:n_codes], codebook.starts[feature]
-    is_categorical, has_missing = codebook.is_categorical[feature], codes[0] == MISSING
+    codes, start = tally.codes[:n_codes], bin_mapper.starts[feature]
+    is_categorical, has_missing = bin_mapper.is_categorical[feature], codes[0] == MISSING_BIN
     n_scans = len(totals) - FIRST_CHANNEL if is_categorical else 1 + has_missing
     is_penalised, penalty = is_categorical and rules.regularises_categories and n_codes > 2, 0.0
     for scan in range(_LABEL_ORDER if is_penalised else 0, n_scans):
@@ -150,8 +150,11 @@ def improve_split(
             best = Split(gain, penalty, feature, 0.0, 0, 0, n_left_codes, has_missing, False)
             continue
         last_left = int64(scanned[cut - 1])
-        below, above = codebook.highest[start + last_left], codebook.lowest[start + scanned[cut]]
-        threshold = -np.inf if last_left == MISSING else between(below, above)
+        below, above = (
+            bin_mapper.highest[start + last_left],
+            bin_mapper.lowest[start + scanned[cut]],
+        )
+        threshold = -np.inf if last_left == MISSING_BIN else between(below, above)
         best = Split(
             gain, 0.0, feature, threshold, last_left, last_left, 0, has_missing, not skipped
         )
@@ -159,7 +162,7 @@ def improve_split(
 
 
 @inline_rolled
-def _allowed_cuts(tally: Tally, codes: Integers, n_rows: int, rules: Rules) -> tuple[int, int]:
+def _allowed_cuts(tally: Tally, codes: Integers, n_rows: int, rules: CartParams) -> tuple[int, int]:
     """The first and last cut that leave enough rows on each side."""
     if rules.min_leaf_rows == 1:
         return 1, len(codes) - 1
@@ -182,7 +185,7 @@ def _order_categories(tally: Tally, codes: Integers, totals: Floats, slot: int) 
             return False
     for code in codes:
         tally.sort_keys[code] = tally.sums[code, slot] / tally.sums[code, WEIGHT]
-    sort_codes(codes, tally.sort_keys)
+    sort_bins(codes, tally.sort_keys)
     return True
 
 
@@ -206,7 +209,7 @@ def fill_in_left_codes(work: Workspace, n_codes: int) -> int:
     Returns the new number. A sparse list is left as it is, which bounds the model's size.
     """
     codes = work.left_codes
-    start = int64(codes[0] == MISSING)
+    start = int64(codes[0] == MISSING_BIN)
     if n_codes <= start:
         return n_codes
     first = int64(codes[start])

@@ -1,9 +1,9 @@
-"""Replaces each value by a small integer code that keeps its order. Growers see only codes.
+"""A weighted quantile sketch that can be merged across blocks of rows.
 
-Code 0 is a missing value. A numeric column with few enough distinct values gets a code for each,
-and its splits are exact; otherwise a code is a bin of about equally many rows. A category gets a
-code of its own. Where codes run out, its column is coded several times over: each time with the
-next commonest categories, while all others share the last code.
+A sketch keeps some of the values, and gives each the weight of those dropped just below it. If no
+dropped run weighs more than a share e of its block, every rank is right to within e of the total
+weight. Merging adds the weights and the errors alike, so it keeps that bound (after Chen and
+Guestrin 2016).
 """
 
 from collections.abc import Sequence
@@ -16,26 +16,64 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.streams import StreamedArray
-from woodlot.jit import inline, inline_for, kernel
-from woodlot.threads import run_all, spans
-from woodlot.trees.intrinsics import prefetch
-from woodlot.trees.sketch import Sketch
+from woodlot.runtime.jit import inline, inline_for, kernel
+from woodlot.runtime.threads import run_all, spans
+from woodlot.trees.simd import prefetch
 
-MISSING = 0
-BYTE_CODES = 256
-POOLED = -1.0
+
+class Sketch(NamedTuple):
+    values: Floats
+    """Distinct and ascending."""
+    weights: Array
+
+    @classmethod
+    def of_sorted(cls, values: Floats, weights: Floats) -> "Sketch":
+        """The exact summary of ascending values, which may repeat."""
+        firsts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
+        return cls(values[firsts], np.add.reduceat(weights, firsts))
+
+    @classmethod
+    def merged(cls, sketches: Sequence["Sketch"]) -> "Sketch":
+        values = np.concatenate([sketch.values for sketch in sketches])
+        order = values.argsort(kind="stable")
+        weights = np.concatenate([sketch.weights for sketch in sketches])
+        return cls.of_sorted(values[order], weights[order])
+
+    def pruned(self, n_steps: int) -> "Sketch":
+        """A sketch of at most twice so many values, with an error of one step in `n_steps`."""
+        if len(self.values) <= 2 * n_steps:
+            return self
+        ranks = self.weights.cumsum()
+        crossings = ranks.searchsorted(np.arange(1, n_steps) * (ranks[-1] / n_steps))
+        # The value before each crossing stays too, so that a heavy value gathers no others.
+        kept = np.unique(np.concatenate([[0, len(ranks) - 1], crossings, crossings - 1]).clip(0))
+        return Sketch(self.values[kept], np.diff(ranks[kept], prepend=0.0))
+
+
+# MERGED from woodlot.trees.coding:
+# Replaces each value by a small integer code that keeps its order. Growers see only codes.
+#
+# Code 0 is a missing value. A numeric column with few enough distinct values gets a code for each,
+# and its splits are exact; otherwise a code is a bin of about equally many rows. A category gets a
+# code of its own. Where codes run out, its column is coded several times over: each time with the
+# next commonest categories, while all others share the last code.
+
+
+MISSING_BIN = 0
+BYTE_BINS = 256
+POOLED_CATEGORY = -1.0
 """Stands for the category of the code that rare categories share."""
 
 _MOST_CODINGS = 16
 _FEWEST_ROWS_TO_RECODE = 3
 _BLOCK_CELLS = 2**15
 _MIN_CELLS_TO_THREAD = 50_000
-SAMPLED_FEATURES = 64  # Of a streamed table, in one pass.
+FEATURES_PER_SAMPLING_PASS = 64  # Of a streamed table, in one pass.
 
 _Bins: TypeAlias = tuple[Floats, Floats]
 
 
-class Codebook(NamedTuple):
+class BinMapper(NamedTuple):
     """What each code stands for. Feature f's codes are the entries from `starts[f]` on."""
 
     starts: Integers
@@ -47,7 +85,9 @@ class Codebook(NamedTuple):
     """The table's column that each feature is coded from."""
 
     @classmethod
-    def of_bins(cls, bins: Sequence[_Bins], is_categorical: Array, sources: Integers) -> "Codebook":
+    def of_bins(
+        cls, bins: Sequence[_Bins], is_categorical: Array, sources: Integers
+    ) -> "BinMapper":
         """From each feature's lowest and highest values, to which the missing code is added."""
         missing = np.array([np.nan])
         return cls(
@@ -59,7 +99,7 @@ class Codebook(NamedTuple):
         )
 
 
-class Codes(NamedTuple):
+class DenseBins(NamedTuple):
     """The coded table, column by column, in bytes where a feature's codes fit one."""
 
     narrow: Array
@@ -69,7 +109,7 @@ class Codes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Resolution:
+class BinningParams:
     """How finely columns are coded. None is no limit."""
 
     max_bins: int | None = None
@@ -80,19 +120,19 @@ class Resolution:
     """Spend some bins on equal widths, so that a long tail is not a single bin."""
 
 
-def coded(
-    features: FeatureMatrix, resolution: Resolution, n_threads: int
-) -> tuple[Codebook, Codes]:
-    """A table's codebook and codes, computed once however many learners ask."""
+def bin_features(
+    features: FeatureMatrix, resolution: BinningParams, n_threads: int
+) -> tuple[BinMapper, DenseBins]:
+    """A table's bin_mapper and codes, computed once however many learners ask."""
 
-    def compute() -> tuple[Codebook, Codes]:
-        codebook = choose_codebook(features, resolution, n_threads)
-        return codebook, encode(codebook, features.values, n_threads)
+    def compute() -> tuple[BinMapper, DenseBins]:
+        bin_mapper = fit_bin_mapper(features, resolution, n_threads)
+        return bin_mapper, to_dense_bins(bin_mapper, features.values, n_threads)
 
     return features.cached(resolution, compute)
 
 
-def choose_codebook(features: FeatureMatrix, resolution: Resolution, n_threads: int) -> Codebook:
+def fit_bin_mapper(features: FeatureMatrix, resolution: BinningParams, n_threads: int) -> BinMapper:
     values, counts, rows = features.values, features.category_counts, _sample(features, resolution)
     n_threads = n_threads if values.size >= _MIN_CELLS_TO_THREAD else 1
     bins_of = _quantile_and_width_bins if resolution.splits_tails else quantile_bins
@@ -113,14 +153,16 @@ def choose_codebook(features: FeatureMatrix, resolution: Resolution, n_threads: 
         return [bins_of(*seen, resolution.max_bins)]
 
     found: list[list[_Bins]] = []
-    for span in spans(len(counts), SAMPLED_FEATURES if features.is_streamed else len(counts)):
+    for span in spans(
+        len(counts), FEATURES_PER_SAMPLING_PASS if features.is_streamed else len(counts)
+    ):
         columns = list(enumerate(values[rows, span].T, span.start))
         found += run_all(lambda each: from_sample(*each), columns, n_threads)
     unsettled = [feature for feature, own in enumerate(found) if not own]
     sketches = dict(zip(unsettled, _sketch_all_rows(values, unsettled, n_threads), strict=True))
     found = [own or from_all_rows(feature, sketches[feature]) for feature, own in enumerate(found)]
     sources = np.repeat(np.arange(len(found)), [len(own) for own in found])
-    return Codebook.of_bins([bins for own in found for bins in own], counts[sources] > 0, sources)
+    return BinMapper.of_bins([bins for own in found for bins in own], counts[sources] > 0, sources)
 
 
 def _category_codings(seen: Sketch, size: int) -> list[_Bins]:
@@ -128,10 +170,10 @@ def _category_codings(seen: Sketch, size: int) -> list[_Bins]:
     n_worthwhile = int(np.count_nonzero(seen.weights >= _FEWEST_ROWS_TO_RECODE))
     kept = commonest[: min(max(size, n_worthwhile), _MOST_CODINGS * size)]
     parts = np.split(kept, range(size, len(kept), size))
-    return [(np.append(np.sort(part), POOLED),) * 2 for part in parts]
+    return [(np.append(np.sort(part), POOLED_CATEGORY),) * 2 for part in parts]
 
 
-def _sample(features: FeatureMatrix, resolution: Resolution) -> Integers | slice:
+def _sample(features: FeatureMatrix, resolution: BinningParams) -> Integers | slice:
     if resolution.sample_rows is None or features.n_rows <= resolution.sample_rows:
         return slice(None)
     random = np.random.default_rng(0)
@@ -184,23 +226,23 @@ def distinct_values(column: Array) -> tuple[Floats, Integers]:
     return distinct[:n_present].astype(np.float64), counts[:n_present]
 
 
-def encode(codebook: Codebook, values: Any, n_threads: int) -> Codes:
+def to_dense_bins(bin_mapper: BinMapper, values: Any, n_threads: int) -> DenseBins:
     """Code a table whose categories are all known."""
     if isinstance(values, StreamedArray):
-        return joined(list(values.map(partial(encode, codebook, n_threads=1))))
-    n_rows, n_features = len(values), len(codebook.sources)
-    is_narrow = np.diff(codebook.starts) <= BYTE_CODES
-    codes = Codes(
+        return concatenate_bins(list(values.map(partial(to_dense_bins, bin_mapper, n_threads=1))))
+    n_rows, n_features = len(values), len(bin_mapper.sources)
+    is_narrow = np.diff(bin_mapper.starts) <= BYTE_BINS
+    codes = DenseBins(
         np.empty((is_narrow.sum(), n_rows), np.uint8),
         np.empty((n_features - is_narrow.sum(), n_rows), np.uint32),
         np.where(is_narrow, np.cumsum(is_narrow) - 1, ~(np.cumsum(~is_narrow, dtype=np.int64) - 1)),
     )
-    edges = upper_edges(codebook)
+    edges = upper_edges(bin_mapper)
 
     def encode_block(block: slice) -> None:
         rows = np.require(values[block], np.float64, ["C", "W"])
         column, found = np.empty(len(rows)), np.empty(len(rows), np.uint32)
-        _encode_rows(codebook, edges, rows, block.start, codes, column, found)
+        _encode_rows(bin_mapper, edges, rows, block.start, codes, column, found)
 
     # Wide features have long lists of edges, which only big blocks keep in the cache.
     block_cells = _BLOCK_CELLS if is_narrow.all() else 64 * _BLOCK_CELLS
@@ -208,16 +250,16 @@ def encode(codebook: Codebook, values: Any, n_threads: int) -> Codes:
     return codes
 
 
-def joined(parts: Sequence[Codes]) -> Codes:
+def concatenate_bins(parts: Sequence[DenseBins]) -> DenseBins:
     """The codes of consecutive rows as one table."""
     narrow, wide, places = zip(*parts, strict=True)
-    return Codes(np.hstack(narrow), np.hstack(wide), places[0])
+    return DenseBins(np.hstack(narrow), np.hstack(wide), places[0])
 
 
-def upper_edges(codebook: Codebook) -> Floats:
+def upper_edges(bin_mapper: BinMapper) -> Floats:
     """The largest value that gets each code."""
-    edges = np.empty_like(codebook.highest)
-    _write_upper_edges(codebook, edges)
+    edges = np.empty_like(bin_mapper.highest)
+    _write_upper_edges(bin_mapper, edges)
     return edges
 
 
@@ -245,8 +287,8 @@ def count_below(edges: Floats, values: Floats, counts: Integers) -> None:
         remaining -= half
 
 
-@inline_for(Codes)
-def gather_codes(codes: Codes, feature: int, rows: Integers, gathered: Integers) -> None:
+@inline_for(DenseBins)
+def gather_bins(codes: DenseBins, feature: int, rows: Integers, gathered: Integers) -> None:
     """Copy some rows' codes side by side. By themselves, the scattered loads overlap."""
     place = codes.places[feature]
     if place >= 0:
@@ -259,8 +301,8 @@ def gather_codes(codes: Codes, feature: int, rows: Integers, gathered: Integers)
             gathered[position] = wide[rows[position]]
 
 
-@inline_for(Codes)
-def prefetch_codes(codes: Codes, feature: int, rows: Integers) -> None:
+@inline_for(DenseBins)
+def prefetch_bins(codes: DenseBins, feature: int, rows: Integers) -> None:
     """Start fetching some rows' codes, unless they lie so close that the processor will."""
     place = codes.places[feature]
     if place >= 0 and len(rows) and rows[-1] - rows[0] > 4 * len(rows):
@@ -269,38 +311,38 @@ def prefetch_codes(codes: Codes, feature: int, rows: Integers) -> None:
 
 
 @kernel
-def _write_upper_edges(codebook: Codebook, edges: Floats) -> None:
-    for feature, is_categorical in enumerate(codebook.is_categorical):
-        last = codebook.starts[feature + 1] - 1
-        for entry in range(codebook.starts[feature], last):
-            highest = codebook.highest[entry]
+def _write_upper_edges(bin_mapper: BinMapper, edges: Floats) -> None:
+    for feature, is_categorical in enumerate(bin_mapper.is_categorical):
+        last = bin_mapper.starts[feature + 1] - 1
+        for entry in range(bin_mapper.starts[feature], last):
+            highest = bin_mapper.highest[entry]
             edges[entry] = (
-                highest if is_categorical else between(highest, codebook.lowest[entry + 1])
+                highest if is_categorical else between(highest, bin_mapper.lowest[entry + 1])
             )
         edges[last] = np.inf
 
 
 @kernel
 def _encode_rows(
-    codebook: Codebook,
+    bin_mapper: BinMapper,
     edges: Floats,
     rows: Floats,
     first_row: int,
-    codes: Codes,
+    codes: DenseBins,
     column: Floats,
     found: Integers,
 ) -> None:
     for feature, place in enumerate(codes.places):
-        start, stop = codebook.starts[feature], codebook.starts[feature + 1]
-        lowest, source = codebook.lowest[start:stop], codebook.sources[feature]
+        start, stop = bin_mapper.starts[feature], bin_mapper.starts[feature + 1]
+        lowest, source = bin_mapper.lowest[start:stop], bin_mapper.sources[feature]
         for row in range(len(rows)):
             column[row] = rows[row, source]
         count_below(edges[start + 1 : stop - 1], column, found)
         for row in range(len(rows)):
             value, code = column[row], min(found[row] + 1, len(lowest) - 1)
-            if codebook.is_categorical[feature] and lowest[code] != value:
+            if bin_mapper.is_categorical[feature] and lowest[code] != value:
                 code = len(lowest) - 1
-            code = MISSING if np.isnan(value) else code
+            code = MISSING_BIN if np.isnan(value) else code
             if place >= 0:
                 codes.narrow[place, first_row + row] = code
             else:

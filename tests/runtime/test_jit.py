@@ -2,7 +2,7 @@
 
 import numba
 
-from woodlot import jit
+from woodlot.runtime import jit
 
 
 def test_a_changed_constant_beside_a_kernel_gets_a_new_cache(tmp_path, monkeypatch):

@@ -11,10 +11,11 @@ from distributed.core import Status
 
 import woodlot
 from tests.servers import free_port, until
-from woodlot import __version__, cluster
+from woodlot import __version__
 from woodlot.base.context import FitContext
 from woodlot.estimator import encode_training_set
-from woodlot.hosts import HostLostError, HostsUnavailableError
+from woodlot.runtime import dask as cluster
+from woodlot.runtime.hosts import HostLostError, HostsUnavailableError
 
 
 def local_cluster(n_workers):

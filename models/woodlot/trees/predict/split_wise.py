@@ -11,10 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from woodlot.base.arrays import Array, Bools, Floats, Integers, aligned_empty
-from woodlot.jit import inline, kernel
-from woodlot.trees.coding import MISSING, count_below
+from woodlot.runtime.jit import inline, kernel
+from woodlot.trees.binning import MISSING_BIN, count_below
 from woodlot.trees.format import LEAF, Trees
-from woodlot.trees.walking.outputs import Outputs, collect
+from woodlot.trees.predict.outputs import Outputs, collect
 
 _BLOCK_ROWS = 1024
 _VECTOR_ROWS = 256
@@ -91,7 +91,7 @@ def _write_steps(
         for at, node in enumerate(nodes[root : root + sizes[tree]]):
             if node.feature == LEAF:
                 continue
-            lowest, highest = MISSING + 1 - node.missing_goes_left, ranks[split]
+            lowest, highest = MISSING_BIN + 1 - node.missing_goes_left, ranks[split]
             if node.is_categorical:
                 left_is_heavier = (
                     nodes[root + node.left].weight > nodes[root + node.left + 1].weight
@@ -130,7 +130,7 @@ def _write_codes(
         start, stop = program.threshold_starts[place], program.threshold_starts[place + 1]
         count_below(program.thresholds[start:stop], column, found)
     for row in range(len(column)):
-        codes[row] = MISSING if np.isnan(column[row]) else found[row] + 1
+        codes[row] = MISSING_BIN if np.isnan(column[row]) else found[row] + 1
 
 
 @kernel

@@ -17,8 +17,8 @@ from numba import uint64
 
 from woodlot.base.arrays import Floats, Integers
 from woodlot.base.data import FeatureMatrix, TrainingSet
-from woodlot.jit import kernel
 from woodlot.parameters import about
+from woodlot.runtime.jit import kernel
 
 Scale = Annotated[
     bool, about("Whether distances measure each numeric column in standard deviations.")

@@ -1,7 +1,7 @@
 """How kernels are compiled and cached.
 
-Kernels are serial and release the GIL; `woodlot.threads` runs them side by side. Numba's own
-parallel layers abort when two threads enter them, or die after a fork.
+Kernels are serial and release the GIL; `woodlot.runtime.threads` runs them side by side. Numba's
+own parallel layers abort when two threads enter them, or die after a fork.
 
 Kernels never allocate: Python hands them every array. That lets us compile without Numba's
 reference counting, whose atomic updates would otherwise dominate the work on small tree nodes.
@@ -24,8 +24,8 @@ from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parent
-_COMPILES = re.compile(rb"from (numba|woodlot.jit)")
+_PACKAGE = Path(__file__).parents[1]
+_COMPILES = re.compile(rb"from (numba|woodlot.runtime.jit)")
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 

@@ -5,27 +5,26 @@ from typing import Any, NamedTuple
 from numba import uint64
 
 from woodlot.base.arrays import Bools, Integers
-from woodlot.jit import inline
-from woodlot.trees.coding import gather_codes, prefetch_codes
-from woodlot.trees.intrinsics import copy_chosen
-from woodlot.trees.vectors import LANES, as_bits, load
+from woodlot.runtime.jit import inline
+from woodlot.trees.binning import gather_bins, prefetch_bins
+from woodlot.trees.simd import LANES, compress_store, load, to_bitmask
 
 BATCH_ROWS = 64
 
 
-class Division(NamedTuple):
+class BinSplit(NamedTuple):
     """A split in terms of codes."""
 
     feature: int
     is_categorical: bool
     missing_goes_left: bool
-    last_left_code: int
+    last_left_bin: int
 
 
 @inline
-def divide_rows(
+def partition_rows(
     table: Any,
-    division: Division,
+    division: BinSplit,
     left_codes: Bools,
     rows: Integers,
     spare: Integers,
@@ -33,21 +32,21 @@ def divide_rows(
 ) -> int:
     """Move the rows that go left to the front, and return their number.
 
-    `table` is any kind that has a `gather_codes`.
+    `table` is any kind that has a `gather_bins`.
     """
-    first, last = int(not division.missing_goes_left), division.last_left_code
+    first, last = int(not division.missing_goes_left), division.last_left_bin
     if division.is_categorical:
         first = last = 1
     n_left = 0
     for start in range(0, len(rows), BATCH_ROWS):
         batch = rows[start : start + BATCH_ROWS]
-        gather_codes(table, division.feature, batch, batch_codes)
-        prefetch_codes(table, division.feature, rows[start + BATCH_ROWS : start + 2 * BATCH_ROWS])
+        gather_bins(table, division.feature, batch, batch_codes)
+        prefetch_bins(table, division.feature, rows[start + BATCH_ROWS : start + 2 * BATCH_ROWS])
         if division.is_categorical:
             for position in range(len(batch)):
                 batch_codes[position] = left_codes[batch_codes[position]]
-        n_left = deal_batch(rows, start, within(batch_codes, 0, first, last), n_left, spare)
-    join_sides(rows, n_left, spare)
+        n_left = partition_batch(rows, start, within(batch_codes, 0, first, last), n_left, spare)
+    append_right_rows(rows, n_left, spare)
     return n_left
 
 
@@ -56,12 +55,12 @@ def within(codes: Integers, start: int, first: int, last: int) -> int:
     """Which of a batch's codes lie in a range, as the bits of a word."""
     sides = 0
     for offset in range(0, BATCH_ROWS, LANES):
-        sides |= as_bits(load(codes, start + offset) - first <= last - first) << offset
+        sides |= to_bitmask(load(codes, start + offset) - first <= last - first) << offset
     return sides if first <= last else 0
 
 
 @inline
-def deal_batch(rows: Integers, start: int, sides: int, n_left: int, spare: Integers) -> int:
+def partition_batch(rows: Integers, start: int, sides: int, n_left: int, spare: Integers) -> int:
     """Move a batch's rows whose bit is set to the front, and the others to `spare`.
 
     Each row is written to both sides and one side advances, so there is no branch to mispredict.
@@ -70,8 +69,8 @@ def deal_batch(rows: Integers, start: int, sides: int, n_left: int, spare: Integ
     """
     stop = min(start + BATCH_ROWS, len(rows))
     while start + 8 <= stop:
-        copy_chosen(spare, start - n_left, rows, start, ~sides)
-        n_left += copy_chosen(rows, n_left, rows, start, sides)
+        compress_store(spare, start - n_left, rows, start, ~sides)
+        n_left += compress_store(rows, n_left, rows, start, sides)
         start, sides = start + 8, sides >> 8
     for position in range(start, stop):
         rows[uint64(n_left)] = spare[uint64(position - n_left)] = rows[uint64(position)]
@@ -81,7 +80,7 @@ def deal_batch(rows: Integers, start: int, sides: int, n_left: int, spare: Integ
 
 
 @inline
-def join_sides(rows: Integers, n_left: int, spare: Integers) -> None:
+def append_right_rows(rows: Integers, n_left: int, spare: Integers) -> None:
     rights = rows[n_left:]
     for position in range(len(rights)):
         rights[position] = spare[position]

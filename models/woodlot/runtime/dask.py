@@ -24,7 +24,7 @@ import numpy as np
 import psutil
 from distributed import Client, KilledWorker, get_worker
 
-from woodlot.hosts import (
+from woodlot.runtime.hosts import (
     Actor,
     Ask,
     HostLostError,

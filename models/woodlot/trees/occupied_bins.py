@@ -12,41 +12,41 @@ import numpy as np
 from numba import uint64
 
 from woodlot.base.arrays import Bools, Floats, Integers
-from woodlot.jit import inline_rolled
-from woodlot.trees.coding import BYTE_CODES
-from woodlot.trees.intrinsics import lowest_bit, take_flags
+from woodlot.runtime.jit import inline_rolled
+from woodlot.trees.binning import BYTE_BINS
+from woodlot.trees.simd import lowest_bit, take_flags
 
 
-class Marks(NamedTuple):
-    codes: Bools
+class BinFlags(NamedTuple):
+    bins: Bools
     stretches: Bools
 
     @classmethod
-    def empty(cls, max_codes: int) -> "Marks":
+    def empty(cls, max_codes: int) -> "BinFlags":
         n_stretches = 64 * (max_codes // 4096 + 1)
         return cls(np.zeros(64 * n_stretches, np.bool_), np.zeros(n_stretches, np.bool_))
 
 
 @inline_rolled
-def mark_all(marks: Marks, codes: Integers) -> None:
-    """Where a feature's codes fit a byte, setting `marks.codes` alone is enough."""
+def flag_bins(marks: BinFlags, codes: Integers) -> None:
+    """Where a feature's codes fit a byte, setting `marks.bins` alone is enough."""
     for position in range(len(codes)):
         code = codes[position]
-        marks.codes[code] = marks.stretches[code >> 6] = True
+        marks.bins[code] = marks.stretches[code >> 6] = True
 
 
 @inline_rolled
-def take_marked(marks: Marks, n_codes: int, listed: Integers) -> int:
+def take_flagged_bins(marks: BinFlags, n_codes: int, listed: Integers) -> int:
     """Write the marked codes in ascending order, clear the marks, and return their number."""
     count = 0
     for first_stretch in range(0, (n_codes + 63) >> 6, 64):
         stretches = take_flags(marks.stretches, first_stretch)
-        if n_codes <= BYTE_CODES:
+        if n_codes <= BYTE_BINS:
             stretches = (1 << ((n_codes + 63) >> 6)) - 1
         while stretches:
             first_code = 64 * (first_stretch + lowest_bit(stretches))
             stretches &= stretches - 1
-            count = list_bits(take_flags(marks.codes, first_code), first_code, listed, count)
+            count = list_bits(take_flags(marks.bins, first_code), first_code, listed, count)
     return count
 
 
@@ -61,11 +61,11 @@ def list_bits(bits: int, first: int, listed: Integers, n_listed: int) -> int:
 
 
 @inline_rolled
-def list_codes(codes: Integers, n_codes: int, marks: Marks, listed: Integers) -> int:
+def list_codes(codes: Integers, n_codes: int, marks: BinFlags, listed: Integers) -> int:
     """Write the distinct codes in ascending order, and return their number."""
     if n_codes > 64:
-        mark_all(marks, codes)
-        return take_marked(marks, n_codes, listed)
+        flag_bins(marks, codes)
+        return take_flagged_bins(marks, n_codes, listed)
     bits = 0
     for position in range(len(codes)):
         bits |= 1 << codes[position]
@@ -73,7 +73,7 @@ def list_codes(codes: Integers, n_codes: int, marks: Marks, listed: Integers) ->
 
 
 @inline_rolled
-def sort_codes(codes: Integers, keys: Floats) -> None:
+def sort_bins(codes: Integers, keys: Floats) -> None:
     """Shell-sort codes by their keys, and by code where those tie."""
     gap = 1
     while 3 * gap < len(codes):

@@ -7,19 +7,19 @@ import numpy as np
 from scipy import sparse
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.threads import run_all, spans
+from woodlot.runtime.threads import run_all, spans
 from woodlot.trees.format import Trees
-from woodlot.trees.walking.descent import Descent
-from woodlot.trees.walking.outputs import Outputs
-from woodlot.trees.walking.sweep import Sweep
+from woodlot.trees.predict.outputs import Outputs
+from woodlot.trees.predict.row_wise import Descent
+from woodlot.trees.predict.split_wise import Sweep
 
-MIN_ROWS_TO_SWEEP = 128
+MIN_ROWS_FOR_SPLIT_WISE = 128
 
 _MAX_SHARE_CELLS = 2**20
 _MIN_WALKS_PER_THREAD = 20_000
 
 
-class Walker:
+class Traverser:
     """Trees prepared for prediction."""
 
     def __init__(self, trees: Trees) -> None:
@@ -48,7 +48,7 @@ class Walker:
 
     def _walk(self, values: Array, sums: Floats, leaves: Integers, n_threads: int) -> None:
         n_rows, is_sparse = values.shape[0], not isinstance(values, np.ndarray)
-        way = (n_rows >= MIN_ROWS_TO_SWEEP and self._sweep) or self._descent
+        way = (n_rows >= MIN_ROWS_FOR_SPLIT_WISE and self._sweep) or self._descent
         columns = np.arange(len(way.features)) if is_sparse else way.features
 
         def walk_share(share: slice) -> None:

@@ -19,10 +19,10 @@ import numpy as np
 from numba import int32, int64, uint64
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.jit import inline, kernel
+from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.format import LEAF, Trees
-from woodlot.trees.intrinsics import float_bits, prefetch
-from woodlot.trees.walking.outputs import Outputs, collect
+from woodlot.trees.predict.outputs import Outputs, collect
+from woodlot.trees.simd import float_bits, prefetch
 
 _LANES = 128
 _STEPS_PER_TURN = 5

@@ -1,0 +1,1 @@
+"""Where and how work runs: compiled kernels, threads, this machine or a Dask cluster."""
