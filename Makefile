@@ -12,8 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 ON_EVERY_CORE = --numprocesses=auto --dist=loadfile --no-loadscope-reorder
 # The tests whose result can depend on the database or the storage.
 STORE_TESTS = $(patsubst %,tests/service/faults/test_%.py,kills restarts requests outages) \
-	$(patsubst %,tests/service/test_%.py,database migrations datasets jobs training predictions reports \
-		aliases idempotency batch_predictions evaluations resampling model_cache)
+	$(patsubst %,tests/service/test_%.py,database migrations datasets jobs training predictions \
+		aliases idempotency batch_predictions evaluations resampling model_cache) \
+	tests/service/reports/test_routes.py
 
 .PHONY: run test test-slow test-shared lint surface benchmark constraints
 .NOTPARALLEL:

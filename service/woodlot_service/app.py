@@ -34,7 +34,7 @@ from woodlot_service.monitoring import routes as monitoring
 from woodlot_service.predictions import routes as predictions
 from woodlot_service.protocols import mlflow, v2
 from woodlot_service.reports import routes as reports
-from woodlot_service.reports.corrections import correct_reports
+from woodlot_service.reports.store import correct_reports
 from woodlot_service.web import routes as web
 
 log = logging.getLogger(__name__)

@@ -21,7 +21,7 @@ from woodlot_service.storage.files import FileStorage
 from woodlot_service.storage.migrate import migrate
 from woodlot_service.storage.pending import DATASETS, dataset_folder
 from woodlot_service.storage.tables import PendingDatasetRecord
-from woodlot_service.whole_files import appearing_whole
+from woodlot_service.utils import atomic_write
 
 # MERGED from woodlot_service.backups.files:
 # What making a backup and restoring one share.
@@ -74,7 +74,7 @@ def back_up(settings: Settings, target: Path) -> int:
         # Files are whole before their row commits and never change. With deletions put off from
         # before the snapshot, every dataset in it can still be copied.
         with (
-            appearing_whole(target) as draft,
+            atomic_write(target) as draft,
             ZipFile(draft, "x") as backup,
             storage.keeping_files(),
         ):
@@ -150,7 +150,7 @@ def _unpack(backup: ZipFile, settings: Settings, database: Path, storage: FileSt
     if DATABASE_ENTRY not in backup.namelist():
         raise BadZipFile(f"it holds no {DATABASE_ENTRY}")
     with ExitStack() as undo:
-        with appearing_whole(database) as draft:
+        with atomic_write(database) as draft:
             with backup.open(DATABASE_ENTRY) as source, draft.open("xb") as sink:
                 shutil.copyfileobj(source, sink, MEGABYTE)
             _make_ready(settings, draft)  # First, since another release's backup may differ.

@@ -8,10 +8,10 @@ from contextlib import closing
 
 from pydantic import ValidationError
 
-from woodlot_service.addresses import is_loopback
 from woodlot_service.errors import StartupError
 from woodlot_service.logs import configure_logging
 from woodlot_service.settings import Settings
+from woodlot_service.utils import is_loopback
 from woodlot_service.worker.liveness import STALE_SECONDS, LivenessFile
 
 

@@ -3,23 +3,26 @@
 `HeldOutScores` -> `figures.Figures` -> `build_report` -> `Report`.
 """
 
-from woodlot.evaluation.comparison import (
+from woodlot.evaluation.metrics import (
     DEFAULT_METRICS,
     RANKABLE_METRICS,
     comparable_values,
+    metric_direction,
     metric_value,
     paired_difference,
+    rankable_metrics,
 )
-from woodlot.evaluation.records import (
+from woodlot.evaluation.report import Report, build_report
+from woodlot.evaluation.scores import (
+    MAX_SLICES,
     FoldRecord,
+    HeldOutScores,
     LeaderboardRow,
     LearningCurve,
+    Slice,
     ThresholdChoice,
     ValidationSummary,
 )
-from woodlot.evaluation.report import Report, build_report
-from woodlot.evaluation.scores import HeldOutScores
-from woodlot.evaluation.slices import MAX_SLICES, Slice
 from woodlot.evaluation.thresholds import (
     ChosenThreshold,
     FixedThreshold,
@@ -45,6 +48,8 @@ __all__ = [
     "build_report",
     "choose_threshold",
     "comparable_values",
+    "metric_direction",
     "metric_value",
     "paired_difference",
+    "rankable_metrics",
 ]

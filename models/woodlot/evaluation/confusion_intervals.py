@@ -23,7 +23,7 @@ from woodlot.evaluation.intervals import (
     sum_of_squares,
     wilson,
 )
-from woodlot.evaluation.records import Interval
+from woodlot.evaluation.scores import Interval
 
 _TN, _FP, _FN, _TP = np.eye(4)
 _RATES = {

@@ -20,11 +20,11 @@ from woodlot.evaluation.intervals import (
     Estimate,
     Units,
     on_log_scale,
+    or_null,
     wilson,
 )
 from woodlot.evaluation.losses import loss_estimates
-from woodlot.evaluation.records import Interval
-from woodlot.evaluation.scores import HeldOutScores
+from woodlot.evaluation.scores import HeldOutScores, Interval
 
 AREAS = ("roc_auc", "average_precision")
 _PRIOR_UNITS = 10
@@ -179,10 +179,6 @@ class Figures:
             return 1 - high, 1 - low
         low, high = on_log_scale(estimate.value, margin)
         return low, min(high, 1.0 if len(self.classes) == 1 else 2.0) if name == "brier" else high
-
-
-def or_null(value: float) -> float | None:
-    return value if math.isfinite(value) else None
 
 
 def with_nulls(figures: Mapping[str, float]) -> dict[str, float | None]:

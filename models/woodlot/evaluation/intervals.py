@@ -13,8 +13,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.evaluation.records import Interval
-from woodlot.evaluation.scores import HeldOutScores
+from woodlot.evaluation.scores import HeldOutScores, Interval
 
 UNDEFINED: Interval = (math.nan, math.nan)
 _UPPER_TAIL = 0.975
@@ -95,3 +94,7 @@ def on_log_scale(value: float, margin: float) -> Interval:
         return UNDEFINED
     factor = math.exp(min(margin / value, 700))
     return value / factor, value * factor
+
+
+def or_null(value: float) -> float | None:
+    return value if math.isfinite(value) else None

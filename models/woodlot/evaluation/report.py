@@ -9,14 +9,17 @@ from pydantic import BaseModel, Field
 
 from woodlot.base.arrays import Floats
 from woodlot.base.errors import InputError
-from woodlot.evaluation.binned_errors import Reliability, Residuals, reliability, residuals
-from woodlot.evaluation.breakdown import (
+from woodlot.evaluation.breakdowns import (
     Baseline,
     FoldReport,
+    Reliability,
+    Residuals,
     Subgroup,
     baseline,
     per_fold,
     per_subgroup,
+    reliability,
+    residuals,
 )
 from woodlot.evaluation.confusion import confusion_matrix, overall_figures
 from woodlot.evaluation.curves import PrecisionRecallCurve, RocCurve
@@ -29,14 +32,14 @@ from woodlot.evaluation.operating_points import (
     net_benefit,
     threshold_table,
 )
-from woodlot.evaluation.records import (
+from woodlot.evaluation.scores import (
+    HeldOutScores,
     Interval,
     LeaderboardRow,
     LearningCurve,
     ThresholdChoice,
     ValidationSummary,
 )
-from woodlot.evaluation.scores import HeldOutScores
 from woodlot.evaluation.thresholds import stored_goal
 from woodlot.evaluation.within_folds import SKILL_METRICS, MetricsWithinFolds, metrics_of
 from woodlot.schema import Label, Task

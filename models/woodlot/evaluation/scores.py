@@ -1,28 +1,165 @@
-"""What a model said about rows that it had not seen. Every report is computed from this.
+"""What a training notes beside its held-out scores, because the scores cannot tell it.
 
-The stored form is a compressed Arrow stream, with all other fields as JSON in its metadata.
+These are stored with the scores, which must stay readable, so a new field needs a default.
 """
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
+import pyarrow.compute as pc
+from pydantic import BaseModel, Field
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import check_version
-from woodlot.evaluation.records import (
-    FoldRecord,
-    LeaderboardRow,
-    LearningCurve,
-    ThresholdChoice,
-    ValidationSummary,
-)
-from woodlot.evaluation.slices import Slice
 from woodlot.schema import Label, Task
+
+Interval: TypeAlias = tuple[float, float]
+
+
+class ValidationSummary(BaseModel):
+    """How rows were held out."""
+
+    method: str
+    folds: int | None = None
+    repeats: int | None = None
+    test_size: float | None = None
+    column: str | None = None
+    dataset_id: str | None = None
+    group_duplicates: bool | None = Field(None, description="Whether equal rows shared a fold.")
+    reason: str | None = Field(None, description="One sentence on why this method was used.")
+    rows: int = Field(description="The rows held out, each counted once however often it was.")
+
+
+class FoldRecord(BaseModel):
+    """What was learnt from one fold's training rows."""
+
+    repeat: int
+    fold: int
+    baseline: list[float]
+    """What a model without features would say: the classes' shares, or the mean."""
+    threshold: float | None = None
+    candidate: dict[str, Any] | None = None
+    """The winner, if there was a comparison."""
+
+    @classmethod
+    def of(cls, training: TrainingSet, **fields: Any) -> Self:
+        """From the fold's training rows, before any resampling."""
+        if training.n_classes:
+            baseline = (training.class_totals() / training.weights.sum()).tolist()
+        else:
+            baseline = [float(np.average(training.targets, weights=training.weights))]
+        return cls(baseline=baseline, **fields)
+
+
+class LearningCurve(BaseModel):
+    """One fold's held-out loss as its boosted model grows, before any calibration."""
+
+    repeat: int
+    fold: int
+    metric: Literal["log_loss", "rmse"]
+    rounds: list[int]
+    losses: list[float | None]
+
+
+class ThresholdChoice(BaseModel):
+    """What the served threshold was chosen for."""
+
+    goal: dict[str, Any] = Field(description="In the form of a training request's `threshold`.")
+    met: bool = Field(
+        description="False if no threshold meets the goal, or held-out rows clearly miss it."
+    )
+    shortfall: str | None = None
+
+
+class LeaderboardRow(BaseModel):
+    """One candidate, by the scores that it was selected on."""
+
+    candidate: dict[str, Any] = Field(description="Its `algorithm`, `params` and `resampler`.")
+    metric: str = Field(description="The figure that ranks the candidates.")
+    score: float | None = Field(None, description="Its value of that figure.")
+    metrics: dict[str, float | None] = {}
+    seconds: float
+    rows: int | None = Field(None, description="Halving: the rows that it was last tried on.")
+    difference: float | None = Field(None, description="Its figure minus the best one's.")
+    interval: Interval | None = Field(None, description="95%, for the paired difference.")
+    verdict: Literal["best", "no_clear_difference", "worse", "eliminated", "skipped", "failed"]
+    error: dict[str, str] | None = Field(None, description="A failure's `code` and `message`.")
+
+
+# MERGED from woodlot.evaluation.slices:
+# Divides rows into the subgroups of one column, few enough to read.
+
+
+MAX_SLICES = 10
+_MOST_LABELS = 20
+_MOST_LISTED_NUMBERS = 10
+_BINS = 5
+_LONGEST_LABEL = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """Each row's subgroup."""
+
+    subgroups: list[dict[str, Any]]
+    """What each stands for, as JSON: its `label` and `kind`, and a range's `min` and `max`."""
+    codes: Integers
+
+    @classmethod
+    def of(cls, values: pa.ChunkedArray) -> Self:
+        """Numbers and dates are cut into quintiles unless few, and rare labels are pooled."""
+        tally = pc.value_counts(values.drop_null())
+        tally = tally.take(pc.sort_indices(tally.field("values")))
+        distinct, counts = tally.field("values"), tally.field("counts").to_numpy()
+        is_words = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
+        in_ranges = not is_words and len(distinct) > _MOST_LISTED_NUMBERS
+        subgroups, codes = (_ranges if in_ranges else _labels)(distinct, counts)
+        positions = pc.index_in(values, distinct).fill_null(len(distinct)).to_numpy()
+        return cls(
+            [*subgroups, {"label": None, "kind": "missing"}],
+            np.append(codes, len(subgroups)).astype(np.int8)[positions],
+        )
+
+    def take(self, rows: Integers) -> Self:
+        return replace(self, codes=self.codes[rows])
+
+
+def _ranges(distinct: pa.Array, counts: Integers) -> tuple[list[dict[str, Any]], Integers]:
+    # By each value's middle row, so that a very common value gets a range to itself.
+    middles = (np.cumsum(counts) - counts / 2) / counts.sum()
+    _, starts, codes = np.unique((middles * _BINS).astype(int), True, True)
+    subgroups = []
+    for start, stop in zip(starts, [*starts[1:], len(distinct)], strict=True):
+        low, high = _as_json(distinct[start]), _as_json(distinct[stop - 1])
+        subgroups.append({"label": f"{low} to {high}", "kind": "range", "min": low, "max": high})
+    return subgroups, codes
+
+
+def _labels(distinct: pa.Array, counts: Integers) -> tuple[list[dict[str, Any]], Integers]:
+    kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_LABELS])
+    codes = np.full(len(distinct), len(kept))
+    codes[kept] = np.arange(len(kept))
+    subgroups = [{"label": _as_json(distinct[index]), "kind": "value"} for index in kept]
+    return [*subgroups, {"label": f"{len(distinct) - len(kept)} others", "kind": "other"}], codes
+
+
+def _as_json(cell: pa.Scalar) -> Any:
+    value = cell.as_py()
+    if isinstance(value, str):
+        return value[:_LONGEST_LABEL]
+    return value.isoformat() if pa.types.is_temporal(cell.type) else value
+
+
+# MERGED from woodlot.evaluation.scores:
+# What a model said about rows that it had not seen. Every report is computed from this.
+#
+# The stored form is a compressed Arrow stream, with all other fields as JSON in its metadata.
+
 
 _FORMAT_VERSION = 1
 _METADATA_KEY = b"woodlot.scores"

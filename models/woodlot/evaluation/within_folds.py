@@ -16,13 +16,17 @@ import numpy as np
 from woodlot.base.arrays import Floats, Integers
 from woodlot.evaluation.confusion import overall_figures
 from woodlot.evaluation.confusion_intervals import Confusion, around_smoothed
-from woodlot.evaluation.curves import PrecisionRecallCurve, Ranking, RocCurve
+from woodlot.evaluation.curves import (
+    PrecisionRecallCurve,
+    Ranking,
+    RocCurve,
+    mean_precision_recall_curve,
+    mean_roc_curve,
+)
 from woodlot.evaluation.figures import AREAS, ClassFigures, Figures
 from woodlot.evaluation.intervals import NORMAL_QUANTILE, UNDEFINED, Estimate, Units
 from woodlot.evaluation.losses import r_squared
-from woodlot.evaluation.mean_curves import mean_precision_recall_curve, mean_roc_curve
-from woodlot.evaluation.records import Interval
-from woodlot.evaluation.scores import HeldOutScores
+from woodlot.evaluation.scores import HeldOutScores, Interval
 
 RANKING_METRICS = ("roc_auc", "gini", "average_precision")
 _OF_CONFUSION = ("balanced_accuracy", "g_mean", "mcc")

@@ -16,7 +16,7 @@ from woodlot.base.warnings import (
     WarningItem,
     warn,
 )
-from woodlot.evaluation import RANKABLE_METRICS
+from woodlot.evaluation import rankable_metrics
 from woodlot.learners.base import Learner
 from woodlot.learners.meta_estimators import HeterogeneousEnsemble, prefix_errors
 from woodlot.schema import Table, Task
@@ -256,8 +256,7 @@ def _check_task(request: TrainingRequest, task: Task) -> None:
 
 
 def _check_metric(request: TrainingRequest, task: Task | None) -> None:
-    tasks = [task] if task else list(RANKABLE_METRICS)
-    choices = list(dict.fromkeys(name for each in tasks for name in RANKABLE_METRICS[each]))
+    choices = rankable_metrics(task)
     if request.metric is not None and request.metric not in choices:
         raise InputError(
             "invalid_metric",

@@ -5,7 +5,7 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
 from woodlot.evaluation import LearningCurve
-from woodlot.evaluation.figures import or_null
+from woodlot.evaluation.intervals import or_null
 from woodlot.evaluation.losses import log_losses
 from woodlot.predictor import Predictor
 from woodlot.training.catalogue import ALGORITHMS

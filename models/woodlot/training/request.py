@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from woodlot.evaluation import MAX_SLICES, RANKABLE_METRICS, ThresholdGoal
+from woodlot.evaluation import MAX_SLICES, ThresholdGoal, rankable_metrics
 from woodlot.parameters import Seed
 from woodlot.schema import Label, Task
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
@@ -108,9 +108,7 @@ class TrainingRequest(Candidate):
         None,
         description="The figure that ranks candidates. By default roc_auc, log_loss for "
         "multiclass, and rmse for regression.",
-        json_schema_extra={
-            "enum": [*RANKABLE_METRICS["binary"], *RANKABLE_METRICS["regression"], None]
-        },
+        json_schema_extra=lambda schema: schema.update(enum=[*rankable_metrics(), None]),
     )
     validation: Validation = Field(AutoValidation(), description="How rows are held out.")
     refit: bool | None = Field(
@@ -144,7 +142,7 @@ class TrainingRequest(Candidate):
     @property
     def needs_classes(self) -> bool:
         """Whether a setting applies only to classification, so whole numbers are class codes."""
-        return self.metric in RANKABLE_METRICS["multiclass"] or (
+        return self.metric in rankable_metrics("multiclass") or (
             self.calibration not in ("auto", "none")
             or any(
                 each.resampler is not None

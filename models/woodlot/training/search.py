@@ -20,10 +20,10 @@ from woodlot.base.warnings import (
 )
 from woodlot.evaluation import (
     DEFAULT_METRICS,
-    RANKABLE_METRICS,
     HeldOutScores,
     LeaderboardRow,
     comparable_values,
+    metric_direction,
     metric_value,
     paired_difference,
 )
@@ -153,7 +153,7 @@ class Comparison:
 
     def _ranked(self) -> list[Trial]:
         """Ties go to the candidate that was listed first."""
-        sign = RANKABLE_METRICS[self._plan.target.task][self._metric]
+        sign = metric_direction(self._metric)
 
         def standing(trial: Trial) -> tuple[bool, int, float]:
             merit = -math.inf if trial.score is None else sign * trial.score

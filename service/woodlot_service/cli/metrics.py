@@ -1,13 +1,14 @@
 """`woodlot metrics`"""
 
-from typing import Annotated
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from woodlot_service.cli.connecting import connected
-from woodlot_service.cli.options import ApiKey, AsJson, Url, option
-from woodlot_service.cli.output import show_json, warn
-from woodlot_service.cli.report import show_report
+from woodlot_service import vocabulary
+from woodlot_service.cli.options import ApiKey, AsJson, Url, connected, option
+from woodlot_service.cli.output import number, show, show_json, show_table, warn
 
 
 def metrics(
@@ -40,3 +41,195 @@ def metrics(
                 raise
             trained = None
         show_report(report, trained)
+
+
+# MERGED from woodlot_service.cli.report:
+# A report as text: what was measured, the main figures, and the parts that explain them.
+
+
+if TYPE_CHECKING:
+    from woodlot_service.client import Metrics, Model
+
+_OF_CLASSES = ("precision", "recall", "f1", "f_beta", "accuracy", "balanced_accuracy", "log_loss")
+_FIGURES = {
+    "binary": ("roc_auc", "average_precision", *_OF_CLASSES),
+    "multiclass": ("roc_auc", *_OF_CLASSES),
+    "regression": ("rmse", "mae", "r2"),
+}
+_MOST_CLASSES_IN_MATRIX = 12
+_MOST_IMPORTANCES = 10
+
+
+def show_report(report: "Metrics", model: "Model | None") -> None:
+    """An evaluation's report has no model."""
+    _show_heading(report, model)
+    _show_figures(report)
+    _show_confusion(report)
+    _show_classes(report)
+    _show_slices(report)
+    _show_leaderboard(report)
+    if model:
+        show_importances(model)
+
+
+def show_importances(model: "Model") -> None:
+    rows: list[tuple[str, ...]]
+    if permutation := model.importance_kinds.permutation:
+        title = "Importance: the skill lost on held-out rows when a column is shuffled"
+        header = ["Column", "Drop", "Standard error"]
+        rows = [
+            (name, f"{each.drop:.4f}", f"{each.standard_error:.4f}")
+            for name, each in permutation.columns.items()
+        ]
+    else:
+        title, header = "Importance: each column's share in the fit", ["Column", "Share"]
+        rows = [(name, f"{share:.1%}") for name, share in model.importances.items()]
+    _section(title)
+    show_table(header, rows[:_MOST_IMPORTANCES], " >>"[: len(header)])
+    if len(rows) > _MOST_IMPORTANCES:
+        show(f"and {len(rows) - _MOST_IMPORTANCES} more")
+
+
+def _show_heading(report: "Metrics", model: "Model | None") -> None:
+    if model:
+        show(f"Model {model.id}" + (f" ({model.name})" if model.name else ""))
+        show(f"Predicts {model.target} ({report.task}), with the algorithm {model.algorithm}")
+    else:
+        show(f"Evaluation {report.id} ({report.task})")
+    if report.threshold is not None:
+        served = report.served_threshold
+        what_if = "" if served in (None, report.threshold) else f"; the model uses {served:.4g}"
+        show(f"A row is {report.positive_class} from a score of {report.threshold:.4g}{what_if}")
+    if (choice := report.threshold_choice) and (matrix := report.confusion_matrix):
+        show(vocabulary.threshold_goal(choice["goal"], report.positive_class, matrix.labels))
+    of_folds = (fold.get("threshold") for fold in report.per_fold)
+    if note := vocabulary.fold_thresholds(report.threshold, of_folds):
+        show(note)
+    held_out = report.validation.model_dump()
+    show(f"Measured on {held_out['rows']:,} held-out rows ({vocabulary.validation(held_out)})")
+    if reason := held_out.get("reason"):
+        show(f"Why: {reason}")
+
+
+def _show_figures(report: "Metrics") -> None:
+    show()
+    show_table(
+        ["Figure", "Value", "95% interval", "Without features"],
+        (
+            [
+                _title(name, report),
+                number(report.metrics[name]),
+                _span(report.intervals.get(name)),
+                number(report.baseline.metrics.get(name)),
+            ]
+            for name in _main_figures(report)
+            if name != "f_beta" or report.beta != 1
+        ),
+        " >>>",
+    )
+    if report.task == "multiclass":
+        show("ROC AUC, precision, recall and F-scores are means over the classes.")
+    if report.within_folds and report.within_folds.get("headline"):
+        show(vocabulary.within_folds(report.task))
+
+
+def _show_confusion(report: "Metrics") -> None:
+    matrix = report.confusion_matrix
+    if matrix is None or len(matrix.labels) > _MOST_CLASSES_IN_MATRIX:
+        return
+    _section("Confusion matrix: actual classes down, predicted ones across")
+    rows = zip(matrix.labels, matrix.counts, strict=True)
+    show_table(
+        ["", *map(str, matrix.labels)],
+        ([label, *map(_count, counts)] for label, counts in rows),
+        " " + ">" * len(matrix.labels),
+    )
+
+
+def _show_classes(report: "Metrics") -> None:
+    if not report.per_class:
+        return
+    names = ("precision", "recall", "f1", "roc_auc")
+    _section("Each class against the rest")
+    show_table(
+        ["Class", "Rows", *(_title(name, report) for name in names)],
+        (
+            [each.label, _count(each.support), *(number(each.metrics[name]) for name in names)]
+            for each in report.per_class
+        ),
+        " >>>>>",
+    )
+
+
+def _show_slices(report: "Metrics") -> None:
+    name = _main_figures(report)[0]
+    for column, subgroups in (report.slices or {}).items():
+        _section(f"By {column}")
+        show_table(
+            ["Subgroup", "Rows", _title(name, report), "95% interval", ""],
+            (
+                [
+                    f"({each.kind})" if each.label is None else each.label,
+                    _count(each.rows),
+                    number(each.metrics.get(name)),
+                    _span(each.intervals.get(name)),
+                    "few rows" * each.small,
+                ]
+                for each in subgroups
+            ),
+            " >>>",
+        )
+
+
+def _show_leaderboard(report: "Metrics") -> None:
+    if not report.leaderboard:
+        return
+    _section("Leaderboard: the scores that chose the model, which flatter the best a little")
+    show_table(
+        [_title(report.leaderboard[0].metric, report), "Against the best", "Verdict", "Candidate"],
+        (
+            [
+                number(row.score),
+                _span(row.interval),
+                row.verdict.replace("_", " "),
+                _candidate(row.candidate) + (f": {row.error['message']}" if row.error else ""),
+            ]
+            for row in report.leaderboard
+        ),
+        ">>",
+    )
+
+
+def _candidate(candidate: dict[str, Any]) -> str:
+    def step(name: str, params: dict[str, Any]) -> str:
+        return " ".join([name, *(f"{key}={json.dumps(value)}" for key, value in params.items())])
+
+    steps = [step(candidate["algorithm"], candidate["params"])]
+    if resampler := candidate.get("resampler"):
+        steps.append(step(resampler["name"], resampler["params"]))
+    if rotation := candidate.get("rotation"):
+        steps.append(rotation)
+    return " + ".join(steps)
+
+
+def _main_figures(report: "Metrics") -> Sequence[str]:
+    """All of them, for a task that only a later server knows."""
+    return _FIGURES.get(report.task, list(report.metrics))
+
+
+def _section(title: str) -> None:
+    show()
+    show(title)
+
+
+def _title(name: str, report: "Metrics") -> str:
+    return f"F{report.beta:g}" if name == "f_beta" else vocabulary.metric_title(name)
+
+
+def _span(interval: tuple[float, float] | None) -> str:
+    return " to ".join(map(number, interval)) if interval else "-"
+
+
+def _count(rows: float) -> str:
+    """With row weights a count may be a fraction."""
+    return f"{rows:,}" if isinstance(rows, int) else number(rows)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from woodlot_service.cli.connecting import connected
+from woodlot_service.cli.metrics import show_importances
 from woodlot_service.cli.options import (
     ApiKey,
     AsJson,
@@ -17,6 +17,7 @@ from woodlot_service.cli.options import (
     ModelName,
     Note,
     Url,
+    connected,
     newest,
     option,
 )
@@ -30,7 +31,6 @@ from woodlot_service.cli.output import (
     tell,
     warn,
 )
-from woodlot_service.cli.report import show_importances
 from woodlot_service.vocabulary import HEADLINES, metric_title
 
 if TYPE_CHECKING:

@@ -2,9 +2,10 @@
 
 import csv
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
 from typer.core import TyperGroup
@@ -91,3 +92,42 @@ class ListingGroup(TyperGroup):
         if not args or (args[0].startswith("-") and args[0] != "--help"):
             args = ["list", *args]
         return super().parse_args(ctx, args)
+
+
+# MERGED from woodlot_service.cli.connecting:
+# Lends a command its client, and ends the command with the exit code of any failure.
+
+
+if TYPE_CHECKING:
+    from woodlot_service.client import Client
+
+FAILED, USAGE, UNREACHABLE, INTERRUPTED = 1, 2, 3, 130
+
+
+@contextmanager
+def connected(url: str | None, api_key: str | None) -> Iterator["Client"]:
+    from woodlot_service.client import (
+        Client,
+        ClientError,
+        RefusedError,
+        UnreachableError,
+        UsageError,
+    )
+
+    try:
+        with Client(url, api_key) as client:
+            yield client
+    except UsageError as error:
+        stop(USAGE, str(error))
+    except UnreachableError as error:
+        stop(UNREACHABLE, str(error))
+    except BrokenPipeError:
+        raise  # A reader such as `head` has had enough, and Typer ends quietly.
+    except (ClientError, OSError) as error:
+        lacks_key = isinstance(error, RefusedError) and error.status == 401
+        stop(FAILED, str(error) + "; here, set WOODLOT_API_KEY or pass --api-key" * lacks_key)
+
+
+def stop(code: int, message: str) -> NoReturn:
+    tell(f"woodlot: {message}")
+    raise typer.Exit(code)

@@ -9,8 +9,7 @@ from typing import Annotated
 import typer
 
 from woodlot_service.cli import options
-from woodlot_service.cli.connecting import connected
-from woodlot_service.cli.options import listed, option, reading_fields
+from woodlot_service.cli.options import connected, listed, option, reading_fields
 from woodlot_service.cli.output import show, show_json, tell, warn
 
 

@@ -1,7 +1,7 @@
 """A Python client of the service. It imports neither the compute core nor the server."""
 
 from woodlot_service.client._client import Client
-from woodlot_service.client._errors import (
+from woodlot_service.client._connection import (
     ClientError,
     JobError,
     RefusedError,

@@ -6,9 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, Self
 
-from woodlot_service.client._connection import Connection, route
-from woodlot_service.client._errors import JobError, RefusedError, UnreachableError, UsageError
-from woodlot_service.client._output_files import check_csv_name, suffix_of, writing
+from woodlot_service.client._connection import (
+    Connection,
+    JobError,
+    RefusedError,
+    UnreachableError,
+    UsageError,
+    route,
+)
 from woodlot_service.client._results import (
     Alias,
     Dataset,
@@ -26,10 +31,13 @@ from woodlot_service.client._tables import (
     Request,
     Table,
     as_json,
+    check_csv_name,
     file_form,
     given,
+    suffix_of,
     to_score,
     to_store,
+    writing,
 )
 from woodlot_service.vocabulary import CLASS_COSTS_MESSAGE
 

@@ -1,4 +1,4 @@
-"""Sends a request, sends it again where that can do no harm, and turns failures into errors."""
+"""What the client raises."""
 
 import time
 import uuid
@@ -9,9 +9,53 @@ from urllib.parse import quote
 import httpx
 from pydantic import ValidationError
 
-from woodlot_service.addresses import is_loopback
-from woodlot_service.client._errors import RefusedError, UnreachableError, UsageError
-from woodlot_service.client._results import Item, Problem
+from woodlot_service.client._results import Item, Job, Problem
+from woodlot_service.utils import is_loopback
+
+
+class ClientError(Exception):
+    """The base of the client's errors. Its text names the cause and the fix."""
+
+
+class UsageError(ClientError, ValueError):
+    """An argument cannot be used, so nothing was sent."""
+
+
+class UnreachableError(ClientError):
+    """No reply came, or none from Woodlot."""
+
+
+class RefusedError(ClientError):
+    """The server answered with an error. The text is the server's own."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(status, code, message)
+        self.status = status
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class JobError(ClientError):
+    """An awaited job failed or was cancelled."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.job = job
+        self.code = job.error.code if job.error else job.status
+
+    def __str__(self) -> str:
+        outcome = (
+            f"failed: {self.job.error.message}" if self.job.error else f"was {self.job.status}"
+        )
+        return f"job {self.job.id} {outcome}"
+
+
+# MERGED from woodlot_service.client._connection:
+# Sends a request, sends it again where that can do no harm, and turns failures into errors.
+
 
 _FIRST_PAUSE_SECONDS = 0.2
 _LONGEST_PAUSE_SECONDS = 60

@@ -21,7 +21,7 @@ from woodlot_service.errors import ServiceError
 from woodlot_service.http.fields import explain
 from woodlot_service.keys import may_read
 from woodlot_service.storage.disk import DISK_FULL, is_disk_full
-from woodlot_service.web.errors import error_page, wants_page
+from woodlot_service.web.rendering import error_page, wants_page
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""/metrics/{id}"""
+"""A report and its scores as users see them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
@@ -6,13 +6,18 @@ from typing import Annotated, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
+from woodlot.base.warnings import (
+    WarningItem,
+)
+from woodlot.evaluation import Report
 from woodlot.schema import Label
 from woodlot.schema.labels import probability_column
 from woodlot_service.backend import Backend
 from woodlot_service.http.openapi import csv_alternative, error_responses
-from woodlot_service.http.paging import Cursor, RowsPerPage, row_span
+from woodlot_service.http.paging import Cursor, Page, RowsPerPage, row_span
 from woodlot_service.http.replies import (
     JsonList,
     Reply,
@@ -23,8 +28,35 @@ from woodlot_service.http.replies import (
 )
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.reports import store
-from woodlot_service.reports.schemas import HeldOutRowPage, Metrics
 from woodlot_service.storage.tables import ReportRecord
+
+
+class Metrics(Report):
+    id: str
+    warnings: list[WarningItem]
+
+
+class HeldOutRow(BaseModel):
+    row: int = Field(description="The row's position in its dataset, from 0.")
+    repeat: int
+    fold: int
+    weight: float
+    actual: Label
+    predicted: Label
+    group: int | None = Field(None, description="Where there are groups: the row's, by number.")
+    score: float | None = Field(None, description="Binary: the positive class's probability.")
+    probabilities: list[float] | None = Field(
+        None, description="Multiclass: in the order of the confusion matrix's labels."
+    )
+
+
+class HeldOutRowPage(Page[HeldOutRow]):
+    """A row comes once for each time that it was held out."""
+
+
+# MERGED from woodlot_service.reports.routes:
+# /metrics/{id}
+
 
 router = APIRouter(tags=["reports"])
 
@@ -51,7 +83,7 @@ async def get_metrics(
 async def read_metrics(service: Service, id: str, **asked: float | None) -> dict[str, Any]:
     """The stored figures, unless an option asks for them to be computed again."""
     report = await run_in_threadpool(store.get_report, service.database, id)
-    figures = report.figures
+    figures = report.content
     if options := {name: value for name, value in asked.items() if value is not None}:
         size = await run_in_threadpool(store.size_of_scores, service.database, report)
         # Merged, because a pooled report of release 0.1.0 has `within_folds` only as stored.
@@ -60,7 +92,7 @@ async def read_metrics(service: Service, id: str, **asked: float | None) -> dict
 
 
 def _what_if(backend: Backend, report: ReportRecord, options: dict[str, Any]) -> dict[str, Any]:
-    return store.compute_figures(store.load_scores(backend, report), **options)
+    return store.compute_report(store.load_scores(backend, report), **options)
 
 
 @router.delete("/metrics/{id}", status_code=204, responses=error_responses(404, 409))

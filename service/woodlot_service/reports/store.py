@@ -1,9 +1,10 @@
 """Stores and finds reports, and the held-out scores that they are computed from."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import delete
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from woodlot.base.warnings import (
@@ -28,17 +29,17 @@ def stage_report(
     database: Database, job: JobRecord, scores: HeldOutScores, warnings: list[WarningItem]
 ) -> ReportRecord:
     """Write the scores, and return the record that makes them visible once published."""
-    figures = compute_figures(scores)
+    figures = compute_report(scores)
     return ReportRecord(
         id=job.id,
         warnings=warnings,
         metrics=figures["metrics"],
-        figures=figures,
+        content=figures,
         scores_id=write_blob(database, scores.to_bytes(), job_id=job.id, attempt=job.attempt),
     )
 
 
-def compute_figures(scores: HeldOutScores, **options: Any) -> dict[str, Any]:
+def compute_report(scores: HeldOutScores, **options: Any) -> dict[str, Any]:
     report = build_report(scores, **options)
     return report.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
@@ -81,4 +82,72 @@ def load_scores(backend: Backend, report: ReportRecord) -> HeldOutScores:
     data = read_blob(backend.database, report.scores_id, "report")
     backend.allow_memory(_LOADED_BYTES_PER_BYTE * len(data))
     scores = HeldOutScores.from_bytes(data)
-    return replace(scores, pool_folds=not report.figures.get("within_folds", {}).get("headline"))
+    return replace(scores, pool_folds=not report.content.get("within_folds", {}).get("headline"))
+
+
+# MERGED from woodlot_service.reports.corrections:
+# Recomputes the reports of release 0.1.0 whose pooled metrics mistook the folds for skill.
+#
+# Each report is checked once: afterwards its `within_folds` has `headline`, true or false.
+
+
+log = logging.getLogger(__name__)
+
+_WARNING = "folds_differ"
+_NOTABLE_LIFT = 0.02
+
+
+def correct_reports(database: Database) -> None:
+    """Safe to run in several processes at once. A failure is tried again at the next start."""
+    query = select(JobRecord.id, JobRecord.request).join(
+        ReportRecord, ReportRecord.id == JobRecord.id
+    )
+    with database.read() as session:
+        ids = [id for id, request in session.execute(query) if _asked_for_folds(request)]
+    for id in ids:
+        try:
+            _correct(database, id)
+        except Exception:
+            log.exception("Report %s could not be checked for pooled folds", id)
+
+
+def _asked_for_folds(request: dict[str, Any]) -> bool:
+    """Release 0.1.0 made folds of groups or periods only on request."""
+    validation = request.get("validation") or {}
+    return validation.get("method") in ("group", "time")
+
+
+def _correct(database: Database, id: str) -> None:
+    with database.read() as session:
+        report = find(session, ReportRecord, id)
+    if report is None or len(report.content["per_fold"]) < 2:
+        return
+    stored = report.content
+    if "headline" in stored.get("within_folds", {}):
+        return
+    scores = HeldOutScores.from_bytes(read_blob(database, report.scores_id, "report"))
+    figures = compute_report(scores)
+    if "within_folds" not in figures:
+        return
+    warnings = [warning for warning in report.warnings if warning["code"] != _WARNING]
+    if warnings != report.warnings or _is_lifted(stored["metrics"], figures["metrics"]):
+        log.info("Report %s now measures skill within its folds", id)
+    else:
+        within = stored.get("within_folds", figures["within_folds"])
+        figures = stored | {"within_folds": within | {"headline": False}}
+    changes = {"content": figures, "metrics": figures["metrics"], "warnings": warnings}
+    with database.write() as session:
+        session.execute(update(ReportRecord).where(ReportRecord.id == id).values(changes))
+        if warnings != report.warnings:
+            session.execute(
+                update(ModelRecord).where(ModelRecord.id == id).values(warnings=warnings)
+            )
+
+
+def _is_lifted(pooled: dict[str, float | None], within: dict[str, float | None]) -> bool:
+    """A metric that no fold can measure came wholly from their differences."""
+    return any(
+        (own := within[name]) is None or value - own >= _NOTABLE_LIFT
+        for name, value in pooled.items()
+        if value is not None
+    )

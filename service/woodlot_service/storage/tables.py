@@ -235,6 +235,6 @@ class ReportRecord(Resource):
 
     scores_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)
     metrics: Mapped[dict[str, Any]]
-    """A copy of that part of `figures`, so that a list need not load the curves."""
-    figures: Mapped[dict[str, Any]]
+    """A copy of that part of `content`, so that a list need not load the curves."""
+    content: Mapped[dict[str, Any]] = mapped_column("figures")
     """The whole report, at the request's own beta and threshold."""

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from woodlot.explain.conditions import printable
-from woodlot_service.web.chart import Axis, Chart, Series
+from woodlot_service.web.charts import Axis, Chart, Series
 
 # The light theme's. In a page each gives way to the variable that it stands for.
 _SERIES = (

@@ -14,6 +14,7 @@ from woodlot_service.datasets.store import size_of_reading, stored_table
 from woodlot_service.http.load import Size
 from woodlot_service.http.paging import Page, newest_first
 from woodlot_service.models.schemas import ModelDetail, ModelSummary
+from woodlot_service.models.store import get_model
 from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import (
     AliasRecord,
@@ -183,3 +184,13 @@ def listed_datasets(backend: Backend, *, limit: int, cursor: str | None = None) 
     page = dataset_page(backend, limit, cursor)
     made = [dataset.id for dataset in page.items if dataset.reading is None]
     return DatasetList(page, jobs_that_made(backend, made))
+
+
+def about_model(backend: Backend, reference: str) -> dict[str, Any]:
+    """What the head of each of a model's pages shows."""
+    model = ModelDetail.in_full(get_model(backend.database, reference))
+    return {
+        "model": model,
+        "dataset": dataset_if_any(backend, model.dataset_id),
+        "aliases": aliases_by_model(backend),
+    }

@@ -12,7 +12,7 @@ from woodlot_service.backend import Backend
 from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.jobs.store import get_job
 from woodlot_service.models.schemas import ModelDetail
-from woodlot_service.reports.schemas import Metrics
+from woodlot_service.reports.routes import Metrics
 from woodlot_service.web import lookups
 from woodlot_service.web.formats import cell, counted, listed, number, percent, table_title
 

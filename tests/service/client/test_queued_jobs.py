@@ -6,7 +6,7 @@ import pytest
 
 from tests.api import QUICK, ok
 from tests.servers import Server
-from woodlot_service.cli import progress
+from woodlot_service.cli import jobs
 from woodlot_service.client import Client, JobError
 
 
@@ -65,8 +65,8 @@ def test_a_job_that_nobody_takes_is_explained(woodlot, owner, table, monkeypatch
         if "woodlot worker" in message:
             owner.cancel(job.id)
 
-    monkeypatch.setattr(progress, "_QUEUED_SECONDS", 0)
-    monkeypatch.setattr(progress, "tell", cancel_on_the_hint)
+    monkeypatch.setattr(jobs, "_QUEUED_SECONDS", 0)
+    monkeypatch.setattr(jobs, "tell", cancel_on_the_hint)
     assert "was cancelled" in woodlot("jobs", "wait", job.id, code=1).stderr
     assert "No worker has taken the job" in hints[1]
 

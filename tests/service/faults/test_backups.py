@@ -13,7 +13,7 @@ from tests.servers import Server
 from tests.service.faults.stores import open_stores
 from woodlot_service.cli import app
 from woodlot_service.storage.tables import DatasetRecord
-from woodlot_service.whole_files import appearing_whole
+from woodlot_service.utils import atomic_write
 
 pytestmark = pytest.mark.slow
 
@@ -122,10 +122,10 @@ def test_a_backup_is_refused_rather_than_partial_or_destructive(site, backup, tm
 def test_a_file_appears_without_hard_links_and_never_replaces_another(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "link")  # As on exFAT, and on many network shares.
     target = tmp_path / "backup.zip"
-    with appearing_whole(target) as draft:
+    with atomic_write(target) as draft:
         draft.write_text("first")
         assert not target.exists()
-    with pytest.raises(FileExistsError), appearing_whole(target) as draft:
+    with pytest.raises(FileExistsError), atomic_write(target) as draft:
         draft.write_text("second")
     assert files_in(tmp_path) == {target: b"first"}
 

@@ -73,7 +73,7 @@ def expire_leases(database):
 
 def staged(database, job, data):
     blob_id = write_blob(database, data, job_id=job.id, attempt=job.attempt)
-    report = ReportRecord(id=job.id, warnings=[], metrics={}, figures={}, scores_id=blob_id)
+    report = ReportRecord(id=job.id, warnings=[], metrics={}, content={}, scores_id=blob_id)
     return Success([report])
 
 

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 import woodlot
 from tests.api import ROWS, as_csv, ok, trained
 from tests.service.web.browsing import pick, press, upload
+from woodlot_service.web.forms import table_page_labels
 from woodlot_service.web.messages import Controls, message_html
-from woodlot_service.web.training_form import table_page_labels
 
 ON_TABLE = Controls(table_page_labels(has_source=True))
 ID = "0123456789abcdef" * 2

@@ -16,11 +16,11 @@ from tests.servers import Server, settings_of
 from woodlot_service.backend import Backend
 from woodlot_service.cli import app
 from woodlot_service.cli.output import number
-from woodlot_service.reports.store import compute_figures, load_scores
+from woodlot_service.reports.store import compute_report, load_scores
 from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import ModelRecord, ReportRecord
 
-RELEASE = Path(__file__).parents[1] / "released" / "0.1.0"
+RELEASE = Path(__file__).parents[2] / "released" / "0.1.0"
 RELEASED_MODEL = "51b1b74d605a45fb9a7e8459959fdc83"
 
 
@@ -109,10 +109,10 @@ def store_pooled(data_dir, id, warnings):
     database = backend.database
     with database.read() as session:
         scores = load_scores(backend, find(session, ReportRecord, id))
-    figures = compute_figures(replace(scores, pool_folds=True))
+    figures = compute_report(replace(scores, pool_folds=True))
     with database.write() as session:
         report, model = find(session, ReportRecord, id), find(session, ModelRecord, id)
-        report.figures, report.metrics = figures, figures["metrics"]
+        report.content, report.metrics = figures, figures["metrics"]
         report.warnings = model.warnings = [*report.warnings, *warnings]
     database.close()
     return figures["metrics"]

@@ -2,7 +2,8 @@
 
 import math
 
-from woodlot.evaluation.figures import or_null, with_nulls
+from woodlot.evaluation.figures import with_nulls
+from woodlot.evaluation.intervals import or_null
 from woodlot.evaluation.scores import HeldOutScores
 from woodlot.evaluation.within_folds import metrics_of
 from woodlot.schema import Task
@@ -25,6 +26,17 @@ DEFAULT_METRICS: dict[Task, str] = {
     "multiclass": "log_loss",
     "regression": "rmse",
 }
+
+
+def rankable_metrics(task: Task | None = None) -> list[str]:
+    """The names of the metrics that can rank models of a task, or of any task."""
+    tasks = [task] if task else list(RANKABLE_METRICS)
+    return list(dict.fromkeys(name for each in tasks for name in RANKABLE_METRICS[each]))
+
+
+def metric_direction(name: str) -> int:
+    """1 if a higher value of the metric is better, and -1 if a lower one is."""
+    return (RANKABLE_METRICS["binary"] | RANKABLE_METRICS["regression"])[name]
 
 
 def comparable_values(scores: HeldOutScores) -> dict[str, float | None]:

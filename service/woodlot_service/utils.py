@@ -1,5 +1,6 @@
-"""Writes a file so that it is there in full or not at all."""
+"""Which hosts are this machine itself."""
 
+import ipaddress
 import os
 import tempfile
 from collections.abc import Iterator
@@ -7,8 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+# MERGED from woodlot_service.whole_files:
+# Writes a file so that it is there in full or not at all.
+
+
 @contextmanager
-def appearing_whole(target: Path, *, replace: bool = False) -> Iterator[Path]:
+def atomic_write(target: Path, *, replace: bool = False) -> Iterator[Path]:
     """A path to write, in a scratch folder. At the end it becomes `target`."""
     with tempfile.TemporaryDirectory(prefix=".woodlot-", dir=target.parent) as scratch:
         draft = Path(scratch, "draft")

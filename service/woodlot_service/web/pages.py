@@ -1,0 +1,256 @@
+"""The first page, and the lists of tables, models and jobs."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from sqlalchemy import select
+from starlette.concurrency import run_in_threadpool
+
+from woodlot.evaluation import RANKABLE_METRICS
+from woodlot_service.backend import Backend
+from woodlot_service.datasets import store
+from woodlot_service.datasets.schemas import Dataset
+from woodlot_service.errors import ServiceError
+from woodlot_service.http.replies import Reply
+from woodlot_service.http.state import CurrentService
+from woodlot_service.jobs.schemas import Job
+from woodlot_service.jobs.store import get_job
+from woodlot_service.models.aliases import list_aliases
+from woodlot_service.models.schemas import ModelDetail
+from woodlot_service.models.store import get_model
+from woodlot_service.storage.tables import UNFINISHED, JobRecord, ModelRecord, ReportRecord
+from woodlot_service.web import charts, lookups
+from woodlot_service.web.charts import SERIES_COLOURS
+from woodlot_service.web.forms import row_form, training_form
+from woodlot_service.web.rendering import Visit, page
+from woodlot_service.web.report_pages import stored_report
+from woodlot_service.web.spreadsheet import dialect_of, spreadsheet_reply
+from woodlot_service.web.training_summary import training_summary
+
+router = APIRouter()
+
+_RECENT, _PER_PAGE = 5, 50
+_HISTORY_LENGTH = 20
+
+
+@router.get("/")
+def show_home(service: CurrentService, request: Request) -> Response:
+    return page(
+        request,
+        "home.html",
+        jobs=lookups.listed_jobs(service, JobRecord.status.in_(UNFINISHED), limit=2 * _RECENT),
+        datasets=lookups.listed_datasets(service, limit=_RECENT),
+        models=lookups.listed_models(service, limit=_RECENT),
+    )
+
+
+@router.get("/ui/datasets")
+def show_datasets(service: CurrentService, request: Request, cursor: str | None = None) -> Response:
+    datasets = lookups.listed_datasets(service, limit=_PER_PAGE, cursor=cursor)
+    return page(request, "datasets/list.html", datasets=datasets)
+
+
+@router.get("/ui/jobs")
+def show_jobs(service: CurrentService, request: Request, cursor: str | None = None) -> Response:
+    jobs = lookups.listed_jobs(service, limit=_PER_PAGE, cursor=cursor)
+    return page(request, "jobs/list.html", jobs=jobs)
+
+
+@router.get("/ui/models")
+def show_models(service: CurrentService, request: Request, cursor: str | None = None) -> Response:
+    promoted = list_aliases(service).items
+    ids = {switch.model_id for alias in promoted for switch in alias.history[:_HISTORY_LENGTH]}
+    ids |= {alias.previous_model_id for alias in promoted if alias.previous_model_id}
+    return page(
+        request,
+        "models/list.html",
+        promoted=promoted,
+        served=lookups.models_by_id(service, ids),
+        history_length=_HISTORY_LENGTH,
+        models=lookups.listed_models(service, limit=_PER_PAGE, cursor=cursor),
+    )
+
+
+# MERGED from woodlot_service.web.datasets:
+# A table's page, where it is looked over and a model is asked for, and its files.
+
+
+PREVIEW_ROWS = 8
+_MOST_MODELS = 10
+
+
+@router.get("/ui/datasets/{id}")
+async def show_dataset(service: CurrentService, request: Request, id: str) -> Response:
+    size = await run_in_threadpool(lookups.size_of_preview, service, id)
+    return await service.run(size, _dataset_page, Visit.of(request), id)
+
+
+def _dataset_page(backend: Backend, visit: Visit, id: str) -> Response:
+    record = store.get_dataset(backend, id)
+    dataset = Dataset.model_validate(record)
+    others = [table for table in lookups.uploaded_tables(backend) if table[0] != id]
+    trained_on_it = ModelRecord.dataset_id == id
+    return page(
+        visit,
+        "datasets/dataset.html",
+        dataset=dataset,
+        options=record.read_options or {},
+        rows=lookups.rows_of(backend, dataset, 0, PREVIEW_ROWS),
+        form=training_form(dataset.columns, others),
+        models=lookups.listed_models(backend, trained_on_it, limit=_MOST_MODELS),
+    )
+
+
+@router.get("/ui/datasets/{id}/source")
+def download_source(service: CurrentService, id: str) -> Response:
+    """The file as it was uploaded, which the page sends again with other reading options."""
+    file = store.open_source(service, store.get_dataset(service, id).id)
+    headers = {"Content-Disposition": "attachment"}
+    return Reply(file, "application/octet-stream", headers).response()
+
+
+@router.get("/ui/datasets/{id}/spreadsheet")
+async def download_spreadsheet(
+    service: CurrentService,
+    id: str,
+    format: Literal["csv", "xlsx"] = "csv",
+    semicolons: bool | None = None,
+) -> Response:
+    return await spreadsheet_reply(service, id, format, semicolons=semicolons)
+
+
+# MERGED from woodlot_service.web.jobs:
+# A job's page: its progress, and then the way to its result.
+
+
+@router.get("/ui/jobs/{id}")
+async def show_job(service: CurrentService, request: Request, id: str) -> Response:
+    record = await run_in_threadpool(get_job, service.database, id)
+    made_id = Job.of(record).result_dataset_id
+    size = await run_in_threadpool(lookups.size_of_preview, service, made_id)
+    return await service.run(size, _job_page, Visit.of(request), record)
+
+
+def _job_page(backend: Backend, visit: Visit, record: JobRecord) -> Response:
+    id, job = record.id, Job.of(record)
+    if made := lookups.dataset_if_any(backend, job.result_dataset_id):
+        if job.kind == "predict":
+            return _show_scored(backend, visit, job, made, record.request)
+        return RedirectResponse(f"/ui/datasets/{made.id}", 303)
+    if lookups.metrics_of(backend, [id]):
+        return RedirectResponse(
+            f"/ui/{'models' if job.kind == 'train' else 'evaluations'}/{id}", 303
+        )
+    return page(
+        visit,
+        "jobs/job.html",
+        job=job,
+        listed=lookups.listed_jobs(backend, JobRecord.id == id, limit=1),
+        dataset=lookups.dataset_if_any(backend, job.dataset_id),
+    )
+
+
+def _show_scored(
+    backend: Backend, visit: Visit, job: Job, scored: Dataset, asked: dict[str, Any]
+) -> Response:
+    n_kept = [column.name for column in scored.columns].index("prediction")
+    return page(
+        visit,
+        "jobs/scored.html",
+        scored=scored,
+        dataset=lookups.dataset_if_any(backend, job.dataset_id),
+        model=lookups.model_if_any(backend, job.model_id),
+        threshold=asked.get("threshold"),
+        warnings=job.warnings,
+        results=scored.columns[n_kept:],
+        kept=scored.columns[:n_kept],
+        rows=lookups.rows_of(backend, scored, 0, PREVIEW_ROWS),
+        semicolons=dialect_of(backend, job.dataset_id).delimiter == ";",
+    )
+
+
+# MERGED from woodlot_service.web.models:
+# The pages where a model is used: on one row, on a file, beside others, and elsewhere.
+
+
+_MOST_COMPARED = SERIES_COLOURS
+_MOST_TESTS = 50
+
+
+@router.get("/ui/models/{id}/try")
+async def try_row(
+    service: CurrentService, request: Request, id: str, row: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    model = await run_in_threadpool(get_model, service.database, id)
+    size = await run_in_threadpool(lookups.size_of_preview, service, model.dataset_id)
+    return await service.run(size, _row_page, Visit.of(request), model.id, row)
+
+
+def _row_page(backend: Backend, visit: Visit, id: str, row: int) -> Response:
+    about = lookups.about_model(backend, id)
+    example = {}
+    if dataset := about["dataset"]:
+        row %= dataset.rows
+        (example,) = lookups.rows_of(backend, dataset, row, 1)
+    fields = row_form(get_model(backend.database, id).description["input_schema"], example)
+    return page(visit, "models/try.html", fields=fields, is_filled=bool(example), row=row, **about)
+
+
+@router.get("/ui/models/{id}/score")
+def score_file(
+    service: CurrentService, request: Request, id: str, threshold: float | None = None
+) -> Response:
+    tables, about = lookups.uploaded_tables(service), lookups.about_model(service, id)
+    return page(request, "models/score.html", tables=tables, threshold=threshold, **about)
+
+
+@router.get("/ui/models/{id}/test")
+def evaluate_on_file(
+    service: CurrentService, request: Request, id: str, cursor: str | None = None
+) -> Response:
+    about = lookups.about_model(service, id)
+    has_report = JobRecord.id.in_(select(ReportRecord.id))
+    of_model = JobRecord.model_id == about["model"].id
+    tests = lookups.listed_jobs(service, has_report, of_model, limit=_MOST_TESTS, cursor=cursor)
+    tables = lookups.uploaded_tables(service)
+    return page(request, "models/test.html", tables=tables, tests=tests, **about)
+
+
+@router.get("/ui/models/{id}/manage")
+def manage_model(
+    service: CurrentService, request: Request, id: str, alias: str = "production"
+) -> Response:
+    served, about = lookups.served_models(service), lookups.about_model(service, id)
+    steps = lookups.rollback_steps(service, about["model"].id)
+    return page(
+        request, "models/manage.html", served=served, alias=alias, rollback_steps=steps, **about
+    )
+
+
+@router.get("/ui/compare")
+def compare_models(service: CurrentService, request: Request) -> Response:
+    ids = list(dict.fromkeys(request.query_params.getlist("id")))
+    if not 2 <= len(ids) <= _MOST_COMPARED:
+        message = f"tick from 2 to {_MOST_COMPARED} models in the list to compare them"
+        raise ServiceError(422, "invalid_field", message)
+    models = [ModelDetail.in_full(get_model(service.database, id)) for id in ids]
+    reports = [stored_report(service, model.id) for model in models]
+    same_question = len({(each.target, each.task, each.positive_class) for each in models}) == 1
+    splits = {
+        (model.dataset_id, report.validation.model_dump_json(exclude={"reason"}))
+        for model, report in zip(models, reports, strict=True)
+    }
+    return page(
+        request,
+        "models/compare.html",
+        models=models,
+        reports=reports,
+        summaries=[training_summary(service, *pair) for pair in zip(models, reports, strict=True)],
+        served=lookups.served_models(service),
+        same_question=same_question,
+        same_rows=len(splits) == 1,
+        directions=RANKABLE_METRICS[models[0].task] if same_question else {},
+        charts=charts.compared(reports) if same_question else [],
+        aliases=lookups.aliases_by_model(service),
+    )

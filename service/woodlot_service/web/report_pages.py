@@ -1,0 +1,173 @@
+"""A report as a page, as the parts that its controls redraw, and as files."""
+
+import re
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup
+from starlette.concurrency import run_in_threadpool
+
+from woodlot.base.errors import InputError
+from woodlot.explain.drawing import draw
+from woodlot_service.http.openapi import error_responses
+from woodlot_service.http.state import CurrentService, Service
+from woodlot_service.jobs.schemas import Job
+from woodlot_service.jobs.store import get_job
+from woodlot_service.reports.routes import Beta, Metrics, Threshold, read_metrics
+from woodlot_service.reports.store import get_report, size_of_scores
+from woodlot_service.web import charts, fold_summary, lookups
+from woodlot_service.web.rendering import guarding_headers, page, self_contained
+from woodlot_service.web.training_summary import threshold_goal, training_summary
+
+router = APIRouter()
+files = APIRouter(tags=["reports"])
+
+_SVG = "image/svg+xml"
+
+
+@files.get(
+    "/metrics/{id}/report",
+    response_class=Response,
+    responses={200: {"content": {"text/html": {}}}} | error_responses(404, 409),
+)
+async def get_report_file(
+    service: CurrentService, id: str, beta: Beta = None, threshold: Threshold = None
+) -> HTMLResponse:
+    """The report with its charts, as one HTML file to keep, mail or print."""
+    view = await report_view(service, id, beta=beta, threshold=threshold)
+    return await run_in_threadpool(self_contained, "report/file.html", **view)
+
+
+@files.get(
+    "/metrics/{id}/roc.svg",
+    response_class=Response,
+    responses={200: {"content": {_SVG: {}}}} | error_responses(404, 409),
+)
+def get_roc_drawing(service: CurrentService, id: str) -> Response:
+    """The ROC curve alone. With more than two classes, one for each against the rest."""
+    chart = charts.roc(stored_report(service, id))
+    if chart is None:
+        message = "this report has no ROC curve, which needs held-out rows of two or more classes"
+        raise InputError("no_roc_curve", message)
+    return Response(chart.as_file(), 200, guarding_headers("style-src 'none'"), _SVG)
+
+
+@router.get("/ui/models/{id}")
+async def show_model(
+    service: CurrentService,
+    request: Request,
+    id: str,
+    beta: Beta = None,
+    threshold: Threshold = None,
+) -> Response:
+    view = await run_in_threadpool(lookups.about_model, service, id)
+    if view["model"].dataset_id is None:
+        return await run_in_threadpool(page, request, "models/imported.html", **view)
+    view |= await report_view(service, view["model"].id, beta=beta, threshold=threshold)
+    return await run_in_threadpool(page, request, "models/report.html", **view)
+
+
+@router.get("/ui/evaluations/{id}")
+async def show_evaluation(
+    service: CurrentService,
+    request: Request,
+    id: str,
+    beta: Beta = None,
+    threshold: Threshold = None,
+) -> Response:
+    view = await report_view(service, id, beta=beta, threshold=threshold)
+    return await run_in_threadpool(page, request, "report/evaluation.html", **view)
+
+
+@router.get("/ui/reports/{id}/what-if")
+async def show_what_if(
+    service: CurrentService,
+    request: Request,
+    id: str,
+    beta: Beta = None,
+    threshold: Threshold = None,
+) -> Response:
+    report = await read_report(service, id, beta=beta, threshold=threshold)
+    return await run_in_threadpool(
+        page,
+        request,
+        "report/what_if.html",
+        report=report,
+        trade_off=charts.trade_off(report),
+        is_what_if=threshold is not None,
+        goal=threshold_goal(report),
+        is_file=False,
+    )
+
+
+@router.get("/ui/models/{id}/tree")
+async def show_tree(service: CurrentService, id: str, number: int, depth: int) -> Response:
+    drawing = await drawn_tree(service, id, number, max(depth, 1))
+    return HTMLResponse(drawing, headers=guarding_headers("style-src 'none'"))
+
+
+# MERGED from woodlot_service.web.report_view:
+# All that a report shows, for the page and for the file alike.
+
+
+TREE_DEPTH = 3
+
+# It serves a drawing that stands alone, and a page's policy would refuse it.
+_STYLE_SHEET = re.compile(r"<style>.*?</style>")
+
+
+def stored_report(service: Service, id: str) -> Metrics:
+    record = get_report(service.database, id)
+    return Metrics(id=record.id, warnings=record.warnings, **record.content)
+
+
+async def read_report(service: Service, id: str, **what_if: float | None) -> Metrics:
+    return Metrics.model_validate(await read_metrics(service, id, **what_if))
+
+
+async def report_view(service: Service, id: str, **what_if: float | None) -> dict[str, Any]:
+    report = await read_report(service, id, **what_if)
+    view = await run_in_threadpool(_surroundings, service, report)
+    has_trees = not view["is_evaluation"] and view["model"] and view["model"].trees
+    return view | {
+        "is_what_if": what_if.get("threshold") is not None,
+        "scarce_classes": await _scarce_classes(service, report),
+        "tree": await drawn_tree(service, report.id, 0, TREE_DEPTH) if has_trees else None,
+    }
+
+
+async def drawn_tree(service: Service, model_id: str, number: int, depth: int) -> Markup:
+    _, model = await service.models.get(model_id)
+    drawing = await run_in_threadpool(lambda: draw(model.tree(number, depth=depth)))
+    return Markup(_STYLE_SHEET.sub("", drawing, count=1))
+
+
+async def _scarce_classes(service: Service, report: Metrics) -> str:
+    if not fold_summary.has_weak_fold(report):
+        return ""
+    record = await run_in_threadpool(get_report, service.database, report.id)
+    size = await run_in_threadpool(size_of_scores, service.database, record)
+    return await service.run(size, fold_summary.scarce_classes, record, report)
+
+
+def _surroundings(service: Service, report: Metrics) -> dict[str, Any]:
+    job = Job.of(get_job(service.database, report.id))
+    model = lookups.model_if_any(service, job.model_id or job.id)
+    as_stored = stored_report(service, report.id)
+    training = None
+    if model and model.dataset_id:  # An imported model has no training here.
+        own = as_stored if model.id == report.id else stored_report(service, model.id)
+        training = {"summary": training_summary(service, model, own), "report": own}
+    return {
+        "report": report,
+        "goal": threshold_goal(as_stored),
+        "own_beta": as_stored.beta,
+        "training": training,
+        "job": job,
+        "is_evaluation": job.kind == "evaluate",
+        "model": model,
+        "dataset": lookups.dataset_if_any(service, job.dataset_id),
+        "charts": charts.of_report(report),
+        "trade_off": charts.trade_off(report),
+    }
