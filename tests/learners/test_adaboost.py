@@ -133,9 +133,13 @@ def test_r2_matches_a_plain_version(loss, shape):
 def test_a_damaged_median_is_refused():
     X, y, _ = numeric_table("regression")
     median = AdaBoostRegressor(n_estimators=3, random_state=0).fit(X, y)._predictor
-    for says in (median.says[:-1], -median.says, median.says * np.nan):
+    for says in (
+        median.estimator_weights[:-1],
+        -median.estimator_weights,
+        median.estimator_weights * np.nan,
+    ):
         with pytest.raises(InputError, match="say is invalid"):
-            replace(median, says=says).check(np.zeros(5, np.int64), 1)
+            replace(median, estimator_weights=says).check(np.zeros(5, np.int64), 1)
 
 
 def test_the_trees_own_parameters_count():

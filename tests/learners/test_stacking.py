@@ -50,7 +50,7 @@ def test_a_stack_as_the_blender_adds_a_layer():
     )
     stack.set_params(final_estimator__tree__max_depth=2).fit(frame[:400], y[:400])
     assert stack.score(frame[400:], y[400:]) > 0.8
-    assert stack._predictor.blender.members[0].trees.depths().tolist() == [2]
+    assert stack._predictor.final_predictor.members[0].trees.depths().tolist() == [2]
 
 
 def test_the_blender_is_not_taken_in_by_a_member_that_memorises():

@@ -10,7 +10,7 @@ from tests.explain.models import encoded, fitted
 from woodlot import DecisionTreeRegressor, ExtraTreesRegressor, ExtremeBoostingRegressor
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import LEAF, NODE, Trees
-from woodlot.trees.shap import tree_contributions
+from woodlot.trees.shap import tree_shap
 
 
 def expectation(tree, row, known, position=0):
@@ -49,7 +49,7 @@ def shapley_values(worth, n_players):
 
 def explained(trees, values, players=None):
     players = np.arange(values.shape[1]) if players is None else players
-    return tree_contributions(trees, trees.values[:, 0].copy(), values, players, n_threads=2)
+    return tree_shap(trees, trees.values[:, 0].copy(), values, players, n_threads=2)
 
 
 @pytest.mark.parametrize("players", [[0, 1, 2, 3], [0, 1, 0, 2]], ids=["apart", "grouped"])

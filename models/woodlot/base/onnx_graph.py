@@ -1,14 +1,16 @@
-"""Writes an ONNX graph from expressions that read like NumPy's."""
+"""Builds an ONNX graph from expressions that read like NumPy.
+
+A `Graph` is plain Python data, so predictors and encoders can describe their ONNX form without
+importing the `onnx` package, which would slow every start. `woodlot.model.onnx` serialises it.
+"""
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import onnx
 from numpy.typing import DTypeLike
-from onnx import helper, numpy_helper
 
 from woodlot.base.arrays import Array
 from woodlot.base.errors import InputError
@@ -16,31 +18,21 @@ from woodlot.base.errors import InputError
 ML_DOMAIN = "ai.onnx.ml"
 
 Operand: TypeAlias = "Tensor | Array | float | list[int]"
-"""ONNX converts nothing by itself: 1 is an int64, and 1.0 a double."""
+"""A tensor or a constant. ONNX has no implicit casts: `1` is an int64 and `1.0` is a double."""
 
-_MOST_BYTES = 2**31 - 2**24
-"""Protobuf's limit, less room for the names and operators, which are not counted."""
-
-
-def not_exportable(reason: str) -> InputError:
-    return InputError("not_exportable", f"the model cannot be exported to ONNX: {reason}")
-
-
-def check_size(n_bytes: int) -> None:
-    if n_bytes > _MOST_BYTES:
-        raise not_exportable(
-            "it needs more than the 2 GB that a file holds; use fewer or smaller trees"
-        )
+_MAX_FILE_BYTES = 2**31 - 2**24
+"""Protobuf's 2 GB limit, less a margin for names and operators, whose size is not counted."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A value that the graph will compute."""
+    """A value that the graph computes. Each method adds an operator and returns its result."""
 
     graph: "Graph"
     name: str
 
     def apply(self, operator: str, *others: Operand, **attributes: Any) -> "Tensor":
+        """Apply any ONNX operator, with this tensor as its first input."""
         return self.graph.apply(operator, self, *others, **attributes)
 
     def __add__(self, other: Operand) -> "Tensor":
@@ -53,7 +45,7 @@ class Tensor:
         return self.apply("Mul", other)
 
     def __truediv__(self, other: Operand) -> "Tensor":
-        """Integers stay integers, rounded towards zero."""
+        """Unlike in NumPy, integers stay integers and are rounded towards zero."""
         return self.apply("Div", other)
 
     def __mod__(self, other: Operand) -> "Tensor":
@@ -63,104 +55,124 @@ class Tensor:
         return self.apply("GreaterOrEqual", other)
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
-        return self.apply("Cast", to=_element_type(dtype))
+        return self.apply("Cast", to=np.dtype(dtype))
 
-    def is_gap(self) -> "Tensor":
+    def isnan(self) -> "Tensor":
         return self.apply("IsNaN")
 
     def choose(self, if_true: Operand, if_false: Operand) -> "Tensor":
+        """`np.where(self, if_true, if_false)`."""
         return self.apply("Where", if_true, if_false)
 
     def columns(self, positions: Operand) -> "Tensor":
+        """`self[:, positions]`."""
         return self.apply("Gather", positions, axis=1)
 
     def look_up(self, table: Array) -> "Tensor":
         """`table[self]`."""
         return self.graph.apply("Gather", table, self)
 
-    def per_row(self, *shape: int) -> "Tensor":
-        """The same rows, each in another shape."""
+    def reshape_rows(self, *shape: int) -> "Tensor":
+        """`self.reshape(len(self), *shape)`."""
         return self.apply("Reshape", [0, *shape])
 
-    def beside(self, *others: "Tensor") -> "Tensor":
+    def hstack(self, *others: "Tensor") -> "Tensor":
+        """`np.hstack([self, *others])`."""
         return self.apply("Concat", *others, axis=1)
 
     def argmax(self) -> "Tensor":
-        """Each row's first largest."""
+        """`self.argmax(axis=1)`. Ties go to the first column."""
         return self.apply("ArgMax", axis=1, keepdims=0)
 
     def sum_in_order(self) -> "Tensor":
-        """Along each row. ReduceSum may add in any order, and so round a tie another way."""
+        """Sum along axis 1 from left to right.
+
+        ReduceSum may add in any order, and the different rounding could flip a tied decision.
+        """
         return self.apply("CumSum", 1).columns(-1)
 
 
-class Graph:
-    """Every name that it makes up starts with `prefix`."""
+class Operation(NamedTuple):
+    """One node of a graph."""
 
-    def __init__(self, proto: onnx.GraphProto, prefix: str) -> None:
-        self.proto, self.prefix = proto, prefix
-        self.proto.name = prefix
+    operator: str
+    domain: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+    """A value is a scalar, an array, a dtype, or a `Graph` that is the body of a loop."""
+
+
+class TensorSpec(NamedTuple):
+    """An input or output of a graph. A string in `shape` names a dimension of variable size."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Sequence[int | str]
+
+
+class Graph:
+    """The operations and constants of one ONNX graph. Generated names start with `prefix`."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.inputs: list[TensorSpec] = []
+        self.outputs: list[TensorSpec] = []
+        self.operations: list[Operation] = []
+        self.constants: dict[str, Array] = {}
         self.n_bytes = 0
         self.cells_per_row = 1
-        self._numbers = itertools.count()
-
-    def count_bytes(self, n_bytes: int) -> None:
-        self.n_bytes += n_bytes
-        check_size(self.n_bytes)
-
-    def note_cells_per_row(self, n_cells: int) -> None:
-        """Say how wide a tensor gets, which decides how many rows are taken at a time."""
-        self.cells_per_row = max(self.cells_per_row, n_cells)
+        self._name_counter = itertools.count()
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> Tensor:
-        self.proto.input.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
+        self.inputs.append(TensorSpec(name, np.dtype(dtype), shape))
         return Tensor(self, name)
 
     def output(
         self, name: str, tensor: Tensor, dtype: DTypeLike, shape: Sequence[int | str]
     ) -> None:
-        self.proto.node.add(op_type="Identity", input=[tensor.name], output=[name])
-        self.proto.output.append(helper.make_tensor_value_info(name, _element_type(dtype), shape))
+        self.operations.append(Operation("Identity", "", [tensor.name], [name], {}))
+        self.outputs.append(TensorSpec(name, np.dtype(dtype), shape))
 
     def apply(self, operator: str, *operands: Operand, **attributes: Any) -> Tensor:
-        return self.apply_for(1, operator, *operands, **attributes)[0]
+        """Add an operator that has one result."""
+        return self.apply_multi(1, operator, *operands, **attributes)[0]
 
-    def apply_for(
+    def apply_multi(
         self, n_results: int, operator: str, *operands: Operand, domain: str = "", **attributes: Any
     ) -> list[Tensor]:
+        """Add an operator that has `n_results` results."""
         inputs = [self._name_of(operand) for operand in operands]
         outputs = [self._new_name() for _ in range(n_results)]
-        node = self.proto.node.add(op_type=operator, domain=domain, input=inputs, output=outputs)
-        for name, value in attributes.items():
-            _set_attribute(node, name, value)
+        self.operations.append(Operation(operator, domain, inputs, outputs, attributes))
         return [Tensor(self, name) for name in outputs]
 
+    def count_bytes(self, n_bytes: int) -> None:
+        """Add to the estimated file size. Constants count themselves; large attributes do not."""
+        self.n_bytes += n_bytes
+        check_file_size(self.n_bytes)
+
+    def note_cells_per_row(self, n_cells: int) -> None:
+        """Record the width of an intermediate tensor. The widest sets the rows per block."""
+        self.cells_per_row = max(self.cells_per_row, n_cells)
+
     def _new_name(self) -> str:
-        return f"{self.prefix}{next(self._numbers)}"
+        return f"{self.prefix}{next(self._name_counter)}"
 
     def _name_of(self, operand: Operand) -> str:
         if isinstance(operand, Tensor):
             return operand.name
         constant, name = np.asarray(operand), self._new_name()
         self.count_bytes(constant.nbytes)
-        self.proto.initializer.append(numpy_helper.from_array(constant, name))
+        self.constants[name] = constant
         return name
 
 
-def _element_type(dtype: DTypeLike) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+def not_exportable(reason: str) -> InputError:
+    return InputError("not_exportable", f"the model cannot be exported to ONNX: {reason}")
 
 
-def _set_attribute(node: onnx.NodeProto, name: str, value: Any) -> None:
-    """Arrays become lists directly, where onnx's helper would inspect each of their items."""
-    kinds = onnx.AttributeProto
-    if not isinstance(value, np.ndarray):
-        node.attribute.append(helper.make_attribute(name, value))
-    elif value.dtype == np.float64:
-        node.attribute.add(name=name, type=kinds.TENSOR, t=numpy_helper.from_array(value))
-    elif value.dtype == np.float32:
-        node.attribute.add(name=name, type=kinds.FLOATS, floats=value.tolist())
-    elif value.dtype == object:
-        node.attribute.add(name=name, type=kinds.STRINGS, strings=value.tolist())
-    else:
-        node.attribute.add(name=name, type=kinds.INTS, ints=value.astype(np.int64).tolist())
+def check_file_size(n_bytes: int) -> None:
+    if n_bytes > _MAX_FILE_BYTES:
+        reason = "it needs more than the 2 GB that a file holds; use fewer or smaller trees"
+        raise not_exportable(reason)

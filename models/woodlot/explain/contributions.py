@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from scipy.stats import rankdata
@@ -13,16 +13,16 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     warn,
 )
-from woodlot.learners.bagging import Subspace
-from woodlot.learners.linear import LinearModel
-from woodlot.learners.voting import Vote
-from woodlot.predictor import Predictor, require
+from woodlot.predictor import (
+    BLOCK_CELLS,
+    AdditivePredictor,
+    Predictor,
+    ShapValues,
+    require,
+)
 from woodlot.runtime.threads import run_all, spans
 from woodlot.schema import Label
-from woodlot.transforms.calibration import Calibrated
-from woodlot.transforms.scaling import BLOCK_CELLS
-from woodlot.trees.ensemble import TreeEnsemble
-from woodlot.trees.shap import tree_contributions
+from woodlot.transforms.calibration import split_calibration
 
 Method = Literal["tree_shap", "linear", "tree_shap_and_linear", "sampled"]
 Scale = Literal["value", "probability", "log_odds", "softmax_score"]
@@ -51,42 +51,26 @@ class Explanation:
     """The score on `scale`, before any calibration."""
 
 
-class Decomposition(NamedTuple):
-    baseline: float
-    contributions: Floats
-    outputs: Floats
-
-
-class _Term(NamedTuple):
-    """One of the models whose raw scores add up to the whole."""
-
-    model: TreeEnsemble | LinearModel
-    weight: float
-    features: Integers
-
-
 class Explainer:
     """Explains one predictor, exactly where it is additive on some scale."""
 
     def __init__(
         self, predictor: Predictor, feature_columns: Sequence[int], n_classes: int
     ) -> None:
-        self._predictor = predictor.predictor if isinstance(predictor, Calibrated) else predictor
+        self._predictor = split_calibration(predictor)[0]
         self._owners, self._n_classes = np.asarray(feature_columns), n_classes
-        self._terms = _terms(self._predictor, np.arange(len(feature_columns)), 1.0)
+        self._terms = self._predictor.additive_terms(np.arange(len(feature_columns)), 1.0)
 
     @property
     def method(self) -> Method:
         if not self._terms:
             return "sampled"
-        are_trees = [isinstance(term.model, TreeEnsemble) for term in self._terms]
-        if all(are_trees):
-            return "tree_shap"
-        return "tree_shap_and_linear" if any(are_trees) else "linear"
+        methods = {term.predictor.shap_method for term in self._terms}
+        return methods.pop() if len(methods) == 1 else "tree_shap_and_linear"
 
     @property
     def scale(self) -> Scale:
-        if self._terms and self._terms[0].model.link != "identity":
+        if self._terms and self._terms[0].predictor.link != "identity":
             return "log_odds" if self._n_classes == 2 else "softmax_score"
         return "probability" if self._n_classes else "value"
 
@@ -95,12 +79,11 @@ class Explainer:
         """Roughly the work of explaining one row, in visits to a tree node."""
         if not self._terms:  # Each walk writes a row for each column, at a far lower cost a cell.
             return 2 * BACKGROUND_ROWS * len(self._owners) ** 2 // _CELLS_PER_VISIT
-        models = [term.model for term in self._terms]
-        return sum(len(model.trees.nodes) for model in models if isinstance(model, TreeEnsemble))
+        return sum(term.predictor.shap_cost for term in self._terms)
 
     def decompose(
         self, values: Array, output: int, background: Floats | None, n_threads: int
-    ) -> Decomposition:
+    ) -> ShapValues:
         """Explain the score of one class, or with `output` 0 the predicted value."""
         if not self._terms:
             if background is None:
@@ -109,7 +92,7 @@ class Explainer:
                     "this model has no exact explanation, and holds no typical rows to estimate "
                     "one against; pass some of its training rows as `background`",
                 )
-            return Decomposition(
+            return ShapValues(
                 *sampled_contributions(
                     self._predictor, values, output, background, self._owners, n_threads
                 )
@@ -117,17 +100,14 @@ class Explainer:
         baseline, outputs = 0.0, np.zeros(len(values))
         by_column = np.zeros((len(values), self._owners.max() + 1))
         for model, weight, features in self._terms:
-            own, signs = values[:, features], self._signs(model, output)
-            if isinstance(model, TreeEnsemble):
-                part = _of_trees(model, own, features, signs, n_threads)
-                owners = self._owners[np.unique(features)]
-            else:
-                part, owners = _of_linear(model, own, signs), self._owners[features]
+            signs = self._signs(model, output)
+            part, explained = model.shap_values(values[:, features], features, signs, n_threads)
+            owners = self._owners[explained]
             baseline, outputs = baseline + weight * part.baseline, outputs + weight * part.outputs
             np.add.at(by_column.T, owners, weight * part.contributions.T)
-        return Decomposition(baseline, by_column, outputs)
+        return ShapValues(baseline, by_column, outputs)
 
-    def _signs(self, model: TreeEnsemble | LinearModel, output: int) -> Floats:
+    def _signs(self, model: AdditivePredictor, output: int) -> Floats:
         """The factor of each of a model's raw scores in the score that is explained."""
         if model.link == "logistic":
             return np.array([1.0 if output else -1.0])
@@ -141,52 +121,6 @@ def background_for(
     """What a model must store to be explained. One with exact explanations needs nothing."""
     is_exact = Explainer(predictor, feature_columns, data.n_classes).method != "sampled"
     return None if is_exact else make_background(data.features, feature_columns, data.weights)
-
-
-def _terms(predictor: Predictor, features: Integers, weight: float) -> list[_Term]:
-    """Empty unless the predictor is a sum of trees and linear models, under at most one link."""
-    if isinstance(predictor, TreeEnsemble | LinearModel):
-        return [_Term(predictor, weight, features)]
-    if isinstance(predictor, Subspace):
-        return _terms(predictor.inner, features[predictor.columns], weight)
-    if not isinstance(predictor, Vote) or predictor.is_hard:
-        return []
-    shares = (weight * predictor.weights / predictor.weights.sum()).tolist()
-    members = [
-        _terms(member, features, share)
-        for member, share in zip(predictor.members, shares, strict=True)
-    ]
-    terms = [term for member in members for term in member]
-    # An average of probabilities is not additive in its members' log odds.
-    is_additive = len(terms) == 1 or all(term.model.link == "identity" for term in terms)
-    return terms if all(members) and is_additive else []
-
-
-def _of_trees(
-    model: TreeEnsemble, values: Array, features: Integers, signs: Floats, n_threads: int
-) -> Decomposition:
-    """A contribution for each distinct one of `features`, which a draw may have repeated."""
-    trees = model.trees
-    if trees.values.shape[1] == len(signs):
-        node_values = sum(trees.values[:, at] * signs[at] for at in np.flatnonzero(signs))
-    else:  # The trees take the classes in turn.
-        node_values = trees.values[:, 0] * np.repeat(np.resize(signs, len(trees)), trees.sizes)
-    players = np.unique(features, return_inverse=True)[1]
-    expected, sums = tree_contributions(trees, np.asarray(node_values), values, players, n_threads)
-    return Decomposition(
-        (float((model.base * signs).sum()) + expected) / model.divisor,
-        sums / model.divisor,
-        (model.raw_scores(values, n_threads) * signs).sum(axis=1),
-    )
-
-
-def _of_linear(model: LinearModel, values: Array, signs: Floats) -> Decomposition:
-    """Terms are centred, so the intercept is the score of the average row."""
-    terms = model.terms(values)
-    slopes = (model.coefficients * signs).sum(axis=1)
-    contributions = (terms.data * slopes[terms.indices]).reshape(values.shape)
-    baseline = float((model.intercepts * signs).sum())
-    return Decomposition(baseline, contributions, terms @ slopes + baseline)
 
 
 # MERGED from woodlot.explain.sampled:

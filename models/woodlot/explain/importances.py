@@ -12,9 +12,9 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
-from woodlot.predictor import Predictor, require
+from woodlot.predictor import BLOCK_CELLS, Predictor, require, require_finite
 from woodlot.runtime.threads import spans
-from woodlot.transforms.scaling import BLOCK_CELLS, centres_and_scales, check_numbers
+from woodlot.transforms.scaling import centres_and_scales
 
 _PREDICTIONS_PER_TRAINING_ROW = 0.6
 """Predicting a row was measured to cost up to a quarter of learning from it."""
@@ -32,8 +32,8 @@ class PermutationImportances:
     n_rows: int
 
     def check(self, n_columns: int) -> None:
-        check_numbers(self.drops, n_columns)
-        check_numbers(self.standard_errors, n_columns)
+        require_finite(self.drops, n_columns)
+        require_finite(self.standard_errors, n_columns)
         require(self.standard_errors.min() >= 0 < self.n_rows, "an importance is invalid")
 
 

@@ -6,16 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from woodlot.base.arrays import Floats
-from woodlot.learners.adaboost import WeightedMedian
-from woodlot.learners.bagging import Subspace
-from woodlot.learners.stacking import Stack
-from woodlot.learners.voting import Vote
-from woodlot.predictor import Predictor, normalised
+from woodlot.predictor import DerivedFeature, MissingIndicator, Predictor, normalised
 from woodlot.schema import Label, Schema
 from woodlot.schema.encoders import ModelColumn
-from woodlot.transforms.calibration import Calibrated
-from woodlot.transforms.pca import Rotated
-from woodlot.trees.ensemble import TreeEnsemble
+from woodlot.trees.ensemble import TreePredictor
 
 
 class Feature(NamedTuple):
@@ -33,7 +27,7 @@ class Feature(NamedTuple):
 class TreeMember(NamedTuple):
     """The trees of one member of a model."""
 
-    model: TreeEnsemble | WeightedMedian
+    model: TreePredictor
     features: Sequence[Feature]
     place: tuple[str, ...]
     """The way to the member, such as ("member 2", "blender")."""
@@ -75,39 +69,24 @@ def split_importances(
 def _search(
     predictor: Predictor, features: list[Feature], place: tuple[str, ...], classes: Sequence[Label]
 ) -> Iterator[TreeMember]:
-    match predictor:
-        case TreeEnsemble() | WeightedMedian():
-            yield TreeMember(predictor, features, place)
-        case Calibrated():
-            yield from _search(predictor.predictor, features, place, classes)
-        case Subspace():
-            seen = [features[index] for index in predictor.columns]
-            yield from _search(predictor.inner, seen, place, classes)
-        case Rotated():
-            yield from _search(predictor.inner, _rotated(predictor, features), place, classes)
-        case Vote() | Stack():
-            for number, member in enumerate(predictor.members, 1):
-                yield from _search(member, features, (*place, f"member {number}"), classes)
-    if isinstance(predictor, Stack):
-        blended = _scores(predictor, classes) + (features if predictor.passthrough else [])
-        yield from _search(predictor.blender, blended, (*place, "blender"), classes)
+    if isinstance(predictor, TreePredictor):
+        yield TreeMember(predictor, features, place)
+    for child in predictor.children(len(features), classes):
+        child_features = features
+        if child.features is not None:
+            child_features = [_child_feature(source, features) for source in child.features]
+        child_place = (*place, child.name) if child.name else place
+        yield from _search(child.predictor, child_features, child_place, classes)
 
 
-def _rotated(rotation: Rotated, features: list[Feature]) -> list[Feature]:
-    components = [_derived(f"component {index + 1}") for index in range(rotation.axes.shape[1])]
-    flag = ModelColumn(name="", type="category", categories=["present", "empty"], has_gaps=False)
-    flags = [
-        Feature(flag.model_copy(update={"name": features[index].name}))
-        for index in rotation.flagged
-    ]
-    return components + flags + [each for each in features if each.column.holds_strings]
-
-
-def _scores(stack: Stack, classes: Sequence[Label]) -> list[Feature]:
-    endings = [f" for {label}" for label in classes[-stack.scores_per_member :]] or [""]
-    numbers = range(1, len(stack.members) + 1)
-    return [_derived(f"member {number}'s score{end}") for number in numbers for end in endings]
-
-
-def _derived(name: str) -> Feature:
-    return Feature(ModelColumn(name=name, type="number", has_gaps=False))
+def _child_feature(
+    source: int | DerivedFeature | MissingIndicator, parent_features: list[Feature]
+) -> Feature:
+    if isinstance(source, DerivedFeature):
+        return Feature(ModelColumn(name=source.name, type="number", has_gaps=False))
+    if isinstance(source, MissingIndicator):
+        name = parent_features[source.feature].name
+        return Feature(
+            ModelColumn(name=name, type="category", categories=["present", "empty"], has_gaps=False)
+        )
+    return parent_features[source]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from woodlot.base.errors import InputError
 from woodlot.explain.conditions import Question, printable, rounded
 from woodlot.explain.contributions import Scale
 from woodlot.explain.tree_members import TreeMember
-from woodlot.learners.adaboost import WeightedMedian
 from woodlot.schema import Label, Target
+from woodlot.trees.ensemble import Combination, TreeEnsemble
 from woodlot.trees.format import LEAF
 
 MAX_NODES = 50_000
@@ -35,7 +35,7 @@ class Node(NamedTuple):
 class Meaning(NamedTuple):
     """What a tree's values are, and how its member puts them together with the other trees'."""
 
-    combination: Literal["mean", "sum", "weighted_median"]
+    combination: Combination
     scale: Scale
     classes: list[Label]
     """The class of each of a node's values; empty for regression."""
@@ -156,11 +156,10 @@ def view_tree(
 def _meaning(member: TreeMember, index: int, target: Target) -> tuple[Meaning, float]:
     """Also the factor that puts the stored values on that scale."""
     model, classes = member.model, target.classes
-    if isinstance(model, WeightedMedian):
-        return Meaning("weighted_median", "value", []), 1.0
     scale: Scale = "probability" if classes else "value"
-    if model.link == "identity" and model.divisor == len(model.trees) and not model.base.any():
-        return Meaning("mean", scale, classes), 1.0
+    if model.combination != "sum":
+        return Meaning(model.combination, scale, classes), 1.0
+    assert isinstance(model, TreeEnsemble)
     factor, base = 1 / model.divisor, model.base
     if model.link == "logistic":
         positive = 1 if target.positive_index is None else target.positive_index

@@ -12,6 +12,7 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
+from woodlot.base.onnx_graph import Tensor
 from woodlot.learners.adaboost_loop import Reweighting, Round, RowLoss, joined, tallied
 from woodlot.learners.base import (
     Classifier,
@@ -29,25 +30,26 @@ from woodlot.parameters import Positive, TreeCount, about
 from woodlot.predictor import Predictor, require
 from woodlot.runtime.threads import run_all, spans, thread_count
 from woodlot.schema import find_label
-from woodlot.trees.ensemble import TreeEnsemble
+from woodlot.trees.ensemble import Combination, TreeEnsemble, TreePredictor
 from woodlot.trees.format import Trees
+from woodlot.trees.onnx import leaf_values
 
 _BLOCK_CELLS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedMedian(Predictor, kind="weighted_median"):
+class WeightedMedian(TreePredictor, kind="weighted_median"):
     """The lowest of the trees' values that has half of all the say at or below it."""
 
     trees: Trees
-    says: Floats
+    estimator_weights: Floats = field(metadata={"stored_as": "says"})
 
     @cached_property
     def _ensemble(self) -> TreeEnsemble:
         return TreeEnsemble.averaging(self.trees)
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        return self.of_first(len(self.says), values, n_threads)
+        return self.of_first(len(self.estimator_weights), values, n_threads)
 
     def of_first(self, n_trees: int, values: Array, n_threads: int) -> Floats:
         """The prediction of the first `n_trees` trees alone."""
@@ -57,25 +59,41 @@ class WeightedMedian(Predictor, kind="weighted_median"):
         def fill(block: slice) -> None:
             answers = self.trees.values[traverser.leaves(values[block])[:, :n_trees] + roots, 0]
             order = answers.argsort(axis=1)
-            say_so_far = self.says[order].cumsum(axis=1)
+            say_so_far = self.estimator_weights[order].cumsum(axis=1)
             middle = (say_so_far >= say_so_far[:, -1:] / 2).argmax(axis=1)
             rows = np.arange(len(answers))
             medians[block, 0] = answers[rows, order[rows, middle]]
 
-        run_all(fill, spans(len(medians), max(1, _BLOCK_CELLS // len(self.says))), n_threads)
+        run_all(
+            fill,
+            spans(len(medians), max(1, _BLOCK_CELLS // len(self.estimator_weights))),
+            n_threads,
+        )
         return medians
 
     def importances(self, n_features: int) -> Floats:
         return self._ensemble.importances(n_features)
 
+    @property
+    def combination(self) -> Combination:
+        return "weighted_median"
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        n_trees, graph = len(self.trees), features.graph
+        predictions = leaf_values(features, category_counts, [self.trees]).reshape_rows(n_trees)
+        ascending, order = graph.apply_multi(2, "TopK", predictions, [n_trees], axis=1, largest=0)
+        cumulative = order.look_up(self.estimator_weights).apply("CumSum", 1)
+        middle = (cumulative >= cumulative.columns([-1]) / 2.0).astype(np.int32).argmax()
+        return ascending.apply("GatherElements", middle.reshape_rows(1), axis=1)
+
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         self.trees.check(category_counts)
         require(n_outputs == self.trees.values.shape[1] == 1, "a median needs a single output")
         require(
-            self.says.dtype == np.float64
-            and self.says.shape == (len(self.trees),)
-            and np.isfinite(self.says).all()
-            and self.says.min() >= 0,
+            self.estimator_weights.dtype == np.float64
+            and self.estimator_weights.shape == (len(self.trees),)
+            and np.isfinite(self.estimator_weights).all()
+            and self.estimator_weights.min() >= 0,
             "a tree's say is invalid",
         )
 
@@ -99,6 +117,8 @@ def weak_tree(default: str) -> Any:
 
 class AdaptiveBooster(Learner):
     """A learner that runs the AdaBoost loop on a decision tree."""
+
+    _adds_rounds = True
 
     estimator: Annotated[NestedLearner | None, weak_tree("a stump")] = field(
         default=None, kw_only=False
@@ -126,6 +146,13 @@ class AdaptiveBooster(Learner):
         if self.estimator is not None:
             with prefix_errors("estimator"):
                 self.estimator._check_data(self._class_weighted(data))
+
+    def _prior_shift(self, data: TrainingSet) -> Floats:
+        own = super()._prior_shift(data)
+        return own if self.estimator is None else own * self.estimator._prior_shift(data)
+
+    def _count_trees(self, n_classes: int) -> int:
+        return self.n_estimators
 
     def _default_tree(self, data: TrainingSet) -> Tree:
         return DecisionTreeClassifier(max_depth=1)
@@ -206,7 +233,7 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         """The predictions after each round."""
         values = self._feature_values(X)
         assert isinstance(self._predictor, WeightedMedian)
-        for n_trees in range(1, len(self._predictor.says) + 1):
+        for n_trees in range(1, len(self._predictor.estimator_weights) + 1):
             yield self._predictor.of_first(n_trees, values, thread_count(self.n_jobs))[:, 0]
 
 

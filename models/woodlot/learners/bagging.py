@@ -7,7 +7,7 @@ drawn twice cannot fall on both sides of a split inside the member.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from sklearn.base import clone
@@ -16,6 +16,7 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
+from woodlot.base.onnx_graph import Tensor
 from woodlot.base.warnings import (
     WarningItem,
 )
@@ -31,7 +32,7 @@ from woodlot.learners.meta_estimators import (
 )
 from woodlot.learners.voting import Vote
 from woodlot.parameters import CountOrFraction, TreeCount, about, resolve_count
-from woodlot.predictor import Predictor, require
+from woodlot.predictor import AdditiveTerm, ChildPredictor, Predictor, require
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 
@@ -61,10 +62,21 @@ class Subspace(Predictor, kind="subspace"):
         )
         self.inner.check(category_counts[columns], n_outputs)
 
+    def children(self, n_features: int, classes: Sequence[object]) -> list[ChildPredictor]:
+        return [ChildPredictor(self.inner, self.columns.tolist())]
+
+    def additive_terms(self, features: Integers, weight: float) -> list[AdditiveTerm]:
+        return self.inner.additive_terms(features[self.columns], weight)
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        columns = self.columns
+        return self.inner.to_onnx(features.columns(columns), category_counts[columns], n_outputs)
+
 
 class _Bagging(Learner):
     # Each member resamples its own draw, so rows left out, here or inside it, are always real.
-    _rebalances_itself: ClassVar[bool] = True
+    _rebalances_itself = True
+    _has_oob_score = True
 
     estimator: Annotated[
         NestedLearner | None, about("The learner to repeat; null is a full tree.")
@@ -110,6 +122,15 @@ class _Bagging(Learner):
             data = _narrowed_to(data, columns)
         with prefix_errors("estimator"):
             self._member._check_data(data)
+
+    def _prior_shift(self, data: TrainingSet) -> Floats:
+        return super()._prior_shift(data) * self._member._prior_shift(data)
+
+    def _count_trees(self, n_classes: int) -> int:
+        return self.n_estimators * self._member._count_trees(n_classes)
+
+    def _count_bootstrap_draws(self, n_rows: int) -> int:
+        return resolve_count(self.max_samples, n_rows) if self.bootstrap else 0
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
         n_at_once, fitted = min(context.n_threads, self.n_estimators), dict[int, Predictor]()

@@ -91,6 +91,8 @@ class RUSBoostClassifier(_UnderSampling):
 class _SubsetBoosting(_UnderSampling):
     """Boosts several balanced subsets, and all their trees vote (Liu, Wu and Zhou 2009)."""
 
+    _adds_rounds = False  # The trees are ordered by subset, not by round.
+
     n_estimators: Annotated[
         TreeCount, about("The number of subsets, each of which is boosted.")
     ] = 10
@@ -98,6 +100,9 @@ class _SubsetBoosting(_UnderSampling):
 
     def _most_rounds(self) -> int:
         return self.n_rounds
+
+    def _count_trees(self, n_classes: int) -> int:
+        return self.n_estimators * self.n_rounds
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         loop = self._loop(data, context)

@@ -1,7 +1,7 @@
 """The base of every learner. A subclass declares its parameters and supplies `_learn`."""
 
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -20,10 +20,20 @@ from woodlot.predictor import Predictor
 from woodlot.runtime.threads import thread_count
 from woodlot.schema import Label, default_positive_index, find_label
 
+if TYPE_CHECKING:
+    from woodlot.learners.boosting.tuning import Tuning
+
 ClassWeight = Annotated[
     Literal["balanced"] | dict[Any, NonNegative] | None,
     about("A weight for each label, or 'balanced' to give every class the same total weight."),
 ]
+
+NOMINAL_TREE_COUNT = 1000
+"""What `_count_trees` returns for a learner that chooses its own size.
+
+It may grow many more, which only the time limit bounds. Counting its maximum would reject every
+table with many classes.
+"""
 
 _HEAVIEST_ROW = 1e120  # The square of a sum of weights must not overflow.
 
@@ -35,6 +45,20 @@ class Learner(Estimator):
     """True where `_learn` applies resampling and class weights itself, as after a split."""
     _accepts_sparse: ClassVar[bool] = False
     """True where `_learn` takes a sparse table as it is. For others it is filled in."""
+    _adds_rounds: ClassVar[bool] = False
+    """True if the first n trees are the model after fewer rounds, which gives a learning curve."""
+    _has_tree_per_class: ClassVar[bool] = False
+    """True if, with more than two classes, each round grows one tree per class."""
+    _has_oob_score: ClassVar[bool] = False
+    """True if the learner has an `oob_score` parameter, and so supports out-of-bag validation."""
+    _can_stream: ClassVar[bool] = False
+    """True if `_learn` accepts rows that are streamed from disk or spread over a cluster."""
+
+    # Set by a fit. An annotation would make these parameters, so they are typed with `cast`.
+    _n_members = cast("int | None", None)
+    """How many members a forest or bagging fitted within the time limit."""
+    _tuning = cast("Tuning | None", None)
+    """What a learner that tunes itself chose."""
 
     def _fit_encoded(self, data: TrainingSet, context: FitContext) -> Predictor:
         """Every fit comes through here: the library's, the service's and a member's."""
@@ -59,9 +83,8 @@ class Learner(Estimator):
         """The factor by which this learner and its members overstate each class on purpose."""
         totals = data.class_totals()
         weighted = self._class_weighted(data).class_totals()
-        factors = np.divide(weighted, totals, out=np.ones(len(totals)), where=totals > 0)
-        member: Learner | None = getattr(self, "estimator", None)
-        return factors if member is None else factors * member._prior_shift(data)
+        factors: Floats = np.divide(weighted, totals, out=np.ones(len(totals)), where=totals > 0)
+        return factors
 
     def _has_class_costs(self, n_classes: int) -> bool:
         """Whether the user gave this learner, or one nested in it, unequal costs for the classes.
@@ -71,11 +94,23 @@ class Learner(Estimator):
         return any(each._has_own_class_costs(n_classes) for each in self._self_and_nested())
 
     def _has_own_class_costs(self, n_classes: int) -> bool:
-        return is_unequal_mapping(getattr(self, "class_weight", None), n_classes)
+        return is_unequal_mapping(self._class_weight, n_classes)
 
     def _tunes_itself(self) -> bool:
         """Whether it is boosting that chooses its own rounds, and then keeps them in `_tuning`."""
         return False
+
+    def _count_trees(self, n_classes: int) -> int:
+        """How many trees one fit grows, for the limit on a request's size. At least 1."""
+        return 1
+
+    @classmethod
+    def _trees_per_round(cls, n_classes: int) -> int:
+        return n_classes if cls._has_tree_per_class and n_classes > 2 else 1
+
+    def _count_bootstrap_draws(self, n_rows: int) -> int:
+        """The size of each member's bootstrap sample, or 0 if none is drawn."""
+        return 0
 
     def _parameters_about_positive_class(self) -> list[str]:
         """Those whose values would mean something else if the other class were positive."""
@@ -93,14 +128,19 @@ class Learner(Estimator):
         """The rows after the treatments for imbalance: resampling, then class weights."""
         return self._class_weighted(data.resampled())
 
+    @property
+    def _class_weight(self) -> str | dict[Any, float] | None:
+        """The `class_weight` parameter, which only some classifiers declare."""
+        return getattr(self, "class_weight", None)
+
     def _class_weighted(self, data: TrainingSet) -> TrainingSet:
-        if getattr(self, "class_weight", None) is None:
+        if self._class_weight is None:
             return data
         return replace(data, weights=data.weights * self._class_factors(data))
 
     def _class_factors(self, data: TrainingSet) -> Floats:
         """What `class_weight` multiplies each row's weight by."""
-        class_weight = getattr(self, "class_weight", None)
+        class_weight = self._class_weight
         if class_weight is None:
             return np.ones(data.n_rows)
         if isinstance(class_weight, str):

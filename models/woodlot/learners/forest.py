@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import field, replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -31,7 +31,7 @@ from woodlot.learners.decision_tree import (
     RegressionCriterion,
     Splitter,
 )
-from woodlot.parameters import CountOrFraction, NonNegative, TreeCount, about
+from woodlot.parameters import CountOrFraction, NonNegative, TreeCount, about, resolve_count
 from woodlot.resampling.base import kept_fractions, target_class_sizes
 from woodlot.resampling.under import RandomUnderSampler, UnderStrategy
 from woodlot.runtime.threads import run_all, spans
@@ -50,7 +50,8 @@ _ROWS_TO_COUNT_VALUES = 5000
 
 class _Forest(CartLearner):
     # The out-of-bag score needs the rows as they are before their class weights.
-    _rebalances_itself: ClassVar[bool] = True
+    _rebalances_itself = True
+    _has_oob_score = True
 
     n_estimators: Annotated[TreeCount, about("The number of trees.")] = field(
         default=100, kw_only=False
@@ -79,6 +80,12 @@ class _Forest(CartLearner):
 
     def _leaves_rows_out(self) -> bool:
         return self.bootstrap or self.max_samples is not None
+
+    def _count_trees(self, n_classes: int) -> int:
+        return self.n_estimators
+
+    def _count_bootstrap_draws(self, n_rows: int) -> int:
+        return resolve_count(self.max_samples or 1.0, n_rows) if self.bootstrap else 0
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         resampled = data.resampled()

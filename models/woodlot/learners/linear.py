@@ -17,12 +17,20 @@ from sklearn.exceptions import ConvergenceWarning
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
+from woodlot.base.onnx_graph import Tensor
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import Positive, about
-from woodlot.predictor import Predictor, normalised, require
+from woodlot.predictor import (
+    BLOCK_CELLS,
+    AdditivePredictor,
+    ShapValues,
+    normalised,
+    require,
+    require_finite,
+)
 from woodlot.runtime.threads import run_all, serial_libraries, spans
 from woodlot.transforms import scaling
-from woodlot.trees.ensemble import apply_link
+from woodlot.trees.ensemble import apply_link, link_to_onnx
 
 _MAX_ITERATIONS = 2000
 _FEWEST_ITERATIONS = 3
@@ -34,7 +42,7 @@ _IMPOSSIBLE = -1e300
 
 
 @dataclass(frozen=True, eq=False)
-class LinearModel(Predictor, kind="linear"):
+class LinearModel(AdditivePredictor, kind="linear"):
     """link(intercepts + the row's terms times their coefficients).
 
     An unseen category, or a gap where training had none, counts as the training rows' average.
@@ -50,6 +58,8 @@ class LinearModel(Predictor, kind="linear"):
     """How much each feature's contribution varied over the training rows."""
     link: Literal["identity", "softmax"]
 
+    shap_method = "linear"
+
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
         scores = np.empty((len(values), len(self.intercepts)))
 
@@ -57,7 +67,7 @@ class LinearModel(Predictor, kind="linear"):
             # Unlike BLAS, a sparse product adds up a row in one order, whatever its batch.
             scores[rows] = self.terms(values[rows]) @ self.coefficients + self.intercepts
 
-        run_all(score, spans(len(values), 1 + scaling.BLOCK_CELLS // values.shape[1]), n_threads)
+        run_all(score, spans(len(values), 1 + BLOCK_CELLS // values.shape[1]), n_threads)
         return apply_link(self.link, scores)
 
     def terms(self, values: Array) -> Any:
@@ -66,6 +76,28 @@ class LinearModel(Predictor, kind="linear"):
     def importances(self, n_features: int) -> Floats:
         return normalised(self.spreads)
 
+    def shap_values(
+        self, values: Array, features: Integers, score_weights: Floats, n_threads: int
+    ) -> tuple[ShapValues, Integers]:
+        # Terms are centred, so the intercept is the score of the average row.
+        terms = self.terms(values)
+        slopes = (self.coefficients * score_weights).sum(axis=1)
+        contributions = (terms.data * slopes[terms.indices]).reshape(values.shape)
+        baseline = float((self.intercepts * score_weights).sum())
+        return ShapValues(baseline, contributions, terms @ slopes + baseline), features
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        is_missing, is_categorical = features.isnan(), self.category_counts > 0
+        is_known = (features >= 0.0).apply("And", is_categorical)
+        offsets = is_missing.choose(0.0, is_known.choose(features, 0.0) + 1.0)
+        indices = offsets.astype(np.int64) + term_starts(self.category_counts)[:-1]
+        scaled = scaling.standardised_to_onnx(features, self.centres, self.scales)
+        present = features.graph.apply("Where", is_categorical, is_known.astype(np.float64), scaled)
+        terms = is_missing.choose(1.0, present).reshape_rows(-1, 1)
+        products = terms * indices.look_up(self.coefficients)
+        features.graph.note_cells_per_row(len(is_categorical) * len(self.intercepts))
+        return link_to_onnx(self.link, products.sum_in_order() + self.intercepts)
+
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         require(
             self.category_counts.dtype == np.int64
@@ -73,9 +105,9 @@ class LinearModel(Predictor, kind="linear"):
             "a linear model does not fit its features",
         )
         scaling.check_scaling(self.centres, self.scales, len(category_counts))
-        scaling.check_numbers(self.coefficients, term_starts(category_counts)[-1], n_outputs)
-        scaling.check_numbers(self.intercepts, n_outputs)
-        scaling.check_numbers(self.spreads, len(category_counts))
+        require_finite(self.coefficients, term_starts(category_counts)[-1], n_outputs)
+        require_finite(self.intercepts, n_outputs)
+        require_finite(self.spreads, len(category_counts))
         require((self.spreads >= 0).all(), "an importance is negative")
         require((self.link == "softmax") == (n_outputs > 1), "the link does not fit the task")
 

@@ -13,7 +13,7 @@ from sklearn.base import clone, is_classifier
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.learners.base import Classifier, Learner
+from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, Learner
 from woodlot.learners.boosting.extreme_boosting import (
     ExtremeBoostingClassifier,
     ExtremeBoostingRegressor,
@@ -151,6 +151,11 @@ class HeterogeneousEnsemble(Learner):
         for index, member in self._members().items():
             with prefix_errors(f"estimators[{index}]"):
                 member._check_data(data)
+
+    def _count_trees(self, n_classes: int) -> int:
+        if self.estimators is None:
+            return NOMINAL_TREE_COUNT
+        return sum(member._count_trees(n_classes) for member in self._members().values())
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters: dict[str, Any] = super().get_params(deep)

@@ -14,6 +14,7 @@ from pydantic import Field
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.base.onnx_graph import Tensor
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
 from woodlot.learners.base import Classifier, Learner, Regressor
 from woodlot.learners.linear import LinearClassifier, LinearRegressor
@@ -25,7 +26,7 @@ from woodlot.learners.meta_estimators import (
     prefix_errors,
 )
 from woodlot.parameters import ProperFraction, about
-from woodlot.predictor import Predictor, normalised, require
+from woodlot.predictor import ChildPredictor, DerivedFeature, Predictor, normalised, require
 
 _FOLDS_PER_REFIT = 5
 _BLENDER = 2**31
@@ -37,19 +38,19 @@ class Stack(Predictor, kind="stack"):
     """The blender's features are each member's scores, then any that are passed through."""
 
     members: tuple[Predictor, ...]
-    blender: Predictor
+    final_predictor: Predictor = field(metadata={"stored_as": "blender"})
     scores_per_member: int
     passthrough: bool
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
         scores = _scores(self.members, values, n_threads)
-        return self.blender.predict(
+        return self.final_predictor.predict(
             np.hstack([scores, values]) if self.passthrough else scores, n_threads
         )
 
     def importances(self, n_features: int) -> Floats:
         n_scores = len(self.members) * self.scores_per_member
-        shares = self.blender.importances(n_scores + n_features * self.passthrough)
+        shares = self.final_predictor.importances(n_scores + n_features * self.passthrough)
         of_members = shares[:n_scores].reshape(len(self.members), -1).sum(axis=1)
         amounts = of_members @ np.array([each.importances(n_features) for each in self.members])
         return normalised(amounts + shares[n_scores:] if self.passthrough else amounts)
@@ -61,10 +62,33 @@ class Stack(Predictor, kind="stack"):
         )
         for member in self.members:
             member.check(category_counts, n_outputs)
+        self.final_predictor.check(self._final_category_counts(category_counts), n_outputs)
+
+    def children(self, n_features: int, classes: Sequence[object]) -> list[ChildPredictor]:
+        names = [f"member {number}" for number in range(1, len(self.members) + 1)]
+        suffixes = [f" for {label}" for label in classes[-self.scores_per_member :]] or [""]
+        scores = [DerivedFeature(f"{name}'s score{end}") for name in names for end in suffixes]
+        passed_through = range(n_features if self.passthrough else 0)
+        members = zip(self.members, names, strict=True)
+        return [
+            *(ChildPredictor(member, name=name) for member, name in members),
+            ChildPredictor(self.final_predictor, [*scores, *passed_through], "blender"),
+        ]
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        kept = np.arange(n_outputs - self.scores_per_member, n_outputs)
+        inputs = [
+            member.to_onnx(features, category_counts, n_outputs).columns(kept)
+            for member in self.members
+        ]
+        if self.passthrough:
+            inputs.append(features)
+        counts = self._final_category_counts(category_counts)
+        return self.final_predictor.to_onnx(Tensor.hstack(*inputs), counts, n_outputs)
+
+    def _final_category_counts(self, category_counts: Integers) -> Integers:
         counts = np.zeros(len(self.members) * self.scores_per_member, np.int64)
-        self.blender.check(
-            np.append(counts, category_counts) if self.passthrough else counts, n_outputs
-        )
+        return np.append(counts, category_counts) if self.passthrough else counts
 
 
 class _Stacking(HeterogeneousEnsemble):
@@ -100,6 +124,13 @@ class _Stacking(HeterogeneousEnsemble):
     def _prior_shift(self, data: TrainingSet) -> Floats:
         """The blender learns from real rows, which undoes whatever the members overstate."""
         return self._blender._prior_shift(data)
+
+    def _count_trees(self, n_classes: int) -> int:
+        # The nominal count of the default members covers all their fits.
+        n_fits = 1 if self.estimators is None else int(self.cv) + 1
+        final = self.final_estimator
+        n_final_trees = 0 if final is None else final._count_trees(n_classes)
+        return n_fits * super()._count_trees(n_classes) + n_final_trees
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Stack:
         splits, positions = self._splits(data, context.seed), [*self._members()]

@@ -1,5 +1,6 @@
 """Voting: the weighted average of different learners' outputs, or of their chosen classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -9,10 +10,11 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
+from woodlot.base.onnx_graph import Tensor
 from woodlot.learners.base import Classifier, Regressor
 from woodlot.learners.meta_estimators import HeterogeneousEnsemble
 from woodlot.parameters import NonNegative, about
-from woodlot.predictor import Predictor, normalised, require
+from woodlot.predictor import AdditiveTerm, ChildPredictor, Predictor, normalised, require
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,31 @@ class Vote(Predictor, kind="vote"):
         for member in self.members:
             member.check(category_counts, n_outputs)
 
+    def children(self, n_features: int, classes: Sequence[object]) -> list[ChildPredictor]:
+        numbered = enumerate(self.members, 1)
+        return [ChildPredictor(member, name=f"member {number}") for number, member in numbered]
+
+    def additive_terms(self, features: Integers, weight: float) -> list[AdditiveTerm]:
+        if self.is_hard:
+            return []
+        member_weights = (weight * self.weights / self.weights.sum()).tolist()
+        by_member = [
+            member.additive_terms(features, member_weight)
+            for member, member_weight in zip(self.members, member_weights, strict=True)
+        ]
+        terms = [term for member_terms in by_member for term in member_terms]
+        # An average of probabilities is not additive in the members' log odds.
+        is_additive = len(terms) == 1 or all(term.predictor.link == "identity" for term in terms)
+        return terms if all(by_member) and is_additive else []
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        votes = [member.to_onnx(features, category_counts, n_outputs) for member in self.members]
+        if self.is_hard:
+            votes = [vote.argmax().look_up(np.eye(n_outputs)) for vote in votes]
+        weighted = [vote * weight for vote, weight in zip(votes, self.weights, strict=True)]
+        total: Tensor = sum(weighted[1:], start=weighted[0])
+        return total / float(self.weights.cumsum()[-1])
+
 
 class _Voting(HeterogeneousEnsemble):
     weights: Annotated[
@@ -84,7 +111,10 @@ class _Voting(HeterogeneousEnsemble):
         weights = np.array([*votes.values()], np.float64)[: len(fitted)]
         # Scaling by a power of two is exact, so weights that tie still do.
         weights = np.ldexp(weights, -np.frexp(weights.max())[1])
-        return Vote(fitted, weights, is_hard=getattr(self, "voting", "soft") == "hard")
+        return Vote(fitted, weights, is_hard=self._is_hard())
+
+    def _is_hard(self) -> bool:
+        return False
 
 
 class VotingClassifier(Classifier, _Voting):
@@ -93,6 +123,9 @@ class VotingClassifier(Classifier, _Voting):
     voting: Annotated[
         Literal["soft", "hard"], about("Average the probabilities, or count the chosen classes.")
     ] = "soft"
+
+    def _is_hard(self) -> bool:
+        return self.voting == "hard"
 
 
 class VotingRegressor(Regressor, _Voting):

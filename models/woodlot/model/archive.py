@@ -228,6 +228,10 @@ def _kinds() -> dict[str, type]:
     return {"trees": Trees, "permutation": PermutationImportances, **Predictor.kinds}
 
 
+def _stored_name(field: dataclasses.Field[Any]) -> str:
+    return str(field.metadata.get("stored_as", field.name))
+
+
 def _pack(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, np.ndarray):
         arrays.append(value)
@@ -235,7 +239,10 @@ def _pack(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, tuple):
         return [_pack(member, arrays) for member in value]
     if dataclasses.is_dataclass(value):
-        fields = {f.name: _pack(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        fields = {
+            _stored_name(field): _pack(getattr(value, field.name), arrays)
+            for field in dataclasses.fields(value)
+        }
         names = {kind: name for name, kind in _kinds().items()}
         return {"kind": names[type(value)], **fields}
     return value
@@ -272,12 +279,12 @@ class _Unpacker:
         )
         require(depth < _MOST_LEVELS, f"its parts nest more than {_MOST_LEVELS} deep")
         hints = get_type_hints(kind)
-        names = [
-            field.name
-            for field in dataclasses.fields(kind)
-            if field.name in stored or field.default is field.default_factory is dataclasses.MISSING
-        ]
-        return kind(**{name: self.unpack(stored[name], hints[name], depth + 1) for name in names})
+        arguments = {}
+        for field in dataclasses.fields(kind):
+            name = _stored_name(field)
+            if name in stored or field.default is field.default_factory is dataclasses.MISSING:
+                arguments[field.name] = self.unpack(stored[name], hints[field.name], depth + 1)
+        return kind(**arguments)
 
     def _array(self, name: str) -> Array:
         # Were an array shared, a small file could stand for a model of any size.

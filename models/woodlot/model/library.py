@@ -122,7 +122,7 @@ def _trained_by(learner: Learner) -> TrainedModel:
     target = Target(name=name, task="multiclass" if classes else "regression", classes=classes)
     if len(classes) == 2:
         target.task, target.positive_index = "binary", learner._positive_index
-    choices = getattr(learner, "choices_", None)
+    choices = learner._tuning.choices if learner._tuning else None
     return TrainedModel(schema, target, learner._predictor, choices=choices)
 
 

@@ -21,7 +21,7 @@ from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Label, Schema, Target
 from woodlot.schema.labels import probability_column
-from woodlot.transforms.calibration import Calibrated, calibrate_and_decide
+from woodlot.transforms.calibration import Calibrated, calibrate_and_decide, split_calibration
 
 
 @dataclass(frozen=True)
@@ -106,10 +106,8 @@ class TrainedModel:
         self, values: Array, threshold: float | None, n_threads: int
     ) -> tuple[Floats, Array]:
         """The outputs, and each row's class index or value."""
-        learnt, curve = self.predictor, None
-        if isinstance(learnt, Calibrated):
-            curve, learnt = learnt.curve, learnt.predictor
-        raw = learnt.predict(values, n_threads)
+        uncalibrated, curve = split_calibration(self.predictor)
+        raw = uncalibrated.predict(values, n_threads)
         positive = self.target.positive_index
         return calibrate_and_decide(
             raw, curve, positive, threshold, cost_sensitive=self.cost_sensitive

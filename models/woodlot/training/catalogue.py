@@ -34,12 +34,6 @@ class AlgorithmEntry:
     takes_params: bool = True
     needs_warm_up: bool = True
     """False where it runs no kernel that the other algorithms do not."""
-    adds_rounds: bool = False
-    """True where its first trees are the model at an earlier round, so it has a learning curve."""
-    has_tree_per_class: bool = False
-    """True where a round grows a tree for each of three classes or more."""
-    streams: bool = False
-    """True where it can train from disk or on a cluster."""
 
     @property
     def learners(self) -> dict[Task, type[Learner]]:
@@ -61,10 +55,7 @@ ALGORITHMS = {
         "A blend of unlike boosted models, whose lengths and weights held-out rows choose.",
         auto.AutoClassifier,
         auto.AutoRegressor,
-        adds_rounds=True,
         takes_params=False,
-        has_tree_per_class=True,
-        streams=True,
     ),
     "decision_tree": AlgorithmEntry(
         "One exact CART tree: easy to read, and rarely the most accurate.",
@@ -80,22 +71,17 @@ ALGORITHMS = {
         "Regularised second-order gradient boosting, with XGBoost's parameter names.",
         extreme_boosting.ExtremeBoostingClassifier,
         extreme_boosting.ExtremeBoostingRegressor,
-        adds_rounds=True,
-        has_tree_per_class=True,
-        streams=True,
     ),
     "adaboost": AlgorithmEntry(
         "Small trees in turn, each attending to the rows that those before it got wrong (SAMME "
         "and R2).",
         adaboost.AdaBoostClassifier,
         adaboost.AdaBoostRegressor,
-        adds_rounds=True,
         needs_warm_up=False,
     ),
     "cost_sensitive_adaboost": AlgorithmEntry(
         "AdaBoost with a cost for each class inside the weight update (AdaC2).",
         adaboost.CostSensitiveAdaBoostClassifier,
-        adds_rounds=True,
         needs_warm_up=False,
     ),
     "gradient_boosting": AlgorithmEntry(
@@ -103,13 +89,10 @@ ALGORITHMS = {
         "quantile losses.",
         gradient_boosting.GradientBoostingClassifier,
         gradient_boosting.GradientBoostingRegressor,
-        adds_rounds=True,
-        has_tree_per_class=True,
     ),
     "rusboost": AlgorithmEntry(
         "AdaBoost that under-samples the larger classes anew for each tree.",
         balanced_adaboost.RUSBoostClassifier,
-        adds_rounds=True,
         needs_warm_up=False,
     ),
     "easy_ensemble": AlgorithmEntry(

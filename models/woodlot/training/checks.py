@@ -17,8 +17,7 @@ from woodlot.base.warnings import (
     warn,
 )
 from woodlot.evaluation import rankable_metrics
-from woodlot.learners.base import Learner
-from woodlot.learners.meta_estimators import HeterogeneousEnsemble, prefix_errors
+from woodlot.learners.meta_estimators import prefix_errors
 from woodlot.schema import Table, Task
 from woodlot.training.candidates import TextBudget, every_value, list_candidates
 from woodlot.training.catalogue import ALGORITHMS
@@ -140,9 +139,6 @@ def _named_columns(request: TrainingRequest) -> dict[str, list[str]]:
 
 
 _MOST_MEMBERS = 2000
-_SELF_SIZED_TREES = 1000
-"""What a learner counts as when its request does not say how many trees it grows."""
-_ENTRIES = {kind: entry for entry in ALGORITHMS.values() for kind in entry.learners.values()}
 
 
 def check_extent(candidates: Iterable[Candidate]) -> None:
@@ -157,29 +153,6 @@ def check_extent(candidates: Iterable[Candidate]) -> None:
                 f"the request nests more than the limit of {_MOST_MEMBERS:,} learners over all its "
                 "candidates; list fewer, or repeat one with 'bagging'",
             )
-
-
-def count_trees(learner: Learner, n_classes: int) -> int:
-    """The trees that a request asks of one fit. A model that is no tree counts as one.
-
-    A learner that chooses its own size counts as `_SELF_SIZED_TREES`, though it may grow many
-    more: the time limit bounds those, and counting its most would refuse tables of many classes.
-    """
-    entry, params = _ENTRIES[type(learner)], learner.get_params(deep=False)
-    if isinstance(learner, HeterogeneousEnsemble) and learner.estimators is not None:
-        members = [each for each in learner.estimators if isinstance(each, Learner)]
-        n_fits = int(params.get("cv", 0)) + 1
-        blenders = [params["final_estimator"]] if params.get("final_estimator") is not None else []
-        in_members = sum(count_trees(each, n_classes) for each in members)
-        return n_fits * in_members + sum(count_trees(each, n_classes) for each in blenders)
-    sizes_itself = not entry.takes_params or params.get("n_estimators", 1) is None
-    if sizes_itself or isinstance(learner, HeterogeneousEnsemble):
-        blender = params.get("final_estimator")
-        return _SELF_SIZED_TREES + (0 if blender is None else count_trees(blender, n_classes))
-    n_rounds: int = params.get("n_estimators", 1) * params.get("n_rounds", 1)
-    if params.get("estimator") is not None:
-        return n_rounds * count_trees(params["estimator"], n_classes)
-    return n_rounds * n_classes if n_classes > 2 and entry.has_tree_per_class else n_rounds
 
 
 def _count_members(value: Any, level: int = 1) -> int:
@@ -266,7 +239,7 @@ def _check_metric(request: TrainingRequest, task: Task | None) -> None:
 
 
 def _check_out_of_bag(request: TrainingRequest) -> None:
-    bagged = [name for name, entry in ALGORITHMS.items() if hasattr(entry.classifier, "oob_score")]
+    bagged = [name for name, entry in ALGORITHMS.items() if entry.classifier._has_oob_score]
     if request.compares:
         problem = "cannot compare candidates, which must be scored on the same folds"
     elif request.resampler is not None:

@@ -22,7 +22,7 @@ def learning_curve(
     algorithm: str, predictor: Predictor, held_out: TrainingSet, repeat: int, fold: int
 ) -> LearningCurve | None:
     """None unless the model adds up rounds of trees, and past the first repeat's first folds."""
-    if not ALGORITHMS[algorithm].adds_rounds or repeat or fold >= _MOST_CURVES:
+    if not ALGORITHMS[algorithm].classifier._adds_rounds or repeat or fold >= _MOST_CURVES:
         return None
     rows = _sample(held_out)
     values = rows.features.values[:]  # Loads streamed rows.

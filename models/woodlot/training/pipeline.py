@@ -192,7 +192,7 @@ class Pipeline:
                 model, tuning = refit(tunings, treated, self.learner._nested_context(context))
                 return model
             fitted = self.learner._fit_encoded(rows, context)
-            tuning = getattr(self.learner, "_tuning", None)
+            tuning = self.learner._tuning
             return fitted
 
         data = data.with_mean_weight_one()
@@ -202,7 +202,7 @@ class Pipeline:
             pending = functools.partial(self.resampler._resample, context=context)
             data = dataclasses.replace(data, resampler=pending)
         predictor = fit_rotated(data, learn, context) if self.candidate.rotation else learn(data)
-        return PipelineFit(predictor, tuning, getattr(self.learner, "_n_members", None))
+        return PipelineFit(predictor, tuning, self.learner._n_members)
 
     def shifts_classes(self, data: TrainingSet) -> bool:
         """Whether it, or any learner within it, learns other class shares than the real ones."""

@@ -17,7 +17,6 @@ from woodlot.base.streams import count_chunks
 from woodlot.io import StoredTable
 from woodlot.learners.boosting.run import BINNING_SAMPLE_ROWS
 from woodlot.learners.boosting.tuning import MAX_HOLDOUT_ROWS
-from woodlot.parameters import resolve_count
 from woodlot.resampling import Resampler
 from woodlot.runtime.hosts import Hosts, ThisMachine
 from woodlot.schema import Table
@@ -38,7 +37,7 @@ _THREAD_BYTES = 50 * _MEGABYTE
 _STREAMED_ROW_BYTES = 12
 _ADDED_ROW_BYTES = 32
 _DRAW_BYTES = 16
-_STREAMING = [name for name, entry in ALGORITHMS.items() if entry.streams]
+_STREAMING = [name for name, entry in ALGORITHMS.items() if entry.classifier._can_stream]
 
 
 @dataclass(frozen=True)
@@ -113,9 +112,7 @@ def check_samples_fit(plan: TrainingPlan, limits: Limits) -> None:
         if pipeline.resampler is not None:
             check_resampling_fits(pipeline.resampler, data, data.features.n_features, limits)
         for learner in pipeline.learner._self_and_nested():
-            if not getattr(learner, "bootstrap", False):
-                continue
-            n_draws = resolve_count(learner.max_samples or 1.0, data.n_rows)
+            n_draws = learner._count_bootstrap_draws(data.n_rows)
             least = _LIBRARY_BYTES + _DRAW_BYTES * n_draws
             if n_draws > data.n_rows:
                 cause = f"drawing {n_draws:,} rows for a member takes"

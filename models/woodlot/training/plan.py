@@ -19,7 +19,6 @@ from woodlot.training.checks import (
     check_names,
     check_request,
     choose_features,
-    count_trees,
     side_columns,
     within,
 )
@@ -225,7 +224,7 @@ def _pipelines(
         if isinstance(request.validation, OutOfBagValidation):
             candidate.params = candidate.params | {"oob_score": True}
         pipelines.append(Pipeline.of(candidate, target.task))
-        n_trees += count_trees(pipelines[-1].learner, data.n_classes)
+        n_trees += pipelines[-1].learner._count_trees(data.n_classes)
         try:
             with within(origin):
                 pipelines[-1].check_data(data)

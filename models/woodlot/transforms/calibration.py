@@ -3,15 +3,17 @@
 For two classes every map is strictly increasing, so it leaves the ranking of rows as it was.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.optimize import isotonic_regression, minimize
 from scipy.special import expit, log_softmax, softmax
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.predictor import Predictor, require
+from woodlot.base.onnx_graph import Tensor
+from woodlot.predictor import ChildPredictor, Predictor, require
 
 _FLOORS = (1e-9, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
 _TINY = 1e-300
@@ -25,6 +27,9 @@ _QUANTILES = np.concatenate([[0], expit(np.linspace(-9, 9, 181)), [1]])
 class Calibrator(Predictor, kind="curve"):
     """A predictor whose features are another one's outputs."""
 
+    onnx_tolerance: ClassVar[float] = 0.0
+    """The relative amount by which an ONNX runtime's result may differ from `predict`."""
+
     def importances(self, n_features: int) -> Floats:
         return np.full(n_features, 1 / n_features)
 
@@ -32,10 +37,10 @@ class Calibrator(Predictor, kind="curve"):
 @dataclass(frozen=True, eq=False)
 class Calibrated(Predictor, kind="calibrated"):
     predictor: Predictor
-    curve: Calibrator
+    calibrator: Calibrator = field(metadata={"stored_as": "curve"})
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        return self.curve.predict(self.predictor.predict(values, n_threads))
+        return self.calibrator.predict(self.predictor.predict(values, n_threads))
 
     def importances(self, n_features: int) -> Floats:
         return self.predictor.importances(n_features)
@@ -43,7 +48,14 @@ class Calibrated(Predictor, kind="calibrated"):
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         require(n_outputs > 1, "a calibration needs classes")
         self.predictor.check(category_counts, n_outputs)
-        self.curve.check(np.zeros(n_outputs, np.int64), n_outputs)
+        self.calibrator.check(np.zeros(n_outputs, np.int64), n_outputs)
+
+    def children(self, n_features: int, classes: Sequence[object]) -> list[ChildPredictor]:
+        return [ChildPredictor(self.predictor)]
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        raw = self.predictor.to_onnx(features, category_counts, n_outputs)
+        return self.calibrator.to_onnx(raw, np.zeros(n_outputs, np.int64), n_outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +69,8 @@ class SigmoidCalibrator(Calibrator, kind="sigmoid"):
     floor: float
     slope: float
     offsets: Floats
+
+    onnx_tolerance = 2.0**-48  # Runtimes round exp and log differently.
 
     @classmethod
     def prior_correction(cls, emphasis: Floats) -> Self:
@@ -85,6 +99,10 @@ class SigmoidCalibrator(Calibrator, kind="sigmoid"):
             and np.isfinite(self.offsets).all(),
             "the calibration does not fit its classes",
         )
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        logs = (features + float(self.floor)).apply("Log")
+        return (logs * self.slope + self.offsets).apply("Softmax", axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +145,21 @@ class IsotonicCalibrator(Calibrator, kind="isotonic"):
                 and knots[1].all(),
                 "a calibration curve is invalid",
             )
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        by_class = [
+            _interpolate_to_onnx(features.columns([index]), *knots)
+            for index, knots in enumerate(self.knots)
+        ]
+        probabilities = Tensor.hstack(*by_class)
+        return probabilities / probabilities.sum_in_order().reshape_rows(1)
+
+
+def split_calibration(predictor: Predictor) -> tuple[Predictor, Calibrator | None]:
+    """The uncalibrated predictor, and its calibrator if it has one."""
+    if isinstance(predictor, Calibrated):
+        return predictor.predictor, predictor.calibrator
+    return predictor, None
 
 
 def calibrate_and_decide(
@@ -216,3 +249,13 @@ def _knots(outputs: Floats, wanted: Floats, counts: Floats) -> Floats:
     before = [[0.0], [0.9 * lowest]] if centres[0] > 0 else [[], []]
     after = [[1.0], [highest + 0.1 * min(highest, 1 - highest)]] if centres[-1] < 1 else [[], []]
     return np.hstack([before, knots, after])
+
+
+def _interpolate_to_onnx(column: Tensor, knot_x: Floats, knot_y: Floats) -> Tensor:
+    """`np.interp` as ONNX operators. The line is flat before the first knot and after the last."""
+    with np.errstate(divide="ignore", invalid="ignore"):  # A segment of zero width is never used.
+        slopes = np.pad(np.diff(knot_y) / np.diff(knot_x), 1)
+    start_x, start_y = np.pad(knot_x, (1, 0), "edge"), np.pad(knot_y, (1, 0), "edge")
+    segment = (column >= knot_x).astype(np.int64).apply("ReduceSum", [1])
+    column.graph.note_cells_per_row(len(knot_x))
+    return segment.look_up(slopes) * (column - segment.look_up(start_x)) + segment.look_up(start_y)

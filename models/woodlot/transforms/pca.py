@@ -4,7 +4,7 @@ The features are standardised first, so their units do not matter. A gap counts 
 flag for each feature that had gaps in training keeps what they say. Categories pass unchanged.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,17 @@ from sklearn.utils.extmath import randomized_svd
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
-from woodlot.predictor import Predictor, normalised, require
+from woodlot.base.onnx_graph import Tensor
+from woodlot.predictor import (
+    BLOCK_CELLS,
+    ChildPredictor,
+    DerivedFeature,
+    MissingIndicator,
+    Predictor,
+    normalised,
+    require,
+    require_finite,
+)
 from woodlot.runtime.threads import serial_libraries, spans
 from woodlot.transforms import scaling
 
@@ -62,8 +72,24 @@ class Rotated(Predictor, kind="rotated"):
             "the rotation does not fit its features",
         )
         scaling.check_scaling(self.centres, self.scales, len(self.numeric))
-        scaling.check_numbers(self.axes, len(self.numeric), self.axes.shape[1])
+        require_finite(self.axes, len(self.numeric), self.axes.shape[1])
         self.inner.check(rotated_counts(category_counts, self.flagged, self.axes), n_outputs)
+
+    def children(self, n_features: int, classes: Sequence[object]) -> list[ChildPredictor]:
+        components = [DerivedFeature(f"component {i + 1}") for i in range(self.axes.shape[1])]
+        indicators = [MissingIndicator(feature) for feature in self.flagged.tolist()]
+        categorical = np.delete(np.arange(n_features), self.numeric).tolist()
+        return [ChildPredictor(self.inner, [*components, *indicators, *categorical])]
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        numeric = features.columns(self.numeric)
+        scaled = scaling.standardised_to_onnx(numeric, self.centres, self.scales)
+        components = (scaled.reshape_rows(-1, 1) * self.axes).sum_in_order()
+        features.graph.note_cells_per_row(self.axes.size)
+        indicators = features.isnan().astype(np.float64).columns(self.flagged)
+        rotated = components.hstack(indicators, features.columns(np.flatnonzero(category_counts)))
+        counts = rotated_counts(category_counts, self.flagged, self.axes)
+        return self.inner.to_onnx(rotated, counts, n_outputs)
 
 
 def fit_rotated(
@@ -109,7 +135,7 @@ def _rotate(
     axes: Floats,
 ) -> Floats:
     components = np.empty((len(values), axes.shape[1]))
-    for rows in spans(len(values), 1 + scaling.BLOCK_CELLS // values.shape[1]):
+    for rows in spans(len(values), 1 + BLOCK_CELLS // values.shape[1]):
         scaled = scaling.standardised(values[rows, numeric], centres, scales)
         # Unlike BLAS, a sparse product adds up a row in one order, whatever its batch.
         components[rows] = csr_array(np.nan_to_num(scaled, copy=False)) @ axes

@@ -3,10 +3,8 @@
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats
-from woodlot.predictor import require
-
-BLOCK_CELLS = 2**20
-"""Rows are encoded for prediction in blocks of about this size, to bound the memory."""
+from woodlot.base.onnx_graph import Tensor
+from woodlot.predictor import require, require_finite
 
 FURTHEST = 1e100
 
@@ -37,14 +35,13 @@ def standardised(values: Array, centres: Floats, scales: Floats) -> Floats:
     return scaled
 
 
-def check_numbers(array: Array, *shape: int) -> None:
-    require(
-        array.dtype == np.float64 and array.shape == shape and np.isfinite(array).all(),
-        "an array of coefficients is invalid",
-    )
+def standardised_to_onnx(values: Tensor, centres: Floats, scales: Floats) -> Tensor:
+    """`standardised` as ONNX operators, except that a missing value becomes 0."""
+    scaled = values.isnan().choose(0.0, (values - centres) / scales)
+    return scaled.apply("Clip", -FURTHEST, FURTHEST)
 
 
 def check_scaling(centres: Floats, scales: Floats, n_columns: int) -> None:
-    check_numbers(centres, n_columns)
-    check_numbers(scales, n_columns)
+    require_finite(centres, n_columns)
+    require_finite(scales, n_columns)
     require((scales > 0).all(), "a column's scale is invalid")

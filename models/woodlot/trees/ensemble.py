@@ -1,5 +1,6 @@
 """The predictor of every learner that adds up trees."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -8,16 +9,33 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.onnx_graph import Tensor
 from woodlot.base.streams import StreamedArray
-from woodlot.predictor import Predictor, normalised, require
+from woodlot.predictor import AdditivePredictor, Predictor, ShapValues, normalised, require
 from woodlot.trees.format import Trees
+from woodlot.trees.onnx import leaf_values, one_leaf_trees
 from woodlot.trees.predict import Traverser
+from woodlot.trees.shap import tree_shap
 
 Link = Literal["identity", "logistic", "softmax"]
 
 
+Combination = Literal["mean", "sum", "weighted_median"]
+
+
+class TreePredictor(Predictor, kind=None):
+    """A predictor that holds trees itself. Tree views and split importances read these."""
+
+    trees: Trees
+
+    @property
+    @abstractmethod
+    def combination(self) -> Combination:
+        """How the trees' leaf values are combined."""
+
+
 @dataclass(frozen=True, eq=False)
-class TreeEnsemble(Predictor, kind="tree_ensemble"):
+class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
     """link((base + the sum of the trees' leaf values) / divisor).
 
     A forest divides class shares by its number of trees. A boosted model adds up log odds, with
@@ -28,6 +46,8 @@ class TreeEnsemble(Predictor, kind="tree_ensemble"):
     base: Floats
     divisor: float
     link: Link
+
+    shap_method = "tree_shap"
 
     @classmethod
     def averaging(cls, trees: Trees) -> "TreeEnsemble":
@@ -54,6 +74,40 @@ class TreeEnsemble(Predictor, kind="tree_ensemble"):
         splits = ~self.trees.is_leaf
         nodes = self.trees.nodes
         return normalised(np.bincount(nodes["feature"][splits], nodes["gain"][splits], n_features))
+
+    @property
+    def combination(self) -> Combination:
+        is_mean = self.link == "identity" and self.divisor == len(self.trees)
+        return "mean" if is_mean and not self.base.any() else "sum"
+
+    def shap_values(
+        self, values: Array, features: Integers, score_weights: Floats, n_threads: int
+    ) -> tuple[ShapValues, Integers]:
+        trees = self.trees
+        if trees.values.shape[1] == len(score_weights):
+            outputs = np.flatnonzero(score_weights)
+            node_values = sum(trees.values[:, index] * score_weights[index] for index in outputs)
+        else:  # Each round has one tree per class.
+            tree_weights = np.resize(score_weights, len(trees))
+            node_values = trees.values[:, 0] * np.repeat(tree_weights, trees.sizes)
+        distinct, players = np.unique(features, return_inverse=True)
+        expected, sums = tree_shap(trees, np.asarray(node_values), values, players, n_threads)
+        baseline = (float((self.base * score_weights).sum()) + expected) / self.divisor
+        scores = (self.raw_scores(values, n_threads) * score_weights).sum(axis=1)
+        return ShapValues(baseline, sums / self.divisor, scores), distinct
+
+    @property
+    def shap_cost(self) -> int:
+        return len(self.trees.nodes)
+
+    def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        # The base score becomes a first round of one-leaf trees. Zeros pad a short last round.
+        base = self.base.reshape(-1, self.trees.values.shape[1])
+        padding = np.zeros((-len(self.trees) % len(base), base.shape[1]))
+        parts = [one_leaf_trees(base), self.trees, one_leaf_trees(padding)]
+        values = leaf_values(features, category_counts, parts)
+        sums = values.reshape_rows(-1, len(self.base)).sum_in_order()
+        return link_to_onnx(self.link, sums / float(self.divisor))
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         self.trees.check(category_counts)
@@ -87,3 +141,10 @@ def apply_link(link: Link, raw_scores: Floats) -> Floats:
         expit(raw_scores * (-1.0, 1.0)) if link == "logistic" else softmax(raw_scores, axis=1)
     )
     return outputs
+
+
+def link_to_onnx(link: Link, raw_scores: Tensor) -> Tensor:
+    """`apply_link` as ONNX operators."""
+    if link == "logistic":
+        return ((raw_scores * np.array([1.0, -1.0])).apply("Exp") + 1.0).apply("Reciprocal")
+    return raw_scores.apply("Softmax", axis=1) if link == "softmax" else raw_scores

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from woodlot.base.arrays import Array, Integers
+from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import UNSEEN_CATEGORY
-from woodlot.base.onnx_graph import ML_DOMAIN, Tensor, check_size
-from woodlot.trees.format import Trees
+from woodlot.base.onnx_graph import ML_DOMAIN, Tensor, check_file_size
+from woodlot.trees.format import LEAF, NODE, Trees
 
 _MOST_BYTES_PER_NODE = 64
 """At this size a file holds fewer than 2**24 leaves, so their numbers are exact in float32."""
@@ -55,6 +55,13 @@ def leaf_values(features: Tensor, category_counts: Integers, parts: Sequence[Tre
     return leaf_numbers.astype(np.int32).look_up(trees.values[is_leaf])
 
 
+def one_leaf_trees(values: Floats) -> Trees:
+    """A tree with no split for each row of `values`."""
+    nodes = np.zeros(len(values), NODE)
+    nodes["feature"] = LEAF
+    return Trees(np.ones(len(values), np.int64), nodes, values, np.zeros(0, np.int32))
+
+
 def _with_sides(
     features: Tensor, category_counts: Integers, trees: Trees
 ) -> tuple[Tensor, Integers]:
@@ -69,7 +76,7 @@ def _with_sides(
     left_is_heavier = weights[lefts] > weights[lefts + 1]
     listed_features = np.repeat(splits["feature"], splits["n_listed"])
     # Gaps and unseen categories are -2 and -1, which index a table from its end.
-    codes = features.is_gap().choose(UNSEEN_CATEGORY - 1, features)
+    codes = features.isnan().choose(UNSEEN_CATEGORY - 1, features)
 
     sides = []
     for feature in np.unique(splits["feature"]).tolist():
@@ -83,8 +90,8 @@ def _with_sides(
         tested[categorical[chosen]] = width + sets
         width += 8 * table.shape[1]
     features.graph.note_cells_per_row(width)
-    unpacked = Tensor.beside(*sides).astype(np.int32).look_up(_SIDES_IN_A_BYTE)
-    return features.beside(unpacked.per_row(width - len(category_counts))), tested
+    unpacked = Tensor.hstack(*sides).astype(np.int32).look_up(_SIDES_IN_A_BYTE)
+    return features.hstack(unpacked.reshape_rows(width - len(category_counts))), tested
 
 
 def _distinct_sets(splits: Array, left_is_heavier: Array, ranks: Integers) -> tuple[Array, Array]:
@@ -107,7 +114,7 @@ def _distinct_sets(splits: Array, left_is_heavier: Array, ranks: Integers) -> tu
 def _bits(rows: Integers, columns: Integers, n_rows: int, n_columns: int) -> Array:
     """A matrix with ones in these cells, eight columns to a byte."""
     n_bytes = -(-n_columns // 8)
-    check_size(n_rows * n_bytes)
+    check_file_size(n_rows * n_bytes)
     packed = np.zeros((n_rows, n_bytes), np.uint8)
     np.bitwise_or.at(packed, (rows, columns // 8), (128 >> columns % 8).astype(np.uint8))
     return packed

@@ -65,7 +65,7 @@ class _Path(NamedTuple):
     """For each player, the level of its latest turn, or 0."""
 
 
-def tree_contributions(
+def tree_shap(
     trees: Trees, node_values: Floats, values: Array, players: Integers, n_threads: int = 1
 ) -> tuple[float, Floats]:
     """The trees' expected sum, and what each player adds to it for each row.

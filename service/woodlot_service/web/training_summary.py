@@ -231,7 +231,7 @@ class _Training:
         per_round = 1
         if (
             self.model.task == "multiclass"
-            and ALGORITHMS[self.request["algorithm"]].has_tree_per_class
+            and ALGORITHMS[self.request["algorithm"]].classifier._has_tree_per_class
         ):
             per_round = len(self.model.classes or ())
         if n_trees >= asked * per_round:

@@ -1,7 +1,7 @@
 """Regularised second-order boosting: XGBoost's method (Chen and Guestrin 2016)."""
 
 from dataclasses import fields, replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -12,7 +12,7 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot.evaluation.splits import holdout
-from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
+from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, ClassWeight, Learner, Regressor
 from woodlot.learners.boosting.presets import lone_recipe
 from woodlot.learners.boosting.rounds import Patience
 from woodlot.learners.boosting.run import BoostingRun, Recipe, boost_in_step
@@ -35,8 +35,11 @@ Limit = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 
 class ExtremeBoosting(Learner):
-    _accepts_sparse: ClassVar[bool] = True
-    _rebalances_itself: ClassVar[bool] = True
+    _accepts_sparse = True
+    _rebalances_itself = True
+    _adds_rounds = True
+    _has_tree_per_class = True
+    _can_stream = True
 
     n_estimators: Annotated[
         TreeCount | None,
@@ -114,6 +117,11 @@ class ExtremeBoosting(Learner):
 
     def _tunes_itself(self) -> bool:
         return self.early_stopping_rounds is None and self.n_estimators is None
+
+    def _count_trees(self, n_classes: int) -> int:
+        if self.n_estimators is None:
+            return NOMINAL_TREE_COUNT
+        return self.n_estimators * self._trees_per_round(n_classes)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         self._tuning = self.choices_ = None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -34,7 +34,9 @@ _MIN_CELLS_TO_THREAD = 20_000
 
 
 class _GradientBoosting(CartLearner):
-    _rebalances_itself: ClassVar[bool] = True
+    _rebalances_itself = True
+    _adds_rounds = True
+    _has_tree_per_class = True
 
     n_estimators: Annotated[TreeCount, about("The number of boosting rounds.")] = 100
     # Beyond 2, each step overshoots by more than it corrects, and the scores overflow.
@@ -58,6 +60,9 @@ class _GradientBoosting(CartLearner):
     def _inactive_parameters(self) -> dict[str, str]:
         unused = ["validation_fraction", "tol"] if self.n_iter_no_change is None else []
         return dict.fromkeys(unused, "'n_iter_no_change'")
+
+    def _count_trees(self, n_classes: int) -> int:
+        return self.n_estimators * self._trees_per_round(n_classes)
 
     def _loss(self, data: TrainingSet) -> Loss:
         raise NotImplementedError

@@ -1,11 +1,124 @@
-"""A model as an ONNX graph, which repeats the model's own arithmetic step by step."""
+"""A whole ONNX model: inputs, the predictor on blocks of rows, the decision and the metadata."""
 
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from woodlot.base.arrays import Array
+from woodlot.base.onnx_graph import Graph, Tensor, not_exportable
+from woodlot.model.onnx.columns import features_of
 from woodlot.model.trained import TrainedModel
+from woodlot.schema import Label
+from woodlot.schema.cells import quote_some
+from woodlot.transforms.calibration import split_calibration
+
+_PREDICTION, _PROBABILITIES = "prediction", "probabilities"
+_BLOCK_CELLS = 2**20
 
 
 def to_onnx(model: TrainedModel) -> bytes:
-    """The contents of an ONNX file, or the refusal `not_exportable`."""
-    from woodlot.model.onnx.assembly import assemble
+    """The bytes of an ONNX file. Raises `not_exportable` if the model has no ONNX form."""
+    from woodlot.model.onnx.protobuf import serialise  # Importing onnx would slow every start.
 
-    contents: bytes = assemble(model).SerializeToString()
-    return contents
+    names, classes = _input_names(model.schema.names), model.target.classes
+    labels = _typed(classes)
+    graph = Graph(_unused_prefix(names))
+    features = [
+        feature
+        for column, name in zip(model.schema.columns, names, strict=True)
+        for feature in features_of(graph, column, name)
+    ]
+    outputs, predicted = _in_blocks(Tensor.hstack(*features), _block_graph(model, graph.prefix))
+    if classes:
+        graph.output(_PREDICTION, predicted.columns(0).look_up(labels), labels.dtype, ["rows"])
+        graph.output(_PROBABILITIES, outputs, np.float64, ["rows", len(classes)])
+    else:
+        graph.output(_PREDICTION, outputs.columns(0), np.float64, ["rows"])
+    metadata = {key: json.dumps(value) for key, value in _metadata(model, names).items()}
+    return serialise(graph, metadata)
+
+
+def _input_names(columns: list[str]) -> list[str]:
+    """Inputs and outputs share their names, and an empty one means that there is no input."""
+    taken, renamed = set(columns), {}
+    for reserved in ("", _PREDICTION, _PROBABILITIES):
+        name = f"{reserved}_"
+        while name in taken:
+            name += "_"
+        renamed[reserved] = name
+    return [renamed.get(column, column) for column in columns]
+
+
+def _unused_prefix(names: list[str]) -> str:
+    prefix = "woodlot/"
+    while any(name.startswith(prefix) for name in names):
+        prefix += "/"
+    return prefix
+
+
+def _typed(classes: Sequence[Label]) -> Array:
+    kinds = {type(label) for label in classes}
+    for allowed, dtype in (({str}, "O"), ({bool}, "?"), ({int}, "i8"), ({int, float}, "f8")):
+        with suppress(OverflowError):
+            if kinds <= allowed and (labels := np.array(classes, dtype)).tolist() == list(classes):
+                return labels
+    raise not_exportable(
+        f"no one type of tensor holds its labels, {quote_some(classes)}; make them text"
+    )
+
+
+def _block_graph(model: TrainedModel, outer_prefix: str) -> Graph:
+    """From the features of some rows to what `TrainedModel.answer` gives."""
+    graph = Graph(f"{outer_prefix}block/")
+    counts, n_outputs = model.schema.category_counts, max(1, len(model.target.classes))
+    features = graph.input(f"{graph.prefix}features", np.float64, ["block", len(counts)])
+    graph.note_cells_per_row(len(counts))
+    threshold, positive = model.threshold, model.target.positive_index
+    uncalibrated, calibrator = split_calibration(model.predictor)
+    raw = outputs = uncalibrated.to_onnx(features, counts, n_outputs)
+    if calibrator is not None:
+        outputs = calibrator.to_onnx(raw, np.zeros(n_outputs, np.int64), n_outputs)
+        if threshold is not None:
+            # The default threshold is the calibrated score of a tied vote, and a tie must reach it.
+            threshold *= 1 - calibrator.onnx_tolerance
+    if positive is None or threshold is None:
+        predicted = (raw if model.cost_sensitive else outputs).argmax()
+    else:
+        predicted = (outputs.columns(positive) >= float(threshold)).choose(positive, 1 - positive)
+    graph.output(f"{graph.prefix}outputs", outputs, np.float64, ["block", n_outputs])
+    graph.output(f"{graph.prefix}predicted", predicted.reshape_rows(1), np.int64, ["block", 1])
+    return graph
+
+
+def _in_blocks(features: Tensor, body: Graph) -> list[Tensor]:
+    """Run `body` on equal blocks of rows, so that memory does not grow with rows times trees.
+
+    Rows of zeros fill the last block, or make up the only one of an empty batch.
+    """
+    graph, n_rows = features.graph, features.apply("Shape", end=1)
+    graph.count_bytes(body.n_bytes)
+    last_row = n_rows.apply("Max", 1) - 1
+    n_blocks = last_row / (1 + _BLOCK_CELLS // body.cells_per_row) + 1
+    block_rows = last_row / n_blocks + 1
+    padded = features.apply("Pad", (n_blocks * block_rows - n_rows) * [0, 0, 1, 0])
+    blocks = padded.apply("Reshape", n_blocks.apply("Concat", block_rows, [-1], axis=0))
+    results = graph.apply_multi(2, "Scan", blocks, body=body, num_scan_inputs=1)
+    return [each.apply("Flatten", axis=2).apply("Slice", [0], n_rows, [0]) for each in results]
+
+
+def _metadata(model: TrainedModel, names: list[str]) -> dict[str, Any]:
+    inputs = [
+        {"name": name, "column": column.name, "type": column.type}
+        for column, name in zip(model.schema.columns, names, strict=True)
+    ]
+    return {
+        "target": model.target.name,
+        "task": model.target.task,
+        "classes": model.target.classes,
+        "positive_class": model.target.positive_class,
+        "threshold": model.threshold,
+        "inputs": inputs,
+    }

@@ -55,7 +55,7 @@ def _without_sentinels(numbers: Tensor, encoder: Encoder) -> Tensor:
 
 def _calendar(moments: Tensor) -> Tensor:
     """What `calendar_features` gives."""
-    is_gap, day = moments.is_gap(), float(SECONDS_PER_DAY)
+    is_gap, day = moments.isnan(), float(SECONDS_PER_DAY)
     seconds = is_gap.choose(0.0, moments)
     remainder = seconds.apply("Mod", day, fmod=1)
     borrowed = remainder.apply("Less", 0.0).astype(np.float64)
@@ -69,4 +69,4 @@ def _calendar(moments: Tensor) -> Tensor:
     day_of_year = (day_of_century * 4 + 3) % _DAYS_IN_4_YEARS / 4
     leap_year = calendar_features(np.arange(_FIRST_MARCH - 366.0, _FIRST_MARCH) * day)
     month_and_day = day_of_year.columns(0).look_up(leap_year[:, :2])
-    return is_gap.choose(np.nan, month_and_day.beside(weekday, hour))
+    return is_gap.choose(np.nan, month_and_day.hstack(weekday, hour))
