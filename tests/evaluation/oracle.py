@@ -10,28 +10,28 @@ def assert_report_matches_scikit_learn(report, items):
     column = {name: np.array([item[name] for item in items]) for name in items[0]}
     actual, predicted, weights = column["actual"], column["predicted"], column["weight"]
     if report["task"] == "regression":
-        assert_figures(report, regression_figures(actual, predicted, weights))
+        assert_metrics(report, regression_metrics(actual, predicted, weights))
         return
     labels, beta = report["confusion_matrix"]["labels"], report["beta"]
     counts = metrics.confusion_matrix(actual, predicted, labels=labels, sample_weight=weights)
     np.testing.assert_allclose(report["confusion_matrix"]["counts"], counts)
     if report["task"] == "binary":
         positive, scores = report["positive_class"], column["score"]
-        expected = class_figures(actual == positive, predicted == positive, scores, weights, beta)
-        assert_figures(report, expected | losses(actual == positive, scores, weights))
+        expected = class_metrics(actual == positive, predicted == positive, scores, weights, beta)
+        assert_metrics(report, expected | losses(actual == positive, scores, weights))
         assert_on_curves(report, actual == positive, scores, weights)
         return
     probabilities = column["probabilities"]
-    assert_figures(report, macro_figures(actual, predicted, probabilities, weights, beta))
+    assert_metrics(report, macro_metrics(actual, predicted, probabilities, weights, beta))
     for label, scores, part in zip(labels, probabilities.T, report["per_class"], strict=True):
         assert part["label"] == label
         assert part["support"] == pytest.approx(weights[actual == label].sum())
         is_label = actual == label
-        assert_figures(part, class_figures(is_label, predicted == label, scores, weights, beta))
+        assert_metrics(part, class_metrics(is_label, predicted == label, scores, weights, beta))
         assert_on_curves(part, is_label, scores, weights)
 
 
-def assert_figures(report, expected):
+def assert_metrics(report, expected):
     ours = {name: np.nan if value is None else value for name, value in report["metrics"].items()}
     assert ours == pytest.approx(expected, rel=1e-9, abs=1e-12, nan_ok=True)
 
@@ -52,7 +52,7 @@ def assert_on_curves(report, actual, scores, weights):
     np.testing.assert_allclose(ours, [exact[cut] for cut in curve["thresholds"]], atol=1e-12)
 
 
-def regression_figures(actual, predicted, weights):
+def regression_metrics(actual, predicted, weights):
     functions = {
         "rmse": metrics.root_mean_squared_error,
         "mse": metrics.mean_squared_error,
@@ -69,7 +69,7 @@ def losses(actual, scores, weights):
     }
 
 
-def shared_figures(actual, predicted, scores, weights, beta, **averaging):
+def shared_metrics(actual, predicted, scores, weights, beta, **averaging):
     pair, weighted = (actual, predicted), {"sample_weight": weights}
     recalls = metrics.recall_score(*pair, average=None, **weighted)
     auc = metrics.roc_auc_score(actual, scores, multi_class="ovr", **weighted)
@@ -88,17 +88,17 @@ def shared_figures(actual, predicted, scores, weights, beta, **averaging):
     }
 
 
-def class_figures(actual, predicted, scores, weights, beta):
+def class_metrics(actual, predicted, scores, weights, beta):
     (npv, ppv), (tnr, tpr), _, _ = metrics.precision_recall_fscore_support(
         actual, predicted, sample_weight=weights, zero_division=np.nan
     )
     rates = {"tpr": tpr, "tnr": tnr, "ppv": ppv, "npv": npv}
     complements = {"fnr": 1 - tpr, "fpr": 1 - tnr, "fdr": 1 - ppv, "for": 1 - npv}
-    shared = shared_figures(actual, predicted, scores, weights, beta, zero_division=np.nan)
+    shared = shared_metrics(actual, predicted, scores, weights, beta, zero_division=np.nan)
     return shared | rates | complements
 
 
-def macro_figures(actual, predicted, probabilities, weights, beta):
+def macro_metrics(actual, predicted, probabilities, weights, beta):
     averaging = {"average": "macro", "zero_division": 0}
-    shared = shared_figures(actual, predicted, probabilities, weights, beta, **averaging)
+    shared = shared_metrics(actual, predicted, probabilities, weights, beta, **averaging)
     return shared | losses(actual, probabilities, weights)

@@ -1,6 +1,6 @@
 """Samples of known populations, to count how often an interval holds the truth.
 
-`python -m tests.evaluation.simulation` prints the table of docs/reports.md.
+`python -m tests.evaluation.simulation` prints a table of the coverage in each case.
 """
 
 from dataclasses import replace
@@ -9,8 +9,10 @@ import numpy as np
 from scipy.special import expit, ndtr, softmax
 
 from woodlot.evaluation import HeldOutScores, ValidationSummary
-from woodlot.evaluation.within_folds import metrics_of
+from woodlot.evaluation.formulas import EvaluationSet
+from woodlot.evaluation.metrics import compute_intervals, compute_values
 
+TASKS = ["binary", "multiclass", "regression"]
 CASES = {
     "balanced": {"rows": 400},
     "rare positives": {"rows": 1500, "shift": -5.5},
@@ -70,11 +72,11 @@ def sample(
 
 
 def coverages(case, trials, population=300_000):
-    """For each figure, the share of its intervals that held the population's value."""
+    """For each metric, the fraction of its intervals that held the population's value."""
     rng = np.random.default_rng(0)
     whole = case | {"rows": population, "repeats": 1, "group_size": 1}
-    truth = metrics_of(sample(rng, **whole)).values()
-    drawn = [metrics_of(sample(rng, **case)).intervals() for _ in range(trials)]
+    truth = compute_values(EvaluationSet.of(sample(rng, **whole)))
+    drawn = [compute_intervals(EvaluationSet.of(sample(rng, **case))) for _ in range(trials)]
     return {
         name: np.mean([each[name][0] <= value <= each[name][1] for each in drawn])
         for name, value in truth.items()
@@ -100,7 +102,7 @@ def coverage_with_training(method, distance, trials, rows=300):
             scores[fold == number] = expit(features[fold == number] @ slopes)
             areas.append(ndtr(distance * slopes[0] / np.linalg.norm(slopes) / np.sqrt(2)))
         held_out = replace(blank, scores=scores).take(np.flatnonzero(np.isin(fold, numbers)))
-        low, high = metrics_of(held_out).intervals()["roc_auc"]
+        low, high = compute_intervals(EvaluationSet.of(held_out))["roc_auc"]
         held.append(low <= np.mean(areas) <= high)
     return np.mean(held)
 

@@ -105,7 +105,7 @@ def test_residuals_show_a_bias():
 )
 def test_subgroups_are_few(values, first, last, sizes):
     column = Slice.of(pa.chunked_array([values]))
-    codes, counts = np.unique(column.codes, return_counts=True)
+    codes, counts = np.unique(column.indices, return_counts=True)
     assert column.subgroups[codes[0]]["label"] == first
     assert last is None or column.subgroups[codes[-1]]["label"] == last
     assert counts.tolist() == sizes

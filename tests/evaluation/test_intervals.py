@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from tests.evaluation.simulation import CASES, coverage_with_training, coverages, sample
-from woodlot.evaluation import RANKABLE_METRICS, build_report, metric_value, paired_difference
-from woodlot.evaluation.within_folds import metrics_of
+from tests.evaluation.simulation import CASES, TASKS, coverage_with_training, coverages, sample
+from woodlot.evaluation import build_report, metric_value, paired_difference, rankable_metrics
+from woodlot.evaluation.formulas import EvaluationSet
+from woodlot.evaluation.metrics import METRICS, compute_intervals, compute_values
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_intervals_hold_the_truth_about_95_times_in_100(case):
-    # A share of 150 trials has a standard error of 1.8 points.
+    # A proportion of 150 trials has a standard error of 1.8 points.
     found = list(coverages(CASES[case], trials=150, population=100_000).values())
     assert min(found) >= 0.88
     assert 0.92 <= np.mean(found) <= 0.98
@@ -22,18 +23,19 @@ def test_with_time_folds_the_interval_of_models_trained_on_noise_holds_one_half(
 
 
 @pytest.mark.parametrize("folds", [1, 2])
-@pytest.mark.parametrize("task", RANKABLE_METRICS)
-def test_influence_is_the_slope_along_each_weight(task, folds):
+@pytest.mark.parametrize("task", TASKS)
+def test_influence_is_the_derivative_with_respect_to_each_weight(task, folds):
     scores = sample(np.random.default_rng(0), 80, task, weighted=True, folds=folds, drift=1)
     if task == "binary":
         scores = replace(scores, scores=scores.scores.round(1).clip(0.1, 0.9))
     push = np.random.default_rng(1).normal(size=80)
     up, down = (
-        metrics_of(replace(scores, weight=scores.weight * (1 + step * push))).values()
+        compute_values(EvaluationSet.of(replace(scores, weight=scores.weight * (1 + step * push))))
         for step in (1e-6, -1e-6)
     )
-    for name in RANKABLE_METRICS[task]:
-        slope = metrics_of(scores).estimate(name).influence @ push
+    for name in rankable_metrics(task):
+        data = EvaluationSet.of(scores)
+        slope = METRICS[name].formula_for(data).estimate(data).influence @ push
         assert slope == pytest.approx((up[name] - down[name]) / 2e-6, abs=1e-7), name
 
 
@@ -47,16 +49,16 @@ def test_a_perfect_model_on_few_positives_is_not_certain():
         assert 0.3 < low < 0.9 < high == pytest.approx(1), name
 
 
-@pytest.mark.parametrize("task", RANKABLE_METRICS)
+@pytest.mark.parametrize("task", TASKS)
 def test_repeats_and_the_scale_of_weights_add_no_certainty(task):
     once, often = (sample(np.random.default_rng(0), 500, task, repeats=n) for n in (1, 5))
-    expected = metrics_of(once).intervals()
+    expected = compute_intervals(EvaluationSet.of(once))
     for scores in (often, replace(once, weight=once.weight * 1e90)):
-        for name, ends in metrics_of(scores).intervals().items():
+        for name, ends in compute_intervals(EvaluationSet.of(scores)).items():
             assert ends == pytest.approx(expected[name], abs=2e-3), name
 
 
-@pytest.mark.parametrize("task", RANKABLE_METRICS)
+@pytest.mark.parametrize("task", TASKS)
 def test_one_group_gives_no_intervals(task):
     scores = sample(np.random.default_rng(0), 50, task, group_size=50)
     assert set(build_report(scores).intervals.values()) == {None}

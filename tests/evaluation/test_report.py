@@ -8,15 +8,15 @@ import pyarrow as pa
 import pytest
 
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
-from tests.evaluation.simulation import sample
+from tests.evaluation.simulation import TASKS, sample
 from woodlot.base.errors import InputError
 from woodlot.evaluation import (
-    RANKABLE_METRICS,
     HeldOutScores,
     Slice,
     ValidationSummary,
     build_report,
     paired_difference,
+    rankable_metrics,
 )
 from woodlot.evaluation import scores as scores_module
 
@@ -74,7 +74,7 @@ KINDS = ["binary", "positive_first", "multiclass", "regression"]
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_figure_equals_scikit_learns(kind, weighted):
+def test_every_metric_equals_scikit_learns(kind, weighted):
     scores = random_scores(kind, weighted)
     report = as_json(scores, beta=None if kind == "regression" else 2.0, points=50)
     assert_report_matches_scikit_learn(report, scores.to_table().to_pylist())
@@ -131,7 +131,7 @@ def test_a_class_with_no_held_out_rows_stays_out_of_the_averages():
     assert report["per_class"][2]["metrics"]["roc_auc"] is None
 
 
-def test_undefined_regression_figures_are_null():
+def test_undefined_regression_metrics_are_null():
     assert as_json(held_out("regression", [0.1] * 3, [0.0, 0.1, 0.2]))["metrics"]["r2"] is None
     overflowing = build_report(held_out("regression", [1e200, -1e200], [0.0, 0.0])).metrics
     assert overflowing == {"rmse": None, "mse": None, "mae": 1e200, "r2": None}
@@ -210,8 +210,8 @@ def awkward(rng, task):
     return replace(scores, **{name: new for name, new in changes.items() if rng.random() < 0.4})
 
 
-@pytest.mark.parametrize("task", RANKABLE_METRICS)
-def test_any_sample_gives_strict_json_and_intervals_around_their_figures(task):
+@pytest.mark.parametrize("task", TASKS)
+def test_any_sample_gives_strict_json_and_intervals_around_their_metrics(task):
     rng = np.random.default_rng(0)
     for _ in range(180):
         scores = awkward(rng, task)
@@ -220,5 +220,5 @@ def test_any_sample_gives_strict_json_and_intervals_around_their_figures(task):
         assert report.intervals.keys() == report.metrics.keys()
         for name, ends in report.intervals.items():
             assert ends is None or ends[0] <= report.metrics[name] <= ends[1], name
-        metric = rng.choice([*RANKABLE_METRICS[task]])
+        metric = rng.choice(rankable_metrics(task))
         assert paired_difference(scores, scores, metric) in (None, (0, 0, 0))

@@ -23,7 +23,7 @@ def rows_of(class_sizes, weights=None):
         ([3, 3], 0.99, [2, 2]),
     ],
 )
-def test_holdout_takes_a_share_of_each_class_and_leaves_it_a_row(sizes, test_size, expected):
+def test_holdout_takes_a_fraction_of_each_class_and_leaves_it_a_row(sizes, test_size, expected):
     data = rows_of(sizes)
     train, test = holdout(data, test_size, seed=0)
     assert np.bincount(data.targets[test], minlength=len(sizes)).tolist() == expected
@@ -55,7 +55,7 @@ def test_rows_without_weight_are_split_as_if_absent():
 
 
 @pytest.mark.parametrize("in_time_order", [False, True])
-def test_rows_of_one_group_or_moment_are_split_singly(in_time_order):
+def test_rows_of_one_group_or_timestamp_are_split_individually(in_time_order):
     groups = np.arange(60) % 2
     plain = rows_of([30, 30], weights=groups.astype(float))
     grouped = replace(plain, groups=groups, in_time_order=in_time_order)

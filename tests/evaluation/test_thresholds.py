@@ -23,7 +23,7 @@ MERITS = [
 
 
 @pytest.mark.parametrize(("fields", "merit"), MERITS)
-def test_no_other_cut_serves_the_goal_better(fields, merit):
+def test_no_other_threshold_meets_the_goal_better(fields, merit):
     rng = np.random.default_rng(0)
     scores, weights = rng.random(300).round(2), rng.integers(0, 4, 300).astype(float)
     actual = rng.random(300) < scores**2
@@ -39,15 +39,15 @@ def test_no_other_cut_serves_the_goal_better(fields, merit):
 
 
 @pytest.mark.parametrize(
-    ("fields", "actual", "words"),
+    ("fields", "actual", "message"),
     [
         ({"method": "min_precision", "value": 0.9}, [1, 0, 0], "highest precision, 0.5"),
         ({"method": "alert_rate", "value": 0.1}, [1, 0, 0], "share the highest score"),
         ({"method": "youden"}, [0, 0, 0], "lack a class"),
     ],
 )
-def test_a_goal_out_of_reach_says_so(fields, actual, words):
+def test_a_goal_out_of_reach_says_so(fields, actual, message):
     scores = np.array([0.8, 0.8, 0.2])
     chosen = choose_threshold(goal(fields), np.array(actual, bool), scores, np.ones(3))
     assert (chosen.met, chosen.value) == (False, 0.5)
-    assert words in chosen.shortfall
+    assert message in chosen.shortfall

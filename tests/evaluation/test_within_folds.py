@@ -7,9 +7,8 @@ import pyarrow as pa
 import pytest
 from sklearn import metrics
 
-from tests.evaluation.simulation import sample
+from tests.evaluation.simulation import TASKS, sample
 from woodlot.evaluation import (
-    RANKABLE_METRICS,
     FoldRecord,
     HeldOutScores,
     Slice,
@@ -18,6 +17,7 @@ from woodlot.evaluation import (
     comparable_values,
     metric_value,
     paired_difference,
+    rankable_metrics,
 )
 
 OF_SCORES = {
@@ -210,13 +210,13 @@ def test_stratified_folds_and_single_splits_are_pooled():
         assert report.metrics == build_report(drawn).metrics
 
 
-@pytest.mark.parametrize("task", RANKABLE_METRICS)
+@pytest.mark.parametrize("task", TASKS)
 def test_the_leaderboard_and_stored_scores_give_the_reports_metrics(task):
     scores = sample(np.random.default_rng(0), 300, task, folds=3, drift=1)
     expected = build_report(scores).metrics
     stored = HeldOutScores.from_bytes(scores.to_bytes())
     assert comparable_values(stored) == pytest.approx(expected, rel=1e-12)
-    for name in RANKABLE_METRICS[task]:
+    for name in rankable_metrics(task):
         assert metric_value(scores, name) == pytest.approx(expected[name])
 
 

@@ -1,11 +1,13 @@
-"""Splits, metrics and reports.
+"""Splitting rows for validation, and measuring a model on the held-out ones.
 
-`HeldOutScores` -> `figures.Figures` -> `build_report` -> `Report`.
+`splits` chooses the held-out rows, and `scores` stores a model's predictions for them. `metrics` is
+the registry of metrics, whose formulas are in `confusion`, `areas` and `losses`. `thresholds`
+chooses a binary model's threshold, and `report` puts everything together.
 """
 
 from woodlot.evaluation.metrics import (
     DEFAULT_METRICS,
-    RANKABLE_METRICS,
+    METRICS,
     comparable_values,
     metric_direction,
     metric_value,
@@ -33,7 +35,7 @@ from woodlot.evaluation.thresholds import (
 __all__ = [
     "DEFAULT_METRICS",
     "MAX_SLICES",
-    "RANKABLE_METRICS",
+    "METRICS",
     "ChosenThreshold",
     "FixedThreshold",
     "FoldRecord",

@@ -1,4 +1,4 @@
-"""The figures again for parts of the rows, and for a model that knows nothing."""
+"""The parts of a report that break the results down: by fold, by subgroup and by prediction."""
 
 from dataclasses import replace
 from typing import Any, Literal
@@ -7,24 +7,30 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.evaluation.figures import Figures, intervals_with_nulls, with_nulls
-from woodlot.evaluation.intervals import or_null
-from woodlot.evaluation.metrics import RANKABLE_METRICS
+from woodlot.evaluation.formulas import EvaluationSet, split_by_fold
+from woodlot.evaluation.intervals import intervals_with_nulls, or_null, with_nulls
+from woodlot.evaluation.metrics import applicable_metrics, compute_intervals, compute_values
 from woodlot.evaluation.scores import HeldOutScores, Interval
-from woodlot.evaluation.within_folds import RANKING_METRICS, metrics_of
 from woodlot.schema import Label
 
-_MOST_FOLDS = 500
-_ENOUGH_ROWS = 30
-_ENOUGH_OF_A_CLASS = 10
+_MAX_FOLDS = 500
+_MIN_SUBGROUP_ROWS = 30
+_MIN_SUBGROUP_ROWS_PER_CLASS = 10
+_BINS = 10
+_HISTOGRAM_BINS = 30
+_PERCENTILES = (0, 1, 5, 25, 50, 75, 95, 99, 100)
 
 
 class FoldReport(BaseModel):
     repeat: int
     fold: int
     rows: int
-    threshold: float | None = Field(None, description="Binary: what decided this fold's rows.")
-    candidate: dict[str, Any] | None = Field(None, description="The winner of its own comparison.")
+    threshold: float | None = Field(
+        None, description="Binary: the threshold that was applied to this fold's rows."
+    )
+    candidate: dict[str, Any] | None = Field(
+        None, description="The candidate that won the comparison inside this fold."
+    )
     metrics: dict[str, float | None]
 
 
@@ -40,123 +46,17 @@ class Subgroup(BaseModel):
     intervals: dict[str, Interval | None]
 
 
-class Baseline(BaseModel):
-    """A model without features: it gives every row the classes' shares, or the mean."""
-
-    learnt_from: Literal["training_rows", "held_out_rows"]
-    metrics: dict[str, float | None]
-
-
-def per_fold(figures: Figures, what_if: float | None) -> list[FoldReport]:
-    records = {(each.repeat, each.fold): each for each in figures.held_out.folds}
-    reports = []
-    for each in [fold for _, fold in figures.folds[:_MOST_FOLDS]] or [figures]:
-        part, values = each.held_out, with_nulls(each.values())
-        report = FoldReport(
-            repeat=part.repeat[0],
-            fold=part.fold[0],
-            rows=len(part.row),
-            metrics={name: values[name] for name in values if name in RANKABLE_METRICS[part.task]},
-        )
-        record = records.get((report.repeat, report.fold))
-        if record and record.threshold is not None:
-            report.threshold = record.threshold if what_if is None else what_if
-        if record and record.candidate:
-            report.candidate = record.candidate
-        reports.append(report)
-    return reports
-
-
-def per_subgroup(held_out: HeldOutScores, column: str) -> list[Subgroup]:
-    by_column, reports = held_out.slices[column], []
-    held_out = replace(held_out, slices={})
-    for code, entries in held_out.entries_by_key(by_column.codes):
-        part = held_out.take(entries)
-        figures = metrics_of(part)
-        sizes = {"rows": figures.units.n_rows}
-        small = sizes["rows"] < _ENOUGH_ROWS
-        if part.task == "binary":
-            positives = sizes["positives"] = len(
-                np.unique(part.row[figures.classes[0].is_positive])
-            )
-            small |= min(positives, sizes["rows"] - positives) < _ENOUGH_OF_A_CLASS
-        reports.append(
-            Subgroup(
-                **by_column.subgroups[code] | sizes,
-                small=small,
-                metrics=with_nulls(figures.values()),
-                intervals=intervals_with_nulls(figures.intervals()),
-            )
-        )
-    return reports
-
-
-def baseline(held_out: HeldOutScores, threshold: float | None) -> Baseline:
-    """It answers with the commonest class, unless a what-if threshold decides."""
-    held_out = replace(held_out, slices={}, groups=None)
-    if held_out.classes:
-        held_out = _one_entry_per_fold_and_class(held_out)
-    outputs = _trivial_outputs(held_out)
-    if held_out.task == "regression":
-        metrics = _metrics(replace(held_out, predicted=outputs[:, 0]))
-    else:
-        scores = outputs[:, held_out.positive_index] if held_out.task == "binary" else outputs
-        trivial = replace(held_out, scores=scores, predicted=outputs.argmax(axis=1))
-        metrics = _metrics(trivial if threshold is None else trivial.decided_at(threshold))
-        # The small differences between the folds' shares are no ranking.
-        tied = _metrics(replace(trivial, scores=np.zeros_like(scores)))
-        metrics |= {name: tied[name] for name in RANKING_METRICS}
-    source: Literal["training_rows", "held_out_rows"]
-    source = "training_rows" if held_out.folds else "held_out_rows"
-    return Baseline(learnt_from=source, metrics=metrics)
-
-
-def _trivial_outputs(held_out: HeldOutScores) -> Floats:
-    if held_out.folds:
-        repeats, folds = np.array([(each.repeat, each.fold) for each in held_out.folds]).T
-        position = np.zeros((repeats.max() + 1, folds.max() + 1), np.intp)
-        position[repeats, folds] = np.arange(len(folds))
-        outputs = np.array([each.baseline for each in held_out.folds])
-        return np.asarray(outputs[position[held_out.repeat, held_out.fold]])
-    shares = held_out.weight / held_out.weight.sum()
-    if held_out.classes:
-        constant = np.bincount(held_out.actual, shares, len(held_out.classes))
-    else:
-        constant = np.array([np.sum(held_out.actual * shares)])
-    return np.tile(constant.astype(np.float64), (len(shares), 1))
-
-
-def _one_entry_per_fold_and_class(held_out: HeldOutScores) -> HeldOutScores:
-    """The trivial model cannot tell such entries apart, so one with their weight will do."""
-    keys = held_out.fold_keys() * len(held_out.classes or ()) + held_out.actual
-    totals = np.bincount(keys, held_out.weight).astype(np.float64)
-    example = np.zeros(len(totals), np.intp)
-    example[keys] = np.arange(len(keys))
-    return replace(held_out.take(example[totals > 0]), weight=totals[totals > 0])
-
-
-def _metrics(held_out: HeldOutScores) -> dict[str, float | None]:
-    return with_nulls(metrics_of(held_out).values())
-
-
-# MERGED from woodlot.evaluation.binned_errors:
-# Where along their range predictions agree with what happened: reliability, and residuals.
-
-
-_BINS = 10
-_HISTOGRAM_BINS = 30
-_PERCENTILES = (0, 1, 5, 25, 50, 75, 95, 99, 100)
-
-
 class Reliability(BaseModel):
-    """Probabilities against real rates, by bin. Multiclass: of the most probable class."""
+    """Predicted probabilities against observed rates, by bin. Multiclass uses the top class."""
 
     predicted: list[float]
     observed: list[float]
     weight: list[float]
     mean_predicted: float
     mean_observed: float
-    expected_calibration_error: float = Field(description="The bins' mean absolute gap.")
+    expected_calibration_error: float = Field(
+        description="The weighted mean over the bins of |predicted - observed|."
+    )
 
 
 class Residuals(BaseModel):
@@ -168,11 +68,59 @@ class Residuals(BaseModel):
         description="`edges` and `weight`. The outer bins also hold the 1% beyond them."
     )
     by_prediction: dict[str, list[float | None]] = Field(
-        description="For each tenth of the predictions: `predicted`, `mean`, `mae` and `weight`."
+        description="For each decile of the predictions: `predicted`, `mean`, `mae` and `weight`."
     )
     sample: dict[str, list[int | float | None]] = Field(
-        description="`row`, `predicted` and `residual` of some evenly spaced entries."
+        description="`row`, `predicted` and `residual` of some evenly spaced rows."
     )
+
+
+def per_fold(data: EvaluationSet, what_if: float | None) -> list[FoldReport]:
+    """The rankable metrics of each fold. `what_if` is a threshold that overrides the folds' own."""
+    records = {(record.repeat, record.fold): record for record in data.held_out.folds}
+    metrics = [metric for metric in applicable_metrics(data) if metric.direction]
+    folds = [data]
+    if data.held_out.fold_keys().any():
+        folds = [fold for _, fold in data.folds or split_by_fold(data.held_out)]
+    reports = []
+    for fold in folds[:_MAX_FOLDS]:
+        report = FoldReport(
+            repeat=fold.held_out.repeat[0],
+            fold=fold.held_out.fold[0],
+            rows=len(fold.held_out.row),
+            metrics=with_nulls(compute_values(fold, metrics)),
+        )
+        record = records.get((report.repeat, report.fold))
+        if record and record.threshold is not None:
+            report.threshold = record.threshold if what_if is None else what_if
+        if record and record.candidate:
+            report.candidate = record.candidate
+        reports.append(report)
+    return reports
+
+
+def per_subgroup(held_out: HeldOutScores, column: str) -> list[Subgroup]:
+    """The metrics of each subgroup of one of the `slices`."""
+    column_slice, reports = held_out.slices[column], []
+    held_out = replace(held_out, slices={})
+    for index, entries in held_out.entries_by_key(column_slice.indices):
+        subgroup = held_out.take(entries)
+        data = EvaluationSet.of(subgroup)
+        n_rows = data.units.n_rows
+        sizes, small = {"rows": n_rows}, n_rows < _MIN_SUBGROUP_ROWS
+        if subgroup.task == "binary":
+            n_positives = len(np.unique(subgroup.row[data.classes[0].is_positive]))
+            sizes["positives"] = n_positives
+            small |= min(n_positives, n_rows - n_positives) < _MIN_SUBGROUP_ROWS_PER_CLASS
+        reports.append(
+            Subgroup(
+                **column_slice.subgroups[index] | sizes,
+                small=small,
+                metrics=with_nulls(compute_values(data)),
+                intervals=intervals_with_nulls(compute_intervals(data)),
+            )
+        )
+    return reports
 
 
 def reliability(held_out: HeldOutScores) -> Reliability:
@@ -182,9 +130,9 @@ def reliability(held_out: HeldOutScores) -> Reliability:
         happened = held_out.actual == held_out.positive_index
     else:
         scores, happened = scores.max(axis=1), held_out.actual == scores.argmax(axis=1)
-    # Tenths of the rows alone would put all the high scores of a rare class in one bin.
-    edges = np.union1d(_tenths(scores), np.arange(1, _BINS) / _BINS)
-    totals, predicted, observed = _binned(edges, weights, scores, happened)
+    # Deciles alone would put all the high scores of a rare class in one bin.
+    edges = np.union1d(_deciles(scores), np.arange(1, _BINS) / _BINS)
+    totals, predicted, observed = _bin_means(edges, weights, scores, happened)
     return Reliability(
         predicted=predicted.tolist(),
         observed=observed.tolist(),
@@ -196,46 +144,47 @@ def reliability(held_out: HeldOutScores) -> Reliability:
 
 
 def residuals(held_out: HeldOutScores, points: int) -> Residuals:
+    """Summarise the residuals, with a sample of at most `points` rows to plot."""
     predicted, weights = held_out.predicted, held_out.weight
     with np.errstate(over="ignore", invalid="ignore"):
         errors = held_out.actual - predicted
-        marks = np.percentile(errors, _PERCENTILES, weights=weights, method="inverted_cdf")
-        edges = np.linspace(marks[1], marks[-2], _HISTOGRAM_BINS + 1)
-        heights = np.bincount(_bin_of(edges[1:-1], errors), weights, _HISTOGRAM_BINS)
-        by_bin = _binned(_tenths(predicted), weights, predicted, errors, np.abs(errors))
+        percentiles = np.percentile(errors, _PERCENTILES, weights=weights, method="inverted_cdf")
+        edges = np.linspace(percentiles[1], percentiles[-2], _HISTOGRAM_BINS + 1)
+        heights = np.bincount(_bin_indices(edges[1:-1], errors), weights, _HISTOGRAM_BINS)
+        by_decile = _bin_means(_deciles(predicted), weights, predicted, errors, np.abs(errors))
         mean = float(np.average(errors, weights=weights))
-    shown = np.linspace(0, len(errors) - 1, min(points, len(errors))).astype(np.intp)
+    sampled = np.linspace(0, len(errors) - 1, min(points, len(errors))).astype(np.intp)
     return Residuals(
         mean=or_null(mean),
-        percentiles=dict(zip(map(str, _PERCENTILES), _listed(marks), strict=True)),
-        histogram={"edges": _listed(edges), "weight": _listed(heights)},
+        percentiles=dict(zip(map(str, _PERCENTILES), _as_list(percentiles), strict=True)),
+        histogram={"edges": _as_list(edges), "weight": _as_list(heights)},
         by_prediction=dict(
-            zip(("weight", "predicted", "mean", "mae"), map(_listed, by_bin), strict=True)
+            zip(("weight", "predicted", "mean", "mae"), map(_as_list, by_decile), strict=True)
         ),
         sample={
-            "row": held_out.row[shown].tolist(),
-            "predicted": _listed(predicted[shown]),
-            "residual": _listed(errors[shown]),
+            "row": held_out.row[sampled].tolist(),
+            "predicted": _as_list(predicted[sampled]),
+            "residual": _as_list(errors[sampled]),
         },
     )
 
 
-def _tenths(values: Floats) -> Floats:
+def _deciles(values: Floats) -> Floats:
     return np.sort(values)[np.arange(1, _BINS) * len(values) // _BINS]
 
 
-def _bin_of(edges: Floats, values: Floats) -> Integers:
+def _bin_indices(edges: Floats, values: Floats) -> Integers:
     return np.searchsorted(edges, values, side="right")
 
 
-def _binned(edges: Floats, weights: Floats, *columns: Array) -> list[Array]:
-    """The weight of each occupied bin of the first column, then each column's means."""
-    bins = _bin_of(edges, columns[0])
+def _bin_means(edges: Floats, weights: Floats, *columns: Array) -> list[Array]:
+    """Bin by the first column. Returns the non-empty bins' weights, then each column's means."""
+    bins = _bin_indices(edges, columns[0])
     totals = np.bincount(bins, weights)
     used = totals > 0
     sums = (np.bincount(bins, weights * column)[used] for column in columns)
-    return [totals[used], *(each / totals[used] for each in sums)]
+    return [totals[used], *(column_sums / totals[used] for column_sums in sums)]
 
 
-def _listed(values: Array) -> list[float | None]:
+def _as_list(values: Array) -> list[float | None]:
     return [or_null(value) for value in values.tolist()]

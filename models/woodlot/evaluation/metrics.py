@@ -1,64 +1,403 @@
-"""Ranks models by one figure, and says how surely two of them differ on the same rows."""
+"""The registry of metrics, and the functions that compute and compare them.
+
+To add a metric, add one `Metric` to `_ENTRIES`. Reports, slices, comparisons of candidates, the
+OpenAPI document, the pages and the command line all read this registry. For the mean of a loss, the
+formula is `MeanLoss(function)`. Anything else subclasses `ConfusionFormula` or `Formula`.
+"""
 
 import math
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
-from woodlot.evaluation.figures import with_nulls
-from woodlot.evaluation.intervals import or_null
-from woodlot.evaluation.scores import HeldOutScores
-from woodlot.evaluation.within_folds import metrics_of
+from woodlot.evaluation.areas import ROC_AUC, AveragePrecision, Gini
+from woodlot.evaluation.confusion import (
+    FN,
+    FP,
+    TN,
+    TP,
+    Accuracy,
+    BalancedAccuracy,
+    BinaryRate,
+    ConfusionFormula,
+    FScore,
+    GMean,
+    MatthewsCorrelation,
+)
+from woodlot.evaluation.formulas import EvaluationSet, Formula, OneVsRest
+from woodlot.evaluation.intervals import or_null, with_nulls
+from woodlot.evaluation.losses import (
+    LOG_LOSS,
+    MEAN_ABSOLUTE_ERROR,
+    MEAN_SQUARED_ERROR,
+    BrierScore,
+    RootMeanSquaredError,
+    RSquared,
+)
+from woodlot.evaluation.scores import HeldOutScores, Interval
 from woodlot.schema import Task
 
-_CLASSIFICATION = {"log_loss": -1, "brier": -1} | dict.fromkeys(
-    (
-        *("roc_auc", "gini", "average_precision", "accuracy", "balanced_accuracy", "g_mean"),
-        *("mcc", "precision", "recall", "f1", "f_beta"),
+MetricDirection: TypeAlias = Literal["maximize", "minimize"]
+MetricFormat: TypeAlias = Literal["percent", "score", "number"]
+MetricProminence: TypeAlias = Literal["main", "detail", "hidden"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """Everything that Woodlot knows about one metric."""
+
+    name: str
+    """The key in a report, and the value of `metric` in a training request."""
+    label: str
+    meaning: str
+    """A sentence for an analyst, shown beside the value."""
+    tasks: tuple[Task, ...]
+    formula: Formula
+    direction: MetricDirection | None
+    """None if the metric cannot rank models, as when a trivial model gets its best value."""
+    format: MetricFormat
+    """`percent` is shown as 12.3%, `score` as 0.123, and `number` to four significant digits."""
+    within_folds: bool = False
+    """Whether folds of groups or periods are measured separately. `formulas.py` says why."""
+    prominence: MetricProminence = "main"
+    """`main` metrics appear in every table, `detail` ones in the full table of a report's page, and
+    `hidden` ones only in JSON."""
+
+    def formula_for(self, data: EvaluationSet) -> Formula:
+        return self.formula.within_folds if self.within_folds and data.folds else self.formula
+
+
+_BINARY: tuple[Task, ...] = ("binary",)
+_CLASSIFICATION: tuple[Task, ...] = ("binary", "multiclass")
+_REGRESSION: tuple[Task, ...] = ("regression",)
+
+_ENTRIES = [
+    Metric(
+        name="roc_auc",
+        label="ROC AUC",
+        meaning="How well it ranks rows: 0.5 is chance, 1 is perfect.",
+        tasks=_CLASSIFICATION,
+        formula=ROC_AUC,
+        direction="maximize",
+        format="score",
+        within_folds=True,
     ),
-    1,
-)
-RANKABLE_METRICS: dict[Task, dict[str, int]] = {
-    "binary": _CLASSIFICATION,
-    "multiclass": _CLASSIFICATION,
-    "regression": {"rmse": -1, "mse": -1, "mae": -1, "r2": 1},
-}
-"""With 1 where higher is better, and -1 where lower is."""
+    Metric(
+        name="gini",
+        label="Gini",
+        meaning="ROC AUC on a scale where 0 is chance.",
+        tasks=_CLASSIFICATION,
+        formula=Gini(),
+        direction="maximize",
+        format="score",
+        within_folds=True,
+        prominence="detail",
+    ),
+    Metric(
+        name="average_precision",
+        label="Average precision",
+        meaning="Precision averaged over all thresholds.",
+        tasks=_CLASSIFICATION,
+        formula=AveragePrecision(),
+        direction="maximize",
+        format="score",
+        within_folds=True,
+    ),
+    Metric(
+        name="accuracy",
+        label="Accuracy",
+        meaning="The fraction of all rows that it gets right.",
+        tasks=_CLASSIFICATION,
+        formula=Accuracy(),
+        direction="maximize",
+        format="percent",
+    ),
+    Metric(
+        name="precision",
+        label="Precision",
+        meaning="Of the rows that it flags, the fraction that are right.",
+        tasks=_CLASSIFICATION,
+        formula=FScore(beta=0),
+        direction="maximize",
+        format="percent",
+    ),
+    Metric(
+        name="recall",
+        label="Recall",
+        meaning="Of a class's rows, the fraction that it finds.",
+        tasks=_CLASSIFICATION,
+        formula=FScore(beta=math.inf),
+        direction="maximize",
+        format="percent",
+    ),
+    Metric(
+        name="f1",
+        label="F1",
+        meaning="Precision and recall in one number, weighted equally.",
+        tasks=_CLASSIFICATION,
+        formula=FScore(beta=1),
+        direction="maximize",
+        format="score",
+    ),
+    Metric(
+        name="f_beta",
+        label="F-beta",
+        meaning="Precision and recall in one number, weighted by beta.",
+        tasks=_CLASSIFICATION,
+        formula=FScore(),
+        direction="maximize",
+        format="score",
+    ),
+    Metric(
+        name="tpr",
+        label="True positive rate",
+        meaning="The same as recall.",
+        tasks=_BINARY,
+        formula=BinaryRate(TP, FN),
+        direction=None,
+        format="percent",
+        prominence="hidden",
+    ),
+    Metric(
+        name="fnr",
+        label="False negative rate",
+        meaning="Of the positive rows, the fraction that it misses.",
+        tasks=_BINARY,
+        formula=BinaryRate(FN, TP),
+        direction=None,
+        format="percent",
+        prominence="hidden",
+    ),
+    Metric(
+        name="fpr",
+        label="False alarm rate",
+        meaning="Of the negative rows, the fraction that it flags.",
+        tasks=_BINARY,
+        formula=BinaryRate(FP, TN),
+        direction=None,
+        format="percent",
+        prominence="detail",
+    ),
+    Metric(
+        name="tnr",
+        label="Specificity",
+        meaning="Of the negative rows, the fraction that it does not flag.",
+        tasks=_BINARY,
+        formula=BinaryRate(TN, FP),
+        direction=None,
+        format="percent",
+        prominence="detail",
+    ),
+    Metric(
+        name="ppv",
+        label="Positive predictive value",
+        meaning="The same as precision.",
+        tasks=_BINARY,
+        formula=BinaryRate(TP, FP),
+        direction=None,
+        format="percent",
+        prominence="hidden",
+    ),
+    Metric(
+        name="fdr",
+        label="False discovery rate",
+        meaning="Of the rows that it flags, the fraction that are negative.",
+        tasks=_BINARY,
+        formula=BinaryRate(FP, TP),
+        direction=None,
+        format="percent",
+        prominence="hidden",
+    ),
+    Metric(
+        name="for",
+        label="False omission rate",
+        meaning="Of the rows that it does not flag, the fraction that are positive.",
+        tasks=_BINARY,
+        formula=BinaryRate(FN, TN),
+        direction=None,
+        format="percent",
+        prominence="hidden",
+    ),
+    Metric(
+        name="npv",
+        label="Negative predictive value",
+        meaning="Of the rows that it does not flag, the fraction that are negative.",
+        tasks=_BINARY,
+        formula=BinaryRate(TN, FN),
+        direction=None,
+        format="percent",
+        prominence="detail",
+    ),
+    Metric(
+        name="balanced_accuracy",
+        label="Balanced accuracy",
+        meaning="The mean of the classes' recalls.",
+        tasks=_CLASSIFICATION,
+        formula=BalancedAccuracy(),
+        direction="maximize",
+        format="percent",
+        within_folds=True,
+    ),
+    Metric(
+        name="g_mean",
+        label="G-mean",
+        meaning="The geometric mean of the classes' recalls.",
+        tasks=_CLASSIFICATION,
+        formula=GMean(),
+        direction="maximize",
+        format="score",
+        within_folds=True,
+        prominence="detail",
+    ),
+    Metric(
+        name="mcc",
+        label="Matthews correlation",
+        meaning="Agreement with the actual classes: 0 is chance, 1 is perfect.",
+        tasks=_CLASSIFICATION,
+        formula=MatthewsCorrelation(),
+        direction="maximize",
+        format="score",
+        within_folds=True,
+        prominence="detail",
+    ),
+    Metric(
+        name="log_loss",
+        label="Log loss",
+        meaning="The error of the probabilities. Lower is better.",
+        tasks=_CLASSIFICATION,
+        formula=LOG_LOSS,
+        direction="minimize",
+        format="score",
+    ),
+    Metric(
+        name="brier",
+        label="Brier score",
+        meaning="The mean squared error of the probabilities. Lower is better.",
+        tasks=_CLASSIFICATION,
+        formula=BrierScore(),
+        direction="minimize",
+        format="score",
+        prominence="detail",
+    ),
+    Metric(
+        name="rmse",
+        label="RMSE",
+        meaning="Like the mean error, but large misses count for more.",
+        tasks=_REGRESSION,
+        formula=RootMeanSquaredError(),
+        direction="minimize",
+        format="number",
+    ),
+    Metric(
+        name="mse",
+        label="Mean squared error",
+        meaning="The square of RMSE.",
+        tasks=_REGRESSION,
+        formula=MEAN_SQUARED_ERROR,
+        direction="minimize",
+        format="number",
+        prominence="detail",
+    ),
+    Metric(
+        name="mae",
+        label="Mean error (MAE)",
+        meaning="How far off a prediction is, on average.",
+        tasks=_REGRESSION,
+        formula=MEAN_ABSOLUTE_ERROR,
+        direction="minimize",
+        format="number",
+    ),
+    Metric(
+        name="r2",
+        label="R²",
+        meaning="The fraction of the variance that it explains: 1 is perfect.",
+        tasks=_REGRESSION,
+        formula=RSquared(),
+        direction="maximize",
+        format="score",
+        within_folds=True,
+    ),
+]
+
+METRICS = {metric.name: metric for metric in _ENTRIES}
+"""Every metric by name, in the order in which tables show them."""
+
 DEFAULT_METRICS: dict[Task, str] = {
     "binary": "roc_auc",
     "multiclass": "log_loss",
     "regression": "rmse",
 }
+"""The metric that ranks candidates when a request names none."""
 
 
 def rankable_metrics(task: Task | None = None) -> list[str]:
     """The names of the metrics that can rank models of a task, or of any task."""
-    tasks = [task] if task else list(RANKABLE_METRICS)
-    return list(dict.fromkeys(name for each in tasks for name in RANKABLE_METRICS[each]))
+    return [
+        metric.name
+        for metric in METRICS.values()
+        if metric.direction and (task is None or task in metric.tasks)
+    ]
 
 
 def metric_direction(name: str) -> int:
-    """1 if a higher value of the metric is better, and -1 if a lower one is."""
-    return (RANKABLE_METRICS["binary"] | RANKABLE_METRICS["regression"])[name]
+    """1 if a higher value of a rankable metric is better, and -1 if a lower one is."""
+    return 1 if METRICS[name].direction == "maximize" else -1
+
+
+def metric_value(scores: HeldOutScores, name: str) -> float | None:
+    data = EvaluationSet.of(scores)
+    return or_null(METRICS[name].formula_for(data).value(data))
 
 
 def comparable_values(scores: HeldOutScores) -> dict[str, float | None]:
-    """The `metrics` of a report."""
-    return with_nulls(metrics_of(scores).values())
-
-
-def metric_value(scores: HeldOutScores, metric: str) -> float | None:
-    return or_null(metrics_of(scores).estimate(metric).value)
+    """The values that a report on these scores would have as its `metrics`."""
+    return with_nulls(compute_values(EvaluationSet.of(scores)))
 
 
 def paired_difference(
-    scores: HeldOutScores, best: HeldOutScores, metric: str
+    scores: HeldOutScores, best: HeldOutScores, name: str
 ) -> tuple[float, float, float] | None:
-    """A figure minus that of `best`, then the ends of its 95% interval; None where undefined.
+    """A metric on `scores` minus that on `best`, and the ends of the difference's 95% interval.
 
-    Both must list the same entries in the same order, so that the rows' own luck cancels.
+    Both must list the same entries in the same order, so that the noise common to both cancels.
+    Returns None if the difference or its interval is undefined.
     """
-    figures = metrics_of(scores)
-    own, other = figures.estimate(metric), metrics_of(best).estimate(metric)
-    difference = own.value - other.value
+    data, best_data = EvaluationSet.of(scores), EvaluationSet.of(best)
+    first, second = (METRICS[name].formula_for(side).estimate(side) for side in (data, best_data))
+    difference = first.value - second.value
     if not math.isfinite(difference):
         return None
-    margin = figures.units.margin(own.influence - other.influence)
+    margin = data.units.margin(first.influence - second.influence)
     return (difference, difference - margin, difference + margin) if margin >= 0 else None
+
+
+def compute_values(data: EvaluationSet, metrics: list[Metric] | None = None) -> dict[str, float]:
+    """The values of some metrics, by default of all that apply to the set."""
+    metrics = applicable_metrics(data) if metrics is None else metrics
+    return {metric.name: metric.formula_for(data).value(data) for metric in metrics}
+
+
+def compute_intervals(data: EvaluationSet) -> dict[str, Interval]:
+    """The 95% interval of every metric that applies to the set."""
+    metrics = applicable_metrics(data)
+    return {metric.name: metric.formula_for(data).interval(data) for metric in metrics}
+
+
+def applicable_metrics(data: EvaluationSet) -> list[Metric]:
+    """The metrics of a set's task, in the order of a report's keys.
+
+    Reports list the metrics of the confusion matrix first. A multiclass report lists the macro
+    averages last among those.
+    """
+    is_one_class = isinstance(data, OneVsRest)
+    task = "binary" if is_one_class else data.held_out.task
+
+    def position(metric: Metric) -> tuple[bool, bool]:
+        is_macro = task == "multiclass" and isinstance(metric.formula, FScore)
+        return not isinstance(metric.formula, ConfusionFormula), is_macro
+
+    metrics = (
+        metric
+        for metric in METRICS.values()
+        if task in metric.tasks and (metric.formula.is_per_class or not is_one_class)
+    )
+    return sorted(metrics, key=position)

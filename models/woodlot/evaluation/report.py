@@ -1,8 +1,12 @@
-"""Turns held-out scores into the report that users read."""
+"""Builds a report from held-out scores: the metrics, a baseline, curves and breakdowns.
+
+A report depends on nothing but the scores, so it can be computed again with another threshold or
+beta (a "what-if") long after training.
+"""
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -10,20 +14,25 @@ from pydantic import BaseModel, Field
 from woodlot.base.arrays import Floats
 from woodlot.base.errors import InputError
 from woodlot.evaluation.breakdowns import (
-    Baseline,
     FoldReport,
     Reliability,
     Residuals,
     Subgroup,
-    baseline,
     per_fold,
     per_subgroup,
     reliability,
     residuals,
 )
-from woodlot.evaluation.confusion import confusion_matrix, overall_figures
-from woodlot.evaluation.curves import PrecisionRecallCurve, RocCurve
-from woodlot.evaluation.figures import ClassFigures, Figures, intervals_with_nulls, with_nulls
+from woodlot.evaluation.confusion import confusion_matrix
+from woodlot.evaluation.curves import (
+    PrecisionRecallCurve,
+    RocCurve,
+    mean_precision_recall_curve,
+    mean_roc_curve,
+)
+from woodlot.evaluation.formulas import EvaluationSet, OneVsRest
+from woodlot.evaluation.intervals import intervals_with_nulls, with_nulls
+from woodlot.evaluation.metrics import METRICS, compute_intervals, compute_values
 from woodlot.evaluation.operating_points import (
     Gains,
     NetBenefit,
@@ -41,7 +50,6 @@ from woodlot.evaluation.scores import (
     ValidationSummary,
 )
 from woodlot.evaluation.thresholds import stored_goal
-from woodlot.evaluation.within_folds import SKILL_METRICS, MetricsWithinFolds, metrics_of
 from woodlot.schema import Label, Task
 
 _DEFAULT_POINTS = 200
@@ -51,7 +59,7 @@ _POINTS_FOR_ALL_CLASSES = 3000
 class ConfusionMatrix(BaseModel):
     labels: list[Label]
     counts: list[list[int | float]] = Field(
-        description="Actual classes as rows, predicted ones as columns. Sums of row weights."
+        description="Sums of row weights, with actual classes as rows and predicted as columns."
     )
 
 
@@ -64,6 +72,13 @@ class ClassReport(BaseModel):
     intervals: dict[str, Interval | None]
     roc: RocCurve
     precision_recall: PrecisionRecallCurve
+
+
+class Baseline(BaseModel):
+    """A model without features, which predicts the class frequencies or the mean for every row."""
+
+    learnt_from: Literal["training_rows", "held_out_rows"]
+    metrics: dict[str, float | None]
 
 
 class WithinFolds(BaseModel):
@@ -79,30 +94,30 @@ class WithinFolds(BaseModel):
 
 
 class Report(BaseModel):
-    """Figures from held-out rows. A field that does not apply to the task is left out."""
+    """Metrics on held-out rows. A field that does not apply to the task is left out."""
 
     task: Task
     positive_class: Label | None = None
     threshold: float | None = Field(
-        None, description="The served model's threshold, or the what-if that was asked for."
+        None, description="The served model's threshold, or the what-if that was requested."
     )
     served_threshold: float | None = Field(
-        None, description="The served model's threshold, also under a what-if."
+        None, description="The served model's threshold, even under a what-if."
     )
     threshold_choice: ThresholdChoice | None = None
     beta: float | None = None
     validation: ValidationSummary
     confusion_matrix: ConfusionMatrix | None = None
     metrics: dict[str, float | None] = Field(
-        description="Each figure by name; null where undefined. Multiclass has macro averages."
+        description="Each metric by name, or null if undefined. Multiclass has macro averages."
     )
     intervals: dict[str, Interval | None] = Field(
-        description="Each figure's 95% interval, by group where there are groups."
+        description="Each metric's 95% confidence interval, clustered by group if there are groups."
     )
     baseline: Baseline
     per_fold: list[FoldReport]
     within_folds: WithinFolds | None = Field(
-        None, description="For several folds of groups or periods."
+        None, description="Present if there are several folds of groups or periods."
     )
     roc: RocCurve | None = None
     precision_recall: PrecisionRecallCurve | None = None
@@ -126,22 +141,23 @@ def build_report(
     threshold: float | None = None,
     points: int | None = None,
 ) -> Report:
-    """Compute the report, with curves thinned to at most `points` after their areas are taken.
+    """Compute the report. Curves are thinned to at most `points` after their areas are taken.
 
-    `threshold` decides every row anew; `beta` changes only the F-beta figures.
+    `threshold` predicts every row's label again, and `beta` changes only F-beta.
     """
     _check_options(scores.task, beta, threshold, points)
     held_out = scores if beta is None else replace(scores, beta=beta)
     if held_out.task == "binary" and held_out.scores is not None:
-        held_out = held_out.take(np.argsort(-held_out.scores))
+        held_out = held_out.take(np.argsort(-held_out.scores))  # One sort serves every subset.
     if threshold is not None:
         held_out = held_out.decided_at(threshold)
-    figures = metrics_of(held_out)
-    metrics, intervals = with_nulls(figures.values()), intervals_with_nulls(figures.intervals())
+    data = EvaluationSet.of(held_out)
+    metrics = with_nulls(compute_values(data))
+    intervals = intervals_with_nulls(compute_intervals(data))
     if held_out.task == "binary":
-        fields = _binary_fields(figures, threshold, points or _DEFAULT_POINTS)
+        fields = _binary_fields(data, threshold, points or _DEFAULT_POINTS)
     elif held_out.task == "multiclass":
-        fields = {"per_class": _per_class(figures, points)}
+        fields = {"per_class": _per_class(data, points)}
     else:
         fields = {"residuals": residuals(held_out, points or _DEFAULT_POINTS)}
     if held_out.classes:
@@ -150,12 +166,12 @@ def build_report(
             "confusion_matrix": _confusion(held_out, held_out.classes),
             "reliability": reliability(held_out),
         }
-    if isinstance(figures, MetricsWithinFolds):
+    if data.folds:
         fields["within_folds"] = _within_folds(metrics, intervals)
-    if_any: dict[str, Any] = {
+    optional: dict[str, Any] = {
         "slices": {column: per_subgroup(held_out, column) for column in held_out.slices},
         "learning_curve": held_out.learning_curve,
-        # Through their dumps, so that fields left at their defaults are sent too.
+        # Replies leave out unset fields. Dumping these first marks their defaults as set.
         "leaderboard": [row.model_dump() for row in held_out.leaderboard],
         "threshold_choice": held_out.threshold_choice and held_out.threshold_choice.model_dump(),
     }
@@ -164,10 +180,10 @@ def build_report(
         validation=held_out.validation,
         metrics=metrics,
         intervals=intervals,
-        baseline=baseline(held_out, threshold),
-        per_fold=per_fold(figures, threshold),
+        baseline=_baseline(held_out, threshold),
+        per_fold=per_fold(data, threshold),
         **fields,
-        **{name: part for name, part in if_any.items() if part},
+        **{name: value for name, value in optional.items() if value},
     )
 
 
@@ -187,84 +203,115 @@ def _check_options(
         raise InputError("invalid_field", f"'points' must be at least 2, not {points}")
 
 
-def _binary_fields(figures: Figures, what_if: float | None, points: int) -> dict[str, Any]:
-    held_out, (positive,) = figures.held_out, figures.classes
-    assert held_out.classes is not None and held_out.positive_index is not None  # noqa: PT018
+def _binary_fields(data: EvaluationSet, what_if: float | None, points: int) -> dict[str, Any]:
+    held_out, (positive,) = data.held_out, data.classes
+    assert held_out.classes is not None
     threshold = held_out.threshold if what_if is None else what_if
     goal = stored_goal(held_out.threshold_choice.goal) if held_out.threshold_choice else None
-    table = threshold_table(positive.ranking, held_out.beta, threshold, goal)
-    if isinstance(figures, MetricsWithinFolds):
-        for point in (*table.rows, *table.best.values()):
-            point.metrics |= _skill_at(positive, point.threshold)
-    return {
-        "positive_class": held_out.classes[held_out.positive_index],
+    return _curves(positive, points) | {
+        "positive_class": held_out.classes[positive.index],
         "threshold": threshold,
         "served_threshold": held_out.threshold,
-        "roc": positive.roc_curve(points),
-        "precision_recall": positive.precision_recall_curve(points),
-        "threshold_table": table,
-        "gains": _mean_gains(positive),
+        "threshold_table": threshold_table(positive, threshold, goal),
+        "gains": gains(positive),
         "net_benefit": net_benefit(positive.ranking),
     }
 
 
-def _skill_at(positive: ClassFigures, threshold: float) -> dict[str, float | None]:
-    """The threshold table's comparisons with chance, as means over the folds."""
-    if not positive.rankings:
-        return {"mcc": None, "youden": None}
-    mcc = youden = 0.0
-    for fraction, ranking in positive.rankings:
-        (tp,), (fp,) = ranking.flagged_at(np.array([threshold]))
-        counts = np.array([[ranking.negatives - fp, fp], [ranking.positives - tp, tp]])
-        mcc += fraction * overall_figures(counts)["mcc"]
-        youden += fraction * float(tp / ranking.positives - fp / ranking.negatives)
-    return {"mcc": mcc, "youden": youden}
-
-
-def _mean_gains(positive: ClassFigures) -> Gains:
-    """Each fold flags the same fraction of its own rows."""
-    if not (rankings := positive.rankings):
-        return Gains(share=[], gain=[], lift=[])
-    curves = [gains(ranking) for _, ranking in rankings]
-    share, fractions = curves[0].share, [fraction for fraction, _ in rankings]
-    gain = np.average([curve.gain for curve in curves], axis=0, weights=fractions)
-    return Gains(share=share, gain=gain.tolist(), lift=(gain / share).tolist())
-
-
-def _within_folds(
-    metrics: dict[str, float | None], intervals: dict[str, Interval | None]
-) -> WithinFolds:
-    defined = {name: value for name in SKILL_METRICS if (value := metrics.get(name)) is not None}
-    return WithinFolds(
-        metrics=defined, intervals={name: intervals[name] for name in defined}, headline=True
-    )
-
-
-def _per_class(figures: Figures, points: int | None) -> list[ClassReport]:
-    held_out, n_classes = figures.held_out, len(figures.classes)
+def _per_class(data: EvaluationSet, points: int | None) -> list[ClassReport]:
+    held_out, n_classes = data.held_out, len(data.classes)
     points = points or min(_DEFAULT_POINTS, _POINTS_FOR_ALL_CLASSES // n_classes)
     supports = np.bincount(held_out.actual, held_out.weight, n_classes).astype(np.float64)
     return [
         ClassReport(
             label=label,
             support=support,
-            metrics=with_nulls(each.values()),
-            intervals=intervals_with_nulls(each.intervals()),
-            roc=each.roc_curve(points),
-            precision_recall=each.precision_recall_curve(points),
+            metrics=with_nulls(compute_values(one)),
+            intervals=intervals_with_nulls(compute_intervals(one)),
+            **_curves(one, points),
         )
-        for label, support, each in zip(
-            held_out.classes or (), _whole_if_possible(supports), figures.classes, strict=True
+        for label, support, one in zip(
+            held_out.classes or (), _integers_if_whole(supports), data.classes, strict=True
         )
     ]
 
 
+def _curves(one: OneVsRest, points: int) -> dict[str, Any]:
+    """The fields `roc` and `precision_recall` of one class."""
+    if one.folds:
+        return {
+            "roc": mean_roc_curve(one.rankings, points),
+            "precision_recall": mean_precision_recall_curve(one.rankings, points),
+        }
+    return {
+        "roc": one.ranking.roc_curve(points),
+        "precision_recall": one.ranking.precision_recall_curve(points),
+    }
+
+
 def _confusion(held_out: HeldOutScores, labels: list[Label]) -> ConfusionMatrix:
     counts = confusion_matrix(held_out.actual, held_out.predicted, held_out.weight, len(labels))
-    return ConfusionMatrix(labels=labels, counts=_whole_if_possible(counts))
+    return ConfusionMatrix(labels=labels, counts=_integers_if_whole(counts))
 
 
-def _whole_if_possible(totals: Floats) -> Any:
-    """Nested lists of the totals, as integers where they all count whole rows."""
+def _integers_if_whole(totals: Floats) -> Any:
+    """The totals as nested lists, of integers if all of them are whole numbers."""
     are_whole = np.all(totals == np.rint(totals)) and totals.max() < 2**53
     return (totals.astype(np.int64) if are_whole else totals).tolist()
+
+
+def _within_folds(
+    metrics: dict[str, float | None], intervals: dict[str, Interval | None]
+) -> WithinFolds:
+    names = [metric.name for metric in METRICS.values() if metric.within_folds]
+    defined = {name: value for name in names if (value := metrics.get(name)) is not None}
+    return WithinFolds(
+        metrics=defined, intervals={name: intervals[name] for name in defined}, headline=True
+    )
+
+
+def _baseline(held_out: HeldOutScores, threshold: float | None) -> Baseline:
+    """Score the model without features. It predicts the majority class, except in a what-if."""
+    held_out = replace(held_out, slices={}, groups=None)
+    if held_out.classes:
+        held_out = _one_entry_per_fold_and_class(held_out)
+    outputs = _baseline_outputs(held_out)
+    if held_out.task == "regression":
+        values = compute_values(EvaluationSet.of(replace(held_out, predicted=outputs[:, 0])))
+    else:
+        scores = outputs[:, held_out.positive_index] if held_out.task == "binary" else outputs
+        constant = replace(held_out, scores=scores, predicted=outputs.argmax(axis=1))
+        labelled = constant if threshold is None else constant.decided_at(threshold)
+        values = compute_values(EvaluationSet.of(labelled))
+        # The folds' class frequencies differ slightly, and that must not count as a ranking.
+        tied = EvaluationSet.of(replace(constant, scores=np.zeros_like(scores)))
+        of_ranks = [METRICS[name] for name in values if METRICS[name].formula.uses_only_ranks]
+        values |= compute_values(tied, of_ranks)
+    source: Literal["training_rows", "held_out_rows"]
+    source = "training_rows" if held_out.folds else "held_out_rows"
+    return Baseline(learnt_from=source, metrics=with_nulls(values))
+
+
+def _baseline_outputs(held_out: HeldOutScores) -> Floats:
+    """For each entry, the class frequencies or the mean: of its training rows, if recorded."""
+    if held_out.folds:
+        repeats, folds = np.array([(record.repeat, record.fold) for record in held_out.folds]).T
+        position = np.zeros((repeats.max() + 1, folds.max() + 1), np.intp)
+        position[repeats, folds] = np.arange(len(folds))
+        outputs = np.array([record.baseline for record in held_out.folds])
+        return np.asarray(outputs[position[held_out.repeat, held_out.fold]])
+    fractions = held_out.weight / held_out.weight.sum()
+    if held_out.classes:
+        constant = np.bincount(held_out.actual, fractions, len(held_out.classes))
+    else:
+        constant = np.array([np.sum(held_out.actual * fractions)])
+    return np.tile(constant.astype(np.float64), (len(fractions), 1))
+
+
+def _one_entry_per_fold_and_class(held_out: HeldOutScores) -> HeldOutScores:
+    """Merge the entries that the baseline scores alike, and add up their weights."""
+    keys = held_out.fold_keys() * len(held_out.classes or ()) + held_out.actual
+    totals = np.bincount(keys, held_out.weight).astype(np.float64)
+    example = np.zeros(len(totals), np.intp)
+    example[keys] = np.arange(len(keys))
+    return replace(held_out.take(example[totals > 0]), weight=totals[totals > 0])

@@ -1,6 +1,10 @@
-"""What a training notes beside its held-out scores, because the scores cannot tell it.
+"""A model's predictions for held-out rows, from which every report is computed.
 
-These are stored with the scores, which must stay readable, so a new field needs a default.
+`HeldOutScores` also carries what a report needs and the predictions cannot tell: how the rows were
+held out, what each fold learnt, and the subgroups of each row.
+
+The stored form is a compressed Arrow stream, with the other fields as JSON in its metadata. Stored
+scores must stay readable, so every new field of the classes here needs a default.
 """
 
 import json
@@ -20,6 +24,16 @@ from woodlot.schema import Label, Task
 
 Interval: TypeAlias = tuple[float, float]
 
+MAX_SLICES = 10
+_MAX_LABELS = 20
+_MAX_LISTED_NUMBERS = 10
+_QUANTILES = 5
+_MAX_LABEL_LENGTH = 200
+
+_FORMAT_VERSION = 1
+_METADATA_KEY = b"woodlot.scores"
+_COLUMNS = ("row", "repeat", "fold", "weight", "actual", "predicted")
+
 
 class ValidationSummary(BaseModel):
     """How rows were held out."""
@@ -30,9 +44,9 @@ class ValidationSummary(BaseModel):
     test_size: float | None = None
     column: str | None = None
     dataset_id: str | None = None
-    group_duplicates: bool | None = Field(None, description="Whether equal rows shared a fold.")
+    group_duplicates: bool | None = Field(None, description="Whether duplicate rows shared a fold.")
     reason: str | None = Field(None, description="One sentence on why this method was used.")
-    rows: int = Field(description="The rows held out, each counted once however often it was.")
+    rows: int = Field(description="The number of distinct rows that were held out.")
 
 
 class FoldRecord(BaseModel):
@@ -41,14 +55,14 @@ class FoldRecord(BaseModel):
     repeat: int
     fold: int
     baseline: list[float]
-    """What a model without features would say: the classes' shares, or the mean."""
+    """What a model without features would predict: the class frequencies, or the mean."""
     threshold: float | None = None
     candidate: dict[str, Any] | None = None
-    """The winner, if there was a comparison."""
+    """The winning candidate, if several were compared."""
 
     @classmethod
     def of(cls, training: TrainingSet, **fields: Any) -> Self:
-        """From the fold's training rows, before any resampling."""
+        """Make the record from the fold's training rows, before any resampling."""
         if training.n_classes:
             baseline = (training.class_totals() / training.weights.sum()).tolist()
         else:
@@ -67,7 +81,7 @@ class LearningCurve(BaseModel):
 
 
 class ThresholdChoice(BaseModel):
-    """What the served threshold was chosen for."""
+    """The goal for which the served threshold was chosen."""
 
     goal: dict[str, Any] = Field(description="In the form of a training request's `threshold`.")
     met: bool = Field(
@@ -77,97 +91,76 @@ class ThresholdChoice(BaseModel):
 
 
 class LeaderboardRow(BaseModel):
-    """One candidate, by the scores that it was selected on."""
+    """One candidate, measured on the folds that were used for selection."""
 
     candidate: dict[str, Any] = Field(description="Its `algorithm`, `params` and `resampler`.")
-    metric: str = Field(description="The figure that ranks the candidates.")
-    score: float | None = Field(None, description="Its value of that figure.")
+    metric: str = Field(description="The metric that ranks the candidates.")
+    score: float | None = Field(None, description="The candidate's value of that metric.")
     metrics: dict[str, float | None] = {}
     seconds: float
-    rows: int | None = Field(None, description="Halving: the rows that it was last tried on.")
-    difference: float | None = Field(None, description="Its figure minus the best one's.")
-    interval: Interval | None = Field(None, description="95%, for the paired difference.")
+    rows: int | None = Field(None, description="Halving: the rows of its last round.")
+    difference: float | None = Field(None, description="Its score minus the best candidate's.")
+    interval: Interval | None = Field(None, description="The 95% interval of `difference`.")
     verdict: Literal["best", "no_clear_difference", "worse", "eliminated", "skipped", "failed"]
     error: dict[str, str] | None = Field(None, description="A failure's `code` and `message`.")
 
 
-# MERGED from woodlot.evaluation.slices:
-# Divides rows into the subgroups of one column, few enough to read.
-
-
-MAX_SLICES = 10
-_MOST_LABELS = 20
-_MOST_LISTED_NUMBERS = 10
-_BINS = 5
-_LONGEST_LABEL = 200
-
-
 @dataclass(frozen=True, eq=False)
 class Slice:
-    """Each row's subgroup."""
+    """Assigns each row to a subgroup of one column. There are few enough subgroups to read."""
 
     subgroups: list[dict[str, Any]]
-    """What each stands for, as JSON: its `label` and `kind`, and a range's `min` and `max`."""
-    codes: Integers
+    """Each subgroup as JSON: its `label` and `kind`, and a range's `min` and `max`."""
+    indices: Integers
+    """For each row, its index in `subgroups`."""
 
     @classmethod
     def of(cls, values: pa.ChunkedArray) -> Self:
-        """Numbers and dates are cut into quintiles unless few, and rare labels are pooled."""
-        tally = pc.value_counts(values.drop_null())
-        tally = tally.take(pc.sort_indices(tally.field("values")))
-        distinct, counts = tally.field("values"), tally.field("counts").to_numpy()
-        is_words = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
-        in_ranges = not is_words and len(distinct) > _MOST_LISTED_NUMBERS
-        subgroups, codes = (_ranges if in_ranges else _labels)(distinct, counts)
+        """Numbers and dates are binned into quintiles unless few, and rare labels are pooled."""
+        value_counts = pc.value_counts(values.drop_null())
+        value_counts = value_counts.take(pc.sort_indices(value_counts.field("values")))
+        distinct, counts = value_counts.field("values"), value_counts.field("counts").to_numpy()
+        is_string = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
+        in_ranges = not is_string and len(distinct) > _MAX_LISTED_NUMBERS
+        subgroups, indices = (_range_subgroups if in_ranges else _label_subgroups)(distinct, counts)
         positions = pc.index_in(values, distinct).fill_null(len(distinct)).to_numpy()
         return cls(
             [*subgroups, {"label": None, "kind": "missing"}],
-            np.append(codes, len(subgroups)).astype(np.int8)[positions],
+            np.append(indices, len(subgroups)).astype(np.int8)[positions],
         )
 
     def take(self, rows: Integers) -> Self:
-        return replace(self, codes=self.codes[rows])
+        return replace(self, indices=self.indices[rows])
 
 
-def _ranges(distinct: pa.Array, counts: Integers) -> tuple[list[dict[str, Any]], Integers]:
-    # By each value's middle row, so that a very common value gets a range to itself.
+def _range_subgroups(distinct: pa.Array, counts: Integers) -> tuple[list[dict[str, Any]], Integers]:
+    # A value is binned by its middle row, so that a very common value gets a range to itself.
     middles = (np.cumsum(counts) - counts / 2) / counts.sum()
-    _, starts, codes = np.unique((middles * _BINS).astype(int), True, True)
+    _, starts, indices = np.unique((middles * _QUANTILES).astype(int), True, True)
     subgroups = []
     for start, stop in zip(starts, [*starts[1:], len(distinct)], strict=True):
         low, high = _as_json(distinct[start]), _as_json(distinct[stop - 1])
         subgroups.append({"label": f"{low} to {high}", "kind": "range", "min": low, "max": high})
-    return subgroups, codes
+    return subgroups, indices
 
 
-def _labels(distinct: pa.Array, counts: Integers) -> tuple[list[dict[str, Any]], Integers]:
-    kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_LABELS])
-    codes = np.full(len(distinct), len(kept))
-    codes[kept] = np.arange(len(kept))
+def _label_subgroups(distinct: pa.Array, counts: Integers) -> tuple[list[dict[str, Any]], Integers]:
+    kept = np.sort(np.argsort(-counts, kind="stable")[:_MAX_LABELS])
+    indices = np.full(len(distinct), len(kept))
+    indices[kept] = np.arange(len(kept))
     subgroups = [{"label": _as_json(distinct[index]), "kind": "value"} for index in kept]
-    return [*subgroups, {"label": f"{len(distinct) - len(kept)} others", "kind": "other"}], codes
+    return [*subgroups, {"label": f"{len(distinct) - len(kept)} others", "kind": "other"}], indices
 
 
 def _as_json(cell: pa.Scalar) -> Any:
     value = cell.as_py()
     if isinstance(value, str):
-        return value[:_LONGEST_LABEL]
+        return value[:_MAX_LABEL_LENGTH]
     return value.isoformat() if pa.types.is_temporal(cell.type) else value
 
 
-# MERGED from woodlot.evaluation.scores:
-# What a model said about rows that it had not seen. Every report is computed from this.
-#
-# The stored form is a compressed Arrow stream, with all other fields as JSON in its metadata.
-
-
-_FORMAT_VERSION = 1
-_METADATA_KEY = b"woodlot.scores"
-_COLUMNS = ("row", "repeat", "fold", "weight", "actual", "predicted")
-
-
 class _Header(BaseModel):
-    """The fields of `HeldOutScores` that are no arrays. A new one needs a default."""
+    """The fields of `HeldOutScores` that are not arrays."""
 
     task: Task
     validation: ValidationSummary
@@ -183,7 +176,7 @@ class _Header(BaseModel):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HeldOutScores:
-    """One entry for each time a row was held out."""
+    """Predictions for held-out rows, with one *entry* for each time that a row was held out."""
 
     row: Integers
     """The row's position in its dataset. Rows, repeats and folds count from 0."""
@@ -191,7 +184,7 @@ class HeldOutScores:
     fold: Integers
     weight: Floats
     actual: Array
-    """Class indices, or values for regression; `predicted` likewise."""
+    """Class indices, or values for regression. The same holds for `predicted`."""
     predicted: Array
     scores: Floats | None = None
     """Binary: the positive class's probability. Multiclass: a column for each class."""
@@ -204,24 +197,24 @@ class HeldOutScores:
     classes: list[Label] | None = None
     positive_index: int | None = None
     threshold: float | None = None
-    """The served model's."""
+    """The served model's threshold."""
     beta: float = 1.0
     pool_folds: bool = False
-    """Pool even folds of groups or periods, as release 0.1.0 did. It is not stored."""
+    """Whether to pool even folds of groups or periods, as release 0.1.0 did. Not stored."""
 
     folds: list[FoldRecord] = field(default_factory=list)
-    """Without these, the trivial model comes from the held-out rows."""
+    """If empty, the baseline is learnt from the held-out rows."""
     learning_curve: list[LearningCurve] = field(default_factory=list)
     leaderboard: list[LeaderboardRow] = field(default_factory=list)
     threshold_choice: ThresholdChoice | None = None
 
     def fold_keys(self) -> Integers:
-        """A number for each entry's repeat and fold."""
+        """For each entry, one integer that identifies its repeat and fold."""
         return self.repeat.astype(np.intp) * (int(self.fold.max()) + 1) + self.fold
 
     def entries_by_key(self, keys: Integers) -> Iterator[tuple[int, Integers]]:
-        """The entries of each key that has some weight, still in their order."""
-        # NumPy sorts narrow integers by radix.
+        """Group the entries by key, keeping their order. Keys without weight are skipped."""
+        # The keys are narrowed because NumPy then uses radix sort.
         order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
         for key, entries in enumerate(np.split(order, np.cumsum(np.bincount(keys))[:-1])):
             if self.weight[entries].any():
@@ -243,7 +236,7 @@ class HeldOutScores:
         return self.scores if index == self.positive_index else 1 - self.scores
 
     def decided_at(self, threshold: float) -> Self:
-        """Binary entries with every label decided anew."""
+        """A copy of binary scores whose labels are predicted again at another threshold."""
         positive = self.positive_index
         assert positive is not None
         is_flagged = self.scores_of(positive) >= threshold
@@ -264,8 +257,8 @@ class HeldOutScores:
             "validation": self.validation.model_dump(exclude_unset=True),
             "slices": {name: column.subgroups for name, column in self.slices.items()},
         }
-        codes = {f"slice:{name}": column.codes for name, column in self.slices.items()}
-        table = pa.table(self._columns() | codes, metadata={_METADATA_KEY: json.dumps(header)})
+        slices = {f"slice:{name}": column.indices for name, column in self.slices.items()}
+        table = pa.table(self._columns() | slices, metadata={_METADATA_KEY: json.dumps(header)})
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression="zstd")
         with pa.ipc.new_stream(sink, table.schema, options=options) as writer:

@@ -1,7 +1,7 @@
-"""Where to set the cut-off, asked in the terms of the business.
+"""Chooses a binary model's threshold to meet a goal, such as a minimum recall or the lowest cost.
 
-Each goal rates every possible cut of the ranked rows, and the best cut wins. Training and the
-report's threshold table both choose through here.
+Each goal scores every possible threshold of the ranked rows, and takes the best. Training and the
+report's threshold table both choose through these classes. A goal's docstring is shown to users.
 """
 
 from collections.abc import Mapping
@@ -17,8 +17,8 @@ from woodlot.evaluation.intervals import wilson
 
 _ROUNDING = 1e-12
 _PRIOR_POSITIVES = 100
-"""With this many positive rows above a threshold, their labels count as much as the calibration."""
-_FEWEST_ALERTS = 20
+"""With this many positives above a threshold, their labels weigh as much as their probabilities."""
+_MIN_ALERTS = 20
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class _Goal(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     profits_from_luck: ClassVar[bool] = False
-    """True for a goal that seeks a maximum, which a few lucky rows can supply."""
+    """True if the goal seeks a maximum, which a few lucky rows can make optimistic."""
 
 
 class FixedThreshold(_Goal):
@@ -58,9 +58,9 @@ class BestFBeta(_Goal):
     beta: float = Field(1.0, gt=0, description="How much recall outweighs precision.")
 
     def choose(self, ranking: Ranking) -> ChosenThreshold:
-        precision_part = 1 / (1 + self.beta * self.beta)
-        sizes = precision_part * ranking.flagged + (1 - precision_part) * ranking.positives
-        return _cut_after(ranking, np.argmax(ranking.true_positives / sizes))
+        precision_weight = 1 / (1 + self.beta * self.beta)
+        sizes = precision_weight * ranking.flagged + (1 - precision_weight) * ranking.positives
+        return _threshold_after(ranking, np.argmax(ranking.true_positives / sizes))
 
 
 class BestNegativeFBeta(_Goal):
@@ -72,37 +72,37 @@ class BestNegativeFBeta(_Goal):
     beta: float = Field(1.0, gt=0, description="How much recall outweighs precision.")
 
     def choose(self, ranking: Ranking) -> ChosenThreshold:
-        precision_part = 1 / (1 + self.beta * self.beta)
-        passed = ranking.flagged[-1] - ranking.flagged
-        sizes = precision_part * passed + (1 - precision_part) * ranking.negatives
+        precision_weight = 1 / (1 + self.beta * self.beta)
+        unflagged = ranking.flagged[-1] - ranking.flagged
+        sizes = precision_weight * unflagged + (1 - precision_weight) * ranking.negatives
         true_negatives = ranking.negatives - ranking.false_positives
-        return _cut_after(ranking, np.argmax(true_negatives / sizes))
+        return _threshold_after(ranking, np.argmax(true_negatives / sizes))
 
 
 class BestYouden(_Goal):
-    """The widest gap between the true and the false positive rate."""
+    """The largest difference between the true and the false positive rate."""
 
     profits_from_luck = True
 
     method: Literal["youden"] = "youden"
 
     def choose(self, ranking: Ranking) -> ChosenThreshold:
-        gaps = ranking.recall - ranking.false_positives / ranking.negatives
-        return _cut_after(ranking, np.argmax(gaps))
+        youden = ranking.recall - ranking.false_positives / ranking.negatives
+        return _threshold_after(ranking, np.argmax(youden))
 
 
 class MinRecall(_Goal):
-    """The fewest alerts that find a given share of the positive rows."""
+    """The fewest alerts that find a given fraction of the positive rows."""
 
     method: Literal["min_recall"] = "min_recall"
     value: float = Field(gt=0, le=1)
 
     def choose(self, ranking: Ranking) -> ChosenThreshold:
-        return _cut_after(ranking, np.argmax(ranking.recall >= self.value - _ROUNDING))
+        return _threshold_after(ranking, np.argmax(ranking.recall >= self.value - _ROUNDING))
 
 
 class MinPrecision(_Goal):
-    """The highest recall at which a given share of the alerts is right."""
+    """The highest recall at which a given fraction of the alerts is right."""
 
     profits_from_luck = True
 
@@ -118,10 +118,10 @@ class MinPrecision(_Goal):
                 f"no threshold reaches a precision of {self.value:g}; the one with the highest "
                 f"precision, {best:.3g}, was taken"
             )
-        return _cut_after(ranking, np.argmax(ranking.recall * is_enough), shortfall)
+        return _threshold_after(ranking, np.argmax(ranking.recall * is_enough), shortfall)
 
     def shortfall_on(self, is_positive: Bools, weights: Floats) -> str | None:
-        """Says so if these flagged rows miss the goal by more than chance."""
+        """A message if these flagged rows miss the goal by more than sampling error, else None."""
         precision = float(np.average(is_positive, weights=weights))
         low, high = wilson(precision, weights.sum() ** 2 / np.square(weights).sum())
         if high >= self.value:
@@ -133,21 +133,21 @@ class MinPrecision(_Goal):
 
 
 class AlertRate(_Goal):
-    """As many alerts as fit within a given share of the rows."""
+    """As many alerts as fit within a given fraction of the rows."""
 
     method: Literal["alert_rate"] = "alert_rate"
     value: float = Field(gt=0, le=1)
 
     def choose(self, ranking: Ranking) -> ChosenThreshold:
         rates = ranking.flagged / ranking.flagged[-1]
-        fitting = np.searchsorted(rates, self.value + _ROUNDING, side="right")
-        if fitting:
-            return _cut_after(ranking, fitting - 1)
+        n_within = np.searchsorted(rates, self.value + _ROUNDING, side="right")
+        if n_within:
+            return _threshold_after(ranking, n_within - 1)
         shortfall = (
             f"no threshold flags as few as {self.value:g} of the rows, since {rates[0]:.3g} of "
             "them share the highest score; those are flagged"
         )
-        return _cut_after(ranking, 0, shortfall)
+        return _threshold_after(ranking, 0, shortfall)
 
 
 class LeastCost(_Goal):
@@ -173,7 +173,7 @@ class LeastCost(_Goal):
         )
         if savings.max() < 0 and ranking.thresholds[0] < 1:
             return ChosenThreshold(1.0)
-        return _cut_after(ranking, np.argmax(savings))
+        return _threshold_after(ranking, np.argmax(savings))
 
 
 ThresholdGoal: TypeAlias = Annotated[
@@ -190,7 +190,7 @@ ThresholdGoal: TypeAlias = Annotated[
 
 
 def stored_goal(fields: Mapping[str, Any]) -> ThresholdGoal:
-    """Unchecked, so that a report still opens after the rules for requests are tightened."""
+    """Rebuild a goal without validating it, so that stricter rules never break an old report."""
     kinds = get_args(get_args(ThresholdGoal)[0])
     by_method = {kind.model_fields["method"].default: kind for kind in kinds}
     goal: ThresholdGoal = by_method[fields["method"]].model_construct(**fields)
@@ -204,10 +204,10 @@ def choose_threshold(
     weights: Floats,
     probabilities: Floats | None = None,
 ) -> ChosenThreshold:
-    """The threshold that serves a goal best on these rows.
+    """The threshold that best meets a goal on these rows.
 
-    With calibrated `probabilities` the counts are smoothed first. The threshold then follows the
-    trend and not single rows, so these rows' metrics hardly flatter it.
+    With calibrated `probabilities`, the counts are smoothed first. The threshold then follows the
+    trend instead of single rows, so metrics on these same rows are hardly optimistic.
     """
     if isinstance(goal, FixedThreshold):
         return ChosenThreshold(goal.value)
@@ -219,7 +219,7 @@ def choose_threshold(
         return observed
     smoothed = goal.choose(_smoothed(ranking, probabilities, weights))
     # Calibrated probabilities stop short of 1, so only the labels can show a precision near 1.
-    if observed.met and not smoothed.met and (scores >= observed.value).sum() >= _FEWEST_ALERTS:
+    if observed.met and not smoothed.met and (scores >= observed.value).sum() >= _MIN_ALERTS:
         return observed
     if isinstance(goal, MinPrecision) and smoothed.met:
         is_flagged = scores >= smoothed.value
@@ -229,10 +229,10 @@ def choose_threshold(
 
 
 def _smoothed(ranking: Ranking, probabilities: Floats, weights: Floats) -> Ranking:
-    """The counts, shrunk towards their expected values where they rest on few rows."""
+    """Shrink the counts towards their expected values where few rows support them."""
 
-    def at_or_above(amounts: Floats) -> Floats:
-        return np.cumsum(np.bincount(ranking.places, amounts), dtype=np.float64)
+    def at_or_above(values: Floats) -> Floats:
+        return np.cumsum(np.bincount(ranking.ranks, values), dtype=np.float64)
 
     n_positives = at_or_above(probabilities)
     n_rows = np.minimum(n_positives, (1 - probabilities).sum())
@@ -243,12 +243,12 @@ def _smoothed(ranking: Ranking, probabilities: Floats, weights: Floats) -> Ranki
     return replace(ranking, true_positives=true_positives, false_positives=false_positives)
 
 
-def _cut_after(
+def _threshold_after(
     ranking: Ranking, last: int | np.integer, shortfall: str | None = None
 ) -> ChosenThreshold:
-    """Halfway to the next lower score, which favours neither side for new rows."""
+    """The threshold that flags the scores up to rank `last`: halfway to the next lower one."""
     if last + 1 == len(ranking.thresholds):
         return ChosenThreshold(0.0, shortfall)
-    flagged, passed = ranking.thresholds[last : last + 2].tolist()
-    halfway = (flagged + passed) / 2
-    return ChosenThreshold(halfway if halfway > passed else flagged, shortfall)
+    flagged, unflagged = ranking.thresholds[last : last + 2].tolist()
+    halfway = (flagged + unflagged) / 2
+    return ChosenThreshold(halfway if halfway > unflagged else flagged, shortfall)
