@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 from scipy.stats import rankdata
 
 from woodlot.base.arrays import Array, Floats, Integers
@@ -13,6 +14,7 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     warn,
 )
+from woodlot.objectives.links import LINKS
 from woodlot.predictor import (
     BLOCK_CELLS,
     AdditivePredictor,
@@ -25,7 +27,15 @@ from woodlot.schema import Label
 from woodlot.transforms.calibration import split_calibration
 
 Method = Literal["tree_shap", "linear", "tree_shap_and_linear", "sampled"]
-Scale = Literal["value", "probability", "log_odds", "softmax_score"]
+
+
+def _list_scales(schema: dict[str, Any]) -> None:
+    link_scales = [link.scale for link in LINKS.values()]
+    schema["enum"] = list(dict.fromkeys(["value", "probability", *link_scales]))
+
+
+Scale = Annotated[str, Field(json_schema_extra=_list_scales)]
+"""What a score is: a probability, or the `scale` of the model's link."""
 
 _CELLS_PER_VISIT = 10
 
@@ -70,9 +80,11 @@ class Explainer:
 
     @property
     def scale(self) -> Scale:
-        if self._terms and self._terms[0].predictor.link != "identity":
-            return "log_odds" if self._n_classes == 2 else "softmax_score"
-        return "probability" if self._n_classes else "value"
+        link = self._terms[0].predictor.link if self._terms else "identity"
+        if link == "identity" and self._n_classes:
+            return "probability"
+        # With two classes, the difference of two softmax scores is explained: the log odds.
+        return "log_odds" if self._n_classes == 2 else LINKS[link].scale
 
     @property
     def cost_per_row(self) -> int:

@@ -11,13 +11,12 @@ from woodlot.base.errors import InputError
 from woodlot.explain.conditions import Question, printable, rounded
 from woodlot.explain.contributions import Scale
 from woodlot.explain.tree_members import TreeMember
+from woodlot.objectives.links import LINKS
 from woodlot.schema import Label, Target
 from woodlot.trees.ensemble import Combination, TreeEnsemble
 from woodlot.trees.format import LEAF
 
 MAX_NODES = 50_000
-
-_SCALE_NAMES = {"value": "prediction", "log_odds": "log odds", "softmax_score": "softmax score"}
 
 
 class Node(NamedTuple):
@@ -66,7 +65,8 @@ class TreeView:
             what = "each class's share of" if classes else "a value of"
             return f"A leaf gives {what} {name}."
         whose = f"{name} = {printable(classes[0])}" if len(classes) == 1 else name
-        return f"A leaf adds to the {_SCALE_NAMES.get(scale, scale)} of {whose}."
+        scale_name = "prediction" if scale == "value" else scale.replace("_", " ")
+        return f"A leaf adds to the {scale_name} of {whose}."
 
     def outcome(self, node: Node, digits: int) -> str:
         """A node's value in words. Of several classes, the one that it favours."""
@@ -161,11 +161,11 @@ def _meaning(member: TreeMember, index: int, target: Target) -> tuple[Meaning, f
         return Meaning(model.combination, scale, classes), 1.0
     assert isinstance(model, TreeEnsemble)
     factor, base = 1 / model.divisor, model.base
+    if model.link != "identity":
+        scale = LINKS[model.link].scale
     if model.link == "logistic":
         positive = 1 if target.positive_index is None else target.positive_index
-        scale, classes, factor = "log_odds", [classes[positive]], factor if positive else -factor
-    elif model.link == "softmax":
-        scale = "softmax_score"
+        classes, factor = [classes[positive]], factor if positive else -factor
     if model.trees.values.shape[1] < len(base):  # The trees take the classes in turn.
         turn = slice(index % len(base), index % len(base) + 1)
         classes, base = classes[turn], base[turn]

@@ -17,7 +17,7 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
-from woodlot.trees.boosting.losses import link_for
+from woodlot.objectives import default_objective
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 from woodlot.trees.predict import Traverser
@@ -163,4 +163,5 @@ def tallied(ballots: Sequence[Ballot], n_classes: int) -> TreeEnsemble:
     votes = np.diff(votes) if n_classes == 2 else votes
     divisor = sum(ballot.softening for ballot in ballots)
     base = np.zeros(votes.shape[1])
-    return TreeEnsemble(replace(trees, values=votes), base, divisor, link_for(n_classes))
+    link = default_objective(n_classes).link
+    return TreeEnsemble(replace(trees, values=votes), base, divisor, link.name)

@@ -15,6 +15,7 @@ from woodlot.base.warnings import (
     emit_warnings,
 )
 from woodlot.estimator import encode_features, encode_training_set
+from woodlot.objectives import Objective, default_objective
 from woodlot.parameters import Estimator, NonNegative, about
 from woodlot.predictor import Predictor
 from woodlot.runtime.threads import thread_count
@@ -95,6 +96,10 @@ class Learner(Estimator):
 
     def _has_own_class_costs(self, n_classes: int) -> bool:
         return is_unequal_mapping(self._class_weight, n_classes)
+
+    def _objective(self, data: TrainingSet) -> Objective:
+        """The loss that a booster minimises. Its `metric` is that of the learning curve."""
+        return default_objective(data.n_classes)
 
     def _tunes_itself(self) -> bool:
         """Whether it is boosting that chooses its own rounds, and then keeps them in `_tuning`."""

@@ -19,6 +19,7 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.onnx_graph import Tensor
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
+from woodlot.objectives.links import LINKS, SOFTMAX
 from woodlot.parameters import Positive, about
 from woodlot.predictor import (
     BLOCK_CELLS,
@@ -30,7 +31,6 @@ from woodlot.predictor import (
 )
 from woodlot.runtime.threads import run_all, serial_libraries, spans
 from woodlot.transforms import scaling
-from woodlot.trees.ensemble import apply_link, link_to_onnx
 
 _MAX_ITERATIONS = 2000
 _FEWEST_ITERATIONS = 3
@@ -68,7 +68,7 @@ class LinearModel(AdditivePredictor, kind="linear"):
             scores[rows] = self.terms(values[rows]) @ self.coefficients + self.intercepts
 
         run_all(score, spans(len(values), 1 + BLOCK_CELLS // values.shape[1]), n_threads)
-        return apply_link(self.link, scores)
+        return LINKS[self.link].inverse(scores)
 
     def terms(self, values: Array) -> Any:
         return _terms(values, self.category_counts, self.centres, self.scales)
@@ -96,7 +96,7 @@ class LinearModel(AdditivePredictor, kind="linear"):
         terms = is_missing.choose(1.0, present).reshape_rows(-1, 1)
         products = terms * indices.look_up(self.coefficients)
         features.graph.note_cells_per_row(len(is_categorical) * len(self.intercepts))
-        return link_to_onnx(self.link, products.sum_in_order() + self.intercepts)
+        return LINKS[self.link].inverse_to_onnx(products.sum_in_order() + self.intercepts)
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         require(
@@ -243,7 +243,7 @@ def _settled(design: Any, coefficients: Floats, intercepts: Floats, data: Traini
     """
     scores, totals = csr_array(design) @ coefficients, data.class_totals()
     for _ in range(_MAX_ITERATIONS):
-        expected = (apply_link("softmax", scores + intercepts) * data.weights[:, None]).sum(axis=0)
+        expected = (SOFTMAX.inverse(scores + intercepts) * data.weights[:, None]).sum(axis=0)
         steps = np.log(np.divide(totals, expected, np.ones_like(totals), where=expected > 0))
         intercepts = intercepts + steps
         if np.abs(steps).max() < 1e-5:

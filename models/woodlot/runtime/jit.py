@@ -13,32 +13,31 @@ import hashlib
 import inspect
 import os
 import re
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba.core import compiler, compiler_machinery, lowering, typed_passes
-from numba.extending import overload
+from numba.extending import intrinsic, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
 _COMPILES = re.compile(rb"from (numba|woodlot.runtime.jit)")
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_CACHE_DIR_LOCK = threading.Lock()
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and cache it on disk where that is possible."""
     compiled = numba.njit(**_OPTIONS)(function)
-    folder = _cache_folder(Path(inspect.getfile(function)).parent)
-    if folder is not None:
-        configured, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-        try:
+    with _cache_for(function) as can_cache:
+        if can_cache:
             compiled.enable_caching()
-        finally:
-            numba.config.CACHE_DIR = configured
     return cast(Function, compiled)
 
 
@@ -76,6 +75,48 @@ def inline_for(
     return register
 
 
+def function_pointer(function: Callable[..., None], signature: Any) -> int:
+    """Compile a function on first use, and return the address at which kernels can call it.
+
+    An address is a plain integer, so a kernel that takes one is compiled once for all functions.
+    Numba's own function arguments cost 25 microseconds a call, and defeat its disk cache.
+    """
+    return int(_c_function(function, signature).address)
+
+
+def pointer_caller(signature: Any) -> Callable[[int, tuple[Any, ...]], None]:
+    """Make `call(address, arguments)`, by which a kernel calls a `function_pointer`."""
+
+    def call(_: Any, address: Any, arguments: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+            members = [builder.extract_value(values[1], at) for at in range(len(signature.args))]
+            result_type = context.get_value_type(signature.return_type)
+            function_type = ir.FunctionType(result_type, [member.type for member in members])
+            builder.call(builder.inttoptr(values[0], function_type.as_pointer()), members)
+
+        return numba.void(numba.intp, numba.types.Tuple(signature.args)), emit
+
+    return cast(Callable[[int, tuple[Any, ...]], None], intrinsic(call))
+
+
+@functools.cache
+def _c_function(function: Callable[..., None], signature: Any) -> Any:
+    with _cache_for(function) as can_cache:
+        return numba.cfunc(signature, cache=can_cache, error_model="numpy", _nrt=False)(function)
+
+
+@contextmanager
+def _cache_for(function: Callable[..., Any]) -> Iterator[bool]:
+    """Point Numba at a function's cache folder. Yields False if no folder is writable."""
+    with _CACHE_DIR_LOCK:
+        folder = _cache_folder(Path(inspect.getfile(function)).parent)
+        configured, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
+        try:
+            yield folder is not None
+        finally:
+            numba.config.CACHE_DIR = configured
+
+
 class _RolledLower(lowering.Lower):  # type: ignore[misc]
     def post_lower(self) -> None:
         """LLVM heeds the hint on the branches that close loops. It must refer to itself."""
@@ -108,9 +149,11 @@ def _cache_folder(subpackage: Path) -> Path | None:
     """A writable folder named after all the source that a subpackage's kernels can hold.
 
     Numba warnings a change in a kernel's own file only, and would keep another file's stale helper
-    or constant. Those come from the same folder, or from the compiled modules of `trees`.
+    or constant. Those come from the same folder, from the compiled modules of `trees`,
+    or from `objectives/compiled.py`.
     """
     shared = [path for path in _PACKAGE.glob("trees/*.py") if _COMPILES.search(path.read_bytes())]
+    shared.append(_PACKAGE / "objectives/compiled.py")
     fingerprint = hashlib.sha256()
     for path in sorted({Path(__file__), *shared, *subpackage.glob("*.py")}):
         fingerprint.update(path.read_bytes())

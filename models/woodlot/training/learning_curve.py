@@ -7,10 +7,11 @@ from woodlot.base.data import TrainingSet
 from woodlot.evaluation import LearningCurve
 from woodlot.evaluation.intervals import or_null
 from woodlot.evaluation.losses import log_losses
+from woodlot.objectives.links import LINKS
 from woodlot.predictor import Predictor
 from woodlot.training.catalogue import ALGORITHMS
 from woodlot.transforms.pca import Rotated
-from woodlot.trees.ensemble import TreeEnsemble, apply_link
+from woodlot.trees.ensemble import TreeEnsemble
 
 _MOST_CURVES = 10
 _MOST_POINTS = 50
@@ -61,7 +62,7 @@ def _losses(model: TreeEnsemble, values: Array, targets: Array, rounds: Array) -
     steps = model.trees.values[model.traverser.leaves(values) + model.trees.roots]
     sums = np.add.reduceat(steps.reshape(n_rows, -1, n_scores), np.append(0, rounds[:-1]), axis=1)
     raw = (model.base + sums.cumsum(axis=1)) / model.divisor
-    outputs = apply_link(model.link, raw.reshape(-1, n_scores)).reshape(n_rows, len(rounds), -1)
+    outputs = LINKS[model.link].inverse(raw.reshape(-1, n_scores)).reshape(n_rows, len(rounds), -1)
     if model.link == "identity":
         return np.asarray((outputs[:, :, 0] - targets[:, None]) ** 2)
     return log_losses(outputs[np.arange(n_rows), :, targets])

@@ -6,19 +6,16 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.onnx_graph import Tensor
 from woodlot.base.streams import StreamedArray
+from woodlot.objectives.links import LINKS
 from woodlot.predictor import AdditivePredictor, Predictor, ShapValues, normalised, require
 from woodlot.trees.format import Trees
 from woodlot.trees.onnx import leaf_values, one_leaf_trees
 from woodlot.trees.predict import Traverser
 from woodlot.trees.shap import tree_shap
-
-Link = Literal["identity", "logistic", "softmax"]
-
 
 Combination = Literal["mean", "sum", "weighted_median"]
 
@@ -45,7 +42,8 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
     trees: Trees
     base: Floats
     divisor: float
-    link: Link
+    link: str
+    """The name of one of `LINKS`."""
 
     shap_method = "tree_shap"
 
@@ -68,7 +66,7 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
         return sums
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        return apply_link(self.link, self.raw_scores(values, n_threads))
+        return LINKS[self.link].inverse(self.raw_scores(values, n_threads))
 
     def importances(self, n_features: int) -> Floats:
         splits = ~self.trees.is_leaf
@@ -107,10 +105,11 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
         parts = [one_leaf_trees(base), self.trees, one_leaf_trees(padding)]
         values = leaf_values(features, category_counts, parts)
         sums = values.reshape_rows(-1, len(self.base)).sum_in_order()
-        return link_to_onnx(self.link, sums / float(self.divisor))
+        return LINKS[self.link].inverse_to_onnx(sums / float(self.divisor))
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         self.trees.check(category_counts)
+        require(self.link in LINKS, f"{self.link!r:.60} is not a known link")
         require(self.link != "logistic" or n_outputs == 2, "a logistic link needs two classes")
         n_scores = 1 if self.link == "logistic" else n_outputs
         require(
@@ -120,7 +119,10 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
             "the trees do not have one output per class",
         )
         require(np.isfinite(self.base).all() and self.divisor > 0, "the base score is invalid")
-        require(self.link == "identity" or n_outputs > 1, "a link needs classes")
+        require(
+            self.link == "identity" or LINKS[self.link].is_for_classes == (n_outputs > 1),
+            "the link does not fit the task",
+        )
         values = self.trees.values
         furthest = np.maximum.reduceat(np.abs(values).ravel(), self.trees.roots * values.shape[1])
         with np.errstate(over="ignore"):
@@ -131,20 +133,3 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
                 min(values.min(), self.base.min()) >= 0 and reach <= 1 + 1e-9,
                 "the trees' values are not shares of the classes",
             )
-
-
-def apply_link(link: Link, raw_scores: Floats) -> Floats:
-    """Turn raw scores into probabilities, or leave them as the values they are."""
-    if link == "identity":
-        return raw_scores
-    outputs: Floats = (
-        expit(raw_scores * (-1.0, 1.0)) if link == "logistic" else softmax(raw_scores, axis=1)
-    )
-    return outputs
-
-
-def link_to_onnx(link: Link, raw_scores: Tensor) -> Tensor:
-    """`apply_link` as ONNX operators."""
-    if link == "logistic":
-        return ((raw_scores * np.array([1.0, -1.0])).apply("Exp") + 1.0).apply("Reciprocal")
-    return raw_scores.apply("Softmax", axis=1) if link == "softmax" else raw_scores

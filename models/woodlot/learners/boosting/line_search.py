@@ -9,8 +9,8 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
+from woodlot.objectives.links import LINKS
 from woodlot.trees.boosting import losses
-from woodlot.trees.ensemble import Link, apply_link
 
 _FLATTEST = 1e-150
 
@@ -51,7 +51,7 @@ class Leaves:
 class Loss:
     """The squared error, and the steps in which the other losses differ from it."""
 
-    link: Link = "identity"
+    link: str = "identity"
 
     def start(self, data: TrainingSet) -> Floats:
         """The scores of the model that ignores the features."""
@@ -79,7 +79,7 @@ class LogLoss(Loss):
         self._damping = 1.0 if n_classes == 2 else (n_classes - 1) / n_classes
 
     def residuals(self, scores: Floats, targets: Array) -> Floats:
-        probabilities = apply_link(self.link, scores.T).T
+        probabilities = LINKS[self.link].inverse(scores.T).T
         classes = np.arange(len(probabilities))[-len(scores) :, None]
         residuals: Floats = (targets == classes) - probabilities[-len(scores) :]
         return np.ascontiguousarray(residuals)

@@ -11,8 +11,9 @@ from woodlot.base.arrays import Array, Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.base import Classifier, Learner
+from woodlot.objectives.links import LINKS
 from woodlot.runtime.threads import thread_count
-from woodlot.trees.ensemble import TreeEnsemble, apply_link
+from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.predict import Traverser
 
 Round = TypeVar("Round")
@@ -44,7 +45,7 @@ def staged_outputs(learner: Learner, X: Any) -> Iterator[Floats]:
     for start in range(0, len(trees), per_round):
         traverser = Traverser(model.trees.concatenate(trees[start : start + per_round]))
         traverser.add_values(values, sums, thread_count(learner.n_jobs))
-        yield apply_link(model.link, sums / model.divisor)
+        yield LINKS[model.link].inverse(sums / model.divisor)
 
 
 class BoostedClassifier(Classifier):

@@ -10,10 +10,9 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
 from woodlot.runtime.jit import inline, kernel
-from woodlot.trees.ensemble import Link
 from woodlot.trees.simd import float_bits, float_from_bits
 
-LINKS: tuple[Link, ...] = ("identity", "logistic", "softmax")
+LINKS: tuple[str, ...] = ("identity", "logistic", "softmax")
 IDENTITY, LOGISTIC, SOFTMAX = range(3)
 
 ROUNDER = 1.5 * 2**52
@@ -24,7 +23,7 @@ _LN_2, _LOG2_E = math.log(2), math.log2(math.e)
 _SERIES = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
 
 
-def link_for(n_classes: int) -> Link:
+def link_for(n_classes: int) -> str:
     return "identity" if n_classes == 0 else "logistic" if n_classes == 2 else "softmax"
 
 
@@ -37,7 +36,7 @@ def best_constant(data: TrainingSet) -> Floats:
     return np.diff(centred) if data.n_classes == 2 else centred
 
 
-def mean_loss(link: Link, scores: Floats, targets: Array, weights: Floats) -> float:
+def mean_loss(link: str, scores: Floats, targets: Array, weights: Floats) -> float:
     """The weighted mean of the squared error, or of the log loss."""
     return coded_loss(LINKS.index(link), scores, np.asarray(targets, np.float64), weights)
 

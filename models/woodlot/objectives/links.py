@@ -1,0 +1,69 @@
+"""Link functions, which relate a model's additive raw scores to its predictions.
+
+A predictor stores only the name of its link. Prediction, explanations and ONNX export all look
+that name up in `LINKS`, so they cannot disagree. Raw scores here have the shape (rows, outputs).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from woodlot.base.arrays import Floats
+from woodlot.base.onnx_graph import Tensor
+
+LINKS: dict[str, "Link"] = {}
+"""Every link by name. A `Link` adds itself when it is created."""
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    """Stored in model archives."""
+    forward: Callable[[Floats], Floats]
+    """From predicted values or probabilities to raw scores, element by element."""
+    inverse: Callable[[Floats], Floats]
+    """From raw scores to predictions: one column of values, or a column for each class."""
+    inverse_to_onnx: Callable[[Tensor], Tensor]
+    """`inverse` as ONNX operators."""
+    scale: str
+    """What the raw scores are. Explanations add up on this scale and report its name."""
+    is_for_classes: bool = False
+
+    def __post_init__(self) -> None:
+        if LINKS.setdefault(self.name, self) is not self:
+            raise ValueError(f"two links have the name {self.name!r}")
+
+
+def _unchanged(values: Floats) -> Floats:
+    return values
+
+
+IDENTITY = Link(
+    name="identity",
+    forward=_unchanged,
+    inverse=_unchanged,
+    inverse_to_onnx=lambda scores: scores,
+    scale="value",
+)
+LOGISTIC = Link(
+    name="logistic",
+    forward=logit,
+    # The one raw score is the log odds of the second class. Both probabilities are returned.
+    inverse=lambda scores: expit(scores * (-1.0, 1.0)),
+    inverse_to_onnx=lambda scores: ((scores * np.array([1.0, -1.0])).apply("Exp") + 1.0).apply(
+        "Reciprocal"
+    ),
+    scale="log_odds",
+    is_for_classes=True,
+)
+SOFTMAX = Link(
+    name="softmax",
+    forward=np.log,
+    inverse=partial(softmax, axis=1),
+    inverse_to_onnx=lambda scores: scores.apply("Softmax", axis=1),
+    scale="softmax_score",
+    is_for_classes=True,
+)
