@@ -58,6 +58,6 @@ def test_rows_without_weight_are_split_as_if_absent():
 def test_rows_of_one_group_or_timestamp_are_split_individually(in_time_order):
     groups = np.arange(60) % 2
     plain = rows_of([30, 30], weights=groups.astype(float))
-    grouped = replace(plain, groups=groups, in_time_order=in_time_order)
+    grouped = replace(plain, **{"times" if in_time_order else "groups": groups})
     ours, expected = ([holdout(data, 0.25, 3), *kfold(data, 3, 3)] for data in (grouped, plain))
     np.testing.assert_equal(ours, expected)

@@ -1,8 +1,12 @@
-"""The numeric form of a table, which every learner and resampler works on."""
+"""The numeric form of a table, which every learner and resampler works on.
+
+`TrainingSet` is the one container of per-row inputs: targets, weights, groups and times. A field
+that is declared with `PER_ROW` follows its rows through every split, sample and resampling.
+"""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -14,24 +18,33 @@ Value = TypeVar("Value")
 
 UNSEEN_CATEGORY = -1.0
 
-_ROWS_AT_ONCE = 2**20  # NumPy widens what it counts, which for all rows can outgrow the memory.
+PER_ROW = {"per_row": True}
+"""The dataclass metadata of a `TrainingSet` field that holds one value for each row."""
+
+# np.bincount converts its input to int64, which for all rows of a streamed table may not fit.
+_ROWS_PER_BINCOUNT = 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureMatrix:
-    """Rows by features. A value is finite, or NaN where it is missing.
+    """A matrix of rows by features. Each value is finite, or NaN if it is missing.
 
-    A categorical feature holds codes from 0 up, and `UNSEEN_CATEGORY` at prediction time.
+    A categorical feature holds category codes from 0 up, and `UNSEEN_CATEGORY` at prediction time.
     """
 
     values: Any
-    """An array of float64 or float32 in any memory layout, so that a user's own is not copied.
-    Boosting also takes a sparse matrix, or rows that are `StreamedArray`."""
+    """A float64 or float32 array in any memory layout, so that a user's array is not copied.
+    Boosting also accepts a sparse matrix or a `StreamedArray`."""
     category_counts: Integers
-    """For each feature, its number of categories; 0 marks a numeric feature."""
+    """Each feature's number of categories, or 0 for a numeric feature."""
     not_interpolated: tuple[int, ...] = ()
-    """Numeric features that a resampler must not blend: booleans, times, dates and their parts."""
+    """Numeric features that resamplers must not interpolate: booleans, times and date parts."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def without_columns(cls, n_rows: int) -> Self:
+        """A matrix with no features, for work that needs only targets and weights."""
+        return cls(np.empty((n_rows, 0)), np.zeros(0, np.int64))
 
     @property
     def n_rows(self) -> int:
@@ -46,15 +59,20 @@ class FeatureMatrix:
         return isinstance(self.values, StreamedArray)
 
     def take(self, rows: Integers) -> "FeatureMatrix":
-        """Streamed rows stay so if they are ascending, as a split's are. A sample is loaded."""
-        stays = self.is_streamed and (rows[1:] > rows[:-1]).all()
-        return self.with_values(self.values.subset(rows) if stays else self.values[rows])
+        """Select rows. A streamed matrix is loaded unless the rows ascend, as a split's do."""
+        stays_streamed = self.is_streamed and (rows[1:] > rows[:-1]).all()
+        return self.with_values(self.values.subset(rows) if stays_streamed else self.values[rows])
 
     def with_values(self, values: Any) -> "FeatureMatrix":
+        """The same features, for other rows."""
         return replace(self, values=values)
 
+    def placeholder(self, n_rows: int) -> "FeatureMatrix":
+        """The same features as zeros that take no memory, for checks that need only the shape."""
+        return self.with_values(np.broadcast_to(0.0, (n_rows, self.n_features)))
+
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """Compute something from these rows once, however many learners ask for it."""
+        """Compute a value, such as the binned matrix, once for all learners of these rows."""
         if key not in self._cache:
             self._cache[key] = compute()
         return cast(Value, self._cache[key])
@@ -62,75 +80,89 @@ class FeatureMatrix:
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """Feature rows with their targets and weights."""
+    """Features with their targets and other per-row inputs."""
 
     features: FeatureMatrix
-    targets: Array
+    targets: Array = field(metadata=PER_ROW)
     """Class indices (int64, or narrower for streamed rows), or float64 values for regression."""
-    weights: Floats
-    """Finite and not negative. A row of weight zero takes no part in a fit.
-    Streamed rows of equal weight share one number."""
+    weights: Floats = field(metadata=PER_ROW)
+    """Finite and non-negative. A fit ignores rows of weight zero.
+    For streamed rows of equal weight, this is one broadcast number."""
     n_classes: int
-    """0 for regression. A class may have no rows in a subset, and still has its output."""
+    """0 for regression. A class that has no rows in a subset still gets an output."""
     classes: tuple[Any, ...] = ()
-    """The label of each class index, to resolve parameters and word messages."""
+    """The label of each class index, for parameters such as `class_weight` and for messages."""
     positive_index: int = 1
-    """Which of two classes is the positive one."""
+    """The index of the positive class in a binary task."""
     feature_names: tuple[str, ...] = ()
-    """Empty where the features came from a plain array."""
-    groups: Integers | None = None
-    """Rows with the same number are never divided by a split, however deep inside a fit."""
-    in_time_order: bool = False
-    """The groups are moments, numbered in order, and a split holds out only later ones."""
+    """Empty if the features came from a plain array."""
+    groups: Integers | None = field(default=None, metadata=PER_ROW)
+    """Every split, including a learner's internal ones, keeps each group on one side."""
+    times: Integers | None = field(default=None, metadata=PER_ROW)
+    """Each row's rank in time. Every split holds out only later rows."""
     resampler: "Callable[[TrainingSet], TrainingSet] | None" = None
-    """A resampling that is still to be applied.
+    """A resampler that has not been applied yet.
 
-    It travels with the rows so that a learner can first set real rows aside, for early stopping
-    or stacking, and resample only the rest.
+    Resampling is deferred so that a learner can first hold out real rows, for early stopping or
+    stacking, and resample only the rest.
     """
     class_fractions: Floats | None = None
-    """Of each class's rows in the whole table, the share that was taken; None for all of them."""
+    """The fraction of each class's rows that this subset has, or None for the whole table."""
 
     @property
     def n_rows(self) -> int:
         return self.features.n_rows
 
+    @property
+    def in_time_order(self) -> bool:
+        return self.times is not None
+
+    @property
+    def split_groups(self) -> Integers | None:
+        """Rows with equal values stay on one side of a split: the times, or else the groups."""
+        return self.groups if self.times is None else self.times
+
     def take(self, rows: Integers) -> "TrainingSet":
-        part = replace(
-            self,
-            features=self.features.take(rows),
-            targets=self.targets[rows],
-            weights=self.weights[rows] if self.weights.strides[0] else self.weights[: len(rows)],
-            groups=None if self.groups is None else self.groups[rows],
-        )
+        subset = self.with_rows(rows, self.features.take(rows))
         if not self.n_classes:
-            return part
-        shares = part.class_sizes() / self.class_sizes().clip(1)
-        so_far = 1.0 if self.class_fractions is None else self.class_fractions
-        return replace(part, class_fractions=shares * so_far)
+            return subset
+        fractions = subset.class_sizes() / self.class_sizes().clip(1)
+        own_fractions = 1.0 if self.class_fractions is None else self.class_fractions
+        return replace(subset, class_fractions=fractions * own_fractions)
+
+    def with_rows(self, rows: Integers, features: FeatureMatrix) -> "TrainingSet":
+        """New features, each row of which gets the per-row inputs of the matching one of `rows`."""
+        inputs: dict[str, Any] = {}
+        for name in (each.name for each in fields(self) if each.metadata == PER_ROW):
+            values = getattr(self, name)
+            if values is None:
+                continue
+            is_broadcast = self.features.is_streamed and not values.strides[0]
+            inputs[name] = np.broadcast_to(values[:1], len(rows)) if is_broadcast else values[rows]
+        return replace(self, features=features, **inputs)
 
     def resampled(self) -> "TrainingSet":
-        """These rows after their pending resampling, if they have one."""
+        """Apply the deferred resampler, if there is one."""
         return self if self.resampler is None else self.resampler(replace(self, resampler=None))
 
     def with_mean_weight_one(self) -> "TrainingSet":
-        """Penalties and least leaf weights are absolute, and suit rows that weigh about 1."""
+        """Rescale the weights, since penalties and minimum leaf weights assume a mean of 1."""
         if self.weights.min() == self.weights.max() == 1:
             return self
-        fractions, exponents = np.frexp(self.weights / self.weights[self.weights > 0].mean())
-        # Rounded, since the last bits depend on the weights' unit and could tip a split.
-        return replace(self, weights=np.ldexp(fractions.astype(np.float32), exponents, dtype=float))
+        mantissas, exponents = np.frexp(self.weights / self.weights[self.weights > 0].mean())
+        # The last bits depend on the weights' unit and could change a split, so they are rounded.
+        return replace(self, weights=np.ldexp(mantissas.astype(np.float32), exponents, dtype=float))
 
     def class_sizes(self) -> Integers:
-        """How many rows of each class have some weight."""
+        """The number of rows with a positive weight in each class."""
         sizes = np.zeros(self.n_classes, np.int64)
-        for rows in spans(len(self.targets), _ROWS_AT_ONCE):
+        for rows in spans(len(self.targets), _ROWS_PER_BINCOUNT):
             sizes += np.bincount(self.targets[rows][self.weights[rows] > 0], minlength=len(sizes))
         return sizes
 
     def class_totals(self) -> Floats:
         """The total weight of each class."""
         totals = np.zeros(self.n_classes)
-        for rows in spans(len(self.targets), _ROWS_AT_ONCE):
+        for rows in spans(len(self.targets), _ROWS_PER_BINCOUNT):
             totals += np.bincount(self.targets[rows], self.weights[rows], len(totals))
         return totals

@@ -101,9 +101,9 @@ def describe_class(label: object, size: int, unit: str = "row") -> str:
 
 
 def _has_several_groups(data: TrainingSet) -> bool:
-    if data.groups is None:
+    if data.split_groups is None:
         return False
-    groups = data.groups[data.weights > 0]
+    groups = data.split_groups[data.weights > 0]
     return bool((groups != groups[:1]).any())
 
 
@@ -143,9 +143,11 @@ class _Groups:
 
     @classmethod
     def of(cls, data: TrainingSet) -> Self:
-        assert data.groups is not None
+        assert data.split_groups is not None
         rows = np.flatnonzero(data.weights > 0)
-        _, of_row, sizes = np.unique(data.groups[rows], return_inverse=True, return_counts=True)
+        _, of_row, sizes = np.unique(
+            data.split_groups[rows], return_inverse=True, return_counts=True
+        )
         strata = np.full(len(sizes), data.n_classes)
         if data.n_classes:
             rank = np.argsort(np.argsort(data.class_sizes(), kind="stable"))

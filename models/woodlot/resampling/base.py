@@ -1,7 +1,7 @@
 """Reads `sampling_strategy`, as imbalanced-learn defines it, into a number of rows per class."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -109,13 +109,7 @@ class Sample:
         return Sample(self.sources[is_kept], synthetic if is_kept[self.n_real :].any() else None)
 
     def applied_to(self, data: TrainingSet) -> TrainingSet:
-        return replace(
-            data,
-            features=replace(data.features, values=self._values(data)),
-            targets=data.targets[self.sources],
-            weights=data.weights[self.sources],
-            groups=None if data.groups is None else data.groups[self.sources],
-        )
+        return data.with_rows(self.sources, data.features.with_values(self._values(data)))
 
     def labels_like(self, y: Any) -> Any:
         taken = _safe_indexing(y, self.sources)

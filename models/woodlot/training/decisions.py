@@ -67,7 +67,7 @@ def gather(
         actual=data.targets[entries].astype(np.int64 if target.classes else float, copy=False),
         predicted=np.concatenate(predicted)[order],
         scores=scores,
-        groups=None if data.groups is None or data.in_time_order else data.groups[entries],
+        groups=None if data.groups is None else data.groups[entries],
         slices={name: column.take(entries) for name, column in labelled.slices.items()},
         task=target.task,
         validation=ValidationSummary(**validation, rows=len(distinct_positions(entries))),

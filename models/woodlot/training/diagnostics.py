@@ -33,7 +33,7 @@ def leaking_columns(data: TrainingSet, schema: Schema) -> list[WarningItem]:
     targets = data.targets[rows] if data.n_classes else rankdata(data.targets[rows])
     values = data.features.values[rows]
     # Copies of a row, and rows of one group, agree for reasons that no column can claim.
-    if data.groups is None or data.in_time_order:
+    if data.groups is None:
         families = hash_rows(data.features.with_values(values))
     else:
         families = data.groups[rows]
@@ -73,7 +73,7 @@ def duplicate_rows(data: TrainingSet, training: Integers, held_out: Integers) ->
     if max(fractions) < NOTABLE_COPIES:
         return []
     which = f" of class {data.classes[np.argmax(fractions)]!r}" if data.n_classes else ""
-    remedy = " or set 'validation.group_duplicates'" if data.groups is None else ""
+    remedy = " or set 'validation.group_duplicates'" if data.split_groups is None else ""
     message = (
         f"about {max(fractions):.0%} of the held-out rows{which} have an exact copy among the "
         "training rows; if those are the same cases, the figures are too good, so remove the "

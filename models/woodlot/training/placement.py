@@ -140,7 +140,7 @@ def check_streaming_fits(plan: TrainingPlan, resources: Resources, limits: Limit
     data, validation, n_features = plan.data, plan.validation, plan.data.features.n_features
     row_bytes = _STREAMED_ROW_BYTES + 4 * count_folds(validation)
     row_bytes += 14 * (not data.n_classes) + 14 * (plan.request.weight is not None)
-    row_bytes += 40 * (data.groups is not None)
+    row_bytes += 40 * (data.split_groups is not None)
     share = getattr(validation, "test_size", None) or getattr(validation, "repeats", 1)
     n_held_out = plan.outside.data.n_rows if plan.outside else int(share * data.n_rows)
     tunes = any(getattr(each.learner, "n_estimators", None) is None for each in plan.pipelines)

@@ -233,7 +233,7 @@ class LabelledRows:
         times = self.positions
         if name is not None:
             times = read_times(table, name, self.positions, allow_missing=allow_missing)
-        return replace(self, data=replace(self.data, groups=times, in_time_order=True))
+        return replace(self, data=replace(self.data, times=times))
 
 
 class UsableRows(NamedTuple):

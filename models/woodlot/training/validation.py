@@ -251,8 +251,8 @@ def _latest_rows_are_enough(data: TrainingSet) -> bool:
 
 
 def _count_groups(data: TrainingSet) -> int:
-    assert data.groups is not None
-    return len(np.unique(data.groups))
+    assert data.split_groups is not None
+    return len(np.unique(data.split_groups))
 
 
 def _stratum_sizes(data: TrainingSet) -> Integers:

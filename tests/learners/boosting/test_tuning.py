@@ -126,7 +126,7 @@ def test_out_of_time_it_keeps_the_first_recipe_and_says_so():
         (400, {}, [300] * 4 + [400]),
         (400, {"groups": np.zeros(400, int)}, [300] * 4 + [400]),
         (399, {}, [360]),
-        (399, {"groups": np.arange(400), "in_time_order": True}, [360, 400]),
+        (399, {"times": np.arange(400)}, [360, 400]),
         (399, {"groups": np.arange(400) // 10}, [360]),
         (399, {"groups": np.arange(400) // 100}, [300, 400]),
     ],

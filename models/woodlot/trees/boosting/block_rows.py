@@ -45,7 +45,7 @@ class BlockRows:
             )
             for chunk in values.chunks
         ]
-        settings = RunSettings(values.read_part, bin_mapper, rules, start, objective)
+        settings = RunSettings(values.read_row_group, bin_mapper, rules, start, objective)
         self._ask = values.hosts.start_actors(partial(Blocks, settings), inputs)
         # Only the smaller child is summed, in the pass that divides. A sample tells which that is.
         words = np.vstack(self._ask(methodcaller("sample", 1 + data.n_rows // _SAMPLE_ROWS)))

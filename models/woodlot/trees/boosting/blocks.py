@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.base.streams import Chunk, ReadPart
+from woodlot.base.streams import Chunk, ReadRowGroup
 from woodlot.runtime.hosts import HostResources
 from woodlot.runtime.threads import run_all
 from woodlot.trees.binning import BinMapper, concatenate_bins, to_dense_bins
@@ -30,7 +30,7 @@ _ROOT = np.array([[0, NO_NODE]])
 class RunSettings(NamedTuple):
     """What holds for a whole run."""
 
-    read_part: ReadPart
+    read_row_group: ReadRowGroup
     bin_mapper: BinMapper
     rules: Rules
     start: Start
@@ -144,7 +144,7 @@ class Blocks:
     def _load(self, block: int, block_input: BlockInput) -> None:
         settings, store, size = self._settings, self._store, self._sizes[block]
         coded_parts, first_scores = [], []
-        for values in block_input.chunk.read(settings.read_part):
+        for values in block_input.chunk.read(settings.read_row_group):
             coded_parts.append(to_dense_bins(settings.bin_mapper, values, 1))
             first_scores.append(settings.start.scores(values))
         codes = concatenate_bins(coded_parts)
