@@ -16,7 +16,7 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from pydantic_core import from_json, to_json
 
-from woodlot_service.server import UVICORN_OPTIONS
+from woodlot_service.app.server import UVICORN_OPTIONS
 
 
 def main(path: str, port: str) -> None:

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from woodlot.base.limits import Limits
 from woodlot.runtime.threads import available_threads
-from woodlot_service.settings import Settings
+from woodlot_service.settings import Settings, variable_name
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.files import FileStorage
 
@@ -22,11 +22,11 @@ def limits_of(settings: Settings, rows_setting: str | None = None, fraction: flo
     """
     names = [field.name for field in fields(Limits) if field.name in Settings.model_fields]
     values = {name: getattr(settings, name) for name in names}
-    setting_names = {name: f"WOODLOT_{name.upper()}" for name in names}
+    setting_names = {name: variable_name(name) for name in names}
     if rows_setting is not None:
         values["max_rows"] = max(1, round(getattr(settings, rows_setting) * min(1, fraction)))
         part = "this request's part of " if fraction < 1 else ""
-        setting_names["max_rows"] = f"{part}WOODLOT_{rows_setting.upper()}"
+        setting_names["max_rows"] = part + variable_name(rows_setting)
     return Limits(**values, setting_names=setting_names)
 
 

@@ -14,6 +14,7 @@ MEGABYTE = 1 << 20
 USABLE_MEMORY = 0.9
 """The rest is for the system, and for a job's growth between two checks."""
 
+_PREFIX = "WOODLOT_"
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
@@ -21,7 +22,7 @@ class Settings(BaseSettings):
     """Each is described in docs/operations.md or a page that it names."""
 
     model_config = SettingsConfigDict(
-        env_prefix="WOODLOT_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+        env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True
     )
 
     data_dir: Path = Path("woodlot-data")
@@ -95,6 +96,10 @@ class Settings(BaseSettings):
             raise ValueError("a cluster needs the dask extra: pip install '.[dask]' in a clone")
         return address
 
+    def describe_limit(self, name: str, unit: str) -> str:
+        """A limit as messages give it. The core's `Limits.describe` uses the same form."""
+        return f"the limit of {getattr(self, name):,} {unit} ({variable_name(name)})"
+
     def scratch_folders(self) -> list[Path]:
         """Made on first use. A relative one is inside the data directory."""
         return [self.folder(each.expanduser()) for each in self.scratch_dirs or [Path("scratch")]]
@@ -109,3 +114,8 @@ class Settings(BaseSettings):
         folder = self.data_dir.expanduser().absolute() / name
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+
+def variable_name(setting: str) -> str:
+    """The environment variable that sets a field of `Settings`."""
+    return f"{_PREFIX}{setting.upper()}"

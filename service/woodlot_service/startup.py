@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from woodlot_service.errors import StartupError
 from woodlot_service.logs import configure_logging
-from woodlot_service.settings import Settings
+from woodlot_service.settings import Settings, variable_name
 from woodlot_service.utils import is_loopback
 from woodlot_service.worker.liveness import STALE_SECONDS, LivenessFile
 
@@ -21,7 +21,7 @@ def read_settings() -> Settings:
         settings.folder()
     except ValidationError as error:
         faults = (
-            f"WOODLOT_{str(item['loc'][0]).upper()}: {item['msg'].removeprefix('Value error, ')}"
+            f"{variable_name(str(item['loc'][0]))}: {item['msg'].removeprefix('Value error, ')}"
             for item in error.errors()
         )
         raise StartupError("; ".join(faults)) from error
@@ -46,7 +46,7 @@ def serve(settings: Settings, *, host: str, port: int, workers: int) -> None:
     # uvicorn raises the signal again once it has stopped, and the workers must still be stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with running_workers(_share_threads(settings, workers), workers):
-        from woodlot_service.server import run_api  # The workers start while this is imported.
+        from woodlot_service.app.server import run_api
 
         run_api(settings, host=host, port=port)
 

@@ -185,7 +185,7 @@ def test_a_model_that_grows_too_large_fails_its_job(strict):
     request = QUICK | forest(400) | {"target": "spend", "validation": {"method": "holdout"}}
     job = finished(strict, submit(strict, request))
     assert job["error"]["code"] == "model_too_large"
-    assert "WOODLOT_MAX_MODEL_MB is 1" in job["error"]["message"]
+    assert "1 MB (WOODLOT_MAX_MODEL_MB)" in job["error"]["message"]
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,17 @@
 """/datasets"""
 
 from functools import partial
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store, uploads
 from woodlot_service.datasets.download import MEDIA_TYPES, Format, download_reply, rows_reply
 from woodlot_service.datasets.schemas import Dataset, DatasetOptions, DatasetPage, RowPage
-from woodlot_service.http.bodies import IncomingBody, query_items
-from woodlot_service.http.fields import from_text, validate
+from woodlot_service.http.bodies import IncomingBody
+from woodlot_service.http.fields import TextFields, from_text, validate
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, run_once
 from woodlot_service.http.load import Size
 from woodlot_service.http.openapi import (
@@ -30,6 +31,7 @@ from woodlot_service.http.paging import (
     page_bytes,
     row_span,
 )
+from woodlot_service.http.query import QueryFields
 from woodlot_service.http.replies import Reply, json_reply
 from woodlot_service.http.state import CurrentService
 from woodlot_service.storage.tables import DatasetRecord
@@ -41,19 +43,18 @@ router = APIRouter(tags=["datasets"])
     "/datasets",
     status_code=201,
     responses={201: reply_headers("Location")} | error_responses(413, 429),
-    openapi_extra=request_body(
-        form_body(DatasetOptions, {}) | file_body(EXAMPLE_CSV), query=DatasetOptions
-    ),
+    openapi_extra=request_body(form_body(DatasetOptions, {}) | file_body(EXAMPLE_CSV)),
 )
 async def upload_dataset(
     service: CurrentService,
     request: Request,
     response: Response,
+    query: Annotated[TextFields, Depends(QueryFields(DatasetOptions))],
     idempotency_key: IdempotencyKey = None,
 ) -> Dataset:
     """Store a table, sent as the body or as the form field `file`, and type its columns."""
     async with IncomingBody(request, service) as body:
-        fields = from_text(DatasetOptions, [*query_items(request), *body.fields])
+        fields = from_text(DatasetOptions, [*query, *body.fields])
         options = validate(DatasetOptions, fields)
         key = await IdempotentRequest.of(idempotency_key, "upload", fields, body)
         create = partial(uploads.create_dataset, service, body, options, key)

@@ -23,10 +23,10 @@ from woodlot.training.placement import check_loading_fits
 from woodlot_service.backend import Backend, limits_of
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.load import Size
-from woodlot_service.jobs.store import refuse_if_in_use
 from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.database import find
 from woodlot_service.storage.pending import dataset_folder, discard_pending, mark_for_deletion
+from woodlot_service.storage.references import check_not_in_use
 from woodlot_service.storage.tables import DatasetRecord
 
 TABLE_FILE = "table.parquet"
@@ -115,7 +115,7 @@ def delete_dataset(backend: Backend, dataset_id: str) -> None:
         record = find(session, DatasetRecord, dataset_id, lock=True)
         if record is None:
             raise NotFoundError("dataset", dataset_id)
-        refuse_if_in_use(session, "dataset", dataset_id)
+        check_not_in_use(session, "dataset", dataset_id)
         session.delete(record)
         mark_for_deletion(session, record.id)
 

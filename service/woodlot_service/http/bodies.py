@@ -27,16 +27,17 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
 from woodlot.base.errors import InputError
-from woodlot.base.limits import Limits
+from woodlot.base.limits import MEGABYTE, Limits
 from woodlot.io.content import Content, open_content
 from woodlot.io.files import is_plain_text
 from woodlot.io.json import JsonArray, check_structure, parse_around_rows
 from woodlot_service.backend import limits_of
 from woodlot_service.errors import ServiceError
-from woodlot_service.http.fields import from_text, parse_json
+from woodlot_service.http.fields import TextFields, from_text, parse_json
 from woodlot_service.http.load import STALL_SECONDS, Size
+from woodlot_service.http.query import query_items
 from woodlot_service.http.state import Service
-from woodlot_service.settings import MEGABYTE, Settings
+from woodlot_service.settings import Settings
 
 SizeLimit = Literal["max_upload_mb", "max_json_mb", "max_model_mb"]
 
@@ -62,7 +63,7 @@ class Body:
     """The raw body, or a form's `file`. It is empty when there is none."""
     filename: str | None = None
     is_form: bool = False
-    fields: list[tuple[str, str]] = field(default_factory=list)
+    fields: TextFields = field(default_factory=list)
 
     @property
     def has_file(self) -> bool:
@@ -155,10 +156,6 @@ def take_long_rows(fields: Any, key: str = "rows") -> JsonArray | None:
         fields[key] = next(rows.chunks())
         return rows
     return None
-
-
-def query_items(request: Request) -> list[tuple[str, str]]:
-    return request.query_params.multi_items() if request.scope["query_string"] else []
 
 
 class IncomingBody:
@@ -262,8 +259,8 @@ class IncomingBody:
 
 
 def _check_size(size: int, settings: Settings, limit: SizeLimit) -> None:
-    if size > (megabytes := getattr(settings, limit)) * MEGABYTE:
-        message = f"the body is larger than WOODLOT_{limit.upper()} ({megabytes} MB)"
+    if size > getattr(settings, limit) * MEGABYTE:
+        message = f"the body is larger than {settings.describe_limit(limit, 'MB')}"
         raise InputError("too_large", f"{message}; {_REMEDIES[limit]}")
 
 
@@ -299,7 +296,7 @@ async def _parsed_form(request: Request) -> AsyncIterator[FormData]:
         raise
 
 
-def _text_fields(form: FormData) -> list[tuple[str, str]]:
+def _text_fields(form: FormData) -> TextFields:
     fields = []
     for name, value in form.multi_items():
         if name == "file":

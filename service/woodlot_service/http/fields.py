@@ -49,11 +49,11 @@ class Place:
 
     @property
     def _models(self) -> list[type[BaseModel]]:
-        classes = [each for each in _members(self.annotation) if get_origin(each) is None]
+        classes = [each for each in union_members(self.annotation) if get_origin(each) is None]
         return [each for each in classes if isinstance(each, type) and issubclass(each, BaseModel)]
 
     def _after(self, step: str | int) -> "Place":
-        members = [self.methods[self.method]] if self.method else _members(self.annotation)
+        members = [self.methods[self.method]] if self.method else union_members(self.annotation)
         if len(members) > 1:  # The step names a member of the union, and is not in the request.
             is_tag = step in self.methods
             return replace(self, method=str(step)) if is_tag else Place(self.path, None)
@@ -64,20 +64,18 @@ class Place:
         return Place(self.path_to(step), get_args(owner)[-1] if is_container else None)
 
 
-def _members(annotation: Any) -> list[Any]:
+def union_members(annotation: Any) -> list[Any]:
     """The types that a value may have, but for null."""
     if get_origin(annotation) is Annotated:
-        return _members(get_args(annotation)[0])
+        return union_members(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
-        return [member for each in get_args(annotation) for member in _members(each)]
+        return [member for each in get_args(annotation) for member in union_members(each)]
     return [] if annotation in (None, NoneType) else [annotation]
 
 
-# MERGED from woodlot_service.http.fields:
-# Turns JSON, form fields and query parameters into checked models, or says what is wrong.
-
-
 ModelT = TypeVar("ModelT", bound=BaseModel)
+TextFields = list[tuple[str, str]]
+"""The names and values of form fields or query parameters. A name may repeat."""
 
 Name = Annotated[
     str | None, Field(max_length=200, pattern=r"^[^\x00]*$", description="Shown in lists.")

@@ -59,7 +59,7 @@ class Load:
     """Counts the requests in progress. Its methods are about the request in hand."""
 
     def __init__(self, settings: Settings) -> None:
-        self._most_large = settings.max_large_requests
+        self._settings = settings
         self._in_progress = Counter[Size]()
 
     def admit(self, size: Size) -> None:
@@ -67,7 +67,7 @@ class Load:
         place = _place.get()
         if place.size is not None and place.size >= size:
             return
-        most = self._most_large if size is Size.LARGE else _MOST_IN_PROGRESS
+        most = self._settings.max_large_requests if size is Size.LARGE else _MOST_IN_PROGRESS
         if self._in_progress[size] >= most and not place.is_replying:
             raise self._too_busy(size)
         self.release()
@@ -87,10 +87,10 @@ class Load:
             raise ClientDisconnect
 
     def _too_busy(self, size: Size) -> ServiceError:
-        load = f"{_MOST_IN_PROGRESS} requests of this size"
+        limit = f"the limit of {_MOST_IN_PROGRESS} requests of this size"
         if size is Size.LARGE:
-            load = f"WOODLOT_MAX_LARGE_REQUESTS ({self._most_large}) large requests"
-        message = f"the service is busy with {load}; nothing was done, so send this again later"
+            limit = self._settings.describe_limit("max_large_requests", "large requests")
+        message = f"the service is busy, at {limit}; nothing was done, so send this again later"
         return ServiceError(429, "too_busy", message, headers={"Retry-After": str(_RETRY_SECONDS)})
 
 

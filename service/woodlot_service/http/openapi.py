@@ -5,16 +5,16 @@ The description also settles which query parameters a route accepts.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fastapi import FastAPI, Request
-from pydantic import BaseModel
+from fastapi import FastAPI
+from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
-from woodlot.base.errors import InputError
-from woodlot_service.http.fields import repeated_field, suggest
-from woodlot_service.http.problems import PROBLEM_JSON, Problem
+from woodlot_service.http.query import api_operations, query_models
+
+PROBLEM_JSON = "application/problem+json"
 
 _REFERENCE = "#/components/schemas/{model}"
 _FILE = {"type": "string", "format": "binary", "description": "A table file, plain or gzipped."}
@@ -34,6 +34,19 @@ _HEADERS = {
     "Woodlot-Warnings": ("string", "Any warnings' codes, unless the body has `warnings`."),
 }
 PREDICTION_HEADERS = ("Woodlot-Model", "Woodlot-Warnings")
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str = Field(description="Names the kind of error. Programs can rely on it.")
+    detail: str = Field(description="The cause and the fix, for people.")
+    causes: Sequence[str] | None = Field(
+        None, description="For `incompatible_model`: each cause that `detail` names, for people."
+    )
+
+
 _referenced_models: dict[type[BaseModel], None] = {Problem: None}
 
 
@@ -98,37 +111,43 @@ def file_body(example: str) -> dict[str, Any]:
     }
 
 
-def request_body(
-    content: dict[str, Any], query: type[BaseModel] | None = None, *, required: bool = True
-) -> dict[str, Any]:
-    """A route's `openapi_extra`: its bodies, and a model whose fields it takes in the query."""
-    extra: dict[str, Any] = {"requestBody": {"required": required, "content": content}}
-    if query is not None:
-        _reference(query)
-        extra["parameters"] = [
-            {"name": name, "in": "query", "schema": part, "description": part.get("description")}
-            for name, part in query.model_json_schema(ref_template=_REFERENCE)["properties"].items()
-        ]
-        _drop_defaults(each["schema"] for each in extra["parameters"])
-    return extra
+def request_body(content: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads its own body. `content` is keyed by media type."""
+    return {"requestBody": {"required": required, "content": content}}
 
 
-def complete_description(app: FastAPI) -> None:
-    """Add the referenced models to the description, which the framework then keeps."""
+def complete_openapi(app: FastAPI) -> None:
+    """Add what FastAPI cannot derive to the document that it has generated and cached."""
+    document = app.openapi()
+    for path, method, route in api_operations(app):
+        for model in query_models(route):
+            operation = document["paths"][path][method.lower()]
+            operation.setdefault("parameters", []).extend(_query_parameters(model))
     _, definitions = models_json_schema(
         [(model, "validation") for model in _referenced_models], ref_template=_REFERENCE
     )
-    components = app.openapi()["components"]
+    components = document["components"]
     schemas = components["schemas"] = definitions["$defs"] | components["schemas"]
-    _describe_object_defaults(app.openapi())
+    _describe_object_defaults(document)
     _drop_defaults(schemas["Candidate"]["properties"].values())
-    # The fields of a form or a query are written out in place, so its model needs no public name.
-    text = json.dumps(app.openapi())
+    # The fields of a form or a query are written inline, so their models are left unreferenced.
+    text = json.dumps(document)
     components["schemas"] = {
         name: schemas[name]
         for name in sorted(schemas)
         if f'"{_REFERENCE.format(model=name)}"' in text
     }
+
+
+def _query_parameters(model: type[BaseModel]) -> list[dict[str, Any]]:
+    _reference(model)
+    fields = model.model_json_schema(ref_template=_REFERENCE)["properties"]
+    _drop_defaults(fields.values())
+    return [
+        {"name": name, "in": "query", "schema": schema}
+        | ({"description": schema["description"]} if "description" in schema else {})
+        for name, schema in fields.items()
+    ]
 
 
 def _drop_defaults(fields: Iterable[dict[str, Any]]) -> None:
@@ -153,33 +172,10 @@ def _describe_object_defaults(part: Any) -> None:
         _describe_object_defaults(list(part.values()))
 
 
-async def refuse_unknown_parameters(request: Request) -> None:
-    if not request.scope["query_string"]:
-        return
-    operation = request.app.openapi()["paths"].get(request.scope["route"].path)
-    if operation is None:  # A page, whose address may carry whatever a link added to it.
-        return
-    parameters = operation.get(request.method.lower(), {}).get("parameters", [])
-    known = {item["name"]: item["schema"] for item in parameters if item["in"] == "query"}
-    for name in request.query_params:
-        if name not in known:
-            message = f"unknown query parameter {name!r}{suggest(name, list(known))}"
-            raise InputError("unknown_parameter", message)
-        if len(set(request.query_params.getlist(name))) > 1 and not _is_list(known[name]):
-            raise repeated_field(name)
-
-
-def _is_list(schema: dict[str, Any]) -> bool:
-    return any(part.get("type") == "array" for part in schema.get("anyOf", [schema]))
-
-
 def _reference(model: type[BaseModel]) -> dict[str, str]:
     _referenced_models[model] = None
     return {"$ref": _REFERENCE.format(model=model.__name__)}
 
-
-# MERGED from woodlot_service.http.examples:
-# One small table behind all the documentation's examples, so that they work together.
 
 EXAMPLE_ROWS = [
     {

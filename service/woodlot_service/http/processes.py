@@ -197,10 +197,10 @@ class _Call:
                 self.cached_bytes = message.n_bytes
                 self._most_cpu_seconds += message.n_bytes / _LOADED_BYTES_PER_SECOND
             if child.private_bytes() > self._most_bytes:
-                limit = f"WOODLOT_REQUEST_MEMORY_MB ({settings.request_memory_mb:,} MB)"
+                limit = settings.describe_limit("request_memory_mb", "MB")
                 raise _too_large(f"more memory than {limit}")
         if time.monotonic() > self._deadline:
-            limit = f"WOODLOT_REQUEST_TIMEOUT ({settings.request_timeout:g} s)"
+            limit = settings.describe_limit("request_timeout", "seconds")
             raise _too_large(f"longer than {limit}")
         if child.cpu_seconds() > self._most_cpu_seconds:
             raise NotQuickError

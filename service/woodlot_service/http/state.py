@@ -13,14 +13,10 @@ import pyarrow as pa
 from fastapi import Depends, Request
 
 from woodlot_service.backend import Backend
+from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Load, Size
 from woodlot_service.http.processes import NotQuickError, RequestProcesses
 from woodlot_service.http.replies import Reply
-from woodlot_service.jobs.watcher import JobWatcher
-from woodlot_service.models.cache import ModelCache
-from woodlot_service.monitoring.figures import Figures
-from woodlot_service.monitoring.readiness import Readiness
-from woodlot_service.predictions.batching import Batcher
 from woodlot_service.settings import Settings
 
 Result = TypeVar("Result")
@@ -32,11 +28,6 @@ _SMALL_THREADS = 4
 class Service(Backend):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.watcher = JobWatcher(self.database)
-        self.models = ModelCache(self)
-        self.figures = Figures(self.database, self.models)
-        self.batcher = Batcher()
-        self.readiness = Readiness(self.database, self.storage)
         self.warm = False
         """Whether the prediction kernels are loaded."""
         self.load = Load(settings)
@@ -44,6 +35,11 @@ class Service(Backend):
         self._small_slots = anyio.CapacityLimiter(_SMALL_THREADS)
         self._medium_slots = asyncio.Semaphore(settings.request_processes)
         self._large_slots = asyncio.Semaphore(settings.request_processes)
+
+    def check_warm(self) -> None:
+        if not self.warm:
+            message = "the prediction kernels are not loaded yet; if that lasts, the log says why"
+            raise ServiceError(503, "not_ready", message)
 
     async def run(self, size: Size, work: Callable[..., Result], *arguments: Any) -> Result:
         """`work(backend, *arguments)`, in the place for its size. It must store nothing.
@@ -86,9 +82,13 @@ def _spooled(
     return work(backend, *arguments).spooled(path)
 
 
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+def app_state(name: str) -> Any:
+    """A FastAPI dependency that gives the object that `create_app` stored under this name."""
+
+    async def get(request: Request) -> Any:
+        return getattr(request.app.state, name)
+
+    return Depends(get)
 
 
-CurrentService = Annotated[Service, Depends(_service)]
+CurrentService = Annotated[Service, app_state("service")]

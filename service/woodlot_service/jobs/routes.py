@@ -15,7 +15,7 @@ from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_fir
 from woodlot_service.http.state import CurrentService
 from woodlot_service.jobs import store
 from woodlot_service.jobs.schemas import Job, JobPage, Wait
-from woodlot_service.jobs.watcher import JobWatcher
+from woodlot_service.jobs.watcher import CurrentWatcher, JobWatcher
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
 
 EVENT_STREAM = "text/event-stream"
@@ -44,10 +44,6 @@ async def _events(watcher: JobWatcher, job: JobRecord) -> AsyncIterator[str]:
     yield f"id: {_LAST_ID}\ndata: {Job.of(job).model_dump_json()}\n\n"
 
 
-# MERGED from woodlot_service.jobs.routes:
-# /jobs
-
-
 router = APIRouter(tags=["jobs"])
 
 
@@ -66,9 +62,9 @@ def list_jobs(
 
 
 @router.get("/jobs/{id}", responses=error_responses(404))
-async def get_job(service: CurrentService, id: str, wait: Wait = 0) -> Job:
+async def get_job(service: CurrentService, watcher: CurrentWatcher, id: str, wait: Wait = 0) -> Job:
     record = await run_in_threadpool(store.get_job, service.database, id)
-    return Job.of(await service.watcher.wait(record, wait))
+    return Job.of(await watcher.wait(record, wait))
 
 
 @router.get(
@@ -82,11 +78,12 @@ async def get_job(service: CurrentService, id: str, wait: Wait = 0) -> Job:
 )
 def get_job_events(
     service: CurrentService,
+    watcher: CurrentWatcher,
     id: str,
     last_event_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
 ) -> Response:
     """Server-sent events: the job as it is now, and after each change until it has ended."""
-    return events_reply(service.watcher, store.get_job(service.database, id), last_event_id)
+    return events_reply(watcher, store.get_job(service.database, id), last_event_id)
 
 
 @router.post("/jobs/{id}/cancel", responses=error_responses(404, 409))

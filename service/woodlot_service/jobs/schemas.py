@@ -11,7 +11,7 @@ from woodlot.base.warnings import (
 )
 from woodlot.schema import Label, Task
 from woodlot_service.http.paging import Page
-from woodlot_service.jobs.store import KINDS_THAT_MAKE
+from woodlot_service.storage.references import KINDS_THAT_MAKE
 from woodlot_service.storage.tables import JobRecord, JobStatus
 
 Wait = Annotated[

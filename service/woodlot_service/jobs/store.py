@@ -1,21 +1,15 @@
 """The API's side of the queue: finding and cancelling jobs."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
-from sqlalchemy import SQLColumnExpression, or_, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.jobs.queue import ended
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
-
-KINDS_THAT_MAKE = {"model": ["train"], "report": ["train", "evaluate"]}
-_INPUT_COLUMNS: dict[str, list[SQLColumnExpression[str | None]]] = {
-    "model": [JobRecord.model_id],
-    "dataset": [JobRecord.dataset_id, JobRecord.validation_dataset_id],
-}
 
 
 class State(NamedTuple):
@@ -64,28 +58,3 @@ def cancel(session: Session, job_id: str) -> JobRecord:
     if job.status != JobStatus.CANCELLED:
         raise ServiceError(409, "job_finished", f"job {job_id} has already {job.status}")
     return job
-
-
-def refuse_if_in_use(session: Session, resource: str, id: str) -> None:
-    """Refuse if an unfinished job reads a model or a dataset, which the caller has locked."""
-    reads_it = or_(*(column == id for column in _INPUT_COLUMNS[resource]))
-    job_id = session.scalar(select(JobRecord.id).where(JobRecord.status.in_(UNFINISHED), reads_it))
-    if job_id is not None:
-        message = f"job {job_id} uses this {resource}; wait for it or cancel it first"
-        raise ServiceError(409, f"{resource}_in_use", message)
-
-
-def refuse_missing_result(session: Session, resource: str, id: str) -> NoReturn:
-    """Say why there is no model or report with this id, which it would share with its job."""
-    job = find(session, JobRecord, id)
-    if not job or job.status == JobStatus.SUCCEEDED or job.kind not in KINDS_THAT_MAKE[resource]:
-        raise NotFoundError(resource, id)
-    code, lead = f"{resource}_not_ready", f"there is no {resource}: its job"
-    if job.status in UNFINISHED:
-        message = f"{lead} is {job.status}; wait for it with GET /jobs/{id}?wait=60"
-        raise ServiceError(409, code, message)
-    if job.status == JobStatus.FAILED:
-        # A job's error may quote the cells that it could not use.
-        message = f"{lead} failed: {job.error_message}"
-        raise ServiceError(409, code, message, redacted=f"{lead} failed")
-    raise ServiceError(409, code, f"{lead} was cancelled")

@@ -27,6 +27,7 @@ from woodlot_service.http.load import Size
 from woodlot_service.http.openapi import error_responses, reply_headers, request_body
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.jobs.schemas import Job, Wait
+from woodlot_service.jobs.watcher import CurrentWatcher
 from woodlot_service.logs import log_fields
 from woodlot_service.models.store import resolve_alias, size_of_loading
 from woodlot_service.settings import MEGABYTE, Settings
@@ -201,10 +202,6 @@ def _refuse_if_full(session: Session, settings: Settings) -> None:
         )
 
 
-# MERGED from woodlot_service.jobs.intake:
-# What every route that queues a job takes, does and answers.
-
-
 def job_route(content: dict[str, Any], *statuses: int) -> dict[str, Any]:
     """The options of a route with these bodies, and these refusals beside the usual ones."""
     located = reply_headers("Location")
@@ -221,6 +218,7 @@ def job_route(content: dict[str, Any], *statuses: int) -> dict[str, Any]:
 @dataclass(frozen=True)
 class _Intake:
     service: CurrentService
+    watcher: CurrentWatcher
     request: Request
     response: Response
     wait: Wait = 0
@@ -232,7 +230,7 @@ class _Intake:
         async with IncomingBody(self.request, service, "max_json_mb") as body:
             job = await submit(service, kind, body, key)
         service.load.release()  # Waiting costs nothing.
-        job = await service.watcher.wait(job, self.wait)
+        job = await self.watcher.wait(job, self.wait)
         self.response.headers["Location"] = f"/jobs/{job.id}"
         self.response.status_code = 200 if self.wait and job.status not in UNFINISHED else 202
         return Job.of(job)

@@ -7,11 +7,12 @@ import asyncio
 import logging
 import time
 from datetime import timedelta
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
+from woodlot_service.http.state import app_state
 from woodlot_service.jobs import store
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, utc_now
@@ -103,3 +104,6 @@ class JobWatcher:
         for waiter, job in self._waiters.items():
             if not waiter.done():
                 waiter.set_result(job)
+
+
+CurrentWatcher = Annotated[JobWatcher, app_state("watcher")]

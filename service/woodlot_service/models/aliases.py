@@ -1,28 +1,94 @@
-"""/aliases"""
+"""An alias as its user sees it."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
+from typing import Annotated, Literal, Self
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Path, Request
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
+from woodlot.base.errors import InputError
+from woodlot.base.warnings import (
+    WarningItem,
+)
 from woodlot_service.backend import Backend
+from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.bodies import Body, IncomingBody
 from woodlot_service.http.fields import ModelT, validate
-from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, run_once
+from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
 from woodlot_service.http.load import Size
 from woodlot_service.http.openapi import EXAMPLE_MODEL_ID, error_responses, json_body, request_body
-from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
-from woodlot_service.http.state import CurrentService, Result, Service
-from woodlot_service.models import alias_store as store
-from woodlot_service.models.alias_schemas import (
-    Alias,
-    AliasBody,
-    AliasName,
-    AliasPage,
-    SwitchOptions,
-)
-from woodlot_service.storage.tables import AliasRecord
+from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, Page, newest_first
+from woodlot_service.http.state import CurrentService, Result
+from woodlot_service.models.alias_names import ALIAS_NAME, ALIAS_RULE
+from woodlot_service.models.cache import CurrentModelCache, ModelCache
+from woodlot_service.models.compatibility import BreakingChanges
+from woodlot_service.models.store import find_model
+from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.tables import AliasRecord, ModelRecord, utc_now
+
+AliasName = Annotated[
+    str, Path(description="Up to 100 letters, digits, dots, dashes and underscores.")
+]
+
+
+class SwitchOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    expected_model_id: str | None = Field(
+        None,
+        max_length=100,
+        description="A model's id. Unless the alias still serves it, the reply is `alias_moved`.",
+    )
+    note: str | None = Field(
+        None, max_length=1000, pattern=r"^[^\x00]*$", description="Kept in the history."
+    )
+
+
+class AliasBody(SwitchOptions):
+    model_id: str = Field(description="A model's id, or another alias, whose model is taken.")
+    force: bool = Field(False, description="Switch even if the model is incompatible.")
+
+
+class AliasSwitch(BaseModel):
+    model_id: str
+    action: Literal["set", "rollback"]
+    at: datetime
+    note: str | None = None
+
+
+class Alias(BaseModel):
+    name: str
+    model_id: str
+    previous_model_id: str | None = Field(description="Where a rollback would lead.")
+    created_at: datetime
+    updated_at: datetime
+    history: list[AliasSwitch] = Field(description="Newest first.")
+    warnings: list[WarningItem] = Field(
+        description="What the last switch broke for callers, if it was forced or a rollback."
+    )
+
+    @classmethod
+    def of(cls, record: AliasRecord) -> Self:
+        return cls(
+            name=record.id,
+            model_id=record.model_id,
+            previous_model_id=record.previous_model_ids[-1] if record.previous_model_ids else None,
+            created_at=record.created_at,
+            updated_at=record.history[0]["at"],
+            history=list(map(AliasSwitch.model_validate, record.history)),
+            warnings=record.warnings,
+        )
+
+
+class AliasPage(Page[Alias]):
+    """Newest first."""
+
 
 router = APIRouter(tags=["aliases"])
 
@@ -32,14 +98,16 @@ router = APIRouter(tags=["aliases"])
     responses=error_responses(404, 409, 413),
     openapi_extra=request_body(json_body(AliasBody, {"Promote": {"model_id": EXAMPLE_MODEL_ID}})),
 )
-async def set_alias(service: CurrentService, request: Request, name: AliasName) -> Alias:
+async def set_alias(
+    service: CurrentService, model_cache: CurrentModelCache, request: Request, name: AliasName
+) -> Alias:
     """Point a name at a model. The name then works wherever a model's id does.
 
     A model that would break the name's callers gets 409 `incompatible_model`, unless forced.
     """
     async with IncomingBody(request, service, "max_json_mb") as body:
         asked = await service.run(Size.of_bytes(body.size), _read, AliasBody, body)
-    return Alias.of(await _change(service, partial(store.set_alias, service.database, name, asked)))
+    return Alias.of(await _change(model_cache, partial(_set_alias, service.database, name, asked)))
 
 
 @router.get("/aliases")
@@ -52,7 +120,7 @@ def list_aliases(
 
 @router.get("/aliases/{name}", responses=error_responses(404))
 def get_alias(service: CurrentService, name: AliasName) -> Alias:
-    return Alias.of(store.get_alias(service.database, name))
+    return Alias.of(_get_alias(service.database, name))
 
 
 @router.post(
@@ -64,6 +132,7 @@ def get_alias(service: CurrentService, name: AliasName) -> Alias:
 )
 async def roll_back_alias(
     service: CurrentService,
+    model_cache: CurrentModelCache,
     request: Request,
     name: AliasName,
     idempotency_key: IdempotencyKey = None,
@@ -76,22 +145,114 @@ async def roll_back_alias(
     key = await IdempotentRequest.of(
         idempotency_key, "rollback", {"alias": name, **asked.model_dump()}
     )
-    write = partial(store.roll_back, service.database, name, asked, key)
-    change = partial(_change, service, write)
+    write = partial(_roll_back, service.database, name, asked, key)
+    change = partial(_change, model_cache, write)
     return Alias.of(await run_once(service.database, key, AliasRecord, change))
 
 
 @router.delete("/aliases/{name}", status_code=204, responses=error_responses(404))
-async def delete_alias(service: CurrentService, name: AliasName) -> None:
+async def delete_alias(
+    service: CurrentService, model_cache: CurrentModelCache, name: AliasName
+) -> None:
     """Delete a name and its history. Its models stay."""
-    await _change(service, partial(store.delete_alias, service.database, name))
+    await _change(model_cache, partial(_delete_alias, service.database, name))
 
 
 def _read(backend: Backend, schema: type[ModelT], body: Body) -> ModelT:
     return validate(schema, body.fields_without_file(schema, backend.settings))
 
 
-async def _change(service: Service, write: Callable[[], Result]) -> Result:
+async def _change(model_cache: ModelCache, write: Callable[[], Result]) -> Result:
     result = await run_in_threadpool(write)
-    service.models.forget_aliases()
+    model_cache.forget_aliases()
     return result
+
+
+def _get_alias(database: Database, name: str) -> AliasRecord:
+    with database.read() as session:
+        return _require(session, name)
+
+
+def _set_alias(database: Database, name: str, asked: AliasBody) -> AliasRecord:
+    """Setting the model that it already has changes nothing, not even the history."""
+    if not ALIAS_NAME.fullmatch(name):
+        raise InputError("invalid_alias", ALIAS_RULE)
+    with suppress(IntegrityError):  # Another request created it first.
+        return _set(database, name, asked)
+    return _set(database, name, asked)
+
+
+def _roll_back(
+    database: Database, name: str, asked: SwitchOptions, key: IdempotentRequest | None
+) -> AliasRecord:
+    """Undo the last switch that has not been undone.
+
+    This is the way out of a bad switch, so an incompatible model only brings warnings.
+    """
+    with database.write() as session:
+        alias = _require(session, name, lock=True)
+        _check_expected(name, alias, asked.expected_model_id)
+        if not alias.previous_model_ids:
+            raise ServiceError(409, "no_previous_model", f"{name!r} has no switch left to undo")
+        *earlier, model_id = alias.previous_model_ids
+        model = find(session, ModelRecord, model_id, lock=True)
+        if model is None:
+            message = f"the model before, {model_id}, was deleted; choose one with PUT instead"
+            raise ServiceError(409, "no_previous_model", message)
+        alias.previous_model_ids = earlier
+        changes = BreakingChanges.between(find_model(session, alias.model_id), model)
+        return record_key(session, key, _switch(alias, model, changes, "rollback", asked.note))
+
+
+def _delete_alias(database: Database, name: str) -> None:
+    with database.write() as session:
+        session.delete(_require(session, name, lock=True))
+
+
+def _set(database: Database, name: str, asked: AliasBody) -> AliasRecord:
+    with database.write() as session:
+        alias = find(session, AliasRecord, name, lock=True)
+        model = find_model(session, asked.model_id, lock=True)
+        _check_expected(name, alias, asked.expected_model_id)
+        if alias is None:
+            alias = AliasRecord(id=name, previous_model_ids=[], history=[])
+            session.add(alias)
+            return _switch(alias, model, BreakingChanges([], []), "set", asked.note)
+        if alias.model_id == model.id:
+            return alias
+        changes = BreakingChanges.between(find_model(session, alias.model_id), model)
+        if changes.causes and not asked.force:
+            message = (
+                f"callers of {name!r} would break, or their predictions would change meaning: "
+                f"{'; '.join(changes.causes)}. Use another alias, or set `force` to switch anyway"
+            )
+            raise ServiceError(409, "incompatible_model", message, causes=changes.causes)
+        alias.previous_model_ids = [*alias.previous_model_ids, alias.model_id]
+        return _switch(alias, model, changes, "set", asked.note)
+
+
+def _check_expected(name: str, alias: AliasRecord | None, expected_id: str | None) -> None:
+    if expected_id is None or (alias is not None and alias.model_id == expected_id):
+        return
+    state = "does not exist" if alias is None else f"serves {alias.model_id}"
+    message = (
+        f"the alias {name!r} {state}, but `expected_model_id` is {expected_id!r}; "
+        "nothing was changed, so look at the alias again"
+    )
+    raise ServiceError(409, "alias_moved", message)
+
+
+def _switch(
+    alias: AliasRecord, model: ModelRecord, changes: BreakingChanges, action: str, note: str | None
+) -> AliasRecord:
+    alias.model_id, alias.warnings = model.id, changes.as_warnings()
+    switch = {"model_id": model.id, "action": action, "at": utc_now().isoformat(), "note": note}
+    alias.history = [switch, *alias.history]
+    return alias
+
+
+def _require(session: Session, name: str, *, lock: bool = False) -> AliasRecord:
+    alias = find(session, AliasRecord, name, lock=lock)
+    if alias is None:
+        raise NotFoundError("alias", name)
+    return alias

@@ -9,7 +9,7 @@ import asyncio
 import logging
 import sys
 from collections import OrderedDict
-from typing import NamedTuple, NoReturn
+from typing import Annotated, NamedTuple, NoReturn
 
 import numpy as np
 from sqlalchemy import select
@@ -19,6 +19,7 @@ from starlette.concurrency import run_in_threadpool
 from woodlot.model.trained import TrainedModel
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
+from woodlot_service.http.state import app_state
 from woodlot_service.models.store import get_model, load_model
 from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.tables import AliasRecord, ModelRecord
@@ -124,6 +125,9 @@ class ModelCache:
         with self._database.read() as session:
             deleted = model_ids.difference(session.scalars(stored))
             return deleted, dict(session.execute(aliases).all())
+
+
+CurrentModelCache = Annotated[ModelCache, app_state("model_cache")]
 
 
 def _footprint(model: TrainedModel) -> int:

@@ -1,24 +1,32 @@
-"""/models"""
+"""A stored model's tree in the form that was asked for."""
 
 from functools import partial
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request, Response
+import numpy as np
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
+from woodlot.base.errors import InputError
+from woodlot.explain.drawing import DEFAULT_DEPTH, draw
+from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
-from woodlot_service.backend import Backend
-from woodlot_service.http.bodies import IncomingBody, query_items
-from woodlot_service.http.fields import from_text, validate
-from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, run_once
+from woodlot.model.trained import TrainedModel
+from woodlot.predictor import require
+from woodlot_service.backend import Backend, limits_of
+from woodlot_service.http.bodies import Body, IncomingBody
+from woodlot_service.http.fields import TextFields, from_text, validate
+from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
 from woodlot_service.http.load import Size
 from woodlot_service.http.openapi import error_responses, form_body, reply_headers, request_body
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
-from woodlot_service.http.replies import Reply, Stream, preferred_type
-from woodlot_service.http.state import CurrentService
+from woodlot_service.http.query import QueryFields
+from woodlot_service.http.replies import Reply, Stream, json_reply, preferred_type
+from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.keys import may_read
-from woodlot_service.models import importing, store, trees
+from woodlot_service.models import store
+from woodlot_service.models.cache import CurrentModelCache
 from woodlot_service.models.schemas import (
     ImportOptions,
     ModelDetail,
@@ -27,8 +35,33 @@ from woodlot_service.models.schemas import (
     ModelSummary,
     Tree,
 )
-from woodlot_service.storage.blobs import read_chunks
-from woodlot_service.storage.tables import ModelRecord
+from woodlot_service.models.store import LOADED_BYTES_PER_BYTE, describe_model
+from woodlot_service.settings import Settings
+from woodlot_service.storage.blobs import publishing_blob, read_chunks
+from woodlot_service.storage.tables import ModelRecord, new_id
+
+Format = Literal["json", "text", "svg"]
+
+FORMATS: dict[str, Format] = {
+    "application/json": "json",
+    "text/plain": "text",
+    "image/svg+xml": "svg",
+}
+
+
+def tree_reply(
+    model_id: str, model: TrainedModel, number: int, format: Format, depth: int | None
+) -> Response:
+    tree = model.tree(number, depth=depth or (DEFAULT_DEPTH if format == "svg" else None))
+    if format == "svg":
+        reply = Response(draw(tree), media_type="image/svg+xml")
+    elif format == "text":
+        reply = Response(tree.as_rules(), media_type="text/plain")
+    else:
+        reply = json_reply({"model_id": model_id} | tree.as_json()).response()
+    reply.headers["Vary"] = "Accept"
+    return reply
+
 
 router = APIRouter(tags=["models"])
 
@@ -42,22 +75,22 @@ _ARCHIVE = {"type": "string", "format": "binary", "description": "A model archiv
     status_code=201,
     responses={201: reply_headers("Location")} | error_responses(413, 429),
     openapi_extra=request_body(
-        form_body(ImportOptions, {}, _ARCHIVE) | {_ARCHIVE_TYPE: {"schema": _ARCHIVE}},
-        query=ImportOptions,
+        form_body(ImportOptions, {}, _ARCHIVE) | {_ARCHIVE_TYPE: {"schema": _ARCHIVE}}
     ),
 )
 async def import_model(
     service: CurrentService,
     request: Request,
     response: Response,
+    query: Annotated[TextFields, Depends(QueryFields(ImportOptions))],
     idempotency_key: IdempotencyKey = None,
 ) -> ModelDetail:
     """Import an archive from `/models/{id}/download` or `woodlot.save`, under a new id."""
     async with IncomingBody(request, service, "max_model_mb") as body:
-        fields = from_text(ImportOptions, [*query_items(request), *body.fields])
+        fields = from_text(ImportOptions, [*query, *body.fields])
         name = validate(ImportOptions, fields).name
         key = await IdempotentRequest.of(idempotency_key, "import", fields, body)
-        create = partial(importing.import_model, service, body, name, key)
+        create = partial(_import_archive, service, body, name, key)
         record = await run_once(service.database, key, ModelRecord, create)
     response.headers["Location"] = f"/models/{record.id}"
     return ModelDetail.in_full(record)
@@ -87,17 +120,17 @@ def get_model(service: CurrentService, request: Request, id: str) -> ModelDetail
     | error_responses(404, 409),
 )
 async def get_tree(
-    service: CurrentService,
+    model_cache: CurrentModelCache,
     request: Request,
     id: str,
     n: int,
-    format: Annotated[trees.Format | None, Query(description="In place of `Accept`.")] = None,
+    format: Annotated[Format | None, Query(description="In place of `Accept`.")] = None,
     depth: Annotated[int | None, Query(ge=1, description="By default all, or 4 as SVG.")] = None,
 ) -> Response:
     """One tree, counted from 0, as JSON, text rules or SVG."""
-    model_id, model = await service.models.get(id)
-    chosen = format or trees.FORMATS[preferred_type(request, trees.FORMATS)]
-    return await run_in_threadpool(trees.tree_reply, model_id, model, n, chosen, depth)
+    model_id, model = await model_cache.get(id)
+    chosen = format or FORMATS[preferred_type(request, FORMATS)]
+    return await run_in_threadpool(tree_reply, model_id, model, n, chosen, depth)
 
 
 @router.get(
@@ -128,7 +161,58 @@ def _as_onnx(backend: Backend, record: ModelRecord, headers: dict[str, str]) -> 
 
 
 @router.delete("/models/{id}", status_code=204, responses=error_responses(404, 409))
-async def delete_model(service: CurrentService, id: str) -> None:
+async def delete_model(service: CurrentService, model_cache: CurrentModelCache, id: str) -> None:
     """Delete a model and its report."""
     await run_in_threadpool(store.delete_model, service.database, id)
-    service.models.forget(id)
+    model_cache.forget(id)
+
+
+_DEEPEST_TREE = 10_000
+"""Explanations and rules take memory by a tree's depth, which the file's size hardly bounds."""
+
+
+async def _import_archive(
+    service: Service, body: Body, name: str | None, key: IdempotentRequest | None
+) -> ModelRecord:
+    def store(record: ModelRecord) -> ModelRecord:
+        with body.open() as file, publishing_blob(service.database, file) as (session, blob_id):
+            record.archive_id = blob_id
+            session.add(record)
+            return record_key(session, key, record)
+
+    if body.size == 0:
+        message = "send a model archive as the body, or in the form field 'file'"
+        raise InputError("missing_data", message)
+    record = await service.run(Size.of_bytes(body.size), _describe, body)
+    record.id, record.name, record.warnings = new_id(), name or body.filename, []
+    return await run_in_threadpool(store, record)
+
+
+def _describe(backend: Backend, body: Body) -> ModelRecord:
+    backend.allow_memory(LOADED_BYTES_PER_BYTE * body.size)
+    with body.open() as file:
+        model = archive.from_file(file, limits_of(backend.settings))
+    _check_limits(backend.settings, model)
+    with np.errstate(all="ignore"):
+        _check_answers(model)
+        return describe_model(model, body.size, dataset_id=None)
+
+
+def _check_limits(settings: Settings, model: TrainedModel) -> None:
+    limits = limits_of(settings)
+    limits.check_classes(len(model.target.classes), model.target.name)
+    limits.check_trees(model.n_trees)
+    limits.check_columns(len(model.schema.columns), "the model")
+    if (depth := model.depth) > _DEEPEST_TREE:
+        message = f"a tree is {depth:,} splits deep, and the limit is {_DEEPEST_TREE:,}"
+        raise InputError("tree_too_large", message)
+
+
+def _check_answers(model: TrainedModel) -> None:
+    """Each stored number is finite, but their sums and products may still not be."""
+    kinds = model.importance_kinds()
+    shares = [model.importances(), kinds["impurity"] or {}, kinds["gain"] or {}]
+    require(all(np.isfinite([*each.values()]).all() for each in shares), "its importances overflow")
+    gaps, _ = model.schema.encode_rows([dict.fromkeys(model.schema.names)])
+    outputs, _ = model.answer(np.vstack([gaps.values, np.zeros_like(gaps.values)]), None, 1)
+    require(np.isfinite(outputs).all(), "its predictions overflow")

@@ -12,10 +12,10 @@ from woodlot.model.trained import TrainedModel
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
-from woodlot_service.jobs.store import refuse_if_in_use, refuse_missing_result
 from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.blobs import open_blob, sweep_blobs, write_blob
 from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.references import check_not_in_use, raise_missing_result
 from woodlot_service.storage.tables import AliasRecord, JobRecord, ModelRecord, ReportRecord
 
 LOADED_BYTES_PER_BYTE = 4
@@ -27,11 +27,12 @@ def stage_model(
 ) -> ModelRecord:
     """Write a model's archive, and return the record that makes it visible once published."""
     data = archive.to_bytes(model)
-    if len(data) > (megabytes := backend.settings.max_model_mb) * MEGABYTE:
+    if len(data) > backend.settings.max_model_mb * MEGABYTE:
+        limit = backend.settings.describe_limit("max_model_mb", "MB")
         raise InputError(
             "model_too_large",
-            f"the model takes {len(data) / MEGABYTE:,.1f} MB, and WOODLOT_MAX_MODEL_MB is "
-            f"{megabytes}; lower n_estimators or max_depth, or raise min_samples_leaf",
+            f"the model takes {len(data) / MEGABYTE:,.1f} MB, more than {limit}; "
+            "lower n_estimators or max_depth, or raise min_samples_leaf",
         )
     record = describe_model(model, len(data), dataset_id=job.dataset_id)
     record.id, record.name, record.warnings = job.id, job.name, warnings
@@ -79,7 +80,7 @@ def resolve_alias(session: Session, reference: str) -> str:
 def find_model(session: Session, reference: str, *, lock: bool = False) -> ModelRecord:
     """By its id or an alias."""
     record = find(session, ModelRecord, resolve_alias(session, reference), lock=lock)
-    return record or refuse_missing_result(session, "model", reference)
+    return record or raise_missing_result(session, "model", reference)
 
 
 def get_model(database: Database, reference: str) -> ModelRecord:
@@ -103,7 +104,7 @@ def delete_model(database: Database, reference: str) -> None:
 
     def delete_rows(session: Session) -> None:
         model_id = find_model(session, reference, lock=True).id
-        refuse_if_in_use(session, "model", model_id)
+        check_not_in_use(session, "model", model_id)
         alias = session.scalar(select(AliasRecord.id).where(AliasRecord.model_id == model_id))
         if alias is not None:
             message = f"the alias {alias!r} points at this model; move or delete the alias first"

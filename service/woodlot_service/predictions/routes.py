@@ -1,14 +1,23 @@
 """/predict"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+import numpy as np
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic_core import from_json
 
-from woodlot.base.errors import InputError
+from woodlot.base.errors import InputError, without_suggestion
+from woodlot.base.warnings import (
+    unique_warnings,
+)
+from woodlot.explain.contributions import Explanation
+from woodlot.schema.tables import rename_kept_columns
 from woodlot_service.backend import limits_of
-from woodlot_service.http.bodies import Body, IncomingBody, SizeLimit, query_items, take_long_rows
-from woodlot_service.http.fields import from_text, repeated_field, validate
+from woodlot_service.http.bodies import Body, IncomingBody, SizeLimit, take_long_rows
+from woodlot_service.http.fields import TextFields, from_text, repeated_field, validate
 from woodlot_service.http.openapi import (
     EXAMPLE_CSV,
     EXAMPLE_MODEL_ID,
@@ -20,11 +29,11 @@ from woodlot_service.http.openapi import (
     json_body,
     request_body,
 )
-from woodlot_service.http.replies import Reply, wants_csv
-from woodlot_service.http.state import CurrentService
-from woodlot_service.predictions import replies, scoring
+from woodlot_service.http.query import QueryFields
+from woodlot_service.http.replies import JsonList, Reply, csv_reply, json_reply, wants_csv
+from woodlot_service.keys import KeyScope, may_read
 from woodlot_service.predictions.schemas import PredictBody, PredictFile, Predictions
-from woodlot_service.predictions.scoring import Answer, Question
+from woodlot_service.predictions.scoring import CurrentScorer, PredictionRequest, PredictionResult
 from woodlot_service.settings import Settings
 
 router = APIRouter(tags=["predictions"])
@@ -52,26 +61,28 @@ _EXAMPLES = {
     openapi_extra=request_body(
         json_body(PredictBody, _EXAMPLES)
         | form_body(PredictFile, {"model_id": EXAMPLE_MODEL_ID})
-        | file_body(EXAMPLE_CSV),
-        query=PredictFile,
+        | file_body(EXAMPLE_CSV)
     ),
 )
-async def predict(service: CurrentService, request: Request) -> Response:
+async def predict(
+    scorer: CurrentScorer,
+    query: Annotated[TextFields, Depends(QueryFields(PredictFile))],
+    request: Request,
+) -> Response:
     """Score JSON rows, or a table file with `?model_id=`. `Accept: text/csv` returns CSV."""
-    query = query_items(request)
     # With ?model_id=, even a body that opens as an object may be a file, of JSON Lines.
     limit: SizeLimit = "max_upload_mb" if "model_id" in dict(query) else "max_json_mb"
-    write = replies.as_csv if wants_csv(request) else partial(replies.as_json, request.auth)
-    async with IncomingBody(request, service, limit, or_file=True) as body:
-        return await scoring.respond(service, body, partial(_read, query, write))
+    write = as_csv if wants_csv(request) else partial(as_json, request.auth)
+    async with IncomingBody(request, scorer.service, limit, or_file=True) as body:
+        return await scorer.respond(body, partial(_read, query, write))
 
 
 def _read(
-    query: Sequence[tuple[str, str]],
-    write: Callable[[Answer], Reply],
+    query: TextFields,
+    write: Callable[[PredictionResult], Reply],
     settings: Settings,
     body: Body,
-) -> Question:
+) -> PredictionRequest:
     options = from_text(PredictFile, [*query, *body.fields])
     # With ?model_id=, other objects are the rows of a file of JSON Lines.
     if body.is_object_with_rows() if "model_id" in options else body.opens_as_object():
@@ -81,10 +92,65 @@ def _read(
                 raise repeated_field(name)
         long_rows = take_long_rows(fields)
         asked = validate(PredictBody, fields)
-        return Question(asked, long_rows.chunks if long_rows else lambda: [asked.rows], write)
+        return PredictionRequest(
+            asked, long_rows.chunks if long_rows else lambda: [asked.rows], write
+        )
     if "model_id" not in options:
         raise InputError(
             "missing_field",
             "send a JSON object with 'model_id' and 'rows', or a table file with ?model_id=",
         )
-    return Question(validate(PredictFile, options), None, write)
+    return PredictionRequest(validate(PredictFile, options), None, write)
+
+
+def as_json(granted: KeyScope, result: PredictionResult) -> Reply:
+    (model_id, model), scored, warnings, kept, row_numbers, explanations = result
+    reply: dict[str, Any] = {"model_id": model_id, "predictions": scored.predictions}
+    if scored.probabilities is not None:
+        reply |= {"classes": model.target.classes, "probabilities": scored.probabilities}
+    if scored.scores is not None:
+        reply |= {
+            "positive_class": model.target.positive_class,
+            "scores": scored.scores,
+            "threshold": scored.threshold,
+        }
+    if scored.probabilities is not None and scored.threshold is None:
+        reply["decision_rule"] = model.decision_rule
+    if explanations is not None:
+        reply["explanations"] = list(map(_explanation_fields, explanations))
+    if kept:
+        reply["kept"] = JsonList(kept)
+    if row_numbers is not None:
+        reply["row_numbers"] = row_numbers
+    if not may_read(granted):
+        warnings = [item | {"message": without_suggestion(item["message"])} for item in warnings]
+    return json_reply(reply | {"warnings": unique_warnings(warnings)})
+
+
+def as_csv(result: PredictionResult) -> Reply:
+    (_, model), scored, _, kept, row_numbers, explanations = result
+    results: dict[str, Any] = model.result_columns(scored)
+    if explanations is not None:
+        fields = list(map(_explanation_fields, explanations))
+        for name in ("class", "scale", "baseline", "output"):
+            results[f"explanation_{name}"] = [each[name] for each in fields]
+        for name in model.schema.names:
+            results[f"contribution_{name}"] = [each.contributions[name] for each in explanations]
+    if row_numbers is not None:
+        results["row_number"] = row_numbers
+    rows: Iterator[tuple[Any, ...]] = zip(*map(_python_values, results.values()), strict=True)
+    names = list(results)
+    if kept:
+        kept_rows = chain.from_iterable(map(from_json, kept))
+        rows = ((*own.values(), *row) for own, row in zip(kept_rows, rows, strict=True))
+        names = rename_kept_columns(list(from_json(kept[0])[0]), results) + names
+    return csv_reply(names, rows, result.headers())
+
+
+def _python_values(column: Any) -> Any:
+    return map(column.item, range(len(column))) if isinstance(column, np.ndarray) else column
+
+
+def _explanation_fields(explanation: Explanation) -> dict[str, Any]:
+    fields = dict(vars(explanation))
+    return {"class": fields.pop("label")} | fields

@@ -1,14 +1,17 @@
 """The way of every prediction, whichever protocol reads its request and writes its reply."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Annotated, NamedTuple
 
+import numpy as np
 from fastapi import Response
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.arrays import Integers
+from woodlot.base.data import FeatureMatrix
 from woodlot.base.warnings import (
     WarningItem,
 )
@@ -19,11 +22,10 @@ from woodlot_service.backend import Backend
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.load import Size
 from woodlot_service.http.replies import Reply
-from woodlot_service.http.state import Service
-from woodlot_service.models.cache import Served
+from woodlot_service.http.state import Service, app_state
+from woodlot_service.models.cache import ModelCache, Served
 from woodlot_service.models.store import LOADED_BYTES_PER_BYTE, get_model, load_model
-from woodlot_service.predictions.cost import size_of_work
-from woodlot_service.predictions.encoding import RowParts, encode_file, encode_rows
+from woodlot_service.predictions.encoding import RowParts, encode_file, encode_rows, size_of_work
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
 
@@ -32,7 +34,7 @@ _TINY_BYTES = 16_384
 _TINY_ROWS = 4
 
 
-class Answer(NamedTuple):
+class PredictionResult(NamedTuple):
     served: Served
     scored: ScoredRows
     warnings: list[WarningItem]
@@ -41,56 +43,76 @@ class Answer(NamedTuple):
     row_numbers: Integers | None = None
     explanations: list[Explanation] | None = None
 
+    def headers(self) -> dict[str, str]:
+        """The model's id and the warning codes, for a reply whose body has no field for them."""
+        (model_id, model), codes = self.served, [warning["code"] for warning in self.warnings]
+        if model.decision_rule == "class_costs" and self.scored.threshold is None:
+            codes.append("class_costs")
+        listed = ", ".join(dict.fromkeys(codes))
+        return {"Woodlot-Model": model_id} | ({"Woodlot-Warnings": listed} if listed else {})
 
-class Question(NamedTuple):
+
+class PredictionRequest(NamedTuple):
     """A request that has been read."""
 
     options: PredictOptions
     rows: RowParts | None
     """None if the body is a table file."""
-    write: Callable[[Answer], Reply]
+    write: Callable[[PredictionResult], Reply]
 
 
-Read = Callable[[Settings, Body], Question]
+RequestParser = Callable[[Settings, Body], PredictionRequest]
 """It may be sent to a request process, so it must be picklable."""
 
 
-async def respond(service: Service, body: Body, read: Read) -> Response:
-    size = body.size_of_work
-    if size is Size.SMALL:
-        is_tiny = body.size <= _TINY_BYTES
-        if is_tiny:
-            question = read(service.settings, body)
+class Scorer:
+    """Answers the prediction requests of one API process."""
+
+    def __init__(self, service: Service, model_cache: ModelCache) -> None:
+        self.service = service
+        self.n_rows_scored = 0
+        self._model_cache = model_cache
+        self._batcher = Batcher()
+
+    async def respond(self, body: Body, parse: RequestParser) -> Response:
+        """Score a body on the event loop, on a thread or in a request process, by its size."""
+        service, size = self.service, body.size_of_work
+        if size is Size.SMALL:
+            is_tiny = body.size <= _TINY_BYTES
+            if is_tiny:
+                request = parse(service.settings, body)
+            else:
+                request = await run_in_threadpool(parse, service.settings, body)
+            served = await self._model_cache.get(request.options.model_id)
+            n_rows = sum(map(len, request.rows())) if request.rows else body.count_lines()
+            if is_tiny and request.rows and n_rows <= _TINY_ROWS and not request.options.explain:
+                return await self._respond_on_event_loop(served, request, request.rows)
+            size = size_of_work(served.model, request.options, n_rows)
+        if size is Size.SMALL:
+            reply = await service.make_reply(size, _reply, served, request, body)
         else:
-            question = await run_in_threadpool(read, service.settings, body)
-        served = await service.models.get(question.options.model_id)
-        n_rows = sum(map(len, question.rows())) if question.rows else body.count_lines()
-        if is_tiny and question.rows and n_rows <= _TINY_ROWS and not question.options.explain:
-            return await _respond_at_once(service, served, question, question.rows)
-        size = size_of_work(served.model, question.options, n_rows)
-    if size is Size.SMALL:
-        reply = await service.make_reply(size, _reply, served, question, body)
-    else:
-        reply = await service.make_reply(size, _read_and_reply, read, body)
-    service.figures.predicted_rows.inc(reply.n_rows)
-    return reply.response()
+            reply = await service.make_reply(size, _read_and_reply, parse, body)
+        self.n_rows_scored += reply.n_rows
+        return reply.response()
+
+    async def _respond_on_event_loop(
+        self, served: Served, request: PredictionRequest, rows: RowParts
+    ) -> Response:
+        options = request.options
+        (part,) = encode_rows(self.service.settings, served.model, options, rows)
+        scored = await self._batcher.score(served.model, part.features, options.threshold)
+        self.n_rows_scored += part.features.n_rows
+        result = PredictionResult(served, scored, part.warnings, [part.kept] if part.kept else [])
+        return request.write(result).response()
 
 
-async def _respond_at_once(
-    service: Service, served: Served, question: Question, rows: RowParts
-) -> Response:
-    options = question.options
-    (part,) = encode_rows(service.settings, served.model, options, rows)
-    scored = await service.batcher.score(served.model, part.features, options.threshold)
-    service.figures.predicted_rows.inc(part.features.n_rows)
-    answer = Answer(served, scored, part.warnings, [part.kept] if part.kept else [])
-    return question.write(answer).response()
+CurrentScorer = Annotated[Scorer, app_state("scorer")]
 
 
-def _read_and_reply(backend: Backend, read: Read, body: Body) -> Reply:
-    question = read(backend.settings, body)
-    model_id = get_model(backend.database, question.options.model_id).id
-    return _reply(backend, Served(model_id, _last_model(backend, model_id)), question, body)
+def _read_and_reply(backend: Backend, parse: RequestParser, body: Body) -> Reply:
+    request = parse(backend.settings, body)
+    model_id = get_model(backend.database, request.options.model_id).id
+    return _reply(backend, Served(model_id, _last_model(backend, model_id)), request, body)
 
 
 @lru_cache(1)
@@ -101,10 +123,10 @@ def _last_model(backend: Backend, model_id: str) -> TrainedModel:
     return load_model(backend, model_id)
 
 
-def _reply(backend: Backend, served: Served, question: Question, body: Body) -> Reply:
-    model, options, n_threads = served.model, question.options, backend.n_threads
-    if question.rows:
-        parts = encode_rows(backend.settings, model, options, question.rows)
+def _reply(backend: Backend, served: Served, request: PredictionRequest, body: Body) -> Reply:
+    model, options, n_threads = served.model, request.options, backend.n_threads
+    if request.rows:
+        parts = encode_rows(backend.settings, model, options, request.rows)
     else:
         parts = encode_file(backend.settings, model, options, body)
     scored, kept, numbers, explanations = [], [], [], []
@@ -119,7 +141,7 @@ def _reply(backend: Backend, served: Served, question: Question, body: Body) -> 
         of_rows.add(part.features.n_rows, part.warnings)
     warnings += of_rows.merged()
     warnings += [SAMPLED_WARNING] if options.explain and model.explainer.method == "sampled" else []
-    answer = Answer(
+    result = PredictionResult(
         served,
         ScoredRows.concatenate(scored),
         warnings,
@@ -127,4 +149,49 @@ def _reply(backend: Backend, served: Served, question: Question, body: Body) -> 
         concat_row_numbers(numbers),
         explanations or None,
     )
-    return replace(question.write(answer), n_rows=len(answer.scored.predictions))
+    return replace(request.write(result), n_rows=len(result.scored.predictions))
+
+
+@dataclass
+class _Batch:
+    model: TrainedModel
+    threshold: float | None
+    parts: list[FeatureMatrix] = field(default_factory=list)
+    n_rows: int = 0
+
+    def add(self, features: FeatureMatrix) -> slice:
+        self.parts.append(features)
+        start, self.n_rows = self.n_rows, self.n_rows + len(features.values)
+        return slice(start, self.n_rows)
+
+    @cached_property
+    def scored(self) -> ScoredRows:
+        features = self.parts[0]
+        if len(self.parts) > 1:
+            values = np.concatenate([part.values for part in self.parts])
+            features = FeatureMatrix(values, features.category_counts)
+        return self.model.score(features, threshold=self.threshold)
+
+
+class Batcher:
+    def __init__(self) -> None:
+        self._open: dict[tuple[TrainedModel, float | None], _Batch] = {}
+
+    async def score(
+        self, model: TrainedModel, features: FeatureMatrix, threshold: float | None
+    ) -> ScoredRows:
+        key = model, threshold
+        batch = self._open.get(key) or self._open.setdefault(key, _Batch(*key))
+        rows = batch.add(features)
+        try:
+            await asyncio.sleep(0)
+        finally:
+            if self._open.get(key) is batch:
+                del self._open[key]
+        whole = batch.scored
+        return ScoredRows(
+            whole.predictions[rows],
+            None if whole.probabilities is None else whole.probabilities[rows],
+            None if whole.scores is None else whole.scores[rows],
+            whole.threshold,
+        )

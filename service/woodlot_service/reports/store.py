@@ -14,11 +14,11 @@ from woodlot.evaluation import HeldOutScores, build_report
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
-from woodlot_service.jobs.store import refuse_missing_result
 from woodlot_service.models.store import resolve_alias
 from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.blobs import blob_size, read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.references import raise_missing_result
 from woodlot_service.storage.tables import JobRecord, ModelRecord, ReportRecord
 
 _LOADED_BYTES_PER_BYTE = 30
@@ -55,7 +55,7 @@ def get_report(database: Database, reference: str) -> ReportRecord:
                 f"model {report_id} was imported, and an archive holds no report; measure it on "
                 "a labelled dataset with POST /evaluations",
             )
-        return record or refuse_missing_result(session, "report", report_id)
+        return record or raise_missing_result(session, "report", report_id)
 
 
 def delete_report(database: Database, reference: str) -> None:

@@ -14,6 +14,7 @@ from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.store import get_job
+from woodlot_service.models.cache import CurrentModelCache, ModelCache
 from woodlot_service.reports.routes import Beta, Metrics, Threshold, read_metrics
 from woodlot_service.reports.store import get_report, size_of_scores
 from woodlot_service.web import charts, fold_summary, lookups
@@ -32,10 +33,14 @@ _SVG = "image/svg+xml"
     responses={200: {"content": {"text/html": {}}}} | error_responses(404, 409),
 )
 async def get_report_file(
-    service: CurrentService, id: str, beta: Beta = None, threshold: Threshold = None
+    service: CurrentService,
+    model_cache: CurrentModelCache,
+    id: str,
+    beta: Beta = None,
+    threshold: Threshold = None,
 ) -> HTMLResponse:
     """The report with its charts, as one HTML file to keep, mail or print."""
-    view = await report_view(service, id, beta=beta, threshold=threshold)
+    view = await report_view(service, model_cache, id, beta=beta, threshold=threshold)
     return await run_in_threadpool(self_contained, "report/file.html", **view)
 
 
@@ -56,6 +61,7 @@ def get_roc_drawing(service: CurrentService, id: str) -> Response:
 @router.get("/ui/models/{id}")
 async def show_model(
     service: CurrentService,
+    model_cache: CurrentModelCache,
     request: Request,
     id: str,
     beta: Beta = None,
@@ -64,19 +70,22 @@ async def show_model(
     view = await run_in_threadpool(lookups.about_model, service, id)
     if view["model"].dataset_id is None:
         return await run_in_threadpool(page, request, "models/imported.html", **view)
-    view |= await report_view(service, view["model"].id, beta=beta, threshold=threshold)
+    view |= await report_view(
+        service, model_cache, view["model"].id, beta=beta, threshold=threshold
+    )
     return await run_in_threadpool(page, request, "models/report.html", **view)
 
 
 @router.get("/ui/evaluations/{id}")
 async def show_evaluation(
     service: CurrentService,
+    model_cache: CurrentModelCache,
     request: Request,
     id: str,
     beta: Beta = None,
     threshold: Threshold = None,
 ) -> Response:
-    view = await report_view(service, id, beta=beta, threshold=threshold)
+    view = await report_view(service, model_cache, id, beta=beta, threshold=threshold)
     return await run_in_threadpool(page, request, "report/evaluation.html", **view)
 
 
@@ -102,8 +111,8 @@ async def show_what_if(
 
 
 @router.get("/ui/models/{id}/tree")
-async def show_tree(service: CurrentService, id: str, number: int, depth: int) -> Response:
-    drawing = await drawn_tree(service, id, number, max(depth, 1))
+async def show_tree(model_cache: CurrentModelCache, id: str, number: int, depth: int) -> Response:
+    drawing = await drawn_tree(model_cache, id, number, max(depth, 1))
     return HTMLResponse(drawing, headers=guarding_headers("style-src 'none'"))
 
 
@@ -126,19 +135,21 @@ async def read_report(service: Service, id: str, **what_if: float | None) -> Met
     return Metrics.model_validate(await read_metrics(service, id, **what_if))
 
 
-async def report_view(service: Service, id: str, **what_if: float | None) -> dict[str, Any]:
+async def report_view(
+    service: Service, model_cache: ModelCache, id: str, **what_if: float | None
+) -> dict[str, Any]:
     report = await read_report(service, id, **what_if)
     view = await run_in_threadpool(_surroundings, service, report)
     has_trees = not view["is_evaluation"] and view["model"] and view["model"].trees
     return view | {
         "is_what_if": what_if.get("threshold") is not None,
         "scarce_classes": await _scarce_classes(service, report),
-        "tree": await drawn_tree(service, report.id, 0, TREE_DEPTH) if has_trees else None,
+        "tree": await drawn_tree(model_cache, report.id, 0, TREE_DEPTH) if has_trees else None,
     }
 
 
-async def drawn_tree(service: Service, model_id: str, number: int, depth: int) -> Markup:
-    _, model = await service.models.get(model_id)
+async def drawn_tree(model_cache: ModelCache, model_id: str, number: int, depth: int) -> Markup:
+    _, model = await model_cache.get(model_id)
     drawing = await run_in_threadpool(lambda: draw(model.tree(number, depth=depth)))
     return Markup(_STYLE_SHEET.sub("", drawing, count=1))
 

@@ -201,10 +201,6 @@ class Worker:
         return verdict if held else "dropped"
 
 
-# MERGED from woodlot_service.worker.attempt:
-# Watches one attempt at a job: keeps its lease, records its progress and enforces its limits.
-
-
 log = logging.getLogger(__name__)
 
 _PROGRESS_WRITE_SECONDS = 0.2
@@ -238,24 +234,20 @@ class Attempt:
         return True
 
     def overrun(self, child: Child) -> Failure | None:
-        seconds, megabytes = self._settings.job_timeout, self._settings.job_memory_mb
-        if time.monotonic() - self._started > seconds:
+        settings = self._settings
+        if time.monotonic() - self._started > settings.job_timeout:
             return Failure(
                 "job_timeout",
-                f"the job ran past WOODLOT_JOB_TIMEOUT ({seconds:g} seconds); "
+                f"the job ran past {settings.describe_limit('job_timeout', 'seconds')}; "
                 "ask for less work or a lower time_limit, or raise the setting",
             )
-        if child.resident_bytes() > megabytes * MEGABYTE:
+        if child.resident_bytes() > settings.job_memory_mb * MEGABYTE:
             return Failure(
                 "out_of_memory",
-                f"the job needed more than WOODLOT_JOB_MEMORY_MB ({megabytes} MB); "
+                f"the job needed more than {settings.describe_limit('job_memory_mb', 'MB')}; "
                 "use fewer rows, columns or trees, or raise the setting",
             )
         return None
-
-
-# MERGED from woodlot_service.worker.pool:
-# The workers that `woodlot serve` starts, restarts and stops.
 
 
 log = logging.getLogger(__name__)

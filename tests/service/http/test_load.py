@@ -121,7 +121,7 @@ def test_past_the_stated_load_large_requests_are_refused_unread(roomy, served, l
         # A client that has stopped reading keeps its place, but no process.
         assert stack.enter_context(begin(roomy, f"GET {page} HTTP/1.1")).recv(12).endswith(b"200")
         until(lambda: status_of_page() == 429)
-        assert "WOODLOT_MAX_LARGE_REQUESTS (2)" in error_detail(
+        assert "2 large requests (WOODLOT_MAX_LARGE_REQUESTS)" in error_detail(
             busy := api.get(page), 429, "too_busy"
         )
         assert int(busy.headers["Retry-After"]) > 0

@@ -17,7 +17,7 @@ from woodlot_service.backup import restore
 from woodlot_service.errors import ServiceError, StartupError
 from woodlot_service.http.paging import newest_first
 from woodlot_service.jobs.queue import Failure, JobProgress, Queue, Success
-from woodlot_service.jobs.store import cancel, get_job, refuse_if_in_use
+from woodlot_service.jobs.store import cancel, get_job
 from woodlot_service.reports.store import delete_report, get_report
 from woodlot_service.settings import Settings
 from woodlot_service.storage.blobs import CHUNK_BYTES, read_blob, sweep_blobs, write_blob
@@ -31,6 +31,7 @@ from woodlot_service.storage.pending import (
     publish_pending,
     sweep_pending,
 )
+from woodlot_service.storage.references import check_not_in_use
 from woodlot_service.storage.tables import (
     BaseRecord,
     ChunkRecord,
@@ -135,11 +136,11 @@ def test_a_new_item_never_appears_behind_a_cursor(database):
 def test_what_a_job_reads_is_in_use_until_it_ends(database, column):
     job_id, resource = add_job(database, **{column: "read"}), column.split("_")[-2]
     with database.read() as session, pytest.raises(ServiceError, match=job_id):
-        refuse_if_in_use(session, resource, "read")
+        check_not_in_use(session, resource, "read")
     with database.write() as session:
         cancel(session, job_id)
     with database.read() as session:
-        refuse_if_in_use(session, resource, "read")
+        check_not_in_use(session, resource, "read")
 
 
 def test_transactions_that_read_and_then_write_take_turns(database):

@@ -19,16 +19,17 @@ from woodlot_service.http.openapi import (
     reply_headers,
     request_body,
 )
-from woodlot_service.http.problems import MlflowError
 from woodlot_service.http.replies import Reply, json_reply
-from woodlot_service.http.state import CurrentService
-from woodlot_service.predictions import scoring
-from woodlot_service.predictions.encoding import RowParts
-from woodlot_service.predictions.replies import headers_of
+from woodlot_service.predictions.encoding import RowParts, rows_of_columns, rows_of_lists
 from woodlot_service.predictions.schemas import PredictFile, PredictOptions
-from woodlot_service.predictions.scoring import Answer, Question
-from woodlot_service.protocols.columns import rows_of_columns, rows_of_lists
+from woodlot_service.predictions.scoring import CurrentScorer, PredictionRequest, PredictionResult
 from woodlot_service.settings import Settings
+
+
+class MlflowError(BaseModel):
+    error_code: str
+    message: str
+
 
 router = APIRouter(tags=["MLflow"], responses=protocol_errors(MlflowError))
 
@@ -101,31 +102,31 @@ class InvocationResponse(BaseModel):
         | {"text/csv": {"schema": {"type": "string"}, "example": EXAMPLE_CSV}}
     ),
 )
-async def mlflow_invoke(service: CurrentService, request: Request, id: str) -> Response:
+async def mlflow_invoke(scorer: CurrentScorer, request: Request, id: str) -> Response:
     """Score JSON or CSV as MLflow's clients send it."""
-    async with IncomingBody(request, service, "max_json_mb", or_file=True) as body:
-        return await scoring.respond(service, body, partial(_read, id))
+    async with IncomingBody(request, scorer.service, "max_json_mb", or_file=True) as body:
+        return await scorer.respond(body, partial(_read, id))
 
 
-def _read(model_id: str, settings: Settings, body: Body) -> Question:
+def _read(model_id: str, settings: Settings, body: Body) -> PredictionRequest:
     if not body.opens_as_object():
         # The reply has no row numbers, so its callers match it by position.
         options = PredictFile(model_id=model_id, keep_all_rows=True)
-        return Question(options, None, partial(_write, InvocationParams()))
+        return PredictionRequest(options, None, partial(_write, InvocationParams()))
     fields = read_json(body.mapped(), settings, rows_in=_FORMS_OF_OBJECTS, allow_nan=True)
     long_rows = next(filter(None, (take_long_rows(fields, form) for form in _FORMS)), None)
     sent = validate(InvocationRequest, fields)
     params, rows = sent.params or InvocationParams(), sent.rows()
-    return Question(
+    return PredictionRequest(
         PredictOptions(model_id=model_id, threshold=params.threshold),
         long_rows.chunks if long_rows else rows,
         partial(_write, params),
     )
 
 
-def _write(params: InvocationParams, answer: Answer) -> Reply:
+def _write(params: InvocationParams, result: PredictionResult) -> Reply:
     if params.predict_method == "predict":
-        return json_reply({"predictions": answer.scored.predictions}, headers_of(answer))
-    if answer.scored.probabilities is None:
+        return json_reply({"predictions": result.scored.predictions}, result.headers())
+    if result.scored.probabilities is None:
         raise InputError("not_a_classifier", "a regression model has no probabilities")
-    return json_reply({"predictions": answer.scored.probabilities}, headers_of(answer))
+    return json_reply({"predictions": result.scored.probabilities}, result.headers())

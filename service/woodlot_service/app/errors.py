@@ -4,12 +4,11 @@ Only the routes of other protocols have those protocols' shapes, and a browser g
 """
 
 import logging
-from collections.abc import Sequence
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
@@ -19,13 +18,14 @@ from starlette.types import Scope
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.fields import explain
+from woodlot_service.http.openapi import PROBLEM_JSON, Problem
 from woodlot_service.keys import may_read
+from woodlot_service.predictions.mlflow import MlflowError
+from woodlot_service.predictions.open_inference import InferenceError
 from woodlot_service.storage.disk import DISK_FULL, is_disk_full
 from woodlot_service.web.rendering import error_page, wants_page
 
 log = logging.getLogger(__name__)
-
-PROBLEM_JSON = "application/problem+json"
 EXPECTED_ERRORS = (
     ServiceError, InputError, RequestValidationError, HTTPException, ClientDisconnect,
     OperationalError, PoolTimeoutError, OSError,
@@ -43,27 +43,7 @@ _MLFLOW_CODES = {
 }
 
 
-class Problem(BaseModel):
-    type: str = "about:blank"
-    title: str
-    status: int
-    code: str = Field(description="Names the kind of error. Programs can rely on it.")
-    detail: str = Field(description="The cause and the fix, for people.")
-    causes: Sequence[str] | None = Field(
-        None, description="For `incompatible_model`: each cause that `detail` names, for people."
-    )
-
-
-class InferenceError(BaseModel):
-    error: str
-
-
-class MlflowError(BaseModel):
-    error_code: str
-    message: str
-
-
-def error_reply(scope: Scope, error: ServiceError) -> Response:
+def error_response(scope: Scope, error: ServiceError) -> Response:
     if error.redacted is not None and not may_read(scope.get("auth")):
         error = ServiceError(error.status, error.code, error.redacted, headers=error.headers)
     if wants_page(request := Request(scope)):
@@ -85,16 +65,16 @@ def error_reply(scope: Scope, error: ServiceError) -> Response:
     return Response(shape.model_dump_json(exclude_none=True), status, error.headers, media_type)
 
 
-def answer_with_problems(app: FastAPI) -> None:
+def add_error_handlers(app: FastAPI) -> None:
     for kind in (*EXPECTED_ERRORS, Exception):
-        app.add_exception_handler(kind, answer_error)
+        app.add_exception_handler(kind, handle_error)
 
 
-async def answer_error(request: Request, error: Exception) -> Response:
-    return error_reply(request.scope, _as_refusal(request, error))
+async def handle_error(request: Request, error: Exception) -> Response:
+    return error_response(request.scope, _as_service_error(request, error))
 
 
-def _as_refusal(request: Request, error: Exception) -> ServiceError:
+def _as_service_error(request: Request, error: Exception) -> ServiceError:
     if isinstance(error, RequestValidationError):
         error = explain(error.errors())
     elif is_disk_full(error):
@@ -106,7 +86,7 @@ def _as_refusal(request: Request, error: Exception) -> ServiceError:
         case InputError():
             return ServiceError(_INPUT_STATUSES.get(error.code, 422), error.code, error.message)
         case HTTPException():
-            return _routing_problem(request, error)
+            return _routing_error(request, error)
         case ClientDisconnect():
             return ServiceError(400, "bad_request", "the connection was cut off")
         case OperationalError() | PoolTimeoutError():
@@ -118,15 +98,15 @@ def _as_refusal(request: Request, error: Exception) -> ServiceError:
     return ServiceError(500, "internal_error", "an unexpected error; the log has the details")
 
 
-def _routing_problem(request: Request, error: HTTPException) -> ServiceError:
+def _routing_error(request: Request, error: HTTPException) -> ServiceError:
     path = request.scope["path"]
     if error.status_code == 404:
-        hint = did_you_mean(path[:100], request.app.openapi()["paths"]) or "; /docs lists them"
+        hint = did_you_mean(path[:100], request.app.state.api_routes) or "; /docs lists them"
         return ServiceError(404, "route_not_found", f"there is no route {path!r}{hint}")
     if error.status_code == 405:
         # The router names the methods of the first route with this path only.
         template = getattr(request.scope.get("route"), "path", None)
-        allowed = ", ".join(request.app.openapi()["paths"].get(template, ["GET"])).upper()
+        allowed = ", ".join(request.app.state.api_routes.get(template, ["GET"]))
         detail = f"{path!r} takes {allowed}, not {request.method}"
         return ServiceError(405, "method_not_allowed", detail, headers={"Allow": allowed})
     return ServiceError(error.status_code, "bad_request", error.detail, headers=error.headers)

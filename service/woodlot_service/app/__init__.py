@@ -4,35 +4,39 @@ import asyncio
 import gc
 import logging
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from woodlot import __version__
 from woodlot.training import warm_up_prediction
+from woodlot_service.app import monitoring
+from woodlot_service.app.access import AccessGuard, describe_access
+from woodlot_service.app.errors import EXPECTED_ERRORS, add_error_handlers, handle_error
 from woodlot_service.datasets import routes as datasets
-from woodlot_service.http.access import AccessGuard, describe_access
 from woodlot_service.http.load import LoadTracker
 from woodlot_service.http.openapi import (
-    complete_description,
+    complete_openapi,
     error_responses,
-    refuse_unknown_parameters,
 )
-from woodlot_service.http.problems import answer_with_problems
-from woodlot_service.http.shortcut import Shortcut
+from woodlot_service.http.query import check_query, collect_api_routes
 from woodlot_service.http.state import Service
 from woodlot_service.jobs import routes as jobs
 from woodlot_service.jobs.kinds import evaluate as evaluations
 from woodlot_service.jobs.kinds import predict as batch_predictions
 from woodlot_service.jobs.kinds import resample as resampling
 from woodlot_service.jobs.kinds import train as training
+from woodlot_service.jobs.watcher import JobWatcher
 from woodlot_service.models import aliases
-from woodlot_service.models import routes as registry
-from woodlot_service.monitoring import routes as monitoring
+from woodlot_service.models import routes as models
+from woodlot_service.models.cache import ModelCache
+from woodlot_service.predictions import mlflow
+from woodlot_service.predictions import open_inference as open_inference
 from woodlot_service.predictions import routes as predictions
-from woodlot_service.protocols import mlflow, v2
+from woodlot_service.predictions.scoring import Scorer
 from woodlot_service.reports import routes as reports
 from woodlot_service.reports.store import correct_reports
 from woodlot_service.web import routes as web
@@ -40,7 +44,7 @@ from woodlot_service.web import routes as web
 log = logging.getLogger(__name__)
 
 _RESOURCES = (
-    training, predictions, batch_predictions, reports, evaluations, jobs, registry, aliases,
+    training, predictions, batch_predictions, reports, evaluations, jobs, models, aliases,
     datasets, resampling, web, monitoring,
 )  # fmt: skip
 
@@ -51,24 +55,33 @@ def create_app(service: Service) -> FastAPI:
         summary="Send a table, name a target, and get a model, an honest report and predictions.",
         version=__version__,
         lifespan=_lifespan,
-        dependencies=[Depends(refuse_unknown_parameters)],
+        dependencies=[Depends(check_query)],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,  # Behind a proxy, the redirect would lead to plain HTTP.
         docs_url=None,  # The pages serve it, with no file from elsewhere.
         redoc_url=None,
     )
-    app.state.service = service
+    state = app.state
+    state.service = service
+    state.model_cache = ModelCache(service)
+    state.scorer = Scorer(service, state.model_cache)
+    state.watcher = JobWatcher(service.database)
+    state.readiness = monitoring.Readiness(service.database, service.storage)
+    state.metrics = monitoring.PrometheusMetrics(service.database, state.model_cache, state.scorer)
     for resource in _RESOURCES:
         app.include_router(resource.router, responses=error_responses(422, "default"))
-    for protocol in (v2, mlflow):
+    for protocol in (open_inference, mlflow):
         app.include_router(protocol.router)
     app.include_router(web.pages, include_in_schema=False)
-    app.add_middleware(Shortcut, path="/predict", post=partial(predictions.predict, service))
+    app.add_middleware(
+        Shortcut, path="/predict", post=partial(predictions.predict, state.scorer, [])
+    )
     app.add_middleware(LoadTracker, load=service.load)
     app.add_middleware(AccessGuard, settings=service.settings)  # The last added comes first.
-    answer_with_problems(app)
-    complete_description(app)
+    state.api_routes = collect_api_routes(app)
+    add_error_handlers(app)
+    complete_openapi(app)
     describe_access(app.openapi())
     return app
 
@@ -81,7 +94,11 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     threading.Thread(
         target=_warm_up, args=(service, asyncio.get_running_loop()), daemon=True
     ).start()
-    chores = [service.watcher.run, service.models.follow_changes, service.processes.retire_idle]
+    chores = [
+        app.state.watcher.run,
+        app.state.model_cache.follow_changes,
+        service.processes.retire_idle,
+    ]
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(chore()) for chore in chores]
         yield
@@ -104,3 +121,24 @@ def _warm_up(service: Service, loop: asyncio.AbstractEventLoop) -> None:
     log.info("Ready to predict")
     with suppress(RuntimeError):  # The API has stopped meanwhile.
         loop.call_soon_threadsafe(service.processes.start_missing)
+
+
+class Shortcut:
+    def __init__(
+        self, app: ASGIApp, path: str, post: Callable[[Request], Awaitable[Response]]
+    ) -> None:
+        self._app = app
+        self.path = path
+        self._post = post
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") != self.path or scope["method"] != "POST" or scope["query_string"]:
+            await self._app(scope, receive, send)
+            return
+        scope["route"] = self  # For its path, as the framework would have set it.
+        request = Request(scope, receive)
+        try:
+            reply = await self._post(request)
+        except EXPECTED_ERRORS as error:
+            reply = await handle_error(request, error)
+        await reply(scope, receive, send)

@@ -1,14 +1,51 @@
-"""Gives each request an id, a line in the log and a place in the figures."""
+"""Runs the API under uvicorn."""
 
 import logging
 import os
 import re
+import socket
+import sys
 import time
+from typing import Any
 
+import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from woodlot_service.app import create_app
+from woodlot_service.app.monitoring import PrometheusMetrics
+from woodlot_service.http.state import Service
+from woodlot_service.jobs.watcher import JobWatcher
 from woodlot_service.logs import log_context, log_fields
-from woodlot_service.monitoring.figures import Figures
+from woodlot_service.settings import Settings
+from woodlot_service.storage.disk import spooling_in
+
+UVICORN_OPTIONS: dict[str, Any] = {
+    "ws": "none",
+    "log_config": None,
+    "timeout_graceful_shutdown": 10,
+}
+_SWITCH_SECONDS = 0.0002
+"""The event loop waits this long for a busy thread's GIL, several times in each request."""
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, watcher: JobWatcher) -> None:
+        super().__init__(config)
+        self._watcher = watcher
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._watcher.close()
+        await super().shutdown(sockets)
+
+
+def run_api(settings: Settings, *, host: str, port: int) -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    app = create_app(Service(settings))
+    logged_app = RequestLogger(app, app.state.metrics)
+    config = uvicorn.Config(logged_app, host=host, port=port, access_log=False, **UVICORN_OPTIONS)
+    with spooling_in(settings.folder("uploads")):
+        _Server(config, app.state.watcher).run()
+
 
 log = logging.getLogger(__name__)
 
@@ -16,12 +53,12 @@ _HEADER = b"x-request-id"
 _PLAIN_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 
 
-class Observer:
+class RequestLogger:
     """Wraps the whole application, so that even the reply to a crash has its id."""
 
-    def __init__(self, app: ASGIApp, figures: Figures) -> None:
+    def __init__(self, app: ASGIApp, metrics: PrometheusMetrics) -> None:
         self._app = app
-        self._figures = figures
+        self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -44,7 +81,7 @@ class Observer:
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "path", "other")
-        self._figures.count_request(scope["method"], route, status, seconds)
+        self._metrics.count_request(scope["method"], route, status, seconds)
         if not log.isEnabledFor(logging.INFO):
             return
         # As it was sent, so that no line break is decoded, and without a query that may hold a key.

@@ -1,0 +1,184 @@
+"""What an operator watches: health checks, request logs and Prometheus figures."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from http import HTTPMethod
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from pydantic import BaseModel
+from sqlalchemy import func, select
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
+
+from woodlot_service.errors import ServiceError
+from woodlot_service.http.openapi import error_responses
+from woodlot_service.http.state import CurrentService, app_state
+from woodlot_service.models.cache import ModelCache
+from woodlot_service.predictions.scoring import Scorer
+from woodlot_service.storage.database import Database
+from woodlot_service.storage.disk import DISK_FULL, is_disk_full
+from woodlot_service.storage.files import FileStorage
+from woodlot_service.storage.tables import DatasetRecord, JobRecord, JobStatus, ModelRecord, utc_now
+
+log = logging.getLogger(__name__)
+
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+
+
+class PrometheusMetrics:
+    def __init__(self, database: Database, models: ModelCache, scorer: Scorer) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        requests = Counter(
+            "woodlot_requests",
+            "Requests answered.",
+            ["method", "route", "status"],
+            registry=registry,
+        )
+        seconds = Histogram(
+            "woodlot_request_duration_seconds",
+            "From a request's head to its reply's last byte.",
+            ["method", "route"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
+        registry.register(_ScoredRowsCollector(scorer))
+        cached = Gauge("woodlot_model_cache_bytes", "Loaded models' memory.", registry=registry)
+        cached.set_function(lambda: models.n_bytes)
+        ProcessCollector(registry=registry)
+        registry.register(_DatabaseCollector(database))
+
+    def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
+        """`route` is a template, so that no client can make the series grow."""
+        method = method if method in HTTPMethod.__members__ else "other"
+        self._requests(method, route, status).inc()
+        self._seconds(method, route).observe(seconds)
+
+
+class _ScoredRowsCollector(Collector):
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+
+    def collect(self) -> Iterator[Metric]:
+        n_rows = self._scorer.n_rows_scored
+        yield CounterMetricFamily("woodlot_predicted_rows", "Rows scored in requests.", n_rows)
+
+
+class _DatabaseCollector(Collector):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            with self._database.read() as session:
+                found = list(_stored_figures(session))
+        except SQLAlchemyError as error:
+            log.warning("Cannot count jobs and models: %s", error)
+            found = []
+        yield GaugeMetricFamily("woodlot_database_up", "Whether it answered.", int(bool(found)))
+        yield from found
+
+
+def _stored_figures(session: Session) -> Iterator[Metric]:
+    by_status = select(JobRecord.status, func.count()).group_by(JobRecord.status)
+    counts = dict(session.execute(by_status).all())
+    jobs = GaugeMetricFamily("woodlot_jobs", "Jobs by status.", labels=["status"])
+    for status in JobStatus:
+        jobs.add_metric([status], counts.get(status, 0))
+    yield jobs
+    queued = select(JobRecord.created_at).where(JobRecord.status == JobStatus.QUEUED)
+    oldest = session.scalar(queued.order_by(JobRecord.serial).limit(1))
+    age = (utc_now() - oldest).total_seconds() if oldest else 0
+    yield GaugeMetricFamily("woodlot_oldest_queued_job_seconds", "0 if none is queued.", age)
+    for name, table in (("models", ModelRecord), ("datasets", DatasetRecord)):
+        count = session.execute(select(func.count()).select_from(table)).scalar_one()
+        yield GaugeMetricFamily(f"woodlot_{name}", f"Stored {name}.", count)
+
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 5
+
+
+class Readiness:
+    def __init__(self, database: Database, storage: FileStorage) -> None:
+        self._probes: dict[str, Callable[[], None]] = {
+            "database": partial(database.check, writes=True),
+            "storage": storage.check,
+        }
+        self._running: dict[str, asyncio.Task[ServiceError | None]] = {}
+
+    async def check(self) -> None:
+        """Requests share a probe that is under way, so that a hung store gathers no threads."""
+        for name, probe in self._probes.items():
+            task = self._running.get(name)
+            if task is None or task.done():
+                task = asyncio.create_task(asyncio.to_thread(_refusal_of, name, probe))
+                self._running[name] = task
+            await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
+            if refusal := task.result() if task.done() else _unavailable(name, "does not answer"):
+                raise refusal
+
+
+def _refusal_of(name: str, probe: Callable[[], None]) -> ServiceError | None:
+    try:
+        probe()
+    except (OSError, SQLAlchemyError) as error:
+        log.warning("The %s is not ready: %s", name, error)
+        if is_disk_full(error):
+            return ServiceError(503, DISK_FULL.code, "the service's disk is full")
+        return _unavailable(name, "fails, or refuses writes; the log says why")
+    return None
+
+
+def _unavailable(name: str, how: str) -> ServiceError:
+    return ServiceError(503, f"{name}_unavailable", f"the {name} {how}")
+
+
+router = APIRouter(tags=["monitoring"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+@router.head("/health", include_in_schema=False)
+@router.get("/health")
+async def get_health() -> Health:
+    """The process is alive."""
+    return Health(status="ok")
+
+
+@router.head("/ready", include_in_schema=False)
+@router.get("/ready", responses=error_responses(503))
+async def get_readiness(
+    service: CurrentService, readiness: Annotated[Readiness, app_state("readiness")]
+) -> Health:
+    """It can predict and store, with or without a worker. Otherwise the code names the cause."""
+    service.check_warm()
+    await readiness.check()
+    return Health(status="ok")
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def get_prometheus_metrics(
+    metrics: Annotated[PrometheusMetrics, app_state("metrics")], request: Request
+) -> Response:
+    """Requests, jobs and models, for Prometheus. A model's report is at `/metrics/{id}`."""
+    encode, media_type = choose_encoder(request.headers.get("accept", ""))
+    return Response(encode(metrics.registry), media_type=media_type)

@@ -1,1 +1,0 @@
-"""What an operator watches: health checks, request logs and Prometheus figures."""

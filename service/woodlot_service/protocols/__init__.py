@@ -1,1 +1,0 @@
-"""Other serving stacks' protocols, as thin adapters over the one way to predict."""
