@@ -1,39 +1,118 @@
-"""Turns a library user's arrays and data frames into the core's own forms.
+"""The scikit-learn interface that learners and resamplers share.
 
-Each function records on the estimator what scikit-learn expects (`n_features_in_`,
-`feature_names_in_`), and in `_schema` how a data frame was encoded (None for an array).
+`Estimator` turns annotated fields into constructor parameters. The `encode_` functions convert a
+library user's arrays and data frames into a `TrainingSet` or `FeatureMatrix`. The service does not
+call them, because it encodes its own tables.
 """
 
-from typing import Any
+import dataclasses
+from typing import Annotated, Any, ClassVar, dataclass_transform
 
 import numpy as np
 import pyarrow as pa
+from pydantic.json_schema import SkipJsonSchema
 from scipy.sparse import issparse
-from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
+from sklearn.base import BaseEstimator
+from sklearn.utils import (
+    check_array,
+    check_consistent_length,
+    check_random_state,
+    column_or_1d,
+    get_tags,
+)
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from woodlot.base.arrays import Array, Floats
+from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    emit_warnings,
-    warn,
-)
+from woodlot.base.warnings import emit_warnings, warn
+from woodlot.parameters import Seed, about, check_values
+from woodlot.runtime.threads import thread_count
 from woodlot.schema import Schema
 from woodlot.schema.labels import find_case_variants
 
-_MOST_FILLED_BYTES = 2**30
+_MAX_DENSE_BYTES = 2**30
+
+
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(dataclasses.field,))
+class _DataclassEstimator(BaseEstimator):  # type: ignore[misc]
+    """Makes each subclass a dataclass, which gives it the constructor that scikit-learn expects.
+
+    Parameters are keyword-only. One that scikit-learn also accepts by position is declared with
+    `field(kw_only=False)`.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
+        super().__init_subclass__(**options)
+
+
+class Estimator(_DataclassEstimator):
+    """A scikit-learn estimator whose parameters are its annotated fields.
+
+    Every name without a leading underscore is public API. Methods that other Woodlot modules call,
+    such as `_fit_encoded`, therefore have an underscore even though they are not private to the
+    class.
+    """
+
+    _accepts_sparse: ClassVar[bool] = False
+    """True if the algorithm takes a sparse matrix. Otherwise the matrix is made dense first."""
+
+    random_state: Annotated[
+        Seed | SkipJsonSchema[np.random.RandomState] | None,
+        about("The random seed. The result does not depend on the number of threads."),
+    ] = None
+    n_jobs: Annotated[
+        int | None, about("The number of threads; by default all that are available.")
+    ] = None
+
+    def _check_parameters(self) -> None:
+        """Raise an `InputError` for a value, or a combination of values, that is not allowed."""
+        check_values(type(self), self.get_params(deep=False))
+
+    def _inactive_parameters(self) -> dict[str, str]:
+        """The parameters that have no effect as configured, each with the setting it requires."""
+        return {}
+
+    def _warn_of_unused_parameters(self, context: FitContext) -> None:
+        for name, requirement in self._inactive_parameters().items():
+            # The class attribute is the default.
+            if getattr(self, name) != getattr(type(self), name):
+                message = f"{name!r} was not needed: it applies only with {requirement}"
+                context.warn("parameter_unused", message)
+
+    def _root_context(self) -> FitContext:
+        """The context for a fit that a library user starts."""
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        return FitContext(n_threads=thread_count(self.n_jobs), seed=int(seed))
+
+    def _nested_context(self, context: FitContext) -> FitContext:
+        """The caller's context, with this estimator's own seed or lower thread count if set."""
+        if isinstance(self.random_state, int | np.integer):
+            context = dataclasses.replace(context, seed=int(self.random_state))
+        if self.n_jobs is not None:
+            n_threads = min(context.n_threads, thread_count(self.n_jobs))
+            context = dataclasses.replace(context, n_threads=n_threads)
+        return context
 
 
 def is_frame(X: Any) -> bool:
+    """Whether `X` is a data frame that supports the Arrow interface, as in pandas and Polars."""
     return hasattr(X, "__arrow_c_stream__") and hasattr(X, "columns")
 
 
 def encode_training_set(
     estimator: Any, X: Any, y: Any, sample_weight: Any = None, *, classify: bool
 ) -> TrainingSet:
-    """Check and encode what was passed to `fit`."""
+    """Validate and encode the arguments of `fit`.
+
+    Sets `n_features_in_`, `feature_names_in_` and `classes_` on the estimator, as scikit-learn
+    expects. Also sets `_schema` to the encoding of a data frame, or to None for an array.
+    """
     if y is None:
         message = f"{type(estimator).__name__} requires y to be passed, but the target y is None"
         raise InputError("missing_target", message)
@@ -44,7 +123,7 @@ def encode_training_set(
     else:
         estimator._schema = None
         features = _numeric_features(estimator, X, reset=True)
-    is_declared = "categor" in str(getattr(y, "dtype", "")).lower()
+    is_categorical_dtype = "categor" in str(getattr(y, "dtype", "")).lower()
     y = column_or_1d(y, warn=True)
     y = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, input_name="y")
     check_consistent_length(features.values, y)
@@ -55,33 +134,16 @@ def encode_training_set(
         return TrainingSet(features, targets, weights, n_classes=0, feature_names=names)
     check_classification_targets(y)
     estimator.classes_, indices = np.unique(y, return_inverse=True)
-    if not is_declared and isinstance(estimator.classes_[0], str):
-        estimator.classes_, indices = _with_case_merged(estimator.classes_, indices)
+    if not is_categorical_dtype and isinstance(estimator.classes_[0], str):
+        estimator.classes_, indices = _merge_case_variants(estimator.classes_, indices)
     classes = tuple(estimator.classes_.tolist())
     return TrainingSet(
         features, indices.astype(np.int64), weights, len(classes), classes, feature_names=names
     )
 
 
-def _with_case_merged(classes: Array, indices: Array) -> tuple[Array, Array]:
-    """Labels such as Yes and yes become one class, in the commonest spelling."""
-    labels = classes.tolist()
-    variants = find_case_variants([pa.chunked_array([pa.array(labels).take(indices)])])
-    if not variants:
-        return classes, indices
-    rarer, commonest = next(iter(variants.items()))
-    message = (
-        f"the label {rarer!r} was taken as {commonest!r}, which scikit-learn's metrics do not do; "
-        "spell them alike in y, or give y a categorical dtype to keep them apart"
-    )
-    emit_warnings([warn("case_variants", message)])
-    spelled = np.array([variants.get(label, label) for label in labels], classes.dtype)
-    merged, index_of_class = np.unique(spelled, return_inverse=True)
-    return merged, index_of_class[indices]
-
-
 def encode_features(estimator: Any, X: Any) -> FeatureMatrix:
-    """Check and encode what was passed to `predict`. A data frame is matched by column name."""
+    """Validate and encode the argument of `predict`. Data frame columns are matched by name."""
     schema: Schema | None = estimator._schema
     if schema is not None and is_frame(X):
         features, warnings = schema.encode(X)
@@ -95,30 +157,48 @@ def encode_features(estimator: Any, X: Any) -> FeatureMatrix:
     return _numeric_features(estimator, X, reset=False)
 
 
+def _merge_case_variants(classes: Array, indices: Array) -> tuple[Array, Array]:
+    """Merge labels such as "Yes" and "yes" into one class, under the most frequent spelling."""
+    labels = classes.tolist()
+    variants = find_case_variants([pa.chunked_array([pa.array(labels).take(indices)])])
+    if not variants:
+        return classes, indices
+    rarer, commonest = next(iter(variants.items()))
+    message = (
+        f"the label {rarer!r} was taken as {commonest!r}, which scikit-learn's metrics do not do; "
+        "spell them alike in y, or give y a categorical dtype to keep them apart"
+    )
+    emit_warnings([warn("case_variants", message)])
+    respelled = np.array([variants.get(label, label) for label in labels], classes.dtype)
+    merged, index_of_class = np.unique(respelled, return_inverse=True)
+    return merged, index_of_class[indices]
+
+
 def _numeric_features(estimator: Any, X: Any, *, reset: bool) -> FeatureMatrix:
-    takes = get_tags(estimator).input_tags
+    """Validate an array or sparse matrix. Masked cells become missing values."""
+    input_tags = get_tags(estimator).input_tags
     if np.ma.is_masked(X):
         X = X.astype(np.result_type(X, np.float32)).filled(np.nan)
     values = validate_data(
         estimator,
         X,
         reset=reset,
-        dtype=None if takes.string else [np.float64, np.float32],
+        dtype=None if input_tags.string else [np.float64, np.float32],
         ensure_all_finite="allow-nan",
-        accept_sparse="csr" if takes.sparse else False,
+        accept_sparse="csr" if input_tags.sparse else False,
     )
     if issparse(values) and not estimator._accepts_sparse:
-        values = _filled_in(values, type(estimator).__name__)
+        values = _densify(values, type(estimator).__name__)
     return FeatureMatrix(values, np.zeros(values.shape[1], np.int64))
 
 
-def _filled_in(sparse: Any, name: str) -> Any:
+def _densify(sparse: Any, name: str) -> Any:
     n_bytes = sparse.shape[0] * sparse.shape[1] * sparse.dtype.itemsize
-    if n_bytes > _MOST_FILLED_BYTES:
+    if n_bytes > _MAX_DENSE_BYTES:
         raise InputError(
             "too_large",
-            f"{name} fills a sparse table in, and this one would take {n_bytes / 2**30:.1f} GB; "
-            "use extreme boosting, give categories as they are in a data frame, or call .toarray()",
+            f"{name} needs a dense matrix, and this one would take {n_bytes / 2**30:.1f} GB; "
+            "use extreme boosting, pass unencoded categories in a data frame, or call .toarray()",
         )
     return sparse.toarray()
 

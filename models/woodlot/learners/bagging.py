@@ -1,7 +1,8 @@
-"""Bagging (Breiman 1996) of any learner, with pasting, random subspaces and random patches.
+"""Bagging (Breiman 1996) of any learner, including pasting, random subspaces and patches.
 
-A member's rows are weights on the one shared table. So the table is coded once, and a row that is
-drawn twice cannot fall on both sides of a split inside the member.
+A member's sample is a vector of weights over the shared training set. So the features are binned
+only once, and a row that is drawn twice cannot land on both sides of a member's own validation
+split.
 """
 
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from woodlot.base.warnings import (
     WarningItem,
 )
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
-from woodlot.learners.bootstrap import OutOfBag, leaving_time_to_score, member_weights
+from woodlot.learners.bootstrap import OutOfBag, member_weights, reserve_time_for_oob
 from woodlot.learners.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
 from woodlot.learners.meta_estimators import (
     NestedLearner,
@@ -39,7 +40,7 @@ from woodlot.trees.format import Trees
 
 @dataclass(frozen=True, eq=False)
 class Subspace(Predictor, kind="subspace"):
-    """A predictor that sees only some of the features."""
+    """Applies `inner` to a subset of the features, in which a feature may be repeated."""
 
     columns: Integers
     inner: Predictor
@@ -48,8 +49,8 @@ class Subspace(Predictor, kind="subspace"):
         return self.inner.predict(values.take(self.columns, axis=1), n_threads)
 
     def importances(self, n_features: int) -> Floats:
-        shares = self.inner.importances(len(self.columns))
-        return np.bincount(self.columns, shares, n_features).astype(np.float64)
+        inner_importances = self.inner.importances(len(self.columns))
+        return np.bincount(self.columns, inner_importances, n_features).astype(np.float64)
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         columns = self.columns
@@ -74,22 +75,24 @@ class Subspace(Predictor, kind="subspace"):
 
 
 class _Bagging(Learner):
-    # Each member resamples its own draw, so rows left out, here or inside it, are always real.
+    """What the bagging classifier and regressor share."""
+
+    # Each member resamples its own sample, so out-of-bag and validation rows are never synthetic.
     _rebalances_itself = True
     _has_oob_score = True
 
     estimator: Annotated[
-        NestedLearner | None, about("The learner to repeat; null is a full tree.")
+        NestedLearner | None, about("The base estimator; null is a fully grown decision tree.")
     ] = field(default=None, kw_only=False)
     n_estimators: Annotated[TreeCount, about("The number of members.")] = field(
         default=50, kw_only=False
     )
     max_samples: Annotated[
-        CountOrFraction, about("The rows drawn for each member: a count or a share.")
+        CountOrFraction, about("How many rows each member draws: a count or a fraction.")
     ] = 1.0
     bootstrap: Annotated[bool, about("Draw rows with replacement; false is pasting.")] = True
     max_features: Annotated[
-        CountOrFraction, about("The features drawn for each member: a count or a share.")
+        CountOrFraction, about("How many features each member draws: a count or a fraction.")
     ] = 1.0
     bootstrap_features: Annotated[bool, about("Draw features with replacement.")] = False
     oob_score: Annotated[
@@ -119,7 +122,7 @@ class _Bagging(Learner):
         columns = self._draw_columns(n_features, np.random.default_rng(0))
         if columns is not None:
             refuse_column_parameters(self._member, "bagging's max_features or bootstrap_features")
-            data = _narrowed_to(data, columns)
+            data = _select_columns(data, columns)
         with prefix_errors("estimator"):
             self._member._check_data(data)
 
@@ -133,54 +136,61 @@ class _Bagging(Learner):
         return resolve_count(self.max_samples, n_rows) if self.bootstrap else 0
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
-        n_at_once, fitted = min(context.n_threads, self.n_estimators), dict[int, Predictor]()
-        growing = leaving_time_to_score(context) if self.oob_score else context
-        silent = replace(
-            growing, n_threads=context.n_threads // n_at_once, on_progress=None, cluster=None
+        n_parallel, fitted = min(context.n_threads, self.n_estimators), dict[int, Predictor]()
+        fit_context = reserve_time_for_oob(context) if self.oob_score else context
+        member_context = replace(
+            fit_context, n_threads=context.n_threads // n_parallel, on_progress=None, cluster=None
         )
-        fit = partial(self._fit_member, data, silent)
-        self._n_members = growing.run_members(fit, self.n_estimators, fitted.__setitem__)
+        fit = partial(self._fit_member, data, member_context)
+        self._n_members = fit_context.run_members(fit, self.n_estimators, fitted.__setitem__)
         members = [fitted[index] for index in range(self._n_members)]
         if self.oob_score:
             self._score_out_of_bag(members, data, context)
-        return _averaged(members)
+        return _average(members)
 
     def _fit_member(
         self, data: TrainingSet, context: FitContext, index: int
     ) -> tuple[Predictor, list[WarningItem]]:
-        """Each may use all the time left: a few whole members beat many that were cut short."""
+        """Fit member number `index`. Warnings are returned because this may run on another machine.
+
+        A member may use all the remaining time, since a few complete members predict better than
+        many truncated ones.
+        """
         weights, columns = self._draw(data, context.seed, index)
         drawn = replace(data, weights=weights)
         if columns is not None:
-            drawn = _narrowed_to(drawn, columns)
+            drawn = _select_columns(drawn, columns)
         step = context.step(0, 1)
         member = fit_member(_reseeded(self._member, index), drawn, step, index)
-        return member if columns is None else _on_all_features(member, columns), [*step.warnings]
+        return member if columns is None else _map_to_all_features(member, columns), [
+            *step.warnings
+        ]
 
     def _draw(self, data: TrainingSet, seed: int, index: int) -> tuple[Floats, Integers | None]:
-        """A member's row weights and its features."""
-        random = np.random.default_rng([seed, index, 1])
-        weights = self._draw_rows(data, random)
-        return weights, self._draw_columns(data.features.n_features, random)
+        """The row weights and the features of member number `index`."""
+        rng = np.random.default_rng([seed, index, 1])
+        weights = self._draw_rows(data, rng)
+        return weights, self._draw_columns(data.features.n_features, rng)
 
-    def _draw_rows(self, data: TrainingSet, random: np.random.Generator) -> Floats:
-        """A single tree's own class weights shape its sample too, as they do in a forest."""
-        member, of_tree = self._member, np.ones(data.n_rows)
+    def _draw_rows(self, data: TrainingSet, rng: np.random.Generator) -> Floats:
+        """A member's sample. A single tree's own `class_weight` shapes it too, as in a forest."""
+        member, tree_factors = self._member, np.ones(data.n_rows)
         if isinstance(member, DecisionTreeClassifier):
-            of_tree = member._class_factors(self._class_weighted(data))
-        factors = self._class_factors(data) * of_tree
+            tree_factors = member._class_factors(self._class_weighted(data))
+        factors = self._class_factors(data) * tree_factors
         weights = member_weights(
-            data.weights * factors, factors, self.max_samples, random, replace=self.bootstrap
+            data.weights * factors, factors, self.max_samples, rng, replace=self.bootstrap
         )
-        # The tree multiplies by them again.
-        return np.divide(weights, of_tree, out=np.zeros(data.n_rows), where=weights > 0)
+        # Divide the tree's class weights out again, because the tree applies them when it is
+        # fitted.
+        return np.divide(weights, tree_factors, out=np.zeros(data.n_rows), where=weights > 0)
 
-    def _draw_columns(self, n_features: int, random: np.random.Generator) -> Integers | None:
-        """None stands for all of them."""
+    def _draw_columns(self, n_features: int, rng: np.random.Generator) -> Integers | None:
+        """A member's features in ascending order, or None for all of them."""
         size = resolve_count(self.max_features, n_features)
         if size == n_features and not self.bootstrap_features:
             return None
-        return np.sort(random.choice(n_features, size, replace=self.bootstrap_features))
+        return np.sort(rng.choice(n_features, size, replace=self.bootstrap_features))
 
     def _score_out_of_bag(
         self, members: Sequence[Predictor], data: TrainingSet, context: FitContext
@@ -194,17 +204,17 @@ class _Bagging(Learner):
 
 
 class BaggingClassifier(Classifier, _Bagging):
-    """The averaged probabilities of one learner, fitted on many random samples."""
+    """Fits one classifier on many random samples, and averages the probabilities."""
 
     class_weight: ClassWeight = None
 
 
 class BaggingRegressor(Regressor, _Bagging):
-    """The averaged values of one learner, fitted on many random samples."""
+    """Fits one regressor on many random samples, and averages the predictions."""
 
 
 def _reseeded(member: Learner, index: int) -> Learner:
-    """A seed of the member's own would otherwise make the same random choices in every copy."""
+    """Add `index` to any fixed `random_state`, which would otherwise make all members alike."""
     seeds = {
         name: (int(seed) + index) % 2**32
         for name, seed in member.get_params().items()
@@ -213,7 +223,7 @@ def _reseeded(member: Learner, index: int) -> Learner:
     return clone(member).set_params(**seeds) if seeds else member
 
 
-def _narrowed_to(data: TrainingSet, columns: Integers) -> TrainingSet:
+def _select_columns(data: TrainingSet, columns: Integers) -> TrainingSet:
     values, counts = data.features.values, data.features.category_counts
     not_interpolated = tuple(
         np.flatnonzero(np.isin(columns, data.features.not_interpolated)).tolist()
@@ -221,11 +231,16 @@ def _narrowed_to(data: TrainingSet, columns: Integers) -> TrainingSet:
     return replace(
         data,
         features=FeatureMatrix(values.take(columns, axis=1), counts[columns], not_interpolated),
-        feature_names=data.feature_names and tuple(data.feature_names[each] for each in columns),
+        feature_names=data.feature_names
+        and tuple(data.feature_names[column] for column in columns),
     )
 
 
-def _on_all_features(member: Predictor, columns: Integers) -> Predictor:
+def _map_to_all_features(member: Predictor, columns: Integers) -> Predictor:
+    """Make a member that was fitted on `columns` accept the full feature matrix.
+
+    A tree ensemble has its splits renumbered. Any other predictor is wrapped in a `Subspace`.
+    """
     if type(member) is not TreeEnsemble:
         return Subspace(columns, member)
     nodes, is_split = member.trees.nodes.copy(), ~member.trees.is_leaf
@@ -233,11 +248,13 @@ def _on_all_features(member: Predictor, columns: Integers) -> Predictor:
     return replace(member, trees=replace(member.trees, nodes=nodes))
 
 
-def _averaged(members: Sequence[Predictor]) -> Predictor:
-    """One ensemble of all the trees where that is the same function, as it is far faster."""
-    sums = [each for each in members if type(each) is TreeEnsemble and each.link == "identity"]
-    if len(sums) < len(members) or len({each.divisor for each in sums}) > 1:
+def _average(members: Sequence[Predictor]) -> Predictor:
+    """The mean of the members, merged into one `TreeEnsemble` if possible, which is far faster."""
+    mergeable = [
+        member for member in members if type(member) is TreeEnsemble and member.link == "identity"
+    ]
+    if len(mergeable) < len(members) or len({member.divisor for member in mergeable}) > 1:
         return Vote(tuple(members), np.ones(len(members)), is_hard=False)
-    trees = Trees.concatenate([each.trees for each in sums])
-    base = np.sum([each.base for each in sums], axis=0)
-    return TreeEnsemble(trees, base, sums[0].divisor * len(sums), "identity")
+    trees = Trees.concatenate([member.trees for member in mergeable])
+    base = np.sum([member.base for member in mergeable], axis=0)
+    return TreeEnsemble(trees, base, mergeable[0].divisor * len(mergeable), "identity")

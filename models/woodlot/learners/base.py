@@ -14,9 +14,9 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     emit_warnings,
 )
-from woodlot.estimator import encode_features, encode_training_set
+from woodlot.estimator import Estimator, encode_features, encode_training_set
 from woodlot.objectives import Objective, default_objective
-from woodlot.parameters import Estimator, NonNegative, about
+from woodlot.parameters import NonNegative, about
 from woodlot.predictor import Predictor
 from woodlot.runtime.threads import thread_count
 from woodlot.schema import Label, default_positive_index, find_label

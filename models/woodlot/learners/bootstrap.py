@@ -1,4 +1,8 @@
-"""Draws the rows of an ensemble's member, as weights on the one shared table."""
+"""Row sampling for ensemble members, and out-of-bag scoring.
+
+A sample is a vector of weights over the whole training set, in which a row that was not drawn has
+weight zero. No rows are copied, so all members share one binned table.
+"""
 
 import time
 
@@ -11,42 +15,45 @@ from woodlot.learners.base import Classifier, Learner
 from woodlot.parameters import resolve_count
 
 _WITHHELD_FRACTION = 0.1
+"""The fraction of rows that a weighted bootstrap may not draw, so that each is out of bag."""
+_FITTING_TIME_FRACTION = 2 / 3
+"""Out-of-bag scoring takes up to half as long as fitting the members."""
 
 
 def member_weights(
     weights: Floats,
     class_factors: Floats,
-    amount: float | None,
-    random: np.random.Generator,
+    max_samples: float | None,
+    rng: np.random.Generator,
     *,
     replace: bool,
 ) -> Floats:
-    """A member's sample of rows, whose weights include each row's class factor already.
+    """Draw one member's sample. `weights` must already include `class_factors`.
 
-    A full tree's leaves are pure whatever the weights, so a class gains ground only by having
-    more rows in the sample. A bootstrap therefore draws by weight, as scikit-learn's does, and
-    any other sample loses rows of the lighter classes.
-    `amount` is as in `subsample_weights`, or None.
+    A fully grown tree has pure leaves whatever the weights, so a class weight has an effect only if
+    it changes how many rows of the class are in the sample. A bootstrap therefore draws in
+    proportion to weight, as in scikit-learn, and any other sample drops rows of the lighter
+    classes. A `max_samples` of None means all rows.
     """
     if replace:
-        return _bootstrapped(weights, amount or 1.0, random)
-    if amount is not None:
-        weights = subsample_weights(weights, amount, random, replace=False)
-    return _thinned(weights, class_factors, random)
+        return _weighted_bootstrap(weights, max_samples or 1.0, rng)
+    if max_samples is not None:
+        weights = subsample_weights(weights, max_samples, rng, replace=False)
+    return _drop_rows_by_class_weight(weights, class_factors, rng)
 
 
 def subsample_weights(
-    weights: Floats, amount: float, random: np.random.Generator, *, replace: bool
+    weights: Floats, max_samples: float, rng: np.random.Generator, *, replace: bool
 ) -> Floats:
-    """Each row's weight times how often it is drawn. Only rows that have a weight are drawn.
+    """Draw uniformly among rows of positive weight, and multiply each weight by its count.
 
-    `amount` is the number of draws, or their share of those rows.
+    `max_samples` is the number of draws, or a fraction of the rows of positive weight.
     """
     has_weight = weights > 0
     n_rows = int(np.count_nonzero(has_weight))
-    size = resolve_count(amount, n_rows)
-    picks = random.integers(n_rows, size=size) if replace else random.permutation(n_rows)[:size]
-    counts = np.bincount(picks, minlength=n_rows)
+    size = resolve_count(max_samples, n_rows)
+    indices = rng.integers(n_rows, size=size) if replace else rng.permutation(n_rows)[:size]
+    counts = np.bincount(indices, minlength=n_rows)
     if n_rows == len(weights):
         return weights * counts
     drawn = weights.copy()
@@ -54,54 +61,54 @@ def subsample_weights(
     return drawn
 
 
-def draw_by_weight(weights: Floats, size: int, random: np.random.Generator) -> Floats:
-    """Draw rows with replacement, in proportion to their weights. The draws share their total."""
-    ends = np.cumsum(weights)
-    # In ascending order, the searches stay in the cache.
-    picks = np.searchsorted(ends, np.sort(1 - random.random(size)) * ends[-1])
-    drawn: Floats = np.bincount(picks, minlength=len(weights)) * (ends[-1] / size)
+def draw_by_weight(weights: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """Draw `size` rows with replacement in proportion to weight, keeping the total weight."""
+    cumulative = np.cumsum(weights)
+    # Sorted queries keep the binary searches in the CPU cache.
+    indices = np.searchsorted(cumulative, np.sort(1 - rng.random(size)) * cumulative[-1])
+    drawn: Floats = np.bincount(indices, minlength=len(weights)) * (cumulative[-1] / size)
     return drawn
 
 
-def _bootstrapped(weights: Floats, amount: float, random: np.random.Generator) -> Floats:
+def _weighted_bootstrap(weights: Floats, max_samples: float, rng: np.random.Generator) -> Floats:
+    """A bootstrap sample, drawn in proportion to weight unless all positive weights are equal."""
     has_weight = weights > 0
     if np.array_equal(has_weight, weights == weights.max()):
-        return subsample_weights(weights, amount, random, replace=True)
+        return subsample_weights(weights, max_samples, rng, replace=True)
     rows = np.flatnonzero(has_weight)
-    # A heavy row would be in every sample, and so missing from the out-of-bag score.
-    offered = weights.copy()
-    offered[random.choice(rows, int(_WITHHELD_FRACTION * len(rows)), replace=False)] = 0.0
-    size = resolve_count(amount, len(rows))
+    # Without this, a heavy row would be in every sample and never get an out-of-bag score.
+    eligible = weights.copy()
+    eligible[rng.choice(rows, int(_WITHHELD_FRACTION * len(rows)), replace=False)] = 0.0
+    size = resolve_count(max_samples, len(rows))
     total = weights.sum() * size / len(rows)
-    drawn: Floats = draw_by_weight(offered / offered.sum(), size, random) * total
+    drawn: Floats = draw_by_weight(eligible / eligible.sum(), size, rng) * total
     return drawn
 
 
-def _thinned(weights: Floats, factors: Floats, random: np.random.Generator) -> Floats:
-    """Keep the classes' rows in the proportions in which a bootstrap holds distinct ones.
+def _drop_rows_by_class_weight(
+    weights: Floats, factors: Floats, rng: np.random.Generator
+) -> Floats:
+    """Drop rows so that each class keeps as many distinct ones as in a weighted bootstrap.
 
-    The heaviest class stays whole, and a kept row takes on the weight of those that were dropped.
+    The keep probabilities are scaled so that the heaviest class keeps all its rows. A kept row's
+    weight is divided by its probability, which preserves the expected class totals.
     """
     has_weight = weights > 0
-    own = factors[has_weight]
-    if own.min() == own.max():
+    present_factors = factors[has_weight]
+    if present_factors.min() == present_factors.max():
         return weights
-    chances = -np.expm1(-factors / own.mean())
-    chances /= chances[has_weight].max()
-    is_kept = random.random(len(weights)) < chances
-    kept: Floats = np.divide(weights, chances, out=np.zeros(len(weights)), where=is_kept)
+    probabilities = -np.expm1(-factors / present_factors.mean())
+    probabilities /= probabilities[has_weight].max()
+    is_kept = rng.random(len(weights)) < probabilities
+    kept: Floats = np.divide(weights, probabilities, out=np.zeros(len(weights)), where=is_kept)
     return kept
 
 
-# MERGED from woodlot.ensembles.out_of_bag:
-# Scores each training row with the members of an ensemble that were fitted without it.
-
-
-_GROWING_SHARE = 2 / 3
-
-
 class OutOfBag:
-    """Averages members' outputs. Add them in the members' order, so that sums round alike."""
+    """Averages, for each row, the outputs of the members that did not draw it.
+
+    Add the members in index order, so that the sums do not depend on thread scheduling.
+    """
 
     def __init__(self, data: TrainingSet) -> None:
         self._data = data
@@ -113,14 +120,14 @@ class OutOfBag:
         return np.flatnonzero(member_weights == 0)
 
     def add(self, rows: Integers, outputs: Floats) -> None:
-        """Take one member's outputs on distinct rows that it was not fitted on."""
+        """Add one member's outputs for its out-of-bag rows, which must be distinct."""
         self._sums[rows] += outputs
         self._counts[rows] += 1
 
     def record_on(self, learner: Learner, context: FitContext) -> None:
-        """Set `oob_score_`, and `oob_decision_function_` or `oob_prediction_`.
+        """Set the learner's `oob_score_`, and `oob_decision_function_` or `oob_prediction_`.
 
-        A row that every member saw has NaN outputs, and no part in the score.
+        A row that every member drew gets NaN outputs, and is left out of the score.
         """
         data, is_scored = self._data, self._counts > 0
         outputs = self._sums / np.where(is_scored, self._counts, np.nan)[:, None]
@@ -137,26 +144,28 @@ class OutOfBag:
         learner.oob_score_ = self._score(outputs, np.flatnonzero(is_scored & (data.weights > 0)))
 
     def _score(self, outputs: Floats, rows: Integers) -> float:
-        """The accuracy or R squared, weighted by the rows' own weights."""
+        """Accuracy or R², weighted by the sample weights but not by class weights."""
         if len(rows) == 0:
             return float("nan")
         targets, weights = self._data.targets[rows], self._data.weights[rows]
         if self._data.n_classes:
             return float(np.average(outputs[rows].argmax(axis=1) == targets, weights=weights))
         error = np.average((targets - outputs[rows, 0]) ** 2, weights=weights)
-        spread = np.average((targets - np.average(targets, weights=weights)) ** 2, weights=weights)
-        return float(1 - error / spread) if spread else float(error == 0)
+        variance = np.average(
+            (targets - np.average(targets, weights=weights)) ** 2, weights=weights
+        )
+        return float(1 - error / variance) if variance else float(error == 0)
 
 
-def leaving_time_to_score(context: FitContext) -> FitContext:
-    """For growing the members. Scoring them out of bag takes up to half as long again."""
+def reserve_time_for_oob(context: FitContext) -> FitContext:
+    """A context for fitting members, whose deadline leaves time for out-of-bag scoring."""
     now = time.monotonic()
-    deadline = min(context.deadline, now + _GROWING_SHARE * context.seconds_left)
+    deadline = min(context.deadline, now + _FITTING_TIME_FRACTION * context.seconds_left)
     return context.with_deadlines(deadline, context.hard_deadline)
 
 
 def out_of_bag_outputs(learner: Learner) -> Floats:
-    """The out-of-bag outputs of the learner's latest fit."""
+    """The out-of-bag outputs of the learner's latest fit, as rows by outputs."""
     if isinstance(learner, Classifier):
         return np.asarray(learner.oob_decision_function_)
     return np.asarray(learner.oob_prediction_[:, None])

@@ -1,4 +1,7 @@
-"""A single CART tree, and the parameters that it shares with the ensembles made of such trees."""
+"""A single CART tree, and `CartLearner`, the base of every learner that grows CART trees.
+
+Parameters are named as in scikit-learn. The growing itself is in `woodlot.trees.cart`.
+"""
 
 import math
 from typing import Annotated, Any, Literal
@@ -34,20 +37,20 @@ AtLeastTwo = Annotated[int, Field(ge=2, le=2**31 - 1)]
 
 ClassCriterion = Annotated[
     Literal["gini", "entropy", "log_loss"],
-    about("The impurity that splits lower; 'log_loss' is another name for 'entropy'."),
+    about("The impurity measure; 'log_loss' is another name for 'entropy'."),
 ]
-RegressionCriterion = Annotated[Literal["squared_error"], about("The impurity that splits lower.")]
+RegressionCriterion = Annotated[Literal["squared_error"], about("The impurity measure.")]
 Splitter = Annotated[
-    Literal["best", "random"], about("Try every threshold, or one at random per feature.")
+    Literal["best", "random"], about("Try every threshold, or one random threshold per feature.")
 ]
-MaxDepth = Annotated[Count | None, about("The most splits from root to leaf; null is no limit.")]
+MaxDepth = Annotated[Count | None, about("The maximum depth of a tree; null is no limit.")]
 MaxFeatures = Annotated[
     CountOrFraction | Literal["sqrt", "log2"] | None,
-    about("How many random features each split considers: a count or a share; null is all."),
+    about("How many random features each split considers: a count or a fraction; null is all."),
 ]
 MaxBins = Annotated[
     Annotated[int, Field(ge=2, le=255)] | None,
-    about("The most bins for a numeric feature; null splits exactly."),
+    about("The maximum number of bins per numeric feature; null finds exact splits."),
 ]
 
 _CRITERIA = {
@@ -59,24 +62,26 @@ _CRITERIA = {
 
 
 class CartLearner(Learner):
-    """A learner that grows CART trees."""
+    """Declares the parameters that limit a CART tree, and builds a grower from them."""
 
     max_depth: MaxDepth = None
     min_samples_split: Annotated[
-        AtLeastTwo | ProperFraction, about("The fewest rows that a node needs to be split.")
+        AtLeastTwo | ProperFraction,
+        about("The minimum number of rows to split a node: a count or a fraction."),
     ] = 2
     min_samples_leaf: Annotated[
-        Count | ProperFraction, about("The fewest rows in a leaf: a count or a share.")
+        Count | ProperFraction,
+        about("The minimum number of rows in a leaf: a count or a fraction."),
     ] = 1
     min_weight_fraction_leaf: Annotated[
-        float, Field(ge=0, le=0.5), about("The least share of the total weight in a leaf.")
+        float, Field(ge=0, le=0.5), about("The minimum fraction of the total weight in a leaf.")
     ] = 0.0
     max_features: MaxFeatures = None
     max_leaf_nodes: Annotated[
-        AtLeastTwo | None, about("The most leaves; the best splits are then made first.")
+        AtLeastTwo | None, about("The maximum number of leaves; the tree then grows best-first.")
     ] = None
     min_impurity_decrease: Annotated[
-        NonNegative, about("The least that a split must lower the whole tree's impurity.")
+        NonNegative, about("The minimum decrease in the tree's weighted impurity for a split.")
     ] = 0.0
     ccp_alpha: Annotated[
         NonNegative, about("The cost of a leaf in cost-complexity pruning; 0 does not prune.")
@@ -93,8 +98,8 @@ class CartLearner(Learner):
         if self.max_features is None:
             return n_features
         if isinstance(self.max_features, str):
-            reduce = math.sqrt if self.max_features == "sqrt" else math.log2
-            return max(1, int(reduce(n_features)))
+            function = math.sqrt if self.max_features == "sqrt" else math.log2
+            return max(1, int(function(n_features)))
         return resolve_count(self.max_features, n_features)
 
     def _grower(
@@ -106,10 +111,13 @@ class CartLearner(Learner):
         max_bins: int | None = None,
         regularises_categories: bool = False,
     ) -> cart.CartGrower:
+        """A grower with this learner's tree parameters. It bins `data` once for all its trees."""
+
         def row_count(limit: float) -> int:
             return int(limit) if limit >= 1 else math.ceil(limit * data.n_rows)
 
-        rules = cart.CartParams(
+        params = cart.CartParams(
+            # Gradient boosting has no `criterion`, because it always fits regression trees.
             criterion=_CRITERIA[getattr(self, "criterion", "squared_error")],
             max_features=self._features_per_split(data.features.n_features),
             random_splits=random_splits,
@@ -122,14 +130,17 @@ class CartLearner(Learner):
             regularises_categories=regularises_categories,
         )
         return cart.CartGrower(
-            data.features, data.n_classes, rules, max_bins=max_bins, n_threads=context.n_threads
+            data.features, data.n_classes, params, max_bins=max_bins, n_threads=context.n_threads
         )
 
     def _pruned(self, tree: Trees) -> Trees:
+        """The tree after cost-complexity pruning at `ccp_alpha`."""
         return prune(tree, float(self.ccp_alpha)) if self.ccp_alpha else tree
 
 
 class _DecisionTree(CartLearner):
+    """What the single-tree classifier and regressor share."""
+
     splitter: Splitter = "best"
 
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
@@ -139,7 +150,7 @@ class _DecisionTree(CartLearner):
         return TreeEnsemble.averaging(tree)
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """The `ccp_alphas` at which the tree loses a branch, and its `impurities` after each."""
+        """The `ccp_alphas` at which a branch is pruned, and the total `impurities` at each."""
         unpruned = clone(self).set_params(ccp_alpha=0.0)
         classify = isinstance(self, Classifier)
         data = encode_training_set(unpruned, X, y, sample_weight, classify=classify)
@@ -151,12 +162,12 @@ class _DecisionTree(CartLearner):
             root_impurity = 1 - root_value @ root_value
         else:
             root_impurity = entr(root_value).sum() / math.log(2)
-        alphas, rises = pruning_path(tree)
-        impurities = root_impurity - rises.sum() + np.append(0.0, np.cumsum(rises))
+        alphas, increases = pruning_path(tree)
+        impurities = root_impurity - increases.sum() + np.append(0.0, np.cumsum(increases))
         return Bunch(ccp_alphas=np.append(0.0, alphas), impurities=np.maximum(impurities, 0.0))
 
     def apply(self, X: Any) -> Integers:
-        """The number of the leaf that each row reaches."""
+        """The index of the leaf that each row reaches."""
         values = self._feature_values(X)
         return self._ensemble.traverser.leaves(values, thread_count(self.n_jobs))[:, 0]
 
@@ -174,13 +185,13 @@ class _DecisionTree(CartLearner):
 
 
 class DecisionTreeClassifier(Classifier, _DecisionTree):
-    """An exact CART tree whose leaves hold their rows' class shares."""
+    """A CART classification tree with exact splits. Leaves hold class proportions."""
 
     criterion: ClassCriterion = "gini"
     class_weight: ClassWeight = None
 
 
 class DecisionTreeRegressor(Regressor, _DecisionTree):
-    """An exact CART tree whose leaves hold their rows' mean."""
+    """A CART regression tree with exact splits. Leaves hold the mean target."""
 
     criterion: RegressionCriterion = "squared_error"

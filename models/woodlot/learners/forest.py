@@ -1,4 +1,9 @@
-"""Forests: deep trees, each grown on its own random rows and features, and averaged."""
+"""Random forests, extra trees and balanced random forests.
+
+Each averages deep CART trees, grown in parallel on random rows and features. A tree's random
+numbers depend only on the seed and the tree's index, so the forest is the same on any number of
+threads and on a cluster.
+"""
 
 import itertools
 import sys
@@ -14,14 +19,12 @@ from woodlot.base.arrays import Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.learners.base import Classifier, Regressor, balancing_factors
 from woodlot.learners.bootstrap import (
     OutOfBag,
-    leaving_time_to_score,
     member_weights,
+    reserve_time_for_oob,
     subsample_weights,
 )
 from woodlot.learners.decision_tree import (
@@ -39,17 +42,19 @@ from woodlot.trees.cart.grower import CartGrower
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import TreeCollector, Trees
 
-Bootstrap = Annotated[bool, about("Give each tree rows drawn with replacement.")]
-_Draw = Callable[[np.random.Generator], Floats]
+Bootstrap = Annotated[bool, about("Draw each tree's rows with replacement.")]
+_Sampler = Callable[[np.random.Generator], Floats]
 
 _BYTE_BINS = 255
-_FINE_BINS = 2**13 - 1  # The most that random splits keep in 16 bits.
-_MOST_FINE_FEATURES = 8
-_ROWS_TO_COUNT_VALUES = 5000
+_FINE_BINS = 2**13 - 1  # The most bins for which random splits still use 16-bit storage.
+_MAX_FEATURES_FOR_FINE_BINS = 8
+_DISTINCT_SAMPLE_ROWS = 5000
 
 
 class _Forest(CartLearner):
-    # The out-of-bag score needs the rows as they are before their class weights.
+    """The parameters and the fitting loop of every forest."""
+
+    # The out-of-bag score needs the row weights from before class weighting.
     _rebalances_itself = True
     _has_oob_score = True
 
@@ -59,14 +64,17 @@ class _Forest(CartLearner):
     splitter: Splitter = "best"
     bootstrap: Bootstrap = True
     max_samples: Annotated[
-        CountOrFraction | None, about("The rows drawn for each tree: a count or a share.")
+        CountOrFraction | None, about("How many rows each tree draws: a count or a fraction.")
     ] = None
     oob_score: Annotated[
         bool, about("Score each training row with the trees that did not draw it.")
     ] = False
     max_bins: Annotated[
         Literal["auto"] | Annotated[int, Field(ge=2, le=_BYTE_BINS)] | None,
-        about("The most bins for a numeric feature; 'auto' suits the table, null splits exactly."),
+        about(
+            "The maximum number of bins per numeric feature; 'auto' chooses it from the data, and"
+            " null finds exact splits."
+        ),
     ] = "auto"
     verbose: Annotated[
         bool | Annotated[int, Field(ge=0)], about("Write progress to standard error.")
@@ -79,6 +87,7 @@ class _Forest(CartLearner):
             raise InputError("invalid_parameter", message)
 
     def _leaves_rows_out(self) -> bool:
+        """Whether a tree's sample can miss some rows, which an out-of-bag score needs."""
         return self.bootstrap or self.max_samples is not None
 
     def _count_trees(self, n_classes: int) -> int:
@@ -97,58 +106,67 @@ class _Forest(CartLearner):
             max_bins=_auto_bins(data.features) if self.max_bins == "auto" else self.max_bins,
             regularises_categories=True,
         )
-        collector, finished = TreeCollector(self.n_estimators), itertools.count(1)
+        collector, n_finished = TreeCollector(self.n_estimators), itertools.count(1)
 
         def collect(index: int, tree: Trees) -> None:
             collector.add(index, tree)
-            self._say_progress(next(finished))
+            self._print_progress(next(n_finished))
 
-        # The grower has the codes, so the values need not travel to a cluster.
-        rows = replace(data, features=data.features.with_values(np.empty((data.n_rows, 0))))
-        draw = partial(self._tree_weights, rows, class_factors)
-        grow = partial(self._grow, grower, draw, data.targets.astype(np.float64), context)
-        growing = context.after_preparation()
-        growing = leaving_time_to_score(growing) if self.oob_score else growing
-        self._n_members = growing.run_members(grow, self.n_estimators, collect)
+        # The grower holds the binned features, so the raw values need not be sent to a cluster.
+        without_values = replace(
+            data, features=data.features.with_values(np.empty((data.n_rows, 0)))
+        )
+        sampler = partial(self._tree_weights, without_values, class_factors)
+        grow = partial(self._grow, grower, sampler, data.targets.astype(np.float64), context)
+        grow_context = context.after_preparation()
+        grow_context = reserve_time_for_oob(grow_context) if self.oob_score else grow_context
+        self._n_members = grow_context.run_members(grow, self.n_estimators, collect)
         trees = collector.trees()
         if self.oob_score:
-            self._score_out_of_bag(trees.unstack(), draw, resampled, context)
+            self._score_out_of_bag(trees.unstack(), sampler, resampled, context)
         return TreeEnsemble.averaging(trees)
 
     def _grow(
-        self, grower: CartGrower, draw: _Draw, targets: Floats, context: FitContext, index: int
+        self,
+        grower: CartGrower,
+        sampler: _Sampler,
+        targets: Floats,
+        context: FitContext,
+        index: int,
     ) -> tuple[Trees, list[WarningItem]]:
-        random = np.random.default_rng([context.seed, index])
-        weights = draw(random)
-        tree = grower.grow(targets, weights, int(random.integers(2**63)), context)
-        return self._as_voter(self._pruned(tree)), [*context.warnings]
+        """Grow tree number `index`. It may run on another machine, so it returns its warnings."""
+        rng = np.random.default_rng([context.seed, index])
+        weights = sampler(rng)
+        tree = grower.grow(targets, weights, int(rng.integers(2**63)), context)
+        return self._apply_voting(self._pruned(tree)), [*context.warnings]
 
     def _tree_weights(
-        self, data: TrainingSet, class_factors: Floats, random: np.random.Generator
+        self, data: TrainingSet, class_factors: Floats, rng: np.random.Generator
     ) -> Floats:
-        weights = self._eligible_weights(data, random)
-        return member_weights(
-            weights, class_factors, self.max_samples, random, replace=self.bootstrap
-        )
+        """One tree's sample, as a weight for every row."""
+        weights = self._eligible_weights(data, rng)
+        return member_weights(weights, class_factors, self.max_samples, rng, replace=self.bootstrap)
 
-    def _eligible_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
+    def _eligible_weights(self, data: TrainingSet, rng: np.random.Generator) -> Floats:
+        """The weights that a tree's sample is drawn from. A balanced forest under-samples here."""
         return data.weights
 
-    def _as_voter(self, tree: Trees) -> Trees:
+    def _apply_voting(self, tree: Trees) -> Trees:
+        """The tree as it enters the average. Hard voting makes each leaf one-hot."""
         return tree
 
-    def _say_progress(self, n_finished: int) -> None:
+    def _print_progress(self, n_finished: int) -> None:
         if self.verbose and n_finished % max(1, self.n_estimators // 10) == 0:
             print(f"grew {n_finished} of {self.n_estimators} trees", file=sys.stderr)
 
     def _score_out_of_bag(
-        self, trees: list[Trees], draw: _Draw, data: TrainingSet, context: FitContext
+        self, trees: list[Trees], sampler: _Sampler, data: TrainingSet, context: FitContext
     ) -> None:
         out_of_bag = OutOfBag(data)
 
         def score(index: int) -> tuple[Integers, Floats]:
-            # Drawing the sample again costs less than keeping every tree's.
-            weights = draw(np.random.default_rng([context.seed, index]))
+            # Redrawing a tree's sample from its seed is cheaper than keeping every sample.
+            weights = sampler(np.random.default_rng([context.seed, index]))
             rows = OutOfBag.rows_left_out(weights)
             return rows, TreeEnsemble.averaging(trees[index]).predict(data.features.values[rows])
 
@@ -159,16 +177,17 @@ class _Forest(CartLearner):
 
 
 def _auto_bins(features: FeatureMatrix) -> int:
-    """Fine bins where few features are continuous, and otherwise the faster ones that fit a byte.
+    """8,191 bins if only a few features are continuous, and otherwise 255, which is faster.
 
-    With few such features, a new row often shares all its coarse bins with a training row. Every
-    tree that drew that row then repeats its target, and the forest no longer averages noise away.
+    With few continuous features, a new row often falls in the same coarse bins as a training row.
+    Every tree that drew that row then repeats its target, and the forest no longer averages out the
+    noise.
     """
-    sample = features.values[:: 1 + features.n_rows // _ROWS_TO_COUNT_VALUES]
+    sample = features.values[:: 1 + features.n_rows // _DISTINCT_SAMPLE_ROWS]
     n_continuous = 0
     for feature in np.flatnonzero(features.category_counts == 0):
         n_continuous += len(np.unique(sample[:, feature])) > _BYTE_BINS
-        if n_continuous > _MOST_FINE_FEATURES:
+        if n_continuous > _MAX_FEATURES_FOR_FINE_BINS:
             return _BYTE_BINS
     return _FINE_BINS
 
@@ -178,23 +197,26 @@ class _ForestClassifier(Classifier, _Forest):
     max_features: MaxFeatures = "sqrt"
     class_weight: Annotated[
         Literal["balanced", "balanced_subsample"] | dict[Any, NonNegative] | None,
-        about("A weight for each label, or equal class totals: overall, or in each tree's sample."),
+        about(
+            "A weight for each label, or equal class totals: overall ('balanced') or in each "
+            "tree's sample ('balanced_subsample')."
+        ),
     ] = None
     voting: Annotated[
-        Literal["soft", "hard"], about("Average the trees' class shares, or count their votes.")
+        Literal["soft", "hard"], about("Average the trees' probabilities, or count their votes.")
     ] = "soft"
 
     def _tree_weights(
-        self, data: TrainingSet, class_factors: Floats, random: np.random.Generator
+        self, data: TrainingSet, class_factors: Floats, rng: np.random.Generator
     ) -> Floats:
-        weights = super()._tree_weights(data, class_factors, random)
+        weights = super()._tree_weights(data, class_factors, rng)
         if self.class_weight != "balanced_subsample":
             return weights
         totals = np.bincount(data.targets, weights, data.n_classes).astype(np.float64)
         balanced: Floats = weights * balancing_factors(totals)[data.targets]
         return balanced
 
-    def _as_voter(self, tree: Trees) -> Trees:
+    def _apply_voting(self, tree: Trees) -> Trees:
         if self.voting == "soft":
             return tree
         return tree.with_values(np.eye(tree.values.shape[1])[tree.values.argmax(axis=1)])
@@ -206,35 +228,33 @@ class _ForestRegressor(Regressor, _Forest):
 
 
 class RandomForestClassifier(_ForestClassifier):
-    """The best splits on random features, in bootstrap samples (Breiman 2001)."""
+    """A random forest: bootstrap samples, and random features per split (Breiman 2001)."""
 
 
 class RandomForestRegressor(_ForestRegressor):
-    """The best splits in bootstrap samples (Breiman 2001)."""
+    """A random forest of regression trees, grown on bootstrap samples (Breiman 2001)."""
 
 
 class ExtraTreesClassifier(_ForestClassifier):
-    """Random thresholds on random features, in all rows (Geurts, Ernst and Wehenkel 2006)."""
+    """Extremely randomised trees: random thresholds (Geurts, Ernst and Wehenkel 2006)."""
 
     splitter: Splitter = "random"
     bootstrap: Bootstrap = False
 
 
 class ExtraTreesRegressor(_ForestRegressor):
-    """Random thresholds, in all rows (Geurts, Ernst and Wehenkel 2006)."""
+    """Extremely randomised trees: random thresholds (Geurts, Ernst and Wehenkel 2006)."""
 
     splitter: Splitter = "random"
     bootstrap: Bootstrap = False
 
 
 class BalancedRandomForestClassifier(_ForestClassifier):
-    """Each tree draws equally many rows of each class (Chen, Liaw and Breiman 2004)."""
+    """A forest in which each tree draws a class-balanced sample (Chen, Liaw and Breiman 2004)."""
 
     sampling_strategy: UnderStrategy = "all"
     replacement: Annotated[bool, about("Draw each class's rows with replacement.")] = True
-    bootstrap: Annotated[bool, about("Draw again, with replacement, from the balanced rows.")] = (
-        False
-    )
+    bootstrap: Annotated[bool, about("Also bootstrap each balanced sample.")] = False
 
     def _check_data(self, data: TrainingSet) -> None:
         super()._check_data(data)
@@ -247,12 +267,11 @@ class BalancedRandomForestClassifier(_ForestClassifier):
     def _leaves_rows_out(self) -> bool:
         return True
 
-    def _eligible_weights(self, data: TrainingSet, random: np.random.Generator) -> Floats:
+    def _eligible_weights(self, data: TrainingSet, rng: np.random.Generator) -> Floats:
         weights = np.zeros(data.n_rows)
-        for index, size in enumerate(
-            target_class_sizes(self.sampling_strategy, data, growing=False)
-        ):
-            own = data.weights * (data.targets == index)
-            if own.any():
-                weights += subsample_weights(own, size, random, replace=self.replacement)
+        sizes = target_class_sizes(self.sampling_strategy, data, growing=False)
+        for index, size in enumerate(sizes):
+            class_weights = data.weights * (data.targets == index)
+            if class_weights.any():
+                weights += subsample_weights(class_weights, size, rng, replace=self.replacement)
         return weights

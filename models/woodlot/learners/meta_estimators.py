@@ -1,4 +1,9 @@
-"""Learners as parameters of other learners."""
+"""Support for meta-estimators: learners that take other learners as parameters.
+
+A *member* is one of the base estimators of an ensemble. Members must be Woodlot's own learners,
+because no other can be stored without pickle. `HeterogeneousEnsemble` is the base of voting and
+stacking.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,13 +33,13 @@ NestedLearner = Annotated[
     GetPydanticSchema(lambda source, handler: core_schema.is_instance_schema(Learner)),
     WithJsonSchema(LEARNER_SCHEMA),
 ]
-"""A nested learner: an estimator in the library, `{"algorithm", "params"}` in a request."""
+"""A learner as a parameter: an object in the library, `{"algorithm", "params"}` in a request."""
 
 
 def fit_member(member: Learner, data: TrainingSet, context: FitContext, index: int) -> Predictor:
-    """Fit a copy of an ensemble's member, so that the user's own object is left as it is.
+    """Fit a clone of `member`, which leaves the user's object unfitted.
 
-    Its seed comes from the ensemble's and from `index`, unless it has one of its own.
+    The seed is derived from the ensemble's seed and `index`, unless the member sets `random_state`.
     """
     seed = int(np.random.default_rng([context.seed, index]).integers(2**32))
     copy: Learner = clone(member)
@@ -43,16 +48,16 @@ def fit_member(member: Learner, data: TrainingSet, context: FitContext, index: i
 
 @contextmanager
 def prefix_errors(path: str) -> Iterator[None]:
-    """Say which nested learner a refusal is about."""
+    """Prefix the message of any `InputError` with `path`, such as "estimators[1]"."""
     try:
         yield
-    except InputError as refusal:
-        joint = "." if refusal.message.startswith(("estimator", "final_estimator")) else ": "
-        raise InputError(refusal.code, f"{path}{joint}{refusal.message}") from None
+    except InputError as error:
+        separator = "." if error.message.startswith(("estimator", "final_estimator")) else ": "
+        raise InputError(error.code, f"{path}{separator}{error.message}") from None
 
 
 def check_member(owner: Learner, member: Learner, path: str) -> None:
-    """Refuse a member with wrong parameters, or one made for the other task."""
+    """Reject a member whose task differs from its owner's, or whose parameters are invalid."""
     if is_classifier(member) != is_classifier(owner):
         needed = "classifier" if is_classifier(owner) else "regressor"
         message = f"{path} must be a {needed}, not {type(member).__name__}"
@@ -62,7 +67,7 @@ def check_member(owner: Learner, member: Learner, path: str) -> None:
 
 
 def refuse_column_parameters(learner: Learner, setting: str) -> None:
-    """A parameter about particular columns cannot hold where `setting` replaces the columns."""
+    """Reject per-column parameters, because `setting` changes which columns the learner sees."""
     for name, value in learner.get_params(deep=True).items():
         if name.endswith("monotone_constraints") and value is not None:
             raise InputError(
@@ -72,11 +77,7 @@ def refuse_column_parameters(learner: Learner, setting: str) -> None:
             )
 
 
-# MERGED from woodlot.ensembles.committee:
-# The base of voting and stacking: a list of different learners, each with a name.
-
-
-Members = Annotated[
+_NestedLearners = Annotated[
     Sequence[Learner | tuple[str, Learner | Literal["drop"]]],
     GetPydanticSchema(lambda source, handler: core_schema.list_schema(min_length=1, strict=True)),
     WithJsonSchema({"type": "array", "items": LEARNER_SCHEMA, "minItems": 1}),
@@ -84,22 +85,25 @@ Members = Annotated[
 
 
 class HeterogeneousEnsemble(Learner):
-    """As in scikit-learn, `name__parameter` reaches into a member, and `name` replaces it or, as
-    "drop", leaves it out. A member given without a name is named by its position."""
+    """An ensemble whose members are listed in `estimators`, with or without names.
 
-    # The members apply a pending resampling, each after any split of its own.
+    As in scikit-learn, `set_params` takes `name__parameter` to configure a member, and `name` to
+    replace it or to "drop" it. An unnamed member is named by its position.
+    """
+
+    # Each member resamples for itself, after any validation split of its own.
     _rebalances_itself: ClassVar[bool] = True
 
     estimators: Annotated[
-        Members | None,
-        about("The members; null is a random forest, extreme boosting and a linear model."),
+        _NestedLearners | None,
+        about("The base estimators; null is a random forest, extreme boosting and a linear model."),
     ] = field(default=None, kw_only=False)
 
     def _members(self) -> dict[int, Learner]:
-        """The members that take part, by their position in the list."""
+        """The members that are not dropped, keyed by their position in `estimators`."""
         if self.estimators is not None:
-            named = enumerate(self._named())
-            return {index: each for index, (_, each) in named if isinstance(each, Learner)}
+            named = enumerate(self._named_estimators())
+            return {index: member for index, (_, member) in named if isinstance(member, Learner)}
         if isinstance(self, Classifier):
             defaults = [RandomForestClassifier(), ExtremeBoostingClassifier(), LinearClassifier()]
             return dict(enumerate(defaults))
@@ -108,18 +112,22 @@ class HeterogeneousEnsemble(Learner):
     def _fit_members(
         self, positions: Sequence[int], data: TrainingSet, context: FitContext
     ) -> tuple[Predictor, ...]:
-        """In turn. Past the hard deadline, the later ones are left out."""
+        """Fit these members one after another, and skip the rest once the hard deadline passes."""
         members, fitted = self._members(), list[Predictor]()
         for step, index in enumerate(positions):
             if fitted and not context.seconds_left:
                 context.warn_time_limit("the last members of a vote or stack were left out")
                 break
-            own = context.step(step, len(positions))
-            fitted.append(fit_member(members[index], data, own, index))
+            member_context = context.step(step, len(positions))
+            fitted.append(fit_member(members[index], data, member_context, index))
         return tuple(fitted)
 
-    def _named(self) -> list[tuple[str, Any]]:
-        """Never fails, since scikit-learn reads parameters before they are checked."""
+    def _named_estimators(self) -> list[tuple[str, Any]]:
+        """`estimators` as (name, entry) pairs.
+
+        This accepts any value, because scikit-learn calls `get_params` before parameters are
+        validated.
+        """
         entries: Sequence[Any] = (
             self.estimators if isinstance(self.estimators, list | tuple) else ()
         )
@@ -131,7 +139,7 @@ class HeterogeneousEnsemble(Learner):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         taken = set(self.get_params(deep=False))
-        for index, (name, member) in enumerate(self._named()):
+        for index, (name, member) in enumerate(self._named_estimators()):
             if name in taken or "__" in name:
                 message = f"the member name {name!r} is taken or holds '__'; choose another"
                 raise InputError("invalid_parameter", message)
@@ -159,15 +167,17 @@ class HeterogeneousEnsemble(Learner):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters: dict[str, Any] = super().get_params(deep)
-        for name, member in self._named() if deep else ():
+        for name, member in self._named_estimators() if deep else ():
             parameters.setdefault(name, member)
             if isinstance(member, Learner):
-                parameters |= {f"{name}__{key}": each for key, each in member.get_params().items()}
+                parameters |= {
+                    f"{name}__{key}": value for key, value in member.get_params().items()
+                }
         return parameters
 
     def set_params(self, **parameters: Any) -> Self:
         self.estimators = parameters.pop("estimators", self.estimators)
-        named = self._named()
+        named = self._named_estimators()
         if any(name in parameters for name, _ in named):
             self.estimators = [(name, parameters.pop(name, member)) for name, member in named]
         super().set_params(**parameters)

@@ -1,6 +1,7 @@
-"""Stacking (Wolpert 1992): a blender learns from members' scores for rows they never saw.
+"""Stacking (Wolpert 1992): a final estimator learns from members' out-of-fold predictions.
 
-A blender may itself be a stack, which adds a layer.
+The final estimator may itself be a stack, which adds a layer. Archives and tree views call it the
+blender.
 """
 
 import math
@@ -29,13 +30,13 @@ from woodlot.parameters import ProperFraction, about
 from woodlot.predictor import ChildPredictor, DerivedFeature, Predictor, normalised, require
 
 _FOLDS_PER_REFIT = 5
-_BLENDER = 2**31
-"""Its place among the members' seeds."""
+_FINAL_SEED_INDEX = 2**31
+"""The final estimator's index for `fit_member`, which no member can have."""
 
 
 @dataclass(frozen=True, eq=False)
 class Stack(Predictor, kind="stack"):
-    """The blender's features are each member's scores, then any that are passed through."""
+    """Feeds the members' scores, then with `passthrough` the features, to a final predictor."""
 
     members: tuple[Predictor, ...]
     final_predictor: Predictor = field(metadata={"stored_as": "blender"})
@@ -43,21 +44,22 @@ class Stack(Predictor, kind="stack"):
     passthrough: bool
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        scores = _scores(self.members, values, n_threads)
+        scores = _member_scores(self.members, values, n_threads)
         return self.final_predictor.predict(
             np.hstack([scores, values]) if self.passthrough else scores, n_threads
         )
 
     def importances(self, n_features: int) -> Floats:
+        """The importance of each member's scores is divided among that member's features."""
         n_scores = len(self.members) * self.scores_per_member
-        shares = self.final_predictor.importances(n_scores + n_features * self.passthrough)
-        of_members = shares[:n_scores].reshape(len(self.members), -1).sum(axis=1)
-        amounts = of_members @ np.array([each.importances(n_features) for each in self.members])
-        return normalised(amounts + shares[n_scores:] if self.passthrough else amounts)
+        final = self.final_predictor.importances(n_scores + n_features * self.passthrough)
+        by_member = final[:n_scores].reshape(len(self.members), -1).sum(axis=1)
+        totals = by_member @ np.array([member.importances(n_features) for member in self.members])
+        return normalised(totals + final[n_scores:] if self.passthrough else totals)
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         require(
-            self.members and self.scores_per_member == _width(n_outputs),
+            self.members and self.scores_per_member == _scores_per_member(n_outputs),
             "a stack's members do not match its outputs",
         )
         for member in self.members:
@@ -92,38 +94,47 @@ class Stack(Predictor, kind="stack"):
 
 
 class _Stacking(HeterogeneousEnsemble):
+    """What the stacking classifier and regressor share."""
+
     final_estimator: Annotated[
         NestedLearner | None,
-        about("The blender; null is a linear model, and a stack adds a layer."),
+        about(
+            "The learner that combines the members' scores; null is a linear model, and a stack "
+            "adds a layer."
+        ),
     ] = field(default=None, kw_only=False)
     cv: Annotated[
         Annotated[int, Field(ge=2, le=1000)] | ProperFraction,
         about(
-            "The blender learns from the out-of-fold scores of so many folds; or, given a share, "
-            "from that share of the rows, which the members never see."
+            "The number of folds whose out-of-fold scores train the final estimator. A fraction "
+            "holds out that part of the rows instead, and the members never see it."
         ),
     ] = 5
-    passthrough: Annotated[bool, about("Give the blender the features as well.")] = False
+    passthrough: Annotated[bool, about("Also give the final estimator the original features.")] = (
+        False
+    )
 
     @property
-    def _blender(self) -> Learner:
+    def _final_estimator(self) -> Learner:
         if self.final_estimator is not None:
             return self.final_estimator
         return LinearClassifier() if isinstance(self, Classifier) else LinearRegressor()
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_member(self, self._blender, "final_estimator")
+        check_member(self, self._final_estimator, "final_estimator")
 
     def _check_data(self, data: TrainingSet) -> None:
         super()._check_data(data)
-        blank_scores = np.zeros((data.n_rows, len(self._members()) * _width(data.n_classes)))
+        blank_scores = np.zeros(
+            (data.n_rows, len(self._members()) * _scores_per_member(data.n_classes))
+        )
         with prefix_errors("final_estimator"):
-            self._blender._check_data(self._blender_rows(data, blank_scores))
+            self._final_estimator._check_data(self._final_training_set(data, blank_scores))
 
     def _prior_shift(self, data: TrainingSet) -> Floats:
-        """The blender learns from real rows, which undoes whatever the members overstate."""
-        return self._blender._prior_shift(data)
+        """The final estimator is fitted to the real targets, which undoes the members' shifts."""
+        return self._final_estimator._prior_shift(data)
 
     def _count_trees(self, n_classes: int) -> int:
         # The nominal count of the default members covers all their fits.
@@ -134,35 +145,45 @@ class _Stacking(HeterogeneousEnsemble):
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Stack:
         splits, positions = self._splits(data, context.seed), [*self._members()]
-        # However many folds there are, the members that are kept get a fair share of the time.
+        # The refit on all rows gets at least a fifth as much time as all the folds together.
         refit_steps = math.ceil(len(splits) / _FOLDS_PER_REFIT) if len(splits) > 1 else 0
         n_steps = len(splits) + refit_steps + 1
-        folding, scores = context.step(0, n_steps, length=len(splits)), list[Floats]()
-        for step, (kept, set_aside) in enumerate(splits):
-            if scores and not folding.seconds_left:
+        folds_context, scores = context.step(0, n_steps, length=len(splits)), list[Floats]()
+        for step, (train, held_out) in enumerate(splits):
+            if scores and not folds_context.seconds_left:
                 break
-            fitted = self._fit_members(positions, data.take(kept), folding.step(step, len(splits)))
+            fitted = self._fit_members(
+                positions, data.take(train), folds_context.step(step, len(splits))
+            )
             if scores and len(fitted) < len(positions):
                 break
             members = fitted
-            scores.append(_scores(members, data.features.values[set_aside], context.n_threads))
+            scores.append(
+                _member_scores(members, data.features.values[held_out], context.n_threads)
+            )
         if len(scores) < len(splits):
-            context.warn_time_limit("a stack's blender learnt from only some of its folds")
+            context.warn_time_limit("a stack's final estimator learnt from only some folds")
         elif refit_steps:
-            own = context.step(len(splits), n_steps, length=refit_steps)
-            fitted = self._fit_members(positions, data, own)
+            refit_context = context.step(len(splits), n_steps, length=refit_steps)
+            fitted = self._fit_members(positions, data, refit_context)
             members = fitted if len(fitted) == len(members) else members
-        scored = data.take(np.concatenate([set_aside for _, set_aside in splits[: len(scores)]]))
-        rows = self._blender_rows(scored, np.vstack(scores))
-        blender = fit_member(self._blender, rows, context.step(n_steps - 1, n_steps), _BLENDER)
-        return Stack(members, blender, _width(data.n_classes), bool(self.passthrough))
+        scored = data.take(np.concatenate([held_out for _, held_out in splits[: len(scores)]]))
+        final_data = self._final_training_set(scored, np.vstack(scores))
+        final = fit_member(
+            self._final_estimator, final_data, context.step(n_steps - 1, n_steps), _FINAL_SEED_INDEX
+        )
+        return Stack(members, final, _scores_per_member(data.n_classes), bool(self.passthrough))
 
     def _splits(self, data: TrainingSet, seed: int) -> list[Split]:
         splits = [holdout(data, self.cv, seed)] if self.cv < 1 else kfold(data, int(self.cv), seed)
         return usable(splits, data)
 
-    def _blender_rows(self, data: TrainingSet, scores: Floats) -> TrainingSet:
-        """They keep any pending resampling, or the blender would undo what it is for."""
+    def _final_training_set(self, data: TrainingSet, scores: Floats) -> TrainingSet:
+        """The final estimator's rows: the members' scores, and with `passthrough` the features.
+
+        Any pending resampler stays attached. Without it, the final estimator would learn the
+        original class balance again.
+        """
         counts = np.zeros(scores.shape[1], np.int64)
         if not self.passthrough:
             return replace(data, features=FeatureMatrix(scores, counts), feature_names=())
@@ -181,14 +202,15 @@ class StackingClassifier(Classifier, _Stacking):
 
 
 class StackingRegressor(Regressor, _Stacking):
-    """A regressor fitted on other regressors' values."""
+    """A regressor fitted on other regressors' predictions."""
 
 
-def _width(n_outputs: int) -> int:
-    """Of two classes' probabilities, one says it all."""
+def _scores_per_member(n_outputs: int) -> int:
+    """One score per class, except that two classes need only the second's probability."""
     return n_outputs if n_outputs > 2 else 1
 
 
-def _scores(members: Sequence[Predictor], values: Array, n_threads: int) -> Floats:
+def _member_scores(members: Sequence[Predictor], values: Array, n_threads: int) -> Floats:
+    """Every member's scores, side by side."""
     outputs = [member.predict(values, n_threads) for member in members]
-    return np.hstack([each[:, -_width(each.shape[1]) :] for each in outputs])
+    return np.hstack([output[:, -_scores_per_member(output.shape[1]) :] for output in outputs])

@@ -1,4 +1,4 @@
-"""Voting: the weighted average of different learners' outputs, or of their chosen classes."""
+"""Voting: a weighted average of different learners' outputs, or of their predicted classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,14 +19,17 @@ from woodlot.predictor import AdditiveTerm, ChildPredictor, Predictor, normalise
 
 @dataclass(frozen=True, eq=False)
 class Vote(Predictor, kind="vote"):
-    """The members' weighted mean. In a hard vote each gives all to its most probable class."""
+    """The weighted mean of the members' outputs. Bagging also produces one.
+
+    In a hard vote, each member's output is first made one-hot at its most probable class.
+    """
 
     members: tuple[Predictor, ...]
     weights: Floats
     is_hard: bool
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        # Both sums add in one order, so that a unanimous vote is exactly 1.
+        # Outputs and weights are summed in the same order, so a unanimous vote is exactly 1.
         sums, total = np.zeros(()), 0.0
         for member, weight in zip(self.members, self.weights, strict=True):
             outputs = member.predict(values, n_threads)
@@ -36,8 +39,8 @@ class Vote(Predictor, kind="vote"):
         return sums / total
 
     def importances(self, n_features: int) -> Floats:
-        shares = np.array([member.importances(n_features) for member in self.members])
-        return normalised(self.weights @ shares)
+        importances = np.array([member.importances(n_features) for member in self.members])
+        return normalised(self.weights @ importances)
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         weights = self.weights
@@ -79,37 +82,39 @@ class Vote(Predictor, kind="vote"):
 
 
 class _Voting(HeterogeneousEnsemble):
+    """What the voting classifier and regressor share."""
+
     weights: Annotated[
         list[NonNegative] | None, about("Each member's weight in the vote; null is equal.")
     ] = None
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        n_listed = len(self._named() or self._members())
+        n_listed = len(self._named_estimators() or self._members())
         if self.weights is not None and len(self.weights) != n_listed:
             message = (
                 f"weights has {len(self.weights)} entries, but there are {n_listed} estimators"
             )
             raise InputError("invalid_parameter", message)
-        if not self._votes():
+        if not self._member_weights():
             raise InputError("invalid_parameter", "weights leaves no member with any weight")
 
-    def _votes(self) -> dict[int, float]:
-        """The weight of each member that has any, by its position."""
+    def _member_weights(self) -> dict[int, float]:
+        """The weights that are not zero, keyed by the member's position in `estimators`."""
         if self.weights is None:
             return dict.fromkeys(self._members(), 1.0)
         return {index: self.weights[index] for index in self._members() if self.weights[index]}
 
     def _prior_shift(self, data: TrainingSet) -> Floats:
-        members, votes = self._members(), self._votes()
-        emphases = [members[index]._prior_shift(data) for index in votes]
-        return normalised(np.array([*votes.values()])) @ np.array(emphases)
+        members, by_position = self._members(), self._member_weights()
+        shifts = [members[index]._prior_shift(data) for index in by_position]
+        return normalised(np.array([*by_position.values()])) @ np.array(shifts)
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Vote:
-        votes = self._votes()
-        fitted = self._fit_members([*votes], data, context)
-        weights = np.array([*votes.values()], np.float64)[: len(fitted)]
-        # Scaling by a power of two is exact, so weights that tie still do.
+        by_position = self._member_weights()
+        fitted = self._fit_members([*by_position], data, context)
+        weights = np.array([*by_position.values()], np.float64)[: len(fitted)]
+        # Scale to at most 1. A power of two is exact, so tied votes stay tied.
         weights = np.ldexp(weights, -np.frexp(weights.max())[1])
         return Vote(fitted, weights, is_hard=self._is_hard())
 
@@ -118,10 +123,10 @@ class _Voting(HeterogeneousEnsemble):
 
 
 class VotingClassifier(Classifier, _Voting):
-    """A weighted vote. A hard vote's probabilities are each class's share of the votes."""
+    """A soft or hard vote. In a hard vote, a class's probability is its fraction of the votes."""
 
     voting: Annotated[
-        Literal["soft", "hard"], about("Average the probabilities, or count the chosen classes.")
+        Literal["soft", "hard"], about("Average the probabilities, or count the predicted classes.")
     ] = "soft"
 
     def _is_hard(self) -> bool:
@@ -129,4 +134,4 @@ class VotingClassifier(Classifier, _Voting):
 
 
 class VotingRegressor(Regressor, _Voting):
-    """The weighted mean of different learners' values."""
+    """The weighted mean of different regressors' predictions."""

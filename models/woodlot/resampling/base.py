@@ -15,9 +15,8 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import (
     emit_warnings,
 )
-from woodlot.estimator import encode_training_set
+from woodlot.estimator import Estimator, encode_training_set
 from woodlot.evaluation.splits import describe_class
-from woodlot.parameters import Estimator
 from woodlot.schema import Schema, find_label
 from woodlot.schema.sources import without_views
 
