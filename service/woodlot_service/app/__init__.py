@@ -24,11 +24,8 @@ from woodlot_service.http.openapi import (
 )
 from woodlot_service.http.query import check_query, collect_api_routes
 from woodlot_service.http.state import Service
+from woodlot_service.job_kinds import load_job_kinds
 from woodlot_service.jobs import routes as jobs
-from woodlot_service.jobs.kinds import evaluate as evaluations
-from woodlot_service.jobs.kinds import predict as batch_predictions
-from woodlot_service.jobs.kinds import resample as resampling
-from woodlot_service.jobs.kinds import train as training
 from woodlot_service.jobs.watcher import JobWatcher
 from woodlot_service.models import aliases
 from woodlot_service.models import routes as models
@@ -44,8 +41,8 @@ from woodlot_service.web import routes as web
 log = logging.getLogger(__name__)
 
 _RESOURCES = (
-    training, predictions, batch_predictions, reports, evaluations, jobs, models, aliases,
-    datasets, resampling, web, monitoring,
+    *load_job_kinds().values(), predictions, reports, jobs, models, aliases, datasets, web,
+    monitoring,
 )  # fmt: skip
 
 

@@ -1,1 +1,8 @@
-"""Jobs: the queue that workers take them from, and the routes that follow them."""
+"""Background jobs: training, evaluation, batch prediction and resampling.
+
+read, check, queue          submission.py, in the API
+claim                       queue.py, in a worker
+plan, fit, store results    `run` in kinds/, in the worker's child process
+publish                     queue.py, in the worker
+poll, stream, cancel        routes.py, watcher.py and store.py, in the API
+"""

@@ -1,4 +1,4 @@
-"""What a job may use: this machine's memory and disks, and for a large table the cluster."""
+"""What running jobs share: local resources, the Dask cluster, and storing a new dataset."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -28,7 +28,7 @@ def local_resources(backend: Backend) -> Resources:
 
 @contextmanager
 def cluster_for(backend: Backend, n_rows: int) -> Iterator["DaskCluster | None"]:
-    """None without a cluster, and for a table that is done before the cluster would have it."""
+    """Connect to the cluster. Yields None if there is none, or the table is too small for it."""
     settings = backend.settings
     if settings.dask_scheduler is None or n_rows < settings.dask_min_rows:
         yield None
@@ -39,19 +39,15 @@ def cluster_for(backend: Backend, n_rows: int) -> Iterator["DaskCluster | None"]
         yield cluster
 
 
-def place_of_work(cluster: "DaskCluster | None", *, was_streamed: bool) -> str:
-    """A finished job's `ran_in`."""
+def ran_in(cluster: "DaskCluster | None", *, was_streamed: bool) -> str:
+    """The value of `Job.ran_in` for a finished job."""
     if cluster is not None and cluster.was_used:
         return "cluster"
     return "disk" if was_streamed else "memory"
 
 
-# MERGED from woodlot_service.datasets.results:
-# Tables that jobs make.
-
-
-def stage_result(backend: Backend, job: JobRecord, write: Callable[[str], None]) -> DatasetRecord:
-    """Have `write` fill a new dataset, and return the record that will publish it."""
+def stage_dataset(backend: Backend, job: JobRecord, write: Callable[[str], None]) -> DatasetRecord:
+    """Call `write` with a new dataset id, and return the record that will publish the dataset."""
     record = DatasetRecord(id=new_id(), name=job.name)
     with pending_dataset(
         backend.database, backend.storage, record.id, backend.settings.lease_seconds
@@ -65,8 +61,9 @@ def stage_result(backend: Backend, job: JobRecord, write: Callable[[str], None])
     return record
 
 
-def succeed_with(
+def success_with_dataset(
     job: JobRecord, dataset: DatasetRecord, warnings: Iterable[WarningItem], **details: Any
 ) -> Success:
+    """The result of a job that produced a dataset."""
     details["result_dataset_id"] = dataset.id
     return Success([dataset], unique_warnings([*job.warnings, *warnings]), details)

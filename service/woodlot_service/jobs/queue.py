@@ -47,12 +47,12 @@ class Success:
     records: Sequence[BaseRecord]
     warnings: list[WarningItem] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
-    """What the job's reply gains."""
+    """Fields to add to the job's representation."""
 
 
 @dataclass(frozen=True)
 class Failure:
-    """An end that trying again would not change."""
+    """An error that a retry would not fix."""
 
     code: str
     message: str
@@ -60,14 +60,14 @@ class Failure:
 
 @dataclass(frozen=True)
 class LostAttempt:
-    """An end that says nothing about the job, which is tried again."""
+    """An attempt that ended through no fault of the job, which is retried."""
 
     cause: str
 
 
 @dataclass(frozen=True)
 class Postponement:
-    """Something that the job needs is away. It waits, while others may go ahead of it."""
+    """A resource such as the cluster is unavailable. The job waits, and others may overtake it."""
 
     stage: str
 
@@ -76,25 +76,27 @@ AttemptResult = Success | Failure | LostAttempt | Postponement
 
 
 class Queue:
+    """A method that writes returns False if the attempt no longer holds the job."""
+
     def __init__(self, database: Database, settings: Settings) -> None:
         self._database = database
         self._lease_end = DatabaseClock() + settings.lease_seconds
         self._max_attempts = settings.job_attempts
 
     def has_work(self) -> bool:
-        """A read, so that an idle worker takes no write lock."""
+        """Whether `claim` may find a job. It only reads, so idle workers take no write lock."""
         with self._database.engine.connect() as connection:
             return bool(connection.scalar(_ANY_WORK))
 
     def claim(self, *, takes_over: bool = True) -> JobRecord | None:
-        """Take the oldest queued job. With `takes_over`, first requeue those with no lease left."""
-        # Postponed jobs go last, or a few of them could take turns at a worker for ever.
+        """Take the oldest queued job. `takes_over` first requeues jobs with expired leases."""
+        # Postponed jobs go last, or a few of them could keep a worker busy for ever.
         jobs = select(JobRecord).order_by(_LEASE_END, JobRecord.serial)
         jobs = jobs.with_for_update(skip_locked=True)
         with self._database.write() as session:
             for abandoned in session.scalars(jobs.where(_EXPIRED)).all() if takes_over else ():
-                values = self._lost(abandoned, "its worker stopped answering")
-                _update_held(session, abandoned, **values)
+                values = self._after_lost_attempt(abandoned, "its worker stopped answering")
+                _fenced_update(session, abandoned, **values)
             job = session.scalar(
                 jobs.where(_QUEUED).limit(1).execution_options(populate_existing=True)
             )
@@ -102,7 +104,7 @@ class Queue:
                 job.status, job.started_at = JobStatus.RUNNING, utc_now()
                 job.attempt += 1
                 session.flush()
-                _update_held(session, job, lease_expires=self._lease_end, stage="starting")
+                _fenced_update(session, job, lease_expires=self._lease_end, stage="starting")
             return job
 
     def holds(self, job: JobRecord) -> bool:
@@ -110,9 +112,9 @@ class Queue:
             return bool(session.scalar(select(exists().where(is_running(job.id, job.attempt)))))
 
     def heartbeat(self, job: JobRecord, progress: JobProgress) -> bool:
-        """Renew the lease and record progress. False when the job is no longer this attempt's."""
+        """Renew the lease and record progress."""
         with self._database.write() as session:
-            return _update_held(
+            return _fenced_update(
                 session,
                 job,
                 lease_expires=self._lease_end,
@@ -121,8 +123,10 @@ class Queue:
             )
 
     def publish(self, job: JobRecord, success: Success) -> bool:
+        """Mark the job as succeeded and insert its records, in one transaction."""
+
         def write(session: Session) -> bool:
-            held = _update_held(
+            held = _fenced_update(
                 session,
                 job,
                 **ended(JobStatus.SUCCEEDED),
@@ -131,7 +135,7 @@ class Queue:
                 details=job.details | success.details,
             )
             for record in success.records if held else ():
-                session.merge(record)  # A copy, so that a failed commit can be tried again.
+                session.merge(record)  # merge() copies, so a failed commit can be retried.
             return held
 
         return self._database.write_on_full_disk(write)
@@ -140,22 +144,22 @@ class Queue:
         return self._end_attempt(job, _failed(failure))
 
     def retry(self, job: JobRecord, cause: str) -> bool:
-        """Give up an attempt that was lost, and fail the job if too many were."""
-        return self._end_attempt(job, self._lost(job, cause))
+        """Requeue the job after a lost attempt, or fail it if too many attempts were lost."""
+        return self._end_attempt(job, self._after_lost_attempt(job, cause))
 
     def hand_back(self, job: JobRecord) -> bool:
         """Return a job to the queue without counting the attempt against it."""
         return self._end_attempt(job, _REQUEUED)
 
     def postpone(self, job: JobRecord, stage: str) -> bool:
-        """Like `hand_back`, but nobody claims it for the length of a lease."""
+        """Like `hand_back`, but no worker claims the job for the duration of one lease."""
         waiting = {"stage": stage, "lease_expires": self._lease_end}
         return self._end_attempt(job, _REQUEUED | waiting)
 
     def _end_attempt(self, job: JobRecord, values: dict[str, Any]) -> bool:
-        return self._database.write_on_full_disk(partial(_update_held, job=job, **values))
+        return self._database.write_on_full_disk(partial(_fenced_update, job=job, **values))
 
-    def _lost(self, job: JobRecord, cause: str) -> dict[str, Any]:
+    def _after_lost_attempt(self, job: JobRecord, cause: str) -> dict[str, Any]:
         lost = job.lost_attempts + 1
         message = (
             f"the job was lost {lost} time(s), the limit set by WOODLOT_JOB_ATTEMPTS; last, {cause}"
@@ -165,7 +169,7 @@ class Queue:
 
 
 def requeue_running(session: Session) -> None:
-    """For a database that no worker has open, such as a restored one."""
+    """Requeue all running jobs. Use it only while no worker is connected, as after a restore."""
     session.execute(
         update(JobRecord).where(JobRecord.status == JobStatus.RUNNING).values(_REQUEUED)
     )
@@ -180,6 +184,6 @@ def _failed(failure: Failure) -> dict[str, Any]:
     return ended(JobStatus.FAILED) | {"error_code": failure.code, "error_message": failure.message}
 
 
-def _update_held(session: Session, job: JobRecord, **values: Any) -> bool:
+def _fenced_update(session: Session, job: JobRecord, **values: Any) -> bool:
     fenced = update(JobRecord).where(is_running(job.id, job.attempt)).values(values)
     return session.connection().execute(fenced).rowcount == 1

@@ -1,4 +1,4 @@
-"""A job's progress as server-sent events. Each event's data is the whole job."""
+"""`/jobs`: listing, polling, streaming and cancelling jobs."""
 
 from collections.abc import AsyncIterator
 from functools import partial
@@ -18,30 +18,10 @@ from woodlot_service.jobs.schemas import Job, JobPage, Wait
 from woodlot_service.jobs.watcher import CurrentWatcher, JobWatcher
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
 
-EVENT_STREAM = "text/event-stream"
+_EVENT_STREAM = "text/event-stream"
 
-_LAST_ID = "end"
+_FINAL_EVENT_ID = "end"
 _KEEP_ALIVE_SECONDS = 15
-
-
-def events_reply(watcher: JobWatcher, job: JobRecord, last_event_id: str | None) -> Response:
-    if last_event_id == _LAST_ID:  # A browser reconnects to a closed stream until it gets this.
-        return Response(status_code=204)
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_events(watcher, job), media_type=EVENT_STREAM, headers=headers)
-
-
-async def _events(watcher: JobWatcher, job: JobRecord) -> AsyncIterator[str]:
-    """Without the last event, a stream ends when the service stops or its database fails."""
-    sent = None
-    while job.status in UNFINISHED:
-        yield ": waiting\n\n" if job is sent else f"data: {Job.of(job).model_dump_json()}\n\n"
-        if watcher.is_closed:
-            return
-        sent, job = job, await watcher.next_change(job, _KEEP_ALIVE_SECONDS)
-        if job is sent and watcher.is_cut_off:
-            return
-    yield f"id: {_LAST_ID}\ndata: {Job.of(job).model_dump_json()}\n\n"
 
 
 router = APIRouter(tags=["jobs"])
@@ -71,8 +51,8 @@ async def get_job(service: CurrentService, watcher: CurrentWatcher, id: str, wai
     "/jobs/{id}/events",
     response_class=Response,
     responses={
-        200: {"content": {EVENT_STREAM: {}}},
-        204: {"description": "`Last-Event-ID` names the last event."},
+        200: {"content": {_EVENT_STREAM: {}}},
+        204: {"description": "`Last-Event-ID` names the final event."},
         **error_responses(404),
     },
 )
@@ -83,7 +63,7 @@ def get_job_events(
     last_event_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
 ) -> Response:
     """Server-sent events: the job as it is now, and after each change until it has ended."""
-    return events_reply(watcher, store.get_job(service.database, id), last_event_id)
+    return _event_stream(watcher, store.get_job(service.database, id), last_event_id)
 
 
 @router.post("/jobs/{id}/cancel", responses=error_responses(404, 409))
@@ -98,3 +78,25 @@ async def cancel_job(
 
     write = partial(run_in_threadpool, service.database.write_on_full_disk, cancel)
     return Job.of(await run_once(service.database, key, JobRecord, write))
+
+
+def _event_stream(watcher: JobWatcher, job: JobRecord, last_event_id: str | None) -> Response:
+    """A reply of server-sent events. Each event's data is the whole job."""
+    # A browser keeps reconnecting to a closed stream until it gets a 204.
+    if last_event_id == _FINAL_EVENT_ID:
+        return Response(status_code=204)
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(_events(watcher, job), media_type=_EVENT_STREAM, headers=headers)
+
+
+async def _events(watcher: JobWatcher, job: JobRecord) -> AsyncIterator[str]:
+    """If the service stops or its database fails, the stream ends without the final event."""
+    sent = None
+    while job.status in UNFINISHED:
+        yield ": waiting\n\n" if job is sent else f"data: {Job.of(job).model_dump_json()}\n\n"
+        if watcher.is_closed:
+            return
+        sent, job = job, await watcher.next_change(job, _KEEP_ALIVE_SECONDS)
+        if job is sent and watcher.last_poll_failed:
+            return
+    yield f"id: {_FINAL_EVENT_ID}\ndata: {Job.of(job).model_dump_json()}\n\n"

@@ -1,4 +1,4 @@
-"""A job as its user sees it."""
+"""The API's representation of a job."""
 
 from datetime import datetime
 from typing import Annotated, Literal, Self
@@ -11,7 +11,7 @@ from woodlot.base.warnings import (
 )
 from woodlot.schema import Label, Task
 from woodlot_service.http.paging import Page
-from woodlot_service.storage.references import KINDS_THAT_MAKE
+from woodlot_service.job_kinds import produces
 from woodlot_service.storage.tables import JobRecord, JobStatus
 
 Wait = Annotated[
@@ -35,7 +35,7 @@ class Job(BaseModel):
     name: str | None
     status: JobStatus
     progress: float = Field(description="From 0 to 1.")
-    stage: str | None = Field(description="What the job is doing or waiting for, for people.")
+    stage: str | None = Field(description="Free text on what the job is doing or waiting for.")
     attempts: int = Field(description="How many times a worker has started the job.")
     created_at: datetime
     started_at: datetime | None
@@ -43,14 +43,14 @@ class Job(BaseModel):
     error: JobFailure | None
     warnings: list[WarningItem]
     dataset_id: str = Field(description="The table that the job reads.")
-    model_id: str | None = Field(description="The model that the job uses, not one that it makes.")
+    model_id: str | None = Field(description="The model that the job reads. Null for training.")
     task: Task | None = None
     positive_class: Label | None = None
     result_dataset_id: str | None = Field(
         None, description="The table that the job made, once it has succeeded."
     )
     ran_in: Literal["memory", "disk", "cluster"] | None = Field(
-        None, description="Where a training or batch prediction that succeeded had its rows."
+        None, description="Where a successful training or batch prediction kept its rows."
     )
     links: dict[str, str] = Field(
         description="Paths, where they apply: `model`, `metrics`, `dataset` and `download`."
@@ -61,19 +61,19 @@ class Job(BaseModel):
         error = None
         if record.error_code and record.error_message:
             error = JobFailure(code=record.error_code, message=record.error_message)
-        columns = {name: getattr(record, name) for name in _STORED_AS_SHOWN}
+        columns = {name: getattr(record, name) for name in _COPIED_COLUMNS}
         derived = {"attempts": record.attempt, "error": error, "links": _links(record)}
         return cls.model_validate(columns | record.details | derived)
 
 
-_STORED_AS_SHOWN = Job.model_fields.keys() & JobRecord.__table__.columns.keys()
+_COPIED_COLUMNS = Job.model_fields.keys() & JobRecord.__table__.columns.keys()
 
 
 def _links(job: JobRecord) -> dict[str, str]:
     links = {}
-    if model_id := job.id if job.kind in KINDS_THAT_MAKE["model"] else job.model_id:
+    if model_id := job.id if produces(job.kind, "model") else job.model_id:
         links["model"] = f"/models/{model_id}"
-    if job.kind in KINDS_THAT_MAKE["report"]:
+    if produces(job.kind, "report"):
         links["metrics"] = f"/metrics/{job.id}"
     if dataset_id := job.details.get("result_dataset_id"):
         links["dataset"] = f"/datasets/{dataset_id}"

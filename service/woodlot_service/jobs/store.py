@@ -12,8 +12,8 @@ from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
 
 
-class State(NamedTuple):
-    """The columns of which one changes whenever anything that a user sees of a job does."""
+class JobState(NamedTuple):
+    """The columns to poll. Every change that a user can see changes at least one of them."""
 
     status: str
     progress: float
@@ -21,7 +21,7 @@ class State(NamedTuple):
     attempt: int
 
     @classmethod
-    def of(cls, job: JobRecord) -> "State":
+    def of(cls, job: JobRecord) -> "JobState":
         return cls(job.status, job.progress, job.stage, job.attempt)
 
 
@@ -38,15 +38,15 @@ def find_jobs(database: Database, job_ids: Collection[str]) -> Sequence[JobRecor
         return session.scalars(select(JobRecord).where(JobRecord.id.in_(job_ids))).all()
 
 
-def find_states(database: Database, job_ids: Collection[str]) -> dict[str, State]:
-    query = select(JobRecord.id, *(getattr(JobRecord, name) for name in State._fields))
+def find_states(database: Database, job_ids: Collection[str]) -> dict[str, JobState]:
+    query = select(JobRecord.id, *(getattr(JobRecord, name) for name in JobState._fields))
     with database.read() as session:
-        found = session.execute(query.where(JobRecord.id.in_(job_ids)))
-        return {id: State(*values) for id, *values in found}
+        rows = session.execute(query.where(JobRecord.id.in_(job_ids)))
+        return {id: JobState(*values) for id, *values in rows}
 
 
 def cancel(session: Session, job_id: str) -> JobRecord:
-    """End a job at once. Its worker finds that it no longer holds the job, and stops the work."""
+    """Mark a job as cancelled. Its worker sees that it has lost the job, and stops the work."""
     session.connection().execute(
         update(JobRecord)
         .where(JobRecord.id == job_id, JobRecord.status.in_(UNFINISHED))

@@ -1,4 +1,9 @@
-"""How a request of any kind becomes a job, or is refused before anything is stored."""
+"""Turns an HTTP request into a queued job, in the same three steps for every kind of job.
+
+1. Read: parse the body, and the table if the request includes one.
+2. Check: compare the request with its dataset and model.
+3. Queue: insert the job's row. Nothing is stored before this step.
+"""
 
 import logging
 from collections.abc import Callable
@@ -44,32 +49,32 @@ from woodlot_service.storage.tables import (
 
 log = logging.getLogger(__name__)
 
-Checked = TypeVar("Checked", bound=BaseModel)
+RequestT = TypeVar("RequestT", bound=BaseModel)
 
 _RETRY_SECONDS = 10
-_CHECKED_CELLS_PER_CELL = 4
-"""A check works on whole columns, so it is quicker than work on single values."""
+_CHECK_SPEEDUP = 4
+"""A check works on whole columns, so it is this much faster than work on single values."""
 
 
 @dataclass(frozen=True)
-class Submission(Generic[Checked]):
-    """A request whose fields are valid, and whose table has not been looked at yet."""
+class Submission(Generic[RequestT]):
+    """A request with valid fields, which has not been checked against its table yet."""
 
-    request: Checked
+    request: RequestT
     fields: dict[str, Any]
-    """The request as JSON values, as it was sent, but for its rows."""
+    """The request's JSON values as they were sent, without inline rows."""
     table: Body | None = None
-    """The file or the rows that came with the request."""
+    """The file or the inline rows that came with the request."""
     upload: Upload | None = None
-    """That table, once it has been read. It is stored with the job."""
+    """`table` after parsing. It is stored as a dataset in the job's transaction."""
 
-    def fields_of(self, part: type[BaseModel]) -> dict[str, Any]:
-        return {name: value for name, value in self.fields.items() if name in part.model_fields}
+    def fields_of(self, schema: type[BaseModel]) -> dict[str, Any]:
+        return {name: value for name, value in self.fields.items() if name in schema.model_fields}
 
 
 @dataclass(frozen=True)
-class PlannedJob:
-    """A job that can be queued. The datasets and the model that it names stay until it ends."""
+class CheckedJob:
+    """A job that is ready to queue. Its datasets and model cannot be deleted until it ends."""
 
     name: str | None
     dataset_id: str
@@ -81,116 +86,158 @@ class PlannedJob:
 
 
 @dataclass(frozen=True)
-class JobKind(Generic[Checked]):
+class JobKind(Generic[RequestT]):
+    """How to read and check one kind of job. The functions may run in a request process."""
+
     name: str
+    """The kind's key in `JOB_KINDS`."""
     stored_request: type[BaseModel]
-    """Names the fields that the worker gets. It plans again, with the same result."""
-    read: Callable[[Backend, Body, Path], Submission[Checked]]
-    """It may keep the request's rows in the folder."""
-    plan: Callable[[Backend, Submission[Checked]], PlannedJob]
-    """Checks a request against its table."""
-    read_table: Callable[[Backend, Submission[Checked], Path], Upload] | None = None
-    """For a kind whose requests can bring one."""
+    """The fields of this schema are stored with the job, for the worker."""
+    read: Callable[[Backend, Body, Path], Submission[RequestT]]
+    """Parses the body. It may save inline rows in the given temporary folder."""
+    check: Callable[[Backend, Submission[RequestT]], CheckedJob]
+    """Checks the request against its dataset and model, and stores nothing."""
+    read_table: Callable[[Backend, Submission[RequestT], Path], Upload] | None = None
+    """Parses `Submission.table`, for a kind whose requests can include one."""
 
 
 def read_fields(
-    schema: type[Checked], backend: Backend, body: Body, _: Path
-) -> Submission[Checked]:
-    """Read a request that names stored things and brings no table."""
+    schema: type[RequestT], backend: Backend, body: Body, _: Path
+) -> Submission[RequestT]:
+    """The `JobKind.read` of a request that only refers to stored datasets and models."""
     fields = body.fields_without_file(schema, backend.settings)
     return Submission(validate(schema, fields), fields)
 
 
-def check_room(backend: Backend, key: str | None) -> None:
-    """Refuse early if the queue is full, unless the request may be a retry that is owed its job."""
-    with backend.database.read() as session:
-        if key is None or session.get(IdempotencyKeyRecord, key) is None:
-            _refuse_if_full(session, backend.settings)
+def job_route(content: dict[str, Any], *error_statuses: int) -> dict[str, Any]:
+    """The FastAPI options of a route that queues a job. `content` describes its request bodies."""
+    location = reply_headers("Location")
+    finished = {"model": Job, "description": "The job ended within `wait`, in any status."}
+    return {
+        "status_code": 202,
+        "response_description": "The job is queued or running.",
+        "responses": {200: finished | location, 202: location}
+        | error_responses(*sorted([404, 413, 429, *error_statuses])),
+        "openapi_extra": request_body(content),
+    }
 
 
-async def submit(
-    service: Service, kind: JobKind[Checked], body: Body, given_key: str | None
+@dataclass(frozen=True)
+class _Submitter:
+    """A FastAPI dependency that holds the parameters shared by all routes that queue a job."""
+
+    service: CurrentService
+    watcher: CurrentWatcher
+    request: Request
+    response: Response
+    wait: Wait = 0
+    idempotency_key: IdempotencyKey = None
+
+    async def submit(self, kind: JobKind[RequestT]) -> Job:
+        """Queue the job, and wait up to `wait` seconds for it to end."""
+        service, key = self.service, self.idempotency_key
+        await run_in_threadpool(_check_queue_early, service, key)
+        async with IncomingBody(self.request, service, "max_json_mb") as body:
+            job = await _read_check_and_queue(service, kind, body, key)
+        service.load.release()  # A request that only waits does not count as load.
+        job = await self.watcher.wait(job, self.wait)
+        self.response.headers["Location"] = f"/jobs/{job.id}"
+        self.response.status_code = 200 if self.wait and job.status not in UNFINISHED else 202
+        return Job.of(job)
+
+
+Submitter = Annotated[_Submitter, Depends()]
+
+
+async def _read_check_and_queue(
+    service: Service, kind: JobKind[RequestT], body: Body, key_header: str | None
 ) -> JobRecord:
-    """Queue a job, unless this Idempotency-Key already has one."""
+    """Return the new job, or the earlier one if the Idempotency-Key has been used before."""
 
-    async def queue() -> JobRecord:
-        received = submission
+    async def check_and_queue() -> JobRecord:
+        parsed = submission
         if submission.table and kind.read_table:
             size = submission.table.size_as_table
             upload = await service.run(size, kind.read_table, submission, folder)
-            received = replace(submission, upload=upload)
-        size = await run_in_threadpool(_size_of_check, service, received)
-        planned = await service.run(size, _plan, kind, received)
-        return await run_in_threadpool(_queue, service, kind, received, planned, key)
+            parsed = replace(submission, upload=upload)
+        size = await run_in_threadpool(_size_of_check, service, parsed)
+        checked = await service.run(size, _check, kind, parsed)
+        return await run_in_threadpool(_queue, service, kind, parsed, checked, key)
 
     with upload_folder() as folder:
         size = Size.SMALL if body.is_form else Size.of_bytes(body.size)
         submission = await service.run(size, kind.read, body, folder)
-        key = await IdempotentRequest.of(given_key, kind.name, submission.fields, submission.table)
-        return await run_once(service.database, key, JobRecord, queue)
+        key = await IdempotentRequest.of(key_header, kind.name, submission.fields, submission.table)
+        return await run_once(service.database, key, JobRecord, check_and_queue)
 
 
-def _size_of_check(backend: Backend, submission: Submission[Checked]) -> Size:
+def _size_of_check(backend: Backend, submission: Submission[RequestT]) -> Size:
+    """The size class of the largest dataset or model that the request refers to."""
     request, upload = submission.request, submission.upload
-    ids = [
-        getattr(each, "dataset_id", None)
-        for each in (request, getattr(request, "validation", None))
+    dataset_ids = [
+        getattr(part, "dataset_id", None)
+        for part in (request, getattr(request, "validation", None))
     ]
     with backend.database.read() as session:
-        datasets = [find(session, DatasetRecord, each) for each in ids if each]
+        datasets = [find(session, DatasetRecord, id) for id in dataset_ids if id]
         model = find(session, ModelRecord, resolve_alias(session, getattr(request, "model_id", "")))
     tables = filter(None, [upload.record if upload else None, *datasets])
-    sizes = [size_of_reading(each, each.rows // _CHECKED_CELLS_PER_CELL) for each in tables]
+    sizes = [size_of_reading(table, table.rows // _CHECK_SPEEDUP) for table in tables]
     return max([size_of_loading(model) if model else Size.SMALL, *sizes])
 
 
-def _plan(backend: Backend, kind: JobKind[Checked], submission: Submission[Checked]) -> PlannedJob:
+def _check(
+    backend: Backend, kind: JobKind[RequestT], submission: Submission[RequestT]
+) -> CheckedJob:
     # Some checks load the table as the job will.
     settings = backend.settings
     backend.allow_memory(max(0, settings.job_memory_mb - settings.request_memory_mb) * MEGABYTE)
-    return kind.plan(backend, submission)
+    return kind.check(backend, submission)
 
 
 def _queue(
     backend: Backend,
-    kind: JobKind[Checked],
-    submission: Submission[Checked],
-    planned: PlannedJob,
+    kind: JobKind[RequestT],
+    submission: Submission[RequestT],
+    checked: CheckedJob,
     key: IdempotentRequest | None,
 ) -> JobRecord:
+    """Store the job, its idempotency key and its uploaded table in one transaction."""
     job = JobRecord(
         id=new_id(),
         kind=kind.name,
-        name=planned.name,
-        dataset_id=planned.dataset_id,
-        validation_dataset_id=planned.validation_dataset_id,
-        model_id=planned.model_id,
+        name=checked.name,
+        dataset_id=checked.dataset_id,
+        validation_dataset_id=checked.validation_dataset_id,
+        model_id=checked.model_id,
         request=submission.fields_of(kind.stored_request),
-        details={"task": planned.task, "positive_class": planned.positive_class},
-        warnings=planned.warnings,
+        details={"task": checked.task, "positive_class": checked.positive_class},
+        warnings=checked.warnings,
     )
-    _enqueue(backend, job, submission.upload, key)
-    log.info("Job %s: queued", job.id, extra=log_fields(job_id=job.id))
-    return job
-
-
-def _enqueue(
-    backend: Backend, job: JobRecord, upload: Upload | None, key: IdempotentRequest | None
-) -> None:
+    upload = submission.upload
     with storing_upload(backend, upload) if upload else backend.database.write() as session:
         advisory_lock(session, b"enqueue")
-        _refuse_if_full(session, backend.settings)
+        _reject_if_queue_full(session, backend.settings)
         session.add(job)
         record_key(session, key, job)
-        # A deletion takes these locks too, so either it sees the job or the job is refused.
+        # A deletion takes the same row locks, so either it sees this job or this job gets a 404.
         if job.model_id and find(session, ModelRecord, job.model_id, lock=True) is None:
             raise NotFoundError("model", job.model_id)
         for dataset_id in filter(None, [job.dataset_id, job.validation_dataset_id]):
             if find(session, DatasetRecord, dataset_id, lock=True) is None:
                 raise NotFoundError("dataset", dataset_id)
+    log.info("Job %s: queued", job.id, extra=log_fields(job_id=job.id))
+    return job
 
 
-def _refuse_if_full(session: Session, settings: Settings) -> None:
+def _check_queue_early(backend: Backend, key: str | None) -> None:
+    """Answer 429 before the body is read, unless the request may be a retry of a queued job."""
+    with backend.database.read() as session:
+        if key is None or session.get(IdempotencyKeyRecord, key) is None:
+            _reject_if_queue_full(session, backend.settings)
+
+
+def _reject_if_queue_full(session: Session, settings: Settings) -> None:
     queued = select(func.count()).where(JobRecord.status == JobStatus.QUEUED)
     if session.execute(queued).scalar_one() >= settings.max_queued_jobs:
         raise ServiceError(
@@ -200,40 +247,3 @@ def _refuse_if_full(session: Session, settings: Settings) -> None:
             "send the request again later, cancel some, or add workers",
             headers={"Retry-After": str(_RETRY_SECONDS)},
         )
-
-
-def job_route(content: dict[str, Any], *statuses: int) -> dict[str, Any]:
-    """The options of a route with these bodies, and these refusals beside the usual ones."""
-    located = reply_headers("Location")
-    ended = {"model": Job, "description": "The job ended within `wait`, in any status."}
-    return {
-        "status_code": 202,
-        "response_description": "The job is queued or running.",
-        "responses": {200: ended | located, 202: located}
-        | error_responses(*sorted([404, 413, 429, *statuses])),
-        "openapi_extra": request_body(content),
-    }
-
-
-@dataclass(frozen=True)
-class _Intake:
-    service: CurrentService
-    watcher: CurrentWatcher
-    request: Request
-    response: Response
-    wait: Wait = 0
-    idempotency_key: IdempotencyKey = None
-
-    async def queue(self, kind: JobKind[Checked]) -> Job:
-        service, key = self.service, self.idempotency_key
-        await run_in_threadpool(check_room, service, key)  # Before any of the body is read.
-        async with IncomingBody(self.request, service, "max_json_mb") as body:
-            job = await submit(service, kind, body, key)
-        service.load.release()  # Waiting costs nothing.
-        job = await self.watcher.wait(job, self.wait)
-        self.response.headers["Location"] = f"/jobs/{job.id}"
-        self.response.status_code = 200 if self.wait and job.status not in UNFINISHED else 202
-        return Job.of(job)
-
-
-Intake = Annotated[_Intake, Depends()]

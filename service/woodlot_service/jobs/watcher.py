@@ -1,6 +1,6 @@
 """Lets requests wait for jobs without holding a thread or a connection.
 
-One task asks the database about all the awaited jobs at once, and only while somebody waits.
+One task polls the database for all awaited jobs together, and only while a request waits.
 """
 
 import asyncio
@@ -20,22 +20,24 @@ from woodlot_service.storage.tables import UNFINISHED, JobRecord, utc_now
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.02
-# That pace takes a tenth of a core, so the pause grows with the youngest awaited job's age.
-_LOOKS_PER_AGE = 50
-_LONGEST_PAUSE = timedelta(seconds=0.25)
+# Polling at that rate takes a tenth of a core, so the interval grows with the newest job's age.
+_POLLS_PER_JOB_AGE = 50
+_MAX_INTERVAL = timedelta(seconds=0.25)
 
 
 class JobWatcher:
+    """Only the event loop may use it. `run` must be running for waiters to see changes."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiters: dict[asyncio.Future[JobRecord], JobRecord] = {}
-        self._wanted = asyncio.Event()
+        self._has_waiters = asyncio.Event()
         self.is_closed = False
-        self.is_cut_off = False
-        """Whether the database failed at the last look."""
+        self.last_poll_failed = False
+        """Whether the last poll of the database failed."""
 
     async def wait(self, job: JobRecord, seconds: float) -> JobRecord:
-        """The job as it is when it ends or when the time is up."""
+        """Return the job when it ends, or as it is after `seconds`."""
         deadline = time.monotonic() + seconds
         while job.status in UNFINISHED and not self.is_closed:
             if (seconds := deadline - time.monotonic()) <= 0:
@@ -44,10 +46,10 @@ class JobWatcher:
         return job
 
     async def next_change(self, job: JobRecord, seconds: float) -> JobRecord:
-        """The job unchanged if the time is up, the database fails, or the watcher closes."""
+        """Return the job when it changes, or unchanged on a timeout, database error or shutdown."""
         waiter: asyncio.Future[JobRecord] = asyncio.Future()
         self._waiters[waiter] = job
-        self._wanted.set()
+        self._has_waiters.set()
         try:
             await asyncio.wait([waiter], timeout=seconds)
         finally:
@@ -55,52 +57,52 @@ class JobWatcher:
         return waiter.result() if waiter.done() else job
 
     def close(self) -> None:
-        """Answer everybody now, so that waiting requests do not hold up a shutdown."""
+        """Wake all waiters, so that they do not delay a shutdown."""
         self.is_closed = True
-        self._answer_unchanged()
+        self._wake_all()
 
     async def run(self) -> NoReturn:
-        asked_at = utc_now()
+        polled_at = utc_now()
         while True:
-            await self._wanted.wait()
+            await self._has_waiters.wait()
             await asyncio.sleep(_POLL_SECONDS)
             if not self._waiters:
-                self._wanted.clear()
+                self._has_waiters.clear()
                 continue
-            if abs(utc_now() - asked_at) < self._pause():
+            if abs(utc_now() - polled_at) < self._interval():
                 continue
-            asked_at = utc_now()
+            polled_at = utc_now()
             try:
-                await self._answer_changed()
-                self.is_cut_off = False
+                await self._wake_changed()
+                self.last_poll_failed = False
             except SQLAlchemyError as error:
                 log.warning("Cannot check on awaited jobs: %s", error)
-                self.is_cut_off = True
-                self._answer_unchanged()
+                self.last_poll_failed = True
+                self._wake_all()
                 await asyncio.sleep(1)
 
-    def _pause(self) -> timedelta:
+    def _interval(self) -> timedelta:
         age = utc_now() - max(job.created_at for job in self._waiters.values())
-        return min(age / _LOOKS_PER_AGE, _LONGEST_PAUSE)
+        return min(age / _POLLS_PER_JOB_AGE, _MAX_INTERVAL)
 
-    async def _answer_changed(self) -> None:
-        # Whoever starts to wait during the queries may already have newer news.
+    async def _wake_changed(self) -> None:
+        # A waiter that is added during the queries may already have a newer state than they return.
         waiters = dict(self._waiters)
         awaited = {job.id for job in waiters.values()}
         states = await run_in_threadpool(store.find_states, self._database, awaited)
-        behind = {
+        outdated = {
             waiter: job.id
             for waiter, job in waiters.items()
-            if states.get(job.id) != store.State.of(job)
+            if states.get(job.id) != store.JobState.of(job)
         }
-        if behind:
-            found = await run_in_threadpool(store.find_jobs, self._database, {*behind.values()})
-            jobs = {job.id: job for job in found}
-            for waiter, job_id in behind.items():
+        if outdated:
+            records = await run_in_threadpool(store.find_jobs, self._database, {*outdated.values()})
+            jobs = {job.id: job for job in records}
+            for waiter, job_id in outdated.items():
                 if job_id in jobs and not waiter.done():
                     waiter.set_result(jobs[job_id])
 
-    def _answer_unchanged(self) -> None:
+    def _wake_all(self) -> None:
         for waiter, job in self._waiters.items():
             if not waiter.done():
                 waiter.set_result(job)

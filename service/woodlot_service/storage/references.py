@@ -6,10 +6,10 @@ from sqlalchemy import SQLColumnExpression, or_, select
 from sqlalchemy.orm import Session
 
 from woodlot_service.errors import NotFoundError, ServiceError
+from woodlot_service.job_kinds import produces
 from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
 
-KINDS_THAT_MAKE = {"model": ["train"], "report": ["train", "evaluate"]}
 _INPUT_COLUMNS: dict[str, list[SQLColumnExpression[str | None]]] = {
     "model": [JobRecord.model_id],
     "dataset": [JobRecord.dataset_id, JobRecord.validation_dataset_id],
@@ -31,7 +31,7 @@ def raise_missing_result(session: Session, resource: str, id: str) -> NoReturn:
     The status is 409 if that job is unfinished, failed or cancelled, and otherwise 404.
     """
     job = find(session, JobRecord, id)
-    if not job or job.status == JobStatus.SUCCEEDED or job.kind not in KINDS_THAT_MAKE[resource]:
+    if not job or job.status == JobStatus.SUCCEEDED or not produces(job.kind, resource):
         raise NotFoundError(resource, id)
     code, prefix = f"{resource}_not_ready", f"there is no {resource}: its job"
     if job.status in UNFINISHED:

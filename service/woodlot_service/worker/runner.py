@@ -1,13 +1,12 @@
 """Runs jobs inside the worker's child process, which stays warm between them.
 
-It never changes a job's state: it sends progress and a result to the worker.
+The child never changes a job's row. It sends progress and a result to the worker through a pipe.
 """
 
 import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 from sqlalchemy.exc import IntegrityError, OperationalError
@@ -20,10 +19,7 @@ from woodlot.training import warm_up
 from woodlot_service.backend import Backend
 from woodlot_service.children import Ready
 from woodlot_service.errors import ServiceError
-from woodlot_service.jobs.kinds.evaluate import run_evaluation
-from woodlot_service.jobs.kinds.predict import run_batch
-from woodlot_service.jobs.kinds.resample import run_resampling
-from woodlot_service.jobs.kinds.train import run_training
+from woodlot_service.job_kinds import load_job_kinds
 from woodlot_service.jobs.queue import (
     AttemptResult,
     Failure,
@@ -39,24 +35,20 @@ from woodlot_service.storage.tables import JobRecord
 
 log = logging.getLogger(__name__)
 
-JOB_KINDS: dict[str, Callable[[Backend, JobRecord, FitContext], Success]] = {
-    "train": run_training,
-    "resample": run_resampling,
-    "evaluate": run_evaluation,
-    "predict": run_batch,
-}
-
+_KINDS = load_job_kinds()
 _PROGRESS_SECONDS = 0.05
 _SLOW_START_SECONDS = 2
 
 
 def run_jobs(settings: Settings, pipe: Connection) -> None:
+    """The child's main loop."""
     backend = Backend(settings)
     _load_kernels()
-    with contextlib.suppress(EOFError, ConnectionError):  # The worker has gone.
+    with contextlib.suppress(EOFError, ConnectionError):  # The worker has exited.
         pipe.send(Ready())
         while True:
-            job, backend.settings = pipe.recv()  # A job's memory follows the number of workers.
+            # Settings come with each job, as its memory limit depends on the number of workers.
+            job, backend.settings = pipe.recv()
             log_context.set({"job_id": job.id})
             context = FitContext(n_threads=backend.n_threads, on_progress=_ProgressSender(pipe))
             pipe.send(_run(backend, job, context))
@@ -75,8 +67,10 @@ def _load_kernels() -> None:
 
 
 def _run(backend: Backend, job: JobRecord, context: FitContext) -> AttemptResult:
+    """Run one job, and translate any exception into the attempt's result."""
     try:
-        return JOB_KINDS[job.kind](backend, job, context)
+        success: Success = _KINDS[job.kind].run(backend, job, context)
+        return success
     except (InputError, ServiceError) as error:
         return Failure(error.code, error.message)
     except MemoryError:
@@ -88,7 +82,7 @@ def _run(backend: Backend, job: JobRecord, context: FitContext) -> AttemptResult
     except (OSError, OperationalError, IntegrityError) as error:
         if is_disk_full(error):
             return Failure(DISK_FULL.code, DISK_FULL.message)
-        # The storage or the database failed, or swept away the writes of an attempt that had ended.
+        # Either the storage or database failed, or the attempt ended and its writes were removed.
         log.warning("Job %s cannot read or write: %s", job.id, error)
         return LostAttempt("the storage or the database failed; the worker's log says more")
     except Exception as error:
@@ -98,7 +92,7 @@ def _run(backend: Backend, job: JobRecord, context: FitContext) -> AttemptResult
 
 
 class _ProgressSender:
-    """Passes on each new stage, and otherwise a few of the many reports from the fit's threads."""
+    """Sends progress to the worker at a limited rate, but sends each new stage at once."""
 
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe

@@ -13,7 +13,7 @@ from woodlot_service.backend import Backend
 from woodlot_service.datasets import uploads
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.openapi import EXAMPLE_CSV
-from woodlot_service.jobs.kinds.resample import run_resampling
+from woodlot_service.jobs.kinds import resample
 from woodlot_service.jobs.queue import Failure, Queue
 from woodlot_service.jobs.store import cancel
 from woodlot_service.settings import Settings
@@ -139,7 +139,7 @@ def test_only_a_published_attempt_leaves_files(tmp_path, end):
             session.add(JobRecord(kind="resample", dataset_id=upload.record.id, **fields))
         queue = Queue(database, backend.settings)
         job = queue.claim()
-        success = run_resampling(backend, job, FitContext())
+        success = resample.run(backend, job, FitContext())
         folder = tmp_path / "storage/datasets" / success.details["result_dataset_id"]
         sweep_pending(database, backend.storage)
         assert folder.exists()

@@ -1,4 +1,4 @@
-"""/evaluations: the request, its checks before queueing, and the route."""
+"""`POST /evaluations`: a job that evaluates a model on a labelled dataset, and stores a report."""
 
 import contextlib
 from functools import partial
@@ -30,10 +30,10 @@ from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_MODEL_ID, j
 from woodlot_service.jobs.queue import Success
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import (
-    Intake,
+    CheckedJob,
     JobKind,
-    PlannedJob,
     Submission,
+    Submitter,
     job_route,
     read_fields,
 )
@@ -43,23 +43,30 @@ from woodlot_service.storage.tables import JobRecord
 
 router = APIRouter(tags=["reports"])
 
-_PAIR = {"model_id": EXAMPLE_MODEL_ID, "dataset_id": EXAMPLE_DATASET_ID}
-_EXAMPLES = {"All rows": _PAIR, "Also by subgroup": _PAIR | {"slices": ["plan"]}}
+_IDS = {"model_id": EXAMPLE_MODEL_ID, "dataset_id": EXAMPLE_DATASET_ID}
+_EXAMPLES = {"All rows": _IDS, "Also by subgroup": _IDS | {"slices": ["plan"]}}
 
 
 class EvaluationBody(EvaluationRequest):
-    model_id: str = Field(description="The model to measure: its id or an alias.")
+    model_id: str = Field(description="The model to evaluate: its id or an alias.")
     dataset_id: str = Field(description="A stored table with the model's inputs and its target.")
     name: Name = None
 
 
-def _plan(backend: Backend, submission: Submission[EvaluationBody]) -> PlannedJob:
+@router.post("/evaluations", **job_route(json_body(EvaluationBody, _EXAMPLES), 409))
+async def evaluate(submitter: Submitter) -> Job:
+    """Queue a job that evaluates a model on a labelled dataset. Its id also names the report."""
+    kind = JobKind("evaluate", EvaluationRequest, partial(read_fields, EvaluationBody), _check)
+    return await submitter.submit(kind)
+
+
+def _check(backend: Backend, submission: Submission[EvaluationBody]) -> CheckedJob:
     request = submission.request
     model = get_model(backend.database, request.model_id)
     dataset = get_dataset(backend, request.dataset_id)
     trained = load_model(backend, model.id)
     plan = plan_evaluation(request, trained, load_dataset(backend, dataset.id))
-    return PlannedJob(
+    return CheckedJob(
         name=request.name or dataset.name,
         dataset_id=dataset.id,
         model_id=model.id,
@@ -69,20 +76,7 @@ def _plan(backend: Backend, submission: Submission[EvaluationBody]) -> PlannedJo
     )
 
 
-EVALUATION = JobKind("evaluate", EvaluationRequest, partial(read_fields, EvaluationBody), _plan)
-
-
-@router.post("/evaluations", **job_route(json_body(EvaluationBody, _EXAMPLES), 409))
-async def evaluate(intake: Intake) -> Job:
-    """Queue a job that measures a model on a labelled dataset. Its id also names the report."""
-    return await intake.queue(EVALUATION)
-
-
-# MERGED from woodlot_service.evaluations.job:
-# The evaluation job, as the worker's child runs it.
-
-
-def run_evaluation(backend: Backend, job: JobRecord, context: FitContext) -> Success:
+def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     context.step(0, 3, "reading").report_progress(0)
     request = EvaluationRequest.model_validate(job.request)
     assert job.model_id is not None
@@ -98,7 +92,7 @@ def run_evaluation(backend: Backend, job: JobRecord, context: FitContext) -> Suc
 
 
 def _load_with_training_hashes(backend: Backend, model_id: str) -> TrainedModel:
-    """Where the archive has none, the training table gives them, unless it was deleted."""
+    """Load a model. If it has no row hashes, compute them from its dataset if that still exists."""
     model = load_model(backend, model_id)
     dataset_id = get_model(backend.database, model_id).dataset_id
     if model.training_hashes is None and dataset_id is not None:

@@ -1,4 +1,4 @@
-"""/batch-predictions: the request, its checks before queueing, and the route."""
+"""`POST /batch-predictions`: a job that scores a dataset, and stores the result as another."""
 
 from dataclasses import replace
 from functools import partial
@@ -31,14 +31,14 @@ from woodlot_service.datasets.store import (
 )
 from woodlot_service.http.fields import Name
 from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_MODEL_ID, json_body
-from woodlot_service.jobs.execution import cluster_for, place_of_work, stage_result, succeed_with
+from woodlot_service.jobs.execution import cluster_for, ran_in, stage_dataset, success_with_dataset
 from woodlot_service.jobs.queue import Success
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import (
-    Intake,
+    CheckedJob,
     JobKind,
-    PlannedJob,
     Submission,
+    Submitter,
     job_route,
     read_fields,
 )
@@ -58,12 +58,21 @@ _EXAMPLES = {
 
 
 class BatchPredictionBody(ScoringRequest):
-    model_id: str = Field(description="A model's id, or an alias, as it stands now.")
+    model_id: str = Field(
+        description="A model's id, or an alias, which is resolved when the job is queued."
+    )
     dataset_id: str = Field(description="A stored table with the model's inputs.")
     name: Name = None
 
 
-def _plan(backend: Backend, submission: Submission[BatchPredictionBody]) -> PlannedJob:
+@router.post("/batch-predictions", **job_route(json_body(BatchPredictionBody, _EXAMPLES), 409))
+async def predict_batch(submitter: Submitter) -> Job:
+    """Queue a job that scores a dataset of any size. Its `result_dataset_id` is the new table."""
+    kind = JobKind("predict", ScoringRequest, partial(read_fields, BatchPredictionBody), _check)
+    return await submitter.submit(kind)
+
+
+def _check(backend: Backend, submission: Submission[BatchPredictionBody]) -> CheckedJob:
     request = submission.request
     model = get_model(backend.database, request.model_id)
     dataset = get_dataset(backend, request.dataset_id)
@@ -74,7 +83,7 @@ def _plan(backend: Backend, submission: Submission[BatchPredictionBody]) -> Plan
     warnings = unique_warnings([*warnings_for_models(dataset), *warnings])
     if plan.model.decision_rule == "class_costs" and request.threshold is None:
         warnings.append(WarningItem(code="class_costs", message=CLASS_COSTS_MESSAGE))
-    return PlannedJob(
+    return CheckedJob(
         name=request.name or (dataset.name and f"{dataset.name} (scored)"),
         dataset_id=dataset.id,
         model_id=model.id,
@@ -84,20 +93,7 @@ def _plan(backend: Backend, submission: Submission[BatchPredictionBody]) -> Plan
     )
 
 
-BATCH = JobKind("predict", ScoringRequest, partial(read_fields, BatchPredictionBody), _plan)
-
-
-@router.post("/batch-predictions", **job_route(json_body(BatchPredictionBody, _EXAMPLES), 409))
-async def predict_batch(intake: Intake) -> Job:
-    """Queue a job that scores a dataset of any size. Its `result_dataset_id` is the new table."""
-    return await intake.queue(BATCH)
-
-
-# MERGED from woodlot_service.batch_predictions.job:
-# The batch prediction job, as the worker's child runs it.
-
-
-def run_batch(backend: Backend, job: JobRecord, context: FitContext) -> Success:
+def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     context.step(0, 1, "reading").report_progress(0)
     request = ScoringRequest.model_validate(job.request)
     assert job.model_id is not None
@@ -115,6 +111,6 @@ def run_batch(backend: Backend, job: JobRecord, context: FitContext) -> Success:
             parts = score_table(plan, source, find_original_cells(backend, dataset_id), scoring)
             write_table(backend, dataset_id, parts)
 
-        dataset = stage_result(backend, job, write)
-        place = place_of_work(cluster, was_streamed=len(table.groups) > 1)
-    return succeed_with(job, dataset, context.warnings, ran_in=place)
+        dataset = stage_dataset(backend, job, write)
+        place = ran_in(cluster, was_streamed=len(table.groups) > 1)
+    return success_with_dataset(job, dataset, context.warnings, ran_in=place)

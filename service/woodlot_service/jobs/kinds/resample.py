@@ -1,4 +1,4 @@
-"""The resampling job, as the worker's child runs it."""
+"""`POST /resample`: a job that balances a dataset's classes, and stores the result as another."""
 
 from functools import partial
 
@@ -19,41 +19,18 @@ from woodlot_service.backend import Backend, limits_of
 from woodlot_service.datasets.store import get_dataset, load_table, stored_table, write_table
 from woodlot_service.http.fields import Name
 from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, json_body
-from woodlot_service.jobs.execution import stage_result, succeed_with
+from woodlot_service.jobs.execution import stage_dataset, success_with_dataset
 from woodlot_service.jobs.queue import Success
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import (
-    Intake,
+    CheckedJob,
     JobKind,
-    PlannedJob,
     Submission,
+    Submitter,
     job_route,
     read_fields,
 )
 from woodlot_service.storage.tables import JobRecord
-
-
-def plan_for_dataset(
-    backend: Backend, request: ResamplingRequest, dataset_id: str
-) -> ResamplingPlan:
-    limits = limits_of(backend.settings)
-    with stored_table(backend, dataset_id) as table:
-        return plan_resampling(request, table, limits)
-
-
-def run_resampling(backend: Backend, job: JobRecord, context: FitContext) -> Success:
-    context.step(0, 2, "resampling").report_progress(0)
-    request = ResamplingRequest.model_validate(job.request)
-    plan = plan_for_dataset(backend, request, job.dataset_id)
-    table = resample_table(plan, load_table(backend, job.dataset_id), context)
-    context.step(1, 2, "saving").report_progress(0)
-    dataset = stage_result(backend, job, partial(write_table, backend, parts=[table]))
-    return succeed_with(job, dataset, table.warnings)
-
-
-# MERGED from woodlot_service.resampling.routes:
-# /resample: the request, its checks before queueing, and the route.
-
 
 router = APIRouter(tags=["datasets"])
 
@@ -69,11 +46,18 @@ class ResampleBody(ResamplingRequest):
     name: Name = None
 
 
-def _plan(backend: Backend, submission: Submission[ResampleBody]) -> PlannedJob:
+@router.post("/resample", **job_route(json_body(ResampleBody, _EXAMPLES)))
+async def resample(submitter: Submitter) -> Job:
+    """Queue a job that balances a table's classes. Its `result_dataset_id` is the new table."""
+    kind = JobKind("resample", ResamplingRequest, partial(read_fields, ResampleBody), _check)
+    return await submitter.submit(kind)
+
+
+def _check(backend: Backend, submission: Submission[ResampleBody]) -> CheckedJob:
     request = submission.request
     dataset = get_dataset(backend, request.dataset_id)
-    plan = plan_for_dataset(backend, request, dataset.id)
-    return PlannedJob(
+    plan = _plan(backend, request, dataset.id)
+    return CheckedJob(
         name=request.name or (dataset.name and f"{dataset.name} (resampled)"),
         dataset_id=dataset.id,
         task=plan.target.task,
@@ -81,10 +65,17 @@ def _plan(backend: Backend, submission: Submission[ResampleBody]) -> PlannedJob:
     )
 
 
-RESAMPLING = JobKind("resample", ResamplingRequest, partial(read_fields, ResampleBody), _plan)
+def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
+    context.step(0, 2, "resampling").report_progress(0)
+    request = ResamplingRequest.model_validate(job.request)
+    plan = _plan(backend, request, job.dataset_id)
+    table = resample_table(plan, load_table(backend, job.dataset_id), context)
+    context.step(1, 2, "saving").report_progress(0)
+    dataset = stage_dataset(backend, job, partial(write_table, backend, parts=[table]))
+    return success_with_dataset(job, dataset, table.warnings)
 
 
-@router.post("/resample", **job_route(json_body(ResampleBody, _EXAMPLES)))
-async def resample(intake: Intake) -> Job:
-    """Queue a job that balances a table's classes. Its `result_dataset_id` is the new table."""
-    return await intake.queue(RESAMPLING)
+def _plan(backend: Backend, request: ResamplingRequest, dataset_id: str) -> ResamplingPlan:
+    limits = limits_of(backend.settings)
+    with stored_table(backend, dataset_id) as table:
+        return plan_resampling(request, table, limits)

@@ -1,4 +1,4 @@
-"""The forms of `POST /train`."""
+"""`POST /train`: a job that trains a model, and stores it with its validation report."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -32,14 +32,16 @@ from woodlot_service.http.bodies import Body, take_long_rows
 from woodlot_service.http.fields import Name, from_text, validate
 from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_ROWS, form_body, json_body
 from woodlot_service.http.replies import JsonList
-from woodlot_service.jobs.execution import cluster_for, local_resources, place_of_work
+from woodlot_service.jobs.execution import cluster_for, local_resources, ran_in
 from woodlot_service.jobs.queue import Success
 from woodlot_service.jobs.schemas import Job
-from woodlot_service.jobs.submission import Intake, JobKind, PlannedJob, Submission, job_route
+from woodlot_service.jobs.submission import CheckedJob, JobKind, Submission, Submitter, job_route
 from woodlot_service.models.store import stage_model
 from woodlot_service.reports.store import stage_report
 from woodlot_service.settings import Settings
 from woodlot_service.storage.tables import JobRecord
+
+router = APIRouter(tags=["training"])
 
 
 class TrainBody(TrainingRequest):
@@ -53,27 +55,49 @@ class TrainBody(TrainingRequest):
 
 
 class TrainForm(ReadOptions, TrainingRequest):
-    """The fields beside an uploaded `file`. Objects are written as JSON text."""
+    """The form fields that accompany an uploaded `file`. Objects are written as JSON text."""
 
     name: Name = None
 
 
-# MERGED from woodlot_service.training.submit:
-# Reads a training request, in any of its forms, and checks it against its table.
-
-
-_Training: TypeAlias = Submission[TrainBody | TrainForm]
+_TrainingSubmission: TypeAlias = Submission[TrainBody | TrainForm]
 
 _DATA_FORMS = "'dataset_id', 'rows', or a multipart 'file' (curl -F file=@table.csv -F target=...)"
+_EXAMPLES = {
+    "Rows inline": {"target": "left", "rows": EXAMPLE_ROWS},
+    "A stored dataset, with choices": {
+        "dataset_id": EXAMPLE_DATASET_ID,
+        "target": "left",
+        "algorithm": "random_forest",
+        "params": {"n_estimators": 50},
+        "resampler": {"name": "smote", "params": {"k_neighbors": 3}},
+        "validation": {"method": "kfold", "folds": 4},
+    },
+}
+_BODIES = json_body(TrainBody, _EXAMPLES) | form_body(TrainForm, {"target": "left"})
 
 
-def _read(backend: Backend, body: Body, folder: Path) -> _Training:
-    submission = _read_form(backend.settings, body, folder)
+@router.post("/train", **job_route(_BODIES))
+async def train(submitter: Submitter) -> Job:
+    """Queue a training job. Its id also names the model and the report that it produces."""
+    return await submitter.submit(JobKind("train", TrainingRequest, _read, _check, _read_table))
+
+
+@router.get("/algorithms")
+def list_algorithms() -> Catalogue:
+    """The learners and resamplers, with each parameter's type, range and default."""
+    return describe_catalogue()
+
+
+def _read(backend: Backend, body: Body, folder: Path) -> _TrainingSubmission:
+    """Parse the request, and reject inconsistent fields before its table is parsed."""
+    submission = _read_any_form(backend.settings, body, folder)
     check_request(submission.request, limits=limits_of(backend.settings))
     return submission
 
 
-def _read_form(settings: Settings, body: Body, folder: Path) -> _Training:
+def _read_any_form(settings: Settings, body: Body, folder: Path) -> _TrainingSubmission:
+    """The table may come as a multipart file, as inline `rows` or as a `dataset_id`."""
     if body.has_file:
         if any(name in ("dataset_id", "rows") for name, _ in body.fields):
             raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
@@ -92,26 +116,42 @@ def _read_form(settings: Settings, body: Body, folder: Path) -> _Training:
         raise InputError("conflicting_data", f"give only one of {_DATA_FORMS}")
     if request.rows is None:
         return Submission(request, fields)
-    parts = long_rows.chunks() if long_rows else [request.rows]
-    table = _save_rows(_checking_targets(parts, request.target), folder / "rows.json")
+    chunks = long_rows.chunks() if long_rows else [request.rows]
+    table = _save_rows(_with_finite_targets(chunks, request.target), folder / "rows.json")
     del fields["rows"]
     return Submission(request.model_copy(update={"rows": None}), fields, table)
 
 
-def _save_rows(parts: Iterable[list[Any]], path: Path) -> Body:
+def _with_finite_targets(chunks: Iterable[list[Any]], target: str) -> Iterator[list[Any]]:
+    """Pass the inline rows through, and reject a target that JSON parsing made infinite."""
+    n_rows = 0
+    for rows in chunks:
+        for index, row in enumerate(rows, n_rows):
+            require_object(row, index)
+            if row.get(target) in (math.inf, -math.inf):  # JSON's 1e999 parses as infinity.
+                raise InputError(
+                    "invalid_target",
+                    f"row {index + 1}, column {target!r}: the number is too large to hold; "
+                    "correct it, or send null to leave the row out",
+                )
+        n_rows += len(rows)
+        yield rows
+
+
+def _save_rows(chunks: Iterable[list[Any]], path: Path) -> Body:
     with path.open("wb") as file:
-        file.writelines(JsonList(map(to_json, parts)).chunks())
+        file.writelines(JsonList(map(to_json, chunks)).chunks())
     return Body(path)
 
 
-def _read_table(backend: Backend, submission: _Training, folder: Path) -> Upload:
+def _read_table(backend: Backend, submission: _TrainingSubmission, folder: Path) -> Upload:
     request, table = submission.request, submission.table
     assert table is not None
     options = request if isinstance(request, TrainForm) else ReadOptions()
     return read_upload(backend, table, options, table.filename or request.name, folder)
 
 
-def _plan(backend: Backend, submission: _Training) -> PlannedJob:
+def _check(backend: Backend, submission: _TrainingSubmission) -> CheckedJob:
     request, upload = submission.request, submission.upload
     recipe = TrainingRequest.model_validate(submission.fields_of(TrainingRequest))
     check = partial(
@@ -139,7 +179,7 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
             raise InputError("invalid_validation", message)
         validation_dataset_id = outside.id
         warnings += datasets.warnings_for_models(outside)
-    return PlannedJob(
+    return CheckedJob(
         name=request.name or dataset.name,
         dataset_id=dataset.id,
         task=plan.target.task,
@@ -149,29 +189,7 @@ def _plan(backend: Backend, submission: _Training) -> PlannedJob:
     )
 
 
-def _checking_targets(parts: Iterable[list[Any]], target: str) -> Iterator[list[Any]]:
-    n_rows = 0
-    for rows in parts:
-        for index, row in enumerate(rows, n_rows):
-            require_object(row, index)
-            if row.get(target) in (math.inf, -math.inf):  # What a JSON 1e999 is read as.
-                raise InputError(
-                    "invalid_target",
-                    f"row {index + 1}, column {target!r}: the number is too large to hold; "
-                    "correct it, or send null to leave the row out",
-                )
-        n_rows += len(rows)
-        yield rows
-
-
-TRAINING = JobKind("train", TrainingRequest, _read, _plan, _read_table)
-
-
-# MERGED from woodlot_service.training.job:
-# The training job, as the worker's child runs it.
-
-
-def run_training(backend: Backend, job: JobRecord, context: FitContext) -> Success:
+def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     request = TrainingRequest.model_validate(job.request)
     dataset_id, limits = job.dataset_id, limits_of(backend.settings)
     with (
@@ -182,44 +200,12 @@ def run_training(backend: Backend, job: JobRecord, context: FitContext) -> Succe
         resources = replace(local_resources(backend), cluster=cluster)
         plan = plan_stored(request, table, resources, partial(load_dataset, backend), limits)
         release_unused_memory()
-        outcome = train_model(plan, replace(context, cluster=cluster))
-        place = place_of_work(cluster, was_streamed=plan.data.features.is_streamed)
-    del plan  # The report needs the room.
+        result = train_model(plan, replace(context, cluster=cluster))
+        place = ran_in(cluster, was_streamed=plan.data.features.is_streamed)
+    del plan  # Frees the features before the report is computed.
     release_unused_memory()
     context.step(0, 1, "saving").report_progress(1)
-    warnings = unique_warnings([*job.warnings, *outcome.warnings])
-    model = stage_model(backend, job, outcome.model, warnings)
-    report = stage_report(backend.database, job, outcome.scores, warnings)
+    warnings = unique_warnings([*job.warnings, *result.warnings])
+    model = stage_model(backend, job, result.model, warnings)
+    report = stage_report(backend.database, job, result.scores, warnings)
     return Success([model, report], warnings, {"ran_in": place})
-
-
-# MERGED from woodlot_service.training.routes:
-# /train
-
-
-router = APIRouter(tags=["training"])
-
-_EXAMPLES = {
-    "Rows inline": {"target": "left", "rows": EXAMPLE_ROWS},
-    "A stored dataset, with choices": {
-        "dataset_id": EXAMPLE_DATASET_ID,
-        "target": "left",
-        "algorithm": "random_forest",
-        "params": {"n_estimators": 50},
-        "resampler": {"name": "smote", "params": {"k_neighbors": 3}},
-        "validation": {"method": "kfold", "folds": 4},
-    },
-}
-_BODIES = json_body(TrainBody, _EXAMPLES) | form_body(TrainForm, {"target": "left"})
-
-
-@router.post("/train", **job_route(_BODIES))
-async def train(intake: Intake) -> Job:
-    """Queue a training job. Its id also names the model and the report that it produces."""
-    return await intake.queue(TRAINING)
-
-
-@router.get("/algorithms")
-def list_algorithms() -> Catalogue:
-    """The learners and resamplers, with each parameter's type, range and default."""
-    return describe_catalogue()
