@@ -1,4 +1,4 @@
-"""Runs each comparison and writes its table into the docs. Run nothing else meanwhile."""
+"""Runs each comparison and writes its table into the pages here. Run nothing else meanwhile."""
 
 import argparse
 import warnings
@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("--tables", type=Path, help="a folder of the public tables")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--dry-run", action="store_true", help="print, and leave the docs alone")
+    parser.add_argument("--dry-run", action="store_true", help="print, and leave the pages alone")
     arguments = parser.parse_args()
     names = arguments.only or (comparisons if arguments.tables else ON_GENERATED_TABLES)
     if arguments.tables is None and (needy := ON_PUBLIC_TABLES.keys() & names):

@@ -1,4 +1,4 @@
-"""Writes results into the docs, and draws the chart from the tables there."""
+"""Writes results into this folder's Markdown pages, and draws the chart from their tables."""
 
 import re
 from pathlib import Path
@@ -8,21 +8,21 @@ from matplotlib.figure import Figure
 
 from benchmarks.ratios import Standing, with_targets
 
-_DOCS = Path(__file__).parents[1] / "docs"
+_FOLDER = Path(__file__).parent
 
 
 def write_table(name: str, table: str) -> None:
     """Replace the table that follows `<!-- name -->`, on whichever page has that mark."""
     marked = re.compile(rf"(<!-- {name} -->\n)(?:\|.*\n)*")
-    for page in _DOCS.glob("*.md"):
+    for page in _FOLDER.glob("*.md"):
         text, count = marked.subn(lambda found: f"{found[1]}{table}\n", page.read_text())
         if count:
             page.write_text(text)
 
 
 def draw_chart() -> None:
-    """For each work, a bar for the rival against which we stand worst beside the target."""
-    rows = list(with_targets((_DOCS / "performance.md").read_text()))
+    """Draw one bar for each workload: the ratio that is lowest relative to its target."""
+    rows = list(with_targets((_FOLDER / "README.md").read_text()))
     works = dict.fromkeys(work for work, *_ in rows)
     hardest = [min((row for row in rows if row.work == work), key=_merit) for work in works]
     labels = [f"{work}: {rival}" for work, rival, *_ in hardest]
@@ -39,7 +39,7 @@ def draw_chart() -> None:
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.tick_params(labelsize=8)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "woodlot"}):
-        figure.savefig(_DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(_FOLDER / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
 def _merit(row: Standing) -> tuple[bool, float]:

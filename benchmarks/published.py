@@ -1,4 +1,4 @@
-"""Reproduces published figures on public tables. docs/algorithms.md says which files it needs."""
+"""Reproduces published results on public tables. README.md lists the files that it needs."""
 
 from pathlib import Path
 from typing import Any

@@ -26,13 +26,11 @@ def test_the_catalogues_classes_are_exported_and_no_others():
     assert not differing, "list it in training/catalogue.py and in woodlot/__init__.py's __all__"
 
 
-@pytest.mark.parametrize(
-    ("page", "names"), [("algorithms", ALGORITHMS), ("resamplers", RESAMPLERS)]
-)
-def test_the_catalogues_names_are_documented(page, names):
-    text = (ROOT / "docs" / f"{page}.md").read_text()
+@pytest.mark.parametrize("names", [ALGORITHMS, RESAMPLERS])
+def test_the_catalogues_names_are_documented(names):
+    text = (ROOT / "docs/algorithms.md").read_text()
     missing = [name for name in names if f"`{name}`" not in text]
-    assert not missing, f"add a row to the first table of docs/{page}.md"
+    assert not missing, "add it to a table in docs/algorithms.md"
 
 
 @pytest.mark.parametrize("name", [*LEARNERS, *SAMPLERS])
@@ -45,9 +43,9 @@ def test_an_estimator_shows_nothing_that_is_not_documented(name):
         estimator = make(name, max_trees=2).fit(X, y)
     own = set(dir(estimator)) - set(dir(BaseEstimator)) - set(estimator.get_params())
     shown = [each for each in own if not each.startswith("_") and not each.endswith("_request")]
-    text = (ROOT / "docs/library.md").read_text()
+    text = (ROOT / "docs/python.md").read_text()
     missing = [each for each in shown if f"`{each}`" not in text]
-    assert not missing, "begin it with an underscore, or promise it in docs/library.md"
+    assert not missing, "begin it with an underscore, or promise it in docs/python.md"
 
 
 def test_the_version_is_the_packages():

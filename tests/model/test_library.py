@@ -30,7 +30,7 @@ def model(path):
 
 
 def test_a_model_shows_just_what_the_manual_lists(model):
-    manual = (Path(__file__).parents[2] / "docs/exporting.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
     public = {name for name in dir(model) if not name.startswith("_")}
     assert public == set(re.findall(r"^\| `model\.(\w+)", manual, re.MULTILINE))
     assert model.feature_names_in_.tolist() == ["x0", "x1"]

@@ -12,7 +12,7 @@ import pytest
 import woodlot
 from tests.explain.models import fitted
 from tests.model.onnx_runtime import Runtime
-from tests.service.test_readme import ROOT, examples
+from tests.test_manual import ROOT, examples
 from woodlot.trees.format import Trees
 
 X = np.arange(6.0)[:, None]
@@ -94,7 +94,7 @@ def test_onnx_is_not_imported_until_it_is_needed():
 
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/exporting.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/serving.md").read_text(encoding="utf-8")
     (code,) = examples("python", page)
     Path("example.py").write_text(code)
 
