@@ -1,4 +1,4 @@
-"""What the API, its request processes and a job's process all work with."""
+"""The database, file storage and settings that the API, request processes and jobs all use."""
 
 from dataclasses import fields
 from functools import lru_cache
@@ -15,10 +15,10 @@ from woodlot_service.storage.files import FileStorage
 
 @lru_cache(256)
 def limits_of(settings: Settings, rows_setting: str | None = None, fraction: float = 1) -> Limits:
-    """The core's limits as the operator set them.
+    """The core's `Limits`, filled in from the settings.
 
-    A table may have any number of rows. A prediction names its `rows_setting`, and may have
-    `fraction` of that setting's rows.
+    Rows are unlimited unless `rows_setting` names a setting. The row limit is then `fraction` of
+    that setting's value.
     """
     names = [field.name for field in fields(Limits) if field.name in Settings.model_fields]
     values = {name: getattr(settings, name) for name in names}
@@ -31,22 +31,30 @@ def limits_of(settings: Settings, rows_setting: str | None = None, fraction: flo
 
 
 class Backend:
-    """Make one per process, after the core is imported: it also sizes the libraries' threads."""
+    """One process's connections to the stores.
+
+    Create one per process, after the core has been imported. The constructor also limits the thread
+    pools of the numerical libraries that are loaded by then.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings)
         self.storage = FileStorage(settings)
         self.n_threads = settings.threads or available_threads()
-        # BLAS and Arrow count the host's cores, whatever the container's quota.
+        # BLAS and Arrow count the host's cores, and ignore a container's CPU quota.
         threadpool_limits(self.n_threads)
         pa.set_cpu_count(self.n_threads)
 
     def allow_memory(self, n_bytes: int) -> None:
-        """Raise a request's memory limit for something that has its own, such as a model.
+        """Raise the current request's memory limit, for data that has its own limit.
 
-        Only a request process has such a limit.
+        A model is an example. This does nothing outside a request process.
         """
 
     def allow_cached(self, n_bytes: int) -> None:
-        """Give a request process the time to load this much, and let it keep that while idle."""
+        """Declare that this many bytes are being loaded, and will be cached between requests.
+
+        A request process gets extra processor time for the load, and is not recycled for holding
+        the memory. This does nothing in other processes.
+        """

@@ -1,4 +1,9 @@
-"""A SQLite service's state as one zip file: making it while the service runs, and restoring it."""
+"""Backs up a running SQLite service to one zip file, and restores it.
+
+A backup is an uncompressed zip of the database and of each dataset's files, under their paths in
+storage. The zip's checksums detect damage. The database's schema version is also the backup's
+version, so a change to this layout needs a migration, even an empty one.
+"""
 
 import re
 import shutil
@@ -23,47 +28,14 @@ from woodlot_service.storage.pending import DATASETS, dataset_folder
 from woodlot_service.storage.tables import PendingDatasetRecord
 from woodlot_service.utils import atomic_write
 
-# MERGED from woodlot_service.backups.files:
-# What making a backup and restoring one share.
-#
-# A backup is an uncompressed zip of the database and of each dataset's files under their names in
-# storage. The zip's own checksums show damage. The database's schema version is the backup's
-# version too, so a change to this layout needs a migration, if only an empty one.
-
-
-DATABASE_ENTRY = "woodlot.db"
-
-
-def database_file(settings: Settings) -> Path:
-    url = database_url(settings)
-    if url.get_backend_name() != "sqlite" or url.database is None:
-        raise StartupError(
-            "WOODLOT_DATABASE_URL is not a SQLite file; use that database's own backup tools"
-        )
-    return Path(url.database).absolute()
-
-
-def dataset_ids(database: Path) -> list[str]:
-    with closing(sqlite3.connect(database)) as connection:
-        return [id for (id,) in connection.execute("SELECT id FROM datasets ORDER BY serial")]
-
-
-@contextmanager
-def failing_as(summary: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, sqlite3.Error, SQLAlchemyError) as error:
-        raise StartupError(f"{summary}: {error}") from error
-
-
-# MERGED from woodlot_service.backups.create:
-# Makes a backup, without stopping or writing to the service's database.
+_DATABASE_ENTRY = "woodlot.db"
+_DATASET_ENTRY = re.compile(rf"{DATASETS}/(\w+)/(\w[\w.]*)")
 
 
 def back_up(settings: Settings, target: Path) -> int:
-    """Returns the number of datasets in the backup."""
-    with failing_as("no backup was made"):
-        database = database_file(settings)
+    """Write a backup without stopping the service, and return the number of datasets in it."""
+    with _as_startup_error("no backup was made"):
+        database = _database_file(settings)
         if not database.is_file():
             raise StartupError(f"there is no database at {database}; check WOODLOT_DATA_DIR")
         if target.exists():
@@ -71,17 +43,17 @@ def back_up(settings: Settings, target: Path) -> int:
         if not target.parent.is_dir():
             raise StartupError(f"there is no folder {target.parent}")
         storage = FileStorage(settings)
-        # Files are whole before their row commits and never change. With deletions put off from
-        # before the snapshot, every dataset in it can still be copied.
+        # A dataset's files are complete before its row commits, and never change. Deletions are
+        # blocked from before the snapshot, so every dataset in the snapshot can be copied.
         with (
-            atomic_write(target) as draft,
-            ZipFile(draft, "x") as backup,
-            storage.keeping_files(),
+            atomic_write(target) as temporary,
+            ZipFile(temporary, "x") as backup,
+            storage.blocking_deletions(),
         ):
-            snapshot = draft.with_name(DATABASE_ENTRY)
+            snapshot = temporary.with_name(_DATABASE_ENTRY)
             _take_snapshot(database, snapshot)
-            ids = dataset_ids(snapshot)
-            backup.write(snapshot, DATABASE_ENTRY)
+            ids = _dataset_ids(snapshot)
+            backup.write(snapshot, _DATABASE_ENTRY)
             snapshot.unlink()
             for dataset_id in ids:
                 _add_dataset(backup, storage, dataset_id)
@@ -89,8 +61,24 @@ def back_up(settings: Settings, target: Path) -> int:
     return len(ids)
 
 
+def restore(settings: Settings, source: Path) -> int:
+    """Restore a backup into an empty data directory, and return the number of datasets.
+
+    The database file appears last, so a service never starts on a partial restore.
+    """
+    with _as_startup_error("nothing was restored"):
+        database, storage = _database_file(settings), FileStorage(settings)
+        storage.prepare()
+        _check_empty(database, storage)
+        try:
+            with ZipFile(source) as backup:
+                return _unpack(backup, settings, database, storage)
+        except (BadZipFile, EOFError, NotImplementedError, zlib.error) as error:
+            raise StartupError(f"{source} is damaged, or is not a backup: {error}") from error
+
+
 def _take_snapshot(database: Path, snapshot: Path) -> None:
-    """One read transaction, which holds up no writer and leaves out deleted data."""
+    """Copy the database in one read transaction, which blocks no writer and omits free pages."""
     with closing(sqlite3.connect(database, timeout=SQLITE_BUSY_SECONDS)) as connection:
         connection.execute("VACUUM INTO ?", [str(snapshot.absolute())])
 
@@ -111,28 +99,8 @@ def _add_dataset(backup: ZipFile, storage: FileStorage, dataset_id: str) -> None
             shutil.copyfileobj(source, sink, MEGABYTE)
 
 
-# MERGED from woodlot_service.backups.restore:
-# Restores a backup into an empty place. The database comes last, so a service never sees half.
-
-
-_DATASET_ENTRY = re.compile(rf"{DATASETS}/(\w+)/(\w[\w.]*)")
-
-
-def restore(settings: Settings, source: Path) -> int:
-    """Returns the number of datasets restored."""
-    with failing_as("nothing was restored"):
-        database, storage = database_file(settings), FileStorage(settings)
-        storage.prepare()
-        _refuse_if_occupied(database, storage)
-        try:
-            with ZipFile(source) as backup:
-                return _unpack(backup, settings, database, storage)
-        except (BadZipFile, EOFError, NotImplementedError, zlib.error) as error:
-            raise StartupError(f"{source} is damaged, or is not a backup: {error}") from error
-
-
-def _refuse_if_occupied(database: Path, storage: FileStorage) -> None:
-    # SQLite would apply a log that another database left to the restored one.
+def _check_empty(database: Path, storage: FileStorage) -> None:
+    # SQLite would apply another database's leftover log to the restored file.
     for path in (database, Path(f"{database}-wal"), Path(f"{database}-journal")):
         if path.exists():
             raise StartupError(
@@ -147,14 +115,15 @@ def _refuse_if_occupied(database: Path, storage: FileStorage) -> None:
 
 
 def _unpack(backup: ZipFile, settings: Settings, database: Path, storage: FileStorage) -> int:
-    if DATABASE_ENTRY not in backup.namelist():
-        raise BadZipFile(f"it holds no {DATABASE_ENTRY}")
+    if _DATABASE_ENTRY not in backup.namelist():
+        raise BadZipFile(f"it holds no {_DATABASE_ENTRY}")
     with ExitStack() as undo:
-        with atomic_write(database) as draft:
-            with backup.open(DATABASE_ENTRY) as source, draft.open("xb") as sink:
+        with atomic_write(database) as temporary:
+            with backup.open(_DATABASE_ENTRY) as source, temporary.open("xb") as sink:
                 shutil.copyfileobj(source, sink, MEGABYTE)
-            _make_ready(settings, draft)  # First, since another release's backup may differ.
-            ids, files = dataset_ids(draft), _dataset_files(backup)
+            # Check the version first, because another release's backup may have another layout.
+            _prepare_database(settings, temporary)
+            ids, files = _dataset_ids(temporary), _dataset_files(backup)
             if missing := [dataset_id for dataset_id in ids if dataset_id not in files]:
                 raise BadZipFile(f"it lacks the files of dataset {missing[0]}")
             for dataset_id in ids:
@@ -172,30 +141,52 @@ def _unpack(backup: ZipFile, settings: Settings, database: Path, storage: FileSt
 
 
 def _dataset_files(backup: ZipFile) -> dict[str, list[str]]:
-    """The names of each dataset's files. No other entry is ever unpacked."""
+    """The file names of each dataset. Any other entry makes the backup invalid."""
     files: dict[str, list[str]] = {}
     for entry in backup.namelist():
         if match := _DATASET_ENTRY.fullmatch(entry):
             files.setdefault(match[1], []).append(match[2])
-        elif entry != DATABASE_ENTRY:
+        elif entry != _DATABASE_ENTRY:
             raise BadZipFile(f"it holds {entry!r}")
     return files
 
 
-def _make_ready(settings: Settings, file: Path) -> None:
-    """Check the database, bring it up to date, and drop the claims of processes that are gone."""
+def _prepare_database(settings: Settings, file: Path) -> None:
+    """Check and migrate the database, and release the leases that its old processes held."""
     url = URL.create("sqlite", database=str(file)).render_as_string()
     with closing(Database(settings.model_copy(update={"database_url": url}))) as database:
         with database.read() as session:
-            verdict = session.scalar(text("PRAGMA integrity_check(1)"))
-        if verdict != "ok":
-            raise BadZipFile(f"its database is corrupt ({verdict})")
+            integrity = session.scalar(text("PRAGMA integrity_check(1)"))
+        if integrity != "ok":
+            raise BadZipFile(f"its database is corrupt ({integrity})")
         if not inspect(database.engine).has_table("alembic_version"):
             raise BadZipFile("its database is not Woodlot's")
         migrate(database)
         with database.write() as session:
             requeue_running(session)
             session.execute(delete(PendingDatasetRecord))
-        # Closing would drop a failure to move the log into the file, as on a full disk.
+        # Closing also checkpoints, but hides a failure such as a full disk.
         with closing(database.engine.raw_connection()) as connection:
             connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _database_file(settings: Settings) -> Path:
+    url = database_url(settings)
+    if url.get_backend_name() != "sqlite" or url.database is None:
+        raise StartupError(
+            "WOODLOT_DATABASE_URL is not a SQLite file; use that database's own backup tools"
+        )
+    return Path(url.database).absolute()
+
+
+def _dataset_ids(database: Path) -> list[str]:
+    with closing(sqlite3.connect(database)) as connection:
+        return [id for (id,) in connection.execute("SELECT id FROM datasets ORDER BY serial")]
+
+
+@contextmanager
+def _as_startup_error(summary: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error, SQLAlchemyError) as error:
+        raise StartupError(f"{summary}: {error}") from error

@@ -1,6 +1,6 @@
-"""A child process for work that may have to be stopped, or may crash.
+"""Child processes, for work that may crash or have to be stopped.
 
-Compiled code cannot be interrupted, so stopping it means killing its process.
+Compiled kernels cannot be interrupted, so the only way to stop one is to kill its process.
 """
 
 import gc
@@ -27,27 +27,32 @@ SPAWN = multiprocessing.get_context("spawn")
 
 @dataclass(frozen=True)
 class Ready:
-    """A child's first message: it has loaded what it needs."""
+    """A child's first message, which says that it has finished loading."""
 
 
 class ChildDiedError(Exception):
+    """The child process ended while its parent was using it."""
+
     def __init__(self, exit_code: int | None) -> None:
         super().__init__(f"the job process ended with exit code {exit_code}")
         self.exit_code = exit_code
 
 
 class Child:
+    """The parent's handle on a child process, and the pipe between them."""
+
     def __init__(self, main: str, settings: Settings, *, niceness: int) -> None:
         """`main` names a function as `module:name`, so that only the child has to import it.
 
-        A higher `niceness` gives way to the API when both want the processor.
+        The function is called with the settings and the child's end of the pipe. `niceness` lowers
+        the child's scheduling priority, so that the API stays responsive.
         """
-        self._pipe, far_end = SPAWN.Pipe()
+        self._pipe, child_end = SPAWN.Pipe()
         self._process = SPAWN.Process(
-            target=_main, args=(main, settings, far_end, tempfile.tempdir, niceness)
+            target=_main, args=(main, settings, child_end, tempfile.tempdir, niceness)
         )
         self._process.start()
-        far_end.close()
+        child_end.close()
         self.pid = self._process.pid
         self._usage = psutil.Process(self.pid)
         self.ready = self.killed = False
@@ -60,14 +65,14 @@ class Child:
         try:
             self._pipe.send(work)
         except OSError as error:
-            raise self._death() from error
+            raise self._died_error() from error
 
     def receive(self, timeout: float) -> Any:
-        """The next message, or None if none comes in time."""
+        """The next message, or None if none arrives within `timeout` seconds."""
         try:
             message = self._pipe.recv() if self._pipe.poll(timeout) else None
         except (EOFError, OSError) as error:
-            raise self._death() from error
+            raise self._died_error() from error
         self.ready |= isinstance(message, Ready)
         return message
 
@@ -75,21 +80,24 @@ class Child:
         try:
             return self._usage.memory_info().rss
         except psutil.NoSuchProcess as error:
-            raise self._death() from error
+            raise self._died_error() from error
 
     def private_bytes(self) -> int:
-        """Without mapped files, whose pages the system can drop. Only Linux tells them apart."""
+        """Resident memory without mapped files, whose pages the kernel can drop.
+
+        Only Linux reports the difference. Elsewhere this equals `resident_bytes`.
+        """
         try:
             memory = self._usage.memory_info()
         except psutil.NoSuchProcess as error:
-            raise self._death() from error
+            raise self._died_error() from error
         return memory.rss - getattr(memory, "shared", 0)
 
     def cpu_seconds(self) -> float:
         try:
             return sum(self._usage.cpu_times()[:2])
         except psutil.NoSuchProcess as error:
-            raise self._death() from error
+            raise self._died_error() from error
 
     def kill(self) -> None:
         self._process.kill()
@@ -97,13 +105,13 @@ class Child:
         self._pipe.close()
         self.killed = True
 
-    def _death(self) -> ChildDiedError:
+    def _died_error(self) -> ChildDiedError:
         self._process.join(timeout=1)
         return ChildDiedError(self._process.exitcode)
 
 
 def when_parent_ends(action: Callable[[], None]) -> None:
-    """Act when the process that spawned this one is gone, however it went."""
+    """Call `action` on a background thread when the parent process exits or is killed."""
     parent = multiprocessing.parent_process()
 
     def watch() -> None:
@@ -117,16 +125,17 @@ def when_parent_ends(action: Callable[[], None]) -> None:
 def _main(
     main: str, settings: Settings, pipe: Connection, temporary_folder: str | None, niceness: int
 ) -> None:
-    os.nice(niceness)  # Before any thread starts, since each has a priority of its own.
-    with suppress(OSError):  # If memory runs out, Linux then ends a child rather than its parent.
+    # This must come before any thread starts, because Linux sets niceness per thread.
+    os.nice(niceness)
+    with suppress(OSError):  # This makes Linux's OOM killer choose a child rather than its parent.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    # Terminals and init systems signal the whole process group. The parent decides what follows.
+    # Terminals and init systems signal the whole process group, but only the parent should react.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     when_parent_ends(lambda: os._exit(1))
     configure_logging(settings)
     tempfile.tempdir = temporary_folder
-    gc.disable()  # It finds nothing among imports, and slows them by a third.
+    gc.disable()  # Imports leave no garbage, and the collector slows them by a third.
     run = pkgutil.resolve_name(main)
     gc.freeze()
     gc.enable()

@@ -1,13 +1,13 @@
-"""Refusals of a request, which carry their own HTTP status, and of a command."""
+"""The service's exceptions. Unusable input raises the core's `InputError` instead."""
 
 from collections.abc import Mapping, Sequence
 
 
 class ServiceError(Exception):
-    """A request that cannot be served. The core's `InputError` covers unusable input.
+    """A request that cannot be served, with the HTTP status and error code of its response.
 
-    `causes` lists the message's causes one by one, for a page to show. `redacted` replaces a
-    message that may quote training values, for callers who may not see those.
+    `causes` lists the message's causes separately, for a page to show. `redacted` replaces a
+    message that may quote training data, for callers whose key may not see that data.
     """
 
     def __init__(
@@ -38,4 +38,4 @@ class NotFoundError(ServiceError):
 
 
 class StartupError(Exception):
-    """A command cannot run as it is configured. The message names the fix."""
+    """A command cannot run with the current settings. The message says how to fix them."""

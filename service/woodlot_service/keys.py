@@ -1,4 +1,10 @@
-"""API keys and their scopes. Only a key's digest is kept, so nothing can log or echo the key."""
+"""API keys, their scopes, and the sign-in cookie that stands for a key in a browser.
+
+Only a key's SHA-256 digest is kept, so the key itself can never be logged or echoed.
+
+The cookie is an expiry time signed with that digest. It does not contain the key, any process with
+the same keys can verify it, and it stops working when the key is removed.
+"""
 
 import hashlib
 import hmac
@@ -9,7 +15,11 @@ from typing import Literal, NamedTuple, cast
 
 KeyScope = Literal["all", "read", "predict"]
 
-_ENTRY = re.compile(r"([!-9;-~]+)(?::(read|predict))?")
+COOKIE = "woodlot"
+LIFETIME_SECONDS = 30 * 24 * 3600
+
+_KEY_ENTRY = re.compile(r"([!-9;-~]+)(?::(read|predict))?")
+_COOKIE_VALUE = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
 
 
 class ApiKey(NamedTuple):
@@ -18,10 +28,10 @@ class ApiKey(NamedTuple):
 
 
 def parse_keys(text: str) -> tuple[ApiKey, ...]:
-    """Read `KEY,KEY:read,KEY:predict`. A refusal names an entry by its position alone."""
+    """Parse `KEY,KEY:read,KEY:predict`. Errors identify an entry by position, never by its text."""
     keys: dict[bytes, ApiKey] = {}
     for position, entry in enumerate(text.strip().removesuffix(",").split(","), 1):
-        if not (parts := _ENTRY.fullmatch(entry.strip())):
+        if not (parts := _KEY_ENTRY.fullmatch(entry.strip())):
             raise ValueError(
                 f"entry {position} must be KEY, KEY:read or KEY:predict, where KEY is printable "
                 "ASCII without a space or a colon"
@@ -33,42 +43,31 @@ def parse_keys(text: str) -> tuple[ApiKey, ...]:
 
 
 def find_key(presented: str, keys: Sequence[ApiKey]) -> ApiKey | None:
-    """Digests are all one length and all are compared, so the time taken tells nothing."""
+    """The key that matches the presented text, if any. The comparison takes constant time."""
     digest = _digest(presented)
     matches = [key for key in keys if hmac.compare_digest(key.digest, digest)]
     return matches[0] if matches else None
 
 
 def may_read(scope: KeyScope | None) -> bool:
-    """Whether a caller may see more than it needs in order to predict."""
+    """Whether a caller may see stored data, beyond what it needs in order to predict."""
     return scope in ("all", "read")
 
 
-def _digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode()).digest()
-
-
-# MERGED from woodlot_service.http.cookie:
-# The cookie that stands for an API key in a browser.
-#
-# It is an expiry time signed with the key's digest. So it does not hold the key, any process with
-# the same keys can check it, and it ends when its key is withdrawn.
-
-
-COOKIE = "woodlot"
-LIFETIME_SECONDS = 30 * 24 * 3600
-
-_VALUE = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
-
-
 def cookie_for(key: ApiKey, expires: int) -> str:
+    """The value of a cookie that is valid until `expires`, in seconds since 1970."""
     signature = hmac.digest(key.digest, f"signed in until {expires}".encode(), "sha256")
     return f"{expires}.{signature.hex()}"
 
 
 def key_of_cookie(cookie: str, keys: Sequence[ApiKey]) -> ApiKey | None:
-    value = _VALUE.fullmatch(cookie)
+    """The key that signed a cookie, or None if the cookie is invalid or has expired."""
+    value = _COOKIE_VALUE.fullmatch(cookie)
     if value is None or (expires := int(value[1])) < time.time():
         return None
     signers = (key for key in keys if hmac.compare_digest(cookie_for(key, expires), value[0]))
     return next(signers, None)
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()

@@ -1,4 +1,4 @@
-"""One log for the API, the workers and their children: text on a terminal, else JSON lines."""
+"""Logging for the API, the workers and their children: text on a terminal, else JSON lines."""
 
 import logging
 import sys
@@ -11,13 +11,13 @@ from pydantic_core import to_json
 from woodlot_service.settings import Settings
 
 log_context: ContextVar[dict[str, str] | None] = ContextVar("log_context", default=None)
-"""The request or the job in hand, which every line written meanwhile names."""
+"""The id of the current request or job, which is added to every log line."""
 
 
 def configure_logging(settings: Settings) -> None:
     handler = logging.StreamHandler()
     format = settings.log_format or ("text" if sys.stderr.isatty() else "json")
-    handler.setFormatter(_AsJson() if format == "json" else _AsText())
+    handler.setFormatter(_JsonFormatter() if format == "json" else _TextFormatter())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     for name in ("woodlot_service", "uvicorn"):
@@ -25,11 +25,11 @@ def configure_logging(settings: Settings) -> None:
 
 
 def log_fields(**values: Any) -> dict[str, Any]:
-    """A log call's `extra`: values that a JSON line holds by name."""
+    """The `extra` argument for a log call whose JSON line should have these fields."""
     return {"fields": values}
 
 
-class _AsJson(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC),
@@ -44,7 +44,7 @@ class _AsJson(logging.Formatter):
         return to_json(line).decode()
 
 
-class _AsText(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         request_id = (log_context.get() or {}).get("request_id")
         line = f"{self.formatTime(record)} {record.levelname} [{record.process}] {record.message}"

@@ -12,7 +12,9 @@ from woodlot_service.keys import ApiKey, parse_keys
 
 MEGABYTE = 1 << 20
 USABLE_MEMORY = 0.9
-"""The rest is for the system, and for a job's growth between two checks."""
+"""The fraction of memory for jobs. The rest is for the system, and for a job's growth between two
+memory checks.
+"""
 
 _PREFIX = "WOODLOT_"
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -72,8 +74,8 @@ class Settings(BaseSettings):
 
     @field_validator("log_format", "log_level", mode="before")
     @classmethod
-    def _in_lower_case(cls, word: object) -> object:
-        return word.lower() if isinstance(word, str) else word
+    def _to_lower_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
 
     @field_validator("allowed_hosts", mode="before")
     @classmethod
@@ -86,12 +88,12 @@ class Settings(BaseSettings):
     @classmethod
     def _split_folders(cls, folders: object) -> object:
         return (
-            [each.strip() for each in folders.split(",")] if isinstance(folders, str) else folders
+            [path.strip() for path in folders.split(",")] if isinstance(folders, str) else folders
         )
 
     @field_validator("dask_scheduler")
     @classmethod
-    def _need_dask(cls, address: str | None) -> str | None:
+    def _require_dask(cls, address: str | None) -> str | None:
         if address and find_spec("distributed") is None:
             raise ValueError("a cluster needs the dask extra: pip install '.[dask]' in a clone")
         return address
@@ -101,16 +103,19 @@ class Settings(BaseSettings):
         return f"the limit of {getattr(self, name):,} {unit} ({variable_name(name)})"
 
     def scratch_folders(self) -> list[Path]:
-        """Made on first use. A relative one is inside the data directory."""
-        return [self.folder(each.expanduser()) for each in self.scratch_dirs or [Path("scratch")]]
+        """The folders for spilled data, created on first use, relative to `data_dir`."""
+        return [self.folder(path.expanduser()) for path in self.scratch_dirs or [Path("scratch")]]
 
     @property
     def answered_hosts(self) -> tuple[str, ...]:
-        """With keys any name is safe, since a page that rebinds its own still lacks a key."""
+        """The patterns that a request's Host header must match.
+
+        With API keys any host is safe, because a page that uses DNS rebinding still has no key.
+        """
         return self.allowed_hosts or (("*",) if self.api_keys else _LOOPBACK_NAMES)
 
     def folder(self, name: str | Path = "") -> Path:
-        """A folder inside the data directory, made on first use."""
+        """A folder inside the data directory, created on first use."""
         folder = self.data_dir.expanduser().absolute() / name
         folder.mkdir(parents=True, exist_ok=True)
         return folder

@@ -1,4 +1,4 @@
-"""Datasets, jobs, blobs, models, aliases and reports."""
+"""Creates the tables for datasets, jobs, blobs, models, aliases and reports."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Copies each model's parsing rules from its archive to its description, for aliases to compare."""
+"""Copies each model's parsing rules from its archive to its row, where aliases can compare them."""
 
 import io
 import json
@@ -41,7 +41,7 @@ def _store_inputs(connection: sa.Connection, model_id: str, columns: list[dict[s
 
 
 class _Blob(io.RawIOBase):
-    """A blob as a file, so that reading a manifest does not fetch the trees."""
+    """A blob as a seekable file, so that reading the manifest does not fetch the trees."""
 
     def __init__(self, connection: sa.Connection, blob_id: str, size: int) -> None:
         self._connection, self._id, self._size, self._offset = connection, blob_id, size, 0

@@ -1,4 +1,8 @@
-"""Puts the API together."""
+"""Assembles the API from the resources' routers, the middleware and the shared state.
+
+A request passes through `RequestLogger` (added in server.py), `AccessGuard`, `LoadTracker` and
+`_PredictShortcut`, and then reaches FastAPI's router.
+"""
 
 import asyncio
 import gc
@@ -18,10 +22,7 @@ from woodlot_service.app.access import AccessGuard, describe_access
 from woodlot_service.app.errors import EXPECTED_ERRORS, add_error_handlers, handle_error
 from woodlot_service.datasets import routes as datasets
 from woodlot_service.http.load import LoadTracker
-from woodlot_service.http.openapi import (
-    complete_openapi,
-    error_responses,
-)
+from woodlot_service.http.openapi import complete_openapi, error_responses
 from woodlot_service.http.query import check_query, collect_api_routes
 from woodlot_service.http.state import Service
 from woodlot_service.job_kinds import load_job_kinds
@@ -30,8 +31,7 @@ from woodlot_service.jobs.watcher import JobWatcher
 from woodlot_service.models import aliases
 from woodlot_service.models import routes as models
 from woodlot_service.models.cache import ModelCache
-from woodlot_service.predictions import mlflow
-from woodlot_service.predictions import open_inference as open_inference
+from woodlot_service.predictions import mlflow, open_inference
 from woodlot_service.predictions import routes as predictions
 from woodlot_service.predictions.scoring import Scorer
 from woodlot_service.reports import routes as reports
@@ -47,6 +47,7 @@ _RESOURCES = (
 
 
 def create_app(service: Service) -> FastAPI:
+    """Build the application. Routes get the objects on `app.state` through dependencies."""
     app = FastAPI(
         title="Woodlot",
         summary="Send a table, name a target, and get a model, an honest report and predictions.",
@@ -55,8 +56,8 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(check_query)],
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
-        redirect_slashes=False,  # Behind a proxy, the redirect would lead to plain HTTP.
-        docs_url=None,  # The pages serve it, with no file from elsewhere.
+        redirect_slashes=False,  # Behind a TLS proxy, the redirect would point to plain HTTP.
+        docs_url=None,  # The web package serves /docs from local files, not from a CDN.
         redoc_url=None,
     )
     state = app.state
@@ -72,10 +73,10 @@ def create_app(service: Service) -> FastAPI:
         app.include_router(protocol.router)
     app.include_router(web.pages, include_in_schema=False)
     app.add_middleware(
-        Shortcut, path="/predict", post=partial(predictions.predict, state.scorer, [])
+        _PredictShortcut, path="/predict", post=partial(predictions.predict, state.scorer, [])
     )
     app.add_middleware(LoadTracker, load=service.load)
-    app.add_middleware(AccessGuard, settings=service.settings)  # The last added comes first.
+    app.add_middleware(AccessGuard, settings=service.settings)  # The last one added runs first.
     state.api_routes = collect_api_routes(app)
     add_error_handlers(app)
     complete_openapi(app)
@@ -87,17 +88,17 @@ def create_app(service: Service) -> FastAPI:
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     service: Service = app.state.service
     correct_reports(service.database)
-    # A daemon, so that a shutdown during the first compilation does not wait for it.
+    # A daemon thread, so that a shutdown does not wait for the first compilation.
     threading.Thread(
         target=_warm_up, args=(service, asyncio.get_running_loop()), daemon=True
     ).start()
-    chores = [
+    background_loops = [
         app.state.watcher.run,
         app.state.model_cache.follow_changes,
         service.processes.retire_idle,
     ]
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(chore()) for chore in chores]
+        tasks = [group.create_task(run()) for run in background_loops]
         yield
         for task in tasks:
             task.cancel()
@@ -106,13 +107,14 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 def _warm_up(service: Service, loop: asyncio.AbstractEventLoop) -> None:
+    """Load the prediction kernels, and then let `/ready` pass."""
     try:
         warm_up_prediction()
     except Exception:
         log.exception("The prediction kernels cannot be loaded, so /ready will not pass")
         return
     finally:
-        gc.freeze()  # Or else requests pause while the collector walks the libraries' objects.
+        gc.freeze()  # Otherwise requests pause while the collector scans the libraries' objects.
         gc.enable()
     service.warm = True
     log.info("Ready to predict")
@@ -120,7 +122,13 @@ def _warm_up(service: Service, loop: asyncio.AbstractEventLoop) -> None:
         loop.call_soon_threadsafe(service.processes.start_missing)
 
 
-class Shortcut:
+class _PredictShortcut:
+    """Middleware that calls the `POST /predict` route directly, bypassing the router.
+
+    FastAPI's routing and dependency resolution cost a one-row prediction more than all its other
+    work. A request with a query string still goes through the router, which checks the query.
+    """
+
     def __init__(
         self, app: ASGIApp, path: str, post: Callable[[Request], Awaitable[Response]]
     ) -> None:
@@ -132,7 +140,8 @@ class Shortcut:
         if scope.get("path") != self.path or scope["method"] != "POST" or scope["query_string"]:
             await self._app(scope, receive, send)
             return
-        scope["route"] = self  # For its path, as the framework would have set it.
+        # The logger reads `.path` from this, as it would from FastAPI's route.
+        scope["route"] = self
         request = Request(scope, receive)
         try:
             reply = await self._post(request)

@@ -1,6 +1,10 @@
-"""Decides from a request's head alone whether it is answered, so no refused body is ever read.
+"""Authentication, authorisation and cross-site protection, for every route.
 
-A route that is not listed here needs a key, and a `predict` key is not enough.
+The decision uses only the request line and the headers, so a rejected body is never read. Access is
+denied by default: a route that is not listed here needs a key, and a `predict` key is not enough.
+
+A page on another site can reach a private port in two ways. A direct request is detected by the
+browser's Origin and Sec-Fetch headers, and DNS rebinding by the Host header.
 """
 
 import re
@@ -17,13 +21,13 @@ from woodlot_service.keys import COOKIE, KeyScope, find_key, key_of_cookie
 from woodlot_service.settings import Settings
 from woodlot_service.web.paths import SIGN_IN, SIGN_OUT, STATIC
 
-Headers = dict[str, str]
+_Headers = dict[str, str]
 
 _PROBES = frozenset(["/health", "/ready", "/v2/health/live", "/v2/health/ready"])
-"""An orchestrator asks these by the container's address, which no list of hosts can foresee."""
+"""These skip the host check, because an orchestrator calls them by the container's IP address."""
 _OPEN_PATHS = _PROBES | {"/docs", "/openapi.json"}
-_READING = ("GET", "HEAD")
-_PREDICTING = re.compile(
+_READ_METHODS = ("GET", "HEAD")
+_PREDICT_ROUTES = re.compile(
     r"POST /predict|GET /models/[^/]+|POST /models/[^/]+/invocations|(GET|POST) /v2(/.*)?"
 )
 _SCOPE_LIMITS = {"read": "only GET", "predict": "only predict and read a model's input schema"}
@@ -31,29 +35,31 @@ _PORT = re.compile(r":\d+$")
 
 
 class AccessGuard:
+    """Middleware that rejects a request, or stores its key's scope as `request.auth`."""
+
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
         self._keys = settings.api_keys
         self._hosts = settings.answered_hosts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None if scope["type"] == "lifespan" else self._refusal(scope)
-        app = error_response(scope, refusal) if refusal else self._app
+        error = None if scope["type"] == "lifespan" else self._check(scope)
+        app = error_response(scope, error) if error else self._app
         await app(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> ServiceError | None:
+    def _check(self, scope: Scope) -> ServiceError | None:
         method, path = scope["method"], scope["path"]
-        # The first of a repeated header counts, as in the framework's slower `Headers`.
+        # The first of a repeated header wins, as in Starlette's `Headers`, which is slower.
         headers = {
             name.decode("latin-1"): value.decode("latin-1")
             for name, value in reversed(scope["headers"])
         }
         hosts = ("*",) if path in _PROBES else self._hosts
-        if refusal := refuse_other_sites(method, headers, hosts):
-            return refusal
+        if error := _check_site(method, headers, hosts):
+            return error
         if _is_open(method, path):
             return None
-        granted = self._granted(headers) if self._keys else "all"
+        granted = self._key_scope(headers) if self._keys else "all"
         if granted is None:
             detail = "send one of the service's API keys in the header 'Authorization: Bearer KEY'"
             return ServiceError(401, "unauthorized", detail, headers={"WWW-Authenticate": "Bearer"})
@@ -63,7 +69,8 @@ class AccessGuard:
         scope["auth"] = granted
         return None
 
-    def _granted(self, headers: Headers) -> KeyScope | None:
+    def _key_scope(self, headers: _Headers) -> KeyScope | None:
+        """The scope of the bearer key or the sign-in cookie, or None if neither is valid."""
         scheme, _, presented = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             key = find_key(presented.strip(), self._keys)
@@ -74,36 +81,38 @@ class AccessGuard:
         return key.scope if key else None
 
 
-def describe_access(description: dict[str, Any]) -> None:
-    """Declare the bearer scheme, which gives the documentation page its Authorize button."""
-    about = "One of WOODLOT_API_KEYS, without its scope. Not needed if the service has no keys."
-    scheme = {"type": "http", "scheme": "bearer", "description": about}
-    description["components"]["securitySchemes"] = {"key": scheme}
-    description["security"] = [{"key": []}]
-    for path in _OPEN_PATHS.intersection(description["paths"]):
-        description["paths"][path]["get"]["security"] = []
+def describe_access(document: dict[str, Any]) -> None:
+    """Add the bearer scheme to the OpenAPI document, which gives /docs its Authorize button."""
+    description = (
+        "One of WOODLOT_API_KEYS, without its scope. Not needed if the service has no keys."
+    )
+    scheme = {"type": "http", "scheme": "bearer", "description": description}
+    document["components"]["securitySchemes"] = {"key": scheme}
+    document["security"] = [{"key": []}]
+    for path in _OPEN_PATHS.intersection(document["paths"]):
+        document["paths"][path]["get"]["security"] = []
 
 
 def _is_open(method: str, path: str) -> bool:
     if path in (SIGN_IN, SIGN_OUT):
         return True
-    return method in _READING and (path in _OPEN_PATHS or path.startswith(STATIC))
+    return method in _READ_METHODS and (path in _OPEN_PATHS or path.startswith(STATIC))
 
 
 def _permits(granted: KeyScope, method: str, path: str) -> bool:
     if granted == "predict":
-        return _PREDICTING.fullmatch(f"{method} {path}") is not None
-    return granted == "all" or method in _READING
+        return _PREDICT_ROUTES.fullmatch(f"{method} {path}") is not None
+    return granted == "all" or method in _READ_METHODS
 
 
-def refuse_other_sites(
-    method: str, headers: Headers, allowed: tuple[str, ...]
-) -> ServiceError | None:
+def _check_site(method: str, headers: _Headers, allowed: tuple[str, ...]) -> ServiceError | None:
+    """The error for a host that is not allowed or a cross-origin request, or else None."""
     hosts = [headers.get("host", "")]
-    if forwarded := headers.get("x-forwarded-host"):  # What the browser asked of the first proxy.
+    # Its first entry is the host that the browser asked for.
+    if forwarded := headers.get("x-forwarded-host"):
         hosts.append(forwarded.partition(",")[0].strip())
     for host in hosts:
-        if (name := _refused_name(host, allowed)) is not None:
+        if (name := _disallowed_name(host, allowed)) is not None:
             detail = f"the host {name!r} is not in WOODLOT_ALLOWED_HOSTS; add it there"
             return ServiceError(400, "host_not_allowed", detail)
     if _is_cross_origin(headers, hosts[-1]) and not _follows_link(method, headers):
@@ -113,18 +122,19 @@ def refuse_other_sites(
 
 
 @lru_cache(16)
-def _refused_name(host: str, allowed: tuple[str, ...]) -> str | None:
+def _disallowed_name(host: str, allowed: tuple[str, ...]) -> str | None:
+    """The host name without its port if no pattern allows it, or else None."""
     name = _PORT.sub("", host).strip("[]").lower()
     return None if any(fnmatchcase(name, pattern) for pattern in allowed) else name
 
 
-def _is_cross_origin(headers: Headers, host: str) -> bool:
-    # The browser's own verdict, which it gives only to HTTPS and loopback addresses.
-    if verdict := headers.get("sec-fetch-site"):
-        return verdict not in ("same-origin", "none")
+def _is_cross_origin(headers: _Headers, host: str) -> bool:
+    # Browsers send this header only to HTTPS and loopback addresses.
+    if fetch_site := headers.get("sec-fetch-site"):
+        return fetch_site not in ("same-origin", "none")
     origin = headers.get("origin")
     return origin is not None and origin.partition("://")[2] != host
 
 
-def _follows_link(method: str, headers: Headers) -> bool:
+def _follows_link(method: str, headers: _Headers) -> bool:
     return method == "GET" and headers.get("sec-fetch-dest") == "document"

@@ -1,6 +1,7 @@
-"""Every error, the framework's included, leaves as an RFC 9457 problem with a stable code.
+"""Turns every exception, including FastAPI's, into an error response with a stable code.
 
-Only the routes of other protocols have those protocols' shapes, and a browser gets a page.
+The response is an RFC 9457 problem. The exceptions are the MLflow and Open Inference Protocol
+routes, which use their protocols' formats, and browsers, which get a page.
 """
 
 import logging
@@ -17,7 +18,7 @@ from starlette.types import Scope
 
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot_service.errors import ServiceError
-from woodlot_service.http.fields import explain
+from woodlot_service.http.fields import explain_errors
 from woodlot_service.http.openapi import PROBLEM_JSON, Problem
 from woodlot_service.keys import may_read
 from woodlot_service.predictions.mlflow import MlflowError
@@ -26,10 +27,12 @@ from woodlot_service.storage.disk import DISK_FULL, is_disk_full
 from woodlot_service.web.rendering import error_page, wants_page
 
 log = logging.getLogger(__name__)
+
 EXPECTED_ERRORS = (
     ServiceError, InputError, RequestValidationError, HTTPException, ClientDisconnect,
     OperationalError, PoolTimeoutError, OSError,
 )  # fmt: skip
+
 _INPUT_STATUSES = {"tree_not_found": 404, "too_large": 413, "too_many_rows": 413}
 _MLFLOW_CODES = {
     401: "UNAUTHENTICATED",
@@ -43,40 +46,42 @@ _MLFLOW_CODES = {
 }
 
 
-def error_response(scope: Scope, error: ServiceError) -> Response:
-    if error.redacted is not None and not may_read(scope.get("auth")):
-        error = ServiceError(error.status, error.code, error.redacted, headers=error.headers)
-    if wants_page(request := Request(scope)):
-        return error_page(request, error)
-    path = scope["path"]
-    status, media_type = 400 if error.status == 422 else error.status, "application/json"
-    shape: BaseModel
-    if path == "/v2" or path.startswith("/v2/"):
-        shape = InferenceError(error=error.message)
-    elif path.endswith("/invocations") and path.count("/") == 3:
-        code = _MLFLOW_CODES.get(status, "BAD_REQUEST")
-        shape = MlflowError(error_code=code, message=error.message)
-    else:
-        status, media_type = error.status, PROBLEM_JSON
-        title = HTTPStatus(status).phrase
-        shape = Problem(
-            title=title, status=status, code=error.code, detail=error.message, causes=error.causes
-        )
-    return Response(shape.model_dump_json(exclude_none=True), status, error.headers, media_type)
-
-
 def add_error_handlers(app: FastAPI) -> None:
-    for kind in (*EXPECTED_ERRORS, Exception):
-        app.add_exception_handler(kind, handle_error)
+    for error_type in (*EXPECTED_ERRORS, Exception):
+        app.add_exception_handler(error_type, handle_error)
 
 
 async def handle_error(request: Request, error: Exception) -> Response:
     return error_response(request.scope, _as_service_error(request, error))
 
 
+def error_response(scope: Scope, error: ServiceError) -> Response:
+    """An error in the format that the request's route and client expect."""
+    if error.redacted is not None and not may_read(scope.get("auth")):
+        error = ServiceError(error.status, error.code, error.redacted, headers=error.headers)
+    if wants_page(request := Request(scope)):
+        return error_page(request, error)
+    path = scope["path"]
+    status, media_type = 400 if error.status == 422 else error.status, "application/json"
+    body: BaseModel
+    if path == "/v2" or path.startswith("/v2/"):
+        body = InferenceError(error=error.message)
+    elif path.endswith("/invocations") and path.count("/") == 3:
+        code = _MLFLOW_CODES.get(status, "BAD_REQUEST")
+        body = MlflowError(error_code=code, message=error.message)
+    else:
+        status, media_type = error.status, PROBLEM_JSON
+        title = HTTPStatus(status).phrase
+        body = Problem(
+            title=title, status=status, code=error.code, detail=error.message, causes=error.causes
+        )
+    return Response(body.model_dump_json(exclude_none=True), status, error.headers, media_type)
+
+
 def _as_service_error(request: Request, error: Exception) -> ServiceError:
+    """Give any exception an HTTP status and an error code."""
     if isinstance(error, RequestValidationError):
-        error = explain(error.errors())
+        error = explain_errors(error.errors())
     elif is_disk_full(error):
         log.error("The disk is full: %s", error)
         error = DISK_FULL
@@ -99,12 +104,13 @@ def _as_service_error(request: Request, error: Exception) -> ServiceError:
 
 
 def _routing_error(request: Request, error: HTTPException) -> ServiceError:
+    """Add a suggestion to the router's 404, and the allowed methods to its 405."""
     path = request.scope["path"]
     if error.status_code == 404:
         hint = did_you_mean(path[:100], request.app.state.api_routes) or "; /docs lists them"
         return ServiceError(404, "route_not_found", f"there is no route {path!r}{hint}")
     if error.status_code == 405:
-        # The router names the methods of the first route with this path only.
+        # The router lists only the methods of the first route with this path.
         template = getattr(request.scope.get("route"), "path", None)
         allowed = ", ".join(request.app.state.api_routes.get(template, ["GET"]))
         detail = f"{path!r} takes {allowed}, not {request.method}"

@@ -1,4 +1,4 @@
-"""What an operator watches: health checks, request logs and Prometheus figures."""
+"""`/health`, `/ready` and `/metrics`: the probes and Prometheus metrics for operators."""
 
 import asyncio
 import logging
@@ -35,11 +35,60 @@ from woodlot_service.storage.files import FileStorage
 from woodlot_service.storage.tables import DatasetRecord, JobRecord, JobStatus, ModelRecord, utc_now
 
 log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
+router = APIRouter(tags=["monitoring"])
 
-_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+_DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
+_PROBE_TIMEOUT_SECONDS = 5
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class Readiness:
+    """Checks that the database and the file storage accept writes."""
+
+    def __init__(self, database: Database, storage: FileStorage) -> None:
+        self._probes: dict[str, Callable[[], None]] = {
+            "database": partial(database.check, writes=True),
+            "storage": storage.check,
+        }
+        self._running: dict[str, asyncio.Task[ServiceError | None]] = {}
+
+    async def check(self) -> None:
+        """Raise a 503 error unless both stores pass.
+
+        Concurrent requests share a running probe, so that a hung store does not accumulate threads.
+        """
+        for name, probe in self._probes.items():
+            task = self._running.get(name)
+            if task is None or task.done():
+                task = asyncio.create_task(asyncio.to_thread(_run_probe, name, probe))
+                self._running[name] = task
+            await asyncio.wait([task], timeout=_PROBE_TIMEOUT_SECONDS)
+            if error := task.result() if task.done() else _unavailable(name, "does not answer"):
+                raise error
+
+
+def _run_probe(name: str, probe: Callable[[], None]) -> ServiceError | None:
+    try:
+        probe()
+    except (OSError, SQLAlchemyError) as error:
+        log.warning("The %s is not ready: %s", name, error)
+        if is_disk_full(error):
+            return ServiceError(503, DISK_FULL.code, "the service's disk is full")
+        return _unavailable(name, "fails, or refuses writes; the log says why")
+    return None
+
+
+def _unavailable(name: str, reason: str) -> ServiceError:
+    return ServiceError(503, f"{name}_unavailable", f"the {name} {reason}")
 
 
 class PrometheusMetrics:
+    """This process's request metrics, and counts read from the shared database at each scrape."""
+
     def __init__(self, database: Database, models: ModelCache, scorer: Scorer) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
@@ -51,20 +100,20 @@ class PrometheusMetrics:
         )
         seconds = Histogram(
             "woodlot_request_duration_seconds",
-            "From a request's head to its reply's last byte.",
+            "Time from a request's headers to the last byte of its response.",
             ["method", "route"],
-            buckets=_SECONDS,
+            buckets=_DURATION_BUCKETS,
             registry=registry,
         )
         self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
         registry.register(_ScoredRowsCollector(scorer))
-        cached = Gauge("woodlot_model_cache_bytes", "Loaded models' memory.", registry=registry)
+        cached = Gauge("woodlot_model_cache_bytes", "Size of cached models.", registry=registry)
         cached.set_function(lambda: models.n_bytes)
         ProcessCollector(registry=registry)
         registry.register(_DatabaseCollector(database))
 
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
-        """`route` is a template, so that no client can make the series grow."""
+        """`route` is a path template, so that clients cannot create new time series."""
         method = method if method in HTTPMethod.__members__ else "other"
         self._requests(method, route, status).inc()
         self._seconds(method, route).observe(seconds)
@@ -86,15 +135,17 @@ class _DatabaseCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         try:
             with self._database.read() as session:
-                found = list(_stored_figures(session))
+                metrics = list(_database_metrics(session))
         except SQLAlchemyError as error:
             log.warning("Cannot count jobs and models: %s", error)
-            found = []
-        yield GaugeMetricFamily("woodlot_database_up", "Whether it answered.", int(bool(found)))
-        yield from found
+            metrics = []
+        yield GaugeMetricFamily(
+            "woodlot_database_up", "1 if the database is up.", int(bool(metrics))
+        )
+        yield from metrics
 
 
-def _stored_figures(session: Session) -> Iterator[Metric]:
+def _database_metrics(session: Session) -> Iterator[Metric]:
     by_status = select(JobRecord.status, func.count()).group_by(JobRecord.status)
     counts = dict(session.execute(by_status).all())
     jobs = GaugeMetricFamily("woodlot_jobs", "Jobs by status.", labels=["status"])
@@ -104,63 +155,16 @@ def _stored_figures(session: Session) -> Iterator[Metric]:
     queued = select(JobRecord.created_at).where(JobRecord.status == JobStatus.QUEUED)
     oldest = session.scalar(queued.order_by(JobRecord.serial).limit(1))
     age = (utc_now() - oldest).total_seconds() if oldest else 0
-    yield GaugeMetricFamily("woodlot_oldest_queued_job_seconds", "0 if none is queued.", age)
+    yield GaugeMetricFamily("woodlot_oldest_queued_job_seconds", "Its age, or 0 if none.", age)
     for name, table in (("models", ModelRecord), ("datasets", DatasetRecord)):
         count = session.execute(select(func.count()).select_from(table)).scalar_one()
         yield GaugeMetricFamily(f"woodlot_{name}", f"Stored {name}.", count)
 
 
-log = logging.getLogger(__name__)
-
-_PATIENCE_SECONDS = 5
-
-
-class Readiness:
-    def __init__(self, database: Database, storage: FileStorage) -> None:
-        self._probes: dict[str, Callable[[], None]] = {
-            "database": partial(database.check, writes=True),
-            "storage": storage.check,
-        }
-        self._running: dict[str, asyncio.Task[ServiceError | None]] = {}
-
-    async def check(self) -> None:
-        """Requests share a probe that is under way, so that a hung store gathers no threads."""
-        for name, probe in self._probes.items():
-            task = self._running.get(name)
-            if task is None or task.done():
-                task = asyncio.create_task(asyncio.to_thread(_refusal_of, name, probe))
-                self._running[name] = task
-            await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
-            if refusal := task.result() if task.done() else _unavailable(name, "does not answer"):
-                raise refusal
-
-
-def _refusal_of(name: str, probe: Callable[[], None]) -> ServiceError | None:
-    try:
-        probe()
-    except (OSError, SQLAlchemyError) as error:
-        log.warning("The %s is not ready: %s", name, error)
-        if is_disk_full(error):
-            return ServiceError(503, DISK_FULL.code, "the service's disk is full")
-        return _unavailable(name, "fails, or refuses writes; the log says why")
-    return None
-
-
-def _unavailable(name: str, how: str) -> ServiceError:
-    return ServiceError(503, f"{name}_unavailable", f"the {name} {how}")
-
-
-router = APIRouter(tags=["monitoring"])
-
-
-class Health(BaseModel):
-    status: Literal["ok"]
-
-
 @router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def get_health() -> Health:
-    """The process is alive."""
+    """Passes while the process is alive."""
     return Health(status="ok")
 
 
@@ -169,7 +173,10 @@ async def get_health() -> Health:
 async def get_readiness(
     service: CurrentService, readiness: Annotated[Readiness, app_state("readiness")]
 ) -> Health:
-    """It can predict and store, with or without a worker. Otherwise the code names the cause."""
+    """Passes when the API can predict and store data, with or without a worker.
+
+    Otherwise the error's code gives the cause.
+    """
     service.check_warm()
     await readiness.check()
     return Health(status="ok")

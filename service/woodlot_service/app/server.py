@@ -1,4 +1,4 @@
-"""Runs the API under uvicorn."""
+"""Runs the API under uvicorn, and logs each request."""
 
 import logging
 import os
@@ -19,23 +19,20 @@ from woodlot_service.logs import log_context, log_fields
 from woodlot_service.settings import Settings
 from woodlot_service.storage.disk import spooling_in
 
+log = logging.getLogger(__name__)
+
 UVICORN_OPTIONS: dict[str, Any] = {
     "ws": "none",
     "log_config": None,
     "timeout_graceful_shutdown": 10,
 }
+
 _SWITCH_SECONDS = 0.0002
-"""The event loop waits this long for a busy thread's GIL, several times in each request."""
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, watcher: JobWatcher) -> None:
-        super().__init__(config)
-        self._watcher = watcher
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._watcher.close()
-        await super().shutdown(sockets)
+"""The GIL switch interval. The event loop waits this long for a busy thread, several times in each
+request.
+"""
+_ID_HEADER = b"x-request-id"
+_VALID_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 
 
 def run_api(settings: Settings, *, host: str, port: int) -> None:
@@ -47,14 +44,23 @@ def run_api(settings: Settings, *, host: str, port: int) -> None:
         _Server(config, app.state.watcher).run()
 
 
-log = logging.getLogger(__name__)
+class _Server(uvicorn.Server):
+    """Releases the requests that wait for jobs, so that they do not delay a shutdown."""
 
-_HEADER = b"x-request-id"
-_PLAIN_ID = re.compile(rb"[\w.:=+/-]{1,128}")
+    def __init__(self, config: uvicorn.Config, watcher: JobWatcher) -> None:
+        super().__init__(config)
+        self._watcher = watcher
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._watcher.close()
+        await super().shutdown(sockets)
 
 
 class RequestLogger:
-    """Wraps the whole application, so that even the reply to a crash has its id."""
+    """Middleware that gives each request an id, logs it, and counts it for Prometheus.
+
+    It wraps the whole application, so that even a 500 response carries the id.
+    """
 
     def __init__(self, app: ASGIApp, metrics: PrometheusMetrics) -> None:
         self._app = app
@@ -65,17 +71,18 @@ class RequestLogger:
             await self._app(scope, receive, send)
             return
         started, status, request_id = time.perf_counter(), 500, _request_id(scope)
-        log_context.set({"request_id": request_id.decode()})  # Each request has its own task.
+        # Each request runs in its own task, so the variable needs no reset.
+        log_context.set({"request_id": request_id.decode()})
 
-        async def send_marked(message: Message) -> None:
+        async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message["headers"], (_HEADER, request_id)]
+                message["headers"] = [*message["headers"], (_ID_HEADER, request_id)]
             await send(message)
 
         try:
-            await self._app(scope, receive, send_marked)
+            await self._app(scope, receive, send_with_id)
         finally:
             self._record(scope, status, time.perf_counter() - started)
 
@@ -84,7 +91,7 @@ class RequestLogger:
         self._metrics.count_request(scope["method"], route, status, seconds)
         if not log.isEnabledFor(logging.INFO):
             return
-        # As it was sent, so that no line break is decoded, and without a query that may hold a key.
+        # The raw path cannot contain a decoded line break, or a query that may hold a key.
         method, path = scope["method"], scope["raw_path"].decode("latin-1")
         details = log_fields(
             method=method,
@@ -93,13 +100,14 @@ class RequestLogger:
             duration_ms=round(seconds * 1000, 2),
             client=(scope["client"] or [None])[0],
         )
-        # `log.info` would search the stack for its caller, which a one-row prediction feels.
+        # `log.info` inspects the stack, which measurably slows a one-row prediction.
         message = f"{method} {path} {status}"
         log.handle(log.makeRecord(log.name, logging.INFO, "", 0, message, (), None, extra=details))
 
 
 def _request_id(scope: Scope) -> bytes:
+    """The client's X-Request-ID if it is safe to log, or else a new id."""
     for name, value in scope["headers"]:
-        if name == _HEADER and _PLAIN_ID.fullmatch(value):
+        if name == _ID_HEADER and _VALID_ID.fullmatch(value):
             return bytes(value)
     return os.urandom(8).hex().encode()

@@ -1,1 +1,1 @@
-"""Uploaded tables: a typed Parquet file, its source file and a row in the database."""
+"""Datasets. Each is a typed Parquet file, the uploaded source file, and a database row."""

@@ -1,4 +1,8 @@
-"""A stored table as a reply of any length, sent a piece at a time."""
+"""Streams a stored table as JSON rows or CSV, or sends it as a Parquet or xlsx file.
+
+Text formats are produced one piece at a time, each by a separate call to the process pool. Within a
+piece, cells become Python objects in smaller parts.
+"""
 
 import math
 import tempfile
@@ -32,11 +36,15 @@ MEDIA_TYPES = {
     "parquet": "application/vnd.apache.parquet",
     "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
+
 _CELLS_PER_PIECE, _CELLS_PER_PART = 250_000, 50_000
-_MOST_PIECES_PER_GROUP = 8
-"""Each piece decodes its whole row group."""
-_WORK_OF_A_SHEET_CELL = 20
-"""As a multiple of what other work on a table takes for a cell."""
+_MAX_PIECES_PER_GROUP = 8
+"""This bounds repeated work, because each piece decodes its whole Parquet row group."""
+_XLSX_CELL_COST = 20
+"""Writing a cell to xlsx takes this many times as long as other work on a cell."""
+_XLSX_MAX_ROWS, _XLSX_MAX_COLUMNS, _XLSX_MAX_CHARACTERS = 1_048_575, 16_384, 32_767
+_XLSX_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss"}
+_XLSX_FIRST_YEAR = 1901
 
 
 async def rows_reply(
@@ -45,7 +53,7 @@ async def rows_reply(
     """A page of the typed rows, as JSON."""
 
     async def chunks() -> AsyncIterator[bytes]:
-        async for chunk in _as_text(service, dataset, rows, _json_piece):
+        async for chunk in _stream_pieces(service, dataset, rows, _json_piece):
             yield chunk
         yield b'],"next_cursor":' + json_text(next_cursor) + b"}"
 
@@ -56,153 +64,151 @@ async def download_reply(service: Service, dataset: DatasetRecord, format: Forma
     headers = {"Content-Disposition": f'attachment; filename="{dataset.id}.{format}"'}
     if format == "csv":
         (header,) = csv_chunks(iter([[column["name"] for column in dataset.columns]]))
-        chunks = _as_text(service, dataset, range(dataset.rows), _csv_piece)
+        chunks = _stream_pieces(service, dataset, range(dataset.rows), _csv_piece)
         return await stream(header, chunks, CSV, headers)
     if format == "parquet":
         file = await run_in_threadpool(store.open_table, service, dataset.id)
     else:
-        size = store.size_of_reading(dataset, _WORK_OF_A_SHEET_CELL * dataset.rows)
+        size = store.size_of_reading(dataset, _XLSX_CELL_COST * dataset.rows)
         with tempfile.TemporaryDirectory(prefix="download-") as folder:
             await service.run(size, _write_xlsx, dataset.id, path := Path(folder, "table.xlsx"))
-            file = pa.OSFile(str(path))  # It outlives its name.
+            file = pa.OSFile(str(path))  # The open file stays readable after it is deleted.
     return Reply(file, MEDIA_TYPES[format], headers).response()
 
 
-async def _as_text(
+async def _stream_pieces(
     service: Service, dataset: DatasetRecord, rows: range, write: Callable[..., Reply]
 ) -> AsyncIterator[bytes]:
-    """Each piece is made when the client is ready for it, so a slow one holds no process."""
+    """Produce each piece only when the client is ready, so that a slow one occupies no process."""
     service.load.admit(size := store.size_of_reading(dataset, len(rows)))
-    rest = rows
-    while rest:
-        piece = await service.make_reply(min(size, Size.MEDIUM), write, dataset.id, rest, rows)
+    remaining = rows
+    while remaining:
+        piece = await service.make_reply(min(size, Size.MEDIUM), write, dataset.id, remaining, rows)
         async for chunk in iterate_in_threadpool(piece.chunks()):
             yield chunk
-        rest = rest[piece.n_rows :]
+        remaining = remaining[piece.n_rows :]
         size = max(size, Size.MEDIUM)
 
 
-def _json_piece(backend: Backend, dataset_id: str, rest: range, whole: range) -> Reply:
-    piece = _first_piece(backend, dataset_id, rest, with_own_cells=False)
+def _json_piece(backend: Backend, dataset_id: str, remaining: range, requested: range) -> Reply:
+    piece = _first_piece(backend, dataset_id, remaining, with_original_cells=False)
 
     def chunks() -> Iterator[bytes]:
         for index, part in enumerate(_in_parts(piece)):
-            yield b"," * (index > 0 or rest != whole) + json_text(json_rows(part))[1:-1]
+            yield b"," * (index > 0 or remaining != requested) + json_text(json_rows(part))[1:-1]
 
     return Reply(chunks(), n_rows=len(piece))
 
 
-def _csv_piece(backend: Backend, dataset_id: str, rest: range, _: range) -> Reply:
-    piece = _first_piece(backend, dataset_id, rest, with_own_cells=True)
+def _csv_piece(backend: Backend, dataset_id: str, remaining: range, _: range) -> Reply:
+    piece = _first_piece(backend, dataset_id, remaining, with_original_cells=True)
     return Reply(csv_chunks(cell_rows(_in_parts(piece))), n_rows=len(piece))
 
 
 def _write_xlsx(backend: Backend, dataset_id: str, path: Path) -> None:
     with store.stored_table(backend, dataset_id) as table:
-        write_workbook(table.header, table.n_rows, download_parts(backend, dataset_id), path)
+        _write_workbook(table.header, table.n_rows, download_parts(backend, dataset_id), path)
 
 
 def download_parts(backend: Backend, dataset_id: str) -> Iterator[pa.Table]:
-    """The typed table, with the user's own cells wherever they were kept."""
-    rest = range(store.get_dataset(backend, dataset_id).rows)
-    while rest:
-        piece = _first_piece(backend, dataset_id, rest, with_own_cells=True)
+    """The typed table in parts, with the uploaded file's own spelling wherever it was stored."""
+    remaining = range(store.get_dataset(backend, dataset_id).rows)
+    while remaining:
+        piece = _first_piece(backend, dataset_id, remaining, with_original_cells=True)
         yield from _in_parts(piece)
-        rest = rest[len(piece) :]
+        remaining = remaining[len(piece) :]
 
 
 def _first_piece(
-    backend: Backend, dataset_id: str, rows: range, *, with_own_cells: bool
+    backend: Backend, dataset_id: str, rows: range, *, with_original_cells: bool
 ) -> pa.Table:
-    """Some of the first rows, all from one row group."""
+    """Read a prefix of `rows` that lies within one row group."""
     with store.expecting_file(backend, dataset_id, store.TABLE_FILE):
-        table, own = _files_of(backend, dataset_id)
+        table, original = _open_tables(backend, dataset_id)
         group = next(group for group in table.groups if rows.start < group.stop)
         n_rows = max(
             1 + _CELLS_PER_PIECE // len(table.header.columns),
-            1 + (group.stop - group.start) // _MOST_PIECES_PER_GROUP,
+            1 + (group.stop - group.start) // _MAX_PIECES_PER_GROUP,
         )
         wanted = rows[: min(n_rows, group.stop - rows.start)]
         piece = table.rows(wanted)
-        if own is None or not with_own_cells:
+        if original is None or not with_original_cells:
             return piece
-        cells = own.rows(wanted)
+        cells = original.rows(wanted)
     columns = dict(zip(piece.column_names, piece.columns, strict=True))
     return pa.table(columns | dict(zip(cells.column_names, cells.columns, strict=True)))
 
 
 @lru_cache(2)
-def _files_of(backend: Backend, dataset_id: str) -> tuple[StoredTable, StoredTable | None]:
-    """A wide table's footer takes longer to read than a piece."""
+def _open_tables(backend: Backend, dataset_id: str) -> tuple[StoredTable, StoredTable | None]:
+    """Cached, because a wide table's Parquet footer takes longer to read than a piece."""
     with store.stored_table(backend, dataset_id) as table:
         return table, store.find_original_cells(backend, dataset_id)
 
 
 def _in_parts(piece: pa.Table) -> Iterator[pa.Table]:
-    """Few enough cells to be Python objects at once."""
+    """Split a piece into parts that are small enough to hold as Python objects."""
     return (piece[rows] for rows in spans(len(piece), 16 + _CELLS_PER_PART // piece.num_columns))
 
 
 def cell_rows(parts: Iterator[pa.Table]) -> Iterator[list[Any]]:
-    return (list(map(_shortest, row.values())) for part in parts for row in json_rows(part))
+    """The rows of these parts as lists of CSV cells."""
+    return (
+        list(map(_without_point_zero, row.values())) for part in parts for row in json_rows(part)
+    )
 
 
-def _shortest(cell: Any) -> Any:
-    """3 rather than 3.0, unless so many digits would be read back as a code."""
+def _without_point_zero(cell: Any) -> Any:
+    """Write 3 rather than 3.0, unless so long an integer would be read back as an identifier."""
     is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 10**EXACT_DIGITS
     return int(cell) if is_whole else cell
 
 
-# MERGED from woodlot_service.datasets.workbook:
-# A table as an xlsx workbook. Text is stored as text there, so it needs no mark.
+def _write_workbook(head: Table, n_rows: int, parts: Iterable[pa.Table], path: Path) -> None:
+    """Write an xlsx file. Text is stored as strings, so formulas need no escaping.
 
-
-_MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_575, 16_384, 32_767
-_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss"}
-_FIRST_YEAR = 1901
-
-
-def write_workbook(head: Table, n_rows: int, parts: Iterable[pa.Table], path: Path) -> None:
-    """`head` has the columns' types. `parts` may hold a number or a date as it was spelled."""
-    if n_rows > _MOST_ROWS or len(head.columns) > _MOST_COLUMNS:
-        raise _too_large(f"{_MOST_ROWS:,} rows and {_MOST_COLUMNS:,} columns")
+    `head` gives the column types. `parts` may hold a number or a date as its original text.
+    """
+    if n_rows > _XLSX_MAX_ROWS or len(head.columns) > _XLSX_MAX_COLUMNS:
+        raise _too_large(f"{_XLSX_MAX_ROWS:,} rows and {_XLSX_MAX_COLUMNS:,} columns")
     options = {"constant_memory": True, "use_zip64": True, "tmpdir": path.parent}
     with xlsxwriter.Workbook(path, options) as workbook:
         sheet, style = (
             workbook.add_worksheet(),
-            cache(lambda x: workbook.add_format({"num_format": x})),
+            cache(lambda pattern: workbook.add_format({"num_format": pattern})),
         )
 
-        def write(row: int, at: int, cell: Any, column_type: str) -> None:
+        def write(row: int, position: int, cell: Any, column_type: str) -> None:
             if isinstance(cell, bool):
-                sheet.write_boolean(row, at, cell)
+                sheet.write_boolean(row, position, cell)
             elif (
-                isinstance(cell, time | date) and getattr(cell, "year", _FIRST_YEAR) >= _FIRST_YEAR
+                isinstance(cell, time | date)
+                and getattr(cell, "year", _XLSX_FIRST_YEAR) >= _XLSX_FIRST_YEAR
             ):
-                sheet.write_datetime(row, at, cell, style(_FORMATS[type(cell)]))
+                sheet.write_datetime(row, position, cell, style(_XLSX_FORMATS[type(cell)]))
             elif column_type == "number" and _is_exact(cell):
-                shown = style("0.0") if isinstance(cell, str) and cell.endswith(".0") else None
-                sheet.write_number(row, at, float(cell), shown)
-            elif len(text := str(cell)) <= _MOST_CHARACTERS:
-                sheet.write_string(row, at, text)
+                cell_style = style("0.0") if isinstance(cell, str) and cell.endswith(".0") else None
+                sheet.write_number(row, position, float(cell), cell_style)
+            elif len(text := str(cell)) <= _XLSX_MAX_CHARACTERS:
+                sheet.write_string(row, position, text)
             else:
-                raise _too_large(f"{_MOST_CHARACTERS:,} characters in a cell")
+                raise _too_large(f"{_XLSX_MAX_CHARACTERS:,} characters in a cell")
 
-        for at, column in enumerate(head.columns):
-            write(0, at, column.name, "text")
+        for position, column in enumerate(head.columns):
+            write(0, position, column.name, "text")
         rows = (
             row
             for part in parts
-            for row in zip(*(c.to_pylist() for c in part.columns), strict=True)
+            for row in zip(*(column.to_pylist() for column in part.columns), strict=True)
         )
         for row, cells in enumerate(rows, 1):
-            for at, (cell, column) in enumerate(zip(cells, head.columns, strict=True)):
+            for position, (cell, column) in enumerate(zip(cells, head.columns, strict=True)):
                 if cell is not None and cell != "":
-                    write(row, at, cell, column.type)
+                    write(row, position, cell, column.type)
 
 
 def _is_exact(cell: Any) -> bool:
-    """Whether a sheet's number would keep it."""
+    """Whether a spreadsheet's floating-point number can hold the cell exactly."""
     number = float(cell)
     return math.isfinite(number) and (isinstance(cell, float) or abs(number) < 10**EXACT_DIGITS)
 

@@ -1,4 +1,4 @@
-"""/datasets"""
+"""`/datasets`: upload, list, read, download and delete tables."""
 
 from functools import partial
 from typing import Annotated
@@ -52,7 +52,7 @@ async def upload_dataset(
     query: Annotated[TextFields, Depends(QueryFields(DatasetOptions))],
     idempotency_key: IdempotencyKey = None,
 ) -> Dataset:
-    """Store a table, sent as the body or as the form field `file`, and type its columns."""
+    """Store a table, sent as the body or as the form field `file`, and infer its column types."""
     async with IncomingBody(request, service) as body:
         fields = from_text(DatasetOptions, [*query, *body.fields])
         options = validate(DatasetOptions, fields)
@@ -67,7 +67,7 @@ async def upload_dataset(
 async def list_datasets(
     service: CurrentService, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Response:
-    # Each column has a profile, so a page of wide tables is long.
+    # Each column has a profile, so a page of wide tables can be large.
     n_bytes = await run_in_threadpool(
         page_bytes, service.database, DatasetRecord, DatasetRecord.columns, limit, cursor
     )
@@ -105,9 +105,10 @@ async def get_dataset_rows(
     | error_responses(404, 429),
 )
 async def download_dataset(service: CurrentService, id: str, format: Format = "csv") -> Response:
-    """The typed table. In CSV, text that a spreadsheet would run gets a leading apostrophe.
+    """Download the typed table.
 
-    As CSV or xlsx, a scored table has the uploaded file's own cells.
+    In CSV, text that a spreadsheet would run as a formula gets a leading apostrophe. In CSV and
+    xlsx, the kept columns of a batch prediction are spelled as in the uploaded file.
     """
     dataset = await run_in_threadpool(store.get_dataset, service, id)
     return await download_reply(service, dataset, format)
@@ -115,5 +116,5 @@ async def download_dataset(service: CurrentService, id: str, format: Format = "c
 
 @router.delete("/datasets/{id}", status_code=204, responses=error_responses(404, 409))
 def delete_dataset(service: CurrentService, id: str) -> None:
-    """Delete a dataset that no unfinished job uses. Models trained on it stay."""
+    """Delete a dataset that no unfinished job uses. Models trained on it are kept."""
     store.delete_dataset(service, id)

@@ -1,13 +1,11 @@
-"""A dataset's options and reply."""
+"""The request and response models of `/datasets`."""
 
 from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.schema import ColumnProfile, Reading, ReadOptions
 from woodlot_service.http.fields import Name
 from woodlot_service.http.paging import Page

@@ -11,9 +11,7 @@ from typing import IO
 import pyarrow as pa
 from sqlalchemy.orm import Session
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.batch.predict import SourceFile
 from woodlot.io import StoredTable, read_chunks, write_parquet
 from woodlot.io.chunks import concat_chunks
@@ -43,22 +41,27 @@ def get_dataset(backend: Backend, dataset_id: str) -> DatasetRecord:
 
 
 def size_of_reading(dataset: DatasetRecord, n_rows: int) -> Size:
-    """Opening a column costs as much as some hundreds of its cells."""
+    """The size of reading this many rows. Opening a column costs as much as 250 of its cells."""
     return Size.of_cells(len(dataset.columns) * (n_rows + 250))
 
 
 def warnings_for_models(dataset: DatasetRecord) -> list[WarningItem]:
-    """What a dataset says of its columns is about its own typing, which a model ignores."""
+    """The dataset's warnings that still apply when a model reads it.
+
+    Column warnings are about the dataset's own type inference, which a model does not use.
+    """
     return [warning for warning in dataset.warnings if "column" not in warning]
 
 
 @contextmanager
 def stored_table(backend: Backend, dataset_id: str) -> Iterator[StoredTable]:
+    """Open a dataset's typed table, without reading its rows."""
     with expecting_file(backend, dataset_id, TABLE_FILE):
         yield StoredTable(*backend.storage.locate(dataset_folder(dataset_id), TABLE_FILE))
 
 
 def load_table(backend: Backend, dataset_id: str) -> Table:
+    """Read a whole typed table, after checking that it fits in a job's memory."""
     with stored_table(backend, dataset_id) as table:
         n_cells = table.n_rows * len(table.header.columns)
         limits = limits_of(backend.settings)
@@ -67,7 +70,7 @@ def load_table(backend: Backend, dataset_id: str) -> Table:
 
 
 def find_source(backend: Backend, dataset_id: str) -> SourceFile | None:
-    """The file as it was uploaded. A table that a job made has only its typed form."""
+    """The uploaded file, to be read again as it first was. None for a table that a job made."""
     record = get_dataset(backend, dataset_id)
     if record.read_options is None:
         return None
@@ -79,7 +82,7 @@ def find_source(backend: Backend, dataset_id: str) -> SourceFile | None:
             _local_source(backend, dataset_id) as file,
         ):
             for part in read_chunks(file, reading.as_options(options)):
-                # An earlier release may have taken one more row for a total.
+                # An earlier release may have dropped one more row as a totals row.
                 if part.first_row < record.rows:
                     yield replace(part, cells=part.cells[: record.rows - part.first_row])
 
@@ -88,6 +91,7 @@ def find_source(backend: Backend, dataset_id: str) -> SourceFile | None:
 
 @contextmanager
 def _local_source(backend: Backend, dataset_id: str) -> Iterator[Path | IO[bytes]]:
+    """The source file's path, or a temporary copy if the storage is remote."""
     if path := backend.storage.local_path(dataset_folder(dataset_id), SOURCE_FILE):
         yield path
         return
@@ -98,19 +102,21 @@ def _local_source(backend: Backend, dataset_id: str) -> Iterator[Path | IO[bytes
 
 
 def load_dataset(backend: Backend, dataset_id: str) -> EvaluationTable:
-    """A table in the form in which a model is measured on it."""
+    """Read a table for evaluating a model: its typed form, and its raw cells if it has any."""
     source, table = find_source(backend, dataset_id), load_table(backend, dataset_id)
     return EvaluationTable(table, concat_chunks(source.read()) if source else table)
 
 
 def find_original_cells(backend: Backend, dataset_id: str) -> StoredTable | None:
-    """The kept columns of a scored table, spelled as in the file that was scored."""
+    """A batch prediction's kept columns as the uploaded file spelled them, if they were stored."""
     if not _has_file(backend, dataset_id, CELLS_FILE):
         return None
     return StoredTable(*backend.storage.locate(dataset_folder(dataset_id), CELLS_FILE))
 
 
 def delete_dataset(backend: Backend, dataset_id: str) -> None:
+    """Delete the row, and then the files. If the process dies in between, a sweep deletes them."""
+
     def delete(session: Session) -> None:
         record = find(session, DatasetRecord, dataset_id, lock=True)
         if record is None:
@@ -143,13 +149,16 @@ def _open_file(backend: Backend, dataset_id: str, name: str) -> pa.NativeFile:
 
 @contextmanager
 def expecting_file(backend: Backend, dataset_id: str, name: str) -> Iterator[None]:
-    """The block may be a whole job, so the dataset is blamed only if its file is gone."""
+    """Turn an OSError in the block into a 404, but only if this dataset file is missing.
+
+    The block may be a whole job, whose other I/O errors must pass through.
+    """
     try:
         yield
-    except OSError as error:  # Of any kind, for an object that goes while it is read.
+    except OSError as error:  # A file that is deleted during a read can raise any OSError.
         if _has_file(backend, dataset_id, name):
             raise
-        get_dataset(backend, dataset_id)  # Refuses, if the dataset was deleted.
+        get_dataset(backend, dataset_id)  # This raises if the dataset itself was deleted.
         message = f"the files of dataset {dataset_id!r} are not under WOODLOT_STORAGE_URL"
         raise ServiceError(404, "dataset_not_found", message) from error
 

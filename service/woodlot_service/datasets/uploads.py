@@ -1,4 +1,8 @@
-"""Reads the table in a request's body, and makes a dataset of it."""
+"""Turns an uploaded table into a dataset, in two steps.
+
+`read_upload` parses and types the table into a temporary file. It stores nothing, so it can run in
+a request process. `storing_upload` then moves the files into storage and adds the row.
+"""
 
 import operator
 import tempfile
@@ -12,9 +16,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.base.warnings import (
-    unique_warnings,
-)
+from woodlot.base.warnings import unique_warnings
 from woodlot.io import StoredTable, read_chunks, write_parquet
 from woodlot.io.chunks import read_ahead
 from woodlot.runtime.threads import run_all
@@ -41,9 +43,23 @@ class Upload:
     record: DatasetRecord
 
 
+async def create_dataset(
+    service: Service, body: Body, options: DatasetOptions, key: IdempotentRequest | None
+) -> DatasetRecord:
+    def store(upload: Upload) -> DatasetRecord:
+        with storing_upload(service, upload) as session:
+            record_key(session, key, upload.record)
+        return upload.record
+
+    name = options.name or body.filename
+    with upload_folder() as folder:
+        upload = await service.run(body.size_as_table, read_upload, body, options, name, folder)
+        return await run_in_threadpool(store, upload)
+
+
 @contextmanager
 def upload_folder() -> Iterator[Path]:
-    """For an upload's files until it is stored. The API owns it, since its child may be killed."""
+    """A temporary folder for an upload. The API owns it, because its child may be killed."""
     with tempfile.TemporaryDirectory(prefix="table-") as folder:
         yield Path(folder)
 
@@ -51,40 +67,41 @@ def upload_folder() -> Iterator[Path]:
 def read_upload(
     backend: Backend, body: Body, options: ReadOptions, name: str | None, folder: Path
 ) -> Upload:
+    """Parse a table and infer its column types, writing the result into `folder`."""
     body.check_has_table()
-    given = options.model_dump(
+    explicit = options.model_dump(
         mode="json", include=set(ReadOptions.model_fields), exclude_unset=True
     )
     table_file = folder / TABLE_FILE
     n_threads = 1 if body.size_of_work is Size.SMALL else backend.n_threads
-    found = _type_into_file(
-        backend.settings, body.content, ReadOptions(**given), table_file, n_threads
+    fields = _type_into_file(
+        backend.settings, body.content, ReadOptions(**explicit), table_file, n_threads
     )
-    record = DatasetRecord(id=new_id(), name=name, read_options=given, **found)
+    record = DatasetRecord(id=new_id(), name=name, read_options=explicit, **fields)
     return Upload(body.content, table_file, record)
 
 
 def _type_into_file(
     settings: Settings, source: Path | bytes, options: ReadOptions, path: Path, n_threads: int
 ) -> dict[str, Any]:
-    """The fields of the dataset's record that the file gives."""
-    found: dict[str, Any] = {}
-    # Reading, typing and writing each work on a part of their own.
-    ahead = read_ahead if n_threads > 1 else iter
+    """Write the typed table to `path`, and return the record's fields that describe it."""
+    fields: dict[str, Any] = {}
+    # With prefetching, reading, typing and writing run in parallel on successive parts.
+    prefetch = read_ahead if n_threads > 1 else iter
 
     def read() -> Iterator[RawTable]:
-        for part in ahead(read_chunks(source, options, limits_of(settings))):
-            found["reading"] = part.reading.model_dump(mode="json")
+        for part in prefetch(read_chunks(source, options, limits_of(settings))):
+            fields["reading"] = part.reading.model_dump(mode="json")
             yield part
 
     def write(parts: Iterator[Table]) -> None:
-        write_parquet(ahead(parts), path)
+        write_parquet(prefetch(parts), path)
 
     _, profiles = infer_chunks(read, options, write, n_threads)
 
     table = StoredTable(path)
     columns = [profile.model_dump(mode="json") for profile in profiles]
-    return found | {
+    return fields | {
         "rows": table.n_rows,
         "columns": columns,
         "warnings": unique_warnings(table.header.warnings),
@@ -93,7 +110,10 @@ def _type_into_file(
 
 @contextmanager
 def storing_upload(backend: Backend, upload: Upload) -> Iterator[Session]:
-    """Write a dataset's files, and lend the transaction that adds its row. Both go if it fails."""
+    """Store a dataset's files, and yield the transaction that adds its row.
+
+    If the block fails, both the row and the files are removed.
+    """
     record = upload.record
     with pending_dataset(
         backend.database, backend.storage, record.id, backend.settings.lease_seconds
@@ -107,17 +127,3 @@ def storing_upload(backend: Backend, upload: Upload) -> Iterator[Session]:
             publish_pending(session, record.id)
             session.add(record)
             yield session
-
-
-async def create_dataset(
-    service: Service, body: Body, options: DatasetOptions, key: IdempotentRequest | None
-) -> DatasetRecord:
-    def store(upload: Upload) -> DatasetRecord:
-        with storing_upload(service, upload) as session:
-            record_key(session, key, upload.record)
-        return upload.record
-
-    name = options.name or body.filename
-    with upload_folder() as folder:
-        upload = await service.run(body.size_as_table, read_upload, body, options, name, folder)
-        return await run_in_threadpool(store, upload)

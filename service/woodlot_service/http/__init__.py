@@ -1,1 +1,1 @@
-"""What all routes share: reading requests, writing replies and describing both."""
+"""What all routes share: reading requests, running their work, and writing replies."""

@@ -1,7 +1,8 @@
-"""Receives a request's body within its size limit, spilling large ones to disk.
+"""Receives a request's body within its size limit, and spools a large one to disk.
 
-Only multipart is told by its content type. Anything else is told by its content, because curl
-labels JSON and CSV alike as a URL-encoded form.
+Routes read their own bodies because FastAPI would load a whole body into memory before any limit
+applied. Only a multipart form is recognised by its content type. Other bodies are recognised by
+their content, because curl labels both JSON and CSV as a URL-encoded form.
 """
 
 import asyncio
@@ -47,18 +48,20 @@ _REMEDIES = {
     "max_model_mb": "raise the setting",
 }
 _BUFFER_BYTES = _FIELD_BYTES = MEGABYTE
-_MOST_FIELDS = 256
+_MAX_FIELDS = 256
 _OBJECT_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{")
-# In one JSON value, no brace opens straight after another has closed.
+# Within one JSON value, `{` never directly follows `}`, so this matches only JSON Lines.
 _JSON_LINES = re.compile(_OBJECT_OPENING.pattern + rb"[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
 _ROW_ENDS = re.compile(rb"[\r\n}]+")
 _DELIMITERS = (b",", b";", b"\t", b"|")
-_MOST_SMALL_COLUMNS = 200
+_MAX_SMALL_COLUMNS = 200
 _ROWS_LIST = re.compile(rb'"rows"\s*+:\s*+\[')
 
 
 @dataclass(frozen=True)
 class Body:
+    """A received body, in memory or in a temporary file. It can be sent to a request process."""
+
     content: bytes | Path = b""
     """The raw body, or a form's `file`. It is empty when there is none."""
     filename: str | None = None
@@ -75,21 +78,25 @@ class Body:
 
     @property
     def size_of_work(self) -> Size:
-        """A packed file can hold any amount, or crash its parser, so it is never small."""
+        """The size of parsing the body.
+
+        A compressed or binary file is never small, because it can unpack to any size or crash its
+        parser.
+        """
         size = Size.of_bytes(self.size)
         return Size.MEDIUM if size is Size.SMALL and not is_plain_text(self.mapped()[:16]) else size
 
     @property
     def size_as_table(self) -> Size:
-        """Typing takes a fixed time for each column, so a short but wide text is not small."""
+        """Like `size_of_work`, but type inference has a cost per column, so width counts too."""
         if (size := self.size_of_work) is not Size.SMALL:
             return size
         rows = _ROW_ENDS.split(self.mapped()[:])
         n_columns = max(max(map(row.count, _DELIMITERS)) for row in rows)
-        return Size.SMALL if n_columns < _MOST_SMALL_COLUMNS else Size.MEDIUM
+        return Size.SMALL if n_columns < _MAX_SMALL_COLUMNS else Size.MEDIUM
 
     def count_lines(self) -> int:
-        """At least as many as a small text file has rows."""
+        """An upper bound on the number of rows in a small text file."""
         text = self.mapped()[:]
         return 1 + max(text.count(b"\n"), text.count(b"\r"), text.count(b"{"))
 
@@ -104,6 +111,7 @@ class Body:
         )
 
     def mapped(self) -> Content:
+        """The content as bytes, or as a memory map if it is in a file."""
         return open_content(self.content)
 
     def digest(self) -> str:
@@ -111,28 +119,29 @@ class Body:
             return hashlib.file_digest(content, "sha256").hexdigest()
 
     def opens_as_object(self) -> bool:
+        """Whether the body starts like a JSON object."""
         return not self.is_form and _OBJECT_OPENING.match(self.mapped()) is not None
 
     def is_object_with_rows(self) -> bool:
-        """Whether it is one JSON object with a list called `rows`, told without parsing it."""
+        """Whether the body is one JSON object with a `rows` list, judged without parsing it."""
         if not self.opens_as_object() or _JSON_LINES.match(text := self.mapped()):
             return False
         return _ROWS_LIST.search(text) is not None
 
     def fields_without_file(self, model: type[BaseModel], settings: Settings) -> Any:
-        """The fields of a request that names a stored dataset, from JSON or a form."""
+        """The fields of a JSON or form request that takes no file. They are not validated yet."""
         if self.has_file:
             message = "store the file with POST /datasets, and send its id here as 'dataset_id'"
             raise InputError("unknown_field", message)
         return from_text(model, self.fields) if self.is_form else self.json(settings)
 
     def json(self, settings: Settings, limits: Limits | None = None) -> Any:
-        """If its `rows` are many, they are a `JsonArray`."""
+        """Parse the body as JSON. A long `rows` list is left unparsed, as a `JsonArray`."""
         text = self.mapped()
         fields = read_json(text, settings, limits, rows_in=["rows"])
         if len(text) > _FIELD_BYTES and isinstance(fields, dict):
-            beside_rows = {name: value for name, value in fields.items() if name != "rows"}
-            _check_field_size(len(to_json(beside_rows)))
+            other_fields = {name: value for name, value in fields.items() if name != "rows"}
+            _check_field_size(len(to_json(other_fields)))
         return fields
 
 
@@ -144,14 +153,17 @@ def read_json(
     rows_in: Collection[str] = (),
     allow_nan: bool = False,
 ) -> Any:
-    """A long list of objects under one of the keys `rows_in` is left as a `JsonArray`."""
+    """Parse JSON within the size and depth limits.
+
+    A long list of objects under one of the keys `rows_in` is left unparsed, as a `JsonArray`.
+    """
     _check_size(len(text), settings, "max_json_mb")
     _check_json(text, settings, limits)
     return parse_around_rows(text, rows_in, partial(parse_json, allow_nan=allow_nan))
 
 
 def take_long_rows(fields: Any, key: str = "rows") -> JsonArray | None:
-    """Take a `JsonArray` out of parsed fields, and leave its first part there for validation."""
+    """Return `fields[key]` if it is a `JsonArray`, and put its first part there for validation."""
     if isinstance(fields, dict) and isinstance(rows := fields.get(key), JsonArray):
         fields[key] = next(rows.chunks())
         return rows
@@ -159,10 +171,11 @@ def take_long_rows(fields: Any, key: str = "rows") -> JsonArray | None:
 
 
 class IncomingBody:
-    """`async with` gives the body, whose temporary file lasts until the block ends.
+    """An async context manager that receives the body, and deletes its temporary file on exit.
 
-    `limit` holds beside the upload's own. That on JSON leaves forms alone, and with `or_file` also
-    whatever does not open as a JSON object.
+    `limit` names the setting that bounds the body, and `max_upload_mb` always applies too. The JSON
+    limit does not apply to forms. With `or_file`, it applies only if the body starts like a JSON
+    object.
     """
 
     def __init__(
@@ -174,13 +187,13 @@ class IncomingBody:
         or_file: bool = False,
     ) -> None:
         settings, self._load = service.settings, service.load
-        kind = request.headers.get("content-type", "").lower()
-        self._is_form = kind.startswith("multipart/form-data")
+        content_type = request.headers.get("content-type", "").lower()
+        self._is_form = content_type.startswith("multipart/form-data")
         if getattr(settings, limit) > settings.max_upload_mb:
             limit = "max_upload_mb"
-        is_spared = limit == "max_json_mb" and (self._is_form or or_file)
-        self._limit: SizeLimit = "max_upload_mb" if is_spared else limit
-        self._limit_of_object = limit
+        may_be_file = limit == "max_json_mb" and (self._is_form or or_file)
+        self._limit: SizeLimit = "max_upload_mb" if may_be_file else limit
+        self._limit_if_json = limit
         self._request, self._settings = request, settings
         self._declared, self._received = int(request.headers.get("content-length", 0)), 0
         self._file: IO[bytes] | None = None
@@ -190,7 +203,8 @@ class IncomingBody:
         self._admit(self._declared)
         try:
             body = await (self._receive_form() if self._is_form else self._receive_raw())
-            for _, text in query_items(self._request) + body.fields:  # Any may be JSON.
+            # Any field may hold JSON text.
+            for _, text in query_items(self._request) + body.fields:
                 _check_json(text.encode(), self._settings)
         except BaseException:
             await self.__aexit__()
@@ -219,7 +233,7 @@ class IncomingBody:
         if (size := Size.of_bytes(n_bytes)) is not Size.SMALL:
             self._load.admit(size)
 
-    def _spill(self) -> IO[bytes]:
+    def _spool_file(self) -> IO[bytes]:
         if self._file is None:
             self._file = tempfile.NamedTemporaryFile(prefix="upload-")  # noqa: SIM115
         return self._file
@@ -232,9 +246,9 @@ class IncomingBody:
             has_more = message.get("more_body", False)
             if len(buffer) > _BUFFER_BYTES or (self._file and not has_more):
                 if self._file is None and _OBJECT_OPENING.match(buffer):
-                    self._limit = self._limit_of_object
+                    self._limit = self._limit_if_json
                     _check_size(max(self._declared, self._received), self._settings, self._limit)
-                await run_in_threadpool(self._spill().write, buffer)
+                await run_in_threadpool(self._spool_file().write, buffer)
                 buffer.clear()
         if self._file is None:
             return Body(bytes(buffer))
@@ -248,7 +262,8 @@ class IncomingBody:
                 case []:
                     return Body(is_form=True, fields=fields)
                 case [UploadFile() as upload]:
-                    copy = self._spill()  # The framework's own spool has no path.
+                    # Starlette's spooled file has no path for a request process to open.
+                    copy = self._spool_file()
                     await run_in_threadpool(shutil.copyfileobj, upload.file, copy, _BUFFER_BYTES)
                     copy.flush()
                     return Body(Path(copy.name), upload.filename, is_form=True, fields=fields)
@@ -266,7 +281,8 @@ def _check_size(size: int, settings: Settings, limit: SizeLimit) -> None:
 
 def _check_json(text: Content, settings: Settings, limits: Limits | None = None) -> None:
     if isinstance(text, bytes) and text.count(b"[") + text.count(b"{") <= settings.max_json_depth:
-        return  # Spares a small prediction the scan.
+        # There are too few brackets to exceed the depth, so a small prediction skips the scan.
+        return
     check_structure(text, limits or limits_of(settings))
 
 
@@ -279,7 +295,7 @@ def _too_many_fields() -> InputError:
     return InputError(
         "too_large",
         f"a request's fields may take {_FIELD_BYTES // MEGABYTE} MB beside its table, and a form "
-        f"may have {_MOST_FIELDS} of them and one file; with curl, send a file as -F file=@NAME",
+        f"may have {_MAX_FIELDS} of them and one file; with curl, send a file as -F file=@NAME",
     )
 
 
@@ -287,10 +303,10 @@ def _too_many_fields() -> InputError:
 async def _parsed_form(request: Request) -> AsyncIterator[FormData]:
     try:
         async with request.form(
-            max_files=2, max_fields=_MOST_FIELDS, max_part_size=_FIELD_BYTES
+            max_files=2, max_fields=_MAX_FIELDS, max_part_size=_FIELD_BYTES
         ) as form:
             yield form
-    except HTTPException as error:  # Only its words tell a limit from a malformed form.
+    except HTTPException as error:  # Only the message tells a limit from a malformed form.
         if "maximum" in error.detail.lower():
             raise _too_many_fields() from error
         raise

@@ -1,6 +1,6 @@
-"""Makes it safe to send a POST again: the same request with the same key takes effect once.
+"""Makes a POST safe to retry: the same request with the same Idempotency-Key takes effect once.
 
-The key is stored in the transaction that makes the change, so both are there or neither is.
+The key is stored in the transaction that makes the change, so either both commit or neither does.
 """
 
 import hashlib
@@ -24,8 +24,8 @@ IdempotencyKey = Annotated[
         alias="Idempotency-Key",
         min_length=1,
         max_length=255,
-        description="Sending the same request with the same key changes nothing more, and "
-        "returns what the first one made.",
+        description="Makes retries safe. Repeating a request with the same key has no further "
+        "effect, and returns the first request's result.",
     ),
 ]
 
@@ -36,14 +36,17 @@ class _File(Protocol):
 
 @dataclass(frozen=True)
 class IdempotentRequest:
+    """An Idempotency-Key, and a digest of the request that carried it."""
+
     text: str
     request_digest: str
-    """Tells a retry from another request with the same key."""
+    """Distinguishes a retry from a different request that reuses the key."""
 
     @classmethod
     async def of(
         cls, text: str | None, action: str, fields: dict[str, Any], file: _File | None = None
     ) -> "IdempotentRequest | None":
+        """Returns None if the request has no key."""
         if text is None:
             return None
         file_digest = await run_in_threadpool(file.digest) if file else None
@@ -55,23 +58,27 @@ async def run_once(
     database: Database,
     key: IdempotentRequest | None,
     table: type[ResourceT],
-    act: Callable[[], Awaitable[ResourceT]],
+    action: Callable[[], Awaitable[ResourceT]],
 ) -> ResourceT:
-    """Act unless this key has been used. `act` must call `remember` in its transaction."""
+    """Run the action, or return its earlier result if this request has been made before.
+
+    The action must call `record_key` in its transaction.
+    """
     if key is None:
-        return await act()
+        return await action()
     if earlier := await run_in_threadpool(_find_earlier, database, key, table):
         return earlier
     try:
-        return await act()
+        return await action()
     except (IntegrityError, ServiceError):
-        # A simultaneous request with the same key may have won, and caused this failure.
+        # A concurrent request with the same key may have committed first, and caused this error.
         if earlier := await run_in_threadpool(_find_earlier, database, key, table):
             return earlier
         raise
 
 
 def record_key(session: Session, key: IdempotentRequest | None, result: ResourceT) -> ResourceT:
+    """Store the key, if there is one, with the id of the result. Returns the result."""
     if key is not None:
         session.add(
             IdempotencyKeyRecord(
@@ -84,6 +91,7 @@ def record_key(session: Session, key: IdempotentRequest | None, result: Resource
 def _find_earlier(
     database: Database, key: IdempotentRequest, table: type[ResourceT]
 ) -> ResourceT | None:
+    """The result of an earlier use of the key, if any. Raises if this request is not a retry."""
     with database.read() as session:
         used = session.get(IdempotencyKeyRecord, key.text)
         if used is None:

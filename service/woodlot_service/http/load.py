@@ -1,6 +1,6 @@
-"""Sorts requests by size, and refuses those past the load that the service takes on.
+"""Admission control: sorts requests by size, and answers HTTP 429 when a size is at its limit.
 
-Each size has its own places, so a small request never waits behind a large one.
+Each size has its own slots, so a small request never waits behind a large one.
 """
 
 import enum
@@ -15,79 +15,85 @@ from woodlot_service.errors import ServiceError
 from woodlot_service.settings import MEGABYTE, Settings
 
 STALL_SECONDS = 60
-"""A client that sends or reads nothing for this long loses its place."""
+"""A client that sends or reads nothing for this long is disconnected, which frees its slot."""
 
-_MOST_IN_PROGRESS = 256
+_MAX_IN_PROGRESS = 256
 _RETRY_SECONDS = 2
 
 
 class Size(enum.IntEnum):
+    """How much work a request is, which decides where it runs."""
+
     SMALL = enum.auto()
-    """A few hundredths of a second, on one of the API's threads."""
+    """A few hundredths of a second. It runs on one of the API's threads."""
     MEDIUM = enum.auto()
-    """About a second at most, in a request process."""
+    """About a second at most. It runs in a request process."""
     LARGE = enum.auto()
-    """In a request process too, but apart from medium ones."""
+    """Anything longer. It also runs in a request process, but queues apart from medium work."""
 
     @classmethod
     def of(cls, amount: float, *, small: float, medium: float) -> "Size":
+        """The size of an amount, given the largest amounts that are still small and medium."""
         return cls.SMALL if amount <= small else cls.MEDIUM if amount <= medium else cls.LARGE
 
     @classmethod
     def of_bytes(cls, n_bytes: int) -> "Size":
-        """For text that has to be parsed."""
+        """The size of parsing this much text."""
         return cls.of(n_bytes, small=MEGABYTE / 4, medium=4 * MEGABYTE)
 
     @classmethod
     def of_cells(cls, n_cells: float) -> "Size":
-        """For values that each become a Python object."""
+        """The size of turning this many values into Python objects."""
         return cls.of(n_cells, small=50_000, medium=1_000_000)
 
 
 @dataclass
-class _Place:
+class _RequestState:
     scope: Scope
     receive: Receive
     size: Size | None = None
     is_replying: bool = False
 
 
-_place: ContextVar[_Place] = ContextVar("place")
+_current_request: ContextVar[_RequestState] = ContextVar("current_request")
 
 
 class Load:
-    """Counts the requests in progress. Its methods are about the request in hand."""
+    """Counts the requests in progress. Its methods apply to the current task's request."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._in_progress = Counter[Size]()
 
     def admit(self, size: Size) -> None:
-        """Take a place, or move to a larger one. It is kept until the reply has been sent."""
-        place = _place.get()
-        if place.size is not None and place.size >= size:
+        """Take a slot of this size, or raise a 429 error if none is free.
+
+        A request holds only its largest slot, and keeps it until the response has been sent.
+        """
+        request = _current_request.get()
+        if request.size is not None and request.size >= size:
             return
-        most = self._settings.max_large_requests if size is Size.LARGE else _MOST_IN_PROGRESS
-        if self._in_progress[size] >= most and not place.is_replying:
+        n_slots = self._settings.max_large_requests if size is Size.LARGE else _MAX_IN_PROGRESS
+        if self._in_progress[size] >= n_slots and not request.is_replying:
             raise self._too_busy(size)
         self.release()
-        place.size = size
+        request.size = size
         self._in_progress[size] += 1
 
     def release(self) -> None:
-        place = _place.get()
-        if place.size is not None:
-            self._in_progress[place.size] -= 1
-            place.size = None
+        request = _current_request.get()
+        if request.size is not None:
+            self._in_progress[request.size] -= 1
+            request.size = None
 
     async def check_client(self) -> None:
-        """Stop work that nobody waits for. Call it only once the body has been received."""
-        place = _place.get()
-        if await Request(place.scope, place.receive).is_disconnected():
+        """Raise if the client has disconnected. Call it only after the body has been received."""
+        request = _current_request.get()
+        if await Request(request.scope, request.receive).is_disconnected():
             raise ClientDisconnect
 
     def _too_busy(self, size: Size) -> ServiceError:
-        limit = f"the limit of {_MOST_IN_PROGRESS} requests of this size"
+        limit = f"the limit of {_MAX_IN_PROGRESS} requests of this size"
         if size is Size.LARGE:
             limit = self._settings.describe_limit("max_large_requests", "large requests")
         message = f"the service is busy, at {limit}; nothing was done, so send this again later"
@@ -95,17 +101,18 @@ class Load:
 
 
 class LoadTracker:
-    """Frees a request's place however the request ends."""
+    """Middleware that frees a request's slot however the request ends."""
 
     def __init__(self, app: ASGIApp, load: Load) -> None:
         self._app = app
         self._load = load
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        _place.set(place := _Place(scope, receive))  # Each request has its own task.
+        # Each request runs in its own task, so the variable needs no reset.
+        _current_request.set(request := _RequestState(scope, receive))
 
         async def send_reply(message: Message) -> None:
-            place.is_replying = True  # Its status has gone out, so it can no longer be refused.
+            request.is_replying = True  # The status has been sent, so it is too late for a 429.
             await send(message)
 
         try:

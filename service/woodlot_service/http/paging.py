@@ -1,4 +1,4 @@
-"""Lists come in pages. A cursor is a position that new and deleted items do not move."""
+"""Cursor pagination. Adding or deleting items does not shift the later pages."""
 
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -11,11 +11,11 @@ from woodlot_service.storage.database import Database, ResourceT
 
 Item = TypeVar("Item")
 
-Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page.")]
+Limit = Annotated[int, Query(ge=1, le=1000, description="The maximum number of items.")]
 RowsPerPage = Annotated[
-    int | None, Query(ge=1, le=1_000_000, description="The most rows to return.")
+    int | None, Query(ge=1, le=1_000_000, description="The maximum number of rows.")
 ]
-Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page before.")]
+Cursor = Annotated[str | None, Query(description="The `next_cursor` of the previous page.")]
 
 DEFAULT_LIMIT = 100
 DEFAULT_ROW_LIMIT = 1000
@@ -33,6 +33,7 @@ def newest_first(
     limit: int,
     cursor: str | None,
 ) -> tuple[list[ResourceT], str | None]:
+    """One page of a table's records, and the cursor of the next page if there is one."""
     with database.read() as session:
         records = list(session.scalars(_page(table, limit + 1, cursor).where(*conditions)))
     return records[:limit], str(records[limit - 1].serial) if len(records) > limit else None
@@ -45,7 +46,7 @@ def page_bytes(
     limit: int,
     cursor: str | None,
 ) -> int:
-    """The length of one JSON column over a page, told without fetching it."""
+    """The total length of one JSON column over a page, computed without fetching it."""
     lengths = _page(table, limit, cursor).with_only_columns(func.length(cast(column, Text)))
     with database.read() as session:
         return sum(session.scalars(lengths))
@@ -57,7 +58,7 @@ def _page(table: type[ResourceT], limit: int, cursor: str | None) -> Select[Reso
 
 
 def row_span(total: int, *, limit: int | None, cursor: str | None) -> tuple[range, str | None]:
-    """The rows of one page of a table, and the cursor of the next."""
+    """The row positions in one page of a dataset, and the cursor of the next page."""
     start = min(_position(cursor), total) if cursor else 0
     stop = min(start + (limit or DEFAULT_ROW_LIMIT), total)
     return range(start, stop), str(stop) if stop < total else None
@@ -65,5 +66,5 @@ def row_span(total: int, *, limit: int | None, cursor: str | None) -> tuple[rang
 
 def _position(cursor: str) -> int:
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise InputError("invalid_field", "cursor: pass the next_cursor of the page before")
+        raise InputError("invalid_field", "cursor: pass the next_cursor of the previous page")
     return int(cursor)

@@ -1,7 +1,7 @@
-"""Child processes that do the heavy part of requests, within limits on memory and time.
+"""Request processes: children of the API that do heavy work within memory and time limits.
 
-In the API's own process such work would hold the GIL, and so stall every other request. Also, a
-small file can unpack to gigabytes or crash its parser, and then only its process is lost.
+In the API's own process that work would hold the GIL and stall every other request. Also, a small
+file can unpack to gigabytes or crash its parser, and then only one child is lost.
 """
 
 import asyncio
@@ -31,34 +31,40 @@ Result = TypeVar("Result")
 
 _CHECK_SECONDS, _CHECKS_PER_WAIT = 0.02, 10
 _IDLE_SECONDS = 60
-_MOST_IDLE_BYTES = 400 * MEGABYTE
+_MAX_IDLE_BYTES = 400 * MEGABYTE
 _LOADED_BYTES_PER_SECOND = 100 * MEGABYTE
 _NICENESS = 10
-_SMALLER = "send fewer rows or columns, or save the table as CSV"
+_SIZE_ADVICE = "send fewer rows or columns, or save the table as CSV"
 
 
-class NotQuickError(Exception):
-    """Work that was expected to be quick has used up its processor time."""
+class CpuLimitError(Exception):
+    """Medium work has used up its processor time, and should be restarted as large work."""
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _Finished:
+    """From the child: the work's result, or the exception that it raised."""
+
     result: Any = None
     error: Exception | None = None
 
 
 @dataclass(frozen=True)
 class _MoreMemory:
+    """From the child: raise the current work's memory limit by this much."""
+
     n_bytes: int
 
 
 @dataclass(frozen=True)
 class _Cached:
+    """From the child: it is loading this much, and will keep it between requests."""
+
     n_bytes: int
 
 
 class RequestProcesses:
-    """The pool. Only the event loop uses it, and the caller bounds how much runs at once."""
+    """The pool. Only the event loop may use it, and the caller limits how much runs at once."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -79,51 +85,58 @@ class RequestProcesses:
         check: Callable[[], Awaitable[None]] = anyio.lowlevel.checkpoint,
         cpu_seconds: float = math.inf,
     ) -> Result:
-        """`work(backend, *arguments)`. `check` is awaited often, and may raise to stop the work."""
+        """Return `work(backend, *arguments)`, run in a child.
+
+        `check` is awaited several times a second, and can raise to kill the work.
+        """
         kind = "long" if cpu_seconds == math.inf else "quick"
         self._n_running[kind] += 1
-        child = outcome = None
+        child = finished = None
         try:
-            child = await self._take()
+            child = await self._acquire()
             call = _Call(child, self._settings, cpu_seconds)
             await self._on_thread(child.send, (work, arguments))
-            while (outcome := await self._on_thread(call.wait)) is None:
+            while (finished := await self._on_thread(call.wait)) is None:
                 await check()
             if call.cached_bytes is not None:
                 self._cached_bytes[child] = call.cached_bytes
-        except ChildDiedError as death:
-            raise _refusal_for(death) from death
+        except ChildDiedError as error:
+            raise _error_for(error) from error
         finally:
             self._n_running[kind] -= 1
             if child is not None:
-                self._give_back(child, is_reusable=outcome is not None)
-        if outcome.error is not None:
-            raise outcome.error
-        result: Result = outcome.result
+                self._release(child, is_reusable=finished is not None)
+        if finished.error is not None:
+            raise finished.error
+        result: Result = finished.result
         return result
 
     def start_missing(self) -> None:
-        """A process takes seconds to import its libraries, so one is kept ready for quick work."""
+        """Start children until there is one for each running call, and at least one for quick work.
+
+        A child takes seconds to import its libraries, so quick work must not wait for a new one.
+        """
         while len(self._all) < self._n_wanted and not self._is_closed:
             child = Child(f"{__name__}:serve", self._settings, niceness=_NICENESS)
             self._all.add(child)
-            # Registered last, it runs before multiprocessing would wait for the children.
+            # Exit handlers run in reverse order, and this one must kill the children before
+            # multiprocessing's handler waits for them.
             atexit.unregister(self.close)
             atexit.register(self.close)
-            task = asyncio.create_task(self._offer_once_ready(child))
+            task = asyncio.create_task(self._add_when_ready(child))
             self._starting.add(task)
             task.add_done_callback(self._starting.discard)
 
     async def retire_idle(self) -> None:
-        """Runs for as long as the API does."""
+        """A background loop that kills surplus or memory-heavy children once the pool is idle."""
         while True:
             await asyncio.sleep(_IDLE_SECONDS / 4)
             if time.monotonic() - self._used_at < _IDLE_SECONDS:
                 continue
             for child in [self._idle.get_nowait() for _ in range(self._idle.qsize())]:
-                holds_much = self._cached_bytes.get(child, 0) > _MOST_IDLE_BYTES
-                if holds_much or len(self._all) > self._n_wanted:
-                    self._end(child)
+                has_large_cache = self._cached_bytes.get(child, 0) > _MAX_IDLE_BYTES
+                if has_large_cache or len(self._all) > self._n_wanted:
+                    self._kill(child)
                     self.start_missing()
                 else:
                     self._idle.put_nowait(child)
@@ -137,34 +150,34 @@ class RequestProcesses:
     def _n_wanted(self) -> int:
         return self._n_running["long"] + max(1, self._n_running["quick"])
 
-    async def _offer_once_ready(self, child: Child) -> None:
-        with contextlib.suppress(ChildDiedError):  # Whoever takes it reports that.
+    async def _add_when_ready(self, child: Child) -> None:
+        with contextlib.suppress(ChildDiedError):  # `_acquire` reports a child that died here.
             while not child.ready:
                 await self._on_thread(child.receive, _CHECK_SECONDS * _CHECKS_PER_WAIT)
         self._idle.put_nowait(child)
 
-    async def _take(self) -> Child:
+    async def _acquire(self) -> Child:
         while True:
             self.start_missing()
             child = await self._idle.get()
             if child.is_alive:
                 return child
-            self._end(child)
+            self._kill(child)
             if not child.ready:
                 raise ChildDiedError(None)
 
-    def _give_back(self, child: Child, *, is_reusable: bool) -> None:
+    def _release(self, child: Child, *, is_reusable: bool) -> None:
         self._used_at = time.monotonic()
         with contextlib.suppress(ChildDiedError):
-            most_bytes = _MOST_IDLE_BYTES + self._cached_bytes.get(child, 0)
-            if is_reusable and child.private_bytes() <= most_bytes:
+            max_bytes = _MAX_IDLE_BYTES + self._cached_bytes.get(child, 0)
+            if is_reusable and child.private_bytes() <= max_bytes:
                 self._idle.put_nowait(child)
                 return
-        self._end(child)
+        self._kill(child)
         self.start_missing()
 
-    def _end(self, child: Child) -> None:
-        """On a thread, since a process takes a while to give up its memory."""
+    def _kill(self, child: Child) -> None:
+        """Kill a child on a thread, because a process takes a while to free its memory."""
         self._all.discard(child)
         self._cached_bytes.pop(child, None)
         asyncio.get_running_loop().run_in_executor(None, child.kill)
@@ -174,55 +187,57 @@ class RequestProcesses:
 
 
 class _Call:
-    """Watches one piece of work against its limits."""
+    """Watches one call in a child, and enforces its memory and time limits."""
 
     def __init__(self, child: Child, settings: Settings, cpu_seconds: float) -> None:
         self._child, self._settings = child, settings
-        self._most_bytes = child.private_bytes() + settings.request_memory_mb * MEGABYTE
-        self._most_cpu_seconds = child.cpu_seconds() + cpu_seconds
+        self._max_bytes = child.private_bytes() + settings.request_memory_mb * MEGABYTE
+        self._max_cpu_seconds = child.cpu_seconds() + cpu_seconds
         self._deadline = time.monotonic() + settings.request_timeout
         self.cached_bytes: int | None = None
-        """What the process now keeps between requests, if this work changed that."""
+        """The size of the child's cache, if this call changed it."""
 
-    def wait(self) -> _Outcome | None:
-        """None if the work is still going after a moment."""
+    def wait(self) -> _Finished | None:
+        """Wait briefly for the call to finish. Returns None if it is still running."""
         child, settings = self._child, self._settings
         for _ in range(_CHECKS_PER_WAIT):
             message = child.receive(_CHECK_SECONDS)
-            if isinstance(message, _Outcome):
+            if isinstance(message, _Finished):
                 return message
             if isinstance(message, _MoreMemory):
-                self._most_bytes += message.n_bytes
+                self._max_bytes += message.n_bytes
             if isinstance(message, _Cached):
                 self.cached_bytes = message.n_bytes
-                self._most_cpu_seconds += message.n_bytes / _LOADED_BYTES_PER_SECOND
-            if child.private_bytes() > self._most_bytes:
+                self._max_cpu_seconds += message.n_bytes / _LOADED_BYTES_PER_SECOND
+            if child.private_bytes() > self._max_bytes:
                 limit = settings.describe_limit("request_memory_mb", "MB")
                 raise _too_large(f"more memory than {limit}")
         if time.monotonic() > self._deadline:
             limit = settings.describe_limit("request_timeout", "seconds")
             raise _too_large(f"longer than {limit}")
-        if child.cpu_seconds() > self._most_cpu_seconds:
-            raise NotQuickError
+        if child.cpu_seconds() > self._max_cpu_seconds:
+            raise CpuLimitError
         return None
 
 
 def _too_large(amount: str) -> InputError:
-    return InputError("too_large", f"the request takes {amount}; {_SMALLER}")
+    return InputError("too_large", f"the request takes {amount}; {_SIZE_ADVICE}")
 
 
-def _refusal_for(death: ChildDiedError) -> Exception:
-    if death.exit_code in (None, -signal.SIGKILL):
+def _error_for(error: ChildDiedError) -> Exception:
+    if error.exit_code in (None, -signal.SIGKILL):
         message = (
             "the process that worked on the request was ended, perhaps because the system ran out "
             "of memory; nothing was changed, so try again"
         )
         return ServiceError(503, "request_lost", message)
     message = "the file crashed its parser: it is damaged, or claims a table too large to hold"
-    return InputError("unreadable_file", f"{message}; {_SMALLER}")
+    return InputError("unreadable_file", f"{message}; {_SIZE_ADVICE}")
 
 
 class _ChildBackend(Backend):
+    """The backend inside a request process, which reports its memory needs to the API."""
+
     def __init__(self, settings: Settings, pipe: Connection) -> None:
         super().__init__(settings)
         self._pipe = pipe
@@ -235,27 +250,27 @@ class _ChildBackend(Backend):
 
 
 def serve(settings: Settings, pipe: Connection) -> None:
-    """The child's own loop."""
+    """The main loop of a request process."""
     for name in (
         "datasets.routes",
         "predictions.routes",
         "jobs.kinds.train",
-    ):  # So that no request waits for imports.
+    ):  # Preload the modules that define the work, so that no request waits for an import.
         importlib.import_module(f"woodlot_service.{name}")
     backend = _ChildBackend(settings, pipe)
-    with contextlib.suppress(EOFError, ConnectionError):  # The API has gone.
+    with contextlib.suppress(EOFError, ConnectionError):  # The API has exited.
         pipe.send(Ready())
         while True:
-            outcome = _run(backend, *pipe.recv())
+            finished = _run(backend, *pipe.recv())
             release_unused_memory()
-            pipe.send(outcome)
+            pipe.send(finished)
 
 
-def _run(backend: Backend, work: Callable[..., Any], arguments: tuple[Any, ...]) -> _Outcome:
+def _run(backend: Backend, work: Callable[..., Any], arguments: tuple[Any, ...]) -> _Finished:
     try:
-        return _Outcome(work(backend, *arguments))
+        return _Finished(work(backend, *arguments))
     except MemoryError:
-        return _Outcome(error=_too_large("more memory than there is"))
+        return _Finished(error=_too_large("more memory than there is"))
     except Exception as error:
-        error.add_note(traceback.format_exc())  # A traceback does not cross a pipe.
-        return _Outcome(error=error.with_traceback(None))
+        error.add_note(traceback.format_exc())  # Tracebacks are not pickled.
+        return _Finished(error=error.with_traceback(None))

@@ -1,4 +1,4 @@
-"""Replies of any length: strict JSON, and CSV that is safe to open in a spreadsheet."""
+"""Response bodies of any length: strict JSON, and CSV that is safe to open in a spreadsheet."""
 
 import itertools
 import re
@@ -24,7 +24,7 @@ from woodlot_service.settings import MEGABYTE
 
 JSON, CSV = "application/json", "text/csv"
 
-# The csv module quotes only its own delimiter, and a reader may guess at any of these.
+# The csv module quotes only its own delimiter, but a reader may guess any of these.
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
 _ROWS_PER_CHUNK = 4096
 _VALUES_PER_CHUNK = 65_536
@@ -33,13 +33,16 @@ _PLACEHOLDER = uuid.uuid4().hex
 
 @dataclass(frozen=True)
 class Reply:
-    """What work outside the event loop answers. An iterator is consumed where the work ran."""
+    """A response that is built off the event loop, and can be sent back from a request process.
+
+    An iterator body must be consumed where the work ran, by `joined` or `spooled`.
+    """
 
     body: bytes | Iterator[bytes] | pa.NativeFile
     media_type: str = JSON
     headers: Mapping[str, str] = field(default_factory=dict)
     n_rows: int = 0
-    """The rows that it answers for, where the API's own process counts them."""
+    """How many rows the body covers, for callers that count them."""
 
     def chunks(self) -> Iterator[bytes]:
         if isinstance(self.body, pa.NativeFile):
@@ -50,7 +53,7 @@ class Reply:
         return self if isinstance(self.body, bytes) else replace(self, body=b"".join(self.body))
 
     def spooled(self, path: Path) -> "Reply":
-        """A long body goes into the file, and leaves an empty one."""
+        """Consume the body. One over a megabyte is written to `path` and replaced by `b""`."""
         chunks, head = self.chunks(), bytearray()
         for chunk in chunks:
             if len(head) + len(chunk) > MEGABYTE:
@@ -68,7 +71,7 @@ class Reply:
 
 
 class Stream(StreamingResponse):
-    """Gives up on a client that has stopped reading, which would keep its place for ever."""
+    """A streaming response that drops a client that stops reading, so that its slot is freed."""
 
     async def stream_response(self, send: Send) -> None:
         with anyio.CancelScope() as scope:
@@ -87,15 +90,19 @@ async def stream(
     media_type: str,
     headers: Mapping[str, str] | None = None,
 ) -> Response:
-    """The first chunk is made before the status is sent, so that it can still be an error."""
+    """Stream `opening` and then the chunks.
+
+    The first chunk is produced before the status is sent, so that its failure can still become an
+    error response.
+    """
     first = opening + await anext(chunks, b"")
 
-    async def whole() -> AsyncIterator[bytes]:
+    async def all_chunks() -> AsyncIterator[bytes]:
         yield first
         async for chunk in chunks:
             yield chunk
 
-    return Stream(whole(), 200, headers, media_type)
+    return Stream(all_chunks(), 200, headers, media_type)
 
 
 def _file_blocks(file: pa.NativeFile) -> Iterator[bytes]:
@@ -105,7 +112,7 @@ def _file_blocks(file: pa.NativeFile) -> Iterator[bytes]:
 
 
 class JsonList:
-    """A list that is never whole in memory as objects. Each part is the text of a JSON array."""
+    """A JSON list that is written in parts, each of them the text of a JSON array."""
 
     def __init__(self, parts: Iterable[bytes]) -> None:
         self._parts = parts
@@ -127,13 +134,14 @@ def json_text(content: Any) -> bytes:
 
 
 def json_reply(content: Any, headers: Mapping[str, str] | None = None) -> Reply:
-    """For replies too large, or too frequent, to pass through their pydantic model.
+    """A JSON reply that skips pydantic's validation, for large or frequent responses.
 
-    The content may hold NumPy arrays and `JsonList`s, which are written a part at a time.
+    The content may hold NumPy arrays and `JsonList`s. Long ones are serialised in parts, at the
+    positions of placeholders in the surrounding text.
     """
     long_lists: list[JsonList] = []
 
-    def put_off(value: Array | JsonList) -> Any:
+    def defer(value: Array | JsonList) -> Any:
         if isinstance(value, np.ndarray) and value.size <= _VALUES_PER_CHUNK:
             return value.tolist()
         long_lists.append(value if isinstance(value, JsonList) else JsonList.of_array(value))
@@ -146,7 +154,7 @@ def json_reply(content: Any, headers: Mapping[str, str] | None = None) -> Reply:
             yield from long_list.chunks()
             yield after
 
-    text = to_json(content, inf_nan_mode="null", fallback=put_off)
+    text = to_json(content, inf_nan_mode="null", fallback=defer)
     return Reply(chunks() if long_lists else text, JSON, headers or {})
 
 
@@ -157,7 +165,7 @@ def wants_csv(request: Request) -> bool:
 
 
 def preferred_type(request: Request, offered: Iterable[str]) -> str:
-    """The media type that the Accept header names and rates highest; in a tie, the first."""
+    """The offered media type that the Accept header ranks highest. Ties go to the first."""
     quality = {}
     for choice in request.headers.get("accept", "").lower().split(","):
         weight = re.search(r";\s*q=(\d(?:\.\d*)?)", choice)
@@ -175,7 +183,7 @@ def csv_reply(
 
 def csv_chunks(rows: Iterator[Iterable[Any]], delimiter: str = ",") -> Iterator[bytes]:
     while batch := list(itertools.islice(rows, _ROWS_PER_CHUNK)):
-        # A row that is one gap is written as "", since an empty line may be skipped.
+        # A row of one missing value is written as "", because readers may skip an empty line.
         lines = ((delimiter.join(map(_cell, row)) or '""') + "\r\n" for row in batch)
         yield "".join(lines).encode()
 

@@ -1,4 +1,4 @@
-"""What an alias may be called. `woodlot train --alias` checks this before it trains."""
+"""The rule for alias names. It stands alone so that the command line can import it quickly."""
 
 import re
 

@@ -1,4 +1,7 @@
-"""An alias as its user sees it."""
+"""`/aliases`: names for models, which can be switched to another model and rolled back.
+
+A switch is rejected if the new model would break the alias's callers (see compatibility.py).
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,9 +16,7 @@ from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot_service.backend import Backend
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.bodies import Body, IncomingBody
@@ -32,6 +33,8 @@ from woodlot_service.models.store import find_model
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.tables import AliasRecord, ModelRecord, utc_now
 
+router = APIRouter(tags=["aliases"])
+
 AliasName = Annotated[
     str, Path(description="Up to 100 letters, digits, dots, dashes and underscores.")
 ]
@@ -43,7 +46,7 @@ class SwitchOptions(BaseModel):
     expected_model_id: str | None = Field(
         None,
         max_length=100,
-        description="A model's id. Unless the alias still serves it, the reply is `alias_moved`.",
+        description="The change fails with `alias_moved` unless the alias points to this model id.",
     )
     note: str | None = Field(
         None, max_length=1000, pattern=r"^[^\x00]*$", description="Kept in the history."
@@ -51,7 +54,7 @@ class SwitchOptions(BaseModel):
 
 
 class AliasBody(SwitchOptions):
-    model_id: str = Field(description="A model's id, or another alias, whose model is taken.")
+    model_id: str = Field(description="A model's id, or an alias to copy the model from.")
     force: bool = Field(False, description="Switch even if the model is incompatible.")
 
 
@@ -65,12 +68,12 @@ class AliasSwitch(BaseModel):
 class Alias(BaseModel):
     name: str
     model_id: str
-    previous_model_id: str | None = Field(description="Where a rollback would lead.")
+    previous_model_id: str | None = Field(description="The model that a rollback would restore.")
     created_at: datetime
     updated_at: datetime
     history: list[AliasSwitch] = Field(description="Newest first.")
     warnings: list[WarningItem] = Field(
-        description="What the last switch broke for callers, if it was forced or a rollback."
+        description="The breaking changes of the last switch, if it was forced or a rollback."
     )
 
     @classmethod
@@ -90,9 +93,6 @@ class AliasPage(Page[Alias]):
     """Newest first."""
 
 
-router = APIRouter(tags=["aliases"])
-
-
 @router.put(
     "/aliases/{name}",
     responses=error_responses(404, 409, 413),
@@ -101,13 +101,17 @@ router = APIRouter(tags=["aliases"])
 async def set_alias(
     service: CurrentService, model_cache: CurrentModelCache, request: Request, name: AliasName
 ) -> Alias:
-    """Point a name at a model. The name then works wherever a model's id does.
+    """Point an alias at a model. The alias then works wherever a model's id does.
 
-    A model that would break the name's callers gets 409 `incompatible_model`, unless forced.
+    A model that would break the alias's callers gets 409 `incompatible_model`, unless forced.
     """
     async with IncomingBody(request, service, "max_json_mb") as body:
-        asked = await service.run(Size.of_bytes(body.size), _read, AliasBody, body)
-    return Alias.of(await _change(model_cache, partial(_set_alias, service.database, name, asked)))
+        options = await service.run(Size.of_bytes(body.size), _parse_body, AliasBody, body)
+    return Alias.of(
+        await _write_and_invalidate(
+            model_cache, partial(_set_alias, service.database, name, options)
+        )
+    )
 
 
 @router.get("/aliases")
@@ -137,16 +141,16 @@ async def roll_back_alias(
     name: AliasName,
     idempotency_key: IdempotencyKey = None,
 ) -> Alias:
-    """Return to the model before, compatible or not. Each rollback goes one further back."""
-    asked = SwitchOptions()
+    """Return to the previous model, compatible or not. Repeat it to go further back."""
+    options = SwitchOptions()
     async with IncomingBody(request, service, "max_json_mb") as body:
         if body.size or body.is_form:
-            asked = await service.run(Size.of_bytes(body.size), _read, SwitchOptions, body)
+            options = await service.run(Size.of_bytes(body.size), _parse_body, SwitchOptions, body)
     key = await IdempotentRequest.of(
-        idempotency_key, "rollback", {"alias": name, **asked.model_dump()}
+        idempotency_key, "rollback", {"alias": name, **options.model_dump()}
     )
-    write = partial(_roll_back, service.database, name, asked, key)
-    change = partial(_change, model_cache, write)
+    write = partial(_roll_back, service.database, name, options, key)
+    change = partial(_write_and_invalidate, model_cache, write)
     return Alias.of(await run_once(service.database, key, AliasRecord, change))
 
 
@@ -154,15 +158,16 @@ async def roll_back_alias(
 async def delete_alias(
     service: CurrentService, model_cache: CurrentModelCache, name: AliasName
 ) -> None:
-    """Delete a name and its history. Its models stay."""
-    await _change(model_cache, partial(_delete_alias, service.database, name))
+    """Delete an alias and its history. Its models are kept."""
+    await _write_and_invalidate(model_cache, partial(_delete_alias, service.database, name))
 
 
-def _read(backend: Backend, schema: type[ModelT], body: Body) -> ModelT:
+def _parse_body(backend: Backend, schema: type[ModelT], body: Body) -> ModelT:
     return validate(schema, body.fields_without_file(schema, backend.settings))
 
 
-async def _change(model_cache: ModelCache, write: Callable[[], Result]) -> Result:
+async def _write_and_invalidate(model_cache: ModelCache, write: Callable[[], Result]) -> Result:
+    """Run a database write on a thread, and then drop this process's cached aliases."""
     result = await run_in_threadpool(write)
     model_cache.forget_aliases()
     return result
@@ -170,28 +175,28 @@ async def _change(model_cache: ModelCache, write: Callable[[], Result]) -> Resul
 
 def _get_alias(database: Database, name: str) -> AliasRecord:
     with database.read() as session:
-        return _require(session, name)
+        return _find_alias(session, name)
 
 
-def _set_alias(database: Database, name: str, asked: AliasBody) -> AliasRecord:
-    """Setting the model that it already has changes nothing, not even the history."""
+def _set_alias(database: Database, name: str, options: AliasBody) -> AliasRecord:
+    """Create or switch an alias. Setting its current model changes nothing, even in history."""
     if not ALIAS_NAME.fullmatch(name):
         raise InputError("invalid_alias", ALIAS_RULE)
-    with suppress(IntegrityError):  # Another request created it first.
-        return _set(database, name, asked)
-    return _set(database, name, asked)
+    with suppress(IntegrityError):  # Another request created the alias first, so try again.
+        return _try_set_alias(database, name, options)
+    return _try_set_alias(database, name, options)
 
 
 def _roll_back(
-    database: Database, name: str, asked: SwitchOptions, key: IdempotentRequest | None
+    database: Database, name: str, options: SwitchOptions, key: IdempotentRequest | None
 ) -> AliasRecord:
     """Undo the last switch that has not been undone.
 
-    This is the way out of a bad switch, so an incompatible model only brings warnings.
+    A rollback is the way out of a bad switch, so an incompatible model only gives warnings.
     """
     with database.write() as session:
-        alias = _require(session, name, lock=True)
-        _check_expected(name, alias, asked.expected_model_id)
+        alias = _find_alias(session, name, lock=True)
+        _check_expected(name, alias, options.expected_model_id)
         if not alias.previous_model_ids:
             raise ServiceError(409, "no_previous_model", f"{name!r} has no switch left to undo")
         *earlier, model_id = alias.previous_model_ids
@@ -201,34 +206,36 @@ def _roll_back(
             raise ServiceError(409, "no_previous_model", message)
         alias.previous_model_ids = earlier
         changes = BreakingChanges.between(find_model(session, alias.model_id), model)
-        return record_key(session, key, _switch(alias, model, changes, "rollback", asked.note))
+        return record_key(
+            session, key, _record_switch(alias, model, changes, "rollback", options.note)
+        )
 
 
 def _delete_alias(database: Database, name: str) -> None:
     with database.write() as session:
-        session.delete(_require(session, name, lock=True))
+        session.delete(_find_alias(session, name, lock=True))
 
 
-def _set(database: Database, name: str, asked: AliasBody) -> AliasRecord:
+def _try_set_alias(database: Database, name: str, options: AliasBody) -> AliasRecord:
     with database.write() as session:
         alias = find(session, AliasRecord, name, lock=True)
-        model = find_model(session, asked.model_id, lock=True)
-        _check_expected(name, alias, asked.expected_model_id)
+        model = find_model(session, options.model_id, lock=True)
+        _check_expected(name, alias, options.expected_model_id)
         if alias is None:
             alias = AliasRecord(id=name, previous_model_ids=[], history=[])
             session.add(alias)
-            return _switch(alias, model, BreakingChanges([], []), "set", asked.note)
+            return _record_switch(alias, model, BreakingChanges([], []), "set", options.note)
         if alias.model_id == model.id:
             return alias
         changes = BreakingChanges.between(find_model(session, alias.model_id), model)
-        if changes.causes and not asked.force:
+        if changes.causes and not options.force:
             message = (
                 f"callers of {name!r} would break, or their predictions would change meaning: "
                 f"{'; '.join(changes.causes)}. Use another alias, or set `force` to switch anyway"
             )
             raise ServiceError(409, "incompatible_model", message, causes=changes.causes)
         alias.previous_model_ids = [*alias.previous_model_ids, alias.model_id]
-        return _switch(alias, model, changes, "set", asked.note)
+        return _record_switch(alias, model, changes, "set", options.note)
 
 
 def _check_expected(name: str, alias: AliasRecord | None, expected_id: str | None) -> None:
@@ -242,7 +249,7 @@ def _check_expected(name: str, alias: AliasRecord | None, expected_id: str | Non
     raise ServiceError(409, "alias_moved", message)
 
 
-def _switch(
+def _record_switch(
     alias: AliasRecord, model: ModelRecord, changes: BreakingChanges, action: str, note: str | None
 ) -> AliasRecord:
     alias.model_id, alias.warnings = model.id, changes.as_warnings()
@@ -251,7 +258,7 @@ def _switch(
     return alias
 
 
-def _require(session: Session, name: str, *, lock: bool = False) -> AliasRecord:
+def _find_alias(session: Session, name: str, *, lock: bool = False) -> AliasRecord:
     alias = find(session, AliasRecord, name, lock=lock)
     if alias is None:
         raise NotFoundError("alias", name)

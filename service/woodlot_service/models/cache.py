@@ -1,8 +1,8 @@
-"""Loaded models, of which the least recently used go first when memory is short.
+"""An LRU cache of loaded models, bounded by their size in memory.
 
-Models never change, and the aliases in use are remembered, so a hit needs no database. What other
-API processes delete or switch is noticed in the background. Only the event loop changes the cache,
-which is why it has no lock.
+Models are immutable and aliases are cached too, so a hit needs no database query. A background loop
+picks up deletions and alias changes made by other API processes. Only the event loop modifies the
+cache, so it needs no lock.
 """
 
 import asyncio
@@ -30,6 +30,8 @@ _RECHECK_SECONDS = 0.25
 
 
 class Served(NamedTuple):
+    """A loaded model, with its real id even if it was requested by an alias."""
+
     id: str
     model: TrainedModel
 
@@ -45,23 +47,24 @@ class ModelCache:
         self._max_bytes = backend.settings.model_cache_mb * MEGABYTE
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._loading: dict[str, asyncio.Task[TrainedModel]] = {}
-        self._aliased: dict[str, str] = {}
+        self._aliases: dict[str, str] = {}
         self.n_bytes = 0
 
     async def get(self, reference: str) -> Served:
-        """By its id or an alias."""
-        model_id = self._aliased.get(reference, reference)
+        """The model with this id or alias, loaded if necessary."""
+        model_id = self._aliases.get(reference, reference)
         if model_id in self._entries:
             self._entries.move_to_end(model_id)
             return Served(model_id, self._entries[model_id].model)
-        aliased = self._aliased
+        aliases = self._aliases
         model_id = (await run_in_threadpool(get_model, self._database, reference)).id
         if model_id == reference:
             return await self._get_loaded(model_id)
-        aliased[reference] = model_id
+        aliases[reference] = model_id
         try:
             return await self._get_loaded(model_id)
-        except ServiceError:  # The alias moved on meanwhile, and its last model was deleted.
+        # The alias has just moved, and the model that it pointed to was deleted.
+        except ServiceError:
             return await self.get(reference)
 
     def forget(self, model_id: str) -> None:
@@ -70,30 +73,33 @@ class ModelCache:
         self._loading.pop(model_id, None)
 
     def forget_aliases(self) -> None:
-        """A new dict, so that a lookup that is still under way cannot bring back the past."""
-        self._aliased = {}
+        """Replace the dict, so that a lookup in progress writes its stale result to the old one."""
+        self._aliases = {}
 
     async def follow_changes(self) -> NoReturn:
+        """A background loop that drops deleted models and moved aliases from the cache."""
         while True:
             await asyncio.sleep(_RECHECK_SECONDS)
             if not self._entries:
                 continue
-            aliased, names = self._aliased, {*self._aliased}
+            aliases, names = self._aliases, {*self._aliases}
             try:
-                deleted, now = await run_in_threadpool(self._find_changes, {*self._entries}, names)
+                deleted, current = await run_in_threadpool(
+                    self._find_changes, {*self._entries}, names
+                )
             except SQLAlchemyError as error:
                 log.warning("Cannot check on cached models: %s", error)
                 continue
             for name in names:
-                if aliased[name] != now.get(name):
-                    del aliased[name]
+                if aliases[name] != current.get(name):
+                    del aliases[name]
             for model_id in deleted:
                 self.forget(model_id)
 
     async def _get_loaded(self, model_id: str) -> Served:
         if model_id in self._entries:
             return Served(model_id, self._entries[model_id].model)
-        if model_id not in self._loading:  # Simultaneous requests share one load.
+        if model_id not in self._loading:  # Concurrent requests share one load.
             self._loading[model_id] = asyncio.create_task(self._load(model_id))
         return Served(model_id, await asyncio.shield(self._loading[model_id]))
 
@@ -101,9 +107,9 @@ class ModelCache:
         try:
             entry = await run_in_threadpool(self._read, model_id)
         finally:
-            forgotten_meanwhile = self._loading.pop(model_id, None) is not asyncio.current_task()
-        if not forgotten_meanwhile:
-            # A model larger than the whole cache stays alone: it is in memory to serve anyway.
+            was_evicted = self._loading.pop(model_id, None) is not asyncio.current_task()
+        if not was_evicted:
+            # A model larger than the cache is kept alone, since serving it needs the memory anyway.
             while self._entries and self.n_bytes + entry.size > self._max_bytes:
                 self.forget(next(iter(self._entries)))
             self._entries[model_id] = entry
@@ -112,14 +118,14 @@ class ModelCache:
 
     def _read(self, model_id: str) -> _Entry:
         model = load_model(self._backend, model_id)
-        # A first prediction lays the trees out for walking, which the event loop must not wait for.
+        # The first prediction builds the trees' prediction layout, so run it off the event loop.
         model.score(model.schema.encode_rows([dict.fromkeys(model.schema.names)])[0])
-        return _Entry(model, _footprint(model))
+        return _Entry(model, _memory_bytes(model))
 
     def _find_changes(
         self, model_ids: set[str], names: set[str]
     ) -> tuple[set[str], dict[str, str]]:
-        """The models that are gone, and where the aliases point."""
+        """Which of these models were deleted, and the current model of each of these aliases."""
         stored = select(ModelRecord.id).where(ModelRecord.id.in_(model_ids))
         aliases = select(AliasRecord.id, AliasRecord.model_id).where(AliasRecord.id.in_(names))
         with self._database.read() as session:
@@ -130,19 +136,19 @@ class ModelCache:
 CurrentModelCache = Annotated[ModelCache, app_state("model_cache")]
 
 
-def _footprint(model: TrainedModel) -> int:
+def _memory_bytes(model: TrainedModel) -> int:
     """The bytes of all the arrays, containers and text that a model holds."""
-    total, seen, waiting = 0, set(), list[object]([model])
-    while waiting:
-        item = waiting.pop()
+    total, seen, stack = 0, set(), list[object]([model])
+    while stack:
+        item = stack.pop()
         if id(item) in seen:
             continue
         seen.add(id(item))
         total += item.nbytes if isinstance(item, np.ndarray) else sys.getsizeof(item)
         if isinstance(item, dict):
-            waiting += [*item, *item.values()]
+            stack += [*item, *item.values()]
         elif isinstance(item, list | tuple):
-            waiting += item
+            stack += item
         elif type(item).__module__.startswith("woodlot."):
-            waiting += getattr(item, "__dict__", {}).values()
+            stack += getattr(item, "__dict__", {}).values()
     return total

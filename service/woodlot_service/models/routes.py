@@ -1,4 +1,4 @@
-"""A stored model's tree in the form that was asked for."""
+"""`/models`: import, list, inspect, download and delete models."""
 
 from functools import partial
 from typing import Annotated, Literal
@@ -40,34 +40,20 @@ from woodlot_service.settings import Settings
 from woodlot_service.storage.blobs import publishing_blob, read_chunks
 from woodlot_service.storage.tables import ModelRecord, new_id
 
-Format = Literal["json", "text", "svg"]
+router = APIRouter(tags=["models"])
 
-FORMATS: dict[str, Format] = {
+TreeFormat = Literal["json", "text", "svg"]
+
+_TREE_FORMATS: dict[str, TreeFormat] = {
     "application/json": "json",
     "text/plain": "text",
     "image/svg+xml": "svg",
 }
-
-
-def tree_reply(
-    model_id: str, model: TrainedModel, number: int, format: Format, depth: int | None
-) -> Response:
-    tree = model.tree(number, depth=depth or (DEFAULT_DEPTH if format == "svg" else None))
-    if format == "svg":
-        reply = Response(draw(tree), media_type="image/svg+xml")
-    elif format == "text":
-        reply = Response(tree.as_rules(), media_type="text/plain")
-    else:
-        reply = json_reply({"model_id": model_id} | tree.as_json()).response()
-    reply.headers["Vary"] = "Accept"
-    return reply
-
-
-router = APIRouter(tags=["models"])
-
 _ARCHIVE_TYPE = "application/octet-stream"
 _ONNX_BYTES_PER_BYTE = 12
 _ARCHIVE = {"type": "string", "format": "binary", "description": "A model archive."}
+_MAX_TREE_DEPTH = 10_000
+"""Explanations and text rules need memory that grows with depth, which file size barely bounds."""
 
 
 @router.post(
@@ -106,7 +92,7 @@ def list_models(
 
 @router.get("/models/{id}", responses=error_responses(404, 409))
 def get_model(service: CurrentService, request: Request, id: str) -> ModelDetail | ModelInputs:
-    """One model. A key with the scope `predict` gets only its `id`, and its inputs' types."""
+    """Get a model. A key with the scope `predict` sees only its `id` and its input types."""
     record = store.get_model(service.database, id)
     if not may_read(request.auth):
         return ModelInputs.without_categories(record)
@@ -124,13 +110,13 @@ async def get_tree(
     request: Request,
     id: str,
     n: int,
-    format: Annotated[Format | None, Query(description="In place of `Accept`.")] = None,
+    format: Annotated[TreeFormat | None, Query(description="Overrides `Accept`.")] = None,
     depth: Annotated[int | None, Query(ge=1, description="By default all, or 4 as SVG.")] = None,
 ) -> Response:
     """One tree, counted from 0, as JSON, text rules or SVG."""
     model_id, model = await model_cache.get(id)
-    chosen = format or FORMATS[preferred_type(request, FORMATS)]
-    return await run_in_threadpool(tree_reply, model_id, model, n, chosen, depth)
+    chosen = format or _TREE_FORMATS[preferred_type(request, _TREE_FORMATS)]
+    return await run_in_threadpool(_tree_response, model_id, model, n, chosen, depth)
 
 
 @router.get(
@@ -141,9 +127,10 @@ async def get_tree(
 async def download_model(
     service: CurrentService, id: str, format: Literal["woodlot", "onnx"] = "woodlot"
 ) -> Response:
-    """The archive that `woodlot.load` reads, or an ONNX file. Both predict what the service does.
+    """Download the archive that `woodlot.load` reads, or an ONNX file.
 
-    A model that ONNX cannot hold gets 422 `not_exportable`.
+    Both predict what the service does. A model that ONNX cannot represent gets 422
+    `not_exportable`.
     """
     record = await run_in_threadpool(store.get_model, service.database, id)
     headers = {"Content-Disposition": f'attachment; filename="{record.id}.{format}"'}
@@ -155,11 +142,6 @@ async def download_model(
     return Stream(chunks, media_type=_ARCHIVE_TYPE, headers=headers)
 
 
-def _as_onnx(backend: Backend, record: ModelRecord, headers: dict[str, str]) -> Reply:
-    backend.allow_memory(_ONNX_BYTES_PER_BYTE * record.summary["size_bytes"])
-    return Reply(to_onnx(store.load_model(backend, record.id)), _ARCHIVE_TYPE, headers)
-
-
 @router.delete("/models/{id}", status_code=204, responses=error_responses(404, 409))
 async def delete_model(service: CurrentService, model_cache: CurrentModelCache, id: str) -> None:
     """Delete a model and its report."""
@@ -167,14 +149,12 @@ async def delete_model(service: CurrentService, model_cache: CurrentModelCache, 
     model_cache.forget(id)
 
 
-_DEEPEST_TREE = 10_000
-"""Explanations and rules take memory by a tree's depth, which the file's size hardly bounds."""
-
-
 async def _import_archive(
     service: Service, body: Body, name: str | None, key: IdempotentRequest | None
 ) -> ModelRecord:
-    def store(record: ModelRecord) -> ModelRecord:
+    """Validate an uploaded archive, and store it as a new model."""
+
+    def save(record: ModelRecord) -> ModelRecord:
         with body.open() as file, publishing_blob(service.database, file) as (session, blob_id):
             record.archive_id = blob_id
             session.add(record)
@@ -183,18 +163,19 @@ async def _import_archive(
     if body.size == 0:
         message = "send a model archive as the body, or in the form field 'file'"
         raise InputError("missing_data", message)
-    record = await service.run(Size.of_bytes(body.size), _describe, body)
+    record = await service.run(Size.of_bytes(body.size), _inspect_archive, body)
     record.id, record.name, record.warnings = new_id(), name or body.filename, []
-    return await run_in_threadpool(store, record)
+    return await run_in_threadpool(save, record)
 
 
-def _describe(backend: Backend, body: Body) -> ModelRecord:
+def _inspect_archive(backend: Backend, body: Body) -> ModelRecord:
+    """Load an untrusted archive and exercise it, so that a bad one fails now and not in use."""
     backend.allow_memory(LOADED_BYTES_PER_BYTE * body.size)
     with body.open() as file:
         model = archive.from_file(file, limits_of(backend.settings))
     _check_limits(backend.settings, model)
     with np.errstate(all="ignore"):
-        _check_answers(model)
+        _check_finite_outputs(model)
         return describe_model(model, body.size, dataset_id=None)
 
 
@@ -203,16 +184,40 @@ def _check_limits(settings: Settings, model: TrainedModel) -> None:
     limits.check_classes(len(model.target.classes), model.target.name)
     limits.check_trees(model.n_trees)
     limits.check_columns(len(model.schema.columns), "the model")
-    if (depth := model.depth) > _DEEPEST_TREE:
-        message = f"a tree is {depth:,} splits deep, and the limit is {_DEEPEST_TREE:,}"
+    if (depth := model.depth) > _MAX_TREE_DEPTH:
+        message = f"a tree is {depth:,} splits deep, and the limit is {_MAX_TREE_DEPTH:,}"
         raise InputError("tree_too_large", message)
 
 
-def _check_answers(model: TrainedModel) -> None:
-    """Each stored number is finite, but their sums and products may still not be."""
+def _check_finite_outputs(model: TrainedModel) -> None:
+    """Loading checks that each stored number is finite, but their sums can still overflow."""
     kinds = model.importance_kinds()
-    shares = [model.importances(), kinds["impurity"] or {}, kinds["gain"] or {}]
-    require(all(np.isfinite([*each.values()]).all() for each in shares), "its importances overflow")
-    gaps, _ = model.schema.encode_rows([dict.fromkeys(model.schema.names)])
-    outputs, _ = model.answer(np.vstack([gaps.values, np.zeros_like(gaps.values)]), None, 1)
+    importances = [model.importances(), kinds["impurity"] or {}, kinds["gain"] or {}]
+    require(
+        all(np.isfinite([*by_column.values()]).all() for by_column in importances),
+        "its importances overflow",
+    )
+    missing_row, _ = model.schema.encode_rows([dict.fromkeys(model.schema.names)])
+    outputs, _ = model.answer(
+        np.vstack([missing_row.values, np.zeros_like(missing_row.values)]), None, 1
+    )
     require(np.isfinite(outputs).all(), "its predictions overflow")
+
+
+def _tree_response(
+    model_id: str, model: TrainedModel, number: int, format: TreeFormat, depth: int | None
+) -> Response:
+    tree = model.tree(number, depth=depth or (DEFAULT_DEPTH if format == "svg" else None))
+    if format == "svg":
+        reply = Response(draw(tree), media_type="image/svg+xml")
+    elif format == "text":
+        reply = Response(tree.as_rules(), media_type="text/plain")
+    else:
+        reply = json_reply({"model_id": model_id} | tree.as_json()).response()
+    reply.headers["Vary"] = "Accept"
+    return reply
+
+
+def _as_onnx(backend: Backend, record: ModelRecord, headers: dict[str, str]) -> Reply:
+    backend.allow_memory(_ONNX_BYTES_PER_BYTE * record.summary["size_bytes"])
+    return Reply(to_onnx(store.load_model(backend, record.id)), _ARCHIVE_TYPE, headers)

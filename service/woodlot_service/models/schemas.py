@@ -1,13 +1,11 @@
-"""A model as its user sees it."""
+"""The request and response models of `/models`."""
 
 from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.explain.contributions import Method, Scale
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.schema import ColumnType, Label, Task
@@ -39,7 +37,7 @@ class ModelInputs(BaseModel):
     @staticmethod
     def without_categories(record: ModelRecord) -> "ModelInputs":
         stored = record.description["input_schema"]
-        columns = [InputColumn(name=each["name"], type=each["type"]) for each in stored]
+        columns = [InputColumn(name=column["name"], type=column["type"]) for column in stored]
         return ModelInputs(id=record.id, input_schema=columns)
 
 
@@ -48,10 +46,10 @@ class ModelSummary(BaseModel):
     name: str | None
     created_at: datetime
     dataset_id: str | None = Field(
-        description="The table it was trained on, which may since be deleted. Null if imported."
+        description="The training dataset, which may have been deleted. Null if imported."
     )
     algorithm: str | None = Field(description="Null for an estimator saved by `woodlot.save`.")
-    resampler: str | None = Field(description="Its name. `request` has its parameters.")
+    resampler: str | None = Field(description="The resampler's name. `request` has its parameters.")
     target: str
     task: Task
     positive_class: Label | None
@@ -65,7 +63,7 @@ class ModelSummary(BaseModel):
 
 
 class PermutationDrop(BaseModel):
-    drop: float = Field(description="The fall in R², or for classes in the Brier skill score.")
+    drop: float = Field(description="The drop in R², or for a classifier in Brier skill score.")
     standard_error: float
 
 
@@ -75,20 +73,24 @@ class PermutationImportance(BaseModel):
 
 
 class ImportanceKinds(BaseModel):
-    """A kind that does not apply to the model is null."""
+    """Feature importances by method. A method that does not apply to the model is null."""
 
-    impurity: dict[str, float] | None = Field(description="Shares of the loss that splits removed.")
-    gain: dict[str, float] | None = Field(description="The same for a column's mean split.")
-    permutation: PermutationImportance | None = Field(description="What shuffling a column costs.")
+    impurity: dict[str, float] | None = Field(
+        description="Each column's fraction of the total split gain."
+    )
+    gain: dict[str, float] | None = Field(description="Each column's mean split gain, normalised.")
+    permutation: PermutationImportance | None = Field(
+        description="The drop in held-out score when a column is shuffled."
+    )
 
 
 class ModelDetail(ModelInputs, ModelSummary):
     classes: list[Label] | None
     request: dict[str, Any] = Field(description="The training request, every default filled in.")
     choices: list[TuningChoice] | None = Field(
-        description="What `auto`, or `extreme_boosting` without `n_estimators`, tried and kept."
+        description="The tuning choices of `auto`, or of `extreme_boosting` without `n_estimators`."
     )
-    importances: dict[str, float] = Field(description="Each column's share in the fit.")
+    importances: dict[str, float] = Field(description="Each column's importance, as a fraction.")
     importance_kinds: ImportanceKinds
     trees: int = Field(description="How many trees `/models/{id}/trees/{n}` can show.")
     explanation_method: Method
@@ -103,19 +105,21 @@ class TreeSplit(BaseModel):
     """`left`, `right`, `missing` and `unseen` are positions in `nodes`."""
 
     column: str
-    part: Literal["month", "day", "weekday", "hour"] | None = Field(description="Of a date.")
+    part: Literal["month", "day", "weekday", "hour"] | None = Field(
+        description="The part of a date that is split on."
+    )
     threshold: float | str | None = Field(description="Values up to this one go left.")
     categories: list[str | bool] | None = Field(description="Without a threshold, these go left.")
     left: int
     right: int
     missing: int
-    unseen: int | None = Field(description="Where a category goes that training never saw.")
+    unseen: int | None = Field(description="The child for a category not seen in training.")
     gain: float
 
 
 class TreeNode(BaseModel):
     depth: int
-    weight: float = Field(description="Of the training rows that reached the node.")
+    weight: float = Field(description="The total weight of the node's training rows.")
     values: list[float] = Field(description="One for each of `classes`, or the one value.")
     truncated: bool = Field(description="Whether `depth` hid a split here.")
     split: TreeSplit | None
@@ -125,11 +129,11 @@ class Tree(BaseModel):
     model_id: str
     tree: int
     trees: int
-    member: str | None = Field(description="The part of a vote, bag or stack that holds the tree.")
+    member: str | None = Field(description="The voting, bagging or stacking member with this tree.")
     combination: Literal["mean", "sum", "weighted_median"]
     scale: Scale
     classes: list[Label]
-    base: list[float] | None = Field(description="What a sum starts from.")
+    base: list[float] | None = Field(description="The base score that a sum of trees starts from.")
     nodes: list[TreeNode] = Field(description="The root is first.")
 
 

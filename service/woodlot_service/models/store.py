@@ -4,9 +4,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.model import archive
 from woodlot.model.trained import TrainedModel
 from woodlot_service.backend import Backend
@@ -19,13 +17,13 @@ from woodlot_service.storage.references import check_not_in_use, raise_missing_r
 from woodlot_service.storage.tables import AliasRecord, JobRecord, ModelRecord, ReportRecord
 
 LOADED_BYTES_PER_BYTE = 4
-"""Of an archive: its arrays, the checks on them, and the trees laid out for prediction."""
+"""Memory per byte of archive: the arrays, their validation, and the prediction layout."""
 
 
 def stage_model(
     backend: Backend, job: JobRecord, model: TrainedModel, warnings: list[WarningItem]
 ) -> ModelRecord:
-    """Write a model's archive, and return the record that makes it visible once published."""
+    """Write a model's archive, and return the record that the worker will publish."""
     data = archive.to_bytes(model)
     if len(data) > backend.settings.max_model_mb * MEGABYTE:
         limit = backend.settings.describe_limit("max_model_mb", "MB")
@@ -41,7 +39,7 @@ def stage_model(
 
 
 def describe_model(model: TrainedModel, n_bytes: int, *, dataset_id: str | None) -> ModelRecord:
-    """What is shown of a model without loading it."""
+    """A record with everything that the API shows about a model, so that it need not be loaded."""
     target = model.target
     return ModelRecord(
         dataset_id=dataset_id,
@@ -58,7 +56,7 @@ def describe_model(model: TrainedModel, n_bytes: int, *, dataset_id: str | None)
             "classes": target.classes or None,
             "request": model.request,
             "choices": model.choices,
-            # The parsing rules are not shown, but an alias compares them before it moves.
+            # The API does not show the parsing rules, but the alias compatibility check uses them.
             "input_schema": [
                 column.model_dump(mode="json") | {"categories": column.categories or None}
                 for column in model.schema.columns
@@ -72,13 +70,13 @@ def describe_model(model: TrainedModel, n_bytes: int, *, dataset_id: str | None)
 
 
 def resolve_alias(session: Session, reference: str) -> str:
-    """The id that an alias stands for. Anything else is returned as it is."""
-    aliased = select(AliasRecord.model_id).where(AliasRecord.id == reference)
-    return session.scalar(aliased) or reference
+    """The model id that an alias points to. Any other text is returned unchanged."""
+    query = select(AliasRecord.model_id).where(AliasRecord.id == reference)
+    return session.scalar(query) or reference
 
 
 def find_model(session: Session, reference: str, *, lock: bool = False) -> ModelRecord:
-    """By its id or an alias."""
+    """The model with this id or alias. Raises an error that says why there is none."""
     record = find(session, ModelRecord, resolve_alias(session, reference), lock=lock)
     return record or raise_missing_result(session, "model", reference)
 
@@ -100,7 +98,7 @@ def size_of_loading(model: ModelRecord) -> Size:
 
 
 def delete_model(database: Database, reference: str) -> None:
-    """Delete a model and its report. Its job stays, as history."""
+    """Delete a model and its report. Its training job is kept as history."""
 
     def delete_rows(session: Session) -> None:
         model_id = find_model(session, reference, lock=True).id

@@ -1,1 +1,1 @@
-"""Predictions for JSON rows and table files."""
+"""Synchronous predictions, over Woodlot's own API, MLflow's and the Open Inference Protocol."""

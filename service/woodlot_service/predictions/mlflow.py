@@ -1,4 +1,4 @@
-"""/models/{id}/invocations: the bodies of MLflow's scoring server."""
+"""`POST /models/{id}/invocations`: the request formats of MLflow's scoring server."""
 
 from functools import partial
 from typing import Any, Literal
@@ -33,8 +33,8 @@ class MlflowError(BaseModel):
 
 router = APIRouter(tags=["MLflow"], responses=protocol_errors(MlflowError))
 
-_FORMS_OF_OBJECTS = ("dataframe_records", "instances", "inputs")
-_FORMS = ("dataframe_split", *_FORMS_OF_OBJECTS)
+_OBJECT_FORMATS = ("dataframe_records", "instances", "inputs")
+_FORMATS = ("dataframe_split", *_OBJECT_FORMATS)
 _EXAMPLES = {
     "Split": {"dataframe_split": {"columns": ["months", "plan"], "data": [[2, "monthly"]]}},
     "Records, with probabilities": {
@@ -61,7 +61,7 @@ class InvocationParams(BaseModel):
 
 
 class InvocationRequest(BaseModel):
-    """Exactly one of the four forms. Columns are matched by name, so each form must name them."""
+    """Give exactly one of the four input formats. Columns are matched by name."""
 
     dataframe_split: DataFrameSplit | None = None
     dataframe_records: list[Any] | None = None
@@ -70,12 +70,15 @@ class InvocationRequest(BaseModel):
     params: InvocationParams | None = None
 
     def rows(self) -> RowParts:
-        given = [table for form in _FORMS if (table := getattr(self, form)) is not None]
+        given = [table for format in _FORMATS if (table := getattr(self, format)) is not None]
         match given:
             case [DataFrameSplit() as frame]:
                 return frame.rows()
-            case [dict() as columns] if any(isinstance(each, list) for each in columns.values()):
-                lists = {n: c if isinstance(c, list) else [c] for n, c in columns.items()}
+            case [dict() as columns] if any(isinstance(cells, list) for cells in columns.values()):
+                lists = {
+                    name: cells if isinstance(cells, list) else [cells]
+                    for name, cells in columns.items()
+                }
                 return rows_of_columns(lists)
             case [dict() as row]:
                 return lambda: [[row]]
@@ -86,7 +89,7 @@ class InvocationRequest(BaseModel):
             case [_]:
                 message = "name the columns: send each row as an object, or use 'dataframe_split'"
                 raise InputError("invalid_rows", message)
-        raise InputError("invalid_field", f"give exactly one of {', '.join(_FORMS)}")
+        raise InputError("invalid_field", f"give exactly one of {', '.join(_FORMATS)}")
 
 
 class InvocationResponse(BaseModel):
@@ -105,16 +108,16 @@ class InvocationResponse(BaseModel):
 async def mlflow_invoke(scorer: CurrentScorer, request: Request, id: str) -> Response:
     """Score JSON or CSV as MLflow's clients send it."""
     async with IncomingBody(request, scorer.service, "max_json_mb", or_file=True) as body:
-        return await scorer.respond(body, partial(_read, id))
+        return await scorer.respond(body, partial(_parse, id))
 
 
-def _read(model_id: str, settings: Settings, body: Body) -> PredictionRequest:
+def _parse(model_id: str, settings: Settings, body: Body) -> PredictionRequest:
     if not body.opens_as_object():
-        # The reply has no row numbers, so its callers match it by position.
+        # The reply has no row numbers, so no row may be skipped.
         options = PredictFile(model_id=model_id, keep_all_rows=True)
         return PredictionRequest(options, None, partial(_write, InvocationParams()))
-    fields = read_json(body.mapped(), settings, rows_in=_FORMS_OF_OBJECTS, allow_nan=True)
-    long_rows = next(filter(None, (take_long_rows(fields, form) for form in _FORMS)), None)
+    fields = read_json(body.mapped(), settings, rows_in=_OBJECT_FORMATS, allow_nan=True)
+    long_rows = next(filter(None, (take_long_rows(fields, format) for format in _FORMATS)), None)
     sent = validate(InvocationRequest, fields)
     params, rows = sent.params or InvocationParams(), sent.rows()
     return PredictionRequest(

@@ -1,4 +1,8 @@
-"""Other serving stacks' protocols, as thin adapters over the one way to predict."""
+"""`/v2`: the Open Inference Protocol over REST, with its binary tensor extension.
+
+A model's name is its id or an alias, and its only version is its id. Each input tensor is one
+column of the table.
+"""
 
 import math
 import struct
@@ -42,7 +46,7 @@ Datatype: TypeAlias = Literal[
     "FP16", "FP32", "FP64", "BYTES",
 ]  # fmt: skip
 
-_LENGTH = struct.Struct("<I")
+_STRING_LENGTH = struct.Struct("<I")
 
 
 class TensorMetadata(BaseModel):
@@ -67,16 +71,16 @@ class Tensor(TensorMetadata):
     @property
     def n_rows(self) -> int:
         if any(size != 1 for size in self.shape[1:]):
-            raise self._refusal(
+            raise self._error(
                 f"has the shape {self.shape}; send one tensor for each of the model's columns, "
                 "named after it and of the shape [rows] or [rows, 1]"
             )
         return math.prod(self.shape)
 
     def cells(self, binary: bytes) -> list[Any]:
-        """One value a row, from `data` or else from this tensor's share of the binary data."""
+        """One value per row, from `data` or else from this tensor's part of the binary data."""
         if (self.data is None) == (self.binary_size is None):
-            raise self._refusal("needs either 'data' or the parameter 'binary_data_size'")
+            raise self._error("needs either 'data' or the parameter 'binary_data_size'")
         if self.data is not None:
             is_nested = all(isinstance(cell, list) and len(cell) == 1 for cell in self.data)
             cells = [cell[0] for cell in self.data] if is_nested else self.data
@@ -85,41 +89,41 @@ class Tensor(TensorMetadata):
         elif len(binary) == self.n_rows * (dtype := _dtype(self.datatype)).itemsize:
             cells = np.frombuffer(binary, dtype).tolist()
         else:
-            raise self._refusal(f"has {len(binary)} bytes, which are not {self.n_rows} values")
+            raise self._error(f"has {len(binary)} bytes, which are not {self.n_rows} values")
         if len(cells) != self.n_rows:
-            raise self._refusal(f"has the shape {self.shape}, but {len(cells)} values")
-        return _as_written(cells) if self.datatype == "FP32" else cells
+            raise self._error(f"has the shape {self.shape}, but {len(cells)} values")
+        return _shortest_decimals(cells) if self.datatype == "FP32" else cells
 
     def _texts(self, binary: bytes) -> list[str]:
         texts, end = list[str](), 0
         try:
             for _ in range(self.n_rows):
-                start = end + _LENGTH.size
-                end = start + _LENGTH.unpack_from(binary, end)[0]
+                start = end + _STRING_LENGTH.size
+                end = start + _STRING_LENGTH.unpack_from(binary, end)[0]
                 texts.append(binary[start:end].decode())
         except (struct.error, UnicodeDecodeError):
             end = -1
         if end != len(binary):
-            raise self._refusal(f"is not {self.n_rows} UTF-8 texts, each after its length")
+            raise self._error(f"is not {self.n_rows} UTF-8 texts, each after its length")
         return texts
 
-    def _refusal(self, fault: str) -> InputError:
-        return InputError("invalid_field", f"the input {self.name!r:.100} {fault}")
+    def _error(self, reason: str) -> InputError:
+        return InputError("invalid_field", f"the input {self.name!r:.100} {reason}")
 
 
-def _as_written(cells: list[Any]) -> list[Any]:
-    """By its shortest spelling, a float32 of -99.9 is -99.9 again, and not -99.9000015."""
+def _shortest_decimals(cells: list[Any]) -> list[Any]:
+    """Convert float32 values by their shortest decimal form, so that -99.9 is not -99.9000015."""
     if not all(type(cell) is float for cell in cells):
-        return [_as_written([cell])[0] if type(cell) is float else cell for cell in cells]
+        return [_shortest_decimals([cell])[0] if type(cell) is float else cell for cell in cells]
     with np.errstate(over="ignore"):
         narrow = np.array(cells, np.float32)
-    written: list[Any] = np.where(
+    values: list[Any] = np.where(
         narrow == np.array(cells), narrow.astype(str).astype(float), cells
     ).tolist()
-    return written
+    return values
 
 
-def write_tensor(
+def _write_tensor(
     name: str, datatype: Datatype, values: Array, *, is_binary: bool
 ) -> tuple[dict[str, Any], bytes]:
     """An output's JSON object, and its binary data."""
@@ -128,7 +132,7 @@ def write_tensor(
         return head | {"data": values.ravel()}, b""
     if datatype == "BYTES":
         texts = (text.encode() for text in values.ravel().tolist())
-        binary = b"".join(_LENGTH.pack(len(text)) + text for text in texts)
+        binary = b"".join(_STRING_LENGTH.pack(len(text)) + text for text in texts)
     else:
         binary = values.astype(_dtype(datatype)).tobytes()
     return head | {"parameters": {"binary_data_size": len(binary)}}, binary
@@ -138,7 +142,7 @@ def _dtype(datatype: Datatype) -> np.dtype[Any]:
     return np.dtype(datatype.lower().replace("fp", "float")).newbyteorder("<")
 
 
-JSON_LENGTH = "Inference-Header-Content-Length"
+_JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 
 _LABEL_TYPES: dict[frozenset[type], Datatype] = {
     frozenset([bool]): "BOOL",
@@ -146,7 +150,7 @@ _LABEL_TYPES: dict[frozenset[type], Datatype] = {
     frozenset([float]): "FP64",
     frozenset([int, float]): "FP64",
 }
-"""A tensor has one type, so labels of any other kinds are all sent as text."""
+"""A tensor has one type, so any other mix of label types is sent as text."""
 
 
 class InferenceParameters(BaseModel):
@@ -178,7 +182,7 @@ class InferenceRequest(BaseModel):
 
 class InferenceResponse(BaseModel):
     model_name: str
-    model_version: str = Field(description="The model's id, also when an alias was asked.")
+    model_version: str = Field(description="The model's id, even if an alias was requested.")
     id: str | None = None
     parameters: dict[str, Any] = Field(
         description="`classes` as JSON text, and `threshold` or `decision_rule`."
@@ -186,7 +190,7 @@ class InferenceResponse(BaseModel):
     outputs: list[Tensor]
 
 
-def describe_outputs(task: Task, classes: Sequence[Label] | None) -> list[TensorMetadata]:
+def _describe_outputs(task: Task, classes: Sequence[Label] | None) -> list[TensorMetadata]:
     datatype = _LABEL_TYPES.get(frozenset(map(type, classes or [0.0])), "BYTES")
     outputs = [TensorMetadata(name="prediction", datatype=datatype, shape=[-1])]
     if classes:
@@ -197,9 +201,10 @@ def describe_outputs(task: Task, classes: Sequence[Label] | None) -> list[Tensor
     return outputs
 
 
-def read_request(
+def _parse(
     name: str, reference: str, json_length: int | None, settings: Settings, body: Body
 ) -> PredictionRequest:
+    """Parse the JSON part of the body, and the binary tensor data that follows it."""
     with body.open() as content:
         text = content.read(None if json_length is None else min(json_length, body.size))
         request = validate(InferenceRequest, read_json(text, settings, allow_nan=True))
@@ -222,26 +227,32 @@ def read_request(
 
 def _write_reply(name: str, request: InferenceRequest, result: PredictionResult) -> Reply:
     target, scored = result.served.model.target, result.scored
-    datatypes = {each.name: each.datatype for each in describe_outputs(target.task, target.classes)}
+    datatypes = {
+        output.name: output.datatype for output in _describe_outputs(target.task, target.classes)
+    }
     predictions = scored.predictions
     if datatypes["prediction"] == "BYTES":
-        predictions = [p if isinstance(p, str) else to_json(p).decode() for p in predictions]
+        predictions = [
+            label if isinstance(label, str) else to_json(label).decode() for label in predictions
+        ]
     values = {
         "prediction": predictions,
         "probabilities": scored.probabilities,
         "score": scored.scores,
     }
     outputs, binaries = [], []
-    for wanted in request.outputs or [RequestedOutput(name=each) for each in datatypes]:
-        if wanted.name not in datatypes:
-            message = f"unknown output {wanted.name!r:.100}{suggest(wanted.name, list(datatypes))}"
+    for requested in request.outputs or [RequestedOutput(name=output) for output in datatypes]:
+        if requested.name not in datatypes:
+            message = (
+                f"unknown output {requested.name!r:.100}{suggest(requested.name, list(datatypes))}"
+            )
             raise InputError("invalid_field", message)
-        own_choice = wanted.parameters.binary_data if wanted.parameters else None
-        is_binary = request.options.binary_data_output if own_choice is None else own_choice
-        output, binary = write_tensor(
-            wanted.name,
-            datatypes[wanted.name],
-            np.asarray(values[wanted.name]),
+        binary_choice = requested.parameters.binary_data if requested.parameters else None
+        is_binary = request.options.binary_data_output if binary_choice is None else binary_choice
+        output, binary = _write_tensor(
+            requested.name,
+            datatypes[requested.name],
+            np.asarray(values[requested.name]),
             is_binary=is_binary,
         )
         outputs.append(output)
@@ -254,19 +265,19 @@ def _write_reply(name: str, request: InferenceRequest, result: PredictionResult)
         "model_name": name,
         "model_version": result.served.id,
         "id": request.id,
-        "parameters": _given(parameters),
+        "parameters": _without_nulls(parameters),
         "outputs": outputs,
     }
-    as_json = json_reply(_given(reply), result.headers())
+    as_json = json_reply(_without_nulls(reply), result.headers())
     if not any(binaries):
         return as_json
     text = b"".join(as_json.chunks())
-    headers = {**as_json.headers, JSON_LENGTH: str(len(text))}
+    headers = {**as_json.headers, _JSON_LENGTH_HEADER: str(len(text))}
     return Reply(iter([text, *binaries]), "application/octet-stream", headers)
 
 
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    """The protocol has no null."""
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    """Drop the fields that are None, because the protocol has no null."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -325,7 +336,8 @@ async def _version_reference(model_cache: CurrentModelCache, name: str, version:
     return version
 
 
-@router.get("/v2/", include_in_schema=False)  # As the protocol's own OpenAPI document spells it.
+# The protocol's own OpenAPI document has the trailing slash.
+@router.get("/v2/", include_in_schema=False)
 @router.get("/v2")
 async def v2_server_metadata() -> ServerMetadata:
     return ServerMetadata(name="woodlot", version=__version__, extensions=["binary_tensor_data"])
@@ -338,14 +350,14 @@ async def v2_server_live() -> ServerLive:
 
 @router.get("/v2/health/ready")
 def v2_server_ready(service: CurrentService) -> ServerReady:
-    """Predictions can be served. Unlike `/ready`, this passes while nothing can be stored."""
+    """Passes when predictions can be served. Unlike `/ready`, it does not need writable stores."""
     service.check_warm()
     service.database.check(writes=False)
     return ServerReady()
 
 
 def _add_model_routes(path: str, kind: str, resolve: Callable[..., Awaitable[str]]) -> None:
-    """The protocol has each of these twice: without a version and with one."""
+    """Add the model routes under a path. The protocol has them with and without a version."""
     Reference = Annotated[str, Depends(resolve)]  # noqa: N806
 
     @router.get(path, name=f"v2_{kind}_metadata")
@@ -353,18 +365,18 @@ def _add_model_routes(path: str, kind: str, resolve: Callable[..., Awaitable[str
         model = await run_in_threadpool(get_model, service.database, reference)
         inputs = [
             TensorMetadata(
-                name=each["name"], datatype=_INPUT_TYPES.get(each["type"], "BYTES"), shape=[-1]
+                name=column["name"], datatype=_INPUT_TYPES.get(column["type"], "BYTES"), shape=[-1]
             )
-            for each in model.description["input_schema"]
+            for column in model.description["input_schema"]
         ]
-        outputs = describe_outputs(model.summary["task"], model.description["classes"])
+        outputs = _describe_outputs(model.summary["task"], model.description["classes"])
         return ModelMetadata(name=name, versions=[model.id], inputs=inputs, outputs=outputs)
 
     @router.get(f"{path}/ready", name=f"v2_{kind}_ready")
     async def is_ready(
         model_cache: CurrentModelCache, name: str, reference: Reference
     ) -> ModelReady:
-        """Loads the model, if this process has not yet."""
+        """Loads the model, unless this process has it cached."""
         await model_cache.get(reference)
         return ModelReady(name=name)
 
@@ -380,12 +392,12 @@ def _add_model_routes(path: str, kind: str, resolve: Callable[..., Awaitable[str
         request: Request,
         name: str,
         reference: Reference,
-        json_length: Annotated[int | None, Header(alias=JSON_LENGTH, ge=0)] = None,
+        json_length: Annotated[int | None, Header(alias=_JSON_LENGTH_HEADER, ge=0)] = None,
     ) -> Response:
         """One input tensor for each column. NaN and empty text are missing values."""
         if request.headers.get("content-encoding", "identity") != "identity":
             raise InputError("invalid_field", "send the request without compression")
-        read = partial(read_request, name, reference, json_length)
+        read = partial(_parse, name, reference, json_length)
         async with IncomingBody(request, scorer.service, "max_json_mb") as body:
             return await scorer.respond(body, read)
 

@@ -1,4 +1,4 @@
-"""/predict"""
+"""`POST /predict`: parses JSON rows or a table file, and writes the result as JSON or CSV."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,9 +10,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic_core import from_json
 
 from woodlot.base.errors import InputError, without_suggestion
-from woodlot.base.warnings import (
-    unique_warnings,
-)
+from woodlot.base.warnings import unique_warnings
 from woodlot.explain.contributions import Explanation
 from woodlot.schema.tables import rename_kept_columns
 from woodlot_service.backend import limits_of
@@ -70,30 +68,30 @@ async def predict(
     request: Request,
 ) -> Response:
     """Score JSON rows, or a table file with `?model_id=`. `Accept: text/csv` returns CSV."""
-    # With ?model_id=, even a body that opens as an object may be a file, of JSON Lines.
+    # With ?model_id=, a body that starts like a JSON object may still be a JSON Lines file.
     limit: SizeLimit = "max_upload_mb" if "model_id" in dict(query) else "max_json_mb"
-    write = as_csv if wants_csv(request) else partial(as_json, request.auth)
+    write = _write_csv if wants_csv(request) else partial(_write_json, request.auth)
     async with IncomingBody(request, scorer.service, limit, or_file=True) as body:
-        return await scorer.respond(body, partial(_read, query, write))
+        return await scorer.respond(body, partial(_parse, query, write))
 
 
-def _read(
+def _parse(
     query: TextFields,
     write: Callable[[PredictionResult], Reply],
     settings: Settings,
     body: Body,
 ) -> PredictionRequest:
     options = from_text(PredictFile, [*query, *body.fields])
-    # With ?model_id=, other objects are the rows of a file of JSON Lines.
+    # With ?model_id=, an object without a `rows` list is a row of a JSON Lines file.
     if body.is_object_with_rows() if "model_id" in options else body.opens_as_object():
         fields = body.json(settings, limits_of(settings, "max_prediction_rows"))
         for name, value in options.items():
             if fields.setdefault(name, value) != value:
                 raise repeated_field(name)
         long_rows = take_long_rows(fields)
-        asked = validate(PredictBody, fields)
+        sent = validate(PredictBody, fields)
         return PredictionRequest(
-            asked, long_rows.chunks if long_rows else lambda: [asked.rows], write
+            sent, long_rows.chunks if long_rows else lambda: [sent.rows], write
         )
     if "model_id" not in options:
         raise InputError(
@@ -103,7 +101,7 @@ def _read(
     return PredictionRequest(validate(PredictFile, options), None, write)
 
 
-def as_json(granted: KeyScope, result: PredictionResult) -> Reply:
+def _write_json(granted: KeyScope, result: PredictionResult) -> Reply:
     (model_id, model), scored, warnings, kept, row_numbers, explanations = result
     reply: dict[str, Any] = {"model_id": model_id, "predictions": scored.predictions}
     if scored.probabilities is not None:
@@ -122,27 +120,27 @@ def as_json(granted: KeyScope, result: PredictionResult) -> Reply:
         reply["kept"] = JsonList(kept)
     if row_numbers is not None:
         reply["row_numbers"] = row_numbers
-    if not may_read(granted):
+    if not may_read(granted):  # A suggestion may quote a category from the training data.
         warnings = [item | {"message": without_suggestion(item["message"])} for item in warnings]
     return json_reply(reply | {"warnings": unique_warnings(warnings)})
 
 
-def as_csv(result: PredictionResult) -> Reply:
+def _write_csv(result: PredictionResult) -> Reply:
     (_, model), scored, _, kept, row_numbers, explanations = result
     results: dict[str, Any] = model.result_columns(scored)
     if explanations is not None:
         fields = list(map(_explanation_fields, explanations))
         for name in ("class", "scale", "baseline", "output"):
-            results[f"explanation_{name}"] = [each[name] for each in fields]
+            results[f"explanation_{name}"] = [row[name] for row in fields]
         for name in model.schema.names:
-            results[f"contribution_{name}"] = [each.contributions[name] for each in explanations]
+            results[f"contribution_{name}"] = [row.contributions[name] for row in explanations]
     if row_numbers is not None:
         results["row_number"] = row_numbers
     rows: Iterator[tuple[Any, ...]] = zip(*map(_python_values, results.values()), strict=True)
     names = list(results)
     if kept:
         kept_rows = chain.from_iterable(map(from_json, kept))
-        rows = ((*own.values(), *row) for own, row in zip(kept_rows, rows, strict=True))
+        rows = ((*kept_row.values(), *row) for kept_row, row in zip(kept_rows, rows, strict=True))
         names = rename_kept_columns(list(from_json(kept[0])[0]), results) + names
     return csv_reply(names, rows, result.headers())
 

@@ -1,12 +1,10 @@
-"""The forms of `POST /predict`, and its reply."""
+"""The request and response models of `POST /predict`."""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.explain.contributions import Method, Scale
 from woodlot.schema import Label
 from woodlot.schema.options import DecimalMark
@@ -17,10 +15,10 @@ class PredictOptions(BaseModel):
 
     model_id: str = Field(description="A model's id, or an alias.")
     threshold: float | None = Field(
-        None, ge=0, le=1, description="Binary only: used in place of the model's own."
+        None, ge=0, le=1, description="Overrides a binary model's decision threshold."
     )
     keep: list[str] | None = Field(None, description="Columns to return as sent, or `*` for all.")
-    explain: bool = Field(False, description="Say what each column adds to each row's score.")
+    explain: bool = Field(False, description="Return each column's contribution to each score.")
 
 
 class PredictBody(PredictOptions):
@@ -32,7 +30,7 @@ class PredictBody(PredictOptions):
 
 
 class PredictFile(PredictOptions):
-    """Cells are read by the model's own rules, so there is no `types`."""
+    """The options for scoring a file. The model fixes the column types, so there is no `types`."""
 
     sheet: str | None = Field(None, description="As for `POST /datasets`.")
     delimiter: str | None = Field(None, description="As for `POST /datasets`.")
@@ -43,7 +41,9 @@ class PredictFile(PredictOptions):
     keep_all_rows: bool | None = Field(None, description="As for `POST /datasets`.")
     decimal: DecimalMark | None = Field(None, description="As for `POST /datasets`.")
     day_first: bool | None = Field(None, description="As for `POST /datasets`.")
-    missing: list[str] | None = Field(None, description="Gaps, beside those of training.")
+    missing: list[str] | None = Field(
+        None, description="Markers of missing values, in addition to those of training."
+    )
 
 
 class RowExplanation(BaseModel):
@@ -53,7 +53,7 @@ class RowExplanation(BaseModel):
     method: Method
     scale: Scale
     baseline: float
-    contributions: dict[str, float] = Field(description="By column, the largest in size first.")
+    contributions: dict[str, float] = Field(description="By column, largest magnitude first.")
     output: float = Field(description="The score on `scale`, before any calibration.")
 
 
@@ -63,7 +63,9 @@ class Predictions(BaseModel):
     model_id: str
     predictions: list[Label]
     classes: list[Label] | None = None
-    probabilities: list[list[float]] | None = Field(None, description="Rows by `classes`.")
+    probabilities: list[list[float]] | None = Field(
+        None, description="One list per row, in the order of `classes`."
+    )
     positive_class: Label | None = None
     scores: list[float] | None = Field(None, description="The positive class's probability.")
     threshold: float | None = Field(None, description="A score at or above this is positive.")
@@ -75,6 +77,6 @@ class Predictions(BaseModel):
     explanations: list[RowExplanation] | None = None
     kept: list[dict[str, Any]] | None = None
     row_numbers: list[int] | None = Field(
-        None, description="Each prediction's row in the file, if some between them were left out."
+        None, description="Each prediction's row in the file, present if any rows were skipped."
     )
     warnings: list[WarningItem]

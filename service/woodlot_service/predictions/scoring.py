@@ -1,4 +1,8 @@
-"""The way of every prediction, whichever protocol reads its request and writes its reply."""
+"""Scores a prediction request, whichever protocol it came by.
+
+A protocol supplies a `RequestParser`, which turns the body into a `PredictionRequest`. That request
+carries the function that writes the `PredictionResult` in the protocol's format.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -12,9 +16,7 @@ from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.arrays import Integers
 from woodlot.base.data import FeatureMatrix
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.explain.contributions import SAMPLED_WARNING, Explanation
 from woodlot.io.chunks import PartWarnings, concat_row_numbers
 from woodlot.model.trained import ScoredRows, TrainedModel
@@ -29,17 +31,19 @@ from woodlot_service.predictions.encoding import RowParts, encode_file, encode_r
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
 
-# A request this small is answered on the event loop: handing it to a thread costs more.
+# A request this small is scored on the event loop, because a thread hand-off would cost more.
 _TINY_BYTES = 16_384
 _TINY_ROWS = 4
 
 
 class PredictionResult(NamedTuple):
+    """The model's output for all the rows of a request."""
+
     served: Served
     scored: ScoredRows
     warnings: list[WarningItem]
     kept: list[bytes]
-    """JSON arrays of consecutive rows."""
+    """The columns to echo, as JSON arrays of consecutive rows."""
     row_numbers: Integers | None = None
     explanations: list[Explanation] | None = None
 
@@ -53,7 +57,7 @@ class PredictionResult(NamedTuple):
 
 
 class PredictionRequest(NamedTuple):
-    """A request that has been read."""
+    """A parsed request."""
 
     options: PredictOptions
     rows: RowParts | None
@@ -62,7 +66,7 @@ class PredictionRequest(NamedTuple):
 
 
 RequestParser = Callable[[Settings, Body], PredictionRequest]
-"""It may be sent to a request process, so it must be picklable."""
+"""A parser may be sent to a request process, so it must be picklable."""
 
 
 class Scorer:
@@ -72,7 +76,7 @@ class Scorer:
         self.service = service
         self.n_rows_scored = 0
         self._model_cache = model_cache
-        self._batcher = Batcher()
+        self._batcher = _Batcher()
 
     async def respond(self, body: Body, parse: RequestParser) -> Response:
         """Score a body on the event loop, on a thread or in a request process, by its size."""
@@ -89,9 +93,9 @@ class Scorer:
                 return await self._respond_on_event_loop(served, request, request.rows)
             size = size_of_work(served.model, request.options, n_rows)
         if size is Size.SMALL:
-            reply = await service.make_reply(size, _reply, served, request, body)
+            reply = await service.make_reply(size, _score, served, request, body)
         else:
-            reply = await service.make_reply(size, _read_and_reply, parse, body)
+            reply = await service.make_reply(size, _parse_and_score, parse, body)
         self.n_rows_scored += reply.n_rows
         return reply.response()
 
@@ -109,44 +113,45 @@ class Scorer:
 CurrentScorer = Annotated[Scorer, app_state("scorer")]
 
 
-def _read_and_reply(backend: Backend, parse: RequestParser, body: Body) -> Reply:
+def _parse_and_score(backend: Backend, parse: RequestParser, body: Body) -> Reply:
+    """Do all of a request's work in a request process, which has no model cache."""
     request = parse(backend.settings, body)
     model_id = get_model(backend.database, request.options.model_id).id
-    return _reply(backend, Served(model_id, _last_model(backend, model_id)), request, body)
+    return _score(backend, Served(model_id, _last_model(backend, model_id)), request, body)
 
 
 @lru_cache(1)
 def _last_model(backend: Backend, model_id: str) -> TrainedModel:
-    """A caller that sends many rows tends to send many requests."""
+    """Keep the last model loaded, because a caller with large requests tends to send many."""
     n_bytes = get_model(backend.database, model_id).summary["size_bytes"]
     backend.allow_cached(LOADED_BYTES_PER_BYTE * n_bytes)
     return load_model(backend, model_id)
 
 
-def _reply(backend: Backend, served: Served, request: PredictionRequest, body: Body) -> Reply:
+def _score(backend: Backend, served: Served, request: PredictionRequest, body: Body) -> Reply:
     model, options, n_threads = served.model, request.options, backend.n_threads
     if request.rows:
         parts = encode_rows(backend.settings, model, options, request.rows)
     else:
         parts = encode_file(backend.settings, model, options, body)
-    scored, kept, numbers, explanations = [], [], [], []
-    warnings, of_rows = list[WarningItem](), PartWarnings()
+    scored, kept, row_numbers, explanations = [], [], [], []
+    warnings, row_warnings = list[WarningItem](), PartWarnings()
     for part in parts:
         scored.append(model.score(part.features, threshold=options.threshold, n_threads=n_threads))
         if options.explain:
             explanations += model.explanations(part.features, n_threads=n_threads)
         kept += [part.kept] if part.kept else []
-        numbers.append((part.features.n_rows, part.row_numbers))
+        row_numbers.append((part.features.n_rows, part.row_numbers))
         warnings += part.file_warnings
-        of_rows.add(part.features.n_rows, part.warnings)
-    warnings += of_rows.merged()
+        row_warnings.add(part.features.n_rows, part.warnings)
+    warnings += row_warnings.merged()
     warnings += [SAMPLED_WARNING] if options.explain and model.explainer.method == "sampled" else []
     result = PredictionResult(
         served,
         ScoredRows.concatenate(scored),
         warnings,
         kept,
-        concat_row_numbers(numbers),
+        concat_row_numbers(row_numbers),
         explanations or None,
     )
     return replace(request.write(result), n_rows=len(result.scored.predictions))
@@ -154,6 +159,8 @@ def _reply(backend: Backend, served: Served, request: PredictionRequest, body: B
 
 @dataclass
 class _Batch:
+    """The rows for one model and threshold. The first request to resume scores them all."""
+
     model: TrainedModel
     threshold: float | None
     parts: list[FeatureMatrix] = field(default_factory=list)
@@ -173,7 +180,14 @@ class _Batch:
         return self.model.score(features, threshold=self.threshold)
 
 
-class Batcher:
+class _Batcher:
+    """Scores together the tiny requests that arrive in the same iteration of the event loop.
+
+    One call to the model costs little more for ten rows than for one, and each stage's code stays
+    in the CPU caches. A request is never delayed to fill a batch, and no row's result depends on
+    the other rows.
+    """
+
     def __init__(self) -> None:
         self._open: dict[tuple[TrainedModel, float | None], _Batch] = {}
 
@@ -188,10 +202,10 @@ class Batcher:
         finally:
             if self._open.get(key) is batch:
                 del self._open[key]
-        whole = batch.scored
+        scored = batch.scored
         return ScoredRows(
-            whole.predictions[rows],
-            None if whole.probabilities is None else whole.probabilities[rows],
-            None if whole.scores is None else whole.scores[rows],
-            whole.threshold,
+            scored.predictions[rows],
+            None if scored.probabilities is None else scored.probabilities[rows],
+            None if scored.scores is None else scored.scores[rows],
+            scored.threshold,
         )

@@ -1,1 +1,1 @@
-"""The tables, the transactions over them, and large values stored in chunks."""
+"""Everything that persists: the database, large values stored in chunks, and datasets' files."""

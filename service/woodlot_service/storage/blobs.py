@@ -1,7 +1,7 @@
-"""Large values, stored in chunks.
+"""Large values, such as model archives and held-out scores, stored in the database in chunks.
 
-Each chunk has a short transaction of its own, so heartbeats get through while a model is saved.
-Nobody can reach a blob until a model or a report refers to it.
+Each chunk is written in its own short transaction, so that heartbeats get through while a model is
+saved. A blob is published when a model or a report refers to it. Until then it is invisible.
 """
 
 import io
@@ -30,6 +30,7 @@ from woodlot_service.storage.tables import (
 )
 
 Owner = Literal["model", "report"]
+"""What a blob belongs to, for the 404 response if it is deleted during a read."""
 Value = TypeVar("Value")
 
 CHUNK_BYTES = 4 << 20
@@ -38,6 +39,7 @@ _CHUNKS_PER_DELETION = 64
 
 
 def write_blob(database: Database, data: bytes, *, job_id: str, attempt: int) -> str:
+    """Write a blob for a job's attempt and return its id. It is kept while the attempt runs."""
     blob_id = new_id()
     _write(database, blob_id, io.BytesIO(data), job_id=job_id, attempt=attempt)
     return blob_id
@@ -45,18 +47,57 @@ def write_blob(database: Database, data: bytes, *, job_id: str, attempt: int) ->
 
 @contextmanager
 def publishing_blob(database: Database, file: IO[bytes]) -> Iterator[tuple[Session, str]]:
-    """Write a blob outside any job, and give the transaction in which to refer to it."""
+    """Write a blob for a request, and yield its id with the transaction that must refer to it."""
     blob_id = new_id()
-    is_this = BlobRecord.id == blob_id
+    is_this_blob = BlobRecord.id == blob_id
     try:
         _write(database, blob_id, file, lease_expires=DatabaseClock() + _LEASE_SECONDS)
         with database.write() as session:
             yield session, blob_id
-            session.execute(update(BlobRecord).where(is_this).values(lease_expires=None))
+            session.execute(update(BlobRecord).where(is_this_blob).values(lease_expires=None))
     except BaseException:
-        with suppress(SQLAlchemyError):  # Or else a sweep will.
-            _delete_unpublished(database, is_this)
+        with suppress(SQLAlchemyError):  # If this fails, a later sweep deletes the blob.
+            _delete_unpublished(database, is_this_blob)
         raise
+
+
+def blob_size(database: Database, blob_id: str, owner: Owner) -> int:
+    return _fetch(database, select(BlobRecord.size).where(BlobRecord.id == blob_id), owner)
+
+
+def read_chunks(database: Database, blob_id: str, owner: Owner) -> Iterator[bytes]:
+    """Read lazily. No connection is held between chunks, so a slow download blocks nobody."""
+    file = _BlobFile(database, blob_id, owner)
+    return map(file.chunk, range(math.ceil(file.size / CHUNK_BYTES)))
+
+
+def read_blob(database: Database, blob_id: str, owner: Owner) -> bytes:
+    return b"".join(read_chunks(database, blob_id, owner))
+
+
+@contextmanager
+def open_blob(database: Database, blob_id: str, owner: Owner) -> Iterator[IO[bytes]]:
+    """Open a blob as a seekable file that holds one chunk in memory at a time."""
+    try:
+        yield io.BufferedReader(_BlobFile(database, blob_id, owner))
+    except InputError as error:  # The archive reader reports every failure as a damaged file.
+        if isinstance(error.__cause__, SQLAlchemyError | ServiceError):
+            raise error.__cause__ from None
+        raise
+
+
+def sweep_blobs(database: Database) -> None:
+    """Delete the unpublished blobs whose attempt has ended or whose lease has expired."""
+    _delete_unpublished(
+        database,
+        func.coalesce(BlobRecord.lease_expires, 0) < DatabaseClock(),
+        ~exists().where(is_running(BlobRecord.job_id, BlobRecord.attempt)),
+    )
+
+
+def discard_blobs(database: Database, job: JobRecord) -> None:
+    """Delete a failed attempt's blobs, which may have left no space to record the failure."""
+    _delete_unpublished(database, BlobRecord.job_id == job.id, BlobRecord.attempt == job.attempt)
 
 
 def _write(database: Database, blob_id: str, file: IO[bytes], **writer: Any) -> None:
@@ -70,31 +111,6 @@ def _write(database: Database, blob_id: str, file: IO[bytes], **writer: Any) -> 
             session.execute(
                 insert(ChunkRecord).values(blob_id=blob_id, position=position, data=chunk)
             )
-
-
-def blob_size(database: Database, blob_id: str, owner: Owner) -> int:
-    return _fetch(database, select(BlobRecord.size).where(BlobRecord.id == blob_id), owner)
-
-
-def read_chunks(database: Database, blob_id: str, owner: Owner) -> Iterator[bytes]:
-    """No connection is held between chunks, so a slow download keeps nobody waiting."""
-    file = _BlobFile(database, blob_id, owner)
-    return map(file.chunk, range(math.ceil(file.size / CHUNK_BYTES)))
-
-
-def read_blob(database: Database, blob_id: str, owner: Owner) -> bytes:
-    return b"".join(read_chunks(database, blob_id, owner))
-
-
-@contextmanager
-def open_blob(database: Database, blob_id: str, owner: Owner) -> Iterator[IO[bytes]]:
-    """A seekable file that holds one chunk at a time."""
-    try:
-        yield io.BufferedReader(_BlobFile(database, blob_id, owner))
-    except InputError as error:  # Its reader takes any failure for a damaged file.
-        if isinstance(error.__cause__, SQLAlchemyError | ServiceError):
-            raise error.__cause__ from None
-        raise
 
 
 class _BlobFile(io.RawIOBase):
@@ -137,20 +153,6 @@ def _fetch(database: Database, query: Select[Value], owner: Owner) -> Value:
     return value
 
 
-def sweep_blobs(database: Database) -> None:
-    """Delete the blobs that nothing refers to and that no attempt or request may yet publish."""
-    _delete_unpublished(
-        database,
-        func.coalesce(BlobRecord.lease_expires, 0) < DatabaseClock(),
-        ~exists().where(is_running(BlobRecord.job_id, BlobRecord.attempt)),
-    )
-
-
-def discard_blobs(database: Database, job: JobRecord) -> None:
-    """Those of an attempt that has failed, which may leave no room to record that."""
-    _delete_unpublished(database, BlobRecord.job_id == job.id, BlobRecord.attempt == job.attempt)
-
-
 def _delete_unpublished(database: Database, *conditions: ColumnElement[bool]) -> None:
     unused = select(BlobRecord.id, BlobRecord.size).where(
         ~exists().where(ModelRecord.archive_id == BlobRecord.id),
@@ -160,7 +162,7 @@ def _delete_unpublished(database: Database, *conditions: ColumnElement[bool]) ->
     with database.read() as session:
         blobs = session.execute(unused).all()
     for blob_id, size in blobs:
-        # From the end, and a little at a time, so that each write fits in a full disk's reserve.
+        # Delete in small batches from the end, so that each write fits in the disk reserve.
         for first in reversed(range(0, size // CHUNK_BYTES, _CHUNKS_PER_DELETION)):
             chunks = delete(ChunkRecord).filter_by(blob_id=blob_id)
             database.write_on_full_disk(

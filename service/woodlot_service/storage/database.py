@@ -1,7 +1,10 @@
-"""Connections and transactions.
+"""Connections and transactions, on SQLite or PostgreSQL.
 
-A transaction opens and closes inside one call on one thread, and never waits for another, so a
-pool of any size serves any number of requests.
+A transaction opens and closes within one call on one thread, and never waits for a second
+connection. So a pool of any size serves any number of requests without deadlock.
+
+SQLite needs two kinds of upkeep, which are at the end of this file. Its write-ahead log is
+checkpointed by hand, and the pages of deleted rows are returned to the disk.
 """
 
 import errno
@@ -38,21 +41,32 @@ from woodlot_service.settings import MEGABYTE, Settings
 from woodlot_service.storage.disk import Reserve, check_room, is_disk_full
 from woodlot_service.storage.tables import JobRecord, Resource
 
+log = logging.getLogger(__name__)
+
 ResourceT = TypeVar("ResourceT", bound=Resource)
 Result = TypeVar("Result")
 
 SQLITE_BUSY_SECONDS = 60
+MAX_LOG_BYTES = 4 << 20
+
 _POSTGRESQL = "postgresql+psycopg"
 _POSTGRESQL_DEFAULTS = {"connect_timeout": "10", "tcp_user_timeout": "30000"}
 _IDLE_TRANSACTION_SECONDS = 60
 _READ_ONLY, _IDLE_TOO_LONG = "25006", "25P03"
-_URL_ADVICE = (
+_BAD_URL_MESSAGE = (
     "WOODLOT_DATABASE_URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/NAME, "
     "with any @ in the password written as %40"
 )
+_CHECKPOINT_WAIT_SECONDS = 0.2
+_PAGES_PER_VACUUM_STEP = 256
+"""A step writes its pages to the log, so it must fit in the disk reserve."""
+_INCREMENTAL_VACUUM = 2
+_MAX_VACUUM_BYTES = 1024 * MEGABYTE
 
 
 class Database:
+    """The connection pool, and the only way to open a transaction."""
+
     def __init__(self, settings: Settings) -> None:
         url = database_url(settings)
         self.engine = create_engine(
@@ -66,29 +80,32 @@ class Database:
         self._writer = self.engine.execution_options(writes=True)
         self.sqlite_file: str | None = None
         if url.drivername == "sqlite":
-            # With links followed, since the log lies beside the real file.
+            # Symbolic links are resolved, because the log is kept beside the real file.
             self.sqlite_file = str(Path(url.database or "").resolve())
             event.listen(self.engine, "connect", _configure_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
         else:
             event.listen(self.engine, "connect", _configure_postgresql)
-            event.listen(self.engine, "handle_error", _as_outage)
+            event.listen(self.engine, "handle_error", _raise_as_outage)
         self.reserve = Reserve(settings)
 
     def read(self) -> Session:
-        """A transaction, used with `with`, that blocks nobody."""
+        """A read transaction for a `with` block. It blocks no other transaction."""
         return Session(self.engine)
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """A transaction that commits on leaving. Keep it short: SQLite has one writer at a time."""
+        """A transaction that commits when the block ends.
+
+        Keep it short, because SQLite allows one writer at a time.
+        """
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
         if self.sqlite_file:
             checkpoint_if_due(self.sqlite_file)
 
     def write_on_full_disk(self, change: Callable[[Session], Result]) -> Result:
-        """For a write that frees room or ends a job. It may draw on the reserve."""
+        """Run a write that frees space or ends a job, using the reserve if the disk is full."""
         try:
             with self.write() as session:
                 return change(session)
@@ -96,15 +113,15 @@ class Database:
             if not is_disk_full(error):
                 raise
             if self.sqlite_file:
-                checkpoint(self.sqlite_file)  # Then the log's own room can be used again.
-            self.reserve.give_up()
+                _checkpoint(self.sqlite_file)  # This lets SQLite reuse the log's space.
+            self.reserve.release()
             with self.write() as session:
                 return change(session)
         finally:
             self.reserve.refill()
 
     def check(self, *, writes: bool) -> None:
-        """Raises unless it answers, and with `writes` unless it would take them."""
+        """Raise unless the database answers and, with `writes`, also accepts writes."""
         if not writes:
             with self.read() as session:
                 session.execute(select(JobRecord.serial).limit(1))
@@ -116,12 +133,13 @@ class Database:
 
     @contextmanager
     def write_schema(self) -> Iterator[Session]:
-        """A write in which SQLite ignores foreign keys.
+        """A transaction for migrations, in which SQLite does not enforce foreign keys.
 
-        It alters a table by copying and dropping it, which would delete the rows that refer to it.
+        Altering a SQLite table copies and drops it, which would cascade to the rows that refer to
+        it.
         """
         with self._writer.connect() as connection:
-            connection.detach()  # So that it never returns to the pool.
+            connection.detach()  # It must not return to the pool with foreign keys off.
             if self.sqlite_file:
                 connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
             with Session(connection) as session, session.begin():
@@ -132,69 +150,41 @@ class Database:
 
 
 def database_url(settings: Settings) -> URL:
+    """The validated URL of the database. The default is a SQLite file in the data directory."""
     default = URL.create("sqlite", database=str(settings.folder() / "woodlot.db"))
     try:
         url = make_url(settings.database_url or default)
-    except (ArgumentError, ValueError):  # Their words may quote the password.
-        raise StartupError(_URL_ADVICE) from None
+    except (ArgumentError, ValueError):  # Their messages may quote the password.
+        raise StartupError(_BAD_URL_MESSAGE) from None
     if "@" in (url.host or ""):
-        raise StartupError(_URL_ADVICE)
+        raise StartupError(_BAD_URL_MESSAGE)
     if url.drivername in ("postgres", "postgresql", _POSTGRESQL):
         return url.set(drivername=_POSTGRESQL, query=_POSTGRESQL_DEFAULTS | dict(url.query))
-    # In memory, every connection would have a database of its own.
+    # With an in-memory database, each connection would see different data.
     if url.drivername != "sqlite" or not url.database or url.database == ":memory:":
-        raise StartupError(_URL_ADVICE)
+        raise StartupError(_BAD_URL_MESSAGE)
     return url.set(database=str(Path(url.database).expanduser()))
-
-
-def advisory_lock(session: Session, name: bytes) -> None:
-    """Wait for other writes with this name of up to 7 bytes. On SQLite, all writes do anyway."""
-    if session.get_bind().dialect.name == "postgresql":
-        session.execute(select(func.pg_advisory_xact_lock(int.from_bytes(name))))
 
 
 def find(
     session: Session, table: type[ResourceT], id: str, *, lock: bool = False
 ) -> ResourceT | None:
+    """The row with this public id, or None. `lock` holds the row until the transaction ends."""
     query = select(table).where(table.id == id)
     return session.scalar(query.with_for_update() if lock else query)
 
 
-def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    connection.isolation_level = None  # `_begin_sqlite` opens transactions, not the driver.
-    connection.execute(f"PRAGMA busy_timeout = {SQLITE_BUSY_SECONDS * 1000}")
-    connection.execute("PRAGMA foreign_keys = ON")
-    connection.execute("PRAGMA synchronous = FULL")  # A commit survives a power cut.
-    # Some builds overwrite all that is deleted, for which a full disk has no room in the log.
-    connection.execute("PRAGMA secure_delete = FAST")
-    turn_off_automatic_checkpoints(connection)
+def advisory_lock(session: Session, name: bytes) -> None:
+    """Wait for other transactions that hold the lock with this name, of up to 7 bytes.
 
-
-def _configure_postgresql(connection: Any, _: object) -> None:
-    # A process that is paused or cut off inside a transaction would keep its jobs locked for ever.
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_SECONDS}s'")
-    # Whatever the server's default: after waiting for a lock, we must see what its holder wrote.
-    connection.execute("SET default_transaction_isolation = 'read committed'")
-    connection.commit()
-
-
-def _as_outage(context: ExceptionContext) -> None:
-    """These end by themselves too, and a new connection may reach the new primary."""
-    cause = context.original_exception
-    if getattr(cause, "sqlstate", None) in (_READ_ONLY, _IDLE_TOO_LONG):
-        context.is_disconnect = True
-        raise OperationalError(None, None, cause)
-
-
-def _begin_sqlite(connection: Connection) -> None:
-    # A transaction that reads and then writes fails at once if another has committed in between.
-    # Taking the write lock first makes it wait its turn instead.
-    writes = connection.get_execution_options().get("writes")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+    This does nothing on SQLite, where all writes are serialised anyway.
+    """
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(select(func.pg_advisory_xact_lock(int.from_bytes(name))))
 
 
 class DatabaseClock(FunctionElement[float]):
-    """Seconds since 1970 by the database, so that leases do not depend on the hosts' clocks."""
+    """Seconds since 1970 on the database's clock, so that leases ignore the hosts' clocks."""
 
     type = Double()
     inherit_cache = True
@@ -210,82 +200,107 @@ def _sqlite_clock(*_: Any, **__: Any) -> str:
     return "((julianday('now') - julianday('1970-01-01')) * 86400)"
 
 
-# MERGED from woodlot_service.database.checkpoints:
-# Moves SQLite's write-ahead log into the database file, while nothing can write.
-#
-# Its own checkpoints run beside writes. Before SQLite 3.51.3, which few systems have, a write that
-# restarts the log just as a checkpoint begins can corrupt the file.
+def _configure_postgresql(connection: Any, _: object) -> None:
+    # Otherwise a process that is paused or disconnected mid-transaction holds its locks for ever.
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{_IDLE_TRANSACTION_SECONDS}s'")
+    # After waiting for a lock we must see its holder's writes, whatever the server's default.
+    connection.execute("SET default_transaction_isolation = 'read committed'")
+    connection.commit()
 
 
-LOG_BYTES = 4 << 20
-_WAIT_SECONDS = 0.2
+def _raise_as_outage(context: ExceptionContext) -> None:
+    """Treat a read-only server or a timed-out transaction as a lost connection.
+
+    Both are temporary, and after a failover a new connection may reach the new primary.
+    """
+    cause = context.original_exception
+    if getattr(cause, "sqlstate", None) in (_READ_ONLY, _IDLE_TOO_LONG):
+        context.is_disconnect = True
+        raise OperationalError(None, None, cause)
 
 
-def turn_off_automatic_checkpoints(connection: sqlite3.Connection) -> None:
+def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None  # `_begin_sqlite` opens transactions, not the driver.
+    connection.execute(f"PRAGMA busy_timeout = {SQLITE_BUSY_SECONDS * 1000}")
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA synchronous = FULL")  # A commit survives a power cut.
+    # Some builds overwrite deleted content, which needs log space that a full disk lacks.
+    connection.execute("PRAGMA secure_delete = FAST")
+    _disable_automatic_checkpoints(connection)
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A transaction that reads and then writes fails at once if another has committed in between.
+    # Taking the write lock at the start makes it wait instead.
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def _disable_automatic_checkpoints(connection: sqlite3.Connection) -> None:
+    """Leave checkpoints to `_checkpoint`, which holds the write lock.
+
+    SQLite's own checkpoints run concurrently with writes. Before version 3.51.3, which few systems
+    have, a write that restarts the log just as a checkpoint begins can corrupt the file.
+    """
     connection.execute("PRAGMA wal_autocheckpoint = 0")
-    # A log that restarts is cut back to this, so a longer file means that a checkpoint is due.
-    connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+    # A restarted log is truncated to this size, so a longer file means that a checkpoint is due.
+    connection.execute(f"PRAGMA journal_size_limit = {MAX_LOG_BYTES}")
 
 
 def checkpoint_if_due(file: str) -> None:
     with suppress(FileNotFoundError):
-        if Path(f"{file}-wal").stat().st_size > LOG_BYTES:
-            checkpoint(file)
+        if Path(f"{file}-wal").stat().st_size > MAX_LOG_BYTES:
+            _checkpoint(file)
 
 
-def checkpoint(file: str) -> None:
-    """If the disk is full or another writer is busy, the next write tries again."""
-    # The modes that take the write lock by themselves also wait for readers, such as a backup.
+def _checkpoint(file: str) -> None:
+    """Copy the write-ahead log into the database file while nothing can write.
+
+    If the disk is full or a writer is busy this does nothing, and the next write tries again.
+    """
+    # The checkpoint modes that take the write lock also wait for readers, such as a backup. So a
+    # second connection holds the lock during a passive checkpoint.
     with (
         suppress(sqlite3.OperationalError),
-        closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as lock_holder,
-        closing(sqlite3.connect(file, timeout=_WAIT_SECONDS)) as copier,
+        closing(sqlite3.connect(file, timeout=_CHECKPOINT_WAIT_SECONDS)) as lock_holder,
+        closing(sqlite3.connect(file, timeout=_CHECKPOINT_WAIT_SECONDS)) as copier,
     ):
         lock_holder.execute("BEGIN IMMEDIATE")
-        if _fits(file, lock_holder):
+        if _checkpoint_fits(file, lock_holder):
             copier.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
-def _fits(file: str, connection: sqlite3.Connection) -> bool:
-    """A copy that fails half-way would take the last room, which a deletion needs for the log."""
+def _checkpoint_fits(file: str, connection: sqlite3.Connection) -> bool:
+    """Whether the database file has space to grow by what the log holds.
+
+    A checkpoint that failed halfway would use up the space that a deletion needs for the log.
+    """
     query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     n_bytes: int = connection.execute(query).fetchone()[0]
     disk = shutil.disk_usage(file)
     return n_bytes - Path(file).stat().st_size <= disk.total - disk.used
 
 
-# MERGED from woodlot_service.database.space:
-# Gives the pages of deleted rows back to the disk. SQLite would otherwise keep them for itself.
-
-
-log = logging.getLogger(__name__)
-
-_PAGES_PER_STEP = 256
-"""A step moves pages through the log, so it must fit in the reserve of a full disk."""
-_INCREMENTAL = 2
-_MOST_REBUILT_BYTES = 1024 * MEGABYTE
-
-
-def allow_reclaiming(database: Database, file: str) -> None:
-    """Rebuild a file that cannot shrink yet, unless that would hold up the start for long."""
+def enable_incremental_vacuum(database: Database, file: str) -> None:
+    """Rebuild the SQLite file once so that it can shrink, unless that would delay start-up long."""
     with closing(database.engine.raw_connection()) as connection:
         cursor = connection.cursor()
         cursor.execute("PRAGMA auto_vacuum")
-        if cursor.fetchone() == (_INCREMENTAL,):
+        if cursor.fetchone() == (_INCREMENTAL_VACUUM,):
             return
-        if Path(file).stat().st_size > _MOST_REBUILT_BYTES:
+        if Path(file).stat().st_size > _MAX_VACUUM_BYTES:
             log.warning("The database file is too large to rebuild now, so it will not shrink")
             return
         try:
-            cursor.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
+            cursor.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL_VACUUM}")
             cursor.execute("VACUUM")
         except sqlite3.OperationalError as error:
             log.warning("The database file cannot be rebuilt, so it will not shrink: %s", error)
-    checkpoint(file)
+    _checkpoint(file)
 
 
 def require_room(database: Database, n_bytes: int) -> None:
-    """Refuse what cannot fit before it fills the disk, which would fail other requests' writes."""
+    """Raise ENOSPC for data that cannot fit, before it fills the disk and fails other writes."""
     if (file := database.sqlite_file) is None:
         return
     with database.read() as session:
@@ -295,15 +310,16 @@ def require_room(database: Database, n_bytes: int) -> None:
 
 
 def reclaim_space(database: Database) -> None:
+    """Shrink the SQLite file by its free pages, which SQLite would otherwise keep."""
     if (file := database.sqlite_file) is None:
         return
     with database.read() as session:
-        can_shrink = session.scalar(text("PRAGMA auto_vacuum")) == _INCREMENTAL
-        n_steps = _free_pages(session) // _PAGES_PER_STEP if can_shrink else 0
+        can_shrink = session.scalar(text("PRAGMA auto_vacuum")) == _INCREMENTAL_VACUUM
+        n_steps = _free_pages(session) // _PAGES_PER_VACUUM_STEP if can_shrink else 0
     for _ in range(n_steps):
         database.write_on_full_disk(_vacuum_step)
     if n_steps:
-        checkpoint(file)
+        _checkpoint(file)
 
 
 def _free_pages(session: Session) -> int:
@@ -312,7 +328,7 @@ def _free_pages(session: Session) -> int:
 
 
 def _vacuum_step(session: Session) -> None:
-    # Python's driver stops this statement after its first page, whatever count it is given.
+    # Python's driver stops this statement after one page, whatever count it is given.
     connection = session.connection()
-    for _ in range(_PAGES_PER_STEP):
+    for _ in range(_PAGES_PER_VACUUM_STEP):
         connection.exec_driver_sql("PRAGMA incremental_vacuum(1)")

@@ -1,4 +1,8 @@
-"""The local disk: making writes last, telling when it is full, and leaving a way out of that."""
+"""The local disk: durable writes, detecting that it is full, locks, and temporary folders.
+
+Locks are `flock`s on folders. They work between the processes of one host, and are released however
+their holder ends.
+"""
 
 import errno
 import fcntl
@@ -18,39 +22,41 @@ from woodlot_service.settings import MEGABYTE, Settings
 DISK_FULL = ServiceError(
     507,
     "storage_full",
-    "the service's disk is full or refuses writes, so nothing was stored; make room, for "
+    "the service's disk is full or refuses writes, so nothing was stored; free space, for "
     "instance by deleting datasets, and send the request again",
 )
 
 _RESERVE_BYTES = 2 * MEGABYTE
-_FILLING = os.urandom(MEGABYTE)
-"""Random, since a file system may compress zeros away."""
-_FILE_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# SQLite says "full" for ENOSPC alone. A quota or a size limit is a failed write to it.
-_SQLITE_CODES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
-_POSTGRESQL_CODE = "53100"
+_PROBE_BYTES = os.urandom(MEGABYTE)
+"""The bytes are random because a file system may compress zeros to nothing."""
+_DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# SQLite reports SQLITE_FULL only for ENOSPC. A quota or a file size limit gives an I/O error.
+_SQLITE_DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
+_POSTGRESQL_DISK_FULL = "53100"
+_SPOOL_PREFIX = "woodlot-in-transit-"
+"""Marks our folders, because their parent may also hold the operator's."""
 
 
 def is_disk_full(error: BaseException) -> bool:
     match error:
         case OSError():
-            return error.errno in _FILE_CODES
+            return error.errno in _DISK_FULL_ERRNOS
         case DBAPIError(orig=sqlite3.OperationalError() as cause):
-            return cause.sqlite_errorcode in _SQLITE_CODES
+            return cause.sqlite_errorcode in _SQLITE_DISK_FULL
         case DBAPIError():
-            return getattr(error.orig, "sqlstate", None) == _POSTGRESQL_CODE
+            return getattr(error.orig, "sqlstate", None) == _POSTGRESQL_DISK_FULL
     return False
 
 
 def check_room(folder: Path) -> None:
-    """Only a real write sees quotas and read-only mounts too."""
+    """Raise OSError unless a write succeeds. Free space would miss quotas and read-only mounts."""
     with tempfile.TemporaryFile(dir=folder) as file:
-        file.write(_FILLING)
+        file.write(_PROBE_BYTES)
         file.flush()
 
 
 def sync(*paths: Path) -> None:
-    """Have files, or the names in folders, survive a power cut."""
+    """Flush files, or the entries of folders, so that they survive a power cut."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -60,27 +66,23 @@ def sync(*paths: Path) -> None:
 
 
 class Reserve:
-    """A file that holds room for the writes that free a full disk, since deleting a row is one."""
+    """A file that reserves disk space, because even deleting a row needs a write."""
 
     def __init__(self, settings: Settings) -> None:
         self._file = settings.folder() / "woodlot.reserve"
 
-    def give_up(self) -> None:
+    def release(self) -> None:
         self._file.unlink(missing_ok=True)
 
     def refill(self) -> None:
-        """As far as it fits."""
+        """Grow the file back to its full size, or as far as there is space."""
         with suppress(OSError), self._file.open("ab") as file:
             file.write(os.urandom(max(0, _RESERVE_BYTES - file.tell())))
 
 
-# MERGED from woodlot_service.locks:
-# Locks between the processes of one host. They end with their holder, however it ends.
-
-
 @contextmanager
 def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
-    """Without `wait`, raises BlockingIOError if the lock is taken."""
+    """Hold a lock on a folder. Without `wait`, raise BlockingIOError if the lock is taken."""
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -92,42 +94,39 @@ def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator
 
 @contextmanager
 def own_folder(parent: Path, prefix: str) -> Iterator[Path]:
-    """A new folder, locked until the block ends. Those that killed processes left are deleted."""
+    """A new folder that is locked until the block ends, and then deleted.
+
+    Folders with the same prefix that killed processes left behind are deleted first.
+    """
     with ExitStack() as stack:
-        with locked(parent):  # Nobody sweeps between a folder's making and its locking.
-            _sweep(parent, prefix)
-            own = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
-            stack.enter_context(locked(own))
-        stack.callback(shutil.rmtree, own, ignore_errors=True)
-        yield own
+        # Otherwise another process could delete the folder before it is locked.
+        with locked(parent):
+            _delete_unlocked(parent, prefix)
+            folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+            stack.enter_context(locked(folder))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
 
 
 def count_owners(parent: Path, prefix: str) -> int:
-    """The living processes that have an `own_folder` here."""
+    """The number of running processes that have an `own_folder` with this prefix."""
     with locked(parent):
-        _sweep(parent, prefix)
+        _delete_unlocked(parent, prefix)
         return len(list(parent.glob(f"{prefix}*")))
-
-
-def _sweep(parent: Path, prefix: str) -> None:
-    for folder in parent.glob(f"{prefix}*"):
-        with suppress(OSError), locked(folder, wait=False):
-            shutil.rmtree(folder)
-
-
-# MERGED from woodlot_service.spool:
-# Temporary files, such as uploads in transit.
-#
-# They go on the data volume, since a container's /tmp may be small or held in memory. Each process
-# locks a folder of its own, so the next to start can tell what a killed one left.
-
-
-_PREFIX = "woodlot-in-transit-"
-"""The parent may hold folders of the operator's too."""
 
 
 @contextmanager
 def spooling_in(parent: Path) -> Iterator[None]:
-    with own_folder(parent, _PREFIX) as own:
-        tempfile.tempdir = str(own)
+    """Put this process's temporary files, such as incoming uploads, in a folder under `parent`.
+
+    The service uses the data volume for them, because a container's /tmp may be small or in memory.
+    """
+    with own_folder(parent, _SPOOL_PREFIX) as folder:
+        tempfile.tempdir = str(folder)
         yield
+
+
+def _delete_unlocked(parent: Path, prefix: str) -> None:
+    for folder in parent.glob(f"{prefix}*"):
+        with suppress(OSError), locked(folder, wait=False):
+            shutil.rmtree(folder)

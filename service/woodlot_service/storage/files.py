@@ -1,4 +1,4 @@
-"""Where datasets' files live: a local folder, or any file system that pyarrow opens by URL."""
+"""Stores datasets' files in a local folder, or in any file system that pyarrow opens by URL."""
 
 import re
 import shutil
@@ -15,10 +15,12 @@ from woodlot_service.settings import MEGABYTE, Settings
 from woodlot_service.storage.disk import check_room, locked, sync
 
 _CREDENTIALS = re.compile(r"://\S*@")
-_PROBES = "probes"
+_PROBE_FOLDER = "probes"
 
 
 class FileStorage:
+    """Files addressed by a folder and a name, under the root that the settings give."""
+
     def __init__(self, settings: Settings) -> None:
         self._location = location = settings.storage_url or str(settings.folder("storage"))
         with _as_startup_error():
@@ -27,7 +29,7 @@ class FileStorage:
             else:
                 filesystem = fs.LocalFileSystem()
                 root = Path(location).expanduser().absolute().as_posix()
-            # S3 needs no folders, and making one asks for rights on the whole bucket.
+            # S3 needs no folders, and creating one requires rights on the whole bucket.
             self._has_folders = filesystem.type_name != "s3"
             if self._has_folders:
                 filesystem.create_dir(root)
@@ -36,7 +38,11 @@ class FileStorage:
         self._data_dir = settings.folder()
 
     def prepare(self) -> None:
-        """At start-up. A full disk is no reason not to start, since deleting is the way out."""
+        """Check a remote store at start-up.
+
+        A local disk is not checked. The service must start on a full disk so that data can be
+        deleted.
+        """
         with _as_startup_error():
             if "allow_bucket_creation" in self._location:
                 self._filesystem.create_dir(self._root)
@@ -44,18 +50,18 @@ class FileStorage:
                 self.check(writes=True)
 
     def check(self, *, writes: bool = False) -> None:
-        """Raises OSError unless it works. A remote store is written to only with `writes`."""
+        """Raise OSError unless the storage works. A remote store is written only with `writes`."""
         if folder := self.local_path("", ""):
             check_room(folder)
         elif writes:
-            with self.create(_PROBES, "last"):
+            with self.create(_PROBE_FOLDER, "last"):
                 pass
         else:
-            self.names_in(_PROBES)
+            self.names_in(_PROBE_FOLDER)
 
     @contextmanager
     def create(self, folder: str, name: str) -> Iterator[pa.NativeFile]:
-        """The file is durable once the block has ended."""
+        """Open a new file for writing. It is durable once the block has ended."""
         if self._has_folders:
             self._files.create_dir(folder)
         with self._files.open_output_stream(f"{folder}/{name}", compression=None) as sink:
@@ -63,7 +69,7 @@ class FileStorage:
         self._sync(folder, name)
 
     def add(self, folder: str, name: str, path: Path) -> None:
-        """Store a finished file. On the same volume that takes a link, and no copy."""
+        """Store an existing file, by a hard link if it is on the same volume, else by a copy."""
         if self._link(path, folder, name):
             self._sync(folder, name)
             return
@@ -80,18 +86,19 @@ class FileStorage:
         return False
 
     def _sync(self, folder: str, name: str) -> None:
-        """With the folders that lead to it, which may be new too."""
+        """Flush a local file and its parent folders, which may be new too."""
         if file := self.local_path(folder, name):
             sync(file, *file.parents[: len(Path(folder, name).parts)])
 
     def local_path(self, folder: str, name: str) -> Path | None:
+        """The file's path, or None if the storage is remote."""
         return Path(self._root, folder, name) if self._filesystem.type_name == "local" else None
 
     def open(self, folder: str, name: str) -> pa.NativeFile:
         return self._files.open_input_file(f"{folder}/{name}")
 
     def locate(self, folder: str, name: str) -> tuple[str, Any]:
-        """A path and its file system, which another machine can open too."""
+        """The file's path and file system, which another machine can also open."""
         return f"{self._root}/{folder}/{name}", self._filesystem
 
     def names_in(self, folder: str) -> list[str]:
@@ -99,12 +106,12 @@ class FileStorage:
         return sorted(entry.base_name for entry in entries)
 
     def delete(self, folder: str) -> None:
-        """Raises BlockingIOError while a backup is keeping the files."""
+        """Delete a folder. Raises BlockingIOError while a backup is running."""
         with locked(self._data_dir, shared=True, wait=False), suppress(FileNotFoundError):
             self._files.delete_dir(folder)
 
-    def keeping_files(self) -> AbstractContextManager[None]:
-        """Put off every deletion on this host until the block ends."""
+    def blocking_deletions(self) -> AbstractContextManager[None]:
+        """Make every deletion on this host fail until the block ends. A sweep retries them."""
         return locked(self._data_dir)
 
 

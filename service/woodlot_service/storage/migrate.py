@@ -1,4 +1,4 @@
-"""Brings the schema up to date at start-up. Any number of processes may do so at once."""
+"""Migrates the schema at start-up. Any number of processes may do so at once."""
 
 import sqlite3
 import time
@@ -14,7 +14,7 @@ from woodlot_service.storage.database import (
     SQLITE_BUSY_SECONDS,
     Database,
     advisory_lock,
-    allow_reclaiming,
+    enable_incremental_vacuum,
 )
 
 
@@ -26,13 +26,13 @@ def migrate(database: Database) -> None:
     with database.write_schema() as session:
         advisory_lock(session, b"migrate")
         connection = config.attributes["connection"] = session.connection()
-        _refuse_unknown(MigrationContext.configure(connection).get_current_revision(), config)
+        _check_known_version(MigrationContext.configure(connection).get_current_revision(), config)
         command.upgrade(config, "head")
     if database.sqlite_file:
-        allow_reclaiming(database, database.sqlite_file)
+        enable_incremental_vacuum(database, database.sqlite_file)
 
 
-def _refuse_unknown(version: str | None, config: Config) -> None:
+def _check_known_version(version: str | None, config: Config) -> None:
     known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
     if version is not None and version not in known:
         raise StartupError(
@@ -43,7 +43,7 @@ def _refuse_unknown(version: str | None, config: Config) -> None:
 
 
 def _use_write_ahead_log(database: Database) -> None:
-    """Let readers and the writer work side by side. The file remembers the mode."""
+    """Switch to WAL mode, in which readers do not block the writer. The file keeps the mode."""
     deadline = time.monotonic() + SQLITE_BUSY_SECONDS
     with closing(database.engine.raw_connection()) as connection:
         while True:
@@ -51,7 +51,7 @@ def _use_write_ahead_log(database: Database) -> None:
                 connection.cursor().execute("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.OperationalError as error:
-                # Two processes that switch at once fail without waiting for the busy timeout.
+                # When two processes switch at once, one fails and ignores the busy timeout.
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)

@@ -1,8 +1,8 @@
-"""The declared schema. Every change here needs a migration; a test compares the two.
+"""The database schema. Every change here needs a migration, and a test compares the two.
 
-JSON columns are stored formats too. A field that a later release adds to one needs a default where
-it is read. Nothing is searched for inside them, since PostgreSQL cannot look into a document that
-holds a NUL.
+The contents of JSON columns are a stored format too, so a field that is added to one needs a
+default where it is read. Queries never look inside them, because PostgreSQL cannot query a document
+that contains a NUL.
 """
 
 import enum
@@ -28,9 +28,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 
 
 def new_id() -> str:
@@ -42,7 +40,7 @@ def utc_now() -> datetime:
 
 
 class UtcDateTime(TypeDecorator[datetime]):
-    """SQLite forgets time zones, so every database holds plain UTC times."""
+    """A time stored as UTC without a zone, because SQLite does not keep time zones."""
 
     impl = DateTime
     cache_ok = True
@@ -55,7 +53,7 @@ class UtcDateTime(TypeDecorator[datetime]):
 
 
 class PlainText(TypeDecorator[str]):
-    """PostgreSQL refuses the character NUL, so no database is given one."""
+    """Text with NUL characters replaced, on every database, because PostgreSQL rejects them."""
 
     impl = Text
     cache_ok = True
@@ -65,6 +63,8 @@ class PlainText(TypeDecorator[str]):
 
 
 class BaseRecord(DeclarativeBase):
+    """The base class of the ORM models. A record is one row of a database table."""
+
     metadata = MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",
@@ -85,10 +85,10 @@ class BaseRecord(DeclarativeBase):
 
 
 class Resource(BaseRecord):
-    """Something with a public id. Lists are ordered by `serial`."""
+    """A record with a public id. Lists are ordered and paged by `serial`."""
 
     __abstract__ = True
-    # SQLite would otherwise use a deleted row's serial again, behind a cursor that had passed it.
+    # Otherwise SQLite reuses a deleted row's serial, and a new row could appear behind a cursor.
     __table_args__: Any = {"sqlite_autoincrement": True}  # noqa: RUF012
 
     serial: Mapped[int] = mapped_column(
@@ -106,9 +106,9 @@ class DatasetRecord(Resource):
     rows: Mapped[int] = mapped_column(BigInteger)
     columns: Mapped[list[dict[str, Any]]]
     reading: Mapped[dict[str, Any] | None]
-    """None, like the options, for a table that a job made: it has no source file."""
+    """How the source file was read. None for a table that a job made, which has no source file."""
     read_options: Mapped[dict[str, Any] | None]
-    """The uploader's options, without which the source file may not read the same again."""
+    """The uploader's options, which are needed to read the source file the same way again."""
 
 
 class JobStatus(enum.StrEnum):
@@ -123,7 +123,10 @@ UNFINISHED = (JobStatus.QUEUED, JobStatus.RUNNING)
 
 
 class JobRecord(Resource):
-    """A job outlives its datasets and its model, so their ids are no foreign keys."""
+    """A job and its queue entry.
+
+    A job outlives its datasets and its model, so their ids are not foreign keys.
+    """
 
     __tablename__ = "jobs"
     __table_args__ = (Index("ix_jobs_status", "status", "serial"), Resource.__table_args__)
@@ -134,14 +137,14 @@ class JobRecord(Resource):
     validation_dataset_id: Mapped[str | None]
     model_id: Mapped[str | None] = mapped_column(index=True)
     request: Mapped[dict[str, Any]]
-    """What the job's kind needs in order to run it."""
+    """The request that the worker runs. Its fields depend on the job's kind."""
     details: Mapped[dict[str, Any]]
-    """Further fields of its reply, which depend on its kind."""
+    """Further fields of `GET /jobs/{id}`, which depend on the job's kind."""
     status: Mapped[str] = mapped_column(default=JobStatus.QUEUED)
     progress: Mapped[float] = mapped_column(default=0.0)
     stage: Mapped[str | None]
     attempt: Mapped[int] = mapped_column(default=0)
-    """Raised by every claim. A worker's writes count only while this is still its own."""
+    """The fencing token. Each claim increments it, and a worker's writes must match it."""
     lost_attempts: Mapped[int] = mapped_column(default=0)
     lease_expires: Mapped[float | None]
     """Seconds since 1970 on the database's clock. A queued job is not claimed before then."""
@@ -154,14 +157,14 @@ class JobRecord(Resource):
 def is_running(
     job_id: str | SQLColumnExpression[Any], attempt: int | SQLColumnExpression[Any]
 ) -> ColumnElement[bool]:
-    """The fence: that this attempt at a job is still the one that runs."""
+    """The SQL condition that this attempt still holds the job. It fences a worker's writes."""
     return and_(
         JobRecord.id == job_id, JobRecord.attempt == attempt, JobRecord.status == JobStatus.RUNNING
     )
 
 
 class IdempotencyKeyRecord(BaseRecord):
-    """An Idempotency-Key that has been used. It outlives what its request made."""
+    """An Idempotency-Key that has been used. It is kept after its result is deleted."""
 
     __tablename__ = "idempotency_keys"
 
@@ -171,7 +174,7 @@ class IdempotencyKeyRecord(BaseRecord):
 
 
 class PendingDatasetRecord(BaseRecord):
-    """A dataset's folder that is being written or deleted."""
+    """A dataset folder that is being written or deleted. See `storage/pending.py`."""
 
     __tablename__ = "draft_datasets"
 
@@ -179,12 +182,12 @@ class PendingDatasetRecord(BaseRecord):
     lease_expires: Mapped[float | None]
     """Set while the files are being written."""
     job_id: Mapped[str | None]
-    """Set, with the attempt, once a job has written them."""
+    """Set together with `attempt` once a job has written the files."""
     attempt: Mapped[int | None]
 
 
 class BlobRecord(BaseRecord):
-    """A large value, and the attempt that wrote it if a job did."""
+    """A large value. If a job wrote it, `job_id` and `attempt` say which."""
 
     __tablename__ = "blobs"
 
@@ -193,7 +196,7 @@ class BlobRecord(BaseRecord):
     job_id: Mapped[str | None]
     attempt: Mapped[int | None]
     lease_expires: Mapped[float | None]
-    """Until when a request that is writing it may still publish it."""
+    """Set while a request is writing the blob, which protects it from being swept."""
 
 
 class ChunkRecord(BaseRecord):
@@ -211,22 +214,22 @@ class ModelRecord(Resource):
 
     name: Mapped[str | None]
     dataset_id: Mapped[str | None] = mapped_column(index=True)
-    """None if the model was imported. The dataset may since be deleted."""
+    """None if the model was imported. The dataset may have been deleted since."""
     archive_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)
     summary: Mapped[dict[str, Any]]
-    """The fields that a list shows."""
+    """The fields of `GET /models`."""
     description: Mapped[dict[str, Any]]
     """The further fields of `GET /models/{id}`."""
 
 
 class AliasRecord(Resource):
-    """Its `id` is the name that a user gave it."""
+    """A movable name for a model. Its `id` is that name."""
 
     __tablename__ = "aliases"
 
     model_id: Mapped[str] = mapped_column(ForeignKey("models.id"), index=True)
     previous_model_ids: Mapped[list[str]]
-    """Where rollbacks lead, the next one last. These models may since be deleted."""
+    """The stack of rollback targets, most recent last. These models may have been deleted."""
     history: Mapped[list[dict[str, Any]]]
 
 
@@ -235,6 +238,6 @@ class ReportRecord(Resource):
 
     scores_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)
     metrics: Mapped[dict[str, Any]]
-    """A copy of that part of `content`, so that a list need not load the curves."""
+    """A copy of `content["metrics"]`, so that a list need not load the curves."""
     content: Mapped[dict[str, Any]] = mapped_column("figures")
     """The whole report, at the request's own beta and threshold."""

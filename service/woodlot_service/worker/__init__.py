@@ -1,1 +1,1 @@
-"""Workers: each takes jobs from the queue and runs them in a child process."""
+"""Workers, which take jobs from the queue and run each in a child process."""

@@ -1,4 +1,4 @@
-"""A worker has no port, so it shows that it is alive by touching a file named after its host."""
+"""A worker has no port to probe, so it shows that it is alive by touching a file."""
 
 import contextlib
 import socket
@@ -10,14 +10,18 @@ STALE_SECONDS = 30
 
 
 class LivenessFile:
+    """One file per host, in the data directory. `woodlot worker --check` reads its age."""
+
     def __init__(self, settings: Settings) -> None:
         self._file = settings.folder("workers") / socket.gethostname()
-        self._next_time = 0.0
+        self._next_touch = 0.0
 
-    def beat(self) -> None:
-        if time.monotonic() >= self._next_time:
-            self._next_time = time.monotonic() + 1
-            with contextlib.suppress(OSError):  # The check then fails, which is the right signal.
+    def touch(self) -> None:
+        """Update the file's time, at most once a second."""
+        if time.monotonic() >= self._next_touch:
+            self._next_touch = time.monotonic() + 1
+            # If the file cannot be written, the health check should fail.
+            with contextlib.suppress(OSError):
                 self._file.touch()
 
     def is_fresh(self) -> bool:

@@ -98,7 +98,7 @@ def test_backups_are_whole_while_datasets_come_and_go(site, tmp_path):
 
 
 def test_a_dataset_deleted_during_a_backup_keeps_its_files_until_the_end(site, stored):
-    with site.stores.storage.keeping_files():
+    with site.stores.storage.blocking_deletions():
         assert site.api.delete(f"/datasets/{stored}").status_code == 204
         site.worker.until_logged(f"{stored} waits for the next sweep")
         assert stored in site.stores.folders()

@@ -21,7 +21,7 @@ from woodlot_service.jobs.store import cancel, get_job
 from woodlot_service.reports.store import delete_report, get_report
 from woodlot_service.settings import Settings
 from woodlot_service.storage.blobs import CHUNK_BYTES, read_blob, sweep_blobs, write_blob
-from woodlot_service.storage.database import LOG_BYTES, Database, checkpoint_if_due, find
+from woodlot_service.storage.database import MAX_LOG_BYTES, Database, checkpoint_if_due, find
 from woodlot_service.storage.files import FileStorage
 from woodlot_service.storage.migrate import migrate
 from woodlot_service.storage.pending import (
@@ -165,17 +165,17 @@ def test_sqlites_log_is_copied_only_under_the_write_lock_and_stays_short(databas
         pytest.skip("only SQLite has such a log")
     file, log = tmp_path / "woodlot.db", tmp_path / "woodlot.db-wal"
     with database.engine.begin() as connection:
-        connection.execute(text(f"CREATE TABLE filler AS SELECT zeroblob({2 * LOG_BYTES})"))
+        connection.execute(text(f"CREATE TABLE filler AS SELECT zeroblob({2 * MAX_LOG_BYTES})"))
     with database.write() as session:
         session.execute(text("SELECT 1"))
         checkpoint_if_due(str(file))
-        assert file.stat().st_size < LOG_BYTES < log.stat().st_size
-    assert file.stat().st_size > 2 * LOG_BYTES
+        assert file.stat().st_size < MAX_LOG_BYTES < log.stat().st_size
+    assert file.stat().st_size > 2 * MAX_LOG_BYTES
 
     for _ in range(12):
         with database.write() as session:
-            session.execute(text(f"INSERT INTO filler SELECT zeroblob({LOG_BYTES // 4})"))
-        assert log.stat().st_size < 1.5 * LOG_BYTES
+            session.execute(text(f"INSERT INTO filler SELECT zeroblob({MAX_LOG_BYTES // 4})"))
+        assert log.stat().st_size < 1.5 * MAX_LOG_BYTES
 
 
 def test_each_job_is_claimed_once_and_the_oldest_first(database, queue):
