@@ -1,7 +1,7 @@
 """The API's names in an analyst's words, for the command line and (as `words`) the templates."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 CLASS_COSTS_MESSAGE = (
     "this model picks each label before calibration, so that class costs keep their effect; a "
@@ -10,39 +10,12 @@ CLASS_COSTS_MESSAGE = (
 """The warning for a scored table, which has no room for the field `decision_rule`."""
 
 
-class Metric(NamedTuple):
-    title: str
-    kind: Literal["share", "score", "amount"]
-    meaning: str
-
-
-METRICS = {
-    "roc_auc": Metric("ROC AUC", "score", "How well it ranks rows: 0.5 is chance, 1 is perfect."),
-    "recall": Metric("Recall", "share", "Of a class's rows, the share that it finds."),
-    "precision": Metric("Precision", "share", "Of the rows that it flags, the share that belong."),
-    "accuracy": Metric("Accuracy", "share", "The share of all rows that it gets right."),
-    "f_beta": Metric("F-beta", "score", "Precision and recall in one figure, weighed by beta."),
-    "f1": Metric("F1", "score", "Precision and recall in one figure, weighed alike."),
-    "average_precision": Metric("Average precision", "score", "Precision over all thresholds."),
-    "balanced_accuracy": Metric("Balanced accuracy", "share", "The mean of the classes' recalls."),
-    "g_mean": Metric("G-mean", "score", "The geometric mean of the classes' recalls."),
-    "mcc": Metric("Matthews correlation", "score", "Agreement: 0 is chance, 1 is perfect."),
-    "gini": Metric("Gini", "score", "ROC AUC on a scale where 0 is chance."),
-    "tnr": Metric("Specificity", "share", "Of the negative rows, the share that it passes."),
-    "fpr": Metric("False alarm rate", "share", "Of the negative rows, the share that it flags."),
-    "npv": Metric("Negative predictive value", "share", "Of the passed rows, the share right."),
-    "log_loss": Metric("Log loss", "score", "The error of the probabilities. Lower is better."),
-    "brier": Metric("Brier score", "score", "Their mean squared error. Lower is better."),
-    "r2": Metric("R²", "score", "The share of the variation that it explains: 1 is perfect."),
-    "mae": Metric("Mean error (MAE)", "amount", "How far off a prediction is, on average."),
-    "rmse": Metric("RMSE", "amount", "Like the mean error, but large misses count for more."),
-    "mse": Metric("Mean squared error", "amount", "The square of RMSE."),
-}
-HEADLINES = {
+HEADLINE_METRICS = {
     "binary": ["roc_auc", "recall", "precision", "accuracy"],
     "multiclass": ["accuracy", "balanced_accuracy", "f1", "roc_auc"],
     "regression": ["r2", "mae", "rmse"],
 }
+"""The metrics that a report's page leads with. Lists of models show only the first."""
 
 TYPES = {
     "number": "Number",
@@ -127,11 +100,6 @@ def title(name: str) -> str:
 def field_label(path: str) -> str:
     """A request's field as the forms label it."""
     return READING_LABELS.get(path) or TRAINING_LABELS.get(path) or title(path.rpartition(".")[2])
-
-
-def metric_title(name: str) -> str:
-    """A later server may name a metric that is not listed here."""
-    return METRICS[name].title if name in METRICS else title(name)
 
 
 def validation(summary: Mapping[str, Any]) -> str:

@@ -27,7 +27,7 @@ class OperatingPoint(BaseModel):
 
 
 class BestPoint(OperatingPoint):
-    goal: dict[str, Any] = Field(description="In the form of `threshold` in `POST /train`.")
+    goal: dict[str, Any] = Field(description="In the form of a training request's `threshold`.")
     met: bool
 
 

@@ -1,7 +1,10 @@
-"""`woodlot metrics`"""
+"""`woodlot metrics`, and the report as text, which `woodlot train` prints too.
+
+The command line must not import the compute core, so it asks the server for the metrics' labels. A
+metric that the server does not describe is still shown, under a label made from its name.
+"""
 
 import json
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -40,34 +43,44 @@ def metrics(
             if error.code != "model_not_found":
                 raise
             trained = None
-        show_report(report, trained)
-
-
-# MERGED from woodlot_service.cli.report:
-# A report as text: what was measured, the main figures, and the parts that explain them.
+        show_report(client, report, trained)
 
 
 if TYPE_CHECKING:
-    from woodlot_service.client import Metrics, Model
+    from woodlot_service.client import Client, Metrics, Model
 
-_OF_CLASSES = ("precision", "recall", "f1", "f_beta", "accuracy", "balanced_accuracy", "log_loss")
-_FIGURES = {
-    "binary": ("roc_auc", "average_precision", *_OF_CLASSES),
-    "multiclass": ("roc_auc", *_OF_CLASSES),
-    "regression": ("rmse", "mae", "r2"),
-}
 _MOST_CLASSES_IN_MATRIX = 12
 _MOST_IMPORTANCES = 10
 
 
-def show_report(report: "Metrics", model: "Model | None") -> None:
-    """An evaluation's report has no model."""
+class MetricLabels:
+    """The labels of a server's metrics, and which of them a summary shows."""
+
+    def __init__(self, client: "Client") -> None:
+        self._definitions = client._metric_definitions()
+
+    def label(self, name: str, beta: float | None = None) -> str:
+        if name == "f_beta" and beta is not None:
+            return f"F{beta:g}"
+        definition = self._definitions.get(name)
+        return definition.label if definition else vocabulary.title(name)
+
+    def main_metrics(self, report: "Metrics") -> list[str]:
+        """A report's main metrics in the server's order, and then any that it does not describe."""
+        main = [name for name, metric in self._definitions.items() if metric.prominence == "main"]
+        undescribed = [name for name in report.metrics if name not in self._definitions]
+        return [name for name in main if name in report.metrics] + undescribed
+
+
+def show_report(client: "Client", report: "Metrics", model: "Model | None") -> None:
+    """Print a report. `model` is None for the report of an evaluation."""
+    labels = MetricLabels(client)
     _show_heading(report, model)
-    _show_figures(report)
+    _show_metrics(report, labels)
     _show_confusion(report)
-    _show_classes(report)
-    _show_slices(report)
-    _show_leaderboard(report)
+    _show_classes(report, labels)
+    _show_slices(report, labels)
+    _show_leaderboard(report, labels)
     if model:
         show_importances(model)
 
@@ -111,18 +124,18 @@ def _show_heading(report: "Metrics", model: "Model | None") -> None:
         show(f"Why: {reason}")
 
 
-def _show_figures(report: "Metrics") -> None:
+def _show_metrics(report: "Metrics", labels: MetricLabels) -> None:
     show()
     show_table(
-        ["Figure", "Value", "95% interval", "Without features"],
+        ["Metric", "Value", "95% interval", "Without features"],
         (
             [
-                _title(name, report),
+                labels.label(name, report.beta),
                 number(report.metrics[name]),
                 _span(report.intervals.get(name)),
                 number(report.baseline.metrics.get(name)),
             ]
-            for name in _main_figures(report)
+            for name in labels.main_metrics(report)
             if name != "f_beta" or report.beta != 1
         ),
         " >>>",
@@ -146,13 +159,13 @@ def _show_confusion(report: "Metrics") -> None:
     )
 
 
-def _show_classes(report: "Metrics") -> None:
+def _show_classes(report: "Metrics", labels: MetricLabels) -> None:
     if not report.per_class:
         return
     names = ("precision", "recall", "f1", "roc_auc")
     _section("Each class against the rest")
     show_table(
-        ["Class", "Rows", *(_title(name, report) for name in names)],
+        ["Class", "Rows", *(labels.label(name, report.beta) for name in names)],
         (
             [each.label, _count(each.support), *(number(each.metrics[name]) for name in names)]
             for each in report.per_class
@@ -161,12 +174,12 @@ def _show_classes(report: "Metrics") -> None:
     )
 
 
-def _show_slices(report: "Metrics") -> None:
-    name = _main_figures(report)[0]
+def _show_slices(report: "Metrics", labels: MetricLabels) -> None:
+    name = labels.main_metrics(report)[0]
     for column, subgroups in (report.slices or {}).items():
         _section(f"By {column}")
         show_table(
-            ["Subgroup", "Rows", _title(name, report), "95% interval", ""],
+            ["Subgroup", "Rows", labels.label(name, report.beta), "95% interval", ""],
             (
                 [
                     f"({each.kind})" if each.label is None else each.label,
@@ -181,12 +194,17 @@ def _show_slices(report: "Metrics") -> None:
         )
 
 
-def _show_leaderboard(report: "Metrics") -> None:
+def _show_leaderboard(report: "Metrics", labels: MetricLabels) -> None:
     if not report.leaderboard:
         return
     _section("Leaderboard: the scores that chose the model, which flatter the best a little")
     show_table(
-        [_title(report.leaderboard[0].metric, report), "Against the best", "Verdict", "Candidate"],
+        [
+            labels.label(report.leaderboard[0].metric, report.beta),
+            "Against the best",
+            "Verdict",
+            "Candidate",
+        ],
         (
             [
                 number(row.score),
@@ -212,18 +230,9 @@ def _candidate(candidate: dict[str, Any]) -> str:
     return " + ".join(steps)
 
 
-def _main_figures(report: "Metrics") -> Sequence[str]:
-    """All of them, for a task that only a later server knows."""
-    return _FIGURES.get(report.task, list(report.metrics))
-
-
 def _section(title: str) -> None:
     show()
     show(title)
-
-
-def _title(name: str, report: "Metrics") -> str:
-    return f"F{report.beta:g}" if name == "f_beta" else vocabulary.metric_title(name)
 
 
 def _span(interval: tuple[float, float] | None) -> str:

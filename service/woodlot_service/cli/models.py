@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from woodlot_service.cli.metrics import show_importances
+from woodlot_service.cli.metrics import MetricLabels, show_importances
 from woodlot_service.cli.options import (
     ApiKey,
     AsJson,
@@ -31,7 +31,7 @@ from woodlot_service.cli.output import (
     tell,
     warn,
 )
-from woodlot_service.vocabulary import HEADLINES, metric_title
+from woodlot_service.vocabulary import HEADLINE_METRICS
 
 if TYPE_CHECKING:
     from woodlot_service.client import Alias, Client, ModelSummary
@@ -52,7 +52,8 @@ def list_models(
             show_json(models)
             return
         aliases = _aliases_by_model(client)
-        headlines = {each.id: _headline(client, each) for each in models}
+        labels = MetricLabels(client)
+        headlines = {each.id: _headline(client, each, labels) for each in models}
     show_table(
         ["Id", "Aliases", "Target", "Algorithm", "On held-out rows", "Created", "Name"],
         (
@@ -198,18 +199,18 @@ def _aliases_by_model(client: "Client") -> defaultdict[str, list[str]]:
     return names
 
 
-def _headline(client: "Client", model: "ModelSummary") -> str:
-    """The report's first figure, as in the pages' list."""
+def _headline(client: "Client", model: "ModelSummary", labels: MetricLabels) -> str:
+    """A model's first headline metric, as in the web pages' list of models."""
     from woodlot_service.client import RefusedError
 
     try:
-        figures = client.metrics(model.id).metrics
+        values = client.metrics(model.id).metrics
     except RefusedError as error:
         if error.status != 404:
             raise
         return ""  # It was imported, or has just been deleted.
-    name = HEADLINES.get(model.task, list(figures))[0]
-    return f"{metric_title(name)} {number(figures[name])}"
+    name = HEADLINE_METRICS.get(model.task, list(values))[0]
+    return f"{labels.label(name)} {number(values[name])}"
 
 
 def _show_alias(alias: "Alias", as_json: bool) -> None:

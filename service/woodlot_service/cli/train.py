@@ -153,7 +153,7 @@ def _report(client: "Client", job: "Job", as_json: bool) -> None:
         show_json(report)
     else:
         tell("")
-        show_report(report, client.model(job.id))
+        show_report(client, report, client.model(job.id))
 
 
 # MERGED from woodlot_service.cli.training_fields:

@@ -19,6 +19,8 @@ from woodlot_service.client._results import (
     Dataset,
     Item,
     Job,
+    MetricDefinition,
+    MetricDefinitions,
     Metrics,
     Model,
     ModelSummary,
@@ -244,6 +246,16 @@ class Client:
 
     def delete_alias(self, alias: str) -> None:
         self._server.send("DELETE", route("aliases", alias))
+
+    def _metric_definitions(self) -> dict[str, MetricDefinition]:
+        """The server's metrics by name, for the command line. Release 0.1.0 describes none."""
+        try:
+            reply = self._server.ask(MetricDefinitions, "GET", "/metric-definitions")
+        except RefusedError as error:
+            if error.status != 404:
+                raise
+            return {}
+        return {metric.name: metric for metric in reply.items}
 
     def _submit(self, path: str, request: Request, wait: bool) -> Job:
         job = self._server.ask(Job, "POST", path, **request)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 Label: TypeAlias = bool | int | float | str
 Interval: TypeAlias = tuple[float, float]
-Figures: TypeAlias = dict[str, float | None]
+MetricValues: TypeAlias = dict[str, float | None]
 Intervals: TypeAlias = dict[str, Interval | None]
 Part: TypeAlias = dict[str, Any]
 """A part of a reply that is left as the server sent it."""
@@ -192,13 +192,13 @@ class ConfusionMatrix(Result):
 
 class Baseline(Result):
     learnt_from: str
-    metrics: Figures
+    metrics: MetricValues
 
 
 class ClassReport(Result):
     label: Label
     support: int | float
-    metrics: Figures
+    metrics: MetricValues
     intervals: Intervals
     roc: Part
     precision_recall: Part
@@ -212,7 +212,7 @@ class Subgroup(Result):
     rows: int
     positives: int | None = None
     small: bool
-    metrics: Figures
+    metrics: MetricValues
     intervals: Intervals
 
 
@@ -220,7 +220,7 @@ class LeaderboardRow(Result):
     candidate: Part
     metric: str
     score: float | None = None
-    metrics: Figures = {}
+    metrics: MetricValues = {}
     seconds: float
     rows: int | None = None
     difference: float | None = None
@@ -241,7 +241,7 @@ class Metrics(Result):
     beta: float | None = None
     validation: Validation
     confusion_matrix: ConfusionMatrix | None = None
-    metrics: Figures
+    metrics: MetricValues
     intervals: Intervals
     baseline: Baseline
     per_fold: list[Part]
@@ -258,3 +258,18 @@ class Metrics(Result):
     learning_curve: list[Part] | None = None
     leaderboard: list[LeaderboardRow] | None = None
     warnings: list[Notice]
+
+
+class MetricDefinition(Result):
+    name: str
+    label: str
+    meaning: str
+    tasks: list[str]
+    direction: str | None
+    format: str
+    within_folds: bool
+    prominence: str
+
+
+class MetricDefinitions(Result):
+    items: list[MetricDefinition]

@@ -1,4 +1,4 @@
-"""A report and its scores as users see them."""
+"""The routes of a report, of the held-out scores behind it, and of the metrics' definitions."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
@@ -9,11 +9,10 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
-from woodlot.evaluation import Report
-from woodlot.schema import Label
+from woodlot.base.warnings import WarningItem
+from woodlot.evaluation import METRICS, Report
+from woodlot.evaluation.metrics import MetricDirection, MetricFormat, MetricProminence
+from woodlot.schema import Label, Task
 from woodlot.schema.labels import probability_column
 from woodlot_service.backend import Backend
 from woodlot_service.http.openapi import csv_alternative, error_responses
@@ -30,6 +29,14 @@ from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.reports import store
 from woodlot_service.storage.tables import ReportRecord
 
+router = APIRouter(tags=["reports"])
+
+_BATCH_ROWS = 4096
+
+Beta = Annotated[float | None, Query(description="How much recall outweighs precision in F-beta.")]
+Threshold = Annotated[float | None, Query(description="A what-if: label rows at this threshold.")]
+Points = Annotated[int | None, Query(description="Maximum points per curve; 200 by default.")]
+
 
 class Metrics(Report):
     id: str
@@ -43,7 +50,7 @@ class HeldOutRow(BaseModel):
     weight: float
     actual: Label
     predicted: Label
-    group: int | None = Field(None, description="Where there are groups: the row's, by number.")
+    group: int | None = Field(None, description="The number of the row's group, if it has one.")
     score: float | None = Field(None, description="Binary: the positive class's probability.")
     probabilities: list[float] | None = Field(
         None, description="Multiclass: in the order of the confusion matrix's labels."
@@ -51,20 +58,31 @@ class HeldOutRow(BaseModel):
 
 
 class HeldOutRowPage(Page[HeldOutRow]):
-    """A row comes once for each time that it was held out."""
+    """A row appears once for each time that it was held out."""
 
 
-# MERGED from woodlot_service.reports.routes:
-# /metrics/{id}
+class MetricDefinition(BaseModel):
+    """What a metric means, and how to show it."""
+
+    name: str = Field(description="The metric's key in a report.")
+    label: str
+    meaning: str
+    tasks: list[Task]
+    direction: MetricDirection | None = Field(
+        description="Null if the metric cannot be a training request's `metric`."
+    )
+    format: MetricFormat
+    within_folds: bool = Field(
+        description="Whether the metric is measured within each fold of groups or periods."
+    )
+    prominence: MetricProminence = Field(
+        description="`main` metrics belong in a summary, and `detail` ones in a full table. "
+        "`hidden` ones follow directly from others."
+    )
 
 
-router = APIRouter(tags=["reports"])
-
-_BATCH_ROWS = 4096
-
-Beta = Annotated[float | None, Query(description="How much recall outweighs precision in F-beta.")]
-Threshold = Annotated[float | None, Query(description="A what-if: decide every row at this score.")]
-Points = Annotated[int | None, Query(description="The most points in a curve; 200 by default.")]
+class MetricDefinitions(BaseModel):
+    items: list[MetricDefinition]
 
 
 @router.get("/metrics/{id}", response_model=Metrics, responses=error_responses(404, 409))
@@ -75,29 +93,14 @@ async def get_metrics(
     threshold: Threshold = None,
     points: Points = None,
 ) -> Response:
-    """The report of a training or an evaluation. Every figure comes from held-out rows."""
+    """The report of a training or an evaluation. Every metric comes from held-out rows."""
     reply = await read_metrics(service, id, beta=beta, threshold=threshold, points=points)
     return (await run_in_threadpool(json_reply, reply)).response()
 
 
-async def read_metrics(service: Service, id: str, **asked: float | None) -> dict[str, Any]:
-    """The stored figures, unless an option asks for them to be computed again."""
-    report = await run_in_threadpool(store.get_report, service.database, id)
-    figures = report.content
-    if options := {name: value for name, value in asked.items() if value is not None}:
-        size = await run_in_threadpool(store.size_of_scores, service.database, report)
-        # Merged, because a pooled report of release 0.1.0 has `within_folds` only as stored.
-        figures = figures | await service.run(size, _what_if, report, options)
-    return {"id": report.id, **figures, "warnings": report.warnings}
-
-
-def _what_if(backend: Backend, report: ReportRecord, options: dict[str, Any]) -> dict[str, Any]:
-    return store.compute_report(store.load_scores(backend, report), **options)
-
-
 @router.delete("/metrics/{id}", status_code=204, responses=error_responses(404, 409))
 def delete_metrics(service: CurrentService, id: str) -> None:
-    """Delete an evaluation's report and scores. A training's report goes with its model."""
+    """Delete an evaluation's report and scores. A training's is deleted with its model."""
     store.delete_report(service.database, id)
 
 
@@ -120,6 +123,27 @@ async def get_scores(
     return reply.response()
 
 
+@router.get("/metric-definitions")
+def list_metric_definitions() -> MetricDefinitions:
+    """Every metric that a report can hold, in the order in which tables show them."""
+    return MetricDefinitions.model_validate({"items": [*METRICS.values()]}, from_attributes=True)
+
+
+async def read_metrics(service: Service, id: str, **what_if: float | None) -> dict[str, Any]:
+    """The stored report as JSON. If any option is given, it is computed again from the scores."""
+    report = await run_in_threadpool(store.get_report, service.database, id)
+    content = report.content
+    if options := {name: value for name, value in what_if.items() if value is not None}:
+        size = await run_in_threadpool(store.size_of_scores, service.database, report)
+        # A pooled report of release 0.1.0 has `within_folds` only in its stored form, so merge.
+        content = content | await service.run(size, _recompute, report, options)
+    return {"id": report.id, **content, "warnings": report.warnings}
+
+
+def _recompute(backend: Backend, report: ReportRecord, options: dict[str, Any]) -> dict[str, Any]:
+    return store.compute_report(store.load_scores(backend, report), **options)
+
+
 def _scores_reply(
     backend: Backend, report: ReportRecord, limit: int | None, cursor: str | None, as_csv: bool
 ) -> Reply:
@@ -137,6 +161,7 @@ def _scores_reply(
 
 
 def _spread_probabilities(table: pa.Table, classes: Sequence[Label]) -> pa.Table:
+    """Replace the list column `probabilities` with a column for each class."""
     if "probabilities" not in table.column_names:
         return table
     for index, label in enumerate(classes):

@@ -6,10 +6,9 @@ from typing import Literal
 
 from markupsafe import Markup
 
-from woodlot.evaluation import Report
+from woodlot.evaluation import METRICS, Report
 from woodlot.evaluation.report import ClassReport
-from woodlot_service.vocabulary import METRICS
-from woodlot_service.web.formats import cell, figure, number, percent
+from woodlot_service.web.formats import as_metric, cell, number, percent
 
 Values = Sequence[float | None]
 
@@ -90,9 +89,9 @@ def trade_off(report: Report) -> Chart | None:
     return Chart(
         "F-beta against threshold",
         "A lower threshold finds more and is wrong more often.",
-        f"F-beta is {figure(report.metrics['f_beta'], 'f_beta')} at {number(report.threshold)}.",
+        f"F-beta is {as_metric(report.metrics['f_beta'], 'f_beta')} at {number(report.threshold)}.",
         Axis("Threshold", "score"),
-        Axis("Figure", "score"),
+        Axis("Value", "score"),
         [
             Series(thresholds, along("f_beta"), f"F-beta (beta {number(report.beta)})"),
             Series(thresholds, along("precision"), "Precision", 3, "thin"),
@@ -118,7 +117,7 @@ def _at_threshold(report: Report, x: str, y: str) -> list[Series]:
 
 
 def _with_area(name: str, part: Report | ClassReport, metric: str) -> str:
-    return f"{name} (area {figure(part.metrics[metric], metric)})"
+    return f"{name} (area {as_metric(part.metrics[metric], metric)})"
 
 
 def _roc_of(named: _Named, *marks: Series) -> Chart | None:
@@ -211,7 +210,7 @@ def _fit(report: Report) -> Chart | None:
     return Chart(
         "Actual against predicted",
         f"A sample of {len(pairs)} rows. The nearer the diagonal, the better.",
-        f"R² is {figure(report.metrics['r2'], 'r2')}.",
+        f"R² is {as_metric(report.metrics['r2'], 'r2')}.",
         Axis("Predicted", "amount"),
         Axis("Actual", "amount"),
         [Series(ends, ends, "Perfect", 0, "guide"), Series(predicted, actual, "Row", style="dots")],
@@ -243,6 +242,6 @@ def _learning(report: Report) -> Chart | None:
         + (" Each line is a fold." if curves[1:] else ""),
         f"The first fold goes from {number(first.losses[0])} to {number(first.losses[-1])}.",
         Axis("Rounds", "amount"),
-        Axis(METRICS[first.metric].title, "amount"),
+        Axis(METRICS[first.metric].label, "amount"),
         [Series(curve.rounds, curve.losses, style="thin") for curve in curves],
     )

@@ -6,7 +6,7 @@ from woodlot.evaluation import Report
 from woodlot_service.backend import Backend
 from woodlot_service.reports.store import load_scores
 from woodlot_service.storage.tables import ReportRecord
-from woodlot_service.web.formats import cell, figure, listed, percent
+from woodlot_service.web.formats import as_metric, cell, listed, percent
 
 _HEADLINE_METRICS = {
     "binary": {"recall": "recall", "precision": "precision"},
@@ -25,7 +25,7 @@ def fold_range(report: Report) -> str:
     ranges = []
     for metric, name in _HEADLINE_METRICS[report.task].items():
         if values := _values(report, metric):
-            low, high = figure(min(values), metric), figure(max(values), metric)
+            low, high = as_metric(min(values), metric), as_metric(max(values), metric)
             span = f"is {low} in each" if low == high else f"ranges from {low} to {high}"
             ranges.append(f"{name} {span}")
     return f"Over {len(report.per_fold)} folds, {', and '.join(ranges)}." if ranges else ""

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from markupsafe import Markup
 
-from woodlot_service.vocabulary import METRICS, title
+from woodlot.evaluation import METRICS
+from woodlot_service.vocabulary import title
 
 if TYPE_CHECKING:
     from woodlot_service.datasets.schemas import Dataset
@@ -36,12 +37,12 @@ def percent(share: float | None) -> str:
     return _UNDEFINED if share is None else f"{share:.1%}"
 
 
-def figure(value: float | None, metric: str) -> str:
-    """A report's figure, in the way of its kind."""
-    kind = METRICS[metric].kind
-    if value is None or kind == "amount":
+def as_metric(value: float | None, name: str) -> str:
+    """A value of the named metric, in that metric's format."""
+    format = METRICS[name].format
+    if value is None or format == "number":
         return number(value)
-    return percent(value) if kind == "share" else f"{value:z.3f}"
+    return percent(value) if format == "percent" else f"{value:z.3f}"
 
 
 def cell(value: Any) -> str:
@@ -106,7 +107,7 @@ def _in_utc(time: datetime) -> str:
 FILTERS: dict[str, Callable[..., str]] = {
     each.__name__: each
     for each in (
-        *(number, percent, figure, cell, counted, listed, moment, sentence),
+        *(number, percent, as_metric, cell, counted, listed, moment, sentence),
         *(learner, short_id, display_name, table_title, model_title),
     )
 }

@@ -7,7 +7,6 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.evaluation import metric_direction, rankable_metrics
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
 from woodlot_service.datasets.schemas import Dataset
@@ -250,7 +249,6 @@ def compare_models(service: CurrentService, request: Request) -> Response:
         served=lookups.served_models(service),
         same_question=same_question,
         same_rows=len(splits) == 1,
-        directions={name: metric_direction(name) for name in rankable_metrics() if same_question},
         charts=charts.compared(reports) if same_question else [],
         aliases=lookups.aliases_by_model(service),
     )

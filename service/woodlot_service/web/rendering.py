@@ -12,6 +12,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
+from woodlot.evaluation import METRICS
 from woodlot_service import vocabulary
 from woodlot_service.errors import ServiceError
 from woodlot_service.keys import KeyScope, may_read
@@ -102,7 +103,8 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters |= formats.FILTERS | {"message": message_html}
-    environment.globals["words"] = vocabulary
+    environment.globals["vocabulary"] = vocabulary
+    environment.globals["METRICS"] = METRICS
     environment.globals["folds"] = fold_summary
     return environment
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from woodlot.evaluation import METRICS
 from woodlot.training import describe_catalogue
 from woodlot.training.catalogue import ALGORITHMS
 from woodlot_service import vocabulary
@@ -119,7 +120,7 @@ class _Training:
     def learner(self) -> Iterator[str]:
         yield f"{vocabulary.title(self.request['algorithm'])}."
         if rivals := self.report.leaderboard:
-            metric = vocabulary.metric_title(rivals[0].metric)
+            metric = METRICS[rivals[0].metric].label
             yield f"It was the best of {counted(len(rivals), 'candidate')} by {metric}."
         if search := self.request.get("search"):
             yield f"A {search['method']} search tried values of {', '.join(search['space'])}."

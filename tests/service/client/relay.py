@@ -6,12 +6,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 LOST = "the server answers, but the reply is lost"
 CUT = "half of the reply arrives"
+NO_ROUTE = "the server is too old to have the route"
 
 
 class Relay(HTTPServer):
     """Each request meets the next of `faults`.
 
-    A fault is LOST, CUT, None, a status and its headers, or fields to put into the reply.
+    A fault is LOST, CUT, NO_ROUTE, None, a status and its headers, or fields to put into the reply.
     """
 
     def __init__(self, api):
@@ -36,22 +37,23 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(fault, tuple):
             self.answer(*fault, b"<h1>Not now</h1>")
             return
+        path = "/no-such-route" if fault == NO_ROUTE else self.path
         reply = self.server.api.request(
-            self.command, self.path, content=body, headers=dict(self.headers)
+            self.command, path, content=body, headers=dict(self.headers)
         )
         if isinstance(fault, dict):
             self.answer(reply.status_code, {}, json.dumps(reply.json() | fault).encode())
         elif fault != LOST:
-            self.answer(reply.status_code, {}, reply.content, share=0.5 if fault == CUT else 1)
+            self.answer(reply.status_code, {}, reply.content, fraction=0.5 if fault == CUT else 1)
 
     do_GET = do_POST = do_PUT = do_DELETE = relay  # noqa: N815
 
     def log_message(self, *_):
         """Nothing, or it would pass for a command's own stderr."""
 
-    def answer(self, status, headers, content, share=1):
+    def answer(self, status, headers, content, fraction=1):
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(content)}).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(content[: int(share * len(content))])
+        self.wfile.write(content[: int(fraction * len(content))])

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.api import ok
+from tests.service.client.relay import NO_ROUTE
 from woodlot_service.client import JobError
 
 
@@ -20,10 +21,18 @@ def test_a_job_in_a_new_status_is_awaited_until_it_has_finished(relayed, relay, 
         relayed.wait(model_id)
 
 
-def test_the_report_of_a_new_task_shows_its_figures_and_warnings(woodlot, relay, model_id):
+def test_the_report_of_a_new_task_shows_its_metrics_and_warnings(woodlot, relay, model_id):
     warning = {"code": "short_lists", "message": "most lists are short", "severity": 2}
     later = {"task": "ranking", "metrics": {"hit_rate": 0.25}, "warnings": [warning]}
     relay.faults = [later]
     result = woodlot("metrics", model_id, WOODLOT_URL=relay.url)
     assert "Hit rate 0.250" in " ".join(result.stdout.split())
     assert result.stderr == "Warning: most lists are short [short_lists]\n"
+
+
+def test_a_server_that_describes_no_metrics_still_has_them_shown(woodlot, relay, api, model_id):
+    relay.faults = [None, None, NO_ROUTE]
+    result = woodlot("metrics", model_id, WOODLOT_URL=relay.url)
+    assert relay.requests[-1] == "GET /metric-definitions"
+    area = ok(api.get(f"/metrics/{model_id}"))["metrics"]["roc_auc"]
+    assert f"Roc auc {area:.3f}" in " ".join(result.stdout.split())

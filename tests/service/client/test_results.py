@@ -3,7 +3,7 @@
 import pytest
 
 from tests.api import ok
-from woodlot_service import client
+from woodlot_service.client import _results
 
 
 def follow(schema, definitions):
@@ -34,7 +34,17 @@ def check_alike(ours, theirs, definitions, place):
 
 
 @pytest.mark.parametrize(
-    "name", ["Alias", "Dataset", "Job", "Metrics", "Model", "ModelSummary", "Predictions"]
+    "name",
+    [
+        "Alias",
+        "Dataset",
+        "Job",
+        "MetricDefinitions",
+        "Metrics",
+        "Model",
+        "ModelSummary",
+        "Predictions",
+    ],
 )
 def test_a_result_has_the_fields_and_types_that_the_server_describes(api, name):
     served = ok(api.get("/openapi.json"))["components"]["schemas"]
@@ -42,6 +52,6 @@ def test_a_result_has_the_fields_and_types_that_the_server_describes(api, name):
     served["WarningItem"]["properties"]["column"] = {
         "anyOf": [{"type": "string"}, {"type": "null"}]
     }
-    own = getattr(client, name).model_json_schema()
+    own = getattr(_results, name).model_json_schema()
     theirs = served["ModelDetail" if name == "Model" else name]
     check_alike(own, theirs, (own.get("$defs", {}), served), name)

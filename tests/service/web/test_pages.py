@@ -94,7 +94,7 @@ def test_the_sliders_change_the_counts_by_keyboard(page, api, model_id):
     recall = f"{moved['metrics']['recall']:.1%}"
     expect(page.locator(".lead")).to_contain_text(f"threshold of 0.2, the model finds {recall}")
     expect(page.locator(".tile strong").nth(1)).to_have_text(recall)
-    expect(page.get_by_label("Figures").get_by_role("row", name="Recall Of a")).to_contain_text(
+    expect(page.get_by_label("Metrics").get_by_role("row", name="Recall Of a")).to_contain_text(
         recall
     )
     printable = page.get_by_role("link", name="Printable report")
