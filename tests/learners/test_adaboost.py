@@ -138,7 +138,7 @@ def test_a_damaged_median_is_refused():
         -median.estimator_weights,
         median.estimator_weights * np.nan,
     ):
-        with pytest.raises(InputError, match="say is invalid"):
+        with pytest.raises(InputError, match="estimator weight is invalid"):
             replace(median, estimator_weights=says).check(np.zeros(5, np.int64), 1)
 
 

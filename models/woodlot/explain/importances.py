@@ -14,7 +14,7 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
 from woodlot.predictor import BLOCK_CELLS, Predictor, require, require_finite
 from woodlot.runtime.threads import spans
-from woodlot.transforms.scaling import centres_and_scales
+from woodlot.transforms.scaling import fit_standardisation
 
 _PREDICTIONS_PER_TRAINING_ROW = 0.6
 """Predicting a row was measured to cost up to a quarter of learning from it."""
@@ -125,4 +125,4 @@ def _spread(data: TrainingSet) -> float:
     if data.n_classes:
         shares = data.class_totals() / data.weights.sum()
         return float(np.sqrt((shares * (1 - shares)).sum())) or 1.0
-    return float(centres_and_scales(data.targets[:, None], data.weights)[1][0])
+    return float(fit_standardisation(data.targets[:, None], data.weights)[1][0])

@@ -1,4 +1,13 @@
-"""The base of every learner. A subclass declares its parameters and supplies `_learn`."""
+"""`Learner`, the base of every learning algorithm, and its `Classifier` and `Regressor` forms.
+
+A subclass declares its parameters as annotated fields, sets the capability tags that apply, and
+implements `_learn`, which turns a `TrainingSet` into a `Predictor`. The service and meta-estimators
+enter at `_fit_encoded`. Library users enter at `fit`, which encodes their input first.
+
+*Rebalancing* means resampling followed by class weights. It makes a learner see class priors that
+differ from the real ones, and `_prior_shift` reports by how much so that calibration can correct
+it.
+"""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
@@ -11,9 +20,7 @@ from woodlot.base.arrays import Array, Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    emit_warnings,
-)
+from woodlot.base.warnings import emit_warnings
 from woodlot.estimator import Estimator, encode_features, encode_training_set
 from woodlot.objectives import Objective, default_objective
 from woodlot.parameters import NonNegative, about
@@ -36,16 +43,15 @@ It may grow many more, which only the time limit bounds. Counting its maximum wo
 table with many classes.
 """
 
-_HEAVIEST_ROW = 1e120  # The square of a sum of weights must not overflow.
+_MAX_ROW_WEIGHT = 1e120  # The square of a sum of weights must not overflow.
 
 
 class Learner(Estimator):
-    """Makes a `Predictor` from a `TrainingSet`, and wraps that as scikit-learn's `fit`."""
+    """Fits a `Predictor` to a `TrainingSet`, and offers that as scikit-learn's `fit`."""
 
+    # Capability tags. `Estimator` has one more, `_accepts_sparse`.
     _rebalances_itself: ClassVar[bool] = False
-    """True where `_learn` applies resampling and class weights itself, as after a split."""
-    _accepts_sparse: ClassVar[bool] = False
-    """True where `_learn` takes a sparse table as it is. For others it is filled in."""
+    """True if `_learn` calls `_rebalanced` itself, for example after a validation split."""
     _adds_rounds: ClassVar[bool] = False
     """True if the first n trees are the model after fewer rounds, which gives a learning curve."""
     _has_tree_per_class: ClassVar[bool] = False
@@ -61,8 +67,42 @@ class Learner(Estimator):
     _tuning = cast("Tuning | None", None)
     """What a learner that tunes itself chose."""
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on an array or a data frame. Missing values and categories need no preprocessing."""
+        self._check_parameters()
+        # If this fit fails, the previous predictor must not be used with the new columns.
+        self.__dict__.pop("_predictor", None)
+        self._target_name = getattr(y, "name", None)
+        classify = isinstance(self, Classifier)
+        data = encode_training_set(self, X, y, sample_weight, classify=classify)
+        if isinstance(self, Classifier):
+            self._positive_index = self._choose_positive_index(data)
+            data = replace(data, positive_index=self._positive_index)
+        context = self._root_context()
+        self._predictor = self._fit_encoded(data, context)
+        emit_warnings(context.warnings)
+        return self
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """The importance of each input column, summed over the features derived from it."""
+        check_is_fitted(self, "_predictor")
+        if self._schema is None:
+            return self._predictor.importances(self.n_features_in_)
+        columns = self._schema.feature_columns
+        return np.bincount(columns, self._predictor.importances(len(columns))).astype(np.float64)
+
+    def _feature_values(self, X: Any) -> Any:
+        """The argument of `predict` as an encoded matrix."""
+        check_is_fitted(self, "_predictor")
+        return encode_features(self, X).values
+
+    def _predict_outputs(self, X: Any) -> Floats:
+        values = self._feature_values(X)
+        return self._predictor.predict(values, thread_count(self.n_jobs))
+
     def _fit_encoded(self, data: TrainingSet, context: FitContext) -> Predictor:
-        """Every fit comes through here: the library's, the service's and a member's."""
+        """Validate, rebalance and learn. Every fit goes through here, also a nested one."""
         self._check_parameters()
         self._check_data(data)
         self._warn_of_unused_parameters(context)
@@ -70,39 +110,26 @@ class Learner(Estimator):
             data = self._rebalanced(data)
         return self._learn(data, self._nested_context(context))
 
+    def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
+        """The algorithm itself. The parameters and the data are already validated."""
+        raise NotImplementedError
+
     def _check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` for parameters that do not suit these rows."""
         with np.errstate(over="ignore"):
-            heaviest = self._class_weighted(data).weights.max()
-        if heaviest == 0:
+            max_weight = self._class_weighted(data).weights.max()
+        if max_weight == 0:
             raise InputError("invalid_parameter", "class_weight leaves no row with any weight")
-        if not heaviest <= _HEAVIEST_ROW:
-            message = f"row and class weights together reach {heaviest:g}; scale them down"
-            raise InputError("invalid_parameter", f"{message} to at most {_HEAVIEST_ROW:g}")
-
-    def _prior_shift(self, data: TrainingSet) -> Floats:
-        """The factor by which this learner and its members overstate each class on purpose."""
-        totals = data.class_totals()
-        weighted = self._class_weighted(data).class_totals()
-        factors: Floats = np.divide(weighted, totals, out=np.ones(len(totals)), where=totals > 0)
-        return factors
-
-    def _has_class_costs(self, n_classes: int) -> bool:
-        """Whether the user gave this learner, or one nested in it, unequal costs for the classes.
-
-        "balanced" and resampling are not costs. `n_classes` shows whether a mapping omits a class.
-        """
-        return any(each._has_own_class_costs(n_classes) for each in self._self_and_nested())
-
-    def _has_own_class_costs(self, n_classes: int) -> bool:
-        return is_unequal_mapping(self._class_weight, n_classes)
+        if not max_weight <= _MAX_ROW_WEIGHT:
+            message = f"row and class weights together reach {max_weight:g}; scale them down"
+            raise InputError("invalid_parameter", f"{message} to at most {_MAX_ROW_WEIGHT:g}")
 
     def _objective(self, data: TrainingSet) -> Objective:
         """The loss that a booster minimises. Its `metric` is that of the learning curve."""
         return default_objective(data.n_classes)
 
     def _tunes_itself(self) -> bool:
-        """Whether it is boosting that chooses its own rounds, and then keeps them in `_tuning`."""
+        """Whether the learner chooses its own number of rounds, and records that in `_tuning`."""
         return False
 
     def _count_trees(self, n_classes: int) -> int:
@@ -118,19 +145,18 @@ class Learner(Estimator):
         return 0
 
     def _parameters_about_positive_class(self) -> list[str]:
-        """Those whose values would mean something else if the other class were positive."""
+        """The parameters in use whose meaning depends on which class is positive."""
         return []
 
     def _self_and_nested(self) -> list["Learner"]:
         """This learner, then the learners in its parameters at any depth."""
-        return [self, *(each for each in self.get_params().values() if isinstance(each, Learner))]
-
-    def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
-        """The algorithm itself. Parameters and rows are checked already."""
-        raise NotImplementedError
+        return [
+            self,
+            *(value for value in self.get_params().values() if isinstance(value, Learner)),
+        ]
 
     def _rebalanced(self, data: TrainingSet) -> TrainingSet:
-        """The rows after the treatments for imbalance: resampling, then class weights."""
+        """The training set after any pending resampling, and then class weighting."""
         return self._class_weighted(data.resampled())
 
     @property
@@ -144,7 +170,7 @@ class Learner(Estimator):
         return replace(data, weights=data.weights * self._class_factors(data))
 
     def _class_factors(self, data: TrainingSet) -> Floats:
-        """What `class_weight` multiplies each row's weight by."""
+        """For each row, the factor that `class_weight` applies to its weight."""
         class_weight = self._class_weight
         if class_weight is None:
             return np.ones(data.n_rows)
@@ -157,38 +183,22 @@ class Learner(Estimator):
         by_row: Floats = factors[data.targets]
         return by_row
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit on an array or a data frame, whose gaps and categories need no preparation."""
-        self._check_parameters()
-        # Should this fit fail, the last one's trees must not be run on these rows' columns.
-        self.__dict__.pop("_predictor", None)
-        self._target_name = getattr(y, "name", None)
-        classify = isinstance(self, Classifier)
-        data = encode_training_set(self, X, y, sample_weight, classify=classify)
-        if isinstance(self, Classifier):
-            self._positive_index = self._choose_positive_index(data)
-            data = replace(data, positive_index=self._positive_index)
-        context = self._root_context()
-        self._predictor = self._fit_encoded(data, context)
-        emit_warnings(context.warnings)
-        return self
+    def _prior_shift(self, data: TrainingSet) -> Floats:
+        """For each class, the factor by which this learner and its members inflate its weight."""
+        totals = data.class_totals()
+        weighted = self._class_weighted(data).class_totals()
+        factors: Floats = np.divide(weighted, totals, out=np.ones(len(totals)), where=totals > 0)
+        return factors
 
-    @property
-    def feature_importances_(self) -> Floats:
-        """Each input column's share in the fit."""
-        check_is_fitted(self, "_predictor")
-        if self._schema is None:
-            return self._predictor.importances(self.n_features_in_)
-        columns = self._schema.feature_columns
-        return np.bincount(columns, self._predictor.importances(len(columns))).astype(np.float64)
+    def _has_class_costs(self, n_classes: int) -> bool:
+        """Whether the user set unequal class costs on this learner or on a nested one.
 
-    def _feature_values(self, X: Any) -> Any:
-        check_is_fitted(self, "_predictor")
-        return encode_features(self, X).values
+        "balanced" and resampling do not count as costs.
+        """
+        return any(learner._has_own_class_costs(n_classes) for learner in self._self_and_nested())
 
-    def _outputs(self, X: Any) -> Floats:
-        values = self._feature_values(X)
-        return self._predictor.predict(values, thread_count(self.n_jobs))
+    def _has_own_class_costs(self, n_classes: int) -> bool:
+        return is_unequal_mapping(self._class_weight, n_classes)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -197,21 +207,45 @@ class Learner(Estimator):
 
 
 class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
+    """A learner that predicts class probabilities."""
+
     positive_class: Annotated[
         Label | None,
-        about("The label of two that constraints, weights and a saved model's scores are about."),
+        about(
+            "In binary classification, the label that constraints, weights and a saved model's "
+            "scores refer to."
+        ),
     ] = None
 
+    def predict_proba(self, X: Any) -> Floats:
+        """Each row's probability for each of `classes_`."""
+        return self._predict_outputs(X)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable label."""
+        most_probable = self._predict_outputs(X).argmax(axis=1)
+        predicted: Array = self.classes_[most_probable]
+        return predicted
+
     def _choose_positive_index(self, data: TrainingSet) -> int:
-        """For the library. One class is positive for this learner and all that are nested in it."""
-        learners = [each for each in self._self_and_nested() if isinstance(each, Classifier)]
-        given = [each.positive_class for each in learners if each.positive_class is not None]
-        if given and data.n_classes > 2:
+        """The index of the positive class in a library fit. Nested learners share it.
+
+        scikit-learn takes the last label as positive, while the service infers it from the labels
+        and their counts. If the two disagree and a parameter depends on the choice, the user must
+        set `positive_class`.
+        """
+        learners = [
+            learner for learner in self._self_and_nested() if isinstance(learner, Classifier)
+        ]
+        labels = [
+            learner.positive_class for learner in learners if learner.positive_class is not None
+        ]
+        if labels and data.n_classes > 2:
             message = f"positive_class is for two classes, but y has {data.n_classes}; leave it out"
             raise InputError("invalid_parameter", message)
         if data.n_classes != 2:
             return 1
-        indices = {find_label(data.classes, label) for label in given}
+        indices = {find_label(data.classes, label) for label in labels}
         if len(indices) > 1:
             message = (
                 "positive_class differs between nested estimators; set it on the outermost only"
@@ -219,7 +253,9 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
             raise InputError("invalid_parameter", message)
         if indices:
             return indices.pop()
-        names = [name for each in learners for name in each._parameters_about_positive_class()]
+        names = [
+            name for learner in learners for name in learner._parameters_about_positive_class()
+        ]
         if names and default_positive_index(data.classes, data.class_sizes().tolist()) == 0:
             first, last = data.classes
             raise InputError(
@@ -230,24 +266,16 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
             )
         return 1
 
-    def predict_proba(self, X: Any) -> Floats:
-        """Each row's probability for each of `classes_`."""
-        return self._outputs(X)
-
-    def predict(self, X: Any) -> Array:
-        """Each row's most probable label."""
-        most_probable = self._outputs(X).argmax(axis=1)
-        labels: Array = self.classes_[most_probable]
-        return labels
-
 
 class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
+    """A learner that predicts one number per row."""
+
     def predict(self, X: Any) -> Floats:
-        return self._outputs(X)[:, 0]
+        return self._predict_outputs(X)[:, 0]
 
 
 def is_unequal_mapping(by_label: object, n_classes: int) -> bool:
-    """Whether this maps labels to factors that differ. An omitted class has the factor 1."""
+    """Whether `by_label` is a mapping whose factors differ. An omitted class has the factor 1."""
     if not isinstance(by_label, dict):
         return False
     omitted = [1] if len(by_label) < n_classes else []
@@ -255,7 +283,7 @@ def is_unequal_mapping(by_label: object, n_classes: int) -> bool:
 
 
 def balancing_factors(class_totals: Floats) -> Floats:
-    """The factors that give each class that has rows the same total, and keep the overall one."""
+    """Class factors that equalise the totals of the classes present, and keep the grand total."""
     present = class_totals > 0
     factors = np.ones(len(class_totals))
     factors[present] = class_totals.sum() / (present.sum() * class_totals[present])

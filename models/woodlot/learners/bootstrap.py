@@ -15,7 +15,7 @@ from woodlot.learners.base import Classifier, Learner
 from woodlot.parameters import resolve_count
 
 _WITHHELD_FRACTION = 0.1
-"""The fraction of rows that a weighted bootstrap may not draw, so that each is out of bag."""
+"""The fraction of rows that each weighted bootstrap sample excludes at random."""
 _FITTING_TIME_FRACTION = 2 / 3
 """Out-of-bag scoring takes up to half as long as fitting the members."""
 
@@ -151,9 +151,8 @@ class OutOfBag:
         if self._data.n_classes:
             return float(np.average(outputs[rows].argmax(axis=1) == targets, weights=weights))
         error = np.average((targets - outputs[rows, 0]) ** 2, weights=weights)
-        variance = np.average(
-            (targets - np.average(targets, weights=weights)) ** 2, weights=weights
-        )
+        mean = np.average(targets, weights=weights)
+        variance = np.average((targets - mean) ** 2, weights=weights)
         return float(1 - error / variance) if variance else float(error == 0)
 
 

@@ -1,7 +1,9 @@
-"""The linear baseline: logistic, ridge or lasso regression, fitted by scikit-learn.
+"""The linear baseline: logistic, ridge or lasso regression, solved by scikit-learn.
 
-Each feature owns a run of terms: one for a gap, then its slope or one for each category. A row
-touches exactly one term of each feature, so thousands of categories cost no more than a number.
+The design matrix is sparse, and its columns are called terms. Each feature owns consecutive terms:
+a missing indicator, and then either its standardised value or one indicator per category. A row has
+exactly one stored term per feature, so a feature with thousands of categories costs no more than a
+numeric one.
 """
 
 import math
@@ -33,19 +35,21 @@ from woodlot.runtime.threads import run_all, serial_libraries, spans
 from woodlot.transforms import scaling
 
 _MAX_ITERATIONS = 2000
-_FEWEST_ITERATIONS = 3
+_MIN_ITERATIONS = 3
 _CELLS_IN_FIRST_RUN = 2**25
-_WORTH_ANOTHER_RUN = 1.5
+_MIN_RERUN_GROWTH = 1.5
+"""The solver is restarted only if there is time for this many times more iterations."""
 _DEFAULT_LASSO_ALPHA = 0.01
-_IMPOSSIBLE = -1e300
-"""The raw score of a class that had no rows."""
+_ABSENT_CLASS_SCORE = -1e300
+"""The raw score of a class that had no training rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class LinearModel(AdditivePredictor, kind="linear"):
-    """link(intercepts + the row's terms times their coefficients).
+    """link(intercepts + terms @ coefficients).
 
-    An unseen category, or a gap where training had none, counts as the training rows' average.
+    An unseen category, or a missing value in a feature that had none in training, contributes the
+    same as the average training row.
     """
 
     category_counts: Integers
@@ -55,7 +59,7 @@ class LinearModel(AdditivePredictor, kind="linear"):
     """Terms by outputs."""
     intercepts: Floats
     spreads: Floats
-    """How much each feature's contribution varied over the training rows."""
+    """The mean absolute deviation of each feature's contribution in training: its importance."""
     link: Literal["identity", "softmax"]
 
     shap_method = "linear"
@@ -64,14 +68,15 @@ class LinearModel(AdditivePredictor, kind="linear"):
         scores = np.empty((len(values), len(self.intercepts)))
 
         def score(rows: slice) -> None:
-            # Unlike BLAS, a sparse product adds up a row in one order, whatever its batch.
+            # A sparse product sums a row in the same order for any batch size. BLAS does not.
             scores[rows] = self.terms(values[rows]) @ self.coefficients + self.intercepts
 
         run_all(score, spans(len(values), 1 + BLOCK_CELLS // values.shape[1]), n_threads)
         return LINKS[self.link].inverse(scores)
 
     def terms(self, values: Array) -> Any:
-        return _terms(values, self.category_counts, self.centres, self.scales)
+        """The sparse design matrix of these rows."""
+        return _design_matrix(values, self.category_counts, self.centres, self.scales)
 
     def importances(self, n_features: int) -> Floats:
         return normalised(self.spreads)
@@ -90,7 +95,7 @@ class LinearModel(AdditivePredictor, kind="linear"):
         is_missing, is_categorical = features.isnan(), self.category_counts > 0
         is_known = (features >= 0.0).apply("And", is_categorical)
         offsets = is_missing.choose(0.0, is_known.choose(features, 0.0) + 1.0)
-        indices = offsets.astype(np.int64) + term_starts(self.category_counts)[:-1]
+        indices = offsets.astype(np.int64) + _term_starts(self.category_counts)[:-1]
         scaled = scaling.standardised_to_onnx(features, self.centres, self.scales)
         present = features.graph.apply("Where", is_categorical, is_known.astype(np.float64), scaled)
         terms = is_missing.choose(1.0, present).reshape_rows(-1, 1)
@@ -105,7 +110,7 @@ class LinearModel(AdditivePredictor, kind="linear"):
             "a linear model does not fit its features",
         )
         scaling.check_scaling(self.centres, self.scales, len(category_counts))
-        require_finite(self.coefficients, term_starts(category_counts)[-1], n_outputs)
+        require_finite(self.coefficients, _term_starts(category_counts)[-1], n_outputs)
         require_finite(self.intercepts, n_outputs)
         require_finite(self.spreads, len(category_counts))
         require((self.spreads >= 0).all(), "an importance is negative")
@@ -113,31 +118,38 @@ class LinearModel(AdditivePredictor, kind="linear"):
 
 
 class _Linear(Learner):
+    """Builds the design matrix and the predictor. A subclass supplies the solver."""
+
     penalty: Annotated[
         Literal["l2", "l1"],
-        about("On standardised coefficients: 'l2' (ridge), or 'l1' (lasso), which zeroes some."),
+        about(
+            "The penalty on standardised coefficients: 'l2' (ridge), or 'l1' (lasso), which sets "
+            "some to zero."
+        ),
     ] = "l2"
 
     def _learn(self, data: TrainingSet, context: FitContext) -> LinearModel:
         if not data.weights.all():
             data = data.take(np.flatnonzero(data.weights))
         values, counts = data.features.values, data.features.category_counts.astype(np.int64)
-        centres, scales = scaling.centres_and_scales(values, data.weights)
-        terms = _terms(values, counts, centres, scales)
+        centres, scales = scaling.fit_standardisation(values, data.weights)
+        terms = _design_matrix(values, counts, centres, scales)
         used = np.flatnonzero(np.bincount(terms.indices))
         design = terms[:, used]
-        if 2 * len(counts) >= len(used):
+        if 2 * len(counts) >= len(used):  # At least half of the entries are stored anyway.
             design = design.toarray()
         coefficients = np.zeros((terms.shape[1], max(1, data.n_classes)))
         coefficients[used], intercepts = self._solve(design, data, context)
 
-        # Centring each feature's contribution makes a term of zero stand for the average row.
-        spreads, starts = np.zeros(len(counts)), term_starts(counts)
-        touched, amounts = terms.indices.reshape(values.shape), terms.data.reshape(values.shape)
+        # Centre each feature's contribution, so that an all-zero term means "the average row".
+        spreads, starts = np.zeros(len(counts)), _term_starts(counts)
+        indices, term_values = terms.indices.reshape(values.shape), terms.data.reshape(values.shape)
         for feature, count in enumerate(counts):
-            parts = coefficients[touched[:, feature]] * amounts[:, feature, None]
-            mean = np.average(parts, axis=0, weights=data.weights)
-            spreads[feature] = np.average(np.abs(parts - mean).sum(axis=1), weights=data.weights)
+            contributions = coefficients[indices[:, feature]] * term_values[:, feature, None]
+            mean = np.average(contributions, axis=0, weights=data.weights)
+            spreads[feature] = np.average(
+                np.abs(contributions - mean).sum(axis=1), weights=data.weights
+            )
             if count:
                 coefficients[used[(used >= starts[feature]) & (used < starts[feature + 1])]] -= mean
                 intercepts += mean
@@ -146,12 +158,12 @@ class _Linear(Learner):
         return LinearModel(counts, centres, scales, coefficients, intercepts, spreads, link)
 
     def _solve(self, design: Any, data: TrainingSet, context: FitContext) -> tuple[Floats, Floats]:
-        """The coefficients of the design's columns for each output, and the intercepts."""
+        """The coefficients (columns of `design` by outputs) and the intercepts."""
         raise NotImplementedError
 
 
 class LinearClassifier(Classifier, _Linear):
-    """Logistic regression that scales numbers, and takes gaps and categories as they are."""
+    """Logistic regression that standardises numbers and handles missing values and categories."""
 
     C: Annotated[Positive, about("The inverse of the penalty's strength.")] = 1.0
     class_weight: ClassWeight = None
@@ -159,26 +171,29 @@ class LinearClassifier(Classifier, _Linear):
     def _solve(self, design: Any, data: TrainingSet, context: FitContext) -> tuple[Floats, Floats]:
         present = np.flatnonzero(data.class_totals())
         coefficients = np.zeros((design.shape[1], data.n_classes))
-        intercepts = np.full(data.n_classes, _IMPOSSIBLE)
+        intercepts = np.full(data.n_classes, _ABSENT_CLASS_SCORE)
         intercepts[present] = 0
         if len(present) > 1:
-            from sklearn.linear_model import LogisticRegression  # Serving never needs it.
+            from sklearn.linear_model import LogisticRegression  # Imported late for a faster start.
 
-            # SAGA's step size assumes weights of at most 1. This is the same objective.
-            heaviest = data.weights.max()
-            solver = LogisticRegression(C=self.C * heaviest, tol=1e-6)
+            # SAGA's step size assumes weights of at most 1. Scaling C up to match leaves the
+            # objective unchanged.
+            max_weight = data.weights.max()
+            solver = LogisticRegression(C=self.C * max_weight, tol=1e-6)
             if self.penalty == "l1":
                 solver.set_params(l1_ratio=1, solver="saga", tol=1e-5, random_state=0)
-            _run(solver, design, data.targets, data.weights / heaviest, context)
+            _fit_within_time(solver, design, data.targets, data.weights / max_weight, context)
             scored = present[-len(solver.coef_) :]
             coefficients[:, scored], intercepts[scored] = solver.coef_.T, solver.intercept_
             if self.penalty == "l1":
-                intercepts[present] = _settled(design, coefficients, intercepts, data)[present]
+                intercepts[present] = _refit_intercepts(design, coefficients, intercepts, data)[
+                    present
+                ]
         return coefficients, intercepts
 
 
 class LinearRegressor(Regressor, _Linear):
-    """Ridge or lasso regression that scales numbers, and takes gaps and categories as they are."""
+    """Ridge or lasso regression, with the same preprocessing as `LinearClassifier`."""
 
     alpha: Annotated[
         Positive | None,
@@ -191,26 +206,27 @@ class LinearRegressor(Regressor, _Linear):
     def _solve(self, design: Any, data: TrainingSet, context: FitContext) -> tuple[Floats, Floats]:
         from sklearn.linear_model import Lasso, Ridge
 
-        centre, scale = scaling.centres_and_scales(data.targets[:, None], data.weights)
+        centre, scale = scaling.fit_standardisation(data.targets[:, None], data.weights)
         if self.penalty == "l2":
             solver = Ridge(self.alpha or 1.0, solver="lsqr", tol=1e-12)
         else:
             solver = Lasso(self.alpha / scale[0] if self.alpha else _DEFAULT_LASSO_ALPHA, tol=1e-6)
         targets = scaling.standardised(data.targets, centre, scale)
-        _run(solver, design, targets, data.weights, context)
+        _fit_within_time(solver, design, targets, data.weights, context)
         return solver.coef_.reshape(-1, 1) * scale, centre + solver.intercept_ * scale
 
 
-def _run(solver: Any, design: Any, targets: Array, weights: Floats, context: FitContext) -> None:
-    """A solver cannot be interrupted, so a short run shows how many iterations there is time for.
+def _fit_within_time(
+    solver: Any, design: Any, targets: Array, weights: Floats, context: FitContext
+) -> None:
+    """Fit `solver` with as many iterations as the time limit allows.
 
-    Each run starts afresh. One that converges is therefore the same as one without a limit.
+    A scikit-learn solver cannot be interrupted, so a short first run measures its speed. Every run
+    starts from scratch, so a run that converges gives the same model as one with no time limit.
     """
     n_iterations = _MAX_ITERATIONS
     if context.seconds_left < math.inf:
-        n_iterations = min(
-            max(_CELLS_IN_FIRST_RUN // design.size, _FEWEST_ITERATIONS), n_iterations
-        )
+        n_iterations = min(max(_CELLS_IN_FIRST_RUN // design.size, _MIN_ITERATIONS), n_iterations)
     while True:
         started = time.monotonic()
         if _converges(solver, n_iterations, design, targets, weights):
@@ -220,7 +236,7 @@ def _run(solver: Any, design: Any, targets: Array, weights: Floats, context: Fit
             context.warn("not_converged", f"{message}; a stronger penalty settles sooner")
             return
         affordable = n_iterations * context.seconds_left / (time.monotonic() - started + 1e-6)
-        if affordable < min(_WORTH_ANOTHER_RUN * n_iterations, _MAX_ITERATIONS):
+        if affordable < min(_MIN_RERUN_GROWTH * n_iterations, _MAX_ITERATIONS):
             context.warn_time_limit("a linear model stopped short of its best fit")
             return
         n_iterations = int(min(affordable, _MAX_ITERATIONS))
@@ -229,6 +245,7 @@ def _run(solver: Any, design: Any, targets: Array, weights: Floats, context: Fit
 def _converges(
     solver: Any, n_iterations: int, design: Any, targets: Array, weights: Floats
 ) -> bool:
+    """Fit `solver` for at most `n_iterations`, and return whether it converged."""
     with serial_libraries(), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
@@ -236,10 +253,13 @@ def _converges(
     return bool(np.max(solver.n_iter_) < n_iterations)
 
 
-def _settled(design: Any, coefficients: Floats, intercepts: Floats, data: TrainingSet) -> Floats:
-    """The intercepts at which each class's probabilities add up to its weight.
+def _refit_intercepts(
+    design: Any, coefficients: Floats, intercepts: Floats, data: TrainingSet
+) -> Floats:
+    """The intercepts at which each class's predicted probabilities sum to its total weight.
 
-    SAGA stops when the coefficients stop moving, which is at once if the penalty zeroes them all.
+    SAGA stops when the coefficients stop changing. If the penalty zeroes them all, that happens
+    before the intercepts have converged.
     """
     scores, totals = csr_array(design) @ coefficients, data.class_totals()
     for _ in range(_MAX_ITERATIONS):
@@ -251,21 +271,25 @@ def _settled(design: Any, coefficients: Floats, intercepts: Floats, data: Traini
     return intercepts
 
 
-def term_starts(category_counts: Integers) -> Integers:
+def _term_starts(category_counts: Integers) -> Integers:
+    """The index of each feature's first term, followed by the total number of terms."""
     return np.append(0, np.cumsum(1 + np.maximum(category_counts, 1)))
 
 
-def _terms(values: Array, category_counts: Integers, centres: Floats, scales: Floats) -> Any:
-    """Rows by terms, with one stored entry for each row and feature."""
-    starts, is_gap, is_categorical = (
-        term_starts(category_counts),
-        np.isnan(values),
-        category_counts > 0,
-    )
+def _design_matrix(
+    values: Array, category_counts: Integers, centres: Floats, scales: Floats
+) -> Any:
+    """A CSR matrix of rows by terms, with one stored entry per row and feature."""
+    starts = _term_starts(category_counts)
+    is_missing, is_categorical = np.isnan(values), category_counts > 0
     is_known = is_categorical & (values >= 0) & (values < category_counts)
-    index = np.int32 if max(values.size, starts[-1]) < 2**31 else np.int64
-    touched = np.where(is_known, values, 0).astype(index) + starts[:-1].astype(index) + ~is_gap
-    amounts = np.where(is_categorical, is_known, scaling.standardised(values, centres, scales))
-    amounts[is_gap] = 1
-    row_starts = np.arange(0, values.size + 1, values.shape[1], dtype=index)
-    return csr_array((amounts.ravel(), touched.ravel(), row_starts), (len(values), starts[-1]))
+    index_type = np.int32 if max(values.size, starts[-1]) < 2**31 else np.int64
+    indices = (
+        np.where(is_known, values, 0).astype(index_type)
+        + starts[:-1].astype(index_type)
+        + ~is_missing
+    )
+    term_values = np.where(is_categorical, is_known, scaling.standardised(values, centres, scales))
+    term_values[is_missing] = 1
+    row_starts = np.arange(0, values.size + 1, values.shape[1], dtype=index_type)
+    return csr_array((term_values.ravel(), indices.ravel(), row_starts), (len(values), starts[-1]))

@@ -1,6 +1,7 @@
-"""Maps a classifier's outputs onto probabilities that describe the real population.
+"""Probability calibration, and the step from probabilities to a predicted class.
 
-For two classes every map is strictly increasing, so it leaves the ranking of rows as it was.
+A calibrator maps a classifier's outputs to probabilities that match the real class frequencies.
+With two classes every calibrator is strictly increasing, so the ranking of rows is unchanged.
 """
 
 from collections.abc import Sequence
@@ -16,16 +17,17 @@ from woodlot.base.onnx_graph import Tensor
 from woodlot.predictor import ChildPredictor, Predictor, require
 
 _FLOORS = (1e-9, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
+"""The candidates for `SigmoidCalibrator.floor`. The one with the lowest log loss is kept."""
 _TINY = 1e-300
-_LEAST_SPREAD = 0.1
-_LEAST_PROBABILITY = 1e-12
-_MOST_CELLS = 400_000
+_MIN_SPREAD = 0.1
+_MIN_PROBABILITY = 1e-12
+_MAX_FIT_CELLS = 400_000
 _QUANTILES = np.concatenate([[0], expit(np.linspace(-9, 9, 181)), [1]])
-"""Dense in the tails, where the thresholds of rare classes lie."""
+"""For quantile mapping. They are dense in the tails, where the thresholds of rare classes lie."""
 
 
 class Calibrator(Predictor, kind="curve"):
-    """A predictor whose features are another one's outputs."""
+    """A predictor whose features are a classifier's outputs. Archives call it a curve."""
 
     onnx_tolerance: ClassVar[float] = 0.0
     """The relative amount by which an ONNX runtime's result may differ from `predict`."""
@@ -36,6 +38,8 @@ class Calibrator(Predictor, kind="curve"):
 
 @dataclass(frozen=True, eq=False)
 class Calibrated(Predictor, kind="calibrated"):
+    """A classifier followed by a calibrator."""
+
     predictor: Predictor
     calibrator: Calibrator = field(metadata={"stored_as": "curve"})
 
@@ -60,10 +64,10 @@ class Calibrated(Predictor, kind="calibrated"):
 
 @dataclass(frozen=True, eq=False)
 class SigmoidCalibrator(Calibrator, kind="sigmoid"):
-    """softmax(slope * ln(output + floor) + offset), which for two classes is a sigmoid.
+    """Platt scaling for any number of classes: softmax(slope * ln(output + floor) + offsets).
 
-    With a small floor it acts on the log odds, which suits boosting. With a large one it acts on
-    the outputs themselves, which suits votes that are often exactly 0.
+    With a small floor it is linear in the log odds, which suits boosting. With a large floor it is
+    nearly linear in the outputs, which suits forests and votes, whose outputs are often exactly 0.
     """
 
     floor: float
@@ -73,16 +77,22 @@ class SigmoidCalibrator(Calibrator, kind="sigmoid"):
     onnx_tolerance = 2.0**-48  # Runtimes round exp and log differently.
 
     @classmethod
-    def prior_correction(cls, emphasis: Floats) -> Self:
-        """The correction of priors (Elkan 2001) for classes that were overstated so many times."""
-        return cls(_TINY, 1.0, -np.log(np.where(emphasis > 0, emphasis, 1.0)))
+    def prior_correction(cls, prior_shift: Floats) -> Self:
+        """Undo a known inflation of each class's weight, with no fitting (Elkan 2001)."""
+        return cls(_TINY, 1.0, -np.log(np.where(prior_shift > 0, prior_shift, 1.0)))
 
     @classmethod
     def fit(cls, outputs: Floats, targets: Integers, weights: Floats) -> Self:
-        rows, counts = _thinned(targets, _as_counts(weights), _MOST_CELLS // outputs.shape[1])
-        wanted = _softened(targets, _as_counts(weights), outputs.shape[1])[targets[rows]]
+        """Fit to held-out outputs and their true class indices."""
+        rows, counts = _subsample(
+            targets, _effective_counts(weights), _MAX_FIT_CELLS // outputs.shape[1]
+        )
+        soft_targets = _smoothed_targets(targets, _effective_counts(weights), outputs.shape[1])[
+            targets[rows]
+        ]
         fits = {
-            floor: _fit_line(np.log(outputs[rows] + floor), wanted, counts) for floor in _FLOORS
+            floor: _fit_softmax(np.log(outputs[rows] + floor), soft_targets, counts)
+            for floor in _FLOORS
         }
         floor = min(fits, key=lambda floor: fits[floor][0])
         return cls(floor, *fits[floor][1:])
@@ -107,32 +117,43 @@ class SigmoidCalibrator(Calibrator, kind="sigmoid"):
 
 @dataclass(frozen=True, eq=False)
 class IsotonicCalibrator(Calibrator, kind="isotonic"):
-    """Straight lines between the centres of an isotonic fit's steps, for each class against the
-    rest. Flat steps would tie rows that the model tells apart (Oron and Flournoy 2017)."""
+    """Centred isotonic regression (Oron and Flournoy 2017), for each class against the rest.
+
+    It interpolates linearly between the centres of the isotonic steps. Flat steps would give tied
+    scores to rows that the model ranks apart.
+    """
 
     knots: tuple[Floats, ...]
-    """For each class, a row of outputs and a row of probabilities."""
+    """For each class, a 2 by n array: the knots' outputs, then their probabilities."""
 
     @classmethod
     def fit(cls, outputs: Floats, targets: Integers, weights: Floats) -> Self:
-        counts = _as_counts(weights)
-        wanted = _softened(targets, counts, outputs.shape[1])
+        """Fit to held-out outputs and their true class indices."""
+        counts = _effective_counts(weights)
+        soft_targets = _smoothed_targets(targets, counts, outputs.shape[1])
         classes = range(outputs.shape[1])
-        return cls(tuple(_knots(outputs[:, at], wanted[targets, at], counts) for at in classes))
+        return cls(
+            tuple(
+                _isotonic_knots(outputs[:, index], soft_targets[targets, index], counts)
+                for index in classes
+            )
+        )
 
     @classmethod
-    def quantile_mapping(cls, outputs: Floats, wanted: Floats) -> Self:
-        """Quantile mapping for two classes: it gives `outputs` the distribution of `wanted`."""
-        sources, targets = (np.quantile(each, _QUANTILES, axis=0).T for each in (outputs, wanted))
+    def quantile_mapping(cls, outputs: Floats, reference: Floats) -> Self:
+        """For two classes, the map that gives `outputs` the distribution of `reference`."""
+        sources, targets = (
+            np.quantile(part, _QUANTILES, axis=0).T for part in (outputs, reference)
+        )
         counts = np.gradient(_QUANTILES)
-        pairs = zip(sources, targets.clip(_LEAST_PROBABILITY), strict=True)
-        return cls(tuple(_knots(source, target, counts) for source, target in pairs))
+        pairs = zip(sources, targets.clip(_MIN_PROBABILITY), strict=True)
+        return cls(tuple(_isotonic_knots(source, target, counts) for source, target in pairs))
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        shares = np.column_stack(
+        probabilities = np.column_stack(
             [np.interp(column, *knots) for column, knots in zip(values.T, self.knots, strict=True)]
         )
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+        return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         require(len(self.knots) == n_outputs == len(category_counts), "a class lacks its curve")
@@ -164,71 +185,73 @@ def split_calibration(predictor: Predictor) -> tuple[Predictor, Calibrator | Non
 
 def calibrate_and_decide(
     raw: Floats,
-    curve: Calibrator | None,
+    calibrator: Calibrator | None,
     positive_index: int | None,
     threshold: float | None,
     *,
     cost_sensitive: bool,
 ) -> tuple[Floats, Array]:
-    """From a learner's own outputs to the calibrated ones, and each row's class index or value.
+    """The calibrated outputs, and each row's predicted class index or value.
 
-    Without a threshold the most probable class wins. A `cost_sensitive` model picks its class
-    before calibration, which would undo the costs that it was trained with.
+    Without a threshold, the most probable class wins. A `cost_sensitive` model picks that class
+    from the `raw` outputs, because calibration would undo the class costs that it was trained with.
     """
     if raw.shape[1] == 1:
         return raw, raw[:, 0]
-    outputs = raw if curve is None else curve.predict(raw)
+    outputs = raw if calibrator is None else calibrator.predict(raw)
     if positive_index is None or threshold is None:
         return outputs, (raw if cost_sensitive else outputs).argmax(axis=1)
-    is_flagged = outputs[:, positive_index] >= threshold
-    return outputs, np.where(is_flagged, positive_index, 1 - positive_index)
+    is_positive = outputs[:, positive_index] >= threshold
+    return outputs, np.where(is_positive, positive_index, 1 - positive_index)
 
 
-def _as_counts(weights: Floats) -> Floats:
-    """Scaled to sum to the number of equal rows that would tell as much."""
-    shares = weights / weights.sum()
-    return np.asarray(shares / np.square(shares).sum())
+def _effective_counts(weights: Floats) -> Floats:
+    """The weights, scaled to sum to Kish's effective sample size."""
+    fractions = weights / weights.sum()
+    return np.asarray(fractions / np.square(fractions).sum())
 
 
-def _softened(targets: Integers, counts: Floats, n_classes: int) -> Floats:
-    """What a row of each class is fitted to. As in Platt's method (1999), it is a little less
-    than certain, so a few rows that happen to be separable do not give probabilities of 0."""
+def _smoothed_targets(targets: Integers, counts: Floats, n_classes: int) -> Floats:
+    """Platt's (1999) smoothed targets: row k is the target distribution for class k.
+
+    Smoothing keeps a small, separable sample from giving probabilities of exactly 0 or 1.
+    """
     totals = np.bincount(targets, counts, n_classes)[:, None]
-    doubt = 1 / (totals + 2)
-    return np.where(np.eye(n_classes, dtype=bool), 1 - doubt, doubt / (n_classes - 1))
+    smoothing = 1 / (totals + 2)
+    return np.where(np.eye(n_classes, dtype=bool), 1 - smoothing, smoothing / (n_classes - 1))
 
 
-def _thinned(targets: Integers, counts: Floats, most: int) -> tuple[Integers, Floats]:
-    """Every so-manyth row of the common classes, weighted to stand for them all."""
+def _subsample(targets: Integers, counts: Floats, max_rows: int) -> tuple[Integers, Floats]:
+    """Every n-th row of the large classes, and weights that preserve each class's total."""
     sizes = np.bincount(targets)
-    strides = np.ceil(sizes * len(sizes) / most).astype(np.int64).clip(1)
-    kept = [np.flatnonzero(targets == at)[::stride] for at, stride in enumerate(strides)]
+    strides = np.ceil(sizes * len(sizes) / max_rows).astype(np.int64).clip(1)
+    kept = [np.flatnonzero(targets == index)[::stride] for index, stride in enumerate(strides)]
     rows = np.concatenate(kept)
-    totals, kept_totals = (np.bincount(targets[each], counts[each]) for each in (slice(None), rows))
+    totals, kept_totals = (np.bincount(targets[part], counts[part]) for part in (slice(None), rows))
     return rows, counts[rows] * totals[targets[rows]] / kept_totals[targets[rows]]
 
 
-def _fit_line(logs: Floats, wanted: Floats, counts: Floats) -> tuple[float, float, Floats]:
-    """The loss, the slope and the offsets.
+def _fit_softmax(logs: Floats, soft_targets: Floats, counts: Floats) -> tuple[float, float, Floats]:
+    """Fit softmax(slope * logs + offsets), and return the loss, the slope and the offsets.
 
-    The slope has a weak gamma prior, which keeps it above 0 even where the outputs are noise.
+    The slope has a weak gamma prior, which keeps it positive even if the outputs are pure noise.
     """
     total = counts.sum()
-    shares = (counts / total)[:, None]
+    fractions = (counts / total)[:, None]
     logs = logs - logs.mean(axis=1, keepdims=True)
-    centres = (shares * logs).sum(axis=0)
-    spread = max(2 * np.sqrt((shares * (logs - centres) ** 2).sum() / len(centres)), _LEAST_SPREAD)
+    centres = (fractions * logs).sum(axis=0)
+    spread = max(2 * np.sqrt((fractions * (logs - centres) ** 2).sum() / len(centres)), _MIN_SPREAD)
     scaled = (logs - centres) / spread
 
-    def loss(point: Floats) -> tuple[float, Floats]:
-        slope = np.exp(point[0])
-        fitted = log_softmax(slope * scaled + point[1:], axis=1)
-        errors = shares * (np.exp(fitted) - wanted)
-        along_slope = (errors * scaled).sum() * slope + (slope - 1) / total
-        value = (slope - point[0]) / total - (shares * wanted * fitted).sum()
-        return value, np.append(along_slope, errors.sum(axis=0))
+    def loss(parameters: Floats) -> tuple[float, Floats]:
+        slope = np.exp(parameters[0])
+        fitted = log_softmax(slope * scaled + parameters[1:], axis=1)
+        errors = fractions * (np.exp(fitted) - soft_targets)
+        slope_gradient = (errors * scaled).sum() * slope + (slope - 1) / total
+        value = (slope - parameters[0]) / total - (fractions * soft_targets * fitted).sum()
+        return value, np.append(slope_gradient, errors.sum(axis=0))
 
-    start = np.append(0.0, np.log((shares * wanted).sum(axis=0)))
+    start = np.append(0.0, np.log((fractions * soft_targets).sum(axis=0)))
     bounds = [(-20, 10)] + [(None, None)] * len(centres)
     options = {"ftol": 1e-12, "gtol": 1e-3 / total}
     best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
@@ -236,15 +259,18 @@ def _fit_line(logs: Floats, wanted: Floats, counts: Floats) -> tuple[float, floa
     return float(best.fun), slope, best.x[1:] - slope * centres
 
 
-def _knots(outputs: Floats, wanted: Floats, counts: Floats) -> Floats:
+def _isotonic_knots(outputs: Floats, soft_targets: Floats, counts: Floats) -> Floats:
+    """One class's knots: the weighted centre and the level of each isotonic step."""
     distinct, positions = np.unique(outputs.clip(0, 1), return_inverse=True)
     totals = np.bincount(positions, counts)
-    fit = isotonic_regression(np.bincount(positions, counts * wanted) / totals, weights=totals)
-    # Rounded, so that steps which differ only by rounding become one.
+    fit = isotonic_regression(
+        np.bincount(positions, counts * soft_targets) / totals, weights=totals
+    )
+    # Rounding to float32 merges steps that differ only by rounding error.
     levels, starts = np.unique(fit.x.astype(np.float32), return_index=True)
     centres = np.add.reduceat(distinct * totals, starts) / np.add.reduceat(totals, starts)
     knots = np.vstack([centres.clip(0, 1), levels])
-    # Beyond the outer steps the curve goes on rising, but only a little.
+    # Beyond the outer steps the curve keeps rising slightly, so that it stays strictly increasing.
     lowest, highest = knots[1, 0], knots[1, -1]
     before = [[0.0], [0.9 * lowest]] if centres[0] > 0 else [[], []]
     after = [[1.0], [highest + 0.1 * min(highest, 1 - highest)]] if centres[-1] < 1 else [[], []]

@@ -98,7 +98,7 @@ def fit_rotated(
     """Find the axes of these rows, and call `fit` on the rotated ones."""
     values, counts = data.features.values, data.features.category_counts
     numeric = np.flatnonzero(counts == 0)
-    centres, scales = scaling.centres_and_scales(values[:, numeric], data.weights)
+    centres, scales = scaling.fit_standardisation(values[:, numeric], data.weights)
     scaled = scaling.standardised(values[:, numeric], centres, scales)
     flagged = numeric[np.isnan(scaled).any(axis=0)]
     axes = _principal_axes(np.nan_to_num(scaled, copy=False), data.weights, context.step(0, 2))
