@@ -10,7 +10,7 @@ from woodlot.explain.contributions import background_for
 from woodlot.io import read_rows
 from woodlot.model.trained import TrainedModel
 from woodlot.schema import ReadOptions, Schema, Target, infer_table
-from woodlot.transforms.pca import fit_rotated
+from woodlot.transforms.pca import fit_rotation
 
 COLUMNS = ["income", "plan", "member", "joined", "seen", "opens"]
 TARGETS = {"binary": "churn", "multiclass": "tier", "regression": "spend"}
@@ -48,11 +48,8 @@ def prepared(rows, target_name, columns=None):
 
 def fitted(learner, task, *, rotates=False, rows=ROWS, columns=COLUMNS):
     data, schema, target = prepared(rows, TARGETS[task], columns)
-
-    def learn(data):
-        return learner._fit_encoded(data, FitContext())
-
-    predictor = fit_rotated(data, learn, FitContext()) if rotates else learn(data)
+    rows, wrap = fit_rotation(data, FitContext()) if rotates else (data, lambda inner: inner)
+    predictor = wrap(learner._fit_encoded(rows, FitContext()))
     background = background_for(predictor, data, schema.feature_columns)
     return TrainedModel(schema, target, predictor, background=background)
 

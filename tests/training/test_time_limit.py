@@ -16,7 +16,7 @@ from woodlot.learners import linear
 from woodlot.model import archive
 from woodlot.training import run, train
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
-from woodlot.transforms.pca import fit_rotated
+from woodlot.transforms.pca import fit_rotation
 from woodlot.trees.cart import grower
 
 CHURN = {"target": "churn", "features": ["income", "plan"]}
@@ -120,7 +120,8 @@ def test_a_wide_rotation_keeps_its_leading_axes():
     context, tree = spent(), woodlot.DecisionTreeClassifier()
 
     def rotated(context):
-        return fit_rotated(encoded(X, y), lambda data: tree._fit_encoded(data, context), context)
+        data, wrap = fit_rotation(encoded(X, y), context)
+        return wrap(tree._fit_encoded(data, context))
 
     few, every = rotated(context), rotated(FitContext())
 

@@ -4,9 +4,10 @@
 that is declared with `PER_ROW` follows its rows through every split, sample and resampling.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self, TypeVar, cast
+from functools import cached_property
+from typing import Any, Literal, Self, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from woodlot.base.streams import StreamedArray
 from woodlot.runtime.threads import spans
 
 Value = TypeVar("Value")
+
+FeatureKind = Literal["numeric", "categorical", "boolean", "time", "date"]
+"""A date's calendar parts, such as its month, also have the kind "date"."""
 
 UNSEEN_CATEGORY = -1.0
 
@@ -37,8 +41,10 @@ class FeatureMatrix:
     Boosting also accepts a sparse matrix or a `StreamedArray`."""
     category_counts: Integers
     """Each feature's number of categories, or 0 for a numeric feature."""
-    not_interpolated: tuple[int, ...] = ()
-    """Numeric features that resamplers must not interpolate: booleans, times and date parts."""
+    kinds: tuple[FeatureKind, ...] = ()
+    """Each feature's kind, as its encoder declared it. Empty for a plain array."""
+    source_values: Mapping[int, Any] = field(default_factory=dict)
+    """The Arrow values of the input columns whose encoders are fitted in each fold, by position."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -58,14 +64,21 @@ class FeatureMatrix:
     def is_streamed(self) -> bool:
         return isinstance(self.values, StreamedArray)
 
+    @cached_property
+    def not_interpolated(self) -> tuple[int, ...]:
+        """The features that hold numbers but that resamplers must not interpolate."""
+        return tuple(i for i, kind in enumerate(self.kinds) if kind in ("boolean", "time", "date"))
+
     def take(self, rows: Integers) -> "FeatureMatrix":
         """Select rows. A streamed matrix is loaded unless the rows ascend, as a split's do."""
         stays_streamed = self.is_streamed and (rows[1:] > rows[:-1]).all()
-        return self.with_values(self.values.subset(rows) if stays_streamed else self.values[rows])
+        values = self.values.subset(rows) if stays_streamed else self.values[rows]
+        sources = {index: column.take(rows) for index, column in self.source_values.items()}
+        return replace(self, values=values, source_values=sources)
 
     def with_values(self, values: Any) -> "FeatureMatrix":
         """The same features, for other rows."""
-        return replace(self, values=values)
+        return replace(self, values=values, source_values={})
 
     def placeholder(self, n_rows: int) -> "FeatureMatrix":
         """The same features as zeros that take no memory, for checks that need only the shape."""

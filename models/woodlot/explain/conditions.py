@@ -2,26 +2,12 @@
 
 import json
 import math
-from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from woodlot.explain.tree_members import Feature
+from woodlot.schema.encoders import Feature
 
 _BRIEF_LENGTH = 26
 _MOST_NAMED = 10
-_EPOCH = datetime(1970, 1, 1)
-_MONTHS = (
-    "January", "February", "March", "April", "May", "June",
-    "July", "August", "September", "October", "November", "December",
-)  # fmt: skip
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_RANGES = {
-    "month": (1, 12),
-    "day": (0, 31),
-    "weekday": (0, 6),
-    "hour": (0, 24),
-    None: ((datetime.min - _EPOCH).total_seconds(), (datetime.max - _EPOCH).total_seconds() - 1),
-}
 
 
 class Question(NamedTuple):
@@ -38,12 +24,12 @@ class Question(NamedTuple):
         if node["is_categorical"]:
             names = [feature.column.categories[code] for code in listed]
             return cls(feature, None, names, gaps_left)
-        if feature.column.type == "boolean":
+        if feature.kind == "boolean":
             truths = [truth for truth in (False, True) if truth <= threshold]
             return cls(feature, None, truths, gaps_left)
         if threshold == -math.inf:  # No value goes left, so only gaps do.
             return cls(feature, None, [], gaps_left)
-        return cls(feature, _in_own_terms(feature, threshold), None, gaps_left)
+        return cls(feature, feature.format_threshold(threshold), None, gaps_left)
 
     def answer(self, *, left: bool, brief: bool = False) -> str:
         """What holds for the rows on one side, to follow the feature's name.
@@ -72,8 +58,8 @@ class Question(NamedTuple):
 
     def _named(self, listed: list[Any], left: bool) -> tuple[list[Any], bool]:
         """The side's own categories, or where they are clearly more the other side's, negated."""
-        column, taken = self.feature.column, set(listed)
-        known: list[Any] = column.categories if column.holds_strings else [False, True]
+        feature, taken = self.feature, set(listed)
+        known: list[Any] = [False, True] if feature.kind == "boolean" else feature.column.categories
         rest = [each for each in known if each not in taken]
         own, other = (listed, rest) if left else (rest, listed)
         return (other, True) if len(own) > len(other) + 1 else (own, False)
@@ -96,23 +82,3 @@ def _first_few(categories: list[Any], room: int) -> str:
         if len(text) <= room:
             break
     return text
-
-
-def _in_own_terms(feature: Feature, threshold: float) -> float | str:
-    """Where values come in whole steps, the last one that goes left."""
-    column, part = feature.column, feature.part
-    if column.type == "number":
-        return threshold
-    lowest, highest = _RANGES[part]  # A stored threshold may lie beyond any calendar.
-    threshold = min(max(threshold, lowest), highest)
-    whole = math.floor(threshold)
-    if part == "month":
-        return _MONTHS[whole - 1]
-    if part == "weekday":
-        return _WEEKDAYS[whole]
-    if part == "day":
-        return float(whole)
-    moment = _EPOCH + (timedelta(hours=threshold) if part else timedelta(seconds=threshold))
-    if part or column.type == "time":
-        return moment.time().isoformat()
-    return moment.date().isoformat() if column.whole else moment.isoformat(" ")

@@ -8,20 +8,8 @@ import numpy as np
 from woodlot.base.arrays import Floats
 from woodlot.predictor import DerivedFeature, MissingIndicator, Predictor, normalised
 from woodlot.schema import Label, Schema
-from woodlot.schema.encoders import ModelColumn
+from woodlot.schema.encoders import Feature, ModelColumn
 from woodlot.trees.ensemble import TreePredictor
-
-
-class Feature(NamedTuple):
-    column: ModelColumn
-    part: str | None = None
-    """One of a date's calendar parts."""
-    owner: int | None = None
-    """The input column's position; None for a feature that the model itself derives."""
-
-    @property
-    def name(self) -> str:
-        return f"{self.column.name} ({self.part})" if self.part else self.column.name
 
 
 class TreeMember(NamedTuple):
@@ -36,12 +24,7 @@ class TreeMember(NamedTuple):
 def tree_members_of(
     predictor: Predictor, schema: Schema, classes: Sequence[Label]
 ) -> list[TreeMember]:
-    features = [
-        Feature(column, part, owner)
-        for owner, column in enumerate(schema.columns)
-        for part in (None, *column.calendar_parts)
-    ]
-    return list(_search(predictor, features, (), classes))
+    return list(_search(predictor, schema.features, (), classes))
 
 
 def split_importances(
@@ -87,6 +70,9 @@ def _child_feature(
     if isinstance(source, MissingIndicator):
         name = parent_features[source.feature].name
         return Feature(
-            ModelColumn(name=name, type="category", categories=["present", "empty"], has_gaps=False)
+            ModelColumn(
+                name=name, type="category", categories=["present", "empty"], has_gaps=False
+            ),
+            kind="categorical",
         )
     return parent_features[source]

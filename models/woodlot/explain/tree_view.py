@@ -127,7 +127,7 @@ class TreeView:
             "left": left,
             "right": right,
             "missing": left if question.missing_goes_left else right,
-            "unseen": heavier if column.holds_strings else None,
+            "unseen": heavier if question.feature.kind == "categorical" else None,
             "gain": self.nodes[position].gain,
         }
 

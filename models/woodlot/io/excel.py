@@ -33,9 +33,8 @@ from woodlot.base.warnings import (
 from woodlot.io import layout
 from woodlot.io.content import Content, refusing_damage, unsupported_format, zip_members
 from woodlot.io.data_rows import Grid, data_parts
-from woodlot.io.json import column_of
 from woodlot.io.layout import RawRow
-from woodlot.schema.cells import cell_text, quote_some
+from woodlot.schema.cells import cell_text, json_column, quote_some
 from woodlot.schema.numbers import EXACT_DIGITS, duration_warning
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.tables import RawTable, match_names
@@ -84,7 +83,9 @@ def read_workbook(data: Content, options: ReadOptions, limits: Limits) -> Iterat
                 doubts = chain(*map(_column_warnings, names, grid))
                 new = [each for each in doubts if (each["code"], each.get("column")) not in said]
                 said |= {(each["code"], each.get("column")) for each in new}
-                yield Grid([pa.chunked_array([column_of(list(map(_plain, x)))]) for x in grid], new)
+                yield Grid(
+                    [pa.chunked_array([json_column(list(map(_plain, x)))]) for x in grid], new
+                )
 
         reading = Reading(
             format=format,

@@ -19,7 +19,7 @@ from woodlot.base.warnings import (
     warn,
 )
 from woodlot.io.content import LINE_END, Content, blocks
-from woodlot.schema.cells import as_mixed, quote
+from woodlot.schema.cells import json_column, quote
 from woodlot.schema.options import Reading
 from woodlot.schema.tables import RawTable, require_distinct_names, require_object, tidy_name
 
@@ -131,7 +131,6 @@ def _scan(text: Content) -> Iterator[_Brackets]:
 
 _SECOND_OBJECT = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 _ARRAY = re.compile(rb"\s*\[")
-_UNIFORM_KINDS = ({str}, {bool}, {int}, {float}, {int, float})
 _BLOCKS_A_PART = 4
 _MOST_CELLS_PER_VALUE = 100
 _SMALL_TABLE_CELLS = 1_000_000
@@ -224,7 +223,7 @@ def read_rows(
             f"the rows use {len(names):,} different keys and share few; give every row the same",
         )
     try:
-        cells = pa.table({name: column_of([row.get(name) for row in rows]) for name in names})
+        cells = pa.table({name: json_column([row.get(name) for row in rows]) for name in names})
     except UnicodeError:
         raise InputError(
             "invalid_rows", "a key or value holds half of a surrogate pair; send valid Unicode"
@@ -236,16 +235,3 @@ def read_rows(
             first_row_without |= dict.fromkeys(everywhere.difference(row), index)
             everywhere.intersection_update(row)
     return RawTable(cells, Reading(format="json"), first_row_without=first_row_without)
-
-
-def column_of(cells: list[Any]) -> pa.Array:
-    """JSON values in their own type if they share one, and otherwise as `MIXED`."""
-    kinds = set(map(type, cells)) - {type(None)}
-    if not kinds:
-        return pa.nulls(len(cells), pa.string())
-    if kinds in _UNIFORM_KINDS:
-        try:
-            return pa.array(cells)
-        except (OverflowError, pa.ArrowInvalid):
-            pass  # whole numbers too long for the column's type keep their digits below
-    return as_mixed(cells)

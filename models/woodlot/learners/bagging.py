@@ -225,12 +225,10 @@ def _reseeded(member: Learner, index: int) -> Learner:
 
 def _select_columns(data: TrainingSet, columns: Integers) -> TrainingSet:
     values, counts = data.features.values, data.features.category_counts
-    not_interpolated = tuple(
-        np.flatnonzero(np.isin(columns, data.features.not_interpolated)).tolist()
-    )
+    kinds = data.features.kinds and tuple(data.features.kinds[column] for column in columns)
     return replace(
         data,
-        features=FeatureMatrix(values.take(columns, axis=1), counts[columns], not_interpolated),
+        features=FeatureMatrix(values.take(columns, axis=1), counts[columns], kinds),
         feature_names=data.feature_names
         and tuple(data.feature_names[column] for column in columns),
     )

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
-from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.base.data import FeatureKind, FeatureMatrix, TrainingSet
 from woodlot.base.onnx_graph import Tensor
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
 from woodlot.learners.base import Classifier, Learner, Regressor
@@ -187,10 +187,11 @@ class _Stacking(HeterogeneousEnsemble):
         counts = np.zeros(scores.shape[1], np.int64)
         if not self.passthrough:
             return replace(data, features=FeatureMatrix(scores, counts), feature_names=())
+        score_kinds = tuple[FeatureKind, ...]("numeric" for _ in counts)
         features = FeatureMatrix(
             np.hstack([scores, data.features.values]),
             np.append(counts, data.features.category_counts),
-            tuple(len(counts) + feature for feature in data.features.not_interpolated),
+            data.features.kinds and score_kinds + data.features.kinds,
         )
         score_names = tuple(f"score {index}" for index in range(len(counts)))
         names = data.feature_names and score_names + data.feature_names

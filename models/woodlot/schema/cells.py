@@ -18,6 +18,7 @@ from woodlot.base.arrays import Integers
 MIXED = pa.json_()
 """The type of a column whose cells differ in JSON type. Each is held as its JSON text."""
 
+_UNIFORM_JSON_TYPES = ({str}, {bool}, {int}, {float}, {int, float})
 _LONGEST_SAMPLE = 60
 _ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
 
@@ -77,6 +78,19 @@ def joined(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
         else:
             chunks.append(as_mixed(python_cells(each)))
     return pa.chunked_array(chunks, kind)
+
+
+def json_column(cells: list[Any]) -> pa.Array:
+    """JSON values as an array of their own type if they share one, and otherwise as `MIXED`."""
+    types = set(map(type, cells)) - {type(None)}
+    if not types:
+        return pa.nulls(len(cells), pa.string())
+    if types in _UNIFORM_JSON_TYPES:
+        try:
+            return pa.array(cells)
+        except (OverflowError, pa.ArrowInvalid):
+            pass  # Integers that are too long for the array's type keep their digits as MIXED.
+    return as_mixed(cells)
 
 
 def as_mixed(cells: Sequence[Any]) -> pa.Array:

@@ -142,6 +142,13 @@ class CellParser:
             raise UnreadableCellError
         return None if isinstance(value, float) and value in self.missing_numbers else value
 
+    def can_parse(self, cell: Any) -> bool:
+        try:
+            self(cell)
+        except UnreadableCellError:
+            return False
+        return True
+
     def is_missing(self, cell: Any) -> bool:
         if isinstance(cell, str):
             return cell_text(cell) in self._missing or cell.lower() in self._usual_missing

@@ -5,24 +5,20 @@ from collections.abc import Collection, Iterable
 from datetime import date, datetime, time, timedelta, timezone
 from typing import Any
 
-import numpy as np
-
-from woodlot.base.arrays import Floats
-
-CALENDAR_PARTS = ("month", "day", "weekday", "hour")
+EPOCH = datetime(1970, 1, 1)
 SECONDS_PER_DAY = 86_400
 POSIX_FIRST_YEAR = 1969
 """The start of the century that two-digit years lie in, unless a column shows another."""
 SERIAL_DAYS = (10_000, 80_000)
 """The years 1927 to 2119 in a spreadsheet's count of days. Other numbers are likelier no dates."""
 
-_MONTH_NAMES = (
-    "january", "february", "march", "april", "may", "june",
-    "july", "august", "september", "october", "november", "december",
+MONTH_NAMES = (
+    "January", "February", "March", "April", "May", "June",
+    "July", "August", "September", "October", "November", "December",
 )  # fmt: skip
 _MONTHS = {
-    name[:length]: number
-    for number, name in enumerate(_MONTH_NAMES, 1)
+    name[:length].lower(): number
+    for number, name in enumerate(MONTH_NAMES, 1)
     for length in (3, 4, len(name))
 }
 _CLOCK = (
@@ -172,15 +168,3 @@ def may_open_with_years(texts: Collection[str]) -> bool:
 
 def reads_two_ways(text: str) -> bool:
     return parse_datetime(text, None) is None and parse_datetime(text, True) is not None
-
-
-def calendar_features(seconds: Floats) -> Floats:
-    """A column for each of `CALENDAR_PARTS`, from seconds since 1970. Monday is weekday 0."""
-    day_numbers, clock = np.divmod(np.nan_to_num(seconds), SECONDS_PER_DAY)
-    days = day_numbers.astype(np.int64).astype("datetime64[D]")
-    months = days.astype("datetime64[M]")
-    month = months.astype(np.int64) % 12 + 1
-    day = (days - months).astype(np.int64) + 1
-    features: Floats = np.column_stack([month, day, (day_numbers + 3) % 7, clock / 3600])
-    features[np.isnan(seconds)] = np.nan
-    return features

@@ -1,8 +1,15 @@
-"""A model's inputs, and the way from a table or JSON rows to its feature matrix."""
+"""`Schema`: a model's input columns, and the way from a table or JSON rows to its features.
 
+The schema finds each column by name, hands it to that column's encoder, and puts the encoders'
+features side by side. A row gets the same features in a table as in JSON, and in any batch.
+"""
+
+import operator
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,235 +17,299 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.base.data import FeatureMatrix
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-)
-from woodlot.schema.cells import cell_text, is_text
+from woodlot.base.warnings import WarningItem
+from woodlot.schema.cells import cell_text, is_text, json_column
 from woodlot.schema.chunked_inference import infer_table
 from woodlot.schema.columns import Column, UnreadableCellError
-from woodlot.schema.datetimes import calendar_features
-from woodlot.schema.encoders import Encoder, ModelColumn
+from woodlot.schema.encoders import (
+    ENCODERS,
+    Encoder,
+    Feature,
+    ModelColumn,
+    ScalarEncoder,
+    StatefulEncoder,
+    encoder_for,
+)
 from woodlot.schema.labels import find_case_variants
 from woodlot.schema.numbers import is_number, parse_number
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.parsing import parse_column, zone_of_type
-from woodlot.schema.sources import column_type_of, frame_to_arrow, locate
+from woodlot.schema.sources import SourceColumn, column_type_of, frame_to_arrow, locate
 from woodlot.schema.tables import RawTable, Table, match_names, missing_columns, require_object
 
-_TRIAL_ROWS, _TRIAL_CELLS = 10_000, 200
+_SAMPLE_ROWS, _SAMPLE_CELLS = 10_000, 200
 
 
 class Schema(BaseModel):
-    """The columns that a model reads, each with the rules and categories of its training."""
+    """The columns that a model reads, each with the format and categories it had in training."""
 
     columns: list[ModelColumn]
 
     @classmethod
     def of_table(cls, table: Table, names: Sequence[str]) -> "Schema":
-        """The named columns of a table. A text column becomes a category."""
+        """The schema of the named columns of a typed table."""
         columns = table.select(names).columns
         return cls.of_columns(columns, [table.data[column.name] for column in columns])
 
     @classmethod
     def of_columns(cls, columns: Sequence[Column], values: Sequence[pa.ChunkedArray]) -> "Schema":
-        """Of each column's values, only its different words and a gap matter."""
-        return cls(columns=list(map(ModelColumn.of, columns, values)))
+        """`values` need only hold each column's distinct strings, and a null if it has one."""
+        return cls(columns=list(map(_model_column, columns, values)))
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Schema":
-        """Every column of a data frame, typed by its dtype."""
+        """The schema of every column of a data frame, typed by its dtype."""
         table = frame_to_arrow(frame)
-        return cls(columns=[_frame_input(name, table[name]) for name in table.column_names])
+        return cls(columns=[_frame_column(name, table[name]) for name in table.column_names])
 
     @classmethod
     def of_array(cls, n_features: int) -> "Schema":
-        return cls(
-            columns=[ModelColumn(name=f"x{index}", type="number") for index in range(n_features)]
-        )
+        """Numeric columns named x0, x1 and so on."""
+        return cls(columns=[ModelColumn(name=f"x{i}", type="number") for i in range(n_features)])
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
     @property
+    def encoders(self) -> list[Encoder]:
+        return self._layout.encoders
+
+    @property
+    def features(self) -> list[Feature]:
+        """A description of each column of the feature matrix."""
+        return list(self._layout.features)
+
+    @property
     def feature_names(self) -> list[str]:
-        """A name for each column of the matrix. A date is followed by its calendar parts."""
-        return [
-            f"{column.name} ({part})" if part else column.name
-            for column in self.columns
-            for part in ("", *column.calendar_parts)
-        ]
+        return [feature.name for feature in self._layout.features]
 
     @property
     def feature_columns(self) -> list[int]:
-        """For each column of the matrix, the index of the input that it comes from."""
+        """For each feature, the position of the input column that it comes from."""
         return list(self._layout.feature_columns)
 
     @property
     def category_counts(self) -> Integers:
+        """For each feature, its number of categories, or 0 if it is not categorical."""
         return self._layout.category_counts
 
+    @property
+    def is_stateful(self) -> bool:
+        """Whether `fit_transform` has any encoder to fit."""
+        return bool(self._layout.stateful)
+
     @cached_property
-    def _layout(self) -> "_Layout":
-        return _Layout(self.columns)
+    def _layout(self) -> "_FeatureLayout":
+        return _FeatureLayout(self.columns)
 
     def encode(self, source: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
         """The features of a `Table`, a `RawTable` or a data frame, matched by column name."""
         layout, warnings = self._layout, []
-        located = locate(source, self.columns)
-        inputs = np.empty((len(located[0].cells) if located else 0, len(located)), order="F")
-        for index, encoder in enumerate(layout.encoders):
-            inputs[:, index], found = encoder.encode_column(located[index])
-            warnings += found
-        return layout.features(inputs), warnings
+        columns = locate(source, self.columns)
+        n_rows = len(columns[0].cells) if columns else 0
+        values = np.empty((n_rows, len(layout.features)), order="F")
+        for encoder, column, span in zip(layout.encoders, columns, layout.spans, strict=True):
+            values[:, span], column_warnings = encoder.encode_column(column)
+            warnings += column_warnings
+        typed = {i: parse_column(columns[i].cells, columns[i].column) for i in layout.stateful}
+        return FeatureMatrix(values, layout.category_counts, layout.kinds, typed), warnings
 
     def encode_rows(
         self, rows: Sequence[Mapping[str, Any]], first_row: int = 0
     ) -> tuple[FeatureMatrix, list[WarningItem]]:
-        """What `encode` gives for JSON rows, without the cost of building a table."""
+        """What `encode` returns, for JSON rows and without the cost of building a table."""
         layout = self._layout
-        notable: set[int] = set()
-        cells = [layout.cells_of(row, index) for index, row in enumerate(rows, first_row)]
-        numbers = [
-            layout.encode_row(row, index, notable) for index, row in enumerate(cells, first_row)
-        ]
-        inputs = np.array(numbers, np.float64).reshape(len(rows), len(layout.encoders))
-        warnings = []
-        for index in sorted(notable):
-            column = [row[index] for row in cells]
-            warnings += layout.encoders[index].warnings_of_cells(column, inputs[:, index])
-        return layout.features(inputs), warnings
+        values, warnings = layout.encode_rows(rows, first_row)
+        return FeatureMatrix(values, layout.category_counts, layout.kinds), warnings
 
     def decode(self, features: FeatureMatrix) -> pa.Table:
         """Feature rows as typed columns again."""
-        layout = self._layout
-        columns = [
-            encoder.decode(np.ascontiguousarray(features.values[:, start], np.float64))
-            for encoder, start in zip(layout.encoders, layout.starts, strict=True)
-        ]
+        pairs = zip(self._layout.encoders, self._layout.spans, strict=True)
+        columns = [encoder.inverse_transform(features.values[:, span]) for encoder, span in pairs]
         return pa.table(columns, names=self.names)
 
+    def fit_transform(self, data: TrainingSet) -> tuple["Schema", TrainingSet]:
+        """Fit the stateful encoders on rows from `encode`. Returns a new schema and new rows."""
+        layout = self._layout
+        if not layout.stateful:
+            return self, data
+        columns, values = list(self.columns), data.features.values.copy(order="F")
+        for index, encoder in layout.stateful.items():
+            typed = data.features.source_values[index]
+            state, values[:, layout.spans[index]] = encoder.fit_transform(typed, data)
+            columns[index] = columns[index].model_copy(update={"state": state})
+        return Schema(columns=columns), replace(data, features=data.features.with_values(values))
 
-def _frame_input(name: str, cells: pa.ChunkedArray) -> ModelColumn:
+    def transform(self, features: FeatureMatrix) -> FeatureMatrix:
+        """Recompute the stateful encoders' features, for rows that were encoded before the fit."""
+        layout = self._layout
+        if not layout.stateful:
+            return features
+        values = features.values.copy(order="F")
+        for index, encoder in layout.stateful.items():
+            values[:, layout.spans[index]] = encoder.transform(features.source_values[index])
+        return features.with_values(values)
+
+
+class _FeatureLayout:
+    """A schema's encoders and the positions of their features, cached so that one row is cheap."""
+
+    def __init__(self, columns: list[ModelColumn]) -> None:
+        self.encoders = list(map(encoder_for, columns))
+        by_column = [encoder.features() for encoder in self.encoders]
+        self.spans = [slice(*ends) for ends in pairwise(accumulate(map(len, by_column), initial=0))]
+        self.feature_columns = [i for i, features in enumerate(by_column) for _ in features]
+        self.features = [
+            feature._replace(owner=i)
+            for i, features in enumerate(by_column)
+            for feature in features
+        ]
+        self.kinds = tuple(feature.kind for feature in self.features)
+        counts = [
+            max(1, len(feature.column.categories)) if feature.kind == "categorical" else 0
+            for feature in self.features
+        ]
+        self.category_counts = np.array(counts, np.int64)
+        indexed = list(enumerate(self.encoders))
+        self.stateful = {i: e for i, e in indexed if isinstance(e, StatefulEncoder)}
+        self._scalar = {i: e for i, e in indexed if isinstance(e, ScalarEncoder)}
+        self._names = dict.fromkeys(column.name for column in columns)
+        self._fast_paths = [
+            self._scalar[i].encode_plain if i in self._scalar else _placeholder for i, _ in indexed
+        ]
+        self._columnwise = [i for i, _ in indexed if i not in self._scalar or len(by_column[i]) > 1]
+        """The columns whose features are not simply one number per cell."""
+
+    def encode_rows(
+        self, rows: Sequence[Mapping[str, Any]], first_row: int
+    ) -> tuple[Floats, list[WarningItem]]:
+        """Encode one number per cell, row by row, and then the remaining features by column."""
+        parsed: set[int] = set()
+        cells = [self._cells_of(row, index) for index, row in enumerate(rows, first_row)]
+        encoded = [
+            self._numbers_of(row, index, parsed) for index, row in enumerate(cells, first_row)
+        ]
+        numbers = np.array(encoded, np.float64).reshape(len(rows), len(self.encoders))
+        warnings = []
+        for index in sorted(parsed):
+            column = [row[index] for row in cells]
+            warnings += self._scalar[index].cell_warnings(column, numbers[:, index])
+        values = numbers[:, self.feature_columns] if self._columnwise else numbers
+        for index in self._columnwise:
+            encoder, span = self.encoders[index], self.spans[index]
+            if isinstance(encoder, ScalarEncoder):
+                values[:, span] = encoder.expand(numbers[:, index])
+            else:
+                array = pa.chunked_array([json_column([row[index] for row in cells])])
+                source = SourceColumn(array, encoder.column, [], first_row)
+                values[:, span], column_warnings = encoder.encode_column(source)
+                warnings += column_warnings
+        return values, warnings
+
+    def _cells_of(self, row: Mapping[str, Any], row_index: int) -> list[Any]:
+        """A JSON row's cells in the order of the schema."""
+        require_object(row, row_index)
+        if self._names.keys() <= row.keys():
+            return [row[name] for name in self._names]
+        keys = match_names(self._names, row)
+        if absent := [name for name in self._names if name not in keys]:
+            raise missing_columns(absent, set(row).difference(keys.values()), row_index)
+        return [row[keys[name]] for name in self._names]
+
+    def _numbers_of(self, cells: list[Any], row_index: int, parsed: set[int]) -> list[Any]:
+        """One number per cell. Columns that miss the fast path are added to `parsed`."""
+        numbers = list(map(operator.call, self._fast_paths, cells))
+        for index, number in enumerate(numbers):
+            if number is None:
+                parsed.add(index)
+                try:
+                    numbers[index] = self._scalar[index].encode_cell(cells[index])
+                except UnreadableCellError:
+                    raise self._scalar[index].parser.refusal(cells[index], row_index) from None
+        return numbers
+
+
+def _placeholder(cell: Any) -> float:
+    """Stands in for the number of a cell whose column is encoded as a whole."""
+    return 0.0
+
+
+def _model_column(column: Column, values: pa.ChunkedArray) -> ModelColumn:
+    return ENCODERS[column.type].model_column(column, values)
+
+
+def _frame_column(name: str, cells: pa.ChunkedArray) -> ModelColumn:
     column = Column(name=name, type=column_type_of(name, cells.type))
     if column.type == "datetime":
         column.zone = zone_of_type(cells.type)
     # A categorical dtype declares its categories, as `types` does for a file.
     if not is_text(cells):
-        return ModelColumn.of(column, parse_column(cells, column))
-    # One cell such as >500 makes pandas and Polars read a column of numbers as text.
+        return _model_column(column, parse_column(cells, column))
+    # One cell such as >500 makes pandas and Polars read a column of numbers as strings.
     if censored := _as_censored_numbers(name, cells):
         return censored
     values = parse_column(cells, column)
     column.case_variants = find_case_variants([values])
-    return ModelColumn.of(column, values)
+    return _model_column(column, values)
 
 
-def _as_censored_numbers(name: str, texts: pa.ChunkedArray) -> ModelColumn | None:
-    top = texts[:_TRIAL_ROWS].unique().drop_null()[:_TRIAL_CELLS]
-    if any(is_number(text.strip()) for text in top.to_pylist()):
-        raw = RawTable(pa.table({name: texts.cast(pa.string())}), Reading(format="arrow"))
-        with suppress(InputError):  # In a frame, text in mixed units stays text.
+def _as_censored_numbers(name: str, strings: pa.ChunkedArray) -> ModelColumn | None:
+    """A numeric column, if the strings are all numbers, bounds or ranges."""
+    sample = strings[:_SAMPLE_ROWS].unique().drop_null()[:_SAMPLE_CELLS]
+    if any(is_number(text.strip()) for text in sample.to_pylist()):
+        raw = RawTable(pa.table({name: strings.cast(pa.string())}), Reading(format="arrow"))
+        with suppress(InputError):  # In a data frame, numbers in mixed units stay strings.
             table = infer_table(raw, ReadOptions())
             if table.columns[0].reads_censored and not table.columns[0].missing:
-                return ModelColumn.of(table.columns[0], table.data[0])
+                return _model_column(table.columns[0], table.data[0])
     return None
 
 
-class _Layout:
-    """What is worked out once for a schema, so that a single row is cheap."""
-
-    def __init__(self, columns: list[ModelColumn]) -> None:
-        self.encoders = [Encoder(column) for column in columns]
-        self.names = dict.fromkeys(column.name for column in columns)
-        widths = np.array([1 + len(column.calendar_parts) for column in columns], np.int64)
-        self.starts = np.cumsum(widths) - widths
-        self.feature_columns: list[int] = np.repeat(np.arange(len(columns)), widths).tolist()
-        counts = [max(1, len(c.categories)) if c.holds_strings else 0 for c in columns]
-        self.category_counts = np.repeat(np.array(counts, np.int64), widths)
-        self._dates = [index for index, column in enumerate(columns) if column.type == "datetime"]
-        self._not_interpolated = tuple(
-            feature
-            for feature, index in enumerate(self.feature_columns)
-            if columns[index].type in ("boolean", "datetime", "time")
-        )
-
-    def cells_of(self, row: Mapping[str, Any], index: int) -> list[Any]:
-        require_object(row, index)
-        if self.names.keys() <= row.keys():
-            return [row[name] for name in self.names]
-        spelled = match_names(self.names, row)
-        if absent := [name for name in self.names if name not in spelled]:
-            raise missing_columns(absent, set(row).difference(spelled.values()), index)
-        return [row[spelled[name]] for name in self.names]
-
-    def encode_row(self, cells: list[Any], index: int, notable: set[int]) -> list[Any]:
-        """The row's numbers. `notable` gains the inputs that may deserve a warning."""
-        numbers = list(map(Encoder.encode_plain, self.encoders, cells))
-        for at, number in enumerate(numbers):
-            if number is None:
-                notable.add(at)
-                try:
-                    numbers[at] = self.encoders[at].encode_cell(cells[at])
-                except UnreadableCellError:
-                    raise self.encoders[at].parser.refusal(cells[at], index) from None
-        return numbers
-
-    def features(self, inputs: Floats) -> FeatureMatrix:
-        """The matrix for one number an input, with each date's calendar parts put in."""
-        if not self._dates:
-            return FeatureMatrix(inputs, self.category_counts, self._not_interpolated)
-        values = inputs[:, self.feature_columns]
-        for index in self._dates:
-            first, count = self.starts[index] + 1, len(self.encoders[index].column.calendar_parts)
-            values[:, first : first + count] = calendar_features(inputs[:, index])[:, :count]
-        return FeatureMatrix(values, self.category_counts, self._not_interpolated)
-
-
-# MERGED from woodlot.schema.same_rules:
-# Whether a dataset's typed values are what a model's own rules would make of its file.
-#
-# They usually are, and the model can then read them a part at a time. In any doubt it reads the file.  # noqa: E501
-
-
 def parsed_like_model(
-    inputs: Sequence[ModelColumn], head: Table, reading: Reading, options: ReadOptions
+    inputs: Sequence[ModelColumn], header: Table, reading: Reading, options: ReadOptions
 ) -> bool:
-    """`head` has the dataset's column for each input, in the same order."""
-    if options.types or reading.format in ("json", "jsonl"):  # There a row can lack a key.
+    """Whether a dataset's typed values equal what a model would parse from the dataset's file.
+
+    They usually do, and the model can then score the stored table in chunks. In any doubt this
+    returns False, and the file is read again. `header` has the dataset's column for each input.
+    """
+    # In JSON a row can lack a key, which is an error that the typed table does not show.
+    if options.types or reading.format in ("json", "jsonl"):
         return False
-    doubted = {warning.get("column") for warning in head.warnings}
-    for own, typed in zip(inputs, head.columns, strict=True):
-        gaps = {*own.missing, *map(str.strip, options.missing or ())}
-        if own.holds_strings:
-            is_text = reading.format == "csv" or not any(map(_is_respelled, own.categories))
-            agrees = typed.holds_strings and gaps.issuperset(typed.missing) and is_text
+    with_warnings = {warning.get("column") for warning in header.warnings}
+    for model, stored in zip(inputs, header.columns, strict=True):
+        markers = {*model.missing, *map(str.strip, options.missing or ())}
+        if model.holds_strings:
+            keeps_text = reading.format == "csv" or not any(map(_is_padded, model.categories))
+            agrees = stored.holds_strings and markers.issuperset(stored.missing) and keeps_text
         else:
-            agrees = typed.name not in doubted and _same_values(own, typed, gaps)
+            agrees = stored.name not in with_warnings and _same_format(model, stored, markers)
         if not agrees:
             return False
     return True
 
 
-def _is_respelled(category: str) -> bool:
-    """Whether a file's number 7 would stand for this category, as for '07', but its text not."""
+def _is_padded(category: str) -> bool:
+    """Whether a category such as '07' matches a file's number 7, but not the stored string '7'."""
     number = parse_number(category, ".")
     return number is not None and cell_text(number) != category
 
 
-def _same_values(own: Column, typed: Column, gaps: set[str]) -> bool:
-    has_same_scale = own.unit in (None, typed.unit) and own.zone in (None, typed.zone)
-    if own.type != typed.type or own.serial_dates or not has_same_scale:
+def _same_format(model: Column, stored: Column, missing_markers: set[str]) -> bool:
+    has_same_scale = model.unit in (None, stored.unit) and model.zone in (None, stored.zone)
+    if model.type != stored.type or model.serial_dates or not has_same_scale:
         return False
-    if own.type == "number":  # A model's further gaps, such as -999, still apply to numbers.
+    if model.type == "number":  # The model's extra sentinels, such as -999, apply to typed numbers.
         return (
-            own.decimal == typed.decimal
-            and own.has_thousands_marks >= typed.has_thousands_marks
-            and gaps.issuperset(typed.missing)
+            model.decimal == stored.decimal
+            and model.has_thousands_marks >= stored.has_thousands_marks
+            and missing_markers.issuperset(stored.missing)
         )
-    has_same_century = own.type != "datetime" or own.first_year == typed.first_year
     return (
-        has_same_century and gaps == set(typed.missing) and typed.day_first in (None, own.day_first)
+        (model.type != "datetime" or model.first_year == stored.first_year)
+        and missing_markers == set(stored.missing)
+        and stored.day_first in (None, model.day_first)
     )

@@ -95,11 +95,11 @@ def duration_seconds(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 # Finds a model's columns in a raw table, a typed table or a data frame.
 
 
-class Located(NamedTuple):
+class SourceColumn(NamedTuple):
     """A column's cells, with the rules by which to read them in this source."""
 
     cells: pa.ChunkedArray
-    rules: Column
+    column: Column
     warnings: list[WarningItem]
     first_row: int = 0
 
@@ -114,7 +114,9 @@ def find_columns(
     return [spelled[column.name] for column in columns]
 
 
-def locate(source: Any, columns: Sequence[Column], advice: str = FEATURE_ADVICE) -> list[Located]:
+def locate(
+    source: Any, columns: Sequence[Column], advice: str = FEATURE_ADVICE
+) -> list[SourceColumn]:
     if isinstance(source, RawTable):
         table = source.cells
     else:
@@ -124,7 +126,7 @@ def locate(source: Any, columns: Sequence[Column], advice: str = FEATURE_ADVICE)
     if isinstance(source, Table):
         columns = [column.for_typed_values() for column in columns]
     if not isinstance(source, RawTable):
-        return [Located(table[spelled[column.name]], column, []) for column in columns]
+        return [SourceColumn(table[spelled[column.name]], column, []) for column in columns]
 
     lacking = source.first_row_without
     if gaps := {name: lacking[spelled[name]] for name in wanted if spelled[name] in lacking}:
@@ -136,6 +138,6 @@ def locate(source: Any, columns: Sequence[Column], advice: str = FEATURE_ADVICE)
     conventions = Conventions(replace(source, top=top.select(valued)))
     names = [spelled[column.name] for column in columns]
     return [
-        Located(table[name], *conventions.adapt(column, name, table[name]), source.first_row)
+        SourceColumn(table[name], *conventions.adapt(column, name, table[name]), source.first_row)
         for column, name in zip(columns, names, strict=True)
     ]

@@ -15,6 +15,7 @@ from woodlot.evaluation.splits import kfold, usable
 from woodlot.learners.boosting.tuning import Tuning
 from woodlot.learners.bootstrap import out_of_bag_outputs
 from woodlot.predictor import Predictor
+from woodlot.schema import Schema
 from woodlot.training.decisions import (
     Answers,
     DecisionRule,
@@ -43,6 +44,8 @@ class EarlierFit(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Fitted:
     pipeline: Pipeline
+    schema: Schema
+    """With its encoders fitted."""
     training_hashes: Integers | None
     predictor: Predictor
     """The learner's own, before calibration."""
@@ -93,13 +96,22 @@ def fit_on(
     if stand_in is not None:
         fitting.warn_time_limit("a model was fitted without the rows that calibrate it")
     fit = stand_in or pipeline.fit(data, fitting, _tunings_of(pipeline, earlier))
-    predictor, tuning, n_members = fit
+    schema, predictor, tuning, n_members = fit
     context.warnings.extend(fitting.warnings)
     was_cut = hit_time_limit(fitting.warnings)
     decision = learn_decision(request, pipeline, data, held_out, context)
-    hashes = hashes_to_store(data)
+    hashes = hashes_to_store(schema.transform(data.features))
     return Fitted(
-        pipeline, hashes, predictor, decision, comparison, tuning, held_out, was_cut, n_members
+        pipeline,
+        schema,
+        hashes,
+        predictor,
+        decision,
+        comparison,
+        tuning,
+        held_out,
+        was_cut,
+        n_members,
     )
 
 
@@ -129,7 +141,7 @@ def fit_out_of_bag(plan: TrainingPlan, context: FitContext) -> tuple[Fitted, Ans
     """One fit. Each part of its out-of-bag rows is calibrated by the other parts."""
     request, data, pipeline = plan.request, plan.data, plan.pipelines[0]
     context.report_progress(0)
-    predictor, _, n_members = pipeline.fit(data, context)
+    schema, predictor, _, n_members = pipeline.fit(data, context)
     values = out_of_bag_outputs(pipeline.learner)
     scored = np.flatnonzero(~np.isnan(values[:, 0]))
     if not len(scored):
@@ -146,5 +158,5 @@ def fit_out_of_bag(plan: TrainingPlan, context: FitContext) -> tuple[Fitted, Ans
         part = decision_from(others).answers(RawOutputs(0, 0, rows, values[rows]))
         outputs[rows], predicted[rows] = part.outputs, part.predicted
     answers = Answers(0, 0, scored, outputs[scored], predicted[scored])
-    hashes, decision = hashes_to_store(data), decision_from(scored)
-    return Fitted(pipeline, hashes, predictor, decision, n_members=n_members), answers
+    hashes, decision = hashes_to_store(schema.transform(data.features)), decision_from(scored)
+    return Fitted(pipeline, schema, hashes, predictor, decision, n_members=n_members), answers

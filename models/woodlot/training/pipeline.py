@@ -23,10 +23,10 @@ from woodlot.parameters import (
 )
 from woodlot.predictor import Predictor
 from woodlot.resampling import Resampler
-from woodlot.schema import Task
+from woodlot.schema import Schema, Task
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS, look_up
 from woodlot.training.request import Candidate, ResamplerChoice
-from woodlot.transforms.pca import fit_rotated
+from woodlot.transforms.pca import fit_rotation
 
 MAX_DEPTH = 8
 
@@ -139,6 +139,8 @@ def _is_choice(value: Any) -> bool:
 
 
 class PipelineFit(NamedTuple):
+    schema: Schema
+    """With its encoders fitted. Pass other rows through its `transform` before predicting."""
     predictor: Predictor
     tuning: Tuning | None
     """What a learner that tunes itself settled on."""
@@ -146,19 +148,29 @@ class PipelineFit(NamedTuple):
     """How many members a forest or bagging has."""
 
 
+Transform = Callable[
+    [TrainingSet, FitContext], tuple[TrainingSet, Callable[[PipelineFit], PipelineFit]]
+]
+"""A step that is fitted on each fold's training rows, before resampling and the learner.
+
+It returns the transformed rows, and a function that adds what it learnt to the finished fit.
+"""
+
+
 @dataclass(frozen=True)
 class Pipeline:
     candidate: Candidate
     """As it was asked for."""
     task: Task
+    schema: Schema
     learner: Learner
     resampler: Resampler | None
 
     @classmethod
-    def of(cls, candidate: Candidate, task: Task) -> Self:
+    def of(cls, candidate: Candidate, task: Task, schema: Schema) -> Self:
         learner = build_learner(candidate.algorithm, candidate.params, task)
         resampler = build_resampler(candidate.resampler) if candidate.resampler else None
-        return cls(candidate, task, learner, resampler)
+        return cls(candidate, task, schema, learner, resampler)
 
     def resolved(self) -> dict[str, Any]:
         """The candidate as JSON, with every default written out."""
@@ -183,26 +195,39 @@ class Pipeline:
         self, data: TrainingSet, context: FitContext, tunings: Sequence[Tuning] = ()
     ) -> PipelineFit:
         """With the `tunings` of earlier fits, the learner follows those and does not tune again."""
-        tuning = None
-
-        def learn(rows: TrainingSet) -> Predictor:
-            nonlocal tuning
-            if tunings:
-                treated = self.learner._rebalanced(rows)
-                model, tuning = refit(tunings, treated, self.learner._nested_context(context))
-                return model
-            fitted = self.learner._fit_encoded(rows, context)
-            tuning = self.learner._tuning
-            return fitted
-
-        data = data.with_mean_weight_one()
-        if self.candidate.rotation:  # The axes are learnt anew, so earlier trees would not fit.
-            tunings = [dataclasses.replace(each, init_model=None) for each in tunings]
+        data, finishers = data.with_mean_weight_one(), []
+        for transform in self._transforms():
+            data, finish = transform(data, context)
+            finishers.append(finish)
+        if finishers:  # The features are learnt anew, so the trees of earlier fits do not apply.
+            tunings = [dataclasses.replace(tuning, init_model=None) for tuning in tunings]
         if self.resampler is not None:
             pending = functools.partial(self.resampler._resample, context=context)
             data = dataclasses.replace(data, resampler=pending)
-        predictor = fit_rotated(data, learn, context) if self.candidate.rotation else learn(data)
-        return PipelineFit(predictor, tuning, self.learner._n_members)
+        fit = self._fit_learner(data, context, tunings)
+        for finish in reversed(finishers):
+            fit = finish(fit)
+        return fit
+
+    def _transforms(self) -> list[Transform]:
+        steps: list[Transform] = []
+        if self.schema.is_stateful:
+            steps.append(functools.partial(_fit_encoders, self.schema))
+        if self.candidate.rotation:
+            steps.append(_fit_pca)
+        return steps
+
+    def _fit_learner(
+        self, data: TrainingSet, context: FitContext, tunings: Sequence[Tuning]
+    ) -> PipelineFit:
+        learner = self.learner
+        if tunings:
+            model, tuning = refit(
+                tunings, learner._rebalanced(data), learner._nested_context(context)
+            )
+            return PipelineFit(self.schema, model, tuning, learner._n_members)
+        predictor = learner._fit_encoded(data, context)
+        return PipelineFit(self.schema, predictor, learner._tuning, learner._n_members)
 
     def shifts_classes(self, data: TrainingSet) -> bool:
         """Whether it, or any learner within it, learns other class shares than the real ones."""
@@ -217,6 +242,20 @@ class Pipeline:
         totals = data.class_totals()
         growth = treated.class_totals() / np.where(totals > 0, totals, 1.0)
         return growth * self.learner._prior_shift(treated)
+
+
+def _fit_encoders(
+    schema: Schema, data: TrainingSet, context: FitContext
+) -> tuple[TrainingSet, Callable[[PipelineFit], PipelineFit]]:
+    fitted, data = schema.fit_transform(data)
+    return data, lambda fit: fit._replace(schema=fitted)
+
+
+def _fit_pca(
+    data: TrainingSet, context: FitContext
+) -> tuple[TrainingSet, Callable[[PipelineFit], PipelineFit]]:
+    data, wrap = fit_rotation(data, context)
+    return data, lambda fit: fit._replace(predictor=wrap(fit.predictor))
 
 
 def build_resampler(choice: ResamplerChoice) -> Resampler:

@@ -133,7 +133,7 @@ def plan_training(
         dataset = find_dataset(validation.dataset_id)
         outside, outside_warnings = _read_outside(request, dataset, schema, target, rows.data)
         warnings += outside_warnings
-    pipelines = _pipelines(request, target, rows.data, limits)
+    pipelines = _pipelines(request, schema, target, rows.data, limits)
     resolved = _resolved(request, target, structure.features, pipelines, validation, rows.data)
     return TrainingPlan(
         resolved,
@@ -216,14 +216,14 @@ def _read_outside(
 
 
 def _pipelines(
-    request: TrainingRequest, target: Target, data: TrainingSet, limits: Limits
+    request: TrainingRequest, schema: Schema, target: Target, data: TrainingSet, limits: Limits
 ) -> list[Pipeline]:
     """A candidate that does not suit the rows will be listed as failed, unless all would be."""
     pipelines, refusals, n_trees = [], [], 0
     for origin, candidate in list_candidates(request, limits):
         if isinstance(request.validation, OutOfBagValidation):
             candidate.params = candidate.params | {"oob_score": True}
-        pipelines.append(Pipeline.of(candidate, target.task))
+        pipelines.append(Pipeline.of(candidate, target.task, schema))
         n_trees += pipelines[-1].learner._count_trees(data.n_classes)
         try:
             with within(origin):
@@ -261,5 +261,7 @@ def _resolved(
             request.model_copy(update={"search": None}),
             Limits(max_candidates=len(request.candidates)),
         )
-        fields["candidates"] = [Pipeline.of(base, target.task).resolved() for _, base in bases]
+        fields["candidates"] = [
+            Pipeline.of(base, target.task, pipelines[0].schema).resolved() for _, base in bases
+        ]
     return TrainingRequest(**fields)

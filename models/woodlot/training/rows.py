@@ -310,9 +310,9 @@ _MOST_STORED_HASHES = 250_000
 _UNLIKELY = 0.05
 
 
-def hashes_to_store(data: TrainingSet) -> Integers | None:
+def hashes_to_store(features: FeatureMatrix) -> Integers | None:
     """Sorted, so that they say nothing of the rows' order."""
-    return np.sort(hash_rows(data.features)) if data.n_rows <= _MOST_STORED_HASHES else None
+    return np.sort(hash_rows(features)) if features.n_rows <= _MOST_STORED_HASHES else None
 
 
 def without_training_rows(

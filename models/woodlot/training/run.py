@@ -70,6 +70,9 @@ class FoldResults:
         """Measure a fold's model on its held-out rows."""
         started = time.monotonic()
         held_out = self._measured_on.take(fold.held_out_rows)
+        held_out = dataclasses.replace(
+            held_out, features=fitted.schema.transform(held_out.features)
+        )
         values = fitted.predictor.predict(held_out.features.values, context.n_threads)
         seconds_per_row = (time.monotonic() - started) / max(held_out.n_rows, 1)
         self.latest_fold = fold
@@ -288,8 +291,9 @@ def _model(
             "the fit ran away to numbers too large to hold; lower learning_rate or the weights"
         )
         raise InputError("fit_diverged", message) from None
+    data = dataclasses.replace(plan.data, features=served.schema.transform(plan.data.features))
     return TrainedModel(
-        schema=plan.schema,
+        schema=served.schema,
         target=plan.target,
         predictor=predictor,
         threshold=threshold,
@@ -297,7 +301,7 @@ def _model(
         request=request,
         choices=served.tuning.choices if served.tuning else None,
         permutation=average_importances(results.permutations),
-        background=background_for(predictor, plan.data, plan.schema.feature_columns),
+        background=background_for(predictor, data, plan.schema.feature_columns),
         training_hashes=served.training_hashes,
     )
 

@@ -64,7 +64,7 @@ def cross_predict(
         step = replace(context.step(index, len(folds)), warnings=[])
         step.report_progress(0)
         fit = pipeline.fit(data.take(fold.training_rows), step)
-        held_out = data.features.take(fold.held_out_rows)
+        held_out = fit.schema.transform(data.features.take(fold.held_out_rows))
         values = fit.predictor.predict(held_out.values, context.n_threads)
         outputs.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
         context.warnings.extend(each for each in step.warnings if hit_time_limit([each]))

@@ -6,6 +6,7 @@ flag for each feature that had gaps in training keeps what they say. Categories 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -92,10 +93,10 @@ class Rotated(Predictor, kind="rotated"):
         return self.inner.to_onnx(rotated, counts, n_outputs)
 
 
-def fit_rotated(
-    data: TrainingSet, fit: Callable[[TrainingSet], Predictor], context: FitContext
-) -> Rotated:
-    """Find the axes of these rows, and call `fit` on the rotated ones."""
+def fit_rotation(
+    data: TrainingSet, context: FitContext
+) -> tuple[TrainingSet, Callable[[Predictor], Rotated]]:
+    """The rows on their principal axes, and a function that wraps a predictor fitted on those."""
     values, counts = data.features.values, data.features.category_counts
     numeric = np.flatnonzero(counts == 0)
     centres, scales = scaling.fit_standardisation(values[:, numeric], data.weights)
@@ -107,8 +108,8 @@ def fit_rotated(
         _rotate(values, numeric, flagged, centres, scales, axes),
         rotated_counts(counts, flagged, axes),
     )
-    inner = fit(replace(data, features=features, feature_names=()))
-    return Rotated(numeric, flagged, centres, scales, axes, inner)
+    wrap = partial(Rotated, numeric, flagged, centres, scales, axes)
+    return replace(data, features=features, feature_names=()), wrap
 
 
 def _principal_axes(scaled: Floats, weights: Floats, context: FitContext) -> Floats:

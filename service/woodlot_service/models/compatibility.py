@@ -15,7 +15,7 @@ from woodlot.base.warnings import (
 )
 from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import CellParser, UnreadableCellError
-from woodlot.schema.encoders import Encoder, ModelColumn
+from woodlot.schema.encoders import CategoryEncoder, ModelColumn, encoder_for
 from woodlot.schema.tables import match_names
 from woodlot_service.storage.tables import ModelRecord
 
@@ -108,11 +108,11 @@ def _reads_values_of(old: ModelColumn, new: ModelColumn) -> bool:
     if not old.holds_strings and old.type != "boolean":
         return old.type == new.type
     values = old.categories if old.holds_strings else [False, True]
-    try:
-        is_known = [code != UNSEEN_CATEGORY for code in map(Encoder(new).encode_cell, values)]
-    except UnreadableCellError:
-        return False
-    if not new.holds_strings or all(is_known):
+    encoder = encoder_for(new)
+    if not isinstance(encoder, CategoryEncoder):
+        return all(map(encoder.parser.can_parse, values))
+    is_known = [encoder.encode_cell(value) != UNSEEN_CATEGORY for value in values]
+    if all(is_known):
         return True
     # Retraining often loses some categories. Losing all of them means that they were recoded.
     return old.holds_strings and any(is_known)

@@ -26,7 +26,6 @@ from woodlot.parameters import (
     TreeCount,
     about,
 )
-from woodlot.schema.datetimes import CALENDAR_PARTS
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED
 
@@ -184,20 +183,14 @@ class ExtremeBoosting(Learner):
         for feature in np.flatnonzero(directions * data.features.category_counts).tolist():
             name = data.feature_names[feature]
             raise _bad_constraint(f"cannot apply to {name!r}, whose categories have no order")
-        for feature in data.features.not_interpolated:
-            if directions[feature] and _is_of_date(name := data.feature_names[feature], data):
+        for feature, kind in enumerate(data.features.kinds):
+            if directions[feature] and kind == "date":
+                name = data.feature_names[feature]
                 raise _bad_constraint(
                     f"cannot apply to {name!r}, as a date's month, day and weekday are features "
                     "too; send the date as a number, such as a count of days"
                 )
         return directions if data.positive_index else -directions
-
-
-def _is_of_date(name: str, data: TrainingSet) -> bool:
-    """Tells a date and its calendar parts from the other not_interpolated features."""
-    endings = [f" ({part})" for part in CALENDAR_PARTS]
-    dates = [(name.removesuffix(ending), ending) for ending in endings]
-    return any({date, date + ending} <= {*data.feature_names} for date, ending in dates)
 
 
 def _bad_constraint(problem: str) -> InputError:

@@ -9,7 +9,6 @@ import numpy as np
 
 from woodlot.base.arrays import Array
 from woodlot.base.onnx_graph import Graph, Tensor, not_exportable
-from woodlot.model.onnx.columns import features_of
 from woodlot.model.trained import TrainedModel
 from woodlot.schema import Label
 from woodlot.schema.cells import quote_some
@@ -28,8 +27,8 @@ def to_onnx(model: TrainedModel) -> bytes:
     graph = Graph(_unused_prefix(names))
     features = [
         feature
-        for column, name in zip(model.schema.columns, names, strict=True)
-        for feature in features_of(graph, column, name)
+        for encoder, name in zip(model.schema.encoders, names, strict=True)
+        for feature in encoder.to_onnx(graph, name)
     ]
     outputs, predicted = _in_blocks(Tensor.hstack(*features), _block_graph(model, graph.prefix))
     if classes:
