@@ -11,10 +11,12 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-compile --constraint constra
 unexport PYTHONDONTWRITEBYTECODE
 ON_EVERY_CORE = --numprocesses=auto --dist=loadfile --no-loadscope-reorder
 # The tests whose result can depend on the database or the storage.
-STORE_TESTS = $(patsubst %,tests/service/faults/test_%.py,kills restarts requests outages) \
-	$(patsubst %,tests/service/test_%.py,database migrations datasets jobs training predictions \
-		aliases idempotency batch_predictions evaluations resampling model_cache) \
-	tests/service/reports/test_routes.py
+STORE_TESTS = $(patsubst %,tests/service/%.py, \
+	faults/test_kills faults/test_restarts faults/test_requests faults/test_outages \
+	storage/test_database storage/test_migrate datasets/test_routes http/test_idempotency \
+	models/test_aliases models/test_cache predictions/test_routes reports/test_routes \
+	jobs/test_queue jobs/test_routes jobs/test_train jobs/test_predict jobs/test_evaluate \
+	jobs/test_resample)
 
 .PHONY: run test test-slow test-shared lint surface benchmark constraints
 .NOTPARALLEL:

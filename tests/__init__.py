@@ -1,1 +1,1 @@
-"""A regular package, so that it wins over any that an installed library ships by this name."""
+"""This is a regular package, so that no installed package named `tests` can shadow it."""

@@ -1,4 +1,4 @@
-"""A small table, and short ways to use the API with it."""
+"""A small table of customers, and shorthands for calling the API with it."""
 
 import csv
 import io
@@ -56,21 +56,22 @@ COSTLY = {
     "params": {"max_depth": 3, "class_weight": {"cross": 20}},
     "calibration": "sigmoid",
 }
-"""A model whose labels are not always the most probable class."""
+"""A model with class costs, whose labels are not always the most probable class."""
 ENDLESS = QUICK | {
     "params": {"n_estimators": 500},
     "validation": {"method": "kfold", "folds": 50, "repeats": 100},
 }
-"""Minutes of work in constant memory, for tests that stop it."""
+"""A job that runs for minutes in constant memory, for tests that interrupt it."""
 
 
 def ok(reply, status=200):
+    """Assert the status, and return the JSON body."""
     assert reply.status_code == status, reply.text
     return reply.json()
 
 
 def error_detail(reply, status, code):
-    """Check that a reply is this problem, and return its detail."""
+    """Assert that the response is an error with this status and code, and return its detail."""
     problem = ok(reply, status)
     assert reply.headers["content-type"] == "application/problem+json"
     assert (problem["status"], problem["code"]) == (status, code), problem
@@ -78,11 +79,13 @@ def error_detail(reply, status, code):
 
 
 def submit(api, request=QUICK, **fields):
+    """Queue a training job, and return its id."""
     data = {} if "dataset_id" in fields else {"rows": ROWS}
     return ok(api.post("/train", json=data | request | fields), 202)["id"]
 
 
 def finished(api, job_id):
+    """Wait for a job to end in any status, and return it."""
     return ok(api.get(f"/jobs/{job_id}", params={"wait": TIMEOUT_SECONDS}))
 
 
@@ -93,6 +96,7 @@ def run_job(api, path, **request):
 
 
 def trained(api, **fields):
+    """Train a model, and return its id."""
     job = finished(api, submit(api, **fields))
     assert job["status"] == "succeeded", job
     return job["id"]
@@ -103,6 +107,7 @@ def until_job(api, job_id, condition):
 
 
 def all_items(api, path, **params):
+    """The items of all the pages of a list."""
     page = ok(api.get(path, params=params))
     if page["next_cursor"] is None:
         return page["items"]

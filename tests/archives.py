@@ -1,4 +1,4 @@
-"""Takes model archives apart, damages them, and puts them together again."""
+"""Unpacks model archives, corrupts them at random, and packs them again."""
 
 import io
 import json
@@ -43,7 +43,7 @@ def with_array(data, name, array):
 
 
 def damage_bytes(data, random):
-    """Of the file, or of a member under a checksum that still holds."""
+    """Overwrite a few bytes, either of the zip file or of a member with a valid checksum."""
 
     def changed(content):
         start = random.randrange(len(content))
@@ -58,22 +58,22 @@ def damage_bytes(data, random):
 
 
 def damage_manifest(data, random):
-    """Drop one value, or put another in its place."""
+    """Delete or replace one value of the manifest."""
 
-    def places(owner):
+    def locations(owner):
         for key in list(owner) if isinstance(owner, dict) else range(len(owner)):
             yield owner, key
             if isinstance(owner[key], dict | list):
-                yield from places(owner[key])
+                yield from locations(owner[key])
 
     def change(manifest):
         part = manifest[random.choice(["schema", "target", "request", "predictor"])]
-        everywhere = list(places(manifest))
-        owner, key = random.choice(list(places(part)) if random.random() < 0.8 else everywhere)
-        alike = [each for each in _ODD_VALUES if type(each) is type(owner[key])]
+        everywhere = list(locations(manifest))
+        owner, key = random.choice(list(locations(part)) if random.random() < 0.8 else everywhere)
+        same_type = [value for value in _ODD_VALUES if type(value) is type(owner[key])]
         elsewhere, other_key = random.choice(everywhere)
         moved = json.loads(json.dumps(elsewhere[other_key]))
-        owner[key] = random.choice(random.choice([alike or [False], _ODD_VALUES, [moved]]))
+        owner[key] = random.choice(random.choice([same_type or [False], _ODD_VALUES, [moved]]))
         if random.random() < 0.1:
             del owner[key]
 
@@ -89,6 +89,6 @@ def damage_array(data, random):
     if numbers.size == 0 or random.random() < 0.2:
         forms = [array[:0], array[1:], array[::-1], array[None], array.T, numbers.astype(">f8")]
         return with_array(data, name, random.choice(forms))
-    odd = random.choice(_ODD_FLOATS if numbers.dtype.kind == "f" else _ODD_INTEGERS)
-    numbers.flat[random.choice([slice(None), random.randrange(numbers.size)])] = odd
+    value = random.choice(_ODD_FLOATS if numbers.dtype.kind == "f" else _ODD_INTEGERS)
+    numbers.flat[random.choice([slice(None), random.randrange(numbers.size)])] = value
     return with_array(data, name, array)

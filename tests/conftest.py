@@ -1,3 +1,5 @@
+"""The server that most service tests share, with one dataset and one model."""
+
 import gc
 
 import pytest
@@ -7,12 +9,12 @@ from tests.servers import Server
 
 
 def pytest_collection_finish():
-    gc.freeze()  # Every full collection would otherwise walk all the imported libraries.
+    gc.freeze()  # Otherwise every full collection scans all the imported libraries.
 
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """One `woodlot serve` for most tests, with a small pool and limits that are easy to reach."""
+    """One `woodlot serve`, with a small connection pool and limits that are easy to reach."""
     limits = {"max_upload_mb": 3, "max_unpacked_mb": 4, "max_json_mb": 1}
     with Server(tmp_path_factory.mktemp("server"), database_pool_size=2, **limits) as running:
         running.until_logged("Worker ready")

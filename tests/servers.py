@@ -1,4 +1,4 @@
-"""Runs the real `woodlot` command on loopback, and stops whatever it started."""
+"""Runs the real `woodlot` command on loopback, and stops the processes that it started."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from woodlot_service.settings import Settings
 from woodlot_service.storage.files import FileStorage
 
 TIMEOUT_SECONDS = 300
-"""Seconds. A first start on a slow, busy machine compiles every kernel."""
+"""The timeout is long because a first start on a slow, busy machine compiles every kernel."""
 
 WOODLOT = [sys.executable, "-m", "woodlot_service"]
 
@@ -28,7 +28,7 @@ def until(condition, what="the condition"):
     while not (value := condition()):
         waited = time.monotonic() - started
         assert waited < TIMEOUT_SECONDS, f"gave up waiting for {what}"
-        time.sleep(0.03 if waited < 0.5 else 0.1)  # Asking takes time from what is awaited.
+        time.sleep(0.03 if waited < 0.5 else 0.1)  # Polling competes for the CPU.
     return value
 
 
@@ -37,6 +37,7 @@ def free_port():
 
 
 def environment(data_dir, **settings):
+    """The environment variables for a command with these settings and no optional packages."""
     inherited = {name: text for name, text in os.environ.items() if not name.startswith("WOODLOT_")}
     search_path = [str(Path(__file__).with_name("without_extras")), inherited.get("PYTHONPATH")]
     inherited["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
@@ -45,7 +46,7 @@ def environment(data_dir, **settings):
 
 
 def settings_of(data_dir, **settings):
-    """What a command on this data directory has."""
+    """The settings that a command on this data directory gets."""
     return Settings(data_dir=data_dir, **stores_of(data_dir), **settings)
 
 
@@ -57,18 +58,21 @@ def has_ended(process):
 
 
 def spawned_by(process):
-    """A server's workers and readers, or a worker's child; not multiprocessing's own process."""
-    found = []
+    """A server's workers and request processes, or a worker's child.
+
+    multiprocessing's own resource tracker is left out.
+    """
+    children = []
     for child in process.children():
         with contextlib.suppress(psutil.NoSuchProcess):
             if "--multiprocessing-fork" in child.cmdline():
-                found.append(child)
-    return found
+                children.append(child)
+    return children
 
 
 def workers_of(process):
-    """Unlike a reader, a worker has a child of its own."""
-    return [each for each in spawned_by(process) if spawned_by(each)]
+    """A server's workers. Unlike a request process, a worker has a child of its own."""
+    return [child for child in spawned_by(process) if spawned_by(child)]
 
 
 class _Log:
@@ -105,7 +109,8 @@ class Command:
 
     def __init__(self, data_dir, *arguments, launcher=(), **settings):
         self.data_dir, variables = data_dir, environment(data_dir, **settings)
-        if stores_of(data_dir) and arguments[0] == "worker":  # As on a host of its own.
+        # The worker acts as if it were on another host.
+        if stores_of(data_dir) and arguments[0] == "worker":
             variables["WOODLOT_DATA_DIR"] = tempfile.mkdtemp(dir=data_dir.parent)
         self.process = psutil.Popen(
             [*launcher, *WOODLOT, *arguments],

@@ -1,8 +1,8 @@
 """Runs pytest against a real PostgreSQL and a real S3-compatible server, both on loopback.
 
-    python -m tests.shared_stores tests/service/test_jobs.py
+    python -m tests.shared_stores tests/service/storage
 
-Each data directory of the tests then stands for a database and a prefix of its own.
+Each data directory that a test uses then gets its own database and its own S3 prefix.
 """
 
 import contextlib
@@ -83,15 +83,31 @@ def _succeeds(action):
 
 @contextlib.contextmanager
 def postgresql():
-    debians = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    debian_folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
     user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder, (port,) = Path(name), free_ports(1)
         if user:
             shutil.chown(folder, user)
-        create = [_program("initdb", *debians), "data", "-U", "woodlot", "-E", "UTF8", "--no-sync"]
+        create = [
+            _program("initdb", *debian_folders),
+            "data",
+            "-U",
+            "woodlot",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        ]
         subprocess.run(create, cwd=folder, user=user, check=True, capture_output=True)
-        serve = [_program("postgres", *debians), "-D", "data", "-h", "127.0.0.1", "-p", str(port)]
+        serve = [
+            _program("postgres", *debian_folders),
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+        ]
         serve += ["-k", "", "-F", "-N", "300"]
         url = f"postgresql://woodlot@127.0.0.1:{port}"
         with _running(serve, folder, lambda: psycopg.connect(f"{url}/postgres").close(), user=user):

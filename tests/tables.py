@@ -13,7 +13,10 @@ def _target(signal, task):
 
 
 def numeric_table(task, n_rows=300, seed=0, *, missing=0.0):
-    """Features, target and row weights. Values fit float32, which is all that the oracles keep."""
+    """Features, target and row weights, with this fraction of the features `missing`.
+
+    The values are exact in float32, because the reference libraries round their inputs to it.
+    """
     random = np.random.default_rng(seed)
     X = random.normal(size=(n_rows, 5)).astype(np.float32).astype(np.float64)
     signal = X[:, 0] + X[:, 1] * X[:, 2] + np.sin(2 * X[:, 3]) + random.normal(0, 0.4, n_rows)
@@ -22,7 +25,7 @@ def numeric_table(task, n_rows=300, seed=0, *, missing=0.0):
 
 
 def mixed_table(task, n_rows=300, seed=0, *, n_shops=12):
-    """A data frame with gaps and categories, and its target."""
+    """A data frame with categories and missing values, and its target."""
     random = np.random.default_rng(seed)
     shop = random.integers(n_shops, size=n_rows)
     frame = pd.DataFrame(

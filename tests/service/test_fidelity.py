@@ -1,4 +1,4 @@
-"""Tiny tables whose right answers are plain, from the upload to a prediction after a reload."""
+"""Tiny tables with obvious right answers, followed from upload to prediction after a reload."""
 
 import re
 from xml.etree import ElementTree

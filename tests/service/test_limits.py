@@ -1,3 +1,5 @@
+"""Each limit in the settings is enforced, and its error names the setting."""
+
 import json
 import socket
 
@@ -38,11 +40,11 @@ def forest(n_trees):
     return {"algorithm": "random_forest", "params": {"n_estimators": n_trees}}
 
 
-def refusal_of_unfinished(api, path, rest):
-    """The body of the 413 that answers a request whose end is never sent."""
-    with socket.create_connection(("127.0.0.1", api.base_url.port), TIMEOUT_SECONDS) as link:
-        link.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{rest}".encode())
-        with link.makefile("rb") as reply:
+def error_for_unfinished_body(api, path, rest):
+    """Send the start of a request, and return the body of the 413 that answers it."""
+    with socket.create_connection(("127.0.0.1", api.base_url.port), TIMEOUT_SECONDS) as connection:
+        connection.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{rest}".encode())
+        with connection.makefile("rb") as reply:
             assert reply.readline().split()[1] == b"413"
             headers = dict(line.strip().split(b": ") for line in iter(reply.readline, b"\r\n"))
             return reply.read(int(headers[b"content-length"])).decode()
@@ -62,16 +64,16 @@ def test_a_large_body_is_refused_before_its_end(strict, path, setting, is_chunke
     rest = f"Content-Length: {size}\r\n\r\n"
     if is_chunked:
         rest = f"Transfer-Encoding: chunked\r\n\r\n{size:x}\r\n{'x' * size}\r\n"
-    assert setting.upper() in refusal_of_unfinished(strict, path, rest)
+    assert setting.upper() in error_for_unfinished_body(strict, path, rest)
 
 
 @pytest.mark.parametrize("path", ["/predict", "/models/any/invocations"])
-def test_a_large_json_prediction_is_refused_once_it_shows_as_json(api, path):
+def test_a_large_prediction_is_refused_once_it_is_seen_to_be_json(api, path):
     rest = f"Content-Length: {2 << 20}\r\n\r\n{{{' ' * (1 << 20)}"
-    assert "WOODLOT_MAX_JSON_MB" in refusal_of_unfinished(api, path, rest)
+    assert "WOODLOT_MAX_JSON_MB" in error_for_unfinished_body(api, path, rest)
 
 
-def test_a_file_to_predict_from_may_pass_the_limit_on_json(api, model_id):
+def test_a_file_to_predict_from_may_exceed_the_json_limit(api, model_id):
     rows = [row | {"note": "x" * 400_000} for row in ROWS[:3]]
     for path, content in [
         (f"/predict?model_id={model_id}", "\n".join(map(json.dumps, rows))),
@@ -143,12 +145,14 @@ def test_a_request_at_the_limits_is_accepted(strict):
     strict.post(f"/jobs/{job['id']}/cancel")
 
 
-def test_a_short_request_cannot_multiply_into_a_long_check(api):
-    crowd = {"algorithm": "voting", "params": {"estimators": [TREE] * 50}}
-    error_detail(train(api, **crowd, candidates=[{}] * 50), 422, "too_many_members")
-    wordy = TREE | {"params": {"class_weight": {"x" * 100_000: 1}}}
+def test_a_short_request_cannot_expand_into_a_huge_one(api):
+    large_vote = {"algorithm": "voting", "params": {"estimators": [TREE] * 50}}
+    error_detail(train(api, **large_vote, candidates=[{}] * 50), 422, "too_many_members")
+    large_params = TREE | {"params": {"class_weight": {"x" * 100_000: 1}}}
     equal = {"method": "random", "space": {"max_depth": [1] * 99, "min_samples_leaf": [1] * 99}}
-    assert "8 MB" in error_detail(train(api, **wordy, search=equal), 422, "too_many_candidates")
+    assert "8 MB" in error_detail(
+        train(api, **large_params, search=equal), 422, "too_many_candidates"
+    )
 
 
 def test_classes_are_limited_in_training_resampling_and_import(strict, api):
@@ -175,7 +179,7 @@ def test_an_imported_models_columns_trees_and_depth_are_limited(strict, api, tmp
     )
     reply = send(woodlot.RandomForestClassifier(n_estimators=401), np.eye(2), [0, 1])
     assert "WOODLOT_MAX_TREES" in error_detail(reply, 422, "too_many_trees")
-    # Each split of alternating labels takes off one row.
+    # With alternating labels, each split separates one row.
     rows = np.arange(10_002)
     reply = send(tree, rows[:, None], rows % 2, api)
     assert "10,001 splits deep" in error_detail(reply, 422, "tree_too_large")

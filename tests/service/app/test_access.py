@@ -1,3 +1,5 @@
+"""API keys and their scopes, allowed hosts, and cross-origin requests."""
+
 import json
 import re
 import socket
@@ -18,7 +20,7 @@ OPEN = {"/health", "/ready", "/docs", "/openapi.json", "/v2/health/live", "/v2/h
 OPEN |= {"/ui/sign-in", "/ui/sign-out", "/ui/static/0"}
 
 
-def bearing(scope):
+def bearer(scope):
     return {"authorization": f"Bearer {KEYS[scope]}"}
 
 
@@ -35,14 +37,14 @@ def locked(tmp_path_factory):
 def routes(tmp_path_factory):
     """Every method and path of the application, whether or not OpenAPI lists it."""
     service = Service(Settings(data_dir=tmp_path_factory.mktemp("routes")))
-    found = {
+    declared = {
         (method, re.sub(r"\{.*?\}", "0", route.path))
         for route in iter_route_contexts(create_app(service).routes)
         for method in route.methods
     }
     service.database.close()
-    assert {("POST", "/train"), ("GET", "/docs"), ("GET", "/"), ("HEAD", "/ready")} < found
-    return found | {("GET", "/added/later"), ("POST", "/health/later"), ("GET", "/docs/")}
+    assert {("POST", "/train"), ("GET", "/docs"), ("GET", "/"), ("HEAD", "/ready")} < declared
+    return declared | {("GET", "/added/later"), ("POST", "/health/later"), ("GET", "/docs/")}
 
 
 def test_each_scope_reaches_only_its_own_routes(locked, routes):
@@ -55,15 +57,15 @@ def test_each_scope_reaches_only_its_own_routes(locked, routes):
 
     closed = {(method, path) for method, path in routes if path not in OPEN}
     assert refused({}, 401) == closed
-    assert refused(bearing("all"), 401) == set()
-    assert refused(bearing("all"), 403) == {empty_form := ("POST", "/ui/sign-in")}
-    writing = {each for each in closed if each[0] != "GET"}
-    assert refused(bearing("read"), 403) == writing | {empty_form}
-    assert closed - refused(bearing("predict"), 403) == {
+    assert refused(bearer("all"), 401) == set()
+    assert refused(bearer("all"), 403) == {empty_form := ("POST", "/ui/sign-in")}
+    writing = {route for route in closed if route[0] != "GET"}
+    assert refused(bearer("read"), 403) == writing | {empty_form}
+    assert closed - refused(bearer("predict"), 403) == {
         ("POST", "/predict"),
         ("GET", "/models/0"),
         ("POST", "/models/0/invocations"),
-        *(each for each in closed if each[1].startswith("/v2")),
+        *(route for route in closed if route[1].startswith("/v2")),
     }
 
 
@@ -79,25 +81,25 @@ def test_a_wrong_key_is_refused_and_not_echoed(locked, header):
 
 def test_a_predict_key_sees_only_a_models_inputs(locked, api, model_id):
     client, archive = locked.client, api.get(f"/models/{model_id}/download").content
-    whole = ok(client.post("/models", content=archive, headers=bearing("all")), 201)
-    path = f"/models/{whole['id']}"
-    assert ok(client.get(path, headers=bearing("read"))) == whole
-    seen = ok(client.get(path, headers=bearing("predict")))
-    inputs = [column | {"categories": None} for column in whole["input_schema"]]
-    assert seen == {"id": whole["id"], "input_schema": inputs}
-    error_detail(client.get(f"{path}%2Fdownload", headers=bearing("predict")), 403, "forbidden")
-    body = {"model_id": whole["id"], "rows": ROWS[:1]}
-    assert ok(client.post("/predict", json=body, headers=bearing("predict")))["predictions"]
+    model = ok(client.post("/models", content=archive, headers=bearer("all")), 201)
+    path = f"/models/{model['id']}"
+    assert ok(client.get(path, headers=bearer("read"))) == model
+    seen = ok(client.get(path, headers=bearer("predict")))
+    inputs = [column | {"categories": None} for column in model["input_schema"]]
+    assert seen == {"id": model["id"], "input_schema": inputs}
+    error_detail(client.get(f"{path}%2Fdownload", headers=bearer("predict")), 403, "forbidden")
+    body = {"model_id": model["id"], "rows": ROWS[:1]}
+    assert ok(client.post("/predict", json=body, headers=bearer("predict")))["predictions"]
 
 
 @pytest.mark.parametrize(("key", "status"), [("wrong", b"401"), (KEYS["read"], b"403")])
-def test_a_refusal_does_not_wait_for_the_body(locked, key, status):
+def test_a_rejection_does_not_wait_for_the_body(locked, key, status):
     head = f"POST /datasets HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\n"
     with socket.create_connection(
         ("127.0.0.1", locked.client.base_url.port), TIMEOUT_SECONDS
-    ) as link:
-        link.sendall(f"{head}Content-Length: 1000\r\n\r\n".encode())
-        assert link.recv(4096).split()[1] == status
+    ) as connection:
+        connection.sendall(f"{head}Content-Length: 1000\r\n\r\n".encode())
+        assert connection.recv(4096).split()[1] == status
 
 
 def test_the_description_declares_the_key(locked):
@@ -117,7 +119,7 @@ def test_a_mistake_in_the_keys_stops_the_start_without_showing_them(tmp_path, ke
 
 
 def test_with_keys_any_host_is_answered_unless_some_are_listed(locked):
-    ok(locked.client.get("/models", headers=bearing("read") | {"host": "trees.example"}))
+    ok(locked.client.get("/models", headers=bearer("read") | {"host": "trees.example"}))
     error_detail(
         locked.client.get("/models", headers={"host": "trees.example"}), 401, "unauthorized"
     )
@@ -147,7 +149,7 @@ def test_without_keys_only_allowed_hosts_are_answered(api):
 )
 def test_a_page_from_another_origin_is_refused(api, locked, headers):
     for client in (api, locked.client):
-        sent = headers | bearing("all")
+        sent = headers | bearer("all")
         error_detail(
             client.post("/datasets", files={"file": CSV}, headers=sent), 403, "cross_origin"
         )
@@ -177,19 +179,22 @@ def test_no_path_or_url_in_a_request_is_opened(api, model_id, dataset_id, tmp_pa
     model.write_bytes(api.get(f"/models/{model_id}/download").content)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/table.csv"
-        for place in (str(table), table.as_uri(), f"{'../' * 20}{table}", str(model), url):
-            outside = {"method": "dataset", "dataset_id": place}
+        for location in (str(table), table.as_uri(), f"{'../' * 20}{table}", str(model), url):
+            outside = {"method": "dataset", "dataset_id": location}
             replies = [
-                *(api.post(path, content=place) for path in ("/datasets", "/models")),
-                *(api.post(path, files={"file": (None, place)}) for path in ("/train", "/models")),
-                api.post("/datasets", files={"file": (place, b"")}),
-                api.post("/predict", params={"model_id": model_id}, content=place),
-                api.post("/predict", json={"model_id": place, "rows": ROWS[:1]}),
-                api.post("/train", json=QUICK | {"dataset_id": place}),
+                *(api.post(path, content=location) for path in ("/datasets", "/models")),
+                *(
+                    api.post(path, files={"file": (None, location)})
+                    for path in ("/train", "/models")
+                ),
+                api.post("/datasets", files={"file": (location, b"")}),
+                api.post("/predict", params={"model_id": model_id}, content=location),
+                api.post("/predict", json={"model_id": location, "rows": ROWS[:1]}),
+                api.post("/train", json=QUICK | {"dataset_id": location}),
                 api.post("/train", json=QUICK | {"dataset_id": dataset_id, "validation": outside}),
-                api.post("/evaluations", json={"model_id": model_id, "dataset_id": place}),
-                api.post("/resample", json={"dataset_id": place, "target": "left"}),
-                api.get(f"/datasets/{place.replace('/', '%2F')}/download"),
+                api.post("/evaluations", json={"model_id": model_id, "dataset_id": location}),
+                api.post("/resample", json={"dataset_id": location, "target": "left"}),
+                api.get(f"/datasets/{location.replace('/', '%2F')}/download"),
             ]
             for reply in replies:
                 assert reply.is_client_error, (reply.url, reply.text)

@@ -1,3 +1,5 @@
+"""Every error response has a stable code, and a message that names its cause."""
+
 import json
 
 import pytest
@@ -107,12 +109,12 @@ METHODS = "auto, holdout, kfold, group, time, oob, dataset"
         ({"positive_class": ["Yes"]}, "invalid_field", "positive_class: "),
     ],
 )
-def test_a_nested_fault_names_the_field_as_it_is_written(api, fields, code, detail):
+def test_a_nested_error_names_the_field_as_the_user_wrote_it(api, fields, code, detail):
     reply = api.post("/train", json={"rows": ROWS[:2], "target": "left"} | fields)
     assert error_detail(reply, 422, code).startswith(detail)
 
 
-def test_curls_default_content_type_is_read_as_the_json_it_is(api, model_id):
+def test_json_is_accepted_with_curls_default_content_type(api, model_id):
     body = json.dumps({"model_id": model_id, "rows": ROWS[:1]})
     headers = {"content-type": "application/x-www-form-urlencoded"}
     assert len(ok(api.post("/predict", content=body, headers=headers))["predictions"]) == 1

@@ -1,3 +1,5 @@
+"""Request logs, Prometheus metrics, and the event stream of a job."""
+
 import json
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -14,10 +16,10 @@ def logged(server, **wanted):
     return server.until(matching, f"{wanted} in the log")
 
 
-def figures(api):
+def prometheus_metrics(api):
     families = text_string_to_metric_families(api.get("/metrics").text)
     samples = (sample for family in families for sample in family.samples)
-    return {(each.name, *each.labels.values()): each.value for each in samples}
+    return {(item.name, *item.labels.values()): item.value for item in samples}
 
 
 def events_of(reply):
@@ -53,15 +55,15 @@ def test_the_log_can_be_text(tmp_path):
         server.until_logged(f"GET /jobs 200 (request {request_id})\n")
 
 
-def test_prometheus_figures_count_requests_by_route_and_jobs_by_status(api, model_id):
-    before = figures(api)
+def test_prometheus_counts_requests_by_route_and_jobs_by_status(api, model_id):
+    before = prometheus_metrics(api)
     for rows in (ROWS[:1], ROWS[:30]):
         ok(api.post("/predict", json={"model_id": model_id, "rows": rows}))
     for path in ("/models/a", "/models/b", "/absent"):
         api.get(path)
     finished(api, submit(api))
-    after = figures(api)
-    for series, rise in {
+    after = prometheus_metrics(api)
+    for series, increase in {
         ("woodlot_requests_total", "POST", "/predict", "200"): 2,
         ("woodlot_request_duration_seconds_count", "POST", "/predict"): 2,
         ("woodlot_requests_total", "GET", "/models/{id}", "404"): 2,
@@ -70,7 +72,7 @@ def test_prometheus_figures_count_requests_by_route_and_jobs_by_status(api, mode
         ("woodlot_jobs", "succeeded"): 1,
         ("woodlot_models",): 1,
     }.items():
-        assert after[series] - before.get(series, 0) == rise, series
+        assert after[series] - before.get(series, 0) == increase, series
     assert after["woodlot_model_cache_bytes",] > 0
     assert after["woodlot_database_up",] == 1
     assert not [name for name, *_ in after if name.endswith("_created")]
@@ -81,14 +83,14 @@ def test_events_follow_a_job_to_its_end(api):
     with api.stream("GET", f"/jobs/{job_id}/events") as reply:
         for job in events_of(reply):
             seen.append(job)
-            if sum(each["progress"] > 0 for each in seen) == 2:
+            if sum(item["progress"] > 0 for item in seen) == 2:
                 ok(api.post(f"/jobs/{job_id}/cancel"))
     assert [job["progress"] for job in seen] == sorted(job["progress"] for job in seen)
     assert seen[-1] == finished(api, job_id)
     assert (seen[-2]["status"], seen[-1]["status"]) == ("running", "cancelled")
 
 
-def test_an_ended_job_has_one_event_and_a_browser_is_told_not_to_return(api, model_id):
+def test_a_finished_job_has_one_event_and_stops_reconnections(api, model_id):
     path = f"/jobs/{model_id}/events"
     assert list(events_of(api.get(path))) == [finished(api, model_id)]
     last_id = api.get(path).text.partition("\n")[0].removeprefix("id: ")

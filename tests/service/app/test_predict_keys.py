@@ -12,7 +12,7 @@ from woodlot_service.jobs.queue import Failure, Queue
 from woodlot_service.storage.database import Database
 
 SECRET = "quixote"
-"""In every training category, and in no request."""
+"""Every training category contains this text, and no request does."""
 TYPO = {"months": 3, "plan": "basic@quixot.example"}
 ADMIN, CALLER = ({"authorization": f"Bearer {key}"} for key in ("admin", "caller"))
 BROWSER = {"accept": "text/html", "upgrade-insecure-requests": "1"}
@@ -70,24 +70,24 @@ def requests_about(model):
         yield "POST", f"/v2/models/{model}/infer", {"json": {"inputs": inputs}}
 
 
-def tells_secret(reply):
+def leaks_secret(reply):
     return SECRET in f"{reply.headers.multi_items()} {reply.text}".casefold()
 
 
 def test_no_reply_holds_a_training_value(locked, secret_model, failed_job):
-    client, statuses, told_to_admin = locked.client, set(), set()
+    client, statuses, shown_to_admin = locked.client, set(), set()
     for model in (secret_model, failed_job):
         for (method, path, sent), accepts in itertools.product(
             requests_about(model), ({}, WANT_CSV, BROWSER)
         ):
             reply = client.request(method, path, headers=CALLER | accepts, **sent)
-            assert not tells_secret(reply), (path, sent, reply.text)
+            assert not leaks_secret(reply), (path, sent, reply.text)
             statuses.add(reply.status_code)
-            if not accepts and tells_secret(client.request(method, path, **sent)):
-                told_to_admin.add((model, path))
+            if not accepts and leaks_secret(client.request(method, path, **sent)):
+                shown_to_admin.add((model, path))
     assert statuses == {200, 400, 403, 409, 422}
-    # These requests do draw the secret out for a key that may see it.
-    assert told_to_admin >= {
+    # The same requests do reveal the secret to an admin key, so the test is not vacuous.
+    assert shown_to_admin >= {
         (secret_model, "/predict"),
         (secret_model, f"/models/{secret_model}"),
         (failed_job, "/predict"),

@@ -1,10 +1,12 @@
+"""The API's warm-up of the prediction kernels."""
+
 import gc
 from types import SimpleNamespace
 
 from woodlot_service import app
 
 
-def test_a_failed_warm_up_is_logged_and_turns_collection_on(monkeypatch, caplog):
+def test_a_failed_warm_up_is_logged_and_enables_garbage_collection(monkeypatch, caplog):
     def fail():
         raise RuntimeError("the cache is damaged")
 

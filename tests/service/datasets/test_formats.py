@@ -49,8 +49,8 @@ def test_every_route_takes_a_sheet(api, expected):
 
 def test_a_prediction_takes_the_options_that_its_warnings_name(api, model_id):
     content, options = "months;plan\n3,500;pro\nx;pro\n", {"decimal": ",", "missing": "x"}
-    found = scores(api, model_id, files={"file": content}, data=options)
-    assert found == scores(api, model_id, content="months,plan\n3.5,pro\n,pro\n")
+    actual = scores(api, model_id, files={"file": content}, data=options)
+    assert actual == scores(api, model_id, content="months,plan\n3.5,pro\n,pro\n")
 
 
 def test_predictions_name_their_rows_when_some_were_left_out(api, model_id):
@@ -72,7 +72,7 @@ def test_predictions_name_their_rows_when_some_were_left_out(api, model_id):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_file_past_a_limit_is_refused_by_its_setting(api, model_id, setting, content):
+def test_a_file_over_a_limit_is_refused_with_the_settings_name(api, model_id, setting, content):
     for path, fields in (("/datasets", {}), ("/train", {"target": "a"})):
         reply = api.post(path, files={"file": content}, data=fields)
         assert setting in error_detail(reply, 413, "too_large")
@@ -87,11 +87,11 @@ def test_no_export_holds_a_formula(api):
     ]
     model_id = train_on(api, as_csv(rows), target="+y")
     dataset_id = ok(api.get(f"/jobs/{model_id}"))["dataset_id"]
-    asked = {"model_id": model_id, "rows": rows[:9], "keep": ["=1+1", "+y"], "explain": True}
+    request = {"model_id": model_id, "rows": rows[:9], "keep": ["=1+1", "+y"], "explain": True}
     for reply in (
         api.get(f"/datasets/{dataset_id}/download"),
         api.get(f"/metrics/{model_id}/scores", headers=WANT_CSV),
-        api.post("/predict", json=asked, headers=WANT_CSV),
+        api.post("/predict", json=request, headers=WANT_CSV),
     ):
         texts = {text for row in read_csv(reply) for pair in row.items() for text in pair}
         assert "'=No()" in texts

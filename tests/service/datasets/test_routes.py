@@ -1,3 +1,5 @@
+"""Uploading, listing, downloading and deleting datasets."""
+
 import gzip
 import json
 
@@ -41,7 +43,7 @@ def test_options_come_from_the_query_and_the_form(api):
     assert rows == [{"zip": "10115", "size": None}, {"zip": "20095", "size": 4}]
 
 
-def test_a_large_upload_is_kept_whole_and_paged_anywhere(api, server):
+def test_a_large_upload_keeps_its_source_and_pages_from_any_row(api, server):
     source = as_csv([{"n": n} for n in range(300_000)])
     dataset = ok(api.post("/datasets", content=source), 201)
     assert server.storage.open(f"datasets/{dataset['id']}", "source").read() == source
@@ -52,7 +54,7 @@ def test_a_large_upload_is_kept_whole_and_paged_anywhere(api, server):
     assert ok(api.get(path, params={"cursor": "300000"})) == {"items": [], "next_cursor": None}
 
 
-def test_lists_are_newest_first_and_unmoved_by_new_items(api):
+def test_lists_are_newest_first_and_new_items_do_not_shift_pages(api):
     ids = [ok(api.post("/datasets", content=CSV), 201)["id"] for _ in range(3)]
     first = ok(api.get("/datasets", params={"limit": 2}))
     ok(api.post("/datasets", content=CSV), 201)

@@ -1,3 +1,5 @@
+"""A deployment that the fault tests share, and checks that each test leaves it clean."""
+
 import pytest
 
 from tests.api import CSV, ok, trained
@@ -5,31 +7,33 @@ from tests.service.faults.deployment import Deployment
 
 
 @pytest.fixture(scope="session")
-def lasting_deployment(tmp_path_factory):
+def shared_deployment(tmp_path_factory):
     with Deployment(tmp_path_factory.mktemp("faults")) as running:
         yield running
 
 
 @pytest.fixture
-def site(lasting_deployment):
-    """Shared, because processes are slow to start. No test may log a crash or leave litter."""
-    site = lasting_deployment
-    worker, server = site.worker, site.server
-    yield site
-    if site.stores.leftovers():
-        site.worker.until(lambda: not site.stores.leftovers(), "the leftovers to be swept")
-    site.stores.until_tidy()
+def deployment(shared_deployment):
+    """Shared, because processes start slowly. No test may log a crash or leave data behind."""
+    deployment = shared_deployment
+    worker, server = deployment.worker, deployment.server
+    yield deployment
+    if deployment.stores.leftovers():
+        deployment.worker.until(
+            lambda: not deployment.stores.leftovers(), "the leftovers to be swept"
+        )
+    deployment.stores.until_clean()
     for command in (worker, server):
         assert "Traceback" not in command.log, command.log
 
 
 @pytest.fixture
-def stored(site):
+def stored(deployment):
     """A new dataset's id."""
-    return ok(site.api.post("/datasets", content=CSV), 201)["id"]
+    return ok(deployment.api.post("/datasets", content=CSV), 201)["id"]
 
 
 @pytest.fixture
-def served(site, stored):
-    """The id of a model trained on it."""
-    return trained(site.api, dataset_id=stored)
+def served(deployment, stored):
+    """The id of a model trained on that dataset."""
+    return trained(deployment.api, dataset_id=stored)

@@ -1,4 +1,4 @@
-"""An API and a worker on one data directory. Whichever a test kills is started again on demand."""
+"""An API and a worker on one data directory. A killed one is restarted when it is next used."""
 
 from contextlib import ExitStack, closing
 
@@ -34,7 +34,7 @@ class Deployment(ExitStack):
         return self._worker
 
     def start_worker(self, **settings):
-        """Start the worker that `worker` names from now on."""
+        """Start a worker, which the `worker` property returns from now on."""
         self._worker = self.enter_context(Command(self.data_dir, "worker", **_SETTINGS | settings))
         return self._worker
 
@@ -50,13 +50,14 @@ class Deployment(ExitStack):
         return worker.until(ready, "a child that is ready")
 
     def hold_a_job(self, path="/train", request=QUICK | {"rows": ROWS}):
-        """Start a job that cannot finish, on a machine of any speed: its child is frozen first."""
+        """Start a job that stays running on a machine of any speed, by suspending the child."""
         child = self.ready_child()
         child.suspend()
         job_id = ok(self.api.post(path, json=request), 202)["id"]
         until_job(self.api, job_id, lambda job: job["status"] == "running")
         return job_id, child
 
-    def outcome(self, job_id):
+    def status_and_attempts(self, job_id):
+        """Wait for a job, and return its error code or else its status, with its attempts."""
         job = finished(self.api, job_id)
         return job["error"]["code"] if job["error"] else job["status"], job["attempts"]

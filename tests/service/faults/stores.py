@@ -1,6 +1,6 @@
-"""A service's database and storage, seen from outside its processes.
+"""Inspects a service's database and storage from outside, and injects faults into them.
 
-Whatever the fault tests need that is particular to one database is here.
+Everything in the fault tests that differs between SQLite and PostgreSQL is here.
 """
 
 import sqlite3
@@ -22,7 +22,9 @@ from woodlot_service.storage.tables import (
     ReportRecord,
 )
 
-_FOR_EVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
+_ENDLESS_QUERY = (
+    "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
+)
 
 
 def open_stores(data_dir):
@@ -49,24 +51,24 @@ class _Stores:
         return set(self.storage.names_in(DATASETS))
 
     def leftovers(self):
-        """Whatever takes room and belongs to nothing that a user can see, by kind."""
+        """The stored data that belongs to nothing a user can see, by kind."""
         published = self.values(ModelRecord.archive_id) | self.values(ReportRecord.scores_id)
-        found = {
+        by_kind = {
             "blobs": self.values(BlobRecord.id) - published,
-            "drafts": self.values(PendingDatasetRecord.dataset_id),
+            "pending": self.values(PendingDatasetRecord.dataset_id),
             "folders": self.folders() - self.values(DatasetRecord.id),
             "uploads": set(self._settings.folder("uploads").glob("*/*")),
         }
-        return {kind: items for kind, items in found.items() if items}
+        return {kind: items for kind, items in by_kind.items() if items}
 
-    def until_tidy(self):
+    def until_clean(self):
         until(lambda: not self.leftovers(), "the leftovers to be swept")
         assert self.folders() == self.values(DatasetRecord.id)
 
 
 class _OnSqlite(_Stores):
     def pause(self, process):
-        """Stop a process outside any write, where it would hold up all the others."""
+        """Suspend a process while it is not writing, so that it blocks no other writer."""
         with self.database.write() as session:
             session.connection()
             process.suspend()
@@ -74,10 +76,10 @@ class _OnSqlite(_Stores):
 
     @contextmanager
     def stalling(self, table, condition):
-        """Hang whoever inserts a matching row, in mid-transaction. The block must kill it."""
+        """Hang the transaction that inserts a matching row. The block must kill its process."""
         self._execute(
             f"CREATE TRIGGER stall AFTER INSERT ON {table} WHEN {condition} "
-            f"BEGIN SELECT ({_FOR_EVER}); END"
+            f"BEGIN SELECT ({_ENDLESS_QUERY}); END"
         )
         yield
         self._execute("DROP TRIGGER stall")
@@ -98,7 +100,7 @@ class _OnSqlite(_Stores):
             self._execute("ALTER TABLE away RENAME TO jobs")
 
     def empty_the_log(self):
-        """Make the next writes land at the start of a file, and so below any limit on its size."""
+        """Truncate the WAL, so that the next writes stay below a limit on file size."""
         until(lambda: self._execute("PRAGMA wal_checkpoint(TRUNCATE)") == (0, 0, 0))
 
     def _execute(self, statement, timeout=60):
@@ -133,12 +135,12 @@ class _OnPostgresql(_Stores):
         return bool(self._backends("wait_event = 'PgSleep'"))
 
     def drop_connections(self):
-        """As a restart of the database does."""
+        """Drop every connection, as a database restart does."""
         for pid in self._backends("pid <> pg_backend_pid()"):
             self._execute(f"SELECT pg_terminate_backend({pid})")
 
     def read_only(self):
-        """As the old primary is after a failover."""
+        """Make the database read-only, like the old primary after a failover."""
         return self._altered(*(f"SET default_transaction_read_only = {x}" for x in ("on", "off")))
 
     def failing_on_jobs(self):

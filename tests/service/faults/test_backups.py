@@ -1,3 +1,5 @@
+"""`woodlot backup` and `woodlot restore`, on a running service and with damaged files."""
+
 import os
 import sqlite3
 import threading
@@ -28,7 +30,7 @@ def succeed(*arguments):
     assert result.exit_code == 0, result.output
 
 
-def complaint(*arguments, **variables):
+def error_output(*arguments, **variables):
     result = run(*arguments, **variables)
     assert result.exit_code == 1, result.output
     return result.output
@@ -39,12 +41,14 @@ def files_in(folder):
 
 
 @pytest.fixture
-def backup(site, stored, tmp_path):
-    succeed(site.data_dir, "backup", tmp_path / "backup.zip")
+def backup(deployment, stored, tmp_path):
+    succeed(deployment.data_dir, "backup", tmp_path / "backup.zip")
     return tmp_path / "backup.zip"
 
 
-def test_a_restored_service_answers_the_same_and_reruns_its_jobs(site, stored, served, tmp_path):
+def test_a_restored_service_answers_the_same_and_reruns_its_jobs(
+    deployment, stored, served, tmp_path
+):
     def answers(api):
         paths = [f"/metrics/{served}", f"/metrics/{served}/scores", f"/models/{served}/download"]
         return (
@@ -54,40 +58,40 @@ def test_a_restored_service_answers_the_same_and_reruns_its_jobs(site, stored, s
             [api.get(path).raise_for_status().content for path in paths],
         )
 
-    job_id, child = site.hold_a_job()
-    succeed(site.data_dir, "backup", tmp_path / "backup.zip")
+    job_id, child = deployment.hold_a_job()
+    succeed(deployment.data_dir, "backup", tmp_path / "backup.zip")
     child.resume()
-    assert site.outcome(job_id) == ("succeeded", 1)
+    assert deployment.status_and_attempts(job_id) == ("succeeded", 1)
 
     succeed(tmp_path / "new", "restore", tmp_path / "backup.zip")
     with Server(tmp_path / "new", job_attempts=1) as restored:
-        assert answers(restored.client) == answers(site.api)
+        assert answers(restored.client) == answers(deployment.api)
         job = finished(restored.client, job_id)
         assert (job["status"], job["attempts"]) == ("succeeded", 2)
         assert ok(restored.client.get(f"/metrics/{job_id}")) == ok(
-            site.api.get(f"/metrics/{job_id}")
+            deployment.api.get(f"/metrics/{job_id}")
         )
     assert (tmp_path / "new/storage/datasets" / stored / "source").read_bytes() == CSV
 
 
-def test_backups_are_whole_while_datasets_come_and_go(site, tmp_path):
-    api, done = site.api, threading.Event()
+def test_backups_are_consistent_while_datasets_are_added_and_deleted(deployment, tmp_path):
+    api, done = deployment.api, threading.Event()
 
     def churn():
         dataset_id = ok(api.post("/datasets", content=CSV), 201)["id"]
         while not done.is_set():
             request = {"dataset_id": dataset_id, "target": "left", "resampler": "random_over"}
             job = finished(api, ok(api.post("/resample", json=request), 202)["id"])
-            for doomed in (dataset_id, job["result_dataset_id"]):
-                assert api.delete(f"/datasets/{doomed}").status_code == 204
+            for old_id in (dataset_id, job["result_dataset_id"]):
+                assert api.delete(f"/datasets/{old_id}").status_code == 204
             dataset_id = ok(api.post("/datasets", content=CSV), 201)["id"]
 
-    site.ready_child()
+    deployment.ready_child()
     with ThreadPoolExecutor(3) as pool:
         clients = [pool.submit(churn) for _ in range(3)]
         try:
             for number in range(5):
-                succeed(site.data_dir, "backup", tmp_path / f"{number}.zip")
+                succeed(deployment.data_dir, "backup", tmp_path / f"{number}.zip")
                 succeed(tmp_path / str(number), "restore", tmp_path / f"{number}.zip")
                 with closing(open_stores(tmp_path / str(number))) as restored:
                     assert restored.folders() == restored.values(DatasetRecord.id)
@@ -97,23 +101,23 @@ def test_backups_are_whole_while_datasets_come_and_go(site, tmp_path):
             client.result()
 
 
-def test_a_dataset_deleted_during_a_backup_keeps_its_files_until_the_end(site, stored):
-    with site.stores.storage.blocking_deletions():
-        assert site.api.delete(f"/datasets/{stored}").status_code == 204
-        site.worker.until_logged(f"{stored} waits for the next sweep")
-        assert stored in site.stores.folders()
-    site.stores.until_tidy()
-    assert stored not in site.stores.folders()
+def test_a_dataset_deleted_during_a_backup_keeps_its_files_until_the_end(deployment, stored):
+    with deployment.stores.storage.blocking_deletions():
+        assert deployment.api.delete(f"/datasets/{stored}").status_code == 204
+        deployment.worker.until_logged(f"{stored} waits for the next sweep")
+        assert stored in deployment.stores.folders()
+    deployment.stores.until_clean()
+    assert stored not in deployment.stores.folders()
 
 
-def test_a_backup_is_refused_rather_than_partial_or_destructive(site, backup, tmp_path):
+def test_a_backup_is_refused_rather_than_partial_or_destructive(deployment, backup, tmp_path):
     before, new = files_in(tmp_path), tmp_path / "new.zip"
-    assert "exists already" in complaint(site.data_dir, "backup", backup)
-    assert "no folder" in complaint(site.data_dir, "backup", tmp_path / "absent/new.zip")
-    assert "no database" in complaint(tmp_path, "backup", new)
+    assert "exists already" in error_output(deployment.data_dir, "backup", backup)
+    assert "no folder" in error_output(deployment.data_dir, "backup", tmp_path / "absent/new.zip")
+    assert "no database" in error_output(tmp_path, "backup", new)
     elsewhere = {"WOODLOT_STORAGE_URL": str(tmp_path / "empty")}
-    assert "not in storage" in complaint(site.data_dir, "backup", new, **elsewhere)
-    assert "not a SQLite" in complaint(
+    assert "not in storage" in error_output(deployment.data_dir, "backup", new, **elsewhere)
+    assert "not a SQLite" in error_output(
         tmp_path, "backup", new, WOODLOT_DATABASE_URL="postgresql://"
     )
     assert files_in(tmp_path) == before
@@ -131,13 +135,13 @@ def test_a_file_appears_without_hard_links_and_never_replaces_another(tmp_path, 
 
 
 def test_restoring_never_replaces_anything(backup, tmp_path):
-    place = tmp_path / "place"
-    succeed(place, "restore", backup)
-    before = files_in(place)
-    assert "woodlot.db exists" in complaint(place, "restore", backup)
-    shared = {"WOODLOT_STORAGE_URL": str(place / "storage")}
-    assert "holds datasets" in complaint(tmp_path / "other", "restore", backup, **shared)
-    assert files_in(place) == before
+    destination = tmp_path / "place"
+    succeed(destination, "restore", backup)
+    before = files_in(destination)
+    assert "woodlot.db exists" in error_output(destination, "restore", backup)
+    shared = {"WOODLOT_STORAGE_URL": str(destination / "storage")}
+    assert "holds datasets" in error_output(tmp_path / "other", "restore", backup, **shared)
+    assert files_in(destination) == before
 
 
 def test_a_damaged_backup_is_refused_and_leaves_nothing(backup, stored, tmp_path):
@@ -173,11 +177,11 @@ def test_a_damaged_backup_is_refused_and_leaves_nothing(backup, stored, tmp_path
         (zipped({name: None for name in entries if stored in name}), f"dataset {stored}"),
         (zipped({"datasets/../stray": CSV}), "stray"),
     ]
-    place = tmp_path / "place"
+    destination = tmp_path / "place"
     for data, cause in cases:
         backup.write_bytes(data)
-        assert cause in complaint(place, "restore", backup)
-        assert not files_in(place)
-    assert "No such file" in complaint(place, "restore", tmp_path / "absent.zip")
+        assert cause in error_output(destination, "restore", backup)
+        assert not files_in(destination)
+    assert "No such file" in error_output(destination, "restore", tmp_path / "absent.zip")
     backup.write_bytes(whole)
-    succeed(place, "restore", backup)
+    succeed(destination, "restore", backup)

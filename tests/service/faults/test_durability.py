@@ -1,4 +1,4 @@
-"""What is acknowledged has been flushed to the disk, as the API's own system calls show."""
+"""Acknowledged data has been flushed to disk, as a trace of the API's system calls shows."""
 
 import re
 import shutil

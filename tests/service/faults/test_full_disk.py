@@ -1,4 +1,4 @@
-"""A limit on the size of a process's files stands in for a full disk, since it needs no root."""
+"""A full disk, simulated by a limit on file size or by a small tmpfs. Neither needs root."""
 
 import shutil
 import subprocess
@@ -29,19 +29,19 @@ pytestmark = [
     pytest.mark.skipif(not psutil.LINUX, reason="limits another running process"),
 ]
 
-SOME_ROOM = 300_000
-"""Bytes: enough for the database's bookkeeping, but not for a table or a model."""
+SMALL_FILE_BYTES = 300_000
+"""Enough for the database's bookkeeping, but not for a table or a model."""
 
 
 @contextmanager
-def files_limited(site, process, size):
-    site.stores.empty_the_log()
-    usual = process.rlimit(psutil.RLIMIT_FSIZE)
-    process.rlimit(psutil.RLIMIT_FSIZE, (size, usual[1]))
+def files_limited(deployment, process, size):
+    deployment.stores.empty_the_log()
+    previous = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (size, previous[1]))
     try:
         yield
     finally:
-        process.rlimit(psutil.RLIMIT_FSIZE, usual)
+        process.rlimit(psutil.RLIMIT_FSIZE, previous)
 
 
 @pytest.mark.parametrize(
@@ -49,22 +49,22 @@ def files_limited(site, process, size):
     [(100_000, False), (200_000, False), (200_000, True)],
     ids=["on the way into storage", "in transit", "in transit as a form"],
 )
-def test_an_upload_that_does_not_fit_is_refused_and_leaves_nothing(site, rows, as_form):
+def test_an_upload_that_does_not_fit_is_refused_and_leaves_nothing(deployment, rows, as_form):
     table = as_csv([{"n": n} for n in range(rows)])
     body = {"files": {"file": table}} if as_form else {"content": table}
-    before = all_items(site.api, "/datasets")
-    with files_limited(site, site.server.process, SOME_ROOM):
+    before = all_items(deployment.api, "/datasets")
+    with files_limited(deployment, deployment.server.process, SMALL_FILE_BYTES):
         assert "disk is full" in error_detail(
-            site.api.post("/datasets", **body), 507, "storage_full"
+            deployment.api.post("/datasets", **body), 507, "storage_full"
         )
-        assert not site.stores.leftovers()
-        assert all_items(site.api, "/datasets") == before
-    assert ok(site.api.post("/datasets", **body), 201)["rows"] == rows
+        assert not deployment.stores.leftovers()
+        assert all_items(deployment.api, "/datasets") == before
+    assert ok(deployment.api.post("/datasets", **body), 201)["rows"] == rows
 
 
-def test_a_full_database_refuses_writes_and_goes_on_serving(site, stored, served):
-    api, jobs = site.api, all_items(site.api, "/jobs")
-    with files_limited(site, site.server.process, 0):
+def test_a_full_database_refuses_writes_and_goes_on_serving(deployment, stored, served):
+    api, jobs = deployment.api, all_items(deployment.api, "/jobs")
+    with files_limited(deployment, deployment.server.process, 0):
         for reply in (
             api.post("/datasets", content=CSV),
             api.post("/train", json=QUICK | {"dataset_id": stored}),
@@ -78,22 +78,22 @@ def test_a_full_database_refuses_writes_and_goes_on_serving(site, stored, served
     trained(api, dataset_id=stored)
 
 
-def test_a_worker_waits_for_room_to_claim_and_to_publish(site):
-    child, worker = site.ready_child(), site.worker
-    with files_limited(site, worker.process, 0):
-        job_id = submit(site.api)
+def test_a_worker_waits_for_disk_space_to_claim_and_to_publish(deployment):
+    child, worker = deployment.ready_child(), deployment.worker
+    with files_limited(deployment, worker.process, 0):
+        job_id = submit(deployment.api)
         worker.until_logged("Cannot take a job")
-    assert site.outcome(job_id) == ("succeeded", 1)
+    assert deployment.status_and_attempts(job_id) == ("succeeded", 1)
 
-    job_id, _ = site.hold_a_job()
-    with files_limited(site, worker.process, 0):
+    job_id, _ = deployment.hold_a_job()
+    with files_limited(deployment, worker.process, 0):
         worker.until_logged(f"{job_id}: cannot renew the lease")
         child.resume()
         worker.until_logged(f"{job_id}: cannot record its end")
-        error_detail(site.api.get(f"/models/{job_id}"), 409, "model_not_ready")
-    assert site.outcome(job_id) == ("succeeded", 1)
-    ok(site.api.post("/predict", json={"model_id": job_id, "rows": ROWS}))
-    assert site.ready_child() == child
+        error_detail(deployment.api.get(f"/models/{job_id}"), 409, "model_not_ready")
+    assert deployment.status_and_attempts(job_id) == ("succeeded", 1)
+    ok(deployment.api.post("/predict", json={"model_id": job_id, "rows": ROWS}))
+    assert deployment.ready_child() == child
 
 
 @pytest.mark.parametrize(
@@ -110,13 +110,15 @@ def test_a_worker_waits_for_room_to_claim_and_to_publish(site):
     ],
     ids=["model", "table"],
 )
-def test_a_result_that_does_not_fit_fails_its_job_by_name(site, stored, path, fields):
+def test_a_result_that_does_not_fit_fails_its_job_with_storage_full(
+    deployment, stored, path, fields
+):
     def run():
-        reply = site.api.post(path, json=fields | {"dataset_id": stored})
-        return finished(site.api, ok(reply, 202)["id"])
+        reply = deployment.api.post(path, json=fields | {"dataset_id": stored})
+        return finished(deployment.api, ok(reply, 202)["id"])
 
-    child = site.ready_child()
-    with files_limited(site, child, SOME_ROOM):
+    child = deployment.ready_child()
+    with files_limited(deployment, child, SMALL_FILE_BYTES):
         job = run()
     assert (job["status"], job["error"]["code"]) == ("failed", "storage_full")
     assert run()["status"] == "succeeded"
@@ -130,7 +132,7 @@ def on_a_small_disk(folder, megabytes):
     return launcher
 
 
-def test_a_model_that_fills_a_real_disk_gives_the_room_back_and_other_jobs_wait(tmp_path):
+def test_a_model_that_fills_a_real_disk_is_discarded_and_other_jobs_wait(tmp_path):
     random = np.random.default_rng(0)
     noise = as_csv(
         [dict(zip("abcy", row, strict=True)) for row in random.random((20_000, 4)).round(6)]

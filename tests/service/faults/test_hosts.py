@@ -1,4 +1,4 @@
-"""Hosts as containers make them."""
+"""Container conditions: an unknown user, a read-only install, and a CPU quota."""
 
 import json
 import os
@@ -20,19 +20,19 @@ pytestmark = [
     pytest.mark.skipif(not psutil.LINUX, reason="imitates Linux containers"),
 ]
 
-STRANGER = 54321
+UNKNOWN_UID = 54321
 """A user with no account, and so no home folder."""
 
-# The stranger may read everything, as Python itself may be installed in root's home.
-AS_STRANGER = [
+# The user may read every file, because Python itself may be installed in root's home.
+AS_UNKNOWN_USER = [
     "setpriv",
-    f"--reuid={STRANGER}",
-    f"--regid={STRANGER}",
+    f"--reuid={UNKNOWN_UID}",
+    f"--regid={UNKNOWN_UID}",
     "--clear-groups",
     "--inh-caps=+dac_read_search",
     "--ambient-caps=+dac_read_search",
 ]
-HOMELESS = ["env", "-u", "HOME", "-u", "NUMBA_CACHE_DIR"]
+WITHOUT_HOME = ["env", "-u", "HOME", "-u", "NUMBA_CACHE_DIR"]
 
 ON_A_LARGE_HOST = """
 import builtins, io, json, os
@@ -68,18 +68,18 @@ print(json.dumps({
 def launcher():
     if os.getuid() != 0:
         pytest.skip("only root can become a user who does not own the install")
-    return [*AS_STRANGER, *HOMELESS]
+    return [*AS_UNKNOWN_USER, *WITHOUT_HOME]
 
 
-def test_a_stranger_with_no_home_trains_on_a_read_only_install(launcher):
+def test_a_user_with_no_home_trains_on_a_read_only_install(launcher):
     compiled = os.environ.get("NUMBA_CACHE_DIR") or Path(woodlot.__file__).with_name("__pycache__")
     with tempfile.TemporaryDirectory() as name:  # pytest's own folders are closed to others.
         volume = Path(name)
         shutil.copytree(compiled, volume / "kernels")
         for path in (volume, *volume.rglob("*")):
-            os.chown(path, STRANGER, STRANGER)
+            os.chown(path, UNKNOWN_UID, UNKNOWN_UID)
         with Server(volume, launcher=[*launcher, f"NUMBA_CACHE_DIR={volume}/kernels"]) as server:
-            assert server.process.uids().real == STRANGER
+            assert server.process.uids().real == UNKNOWN_UID
             request = {"model_id": trained(server.client), "rows": ROWS}
             assert len(ok(server.client.post("/predict", json=request))["scores"]) == len(ROWS)
 

@@ -1,4 +1,4 @@
-"""A client that `openapi-python-client` makes of the OpenAPI file, against the real service."""
+"""A client that `openapi-python-client` generates from the OpenAPI document works."""
 
 import importlib
 import io
@@ -13,7 +13,7 @@ from tests.servers import TIMEOUT_SECONDS
 
 
 @pytest.fixture(scope="module")
-def made(server, tmp_path_factory):
+def generated(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("generated")
     (folder / "openapi.json").write_bytes(server.client.get("/openapi.json").content)
     (folder / "config.yml").write_text("post_hooks: []")
@@ -39,30 +39,34 @@ def made(server, tmp_path_factory):
             yield SimpleNamespace(call=call, file=file, models=models)
 
 
-def test_it_trains_on_a_file_reads_the_report_and_predicts(made, api):
-    form = made.models.TrainFilesBody(file=made.file(CSV), target="left", refit=False)
-    job = made.call("training.train", body=form, wait=TIMEOUT_SECONDS)
+def test_it_trains_on_a_file_reads_the_report_and_predicts(generated, api):
+    form = generated.models.TrainFilesBody(file=generated.file(CSV), target="left", refit=False)
+    job = generated.call("training.train", body=form, wait=TIMEOUT_SECONDS)
     assert job.status == "succeeded", job
-    assert made.call("models.get_model", job.id).algorithm == "auto"
-    assert made.call("reports.get_metrics", job.id).metrics["roc_auc"] > 0.7
+    assert generated.call("models.get_model", job.id).algorithm == "auto"
+    assert generated.call("reports.get_metrics", job.id).metrics["roc_auc"] > 0.7
 
     request = {"model_id": job.id, "rows": ROWS[:5], "explain": True}
-    answer = made.call("predictions.predict", body=made.models.PredictBody.from_dict(request))
-    assert answer.to_dict() == ok(api.post("/predict", json=request))
-    from_file = made.call("predictions.predict", body=made.file(CSV), model_id=job.id)
-    assert from_file.scores[:5] == answer.scores
+    result = generated.call(
+        "predictions.predict", body=generated.models.PredictBody.from_dict(request)
+    )
+    assert result.to_dict() == ok(api.post("/predict", json=request))
+    from_file = generated.call("predictions.predict", body=generated.file(CSV), model_id=job.id)
+    assert from_file.scores[:5] == result.scores
 
 
-def test_its_candidates_inherit_what_they_leave_out(made):
-    upload = made.models.UploadDatasetFilesBody(file=made.file(CSV))
-    dataset = made.call("datasets.upload_dataset", body=upload)
+def test_its_candidates_inherit_what_they_leave_out(generated):
+    upload = generated.models.UploadDatasetFilesBody(file=generated.file(CSV))
+    dataset = generated.call("datasets.upload_dataset", body=upload)
     candidates = [
-        made.models.Candidate(params=made.models.CandidateParams.from_dict({"max_depth": depth}))
+        generated.models.Candidate(
+            params=generated.models.CandidateParams.from_dict({"max_depth": depth})
+        )
         for depth in (1, 2)
     ]
-    algorithm = made.models.TrainBodyAlgorithm.DECISION_TREE
-    body = made.models.TrainBody(
+    algorithm = generated.models.TrainBodyAlgorithm.DECISION_TREE
+    body = generated.models.TrainBody(
         dataset_id=dataset.id, target="left", algorithm=algorithm, candidates=candidates
     )
-    job = made.call("training.train", body=body, wait=TIMEOUT_SECONDS)
-    assert made.call("models.get_model", job.id).algorithm == "decision_tree"
+    job = generated.call("training.train", body=body, wait=TIMEOUT_SECONDS)
+    assert generated.call("models.get_model", job.id).algorithm == "decision_tree"

@@ -1,3 +1,5 @@
+"""The OpenAPI document is complete, and its examples work."""
+
 import json
 import re
 
@@ -8,13 +10,13 @@ from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_MODEL_ID
 
 
 @pytest.fixture(scope="module")
-def description(api):
+def document(api):
     return ok(api.get("/openapi.json"))
 
 
-def test_every_example_works(api, description):
+def test_every_example_works(api, document):
     def forms(path):
-        return description["paths"][path]["post"]["requestBody"]["content"]
+        return document["paths"][path]["post"]["requestBody"]["content"]
 
     def examples(path, placeholder, real_id):
         content = json.loads(json.dumps(forms(path)).replace(placeholder, real_id))
@@ -46,15 +48,13 @@ def test_every_example_works(api, description):
         ]
 
 
-def test_every_reference_resolves(description):
-    names = set(re.findall(r'"\$ref": "([^"]+)"', json.dumps(description)))
-    assert names <= {
-        f"#/components/schemas/{name}" for name in description["components"]["schemas"]
-    }
+def test_every_reference_resolves(document):
+    names = set(re.findall(r'"\$ref": "([^"]+)"', json.dumps(document)))
+    assert names <= {f"#/components/schemas/{name}" for name in document["components"]["schemas"]}
 
 
-def test_every_error_is_described_as_a_problem(description):
-    for path, operations in description["paths"].items():
+def test_every_error_is_described_as_a_problem(document):
+    for path, operations in document["paths"].items():
         if path.startswith("/v2") or path.endswith("/invocations"):  # These have their own shapes.
             continue
         for operation in operations.values():
@@ -77,8 +77,8 @@ def test_every_error_is_described_as_a_problem(description):
         ("/v2/models/{name}/infer", "200", ["Woodlot-Model", "Woodlot-Warnings"]),
     ],
 )
-def test_the_headers_of_replies_are_declared(description, path, status, names):
-    assert list(description["paths"][path]["post"]["responses"][status]["headers"]) == names
+def test_the_headers_of_replies_are_declared(document, path, status, names):
+    assert list(document["paths"][path]["post"]["responses"][status]["headers"]) == names
 
 
 def test_the_root_links_to_the_documentation(api):

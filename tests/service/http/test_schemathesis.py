@@ -1,6 +1,6 @@
-"""Requests made up from the OpenAPI description get no 5xx, and no reply outside it.
+"""Requests generated from the OpenAPI document get no 5xx, and no undocumented response.
 
-`pytest -s` shows each operation's replies by status.
+`pytest -s` shows each operation's responses by status.
 """
 
 import os
@@ -19,7 +19,7 @@ from tests.servers import TIMEOUT_SECONDS, Server
 pytestmark = pytest.mark.slow
 
 EXAMPLES = int(os.environ.get("SCHEMATHESIS_EXAMPLES", "6"))
-"""For each operation, of valid requests and again of invalid ones; five times that with a body."""
+"""The number of valid and of invalid requests per operation; five times as many with a body."""
 
 TENSORS = [
     {"name": "months", "datatype": "FP64", "shape": [1], "data": [3]},
@@ -36,14 +36,14 @@ CHECKS = [
 
 @pytest.fixture(scope="module")
 def target(tmp_path_factory):
-    """A server of its own, since made-up jobs can be long and made-up requests delete things."""
+    """A separate server, because generated requests can start long jobs and delete things."""
     with Server(tmp_path_factory.mktemp("schemathesis"), job_timeout=20) as running:
         yield running
         assert "Traceback" not in running.log, running.log
 
 
 def real_values(api):
-    """For each name in a request, values that get it past the first checks."""
+    """Real values for request fields, so that requests get past the first checks."""
     dataset_id = ok(api.post("/datasets", content=CSV), 201)["id"]
     models = [
         trained(api, dataset_id=dataset_id, target=column, validation={"method": "holdout"})
@@ -80,7 +80,10 @@ def real_values(api):
 
 
 def make_real(case, values, random):
-    """Few made-up fields are kept, since the first that is refused hides all the others."""
+    """Put real values into a generated request.
+
+    Most other fields are dropped, because the first invalid field would hide all the rest.
+    """
     is_form, resource = case.media_type == "multipart/form-data", case.operation.path.split("/")[1]
     files = values["archives" if resource == "models" else "tables"]
     if case.media_type in ("text/csv", "application/octet-stream"):
@@ -96,12 +99,12 @@ def make_real(case, values, random):
     if resource in ("aliases", "v2"):
         values["name"] = values[resource]
         case.headers = {}
-    kept_share = random.choice([0, 0.15, 0.5])
+    kept_fraction = random.choice([0, 0.15, 0.5])
     for part in (case.path_parameters, case.query, case.body):
         for name in list(part) if isinstance(part, dict) else ():
             if values.get(name):
                 part[name] = random.choice(values[name])
-            elif random.random() >= kept_share:
+            elif random.random() >= kept_fraction:
                 del part[name]
     if resource == "predict" and case.media_type != "application/json":
         fields = case.body if is_form and isinstance(case.body, dict) else {}
@@ -140,8 +143,10 @@ def test_no_request_gets_a_server_error_or_an_undescribed_reply(target):
     description = schemathesis.openapi.from_dict(ok(api.get("/openapi.json")))
     operations = [result.ok() for result in description.get_all_operations()]
     values, never_served = real_values(api), set()
-    # Deletions come last, and a report's before its model's, which takes it along.
-    for operation in sorted(operations, key=lambda each: (each.method == "delete", each.path)):
+    # Deletions come last. Reports go before models, because deleting a model deletes its report.
+    for operation in sorted(
+        operations, key=lambda operation: (operation.method == "delete", operation.path)
+    ):
         statuses = exercise(operation, schemathesis.GenerationMode.POSITIVE, values, target.url)
         if operation.query or operation.body:
             mode = schemathesis.GenerationMode.NEGATIVE

@@ -1,3 +1,5 @@
+"""Setting, using, rolling back and deleting aliases."""
+
 import itertools
 import shutil
 import threading
@@ -46,14 +48,14 @@ def test_an_alias_works_wherever_a_models_id_does(api, name, model_id, dataset_i
 
 def test_rollbacks_undo_one_switch_after_another(api, name, model_id):
     first, second, third = (copy_of(api, model_id) for _ in range(3))
-    for each in (first, second, second, third):  # A repeated request is no further switch.
-        point(api, name, each)
-        assert served_by(api, name) == each
-    for each in (second, first):
+    for item in (first, second, second, third):  # Setting the same model twice is one switch.
+        point(api, name, item)
+        assert served_by(api, name) == item
+    for item in (second, first):
         alias = ok(api.post(f"/aliases/{name}/rollback"))
-        assert alias["model_id"] == served_by(api, name) == each
+        assert alias["model_id"] == served_by(api, name) == item
     error_detail(api.post(f"/aliases/{name}/rollback"), 409, "no_previous_model")
-    assert [(each["action"], each["model_id"]) for each in reversed(alias["history"])] == [
+    assert [(item["action"], item["model_id"]) for item in reversed(alias["history"])] == [
         ("set", first),
         ("set", second),
         ("set", third),
@@ -62,7 +64,7 @@ def test_rollbacks_undo_one_switch_after_another(api, name, model_id):
     ]
 
 
-def test_only_the_model_in_service_is_kept_from_deletion(api, name, model_id):
+def test_only_the_current_model_is_protected_from_deletion(api, name, model_id):
     old, new = copy_of(api, model_id), copy_of(api, model_id)
     point(api, name, old)
     for reference in (old, name):
@@ -79,7 +81,7 @@ def test_only_the_model_in_service_is_kept_from_deletion(api, name, model_id):
     assert api.delete(f"/models/{new}").status_code == 204
 
 
-def test_a_switch_from_a_stale_view_changes_nothing(api, name, model_id):
+def test_a_switch_with_a_stale_expected_model_changes_nothing(api, name, model_id):
     path, (first, second, third) = f"/aliases/{name}", (copy_of(api, model_id) for _ in range(3))
     switch = {"model_id": second, "expected_model_id": first}
     assert "does not exist" in error_detail(api.put(path, json=switch), 409, "alias_moved")
@@ -98,16 +100,16 @@ def test_a_switch_from_a_stale_view_changes_nothing(api, name, model_id):
 
 def test_of_simultaneous_switches_from_one_model_only_one_succeeds(api, name, model_id):
     point(api, name, model_id)
-    rivals = [copy_of(api, model_id) for _ in range(6)]
+    candidates = [copy_of(api, model_id) for _ in range(6)]
 
-    def switch(rival):
-        request = {"model_id": rival, "expected_model_id": model_id}
+    def switch(candidate):
+        request = {"model_id": candidate, "expected_model_id": model_id}
         return api.put(f"/aliases/{name}", json=request).status_code
 
-    with ThreadPoolExecutor(len(rivals)) as pool:
-        statuses = list(pool.map(switch, rivals))
+    with ThreadPoolExecutor(len(candidates)) as pool:
+        statuses = list(pool.map(switch, candidates))
     assert sorted(statuses) == [200] + [409] * 5
-    assert served_by(api, name) == rivals[statuses.index(200)]
+    assert served_by(api, name) == candidates[statuses.index(200)]
 
 
 def test_notes_are_kept_in_the_history(api, name, model_id):
@@ -128,11 +130,11 @@ def test_an_alias_from_the_first_release_moves_by_the_same_rules(tmp_path):
     with Server(tmp_path / "data", workers=0) as server:
         api = server.client
         current = ok(api.get("/models/churn"))
-        other = next(each for each in all_items(api, "/models") if each["task"] == "regression")
+        other = next(item for item in all_items(api, "/models") if item["task"] == "regression")
         reply = api.put("/aliases/churn", json={"model_id": other["id"]})
         error_detail(reply, 409, "incompatible_model")
-        for each in (copy_of(api, current["id"]), current["id"]):
-            alias = point(api, "churn", each)
+        for item in (copy_of(api, current["id"]), current["id"]):
+            alias = point(api, "churn", item)
             assert (alias["warnings"], alias["history"][-1]["note"]) == ([], None)
         assert "churn" in api.get("/ui/models").raise_for_status().text
 
@@ -151,12 +153,15 @@ def test_switches_under_load_drop_no_request_and_reach_another_process(server, a
     point(api, name, current := copy_of(api, model_id))
     done = threading.Event()
 
-    def ask(client):
-        answers = iter(lambda: done.is_set() or served_by(client, name), True)
-        return [each for each, _ in itertools.groupby(answers)]
+    def predict_until_done(client):
+        model_ids = iter(lambda: done.is_set() or served_by(client, name), True)
+        return [item for item, _ in itertools.groupby(model_ids)]
 
     with Server(server.data_dir, workers=0) as other, ThreadPoolExecutor(4) as pool:
-        order, askers = [current], [pool.submit(ask, each) for each in [api, other.client] * 2]
+        order, callers = (
+            [current],
+            [pool.submit(predict_until_done, item) for item in [api, other.client] * 2],
+        )
         try:
             for _ in range(4):
                 until(lambda: served_by(other.client, name) == order[-1], "the switch")
@@ -165,5 +170,5 @@ def test_switches_under_load_drop_no_request_and_reach_another_process(server, a
             until(lambda: served_by(other.client, name) == order[-1], "the switch")
         finally:
             done.set()
-        for asker in askers:
-            assert asker.result() == sorted(asker.result(), key=order.index)
+        for caller in callers:
+            assert caller.result() == sorted(caller.result(), key=order.index)

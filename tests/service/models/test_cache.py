@@ -1,3 +1,5 @@
+"""The API's cache of loaded models."""
+
 import asyncio
 from contextlib import closing
 
@@ -11,7 +13,7 @@ from woodlot_service.models.cache import ModelCache
 
 
 @pytest.mark.parametrize(("megabytes", "keeps_both"), [(10, True), (0.001, False)])
-def test_a_hit_needs_no_database_and_the_oldest_model_makes_room(
+def test_a_hit_needs_no_database_and_the_oldest_model_is_evicted(
     api, server, dataset_id, model_id, megabytes, keeps_both
 ):
     other_id = trained(api, dataset_id=dataset_id)

@@ -57,7 +57,7 @@ def train(api, fields):
 
 
 @pytest.fixture(scope="module")
-def usual(api):
+def base_model(api):
     return train(api, {})
 
 
@@ -86,7 +86,7 @@ COMPATIBLE = {
 INCOMPATIBLE = {
     "another input": ({}, {"features": ["plan", "spend"]}, "also needs 'spend'"),
     "numbers as categories": ({}, FLOOR_AS_CATEGORY, "'floor' as categories, not as numbers"),
-    "words as numbers": ({}, rewritten("plan", len), "'plan' as numbers, not as categories"),
+    "strings as numbers": ({}, rewritten("plan", len), "'plan' as numbers, not as categories"),
     "booleans as numbers": (
         {},
         rewritten("member", lambda member: 2.5 * member),
@@ -110,19 +110,19 @@ INCOMPATIBLE = {
 
 
 @pytest.mark.parametrize(("before", "after"), COMPATIBLE.values(), ids=COMPATIBLE)
-def test_a_compatible_model_takes_over_and_answers_the_same_callers(api, usual, before, after):
-    old, new = (train(api, fields) if fields else usual for fields in (before, after))
+def test_a_compatible_model_takes_over_and_answers_the_same_callers(api, base_model, before, after):
+    old, new = (train(api, fields) if fields else base_model for fields in (before, after))
     path = alias_of(api, old)
     assert ok(api.put(path, json={"model_id": new}))["warnings"] == []
     request = {"model_id": path.rpartition("/")[2], "rows": _TABLE[1:20]}
     reply = ok(api.post("/predict", json=request))
     assert (reply["model_id"], reply["classes"]) == (new, ["No", "Yes"])
-    assert {each.get("column") for each in reply["warnings"]} <= {"plan"}
+    assert {warning.get("column") for warning in reply["warnings"]} <= {"plan"}
 
 
 @pytest.mark.parametrize(("before", "after", "cause"), INCOMPATIBLE.values(), ids=INCOMPATIBLE)
-def test_an_incompatible_model_needs_force(api, usual, before, after, cause):
-    path, new = alias_of(api, train(api, before) if before else usual), train(api, after)
+def test_an_incompatible_model_needs_force(api, base_model, before, after, cause):
+    path, new = alias_of(api, train(api, before) if before else base_model), train(api, after)
     unchanged = ok(api.get(path))
     detail = error_detail(api.put(path, json={"model_id": new}), 409, "incompatible_model")
     assert cause in detail
@@ -133,20 +133,20 @@ def test_an_incompatible_model_needs_force(api, usual, before, after, cause):
     assert [cause in warning["message"] for warning in forced["warnings"]] == [True]
 
 
-def test_probabilities_in_another_order_need_force(api, usual):
+def test_probabilities_in_another_order_need_force(api, base_model):
     def reverse(manifest):
         manifest["target"] |= {"classes": ["Yes", "No"], "positive_index": 0}
 
-    archive = with_manifest(api.get(f"/models/{usual}/download").content, reverse)
+    archive = with_manifest(api.get(f"/models/{base_model}/download").content, reverse)
     new = ok(api.post("/models", content=archive), 201)["id"]
-    problem = ok(api.put(alias_of(api, usual), json={"model_id": new}), 409)
+    problem = ok(api.put(alias_of(api, base_model), json={"model_id": new}), 409)
     assert problem["causes"] == [
         """the new model's probabilities are in the order "Yes", "No", not "No", "Yes\""""
     ]
 
 
-def test_every_cause_is_named_and_a_rollback_is_never_refused(api, usual):
-    path, new = alias_of(api, usual), train(api, MOOD | {"features": ["plan", "spend"]})
+def test_every_cause_is_named_and_a_rollback_is_never_refused(api, base_model):
+    path, new = alias_of(api, base_model), train(api, MOOD | {"features": ["plan", "spend"]})
     problem = ok(api.put(path, json={"model_id": new}), 409)
     assert len(problem["causes"]) == 3
     assert all(cause in problem["detail"] for cause in problem["causes"])
@@ -156,5 +156,8 @@ def test_every_cause_is_named_and_a_rollback_is_never_refused(api, usual):
     assert "'plan'" not in inputs["message"]
 
     alias = ok(api.post(f"{path}/rollback"))
-    assert alias["model_id"] == usual
-    assert [each["code"] for each in alias["warnings"]] == ["inputs_changed", "outputs_changed"]
+    assert alias["model_id"] == base_model
+    assert [warning["code"] for warning in alias["warnings"]] == [
+        "inputs_changed",
+        "outputs_changed",
+    ]

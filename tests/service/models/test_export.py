@@ -1,3 +1,5 @@
+"""Downloading a model as ONNX."""
+
 from dataclasses import replace
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Importing model archives, including damaged ones."""
+
 import os
 import random
 
@@ -34,7 +36,7 @@ def download(api, model_id):
     return api.get(f"/models/{model_id}/download").raise_for_status().content
 
 
-def answers(api, model_id):
+def predictions(api, model_id):
     body = {"model_id": model_id, "rows": TABLE[:6], "explain": True}
     return ok(api.post("/predict", json=body)) | {"model_id": None}
 
@@ -55,8 +57,8 @@ def train(api, table_id):
 
 
 @pytest.fixture(scope="module")
-def specimens(api, train):
-    """Archives that between them hold every kind of predictor."""
+def samples(api, train):
+    """Archives that together contain every kind of predictor."""
     patches = {"estimator": LINEAR, "n_estimators": 2, "max_features": 3}
     models = [
         train("random_forest", "left", calibration="isotonic"),
@@ -79,7 +81,7 @@ def test_a_download_is_imported_as_the_same_model(api, train, algorithm):
         copy = ok(api.post("/models", content=data), 201)
         own = dict.fromkeys(["id", "name", "created_at", "dataset_id", "warnings"])
         assert copy | own == original | own
-        assert answers(api, copy["id"]) == answers(api, original["id"])
+        assert predictions(api, copy["id"]) == predictions(api, original["id"])
         assert download(api, copy["id"]) == data
 
 
@@ -119,13 +121,13 @@ def test_a_refused_import_names_its_cause_and_stores_nothing(api, model_id):
     )
     newer = archives.with_manifest(data, lambda manifest: manifest.update(version=99))
     assert "upgrade" in error_detail(api.post("/models", content=newer), 422, "newer_format")
-    wordy = archives.with_manifest(data, lambda manifest: manifest.update(note="x" * 2**20))
-    assert "MAX_JSON_MB" in error_detail(api.post("/models", content=wordy), 413, "too_large")
+    oversized = archives.with_manifest(data, lambda manifest: manifest.update(note="x" * 2**20))
+    assert "MAX_JSON_MB" in error_detail(api.post("/models", content=oversized), 413, "too_large")
     assert ok(api.get("/models")) == before
 
 
-def test_the_specimens_hold_every_kind_of_predictor(specimens):
-    manifests = "".join(archives.members_of(data)["manifest.json"].decode() for data in specimens)
+def test_the_samples_hold_every_kind_of_predictor(samples):
+    manifests = "".join(archives.members_of(data)["manifest.json"].decode() for data in samples)
     assert {kind for kind in Predictor.kinds if f'"kind": "{kind}"' not in manifests} == {"curve"}
 
 
@@ -146,16 +148,16 @@ def use_in_every_way(api, model, table_id, *, with_evaluation):
 @pytest.mark.parametrize(
     "damage", [archives.damage_bytes, archives.damage_manifest, archives.damage_array]
 )
-def test_a_damaged_archive_is_refused_or_else_safe_to_use(api, specimens, table_id, damage):
-    outcomes = set()
-    for seed in range(DAMAGES_EACH * len(specimens)):
-        data = damage(specimens[seed % len(specimens)], random.Random(seed))
+def test_a_damaged_archive_is_refused_or_else_safe_to_use(api, samples, table_id, damage):
+    statuses = set()
+    for seed in range(DAMAGES_EACH * len(samples)):
+        data = damage(samples[seed % len(samples)], random.Random(seed))
         reply = api.post("/models", content=data)
-        outcomes.add(reply.status_code)
+        statuses.add(reply.status_code)
         assert reply.status_code in (201, 422), (seed, reply.text)
         if reply.status_code == 201:
             for use in use_in_every_way(api, reply.json(), table_id, with_evaluation=seed % 4 == 0):
                 assert not use.is_server_error, (seed, use.url)
                 assert "internal_error" not in use.text, (seed, use.url)
             assert api.delete(reply.headers["location"]).status_code == 204
-    assert outcomes == {201, 422}
+    assert statuses == {201, 422}

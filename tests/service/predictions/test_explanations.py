@@ -1,3 +1,5 @@
+"""Explanations of predictions, feature importances, and drawings of single trees."""
+
 from xml.etree import ElementTree
 
 import pytest
@@ -13,11 +15,22 @@ def explain(api, model_id, rows):
 def test_explanations_add_up_and_match_the_library(api, model_id, tmp_path):
     reply = ok(explain(api, model_id, ROWS[:5]))
     (tmp_path / "model").write_bytes(api.get(f"/models/{model_id}/download").content)
-    own = woodlot.load(tmp_path / "model").explain(ROWS[:5])
-    for each, score, same in zip(reply["explanations"], reply["scores"], own, strict=True):
-        assert (each["class"], each["scale"], each["method"]) == ("Yes", "probability", "tree_shap")
-        assert each["baseline"] + sum(each["contributions"].values()) == pytest.approx(score)
-        assert (each["output"], each["contributions"]) == (score, same.contributions)
+    from_library = woodlot.load(tmp_path / "model").explain(ROWS[:5])
+    for explanation, score, expected in zip(
+        reply["explanations"], reply["scores"], from_library, strict=True
+    ):
+        assert (explanation["class"], explanation["scale"], explanation["method"]) == (
+            "Yes",
+            "probability",
+            "tree_shap",
+        )
+        assert explanation["baseline"] + sum(
+            explanation["contributions"].values()
+        ) == pytest.approx(score)
+        assert (explanation["output"], explanation["contributions"]) == (
+            score,
+            expected.contributions,
+        )
     assert reply["warnings"] == []
     assert "explanations" not in ok(api.post("/predict", json={"model_id": model_id, "rows": ROWS}))
 
@@ -33,10 +46,12 @@ def test_a_sampled_explanation_says_so_and_has_a_lower_limit(api, model_id):
     assert "1,000" in error_detail(explain(api, model_id, ROWS * 4), 413, "too_many_rows")
     median = trained(api, target="spend", algorithm="adaboost", params={"n_estimators": 5})
     reply = ok(explain(api, median, ROWS[1:2]))
-    (each,) = reply["explanations"]
-    assert (each["class"], each["method"]) == (None, "sampled")
-    assert each["baseline"] + sum(each["contributions"].values()) == pytest.approx(each["output"])
-    assert each["output"] == reply["predictions"][0]
+    (explanation,) = reply["explanations"]
+    assert (explanation["class"], explanation["method"]) == (None, "sampled")
+    assert explanation["baseline"] + sum(explanation["contributions"].values()) == pytest.approx(
+        explanation["output"]
+    )
+    assert explanation["output"] == reply["predictions"][0]
     assert [warning["code"] for warning in reply["warnings"]] == ["sampled_explanation"]
     assert "is 100" in error_detail(explain(api, median, ROWS), 413, "too_many_rows")
 

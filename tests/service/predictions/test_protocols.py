@@ -9,15 +9,15 @@ import pytest
 from tritonclient import http as triton
 from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
-from tests.api import ROWS, ok, trained
+from tests.api import ROWS, as_csv, ok, trained
 from tests.archives import members_of, zipped
 
-SOME = [{"months": row["months"], "plan": row["plan"]} for row in ROWS[:6]]
-FRAME = pd.DataFrame(SOME)
+SOME_ROWS = [{"months": row["months"], "plan": row["plan"]} for row in ROWS[:6]]
+FRAME = pd.DataFrame(SOME_ROWS)
 
 
 def predicted(api, model_id, **fields):
-    return ok(api.post("/predict", json={"model_id": model_id, "rows": SOME} | fields))
+    return ok(api.post("/predict", json={"model_id": model_id, "rows": SOME_ROWS} | fields))
 
 
 @pytest.fixture
@@ -27,9 +27,9 @@ def client(server):
 
 
 def tensors(metadata, frame, *, binary):
-    for each in metadata["inputs"]:
-        values = frame[each["name"]].to_numpy(triton_to_np_dtype(each["datatype"]))
-        tensor = triton.InferInput(each["name"], [len(frame)], each["datatype"])
+    for column in metadata["inputs"]:
+        values = frame[column["name"]].to_numpy(triton_to_np_dtype(column["datatype"]))
+        tensor = triton.InferInput(column["name"], [len(frame)], column["datatype"])
         yield tensor.set_data_from_numpy(values, binary_data=binary)
 
 
@@ -62,7 +62,7 @@ def test_inference_gives_what_predict_does(api, client, dataset_id, target):
     ok(api.put("/aliases/inferred", json={"model_id": model_id, "force": True}))
     metadata, expected = client.get_model_metadata("inferred"), predicted(api, model_id)
     for binary in (True, False):
-        # The client writes no NaN in JSON, so there the first row's gap is left out.
+        # The client cannot write NaN in JSON, so skip the first row, which has a missing value.
         rows = slice(0 if binary else 1, None)
         inputs = list(tensors(metadata, FRAME[rows], binary=binary))
         outputs = [triton.InferRequestedOutput(o["name"], binary) for o in metadata["outputs"]]
@@ -114,7 +114,7 @@ MONTHS = {"name": "months", "datatype": "INT32", "shape": [2, 1], "data": [[3], 
 PLAN = {"name": "plan", "datatype": "BYTES", "shape": [2], "data": ["pro", ""]}
 
 
-def test_nested_data_and_gaps_are_read(api, model_id):
+def test_nested_data_and_missing_values_are_read(api, model_id):
     reply = ok(api.post(f"/v2/models/{model_id}/infer", json={"inputs": [MONTHS, PLAN]}))
     rows = [{"months": 3, "plan": "pro"}, {"months": None, "plan": None}]
     assert reply["outputs"][2]["data"] == predicted(api, model_id, rows=rows)["scores"]
@@ -140,7 +140,7 @@ def in_binary(tensor, size):
         ([MONTHS, in_binary(PLAN, 9)], struct.pack("<II", 0, 1) + b"\xff", "UTF-8"),
     ],
 )
-def test_a_faulty_tensor_gets_the_protocols_error(api, model_id, inputs, binary, named):
+def test_an_invalid_tensor_gets_the_protocols_error(api, model_id, inputs, binary, named):
     text = json.dumps({"inputs": inputs}).encode()
     headers = {"Inference-Header-Content-Length": str(len(text))}
     reply = ok(
@@ -155,9 +155,9 @@ def test_a_faulty_tensor_gets_the_protocols_error(api, model_id, inputs, binary,
     [
         {"dataframe_split": FRAME.to_dict("split")},
         {"dataframe_records": FRAME.to_dict("records")},
-        {"instances": SOME},
+        {"instances": SOME_ROWS},
         {"inputs": FRAME.to_dict("list")},
-        {"inputs": SOME, "params": None},
+        {"inputs": SOME_ROWS, "params": None},
     ],
 )
 def test_every_mlflow_body_gives_what_predict_does(api, model_id, body):
@@ -178,22 +178,37 @@ def test_mlflows_csv_and_a_single_row_are_read(api, model_id):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ({"rows": SOME}, "exactly one of"),
-        ({"inputs": SOME, "instances": SOME}, "exactly one of"),
+        ({"rows": SOME_ROWS}, "exactly one of"),
+        ({"inputs": SOME_ROWS, "instances": SOME_ROWS}, "exactly one of"),
         ({"inputs": np.ones((2, 2)).tolist()}, "name the columns"),
         ({"dataframe_split": {"columns": ["months", "plan"], "data": [[1]]}}, "row 1 has 1 values"),
         ({"dataframe_split": {"data": [[1, "pro"]]}}, "dataframe_split.columns"),
-        ({"inputs": SOME, "params": {"treshold": 0.5}}, "threshold"),
+        ({"inputs": SOME_ROWS, "params": {"treshold": 0.5}}, "threshold"),
     ],
 )
-def test_a_faulty_mlflow_body_gets_mlflows_error(api, model_id, body, named):
+def test_an_invalid_mlflow_body_gets_mlflows_error(api, model_id, body, named):
     reply = ok(api.post(f"/models/{model_id}/invocations", json=body), 400)
     assert reply["error_code"] == "BAD_REQUEST"
     assert named in reply["message"]
 
 
-def test_errors_from_before_the_route_have_each_protocols_shape(api):
+def test_errors_before_routing_use_each_protocols_format(api):
     assert list(ok(api.get("/v2/absent"), 404)) == ["error"]
     assert list(ok(api.get("/v2", headers={"host": "elsewhere.example"}), 400)) == ["error"]
-    reply = ok(api.post("/models/absent/invocations", json={"inputs": SOME}), 404)
+    reply = ok(api.post("/models/absent/invocations", json={"inputs": SOME_ROWS}), 404)
     assert reply["error_code"] == "RESOURCE_DOES_NOT_EXIST"
+
+
+def test_mlflow_gets_one_prediction_for_each_line(api):
+    model_id = trained(api, features=["months", "spend"])
+    content = "months,spend\n1,10\n,\n2,20\n4,35\n7,65\n"
+    assert len(ok(api.post(f"/models/{model_id}/invocations", content=content))["predictions"]) == 5
+
+
+def test_a_float32_matches_a_missing_value_marker(api):
+    rows = [{"x": -99.9 if n % 2 else n, "left": n % 2} for n in range(100)]
+    dataset = ok(api.post("/datasets?missing=-99.9", content=as_csv(rows)), 201)
+    model_id = trained(api, dataset_id=dataset["id"], features=["x"])
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1], "data": [float(np.float32(-99.9))]}
+    reply = ok(api.post(f"/v2/models/{model_id}/infer", json={"inputs": [tensor]}))
+    assert reply["outputs"][0]["data"] == [1]

@@ -1,3 +1,5 @@
+"""`POST /predict` with JSON rows and with files."""
+
 import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -22,11 +24,11 @@ def expected(api, model_id):
     return ok(predict(api, model_id))
 
 
-def test_the_reply_agrees_with_itself(expected):
+def test_scores_probabilities_and_labels_are_consistent(expected):
     assert (expected["classes"], expected["positive_class"]) == (["No", "Yes"], "Yes")
-    assert expected["scores"] == [shares[1] for shares in expected["probabilities"]]
-    called = ["Yes" if score >= expected["threshold"] else "No" for score in expected["scores"]]
-    assert expected["predictions"] == called
+    assert expected["scores"] == [probabilities[1] for probabilities in expected["probabilities"]]
+    labels = ["Yes" if score >= expected["threshold"] else "No" for score in expected["scores"]]
+    assert expected["predictions"] == labels
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def test_the_reply_agrees_with_itself(expected):
         {"files": {"file": CSV}},
     ],
 )
-def test_a_file_gives_the_answer_of_its_rows(api, model_id, expected, form):
+def test_a_file_predicts_the_same_as_json_rows(api, model_id, expected, form):
     assert ok(api.post("/predict", params={"model_id": model_id}, **form)) == expected
 
 
@@ -64,7 +66,7 @@ def test_an_unknown_field_before_the_rows_is_refused(api, path, unknown, indent)
     assert f"unknown field {unknown!r}" in error_detail(reply, 422, "unknown_field")
 
 
-def test_a_request_whose_first_line_ends_with_a_row_is_no_file(api, model_id):
+def test_multi_line_json_is_not_mistaken_for_json_lines(api, model_id):
     body = f'{{"threshold": 0.9, "rows": [{json.dumps(ROWS[0])}\n]}}'
     assert ok(api.post("/predict", params={"model_id": model_id}, content=body))["threshold"] == 0.9
 

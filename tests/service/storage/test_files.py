@@ -1,4 +1,4 @@
-"""Where the service keeps its files, and that it leaves other people's alone."""
+"""Where the service keeps its files, and that it leaves the operator's files alone."""
 
 import shutil
 import tempfile
@@ -19,8 +19,8 @@ from woodlot_service.storage.disk import Reserve, spooling_in
 from woodlot_service.storage.migrate import migrate
 
 
-def test_a_start_sweeps_only_what_an_earlier_one_left(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", None)  # So that it is put back.
+def test_start_up_deletes_only_its_own_leftover_folders(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", None)  # This makes monkeypatch restore it.
     (tmp_path / "2025").mkdir()
     with spooling_in(tmp_path):
         left = Path(tempfile.gettempdir())
@@ -30,7 +30,7 @@ def test_a_start_sweeps_only_what_an_earlier_one_left(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [tmp_path / "2025"]
 
 
-def test_the_reserve_takes_no_file_of_the_operators(tmp_path):
+def test_the_reserve_overwrites_no_file_of_the_operator(tmp_path):
     (tmp_path / "reserve").write_text("mine")
     Reserve(Settings(data_dir=tmp_path))
     assert (tmp_path / "reserve").read_bytes() == b"mine"
@@ -45,7 +45,7 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.iterdir()} == {"data", "tables", "x.db"}
 
 
-def test_a_dataset_is_blamed_only_for_its_own_missing_file(tmp_path):
+def test_only_a_missing_dataset_file_becomes_a_404(tmp_path):
     backend = Backend(Settings(data_dir=tmp_path))
     with closing(backend.database) as database:
         migrate(database)

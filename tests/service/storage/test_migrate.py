@@ -49,9 +49,11 @@ def test_models_gain_the_parsing_rules_in_their_archives(tmp_path):
                 session.add(model)
         migrate(database)
         with database.read() as session:
-            found = dict(session.execute(select(ModelRecord.id, ModelRecord.description)).all())
+            descriptions = dict(
+                session.execute(select(ModelRecord.id, ModelRecord.description)).all()
+            )
     migrated = {"input_schema": [column | shown], "trees": 3}
-    assert found == {
+    assert descriptions == {
         "small": migrated,
         "manifest in two chunks": migrated,
         "damaged": {"input_schema": [shown], "trees": 3},

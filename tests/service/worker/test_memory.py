@@ -1,4 +1,4 @@
-"""Unless it is set, a job's memory is a share of what the container or machine may use."""
+"""By default, a job's memory limit is a part of what the container or machine allows."""
 
 import re
 import shutil
@@ -26,7 +26,7 @@ GIGABYTE = 2**30
     ],
     ids=["version 2", "a parent's limit", "version 1", "no limit in 1", "no limit in 2"],
 )
-def test_the_least_limit_of_the_cgroups_counts(tmp_path, membership, files, expected):
+def test_the_smallest_cgroup_limit_applies(tmp_path, membership, files, expected):
     files = {f"sys/fs/cgroup/{name}": value for name, value in files.items()}
     for name, value in (files | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -51,14 +51,14 @@ def budget_in(message):
 
 
 @pytest.mark.slow
-def test_the_workers_of_an_api_share_what_it_leaves(tmp_path):
+def test_workers_of_serve_divide_the_memory_that_the_api_leaves(tmp_path):
     with Server(tmp_path, workers=2, launcher=limited_to(2000)) as server:
         detail = error_detail(train_forest(server.client), 422, "too_little_memory")
     assert budget_in(detail) == 2000 * (90 - 40) // 100 // 2
 
 
 @pytest.mark.slow
-def test_workers_that_were_started_one_by_one_share_too(tmp_path):
+def test_separately_started_workers_divide_the_memory_too(tmp_path):
     launcher = limited_to(1200)
     with (
         Server(tmp_path, workers=0) as server,
