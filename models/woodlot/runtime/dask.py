@@ -1,10 +1,11 @@
-"""A Dask cluster as hosts. It needs the `dask` extra, and the same Woodlot on every worker.
+"""`Hosts` on a Dask cluster. It needs the `dask` extra, and the same Woodlot on every worker.
 
-Tasks travel as one pickle of our own, so that arrays arrive writable and aligned, as the
-compiled kernels expect them. A call to an actor goes straight to its worker.
+We pickle tasks ourselves, so that arrays arrive writable and aligned, as the kernels expect.
+A call to an actor bypasses the scheduler.
 
-Dask pauses a worker that is short of memory. Such a worker finishes the tasks that it has begun
-and still answers calls to its actors, but it starts no task, and keeps those that it was given.
+Dask pauses a worker that is short of memory. A paused worker finishes its running tasks and still
+answers actor calls, but it neither starts its queued tasks nor gives them up. So every wait here
+polls, and resubmits the tasks that are stuck on a paused worker.
 """
 
 import pickle
@@ -26,7 +27,7 @@ from distributed import Client, KilledWorker, get_worker
 
 from woodlot.runtime.hosts import (
     Actor,
-    Ask,
+    CallActors,
     HostLostError,
     HostResources,
     Hosts,
@@ -36,13 +37,13 @@ from woodlot.runtime.hosts import (
 )
 
 _CONNECT_SECONDS = 30
-_CHECK_SECONDS = 1
-_SHARE_OF_MEMORY = 0.55
-"""Of a worker's limit, up to which it keeps rows in memory. Dask pauses one that passes 0.8."""
+_POLL_SECONDS = 1
+_MEMORY_FRACTION = 0.55
+"""A worker keeps rows in memory up to this fraction of its limit. Dask pauses it at 0.8."""
 
 
 class _Task:
-    """A call on the cluster, which can be made again on another worker."""
+    """A submitted call that can be resubmitted to another worker."""
 
     def __init__(self, client: Any, *call: Any, **options: Any) -> None:
         self.submit = partial(client.submit, *call, pure=False, **options)
@@ -50,7 +51,7 @@ class _Task:
 
 
 class DaskCluster(Hosts):
-    """Connects when it is first used. The workers drop what they hold for it when it closes."""
+    """A client that connects on first use. Closing it frees its data on the workers."""
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -67,7 +68,7 @@ class DaskCluster(Hosts):
             self._client.close()
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        with self._noticing_loss():
+        with self._translating_errors():
             threads, tasks = self._checked_workers(), deque[_Task]()
             sent_task = self._scatter(_Pickled(task), broadcast=True)
             for item in items:
@@ -79,8 +80,8 @@ class DaskCluster(Hosts):
 
     def start_actors(
         self, make: Callable[[Sequence[Item], HostResources], Actor], items: Sequence[Item]
-    ) -> Ask[Actor]:
-        with self._noticing_loss():
+    ) -> CallActors[Actor]:
+        with self._translating_errors():
             threads, tasks = self._checked_workers(), list[_Task]()
             stops = np.cumsum([*threads.values()]) * len(items) // sum(threads.values())
             for worker, start, stop in zip(threads, [0, *stops], stops, strict=False):
@@ -90,49 +91,55 @@ class DaskCluster(Hosts):
                     tasks.append(_Task(self._client, _DaskActor, sent, **options))
             waiting = deque(tasks)
             actors = [self._next_result(waiting) for _ in tasks]
-            starting = [each.future for each in tasks]
+            actor_futures = [task.future for task in tasks]
 
-        def ask(question: Callable[[Actor], Any]) -> list[Any]:
-            # An actor is not told its client, and looks for the current one.
-            with self._noticing_loss(), self._client.as_current():
-                sent, check = pickle.dumps(question), partial(_require_alive, starting)
+        def call_actors(function: Callable[[Actor], Any]) -> list[Any]:
+            # Dask's actor proxies look up the current client, so ours must be current.
+            with self._translating_errors(), self._client.as_current():
+                sent, check = pickle.dumps(function), partial(_require_alive, actor_futures)
                 try:
-                    calls = [actor.answer(sent) for actor in actors]
-                except RuntimeError:  # Dask's word for an actor that it knows to be lost.
+                    calls = [actor.call(sent) for actor in actors]
+                except RuntimeError:  # Dask raises this for an actor that it knows is lost.
                     check()
                     raise
-                return [_answer(call, check) for call in calls]
+                return [_wait_for(call, check) for call in calls]
 
-        weakref.finalize(ask, self._dismiss, starting)
-        return ask
+        weakref.finalize(call_actors, self._release_actors, actor_futures)
+        return call_actors
 
-    def _dismiss(self, actors: Sequence[Any]) -> None:
-        """Dask's own references would keep them until the garbage is next collected."""
+    def _release_actors(self, actors: Sequence[Any]) -> None:
+        """Free the actors now. Dask's references would keep them until the next GC cycle."""
         if self._client.status == "running":
             self._client.loop.add_callback(self._client.cancel, actors, asynchronous=True)
 
     def _checked_workers(self) -> dict[str, int]:
-        """Dask compares only its own packages. A pickle names our code, but does not carry it."""
+        """Like `_workers`, and verifies that each worker has this version of Woodlot.
+
+        A pickle refers to our code by name, and Dask compares only its own packages' versions.
+        """
         threads, own = self._workers(), version("woodlot")
         if not threads.keys() <= self._checked:
-            for worker, has in self._client.get_versions(packages=["woodlot"])["workers"].items():
-                if (theirs := has["packages"]["woodlot"]) != own:
+            for worker, versions in self._client.get_versions(packages=["woodlot"])[
+                "workers"
+            ].items():
+                if (theirs := versions["packages"]["woodlot"]) != own:
                     message = f"needs Woodlot {own}, and has {theirs or 'none'}"
                     raise HostLostError(f"the Dask worker at {worker} {message}")
                 self._checked.add(worker)
         return threads
 
     def _workers(self) -> dict[str, int]:
-        """The threads of each one that is not paused, by its address. Waits a while for one."""
-        give_up = time.monotonic() + _CONNECT_SECONDS
+        """The thread count of each running worker, by address. Waits briefly if there is none."""
+        deadline = time.monotonic() + _CONNECT_SECONDS
         while not (threads := self._running_workers()):
-            if time.monotonic() > give_up:
+            if time.monotonic() > deadline:
                 message = f"the Dask scheduler at {self.address} has no workers, or all are paused"
                 raise HostsUnavailableError(message)
-            time.sleep(_CHECK_SECONDS / 10)
+            time.sleep(_POLL_SECONDS / 10)
         return dict(sorted(threads.items()))
 
     def _running_workers(self) -> dict[str, int]:
+        """Connect if necessary, and ask the scheduler for the workers that are not paused."""
         try:
             with self._lock:
                 if self._client is None:
@@ -153,65 +160,68 @@ class DaskCluster(Hosts):
     def _scatter(self, content: "_Pickled", **options: Any) -> Any:
         scatter = partial(self._client.scatter, [content], hash=False)
         try:
-            return scatter(timeout=_CHECK_SECONDS, **options)[0]
-        except TimeoutError:  # The workers have paused since they were chosen, so any will do.
+            return scatter(timeout=_POLL_SECONDS, **options)[0]
+        except TimeoutError:  # The chosen workers have paused since, so accept any worker.
             self._workers()
             return scatter(**options | {"workers": None})[0]
 
     def _next_result(self, tasks: deque[_Task]) -> Any:
-        """Take the first task's result. Dask would wait for ever for a paused or absent worker."""
+        """Pop the first task and return its result. Polls, since Dask would wait for ever."""
         while not tasks[0].future.done():
             with suppress(TimeoutError):
-                result = tasks[0].future.result(_CHECK_SECONDS)
+                result = tasks[0].future.result(_POLL_SECONDS)
                 tasks.popleft()
                 return result
             self._move_off_paused_workers(tasks)
         return tasks.popleft().future.result()
 
     def _move_off_paused_workers(self, tasks: Iterable[_Task]) -> None:
+        """Resubmit the tasks that are queued on a paused worker and have not started."""
         try:
             running = self._workers()
         except HostsUnavailableError as error:
             self._running_workers()  # Raises again if the scheduler is what failed.
-            # The job's own memory may be the cause, and then waiting would never end.
+            # This job's own memory use may have paused them, and then they would never resume.
             raise HostLostError("all Dask workers paused or left during the job") from error
         assigned = self._client.processing()
         stuck = {key for worker in assigned.keys() - running.keys() for key in assigned[worker]}
         if stuck:
-            begun = self._client.call_stack(keys=[*stuck])
-            stuck -= {key for keys in begun.values() for key in keys}
+            running_tasks = self._client.call_stack(keys=[*stuck])
+            stuck -= {key for keys in running_tasks.values() for key in keys}
         for task in tasks:
             if task.future.key in stuck:
                 task.future = task.submit()  # Dask drops a task that no future refers to.
 
     @contextmanager
-    def _noticing_loss(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Translate Dask's failures into `HostLostError`."""
         try:
             yield
         except HostLostError:
             raise
         except (OSError, CancelledError, KilledWorker) as error:
-            self._running_workers()  # Raises the better error if the scheduler is what failed.
+            self._running_workers()  # Raises a clearer error if the scheduler is what failed.
             needs = "its workers must keep running, and be able to read the storage"
             raise HostLostError(f"the Dask cluster failed ({error}); {needs}") from error
 
 
-def _answer(call: Any, check: Callable[[], object]) -> Any:
+def _wait_for(call: Any, check: Callable[[], object]) -> Any:
+    """Wait for an actor call, and run `check` between polls."""
     while not call.done():
         with suppress(TimeoutError):
-            return call.result(_CHECK_SECONDS)
+            return call.result(_POLL_SECONDS)
         check()
     return call.result()
 
 
 def _require_alive(actors: Sequence[Any]) -> None:
-    """A call to an actor that is gone never ends."""
+    """Raise if an actor was lost, because a call to it would never return."""
     if any(future.status != "finished" for future in actors):
         raise HostLostError("a Dask worker that held rows was lost")
 
 
 class _Pickled:
-    """Unpickled once on each worker, however many tasks use it there."""
+    """A value that is unpickled once per worker, however many tasks use it there."""
 
     def __init__(self, content: Any) -> None:
         self._bytes = pickle.dumps(content)
@@ -229,14 +239,20 @@ def _run(task: _Pickled, item: _Pickled) -> bytes:
 
 
 class _DaskActor(Generic[Actor]):
-    def __init__(self, share: _Pickled) -> None:
+    """Builds and holds an actor on a Dask worker, within that worker's resources."""
+
+    def __init__(self, payload: _Pickled) -> None:
         worker = get_worker()
         limit = worker.memory_manager.memory_limit or 2**60
-        n_bytes = int(_SHARE_OF_MEMORY * limit) - psutil.Process().memory_info().rss
-        make, items = share.content
+        n_bytes = int(_MEMORY_FRACTION * limit) - psutil.Process().memory_info().rss
+        make, items = payload.content
         resources = HostResources(worker.state.nthreads, [Path(worker.local_directory)], n_bytes)
         self._actor: Actor = make(items, resources)
 
-    def answer(self, question: bytes) -> Any:
-        """Dask sends the arrays uncopied, in under half the time. They may arrive read-only."""
-        return pickle.loads(question)(self._actor)
+    def call(self, function: bytes) -> Any:
+        """Apply a pickled function to the actor.
+
+        The result is not pickled by us, because Dask sends its arrays without a copy, in under
+        half the time. They may arrive read-only.
+        """
+        return pickle.loads(function)(self._actor)

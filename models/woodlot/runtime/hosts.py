@@ -1,4 +1,8 @@
-"""Where the work on a table that is not in memory is done: here, or on a cluster's machines."""
+"""`Hosts`: the machines that work on a streamed table, which are this one or a Dask cluster.
+
+Hosts run two kinds of work. A task is a stateless function call. An actor is an object that stays
+on its host between calls, such as a host's binned rows during boosting.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -12,52 +16,57 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Actor = TypeVar("Actor")
 
-Ask: TypeAlias = Callable[[Callable[[Actor], Any]], list[Any]]
-"""Has every host apply a function to its actor, all at once, and gives their answers."""
+CallActors: TypeAlias = Callable[[Callable[[Actor], Any]], list[Any]]
+"""Applies a function to every host's actor in parallel, and returns the results."""
 
 
 class HostLostError(ConnectionError):
-    """The cluster, or a machine that held rows, is gone. The work can only start again."""
+    """The cluster, or a machine that held rows, was lost. The job has to start again."""
 
 
 class HostsUnavailableError(HostLostError):
-    """The scheduler cannot be reached, or no worker is running. The work is not at fault."""
+    """The scheduler cannot be reached, or no worker is running. The job is not at fault."""
 
 
 @dataclass(frozen=True)
 class HostResources:
-    """What one host may use."""
+    """The threads, disk and memory that one host may use."""
 
     n_threads: int
     scratch_folders: Sequence[Path]
     n_bytes: int = 0
-    """Rows that take more than this go to the scratch folders."""
+    """The memory for rows. Rows that need more are spilled to the scratch folders."""
 
 
 class Hosts(ABC):
-    """Functions and their results may be pickled on the way."""
+    """Runs tasks and actors. Functions, items and results must be picklable."""
 
     @abstractmethod
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """The results in order. Each task gets one thread, and only a few run ahead."""
+        """Yield `task(item)` in order. Each task has one thread, and only a few run ahead."""
 
     @abstractmethod
     def start_actors(
         self, make: Callable[[Sequence[Item], HostResources], Actor], items: Sequence[Item]
-    ) -> Ask[Actor]:
-        """Share out the items. Each host makes an actor of its own, kept as long as the result."""
+    ) -> CallActors[Actor]:
+        """Divide the items among the hosts, each of which builds an actor from its items.
+
+        The actors live as long as the returned function does.
+        """
 
 
 @dataclass(frozen=True)
 class ThisMachine(Hosts):
+    """Runs tasks on the thread pool, and keeps a single actor in this process."""
+
     resources: HostResources
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        for wave in spans(len(items), 2 * self.resources.n_threads):
-            yield from run_all(task, items[wave], self.resources.n_threads)
+        for batch in spans(len(items), 2 * self.resources.n_threads):
+            yield from run_all(task, items[batch], self.resources.n_threads)
 
     def start_actors(
         self, make: Callable[[Sequence[Item], HostResources], Actor], items: Sequence[Item]
-    ) -> Ask[Actor]:
+    ) -> CallActors[Actor]:
         actor = make(items, self.resources)
-        return lambda question: [question(actor)]
+        return lambda function: [function(actor)]

@@ -1,11 +1,14 @@
-"""How kernels are compiled and cached.
+"""Decorators that compile kernels with Numba, and the disk cache of the compiled code.
 
-Kernels are serial and release the GIL; `woodlot.runtime.threads` runs them side by side. Numba's
-own parallel layers abort when two threads enter them, or die after a fork.
+A kernel is serial and releases the GIL, and `threads.run_all` runs kernels in parallel. Numba's
+own threading layers are not used: they abort when two threads enter them, or die after a fork.
 
-Kernels never allocate: Python hands them every array. That lets us compile without Numba's
-reference counting, whose atomic updates would otherwise dominate the work on small tree nodes.
-Nothing checks bounds, so whatever comes from outside is checked before a kernel sees it.
+A kernel never allocates, so Python passes in every array. That allows compiling without Numba's
+reference counting, whose atomic updates make a forest's fit 3 to 6 times slower.
+
+A kernel checks no bounds, so outside data is validated before a kernel sees it. To debug one, set
+`NUMBA_BOUNDSCHECK=1`. With `NUMBA_DISABLE_JIT=1` kernels run as plain Python, except those that
+use `trees.simd`, which has no Python implementation.
 """
 
 import functools
@@ -21,55 +24,47 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import compiler, compiler_machinery, lowering, typed_passes
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic, is_jitted, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parents[1]
-_COMPILES = re.compile(rb"from (numba|woodlot.runtime.jit)")
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _CACHE_DIR_LOCK = threading.Lock()
+_PACKAGE = Path(__file__).parents[1]
+_USES_NUMBA = re.compile(rb"^from (numba|woodlot\.runtime\.jit)\b", re.MULTILINE)
+_IMPORTED_MODULE = re.compile(rb"^from woodlot\.([\w.]+) import", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls, and cache it on disk where that is possible."""
+    """Compile a function that Python calls. It is cached on disk if any folder is writable."""
     compiled = numba.njit(**_OPTIONS)(function)
     with _cache_for(function) as can_cache:
-        if can_cache:
+        if can_cache and is_jitted(compiled):
             compiled.enable_caching()
     return cast(Function, compiled)
 
 
 def inline(function: Function) -> Function:
-    """Compile a function that only kernels call, into each of its callers."""
+    """Compile a helper that only kernels call, and inline it into each caller."""
     compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
     return cast(Function, compiled)
-
-
-def inline_rolled(function: Function) -> Function:
-    """Like `inline`, for loops that mostly run a few times, which unrolling only slows.
-
-    The CART grower then compiles in two thirds of the time.
-    """
-    options = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
-    return cast(Function, numba.njit(pipeline_class=_RolledCompiler, **options)(function))
 
 
 def inline_for(
     first_type: type, variant_of: Callable[..., Any] | None = None
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Like `inline`, for calls whose first argument is a given kind of named tuple.
+    """Like `inline`, with compile-time dispatch on the named tuple class of the first argument.
 
-    A variant for another kind is compiled only into the kernels that meet that kind.
+    `variant_of` adds the function as another overload of an existing helper. A kernel compiles
+    only the overloads that its argument types select.
     """
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        def choose(first: Any, *others: Any) -> Callable[..., Any] | None:
+        def select(first: Any, *others: Any) -> Callable[..., Any] | None:
             return function if first.instance_class is first_type else None
 
         options = {"forceinline": True, **_OPTIONS}
-        overload(variant_of or function, jit_options=options, strict=False)(choose)
+        overload(variant_of or function, jit_options=options, strict=False)(select)
         return function
 
     return register
@@ -107,7 +102,10 @@ def _c_function(function: Callable[..., None], signature: Any) -> Any:
 
 @contextmanager
 def _cache_for(function: Callable[..., Any]) -> Iterator[bool]:
-    """Point Numba at a function's cache folder. Yields False if no folder is writable."""
+    """Point Numba at a function's cache folder. Yields False if no folder is writable.
+
+    Numba has only a global cache folder, but reads it just once, when caching is enabled.
+    """
     with _CACHE_DIR_LOCK:
         folder = _cache_folder(Path(inspect.getfile(function)).parent)
         configured, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
@@ -117,45 +115,15 @@ def _cache_for(function: Callable[..., Any]) -> Iterator[bool]:
             numba.config.CACHE_DIR = configured
 
 
-class _RolledLower(lowering.Lower):  # type: ignore[misc]
-    def post_lower(self) -> None:
-        """LLVM heeds the hint on the branches that close loops. It must refer to itself."""
-        super().post_lower()
-        setting = self.module.add_metadata(["llvm.loop.unroll.runtime.disable"])
-        hint = self.module.add_metadata([setting])
-        hint.operands = (hint, setting)
-        for block in self.function.blocks:
-            if isinstance(block.terminator, ir.Branch):
-                block.terminator.set_metadata("llvm.loop", hint)
-
-
-@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
-class _RolledLowering(typed_passes.NativeLowering):  # type: ignore[misc]
-    _name, lowering_class = "rolled_lowering", _RolledLower
-
-
-class _RolledCompiler(compiler.Compiler):  # type: ignore[misc]
-    def define_pipelines(self) -> Any:
-        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.passes = [
-            (_RolledLowering if step is typed_passes.NativeLowering else step, description)
-            for step, description in pipeline.passes
-        ]
-        return [pipeline]
-
-
 @functools.cache
-def _cache_folder(subpackage: Path) -> Path | None:
-    """A writable folder named after all the source that a subpackage's kernels can hold.
+def _cache_folder(source_folder: Path) -> Path | None:
+    """A writable cache for a folder's kernels, named by a hash of all the source that they use.
 
-    Numba warnings a change in a kernel's own file only, and would keep another file's stale helper
-    or constant. Those come from the same folder, from the compiled modules of `trees`,
-    or from `objectives/compiled.py`.
+    Numba only invalidates a kernel when the kernel's own file changes. It would keep a stale
+    helper or constant from another file, and it ignores whether bounds checks are on.
     """
-    shared = [path for path in _PACKAGE.glob("trees/*.py") if _COMPILES.search(path.read_bytes())]
-    shared.append(_PACKAGE / "objectives/compiled.py")
-    fingerprint = hashlib.sha256()
-    for path in sorted({Path(__file__), *shared, *subpackage.glob("*.py")}):
+    fingerprint = hashlib.sha256(b"checked" if numba.config.BOUNDSCHECK else b"")
+    for path in sorted(_kernel_sources(source_folder)):
         fingerprint.update(path.read_bytes())
     user_cache = Path(os.path.expanduser("~/.cache/woodlot"))  # noqa: PTH111 (never raises)
     for root in (numba.config.CACHE_DIR, _PACKAGE / "__pycache__", user_cache):
@@ -169,3 +137,19 @@ def _cache_folder(subpackage: Path) -> Path | None:
         if os.access(folder, os.W_OK):
             return folder
     return None
+
+
+def _kernel_sources(source_folder: Path) -> set[Path]:
+    """The folder's files, and the modules using Numba that they import, directly or in a chain.
+
+    A kernel may take helpers, constants and named tuples only from these. A test checks that.
+    """
+    sources = {Path(__file__), *source_folder.glob("*.py")}
+    pending = list(sources)
+    while pending:
+        for module in _IMPORTED_MODULE.findall(pending.pop().read_bytes()):
+            path = _PACKAGE.joinpath(*module.decode().split(".")).with_suffix(".py")
+            if path not in sources and path.is_file() and _USES_NUMBA.search(path.read_bytes()):
+                sources.add(path)
+                pending.append(path)
+    return sources

@@ -1,8 +1,9 @@
-"""A job's budget counts resident memory, which includes what allocators keep for later."""
+"""Returns freed memory to the operating system."""
 
 import pyarrow as pa
 
 
 def release_unused_memory() -> None:
+    """Empty the allocators' free lists, which count against a job's resident memory budget."""
     pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()  # The C library's, which NumPy's arrays come from.
+    pa.system_memory_pool().release_unused()  # This is malloc, which NumPy uses too.

@@ -1,4 +1,4 @@
-"""How many threads work may use, and how serial kernels are run side by side."""
+"""Thread counts, and the thread pool that runs serial kernels in parallel."""
 
 import functools
 import os
@@ -14,8 +14,8 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_PROCESS_SETTINGS = threading.Lock()
-_libraries = functools.cache(ThreadpoolController)
+_THREAD_LIMIT_LOCK = threading.Lock()
+_thread_controller = functools.cache(ThreadpoolController)
 
 
 @functools.cache
@@ -33,45 +33,45 @@ def thread_count(n_jobs: int | None) -> int:
 
 @contextmanager
 def serial_libraries() -> Iterator[None]:
-    """Give BLAS and OpenMP one thread, since the order of their sums depends on their threads.
+    """Limit BLAS and OpenMP to one thread, because their results vary with the thread count.
 
-    That is a setting of the whole process, so only one caller at a time may change it.
+    The limit is process-wide, so a lock admits one caller at a time.
     """
-    with _PROCESS_SETTINGS, _libraries().limit(limits=1):
+    with _THREAD_LIMIT_LOCK, _thread_controller().limit(limits=1):
         yield
 
 
 def spans(length: int, size: int) -> list[slice]:
-    """Cut `range(length)` into consecutive slices of at most `size`."""
+    """Split `range(length)` into consecutive slices of at most `size`."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
 def run_all(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
     """Apply `task` to each item on up to `n_threads` threads, and return the results in order.
 
-    The caller's thread takes items too, so nested calls cannot starve each other.
+    The calling thread takes items too, so nested calls cannot deadlock on a full pool.
     """
     if n_threads <= 1 or len(items) <= 1:
         return [task(item) for item in items]
     results: dict[int, Result] = {}
-    waiting = iter(range(len(items)))
+    pending = iter(range(len(items)))
 
     def work() -> None:
         try:
-            for position in waiting:
+            for position in pending:
                 results[position] = task(items[position])
         finally:
-            for _ in waiting:  # After an error or an interrupt, start nothing more.
+            for _ in pending:  # After an error or an interrupt, drop the remaining items.
                 pass
 
-    helpers = [_pool(os.getpid()).submit(work) for _ in range(min(n_threads, len(items)) - 1)]
+    futures = [_pool(os.getpid()).submit(work) for _ in range(min(n_threads, len(items)) - 1)]
     try:
         work()
     finally:
-        started = [helper for helper in helpers if not helper.cancel()]
+        started = [future for future in futures if not future.cancel()]
         wait(started)
-    for helper in started:
-        helper.result()
+    for future in started:
+        future.result()
     return [results[position] for position in range(len(items))]
 
 

@@ -1,9 +1,11 @@
-"""A weighted quantile sketch that can be merged across blocks of rows.
+"""Binning: replaces each feature value by a small integer that keeps its order.
 
-A sketch keeps some of the values, and gives each the weight of those dropped just below it. If no
-dropped run weighs more than a share e of its block, every rank is right to within e of the total
-weight. Merging adds the weights and the errors alike, so it keeps that bound (after Chen and
-Guestrin 2016).
+The growers see only bins. Bin 0 is for missing values. A numeric column with few enough distinct
+values gets one bin per value, so its splits are exact. Otherwise its bins are quantiles.
+
+Each category gets its own bin. A column with more categories than bins becomes several binned
+features: the first has bins for the most frequent categories, the second for the next most
+frequent, and so on. In each of them, all other categories are pooled in the last bin.
 """
 
 from collections.abc import Sequence
@@ -20,75 +22,51 @@ from woodlot.runtime.jit import inline, inline_for, kernel
 from woodlot.runtime.threads import run_all, spans
 from woodlot.trees.simd import prefetch
 
-
-class Sketch(NamedTuple):
-    values: Floats
-    """Distinct and ascending."""
-    weights: Array
-
-    @classmethod
-    def of_sorted(cls, values: Floats, weights: Floats) -> "Sketch":
-        """The exact summary of ascending values, which may repeat."""
-        firsts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
-        return cls(values[firsts], np.add.reduceat(weights, firsts))
-
-    @classmethod
-    def merged(cls, sketches: Sequence["Sketch"]) -> "Sketch":
-        values = np.concatenate([sketch.values for sketch in sketches])
-        order = values.argsort(kind="stable")
-        weights = np.concatenate([sketch.weights for sketch in sketches])
-        return cls.of_sorted(values[order], weights[order])
-
-    def pruned(self, n_steps: int) -> "Sketch":
-        """A sketch of at most twice so many values, with an error of one step in `n_steps`."""
-        if len(self.values) <= 2 * n_steps:
-            return self
-        ranks = self.weights.cumsum()
-        crossings = ranks.searchsorted(np.arange(1, n_steps) * (ranks[-1] / n_steps))
-        # The value before each crossing stays too, so that a heavy value gathers no others.
-        kept = np.unique(np.concatenate([[0, len(ranks) - 1], crossings, crossings - 1]).clip(0))
-        return Sketch(self.values[kept], np.diff(ranks[kept], prepend=0.0))
-
-
-# MERGED from woodlot.trees.coding:
-# Replaces each value by a small integer code that keeps its order. Growers see only codes.
-#
-# Code 0 is a missing value. A numeric column with few enough distinct values gets a code for each,
-# and its splits are exact; otherwise a code is a bin of about equally many rows. A category gets a
-# code of its own. Where codes run out, its column is coded several times over: each time with the
-# next commonest categories, while all others share the last code.
-
-
 MISSING_BIN = 0
 BYTE_BINS = 256
+"""The most bins, counting the missing one, that a feature stored as uint8 can have."""
 POOLED_CATEGORY = -1.0
-"""Stands for the category of the code that rare categories share."""
+"""Stands in for the category of the pooled bin."""
+FEATURES_PER_SAMPLING_PASS = 64
+"""A streamed table is sampled this many columns at a time, which bounds the sample's memory."""
 
-_MOST_CODINGS = 16
-_FEWEST_ROWS_TO_RECODE = 3
+_MAX_FEATURES_PER_COLUMN = 16
+_MIN_ROWS_FOR_EXTRA_FEATURE = 3  # A rarer category does not justify another binned feature.
 _BLOCK_CELLS = 2**15
 _MIN_CELLS_TO_THREAD = 50_000
-FEATURES_PER_SAMPLING_PASS = 64  # Of a streamed table, in one pass.
 
-_Bins: TypeAlias = tuple[Floats, Floats]
+_BinRanges: TypeAlias = tuple[Floats, Floats]
+"""The lowest and the highest value in each of one feature's bins, without the missing bin."""
+
+
+@dataclass(frozen=True)
+class BinningParams:
+    """How finely columns are binned. None means no limit."""
+
+    max_bins: int | None = None
+    max_categories: int | None = None
+    sample_rows: int | None = None
+    """Choose the bins from a sample of this many rows."""
+    splits_tails: bool = False
+    """Mix in bins of equal width, so that a long tail does not end up in a single bin."""
 
 
 class BinMapper(NamedTuple):
-    """What each code stands for. Feature f's codes are the entries from `starts[f]` on."""
+    """The values in each bin. Feature f's bin b is entry `starts[f] + b` of the flat arrays."""
 
     starts: Integers
     lowest: Floats
-    """The code's smallest value, or its category."""
+    """Each bin's smallest training value, or its category."""
     highest: Floats
     is_categorical: Array
     sources: Integers
-    """The table's column that each feature is coded from."""
+    """The input column that each binned feature comes from."""
 
     @classmethod
     def of_bins(
-        cls, bins: Sequence[_Bins], is_categorical: Array, sources: Integers
+        cls, bins: Sequence[_BinRanges], is_categorical: Array, sources: Integers
     ) -> "BinMapper":
-        """From each feature's lowest and highest values, to which the missing code is added."""
+        """Build a mapper from each feature's bin ranges, adding the missing bin to each."""
         missing = np.array([np.nan])
         return cls(
             np.cumsum([0, *(1 + len(lowest) for lowest, _ in bins)]),
@@ -100,116 +78,147 @@ class BinMapper(NamedTuple):
 
 
 class DenseBins(NamedTuple):
-    """The coded table, column by column, in bytes where a feature's codes fit one."""
+    """A binned table in column-major order."""
 
     narrow: Array
+    """The features that fit uint8, with shape (features, rows)."""
     wide: Array
+    """The other features, as uint32."""
     places: Integers
-    """Each feature's row in `narrow`, or the complement of its row in `wide`."""
+    """Each feature's index i in `narrow`, or ~i if it is in `wide`."""
 
 
-@dataclass(frozen=True)
-class BinningParams:
-    """How finely columns are coded. None is no limit."""
+class Sketch(NamedTuple):
+    """A weighted quantile sketch that can be merged across blocks (after Chen and Guestrin 2016).
 
-    max_bins: int | None = None
-    max_categories: int | None = None
-    sample_rows: int | None = None
-    """Choose bins from about so many rows."""
-    splits_tails: bool = False
-    """Spend some bins on equal widths, so that a long tail is not a single bin."""
+    A sketch keeps some of the values, and each takes over the weight of those dropped just below
+    it. If no dropped run weighs more than a fraction e of its block, every rank is right to within
+    e of the total weight. Merging adds weights and errors alike, so it keeps that bound.
+    """
+
+    values: Floats
+    """Distinct and ascending."""
+    weights: Array
+
+    @classmethod
+    def of_sorted(cls, values: Floats, weights: Floats) -> "Sketch":
+        """The exact sketch of ascending values, which may repeat."""
+        firsts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
+        return cls(values[firsts], np.add.reduceat(weights, firsts))
+
+    @classmethod
+    def merged(cls, sketches: Sequence["Sketch"]) -> "Sketch":
+        values = np.concatenate([sketch.values for sketch in sketches])
+        order = values.argsort(kind="stable")
+        weights = np.concatenate([sketch.weights for sketch in sketches])
+        return cls.of_sorted(values[order], weights[order])
+
+    def pruned(self, n_steps: int) -> "Sketch":
+        """A sketch of at most `2 * n_steps` values, with a rank error of at most `1 / n_steps`."""
+        if len(self.values) <= 2 * n_steps:
+            return self
+        ranks = self.weights.cumsum()
+        crossings = ranks.searchsorted(np.arange(1, n_steps) * (ranks[-1] / n_steps))
+        # The value before each crossing is kept too, so that a heavy value absorbs no others.
+        kept = np.unique(np.concatenate([[0, len(ranks) - 1], crossings, crossings - 1]).clip(0))
+        return Sketch(self.values[kept], np.diff(ranks[kept], prepend=0.0))
 
 
 def bin_features(
-    features: FeatureMatrix, resolution: BinningParams, n_threads: int
+    features: FeatureMatrix, params: BinningParams, n_threads: int
 ) -> tuple[BinMapper, DenseBins]:
-    """A table's bin_mapper and codes, computed once however many learners ask."""
+    """Choose bins and apply them. The result is cached, so an ensemble's members share it."""
 
     def compute() -> tuple[BinMapper, DenseBins]:
-        bin_mapper = fit_bin_mapper(features, resolution, n_threads)
+        bin_mapper = fit_bin_mapper(features, params, n_threads)
         return bin_mapper, to_dense_bins(bin_mapper, features.values, n_threads)
 
-    return features.cached(resolution, compute)
+    return features.cached(params, compute)
 
 
-def fit_bin_mapper(features: FeatureMatrix, resolution: BinningParams, n_threads: int) -> BinMapper:
-    values, counts, rows = features.values, features.category_counts, _sample(features, resolution)
+def fit_bin_mapper(features: FeatureMatrix, params: BinningParams, n_threads: int) -> BinMapper:
+    """Choose each column's bins from a sample of rows, or from all rows where that matters."""
+    values, category_counts = features.values, features.category_counts
+    rows = _sample_rows(features, params)
     n_threads = n_threads if values.size >= _MIN_CELLS_TO_THREAD else 1
-    bins_of = _quantile_and_width_bins if resolution.splits_tails else quantile_bins
+    numeric_bins = _quantile_and_width_bins if params.splits_tails else quantile_bins
 
-    def from_sample(feature: int, column: Array) -> list[_Bins]:
-        """Empty where all rows must be counted."""
-        if count := counts[feature]:
-            every = np.arange(count, dtype=np.float64)
-            return [(every, every)] if count <= (resolution.max_categories or count) else []
-        seen = distinct_values(column)
-        # There is room for values that the sample missed, such as a very rare flag.
-        has_room = len(seen[0]) < (resolution.max_bins or 0) and len(column) < len(values)
-        return [] if has_room else [bins_of(*seen, resolution.max_bins)]
+    def from_sample(column: int, sample: Array) -> list[_BinRanges]:
+        """The column's binned features, or an empty list if all rows have to be counted."""
+        if count := category_counts[column]:
+            categories = np.arange(count, dtype=np.float64)
+            return [(categories, categories)] if count <= (params.max_categories or count) else []
+        distinct, counts = distinct_values(sample)
+        # Spare bins can go to values that the sample missed, such as a very rare flag.
+        has_spare_bins = len(distinct) < (params.max_bins or 0) and len(sample) < len(values)
+        return [] if has_spare_bins else [numeric_bins(distinct, counts, params.max_bins)]
 
-    def from_all_rows(feature: int, seen: Sketch) -> list[_Bins]:
-        if counts[feature]:
-            return _category_codings(seen, (resolution.max_categories or 0) - 1)
-        return [bins_of(*seen, resolution.max_bins)]
+    def from_all_rows(column: int, sketch: Sketch) -> list[_BinRanges]:
+        if category_counts[column]:
+            return _pooled_category_bins(sketch, (params.max_categories or 0) - 1)
+        return [numeric_bins(*sketch, params.max_bins)]
 
-    found: list[list[_Bins]] = []
-    for span in spans(
-        len(counts), FEATURES_PER_SAMPLING_PASS if features.is_streamed else len(counts)
-    ):
-        columns = list(enumerate(values[rows, span].T, span.start))
-        found += run_all(lambda each: from_sample(*each), columns, n_threads)
-    unsettled = [feature for feature, own in enumerate(found) if not own]
-    sketches = dict(zip(unsettled, _sketch_all_rows(values, unsettled, n_threads), strict=True))
-    found = [own or from_all_rows(feature, sketches[feature]) for feature, own in enumerate(found)]
-    sources = np.repeat(np.arange(len(found)), [len(own) for own in found])
-    return BinMapper.of_bins([bins for own in found for bins in own], counts[sources] > 0, sources)
-
-
-def _category_codings(seen: Sketch, size: int) -> list[_Bins]:
-    commonest = seen.values[np.argsort(-seen.weights, kind="stable")]
-    n_worthwhile = int(np.count_nonzero(seen.weights >= _FEWEST_ROWS_TO_RECODE))
-    kept = commonest[: min(max(size, n_worthwhile), _MOST_CODINGS * size)]
-    parts = np.split(kept, range(size, len(kept), size))
-    return [(np.append(np.sort(part), POOLED_CATEGORY),) * 2 for part in parts]
+    n_columns = len(category_counts)
+    by_column: list[list[_BinRanges]] = []
+    for span in spans(n_columns, FEATURES_PER_SAMPLING_PASS if features.is_streamed else n_columns):
+        samples = list(enumerate(values[rows, span].T, span.start))
+        by_column += run_all(lambda item: from_sample(*item), samples, n_threads)
+    pending = [column for column, bins in enumerate(by_column) if not bins]
+    for column, sketch in zip(pending, _sketch_all_rows(values, pending, n_threads), strict=True):
+        by_column[column] = from_all_rows(column, sketch)
+    sources = np.repeat(np.arange(n_columns), [len(bins) for bins in by_column])
+    by_feature = [ranges for bins in by_column for ranges in bins]
+    return BinMapper.of_bins(by_feature, category_counts[sources] > 0, sources)
 
 
-def _sample(features: FeatureMatrix, resolution: BinningParams) -> Integers | slice:
-    if resolution.sample_rows is None or features.n_rows <= resolution.sample_rows:
+def _sample_rows(features: FeatureMatrix, params: BinningParams) -> Integers | slice:
+    if params.sample_rows is None or features.n_rows <= params.sample_rows:
         return slice(None)
     random = np.random.default_rng(0)
-    return np.sort(random.choice(features.n_rows, resolution.sample_rows, replace=False))
+    return np.sort(random.choice(features.n_rows, params.sample_rows, replace=False))
 
 
-def _sketch_all_rows(values: Any, features: Sequence[int], n_threads: int) -> list[Sketch]:
-    """Exact counts of columns that have few values, so it does not matter how rows are parted."""
-    if not (features and isinstance(values, StreamedArray)):
-        return run_all(lambda each: Sketch(*distinct_values(values[:, each])), features, n_threads)
-    parts = values.map(partial(_sketch_all_rows, features=features, n_threads=1))
+def _sketch_all_rows(values: Any, columns: Sequence[int], n_threads: int) -> list[Sketch]:
+    """Count each column's distinct values. Exact counts do not depend on how rows are chunked."""
+    if not (columns and isinstance(values, StreamedArray)):
+        return run_all(
+            lambda column: Sketch(*distinct_values(values[:, column])), columns, n_threads
+        )
+    parts = values.map(partial(_sketch_all_rows, columns=columns, n_threads=1))
     merged = next(parts)
     for part in parts:
-        merged = [Sketch.merged(both) for both in zip(merged, part, strict=True)]
+        merged = [Sketch.merged(pair) for pair in zip(merged, part, strict=True)]
     return merged
 
 
-def quantile_bins(distinct: Floats, weights: Array, max_bins: int | None) -> tuple[Floats, Floats]:
+def _pooled_category_bins(sketch: Sketch, size: int) -> list[_BinRanges]:
+    """Group the categories by frequency into features of `size` categories and a pooled bin."""
+    by_frequency = sketch.values[np.argsort(-sketch.weights, kind="stable")]
+    n_frequent = int(np.count_nonzero(sketch.weights >= _MIN_ROWS_FOR_EXTRA_FEATURE))
+    kept = by_frequency[: min(max(size, n_frequent), _MAX_FEATURES_PER_COLUMN * size)]
+    groups = np.split(kept, range(size, len(kept), size))
+    return [(np.append(np.sort(group), POOLED_CATEGORY),) * 2 for group in groups]
+
+
+def quantile_bins(distinct: Floats, weights: Array, max_bins: int | None) -> _BinRanges:
     """The lowest and highest value of each of at most `max_bins` bins of about equal weight."""
     if max_bins is None or len(distinct) <= max_bins:
         return distinct, distinct
-    # A value fills one bin at most, so that a common one leaves the other bins to the rest.
+    # Weights are capped at one bin's capacity, so that a very common value uses up only one bin.
     total, n_heavy = weights.sum(), 0
     capacity = total / max_bins
     while n_heavy < len(heavy := weights[weights > capacity]) < max_bins:
         n_heavy = len(heavy)
         capacity = (total - heavy.sum()) / (max_bins - n_heavy) or capacity
-    filled = np.minimum(weights, capacity)
-    centres = np.cumsum(filled) - filled / 2
-    firsts = np.unique(np.searchsorted(centres, np.arange(max_bins) * (filled.sum() / max_bins)))
+    capped = np.minimum(weights, capacity)
+    centres = np.cumsum(capped) - capped / 2
+    firsts = np.unique(np.searchsorted(centres, np.arange(max_bins) * (capped.sum() / max_bins)))
     firsts = firsts[firsts < len(distinct)]
     return distinct[firsts], distinct[np.append(firsts[1:], len(distinct)) - 1]
 
 
-def _quantile_and_width_bins(distinct: Floats, weights: Array, max_bins: int | None) -> _Bins:
-    """Bins of about equal weight, split again where up to a quarter as many of equal width end."""
+def _quantile_and_width_bins(distinct: Floats, weights: Array, max_bins: int | None) -> _BinRanges:
+    """Like `quantile_bins`, but up to a quarter of the edges are evenly spaced over the range."""
     if max_bins is None or len(distinct) <= max_bins:
         return distinct, distinct
     fractions = np.linspace(0, 1, max_bins // 4 + 1)[1:-1]
@@ -221,93 +230,47 @@ def _quantile_and_width_bins(distinct: Floats, weights: Array, max_bins: int | N
 
 
 def distinct_values(column: Array) -> tuple[Floats, Integers]:
+    """A column's distinct values in ascending order, without NaN, and their counts."""
     distinct, counts = np.unique(column, return_counts=True)
     n_present = np.searchsorted(distinct, np.inf)
     return distinct[:n_present].astype(np.float64), counts[:n_present]
 
 
 def to_dense_bins(bin_mapper: BinMapper, values: Any, n_threads: int) -> DenseBins:
-    """Code a table whose categories are all known."""
+    """Bin an array or a streamed table. It must hold no unseen categories."""
     if isinstance(values, StreamedArray):
         return concatenate_bins(list(values.map(partial(to_dense_bins, bin_mapper, n_threads=1))))
     n_rows, n_features = len(values), len(bin_mapper.sources)
     is_narrow = np.diff(bin_mapper.starts) <= BYTE_BINS
-    codes = DenseBins(
+    table = DenseBins(
         np.empty((is_narrow.sum(), n_rows), np.uint8),
         np.empty((n_features - is_narrow.sum(), n_rows), np.uint32),
         np.where(is_narrow, np.cumsum(is_narrow) - 1, ~(np.cumsum(~is_narrow, dtype=np.int64) - 1)),
     )
     edges = upper_edges(bin_mapper)
 
-    def encode_block(block: slice) -> None:
+    def bin_block(block: slice) -> None:
         rows = np.require(values[block], np.float64, ["C", "W"])
-        column, found = np.empty(len(rows)), np.empty(len(rows), np.uint32)
-        _encode_rows(bin_mapper, edges, rows, block.start, codes, column, found)
+        column, ranks = np.empty(len(rows)), np.empty(len(rows), np.uint32)
+        _bin_rows(bin_mapper, edges, rows, block.start, table, column, ranks)
 
-    # Wide features have long lists of edges, which only big blocks keep in the cache.
+    # A wide feature has many edges. Larger blocks reuse them more while they are in the cache.
     block_cells = _BLOCK_CELLS if is_narrow.all() else 64 * _BLOCK_CELLS
-    run_all(encode_block, spans(n_rows, max(64, block_cells // n_features)), n_threads)
-    return codes
+    run_all(bin_block, spans(n_rows, max(64, block_cells // n_features)), n_threads)
+    return table
 
 
 def concatenate_bins(parts: Sequence[DenseBins]) -> DenseBins:
-    """The codes of consecutive rows as one table."""
+    """Join the binned tables of consecutive blocks of rows."""
     narrow, wide, places = zip(*parts, strict=True)
     return DenseBins(np.hstack(narrow), np.hstack(wide), places[0])
 
 
 def upper_edges(bin_mapper: BinMapper) -> Floats:
-    """The largest value that gets each code."""
+    """The largest value that maps to each bin, which is the threshold of a split after it."""
     edges = np.empty_like(bin_mapper.highest)
     _write_upper_edges(bin_mapper, edges)
     return edges
-
-
-@inline
-def between(below: float, above: float) -> float:
-    """A threshold halfway between two values that keeps them apart even when they are adjacent."""
-    middle = below / 2 + above / 2
-    return middle if below <= middle < above else below
-
-
-@inline
-def count_below(edges: Floats, values: Floats, counts: Integers) -> None:
-    """How many of the ascending edges are below each value.
-
-    A binary search for all values in step: no branches, and none waits for another.
-    """
-    for index in range(len(values)):
-        counts[index] = 0
-    remaining = len(edges) + 1
-    while remaining > 1:
-        half = remaining // 2
-        probes = edges[half - 1 :]
-        for index in range(len(values)):
-            counts[index] += half * (probes[counts[index]] < values[index])
-        remaining -= half
-
-
-@inline_for(DenseBins)
-def gather_bins(codes: DenseBins, feature: int, rows: Integers, gathered: Integers) -> None:
-    """Copy some rows' codes side by side. By themselves, the scattered loads overlap."""
-    place = codes.places[feature]
-    if place >= 0:
-        narrow = codes.narrow[place]
-        for position in range(len(rows)):
-            gathered[position] = narrow[rows[position]]
-    else:
-        wide = codes.wide[~place]
-        for position in range(len(rows)):
-            gathered[position] = wide[rows[position]]
-
-
-@inline_for(DenseBins)
-def prefetch_bins(codes: DenseBins, feature: int, rows: Integers) -> None:
-    """Start fetching some rows' codes, unless they lie so close that the processor will."""
-    place = codes.places[feature]
-    if place >= 0 and len(rows) and rows[-1] - rows[0] > 4 * len(rows):
-        for position in range(len(rows)):
-            prefetch(codes.narrow[place], rows[position])
 
 
 @kernel
@@ -317,33 +280,81 @@ def _write_upper_edges(bin_mapper: BinMapper, edges: Floats) -> None:
         for entry in range(bin_mapper.starts[feature], last):
             highest = bin_mapper.highest[entry]
             edges[entry] = (
-                highest if is_categorical else between(highest, bin_mapper.lowest[entry + 1])
+                highest if is_categorical else midpoint(highest, bin_mapper.lowest[entry + 1])
             )
         edges[last] = np.inf
 
 
 @kernel
-def _encode_rows(
+def _bin_rows(
     bin_mapper: BinMapper,
     edges: Floats,
     rows: Floats,
     first_row: int,
-    codes: DenseBins,
+    table: DenseBins,
     column: Floats,
-    found: Integers,
+    ranks: Integers,
 ) -> None:
-    for feature, place in enumerate(codes.places):
+    """Bin a block of rows into `table`, from `first_row` on. `column` and `ranks` are scratch."""
+    for feature, place in enumerate(table.places):
         start, stop = bin_mapper.starts[feature], bin_mapper.starts[feature + 1]
         lowest, source = bin_mapper.lowest[start:stop], bin_mapper.sources[feature]
         for row in range(len(rows)):
             column[row] = rows[row, source]
-        count_below(edges[start + 1 : stop - 1], column, found)
+        search_sorted(edges[start + 1 : stop - 1], column, ranks)
         for row in range(len(rows)):
-            value, code = column[row], min(found[row] + 1, len(lowest) - 1)
-            if bin_mapper.is_categorical[feature] and lowest[code] != value:
-                code = len(lowest) - 1
-            code = MISSING_BIN if np.isnan(value) else code
+            value, bin_index = column[row], min(ranks[row] + 1, len(lowest) - 1)
+            if bin_mapper.is_categorical[feature] and lowest[bin_index] != value:
+                bin_index = len(lowest) - 1  # The pooled bin.
+            bin_index = MISSING_BIN if np.isnan(value) else bin_index
             if place >= 0:
-                codes.narrow[place, first_row + row] = code
+                table.narrow[place, first_row + row] = bin_index
             else:
-                codes.wide[~place, first_row + row] = code
+                table.wide[~place, first_row + row] = bin_index
+
+
+@inline
+def midpoint(below: float, above: float) -> float:
+    """A threshold halfway between two values. It separates them even if they are one ulp apart."""
+    middle = below / 2 + above / 2
+    return middle if below <= middle < above else below
+
+
+@inline
+def search_sorted(edges: Floats, values: Floats, ranks: Integers) -> None:
+    """Write to `ranks` how many of the ascending edges are below each value.
+
+    The binary searches advance in lockstep and without branches, so their loads overlap.
+    """
+    for index in range(len(values)):
+        ranks[index] = 0
+    remaining = len(edges) + 1
+    while remaining > 1:
+        half = remaining // 2
+        probes = edges[half - 1 :]
+        for index in range(len(values)):
+            ranks[index] += half * (probes[ranks[index]] < values[index])
+        remaining -= half
+
+
+@inline_for(DenseBins)
+def gather_bins(table: DenseBins, feature: int, rows: Integers, gathered: Integers) -> None:
+    """Copy one feature's bins for `rows`. In a loop of their own, the cache misses overlap."""
+    place = table.places[feature]
+    if place >= 0:
+        narrow = table.narrow[place]
+        for position in range(len(rows)):
+            gathered[position] = narrow[rows[position]]
+    else:
+        wide = table.wide[~place]
+        for position in range(len(rows)):
+            gathered[position] = wide[rows[position]]
+
+
+@inline_for(DenseBins)
+def prefetch_bins(table: DenseBins, feature: int, rows: Integers) -> None:
+    """Prefetch one feature's bins for `rows`, unless they are dense enough for the hardware to."""
+    place = table.places[feature]
+    if place >= 0 and len(rows) and rows[-1] - rows[0] > 4 * len(rows):
+        for position in range(len(rows)):
+            prefetch(table.narrow[place], rows[position])

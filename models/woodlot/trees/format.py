@@ -28,9 +28,9 @@ UNLIMITED = 2**31 - 1
 NODE = np.dtype(
     [
         ("feature", "<i4"),  # LEAF where the node has no split
-        ("left", "<i4"),  # the left child's position in its tree
+        ("left", "<i4"),  # the left child's index within its tree
         ("threshold", "<f8"),
-        ("weight", "<f8"),  # of the training rows that reached the node
+        ("weight", "<f8"),  # the total weight of the node's training rows
         ("gain", "<f8"),  # by how much the split lowered the learner's loss
         ("n_listed", "<i4"),  # how many of `Trees.categories` are this node's
         ("is_categorical", "?"),
@@ -38,16 +38,21 @@ NODE = np.dtype(
     ]
 )
 
+_HEADROOM = 1.5
+# A forest that relies on its time limit may ask for more trees than any system could reserve.
+_MAX_RESERVED_BYTES = 2**31
+
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    """One or more trees, end to end."""
+    """One or more trees, concatenated into flat arrays."""
 
     sizes: Integers
     """Each tree's number of nodes."""
     nodes: Array
+    """Records of type `NODE`."""
     values: Floats
-    """What each node would predict as a leaf: nodes by outputs."""
+    """What each node would predict as a leaf, with shape (nodes, outputs)."""
     categories: Integers
     """The categories that go left, in ascending order, node after node."""
 
@@ -71,6 +76,7 @@ class Trees:
 
     @property
     def roots(self) -> Integers:
+        """The index of each tree's first node."""
         return np.cumsum(self.sizes) - self.sizes
 
     @property
@@ -79,21 +85,21 @@ class Trees:
         return is_leaf
 
     def unstack(self) -> list["Trees"]:
-        """Each tree by itself."""
-        node_cuts = self.roots[1:]
-        category_cuts = np.cumsum(self.nodes["n_listed"])[node_cuts - 1]
+        """One `Trees` for each tree."""
+        node_starts = self.roots[1:]
+        category_starts = np.cumsum(self.nodes["n_listed"])[node_starts - 1]
         parts = zip(
-            np.split(self.nodes, node_cuts),
-            np.split(self.values, node_cuts),
-            np.split(self.categories, category_cuts),
+            np.split(self.nodes, node_starts),
+            np.split(self.values, node_starts),
+            np.split(self.categories, category_starts),
             strict=True,
         )
         return [Trees.single(*part) for part in parts]
 
     def take(self, positions: Integers) -> "Trees":
-        """Some of the trees, in the given order."""
-        nodes = _runs(self.sizes, positions)
-        listed = _runs(self.nodes["n_listed"], nodes)
+        """The trees at the given positions, in that order."""
+        nodes = _segment_indices(self.sizes, positions)
+        listed = _segment_indices(self.nodes["n_listed"], nodes)
         parts = self.nodes.take(nodes), self.values[nodes], self.categories[listed]
         return Trees(self.sizes[positions], *parts)
 
@@ -106,12 +112,12 @@ class Trees:
         _measure_depths(self.sizes, self.nodes, node_depths)
         return np.maximum.reduceat(node_depths, self.roots)
 
-    def cut(self, becomes_leaf: Bools) -> "Trees":
-        """A single tree without whatever lies below some nodes, renumbered level by level."""
+    def collapse(self, becomes_leaf: Bools) -> "Trees":
+        """Turn the marked nodes of a single tree into leaves, and renumber breadth first."""
         nodes, sources = np.zeros(len(self.nodes), NODE), np.zeros(len(self.nodes), np.int64)
         categories = np.empty_like(self.categories)
         listed_ends = np.cumsum(self.nodes["n_listed"], dtype=np.int64)
-        size, n_listed = _copy_top(
+        size, n_listed = _copy_kept_nodes(
             self.nodes, self.categories, listed_ends, becomes_leaf, nodes, categories, sources
         )
         return Trees.single(nodes[:size], self.values[sources[:size]], categories[:n_listed])
@@ -130,8 +136,10 @@ class Trees:
             "the trees' sizes do not match their nodes",
         )
         require(len(values) == len(nodes) and np.isfinite(values).all(), "a node lacks its value")
-        amounts = np.concatenate([nodes["weight"], nodes["gain"]])
-        require(np.isfinite(amounts).all() and amounts.min() >= 0, "a weight or gain is invalid")
+        statistics = np.concatenate([nodes["weight"], nodes["gain"]])
+        require(
+            np.isfinite(statistics).all() and statistics.min() >= 0, "a weight or gain is invalid"
+        )
 
         is_split = ~self.is_leaf
         splits, roots = nodes[is_split], np.repeat(self.roots, sizes)[is_split]
@@ -165,8 +173,8 @@ class Trees:
         )
 
 
-def _runs(lengths: Integers, chosen: Integers) -> Integers:
-    """The positions that some of several consecutive runs cover."""
+def _segment_indices(lengths: Integers, chosen: Integers) -> Integers:
+    """The indices in the chosen segments of an array whose segments have these lengths."""
     shifts = np.cumsum(lengths)[chosen] - np.cumsum(lengths[chosen])
     return np.repeat(shifts, lengths[chosen]) + np.arange(lengths[chosen].sum())
 
@@ -183,7 +191,7 @@ def _measure_depths(sizes: Integers, nodes: Array, depths: Integers) -> None:
 
 
 @kernel
-def _copy_top(
+def _copy_kept_nodes(
     nodes: Array,
     categories: Integers,
     listed_ends: Integers,
@@ -192,7 +200,10 @@ def _copy_top(
     kept_categories: Integers,
     sources: Integers,
 ) -> tuple[int, int]:
-    """Breadth first, with `sources` (each kept node's old position) as the queue."""
+    """Copy the nodes that stay, and return how many nodes and categories were copied.
+
+    `sources` receives each kept node's old index, and doubles as the breadth-first queue.
+    """
     position, size, n_listed = 0, 1, 0
     while position < size:
         source = sources[position]
@@ -212,20 +223,16 @@ def _copy_top(
     return size, n_listed
 
 
-# MERGED from woodlot.trees.collecting:
-# Joins trees as threads finish them, so that a forest is never in memory twice.
-
-
-_SPARE_ROOM = 1.5
-_MOST_BYTES_AHEAD = 2**31  # The time limit may stop a forest that no system would find room for.
-
-
 class TreeCollector:
-    """Takes up to `n_trees` trees in any order. It keeps them by index, up to the first gap."""
+    """Concatenates trees as threads finish them, so that a forest is never in memory twice.
+
+    Up to `n_trees` trees may arrive in any order. The result has them in index order, and ends
+    before the first index that never arrived.
+    """
 
     def __init__(self, n_trees: int) -> None:
         self._n_trees, self._lock = n_trees, threading.Lock()
-        self._early: dict[int, Trees] = {}
+        self._out_of_order: dict[int, Trees] = {}
         self._sizes: list[int] = []
         # NumPy copies records field by field; as plain bytes they are copied several times faster.
         self._node_bytes, self._values, self._categories = (
@@ -236,13 +243,13 @@ class TreeCollector:
 
     def add(self, index: int, tree: Trees) -> None:
         with self._lock:
-            self._early[index] = tree
-            while following := self._early.pop(len(self._sizes), None):
-                self._sizes.append(len(following.nodes))
-                share_done = len(self._sizes) / self._n_trees
-                self._node_bytes.extend(following.nodes.view(np.uint8), share_done)
-                self._values.extend(following.values, share_done)
-                self._categories.extend(following.categories, share_done)
+            self._out_of_order[index] = tree
+            while next_tree := self._out_of_order.pop(len(self._sizes), None):
+                self._sizes.append(len(next_tree.nodes))
+                fraction_done = len(self._sizes) / self._n_trees
+                self._node_bytes.extend(next_tree.nodes.view(np.uint8), fraction_done)
+                self._values.extend(next_tree.values, fraction_done)
+                self._categories.extend(next_tree.categories, fraction_done)
 
     def trees(self) -> Trees:
         nodes = self._node_bytes.filled.view(NODE)
@@ -251,25 +258,27 @@ class TreeCollector:
 
 
 class _GrowingArray:
-    """An array with room for as much as is likely to come. Untouched room takes no memory."""
+    """An append-only array that reserves its projected size. Untouched pages cost no memory."""
 
     def __init__(self) -> None:
-        self._room: Array = np.empty(0)
-        self.filled: Array = self._room
+        self._buffer: Array = np.empty(0)
+        self.filled: Array = self._buffer
 
-    def extend(self, part: Array, share_done: float) -> None:
+    def extend(self, part: Array, fraction_done: float) -> None:
         start, stop = len(self.filled), len(self.filled) + len(part)
-        if start == 0 or stop > len(self._room):
-            likely = int(stop / share_done * _SPARE_ROOM)
-            length = min(likely, max(2 * stop, _MOST_BYTES_AHEAD * len(part) // (part.nbytes or 1)))
-            self._room = _mapped((length, *part.shape[1:]), part.dtype)
+        if start == 0 or stop > len(self._buffer):
+            projected = int(stop / fraction_done * _HEADROOM)
+            length = min(
+                projected, max(2 * stop, _MAX_RESERVED_BYTES * len(part) // (part.nbytes or 1))
+            )
+            self._buffer = _mmap_empty((length, *part.shape[1:]), part.dtype)
             if start:
-                self._room[:start] = self.filled
-        self._room[start:stop] = part
-        self.filled = self._room[:stop]
+                self._buffer[:start] = self.filled
+        self._buffer[start:stop] = part
+        self.filled = self._buffer[:stop]
 
 
-def _mapped(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """NumPy would ask for huge pages, which some virtual machines supply four times as slowly."""
+def _mmap_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Allocate by mmap. NumPy asks for huge pages, which are 4 times slower on some VMs."""
     n_bytes = max(1, math.prod(shape) * dtype.itemsize)
     return np.ndarray(shape, dtype, mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY))

@@ -1,9 +1,10 @@
-"""Lists the codes that a node's rows have, in order, without sorting the rows.
+"""Lists the bins that a node's rows occupy, in ascending order, without sorting the rows.
 
-Most nodes are tiny and touch few of a feature's codes. Each row flags its code, and reading the
-flags back, 64 at a time, gives the codes in order. A second level of flags, one for each 64 of the
-first, skips the empty stretches of a feature with very many codes. Flags are bytes, not bits, so
-that setting one never waits for the last.
+Most nodes are tiny and touch few of a feature's bins, so scanning every bin would dominate. Instead
+each row sets its bin's flag, and the flags are read back 64 at a time. A second level has one flag
+per group of 64 bins, which skips the empty groups of a feature with very many bins.
+
+Flags are bytes rather than bits, so setting one is a plain store that depends on no earlier one.
 """
 
 from typing import NamedTuple
@@ -12,47 +13,61 @@ import numpy as np
 from numba import uint64
 
 from woodlot.base.arrays import Bools, Floats, Integers
-from woodlot.runtime.jit import inline_rolled
+from woodlot.runtime.jit import inline
 from woodlot.trees.binning import BYTE_BINS
 from woodlot.trees.simd import lowest_bit, take_flags
 
 
 class BinFlags(NamedTuple):
+    """A two-level set of bins. It is empty between uses."""
+
     bins: Bools
-    stretches: Bools
+    groups: Bools
+    """One flag per 64 bins. A feature with at most `BYTE_BINS` bins need not set these."""
 
     @classmethod
-    def empty(cls, max_codes: int) -> "BinFlags":
-        n_stretches = 64 * (max_codes // 4096 + 1)
-        return cls(np.zeros(64 * n_stretches, np.bool_), np.zeros(n_stretches, np.bool_))
+    def empty(cls, max_bins: int) -> "BinFlags":
+        n_groups = 64 * (max_bins // 4096 + 1)
+        return cls(np.zeros(64 * n_groups, np.bool_), np.zeros(n_groups, np.bool_))
 
 
-@inline_rolled
-def flag_bins(marks: BinFlags, codes: Integers) -> None:
-    """Where a feature's codes fit a byte, setting `marks.bins` alone is enough."""
-    for position in range(len(codes)):
-        code = codes[position]
-        marks.bins[code] = marks.stretches[code >> 6] = True
+@inline
+def list_distinct_bins(bins: Integers, n_bins: int, flags: BinFlags, listed: Integers) -> int:
+    """Write the distinct `bins` to `listed` in ascending order, and return their number."""
+    if n_bins > 64:
+        flag_bins(flags, bins)
+        return take_flagged_bins(flags, n_bins, listed)
+    bits = 0
+    for position in range(len(bins)):
+        bits |= 1 << bins[position]
+    return append_set_bits(bits, 0, listed, 0)
 
 
-@inline_rolled
-def take_flagged_bins(marks: BinFlags, n_codes: int, listed: Integers) -> int:
-    """Write the marked codes in ascending order, clear the marks, and return their number."""
+@inline
+def flag_bins(flags: BinFlags, bins: Integers) -> None:
+    for position in range(len(bins)):
+        bin_index = bins[position]
+        flags.bins[bin_index] = flags.groups[bin_index >> 6] = True
+
+
+@inline
+def take_flagged_bins(flags: BinFlags, n_bins: int, listed: Integers) -> int:
+    """Write the flagged bins to `listed` in ascending order, clear them, and return how many."""
     count = 0
-    for first_stretch in range(0, (n_codes + 63) >> 6, 64):
-        stretches = take_flags(marks.stretches, first_stretch)
-        if n_codes <= BYTE_BINS:
-            stretches = (1 << ((n_codes + 63) >> 6)) - 1
-        while stretches:
-            first_code = 64 * (first_stretch + lowest_bit(stretches))
-            stretches &= stretches - 1
-            count = list_bits(take_flags(marks.bins, first_code), first_code, listed, count)
+    for first_group in range(0, (n_bins + 63) >> 6, 64):
+        groups = take_flags(flags.groups, first_group)
+        if n_bins <= BYTE_BINS:
+            groups = (1 << ((n_bins + 63) >> 6)) - 1
+        while groups:
+            first_bin = 64 * (first_group + lowest_bit(groups))
+            groups &= groups - 1
+            count = append_set_bits(take_flags(flags.bins, first_bin), first_bin, listed, count)
     return count
 
 
-@inline_rolled
-def list_bits(bits: int, first: int, listed: Integers, n_listed: int) -> int:
-    """Append the positions of a word's bits, counted from `first`. Returns the list's length."""
+@inline
+def append_set_bits(bits: int, first: int, listed: Integers, n_listed: int) -> int:
+    """Append `first + i` to `listed` for each set bit i, and return the list's new length."""
     while bits:
         listed[uint64(n_listed)] = first + lowest_bit(bits)
         bits &= bits - 1
@@ -60,32 +75,20 @@ def list_bits(bits: int, first: int, listed: Integers, n_listed: int) -> int:
     return n_listed
 
 
-@inline_rolled
-def list_codes(codes: Integers, n_codes: int, marks: BinFlags, listed: Integers) -> int:
-    """Write the distinct codes in ascending order, and return their number."""
-    if n_codes > 64:
-        flag_bins(marks, codes)
-        return take_flagged_bins(marks, n_codes, listed)
-    bits = 0
-    for position in range(len(codes)):
-        bits |= 1 << codes[position]
-    return list_bits(bits, 0, listed, 0)
-
-
-@inline_rolled
-def sort_bins(codes: Integers, keys: Floats) -> None:
-    """Shell-sort codes by their keys, and by code where those tie."""
-    gap = 1
-    while 3 * gap < len(codes):
-        gap = 3 * gap + 1
-    while gap:
-        for unsorted in range(gap, len(codes)):
-            code, position = codes[unsorted], unsorted
-            while position >= gap:
-                other = codes[position - gap]
-                if (keys[other], other) < (keys[code], code):
+@inline
+def sort_bins(bins: Integers, keys: Floats) -> None:
+    """Shell-sort bins in place by `keys[bin]`. Ties go to the lower bin."""
+    stride = 1
+    while 3 * stride < len(bins):
+        stride = 3 * stride + 1
+    while stride:
+        for unsorted in range(stride, len(bins)):
+            bin_index, position = bins[unsorted], unsorted
+            while position >= stride:
+                other = bins[position - stride]
+                if (keys[other], other) < (keys[bin_index], bin_index):
                     break
-                codes[position] = other
-                position -= gap
-            codes[position] = code
-        gap //= 3
+                bins[position] = other
+                position -= stride
+            bins[position] = bin_index
+        stride //= 3

@@ -1,4 +1,11 @@
-"""Divides a node's rows between its children, keeping each side in order."""
+"""Stable partition of a node's rows into its left and right child.
+
+Rows are handled in batches of 64. Left rows are compacted in place, right rows go to a spare
+buffer, and at the end the buffer is copied in behind the left rows:
+
+    rows       | 2 3 5 7 8 9 |        rows   | 3 7 8 . . . |        rows  | 3 7 8 2 5 9 |
+    goes left  | 0 1 0 1 1 0 |   ->   spare  | 2 5 9 |         ->
+"""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +20,7 @@ BATCH_ROWS = 64
 
 
 class BinSplit(NamedTuple):
-    """A split in terms of codes."""
+    """A split expressed in bins rather than feature values."""
 
     feature: int
     is_categorical: bool
@@ -24,63 +31,86 @@ class BinSplit(NamedTuple):
 @inline
 def partition_rows(
     table: Any,
-    division: BinSplit,
-    left_codes: Bools,
+    split: BinSplit,
+    bin_goes_left: Bools,
     rows: Integers,
     spare: Integers,
-    batch_codes: Integers,
+    batch_bins: Integers,
 ) -> int:
     """Move the rows that go left to the front, and return their number.
 
-    `table` is any kind that has a `gather_bins`.
+    `table` is any binned table that `gather_bins` accepts. `bin_goes_left` is read only for a
+    categorical split. `spare` and `batch_bins` are scratch.
     """
-    first, last = int(not division.missing_goes_left), division.last_left_bin
-    if division.is_categorical:
-        first = last = 1
+    first, last = int(not split.missing_goes_left), split.last_left_bin
+    if split.is_categorical:
+        first = last = 1  # Each bin is replaced below by 1 for left or 0 for right.
     n_left = 0
     for start in range(0, len(rows), BATCH_ROWS):
         batch = rows[start : start + BATCH_ROWS]
-        gather_bins(table, division.feature, batch, batch_codes)
-        prefetch_bins(table, division.feature, rows[start + BATCH_ROWS : start + 2 * BATCH_ROWS])
-        if division.is_categorical:
+        gather_bins(table, split.feature, batch, batch_bins)
+        prefetch_bins(table, split.feature, rows[start + BATCH_ROWS : start + 2 * BATCH_ROWS])
+        if split.is_categorical:
             for position in range(len(batch)):
-                batch_codes[position] = left_codes[batch_codes[position]]
-        n_left = partition_batch(rows, start, within(batch_codes, 0, first, last), n_left, spare)
+                batch_bins[position] = bin_goes_left[batch_bins[position]]
+        left_mask = _range_mask(batch_bins, 0, first, last)
+        n_left = partition_batch(rows, start, left_mask, n_left, spare)
     append_right_rows(rows, n_left, spare)
     return n_left
 
 
 @inline
-def within(codes: Integers, start: int, first: int, last: int) -> int:
-    """Which of a batch's codes lie in a range, as the bits of a word."""
-    sides = 0
-    for offset in range(0, BATCH_ROWS, LANES):
-        sides |= to_bitmask(load(codes, start + offset) - first <= last - first) << offset
-    return sides if first <= last else 0
+def partition_by_range(
+    rows: Integers, bins: Integers, first: int, last: int, spare: Integers
+) -> int:
+    """Like `partition_rows`, for bins that are already gathered. Bins `first` to `last` go left.
+
+    The last batch is read whole, so the buffer behind `bins` needs `BATCH_ROWS` of padding.
+    """
+    n_left = 0
+    for start in range(0, len(rows), BATCH_ROWS):
+        n_left = partition_batch(rows, start, _range_mask(bins, start, first, last), n_left, spare)
+    append_right_rows(rows, n_left, spare)
+    return n_left
 
 
 @inline
-def partition_batch(rows: Integers, start: int, sides: int, n_left: int, spare: Integers) -> int:
-    """Move a batch's rows whose bit is set to the front, and the others to `spare`.
+def partition_batch(
+    rows: Integers, start: int, left_mask: int, n_left: int, spare: Integers
+) -> int:
+    """Partition the batch at `start`, given one bit per row. Returns the new `n_left`.
 
-    Each row is written to both sides and one side advances, so there is no branch to mispredict.
-    The sides come as bits because, where a store's address depends on a load, some processors
-    hold back all later loads.
+    Each row is written to both sides and only one side advances, so no branch is mispredicted.
+    The sides come as a bitmask in a register because, on some processors, a store whose address
+    depends on a pending load stalls all later loads.
     """
     stop = min(start + BATCH_ROWS, len(rows))
     while start + 8 <= stop:
-        compress_store(spare, start - n_left, rows, start, ~sides)
-        n_left += compress_store(rows, n_left, rows, start, sides)
-        start, sides = start + 8, sides >> 8
+        compress_store(spare, start - n_left, rows, start, ~left_mask)
+        n_left += compress_store(rows, n_left, rows, start, left_mask)
+        start, left_mask = start + 8, left_mask >> 8
     for position in range(start, stop):
         rows[uint64(n_left)] = spare[uint64(position - n_left)] = rows[uint64(position)]
-        n_left += sides & 1
-        sides >>= 1
+        n_left += left_mask & 1
+        left_mask >>= 1
     return n_left
 
 
 @inline
 def append_right_rows(rows: Integers, n_left: int, spare: Integers) -> None:
-    rights = rows[n_left:]
-    for position in range(len(rights)):
-        rights[position] = spare[position]
+    """Finish a partition by copying the right rows from `spare` in behind the left rows."""
+    right_rows = rows[n_left:]
+    for position in range(len(right_rows)):
+        right_rows[position] = spare[position]
+
+
+@inline
+def _range_mask(bins: Integers, start: int, first: int, last: int) -> int:
+    """A bitmask of the batch's bins that lie from `first` to `last`.
+
+    Unsigned subtraction wraps around below `first`, so one comparison tests both ends.
+    """
+    mask = 0
+    for offset in range(0, BATCH_ROWS, LANES):
+        mask |= to_bitmask(load(bins, start + offset) - first <= last - first) << offset
+    return mask if first <= last else 0

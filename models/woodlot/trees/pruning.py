@@ -14,25 +14,29 @@ def prune(tree: Trees, alpha: float) -> Trees:
     becomes_leaf = np.zeros(len(tree.nodes), np.bool_)
     leaf_cost = alpha * tree.nodes["weight"][0]
     _find_unprofitable(tree.nodes, leaf_cost, np.zeros(len(tree.nodes)), becomes_leaf)
-    return tree.cut(becomes_leaf)
+    return tree.collapse(becomes_leaf)
 
 
 @kernel
-def _find_unprofitable(nodes: Array, leaf_cost: float, profits: Floats, found: Bools) -> None:
+def _find_unprofitable(
+    nodes: Array, leaf_cost: float, profits: Floats, becomes_leaf: Bools
+) -> None:
+    """Mark the nodes whose subtree, at its best, gains no more than its extra leaves cost."""
     for position in range(len(nodes) - 1, -1, -1):
         node = nodes[position]
         if node.feature != LEAF:
             profit = node.gain - leaf_cost + profits[node.left] + profits[node.left + 1]
-            # The margin lets an alpha taken from the pruning path remove its own branch.
-            found[position] = profit <= 1e-12 * leaf_cost
+            # The tolerance lets an alpha taken from the pruning path remove its own branch.
+            becomes_leaf[position] = profit <= 1e-12 * leaf_cost
             profits[position] = max(profit, 0.0)
 
 
 def pruning_path(tree: Trees) -> tuple[Floats, Floats]:
-    """Each alpha at which a branch falls, weakest first, and the impurity that its fall adds.
+    """The ascending alphas at which a branch is pruned, and the impurity that each step adds.
 
-    Bottom up, each node keeps a heap of the falls still to come below it. Those that would come
-    later than the node's own are merged into it, since they go when it goes.
+    Working bottom up, each node keeps a heap of the pruning steps in its subtree, as (-alpha, gain,
+    splits). A step with a larger alpha than the node's own is merged into the node's step, because
+    pruning the node removes that branch too.
     """
     gains = (tree.nodes["gain"] / tree.nodes["weight"][0]).tolist()
     lefts = tree.nodes["left"].tolist()
@@ -40,13 +44,13 @@ def pruning_path(tree: Trees) -> tuple[Floats, Floats]:
     for position in np.flatnonzero(~tree.is_leaf)[::-1].tolist():
         children = (heaps.pop(lefts[position] + side, []) for side in (0, 1))
         smaller, heap = sorted(children, key=len)
-        for fall in smaller:
-            heapq.heappush(heap, fall)
+        for step in smaller:
+            heapq.heappush(heap, step)
         gain, n_splits = gains[position], 1
         while heap and -heap[0][0] >= gain / n_splits:
             _, later_gain, later_splits = heapq.heappop(heap)
             gain, n_splits = gain + later_gain, n_splits + later_splits
         heapq.heappush(heap, (-gain / n_splits, gain, n_splits))
         heaps[position] = heap
-    falls = np.array(sorted(heaps.get(0, []), reverse=True)).reshape(-1, 3)
-    return -falls[:, 0], falls[:, 1]
+    steps = np.array(sorted(heaps.get(0, []), reverse=True)).reshape(-1, 3)
+    return -steps[:, 0], steps[:, 1]

@@ -1,8 +1,13 @@
-"""A vector of `LANES` numbers that a kernel keeps in registers, and uses as it would one number.
+"""SIMD vectors and other processor instructions that Numba does not expose, for use in kernels.
 
-LLVM vectorises simple loops by itself, but leaves their running totals in memory. These operations
-are plain LLVM IR, which it lowers to whatever instructions a processor has. Integers are unsigned
-and wrap around. A number beside a vector stands for that number in every lane.
+A `Vector` holds `LANES` numbers in registers, and supports arithmetic and comparison operators.
+Integers are unsigned and wrap around, and a scalar operand is broadcast to every lane. LLVM does
+vectorise simple loops by itself, but it leaves their running totals in memory.
+
+Everything here is portable LLVM IR, which LLVM lowers to the instructions that a processor has.
+Each operation is a Numba intrinsic: a function that takes the argument types, and returns a
+signature and a code generator. An `index` is a flat index into a C-contiguous array. Bounds checks
+cover the writes but not `load`, which kernels may let run past a slice into its buffer's padding.
 """
 
 import operator
@@ -19,6 +24,17 @@ LANES = 16
 
 Vector: TypeAlias = Any
 
+# The annotation tells mypy that an intrinsic is called without its first parameter.
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
+
+# For each 8-bit mask, the permutation of 8 lanes that puts the set lanes first.
+_COMPRESS_PERMUTATIONS = bytes(
+    lane for bits in range(256) for lane in sorted(range(8), key=lambda lane: ~bits >> lane & 1)
+)
+
+
+# The vector type and its operators
+
 
 class _VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any) -> None:
@@ -34,6 +50,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> Any:
+    """Broadcast a scalar to a vector of `dtype`, or pass a vector through."""
     if isinstance(kind, _VectorType):
         return value
     number = context.cast(builder, value, kind, dtype)
@@ -43,20 +60,20 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) ->
     return builder.shuffle_vector(single, blank, first_lane)
 
 
-def _vector_among(*kinds: Any) -> Any:
+def _first_vector_type(*kinds: Any) -> Any:
     return next((kind for kind in kinds if isinstance(kind, _VectorType)), None)
 
 
-def _define(function: Callable[..., Any], on_integers: str, on_floats: str = "") -> None:
-    """Give an operator the meaning of an IR instruction, or of a comparison by its symbol."""
+def _overload_operator(function: Callable[..., Any], on_integers: str, on_floats: str = "") -> None:
+    """Overload an operator for vectors, given its IR instructions or its comparison symbol."""
     compares = not on_integers.rstrip("_").isalpha()
 
     def result_type(left: Any, right: Any) -> Any:
-        vector = _vector_among(left, right)
+        vector = _first_vector_type(left, right)
         return _VectorType(types.boolean) if vector and compares else vector
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        dtype = _vector_among(*signature.args).dtype
+        dtype = _first_vector_type(*signature.args).dtype
         left, right = (
             _as_vector(context, builder, value, kind, dtype)
             for value, kind in zip(arguments, signature.args, strict=True)
@@ -73,47 +90,73 @@ def _define(function: Callable[..., Any], on_integers: str, on_floats: str = "")
         lower_builtin(function, *kinds)(emit)
 
 
-_define(operator.add, "add", "fadd")
-_define(operator.sub, "sub", "fsub")
-_define(operator.mul, "mul", "fmul")
-_define(operator.truediv, "udiv", "fdiv")
-_define(operator.and_, "and_")
-_define(operator.or_, "or_")
-_define(operator.xor, "xor")
-_define(operator.rshift, "lshr")
-_define(operator.lt, "<")
-_define(operator.le, "<=")
-_define(operator.gt, ">")
-_define(operator.ge, ">=")
+_overload_operator(operator.add, "add", "fadd")
+_overload_operator(operator.sub, "sub", "fsub")
+_overload_operator(operator.mul, "mul", "fmul")
+_overload_operator(operator.truediv, "udiv", "fdiv")
+_overload_operator(operator.and_, "and_")
+_overload_operator(operator.or_, "or_")
+_overload_operator(operator.xor, "xor")
+_overload_operator(operator.rshift, "lshr")
+_overload_operator(operator.lt, "<")
+_overload_operator(operator.le, "<=")
+_overload_operator(operator.gt, ">")
+_overload_operator(operator.ge, ">=")
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """Of the vector in the first argument, an array, at the flat index in the second."""
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+def _element_address(
+    context: Any, builder: Any, signature: Any, arguments: Any, n_written: int = 0
+) -> Any:
+    """The address of `array[index]`, where those are the first two arguments.
+
+    With `NUMBA_BOUNDSCHECK=1`, the `n_written` elements from there on must lie in the array.
+    """
+    array, index = (
+        context.make_array(signature.args[0])(context, builder, arguments[0]),
+        arguments[1],
+    )
+    if n_written and context.enable_boundscheck:
+        for checked in (index, builder.add(index, index.type(n_written - 1))):
+            cgutils.do_boundscheck(context, builder, checked, array.nitems)
+    return builder.gep(array.data, [index])
+
+
+def _vector_address(
+    context: Any, builder: Any, signature: Any, arguments: Any, n_written: int = 0
+) -> Any:
+    """Like `_element_address`, as a pointer to a vector."""
     vector = context.get_value_type(_VectorType(signature.args[0].dtype))
-    return builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
+    address = _element_address(context, builder, signature, arguments, n_written)
+    return builder.bitcast(address, vector.as_pointer())
 
 
-def _load(_: Any, array: Any, index: Any) -> Any:
-    """The elements from a flat index on."""
+# Functions of vectors
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The `LANES` elements from `index` on."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=1)
+        return builder.load(_vector_address(context, builder, signature, arguments), align=1)
 
     return _VectorType(array.dtype)(array, types.intp), emit
 
 
-def _store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Overwrite the elements from a flat index on."""
+@_intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Overwrite the `LANES` elements from `index` on."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
+        address = _vector_address(context, builder, signature, arguments, n_written=LANES)
+        builder.store(arguments[2], address, align=1)
 
     return types.none(array, types.intp, _VectorType(array.dtype)), emit
 
 
-def _spread(_: Any, number: Any) -> Any:
-    """A number in every lane."""
+@_intrinsic
+def broadcast(_: Any, number: Any) -> Any:
+    """A vector with the number in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _as_vector(context, builder, arguments[0], number, number)
@@ -121,9 +164,10 @@ def _spread(_: Any, number: Any) -> Any:
     return _VectorType(number)(number), emit
 
 
-def _where(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Choose lane by lane, or between two numbers of one type without a branch to mispredict."""
-    vector = _vector_among(if_true, if_false)
+@_intrinsic
+def where(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Like `np.where`. For two scalars of one type it is a branchless select."""
+    vector = _first_vector_type(if_true, if_false)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         choices = (
@@ -137,20 +181,22 @@ def _where(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return (vector or if_true)(condition, if_true, if_false), emit
 
 
-def _share_of(_: Any, amounts: Any, shares: Any) -> Any:
-    """The upper half of each integer product: `shares` are fractions of their type's range."""
+@_intrinsic
+def multiply_high(_: Any, values: Any, fractions: Any) -> Any:
+    """The high half of each product. For uint32 that is `values * fractions / 2**32`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        n_bits = amounts.dtype.bitwidth
+        n_bits = values.dtype.bitwidth
         wide = ir.VectorType(ir.IntType(2 * n_bits), LANES)
         products = builder.mul(*(builder.zext(argument, wide) for argument in arguments))
         return builder.trunc(builder.lshr(products, wide([n_bits] * LANES)), arguments[0].type)
 
-    return amounts(amounts, amounts), emit
+    return values(values, values), emit
 
 
-def _widen(_: Any, vector: Any) -> Any:
-    """Integers in 32 bits."""
+@_intrinsic
+def widen(_: Any, vector: Any) -> Any:
+    """Zero-extend each lane to uint32."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.zext(arguments[0], context.get_value_type(signature.return_type))
@@ -158,7 +204,8 @@ def _widen(_: Any, vector: Any) -> Any:
     return _VectorType(types.uint32)(vector), emit
 
 
-def _as_bits(_: Any, condition: Any) -> Any:
+@_intrinsic
+def to_bitmask(_: Any, condition: Any) -> Any:
     """An integer with a bit set for each lane where the condition holds."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -167,8 +214,9 @@ def _as_bits(_: Any, condition: Any) -> Any:
     return types.int64(condition), emit
 
 
-def _largest(_: Any, vector: Any) -> Any:
-    """Of lanes that are not NaN."""
+@_intrinsic
+def reduce_max(_: Any, vector: Any) -> Any:
+    """The largest lane, by repeated halving. No lane may be NaN."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         compare = (
@@ -187,57 +235,87 @@ def _largest(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), emit
 
 
-def _lane_numbers(_: Any) -> Any:
+@_intrinsic
+def lane_indices(_: Any) -> Any:
+    """The vector 0, 1, ..., `LANES - 1`."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return ir.VectorType(cgutils.int32_t, LANES)(list(range(LANES)))
 
     return _VectorType(types.uint32)(), emit
 
 
-largest = intrinsic(_largest)
-lane_numbers = intrinsic(_lane_numbers)
-load = intrinsic(_load)
-store = intrinsic(_store)
-spread = intrinsic(_spread)
-where = intrinsic(_where)
-share_of = intrinsic(_share_of)
-widen = intrinsic(_widen)
-to_bitmask = intrinsic(_as_bits)
+# Vector instructions on plain arrays
 
 
-# MERGED from woodlot.trees.intrinsics:
-# Single instructions that Numba does not expose. LLVM lowers each for any processor.
-
-
-_CHOSEN_FIRST = bytes(
-    lane for bits in range(256) for lane in sorted(range(8), key=lambda lane: ~bits >> lane & 1)
-)
-
-
-def _element_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """The address in the first argument, an array, at the flat index in the second."""
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [arguments[1]])
-
-
-def _add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
-    """Add to two neighbouring elements at a flat index, with one vector instruction."""
+@_intrinsic
+def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Add `first` and `second` to the two elements at `index`, with one vector instruction."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(arguments[2].type, 2)
-        amounts = vector(ir.Undefined)
-        for lane, amount in enumerate(arguments[2:]):
-            amounts = builder.insert_element(amounts, amount, cgutils.int32_t(lane))
-        address = _element_address(context, builder, signature, arguments)
+        addends = vector(ir.Undefined)
+        for lane, addend in enumerate(arguments[2:]):
+            addends = builder.insert_element(addends, addend, cgutils.int32_t(lane))
+        address = _element_address(context, builder, signature, arguments, n_written=2)
         address = builder.bitcast(address, vector.as_pointer())
         add = builder.fadd if isinstance(array.dtype, types.Float) else builder.add
-        builder.store(add(builder.load(address, align=8), amounts), address, align=8)
+        builder.store(add(builder.load(address, align=8), addends), address, align=8)
 
     return types.none(array, types.intp, array.dtype, array.dtype), emit
 
 
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for the element at a flat index to be brought into the cache."""
+@_intrinsic
+def take_flags(_: Any, array: Any, index: Any) -> Any:
+    """Return the 64 booleans from `index` on as a bitmask, and clear them."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cleared = ir.VectorType(cgutils.int8_t, 64)(None)
+        address = _element_address(context, builder, signature, arguments, n_written=64)
+        address = builder.bitcast(address, cleared.type.as_pointer())
+        flags = builder.icmp_unsigned("!=", builder.load(address, align=1), cleared)
+        builder.store(cleared, address, align=1)
+        return builder.bitcast(flags, ir.IntType(64))
+
+    return types.int64(array, types.intp), emit
+
+
+@_intrinsic
+def compress_store(_: Any, target: Any, index: Any, source: Any, start: Any, mask: Any) -> Any:
+    """Copy the masked elements of `source[start : start + 8]` to `target[index:]`, and count them.
+
+    It is one table-driven permutation, so it always writes 8 elements, with the masked ones first.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, order = ir.VectorType(cgutils.int32_t, 8), ir.VectorType(cgutils.int8_t, 8)
+        source = context.make_array(signature.args[2])(context, builder, arguments[2])
+        orders = context.insert_const_bytes(builder.module, _COMPRESS_PERMUTATIONS)
+        byte = builder.and_(arguments[4], arguments[4].type(255))
+        lanes = builder.load(
+            builder.gep(builder.bitcast(orders, order.as_pointer()), [byte]), align=1
+        )
+        lanes = builder.zext(lanes, vector)
+        address = builder.bitcast(builder.gep(source.data, [arguments[3]]), vector.as_pointer())
+        elements, chosen = builder.load(address, align=4), vector(None)
+        for lane in map(cgutils.int32_t, range(8)):
+            element = builder.extract_element(elements, builder.extract_element(lanes, lane))
+            chosen = builder.insert_element(chosen, element, lane)
+        address = _element_address(context, builder, signature, arguments, n_written=8)
+        builder.store(chosen, builder.bitcast(address, vector.as_pointer()), align=4)
+        return builder.ctpop(byte)
+
+    if not target.dtype == source.dtype == types.uint32:
+        return None
+    return types.int64(target, types.intp, source, types.intp, types.int64), emit
+
+
+# Scalar instructions
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading the element at `index` into the cache. The index may be out of bounds."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _element_address(context, builder, signature, arguments)
@@ -250,8 +328,9 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.none(array, types.intp), emit
 
 
-def _lowest_bit(_: Any, word: Any) -> Any:
-    """The position of the lowest set bit of a word that is not zero."""
+@_intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The position of the lowest set bit. The word must not be zero."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.true_bit)
@@ -259,60 +338,19 @@ def _lowest_bit(_: Any, word: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-def _take_flags(_: Any, array: Any, index: Any) -> Any:
-    """Clear 64 boolean elements from a flat index on, and return them as the bits of a word."""
+@_intrinsic
+def float_from_bits(_: Any, bits: Any) -> Any:
+    """Reinterpret an int64 as a float64."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        cleared = ir.VectorType(cgutils.int8_t, 64)(None)
-        address = _element_address(context, builder, signature, arguments)
-        address = builder.bitcast(address, cleared.type.as_pointer())
-        flags = builder.icmp_unsigned("!=", builder.load(address, align=1), cleared)
-        builder.store(cleared, address, align=1)
-        return builder.bitcast(flags, ir.IntType(64))
-
-    return types.int64(array, types.intp), emit
-
-
-def _copy_chosen(_: Any, target: Any, place: Any, source: Any, start: Any, bits: Any) -> Any:
-    """Of eight elements from `start` on, copy those whose bit is set to `place`, and count them.
-
-    Eight are written, so that it takes one permutation, looked up by the bits.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, order = ir.VectorType(cgutils.int32_t, 8), ir.VectorType(cgutils.int8_t, 8)
-        target, source = (
-            context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2)
-        )
-        orders = context.insert_const_bytes(builder.module, _CHOSEN_FIRST)
-        byte = builder.and_(arguments[4], arguments[4].type(255))
-        lanes = builder.load(
-            builder.gep(builder.bitcast(orders, order.as_pointer()), [byte]), align=1
-        )
-        lanes = builder.zext(lanes, vector)
-        address = builder.bitcast(builder.gep(source.data, [arguments[3]]), vector.as_pointer())
-        elements, chosen = builder.load(address, align=4), vector(None)
-        for lane in map(cgutils.int32_t, range(8)):
-            element = builder.extract_element(elements, builder.extract_element(lanes, lane))
-            chosen = builder.insert_element(chosen, element, lane)
-        address = builder.bitcast(builder.gep(target.data, [arguments[1]]), vector.as_pointer())
-        builder.store(chosen, address, align=4)
-        return builder.ctpop(byte)
-
-    if not target.dtype == source.dtype == types.uint32:
-        return None
-    return types.int64(target, types.intp, source, types.intp, types.int64), emit
-
-
-def _float_from_bits(_: Any, bits: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], ir.DoubleType())
 
     return types.float64(types.int64), emit
 
 
-def _float_bits(_: Any, value: Any) -> Any:
-    """The bits of a float64, as an integer."""
+@_intrinsic
+def float_bits(_: Any, value: Any) -> Any:
+    """Reinterpret a float64 as an int64."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], ir.IntType(64))
@@ -320,8 +358,12 @@ def _float_bits(_: Any, value: Any) -> Any:
     return types.int64(types.float64), emit
 
 
-def _read_shared(_: Any, array: Any, index: Any) -> Any:
-    """Read an integer at a flat index, and see all that its writer wrote before it."""
+# Synchronisation between threads
+
+
+@_intrinsic
+def atomic_load(_: Any, array: Any, index: Any) -> Any:
+    """Read the int64 at `index` with acquire ordering, so its writer's earlier writes show."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _element_address(context, builder, signature, arguments)
@@ -330,8 +372,9 @@ def _read_shared(_: Any, array: Any, index: Any) -> Any:
     return types.int64(array, types.intp), emit
 
 
-def _raise_shared(_: Any, array: Any, index: Any, least: Any) -> Any:
-    """Atomically raise the integer at a flat index to `least`, and return what it was."""
+@_intrinsic
+def atomic_max(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Atomically raise the int64 at `index` to at least `value`, and return the old value."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _element_address(context, builder, signature, arguments)
@@ -340,7 +383,8 @@ def _raise_shared(_: Any, array: Any, index: Any, least: Any) -> Any:
     return types.int64(array, types.intp, types.int64), emit
 
 
-def _yield_processor(_: Any) -> Any:
+@_intrinsic
+def yield_processor(_: Any) -> Any:
     """Let another thread have this processor, if one is waiting for it."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -349,15 +393,3 @@ def _yield_processor(_: Any) -> Any:
         builder.call(cgutils.get_or_insert_function(builder.module, declared, name), [])
 
     return types.none(), emit
-
-
-add_pair = intrinsic(_add_pair)
-prefetch = intrinsic(_prefetch)
-lowest_bit = intrinsic(_lowest_bit)
-float_bits = intrinsic(_float_bits)
-float_from_bits = intrinsic(_float_from_bits)
-compress_store = intrinsic(_copy_chosen)
-take_flags = intrinsic(_take_flags)
-atomic_load = intrinsic(_read_shared)
-atomic_max = intrinsic(_raise_shared)
-yield_processor = intrinsic(_yield_processor)

@@ -1,6 +1,8 @@
-"""The CART grower: one whole tree on one thread, for single trees, forests and AdaBoost.
+"""The CART grower, for single trees, forests, AdaBoost and classic gradient boosting.
 
-Start at `growth.py`, which has the loop over nodes, and `splitting.py`, which splits one.
+One thread grows one whole tree. Start reading at `grower.py`, which loops over the nodes, and
+`splitting.py`, which finds one node's split. Splits are evaluated in two ways: `histograms.py`
+tries every threshold of one feature, and `feature_blocks.py` one threshold on each of 16 features.
 """
 
 from woodlot.trees.cart.grower import CartGrower

@@ -1,221 +1,232 @@
-"""Finds a feature's best split: tally its codes, put them in order, and try each cut.
+"""Finds one feature's best split in a node: build its histogram, order the bins, and scan them.
 
-A tally is a histogram of one feature that is read and cleared only at the codes that occur.
+A histogram is read and cleared only at its occupied bins. So a node's cost depends on its rows and
+not on the number of bins, which allows one bin per distinct value and hence exact splits.
 """
 
 import numpy as np
 from numba import int64, uint64
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.runtime.jit import inline_rolled
-from woodlot.trees.binning import BYTE_BINS, MISSING_BIN, BinMapper, between
-from woodlot.trees.cart.criteria import beats, best_cut, chance_gain
-from woodlot.trees.cart.feature_blocks import Table, gather
+from woodlot.runtime.jit import inline
+from woodlot.trees.binning import BYTE_BINS, MISSING_BIN, BinMapper, midpoint
+from woodlot.trees.cart.criteria import beats, best_split_point, chance_gain
+from woodlot.trees.cart.feature_blocks import CartTable, gather_node_bins
 from woodlot.trees.cart.state import (
-    FIRST_CHANNEL,
-    GROUP,
+    TARGET,
+    UNROLL,
     WEIGHT,
     CartParams,
+    CartSplit,
+    CartWorkspace,
+    FeatureHistogram,
     NodeRows,
-    Split,
-    Tally,
-    Workspace,
 )
 from woodlot.trees.occupied_bins import flag_bins, sort_bins, take_flagged_bins
 from woodlot.trees.simd import add_pair
 
-# Categories are ordered once for each class with at least this share of the node.
-_MIN_ORDERING_SHARE = 1 / 16
-_MIN_ROWS_PER_CODE_TO_SPREAD = 16
+# Categories are sorted once for each class that has at least this fraction of the node's weight.
+_MIN_CLASS_FRACTION_TO_SORT = 1 / 16
+_MIN_ROWS_PER_BIN_FOR_COPIES = 16
 _LABEL_ORDER = -1
 _MAX_FILL_FACTOR = 8
 
 
-@inline_rolled
-def tally_feature(
-    table: Table,
+@inline
+def fill_histogram(
+    table: CartTable,
     feature: int,
-    rules: CartParams,
+    params: CartParams,
     rows: Integers,
     node_rows: NodeRows,
-    tally: Tally,
+    histogram: FeatureHistogram,
 ) -> int:
-    """Sum the rows by code. Returns how many codes occur; they are listed in `tally.codes`."""
-    codes, pairs, sums = node_rows.codes, node_rows.pairs, tally.sums
-    n_codes = table.bin_mapper.starts[feature + 1] - table.bin_mapper.starts[feature]
-    gather(table, feature, rows, codes)
-    codes[len(rows) : len(rows) + GROUP] = codes[0]
+    """Sum the node's rows by bin. Returns the number of occupied bins, listed in `histogram`."""
+    bins, pairs, sums = node_rows.bins, node_rows.pairs, histogram.sums
+    n_bins = table.bin_mapper.starts[feature + 1] - table.bin_mapper.starts[feature]
+    gather_node_bins(table, feature, rows, bins)
+    bins[len(rows) : len(rows) + UNROLL] = bins[0]
     if sums.shape[1] == 2:
-        # Rows with one code wait for each other's sums, unless each of a group has its own copy.
-        is_spread = n_codes <= BYTE_BINS and len(rows) >= _MIN_ROWS_PER_CODE_TO_SPREAD * n_codes
-        stride = n_codes if is_spread else 0
-        for start in range(0, len(rows), GROUP):
-            for offset, code in enumerate(_group(codes, start)):
-                position, index = uint64(start + offset), 2 * (offset * stride + code)
-                add_pair(sums, index, pairs[position, 0], pairs[position, 1])
-                tally.marks.bins[code] = True
+        # Consecutive adds to one bin stall on each other, so a large node fills `UNROLL` copies.
+        has_copies = n_bins <= BYTE_BINS and len(rows) >= _MIN_ROWS_PER_BIN_FOR_COPIES * n_bins
+        stride = n_bins if has_copies else 0
+        for start in range(0, len(rows), UNROLL):
+            for offset, bin_index in enumerate(_load_four(bins, start)):
+                position, index = uint64(start + offset), 2 * (offset * stride + bin_index)
+                add_pair(sums, index, pairs[position, WEIGHT], pairs[position, TARGET])
+                histogram.flags.bins[bin_index] = True
         _merge_copies(sums, stride)
     else:
-        for start in range(0, len(rows), GROUP):
-            channels = _group(node_rows.channels, start)
-            for offset, code in enumerate(_group(codes, start)):
-                sums[code, WEIGHT] += pairs[uint64(start + offset), 0]
-                sums[code, channels[offset]] += pairs[uint64(start + offset), 0]
-                tally.marks.bins[code] = True
-    if n_codes > BYTE_BINS:
-        flag_bins(tally.marks, codes[: len(rows)])
-    if rules.min_leaf_rows > 1:
+        for start in range(0, len(rows), UNROLL):
+            class_slots = _load_four(node_rows.class_slots, start)
+            for offset, bin_index in enumerate(_load_four(bins, start)):
+                sums[bin_index, WEIGHT] += pairs[uint64(start + offset), WEIGHT]
+                sums[bin_index, class_slots[offset]] += pairs[uint64(start + offset), WEIGHT]
+                histogram.flags.bins[bin_index] = True
+    if n_bins > BYTE_BINS:
+        flag_bins(histogram.flags, bins[: len(rows)])
+    if params.min_leaf_rows > 1:
         for position in range(len(rows)):
-            tally.row_counts[codes[position]] += 1
-    return take_flagged_bins(tally.marks, n_codes, tally.codes)
+            histogram.row_counts[bins[position]] += 1
+    return take_flagged_bins(histogram.flags, n_bins, histogram.bins)
 
 
-@inline_rolled
-def _merge_copies(sums: Floats, n_codes: int) -> None:
-    for copy in range(1, GROUP):
-        for code in range(n_codes):
-            copied = sums[uint64(copy * n_codes + code)]
-            add_pair(sums, 2 * code, copied[WEIGHT], copied[FIRST_CHANNEL])
-            copied[WEIGHT] = copied[FIRST_CHANNEL] = 0.0
-
-
-@inline_rolled
-def _group(array: Integers, start: int) -> tuple[int, int, int, int]:
-    """Loaded together before any store, which they might otherwise each have to wait for."""
+@inline
+def _load_four(array: Integers, start: int) -> tuple[int, int, int, int]:
+    """Load `UNROLL` elements up front, since on some processors a load waits for earlier stores."""
     first, second = array[uint64(start)], array[uint64(start + 1)]
     return first, second, array[uint64(start + 2)], array[uint64(start + 3)]
 
 
-@inline_rolled
-def clear_tally(tally: Tally, n_codes: int, rules: CartParams) -> None:
-    if tally.sums.shape[1] == 2:
-        for position in range(n_codes):
-            code = tally.codes[position]
-            tally.sums[code, WEIGHT] = tally.sums[code, FIRST_CHANNEL] = 0.0
+@inline
+def _merge_copies(sums: Floats, n_bins: int) -> None:
+    """Add the histogram's extra copies to the first one, and clear them."""
+    for copy in range(1, UNROLL):
+        for bin_index in range(n_bins):
+            copied = sums[uint64(copy * n_bins + bin_index)]
+            add_pair(sums, 2 * bin_index, copied[WEIGHT], copied[TARGET])
+            copied[WEIGHT] = copied[TARGET] = 0.0
+
+
+@inline
+def clear_histogram(histogram: FeatureHistogram, n_occupied: int, params: CartParams) -> None:
+    if histogram.sums.shape[1] == 2:
+        for position in range(n_occupied):
+            bin_index = histogram.bins[position]
+            histogram.sums[bin_index, WEIGHT] = histogram.sums[bin_index, TARGET] = 0.0
     else:
-        for position in range(n_codes):
-            tally.sums[tally.codes[position]][:] = 0.0
-    if rules.min_leaf_rows > 1:
-        for position in range(n_codes):
-            tally.row_counts[tally.codes[position]] = 0
+        for position in range(n_occupied):
+            histogram.sums[histogram.bins[position]][:] = 0.0
+    if params.min_leaf_rows > 1:
+        for position in range(n_occupied):
+            histogram.row_counts[histogram.bins[position]] = 0
 
 
-@inline_rolled
+@inline
 def improve_split(
-    best: Split,
+    best: CartSplit,
     bin_mapper: BinMapper,
     feature: int,
-    n_codes: int,
+    n_occupied: int,
     n_rows: int,
-    rules: CartParams,
-    work: Workspace,
-) -> Split:
-    """The better of `best` and the tallied feature's best split.
+    params: CartParams,
+    work: CartWorkspace,
+) -> CartSplit:
+    """The better of `best` and the best split in the current histogram.
 
-    A numeric feature is scanned with its missing values first, and again without them, which
-    leaves them on the right. A categorical one is scanned in the order of a channel's mean, which
-    for a single channel is known to contain the best of all subsets (Fisher 1958).
+    A numeric feature is scanned with the missing bin first, which sends it left, and then without
+    that bin, which leaves it on the right. A categorical feature is scanned in order of mean
+    target, which finds the best of all subsets (Fisher 1958). With one sum per class it is scanned
+    once per class, as a heuristic.
 
-    That order fits noise too, and more so with each category. Where the rules penalise it, the
-    categories are first scanned in their labels' order, which owes nothing to the target.
+    Sorting by the target also fits noise, and more so with more categories. With
+    `regularises_categories` those scans are penalised, and an unpenalised scan in label order
+    comes first.
     """
-    tally, totals = work.tally, work.node_rows.totals
-    codes, start = tally.codes[:n_codes], bin_mapper.starts[feature]
-    is_categorical, has_missing = bin_mapper.is_categorical[feature], codes[0] == MISSING_BIN
-    n_scans = len(totals) - FIRST_CHANNEL if is_categorical else 1 + has_missing
-    is_penalised, penalty = is_categorical and rules.regularises_categories and n_codes > 2, 0.0
+    histogram, totals = work.histogram, work.node_rows.totals
+    bins, start = histogram.bins[:n_occupied], bin_mapper.starts[feature]
+    is_categorical, has_missing = bin_mapper.is_categorical[feature], bins[0] == MISSING_BIN
+    n_scans = len(totals) - TARGET if is_categorical else 1 + has_missing
+    is_penalised = is_categorical and params.regularises_categories and n_occupied > 2
+    penalty = 0.0
     for scan in range(_LABEL_ORDER if is_penalised else 0, n_scans):
         if is_penalised and scan == 0:
-            penalty = (n_codes - 2) * chance_gain(rules.criterion, work.node_rows, n_rows)
-        reorders = is_categorical and scan != _LABEL_ORDER
-        if reorders and not _order_categories(tally, codes, totals, FIRST_CHANNEL + scan):
+            penalty = (n_occupied - 2) * chance_gain(params.criterion, work.node_rows, n_rows)
+        needs_sorting = is_categorical and scan != _LABEL_ORDER
+        if needs_sorting and not _sort_categories(histogram, bins, totals, TARGET + scan):
             continue
-        skipped = 0 if is_categorical else scan
-        scanned = codes[skipped:]
-        first_cut, last_cut = _allowed_cuts(tally, scanned, n_rows, rules)
-        gain, cut = best_cut(
-            rules.criterion,
-            tally,
+        n_skipped = 0 if is_categorical else scan
+        scanned = bins[n_skipped:]
+        first_point, last_point = _allowed_points(histogram, scanned, n_rows, params)
+        gain, point = best_split_point(
+            params.criterion,
+            histogram,
             work.node_rows,
-            scanned[:last_cut],
-            first_cut,
-            rules.min_leaf_weight,
+            scanned[:last_point],
+            first_point,
+            params.min_leaf_weight,
         )
         if not beats(gain + (best.penalty - penalty), best.gain):
             continue
         if is_categorical:
-            n_left_codes = _keep_lighter_side(work, codes, cut)
+            n_left_bins = _send_lighter_side_left(work, bins, point)
             if scan == _LABEL_ORDER:
-                n_left_codes = fill_in_left_codes(work, n_left_codes)
-            best = Split(gain, penalty, feature, 0.0, 0, 0, n_left_codes, has_missing, False)
+                n_left_bins = fill_in_left_bins(work, n_left_bins)
+            best = CartSplit(gain, penalty, feature, 0.0, 0, 0, n_left_bins, has_missing, False)
             continue
-        last_left = int64(scanned[cut - 1])
-        below, above = (
-            bin_mapper.highest[start + last_left],
-            bin_mapper.lowest[start + scanned[cut]],
-        )
-        threshold = -np.inf if last_left == MISSING_BIN else between(below, above)
-        best = Split(
-            gain, 0.0, feature, threshold, last_left, last_left, 0, has_missing, not skipped
+        last_left = int64(scanned[point - 1])
+        below = bin_mapper.highest[start + last_left]
+        above = bin_mapper.lowest[start + scanned[point]]
+        threshold = -np.inf if last_left == MISSING_BIN else midpoint(below, above)
+        best = CartSplit(
+            gain, 0.0, feature, threshold, last_left, last_left, 0, has_missing, not n_skipped
         )
     return best
 
 
-@inline_rolled
-def _allowed_cuts(tally: Tally, codes: Integers, n_rows: int, rules: CartParams) -> tuple[int, int]:
-    """The first and last cut that leave enough rows on each side."""
-    if rules.min_leaf_rows == 1:
-        return 1, len(codes) - 1
-    first_cut, last_cut, n_left = 1, 0, 0
-    for position in range(len(codes) - 1):
-        n_left += tally.row_counts[codes[position]]
-        first_cut += n_left < rules.min_leaf_rows
-        last_cut += n_rows - n_left >= rules.min_leaf_rows
-    return first_cut, last_cut
+@inline
+def _allowed_points(
+    histogram: FeatureHistogram, bins: Integers, n_rows: int, params: CartParams
+) -> tuple[int, int]:
+    """The first and last split point that leave `min_leaf_rows` on each side."""
+    if params.min_leaf_rows == 1:
+        return 1, len(bins) - 1
+    first_point, last_point, n_left = 1, 0, 0
+    for position in range(len(bins) - 1):
+        n_left += histogram.row_counts[bins[position]]
+        first_point += n_left < params.min_leaf_rows
+        last_point += n_rows - n_left >= params.min_leaf_rows
+    return first_point, last_point
 
 
-@inline_rolled
-def _order_categories(tally: Tally, codes: Integers, totals: Floats, slot: int) -> bool:
-    """Sort by a channel's mean. False where the channel is too light to matter."""
-    if len(totals) > FIRST_CHANNEL + 1:
+@inline
+def _sort_categories(
+    histogram: FeatureHistogram, bins: Integers, totals: Floats, slot: int
+) -> bool:
+    """Sort the bins by their mean in `slot`. Returns False instead if that class is too rare."""
+    if len(totals) > TARGET + 1:
         heaviest = 0.0
-        for total in totals[FIRST_CHANNEL:]:
+        for total in totals[TARGET:]:
             heaviest = max(heaviest, total)
-        if totals[slot] < min(heaviest, _MIN_ORDERING_SHARE * totals[WEIGHT]):
+        if totals[slot] < min(heaviest, _MIN_CLASS_FRACTION_TO_SORT * totals[WEIGHT]):
             return False
-    for code in codes:
-        tally.sort_keys[code] = tally.sums[code, slot] / tally.sums[code, WEIGHT]
-    sort_bins(codes, tally.sort_keys)
+    sums = histogram.sums
+    for bin_index in bins:
+        histogram.sort_keys[bin_index] = sums[bin_index, slot] / sums[bin_index, WEIGHT]
+    sort_bins(bins, histogram.sort_keys)
     return True
 
 
-@inline_rolled
-def _keep_lighter_side(work: Workspace, codes: Integers, cut: int) -> int:
-    """Make the lighter side the left one, so that categories absent here join the heavier."""
-    weight_before_cut = 0.0
-    for code in codes[:cut]:
-        weight_before_cut += work.tally.sums[code, WEIGHT]
-    is_lighter = 2 * weight_before_cut <= work.node_rows.totals[WEIGHT]
-    lighter = codes[:cut] if is_lighter else codes[cut:]
-    for position, code in enumerate(lighter):
-        work.left_codes[position] = code
+@inline
+def _send_lighter_side_left(work: CartWorkspace, bins: Integers, point: int) -> int:
+    """List the lighter side's bins in `work.left_bins`, and return their number.
+
+    Unlisted categories go right, so those that the node lacks join the heavier child.
+    """
+    weight_before = 0.0
+    for bin_index in bins[:point]:
+        weight_before += work.histogram.sums[bin_index, WEIGHT]
+    is_lighter = 2 * weight_before <= work.node_rows.totals[WEIGHT]
+    lighter = bins[:point] if is_lighter else bins[point:]
+    for position, bin_index in enumerate(lighter):
+        work.left_bins[position] = bin_index
     return len(lighter)
 
 
-@inline_rolled
-def fill_in_left_codes(work: Workspace, n_codes: int) -> int:
-    """After a split in label order, add the absent categories that lie between the left ones.
+@inline
+def fill_in_left_bins(work: CartWorkspace, n_left_bins: int) -> int:
+    """After a split in label order, also send left the absent categories between the left ones.
 
-    Returns the new number. A sparse list is left as it is, which bounds the model's size.
+    Returns the list's new length. A very sparse list is not filled, which bounds the model's size.
     """
-    codes = work.left_codes
-    start = int64(codes[0] == MISSING_BIN)
-    if n_codes <= start:
-        return n_codes
-    first = int64(codes[start])
-    span = int64(codes[n_codes - 1]) - first + 1
-    if span > _MAX_FILL_FACTOR * n_codes:
-        return n_codes
+    bins = work.left_bins
+    start = int64(bins[0] == MISSING_BIN)
+    if n_left_bins <= start:
+        return n_left_bins
+    first = int64(bins[start])
+    span = int64(bins[n_left_bins - 1]) - first + 1
+    if span > _MAX_FILL_FACTOR * n_left_bins:
+        return n_left_bins
     for offset in range(span):
-        codes[start + offset] = first + offset
+        bins[start + offset] = first + offset
     return int(start + span)

@@ -1,9 +1,11 @@
-"""The rules of a CART tree, and the memory that its kernels work in.
+"""The parameters of a CART tree, and the preallocated memory that its kernels work in.
 
-Every criterion is computed from sums over rows: a weight, and an amount in one or more channels.
-With classes there is a channel per class and the amount is the weight. Squared error has one
-channel, of weighted targets. So has Gini with two classes, which is twice the squared error of
-the 0/1 target.
+Every criterion is computed from a vector of sums over rows, laid out in one of two ways:
+
+    squared error, and Gini with two classes    [weight, weight * target]
+    entropy, and Gini with more classes         [weight, weight of class 0, of class 1, ...]
+
+Gini with two classes takes the shorter form because it is twice the squared error of a 0/1 target.
 """
 
 from typing import NamedTuple
@@ -19,14 +21,17 @@ from woodlot.trees.simd import LANES
 
 SQUARED_ERROR, GINI, ENTROPY = 0, 1, 2
 
-WEIGHT, FIRST_CHANNEL = 0, 1
-GROUP = 4
-"""Rows are tallied so many at a time. Weightless rows fill the last group."""
-SCAN_CODES = 256
-"""Cuts are rated so many at a time."""
+WEIGHT, TARGET = 0, 1
+"""Slots in a vector of sums. With one sum per class, class c is at `TARGET + c`."""
+UNROLL = 4
+"""Rows are added to a histogram this many at a time. Rows of zero weight pad the last group."""
+SCAN_BINS = 256
+"""A histogram is scanned this many bins at a time."""
 
 
 class CartParams(NamedTuple):
+    """The settings of one tree, in the form that the kernels take."""
+
     criterion: int
     max_features: int
     random_splits: bool = False
@@ -35,68 +40,70 @@ class CartParams(NamedTuple):
     min_rows_to_split: int = 2
     min_leaf_rows: int = 1
     min_leaf_weight_fraction: float = 0.0
-    """Of the tree's total weight."""
     min_impurity_decrease: float = 0.0
     """The least gain of a split, per unit of the tree's total weight."""
     regularises_categories: bool = False
-    """Also try categories in their labels' order, and penalise the order fitted to the target."""
+    """Also try categories in label order, and penalise the order that is fitted to the target."""
     min_leaf_weight: float = 0.0
-    """The grower sets this for each tree, and `max_screened_rows` for each table."""
+    """Set by the grower for each tree, from `min_leaf_weight_fraction`."""
     max_screened_rows: int = 0
+    """Set by the grower. Nodes of up to this many rows screen their features in blocks."""
 
 
-class Split(NamedTuple):
+class CartSplit(NamedTuple):
+    """A candidate split of the current node."""
+
     gain: float
     penalty: float
-    """Taken off the gain only to compare it with other splits' gains."""
+    """Subtracted from the gain only when splits are compared."""
     feature: int
     threshold: float
     last_left_bin: int
-    """Numeric: codes from 1 up to this one go left."""
+    """In a numeric split, the bins from 1 up to this one go left."""
     last_left_scaled: int
-    """The same among scaled codes."""
-    n_left_codes: int
-    """Categorical: so many of the workspace's `left_codes` go left."""
+    """The same boundary as a scaled bin; see `ScaledBins`."""
+    n_left_bins: int
+    """In a categorical split, the length of the list in `CartWorkspace.left_bins`."""
     has_missing: bool
     missing_goes_left: bool
 
 
-class Tally(NamedTuple):
-    """One feature's histogram in one node. All zero between uses."""
+class FeatureHistogram(NamedTuple):
+    """One feature's histogram in one node. Its sums, counts and flags are zero between uses."""
 
     sums: Floats
-    """Codes by weight and channels."""
+    """A vector of sums for each bin."""
     row_counts: Integers
-    """Only kept where a leaf needs more than one row."""
-    marks: BinFlags
-    codes: Integers
-    """The codes that occur, in the order in which they are scanned."""
+    """Filled only if `min_leaf_rows` is above 1."""
+    flags: BinFlags
+    bins: Integers
+    """The occupied bins, in the order in which they are scanned."""
     sort_keys: Floats
     left_weights: Floats
-    left_amounts: Floats
-    """Running totals along the codes that are being scanned."""
+    """Cumulative sums along the bins that are being scanned, as is `left_targets`."""
+    left_targets: Floats
 
 
-class Cuts(NamedTuple):
-    """What is known of each feature in one node, once its block is rated."""
+class BlockSplits(NamedTuple):
+    """The results of evaluating feature blocks in one node. Most arrays are indexed by feature."""
 
-    is_rated: Bools
-    """For each block."""
-    drawn_lanes: Integers
-    """For each block, a bit for each feature that is drawn and not yet compared."""
+    is_evaluated: Bools
+    """One flag per block."""
+    sampled_lanes: Integers
+    """One bitmask per block, of the features that are sampled but not yet compared."""
     gains: Floats
     left_sums: Floats
-    """Weight and class channels, by features, of the last cuts that were rated."""
-    factors: Integers
-    """What shuffles a feature's scaled codes. The fields below hold shuffled ones."""
-    least: Integers
-    highest: Integers
+    """The left side's sums in the last splits evaluated, with shape (slots, features)."""
+    multipliers: Integers
+    """The odd number that shuffles a feature's scaled bins. The fields below hold shuffled bins."""
+    min_bins: Integers
+    max_bins: Integers
     first_lefts: Integers
-    """0 where missing values go left, or else 1."""
+    """The first bin that goes left: 0 if missing values go left, and otherwise 1."""
     last_lefts: Integers
 
     @classmethod
-    def allocate(cls, n_features: int, n_slots: int) -> "Cuts":
+    def allocate(cls, n_features: int, n_slots: int) -> "BlockSplits":
         n_blocks = -(-n_features // LANES)
         return cls(
             np.zeros(n_blocks, np.bool_),
@@ -108,58 +115,63 @@ class Cuts(NamedTuple):
 
 
 class NodeRows(NamedTuple):
-    """The current node's rows side by side, gathered once for all the features it tries."""
+    """The current node's rows, gathered once into contiguous arrays for all its features."""
 
     pairs: Floats
-    """Weight and amount."""
-    channels: Integers
-    codes: Integers
-    """Of the feature being tried."""
+    """Each row's weight and weighted target."""
+    class_slots: Integers
+    """Each row's slot in a vector of sums, where there is one sum per class."""
+    bins: Integers
+    """Each row's bin in the feature that is being tried."""
     totals: Floats
+    """The node's vector of sums."""
     left_totals: Floats
 
 
-class Workspace(NamedTuple):
+class CartWorkspace(NamedTuple):
+    """One thread's scratch memory, reused for every node of every tree."""
+
     row_pairs: Floats
-    """Each of the table's rows' weight and target, which one cache line then holds."""
+    """Every row's weight and target, interleaved so that one cache miss fetches both."""
     rows: Integers
-    """The tree's rows, ordered so that each node's are consecutive."""
+    """The tree's row indices, ordered so that each node's are contiguous."""
     spare_rows: Integers
     node_rows: NodeRows
-    tally: Tally
-    cuts: Cuts
+    histogram: FeatureHistogram
+    blocks: BlockSplits
     features: Integers
+    """A permutation of the features, which each node shuffles further to sample from it."""
     candidates: Integers
-    """The features that screening leaves."""
-    left_codes: Integers
-    """The codes that the best categorical split so far sends left."""
-    goes_left: Array
+    """The features that remain after screening."""
+    left_bins: Integers
+    """The bins that the best categorical split so far sends left."""
+    bin_goes_left: Array
 
     @classmethod
-    def allocate(cls, n_rows: int, code_counts: Integers, n_channels: int) -> "Workspace":
-        max_codes, width = int(code_counts.max()), FIRST_CHANNEL + n_channels
+    def allocate(cls, n_rows: int, bin_counts: Integers, n_target_sums: int) -> "CartWorkspace":
+        max_bins, n_slots = int(bin_counts.max()), TARGET + n_target_sums
         return cls(
             row_pairs=np.empty((n_rows, 2)),
             rows=np.empty(n_rows, np.uint32),
             spare_rows=np.empty(n_rows, np.uint32),
             node_rows=NodeRows(
-                np.empty((n_rows + GROUP, 2)),
-                np.zeros(n_rows + GROUP, np.uint32),
+                np.empty((n_rows + UNROLL, 2)),
+                np.zeros(n_rows + UNROLL, np.uint32),
                 np.empty(n_rows + BATCH_ROWS, np.uint32),
-                np.empty(width),
-                np.empty(width),
+                np.empty(n_slots),
+                np.empty(n_slots),
             ),
-            tally=Tally(
-                np.zeros((max(max_codes, GROUP * BYTE_BINS), width)),
-                np.zeros(max_codes, np.uint32),
-                BinFlags.empty(max_codes),
-                np.empty(max_codes + 1, np.uint32),
-                np.empty(max_codes),
-                *np.zeros((2, SCAN_CODES)),
+            histogram=FeatureHistogram(
+                np.zeros((max(max_bins, UNROLL * BYTE_BINS), n_slots)),
+                np.zeros(max_bins, np.uint32),
+                BinFlags.empty(max_bins),
+                np.empty(max_bins + 1, np.uint32),
+                np.empty(max_bins),
+                *np.zeros((2, SCAN_BINS)),
             ),
-            cuts=Cuts.allocate(len(code_counts), width),
-            features=np.empty(len(code_counts), np.uint32),
-            candidates=np.empty(len(code_counts) + 1, np.uint32),
-            left_codes=np.empty(max_codes, np.uint32),
-            goes_left=np.zeros(max_codes, np.bool_),
+            blocks=BlockSplits.allocate(len(bin_counts), n_slots),
+            features=np.empty(len(bin_counts), np.uint32),
+            candidates=np.empty(len(bin_counts) + 1, np.uint32),
+            left_bins=np.empty(max_bins, np.uint32),
+            bin_goes_left=np.zeros(max_bins, np.bool_),
         )

@@ -1,4 +1,4 @@
-"""What a walk writes: the sums of the leaves' values, or the leaves themselves."""
+"""What both traversal algorithms write: sums of leaf values, or leaf indices."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ from woodlot.base.arrays import Floats, Integers
 from woodlot.runtime.jit import inline
 
 
-class Outputs(NamedTuple):
-    """Either `sums` or `leaves` has no columns."""
+class TraversalOutputs(NamedTuple):
+    """The arrays for one chunk of rows. Whichever output is not wanted has zero columns."""
 
     leaf_values: Floats
     sums: Floats
@@ -17,8 +17,10 @@ class Outputs(NamedTuple):
 
 
 @inline
-def collect(outputs: Outputs, tree: int, root: int, first_row: int, reached: Integers) -> None:
-    """`reached` holds the leaves of consecutive rows, as positions in their tree."""
+def write_outputs(
+    outputs: TraversalOutputs, tree: int, root: int, first_row: int, reached: Integers
+) -> None:
+    """Record the leaves that consecutive rows `reached`, given as indices within their tree."""
     values, sums = outputs.leaf_values[root:], outputs.sums[first_row:]
     if not sums.shape[1]:
         leaves = outputs.leaves[first_row:]

@@ -1,16 +1,14 @@
-"""For large trees or few rows: each row follows its own path.
+"""Row-wise traversal, for large trees or few rows: each row follows its own path to a leaf.
 
-The time goes into waiting for memory, so rows and splits are first rewritten for steps that are
-one 32-bit test each:
+Memory latency is the bottleneck. So up to 128 rows are interleaved, which overlaps their cache
+misses, and each node is repacked into 16 bytes whose test needs only a 32-bit key of the value:
 
-- a number becomes a key of its leading bits, and only where keys tie are the numbers compared. A
-  missing value is the lowest key. A split that sends it right first subtracts one, which wraps it
-  round to the highest;
-- a category becomes a bit's position, and a split a mask. Only features with too many categories
-  for one word search the split's list;
-- a leaf becomes a step that leads to itself.
-
-Many rows descend in turn, so the processor overlaps their memory accesses.
+- A number's key is the leading 32 bits of its float64, and the floats are compared only if the keys
+  tie. A missing value has the lowest key. A split that sends it right first subtracts 1 from every
+  key, which wraps the lowest key around to the highest.
+- A category's key is a bit position, and its split is a 64-bit mask. A feature with too many
+  categories for a mask falls back to a binary search of the split's list.
+- A leaf is a node that leads to itself, so a row can take several steps without testing for one.
 """
 
 from typing import NamedTuple
@@ -21,45 +19,49 @@ from numba import int32, int64, uint64
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.format import LEAF, Trees
-from woodlot.trees.predict.outputs import Outputs, collect
+from woodlot.trees.predict.outputs import TraversalOutputs, write_outputs
 from woodlot.trees.simd import float_bits, prefetch
 
-_LANES = 128
-_STEPS_PER_TURN = 5
-_KEYS_PER_LINE = 16
+_GROUP_ROWS = 128
+_STEPS_PER_ROUND = 5  # Rows that have reached a leaf are dropped only this often.
+_KEYS_PER_CACHE_LINE = 16
 
 _LOWEST_KEY, _HIGHEST_KEY = -(2**31), 2**31 - 1
 _MISSING_BIT, _UNSEEN_BIT, _FIRST_CATEGORY_BIT, _LAST_BIT = 0, 1, 2, 63
 _UNUSED, _COMPARE, _MASK, _SEARCH = range(4)
-_STEP = np.dtype(
+_PACKED_NODE = np.dtype(
     [
-        ("test", np.int64),  # a key, a mask, or where the node's listed categories start
-        ("column_and_wrap", np.uint32),  # 0 in a leaf, since no feature has the first column
+        ("test", np.int64),  # a threshold's key, a mask, or the start of a category list
+        ("column_and_wrap", np.uint32),  # 2 * key column + wraps; 0 in a leaf
         ("right", np.uint32),
     ],
     align=True,
 )
 
 
-class _Program(NamedTuple):
+class _PackedTrees(NamedTuple):
+    """The repacked nodes, with the original arrays for tied keys and long category lists."""
+
     roots: Integers
-    steps: Array
+    records: Array
     nodes: Array
     categories: Integers
     first_masked: int
-    """The columns of keys are in the order of their kinds of test."""
+    """Key columns are ordered: a dummy for leaves, then compared, masked and searched features."""
     first_searched: int
 
 
-class _Group(NamedTuple):
-    """The rows that descend together."""
+class _RowGroup(NamedTuple):
+    """The rows that traverse a tree together."""
 
     values: Floats
     columns: Integers
     keys: Integers
 
 
-class Descent:
+class RowWise:
+    """Trees prepared for row-wise traversal. `features` lists the features that they use."""
+
     def __init__(self, trees: Trees) -> None:
         kinds = np.full(trees.nodes["feature"].max() + 1, _UNUSED, np.int64)
         _classify_features(trees.nodes, trees.categories, kinds)
@@ -67,20 +69,22 @@ class Descent:
         columns = np.empty_like(kinds)
         columns[self.features] = 1 + np.arange(len(self.features))
         firsts = (1 + kinds[self.features].searchsorted([_MASK, _SEARCH])).tolist()
-        steps = np.empty(len(trees.nodes), _STEP)
-        self._program = _Program(trees.roots, steps, trees.nodes, trees.categories, *firsts)
-        _write_steps(self._program, trees.sizes, columns)
-        # Big trees fall out of the cache between shares, so they get more rows at a time.
-        self.share_rows = max(len(trees.nodes) // len(trees), 8 * _LANES)
+        records = np.empty(len(trees.nodes), _PACKED_NODE)
+        self._packed = _PackedTrees(trees.roots, records, trees.nodes, trees.categories, *firsts)
+        _pack_nodes(self._packed, trees.sizes, columns)
+        # Large trees leave the cache between chunks, so larger chunks amortise reloading them.
+        self.chunk_rows = max(len(trees.nodes) // len(trees), 8 * _GROUP_ROWS)
 
-    def run(self, values: Floats, columns: Integers, outputs: Outputs) -> None:
+    def run(self, values: Floats, columns: Integers, outputs: TraversalOutputs) -> None:
+        """Traverse a chunk. `columns` says where each of `features` is in `values`."""
         keys = np.zeros((len(values), 1 + len(columns)), np.int32)
-        lanes = np.empty((4, _LANES), np.uint32)
-        _descend_rows(self._program, values, columns, outputs, keys, lanes)
+        scratch = np.empty((4, _GROUP_ROWS), np.uint32)
+        _traverse_row_wise(self._packed, values, columns, outputs, keys, scratch)
 
 
 @kernel
 def _classify_features(nodes: Array, categories: Integers, kinds: Integers) -> None:
+    """Write the kind of test that each feature needs: `_COMPARE`, `_MASK` or `_SEARCH`."""
     listed_end = 0
     for node in nodes:
         listed_end += node.n_listed
@@ -92,131 +96,137 @@ def _classify_features(nodes: Array, categories: Integers, kinds: Integers) -> N
             kinds[node.feature] = max(kinds[node.feature], kind)
 
 
-@inline
-def _key(value: float) -> int:
-    """An integer that never falls as the float rises. Adding zero turns -0.0 into 0.0."""
-    bits: int = float_bits(value + 0.0) >> 32
-    return bits ^ ((bits >> 31) & _HIGHEST_KEY)
+@kernel
+def _pack_nodes(packed: _PackedTrees, sizes: Integers, columns: Integers) -> None:
+    nodes, listed_start = packed.nodes, 0
+    for tree, root in enumerate(packed.roots):
+        for position in range(sizes[tree]):
+            node, record = nodes[root + position], packed.records[root + position]
+            if node.feature == LEAF:
+                record.test, record.column_and_wrap, record.right = 1, 0, position + 1
+                continue
+            column, wraps = columns[node.feature], not node.missing_goes_left
+            record.column_and_wrap, record.right = 2 * column + wraps, node.left + 1
+            if column < packed.first_masked:
+                record.test = _key(node.threshold) - wraps
+            elif column < packed.first_searched:
+                unseen_goes_left = _left_is_heavier(nodes[root:], position)
+                record.test = (
+                    node.missing_goes_left << _MISSING_BIT | unseen_goes_left << _UNSEEN_BIT
+                )
+                for category in packed.categories[listed_start : listed_start + node.n_listed]:
+                    record.test |= 1 << (_FIRST_CATEGORY_BIT + category)
+            else:
+                record.test = listed_start
+            listed_start += node.n_listed
 
 
 @kernel
-def _write_steps(program: _Program, sizes: Integers, columns: Integers) -> None:
-    nodes, listed_start = program.nodes, 0
-    for tree, root in enumerate(program.roots):
-        for position in range(sizes[tree]):
-            node, step = nodes[root + position], program.steps[root + position]
-            if node.feature == LEAF:
-                step.test, step.column_and_wrap, step.right = 1, 0, position + 1
+def _traverse_row_wise(
+    packed: _PackedTrees,
+    values: Floats,
+    columns: Integers,
+    outputs: TraversalOutputs,
+    keys: Integers,
+    scratch: Integers,
+) -> None:
+    _write_keys(packed, values, columns, keys)
+    for tree, root in enumerate(packed.roots):
+        for start in range(0, len(keys), _GROUP_ROWS):
+            stop = min(start + _GROUP_ROWS, len(keys))
+            group = _RowGroup(values[start:stop], columns, keys[start:stop])
+            _traverse_group(packed, root, group, outputs.leaf_values, scratch)
+            write_outputs(outputs, tree, root, start, scratch[0][: stop - start])
+
+
+@inline
+def _write_keys(packed: _PackedTrees, block: Floats, columns: Integers, keys: Integers) -> None:
+    for row in range(len(block)):
+        for column in range(1, 1 + len(columns)):
+            value = block[row, uint64(columns[column - 1])]
+            if column < packed.first_masked:
+                keys[row, column] = _LOWEST_KEY if np.isnan(value) else _key(value)
                 continue
-            column, wraps = columns[node.feature], not node.missing_goes_left
-            step.column_and_wrap, step.right = 2 * column + wraps, node.left + 1
-            if column < program.first_masked:
-                step.test = _key(node.threshold) - wraps
-            elif column < program.first_searched:
-                unseen_goes_left = _left_is_heavier(nodes[root:], position)
-                step.test = node.missing_goes_left << _MISSING_BIT | unseen_goes_left << _UNSEEN_BIT
-                for category in program.categories[listed_start : listed_start + node.n_listed]:
-                    step.test |= 1 << (_FIRST_CATEGORY_BIT + category)
-            else:
-                step.test = listed_start
-            listed_start += node.n_listed
+            bit = _MISSING_BIT if np.isnan(value) else _FIRST_CATEGORY_BIT + int(value)
+            keys[row, column] = min(bit, _LAST_BIT) if column < packed.first_searched else bit
+
+
+@inline
+def _traverse_group(
+    packed: _PackedTrees, root: int, group: _RowGroup, leaf_values: Floats, scratch: Integers
+) -> None:
+    """Send a group of rows down one tree, and leave their leaves in `scratch[0]`."""
+    reached, rows, positions, is_moving = scratch[0], scratch[1], scratch[2], scratch[3]
+    records, n_moving = packed.records[root:], len(group.keys)
+    for slot in range(n_moving):
+        rows[slot], positions[slot] = slot, 0
+    for index in range(0, group.keys.size, _KEYS_PER_CACHE_LINE):
+        prefetch(group.keys, group.keys.size + index)  # For the next group.
+    while n_moving:
+        for _ in range(_STEPS_PER_ROUND):
+            _step_down(packed, root, group, rows[:n_moving], positions)
+        # Drop the finished rows. With two loops, no store's address depends on loading a node.
+        for slot in range(n_moving):
+            is_moving[slot] = records[positions[slot]].column_and_wrap != 0
+        n_before, n_moving = n_moving, 0
+        for slot in range(n_before):
+            row, position, continues = rows[slot], positions[slot], is_moving[slot]
+            reached[row] = position
+            rows[uint64(n_moving)], positions[uint64(n_moving)] = row, position
+            n_moving += continues
+            prefetch(leaf_values, (root + position) * leaf_values.shape[1] * (1 - continues))
+
+
+@inline
+def _step_down(
+    packed: _PackedTrees, root: int, group: _RowGroup, rows: Integers, positions: Integers
+) -> None:
+    """Move each of `rows` one level down from its node in `positions`."""
+    records, has_categories = packed.records[root:], packed.first_masked < group.keys.shape[1]
+    for slot in range(len(rows)):
+        record = records[positions[slot]]
+        column = int64(record.column_and_wrap >> 1)
+        key = group.keys[rows[slot], uint64(column)]
+        wrapped = int32(key - (record.column_and_wrap & 1))
+        goes_left = int(wrapped < record.test)
+        if wrapped == record.test and column < packed.first_masked:
+            value = group.values[rows[slot], group.columns[column - 1]]
+            goes_left = value <= packed.nodes[root + positions[slot]].threshold
+        if has_categories:
+            # This selects the mask's bit for a categorical column, without a branch.
+            goes_left ^= (column >= packed.first_masked) & (
+                goes_left ^ record.test >> (key & _LAST_BIT)
+            )
+            if column >= packed.first_searched:
+                goes_left = _list_sends_left(packed, root, positions[slot], key)
+        positions[slot] = record.right - goes_left
+
+
+@inline
+def _list_sends_left(packed: _PackedTrees, root: int, position: int, bit: int) -> bool:
+    """Decide a categorical split by a binary search of its category list."""
+    node, category = packed.nodes[root + position], bit - _FIRST_CATEGORY_BIT
+    if bit == _MISSING_BIT:
+        return bool(node.missing_goes_left)
+    if category < 0:
+        return _left_is_heavier(packed.nodes[root:], position)
+    low = packed.records[root + position].test
+    high = low + node.n_listed
+    while low < high:
+        middle = (low + high) // 2
+        if packed.categories[middle] == category:
+            return True
+        low, high = (middle + 1, high) if packed.categories[middle] < category else (low, middle)
+    return False
+
+
+@inline
+def _key(value: float) -> int:
+    """A 32-bit key that is monotone in the float. Adding zero turns -0.0 into 0.0."""
+    bits: int = float_bits(value + 0.0) >> 32
+    return bits ^ ((bits >> 31) & _HIGHEST_KEY)
 
 
 @inline
 def _left_is_heavier(nodes: Array, position: int) -> bool:
     return bool(nodes[nodes[position].left].weight > nodes[nodes[position].left + 1].weight)
-
-
-@inline
-def _write_keys(program: _Program, block: Floats, columns: Integers, keys: Integers) -> None:
-    for row in range(len(block)):
-        for column in range(1, 1 + len(columns)):
-            value = block[row, uint64(columns[column - 1])]
-            if column < program.first_masked:
-                keys[row, column] = _LOWEST_KEY if np.isnan(value) else _key(value)
-                continue
-            bit = _MISSING_BIT if np.isnan(value) else _FIRST_CATEGORY_BIT + int(value)
-            keys[row, column] = min(bit, _LAST_BIT) if column < program.first_searched else bit
-
-
-@inline
-def _list_sends_left(program: _Program, root: int, position: int, bit: int) -> bool:
-    node, category = program.nodes[root + position], bit - _FIRST_CATEGORY_BIT
-    if bit == _MISSING_BIT:
-        return bool(node.missing_goes_left)
-    if category < 0:
-        return _left_is_heavier(program.nodes[root:], position)
-    low = program.steps[root + position].test
-    high = low + node.n_listed
-    while low < high:
-        middle = (low + high) // 2
-        if program.categories[middle] == category:
-            return True
-        low, high = (middle + 1, high) if program.categories[middle] < category else (low, middle)
-    return False
-
-
-@inline
-def _step_down(program: _Program, root: int, group: _Group, rows: Integers, at: Integers) -> None:
-    """Take each of the rows from the node that it is at to a child."""
-    steps, has_categories = program.steps[root:], program.first_masked < group.keys.shape[1]
-    for lane in range(len(rows)):
-        step = steps[at[lane]]
-        column = int64(step.column_and_wrap >> 1)
-        key = group.keys[rows[lane], uint64(column)]
-        wrapped = int32(key - (step.column_and_wrap & 1))
-        goes_left = int(wrapped < step.test)
-        if wrapped == step.test and column < program.first_masked:
-            value = group.values[rows[lane], group.columns[column - 1]]
-            goes_left = value <= program.nodes[root + at[lane]].threshold
-        if has_categories:
-            goes_left ^= (column >= program.first_masked) & (
-                goes_left ^ step.test >> (key & _LAST_BIT)
-            )
-            if column >= program.first_searched:
-                goes_left = _list_sends_left(program, root, at[lane], key)
-        at[lane] = step.right - goes_left
-
-
-@inline
-def _descend(
-    program: _Program, root: int, group: _Group, leaf_values: Floats, lanes: Integers
-) -> None:
-    """Leave each row's leaf in `lanes[0]`. After each turn, those that have arrived drop out."""
-    reached, rows, at, is_moving = lanes[0], lanes[1], lanes[2], lanes[3]
-    steps, n_moving = program.steps[root:], len(group.keys)
-    for lane in range(n_moving):
-        rows[lane], at[lane] = lane, 0
-    for index in range(0, group.keys.size, _KEYS_PER_LINE):
-        prefetch(group.keys, group.keys.size + index)  # For the next group.
-    while n_moving:
-        for _ in range(_STEPS_PER_TURN):
-            _step_down(program, root, group, rows[:n_moving], at)
-        # Two loops, so that no store's address waits for a step to be loaded.
-        for lane in range(n_moving):
-            is_moving[lane] = steps[at[lane]].column_and_wrap != 0
-        n_before, n_moving = n_moving, 0
-        for lane in range(n_before):
-            row, position, moves_on = rows[lane], at[lane], is_moving[lane]
-            reached[row] = position
-            rows[uint64(n_moving)], at[uint64(n_moving)] = row, position
-            n_moving += moves_on
-            prefetch(leaf_values, (root + position) * leaf_values.shape[1] * (1 - moves_on))
-
-
-@kernel
-def _descend_rows(
-    program: _Program,
-    values: Floats,
-    columns: Integers,
-    outputs: Outputs,
-    keys: Integers,
-    lanes: Integers,
-) -> None:
-    _write_keys(program, values, columns, keys)
-    for tree, root in enumerate(program.roots):
-        for start in range(0, len(keys), _LANES):
-            stop = min(start + _LANES, len(keys))
-            group = _Group(values[start:stop], columns, keys[start:stop])
-            _descend(program, root, group, outputs.leaf_values, lanes)
-            collect(outputs, tree, root, start, lanes[0][: stop - start])
