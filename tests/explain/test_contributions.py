@@ -35,7 +35,9 @@ def check_explanations(model):
             chance = expit(each.output)
         elif each.scale == "softmax_score":
             values = features.values[row : row + 1]
-            scores = [model.explainer.decompose(values, at, None, 1).outputs[0] for at in range(3)]
+            scores = [
+                model.explainer.shap_values(values, at, None, 1).outputs[0] for at in range(3)
+            ]
             chance = softmax(scores)[classes.index(each.label)]
             assert each.output == max(scores)
         assert chance == pytest.approx(scored.probabilities[row, classes.index(each.label)])

@@ -79,7 +79,9 @@ def with_training_hashes(model: TrainedModel, trained_on: StoredTable) -> Traine
 
 def evaluate_model(plan: EvaluationPlan, context: FitContext) -> HeldOutScores:
     model, data = plan.model, plan.rows.data
-    outputs, predicted = model.answer(data.features.values, model.threshold, context.n_threads)
+    outputs, predicted = model.predict_encoded(
+        data.features.values, model.threshold, context.n_threads
+    )
     return gather(
         [Answers(0, 0, np.arange(data.n_rows), outputs, predicted)],
         plan.rows,

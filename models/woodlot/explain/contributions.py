@@ -1,4 +1,10 @@
-"""Splits a row's score into a baseline and a contribution from each input column."""
+"""Per-row explanations: Shapley values for the input columns.
+
+A model that is a sum of trees and linear terms (see `Predictor.additive_terms`) is explained
+exactly, on the scale of its raw scores. Any other model is explained on the scale of its outputs,
+by sampling permutations against background rows. Both ignore calibration. Features that come from
+one input column, such as a date's parts, are credited to that column.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +17,7 @@ from scipy.stats import rankdata
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    warn,
-)
+from woodlot.base.warnings import warn
 from woodlot.objectives.links import LINKS
 from woodlot.predictor import (
     BLOCK_CELLS,
@@ -37,12 +41,15 @@ def _list_scales(schema: dict[str, Any]) -> None:
 Scale = Annotated[str, Field(json_schema_extra=_list_scales)]
 """What a score is: a probability, or the `scale` of the model's link."""
 
-_CELLS_PER_VISIT = 10
+BACKGROUND_ROWS = 32
+_MAX_BACKGROUND_ROWS = 128  # In a loaded model. Each row adds to the cost of every explanation.
+_SOURCE_ROWS = 2000
+_CELLS_PER_VISIT = 10  # Writing this many cells takes about as long as visiting a tree node.
 
 SAMPLED_WARNING = warn(
     "sampled_explanation",
-    "this model is not a sum of trees or terms, so its explanations are estimates against made-up "
-    "typical rows; each still adds up to its output",
+    "this model is not a sum of trees or linear terms, so its explanations are estimates against "
+    "synthetic background rows; each still adds up to its output",
 )
 
 
@@ -56,19 +63,22 @@ class Explanation:
     scale: Scale
     baseline: float
     contributions: dict[str, float]
-    """By input column, the largest in size first."""
+    """By input column, in descending order of absolute value."""
     output: float
     """The score on `scale`, before any calibration."""
 
 
 class Explainer:
-    """Explains one predictor, exactly where it is additive on some scale."""
+    """Computes one predictor's Shapley values, exactly if it is additive and else by sampling.
+
+    `feature_columns` gives the input column of each feature.
+    """
 
     def __init__(
         self, predictor: Predictor, feature_columns: Sequence[int], n_classes: int
     ) -> None:
         self._predictor = split_calibration(predictor)[0]
-        self._owners, self._n_classes = np.asarray(feature_columns), n_classes
+        self._feature_columns, self._n_classes = np.asarray(feature_columns), n_classes
         self._terms = self._predictor.additive_terms(np.arange(len(feature_columns)), 1.0)
 
     @property
@@ -88,96 +98,82 @@ class Explainer:
 
     @property
     def cost_per_row(self) -> int:
-        """Roughly the work of explaining one row, in visits to a tree node."""
-        if not self._terms:  # Each walk writes a row for each column, at a far lower cost a cell.
-            return 2 * BACKGROUND_ROWS * len(self._owners) ** 2 // _CELLS_PER_VISIT
+        """The approximate work of explaining one row, in visits to a tree node."""
+        if not self._terms:  # Each path builds one whole row per column.
+            return 2 * BACKGROUND_ROWS * len(self._feature_columns) ** 2 // _CELLS_PER_VISIT
         return sum(term.predictor.shap_cost for term in self._terms)
 
-    def decompose(
+    def shap_values(
         self, values: Array, output: int, background: Floats | None, n_threads: int
     ) -> ShapValues:
-        """Explain the score of one class, or with `output` 0 the predicted value."""
+        """Explain the score of the class with index `output`, which is 0 for regression."""
         if not self._terms:
             if background is None:
                 raise InputError(
                     "background_needed",
-                    "this model has no exact explanation, and holds no typical rows to estimate "
-                    "one against; pass some of its training rows as `background`",
+                    "this model has no exact explanation, and holds no background rows to "
+                    "estimate one; pass some of its training rows as `background`",
                 )
-            return ShapValues(
-                *sampled_contributions(
-                    self._predictor, values, output, background, self._owners, n_threads
-                )
+            return _sampled_shap_values(
+                self._predictor, values, output, background, self._feature_columns, n_threads
             )
         baseline, outputs = 0.0, np.zeros(len(values))
-        by_column = np.zeros((len(values), self._owners.max() + 1))
-        for model, weight, features in self._terms:
-            signs = self._signs(model, output)
-            part, explained = model.shap_values(values[:, features], features, signs, n_threads)
-            owners = self._owners[explained]
+        by_column = np.zeros((len(values), self._feature_columns.max() + 1))
+        for predictor, weight, features in self._terms:
+            score_weights = self._score_weights(predictor, output)
+            part, explained = predictor.shap_values(
+                values[:, features], features, score_weights, n_threads
+            )
+            columns = self._feature_columns[explained]
             baseline, outputs = baseline + weight * part.baseline, outputs + weight * part.outputs
-            np.add.at(by_column.T, owners, weight * part.contributions.T)
+            np.add.at(by_column.T, columns, weight * part.contributions.T)
         return ShapValues(baseline, by_column, outputs)
 
-    def _signs(self, model: AdditivePredictor, output: int) -> Floats:
-        """The factor of each of a model's raw scores in the score that is explained."""
-        if model.link == "logistic":
+    def _score_weights(self, predictor: AdditivePredictor, output: int) -> Floats:
+        """The weights that combine a predictor's raw scores into the score that is explained."""
+        if predictor.link == "logistic":
             return np.array([1.0 if output else -1.0])
-        chosen: Floats = np.eye(max(1, self._n_classes))[output]
-        return 2 * chosen - 1 if self.scale == "log_odds" else chosen
+        one_hot: Floats = np.eye(max(1, self._n_classes))[output]
+        return 2 * one_hot - 1 if self.scale == "log_odds" else one_hot
 
 
 def background_for(
     predictor: Predictor, data: TrainingSet, feature_columns: Sequence[int]
 ) -> Floats | None:
-    """What a model must store to be explained. One with exact explanations needs nothing."""
+    """The background rows to store with a model, or None if it is explained exactly."""
     is_exact = Explainer(predictor, feature_columns, data.n_classes).method != "sampled"
     return None if is_exact else make_background(data.features, feature_columns, data.weights)
-
-
-# MERGED from woodlot.explain.sampled:
-# Estimated Shapley values, for a model that is not a sum of its parts.
-#
-# From each background row, the columns are switched to the explained row's values one at a time,
-# and
-# each is credited with the change in the output. The changes add up to the whole difference however
-# few orders are tried. Each order is also walked backwards, which makes the estimate exact for
-# interactions of two columns. Every row gets the same orders, so none depends on its batch.
-
-
-BACKGROUND_ROWS = 32
-_MOST_STORED_ROWS = 128  # Each adds to the work of every explanation.
-_ROWS_STUDIED = 2000
 
 
 def make_background(
     features: FeatureMatrix, feature_columns: Sequence[int], weights: Floats | None = None
 ) -> Floats:
-    """Rows that resemble these without being any of them, so that a model can be handed out.
+    """Synthetic rows that resemble the training rows, so that a shared model holds no real row.
 
-    Each column holds its own evenly spaced quantiles. They are dealt out in the order of random
-    blends of all rows' ranks, which keeps the columns' correlations (a Gaussian copula).
+    Each column holds its own evenly spaced quantiles. They are arranged by random projections of
+    the real rows' ranks, which preserves the correlations between columns (a Gaussian copula).
     """
-    random, owners = np.random.default_rng(0), np.asarray(feature_columns)
-    shares = None if weights is None else weights / weights.sum()
-    values = features.values[random.choice(features.n_rows, _ROWS_STUDIED, p=shares)]
-    blends = random.normal(size=(BACKGROUND_ROWS, _ROWS_STUDIED))
-    quantiles = ((np.arange(BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS * _ROWS_STUDIED).astype(int)
-    background = np.empty((BACKGROUND_ROWS, len(owners)))
-    for column in np.unique(owners):
-        parts = np.flatnonzero(owners == column)
+    rng, column_of = np.random.default_rng(0), np.asarray(feature_columns)
+    probabilities = None if weights is None else weights / weights.sum()
+    values = features.values[rng.choice(features.n_rows, _SOURCE_ROWS, p=probabilities)]
+    projections = rng.normal(size=(BACKGROUND_ROWS, _SOURCE_ROWS))
+    quantiles = ((np.arange(BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS * _SOURCE_ROWS).astype(int)
+    background = np.empty((BACKGROUND_ROWS, len(column_of)))
+    for column in np.unique(column_of):
+        parts = np.flatnonzero(column_of == column)
         ranks = rankdata(np.nan_to_num(values[:, parts[0]], nan=np.inf))
-        places = (blends * (ranks - ranks.mean())).sum(axis=1).argsort(kind="stable")
+        order = (projections * (ranks - ranks.mean())).sum(axis=1).argsort(kind="stable")
         sources = ranks.argsort(kind="stable")[quantiles]
-        background[np.ix_(places, parts)] = values[np.ix_(sources, parts)]
+        background[np.ix_(order, parts)] = values[np.ix_(sources, parts)]
     return background
 
 
 def check_background(background: Floats, category_counts: Integers) -> None:
+    """Reject loaded background rows that do not fit the model's features."""
     require(
         background.dtype == np.float64
         and background.shape[1:] == (len(category_counts),)
-        and 0 < len(background) <= _MOST_STORED_ROWS
+        and 0 < len(background) <= _MAX_BACKGROUND_ROWS
         and not np.isinf(background).any(),
         "the background rows do not fit their features",
     )
@@ -186,33 +182,44 @@ def check_background(background: Floats, category_counts: Integers) -> None:
     require((is_category | (counts == 0)).all(), "a background row holds an unknown category")
 
 
-def sampled_contributions(
+def _sampled_shap_values(
     predictor: Predictor,
     values: Array,
     output: int,
     background: Floats,
-    owners: Integers,
+    column_of: Integers,
     n_threads: int,
-) -> tuple[float, Floats, Floats]:
-    """The baseline, the contributions (rows by input columns), and each row's output."""
-    n_columns, random = int(owners.max()) + 1, np.random.default_rng(0)
-    forwards = np.array([random.permutation(n_columns) for _ in background])
-    # For each walk, the step at which each column is switched.
-    turns = np.concatenate([forwards, n_columns - 1 - forwards])
-    origins = np.concatenate([background, background])
-    firsts = predictor.predict(origins, n_threads)[:, output]
-    lasts = predictor.predict(values, n_threads)[:, output]
-    walks, steps = np.indices((len(turns), n_columns - 1)).reshape(2, -1)
+) -> ShapValues:
+    """Estimate Shapley values from one random permutation of the columns per background row.
+
+    A path starts at a background row and switches its columns, one at a time, to the explained
+    row's values. Each column is credited with the change in output, so the credits always sum to
+    the whole difference. Each permutation is also used in reverse (antithetic sampling), which
+    makes the estimate exact for pairwise interactions. Every row gets the same permutations, so its
+    result does not depend on its batch.
+    """
+    n_columns, rng = int(column_of.max()) + 1, np.random.default_rng(0)
+    permutations = np.array([rng.permutation(n_columns) for _ in background])
+    # For each path, the step at which each column is switched.
+    switch_steps = np.concatenate([permutations, n_columns - 1 - permutations])
+    starts = np.concatenate([background, background])
+    start_outputs = predictor.predict(starts, n_threads)[:, output]
+    row_outputs = predictor.predict(values, n_threads)[:, output]
+    all_paths, all_steps = np.indices((len(switch_steps), n_columns - 1)).reshape(2, -1)
 
     def explain_row(row: int) -> Floats:
-        along = np.empty((len(turns), n_columns + 1))
-        along[:, 0], along[:, -1] = firsts, lasts[row]
-        for block in spans(len(walks), 1 + BLOCK_CELLS // len(owners)):
-            walk, step = walks[block], steps[block]
-            mixed = np.where(turns[:, owners][walk] <= step[:, None], values[row], origins[walk])
-            along[walk, step + 1] = predictor.predict(mixed)[:, output]
-        credits: Floats = np.take_along_axis(np.diff(along), turns, axis=1).mean(axis=0)
-        return credits
+        path_outputs = np.empty((len(switch_steps), n_columns + 1))
+        path_outputs[:, 0], path_outputs[:, -1] = start_outputs, row_outputs[row]
+        for block in spans(len(all_paths), 1 + BLOCK_CELLS // len(column_of)):
+            path, step = all_paths[block], all_steps[block]
+            mixed = np.where(
+                switch_steps[:, column_of][path] <= step[:, None], values[row], starts[path]
+            )
+            path_outputs[path, step + 1] = predictor.predict(mixed)[:, output]
+        mean_changes: Floats = np.take_along_axis(np.diff(path_outputs), switch_steps, axis=1).mean(
+            axis=0
+        )
+        return mean_changes
 
     contributions = np.array(run_all(explain_row, range(len(values)), n_threads))
-    return float(firsts.mean()), contributions, lasts
+    return ShapValues(float(start_outputs.mean()), contributions, row_outputs)

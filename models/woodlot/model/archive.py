@@ -1,6 +1,15 @@
-"""The JSON half of a model archive, and the checks that need none of its arrays.
+"""The model archive: an uncompressed zip file of one JSON manifest and plain NumPy arrays.
 
-The stored request is never held to today's catalogue, so learners' parameters are free to change.
+An archive holds no code and no pickle. A predictor is stored as its kind and its dataclass fields,
+and only registered kinds can be rebuilt. Kernels do not check bounds, so loading validates the
+whole model.
+
+A field may hold an array, a predictor, `Trees`, a bool, int, float, str or `Literal`, or a tuple of
+one of these. Its type may end in `| None`.
+
+Every released archive must stay readable. So a stored name never changes, and a new field needs a
+default that preserves old models' predictions. Readers ignore unknown fields, so a new field that
+changes predictions must also raise `FORMAT_VERSION`.
 """
 
 import dataclasses
@@ -29,41 +38,196 @@ from woodlot.trees.format import NODE, Trees
 
 FORMAT_VERSION = 2
 
+_MANIFEST = "manifest.json"
+_ARRAY_TYPES = (NODE, np.dtype("<f8"), np.dtype("<i8"), np.dtype("<i4"))
+_MAX_NESTING = 40
 
-class _Strict(BaseModel):
+
+def to_bytes(model: TrainedModel) -> bytes:
+    """Serialise a model. Equal models give equal bytes."""
+    arrays: list[Array] = []
+    manifest = _Manifest(
+        schema=model.schema,
+        target=model.target,
+        threshold=model.threshold,
+        cost_sensitive=model.cost_sensitive,
+        request=model.request,
+        choices=model.choices,
+        predictor=_pack(model.predictor, arrays),
+        permutation=_pack(model.permutation, arrays),
+        background=_pack(model.background, arrays),
+        training_hashes=_pack(model.training_hashes, arrays),
+    )
+    buffer = io.BytesIO()
+    # A ZipInfo with no date uses a fixed one, which keeps the bytes reproducible.
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest.to_json())
+        for number, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, array, (1, 0), allow_pickle=False)
+    return buffer.getvalue()
+
+
+def from_bytes(data: bytes) -> TrainedModel:
+    return from_file(io.BytesIO(data))
+
+
+def from_file(file: IO[bytes], limits: Limits = DEFAULT_LIMITS) -> TrainedModel:
+    """Load a model from a seekable file, one array at a time. Raises `InputError` if damaged."""
+    n_bytes = file.seek(0, io.SEEK_END)
+    try:
+        # Damaged numbers may overflow during validation, which then rejects them.
+        with zipfile.ZipFile(file) as archive, np.errstate(all="ignore"):
+            _check_zip_entries(archive, n_bytes, limits)
+            return _read(archive)
+    except InputError:
+        raise
+    except ValidationError as error:
+        first_error = error.errors()[0]
+        reason = f"{'.'.join(map(str, first_error['loc'])):.100}: {first_error['msg']}"
+        raise InputError("damaged_model", f"the model archive is damaged at {reason}") from error
+    except Exception as error:  # zipfile, JSON and NumPy raise many types for a damaged file.
+        message = (
+            f"the file is not a Woodlot model archive, or is damaged ({error!s:.200}); use it "
+            "whole, as it was downloaded or saved, without unpacking or compressing it"
+        )
+        raise InputError("damaged_model", message) from error
+
+
+def _check_zip_entries(archive: zipfile.ZipFile, n_bytes: int, limits: Limits) -> None:
+    """Guard against zip bombs: the contents may not take more memory than the file itself."""
+    entries, manifest = archive.infolist(), archive.getinfo(_MANIFEST)
+    require(
+        all(entry.compress_type == zipfile.ZIP_STORED for entry in entries),
+        "its members must not be compressed; send the file as it was downloaded",
+    )
+    require(sum(entry.file_size for entry in entries) <= n_bytes, "it is smaller than its parts")
+    limits.check_json_size(manifest.file_size, "the model's manifest")
+
+
+def _read(archive: zipfile.ZipFile) -> TrainedModel:
+    manifest, unpacker = _read_manifest(archive.read(_MANIFEST)), _Unpacker(archive)
+    model = TrainedModel(
+        schema=manifest.inputs,
+        target=manifest.target,
+        predictor=unpacker.unpack(manifest.predictor, Predictor),
+        threshold=manifest.threshold,
+        cost_sensitive=manifest.cost_sensitive,
+        request=manifest.request,
+        choices=manifest.choices,
+        permutation=unpacker.unpack(manifest.permutation, PermutationImportances | None),
+        background=unpacker.unpack(manifest.background, Floats | None),
+        training_hashes=unpacker.unpack(manifest.training_hashes, Integers | None),
+    )
+    model.check()
+    return model
+
+
+def _kinds() -> dict[str, type]:
+    """Every class that can be stored, by its `kind`."""
+    return {"trees": Trees, "permutation": PermutationImportances, **Predictor.kinds}
+
+
+def _stored_name(field: dataclasses.Field[Any]) -> str:
+    return str(field.metadata.get("stored_as", field.name))
+
+
+def _pack(value: Any, arrays: list[Array]) -> Any:
+    """`value` as JSON. Each array is appended to `arrays`, and replaced by its file name."""
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return {"array": f"{len(arrays) - 1}.npy"}
+    if isinstance(value, tuple):
+        return [_pack(item, arrays) for item in value]
+    if dataclasses.is_dataclass(value):
+        fields = {
+            _stored_name(field): _pack(getattr(value, field.name), arrays)
+            for field in dataclasses.fields(value)
+        }
+        names = {kind: name for name, kind in _kinds().items()}
+        return {"kind": names[type(value)], **fields}
+    return value
+
+
+class _Unpacker:
+    """Reverses `_pack`, and trusts nothing that it reads."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._unread = set(archive.namelist())
+
+    def unpack(self, stored: Any, expected: Any, depth: int = 0) -> Any:
+        """Rebuild a value, and reject it unless it has the `expected` type annotation."""
+        if NoneType in get_args(expected):
+            return None if stored is None else self.unpack(stored, get_args(expected)[0], depth)
+        expected = getattr(get_origin(expected), "__value__", expected)  # NDArray may be an alias
+        origin = get_origin(expected)
+        if origin is np.ndarray:
+            return self._array(stored["array"])
+        if origin is tuple:
+            return tuple(self.unpack(item, get_args(expected)[0], depth) for item in stored)
+        if origin is Literal:
+            require(stored in get_args(expected), f"{stored!r:.60} is not a known setting")
+            return stored
+        if expected in (bool, int, float, str):
+            require(
+                type(stored) is expected and (expected is str or np.isfinite(stored)),
+                "a setting is invalid",
+            )
+            return stored
+        kind = _kinds().get(stored["kind"], object)
+        # A calibrator takes probabilities, so it is valid only in a field declared as one.
+        require(
+            issubclass(kind, expected) and issubclass(kind, Calibrator) == (expected is Calibrator),
+            f"it holds an unknown part, {stored['kind']!r:.60}",
+        )
+        require(depth < _MAX_NESTING, f"its parts nest more than {_MAX_NESTING} deep")
+        hints = get_type_hints(kind)
+        arguments = {}
+        for field in dataclasses.fields(kind):
+            name = _stored_name(field)
+            if name in stored or field.default is field.default_factory is dataclasses.MISSING:
+                arguments[field.name] = self.unpack(stored[name], hints[field.name], depth + 1)
+        return kind(**arguments)
+
+    def _array(self, name: str) -> Array:
+        # If arrays could be shared, a small file could expand to a model of any size.
+        require(name in self._unread, f"the array {name!r:.60} is missing or used twice")
+        self._unread.remove(name)
+        with self._archive.open(name) as entry:
+            require(np.lib.format.read_magic(entry) == (1, 0), "an array has an unknown format")
+            shape, _, dtype = np.lib.format.read_array_header_1_0(entry)
+            n_bytes = self._archive.getinfo(name).file_size - entry.tell()
+            require(
+                dtype in _ARRAY_TYPES and math.prod(shape) * dtype.itemsize == n_bytes,
+                "an array's type or size is not that of its data",
+            )
+            entry.seek(0)
+            array = np.lib.format.read_array(entry, allow_pickle=False)
+        # NumPy reads any nonzero byte as true, but a kernel may test only its lowest bit.
+        flags = [array[field] for field in dtype.names or () if dtype[field] == np.bool_]
+        require(all((flag.view(np.uint8) <= 1).all() for flag in flags), "a flag is invalid")
+        return np.require(array, requirements=["C", "W"])
+
+
+class _StrictModel(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
 
-class _Validation(_Strict):
-    method: str | None = None
-    column: str | None = None
+class _Manifest(_StrictModel):
+    """The contents of `manifest.json`."""
 
-
-class _ThresholdGoal(_Strict):
-    beta: Annotated[float, Field(gt=0)] = 1.0
-
-
-class _Request(_Strict):
-    """The parts of a stored request that are read again. The rest is only shown, as it is."""
-
-    algorithm: str | None = None
-    weight: str | None = None
-    validation: _Validation = _Validation()
-    threshold: _ThresholdGoal | None = None
-
-
-class Manifest(_Strict):
     format: Literal["woodlot"] = "woodlot"
     version: Annotated[int, Field(ge=1)] = FORMAT_VERSION
     inputs: Schema = Field(alias="schema")
     target: Target
     threshold: Annotated[float, Field(ge=0, le=1)] | None
     cost_sensitive: bool = True
-    """Version 1 lacks this field, and always picks a class before calibration."""
+    """Version 1 lacks this field, and always picked the class before calibration."""
     request: dict[str, Any]
     choices: list[TuningChoice] | None = None
     predictor: Any
-    """This and the next three are as `archive` packs them."""
+    """This field and the next three are written by `_pack`."""
     permutation: Any = None
     background: Any = None
     training_hashes: Any = None
@@ -72,13 +236,36 @@ class Manifest(_Strict):
         return json.dumps(self.model_dump(by_alias=True), allow_nan=False)
 
 
-def read_manifest(text: bytes) -> Manifest:
+class _StoredValidation(_StrictModel):
+    method: str | None = None
+    column: str | None = None
+
+
+class _StoredThreshold(_StrictModel):
+    beta: Annotated[float, Field(gt=0)] = 1.0
+
+
+class _StoredRequest(_StrictModel):
+    """The fields of the stored training request that code reads. The others are only displayed.
+
+    The request is never validated against the current catalogue, so learners' parameters can
+    change.
+    """
+
+    algorithm: str | None = None
+    weight: str | None = None
+    validation: _StoredValidation = _StoredValidation()
+    threshold: _StoredThreshold | None = None
+
+
+def _read_manifest(text: bytes) -> _Manifest:
+    """Parse the manifest, and run every check that needs no arrays."""
     fields = from_json(text, allow_inf_nan=False)
     require(fields.get("format") == "woodlot", "its manifest is not that of a Woodlot model")
     check_version("the model archive", fields["version"], FORMAT_VERSION)
-    manifest = Manifest.model_validate(fields)
-    _Request.model_validate(manifest.request)
-    # A number such as 1e999 is read as infinity, which this refuses.
+    manifest = _Manifest.model_validate(fields)
+    _StoredRequest.model_validate(manifest.request)
+    # The parser reads 1e999 as infinity. Serialising the free-form fields again rejects that.
     json.dumps([manifest.request, manifest.target.classes], allow_nan=False)
     _check_inputs(manifest.inputs)
     _check_target(manifest.target)
@@ -100,9 +287,9 @@ def _check_inputs(schema: Schema) -> None:
 
 
 def _check_target(target: Target) -> None:
-    classes, rules = target.classes, target.column
+    classes, column = target.classes, target.column
     fits_task = {
-        "regression": not classes and (rules is None or rules.type == "number"),
+        "regression": not classes and (column is None or column.type == "number"),
         "binary": len(classes) == 2,
         "multiclass": len(classes) > 2,
     }
@@ -112,195 +299,13 @@ def _check_target(target: Target) -> None:
         and (target.positive_index is not None) == (target.task == "binary"),
         "its classes do not fit its task",
     )
-    if rules is not None:
-        parser = CellParser(rules)
+    if column is not None:
+        parser = CellParser(column)
         try:
             labels = {parser(label) for label in classes}
         except ValueError:
             labels = set()
         require(
-            rules.name == target.name and len(labels) == len(classes),
+            column.name == target.name and len(labels) == len(classes),
             "its classes do not fit the rules of their column",
         )
-
-
-# MERGED from woodlot.archive:
-# The model archive: a zip file of one JSON manifest and plain NumPy arrays.
-#
-# Nothing in it is code. A predictor is stored as its kind and its fields, and only Woodlot's own
-# kinds can be rebuilt. Kernels do not check bounds, so a model is checked in full as it loads.
-#
-# Every archive must stay readable. So a stored field is never renamed, and a new one has a default
-# that keeps old models' answers. Fields that a reader does not know are ignored, so one that
-# changes
-# an answer also raises `FORMAT_VERSION`.
-#
-# A field holds an array, a predictor, trees, a bool, int, float, str or literal, or a tuple of
-# one of
-# these. Its type may end in `| None`.
-
-
-_MANIFEST = "manifest.json"
-_ARRAY_TYPES = (NODE, np.dtype("<f8"), np.dtype("<i8"), np.dtype("<i4"))
-_MOST_LEVELS = 40
-
-
-def to_bytes(model: TrainedModel) -> bytes:
-    arrays: list[Array] = []
-    manifest = Manifest(
-        schema=model.schema,
-        target=model.target,
-        threshold=model.threshold,
-        cost_sensitive=model.cost_sensitive,
-        request=model.request,
-        choices=model.choices,
-        predictor=_pack(model.predictor, arrays),
-        permutation=_pack(model.permutation, arrays),
-        background=_pack(model.background, arrays),
-        training_hashes=_pack(model.training_hashes, arrays),
-    )
-    buffer = io.BytesIO()
-    # A bare ZipInfo has a fixed date, so that equal models give equal bytes.
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest.to_json())
-        for number, array in enumerate(arrays):
-            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
-    return buffer.getvalue()
-
-
-def from_bytes(data: bytes) -> TrainedModel:
-    return from_file(io.BytesIO(data))
-
-
-def from_file(file: IO[bytes], limits: Limits = DEFAULT_LIMITS) -> TrainedModel:
-    """From a seekable file, which is never whole in memory beside the model."""
-    n_bytes = file.seek(0, io.SEEK_END)
-    try:
-        # Sums of damaged numbers may overflow, which the checks then notice.
-        with zipfile.ZipFile(file) as archive, np.errstate(all="ignore"):
-            _check_members(archive, n_bytes, limits)
-            return _read(archive)
-    except InputError:
-        raise
-    except ValidationError as error:
-        fault = error.errors()[0]
-        reason = f"{'.'.join(map(str, fault['loc'])):.100}: {fault['msg']}"
-        raise InputError("damaged_model", f"the model archive is damaged at {reason}") from error
-    except Exception as error:  # Damage surfaces as a dozen kinds of error in zip, JSON and NumPy.
-        message = (
-            f"the file is not a Woodlot model archive, or is damaged ({error!s:.200}); use it "
-            "whole, as it was downloaded or saved, without unpacking or compressing it"
-        )
-        raise InputError("damaged_model", message) from error
-
-
-def _check_members(archive: zipfile.ZipFile, n_bytes: int, limits: Limits) -> None:
-    """Make sure that the members take no more memory than the file."""
-    members, manifest = archive.infolist(), archive.getinfo(_MANIFEST)
-    require(
-        all(member.compress_type == zipfile.ZIP_STORED for member in members),
-        "its members must not be compressed; send the file as it was downloaded",
-    )
-    require(sum(member.file_size for member in members) <= n_bytes, "it is smaller than its parts")
-    limits.check_json_size(manifest.file_size, "the model's manifest")
-
-
-def _read(archive: zipfile.ZipFile) -> TrainedModel:
-    manifest, parts = read_manifest(archive.read(_MANIFEST)), _Unpacker(archive)
-    model = TrainedModel(
-        schema=manifest.inputs,
-        target=manifest.target,
-        predictor=parts.unpack(manifest.predictor, Predictor),
-        threshold=manifest.threshold,
-        cost_sensitive=manifest.cost_sensitive,
-        request=manifest.request,
-        choices=manifest.choices,
-        permutation=parts.unpack(manifest.permutation, PermutationImportances | None),
-        background=parts.unpack(manifest.background, Floats | None),
-        training_hashes=parts.unpack(manifest.training_hashes, Integers | None),
-    )
-    model.check()
-    return model
-
-
-def _kinds() -> dict[str, type]:
-    return {"trees": Trees, "permutation": PermutationImportances, **Predictor.kinds}
-
-
-def _stored_name(field: dataclasses.Field[Any]) -> str:
-    return str(field.metadata.get("stored_as", field.name))
-
-
-def _pack(value: Any, arrays: list[Array]) -> Any:
-    if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return {"array": f"{len(arrays) - 1}.npy"}
-    if isinstance(value, tuple):
-        return [_pack(member, arrays) for member in value]
-    if dataclasses.is_dataclass(value):
-        fields = {
-            _stored_name(field): _pack(getattr(value, field.name), arrays)
-            for field in dataclasses.fields(value)
-        }
-        names = {kind: name for name, kind in _kinds().items()}
-        return {"kind": names[type(value)], **fields}
-    return value
-
-
-class _Unpacker:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        self._unread = set(archive.namelist())
-
-    def unpack(self, stored: Any, expected: Any, depth: int = 0) -> Any:
-        """Rebuild a field, insisting on the type that its class declares."""
-        if NoneType in get_args(expected):
-            return None if stored is None else self.unpack(stored, get_args(expected)[0], depth)
-        expected = getattr(get_origin(expected), "__value__", expected)  # NDArray may be an alias
-        origin = get_origin(expected)
-        if origin is np.ndarray:
-            return self._array(stored["array"])
-        if origin is tuple:
-            return tuple(self.unpack(member, get_args(expected)[0], depth) for member in stored)
-        if origin is Literal:
-            require(stored in get_args(expected), f"{stored!r:.60} is not a known setting")
-            return stored
-        if expected in (bool, int, float, str):
-            require(
-                type(stored) is expected and (expected is str or np.isfinite(stored)),
-                "a setting is invalid",
-            )
-            return stored
-        kind = _kinds().get(stored["kind"], object)
-        require(
-            issubclass(kind, expected) and issubclass(kind, Calibrator) == (expected is Calibrator),
-            f"it holds an unknown part, {stored['kind']!r:.60}",
-        )
-        require(depth < _MOST_LEVELS, f"its parts nest more than {_MOST_LEVELS} deep")
-        hints = get_type_hints(kind)
-        arguments = {}
-        for field in dataclasses.fields(kind):
-            name = _stored_name(field)
-            if name in stored or field.default is field.default_factory is dataclasses.MISSING:
-                arguments[field.name] = self.unpack(stored[name], hints[field.name], depth + 1)
-        return kind(**arguments)
-
-    def _array(self, name: str) -> Array:
-        # Were an array shared, a small file could stand for a model of any size.
-        require(name in self._unread, f"the array {name!r:.60} is missing or used twice")
-        self._unread.remove(name)
-        with self._archive.open(name) as member:
-            require(np.lib.format.read_magic(member) == (1, 0), "an array has an unknown format")
-            shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-            n_bytes = self._archive.getinfo(name).file_size - member.tell()
-            require(
-                dtype in _ARRAY_TYPES and math.prod(shape) * dtype.itemsize == n_bytes,
-                "an array's type or size is not that of its data",
-            )
-            member.seek(0)
-            array = np.lib.format.read_array(member, allow_pickle=False)
-        # To NumPy any byte but 0 is true, while a kernel may read just one bit of it.
-        flags = [array[field] for field in dtype.names or () if dtype[field] == np.bool_]
-        require(all((flag.view(np.uint8) <= 1).all() for flag in flags), "a flag is invalid")
-        return np.require(array, requirements=["C", "W"])

@@ -1,4 +1,4 @@
-"""The library's way to model files: `save`, `load`, and the model that `load` returns."""
+"""The library's public interface to model files: `save`, `load` and `Model`."""
 
 import os
 from collections.abc import Mapping
@@ -28,10 +28,10 @@ from woodlot.schema.tables import match_names
 
 
 class Model:
-    """What `load` returns.
+    """A model that `load` read from a file.
 
-    Its methods take a data frame or a list of `{column: value}` rows, which are matched by name,
-    or an array whose columns are in the order of `feature_names_in_`.
+    Its methods take a data frame or a list of `{column: value}` rows, whose columns are matched by
+    name. They also take an array whose columns are in the order of `feature_names_in_`.
     """
 
     def __init__(self, _trained: TrainedModel, /) -> None:
@@ -39,6 +39,7 @@ class Model:
 
     @property
     def feature_names_in_(self) -> Array:
+        """The names of the input columns."""
         return np.array(self._trained.schema.names, object)
 
     @property
@@ -48,7 +49,7 @@ class Model:
 
     @property
     def positive_class(self) -> Label | None:
-        """None unless there are two classes."""
+        """The label that the threshold and explanations refer to. None unless binary."""
         return self._trained.target.positive_class
 
     @property
@@ -60,7 +61,7 @@ class Model:
         return self._trained.threshold
 
     def importances(self) -> dict[str, float]:
-        """Each column's share in the fit, largest first."""
+        """Each input column's importance, largest first. They sum to 1."""
         return self._trained.importances()
 
     def predict(self, X: Any) -> Array:
@@ -75,10 +76,10 @@ class Model:
         return self._trained.predictor.predict(self._encode(X).values, available_threads())
 
     def explain(self, X: Any, *, background: Any = None) -> list[Explanation]:
-        """What each column adds to each row's score.
+        """Each column's contribution (Shapley value) to each row's score.
 
-        `background`, rows like `X`, is what estimated explanations compare with. A model that
-        the service trained holds its own, and exact explanations need none.
+        Models with no exact explanation are explained against background rows. A model that the
+        service trained holds its own. Otherwise pass rows like `X` as `background`.
         """
         trained = self._trained
         if trained.explainer.method == "sampled":
@@ -89,7 +90,7 @@ class Model:
         return trained.explanations(features, background=background, n_threads=available_threads())
 
     def _encode(self, X: Any) -> FeatureMatrix:
-        features, warnings = _encoded(self._trained.schema, X)
+        features, warnings = _encode_rows(self._trained.schema, X)
         emit_warnings(warnings)
         return features
 
@@ -97,16 +98,17 @@ class Model:
 def save(model: Model | Learner, path: str | os.PathLike[str]) -> None:
     """Write a model or a fitted estimator for `load`, or as ONNX if the path ends in `.onnx`."""
     to_bytes = to_onnx if Path(path).suffix.lower() == ".onnx" else archive.to_bytes
-    trained = model._trained if isinstance(model, Model) else _trained_by(model)
+    trained = model._trained if isinstance(model, Model) else _from_learner(model)
     Path(path).write_bytes(to_bytes(trained))
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `save` wrote or the service sent. It predicts what they predict."""
+    """Read a model archive that `save` wrote or the service sent."""
     return Model(archive.from_bytes(Path(path).read_bytes()))
 
 
-def _trained_by(learner: Learner) -> TrainedModel:
+def _from_learner(learner: Learner) -> TrainedModel:
+    """A fitted estimator as a `TrainedModel`, which has no threshold or calibration."""
     if not isinstance(learner, Learner):
         message = f"only Woodlot's own estimators can be saved, not a {type(learner).__name__}"
         if hasattr(learner, "best_estimator_"):
@@ -126,21 +128,22 @@ def _trained_by(learner: Learner) -> TrainedModel:
     return TrainedModel(schema, target, learner._predictor, choices=choices)
 
 
-def _target_name(given: object, schema: Schema) -> str:
-    """Never a feature's, or an evaluation would measure the model against that feature."""
-    name = given if isinstance(given, str) and given else "y"
+def _target_name(y_name: object, schema: Schema) -> str:
+    """A target name that matches no feature, so that an evaluation cannot confuse them."""
+    name = y_name if isinstance(y_name, str) and y_name else "y"
     while match_names([name], schema.names):
         name += "_"
     return name
 
 
-def _encoded(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
+def _encode_rows(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
+    """Encode any input form that `Model` accepts."""
     if is_frame(X):
         return schema.encode(X)
     is_list, names = isinstance(X, list | tuple), schema.names
     if is_list and X and isinstance(X[0], Mapping):
         return schema.encode_rows(X)
-    # Left to itself, NumPy would turn the numbers of a row that also holds words into text.
+    # Without dtype=object, NumPy would turn numbers into strings in a row that has both.
     values = np.asarray(X, object if is_list else None)
     if values.ndim != 2 or values.shape[1] != len(names):
         message = (

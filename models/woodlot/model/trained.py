@@ -1,6 +1,7 @@
-"""A trained model as training makes it, the archive stores it and the service runs it.
+"""`TrainedModel`: what training produces, the archive stores and the service runs.
 
-It is internal. Library users get `woodlot.Model`, which wraps it.
+It joins a predictor to its input schema, its target and its decision threshold. It is internal;
+library users get `woodlot.Model`, a thin wrapper.
 """
 
 from collections.abc import Sequence
@@ -26,7 +27,7 @@ from woodlot.transforms.calibration import Calibrated, calibrate_and_decide, spl
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """A model's answer for some rows."""
+    """A model's predictions for some rows."""
 
     predictions: list[Label]
     probabilities: Floats | None = None
@@ -38,8 +39,8 @@ class ScoredRows:
     @classmethod
     def concatenate(cls, parts: Sequence["ScoredRows"]) -> "ScoredRows":
         def arrays(name: str) -> Floats | None:
-            found = [getattr(part, name) for part in parts]
-            return None if found[0] is None else np.concatenate(found)
+            values = [getattr(part, name) for part in parts]
+            return None if values[0] is None else np.concatenate(values)
 
         predictions = [label for part in parts for label in part.predictions]
         return cls(predictions, arrays("probabilities"), arrays("scores"), parts[0].threshold)
@@ -47,7 +48,7 @@ class ScoredRows:
 
 @dataclass(frozen=True, eq=False)
 class TrainedModel:
-    """A predictor with its input columns, its labels and its decision threshold."""
+    """A predictor, with all that is needed to go from input columns to labels and explanations."""
 
     schema: Schema
     target: Target
@@ -55,20 +56,20 @@ class TrainedModel:
     threshold: float | None = None
     """A row is positive at or above this score. Without one, the most probable class wins."""
     cost_sensitive: bool = False
-    """Whether that class is picked before calibration, so that class costs keep their effect."""
+    """If true, that class is picked before calibration, which would undo the class costs."""
     request: dict[str, Any] = field(default_factory=dict)
     """The resolved training request, as JSON. Empty for an estimator that was saved."""
     choices: list[TuningChoice] | None = None
-    """What a learner that tunes itself tried and kept."""
+    """The candidates that a self-tuning learner tried, and which of them it kept."""
     permutation: PermutationImportances | None = None
-    """Measured on the rows that validation held out."""
+    """Permutation importances, measured on the rows that validation held out."""
     background: Floats | None = None
-    """Made-up typical rows, which a model without exact explanations is explained against."""
+    """Synthetic background rows. Only a model with no exact explanation has them."""
     training_hashes: Integers | None = None
-    """A hash of each row that it was fitted on, unless those were very many."""
+    """A hash of each training row, to detect overlap with test data. None for very large tables."""
 
     def check(self) -> None:
-        """Refuse stored parts that do not fit together."""
+        """Reject a loaded model whose parts do not fit together."""
         category_counts = self.schema.category_counts
         self.predictor.check(category_counts, max(1, len(self.target.classes)))
         if self.permutation is not None:
@@ -76,41 +77,40 @@ class TrainedModel:
         if self.background is not None:
             check_background(self.background, category_counts)
         if (hashes := self.training_hashes) is not None:
-            require(hashes.ndim == 1 and hashes.size > 0, "its training rows' hashes are no list")
+            require(hashes.ndim == 1 and hashes.size > 0, "its training row hashes are invalid")
         for model, features, _ in self._tree_members:
             nodes = model.trees.nodes
-            listing = np.unique(nodes["feature"][nodes["n_listed"] > 0])
+            with_categories = np.unique(nodes["feature"][nodes["n_listed"] > 0])
             require(
-                all(features[at].column.categories for at in listing),
+                all(features[index].column.categories for index in with_categories),
                 "a split lists categories of a column that has none",
             )
 
     def score(
         self, features: FeatureMatrix, *, threshold: float | None = None, n_threads: int = 1
     ) -> ScoredRows:
-        """Answer for encoded rows, at the model's own threshold unless one is given."""
+        """Predict labels and probabilities, at the model's own threshold unless one is given."""
         positive = self.target.positive_index
         if threshold is not None and positive is None:
             message = f"a threshold needs a binary model, and this one is {self.target.task}"
             raise InputError("threshold_not_applicable", message)
         threshold = self.threshold if threshold is None else threshold
-        outputs, predicted = self.answer(features.values, threshold, n_threads)
+        outputs, predicted = self.predict_encoded(features.values, threshold, n_threads)
         if self.target.task == "regression":
             return ScoredRows(predicted.tolist())
         classes, scores = self.target.classes, None if positive is None else outputs[:, positive]
-        return ScoredRows(
-            [classes[index] for index in predicted.tolist()], outputs, scores, threshold
-        )
+        labels = [classes[index] for index in predicted.tolist()]
+        return ScoredRows(labels, outputs, scores, threshold)
 
-    def answer(
+    def predict_encoded(
         self, values: Array, threshold: float | None, n_threads: int
     ) -> tuple[Floats, Array]:
-        """The outputs, and each row's class index or value."""
-        uncalibrated, curve = split_calibration(self.predictor)
+        """The calibrated outputs, and each row's predicted class index or value."""
+        uncalibrated, calibrator = split_calibration(self.predictor)
         raw = uncalibrated.predict(values, n_threads)
         positive = self.target.positive_index
         return calibrate_and_decide(
-            raw, curve, positive, threshold, cost_sensitive=self.cost_sensitive
+            raw, calibrator, positive, threshold, cost_sensitive=self.cost_sensitive
         )
 
     @cached_property
@@ -125,7 +125,7 @@ class TrainedModel:
         return "highest_probability"
 
     def result_columns(self, scored: ScoredRows) -> dict[str, list[Label] | Floats]:
-        """An answer as the columns of a scored table."""
+        """The predictions as the named columns of a result table."""
         columns: dict[str, list[Label] | Floats] = {"prediction": scored.predictions}
         if scored.probabilities is not None:
             names = map(probability_column, self.target.classes)
@@ -133,15 +133,15 @@ class TrainedModel:
         return columns
 
     def importances(self) -> dict[str, float]:
-        """Each input column's share in the fit, largest first."""
+        """Each input column's importance, largest first."""
         columns = self.schema.feature_columns
         return self._ranked(np.bincount(columns, self.predictor.importances(len(columns))))
 
     def importance_kinds(self) -> dict[str, Any]:
         """The `impurity`, `gain` and `permutation` importances; None where one does not apply."""
         kinds: dict[str, Any] = dict.fromkeys(["impurity", "gain", "permutation"])
-        if shares := split_importances(self._tree_members, len(self.schema.columns)):
-            kinds["impurity"], kinds["gain"] = map(self._ranked, shares)
+        if split_based := split_importances(self._tree_members, len(self.schema.columns)):
+            kinds["impurity"], kinds["gain"] = map(self._ranked, split_based)
         if measured := self.permutation:
             errors = self._ranked(measured.standard_errors)
             columns = {
@@ -157,12 +157,12 @@ class TrainedModel:
 
     @property
     def depth(self) -> int:
-        """The most splits on any path through a tree."""
+        """The maximum depth of any tree."""
         depths = (int(member.model.trees.depths().max()) for member in self._tree_members)
         return max(depths, default=0)
 
     def tree(self, number: int, *, depth: int | None = None) -> TreeView:
-        """One tree, counted from 0 through all of the model's members, to at most `depth`."""
+        """A view of one tree, down to `depth`. Trees are numbered from 0 across all members."""
         return view_tree(self._tree_members, self.target, number, depth)
 
     @cached_property
@@ -172,18 +172,20 @@ class TrainedModel:
     def explanations(
         self, features: FeatureMatrix, *, background: Floats | None = None, n_threads: int = 1
     ) -> list[Explanation]:
-        """Explain encoded rows: the positive class, or among several the predicted one."""
+        """Explain each row's value, or its score for the positive or else the predicted class."""
         classes, explainer, values = self.target.classes, self.explainer, features.values
         outputs = np.full(features.n_rows, self.target.positive_index or 0)
         if self.target.task == "multiclass":
-            outputs = self.answer(values, None, n_threads)[1]
+            outputs = self.predict_encoded(values, None, n_threads)[1]
         background = self.background if background is None else background
         method, scale, by_row = explainer.method, explainer.scale, {}
         for output in np.unique(outputs).tolist():
             rows, label = np.flatnonzero(outputs == output), classes[output] if classes else None
-            baseline, *parts = explainer.decompose(values[rows], output, background, n_threads)
-            for row, amounts, total in zip(rows.tolist(), *parts, strict=True):
-                ranked = self._ranked(amounts, by=np.abs(amounts))
+            baseline, contributions, totals = explainer.shap_values(
+                values[rows], output, background, n_threads
+            )
+            for row, by_column, total in zip(rows.tolist(), contributions, totals, strict=True):
+                ranked = self._ranked(by_column, by=np.abs(by_column))
                 by_row[row] = Explanation(label, method, scale, baseline, ranked, float(total))
         return [by_row[row] for row in range(features.n_rows)]
 
@@ -191,8 +193,8 @@ class TrainedModel:
     def _tree_members(self) -> list[TreeMember]:
         return tree_members_of(self.predictor, self.schema, self.target.classes)
 
-    def _ranked(self, amounts: Array, by: Array | None = None) -> dict[str, float]:
-        """An amount for each input column's name, largest first."""
-        order = np.argsort(-(amounts if by is None else by), kind="stable")
+    def _ranked(self, by_column: Array, by: Array | None = None) -> dict[str, float]:
+        """One value per input column as a mapping by name, in descending order of `by` or value."""
+        order = np.argsort(-(by_column if by is None else by), kind="stable")
         names = self.schema.names
-        return dict(zip([names[at] for at in order], amounts[order].tolist(), strict=True))
+        return dict(zip([names[index] for index in order], by_column[order].tolist(), strict=True))

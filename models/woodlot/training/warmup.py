@@ -76,7 +76,7 @@ def warm_up_prediction() -> None:
         ensemble.check(np.array([category + 1]), n_outputs=1)
         for n_rows in (1, MIN_ROWS_FOR_SPLIT_WISE):
             ensemble.predict(np.zeros((n_rows, 1)))
-    Explainer(ensemble, [0], n_classes=0).decompose(np.zeros((1, 1)), 0, None, n_threads=1)
+    Explainer(ensemble, [0], n_classes=0).shap_values(np.zeros((1, 1)), 0, None, n_threads=1)
 
 
 @functools.cache

@@ -198,7 +198,7 @@ def _check_finite_outputs(model: TrainedModel) -> None:
         "its importances overflow",
     )
     missing_row, _ = model.schema.encode_rows([dict.fromkeys(model.schema.names)])
-    outputs, _ = model.answer(
+    outputs, _ = model.predict_encoded(
         np.vstack([missing_row.values, np.zeros_like(missing_row.values)]), None, 1
     )
     require(np.isfinite(outputs).all(), "its predictions overflow")
