@@ -102,9 +102,9 @@ def test_rules_speak_in_the_columns_own_terms(cells, conditions):
 def test_rules_name_the_shorter_side_whichever_the_split_lists(side):
     towns = [f"town {number:03}" for number in range(120)]
     tree = stump(towns)
-    question = tree.nodes[0].question._replace(categories=towns[:2] if side else towns[2:])
-    assert question.answer(left=side) == 'is one of "town 000", "town 001"'
-    assert question.answer(left=not side) == 'is none of "town 000", "town 001"'
+    condition = tree.nodes[0].condition._replace(categories=towns[:2] if side else towns[2:])
+    assert condition.describe(left=side) == 'is one of "town 000", "town 001"'
+    assert condition.describe(left=not side) == 'is none of "town 000", "town 001"'
 
 
 def test_rules_count_most_of_a_long_list_and_json_holds_it_all():
@@ -161,5 +161,5 @@ def test_a_tree_without_a_split_is_shown():
 def test_a_root_whose_leaves_cancel_shows_zero():
     tree = fitted(ExtremeBoostingRegressor(n_estimators=1, subsample=1.0), "regression").tree(0)
     root = tree.nodes[0]
-    assert tree.outcome(root._replace(values=[2e-17]), digits=4) == "0"
-    assert tree.outcome(root._replace(values=[2e-4]), digits=4) == "+0.0002"
+    assert tree.format_value(root._replace(values=[2e-17]), digits=4) == "0"
+    assert tree.format_value(root._replace(values=[2e-4]), digits=4) == "+0.0002"

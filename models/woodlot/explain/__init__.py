@@ -1,1 +1,1 @@
-"""Why a model answers as it does: for one row, for each column, and tree by tree."""
+"""Explains a model: Shapley values per row, importances per column, and views of single trees."""

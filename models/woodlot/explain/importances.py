@@ -13,7 +13,8 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
-from woodlot.predictor import BLOCK_CELLS, Predictor, require, require_finite
+from woodlot.explain.tree_members import TreeMember
+from woodlot.predictor import BLOCK_CELLS, Predictor, normalised, require, require_finite
 from woodlot.runtime.threads import spans
 from woodlot.transforms.scaling import fit_standardisation
 
@@ -106,6 +107,29 @@ def average_importances(
     drops = (fractions * [fold.drops for fold in measured]).sum(axis=0)
     variances = np.square(fractions * [fold.standard_errors for fold in measured]).sum(axis=0)
     return PermutationImportances(drops, np.sqrt(variances), int(counts.sum()))
+
+
+def split_importances(
+    members: Sequence[TreeMember], n_columns: int
+) -> tuple[Floats, Floats] | None:
+    """Each input column's total gain and mean gain per split, both normalised to sum to 1.
+
+    Members measure gain in different units, so each is normalised first and they count equally. A
+    member that reads derived features is skipped. The result is None if no member is left.
+    """
+    by_member = []
+    for predictor, features, _ in members:
+        column_of = [feature.owner for feature in features]
+        if None not in column_of:
+            nodes, is_split = predictor.trees.nodes, ~predictor.trees.is_leaf
+            split_columns = np.array(column_of)[nodes["feature"][is_split]]
+            totals = np.bincount(split_columns, nodes["gain"][is_split], n_columns)
+            counts = np.bincount(split_columns, minlength=n_columns)
+            by_member.append([normalised(totals), normalised(totals / counts.clip(1))])
+    if not by_member:
+        return None
+    total_gain, mean_gain = np.sum(by_member, axis=0)
+    return normalised(total_gain), normalised(mean_gain)
 
 
 def _stratified_sample(

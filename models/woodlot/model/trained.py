@@ -15,8 +15,8 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.explain.contributions import Explainer, Explanation, check_background
-from woodlot.explain.importances import PermutationImportances
-from woodlot.explain.tree_members import TreeMember, split_importances, tree_members_of
+from woodlot.explain.importances import PermutationImportances, split_importances
+from woodlot.explain.tree_members import TreeMember, tree_members_of
 from woodlot.explain.tree_view import TreeView, view_tree
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.predictor import Predictor, require
@@ -78,8 +78,8 @@ class TrainedModel:
             check_background(self.background, category_counts)
         if (hashes := self.training_hashes) is not None:
             require(hashes.ndim == 1 and hashes.size > 0, "its training row hashes are invalid")
-        for model, features, _ in self._tree_members:
-            nodes = model.trees.nodes
+        for predictor, features, _ in self._tree_members:
+            nodes = predictor.trees.nodes
             with_categories = np.unique(nodes["feature"][nodes["n_listed"] > 0])
             require(
                 all(features[index].column.categories for index in with_categories),
@@ -153,12 +153,12 @@ class TrainedModel:
 
     @property
     def n_trees(self) -> int:
-        return sum(len(member.model.trees) for member in self._tree_members)
+        return sum(len(member.predictor.trees) for member in self._tree_members)
 
     @property
     def depth(self) -> int:
         """The maximum depth of any tree."""
-        depths = (int(member.model.trees.depths().max()) for member in self._tree_members)
+        depths = (int(member.predictor.trees.depths().max()) for member in self._tree_members)
         return max(depths, default=0)
 
     def tree(self, number: int, *, depth: int | None = None) -> TreeView:

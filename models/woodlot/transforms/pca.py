@@ -1,7 +1,8 @@
-"""Turns the numeric features onto their principal axes, since trees split only along axes.
+"""PCA rotation of the numeric features, which helps because trees split only along axes.
 
-The features are standardised first, so their units do not matter. A gap counts as the mean, and a
-flag for each feature that had gaps in training keeps what they say. Categories pass unchanged.
+The features are standardised first, so their units do not matter. A missing value is imputed with
+the mean, and each feature that had missing values in training gets a missing indicator. Categorical
+features pass through unchanged.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,18 +30,20 @@ from woodlot.predictor import (
 from woodlot.runtime.threads import serial_libraries, spans
 from woodlot.transforms import scaling
 
-_ROUNDING_NOISE = 1e-10
-_CELL_SECONDS = 1e-9
-"""About what each cell costs for each axis, to find the axes and to turn the rows onto them."""
-_FEWEST_AXES = 20
+_MIN_RELATIVE_SINGULAR_VALUE = 1e-10
+_SECONDS_PER_CELL_AND_AXIS = 1e-9
+"""The approximate cost of finding the axes and projecting the rows onto them."""
+_MIN_AXES = 20
 
 
 @dataclass(frozen=True, eq=False)
 class Rotated(Predictor, kind="rotated"):
-    """`inner` sees the components, then the gap flags, then the categorical features."""
+    """Applies `inner` to the principal components, missing indicators and categorical features."""
 
     numeric: Integers
+    """The positions of the numeric features."""
     flagged: Integers
+    """The positions of the features that have a missing indicator."""
     centres: Floats
     scales: Floats
     axes: Floats
@@ -51,16 +54,19 @@ class Rotated(Predictor, kind="rotated"):
         return self.inner.predict(self.rotate(values), n_threads)
 
     def rotate(self, values: Array) -> Array:
+        """The features that `inner` reads."""
         return _rotate(values, self.numeric, self.flagged, self.centres, self.scales, self.axes)
 
     def importances(self, n_features: int) -> Floats:
-        """A component's share goes to the features by their squared loadings."""
+        """A component's importance is divided among the features by their squared loadings."""
         others = np.append(self.flagged, np.delete(np.arange(n_features), self.numeric))
         n_components = self.axes.shape[1]
-        shares = self.inner.importances(n_components + len(others))
-        amounts = np.bincount(others, shares[n_components:], n_features).astype(np.float64)
-        amounts[self.numeric] += self.axes**2 @ shares[:n_components]
-        return normalised(amounts)
+        inner_importances = self.inner.importances(n_components + len(others))
+        totals = np.bincount(others, inner_importances[n_components:], n_features).astype(
+            np.float64
+        )
+        totals[self.numeric] += self.axes**2 @ inner_importances[:n_components]
+        return normalised(totals)
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         require(
@@ -74,7 +80,9 @@ class Rotated(Predictor, kind="rotated"):
         )
         scaling.check_scaling(self.centres, self.scales, len(self.numeric))
         require_finite(self.axes, len(self.numeric), self.axes.shape[1])
-        self.inner.check(rotated_counts(category_counts, self.flagged, self.axes), n_outputs)
+        self.inner.check(
+            _rotated_category_counts(category_counts, self.flagged, self.axes), n_outputs
+        )
 
     def children(self, n_features: int, classes: Sequence[object]) -> list[ChildPredictor]:
         components = [DerivedFeature(f"component {i + 1}") for i in range(self.axes.shape[1])]
@@ -89,14 +97,14 @@ class Rotated(Predictor, kind="rotated"):
         features.graph.note_cells_per_row(self.axes.size)
         indicators = features.isnan().astype(np.float64).columns(self.flagged)
         rotated = components.hstack(indicators, features.columns(np.flatnonzero(category_counts)))
-        counts = rotated_counts(category_counts, self.flagged, self.axes)
+        counts = _rotated_category_counts(category_counts, self.flagged, self.axes)
         return self.inner.to_onnx(rotated, counts, n_outputs)
 
 
 def fit_rotation(
     data: TrainingSet, context: FitContext
 ) -> tuple[TrainingSet, Callable[[Predictor], Rotated]]:
-    """The rows on their principal axes, and a function that wraps a predictor fitted on those."""
+    """The rotated training set, and a function that wraps a predictor fitted on it."""
     values, counts = data.features.values, data.features.category_counts
     numeric = np.flatnonzero(counts == 0)
     centres, scales = scaling.fit_standardisation(values[:, numeric], data.weights)
@@ -106,24 +114,31 @@ def fit_rotation(
     del scaled
     features = FeatureMatrix(
         _rotate(values, numeric, flagged, centres, scales, axes),
-        rotated_counts(counts, flagged, axes),
+        _rotated_category_counts(counts, flagged, axes),
     )
     wrap = partial(Rotated, numeric, flagged, centres, scales, axes)
     return replace(data, features=features, feature_names=()), wrap
 
 
 def _principal_axes(scaled: Floats, weights: Floats, context: FitContext) -> Floats:
-    """Weighted, which scikit-learn's PCA is not. Axes along which no row varies are left out."""
+    """Weighted PCA, which scikit-learn lacks. Axes with no variance are dropped.
+
+    If the exact decomposition would pass the time limit, a randomised one finds the leading axes.
+    """
     scaled *= np.sqrt(weights / weights.max())[:, None]
-    affordable = context.seconds_left / (_CELL_SECONDS * scaled.size)
+    affordable_axes = context.seconds_left / (_SECONDS_PER_CELL_AND_AXIS * scaled.size)
     with serial_libraries():
-        if min(scaled.shape) <= max(affordable, 4 * _FEWEST_AXES):
-            _, lengths, axes = np.linalg.svd(np.linalg.qr(scaled, mode="r"), full_matrices=False)
+        if min(scaled.shape) <= max(affordable_axes, 4 * _MIN_AXES):
+            _, singular_values, axes = np.linalg.svd(
+                np.linalg.qr(scaled, mode="r"), full_matrices=False
+            )
         else:
             context.warn_time_limit("the rotation kept only its leading axes")
-            n_axes = max(int(affordable / 4), _FEWEST_AXES)
-            _, lengths, axes = randomized_svd(scaled, n_axes, n_iter=2, random_state=0)
-    n_kept = max(1, np.count_nonzero(lengths > _ROUNDING_NOISE * lengths[0]))
+            n_axes = max(int(affordable_axes / 4), _MIN_AXES)
+            _, singular_values, axes = randomized_svd(scaled, n_axes, n_iter=2, random_state=0)
+    n_kept = max(
+        1, np.count_nonzero(singular_values > _MIN_RELATIVE_SINGULAR_VALUE * singular_values[0])
+    )
     return np.ascontiguousarray(axes[:n_kept].T)
 
 
@@ -138,12 +153,17 @@ def _rotate(
     components = np.empty((len(values), axes.shape[1]))
     for rows in spans(len(values), 1 + BLOCK_CELLS // values.shape[1]):
         scaled = scaling.standardised(values[rows, numeric], centres, scales)
-        # Unlike BLAS, a sparse product adds up a row in one order, whatever its batch.
+        # A sparse product sums a row in the same order for any batch size. BLAS does not.
         components[rows] = csr_array(np.nan_to_num(scaled, copy=False)) @ axes
     return np.hstack([components, np.isnan(values[:, flagged]), np.delete(values, numeric, axis=1)])
 
 
-def rotated_counts(category_counts: Integers, flagged: Integers, axes: Floats) -> Integers:
-    """A flag is a category, so that no resampler blends it."""
+def _rotated_category_counts(
+    category_counts: Integers, flagged: Integers, axes: Floats
+) -> Integers:
+    """The category counts of the rotated features.
+
+    A missing indicator is categorical, so that no resampler interpolates it.
+    """
     leading = np.repeat([0, 2], [axes.shape[1], len(flagged)])
     return np.append(leading, category_counts[category_counts > 0])

@@ -14,7 +14,7 @@ from matplotlib.axis import Axis as PlotAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from woodlot.explain.conditions import printable
+from woodlot.explain.tree_view import printable
 from woodlot_service.web.charts import Axis, Chart, Series
 
 # The light theme's. In a page each gives way to the variable that it stands for.

@@ -1,4 +1,9 @@
-"""A whole ONNX model: inputs, the predictor on blocks of rows, the decision and the metadata."""
+"""Exports a trained model as an ONNX file that gives the same predictions.
+
+The graph has one input per column. Each encoder and each predictor adds its own operators through
+`to_onnx`. This module adds the decision rule, the labels and the metadata, and runs the predictor
+on blocks of rows to bound memory.
+"""
 
 import json
 from collections.abc import Sequence
@@ -20,17 +25,17 @@ _BLOCK_CELLS = 2**20
 
 def to_onnx(model: TrainedModel) -> bytes:
     """The bytes of an ONNX file. Raises `not_exportable` if the model has no ONNX form."""
-    from woodlot.model.onnx.protobuf import serialise  # Importing onnx would slow every start.
+    from woodlot.model.onnx_protobuf import serialise  # Importing onnx would slow every start.
 
     names, classes = _input_names(model.schema.names), model.target.classes
-    labels = _typed(classes)
+    labels = _label_array(classes)
     graph = Graph(_unused_prefix(names))
     features = [
         feature
         for encoder, name in zip(model.schema.encoders, names, strict=True)
         for feature in encoder.to_onnx(graph, name)
     ]
-    outputs, predicted = _in_blocks(Tensor.hstack(*features), _block_graph(model, graph.prefix))
+    outputs, predicted = _run_in_blocks(Tensor.hstack(*features), _block_graph(model, graph.prefix))
     if classes:
         graph.output(_PREDICTION, predicted.columns(0).look_up(labels), labels.dtype, ["rows"])
         graph.output(_PROBABILITIES, outputs, np.float64, ["rows", len(classes)])
@@ -41,7 +46,10 @@ def to_onnx(model: TrainedModel) -> bytes:
 
 
 def _input_names(columns: list[str]) -> list[str]:
-    """Inputs and outputs share their names, and an empty one means that there is no input."""
+    """The column names as input names. An output's name or an empty name gets underscores.
+
+    ONNX inputs and outputs share one namespace, and an empty name means "no input".
+    """
     taken, renamed = set(columns), {}
     for reserved in ("", _PREDICTION, _PROBABILITIES):
         name = f"{reserved}_"
@@ -52,17 +60,21 @@ def _input_names(columns: list[str]) -> list[str]:
 
 
 def _unused_prefix(names: list[str]) -> str:
+    """A prefix for generated names that no input name starts with."""
     prefix = "woodlot/"
     while any(name.startswith(prefix) for name in names):
         prefix += "/"
     return prefix
 
 
-def _typed(classes: Sequence[Label]) -> Array:
-    kinds = {type(label) for label in classes}
+def _label_array(classes: Sequence[Label]) -> Array:
+    """The labels as an array of a type that ONNX has, and that holds each of them exactly."""
+    label_types = {type(label) for label in classes}
     for allowed, dtype in (({str}, "O"), ({bool}, "?"), ({int}, "i8"), ({int, float}, "f8")):
         with suppress(OverflowError):
-            if kinds <= allowed and (labels := np.array(classes, dtype)).tolist() == list(classes):
+            if label_types <= allowed and (labels := np.array(classes, dtype)).tolist() == list(
+                classes
+            ):
                 return labels
     raise not_exportable(
         f"no one type of tensor holds its labels, {quote_some(classes)}; make them text"
@@ -70,7 +82,7 @@ def _typed(classes: Sequence[Label]) -> Array:
 
 
 def _block_graph(model: TrainedModel, outer_prefix: str) -> Graph:
-    """From the features of some rows to what `TrainedModel.answer` gives."""
+    """The loop body: `TrainedModel.predict_encoded` for one block of rows."""
     graph = Graph(f"{outer_prefix}block/")
     counts, n_outputs = model.schema.category_counts, max(1, len(model.target.classes))
     features = graph.input(f"{graph.prefix}features", np.float64, ["block", len(counts)])
@@ -92,10 +104,10 @@ def _block_graph(model: TrainedModel, outer_prefix: str) -> Graph:
     return graph
 
 
-def _in_blocks(features: Tensor, body: Graph) -> list[Tensor]:
-    """Run `body` on equal blocks of rows, so that memory does not grow with rows times trees.
+def _run_in_blocks(features: Tensor, body: Graph) -> list[Tensor]:
+    """Run `body` on equal blocks of rows, so that memory does not grow as rows times trees.
 
-    Rows of zeros fill the last block, or make up the only one of an empty batch.
+    The last block is padded with rows of zeros. An empty batch is padded to one row.
     """
     graph, n_rows = features.graph, features.apply("Shape", end=1)
     graph.count_bytes(body.n_bytes)
@@ -105,10 +117,11 @@ def _in_blocks(features: Tensor, body: Graph) -> list[Tensor]:
     padded = features.apply("Pad", (n_blocks * block_rows - n_rows) * [0, 0, 1, 0])
     blocks = padded.apply("Reshape", n_blocks.apply("Concat", block_rows, [-1], axis=0))
     results = graph.apply_multi(2, "Scan", blocks, body=body, num_scan_inputs=1)
-    return [each.apply("Flatten", axis=2).apply("Slice", [0], n_rows, [0]) for each in results]
+    return [result.apply("Flatten", axis=2).apply("Slice", [0], n_rows, [0]) for result in results]
 
 
 def _metadata(model: TrainedModel, names: list[str]) -> dict[str, Any]:
+    """What a consumer needs to build the inputs and interpret the outputs."""
     inputs = [
         {"name": name, "column": column.name, "type": column.type}
         for column, name in zip(model.schema.columns, names, strict=True)
