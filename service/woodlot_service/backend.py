@@ -47,9 +47,9 @@ class Backend:
         pa.set_cpu_count(self.n_threads)
 
     def allow_memory(self, n_bytes: int) -> None:
-        """Raise the current request's memory limit, for data that has its own limit.
+        """Raise the current request's memory limit for data with its own limit, such as a model.
 
-        A model is an example. This does nothing outside a request process.
+        This does nothing outside a request process.
         """
 
     def allow_cached(self, n_bytes: int) -> None:

@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from woodlot_service.keys import ApiKey, parse_keys
 
-MEGABYTE = 1 << 20
+MEGABYTE = 1 << 20  # The core has one too, but importing the core would slow the health check.
 USABLE_MEMORY = 0.9
 """The fraction of memory for jobs. The rest is for the system, and for a job's growth between two
 memory checks.
@@ -97,6 +97,10 @@ class Settings(BaseSettings):
         if address and find_spec("distributed") is None:
             raise ValueError("a cluster needs the dask extra: pip install '.[dask]' in a clone")
         return address
+
+    def __hash__(self) -> int:
+        # Each prediction hashes the settings for `limits_of`. Hashing every field takes 4 µs.
+        return hash(self.data_dir)
 
     def describe_limit(self, name: str, unit: str) -> str:
         """A limit as messages give it. The core's `Limits.describe` uses the same form."""

@@ -75,9 +75,8 @@ class AccessGuard:
         if scheme.lower() == "bearer":
             key = find_key(presented.strip(), self._keys)
         else:
-            key = key_of_cookie(
-                cookie_parser(headers.get("cookie", "")).get(COOKIE, ""), self._keys
-            )
+            cookies = cookie_parser(headers.get("cookie", ""))
+            key = key_of_cookie(cookies.get(COOKIE, ""), self._keys)
         return key.scope if key else None
 
 
@@ -108,7 +107,7 @@ def _permits(granted: KeyScope, method: str, path: str) -> bool:
 def _check_site(method: str, headers: _Headers, allowed: tuple[str, ...]) -> ServiceError | None:
     """The error for a host that is not allowed or a cross-origin request, or else None."""
     hosts = [headers.get("host", "")]
-    # Its first entry is the host that the browser asked for.
+    # The first forwarded host is the one that the browser asked for.
     if forwarded := headers.get("x-forwarded-host"):
         hosts.append(forwarded.partition(",")[0].strip())
     for host in hosts:

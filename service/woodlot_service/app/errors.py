@@ -1,7 +1,7 @@
 """Turns every exception, including FastAPI's, into an error response with a stable code.
 
-The response is an RFC 9457 problem. The exceptions are the MLflow and Open Inference Protocol
-routes, which use their protocols' formats, and browsers, which get a page.
+The response is normally an RFC 9457 problem. The MLflow and Open Inference Protocol routes use
+their protocols' own formats, and a browser gets a page.
 """
 
 import logging

@@ -35,7 +35,6 @@ from woodlot_service.storage.files import FileStorage
 from woodlot_service.storage.tables import DatasetRecord, JobRecord, JobStatus, ModelRecord, utc_now
 
 log = logging.getLogger(__name__)
-log = logging.getLogger(__name__)
 router = APIRouter(tags=["monitoring"])
 
 _DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
@@ -139,9 +138,8 @@ class _DatabaseCollector(Collector):
         except SQLAlchemyError as error:
             log.warning("Cannot count jobs and models: %s", error)
             metrics = []
-        yield GaugeMetricFamily(
-            "woodlot_database_up", "1 if the database is up.", int(bool(metrics))
-        )
+        is_up = int(bool(metrics))
+        yield GaugeMetricFamily("woodlot_database_up", "1 if the database is up.", is_up)
         yield from metrics
 
 
@@ -155,7 +153,7 @@ def _database_metrics(session: Session) -> Iterator[Metric]:
     queued = select(JobRecord.created_at).where(JobRecord.status == JobStatus.QUEUED)
     oldest = session.scalar(queued.order_by(JobRecord.serial).limit(1))
     age = (utc_now() - oldest).total_seconds() if oldest else 0
-    yield GaugeMetricFamily("woodlot_oldest_queued_job_seconds", "Its age, or 0 if none.", age)
+    yield GaugeMetricFamily("woodlot_oldest_queued_job_seconds", "Age, or 0 with no queue.", age)
     for name, table in (("models", ModelRecord), ("datasets", DatasetRecord)):
         count = session.execute(select(func.count()).select_from(table)).scalar_one()
         yield GaugeMetricFamily(f"woodlot_{name}", f"Stored {name}.", count)

@@ -28,9 +28,7 @@ UVICORN_OPTIONS: dict[str, Any] = {
 }
 
 _SWITCH_SECONDS = 0.0002
-"""The GIL switch interval. The event loop waits this long for a busy thread, several times in each
-request.
-"""
+"""The GIL switch interval: how long the event loop may wait for a busy thread, each time."""
 _ID_HEADER = b"x-request-id"
 _VALID_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 

@@ -130,11 +130,11 @@ def _first_piece(
             1 + _CELLS_PER_PIECE // len(table.header.columns),
             1 + (group.stop - group.start) // _MAX_PIECES_PER_GROUP,
         )
-        wanted = rows[: min(n_rows, group.stop - rows.start)]
-        piece = table.rows(wanted)
+        span = rows[: min(n_rows, group.stop - rows.start)]
+        piece = table.rows(span)
         if original is None or not with_original_cells:
             return piece
-        cells = original.rows(wanted)
+        cells = original.rows(span)
     columns = dict(zip(piece.column_names, piece.columns, strict=True))
     return pa.table(columns | dict(zip(cells.column_names, cells.columns, strict=True)))
 

@@ -81,10 +81,10 @@ def find_source(backend: Backend, dataset_id: str) -> SourceFile | None:
             expecting_file(backend, dataset_id, SOURCE_FILE),
             _local_source(backend, dataset_id) as file,
         ):
-            for part in read_chunks(file, reading.as_options(options)):
+            for chunk in read_chunks(file, reading.as_options(options)):
                 # An earlier release may have dropped one more row as a totals row.
-                if part.first_row < record.rows:
-                    yield replace(part, cells=part.cells[: record.rows - part.first_row])
+                if chunk.first_row < record.rows:
+                    yield replace(chunk, cells=chunk.cells[: record.rows - chunk.first_row])
 
     return SourceFile(reading, options, read)
 
@@ -172,7 +172,7 @@ def add_file(backend: Backend, dataset_id: str, name: str, content: Path | bytes
 
 
 def write_table(
-    backend: Backend, dataset_id: str, parts: Iterable[Table], name: str = TABLE_FILE
+    backend: Backend, dataset_id: str, chunks: Iterable[Table], name: str = TABLE_FILE
 ) -> None:
     with backend.storage.create(dataset_folder(dataset_id), name) as sink:
-        write_parquet(parts, sink)
+        write_parquet(chunks, sink)

@@ -86,16 +86,16 @@ def _type_into_file(
 ) -> dict[str, Any]:
     """Write the typed table to `path`, and return the record's fields that describe it."""
     fields: dict[str, Any] = {}
-    # With prefetching, reading, typing and writing run in parallel on successive parts.
+    # With prefetching, reading, typing and writing run in parallel on successive chunks.
     prefetch = read_ahead if n_threads > 1 else iter
 
     def read() -> Iterator[RawTable]:
-        for part in prefetch(read_chunks(source, options, limits_of(settings))):
-            fields["reading"] = part.reading.model_dump(mode="json")
-            yield part
+        for chunk in prefetch(read_chunks(source, options, limits_of(settings))):
+            fields["reading"] = chunk.reading.model_dump(mode="json")
+            yield chunk
 
-    def write(parts: Iterator[Table]) -> None:
-        write_parquet(prefetch(parts), path)
+    def write(chunks: Iterator[Table]) -> None:
+        write_parquet(prefetch(chunks), path)
 
     _, profiles = infer_chunks(read, options, write, n_threads)
 

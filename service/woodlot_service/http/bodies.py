@@ -163,7 +163,7 @@ def read_json(
 
 
 def take_long_rows(fields: Any, key: str = "rows") -> JsonArray | None:
-    """Return `fields[key]` if it is a `JsonArray`, and put its first part there for validation."""
+    """Return `fields[key]` if it is a `JsonArray`, and put its first chunk there for validation."""
     if isinstance(fields, dict) and isinstance(rows := fields.get(key), JsonArray):
         fields[key] = next(rows.chunks())
         return rows

@@ -34,9 +34,9 @@ class Service(Backend):
         """Whether the prediction kernels are loaded."""
         self.load = Load(settings)
         self.processes = RequestProcesses(settings)
-        self._small_slots = anyio.CapacityLimiter(_SMALL_THREADS)
-        self._medium_slots = asyncio.Semaphore(settings.request_processes)
-        self._large_slots = asyncio.Semaphore(settings.request_processes)
+        self._small_threads = anyio.CapacityLimiter(_SMALL_THREADS)
+        self._medium_processes = asyncio.Semaphore(settings.request_processes)
+        self._large_processes = asyncio.Semaphore(settings.request_processes)
 
     def check_warm(self) -> None:
         """Raise a 503 error until the prediction kernels are loaded."""
@@ -54,10 +54,12 @@ class Service(Backend):
         self.load.admit(size)
         check = self.load.check_client
         if size is Size.SMALL:
-            return await anyio.to_thread.run_sync(work, self, *arguments, limiter=self._small_slots)
+            return await anyio.to_thread.run_sync(
+                work, self, *arguments, limiter=self._small_threads
+            )
         if size is Size.MEDIUM:
             with contextlib.suppress(CpuLimitError):
-                async with self._medium_slots:
+                async with self._medium_processes:
                     await check()
                     # Medium work is not killed when its client disconnects, because replacing the
                     # process takes longer than finishing.
@@ -65,7 +67,7 @@ class Service(Backend):
                         work, arguments, cpu_seconds=_MEDIUM_CPU_SECONDS
                     )
             self.load.admit(Size.LARGE)
-        async with self._large_slots:
+        async with self._large_processes:
             await check()
             return await self.processes.run(work, arguments, check=check)
 

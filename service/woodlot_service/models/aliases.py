@@ -107,11 +107,8 @@ async def set_alias(
     """
     async with IncomingBody(request, service, "max_json_mb") as body:
         options = await service.run(Size.of_bytes(body.size), _parse_body, AliasBody, body)
-    return Alias.of(
-        await _write_and_invalidate(
-            model_cache, partial(_set_alias, service.database, name, options)
-        )
-    )
+    write = partial(_set_alias, service.database, name, options)
+    return Alias.of(await _write_and_invalidate(model_cache, write))
 
 
 @router.get("/aliases")
@@ -146,9 +143,8 @@ async def roll_back_alias(
     async with IncomingBody(request, service, "max_json_mb") as body:
         if body.size or body.is_form:
             options = await service.run(Size.of_bytes(body.size), _parse_body, SwitchOptions, body)
-    key = await IdempotentRequest.of(
-        idempotency_key, "rollback", {"alias": name, **options.model_dump()}
-    )
+    fields = {"alias": name, **options.model_dump()}
+    key = await IdempotentRequest.of(idempotency_key, "rollback", fields)
     write = partial(_roll_back, service.database, name, options, key)
     change = partial(_write_and_invalidate, model_cache, write)
     return Alias.of(await run_once(service.database, key, AliasRecord, change))
@@ -206,9 +202,8 @@ def _roll_back(
             raise ServiceError(409, "no_previous_model", message)
         alias.previous_model_ids = earlier
         changes = BreakingChanges.between(find_model(session, alias.model_id), model)
-        return record_key(
-            session, key, _record_switch(alias, model, changes, "rollback", options.note)
-        )
+        _record_switch(alias, model, changes, "rollback", options.note)
+        return record_key(session, key, alias)
 
 
 def _delete_alias(database: Database, name: str) -> None:

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _RECHECK_SECONDS = 0.25
 
 
-class Served(NamedTuple):
+class ServedModel(NamedTuple):
     """A loaded model, with its real id even if it was requested by an alias."""
 
     id: str
@@ -50,12 +50,12 @@ class ModelCache:
         self._aliases: dict[str, str] = {}
         self.n_bytes = 0
 
-    async def get(self, reference: str) -> Served:
+    async def get(self, reference: str) -> ServedModel:
         """The model with this id or alias, loaded if necessary."""
         model_id = self._aliases.get(reference, reference)
         if model_id in self._entries:
             self._entries.move_to_end(model_id)
-            return Served(model_id, self._entries[model_id].model)
+            return ServedModel(model_id, self._entries[model_id].model)
         aliases = self._aliases
         model_id = (await run_in_threadpool(get_model, self._database, reference)).id
         if model_id == reference:
@@ -96,12 +96,12 @@ class ModelCache:
             for model_id in deleted:
                 self.forget(model_id)
 
-    async def _get_loaded(self, model_id: str) -> Served:
+    async def _get_loaded(self, model_id: str) -> ServedModel:
         if model_id in self._entries:
-            return Served(model_id, self._entries[model_id].model)
+            return ServedModel(model_id, self._entries[model_id].model)
         if model_id not in self._loading:  # Concurrent requests share one load.
             self._loading[model_id] = asyncio.create_task(self._load(model_id))
-        return Served(model_id, await asyncio.shield(self._loading[model_id]))
+        return ServedModel(model_id, await asyncio.shield(self._loading[model_id]))
 
     async def _load(self, model_id: str) -> TrainedModel:
         try:

@@ -1,6 +1,6 @@
-"""What would break, or change meaning, for an alias's callers if it moved to another model.
+"""Finds the changes that would break an alias's callers if it were switched to another model.
 
-Callers are assumed to send the current model's columns, with the values that it was trained on.
+Callers are assumed to send the current model's columns, with values like its training data.
 """
 
 import json
@@ -8,11 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from woodlot.base.data import UNSEEN_CATEGORY
-from woodlot.base.warnings import (
-    WarningItem,
-    unique_warnings,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import CellParser, UnreadableCellError
 from woodlot.schema.encoders import CategoryEncoder, ModelColumn, encoder_for
@@ -28,11 +24,11 @@ _TYPE_NAMES = {
     "time": "times of day",
 }
 _DATE_FORMATS = {True: "day first", False: "month first", None: "as YYYY-MM-DD"}
-_MOST_SHOWN = 10
+_MAX_SHOWN = 10
 
 
 class BreakingChanges(NamedTuple):
-    """One clause for each cause. Both lists are empty if the new model is compatible."""
+    """A description of each breaking change. Both lists are empty if the new model is compatible."""
 
     inputs: list[str]
     outputs: list[str]
@@ -50,30 +46,31 @@ class BreakingChanges(NamedTuple):
             warn("inputs_changed", "; ".join(self.inputs)),
             warn("outputs_changed", "; ".join(self.outputs)),
         ]
-        return unique_warnings(each for each in warnings if each["message"])
+        return [warning for warning in warnings if warning["message"]]
 
 
 def _input_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
     sent, needed = (
-        {column["name"]: _input(column) for column in model.description["input_schema"]}
+        {column["name"]: _model_column(column) for column in model.description["input_schema"]}
         for model in (before, after)
     )
     sent_as = match_names(needed, sent)
     if added := [name for name in needed if name not in sent_as]:
-        yield f"the new model also needs {quote_some(added, _MOST_SHOWN)}"
+        yield f"the new model also needs {quote_some(added, _MAX_SHOWN)}"
     for name, old_name in sent_as.items():
         old, new = sent[old_name], needed[name]
-        if _reads_values_of(old, new):
+        if _accepts_values_of(old, new):
             yield from _parsing_changes(old, new)
         else:
             yield _type_change(old, new)
 
 
-def _input(stored: dict[str, Any]) -> ModelColumn:
+def _model_column(stored: dict[str, Any]) -> ModelColumn:
     return ModelColumn.model_validate(stored | {"categories": stored["categories"] or []})
 
 
 def _parsing_changes(old: ModelColumn, new: ModelColumn) -> Iterator[str]:
+    """The ways in which the new model would parse the same text differently."""
     reads = f"the new model reads {new.name!r}"
     if old.type == new.type == "datetime" and old.day_first not in (None, new.day_first):
         yield f"{reads} {_DATE_FORMATS[new.day_first]}, not {_DATE_FORMATS[old.day_first]}"
@@ -103,8 +100,11 @@ def _type_change(old: ModelColumn, new: ModelColumn) -> str:
     return f"the new model reads {new.name!r} as {new_type}, not as {old_type}"
 
 
-def _reads_values_of(old: ModelColumn, new: ModelColumn) -> bool:
-    """Where the old column's values can be listed, they are tried on the new model's encoder."""
+def _accepts_values_of(old: ModelColumn, new: ModelColumn) -> bool:
+    """Whether the new column can read the values that callers send for the old one.
+
+    Categories and booleans are tried on the new model's encoder. Other types must be equal.
+    """
     if not old.holds_strings and old.type != "boolean":
         return old.type == new.type
     values = old.categories if old.holds_strings else [False, True]
@@ -114,7 +114,7 @@ def _reads_values_of(old: ModelColumn, new: ModelColumn) -> bool:
     is_known = [encoder.encode_cell(value) != UNSEEN_CATEGORY for value in values]
     if all(is_known):
         return True
-    # Retraining often loses some categories. Losing all of them means that they were recoded.
+    # Retraining often loses some categories, but losing all of them means that they were recoded.
     return old.holds_strings and any(is_known)
 
 
@@ -132,12 +132,14 @@ def _output_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
             "adds": [label for label in new_classes if label not in old_set],
             "lacks": [label for label in old_classes if label not in new_set],
         }
-        listed = [f"{verb} {_listed(labels)}" for verb, labels in differences.items() if labels]
+        listed = [
+            f"{verb} {_format_labels(labels)}" for verb, labels in differences.items() if labels
+        ]
         yield f"the new model has other classes: it {' and '.join(listed)}"
     elif old_classes != new_classes:
         yield (
-            f"the new model's probabilities are in the order {_listed(new_classes)}, "
-            f"not {_listed(old_classes)}"
+            f"the new model's probabilities are in the order {_format_labels(new_classes)}, "
+            f"not {_format_labels(old_classes)}"
         )
     old_positive, new_positive = _as_json(old["positive_class"]), _as_json(new["positive_class"])
     if old_positive != new_positive:
@@ -149,10 +151,10 @@ def _classes(model: ModelRecord) -> list[str]:
 
 
 def _as_json(label: Any) -> str:
-    """Labels are compared as callers receive them, because in Python True equals 1."""
+    """Labels are compared as JSON, as callers receive them, because in Python `True == 1`."""
     return json.dumps(label, ensure_ascii=False)
 
 
-def _listed(labels: list[str]) -> str:
-    rest = len(labels) - _MOST_SHOWN
-    return ", ".join(labels[:_MOST_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+def _format_labels(labels: list[str]) -> str:
+    rest = len(labels) - _MAX_SHOWN
+    return ", ".join(labels[:_MAX_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

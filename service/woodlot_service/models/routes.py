@@ -37,7 +37,7 @@ from woodlot_service.models.schemas import (
 )
 from woodlot_service.models.store import LOADED_BYTES_PER_BYTE, describe_model
 from woodlot_service.settings import Settings
-from woodlot_service.storage.blobs import publishing_blob, read_chunks
+from woodlot_service.storage.blobs import publishing_blob, stream_blob
 from woodlot_service.storage.tables import ModelRecord, new_id
 
 router = APIRouter(tags=["models"])
@@ -51,6 +51,7 @@ _TREE_FORMATS: dict[str, TreeFormat] = {
 }
 _ARCHIVE_TYPE = "application/octet-stream"
 _ONNX_BYTES_PER_BYTE = 12
+"""The memory that an ONNX export takes, per byte of the model's archive."""
 _ARCHIVE = {"type": "string", "format": "binary", "description": "A model archive."}
 _MAX_TREE_DEPTH = 10_000
 """Explanations and text rules need memory that grows with depth, which file size barely bounds."""
@@ -138,7 +139,7 @@ async def download_model(
         size = Size.of_bytes(record.summary["size_bytes"])
         return (await service.make_reply(size, _as_onnx, record, headers)).response()
     headers["Content-Length"] = str(record.summary["size_bytes"])
-    chunks = read_chunks(service.database, record.archive_id, "model")
+    chunks = stream_blob(service.database, record.archive_id, "model")
     return Stream(chunks, media_type=_ARCHIVE_TYPE, headers=headers)
 
 
@@ -193,10 +194,8 @@ def _check_finite_outputs(model: TrainedModel) -> None:
     """Loading checks that each stored number is finite, but their sums can still overflow."""
     kinds = model.importance_kinds()
     importances = [model.importances(), kinds["impurity"] or {}, kinds["gain"] or {}]
-    require(
-        all(np.isfinite([*by_column.values()]).all() for by_column in importances),
-        "its importances overflow",
-    )
+    for by_column in importances:
+        require(np.isfinite([*by_column.values()]).all(), "its importances overflow")
     missing_row, _ = model.schema.encode_rows([dict.fromkeys(model.schema.names)])
     outputs, _ = model.predict_encoded(
         np.vstack([missing_row.values, np.zeros_like(missing_row.values)]), None, 1

@@ -1,6 +1,6 @@
-"""Encodes a request's rows as feature matrices, one part at a time, within the row limits.
+"""Encodes a request's rows as feature matrices, one chunk at a time, within the row limits.
 
-It also estimates a request's cost, which sets its row limit and where it runs.
+This module also estimates a request's cost, which sets its row limit and where it runs.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,22 +26,25 @@ from woodlot_service.http.replies import json_text
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
 
-Rows = list[dict[str, Any]]
-RowParts = Callable[[], Iterable[Rows]]
-"""A function that yields the same parts on each call. Only one part is in memory at a time."""
+JsonRows = list[dict[str, Any]]
+RowChunks = Callable[[], Iterable[JsonRows]]
+"""A function that yields the same chunks on each call. Only one chunk is in memory at a time."""
 
-_CELLS_PER_PART = 100_000
+_CELLS_PER_CHUNK = 100_000
 _VALUES_PER_ROW = 20
+"""An ordinary row of the reply has up to this many probabilities and kept cells."""
 _STEPS_PER_EXPLANATION = 500_000
 """The cost of explaining an ordinary row. A thousand such rows take about 30 core-seconds."""
 _CONTRIBUTIONS_PER_ROW = 2000
+"""An ordinary explanation covers up to this many columns."""
 _SAMPLED_FRACTION = 0.1
+"""Sampled explanations get this fraction of the row limit."""
 _TREES_PER_CELL = 100
 """Passing a row through this many trees takes as long as writing one value of the reply."""
 
 
-class Encoded(NamedTuple):
-    """One part of a request's rows, ready for the model."""
+class EncodedChunk(NamedTuple):
+    """One chunk of a request's rows, ready for the model."""
 
     features: FeatureMatrix
     warnings: list[WarningItem]
@@ -53,35 +56,37 @@ class Encoded(NamedTuple):
 
 
 def encode_rows(
-    settings: Settings, model: TrainedModel, options: PredictOptions, parts: RowParts
-) -> Iterator[Encoded]:
+    settings: Settings, model: TrainedModel, options: PredictOptions, chunks: RowChunks
+) -> Iterator[EncodedChunk]:
     """Encode rows that came as JSON objects."""
-    keep = kept_columns(options.keep, _keys(parts)) if options.keep else []
+    keep = kept_columns(options.keep, _keys(chunks)) if options.keep else []
     limits, n_rows = prediction_limits(settings, model, options, len(keep)), 0
-    for rows in parts():
+    for rows in chunks():
         limits.check_rows(n_rows + len(rows))
         features, warnings = model.schema.encode_rows(rows, n_rows)
         kept = json_text([{name: row.get(name) for name in keep} for row in rows]) if keep else None
         n_rows += len(rows)
-        yield Encoded(features, warnings, kept)
+        yield EncodedChunk(features, warnings, kept)
 
 
 def encode_file(
     settings: Settings, model: TrainedModel, options: PredictOptions, body: Body
-) -> Iterator[Encoded]:
+) -> Iterator[EncodedChunk]:
     """Encode a table file, parsing its cells by the model's rules."""
     body.check_has_table()
     read_options = options.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
     limits, n_rows = prediction_limits(settings, model, options, len(options.keep or [])), 0
-    for part in read_chunks(body.content, validate(ReadOptions, read_options), limits):
-        keep = kept_columns(options.keep, part.cells.column_names)
-        n_rows += part.cells.num_rows
+    for chunk in read_chunks(body.content, validate(ReadOptions, read_options), limits):
+        keep = kept_columns(options.keep, chunk.cells.column_names)
+        n_rows += chunk.cells.num_rows
         prediction_limits(settings, model, options, len(keep)).check_rows(n_rows)
-        kept = json_text(json_rows(part.cells.select(keep))) if keep else None
-        yield Encoded(*model.schema.encode(part), kept, part.row_numbers, tuple(part.warnings))
+        kept = json_text(json_rows(chunk.cells.select(keep))) if keep else None
+        yield EncodedChunk(
+            *model.schema.encode(chunk), kept, chunk.row_numbers, tuple(chunk.warnings)
+        )
 
 
-def rows_of_columns(columns: dict[str, list[Any]]) -> RowParts:
+def rows_of_columns(columns: dict[str, list[Any]]) -> RowChunks:
     """Rows from a table that was sent as one list per column."""
     first = next(iter(columns), "")
     for name, cells in columns.items():
@@ -91,26 +96,24 @@ def rows_of_columns(columns: dict[str, list[Any]]) -> RowParts:
                 f"{name!r:.100} has {len(cells)} values and {first!r:.100} has "
                 f"{len(columns[first])}; give each one a row",
             )
-    row_spans = _part_spans(len(columns[first]), len(columns))
+    slices = _chunk_spans(len(columns[first]), len(columns))
 
-    def parts() -> Iterator[Rows]:
-        for span in row_spans:
+    def chunks() -> Iterator[JsonRows]:
+        for span in slices:
             rows = zip(*(cells[span] for cells in columns.values()), strict=True)
             yield [dict(zip(columns, row, strict=True)) for row in rows]
 
-    return parts
+    return chunks
 
 
-def rows_of_lists(names: Sequence[str], lists: list[list[Any]]) -> RowParts:
+def rows_of_lists(names: Sequence[str], lists: list[list[Any]]) -> RowChunks:
     """Rows from a table that was sent as one list per row."""
     for number, cells in enumerate(lists, 1):
         if len(cells) != len(names):
             message = f"row {number} has {len(cells)} values for {len(names)} columns"
             raise InputError("invalid_rows", message)
-    row_spans = _part_spans(len(lists), len(names))
-    return lambda: (
-        [dict(zip(names, row, strict=True)) for row in lists[span]] for span in row_spans
-    )
+    slices = _chunk_spans(len(lists), len(names))
+    return lambda: ([dict(zip(names, row, strict=True)) for row in lists[span]] for span in slices)
 
 
 def prediction_limits(
@@ -127,9 +130,8 @@ def prediction_limits(
         _CONTRIBUTIONS_PER_ROW / len(model.schema.columns),
         _SAMPLED_FRACTION if explainer.method == "sampled" else 1,
     )
-    return min(
-        scored, limits_of(settings, "max_explained_rows", fraction), key=attrgetter("max_rows")
-    )
+    explained = limits_of(settings, "max_explained_rows", fraction)
+    return min(scored, explained, key=attrgetter("max_rows"))
 
 
 def size_of_work(model: TrainedModel, options: PredictOptions, n_rows: int) -> Size:
@@ -147,13 +149,13 @@ def size_of_work(model: TrainedModel, options: PredictOptions, n_rows: int) -> S
     return max(size, Size.of(steps, small=4, medium=30), Size.of_cells(contributions))
 
 
-def _keys(parts: RowParts) -> Iterator[str]:
-    for index, row in enumerate(chain.from_iterable(parts())):
+def _keys(chunks: RowChunks) -> Iterator[str]:
+    for index, row in enumerate(chain.from_iterable(chunks())):
         require_object(row, index)
         yield from row
 
 
-def _part_spans(n_rows: int, n_columns: int) -> list[slice]:
+def _chunk_spans(n_rows: int, n_columns: int) -> list[slice]:
     if n_rows == 0:
         raise InputError("invalid_field", "there are no rows; send at least 1")
-    return spans(n_rows, max(8, _CELLS_PER_PART // max(1, n_columns)))
+    return spans(n_rows, max(8, _CELLS_PER_CHUNK // max(1, n_columns)))

@@ -20,7 +20,7 @@ from woodlot_service.http.openapi import (
     request_body,
 )
 from woodlot_service.http.replies import Reply, json_reply
-from woodlot_service.predictions.encoding import RowParts, rows_of_columns, rows_of_lists
+from woodlot_service.predictions.encoding import RowChunks, rows_of_columns, rows_of_lists
 from woodlot_service.predictions.schemas import PredictFile, PredictOptions
 from woodlot_service.predictions.scoring import CurrentScorer, PredictionRequest, PredictionResult
 from woodlot_service.settings import Settings
@@ -48,7 +48,7 @@ class DataFrameSplit(BaseModel):
     columns: list[str]
     data: list[list[Any]] = Field(fail_fast=True)
 
-    def rows(self) -> RowParts:
+    def rows(self) -> RowChunks:
         require_distinct_names(self.columns)
         return rows_of_lists(self.columns, self.data)
 
@@ -69,7 +69,7 @@ class InvocationRequest(BaseModel):
     inputs: list[Any] | dict[str, Any] | None = None
     params: InvocationParams | None = None
 
-    def rows(self) -> RowParts:
+    def rows(self) -> RowChunks:
         given = [table for format in _FORMATS if (table := getattr(self, format)) is not None]
         match given:
             case [DataFrameSplit() as frame]:

@@ -90,9 +90,8 @@ def _parse(
                 raise repeated_field(name)
         long_rows = take_long_rows(fields)
         sent = validate(PredictBody, fields)
-        return PredictionRequest(
-            sent, long_rows.chunks if long_rows else lambda: [sent.rows], write
-        )
+        rows = long_rows.chunks if long_rows else lambda: [sent.rows]
+        return PredictionRequest(sent, rows, write)
     if "model_id" not in options:
         raise InputError(
             "missing_field",
@@ -127,21 +126,21 @@ def _write_json(granted: KeyScope, result: PredictionResult) -> Reply:
 
 def _write_csv(result: PredictionResult) -> Reply:
     (_, model), scored, _, kept, row_numbers, explanations = result
-    results: dict[str, Any] = model.result_columns(scored)
+    columns: dict[str, Any] = model.result_columns(scored)
     if explanations is not None:
         fields = list(map(_explanation_fields, explanations))
         for name in ("class", "scale", "baseline", "output"):
-            results[f"explanation_{name}"] = [row[name] for row in fields]
+            columns[f"explanation_{name}"] = [row[name] for row in fields]
         for name in model.schema.names:
-            results[f"contribution_{name}"] = [row.contributions[name] for row in explanations]
+            columns[f"contribution_{name}"] = [row.contributions[name] for row in explanations]
     if row_numbers is not None:
-        results["row_number"] = row_numbers
-    rows: Iterator[tuple[Any, ...]] = zip(*map(_python_values, results.values()), strict=True)
-    names = list(results)
+        columns["row_number"] = row_numbers
+    rows: Iterator[tuple[Any, ...]] = zip(*map(_python_values, columns.values()), strict=True)
+    names = list(columns)
     if kept:
         kept_rows = chain.from_iterable(map(from_json, kept))
         rows = ((*kept_row.values(), *row) for kept_row, row in zip(kept_rows, rows, strict=True))
-        names = rename_kept_columns(list(from_json(kept[0])[0]), results) + names
+        names = rename_kept_columns(list(from_json(kept[0])[0]), columns) + names
     return csv_reply(names, rows, result.headers())
 
 

@@ -25,9 +25,9 @@ from woodlot_service.http.bodies import Body
 from woodlot_service.http.load import Size
 from woodlot_service.http.replies import Reply
 from woodlot_service.http.state import Service, app_state
-from woodlot_service.models.cache import ModelCache, Served
+from woodlot_service.models.cache import ModelCache, ServedModel
 from woodlot_service.models.store import LOADED_BYTES_PER_BYTE, get_model, load_model
-from woodlot_service.predictions.encoding import RowParts, encode_file, encode_rows, size_of_work
+from woodlot_service.predictions.encoding import RowChunks, encode_file, encode_rows, size_of_work
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
 
@@ -39,7 +39,7 @@ _TINY_ROWS = 4
 class PredictionResult(NamedTuple):
     """The model's output for all the rows of a request."""
 
-    served: Served
+    served: ServedModel
     scored: ScoredRows
     warnings: list[WarningItem]
     kept: list[bytes]
@@ -60,7 +60,7 @@ class PredictionRequest(NamedTuple):
     """A parsed request."""
 
     options: PredictOptions
-    rows: RowParts | None
+    rows: RowChunks | None
     """None if the body is a table file."""
     write: Callable[[PredictionResult], Reply]
 
@@ -100,13 +100,15 @@ class Scorer:
         return reply.response()
 
     async def _respond_on_event_loop(
-        self, served: Served, request: PredictionRequest, rows: RowParts
+        self, served: ServedModel, request: PredictionRequest, rows: RowChunks
     ) -> Response:
         options = request.options
-        (part,) = encode_rows(self.service.settings, served.model, options, rows)
-        scored = await self._batcher.score(served.model, part.features, options.threshold)
-        self.n_rows_scored += part.features.n_rows
-        result = PredictionResult(served, scored, part.warnings, [part.kept] if part.kept else [])
+        (chunk,) = encode_rows(self.service.settings, served.model, options, rows)
+        scored = await self._batcher.score(served.model, chunk.features, options.threshold)
+        self.n_rows_scored += chunk.features.n_rows
+        result = PredictionResult(
+            served, scored, chunk.warnings, [chunk.kept] if chunk.kept else []
+        )
         return request.write(result).response()
 
 
@@ -117,7 +119,7 @@ def _parse_and_score(backend: Backend, parse: RequestParser, body: Body) -> Repl
     """Do all of a request's work in a request process, which has no model cache."""
     request = parse(backend.settings, body)
     model_id = get_model(backend.database, request.options.model_id).id
-    return _score(backend, Served(model_id, _last_model(backend, model_id)), request, body)
+    return _score(backend, ServedModel(model_id, _last_model(backend, model_id)), request, body)
 
 
 @lru_cache(1)
@@ -128,22 +130,23 @@ def _last_model(backend: Backend, model_id: str) -> TrainedModel:
     return load_model(backend, model_id)
 
 
-def _score(backend: Backend, served: Served, request: PredictionRequest, body: Body) -> Reply:
+def _score(backend: Backend, served: ServedModel, request: PredictionRequest, body: Body) -> Reply:
+    """Score the rows chunk by chunk, and write the reply."""
     model, options, n_threads = served.model, request.options, backend.n_threads
     if request.rows:
-        parts = encode_rows(backend.settings, model, options, request.rows)
+        chunks = encode_rows(backend.settings, model, options, request.rows)
     else:
-        parts = encode_file(backend.settings, model, options, body)
+        chunks = encode_file(backend.settings, model, options, body)
     scored, kept, row_numbers, explanations = [], [], [], []
     warnings, row_warnings = list[WarningItem](), PartWarnings()
-    for part in parts:
-        scored.append(model.score(part.features, threshold=options.threshold, n_threads=n_threads))
+    for chunk in chunks:
+        scored.append(model.score(chunk.features, threshold=options.threshold, n_threads=n_threads))
         if options.explain:
-            explanations += model.explanations(part.features, n_threads=n_threads)
-        kept += [part.kept] if part.kept else []
-        row_numbers.append((part.features.n_rows, part.row_numbers))
-        warnings += part.file_warnings
-        row_warnings.add(part.features.n_rows, part.warnings)
+            explanations += model.explanations(chunk.features, n_threads=n_threads)
+        kept += [chunk.kept] if chunk.kept else []
+        row_numbers.append((chunk.features.n_rows, chunk.row_numbers))
+        warnings += chunk.file_warnings
+        row_warnings.add(chunk.features.n_rows, chunk.warnings)
     warnings += row_warnings.merged()
     warnings += [SAMPLED_WARNING] if options.explain and model.explainer.method == "sampled" else []
     result = PredictionResult(
@@ -198,7 +201,7 @@ class _Batcher:
         batch = self._open.get(key) or self._open.setdefault(key, _Batch(*key))
         rows = batch.add(features)
         try:
-            await asyncio.sleep(0)
+            await asyncio.sleep(0)  # Let the other requests that are ready join the batch.
         finally:
             if self._open.get(key) is batch:
                 del self._open[key]

@@ -65,14 +65,14 @@ def blob_size(database: Database, blob_id: str, owner: Owner) -> int:
     return _fetch(database, select(BlobRecord.size).where(BlobRecord.id == blob_id), owner)
 
 
-def read_chunks(database: Database, blob_id: str, owner: Owner) -> Iterator[bytes]:
+def stream_blob(database: Database, blob_id: str, owner: Owner) -> Iterator[bytes]:
     """Read lazily. No connection is held between chunks, so a slow download blocks nobody."""
     file = _BlobFile(database, blob_id, owner)
     return map(file.chunk, range(math.ceil(file.size / CHUNK_BYTES)))
 
 
 def read_blob(database: Database, blob_id: str, owner: Owner) -> bytes:
-    return b"".join(read_chunks(database, blob_id, owner))
+    return b"".join(stream_blob(database, blob_id, owner))
 
 
 @contextmanager

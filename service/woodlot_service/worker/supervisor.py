@@ -36,8 +36,6 @@ from woodlot_service.worker.liveness import LivenessFile
 from woodlot_service.worker.memory import SharedMemoryLimit
 
 log = logging.getLogger(__name__)
-log = logging.getLogger(__name__)
-log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.1
 """How often a running job is checked for cancellation and against its limits."""
@@ -125,7 +123,7 @@ class Worker:
                 continue
             except (ChildDiedError, SQLAlchemyError) as error:
                 # A job that was running is retried when its lease expires, at the latest.
-                log.warning("Starting afresh: %s", error)
+                log.warning("Restarting the job process: %s", error)
             finally:
                 child.kill()
             time.sleep(_BACK_OFF_SECONDS)
@@ -173,13 +171,13 @@ class Worker:
     def _run_attempt(self, child: Child, job: JobRecord) -> None:
         log_context.set({"job_id": job.id})
         log.info("Job %s: attempt %d started", job.id, job.attempt)
-        outcome = self._supervise(child, job)
-        self._finish(job, None if self._is_due_to_outage(job, outcome) else outcome)
+        result = self._supervise(child, job)
+        self._finish(job, None if self._is_due_to_outage(job, result) else result)
         self._next_sweep = 0.0
 
-    def _is_due_to_outage(self, job: JobRecord, outcome: AttemptResult | None) -> bool:
+    def _is_due_to_outage(self, job: JobRecord, result: AttemptResult | None) -> bool:
         """Whether the attempt failed because a store is down, which is not the job's fault."""
-        if not isinstance(outcome, Failure | LostAttempt):
+        if not isinstance(result, Failure | LostAttempt):
             return False
         try:
             # If the disk has space without the job's own blobs, the job was too large for it.
@@ -198,7 +196,7 @@ class Worker:
             sweep_pending(self._database, self._storage)
             sweep_blobs(self._database)
         except OperationalError as error:
-            log.warning("Cannot sweep up: %s", error.orig)
+            log.warning("Cannot sweep unpublished data: %s", error.orig)
 
     def _supervise(self, child: Child, job: JobRecord) -> AttemptResult | None:
         """Run an attempt until its work has stopped.
@@ -207,7 +205,7 @@ class Worker:
         """
         settings = self._memory.current_settings()
         attempt = _Attempt(job, self._queue, settings)
-        outcome: AttemptResult | None = None
+        result: AttemptResult | None = None
         try:
             child.send((job, settings))
             while not self._stopping:
@@ -216,20 +214,20 @@ class Worker:
                     return message
                 if isinstance(message, JobProgress):
                     attempt.progress = message
-                if (outcome := attempt.exceeded_limit(child)) or not attempt.is_still_held():
+                if (result := attempt.exceeded_limit(child)) or not attempt.is_still_held():
                     break
                 if not attempt.heartbeat_failed:
                     self._liveness.touch()
         except ChildDiedError as error:
-            outcome = LostAttempt(f"{error}, perhaps because the system ran out of memory")
+            result = LostAttempt(f"{error}, perhaps because the system ran out of memory")
         child.kill()  # Kill first, because the database write that follows may have to wait.
-        return outcome
+        return result
 
-    def _finish(self, job: JobRecord, outcome: AttemptResult | None) -> None:
+    def _finish(self, job: JobRecord, result: AttemptResult | None) -> None:
         """Record how an attempt ended, retrying for as long as the database is unavailable."""
         while True:
             try:
-                log.info("Job %s: attempt %d %s", job.id, job.attempt, self._record(job, outcome))
+                log.info("Job %s: attempt %d %s", job.id, job.attempt, self._record(job, result))
                 return
             except OperationalError as error:
                 log.warning("Job %s: cannot record its end: %s", job.id, error.orig)
@@ -237,17 +235,17 @@ class Worker:
                     return
                 time.sleep(_BACK_OFF_SECONDS)
 
-    def _record(self, job: JobRecord, outcome: AttemptResult | None) -> str:
+    def _record(self, job: JobRecord, result: AttemptResult | None) -> str:
         """Write the attempt's result to the queue, and return a summary for the log."""
-        match outcome:
+        match result:
             case Success():
-                held, summary = self._queue.publish(job, outcome), "succeeded"
+                held, summary = self._queue.publish(job, result), "succeeded"
             case Failure():
-                held, summary = self._queue.fail(job, outcome), f"failed: {outcome.message}"
+                held, summary = self._queue.fail(job, result), f"failed: {result.message}"
             case LostAttempt():
-                held, summary = self._queue.retry(job, outcome.cause), f"lost: {outcome.cause}"
+                held, summary = self._queue.retry(job, result.cause), f"lost: {result.cause}"
             case Postponement():
-                held, summary = self._queue.postpone(job, outcome.stage), outcome.stage
+                held, summary = self._queue.postpone(job, result.stage), result.stage
             case None:
                 held, summary = self._queue.hand_back(job), "handed back"
         return summary if held else "dropped"

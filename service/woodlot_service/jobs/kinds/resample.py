@@ -71,7 +71,7 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     plan = _plan(backend, request, job.dataset_id)
     table = resample_table(plan, load_table(backend, job.dataset_id), context)
     context.step(1, 2, "saving").report_progress(0)
-    dataset = stage_dataset(backend, job, partial(write_table, backend, parts=[table]))
+    dataset = stage_dataset(backend, job, partial(write_table, backend, chunks=[table]))
     return success_with_dataset(job, dataset, table.warnings)
 
 
