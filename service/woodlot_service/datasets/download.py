@@ -4,13 +4,14 @@ Text formats are produced one piece at a time, each by a separate call to the pr
 piece, cells become Python objects in smaller parts.
 """
 
+import codecs
 import math
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import date, datetime, time
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pyarrow as pa
 import xlsxwriter
@@ -47,6 +48,16 @@ _XLSX_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:
 _XLSX_FIRST_YEAR = 1901
 
 
+class CsvDialect(NamedTuple):
+    """How a CSV file is written. The default is the API's."""
+
+    delimiter: str = ","
+    decimal: str = "."
+    """The decimal mark of typed numbers in a spreadsheet. Text cells are never respelled."""
+    for_spreadsheet: bool = False
+    """Adds the byte order mark that Excel needs to read UTF-8, and drops the T of timestamps."""
+
+
 async def rows_reply(
     service: Service, dataset: DatasetRecord, rows: range, next_cursor: str | None
 ) -> Response:
@@ -60,12 +71,15 @@ async def rows_reply(
     return await stream(b'{"items":[', chunks(), JSON)
 
 
-async def download_reply(service: Service, dataset: DatasetRecord, format: Format) -> Response:
+async def download_reply(
+    service: Service, dataset: DatasetRecord, format: Format, dialect: CsvDialect | None = None
+) -> Response:
     headers = {"Content-Disposition": f'attachment; filename="{dataset.id}.{format}"'}
     if format == "csv":
-        (header,) = csv_chunks(iter([[column["name"] for column in dataset.columns]]))
-        chunks = _stream_pieces(service, dataset, range(dataset.rows), _csv_piece)
-        return await stream(header, chunks, CSV, headers)
+        dialect = dialect or CsvDialect()
+        write = partial(_csv_piece, dialect=dialect)
+        chunks = _stream_pieces(service, dataset, range(dataset.rows), write)
+        return await stream(csv_header(dataset, dialect), chunks, CSV, headers)
     if format == "parquet":
         file = await run_in_threadpool(store.open_table, service, dataset.id)
     else:
@@ -74,6 +88,17 @@ async def download_reply(service: Service, dataset: DatasetRecord, format: Forma
             await service.run(size, _write_xlsx, dataset.id, path := Path(folder, "table.xlsx"))
             file = pa.OSFile(str(path))  # The open file stays readable after it is deleted.
     return Reply(file, MEDIA_TYPES[format], headers).response()
+
+
+def csv_header(dataset: DatasetRecord, dialect: CsvDialect) -> bytes:
+    (line,) = csv_chunks(iter([[column["name"] for column in dataset.columns]]), dialect.delimiter)
+    return codecs.BOM_UTF8 + line if dialect.for_spreadsheet else line
+
+
+def csv_body(parts: Iterable[pa.Table], dialect: CsvDialect) -> Iterator[bytes]:
+    return csv_chunks(
+        (row for part in parts for row in _csv_rows(part, dialect)), dialect.delimiter
+    )
 
 
 async def _stream_pieces(
@@ -100,17 +125,19 @@ def _json_piece(backend: Backend, dataset_id: str, remaining: range, requested: 
     return Reply(chunks(), n_rows=len(piece))
 
 
-def _csv_piece(backend: Backend, dataset_id: str, remaining: range, _: range) -> Reply:
+def _csv_piece(
+    backend: Backend, dataset_id: str, remaining: range, _: range, *, dialect: CsvDialect
+) -> Reply:
     piece = _first_piece(backend, dataset_id, remaining, with_original_cells=True)
-    return Reply(csv_chunks(cell_rows(_in_parts(piece))), n_rows=len(piece))
+    return Reply(csv_body(_in_parts(piece), dialect), n_rows=len(piece))
 
 
 def _write_xlsx(backend: Backend, dataset_id: str, path: Path) -> None:
     with store.stored_table(backend, dataset_id) as table:
-        _write_workbook(table.header, table.n_rows, download_parts(backend, dataset_id), path)
+        _write_workbook(table.header, table.n_rows, _download_parts(backend, dataset_id), path)
 
 
-def download_parts(backend: Backend, dataset_id: str) -> Iterator[pa.Table]:
+def _download_parts(backend: Backend, dataset_id: str) -> Iterator[pa.Table]:
     """The typed table in parts, with the uploaded file's own spelling wherever it was stored."""
     remaining = range(store.get_dataset(backend, dataset_id).rows)
     while remaining:
@@ -151,11 +178,16 @@ def _in_parts(piece: pa.Table) -> Iterator[pa.Table]:
     return (piece[rows] for rows in spans(len(piece), 16 + _CELLS_PER_PART // piece.num_columns))
 
 
-def cell_rows(parts: Iterator[pa.Table]) -> Iterator[list[Any]]:
-    """The rows of these parts as lists of CSV cells."""
-    return (
-        list(map(_without_point_zero, row.values())) for part in parts for row in json_rows(part)
-    )
+def _csv_rows(part: pa.Table, dialect: CsvDialect) -> Iterator[Iterable[Any]]:
+    def for_spreadsheet(cell: Any, arrow_type: pa.DataType) -> Any:
+        if cell and pa.types.is_timestamp(arrow_type):
+            return cell.replace("T", " ")
+        return str(cell).replace(".", dialect.decimal) if isinstance(cell, float) else cell
+
+    types = part.schema.types
+    for row in json_rows(part):
+        cells = map(_shortest, row.values())
+        yield map(for_spreadsheet, cells, types) if dialect.for_spreadsheet else cells
 
 
 def _without_point_zero(cell: Any) -> Any:

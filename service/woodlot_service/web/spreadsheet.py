@@ -1,97 +1,73 @@
-"""A stored table as a file for a spreadsheet, written the way that the user's own file was."""
+"""Downloads a table for a spreadsheet, in the dialect of the user's own file.
 
-import codecs
+This is the API's download with another dialect and file name. The one exception is an uploaded CSV
+file, which is read again so that every cell comes back as the user wrote it.
+"""
+
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 from urllib.parse import quote
 
-import pyarrow as pa
 from fastapi import Response
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.batch.predict import own_cells
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
-from woodlot_service.datasets.download import cell_rows, download_parts, download_reply
-from woodlot_service.http.replies import CSV, Reply, csv_chunks
+from woodlot_service.datasets.download import CsvDialect, csv_body, csv_header, download_reply
+from woodlot_service.http.replies import CSV, Reply
 from woodlot_service.http.state import Service
+from woodlot_service.storage.tables import DatasetRecord
 from woodlot_service.web import lookups
 
-# Without it, Excel reads the file in the system's own encoding.
-_BYTE_ORDER_MARK = codecs.BOM_UTF8
 _EXTENSIONS = re.compile(r"(?i)\.(csv|tsv|txt|xls[xmb]?|ods|parquet|arrow|jsonl?|gz|zip)\b")
 _DELIMITERS = (",", ";", "\t", "|")
 
 
-class Dialect(NamedTuple):
-    delimiter: str = ","
-    decimal: str = "."
-    """For typed numbers. The user's own cells are never respelled."""
+_COMMAS = CsvDialect(",", ".", for_spreadsheet=True)
+_SEMICOLONS = CsvDialect(";", ",", for_spreadsheet=True)
 
 
 async def spreadsheet_reply(
     service: Service, dataset_id: str, format: Literal["csv", "xlsx"], *, semicolons: bool | None
 ) -> Response:
-    """`semicolons` overrides the dialect of the uploaded file, and brings decimal commas."""
+    """If `semicolons` is given, it overrides the dialect of the uploaded file."""
     dataset = await run_in_threadpool(store.get_dataset, service, dataset_id)
-    if format == "xlsx":
-        reply = await download_reply(service, dataset, format)
-    else:
+    dialect = _SEMICOLONS if semicolons else _COMMAS
+    if format == "csv" and semicolons is None:
+        dialect = await service.run(store.size_of_reading(dataset, 0), dialect_of, dataset.id)
+    if format == "csv" and dataset.reading and dataset.reading["format"] == "csv":
         size = store.size_of_reading(dataset, dataset.rows)
-        reply = (await service.make_reply(size, _as_csv, dataset.id, semicolons)).response()
+        reply = (await service.make_reply(size, _uploaded_csv, dataset, dialect)).response()
+    else:
+        reply = await download_reply(service, dataset, format, dialect)
     filename = quote(f"{_EXTENSIONS.sub('', dataset.name or 'table')}.{format}", safe="")
     reply.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{filename}"
     return reply
 
 
-def _as_csv(backend: Backend, dataset_id: str, semicolons: bool | None) -> Reply:
-    if semicolons is None:
-        dialect = dialect_of(backend, dataset_id)
-    else:
-        dialect = Dialect(";", ",") if semicolons else Dialect()
-    return Reply(itertools.chain([_BYTE_ORDER_MARK], csv_text(backend, dataset_id, dialect)), CSV)
-
-
-def dialect_of(backend: Backend, dataset_id: str) -> Dialect:
-    """That of the uploaded file which the table came from, directly or through jobs."""
+def dialect_of(backend: Backend, dataset_id: str) -> CsvDialect:
+    """The dialect of the uploaded file that a table came from, directly or through jobs."""
     dataset = lookups.dataset_if_any(backend, dataset_id)
     if dataset is None:
-        return Dialect()
+        return _COMMAS
     if dataset.reading is None:
         job = lookups.jobs_that_made(backend, [dataset_id]).get(dataset_id)
-        return dialect_of(backend, job.dataset_id) if job else Dialect()
+        return dialect_of(backend, job.dataset_id) if job else _COMMAS
     delimiter = dataset.reading.delimiter
     if delimiter not in _DELIMITERS:
-        return Dialect()
+        return _COMMAS
     with store.stored_table(backend, dataset_id) as table:
         columns = table.header.columns
     marks = [column.decimal for column in columns if column.type == "number" and not column.whole]
-    customary = "," if delimiter == ";" else "."
-    return Dialect(delimiter, max(marks, key=marks.count, default=customary))
+    decimal = max(marks, key=marks.count, default="," if delimiter == ";" else ".")
+    return CsvDialect(delimiter, decimal, for_spreadsheet=True)
 
 
-def csv_text(backend: Backend, dataset_id: str, dialect: Dialect) -> Iterator[bytes]:
-    """An uploaded text file gives its own cells, and any other table its typed values."""
-    names = [column["name"] for column in store.get_dataset(backend, dataset_id).columns]
-    source = store.find_source(backend, dataset_id)
-    parts: Iterator[pa.Table]
-    if source and source.reading.format == "csv":
-        parts = (part.data for part in own_cells(source.read(), {name: name for name in names}))
-    else:
-        parts = download_parts(backend, dataset_id)
-    rows = (row for part in parts for row in _spelled(part, dialect.decimal))
-    yield from csv_chunks(itertools.chain([names], rows), dialect.delimiter)
-
-
-def _spelled(part: pa.Table, decimal: str) -> Iterator[Iterator[Any]]:
-    """Typed values as a spreadsheet reads them. The user's own cells are text, and stay."""
-
-    def spell(cell: Any, kind: pa.DataType) -> Any:
-        if cell and pa.types.is_timestamp(kind):
-            return cell.replace("T", " ")
-        return str(cell).replace(".", decimal) if isinstance(cell, float) else cell
-
-    kinds = part.schema.types
-    return (map(spell, row, kinds) for row in cell_rows(iter([part])))
+def _uploaded_csv(backend: Backend, dataset: DatasetRecord, dialect: CsvDialect) -> Reply:
+    source = store.find_source(backend, dataset.id)
+    assert source is not None
+    names = {column["name"]: column["name"] for column in dataset.columns}
+    body = csv_body((part.data for part in own_cells(source.read(), names)), dialect)
+    return Reply(itertools.chain([csv_header(dataset, dialect)], body), CSV)

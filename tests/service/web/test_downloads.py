@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 import pandas as pd
 import pytest
@@ -21,6 +22,18 @@ def test_an_uploaded_table_keeps_its_delimiter_and_its_cells(page, delimiter):
 
     text = download(page, "Download").decode("utf-8-sig")
     assert list(csv.reader(io.StringIO(text), delimiter=delimiter)) == rows
+
+
+def test_a_table_from_json_is_written_as_a_spreadsheet_reads_it(api):
+    rows = [{"at": "2024-01-31T12:30:00", "size": 1.5}, {"at": None, "size": 3}]
+    table = ok(api.post("/datasets", content=json.dumps(rows)), 201)["id"]
+
+    for query, expected in (
+        ("", "at,size\r\n2024-01-31 12:30:00,1.5\r\n,3\r\n"),
+        ("?semicolons=true", 'at;size\r\n2024-01-31 12:30:00;"1,5"\r\n;3\r\n'),
+    ):
+        reply = api.get(f"/ui/datasets/{table}/spreadsheet{query}")
+        assert reply.content == expected.encode("utf-8-sig")
 
 
 def test_a_workbook_comes_back_as_a_workbook(page):
