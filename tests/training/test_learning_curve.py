@@ -26,7 +26,7 @@ def test_each_point_is_the_loss_of_the_first_rounds(n_classes):
         learner._fit_encoded(data.take(np.arange(300)), FitContext()),
         data.take(np.r_[300:400]),
     )
-    curve = learning_curve("auto", model, held_out, 0, 0)
+    curve = learning_curve(learner, model, held_out, 0, 0)
     loss = log_loss if n_classes else root_mean_squared_error
     for point in (0, 10, -1):
         trees = model.trees.unstack()[: curve.rounds[point] * len(model.base)]
@@ -35,7 +35,7 @@ def test_each_point_is_the_loss_of_the_first_rounds(n_classes):
         assert curve.losses[point] == pytest.approx(expected)
     assert len(trees) == len(model.trees)
     assert np.all(np.diff(curve.losses[:15]) < 0)
-    assert learning_curve("random_forest", model, held_out, 0, 0) is None
+    assert learning_curve(woodlot.RandomForestRegressor(), model, held_out, 0, 0) is None
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ def test_a_large_tables_model_is_continued_on_all_rows_in_any_place(
     target, stored, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(tuning, "LARGE_ROWS", 1000)
-    monkeypatch.setattr(tuning, "_ENOUGH_FOR_AN_ESTIMATE", 1000)
+    monkeypatch.setattr(tuning, "_MIN_ROWS_TO_SKIP_REFIT", 1000)
     fields = {"target": target, "algorithm": "extreme_boosting"}
     source = StreamedTable(stored, ThisMachine(HostResources(2, [tmp_path])))
     archived, held_out, *_ = continued = result(fields, table())

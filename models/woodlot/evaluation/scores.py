@@ -75,7 +75,7 @@ class LearningCurve(BaseModel):
 
     repeat: int
     fold: int
-    metric: Literal["log_loss", "rmse"]
+    metric: str = Field(description="The name of a metric: `log_loss`, or `rmse` for regression.")
     rounds: list[int]
     losses: list[float | None]
 

@@ -2,23 +2,30 @@
 
 An `Objective` is enough for `gradient_boosting`, which fits CART trees to negative gradients and
 then refits each leaf. A `SecondOrderObjective` also works in `extreme_boosting` and `auto`. A new
-loss is normally a subclass of the latter with a `link`, `derivatives` and `row_losses`; see
-`SquaredError`. A learner names its objective in `_objective`.
+loss is normally a subclass of the latter with a `link`, a `metric`, `derivatives` and `row_losses`.
+A learner names its objective in `_objective`.
 
 Raw scores have the shape (outputs, rows). There is one output, except with three or more classes.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
-from woodlot.objectives.compiled import CompiledObjective, compute_mean_loss, write_derivatives
+from woodlot.objectives.compiled import (
+    CompiledObjective,
+    compute_mean_loss,
+    write_derivatives,
+    write_row_losses,
+)
 from woodlot.objectives.links import Link
 from woodlot.runtime.threads import spans
+
+Mean = TypeVar("Mean", float, Floats)
 
 _MIN_HESSIAN = 1e-150
 _CHUNK_ROWS = 2**20
@@ -28,8 +35,8 @@ class Objective(ABC):
     """A loss, with the link and the starting scores that go with it."""
 
     link: ClassVar[Link]
-    metric: ClassVar[str] = "rmse"
-    """The name of the report metric that the learning curve shows."""
+    metric: ClassVar[str]
+    """The name of the entry in `evaluation/metrics.py` that the learning curve shows."""
 
     def base_score(self, data: TrainingSet) -> Floats:
         """The best constant raw score of each output. By default, the link of the mean target."""
@@ -51,6 +58,14 @@ class Objective(ABC):
 
         The arrays cover all training rows, for the tree's own output.
         """
+
+    @abstractmethod
+    def metric_losses(self, scores: Floats, targets: Array) -> Floats:
+        """Each row's term of `metric`."""
+
+    def metric_value(self, mean: Mean) -> Mean:
+        """The value of `metric`, given the weighted mean of its terms."""
+        return mean
 
 
 class SecondOrderObjective(Objective):
@@ -112,11 +127,13 @@ class SecondOrderObjective(Objective):
             total += float((hessians * data.weights[rows]).sum())
         return total / float(data.weights.sum())
 
-    def reported_loss(self, mean_loss: float) -> float:
-        """A mean loss as users see it in `choices_`."""
-        return mean_loss
+    def metric_losses(self, scores: Floats, targets: Array) -> Floats:
+        """The losses themselves: `metric` must be their mean, or its `metric_value`."""
+        losses, inputs = np.empty(len(targets)), (_for_kernel(scores), _for_kernel(targets))
+        write_row_losses(self.compiled(), *inputs, losses)
+        return losses
 
-    def dispersion(self, reported_loss: float) -> float:
+    def dispersion(self, best_metric_value: float) -> float:
         """What the loss is divided by to give a negative log likelihood, for blending."""
         return 1.0
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
+from woodlot.evaluation.losses import log_losses
 from woodlot.objectives.base import LeafRows, SecondOrderObjective
 from woodlot.objectives.compiled import fast_exp, max_and_sum_exp
 from woodlot.objectives.links import LOGISTIC, SOFTMAX
@@ -37,6 +38,10 @@ class _LogLoss(SecondOrderObjective):
         residuals = negative_gradients[leaves.rows]
         errors = np.abs(residuals)  # Either p or 1 - p.
         return leaves.newton_steps(residuals, errors * (1 - errors), self._damping)
+
+    def metric_losses(self, scores: Floats, targets: Array) -> Floats:
+        """Unlike `row_losses`, these clip the probabilities, as the report's metric does."""
+        return log_losses(self.link.inverse(scores.T)[np.arange(len(targets)), targets])
 
     def mean_hessian(self, data: TrainingSet) -> float:
         priors = _priors(data)

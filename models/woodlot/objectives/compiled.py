@@ -59,11 +59,18 @@ def write_derivatives(
 
 
 @kernel
+def write_row_losses(
+    objective: CompiledObjective, scores: Floats, targets: Floats, losses: Floats
+) -> None:
+    _call_row_losses(objective.row_losses, (scores, targets, losses))
+
+
+@kernel
 def compute_mean_loss(
     objective: CompiledObjective, scores: Floats, targets: Floats, weights: Floats, losses: Floats
 ) -> float:
     """The weighted mean loss. `losses` is a buffer with an element for each row."""
-    _call_row_losses(objective.row_losses, (scores, targets, losses))
+    write_row_losses(objective, scores, targets, losses)
     total, total_weight = 0.0, 0.0
     for row in range(len(targets)):
         total, total_weight = total + losses[row] * weights[row], total_weight + weights[row]

@@ -8,14 +8,28 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
-from woodlot.objectives.base import LeafRows, Objective, SecondOrderObjective
+from woodlot.objectives.base import LeafRows, Mean, Objective, SecondOrderObjective
 from woodlot.objectives.links import IDENTITY
 
 
-class SquaredError(SecondOrderObjective):
-    """The loss is (score - target)^2. The derivatives are those of half of it, as in XGBoost."""
+class _MeasuredByRmse(Objective):
+    """A loss with the identity link, whose learning curve shows the RMSE."""
 
     link = IDENTITY
+    metric = "rmse"
+
+    def metric_losses(self, scores: Floats, targets: Array) -> Floats:
+        squared_errors: Floats = (scores[0] - targets) ** 2
+        return squared_errors
+
+    def metric_value(self, mean: Mean) -> Mean:
+        root: Mean = mean**0.5
+        return root
+
+
+class SquaredError(_MeasuredByRmse, SecondOrderObjective):
+    """The loss is (score - target)^2. The derivatives are those of half of it, as in XGBoost."""
+
     max_hessian = 1.0
 
     @staticmethod
@@ -30,13 +44,9 @@ class SquaredError(SecondOrderObjective):
         for row in range(len(targets)):
             losses[row] = (scores[0, row] - targets[row]) ** 2
 
-    def reported_loss(self, mean_loss: float) -> float:
-        """The RMSE."""
-        return float(mean_loss**0.5)
-
-    def dispersion(self, reported_loss: float) -> float:
+    def dispersion(self, best_metric_value: float) -> float:
         """Twice the variance of Gaussian errors."""
-        return 2 * reported_loss**2
+        return 2 * best_metric_value**2
 
     # The next three equal the defaults, and save their passes over the rows.
 
@@ -53,10 +63,8 @@ class SquaredError(SecondOrderObjective):
         return 1.0
 
 
-class QuantileLoss(Objective):
+class QuantileLoss(_MeasuredByRmse):
     """The pinball loss times `factor`. With level 0.5 and factor 2 it is the absolute error."""
-
-    link = IDENTITY
 
     def __init__(self, level: float, factor: float = 1.0) -> None:
         self._level, self._factor = level, factor
@@ -87,14 +95,12 @@ class QuantileLoss(Objective):
         return self._factor * np.where(residuals >= 0, self._level, self._level - 1)
 
 
-class HuberLoss(Objective):
+class HuberLoss(_MeasuredByRmse):
     """Quadratic for residuals up to delta, and linear beyond it.
 
     `negative_gradients` sets delta to the `level` quantile of each round's absolute residuals, so
     an instance serves one fit.
     """
-
-    link = IDENTITY
 
     def __init__(self, level: float) -> None:
         self._level, self._delta, self._first_delta = level, 0.0, 0.0

@@ -15,7 +15,7 @@ from woodlot.base.errors import InputError
 from woodlot.base.limits import Limits
 from woodlot.base.streams import count_chunks
 from woodlot.io import StoredTable
-from woodlot.learners.boosting.run import BINNING_SAMPLE_ROWS
+from woodlot.learners.boosting.second_order import BINNING_SAMPLE_ROWS
 from woodlot.learners.boosting.tuning import MAX_HOLDOUT_ROWS
 from woodlot.resampling import Resampler
 from woodlot.runtime.hosts import Hosts, ThisMachine

@@ -87,8 +87,8 @@ class FoldResults:
                 candidate=fitted.comparison and fitted.pipeline.candidate.model_dump(mode="json"),
             )
         )
-        algorithm = fitted.pipeline.candidate.algorithm
-        if curve := learning_curve(algorithm, fitted.predictor, held_out, fold.repeat, fold.number):
+        learner = fitted.pipeline.learner
+        if curve := learning_curve(learner, fitted.predictor, held_out, fold.repeat, fold.number):
             self.curves.append(curve)
         if fold.repeat == 0:  # The standard errors take each row to be held out once.
             n_predictions = prediction_budget(training.n_rows)

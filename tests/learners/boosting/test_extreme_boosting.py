@@ -10,8 +10,8 @@ from tests.trees.naive import best_gain
 from woodlot import ExtremeBoostingClassifier, ExtremeBoostingRegressor, InputError
 from woodlot.base.context import FitContext
 from woodlot.estimator import encode_training_set
-from woodlot.learners.boosting.rounds import weighted_like
-from woodlot.trees.boosting import hist, in_kernel, rows
+from woodlot.learners.boosting.rounds import with_class_balance_of
+from woodlot.trees.boosting import in_kernel, memory_rows, tree_methods
 
 METHODS = ["hist", "approx", "exact"]
 TEXTBOOK = {"learning_rate": 0.3, "max_depth": 6, "base_score": 0.5}
@@ -113,7 +113,7 @@ def test_the_loss_that_stops_training_is_the_stored_models(task, n_shops, method
         errors = -np.log(predicted[np.arange(500), held.targets])
     losses = model.validation_losses_
     assert len(losses) == model.best_iteration_ + 5 < model.n_estimators
-    assert np.average(errors, weights=weighted_like(held, kept).weights) == pytest.approx(
+    assert np.average(errors, weights=with_class_balance_of(kept, held).weights) == pytest.approx(
         min(losses)
     )
 
@@ -144,9 +144,9 @@ def test_threads_and_batches_do_not_change_the_model(monkeypatch, method, n_rows
     model = booster("binary", tree_method=method, n_estimators=3, max_depth=8, min_child_weight=0)
     model.set_params(subsample=0.9, colsample_bynode=0.8)
     expected = model.set_params(n_jobs=1).fit(frame, y, weights)._predictor.trees
-    monkeypatch.setattr(rows, "MIN_SHARD_CELLS", 1)
+    monkeypatch.setattr(memory_rows, "MIN_SHARD_CELLS", 1)
     for n_jobs, batch_bytes in [(3, 2**26), (7, 1), (1, 1)]:
-        monkeypatch.setattr(hist, "_BATCH_BYTES", batch_bytes)
+        monkeypatch.setattr(tree_methods, "_BATCH_BYTES", batch_bytes)
         trees = model.set_params(n_jobs=n_jobs).fit(frame, y, weights)._predictor.trees
         assert trees.nodes.tobytes() == expected.nodes.tobytes()
         assert np.array_equal(trees.values, expected.values)
@@ -293,6 +293,6 @@ def test_a_fit_ends_with_the_same_model_when_its_helpers_never_start(monkeypatch
     frame, y = mixed_table("binary", 3000)
     model = booster("binary", n_estimators=3)
     expected = model.set_params(n_jobs=1).fit(frame, y).predict_proba(frame)
-    monkeypatch.setattr(rows, "MIN_SHARD_CELLS", 1)
+    monkeypatch.setattr(memory_rows, "MIN_SHARD_CELLS", 1)
     monkeypatch.setattr(in_kernel, "run_all", lambda task, members, _: [task(members[0])])
     assert np.array_equal(model.set_params(n_jobs=4).fit(frame, y).predict_proba(frame), expected)

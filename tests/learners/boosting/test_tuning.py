@@ -13,9 +13,9 @@ from tests.learners.factories import with_row_numbers
 from tests.tables import TASKS, mixed_table, outputs
 from woodlot import AutoClassifier, AutoRegressor, ExtremeBoostingRegressor
 from woodlot.base.context import FitContext
-from woodlot.learners.boosting import presets as recipes
+from woodlot.learners.boosting import auto as auto_module
 from woodlot.learners.boosting import tuning
-from woodlot.learners.boosting.run import boost_in_step
+from woodlot.learners.boosting.rounds import boost
 from woodlot.model import archive
 
 
@@ -91,11 +91,11 @@ def test_an_offset_in_the_targets_does_not_move_the_weights():
 
 
 def test_a_last_fit_that_is_cut_short_gives_way_to_a_folds_model(monkeypatch):
-    def one_round_without_held_out_rows(runs, patience, context):
-        is_last = not len(runs[0].losses)
-        return boost_in_step(runs, patience, replace(context, deadline=0) if is_last else context)
+    def one_round_without_held_out_rows(runs, context, patience=None):
+        is_last = not len(runs[0].validation_losses)
+        return boost(runs, replace(context, deadline=0) if is_last else context, patience)
 
-    monkeypatch.setattr(tuning, "boost_in_step", one_round_without_held_out_rows)
+    monkeypatch.setattr(tuning, "boost", one_round_without_held_out_rows)
     X = uniform(600, 2)
     with pytest.warns(UserWarning, match="time limit"):
         learner = auto("regression").fit(X[:400], X[:400].sum(axis=1))
@@ -141,7 +141,7 @@ def test_rows_are_set_aside_before_they_are_resampled(monkeypatch, large_rows, s
 
 def test_a_large_table_gets_the_model_that_was_tried(monkeypatch):
     monkeypatch.setattr(tuning, "LARGE_ROWS", 1000)
-    monkeypatch.setattr(recipes, "LARGE_ROWS", 1000)
+    monkeypatch.setattr(auto_module, "LARGE_ROWS", 1000)
     X = uniform(4000, 3)
     learner = auto("regression").fit(X[:3000], X[:3000].prod(axis=1))
     assert len(learner.choices_) == 2

@@ -1,1 +1,10 @@
-"""The gradient boosting learners."""
+"""The learners that do gradient boosting. Their losses are in `woodlot.objectives`.
+
+gradient_boosting.py  Friedman's method, on CART trees
+extreme_boosting.py   XGBoost's method, on the trees of `woodlot.trees.boosting`
+auto.py               a blend of several `extreme_boosting` models; the default learner
+rounds.py             the round loop with early stopping, which all three share
+second_order.py       one fit of XGBoost's method in progress
+presets.py            the settings of such a fit
+tuning.py             chooses rounds and blend weights by cross-validation
+"""

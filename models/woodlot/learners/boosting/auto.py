@@ -1,27 +1,59 @@
-"""The learner for users who choose nothing: a blend of unlike boosted models."""
+"""The default learner: a blend of boosted models whose presets make different errors.
+
+`tuning.py` chooses each preset's rounds and weight. The result is one ordinary `TreeEnsemble`.
+"""
 
 import time
+from dataclasses import replace
 from typing import Annotated
 
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, Learner, Regressor
-from woodlot.learners.boosting.presets import varied_recipes
-from woodlot.learners.boosting.tuning import tune
+from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, Regressor
+from woodlot.learners.boosting.presets import RANDOMISED, Preset
+from woodlot.learners.boosting.second_order import SecondOrderLearner
+from woodlot.learners.boosting.tuning import LARGE_ROWS, tune
+from woodlot.objectives import SecondOrderObjective
 from woodlot.parameters import Positive, about
 from woodlot.trees.ensemble import TreeEnsemble
 
+# The names appear in `choices_`. The most reliable preset comes first, because under a time limit
+# it may be the only one that is tried. `reg_lambda` and `min_child_weight` are in rows.
+_PRESETS = {
+    "medium": replace(RANDOMISED, learning_rate=0.08, max_candidates=12, reg_lambda=6),
+    "shallow": replace(
+        RANDOMISED,
+        learning_rate=0.2,
+        max_depth=2,
+        max_candidates=1,
+        subsample=0.8,
+        reg_lambda=3,
+        category_penalty=0.5,
+    ),
+    "deep": replace(
+        RANDOMISED, max_depth=9, max_candidates=1, max_bins=64, reg_lambda=10, min_child_weight=3
+    ),
+    "greedy": replace(
+        RANDOMISED,
+        max_depth=4,
+        subsample=0.8,
+        colsample_bytree=0.6,
+        reg_lambda=5,
+        gain_noise=0.5,
+        category_penalty=0.5,
+    ),
+}
+_LARGE_TABLE_PRESETS = {
+    "medium": _PRESETS["medium"],
+    "deep": replace(RANDOMISED, learning_rate=0.08, max_depth=9, max_candidates=12, reg_lambda=50),
+}
 
-class _Auto(Learner):
-    """After a fit, `choices_` says what was tried and what was kept."""
 
-    _rebalances_itself = True
-    _adds_rounds = True
-    _has_tree_per_class = True
-    _can_stream = True
+class _Auto(SecondOrderLearner):
+    """After a fit, `choices_` lists each preset that was tried, with its rounds and weight."""
 
     time_limit: Annotated[
-        Positive | None, about("The seconds after which it makes do with what it has tried.")
+        Positive | None, about("Stop after this many seconds, and keep the best model so far.")
     ] = None
 
     def _tunes_itself(self) -> bool:
@@ -35,9 +67,15 @@ class _Auto(Learner):
             end = time.monotonic() + self.time_limit
             deadlines = min(context.deadline, end), min(context.hard_deadline, end)
             context = context.with_deadlines(*deadlines).step(0, 1)
-        model, self._tuning = tune(varied_recipes, data, self._rebalanced, context)
+        objective = self._objective(data)
+        model, self._tuning = tune(_presets_for, objective, data, self._rebalanced, context)
         self.choices_ = self._tuning.choices
         return model
+
+
+def _presets_for(data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Preset]:
+    presets = _LARGE_TABLE_PRESETS if data.n_rows > LARGE_ROWS else _PRESETS
+    return {name: preset.scaled_for(data, objective) for name, preset in presets.items()}
 
 
 class AutoClassifier(Classifier, _Auto):

@@ -1,22 +1,26 @@
-"""Regularised second-order boosting: XGBoost's method (Chen and Guestrin 2016)."""
+"""XGBoost's method (Chen and Guestrin 2016): regularised second-order gradient boosting.
+
+With `n_estimators` or `early_stopping_rounds`, this is the method as published. With neither, the
+learner starts from a randomised preset, and `tuning.py` chooses the rounds by cross-validation.
+"""
 
 from dataclasses import fields, replace
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.special import logit
 
 from woodlot.base.arrays import Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot.evaluation.splits import holdout
-from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, ClassWeight, Learner, Regressor
-from woodlot.learners.boosting.presets import lone_recipe
-from woodlot.learners.boosting.rounds import Patience
-from woodlot.learners.boosting.run import BoostingRun, Recipe, boost_in_step
-from woodlot.learners.boosting.tuning import MOST_ROUNDS, tune
+from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, ClassWeight, Regressor
+from woodlot.learners.boosting.presets import RANDOMISED, Preset
+from woodlot.learners.boosting.rounds import boost
+from woodlot.learners.boosting.second_order import SecondOrderLearner, SecondOrderRun
+from woodlot.learners.boosting.tuning import MAX_ROUNDS, tune
+from woodlot.objectives import SecondOrderObjective
 from woodlot.parameters import (
     Count,
     Fraction,
@@ -29,78 +33,98 @@ from woodlot.parameters import (
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED
 
-Direction = Annotated[int, Field(ge=-1, le=1)]
-Limit = Annotated[int, Field(ge=0, le=2**31 - 1)]
+_Direction = Annotated[int, Field(ge=-1, le=1)]
+_SizeLimit = Annotated[int, Field(ge=0, le=2**31 - 1)]
+
+_TUNED_PRESET = replace(
+    RANDOMISED,
+    learning_rate=0.08,
+    max_candidates=6,
+    subsample=0.8,
+    colsample_bytree=0.8,
+    reg_lambda=5,
+)
 
 
-class ExtremeBoosting(Learner):
+class ExtremeBoosting(SecondOrderLearner):
+    """The parameters and the fit that the classifier and the regressor share."""
+
     _accepts_sparse = True
-    _rebalances_itself = True
-    _adds_rounds = True
-    _has_tree_per_class = True
-    _can_stream = True
 
     n_estimators: Annotated[
         TreeCount | None,
         about(
-            "The number of boosting rounds. With null, and no early_stopping_rounds, "
-            "cross-validation chooses it and the other null settings suit the table."
+            "The number of boosting rounds. If this and early_stopping_rounds are null, "
+            "cross-validation chooses it, and the other null parameters are adapted to the table."
         ),
     ] = None
     learning_rate: Annotated[
         Annotated[Positive, Field(le=2)] | None,
-        about("The share of each tree's step that is taken. With n_estimators, null is 0.05."),
+        about("The factor that shrinks each tree's leaf values. With n_estimators, null is 0.05."),
     ] = None
-    max_depth: Annotated[Limit | None, about("The deepest level; 0 or null is no limit.")] = 6
-    max_leaves: Annotated[Limit | None, about("The most leaves; 0 or null is no limit.")] = None
+    max_depth: Annotated[
+        _SizeLimit | None, about("The maximum depth of a tree; 0 or null is no limit.")
+    ] = 6
+    max_leaves: Annotated[
+        _SizeLimit | None, about("The maximum number of leaves in a tree; 0 or null is no limit.")
+    ] = None
     grow_policy: Annotated[
         Literal["depthwise", "lossguide"],
-        about("Under max_leaves, split the shallowest nodes first, or those that gain most."),
+        about("With max_leaves, split the shallowest nodes first, or those with the most gain."),
     ] = "depthwise"
     reg_lambda: Annotated[
         NonNegative | None, about("The L2 penalty on leaf values. With n_estimators, null is 1.")
     ] = None
     reg_alpha: Annotated[NonNegative, about("The L1 penalty on leaf values.")] = 0.0
     gamma: Annotated[
-        NonNegative, about("Splits that gain less are pruned, from the bottom up.")
+        NonNegative, about("Splits with less gain than this are pruned, from the bottom up.")
     ] = 0.0
     min_child_weight: Annotated[
         NonNegative | None,
-        about("The least sum of hessians in a leaf. With n_estimators, null is 1."),
+        about("The minimum sum of hessians in a leaf. With n_estimators, null is 1."),
     ] = None
     base_score: Annotated[
         float | None,
         about(
-            "The starting value, or probability of the positive class; null is the mean. "
-            "With more than two classes, any value starts them all equal, as in XGBoost."
+            "The initial prediction: a value, or the positive class's probability. Null is the "
+            "mean. With more than two classes, any value starts them all equal, as in XGBoost."
         ),
     ] = None
     subsample: Annotated[
         Fraction | None,
-        about("The share of rows drawn for each round. With n_estimators, null is 1."),
+        about("The fraction of rows drawn for each round. With n_estimators, null is 1."),
     ] = None
     colsample_bytree: Annotated[
-        Fraction | None, about("The share of features for each tree. With n_estimators, null is 1.")
+        Fraction | None,
+        about("The fraction of features drawn for each tree. With n_estimators, null is 1."),
     ] = None
-    colsample_bylevel: Annotated[Fraction, about("The share of those for each level.")] = 1.0
-    colsample_bynode: Annotated[Fraction, about("The share of those for each split.")] = 1.0
+    colsample_bylevel: Annotated[
+        Fraction, about("The fraction of a tree's features drawn for each level.")
+    ] = 1.0
+    colsample_bynode: Annotated[
+        Fraction, about("The fraction of a level's features drawn for each split.")
+    ] = 1.0
     monotone_constraints: Annotated[
-        dict[str, Direction] | list[Direction] | None,
-        about("By feature name or in order: 1 where the output may only rise, -1 only fall."),
+        dict[str, _Direction] | list[_Direction] | None,
+        about(
+            "By feature name, or as a list in the features' order: 1 if the prediction may only "
+            "rise with the feature, -1 if it may only fall, and 0 for no constraint."
+        ),
     ] = None
     tree_method: Annotated[
         Literal["hist", "approx", "exact"],
-        about("Split between bins chosen once, bins chosen for each tree, or any two values."),
+        about("'hist' bins the features once, 'approx' before each tree, and 'exact' not at all."),
     ] = "hist"
     max_bins: Annotated[
-        int, Field(ge=2, le=255), about("The most bins for a feature, unless splits are exact.")
+        int, Field(ge=2, le=255), about("The maximum number of bins per feature, unless 'exact'.")
     ] = 255
     early_stopping_rounds: Annotated[
         Count | None,
-        about("Stop after so many rounds without a better loss on rows set aside; keep the best."),
+        about("Stop after this many rounds without a lower validation loss, and keep the best."),
     ] = None
     validation_fraction: Annotated[
-        ProperFraction, about("With early_stopping_rounds, the share of rows set aside.")
+        ProperFraction,
+        about("With early_stopping_rounds, the fraction of rows held out to validate."),
     ] = 0.15
 
     def _inactive_parameters(self) -> dict[str, str]:
@@ -112,7 +136,7 @@ class ExtremeBoosting(Learner):
         if data.n_classes and self.base_score is not None and not 0 < self.base_score < 1:
             message = f"base_score is a probability, above 0 and below 1, not {self.base_score}"
             raise InputError("invalid_parameter", message)
-        self._directions(data)
+        self._monotone(data)
 
     def _tunes_itself(self) -> bool:
         return self.early_stopping_rounds is None and self.n_estimators is None
@@ -125,49 +149,57 @@ class ExtremeBoosting(Learner):
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
         self._tuning = self.choices_ = None
         if self.early_stopping_rounds is not None:
-            kept, set_aside = holdout(data, self.validation_fraction, context.seed)
-            return self._boost(data.take(kept), data.take(set_aside), context)
+            train, held = holdout(data, self.validation_fraction, context.seed)
+            return self._boost(data.take(train), data.take(held), context)
         if not self._tunes_itself():
             return self._boost(data, None, context)
-        model, self._tuning = tune(self._own_recipe, data, self._rebalanced, context)
+        objective = self._objective(data)
+        model, self._tuning = tune(self._presets_for, objective, data, self._rebalanced, context)
         self.choices_ = self._tuning.choices
         self.best_iteration_ = len(model.trees) // len(model.base) - 1
         self.validation_losses_ = np.zeros(0)
         return model
 
     def _boost(
-        self, data: TrainingSet, held_out: TrainingSet | None, context: FitContext
+        self, data: TrainingSet, validation: TrainingSet | None, context: FitContext
     ) -> TreeEnsemble:
-        """XGBoost's plain method on `data`, stopping early by the loss on `held_out`."""
-        data, most_rounds = self._rebalanced(data), self.n_estimators or MOST_ROUNDS
-        run = BoostingRun(self._as_given(Recipe(), data), data, held_out, most_rounds, context)
-        patience = Patience(self.early_stopping_rounds or most_rounds)
-        n_rounds = boost_in_step([run], patience, context)
-        self.best_iteration_, self.validation_losses_ = n_rounds - 1, np.array(patience.losses)
+        """Fit without tuning, and stop early if there are validation rows."""
+        data, max_rounds = self._rebalanced(data), self.n_estimators or MAX_ROUNDS
+        preset, objective = self._overriding(Preset(), data), self._objective(data)
+        run = SecondOrderRun(preset, objective, data, validation, max_rounds, context)
+        n_rounds, losses = boost([run], context, self.early_stopping_rounds)
+        self.best_iteration_, self.validation_losses_ = n_rounds - 1, np.array(losses)
         return run.model(n_rounds)
 
-    def _own_recipe(self, data: TrainingSet) -> dict[str, Recipe]:
-        recipe = replace(lone_recipe(data), has_fixed_rate=self.learning_rate is not None)
+    def _presets_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Preset]:
+        """The single preset whose rounds are tuned."""
+        preset = _TUNED_PRESET.scaled_for(data, objective)
+        preset = replace(preset, has_fixed_rate=self.learning_rate is not None)
         if self.tree_method == "exact":
-            recipe = replace(recipe, max_cuts=UNLIMITED)
-        return {"extreme_boosting": self._as_given(recipe, data)}
+            preset = replace(preset, max_candidates=UNLIMITED)
+        return {"extreme_boosting": self._overriding(preset, data)}
 
-    def _as_given(self, recipe: Recipe, data: TrainingSet) -> Recipe:
-        """The recipe with the user's settings in place of its own."""
-        settings = {each.name: getattr(self, each.name, None) for each in fields(Recipe)}
-        given = {name: value for name, value in settings.items() if value is not None}
-        given |= {"max_depth": self.max_depth, "base": self._base(data)}
-        return replace(recipe, **given, directions=self._directions(data))
+    def _overriding(self, preset: Preset, data: TrainingSet) -> Preset:
+        """The preset, with each parameter that is not None in place of the field of that name."""
+        values = {field.name: getattr(self, field.name, None) for field in fields(Preset)}
+        given = {name: value for name, value in values.items() if value is not None}
+        given["max_depth"] = self.max_depth  # Here None means no limit.
+        raw_base_score, monotone = self._raw_base_score(data), self._monotone(data)
+        return replace(preset, **given, raw_base_score=raw_base_score, monotone=monotone)
 
-    def _base(self, data: TrainingSet) -> Floats | None:
+    def _raw_base_score(self, data: TrainingSet) -> Floats | None:
         if self.base_score is None:
             return None
-        if data.n_classes == 2:
-            return np.array([logit(self.base_score) * (1 if data.positive_index else -1)])
-        return np.zeros(data.n_classes) if data.n_classes else np.array([float(self.base_score)])
+        if data.n_classes > 2:
+            return np.zeros(data.n_classes)
+        score = self._objective(data).link.forward(np.array([float(self.base_score)]))
+        return -score if data.n_classes and not data.positive_index else score
 
-    def _directions(self, data: TrainingSet) -> Integers:
-        """Each feature's constraint on the raw score, which is the second class's log odds."""
+    def _monotone(self, data: TrainingSet) -> Integers:
+        """Check `monotone_constraints`, and return each feature's constraint on the raw score.
+
+        The raw score is the second class's log odds, so the signs flip if the first is positive.
+        """
         given, n_features = self.monotone_constraints, data.features.n_features
         if isinstance(given, dict):
             for name in given:
@@ -179,7 +211,7 @@ class ExtremeBoosting(Learner):
         if len(directions) != n_features:
             raise _bad_constraint(f"has {len(directions)} entries for {n_features} features")
         if directions.any() and data.n_classes > 2:
-            raise _bad_constraint("needs two classes or a number as the target")
+            raise _bad_constraint("needs a binary or numeric target")
         for feature in np.flatnonzero(directions * data.features.category_counts).tolist():
             name = data.feature_names[feature]
             raise _bad_constraint(f"cannot apply to {name!r}, whose categories have no order")
@@ -198,11 +230,11 @@ def _bad_constraint(problem: str) -> InputError:
 
 
 class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):
-    """Boosted trees that lower the log loss."""
+    """XGBoost's method for the log loss."""
 
     class_weight: ClassWeight = None
     scale_pos_weight: Annotated[
-        Positive, about("A factor on the weight of the positive class of two.")
+        Positive, about("With two classes, multiplies the weights of the positive rows.")
     ] = 1.0
 
     def _has_own_class_costs(self, n_classes: int) -> bool:
@@ -230,4 +262,4 @@ class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):
 
 
 class ExtremeBoostingRegressor(Regressor, ExtremeBoosting):
-    """Boosted trees that lower the squared error."""
+    """XGBoost's method for the squared error."""

@@ -1,36 +1,46 @@
-"""Gradient boosting (Friedman 2001 and 2002): CART trees fitted to pseudo-residuals."""
+"""Gradient boosting (Friedman 2001 and 2002), with scikit-learn's parameters.
 
-import math
-from collections.abc import Iterator
+Each round fits a CART regression tree to the objective's negative gradients, and the objective then
+refits the value of every leaf.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from woodlot.base.arrays import Floats
+from woodlot.base.arrays import Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.evaluation.splits import holdout
 from woodlot.learners.base import ClassWeight, Regressor
-from woodlot.learners.boosting.line_search import HuberLoss, Leaves, LogLoss, Loss, QuantileLoss
 from woodlot.learners.boosting.rounds import (
     BoostedClassifier,
-    Patience,
+    boost,
     staged_outputs,
-    timed_rounds,
-    weighted_like,
+    with_class_balance_of,
 )
 from woodlot.learners.bootstrap import subsample_weights
 from woodlot.learners.decision_tree import CartLearner, MaxBins, MaxDepth
+from woodlot.objectives import Objective
+from woodlot.objectives.base import LeafRows
+from woodlot.objectives.regression import HuberLoss, QuantileLoss, SquaredError
 from woodlot.parameters import Count, Fraction, NonNegative, ProperFraction, TreeCount, about
 from woodlot.runtime.threads import run_all
-from woodlot.trees.cart import CartGrower
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 from woodlot.trees.predict import Traverser
 
 _MIN_CELLS_TO_THREAD = 20_000
+
+_REGRESSION_LOSSES: dict[str, Callable[[float], Objective]] = {
+    "squared_error": lambda alpha: SquaredError(),
+    "absolute_error": lambda alpha: QuantileLoss(0.5, factor=2.0),
+    "huber": HuberLoss,
+    "quantile": QuantileLoss,
+}
 
 
 class _GradientBoosting(CartLearner):
@@ -39,22 +49,22 @@ class _GradientBoosting(CartLearner):
     _has_tree_per_class = True
 
     n_estimators: Annotated[TreeCount, about("The number of boosting rounds.")] = 100
-    # Beyond 2, each step overshoots by more than it corrects, and the scores overflow.
+    # Above 2, each step overshoots by more than it corrects, and the scores overflow.
     learning_rate: Annotated[
-        float, Field(gt=0, le=2), about("The share of each tree's step that is taken.")
+        float, Field(gt=0, le=2), about("The factor that shrinks each tree's leaf values.")
     ] = 0.1
     max_depth: MaxDepth = 3
-    subsample: Annotated[Fraction, about("The share of rows drawn for each round.")] = 1.0
+    subsample: Annotated[Fraction, about("The fraction of rows drawn for each round.")] = 1.0
     max_bins: MaxBins = None
     n_iter_no_change: Annotated[
         Count | None,
-        about("Stop after so many rounds without a better loss on rows set aside; keep the best."),
+        about("Stop after this many rounds without a lower validation loss, and keep the best."),
     ] = None
     validation_fraction: Annotated[
-        ProperFraction, about("With n_iter_no_change, the share of rows set aside.")
+        ProperFraction, about("With n_iter_no_change, the fraction of rows held out to validate.")
     ] = 0.1
     tol: Annotated[
-        NonNegative, about("With n_iter_no_change, the least fall in loss that counts.")
+        NonNegative, about("With n_iter_no_change, the smallest decrease in loss that counts.")
     ] = 1e-4
 
     def _inactive_parameters(self) -> dict[str, str]:
@@ -64,91 +74,98 @@ class _GradientBoosting(CartLearner):
     def _count_trees(self, n_classes: int) -> int:
         return self.n_estimators * self._trees_per_round(n_classes)
 
-    def _loss(self, data: TrainingSet) -> Loss:
-        raise NotImplementedError
-
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
-        data, held_out = self._divided(data, context)
-        loss = self._loss(data)
-        base = loss.start(data)
-        trees: list[Trees] = []
-        held_losses: list[float] = []
-        patience, to_beat = Patience(self.n_iter_no_change or self.n_estimators), math.inf
-        grower = self._grower(replace(data, n_classes=0), context, max_bins=self.max_bins)
-        rounds = self._rounds(grower, data, held_out, loss, base, context)
-        for grown, held_scores in timed_rounds(
-            rounds,
-            self.n_estimators,
-            context.after_preparation(),
-        ):
-            trees += grown
-            if held_out is not None:
-                held_losses.append(loss.mean(held_scores, held_out.targets, held_out.weights))
-                to_beat = held_losses[-1] if held_losses[-1] < to_beat - self.tol else to_beat
-                if patience.runs_out_after(to_beat):
-                    break
-        self.validation_losses_ = np.array(held_losses)
-        n_rounds = int(np.argmin(held_losses)) + 1 if held_losses else len(trees) // len(base)
+        run = _CartRun(self, *self._split_off_validation(data, context), context)
+        n_rounds, losses = boost([run], context, self.n_iter_no_change, self.tol)
         self.n_estimators_, self.best_iteration_ = n_rounds, n_rounds - 1
-        kept = Trees.concatenate(trees[: n_rounds * len(base)])
-        _average_inner_nodes(kept)
+        self.validation_losses_ = np.array(losses)
         context.report_progress(1)
-        return TreeEnsemble(kept, base, 1.0, loss.link)
+        return run.model(n_rounds)
 
-    def _divided(
+    def _split_off_validation(
         self, data: TrainingSet, context: FitContext
     ) -> tuple[TrainingSet, TrainingSet | None]:
-        """The treated rows that have a weight, and the real ones set aside, if there are any."""
-        held_out = None
+        """The rebalanced training rows that have a weight, and any rows for early stopping."""
+        validation = None
         if self.n_iter_no_change is not None:
-            kept, set_aside = holdout(data, self.validation_fraction, context.seed)
-            if len(set_aside):
-                data, held_out = data.take(kept), data.take(set_aside)
+            train, held = holdout(data, self.validation_fraction, context.seed)
+            if len(held):
+                data, validation = data.take(train), data.take(held)
         data = self._rebalanced(data)
         if not data.weights.all():
             data = data.take(np.flatnonzero(data.weights))
-        return data, None if held_out is None else weighted_like(held_out, data)
+        return data, None if validation is None else with_class_balance_of(data, validation)
 
-    def _rounds(
+
+class _CartRun:
+    """The `BoostingRun` of `gradient_boosting`."""
+
+    def __init__(
         self,
-        grower: CartGrower,
+        learner: _GradientBoosting,
         data: TrainingSet,
-        held_out: TrainingSet | None,
-        loss: Loss,
-        base: Floats,
+        validation: TrainingSet | None,
         context: FitContext,
-    ) -> Iterator[tuple[list[Trees], Floats]]:
-        """Each round's trees, and the held-out rows' scores after it."""
-        # Held-out rows follow the others, so that one walk serves both.
+    ) -> None:
+        self._learner, self._context = learner, context
+        self._data, self._validation = data, validation
+        self._objective = learner._objective(data)
+        self._base_score = self._objective.base_score(data)
+        as_regression = replace(data, n_classes=0)
+        self._grower = learner._grower(as_regression, context, max_bins=learner.max_bins)
+        # The validation rows follow the training rows, so that one traversal serves both.
         values = data.features.values
-        values = values if held_out is None else np.vstack([values, held_out.features.values])
-        values = np.require(values, np.float64, ["C", "W"])
-        scores = np.repeat(base[:, None], len(values), axis=1)
-        n_threads = context.n_threads if values.size >= _MIN_CELLS_TO_THREAD else 1
-        random, weights = np.random.default_rng(context.seed), data.weights
-        drawn: Any = slice(data.n_rows)
+        values = values if validation is None else np.vstack([values, validation.features.values])
+        self._values = np.require(values, np.float64, ["C", "W"])
+        self._scores = np.repeat(self._base_score[:, None], len(values), axis=1)
+        self._n_threads = context.n_threads if values.size >= _MIN_CELLS_TO_THREAD else 1
+        self._random = np.random.default_rng(context.seed)
+        self._rounds: list[list[Trees]] = []
+        self.max_rounds = learner.n_estimators
+        self.validation_losses = np.empty(0 if validation is None else self.max_rounds)
 
-        def step(output: int) -> Trees:
-            grown = grower.grow(pseudo_residuals[output], weights, seeds[output], context)
-            tree = self._pruned(grown)
-            reached = Traverser(tree).leaves(values, n_threads)[:, 0]
-            leaves = Leaves(reached[drawn], weights[drawn], len(tree.nodes))
-            steps = self.learning_rate * loss.steps(leaves, residuals[output, drawn])
-            scores[output] += steps[reached]
-            return tree.with_values(steps[:, None])
+    def advance(self, n_rounds: int) -> None:
+        for _ in range(n_rounds):
+            self._rounds.append(self._grow_round())
+            if (validation := self._validation) is not None:
+                scores = self._scores[:, self._data.n_rows :]
+                loss = self._objective.mean_loss(scores, validation.targets, validation.weights)
+                self.validation_losses[len(self._rounds) - 1] = loss
 
-        while True:
-            if self.subsample < 1:
-                weights = subsample_weights(data.weights, self.subsample, random, replace=False)
-                drawn = np.flatnonzero(weights)
-            residuals = loss.residuals(scores[:, : data.n_rows], data.targets)
-            pseudo_residuals = loss.pseudo_residuals(residuals, data.weights)
-            seeds = random.integers(2**63, size=len(base)).tolist()
-            yield run_all(step, range(len(base)), n_threads), scores[:, data.n_rows :]
+    def model(self, n_rounds: int) -> TreeEnsemble:
+        """The model after the first `n_rounds` rounds."""
+        trees = Trees.concatenate([tree for trees in self._rounds[:n_rounds] for tree in trees])
+        _average_inner_nodes(trees)
+        return TreeEnsemble(trees, self._base_score, 1.0, self._objective.link.name)
+
+    def _grow_round(self) -> list[Trees]:
+        """Grow a tree for each output, in parallel, and add them to the scores."""
+        learner, objective, data = self._learner, self._objective, self._data
+        weights, scores = data.weights, self._scores[:, : data.n_rows]
+        drawn: Integers | slice = slice(data.n_rows)
+        if learner.subsample < 1:
+            weights = subsample_weights(weights, learner.subsample, self._random, replace=False)
+            drawn = np.flatnonzero(weights)
+        tree_targets = objective.negative_gradients(scores, data.targets, data.weights)
+        seeds = self._random.integers(2**63, size=len(scores)).tolist()
+
+        def grow(output: int) -> Trees:
+            tree = self._grower.grow(tree_targets[output], weights, seeds[output], self._context)
+            tree = learner._pruned(tree)
+            leaf_of_row = Traverser(tree).leaves(self._values, self._n_threads)[:, 0]
+            leaves = LeafRows(drawn, leaf_of_row[drawn], weights[drawn], len(tree.nodes))
+            steps = objective.leaf_values(
+                leaves, scores[output], data.targets, tree_targets[output]
+            )
+            leaf_values = learner.learning_rate * steps
+            self._scores[output] += leaf_values[leaf_of_row]
+            return tree.with_values(leaf_values[:, None])
+
+        return run_all(grow, range(len(scores)), self._n_threads)
 
 
 def _average_inner_nodes(trees: Trees) -> None:
-    """Give each split the weighted mean of the leaves below it, level by level from the bottom."""
+    """Set each split's value to the weighted mean of the leaves below it, from the bottom up."""
     lefts = trees.nodes["left"] + np.repeat(trees.roots, trees.sizes)
     is_split, weights, values = ~trees.is_leaf, trees.nodes["weight"], trees.values[:, 0]
     levels, nodes = [], trees.roots
@@ -157,44 +174,39 @@ def _average_inner_nodes(trees: Trees) -> None:
         nodes = np.concatenate([lefts[splits], lefts[splits] + 1])
     for splits in reversed(levels):
         left = lefts[splits]
-        left_share = weights[left] / weights[splits]
-        values[splits] = left_share * values[left] + (1 - left_share) * values[left + 1]
+        left_fraction = weights[left] / weights[splits]
+        values[splits] = left_fraction * values[left] + (1 - left_fraction) * values[left + 1]
 
 
 class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
-    """Boosted trees that lower the log loss: one a round, or one per class beyond two."""
+    """Gradient boosting of the log loss. With three or more classes, each has its own trees."""
 
-    loss: Annotated[Literal["log_loss"], about("The loss that boosting lowers.")] = "log_loss"
+    loss: Annotated[Literal["log_loss"], about("The loss to minimise.")] = "log_loss"
     class_weight: ClassWeight = None
-
-    def _loss(self, data: TrainingSet) -> Loss:
-        return LogLoss(data.n_classes)
 
 
 class GradientBoostingRegressor(Regressor, _GradientBoosting):
-    """Boosted trees for the mean, the median or another quantile."""
+    """Gradient boosting for the mean, the median or another quantile."""
 
     loss: Annotated[
         Literal["squared_error", "absolute_error", "huber", "quantile"],
-        about("The loss that boosting lowers."),
+        about("The loss to minimise."),
     ] = "squared_error"
     alpha: Annotated[
         ProperFraction,
-        about("With loss 'quantile', that quantile; with 'huber', the share of misses squared."),
+        about(
+            "With loss 'quantile', the quantile to predict. With 'huber', the quantile of the "
+            "absolute residuals at which the loss turns from squared to linear."
+        ),
     ] = 0.9
 
     def _inactive_parameters(self) -> dict[str, str]:
-        is_used = self.loss in ("huber", "quantile")
-        own = {} if is_used else {"alpha": "the loss 'huber' or 'quantile'"}
-        return super()._inactive_parameters() | own
+        uses_alpha = self.loss in ("huber", "quantile")
+        inactive = {} if uses_alpha else {"alpha": "the loss 'huber' or 'quantile'"}
+        return super()._inactive_parameters() | inactive
 
-    def _loss(self, data: TrainingSet) -> Loss:
-        return {
-            "squared_error": Loss(),
-            "absolute_error": QuantileLoss(0.5, scale=2.0),
-            "huber": HuberLoss(float(self.alpha)),
-            "quantile": QuantileLoss(float(self.alpha)),
-        }[self.loss]
+    def _objective(self, data: TrainingSet) -> Objective:
+        return _REGRESSION_LOSSES[self.loss](float(self.alpha))
 
     def staged_predict(self, X: Any) -> Iterator[Floats]:
         """The predictions after each round."""

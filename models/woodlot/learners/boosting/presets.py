@@ -1,68 +1,95 @@
-"""The settings that boosting is tried with when a user gives none.
+"""A preset is a complete set of parameters for one fit of second-order boosting."""
 
-Penalties and least weights are written here in rows, and scaled to a table's hessians.
-"""
-
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from woodlot.base.arrays import Floats, Integers
 from woodlot.base.data import TrainingSet
-from woodlot.learners.boosting.run import Recipe
-from woodlot.learners.boosting.tuning import LARGE_ROWS
+from woodlot.objectives import SecondOrderObjective
+from woodlot.trees.binning import BinMapper
+from woodlot.trees.boosting.state import TreeParams
+from woodlot.trees.format import UNLIMITED
 
-_USUAL_ROWS = 20_000
-
-_NOISY = Recipe(learning_rate=0.1, has_fixed_rate=False, score_noise=1.0, category_penalty=1.0)
-_ALONE = replace(
-    _NOISY, learning_rate=0.08, max_cuts=6, subsample=0.8, colsample_bytree=0.8, reg_lambda=5
-)
-_MEDIUM = replace(_NOISY, learning_rate=0.08, max_cuts=12, reg_lambda=6)
-_SHALLOW = replace(
-    _NOISY,
-    learning_rate=0.2,
-    max_depth=2,
-    max_cuts=1,
-    subsample=0.8,
-    reg_lambda=3,
-    category_penalty=0.5,
-)
-_DEEP = replace(_NOISY, max_depth=9, max_cuts=1, max_bins=64, reg_lambda=10, min_child_weight=3)
-_GREEDY = replace(
-    _NOISY,
-    max_depth=4,
-    subsample=0.8,
-    colsample_bytree=0.6,
-    reg_lambda=5,
-    score_noise=0.5,
-    category_penalty=0.5,
-)
-_LARGE = replace(_NOISY, learning_rate=0.08, max_depth=9, max_cuts=12, reg_lambda=50)
+_REFERENCE_ROWS = 20_000
+"""The presets' learning rates suit tables of up to this size."""
 
 
-def lone_recipe(data: TrainingSet) -> Recipe:
-    return _suited(_ALONE, data)
+@dataclass(frozen=True)
+class Preset:
+    """The defaults are those of `extreme_boosting` when it is given `n_estimators`."""
+
+    # These have the names and the meanings of `ExtremeBoosting`'s parameters.
+    learning_rate: float = 0.05
+    max_depth: int | None = 6
+    max_leaves: int | None = None
+    grow_policy: str = "depthwise"
+    reg_lambda: float = 1.0
+    reg_alpha: float = 0.0
+    gamma: float = 0.0
+    min_child_weight: float = 1.0
+    subsample: float = 1.0
+    colsample_bytree: float = 1.0
+    colsample_bylevel: float = 1.0
+    colsample_bynode: float = 1.0
+    tree_method: str = "hist"
+    max_bins: int = 255
+
+    raw_base_score: Floats | None = None
+    """None leaves it to the objective."""
+    monotone: Integers | None = None
+    """Each feature's constraint on the raw score."""
+    has_fixed_rate: bool = True
+    """False if tuning may trade a lower learning rate for more rounds."""
+
+    # These make the choice of splits less greedy, against overfitting. See `TreeParams`.
+    max_candidates: int = UNLIMITED
+    gain_noise: float = 0.0
+    category_penalty: float = 0.0
+
+    def scaled_for(self, data: TrainingSet, objective: SecondOrderObjective) -> Self:
+        """Adapt a preset to a table.
+
+        `reg_lambda` and `min_child_weight` are read as numbers of rows, and converted to hessians.
+        A large table tolerates a higher learning rate, and would otherwise need very many rounds.
+        """
+        row_hessian = float(data.weights[data.weights > 0].mean()) * objective.mean_hessian(data)
+        rate_factor = min(max(1.0, data.n_rows / _REFERENCE_ROWS) ** 0.25, 3.0)
+        return replace(
+            self,
+            learning_rate=self.learning_rate * rate_factor,
+            reg_lambda=self.reg_lambda * row_hessian,
+            min_child_weight=self.min_child_weight * row_hessian,
+        )
+
+    def tree_params(self, bin_mapper: BinMapper, seed: int) -> TreeParams:
+        """Every value is cast, because another type would compile the kernels again."""
+        sources = bin_mapper.sources
+        per_tree = max(1, int(self.colsample_bytree * len(sources)))
+        per_level = max(1, int(self.colsample_bylevel * per_tree))
+        monotone = np.zeros_like(sources) if self.monotone is None else self.monotone[sources]
+        return TreeParams(
+            seed=int(np.random.default_rng(seed).integers(2**63)),
+            subsample=float(self.subsample),
+            max_depth=int(self.max_depth or UNLIMITED),
+            max_leaves=int(self.max_leaves or UNLIMITED),
+            best_first=self.grow_policy == "lossguide",
+            reg_lambda=float(self.reg_lambda),
+            reg_alpha=float(self.reg_alpha),
+            gamma=float(self.gamma),
+            min_child_weight=float(self.min_child_weight),
+            learning_rate=float(self.learning_rate),
+            features_per_tree=per_tree,
+            features_per_level=per_level,
+            features_per_node=max(1, int(self.colsample_bynode * per_level)),
+            max_candidates=self.max_candidates,
+            gain_noise=float(self.gain_noise),
+            category_penalty=float(self.category_penalty),
+            monotone=monotone,
+            is_constrained=bool(self.reg_alpha or monotone.any()),
+        )
 
 
-def varied_recipes(data: TrainingSet) -> dict[str, Recipe]:
-    """They err in different ways, so they blend well. The safest is first, for lack of time."""
-    recipes = {"medium": _MEDIUM, "shallow": _SHALLOW, "deep": _DEEP, "greedy": _GREEDY}
-    if data.n_rows > LARGE_ROWS:
-        recipes = {"medium": _MEDIUM, "deep": _LARGE}
-    return {name: _suited(recipe, data) for name, recipe in recipes.items()}
-
-
-def _suited(recipe: Recipe, data: TrainingSet) -> Recipe:
-    row_hessian = float(data.weights[data.weights > 0].mean())
-    if data.n_classes:
-        shares = data.class_totals() / data.weights.sum()
-        spread = float(np.mean(shares * (1 - shares))) or 0.25
-        row_hessian *= spread if data.n_classes == 2 else 2 * spread
-    # More rows bear longer steps, and would otherwise need very many.
-    stride = min(max(1.0, data.n_rows / _USUAL_ROWS) ** 0.25, 3.0)
-    return replace(
-        recipe,
-        learning_rate=recipe.learning_rate * stride,
-        reg_lambda=recipe.reg_lambda * row_hessian,
-        min_child_weight=recipe.min_child_weight * row_hessian,
-    )
+RANDOMISED = Preset(learning_rate=0.1, has_fixed_rate=False, gain_noise=1.0, category_penalty=1.0)
+"""The starting point of every preset that is tuned."""

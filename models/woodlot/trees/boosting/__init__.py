@@ -1,10 +1,19 @@
-"""The boosting grower: second-order trees, grown a batch of nodes at a time on all threads.
+"""The grower of `extreme_boosting` and `auto`: second-order trees, with all threads on one tree.
 
-Gradients and hessians are rounded to integers, so their sums do not depend on the order of
-adding. That makes a tree the same on any number of threads, and lets a node's histogram be its
-parent's minus its sibling's, exactly.
+Gradients and hessians are quantised to integers, so their sums do not depend on the order of
+addition. A tree is therefore the same on any number of threads or machines, and histogram
+subtraction (a node's histogram is its parent's minus its sibling's) is exact.
 
-Start at `grower.py`, which has the steps of one tree. `hist.py`, `approx.py` and `exact.py` are the
-tree methods, and `in_kernel.py` is `hist` with those steps compiled. `rows.py` holds the rows in
-memory, and `block_rows.py` on disk or on a cluster.
+    grower.py        the steps of one tree; start here
+    state.py         the tree parameters, and the tree while it grows
+    gradients.py     from raw scores to integer gradients and hessians
+    histograms.py    their sums by bin
+    splitting.py     a node's best split, from those sums
+    frontier.py      which nodes are split next
+    finishing.py     pruning, and conversion to the stored format
+    tree_methods.py  `hist`, `approx` and `exact`
+    in_kernel.py     `hist` with the steps compiled, synchronised by `spin_barrier.py`
+    shards.py        the kernels that one thread runs on its own rows
+    memory_rows.py   rows in memory
+    blocks.py        rows on disk or on a cluster, kept by `block_stores.py`
 """

@@ -1,54 +1,70 @@
-"""One host's share of a streamed table: its rows, coded, in blocks that are worked on in turn.
+"""The `RowSource` of a streamed table, whose rows are in blocks on disk or on a cluster's hosts.
 
-A block is a shard that is put away between passes. Reading it is the main cost, so each pass does
-all that can be done with it, and it has only the row-by-row copy of its codes.
+`BlockRows` runs beside the grower, and calls a `HostBlocks` on each host. A block is a shard that
+is stored between passes, with only the row-major copy of its bins.
+
+Every call is a pass over all blocks, and reading them is the main cost. So partitioning and score
+updates, which return nothing, are deferred into the next pass that does return something. A tree of
+depth 6 takes seven passes, and a light eighth if the objective's gradients have no bound.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import methodcaller
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.base.streams import Chunk, ReadRowGroup
+from woodlot.base.data import TrainingSet
+from woodlot.base.streams import Chunk, ReadRowGroup, StreamedArray
+from woodlot.objectives import SecondOrderObjective
 from woodlot.runtime.hosts import HostResources
 from woodlot.runtime.threads import run_all
 from woodlot.trees.binning import BinMapper, concatenate_bins, to_dense_bins
-from woodlot.trees.boosting import losses, scores, shards
+from woodlot.trees.boosting import shards
 from woodlot.trees.boosting.block_stores import DiskStore, MemoryStore
-from woodlot.trees.boosting.gradients import Objective, Start, Totals
-from woodlot.trees.boosting.histograms import RowMajorCodes, empty_bins
-from woodlot.trees.boosting.shards import Shard, Shards
-from woodlot.trees.boosting.state import NO_NODE, GrowingTree, Rules, Units, with_room
+from woodlot.trees.boosting.gradients import (
+    GradientScale,
+    InitialScores,
+    Quantiser,
+    RootSums,
+    RowState,
+    new_derivative_buffer,
+)
+from woodlot.trees.boosting.histograms import RowMajorBins, new_accumulator
+from woodlot.trees.boosting.shards import Shard, Shards, shard_at
+from woodlot.trees.boosting.state import NO_NODE, GrowingTree, TreeParams, with_capacity
 from woodlot.trees.partition import BATCH_ROWS
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
-_ROOT = np.array([[0, NO_NODE]])
+_SAMPLE_ROWS = 8192
+_ROOT_PAIR = np.array([[0, NO_NODE]])
 
 
-class RunSettings(NamedTuple):
-    """What holds for a whole run."""
+class _RunSettings(NamedTuple):
+    """What every host is sent once."""
 
     read_row_group: ReadRowGroup
     bin_mapper: BinMapper
-    rules: Rules
-    start: Start
-    objective: Objective
-    """Without rows."""
+    params: TreeParams
+    initial_scores: InitialScores
+    objective: SecondOrderObjective
+    equal_weight: float | None
+    """The weight of every row, if all have the same."""
 
 
-class BlockInput(NamedTuple):
-    """What a block is made from."""
+class _BlockInput(NamedTuple):
+    """What a host makes one block from."""
 
     chunk: Chunk
     targets: Array
     weights: Floats | None
-    """None if all rows weigh the same."""
 
 
-class PendingTree(NamedTuple):
-    """A finished tree that the rows' scores have yet to gain."""
+class _PendingTree(NamedTuple):
+    """A finished tree that has not yet been added to the rows' scores."""
 
     tree: GrowingTree
     n_leaves: int
@@ -56,183 +72,288 @@ class PendingTree(NamedTuple):
     output: int
 
 
-class Blocks:
+class BlockRows:
+    """Adds up the hosts' results, so that the grower sees a single shard."""
+
+    n_shards = 1
+    max_batch_size = 512
+
     def __init__(
-        self, settings: RunSettings, inputs: Sequence[BlockInput], resources: HostResources
+        self,
+        data: TrainingSet,
+        bin_mapper: BinMapper,
+        initial_scores: InitialScores,
+        objective: SecondOrderObjective,
+        params: TreeParams,
+        quantiser: Quantiser,
+    ) -> None:
+        values = data.features.values
+        assert isinstance(values, StreamedArray)
+        self.bin_mapper, self._n_outputs = bin_mapper, len(initial_scores.base_score)
+        equal_weight = quantiser.max_weight if quantiser.has_equal_weights else None
+        inputs = [
+            _BlockInput(
+                chunk, data.targets[chunk.rows], None if equal_weight else data.weights[chunk.rows]
+            )
+            for chunk in values.chunks
+        ]
+        settings = _RunSettings(
+            values.read_row_group, bin_mapper, params, initial_scores, objective, equal_weight
+        )
+        self._call_hosts = values.hosts.start_actors(partial(HostBlocks, settings), inputs)
+        # The smaller child's histogram is built in the same pass that partitions its parent. So
+        # which child is smaller is estimated beforehand, from a sample that is kept here.
+        stride = 1 + data.n_rows // _SAMPLE_ROWS
+        words = np.vstack(self._call_hosts(methodcaller("sample", stride)))
+        self._sample_bins = RowMajorBins(words, bin_mapper.starts)
+        self._sample = Shards.allocate(len(words), 1)
+        self._pending_tree: _PendingTree | None = None
+        self._pending_parents: list[int] = []
+
+    def measure_ranges(self, quantiser: Quantiser) -> Floats:
+        call = methodcaller("measure_ranges", self._take_pending_tree(), quantiser)
+        return np.vstack(self._call_hosts(call))
+
+    def start_tree(self, quantiser: Quantiser, scale: GradientScale, tree_index: int) -> Integers:
+        call = methodcaller("start_tree", self._take_pending_tree(), quantiser, scale, tree_index)
+        root_sums, root_histograms = zip(*self._call_hosts(call), strict=True)
+        self._root_histogram: Integers = np.sum(root_histograms, axis=0)
+        self._sample.rows[:] = np.arange(len(self._sample.rows))
+        self._sample.extents[0, 0] = 0, len(self._sample.rows)
+        return np.vstack(root_sums)
+
+    def reserve(self, n_nodes: int) -> None:
+        self._sample = self._sample.with_capacity(n_nodes)
+
+    def build_histograms(self, pairs: Integers, by_shard: Integers) -> None:
+        if pairs[0, 0] == 0:
+            by_host = [self._root_histogram]
+        else:
+            parents = self._take_pending_parents()
+            by_host = self._call_hosts(methodcaller("build_histograms", self._tree, parents, pairs))
+        by_shard[0, : len(pairs)] = by_host[0]
+        for histograms in by_host[1:]:
+            by_shard[0, : len(pairs)] += histograms
+
+    def partition(self, tree: GrowingTree, parents: Integers, row_counts: Integers) -> None:
+        """The counts come from the sample. They affect the speed, but never the tree."""
+        self._tree = tree
+        self._pending_parents += parents.tolist()
+        shards.partition_nodes(shard_at(self._sample, 0), self._sample_bins, tree, parents)
+        shards.count_child_rows(self._sample, tree, parents, row_counts)
+
+    def add_leaf_weights(self, quantiser: Quantiser, tree: GrowingTree, n_leaves: int) -> None:
+        call = methodcaller("leaf_weights", quantiser, tree, self._take_pending_parents(), n_leaves)
+        tree.nodes["weight"] += np.sum(self._call_hosts(call), axis=0)
+
+    def update_scores(self, tree: GrowingTree, n_leaves: int, n_kept: int, tree_index: int) -> None:
+        """No copy is needed: the grower leaves `tree` unchanged until after `start_tree`."""
+        self._pending_tree = _PendingTree(tree, n_leaves, n_kept, tree_index % self._n_outputs)
+
+    def _take_pending_tree(self) -> _PendingTree | None:
+        pending, self._pending_tree = self._pending_tree, None
+        return pending
+
+    def _take_pending_parents(self) -> Integers:
+        parents, self._pending_parents = self._pending_parents, []
+        return np.array(parents, np.int64)
+
+
+class HostBlocks:
+    """One host's blocks. They are kept in memory if they fit, and otherwise in scratch files."""
+
+    def __init__(
+        self, settings: _RunSettings, inputs: Sequence[_BlockInput], resources: HostResources
     ) -> None:
         self._settings, self._n_threads = settings, min(resources.n_threads, len(inputs))
-        self._spans = [each.chunk.rows for each in inputs]
+        self._spans = [block_input.chunk.rows for block_input in inputs]
         self._sizes = [span.stop - span.start for span in self._spans]
         self._extents = [np.zeros((1, 2), np.int64) for _ in inputs]
+        max_size, self._n_outputs = max(self._sizes), len(settings.initial_scores.base_score)
         self._equal_weights = None
-        if inputs[0].weights is None:
-            self._equal_weights = np.full(max(self._sizes), settings.objective.heaviest)
-        row_bytes = len(settings.bin_mapper.starts) + 16 * len(settings.start.base) + 44
+        if settings.equal_weight is not None:
+            self._equal_weights = np.full(max_size, settings.equal_weight)
+        row_bytes = len(settings.bin_mapper.starts) + 16 * self._n_outputs + 44
         fits = row_bytes * sum(self._sizes) <= resources.n_bytes
         self._store = MemoryStore() if fits else DiskStore(resources.scratch_folders)
-        self._spares = [
-            (np.empty(max(self._sizes), np.uint32), np.empty(BATCH_ROWS, np.uint32), empty_bins())
+        self._shard_buffers = [
+            (
+                np.empty(max_size, np.uint32),
+                np.empty(BATCH_ROWS, np.uint32),
+                new_accumulator(),
+                new_derivative_buffer(),
+            )
             for _ in range(self._n_threads)
         ]
-        self._each(lambda block, _: self._load(block, inputs[block]))
+        self._map_blocks(lambda block, _: self._load(block, inputs[block]))
 
-    def sample(self, step: int) -> Array:
-        """Every so many rows' codes."""
-        parts = self._each(lambda block, _: self._table(block).words[:-1:step].copy())
+    def sample(self, stride: int) -> Array:
+        """The bins of every `stride`th row."""
+        parts = self._map_blocks(lambda block, _: self._bins(block).words[:-1:stride].copy())
         return np.concatenate(parts)
 
-    def largest_gradients(self, pending: PendingTree | None) -> list[float]:
-        def measure(block: int, thread: int) -> float:
-            shard, objective = self._caught_up(block, thread, pending, self._settings.objective)
-            return shards.largest_gradient(shard, objective)
+    def measure_ranges(self, pending: _PendingTree | None, quantiser: Quantiser) -> Floats:
+        """Add the pending tree, and return the ranges of each block's gradients and hessians."""
 
-        return self._each(measure, "rows", "scores", "targets")
+        def measure(block: int, thread: int) -> Floats:
+            shard, state = self._with_current_scores(block, thread, pending)
+            shards.measure(shard, state, quantiser, ranges := np.empty(2))
+            return ranges
+
+        return np.array(self._map_blocks(measure, "rows", "scores", "targets"))
 
     def start_tree(
-        self, pending: PendingTree | None, objective: Objective, index: int, units: Units
+        self,
+        pending: _PendingTree | None,
+        quantiser: Quantiser,
+        scale: GradientScale,
+        tree_index: int,
     ) -> tuple[Integers, Integers]:
-        """Each block's totals, and the root's histogram."""
-        sums, store = self._blank_sums(1), self._store
-        is_softmax = objective.link == losses.SOFTMAX
-        output = index % len(self._settings.start.base)
+        """Add the pending tree, and return each block's `RootSums` and the root's histogram."""
+        histograms, store, params = self._new_histograms(1), self._store, self._settings.params
+        starts_round = tree_index % self._n_outputs == 0
 
         def start(block: int, thread: int) -> Integers:
-            table, totals = self._table(block), np.empty(len(Totals._fields), np.int64)
-            shard, own = self._caught_up(block, thread, pending, objective, table)
-            shape = len(objective.gradients), self._sizes[block]
-            own = own._replace(gradients=store.blank(block, "gradients", shape, np.int64))
-            if is_softmax and output:
-                own = own._replace(linked=store.get(block, "linked"))
-            elif is_softmax:
-                own = own._replace(linked=store.blank(block, "linked", own.scores.shape, float))
-            shards.start_tree(shard, own, self._settings.rules, index, units, totals)
-            _add_histograms(shard, table, own.gradients, _ROOT, sums[thread])
+            bins, root_sums = self._bins(block), np.empty(len(RootSums._fields), np.int64)
+            shard, state = self._with_current_scores(block, thread, pending, bins)
+            shape = quantiser.gradients_shape(self._sizes[block])
+            state = state._replace(gradients=store.empty(block, "gradients", shape, np.int64))
+            if state.uses_softmax:
+                probabilities = (
+                    store.empty(block, "probabilities", state.scores.shape, float)
+                    if starts_round
+                    else store.get(block, "probabilities")
+                )
+                state = state._replace(probabilities=probabilities)
+            shards.start_tree(shard, state, params, quantiser, scale, tree_index, root_sums)
+            _add_histograms(shard, bins, state.gradients, _ROOT_PAIR, histograms[thread])
             store.put(block, "rows", shard.rows)
-            store.put(block, "gradients", own.gradients)
-            if is_softmax and not output:
-                store.put(block, "linked", own.linked)
-            return totals
+            store.put(block, "gradients", state.gradients)
+            if state.uses_softmax and starts_round:
+                store.put(block, "probabilities", state.probabilities)
+            return root_sums
 
-        totals = self._each(start, "codes", "rows", "scores", "targets")
-        return np.array(totals), _added_up(sums)
+        by_block = self._map_blocks(start, "bins", "rows", "scores", "targets")
+        return np.array(by_block), _sum_over_threads(histograms)
 
     def build_histograms(self, tree: GrowingTree, parents: Integers, pairs: Integers) -> Integers:
-        """Divide the parents' rows, and then sum those of each pair's first node."""
-        sums = self._blank_sums(len(pairs))
+        """Partition the parents' rows, and return the histogram of each pair's first node."""
+        histograms = self._new_histograms(len(pairs))
 
         def build(block: int, thread: int) -> None:
-            shard, table = self._divided(block, thread, tree, parents)
-            _add_histograms(shard, table, self._store.get(block, "gradients"), pairs, sums[thread])
+            shard, bins = self._partitioned(block, thread, tree, parents)
+            gradients = self._store.get(block, "gradients")
+            _add_histograms(shard, bins, gradients, pairs, histograms[thread])
 
-        self._each(build, "codes", "rows", "gradients")
-        return _added_up(sums)
+        self._map_blocks(build, "bins", "rows", "gradients")
+        return _sum_over_threads(histograms)
 
-    def weigh_leaves(self, tree: GrowingTree, parents: Integers, n_leaves: int) -> Integers:
-        """Divide the parents' rows, and give each node's weight if it is a leaf."""
-        copies = [tree._replace(branches=tree.branches.copy()) for _ in range(self._n_threads)]
+    def leaf_weights(
+        self, quantiser: Quantiser, tree: GrowingTree, parents: Integers, n_leaves: int
+    ) -> Integers:
+        """Partition the parents' rows, and return each node's quantised weight; 0 for a split."""
+        copies = [tree._replace(nodes=tree.nodes.copy()) for _ in range(self._n_threads)]
 
-        def weigh(block: int, thread: int) -> None:
-            shard, _ = self._divided(block, thread, tree, parents)
-            objective = self._settings.objective._replace(weights=self._weights(block))
-            scores.weigh_leaves(Shards.of(shard), objective, copies[thread], n_leaves)
+        def add(block: int, thread: int) -> None:
+            shard, _ = self._partitioned(block, thread, tree, parents)
+            weights = self._weights(block)
+            shards.add_leaf_weights(shard, weights, quantiser, copies[thread], n_leaves)
 
-        self._each(weigh, "codes", "rows")
-        before = tree.branches["weight"]
-        weights: Integers = np.sum([copy.branches["weight"] - before for copy in copies], axis=0)
-        return weights
+        self._map_blocks(add, "bins", "rows")
+        before = tree.nodes["weight"]
+        added: Integers = np.sum([copy.nodes["weight"] - before for copy in copies], axis=0)
+        return added
 
-    def _load(self, block: int, block_input: BlockInput) -> None:
-        settings, store, size = self._settings, self._store, self._sizes[block]
-        coded_parts, first_scores = [], []
+    def _load(self, block: int, block_input: _BlockInput) -> None:
+        """Read a block's rows from the table, bin them, and store them."""
+        settings, store = self._settings, self._store
+        binned_parts, scores = [], []
         for values in block_input.chunk.read(settings.read_row_group):
-            coded_parts.append(to_dense_bins(settings.bin_mapper, values, 1))
-            first_scores.append(settings.start.scores(values))
-        codes = concatenate_bins(coded_parts)
-        store.put(
-            block, "codes", RowMajorCodes.of(settings.bin_mapper, codes, 1).words, compress=True
-        )
-        store.put(block, "rows", np.arange(size, dtype=np.uint32))
-        store.put(block, "scores", np.hstack(first_scores))
+            binned_parts.append(to_dense_bins(settings.bin_mapper, values, 1))
+            scores.append(settings.initial_scores.for_rows(values))
+        bins = RowMajorBins.of(settings.bin_mapper, concatenate_bins(binned_parts), 1)
+        store.put(block, "bins", bins.words, compress=True)
+        store.put(block, "rows", np.arange(self._sizes[block], dtype=np.uint32))
+        store.put(block, "scores", np.hstack(scores))
         store.put(block, "targets", np.array(block_input.targets, np.float64), compress=True)
         if block_input.weights is not None:
             store.put(block, "weights", np.array(block_input.weights))
 
-    def _each(self, task: Callable[[int, int], Answer], *reads: str) -> list[Answer]:
-        """Apply a task to each block and the number of its thread. Answers come in any order."""
+    def _map_blocks(self, task: Callable[[int, int], Result], *names: str) -> list[Result]:
+        """Call `task(block, thread)` on each block, and return the results in any order.
+
+        `names` are the stored arrays that the task reads, which are prefetched.
+        """
         n_blocks, n_threads = len(self._sizes), self._n_threads
-        waiting = iter(range(n_blocks))
+        remaining = iter(range(n_blocks))
 
-        def work(thread: int) -> list[Answer]:
-            answers = []
-            for block in waiting:
+        def work(thread: int) -> list[Result]:
+            results = []
+            for block in remaining:
                 if block + n_threads < n_blocks:
-                    self._store.read_ahead(block + n_threads, reads)
-                answers.append(task(block, thread))
-            return answers
+                    self._store.read_ahead(block + n_threads, names)
+                results.append(task(block, thread))
+            return results
 
-        return [answer for own in run_all(work, range(n_threads), n_threads) for answer in own]
+        by_thread = run_all(work, range(n_threads), n_threads)
+        return [result for results in by_thread for result in results]
 
-    def _blank_sums(self, n_pairs: int) -> Integers:
-        """For each thread, its running total and room for one block's histograms."""
+    def _new_histograms(self, n_pairs: int) -> Integers:
+        """For each thread: its running totals, and room for the histograms of one block."""
         n_entries = len(self._settings.bin_mapper.lowest)
         return np.zeros((self._n_threads, 2, n_pairs, n_entries, 2), np.int64)
 
-    def _table(self, block: int) -> RowMajorCodes:
-        return RowMajorCodes(self._store.get(block, "codes"), self._settings.bin_mapper.starts)
+    def _bins(self, block: int) -> RowMajorBins:
+        return RowMajorBins(self._store.get(block, "bins"), self._settings.bin_mapper.starts)
 
     def _weights(self, block: int) -> Floats:
         equal = self._equal_weights
         return self._store.get(block, "weights") if equal is None else equal
 
     def _shard(self, block: int, thread: int, n_nodes: int) -> Shard:
-        self._extents[block] = with_room(self._extents[block], n_nodes)
-        return Shard(0, self._store.get(block, "rows"), self._extents[block], *self._spares[thread])
+        extents = self._extents[block] = with_capacity(self._extents[block], n_nodes)
+        return Shard(0, self._store.get(block, "rows"), extents, *self._shard_buffers[thread])
 
-    def _divided(
+    def _partitioned(
         self, block: int, thread: int, tree: GrowingTree, parents: Integers
-    ) -> tuple[Shard, RowMajorCodes]:
-        shard, table = self._shard(block, thread, len(tree.branches)), self._table(block)
-        shards.divide_nodes(shard, table, tree, parents)
+    ) -> tuple[Shard, RowMajorBins]:
+        shard, bins = self._shard(block, thread, len(tree.nodes)), self._bins(block)
+        shards.partition_nodes(shard, bins, tree, parents)
         self._store.put(block, "rows", shard.rows)
-        return shard, table
+        return shard, bins
 
-    def _caught_up(
+    def _with_current_scores(
         self,
         block: int,
         thread: int,
-        pending: PendingTree | None,
-        objective: Objective,
-        table: RowMajorCodes | None = None,
-    ) -> tuple[Shard, Objective]:
-        """A block whose scores hold every finished tree."""
-        shard, own = self._shard(block, thread, 1), self._store.get(block, "scores")
+        pending: _PendingTree | None,
+        bins: RowMajorBins | None = None,
+    ) -> tuple[Shard, RowState]:
+        """Load a block, and add the pending tree to its scores. Pass `bins` if they are loaded."""
+        settings = self._settings
+        shard, scores = self._shard(block, thread, 1), self._store.get(block, "scores")
         if pending is not None:
-            if table is None:  # Only rows that the tree was not grown on need their codes.
-                is_sampled = self._settings.rules.subsample < 1
-                unread = np.empty((0, 0), "<u4"), self._settings.bin_mapper.starts
-                table = self._table(block) if is_sampled else RowMajorCodes(*unread)
-            scores.add_tree(
-                shard, table, pending.tree, pending.n_leaves, pending.n_kept, own[pending.output]
-            )
-            self._store.put(block, "scores", own)
-        return shard, objective._replace(
-            first_row=self._spans[block].start,
-            targets=self._store.get(block, "targets"),
-            weights=self._weights(block),
-            scores=own,
-            linked=own,
-        )
-
-
-def _added_up(sums: Integers) -> Integers:
-    total: Integers = sums[0, 0]
-    for own in sums[1:, 0]:
-        total += own
-    return total
+            if bins is None:  # The bins are needed only for rows outside the subsample.
+                no_bins = RowMajorBins(np.empty((0, 0), "<u4"), settings.bin_mapper.starts)
+                bins = self._bins(block) if settings.params.subsample < 1 else no_bins
+            tree, n_leaves, n_kept, output = pending
+            shards.update_scores(shard, bins, tree, n_leaves, n_kept, scores[output])
+            self._store.put(block, "scores", scores)
+        targets, weights = self._store.get(block, "targets"), self._weights(block)
+        first_row = self._spans[block].start
+        return shard, RowState.of(settings.objective, targets, weights, scores, first_row)
 
 
 def _add_histograms(
-    shard: Shard, table: RowMajorCodes, gradients: Integers, pairs: Integers, sums: Integers
+    shard: Shard, bins: RowMajorBins, gradients: Integers, pairs: Integers, histograms: Integers
 ) -> None:
-    shards.build_histograms(shard, table, gradients, pairs, sums[1])
-    sums[0] += sums[1]
+    totals, of_block = histograms
+    shards.build_histograms(shard, bins, gradients, pairs, of_block)
+    totals += of_block
+
+
+def _sum_over_threads(histograms: Integers) -> Integers:
+    total: Integers = histograms[0, 0]
+    for of_thread in histograms[1:, 0]:
+        total += of_thread
+    return total

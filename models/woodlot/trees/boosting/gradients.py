@@ -1,4 +1,12 @@
-"""Turns the rows' scores into gradients and hessians, in whole units."""
+"""Computes the rows' gradients and hessians, and quantises them to integers.
+
+Before each tree, a scale is chosen that fits the largest weighted gradient and hessian into the
+available bits. The largest values come from the objective's bounds, or else from `measure_ranges`.
+So tiny targets and heavy weights keep their precision.
+
+On large tables a row's gradient and hessian are packed into one integer, at 17 bits each, which
+saves a quarter of the time. Once that proves too coarse, the run goes on unpacked.
+"""
 
 import math
 from typing import NamedTuple, Self
@@ -6,186 +14,285 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.base.data import TrainingSet
+from woodlot.objectives import SecondOrderObjective
+from woodlot.objectives.compiled import (
+    ROUNDING_OFFSET,
+    CompiledObjective,
+    write_derivatives,
+    write_softmax,
+)
+from woodlot.objectives.links import SOFTMAX
 from woodlot.runtime.jit import inline, kernel
-from woodlot.trees.boosting import losses
-from woodlot.trees.boosting.state import PACKED_BITS, Units, pack, pair_of
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.simd import float_bits, float_from_bits
 
-# Packing saves a quarter of the time. It is for tables whose sampling noise dwarfs the rounding,
-# and lasts only while the average gradient and hessian are worth this many units.
+PACKED_BITS = 17
+MAX_PACKED_ROWS = 16_000
+"""How many packed pairs can be added before either half overflows its 32 bits."""
+
+# Packing is for tables whose sampling noise is far larger than the rounding error. It lasts only
+# while the mean absolute gradient and the mean hessian are at least this large as integers.
 _MIN_ROWS_TO_PACK = 10_000
-_MIN_PACKED_UNITS = 256
+_MIN_PACKED_MEAN = 256
+
+_CHUNK_ROWS = 512  # The objective is called on this many rows, whose results stay in the L1 cache.
 
 
-class Objective(NamedTuple):
-    """What the rows should reach, and where they stand."""
+class InitialScores(NamedTuple):
+    """The raw scores that boosting starts from: the base score, or those of an earlier model."""
 
-    link: int
-    first_row: int
-    """Where these rows begin among all of a run's, by which they are sampled."""
-    targets: Floats
-    weights: Floats
-    heaviest: float
-    lightest: float
-    scores: Floats
-    linked: Floats
-    """The softmax of the scores when the round began, or else the scores themselves."""
-    gradients: Integers
-    """The rows' gradients and their hessians, packed together or apart."""
-    full_bits: int
-    """All the bits that a sum over the rows leaves, and that a float can be rounded to."""
-
-    @classmethod
-    def without_rows(cls, data: TrainingSet, *, may_pack: bool) -> Self:
-        link = losses.LINKS.index(losses.link_for(data.n_classes))
-        heaviest, lightest = float(data.weights.max()), float(data.weights.min())
-        is_packed = may_pack and data.n_rows >= _MIN_ROWS_TO_PACK
-        is_packed &= heaviest <= _MIN_PACKED_UNITS * lightest
-        none, scores = np.empty(0), np.empty((1, 0))
-        gradients = np.empty((1 if is_packed else 2, 0), np.int64)
-        full_bits = min(62 - data.n_rows.bit_length(), 50)
-        return cls(link, 0, none, none, heaviest, lightest, scores, scores, gradients, full_bits)
-
-    def with_rows(self, data: TrainingSet, scores: Floats) -> Self:
-        return self._replace(
-            targets=np.asarray(data.targets, np.float64),
-            weights=data.weights,
-            scores=scores,
-            linked=np.empty_like(scores) if self.link == losses.SOFTMAX else scores,
-            gradients=np.empty((len(self.gradients), data.n_rows), np.int64),
-        )
-
-    def unpacked(self) -> Self:
-        return self._replace(gradients=np.empty((2, len(self.targets)), np.int64))
-
-
-class Start(NamedTuple):
-    """The raw scores that boosting starts from: a constant, or an earlier model's."""
-
-    base: Floats
+    base_score: Floats
     init_model: TreeEnsemble | None = None
 
-    def scores(self, values: Array, n_threads: int = 1) -> Floats:
-        """Outputs by rows."""
+    def for_rows(self, values: Array, n_threads: int = 1) -> Floats:
+        """Shape (outputs, rows)."""
         if self.init_model is None:
-            return np.repeat(self.base[:, None], values.shape[0], axis=1)
+            return np.repeat(self.base_score[:, None], values.shape[0], axis=1)
         return np.ascontiguousarray(self.init_model.raw_scores(values, n_threads).T)
 
 
-class Totals(NamedTuple):
-    """Over the rows that a tree is grown on."""
+class RowState(NamedTuple):
+    """The per-row arrays of all the rows in memory, or of one block of a streamed table."""
 
-    rows: int
+    objective: CompiledObjective
+    uses_softmax: bool
+    first_row: int
+    """The position of these rows among all training rows, which seeds their subsampling."""
+    targets: Floats
+    weights: Floats
+    scores: Floats
+    """Shape (outputs, rows)."""
+    probabilities: Floats
+    """Under the softmax link, the class probabilities at the start of the round."""
+    gradients: Integers
+    """Shape (1, rows) for packed pairs, or (2, rows) for the gradients and then the hessians."""
+
+    @classmethod
+    def of(
+        cls,
+        objective: SecondOrderObjective,
+        targets: Array,
+        weights: Floats,
+        scores: Floats,
+        first_row: int = 0,
+    ) -> Self:
+        """The caller adds `gradients` and `probabilities`, which start empty."""
+        targets = np.require(targets, np.float64, ["C", "W"])
+        empty = np.empty((0, 0)), np.empty((0, 0), np.int64)
+        uses_softmax = objective.link is SOFTMAX
+        return cls(objective.compiled(), uses_softmax, first_row, targets, weights, scores, *empty)
+
+
+class Quantiser(NamedTuple):
+    """What decides the precision of a run's integers."""
+
+    max_gradient: float
+    """A bound on the absolute weighted gradients, or infinity if they must be measured."""
+    max_hessian: float
+    max_weight: float
+    has_equal_weights: bool
+    is_packed: bool
+    unpacked_bits: int
+    """The most bits that a float can be rounded to, and that a sum over all rows has room for."""
+
+    @classmethod
+    def of(cls, objective: SecondOrderObjective, weights: Floats, *, may_pack: bool) -> Self:
+        max_weight, min_weight = float(weights.max()), float(weights.min())
+        bounds = objective.max_gradient, objective.max_hessian
+        assert objective.link is not SOFTMAX or None not in bounds, "softmax needs both bounds"
+        max_gradient, max_hessian = ((bound or math.inf) * max_weight for bound in bounds)
+        is_packed = may_pack and len(weights) >= _MIN_ROWS_TO_PACK
+        is_packed &= max_weight <= _MIN_PACKED_MEAN * min_weight
+        bits = min(62 - len(weights).bit_length(), 50)
+        return cls(max_gradient, max_hessian, max_weight, min_weight == max_weight, is_packed, bits)
+
+    @property
+    def needs_measuring(self) -> bool:
+        return math.inf in (self.max_gradient, self.max_hessian)
+
+    def gradients_shape(self, n_rows: int) -> tuple[int, int]:
+        return 1 if self.is_packed else 2, n_rows
+
+
+class GradientScale(NamedTuple):
+    """One tree's factors from integer sums back to real gradients and hessians."""
+
+    gradient: float
+    hessian: float
+    random_gain: float
+    """The expected gain of a random split."""
+
+
+class RootSums(NamedTuple):
+    """Integer sums over the rows that a tree is grown on."""
+
+    n_rows: int
     gradient: int
     hessian: int
-    size: int
-    """Of the absolute gradients."""
-    square: int
-    """Of the gradients, each first cut to `PACKED_BITS`."""
+    absolute_gradient: int
+    squared_gradient: int
+    """Each gradient is first cut to `PACKED_BITS`, so that the sum cannot overflow."""
+
+
+def new_derivative_buffer() -> Floats:
+    """One thread's room for the gradients and hessians of a chunk of rows, before quantisation."""
+    return np.empty((2, _CHUNK_ROWS))
 
 
 @inline
-def unit_for(largest: float, bits: int) -> float:
-    """The finest power of two in which values up to `largest` fit so many bits."""
+def measure_ranges(
+    state: RowState, quantiser: Quantiser, rows: slice, buffer: Floats, ranges: Floats
+) -> None:
+    """Write the rows' largest absolute weighted gradient and hessian, where there is no bound."""
+    ranges[GRADIENT] = ranges[HESSIAN] = 0.0
+    is_unbounded = quantiser.max_gradient == math.inf, quantiser.max_hessian == math.inf
+    if not (is_unbounded[GRADIENT] or is_unbounded[HESSIAN]):
+        return
+    for start in range(rows.start, rows.stop, _CHUNK_ROWS):
+        chunk = slice(start, min(start + _CHUNK_ROWS, rows.stop))
+        _compute_derivatives(state, 0, chunk, buffer)
+        for which in range(2):
+            if is_unbounded[which]:
+                ranges[which] = _max_weighted(buffer[which], state.weights[chunk], ranges[which])
+
+
+@inline
+def _max_weighted(values: Floats, weights: Floats, at_least: float) -> float:
+    # The bits of non-negative floats sort as the floats do, and an integer maximum vectorises.
+    max_bits = float_bits(at_least)
+    for row in range(len(weights)):
+        max_bits = max(max_bits, float_bits(abs(values[row]) * weights[row]))
+    return float(float_from_bits(max_bits))
+
+
+@kernel
+def choose_scale(quantiser: Quantiser, ranges_by_shard: Floats) -> GradientScale:
+    """The finest scale that fits every row. `with_random_gain` fills in the last field."""
+    gradient = _largest(quantiser.max_gradient, ranges_by_shard[:, GRADIENT])
+    hessian = _largest(quantiser.max_hessian, ranges_by_shard[:, HESSIAN])
+    bits = _bits(quantiser)
+    return GradientScale(_step_size(gradient, bits), _step_size(hessian, bits), 0.0)
+
+
+@inline
+def _largest(bound: float, measured: Floats) -> float:
+    largest = 0.0
+    for value in measured:
+        largest = max(largest, value)
+    return largest if bound == math.inf else bound
+
+
+@inline
+def weight_scale(quantiser: Quantiser) -> float:
+    """Row weights are summed as integers too. This is the factor back to real weights."""
+    return _step_size(quantiser.max_weight, quantiser.unpacked_bits)
+
+
+@inline
+def _step_size(largest: float, bits: int) -> float:
+    """The smallest power of two whose multiples reach `largest` within this many bits."""
     return math.ldexp(1.0, max(math.frexp(largest)[1] - bits, -1000))
 
 
 @inline
-def _bits(objective: Objective) -> int:
-    return PACKED_BITS if len(objective.gradients) == 1 else objective.full_bits
+def _bits(quantiser: Quantiser) -> int:
+    return PACKED_BITS if quantiser.is_packed else quantiser.unpacked_bits
 
 
 @inline
-def largest_of(objective: Objective, share: slice) -> float:
-    """A bound on the size of some rows' gradients."""
-    if objective.link != losses.IDENTITY:
-        return objective.heaviest
-    scores, targets = objective.scores[0][share.start :], objective.targets[share.start :]
-    weights = objective.weights[share.start :]
-    largest_bits = 0  # These sort as the sizes do, and their maximum vectorises.
-    for row in range(share.stop - share.start):
-        size = abs(scores[row] - targets[row]) * weights[row]
-        largest_bits = max(largest_bits, float_bits(size))
-    return float(float_from_bits(largest_bits))
-
-
-@kernel
-def choose_units(objective: Objective, largest_by_shard: Floats) -> Units:
-    largest, bits = 0.0, _bits(objective)
-    for size in largest_by_shard:
-        largest = max(largest, size)
-    return Units(unit_for(largest, bits), unit_for(objective.heaviest, bits), 0.0)
-
-
-@inline
-def write_gradients(objective: Objective, output: int, units: Units, share: slice) -> None:
-    if objective.link == losses.SOFTMAX and output == 0:
-        losses.write_softmax(objective.scores, share, objective.linked)
-    start, scales = share.start, (1 / units.gradient, 1 / units.hessian)
-    link, scores, targets = (
-        objective.link,
-        objective.linked[output][start:],
-        objective.targets[start:],
-    )
-    weights, gradients = objective.weights[start:], objective.gradients
-    firsts, seconds = gradients[0][start:], gradients[-1][start:]
-    if len(gradients) == 1:
-        for row in range(share.stop - start):
-            pair = losses.derivatives(link, output, scores[row], targets[row])
-            gradient, hessian = _in_units(pair, weights[row], scales)
-            firsts[row] = pack(gradient, hessian)
-    else:
-        for row in range(share.stop - start):
-            pair = losses.derivatives(link, output, scores[row], targets[row])
-            firsts[row], seconds[row] = _in_units(pair, weights[row], scales)
+def write_gradients(
+    state: RowState, output: int, scale: GradientScale, rows: slice, buffer: Floats
+) -> None:
+    """Write the rows' quantised gradients and hessians for one output."""
+    if state.uses_softmax and output == 0:
+        write_softmax(state.scores, rows.start, rows.stop, state.probabilities)
+    factors = 1 / scale.gradient, 1 / scale.hessian
+    gradients, hessians = buffer[GRADIENT], buffer[HESSIAN]
+    for start in range(rows.start, rows.stop, _CHUNK_ROWS):
+        chunk = slice(start, min(start + _CHUNK_ROWS, rows.stop))
+        _compute_derivatives(state, output, chunk, buffer)
+        weights = state.weights[chunk]
+        firsts, seconds = state.gradients[0][chunk], state.gradients[-1][chunk]
+        if len(state.gradients) == 1:
+            for row in range(len(weights)):
+                gradient, hessian = _quantise(gradients[row], hessians[row], weights[row], factors)
+                firsts[row] = (gradient << 32) + hessian
+        else:
+            for row in range(len(weights)):
+                pair = _quantise(gradients[row], hessians[row], weights[row], factors)
+                firsts[row], seconds[row] = pair
 
 
 @inline
-def _in_units(
-    pair: tuple[float, float], weight: float, scales: tuple[float, float]
+def _compute_derivatives(state: RowState, output: int, chunk: slice, buffer: Floats) -> None:
+    inputs = state.probabilities if state.uses_softmax else state.scores
+    scores, targets, size = inputs[output][chunk], state.targets[chunk], chunk.stop - chunk.start
+    gradients, hessians = buffer[GRADIENT][:size], buffer[HESSIAN][:size]
+    write_derivatives(state.objective, scores, targets, output, gradients, hessians)
+
+
+@inline
+def _quantise(
+    gradient: float, hessian: float, weight: float, factors: tuple[float, float]
 ) -> tuple[int, int]:
-    # At least 1, so that a bin has a hessian exactly when it has rows.
-    return _nearest(pair[0] * weight * scales[0]), _nearest(max(pair[1] * weight * scales[1], 1.0))
+    # The hessian is at least 1, so that a bin's hessian is nonzero exactly when the bin has rows.
+    return _round(gradient * weight * factors[0]), _round(max(hessian * weight * factors[1], 1.0))
 
 
 @inline
-def _nearest(value: float) -> int:
-    """Unlike `int`, this vectorises without AVX-512."""
-    return int(float_bits(value + losses.ROUNDER) - float_bits(losses.ROUNDER))
+def _round(value: float) -> int:
+    """Round to the nearest integer. Unlike a cast, this vectorises without AVX-512."""
+    return int(float_bits(value + ROUNDING_OFFSET) - float_bits(ROUNDING_OFFSET))
 
 
 @inline
-def sum_rows(objective: Objective, rows: Integers) -> Totals:
-    gradients, hessians, sizes, squares = 0, 0, 0, 0
-    spare_bits = _bits(objective) - PACKED_BITS
+def unpack(packed: int) -> tuple[int, int]:
+    """The gradient and the hessian in a packed pair, or in a sum of packed pairs."""
+    return packed >> 32, packed & 0xFFFFFFFF
+
+
+@inline
+def gradient_pair(gradients: Integers, row: int) -> tuple[int, int]:
+    """One row's gradient and hessian from `RowState.gradients`, packed or not."""
+    if len(gradients) == 1:
+        return unpack(gradients[0, row])
+    return gradients[GRADIENT, row], gradients[HESSIAN, row]
+
+
+@inline
+def sum_rows(quantiser: Quantiser, gradients: Integers, rows: Integers) -> RootSums:
+    sum_gradients, sum_hessians, sum_absolute, sum_squares = 0, 0, 0, 0
+    extra_bits = _bits(quantiser) - PACKED_BITS
     for position in range(len(rows)):
-        gradient, hessian = pair_of(objective.gradients, rows[position])
-        gradients, hessians, sizes = gradients + gradient, hessians + hessian, sizes + abs(gradient)
-        squares += (gradient >> spare_bits) * (gradient >> spare_bits)
-    return Totals(len(rows), gradients, hessians, sizes, squares)
+        gradient, hessian = gradient_pair(gradients, rows[position])
+        sum_gradients += gradient
+        sum_hessians += hessian
+        sum_absolute += abs(gradient)
+        sum_squares += (gradient >> extra_bits) * (gradient >> extra_bits)
+    return RootSums(len(rows), sum_gradients, sum_hessians, sum_absolute, sum_squares)
 
 
 @kernel
-def add_totals(by_shard: Integers) -> Totals:
-    """This uses up the first shard's."""
-    sums = by_shard[0]
-    for own in by_shard[1:]:
-        for field in range(len(sums)):
-            sums[field] += own[field]
-    return Totals(sums[0], sums[1], sums[2], sums[3], sums[4])
+def add_root_sums(sums_by_shard: Integers) -> RootSums:
+    """Add up the shards' `RootSums`. The first shard's are overwritten."""
+    total = sums_by_shard[0]
+    for sums in sums_by_shard[1:]:
+        for field in range(len(total)):
+            total[field] += sums[field]
+    return RootSums(total[0], total[1], total[2], total[3], total[4])
 
 
 @kernel
-def is_too_coarse(objective: Objective, totals: Totals) -> bool:
-    """Whether packing would round the usual row's gradient or hessian too much."""
-    least = _MIN_PACKED_UNITS * totals.rows
-    return len(objective.gradients) == 1 and min(totals.hessian, totals.size) < least
+def is_too_coarse(quantiser: Quantiser, sums: RootSums) -> bool:
+    """Whether packing has rounded the average gradient or hessian too much."""
+    smaller_sum = min(sums.hessian, sums.absolute_gradient)
+    return quantiser.is_packed and smaller_sum < _MIN_PACKED_MEAN * sums.n_rows
 
 
 @kernel
-def with_chance_gain(objective: Objective, units: Units, totals: Totals) -> Units:
-    cut_unit = math.ldexp(units.gradient, _bits(objective) - PACKED_BITS)
-    ratio = totals.square / max(totals.hessian, 1)
-    return Units(units.gradient, units.hessian, ratio * cut_unit / units.hessian * cut_unit)
+def with_random_gain(quantiser: Quantiser, scale: GradientScale, sums: RootSums) -> GradientScale:
+    """Fill in the expected gain of a random split, which is sum(g^2) / sum(h)."""
+    step = math.ldexp(scale.gradient, _bits(quantiser) - PACKED_BITS)
+    ratio = sums.squared_gradient / max(sums.hessian, 1)
+    return GradientScale(scale.gradient, scale.hessian, ratio * step / scale.hessian * step)

@@ -1,8 +1,9 @@
-"""Sums gradients and hessians by code: most of a fit's time.
+"""Sums gradients and hessians by bin, which takes most of a fit's time.
 
-A histogram has a (gradient, hessian) pair for each entry of the bin_mapper. Many rows with packed
-gradients are first added, one integer each, into a table of 256 bins per feature, which is then
-emptied into the histogram. Other rows are added to the histogram directly.
+A histogram has a (gradient, hessian) pair for each bin of each feature, in the order of the bin
+mapper. A large node with packed gradients is first summed into an accumulator with 256 entries per
+feature, at one integer addition per cell, and that is then flushed into the histogram. Other nodes
+are added to the histogram directly. A sparse table costs only as much as its stored entries.
 """
 
 from typing import NamedTuple, TypeAlias
@@ -15,72 +16,84 @@ from woodlot.base.arrays import Array, Integers, aligned_empty
 from woodlot.runtime.jit import inline, inline_for
 from woodlot.runtime.threads import run_all, spans
 from woodlot.trees.binning import BYTE_BINS, BinMapper, DenseBins, gather_bins, prefetch_bins
-from woodlot.trees.boosting.state import GRADIENT, HESSIAN, PACKED_ROWS, pair_of, unpack
+from woodlot.trees.boosting.gradients import MAX_PACKED_ROWS, gradient_pair, unpack
+from woodlot.trees.boosting.state import GRADIENT, HESSIAN
 from woodlot.trees.simd import add_pair, prefetch
 from woodlot.trees.sparse_binning import SparseBins
 
-_CODES_PER_WORD = 4
-_ROW_ALIGNMENT = 8  # Fewer rows then straddle two cache lines.
-_WORDS_PER_PASS = 16  # 64 features' bins fit the second-level cache; 1,000 features' do not.
+_FEATURES_PER_WORD = 4
+_ROW_ALIGNMENT = 8  # With rows padded to this many bytes, fewer of them straddle two cache lines.
+_WORDS_PER_PASS = 16  # The sums of 64 features fit the L2 cache; those of 1,000 features do not.
 _PREFETCH_ROWS = 24
-_MIN_ROWS_FOR_BINS = 1000  # For fewer, emptying the bins costs more than they save.
+_MIN_ROWS_TO_ACCUMULATE = 1000  # For fewer rows, the flush costs more than the accumulator saves.
 
 
-class RowMajorCodes(NamedTuple):
-    """Each row's codes side by side, to be loaded a word at a time and shifted out."""
+class RowMajorBins(NamedTuple):
+    """A dense table's bins, one byte each and row by row, to be loaded four at a time."""
 
     words: Array
-    """Has a spare row at the end, because the loop reads one word ahead."""
+    """Has a spare row at the end, because the histogram loop reads one word ahead."""
     starts: Integers
+    """Where each feature's bins start in a histogram."""
 
     @classmethod
-    def of(cls, bin_mapper: BinMapper, codes: DenseBins, n_threads: int) -> "RowMajorCodes":
-        n_features, n_rows = codes.narrow.shape
+    def of(cls, bin_mapper: BinMapper, binned: DenseBins, n_threads: int) -> "RowMajorBins":
+        n_features, n_rows = binned.narrow.shape
         table = aligned_empty((n_rows + 1, n_features + -n_features % _ROW_ALIGNMENT), np.uint8)
 
-        def transpose(block: slice) -> None:
-            table[block, :n_features], table[block, n_features:] = codes.narrow[:, block].T, 0
+        def transpose(rows: slice) -> None:
+            table[rows, :n_features], table[rows, n_features:] = binned.narrow[:, rows].T, 0
 
         run_all(transpose, spans(n_rows, 8192), n_threads)
         return cls(table.view("<u4"), bin_mapper.starts)
 
 
-@inline_for(RowMajorCodes, variant_of=gather_bins)
-def _gather_bins(table: RowMajorCodes, feature: int, rows: Integers, gathered: Integers) -> None:
-    word, shift = uint64(feature // _CODES_PER_WORD), 8 * (feature % _CODES_PER_WORD)
-    for position in range(len(rows)):
-        gathered[position] = int64(table.words[rows[position], word]) >> shift & 255
+class SparseRowBins(NamedTuple):
+    """A sparse table in CSR form. Each stored value is replaced by its position in a histogram."""
+
+    row_starts: Integers
+    entries: Integers
+    feature_starts: Integers
+    zero_bins: Integers
+
+    @classmethod
+    def of(cls, bin_mapper: BinMapper, binned: SparseBins, n_rows: int) -> "SparseRowBins":
+        offsets = np.repeat(bin_mapper.starts[:-1].astype(np.uint32), np.diff(binned.starts))
+        shape = n_rows, len(binned.zero_bins)
+        rows = sparse.csc_array((offsets + binned.bins, binned.rows, binned.starts), shape).tocsr()
+        return cls(rows.indptr.astype(np.int64), rows.data, bin_mapper.starts, binned.zero_bins)
 
 
-@inline_for(RowMajorCodes, variant_of=prefetch_bins)
-def _prefetch_bins(table: RowMajorCodes, feature: int, rows: Integers) -> None:
-    for position in range(len(rows)):
-        prefetch(table.words, rows[position] * table.words.shape[1] + feature // _CODES_PER_WORD)
+AnyRowBins: TypeAlias = RowMajorBins | SparseRowBins
 
 
-def empty_bins() -> Integers:
-    """One thread's table of bins. It is all zero between uses."""
-    return np.zeros(_WORDS_PER_PASS * _CODES_PER_WORD * BYTE_BINS, np.int64)
+def new_accumulator() -> Integers:
+    """One thread's accumulator of packed sums. It is all zeros between uses."""
+    return np.zeros(_WORDS_PER_PASS * _FEATURES_PER_WORD * BYTE_BINS, np.int64)
 
 
-@inline_for(RowMajorCodes)
+@inline_for(RowMajorBins)
 def build_histogram(
-    table: RowMajorCodes, gradients: Integers, rows: Integers, histogram: Integers, bins: Integers
+    table: RowMajorBins,
+    gradients: Integers,
+    rows: Integers,
+    histogram: Integers,
+    accumulator: Integers,
 ) -> None:
-    """`gradients` has one row of packed pairs, or a row of gradients and one of hessians."""
+    """Overwrite `histogram` with the sums over `rows`. `gradients` is that of a `RowState`."""
     for entry in range(len(histogram)):
         histogram[entry, GRADIENT] = histogram[entry, HESSIAN] = 0
-    n_words = -(-(len(table.starts) - 1) // _CODES_PER_WORD)
+    n_words = -(-(len(table.starts) - 1) // _FEATURES_PER_WORD)
     for first_word in range(0, n_words, _WORDS_PER_PASS):
         width = min(_WORDS_PER_PASS, n_words - first_word)
-        starts = table.starts[_CODES_PER_WORD * first_word :][: _CODES_PER_WORD * width + 1]
-        if len(gradients) > 1 or len(rows) < _MIN_ROWS_FOR_BINS:
+        starts = table.starts[_FEATURES_PER_WORD * first_word :][: _FEATURES_PER_WORD * width + 1]
+        if len(gradients) > 1 or len(rows) < _MIN_ROWS_TO_ACCUMULATE:
             _add_pairs(table.words, first_word, starts, gradients, rows, histogram)
             continue
-        for start in range(0, len(rows), PACKED_ROWS):
-            block = rows[start : start + PACKED_ROWS]
-            _add_packed(table.words, first_word, width, gradients[0], block, bins)
-            _empty_into(histogram, bins, starts)
+        for start in range(0, len(rows), MAX_PACKED_ROWS):
+            chunk = rows[start : start + MAX_PACKED_ROWS]
+            _add_packed(table.words, first_word, width, gradients[0], chunk, accumulator)
+            _flush(accumulator, histogram, starts)
 
 
 @inline
@@ -92,97 +105,104 @@ def _add_pairs(
     rows: Integers,
     histogram: Integers,
 ) -> None:
+    """Add the rows to the histogram, for the features whose bins begin at `starts`."""
     n_features = len(starts) - 1
-    n_whole_words = n_features // _CODES_PER_WORD
+    n_whole_words = n_features // _FEATURES_PER_WORD
     for position in range(len(rows)):
         ahead = rows[uint64(min(position + _PREFETCH_ROWS, len(rows) - 1))]
         prefetch(words, ahead * words.shape[1] + first_word)
         prefetch(gradients, ahead)
         prefetch(gradients, (len(gradients) - 1) * gradients.shape[1] + ahead)
-        gradient, hessian = pair_of(gradients, rows[position])
+        gradient, hessian = gradient_pair(gradients, rows[position])
         row_words = words[rows[position]]
         for index in range(n_whole_words):
             word = int64(row_words[uint64(first_word + index)])
-            own = starts[uint64(_CODES_PER_WORD * index) :]
-            # All four are loaded before the first store, which they might otherwise wait for.
-            for byte, start in enumerate((own[0], own[1], own[2], own[3])):
+            offsets = starts[uint64(_FEATURES_PER_WORD * index) :]
+            # All four offsets are loaded first: some processors stall a load behind a store.
+            for byte, start in enumerate((offsets[0], offsets[1], offsets[2], offsets[3])):
                 add_pair(histogram, 2 * (start + (word >> 8 * byte & 255)), gradient, hessian)
         word = int64(row_words[uint64(first_word + n_whole_words)])
-        for start in starts[_CODES_PER_WORD * n_whole_words : n_features]:
+        for start in starts[_FEATURES_PER_WORD * n_whole_words : n_features]:
             add_pair(histogram, 2 * (start + (word & 255)), gradient, hessian)
             word >>= 8
 
 
 @inline
 def _add_packed(
-    words: Array, first_word: int, width: int, amounts: Integers, rows: Integers, bins: Integers
+    words: Array,
+    first_word: int,
+    width: int,
+    packed_pairs: Integers,
+    rows: Integers,
+    accumulator: Integers,
 ) -> None:
+    """Add the rows to the accumulator, for the features in `width` words."""
     for position in range(len(rows)):
         ahead = rows[uint64(min(position + _PREFETCH_ROWS, len(rows) - 1))]
         prefetch(words, ahead * words.shape[1] + first_word)
         prefetch(words, ahead * words.shape[1] + first_word + width - 1)
-        prefetch(amounts, ahead)
-        amount, row_words = amounts[rows[position]], words[rows[position]]
+        prefetch(packed_pairs, ahead)
+        pair, row_words = packed_pairs[rows[position]], words[rows[position]]
         next_word = int64(row_words[uint64(first_word)])
         for index in range(width):
-            # Loaded before this word's stores, which it might otherwise have to wait for.
+            # The next word is loaded first: some processors stall a load behind a store.
             word, next_word = next_word, int64(row_words[uint64(first_word + index + 1)])
-            for byte in range(_CODES_PER_WORD):
-                first_bin = (_CODES_PER_WORD * index + byte) * BYTE_BINS
-                bins[uint64(first_bin + (word >> 8 * byte & 255))] += amount
+            for byte in range(_FEATURES_PER_WORD):
+                first_bin = (_FEATURES_PER_WORD * index + byte) * BYTE_BINS
+                accumulator[uint64(first_bin + (word >> 8 * byte & 255))] += pair
 
 
 @inline
-def _empty_into(histogram: Integers, bins: Integers, starts: Integers) -> None:
+def _flush(accumulator: Integers, histogram: Integers, starts: Integers) -> None:
+    """Add the accumulator to the histogram, and reset it to zero."""
     for feature in range(len(starts) - 1):
-        sums, own = histogram[starts[feature] : starts[feature + 1]], bins[feature * BYTE_BINS :]
-        for code in range(len(sums)):
-            gradient, hessian = unpack(own[code])
-            add_pair(sums, 2 * code, gradient, hessian)
-            own[code] = 0
-    for padding in range(len(starts) - 1, len(bins) // BYTE_BINS):
-        bins[padding * BYTE_BINS] = 0
+        sums = histogram[starts[feature] : starts[feature + 1]]
+        packed_sums = accumulator[feature * BYTE_BINS :]
+        for bin_index in range(len(sums)):
+            gradient, hessian = unpack(packed_sums[bin_index])
+            add_pair(sums, 2 * bin_index, gradient, hessian)
+            packed_sums[bin_index] = 0
+    # The padding bytes of a row's last word were counted in bin 0 of features that do not exist.
+    for padding in range(len(starts) - 1, len(accumulator) // BYTE_BINS):
+        accumulator[padding * BYTE_BINS] = 0
 
 
-# MERGED from woodlot.trees.boosting.sparse_histograms:
-# Histograms of a sparse table, at a cost that grows with its stored entries alone.
-
-
-class SparseRows(NamedTuple):
-    """For each row, the histogram entries of its stored values."""
-
-    row_starts: Integers
-    entries: Integers
-    feature_starts: Integers
-    zero_bins: Integers
-
-    @classmethod
-    def of(cls, bin_mapper: BinMapper, table: SparseBins, n_rows: int) -> "SparseRows":
-        entries = np.repeat(bin_mapper.starts[:-1].astype(np.uint32), np.diff(table.starts))
-        shape = n_rows, len(table.zero_bins)
-        rows = sparse.csc_array((entries + table.bins, table.rows, table.starts), shape).tocsr()
-        return cls(rows.indptr.astype(np.int64), rows.data, bin_mapper.starts, table.zero_bins)
-
-
-AnyRows: TypeAlias = RowMajorCodes | SparseRows
-
-
-@inline_for(SparseRows, variant_of=build_histogram)
-def _build_histogram(
-    table: SparseRows, gradients: Integers, rows: Integers, histogram: Integers, bins: Integers
+@inline_for(SparseRowBins, variant_of=build_histogram)
+def _build_sparse_histogram(
+    table: SparseRowBins,
+    gradients: Integers,
+    rows: Integers,
+    histogram: Integers,
+    accumulator: Integers,
 ) -> None:
-    """Whatever a feature's stored entries leave of the rows' sums belongs to its zero."""
+    """Each feature's bin for zero gets the node's sums minus those of its stored entries."""
     histogram[:] = 0
     sum_gradients, sum_hessians = 0, 0
     for row in rows:
-        gradient, hessian = pair_of(gradients, row)
+        gradient, hessian = gradient_pair(gradients, row)
         sum_gradients += gradient
         sum_hessians += hessian
         for entry in table.entries[table.row_starts[row] : table.row_starts[row + 1]]:
             add_pair(histogram, 2 * entry, gradient, hessian)
-    for feature, zero_code in enumerate(table.zero_bins):
+    for feature, zero_bin in enumerate(table.zero_bins):
         start, gradient, hessian = table.feature_starts[feature], sum_gradients, sum_hessians
         for entry in range(start, table.feature_starts[feature + 1]):
             gradient -= histogram[entry, GRADIENT]
             hessian -= histogram[entry, HESSIAN]
-        add_pair(histogram, 2 * (start + zero_code), gradient, hessian)
+        add_pair(histogram, 2 * (start + zero_bin), gradient, hessian)
+
+
+# A streamed table has only the row-major copy, so its rows are partitioned through these two.
+
+
+@inline_for(RowMajorBins, variant_of=gather_bins)
+def _gather_bins(table: RowMajorBins, feature: int, rows: Integers, gathered: Integers) -> None:
+    word, shift = uint64(feature // _FEATURES_PER_WORD), 8 * (feature % _FEATURES_PER_WORD)
+    for position in range(len(rows)):
+        gathered[position] = int64(table.words[rows[position], word]) >> shift & 255
+
+
+@inline_for(RowMajorBins, variant_of=prefetch_bins)
+def _prefetch_bins(table: RowMajorBins, feature: int, rows: Integers) -> None:
+    for position in range(len(rows)):
+        prefetch(table.words, rows[position] * table.words.shape[1] + feature // _FEATURES_PER_WORD)

@@ -1,6 +1,11 @@
-"""Grows `hist` trees by the grower's own steps, but inside one kernel and many trees at a time.
+"""`hist` for rows in memory: the steps of `grower.py` as a state machine inside one kernel.
 
-Directing the steps from Python costs more than the work on all but the largest tables.
+On all but the largest tables, directing the steps from Python costs more than the work itself. Here
+the threads stay compiled for many trees. Thread 0 leads: it runs `_next_step` alone, and then all
+threads run `_run_part`, with one part for each shard.
+
+The kernel returns to Python when the tree buffer is full, or when a tree needs larger arrays or
+unpacked gradients. An unfinished tree is then grown again from its start.
 """
 
 from typing import NamedTuple
@@ -11,172 +16,199 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.runtime.jit import inline, kernel
 from woodlot.runtime.threads import run_all
 from woodlot.trees.binning import BinMapper
-from woodlot.trees.boosting import gradients, scores, shards
-from woodlot.trees.boosting import spin_barrier as signals
+from woodlot.trees.boosting import gradients, shards, spin_barrier
 from woodlot.trees.boosting.finishing import TreeBuffer, has_room, list_leaves, prune, write_tree
-from woodlot.trees.boosting.frontier import Frontier, begin, nodes_needed, open_batch, pair_children
-from woodlot.trees.boosting.held_out import HeldOut, score_held_out
-from woodlot.trees.boosting.hist import HistogramGrower, Sums, split_pairs
-from woodlot.trees.boosting.histograms import AnyRows
-from woodlot.trees.boosting.rows import MemoryRows
-from woodlot.trees.boosting.splitting import Scratch
-from woodlot.trees.boosting.state import GrowingTree, Rules, Units
+from woodlot.trees.boosting.frontier import (
+    Frontier,
+    add_root,
+    nodes_needed,
+    pair_children,
+    split_batch,
+)
+from woodlot.trees.boosting.gradients import GradientScale, Quantiser, RootSums, RowState
+from woodlot.trees.boosting.grower import ValidationRows, update_validation
+from woodlot.trees.boosting.histograms import AnyRowBins
+from woodlot.trees.boosting.memory_rows import MemoryRows
+from woodlot.trees.boosting.splitting import SplitBuffers
+from woodlot.trees.boosting.state import GrowingTree, TreeParams
+from woodlot.trees.boosting.tree_methods import HistGrower, HistogramPool, find_histogram_splits
 from woodlot.trees.sparse_binning import AnyBins
 
-# What every shard is to do next, or else why the threads return to Python.
-_BEGIN, _MEASURE, _START, _BUILD, _SEARCH, _DIVIDE, _ADD, _RETURN, _UNPACK = range(9)
+# The steps of a tree, in order. `_BUILD`, `_SEARCH` and `_PARTITION` repeat for each batch.
+_BEGIN, _MEASURE, _START, _BUILD, _SEARCH, _PARTITION, _UPDATE = range(7)
+# These two end the kernel.
+_RETURN, _STOP_PACKING = 7, 8
 
 _CONTROL = np.dtype(
-    [(name, np.int64) for name in ("step", "tree", "stop", "batch", "parents", "leaves", "kept")]
-    + [(name, np.float64) for name in ("gradient_unit", "hessian_unit", "chance_gain")]
+    [
+        ("step", np.int64),
+        ("tree_index", np.int64),
+        ("stop_index", np.int64),
+        ("batch_size", np.int64),
+        ("n_parents", np.int64),
+        ("n_leaves", np.int64),
+        ("n_kept", np.int64),
+        ("gradient_scale", np.float64),
+        ("hessian_scale", np.float64),
+        ("random_gain", np.float64),
+    ]
 )
 
 
-class _Table(NamedTuple):
+class _FixedInputs(NamedTuple):
+    """What the kernel only reads."""
+
+    params: TreeParams
+    quantiser: Quantiser
     bin_mapper: BinMapper
     edges: Floats
-    codes: AnyBins
-    row_major: AnyRows
+    binned: AnyBins
+    row_major: AnyRowBins
 
 
-class _Growth(NamedTuple):
-    objective: gradients.Objective
+class _SharedState(NamedTuple):
+    """What the threads write. The barrier orders their accesses."""
+
+    rows: RowState
     shards: shards.Shards
     tree: GrowingTree
     frontier: Frontier
+    pool: HistogramPool
     controls: Array
-    """One record, which only the leader writes."""
-    largest: Floats
-    totals: Integers
-    """Each shard's answers to `_MEASURE` and `_START`."""
+    """One `_CONTROL` record, which only the leader writes."""
+    ranges: Floats
+    """Each shard's result of `_MEASURE`."""
+    root_sums: Integers
+    """Each shard's result of `_START`."""
 
 
-class InKernelGrower(HistogramGrower[MemoryRows]):
-    """A thread for each shard. The first leads: between steps, it decides on the next."""
-
-    def _grow_some(self, stop: int) -> None:
+class InKernelGrower(HistGrower[MemoryRows]):
+    def _grow_into_buffer(self, stop: int) -> None:
         rows, n_shards = self._rows, self._rows.n_shards
-        controls, counters = np.zeros(1, _CONTROL), signals.new_counters(n_shards)
-        controls["tree"], controls["stop"] = self._n_grown, stop
-        # Alone, one node at a time is quickest: its rows and histograms are still in the cache.
-        controls["batch"] = self._batch_size if n_shards > 1 else 1
-        answers = np.empty(n_shards), np.empty((n_shards, len(gradients.Totals._fields)), np.int64)
-        table = _Table(rows.bin_mapper, self._edges, rows.codes, rows.row_major)
-        growth = _Growth(
-            rows.objective, rows.shards, self._tree, self._frontier, controls, *answers
+        rows.allocate_gradients(self._quantiser)
+        controls, counters = np.zeros(1, _CONTROL), spin_barrier.new_counters(n_shards)
+        controls["tree_index"], controls["stop_index"] = self._n_grown, stop
+        # One thread is fastest on one node at a time, whose rows and histograms are still cached.
+        controls["batch_size"] = self._batch_size if n_shards > 1 else 1
+        results = np.empty((n_shards, 2)), np.empty((n_shards, len(RootSums._fields)), np.int64)
+        fixed = _FixedInputs(
+            self._params, self._quantiser, rows.bin_mapper, self._edges, rows.binned, rows.row_major
         )
-        shared = self._rules, table, growth, self._sums, self._held_out, self._buffer
+        shared = _SharedState(
+            rows.state, rows.shards, self._tree, self._frontier, self._pool, controls, *results
+        )
+        inputs = fixed, shared, self._validation, self._buffer
 
         def run_thread(thread: int) -> None:
             try:
-                _run_thread(counters, thread, self._scratches[thread], *shared)
+                _run_thread(counters, thread, self._split_buffers[thread], *inputs)
             finally:
                 if thread == 0:
-                    signals.close(counters)
+                    spin_barrier.close(counters)
 
         run_all(run_thread, range(n_shards), n_shards)
-        if controls["step"] == _UNPACK:
-            rows.objective = rows.objective.unpacked()
-        elif not self._buffer.counts[0]["trees"]:  # Making room would drop any that are there.
-            self._make_room(nodes_needed(self._frontier))
+        if controls["step"] == _STOP_PACKING:
+            self._stop_packing()
+        elif not self._buffer.counts[0]["trees"]:  # `_reserve` would discard any buffered trees.
+            self._reserve(nodes_needed(self._frontier))
 
 
 @kernel
 def _run_thread(
     counters: Integers,
     thread: int,
-    scratch: Scratch,
-    rules: Rules,
-    table: _Table,
-    growth: _Growth,
-    sums: Sums,
-    held_out: HeldOut,
+    split_buffers: SplitBuffers,
+    fixed: _FixedInputs,
+    shared: _SharedState,
+    validation: ValidationRows,
     buffer: TreeBuffer,
 ) -> None:
-    control, n_shares, number = growth.controls[0], len(growth.largest), 0
+    control, n_parts, step_number = shared.controls[0], len(shared.ranges), 0
     while True:
         if thread == 0:
-            signals.await_done(counters, number)
-            control.step = _next_step(rules, table, growth, len(sums.histograms), held_out, buffer)
-            number = signals.CLOSED if control.step >= _RETURN else signals.post(counters)
+            spin_barrier.wait_until_done(counters, step_number)
+            control.step = _next_step(fixed, shared, validation, buffer)
+            if control.step >= _RETURN:
+                return
+            step_number = spin_barrier.post_step(counters)
         else:
-            number = signals.await_post(counters, number)
-        if number == signals.CLOSED:
-            return
-        for offset in range(n_shares):  # Its own share first, whose rows are in its cache.
-            share = (thread + offset) % n_shares
-            if signals.claim(counters, number, share):
-                _do_share(rules, table, growth, sums, share, scratch)
-                signals.mark_done(counters, number, share)
+            step_number = spin_barrier.wait_for_step(counters, step_number)
+            if step_number == spin_barrier.CLOSED:
+                return
+        for offset in range(n_parts):  # A thread tries its own shard first, which is in its cache.
+            part = (thread + offset) % n_parts
+            if spin_barrier.claim(counters, step_number, part):
+                _run_part(fixed, shared, part, split_buffers)
+                spin_barrier.mark_done(counters, step_number, part)
 
 
 @inline
-def _do_share(
-    rules: Rules, table: _Table, growth: _Growth, sums: Sums, share: int, scratch: Scratch
-) -> None:
-    objective, all_shards, tree, frontier, controls, largest, totals = growth
-    control, shard = controls[0], shards.shard_at(all_shards, share)
-    units = Units(control.gradient_unit, control.hessian_unit, control.chance_gain)
-    pairs = frontier.pairs[: frontier.counts[0].pairs]
+def _run_part(fixed: _FixedInputs, shared: _SharedState, part: int, buffers: SplitBuffers) -> None:
+    """Do one shard's part of the current step."""
+    params, quantiser, bin_mapper, _, binned, row_major = fixed
+    rows, all_shards, tree, frontier, pool, controls, ranges, root_sums = shared
+    control, shard = controls[0], shards.shard_at(all_shards, part)
+    scale = GradientScale(control.gradient_scale, control.hessian_scale, control.random_gain)
+    pairs, tree_index = frontier.pairs[: frontier.counts[0].pairs], control.tree_index
     if control.step == _MEASURE:
-        largest[share] = shards.largest_gradient(shard, objective)
+        shards.measure(shard, rows, quantiser, ranges[part])
     elif control.step == _START:
-        shards.start_tree(shard, objective, rules, control.tree, units, totals[share])
+        shards.start_tree(shard, rows, params, quantiser, scale, tree_index, root_sums[part])
     elif control.step == _BUILD:
-        shards.build_histograms(
-            shard, table.row_major, objective.gradients, pairs, sums.built[share]
-        )
+        shards.build_histograms(shard, row_major, rows.gradients, pairs, pool.by_shard[part])
     elif control.step == _SEARCH:
-        split_pairs(table.bin_mapper, rules, units, tree, pairs, share, sums, scratch)
-    elif control.step == _DIVIDE:
-        shards.divide_nodes(shard, table.codes, tree, frontier.parents[: control.parents])
+        find_histogram_splits(bin_mapper, params, scale, tree, pairs, part, pool, buffers)
+    elif control.step == _PARTITION:
+        shards.partition_nodes(shard, binned, tree, frontier.parents[: control.n_parents])
     else:
-        own_scores = objective.scores[control.tree % len(objective.scores)]
-        scores.add_tree(shard, table.codes, tree, control.leaves, control.kept, own_scores)
+        scores = rows.scores[tree_index % len(rows.scores)]
+        shards.update_scores(shard, binned, tree, control.n_leaves, control.n_kept, scores)
 
 
 @inline
 def _next_step(
-    rules: Rules,
-    table: _Table,
-    growth: _Growth,
-    n_slots: int,
-    held_out: HeldOut,
-    buffer: TreeBuffer,
+    fixed: _FixedInputs, shared: _SharedState, validation: ValidationRows, buffer: TreeBuffer
 ) -> int:
-    """Combine the shards' work on the last step. A tree that lacks room or bits is dropped."""
-    objective, all_shards, tree, frontier, controls, largest, shard_totals = growth
-    control, count, branches = controls[0], frontier.counts[0], tree.branches
-    units = Units(control.gradient_unit, control.hessian_unit, control.chance_gain)
+    """Combine the shards' results of the step that has just ended, and choose the next step."""
+    params, quantiser, bin_mapper, edges, _, _ = fixed
+    rows, all_shards, tree, frontier, pool, controls, ranges, root_sums = shared
+    control, count, nodes = controls[0], frontier.counts[0], tree.nodes
+    scale = GradientScale(control.gradient_scale, control.hessian_scale, control.random_gain)
+    if control.step == _BEGIN:
+        return _MEASURE
     if control.step == _MEASURE:
-        control.gradient_unit, control.hessian_unit, _ = gradients.choose_units(objective, largest)
-    if control.step in (_BEGIN, _MEASURE, _BUILD):
-        return int(control.step + 1)
-    if control.step == _ADD:
-        score_held_out(held_out, objective.link, tree, control.kept, control.tree)
-        control.tree += 1
-        goes_on = control.tree < control.stop and has_room(buffer, len(branches))
-        return _MEASURE if goes_on else _RETURN
+        control.gradient_scale, control.hessian_scale, _ = gradients.choose_scale(quantiser, ranges)
+        return _START
+    if control.step == _BUILD:
+        return _SEARCH
+    if control.step == _UPDATE:
+        update_validation(validation, tree, control.n_kept, control.tree_index)
+        control.tree_index += 1
+        can_continue = control.tree_index < control.stop_index and has_room(buffer, len(nodes))
+        return _MEASURE if can_continue else _RETURN
+
     if control.step == _START:
-        totals = gradients.add_totals(shard_totals)
-        if gradients.is_too_coarse(objective, totals):
-            return _UNPACK
-        control.chance_gain = gradients.with_chance_gain(objective, units, totals).chance_gain
-        begin(rules, units, branches, frontier, totals, control.tree)
-    elif control.step == _DIVIDE:
-        shards.count_sides(
-            all_shards, tree, frontier.parents[: control.parents], frontier.row_counts
-        )
-        pair_children(rules, branches, frontier, control.parents)
-    if count.slots > n_slots or nodes_needed(frontier) > len(branches):
+        sums = gradients.add_root_sums(root_sums)
+        if gradients.is_too_coarse(quantiser, sums):
+            return _STOP_PACKING
+        control.random_gain = gradients.with_random_gain(quantiser, scale, sums).random_gain
+        add_root(params, scale, nodes, frontier, sums, control.tree_index)
+    elif control.step == _PARTITION:
+        parents = frontier.parents[: control.n_parents]
+        shards.count_child_rows(all_shards, tree, parents, frontier.row_counts)
+        pair_children(params, nodes, frontier, control.n_parents)
+    if count.slots > len(pool.by_slot) or nodes_needed(frontier) > len(nodes):
         return _RETURN
     if count.pairs and control.step != _SEARCH:
         return _BUILD
-    control.parents = open_batch(rules, units, branches, frontier, control.batch)
-    if control.parents:
-        return _DIVIDE
-    control.leaves = list_leaves(tree, count.nodes)
-    scores.weigh_leaves(all_shards, objective, tree, control.leaves)
-    control.kept = prune(tree, count.nodes, rules.gamma)
-    write_tree(tree, control.kept, objective, table.bin_mapper, table.edges, buffer)
-    return _ADD
+    control.n_parents = split_batch(params, scale, nodes, frontier, control.batch_size)
+    if control.n_parents:
+        return _PARTITION
+
+    control.n_leaves = list_leaves(tree, count.nodes)
+    for part in range(len(ranges)):
+        shard = shards.shard_at(all_shards, part)
+        shards.add_leaf_weights(shard, rows.weights, quantiser, tree, control.n_leaves)
+    control.n_kept = prune(tree, count.nodes, params.gamma)
+    write_tree(tree, control.n_kept, quantiser, bin_mapper, edges, buffer)
+    return _UPDATE

@@ -1,43 +1,67 @@
-"""One thread's share of the rows.
+"""A shard is one thread's part of the rows. These kernels do each step of a tree on one shard.
 
-A shard keeps its rows for the whole fit, so they stay in one core's cache and are divided without
-waiting for any other shard. Only histograms and counts are combined.
+A shard keeps its rows for the whole fit, so they stay in one core's cache and are partitioned
+without waiting for other shards. Only histograms and counts are combined across shards.
+
+    rows      0 3 4 7 | 2 6 | 1 5        node 1 has the extent (0, 4), and node 2 has (4, 6);
+              node 1  node 2  not drawn  rows outside the round's subsample come last
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numba import uint64
 
-from woodlot.base.arrays import Integers
-from woodlot.runtime.jit import inline_for, kernel
-from woodlot.trees.boosting.gradients import Objective, largest_of, sum_rows, write_gradients
-from woodlot.trees.boosting.histograms import AnyRows, RowMajorCodes, build_histogram, empty_bins
-from woodlot.trees.boosting.state import GrowingTree, Rules, Units, division_of, with_room
+from woodlot.base.arrays import Floats, Integers
+from woodlot.runtime.jit import inline, inline_for, kernel
+from woodlot.trees.boosting.gradients import (
+    GradientScale,
+    Quantiser,
+    RowState,
+    measure_ranges,
+    new_derivative_buffer,
+    sum_rows,
+    weight_scale,
+    write_gradients,
+)
+from woodlot.trees.boosting.histograms import (
+    AnyRowBins,
+    RowMajorBins,
+    build_histogram,
+    new_accumulator,
+)
+from woodlot.trees.boosting.state import GrowingTree, TreeParams, split_of, with_capacity
 from woodlot.trees.partition import BATCH_ROWS, append_right_rows, partition_batch, partition_rows
 from woodlot.trees.randomness import derive_key, uniform
 from woodlot.trees.sparse_binning import AnyBins
 
+_SCORE_CHUNK_ROWS = 16_384
+
 
 class Shard(NamedTuple):
+    """Consecutive rows of a `RowState`, partitioned by node, and a thread's working buffers."""
+
     first_row: int
     rows: Integers
-    """Each node's rows are consecutive and ascending. Those outside the round's sample are last."""
+    """Row numbers. Those of one node are adjacent and ascending."""
     extents: Integers
-    """Where each node's rows start and stop."""
+    """For each node, where its rows start and stop in `rows`."""
     spare_rows: Integers
-    batch_codes: Integers
-    bins: Integers
+    batch_bins: Integers
+    accumulator: Integers
+    derivatives: Floats
 
 
 class Shards(NamedTuple):
-    """Every shard's arrays, so that a kernel can reach any of them."""
+    """The arrays of all shards together, so that a kernel can reach any shard by `shard_at`."""
 
     bounds: Integers
     rows: Integers
     extents: Integers
     spare_rows: Integers
-    batch_codes: Integers
-    bins: Integers
+    batch_bins: Integers
+    accumulators: Integers
+    derivatives: Floats
 
     @classmethod
     def allocate(cls, n_rows: int, n_shards: int) -> "Shards":
@@ -48,98 +72,173 @@ class Shards(NamedTuple):
             np.zeros((n_shards, 1, 2), np.int64),
             spare_rows,
             np.empty((n_shards, BATCH_ROWS), np.uint32),
-            np.stack([empty_bins() for _ in range(n_shards)]),
+            np.stack([new_accumulator() for _ in range(n_shards)]),
+            np.stack([new_derivative_buffer() for _ in range(n_shards)]),
         )
 
-    @classmethod
-    def of(cls, shard: Shard) -> "Shards":
-        _, rows, extents, spare_rows, batch_codes, bins = shard
-        bounds = np.array([0, len(rows)])
-        return cls(bounds, rows, extents[None], spare_rows, batch_codes[None], bins[None])
-
-    def with_room(self, n_nodes: int) -> "Shards":
-        return self._replace(extents=np.stack([with_room(own, n_nodes) for own in self.extents]))
+    def with_capacity(self, n_nodes: int) -> "Shards":
+        longer = [with_capacity(extents, n_nodes) for extents in self.extents]
+        return self._replace(extents=np.stack(longer))
 
 
 @inline_for(Shards)
 def shard_at(shards: Shards, index: int) -> Shard:
     start, stop = shards.bounds[index], shards.bounds[index + 1]
     rows, spare_rows = shards.rows[start:stop], shards.spare_rows[start:stop]
-    buffers = spare_rows, shards.batch_codes[index], shards.bins[index]
-    return Shard(start, rows, shards.extents[index], *buffers)
+    buffers = shards.batch_bins[index], shards.accumulators[index], shards.derivatives[index]
+    return Shard(start, rows, shards.extents[index], spare_rows, *buffers)
 
 
 @kernel
-def largest_gradient(shard: Shard, objective: Objective) -> float:
-    return largest_of(objective, slice(shard.first_row, shard.first_row + len(shard.rows)))
+def measure(shard: Shard, state: RowState, quantiser: Quantiser, ranges: Floats) -> None:
+    """Write the ranges of the shard's gradients and hessians, for `choose_scale`."""
+    span = slice(shard.first_row, shard.first_row + len(shard.rows))
+    measure_ranges(state, quantiser, span, shard.derivatives, ranges)
 
 
 @kernel
 def start_tree(
-    shard: Shard, objective: Objective, rules: Rules, index: int, units: Units, totals: Integers
+    shard: Shard,
+    state: RowState,
+    params: TreeParams,
+    quantiser: Quantiser,
+    scale: GradientScale,
+    tree_index: int,
+    root_sums: Integers,
 ) -> None:
-    """Compute the gradients for the run's `index`th tree, and give its root the round's rows."""
-    rows, (round_number, output) = shard.rows, divmod(index, len(objective.scores))
-    write_gradients(objective, output, units, slice(shard.first_row, shard.first_row + len(rows)))
+    """Compute the gradients, put the round's subsample in the root, and write its `RootSums`."""
+    rows, (round_index, output) = shard.rows, divmod(tree_index, len(state.scores))
+    span = slice(shard.first_row, shard.first_row + len(rows))
+    write_gradients(state, output, scale, span, shard.derivatives)
     for position in range(len(rows)):
         rows[position] = shard.first_row + position
     n_drawn = len(rows)
-    if rules.subsample < 1:
-        key, n_drawn = derive_key(rules.seed, -1 - round_number), 0
+    if params.subsample < 1:
+        key, n_drawn = derive_key(params.seed, -1 - round_index), 0
         for start in range(0, len(rows), BATCH_ROWS):
-            batch, sides = rows[start : start + BATCH_ROWS], 0
+            batch, drawn_bits = rows[start : start + BATCH_ROWS], 0
             for position in range(len(batch)):
-                draw = uniform(key, objective.first_row + batch[position])
-                sides |= (draw < rules.subsample) << position
-            n_drawn = partition_batch(rows, start, sides, n_drawn, shard.spare_rows)
+                draw = uniform(key, state.first_row + batch[position])
+                drawn_bits |= (draw < params.subsample) << position
+            n_drawn = partition_batch(rows, start, drawn_bits, n_drawn, shard.spare_rows)
         append_right_rows(rows, n_drawn, shard.spare_rows)
     shard.extents[0, 0], shard.extents[0, 1] = 0, n_drawn
-    for field, total in enumerate(sum_rows(objective, rows[:n_drawn])):
-        totals[field] = total
+    for field, total in enumerate(sum_rows(quantiser, state.gradients, rows[:n_drawn])):
+        root_sums[field] = total
 
 
 @kernel
-def divide_node(
-    shard: Shard, codes: AnyBins | RowMajorCodes, tree: GrowingTree, parent: int
+def build_histograms(
+    shard: Shard, table: AnyRowBins, gradients: Integers, pairs: Integers, histograms: Integers
 ) -> None:
-    """Hand a parent's rows to its children."""
-    extents, branch = shard.extents, tree.branches[parent]
+    """Write the histogram of the first node of each pair."""
+    for index in range(len(pairs)):
+        start, stop = shard.extents[pairs[index, 0], 0], shard.extents[pairs[index, 0], 1]
+        rows = shard.rows[start:stop]
+        build_histogram(table, gradients, rows, histograms[index], shard.accumulator)
+
+
+@kernel
+def partition_nodes(
+    shard: Shard, binned: AnyBins | RowMajorBins, tree: GrowingTree, parents: Integers
+) -> None:
+    """Partition each parent's rows between its children."""
+    for parent in parents:
+        _partition_node(shard, binned, tree, parent)
+
+
+@kernel
+def _partition_node(
+    shard: Shard, binned: AnyBins | RowMajorBins, tree: GrowingTree, parent: int
+) -> None:
+    extents, node = shard.extents, tree.nodes[parent]
     start, stop = extents[parent, 0], extents[parent, 1]
     n_left = partition_rows(
-        codes,
-        division_of(branch),
-        tree.left_codes[parent],
+        binned,
+        split_of(node),
+        tree.left_bins[parent],
         shard.rows[start:stop],
         shard.spare_rows,
-        shard.batch_codes,
+        shard.batch_bins,
     )
-    extents[branch.left, 0], extents[branch.left + 1, 1] = start, stop
-    extents[branch.left, 1] = extents[branch.left + 1, 0] = start + n_left
+    extents[node.left, 0], extents[node.left + 1, 1] = start, stop
+    extents[node.left, 1] = extents[node.left + 1, 0] = start + n_left
 
 
 @kernel
-def divide_nodes(
-    shard: Shard, codes: AnyBins | RowMajorCodes, tree: GrowingTree, parents: Integers
+def count_child_rows(
+    shards: Shards, tree: GrowingTree, parents: Integers, row_counts: Integers
 ) -> None:
-    for parent in parents:
-        divide_node(shard, codes, tree, parent)
-
-
-@kernel
-def count_sides(shards: Shards, tree: GrowingTree, parents: Integers, row_counts: Integers) -> None:
-    """How many rows each divided parent's left and right child got."""
+    """Write the numbers of rows in each parent's left and right child, over all shards."""
     for index, parent in enumerate(parents):
         for side in range(2):
-            child, row_counts[index, side] = tree.branches[parent].left + side, 0
+            child, row_counts[index, side] = tree.nodes[parent].left + side, 0
             for extents in shards.extents:
                 row_counts[index, side] += extents[child, 1] - extents[child, 0]
 
 
 @kernel
-def build_histograms(
-    shard: Shard, table: AnyRows, gradients: Integers, pairs: Integers, built: Integers
+def add_leaf_weights(
+    shard: Shard, weights: Floats, quantiser: Quantiser, tree: GrowingTree, n_leaves: int
 ) -> None:
-    """The histogram of the first node of each pair."""
-    for index in range(len(pairs)):
-        start, stop = shard.extents[pairs[index, 0], 0], shard.extents[pairs[index, 0], 1]
-        build_histogram(table, gradients, shard.rows[start:stop], built[index], shard.bins)
+    """Add the quantised weights of the shard's rows to their leaves. Not safe across threads."""
+    scale = weight_scale(quantiser)
+    for leaf in tree.leaves[:n_leaves]:
+        node, rows = tree.nodes[leaf], shard.rows[shard.extents[leaf, 0] : shard.extents[leaf, 1]]
+        if quantiser.has_equal_weights:
+            node.weight += len(rows) * int(quantiser.max_weight / scale)
+        else:
+            for row in rows:
+                node.weight += int(weights[row] / scale)
+
+
+@kernel
+def update_scores(
+    shard: Shard,
+    binned: AnyBins | RowMajorBins,
+    tree: GrowingTree,
+    n_leaves: int,
+    n_kept: int,
+    scores: Floats,
+) -> None:
+    """Add a finished tree to the raw scores of all the shard's rows, drawn or not."""
+    n_drawn = shard.extents[0, 1]
+    _add_node_values(shard, tree, tree.leaves[:n_leaves], scores)
+    if n_drawn < len(shard.rows):
+        update_unseen_scores(shard, binned, tree, n_drawn, n_kept, scores)
+
+
+@kernel
+def update_unseen_scores(
+    shard: Shard,
+    binned: AnyBins | RowMajorBins,
+    tree: GrowingTree,
+    start: int,
+    n_kept: int,
+    scores: Floats,
+) -> None:
+    """Add a tree to the scores of the rows from position `start` on, which it was not grown on."""
+    shard.extents[0, 0], shard.extents[0, 1] = start, len(shard.rows)
+    for node_id in tree.kept[:n_kept]:
+        if tree.nodes[node_id].left:
+            _partition_node(shard, binned, tree, node_id)
+            shard.extents[node_id, 1] = shard.extents[node_id, 0]  # Only leaves keep their rows.
+    _add_node_values(shard, tree, tree.kept[:n_kept], scores)
+
+
+@inline
+def _add_node_values(shard: Shard, tree: GrowingTree, node_ids: Integers, scores: Floats) -> None:
+    """Add each node's value to its rows' scores. This leaves the nodes' extents empty.
+
+    All nodes update one chunk of the scores before the next, while that chunk is in the cache.
+    """
+    rows, extents, stop_row = shard.rows, shard.extents, shard.first_row + len(shard.rows)
+    for first_row in range(shard.first_row, stop_row, _SCORE_CHUNK_ROWS):
+        limit = first_row + _SCORE_CHUNK_ROWS
+        for node_id in node_ids:
+            position, stop = extents[node_id, 0], extents[node_id, 1]
+            value = tree.nodes[node_id].value
+            while position < stop and rows[uint64(position)] < limit:
+                scores[rows[uint64(position)]] += value
+                position += 1
+            extents[node_id, 0] = position

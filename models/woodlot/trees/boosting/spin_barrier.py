@@ -1,9 +1,9 @@
-"""Lets a leading thread hand out steps of work from inside a kernel.
+"""A spin barrier with work stealing, by which a leader thread hands out steps inside a kernel.
 
-Waking a sleeping thread takes up to a fifth of a millisecond, which is longer than most steps of
-a tree. So helpers stay awake, and watch an array of counters in which the leader posts numbered
-steps. A step has a share for each thread, but any thread may claim any share: the leader never
-waits for a helper that is late or has no processor.
+Waking a sleeping thread takes up to 0.2 ms, which is longer than most steps of a tree. So the other
+threads spin on an array of counters, in which the leader posts numbered steps. A step has one part
+per thread, but any thread may claim any part. The leader therefore never waits for a thread that
+has started late or has no processor.
 """
 
 import numpy as np
@@ -13,22 +13,24 @@ from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.simd import atomic_load, atomic_max, yield_processor
 
 CLOSED = 2**62
+"""The step number that tells the threads to leave."""
 
-# A line for the step's number, then one for each share. They are too long to share a cache line.
-_LINE = 16
-_POSTED, _CLAIMED, _DONE = 0, _LINE, _LINE + 1
+# Row 0 of the counters holds the latest step's number. Each part then has a row with the latest
+# steps in which it was claimed and done. Rows are 128 bytes long, to avoid false sharing.
+_ROW_LENGTH = 16
+_POSTED, _CLAIMED, _DONE = 0, _ROW_LENGTH, _ROW_LENGTH + 1
 
 
-def new_counters(n_shares: int) -> Integers:
-    return np.zeros((1 + n_shares, _LINE), np.int64)
+def new_counters(n_parts: int) -> Integers:
+    return np.zeros((1 + n_parts, _ROW_LENGTH), np.int64)
 
 
 @inline
-def post(counters: Integers) -> int:
-    """Open the next step, and return its number."""
-    number = int(atomic_load(counters, _POSTED)) + 1
-    atomic_max(counters, _POSTED, number)
-    return number
+def post_step(counters: Integers) -> int:
+    """Start the next step, and return its number."""
+    step_number = int(atomic_load(counters, _POSTED)) + 1
+    atomic_max(counters, _POSTED, step_number)
+    return step_number
 
 
 @kernel
@@ -37,29 +39,29 @@ def close(counters: Integers) -> None:
 
 
 @inline
-def await_post(counters: Integers, seen: int) -> int:
-    """The number of the newest step, once there is one after `seen`; or CLOSED."""
-    while atomic_load(counters, _POSTED) == seen:
+def wait_for_step(counters: Integers, last_seen: int) -> int:
+    """Spin until a step after `last_seen` is posted, and return its number or `CLOSED`."""
+    while atomic_load(counters, _POSTED) == last_seen:
         yield_processor()
     return int(atomic_load(counters, _POSTED))
 
 
 @inline
-def claim(counters: Integers, number: int, share: int) -> bool:
-    """Whether this thread is the first to ask for a share of a step."""
-    place = _CLAIMED + share * _LINE
-    return bool(
-        atomic_load(counters, place) < number and atomic_max(counters, place, number) < number
-    )
+def claim(counters: Integers, step_number: int, part: int) -> bool:
+    """Try to take a part of a step. Exactly one thread succeeds."""
+    index = _CLAIMED + part * _ROW_LENGTH
+    is_free = atomic_load(counters, index) < step_number
+    return bool(is_free and atomic_max(counters, index, step_number) < step_number)
 
 
 @inline
-def mark_done(counters: Integers, number: int, share: int) -> None:
-    atomic_max(counters, _DONE + share * _LINE, number)
+def mark_done(counters: Integers, step_number: int, part: int) -> None:
+    atomic_max(counters, _DONE + part * _ROW_LENGTH, step_number)
 
 
 @inline
-def await_done(counters: Integers, number: int) -> None:
-    for share in range(len(counters) - 1):
-        while atomic_load(counters, _DONE + share * _LINE) < number:
+def wait_until_done(counters: Integers, step_number: int) -> None:
+    """Spin until every part of a step is done."""
+    for part in range(len(counters) - 1):
+        while atomic_load(counters, _DONE + part * _ROW_LENGTH) < step_number:
             yield_processor()

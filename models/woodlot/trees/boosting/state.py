@@ -1,4 +1,4 @@
-"""The rules of a boosted tree, and the tree while it grows."""
+"""The data that all steps of the grower share: the tree parameters, and the tree while it grows."""
 
 from typing import Any, NamedTuple
 
@@ -10,41 +10,13 @@ from woodlot.trees.binning import BYTE_BINS
 from woodlot.trees.partition import BinSplit
 
 GRADIENT, HESSIAN = 0, 1
+"""Indices into any (gradient, hessian) pair."""
 NO_NODE = -1
 
-PACKED_BITS = 17
-"""The precision of a gradient and a hessian that share one integer."""
-PACKED_ROWS = 16_000
-"""So many of those can be added before either outgrows its 32 bits."""
 
-BRANCH = np.dtype(
-    [
-        ("gradient", np.int64),
-        ("hessian", np.int64),
-        ("depth", np.int64),
-        ("key", np.int64),  # seeds the node's random choices, whatever the order of growth
-        ("lowest_value", np.float64),  # monotone constraints narrow these two
-        ("highest_value", np.float64),
-        ("value", np.float64),
-        ("weight", np.int64),  # of its rows, in whole units
-        ("slot", np.int64),  # of its histogram
-        # The best split found. It takes effect once the node has children.
-        ("gain", np.float64),
-        ("merit", np.float64),  # the gain, less any handicap of its feature
-        ("feature", np.int64),
-        ("left_gradient", np.int64),
-        ("left_hessian", np.int64),
-        ("last_left_bin", np.int64),
-        ("left", np.int64),  # 0 in a leaf
-        ("is_categorical", np.bool_),
-        ("has_missing", np.bool_),
-        ("missing_goes_left", np.bool_),
-    ],
-    align=True,
-)
+class TreeParams(NamedTuple):
+    """The parameters of a boosted tree, in the types that the kernels are compiled for."""
 
-
-class Rules(NamedTuple):
     seed: int
     subsample: float
     max_depth: int
@@ -58,71 +30,74 @@ class Rules(NamedTuple):
     features_per_tree: int
     features_per_level: int
     features_per_node: int
-    max_cuts: int
-    """A feature offers only so many of its cuts, evenly spaced from a random start."""
-    score_noise: float
-    """Features compete on their gain less a random share of it, up to this one."""
+    max_candidates: int
+    """The most split points tried per feature and node, evenly spaced from a random offset."""
+    gain_noise: float
+    """When features are compared, each one's gain is cut by a random fraction of up to this."""
     category_penalty: float
-    """And less so many chance gains for each category past two: many categories fit any noise."""
-    directions: Integers
-    """Per feature: 1 or -1 where the output may only rise or only fall with it, else 0."""
+    """Many categories can fit any noise. So for each category beyond two, a feature's gain is
+    reduced by this multiple of the gain that a random split has."""
+    monotone: Integers
+    """For each feature: 1 if the raw score may only rise with it, -1 if only fall, otherwise 0."""
     is_constrained: bool
+    """True with monotone constraints or an L1 penalty, which need the slower form of the gain."""
 
 
-class Units(NamedTuple):
-    """What 1 stands for in the integer sums."""
-
-    gradient: float
-    hessian: float
-    chance_gain: float
-    """What a split at random gains on average."""
+# Sums of gradients, hessians and weights are quantised integers; see `gradients.py`.
+GROWING_NODE = np.dtype(
+    [
+        ("gradient", np.int64),
+        ("hessian", np.int64),
+        ("depth", np.int64),
+        ("key", np.int64),  # seeds the node's random choices, whatever the order of growth
+        ("min_value", np.float64),  # monotone constraints narrow these two bounds
+        ("max_value", np.float64),
+        ("value", np.float64),
+        ("weight", np.int64),
+        ("slot", np.int64),  # where its histogram is in the pool
+        # The best split found so far. It takes effect when the node is given children.
+        ("gain", np.float64),
+        ("adjusted_gain", np.float64),  # after `gain_noise` and `category_penalty`
+        ("feature", np.int64),
+        ("left_gradient", np.int64),
+        ("left_hessian", np.int64),
+        ("last_left_bin", np.int64),
+        ("left", np.int64),  # 0 in a leaf; the right child is the next node
+        ("is_categorical", np.bool_),
+        ("has_missing", np.bool_),
+        ("missing_goes_left", np.bool_),
+    ],
+    align=True,
+)
 
 
 class GrowingTree(NamedTuple):
-    branches: Array
-    """A `BRANCH` for each node, leaves included."""
-    left_codes: Array
-    """For each categorical split, whether each code goes left."""
+    """One tree's working arrays, which are reused for the next tree."""
+
+    nodes: Array
+    """`GROWING_NODE` records."""
+    left_bins: Array
+    """For each node with a categorical split, whether each bin goes left."""
     leaves: Integers
-    """Once it is grown: its leaves before pruning, by which the rows are sorted."""
+    """After growth: the leaves before pruning. The rows stay partitioned by these."""
     kept: Integers
-    """Once it is pruned: the nodes that remain, level by level."""
+    """After pruning: the remaining nodes, in breadth-first order."""
 
     @classmethod
     def allocate(cls) -> "GrowingTree":
         leaves, kept = np.empty((2, 1), np.int64)
-        return cls(np.zeros(1, BRANCH), np.empty((1, BYTE_BINS), np.bool_), leaves, kept)
+        return cls(np.zeros(1, GROWING_NODE), np.empty((1, BYTE_BINS), np.bool_), leaves, kept)
 
 
-def with_room(array: Array, length: int) -> Array:
-    """The array itself if it is long enough, or else a longer copy."""
+@inline
+def split_of(node: Any) -> BinSplit:
+    return BinSplit(node.feature, node.is_categorical, node.missing_goes_left, node.last_left_bin)
+
+
+def with_capacity(array: Array, length: int) -> Array:
+    """The array itself if it has at least this length, or else a copy at least twice as long."""
     if length <= len(array):
         return array
     longer = np.empty((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
     longer[: len(array)] = array
     return longer
-
-
-@inline
-def pack(gradient: int, hessian: int) -> int:
-    return (gradient << 32) + hessian
-
-
-@inline
-def unpack(packed: int) -> tuple[int, int]:
-    return packed >> 32, packed & 0xFFFFFFFF
-
-
-@inline
-def pair_of(gradients: Integers, row: int) -> tuple[int, int]:
-    """One row's gradient and hessian, whether they are packed or apart."""
-    if len(gradients) == 1:
-        return unpack(gradients[0, row])
-    return gradients[GRADIENT, row], gradients[HESSIAN, row]
-
-
-@inline
-def division_of(branch: Any) -> BinSplit:
-    return BinSplit(
-        branch.feature, branch.is_categorical, branch.missing_goes_left, branch.last_left_bin
-    )
