@@ -11,7 +11,8 @@ from woodlot.base.errors import InputError
 from woodlot.batch.evaluate import EvaluationRequest, plan_evaluation, with_training_hashes
 from woodlot.io import StoredTable, write_parquet
 from woodlot.model import archive
-from woodlot.training import EvaluationTable, TrainingRequest, plan_training
+from woodlot.training import TrainingRequest, plan_training
+from woodlot.training.rows import LoadedEvaluationTable
 
 TREE = {"target": "y", "algorithm": "decision_tree"}
 
@@ -28,7 +29,7 @@ def part(columns, rows):
 
 def dataset(columns):
     table = table_of(columns)
-    return EvaluationTable(table, table)
+    return LoadedEvaluationTable(table, table)
 
 
 def measured(model, columns):
@@ -99,6 +100,6 @@ def test_a_validation_dataset_loses_the_training_rows_too():
     request = TrainingRequest(validation={"method": "dataset", "dataset_id": "other"}, **TREE)
     table = table_of(export(500))
     plan = plan_training(request, table, lambda _: dataset(export(600)))
-    assert plan.outside.positions.tolist() == list(range(500, 600))
+    assert plan.validation_rows.positions.tolist() == list(range(500, 600))
     with pytest.raises(InputError, match="is in the training table"):
         plan_training(request, table, lambda _: dataset(export(400)))

@@ -21,9 +21,9 @@ from woodlot.learners.boosting import tuning
 from woodlot.model.archive import from_bytes, to_bytes
 from woodlot.runtime.dask import DaskCluster
 from woodlot.runtime.hosts import HostResources, ThisMachine
-from woodlot.training import TrainingRequest, plan_training, train
-from woodlot.training.placement import Resources, choose_hosts, plan_stored
-from woodlot.training.rows import EvaluationTable, StreamedTable
+from woodlot.training import TrainingRequest, plan_stored, plan_training, train
+from woodlot.training.placement import Resources, choose_hosts
+from woodlot.training.rows import LoadedEvaluationTable, StreamedTable
 
 N_ROWS, GROUP_ROWS = 6000, 700
 FEATURES = ["income", "plan", "town", "flag", "joined"]
@@ -113,7 +113,7 @@ def request_of(fields):
 
 def result(fields, source, **context):
     plan = plan_training(
-        request_of(fields), source, lambda _: EvaluationTable(*[other_table()] * 2)
+        request_of(fields), source, lambda _: LoadedEvaluationTable(*[other_table()] * 2)
     )
     outcome = train(plan, FitContext(**context))
     scores = outcome.scores

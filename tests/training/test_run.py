@@ -139,7 +139,7 @@ def test_the_smallest_table_trains(algorithm):
 
 
 def test_a_spent_time_limit_stops_boosting_with_a_warning(monkeypatch):
-    monkeypatch.setattr("woodlot.training.run.LEAST_SECONDS", 1e6)  # Kernels may have to load.
+    monkeypatch.setattr("woodlot.training.run.MIN_SECONDS", 1e6)  # Kernels may have to load.
     fields = {"algorithm": "extreme_boosting", "params": {"n_estimators": 100_000}}
     outcome = trained(customers(), target="churn", features=FEATURES, time_limit=1e-9, **fields)
     assert "time_limit_reached" in codes(outcome)

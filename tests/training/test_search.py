@@ -109,7 +109,7 @@ def test_choosing_among_many_does_not_inflate_the_report():
 
 
 def test_a_spent_time_limit_skips_candidates_and_still_gives_a_model(monkeypatch):
-    monkeypatch.setattr("woodlot.training.run.LEAST_SECONDS", 1e6)  # Kernels may have to load.
+    monkeypatch.setattr("woodlot.training.run.MIN_SECONDS", 1e6)  # Kernels may have to load.
     search = {"space": {"max_depth": [2, 3, 4]}}
     outcome = trained(customers(), search=search, time_limit=1e-9, **CHURN, **TREE)
     assert [row.verdict for row in outcome.scores.leaderboard] == ["best", "skipped", "skipped"]

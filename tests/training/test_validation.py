@@ -10,7 +10,8 @@ from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
 from woodlot.evaluation import build_report
 from woodlot.io import read_rows
-from woodlot.training import EvaluationTable, TrainingRequest, plan_training, train
+from woodlot.training import TrainingRequest, plan_training, train
+from woodlot.training.rows import LoadedEvaluationTable
 
 FOREST = {"algorithm": "random_forest", "params": {"n_estimators": 20}}
 CHURN = {"target": "churn", "features": ["income", "plan"]}
@@ -109,7 +110,7 @@ def test_another_dataset_is_scored_by_the_served_model():
     columns = customers(500) | {"age": np.arange(500) % 70}
     earlier = {name: cells[:300] for name, cells in columns.items()}
     later = {name: cells[250:] for name, cells in columns.items()}
-    dataset = EvaluationTable(table_of(later), read_rows(rows_of(later)))
+    dataset = LoadedEvaluationTable(table_of(later), read_rows(rows_of(later)))
     validation = {"method": "dataset", "dataset_id": "later"}
     fields = CHURN | FOREST | {"features": ["income", "plan", "age"]}
     request = TrainingRequest(validation=validation, slices=["plan"], **fields)

@@ -1,4 +1,4 @@
-"""Measures a finished model on another table, which is read by the model's own rules."""
+"""Evaluates a trained model on another table, whose cells the model parses by its own rules."""
 
 from dataclasses import dataclass, replace
 
@@ -15,20 +15,20 @@ from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
 from woodlot.training.decisions import Answers, gather
 from woodlot.training.diagnostics import scarce_classes
-from woodlot.training.duplicates import hash_rows
+from woodlot.training.duplicates import find_new_rows, hash_rows
 from woodlot.training.request import Slices
 from woodlot.training.rows import (
     EvaluationTable,
     LabelledRows,
-    read_labelled,
-    without_training_rows,
+    input_columns,
+    read_evaluation_rows,
 )
 from woodlot.training.validation import RequestPart
 
 _TRAINING_DATASET = warn(
     "training_dataset",
-    "the model was trained on every row of this table, so these figures say how well it remembers "
-    "them; its own report comes from held-out rows",
+    "the model was trained on every row of this table, so these metrics only show how well it "
+    "memorised them; its own report comes from held-out rows",
 )
 
 
@@ -38,41 +38,46 @@ class EvaluationRequest(RequestPart):
 
 @dataclass(frozen=True, eq=False)
 class EvaluationPlan:
+    """A model and the rows to evaluate it on."""
+
     model: TrainedModel
     rows: LabelledRows
     warnings: list[WarningItem]
 
 
 def plan_evaluation(
-    request: EvaluationRequest, model: TrainedModel, dataset: EvaluationTable
+    request: EvaluationRequest, model: TrainedModel, table: EvaluationTable
 ) -> EvaluationPlan:
-    """Make every check that comes before the work, and leave out the rows that were trained on."""
+    """Read the labelled rows, and leave out those that the model was trained on.
+
+    With a `ScannedEvaluationTable` this is only a check, and the plan has no features.
+    """
     validation = model.request.get("validation", {})
-    rows, warnings = read_labelled(
-        dataset,
+    rows, hashes, warnings = read_evaluation_rows(
+        table,
         model.schema,
         model.target,
-        weight=model.request.get("weight"),
-        group=validation.get("column") if validation.get("method") == "group" else None,
+        columns=input_columns(model.request),
+        group_column=validation.get("column") if validation.get("method") == "group" else None,
         slices=request.slices,
     )
     if model.training_hashes is not None:
-        has_copies = bool(validation.get("group_duplicates"))
-        new_rows, overlap = without_training_rows(
-            rows, model.training_hashes, has_copies=has_copies
-        )
-        rows, warnings = new_rows or rows, warnings + (overlap if new_rows else [_TRAINING_DATASET])
-    return EvaluationPlan(
-        model, rows, warnings + scarce_classes(rows.data, np.arange(rows.data.n_rows))
-    )
+        grouped = bool(validation.get("group_duplicates"))
+        new_rows, overlap = find_new_rows(hashes, model.training_hashes, groups_duplicates=grouped)
+        if not len(new_rows):
+            warnings.append(_TRAINING_DATASET)
+        elif overlap:
+            rows, warnings = rows.take(new_rows), warnings + overlap
+    warnings += scarce_classes(rows.data, np.arange(rows.data.n_rows))
+    return EvaluationPlan(model, rows, warnings)
 
 
 def with_training_hashes(model: TrainedModel, trained_on: StoredTable) -> TrainedModel:
-    """For a model that has none stored. Every row with a target counts as trained on."""
-    parts = (trained_on.read(group=group) for group in range(len(trained_on.groups)))
+    """Add row hashes to a model that has none. Every row with a target counts as trained on."""
+    chunks = (trained_on.read(group=group) for group in range(len(trained_on.groups)))
     hashes = [
-        hash_rows(model.schema.encode(part)[0])[~np.isnan(model.target.encode(part))]
-        for part in parts
+        hash_rows(model.schema.encode(chunk)[0])[~np.isnan(model.target.encode(chunk))]
+        for chunk in chunks
     ]
     return replace(model, training_hashes=np.concatenate(hashes))
 

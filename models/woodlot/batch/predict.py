@@ -1,4 +1,8 @@
-"""The columns that a scored table copies. Typing must not change them: 1.10 may be a key."""
+"""Scores a stored table chunk by chunk, into a table of predictions and kept columns.
+
+Kept columns must come back as they were uploaded: 1.10 may be a key, and type inference would turn
+it into 1.1. So their original text is used wherever the typed value would be written differently.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -23,64 +27,16 @@ from woodlot.schema.tables import kept_columns, rename_kept_columns
 from woodlot.training.validation import RequestPart
 
 
-def own_cells(parts: Iterable[RawTable], names: Mapping[str, str]) -> Iterator[Table]:
-    """Columns as the text that their file holds, under their names in the scored table."""
-    columns = [Column(name=name, type="text") for name in names.values()]
-    for part in parts:
-        cells = [part.cells[name] for name in names]
-        texts = [each.cast(pa.string()) if is_text(each) else cell_texts(each) for each in cells]
-        yield Table(pa.table(texts, list(names.values())), columns)
-
-
-def changed_by_typing(
-    own: StoredTable, table: StoredTable, names: Mapping[str, str]
-) -> dict[str, str]:
-    """The columns whose typed values would say something else than their cells do."""
-    names = {old: new for old, new in names.items() if new in own.header.data.column_names}
-    typed, changed = Rechunker(table.chunks(list(names))), set[str]()
-    for part in own.chunks():
-        values = typed.take(part.num_rows)
-        changed.update(
-            old
-            for old, new in names.items()
-            if old not in changed and not _says_the_same(values[old], part[new])
-        )
-    return {old: new for old, new in names.items() if old in changed}
-
-
-def _says_the_same(values: pa.ChunkedArray, cells: pa.ChunkedArray) -> bool:
-    written, cells = values.cast(pa.string()).fill_null(""), cells.fill_null("")
-    is_same = pc.equal(written, cells)
-    if not is_text(values):
-        is_same = pc.or_(is_same, pc.equal(pc.binary_join_element_wise(written, ".0", ""), cells))
-    return bool(pc.all(is_same).as_py())
-
-
-def with_cells(part: Table, cells: pa.Table) -> Table:
-    """Some rows of the scored table, with these columns as text."""
-    names, own = part.data.column_names, set(cells.column_names)
-    arrays = [(cells if name in own else part.data)[name] for name in names]
-    columns = [
-        Column(name=column.name, type="text") if column.name in own else column
-        for column in part.columns
-    ]
-    return Table(pa.table(arrays, names), columns)
-
-
-# MERGED from woodlot.training.scoring:
-# Scores a stored table a part at a time, into a table of kept columns and predictions.
-
-
 class ScoringRequest(RequestPart):
     keep: list[str] | None = Field(None, description="Columns to copy, or `*` for all.")
     threshold: float | None = Field(
-        None, ge=0, le=1, description="Binary only: used in place of the model's own."
+        None, ge=0, le=1, description="Binary only: overrides the model's threshold."
     )
 
 
 @dataclass(frozen=True)
 class SourceFile:
-    """The file that a stored table was typed from."""
+    """The uploaded file from which a stored table was parsed."""
 
     reading: Reading
     options: ReadOptions
@@ -89,6 +45,8 @@ class SourceFile:
 
 @dataclass(frozen=True, eq=False)
 class ScoringPlan:
+    """A model, the table to score, and the columns to read from it."""
+
     model: TrainedModel
     threshold: float | None
     table: StoredTable
@@ -96,11 +54,11 @@ class ScoringPlan:
     inputs: list[str]
     """The model's columns, as the table spells them."""
     reads_source: bool
-    """Whether the model must read the uploaded file by its own rules."""
+    """Whether the uploaded file must be parsed again, because the model's rules differ."""
 
     @property
     def kept_names(self) -> dict[str, str]:
-        """What each kept column is called in the scored table."""
+        """Each kept column's name in the result. It differs if it clashes with a prediction's."""
         results = self.model.result_columns(_score_empty_row(self))
         return dict(zip(self.keep, rename_kept_columns(self.keep, results), strict=True))
 
@@ -118,20 +76,20 @@ def plan_scoring(
 
 
 def check_scoring(plan: ScoringPlan, source: SourceFile | None) -> list[WarningItem]:
-    """Refuse now what the job would fail at."""
+    """Raise the errors that the job would run into, before it is queued."""
     model, warnings = plan.model, PartWarnings()
-    _score_empty_row(plan)  # Refuses a threshold that cannot apply.
+    _score_empty_row(plan)  # Rejects a threshold for a model that is not binary.
     if source is None:
-        # Nothing else would tell before the job that a column holds another type.
+        # The first row group is enough to show that a column has the wrong type.
         model.schema.encode(plan.table.read(plan.inputs, 0))
     elif plan.reads_source:
-        for part in source.read():
-            warnings.add(part.cells.num_rows, model.schema.encode(part)[1])
+        for chunk in source.read():
+            warnings.add(chunk.cells.num_rows, model.schema.encode(chunk)[1])
     return warnings.merged()
 
 
-def spelled_in_file(plan: ScoringPlan, source: SourceFile) -> dict[str, str]:
-    """The `kept_names` of the columns that the file holds as text. Typing keeps the others."""
+def kept_text_columns(plan: ScoringPlan, source: SourceFile) -> dict[str, str]:
+    """The `kept_names` of the columns that are text in the file. Only those can be altered."""
     if not plan.keep:
         return {}
     cells = next(source.read()).cells
@@ -140,9 +98,9 @@ def spelled_in_file(plan: ScoringPlan, source: SourceFile) -> dict[str, str]:
 
 
 def score_table(
-    plan: ScoringPlan, source: SourceFile | None, own_cells: StoredTable | None, context: FitContext
+    plan: ScoringPlan, source: SourceFile | None, originals: StoredTable | None, context: FitContext
 ) -> Iterator[Table]:
-    """Consecutive parts of the scored table. What the rows gave cause for goes to `context`."""
+    """Yield the scored table in chunks, and then add the warnings to `context`."""
     groups = range(len(plan.table.groups))
     results: Iterator[tuple[ScoredRows, list[WarningItem]]]
     if source is not None and plan.reads_source:
@@ -151,17 +109,17 @@ def score_table(
         results = context.cluster.map(partial(_score_group, plan, 1), groups)
     else:
         results = map(partial(_score_group, plan, context.n_threads), groups)
-    head, kept = plan.table.header.select(plan.keep), Rechunker(plan.table.chunks(plan.keep))
-    changed = changed_by_typing(own_cells, plan.table, plan.kept_names) if own_cells else {}
-    texts = Rechunker(own_cells.chunks(list(changed.values())) if own_cells else [])
+    header, kept = plan.table.header.select(plan.keep), Rechunker(plan.table.chunks(plan.keep))
+    changed = _altered_columns(originals, plan.table, plan.kept_names) if originals else {}
+    texts = Rechunker(originals.chunks(list(changed.values())) if originals else [])
     warnings, n_done = PartWarnings(), 0
-    for scored, found in results:
+    for scored, chunk_warnings in results:
         n_rows = len(scored.predictions)
-        warnings.add(n_rows, found)
-        part = head.with_data(kept.take(n_rows)) if plan.keep else head
+        warnings.add(n_rows, chunk_warnings)
+        chunk = header.with_data(kept.take(n_rows)) if plan.keep else header
         if changed:
-            part = with_cells(part, texts.take(n_rows).rename_columns(list(changed)))
-        yield _beside(part, plan.model, scored)
+            chunk = _with_original_cells(chunk, texts.take(n_rows).rename_columns(list(changed)))
+        yield _with_predictions(chunk, plan.model, scored)
         n_done += n_rows
         context.report_progress(n_done / plan.table.n_rows)
     context.warnings.extend(warnings.merged())
@@ -179,13 +137,14 @@ def _score_group(
 
 
 def _score(
-    plan: ScoringPlan, n_threads: int, part: Table | RawTable
+    plan: ScoringPlan, n_threads: int, chunk: Table | RawTable
 ) -> tuple[ScoredRows, list[WarningItem]]:
-    features, warnings = plan.model.schema.encode(part)
+    features, warnings = plan.model.schema.encode(chunk)
     return plan.model.score(features, threshold=plan.threshold, n_threads=n_threads), warnings
 
 
-def _beside(kept: Table, model: TrainedModel, scored: ScoredRows) -> Table:
+def _with_predictions(kept: Table, model: TrainedModel, scored: ScoredRows) -> Table:
+    """The kept columns followed by the prediction columns."""
     arrays, results = list(kept.data.columns), model.result_columns(scored)
     names = rename_kept_columns([column.name for column in kept.columns], results)
     columns = [
@@ -199,3 +158,47 @@ def _beside(kept: Table, model: TrainedModel, scored: ScoredRows) -> Table:
         arrays.append(array)
         columns.append(Column(name=name, type=column_type_of(name, array.type), whole=is_whole))
     return Table(pa.table(arrays, [column.name for column in columns]), columns)
+
+
+def original_cells(chunks: Iterable[RawTable], names: Mapping[str, str]) -> Iterator[Table]:
+    """Some columns as the text in their file. `names` maps each to its name in the result."""
+    columns = [Column(name=name, type="text") for name in names.values()]
+    for chunk in chunks:
+        cells = [chunk.cells[name] for name in names]
+        texts = [c.cast(pa.string()) if is_text(c) else cell_texts(c) for c in cells]
+        yield Table(pa.table(texts, list(names.values())), columns)
+
+
+def _altered_columns(
+    original: StoredTable, table: StoredTable, names: Mapping[str, str]
+) -> dict[str, str]:
+    """Those of `names` whose typed values are written differently from their original text."""
+    names = {old: new for old, new in names.items() if new in original.header.data.column_names}
+    typed, changed = Rechunker(table.chunks(list(names))), set[str]()
+    for chunk in original.chunks():
+        values = typed.take(chunk.num_rows)
+        changed.update(
+            old
+            for old, new in names.items()
+            if old not in changed and not _is_written_alike(values[old], chunk[new])
+        )
+    return {old: new for old, new in names.items() if old in changed}
+
+
+def _is_written_alike(values: pa.ChunkedArray, cells: pa.ChunkedArray) -> bool:
+    written, cells = values.cast(pa.string()).fill_null(""), cells.fill_null("")
+    is_same = pc.equal(written, cells)
+    if not is_text(values):
+        is_same = pc.or_(is_same, pc.equal(pc.binary_join_element_wise(written, ".0", ""), cells))
+    return bool(pc.all(is_same).as_py())
+
+
+def _with_original_cells(chunk: Table, cells: pa.Table) -> Table:
+    """Replace some columns of a chunk with their original text."""
+    names, original = chunk.data.column_names, set(cells.column_names)
+    arrays = [(cells if name in original else chunk.data)[name] for name in names]
+    columns = [
+        Column(name=column.name, type="text") if column.name in original else column
+        for column in chunk.columns
+    ]
+    return Table(pa.table(arrays, names), columns)

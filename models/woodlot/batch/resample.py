@@ -1,7 +1,7 @@
-"""Resamples a whole table, for use elsewhere. Training resamples inside its folds instead.
+"""Resamples a whole table, for use outside Woodlot. Training resamples inside its folds instead.
 
-A real row keeps every cell. A synthetic row has the resampler's features, and otherwise the cells
-of the real row that it started from, except that it has no identifiers or free text.
+A real row keeps all its cells. A synthetic row has the features that the resampler synthetic, no
+identifiers or free text, and otherwise the cells of the real row that it was derived from.
 """
 
 import dataclasses
@@ -29,33 +29,33 @@ from woodlot.training.checks import check_names, check_roles, choose_features
 from woodlot.training.pipeline import build_resampler
 from woodlot.training.placement import check_loading_fits, check_resampling_fits
 from woodlot.training.request import ResamplerOrName, TrainingRequest
-from woodlot.training.rows import UsableRows
+from woodlot.training.rows import LabelledRows, input_columns
 from woodlot.training.validation import RequestPart
 
-_TOO_HOPEFUL = warn(
+_RESAMPLED_DATASET = warn(
     "resampled_dataset",
-    "this table was resampled, so a report on it will be too hopeful: its held-out rows are no "
-    "fair sample, and may be copies or blends of training rows; for an honest report, train on "
-    "the original table with 'resampler'",
+    "this table was resampled, so a report on it will be too optimistic: its held-out rows are "
+    "not representative, and may be copies or interpolations of training rows; for an unbiased "
+    "report, train on the original table with 'resampler'",
 )
 
 
 class ResamplingRequest(RequestPart):
-    """Everything about a resampling but its table."""
+    """The fields of a resampling request, apart from its table."""
 
     target: str = Field(description="The column of classes.")
     resampler: ResamplerOrName = Field(description="A name, or a name with parameters.")
     task: Literal["binary", "multiclass"] | None = Field(
-        None, description="Needed only where the labels would be taken for amounts."
+        None, description="Needed only if the labels would be taken for a numeric target."
     )
     features: list[str] | None = Field(
         None,
         min_length=1,
-        description="The columns to measure and blend. By default all but text columns.",
+        description="The columns to compute distances on and interpolate. By default all but text.",
     )
-    ignore: list[str] = Field([], description="Columns to carry along, but not measure or blend.")
+    ignore: list[str] = Field([], description="Columns to copy, but not use as features.")
     weight: str | None = Field(
-        None, description="A column of row weights, which follow their rows."
+        None, description="A column of row weights. A new row gets the weight of its source."
     )
     seed: Seed = Field(0, description="One seed gives one table, on any number of threads.")
 
@@ -68,7 +68,7 @@ class ResamplingPlan:
     target: Target
     resampler: Resampler
     labels: TrainingSet
-    """Every row of the table, without features. One without a label has weight zero."""
+    """Every row of the table, without features. A row without a label has weight zero."""
 
 
 def plan_resampling(
@@ -76,15 +76,12 @@ def plan_resampling(
     stored: StoredTable,
     limits: Limits = DEFAULT_LIMITS,
 ) -> ResamplingPlan:
-    """Make every check that comes before the work. Columns get their roles as in training.
-
-    Only the labels and the weights are read.
-    """
-    roles = TrainingRequest(**request.model_dump(include=set(ResamplingRequest.model_fields)))
-    assert roles.resampler is not None
-    resampler, n_columns = build_resampler(roles.resampler), len(stored.header.columns)
-    check_roles(roles)
-    check_names(roles, stored.header)
+    """Check a request, reading only the labels and weights. Columns are chosen as in training."""
+    as_training = TrainingRequest(**request.model_dump(include=set(ResamplingRequest.model_fields)))
+    assert as_training.resampler is not None
+    resampler, n_columns = build_resampler(as_training.resampler), len(stored.header.columns)
+    check_roles(as_training)
+    check_names(as_training, stored.header)
     remedy = "send fewer rows or columns"
     check_loading_fits(stored.n_rows * n_columns, limits, "a resampler", remedy)
     table = stored.read([name for name in (request.target, request.weight) if name is not None])
@@ -93,17 +90,19 @@ def plan_resampling(
     if not target.classes:
         raise InputError(
             "invalid_target",
-            f"a resampler balances classes, but {target.name!r} holds amounts; choose another "
+            f"a resampler balances classes, but {target.name!r} is numeric; choose another "
             "target, or set 'task' to 'multiclass' if its numbers are classes",
         )
-    features, _ = choose_features(roles, stored.header)
+    features, _ = choose_features(as_training, stored.header)
     targets = target.encode(table)
-    usable = UsableRows.of(table, target.name, targets, request.weight)
+    labelled = LabelledRows.of(
+        table, target, targets, input_columns(dict(as_training)), compact=True
+    )
     weights = np.zeros(len(targets))
-    weights[usable.positions] = usable.weights
-    warnings += usable.warnings
+    weights[labelled.positions] = labelled.data.weights
+    warnings += labelled.warnings
     labels = TrainingSet(
-        features=FeatureMatrix(np.empty((len(targets), 0)), np.zeros(0, np.int64)),
+        features=FeatureMatrix.without_columns(len(targets)),
         targets=np.nan_to_num(targets).astype(np.int64),
         weights=weights,
         n_classes=len(target.classes),
@@ -115,29 +114,31 @@ def plan_resampling(
 
 
 def resample_table(plan: ResamplingPlan, table: Table, context: FitContext) -> Table:
-    """The balanced table, with the resampler's warnings and one for whoever trains on it."""
+    """The resampled table. Its warnings include one against validating a model on it."""
     context = dataclasses.replace(context, seed=plan.request.seed, warnings=[])
     schema = Schema.of_table(table, plan.features)
     features = schema.encode(table)[0]
     sample = plan.resampler._draw(dataclasses.replace(plan.labels, features=features), context)
     data = table.data.take(sample.sources[: sample.n_real])
     if sample.synthetic is not None:
-        made = schema.decode(features.with_values(sample.synthetic))
-        new_rows = _new_rows(table, made, sample.sources[sample.n_real :], plan.target)
+        synthetic = schema.decode(features.with_values(sample.synthetic))
+        new_rows = _synthetic_rows(table, synthetic, sample.sources[sample.n_real :], plan.target)
         data = pa.concat_tables([data, new_rows], promote_options="permissive")
     columns = [
         column.model_copy(update={"whole": False}) if pa.types.is_floating(cells.type) else column
         for column, cells in zip(table.columns, data.columns, strict=True)
     ]
-    return Table(data, columns, [*context.warnings, _TOO_HOPEFUL])
+    return Table(data, columns, [*context.warnings, _RESAMPLED_DATASET])
 
 
-def _new_rows(table: Table, made: pa.Table, sources: Integers, target: Target) -> pa.Table:
+def _synthetic_rows(
+    table: Table, synthetic: pa.Table, sources: Integers, target: Target
+) -> pa.Table:
     cells = {}
     for column in table.columns:
         name, real = column.name, table.data[column.name]
-        if name in made.column_names and (column.type == "number" or column.holds_strings):
-            cells[name] = made[name]
+        if name in synthetic.column_names and (column.type == "number" or column.holds_strings):
+            cells[name] = synthetic[name]
         elif column.type == "text" and name != target.name:
             cells[name] = pa.nulls(len(sources), real.type)
         else:

@@ -1,26 +1,29 @@
-"""From a request and a table to a model and its held-out scores.
+"""From a training request and a table to a model and its held-out scores.
 
-`plan.plan_training` makes every check and choice, and `run.train` carries the plan out: it calls
-`fitting.fit_on` for each fold, and gathers the `fold_results`. The other kinds of job are
-`evaluate`, `scoring` and `resample`, each with a plan of its own.
+What to train    request.py, validation.py, catalogue.py, candidates.py
+Check and plan   plan.py, using checks.py, rows.py, leakage/ and placement.py
+Fit              run.py loops over the folds, and calls fitting.py for each. That compares
+                 candidates (search.py), fits the best (pipeline.py) and calibrates it
+                 (decisions.py).
+Warn             diagnostics.py, duplicates.py
 """
 
 from woodlot.training.catalogue import Catalogue, describe_catalogue
 from woodlot.training.checks import check_request
-from woodlot.training.plan import TrainingPlan, plan_training
+from woodlot.training.plan import TrainingPlan, check_training, plan_stored, plan_training
 from woodlot.training.request import TrainingRequest
-from woodlot.training.rows import EvaluationTable
 from woodlot.training.run import TrainingResult, train
 from woodlot.training.warmup import warm_up, warm_up_prediction
 
 __all__ = [
     "Catalogue",
-    "EvaluationTable",
     "TrainingPlan",
     "TrainingRequest",
     "TrainingResult",
     "check_request",
+    "check_training",
     "describe_catalogue",
+    "plan_stored",
     "plan_training",
     "train",
     "warm_up",

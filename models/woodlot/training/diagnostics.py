@@ -14,7 +14,7 @@ from woodlot.base.warnings import (
 from woodlot.schema import Schema
 from woodlot.schema.cells import quote_some
 from woodlot.schema.encoders import ModelColumn
-from woodlot.training.duplicates import NOTABLE_COPIES, copied_fractions, hash_rows
+from woodlot.training.duplicates import NOTABLE_DUPLICATE_FRACTION, duplicated_fractions, hash_rows
 
 _SAMPLE_ROWS = (20_000, 200_000)
 _FEWEST_ROWS, _MOST_CELLS = 2000, 8_000_000
@@ -69,8 +69,8 @@ def loadable_rows(data: TrainingSet) -> TrainingSet:
 
 def duplicate_rows(data: TrainingSet, training: Integers, held_out: Integers) -> list[WarningItem]:
     """Held-out rows of one fold that also stand among its training rows."""
-    fractions = copied_fractions(data, training, held_out)
-    if max(fractions) < NOTABLE_COPIES:
+    fractions = duplicated_fractions(data, training, held_out)
+    if max(fractions) < NOTABLE_DUPLICATE_FRACTION:
         return []
     which = f" of class {data.classes[np.argmax(fractions)]!r}" if data.n_classes else ""
     remedy = " or set 'validation.group_duplicates'" if data.split_groups is None else ""

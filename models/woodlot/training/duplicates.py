@@ -1,63 +1,119 @@
-"""Recognises rows with equal features, and tells real copies from chance coincidences."""
+"""Finds rows with equal features, within a table or between a training and an evaluation table.
+
+Rows are compared by a 64-bit hash. In a table of a few low-cardinality columns, distinct cases
+often have equal features, so each test first asks whether there are more matches than chance gives.
+"""
 
 import numpy as np
+from scipy.stats import binom
 
 from woodlot.base.arrays import Array, Bools, Integers
 from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.base.warnings import WarningItem, warn
 
-NOTABLE_COPIES = 0.05
-"""The fraction of copied rows from which they would flatter a report."""
+NOTABLE_DUPLICATE_FRACTION = 0.05
+"""From this fraction of duplicated held-out rows, validation metrics are too optimistic."""
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-_LARGEST_SET = 0.05
-_FEWEST_COPIES = 3
-_LEAST_FRACTION = 0.02
-_TIMES_CHANCE = 2
+_MAX_GROUP_FRACTION = 0.05
+_MIN_DUPLICATES = 3
+_MIN_DUPLICATE_FRACTION = 0.02
+_MIN_RATIO_TO_CHANCE = 2
+_SIGNIFICANCE_LEVEL = 0.05
+_MAX_STORED_HASHES = 250_000
+"""At 8 bytes each, more hashes would outweigh the trees in a model archive."""
 
 
 def hash_rows(features: FeatureMatrix) -> Integers:
-    """Model archives store these hashes, so the function must not change."""
+    """A hash of each row. Model archives store these hashes, so the function must not change."""
     if features.is_streamed:
         return np.concatenate(list(features.values.map(_hash)))
     return _hash(features.values)
 
 
-def group_duplicates(features: FeatureMatrix) -> Integers:
-    """A group for each set of equal rows.
+def hashes_to_store(features: FeatureMatrix) -> Integers | None:
+    """The row hashes for a model archive, sorted so that they do not reveal the rows' order."""
+    return np.sort(hash_rows(features)) if features.n_rows <= _MAX_STORED_HASHES else None
 
-    A very large set is a common case and no copied one. It would fill a fold, so it is divided.
+
+def group_duplicates(features: FeatureMatrix) -> Integers:
+    """A group number for each set of equal rows.
+
+    A very large set is a common combination of values rather than a copied row. It would fill a
+    fold, so each of its rows gets its own group.
     """
     _, groups, sizes = np.unique(hash_rows(features), return_inverse=True, return_counts=True)
-    is_common = (sizes > max(_LARGEST_SET * len(groups), _FEWEST_COPIES))[groups]
+    is_common = (sizes > max(_MAX_GROUP_FRACTION * len(groups), _MIN_DUPLICATES))[groups]
     groups[is_common] = len(sizes) + np.arange(np.count_nonzero(is_common))
     return groups
 
 
-def copied_fractions(data: TrainingSet, training: Integers, held_out: Integers) -> list[float]:
-    """Of each class's held-out rows, the fraction with a copy, target and all, in training.
+def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Integers) -> list[float]:
+    """For each class, the fraction of held-out rows whose features and target occur in training.
 
-    A table of a few coarse columns repeats itself innocently. So a fraction counts as 0 unless it
-    is well above the one that is left after shuffling each column.
+    A fraction counts as 0 unless it is well above the one left after shuffling each column.
     """
 
-    def have_copies(values: Array) -> Bools:
+    def occurs_in_training(values: Array) -> Bools:
         hashes = _hash(values, data.targets)
         return np.isin(hashes[held_out], hashes[training])
 
-    is_copied = have_copies(data.features.values)
-    if np.count_nonzero(is_copied) < _FEWEST_COPIES:
+    is_duplicate = occurs_in_training(data.features.values)
+    if np.count_nonzero(is_duplicate) < _MIN_DUPLICATES:
         return [0.0] * max(1, data.n_classes)
-    by_chance = have_copies(np.random.default_rng(0).permuted(data.features.values, axis=0))
+    by_chance = occurs_in_training(np.random.default_rng(0).permuted(data.features.values, axis=0))
     classes = data.targets[held_out] if data.n_classes else np.zeros(len(held_out), np.int64)
-    sizes, copied, expected = (
-        np.bincount(classes, counted, max(1, data.n_classes))
-        for counted in (None, is_copied, by_chance)
+    sizes, observed, expected = (
+        np.bincount(classes, mask, max(1, data.n_classes))
+        for mask in (None, is_duplicate, by_chance)
     )
-    least = np.maximum(
-        np.maximum(_TIMES_CHANCE * expected, _LEAST_FRACTION * sizes), _FEWEST_COPIES
-    )
-    fractions: list[float] = np.where(copied >= least, copied / sizes.clip(1), 0.0).tolist()
+    needed = np.maximum(_MIN_RATIO_TO_CHANCE * expected, _MIN_DUPLICATE_FRACTION * sizes)
+    is_real = observed >= np.maximum(needed, _MIN_DUPLICATES)
+    fractions: list[float] = np.where(is_real, observed / sizes.clip(1), 0.0).tolist()
     return fractions
+
+
+def find_new_rows(
+    hashes: Integers, training_hashes: Integers, *, groups_duplicates: bool = False
+) -> tuple[Integers, list[WarningItem]]:
+    """The positions of the evaluation rows that a model was not trained on.
+
+    With `groups_duplicates`, training took equal rows for one case, so every match is left out.
+    """
+    is_known = (np.isin if groups_duplicates else _were_trained_on)(hashes, training_hashes)
+    n_known = np.count_nonzero(is_known)
+    message = f"left out {n_known} of {len(is_known)} rows, which the model was trained on"
+    return np.flatnonzero(~is_known), [warn("training_rows", message)] if n_known else []
+
+
+def _were_trained_on(hashes: Integers, training_hashes: Integers) -> Bools:
+    """A row that occurs n times in training matches only its first n occurrences in `hashes`."""
+    known, n_trained = np.unique(training_hashes, return_counts=True)
+    indices = np.searchsorted(known, hashes).clip(max=len(known) - 1)
+    matching = np.flatnonzero(known[indices] == hashes)
+    n_found = np.bincount(indices[matching], minlength=len(known))
+    is_known = np.zeros(len(hashes), bool)
+    if _exceeds_chance(n_trained, n_found, len(hashes)):
+        matching = matching[np.argsort(indices[matching], kind="stable")]
+        occurrence = np.arange(len(matching)) - np.repeat(np.cumsum(n_found) - n_found, n_found)
+        # If only a fraction of the training rows recurs, so does that fraction of a row's copies.
+        quotas = np.ceil(n_trained * np.mean(n_found > 0))
+        is_known[matching] = occurrence < quotas[indices[matching]]
+    return is_known
+
+
+def _exceeds_chance(n_trained: Integers, n_found: Integers, n_rows: int) -> bool:
+    """Whether the tables overlap, given each distinct training row's count in both of them."""
+    if (n_found >= n_trained).all():
+        # Independent tables would share each row's occurrences in proportion to their sizes.
+        fraction = n_rows / (n_rows + n_trained.sum())
+        totals = n_trained + n_found
+        if binom.logsf((totals - 1) // 2, totals, fraction).sum() < np.log(_SIGNIFICANCE_LEVEL):
+            return True
+    # The Good-Turing estimate of how many new rows equal a row that training saw exactly once.
+    n_pairs = max(int(np.count_nonzero(n_trained == 2)), int(n_trained.max() > 1))
+    expected = n_rows * 2 * n_pairs / n_trained.sum()
+    return bool(np.count_nonzero(n_found[n_trained == 1]) > expected + 4 * np.sqrt(2 * expected))
 
 
 def _hash(values: Array, *more_columns: Array) -> Integers:

@@ -23,9 +23,9 @@ from woodlot.training.decisions import (
     learn_decision,
     needs_held_out_rows,
 )
+from woodlot.training.duplicates import hashes_to_store
 from woodlot.training.pipeline import Pipeline, PipelineFit
 from woodlot.training.plan import TrainingPlan
-from woodlot.training.rows import hashes_to_store
 from woodlot.training.search import Comparison, cross_predict
 from woodlot.training.validation import Fold, inner_folds
 

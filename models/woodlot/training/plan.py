@@ -1,40 +1,48 @@
-"""Turns a request and a table into work that can start, or into a refusal."""
+"""From a request and a table to a `TrainingPlan`, or to an `InputError`.
+
+`check_training` runs before a job is queued. It reads the target, weight, group and time columns,
+and builds no feature matrix. `plan_training` runs once, in the job: it also tests for leakage to
+choose the validation, and encodes the features. Both are made of the steps at the end of this file.
+"""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from woodlot.base.context import FitContext
-from woodlot.base.data import TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import DEFAULT_METRICS
+from woodlot.io import StoredTable
 from woodlot.schema import Schema, Table, Target
 from woodlot.training.candidates import list_candidates
-from woodlot.training.checks import (
-    check_names,
-    check_request,
-    choose_features,
-    side_columns,
-    within,
-)
+from woodlot.training.checks import check_names, check_request, choose_features, within
 from woodlot.training.decisions import default_goal
-from woodlot.training.duplicates import hash_rows
-from woodlot.training.leakage import Probe, TableSample, find_structure, with_distant_copies
+from woodlot.training.duplicates import find_new_rows, group_duplicates, hash_rows
+from woodlot.training.leakage import (
+    Probe,
+    TableSample,
+    ValidationChoice,
+    choose_validation,
+    columns_to_check,
+    recheck_duplicates,
+)
 from woodlot.training.pipeline import Pipeline
+from woodlot.training.placement import Resources, check_job_memory, choose_hosts
 from woodlot.training.request import TrainingRequest
 from woodlot.training.rows import (
     EvaluationTable,
     LabelledRows,
     LoadedTable,
     StreamedTable,
-    UsableRows,
-    read_labelled,
-    without_training_rows,
+    TableSource,
+    input_columns,
+    read_evaluation_rows,
+    read_groups,
+    read_times,
 )
 from woodlot.training.validation import (
     AutoValidation,
@@ -43,59 +51,174 @@ from woodlot.training.validation import (
     OutOfBagValidation,
     TimeValidation,
     ValidationMethod,
+    groups_duplicates,
     with_automatic_size,
     with_default_size,
 )
 
-LEAST_SECONDS = 3.0
-"""However short the time limit, no probe or fold is dropped from a job that ends this soon."""
+MIN_SECONDS = 3.0
+"""However short the time limit, no leakage test or fold is dropped before this much time."""
+
+FindDataset = Callable[[str], EvaluationTable]
+"""Returns the dataset that `validation.dataset_id` names."""
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingPlan:
+    """Everything that `train` needs."""
+
     request: TrainingRequest
-    """With nothing left to defaults. Sent again with the same table, it gives the same model."""
+    """The request with every default resolved. With the same table, it gives the same model."""
     warnings: list[WarningItem]
     schema: Schema
     target: Target
     pipelines: list[Pipeline]
+    """One for each candidate."""
     validation: ValidationMethod
     is_automatic: bool
-    """Whether that method was found, and not asked for."""
+    """Whether the request left the choice of `validation` to `auto`."""
     reason: str
-    """One sentence on why that method is used."""
+    """One sentence on why that validation method is used."""
     rows: LabelledRows
-    outside: LabelledRows | None
-    """The rows of the dataset to validate on, if one was named."""
+    validation_rows: LabelledRows | None
+    """The rows of `validation.dataset_id`, if the request has one."""
     seconds: float
-    """How long reading and planning took, which counts against the time limit."""
+    """The time that reading and planning took, which counts against the time limit."""
 
     @property
     def data(self) -> TrainingSet:
         return self.rows.data
 
 
+def check_training(
+    request: TrainingRequest,
+    stored: StoredTable,
+    distinct_counts: Mapping[str, int],
+    resources: Resources,
+    find_dataset: FindDataset | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> tuple[Target, list[WarningItem]]:
+    """Raise any error that planning would, except those that depend on a leakage test.
+
+    `distinct_counts` come from the dataset's profile, and show which columns may be keys.
+    """
+    check_names(request, stored.header)
+    hosts = choose_hosts(request, stored.header, stored.n_rows, resources, limits)
+    table = StreamedTable(stored, resources.machine)
+    target, features, rows, warnings = _read_labels(request, table, limits)
+
+    columns = columns_to_check(request, stored.header, features, distinct_counts, rows.data.n_rows)
+    sample = TableSample.of(table, rows, request, only=columns)
+    choice = choose_validation(request, sample, features, probe=None)
+
+    schema = Schema.of_table(stored.header, choice.features)
+    rows = rows.with_features(schema, schema.encode_rows([])[0].placeholder(rows.data.n_rows))
+    rows, validation, size_warnings = _prepare_validation(request, choice, table, rows)
+    warnings += [*choice.warnings, *rows.warnings, *size_warnings]
+
+    validation_rows = None
+    if isinstance(validation, DatasetValidation):
+        # The overlap between the tables depends on the features, which are streamed and hashed.
+        schema, streamed = table.encode(choice.features, rows.positions)
+        validation_rows, dataset_warnings = _read_validation_dataset(
+            request, find_dataset, schema, target, streamed
+        )
+        warnings += dataset_warnings
+
+    pipelines = _build_pipelines(request, schema, target, rows.data, limits)
+    check_job_memory(rows, validation, validation_rows, pipelines, hosts, limits)
+    return target, warnings
+
+
+def plan_stored(
+    request: TrainingRequest,
+    stored: StoredTable,
+    resources: Resources,
+    find_dataset: FindDataset | None,
+    limits: Limits,
+) -> TrainingPlan:
+    """Plan to train on a stored table: in memory if it fits, else from disk or on the cluster."""
+    started = time.monotonic()
+    hosts = choose_hosts(request, stored.header, stored.n_rows, resources, limits)
+    table = stored.read() if hosts is None else StreamedTable(stored, hosts)
+    n_threads = resources.machine.resources.n_threads
+    plan = plan_training(request, table, find_dataset, limits, n_threads=n_threads, started=started)
+    # This worker may have less memory than the API assumed.
+    check_job_memory(
+        plan.rows, plan.validation, plan.validation_rows, plan.pipelines, hosts, limits
+    )
+    return plan
+
+
 def plan_training(
     request: TrainingRequest,
     table: Table | StreamedTable,
-    find_dataset: Callable[[str], EvaluationTable] | None = None,
+    find_dataset: FindDataset | None = None,
     limits: Limits = DEFAULT_LIMITS,
     *,
     n_threads: int = 1,
-    only_to_check: bool = False,
     started: float | None = None,
 ) -> TrainingPlan:
-    """Make every check and choice. With `only_to_check`, skip those that need a model's fit.
+    """Choose the features and the validation, encode the rows and build the pipelines.
 
-    `started` is the `time.monotonic()` at which the job began, if it has read the table since.
+    `started` is the `time.monotonic()` at which the job began, if that was before this call.
     """
     started = time.monotonic() if started is None else started
-    probing = FitContext(n_threads, deadline=started + max(request.time_limit / 2, LEAST_SECONDS))
-    check_request(request, None, limits)
     source = LoadedTable(table) if isinstance(table, Table) else table
     check_names(request, source.header)
+    target, features, rows, warnings = _read_labels(request, source, limits)
+
+    probing = FitContext(n_threads, deadline=started + max(request.time_limit / 2, MIN_SECONDS))
+    sample = TableSample.of(source, rows, request)
+    choice = choose_validation(request, sample, features, Probe(sample, probing))
+    sampled_all_rows = sample.has_all_rows
+    del sample  # Frees memory for the features.
+
+    schema, matrix = source.encode(choice.features, rows.positions)
+    rows = rows.with_features(schema, matrix).with_slices(source.select, request.slices)
+    is_automatic = isinstance(request.validation, AutoValidation)
+    if is_automatic and not sampled_all_rows:
+        choice = recheck_duplicates(choice, rows.data)
+    if groups_duplicates(choice.validation):
+        rows = rows.with_data(groups=group_duplicates(matrix))
+    rows, validation, size_warnings = _prepare_validation(request, choice, source, rows)
+    warnings += [*choice.warnings, *probing.warnings, *rows.warnings, *size_warnings]
+
+    validation_rows = None
+    if isinstance(validation, DatasetValidation):
+        validation_rows, dataset_warnings = _read_validation_dataset(
+            request, find_dataset, schema, target, matrix
+        )
+        warnings += dataset_warnings
+
+    pipelines = _build_pipelines(request, schema, target, rows.data, limits)
+    return TrainingPlan(
+        request=_resolve_request(request, target, pipelines, validation, rows.data),
+        warnings=warnings,
+        schema=schema,
+        target=target,
+        pipelines=pipelines,
+        validation=validation,
+        is_automatic=is_automatic,
+        reason=choice.reason,
+        rows=rows,
+        validation_rows=validation_rows,
+        seconds=time.monotonic() - started,
+    )
+
+
+class _Labels(NamedTuple):
+    target: Target
+    features: list[str]
+    """The columns that may be features. Keys have not been removed yet."""
+    rows: LabelledRows
+    warnings: list[WarningItem]
+
+
+def _read_labels(request: TrainingRequest, table: TableSource, limits: Limits) -> _Labels:
+    """Infer the task, check the request for that task, and read the targets and weights."""
     target, warnings = Target.infer(
-        source.select([request.target]),
+        table.select([request.target]),
         request.target,
         request.task,
         request.positive_class,
@@ -103,58 +226,18 @@ def plan_training(
     )
     check_request(request, target.task, limits)
     limits.check_classes(len(target.classes), target.name)
-    features, column_warnings = choose_features(request, source.header)
-    side = source.select(side_columns(request))
-    usable = UsableRows.of(side, target.name, source.targets(target), request.weight)
-    sample = TableSample.of(source, usable, target, request.weight)
-    probe = None if only_to_check else Probe(sample, probing)
-    structure = find_structure(request, sample, features, probe)
-    is_automatic = isinstance(request.validation, AutoValidation)
-    may_miss_copies = is_automatic and probe is not None and not sample.has_all_rows
-    del sample, probe  # The features need the room.
-    schema, matrix = source.encode(structure.features, usable.positions)
-    rows = LabelledRows.of(side, usable, matrix, schema, target, request.slices)
-    if may_miss_copies:
-        structure = with_distant_copies(structure, rows.data)
-    rows = _related(rows, source, structure.validation)
-    with_size = with_automatic_size if is_automatic else with_default_size
-    validation = with_size(structure.validation, rows.data, request.refit)
-    warnings += [
-        *_unused_parameters(request),
-        *column_warnings,
-        *structure.warnings,
-        *probing.warnings,
-    ]
-    warnings += [*usable.warnings, *_check_validation(request, validation, rows.data)]
-
-    outside = None
-    if isinstance(validation, DatasetValidation):
-        assert find_dataset is not None
-        dataset = find_dataset(validation.dataset_id)
-        outside, outside_warnings = _read_outside(request, dataset, schema, target, rows.data)
-        warnings += outside_warnings
-    pipelines = _pipelines(request, schema, target, rows.data, limits)
-    resolved = _resolved(request, target, structure.features, pipelines, validation, rows.data)
-    return TrainingPlan(
-        resolved,
-        warnings,
-        schema,
-        target,
-        pipelines,
-        validation,
-        is_automatic,
-        structure.reason,
-        rows,
-        outside,
-        time.monotonic() - started,
-    )
+    features, column_warnings = choose_features(request, table.header)
+    columns = input_columns(dict(request))
+    inputs, compact = table.select(list(columns.values())), isinstance(table, StreamedTable)
+    rows = LabelledRows.of(inputs, target, table.targets(target), columns, compact=compact)
+    return _Labels(target, features, rows, warnings + _unused_fields(request) + column_warnings)
 
 
-def _unused_parameters(request: TrainingRequest) -> list[WarningItem]:
+def _unused_fields(request: TrainingRequest) -> list[WarningItem]:
     reasons = {}
     if request.params.get("oob_score") and not isinstance(request.validation, OutOfBagValidation):
         reasons["oob_score"] = (
-            "the report has out-of-bag figures only with the validation method 'oob'"
+            "the report has out-of-bag metrics only with the validation method 'oob'"
         )
     if request.metric is not None and not request.compares:
         reasons["metric"] = (
@@ -166,88 +249,97 @@ def _unused_parameters(request: TrainingRequest) -> list[WarningItem]:
     ]
 
 
-def _related(
-    rows: LabelledRows, table: LoadedTable | StreamedTable, validation: ValidationMethod
-) -> LabelledRows:
-    """The rows with the groups or the order that every split, however deep, must respect."""
-    if isinstance(validation, GroupValidation):
-        return rows.grouped_by(table.select([validation.column]), validation.column)
-    if isinstance(validation, TimeValidation):
-        cells = table.select([] if validation.column is None else [validation.column])
-        return rows.ordered_by(cells, validation.column, allow_missing=validation.allow_missing)
-    return rows.grouped_by_features() if getattr(validation, "group_duplicates", False) else rows
+def _prepare_validation(
+    request: TrainingRequest, choice: ValidationChoice, table: TableSource, rows: LabelledRows
+) -> tuple[LabelledRows, ValidationMethod, list[WarningItem]]:
+    """Add the method's groups or times to the rows, set its size, and check that they suit it."""
+    method, positions = choice.validation, rows.positions
+    column: str | None = getattr(method, "column", None)
+    if isinstance(method, GroupValidation):
+        cells = table.select([method.column])
+        rows = rows.with_data(groups=read_groups(cells, method.column, positions))
+    elif isinstance(method, TimeValidation):
+        times = positions  # Without a column, the file's order is the time order.
+        if column is not None:
+            cells = table.select([column])
+            times = read_times(cells, column, positions, allow_missing=method.allow_missing)
+        rows = rows.with_data(times=times)
 
-
-def _check_validation(
-    request: TrainingRequest, chosen: ValidationMethod, data: TrainingSet
-) -> list[WarningItem]:
+    is_automatic = isinstance(request.validation, AutoValidation)
+    with_size = with_automatic_size if is_automatic else with_default_size
+    method = with_size(method, rows.data, request.refit)
     try:
-        return chosen.check_data(data)
+        return rows, method, method.check_data(rows.data)
     except InputError as error:
-        column = getattr(chosen, "column", None)
-        if column is None or not isinstance(request.validation, AutoValidation):
+        if column is None or not is_automatic:
             raise
         raise InputError(
             error.code,
-            f"random folds would flatter the model, as rows are related by {column!r}, but they "
-            f"cannot be held out by it: {error.message}. Set 'validation' to choose a method",
+            f"random folds would leak, as rows are related by {column!r}, but they cannot be "
+            f"held out by it: {error.message}. Set 'validation' to choose a method",
         ) from None
 
 
-def _read_outside(
+def _read_validation_dataset(
     request: TrainingRequest,
-    dataset: EvaluationTable,
+    find_dataset: FindDataset | None,
     schema: Schema,
     target: Target,
-    data: TrainingSet,
+    training_features: FeatureMatrix,
 ) -> tuple[LabelledRows, list[WarningItem]]:
+    """The rows of `validation.dataset_id` that are not also training rows."""
+    assert isinstance(request.validation, DatasetValidation)
+    assert find_dataset is not None
+    table, columns = find_dataset(request.validation.dataset_id), input_columns(dict(request))
     with within("validation.dataset_id"):
-        rows, warnings = read_labelled(
-            dataset, schema, target, weight=request.weight, group=None, slices=request.slices
+        rows, hashes, warnings = read_evaluation_rows(
+            table, schema, target, columns=columns, group_column=None, slices=request.slices
         )
-    new_rows, overlap = without_training_rows(rows, hash_rows(data.features))
-    if new_rows is None:
+    new_rows, overlap = find_new_rows(hashes, hash_rows(training_features))
+    if not len(new_rows):
         message = "every row of 'validation.dataset_id' is in the training table; name another one"
         raise InputError("invalid_validation", message)
-    return new_rows, [
+    return rows.take(new_rows) if overlap else rows, [
         warning | {"message": "in the validation dataset, " + warning["message"]}
         for warning in [*warnings, *overlap]
     ]
 
 
-def _pipelines(
+def _build_pipelines(
     request: TrainingRequest, schema: Schema, target: Target, data: TrainingSet, limits: Limits
 ) -> list[Pipeline]:
-    """A candidate that does not suit the rows will be listed as failed, unless all would be."""
-    pipelines, refusals, n_trees = [], [], 0
+    """Raise only if no candidate suits the rows. Otherwise the leaderboard lists the failures."""
+    pipelines, errors, n_trees = [], [], 0
     for origin, candidate in list_candidates(request, limits):
         if isinstance(request.validation, OutOfBagValidation):
             candidate.params = candidate.params | {"oob_score": True}
-        pipelines.append(Pipeline.of(candidate, target.task, schema))
-        n_trees += pipelines[-1].learner._count_trees(data.n_classes)
+        pipeline = Pipeline.of(candidate, target.task, schema)
+        pipelines.append(pipeline)
+        n_trees += pipeline.learner._count_trees(data.n_classes)
         try:
             with within(origin):
-                pipelines[-1].check_data(data)
-        except InputError as refusal:
-            refusals.append(refusal)
+                pipeline.check_data(data)
+        except InputError as error:
+            errors.append(error)
     limits.check_trees(n_trees)
-    if len(refusals) == len(pipelines):
-        raise refusals[0]
+    if len(errors) == len(pipelines):
+        raise errors[0]
     return pipelines
 
 
-def _resolved(
+def _resolve_request(
     request: TrainingRequest,
     target: Target,
-    features: list[str],
     pipelines: list[Pipeline],
     validation: ValidationMethod,
     data: TrainingSet,
 ) -> TrainingRequest:
-    fields = {name: getattr(request, name) for name in TrainingRequest.model_fields} | {
+    """The request with every default and automatic choice written out."""
+    schema = pipelines[0].schema
+    fields = dict(request) | {
         "task": target.task,
         "positive_class": target.positive_class,
-        "features": features,
+        "features": schema.names,
         "validation": validation,
         "refit": request.refit is not False,
         "threshold": request.threshold or default_goal(data, pipelines),
@@ -256,12 +348,12 @@ def _resolved(
         return TrainingRequest(**fields | pipelines[0].resolved())
     fields["metric"] = request.metric or DEFAULT_METRICS[target.task]
     if request.candidates is not None:
-        # Written out, so that they inherit nothing from the winner, which the model will record.
-        bases = list_candidates(
+        # The model records the winner's fields, which incomplete candidates would then inherit.
+        listed = list_candidates(
             request.model_copy(update={"search": None}),
             Limits(max_candidates=len(request.candidates)),
         )
         fields["candidates"] = [
-            Pipeline.of(base, target.task, pipelines[0].schema).resolved() for _, base in bases
+            Pipeline.of(candidate, target.task, schema).resolved() for _, candidate in listed
         ]
     return TrainingRequest(**fields)

@@ -41,7 +41,7 @@ from woodlot.training.diagnostics import (
 )
 from woodlot.training.fitting import EarlierFit, Fitted, fit_on, fit_out_of_bag
 from woodlot.training.learning_curve import learning_curve
-from woodlot.training.plan import LEAST_SECONDS, TrainingPlan
+from woodlot.training.plan import MIN_SECONDS, TrainingPlan
 from woodlot.training.validation import (
     DatasetValidation,
     Fold,
@@ -129,11 +129,11 @@ class FoldResults:
 
     @property
     def _measured_on(self) -> TrainingSet:
-        return (self.plan.outside or self.plan.rows).data
+        return (self.plan.validation_rows or self.plan.rows).data
 
     def _copies(self) -> list[WarningItem]:
         """Only for a method that was asked for, since `auto` has dealt with those that matter."""
-        if self.latest_fold is None or self.plan.outside or self.plan.is_automatic:
+        if self.latest_fold is None or self.plan.validation_rows or self.plan.is_automatic:
             return []
         *_, training, held_out = self.latest_fold
         top = loadable_rows(self.plan.data)
@@ -178,15 +178,15 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
     context = dataclasses.replace(
         context, seed=plan.request.seed, deadline=deadline, started=now, warnings=[]
     )
-    results = FoldResults(plan, end=now + max(seconds, LEAST_SECONDS))
+    results = FoldResults(plan, end=now + max(seconds, MIN_SECONDS))
     whole = context.step(0, 1, "fitting")
     if isinstance(plan.validation, OutOfBagValidation):
         served, answers = fit_out_of_bag(plan, whole)
         results.answers.append(answers)
         results.records.append(FoldRecord.of(plan.data, repeat=0, fold=0))
     elif isinstance(plan.validation, DatasetValidation):
-        assert plan.outside is not None
-        served, held_out = fit_on(plan, plan.data, whole), plan.outside.data
+        assert plan.validation_rows is not None
+        served, held_out = fit_on(plan, plan.data, whole), plan.validation_rows.data
         fold = Fold(0, 0, whole.stage, np.arange(plan.data.n_rows), np.arange(held_out.n_rows))
         results.add(served, fold, plan.data, context)
     else:
@@ -311,7 +311,7 @@ def _scores(plan: TrainingPlan, served: Fitted, results: FoldResults) -> HeldOut
     goal = plan.request.threshold
     scores = gather(
         results.answers,
-        plan.outside or plan.rows,
+        plan.validation_rows or plan.rows,
         plan.target,
         validation=plan.validation.model_dump(exclude_none=True) | {"reason": plan.reason},
         beta=getattr(goal, "beta", 1.0),

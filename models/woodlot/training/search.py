@@ -142,7 +142,7 @@ class Comparison:
         decision = learn_decision(request, trial.pipeline, data, trial.outputs, context)
         scores = gather(
             [decision.answers(part) for part in trial.outputs],
-            LabelledRows(data, np.arange(data.n_rows), {}),
+            LabelledRows(data, np.arange(data.n_rows)),
             self._plan.target,
             validation={"method": self._plan.validation.method},
             beta=getattr(request.threshold, "beta", 1.0),

@@ -218,6 +218,11 @@ def with_default_size(
     )
 
 
+def groups_duplicates(validation: ValidationMethod) -> bool:
+    """Whether the method keeps rows with equal features in one fold."""
+    return getattr(validation, "group_duplicates", False)
+
+
 def count_folds(validation: AutoValidation | ValidationMethod) -> int:
     return (getattr(validation, "folds", None) or 1) * getattr(validation, "repeats", 1)
 

@@ -186,7 +186,7 @@ def _csv_rows(part: pa.Table, dialect: CsvDialect) -> Iterator[Iterable[Any]]:
 
     types = part.schema.types
     for row in json_rows(part):
-        cells = map(_shortest, row.values())
+        cells = map(_without_point_zero, row.values())
         yield map(for_spreadsheet, cells, types) if dialect.for_spreadsheet else cells
 
 

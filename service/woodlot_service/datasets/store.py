@@ -16,8 +16,8 @@ from woodlot.batch.predict import SourceFile
 from woodlot.io import StoredTable, read_chunks, write_parquet
 from woodlot.io.chunks import concat_chunks
 from woodlot.schema import RawTable, Reading, ReadOptions, Table
-from woodlot.training import EvaluationTable
 from woodlot.training.placement import check_loading_fits
+from woodlot.training.rows import LoadedEvaluationTable, ScannedEvaluationTable
 from woodlot_service.backend import Backend, limits_of
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.load import Size
@@ -61,12 +61,15 @@ def stored_table(backend: Backend, dataset_id: str) -> Iterator[StoredTable]:
 
 
 def load_table(backend: Backend, dataset_id: str) -> Table:
-    """Read a whole typed table, after checking that it fits in a job's memory."""
+    """Read a whole dataset, if it fits in a job's memory."""
     with stored_table(backend, dataset_id) as table:
-        n_cells = table.n_rows * len(table.header.columns)
-        limits = limits_of(backend.settings)
-        check_loading_fits(n_cells, limits, "this job", "send the rows as smaller tables")
+        _check_fits_in_job(backend, table)
         return table.read()
+
+
+def _check_fits_in_job(backend: Backend, table: StoredTable) -> None:
+    n_cells, limits = table.n_rows * len(table.header.columns), limits_of(backend.settings)
+    check_loading_fits(n_cells, limits, "this job", "send the rows as smaller tables")
 
 
 def find_source(backend: Backend, dataset_id: str) -> SourceFile | None:
@@ -101,10 +104,26 @@ def _local_source(backend: Backend, dataset_id: str) -> Iterator[Path | IO[bytes
         yield copy
 
 
-def load_dataset(backend: Backend, dataset_id: str) -> EvaluationTable:
+def load_dataset(backend: Backend, dataset_id: str) -> LoadedEvaluationTable:
     """Read a table for evaluating a model: its typed form, and its raw cells if it has any."""
     source, table = find_source(backend, dataset_id), load_table(backend, dataset_id)
-    return EvaluationTable(table, concat_chunks(source.read()) if source else table)
+    return LoadedEvaluationTable(table, concat_chunks(source.read()) if source else table)
+
+
+def scan_dataset(backend: Backend, dataset_id: str) -> ScannedEvaluationTable:
+    """What `load_dataset` gives, for a check in the API, which reads it a chunk at a time."""
+    source = find_source(backend, dataset_id)
+    with stored_table(backend, dataset_id) as table:
+        _check_fits_in_job(backend, table)
+
+    def read(names: list[str] | None, group: int | None = None) -> Table:
+        with expecting_file(backend, dataset_id, TABLE_FILE):
+            return table.read(names, group)
+
+    def read_row_groups() -> Iterator[Table]:
+        return (read(None, group) for group in range(len(table.groups)))
+
+    return ScannedEvaluationTable(table.header, read, source.read if source else read_row_groups)
 
 
 def find_original_cells(backend: Backend, dataset_id: str) -> StoredTable | None:

@@ -54,6 +54,8 @@ RequestT = TypeVar("RequestT", bound=BaseModel)
 _RETRY_SECONDS = 10
 _CHECK_SPEEDUP = 4
 """A check works on whole columns, so it is this much faster than work on single values."""
+_CHECK_ROW_BYTES, _CHECK_COLUMN_BYTES = 200, 100_000
+"""Upper bounds for a check, which holds a few whole columns and a sample of the others."""
 
 
 @dataclass(frozen=True)
@@ -160,8 +162,8 @@ async def _read_check_and_queue(
             size = submission.table.size_as_table
             upload = await service.run(size, kind.read_table, submission, folder)
             parsed = replace(submission, upload=upload)
-        size = await run_in_threadpool(_size_of_check, service, parsed)
-        checked = await service.run(size, _check, kind, parsed)
+        size, n_bytes = await run_in_threadpool(_cost_of_check, service, parsed)
+        checked = await service.run(size, _check, kind, parsed, n_bytes)
         return await run_in_threadpool(_queue, service, kind, parsed, checked, key)
 
     with upload_folder() as folder:
@@ -171,9 +173,9 @@ async def _read_check_and_queue(
         return await run_once(service.database, key, JobRecord, check_and_queue)
 
 
-def _size_of_check(backend: Backend, submission: Submission[RequestT]) -> Size:
-    """The size class of the largest dataset or model that the request refers to."""
-    request, upload = submission.request, submission.upload
+def _cost_of_check(backend: Backend, submission: Submission[RequestT]) -> tuple[Size, int]:
+    """A check's size class, and the memory that it may use on top of a request's usual limit."""
+    request, upload, settings = submission.request, submission.upload, backend.settings
     dataset_ids = [
         getattr(part, "dataset_id", None)
         for part in (request, getattr(request, "validation", None))
@@ -181,17 +183,17 @@ def _size_of_check(backend: Backend, submission: Submission[RequestT]) -> Size:
     with backend.database.read() as session:
         datasets = [find(session, DatasetRecord, id) for id in dataset_ids if id]
         model = find(session, ModelRecord, resolve_alias(session, getattr(request, "model_id", "")))
-    tables = filter(None, [upload.record if upload else None, *datasets])
+    tables = list(filter(None, [upload.record if upload else None, *datasets]))
     sizes = [size_of_reading(table, table.rows // _CHECK_SPEEDUP) for table in tables]
-    return max([size_of_loading(model) if model else Size.SMALL, *sizes])
+    n_bytes = sum(_CHECK_ROW_BYTES * t.rows + _CHECK_COLUMN_BYTES * len(t.columns) for t in tables)
+    max_bytes = max(0, settings.job_memory_mb - settings.request_memory_mb) * MEGABYTE
+    return max([size_of_loading(model) if model else Size.SMALL, *sizes]), min(n_bytes, max_bytes)
 
 
 def _check(
-    backend: Backend, kind: JobKind[RequestT], submission: Submission[RequestT]
+    backend: Backend, kind: JobKind[RequestT], submission: Submission[RequestT], n_bytes: int
 ) -> CheckedJob:
-    # Some checks load the table as the job will.
-    settings = backend.settings
-    backend.allow_memory(max(0, settings.job_memory_mb - settings.request_memory_mb) * MEGABYTE)
+    backend.allow_memory(n_bytes)
     return kind.check(backend, submission)
 
 

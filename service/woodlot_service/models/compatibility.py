@@ -28,7 +28,7 @@ _MAX_SHOWN = 10
 
 
 class BreakingChanges(NamedTuple):
-    """A description of each breaking change. Both lists are empty if the new model is compatible."""
+    """A description of each breaking change. Both lists are empty for a compatible model."""
 
     inputs: list[str]
     outputs: list[str]

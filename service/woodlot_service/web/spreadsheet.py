@@ -12,7 +12,7 @@ from urllib.parse import quote
 from fastapi import Response
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.batch.predict import own_cells
+from woodlot.batch.predict import original_cells
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
 from woodlot_service.datasets.download import CsvDialect, csv_body, csv_header, download_reply
@@ -69,5 +69,5 @@ def _uploaded_csv(backend: Backend, dataset: DatasetRecord, dialect: CsvDialect)
     source = store.find_source(backend, dataset.id)
     assert source is not None
     names = {column["name"]: column["name"] for column in dataset.columns}
-    body = csv_body((part.data for part in own_cells(source.read(), names)), dialect)
+    body = csv_body((part.data for part in original_cells(source.read(), names)), dialect)
     return Reply(itertools.chain([csv_header(dataset, dialect)], body), CSV)

@@ -1,4 +1,8 @@
-"""Measures how much random folds flatter a model, with a small forest on a few thousand rows."""
+"""Measures leakage by cross-validating a small random forest on a few thousand rows.
+
+The forest's error in folds that keep related rows together is compared with its error in random
+folds of the same rows. A ratio well above 1 means that random folds leak.
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -13,33 +17,33 @@ from woodlot.learners.forest import RandomForestClassifier, RandomForestRegresso
 from woodlot.training.leakage.sample import TableSample
 from woodlot.training.rows import LoadedTable
 
-_MOST_ROWS = 8_000
-_FOLDS = 4
-_TREES = 16
-_BLOCKS_IN_TIME = 60
-_UNEVEN_FOLDS = 1.5
-_NEARLY_ALL = 0.95
-_MOST_FEATURES_PER_SPLIT = 12
-_MOST_CATEGORIES = 32
+_MAX_ROWS = 8_000
+_N_FOLDS = 4
+_N_TREES = 16
+_N_TIME_BLOCKS = 60
+_MAX_FOLD_IMBALANCE = 1.5
+_MAX_FOLD_FRACTION = 0.95
+_MAX_FEATURES_PER_SPLIT = 12
+_MAX_CATEGORIES = 32
 _NEGLIGIBLE_ERROR, _NEGLIGIBLE_CLASS_ERROR = 0.002, 0.05
 """Added to both sides of a ratio, so that a few more mistakes do not double a small error."""
 
 
 class ErrorRatio(NamedTuple):
-    """One cross-validated error against another, on the same rows."""
+    """The ratio of two cross-validated errors on the same rows."""
 
     ratio: float
     z_score: float
 
     @property
     def is_significant(self) -> bool:
-        """A large ratio needs less proof, since overlooking it would mislead more."""
+        """A larger ratio needs a lower z-score, because missing it would do more harm."""
         return bool(self.z_score >= np.interp(self.ratio, [1.2, 2], [2.5, 1.5]))
 
 
 @dataclass(frozen=True, eq=False)
 class ProbeFolds:
-    """Some whole groups of a sample's rows, and folds that keep each group together."""
+    """A subsample of whole groups, and folds that keep each group together."""
 
     rows: Integers
     groups: Integers
@@ -48,64 +52,65 @@ class ProbeFolds:
 
     @classmethod
     def by_group(cls, sample: TableSample, groups: Integers) -> Self:
-        rows, groups = _whole_groups(sample, groups)
-        return cls(rows, groups, _stratified(sample, rows, groups, _FOLDS))
+        rows, groups = _sample_groups(sample, groups)
+        return cls(rows, groups, _stratified_folds(sample, rows, groups, _N_FOLDS))
 
     @classmethod
     def by_time(cls, sample: TableSample, times: Integers) -> Self:
-        """A period is scored by a model of all the others, which has a random fold's size."""
-        blocks = _periods(times, _BLOCKS_IN_TIME)
-        if blocks.max() < _BLOCKS_IN_TIME // 2:  # A few large times cannot be sampled whole.
+        """Each period is scored by a model of all others, so it trains on as many rows as usual."""
+        blocks = _periods(times, _N_TIME_BLOCKS)
+        if blocks.max() < _N_TIME_BLOCKS // 2:  # Too few distinct times to sample by block.
             blocks = np.arange(sample.n_rows)
-        rows, blocks = _whole_groups(sample, blocks)
-        return cls(rows, blocks, _periods(times[rows], _FOLDS))
+        rows, blocks = _sample_groups(sample, blocks)
+        return cls(rows, blocks, _periods(times[rows], _N_FOLDS))
 
     @property
     def sizes(self) -> Integers:
         return np.bincount(self.fold_of_row)
 
     @property
-    def leave_rows_to_train_on(self) -> bool:
-        return bool(self.sizes.max() <= _NEARLY_ALL * len(self.rows))
+    def have_training_rows(self) -> bool:
+        return bool(self.sizes.max() <= _MAX_FOLD_FRACTION * len(self.rows))
 
 
 class Probe:
-    """Cross-validates the forest. It keeps its predictions, since the same random folds recur."""
+    """Cross-validates the forest. Predictions are cached, because the same random folds recur."""
 
     def __init__(self, sample: TableSample, context: FitContext) -> None:
         self._sample, self.context = sample, context
-        self._known: dict[tuple[bytes, bytes, tuple[str, ...]], Floats] = {}
+        self._predictions: dict[tuple[bytes, bytes, tuple[str, ...]], Floats] = {}
 
     def leakage(self, folds: ProbeFolds, features: list[str], *, sees_groups: bool) -> ErrorRatio:
-        """The error in these folds against that in random ones.
+        """The error in these folds, relative to that in random folds.
 
-        A model that `sees_groups` has a feature that names them, and learns each one's mean.
+        `sees_groups` means that the real model would have the group id as a feature. Its effect is
+        simulated by adding each group's mean residual to the predictions in random folds.
         """
         random = replace(folds, fold_of_row=self._random_folds_like(folds))
-        flattered = self._predict(random, features)
+        leaky = self._predict(random, features)
         if sees_groups:
-            residuals = self._sample.outputs[folds.rows] - flattered
-            flattered = flattered + _group_effects(residuals, folds.groups)
-        honest = self._losses(folds, self._predict(folds, features))
-        return self._compare(honest, self._losses(random, flattered), folds.groups)
+            residuals = self._sample.outputs[folds.rows] - leaky
+            leaky = leaky + _group_effects(residuals, folds.groups)
+        grouped_losses = self._losses(folds, self._predict(folds, features))
+        return self._compare(grouped_losses, self._losses(random, leaky), folds.groups)
 
     def importance(self, name: str, folds: ProbeFolds, features: list[str]) -> ErrorRatio:
-        """The error in these folds without one feature, against that with it."""
-        others = [each for each in features if each != name]
-        losses = [self._losses(folds, self._predict(folds, each)) for each in (others, features)]
+        """The error in these folds without one feature, relative to that with it."""
+        others = [feature for feature in features if feature != name]
+        losses = [self._losses(folds, self._predict(folds, used)) for used in (others, features)]
         return self._compare(losses[0], losses[1], folds.groups)
 
     def _random_folds_like(self, folds: ProbeFolds) -> Integers:
-        """A very large fold leaves few rows to train on, which must not pass for leakage."""
-        if folds.sizes.max() > _UNEVEN_FOLDS * folds.sizes.mean():
+        """Copy uneven fold sizes, so that a small training set is not mistaken for leakage."""
+        if folds.sizes.max() > _MAX_FOLD_IMBALANCE * folds.sizes.mean():
             return np.random.default_rng(0).permutation(folds.fold_of_row)
-        return _stratified(self._sample, folds.rows, None, len(folds.sizes))
+        return _stratified_folds(self._sample, folds.rows, None, len(folds.sizes))
 
     def _compare(self, losses: Floats, baseline: Floats, groups: Integers) -> ErrorRatio:
         is_regression = not self._sample.n_classes
         negligible = _NEGLIGIBLE_ERROR if is_regression else _NEGLIGIBLE_CLASS_ERROR
         ratio = (losses.mean() + negligible) / (baseline.mean() + negligible)
-        # A few outliers' squared errors would hide all the other rows.
+        # The test uses absolute errors, because a few outliers would dominate squared ones.
         differences = np.sqrt(losses) - np.sqrt(baseline) if is_regression else losses - baseline
         by_group = np.bincount(groups, differences - differences.mean())
         return ErrorRatio(
@@ -113,9 +118,9 @@ class Probe:
         )
 
     def _losses(self, folds: ProbeFolds, predicted: Floats) -> Floats:
-        """Each row's part in 1 - AUC for two classes, and otherwise in 1 - R².
+        """Each row's contribution to 1 - AUC for two classes, and otherwise to 1 - R².
 
-        Both are taken within folds, so that telling the folds' levels apart earns nothing.
+        Both are computed within folds, so that predicting a fold's mean earns nothing.
         """
         actual = self._sample.outputs[folds.rows]
         in_folds = [folds.fold_of_row == fold for fold in np.unique(folds.fold_of_row)]
@@ -127,26 +132,26 @@ class Probe:
 
     def _predict(self, folds: ProbeFolds, features: list[str]) -> Floats:
         key = (folds.rows.tobytes(), folds.fold_of_row.tobytes(), tuple(features))
-        if key not in self._known:
+        if key not in self._predictions:
             data = self._training_set(folds.rows, features)
             predicted = np.empty((data.n_rows, max(1, data.n_classes)))
-            # Forests of different sizes would differ in error, which would pass for leakage.
-            unhurried = FitContext(n_threads=self.context.n_threads)
+            # A forest cut short by a deadline would have a higher error, which looks like leakage.
+            no_deadline = FitContext(n_threads=self.context.n_threads)
             for fold in np.unique(folds.fold_of_row):
                 is_held_out = folds.fold_of_row == fold
-                # Rows of weight 0 take no part, and so the folds share the binned features.
+                # Holding rows out by weight 0 lets all folds share the binned features.
                 training = replace(data, weights=1.0 - is_held_out)
-                forest = _forest(data)._fit_encoded(training, unhurried)
+                forest = _forest(data)._fit_encoded(training, no_deadline)
                 predicted[is_held_out] = forest.predict(data.features.values[is_held_out])
-            self._known[key] = predicted
-        return self._known[key]
+            self._predictions[key] = predicted
+        return self._predictions[key]
 
     def _training_set(self, rows: Integers, features: list[str]) -> TrainingSet:
         matrix = FeatureMatrix(np.zeros((len(rows), 1)), np.zeros(1, np.int64))
         if features:
             matrix = LoadedTable(self._sample.table).encode(features, rows)[1]
-        # A forest overfits a column of many categories, which would drown the difference in noise.
-        counts = np.where(matrix.category_counts > _MOST_CATEGORIES, 0, matrix.category_counts)
+        # A forest overfits high-cardinality categories, so their codes are treated as numbers.
+        counts = np.where(matrix.category_counts > _MAX_CATEGORIES, 0, matrix.category_counts)
         matrix = replace(matrix, category_counts=counts)
         targets, n_classes = self._sample.targets[rows], self._sample.n_classes
         return TrainingSet(matrix, targets, np.ones(len(rows)), n_classes)
@@ -154,13 +159,13 @@ class Probe:
 
 def _forest(data: TrainingSet) -> RandomForestClassifier | RandomForestRegressor:
     n_features = data.features.n_features
-    per_split = max(min(-(-n_features // 2), _MOST_FEATURES_PER_SPLIT), round(n_features**0.5))
+    per_split = max(min(-(-n_features // 2), _MAX_FEATURES_PER_SPLIT), round(n_features**0.5))
     learner = RandomForestClassifier if data.n_classes else RandomForestRegressor
-    return learner(_TREES, max_features=per_split, min_samples_leaf=2, max_bins=255)
+    return learner(_N_TREES, max_features=per_split, min_samples_leaf=2, max_bins=255)
 
 
 def _group_effects(residuals: Floats, groups: Integers) -> Floats:
-    """What the other rows of its group predict of each row's residual, by least squares."""
+    """A least-squares prediction of each row's residual from the other rows of its group."""
     totals = np.column_stack([np.bincount(groups, column) for column in residuals.T])
     of_others = (totals[groups] - residuals) / np.bincount(groups)[groups, None]
     slope = np.vdot(of_others, residuals) / (np.vdot(of_others, of_others) or 1.0)
@@ -182,8 +187,8 @@ def _ranking_losses(is_positive: Bools, scores: Floats, in_folds: list[Bools]) -
     return balanced
 
 
-def _whole_groups(sample: TableSample, groups: Integers) -> tuple[Integers, Integers]:
-    """The rows of random groups, and their groups. Those with a rare class are likelier."""
+def _sample_groups(sample: TableSample, groups: Integers) -> tuple[Integers, Integers]:
+    """Sample whole groups, favouring those with a rare class. Returns rows and their groups."""
     _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     priorities = np.random.default_rng(0).random(len(sizes))
     if sample.n_classes:
@@ -191,15 +196,15 @@ def _whole_groups(sample: TableSample, groups: Integers) -> tuple[Integers, Inte
         np.minimum.at(rarest, group_of_row, np.bincount(sample.targets)[sample.targets])
         priorities *= np.sqrt(rarest)
     order = np.argsort(priorities)
-    n_taken = max(_FOLDS, int(np.searchsorted(np.cumsum(sizes[order]), _MOST_ROWS, "right")))
+    n_taken = max(_N_FOLDS, int(np.searchsorted(np.cumsum(sizes[order]), _MAX_ROWS, "right")))
     rows = np.flatnonzero(np.isin(group_of_row, order[:n_taken]))
     return rows, np.unique(group_of_row[rows], return_inverse=True)[1]
 
 
-def _stratified(
+def _stratified_folds(
     sample: TableSample, rows: Integers, groups: Integers | None, n_folds: int
 ) -> Integers:
-    no_features = FeatureMatrix(np.empty((len(rows), 0)), np.zeros(0, np.int64))
+    no_features = FeatureMatrix.without_columns(len(rows))
     targets, weights = sample.targets[rows], np.ones(len(rows))
     data = TrainingSet(no_features, targets, weights, sample.n_classes, groups=groups)
     fold_of_row = np.empty(len(rows), np.int64)
@@ -209,7 +214,7 @@ def _stratified(
 
 
 def _periods(times: Integers, n_parts: int) -> Integers:
-    """Numbers consecutive parts of about equal size, each of whole times."""
+    """Number consecutive periods of about equal size. Equal times stay in one period."""
     _, time_of_row, sizes = np.unique(times, return_inverse=True, return_counts=True)
     middles = (np.cumsum(sizes) - sizes / 2) / len(times)
     return np.unique((middles * n_parts).astype(np.int64), return_inverse=True)[1][time_of_row]

@@ -1,4 +1,4 @@
-"""Enough of a table's rows to judge its structure, whatever its size."""
+"""A bounded sample of a table's rows, on which keys, entities and time columns are detected."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,36 +10,40 @@ import pyarrow.compute as pc
 from scipy.stats import rankdata
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.schema import Table, Target
+from woodlot.schema import Table
 from woodlot.schema.columns import Column
 from woodlot.schema.parsing import as_floats, parse_column
-from woodlot.training.rows import LoadedTable, StreamedTable, UsableRows
+from woodlot.training.request import TrainingRequest
+from woodlot.training.rows import LabelledRows, TableSource, input_columns
 
-_FEWEST_ROWS, _MOST_ROWS = 4_000, 200_000
-_MOST_CELLS = 4_000_000
-_RUNS = 20
-_MOST_CLASSES = 10
-_MOST_MISPLACED = 0.01
+MIN_SAMPLE_ROWS = 4_000
+_MAX_ROWS = 200_000
+_MAX_CELLS = 4_000_000
+_N_RUNS = 20
+_MAX_CLASSES = 10
+_MAX_DISORDER = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class SampledColumn:
-    rules: Column
+    """One column of a `TableSample`."""
+
+    spec: Column
     cells: pa.ChunkedArray
 
     @property
     def name(self) -> str:
-        return self.rules.name
+        return self.spec.name
 
     @property
-    def holds_whole_numbers(self) -> bool:
-        return self.rules.type == "number" and self.rules.whole
+    def holds_integers(self) -> bool:
+        return self.spec.type == "number" and self.spec.whole
 
     @cached_property
     def values(self) -> Floats:
-        """NaN for a missing value, seconds for a date, and an arbitrary number for each word."""
-        if not self.rules.holds_strings:
-            return as_floats(parse_column(self.cells, self.rules.for_typed_values()))
+        """The cells as floats: NaN if missing, seconds for a date, and a code for each string."""
+        if not self.spec.holds_strings:
+            return as_floats(parse_column(self.cells, self.spec.for_typed_values()))
         return as_floats(pc.index_in(self.cells, pc.unique(self.cells), skip_nulls=True))
 
     @property
@@ -52,40 +56,43 @@ class SampledColumn:
 
     @cached_property
     def is_sorted(self) -> bool:
-        """Whether the file is in this column's order, rising or falling."""
+        """Whether the file is sorted by this column, ascending or descending."""
         return is_monotonic(self.present)
 
 
 @dataclass(frozen=True, eq=False)
 class TableSample:
-    """Rows in the file's order, with every column that could say how they are related."""
+    """Sampled rows in the file's order, with all columns but the target and the weight."""
 
     table: Table
     targets: Array
-    """Class indices with the rarest of many classes merged, or values."""
+    """Regression targets, or class indices by falling frequency with the rarest classes merged."""
     n_classes: int
     has_all_rows: bool
 
     @classmethod
     def of(
         cls,
-        source: LoadedTable | StreamedTable,
-        usable: UsableRows,
-        target: Target,
-        weight: str | None,
+        source: TableSource,
+        labelled: LabelledRows,
+        request: TrainingRequest,
+        only: set[str] | None = None,
     ) -> Self:
-        names = [
-            each.name for each in source.header.columns if each.name not in (target.name, weight)
-        ]
-        size = int(np.clip(_MOST_CELLS // len(names), _FEWEST_ROWS, _MOST_ROWS))
-        rows = _spread_runs(len(usable.positions), size)
-        table = source.take(names, usable.positions[rows]).with_case_merged()
-        targets, has_all_rows = usable.targets[rows], len(rows) == len(usable.positions)
-        if not target.classes:
+        """`only` limits the columns that are read. It does not change which rows are sampled."""
+        excluded = {request.target, *input_columns(dict(request)).values()}
+        names = [column.name for column in source.header.columns if column.name not in excluded]
+        size = int(np.clip(_MAX_CELLS // len(names), MIN_SAMPLE_ROWS, _MAX_ROWS))
+        rows = _evenly_spaced_runs(labelled.data.n_rows, size)
+        if only is not None:
+            names = [name for name in names if name in only]
+        table = source.take(names, labelled.positions[rows]) if names else source.header.select([])
+        table = table.with_case_merged()
+        targets, has_all_rows = labelled.data.targets[rows], len(rows) == labelled.data.n_rows
+        if not labelled.data.n_classes:
             return cls(table, targets.astype(np.float64), 0, has_all_rows)
         targets = targets.astype(np.int64)
         ranks = np.argsort(np.argsort(-np.bincount(targets), kind="stable"))
-        targets = ranks.clip(max=_MOST_CLASSES - 1)[targets]
+        targets = ranks.clip(max=_MAX_CLASSES - 1)[targets]
         return cls(table, targets, int(targets.max()) + 1, has_all_rows)
 
     @property
@@ -98,7 +105,7 @@ class TableSample:
     @cached_property
     def columns(self) -> dict[str, SampledColumn]:
         pairs = zip(self.table.columns, self.table.data.columns, strict=True)
-        return {rules.name: SampledColumn(rules, cells) for rules, cells in pairs}
+        return {spec.name: SampledColumn(spec, cells) for spec, cells in pairs}
 
     @cached_property
     def outputs(self) -> Floats:
@@ -107,17 +114,17 @@ class TableSample:
 
 
 def is_monotonic(values: Array) -> bool:
-    """A few values may be out of place, as late entries are."""
+    """Whether the values are sorted, apart from a few such as late entries."""
     ranks = rankdata(values)
     in_order = np.sort(ranks)
     misplaced = min(np.abs(ranks - order).sum() for order in (in_order, in_order[::-1]))
-    return bool(misplaced < _MOST_MISPLACED * np.abs(in_order - in_order[::-1]).sum())
+    return bool(misplaced < _MAX_DISORDER * np.abs(in_order - in_order[::-1]).sum())
 
 
-def _spread_runs(n_rows: int, size: int) -> Integers:
-    """Runs of neighbouring rows, since an entity's rows often stand together."""
+def _evenly_spaced_runs(n_rows: int, size: int) -> Integers:
+    """Sample runs of consecutive rows, because an entity's rows are often adjacent in a file."""
     if n_rows <= size:
         return np.arange(n_rows)
-    length = size // _RUNS
-    starts = np.linspace(0, n_rows - length, _RUNS).astype(np.int64)
+    length = size // _N_RUNS
+    starts = np.linspace(0, n_rows - length, _N_RUNS).astype(np.int64)
     return (starts[:, None] + np.arange(length)).ravel()

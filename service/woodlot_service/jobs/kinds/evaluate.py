@@ -21,6 +21,7 @@ from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import (
     get_dataset,
     load_dataset,
+    scan_dataset,
     stored_table,
     warnings_for_models,
 )
@@ -65,7 +66,7 @@ def _check(backend: Backend, submission: Submission[EvaluationBody]) -> CheckedJ
     model = get_model(backend.database, request.model_id)
     dataset = get_dataset(backend, request.dataset_id)
     trained = load_model(backend, model.id)
-    plan = plan_evaluation(request, trained, load_dataset(backend, dataset.id))
+    plan = plan_evaluation(request, trained, scan_dataset(backend, dataset.id))
     return CheckedJob(
         name=request.name or dataset.name,
         dataset_id=dataset.id,

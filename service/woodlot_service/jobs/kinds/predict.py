@@ -14,10 +14,10 @@ from woodlot.base.warnings import (
 from woodlot.batch.predict import (
     ScoringRequest,
     check_scoring,
-    own_cells,
+    kept_text_columns,
+    original_cells,
     plan_scoring,
     score_table,
-    spelled_in_file,
 )
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import (
@@ -106,8 +106,8 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
         scoring = replace(context.step(0, 10, "scoring", length=9), cluster=cluster)
 
         def write(dataset_id: str) -> None:
-            if source and (names := spelled_in_file(plan, source)):
-                write_table(backend, dataset_id, own_cells(source.read(), names), CELLS_FILE)
+            if source and (names := kept_text_columns(plan, source)):
+                write_table(backend, dataset_id, original_cells(source.read(), names), CELLS_FILE)
             parts = score_table(plan, source, find_original_cells(backend, dataset_id), scoring)
             write_table(backend, dataset_id, parts)
 

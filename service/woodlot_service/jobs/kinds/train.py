@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,13 +21,24 @@ from woodlot.io import StoredTable
 from woodlot.runtime.memory import release_unused_memory
 from woodlot.schema import ReadOptions
 from woodlot.schema.tables import require_object
-from woodlot.training import Catalogue, TrainingRequest, check_request, describe_catalogue
+from woodlot.training import (
+    Catalogue,
+    TrainingRequest,
+    check_request,
+    check_training,
+    describe_catalogue,
+    plan_stored,
+)
 from woodlot.training import train as train_model
-from woodlot.training.placement import plan_stored
 from woodlot.training.validation import DatasetValidation
 from woodlot_service.backend import Backend, limits_of
-from woodlot_service.datasets import store as datasets
-from woodlot_service.datasets.store import load_dataset, stored_table
+from woodlot_service.datasets.store import (
+    get_dataset,
+    load_dataset,
+    scan_dataset,
+    stored_table,
+    warnings_for_models,
+)
 from woodlot_service.datasets.uploads import Upload, read_upload
 from woodlot_service.http.bodies import Body, take_long_rows
 from woodlot_service.http.fields import Name, from_text, validate
@@ -152,38 +164,33 @@ def _read_table(backend: Backend, submission: _TrainingSubmission, folder: Path)
 
 
 def _check(backend: Backend, submission: _TrainingSubmission) -> CheckedJob:
-    request, upload = submission.request, submission.upload
-    recipe = TrainingRequest.model_validate(submission.fields_of(TrainingRequest))
-    check = partial(
-        plan_stored,
-        recipe,
-        resources=local_resources(backend),
-        find_dataset=partial(datasets.load_dataset, backend),
-        limits=limits_of(backend.settings),
-        only_to_check=True,
-    )
-    if upload is not None:
-        dataset, plan = upload.record, check(StoredTable(upload.table_file))
-    else:
-        assert isinstance(request, TrainBody)
-        assert request.dataset_id is not None
-        dataset = datasets.get_dataset(backend, request.dataset_id)
-        with datasets.stored_table(backend, dataset.id) as table:
-            plan = check(table)
-    warnings = unique_warnings(plan.warnings)
-    validation_dataset_id = None
-    if isinstance(plan.validation, DatasetValidation):
-        outside = datasets.get_dataset(backend, plan.validation.dataset_id)
-        if outside.id == dataset.id:
+    body, upload = submission.request, submission.upload
+    request = TrainingRequest.model_validate(submission.fields_of(TrainingRequest))
+    dataset = upload.record if upload else get_dataset(backend, submission.fields["dataset_id"])
+    with (
+        nullcontext(StoredTable(upload.table_file)) if upload else stored_table(backend, dataset.id)
+    ) as table:
+        target, warnings = check_training(
+            request,
+            table,
+            {profile["name"]: profile["distinct"] for profile in dataset.columns},
+            local_resources(backend),
+            partial(scan_dataset, backend),
+            limits_of(backend.settings),
+        )
+    warnings, validation_dataset_id = unique_warnings(warnings), None
+    if isinstance(request.validation, DatasetValidation):
+        validation_dataset = get_dataset(backend, request.validation.dataset_id)
+        if validation_dataset.id == dataset.id:
             message = "'validation.dataset_id' is the training table itself; name another one"
             raise InputError("invalid_validation", message)
-        validation_dataset_id = outside.id
-        warnings += datasets.warnings_for_models(outside)
+        validation_dataset_id = validation_dataset.id
+        warnings += warnings_for_models(validation_dataset)
     return CheckedJob(
-        name=request.name or dataset.name,
+        name=body.name or dataset.name,
         dataset_id=dataset.id,
-        task=plan.target.task,
-        positive_class=plan.target.positive_class,
+        task=target.task,
+        positive_class=target.positive_class,
         warnings=warnings,
         validation_dataset_id=validation_dataset_id,
     )
