@@ -79,7 +79,7 @@ def test_metadata_that_contradicts_itself_does_not_end_the_process():
         raw(whole.replace(optional, required))
 
 
-def test_a_foreign_type_is_not_read_in_silence():
+def test_an_extension_type_gets_a_warning():
     frame = pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")})
     assert codes(raw(frame.to_parquet()).warnings) == ["stored_values"]
 
@@ -98,15 +98,15 @@ def test_each_way_of_writing_parquet(options):
 
 
 @pytest.mark.parametrize(
-    ("table", "code", "words"),
+    ("table", "code", "message"),
     [
         (pa.table([[1], [2]], names=["a", " a"]), "duplicate_column", "named 'a'"),
         (pa.table({"a": pa.array([], pa.int8())}), "empty_table", "no rows"),
         (pa.table({"a": pa.array([10**17], pa.timestamp("s"))}), "unsupported_type", "'a'.*9999"),
     ],
 )
-def test_refusals(table, code, words):
-    with pytest.raises(InputError, match=words) as refusal:
+def test_refusals(table, code, message):
+    with pytest.raises(InputError, match=message) as refusal:
         raw(as_arrow(table))
     assert refusal.value.code == code
 

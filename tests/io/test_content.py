@@ -40,7 +40,7 @@ def test_rows(format):
     check_limit(WRITERS[format]([{"a": "x", "b": n} for n in range(5)]), "max_rows", 5)
 
 
-def test_lines_that_are_no_rows_do_not_count():
+def test_non_data_lines_do_not_count_as_rows():
     check_limit(b"a,b\n" + b"x,\n,2\n--,--\n" * 3 + b",\n" * 5000, "max_rows", 6)
     nested = [{"a": [{"b": 1}] * 5000}] * 2
     check_limit(json.dumps({"rows": nested}).encode(), "max_rows", 2)
@@ -94,7 +94,7 @@ PACKED = {
 
 
 @pytest.mark.parametrize("name", PACKED)
-def test_a_small_file_that_unpacks_to_much(name):
+def test_a_small_file_that_unpacks_past_the_limit(name):
     content = PACKED[name]()
     assert len(content) < 100_000
     assert read(content, max_unpacked_mb=16).num_rows

@@ -117,7 +117,7 @@ def test_options_override_what_is_found():
         ("item,other,n\nfig,other,7\n", []),
     ],
 )
-def test_a_first_row_of_data_does_not_become_the_header_in_silence(content, expected):
+def test_a_first_row_of_data_does_not_silently_become_the_header(content, expected):
     assert codes(raw(content).warnings) == expected
 
 
@@ -219,7 +219,7 @@ LONG = "a,b\n" + "1,x\n" * 5000
 
 
 @pytest.mark.parametrize(
-    ("content", "code", "words"),
+    ("content", "code", "message"),
     [
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "ragged_row", "line 3 has 2 cells"),
         ('a,b\n"x\ny",1\n\n2,3,4\n5,6\n', "ragged_row", "line 5 has 3 cells"),
@@ -246,8 +246,8 @@ LONG = "a,b\n" + "1,x\n" * 5000
         ('{"a": [1, 2]}', "invalid_rows", "array of objects"),
     ],
 )
-def test_refusals_name_their_cause(content, code, words):
-    with pytest.raises(InputError, match=words) as refusal:
+def test_refusals_name_their_cause(content, code, message):
+    with pytest.raises(InputError, match=message) as refusal:
         raw(content)
     assert refusal.value.code == code
 
@@ -260,12 +260,12 @@ def test_bad_options_are_refused(options):
         ReadOptions(**options)
 
 
-def test_options_that_a_format_has_no_use_for_are_pointed_out():
+def test_unused_options_get_a_warning():
     source = raw('[{"a": 1}]', sheet="Data", delimiter=";", encoding="utf-8", header_row=2)
     assert codes(source.warnings) == ["parameter_unused"] * 3
 
 
-def test_json_cells_stand_as_they_were_sent():
+def test_json_cells_keep_their_types():
     rows = [{"a": 1, "b": "x", "c": 2**70}, {"a": "1", "b": None, "c": [True]}]
     assert json_rows(read_rows(rows).cells) == rows
 
@@ -323,6 +323,6 @@ def test_quoted_labels_and_signed_numbers_are_left_alone():
     assert unescape_formulas(pa.chunked_array([[*texts, None]])).to_pylist() == [*texts, None]
 
 
-def test_what_a_spreadsheet_would_work_out_is_marked():
+def test_formulas_are_escaped():
     texts = ["-1+1", "-A1", "-USD5", "+1-555-1234", "@SUM(A1)", "-5 kg"]
     assert [escape_formula(text) for text in texts] == [f"'{text}" for text in texts]

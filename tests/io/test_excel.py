@@ -42,7 +42,7 @@ def test_a_report_with_a_title_units_totals_and_notes():
     assert (source.reading.sheet, source.reading.header_row) == ("Sales", 4)
 
 
-def test_dates_typed_as_text_settle_each_other_at_prediction_time():
+def test_text_dates_decide_the_day_order_at_prediction_time():
     schema, sheet = schema_of("day\n2024-01-31\n"), [["day"], ["01/02/2024"], ["13/02/2024"]]
     features, _ = schema.encode(raw(saved(workbook_of(Data=sheet))))
     assert features.values[:, 1:3].tolist() == [[2, 1], [2, 13]]
@@ -82,7 +82,7 @@ def test_a_date_far_out_of_range_is_refused():
         raw(saved(workbook))
 
 
-def test_merged_cells_among_the_rows_are_pointed_out():
+def test_merged_cells_among_the_rows_get_a_warning():
     workbook = workbook_of(Data=GRID)
     workbook["Data"].merge_cells("A2:A3")
     (warning,) = raw(saved(workbook)).warnings

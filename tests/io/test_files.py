@@ -24,8 +24,8 @@ VALUES = {
     "word": st.sampled_from(["fig", "Łódź", 'a "b", c', "two\nlines", " padded ", "NA"]),
     "code": st.sampled_from(["007", "012", "0345"]),
     "day": st.dates(date(1950, 1, 1), date(2100, 1, 1)),
-    "moment": st.datetimes(datetime(1950, 1, 1), datetime(2100, 1, 1)).map(
-        lambda moment: moment.replace(microsecond=0)
+    "timestamp": st.datetimes(datetime(1950, 1, 1), datetime(2100, 1, 1)).map(
+        lambda timestamp: timestamp.replace(microsecond=0)
     ),
     "clock": st.times().map(lambda clock: clock.replace(microsecond=0)),
 }
@@ -71,10 +71,10 @@ DAY_SPELLINGS = ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y", "%d %b %Y", "%B
     st.sampled_from(["", "NA", "n/a", "NULL", "?", "#N/A"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
-def test_every_spelling_gives_the_same_values(pairs, spellings, dialect, gap, encoding):
+def test_every_spelling_gives_the_same_values(pairs, spellings, dialect, missing, encoding):
     values = [(cents / 100, day) for cents, day in [(150, date(2024, 1, 31)), *pairs]]
     rows = [("x", spellings[0](number), day.strftime(spellings[1])) for number, day in values]
-    grid = [("name", "amount", "day"), *rows, ("y", gap, gap)]
+    grid = [("name", "amount", "day"), *rows, ("y", missing, missing)]
     table = typed(as_csv(grid, delimiter=dialect[0], lineterminator=dialect[1]).encode(encoding))
     assert [(row["amount"], row["day"]) for row in table.data.to_pylist()] == [
         *values,

@@ -15,9 +15,9 @@ CLEAN = as_csv(GRID)
 QUESTIONS = ["Where do you shop?", "How large is it?", "What did you pay?", "How many are left?"]
 
 
-def spaced(rows, gap):
+def spaced(rows, delimiter):
     cells = ([f'"{x}"' if isinstance(x, str) else str(x or "NA") for x in row] for row in rows)
-    return "".join(gap.join(row) + "\n" for row in cells)
+    return "".join(delimiter.join(row) + "\n" for row in cells)
 
 
 SPELLINGS = {
@@ -64,9 +64,9 @@ def test_a_file_without_a_header_keeps_its_first_row(content):
     assert codes(table.warnings) == ["no_header"]
 
 
-@pytest.mark.parametrize("gap", [" ", ",", "\t"])
-def test_rs_row_names_come_before_the_columns(gap):
-    table = typed(spaced([NAMES, *([str(n), *row] for n, row in enumerate(BODY, 1))], gap))
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+def test_rs_row_names_come_before_the_columns(delimiter):
+    table = typed(spaced([NAMES, *([str(n), *row] for n, row in enumerate(BODY, 1))], delimiter))
     assert json_rows(table.data.select(NAMES)) == ROWS
     assert table.columns[0].type == "text"
 
@@ -130,7 +130,7 @@ def test_categories_without_a_header_keep_their_rows():
     assert raw("yes,a\nyes,a\nno,b\nyes,a\nno,a\n").cells.num_rows == 5
 
 
-def test_a_stored_reading_outlasts_a_new_guess():
+def test_a_stored_reading_overrides_detection():
     content, earlier = b"Product Name\niPhone 12\nPixel 7\n", Reading(format="csv", header_row=1)
     assert codes(raw(content).warnings) == ["guessed_delimiter"]
     assert read_file(content, earlier.as_options(ReadOptions())).cells.column_names == [

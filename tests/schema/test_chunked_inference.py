@@ -1,4 +1,4 @@
-"""A file that is read in parts gives what it gives as a whole."""
+"""A file that is read in chunks gives the same table as when it is read whole."""
 
 import io
 import json
@@ -24,27 +24,27 @@ TIMES = [datetime(2020, 1, 1) + timedelta(seconds=97 * each) for each in NUMBERS
 def stored(content, **options):
     options, file = ReadOptions(**options), io.BytesIO()
 
-    def write(parts):
+    def write(chunks):
         file.seek(0)
         file.truncate()
-        write_parquet(parts, file)
+        write_parquet(chunks, file)
 
     _, profiles = infer_chunks(lambda: read_chunks(content.encode(), options), options, write, 2)
     return StoredTable(file).read(), profiles
 
 
 @pytest.fixture
-def in_parts(monkeypatch):
+def in_chunks(monkeypatch):
     def shrink():
         monkeypatch.setattr("woodlot.io.csv_parser._SECTION_BYTES", 2**15)
-        monkeypatch.setattr("woodlot.schema.profiles._MOST_COUNTED_WORDS", 3000)
-        monkeypatch.setattr("woodlot.schema.profiles._MOST_HELD_KEYS", 100)
+        monkeypatch.setattr("woodlot.schema.profiles._MAX_COUNTED_STRINGS", 3000)
+        monkeypatch.setattr("woodlot.schema.profiles._MAX_BUFFERED_KEYS", 100)
         monkeypatch.setattr("woodlot.schema.profiles._KEYS_AT_ONCE", 2048)
 
     return shrink
 
 
-TWO_WAY_DATES = [f"{1 + n % 12}/{1 + n // 12 % 12}/{1900 + n % 99}" for n in NUMBERS]
+AMBIGUOUS_DATES = [f"{1 + n % 12}/{1 + n // 12 % 12}/{1900 + n % 99}" for n in NUMBERS]
 LATE_SURPRISES = {
     "none": (NUMBERS, [], "number"),
     "a fraction": (NUMBERS, ["0.5"], "number"),
@@ -54,29 +54,29 @@ LATE_SURPRISES = {
     "a bound": (NUMBERS, [">5000000"], "number"),
     "many words": (NUMBERS, [f"{n}x{n}" for n in range(500)], "text"),
     "a decimal comma": ([f"{1 + n % 999},{n % 1000:03}" for n in NUMBERS], ["2,5"], "number"),
-    "a day past 12": (TWO_WAY_DATES, ["13/1/2000"], "datetime"),
+    "a day past 12": (AMBIGUOUS_DATES, ["13/1/2000"], "datetime"),
     "a time of day": ([each.date() for each in TIMES], ["2020-01-01 10:00"], "datetime"),
     "values at all": ([""] * 3 * SIZE, NUMBERS[:50], "number"),
     "another case": (["Leeds", "York"] * (SIZE // 2), ["LEEDS"], "category"),
     "a version": (["3.1", "3.2"] * (SIZE // 2), ["3.10"], "category"),
     "repeats": ([f"c{n}" for n in range(SIZE // 4)] * 4, [], "category"),
-    "marks": ([n / 1000 for n in NUMBERS], [-999] * 200, "number"),
+    "sentinels": ([n / 1000 for n in NUMBERS], [-999] * 200, "number"),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("surprise", LATE_SURPRISES)
-def test_what_only_the_last_rows_show_holds_for_all_rows(surprise, in_parts):
+def test_what_only_the_last_rows_show_holds_for_all_rows(surprise, in_chunks):
     cells, late, kind = LATE_SURPRISES[surprise]
     content = as_csv([["n", "x"], *((n % 7, cell) for n, cell in enumerate([*cells, *late]))])
     whole, profiles = stored(content)
-    in_parts()
-    table, profiles_of_parts = stored(content)
+    in_chunks()
+    table, chunked_profiles = stored(content)
     assert len(list(read_chunks(content.encode(), ReadOptions()))) > 1
     assert (table.data, codes(table.warnings)) == (whole.data, codes(whole.warnings))
     assert table.column("x").type == kind
-    assert profiles_of_parts[1].mean == pytest.approx(profiles[1].mean)
+    assert chunked_profiles[1].mean == pytest.approx(profiles[1].mean)
     exact = {"missing", "distinct", "min", "max", "commonest"}
-    assert profiles_of_parts[1].model_dump(include=exact) == profiles[1].model_dump(include=exact)
+    assert chunked_profiles[1].model_dump(include=exact) == profiles[1].model_dump(include=exact)
     if not table.column("x").case_variants:
         assert profiles[1].distinct == len(table.data["x"].drop_null().unique())
     schema = Schema.of_table(table, ["x"])
@@ -86,17 +86,17 @@ def test_what_only_the_last_rows_show_holds_for_all_rows(surprise, in_parts):
 
 
 @pytest.mark.parametrize(
-    ("late", "options", "words"),
+    ("late", "options", "message"),
     [("5%", {}, "mixes units"), ("two", {"types": {"x": "number"}}, f"row {SIZE + 1}, column 'x'")],
 )
-def test_a_late_misfit_is_refused(late, options, words, in_parts):
-    in_parts()
-    with pytest.raises(InputError, match=words):
+def test_a_late_unreadable_cell_is_refused(late, options, message, in_chunks):
+    in_chunks()
+    with pytest.raises(InputError, match=message):
         stored(as_csv([["x", "y"], *([cell, "a"] for cell in [*NUMBERS, late])]), **options)
 
 
-def test_lines_that_are_no_rows_are_found_in_any_part(in_parts):
-    in_parts()
+def test_non_data_lines_are_dropped_in_any_chunk(in_chunks):
+    in_chunks()
     rows = [["a", n] for n in NUMBERS]
     lines = [["k", "x"], *rows[:9000], ["", ""], ["k", "x"], *rows[9000:], ["Total", sum(NUMBERS)]]
     source = raw(as_csv(lines))
@@ -148,8 +148,8 @@ FORMATS = [
 )
 def test_a_long_column_is_read_as_its_cells_are_one_by_one(rules):
     if rules["type"] == "number":
-        amounts = RANDOM.lognormal(3, 4, 6000).tolist()
-        cells = [SPELLINGS[at % len(SPELLINGS)].format(each) for at, each in enumerate(amounts)]
+        numbers = RANDOM.lognormal(3, 4, 6000).tolist()
+        cells = [SPELLINGS[at % len(SPELLINGS)].format(each) for at, each in enumerate(numbers)]
     else:
         cells = [each.strftime(FORMATS[at % len(FORMATS)]) for at, each in enumerate(TIMES[:6000])]
     column = Column(name="x", **rules)

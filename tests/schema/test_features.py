@@ -131,7 +131,7 @@ def test_a_text_column_can_be_a_feature():
 
 
 @pytest.mark.parametrize(
-    ("row", "code", "words"),
+    ("row", "code", "message"),
     [
         (ROW | {"width": "wide"}, "unreadable_value", "row 2, column 'width': 'wide'"),
         (ROW | {"width": float("inf")}, "unreadable_value", "row 2, column 'width': inf"),
@@ -142,9 +142,9 @@ def test_a_text_column_can_be_a_feature():
         ({k: v for k, v in ROW.items() if k != "at"}, "missing_column", "row 2 has no column 'at'"),
     ],
 )
-def test_refusals_name_the_row_and_column(schema, row, code, words):
+def test_refusals_name_the_row_and_column(schema, row, code, message):
     for source in ([ROW, row], read_rows([ROW, row])):
-        with pytest.raises(InputError, match=words) as refusal:
+        with pytest.raises(InputError, match=message) as refusal:
             encoded(schema, source)
         assert refusal.value.code == code
 

@@ -92,7 +92,7 @@ def test_other_types(cells, kind, values):
         ),
     ],
 )
-def test_doubts_name_the_column_a_sample_and_an_option(cells, kind, first, code, option):
+def test_ambiguities_name_the_column_an_example_and_an_option(cells, kind, first, code, option):
     found_kind, values, found_codes = read(cells)
     assert (found_kind, values[0], found_codes) == (kind, first, [code])
     warning = column_of(cells).warnings[0]
@@ -113,7 +113,7 @@ def test_doubts_name_the_column_a_sample_and_an_option(cells, kind, first, code,
         (["Yes", "n"], {"types": {"x": "boolean"}}, "boolean", [True, False]),
     ],
 )
-def test_options_settle_doubts(cells, options, kind, values):
+def test_options_resolve_ambiguities(cells, options, kind, values):
     assert read(cells, **options) == (kind, values, [])
 
 
@@ -126,7 +126,7 @@ def test_options_settle_doubts(cells, options, kind, values):
         (["24-01-15", "24-02-01"], "'24-01-15', which was read as 2015-01-24"),
     ],
 )
-def test_a_short_year_that_may_be_another_is_pointed_out(cells, words, options):
+def test_an_ambiguous_two_digit_year_gets_a_warning(cells, words, options):
     (warning,) = column_of(cells, **options).warnings
     assert (warning["code"], words in warning["message"]) == ("ambiguous_year", True)
 
@@ -138,7 +138,7 @@ def test_a_given_type_must_fit():
         typed("income\n1\n", types={"incme": "number"})
 
 
-def test_other_columns_settle_the_decimal_mark():
+def test_other_columns_decide_the_decimal_mark():
     table = typed("a\tb\n1,234\t0,5\n")
     assert (json_rows(table.data), table.warnings) == ([{"a": 1.234, "b": 0.5}], [])
 
@@ -205,7 +205,7 @@ def test_the_identifiers_of_a_long_table_are_kept_and_counted_exactly(repeated):
     assert profile_columns(table)[1].distinct == len(cells)
 
 
-def test_serial_dates_are_pointed_out_and_read_on_request():
+def test_serial_dates_get_a_warning_and_are_read_on_request():
     content = "order_date,salary\n45292,45292\n45323.5,50000\n"
     (warning,) = typed(content).warnings
     assert (warning["code"], warning.get("column")) == ("serial_dates", "order_date")
@@ -239,12 +239,12 @@ def test_a_dataset_of_a_newer_format_is_refused_whatever_its_fields():
 def test_our_own_limit_on_metadata_replaces_pyarrows(monkeypatch):
     file = io.BytesIO()
     write_parquet([typed("a\n1\n")], file)
-    monkeypatch.setattr("woodlot.io.stored._MOST_METADATA_BYTES", 100)
+    monkeypatch.setattr("woodlot.io.stored._MAX_METADATA_BYTES", 100)
     with pytest.raises(OSError, match="size limit"):
         StoredTable(file)
 
 
-def test_a_date_that_its_zone_moves_past_the_year_9999_is_no_date():
+def test_a_date_that_its_zone_moves_past_the_year_9999_is_not_parsed():
     table = column_of(["2024-01-01 10:00Z", "9999-12-31 23:00-05:00"])
     assert [row["x"] for row in json_rows(table.data)][1] == "9999-12-31 23:00-05:00"
 

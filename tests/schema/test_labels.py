@@ -81,7 +81,7 @@ def test_an_exact_match_wins_in_a_model_that_was_stored_with_both_spellings():
 def test_a_streamed_table_is_read_as_a_loaded_one(tmp_path):
     # The first row group knows only the spelling that is rarer in the whole table.
     table, path = column_of(["LEEDS"] * 3 + ["York"] + ["Leeds"] * 4), tmp_path / "table"
-    write_parquet([table.holding(table.data[:4]), table.holding(table.data[4:])], path)
+    write_parquet([table.with_data(table.data[:4]), table.with_data(table.data[4:])], path)
     streamed = StreamedTable(StoredTable(path), ThisMachine(HostResources(1, [tmp_path])))
     target, _ = Target.infer(streamed.select(["x"]), "x", None, None)
     assert target.classes == ["Leeds", "York"]

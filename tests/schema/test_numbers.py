@@ -1,4 +1,8 @@
-"""A column has one unit, zone and century, and new rows are held to them."""
+"""Units, time zones, two-digit years, sentinels and censored values such as >500.
+
+New rows must be on the scale of training. A censored value keeps its order in a feature, and is
+rejected in a target.
+"""
 
 from datetime import datetime
 
@@ -14,7 +18,8 @@ from woodlot.base.errors import InputError
 from woodlot.schema import Schema, Target
 
 NOON = "2024-02-01 12:00"
-AMOUNTS = [str(number / 4) for number in range(1, 60)]
+QUARTERS = [str(number / 4) for number in range(1, 60)]
+NUMBERS = [str(number) for number in range(1, 61)]
 
 
 def scored(trained_on, cell):
@@ -58,7 +63,7 @@ def test_values(cells, values):
 
 
 @pytest.mark.parametrize(("spelling", "others"), [("{}A", []), ("{} Jan", []), ("{}00m", ["5k"])])
-def test_a_suffix_that_is_no_unit_stays(spelling, others):
+def test_a_suffix_that_is_not_a_unit_stays(spelling, others):
     cells = [*(spelling.format(n) for n in range(1, 16)), *others]
     assert column_of(cells).data["x"].to_pylist() == cells
 
@@ -115,13 +120,13 @@ def test_two_digit_years_lie_together_and_not_in_the_future(name, years):
     assert [day.year for day in table.data[name].to_pylist()] == years
 
 
-@pytest.mark.parametrize("cells", [[*AMOUNTS, "2.05"], [str(n / 10) for n in range(60)]])
-def test_amounts_from_two_exports_stay_numbers(cells):
+@pytest.mark.parametrize("cells", [[*QUARTERS, "2.05"], [str(n / 10) for n in range(60)]])
+def test_numbers_from_two_exports_stay_numbers(cells):
     table = column_of([*cells, "1.50"])
     assert (table.column("x").type, codes(table.warnings)) == ("number", ["digit_codes"])
 
 
-@pytest.mark.parametrize("numbers", [AMOUNTS, ["0", "1"] * 20])
+@pytest.mark.parametrize("numbers", [QUARTERS, ["0", "1"] * 20])
 def test_infinity_is_larger_than_every_number(numbers):
     table = column_of(["-inf", *sorted(numbers, key=float), "1e30", "inf"])
     values = Schema.of_table(table, ["x"]).encode(table)[0].values[:, 0]
@@ -130,8 +135,8 @@ def test_infinity_is_larger_than_every_number(numbers):
 
 
 @pytest.mark.parametrize("mark", ["-200", "-999", "9999", "-99.9"])
-def test_a_mark_far_from_the_other_values_is_named_and_refused_in_a_target(mark):
-    cells = AMOUNTS * 3 + [mark] * 20
+def test_a_sentinel_gets_a_warning_and_is_refused_in_a_target(mark):
+    cells = QUARTERS * 3 + [mark] * 20
     table = column_of(cells)
     assert (codes(table.warnings), mark in table.warnings[0]["message"]) == (
         ["sentinel_values"],
@@ -144,17 +149,10 @@ def test_a_mark_far_from_the_other_values_is_named_and_refused_in_a_target(mark)
 
 
 @pytest.mark.parametrize(
-    "cells", [[*range(100), *[99] * 30], [*range(-200, 0), *[-200] * 30], [*AMOUNTS, *[500] * 30]]
+    "cells", [[*range(100), *[99] * 30], [*range(-200, 0), *[-200] * 30], [*QUARTERS, *[500] * 30]]
 )
-def test_a_common_extreme_is_no_mark(cells):
+def test_a_common_extreme_is_not_a_sentinel(cells):
     assert not column_of(cells).warnings
-
-
-# MERGED from tests.schema.test_censored:
-# A cell such as >500 keeps its order in a feature, and is refused in a target.
-
-
-NUMBERS = [str(number) for number in range(1, 61)]
 
 
 def test_bounds_and_ranges_keep_their_order_in_training_and_at_prediction():
@@ -220,7 +218,7 @@ def test_a_target_with_inexact_cells_is_refused(cell, n_rows, task):
         ("not recorded", {"missing": ["-999"]}, np.nan),
     ],
 )
-def test_a_target_whose_cells_are_settled_is_learnt(cell, options, value):
+def test_read_options_make_an_inexact_target_usable(cell, options, value):
     table = column_of([cell, *NUMBERS], **options)
     target, _ = Target.infer(table, "x", None, None)
     assert target.encode(table)[:2] == pytest.approx([value, 1], nan_ok=True)

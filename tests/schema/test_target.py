@@ -1,4 +1,7 @@
-"""Labels keep their type, and the task and positive class follow from them."""
+"""Labels keep their type, and the task and positive class are inferred from them.
+
+A target of a few integers is regression if they are a quantity, and otherwise multiclass.
+"""
 
 import json
 
@@ -108,7 +111,7 @@ def test_another_file_is_read_by_the_same_classes():
 
 
 @pytest.mark.parametrize(
-    ("cells", "task", "positive", "words"),
+    ("cells", "task", "positive", "message"),
     [
         (["", ""], None, None, "no values"),
         ("aa", None, None, "'a' in every row"),
@@ -120,8 +123,8 @@ def test_another_file_is_read_by_the_same_classes():
         ([f"id{number}" for number in range(30)], None, None, "identifier"),
     ],
 )
-def test_refusals(cells, task, positive, words):
-    with pytest.raises(InputError, match=words):
+def test_refusals(cells, task, positive, message):
+    with pytest.raises(InputError, match=message):
         target_of(cells, task, positive)
 
 
@@ -140,10 +143,6 @@ def test_refusals(cells, task, positive, words):
 )
 def test_labels_match_by_value_or_text(classes, label):
     assert find_label(classes, label) == 1
-
-
-# MERGED from tests.schema.test_whole_numbers:
-# A target of a few whole numbers is regression if they count something, and otherwise classes.
 
 
 def table_of(cells, name="y"):
@@ -209,6 +208,22 @@ def test_a_name_marks_a_flat_histogram_as_counts(name):
 @pytest.mark.parametrize("name", ["class", "claims_type", "FaultCode", "severity of claims"])
 def test_a_name_marks_a_falling_histogram_as_classes(name):
     assert task_of(CLAIMS, name) == "multiclass"
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "task"),
+    [
+        ("y", [0.5, 1.5], "binary"),
+        ("y", ["a", "b", "c"], "multiclass"),
+        ("y", [1, 2, 3], "multiclass"),
+        ("n_claims", [1, 2, 3], "regression"),
+        ("y", [0.5, 1.5, 2.5], "regression"),
+        ("y", list(range(21)), "regression"),
+    ],
+)
+def test_a_profile_gives_the_task_that_training_infers(name, cells, task):
+    table = table_of(cells * 20, name)
+    assert profile_columns(table)[0].task == Target.infer(table, name, None, None)[0].task == task
 
 
 def test_the_request_decides_first():

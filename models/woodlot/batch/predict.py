@@ -17,7 +17,7 @@ from woodlot.base.warnings import (
     WarningItem,
 )
 from woodlot.io import StoredTable
-from woodlot.io.chunks import PartWarnings, Rechunker
+from woodlot.io.chunks import ChunkWarnings, Rechunker
 from woodlot.model.trained import ScoredRows, TrainedModel
 from woodlot.schema import Column, RawTable, Reading, ReadOptions, Table
 from woodlot.schema.cells import MIXED, cell_texts, is_text
@@ -77,7 +77,7 @@ def plan_scoring(
 
 def check_scoring(plan: ScoringPlan, source: SourceFile | None) -> list[WarningItem]:
     """Raise the errors that the job would run into, before it is queued."""
-    model, warnings = plan.model, PartWarnings()
+    model, warnings = plan.model, ChunkWarnings()
     _score_empty_row(plan)  # Rejects a threshold for a model that is not binary.
     if source is None:
         # The first row group is enough to show that a column has the wrong type.
@@ -112,13 +112,13 @@ def score_table(
     header, kept = plan.table.header.select(plan.keep), Rechunker(plan.table.chunks(plan.keep))
     changed = _altered_columns(originals, plan.table, plan.kept_names) if originals else {}
     texts = Rechunker(originals.chunks(list(changed.values())) if originals else [])
-    warnings, n_done = PartWarnings(), 0
+    warnings, n_done = ChunkWarnings(), 0
     for scored, chunk_warnings in results:
         n_rows = len(scored.predictions)
         warnings.add(n_rows, chunk_warnings)
         chunk = header.with_data(kept.take(n_rows)) if plan.keep else header
         if changed:
-            chunk = _with_original_cells(chunk, texts.take(n_rows).rename_columns(list(changed)))
+            chunk = chunk.with_original_cells(texts.take(n_rows).rename_columns(list(changed)))
         yield _with_predictions(chunk, plan.model, scored)
         n_done += n_rows
         context.report_progress(n_done / plan.table.n_rows)
@@ -191,14 +191,3 @@ def _is_written_alike(values: pa.ChunkedArray, cells: pa.ChunkedArray) -> bool:
     if not is_text(values):
         is_same = pc.or_(is_same, pc.equal(pc.binary_join_element_wise(written, ".0", ""), cells))
     return bool(pc.all(is_same).as_py())
-
-
-def _with_original_cells(chunk: Table, cells: pa.Table) -> Table:
-    """Replace some columns of a chunk with their original text."""
-    names, original = chunk.data.column_names, set(cells.column_names)
-    arrays = [(cells if name in original else chunk.data)[name] for name in names]
-    columns = [
-        Column(name=column.name, type="text") if column.name in original else column
-        for column in chunk.columns
-    ]
-    return Table(pa.table(arrays, names), columns)

@@ -1,4 +1,4 @@
-"""A long table passes through memory in parts. These join, recut and sum up such parts."""
+"""Helpers for a long table that passes through memory in chunks of rows."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -10,47 +10,52 @@ import numpy as np
 import pyarrow as pa
 
 from woodlot.base.arrays import Integers
-from woodlot.base.warnings import (
-    WarningItem,
-)
-from woodlot.schema.cells import joined
+from woodlot.base.warnings import WarningItem
+from woodlot.schema.cells import concat_columns
 from woodlot.schema.tables import RawTable
 
 Item = TypeVar("Item")
 
 
-def concat_chunks(parts: Iterable[RawTable]) -> RawTable:
-    first, *others = every = list(parts)
+def concat_chunks(chunks: Iterable[RawTable]) -> RawTable:
+    """The chunks of one file as a single table."""
+    first, *others = all_chunks = list(chunks)
     if not others:
         return first
     names = first.cells.column_names
     return replace(
         first,
-        cells=pa.table([joined([part.cells[name] for part in every]) for name in names], names),
-        warnings=[warning for part in every for warning in part.warnings],
+        cells=pa.table(
+            [concat_columns([chunk.cells[name] for chunk in all_chunks]) for name in names], names
+        ),
+        warnings=[warning for chunk in all_chunks for warning in chunk.warnings],
         first_row_without={
-            name: row for part in reversed(every) for name, row in part.first_row_without.items()
+            name: row
+            for chunk in reversed(all_chunks)
+            for name, row in chunk.first_row_without.items()
         },
-        row_numbers=concat_row_numbers([(part.cells.num_rows, part.row_numbers) for part in every]),
+        row_numbers=concat_row_numbers(
+            [(chunk.cells.num_rows, chunk.row_numbers) for chunk in all_chunks]
+        ),
     )
 
 
-def concat_row_numbers(parts: list[tuple[int, Integers | None]]) -> Integers | None:
-    """From each part's row count and numbers. A part has none until a line has been left out."""
-    moved = [numbers for _, numbers in parts if numbers is not None]
-    n_unmoved = sum(n_rows for n_rows, numbers in parts if numbers is None)
-    return np.concatenate([np.arange(1, n_unmoved + 1), *moved]) if moved else None
+def concat_row_numbers(chunks: list[tuple[int, Integers | None]]) -> Integers | None:
+    """Join the chunks' row numbers, given as pairs of a row count and `RawTable.row_numbers`."""
+    explicit = [numbers for _, numbers in chunks if numbers is not None]
+    n_implicit = sum(n_rows for n_rows, numbers in chunks if numbers is None)
+    return np.concatenate([np.arange(1, n_implicit + 1), *explicit]) if explicit else None
 
 
 class Rechunker:
-    """Hands out consecutive rows in other counts than they come in."""
+    """Returns the rows of a stream of tables in chunks of any requested size."""
 
     def __init__(self, tables: Iterable[pa.Table]) -> None:
         self._tables = iter(tables)
         self._rest: pa.Table | None = None
 
     def take(self, n_rows: int, enough_bytes: float = math.inf) -> pa.Table:
-        """Fewer rows at the end, or if they are that large."""
+        """The next `n_rows` rows. Returns fewer at the end, or once they fill `enough_bytes`."""
         rest = next(self._tables) if self._rest is None else self._rest
         while rest.num_rows < n_rows and rest.nbytes < enough_bytes:
             if (table := next(self._tables, None)) is None:
@@ -61,36 +66,36 @@ class Rechunker:
 
 
 def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Makes the next item on another thread, while the caller works on this one."""
+    """Produce the next item on another thread while the caller works on the current one."""
     source = iter(items)
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, source, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, source, None)
+        pending = thread.submit(next, source, None)
+        while (item := pending.result()) is not None:
+            pending = thread.submit(next, source, None)
             yield item
 
 
-class PartWarnings:
-    """Keeps the first warning of each kind and column, and says which rows it is about."""
+class ChunkWarnings:
+    """Merges the chunks' warnings: keeps the first per code and column, and names its rows."""
 
     def __init__(self) -> None:
         self._first: dict[tuple[str, str | None], tuple[str, WarningItem]] = {}
         self._repeated: set[tuple[str, str | None]] = set()
-        self._n_rows = self._n_parts = 0
+        self._n_rows = self._n_chunks = 0
 
     def add(self, n_rows: int, warnings: Iterable[WarningItem]) -> None:
-        place = f"among rows {self._n_rows + 1:,} to {self._n_rows + n_rows:,}, "
-        self._n_rows, self._n_parts = self._n_rows + n_rows, self._n_parts + 1
+        prefix = f"among rows {self._n_rows + 1:,} to {self._n_rows + n_rows:,}, "
+        self._n_rows, self._n_chunks = self._n_rows + n_rows, self._n_chunks + 1
         for warning in warnings:
             key = warning["code"], warning.get("column")
-            if self._first.setdefault(key, (place, warning))[0] != place:
+            if self._first.setdefault(key, (prefix, warning))[0] != prefix:
                 self._repeated.add(key)
 
     def merged(self) -> list[WarningItem]:
-        if self._n_parts == 1:
+        if self._n_chunks == 1:
             return [warning for _, warning in self._first.values()]
         merged = []
-        for key, (place, first) in self._first.items():
+        for key, (prefix, first) in self._first.items():
             later = "; later rows too" if key in self._repeated else ""
-            merged.append(first | {"message": place + first["message"] + later})
+            merged.append(first | {"message": prefix + first["message"] + later})
         return merged

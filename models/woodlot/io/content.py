@@ -1,4 +1,4 @@
-"""A file's bytes, unpacked and decoded. They stay on disk, and are mapped rather than loaded."""
+"""Opens, decompresses and decodes a file's bytes, which are memory-mapped rather than loaded."""
 
 import codecs
 import errno
@@ -25,15 +25,16 @@ from woodlot.schema.cells import quote_some
 
 Content: TypeAlias = bytes | mmap.mmap
 
-# With all of its encodings on offer, the detector misreads many short files.
+# chardet misreads many short files if it may choose among all of its encodings.
 _ENCODINGS = [
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
     "cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949",
 ]  # fmt: skip
 _BLOCK_BYTES = 2**20
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# At an even offset, none of these bytes continues a character in any of those encodings.
-_TO_A_BREAK = re.compile(rb"(?s)(?:..){0,65536}?(?=[\0\r ,]|(?<!\r)\n)|")
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Finds a safe place to end a block. At an even offset, none of these bytes continues a character in
+# any of `_ENCODINGS`.
+_BLOCK_END = re.compile(rb"(?s)(?:..){0,65536}?(?=[\0\r ,]|(?<!\r)\n)|")
 LINE_END = re.compile(rb"\r\n?|\n")
 _DOCUMENTATION = re.compile(r"(?i)readme|licen[cs]e|.*\.(md|pdf|docx?|names)$")
 
@@ -51,36 +52,34 @@ def unsupported_format(description: str) -> InputError:
 
 
 @contextmanager
-def refusing_damage(kind: str, *errors: type[Exception]) -> Iterator[None]:
+def corruption_errors(kind: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn `errors` and decompression errors into an `unreadable_file` error."""
     errors += (BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
     try:
         yield
     except InputError:
         raise
     except errors as error:
-        if getattr(error, "errno", None) in _NO_ROOM:  # A scratch file's disk is to blame.
+        # The disk is full, and the upload is not at fault.
+        if getattr(error, "errno", None) in _DISK_FULL:
             raise
         cause = str(error).strip().partition("\n")[0][:200]
         message = f"the {kind} is damaged or cut short ({cause}); send it again"
         raise InputError("unreadable_file", message) from None
 
 
-def _mapped(file: IO[bytes]) -> Content:
-    is_empty = os.fstat(file.fileno()).st_size == 0
-    return b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def spooled(parts: Iterable[bytes], limits: Limits) -> Content:
+def spooled(pieces: Iterable[bytes], limits: Limits) -> Content:
+    """Write blocks to a temporary file, within the size limit, and memory-map it."""
     with tempfile.TemporaryFile() as file:
-        for part in parts:
-            limits.check_size(file.tell() + len(part))
-            file.write(part)
+        for piece in pieces:
+            limits.check_size(file.tell() + len(piece))
+            file.write(piece)
         file.flush()
         return _mapped(file)
 
 
-def blocks(data: Content, end: re.Pattern[bytes] = _TO_A_BREAK) -> Iterator[bytes]:
-    """The bytes in pieces of about a megabyte, cut between characters, or after an `end`."""
+def blocks(data: Content, end: re.Pattern[bytes] = _BLOCK_END) -> Iterator[bytes]:
+    """The bytes in blocks of about a megabyte, split between characters or after an `end`."""
     start = 0
     while start < len(data):
         stop = found.end() if (found := end.search(data, start + _BLOCK_BYTES)) else len(data)
@@ -89,8 +88,8 @@ def blocks(data: Content, end: re.Pattern[bytes] = _TO_A_BREAK) -> Iterator[byte
         release(data)
 
 
-def holds(data: Content, byte: bytes) -> bool:
-    """Searched where the file lies, with no copy."""
+def contains(data: Content, byte: bytes) -> bool:
+    """Whether `data` contains `byte`, without copying it or keeping its pages in memory."""
     for start in range(0, len(data), 16 * _BLOCK_BYTES):
         is_found = data.find(byte, start, start + 16 * _BLOCK_BYTES) >= 0
         release(data)
@@ -99,15 +98,8 @@ def holds(data: Content, byte: bytes) -> bool:
     return False
 
 
-def _unpacked(stream: IO[bytes] | gzip.GzipFile, data: Content) -> Iterator[bytes]:
-    with stream:
-        for block in iter(partial(stream.read, _BLOCK_BYTES), b""):
-            yield block
-            release(data)
-
-
 def gunzip(data: Content, limits: Limits) -> Content:
-    with refusing_damage("gzip file"):
+    with corruption_errors("gzip file"):
         return spooled(_unpacked(gzip.GzipFile(fileobj=pa.BufferReader(data)), data), limits)
 
 
@@ -118,7 +110,7 @@ def zip_members(data: Content, limits: Limits) -> list[str]:
 
 
 def unzip(data: Content, limits: Limits) -> Content:
-    """The one file of an archive, apart from a read-me and what the system adds."""
+    """The only file in a zip archive, ignoring documentation and hidden files."""
     names = [
         name
         for name in zip_members(data, limits)
@@ -133,25 +125,19 @@ def unzip(data: Content, limits: Limits) -> Content:
         return spooled(_unpacked(archive.open(tables[0]), data), limits)
 
 
-@contextmanager
-def _opened_zip(data: Content) -> Iterator[ZipFile]:
-    damage = refusing_damage("zip file or workbook", ValueError, RuntimeError)
-    with damage, ZipFile(pa.BufferReader(data)) as archive:
-        yield archive
-
-
 def find_encoding(data: Content) -> str:
-    """Judged by the first block that is not ASCII, since the encodings agree on the others."""
+    """Detect the encoding from the first non-ASCII block, since all agree on ASCII."""
     sample = next((block for block in blocks(data) if not block.isascii()), data[:1024])
     found = chardet.detect(
         sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False
     )["encoding"]
-    return found or "utf-8"  # It has no answer for a NUL byte, whose line is then reported.
+    # chardet returns None for a NUL byte, which `_decoded` then reports with its line.
+    return found or "utf-8"
 
 
 def as_utf8(data: Content, encoding: str, limits: Limits, *, is_ascii: bool) -> Content:
-    """The text without its byte-order mark. UTF-8 is checked where it lies."""
-    if is_ascii and not holds(data, b"\0"):
+    """The text as UTF-8 without a byte-order mark. Plain UTF-8 is validated but not copied."""
+    if is_ascii and not contains(data, b"\0"):
         return data
     texts = _decoded(data, encoding)
     try:
@@ -168,25 +154,44 @@ def as_utf8(data: Content, encoding: str, limits: Limits, *, is_ascii: bool) -> 
         ) from None
 
 
+def count_line_ends(text: bytes) -> int:
+    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+
+
+def release(data: Content) -> None:
+    """Free the mapped pages that have been read. They are reloaded from disk if needed again."""
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        data.madvise(mmap.MADV_DONTNEED)
+
+
+def _mapped(file: IO[bytes]) -> Content:
+    is_empty = os.fstat(file.fileno()).st_size == 0
+    return b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _unpacked(stream: IO[bytes] | gzip.GzipFile, data: Content) -> Iterator[bytes]:
+    with stream:
+        for block in iter(partial(stream.read, _BLOCK_BYTES), b""):
+            yield block
+            release(data)
+
+
+@contextmanager
+def _opened_zip(data: Content) -> Iterator[ZipFile]:
+    guard = corruption_errors("zip file or workbook", ValueError, RuntimeError)
+    with guard, ZipFile(pa.BufferReader(data)) as archive:
+        yield archive
+
+
 def _decoded(data: Content, encoding: str) -> Iterator[str]:
     for index, text in enumerate(codecs.iterdecode(blocks(data), encoding)):
         if "\0" in text:
             earlier = islice(codecs.iterdecode(blocks(data), encoding), index)
-            parts = chain(earlier, [text.partition("\0")[0]])
-            line = 1 + sum(count_line_ends(part.encode()) for part in parts)
+            pieces = chain(earlier, [text.partition("\0")[0]])
+            line = 1 + sum(count_line_ends(piece.encode()) for piece in pieces)
             raise InputError(
                 "unreadable_file",
                 f"line {line} holds a NUL byte, which text does not; "
                 "send CSV or JSON rows without it, or set `encoding`",
             )
         yield text
-
-
-def count_line_ends(text: bytes) -> int:
-    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
-
-
-def release(data: Content) -> None:
-    """Give back the pages that have been read. They return from disk if they are read again."""
-    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        data.madvise(mmap.MADV_DONTNEED)

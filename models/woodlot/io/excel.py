@@ -1,6 +1,6 @@
-"""One sheet of a workbook. It is laid out like CSV, but its cells keep their types.
+"""Reads one sheet of a workbook. Its layout is detected as in CSV, but cells keep their types.
 
-calamine loads the whole sheet, at 32 bytes a cell. Its rows become Python values a part at a time.
+calamine loads the whole sheet, at 32 bytes per cell. Rows become Python values one chunk at a time.
 """
 
 import io
@@ -26,65 +26,65 @@ from python_calamine import (
 
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot.base.limits import Limits
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.io import layout
-from woodlot.io.content import Content, refusing_damage, unsupported_format, zip_members
-from woodlot.io.data_rows import Grid, data_parts
+from woodlot.io.content import Content, corruption_errors, unsupported_format, zip_members
+from woodlot.io.data_rows import Grid, data_chunks
 from woodlot.io.layout import RawRow
 from woodlot.schema.cells import cell_text, json_column, quote_some
 from woodlot.schema.numbers import EXACT_DIGITS, duration_warning
 from woodlot.schema.options import Reading, ReadOptions
 from woodlot.schema.tables import RawTable, match_names
 
-Format = Literal["xlsx", "xls", "xlsb", "ods"]
+WorkbookFormat = Literal["xlsx", "xls", "xlsb", "ods"]
 
-_FORMAT_OF_PART: dict[str, Format] = {
+_FORMAT_OF_MEMBER: dict[str, WorkbookFormat] = {
     "xl/workbook.xml": "xlsx",
     "xl/workbook.bin": "xlsb",
     "content.xml": "ods",
 }
-_PART_CELLS = 2**19
-_BYTES_A_CELL = 32
-_LONGEST_IDENTIFIER = 20
-"""Digits, as on a SIM card. A longer number is a measurement."""
+_CHUNK_CELLS = 2**19
+_BYTES_PER_CELL = 32
+_MAX_IDENTIFIER_DIGITS = 20
+"""The length of a SIM card number. A longer number is taken for a measurement."""
 
 
-def workbook_format(data: Content, limits: Limits) -> Format | None:
+def workbook_format(data: Content, limits: Limits) -> WorkbookFormat | None:
+    """The workbook's format, or None for a zip archive that is not a workbook."""
     if data[:2] != b"PK":
         return "xls"
-    parts = map(str.lower, zip_members(data, limits))
-    return next((_FORMAT_OF_PART[part] for part in parts if part in _FORMAT_OF_PART), None)
+    members = map(str.lower, zip_members(data, limits))
+    return next(
+        (_FORMAT_OF_MEMBER[member] for member in members if member in _FORMAT_OF_MEMBER), None
+    )
 
 
 def read_workbook(data: Content, options: ReadOptions, limits: Limits) -> Iterator[RawTable]:
     if (format := workbook_format(data, limits)) is None:
         raise unsupported_format("a zip archive inside another archive")
-    with _refusing_damage():
+    with _workbook_errors():
         sheet, warnings = _choose_sheet(data, options.sheet)
         height, width = (last + 1 for last in sheet.end or (-1, -1))
         limits.check_columns(width, f"the sheet {sheet.name!r}")
-        limits.check_size(height * width * _BYTES_A_CELL, f"the sheet {sheet.name!r}")
+        limits.check_size(height * width * _BYTES_PER_CELL, f"the sheet {sheet.name!r}")
         top = layout.top_records(_records(_rows(sheet), 1), options.header_row)
-        header, body, header_lines, about_header = layout.find_layout(top, options)
+        header, body, header_lines, header_warnings = layout.find_layout(top, options)
         start = body[0].line - 1 if body else top[-1].line
-        last = deque(islice(_rows(sheet), start, None), layout.LONGEST_FOOTER if width > 1 else 0)
+        last = deque(islice(_rows(sheet), start, None), layout.MAX_FOOTER_LINES if width > 1 else 0)
         ending = list(_records(iter(last), height - len(last) + 1))
         footer = ending[len(ending) - layout.footer_length(ending, width, options) :]
         lines, names = range(start, height - len(footer)), layout.column_names(header, width)
 
         def read_grids() -> Iterator[Grid]:
             rows = _rows_with_early_dates(data, sheet) if format == "xlsx" else _rows(sheet)
-            rows, said = islice(rows, lines.start, lines.stop), set[tuple[str, str | None]]()
-            while batch := list(islice(rows, max(1000, _PART_CELLS // width))):
+            rows, reported = islice(rows, lines.start, lines.stop), set[tuple[str, str | None]]()
+            while batch := list(islice(rows, max(1000, _CHUNK_CELLS // width))):
                 grid = list(zip(*batch, strict=True))
-                doubts = chain(*map(_column_warnings, names, grid))
-                new = [each for each in doubts if (each["code"], each.get("column")) not in said]
-                said |= {(each["code"], each.get("column")) for each in new}
+                found = chain(*map(_column_warnings, names, grid))
+                new = [each for each in found if (each["code"], each.get("column")) not in reported]
+                reported |= {(each["code"], each.get("column")) for each in new}
                 yield Grid(
-                    [pa.chunked_array([json_column(list(map(_plain, x)))]) for x in grid], new
+                    [pa.chunked_array([json_column(list(map(_json_value, x)))]) for x in grid], new
                 )
 
         reading = Reading(
@@ -93,15 +93,15 @@ def read_workbook(data: Content, options: ReadOptions, limits: Limits) -> Iterat
             header_row=header.line if header else 0,
             header_lines=header_lines,
         )
-        warnings += about_header + _merge_warnings(sheet, lines)
-        yield from data_parts(
+        warnings += header_warnings + _merge_warnings(sheet, lines)
+        yield from data_chunks(
             read_grids, header, footer, RawTable(pa.table({}), reading, warnings, options)
         )
 
 
 @contextmanager
-def _refusing_damage() -> Iterator[None]:
-    with refusing_damage("workbook", CalamineError, LookupError, OverflowError, ValueError):
+def _workbook_errors() -> Iterator[None]:
+    with corruption_errors("workbook", CalamineError, LookupError, OverflowError, ValueError):
         try:
             yield
         except PasswordError:
@@ -110,17 +110,18 @@ def _refusing_damage() -> Iterator[None]:
             if "Cell limit" in str(error):
                 message = "a sheet spans too many cells; clear those that lie far from the table"
                 raise InputError("too_large", message) from None
-            # A panic in calamine, as over a date far out of range, has no class to import.
+            # calamine panics on a date far out of range, and the exception class cannot be
+            # imported.
             if type(error).__name__ == "PanicException":
                 raise ValueError(error) from None
             raise
 
 
 def _choose_sheet(data: Content, wanted: str | None) -> tuple[CalamineSheet, list[WarningItem]]:
-    """The first sheet with a table. Hidden sheets, and cover notes of one column, come last."""
+    """The named sheet, or the first with a table. Hidden and one-column sheets rank last."""
     with CalamineWorkbook.from_filelike(pa.BufferReader(data)) as workbook:
         if wanted:
-            return workbook.get_sheet_by_name(_named(wanted, workbook.sheet_names)), []
+            return workbook.get_sheet_by_name(_find_sheet_name(wanted, workbook.sheet_names)), []
         best, shown = None, []
         for each in workbook.sheets_metadata:
             if each.typ != SheetTypeEnum.WorkSheet:
@@ -137,7 +138,7 @@ def _choose_sheet(data: Content, wanted: str | None) -> tuple[CalamineSheet, lis
     return best[1], [warn("several_sheets", message)] if others else []
 
 
-def _named(wanted: str, names: list[str]) -> str:
+def _find_sheet_name(wanted: str, names: list[str]) -> str:
     by_number = {str(number): name for number, name in enumerate(names, 1)}
     name = match_names([wanted], names).get(wanted) or by_number.get(wanted)
     if name is None:
@@ -147,7 +148,7 @@ def _named(wanted: str, names: list[str]) -> str:
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[list[Any]]:
-    """From A1 on. calamine leaves out the empty columns on the left."""
+    """The rows from cell A1, restoring the empty leading columns that calamine omits."""
     if sheet.start is not None:
         margin = [""] * sheet.start[1]
         yield from (margin + row for row in sheet.iter_rows())
@@ -158,7 +159,11 @@ def _records(rows: Iterator[list[Any]], first_line: int) -> Iterator[RawRow]:
 
 
 def _rows_with_early_dates(data: Content, sheet: CalamineSheet) -> Iterator[list[Any]]:
-    """calamine gives a date before the workbook's first day as a time. Its number tells more."""
+    """The rows, with dates before the workbook's epoch restored.
+
+    calamine returns such a date as a time of day. Reading a copy of the workbook without its styles
+    gives the serial number instead.
+    """
     if not any(time in map(type, row) for row in sheet.iter_rows()):
         yield from _rows(sheet)
         return
@@ -178,10 +183,10 @@ def _rows_with_early_dates(data: Content, sheet: CalamineSheet) -> Iterator[list
         yield row
 
 
-def _plain(cell: Any) -> Any:
-    """A cell as JSON would hold it. calamine gives "" for a gap and for a formula's error."""
+def _json_value(cell: Any) -> Any:
+    """A cell as a JSON value. calamine returns "" for an empty cell and for a formula error."""
     if isinstance(cell, float):
-        if not cell.is_integer() or abs(cell) >= 10**_LONGEST_IDENTIFIER:
+        if not cell.is_integer() or abs(cell) >= 10**_MAX_IDENTIFIER_DIGITS:
             return cell
         return int(cell if abs(cell) < 2**53 else Decimal(repr(cell)))  # the digits as written
     if isinstance(cell, date | time):
@@ -194,7 +199,7 @@ def _plain(cell: Any) -> Any:
 def _column_warnings(name: str, cells: tuple[Any, ...]) -> list[WarningItem]:
     warnings = [duration_warning(name)] if timedelta in map(type, cells) else []
     numbers = [cell for cell in cells if isinstance(cell, float)]
-    longest = _plain(max(numbers, key=abs, default=0))
+    longest = _json_value(max(numbers, key=abs, default=0))
     is_long = isinstance(longest, int) and abs(longest) >= 10**EXACT_DIGITS
     if is_long and all(map(float.is_integer, numbers)):
         message = (

@@ -1,4 +1,4 @@
-"""From a file's bytes to its cells. The content tells the format; the name is never asked."""
+"""Reads a table file of any supported format, detected from its content and never its name."""
 
 import codecs
 import re
@@ -12,10 +12,7 @@ import pyarrow.compute as pc
 
 from woodlot.base.errors import InputError
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.io import content
 from woodlot.io.arrow import read_arrow_file, read_parquet_file
 from woodlot.io.chunks import concat_chunks
@@ -47,7 +44,7 @@ _UNSUPPORTED = {
     rb"(?i)\s*<(\?xml|!doctype|html|table)": "an HTML or XML document",
 }
 # A header such as `[id],[name]` opens with a bracket too, so the next character counts.
-# JSON under a comment or a code fence counts as well, so that it is refused as JSON.
+# JSON after a comment or a code fence matches too, so that it gets a JSON error.
 _JSON_START = re.compile(rb'\s*+((//|```)[^\n]*+\s*+)?(\{\s*["}]|\[\s*[\[\]{"])')
 _ACCENTED_WORD = re.compile(rb"\w{0,20}[\x80-\xff][\w\x80-\xff]{0,40}")
 
@@ -55,7 +52,7 @@ _ACCENTED_WORD = re.compile(rb"\w{0,20}[\x80-\xff][\w\x80-\xff]{0,40}")
 def read_file(
     source: Path | bytes, options: ReadOptions, limits: Limits = DEFAULT_LIMITS
 ) -> RawTable:
-    """The whole of a file that is known to fit in memory."""
+    """Read a whole file, which must fit in memory."""
     return concat_chunks(read_chunks(source, options, limits))
 
 
@@ -69,26 +66,26 @@ def read_chunks(
             raise unsupported_format(description)
     readers = (reader for magic, reader in _BINARY_READERS.items() if re.match(magic, data))
     n_rows, top = 0, None
-    for part in next(readers, _read_text)(data, options, limits):
-        part.reading.compression = compression
-        part.options, part.first_row, part.top = options, n_rows, top
-        _check_part(part.cells, n_rows, limits)
+    for chunk in next(readers, _read_text)(data, options, limits):
+        chunk.reading.compression = compression
+        chunk.options, chunk.first_row, chunk.top = options, n_rows, top
+        _check_chunk(chunk.cells, n_rows, limits)
         if top is None:
-            top = part.cells[:SAMPLE_ROWS]
-            part.warnings += _unused_options(options, part.reading)
-        n_rows += part.cells.num_rows
+            top = chunk.cells[:SAMPLE_ROWS]
+            chunk.warnings += _unused_options(options, chunk.reading)
+        n_rows += chunk.cells.num_rows
         content.release(data)
-        yield part
+        yield chunk
     if not n_rows:
         raise InputError("empty_table", "the file has no rows with values; send at least one")
 
 
 def is_plain_text(start: bytes) -> bool:
-    """Whether a file that opens so needs no unpacking, and so cannot be larger than it looks."""
+    """Whether a file with these first bytes is uncompressed text, so its size is its true size."""
     return not any(re.match(magic, start) for magic in [_GZIP_MAGIC, *_BINARY_READERS])
 
 
-def _check_part(table: pa.Table, first_row: int, limits: Limits) -> None:
+def _check_chunk(table: pa.Table, first_row: int, limits: Limits) -> None:
     limits.check_rows(first_row + table.num_rows)
     limits.check_columns(table.num_columns)
     for name, cells in zip(table.column_names, table.columns, strict=True):
@@ -124,21 +121,21 @@ def _read_text(data: Content, options: ReadOptions, limits: Limits) -> Iterator[
     data = content.as_utf8(data, encoding, limits, is_ascii=is_ascii)
     is_guessed = options.encoding is None and not encoding.startswith("utf")
     warnings = _code_page_warnings(data, encoding) if is_guessed else []
-    parts = (
+    chunks = (
         read_json(data, limits)
         if _JSON_START.match(data)
         else read_delimited(data, options, limits)
     )
-    for part in parts:
-        part.reading.encoding = encoding
-        part.warnings, warnings = part.warnings + warnings, []
-        yield part
+    for chunk in chunks:
+        chunk.reading.encoding = encoding
+        chunk.warnings, warnings = chunk.warnings + warnings, []
+        yield chunk
 
 
 def _code_page_warnings(data: Content, encoding: str) -> list[WarningItem]:
-    """Legacy code pages share their bytes, so show what the chosen one made of them."""
+    """Warn of a guessed code page, with sample words so that the user can check it."""
     accented = next((block for block in content.blocks(data) if not block.isascii()), b"")
-    # A wrong code page often gets the commonest letters right, so each word shows other ones.
+    # A wrong code page often gets common letters right, so the samples differ in their accents.
     words = [word.decode(errors="ignore") for word in _ACCENTED_WORD.findall(accented)[:1000]]
     by_letters = {frozenset(word).difference(string.printable): word for word in reversed(words)}
     if not by_letters:

@@ -1,4 +1,8 @@
-"""Splits long JSON by its brackets, since parsing it whole takes ten times its size."""
+"""Reads JSON rows: an array of objects, `{"rows": [...]}`, or one object per line.
+
+Parsing a document whole takes ten times its size in memory. So a long array is split at its
+brackets, which NumPy finds, and parsed in chunks.
+"""
 
 import re
 import uuid
@@ -15,9 +19,7 @@ from pydantic_core import from_json
 from woodlot.base.arrays import Array, Integers
 from woodlot.base.errors import InputError
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
-from woodlot.base.warnings import (
-    warn,
-)
+from woodlot.base.warnings import warn
 from woodlot.io.content import LINE_END, Content, blocks
 from woodlot.schema.cells import json_column, quote
 from woodlot.schema.options import Reading
@@ -30,8 +32,73 @@ _ESCAPE = re.compile(rb"(?s)\\.")
 _IS_STRUCTURE = bytes(byte in b'"[]{}' for byte in range(256))
 _COMMA_BETWEEN_OBJECTS = re.compile(rb"\s*,(?=\s*\{)")
 
+_SECOND_OBJECT = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
+_BLOCKS_PER_CHUNK = 4
+_MAX_CELLS_PER_VALUE = 100
+_SMALL_TABLE_CELLS = 1_000_000
 
-class Parse(Protocol):
+
+def read_json(data: Content, limits: Limits) -> Iterator[RawTable]:
+    """Read a JSON or JSON Lines file in chunks."""
+    is_lines = _SECOND_OBJECT.match(data) is not None
+    check_structure(data, limits, is_lines=is_lines)
+    warnings, keys, n_rows = [], None, 0
+    read: Callable[[], Iterator[list[Any]]]
+    if is_lines or _ARRAY.match(data):
+        read = partial(_rows_of_lines, data) if is_lines else JsonArray(data, _parse).chunks
+    else:
+        rows, other_keys = _rows_of_object(data)
+        read = rows.chunks if isinstance(rows, JsonArray) else partial(iter, [rows])
+        for key in other_keys[:1]:
+            message = f"only the file's `rows` were read, and not its key {quote(key)}"
+            warnings.append(warn("parameter_unused", f"{message}; options go in the query or form"))
+    if len(data) > _BLOCKS_PER_CHUNK * 2**20:  # A key may first appear in any row.
+        keys = _keys_of((row for rows in read() for row in rows if type(row) is dict), limits)
+    for batch in filter(None, _merge_batches(read())):
+        raw = read_rows(batch, limits, keys, n_rows)
+        raw.reading.format, raw.warnings = "jsonl" if is_lines else "json", warnings
+        names = {key: tidy_name(key, n) for n, key in enumerate(raw.cells.column_names, 1)}
+        require_distinct_names(list(names.values()))
+        raw.cells = raw.cells.rename_columns(list(names.values()))
+        raw.first_row_without = {names[key]: row for key, row in raw.first_row_without.items()}
+        n_rows += len(batch)
+        yield raw
+
+
+def read_rows(
+    rows: Sequence[Mapping[str, Any]],
+    limits: Limits = DEFAULT_LIMITS,
+    keys: list[str] | None = None,
+    first_row: int = 0,
+) -> RawTable:
+    """A table with a column for every key. A column whose cells share a JSON type keeps it."""
+    for index, row in enumerate(rows, first_row):
+        require_object(row, index)
+    names = keys or _keys_of(rows, limits)
+    if not names:
+        raise InputError("empty_table", "there are no rows with values; send at least one")
+    n_cells, n_values = len(rows) * len(names), sum(map(len, rows))
+    if n_cells > max(_SMALL_TABLE_CELLS, _MAX_CELLS_PER_VALUE * n_values):
+        raise InputError(
+            "invalid_rows",
+            f"the rows use {len(names):,} different keys and share few; give every row the same",
+        )
+    try:
+        cells = pa.table({name: json_column([row.get(name) for row in rows]) for name in names})
+    except UnicodeError:
+        raise InputError(
+            "invalid_rows", "a key or value holds half of a surrogate pair; send valid Unicode"
+        ) from None
+    first_row_without: dict[str, int] = {}
+    everywhere = set(names)
+    for index, row in enumerate(rows, first_row):
+        if len(row) < len(names):
+            first_row_without |= dict.fromkeys(everywhere.difference(row), index)
+            everywhere.intersection_update(row)
+    return RawTable(cells, Reading(format="json"), first_row_without=first_row_without)
+
+
+class JsonParser(Protocol):
     def __call__(self, text: bytes, place: str = ..., /) -> Any:
         """`place` names the text in an error's message."""
 
@@ -41,7 +108,7 @@ class JsonArray:
     """The text of an array of objects, which is parsed about a megabyte at a time."""
 
     text: Content
-    parse: Parse
+    parse: JsonParser
     offset: int = 0
     """Where it starts in its document."""
 
@@ -61,7 +128,7 @@ class JsonArray:
         return self.parse(text, f"the text from byte {byte:,} on") if byte else self.parse(text)
 
 
-def parse_around_rows(text: Content, keys: Collection[str], parse: Parse) -> Any:
+def parse_around_rows(text: Content, keys: Collection[str], parse: JsonParser) -> Any:
     """A parsed document. A long array of objects under one of `keys` stays a `JsonArray`."""
     span = _longest_array(text) if keys and len(text) > _LONG_BYTES else None
     if span and _ARRAY_OF_OBJECTS.match(text, span.start):
@@ -74,7 +141,7 @@ def parse_around_rows(text: Content, keys: Collection[str], parse: Parse) -> Any
 
 
 def check_structure(text: Content, limits: Limits, *, is_lines: bool = False) -> None:
-    """Tell the depth and the number of rows before anything is parsed."""
+    """Check the nesting depth and the number of rows against `limits`, before parsing."""
     n_rows, depth_of_rows = 0, 0 if is_lines else 1 if _ARRAY.match(text) else 2
     for brackets in _scan(text):
         n_rows += len(brackets.where(b"}", depth_of_rows))
@@ -83,11 +150,11 @@ def check_structure(text: Content, limits: Limits, *, is_lines: bool = False) ->
 
 
 def _longest_array(text: Content) -> slice | None:
-    """Among the values of the outermost object."""
+    """The span of the longest array among the values of the outermost object."""
     longest, starts = slice(0, 0), np.empty(0, np.int64)
     for brackets in _scan(text):
         starts, ends = np.append(starts, brackets.where(b"[", 2)), brackets.where(b"]", 1)
-        # Only damaged text has more ends than starts.
+        # Only invalid JSON has more ends than starts.
         lengths = ends[: len(starts)] + 1 - starts[: len(ends)]
         if lengths.max(initial=0) > longest.stop - longest.start:
             longest = slice(int(starts[lengths.argmax()]), int(ends[lengths.argmax()]) + 1)
@@ -96,12 +163,12 @@ def _longest_array(text: Content) -> slice | None:
 
 
 class _Brackets(NamedTuple):
-    """Those of one block that are outside strings."""
+    """The brackets of one block of text, excluding those inside strings."""
 
     positions: Integers
     kinds: Array
     depths: Integers
-    """Just after each."""
+    """The nesting depth just after each bracket."""
 
     def where(self, kind: bytes, depth: int) -> Integers:
         found: Integers = self.positions[(self.kinds == kind) & (self.depths == depth)]
@@ -114,56 +181,19 @@ def _scan(text: Content) -> Iterator[_Brackets]:
     for block in blocks(text):
         plain = _ESCAPE.sub(b"  ", open_escape + block)[len(open_escape) :]
         open_escape = b"\\" if plain.endswith(b"\\") else b""
-        places = np.flatnonzero(np.frombuffer(plain.translate(_IS_STRUCTURE), bool))
-        marks = np.frombuffer(plain, "S1")[places]
+        positions = np.flatnonzero(np.frombuffer(plain.translate(_IS_STRUCTURE), bool))
+        marks = np.frombuffer(plain, "S1")[positions]
         is_quote = marks == b'"'
         is_bracket = ~is_quote & ((n_quotes + np.cumsum(is_quote)) % 2 == 0)
         kinds = marks[is_bracket]
         steps = np.where((kinds == b"[") | (kinds == b"{"), 1, -1)
-        yield _Brackets(offset + places[is_bracket], kinds, depth + np.cumsum(steps))
+        yield _Brackets(offset + positions[is_bracket], kinds, depth + np.cumsum(steps))
         offset, depth = offset + len(block), depth + int(steps.sum())
         n_quotes += int(is_quote.sum())
 
 
-# MERGED from woodlot.schema.readers.json_objects:
-# JSON rows: an array of objects, `{"rows": [...]}`, or one object a line.
-
-
-_SECOND_OBJECT = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
-_ARRAY = re.compile(rb"\s*\[")
-_BLOCKS_A_PART = 4
-_MOST_CELLS_PER_VALUE = 100
-_SMALL_TABLE_CELLS = 1_000_000
-
-
-def read_json(data: Content, limits: Limits) -> Iterator[RawTable]:
-    is_lines = _SECOND_OBJECT.match(data) is not None
-    check_structure(data, limits, is_lines=is_lines)
-    warnings, keys, n_rows = [], None, 0
-    read: Callable[[], Iterator[list[Any]]]
-    if is_lines or _ARRAY.match(data):
-        read = partial(_rows_of_lines, data) if is_lines else JsonArray(data, _parse).chunks
-    else:
-        rows, other_keys = _rows_of_object(data)
-        read = rows.chunks if isinstance(rows, JsonArray) else partial(iter, [rows])
-        for key in other_keys[:1]:
-            message = f"only the file's `rows` were read, and not its key {quote(key)}"
-            warnings.append(warn("parameter_unused", f"{message}; options go in the query or form"))
-    if len(data) > _BLOCKS_A_PART * 2**20:  # A key may first appear in any row.
-        keys = _keys_of((row for rows in read() for row in rows if type(row) is dict), limits)
-    for batch in filter(None, _joined(read())):
-        raw = read_rows(batch, limits, keys, n_rows)
-        raw.reading.format, raw.warnings = "jsonl" if is_lines else "json", warnings
-        names = {key: tidy_name(key, n) for n, key in enumerate(raw.cells.column_names, 1)}
-        require_distinct_names(list(names.values()))
-        raw.cells = raw.cells.rename_columns(list(names.values()))
-        raw.first_row_without = {names[key]: row for key, row in raw.first_row_without.items()}
-        n_rows += len(batch)
-        yield raw
-
-
-def _joined(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
-    while some := list(islice(batches, _BLOCKS_A_PART + 1)):
+def _merge_batches(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    while some := list(islice(batches, _BLOCKS_PER_CHUNK + 1)):
         yield list(chain.from_iterable(some))
 
 
@@ -176,7 +206,7 @@ def _rows_of_lines(data: Content) -> Iterator[list[Any]]:
 
 
 def _rows_of_object(data: Content) -> tuple[list[Any] | JsonArray, list[str]]:
-    """The rows, and the keys that stand beside them."""
+    """The rows of a document that is one object, and its other keys."""
     document = parse_around_rows(data, ["rows"], _parse)
     if isinstance(document.get("rows"), list | JsonArray):
         return document.pop("rows"), list(document)
@@ -202,36 +232,3 @@ def _keys_of(rows: Iterable[Mapping[str, Any]], limits: Limits) -> list[str]:
         keys.update(row)
         limits.check_columns(len(keys))
     return list(keys)
-
-
-def read_rows(
-    rows: Sequence[Mapping[str, Any]],
-    limits: Limits = DEFAULT_LIMITS,
-    keys: list[str] | None = None,
-    first_row: int = 0,
-) -> RawTable:
-    """A column for every key of any row. A column whose cells share a JSON type keeps it."""
-    for index, row in enumerate(rows, first_row):
-        require_object(row, index)
-    names = keys or _keys_of(rows, limits)
-    if not names:
-        raise InputError("empty_table", "there are no rows with values; send at least one")
-    n_cells, n_values = len(rows) * len(names), sum(map(len, rows))
-    if n_cells > max(_SMALL_TABLE_CELLS, _MOST_CELLS_PER_VALUE * n_values):
-        raise InputError(
-            "invalid_rows",
-            f"the rows use {len(names):,} different keys and share few; give every row the same",
-        )
-    try:
-        cells = pa.table({name: json_column([row.get(name) for row in rows]) for name in names})
-    except UnicodeError:
-        raise InputError(
-            "invalid_rows", "a key or value holds half of a surrogate pair; send valid Unicode"
-        ) from None
-    first_row_without: dict[str, int] = {}
-    everywhere = set(names)
-    for index, row in enumerate(rows, first_row):
-        if len(row) < len(names):
-            first_row_without |= dict.fromkeys(everywhere.difference(row), index)
-            everywhere.intersection_update(row)
-    return RawTable(cells, Reading(format="json"), first_row_without=first_row_without)

@@ -1,4 +1,4 @@
-"""A typed table as a Parquet file, whose metadata holds its rules and warnings."""
+"""Stores a typed table as Parquet, with its parsing rules and warnings in the metadata."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,10 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, BeforeValidator
 
 from woodlot.base.errors import check_version
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.io.chunks import Rechunker
 from woodlot.schema.cells import is_text
 from woodlot.schema.columns import Column
@@ -24,10 +21,10 @@ from woodlot.schema.tables import Table
 _METADATA_KEY = b"woodlot"
 _FORMAT_VERSION = 1
 _GROUP_CELLS = 2**20
-_LEAST_GROUP_ROWS, _MOST_GROUP_ROWS = 2**12, 2**17
-_MOST_GROUP_CELLS, _MOST_GROUP_BYTES = 2**23, 2**26
+_MIN_GROUP_ROWS, _MAX_GROUP_ROWS = 2**12, 2**17
+_MAX_GROUP_CELLS, _MAX_GROUP_BYTES = 2**23, 2**26
 _HARDLY_COMPRESSIBLE = (pa.float64(), pa.timestamp("us"))
-_MOST_METADATA_BYTES = 2**31 - 1
+_MAX_METADATA_BYTES = 2**31 - 1
 """By default pyarrow writes metadata of any size, but reads back only 100 MB."""
 
 
@@ -40,9 +37,9 @@ class _Metadata(BaseModel):
     """The table's warnings. Release 0.1.0 wrote a null `column` where there was none."""
 
 
-def write_parquet(parts: Iterable[Table], sink: Any) -> None:
-    """Write to a path or a binary file. The last part gives the rules and the warnings."""
-    rest = iter(parts)
+def write_parquet(chunks: Iterable[Table], sink: Any) -> None:
+    """Write to a path or a binary file. The last chunk supplies the columns and the warnings."""
+    rest = iter(chunks)
     first = last = next(rest)
 
     def tables() -> Iterator[pa.Table]:
@@ -52,35 +49,35 @@ def write_parquet(parts: Iterable[Table], sink: Any) -> None:
             yield last.data
 
     schema, rows = first.data.schema, Rechunker(tables())
-    n_rows = min(max(_LEAST_GROUP_ROWS, _GROUP_CELLS // len(schema)), _MOST_GROUP_ROWS)
-    n_rows = min(n_rows, _MOST_GROUP_CELLS // len(schema))
-    # By default every column gets statistics, a dictionary and compression, which take up to ten
-    # times as long. Nothing reads the first, and floats gain little from the others.
+    n_rows = min(max(_MIN_GROUP_ROWS, _GROUP_CELLS // len(schema)), _MAX_GROUP_ROWS)
+    n_rows = min(n_rows, _MAX_GROUP_CELLS // len(schema))
+    # pyarrow's default statistics, dictionaries and compression make writing up to ten times
+    # slower. Nothing reads the statistics, and floats gain little from the other two.
     with pq.ParquetWriter(
         sink,
         schema,
-        use_dictionary=[name for name in schema.names if _has_few_words(first.data[name])],
+        use_dictionary=[name for name in schema.names if _has_repeated_strings(first.data[name])],
         compression={
             f.name: "none" if f.type in _HARDLY_COMPRESSIBLE else "snappy" for f in schema
         },
         write_statistics=False,
         store_schema=False,
     ) as writer:
-        while (group := rows.take(n_rows, _MOST_GROUP_BYTES)).num_rows:
+        while (group := rows.take(n_rows, _MAX_GROUP_BYTES)).num_rows:
             writer.write_table(group, n_rows)
         metadata = _Metadata(version=_FORMAT_VERSION, columns=last.columns, notices=last.warnings)
         writer.add_key_value_metadata({_METADATA_KEY: metadata.model_dump_json()})
 
 
-def _has_few_words(values: pa.ChunkedArray) -> bool:
-    top = values[:_LEAST_GROUP_ROWS]
+def _has_repeated_strings(values: pa.ChunkedArray) -> bool:
+    top = values[:_MIN_GROUP_ROWS]
     return is_text(top) and pc.count_distinct(top).as_py() < 0.9 * len(top)
 
 
 class StoredTable:
-    """What `write_parquet` wrote. Only the columns and rows that are asked for are read.
+    """A file from `write_parquet`, of which only the requested columns and rows are read.
 
-    It holds no file open, so threads can share it and it can be sent to other machines.
+    It keeps no file open, so threads can share it and it can be sent to other machines.
     """
 
     def __init__(self, source: Any, filesystem: Any = None) -> None:
@@ -95,18 +92,18 @@ class StoredTable:
         """The table without its rows."""
         sizes = (file.metadata.row_group(at).num_rows for at in range(file.num_row_groups))
         self.groups = [slice(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
-        """The rows that are stored together."""
+        """The row range of each Parquet row group."""
         self.n_rows: int = file.metadata.num_rows
         if "case_variants" not in metadata.columns[0].model_fields_set:
             self._find_case_variants()
 
     def _find_case_variants(self) -> None:
-        """Release 0.1.0 only warned of case variants, and not where `types` kept them apart."""
+        """Fill in `case_variants` for a file from release 0.1.0, which stored only a warning."""
         for index, warning in enumerate(self.header.warnings):
             if warning["code"] == "case_variants" and "column" in warning:
                 column = self.header.column(warning["column"])
-                parts = (self.read([column.name], at).data[0] for at in range(len(self.groups)))
-                column.case_variants = find_case_variants(parts)
+                chunks = (self.read([column.name], at).data[0] for at in range(len(self.groups)))
+                column.case_variants = find_case_variants(chunks)
                 if column.case_variants:
                     rarer, commonest = next(iter(column.case_variants.items()))
                     self.header.warnings[index] = variants_warning(column, [commonest, rarer])
@@ -117,9 +114,9 @@ class StoredTable:
         with self._opened() as file:
             if group is not None:
                 return head.with_data(file.read_row_group(group, wanted, use_threads=False))
-            # Read at once, a column would grow by doubling, to twice the room that it needs.
-            parts = [file.read_row_group(at, wanted) for at in range(len(self.groups))]
-            return head.with_data(pa.concat_tables(parts)) if parts else head
+            # Reading all groups at once would grow each column by doubling, to twice its size.
+            chunks = [file.read_row_group(at, wanted) for at in range(len(self.groups))]
+            return head.with_data(pa.concat_tables(chunks)) if chunks else head
 
     def chunks(self, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
         return (self.read(names, group).data for group in range(len(self.groups)))
@@ -142,5 +139,5 @@ class StoredTable:
             metadata=self._footer,
             filesystem=self._filesystem,
             pre_buffer=is_remote,
-            thrift_string_size_limit=_MOST_METADATA_BYTES,
+            thrift_string_size_limit=_MAX_METADATA_BYTES,
         )

@@ -1,8 +1,8 @@
-"""Tables: reading, typing and turning them into feature matrices.
+"""Infers the types of a table's columns, and encodes them as feature matrices.
 
-bytes -> `read_file` -> `RawTable` -> `infer_table` -> `Table` -> `Schema.encode` -> features.
-A long file takes the same way in parts, through `read_chunks` and `infer_chunks`.
-At prediction time a `RawTable` goes straight to `Schema.encode`, and is read by the model's rules.
+bytes -> `read_file` -> `RawTable` -> `infer_table` -> `Table` -> `Schema.encode` -> features. A
+long file takes the same path in chunks, through `read_chunks` and `infer_chunks`. At prediction
+time a `RawTable` goes straight to `Schema.encode`, which parses it by the model's rules.
 """
 
 from woodlot.schema.chunked_inference import infer_chunks, infer_table

@@ -1,4 +1,4 @@
-"""Cells as Python values. Rules run once for each distinct cell of a column, not once a row."""
+"""Helpers for raw cells: their distinct values, their text, and how messages quote them."""
 
 import json
 import unicodedata
@@ -19,18 +19,21 @@ MIXED = pa.json_()
 """The type of a column whose cells differ in JSON type. Each is held as its JSON text."""
 
 _UNIFORM_JSON_TYPES = ({str}, {bool}, {int}, {float}, {int, float})
-_LONGEST_SAMPLE = 60
+_MAX_QUOTED_LENGTH = 60
 _ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
 
 
 @dataclass(frozen=True)
 class DistinctCells:
-    """A column's different cells, None included, in the order in which they first appear."""
+    """A column's distinct cells, including None, in order of first appearance.
+
+    Parsing then runs once per distinct cell rather than once per row.
+    """
 
     values: pa.ChunkedArray
     index_of_row: Integers
     weights: Integers | None = None
-    """How many rows each cell of the column stood for, if not one."""
+    """The number of rows that each input cell represents. None means one each."""
 
     @classmethod
     def of(cls, column: pa.ChunkedArray, weights: Integers | None = None) -> "DistinctCells":
@@ -39,14 +42,16 @@ class DistinctCells:
             column = column.cast(pa.string())
         elif pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
-        # The chunks come back with one dictionary between them.
+        # All the encoded chunks share one dictionary.
         chunks = pc.dictionary_encode(column, null_encoding="encode").chunks
         values = pa.chunked_array([chunk.dictionary for chunk in chunks[-1:]], column.type)
         indices = pa.chunked_array([chunk.indices for chunk in chunks], pa.int32()).to_numpy()
         return cls(values.cast(MIXED) if is_mixed else values, indices, weights)
 
     def merged_with(self, cells: pa.ChunkedArray, counts: Integers) -> "DistinctCells":
-        merged = DistinctCells.of(joined([self.values, cells]), np.append(self.counts, counts))
+        merged = DistinctCells.of(
+            concat_columns([self.values, cells]), np.append(self.counts, counts)
+        )
         return DistinctCells(merged.values, np.arange(len(merged.values)), merged.counts)
 
     @cached_property
@@ -65,8 +70,8 @@ class DistinctCells:
         return int(np.argmax(self.index_of_row == index))
 
 
-def joined(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
-    """Parts of one column, end to end. Those of JSON or of a sheet may differ in type."""
+def concat_columns(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """Concatenate chunks of a column. If their types differ, as in JSON, the result is `MIXED`."""
     types = {each.type for each in columns if each.null_count < len(each)} or {columns[0].type}
     kind = next(iter(types)) if len(types) == 1 else MIXED
     chunks = []
@@ -102,7 +107,7 @@ def as_mixed(cells: Sequence[Any]) -> pa.Array:
 
 
 def text_bytes(cells: pa.Array) -> tuple[NDArray[np.int8], NDArray[np.int32]]:
-    """A view of the cells' bytes end to end, and where each starts, with the end of the last."""
+    """A string array's bytes, without a copy, and the n + 1 offsets of its cells."""
     _, bounds, text = cells.buffers()
     offsets = np.frombuffer(bounds, np.int32, len(cells) + 1, 4 * cells.offset)
     return np.frombuffer(text or b"", np.int8)[offsets[0] : offsets[-1]], offsets - offsets[0]
@@ -113,16 +118,12 @@ def python_cells(column: pa.ChunkedArray) -> list[Any]:
     return _from_json(cells) if column.type == MIXED else cells
 
 
-def _from_json(texts: Sequence[str | None]) -> list[Any]:
-    return [None if text is None else json.loads(text) for text in texts]
-
-
 def is_text(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
 def cell_text(cell: Any) -> str:
-    """A cell's trimmed spelling. JSON does not tell 7.0 from 7, so both are "7"."""
+    """A cell as trimmed, normalised text. JSON does not tell 7.0 from 7, so both are "7"."""
     if isinstance(cell, str):
         return unicodedata.normalize("NFC", cell.strip().replace("\N{NO-BREAK SPACE}", " "))
     if isinstance(cell, bool):
@@ -137,7 +138,7 @@ def cell_text(cell: Any) -> str:
 
 
 def cell_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """`cell_text` of every cell, with null for null and NaN. ASCII text never enters Python."""
+    """`cell_text` of every cell, with null for null and NaN. ASCII text stays within Arrow."""
     if pa.types.is_integer(column.type):
         return column.cast(pa.string())
     if not is_text(column):
@@ -147,23 +148,10 @@ def cell_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array(map(_trimmed, column.cast(pa.string()).chunks), pa.string())
 
 
-def _trimmed(cells: pa.Array) -> pa.Array:
-    # As signed bytes, spaces and all that is not ASCII lie at or below 32.
-    if len(cells) == cells.null_count or text_bytes(cells)[0].min(initial=127) > ord(" "):
-        return cells
-    trimmed = pc.ascii_trim(cells, _ASCII_SPACES)
-    is_accented = pc.invert(pc.fill_null(pc.string_is_ascii(cells), True))
-    if not pc.any(is_accented).as_py():
-        return trimmed
-    accented = pc.dictionary_encode(cells.filter(is_accented))
-    texts = pa.array(map(cell_text, accented.dictionary.to_pylist()), pa.string())
-    return pc.replace_with_mask(trimmed, is_accented, texts.take(accented.indices))
-
-
-def is_among(
+def isin(
     texts: pa.ChunkedArray, spellings: Collection[str], *, lower: bool = False
 ) -> NDArray[np.bool_]:
-    """Which texts have one of these spellings, where a null is empty. Longer ones are spared."""
+    """A mask of the texts that are in `spellings`, where null counts as the empty string."""
     longest = max((len(spelling.encode()) for spelling in spellings), default=-1)
     is_short = pc.less_equal(pc.fill_null(pc.binary_length(texts), 0), longest)
     short = pc.fill_null(texts.filter(is_short), "")
@@ -175,22 +163,41 @@ def is_among(
 
 
 def top_texts(column: pa.ChunkedArray, count: int) -> list[str]:
-    """The spellings of the first cells, where a null is empty."""
+    """The text of the first `count` cells, with the empty string for null."""
     return ["" if cell is None else cell_text(cell) for cell in python_cells(column[:count])]
 
 
 def quote(cell: Any) -> str:
-    """A cell as a message shows it."""
+    """A cell as a message shows it: truncated, and in quotes if it is a string."""
     text = cell_text(cell)
-    if len(text) > _LONGEST_SAMPLE:
-        text = text[:_LONGEST_SAMPLE] + "..."
+    if len(text) > _MAX_QUOTED_LENGTH:
+        text = text[:_MAX_QUOTED_LENGTH] + "..."
     return repr(text) if isinstance(cell, str) else text
 
 
 def quote_some(cells: Sequence[Any], limit: int = 3) -> str:
+    """The first `limit` cells, quoted, and how many more there are."""
     shown = ", ".join(quote(cell) for cell in cells[:limit])
     return shown if len(cells) <= limit else f"{shown} and {len(cells) - limit:,} more"
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def _from_json(texts: Sequence[str | None]) -> list[Any]:
+    return [None if text is None else json.loads(text) for text in texts]
+
+
+def _trimmed(cells: pa.Array) -> pa.Array:
+    # As int8, whitespace and non-ASCII bytes are all at most 32, so one minimum rules out both.
+    if len(cells) == cells.null_count or text_bytes(cells)[0].min(initial=127) > ord(" "):
+        return cells
+    trimmed = pc.ascii_trim(cells, _ASCII_SPACES)
+    is_accented = pc.invert(pc.fill_null(pc.string_is_ascii(cells), True))
+    if not pc.any(is_accented).as_py():
+        return trimmed
+    accented = pc.dictionary_encode(cells.filter(is_accented))
+    texts = pa.array(map(cell_text, accented.dictionary.to_pylist()), pa.string())
+    return pc.replace_with_mask(trimmed, is_accented, texts.take(accented.indices))

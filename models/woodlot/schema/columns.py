@@ -1,6 +1,7 @@
-"""A column's type with its parsing rules, and the parser that applies them to one cell.
+"""`Column`, a type with its parsing rules, and `CellParser`, which applies them to one cell.
 
-Training and prediction both go through `CellParser`, so a cell means the same in each.
+`CellParser` is the only definition of what a cell means, in training and in prediction. The
+vectorised paths in `parsing` must give the same values.
 """
 
 import math
@@ -16,10 +17,10 @@ from woodlot.base.errors import InputError
 from woodlot.schema.cells import cell_text, quote
 from woodlot.schema.datetimes import (
     POSIX_FIRST_YEAR,
+    has_ambiguous_order,
     parse_datetime,
     parse_serial,
     parse_time,
-    reads_two_ways,
 )
 from woodlot.schema.numbers import (
     DURATION,
@@ -32,16 +33,17 @@ from woodlot.schema.numbers import (
 )
 from woodlot.schema.options import ColumnType, DecimalMark
 
-MISSING_AMONG_WORDS = (
+MISSING_STRING_MARKERS = (
     "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?", "-",
 )  # fmt: skip
-MISSING_AMONG_VALUES = frozenset(
-    {spelling.lower() for spelling in MISSING_AMONG_WORDS}
+"""The default missing-value markers of a column of strings."""
+MISSING_VALUE_MARKERS = frozenset(
+    {spelling.lower() for spelling in MISSING_STRING_MARKERS}
     | {"", "-nan", "+nan", "none", "nil", "nat", "n.a.", "n.a", "missing", "(null)", "(blank)"}
     | {".", "--", "---", "\u2013", "\u2014"}
     | {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv"}
 )
-"""In lower case. None of these can be a number, boolean, date or time."""
+"""The missing-value markers of any other column, in lower case."""
 
 NOT_RECORDED = re.compile(
     r"\W*(unknown|unk|undisclosed|unavailable|withheld|refused|declined|pending|tb[acd]|blank|empty"
@@ -49,7 +51,7 @@ NOT_RECORDED = re.compile(
     r"|not (known|available|applicable|recorded|reported|given|stated|measured))?\W*",
     re.IGNORECASE,
 )
-"""Words that say nothing of a value's size, as "trace" or "too high" would."""
+"""Phrases that mean missing and, unlike "trace" or "too high", imply nothing about the value."""
 
 BOOLEAN_WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0"], True),
@@ -68,26 +70,26 @@ class Column(BaseModel):
     name: str
     type: ColumnType
     missing: list[str] = Field(default_factory=list)
-    """Spellings of a gap, beside an empty cell and, unless it holds words, the usual ones."""
+    """Missing-value markers, besides the empty cell and `MISSING_VALUE_MARKERS` in non-strings."""
     decimal: DecimalMark = "."
     has_thousands_marks: bool = False
-    """Whether the other mark was seen parting thousands."""
+    """Whether the other mark was seen as a thousands separator."""
     day_first: bool | None = None
-    """None where no date has shown an order."""
+    """None if no date has shown whether the day or the month comes first."""
     serial_dates: bool = False
-    """Whether a number among dates counts days as a spreadsheet does."""
+    """Whether a number in a date column is a spreadsheet's serial day number."""
     whole: bool = False
     """Whether every value was a whole number, or a date without a time."""
     label_spellings: list[str] = Field(default_factory=list)
-    """Numbers or booleans that came as JSON text, if few, so that labels go back as text."""
+    """The text of a few numbers or booleans that came as strings, to return labels as sent."""
     case_variants: dict[str, str] = Field(default_factory=dict)
-    """Spellings that differ only in letter case from a commoner one, each mapped to that one."""
+    """Maps each spelling that differs only in letter case to the commonest one."""
     reads_censored: bool = False
     """Whether a bound or a range, such as >500, inf or 10-20, is read as a number."""
     unit: str | None = None
     """Such as "%", "€" or "kg"; "" for bare numbers. None where it is not known."""
     largest: float = 0.0
-    """Of percentages, as a fraction. A bare number above this and 1 is not taken for a fraction."""
+    """The largest percentage, as a fraction. A bare number above both this and 1 is rejected."""
     zone: Zone | None = None
     """Whether timestamps had no zone, UTC or an offset. None where it is not known."""
     first_year: int = POSIX_FIRST_YEAR
@@ -98,14 +100,15 @@ class Column(BaseModel):
         return self.type in ("category", "text")
 
     def for_typed_values(self) -> Self:
-        """Typed values are fractions and in UTC, however their cells were written."""
+        """The rules for values that are already typed, so in fractions and in UTC."""
         return self.model_copy(update={"unit": None, "zone": None})
 
     def takes_zone(self, zone: Zone) -> bool:
-        """An offset is converted to UTC, so its hour would not match one without a zone."""
+        """Whether `zone` is compatible. Offsets become UTC, so they cannot mix with naive times."""
         return {self.zone, zone} != {"none", "offset"}
 
     def takes_unit(self, unit: str, number: float) -> bool:
+        """Whether a number written with `unit` is on this column's scale."""
         if self.unit is None or unit == self.unit or number == 0:
             return True
         if unit:
@@ -127,10 +130,10 @@ class CellParser:
     def __init__(self, column: Column) -> None:
         self.column = column
         self._missing = frozenset(["", *column.missing])
-        self._usual_missing = frozenset() if column.holds_strings else MISSING_AMONG_VALUES
+        self._usual_missing = frozenset() if column.holds_strings else MISSING_VALUE_MARKERS
         sentinels = (parse_either_way(text, column.decimal) for text in column.missing)
         self.missing_numbers = frozenset(number for number in sentinels if number is not None)
-        self._convert = getattr(self, "_word" if column.holds_strings else f"_{column.type}")
+        self._convert = getattr(self, "_string" if column.holds_strings else f"_{column.type}")
 
     def __call__(self, cell: Any) -> Any:
         if isinstance(cell, str):
@@ -157,17 +160,17 @@ class CellParser:
             return True
         return len(self._missing) > 1 and cell_text(cell) in self._missing
 
-    def refusal(self, cell: Any, row: int) -> InputError:
+    def error_for(self, cell: Any, row: int) -> InputError:
         """The error for an unreadable cell. `row` counts from 0, and messages from 1."""
         kind = self.column.type
         problem = f"is not {_NOUNS.get(kind, 'a finite number')}; correct it or leave it empty"
-        if (misfit := self._misfit_of_scale(cell)) is not None:
-            problem = misfit
+        if (mismatch := self._scale_mismatch(cell)) is not None:
+            problem = mismatch
         elif (
             kind == "number" and self.is_censored(cell) and math.isfinite(self.censored(cell) or 0)
         ):
             problem = "is not an exact number; correct it, leave it empty or list it in `missing`"
-        elif kind == "datetime" and isinstance(cell, str) and reads_two_ways(cell.strip()):
+        elif kind == "datetime" and isinstance(cell, str) and has_ambiguous_order(cell.strip()):
             problem = (
                 "may have its day or its month first; write it as YYYY-MM-DD, "
                 "or send a file with `day_first`"
@@ -175,22 +178,22 @@ class CellParser:
         elif kind == "datetime" and parse_datetime(cell_text(cell), None):
             order = "day" if self.column.day_first else "month"
             problem = f"does not have its {order} first as this column does; write it as YYYY-MM-DD"
-        elif kind == "datetime" and parse_serial(self._amount(cell) or 0):
+        elif kind == "datetime" and parse_serial(self._unchecked_number(cell) or 0):
             problem = "is a number; if it is a spreadsheet's date, format its cell as a date"
         return InputError(
             "unreadable_value",
             f"row {row + 1}, column {self.column.name!r}: {quote(cell)} {problem}",
         )
 
-    def _misfit_of_scale(self, cell: Any) -> str | None:
-        """What is wrong with a cell that only its unit or its zone makes unreadable."""
+    def _scale_mismatch(self, cell: Any) -> str | None:
+        """The problem with a cell that is unreadable only because of its unit or time zone."""
         column, unit = self.column, self.column.unit
         if column.type == "datetime" and self._timestamp(cell) is not None:
             if column.zone == "offset":
                 return "has no zone, but this column's times had one; add it, as in 12:00+09:00"
             return "has a zone, but this column's times had none; write it in their local time"
         is_suffixed = bool(unit) and isinstance(cell, str) and has_suffix(cell.strip())
-        if column.type != "number" or (self._amount(cell) is None and not is_suffixed):
+        if column.type != "number" or (self._unchecked_number(cell) is None and not is_suffixed):
             return None
         if unit == "%":
             return "is not a percentage as this column's values were; write it as 25% or as 0.25"
@@ -198,7 +201,7 @@ class CellParser:
         return f"has another unit than this column, whose values {written}; convert it"
 
     def censored(self, cell: Any) -> float | None:
-        """The number at which a bound or a range is placed, or None for any other cell."""
+        """The number that represents a bound or a range, or None for any other cell."""
         if not isinstance(cell, str):
             return cell if isinstance(cell, float) and math.isinf(cell) else None
         text, power = without_suffix(cell.strip(), self.column.unit)
@@ -209,7 +212,7 @@ class CellParser:
         return self.censored(cell) is not None and not self.is_missing(cell_text(cell))
 
     def _number(self, cell: Any) -> float | None:
-        number = self._amount(cell)
+        number = self._unchecked_number(cell)
         if number is None and self.column.reads_censored:
             number = self.censored(cell)
         if number is None or self.column.unit is None or math.isinf(number):
@@ -217,7 +220,8 @@ class CellParser:
         text = without_suffix(cell, self.column.unit)[0] if isinstance(cell, str) else ""
         return number if self.column.takes_unit(sign_in(text), number) else None
 
-    def _amount(self, cell: Any) -> float | None:
+    def _unchecked_number(self, cell: Any) -> float | None:
+        """The cell's numeric value, without checking its unit."""
         if isinstance(cell, str):
             if self.column.unit == DURATION and ":" in cell:
                 return parse_duration(cell)
@@ -249,7 +253,7 @@ class CellParser:
         column = self.column
         if isinstance(cell, date):
             return cell if isinstance(cell, datetime) else datetime.combine(cell, time())
-        if column.serial_dates and (days := self._amount(cell)) is not None:
+        if column.serial_dates and (days := self._unchecked_number(cell)) is not None:
             return parse_serial(days)
         if not isinstance(cell, str):
             return None
@@ -260,5 +264,5 @@ class CellParser:
             return cell
         return parse_time(cell) if isinstance(cell, str) else None
 
-    def _word(self, cell: Any) -> str:
+    def _string(self, cell: Any) -> str:
         return cell_text(cell)

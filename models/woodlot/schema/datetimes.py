@@ -1,4 +1,4 @@
-"""Dates and times of day as people write them, and the features that a date gives."""
+"""Parses dates and times of day in the common written formats."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -8,9 +8,9 @@ from typing import Any
 EPOCH = datetime(1970, 1, 1)
 SECONDS_PER_DAY = 86_400
 POSIX_FIRST_YEAR = 1969
-"""The start of the century that two-digit years lie in, unless a column shows another."""
+"""The default start of the 100 years in which two-digit years lie."""
 SERIAL_DAYS = (10_000, 80_000)
-"""The years 1927 to 2119 in a spreadsheet's count of days. Other numbers are likelier no dates."""
+"""The years 1927 to 2119 as spreadsheet serial numbers. Other numbers are rarely dates."""
 
 MONTH_NAMES = (
     "January", "February", "March", "April", "May", "June",
@@ -30,8 +30,8 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _DAYS = (
-    r"(?P<year>\d{4})(?P<gap>[-/.])(?P<month>\d\d?)(?P=gap)(?P<day>\d\d?)",
-    r"(?P<first>\d\d?)(?P<gap>[-/.])(?P<next>\d\d?)(?P=gap)" + _YEAR,
+    r"(?P<year>\d{4})(?P<separator>[-/.])(?P<month>\d\d?)(?P=separator)(?P<day>\d\d?)",
+    r"(?P<first>\d\d?)(?P<separator>[-/.])(?P<next>\d\d?)(?P=separator)" + _YEAR,
     _DAY + r"\.?[-/\s]?(?P<month>[a-z]{3,9})\.?,?[-/\s]?" + _YEAR,
     r"(?P<month>[a-z]{3,9})\.?[-\s]" + _DAY + r",?[-\s]" + _YEAR,
     r"(?P<year>\d{4})[年년]\s?(?P<month>\d\d?)[月월]\s?(?P<day>\d\d?)[日일]",
@@ -50,7 +50,7 @@ _LONG_YEAR = re.compile(r"^[^:]*\d{4}")
 _TIME = re.compile(_CLOCK, re.IGNORECASE)
 _SERIAL_EPOCH = datetime(1899, 12, 30)
 _NEAR_FUTURE, _FAR_FUTURE = 5, 40
-_MONTHS_A_YEAR = 12
+_MONTHS_PER_YEAR = 12
 
 
 def parse_time(text: str) -> time | None:
@@ -66,9 +66,9 @@ def parse_time(text: str) -> time | None:
 def parse_datetime(
     text: str, day_first: bool | None, first_year: int = POSIX_FIRST_YEAR
 ) -> datetime | None:
-    """The timestamp that text spells, with its zone if it names one.
+    """The timestamp in `text`, with its time zone if it has one, or None.
 
-    With `day_first` None, a date is read only if it means one thing.
+    If `day_first` is None, a date is parsed only if it is unambiguous.
     """
     if day_first is None:
         readings = {parse_datetime(text, order, first_year) for order in (True, False)} - {None}
@@ -77,13 +77,13 @@ def parse_datetime(
     if not parts:
         return None
     try:
-        moment = datetime.combine(_day(parts, day_first, first_year), _clock(parts))
+        timestamp = datetime.combine(_day(parts, day_first, first_year), _clock(parts))
         if not (parts["utc"] or parts["east"]):
-            return moment
+            return timestamp
         offset = timedelta(
             hours=int(parts["zone_hours"] or 0), minutes=int(parts["zone_minutes"] or 0)
         )
-        return moment.replace(tzinfo=timezone(-offset if parts["east"] == "-" else offset))
+        return timestamp.replace(tzinfo=timezone(-offset if parts["east"] == "-" else offset))
     except ValueError:
         return None
 
@@ -94,15 +94,53 @@ def match_datetime(text: str) -> re.Match[str] | None:
     return next(filter(None, (pattern.fullmatch(text) for pattern in _DATETIMES)), None)
 
 
-def _parts(text: str) -> dict[str, Any]:
-    return found.groupdict() if (found := match_datetime(text)) else {}
-
-
 def parse_serial(days: float) -> datetime | None:
-    """The moment, to the second, that a spreadsheet shows as this number when it is unformatted."""
+    """The timestamp, to the second, of a spreadsheet's serial day number."""
     if not SERIAL_DAYS[0] <= days <= SERIAL_DAYS[1]:
         return None
     return _SERIAL_EPOCH + timedelta(seconds=round(days * SECONDS_PER_DAY))
+
+
+def orders_proven(cells: Iterable[Any]) -> set[bool]:
+    """The values of `day_first` that some cell requires, as 31/01/2024 requires True."""
+    proven: set[bool] = set()
+    for cell in cells:
+        if isinstance(cell, str) and (found := _DATETIMES[1].fullmatch(cell.strip())):
+            day_first, month_first = (int(found[at]) > _MONTHS_PER_YEAR for at in ("first", "next"))
+            is_new = day_first != month_first and day_first not in proven
+            if is_new and parse_datetime(found[0], day_first):
+                proven.add(day_first)
+    return proven
+
+
+def short_years(texts: Iterable[str]) -> dict[str, int]:
+    """The dates that have a two-digit year, each with that year."""
+    parsed = ((text, _parts(text)) for text in texts if not _LONG_YEAR.search(text))
+    return {text: int(parts["year"]) for text, parts in parsed if len(parts.get("year", "")) == 2}
+
+
+def choose_first_year(years: set[int], *, are_past: bool) -> int:
+    """The start of the 100 years that keep these years closest, and not all in the future."""
+    now = date.today().year
+    options = []
+    for reach in (_NEAR_FUTURE, 0) if are_past else (_FAR_FUTURE, _NEAR_FUTURE, 0):
+        placed = [_in_century(year, now + reach - 99) for year in years]
+        if max(placed) <= now if are_past else min(placed) <= now + _NEAR_FUTURE:
+            options.append((max(placed) - min(placed), -reach))
+    return now - min(options)[1] - 99
+
+
+def may_open_with_years(texts: Collection[str]) -> bool:
+    """Whether each of these dates could have its year first, as 24-01-31 does."""
+    return len(texts) > 1 and all(int(_parts(t).get("first", 0)) > _MONTHS_PER_YEAR for t in texts)
+
+
+def has_ambiguous_order(text: str) -> bool:
+    return parse_datetime(text, None) is None and parse_datetime(text, True) is not None
+
+
+def _parts(text: str) -> dict[str, Any]:
+    return found.groupdict() if (found := match_datetime(text)) else {}
 
 
 def _day(parts: dict[str, Any], day_first: bool, first_year: int) -> datetime:
@@ -112,7 +150,7 @@ def _day(parts: dict[str, Any], day_first: bool, first_year: int) -> datetime:
         if not day_first:
             day, month = month, day
     if len(parts["year"]) == 2:
-        if parts.get("gap") == "." and len(day + month) < 4:
+        if parts.get("separator") == "." and len(day + month) < 4:
             raise ValueError("1.2.10 is a version")
         year = _in_century(year, first_year)
     return datetime(year, _MONTHS.get(month.lower()) or int(month), int(day))
@@ -130,41 +168,3 @@ def _clock(parts: dict[str, Any]) -> time:
         hour = hour % 12 + (12 if parts["half"].lower() == "p" else 0)
     microsecond = int((parts["fraction"] or "").ljust(6, "0")[:6])
     return time(hour, int(parts["minute"] or 0), int(parts["second"] or 0), microsecond)
-
-
-def orders_proven(cells: Iterable[Any]) -> set[bool]:
-    """The values of `day_first` without which some of these cells would not be dates."""
-    proven: set[bool] = set()
-    for cell in cells:
-        if isinstance(cell, str) and (found := _DATETIMES[1].fullmatch(cell.strip())):
-            day_first, month_first = (int(found[at]) > _MONTHS_A_YEAR for at in ("first", "next"))
-            is_new = day_first != month_first and day_first not in proven
-            if is_new and parse_datetime(found[0], day_first):
-                proven.add(day_first)
-    return proven
-
-
-def short_years(texts: Iterable[str]) -> dict[str, int]:
-    """The dates that have a two-digit year, each with that year."""
-    parsed = ((text, _parts(text)) for text in texts if not _LONG_YEAR.search(text))
-    return {text: int(parts["year"]) for text, parts in parsed if len(parts.get("year", "")) == 2}
-
-
-def choose_first_year(years: set[int], *, are_past: bool) -> int:
-    """The century that keeps two-digit years closest together, and not all in the future."""
-    now = date.today().year
-    options = []
-    for reach in (_NEAR_FUTURE, 0) if are_past else (_FAR_FUTURE, _NEAR_FUTURE, 0):
-        placed = [_in_century(year, now + reach - 99) for year in years]
-        if max(placed) <= now if are_past else min(placed) <= now + _NEAR_FUTURE:
-            options.append((max(placed) - min(placed), -reach))
-    return now - min(options)[1] - 99
-
-
-def may_open_with_years(texts: Collection[str]) -> bool:
-    """Whether each of these dates could have its year first, as 24-01-31 does."""
-    return len(texts) > 1 and all(int(_parts(t).get("first", 0)) > _MONTHS_A_YEAR for t in texts)
-
-
-def reads_two_ways(text: str) -> bool:
-    return parse_datetime(text, None) is None and parse_datetime(text, True) is not None

@@ -26,9 +26,9 @@ from woodlot.base.onnx_graph import ML_DOMAIN, Graph, Tensor, not_exportable
 from woodlot.base.warnings import WarningItem, warn
 from woodlot.schema.cells import DistinctCells, cell_text, counted, quote_some
 from woodlot.schema.columns import CellParser, Column
-from woodlot.schema.conventions import first_doubtful, grouping_warnings
+from woodlot.schema.conventions import first_ambiguous, grouping_warnings
 from woodlot.schema.datetimes import EPOCH, MONTH_NAMES, SECONDS_PER_DAY
-from woodlot.schema.labels import index_by_casefold, index_by_meaning, meaning
+from woodlot.schema.labels import index_by_casefold, index_by_value, numeric_value
 from woodlot.schema.numbers import OTHER_MARK
 from woodlot.schema.options import ColumnType
 from woodlot.schema.parsing import (
@@ -199,7 +199,7 @@ class NumberEncoder(ScalarEncoder):
     def encode_column(self, source: SourceColumn) -> tuple[Floats, list[WarningItem]]:
         features, warnings = super().encode_column(source)
         if not source.column.has_thousands_marks:
-            cell = first_doubtful(source.cells, OTHER_MARK[source.column.decimal])
+            cell = first_ambiguous(source.cells, OTHER_MARK[source.column.decimal])
             warnings = grouping_warnings(source.column, cell) + warnings
         return features, source.warnings + warnings
 
@@ -330,7 +330,7 @@ class CategoryEncoder(ScalarEncoder):
             return math.nan
         code = self._codes.get(text)
         if code is None and (not isinstance(cell, str) or _INTEGER_AS_FLOAT.fullmatch(text)):
-            code = self._codes_by_value.get(meaning(cell))
+            code = self._codes_by_value.get(numeric_value(cell))
         if code is None:
             code = self._codes_by_casefold.get(text.casefold())
         return UNSEEN_CATEGORY if code is None else code
@@ -342,7 +342,7 @@ class CategoryEncoder(ScalarEncoder):
 
     @cached_property
     def _codes_by_value(self) -> dict[float | None, int]:
-        return index_by_meaning(self.column.categories)
+        return index_by_value(self.column.categories)
 
     @cached_property
     def _codes_by_casefold(self) -> dict[str, int]:

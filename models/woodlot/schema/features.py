@@ -228,7 +228,7 @@ class _FeatureLayout:
                 try:
                     numbers[index] = self._scalar[index].encode_cell(cells[index])
                 except UnreadableCellError:
-                    raise self._scalar[index].parser.refusal(cells[index], row_index) from None
+                    raise self._scalar[index].parser.error_for(cells[index], row_index) from None
         return numbers
 
 

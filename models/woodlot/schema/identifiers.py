@@ -1,4 +1,8 @@
-"""Numbers that are not amounts: codes, row numbers, sentinels and a spreadsheet's dates."""
+"""Detects columns and values that are not what their type suggests.
+
+Numbers may be codes, a saved index, sentinels for missing values, or spreadsheet dates. Strings may
+be identifiers rather than categories.
+"""
 
 import re
 
@@ -6,13 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from woodlot.base.warnings import (
-    WarningCode,
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningCode, WarningItem, warn
 from woodlot.schema.cells import cell_text, counted, is_text, quote
-from woodlot.schema.columns import MISSING_AMONG_WORDS, Column
+from woodlot.schema.columns import MISSING_STRING_MARKERS, Column
 from woodlot.schema.datetimes import SERIAL_DAYS, parse_serial
 from woodlot.schema.labels import case_variants_among, variant_groups, variants_warning
 from woodlot.schema.numbers import DIGIT_CODE, EXACT_DIGITS, is_number
@@ -27,21 +27,27 @@ _DATE_NAME = re.compile(
 )
 _TRIAL_ROWS = 64
 _RECENT_SERIALS = (36_526, 49_310)
-"""The years 2000 to 2034. Few amounts keep to so narrow a range."""
-_FEWEST_SERIALS = 10
+"""The years 2000 to 2034. Few real quantities stay within so narrow a range."""
+_MIN_SERIALS = 10
 _PADDED = re.compile(r"[0-9]+\.[0-9]*[1-9]0+")
 _FEW_VERSIONS = 24
 _SENTINEL = re.compile(r"-?9+[789](\.9+)?|-9(\.9+)?|-[1-9]00+|-?8{3,}|-32768|32767|65535")
-_FEWEST_OTHER_VALUES = 3
-_MANY_ROWS = 0.002
+_MIN_OTHER_VALUES = 3
+_MIN_SENTINEL_FRACTION = 0.002
+
+_NEARLY_UNIQUE = 0.9
+_MIN_IDENTIFIERS = 20
+_MANY_CATEGORIES = 10_000
+_REGION_CODE = r"^([A-Z]{2}|APAC|APJ|EMEA|LATAM|MEA|ROW)$"
+_MAX_CODE_LENGTH = 5
 
 
-def numbers_rows(name: str, values: pa.ChunkedArray, *, has_header: bool) -> bool:
+def is_saved_index(name: str, values: pa.ChunkedArray, *, has_header: bool) -> bool:
     """Whether a table's first column is a saved index, which may be filtered or shuffled."""
     if not _UNNAMED.fullmatch(name) or len(values) < 2:
         return False
     numbers = as_floats(values)
-    if not has_header:  # no column has a name, so only counting tells an index from a feature
+    if not has_header:  # Without a header, only consecutive numbers identify an index.
         return numbers[0] in (0, 1) and bool(np.all(np.diff(numbers) == 1))
     is_position = (numbers >= 0) & (numbers < 10**EXACT_DIGITS) & (numbers == np.floor(numbers))
     return bool(is_position.all()) and len(np.unique(numbers)) == len(numbers)
@@ -58,14 +64,14 @@ def may_hold_codes(cells: pa.ChunkedArray, values: pa.ChunkedArray) -> bool:
         return True
     if not is_text(cells):
         return False
-    # Spaces, signs and 0 sort before 1, so that few cells meet the slower pattern.
+    # Spaces, signs and 0 sort before "1", so this filter spares most cells the slower regex.
     longer = cells.filter(pc.greater(pc.binary_length(cells), 1))
     suspects = longer.filter(pc.less(longer, "1"))
     return bool(pc.any(pc.match_substring_regex(suspects, r"^\s*\+?0[0-9]")).as_py())
 
 
 def find_codes(texts: pa.ChunkedArray) -> tuple[bool, str | None]:
-    """Whether these hold a code such as 007 and no amount; and the code, if none has a letter."""
+    """Whether the cells are codes such as 007, and an example if none of them has a letter."""
     if not pc.any(pc.less(texts, ":")).as_py():  # digits and signs sort before the colon
         return False, None
     is_digits = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-"))
@@ -79,15 +85,18 @@ def find_codes(texts: pa.ChunkedArray) -> tuple[bool, str | None]:
     return True, None if any(map(_LETTER.search, others)) else codes[0].as_py()
 
 
-def merging_spellings(texts: pa.ChunkedArray) -> list[str]:
-    """Two of these different cells that would be one number, such as 3.1 and 3.10."""
+def colliding_spellings(texts: pa.ChunkedArray) -> list[str]:
+    """Two distinct cells that would parse as the same number, such as 3.1 and 3.10."""
     padded = list(filter(_PADDED.fullmatch, texts.filter(pc.ends_with(texts, "0")).to_pylist()))
     spelled = set(texts.to_pylist() if padded else ())
     return next(([text.rstrip("0"), text] for text in padded if text.rstrip("0") in spelled), [])
 
 
 def may_be_versions(texts: pa.ChunkedArray) -> bool:
-    """Amounts can have 12.5 beside 12.50 too. But they then have a 12.05, or else no 12.11."""
+    """Whether cells such as 3.1 and 3.10 look like version numbers.
+
+    Quantities can also mix 12.5 and 12.50, but they then tend to include a 12.05, or lack a 12.11.
+    """
 
     def has(pattern: str) -> bool:
         return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
@@ -99,12 +108,12 @@ def may_be_versions(texts: pa.ChunkedArray) -> bool:
 
 def sentinel_warnings(name: str, found: ColumnStatistics) -> list[WarningItem]:
     """A warning for a value such as -999 that many rows share, far from all the others."""
-    ends = found.ends.astype(np.float64)
-    if len(ends) <= _FEWEST_OTHER_VALUES:
+    ends = found.extremes.astype(np.float64)
+    if len(ends) <= _MIN_OTHER_VALUES:
         return []
     for at, others in ((0, ends[1:]), (-1, ends[:-1])):
-        value, n_rows, spread = float(ends[at]), int(found.end_counts[at]), np.ptp(others)
-        if n_rows < max(3, _MANY_ROWS * found.n_present) or not _SENTINEL.fullmatch(
+        value, n_rows, spread = float(ends[at]), int(found.extreme_counts[at]), np.ptp(others)
+        if n_rows < max(3, _MIN_SENTINEL_FRACTION * found.n_present) or not _SENTINEL.fullmatch(
             cell_text(value)
         ):
             continue
@@ -121,13 +130,13 @@ def sentinel_warnings(name: str, found: ColumnStatistics) -> list[WarningItem]:
 
 
 def serial_date_warnings(name: str, found: ColumnStatistics) -> list[WarningItem]:
-    """A warning for numbers that would be dates in a spreadsheet: recent, or named as dates."""
+    """Warn of numbers that look like spreadsheet dates, by their range or their column's name."""
     is_named = _DATE_NAME.search(name)
     first, last = SERIAL_DAYS if is_named else _RECENT_SERIALS
-    if len(found.ends) < (1 if is_named else _FEWEST_SERIALS):
+    if len(found.extremes) < (1 if is_named else _MIN_SERIALS):
         return []
-    least = found.ends[0].item()
-    if not first <= least <= found.ends[-1] <= last:
+    least = found.extremes[0].item()
+    if not first <= least <= found.extremes[-1] <= last:
         return []
     message = (
         f"column {name!r} holds numbers such as {cell_text(least)}, which as a spreadsheet's date "
@@ -136,67 +145,61 @@ def serial_date_warnings(name: str, found: ColumnStatistics) -> list[WarningItem
     return [warn("serial_dates", message, name)]
 
 
-# MERGED from woodlot.schema.words:
-# Columns of words: which are categories and which identifiers, and what marks a missing one.
-
-
-_NEARLY_UNIQUE = 0.9
-_FEWEST_IDENTIFIERS = 20
-_MANY_CATEGORIES = 10_000
-_REGION_CODE = r"^([A-Z]{2}|APAC|APJ|EMEA|LATAM|MEA|ROW)$"
-_LONGEST_CODE = 5
-
-
-def missing_among(texts: pa.ChunkedArray) -> list[str]:
-    """The usual spellings of a missing value, but for those that belong with these words."""
-    short = texts.filter(pc.less_equal(pc.binary_length(texts), _LONGEST_CODE))
-    meant = {"-"} if pc.any(pc.equal(short, "+")).as_py() else set()
+def string_missing_markers(texts: pa.ChunkedArray) -> list[str]:
+    """The default missing-value markers, except "-" beside "+", and "NA" among region codes."""
+    short = texts.filter(pc.less_equal(pc.binary_length(texts), _MAX_CODE_LENGTH))
+    real_values = {"-"} if pc.any(pc.equal(short, "+")).as_py() else set()
     if pc.any(pc.match_substring_regex(_present(short), _REGION_CODE)).as_py():
-        meant |= {"NA"} if pc.all(pc.utf8_is_upper(_present(texts))).as_py() else set()
-    return [spelling for spelling in MISSING_AMONG_WORDS if spelling not in meant]
+        real_values |= {"NA"} if pc.all(pc.utf8_is_upper(_present(texts))).as_py() else set()
+    return [spelling for spelling in MISSING_STRING_MARKERS if spelling not in real_values]
 
 
-def _present(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    return texts.filter(pc.invert(pc.is_in(texts, pa.array(["", *MISSING_AMONG_WORDS]))))
+def finish_string_column(
+    column: Column, found: ColumnStatistics, digit_code: str | None
+) -> list[WarningItem]:
+    """Change the column's type to text if nearly all strings differ, or find its case variants.
 
-
-def judge(column: Column, found: ColumnStatistics, digit_code: str | None) -> list[WarningItem]:
-    """Makes the column text if nearly all its words differ, and finds its case variants.
-
-    `digit_code` is a sample such as 007, if all the words are digits.
+    `digit_code` is an example such as 007, if all the strings are digits.
     """
-    assert found.words is not None
-    n_distinct, words = found.n_distinct, found.words
+    assert found.strings is not None
+    n_distinct, strings = found.n_distinct, found.strings
     fraction = _NEARLY_UNIQUE if n_distinct <= _MANY_CATEGORIES else 0.5
-    if n_distinct >= max(1 if digit_code else _FEWEST_IDENTIFIERS, fraction * found.n_present):
+    if n_distinct >= max(1 if digit_code else _MIN_IDENTIFIERS, fraction * found.n_present):
         column.type = "text"
         reason = (
             f"has {counted(n_distinct, 'different value')} in {counted(found.n_present, 'row')}, "
-            f"such as {quote(digit_code or words.values[0].as_py())}"
+            f"such as {quote(digit_code or strings.values[0].as_py())}"
         )
-        return [about(column, "identifier", left_out(reason))]
+        return [_column_warning(column, "identifier", left_out_message(reason))]
     if digit_code:
         message = (
             f"holds codes such as {quote(digit_code)}, which keep all of their digits as "
-            "categories; set `types` to number if they are amounts"
+            "categories; set `types` to number if they are quantities"
         )
-        return [about(column, "digit_codes", message)]
-    rows = dict(zip(words.cells, words.counts.tolist(), strict=True))
-    if groups := variant_groups(words.cells):
+        return [_column_warning(column, "digit_codes", message)]
+    rows = dict(zip(strings.cells, strings.counts.tolist(), strict=True))
+    if groups := variant_groups(strings.cells):
         column.case_variants = case_variants_among(rows)
     warnings = [variants_warning(column, groups[0])] if groups else []
     if "NA" in rows:
-        message = "holds 'NA' among codes, so it is a category; list it in `missing` if it is a gap"
-        warnings.append(about(column, "na_category", message))
+        message = (
+            "holds 'NA' among codes, so it is a category; list it in `missing` if it marks a "
+            "missing value"
+        )
+        warnings.append(_column_warning(column, "na_category", message))
     return warnings
 
 
-def about(column: Column, code: WarningCode, message: str) -> WarningItem:
+def _column_warning(column: Column, code: WarningCode, message: str) -> WarningItem:
     return warn(code, f"column {column.name!r} {message}", column.name)
 
 
-def left_out(reason: str) -> str:
+def left_out_message(reason: str) -> str:
     return (
         f"{reason}, so it is text and left out of training; name it in `features` or set "
         "`types` to use it"
     )
+
+
+def _present(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return texts.filter(pc.invert(pc.is_in(texts, pa.array(["", *MISSING_STRING_MARKERS]))))

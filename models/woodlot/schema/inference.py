@@ -1,7 +1,7 @@
-"""Gives a column its type and parsing rules, judged from its different cells and their counts.
+"""Infers one column's type and parsing rules from its distinct cells and their counts.
 
-What could be read another way gets a warning, with a sample and the option that settles it. What
-would put two scales into one column is refused.
+An ambiguous column gets a warning, with an example and the option that resolves it. A column that
+mixes units or time zones is rejected.
 """
 
 import math
@@ -18,23 +18,19 @@ import pyarrow.compute as pc
 
 from woodlot.base.arrays import Array, Integers
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningCode,
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningCode, WarningItem, warn
 from woodlot.schema.cells import (
     MIXED,
     DistinctCells,
     cell_text,
     counted,
-    is_among,
     is_text,
+    isin,
     quote,
     quote_some,
 )
 from woodlot.schema.columns import (
-    MISSING_AMONG_VALUES,
+    MISSING_VALUE_MARKERS,
     CellParser,
     Column,
     UnreadableCellError,
@@ -44,13 +40,13 @@ from woodlot.schema.columns import (
 from woodlot.schema.conventions import Conventions
 from woodlot.schema.datetimes import parse_datetime
 from woodlot.schema.identifiers import (
+    colliding_spellings,
     find_codes,
-    left_out,
+    is_saved_index,
+    left_out_message,
     may_be_versions,
     may_hold_codes,
-    merging_spellings,
-    missing_among,
-    numbers_rows,
+    string_missing_markers,
 )
 from woodlot.schema.numbers import (
     DURATION,
@@ -74,35 +70,36 @@ _VALUE_TYPES: dict[ColumnType, str] = {
 _TRIAL_CELLS = 200
 _MOSTLY = 0.75
 _NEARLY_ALL = 0.95
-_FEW_STRAY_WORDS = 3
-_MOST_STRAY_WORDS = 20
+_FEW_STRAY_STRINGS = 3
+_MAX_STRAY_STRINGS = 20
 _FEW_VALUES = 10
-_MOST_GRADES = 50
-_MOST_SPELLINGS = 256
+_MAX_GRADES = 50
+_MAX_SPELLINGS = 256
 
 
 @dataclass
-class Inferred:
-    """Words are a `category` here. Only a count of all of them can show that they are `text`."""
+class InferredColumn:
+    """A column's inferred rules. Strings are a `category` until a full count shows `text`."""
 
     column: Column
     warnings: list[WarningItem] = field(default_factory=list)
     digit_code: str | None = None
-    """A sample such as 007, where the words are all digits."""
+    """An example such as 007, if the strings are all digits."""
 
 
 def infer_column(
     name: str, distinct: DistinctCells, conventions: Conventions, given: ColumnType | None
-) -> Inferred:
+) -> InferredColumn:
+    """Infer a column's rules, and its type unless the `types` option has `given` it."""
     inference = _Inference(name, distinct, conventions)
-    found = inference.as_given(given) if given else inference.as_found()
+    found = inference.as_given(given) if given else inference.as_detected()
     column, cells = found.column, distinct.values
     if column.type in ("number", "datetime"):
         values, _ = convert_readable(cells, column)
         column.whole = narrowed(values).type != values.type
     is_sent_as_text = conventions.reading.format != "csv" and not conventions.reading.is_workbook
     has_suffix = column.unit and not all(map(is_number, inference.texts))
-    has_labels = column.type in ("number", "boolean") and len(cells) <= _MOST_SPELLINGS
+    has_labels = column.type in ("number", "boolean") and len(cells) <= _MAX_SPELLINGS
     if has_labels and is_text(cells) and (is_sent_as_text or has_suffix) and not given:
         column.label_spellings = distinct.texts.drop_null().to_pylist()
     return found
@@ -117,8 +114,8 @@ class _Inference:
     @cached_property
     def present(self) -> Integers:
         texts = self.distinct.texts
-        is_usual = is_among(texts, MISSING_AMONG_VALUES, lower=True)
-        return np.flatnonzero(~(is_usual | is_among(texts, self.missing)))
+        is_usual = isin(texts, MISSING_VALUE_MARKERS, lower=True)
+        return np.flatnonzero(~(is_usual | isin(texts, self.missing)))
 
     @cached_property
     def cells(self) -> list[Any]:
@@ -128,36 +125,36 @@ class _Inference:
     def texts(self) -> list[str]:
         return [cell.strip() for cell in self.cells if isinstance(cell, str)]
 
-    def as_given(self, kind: ColumnType) -> Inferred:
+    def as_given(self, kind: ColumnType) -> InferredColumn:
         if kind not in _VALUE_TYPES:
-            return Inferred(self._word_rules(kind))
-        column, warnings = self.conventions.settle(self._rules(kind), self.cells)
+            return InferredColumn(self._string_rules(kind))
+        column, warnings = self.conventions.resolve(self._rules(kind), self.cells)
         if kind == "number":
             column.reads_censored = any(map(CellParser(column).is_censored, self.cells))
         if kind == "datetime":
             column.serial_dates = any(is_number(cell_text(cell)) for cell in self.cells)
-        with suppress(InputError):  # With a type named, the user has accepted a mixture.
-            self._settle_scale(column)
-        return Inferred(column, warnings)
+        with suppress(InputError):  # A user who sets `types` has accepted mixed units.
+            self._resolve_scale(column)
+        return InferredColumn(column, warnings)
 
-    def as_found(self) -> Inferred:
+    def as_detected(self) -> InferredColumn:
         column = self._as_plain_numbers() or self._as_plain_dates()
-        if column is not None and not self._merging:
-            return Inferred(column, self.warnings)
+        if column is not None and not self._colliding:
+            return InferredColumn(column, self.warnings)
         texts = self.distinct.texts.take(self.present)
         holds_codes, code = find_codes(texts)
-        if self._merging and all(map(is_number, self.texts)) and may_be_versions(texts):
-            return Inferred(self._word_rules("category"), digit_code=self._merging[1])
+        if self._colliding and all(map(is_number, self.texts)) and may_be_versions(texts):
+            return InferredColumn(self._string_rules("category"), digit_code=self._colliding[1])
         for kind in _VALUE_TYPES if len(texts) and not holds_codes else ():
             if column := self._try_type(kind):
-                self._settle_scale(column)
-                return Inferred(column, self.warnings)
-        return self._as_words(code)
+                self._resolve_scale(column)
+                return InferredColumn(column, self.warnings)
+        return self._as_strings(code)
 
     @cached_property
-    def _merging(self) -> list[str]:
+    def _colliding(self) -> list[str]:
         is_typed = not is_text(self.distinct.values)
-        return [] if is_typed else merging_spellings(self.distinct.texts)
+        return [] if is_typed else colliding_spellings(self.distinct.texts)
 
     def _rules(self, kind: ColumnType) -> Column:
         unit = self._suffix if kind == "number" else None
@@ -173,37 +170,37 @@ class _Inference:
     def _as_plain_numbers(self) -> Column | None:
         cells, top = self.distinct.values, self.conventions.top
         bare = Column(name=self.name, type="number", missing=self.missing, unit="")
-        column = self.conventions.settle_plain(bare, cells)
+        column = self.conventions.resolve_plain(bare, cells)
         values = cast_plain(cells, bare) if column else None
         if column is None or values is None or values.null_count == len(values):
             return None
-        if self.name == top.column_names[0] and self._numbers_rows(cast_plain(top[0], bare)):
-            self._warning("identifier", left_out("numbers the rows"))
-            return self._word_rules("text")
+        if self.name == top.column_names[0] and self._is_index(cast_plain(top[0], bare)):
+            self._warning("identifier", left_out_message("numbers the rows"))
+            return self._string_rules("text")
         if self.conventions.reading.is_workbook and pc.max(pc.abs(values)).as_py() <= 1:
             column.unit = None  # The sheet may have shown these as percentages.
         return None if may_hold_codes(cells, values) else column
 
-    def _numbers_rows(self, top: pa.ChunkedArray | None) -> bool:
+    def _is_index(self, top: pa.ChunkedArray | None) -> bool:
         has_header = self.conventions.reading.header_row != 0
-        return top is not None and numbers_rows(self.name, top, has_header=has_header)
+        return top is not None and is_saved_index(self.name, top, has_header=has_header)
 
     def _as_plain_dates(self) -> Column | None:
         cells = self.distinct.values
-        column = self.conventions.settle(self._rules("datetime"), [])[0]
+        column = self.conventions.resolve(self._rules("datetime"), [])[0]
         column.zone = zone_of_type(cells.type)
         values = cast_plain(cells, column)
         return None if values is None or values.null_count == len(values) else column
 
     def _try_type(self, kind: ColumnType) -> Column | None:
-        """Rules of this type, if the cells hold it but for a few stray words."""
+        """The rules for this type, or None unless all cells but a few stray strings parse as it."""
         trial, counts = self.cells[:_TRIAL_CELLS], self.distinct.counts[self.present]
-        column, _ = self.conventions.settle(self._rules(kind), trial)
+        column, _ = self.conventions.resolve(self._rules(kind), trial)
         column.reads_censored = kind == "number"
-        if sum(_misfits(column, trial)) > max(len(trial) / 2, _MOST_STRAY_WORDS):
+        if sum(_unreadable(column, trial)) > max(len(trial) / 2, _MAX_STRAY_STRINGS):
             return None
-        column, warnings = self.conventions.settle(self._rules(kind), self.cells)
-        is_stray = np.fromiter(_misfits(column, self.cells), bool)
+        column, warnings = self.conventions.resolve(self._rules(kind), self.cells)
+        is_stray = np.fromiter(_unreadable(column, self.cells), bool)
         if kind == "number" and is_stray.any():
             is_censored = _censored_among(column, self.cells, is_stray, counts)
             if is_censored.any():
@@ -217,15 +214,15 @@ class _Inference:
             )
             if not _are_missing(counts[is_stray], counts[~is_stray]):
                 if counts[~is_stray].sum() >= _MOSTLY * counts.sum():
-                    fix = f"if those are gaps, list them in `missing` to read {_VALUE_TYPES[kind]}"
-                    self._warning("stray_values", f"{found}, so it was read as words; {fix}")
+                    fix = f"list those in `missing` to read the others as {_VALUE_TYPES[kind]}"
+                    self._warning("stray_values", f"{found}, so it was read as strings; {fix}")
                 return None
             fix = "confirm that with `missing`, or set `types` to category to keep them"
             self._warning("stray_values", f"{found}, which were read as missing; {fix}")
             column.missing = [*column.missing, *map(cell_text, strays)]
-        if kind == "number" and self._merging:
+        if kind == "number" and self._colliding:
             message = "which are one number; set `types` to category if they are different codes"
-            self._warning("digit_codes", f"holds {quote_some(self._merging)}, {message}")
+            self._warning("digit_codes", f"holds {quote_some(self._colliding)}, {message}")
         self.warnings += warnings
         return column
 
@@ -239,8 +236,8 @@ class _Inference:
         )
         return warn("censored_values", message, self.name)
 
-    def _settle_scale(self, column: Column) -> None:
-        """Gives the column the one unit or kind of zone that its cells have."""
+    def _resolve_scale(self, column: Column) -> None:
+        """Set the column's unit or kind of time zone, and reject a mixture."""
         if column.unit == DURATION:
             self.warnings.append(duration_warning(self.name))
         elif column.type == "number" and column.unit is None:
@@ -255,7 +252,7 @@ class _Inference:
             column.zone = column.zone if column.zone == "offset" or not in_utc else "utc"
 
     def _units(self, column: Column) -> dict[str, Any]:
-        """A sample of each unit. Zero fits any, and a sheet's own fraction fits a percentage."""
+        """An example of each unit. Zero fits any unit, and a typed fraction fits a percentage."""
         parser, samples = CellParser(column), dict[str, Any]()
         for cell in self.cells:
             with suppress(UnreadableCellError):
@@ -282,8 +279,8 @@ class _Inference:
             )
         return next(iter(samples), None)
 
-    def _as_words(self, digit_code: str | None) -> Inferred:
-        column = self._word_rules("category")
+    def _as_strings(self, digit_code: str | None) -> InferredColumn:
+        column = self._string_rules("category")
         if parse_cells(self.distinct.texts, column)[0].null_count == len(self.distinct.values):
             column.type = "text"
             self._warning("empty_column", "has no values, so it is left out of training")
@@ -291,20 +288,20 @@ class _Inference:
             isinstance(cell, list | dict) for cell in self.cells
         ):
             column.type = "text"
-            self._warning("nested_values", left_out("holds arrays or objects"))
-        return Inferred(column, self.warnings, digit_code)
+            self._warning("nested_values", left_out_message("holds arrays or objects"))
+        return InferredColumn(column, self.warnings, digit_code)
 
-    def _word_rules(self, kind: ColumnType) -> Column:
+    def _string_rules(self, kind: ColumnType) -> Column:
         column = self._rules(kind)
         if self.conventions.options.missing is None:
-            column.missing = missing_among(self.distinct.texts)
+            column.missing = string_missing_markers(self.distinct.texts)
         return column
 
 
-def _misfits(column: Column, cells: list[Any]) -> Iterator[bool]:
+def _unreadable(column: Column, cells: list[Any]) -> Iterator[bool]:
     parser = CellParser(column)
     for cell in cells:
-        if column.type == "boolean":  # Yes and 1 keep their spelling unless `types` asks
+        if column.type == "boolean":  # "Yes" and "1" are booleans only if `types` says so.
             yield cell_text(cell).lower() not in ("true", "false")
             continue
         try:
@@ -316,17 +313,17 @@ def _misfits(column: Column, cells: list[Any]) -> Iterator[bool]:
 
 
 def _censored_among(column: Column, cells: list[Any], is_stray: Array, counts: Integers) -> Array:
-    """Which stray cells are bounds or ranges of the other cells' numbers."""
+    """A mask of the stray cells that are bounds or ranges, such as >500 among numbers."""
     parser, is_censored = CellParser(column), is_stray.copy()
     is_censored[is_stray] = [parser.is_censored(cells[at]) for at in np.flatnonzero(is_stray)]
     # Many different ranges are codes with a hyphen, such as 555-1234.
     n_ranges = sum(is_range(cell_text(cells[at])) for at in np.flatnonzero(is_censored))
     are_numbers = (
         is_censored.any()
-        and n_ranges <= _MOST_STRAY_WORDS
+        and n_ranges <= _MAX_STRAY_STRINGS
         and _are_missing(counts[is_censored].sum(keepdims=True), counts[~is_stray])
     )
-    if not are_numbers:  # Unlike 3+, an infinity is no category, however few the other values are.
+    if not are_numbers:  # "3+" may be a category among few values, but an infinity never is.
         is_censored[is_censored] = [
             math.isinf(parser.censored(cells[at]) or 0) for at in np.flatnonzero(is_censored)
         ]
@@ -334,14 +331,14 @@ def _censored_among(column: Column, cells: list[Any], is_stray: Array, counts: I
 
 
 def _are_missing(stray_counts: Integers, value_counts: Integers) -> bool:
-    """Whether words among values stand for missing ones, judged by the rows of each."""
+    """Whether stray strings among typed values mean missing, judged by the row counts of each."""
     n_values = value_counts.sum()
     fraction = n_values / (n_values + stray_counts.sum())
     if len(value_counts) <= _FEW_VALUES:
-        # Among a few values that repeat, as in 0, 1, 2, 3+, a word is one more category.
+        # Among a few repeated values, as in 0, 1, 2, 3+, a string is one more category.
         return bool(fraction >= _MOSTLY and n_values < 2 * len(value_counts))
-    if len(stray_counts) > 1 and fraction < 0.5 and len(value_counts) <= _MOST_GRADES:
-        # Several words that fill most rows, as in A, B, C beside 1 to 12, are grades or codes.
+    if len(stray_counts) > 1 and fraction < 0.5 and len(value_counts) <= _MAX_GRADES:
+        # Several strings that fill most rows, as A, B, C do beside 1 to 12, are grades or codes.
         return False
-    most_words = _MOST_STRAY_WORDS if fraction >= _NEARLY_ALL else _FEW_STRAY_WORDS
-    return len(stray_counts) <= most_words
+    max_strays = _MAX_STRAY_STRINGS if fraction >= _NEARLY_ALL else _FEW_STRAY_STRINGS
+    return len(stray_counts) <= max_strays

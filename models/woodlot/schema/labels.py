@@ -1,4 +1,9 @@
-"""Matching a value to a class or a category, when it may come in another JSON type."""
+"""Class labels and categories: matching them, merging case variants, and the positive class.
+
+A label may arrive in another JSON type or letter case than it had in training. A table keeps each
+cell's spelling, and `Column.case_variants` says which spellings, such as Leeds and LEEDS, are one
+category.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,34 +13,55 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.schema.cells import cell_text, quote, quote_some
 from woodlot.schema.columns import BOOLEAN_WORDS, Column
 from woodlot.schema.numbers import parse_number
 
 Label: TypeAlias = bool | int | float | str
 
+_MAX_CODE_LENGTH = 2
+_DELIBERATE_FRACTION = 0.2
+_ABBREVIATED_ANSWERS = frozenset("ynmftux")
+"""Yes, no, male, female, true, false, unknown and other, which people type in either case."""
+_GENOTYPE = re.compile(r"(?:([a-z])\1)+")
+_GENERATED_ID = re.compile(r"(?=.*[0-9])(?=.*[a-z].*[A-Z])[\w-]+")
 
-def meaning(label: Any) -> float | None:
-    """The number that a label stands for; true and yes are 1, and false and no are 0."""
+_CLEARLY_RARER = 0.4
+"""A class with at most this fraction of the rows is positive by default."""
+
+# A hyphen inside a label separates words, and one at its end is a sign, as in "HER2-".
+_WORD = re.compile(r"[^\W_]+|\+|-$")
+_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_NEGATIONS = ("no", "not", "non", "never", "without")
+# Pairs such as good/bad and success/failure are left out, since either may be the event to find.
+_POSITIVE_WORDS = frozenset(
+    {"positive", "pos", "+", "yes", "true", "present", "abnormal", "malignant"}
+    | {"ja", "oui", "si", "sí", "sì", "sim", "positiv", "positif", "positivo"}
+)
+_NEGATIVE_WORDS = frozenset(
+    {"negative", "neg", "-", "false", "absent", "none", "normal", "benign", "healthy", "control"}
+    | {"nein", "nee", "nej", "não", "negativ", "negatif", "négatif", "negativo", *_NEGATIONS}
+)
+
+
+def numeric_value(label: Any) -> float | None:
+    """The numeric value of a label, if any. True and yes are 1, and false and no are 0."""
     text = cell_text(label)
     truth = BOOLEAN_WORDS.get(text.lower())
     return parse_number(text, ".") if truth is None else float(truth)
 
 
 def probability_column(label: Label) -> str:
-    """The column of a class's probability, with a boolean spelt as it is in the cells."""
+    """The name of a class's probability column. Booleans are in lower case, as in the cells."""
     return f"probability_{str(label).lower() if isinstance(label, bool) else label}"
 
 
-def index_by_meaning(labels: Sequence[Any]) -> dict[float | None, int]:
-    """The index of each label that alone has its meaning."""
+def index_by_value(labels: Sequence[Any]) -> dict[float | None, int]:
+    """Maps a numeric value to the index of its label, if only one label has that value."""
     indices: dict[float | None, list[int]] = {}
     for index, label in enumerate(labels):
-        indices.setdefault(meaning(label), []).append(index)
+        indices.setdefault(numeric_value(label), []).append(index)
     indices.pop(None, None)
     return {value: found[0] for value, found in indices.items() if len(found) == 1}
 
@@ -48,25 +74,11 @@ def find_label(classes: Sequence[Any], label: Any) -> int:
     folded = [known.casefold() for known in texts]
     if folded.count(text.casefold()) == 1:
         return folded.index(text.casefold())
-    index = index_by_meaning(classes).get(meaning(label))
+    index = index_by_value(classes).get(numeric_value(label))
     if index is None:
         message = f"there is no class {quote(label)}; the classes are {quote_some(classes, 20)}"
         raise InputError("unknown_label", message)
     return index
-
-
-# MERGED from woodlot.schema.letter_case:
-# Categories that differ only in letter case, such as Leeds and LEEDS.
-#
-# A table keeps each cell's spelling. Its `Column.case_variants` says which are one category.
-
-
-_LONGEST_CODE = 2
-_DELIBERATE_FRACTION = 0.2
-_ABBREVIATED_ANSWERS = frozenset("ynmftux")
-"""Yes, no, male, female, true, false, unknown and other, which people type in either case."""
-_GENOTYPE = re.compile(r"(?:([a-z])\1)+")
-_GENERATED_ID = re.compile(r"(?=.*[0-9])(?=.*[a-z].*[A-Z])[\w-]+")
 
 
 def variant_groups(categories: Sequence[str]) -> list[list[str]]:
@@ -79,18 +91,18 @@ def variant_groups(categories: Sequence[str]) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def find_case_variants(parts: Iterable[pa.ChunkedArray]) -> dict[str, str]:
-    """Maps each rarer spelling in a column to the commonest, unless case looks deliberate."""
+def find_case_variants(chunks: Iterable[pa.ChunkedArray]) -> dict[str, str]:
+    """Map each rarer spelling in a column to the commonest, unless case looks deliberate."""
     rows: dict[str, int] = {}
-    for part in parts:
-        values, counts = pc.value_counts(part.drop_null()).flatten()
+    for chunk in chunks:
+        values, counts = pc.value_counts(chunk.drop_null()).flatten()
         for category, count in zip(values.to_pylist(), counts.to_pylist(), strict=True):
             rows[category] = rows.get(category, 0) + count
     return case_variants_among(rows)
 
 
 def case_variants_among(rows: Mapping[str, int]) -> dict[str, str]:
-    """The same, from the number of rows that each spelling has."""
+    """`find_case_variants`, given each spelling's row count."""
     variants: dict[str, str] = {}
     for group in variant_groups(list(rows)):
         commonest = min(group, key=lambda spelling: (-rows[spelling], spelling.isupper(), spelling))
@@ -98,24 +110,8 @@ def case_variants_among(rows: Mapping[str, int]) -> dict[str, str]:
     return {} if not variants or _is_deliberate(variants, rows) else variants
 
 
-def _is_deliberate(variants: Mapping[str, str], rows: Mapping[str, int]) -> bool:
-    """Whether case tells values apart: in generated ids, genotypes (Aa) or one-letter codes."""
-    if sum(bool(_GENERATED_ID.fullmatch(category)) for category in rows) > len(rows) / 3:
-        return True
-    folded = {category.casefold() for category in rows}
-    if len(folded) == 1 and _GENOTYPE.fullmatch(min(folded)):
-        return True
-    letters = {spelling.casefold() for spelling in variants}
-    if any(len(letter) > 1 for letter in letters) or letters <= _ABBREVIATED_ANSWERS:
-        return False
-    # Typing errors are rare, while a code in its own right fills many rows.
-    rarer = sum(rows[spelling] for spelling in variants)
-    commoner = sum(rows[spelling] for spelling in set(variants.values()))
-    return rarer >= _DELIBERATE_FRACTION * (rarer + commoner)
-
-
 def variants_warning(column: Column, group: Sequence[str]) -> WarningItem:
-    """Says what became of one group of spellings."""
+    """A warning that says whether one group of case variants was merged or kept apart."""
     if column.case_variants:
         commonest = column.case_variants.get(group[0], group[0])
         outcome = (
@@ -142,33 +138,11 @@ def index_by_casefold(categories: Sequence[str]) -> dict[str, int]:
     """The index of each category that may be matched in any case, by its `casefold`."""
     groups = variant_groups(categories)
     # Where the short codes a and A are two categories, B is not another spelling of b.
-    if any(len(group[0]) <= _LONGEST_CODE for group in groups):
+    if any(len(group[0]) <= _MAX_CODE_LENGTH for group in groups):
         return {}
     ambiguous = {group[0].casefold() for group in groups}
     folded = map(str.casefold, categories)
     return {key: index for index, key in enumerate(folded) if key not in ambiguous}
-
-
-# MERGED from woodlot.schema.positive_class:
-# Chooses the positive class of a binary target when the user names none.
-
-
-_CLEARLY_RARER = 0.4
-"""The largest fraction of the rows at which a class is positive for being rare."""
-
-# A hyphen inside a label separates words, and one at its end is a sign, as in "HER2-".
-_WORD = re.compile(r"[^\W_]+|\+|-$")
-_CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_NEGATIONS = ("no", "not", "non", "never", "without")
-# Pairs such as good/bad and success/failure are left out, since either may be the event to find.
-_POSITIVE_WORDS = frozenset(
-    {"positive", "pos", "+", "yes", "true", "present", "abnormal", "malignant"}
-    | {"ja", "oui", "si", "sí", "sì", "sim", "positiv", "positif", "positivo"}
-)
-_NEGATIVE_WORDS = frozenset(
-    {"negative", "neg", "-", "false", "absent", "none", "normal", "benign", "healthy", "control"}
-    | {"nein", "nee", "nej", "não", "negativ", "negatif", "négatif", "negativo", *_NEGATIONS}
-)
 
 
 def default_positive_index(classes: Sequence[Any], counts: Sequence[float]) -> int:
@@ -183,16 +157,32 @@ def default_positive_index(classes: Sequence[Any], counts: Sequence[float]) -> i
     return 0 if counts[0] <= _CLEARLY_RARER * (counts[0] + counts[1]) else 1
 
 
+def _is_deliberate(variants: Mapping[str, str], rows: Mapping[str, int]) -> bool:
+    """Whether case tells values apart: in generated ids, genotypes (Aa) or one-letter codes."""
+    if sum(bool(_GENERATED_ID.fullmatch(category)) for category in rows) > len(rows) / 3:
+        return True
+    folded = {category.casefold() for category in rows}
+    if len(folded) == 1 and _GENOTYPE.fullmatch(min(folded)):
+        return True
+    letters = {spelling.casefold() for spelling in variants}
+    if any(len(letter) > 1 for letter in letters) or letters <= _ABBREVIATED_ANSWERS:
+        return False
+    # Typing errors are rare, while a code in its own right fills many rows.
+    rarer = sum(rows[spelling] for spelling in variants)
+    commoner = sum(rows[spelling] for spelling in set(variants.values()))
+    return rarer >= _DELIBERATE_FRACTION * (rarer + commoner)
+
+
 def _positive_by_label(classes: Sequence[Any]) -> int | None:
-    meanings = [meaning(label) for label in classes]
-    if set(meanings) in ({0, 1}, {-1, 1}):
-        return meanings.index(1)
+    values = [numeric_value(label) for label in classes]
+    if set(values) in ({0, 1}, {-1, 1}):
+        return values.index(1)
     first, second = map(_words, classes)
     if _negates(first, second):
         return 1
     if _negates(second, first):
         return 0
-    # Shared words say nothing, as in "tested_positive" and "tested_negative".
+    # Words that both labels have are ignored, as in "tested_positive" and "tested_negative".
     signs = [_sign(set(first) - set(second)), _sign(set(second) - set(first))]
     return None if signs[0] == signs[1] else signs.index(max(signs))
 

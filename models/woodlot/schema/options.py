@@ -1,4 +1,4 @@
-"""What a user may say about a file, and what Woodlot says back about how it read it."""
+"""The options for reading a file, and the report of how it was read."""
 
 from typing import Literal, TypeAlias
 
@@ -8,11 +8,11 @@ ColumnType: TypeAlias = Literal["number", "boolean", "category", "datetime", "ti
 DecimalMark: TypeAlias = Literal[".", ","]
 
 NO_DELIMITER = "\x1f"
-"""For a file of one column. It is the unit separator, which text does not hold."""
+"""The delimiter of a one-column file: the ASCII unit separator, which text does not contain."""
 
 
 class ReadOptions(BaseModel):
-    """Each option settles something that is otherwise worked out from the file."""
+    """Each option overrides something that is otherwise detected from the file."""
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
@@ -68,16 +68,16 @@ class Reading(BaseModel):
     delimiter: str | None = None
     header_row: int | None = None
     header_lines: int | None = Field(None, exclude_if=lambda lines: lines is None)
-    """Only where it is more than one."""
+    """Set only if the header has more than one line."""
     escape: str | None = Field(None, exclude_if=lambda escape: escape is None)
-    """Only where a backslash stood before the quotes inside cells."""
+    """Set only if quotes inside cells were escaped with a backslash."""
 
     @property
     def is_workbook(self) -> bool:
         return self.format in ("xlsx", "xls", "xlsb", "ods")
 
     def as_options(self, options: ReadOptions) -> ReadOptions:
-        """Options that read the same file in the same way, whatever a later release would find."""
+        """Options that reproduce this reading, even if a later release would detect another."""
         found = self.model_dump(include={"sheet", "encoding", "delimiter", "header_row"})
         found["header_lines"] = self.header_lines or 1
         found["quotes"] = None if self.escape else options.quotes is not False

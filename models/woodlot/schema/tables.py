@@ -1,4 +1,4 @@
-"""Finding a column by its name."""
+"""A table before and after type inference, and the lookup of its columns by name."""
 
 import math
 import unicodedata
@@ -12,9 +12,7 @@ import pyarrow as pa
 
 from woodlot.base.arrays import Integers
 from woodlot.base.errors import InputError, did_you_mean
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.schema.cells import python_cells, quote, quote_some
 from woodlot.schema.columns import Column
 from woodlot.schema.labels import merge_variants
@@ -23,8 +21,75 @@ from woodlot.schema.options import Reading, ReadOptions
 FEATURE_ADVICE = "add it, with null or an empty cell where the value is unknown"
 
 
-def _folded(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+@dataclass
+class RawTable:
+    """Unparsed cells: strings from CSV, and the source's own types from other formats.
+
+    A long file is read as several of these, one per chunk.
+    """
+
+    cells: pa.Table
+    reading: Reading
+    warnings: list[WarningItem] = field(default_factory=list)
+    options: ReadOptions = field(default_factory=ReadOptions)
+    """The read options for this file, which also apply when a model parses the cells."""
+    first_row_without: dict[str, int] = field(default_factory=dict)
+    """For each key that some JSON rows lack, the first such row."""
+    row_numbers: Integers | None = None
+    """Each row's position under the header, from 1. None if no earlier line was dropped."""
+    first_row: int = 0
+    """The number of rows in earlier chunks."""
+    top: pa.Table | None = None
+    """In a later chunk, the file's first rows, which show its number and date formats."""
+
+
+@dataclass
+class Table:
+    """Typed values, with the rules by which each column was read."""
+
+    data: pa.Table
+    columns: list[Column]
+    warnings: list[WarningItem] = field(default_factory=list)
+
+    def column(self, name: str) -> Column:
+        return self.select([name]).columns[0]
+
+    def select(self, names: Sequence[str]) -> "Table":
+        """These columns in this order, with the warnings that concern them or the whole table."""
+        by_name = {column.name: column for column in self.columns}
+        for name in names:
+            if name not in by_name:
+                raise unknown_column(name, by_name)
+        concerned = {None, *names}
+        return Table(
+            self.data.select(list(names)),
+            [by_name[name] for name in names],
+            [warning for warning in self.warnings if warning.get("column") in concerned],
+        )
+
+    def with_case_merged(self) -> "Table":
+        """The table with each category in its commonest spelling, as training sees it."""
+        data = self.data
+        for index, column in enumerate(self.columns):
+            if column.case_variants:
+                merged = merge_variants(data[column.name], column.case_variants)
+                data = data.set_column(index, column.name, merged)
+        return Table(data, self.columns, self.warnings)
+
+    def with_data(self, data: pa.Table) -> "Table":
+        """The same columns and warnings, with other rows."""
+        ordered = data.select(self.data.column_names).replace_schema_metadata()
+        return Table(ordered, self.columns, self.warnings)
+
+    def with_original_cells(self, cells: pa.Table) -> "Table":
+        """The table with some columns replaced by `cells`, their text in the uploaded file."""
+        names, original = self.data.column_names, set(cells.column_names)
+        arrays = [(cells if name in original else self.data)[name] for name in names]
+        columns = [
+            Column(name=column.name, type="text") if column.name in original else column
+            for column in self.columns
+        ]
+        return Table(pa.table(arrays, names), columns, self.warnings)
 
 
 def match_names(wanted: Collection[str], present: Iterable[str]) -> dict[str, str]:
@@ -62,7 +127,7 @@ def missing_columns(
 
 
 def kept_columns(keep: Sequence[str] | None, present: Iterable[str]) -> list[str]:
-    """The columns that a request's `keep` means: all of them for `*` alone."""
+    """The columns that a request's `keep` selects. `*` alone selects all of them."""
     if not keep:
         return []
     names = dict.fromkeys(present)
@@ -76,7 +141,7 @@ def kept_columns(keep: Sequence[str] | None, present: Iterable[str]) -> list[str
 
 
 def rename_kept_columns(kept: Sequence[str], results: Collection[str]) -> list[str]:
-    """Kept columns give way to the results' names, as when a scored file is scored again."""
+    """Prefix the kept names that clash with a result's, as when a scored file is scored again."""
 
     def free(name: str) -> str:
         name = f"kept_{name}"
@@ -93,71 +158,6 @@ def require_distinct_names(names: Sequence[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise InputError("duplicate_column", f"two columns are named {name!r}; rename one")
-
-
-# MERGED from woodlot.schema.tables:
-# A table before and after typing.
-
-
-@dataclass
-class RawTable:
-    """Cells as they stand in the source: text from CSV, and their own types from the others.
-
-    A long file comes as several of these, its parts.
-    """
-
-    cells: pa.Table
-    reading: Reading
-    warnings: list[WarningItem] = field(default_factory=list)
-    options: ReadOptions = field(default_factory=ReadOptions)
-    """What the user said about this file, which a model heeds when it reads the cells."""
-    first_row_without: dict[str, int] = field(default_factory=dict)
-    """For each key that some JSON rows lack, the first such row."""
-    row_numbers: Integers | None = None
-    """Where each row stood under the header, from 1, if lines between rows were left out."""
-    first_row: int = 0
-    """How many rows the earlier parts hold."""
-    top: pa.Table | None = None
-    """In a later part, the file's first rows, which show how it writes numbers and dates."""
-
-
-@dataclass
-class Table:
-    """Typed values, with the rules by which each column was read."""
-
-    data: pa.Table
-    columns: list[Column]
-    warnings: list[WarningItem] = field(default_factory=list)
-
-    def column(self, name: str) -> Column:
-        return self.select([name]).columns[0]
-
-    def select(self, names: Sequence[str]) -> "Table":
-        """These columns in this order, with the warnings that concern them or the whole table."""
-        by_name = {column.name: column for column in self.columns}
-        for name in names:
-            if name not in by_name:
-                raise unknown_column(name, by_name)
-        concerned = {None, *names}
-        return Table(
-            self.data.select(list(names)),
-            [by_name[name] for name in names],
-            [warning for warning in self.warnings if warning.get("column") in concerned],
-        )
-
-    def with_case_merged(self) -> "Table":
-        """The table with each category in its commonest spelling, as training sees it."""
-        data = self.data
-        for index, column in enumerate(self.columns):
-            if column.case_variants:
-                merged = merge_variants(data[column.name], column.case_variants)
-                data = data.set_column(index, column.name, merged)
-        return Table(data, self.columns, self.warnings)
-
-    def with_data(self, data: pa.Table) -> "Table":
-        """Other rows of the same columns."""
-        ordered = data.select(self.data.column_names).replace_schema_metadata()
-        return Table(ordered, self.columns, self.warnings)
 
 
 def json_rows(data: pa.Table) -> list[dict[str, Any]]:
@@ -187,3 +187,7 @@ def require_object(row: object, index: int) -> None:
             "invalid_rows",
             f"row {index + 1} is {quote(row)}; a row is an object of column names and values",
         )
+
+
+def _folded(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())

@@ -1,8 +1,4 @@
-"""Tells whether a target of a few different whole numbers is a quantity or a set of class codes.
-
-The order of class codes is arbitrary, so their histogram is flat or jagged and ends abruptly.
-A count's histogram has one peak and a tail that thins out.
-"""
+"""`Target`: what a model predicts, and how its task, classes and positive class are inferred."""
 
 import re
 from typing import Any, Literal, Self, TypeAlias
@@ -14,14 +10,12 @@ from pydantic import BaseModel, Field, model_validator
 
 from woodlot.base.arrays import Floats, Integers
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.schema.cells import DistinctCells, quote, quote_some
 from woodlot.schema.columns import NOT_RECORDED, CellParser, Column, UnreadableCellError
-from woodlot.schema.labels import Label, default_positive_index, find_label, meaning
+from woodlot.schema.labels import Label, default_positive_index, find_label, numeric_value
 from woodlot.schema.numbers import is_number, parse_number
+from woodlot.schema.options import ColumnType
 from woodlot.schema.parsing import as_floats, parse_column
 from woodlot.schema.sources import locate
 from woodlot.schema.tables import RawTable, Table
@@ -39,78 +33,14 @@ _CLASS_NOUNS = frozenset(
     | {"status", "state", "stage", "grade", "tier", "level", "severity", "priority", "rating"}
 )
 _NOISE = 3.0
-"""How many standard deviations a histogram's bar may rise before it counts as a second peak."""
+"""How many standard deviations a histogram's bar must rise to count as a second peak."""
 _THIN_TAIL = 0.1
 """The largest height of a count's last bar, as a fraction of its peak."""
-_MOST_SHORT = 6
-"""Up to this many bars, class codes may have one peak by chance."""
-_TOP_RATING = 10
-_LEAST_DISPERSION = 0.6
+_MAX_SHORT_HISTOGRAM = 6
+"""With up to this many distinct values, class codes may have a single peak by chance."""
+_MAX_RATING = 10
+_MIN_DISPERSION = 0.6
 """Variance over mean. It is 1 for a Poisson count, and far lower for ratings."""
-
-
-def is_quantity(name: str, values: Integers, counts: Integers) -> bool:
-    """Judge sorted values by their column's name, or else by the number of rows that hold each."""
-    named = _named_as_quantity(name)
-    if named is not None:
-        return named
-    return _is_count(values, counts) or _is_scattered(values, counts)
-
-
-def _named_as_quantity(name: str) -> bool | None:
-    """True for a name such as `n_claims`, False for `claim_type`, and None for `y`."""
-    words = [word.lower() for word in _WORD.findall(name)]
-    if len(words) > 1 and words[0] in _COUNT_PREFIXES:
-        return True
-    # The last noun before any preposition is the subject, as in "visits per segment".
-    end = next((at for at, word in enumerate(words) if at and word in _PREPOSITIONS), len(words))
-    for word in reversed(words[:end]):
-        if word in _QUANTITY_NOUNS or word in _CLASS_NOUNS:
-            return word in _QUANTITY_NOUNS
-    return None
-
-
-def _is_count(values: Integers, counts: Integers) -> bool:
-    if len(values) == 3:  # Three imbalanced classes are common, so a count must fall steeply.
-        return bool(values[0] == 0 and counts[0] >= 3 * counts[1] and counts[1] >= 5 * counts[2])
-    if counts[-1] > _THIN_TAIL * counts.max() or not _has_one_peak(values, counts):
-        return False
-    if len(values) <= _MOST_SHORT and values[0] != 0:
-        # Ratings and class codes are numbered from 1 too, so a count needs a far thinner tail.
-        return bool(values[0] == 1 and counts[-1] <= counts[0] / 50)
-    if counts.argmax() == 0 or values[-1] > _TOP_RATING:
-        return True
-    mean = np.average(values, weights=counts)
-    variance = np.average((values - mean) ** 2, weights=counts)
-    return bool(values[0] >= 0 and variance >= _LEAST_DISPERSION * mean)
-
-
-def _has_one_peak(values: Integers, counts: Integers) -> bool:
-    """Whether the histogram falls on both sides of its peak, apart from noise."""
-    if values[0] == 0 and len(values) > _MOST_SHORT:
-        # Counts often have extra zeros, and a last bar that stands for "or more".
-        values, counts = values[1:-1], counts[1:-1]
-    # A skipped number is a bar of height zero.
-    heights = np.insert(counts, np.flatnonzero(np.diff(values) > 1) + 1, 0)
-    peak = int(heights.argmax())
-    for side in (heights[peak:], heights[peak::-1]):
-        lowest = np.minimum.accumulate(side)
-        if np.any(side - lowest > _NOISE * np.sqrt(side + lowest)):
-            return False
-    return True
-
-
-def _is_scattered(values: Integers, counts: Integers) -> bool:
-    """Whether the values are too far apart to be codes, as 0, 500 and 25000 are."""
-    if np.ptp(values) < 2 * len(values):
-        return False
-    n_lengths = len({len(str(abs(value))) for value in values})
-    return n_lengths >= 3 or (len(values) >= 5 and bool(np.median(counts) <= 3))
-
-
-# MERGED from woodlot.schema.target:
-# What a model predicts: the task, the classes in their own type, and the positive one.
-
 
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
 
@@ -133,7 +63,7 @@ class Target(BaseModel):
     """Sorted; empty for regression."""
     positive_index: int | None = None
     column: Column | None = None
-    """The rules by which labels are read. Without them, the classes' own type decides."""
+    """The labels' parsing rules. If None, labels are matched by the type of `classes`."""
 
     @model_validator(mode="after")
     def _check_positive_index(self) -> Self:
@@ -155,24 +85,25 @@ class Target(BaseModel):
         *,
         needs_classes: bool = False,
     ) -> tuple["Target", list[WarningItem]]:
-        """Work out whatever the request left open, and refuse what the column cannot give.
+        """Infer the task, classes and positive class that the request omits, and validate them.
 
-        `needs_classes` says that the request has settings for classification only, which shows
-        that a few whole numbers are class codes.
+        `needs_classes` says that the request has classification-only settings, so a few integers
+        are taken for class codes.
         """
         table = table.select([name]).with_case_merged()
         column, cells = table.columns[0], table.data[name]
         if column.type == "number" and task in (None, "regression"):
-            # These may settle the task, and counting all amounts takes many times their memory.
+            # Counting every value of a numeric target takes many times its memory, and the first
+            # rows usually prove that the task is regression.
             top = cells[:_TOP_ROWS]
             cells = top if pc.count_distinct(top).as_py() > MAX_INTEGER_CLASSES else cells
-        tally = pc.value_counts(cells.drop_null())
-        values = tally.field("values")
+        value_counts = pc.value_counts(cells.drop_null())
+        values = value_counts.field("values")
         if pa.types.is_floating(cells.type) and pc.any(pc.is_inf(table.data[name])).as_py():
             raise _invalid_target(column, _INFINITE)
         _check_exact(table, len(values), task)
         _check_learnable(column, values, task)
-        task, warnings = _choose_task(column, tally, task, needs_classes=needs_classes)
+        task, warnings = _choose_task(column, value_counts, task, needs_classes=needs_classes)
         if task == "regression":  # Among classes, 99 is one more class.
             _refuse_warnings(table, ["sentinel_values"])
         if positive_class is not None and task != "binary":
@@ -189,7 +120,7 @@ class Target(BaseModel):
         if task == "binary" and positive_class is not None:
             target.positive_index = find_label(target.classes, positive_class)
         elif task == "binary":
-            counts = tally.field("counts").take(order).to_pylist()
+            counts = value_counts.field("counts").take(order).to_pylist()
             target.positive_index = default_positive_index(target.classes, counts)
         return target, warnings
 
@@ -222,15 +153,36 @@ class Target(BaseModel):
         return np.array(indices, np.float64)[distinct.index_of_row]
 
 
-def _invalid_target(column: Column, problem: str) -> InputError:
-    return InputError("invalid_target", f"the target {column.name!r} {problem}")
+def default_task(column_type: ColumnType, n_distinct: int, *, are_class_codes: bool) -> Task:
+    """The task for a target column when the request names none."""
+    if n_distinct == 2:
+        return "binary"
+    return "regression" if column_type == "number" and not are_class_codes else "multiclass"
+
+
+def may_be_class_codes(n_distinct: int, *, is_integer: bool) -> bool:
+    """Whether a column has so few distinct integers that they could be classes or a quantity."""
+    return is_integer and 2 < n_distinct <= MAX_INTEGER_CLASSES
+
+
+def is_quantity(name: str, values: Integers, counts: Integers) -> bool:
+    """Whether a few sorted integers are a quantity rather than class codes.
+
+    The column's name decides if it can, and otherwise the histogram does. Class codes have an
+    arbitrary order, so theirs is flat or jagged and ends abruptly. A count's has one peak and a
+    thin tail.
+    """
+    named = _named_as_quantity(name)
+    if named is not None:
+        return named
+    return _is_count(values, counts) or _is_scattered(values, counts)
 
 
 def _check_exact(table: Table, n_values: int, task: Task | None) -> None:
-    """Refuse numbers with cells such as >500 among them, which may be the target's extremes."""
+    """Reject a numeric target with cells such as >500, which may be its most extreme values."""
     column = table.columns[0]
     if column.holds_strings:
-        # A few values such as 0, 1, 2 and 3+ were kept as they are, and make sound classes.
+        # A few values such as 0, 1, 2 and 3+ stay strings, and are valid classes.
         if task is not None or n_values <= MAX_INTEGER_CLASSES:
             return
     elif column.type != "number":
@@ -243,7 +195,7 @@ def _check_exact(table: Table, n_values: int, task: Task | None) -> None:
 
 def _refuse_warnings(table: Table, codes: list[str]) -> None:
     if found := [warning["message"] for warning in table.warnings if warning["code"] in codes]:
-        problem = "has cells that are not exact numbers; upload it again with them settled"
+        problem = "has cells that are not exact numbers; upload it again with them resolved"
         raise _invalid_target(table.columns[0], f"{problem}: {'; and '.join(found)}")
 
 
@@ -259,7 +211,7 @@ def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> Non
             column, f"is {sample} in every row; it needs at least two different values"
         )
     if task == "regression" and column.type != "number":
-        words = (word for word in values.to_pylist() if meaning(word) is None)
+        words = (word for word in values.to_pylist() if numeric_value(word) is None)
         fix = "list such values in `missing`, set `types` to number, or choose another task"
         found = quote(next(words, values[0].as_py()))
         raise _invalid_target(column, f"holds {found}, but regression needs numbers; {fix}")
@@ -274,45 +226,102 @@ def _check_learnable(column: Column, values: pa.Array, task: Task | None) -> Non
         )
 
 
+def _invalid_target(column: Column, problem: str) -> InputError:
+    return InputError("invalid_target", f"the target {column.name!r} {problem}")
+
+
 def _choose_task(
-    column: Column, tally: pa.StructArray, task: Task | None, *, needs_classes: bool
+    column: Column, value_counts: pa.StructArray, task: Task | None, *, needs_classes: bool
 ) -> tuple[Task, list[WarningItem]]:
-    values = tally.field("values")
+    values = value_counts.field("values")
     name, count = column.name, len(values)
-    if task == "regression":
-        return task, []
-    if count == 2:
+    if task is None:
+        return _infer_task(column, value_counts, needs_classes=needs_classes)
+    if task == "multiclass" and count == 2:
         message = f"the target {name!r} has two classes, so the task is binary"
-        return "binary", [warn("task_changed", message, name)] if task == "multiclass" else []
-    if task == "binary":
+        return "binary", [warn("task_changed", message, name)]
+    if task == "binary" and count != 2:
         found = quote_some(values.to_pylist(), 6)
-        fix = "merge them, list gaps in `missing`, or choose another task"
+        fix = "merge them, list missing-value markers in `missing`, or choose another task"
         raise _invalid_target(
             column, f"has {count:,} values ({found}), but binary needs two; {fix}"
         )
-    if task is None and column.type == "number":
-        if not pa.types.is_integer(values.type) or count > MAX_INTEGER_CLASSES:
-            return "regression", []
-        if not needs_classes:
-            return _task_of_whole_numbers(name, tally)
-    return "multiclass", []
+    return task, []
 
 
-def _task_of_whole_numbers(name: str, tally: pa.StructArray) -> tuple[Task, list[WarningItem]]:
-    ordered = tally.take(pc.sort_indices(tally.field("values")))
-    values, counts = (field.to_numpy() for field in ordered.flatten())
-    task: Task = "multiclass"
-    taken = "classes; set `task` to regression if they are counts or amounts"
-    if is_quantity(name, values, counts):
-        task, taken = (
-            "regression",
-            "counts or amounts; set `task` to multiclass if they are classes",
+def _infer_task(
+    column: Column, value_counts: pa.StructArray, *, needs_classes: bool
+) -> tuple[Task, list[WarningItem]]:
+    """The default task, with a warning if it rests on a guess about a few integers."""
+    name, values = column.name, value_counts.field("values")
+    are_codes = may_be_class_codes(len(values), is_integer=pa.types.is_integer(values.type))
+    warnings = []
+    if are_codes and not needs_classes:
+        ordered = value_counts.take(pc.sort_indices(values))
+        are_codes = not is_quantity(name, *(field.to_numpy() for field in ordered.flatten()))
+        taken = (
+            "classes; set `task` to regression if they are counts or amounts"
+            if are_codes
+            else "counts or amounts; set `task` to multiclass if they are classes"
         )
-    found = f"the target {name!r} holds {len(values)} different whole numbers"
-    return task, [warn("task_inferred", f"{found}, which were taken as {taken}", name)]
+        found = f"the target {name!r} holds {len(values)} different whole numbers"
+        warnings = [warn("task_inferred", f"{found}, which were taken as {taken}", name)]
+    return default_task(column.type, len(values), are_class_codes=are_codes), warnings
 
 
 def _as_sent(values: list[Any], column: Column) -> list[Label]:
+    """The classes in the JSON type and spelling in which they were uploaded."""
     parser = CellParser(column)
     spelled = {parser(text): text for text in reversed(column.label_spellings)}
     return [spelled.get(value, value) for value in values]
+
+
+def _named_as_quantity(name: str) -> bool | None:
+    """True for a name such as `n_claims`, False for `claim_type`, and None for `y`."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    if len(words) > 1 and words[0] in _COUNT_PREFIXES:
+        return True
+    # The last noun before any preposition is the subject, as in "visits per segment".
+    end = next((at for at, word in enumerate(words) if at and word in _PREPOSITIONS), len(words))
+    for word in reversed(words[:end]):
+        if word in _QUANTITY_NOUNS or word in _CLASS_NOUNS:
+            return word in _QUANTITY_NOUNS
+    return None
+
+
+def _is_count(values: Integers, counts: Integers) -> bool:
+    if len(values) == 3:  # Three imbalanced classes are common, so a count must fall steeply.
+        return bool(values[0] == 0 and counts[0] >= 3 * counts[1] and counts[1] >= 5 * counts[2])
+    if counts[-1] > _THIN_TAIL * counts.max() or not _has_one_peak(values, counts):
+        return False
+    if len(values) <= _MAX_SHORT_HISTOGRAM and values[0] != 0:
+        # Ratings and class codes are numbered from 1 too, so a count needs a far thinner tail.
+        return bool(values[0] == 1 and counts[-1] <= counts[0] / 50)
+    if counts.argmax() == 0 or values[-1] > _MAX_RATING:
+        return True
+    mean = np.average(values, weights=counts)
+    variance = np.average((values - mean) ** 2, weights=counts)
+    return bool(values[0] >= 0 and variance >= _MIN_DISPERSION * mean)
+
+
+def _has_one_peak(values: Integers, counts: Integers) -> bool:
+    """Whether the histogram falls on both sides of its peak, apart from noise."""
+    if values[0] == 0 and len(values) > _MAX_SHORT_HISTOGRAM:
+        # Counts often have extra zeros, and a last bar that stands for "or more".
+        values, counts = values[1:-1], counts[1:-1]
+    # A skipped number is a bar of height zero.
+    heights = np.insert(counts, np.flatnonzero(np.diff(values) > 1) + 1, 0)
+    peak = int(heights.argmax())
+    for side in (heights[peak:], heights[peak::-1]):
+        lowest = np.minimum.accumulate(side)
+        if np.any(side - lowest > _NOISE * np.sqrt(side + lowest)):
+            return False
+    return True
+
+
+def _is_scattered(values: Integers, counts: Integers) -> bool:
+    """Whether the values are too far apart to be codes, as 0, 500 and 25000 are."""
+    if np.ptp(values) < 2 * len(values):
+        return False
+    n_lengths = len({len(str(abs(value))) for value in values})
+    return n_lengths >= 3 or (len(values) >= 5 and bool(np.median(counts) <= 3))

@@ -162,8 +162,7 @@ def _first_piece(
         if original is None or not with_original_cells:
             return piece
         cells = original.rows(span)
-    columns = dict(zip(piece.column_names, piece.columns, strict=True))
-    return pa.table(columns | dict(zip(cells.column_names, cells.columns, strict=True)))
+    return table.header.with_data(piece).with_original_cells(cells).data
 
 
 @lru_cache(2)

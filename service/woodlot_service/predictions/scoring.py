@@ -18,7 +18,7 @@ from woodlot.base.arrays import Integers
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.warnings import WarningItem
 from woodlot.explain.contributions import SAMPLED_WARNING, Explanation
-from woodlot.io.chunks import PartWarnings, concat_row_numbers
+from woodlot.io.chunks import ChunkWarnings, concat_row_numbers
 from woodlot.model.trained import ScoredRows, TrainedModel
 from woodlot_service.backend import Backend
 from woodlot_service.http.bodies import Body
@@ -138,7 +138,7 @@ def _score(backend: Backend, served: ServedModel, request: PredictionRequest, bo
     else:
         chunks = encode_file(backend.settings, model, options, body)
     scored, kept, row_numbers, explanations = [], [], [], []
-    warnings, row_warnings = list[WarningItem](), PartWarnings()
+    warnings, row_warnings = list[WarningItem](), ChunkWarnings()
     for chunk in chunks:
         scored.append(model.score(chunk.features, threshold=options.threshold, n_threads=n_threads))
         if options.explain:
