@@ -1,4 +1,4 @@
-"""What stops work on a Dask cluster. This one lives in the test's own process."""
+"""Paused, lost and mismatched workers, on a Dask cluster inside the test's own process."""
 
 import threading
 from contextlib import closing
@@ -39,7 +39,7 @@ def hosts(address):
 
 @pytest.fixture
 def pause(address):
-    """Pauses the first so many workers, resumes the others, and gives the paused ones."""
+    """`pause(count)` pauses the first workers, resumes the rest, and returns the paused ones."""
 
     def pause(count):
         workers = sorted(client.nthreads())
@@ -107,7 +107,7 @@ def test_actors_answer_while_their_workers_are_paused(hosts, pause):
     assert ask(its_items) == [range(2), range(2, 4)]
 
 
-def test_a_cluster_that_is_paused_or_away_is_unavailable(hosts, pause, monkeypatch):
+def test_a_cluster_that_is_paused_or_unreachable_is_unavailable(hosts, pause, monkeypatch):
     list(hosts.map(abs, [-1]))
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
     pause(2)
@@ -118,7 +118,7 @@ def test_a_cluster_that_is_paused_or_away_is_unavailable(hosts, pause, monkeypat
         list(cluster.DaskCluster(f"tcp://127.0.0.1:{free_port()}").map(abs, [-1]))
 
 
-def test_work_that_pauses_every_worker_is_a_loss(hosts, pause, monkeypatch):
+def test_work_that_pauses_every_worker_is_a_lost_host(hosts, pause, monkeypatch):
     pause(1)
     list(hosts.map(abs, [-1]))
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
@@ -128,7 +128,7 @@ def test_work_that_pauses_every_worker_is_a_loss(hosts, pause, monkeypatch):
     assert raised.type is HostLostError
 
 
-def test_a_task_that_fails_is_a_loss_and_no_reason_to_wait(hosts):
+def test_a_task_that_fails_is_a_lost_host_and_not_an_unavailable_cluster(hosts):
     with pytest.raises(HostLostError, match="no such dataset") as raised:
         list(hosts.map(lacking_storage, [0]))
     assert raised.type is HostLostError
@@ -155,7 +155,7 @@ def test_a_worker_with_another_woodlot_is_refused(address, monkeypatch):
     assert raised.type is HostLostError
 
 
-def test_a_connection_that_has_ended_counts_as_a_loss(address):
+def test_a_connection_that_has_ended_makes_the_cluster_unavailable(address):
     with closing(cluster.DaskCluster(address)) as hosts:
         assert list(hosts.map(abs, [-1, -2])) == [1, 2]
     with pytest.raises(HostsUnavailableError, match="connection to the Dask scheduler"):

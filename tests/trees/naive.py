@@ -29,8 +29,8 @@ def naive_leaves(tree, values):
     return np.array([leaf(row) for row in values])
 
 
-def all_divisions(column, is_categorical):
-    """Every way in which one split can divide a column's rows, as masks of the left side."""
+def all_splits(column, is_categorical):
+    """Every possible split of a column's rows, as masks of the left side."""
     missing = np.isnan(column)
     distinct = np.unique(column[~missing])
     if is_categorical:
@@ -43,11 +43,11 @@ def all_divisions(column, is_categorical):
     return [left for left in both_ways if 0 < left.sum() < len(column)]
 
 
-def best_gain(values, category_counts, worth):
-    """The largest worth(left) + worth(right) - worth(all) over all splits."""
+def best_gain(values, category_counts, score):
+    """The largest score(left) + score(right) - score(all) over all splits."""
     everything = np.ones(len(values), bool)
     return max(
-        worth(left) + worth(~left) - worth(everything)
+        score(left) + score(~left) - score(everything)
         for column, count in zip(values.T, category_counts, strict=True)
-        for left in all_divisions(column, count > 0)
+        for left in all_splits(column, count > 0)
     )

@@ -7,10 +7,10 @@ from woodlot.base.data import FeatureMatrix
 from woodlot.trees.binning import BinningParams, Sketch, bin_features
 
 
-def code_column(column, resolution, n_categories=0):
+def bin_column(column, params, n_categories=0):
     features = FeatureMatrix(np.array(column, float)[:, None], np.array([n_categories]))
-    bin_mapper, codes = bin_features(features, resolution, n_threads=2)
-    return bin_mapper, np.concatenate([codes.narrow, codes.wide])[0].astype(int)
+    bin_mapper, bins = bin_features(features, params, n_threads=2)
+    return bin_mapper, np.concatenate([bins.narrow, bins.wide])[0].astype(int)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -18,41 +18,41 @@ def code_column(column, resolution, n_categories=0):
     st.lists(st.floats(allow_infinity=False), min_size=1, max_size=60),
     st.none() | st.integers(2, 12),
 )
-def test_each_value_lies_within_its_code_and_codes_keep_the_order(column, max_bins):
-    bin_mapper, codes = code_column(column, BinningParams(max_bins))
+def test_each_value_lies_within_its_bin_and_bins_keep_the_order(column, max_bins):
+    bin_mapper, bins = bin_column(column, BinningParams(max_bins))
     values, present = np.array(column), ~np.isnan(column)
-    assert np.array_equal(codes == 0, ~present)
-    assert (bin_mapper.lowest[codes] <= values)[present].all()
-    assert (values <= bin_mapper.highest[codes])[present].all()
+    assert np.array_equal(bins == 0, ~present)
+    assert (bin_mapper.lowest[bins] <= values)[present].all()
+    assert (values <= bin_mapper.highest[bins])[present].all()
     assert (bin_mapper.highest[1:-1] < bin_mapper.lowest[2:]).all()
-    assert codes.max() <= (max_bins or len(column))
+    assert bins.max() <= (max_bins or len(column))
 
 
 @pytest.mark.parametrize("n_distinct", [255, 256, 257, 70_000])
-def test_exact_codes_are_ranks(n_distinct):
+def test_exact_bins_are_ranks(n_distinct):
     column = np.random.default_rng(0).permutation(n_distinct) / 7
-    assert np.array_equal(code_column(column, BinningParams())[1], column.argsort().argsort() + 1)
+    assert np.array_equal(bin_column(column, BinningParams())[1], column.argsort().argsort() + 1)
 
 
 @pytest.mark.parametrize("common_value", [-1.0, 0.5, 2.0])
 def test_a_very_common_value_takes_one_bin_and_leaves_the_rest(common_value):
     column = np.append(np.random.default_rng(0).random(1000), np.full(9000, common_value))
-    sizes = np.bincount(code_column(column, BinningParams(50))[1])[1:]
+    sizes = np.bincount(bin_column(column, BinningParams(50))[1])[1:]
     assert len(sizes) >= 48
     assert np.sort(sizes)[-2] <= 2 * 1000 / 49
 
 
-def test_a_flag_too_rare_for_the_sample_still_gets_a_code():
+def test_a_flag_too_rare_for_the_sample_still_gets_a_bin():
     column = np.zeros(5000)
     column[1234] = 1
-    codes = code_column(column, BinningParams(255, sample_rows=20))[1]
-    assert np.array_equal(codes, column + 1)
+    bins = bin_column(column, BinningParams(255, sample_rows=20))[1]
+    assert np.array_equal(bins, column + 1)
 
 
-def test_the_rarest_categories_share_the_last_code():
+def test_the_rarest_categories_share_the_last_bin():
     column = [4, 4, 4, 1, 1, 0, 2, 3, np.nan]
-    codes = code_column(column, BinningParams(max_categories=3), n_categories=6)[1]
-    assert codes.tolist() == [2, 2, 2, 1, 1, 3, 3, 3, 0]
+    bins = bin_column(column, BinningParams(max_categories=3), n_categories=6)[1]
+    assert bins.tolist() == [2, 2, 2, 1, 1, 3, 3, 3, 0]
 
 
 @pytest.mark.parametrize("n_blocks", [1, 7])

@@ -1,4 +1,4 @@
-"""Every node of a CART tree, whichever kernel rated it, against what its own rows say."""
+"""Checks each node of a CART tree against a naive computation on the rows that reach it."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ KINDS = [(0, SQUARED_ERROR), (2, GINI), (2, ENTROPY), (4, GINI), (4, ENTROPY)]
 
 
 def table(n_rows, n_numbers, category_counts, n_classes):
-    """With ties, gaps, a constant feature and an empty one."""
+    """A table with ties, missing values, a constant feature and an empty one."""
     random = np.random.default_rng(0)
     numbers = random.normal(size=(n_rows, n_numbers))
     numbers[:, 1:] = numbers[:, 1:].round(1)
@@ -35,12 +35,12 @@ def rows_of_nodes(tree, values):
 
 
 def impurity(targets, weights, criterion):
-    """Times the weight."""
+    """The impurity of the rows, times their total weight."""
     if criterion == SQUARED_ERROR:
         return weights @ (targets - np.average(targets, weights=weights)) ** 2
-    shares = np.bincount(targets, weights) / weights.sum()
-    bits = entr(shares).sum() / np.log(2)
-    return weights.sum() * (1 - shares @ shares if criterion == GINI else bits)
+    fractions = np.bincount(targets, weights) / weights.sum()
+    bits = entr(fractions).sum() / np.log(2)
+    return weights.sum() * (1 - fractions @ fractions if criterion == GINI else bits)
 
 
 @pytest.mark.parametrize(
@@ -49,18 +49,18 @@ def impurity(targets, weights, criterion):
 )
 def test_each_split_is_the_best_that_its_rows_allow(n_classes, criterion, category_counts):
     features, targets, weights = table(90, 18, category_counts, n_classes)
-    rules = CartParams(criterion, features.n_features)
-    grower = CartGrower(features, n_classes, rules, max_bins=None, n_threads=1)
+    params = CartParams(criterion, features.n_features)
+    grower = CartGrower(features, n_classes, params, max_bins=None, n_threads=1)
     tree = grower.grow(targets, weights, 0)
 
     is_split = ~tree.is_leaf
     reached = rows_of_nodes(tree, features.values)
     for node, rows in zip(tree.nodes[is_split], reached[is_split], strict=True):
 
-        def worth(side, rows=rows):
+        def score(side, rows=rows):
             return -impurity(targets[rows][side], weights[rows][side], criterion)
 
-        expected = best_gain(features.values[rows], features.category_counts, worth)
+        expected = best_gain(features.values[rows], features.category_counts, score)
         assert node["gain"] == pytest.approx(expected)
 
 
@@ -73,8 +73,8 @@ def test_a_node_records_what_its_rows_give(
     n_classes, criterion, random_splits, max_features, min_leaf_rows, max_bins
 ):
     features, targets, weights = table(400, 34, [2, 5, 300], n_classes)
-    rules = CartParams(criterion, max_features, random_splits, min_leaf_rows=min_leaf_rows)
-    grower = CartGrower(features, n_classes, rules, max_bins=max_bins, n_threads=1)
+    params = CartParams(criterion, max_features, random_splits, min_leaf_rows=min_leaf_rows)
+    grower = CartGrower(features, n_classes, params, max_bins=max_bins, n_threads=1)
     tree = grower.grow(targets, weights, 0)
 
     tree.check(features.category_counts)
@@ -83,8 +83,8 @@ def test_a_node_records_what_its_rows_give(
     assert reached.sum(axis=1).min() >= min_leaf_rows
     impurities = np.array([impurity(targets[rows], weights[rows], criterion) for rows in reached])
     lefts = tree.nodes["left"][~tree.is_leaf]
-    falls = impurities[~tree.is_leaf] - impurities[lefts] - impurities[lefts + 1]
-    assert tree.nodes["gain"][~tree.is_leaf] == pytest.approx(falls, abs=1e-9)
+    decreases = impurities[~tree.is_leaf] - impurities[lefts] - impurities[lefts + 1]
+    assert tree.nodes["gain"][~tree.is_leaf] == pytest.approx(decreases, abs=1e-9)
     if min_leaf_rows == 1:
         assert impurities[tree.is_leaf] == pytest.approx(0, abs=1e-9)
 
@@ -94,8 +94,8 @@ def test_more_distinct_values_than_16_bits_hold_are_told_apart(random_splits):
     random = np.random.default_rng(0)
     values, targets = random.lognormal(0, 9, (70_000, 4)), random.normal(size=70_000)
     features = FeatureMatrix(values, np.zeros(4, np.int64))
-    rules = CartParams(SQUARED_ERROR, 4, random_splits)
-    tree = CartGrower(features, 0, rules, max_bins=None, n_threads=2).grow(
+    params = CartParams(SQUARED_ERROR, 4, random_splits)
+    tree = CartGrower(features, 0, params, max_bins=None, n_threads=2).grow(
         targets, np.ones(70_000), 0
     )
     assert tree.is_leaf.sum() == len(values)
@@ -107,16 +107,16 @@ def test_more_distinct_values_than_16_bits_hold_are_told_apart(random_splits):
 def test_equally_good_features_are_chosen_equally_often(random_splits, max_features):
     targets = np.arange(4) % 2
     features = FeatureMatrix(np.tile(targets[:, None] * 1.0, 20), np.zeros(20, np.int64))
-    rules = CartParams(GINI, max_features, random_splits)
-    grower = CartGrower(features, 2, rules, max_bins=None, n_threads=1)
+    params = CartParams(GINI, max_features, random_splits)
+    grower = CartGrower(features, 2, params, max_bins=None, n_threads=1)
     roots = [grower.grow(targets, np.ones(4), seed).nodes["feature"][0] for seed in range(2000)]
     assert np.bincount(roots, minlength=20) == pytest.approx(100, abs=40)
 
 
-def test_a_random_cut_can_single_out_any_category():
+def test_a_random_split_can_single_out_any_category():
     features = FeatureMatrix(np.arange(5.0)[:, None], np.array([5]))
-    rules = CartParams(SQUARED_ERROR, 1, random_splits=True, max_depth=1)
-    grower = CartGrower(features, 0, rules, max_bins=None, n_threads=1)
+    params = CartParams(SQUARED_ERROR, 1, random_splits=True, max_depth=1)
+    grower = CartGrower(features, 0, params, max_bins=None, n_threads=1)
     lefts = {tuple(grower.grow(np.arange(5), np.ones(5), seed).categories) for seed in range(300)}
     assert lefts >= {(category,) for category in range(5)}
 

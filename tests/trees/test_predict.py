@@ -16,7 +16,7 @@ from woodlot.trees.predict.traverser import MIN_ROWS_FOR_SPLIT_WISE
         (ExtremeBoostingClassifier(n_estimators=2, min_child_weight=0), "multiclass"),
     ],
 )
-def test_the_fast_walk_reaches_the_naive_walks_leaves(learner, task, n_shops):
+def test_the_fast_traversals_reach_the_same_leaves_as_the_naive_one(learner, task, n_shops):
     frame, y = mixed_table(task, 900, n_shops=n_shops)
     learner.set_params(random_state=0).fit(frame, y)
     random = np.random.default_rng(1)

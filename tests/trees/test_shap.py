@@ -32,14 +32,14 @@ def expectation(tree, row, known, position=0):
     return expectation(tree, row, known, children[not goes_left])
 
 
-def shapley_values(worth, n_players):
+def shapley_values(payoff, n_players):
     players = range(n_players)
     coalitions = [itertools.combinations(players, size) for size in range(n_players + 1)]
-    worths = {frozenset(each): worth(each) for each in itertools.chain(*coalitions)}
+    payoffs = {frozenset(each): payoff(each) for each in itertools.chain(*coalitions)}
     return [
         sum(
-            (worths[others | {player}] - worths[others]) / math.comb(n_players - 1, len(others))
-            for others in worths
+            (payoffs[others | {player}] - payoffs[others]) / math.comb(n_players - 1, len(others))
+            for others in payoffs
             if player not in others
         )
         / n_players
@@ -68,12 +68,12 @@ def test_values_are_those_of_trying_every_coalition(learner, players):
     expected, contributions = explained(trees, values, np.array(players))
     for row, found in zip(values, contributions, strict=True):
 
-        def worth(coalition, row=row):
+        def payoff(coalition, row=row):
             known = [feature for feature, player in enumerate(players) if player in coalition]
             return sum(expectation(tree, row, known) for tree in trees.unstack())
 
-        assert found == pytest.approx(shapley_values(worth, max(players) + 1), abs=1e-12)
-        assert expected == pytest.approx(worth(()), abs=1e-12)
+        assert found == pytest.approx(shapley_values(payoff, max(players) + 1), abs=1e-12)
+        assert expected == pytest.approx(payoff(()), abs=1e-12)
 
 
 def test_values_match_xgboost_on_its_own_trees():

@@ -33,10 +33,10 @@ class TreePredictor(Predictor, kind=None):
 
 @dataclass(frozen=True, eq=False)
 class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
-    """link((base + the sum of the trees' leaf values) / divisor).
+    """A sum of trees: inverse_link((base + the sum of the trees' leaf values) / divisor).
 
-    A forest divides class shares by its number of trees. A boosted model adds up log odds, with
-    one tree per class and round when there are several classes.
+    A forest divides the sum by its number of trees. A boosted model adds up raw scores, such as
+    log odds. With three or more classes it has one tree per class in each round.
     """
 
     trees: Trees
@@ -49,6 +49,7 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
 
     @classmethod
     def averaging(cls, trees: Trees) -> "TreeEnsemble":
+        """The mean of the trees, as in a forest."""
         return cls(trees, np.zeros(trees.values.shape[1]), float(len(trees)), "identity")
 
     @cached_property
@@ -56,7 +57,7 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
         return Traverser(self.trees)
 
     def raw_scores(self, values: Array | StreamedArray, n_threads: int = 1) -> Floats:
-        """The scores before the link."""
+        """The scores before the inverse link, as rows by outputs."""
         if isinstance(values, StreamedArray):
             return values.stacked(self.raw_scores, len(self.base))
         sums = np.empty((values.shape[0], len(self.base)))
@@ -124,12 +125,14 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
             "the link does not fit the task",
         )
         values = self.trees.values
-        furthest = np.maximum.reduceat(np.abs(values).ravel(), self.trees.roots * values.shape[1])
+        max_by_tree = np.maximum.reduceat(
+            np.abs(values).ravel(), self.trees.roots * values.shape[1]
+        )
         with np.errstate(over="ignore"):
-            reach = (np.abs(self.base).max() + furthest.sum()) / self.divisor
-        require(np.isfinite(reach), "the trees' values overflow")
+            max_score = (np.abs(self.base).max() + max_by_tree.sum()) / self.divisor
+        require(np.isfinite(max_score), "the trees' values overflow")
         if self.link == "identity" and n_outputs > 1:
             require(
-                min(values.min(), self.base.min()) >= 0 and reach <= 1 + 1e-9,
+                min(values.min(), self.base.min()) >= 0 and max_score <= 1 + 1e-9,
                 "the trees' values are not shares of the classes",
             )

@@ -28,7 +28,7 @@ def xgboost_outputs(task, X, y, weights, **parameters):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("gaps", [0.0, 0.1])
+@pytest.mark.parametrize("missing", [0.0, 0.1])
 @pytest.mark.parametrize(
     "settings",
     [{}, {"reg_lambda": 7.0}, {"reg_alpha": 0.8}, {"gamma": 2.5}, {"min_child_weight": 6.0}],
@@ -36,9 +36,9 @@ def xgboost_outputs(task, X, y, weights, **parameters):
 )
 @pytest.mark.parametrize(("method", "n_rows"), [("exact", 900), ("hist", 250)])
 def test_with_a_candidate_for_each_value_it_matches_xgboosts_exact_method(
-    task, gaps, settings, method, n_rows
+    task, missing, settings, method, n_rows
 ):
-    X, y, weights = numeric_table(task, n_rows, missing=gaps)
+    X, y, weights = numeric_table(task, n_rows, missing=missing)
     settings = TEXTBOOK | {"n_estimators": 4, "max_depth": 4} | settings
     expected = xgboost_outputs(task, X, y, weights, tree_method="exact", **settings)
     assert np.allclose(
@@ -173,7 +173,7 @@ def test_an_extreme_row_does_not_round_the_others_away(extreme):
     )
 
 
-def test_approx_puts_its_candidates_where_the_model_is_unsure():
+def test_approx_puts_its_candidates_where_the_hessians_are_large():
     X = np.linspace(0, 1, 5000)[:, None]
     y = X[:, 0] > 0.6137
     errors = {
@@ -232,7 +232,7 @@ def test_monotone_constraints_match_xgboost():
         ("binary", {"shop": 1}, "'shop', whose categories have no order"),
         ("binary", [1, 0], "2 entries for 4 features"),
         ("binary", {"amount": 2}, "at most 1"),
-        ("multiclass", {"amount": 1}, "two classes"),
+        ("multiclass", {"amount": 1}, "binary or numeric target"),
     ],
 )
 def test_constraints_that_cannot_hold_are_refused(task, constraints, message):
@@ -240,7 +240,7 @@ def test_constraints_that_cannot_hold_are_refused(task, constraints, message):
         booster(task, monotone_constraints=constraints).fit(*mixed_table(task))
 
 
-def test_a_date_takes_no_constraint_but_its_lookalikes_do():
+def test_a_date_takes_no_constraint_but_columns_named_like_its_parts_do():
     numbers = np.arange(20)
     frame = pd.DataFrame({"rent": numbers, "rent (month)": numbers, "paid (month)": numbers > 9})
     frame["due"] = pd.date_range("2024-01-01", periods=20)
@@ -263,7 +263,7 @@ def test_a_sparse_table_gives_the_dense_tables_model(method):
     assert np.array_equal(model.fit(table, y, weights).predict_proba(table), expected)
 
 
-def test_a_sparse_table_is_never_filled_in():
+def test_a_sparse_table_is_never_made_dense():
     # As a dense array this would take 48 GB.
     rows_with_entries = np.arange(0, 600_000, 3)
     columns = rows_with_entries % 10_000 * (rows_with_entries % 2)
@@ -289,10 +289,10 @@ def test_scale_pos_weight_is_a_weight_on_the_positive_rows():
     assert np.array_equal(scaled.predict_proba(X), weighted.predict_proba(X))
 
 
-def test_a_fit_ends_with_the_same_model_when_its_helpers_never_start(monkeypatch):
+def test_a_fit_ends_with_the_same_model_when_only_one_thread_starts(monkeypatch):
     frame, y = mixed_table("binary", 3000)
     model = booster("binary", n_estimators=3)
     expected = model.set_params(n_jobs=1).fit(frame, y).predict_proba(frame)
     monkeypatch.setattr(memory_rows, "MIN_SHARD_CELLS", 1)
-    monkeypatch.setattr(in_kernel, "run_all", lambda task, members, _: [task(members[0])])
+    monkeypatch.setattr(in_kernel, "run_all", lambda task, threads, _: [task(threads[0])])
     assert np.array_equal(model.set_params(n_jobs=4).fit(frame, y).predict_proba(frame), expected)

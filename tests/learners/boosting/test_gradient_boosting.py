@@ -83,7 +83,7 @@ def test_early_stopping_keeps_the_best_round(task):
     assert len(model.set_params(tol=100.0).fit(X, y).validation_losses_) == 5
 
 
-def test_rows_are_set_aside_before_resampling_and_judged_by_the_models_loss():
+def test_rows_are_held_out_before_resampling_and_scored_by_the_models_loss():
     X, y, _ = numeric_table("regression", 200)
     model = GradientBoostingRegressor(loss="quantile", n_iter_no_change=3, validation_fraction=0.25)
     seen = []

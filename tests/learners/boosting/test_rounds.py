@@ -1,4 +1,4 @@
-"""What holds for every booster that grows CART trees."""
+"""The time limit and progress reports of every booster that grows CART trees."""
 
 import pytest
 
@@ -34,8 +34,8 @@ def test_the_time_limit_leaves_one_round_and_a_warning(kind):
 
 
 def test_progress_rises_to_the_end(kind):
-    shares = []
-    context = FitContext(on_progress=lambda share, stage: shares.append(share))
+    fractions = []
+    context = FitContext(on_progress=lambda fraction, stage: fractions.append(fraction))
     learn(kind, context)
-    assert shares == sorted(shares)
-    assert (shares[0] <= 0.2, shares[-1], context.warnings) == (True, 1, [])
+    assert fractions == sorted(fractions)
+    assert (fractions[0] <= 0.2, fractions[-1], context.warnings) == (True, 1, [])

@@ -1,4 +1,4 @@
-"""`auto`, and extreme boosting that is left to choose its own length."""
+"""`auto`, and extreme boosting that chooses its own number of rounds."""
 
 from dataclasses import replace
 
@@ -43,12 +43,12 @@ def test_the_choices_describe_the_model_and_are_saved_with_it(task, tmp_path):
     assert archive.from_bytes((tmp_path / "model").read_bytes()).choices == learner.choices_
 
 
-def test_the_weight_goes_to_the_recipes_that_suit_the_table():
+def test_the_weight_goes_to_the_presets_that_suit_the_table():
     X, noise = uniform(1500, 4), uniform(1500, 1, seed=1)[:, 0]
     additive = auto("regression").fit(X, X.sum(axis=1) + noise)
-    tangled = auto("regression").fit(X, np.sign(X[:, :3]).prod(axis=1) + noise)
+    interacting = auto("regression").fit(X, np.sign(X[:, :3]).prod(axis=1) + noise)
     assert weights_of(additive)["shallow"] > 0.5
-    assert weights_of(tangled)["shallow"] == 0
+    assert weights_of(interacting)["shallow"] == 0
 
 
 def test_noise_is_not_learnt():
@@ -61,8 +61,8 @@ def test_noise_is_not_learnt():
 def test_many_categories_of_noise_do_not_crowd_out_a_signal():
     def table(seed):
         random = np.random.default_rng(seed)
-        words = {f"word{at}": pd.Categorical(random.integers(60, size=2000)) for at in range(3)}
-        frame = pd.DataFrame(words | {"x": random.normal(size=2000)})
+        noise = {f"noise{at}": pd.Categorical(random.integers(60, size=2000)) for at in range(3)}
+        frame = pd.DataFrame(noise | {"x": random.normal(size=2000)})
         return frame, random.random(2000) < expit(np.sin(3 * frame["x"]))
 
     learner = woodlot.ExtremeBoostingClassifier(random_state=0).fit(*table(0))
@@ -90,10 +90,10 @@ def test_an_offset_in_the_targets_does_not_move_the_weights():
     assert weights_of(far) == pytest.approx(weights_of(near), abs=0.05)
 
 
-def test_a_last_fit_that_is_cut_short_gives_way_to_a_folds_model(monkeypatch):
+def test_a_refit_that_is_cut_short_is_replaced_by_a_folds_model(monkeypatch):
     def one_round_without_held_out_rows(runs, context, patience=None):
-        is_last = not len(runs[0].validation_losses)
-        return boost(runs, replace(context, deadline=0) if is_last else context, patience)
+        is_refit = not len(runs[0].validation_losses)
+        return boost(runs, replace(context, deadline=0) if is_refit else context, patience)
 
     monkeypatch.setattr(tuning, "boost", one_round_without_held_out_rows)
     X = uniform(600, 2)
@@ -112,7 +112,7 @@ def test_the_scale_of_targets_and_weights_does_not_matter():
     assert scaled / 2**20 == pytest.approx(usual)
 
 
-def test_out_of_time_it_keeps_the_first_recipe_and_says_so():
+def test_out_of_time_it_keeps_the_first_preset_and_says_so():
     frame, y = mixed_table("binary", 300)
     with pytest.warns(UserWarning, match="time limit"):
         learner = auto("binary", time_limit=1e-9).fit(frame, y)
@@ -131,7 +131,7 @@ def test_out_of_time_it_keeps_the_first_recipe_and_says_so():
         (399, {"groups": np.arange(400) // 100}, [300, 400]),
     ],
 )
-def test_rows_are_set_aside_before_they_are_resampled(monkeypatch, large_rows, structure, sizes):
+def test_rows_are_held_out_before_they_are_resampled(monkeypatch, large_rows, structure, sizes):
     monkeypatch.setattr(tuning, "LARGE_ROWS", large_rows)
     seen = []
     data = replace(with_row_numbers(400), resampler=lambda rows: seen.append(rows.n_rows) or rows)
