@@ -116,6 +116,7 @@ class Learner(Estimator):
 
     def _check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` for parameters that do not suit these rows."""
+        self._objective(data).check_targets(data.targets)
         with np.errstate(over="ignore"):
             max_weight = self._class_weighted(data).weights.max()
         if max_weight == 0:

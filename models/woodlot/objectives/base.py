@@ -3,11 +3,12 @@
 An `Objective` is enough for `gradient_boosting`, which fits CART trees to negative gradients and
 then refits each leaf. A `SecondOrderObjective` also works in `extreme_boosting` and `auto`. A new
 loss is normally a subclass of the latter with a `link`, a `metric`, `derivatives` and `row_losses`.
-A learner names its objective in `_objective`.
+A learner names its objective in `_objective`. `tests/objectives/poisson.py` is a whole example.
 
 Raw scores have the shape (outputs, rows). There is one output, except with three or more classes.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
@@ -38,6 +39,9 @@ class Objective(ABC):
     metric: ClassVar[str]
     """The name of the entry in `evaluation/metrics.py` that the learning curve shows."""
 
+    def check_targets(self, targets: Array) -> None:  # noqa: B027 (most losses take any target)
+        """Raise an `InputError` for targets outside the loss's domain, such as negative counts."""
+
     def base_score(self, data: TrainingSet) -> Floats:
         """The best constant raw score of each output. By default, the link of the mean target."""
         return self.link.forward(np.array([np.average(data.targets, weights=data.weights)]))
@@ -56,7 +60,8 @@ class Objective(ABC):
     ) -> Floats:
         """The step in raw score that minimises the loss in each node of a CART tree.
 
-        The arrays cover all training rows, for the tree's own output.
+        The arrays cover all training rows, for the tree's own output. Only `gradient_boosting`
+        refits leaves; the other boosters always take a Newton step.
         """
 
     @abstractmethod
@@ -72,9 +77,18 @@ class SecondOrderObjective(Objective):
     """A loss with a gradient and a hessian, from which everything else follows by default.
 
     Numba compiles `derivatives` and `row_losses`. They are plain loops that allocate nothing, and
-    may call only `math` functions and `inline` helpers such as `fast_exp`.
+    may call only `math` functions and `inline` helpers such as `fast_exp`. An instance is shared by
+    threads and pickled for other hosts, so it must not change during a fit.
     """
 
+    constants: tuple[float, ...] = ()
+    """The loss's own parameters, such as a Tweedie power. The two loops get them as an array."""
+    max_step: float = math.inf
+    """The largest absolute leaf value before shrinkage, like XGBoost's `max_delta_step`.
+
+    A log link needs one, such as 0.7. There a Newton step is about target / prediction, where the
+    right step is the log of that, so one large target would make the predictions overflow.
+    """
     max_gradient: ClassVar[float | None] = None
     """A bound on the absolute gradient of a row of weight 1, or None if there is none.
 
@@ -82,12 +96,17 @@ class SecondOrderObjective(Objective):
     measured before each tree, at the cost of a pass over the rows. A false bound overflows.
     """
     max_hessian: ClassVar[float | None] = None
-    """The same for the hessian."""
+    """The same for the hessian. Without a bound, gradients are never packed into 17 bits."""
 
     @staticmethod
     @abstractmethod
     def derivatives(
-        scores: Floats, targets: Floats, output: int, gradients: Floats, hessians: Floats
+        scores: Floats,
+        targets: Floats,
+        output: int,
+        constants: Floats,
+        gradients: Floats,
+        hessians: Floats,
     ) -> None:
         """Write the unweighted gradient and hessian of each row, for one output's raw scores.
 
@@ -96,12 +115,12 @@ class SecondOrderObjective(Objective):
 
     @staticmethod
     @abstractmethod
-    def row_losses(scores: Floats, targets: Floats, losses: Floats) -> None:
+    def row_losses(scores: Floats, targets: Floats, constants: Floats, losses: Floats) -> None:
         """Write the unweighted loss of each row, given the raw scores of all outputs."""
 
     def compiled(self) -> CompiledObjective:
         """The form that kernels can call. It is valid only in this process."""
-        return CompiledObjective.of(self.derivatives, self.row_losses)
+        return CompiledObjective.of(self.derivatives, self.row_losses, self.constants)
 
     def mean_loss(self, scores: Floats, targets: Array, weights: Floats) -> float:
         arrays = _for_kernel(scores), _for_kernel(targets), _for_kernel(weights)
@@ -114,9 +133,10 @@ class SecondOrderObjective(Objective):
     def leaf_values(
         self, leaves: "LeafRows", scores: Floats, targets: Array, negative_gradients: Floats
     ) -> Floats:
-        """One Newton step."""
+        """One Newton step, of at most `max_step`."""
         _, hessians = self._derivatives_at(scores[leaves.rows], targets[leaves.rows])
-        return leaves.newton_steps(negative_gradients[leaves.rows], hessians)
+        steps = leaves.newton_steps(negative_gradients[leaves.rows], hessians)
+        return steps.clip(-self.max_step, self.max_step)
 
     def mean_hessian(self, data: TrainingSet) -> float:
         """A row's mean hessian at the base score, which converts penalties given in rows."""

@@ -55,7 +55,12 @@ class BinaryLogLoss(_LogLoss):
 
     @staticmethod
     def derivatives(
-        scores: Floats, targets: Floats, output: int, gradients: Floats, hessians: Floats
+        scores: Floats,
+        targets: Floats,
+        output: int,
+        constants: Floats,
+        gradients: Floats,
+        hessians: Floats,
     ) -> None:
         for row in range(len(targets)):
             probability = 1 / (1 + fast_exp(-scores[row]))
@@ -63,7 +68,7 @@ class BinaryLogLoss(_LogLoss):
             hessians[row] = probability * (1 - probability)
 
     @staticmethod
-    def row_losses(scores: Floats, targets: Floats, losses: Floats) -> None:
+    def row_losses(scores: Floats, targets: Floats, constants: Floats, losses: Floats) -> None:
         for row in range(len(targets)):
             # The log odds against the true class. This form of log(1 + e^x) cannot overflow.
             against = scores[0, row] * (1 - 2 * targets[row])
@@ -84,7 +89,12 @@ class MulticlassLogLoss(_LogLoss):
 
     @staticmethod
     def derivatives(
-        scores: Floats, targets: Floats, output: int, gradients: Floats, hessians: Floats
+        scores: Floats,
+        targets: Floats,
+        output: int,
+        constants: Floats,
+        gradients: Floats,
+        hessians: Floats,
     ) -> None:
         for row in range(len(targets)):
             probability = scores[row]
@@ -93,7 +103,7 @@ class MulticlassLogLoss(_LogLoss):
             hessians[row] = 2 * probability * (1 - probability)
 
     @staticmethod
-    def row_losses(scores: Floats, targets: Floats, losses: Floats) -> None:
+    def row_losses(scores: Floats, targets: Floats, constants: Floats, losses: Floats) -> None:
         for row in range(len(targets)):
             max_score, total = max_and_sum_exp(scores, row)
             losses[row] = max_score - scores[int(targets[row]), row] + math.log(total)

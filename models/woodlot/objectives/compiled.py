@@ -23,23 +23,29 @@ _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
 
 _IN_1D, _IN_2D = (types.Array(types.float64, ndim, "C", readonly=True) for ndim in (1, 2))
 _OUT = types.float64[::1]
-_DERIVATIVES = types.void(_IN_1D, _IN_1D, types.int64, _OUT, _OUT)
-_ROW_LOSSES = types.void(_IN_2D, _IN_1D, _OUT)
+_DERIVATIVES = types.void(_IN_1D, _IN_1D, types.int64, _IN_1D, _OUT, _OUT)
+_ROW_LOSSES = types.void(_IN_2D, _IN_1D, _IN_1D, _OUT)
 _call_derivatives, _call_row_losses = pointer_caller(_DERIVATIVES), pointer_caller(_ROW_LOSSES)
 
 
 class CompiledObjective(NamedTuple):
-    """The addresses of a `SecondOrderObjective`'s compiled loops."""
+    """The addresses of a `SecondOrderObjective`'s compiled loops, and the constants they take."""
 
     derivatives: int
     row_losses: int
+    constants: Floats
 
     @classmethod
     def of(
-        cls, derivatives: Callable[..., None], row_losses: Callable[..., None]
+        cls,
+        derivatives: Callable[..., None],
+        row_losses: Callable[..., None],
+        constants: tuple[float, ...],
     ) -> "CompiledObjective":
         return cls(
-            function_pointer(derivatives, _DERIVATIVES), function_pointer(row_losses, _ROW_LOSSES)
+            function_pointer(derivatives, _DERIVATIVES),
+            function_pointer(row_losses, _ROW_LOSSES),
+            np.array(constants, np.float64),
         )
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
@@ -55,14 +61,15 @@ def write_derivatives(
     gradients: Floats,
     hessians: Floats,
 ) -> None:
-    _call_derivatives(objective.derivatives, (scores, targets, output, gradients, hessians))
+    arguments = scores, targets, output, objective.constants, gradients, hessians
+    _call_derivatives(objective.derivatives, arguments)
 
 
 @kernel
 def write_row_losses(
     objective: CompiledObjective, scores: Floats, targets: Floats, losses: Floats
 ) -> None:
-    _call_row_losses(objective.row_losses, (scores, targets, losses))
+    _call_row_losses(objective.row_losses, (scores, targets, objective.constants, losses))
 
 
 @kernel

@@ -34,13 +34,18 @@ class SquaredError(_MeasuredByRmse, SecondOrderObjective):
 
     @staticmethod
     def derivatives(
-        scores: Floats, targets: Floats, output: int, gradients: Floats, hessians: Floats
+        scores: Floats,
+        targets: Floats,
+        output: int,
+        constants: Floats,
+        gradients: Floats,
+        hessians: Floats,
     ) -> None:
         for row in range(len(targets)):
             gradients[row], hessians[row] = scores[row] - targets[row], 1.0
 
     @staticmethod
-    def row_losses(scores: Floats, targets: Floats, losses: Floats) -> None:
+    def row_losses(scores: Floats, targets: Floats, constants: Floats, losses: Floats) -> None:
         for row in range(len(targets)):
             losses[row] = (scores[0, row] - targets[row]) ** 2
 

@@ -136,6 +136,13 @@ class ExtremeBoosting(SecondOrderLearner):
         if data.n_classes and self.base_score is not None and not 0 < self.base_score < 1:
             message = f"base_score is a probability, above 0 and below 1, not {self.base_score}"
             raise InputError("invalid_parameter", message)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            raw_base_score = self._raw_base_score(data)
+        if raw_base_score is not None and not np.isfinite(raw_base_score).all():
+            message = (
+                f"base_score must be a value that the model can predict, not {self.base_score}"
+            )
+            raise InputError("invalid_parameter", message)
         self._monotone(data)
 
     def _tunes_itself(self) -> bool:

@@ -1,5 +1,6 @@
 """A preset is a complete set of parameters for one fit of second-order boosting."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -63,7 +64,7 @@ class Preset:
             min_child_weight=self.min_child_weight * row_hessian,
         )
 
-    def tree_params(self, bin_mapper: BinMapper, seed: int) -> TreeParams:
+    def tree_params(self, bin_mapper: BinMapper, max_step: float, seed: int) -> TreeParams:
         """Every value is cast, because another type would compile the kernels again."""
         sources = bin_mapper.sources
         per_tree = max(1, int(self.colsample_bytree * len(sources)))
@@ -80,6 +81,7 @@ class Preset:
             gamma=float(self.gamma),
             min_child_weight=float(self.min_child_weight),
             learning_rate=float(self.learning_rate),
+            max_step=float(max_step),
             features_per_tree=per_tree,
             features_per_level=per_level,
             features_per_node=max(1, int(self.colsample_bynode * per_level)),
@@ -87,7 +89,7 @@ class Preset:
             gain_noise=float(self.gain_noise),
             category_penalty=float(self.category_penalty),
             monotone=monotone,
-            is_constrained=bool(self.reg_alpha or monotone.any()),
+            is_constrained=bool(self.reg_alpha or monotone.any() or max_step < math.inf),
         )
 
 

@@ -100,12 +100,14 @@ class SecondOrderRun:
         if features.is_streamed:
             assert preset.tree_method == "hist"
             bin_mapper = fit_bin_mapper(features, binning, n_threads)
-            params, held = preset.tree_params(bin_mapper, context.seed), bin_validation(bin_mapper)
+            params = preset.tree_params(bin_mapper, objective.max_step, context.seed)
+            held = bin_validation(bin_mapper)
             blocks = BlockRows(data, bin_mapper, initial_scores, objective, params, quantiser)
             return HistGrower(blocks, held, params, quantiser, n_threads)
 
         bin_mapper, binned = bin_any_features(features, binning, n_threads)
-        params, held = preset.tree_params(bin_mapper, context.seed), bin_validation(bin_mapper)
+        params = preset.tree_params(bin_mapper, objective.max_step, context.seed)
+        held = bin_validation(bin_mapper)
         scores = initial_scores.for_rows(features.values, n_threads)
         state = RowState.of(objective, data.targets, data.weights, scores)
         rows = MemoryRows(features, bin_mapper, binned, state, params, n_threads)

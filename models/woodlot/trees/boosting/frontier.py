@@ -57,7 +57,7 @@ def add_root(
     """Begin a new tree. Its hessian is zero if subsampling drew no rows."""
     root = nodes[0]
     _reset(root, sums.gradient, sums.hessian, 0, derive_key(params.seed, tree_index))
-    root.min_value, root.max_value, root.slot = -np.inf, np.inf, 0
+    root.min_value, root.max_value, root.slot = -params.max_step, params.max_step, 0
     root.value = params.learning_rate * _value(params, scale, root) if sums.hessian else 0.0
     count = frontier.counts[0]
     count.nodes, count.waiting, count.slots, count.free = 1, 0, 1, 0

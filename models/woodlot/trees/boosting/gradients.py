@@ -5,7 +5,9 @@ available bits. The largest values come from the objective's bounds, or else fro
 So tiny targets and heavy weights keep their precision.
 
 On large tables a row's gradient and hessian are packed into one integer, at 17 bits each, which
-saves a quarter of the time. Once that proves too coarse, the run goes on unpacked.
+saves a quarter of the time. Once that proves too coarse, the run goes on unpacked. An objective
+with unbounded hessians is never packed: under a log link, rows with small predictions would round
+to zero while the mean still looked precise, although they need steps as large as any other row's.
 """
 
 import math
@@ -102,7 +104,7 @@ class Quantiser(NamedTuple):
         bounds = objective.max_gradient, objective.max_hessian
         assert objective.link is not SOFTMAX or None not in bounds, "softmax needs both bounds"
         max_gradient, max_hessian = ((bound or math.inf) * max_weight for bound in bounds)
-        is_packed = may_pack and len(weights) >= _MIN_ROWS_TO_PACK
+        is_packed = may_pack and len(weights) >= _MIN_ROWS_TO_PACK and max_hessian < math.inf
         is_packed &= max_weight <= _MIN_PACKED_MEAN * min_weight
         bits = min(62 - len(weights).bit_length(), 50)
         return cls(max_gradient, max_hessian, max_weight, min_weight == max_weight, is_packed, bits)

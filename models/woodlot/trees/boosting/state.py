@@ -27,6 +27,8 @@ class TreeParams(NamedTuple):
     gamma: float
     min_child_weight: float
     learning_rate: float
+    max_step: float
+    """The objective's limit on the absolute value of a leaf, before the learning rate."""
     features_per_tree: int
     features_per_level: int
     features_per_node: int
@@ -40,7 +42,7 @@ class TreeParams(NamedTuple):
     monotone: Integers
     """For each feature: 1 if the raw score may only rise with it, -1 if only fall, otherwise 0."""
     is_constrained: bool
-    """True with monotone constraints or an L1 penalty, which need the slower form of the gain."""
+    """True with monotone constraints, an L1 penalty or a `max_step`, which need a slower gain."""
 
 
 # Sums of gradients, hessians and weights are quantised integers; see `gradients.py`.

@@ -1,0 +1,171 @@
+"""The contract of every objective: its loss, derivatives, base score, leaves and link agree."""
+
+import numpy as np
+import pytest
+
+from tests.objectives.poisson import Poisson
+from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.evaluation.metrics import METRICS
+from woodlot.objectives import Objective, SecondOrderObjective
+from woodlot.objectives.base import LeafRows
+from woodlot.objectives.classification import BinaryLogLoss, MulticlassLogLoss
+from woodlot.objectives.compiled import fast_exp, write_derivatives
+from woodlot.objectives.links import IDENTITY, LINKS, SOFTMAX
+from woodlot.objectives.regression import HuberLoss, QuantileLoss, SquaredError
+
+N_ROWS = 41
+STEP = 1e-4
+
+
+class PseudoHuber(SecondOrderObjective):
+    """A trial loss with a parameter."""
+
+    link = IDENTITY
+    metric = "pseudo_huber"
+    max_hessian = 1.0
+
+    def __init__(self, delta):
+        self.constants = (delta,)
+
+    @staticmethod
+    def derivatives(scores, targets, output, constants, gradients, hessians):
+        for row in range(len(targets)):
+            error = scores[row] - targets[row]
+            root = (1 + (error / constants[0]) ** 2) ** 0.5
+            gradients[row], hessians[row] = error / root, 1 / root**3
+
+    @staticmethod
+    def row_losses(scores, targets, constants, losses):
+        for row in range(len(targets)):
+            root = (1 + ((scores[0, row] - targets[row]) / constants[0]) ** 2) ** 0.5
+            losses[row] = constants[0] ** 2 * (root - 1)
+
+
+# An objective, its number of classes, and the factor from its gradients to the slope of its loss.
+CASES = {
+    "squared": (SquaredError(), 0, 2),
+    "binary": (BinaryLogLoss(), 2, 1),
+    "multiclass": (MulticlassLogLoss(4), 4, 1),
+    "absolute": (QuantileLoss(0.5, factor=2.0), 0, 1),
+    "quantile": (QuantileLoss(0.8), 0, 1),
+    "huber": (HuberLoss(0.7), 0, 1),
+    "poisson": (Poisson(), 0, 2),
+    "narrow_pseudo_huber": (PseudoHuber(0.5), 0, 1),
+    "wide_pseudo_huber": (PseudoHuber(3.0), 0, 1),
+}
+SECOND_ORDER = [name for name, case in CASES.items() if isinstance(case[0], SecondOrderObjective)]
+
+
+def sample(n_classes):
+    """A training set, and random raw scores for it."""
+    random = np.random.default_rng(0)
+    targets = random.integers(n_classes or 6, size=N_ROWS)
+    features = FeatureMatrix(np.zeros((N_ROWS, 1)), np.zeros(1, np.int64))
+    weights = random.uniform(0.5, 2, N_ROWS)
+    data = TrainingSet(features, targets if n_classes else 1.0 * targets, weights, n_classes)
+    return data, random.normal(0, 1.5, (n_classes if n_classes > 2 else 1, N_ROWS))
+
+
+def slopes(function, scores):
+    """For each output and row, the central difference of `function(scores, output)` in that row."""
+    nudges = STEP * np.eye(len(scores))[:, :, None]
+    differences = [
+        function(scores + nudge, output) - function(scores - nudge, output)
+        for output, nudge in enumerate(nudges)
+    ]
+    return np.array(differences) / (2 * STEP)
+
+
+def losses(objective, scores, targets):
+    one_row_each = np.eye(N_ROWS)
+    return np.array([objective.mean_loss(scores, targets, weights) for weights in one_row_each])
+
+
+def derivatives(objective, scores, targets):
+    """The gradients and the hessians as the kernels get them, each shaped like `scores`."""
+    inputs = SOFTMAX.inverse(scores.T).T.copy() if objective.link is SOFTMAX else scores
+    gradients, hessians = np.empty((2, *scores.shape))
+    for output, arrays in enumerate(zip(gradients, hessians, strict=True)):
+        write_derivatives(objective.compiled(), inputs[output], 1.0 * targets, output, *arrays)
+    return gradients, hessians
+
+
+def test_every_objective_has_a_case():
+    def subclasses(parent):
+        return {each for child in parent.__subclasses__() for each in {child, *subclasses(child)}}
+
+    concrete = {each for each in subclasses(Objective) if not each.__abstractmethods__}
+    assert concrete == {type(objective) for objective, _, _ in CASES.values()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_negative_gradients_are_finite_differences_of_the_loss(name):
+    objective, n_classes, factor = CASES[name]
+    data, scores = sample(n_classes)
+    found = objective.negative_gradients(scores, data.targets, data.weights)
+    expected = slopes(lambda at, _: losses(objective, at, data.targets), scores)
+    assert -factor * found == pytest.approx(expected, rel=1e-6, abs=STEP)  # Huber has a kink.
+
+
+@pytest.mark.parametrize("name", SECOND_ORDER)
+def test_compiled_derivatives_are_finite_differences(name):
+    objective, n_classes, factor = CASES[name]
+    data, scores = sample(n_classes)
+    gradients, hessians = derivatives(objective, scores, data.targets)
+    first = slopes(lambda at, _: losses(objective, at, data.targets), scores)
+    second = slopes(lambda at, output: derivatives(objective, at, data.targets)[0][output], scores)
+    assert factor * gradients == pytest.approx(first, rel=1e-6, abs=1e-7)
+    doubling = 2 if objective.link is SOFTMAX else 1  # As in XGBoost.
+    assert hessians == pytest.approx(doubling * second, rel=1e-6, abs=1e-7)
+
+
+@pytest.mark.parametrize("name", SECOND_ORDER)
+@pytest.mark.parametrize("spread", [0, 1, 30, 1e4])
+def test_derivatives_are_finite_and_within_their_bounds(name, spread):
+    objective, n_classes, _ = CASES[name]
+    data, scores = sample(n_classes)
+    gradients, hessians = derivatives(objective, spread * scores, data.targets)
+    assert np.abs(gradients).max() <= (objective.max_gradient or np.finfo(float).max)
+    assert 0 <= hessians.min() <= hessians.max() <= (objective.max_hessian or np.finfo(float).max)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "huber" not in name])
+def test_the_base_score_is_the_best_constant(name):
+    objective, n_classes, _ = CASES[name]
+    data, _ = sample(n_classes)
+    scores = objective.base_score(data)[:, None].repeat(N_ROWS, axis=1)
+    best = objective.mean_loss(scores, data.targets, data.weights)
+    for nudge in 0.01 * np.eye(len(scores))[:, :, None]:
+        for moved in (scores + nudge, scores - nudge):
+            assert objective.mean_loss(moved, data.targets, data.weights) > best
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_shrunken_leaf_step_lowers_the_loss(name):
+    objective, n_classes, _ = CASES[name]
+    data, scores = sample(n_classes)
+    leaves = LeafRows(slice(None), np.arange(N_ROWS) % 3, data.weights, 3)
+    residuals = objective.negative_gradients(scores, data.targets, data.weights)
+    before = objective.mean_loss(scores, data.targets, data.weights)
+    steps = objective.leaf_values(leaves, scores[0], data.targets, residuals[0])
+    scores[0] += 0.3 * steps[leaves.leaf_of_row]
+    assert objective.mean_loss(scores, data.targets, data.weights) < before
+
+
+def test_constants_reach_the_compiled_loops():
+    scores, targets, weights = np.array([[4.0]]), np.zeros(1), np.ones(1)
+    assert PseudoHuber(3.0).mean_loss(scores, targets, weights) == pytest.approx(9 * (5 / 3 - 1))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_built_in_objective_names_a_known_metric_and_link(name):
+    objective = CASES[name][0]
+    if type(objective).__module__.startswith("woodlot."):
+        assert METRICS[objective.metric].direction == "minimize"
+        assert LINKS[objective.link.name] is objective.link
+
+
+def test_fast_exp_has_13_digits():
+    exponents = np.linspace(-700, 700, 1001)
+    found = [getattr(fast_exp, "py_func", fast_exp)(exponent) for exponent in exponents]
+    assert found == pytest.approx(np.exp(exponents), rel=2e-13, abs=0)
