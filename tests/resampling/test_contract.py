@@ -30,7 +30,7 @@ from woodlot.resampling import (
 )
 from woodlot.schema import Schema
 
-NAMESAKES = {
+IMBLEARN_EQUIVALENTS = {
     SMOTE: over_sampling.SMOTE,
     BorderlineSMOTE: over_sampling.BorderlineSMOTE,
     RandomOverSampler: over_sampling.RandomOverSampler,
@@ -38,12 +38,12 @@ NAMESAKES = {
     NearMiss: under_sampling.NearMiss,
     ClusterCentroids: under_sampling.ClusterCentroids,
 }
-SHRINKING = {RandomUnderSampler, NearMiss, ClusterCentroids}
-BLENDING = {SMOTE, BorderlineSMOTE, ADASYN, ClusterCentroids, SMOTETomek, SMOTEENN}
-CLEANING = {TomekLinks, EditedNearestNeighbours}
+UNDER_SAMPLERS = {RandomUnderSampler, NearMiss, ClusterCentroids}
+INTERPOLATORS = {SMOTE, BorderlineSMOTE, ADASYN, ClusterCentroids, SMOTETomek, SMOTEENN}
+CLEANERS = {TomekLinks, EditedNearestNeighbours}
 RESAMPLERS = [getattr(resampling, name) for name in resampling.__all__ if name != "Resampler"]
 every_resampler = pytest.mark.parametrize("resampler", RESAMPLERS)
-# Small tables give some resamplers cause for a warning. test_degenerate.py checks those.
+# Some resamplers warn on small tables. test_degenerate.py checks those.
 pytestmark = pytest.mark.filterwarnings("ignore::woodlot.WoodlotWarning")
 
 
@@ -53,20 +53,20 @@ def table(**sizes):
     return rng.normal(size=(len(y), 3)) + (y == min(sizes))[:, None], y
 
 
-@pytest.mark.parametrize("resampler", NAMESAKES)
+@pytest.mark.parametrize("resampler", IMBLEARN_EQUIVALENTS)
 @pytest.mark.parametrize(
     "strategy", ["auto", "all", "not minority", "not majority", "extreme", 0.37, 1.0, {"b": 47}]
 )
-def test_class_sizes_are_imbalanced_learns(resampler, strategy):
+def test_class_sizes_match_imbalanced_learn(resampler, strategy):
     X, y = table(a=100, b=13) if isinstance(strategy, float) else table(a=100, b=47, c=13)
-    shrinks = resampler in SHRINKING
+    shrinks = resampler in UNDER_SAMPLERS
     if strategy == "extreme":
         strategy = "majority" if shrinks else "minority"
     elif isinstance(strategy, dict):
         strategy = {"b": 20 if shrinks else 150}
     X_ours, y_ours = resampler(sampling_strategy=strategy).fit_resample(X, y)
     assert Counter(y_ours) == Counter(
-        NAMESAKES[resampler](sampling_strategy=strategy).fit_resample(X, y)[1]
+        IMBLEARN_EQUIVALENTS[resampler](sampling_strategy=strategy).fit_resample(X, y)[1]
     )
     assert X_ours.shape == (len(y_ours), 3)
 
@@ -79,11 +79,11 @@ def test_the_seed_decides_the_rows_on_any_number_of_threads(resampler):
         for seed, threads in [(1, 1), (1, 3), (2, 1)]
     )
     assert np.array_equal(one, three)
-    assert np.array_equal(one, other) == (resampler in {NearMiss, *CLEANING})
+    assert np.array_equal(one, other) == (resampler in {NearMiss, *CLEANERS})
 
 
 @every_resampler
-def test_weights_follow_their_rows_and_weightless_rows_take_no_part(resampler):
+def test_weights_follow_their_rows_and_zero_weight_rows_are_ignored(resampler):
     X, y = table(a=90, b=30)
     weights = np.arange(len(y)) % 3 * 1.5
     X[weights == 0] *= 1000
@@ -114,8 +114,8 @@ def mixed_frame():
 def test_a_data_frame_comes_back_with_its_columns_and_types(resampler):
     frame, labels = mixed_frame()
     X, y = resampler(random_state=0).fit_resample(frame, labels)
-    blended = {"visits": float} if resampler in BLENDING else {}
-    pd.testing.assert_series_equal(X.dtypes, frame.astype(blended).dtypes)
+    interpolated = {"visits": float} if resampler in INTERPOLATORS else {}
+    pd.testing.assert_series_equal(X.dtypes, frame.astype(interpolated).dtypes)
     assert y.name == "churn"
     assert X.index.equals(y.index)
     assert set(X["grade"][y == "yes"]) == {7}
@@ -150,7 +150,7 @@ def test_works_in_an_imbalanced_learn_pipeline(resampler):
         cross_val_score(model, X, y, cv=3, scoring="balanced_accuracy").mean()
         for model in (LogisticRegression(), pipeline)
     )
-    assert resampled > plain + (0 if resampler in CLEANING else 0.1)
+    assert resampled > plain + (0 if resampler in CLEANERS else 0.1)
 
 
 def encoded(frame, targets):
@@ -160,7 +160,7 @@ def encoded(frame, targets):
 
 
 @every_resampler
-def test_every_row_of_a_fit_is_one_that_a_table_could_hold(resampler):
+def test_resampled_rows_survive_decoding_and_encoding(resampler):
     frame, labels = mixed_frame()
     schema, data = encoded(frame, (labels == "yes").astype(int))
     fold = data.take(np.arange(3, 50))
@@ -206,7 +206,7 @@ def test_units_matter_only_with_scaling_off(resampler):
         (RandomUnderSampler(), {"a": 10}, "only one class"),
     ],
 )
-def test_what_cannot_be_done_is_refused(sampler, sizes, message):
+def test_impossible_requests_are_refused(sampler, sizes, message):
     with pytest.raises(InputError, match=message):
         sampler.fit_resample(*table(**sizes))
 

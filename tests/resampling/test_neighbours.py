@@ -1,9 +1,11 @@
+"""The neighbour search and its distance, against a naive search and scikit-learn."""
+
 import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
 from woodlot.base.data import FeatureMatrix, TrainingSet
-from woodlot.resampling.distance import Space
+from woodlot.resampling.distance import DistanceSpace
 from woodlot.resampling.neighbours import TILE_ROWS, nearest_neighbours
 
 
@@ -14,7 +16,7 @@ def space_of(values, category_counts=None, scaled=True):
     )
     rows = len(values)
     data = TrainingSet(FeatureMatrix(values, counts), np.zeros(rows, int), np.ones(rows), 1)
-    return Space.of(data, scaled=scaled)
+    return DistanceSpace.of(data, scaled=scaled)
 
 
 def naive_distances(values, category_counts, scaled):
@@ -24,9 +26,11 @@ def naive_distances(values, category_counts, scaled):
         numbers = numbers / np.nanstd(numbers, axis=0)
     total = np.zeros((len(values), len(values)))
     for column in numbers.T:
-        gap = np.isnan(column)
-        filled = np.where(gap, np.nanmean(column), column)
-        total += (filled[:, None] - filled) ** 2 + (gap[:, None] != gap) * np.nanvar(column)
+        is_missing = np.isnan(column)
+        filled = np.where(is_missing, np.nanmean(column), column)
+        total += (filled[:, None] - filled) ** 2 + (is_missing[:, None] != is_missing) * np.nanvar(
+            column
+        )
     mismatch = np.median(np.nanvar(numbers, axis=0)) if numbers.size else 1
     for column in np.nan_to_num(categories, nan=99).T:
         total += (column[:, None] != column) * mismatch

@@ -11,14 +11,14 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from woodlot import resampling
 
 
-def table(n_rows=1500, shares=(0.6, 0.22, 0.18), seed=0):
+def table(n_rows=1500, fractions=(0.6, 0.22, 0.18), seed=0):
     return make_classification(
         n_rows,
         5,
         n_informative=4,
         n_redundant=0,
-        n_classes=len(shares),
-        weights=list(shares),
+        n_classes=len(fractions),
+        weights=list(fractions),
         random_state=seed,
     )
 
@@ -53,7 +53,7 @@ def test_the_same_rows_are_kept(name, parameters):
 
 
 @pytest.mark.parametrize(("kind", "m"), [("borderline-1", 10), ("borderline-2", 7)])
-def test_new_rows_start_on_the_same_border_and_head_for_a_neighbour(kind, m):
+def test_new_rows_lie_between_the_same_border_rows_and_a_neighbour(kind, m):
     X, y = table(600)
     ours, theirs = pair(
         "BorderlineSMOTE", kind=kind, m_neighbors=m, sampling_strategy={2: 2000}, random_state=0
@@ -68,14 +68,14 @@ def test_new_rows_start_on_the_same_border_and_head_for_a_neighbour(kind, m):
     steps = (new - X[starts])[:, np.newaxis] / (X[ends] - X[starts, np.newaxis])
     on_line = np.ptp(steps, axis=2) < 1e-7
     assert on_line.any(axis=1).all()
-    shares, is_foreign = steps[on_line][:, 0], y[ends[on_line]] != 2
-    assert 0 <= shares.min() < 0.9 < shares.max() <= 1
-    assert is_foreign.any() == (kind == "borderline-2")
-    assert (shares[is_foreign] <= 0.5).all()
+    fractions, is_other_class = steps[on_line][:, 0], y[ends[on_line]] != 2
+    assert 0 <= fractions.min() < 0.9 < fractions.max() <= 1
+    assert is_other_class.any() == (kind == "borderline-2")
+    assert (fractions[is_other_class] <= 0.5).all()
 
 
-def test_adasyn_shares_new_rows_by_difficulty():
-    X, y = table(shares=(0.85, 0.15))
+def test_adasyn_allocates_new_rows_by_difficulty():
+    X, y = table(fractions=(0.85, 0.15))
     sampler = resampling.ADASYN(scale=False, n_neighbors=4)
     _, labels = sampler.fit_resample(X, y)
     assert labels.mean() == 0.5
@@ -94,11 +94,11 @@ def test_adasyn_shares_new_rows_by_difficulty():
 def test_a_combination_cleans_every_class_of_smotes_rows(name, cleaner, parameters):
     X, y = table()
     options = {"scale": False, "k_neighbors": 3, "random_state": 0}
-    grown = resampling.SMOTE(**options).fit_resample(X, y)
+    oversampled = resampling.SMOTE(**options).fit_resample(X, y)
     oracle = getattr(under_sampling, cleaner)(sampling_strategy="all", **parameters)
-    oracle.fit_resample(*grown)
+    oracle.fit_resample(*oversampled)
     rows, _ = getattr(resampling, name)(**options, **parameters).fit_resample(X, y)
-    assert np.array_equal(rows, grown[0][np.sort(oracle.sample_indices_)])
+    assert np.array_equal(rows, oversampled[0][np.sort(oracle.sample_indices_)])
 
 
 @pytest.mark.parametrize("voting", ["soft", "hard"])

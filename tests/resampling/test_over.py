@@ -1,3 +1,5 @@
+"""The geometry of the rows that SMOTE adds."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,9 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
-from woodlot.base.warnings import (
-    WoodlotWarning,
-)
+from woodlot.base.warnings import WoodlotWarning
 from woodlot.resampling import SMOTE
 
 
@@ -37,20 +37,20 @@ def test_a_new_row_lies_uniformly_between_a_row_and_one_of_its_k_neighbours(scal
     steps = (rows[:, np.newaxis] - origins) / (minority[neighbours[starts]] - origins)
     on_line = np.ptp(steps, axis=2) < 1e-8
     assert (on_line.sum(axis=1) == 1).all()
-    shares = steps[on_line][:, 0]
-    assert 0 <= shares.min() < shares.max() <= 1
-    assert stats.kstest(shares, "uniform").pvalue > 0.01
+    fractions = steps[on_line][:, 0]
+    assert 0 <= fractions.min() < fractions.max() <= 1
+    assert stats.kstest(fractions, "uniform").pvalue > 0.01
     assert stats.chisquare(on_line.sum(axis=0)).pvalue > 0.01
     assert len(set(starts)) == 80
 
 
-def test_no_sentinel_is_interpolated_across_a_gap():
+def test_a_missing_value_is_never_interpolated():
     rows, _ = new_rows(np.array([[2, np.nan], [3, 10], [4, 12]]), k_neighbors=2)
-    is_gap = np.isnan(rows[:, 1])
+    is_missing = np.isnan(rows[:, 1])
     assert ((rows[:, 0] >= 2) & (rows[:, 0] <= 4)).all()
-    assert ((rows[~is_gap, 1] >= 10) & (rows[~is_gap, 1] <= 12)).all()
-    assert is_gap.mean() == pytest.approx(1 / 3, abs=0.08)
-    assert rows[is_gap, 0].max() <= 3
+    assert ((rows[~is_missing, 1] >= 10) & (rows[~is_missing, 1] <= 12)).all()
+    assert is_missing.mean() == pytest.approx(1 / 3, abs=0.08)
+    assert rows[is_missing, 0].max() <= 3
 
 
 def test_constant_empty_and_huge_columns_survive():
@@ -60,7 +60,7 @@ def test_constant_empty_and_huge_columns_survive():
     assert np.isfinite(rows[:, 2]).all()
 
 
-def test_a_category_is_the_commonest_among_the_neighbours():
+def test_a_category_is_the_most_frequent_among_the_neighbours():
     minority = pd.DataFrame({"x": [0.5, 1, 2, 3, 900, 901, 902, 903], "kind": list("aaazmmmb")})
     rows, starts = new_rows(minority, k_neighbors=3)
     assert rows["kind"].tolist() == np.where(starts < 4, "a", "m").tolist()

@@ -1,9 +1,12 @@
-"""Exact k-nearest-neighbour search, in memory that grows only with the number of rows.
+"""Exact k-nearest-neighbour search, in memory that is linear in the number of rows.
 
-Rows are cut into tiles of near neighbours, the leaves of a k-d tree. A tile stores each coordinate
-contiguously, so the distances from one row to a whole tile are a few vectorised loops, and it
-stays in cache while a tile of queries visits it. A query skips any tile whose bounding box lies
-beyond its k-th neighbour so far: most tiles when there are few features, none at worst.
+Resamplers use `Neighbourhood`, which handles small classes and duplicate rows, and calls
+`nearest_neighbours` for the search itself.
+
+Rows are grouped into tiles, the leaves of a k-d tree. A tile stores each coordinate contiguously,
+so the distances from one row to a whole tile are a few vectorised loops, and it stays in cache
+while a tile of queries visits it. A query skips any tile whose bounding box lies beyond its k-th
+neighbour so far: most tiles when there are few features, none at worst.
 
 Of two equally distant rows the earlier wins, so neither tiles nor threads affect the result.
 
@@ -19,7 +22,7 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.resampling.distance import Space
+from woodlot.resampling.distance import DistanceSpace
 from woodlot.runtime.jit import inline, kernel
 from woodlot.runtime.threads import run_all
 
@@ -27,9 +30,12 @@ TILE_ROWS = 256
 _NUMBERS_PER_PASS = 4
 _MIN_QUERY_CELLS_TO_SORT = 4000
 _SAMPLE_ROWS = 64
-_STRETCH_ROWS = 16
+"""About how many rows are sampled to choose the coordinate of a k-d tree split."""
+_BLOCK_ROWS = 16
+"""A tile's distances are checked in blocks of this size, so that most blocks can be skipped."""
 _NO_ROW = np.iinfo(np.int64).max
 _ROUNDING_MARGIN = 1 + 1e-9
+"""Loosens the bounding-box test, so that rounding error cannot skip a true neighbour."""
 
 
 class Neighbours(NamedTuple):
@@ -39,20 +45,113 @@ class Neighbours(NamedTuple):
     squared_distances: Floats
 
 
-class _Tiles(NamedTuple):
-    rows: Integers
-    """Tile by position. The last tile is filled up with copies of its last row."""
-    sizes: Integers
-    numbers: Floats
-    """Tile by coordinate by position; `codes` likewise."""
-    codes: Floats
-    lows: Floats
-    """Tile by coordinate: the corners of each tile's bounding box."""
-    highs: Floats
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
+    """The neighbour queries that resamplers make on a training set.
+
+    If there are too few rows for `k`, it is lowered, with a warning that names `parameter`.
+    """
+
+    data: TrainingSet
+    space: DistanceSpace
+    context: FitContext
+
+    @cached_property
+    def rows(self) -> Integers:
+        """The rows whose weight is not zero."""
+        return np.flatnonzero(self.data.weights)
+
+    def label(self, rows: Integers) -> Any:
+        """The label of rows that are all of one class."""
+        return self.data.classes[self.data.targets[rows[0]]]
+
+    def within_class(
+        self, queries: Integers, rows: Integers, k: int, parameter: str, *, reverse: bool = False
+    ) -> Neighbours:
+        """Each query's k nearest among the `rows` of one class, or farthest with `reverse`."""
+        available = len(rows) - int(self.label(queries) == self.label(rows))
+        cause = f"class {self.label(rows)!r} had {len(rows)} training rows in a fit"
+        k = self._feasible_k(k, available, parameter, cause)
+        return self._search(queries, rows, k, reverse=reverse)
+
+    def in_any_class(self, queries: Integers, k: int, parameter: str) -> Integers:
+        """Each query's k nearest rows in the whole table.
+
+        Ties go to the earlier row, so a group of more than k + 1 duplicates would all get the same
+        few neighbours, and the result would depend on row order. Such a group is instead shuffled
+        into a ring, in which each row's neighbours are the next k.
+        """
+        rows = self.rows
+        k = self._feasible_k(k, len(rows) - 1, parameter, f"a fit had {len(rows)} training rows")
+        ring_rows, starts, sizes = self._duplicate_rings(k + 2)
+        entries = np.full(self.data.n_rows, -1)
+        entries[ring_rows] = np.arange(len(ring_rows))
+        is_duplicate = entries[queries] >= 0
+        own = entries[queries[is_duplicate], np.newaxis]
+        following = (own - starts[own] + np.arange(1, k + 1)) % sizes[own]
+        found = np.empty((len(queries), k), np.int64)
+        found[is_duplicate] = ring_rows[starts[own] + following]
+        is_candidate = self.data.weights > 0
+        is_candidate[ring_rows] = np.arange(len(ring_rows)) - starts <= k
+        found[~is_duplicate] = self._search(
+            queries[~is_duplicate], np.flatnonzero(is_candidate), k
+        ).rows
+        if self.in_other_class(queries[is_duplicate], found[is_duplicate]).any():
+            self.context.warn(
+                "identical_rows",
+                "some rows have identical features but different classes, and are all equally "
+                "near to each other; each was compared with a sample of its copies",
+            )
+        return found
+
+    def _search(
+        self, queries: Integers, candidates: Integers, k: int, *, reverse: bool = False
+    ) -> Neighbours:
+        context = self.context
+        return nearest_neighbours(
+            self.space, queries, candidates, k, context.n_threads, reverse=reverse, context=context
+        )
+
+    def _duplicate_rings(self, min_size: int) -> tuple[Integers, Integers, Integers]:
+        """Rows in large groups of duplicates, group by group, with their group's start and size."""
+        hashes = self.space.hashes(self.rows)
+        distinct, counts = np.unique(hashes, return_counts=True)
+        duplicates = np.flatnonzero(np.isin(hashes, distinct[counts >= min_size]))
+        duplicates = np.random.default_rng(0).permutation(duplicates)
+        ring_rows = self.rows[duplicates[hashes[duplicates].argsort(kind="stable")]]
+        sizes = counts[counts >= min_size]
+        return ring_rows, (sizes.cumsum() - sizes).repeat(sizes), sizes.repeat(sizes)
+
+    def in_other_class(self, queries: Integers, neighbours: Integers) -> Array:
+        """Whether each neighbour's class differs from its query's."""
+        targets = self.data.targets
+        differs: Array = targets[neighbours] != targets[queries, np.newaxis]
+        return differs
+
+    def _feasible_k(self, k: int, available: int, parameter: str, cause: str) -> int:
+        if available < k:
+            message = f"{cause}, so {parameter!r} was lowered from {k} to {available}"
+            self.context.warn("k_lowered", message)
+        return min(k, available)
+
+
+def most_frequent(votes: Array) -> Array:
+    """The most frequent category code in each row of `votes`, NaN included. The first wins ties."""
+    rows = np.arange(len(votes))
+    winners: Array = votes[rows, count_equal_votes(votes, rows[:, np.newaxis]).argmax(axis=1)]
+    return winners
+
+
+def count_equal_votes(votes: Array, groups: Integers) -> Integers:
+    """For each vote (a category code or NaN), how many votes in its group are equal to it."""
+    codes = np.nan_to_num(votes, nan=-1).astype(np.int64) + 1
+    keys = groups * (codes.max() + 1) + codes
+    _, key_of_vote, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return counts[key_of_vote]
 
 
 def nearest_neighbours(
-    space: Space,
+    space: DistanceSpace,
     queries: Integers,
     candidates: Integers,
     k: int,
@@ -71,25 +170,25 @@ def nearest_neighbours(
     found = Neighbours(np.empty((len(queries), k), np.int64), np.empty((len(queries), k)))
     if len(queries) == 0:
         return found
-    # A few queries take less time to visit every tile than the rows take to be sorted.
-    sorts = len(queries) * len(space.numeric) >= _MIN_QUERY_CELLS_TO_SORT
-    tiles, _ = query_tiles, query_positions = _cut_into_tiles(space, candidates, sorts)
+    # With few queries, visiting every tile is faster than building the k-d tree.
+    builds_tree = len(queries) * len(space.numeric) >= _MIN_QUERY_CELLS_TO_SORT
+    tiles, _ = query_tiles, query_positions = _make_tiles(space, candidates, builds_tree)
     if not np.array_equal(queries, candidates):
-        query_tiles, query_positions = _cut_into_tiles(space, queries, sorts)
+        query_tiles, query_positions = _make_tiles(space, queries, builds_tree)
 
     def search(tile: int) -> None:
         size = query_tiles.sizes[tile]
         best = Neighbours(np.full((size, k), _NO_ROW), np.full((size, k), np.inf))
-        route = _nearest_tiles_first(tiles, query_tiles.lows[tile], query_tiles.highs[tile])
-        route = route[::-1].copy() if reverse else route
+        tile_order = _nearest_tiles_first(tiles, query_tiles.lows[tile], query_tiles.highs[tile])
+        tile_order = tile_order[::-1].copy() if reverse else tile_order
         if context is not None and not context.seconds_left:
-            n_needed = 1 + int(np.searchsorted(np.cumsum(tiles.sizes[route]), k, "right"))
-            if n_needed < len(route):
+            n_needed = 1 + int(np.searchsorted(np.cumsum(tiles.sizes[tile_order]), k, "right"))
+            if n_needed < len(tile_order):
                 context.warn_time_limit("the resampler used approximate nearest neighbours")
-                route = route[:n_needed]
+                tile_order = tile_order[:n_needed]
         numbers, codes = query_tiles.numbers[tile].T.copy(), query_tiles.codes[tile].T.copy()
         rows, scratch = query_tiles.rows[tile, :size], np.empty(TILE_ROWS)
-        _search(rows, numbers, codes, tiles, route, space.penalties, reverse, scratch, best)
+        _search(rows, numbers, codes, tiles, tile_order, space.penalties, reverse, scratch, best)
         positions = query_positions[tile, :size]
         found.rows[positions], found.squared_distances[positions] = best
 
@@ -97,10 +196,24 @@ def nearest_neighbours(
     return Neighbours(found.rows, -found.squared_distances) if reverse else found
 
 
-def _cut_into_tiles(space: Space, rows: Integers, sorts: bool) -> tuple[_Tiles, Integers]:
+class _Tiles(NamedTuple):
+    """Rows in groups of `TILE_ROWS`, laid out for the search kernel."""
+
+    rows: Integers
+    """Shape (tiles, TILE_ROWS). The last tile is padded with copies of its last row."""
+    sizes: Integers
+    numbers: Floats
+    """Shape (tiles, coordinates, TILE_ROWS), as is `codes`."""
+    codes: Floats
+    lows: Floats
+    """Shape (tiles, coordinates). With `highs`, the corners of each tile's bounding box."""
+    highs: Floats
+
+
+def _make_tiles(space: DistanceSpace, rows: Integers, builds_tree: bool) -> tuple[_Tiles, Integers]:
     """The tiles, and where in `rows` each of their entries came from."""
     numbers = space.numbers(rows)
-    order = _tree_order(numbers) if sorts else np.arange(len(rows))
+    order = _tree_order(numbers) if builds_tree else np.arange(len(rows))
     positions = np.append(order, [order[-1]] * (-len(rows) % TILE_ROWS)).astype(np.int64)
     positions = positions.reshape(-1, TILE_ROWS)
     numbers = _tiled(numbers, positions, numbers.shape[1] + -numbers.shape[1] % _NUMBERS_PER_PASS)
@@ -130,7 +243,7 @@ def _fill_tiles(coordinates: Floats, positions: Integers, tiles: Floats) -> None
 
 
 def _tree_order(numbers: Floats) -> Integers:
-    """Halve the rows along their most varied coordinate, again and again, down to single tiles."""
+    """The rows in k-d tree order: halved along the coordinate of most variance, down to tiles."""
     order = np.arange(len(numbers))
     pending = [order] if numbers.shape[1] else []
     while pending:
@@ -147,7 +260,7 @@ def _tree_order(numbers: Floats) -> Integers:
 
 
 def _nearest_tiles_first(tiles: _Tiles, low: Floats, high: Floats) -> Integers:
-    """The tiles nearest to a box first, since early good neighbours let more be skipped."""
+    """Tile indices by distance from a box. Finding near rows early lets more tiles be skipped."""
     with np.errstate(over="ignore"):
         return np.argsort(((tiles.lows - low) ** 2 + (tiles.highs - high) ** 2).sum(axis=1))
 
@@ -158,17 +271,17 @@ def _search(
     numbers: Floats,
     codes: Floats,
     tiles: _Tiles,
-    route: Integers,
+    tile_order: Integers,
     penalties: Floats,
     reverse: bool,
     distances: Floats,
     best: Neighbours,
 ) -> None:
-    """Offer each query row the rows of every tile that could hold one of its neighbours.
+    """Update `best` for each query row, from every tile that could hold one of its neighbours.
 
-    In reverse, distances are negated, so that the least is still the best.
+    With `reverse`, distances are negated, so that the smallest is still the best.
     """
-    for tile in route:
+    for tile in tile_order:
         for query in range(len(rows)):
             farthest = best.squared_distances[query, -1]
             lows, highs = tiles.lows[tile], tiles.highs[tile]
@@ -180,20 +293,22 @@ def _search(
                 bound = _distance_to_box(numbers[query], lows, highs) / _ROUNDING_MARGIN
             if bound > farthest:
                 continue
-            _measure_numbers(numbers[query], tiles.numbers[tile], distances)
+            _numeric_distances(numbers[query], tiles.numbers[tile], distances)
             _add_mismatches(codes[query], tiles.codes[tile], penalties, distances)
             if reverse:
                 for position in range(TILE_ROWS):
                     distances[position] = -distances[position]
             if _count_within(distances, TILE_ROWS, farthest) == 0:
                 continue
-            for start in range(0, tiles.sizes[tile], _STRETCH_ROWS):
-                if _count_within(distances[start:], _STRETCH_ROWS, farthest) == 0:
+            for start in range(0, tiles.sizes[tile], _BLOCK_ROWS):
+                if _count_within(distances[start:], _BLOCK_ROWS, farthest) == 0:
                     continue
-                for position in range(start, min(start + _STRETCH_ROWS, tiles.sizes[tile])):
+                for position in range(start, min(start + _BLOCK_ROWS, tiles.sizes[tile])):
                     row, distance = tiles.rows[tile, position], distances[position]
                     if distance <= farthest and row != rows[query]:
-                        _offer(row, distance, best.rows[query], best.squared_distances[query])
+                        _insert_neighbour(
+                            row, distance, best.rows[query], best.squared_distances[query]
+                        )
                         farthest = best.squared_distances[query, -1]
 
 
@@ -208,7 +323,7 @@ def _distance_to_box(point: Floats, lows: Floats, highs: Floats) -> float:
 
 @inline
 def _greatest_distance(point: Floats, lows: Floats, highs: Floats, penalties: Floats) -> float:
-    """To a row in the box's farthest corner that differs in every code."""
+    """An upper bound for a tile: its box's farthest corner, with every code mismatched."""
     total = 0.0
     for coordinate in range(len(point)):
         value = point[coordinate]
@@ -219,8 +334,8 @@ def _greatest_distance(point: Floats, lows: Floats, highs: Floats, penalties: Fl
 
 
 @inline
-def _measure_numbers(point: Floats, tile: Floats, distances: Floats) -> None:
-    """Several coordinates share a pass, which saves most loads and stores of the running sums."""
+def _numeric_distances(point: Floats, tile: Floats, distances: Floats) -> None:
+    """Squared distances to a tile. Four coordinates per pass save loads and stores of the sums."""
     for position in range(TILE_ROWS):
         distances[position] = 0.0
     for first in range(0, len(point), _NUMBERS_PER_PASS):
@@ -242,7 +357,7 @@ def _add_mismatches(point: Floats, tile: Floats, penalties: Floats, distances: F
 
 @inline
 def _count_within(distances: Floats, n_rows: int, limit: float) -> int:
-    """A count vectorises where a search would not, and most rows are too far to matter."""
+    """How many distances are within `limit`. Counting vectorises, and an early exit would not."""
     count = 0
     for position in range(n_rows):
         count += distances[position] <= limit
@@ -250,7 +365,7 @@ def _count_within(distances: Floats, n_rows: int, limit: float) -> int:
 
 
 @inline
-def _offer(row: int, distance: float, rows: Integers, distances: Floats) -> None:
+def _insert_neighbour(row: int, distance: float, rows: Integers, distances: Floats) -> None:
     """Insert a row into a list sorted by distance and then row, whose last entry drops out."""
     place = len(rows)
     while place > 0 and (distance, row) < (distances[place - 1], rows[place - 1]):
@@ -259,108 +374,3 @@ def _offer(row: int, distance: float, rows: Integers, distances: Floats) -> None
             rows[place + 1], distances[place + 1] = rows[place], distances[place]
     if place < len(rows):
         rows[place], distances[place] = row, distance
-
-
-# MERGED from woodlot.resampling.neighbourhood:
-# The questions that resamplers ask about a row's neighbours, answered for tables of any size.
-#
-# A k that the rows cannot supply is lowered, with a warning.
-
-
-@dataclass(frozen=True, eq=False)
-class Neighbourhood:
-    data: TrainingSet
-    space: Space
-    context: FitContext
-
-    @cached_property
-    def rows(self) -> Integers:
-        """The rows that take part."""
-        return np.flatnonzero(self.data.weights)
-
-    def label(self, rows: Integers) -> Any:
-        return self.data.classes[self.data.targets[rows[0]]]
-
-    def within_class(
-        self, queries: Integers, rows: Integers, k: int, parameter: str, *, reverse: bool = False
-    ) -> Neighbours:
-        """Each query's k nearest among the `rows` of one class; in reverse, its farthest."""
-        available = len(rows) - int(self.label(queries) == self.label(rows))
-        cause = f"class {self.label(rows)!r} had {len(rows)} training rows in a fit"
-        k = self._lowered(k, available, parameter, cause)
-        return self._search(queries, rows, k, reverse=reverse)
-
-    def in_any_class(self, queries: Integers, k: int, parameter: str) -> Integers:
-        """Each query's k nearest rows in the whole table.
-
-        In a crowd of more than k + 1 identical rows, the search would give them all the same few
-        neighbours, and the file's order would decide the fate of thousands. So a crowd stands in
-        a shuffled ring, in which each row's neighbours are the next k.
-        """
-        rows = self.rows
-        k = self._lowered(k, len(rows) - 1, parameter, f"a fit had {len(rows)} training rows")
-        ringed, firsts, sizes = self._rings(k + 2)
-        entries = np.full(self.data.n_rows, -1)
-        entries[ringed] = np.arange(len(ringed))
-        is_crowded = entries[queries] >= 0
-        own = entries[queries[is_crowded], np.newaxis]
-        following = (own - firsts[own] + np.arange(1, k + 1)) % sizes[own]
-        found = np.empty((len(queries), k), np.int64)
-        found[is_crowded] = ringed[firsts[own] + following]
-        is_candidate = self.data.weights > 0
-        is_candidate[ringed] = np.arange(len(ringed)) - firsts <= k
-        found[~is_crowded] = self._search(
-            queries[~is_crowded], np.flatnonzero(is_candidate), k
-        ).rows
-        if self.are_foreign(queries[is_crowded], found[is_crowded]).any():
-            self.context.warn(
-                "identical_rows",
-                "some rows have identical features but different classes, and are all equally "
-                "near to each other; each was compared with a sample of its copies",
-            )
-        return found
-
-    def _search(
-        self, queries: Integers, candidates: Integers, k: int, *, reverse: bool = False
-    ) -> Neighbours:
-        context = self.context
-        return nearest_neighbours(
-            self.space, queries, candidates, k, context.n_threads, reverse=reverse, context=context
-        )
-
-    def _rings(self, min_size: int) -> tuple[Integers, Integers, Integers]:
-        """The rows of all crowds, ring after ring, and for each its ring's start and size."""
-        fingerprints = self.space.fingerprints(self.rows)
-        distinct, counts = np.unique(fingerprints, return_counts=True)
-        crowded = np.flatnonzero(np.isin(fingerprints, distinct[counts >= min_size]))
-        crowded = np.random.default_rng(0).permutation(crowded)
-        ringed = self.rows[crowded[fingerprints[crowded].argsort(kind="stable")]]
-        sizes = counts[counts >= min_size]
-        return ringed, (sizes.cumsum() - sizes).repeat(sizes), sizes.repeat(sizes)
-
-    def are_foreign(self, queries: Integers, neighbours: Integers) -> Array:
-        """Whether each neighbour's class differs from its query's."""
-        targets = self.data.targets
-        foreign: Array = targets[neighbours] != targets[queries, np.newaxis]
-        return foreign
-
-    def _lowered(self, k: int, available: int, parameter: str, cause: str) -> int:
-        if available < k:
-            message = f"{cause}, so {parameter!r} was lowered from {k} to {available}"
-            self.context.warn("k_lowered", message)
-        return min(k, available)
-
-
-def commonest(votes: Array) -> Array:
-    """Each row's most frequent code, or gap; in a tie, the first."""
-    voters = np.arange(len(votes))
-    winners: Array = votes[voters, tallies(votes, voters[:, np.newaxis]).argmax(axis=1)]
-    return winners
-
-
-def tallies(votes: Array, polls: Integers) -> Integers:
-    """For each vote, which is a code or a gap, how many in its poll agree with it."""
-    ballots = np.nan_to_num(votes, nan=-1).astype(np.int64) + 1
-    keys = polls * (ballots.max() + 1) + ballots
-    _, key_of_vote, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    return counts[key_of_vote]
