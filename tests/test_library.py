@@ -54,7 +54,7 @@ def test_the_version_is_the_packages():
 
 
 @pytest.mark.parametrize("n_jobs", [None, 0, -1])
-def test_all_cpus_are_no_more_than_there_are(n_jobs):
+def test_n_jobs_for_all_cpus_gives_the_available_threads(n_jobs):
     assert thread_count(n_jobs) == available_threads()
 
 
@@ -68,7 +68,7 @@ def test_all_cpus_are_no_more_than_there_are(n_jobs):
         ("NearMiss", {"n_neighbors_ver3": 20}, {"version": 3}),
     ],
 )
-def test_a_parameter_without_effect_is_pointed_out(name, given, needed):
+def test_a_parameter_without_effect_gives_a_warning(name, given, needed):
     X, y, _ = numeric_table("binary", 60)
 
     def fit(**parameters):

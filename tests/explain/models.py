@@ -38,6 +38,7 @@ NEW_ROWS = [*ROWS[:8], ROWS[8] | {"plan": "unheard of"}, dict.fromkeys(COLUMNS)]
 
 
 def prepared(rows, target_name, columns=None):
+    """The training set, schema and target inferred from JSON rows."""
     table = infer_table(read_rows(rows), ReadOptions())
     target, _ = Target.infer(table, target_name, None, None)
     schema = Schema.of_table(table, columns or [name for name in rows[0] if name != target_name])
@@ -47,6 +48,7 @@ def prepared(rows, target_name, columns=None):
 
 
 def fitted(learner, task, *, rotates=False, rows=ROWS, columns=COLUMNS):
+    """A `TrainedModel` of this learner, fitted on all rows with no validation."""
     data, schema, target = prepared(rows, TARGETS[task], columns)
     rows, wrap = fit_rotation(data, FitContext()) if rotates else (data, lambda inner: inner)
     predictor = wrap(learner._fit_encoded(rows, FitContext()))

@@ -1,3 +1,5 @@
+"""Per-row explanations: exact for sums of trees and for linear models, and otherwise sampled."""
+
 import dataclasses
 
 import numpy as np
@@ -19,7 +21,7 @@ TWO_CLASSES_ONLY = {"BalanceCascadeClassifier", "CostSensitiveAdaBoostClassifier
 
 
 def check_explanations(model):
-    """They add up, give the model's own answer, and depend on neither batch nor threads."""
+    """Assert that contributions sum to the model's output, for any batch size or thread count."""
     features = encoded(model)
     explanations, scored = model.explanations(features, n_threads=3), model.score(features)
     for row, each in enumerate(explanations):
@@ -30,17 +32,17 @@ def check_explanations(model):
             assert (each.label, each.output) == (None, pytest.approx(scored.predictions[row]))
             continue
         assert each.label == (model.target.positive_class or scored.predictions[row])
-        classes, chance = model.target.classes, each.output
+        classes, probability = model.target.classes, each.output
         if each.scale == "log_odds":
-            chance = expit(each.output)
+            probability = expit(each.output)
         elif each.scale == "softmax_score":
             values = features.values[row : row + 1]
             scores = [
                 model.explainer.shap_values(values, at, None, 1).outputs[0] for at in range(3)
             ]
-            chance = softmax(scores)[classes.index(each.label)]
+            probability = softmax(scores)[classes.index(each.label)]
             assert each.output == max(scores)
-        assert chance == pytest.approx(scored.probabilities[row, classes.index(each.label)])
+        assert probability == pytest.approx(scored.probabilities[row, classes.index(each.label)])
     return explanations[0].method
 
 
@@ -80,7 +82,7 @@ def test_rotations_and_hard_votes_are_sampled_and_survive_a_reload():
             assert loaded.explain(ROWS[:2]) == model.explanations(encoded(model, ROWS[:2]))
 
 
-def test_calibration_is_looked_through():
+def test_explanations_ignore_calibration():
     model = fitted(make("ExtremeBoostingClassifier", 5), "binary")
     wrapped = Calibrated(model.predictor, SigmoidCalibrator.prior_correction(np.array([1.0, 9.0])))
     calibrated = dataclasses.replace(model, predictor=wrapped)
@@ -97,25 +99,25 @@ def test_a_linear_contribution_is_the_slope_times_the_distance_from_the_mean():
 
 def test_sampling_comes_close_to_trying_every_coalition():
     model = fitted(make("StackingRegressor"), "regression")
-    row, owners = encoded(model).values[0], model.schema.feature_columns
+    row, feature_columns = encoded(model).values[0], model.schema.feature_columns
 
-    def worth(known):
-        mixed = np.where(np.isin(owners, known), row, model.background)
+    def coalition_value(known):
+        mixed = np.where(np.isin(feature_columns, known), row, model.background)
         return model.predictor.predict(mixed).mean()
 
-    exact = dict(zip(COLUMNS, shapley_values(worth, len(COLUMNS)), strict=True))
+    exact = dict(zip(COLUMNS, shapley_values(coalition_value, len(COLUMNS)), strict=True))
     assert max(map(abs, exact.values())) > 0.3
     assert model.explanations(encoded(model))[0].contributions == pytest.approx(exact, abs=0.03)
 
 
-def test_a_background_holds_no_training_row_but_keeps_their_shape():
+def test_background_rows_copy_no_training_row_but_keep_their_distribution():
     random = np.random.default_rng(0)
     values = random.normal(size=(500, 4))
     values[:, 1] += 3 * values[:, 0]
-    made_up = make_background(FeatureMatrix(values, np.zeros(4, np.int64)), range(4))
-    assert (made_up[:, None] == values).sum(axis=2).max() <= 2
-    assert made_up.mean(axis=0) == pytest.approx(values.mean(axis=0), abs=0.15)
-    assert np.corrcoef(made_up.T)[0, 1] > 0.85
+    background = make_background(FeatureMatrix(values, np.zeros(4, np.int64)), range(4))
+    assert (background[:, None] == values).sum(axis=2).max() <= 2
+    assert background.mean(axis=0) == pytest.approx(values.mean(axis=0), abs=0.15)
+    assert np.corrcoef(background.T)[0, 1] > 0.85
     assert fitted(make("RandomForestRegressor", 2), "regression").background is None
 
 
@@ -130,9 +132,9 @@ def test_a_saved_estimator_asks_for_the_background_that_it_lacks(tmp_path):
     assert model.explain(X[:1], background=X)[0].output == model.predict(X[:1])[0]
 
 
-@pytest.mark.parametrize("spoil", [lambda rows: rows[:, 1:], lambda rows: rows + 0.5])
-def test_a_damaged_background_is_refused(spoil):
+@pytest.mark.parametrize("corrupt", [lambda rows: rows[:, 1:], lambda rows: rows + 0.5])
+def test_a_damaged_background_is_refused(corrupt):
     model = fitted(make("AdaBoostRegressor", 2), "regression")
-    damaged = dataclasses.replace(model, background=spoil(model.background))
+    damaged = dataclasses.replace(model, background=corrupt(model.background))
     with pytest.raises(InputError, match="damaged"):
         archive.from_bytes(archive.to_bytes(damaged))

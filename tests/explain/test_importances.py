@@ -1,3 +1,5 @@
+"""Impurity, gain and permutation importances."""
+
 import dataclasses
 
 import numpy as np
@@ -25,14 +27,14 @@ def measure(learner, data, columns=(0, 1, 2), n_predictions=10**6, seed=0):
 
 
 @pytest.fixture(scope="module")
-def line():
+def linear_fit():
     X = np.random.default_rng(0).normal(size=(20_000, 3))
     y = 2 * X[:, 0] + X[:, 1]
     return LinearRegressor().fit(X, y), X, y
 
 
-def test_drops_match_scikit_learn_for_a_rare_class_and_weighted_rows(line):
-    _, X, y = line
+def test_drops_match_scikit_learn_for_a_rare_class_and_weighted_rows(linear_fit):
+    _, X, y = linear_fit
     random = np.random.default_rng(1)
     labels, weights = (y + random.normal(size=len(y)) > 4.5) * 1, 1 + 3.0 * (X[:, 0] > 0)
     learner = LinearClassifier().fit(X, labels)
@@ -45,8 +47,8 @@ def test_drops_match_scikit_learn_for_a_rare_class_and_weighted_rows(line):
     assert ours.drops[0] > 0.5
 
 
-def test_standard_errors_describe_the_spread_of_small_samples(line):
-    learner, X, y = line
+def test_standard_errors_describe_the_spread_of_small_samples(linear_fit):
+    learner, X, y = linear_fit
     runs = [measure(learner, held_out(X, y), n_predictions=600, seed=at) for at in range(100)]
     drops = np.array([run.drops[:2] for run in runs])
     assert runs[0].n_rows == 150
@@ -74,15 +76,15 @@ def test_every_held_out_row_is_used_unless_the_table_is_large(shape, validation,
     assert model.importance_kinds()["permutation"]["rows"] == n_rows
 
 
-def test_the_features_of_one_column_move_together(line):
-    _, X, y = line
+def test_the_features_of_one_column_are_permuted_together(linear_fit):
+    _, X, y = linear_fit
     X = np.column_stack([X[:, 0], X[:, 0] - y, X[:, 2]])
     learner = LinearRegressor().fit(X, y)
     assert measure(learner, held_out(X, y), (0, 0, 1)).drops == pytest.approx([2, 0], abs=0.12)
 
 
-def test_a_fold_that_can_show_nothing_is_passed_over(line):
-    learner, X, y = line
+def test_a_tiny_fold_or_a_constant_target_is_skipped(linear_fit):
+    learner, X, y = linear_fit
     assert measure(learner, held_out(X[:2], y[:2])) is None
     assert measure(learner, held_out(X, 0 * y)) is None
     assert average_importances([None]) is None

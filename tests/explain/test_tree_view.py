@@ -1,3 +1,5 @@
+"""One tree shown as JSON, as rules and as an SVG drawing."""
+
 import calendar
 from datetime import date, datetime, time
 from xml.etree import ElementTree
@@ -17,30 +19,30 @@ from woodlot.explain.drawing import draw
 
 
 def goes_left(split, cell):
-    """Reads a split as a user would, from the cell as it was sent."""
-    limit, part = split["threshold"], split["part"]
-    if limit is None:
+    """Apply a JSON split to a raw cell, as a user would."""
+    threshold, part = split["threshold"], split["part"]
+    if threshold is None:
         return cell in split["categories"]
     if split["column"] == "income":
-        return cell <= limit
+        return cell <= threshold
     if split["column"] == "opens":
-        return time.fromisoformat(cell) <= time.fromisoformat(limit)
-    moment = datetime.fromisoformat(cell)
+        return time.fromisoformat(cell) <= time.fromisoformat(threshold)
+    timestamp = datetime.fromisoformat(cell)
     if part == "month":
-        return moment.month <= list(calendar.month_name).index(limit)
+        return timestamp.month <= list(calendar.month_name).index(threshold)
     if part == "weekday":
-        return moment.weekday() <= list(calendar.day_name).index(limit)
+        return timestamp.weekday() <= list(calendar.day_name).index(threshold)
     if part == "hour":
-        return moment.time() <= time.fromisoformat(limit)
-    return moment.day <= limit if part else moment <= datetime.fromisoformat(limit)
+        return timestamp.time() <= time.fromisoformat(threshold)
+    return timestamp.day <= threshold if part else timestamp <= datetime.fromisoformat(threshold)
 
 
 def leaf_values(tree, row):
     node = tree["nodes"][0]
     while split := node["split"]:
         cell = row[split["column"]]
-        way = "missing" if cell is None else "unseen" if cell == "unheard of" else None
-        node = tree["nodes"][split[way or ("left" if goes_left(split, cell) else "right")]]
+        branch = "missing" if cell is None else "unseen" if cell == "unheard of" else None
+        node = tree["nodes"][split[branch or ("left" if goes_left(split, cell) else "right")]]
     return node["values"]
 
 
@@ -58,17 +60,17 @@ def test_following_the_json_by_hand_gives_the_models_score(name, task):
     model, rows = fitted(make(name, 4), task), NEW_ROWS + ROWS[10:80]
     trees = [model.tree(number).as_json() for number in range(model.n_trees)]
     for row, explanation in zip(rows, model.explanations(encoded(model, rows)), strict=True):
-        amounts, label = [], explanation.label
+        values, label = [], explanation.label
         for tree in trees:
             if label in (classes := tree["classes"] or [None]):
-                amounts.append(leaf_values(tree, row)[classes.index(label)])
+                values.append(leaf_values(tree, row)[classes.index(label)])
                 base = tree["base"] and tree["base"][classes.index(label)]
-        score = np.mean(amounts) if trees[0]["combination"] == "mean" else base + sum(amounts)
+        score = np.mean(values) if trees[0]["combination"] == "mean" else base + sum(values)
         assert (score, trees[0]["scale"]) == (pytest.approx(explanation.output), explanation.scale)
 
 
 def stump(cells, name="x"):
-    """A tree that parts the first half of the cells from the second."""
+    """A tree that separates the first half of the cells from the second."""
     labels = np.repeat(["gone", "stayed"], len(cells) // 2).tolist()
     rows = [{name: cell, "churn": label} for cell, label in zip(cells, labels, strict=True)] * 3
     return fitted(DecisionTreeClassifier(), "binary", rows=rows, columns=[name]).tree(0)
@@ -91,7 +93,7 @@ def stump(cells, name="x"):
         (["08:00", "09:00"], {"≤ 08:30:00", "> 08:30:00"}),
     ],
 )
-def test_rules_speak_in_the_columns_own_terms(cells, conditions):
+def test_rules_show_values_in_the_columns_own_type(cells, conditions):
     heading, *rules = stump(cells).as_rules().splitlines()
     assert heading == "Tree 0 of 1. A leaf gives each class's share of churn."
     assert {rule.removeprefix("if x ").rpartition(": ")[0] for rule in rules} == conditions
@@ -107,7 +109,7 @@ def test_rules_name_the_shorter_side_whichever_the_split_lists(side):
     assert condition.describe(left=not side) == 'is none of "town 000", "town 001"'
 
 
-def test_rules_count_most_of_a_long_list_and_json_holds_it_all():
+def test_rules_abbreviate_a_long_category_list_and_json_holds_it_all():
     tree = stump([f"town {number:03}" for number in range(240)])
     for rule in tree.as_rules().splitlines()[1:]:
         assert rule.count("town") == 10
@@ -115,7 +117,7 @@ def test_rules_count_most_of_a_long_list_and_json_holds_it_all():
     assert len(tree.as_json()["nodes"][0]["split"]["categories"]) == 120
 
 
-def test_users_text_stays_text():
+def test_names_and_categories_are_escaped():
     tree = stump(["</text><b>&amp;", "two\nlines\x01"], name='<i a="1">größe')
     assert len(tree.as_rules().splitlines()) == 3
     drawing = ElementTree.fromstring(draw(tree))
@@ -140,7 +142,7 @@ def test_trees_are_found_inside_stacks_and_rotations():
     assert "'s score for stayed ≤" in blender.as_rules()
 
 
-def test_a_deep_tree_is_cut_short_and_its_cards_do_not_overlap():
+def test_a_deep_tree_is_truncated_and_its_cards_do_not_overlap():
     model = fitted(DecisionTreeRegressor(), "regression")
     tree = model.tree(0, depth=3)
     assert [node.depth for node in tree.nodes if node.is_truncated] == [3] * 8

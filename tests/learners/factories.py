@@ -1,5 +1,4 @@
-"""Every learner of the catalogue, with settings small enough for suites that run them all,
-and a member that shows which rows an ensemble gave it."""
+"""Small instances of every learner in the catalogue, and a tree that records its training sets."""
 
 from contextlib import contextmanager
 from typing import ClassVar
@@ -19,6 +18,7 @@ NAMES = sorted(LEARNERS)
 
 
 def make(name, max_trees=30, **parameters):
+    """A seeded learner of the named class, with settings that make it quick to fit."""
     learner = LEARNERS[name](random_state=0, **parameters)
     settings = learner.get_params(deep=False)
     for count in settings.keys() & {"n_estimators", "n_rounds"}:
@@ -35,6 +35,8 @@ def make(name, max_trees=30, **parameters):
 
 
 class RecordingTree(woodlot.DecisionTreeClassifier):
+    """An ensemble member that records each training set that it is given."""
+
     fits: ClassVar[list] = []
 
     def _fit_encoded(self, data, context):
@@ -44,7 +46,7 @@ class RecordingTree(woodlot.DecisionTreeClassifier):
 
 @contextmanager
 def rows_seen():
-    """The training sets that witnesses are given."""
+    """Collect the training sets that every `RecordingTree` is fitted on."""
     RecordingTree.fits = []
     yield RecordingTree.fits
 

@@ -1,3 +1,5 @@
+"""SAMME, AdaBoost.R2 and cost-sensitive AdaBoost, against scikit-learn and worked examples."""
+
 import math
 from dataclasses import replace
 
@@ -21,7 +23,7 @@ from woodlot.learners.adaboost import (
     CostSensitiveAdaBoostClassifier,
 )
 
-# The best stump cuts after the fourth row, and misses only the seventh.
+# The best stump splits after the fourth row, and misclassifies only the seventh.
 STEPS = np.arange(8.0)[:, None]
 STEP_LABELS = np.array([0, 0, 0, 0, 1, 1, 0, 1])
 
@@ -42,16 +44,16 @@ def test_samme_matches_scikit_learn(task, depth, rate):
         assert ours.feature_importances_ == pytest.approx(theirs.feature_importances_)
 
 
-def test_say_and_the_weight_update_by_hand():
+def test_estimator_weights_and_the_row_weight_update_by_hand():
     model = AdaBoostClassifier(n_estimators=2).fit(STEPS, STEP_LABELS)
-    # The missed row then weighs 7/14 and the others 1/14. The next stump misses two of those.
+    # The misclassified row then weighs 7/14 and the others 1/14. The next stump errs on two others.
     assert model.estimator_errors_ == pytest.approx([1 / 8, 2 / 14])
     assert model.estimator_weights_ == pytest.approx([math.log(7), math.log(6)])
     odds = np.exp(model.decision_function([[0.0], [5.0], [7.0]]))
     assert odds == pytest.approx([1 / 42, 7 / 6, 42])
 
 
-def test_a_perfect_tree_ends_boosting_and_decides():
+def test_a_perfect_tree_ends_boosting_and_outweighs_the_others():
     X, y, _ = numeric_table("binary", 60)
     model = AdaBoostClassifier(estimator=DecisionTreeClassifier(max_depth=4), n_estimators=500)
     errors = model.set_params(random_state=0).fit(X[:25], y[:25]).estimator_errors_
@@ -111,38 +113,40 @@ def test_r2_scores_as_well_as_scikit_learn(loss):
 
 
 @pytest.mark.parametrize(
-    ("loss", "shape"),
-    [("linear", np.abs), ("square", np.square), ("exponential", lambda miss: 1 - np.exp(-miss))],
+    ("loss", "loss_function"),
+    [("linear", np.abs), ("square", np.square), ("exponential", lambda error: 1 - np.exp(-error))],
 )
-def test_r2_matches_a_plain_version(loss, shape):
+def test_r2_matches_a_naive_implementation(loss, loss_function):
     X, y, weights = numeric_table("regression")
     model = AdaBoostRegressor(loss=loss, boost_by="reweighting", n_estimators=6).fit(X, y, weights)
-    answers, says = [], []
+    predictions, estimator_weights = [], []
     for stage in model.staged_predict(X):
-        answers.append(DecisionTreeRegressor(max_depth=3).fit(X, y, weights).predict(X))
-        losses = shape(np.abs(answers[-1] - y) / np.abs(answers[-1] - y).max())
+        predictions.append(DecisionTreeRegressor(max_depth=3).fit(X, y, weights).predict(X))
+        losses = loss_function(np.abs(predictions[-1] - y) / np.abs(predictions[-1] - y).max())
         error = np.average(losses, weights=weights)
-        says.append(math.log((1 - error) / error))
+        estimator_weights.append(math.log((1 - error) / error))
         weights = weights * (error / (1 - error)) ** (1 - losses)
-        median = np.quantile(answers, 0.5, axis=0, weights=says, method="inverted_cdf")
+        median = np.quantile(
+            predictions, 0.5, axis=0, weights=estimator_weights, method="inverted_cdf"
+        )
         assert stage == pytest.approx(median)
-    assert model.estimator_weights_ == pytest.approx(says)
+    assert model.estimator_weights_ == pytest.approx(estimator_weights)
     assert model.predict(X) == pytest.approx(median)
 
 
 def test_a_damaged_median_is_refused():
     X, y, _ = numeric_table("regression")
     median = AdaBoostRegressor(n_estimators=3, random_state=0).fit(X, y)._predictor
-    for says in (
+    for estimator_weights in (
         median.estimator_weights[:-1],
         -median.estimator_weights,
         median.estimator_weights * np.nan,
     ):
         with pytest.raises(InputError, match="estimator weight is invalid"):
-            replace(median, estimator_weights=says).check(np.zeros(5, np.int64), 1)
+            replace(median, estimator_weights=estimator_weights).check(np.zeros(5, np.int64), 1)
 
 
-def test_the_trees_own_parameters_count():
+def test_the_trees_own_parameters_are_used():
     X, y, _ = numeric_table("binary")
 
     def first_vote(**parameters):
@@ -175,13 +179,13 @@ def test_a_wrong_parameter_is_explained(model, message):
 def test_adac2_by_hand():
     model = CostSensitiveAdaBoostClassifier(costs=2, cost_schedule="every_round", n_estimators=2)
     model.fit(STEPS, STEP_LABELS)
-    # Right rows cost 4 + 3 * 2 and the wrong one 1. After the update and a second helping of
-    # costs, the rows weigh 1, 1, 1, 1, 4, 4, 10, 4, and the next stump misses two 4s.
+    # Correct rows cost 4 + 3 * 2 and the wrong one 1. After the update, with costs applied again,
+    # the rows weigh 1, 1, 1, 1, 4, 4, 10, 4, and the next stump errs on two of weight 4.
     assert model.estimator_errors_ == pytest.approx([1 / 11, 8 / 26])
     assert model.estimator_weights_[0] == pytest.approx(math.log(10))
 
 
-def test_costs_buy_recall_for_the_class_they_name():
+def test_a_cost_raises_the_recall_of_its_class():
     X, y, _ = numeric_table("multiclass", 600)
     labels = np.array(["low", "middle", "high"])[y]
     plain, costly = (
@@ -192,7 +196,7 @@ def test_costs_buy_recall_for_the_class_they_name():
 
 
 @pytest.mark.parametrize("positive_index", [0, 1])
-def test_a_single_cost_is_the_positive_classes(positive_index):
+def test_a_single_cost_applies_to_the_positive_class(positive_index):
     features = FeatureMatrix(np.ones((10, 1)), np.zeros(1, np.int64))
     data = TrainingSet(features, np.arange(10) % 2, np.ones(10), 2, ("a", "b"), positive_index)
     model = CostSensitiveAdaBoostClassifier(costs=4)._fit_encoded(data, FitContext())

@@ -1,3 +1,5 @@
+"""Bagging of any learner, against scikit-learn and against its own member."""
+
 import numpy as np
 import pytest
 from sklearn import ensemble, tree
@@ -42,7 +44,7 @@ def test_scores_as_well_as_scikit_learn(task, settings):
     ],
     ids=lambda member: type(member).__name__,
 )
-def test_without_sampling_it_is_its_member(member):
+def test_without_sampling_it_equals_its_member(member):
     regresses = type(member).__name__.endswith("Regressor")
     frame, y = mixed_table("regression" if regresses else "multiclass")
     bag = (BaggingRegressor if regresses else BaggingClassifier)(estimator=member, bootstrap=False)
@@ -64,7 +66,7 @@ def test_a_member_depends_only_on_the_features_it_drew(member):
 
 
 @pytest.mark.parametrize("bootstrap", [True, False])
-def test_rows_are_weights_on_one_table_so_none_is_ever_there_twice(bootstrap):
+def test_samples_are_weights_on_one_shared_table(bootstrap):
     data = with_row_numbers(100)
     bag = BaggingClassifier(
         estimator=RecordingTree(), n_estimators=3, max_samples=80, bootstrap=bootstrap
@@ -77,7 +79,7 @@ def test_rows_are_weights_on_one_table_so_none_is_ever_there_twice(bootstrap):
         assert (fit.weights.sum(), fit.weights.max() > 1) == (80, bootstrap)
 
 
-def test_the_out_of_bag_score_is_that_of_new_rows():
+def test_the_out_of_bag_score_estimates_the_test_score():
     X, y, _ = numeric_table("binary", 3000)
     bag = BaggingClassifier(oob_score=True, max_features=4, random_state=0).fit(X[:800], y[:800])
     oracle = ensemble.BaggingClassifier(
@@ -108,7 +110,7 @@ def test_rows_never_left_out_are_not_scored():
         ({"max_features": 6}, "there are 5 features"),
     ],
 )
-def test_refusals(settings, message):
+def test_invalid_parameters_are_refused(settings, message):
     X, y, _ = numeric_table("binary")
     with pytest.raises(InputError, match=message):
         BaggingClassifier(**settings).fit(X, y)

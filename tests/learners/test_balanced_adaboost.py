@@ -1,3 +1,5 @@
+"""RUSBoost, EasyEnsemble and BalanceCascade."""
+
 import numpy as np
 import pytest
 from imblearn import ensemble
@@ -14,40 +16,48 @@ from woodlot.learners.balanced_adaboost import (
 KINDS = [RUSBoostClassifier, EasyEnsembleClassifier, BalanceCascadeClassifier]
 
 
-def skewed_table(shares, n_rows=4000):
+def imbalanced_table(class_fractions, n_rows=4000):
     return make_classification(
-        n_rows, 8, n_informative=5, n_classes=len(shares), weights=list(shares), random_state=0
+        n_rows,
+        8,
+        n_informative=5,
+        n_classes=len(class_fractions),
+        weights=list(class_fractions),
+        random_state=0,
     )
 
 
-@pytest.mark.parametrize("shares", [(0.92, 0.08), (0.78, 0.15, 0.07)], ids=str)
-def test_scores_as_well_as_imbalanced_learn(shares):
-    X, y = skewed_table(shares)
+@pytest.mark.parametrize("class_fractions", [(0.92, 0.08), (0.78, 0.15, 0.07)], ids=str)
+def test_scores_as_well_as_imbalanced_learn(class_fractions):
+    X, y = imbalanced_table(class_fractions)
 
     def scores(kind):
         probabilities = kind(random_state=0).fit(X[:1500], y[:1500]).predict_proba(X[1500:])
-        auc = roc_auc_score(np.eye(len(shares))[y[1500:]], probabilities)
+        auc = roc_auc_score(np.eye(len(class_fractions))[y[1500:]], probabilities)
         return np.array([auc, balanced_accuracy_score(y[1500:], probabilities.argmax(axis=1))])
 
     best = scores(ensemble.EasyEnsembleClassifier)
-    if len(shares) == 2:  # On three classes theirs refuses to fit, as its first stump is at chance.
+    # imbalanced-learn's RUSBoost refuses three classes here, because its first stump is at chance.
+    if len(class_fractions) == 2:
         best = np.maximum(best, scores(ensemble.RUSBoostClassifier))
     for kind in KINDS:
         assert (scores(kind) > best - 0.02).all(), kind
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("strategy", "share"), [("auto", 1 / 2), (0.5, 1 / 3), ({"ok": 80}, 0.2)])
-def test_the_strategy_sets_the_share_of_the_rare_class(kind, strategy, share):
+@pytest.mark.parametrize(
+    ("strategy", "fraction"), [("auto", 1 / 2), (0.5, 1 / 3), ({"ok": 80}, 0.2)]
+)
+def test_the_strategy_sets_the_fraction_of_the_rare_class(kind, strategy, fraction):
     X, y = np.ones((300, 1)), np.where(np.arange(300) < 20, "fraud", "ok")
     model = kind(sampling_strategy=strategy, learning_rate=1.0, random_state=0).fit(X, y)
-    assert model.predict_proba(X[:1])[0, 0] == pytest.approx(share)
+    assert model.predict_proba(X[:1])[0, 0] == pytest.approx(fraction)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_strategy_that_adds_rows_is_refused(kind):
     with pytest.raises(InputError, match="asks for 900"):
-        kind(sampling_strategy={0: 900}).fit(*skewed_table((0.9, 0.1), 100))
+        kind(sampling_strategy={0: 900}).fit(*imbalanced_table((0.9, 0.1), 100))
 
 
 def test_rusboost_grows_each_tree_on_a_new_small_sample():

@@ -1,4 +1,4 @@
-"""Which of two labels the library's constraints, weights and saved models are about."""
+"""What all classifiers share: the `positive_class` parameter, and detection of class costs."""
 
 import numpy as np
 import pandas as pd
@@ -23,24 +23,25 @@ from woodlot.training.pipeline import build_learner, resolved_params
 
 LOANS = pd.DataFrame({"rate": np.linspace(0, 1, 200)})
 OUTCOMES = np.where(LOANS["rate"] > 0.75, "bad", "good")  # The rare label sorts first.
-ENDS = LOANS.iloc[[0, -1]]
+FIRST_AND_LAST = LOANS.iloc[[0, -1]]
+TREE_WITH_COSTS = DecisionTreeClassifier(class_weight={"yes": 5})
 
 
 def booster(**settings):
     return ExtremeBoostingClassifier(n_estimators=20, learning_rate=0.3, **settings)
 
 
-def test_a_constraint_is_about_the_class_that_is_named():
+def test_a_monotone_constraint_applies_to_the_positive_class():
     model = booster(monotone_constraints={"rate": 1}, positive_class="bad").fit(LOANS, OUTCOMES)
     assert model.classes_.tolist() == ["bad", "good"]
-    assert model.predict(ENDS).tolist() == ["good", "bad"]
-    assert model.predict_proba(ENDS)[1, 0] > 0.9
+    assert model.predict(FIRST_AND_LAST).tolist() == ["good", "bad"]
+    assert model.predict_proba(FIRST_AND_LAST)[1, 0] > 0.9
     model.set_params(positive_class="good").fit(LOANS, OUTCOMES)
-    assert model.predict(ENDS).tolist() == ["good", "good"]
+    assert model.predict(FIRST_AND_LAST).tolist() == ["good", "good"]
 
 
 @pytest.mark.parametrize("label", ["bad", "good"])
-def test_scale_pos_weight_weighs_the_class_that_is_named(label):
+def test_scale_pos_weight_applies_to_the_positive_class(label):
     models = booster(scale_pos_weight=4, positive_class=label), booster(class_weight={label: 4})
     assert np.array_equal(*(each.fit(LOANS, OUTCOMES).predict_proba(LOANS) for each in models))
 
@@ -57,23 +58,23 @@ def test_scale_pos_weight_weighs_the_class_that_is_named(label):
         (woodlot.VotingClassifier([booster(), booster(base_score=0.2)]), "base_score"),
     ],
 )
-def test_it_is_required_only_where_the_conventions_differ(model, name):
+def test_positive_class_is_required_only_if_the_rare_label_sorts_first(model, name):
     with pytest.raises(InputError, match=f"{name} is about .* set positive_class='bad' or"):
         model.fit(LOANS, OUTCOMES)
-    for agreed in (OUTCOMES == "good", np.where(OUTCOMES == "bad", "late", "in time")):
-        model.fit(LOANS, agreed)
+    for unambiguous_labels in (OUTCOMES == "good", np.where(OUTCOMES == "bad", "late", "in time")):
+        model.fit(LOANS, unambiguous_labels)
 
 
-def test_it_is_not_required_where_nothing_depends_on_it():
+def test_positive_class_is_not_required_if_nothing_depends_on_it():
     model = booster(monotone_constraints={"rate": 0}, base_score=0.5, class_weight={"bad": 2})
     assert model.fit(LOANS, OUTCOMES).score(LOANS, OUTCOMES) == 1
 
 
 @pytest.mark.parametrize(("outer", "inner"), [("bad", None), (None, "bad"), ("bad", "bad")])
-def test_nested_estimators_share_one(outer, inner):
+def test_nested_estimators_share_one_positive_class(outer, inner):
     member = booster(monotone_constraints={"rate": 1}, positive_class=inner)
     vote = woodlot.VotingClassifier([member], positive_class=outer).fit(LOANS, OUTCOMES)
-    assert vote.predict(ENDS).tolist() == ["good", "bad"]
+    assert vote.predict(FIRST_AND_LAST).tolist() == ["good", "bad"]
 
 
 @pytest.mark.parametrize(
@@ -89,29 +90,22 @@ def test_nested_estimators_share_one(outer, inner):
         ),
     ],
 )
-def test_a_wrong_one_is_explained(model, labels, message):
+def test_a_wrong_positive_class_is_explained(model, labels, message):
     with pytest.raises(InputError, match=message):
         model.fit(LOANS, labels)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("Classifier")])
-def test_by_itself_it_changes_no_probability(name):
+def test_positive_class_alone_changes_no_probability(name):
     models = (make(name, max_trees=3, positive_class=label) for label in ("bad", None))
     assert np.array_equal(*(each.fit(LOANS, OUTCOMES).predict_proba(LOANS) for each in models))
 
 
-def test_it_is_none_of_a_requests_params():
+def test_positive_class_is_not_among_a_requests_params():
     assert "positive_class" not in describe_catalogue().model_dump_json()
     assert "positive_class" not in resolved_params("random_forest", {}, "binary")
     with pytest.raises(InputError, match="a field of the request itself"):
         build_learner("random_forest", {"positive_class": "bad"}, "binary")
-
-
-# MERGED from tests.ensembles.test_class_costs:
-# Explicit class costs, which the service must not override with a threshold of its own.
-
-
-COSTLY_TREE = DecisionTreeClassifier(class_weight={"yes": 5})
 
 
 @pytest.mark.parametrize(
@@ -130,14 +124,15 @@ COSTLY_TREE = DecisionTreeClassifier(class_weight={"yes": 5})
         (CostSensitiveAdaBoostClassifier(costs=1.0), False),
         (CostSensitiveAdaBoostClassifier(costs=4), True),
         (CostSensitiveAdaBoostClassifier(costs={"yes": 4}), True),
-        (AdaBoostClassifier(COSTLY_TREE), True),
+        (AdaBoostClassifier(TREE_WITH_COSTS), True),
         (VotingClassifier(), False),
-        (VotingClassifier([RandomForestClassifier(), BaggingClassifier(COSTLY_TREE)]), True),
-        (StackingClassifier(final_estimator=COSTLY_TREE), True),
+        (VotingClassifier([RandomForestClassifier(), BaggingClassifier(TREE_WITH_COSTS)]), True),
+        (StackingClassifier(final_estimator=TREE_WITH_COSTS), True),
     ],
     ids=str,
 )
 def test_only_explicit_unequal_factors_are_costs(learner, expected):
+    """The service must not override such costs with a tuned threshold."""
     assert learner._has_class_costs(n_classes=2) is expected
 
 

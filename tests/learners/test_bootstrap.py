@@ -1,4 +1,4 @@
-"""Weights shape the rows that a forest's or a bag's full trees see, as in scikit-learn."""
+"""Forests and bagging draw rows in proportion to their weights, as scikit-learn does."""
 
 import functools
 
@@ -16,15 +16,18 @@ TRAIN, TEST = slice(1200), slice(1200, None)
 FACTORS = (1, 20, 1000)
 
 
-def called_rare(model, sample_weight=None):
+def predicted_rare_fraction(model, sample_weight=None):
+    """The fraction of test rows that are predicted to be of the rare class."""
     model.set_params(n_estimators=40, random_state=0).fit(X[TRAIN], Y[TRAIN], sample_weight)
     return model.predict(X[TEST]).mean()
 
 
 @functools.cache
-def by_scikit_learns_forest():
-    """Its extra trees draw no rows, and so call fewer rows rare as the weight rises."""
-    return [called_rare(oracle.RandomForestClassifier(class_weight={1: f})) for f in FACTORS]
+def scikit_learn_forest_fractions():
+    """The oracle for all. scikit-learn's extra trees draw no rows, so weights do not help them."""
+    return [
+        predicted_rare_fraction(oracle.RandomForestClassifier(class_weight={1: f})) for f in FACTORS
+    ]
 
 
 @pytest.mark.parametrize(
@@ -38,10 +41,10 @@ def by_scikit_learns_forest():
     ],
     ids=["forest", "extra trees", "bagging", "bagged weighted trees", "no bootstrap"],
 )
-def test_a_class_weight_calls_more_rows_rare(make):
-    fractions = [called_rare(make(class_weight={1: factor})) for factor in FACTORS]
+def test_a_class_weight_predicts_the_rare_class_more_often(make):
+    fractions = [predicted_rare_fraction(make(class_weight={1: factor})) for factor in FACTORS]
     assert (np.diff(fractions) > 0.1).all()
-    assert fractions == pytest.approx(by_scikit_learns_forest(), abs=0.08)
+    assert fractions == pytest.approx(scikit_learn_forest_fractions(), abs=0.08)
 
 
 @pytest.mark.parametrize("name", ["RandomForestClassifier", "BaggingClassifier"])
@@ -49,11 +52,13 @@ def test_a_class_weight_calls_more_rows_rare(make):
 def test_a_bootstrap_draws_by_row_weight(name, factor):
     weights = np.where(Y[TRAIN], factor, 1.0)
     ours, theirs = (getattr(library, name)(max_samples=1200) for library in (woodlot, oracle))
-    assert called_rare(ours, weights) == pytest.approx(called_rare(theirs, weights), abs=0.08)
+    assert predicted_rare_fraction(ours, weights) == pytest.approx(
+        predicted_rare_fraction(theirs, weights), abs=0.08
+    )
 
 
 @pytest.mark.parametrize("kind", [woodlot.RandomForestClassifier, woodlot.ExtraTreesClassifier])
-def test_a_sample_keeps_the_weighted_class_shares(kind):
+def test_a_sample_keeps_the_weighted_class_fractions(kind):
     blank, weights = np.zeros((len(Y), 1)), np.random.default_rng(0).uniform(1, 3, len(Y))
     forest = kind(class_weight={1: 5}, random_state=0).fit(blank, Y, weights)
     expected = np.average(Y, weights=weights * np.where(Y, 5, 1))

@@ -34,7 +34,7 @@ def reloaded(learner, folder):
     return woodlot.load(folder / "model.woodlot")
 
 
-def test_learns_from_gaps_and_categories_and_survives_a_reload(learner, tmp_path):
+def test_learns_from_missing_values_and_categories_and_survives_a_reload(learner, tmp_path):
     for task in tasks_of(learner):
         frame, y = mixed_table(task, 700)
         train, test = frame[:400], frame[400:]
@@ -60,14 +60,14 @@ def test_labels_keep_their_type(classifier, labels, tmp_path):
         assert type(predictions[0]) is type(labels[0])
 
 
-def test_a_sparse_table_is_the_dense_one(classifier):
+def test_sparse_and_dense_input_give_the_same_model(classifier):
     X = np.eye(4)[np.arange(80) % 4]
     dense = classifier.fit(X, X[:, 0]).predict_proba(X)
     one_hot = sparse.csr_array(X)
     assert np.array_equal(classifier.fit(one_hot, X[:, 0]).predict_proba(one_hot), dense)
 
 
-def test_a_sparse_table_too_large_to_fill_in_is_refused():
+def test_a_sparse_table_too_large_to_densify_is_refused():
     with pytest.raises(woodlot.InputError, match=r"would take 7.5 GB; use extreme boosting"):
         woodlot.RandomForestClassifier().fit(sparse.csr_array((1000, 10**6)), np.arange(1000) % 2)
 
@@ -95,12 +95,12 @@ def test_weights_decide_between_rows_that_disagree(learner):
     assert learner.fit(X, y, weights[::-1]).predict([[0.0], [1.0]]).round().tolist() == [1, 0]
 
 
-def test_rows_without_weight_teach_nothing(learner):
+def test_rows_of_zero_weight_have_no_effect(learner):
     X, y, _ = numeric_table(tasks_of(learner)[0], 120)
     weights = (np.arange(120) % 3 > 0).astype(float)
-    spoiled = np.where(weights > 0, y, 1 - y)
+    flipped = np.where(weights > 0, y, 1 - y)
     expected = outputs(clone(learner).fit(X, y, weights), X)
-    assert np.allclose(outputs(learner.fit(X, spoiled, weights), X), expected)
+    assert np.allclose(outputs(learner.fit(X, flipped, weights), X), expected)
 
 
 @pytest.mark.parametrize("n_rows", [2, 3, 7])
@@ -122,7 +122,7 @@ def test_the_targets_unit_does_not_matter(name, scale, offset):
 
 @pytest.mark.parametrize("prefix", ["DecisionTree", "RandomForest", "ExtremeBoosting", "Auto"])
 @pytest.mark.parametrize("n_positives", [20, 80])
-def test_the_unseen_and_the_newly_missing_follow_the_heavier_child(prefix, n_positives):
+def test_unseen_categories_and_new_missing_values_follow_the_heavier_child(prefix, n_positives):
     y = (np.arange(100) < n_positives).astype(int)
     plans = pd.DataFrame({"plan": np.where(y, None, np.tile(["basic", "pro"], 50))})
     pulses = pd.DataFrame({"pulse": 60.0 + 40 * y})
@@ -141,7 +141,7 @@ def test_many_categories_train_in_little_memory(prefix, n_shops):
     y = (shops < 200) & (shops % 2 == 0)
     model = make(f"{prefix}Classifier", n_jobs=2)
     assert model.fit(frame, y).score(frame, y) == 1
-    tracemalloc.start()  # It sees all arrays, since kernels allocate none.
+    tracemalloc.start()  # This sees every array, because kernels do not allocate.
     model.fit(frame, y)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -1,3 +1,5 @@
+"""The single CART tree, against scikit-learn and an exhaustive search for the best split."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from tests.tables import mixed_table, numeric_table, outputs
 from tests.trees.naive import best_gain
 from woodlot import DecisionTreeClassifier, DecisionTreeRegressor
 
-KINDS = [
+TASKS_AND_CRITERIA = [
     ("binary", "gini"),
     ("binary", "entropy"),
     ("multiclass", "gini"),
@@ -16,14 +18,14 @@ KINDS = [
 ]
 
 
-def both(task, **parameters):
+def ours_and_scikit_learns(task, **parameters):
     name = "DecisionTreeRegressor" if task == "regression" else "DecisionTreeClassifier"
     ours = DecisionTreeRegressor if task == "regression" else DecisionTreeClassifier
     return ours(random_state=0, **parameters), getattr(oracle, name)(random_state=0, **parameters)
 
 
-@pytest.mark.parametrize(("task", "criterion"), KINDS)
-@pytest.mark.parametrize("gaps", [0.0, 0.1])
+@pytest.mark.parametrize(("task", "criterion"), TASKS_AND_CRITERIA)
+@pytest.mark.parametrize("missing", [0.0, 0.1])
 @pytest.mark.parametrize(
     "limits",
     [
@@ -39,9 +41,11 @@ def both(task, **parameters):
     ],
     ids=str,
 )
-def test_matches_scikit_learn_on_the_training_rows(task, criterion, gaps, limits):
-    X, y, weights = numeric_table(task, 400, missing=gaps)
-    ours, theirs = (t.fit(X, y, weights) for t in both(task, criterion=criterion, **limits))
+def test_matches_scikit_learn_on_the_training_rows(task, criterion, missing, limits):
+    X, y, weights = numeric_table(task, 400, missing=missing)
+    ours, theirs = (
+        t.fit(X, y, weights) for t in ours_and_scikit_learns(task, criterion=criterion, **limits)
+    )
     assert np.allclose(outputs(ours, X), outputs(theirs, X))
     if limits:
         # Rounding in weighted sums makes scikit-learn split some nodes that are already pure.
@@ -50,10 +54,10 @@ def test_matches_scikit_learn_on_the_training_rows(task, criterion, gaps, limits
         assert ours.get_depth() == theirs.tree_.compute_node_depths()[real_splits].max()
 
 
-@pytest.mark.parametrize(("task", "criterion"), KINDS)
+@pytest.mark.parametrize(("task", "criterion"), TASKS_AND_CRITERIA)
 def test_pruning_path_and_importances_match_scikit_learn(task, criterion):
     X, y, weights = numeric_table(task)
-    ours, theirs = both(task, criterion=criterion, min_samples_leaf=12)
+    ours, theirs = ours_and_scikit_learns(task, criterion=criterion, min_samples_leaf=12)
     path, expected = (t.cost_complexity_pruning_path(X, y, weights) for t in (ours, theirs))
     assert np.allclose(path.ccp_alphas, expected.ccp_alphas)
     assert np.allclose(path.impurities, expected.impurities)
@@ -64,7 +68,9 @@ def test_pruning_path_and_importances_match_scikit_learn(task, criterion):
     assert sizes[-1] == 1
     assert (np.diff(sizes) < 0).all()
 
-    ours, theirs = (t.fit(X, y, weights) for t in both(task, criterion=criterion, max_depth=3))
+    ours, theirs = (
+        t.fit(X, y, weights) for t in ours_and_scikit_learns(task, criterion=criterion, max_depth=3)
+    )
     assert np.allclose(ours.feature_importances_, theirs.feature_importances_)
 
 
@@ -82,24 +88,24 @@ def test_gini_of_a_worked_example():
 def test_the_root_split_is_the_best_of_all_subsets_and_missing_sides(task, columns, seed):
     frame, y = mixed_table(task, 120, seed, n_shops=7)
     weights = np.random.default_rng(seed).uniform(0.5, 2, len(y))
-    stump = both(task, max_depth=1)[0].fit(frame[columns], y, weights)
+    stump = ours_and_scikit_learns(task, max_depth=1)[0].fit(frame[columns], y, weights)
     features = stump._schema.encode(frame[columns])[0]
 
-    def worth(rows):
+    def node_score(rows):
         return (weights @ (y * rows)) ** 2 / (weights @ rows) * (2 if task == "binary" else 1)
 
-    expected = best_gain(features.values, features.category_counts, worth)
+    expected = best_gain(features.values, features.category_counts, node_score)
     assert stump._predictor.trees.nodes["gain"][0] == pytest.approx(expected)
 
 
-def test_each_of_several_classes_can_claim_its_categories():
+def test_categorical_splits_separate_each_of_several_classes():
     shops = np.arange(600) % 12
     frame = pd.DataFrame({"shop": [f"s{shop}" for shop in shops]})
     tree = DecisionTreeClassifier().fit(frame, shops % 3)
     assert (tree.get_n_leaves(), tree.score(frame, shops % 3)) == (3, 1)
 
 
-def test_splits_without_gain_are_made_so_that_parity_can_be_learnt():
+def test_splits_without_gain_are_made_so_that_xor_can_be_learnt():
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     assert DecisionTreeClassifier().fit(X, y).predict(X).tolist() == y
 

@@ -1,3 +1,5 @@
+"""Random forests, extra trees and balanced forests, against scikit-learn and imbalanced-learn."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,8 +25,8 @@ def test_scores_as_well_as_scikit_learn(task, max_bins, prefix):
     assert np.allclose(ours.feature_importances_, theirs.feature_importances_, atol=0.03)
 
 
-def lead_over_scikit_learn(name, X, y, codes=None):
-    """In AUC or R squared on the second half of the rows. scikit-learn gets `codes`, if any."""
+def margin_over_scikit_learn(name, X, y, codes=None):
+    """Our test AUC or R squared minus scikit-learn's, which is fitted on `codes` if given."""
     scores, half = [], len(y) // 2
     for library, table in ((woodlot, X), (oracle, X if codes is None else codes)):
         forest = getattr(library, name)(n_estimators=30, random_state=0)
@@ -37,33 +39,33 @@ def lead_over_scikit_learn(name, X, y, codes=None):
 
 
 @pytest.mark.parametrize("prefix", ["RandomForest", "ExtraTrees"])
-def test_bins_cost_nothing_where_few_features_are_continuous(prefix):
+def test_binning_loses_no_accuracy_with_few_continuous_features(prefix):
     random = np.random.default_rng(0)
     X = np.column_stack([random.random(30_000), random.integers(100, size=30_000)])
     y = random.random(len(X)) < np.where((X[:, 0] > 0.4) & (X[:, 1] > 30), 0.8, 0.2)
-    assert lead_over_scikit_learn(f"{prefix}Classifier", X, y) > -0.005
+    assert margin_over_scikit_learn(f"{prefix}Classifier", X, y) > -0.005
 
 
 @pytest.mark.parametrize("prefix", ["RandomForest", "ExtraTrees"])
-def test_bins_cost_nothing_in_a_long_tail(prefix):
+def test_binning_loses_no_accuracy_in_a_long_tail(prefix):
     random = np.random.default_rng(0)
     X = random.lognormal(sigma=1.5, size=(8000, 10))
     y = np.minimum(X[:, 0], 200) + random.normal(size=len(X))
-    assert lead_over_scikit_learn(f"{prefix}Regressor", X, y) > -0.005
+    assert margin_over_scikit_learn(f"{prefix}Regressor", X, y) > -0.005
 
 
 @pytest.mark.filterwarnings("ignore:column 'batch' holds")
 @pytest.mark.parametrize("prefix", ["RandomForest", "ExtraTrees"])
 @pytest.mark.parametrize("effect", [0, 2], ids=["noise", "an effect in label order"])
 @pytest.mark.parametrize("suffix", ["Classifier", "Regressor"])
-def test_many_categories_do_no_worse_than_their_codes(prefix, effect, suffix):
+def test_many_categories_do_no_worse_than_ordinal_encoding(prefix, effect, suffix):
     X, signal, _ = numeric_table("regression", 4000)
     batch = np.random.default_rng(1).integers(500, size=len(X))
     y = signal + effect * (batch > 250)
     frame = pd.DataFrame(X).add_prefix("x").assign(batch=[f"B{each:03}" for each in batch])
     y = y if suffix == "Regressor" else y > np.median(y)
     codes = np.column_stack([X, batch])
-    assert lead_over_scikit_learn(prefix + suffix, frame, y, codes) > -0.01
+    assert margin_over_scikit_learn(prefix + suffix, frame, y, codes) > -0.01
 
 
 @pytest.mark.parametrize(("max_samples", "drawn"), [(None, 300), (0.25, 75), (40, 40)])
@@ -141,13 +143,13 @@ def test_each_tree_of_a_balanced_forest_starts_from_equal_classes(forest):
 def test_a_balanced_forest_scores_as_well_as_imbalanced_learns():
     X, signal, _ = numeric_table("regression", 6000)
     y = signal > np.quantile(signal, 0.93)
-    figures = []
+    metrics = []
     for kind in (forests.BalancedRandomForestClassifier, BalancedRandomForestClassifier):
         scores = kind(random_state=0).fit(X[:2000], y[:2000]).predict_proba(X[2000:])[:, 1]
-        figures.append(
+        metrics.append(
             [roc_auc_score(y[2000:], scores), balanced_accuracy_score(y[2000:], scores > 0.5)]
         )
-    assert (np.subtract(*figures) > -0.02).all()
+    assert (np.subtract(*metrics) > -0.02).all()
 
 
 def test_verbose_reports_progress(capsys):

@@ -1,3 +1,5 @@
+"""Logistic, ridge and lasso regression, with their built-in preprocessing."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,7 +38,7 @@ def test_equals_scikit_learn_on_a_table_prepared_by_hand(task, ours, oracle):
     assert outputs(ours.fit(frame, y, weights), frame) == pytest.approx(expected, abs=3e-3)
 
 
-def test_with_every_coefficient_zeroed_the_classes_keep_their_shares():
+def test_with_every_coefficient_zeroed_it_predicts_the_class_priors():
     frame, y = mixed_table("multiclass")
     model = LinearClassifier(penalty="l1", C=1e-4).fit(frame, y)
     assert model.predict_proba(frame)[0] == pytest.approx([0.3, 0.35, 0.35], abs=1e-4)
@@ -50,7 +52,7 @@ def test_the_lasso_leaves_useless_columns_out():
 
 
 @pytest.mark.parametrize("value", ["trial", None])
-def test_the_unseen_and_the_newly_missing_count_as_the_average_row(value):
+def test_unseen_categories_and_new_missing_values_count_as_the_average_row(value):
     frame = pd.DataFrame({"plan": ["basic"] * 90 + ["pro"] * 10})
     model = LinearRegressor().fit(frame, [0.0] * 90 + [10.0] * 10)
     with pytest.warns(WoodlotWarning, match="plan"):
@@ -93,7 +95,7 @@ def test_a_class_without_weight_is_never_predicted():
     assert probabilities[:, [0, 2]] == pytest.approx(expected)
 
 
-def test_a_fit_that_does_not_settle_says_so_in_our_own_words():
+def test_a_fit_that_does_not_converge_gives_a_woodlot_warning():
     random = np.random.default_rng(0)
     X = random.normal(size=(40, 1)) + 1e-3 * random.normal(size=(40, 5))
     with pytest.warns(WoodlotWarning, match="stronger penalty"):

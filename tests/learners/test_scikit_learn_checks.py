@@ -5,11 +5,11 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from tests.learners.factories import NAMES, make
 
-_WEIGHTS_ARE_COPIES = "check_sample_weight_equivalence_on_dense_data"
-_DRAWS = {_WEIGHTS_ARE_COPIES: "a row of weight 2 is drawn as one, and two copies one by one"}
-_SPLITS = {_WEIGHTS_ARE_COPIES: "a row of weight 2 is in one inner fold; two copies may be in two"}
-_TIES = {_WEIGHTS_ARE_COPIES: "rounding decides between tied splits; only rows of weight 0 differ"}
-_OWN_FOLDS = {_WEIGHTS_ARE_COPIES: "the check passes a list of splits, which `cv` does not take"}
+_WEIGHT_EQUIVALENCE = "check_sample_weight_equivalence_on_dense_data"
+_DRAWS = {_WEIGHT_EQUIVALENCE: "a row of weight 2 is drawn as one, and two copies one by one"}
+_SPLITS = {_WEIGHT_EQUIVALENCE: "a row of weight 2 is in one inner fold; two copies may be in two"}
+_TIES = {_WEIGHT_EQUIVALENCE: "rounding decides between tied splits; only rows of weight 0 differ"}
+_OWN_FOLDS = {_WEIGHT_EQUIVALENCE: "the check passes a list of splits, which `cv` does not take"}
 _REWEIGHTS = {
     "check_class_weight_classifiers": "class weights are only the first round's; given them as "
     "row weights, scikit-learn's AdaBoost predicts the favoured class just as often"
@@ -40,7 +40,7 @@ EXPECTED_FAILURES = {
 def test_passes_check_estimator(name):
     expected = dict(EXPECTED_FAILURES.get(name, {}))
     if expected:  # The same rows give the same model, whether they come dense or sparse.
-        expected[_WEIGHTS_ARE_COPIES.replace("dense", "sparse")] = expected[_WEIGHTS_ARE_COPIES]
+        expected[_WEIGHT_EQUIVALENCE.replace("dense", "sparse")] = expected[_WEIGHT_EQUIVALENCE]
     results = check_estimator(
         make(name, max_trees=10), expected_failed_checks=expected, on_skip=None
     )

@@ -1,3 +1,5 @@
+"""Stacking, with k folds or a holdout, against scikit-learn."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +34,7 @@ def test_equals_scikit_learn_on_the_same_folds(task, passthrough):
     assert outputs(ours, X) == pytest.approx(outputs(oracle.fit(X, y), X), abs=1e-6)
 
 
-def test_with_a_share_the_members_never_see_the_blenders_rows():
+def test_with_a_holdout_the_members_never_see_the_final_estimators_rows():
     X, y, _ = numeric_table("binary")
     ours = StackingClassifier(estimators=members(), cv=0.4, random_state=5).fit(X, y)
     kept, set_aside = holdout(encode_training_set(ours, X, y, classify=True), 0.4, seed=5)
@@ -42,7 +44,7 @@ def test_with_a_share_the_members_never_see_the_blenders_rows():
     assert ours.predict_proba(X) == pytest.approx(oracle.predict_proba(X))
 
 
-def test_a_stack_as_the_blender_adds_a_layer():
+def test_a_stack_as_the_final_estimator_adds_a_layer():
     frame, y = mixed_table("multiclass", 700)
     top = StackingClassifier(estimators=members(), cv=0.5)
     stack = StackingClassifier(
@@ -53,7 +55,7 @@ def test_a_stack_as_the_blender_adds_a_layer():
     assert stack._predictor.final_predictor.members[0].trees.depths().tolist() == [2]
 
 
-def test_the_blender_is_not_taken_in_by_a_member_that_memorises():
+def test_the_final_estimator_does_not_trust_a_member_that_overfits():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(200, 5)), random.integers(2, size=200)
     stack = StackingClassifier(estimators=[make("DecisionTreeClassifier")], random_state=0)
@@ -77,7 +79,7 @@ def test_the_blender_is_not_taken_in_by_a_member_that_memorises():
         (woodlot.BaggingClassifier(estimator=RecordingTree(), n_estimators=1), [60]),
     ],
 )
-def test_a_pending_resampling_is_handed_on_with_real_rows_only(learner, sizes):
+def test_members_get_the_resampler_and_rows_that_are_not_yet_resampled(learner, sizes):
     def doubled(rows):
         return rows.take(np.tile(np.arange(rows.n_rows), 2))
 

@@ -1,3 +1,5 @@
+"""Hard and soft voting, and averaging, against scikit-learn."""
+
 import numpy as np
 import pytest
 from sklearn import ensemble, tree
@@ -26,8 +28,8 @@ def test_votes_as_scikit_learn_does(voting, weights):
     if voting == "soft":
         assert ours.predict_proba(X) == pytest.approx(oracle.predict_proba(X))
     else:
-        shares = np.average(np.eye(3)[oracle.transform(X)], axis=1, weights=weights)
-        assert ours.predict_proba(X) == pytest.approx(shares)
+        vote_fractions = np.average(np.eye(3)[oracle.transform(X)], axis=1, weights=weights)
+        assert ours.predict_proba(X) == pytest.approx(vote_fractions)
 
 
 def test_averages_as_scikit_learn_does():
@@ -61,7 +63,7 @@ def test_a_grid_search_reaches_into_the_members(named):
         ({"weights": [0, 0, 0]}, "no member with any weight"),
     ],
 )
-def test_refusals(settings, message):
+def test_invalid_parameters_are_refused(settings, message):
     X, y, _ = numeric_table("binary")
     with pytest.raises(InputError, match=message):
         VotingClassifier(**settings).fit(X, y)

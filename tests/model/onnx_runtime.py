@@ -47,7 +47,7 @@ def _tensor(cells, kind):
 
 
 def assert_agrees(model, rows, *, exactly=False):
-    """Only exp and log may round differently, so a model without them agrees `exactly`."""
+    """Compare ONNX with Woodlot. A model with no exp or log must agree `exactly`."""
     ours = model.score(model.schema.encode_rows(rows)[0])
     theirs = Runtime(to_onnx(model)).run(rows)
     assert theirs["prediction"].tolist() == ours.predictions

@@ -1,3 +1,5 @@
+"""The model archive: round trips, compatibility between versions, and damaged files."""
+
 import contextlib
 import dataclasses
 import io
@@ -32,7 +34,7 @@ def stored(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def composite():
-    """A rotated stack of a vote and of linear models in subspaces."""
+    """PCA, then a stack of a voting ensemble and of bagged linear models on feature subsets."""
     tree, linear = (
         {"algorithm": "decision_tree", "params": {"max_depth": 2}},
         {"algorithm": "linear"},
@@ -100,7 +102,7 @@ def test_pickles_and_unknown_kinds_are_refused(stored):
     ("field", "value"),
     [("left", 0), ("left", 10**6), ("left", 3), ("feature", 4), ("feature", -2), ("n_listed", 99)],
 )
-def test_nodes_that_would_mislead_a_kernel_are_refused(stored, field, value):
+def test_nodes_with_invalid_indices_are_refused(stored, field, value):
     nodes = np.load(io.BytesIO(members_of(stored)["1.npy"]))
     nodes[field][0] = value
     with pytest.raises(InputError, match="damaged"):
@@ -108,7 +110,7 @@ def test_nodes_that_would_mislead_a_kernel_are_refused(stored, field, value):
 
 
 @pytest.mark.parametrize("length", [0, 10, 500, -1])
-def test_a_file_cut_short_is_refused(stored, length):
+def test_a_truncated_file_is_refused(stored, length):
     with pytest.raises(InputError, match="damaged"):
         archive.from_bytes(stored[:length])
 
@@ -122,7 +124,7 @@ def test_another_programs_zip_file_is_not_taken_for_a_compressed_model():
 
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.data())
-def test_a_changed_byte_gives_a_refusal_or_a_model_that_answers(stored, data):
+def test_a_changed_byte_gives_an_error_or_a_model_that_predicts(stored, data):
     members = members_of(stored)
     name = data.draw(st.sampled_from([name for name in members if name.endswith(".npy")]))
     content = bytearray(members[name])
@@ -143,7 +145,7 @@ def test_nested_predictors_survive_a_reload(composite):
 
 
 @pytest.mark.parametrize(
-    "spoil",
+    "corrupt",
     [
         lambda array: np.concatenate([array, array[-1:]]),
         lambda array: array[None],
@@ -152,7 +154,7 @@ def test_nested_predictors_survive_a_reload(composite):
     ],
     ids=["longer", "deeper", "other type", "out of range"],
 )
-def test_every_array_of_a_nested_predictor_is_checked(composite, spoil):
+def test_every_array_of_a_nested_predictor_is_checked(composite, corrupt):
     _, data, _ = composite
     manifest = json.loads(members_of(data)["manifest.json"])
     background, hashes = (manifest[name]["array"] for name in ("background", "training_hashes"))
@@ -160,15 +162,17 @@ def test_every_array_of_a_nested_predictor_is_checked(composite, spoil):
         if name.endswith(".npy") and (array := np.load(io.BytesIO(content))).dtype.kind in "if":
             if len(array) == 0:
                 continue
-            spoilt = spoil(array)
-            if name == hashes and spoilt.ndim == 1 and spoilt.dtype == array.dtype:
+            corrupted = corrupt(array)
+            if name == hashes and corrupted.ndim == 1 and corrupted.dtype == array.dtype:
                 continue  # Any number of any integers are valid hashes.
             if name == background:
-                # Its width is fixed, not its length. NaN is a gap, and infinity is out of range.
-                spoilt = spoil(array.T).T
-                spoilt = np.nan_to_num(spoilt, nan=np.inf) if np.isnan(spoilt).all() else spoilt
+                # Its width is fixed, not its length. NaN is valid there, so use infinity.
+                corrupted = corrupt(array.T).T
+                corrupted = (
+                    np.nan_to_num(corrupted, nan=np.inf) if np.isnan(corrupted).all() else corrupted
+                )
             with pytest.raises(InputError, match="damaged"):
-                archive.from_bytes(with_array(data, name, spoilt))
+                archive.from_bytes(with_array(data, name, corrupted))
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_a_loaded_model_is_saved_as_the_same_bytes(model, path, tmp_path):
     assert (tmp_path / "copy").read_bytes() == path.read_bytes()
 
 
-def test_a_number_in_a_list_beside_words_is_not_read_as_text():
+def test_a_number_in_a_list_beside_strings_is_not_read_as_text():
     table = typed("size;kind;y\n" + "1,5;a;small\n2000,5;a;large\n" * 10)
     request = TrainingRequest(target="y", algorithm="decision_tree")
     model = woodlot.Model(train(plan_training(request, table), FitContext()).model)
@@ -83,13 +83,13 @@ def test_what_could_not_be_loaded_is_not_saved(estimator, labels, cause, path):
     ("features", "given", "stored"),
     [("xy", "price", "price"), ("xz", None, "y"), ("xY", None, "y_"), ("xz", "z", "z_")],
 )
-def test_the_target_keeps_its_name_and_never_has_a_features(features, given, stored, path):
+def test_the_target_keeps_its_name_unless_a_feature_has_it(features, given, stored, path):
     frame = pd.DataFrame(X, columns=list(features))
     woodlot.save(woodlot.DecisionTreeClassifier().fit(frame, pd.Series(Y, name=given)), path)
     assert archive.from_bytes(path.read_bytes()).target.name == stored
 
 
-def test_pandas_own_missing_value_is_a_gap(path):
+def test_pandas_na_is_a_missing_value(path):
     frame = pd.DataFrame({"size": [1, None, 3, 4], "kind": ["a", "b", None, "a"]})
     tree = woodlot.DecisionTreeRegressor().fit(frame, [1, 2, 3, 4])
     woodlot.save(tree, path)

@@ -1,4 +1,4 @@
-"""Each type of column reaches the trees as it does with us."""
+"""The ONNX graph encodes each type of column exactly as Woodlot does."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -14,7 +14,7 @@ from woodlot.model.onnx import to_onnx
 
 
 def memorised(cells, learner=None):
-    """A full tree on a noisy target, so a cell that goes astray changes the prediction."""
+    """A full tree on a noisy target, so that a wrongly encoded cell changes the prediction."""
     random = np.random.default_rng(0)
     rows = [{"x": cell, "spend": random.normal()} for cell in cells]
     learner = learner or woodlot.DecisionTreeRegressor()
@@ -44,13 +44,13 @@ def test_values_on_and_beside_each_threshold(name):
 )
 @pytest.mark.parametrize("n_categories", [1, 2, 70, 4000])
 def test_any_number_of_categories_in_any_script(name, n_categories):
-    words = [f"{('größe', '東京', 'Київ', '🌲')[at % 4]} {at}" for at in range(n_categories)]
-    model = memorised([*words, *words, *[None] * 9], make(name, 3))
+    categories = [f"{('größe', '東京', 'Київ', '🌲')[at % 4]} {at}" for at in range(n_categories)]
+    model = memorised([*categories, *categories, *[None] * 9], make(name, 3))
 
-    assert_agrees(model, as_rows([*words, None, "NA", "?", "unheard of"]))
+    assert_agrees(model, as_rows([*categories, None, "NA", "?", "unheard of"]))
 
 
-def test_a_spelling_of_a_gap_may_be_a_category_and_unseen_is_neither():
+def test_the_category_na_differs_from_missing_and_from_unseen():
     model = memorised(["NA", "EU", "EU", None])
 
     scored = assert_agrees(model, as_rows(["NA", None, "unheard of", "N/A"]))
@@ -59,7 +59,7 @@ def test_a_spelling_of_a_gap_may_be_a_category_and_unseen_is_neither():
 
 
 @pytest.mark.parametrize(("cells", "sentinel"), [([1, 2, 3], -999), ([False, True], 9)])
-def test_a_sentinel_is_a_gap(cells, sentinel):
+def test_a_sentinel_is_a_missing_value(cells, sentinel):
     models = [memorised([*cells, None], make("LinearRegressor")), memorised([*cells, None])]
     for model in models:
         column = model.schema.columns[0].model_copy(update={"missing": [str(sentinel), "none"]})

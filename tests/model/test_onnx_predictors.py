@@ -18,13 +18,13 @@ from woodlot.transforms.calibration import Calibrated, IsotonicCalibrator, Sigmo
 WITHOUT_EXP = {"decision_tree", "random_forest", "extra_trees", "balanced_random_forest", "bagging"}
 
 
-def _jumbled(random):
+def _messy_row(random):
     row = {name: ROWS[random.integers(len(ROWS))][name] for name in COLUMNS}
     row["plan"] = random.choice([row["plan"], "unheard of", "N/A"], p=[0.7, 0.2, 0.1])
     return {name: None if random.random() < 0.15 else cell for name, cell in row.items()}
 
 
-MESSY_ROWS = [*ROWS, *(_jumbled(np.random.default_rng(seed)) for seed in range(200))]
+MESSY_ROWS = [*ROWS, *(_messy_row(np.random.default_rng(seed)) for seed in range(200))]
 
 
 def learner(prefix, task, **parameters):
@@ -46,8 +46,10 @@ def test_nested_learners_on_rotated_and_drawn_features(task):
     patches = learner("Bagging", task, estimator=learner("Linear", task), max_features=0.5)
     members = [patches, learner("AdaBoost", task)]
     vote = learner("Voting", task, estimators=members, weights=[0.3, 0.7])
-    blender = learner("DecisionTree", task, max_depth=5)
-    stack = learner("Stacking", task, estimators=[vote], final_estimator=blender, passthrough=True)
+    final_estimator = learner("DecisionTree", task, max_depth=5)
+    stack = learner(
+        "Stacking", task, estimators=[vote], final_estimator=final_estimator, passthrough=True
+    )
 
     assert_agrees(fitted(stack, task, rotates=True), MESSY_ROWS)
 
@@ -84,9 +86,11 @@ def test_calibration_and_the_threshold_of_class_costs_are_included(target, calib
 def test_a_tied_vote_reaches_its_own_calibrated_score():
     model, random = fitted(make("RandomForestClassifier", 2), "binary"), np.random.default_rng(0)
     for _ in range(25):
-        curve = SigmoidCalibrator(1e-3, random.uniform(0.2, 5), random.normal(size=2))
-        threshold = curve.predict(np.full((1, 2), 0.5))[0, model.target.positive_index]
-        tied = replace(model, predictor=Calibrated(model.predictor, curve), threshold=threshold)
+        calibrator = SigmoidCalibrator(1e-3, random.uniform(0.2, 5), random.normal(size=2))
+        threshold = calibrator.predict(np.full((1, 2), 0.5))[0, model.target.positive_index]
+        tied = replace(
+            model, predictor=Calibrated(model.predictor, calibrator), threshold=threshold
+        )
 
         assert (assert_agrees(tied, MESSY_ROWS[:60]).scores == threshold).any()
 
