@@ -24,9 +24,7 @@ from benchmarks import (
     threads,
     time_limits,
 )
-from woodlot.base.warnings import (
-    WoodlotWarning,
-)
+from woodlot.base.warnings import WoodlotWarning
 
 ON_GENERATED_TABLES = {
     "boosting": boosting.on_generated_tables,
@@ -54,7 +52,7 @@ ON_PUBLIC_TABLES = {
     "classics-real": classics.on_real_tables,
     "resampling-real": resampling.on_real_tables,
     "imbalance": published.imbalance,
-    "figures": published.single_figures,
+    "figures": published.single_results,
     "one-row": serving.one_row,
     "waits": serving.waits,
 }
@@ -70,8 +68,8 @@ def main() -> None:
     parser.add_argument("--dry-run", action="store_true", help="print, and leave the pages alone")
     arguments = parser.parse_args()
     names = arguments.only or (comparisons if arguments.tables else ON_GENERATED_TABLES)
-    if arguments.tables is None and (needy := ON_PUBLIC_TABLES.keys() & names):
-        parser.error(f"--tables is needed for {', '.join(sorted(needy))}")
+    if arguments.tables is None and (need_tables := ON_PUBLIC_TABLES.keys() & names):
+        parser.error(f"--tables is needed for {', '.join(sorted(need_tables))}")
     warnings.simplefilter("ignore", WoodlotWarning)  # Test rows have unseen categories.
     for name in names:
         folder = [arguments.tables] if name in ON_PUBLIC_TABLES else []

@@ -8,8 +8,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import woodlot
 from benchmarks import tables
-from benchmarks.contest import Rival, fit_ratios
-from benchmarks.ratios import Ratio, as_markdown
+from benchmarks.comparison import Ratio, Rival, as_markdown, fit_ratios
 
 
 def boosters(threads: int, classifies: bool = True, **lightgbm: Any) -> tuple[Any, Any, Any]:

@@ -1,6 +1,6 @@
 """The exact tree, AdaBoost and gradient boosting against scikit-learn's, all with defaults.
 
-Both libraries then split between any two values. scikit-learn's use one thread.
+Both libraries then find exact splits. scikit-learn's use one thread.
 """
 
 from pathlib import Path
@@ -9,8 +9,7 @@ from sklearn import ensemble, tree
 
 import woodlot
 from benchmarks import tables
-from benchmarks.contest import Rival, fit_ratios
-from benchmarks.ratios import Ratio, as_markdown
+from benchmarks.comparison import Ratio, Rival, as_markdown, fit_ratios
 
 _TARGET = 3
 _LEARNERS = {
@@ -22,11 +21,11 @@ _LEARNERS = {
 
 def on_generated_tables(threads: int, repeats: int) -> str:
     """The classic learners on generated tables"""
-    classes = tables.generated(50_000, 200_000)
-    numbers = tables.generated_regression(50_000, 200_000)
+    classification = tables.generated(50_000, 200_000)
+    regression = tables.generated_regression(50_000, 200_000)
     return as_markdown(
-        _each_learner("50k x 28", classes, classes, True, threads, repeats)
-        + _each_learner("50k x 28, regression", numbers, numbers, False, threads, repeats)
+        _each_learner("50k x 28", classification, classification, True, threads, repeats)
+        + _each_learner("50k x 28, regression", regression, regression, False, threads, repeats)
     )
 
 
@@ -38,14 +37,14 @@ def on_real_tables(folder: Path, threads: int, repeats: int) -> str:
         ("California", tables.CALIFORNIA),
         ("satimage", tables.SATIMAGE),
     ):
-        split = _without_gaps(source.splits(folder)[0])
+        split = _imputed(source.splits(folder)[0])
         coded = split.with_codes()
         ratios += _each_learner(title, split, coded, source.classifies, threads, repeats)
     return as_markdown(ratios)
 
 
-def _without_gaps(split: tables.Split) -> tables.Split:
-    """scikit-learn's boosters take no gap in a number."""
+def _imputed(split: tables.Split) -> tables.Split:
+    """Impute medians, because scikit-learn's boosters refuse missing values."""
     medians = split.train_features.median(numeric_only=True)
     train, test = split.train_features.fillna(medians), split.test_features.fillna(medians)
     return split._replace(train_features=train, test_features=test)

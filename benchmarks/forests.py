@@ -7,8 +7,7 @@ from sklearn import ensemble
 
 import woodlot
 from benchmarks import tables
-from benchmarks.contest import Rival, fit_ratios
-from benchmarks.ratios import Ratio, as_markdown
+from benchmarks.comparison import Ratio, Rival, as_markdown, fit_ratios
 
 _KINDS = {"Random forest": "RandomForest", "Extra trees": "ExtraTrees"}
 
@@ -22,11 +21,13 @@ def forests(kind: str, classifies: bool, n_trees: int, threads: int) -> list[Any
 
 def on_generated_tables(threads: int, repeats: int) -> str:
     """Forests of 50 trees on generated tables"""
-    classes = tables.generated(100_000, 100_000)
-    numbers = tables.generated_regression(100_000, 100_000)
+    classification = tables.generated(100_000, 100_000)
+    regression = tables.generated_regression(100_000, 100_000)
     return as_markdown(
-        _both_kinds("100k x 28", classes, classes, True, 50, 20, threads, repeats)
-        + _both_kinds("100k x 28, regression", numbers, numbers, False, 50, 20, threads, repeats)
+        _both_kinds("100k x 28", classification, classification, True, 50, 20, threads, repeats)
+        + _both_kinds(
+            "100k x 28, regression", regression, regression, False, 50, 20, threads, repeats
+        )
     )
 
 

@@ -31,8 +31,8 @@ class Run(NamedTuple):
     """From the upload's last byte to the reply."""
     api_bytes: float
     child_bytes: float
-    """The most that any child process adds."""
-    slowest_answer: float
+    """The largest memory increase of any child process."""
+    slowest_health_seconds: float
 
 
 def csv_files(threads: int, repeats: int) -> str:
@@ -56,44 +56,44 @@ def csv_files(threads: int, repeats: int) -> str:
                     f"| {run.ingest_seconds:.2f} s ({run.ingest_seconds / run.plain_seconds:.1f}x) "
                     f"| {run.transfer_seconds:.2f} s | {run.api_bytes / _MEGABYTE:.0f} MB "
                     f"| {run.child_bytes / _MEGABYTE:.0f} MB "
-                    f"| {run.slowest_answer * 1000:.0f} ms |"
+                    f"| {run.slowest_health_seconds * 1000:.0f} ms |"
                 )
     return "\n".join(lines)
 
 
 def _measure(path: Path, threads: int) -> Run:
-    """Each read starts without memory left over from another, as a new server's does."""
+    """Time pyarrow's read and one upload, each without memory left over from an earlier run."""
     start = time.perf_counter()
     n_rows = csv.read_csv(path).num_rows
     plain_seconds = time.perf_counter() - start
     pa.default_memory_pool().release_unused()
-    moments = []
+    upload_times = []
 
     def content() -> Iterator[bytes]:
         with path.open("rb") as file:
-            moments.append(time.perf_counter())
+            upload_times.append(time.perf_counter())
             while block := file.read(_MEGABYTE):
                 yield block
-        moments.append(time.perf_counter())
+        upload_times.append(time.perf_counter())
 
     with serving(threads, "--workers", "0") as (api, process), ThreadPoolExecutor(1) as pool:
         while api.get("/ready").is_error:
             time.sleep(_POLL_SECONDS)
         api.post("/datasets", content=gzip.compress(b"a,b\n1,x\n")).raise_for_status()
-        processes, answers = [process, *process.children()], []
+        processes, health_seconds = [process, *process.children()], []
         memory = [[each.memory_info().rss for each in processes]]
         upload = pool.submit(api.post, "/datasets", content=content())
         while not upload.done():
-            answers.append(api.get("/health").raise_for_status().elapsed.total_seconds())
+            health_seconds.append(api.get("/health").raise_for_status().elapsed.total_seconds())
             with suppress(psutil.NoSuchProcess):
                 memory.append([each.memory_info().rss for each in processes])
             time.sleep(_POLL_SECONDS)
     reply = upload.result().raise_for_status()
     assert reply.json()["rows"] == n_rows
-    transfer = moments[1] - moments[0]
+    transfer = upload_times[1] - upload_times[0]
     ingest = reply.elapsed.total_seconds() - transfer
     api_bytes, *others = np.max(memory, axis=0) - memory[0]
-    return Run(plain_seconds, transfer, ingest, api_bytes, max(others), max(answers))
+    return Run(plain_seconds, transfer, ingest, api_bytes, max(others), max(health_seconds))
 
 
 def _write(path: Path, make: Callable[[int], pa.Table], megabytes: int) -> None:
@@ -114,17 +114,17 @@ def _numeric(first_row: int) -> pa.Table:
 def _day_first(first_row: int) -> pa.Table:
     """pyarrow leaves such dates as text, so its plain read does less than Woodlot does."""
     table = _mixed(first_row)
-    for name, spelling in (("day", "%d/%m/%Y"), ("seen", "%d/%m/%Y %H:%M:%S")):
-        spelled = pc.strftime(table[name], spelling)
-        table = table.set_column(table.column_names.index(name), name, spelled)
+    for name, date_format in (("day", "%d/%m/%Y"), ("seen", "%d/%m/%Y %H:%M:%S")):
+        formatted = pc.strftime(table[name], date_format)
+        table = table.set_column(table.column_names.index(name), name, formatted)
     return table
 
 
 def _mixed(first_row: int) -> pa.Table:
-    """A unique identifier, categories, dates, booleans, and numbers with gaps."""
+    """A unique identifier, categories, dates, booleans, and numbers with missing values."""
     random, size = np.random.default_rng(first_row), _BATCH_ROWS
 
-    def words(count: int) -> pa.Array:
+    def categories(count: int) -> pa.Array:
         return pa.array([f"word{n}" for n in range(count)]).take(random.integers(count, size=size))
 
     return pa.table(
@@ -134,9 +134,9 @@ def _mixed(first_row: int) -> pa.Table:
             "amount": random.gamma(2, 500, size).round(2),
             "rate": pa.array(random.random(size).round(5), mask=random.random(size) < 0.05),
             "score": random.normal(size=size).round(6),
-            "city": words(2000),
-            "plan": words(4),
-            "channel": words(12),
+            "city": categories(2000),
+            "plan": categories(4),
+            "channel": categories(12),
             "day": random.integers(18_000, 20_000, size).astype("datetime64[D]"),
             "seen": random.integers(16 * 10**8, 17 * 10**8, size).astype("datetime64[s]"),
             "active": random.random(size) < 0.5,

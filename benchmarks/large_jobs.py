@@ -17,7 +17,7 @@ from benchmarks.server import post, serving
 from tests.clusters import Cluster
 
 _BUDGET_MB = 950
-_PATIENCE = 7200
+_TIMEOUT_SECONDS = 7200
 
 
 class _Table(NamedTuple):
@@ -50,7 +50,7 @@ def on_cluster(threads: int, repeats: int) -> str:
             ours[f"Woodlot, {title}"] = _trained(table, 1, "cluster", **settings)
             with cluster.client() as client:
                 theirs[f"xgboost.dask, {title}"] = large_xgboost.on_cluster(client, table.file)
-            if not exchange:  # So few rows take next to no time, but as many histograms travel.
+            if not exchange:  # A tiny table isolates the cost of exchanging histograms.
                 with _generated(20_000) as small:
                     result = _trained(small, 1, "cluster", **settings)
                 exchange["Woodlot, one worker, only 20,000 rows"] = result
@@ -76,24 +76,24 @@ def _write(file: Path, n_rows: int) -> None:
 def _trained(table: _Table, threads: int, place: str, **settings: str) -> Result:
     """The whole job: reading, binning, fitting, scoring the held-out rows, and the report."""
     with serving(threads, **settings) as (api, server), table.file.open("rb") as content:
-        api.timeout, held_out_share = _PATIENCE, min(HELD_OUT_ROWS / table.n_rows, 0.2)
+        api.timeout, test_size = _TIMEOUT_SECONDS, min(HELD_OUT_ROWS / table.n_rows, 0.2)
         request = {
             "dataset_id": post(api, "/datasets", content=content)["id"],
             "target": "y",
             "algorithm": "extreme_boosting",
             "params": {"n_estimators": 1, "max_depth": 6, "learning_rate": 0.1},
-            "validation": {"method": "holdout", "test_size": held_out_share},
-            "time_limit": _PATIENCE,
+            "validation": {"method": "holdout", "test_size": test_size},
+            "time_limit": _TIMEOUT_SECONDS,
         }
-        if place == "cluster":  # Its workers load the library and the kernels.
-            post(api, f"/train?wait={_PATIENCE}", json=request)
+        if place == "cluster":  # A warm-up, so that the workers load the kernels.
+            post(api, f"/train?wait={_TIMEOUT_SECONDS}", json=request)
         request["params"]["n_estimators"] = large_xgboost.N_TREES
-        job = post(api, f"/train?wait={_PATIENCE}", json=request)
+        job = post(api, f"/train?wait={_TIMEOUT_SECONDS}", json=request)
         assert job["ran_in"] == place, job
         started, ended = (datetime.fromisoformat(job[f"{at}_at"]) for at in ("started", "finished"))
         peak = max(peak_megabytes(each.pid) for each in server.children(recursive=True))
-        area = api.get(job["links"]["metrics"]).json()["metrics"]["roc_auc"]
-    return Result((ended - started).total_seconds(), area, None if place == "cluster" else peak)
+        auc = api.get(job["links"]["metrics"]).json()["metrics"]["roc_auc"]
+    return Result((ended - started).total_seconds(), auc, None if place == "cluster" else peak)
 
 
 def _as_markdown(
@@ -102,8 +102,8 @@ def _as_markdown(
     """Results come in pairs, and each second one is compared with its first."""
     lines = [f"| Run | Time | {compared} | AUC | Peak memory |", "|---" * 5 + "|"]
     listed = list(results)
-    for at, (title, (seconds, area, peak)) in enumerate(results.items()):
+    for at, (title, (seconds, auc, peak)) in enumerate(results.items()):
         shown = f"{ratio(results[listed[at - 1]].seconds, seconds):.2f}x" if at % 2 else ""
         memory = f"{peak:,.0f} MB" if peak else ""
-        lines.append(f"| {title} | {seconds:.1f} s | {shown} | {area:.4f} | {memory} |")
+        lines.append(f"| {title} | {seconds:.1f} s | {shown} | {auc:.4f} | {memory} |")
     return "\n".join(lines)

@@ -23,11 +23,11 @@ _SETTINGS = {"objective": "binary:logistic", "tree_method": "hist", "max_depth":
 
 class Result(NamedTuple):
     seconds: float
-    area: float
+    auc: float
     peak_megabytes: float | None
 
 
-class _Groups(xgboost.DataIter):
+class _RowGroups(xgboost.DataIter):
     def __init__(self, file: Path, cache_prefix: str | None) -> None:
         super().__init__(cache_prefix)
         self._file, self._next = file, 0
@@ -47,12 +47,12 @@ class _Groups(xgboost.DataIter):
 def on_one_machine(file: Path, threads: int, external: bool) -> Result:
     started = time.perf_counter()
     if external:
-        groups = _Groups(file, str(file.with_name("cache")))
+        groups = _RowGroups(file, str(file.with_name("cache")))
         matrix = xgboost.ExtMemQuantileDMatrix(groups, nthread=threads)
     else:
-        matrix = xgboost.QuantileDMatrix(_Groups(file, None), nthread=threads)
-    area = _area(xgboost.train(_SETTINGS | {"nthread": threads}, matrix, N_TREES), file)
-    return Result(time.perf_counter() - started, area, peak_megabytes())
+        matrix = xgboost.QuantileDMatrix(_RowGroups(file, None), nthread=threads)
+    auc = _held_out_auc(xgboost.train(_SETTINGS | {"nthread": threads}, matrix, N_TREES), file)
+    return Result(time.perf_counter() - started, auc, peak_megabytes())
 
 
 def on_cluster(client: Any, file: Path) -> Result:
@@ -68,8 +68,8 @@ def on_cluster(client: Any, file: Path) -> Result:
     with client.as_current():
         fit(4, 1)  # The workers load the library.
         started = time.perf_counter()
-        area = _area(fit(_n_training_groups(file), N_TREES), file)
-    return Result(time.perf_counter() - started, area, None)
+        auc = _held_out_auc(fit(_n_training_groups(file), N_TREES), file)
+    return Result(time.perf_counter() - started, auc, None)
 
 
 def _n_training_groups(file: Path) -> int:
@@ -82,7 +82,7 @@ def _read(file: Path, group: int) -> np.ndarray:
     return np.array([column.to_numpy() for column in columns], np.float32).T
 
 
-def _area(booster: xgboost.Booster, file: Path) -> float:
+def _held_out_auc(booster: xgboost.Booster, file: Path) -> float:
     first, labels, scores = _n_training_groups(file), [], []
     for group in range(first, first + _HELD_OUT_GROUPS):
         rows = _read(file, group)

@@ -1,4 +1,4 @@
-"""A client of bare keep-alive sockets, which costs far less than the server that it measures."""
+"""A load generator on raw keep-alive sockets, so that it costs far less than the server."""
 
 import re
 import selectors
@@ -18,11 +18,11 @@ _LENGTH = re.compile(rb"content-length: (\d+)")
 def latencies(
     port: int, bodies: Sequence[bytes], seconds: float, n_clients: int, pause: float = 0
 ) -> list[float]:
-    """The time of each prediction. Every client asks again `pause` seconds after its answer."""
+    """The latency of each request. A client sends its next one `pause` seconds after a reply."""
     requests = cycle([_HEAD % len(body) + body for body in bodies])
     sent_at, received, times = {}, {}, []
 
-    def ask(client: socket.socket) -> None:
+    def send(client: socket.socket) -> None:
         sent_at[client], received[client] = time.perf_counter(), b""
         client.sendall(next(requests))
 
@@ -31,22 +31,22 @@ def latencies(
             client = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             selector.register(client, selectors.EVENT_READ)
-            ask(client)
+            send(client)
         end = time.perf_counter() + seconds
         while time.perf_counter() < end:
             for ready, _ in selector.select(seconds):
                 client = ready.fileobj
                 received[client] += client.recv(2**16)
-                if _is_whole(received[client]):
+                if _is_complete(received[client]):
                     times.append(time.perf_counter() - sent_at[client])
                     if pause:
                         time.sleep(pause)
-                    ask(client)
+                    send(client)
     return times
 
 
-def _is_whole(reply: bytes) -> bool:
+def _is_complete(reply: bytes) -> bool:
     if not reply.startswith(b"HTTP/1.1 200"):
         raise RuntimeError(f"the server answered {reply!r}")
-    head, gap, body = reply.partition(b"\r\n\r\n")
-    return bool(gap) and len(body) == int(_LENGTH.search(head)[1])
+    head, separator, body = reply.partition(b"\r\n\r\n")
+    return bool(separator) and len(body) == int(_LENGTH.search(head)[1])

@@ -1,4 +1,4 @@
-"""The most memory that a fit adds to a fresh process that holds the table. Needs Linux."""
+"""The peak memory that a fit adds to a fresh process that holds the table. Needs Linux."""
 
 import ctypes
 import multiprocessing
@@ -13,24 +13,24 @@ from sklearn.base import clone
 
 from benchmarks import tables
 from benchmarks.boosting import boosters
+from benchmarks.comparison import Ratio, as_markdown
 from benchmarks.forests import forests
-from benchmarks.ratios import Ratio, as_markdown
 
 _WARM_UP_ROWS = 2000
 
 
 def of_fits(threads: int, repeats: int) -> str:
     """Peak memory of a fit, with its model and without its table"""
-    large, classes = tables.generated(1_000_000, 0), tables.generated(100_000, 0)
-    numbers = tables.generated_regression(100_000, 0)
-    contests = [("boosting, 1M x 28", "LightGBM", boosters(threads)[:2], large, 1 / 1.5)]
+    large, classification = tables.generated(1_000_000, 0), tables.generated(100_000, 0)
+    regression = tables.generated_regression(100_000, 0)
+    comparisons = [("boosting, 1M x 28", "LightGBM", boosters(threads)[:2], large, 1 / 1.5)]
     for work, kind, classifies, split in (
-        ("random forest, 100k x 28", "Random forest", True, classes),
-        ("extra trees, 100k x 28, regression", "Extra trees", False, numbers),
+        ("random forest, 100k x 28", "Random forest", True, classification),
+        ("extra trees, 100k x 28, regression", "Extra trees", False, regression),
     ):
-        contests.append((work, "scikit-learn", forests(kind, classifies, 50, threads), split, 1))
+        comparisons.append((work, "scikit-learn", forests(kind, classifies, 50, threads), split, 1))
     ratios = []
-    for work, rival, learners, split, target in contests:
+    for work, rival, learners, split, target in comparisons:
         peaks = [
             statistics.median(
                 in_fresh_process(_added_megabytes, learner, split) for _ in range(repeats)
@@ -49,7 +49,7 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 def _added_megabytes(learner: Any, split: tables.Split) -> float:
     features, labels = split.train_features, split.train_labels
     clone(learner).fit(features[:_WARM_UP_ROWS], labels[:_WARM_UP_ROWS])  # Loads the code.
-    ctypes.CDLL(None).malloc_trim(0)  # Or the fit would reuse, unseen, what has been freed.
+    ctypes.CDLL(None).malloc_trim(0)  # Otherwise reuse of freed memory would go uncounted.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = peak_megabytes()
     learner.fit(features, labels)

@@ -1,4 +1,4 @@
-"""Whether a report made with no settings holds on rows that the service never saw."""
+"""Whether the metrics reported with default settings hold on rows that the service never saw."""
 
 import json
 from pathlib import Path
@@ -14,33 +14,33 @@ from benchmarks.server import post, serving
 from benchmarks.tables import BANK, MAMMOGRAPHY, OIL_SPILL, TELCO, Source
 
 
-class Related(NamedTuple):
-    """A table, and the column that tells its later rows or its other entities."""
+class DependentRows(NamedTuple):
+    """A table whose rows are not independent, and its time or group column."""
 
     source: Source
     method: str
     column: str
 
 
-RELATED = [
-    Related(Source("electricity", "class"), "time", "step"),
-    Related(Source("nebraska_rain", "target"), "time", "step"),
-    Related(Source("bike_rentals", "cnt"), "time", "date"),
-    Related(Source("mine_injuries", "NUM_INJURIES"), "time", "YEAR"),
-    Related(Source("property_fund", "Freq", ignored=("y",)), "time", "Year"),
-    Related(Source("property_fund", "Freq", ignored=("y",)), "group", "PolicyNum"),
-    Related(Source("ggplot2/txhousing", "median"), "time", "date"),
-    Related(Source("modeldata/Chicago", "ridership"), "time", "date"),
-    Related(Source("modeldata/hotel_rates", "avg_price_per_room"), "time", "arrival_date"),
-    Related(Source("ISLR/Auto", "mpg"), "time", "year"),
-    Related(Source("gapminder/gapminder", "lifeExp"), "group", "country"),
-    Related(Source("AER/PSID7682", "wage"), "group", "id"),
-    Related(Source("AER/Guns", "violent"), "group", "state"),
-    Related(Source("plm/EmplUK", "emp"), "group", "firm"),
-    Related(Source("plm/Males", "wage"), "group", "nr"),
-    Related(Source("plm/Cigar", "sales"), "group", "state"),
-    Related(Source("datasets/ChickWeight", "weight"), "group", "Chick"),
-    Related(Source("geepack/ohio", "resp"), "group", "id"),
+DEPENDENT_ROWS = [
+    DependentRows(Source("electricity", "class"), "time", "step"),
+    DependentRows(Source("nebraska_rain", "target"), "time", "step"),
+    DependentRows(Source("bike_rentals", "cnt"), "time", "date"),
+    DependentRows(Source("mine_injuries", "NUM_INJURIES"), "time", "YEAR"),
+    DependentRows(Source("property_fund", "Freq", ignored=("y",)), "time", "Year"),
+    DependentRows(Source("property_fund", "Freq", ignored=("y",)), "group", "PolicyNum"),
+    DependentRows(Source("ggplot2/txhousing", "median"), "time", "date"),
+    DependentRows(Source("modeldata/Chicago", "ridership"), "time", "date"),
+    DependentRows(Source("modeldata/hotel_rates", "avg_price_per_room"), "time", "arrival_date"),
+    DependentRows(Source("ISLR/Auto", "mpg"), "time", "year"),
+    DependentRows(Source("gapminder/gapminder", "lifeExp"), "group", "country"),
+    DependentRows(Source("AER/PSID7682", "wage"), "group", "id"),
+    DependentRows(Source("AER/Guns", "violent"), "group", "state"),
+    DependentRows(Source("plm/EmplUK", "emp"), "group", "firm"),
+    DependentRows(Source("plm/Males", "wage"), "group", "nr"),
+    DependentRows(Source("plm/Cigar", "sales"), "group", "state"),
+    DependentRows(Source("datasets/ChickWeight", "weight"), "group", "Chick"),
+    DependentRows(Source("geepack/ohio", "resp"), "group", "id"),
 ]
 IMBALANCED = [
     BANK,
@@ -65,13 +65,13 @@ def errors(folder: Path, threads: int, repeats: int) -> str:
         "|---" * 6 + "|",
     ]
     with serving(threads) as (api, _):
-        for related in RELATED:
-            lines.append(_row_of_errors(api, related, folder))
+        for table in DEPENDENT_ROWS:
+            lines.append(_row_of_errors(api, table, folder))
     return "\n".join(lines)
 
 
-def _row_of_errors(api: httpx.Client, related: Related, folder: Path) -> str:
-    source, method, column = related
+def _row_of_errors(api: httpx.Client, table: DependentRows, folder: Path) -> str:
+    source, method, column = table
     known, new = _split(source.frame(folder), method, column)
     validations = [{"method": "auto"}, {"method": method, "column": column}, {"method": "kfold"}]
     reports = [_train(api, known, source.target, validation=each) for each in validations]
@@ -117,8 +117,8 @@ def default_threshold(folder: Path, threads: int, repeats: int) -> str:
         for source in IMBALANCED:
             rate, reported, served, at_half, best = _f1_scores(api, source, folder)
             fractions.append(served / best)
-            figures = " | ".join(f"{each:.3f}" for each in (reported, served, at_half, best))
-            lines.append(f"| {source.name} | {rate:.1%} | {figures} | {fractions[-1]:.2f} |")
+            cells = " | ".join(f"{each:.3f}" for each in (reported, served, at_half, best))
+            lines.append(f"| {source.name} | {rate:.1%} | {cells} | {fractions[-1]:.2f} |")
     return "\n".join([*lines, f"| **Mean** | | | | | | {np.mean(fractions):.2f} |"])
 
 

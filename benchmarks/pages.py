@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from benchmarks.ratios import Standing, with_targets
+from benchmarks.comparison import ChartRow, rows_with_targets
 
 _FOLDER = Path(__file__).parent
 
@@ -22,14 +22,17 @@ def write_table(name: str, table: str) -> None:
 
 def draw_chart() -> None:
     """Draw one bar for each workload: the ratio that is lowest relative to its target."""
-    rows = list(with_targets((_FOLDER / "README.md").read_text()))
-    works = dict.fromkeys(work for work, *_ in rows)
-    hardest = [min((row for row in rows if row.work == work), key=_merit) for work in works]
-    labels = [f"{work}: {rival}" for work, rival, *_ in hardest]
-    _, _, ratios, targets, _ = zip(*hardest, strict=True)
+    rows = list(rows_with_targets((_FOLDER / "README.md").read_text()))
+    workloads = dict.fromkeys(work for work, *_ in rows)
+    worst = [
+        min((row for row in rows if row.work == work), key=_relative_to_target)
+        for work in workloads
+    ]
+    labels = [f"{work}: {rival}" for work, rival, *_ in worst]
+    _, _, ratios, targets, _ = zip(*worst, strict=True)
     figure = Figure(figsize=(9, 1 + 0.22 * len(labels)), layout="constrained")
     axes = figure.subplots()
-    colours = list(map(_colour, hardest))
+    colours = list(map(_colour, worst))
     bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:g}x" for ratio in ratios], padding=3, fontsize=8)
     axes.scatter(targets, labels, marker="|", color="black", zorder=3)
@@ -42,11 +45,11 @@ def draw_chart() -> None:
         figure.savefig(_FOLDER / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
-def _merit(row: Standing) -> tuple[bool, float]:
+def _relative_to_target(row: ChartRow) -> tuple[bool, float]:
     return row.counts, row.ratio / row.target
 
 
-def _colour(row: Standing) -> str:
+def _colour(row: ChartRow) -> str:
     if not row.counts:
         return "#9e9e9e"
     return "#2e7d32" if row.ratio >= row.target else "#ef8a00"

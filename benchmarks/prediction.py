@@ -1,4 +1,4 @@
-"""Batch prediction, by models that have predicted before."""
+"""Batch prediction against XGBoost, LightGBM, CatBoost and scikit-learn, with warm models."""
 
 from pathlib import Path
 
@@ -6,9 +6,8 @@ from catboost import CatBoostClassifier
 
 from benchmarks import tables
 from benchmarks.boosting import boosters
-from benchmarks.contest import Rival, prediction_ratios
+from benchmarks.comparison import Ratio, Rival, as_markdown, prediction_ratios
 from benchmarks.forests import forests
-from benchmarks.ratios import Ratio, as_markdown
 
 
 def in_batches(folder: Path, threads: int, repeats: int) -> str:
@@ -21,7 +20,7 @@ def in_batches(folder: Path, threads: int, repeats: int) -> str:
     )
     return as_markdown(
         _boosting("500k x 28", numbers, numbers, threads, repeats)
-        + _boosting("Adult, 122k rows", adult, adult.with_words(), threads, repeats)
+        + _boosting("Adult, 122k rows", adult, adult.with_missing_as_category(), threads, repeats)
         + _forest("500k x 28", numbers, numbers, threads, repeats)
         + _forest("Adult, 122k rows", adult, adult.with_codes(), threads, repeats)
     )
@@ -31,14 +30,22 @@ def _boosting(
     title: str, split: tables.Split, for_catboost: tables.Split, threads: int, repeats: int
 ) -> list[Ratio]:
     ours, light, extreme = boosters(threads)
-    words = None if for_catboost is split else list(split.train_features.select_dtypes("category"))
-    symmetric = CatBoostClassifier(
-        100, 0.1, 6, cat_features=words, thread_count=threads, verbose=0, allow_writing_files=False
+    categorical = (
+        None if for_catboost is split else list(split.train_features.select_dtypes("category"))
+    )
+    catboost = CatBoostClassifier(
+        100,
+        0.1,
+        6,
+        cat_features=categorical,
+        thread_count=threads,
+        verbose=0,
+        allow_writing_files=False,
     )
     rivals = [
         Rival("XGBoost", extreme, 3),
         Rival("LightGBM", light),
-        Rival("CatBoost", symmetric, split=for_catboost),
+        Rival("CatBoost", catboost, split=for_catboost),
     ]
     return prediction_ratios(f"Boosting predicts {title}", ours, rivals, split, repeats)
 

@@ -12,8 +12,13 @@ from woodlot.schema import ReadOptions, Table, infer_table
 from woodlot.training import TrainingRequest, plan_training, train
 
 _PRUNED = {"algorithm": "decision_tree", "params": {"min_samples_split": 10, "ccp_alpha": 0.001}}
-_FORTY = {"estimator": _PRUNED, "n_estimators": 40}
-_FOUR_OF_TEN = {"estimator": _PRUNED, "n_estimators": 4, "n_rounds": 10, "learning_rate": 1}
+_FORTY_TREES = {"estimator": _PRUNED, "n_estimators": 40}
+_FOUR_BAGS_OF_TEN_ROUNDS = {
+    "estimator": _PRUNED,
+    "n_estimators": 4,
+    "n_rounds": 10,
+    "learning_rate": 1,
+}
 
 _TARGETS = {"phoneme": "class", "satimage_binary": "damp_grey_soil", "pima_diabetes": "Outcome"}
 _TOLERANCES = np.array([0.015, 0.03, 0.03])
@@ -21,23 +26,23 @@ _TOLERANCES = np.array([0.015, 0.03, 0.03])
 # Liu, Wu and Zhou 2009: AUC, F1 and G-mean on each of the tables above.
 _IMBALANCE = {
     "Bagging": (
-        {"algorithm": "bagging", "params": _FORTY},
+        {"algorithm": "bagging", "params": _FORTY_TREES},
         [(0.955, 0.834, 0.880), (0.946, 0.641, 0.729), (0.821, 0.644, 0.720)],
     ),
     "AdaBoost": (
-        {"algorithm": "adaboost", "params": _FORTY},
+        {"algorithm": "adaboost", "params": _FORTY_TREES},
         [(0.965, 0.850, 0.890), (0.953, 0.664, 0.754), (0.788, 0.611, 0.694)],
     ),
     "SMOTE + AdaBoost": (
-        {"algorithm": "adaboost", "params": _FORTY, "resampler": "smote"},
+        {"algorithm": "adaboost", "params": _FORTY_TREES, "resampler": "smote"},
         [(0.964, 0.847, 0.899), (0.946, 0.610, 0.862), (0.792, 0.627, 0.708)],
     ),
     "BalanceCascade": (
-        {"algorithm": "balance_cascade", "params": _FOUR_OF_TEN},
+        {"algorithm": "balance_cascade", "params": _FOUR_BAGS_OF_TEN_ROUNDS},
         [(0.962, 0.839, 0.897), (0.949, 0.619, 0.867), (0.799, 0.649, 0.725)],
     ),
     "EasyEnsemble": (
-        {"algorithm": "easy_ensemble", "params": _FOUR_OF_TEN},
+        {"algorithm": "easy_ensemble", "params": _FOUR_BAGS_OF_TEN_ROUNDS},
         [(0.958, 0.821, 0.892), (0.947, 0.554, 0.876), (0.809, 0.660, 0.734)],
     ),
     "Random forest": (
@@ -55,7 +60,7 @@ def imbalance(folder: Path, threads: int, repeats: int) -> str:
     """AUC / F1 / G-mean by stratified 10-fold validation: ours, then Liu, Wu and Zhou's"""
     tables = {name: _read(folder, name) for name in _TARGETS}
     validation = {"method": "kfold", "folds": 10, "repeats": repeats}
-    # The paper takes each learner's own vote.
+    # The paper neither calibrates nor tunes a threshold.
     as_in_paper = {"validation": validation, "calibration": "none", "threshold": {"value": 0.5}}
     lines = [f"| Method | {' | '.join(tables)} |", "|---" * (1 + len(tables)) + "|"]
     for method, (fields, published) in _IMBALANCE.items():
@@ -69,8 +74,8 @@ def imbalance(folder: Path, threads: int, repeats: int) -> str:
     return "\n".join(lines)
 
 
-def single_figures(folder: Path, threads: int, repeats: int) -> str:
-    """Single published figures beside ours, which are means over seeds"""
+def single_results(folder: Path, threads: int, repeats: int) -> str:
+    """Single published results beside ours, which are means over seeds"""
     dine_out, satimage, adult = (_read(folder, name) for name in ("dine_out", "satimage", "adult"))
     eats_out = {"target": "Do I eat out?", "validation": {"method": "holdout", "test_size": 0.3}}
 
@@ -79,11 +84,13 @@ def single_figures(folder: Path, threads: int, repeats: int) -> str:
 
     def error_rate(seed: int) -> float:
         fields = {"target": "class", "algorithm": "random_forest", "seed": seed}
-        probabilities, actual = _after_row(4435, satimage, threads, **fields)
+        probabilities, actual = _predict_after_row(4435, satimage, threads, **fields)
         return float(np.mean(probabilities.argmax(axis=1) != actual))
 
     def log_loss(seed: int) -> float:
-        probabilities, actual = _after_row(32_561, adult, threads, target="income", seed=seed)
+        probabilities, actual = _predict_after_row(
+            32_561, adult, threads, target="income", seed=seed
+        )
         return float(-np.log(probabilities[np.arange(len(actual)), actual]).mean())
 
     rows = [
@@ -111,7 +118,7 @@ def _metrics(table: Table, threads: int, **fields: Any) -> dict[str, float]:
     return build_report(outcome.scores).model_dump(by_alias=True)["metrics"]
 
 
-def _after_row(n_train: int, table: Table, threads: int, **fields: Any) -> tuple[Any, Any]:
+def _predict_after_row(n_train: int, table: Table, threads: int, **fields: Any) -> tuple[Any, Any]:
     """The probabilities and classes of the later rows, from a fit on the first ones."""
     plan = plan_training(TrainingRequest(**fields), table)
     first, later = map(plan.data.take, np.split(np.arange(plan.data.n_rows), [n_train]))
@@ -119,6 +126,6 @@ def _after_row(n_train: int, table: Table, threads: int, **fields: Any) -> tuple
     return predictor.predict(later.features.values), later.targets
 
 
-def _cell(figures: Any, is_far: Any) -> str:
-    texts = [f"{figure:.3f}".removeprefix("0") for figure in figures]
+def _cell(metrics: Any, is_far: Any) -> str:
+    texts = [f"{metric:.3f}".removeprefix("0") for metric in metrics]
     return " / ".join(f"**{t}**" if far else t for t, far in zip(texts, is_far, strict=True))

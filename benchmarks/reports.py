@@ -1,11 +1,11 @@
-"""Times a what-if through the report's route, on a server of its own."""
+"""Times `GET /metrics` when a query parameter makes it recompute a large report."""
 
 import statistics
 
 import numpy as np
 from scipy.special import expit
 
-from benchmarks.server import PATIENCE, as_csv, post, serving
+from benchmarks.server import TIMEOUT_SECONDS, as_csv, post, serving
 
 _ROWS = 1_000_000
 
@@ -16,10 +16,10 @@ def what_if(threads: int, repeats: int) -> str:
     with serving(threads) as (api, _):
         small, large = (post(api, "/datasets", content=_table(n))["id"] for n in (20_000, _ROWS))
         request = {"dataset_id": small, "target": "y", "algorithm": "extreme_boosting"}
-        model = post(api, f"/train?wait={PATIENCE}", json=request)["id"]
+        model = post(api, f"/train?wait={TIMEOUT_SECONDS}", json=request)["id"]
         for title, slices in {"Plain": [], "With a slice of 5 subgroups": ["x0"]}.items():
             pair = {"model_id": model, "dataset_id": large, "slices": slices}
-            report = post(api, f"/evaluations?wait={PATIENCE}", json=pair)["id"]
+            report = post(api, f"/evaluations?wait={TIMEOUT_SECONDS}", json=pair)["id"]
             replies = [
                 api.get(f"/metrics/{report}", params={"beta": 2 + index}).raise_for_status()
                 for index in range(repeats)

@@ -11,8 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import woodlot
 from benchmarks import tables
-from benchmarks.contest import median_seconds
-from benchmarks.ratios import Ratio, as_markdown
+from benchmarks.comparison import Ratio, as_markdown, median_seconds
 
 _SAMPLERS = {"SMOTE": "SMOTE", "Borderline-SMOTE": "BorderlineSMOTE", "ADASYN": "ADASYN"}
 _WARM_UP_ROWS = 3000

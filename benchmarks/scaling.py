@@ -9,7 +9,7 @@ import httpx
 import numpy as np
 import psutil
 
-from benchmarks.server import PATIENCE, as_csv, post, serving
+from benchmarks.server import TIMEOUT_SECONDS, as_csv, post, serving
 
 _ALGORITHMS = ("extreme_boosting", "random_forest")
 
@@ -47,7 +47,7 @@ def tenfold(threads: int, repeats: int) -> str:
 
 
 def _costs(algorithm: str, size: Size, threads: int, repeats: int) -> tuple[Cost, Cost]:
-    """Of training and of predicting, on a new server, since a used one has memory to spare."""
+    """The cost of training and of predicting. A new server has no freed memory to reuse."""
     table, new_rows = _table(size, size.rows), _table(size, size.predicted_rows)
     with serving(threads) as (api, server):
         small = _table(Size(), 300)
@@ -68,7 +68,7 @@ def _train(api: httpx.Client, algorithm: str, n_trees: int, table: bytes) -> str
         "params": f'{{"n_estimators": {n_trees}}}',
         "validation": '{"method": "holdout"}',
     }
-    job = post(api, f"/train?wait={PATIENCE}", files={"file": table}, data=form)
+    job = post(api, f"/train?wait={TIMEOUT_SECONDS}", files={"file": table}, data=form)
     assert job["status"] == "succeeded", job
     return str(job["id"])
 
@@ -84,23 +84,23 @@ def _measure(server: psutil.Process, work: Callable[[], Any], repeats: int) -> C
     def resident() -> int:
         return sum(process.memory_info().rss for process in processes)
 
-    def spent() -> float:
+    def cpu_seconds() -> float:
         return sum(sum(process.cpu_times()[:2]) for process in processes)
 
     def watch() -> None:
         while not done.wait(0.01):
             samples.append(resident())
 
-    samples, marks, watcher = [resident()], [spent()], threading.Thread(target=watch)
+    samples, cpu_readings, watcher = [resident()], [cpu_seconds()], threading.Thread(target=watch)
     watcher.start()
     try:
         for _ in range(repeats):
             work()
-            marks.append(spent())
+            cpu_readings.append(cpu_seconds())
     finally:
         done.set()
         watcher.join()
-    return Cost(statistics.median(np.diff(marks)), (max(samples) - samples[0]) / 2**20)
+    return Cost(statistics.median(np.diff(cpu_readings)), (max(samples) - samples[0]) / 2**20)
 
 
 def _table(size: Size, n_rows: int) -> bytes:
@@ -109,5 +109,5 @@ def _table(size: Size, n_rows: int) -> bytes:
     shops = random.integers(size.categories, size=n_rows)
     signal = numbers[:5].sum(axis=0) + np.sin(shops) + random.normal(size=n_rows)
     labels = signal.argsort().argsort() * size.classes // n_rows
-    words = {"shop": [f"shop {at}" for at in shops], "y": [f"class {at}" for at in labels]}
-    return as_csv({f"x{at}": column for at, column in enumerate(numbers)} | words)
+    strings = {"shop": [f"shop {at}" for at in shops], "y": [f"class {at}" for at in labels]}
+    return as_csv({f"x{at}": column for at, column in enumerate(numbers)} | strings)

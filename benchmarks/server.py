@@ -1,4 +1,4 @@
-"""A server of a benchmark's own, with default settings and an empty data folder."""
+"""Starts a server for a benchmark, with default settings and an empty data folder."""
 
 import os
 import socket
@@ -15,7 +15,7 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv
 
-PATIENCE = 300
+TIMEOUT_SECONDS = 300
 
 
 Server = tuple[httpx.Client, psutil.Process]
@@ -23,7 +23,7 @@ Server = tuple[httpx.Client, psutil.Process]
 
 @contextmanager
 def serving(threads: int, *arguments: str, **environment: str) -> Iterator[Server]:
-    """A client, and the API's process."""
+    """Run the service, and yield a client and the API's process."""
     with tempfile.TemporaryDirectory() as folder:
         environment |= {"WOODLOT_DATA_DIR": folder, "WOODLOT_THREADS": str(threads)}
         with running(["woodlot_service", "serve", *arguments], **environment) as server:
@@ -32,12 +32,14 @@ def serving(threads: int, *arguments: str, **environment: str) -> Iterator[Serve
 
 @contextmanager
 def running(command: list[str], **environment: str) -> Iterator[Server]:
-    """Any module that takes `--port`, from when it answers."""
+    """Run any module that takes `--port`, and yield once it answers."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     inherited = {name: text for name, text in os.environ.items() if not name.startswith("WOODLOT_")}
     with (
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE, trust_env=False) as api,
+        httpx.Client(
+            base_url=f"http://127.0.0.1:{port}", timeout=TIMEOUT_SECONDS, trust_env=False
+        ) as api,
         subprocess.Popen(
             [sys.executable, "-m", *command, "--port", str(port)],
             env=inherited | environment,

@@ -1,4 +1,4 @@
-"""What the service adds to the library: for one row, for one small job, and at its start."""
+"""The service's overhead over the library: for one row, for one small job, and at start-up."""
 
 import json
 import pickle
@@ -16,15 +16,14 @@ from lightgbm import LGBMClassifier
 
 import woodlot
 from benchmarks import tables
-from benchmarks.contest import median_seconds
+from benchmarks.comparison import Ratio, as_markdown, median_seconds
 from benchmarks.load import latencies
-from benchmarks.ratios import Ratio, as_markdown
-from benchmarks.server import PATIENCE, post, running, serving
+from benchmarks.server import TIMEOUT_SECONDS, post, running, serving
 
 _TREES = {"n_estimators": 300, "max_depth": 6, "learning_rate": 0.1}
 _TURN_SECONDS = 2
 _CLIENTS = 8
-_WAIT = {"wait": PATIENCE}
+_WAIT = {"wait": TIMEOUT_SECONDS}
 
 
 def one_row(folder: Path, threads: int, repeats: int) -> str:
@@ -47,7 +46,7 @@ def waits(folder: Path, threads: int, repeats: int) -> str:
     """How long the service keeps a user waiting"""
     frame, labels = tables.ADULT.read(folder)
     with serving(threads) as (api, _):
-        idle, busy = _slowest_percent(api, frame, labels, repeats)
+        idle, busy = _p99_latencies(api, frame, labels, repeats)
         library, job = _small_job(api, frame[:1000], labels[:1000], threads, repeats)
     cached = np.median([_start(threads) for _ in range(repeats)], axis=0)
     with tempfile.TemporaryDirectory() as empty:
@@ -82,7 +81,7 @@ def waits(folder: Path, threads: int, repeats: int) -> str:
 def _rival(frame: pd.DataFrame, labels: np.ndarray) -> Iterator[httpx.Client]:
     booster = LGBMClassifier(num_leaves=64, verbose=-1, **_TREES).fit(frame, labels).booster_
     known = {
-        name: {word: code for code, word in enumerate(frame[name].cat.categories)}
+        name: {category: code for code, category in enumerate(frame[name].cat.categories)}
         for name in frame.select_dtypes("category")
     }
     with tempfile.NamedTemporaryFile() as file:
@@ -117,10 +116,10 @@ def _one_row_bodies(api: httpx.Client, frame: pd.DataFrame, data: dict[str, Any]
     return [json.dumps({"model_id": model_id, "rows": [row]}).encode() for row in rows]
 
 
-def _slowest_percent(
+def _p99_latencies(
     api: httpx.Client, frame: pd.DataFrame, labels: np.ndarray, repeats: int
 ) -> list[float]:
-    """For one client: while the worker is idle, and while it boosts on every thread."""
+    """One client's p99 latency while the worker is idle, and while it trains on every thread."""
     data, port = _store(api, frame, labels), api.base_url.port
     bodies, idle, busy = _one_row_bodies(api, frame, data), [], []
     for _ in range(repeats):

@@ -1,4 +1,4 @@
-"""One-row predictions beside every kind of large request, with the whole service under a cap."""
+"""One-row predictions beside every kind of large request, with the service under a memory cap."""
 
 import json
 import resource
@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.load import latencies
-from benchmarks.server import PATIENCE, as_csv, post, serving
+from benchmarks.server import TIMEOUT_SECONDS, as_csv, post, serving
 
 CAP_BYTES = 4 * 2**30
 _N_ROWS, _N_COLUMNS = 1_000_000, 20
@@ -66,7 +66,7 @@ class _Watchdog(threading.Thread):
 
 def _soak(api: httpx.Client, memory: _Watchdog, seconds: float) -> str:
     one_row, requests = _prepare(api)
-    # A process of its own, so that the other clients' threads do not delay the stopwatch.
+    # Latency is measured in a separate process, so that the other clients' threads add none.
     with ProcessPoolExecutor(1, get_context("spawn")) as stopwatch:
         measure = partial(stopwatch.submit, latencies, api.base_url.port, [one_row])
         measure(5, 1, _PAUSE_SECONDS).result()
@@ -122,7 +122,7 @@ def _prepare(api: httpx.Client) -> tuple[bytes, list[tuple[str, Callable[[], obj
 
     def train(dataset_id: str, **fields: object) -> dict[str, str]:
         request = {"dataset_id": dataset_id, "target": "y", **fields}
-        return post(api, f"/train?wait={PATIENCE - 10}", json=request)
+        return post(api, f"/train?wait={TIMEOUT_SECONDS - 10}", json=request)
 
     def send(method: str, path: str, content: bytes | None = None) -> int:
         with api.stream(method, path, content=content) as reply:

@@ -24,7 +24,7 @@ class Split(NamedTuple):
         return cls(features[:n_train], labels[:n_train], features[n_train:], labels[n_train:])
 
     def with_codes(self) -> "Split":
-        """For scikit-learn, which takes no categories. Codes are quicker for it than one-hot."""
+        """Ordinal-encode categories for scikit-learn, which is faster on codes than on one-hot."""
 
         def as_numbers(frame: pd.DataFrame) -> np.ndarray:
             codes = {name: frame[name].cat.codes for name in frame.select_dtypes("category")}
@@ -32,14 +32,14 @@ class Split(NamedTuple):
 
         return self._converted(as_numbers)
 
-    def with_words(self) -> "Split":
-        """For CatBoost, which takes no gap in a category, a gap is one more word."""
+    def with_missing_as_category(self) -> "Split":
+        """Make missing values a category of their own, because CatBoost refuses them."""
 
-        def as_words(frame: pd.DataFrame) -> pd.DataFrame:
-            words = frame.select_dtypes("category").astype(object).fillna("(gap)")
-            return frame.assign(**words.astype(str).astype("category"))
+        def fill_missing(frame: pd.DataFrame) -> pd.DataFrame:
+            categories = frame.select_dtypes("category").astype(object).fillna("(gap)")
+            return frame.assign(**categories.astype(str).astype("category"))
 
-        return self._converted(as_words)
+        return self._converted(fill_missing)
 
     def _converted(self, convert: Any) -> "Split":
         train, test = convert(self.train_features), convert(self.test_features)
@@ -47,7 +47,7 @@ class Split(NamedTuple):
 
 
 def generated(n_train: int, n_test: int, n_features: int = 28) -> Split:
-    """Continuous features with interactions and label noise, so that no model is near 1."""
+    """Continuous features with interactions and label noise, so that no AUC is near 1."""
     features, labels = make_classification(
         n_train + n_test,
         n_features,
@@ -69,11 +69,11 @@ def generated_regression(n_train: int, n_test: int) -> Split:
 def generated_sparse(n_train: int, n_test: int, n_features: int, per_row: int) -> Split:
     """Like weighted words in short texts: a few features are common, and most are rare."""
     random, n_rows = np.random.default_rng(0), n_train + n_test
-    chances = 1 / (10 + np.arange(n_features))
-    columns = random.choice(n_features, n_rows * per_row, p=chances / chances.sum())
+    frequencies = 1 / (10 + np.arange(n_features))
+    columns = random.choice(n_features, n_rows * per_row, p=frequencies / frequencies.sum())
     rows = np.repeat(np.arange(n_rows), per_row)
-    amounts = random.gamma(2, 0.5, len(rows)).astype(np.float32)
-    features = sparse.csr_matrix((amounts, (rows, columns)), (n_rows, n_features))
+    values = random.gamma(2, 0.5, len(rows)).astype(np.float32)
+    features = sparse.csr_matrix((values, (rows, columns)), (n_rows, n_features))
     signal = features @ random.normal(0, 0.5, n_features)
     return Split.after(
         n_train, features, 1 * (random.random(n_rows) < expit(signal - signal.mean()))
@@ -83,7 +83,7 @@ def generated_sparse(n_train: int, n_test: int, n_features: int, per_row: int) -
 @dataclass(frozen=True)
 class Source:
     name: str
-    """A file's name without its ending, or `package/table`."""
+    """A file's name without its extension, or `package/table`."""
     target: str
     classifies: bool = True
     ignored: tuple[str, ...] = ()
@@ -99,7 +99,7 @@ class Source:
         return frame.dropna(subset=self.target).drop(columns=list(self.ignored))
 
     def read(self, folder: Path | None) -> tuple[pd.DataFrame, np.ndarray]:
-        """Numbers as floats and words as categories, which every library here takes as they are."""
+        """The features, with numbers as floats and strings as categories, and the targets."""
         frame = self.frame(folder)
         targets = frame.pop(self.target).to_numpy()
         frame.columns = [f"column_{position}" for position in range(frame.shape[1])]
@@ -117,7 +117,9 @@ class Source:
             train_test_split(frame, targets, test_size=0.25, stratify=strata, random_state=seed)
             for seed in range(3 if len(frame) < 4000 else 1)
         ]
-        return [Split(train, labels, test, answers) for train, test, labels, answers in parts]
+        return [
+            Split(train, labels, test, test_labels) for train, test, labels, test_labels in parts
+        ]
 
 
 ADULT = Source("adult", "income")

@@ -2,9 +2,8 @@
 
 from benchmarks import tables
 from benchmarks.boosting import boosters
-from benchmarks.contest import Rival, fit_ratios, prediction_ratios
+from benchmarks.comparison import Rival, as_markdown, fit_ratios, prediction_ratios
 from benchmarks.forests import forests
-from benchmarks.ratios import as_markdown
 
 _EFFICIENCY = 0.85
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.server import PATIENCE, post, serving
+from benchmarks.server import TIMEOUT_SECONDS, post, serving
 from woodlot.parameters import default_values
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 
@@ -62,11 +62,11 @@ def _table(n_rows: int, n_columns: int) -> bytes:
 
 def _ratio(api: httpx.Client, dataset_id: str, title: str, fields: dict[str, Any]) -> float:
     request = {"dataset_id": dataset_id, "target": "y", "time_limit": _LIMIT} | fields
-    job = post(api, f"/train?wait={PATIENCE}", json=request)
+    job = post(api, f"/train?wait={TIMEOUT_SECONDS}", json=request)
     assert job["status"] == "succeeded", job
     started, ended = (datetime.fromisoformat(job[f"{at}_at"]) for at in ("started", "finished"))
-    area = api.get(job["links"]["metrics"]).json()["metrics"]["roc_auc"]
+    auc = api.get(job["links"]["metrics"]).json()["metrics"]["roc_auc"]
     api.delete(f"/models/{job['id']}")
     seconds = (ended - started).total_seconds()
-    print(f"{title}: {seconds:.1f} s, AUC {area:.3f}", flush=True)
+    print(f"{title}: {seconds:.1f} s, AUC {auc:.3f}", flush=True)
     return seconds / _LIMIT

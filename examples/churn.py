@@ -1,7 +1,7 @@
-"""Prints a made-up table of subscribers as CSV: python3 examples/churn.py > examples/churn.csv
+"""Prints a synthetic table of subscribers as CSV: python3 examples/churn.py > examples/churn.csv
 
 About one in six has left. The cells are as untidy as a billing export's: an identifier, dates,
-prices with a currency sign and thousands separators, and gaps in two spellings.
+prices with a currency sign and thousands separators, and missing values in two spellings.
 """
 
 import csv

@@ -1,4 +1,4 @@
-"""Prints a made-up table of clinic visits as CSV: python3 examples/visits.py > examples/visits.csv
+"""Prints synthetic clinic visits as CSV: python3 examples/visits.py > examples/visits.csv
 
 Each patient has six visits. A patient's blood pressure depends mostly on something that the table
 does not record, so a model can score well by recognising patients instead of learning anything.
