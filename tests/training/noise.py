@@ -1,4 +1,4 @@
-"""The ROC AUC reported on pure noise, by treatment: python -m tests.training.noise"""
+"""The ROC AUC reported on pure noise, by learner and resampler: python -m tests.training.noise"""
 
 import itertools
 
@@ -17,18 +17,18 @@ LEARNERS = {
 RESAMPLERS = [None, "smote", "random_under", "smote_enn"]
 
 
-def mean_area(fields, seeds):
+def mean_auc(fields, seeds):
     """On 300 rows with 23 positives, which do not divide evenly among the folds."""
-    areas = []
+    aucs = []
     for seed in range(seeds):
         columns = dict(zip("abcde", np.random.default_rng(seed).normal(size=(5, 300)), strict=True))
         columns["y"] = np.arange(300) < 23
-        outcome = trained(columns, target="y", seed=seed, threshold={"method": "f_beta"}, **fields)
-        areas.append(build_report(outcome.scores).metrics["roc_auc"])
-    return np.mean(areas), np.std(areas, ddof=1) / np.sqrt(seeds)
+        result = trained(columns, target="y", seed=seed, threshold={"method": "f_beta"}, **fields)
+        aucs.append(build_report(result.scores).metrics["roc_auc"])
+    return np.mean(aucs), np.std(aucs, ddof=1) / np.sqrt(seeds)
 
 
 if __name__ == "__main__":
     for (name, learner), resampler in itertools.product(LEARNERS.items(), RESAMPLERS):
-        mean, error = mean_area(learner | {"resampler": resampler}, seeds=20)
+        mean, error = mean_auc(learner | {"resampler": resampler}, seeds=20)
         print(f"| {name} | {resampler or 'none'} | {mean:.3f} ± {error:.3f} |", flush=True)

@@ -1,11 +1,17 @@
-"""Small tables, and the way from a request's fields to a result."""
+"""Small tables, and helpers that check, plan or train a request on them."""
+
+import io
 
 import numpy as np
+import pytest
 
 from woodlot.base.context import FitContext
-from woodlot.io import read_rows
-from woodlot.schema import ReadOptions, infer_table
-from woodlot.training import TrainingRequest, plan_training, train
+from woodlot.base.errors import InputError
+from woodlot.io import StoredTable, read_rows, write_parquet
+from woodlot.runtime.hosts import HostResources, ThisMachine
+from woodlot.schema import ReadOptions, infer_table, profile_chunks
+from woodlot.training import TrainingRequest, check_training, plan_training, train
+from woodlot.training.placement import Resources
 
 
 def rows_of(columns):
@@ -35,12 +41,31 @@ def planned(columns, **fields):
     return plan_training(TrainingRequest(**fields), table_of(columns))
 
 
+def checked(columns, **fields):
+    """What the API computes before it queues the job: the target and the warnings."""
+    write_parquet([table_of(columns)], file := io.BytesIO())
+    stored = StoredTable(file)
+    counts = {each.name: each.distinct for each in profile_chunks(stored.header, stored.chunks())}
+    resources = Resources(ThisMachine(HostResources(1, [])))
+    return check_training(TrainingRequest(**fields), stored, counts, resources)
+
+
+def assert_rejected(columns, message, **fields):
+    """Planning rejects the request, and the API's check rejects it with the same error."""
+    errors = []
+    for step in (planned, checked):
+        with pytest.raises(InputError, match=message) as caught:
+            step(columns, **fields)
+        errors.append(caught.value.args)
+    assert errors[0] == errors[1]
+
+
 def trained(columns, context=None, **fields):
     return train(planned(columns, **fields), context or FitContext())
 
 
-def served_on(outcome, columns):
-    model = outcome.model
+def served_on(result, columns):
+    model = result.model
     return model.score(model.schema.encode_rows(rows_of(columns))[0])
 
 

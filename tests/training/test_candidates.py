@@ -1,9 +1,8 @@
-"""Searches in which a part is null in some combinations."""
+"""Searches in which the resampler or a nested learner is null in some combinations."""
 
 import pytest
 
-from tests.training.tables import customers, planned
-from woodlot.base.errors import InputError
+from tests.training.tables import assert_rejected, customers, planned
 
 TREE = {"algorithm": "decision_tree"}
 SPACE = {"resampler": [None, "smote"], "resampler.k_neighbors": [3, 5]}
@@ -24,7 +23,7 @@ def test_equal_combinations_are_one_trial(method, seed):
     assert sorted(neighbours(search=search, seed=seed)) == [0, 3, 5]
 
 
-def test_a_candidate_without_the_part_is_tried_once():
+def test_a_candidate_without_a_resampler_is_tried_once():
     search = {"space": {"resampler.k_neighbors": [3, 5]}}
     assert neighbours(candidates=[{}, {"resampler": "smote"}], search=search) == [0, 3, 5]
 
@@ -37,7 +36,7 @@ def test_a_null_member_skips_its_settings():
     assert [None if each is None else each.max_depth for each in members] == [None, 1, 2]
 
 
-def test_a_vast_space_of_equal_combinations_ends():
+def test_a_huge_space_of_equal_combinations_ends():
     space = {name: [2] * 100 for name in ("max_depth", "min_samples_leaf", "min_samples_split")}
     assert len(pipelines(search={"method": "random", "space": space})) == 1
 
@@ -68,5 +67,4 @@ def test_a_vast_space_of_equal_combinations_ends():
     ],
 )
 def test_skipping_hides_no_mistake(fields, message):
-    with pytest.raises(InputError, match=message):
-        pipelines(**fields)
+    assert_rejected(customers(), message, target="churn", **TREE | fields)

@@ -47,14 +47,14 @@ def with_params(learner, **params):
 )
 def test_probabilities_are_real_again_and_keep_their_order(fields):
     columns, fields = fraud(15_000), fields | {"refit": False}
-    outcome = trained(columns, target="y", validation=HALF, **fields)
+    result = trained(columns, target="y", validation=HALF, **fields)
     raw = trained(columns, target="y", validation=HALF, **fields | {"calibration": "none"}).scores
-    scores, rate = outcome.scores, columns["y"].mean()
+    scores, rate = result.scores, columns["y"].mean()
     assert raw.scores.mean() > 1.3 * rate
     assert scores.scores.mean() == pytest.approx(rate, rel=0.2)
     assert (np.diff(scores.scores[np.argsort(raw.scores)]) >= -1e-12).all()
 
-    model = archive.from_bytes(archive.to_bytes(outcome.model))
+    model = archive.from_bytes(archive.to_bytes(result.model))
     served = model.score(model.schema.encode_rows(rows_of(columns))[0])
     assert served.scores[scores.row].tolist() == scores.scores.tolist()
     assert served.predictions == (served.scores >= model.threshold).tolist()
@@ -69,7 +69,7 @@ def test_probabilities_are_real_again_and_keep_their_order(fields):
         ("bagging", {"estimator": BALANCED, "n_estimators": 2}),
     ],
 )
-def test_priors_are_corrected_for_the_members_that_have_the_last_word(algorithm, params):
+def test_priors_are_corrected_for_the_members_that_determine_the_output(algorithm, params):
     columns = fraud()
     fields = {"algorithm": algorithm, "params": params, "target": "y", "validation": HALF}
     scores = trained(columns, calibration="prior", **fields).scores.scores
@@ -88,7 +88,7 @@ def test_class_costs_keep_their_operating_point(learner):
     assert scores.predicted.tolist() == raw.predicted.tolist()
 
 
-def test_an_untreated_model_of_even_classes_is_left_alone():
+def test_balanced_classes_without_rebalancing_are_not_calibrated():
     columns = fraud(1000)
     model = trained(columns | {"y": columns["a"] > 0}, target="y", **FOREST).model
     assert (model.request["calibration"], model.threshold) == ("none", 0.5)
@@ -101,9 +101,9 @@ def test_by_default_a_rare_class_is_found(is_rare_positive):
         risk = random.normal(size=size)
         return {"risk": risk, "y": random.random(size) < expit(risk - 3.4)}
 
-    outcome = trained(loans(4000, 0), target="y", positive_class=is_rare_positive, **LINEAR)
+    result = trained(loans(4000, 0), target="y", positive_class=is_rare_positive, **LINEAR)
     new = loans(20_000, 1)
-    served = served_on(outcome, new)
+    served = served_on(result, new)
     precision, recall, _ = precision_recall_curve(new["y"], served.probabilities[:, 1])
     best = np.nanmax(2 * precision * recall / (precision + recall + 1e-12))
     assert served.probabilities[:, 1].max() < 0.7
@@ -115,9 +115,9 @@ def test_a_refitted_model_raises_as_many_alerts_as_its_report(fields):
     goal, rates = {"method": "alert_rate", "value": 0.1}, []
     for seed in range(3):
         request = {"threshold": goal, "validation": {"method": "holdout"}, "seed": seed}
-        outcome = trained(fraud(3400, seed), target="y", **request, **fields)
-        assert outcome.scores.predicted.mean() == pytest.approx(0.1, abs=0.01)
-        rates.append(np.mean(served_on(outcome, fraud(10_000, 9)).predictions))
+        result = trained(fraud(3400, seed), target="y", **request, **fields)
+        assert result.scores.predicted.mean() == pytest.approx(0.1, abs=0.01)
+        rates.append(np.mean(served_on(result, fraud(10_000, 9)).predictions))
     assert np.mean(rates) == pytest.approx(0.1, abs=0.025)
 
 
@@ -126,23 +126,23 @@ def test_a_goal_holds_where_the_folds_chose_other_candidates_than_the_served_one
     candidates = [BOOSTING, {"algorithm": "adaboost", "params": {"n_estimators": 30}}]
     goal, n_mixed = {"method": "alert_rate", "value": 0.1}, 0
     for seed in range(3):
-        outcome = trained(fraud(1500, seed), target="y", threshold=goal, candidates=candidates)
-        n_mixed += len({each.candidate["algorithm"] for each in outcome.scores.folds}) > 1
-        rate = np.mean(served_on(outcome, fraud(10_000, 9)).predictions)
+        result = trained(fraud(1500, seed), target="y", threshold=goal, candidates=candidates)
+        n_mixed += len({each.candidate["algorithm"] for each in result.scores.folds}) > 1
+        rate = np.mean(served_on(result, fraud(10_000, 9)).predictions)
         assert rate == pytest.approx(0.1, abs=0.03)
     assert n_mixed
 
 
 def test_one_threshold_gives_the_counts_and_is_served():
-    outcome = trained(fraud(2000), target="y", threshold={"method": "youden"}, **FOREST)
-    report = build_report(outcome.scores)
-    typed = build_report(outcome.scores, threshold=outcome.model.threshold)
+    result = trained(fraud(2000), target="y", threshold={"method": "youden"}, **FOREST)
+    report = build_report(result.scores)
+    typed = build_report(result.scores, threshold=result.model.threshold)
     assert report.confusion_matrix == typed.confusion_matrix
-    assert {each.threshold for each in report.per_fold} == {outcome.model.threshold}
+    assert {each.threshold for each in report.per_fold} == {result.model.threshold}
 
 
 @pytest.mark.parametrize("calibration", ["auto", "prior", "isotonic"])
-def test_several_classes_get_real_shares_and_the_most_probable_label(calibration):
+def test_several_classes_get_real_frequencies_and_the_most_probable_label(calibration):
     columns = customers(3000)
     columns["y"] = np.array(["low", "mid", "top"])[np.digitize(columns["spend"], [-3, 3.5])]
     fields = {"target": "y", "features": ["income"], "algorithm": "linear", "validation": HALF}
@@ -164,7 +164,7 @@ def test_costs_of_several_classes_decide_the_label(costs):
 
 @pytest.mark.parametrize("kind", [SigmoidCalibrator, IsotonicCalibrator])
 @pytest.mark.parametrize("size", [50_000, 250_000])
-def test_a_curve_recovers_a_known_distortion(kind, size):
+def test_a_calibrator_recovers_a_known_distortion(kind, size):
     rng = np.random.default_rng(0)
     log_odds = rng.normal(-2, 1.5, size)
     targets = (rng.random(size) < expit(log_odds)).astype(int)
@@ -174,19 +174,19 @@ def test_a_curve_recovers_a_known_distortion(kind, size):
 
 
 @pytest.mark.parametrize(
-    ("goal", "figure", "expected"),
+    ("goal", "metric", "expected"),
     [
         ({"method": "min_recall", "value": 0.8}, "recall", 0.8),
         ({"method": "min_precision", "value": 0.5}, "precision", 0.5),
         ({"method": "alert_rate", "value": 0.1}, "flagged", 0.1),
     ],
 )
-def test_a_goal_holds_on_rows_that_had_no_say(goal, figure, expected):
-    outcome = trained(fraud(), target="y", threshold=goal, **BOOSTING)
-    report = build_report(outcome.scores)
-    figures = report.metrics | {"flagged": outcome.scores.predicted.mean()}
-    assert figures[figure] == pytest.approx(expected, rel=0.1)
-    assert report.threshold == outcome.model.threshold
+def test_a_goal_holds_on_held_out_rows(goal, metric, expected):
+    result = trained(fraud(), target="y", threshold=goal, **BOOSTING)
+    report = build_report(result.scores)
+    metrics = report.metrics | {"flagged": result.scores.predicted.mean()}
+    assert metrics[metric] == pytest.approx(expected, rel=0.1)
+    assert report.threshold == result.model.threshold
     assert report.threshold_choice.met
 
 
@@ -202,15 +202,15 @@ def test_costs_and_beta_move_the_threshold():
     assert build_report(keen.scores).beta == 3
 
 
-def test_a_goal_that_cannot_be_met_is_said_to_be_so():
+def test_a_goal_that_cannot_be_met_gives_a_warning():
     columns = {"x": np.arange(400) % 2 * 1.5, "y": np.arange(400) % 5 == 0}
     goal = {"method": "min_precision", "value": 0.9}
-    outcome = trained(columns, target="y", threshold=goal, **FOREST)
-    assert "threshold_not_met" in codes(outcome)
-    assert not build_report(outcome.scores).threshold_choice.met
+    result = trained(columns, target="y", threshold=goal, **FOREST)
+    assert "threshold_not_met" in codes(result)
+    assert not build_report(result.scores).threshold_choice.met
 
 
-def test_held_out_labels_have_no_say_in_their_own_scores():
+def test_held_out_labels_do_not_affect_their_own_scores():
     columns = fraud(1500)
     fields = {
         "target": "y",

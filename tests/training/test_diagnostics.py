@@ -5,7 +5,11 @@ import pytest
 
 from tests.explain.models import prepared
 from tests.training.tables import customers, rows_of, trained
-from woodlot.training.diagnostics import duplicate_rows, leaking_columns, scarce_classes
+from woodlot.training.diagnostics import (
+    warn_of_duplicates,
+    warn_of_scarce_classes,
+    warn_of_target_leaks,
+)
 
 SIZE = 2000
 
@@ -20,11 +24,11 @@ def flagged(check, **columns):
     return {warning.get("column"): warning["message"] for warning in check(data, schema)}
 
 
-def test_a_giveaway_is_found_in_values_categories_and_gaps(random):
+def test_a_leak_is_found_in_numbers_categories_and_missing_values(random):
     y = random.random(SIZE) < 0.3
     nearly = y ^ (random.random(SIZE) < 0.01)
     found = flagged(
-        leaking_columns,
+        warn_of_target_leaks,
         y=y,
         refund=nearly * random.uniform(1, 9, SIZE),
         status=np.where(nearly, "closed", random.choice(["open", "new"], SIZE)),
@@ -37,29 +41,29 @@ def test_a_giveaway_is_found_in_values_categories_and_gaps(random):
     assert found["boat"].startswith("whether column 'boat' is empty")
 
 
-def test_a_giveaway_is_found_for_a_rare_class_several_classes_and_amounts(random):
+def test_a_leak_is_found_for_a_rare_class_several_classes_and_regression(random):
     amount, noise = random.lognormal(size=SIZE), random.normal(size=SIZE)
     honest = np.log(amount) + noise / 3
     for y in (amount > np.sort(amount)[-12], np.digitize(amount, [0.5, 2]), amount**2):
-        assert set(flagged(leaking_columns, y=y, amount=amount, honest=honest)) == {"amount"}
+        assert set(flagged(warn_of_target_leaks, y=y, amount=amount, honest=honest)) == {"amount"}
 
 
-def test_a_sorted_file_copied_rows_and_groups_are_no_giveaway(random):
+def test_a_sorted_file_duplicates_and_groups_are_not_leaks(random):
     y, size = np.arange(100) < 50, random.normal(size=100)
     columns = {"y": np.repeat(y, 20), "size": np.repeat(size, 20), "flat": np.ones(SIZE)}
-    assert not flagged(leaking_columns, **columns)
+    assert not flagged(warn_of_target_leaks, **columns)
     data, schema, _ = prepared(rows_of(columns | {"visit": random.normal(size=SIZE)}), "y")
-    assert leaking_columns(data, schema)
-    assert not leaking_columns(dataclasses.replace(data, groups=np.arange(SIZE) // 20), schema)
+    assert warn_of_target_leaks(data, schema)
+    assert not warn_of_target_leaks(dataclasses.replace(data, groups=np.arange(SIZE) // 20), schema)
 
 
 def copies(random, columns, rows):
     data = prepared(rows_of({name: cells[rows] for name, cells in columns.items()}), "y")[0]
     training, held_out = np.split(random.permutation(len(rows)), [len(rows) * 4 // 5])
-    return [warning["message"] for warning in duplicate_rows(data, training, held_out)]
+    return [warning["message"] for warning in warn_of_duplicates(data, training, held_out)]
 
 
-def test_copies_across_a_fold_are_counted(random):
+def test_duplicates_across_a_fold_are_counted(random):
     columns = {f"x{at}": random.integers(3, size=SIZE).astype(float) for at in range(20)}
     columns["x0"] = np.where(columns["x0"], columns["x0"], None)
     columns["y"], rows = np.arange(SIZE) < 20, np.arange(SIZE)
@@ -78,8 +82,8 @@ def test_a_table_of_coarse_columns_may_repeat_itself(random):
 def test_few_positives_are_counted_once_however_often_they_were_held_out():
     rows = np.arange(600)
     data = prepared(rows_of({"x": rows, "y": np.where(rows % 10, "ok", "fraud")}), "y")[0]
-    assert not scarce_classes(data, rows)
-    (warning,) = scarce_classes(data, np.tile(rows[:120], 5))
+    assert not warn_of_scarce_classes(data, rows)
+    (warning,) = warn_of_scarce_classes(data, np.tile(rows[:120], 5))
     assert "only 12 held-out rows of class 'fraud'" in warning["message"]
 
 
@@ -87,6 +91,6 @@ def test_a_class_that_is_never_held_out_is_named():
     columns = customers()
     columns["tier"] = np.where(np.arange(300) < 10, "trial", columns["tier"])
     fields = {"features": ["income"], "algorithm": "linear", "validation": {"method": "time"}}
-    outcome = trained(columns, target="tier", **fields)
-    (warning,) = [each for each in outcome.warnings if each["code"] == "class_absent"]
+    result = trained(columns, target="tier", **fields)
+    (warning,) = [each for each in result.warnings if each["code"] == "class_absent"]
     assert "'trial'" in warning["message"]

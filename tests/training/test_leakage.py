@@ -1,4 +1,4 @@
-"""What `auto` validation makes of keys, repeated entities, equal rows and time."""
+"""How `auto` validation treats keys, repeated entities, equal rows and time."""
 
 import io
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from tests.training.tables import codes, planned, served_on, table_of, trained
+from tests.training.tables import assert_rejected, codes, planned, served_on, table_of, trained
 from woodlot.base.errors import InputError
 from woodlot.evaluation import build_report
 from woodlot.io import StoredTable, write_parquet
@@ -47,8 +47,8 @@ def summary(columns, **fields):
     return plan.validation.method, getattr(plan.validation, "column", None)
 
 
-def auc(outcome):
-    return build_report(outcome.scores).metrics["roc_auc"]
+def auc(result):
+    return build_report(result.scores).metrics["roc_auc"]
 
 
 @pytest.mark.parametrize("is_sorted", [True, False])
@@ -65,13 +65,13 @@ def test_noise_with_repeated_customers_scores_as_noise(random, name, spell, is_s
     columns = noise(random, len(customer)) | {name: [spell(each) for each in customer.tolist()]}
     columns["y"] = (random.random(150) < 0.5)[customer]
     columns = columns if is_sorted else shuffled(random, columns)
-    outcome = trained(columns, **FOREST)
-    validation = outcome.scores.validation
+    result = trained(columns, **FOREST)
+    validation = result.scores.validation
     assert (validation.method, validation.column) == ("group", name)
     assert name in validation.reason
     assert "'kfold'" in validation.reason
-    assert outcome.model.schema.names == ["a", "b", "c"]
-    assert auc(outcome) == pytest.approx(0.5, abs=0.08)
+    assert result.model.schema.names == ["a", "b", "c"]
+    assert auc(result) == pytest.approx(0.5, abs=0.08)
 
 
 @pytest.mark.parametrize("name", ["customer", "who"])
@@ -100,9 +100,9 @@ def test_customers_are_found_among_guests(random, guests):
     customer, is_guest = random.integers(150, size=1500), random.random(1500) < guests
     y = np.where(is_guest, random.random(1500), random.random(150)[customer]) < 0.5
     columns = noise(random, 1500) | {"customer_id": np.where(is_guest, None, customer), "y": y}
-    outcome = trained(columns, **FOREST)
-    assert outcome.scores.validation.column == "customer_id"
-    assert auc(outcome) == pytest.approx(0.5, abs=0.08)
+    result = trained(columns, **FOREST)
+    assert result.scores.validation.column == "customer_id"
+    assert auc(result) == pytest.approx(0.5, abs=0.08)
 
 
 def test_a_postcode_with_many_rows_stays_a_feature(random):
@@ -117,12 +117,12 @@ def test_customers_are_recognised_by_their_attributes_alone(random):
     customer = np.repeat(np.arange(150), 6)
     columns = {name: cells[customer] for name, cells in noise(random, 150).items()}
     columns |= {"spent": random.normal(size=SIZE), "y": (random.random(150) < 0.5)[customer]}
-    outcome = trained(shuffled(random, columns), **FOREST)
-    assert outcome.model.schema.names == ["a", "b", "c", "spent"]
-    assert auc(outcome) == pytest.approx(0.5, abs=0.13)
+    result = trained(shuffled(random, columns), **FOREST)
+    assert result.model.schema.names == ["a", "b", "c", "spent"]
+    assert auc(result) == pytest.approx(0.5, abs=0.13)
 
 
-def test_an_entity_takes_its_other_names_along_unless_features_names_them(random):
+def test_all_identifiers_of_an_entity_are_dropped_unless_features_names_them(random):
     customer = np.repeat(np.arange(150), 6)
     columns = noise(random) | {"customer_id": customer, "y": random.normal(size=150)[customer]}
     columns["email"] = [f"user{each}@example.org" for each in customer]
@@ -134,12 +134,12 @@ def test_an_entity_takes_its_other_names_along_unless_features_names_them(random
 def test_an_explicit_method_is_obeyed(random):
     customer = np.repeat(np.arange(150), 6)
     columns = noise(random) | {"who": [f"c{each}" for each in customer], "y": customer % 7 < 3}
-    outcome = trained(columns, validation={"method": "kfold"}, **FOREST)
-    assert outcome.scores.validation.method == "kfold"
-    assert auc(outcome) > 0.9
+    result = trained(columns, validation={"method": "kfold"}, **FOREST)
+    assert result.scores.validation.method == "kfold"
+    assert auc(result) > 0.9
 
 
-def test_a_class_of_one_customer_is_refused_with_the_way_out(random):
+def test_a_class_of_one_customer_is_rejected_with_a_remedy(random):
     customer = np.repeat(np.arange(100), 20)
     with pytest.raises(InputError, match=r"related by 'customer_id'.*Set 'validation'"):
         planned(noise(random, 2000) | {"customer_id": customer, "y": customer == 7}, target="y")
@@ -171,7 +171,7 @@ def test_a_price_stays_a_feature(random, n_prices, is_sorted):
     assert (plan.validation.method, "paid" in plan.schema.names) == ("kfold", True)
 
 
-def test_keys_are_told_from_amounts_that_all_differ(random):
+def test_keys_are_distinguished_from_quantities_that_all_differ(random):
     sparse = random.choice(10**8, SIZE, replace=False)
     keys = {
         "line": random.permutation(SIZE) + 1000,
@@ -191,27 +191,30 @@ def test_keys_are_told_from_amounts_that_all_differ(random):
     assert (named.schema.names, codes(named)) == (["line", "paid"], ["identifier_feature"])
 
 
-def test_a_table_of_keys_alone_is_refused():
-    with pytest.raises(InputError, match="'order_no', must be named in 'features'"):
-        planned({"order_no": np.arange(100), "y": np.arange(100) % 2}, target="y")
+def test_a_table_of_keys_alone_is_rejected():
+    assert_rejected(
+        {"order_no": np.arange(100), "y": np.arange(100) % 2},
+        "'order_no', must be named in 'features'",
+        target="y",
+    )
 
 
 @pytest.mark.parametrize("validation", [{"method": "auto"}, {"method": "kfold"}])
 def test_noise_sorted_by_its_label_scores_as_noise(random, validation):
     columns = noise(random) | {"order_no": 5000 + np.arange(SIZE), "y": np.arange(SIZE) >= 400}
-    outcome = trained(columns, validation=validation, **FOREST)
-    assert outcome.scores.validation.method == "kfold"
-    assert auc(outcome) == pytest.approx(0.5, abs=0.08)
+    result = trained(columns, validation=validation, **FOREST)
+    assert result.scores.validation.method == "kfold"
+    assert auc(result) == pytest.approx(0.5, abs=0.08)
 
 
 def test_equal_rows_stay_in_one_fold(random):
     once = noise(random, 300) | {"y": random.random(300) < 0.5}
     columns = {name: np.tile(cells, 3) for name, cells in once.items()}
-    outcome = trained(columns | {"id": np.arange(SIZE)}, **FOREST)
-    assert outcome.scores.validation.group_duplicates
-    assert (outcome.scores.fold.reshape(3, 300) == outcome.scores.fold[:300]).all()
-    assert auc(outcome) == pytest.approx(0.5, abs=0.1)
-    assert "duplicate_rows" not in codes(outcome)
+    result = trained(columns | {"id": np.arange(SIZE)}, **FOREST)
+    assert result.scores.validation.group_duplicates
+    assert (result.scores.fold.reshape(3, 300) == result.scores.fold[:300]).all()
+    assert auc(result) == pytest.approx(0.5, abs=0.1)
+    assert "duplicate_rows" not in codes(result)
     assert "duplicate_rows" in codes(trained(columns, validation={"method": "kfold"}, **FOREST))
 
 
@@ -246,12 +249,12 @@ def test_dependence_in_time_is_found_in_a_shuffled_file(random, name, cells):
     assert summary(shuffled(random, columns)) == ("time", name)
 
 
-def test_a_counter_of_any_name_can_tell_the_time(random):
+def test_a_counter_of_any_name_can_be_the_time_column(random):
     columns = drifting(random) | {"n": np.arange(SIZE), "c": np.arange(SIZE) / SIZE}
     assert summary(columns) == ("time", "n")
 
 
-def test_order_numbers_tell_the_time_in_a_shuffled_file(random):
+def test_order_numbers_give_the_time_order_in_a_shuffled_file(random):
     columns, angle = noise(random, 2000), np.linspace(0, 2.2, 2000)
     signal = columns["a"] * np.cos(angle) + columns["b"] * np.sin(angle)
     columns |= {"order_no": 5000 + np.arange(2000), "y": signal + random.normal(0, 0.5, 2000) > 0}
@@ -261,9 +264,9 @@ def test_order_numbers_tell_the_time_in_a_shuffled_file(random):
 def test_a_rising_rate_is_not_taken_for_skill(random):
     size = 6000
     y = random.random(size) < np.linspace(0.05, 0.8, size)
-    outcome = trained(noise(random, size) | {"when": days(np.arange(size)), "y": y}, **FOREST)
-    assert outcome.scores.validation.method == "time"
-    assert auc(outcome) == pytest.approx(0.5, abs=0.05)
+    result = trained(noise(random, size) | {"when": days(np.arange(size)), "y": y}, **FOREST)
+    assert result.scores.validation.method == "time"
+    assert auc(result) == pytest.approx(0.5, abs=0.05)
 
 
 @pytest.mark.parametrize(("rate", "folds"), [(0.5, None), (0.1, 4)])
@@ -291,12 +294,12 @@ def test_a_nearly_constant_date_costs_nothing(random, n_later):
 
 
 @pytest.mark.parametrize(("name", "least"), [("loan_period", 1), ("model_year", 1990)])
-def test_time_without_a_column_is_not_told_by_an_attribute(random, name, least):
+def test_time_without_a_column_does_not_use_an_attribute(random, name, least):
     columns = drifting(random) | {name: least + random.integers(30, size=SIZE)}
     assert summary(columns, validation={"method": "time"}) == ("time", None)
 
 
-def test_a_birth_date_is_no_time(random):
+def test_a_birth_date_is_not_a_time_column(random):
     columns = drifting(random) | {"birth_date": days(np.arange(SIZE))}
     assert summary(columns) == ("kfold", None)
 
@@ -306,10 +309,10 @@ def test_undated_rows_only_train_and_the_newest_rows_are_learnt(random):
     when[5::50] = None
     columns = drifting(random) | {"when": when}
     columns["y"][-60:] = 50
-    outcome = trained(columns, **FOREST)
-    assert outcome.scores.validation.method == "time"
-    assert not set(outcome.scores.row) & set(range(5, SIZE, 50))
-    assert served_on(outcome, columns).predictions[-1] > 40
+    result = trained(columns, **FOREST)
+    assert result.scores.validation.method == "time"
+    assert not set(result.scores.row) & set(range(5, SIZE, 50))
+    assert served_on(result, columns).predictions[-1] > 40
 
 
 def test_time_without_a_column_follows_the_dates_of_a_newest_first_file(random):
@@ -318,11 +321,12 @@ def test_time_without_a_column_follows_the_dates_of_a_newest_first_file(random):
     assert (scores.validation.column, scores.row.tolist()) == ("when", list(range(180)))
 
 
-def test_time_without_a_column_is_refused_between_dates_that_disagree(random):
+def test_time_without_a_column_is_rejected_between_dates_that_disagree(random):
     first, second = days(random.integers(999, size=(2, SIZE)))
     columns = drifting(random) | {"opened": first, "paid": second}
-    with pytest.raises(InputError, match=r"name one in 'validation\.column'"):
-        planned(columns, target="y", validation={"method": "time"})
+    assert_rejected(
+        columns, r"name one in 'validation\.column'", target="y", validation={"method": "time"}
+    )
 
 
 def test_a_resolved_request_and_a_streamed_table_give_the_same_plan(random):

@@ -83,14 +83,14 @@ def other_table():
     """Its first rows were trained on, and the rest differ in their income."""
     data = table().data
     income = np.where(np.arange(N_ROWS) < 100, data["income"].to_numpy(), np.arange(N_ROWS) / 999)
-    return table().holding(data.set_column(0, "income", pa.array(income, from_pandas=True)))
+    return table().with_data(data.set_column(0, "income", pa.array(income, from_pandas=True)))
 
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     whole, path = table(), tmp_path_factory.mktemp("stored") / "table.parquet"
     parts = [whole.data.slice(start, GROUP_ROWS) for start in range(0, N_ROWS, GROUP_ROWS)]
-    write_parquet(map(whole.holding, parts), path)
+    write_parquet(map(whole.with_data, parts), path)
     return StoredTable(path)
 
 
@@ -152,7 +152,7 @@ def test_a_large_tables_model_is_continued_on_all_rows_in_any_place(
     trees = first.predictor.trees
     assert 1.1 * len(trees) < len(served.predictor.trees) < 1.3 * len(trees)
     assert served.predictor.trees.values[: len(trees.values)].tolist() == trees.values.tolist()
-    rows = table().holding(table().data.take(held_out))
+    rows = table().with_data(table().data.take(held_out))
     values, actual = first.schema.encode(rows)[0].values, first.target.encode(rows)
     expected = actual[:, None] if target == "spend" else np.eye(3)[actual.astype(int)]
     errors = [
@@ -212,17 +212,18 @@ def test_only_a_table_past_the_budget_is_streamed():
         ({"candidates": [{}, {"algorithm": "adaboost"}]}, "the algorithm 'adaboost'"),
     ],
 )
-def test_what_cannot_stream_is_refused_with_an_estimate_and_a_way_out(fields, cause):
+def test_what_cannot_stream_is_rejected_with_an_estimate_and_a_remedy(fields, cause):
     request = request_of({"target": "churn"} | fields)
     message = (
-        rf"{cause} needs .* at least [\d,]+ MB, .* is 1,000; use the algorithm 'auto' or 'extreme_b"
+        rf"{cause} needs .* at least [\d,]+ MB, .* limit of 1,000 MB; "
+        "use the algorithm 'auto' or 'extreme_b"
     )
 
     with pytest.raises(InputError, match=message):
         choose_hosts(request, table(), 20_000_000, MACHINE, Limits(job_memory_mb=1000))
 
 
-def test_a_budget_too_small_even_to_stream_is_refused(stored):
+def test_a_budget_too_small_even_to_stream_is_rejected(stored):
     with pytest.raises(InputError, match=r"even from disk, 6,000 rows .* at least [\d,]+ MB"):
         plan_stored(
             request_of(REQUESTS["binary"]), stored, MACHINE, None, Limits(job_memory_mb=100)

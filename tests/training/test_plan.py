@@ -1,56 +1,9 @@
-import json
-
 import numpy as np
-import pydantic
 import pytest
 
-from tests.training.tables import codes, customers, planned
-from woodlot.base.errors import InputError
-from woodlot.training import TrainingRequest, check_request, describe_catalogue
+from tests.training.tables import assert_rejected, checked, codes, customers, planned
 
 TREE = {"algorithm": "decision_tree"}
-
-
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [
-        ({"algorithm": "random_forrest"}, "did you mean 'random_forest'.*decision_tree"),
-        ({"resampler": "SMOTE"}, "did you mean 'smote'.*random_under"),
-        ({"resampler": {"name": "smote", "params": {"k": 3}}}, "no parameter 'k'.*k_neighbors"),
-        ({"params": {"max_depth": 3}}, "'auto' .* takes no 'params'"),
-        (TREE | {"params": {"max_dept": 3}}, "did you mean 'max_depth'"),
-        (TREE | {"params": {"criterion": "squared_error", "max_depth": -1}}, "'max_depth' must"),
-        (TREE | {"params": {"criterion": "best"}}, "'gini'.*for regression.*'squared_error'"),
-        (TREE | {"task": "regression", "params": {"criterion": "gini"}}, "'squared_error'"),
-        ({"algorithm": "xgboost"}, "did you mean 'extreme_boosting'"),
-        ({"algorithm": "extreme_boosting", "params": {"learning_rate": 50}}, "at most 2"),
-        ({"features": ["y"]}, "'y' is in both 'target' and 'features'"),
-        ({"features": ["w"], "weight": "w"}, "'w' is in both 'weight' and 'features'"),
-        ({"features": ["x"], "ignore": ["x"]}, "'x' is in both 'features' and 'ignore'"),
-        ({"features": ["x", "x"]}, "names 'x' 2 times"),
-        ({"validation": {"method": "kfold"}, "refit": False}, "'refit' cannot be false"),
-    ],
-)
-def test_refusals_that_need_no_table(fields, message):
-    with pytest.raises(InputError, match=message):
-        check_request(TrainingRequest(target="y", **fields))
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"validation": {"method": "kfold", "test_size": 0.2}},
-        {"validation": {"method": "holdout", "test_size": 1}},
-        {"validation": {"method": "holdout", "refit": True}, "refit": False},
-        {"threshold": {"method": "fixed", "value": 1.1}},
-        {"time_limit": float("inf")},
-        {"features": []},
-        {"seed": -1},
-    ],
-)
-def test_fields_out_of_place_or_range_are_refused(fields):
-    with pytest.raises(pydantic.ValidationError, match=next(iter(fields))):
-        TrainingRequest(target="y", **fields)
 
 
 @pytest.mark.parametrize(
@@ -71,21 +24,20 @@ def test_fields_out_of_place_or_range_are_refused(fields):
         ({"target": "spend", "validation": {"method": "kfold", "folds": 301}}, "needs 301 rows"),
     ],
 )
-def test_refusals_that_need_the_table(fields, message):
-    with pytest.raises(InputError, match=message):
-        planned(customers(), **{"target": "churn"} | fields)
+def test_requests_that_do_not_suit_the_table_are_rejected(fields, message):
+    assert_rejected(customers(), message, **{"target": "churn"} | fields)
 
 
-def test_too_many_classes_are_refused():
+def test_too_many_classes_are_rejected():
     columns = {"x": range(3000), "y": [f"class {row % 300}" for row in range(3000)]}
-    with pytest.raises(InputError, match="300"):
-        planned(columns, target="y")
+    assert_rejected(columns, "300", target="y")
 
 
-def test_an_empty_weight_is_refused_unless_its_row_has_no_target():
+def test_an_empty_weight_is_rejected_unless_its_row_has_no_target():
     columns = {"x": range(5), "w": [2, 3, 4, 5, None]}
-    with pytest.raises(InputError, match="'w' is empty in data row 5"):
-        planned(columns | {"y": list("ababa")}, target="y", weight="w")
+    assert_rejected(
+        columns | {"y": list("ababa")}, "'w' is empty in data row 5", target="y", weight="w"
+    )
     plan = planned(columns | {"y": [*"abab", None]}, target="y", weight="w")
     assert (plan.data.weights.tolist(), plan.request.features) == ([2, 3, 4, 5], ["x"])
 
@@ -106,7 +58,26 @@ def test_identifiers_are_left_out_unless_named():
     assert planned(columns, target="churn", features=["ticket"]).schema.names == ["ticket"]
 
 
-def test_a_metric_with_nothing_to_rank_is_said_to_be_unused():
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"features": ["ticket", "line", "income"]},
+        {"weight": "w", "metric": "f1"},
+        {"target": "spend", "validation": {"method": "time"}},
+        {"validation": {"method": "group", "column": "plan"}, "slices": ["tier"]},
+        {"algorithm": "bagging", "params": {"max_features": 0.5}, "resampler": "smote"},
+    ],
+)
+def test_the_check_gives_the_target_and_warnings_of_the_plan(fields):
+    rows = np.arange(300)
+    columns = customers() | {"ticket": [f"T-{row:05}" for row in rows], "line": rows, "w": rows % 3}
+    fields = {"target": "churn"} | fields
+    plan = planned(columns, **fields)
+    assert checked(columns, **fields) == (plan.target, plan.warnings)
+
+
+def test_a_metric_with_nothing_to_rank_gives_a_warning():
     fields = {"target": "churn", "metric": "f1"}
     (warning,) = planned(customers(), **fields).warnings
     assert (warning["code"], warning["message"].split()[0]) == ("parameter_unused", "'metric'")
@@ -117,8 +88,7 @@ def test_a_metric_with_nothing_to_rank_is_said_to_be_unused():
 def test_a_rare_third_class_is_a_warning_but_too_small_for_smote():
     columns = {"x": range(21), "y": ["a", "b"] * 10 + ["c"]}
     assert codes(planned(columns, target="y")) == ["rare_class"]
-    with pytest.raises(InputError, match="class 'c' has 1 row"):
-        planned(columns, target="y", resampler="smote")
+    assert_rejected(columns, "class 'c' has 1 row", target="y", resampler="smote")
 
 
 @pytest.mark.parametrize(
@@ -134,15 +104,3 @@ def test_a_rare_third_class_is_a_warning_but_too_small_for_smote():
 def test_automatic_validation_suits_the_table(size, positives, fields, expected):
     plan = planned({"x": range(size), "y": np.arange(size) < positives}, target="y", **fields)
     assert plan.request.validation.model_dump() == expected
-
-
-def test_the_catalogue_lists_each_parameter_with_its_default_and_meaning():
-    catalogue = json.loads(describe_catalogue().model_dump_json())
-    items = {item["name"]: item for item in catalogue["algorithms"] + catalogue["resamplers"]}
-    assert items["auto"]["parameters"] == {}
-    assert items["smote"]["parameters"]["k_neighbors"]["default"] == 5
-    assert "class_weight" in items["random_forest"]["parameters"]
-    assert "class_weight" not in items["random_forest"]["regression_parameters"]
-    for item in items.values():
-        for name, schema in (item["parameters"] | (item["regression_parameters"] or {})).items():
-            assert {"default", "description"} <= schema.keys(), (item["name"], name)

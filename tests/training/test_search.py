@@ -5,13 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from tests.training.tables import codes, customers, planned, trained
+from tests.training.tables import assert_rejected, codes, customers, planned, trained
 from woodlot import SMOTE, BorderlineSMOTE
 from woodlot.base.context import FitContext
-from woodlot.base.errors import InputError
 from woodlot.evaluation import build_report
 from woodlot.model import archive
-from woodlot.training.fitting import EarlierFit, fit_on
+from woodlot.training.fitting import EarlierFit, fit_model
 
 CHURN = {"target": "churn", "features": ["income", "plan"]}
 TREE = {"algorithm": "decision_tree"}
@@ -25,10 +24,10 @@ def test_the_leaderboard_tells_clear_differences_from_luck_and_the_winner_is_ser
         {"algorithm": "linear", "resampler": "smote"},
         TREE | {"params": {"max_features": 9}},
     ]
-    heard = []
-    context = FitContext(on_progress=lambda done, stage: heard.append(done))
-    outcome = trained(customers(), context, candidates=candidates, **CHURN)
-    best, close, worse, failed = build_report(outcome.scores).leaderboard
+    progress = []
+    context = FitContext(on_progress=lambda done, stage: progress.append(done))
+    result = trained(customers(), context, candidates=candidates, **CHURN)
+    best, close, worse, failed = build_report(result.scores).leaderboard
     assert [row.verdict for row in (best, close, worse, failed)] == [
         "best",
         "no_clear_difference",
@@ -38,17 +37,17 @@ def test_the_leaderboard_tells_clear_differences_from_luck_and_the_winner_is_ser
     assert worse.interval[0] < worse.difference < worse.interval[1] < 0
     assert worse.difference == pytest.approx(worse.score - best.score)
     assert "max_features" in failed.error["message"]
-    assert "candidate_failed" in codes(outcome)
-    assert np.diff(heard).min() > -1e-9
-    per_fold = build_report(outcome.scores).per_fold
+    assert "candidate_failed" in codes(result)
+    assert np.diff(progress).min() > -1e-9
+    per_fold = build_report(result.scores).per_fold
     assert [each.candidate["algorithm"] for each in per_fold] == ["linear"] * 5
 
     alone = trained(customers(), **CHURN, **candidates[0])
     assert worse.metrics == pytest.approx(build_report(alone.scores).metrics)
-    recipe = json.loads(json.dumps(outcome.model.request))
-    assert recipe["algorithm"] == best.candidate["algorithm"] == "linear"
-    again = trained(customers(), FitContext(n_threads=2), **recipe)
-    assert archive.to_bytes(again.model) == archive.to_bytes(outcome.model)
+    request = json.loads(json.dumps(result.model.request))
+    assert request["algorithm"] == best.candidate["algorithm"] == "linear"
+    again = trained(customers(), FitContext(n_threads=2), **request)
+    assert archive.to_bytes(again.model) == archive.to_bytes(result.model)
 
 
 def test_candidates_inherit_what_they_leave_out():
@@ -82,12 +81,12 @@ def test_search_finds_a_tree_of_the_right_size(method, trials):
     space = {"max_depth": [1, 2, 4, 6, 12, None], "min_samples_leaf": [1, 10, 300]}
     search = {"method": method, "space": space, "trials": trials}
     fields = CHURN | TREE | {"target": "spend", "validation": {"method": "holdout"}}
-    outcome = trained(customers(1200), search=search, **fields)
-    board = outcome.scores.leaderboard
+    result = trained(customers(1200), search=search, **fields)
+    board = result.scores.leaderboard
     assert len({json.dumps(row.candidate) for row in board}) == (trials or 18)
-    assert outcome.model.request["params"].items() >= board[0].candidate["params"].items()
+    assert result.model.request["params"].items() >= board[0].candidate["params"].items()
     default = build_report(trained(customers(1200), **fields).scores)
-    assert build_report(outcome.scores).metrics["rmse"] < 0.9 * default.metrics["rmse"]
+    assert build_report(result.scores).metrics["rmse"] < 0.9 * default.metrics["rmse"]
     if method == "halving":
         assert [row.verdict for row in board[2:]] == ["eliminated"] * 16
         assert [row.rows for row in board] == [960] * 2 + [320] * 4 + [107] * 12
@@ -111,16 +110,16 @@ def test_choosing_among_many_does_not_inflate_the_report():
 def test_a_spent_time_limit_skips_candidates_and_still_gives_a_model(monkeypatch):
     monkeypatch.setattr("woodlot.training.run.MIN_SECONDS", 1e6)  # Kernels may have to load.
     search = {"space": {"max_depth": [2, 3, 4]}}
-    outcome = trained(customers(), search=search, time_limit=1e-9, **CHURN, **TREE)
-    assert [row.verdict for row in outcome.scores.leaderboard] == ["best", "skipped", "skipped"]
-    assert "time_limit_reached" in codes(outcome)
-    assert len(outcome.scores.row) == 300
+    result = trained(customers(), search=search, time_limit=1e-9, **CHURN, **TREE)
+    assert [row.verdict for row in result.scores.leaderboard] == ["best", "skipped", "skipped"]
+    assert "time_limit_reached" in codes(result)
+    assert len(result.scores.row) == 300
 
 
 def test_what_won_in_the_folds_is_tried_first_for_the_served_model():
     plan = planned(customers(), search={"space": {"max_depth": [1, 2, 3]}}, **CHURN, **TREE)
     spent = FitContext(deadline=0)
-    served = fit_on(plan, plan.data, spent, earlier=[EarlierFit(plan.pipelines[2], None)])
+    served = fit_model(plan, plan.data, spent, earlier=[EarlierFit(plan.pipelines[2], None)])
     assert served.pipeline.candidate.params == {"max_depth": 3}
 
 
@@ -144,11 +143,13 @@ def test_what_won_in_the_folds_is_tried_first_for_the_served_model():
         ),
         (TREE | {"search": {"space": {"max_depth": [*range(1, 300)]}}}, "299 combinations"),
         (TREE | {"search": {"space": {"resampler.k_neighbors": [1]}}}, "does not give"),
-        (TREE | {"search": {"space": {"resampler": [3]}}}, "3 is no value for 'resampler'"),
-        ({"metric": "rmse"}, "no metric for a binary target.*roc_auc"),
+        (
+            TREE | {"search": {"space": {"resampler": [3]}}},
+            "3 is not a valid value for 'resampler'",
+        ),
+        ({"metric": "rmse"}, "not a metric for a binary target.*roc_auc"),
         ({"target": "spend", "calibration": "sigmoid"}, "'calibration' applies to classes"),
     ],
 )
-def test_refusals(fields, message):
-    with pytest.raises(InputError, match=message):
-        planned(customers(), **CHURN | fields)
+def test_invalid_requests_are_rejected(fields, message):
+    assert_rejected(customers(), message, **CHURN | fields)

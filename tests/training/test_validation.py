@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
-from tests.training.tables import codes, customers, planned, rows_of, table_of, trained
+from tests.training.tables import (
+    assert_rejected,
+    codes,
+    customers,
+    rows_of,
+    table_of,
+    trained,
+)
 from woodlot import Model
 from woodlot.base.context import FitContext
-from woodlot.base.errors import InputError
 from woodlot.evaluation import build_report
 from woodlot.io import read_rows
 from woodlot.training import TrainingRequest, plan_training, train
@@ -26,20 +32,20 @@ def patients(seed=0):
     return columns | {"patient": patient, "ill": patient % 3 == 0}
 
 
-def area(outcome):
-    return build_report(outcome.scores).metrics["roc_auc"]
+def auc(result):
+    return build_report(result.scores).metrics["roc_auc"]
 
 
 def test_groups_stay_whole_and_show_that_nothing_was_learnt():
     columns = patients()
-    outcome = trained(columns, target="ill", validation=BY_PATIENT, **FOREST)
-    scores = outcome.scores
-    assert outcome.model.schema.names == ["a", "b", "c"]
+    result = trained(columns, target="ill", validation=BY_PATIENT, **FOREST)
+    scores = result.scores
+    assert result.model.schema.names == ["a", "b", "c"]
     assert len(set(zip(columns["patient"][scores.row], scores.fold, strict=True))) == 120
     assert np.bincount(scores.fold, scores.actual).tolist() == [48] * 5
-    assert area(outcome) < 0.65
+    assert auc(result) < 0.65
     at_random = {"validation": {"method": "kfold"}, "ignore": ["patient"]}
-    assert area(trained(columns, target="ill", **at_random, **FOREST)) > 0.95
+    assert auc(trained(columns, target="ill", **at_random, **FOREST)) > 0.95
     low, high = build_report(scores).intervals["roc_auc"]
     assert high - low > 0.15
 
@@ -57,12 +63,12 @@ def test_groups_stay_whole_and_show_that_nothing_was_learnt():
     ],
 )
 def test_inner_splits_keep_groups_whole(fields):
-    """One that divided a patient would find memorising to work, and be sure of itself."""
-    outcome = trained(patients(), target="ill", validation=BY_PATIENT | {"folds": 2}, **fields)
-    assert build_report(outcome.scores).metrics["log_loss"] < 0.8
+    """A split that divided a patient would reward memorising, and give an overconfident model."""
+    result = trained(patients(), target="ill", validation=BY_PATIENT | {"folds": 2}, **fields)
+    assert build_report(result.scores).metrics["log_loss"] < 0.8
 
 
-def test_by_time_only_later_rows_are_held_out_and_a_day_is_never_divided():
+def test_by_time_only_later_rows_are_held_out_and_a_day_is_never_split():
     day = np.random.default_rng(0).permutation(np.repeat(np.arange(30), 10))
     columns = customers() | {"day": [f"2024-01-{each + 1:02}" for each in day]}
     by_day = {"method": "time", "column": "day"}
@@ -77,27 +83,27 @@ def test_by_time_only_later_rows_are_held_out_and_a_day_is_never_divided():
 
 
 def test_inner_splits_keep_the_time_order():
-    """A level that wanders can be interpolated, but not foreseen."""
+    """A drifting level can be interpolated, but not forecast."""
     rng = np.random.default_rng(0)
     columns = {"t": np.arange(900) + 0.5, "up": np.repeat(rng.random(45) < 0.5, 20)}
     search = {"space": {"min_samples_leaf": [1, 400]}}
     fields = {"target": "up", "algorithm": "decision_tree", "search": search, "metric": "brier"}
     for method, leaf in [("time", 400), ("holdout", 1)]:
-        outcome = trained(columns, validation={"method": method}, **fields)
-        assert outcome.model.request["params"]["min_samples_leaf"] == leaf
+        result = trained(columns, validation={"method": method}, **fields)
+        assert result.model.request["params"]["min_samples_leaf"] == leaf
 
 
 @pytest.mark.parametrize("algorithm", ["random_forest", "bagging"])
 @pytest.mark.parametrize("target", ["churn", "tier", "spend"])
 def test_out_of_bag_scores_every_row_with_one_fit(algorithm, target):
     fields = CHURN | {"target": target, "algorithm": algorithm}
-    outcome = trained(customers(), validation={"method": "oob"}, **fields)
-    report = build_report(outcome.scores).model_dump(exclude_unset=True)
+    result = trained(customers(), validation={"method": "oob"}, **fields)
+    report = build_report(result.scores).model_dump(exclude_unset=True)
     assert report["validation"].items() >= {"method": "oob", "rows": 300}.items()
-    assert_report_matches_scikit_learn(report, outcome.scores.to_table().to_pylist())
-    figure = "r2" if target == "spend" else "accuracy"
-    by_folds = build_report(trained(customers(), **fields).scores).metrics[figure]
-    assert report["metrics"][figure] == pytest.approx(by_folds, abs=0.05)
+    assert_report_matches_scikit_learn(report, result.scores.to_table().to_pylist())
+    metric = "r2" if target == "spend" else "accuracy"
+    by_folds = build_report(trained(customers(), **fields).scores).metrics[metric]
+    assert report["metrics"][metric] == pytest.approx(by_folds, abs=0.05)
 
 
 def test_out_of_bag_scores_of_a_balanced_forest_are_calibrated():
@@ -114,11 +120,11 @@ def test_another_dataset_is_scored_by_the_served_model():
     validation = {"method": "dataset", "dataset_id": "later"}
     fields = CHURN | FOREST | {"features": ["income", "plan", "age"]}
     request = TrainingRequest(validation=validation, slices=["plan"], **fields)
-    outcome = train(plan_training(request, table_of(earlier), {"later": dataset}.get), FitContext())
-    served = Model(outcome.model).predict_proba(rows_of(later))[:, 0]
-    assert outcome.scores.scores.tolist() == served[50:].tolist()
-    assert sum(each.rows for each in build_report(outcome.scores).slices["plan"]) == 200
-    assert "training_rows" in codes(outcome)
+    result = train(plan_training(request, table_of(earlier), {"later": dataset}.get), FitContext())
+    served = Model(result.model).predict_proba(rows_of(later))[:, 0]
+    assert result.scores.scores.tolist() == served[50:].tolist()
+    assert sum(each.rows for each in build_report(result.scores).slices["plan"]) == 200
+    assert "training_rows" in codes(result)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +135,7 @@ def test_another_dataset_is_scored_by_the_served_model():
         ({"validation": {"method": "group", "column": "tier", "folds": 4}}, "3 of the 4 groups"),
         ({"validation": {"method": "group", "column": "wing"}}, "'gone' has 1 group"),
         ({"validation": {"method": "time", "column": "tier"}}, "must hold dates or numbers"),
-        ({"validation": {"method": "time", "column": "gappy"}}, "empty in data row 300"),
+        ({"validation": {"method": "time", "column": "incomplete"}}, "empty in data row 300"),
         ({"validation": {"method": "time", "column": "still"}}, "too many share a time"),
         ({"validation": {"method": "time", "column": "spend", "folds": 5}}, "all of class 'gone'"),
         ({"validation": {"method": "oob"}}, "random_forest.*not 'auto'"),
@@ -138,8 +144,7 @@ def test_another_dataset_is_scored_by_the_served_model():
         ({"slices": ["tiers"]}, "slices: no column 'tiers'"),
     ],
 )
-def test_refusals(fields, message):
-    columns = customers() | {"gappy": [*range(299), None], "still": [7] * 300}
+def test_invalid_requests_are_rejected(fields, message):
+    columns = customers() | {"incomplete": [*range(299), None], "still": [7] * 300}
     columns["wing"] = np.where(columns["churn"] == "gone", 0, np.arange(300) % 9)
-    with pytest.raises(InputError, match=message):
-        planned(columns, **CHURN | fields)
+    assert_rejected(columns, message, **CHURN | fields)

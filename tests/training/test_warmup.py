@@ -74,7 +74,7 @@ def list_kernels_missed():
         model = train(plan, FitContext()).model
         model.explanations(plan.data.features.take([0, 1]))
     values = np.random.default_rng(0).normal(size=(600, 1))
-    for n_estimators in (1, 30):  # Few thresholds and many, on enough rows for a sweep.
+    for n_estimators in (1, 30):  # Few and many thresholds, on enough rows for split-wise.
         learner = ExtremeBoostingRegressor(n_estimators=n_estimators, tree_method="exact")
         learner.fit(values, np.sin(9 * values[:, 0])).predict(values)
     ExtremeBoostingRegressor().fit(values, values[:, 0])

@@ -1,4 +1,4 @@
-"""Short names for the array types that the core passes around."""
+"""Short names for the core's array types, and helpers for allocation and row positions."""
 
 import math
 from typing import Any, TypeAlias
@@ -17,8 +17,8 @@ _CACHE_LINE = 64
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """An array that starts on a cache line, so that no wide vector straddles two."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(n_bytes + _CACHE_LINE, np.uint8)
-    return room[-room.ctypes.data % _CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
+    buffer = np.empty(n_bytes + _CACHE_LINE, np.uint8)
+    return buffer[-buffer.ctypes.data % _CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
 
 
 def positions_of(is_wanted: Bools) -> Integers:
@@ -29,6 +29,7 @@ def positions_of(is_wanted: Bools) -> Integers:
 
 
 def distinct_positions(positions: Integers) -> Integers:
+    """`np.unique` for row positions, in linear time."""
     is_listed = np.zeros(int(positions.max(initial=0)) + 1, bool)
     is_listed[positions] = True
     return np.flatnonzero(is_listed)

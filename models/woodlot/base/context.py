@@ -12,11 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from woodlot.base.warnings import (
-    WarningCode,
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningCode, WarningItem, warn
 from woodlot.runtime.hosts import Hosts, Item, Result
 from woodlot.runtime.threads import run_all
 
@@ -25,7 +21,7 @@ _MIN_STEP_FRACTION = 1 / 12
 _MIN_HARD_STEP_FRACTION = 0.5
 """A step may overrun its soft deadline until it has used this fraction of the remaining time."""
 _MIN_GROWING_RATIO, _PREFERRED_GROWING_RATIO = 0.25, 2
-"""The time for growing trees, as a multiple of the time that resampling and binning elapsed."""
+"""The time for growing trees, as a multiple of the time that resampling and binning took."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ class InputError(ValueError):
 
 
 def check_version(what: str, version: int, newest: int) -> None:
-    """Refuse something that a later release stored. Call it before reading any other field."""
+    """Reject data that a later release stored. Call it before reading any other field."""
     if version > newest:
         raise InputError(
             "newer_format",

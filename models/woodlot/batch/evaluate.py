@@ -6,23 +6,15 @@ import numpy as np
 from pydantic import Field
 
 from woodlot.base.context import FitContext
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import HeldOutScores
 from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
-from woodlot.training.decisions import Answers, gather
-from woodlot.training.diagnostics import scarce_classes
+from woodlot.training.decisions import FoldPredictions, collect_scores
+from woodlot.training.diagnostics import warn_of_scarce_classes
 from woodlot.training.duplicates import find_new_rows, hash_rows
 from woodlot.training.request import Slices
-from woodlot.training.rows import (
-    EvaluationTable,
-    LabelledRows,
-    input_columns,
-    read_evaluation_rows,
-)
+from woodlot.training.rows import EvaluationTable, LabelledRows, input_columns, read_evaluation_rows
 from woodlot.training.validation import RequestPart
 
 _TRAINING_DATASET = warn(
@@ -68,7 +60,7 @@ def plan_evaluation(
             warnings.append(_TRAINING_DATASET)
         elif overlap:
             rows, warnings = rows.take(new_rows), warnings + overlap
-    warnings += scarce_classes(rows.data, np.arange(rows.data.n_rows))
+    warnings += warn_of_scarce_classes(rows.data, np.arange(rows.data.n_rows))
     return EvaluationPlan(model, rows, warnings)
 
 
@@ -87,8 +79,8 @@ def evaluate_model(plan: EvaluationPlan, context: FitContext) -> HeldOutScores:
     outputs, predicted = model.predict_encoded(
         data.features.values, model.threshold, context.n_threads
     )
-    return gather(
-        [Answers(0, 0, np.arange(data.n_rows), outputs, predicted)],
+    return collect_scores(
+        [FoldPredictions(0, 0, np.arange(data.n_rows), outputs, predicted)],
         plan.rows,
         model.target,
         validation={"method": "dataset", "reason": "The request named this table."},

@@ -13,9 +13,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from woodlot.base.context import FitContext
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.io import StoredTable
 from woodlot.io.chunks import ChunkWarnings, Rechunker
 from woodlot.model.trained import ScoredRows, TrainedModel

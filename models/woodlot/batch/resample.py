@@ -1,6 +1,6 @@
 """Resamples a whole table, for use outside Woodlot. Training resamples inside its folds instead.
 
-A real row keeps all its cells. A synthetic row has the features that the resampler synthetic, no
+A real row keeps all its cells. A synthetic row has the features that the resampler made, no
 identifiers or free text, and otherwise the cells of the real row that it was derived from.
 """
 
@@ -17,16 +17,13 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.io import StoredTable
 from woodlot.parameters import Seed
 from woodlot.resampling import Resampler
 from woodlot.schema import Schema, Table, Target
+from woodlot.training.catalogue import build_resampler
 from woodlot.training.checks import check_names, check_roles, choose_features
-from woodlot.training.pipeline import build_resampler
 from woodlot.training.placement import check_loading_fits, check_resampling_fits
 from woodlot.training.request import ResamplerOrName, TrainingRequest
 from woodlot.training.rows import LabelledRows, input_columns
@@ -72,19 +69,17 @@ class ResamplingPlan:
 
 
 def plan_resampling(
-    request: ResamplingRequest,
-    stored: StoredTable,
-    limits: Limits = DEFAULT_LIMITS,
+    request: ResamplingRequest, stored: StoredTable, limits: Limits = DEFAULT_LIMITS
 ) -> ResamplingPlan:
     """Check a request, reading only the labels and weights. Columns are chosen as in training."""
     as_training = TrainingRequest(**request.model_dump(include=set(ResamplingRequest.model_fields)))
-    assert as_training.resampler is not None
-    resampler, n_columns = build_resampler(as_training.resampler), len(stored.header.columns)
+    resampler = build_resampler(request.resampler.name, request.resampler.params)
+    inputs, n_columns = input_columns(dict(request)), len(stored.header.columns)
     check_roles(as_training)
     check_names(as_training, stored.header)
     remedy = "send fewer rows or columns"
     check_loading_fits(stored.n_rows * n_columns, limits, "a resampler", remedy)
-    table = stored.read([name for name in (request.target, request.weight) if name is not None])
+    table = stored.read([request.target, *inputs.values()])
     target, warnings = Target.infer(table, request.target, request.task, None, needs_classes=True)
     limits.check_classes(len(target.classes), target.name)
     if not target.classes:
@@ -95,9 +90,7 @@ def plan_resampling(
         )
     features, _ = choose_features(as_training, stored.header)
     targets = target.encode(table)
-    labelled = LabelledRows.of(
-        table, target, targets, input_columns(dict(as_training)), compact=True
-    )
+    labelled = LabelledRows.of(table, target, targets, inputs, compact=True)
     weights = np.zeros(len(targets))
     weights[labelled.positions] = labelled.data.weights
     warnings += labelled.warnings

@@ -1,4 +1,8 @@
-"""Spells out the candidates that a request asks to have tried."""
+"""Expands a request's `candidates` and `search` into a list of complete candidates.
+
+A base is a listed candidate, or the request itself if it lists none. A combination has one value
+for each parameter of the search. Each combination is applied to each base.
+"""
 
 import itertools
 import math
@@ -14,180 +18,179 @@ from woodlot.training.request import Candidate, Search, TrainingRequest
 
 _DEFAULT_TRIALS = {"random": 20, "halving": 81}
 _FIELDS = set(Candidate.model_fields)
-_MOST_COMBINATIONS = 10_000
-"""To look through for different ones, since nearly all of a vast space could be equal."""
-_SAMPLE_INSTEAD = "list fewer values, or set 'search.method' to 'random' or 'halving'"
-
-
-_MOST_CHARACTERS = 8 << 20
-
-
-class TextBudget:
-    """Bounds the work of writing candidates out, in which a short request multiplies."""
-
-    def __init__(self) -> None:
-        self._characters = 0
-
-    def write_out(self, candidate: Candidate) -> str:
-        text = repr(candidate)
-        self._characters += len(text)
-        if self._characters > _MOST_CHARACTERS:
-            raise InputError(
-                "too_many_candidates",
-                f"written out in full, the candidates pass the limit of {_MOST_CHARACTERS >> 20} "
-                "MB; list fewer or shorter values",
-            )
-        return text
-
-
-class _NullPartError(Exception):
-    """A setting is about a resampler or a nested learner that is not there."""
+_MAX_COMBINATIONS = 10_000
+"""Bounds the scan for distinct candidates, since most of a huge space could give equal ones."""
+_GRID_REMEDY = "list fewer values, or set 'search.method' to 'random' or 'halving'"
+_MAX_CHARACTERS = 8 << 20
 
 
 def list_candidates(request: TrainingRequest, limits: Limits) -> list[tuple[str, Candidate]]:
-    """Each with the part of the request that it comes from, by which to name it in a refusal."""
+    """Each candidate with its origin, a path such as "candidates[1]" for error messages."""
     if (n_listed := len(request.candidates or [])) > limits.max_candidates:
         raise _too_many(f"{n_listed:,} candidates", limits, "list fewer")
     shared = request.model_dump(include=_FIELDS)
     bases = {
-        f"candidates[{position}]": _completed(candidate, shared)
+        f"candidates[{position}]": _with_inherited_fields(candidate, shared)
         for position, candidate in enumerate(request.candidates or [])
     } or {"": shared}
     if request.search is None:
         return [(origin, Candidate(**base)) for origin, base in bases.items()]
-    _check_reach(request.search, list(bases.values()))
-    return _searched(request.search, bases, request.seed, limits)
+    _check_paths(request.search, list(bases.values()))
+    return _search_candidates(request.search, bases, request.seed, limits)
 
 
 def every_value(request: TrainingRequest, limits: Limits) -> Iterator[Candidate]:
-    """Candidates that between them hold each value of the search, drawn or not."""
+    """One candidate for each value in the search space, whether or not the search draws it."""
     if request.search is None or request.candidates is not None:
         return
-    fullest, shared = _fullest_point(request.search), request.model_dump(include=_FIELDS)
+    non_null, shared = _first_non_null(request.search), request.model_dump(include=_FIELDS)
     for name, values in request.search.space.items():
         for value in values[: limits.max_candidates]:
-            yield _at(fullest | {name: value}, shared)
+            yield _candidate_for(non_null | {name: value}, shared)
 
 
-def _completed(candidate: Candidate, shared: dict[str, Any]) -> dict[str, Any]:
+class TextBudget:
+    """Limits the total size of the candidates, since a short request can expand enormously."""
+
+    def __init__(self) -> None:
+        self._characters = 0
+
+    def spend(self, candidate: Candidate) -> str:
+        """Count the candidate's text against the limit, and return that text."""
+        text = repr(candidate)
+        self._characters += len(text)
+        if self._characters > _MAX_CHARACTERS:
+            raise InputError(
+                "too_many_candidates",
+                f"written out in full, the candidates exceed the limit of "
+                f"{_MAX_CHARACTERS >> 20} MB; list fewer or shorter values",
+            )
+        return text
+
+
+class _NullOwnerError(Exception):
+    """A searched parameter belongs to a resampler or nested learner that is null."""
+
+
+def _with_inherited_fields(candidate: Candidate, shared: dict[str, Any]) -> dict[str, Any]:
     """The request's `params` apply only to candidates of the request's algorithm."""
     own = shared | candidate.model_dump(include=candidate.model_fields_set)
     inherited = shared["params"] if own["algorithm"] == shared["algorithm"] else {}
     return own | {"params": inherited | candidate.params}
 
 
-def _fullest_point(search: Search) -> dict[str, Any]:
-    """A combination in which no part is null that need not be."""
+def _first_non_null(search: Search) -> dict[str, Any]:
+    """The combination of each parameter's first value that is not null."""
     return {
         name: next((value for value in values if value is not None), None)
         for name, values in search.space.items()
     }
 
 
-def _check_reach(search: Search, bases: list[dict[str, Any]]) -> None:
-    """Refuse a setting that every combination would skip."""
-    point = _fullest_point(search)
-    if skipped := set.intersection(*(_applied(point, base)[1] for base in bases)):
-        raise _out_of_reach(min(skipped))
+def _check_paths(search: Search, bases: list[dict[str, Any]]) -> None:
+    """Reject a searched parameter that every combination would skip."""
+    combination = _first_non_null(search)
+    if skipped := set.intersection(*(_apply(combination, base)[1] for base in bases)):
+        raise _invalid_path(min(skipped))
 
 
-def _searched(
+def _search_candidates(
     search: Search, bases: dict[str, dict[str, Any]], seed: int, limits: Limits
 ) -> list[tuple[str, Candidate]]:
-    """Combinations that come to the same candidates are one trial."""
+    """The candidates of a search. Combinations that give equal candidates count as one trial."""
     size = math.prod(len(values) for values in search.space.values())
     trials = search.trials or _DEFAULT_TRIALS.get(search.method, size)
-    most, budget = _MOST_COMBINATIONS // len(bases), TextBudget()
-    if search.method == "grid" and size > most:
-        raise _too_many(f"the grid's {size:,} combinations", limits, _SAMPLE_INSTEAD)
+    max_combinations, budget = _MAX_COMBINATIONS // len(bases), TextBudget()
+    if search.method == "grid" and size > max_combinations:
+        raise _too_many(f"the grid's {size:,} combinations", limits, _GRID_REMEDY)
     found: dict[str, tuple[str, Candidate]] = {}
     n_trials = 0
-    for number in itertools.islice(_numbers(search, size, seed), most):
-        point, n_before = _point(search.space, number), len(found)
+    for index in itertools.islice(_indices(search, size, seed), max_combinations):
+        combination, n_before = _combination(search.space, index), len(found)
         for origin, base in bases.items():
-            candidate = _at(point, base)
+            candidate = _candidate_for(combination, base)
             source = f"search.space of {origin}" if origin else "search.space"
-            found.setdefault(budget.write_out(candidate), (source, candidate))
+            found.setdefault(budget.spend(candidate), (source, candidate))
         n_trials += len(found) > n_before
         if n_trials > trials:
             message = f"the grid has {size:,} combinations, and the limit is {trials}"
-            raise InputError("too_many_candidates", f"{message}; {_SAMPLE_INSTEAD}")
+            raise InputError("too_many_candidates", f"{message}; {_GRID_REMEDY}")
         if len(found) > limits.max_candidates:
             what = f"the trials of {len(bases)} candidates" if len(bases) > 1 else "the trials"
             if search.method == "grid":
-                raise _too_many(f"{what} over {size:,} combinations", limits, _SAMPLE_INSTEAD)
+                raise _too_many(f"{what} over {size:,} combinations", limits, _GRID_REMEDY)
             raise _too_many(what, limits, "lower 'search.trials'")
         if n_trials == trials and search.method != "grid":
             break
     return list(found.values())
 
 
-def _numbers(search: Search, size: int, seed: int) -> Iterator[int]:
-    """In random order unless a grid, so that a search cut short is still a fair sample."""
+def _indices(search: Search, size: int, seed: int) -> Iterator[int]:
+    """Indices of combinations. Except in a grid they are shuffled, so any prefix is a sample."""
     if search.method == "grid":
         yield from range(size)
         return
-    # NumPy's integers cannot count the combinations of a large space.
+    # The size of a large space overflows NumPy's integers.
     draws, drawn = random.Random(seed), set[int]()
     while len(drawn) < size:
-        if (number := draws.randrange(size)) not in drawn:
-            drawn.add(number)
-            yield number
+        if (index := draws.randrange(size)) not in drawn:
+            drawn.add(index)
+            yield index
 
 
-def _point(space: dict[str, list[Any]], number: int) -> dict[str, Any]:
-    point = {}
+def _combination(space: dict[str, list[Any]], index: int) -> dict[str, Any]:
+    combination = {}
     for name, values in reversed(space.items()):
-        number, position = divmod(number, len(values))
-        point[name] = values[position]
-    return point
+        index, position = divmod(index, len(values))
+        combination[name] = values[position]
+    return combination
 
 
-def _applied(point: dict[str, Any], base: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
-    """A candidate's fields at a point, and the settings skipped because their part is null."""
+def _apply(combination: dict[str, Any], base: dict[str, Any]) -> tuple[dict[str, Any], set[str]]:
+    """The base's fields with a combination applied, and the paths skipped for a null owner."""
     fields, skipped = dict(base), set()
-    # Outer parts first, so that `resampler.k_neighbors` can follow `resampler`.
-    for path in sorted(point):
+    # Sorting sets `resampler` before `resampler.k_neighbors`.
+    for path in sorted(combination):
         first, *rest = path.replace("__", ".").split(".")
         try:
             if first not in ("resampler", "rotation"):
-                fields = _with_parameter(fields, [first, *rest], point[path], path)
+                fields = _with_parameter(fields, [first, *rest], combination[path], path)
             elif rest:
-                fields[first] = _with_parameter(fields[first], rest, point[path], path)
+                fields[first] = _with_parameter(fields[first], rest, combination[path], path)
             else:
-                is_name = first == "resampler" and isinstance(point[path], str)
-                fields[first] = {"name": point[path]} if is_name else point[path]
-        except _NullPartError:
+                is_name = first == "resampler" and isinstance(combination[path], str)
+                fields[first] = {"name": combination[path]} if is_name else combination[path]
+        except _NullOwnerError:
             skipped.add(path)
     return fields, skipped
 
 
-def _at(point: dict[str, Any], base: dict[str, Any]) -> Candidate:
-    fields, _ = _applied(point, base)
+def _candidate_for(combination: dict[str, Any], base: dict[str, Any]) -> Candidate:
+    fields, _ = _apply(combination, base)
     try:
         return Candidate(**fields)
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
-        message = f"search.space: {fields[name]!r} is no value for {name!r}"
+        message = f"search.space: {fields[name]!r} is not a valid value for {name!r}"
         raise InputError("invalid_search", message) from None
 
 
 def _with_parameter(owner: Any, steps: list[str], value: Any, path: str) -> Any:
-    """A copy of a learner's or resampler's description, or of a list of them, with one change."""
+    """Copy the JSON of a learner, a resampler or a list of them, with `value` set at `steps`."""
     if not steps:
         return value
     if owner is None:
-        raise _NullPartError
+        raise _NullOwnerError
     step, *rest = steps
     if isinstance(owner, list) and step in map(str, range(len(owner))):
         changed = _with_parameter(owner[int(step)], rest, value, path)
         return [*owner[: int(step)], changed, *owner[int(step) + 1 :]]
     if not isinstance(owner, dict) or not isinstance(params := owner.get("params") or {}, dict):
-        raise _out_of_reach(path)
+        raise _invalid_path(path)
     return owner | {"params": params | {step: _with_parameter(params.get(step), rest, value, path)}}
 
 
-def _out_of_reach(path: str) -> InputError:
+def _invalid_path(path: str) -> InputError:
     message = f"search.space: {path!r} reaches into a part that the request does not give"
     return InputError("invalid_search", message)
 

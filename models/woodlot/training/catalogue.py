@@ -1,6 +1,9 @@
-"""The one list of what can be trained. Parameters come from the classes' own fields."""
+"""The algorithms and resamplers that a request can name, and how they are built from its JSON.
 
-from collections.abc import Mapping
+To add one, add an entry to `ALGORITHMS` or `RESAMPLERS`. Its parameters are its class's fields.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -20,10 +23,19 @@ from woodlot.learners import (
 )
 from woodlot.learners.base import Learner
 from woodlot.learners.boosting import auto, extreme_boosting, gradient_boosting
-from woodlot.parameters import parameter_schemas
+from woodlot.learners.meta_estimators import prefix_errors
+from woodlot.parameters import (
+    default_values,
+    parameter_schemas,
+    parameters_from_json,
+    takes_learners,
+)
 from woodlot.schema import Task
 
 Entry = TypeVar("Entry")
+
+_MAX_NESTING = 8
+_LEARNER_FORM = '{"algorithm": NAME, "params": {...}}'
 
 
 @dataclass(frozen=True)
@@ -33,7 +45,7 @@ class AlgorithmEntry:
     regressor: type[Learner] | None = None
     takes_params: bool = True
     needs_warm_up: bool = True
-    """False where it runs no kernel that the other algorithms do not."""
+    """False if warming up the other algorithms already compiles all its kernels."""
 
     @property
     def learners(self) -> dict[Task, type[Learner]]:
@@ -52,7 +64,7 @@ class ResamplerEntry:
 
 ALGORITHMS = {
     "auto": AlgorithmEntry(
-        "A blend of unlike boosted models, whose lengths and weights held-out rows choose.",
+        "A blend of different boosted models, with rounds and weights chosen on held-out rows.",
         auto.AutoClassifier,
         auto.AutoRegressor,
         takes_params=False,
@@ -73,8 +85,7 @@ ALGORITHMS = {
         extreme_boosting.ExtremeBoostingRegressor,
     ),
     "adaboost": AlgorithmEntry(
-        "Small trees in turn, each attending to the rows that those before it got wrong (SAMME "
-        "and R2).",
+        "A sequence of small trees, each weighted towards the earlier ones' errors (SAMME and R2).",
         adaboost.AdaBoostClassifier,
         adaboost.AdaBoostRegressor,
         needs_warm_up=False,
@@ -91,7 +102,7 @@ ALGORITHMS = {
         gradient_boosting.GradientBoostingRegressor,
     ),
     "rusboost": AlgorithmEntry(
-        "AdaBoost that under-samples the larger classes anew for each tree.",
+        "AdaBoost that under-samples the larger classes again for each tree.",
         balanced_adaboost.RUSBoostClassifier,
         needs_warm_up=False,
     ),
@@ -101,7 +112,7 @@ ALGORITHMS = {
         needs_warm_up=False,
     ),
     "balance_cascade": AlgorithmEntry(
-        "AdaBoost on balanced subsets in turn, each drawn from the rows that are still hard.",
+        "AdaBoost on a sequence of balanced subsets, drawn from the rows that are still hard.",
         balanced_adaboost.BalanceCascadeClassifier,
         needs_warm_up=False,
     ),
@@ -129,7 +140,7 @@ ALGORITHMS = {
         needs_warm_up=False,
     ),
     "stacking": AlgorithmEntry(
-        "A blender that learns from other learners' scores for rows that they never saw.",
+        "A final learner that is fitted on other learners' out-of-fold predictions.",
         stacking.StackingClassifier,
         stacking.StackingRegressor,
         needs_warm_up=False,
@@ -158,7 +169,7 @@ RESAMPLERS = {
         resampling.BorderlineSMOTE,
     ),
     "adasyn": ResamplerEntry(
-        "SMOTE that adds most rows where other classes are nearest.", resampling.ADASYN
+        "SMOTE that adds more rows where the neighbours are of other classes.", resampling.ADASYN
     ),
     "near_miss": ResamplerEntry(
         "Keeps the rows of the larger classes that lie close to the smallest.", resampling.NearMiss
@@ -168,35 +179,26 @@ RESAMPLERS = {
         resampling.ClusterCentroids,
     ),
     "tomek_links": ResamplerEntry(
-        "Drops a row if it and a row of another class are each other's nearest.",
+        "Drops a row if it and a row of another class are each other's nearest neighbours.",
         resampling.TomekLinks,
     ),
     "edited_neighbours": ResamplerEntry(
-        "Drops rows whose nearest rows are of other classes.", resampling.EditedNearestNeighbours
+        "Drops rows whose nearest neighbours are of other classes.",
+        resampling.EditedNearestNeighbours,
     ),
     "smote_tomek": ResamplerEntry(
         "SMOTE, then drops both rows of every Tomek link.", resampling.SMOTETomek
     ),
     "smote_enn": ResamplerEntry(
-        "SMOTE, then drops rows whose nearest rows are of other classes.", resampling.SMOTEENN
+        "SMOTE, then drops rows whose nearest neighbours are of other classes.", resampling.SMOTEENN
     ),
 }
 
-_NAMESAKES = {
+_EQUIVALENTS = {
     **dict.fromkeys(["xgboost", "xgb", "lightgbm", "lgbm", "catboost"], "extreme_boosting"),
     **dict.fromkeys(["logistic", "logistic_regression", "ridge", "lasso"], "linear"),
 }
-
-
-def look_up(kind: str, name: str, entries: Mapping[str, Entry]) -> Entry:
-    if name not in entries:
-        meant = _NAMESAKES.get(name.lower(), name)
-        raise InputError(
-            f"unknown_{kind}",
-            f"there is no {kind} {name!r}{did_you_mean(meant, entries) or '.'} "
-            f"The choices are {', '.join(entries)}.",
-        )
-    return entries[name]
+"""Names from other libraries. They are rejected, but the message suggests the equivalent."""
 
 
 class CatalogueItem(BaseModel):
@@ -207,7 +209,7 @@ class CatalogueItem(BaseModel):
         description="For classification: each parameter's type, range and default as JSON Schema."
     )
     regression_parameters: dict[str, dict[str, Any]] | None = Field(
-        None, description="The same for regression; null where that is not one of the tasks."
+        None, description="The same for regression; null if regression is not supported."
     )
 
 
@@ -245,13 +247,138 @@ def describe_catalogue() -> Catalogue:
     return Catalogue(algorithms=algorithms, resamplers=resamplers)
 
 
-def _parameters(owner: type, can_be_set: bool = True) -> dict[str, dict[str, Any]]:
-    schemas = parameter_schemas(owner) if can_be_set else {}
+def build_learner(algorithm: str, params: Mapping[str, Any], task: Task, depth: int = 0) -> Learner:
+    """Validate `params` and construct the learner, with any learners nested in them."""
+    cls = _learner_class(algorithm, params, task)
+    learner = cls(**_arguments(cls, params, task, depth))
+    learner._check_parameters()
+    return learner
+
+
+def resolved_params(algorithm: str, params: Mapping[str, Any], task: Task) -> dict[str, Any]:
+    """Valid parameters with every default written out, in nested learners too."""
+    if not ALGORITHMS[algorithm].takes_params:
+        return {}
+    cls = _learner_class(algorithm, params, task)
+
+    def resolved(name: str, nested: Mapping[str, Any]) -> dict[str, Any]:
+        return {"algorithm": name, "params": resolved_params(name, nested, task)}
+
+    return default_values(cls) | _with_nested(cls, params, resolved)
+
+
+def check_for_any_task(algorithm: str, params: Mapping[str, Any]) -> None:
+    """Reject a parameter that suits neither the classifier nor the regressor."""
+    tasks = _look_up("algorithm", algorithm, ALGORITHMS).learners
+    classes = {
+        task: _learner_class(algorithm, params, task) for task in tasks if task != "multiclass"
+    }
+    for name, value in params.items():
+        errors = []
+        for task, cls in classes.items():
+            try:
+                _arguments(cls, {name: value}, task, depth=0)
+            except InputError as error:
+                errors.append(error)
+        if len(errors) == len(classes):
+            # An invalid value for one task says more than an unknown name for the other.
+            specific = [each for each in errors if each.code == "invalid_parameter"]
+            messages = dict.fromkeys(error.message for error in specific or errors[:1])
+            raise InputError((specific or errors)[0].code, "; for regression, ".join(messages))
+
+
+def build_resampler(name: str, params: Mapping[str, Any]) -> resampling.Resampler:
+    cls = _look_up("resampler", name, RESAMPLERS).resampler
+    resampler = cls(**parameters_from_json(cls, params))
+    resampler._check_parameters()
+    return resampler
+
+
+def _look_up(kind: str, name: str, entries: Mapping[str, Entry]) -> Entry:
+    if name not in entries:
+        meant = _EQUIVALENTS.get(name.lower(), name)
+        raise InputError(
+            f"unknown_{kind}",
+            f"there is no {kind} {name!r}{did_you_mean(meant, entries) or '.'} "
+            f"The choices are {', '.join(entries)}.",
+        )
+    return entries[name]
+
+
+def _learner_class(algorithm: str, params: Mapping[str, Any], task: Task) -> type[Learner]:
+    entry = _look_up("algorithm", algorithm, ALGORITHMS)
+    if params and not entry.takes_params:
+        others = ", ".join(name for name, other in ALGORITHMS.items() if other.takes_params)
+        raise InputError(
+            "unknown_parameter",
+            f"algorithm {algorithm!r} chooses its own settings and takes no 'params'; to set "
+            f"{next(iter(params))!r}, name one of {others} as 'algorithm'",
+        )
+    if task not in entry.learners:
+        others = ", ".join(name for name, other in ALGORITHMS.items() if task in other.learners)
+        raise InputError(
+            "invalid_algorithm",
+            f"algorithm {algorithm!r} only classifies, but the task is {task}; set 'task' to "
+            f"'multiclass' if the target holds classes, or choose one of {others}",
+        )
+    return entry.learners[task]
+
+
+def _arguments(cls: type, params: Mapping[str, Any], task: Task, depth: int) -> dict[str, Any]:
+    """The validated constructor arguments, with nested learners built."""
+
+    def build(name: str, nested: Mapping[str, Any]) -> Learner:
+        if depth == _MAX_NESTING:
+            raise InputError("invalid_parameter", f"learners nest at most {_MAX_NESTING} deep")
+        return build_learner(name, nested, task, depth + 1)
+
+    return parameters_from_json(cls, _with_nested(cls, params, build))
+
+
+def _with_nested(
+    cls: type, params: Mapping[str, Any], convert: Callable[[str, Mapping[str, Any]], Any]
+) -> dict[str, Any]:
+    """The parameters, with `convert(algorithm, params)` in place of each nested learner."""
+
+    def convert_at(path: str, choice: Any) -> Any:
+        if not _is_learner_json(choice):
+            raise InputError(
+                "invalid_parameter",
+                f"{path} must be written {_LEARNER_FORM}, not {choice!r}. "
+                f"The names are {', '.join(ALGORITHMS)}.",
+            )
+        with prefix_errors(path):
+            return convert(choice["algorithm"], choice.get("params") or {})
+
+    result = dict(params)
+    for name, value in params.items():
+        arity = None if value is None else takes_learners(parameter_schemas(cls).get(name, {}))
+        if arity == "one":
+            result[name] = convert_at(name, value)
+        elif arity == "list":
+            if not isinstance(value, list) or not value:
+                message = f"{name} must be a list of at least one {_LEARNER_FORM}, not {value!r}"
+                raise InputError("invalid_parameter", message)
+            result[name] = [convert_at(f"{name}[{i}]", each) for i, each in enumerate(value)]
+    return result
+
+
+def _is_learner_json(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and value.keys() <= {"algorithm", "params"}
+        and isinstance(value.get("algorithm"), str)
+        and isinstance(value.get("params"), dict | None)
+    )
+
+
+def _parameters(cls: type, can_be_set: bool = True) -> dict[str, dict[str, Any]]:
+    schemas = parameter_schemas(cls) if can_be_set else {}
     return {name: _with_algorithm_names(schema) for name, schema in schemas.items()}
 
 
 def _with_algorithm_names(schema: Any) -> Any:
-    """A copy in which each nested learner lists the names that it can take."""
+    """A copy of a JSON Schema in which each nested learner lists the valid algorithm names."""
     if isinstance(schema, list):
         return [_with_algorithm_names(each) for each in schema]
     if not isinstance(schema, dict):

@@ -17,8 +17,12 @@ from woodlot.evaluation import rankable_metrics
 from woodlot.learners.meta_estimators import prefix_errors
 from woodlot.schema import Table, Task
 from woodlot.training.candidates import TextBudget, every_value, list_candidates
-from woodlot.training.catalogue import ALGORITHMS
-from woodlot.training.pipeline import build_learner, build_resampler, check_for_any_task
+from woodlot.training.catalogue import (
+    ALGORITHMS,
+    build_learner,
+    build_resampler,
+    check_for_any_task,
+)
 from woodlot.training.request import Candidate, TrainingRequest
 from woodlot.training.rows import COLUMN_INPUTS, input_columns
 from woodlot.training.validation import (
@@ -138,7 +142,7 @@ def _check_metric(request: TrainingRequest, task: Task | None) -> None:
     if request.metric is not None and request.metric not in choices:
         raise InputError(
             "invalid_metric",
-            f"{request.metric!r} is no metric{f' for a {task} target' if task else ''}"
+            f"{request.metric!r} is not a metric{f' for a {task} target' if task else ''}"
             f"{did_you_mean(request.metric, choices) or '.'} The choices are {', '.join(choices)}.",
         )
 
@@ -160,7 +164,7 @@ def _check_size(candidates: Iterable[Candidate]) -> None:
     """Reject candidates so large that even checking them would take long."""
     budget, n_members = TextBudget(), 0
     for candidate in candidates:
-        budget.write_out(candidate)
+        budget.spend(candidate)
         n_members += _count_members(candidate.params)
         if n_members > _MAX_MEMBERS:
             raise InputError(
@@ -182,7 +186,7 @@ def _count_members(value: Any, depth: int = 1) -> int:
 
 def _check_candidate(candidate: Candidate, target: str, task: Task | None) -> None:
     if candidate.resampler is not None:
-        build_resampler(candidate.resampler)
+        build_resampler(candidate.resampler.name, candidate.resampler.params)
         if task == "regression":
             raise InputError(
                 "invalid_resampler",

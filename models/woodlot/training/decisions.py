@@ -1,4 +1,9 @@
-"""Gathers what models said about held-out rows into the scores that reports are made from."""
+"""From a learner's raw outputs to calibrated probabilities, labels and the report's scores.
+
+    RawOutputs --DecisionRule.predict--> FoldPredictions --collect_scores--> HeldOutScores
+
+Calibrators and thresholds are always fitted on rows that the learner was not trained on.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,28 +35,152 @@ from woodlot.transforms.calibration import (
     calibrate_and_decide,
 )
 
+_RARE_FRACTION = 1 / 3
 
-class Answers(NamedTuple):
-    """One fold's."""
+
+class RawOutputs(NamedTuple):
+    """A learner's uncalibrated outputs for the rows that one fold held out."""
+
+    repeat: int
+    fold: int
+    rows: Integers
+    values: Floats
+
+
+class FoldPredictions(NamedTuple):
+    """The calibrated outputs and the predictions for the rows that one fold held out."""
 
     repeat: int
     fold: int
     rows: Integers
     outputs: Floats
     predicted: Array
-    """Class indices, or values."""
+    """Class indices, or values for regression."""
 
 
-def gather(
-    parts: Sequence[Answers],
+@dataclass(frozen=True, eq=False)
+class DecisionRule:
+    """One model's calibration, and how it picks a label if there is no threshold goal."""
+
+    calibrator: Calibrator | None = None
+    positive_index: int | None = None
+    """None unless there are two classes."""
+    cost_sensitive: bool = False
+
+    @property
+    def threshold(self) -> float | None:
+        """0.5. With class costs it applies to the raw score, so it is calibrated like a score."""
+        if self.positive_index is None:
+            return None
+        if self.calibrator is None or not self.cost_sensitive:
+            return 0.5
+        return float(self.calibrator.predict(np.full((1, 2), 0.5))[0, self.positive_index])
+
+    def wrap(self, predictor: Predictor) -> Predictor:
+        return predictor if self.calibrator is None else Calibrated(predictor, self.calibrator)
+
+    def matching_distribution(
+        self, raw: Sequence[RawOutputs], reported: Sequence[FoldPredictions]
+    ) -> Self:
+        """A copy whose calibrator gives `raw` the distribution of the reported scores.
+
+        A refitted calibrator has another slope, so the same threshold would flag other rows.
+        """
+        outputs = np.vstack([fold.values for fold in raw])
+        wanted = np.vstack([fold.outputs for fold in reported])
+        return replace(self, calibrator=IsotonicCalibrator.quantile_mapping(outputs, wanted))
+
+    def predict(self, raw: RawOutputs) -> FoldPredictions:
+        decided = calibrate_and_decide(
+            raw.values,
+            self.calibrator,
+            self.positive_index,
+            self.threshold,
+            cost_sensitive=self.cost_sensitive,
+        )
+        return FoldPredictions(raw.repeat, raw.fold, raw.rows, *decided)
+
+
+def calibration_for(request: TrainingRequest, pipeline: Pipeline, data: TrainingSet) -> Calibration:
+    if request.calibration != "auto":
+        return request.calibration
+    return "sigmoid" if pipeline.shifts_priors(data) else "none"
+
+
+def needs_held_out_rows(request: TrainingRequest, pipeline: Pipeline, data: TrainingSet) -> bool:
+    return calibration_for(request, pipeline, data) in ("sigmoid", "isotonic")
+
+
+def fit_decision_rule(
+    request: TrainingRequest,
+    pipeline: Pipeline,
+    data: TrainingSet,
+    held_out: Sequence[RawOutputs],
+    context: FitContext,
+) -> DecisionRule:
+    """The rule for a model of `data`. `held_out` may be empty unless `needs_held_out_rows`."""
+    if not data.n_classes:
+        return DecisionRule()
+    rows = np.concatenate([np.zeros(0, np.int64), *(fold.rows for fold in held_out)])
+    outputs = np.vstack([np.zeros((0, data.n_classes)), *(fold.values for fold in held_out)])
+    targets, weights = data.targets[rows], data.weights[rows]
+
+    method, calibrator = calibration_for(request, pipeline, data), None
+    if method in ("sigmoid", "isotonic") and len(np.unique(targets)) > 1:
+        calibrator = (SigmoidCalibrator if method == "sigmoid" else IsotonicCalibrator).fit(
+            outputs, targets, weights
+        )
+    elif method != "none":
+        if method != "prior":
+            message = "the calibration rows were all of one class, so only priors were corrected"
+            context.warn("calibration_simplified", message)
+        calibrator = SigmoidCalibrator.prior_correction(
+            pipeline.prior_shift(data, replace(context, warnings=[]))
+        )
+    positive_index = data.positive_index if data.n_classes == 2 else None
+    return DecisionRule(
+        calibrator, positive_index, pipeline.learner._has_class_costs(data.n_classes)
+    )
+
+
+def default_threshold_goal(
+    data: TrainingSet, pipelines: Sequence[Pipeline]
+) -> ThresholdGoal | None:
+    """Maximise the F1 of a rare class, whose probability seldom reaches 0.5.
+
+    Class costs already imply a threshold, so a learner that has them gets no goal.
+    """
+    if data.n_classes != 2 or all(each.learner._has_class_costs(2) for each in pipelines):
+        return None
+    fractions = data.class_totals() / data.weights.sum()
+    if fractions.min() >= _RARE_FRACTION:
+        return None
+    return BestFBeta() if fractions.argmin() == data.positive_index else BestNegativeFBeta()
+
+
+def threshold_for(goal: ThresholdGoal, held_out: HeldOutScores) -> ChosenThreshold:
+    """The threshold that is expected to meet a goal best on new rows."""
+    assert held_out.positive_index is not None
+    scores = held_out.scores_of(held_out.positive_index)
+    is_positive = held_out.actual == held_out.positive_index
+    probabilities = None
+    if goal.profits_from_luck and is_positive.any() and not is_positive.all():
+        outputs = np.column_stack([1 - scores, scores]).clip(0, 1)
+        calibrator = SigmoidCalibrator.fit(outputs, is_positive.astype(np.int64), held_out.weight)
+        probabilities = calibrator.predict(outputs)[:, 1]
+    return choose_threshold(goal, is_positive, scores, held_out.weight, probabilities)
+
+
+def collect_scores(
+    predictions: Sequence[FoldPredictions],
     labelled: LabelledRows,
     target: Target,
     *,
     validation: dict[str, Any],
     **records: Any,
 ) -> HeldOutScores:
-    """All folds' entries, each repeat in the order of the table."""
-    repeats, folds, rows, outputs, predicted = zip(*parts, strict=True)
+    """Concatenate the folds, sorted by repeat and then by row. `records` are further fields."""
+    repeats, folds, rows, outputs, predicted = zip(*predictions, strict=True)
     sizes = [len(each) for each in rows]
     repeat = np.repeat(np.array(repeats, np.int32), sizes)
     order = np.lexsort([np.concatenate(rows), repeat])
@@ -75,126 +204,3 @@ def gather(
         positive_index=target.positive_index,
         **records,
     )
-
-
-# MERGED from woodlot.training.decision_rule:
-# How a learner's raw outputs become probabilities and labels, learnt from rows it never saw.
-
-
-_RARE_FRACTION = 1 / 3
-
-
-class RawOutputs(NamedTuple):
-    """A learner's own outputs for the rows that one fold held out."""
-
-    repeat: int
-    fold: int
-    rows: Integers
-    values: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class DecisionRule:
-    """One model's calibration, and how it picks a label if there is no threshold goal."""
-
-    curve: Calibrator | None = None
-    positive_index: int | None = None
-    """None unless there are two classes."""
-    cost_sensitive: bool = False
-
-    @property
-    def threshold(self) -> float | None:
-        """Class costs are built into the uncalibrated score, so their threshold is its 0.5."""
-        if self.positive_index is None:
-            return None
-        if self.curve is None or not self.cost_sensitive:
-            return 0.5
-        return float(self.curve.predict(np.full((1, 2), 0.5))[0, self.positive_index])
-
-    def around(self, predictor: Predictor) -> Predictor:
-        return predictor if self.curve is None else Calibrated(predictor, self.curve)
-
-    def scoring_like(self, raw: Sequence[RawOutputs], reported: Sequence[Answers]) -> Self:
-        """With a calibration that gives these outputs the distribution of the reported scores.
-
-        A calibration fitted anew has another slope, so a threshold would flag other rows.
-        """
-        outputs = np.vstack([part.values for part in raw])
-        wanted = np.vstack([part.outputs for part in reported])
-        return replace(self, curve=IsotonicCalibrator.quantile_mapping(outputs, wanted))
-
-    def answers(self, raw: RawOutputs) -> Answers:
-        answer = calibrate_and_decide(
-            raw.values,
-            self.curve,
-            self.positive_index,
-            self.threshold,
-            cost_sensitive=self.cost_sensitive,
-        )
-        return Answers(raw.repeat, raw.fold, raw.rows, *answer)
-
-
-def calibration_for(request: TrainingRequest, pipeline: Pipeline, data: TrainingSet) -> Calibration:
-    if request.calibration != "auto":
-        return request.calibration
-    return "sigmoid" if pipeline.shifts_classes(data) else "none"
-
-
-def needs_held_out_rows(request: TrainingRequest, pipeline: Pipeline, data: TrainingSet) -> bool:
-    return calibration_for(request, pipeline, data) in ("sigmoid", "isotonic")
-
-
-def learn_decision(
-    request: TrainingRequest,
-    pipeline: Pipeline,
-    data: TrainingSet,
-    held_out: Sequence[RawOutputs],
-    context: FitContext,
-) -> DecisionRule:
-    """For a model of `data`, given held-out outputs for its rows wherever those are needed."""
-    if not data.n_classes:
-        return DecisionRule()
-    rows = np.concatenate([np.zeros(0, np.int64), *(part.rows for part in held_out)])
-    outputs = np.vstack([np.zeros((0, data.n_classes)), *(part.values for part in held_out)])
-    targets, weights = data.targets[rows], data.weights[rows]
-
-    method, curve = calibration_for(request, pipeline, data), None
-    if method in ("sigmoid", "isotonic") and len(np.unique(targets)) > 1:
-        curve = (SigmoidCalibrator if method == "sigmoid" else IsotonicCalibrator).fit(
-            outputs, targets, weights
-        )
-    elif method != "none":
-        if method != "prior":
-            message = "the rows to calibrate on were all of one class, so priors were corrected"
-            context.warn("calibration_simplified", message)
-        curve = SigmoidCalibrator.prior_correction(
-            pipeline.class_emphasis(data, replace(context, warnings=[]))
-        )
-    positive_index = data.positive_index if data.n_classes == 2 else None
-    return DecisionRule(curve, positive_index, pipeline.learner._has_class_costs(data.n_classes))
-
-
-def default_goal(data: TrainingSet, pipelines: Sequence[Pipeline]) -> ThresholdGoal | None:
-    """The best F1 of a rare class, whose probability seldom reaches 0.5.
-
-    Class costs already say where to decide, so they get no goal.
-    """
-    if data.n_classes != 2 or all(each.learner._has_class_costs(2) for each in pipelines):
-        return None
-    fractions = data.class_totals() / data.weights.sum()
-    if fractions.min() >= _RARE_FRACTION:
-        return None
-    return BestFBeta() if fractions.argmin() == data.positive_index else BestNegativeFBeta()
-
-
-def threshold_for(goal: ThresholdGoal, held_out: HeldOutScores) -> ChosenThreshold:
-    """The threshold that should serve a goal best on new rows."""
-    assert held_out.positive_index is not None
-    scores = held_out.scores_of(held_out.positive_index)
-    is_positive = held_out.actual == held_out.positive_index
-    probabilities = None
-    if goal.profits_from_luck and is_positive.any() and not is_positive.all():
-        outputs = np.column_stack([1 - scores, scores]).clip(0, 1)
-        calibrator = SigmoidCalibrator.fit(outputs, is_positive.astype(np.int64), held_out.weight)
-        probabilities = calibrator.predict(outputs)[:, 1]
-    return choose_threshold(goal, is_positive, scores, held_out.weight, probabilities)

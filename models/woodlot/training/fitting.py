@@ -1,4 +1,8 @@
-"""All that is learnt from some training rows: which pipeline, its fit, and how it decides."""
+"""Fits one model on some training rows: selects a pipeline, fits it and calibrates it.
+
+`run.py` does this for each fold and again for all rows. Selection and calibration use inner folds
+of the given rows, so the outer fold's held-out rows influence neither.
+"""
 
 import time
 from collections.abc import Sequence
@@ -17,10 +21,10 @@ from woodlot.learners.bootstrap import out_of_bag_outputs
 from woodlot.predictor import Predictor
 from woodlot.schema import Schema
 from woodlot.training.decisions import (
-    Answers,
     DecisionRule,
+    FoldPredictions,
     RawOutputs,
-    learn_decision,
+    fit_decision_rule,
     needs_held_out_rows,
 )
 from woodlot.training.duplicates import hashes_to_store
@@ -29,26 +33,28 @@ from woodlot.training.plan import TrainingPlan
 from woodlot.training.search import Comparison, cross_predict
 from woodlot.training.validation import Fold, inner_folds
 
-_OUT_OF_BAG_PARTS = 5
-_SIMILAR_SIZE = 0.7
+_OUT_OF_BAG_FOLDS = 5
+_MIN_RELATIVE_FOLD_SIZE = 0.7
 _TRIALS_PER_FINAL_STEP = 4
 
 
 class EarlierFit(NamedTuple):
-    """What one fold chose."""
+    """The pipeline and the tuning that one fold selected."""
 
     pipeline: Pipeline
     tuning: Tuning | None
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedModel:
+    """The model of one fold, or of all rows."""
+
     pipeline: Pipeline
     schema: Schema
     """With its encoders fitted."""
     training_hashes: Integers | None
     predictor: Predictor
-    """The learner's own, before calibration."""
+    """Uncalibrated. `decision` holds the calibrator."""
     decision: DecisionRule
     comparison: Comparison | None = None
     tuning: Tuning | None = None
@@ -60,58 +66,55 @@ class Fitted:
     """How many members a forest or bagging has."""
 
 
-def fit_on(
+def fit_model(
     plan: TrainingPlan,
     data: TrainingSet,
     context: FitContext,
     folds: Sequence[Fold] | None = None,
     held_out: Sequence[RawOutputs] = (),
     earlier: Sequence[EarlierFit] = (),
-) -> Fitted:
-    """Nothing but `data` is seen. `folds` of it, and outputs on those, are made unless given.
+) -> FittedModel:
+    """Fit on `data` alone. Inner `folds` and their `held_out` outputs are computed unless given.
 
-    `earlier` are the fits on those folds, whose tuning the new fit follows.
+    `earlier` describes the fits on those folds, whose tuning is then reused.
     """
     request, pipeline, comparison = plan.request, plan.pipelines[0], None
     context.report_progress(0)
-    stand_in = None
+    fallback = None
     if request.compares or (not held_out and needs_held_out_rows(request, pipeline, data)):
         folds = folds or inner_folds(data, context.seed)
         n_trials = len(folds) * len(plan.pipelines)
-        # However many trials there are, the fit that is kept gets a fair share of the time.
+        # The final fit gets a minimum fraction of the time, however many trials there are.
         n_final = max(1, n_trials // _TRIALS_PER_FINAL_STEP)
-        final_share = n_final / (n_trials + n_final)
-        trying = context.step(0, n_trials + n_final, length=n_trials)
+        final_fraction = n_final / (n_trials + n_final)
+        trial_context = context.step(0, n_trials + n_final, length=n_trials)
         if request.compares:
             comparison = Comparison(plan, data, folds)
-            winner = comparison.run(trying, [each.pipeline for each in earlier])
+            winner = comparison.run(trial_context, [each.pipeline for each in earlier])
             pipeline, held_out = winner.pipeline, winner.outputs
         else:
-            held_out, stand_in = _calibration_outputs(pipeline, data, folds, trying, context)
-        # It keeps that share even if the trials ran over theirs.
-        deadline = time.monotonic() + (context.deadline - context.started) * final_share
+            held_out, fallback = _calibration_outputs(pipeline, data, folds, trial_context, context)
+        # The final fit keeps its time even if the trials overran.
+        deadline = time.monotonic() + (context.deadline - context.started) * final_fraction
         context = context.step(n_trials, n_trials + n_final, length=n_final)
         context = context.with_deadlines(max(context.deadline, deadline), context.hard_deadline)
-    fitting = replace(context, warnings=[])
-    if stand_in is not None:
-        fitting.warn_time_limit("a model was fitted without the rows that calibrate it")
-    fit = stand_in or pipeline.fit(data, fitting, _tunings_of(pipeline, earlier))
-    schema, predictor, tuning, n_members = fit
-    context.warnings.extend(fitting.warnings)
-    was_cut = hit_time_limit(fitting.warnings)
-    decision = learn_decision(request, pipeline, data, held_out, context)
-    hashes = hashes_to_store(schema.transform(data.features))
-    return Fitted(
-        pipeline,
-        schema,
-        hashes,
-        predictor,
-        decision,
-        comparison,
-        tuning,
-        held_out,
-        was_cut,
-        n_members,
+    fit_context = replace(context, warnings=[])
+    if fallback is not None:
+        fit_context.warn_time_limit("a model was fitted without the rows that calibrate it")
+    fit = fallback or pipeline.fit(data, fit_context, _tunings_of(pipeline, earlier))
+    context.warnings.extend(fit_context.warnings)
+    decision = fit_decision_rule(request, pipeline, data, held_out, context)
+    return FittedModel(
+        pipeline=pipeline,
+        schema=fit.schema,
+        training_hashes=hashes_to_store(fit.schema.transform(data.features)),
+        predictor=fit.predictor,
+        decision=decision,
+        comparison=comparison,
+        tuning=fit.tuning,
+        held_out=held_out,
+        was_cut_short=hit_time_limit(fit_context.warnings),
+        n_members=fit.n_members,
     )
 
 
@@ -119,26 +122,26 @@ def _calibration_outputs(
     pipeline: Pipeline,
     data: TrainingSet,
     folds: Sequence[Fold],
-    trying: FitContext,
-    whole: FitContext,
+    trial_context: FitContext,
+    overall: FitContext,
 ) -> tuple[list[RawOutputs], PipelineFit | None]:
-    """With the last fold's fit, if too little time is left for a better one."""
-    outputs, last_fit = cross_predict(pipeline, data, folds, trying, trying.deadline)
+    """Out-of-fold outputs, and the last fold's fit if there is no time to fit on all rows."""
+    outputs, last_fit = cross_predict(pipeline, data, folds, trial_context, trial_context.deadline)
     if len(outputs) < len(folds):
-        trying.warn_time_limit("probabilities were calibrated on fewer folds")
-    seconds_per_fit = (time.monotonic() - trying.started) / len(outputs)
-    return outputs, last_fit if whole.seconds_left < seconds_per_fit else None
+        trial_context.warn_time_limit("probabilities were calibrated on fewer folds")
+    seconds_per_fit = (time.monotonic() - trial_context.started) / len(outputs)
+    return outputs, last_fit if overall.seconds_left < seconds_per_fit else None
 
 
 def _tunings_of(pipeline: Pipeline, earlier: Sequence[EarlierFit]) -> list[Tuning]:
-    """The first folds in time have too few rows to say how long to boost on all of them."""
+    """The tunings to reuse. Small folds, such as the earliest periods, suggest too few rounds."""
     tunings = [each.tuning for each in earlier if each.pipeline is pipeline and each.tuning]
-    most_rows = max((each.n_rows for each in tunings), default=0)
-    return [each for each in tunings if each.n_rows >= _SIMILAR_SIZE * most_rows]
+    max_rows = max((each.n_rows for each in tunings), default=0)
+    return [each for each in tunings if each.n_rows >= _MIN_RELATIVE_FOLD_SIZE * max_rows]
 
 
-def fit_out_of_bag(plan: TrainingPlan, context: FitContext) -> tuple[Fitted, Answers]:
-    """One fit. Each part of its out-of-bag rows is calibrated by the other parts."""
+def fit_out_of_bag(plan: TrainingPlan, context: FitContext) -> tuple[FittedModel, FoldPredictions]:
+    """Fit once, and predict each row out of bag. The calibration is cross-validated on those."""
     request, data, pipeline = plan.request, plan.data, plan.pipelines[0]
     context.report_progress(0)
     schema, predictor, _, n_members = pipeline.fit(data, context)
@@ -150,13 +153,15 @@ def fit_out_of_bag(plan: TrainingPlan, context: FitContext) -> tuple[Fitted, Ans
 
     def decision_from(rows: Integers) -> DecisionRule:
         held_out = [RawOutputs(0, 0, rows, values[rows])]
-        return learn_decision(request, pipeline, data, held_out, context)
+        return fit_decision_rule(request, pipeline, data, held_out, context)
 
     outputs, predicted = np.empty_like(values), np.empty_like(data.targets)
-    judged = replace(data, weights=data.weights * ~np.isnan(values[:, 0]))
-    for others, rows in usable(kfold(judged, _OUT_OF_BAG_PARTS, context.seed), judged):
-        part = decision_from(others).answers(RawOutputs(0, 0, rows, values[rows]))
+    scored_data = replace(data, weights=data.weights * ~np.isnan(values[:, 0]))
+    for others, rows in usable(kfold(scored_data, _OUT_OF_BAG_FOLDS, context.seed), scored_data):
+        part = decision_from(others).predict(RawOutputs(0, 0, rows, values[rows]))
         outputs[rows], predicted[rows] = part.outputs, part.predicted
-    answers = Answers(0, 0, scored, outputs[scored], predicted[scored])
+    predictions = FoldPredictions(0, 0, scored, outputs[scored], predicted[scored])
     hashes, decision = hashes_to_store(schema.transform(data.features)), decision_from(scored)
-    return Fitted(pipeline, schema, hashes, predictor, decision, n_members=n_members), answers
+    return FittedModel(
+        pipeline, schema, hashes, predictor, decision, n_members=n_members
+    ), predictions

@@ -2,7 +2,8 @@
 
 `check_training` runs before a job is queued. It reads the target, weight, group and time columns,
 and builds no feature matrix. `plan_training` runs once, in the job: it also tests for leakage to
-choose the validation, and encodes the features. Both are made of the steps at the end of this file.
+choose the validation, and encodes the features. Both call the steps at the end of this file, so a
+new check belongs in one of those steps.
 """
 
 import time
@@ -20,7 +21,7 @@ from woodlot.io import StoredTable
 from woodlot.schema import Schema, Table, Target
 from woodlot.training.candidates import list_candidates
 from woodlot.training.checks import check_names, check_request, choose_features, within
-from woodlot.training.decisions import default_goal
+from woodlot.training.decisions import default_threshold_goal
 from woodlot.training.duplicates import find_new_rows, group_duplicates, hash_rows
 from woodlot.training.leakage import (
     Probe,
@@ -342,7 +343,7 @@ def _resolve_request(
         "features": schema.names,
         "validation": validation,
         "refit": request.refit is not False,
-        "threshold": request.threshold or default_goal(data, pipelines),
+        "threshold": request.threshold or default_threshold_goal(data, pipelines),
     }
     if not request.compares:
         return TrainingRequest(**fields | pipelines[0].resolved())

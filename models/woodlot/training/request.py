@@ -1,4 +1,4 @@
-"""What a user can ask to have trained."""
+"""`TrainingRequest`: the fields of a training request. Their descriptions appear in the API."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -13,7 +13,7 @@ from woodlot.training.validation import AutoValidation, RequestPart, Validation
 Calibration: TypeAlias = Literal["auto", "none", "prior", "sigmoid", "isotonic"]
 Slices: TypeAlias = Annotated[
     list[str],
-    Field(max_length=MAX_SLICES, description="Columns whose subgroups get figures of their own."),
+    Field(max_length=MAX_SLICES, description="Columns whose subgroups get their own metrics."),
 ]
 
 
@@ -32,7 +32,7 @@ ResamplerOrName: TypeAlias = Annotated[
 
 
 class Candidate(RequestPart):
-    """One way to make a model. Among `candidates`, what is left out is as in the request."""
+    """A learner with its preprocessing. In `candidates`, omitted fields come from the request."""
 
     algorithm: str = Field(
         "auto", description="The learner.", json_schema_extra={"enum": [*ALGORITHMS]}
@@ -40,32 +40,31 @@ class Candidate(RequestPart):
     params: dict[str, Any] = Field(
         {},
         description="The learner's parameters, as listed in the catalogue of algorithms. A nested "
-        "learner is "
-        'written `{"algorithm": ..., "params": ...}`.',
+        'learner is written `{"algorithm": ..., "params": ...}`.',
     )
     resampler: ResamplerOrName | None = Field(
         None, description="Balances the classes of the training rows, never of held-out ones."
     )
     rotation: Literal["pca"] | None = Field(
         None,
-        description="Turn the numeric columns onto their principal axes first, within each fold.",
+        description="Replace the numeric columns with their principal components, in each fold.",
     )
 
 
 class Search(RequestPart):
-    """Try combinations of values for some parameters."""
+    """A search over combinations of parameter values."""
 
     method: Literal["grid", "random", "halving"] = Field(
         "grid",
-        description="Every combination; a random choice of them; or such a choice that is tried "
-        "on few rows first, of which the best third goes on to three times as many.",
+        description="`grid` tries every combination, and `random` a sample of them. `halving` "
+        "tries a sample on few rows, then the best third on three times as many, and so on.",
     )
     space: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
         min_length=1,
         max_length=32,
-        description="The values to try for each parameter. `estimator.max_depth` reaches into a "
-        "nested learner and `resampler.k_neighbors` into the resampler, and `resampler` lists "
-        "resamplers. Where such a part is null its settings are skipped.",
+        description="The values to try for each parameter. `estimator.max_depth` is a nested "
+        "learner's parameter, `resampler.k_neighbors` is the resampler's, and `resampler` lists "
+        "resamplers. The parameters of a null learner or resampler are skipped.",
     )
     trials: int | None = Field(
         None,
@@ -75,7 +74,7 @@ class Search(RequestPart):
 
 
 class TrainingRequest(Candidate):
-    """Everything about a training but its table. Only `target` is required."""
+    """The fields of a training request, apart from its table. Only `target` is required."""
 
     target: str = Field(description="The column to predict.")
     task: Task | None = Field(
@@ -85,7 +84,7 @@ class TrainingRequest(Candidate):
     )
     positive_class: Label | None = Field(
         None,
-        description="The label that binary scores are about. By default one such as yes, 1 or "
+        description="The class whose probability is the score. By default one such as yes, 1 or "
         "positive; otherwise one with at most 40% of the rows; otherwise the last when sorted.",
     )
     features: list[str] | None = Field(
@@ -95,7 +94,7 @@ class TrainingRequest(Candidate):
     )
     ignore: list[str] = Field([], description="Columns not to learn from.")
     weight: str | None = Field(
-        None, description="A column of row weights, which weigh both the fit and the metrics."
+        None, description="A column of row weights, used in both the fit and the metrics."
     )
     candidates: list[Candidate] | None = Field(
         None,
@@ -103,10 +102,10 @@ class TrainingRequest(Candidate):
         max_length=10_000,
         description="Models to compare on the same folds. The best is served.",
     )
-    search: Search | None = Field(None, description="Parameter values to compare likewise.")
+    search: Search | None = Field(None, description="Parameter values to compare on those folds.")
     metric: str | None = Field(
         None,
-        description="The figure that ranks candidates. By default roc_auc, log_loss for "
+        description="The metric that ranks candidates. By default roc_auc, log_loss for "
         "multiclass, and rmse for regression.",
         json_schema_extra=lambda schema: schema.update(enum=[*rankable_metrics(), None]),
     )
@@ -114,16 +113,16 @@ class TrainingRequest(Candidate):
     refit: bool | None = Field(
         None,
         description="Whether the served model is fitted again on all rows, as it is by default. "
-        "With false, the model that one holdout measured is served.",
+        "With false, the model that the holdout evaluated is served.",
     )
     calibration: Calibration = Field(
         "auto",
-        description="How probabilities are made to describe the real population. `auto` is "
+        description="How probabilities are calibrated to the real class frequencies. `auto` is "
         "`sigmoid` after resampling or class weights, and otherwise `none`.",
     )
     threshold: ThresholdGoal | None = Field(
         None,
-        description="Binary only: how to choose the score from which a row is positive. By "
+        description="Binary only: how to choose the lowest score that counts as positive. By "
         "default the best F1 of a class that has under a third of the rows, and otherwise 0.5.",
     )
     slices: Slices = Field([])
@@ -137,6 +136,7 @@ class TrainingRequest(Candidate):
 
     @property
     def compares(self) -> bool:
+        """Whether there are several candidates, of which the best must be selected."""
         return self.candidates is not None or self.search is not None
 
     @property
@@ -154,15 +154,15 @@ class TrainingRequest(Candidate):
 
     @field_validator("threshold", mode="before", json_schema_input_type=ThresholdGoal | None)
     @classmethod
-    def _imply_method(cls, value: Any) -> Any:
+    def _default_threshold_method(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
         return {"method": "f_beta" if "beta" in value else "fixed"} | value
 
     @model_validator(mode="before")
     @classmethod
-    def _lift_refit(cls, fields: Any) -> Any:
-        """`refit` belongs to every validation method, so it may be written inside any of them."""
+    def _move_refit_to_top_level(cls, fields: Any) -> Any:
+        """`refit` may also be written inside `validation`, with any method."""
         validation = fields.get("validation") if isinstance(fields, dict) else None
         if not isinstance(validation, dict) or "refit" not in validation:
             return fields

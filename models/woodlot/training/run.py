@@ -1,4 +1,9 @@
-"""What the folds of a run have shown so far."""
+"""`train`: runs a plan, and returns the model to serve with its held-out scores.
+
+Each fold gets a model, which scores that fold's held-out rows. The served model is then fitted on
+all rows. Near the time limit, folds and permutation importances are dropped, and the last fold's
+model may be served instead.
+"""
 
 import dataclasses
 import time
@@ -9,11 +14,7 @@ import numpy as np
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-    unique_warnings,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, unique_warnings, warn
 from woodlot.evaluation import FoldRecord, HeldOutScores, LearningCurve, ThresholdChoice
 from woodlot.explain.contributions import background_for
 from woodlot.explain.importances import (
@@ -26,50 +27,108 @@ from woodlot.learners.boosting.tuning import LARGE_ROWS
 from woodlot.model.trained import TrainedModel
 from woodlot.runtime.memory import release_unused_memory
 from woodlot.training.decisions import (
-    Answers,
+    FoldPredictions,
     RawOutputs,
     calibration_for,
-    gather,
+    collect_scores,
     needs_held_out_rows,
     threshold_for,
 )
 from woodlot.training.diagnostics import (
-    duplicate_rows,
-    leaking_columns,
     loadable_rows,
-    scarce_classes,
+    warn_of_duplicates,
+    warn_of_scarce_classes,
+    warn_of_target_leaks,
 )
-from woodlot.training.fitting import EarlierFit, Fitted, fit_on, fit_out_of_bag
+from woodlot.training.fitting import EarlierFit, FittedModel, fit_model, fit_out_of_bag
 from woodlot.training.learning_curve import learning_curve
 from woodlot.training.plan import MIN_SECONDS, TrainingPlan
 from woodlot.training.validation import (
     DatasetValidation,
     Fold,
     OutOfBagValidation,
-    Splitting,
+    SplitValidation,
     count_folds,
 )
 
-_SHARE_FOR_IMPORTANCES = 0.25
+_TIME_FOR_IMPORTANCES = 0.25
+"""A fold's permutation importances may take this fraction of the remaining time."""
+_SHIFTED_PROBABILITIES = warn(
+    "shifted_probabilities",
+    "probabilities follow the class frequencies after resampling or class weights, not those "
+    "in the real population; leave 'calibration' at 'auto' to correct them",
+)
+_REFIT_UNFINISHED = (
+    "the fit on all rows could not finish, so the model that was last measured is served"
+)
+_TIME_FOR_ANOTHER_FOLD = 1.75
+"""As a multiple of the last fold's time: 1 for the fold, and the rest for the refit."""
+_TIME_FOR_A_REFIT = 0.2
+"""As a multiple of the last fold's time. With less time left, the refit is not started."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingResult:
+    model: TrainedModel
+    scores: HeldOutScores
+    warnings: list[WarningItem]
+    """The plan's warnings, then those of the fits."""
+
+
+def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
+    """Validate and fit, with the request's seed and time limit. Folds share the remaining time.
+
+    Planning counts against the limit, but the fits get at least half of it.
+    """
+    now, limit = time.monotonic(), plan.request.time_limit
+    seconds = max(limit - plan.seconds, limit / 2)
+    deadline = min(context.deadline, now + seconds)
+    context = dataclasses.replace(
+        context, seed=plan.request.seed, deadline=deadline, started=now, warnings=[]
+    )
+    results = _FoldResults(plan, end=now + max(seconds, MIN_SECONDS))
+    step = context.step(0, 1, "fitting")
+    if isinstance(plan.validation, OutOfBagValidation):
+        served, predictions = fit_out_of_bag(plan, step)
+        results.predictions.append(predictions)
+        results.records.append(FoldRecord.of(plan.data, repeat=0, fold=0))
+    elif isinstance(plan.validation, DatasetValidation):
+        assert plan.validation_rows is not None
+        served, held_out = fit_model(plan, plan.data, step), plan.validation_rows.data
+        fold = Fold(0, 0, step.stage, np.arange(plan.data.n_rows), np.arange(held_out.n_rows))
+        results.add(served, fold, plan.data, context)
+    else:
+        served = _fit_folds(plan, plan.validation, results, context)
+    if served.n_members and served.n_members < (asked := served.pipeline.learner.n_estimators):
+        context.warn_time_limit(f"the served model got {served.n_members:,} of {asked:,} members")
+    scores = _held_out_scores(plan, served, results)
+    model = _trained_model(plan, served, results, scores.threshold)
+    warnings = [*plan.warnings, *results.data_warnings(), *context.warnings]
+    warnings += _result_warnings(plan, served, scores)
+    return TrainingResult(model, scores, unique_warnings(warnings))
 
 
 @dataclass
-class FoldResults:
+class _FoldResults:
+    """What the finished folds contribute to the report and to the refit."""
+
     plan: TrainingPlan
     end: float
-    """The `time.monotonic()` from which whatever the report can do without is left out."""
+    """The `time.monotonic()` after which optional work is skipped."""
     latest_fold: Fold | None = None
     raw: list[RawOutputs] = field(default_factory=list)
-    answers: list[Answers] = field(default_factory=list)
+    predictions: list[FoldPredictions] = field(default_factory=list)
     records: list[FoldRecord] = field(default_factory=list)
     fits: list[EarlierFit] = field(default_factory=list)
     curves: list[LearningCurve] = field(default_factory=list)
     permutations: list[PermutationImportances | None] = field(default_factory=list)
 
-    def add(self, fitted: Fitted, fold: Fold, training: TrainingSet, context: FitContext) -> None:
-        """Measure a fold's model on its held-out rows."""
+    def add(
+        self, fitted: FittedModel, fold: Fold, training: TrainingSet, context: FitContext
+    ) -> None:
+        """Evaluate a fold's model on its held-out rows."""
         started = time.monotonic()
-        held_out = self._measured_on.take(fold.held_out_rows)
+        held_out = self._evaluation_data.take(fold.held_out_rows)
         held_out = dataclasses.replace(
             held_out, features=fitted.schema.transform(held_out.features)
         )
@@ -77,7 +136,7 @@ class FoldResults:
         seconds_per_row = (time.monotonic() - started) / max(held_out.n_rows, 1)
         self.latest_fold = fold
         self.raw.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
-        self.answers.append(fitted.decision.answers(self.raw[-1]))
+        self.predictions.append(fitted.decision.predict(self.raw[-1]))
         self.fits.append(EarlierFit(fitted.pipeline, fitted.tuning))
         self.records.append(
             FoldRecord.of(
@@ -90,13 +149,13 @@ class FoldResults:
         learner = fitted.pipeline.learner
         if curve := learning_curve(learner, fitted.predictor, held_out, fold.repeat, fold.number):
             self.curves.append(curve)
-        if fold.repeat == 0:  # The standard errors take each row to be held out once.
+        if fold.repeat == 0:  # Their standard errors assume that each row is held out once.
             n_predictions = prediction_budget(training.n_rows)
-            self._permute(fitted, held_out, n_predictions, seconds_per_row, context)
+            self._add_importances(fitted, held_out, n_predictions, seconds_per_row, context)
 
-    def _permute(
+    def _add_importances(
         self,
-        fitted: Fitted,
+        fitted: FittedModel,
         held_out: TrainingSet,
         n_predictions: int,
         seconds_per_row: float,
@@ -104,105 +163,46 @@ class FoldResults:
     ) -> None:
         columns = self.plan.schema.feature_columns
         seconds = seconds_per_row * min(held_out.n_rows * len(columns), n_predictions)
-        if seconds > _SHARE_FOR_IMPORTANCES * (self.end - time.monotonic()):
+        if seconds > _TIME_FOR_IMPORTANCES * (self.end - time.monotonic()):
             context.warn_time_limit("permutation importances were left out of some or all folds")
             return
-        measured = permutation_importances(
-            fitted.decision.around(fitted.predictor),
+        importances = permutation_importances(
+            fitted.decision.wrap(fitted.predictor),
             held_out,
             columns,
             n_predictions=n_predictions,
             seed=context.seed,
             n_threads=context.n_threads,
         )
-        self.permutations.append(measured)
+        self.permutations.append(importances)
 
     def data_warnings(self) -> list[WarningItem]:
-        """Reasons not to trust the figures."""
+        """Warnings that the metrics may be misleading."""
         data, schema = self.plan.data, self.plan.schema
-        rows = np.concatenate([part.rows for part in self.answers])
+        rows = np.concatenate([part.rows for part in self.predictions])
         return [
-            *leaking_columns(data, schema),
-            *self._copies(),
-            *scarce_classes(self._measured_on, rows),
+            *warn_of_target_leaks(data, schema),
+            *self._duplicate_warnings(),
+            *warn_of_scarce_classes(self._evaluation_data, rows),
         ]
 
     @property
-    def _measured_on(self) -> TrainingSet:
+    def _evaluation_data(self) -> TrainingSet:
         return (self.plan.validation_rows or self.plan.rows).data
 
-    def _copies(self) -> list[WarningItem]:
-        """Only for a method that was asked for, since `auto` has dealt with those that matter."""
+    def _duplicate_warnings(self) -> list[WarningItem]:
+        """`auto` validation needs no warning, because it groups any duplicates that leak."""
         if self.latest_fold is None or self.plan.validation_rows or self.plan.is_automatic:
             return []
         *_, training, held_out = self.latest_fold
-        top = loadable_rows(self.plan.data)
-        training, held_out = training[training < top.n_rows], held_out[held_out < top.n_rows]
-        return duplicate_rows(top, training, held_out)
-
-
-# MERGED from woodlot.training.run:
-# Carries out a plan: fit and score each fold, then settle on the model to serve.
-
-
-_SHIFTED_PROBABILITIES = warn(
-    "shifted_probabilities",
-    "probabilities follow the classes' shares after resampling or class weights, not their shares "
-    "in the real population; leave 'calibration' at 'auto' to correct them",
-)
-_REFIT_CUT_SHORT = (
-    "the fit on all rows could not finish, so the model that was last measured is served"
-)
-_TIME_FOR_ANOTHER_FOLD = 1.75
-"""In folds: one for the fold, and the rest for the fit on all rows, which has less to do."""
-_TIME_FOR_A_REFIT = 0.2
-"""In folds. With less, the fit on all rows is not begun."""
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingResult:
-    model: TrainedModel
-    scores: HeldOutScores
-    warnings: list[WarningItem]
-    """The plan's warnings, then those of the fits."""
-
-
-def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
-    """The seed and the time limit are the request's. Each fold gets a share of the time left.
-
-    Planning counts against the limit, but the fits get at least half of it.
-    """
-    now, limit = time.monotonic(), plan.request.time_limit
-    seconds = max(limit - plan.seconds, limit / 2)
-    deadline = min(context.deadline, now + seconds)
-    context = dataclasses.replace(
-        context, seed=plan.request.seed, deadline=deadline, started=now, warnings=[]
-    )
-    results = FoldResults(plan, end=now + max(seconds, MIN_SECONDS))
-    whole = context.step(0, 1, "fitting")
-    if isinstance(plan.validation, OutOfBagValidation):
-        served, answers = fit_out_of_bag(plan, whole)
-        results.answers.append(answers)
-        results.records.append(FoldRecord.of(plan.data, repeat=0, fold=0))
-    elif isinstance(plan.validation, DatasetValidation):
-        assert plan.validation_rows is not None
-        served, held_out = fit_on(plan, plan.data, whole), plan.validation_rows.data
-        fold = Fold(0, 0, whole.stage, np.arange(plan.data.n_rows), np.arange(held_out.n_rows))
-        results.add(served, fold, plan.data, context)
-    else:
-        served = _fit_folds(plan, plan.validation, results, context)
-    if served.n_members and served.n_members < (asked := served.pipeline.learner.n_estimators):
-        context.warn_time_limit(f"the served model got {served.n_members:,} of {asked:,} members")
-    scores = _scores(plan, served, results)
-    model = _model(plan, served, results, scores.threshold)
-    warnings = [*plan.warnings, *results.data_warnings(), *context.warnings]
-    warnings += _about_result(plan, served, scores)
-    return TrainingResult(model, scores, unique_warnings(warnings))
+        head = loadable_rows(self.plan.data)
+        training, held_out = training[training < head.n_rows], held_out[held_out < head.n_rows]
+        return warn_of_duplicates(head, training, held_out)
 
 
 def _fit_folds(
-    plan: TrainingPlan, validation: Splitting, results: FoldResults, context: FitContext
-) -> Fitted:
+    plan: TrainingPlan, validation: SplitValidation, results: _FoldResults, context: FitContext
+) -> FittedModel:
     data, request, n_folds = plan.data, plan.request, count_folds(validation)
     is_provisional = n_folds == 1 and bool(request.refit)
     length = 4 if is_provisional and _refit_is_short(plan, validation) else 1
@@ -216,10 +216,10 @@ def _fit_folds(
             if index < n_folds - 1:  # The last period is kept, as its model has the most rows.
                 continue
         step = context.step(index, n_steps, fold.stage, length=length)
-        # A fold may take all the time that is left, since its model can be the one to serve.
+        # A fold may take all the time that is left, because its model may end up being served.
         step = step.with_deadlines(step.deadline, context.deadline)
         training = data.take(fold.training_rows)
-        served = fit_on(plan, training, dataclasses.replace(step, is_provisional=is_provisional))
+        served = fit_model(plan, training, dataclasses.replace(step, is_provisional=is_provisional))
         if data.features.is_streamed:
             release_unused_memory()
         results.add(served, fold, training, context)
@@ -229,67 +229,67 @@ def _fit_folds(
         context.warn_time_limit(f"the report rests on {n_done:,} of the {n_folds:,} folds")
     if request.refit:
         step = context.step(n_steps - 1, n_steps, "fitting on all rows")
-        served = _refitted(plan, served, folds, results, fold_seconds / length, step)
+        served = _refit(plan, served, folds, results, fold_seconds / length, step)
     step.report_progress(1)
     return served
 
 
-def _refitted(
+def _refit(
     plan: TrainingPlan,
-    measured: Fitted,
+    last_fold: FittedModel,
     folds: list[Fold],
-    results: FoldResults,
+    results: _FoldResults,
     fold_seconds: float,
     context: FitContext,
-) -> Fitted:
-    """The model of all rows, unless the time limit leaves it unlike the ones in the report."""
+) -> FittedModel:
+    """Refit on all rows. If the time limit stops that early, return the last fold's model."""
     seconds_left = results.end - time.monotonic()
     if seconds_left > _TIME_FOR_A_REFIT * fold_seconds:
-        # The user's own folds serve the last choice, and their outputs the last decision.
-        fit = fit_on(plan, plan.data, context, folds or None, results.raw, results.fits)
+        # The outer folds are reused to select the candidate, and their outputs to calibrate it.
+        fit = fit_model(plan, plan.data, context, folds or None, results.raw, results.fits)
         # Fewer rounds shift a model's scores, but an average of fewer members is only noisier.
-        has_half = fit.n_members and 2 * fit.n_members > (measured.n_members or 0)
+        has_half = fit.n_members and 2 * fit.n_members > (last_fold.n_members or 0)
         if not fit.was_cut_short or (has_half and 2 * seconds_left > fold_seconds):
-            if measured.was_cut_short and not fit.was_cut_short:
+            if last_fold.was_cut_short and not fit.was_cut_short:
                 context.warn_time_limit("the report measured models that were cut short")
             return _on_reported_scale(plan, fit, results)
-    context.warn_time_limit(_REFIT_CUT_SHORT)
-    return measured
+    context.warn_time_limit(_REFIT_UNFINISHED)
+    return last_fold
 
 
-def _refit_is_short(plan: TrainingPlan, validation: Splitting) -> bool:
-    """Tuned boosting on very many rows is only continued, which takes little of the time."""
+def _refit_is_short(plan: TrainingPlan, validation: SplitValidation) -> bool:
+    """On a large table, the refit of a tuned booster only adds rounds to the holdout's model."""
     n_training_rows = plan.data.n_rows * (1 - getattr(validation, "test_size", 0))
     is_large = n_training_rows > LARGE_ROWS and not plan.data.in_time_order
     return is_large and all(each.learner._tunes_itself() for each in plan.pipelines)
 
 
-def _on_reported_scale(plan: TrainingPlan, fit: Fitted, results: FoldResults) -> Fitted:
-    """The threshold is chosen on the reported scores, so the served scores must be like them.
+def _on_reported_scale(plan: TrainingPlan, fit: FittedModel, results: _FoldResults) -> FittedModel:
+    """Map the refit's scores onto the reported ones, on which the threshold is chosen.
 
-    They would differ with a new calibration, or where the folds chose other candidates.
+    The scales differ if the calibrator was refitted, or if some folds selected other candidates.
     """
     is_calibrated = needs_held_out_rows(plan.request, fit.pipeline, plan.data)
-    has_rivals = any(each.pipeline is not fit.pipeline for each in results.fits)
-    if plan.data.n_classes != 2 or not (is_calibrated or (has_rivals and plan.request.threshold)):
+    folds_disagree = any(each.pipeline is not fit.pipeline for each in results.fits)
+    if plan.data.n_classes != 2 or not (
+        is_calibrated or (folds_disagree and plan.request.threshold)
+    ):
         return fit
-    decision = fit.decision.scoring_like(fit.held_out, results.answers)
+    decision = fit.decision.matching_distribution(fit.held_out, results.predictions)
     return dataclasses.replace(fit, decision=decision)
 
 
-def _model(
-    plan: TrainingPlan, served: Fitted, results: FoldResults, threshold: float | None
+def _trained_model(
+    plan: TrainingPlan, served: FittedModel, results: _FoldResults, threshold: float | None
 ) -> TrainedModel:
     request = plan.request.model_dump(mode="json") | served.pipeline.resolved()
     if not plan.request.compares:
         request["calibration"] = calibration_for(plan.request, served.pipeline, plan.data)
-    predictor = served.decision.around(served.predictor)
+    predictor = served.decision.wrap(served.predictor)
     try:
         predictor.check(plan.schema.category_counts, max(1, plan.data.n_classes))
     except InputError:
-        message = (
-            "the fit ran away to numbers too large to hold; lower learning_rate or the weights"
-        )
+        message = "the fit diverged and its numbers overflowed; lower learning_rate or the weights"
         raise InputError("fit_diverged", message) from None
     data = dataclasses.replace(plan.data, features=served.schema.transform(plan.data.features))
     return TrainedModel(
@@ -306,11 +306,13 @@ def _model(
     )
 
 
-def _scores(plan: TrainingPlan, served: Fitted, results: FoldResults) -> HeldOutScores:
-    """With two classes, one threshold decides the held-out rows and is served."""
+def _held_out_scores(
+    plan: TrainingPlan, served: FittedModel, results: _FoldResults
+) -> HeldOutScores:
+    """All folds' scores. A binary task gets one threshold, for both the report and serving."""
     goal = plan.request.threshold
-    scores = gather(
-        results.answers,
+    scores = collect_scores(
+        results.predictions,
         plan.validation_rows or plan.rows,
         plan.target,
         validation=plan.validation.model_dump(exclude_none=True) | {"reason": plan.reason},
@@ -334,10 +336,12 @@ def _scores(plan: TrainingPlan, served: Fitted, results: FoldResults) -> HeldOut
     )
 
 
-def _about_result(plan: TrainingPlan, served: Fitted, scores: HeldOutScores) -> list[WarningItem]:
+def _result_warnings(
+    plan: TrainingPlan, served: FittedModel, scores: HeldOutScores
+) -> list[WarningItem]:
     warnings = served.comparison.failures() if served.comparison else []
     if scores.threshold_choice and scores.threshold_choice.shortfall:
         warnings.append(warn("threshold_not_met", scores.threshold_choice.shortfall))
-    if served.decision.curve is None and served.pipeline.shifts_classes(plan.data):
+    if served.decision.calibrator is None and served.pipeline.shifts_priors(plan.data):
         warnings.append(_SHIFTED_PROBABILITIES)
     return warnings

@@ -1,7 +1,7 @@
-"""Tries pipelines on the same folds of some training rows, and picks the best.
+"""Model selection: cross-validates pipelines on the same folds, and picks the best.
 
-It sees only those rows. A run calls it again inside each of its own training folds, so that the
-reported figures measure the choosing too.
+It runs again inside each outer fold (nested cross-validation), so the reported metrics are not
+inflated by the selection.
 """
 
 import math
@@ -14,10 +14,7 @@ import numpy as np
 from woodlot.base.context import FitContext, hit_time_limit
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import (
     DEFAULT_METRICS,
     HeldOutScores,
@@ -28,20 +25,20 @@ from woodlot.evaluation import (
     paired_difference,
 )
 from woodlot.evaluation.splits import holdout
-from woodlot.training.decisions import RawOutputs, gather, learn_decision, threshold_for
+from woodlot.training.decisions import RawOutputs, collect_scores, fit_decision_rule, threshold_for
 from woodlot.training.pipeline import Pipeline, PipelineFit
 from woodlot.training.plan import TrainingPlan
 from woodlot.training.rows import LabelledRows
 from woodlot.training.validation import Fold
 
 _HALVING_FACTOR = 3
-_FEWEST_ROWS = 60
-_FEWEST_OF_A_CLASS = 8
+_MIN_ROWS = 60
+_MIN_CLASS_ROWS = 8
 
 
 @dataclass(eq=False)
 class Trial:
-    """How one pipeline fared, in the last round that it finished."""
+    """One pipeline's result in the last round that it finished."""
 
     pipeline: Pipeline
     outputs: list[RawOutputs] = field(default_factory=list)
@@ -60,7 +57,7 @@ def cross_predict(
     for index, fold in enumerate(folds):
         if outputs and time.monotonic() >= end:
             break
-        # What these fits have to say, the fit that is kept will say too.
+        # The final fit repeats these fits' warnings, so only time-limit warnings are kept.
         step = replace(context.step(index, len(folds)), warnings=[])
         step.report_progress(0)
         fit = pipeline.fit(data.take(fold.training_rows), step)
@@ -72,25 +69,29 @@ def cross_predict(
 
 
 class Comparison:
-    """Halving takes several rounds, and every other kind of comparison one."""
+    """A comparison of a plan's pipelines. Successive halving has several rounds, others one."""
 
     def __init__(self, plan: TrainingPlan, data: TrainingSet, folds: Sequence[Fold]) -> None:
         self._plan, self._data, self._folds = plan, data, folds
         self._metric = plan.request.metric or DEFAULT_METRICS[plan.target.task]
         self._trials = [Trial(pipeline) for pipeline in plan.pipelines]
-        self._halves = plan.request.search is not None and plan.request.search.method == "halving"
+        self._is_halving = (
+            plan.request.search is not None and plan.request.search.method == "halving"
+        )
 
     def run(self, context: FitContext, favourites: Sequence[Pipeline] = ()) -> Trial:
-        """The winner. Favourites go first, so that a time limit cannot leave them all untried."""
-        shares, favoured = self._shares_of_rows(), {id(pipeline) for pipeline in favourites}
-        # The last listed leads: wherever it won, it had beaten all those before it.
-        entrants = [trial for trial in reversed(self._trials) if id(trial.pipeline) in favoured]
-        entrants += [trial for trial in self._trials if id(trial.pipeline) not in favoured]
-        for round, share in enumerate(shares):
-            folds = [self._thinned(fold, share, context.seed) for fold in self._folds]
-            self._play(entrants, round, folds, context.step(round, len(shares)), context.deadline)
-            finishers = [trial for trial in self._ranked() if trial.round == round]
-            entrants = finishers[: math.ceil(len(finishers) / _HALVING_FACTOR)]
+        """Return the best trial. `favourites` run first, so that a time limit cannot skip all."""
+        fractions, favoured = self._row_fractions(), {id(pipeline) for pipeline in favourites}
+        # Favourites run in reverse order: in the fold that one won, it beat all earlier ones.
+        trials = [trial for trial in reversed(self._trials) if id(trial.pipeline) in favoured]
+        trials += [trial for trial in self._trials if id(trial.pipeline) not in favoured]
+        for round, fraction in enumerate(fractions):
+            folds = [self._subsampled(fold, fraction, context.seed) for fold in self._folds]
+            self._run_round(
+                trials, round, folds, context.step(round, len(fractions)), context.deadline
+            )
+            finished = [trial for trial in self._ranked() if trial.round == round]
+            trials = finished[: math.ceil(len(finished) / _HALVING_FACTOR)]
         winner = self._ranked()[0]
         if winner.error is not None:
             raise InputError(
@@ -99,26 +100,26 @@ class Comparison:
         return winner
 
     def leaderboard(self) -> list[LeaderboardRow]:
-        """Best first."""
+        """One row for each candidate, best first."""
         ranked = self._ranked()
         best = self._scores(ranked[0])
-        return [self._row(trial, ranked[0], best) for trial in ranked]
+        return [self._leaderboard_row(trial, ranked[0], best) for trial in ranked]
 
     def failures(self) -> list[WarningItem]:
         failed = sum(trial.error is not None for trial in self._trials)
         message = f"{failed} of {len(self._trials)} candidates failed; the leaderboard says why"
         return [warn("candidate_failed", message)] if failed else []
 
-    def _play(
-        self, entrants: list[Trial], round: int, folds: list[Fold], context: FitContext, end: float
+    def _run_round(
+        self, trials: list[Trial], round: int, folds: list[Fold], context: FitContext, end: float
     ) -> None:
-        """Each entrant has a share of the time, and may go on until `end` to finish its folds."""
-        for index, trial in enumerate(entrants):
-            has_rival = any(each.outputs for each in self._trials)
-            if has_rival and (context.out_of_time if index else time.monotonic() >= end):
+        """The trials divide the time equally, but each may run until `end` to finish its folds."""
+        for index, trial in enumerate(trials):
+            has_result = any(each.outputs for each in self._trials)
+            if has_result and (context.out_of_time if index else time.monotonic() >= end):
                 _warn_of_time(context)
                 return
-            step, started = context.step(index, len(entrants)), time.monotonic()
+            step, started = context.step(index, len(trials)), time.monotonic()
             try:
                 trial.pipeline.check_data(self._data)
                 outputs, _ = cross_predict(trial.pipeline, self._data, folds, step, end)
@@ -129,19 +130,19 @@ class Comparison:
                 trial.seconds += time.monotonic() - started
             if len(outputs) < len(folds):
                 _warn_of_time(context)
-                if has_rival:
+                if has_result:
                     return
             trial.outputs, trial.round = outputs, round
             trial.n_rows = max(len(fold.training_rows) for fold in folds)
             trial.score = metric_value(self._scores(trial), self._metric)
 
     def _scores(self, trial: Trial) -> HeldOutScores:
-        """Calibrated and decided as the served model would be, so that every figure is fair."""
+        """A trial's scores, calibrated and thresholded as those of the served model would be."""
         request, data = self._plan.request, self._data
         context = FitContext(seed=request.seed)
-        decision = learn_decision(request, trial.pipeline, data, trial.outputs, context)
-        scores = gather(
-            [decision.answers(part) for part in trial.outputs],
+        decision = fit_decision_rule(request, trial.pipeline, data, trial.outputs, context)
+        scores = collect_scores(
+            [decision.predict(raw) for raw in trial.outputs],
             LabelledRows(data, np.arange(data.n_rows)),
             self._plan.target,
             validation={"method": self._plan.validation.method},
@@ -155,31 +156,31 @@ class Comparison:
         """Ties go to the candidate that was listed first."""
         sign = metric_direction(self._metric)
 
-        def standing(trial: Trial) -> tuple[bool, int, float]:
-            merit = -math.inf if trial.score is None else sign * trial.score
-            return trial.error is not None, -trial.round, -merit
+        def sort_key(trial: Trial) -> tuple[bool, int, float]:
+            gain = -math.inf if trial.score is None else sign * trial.score
+            return trial.error is not None, -trial.round, -gain
 
-        return sorted(self._trials, key=standing)
+        return sorted(self._trials, key=sort_key)
 
-    def _shares_of_rows(self) -> list[float]:
-        """Of each fold's training rows, round by round. The last round has them all."""
-        if not self._halves:
+    def _row_fractions(self) -> list[float]:
+        """The fraction of each fold's training rows that each round uses. The last uses all."""
+        if not self._is_halving:
             return [1.0]
-        sizes = [len(self._folds[0].training_rows) / _FEWEST_ROWS, len(self._trials) / 2]
+        sizes = [len(self._folds[0].training_rows) / _MIN_ROWS, len(self._trials) / 2]
         if self._data.n_classes:
-            sizes.append(np.sort(self._data.class_sizes())[-2] / _FEWEST_OF_A_CLASS)
-        n_cuts = int(math.log(max(min(sizes), 1), _HALVING_FACTOR))
-        return [_HALVING_FACTOR**-cuts for cuts in range(n_cuts, -1, -1)]
+            sizes.append(np.sort(self._data.class_sizes())[-2] / _MIN_CLASS_ROWS)
+        n_halvings = int(math.log(max(min(sizes), 1), _HALVING_FACTOR))
+        return [_HALVING_FACTOR**-n for n in range(n_halvings, -1, -1)]
 
-    def _thinned(self, fold: Fold, share: float, seed: int) -> Fold:
-        if share == 1:
+    def _subsampled(self, fold: Fold, fraction: float, seed: int) -> Fold:
+        if fraction == 1:
             return fold
         weights = np.zeros(self._data.n_rows)
         weights[fold.training_rows] = 1.0
-        _, drawn = holdout(replace(self._data, weights=weights), share, seed)
+        _, drawn = holdout(replace(self._data, weights=weights), fraction, seed)
         return fold._replace(training_rows=drawn) if len(drawn) else fold
 
-    def _row(self, trial: Trial, winner: Trial, best: HeldOutScores) -> LeaderboardRow:
+    def _leaderboard_row(self, trial: Trial, winner: Trial, best: HeldOutScores) -> LeaderboardRow:
         row = LeaderboardRow(
             candidate=trial.pipeline.candidate.model_dump(mode="json"),
             metric=self._metric,
@@ -193,7 +194,7 @@ class Comparison:
             return row
         scores = best if trial is winner else self._scores(trial)
         row.score, row.metrics = trial.score, comparable_values(scores)
-        row.rows = trial.n_rows if self._halves else None
+        row.rows = trial.n_rows if self._is_halving else None
         if trial is winner:
             row.verdict, row.difference, row.interval = "best", 0.0, (0.0, 0.0)
         elif trial.round < winner.round:

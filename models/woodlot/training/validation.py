@@ -1,4 +1,8 @@
-"""The ways of holding rows out. Each is a part of a request that knows how to make its folds."""
+"""The validation methods. Each is a part of a request, and its docstring appears in the API.
+
+A method's `check_data` rejects rows that it cannot split, and its `split` yields the folds.
+`leakage/` chooses the method for `auto`, and `with_automatic_size` its number of folds.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,19 +15,17 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from woodlot.base.arrays import Integers
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation.splits import Split, describe_class, holdout, kfold, periods, usable
 
 _SMALL_TABLE = 2_000
 _LARGE_TABLE = 20_000
 _HUGE_TABLE = 200_000
 _COMMON_CLASS = 500
-_FOLDS_IN_TIME = 4
-_ENOUGH_LATEST_ROWS = 50
-_ENOUGH_HELD_OUT = 1_000_000
+"""With this many rows in each class, one holdout of a large table is precise enough."""
+_MAX_TIME_FOLDS = 4
+_MIN_LATEST_ROWS = 50
+_MAX_HELD_OUT_ROWS = 1_000_000
 
 FoldCount = Annotated[int, Field(ge=2, le=1000)]
 TestSize = Annotated[float, Field(gt=0, lt=1)]
@@ -41,15 +43,16 @@ class Fold(NamedTuple):
     repeat: int
     number: int
     stage: str
+    """The text for the job's progress, such as "fold 2 of 5"."""
     training_rows: Integers
     held_out_rows: Integers
 
 
 class HoldoutValidation(RequestPart):
-    """Fit once, and score a stratified share of the rows that was set aside."""
+    """Fit once, and score a stratified fraction of the rows that was held out."""
 
     method: Literal["holdout"] = "holdout"
-    test_size: TestSize = Field(0.2, description="The share of rows to hold out.")
+    test_size: TestSize = Field(0.2, description="The fraction of rows to hold out.")
     group_duplicates: GroupDuplicates = False
 
     def check_data(self, data: TrainingSet) -> list[WarningItem]:
@@ -60,11 +63,11 @@ class HoldoutValidation(RequestPart):
 
 
 class KFoldValidation(RequestPart):
-    """Score every row with a model that was fitted on the other, stratified, folds."""
+    """Stratified k-fold: score each row with a model that was fitted on the other folds."""
 
     method: Literal["kfold"] = "kfold"
     folds: FoldCount = Field(5, description="The number of folds.")
-    repeats: int = Field(1, ge=1, le=100, description="How often to shuffle and do it all again.")
+    repeats: int = Field(1, ge=1, le=100, description="The number of runs, each shuffled anew.")
     group_duplicates: GroupDuplicates = False
 
     def check_data(self, data: TrainingSet) -> list[WarningItem]:
@@ -74,15 +77,15 @@ class KFoldValidation(RequestPart):
     def split(self, data: TrainingSet, seed: int) -> Iterator[Fold]:
         for repeat in range(self.repeats):
             prefix = f"repeat {repeat + 1} of {self.repeats}, " if self.repeats > 1 else ""
-            # Past the range of requests' seeds, so that no two of them share a shuffle.
+            # A request's seed has 32 bits, so no repeat has the shuffle of another seed.
             yield from _numbered(kfold(data, self.folds, seed + (repeat << 32)), repeat, prefix)
 
 
-class _Structured(RequestPart):
-    """Folds or a holdout of rows that carry their groups or their order with them."""
+class _GroupOrTimeValidation(RequestPart):
+    """Folds or one holdout, which respect the `groups` or `times` of the `TrainingSet`."""
 
     folds: FoldCount | None = Field(None, description="The number of folds.")
-    test_size: TestSize | None = Field(None, description="The share of rows to hold out, once.")
+    test_size: TestSize | None = Field(None, description="The fraction of rows to hold out, once.")
 
     @model_validator(mode="after")
     def _check_one_size(self) -> Self:
@@ -97,13 +100,13 @@ class _Structured(RequestPart):
         return _numbered([holdout(data, self.test_size, seed)])
 
 
-class GroupValidation(_Structured):
+class GroupValidation(_GroupOrTimeValidation):
     """Hold out whole groups, such as all of a patient's rows. By default in 5 folds."""
 
     method: Literal["group"] = "group"
     column: str = Field(
-        description="The column that names each row's group. It is no feature, unless `features` "
-        "names it."
+        description="The column that names each row's group. It is not a feature, unless "
+        "`features` names it."
     )
 
     def check_data(self, data: TrainingSet) -> list[WarningItem]:
@@ -114,7 +117,7 @@ class GroupValidation(_Structured):
         return _check_sizes(data, 2, "validation by group", "name a finer column", unit="group")
 
 
-class TimeValidation(_Structured):
+class TimeValidation(_GroupOrTimeValidation):
     """Hold out later rows: by default the last fifth, or with `folds` one period after another."""
 
     method: Literal["time"] = "time"
@@ -125,7 +128,7 @@ class TimeValidation(_Structured):
     )
     allow_missing: bool = Field(
         False,
-        description="Whether rows without a time are trained on, not refused.",
+        description="Whether rows without a time are used for training instead of rejected.",
         exclude_if=not_,
     )
 
@@ -134,7 +137,7 @@ class TimeValidation(_Structured):
         if sum(len(held_out) > 0 for _, held_out in periods(data, needed)) < needed:
             raise InputError(
                 "too_few_periods",
-                f"the rows cannot be cut into {needed + 1} periods, as too many share a time; "
+                f"the rows cannot be split into {needed + 1} periods, as too many share a time; "
                 "name a finer column, or ask for fewer 'validation.folds'",
             )
         first = holdout(data, self.test_size, 0) if self.test_size else next(periods(data, needed))
@@ -168,14 +171,14 @@ class DatasetValidation(RequestPart):
         return []
 
 
-Splitting: TypeAlias = HoldoutValidation | KFoldValidation | GroupValidation | TimeValidation
-ValidationMethod: TypeAlias = Splitting | OutOfBagValidation | DatasetValidation
+SplitValidation: TypeAlias = HoldoutValidation | KFoldValidation | GroupValidation | TimeValidation
+ValidationMethod: TypeAlias = SplitValidation | OutOfBagValidation | DatasetValidation
 
 
 class AutoValidation(RequestPart):
-    """Hold out whole entities, equal rows or later rows, where random ones would flatter a model.
+    """Hold out whole entities, equal rows or later rows, if random folds would leak.
 
-    It takes folds for a small table or a rare class, and one holdout where that is precise enough.
+    It uses folds for a small table or a rare class, and one holdout where that is precise enough.
     """
 
     method: Literal["auto"] = "auto"
@@ -185,35 +188,35 @@ Validation: TypeAlias = Annotated[AutoValidation | ValidationMethod, Field(discr
 
 
 def with_automatic_size(
-    found: ValidationMethod, data: TrainingSet, refit: bool | None
+    method: ValidationMethod, data: TrainingSet, refit: bool | None
 ) -> ValidationMethod:
-    """What `auto` makes of the method that it found: folds, or one holdout."""
-    test_size = min(HoldoutValidation().test_size, _ENOUGH_HELD_OUT / data.n_rows)
+    """Give the method that `auto` chose either a number of folds or a holdout size."""
+    test_size = min(HoldoutValidation().test_size, _MAX_HELD_OUT_ROWS / data.n_rows)
     holds_out_once = refit is False or _one_holdout_is_enough(data)
-    if isinstance(found, KFoldValidation):
+    if isinstance(method, KFoldValidation):
         if holds_out_once:
-            return HoldoutValidation(test_size=test_size, group_duplicates=found.group_duplicates)
+            return HoldoutValidation(test_size=test_size, group_duplicates=method.group_duplicates)
         sizes = np.sort(_stratum_sizes(data))
-        return found.model_copy(update={"folds": int(np.clip(sizes[-2:].min(), 2, found.folds))})
-    if isinstance(found, TimeValidation) and not (holds_out_once or _latest_rows_are_enough(data)):
-        for folds in range(min(_FOLDS_IN_TIME, _count_groups(data) - 1), 1, -1):
+        return method.model_copy(update={"folds": int(np.clip(sizes[-2:].min(), 2, method.folds))})
+    if isinstance(method, TimeValidation) and not (holds_out_once or _latest_rows_are_enough(data)):
+        for folds in range(min(_MAX_TIME_FOLDS, _count_groups(data) - 1), 1, -1):
             with contextlib.suppress(InputError):  # The first period may lack a class.
-                (in_folds := found.model_copy(update={"folds": folds})).check_data(data)
+                (in_folds := method.model_copy(update={"folds": folds})).check_data(data)
                 return in_folds
     if holds_out_once:
-        return found.model_copy(update={"test_size": test_size})
-    return with_default_size(found, data, refit)
+        return method.model_copy(update={"test_size": test_size})
+    return with_default_size(method, data, refit)
 
 
 def with_default_size(
-    asked: ValidationMethod, data: TrainingSet, refit: bool | None
+    method: ValidationMethod, data: TrainingSet, refit: bool | None
 ) -> ValidationMethod:
-    """The method with nothing left to choose."""
-    if not isinstance(asked, _Structured) or asked.folds or asked.test_size:
-        return asked
-    if isinstance(asked, TimeValidation) or refit is False:
-        return asked.model_copy(update={"test_size": HoldoutValidation().test_size})
-    return asked.model_copy(
+    """Give a group or time method its default size, unless the request set one."""
+    if not isinstance(method, _GroupOrTimeValidation) or method.folds or method.test_size:
+        return method
+    if isinstance(method, TimeValidation) or refit is False:
+        return method.model_copy(update={"test_size": HoldoutValidation().test_size})
+    return method.model_copy(
         update={"folds": min(max(_count_groups(data), 2), KFoldValidation().folds)}
     )
 
@@ -248,11 +251,11 @@ def _one_holdout_is_enough(data: TrainingSet) -> bool:
 
 
 def _latest_rows_are_enough(data: TrainingSet) -> bool:
-    """They are the most like new rows, so earlier periods are scored only for lack of them."""
+    """The latest rows are most like new ones, so earlier periods are only a fallback."""
     latest = data.targets[holdout(data, HoldoutValidation().test_size, seed=0)[1]]
     if not data.n_classes:
-        return len(latest) >= _ENOUGH_LATEST_ROWS
-    return bool(np.sort(np.bincount(latest, minlength=2))[-2] >= _ENOUGH_LATEST_ROWS)
+        return len(latest) >= _MIN_LATEST_ROWS
+    return bool(np.sort(np.bincount(latest, minlength=2))[-2] >= _MIN_LATEST_ROWS)
 
 
 def _count_groups(data: TrainingSet) -> int:
@@ -283,10 +286,10 @@ def _check_sizes(
     rare = np.flatnonzero(sizes < needed)
     if len(rare) == 0:
         return []
-    listed = ", ".join(describe_class(data.classes[at], sizes[at], unit) for at in rare[:5])
+    listed = ", ".join(describe_class(data.classes[i], sizes[i], unit) for i in rare[:5])
     listed += f", and {len(rare) - 5} more classes are as rare" if len(rare) > 5 else ""
     if data.n_classes - len(rare) < 2:
         message = f"{listed}, but {method} needs at least {needed} of each class; {remedy}"
         raise InputError("class_too_small", message)
-    message = f"{listed}: too few for {method} to measure, so do not rely on those figures"
+    message = f"{listed}: too few for {method} to measure, so do not rely on those metrics"
     return [warn("rare_class", message)]

@@ -1,6 +1,6 @@
 """Compiles the kernels, or loads them from the cache, before a user has to wait for them.
 
-Tiny tables take the same path as real ones, so no list of kernels and signatures can go stale.
+It trains on a tiny table by the usual path, so there is no list of kernels to keep up to date.
 """
 
 import functools
@@ -41,7 +41,7 @@ _ROWS = [
 
 
 def warm_up(on_step: Callable[[str], None] | None = None) -> None:
-    """Run whatever has kernels of its own. `on_step` hears each name before its turn."""
+    """Run everything that has its own kernels. `on_step` gets each step's name as it starts."""
     announce = on_step or (lambda name: None)
     announce("prediction")
     warm_up_prediction()
@@ -66,11 +66,11 @@ def warm_up(on_step: Callable[[str], None] | None = None) -> None:
 
 
 def warm_up_prediction() -> None:
-    """Ready only the kernels that serving needs, on trees of one split."""
+    """Load only the kernels that serving needs, by predicting with trees of one split."""
     nodes = np.zeros(3, NODE)
     nodes["feature"], nodes["weight"] = [0, LEAF, LEAF], [2, 1, 1]
     nodes["left"][0] = nodes["n_listed"][0] = nodes["is_categorical"][0] = 1
-    for category in (0, BYTE_BINS):  # A sweep's codes take one byte, or two.
+    for category in (0, BYTE_BINS):  # Split-wise prediction has kernels for 8- and 16-bit bins.
         stump = Trees.single(nodes, np.zeros((3, 1)), np.array([category], np.int32))
         ensemble = TreeEnsemble.averaging(stump)
         ensemble.check(np.array([category + 1]), n_outputs=1)
@@ -90,7 +90,7 @@ def _streamed() -> StreamedTable:
 
 
 def _train_and_predict(table: StreamedTable | None = None, **fields: Any) -> None:
-    # Out of time from the start, boosting grows a single round, which calls all its kernels.
+    # With a deadline that has passed, boosting runs one round, which calls all its kernels.
     request = TrainingRequest(features=_FEATURES, validation=HoldoutValidation(), **fields)
     model = train(plan_training(request, table or _table()), FitContext(deadline=0)).model
     for rows in (_ROWS[:1], _ROWS):

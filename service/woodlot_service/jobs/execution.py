@@ -4,10 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from woodlot.base.warnings import (
-    WarningItem,
-    unique_warnings,
-)
+from woodlot.base.warnings import WarningItem, unique_warnings
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.schema import profile_chunks
 from woodlot.training.placement import Resources

@@ -13,9 +13,7 @@ from typing import Any
 from sqlalchemy import and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot_service.settings import Settings
 from woodlot_service.storage.database import Database, DatabaseClock
 from woodlot_service.storage.tables import BaseRecord, JobRecord, JobStatus, is_running, utc_now

@@ -19,7 +19,6 @@ from woodlot_service.jobs.watcher import CurrentWatcher, JobWatcher
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
 
 _EVENT_STREAM = "text/event-stream"
-
 _FINAL_EVENT_ID = "end"
 _KEEP_ALIVE_SECONDS = 15
 

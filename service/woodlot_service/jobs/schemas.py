@@ -6,9 +6,7 @@ from typing import Annotated, Literal, Self
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.schema import Label, Task
 from woodlot_service.http.paging import Page
 from woodlot_service.job_kinds import produces

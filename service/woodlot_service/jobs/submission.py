@@ -17,9 +17,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.schema import Label, Task
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import size_of_reading
@@ -54,8 +52,6 @@ RequestT = TypeVar("RequestT", bound=BaseModel)
 _RETRY_SECONDS = 10
 _CHECK_SPEEDUP = 4
 """A check works on whole columns, so it is this much faster than work on single values."""
-_CHECK_ROW_BYTES, _CHECK_COLUMN_BYTES = 200, 100_000
-"""Upper bounds for a check, which holds a few whole columns and a sample of the others."""
 
 
 @dataclass(frozen=True)
@@ -162,8 +158,8 @@ async def _read_check_and_queue(
             size = submission.table.size_as_table
             upload = await service.run(size, kind.read_table, submission, folder)
             parsed = replace(submission, upload=upload)
-        size, n_bytes = await run_in_threadpool(_cost_of_check, service, parsed)
-        checked = await service.run(size, _check, kind, parsed, n_bytes)
+        size = await run_in_threadpool(_size_of_check, service, parsed)
+        checked = await service.run(size, _check, kind, parsed)
         return await run_in_threadpool(_queue, service, kind, parsed, checked, key)
 
     with upload_folder() as folder:
@@ -173,9 +169,9 @@ async def _read_check_and_queue(
         return await run_once(service.database, key, JobRecord, check_and_queue)
 
 
-def _cost_of_check(backend: Backend, submission: Submission[RequestT]) -> tuple[Size, int]:
-    """A check's size class, and the memory that it may use on top of a request's usual limit."""
-    request, upload, settings = submission.request, submission.upload, backend.settings
+def _size_of_check(backend: Backend, submission: Submission[RequestT]) -> Size:
+    """The size class of the largest dataset or model that the request refers to."""
+    request, upload = submission.request, submission.upload
     dataset_ids = [
         getattr(part, "dataset_id", None)
         for part in (request, getattr(request, "validation", None))
@@ -183,17 +179,17 @@ def _cost_of_check(backend: Backend, submission: Submission[RequestT]) -> tuple[
     with backend.database.read() as session:
         datasets = [find(session, DatasetRecord, id) for id in dataset_ids if id]
         model = find(session, ModelRecord, resolve_alias(session, getattr(request, "model_id", "")))
-    tables = list(filter(None, [upload.record if upload else None, *datasets]))
+    tables = filter(None, [upload.record if upload else None, *datasets])
     sizes = [size_of_reading(table, table.rows // _CHECK_SPEEDUP) for table in tables]
-    n_bytes = sum(_CHECK_ROW_BYTES * t.rows + _CHECK_COLUMN_BYTES * len(t.columns) for t in tables)
-    max_bytes = max(0, settings.job_memory_mb - settings.request_memory_mb) * MEGABYTE
-    return max([size_of_loading(model) if model else Size.SMALL, *sizes]), min(n_bytes, max_bytes)
+    return max([size_of_loading(model) if model else Size.SMALL, *sizes])
 
 
 def _check(
-    backend: Backend, kind: JobKind[RequestT], submission: Submission[RequestT], n_bytes: int
+    backend: Backend, kind: JobKind[RequestT], submission: Submission[RequestT]
 ) -> CheckedJob:
-    backend.allow_memory(n_bytes)
+    # A check reads whole columns, so it gets the job's memory limit rather than a request's.
+    settings = backend.settings
+    backend.allow_memory(max(0, settings.job_memory_mb - settings.request_memory_mb) * MEGABYTE)
     return kind.check(backend, submission)
 
 

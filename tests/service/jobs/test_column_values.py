@@ -22,7 +22,7 @@ def test_predicted_counts_add_up_to_the_observed_ones(api):
     assert total == pytest.approx(counts.sum(), rel=0.15)
 
 
-def test_letter_case_changes_no_answer_and_no_kept_cell(api):
+def test_letter_case_changes_no_prediction_and_no_kept_cell(api):
     rows = [
         row | {"left": row["left"].lower(), "plan": row["plan"].upper()} if at % 5 == 0 else row
         for at, row in enumerate(ROWS)
@@ -53,7 +53,7 @@ def test_letter_case_changes_no_answer_and_no_kept_cell(api):
 CAPPED = [row | {"spend": ">150"} if row["spend"] > 150 else row for row in ROWS]
 
 
-def test_a_censored_target_is_refused(api):
+def test_a_censored_target_is_rejected(api):
     reply = api.post("/train", json={"dataset_id": stored(api, CAPPED), "target": "spend"})
     detail = error_detail(reply, 422, "invalid_target")
     assert all(part in detail for part in ("'>150'", "`types`", "`missing`")), detail

@@ -72,7 +72,7 @@ def test_rows_keep_their_weights_and_positions(api):
     assert "column_absent" in codes(report_of(api, model_id, stored(api, NEW_ROWS)))
 
 
-def test_a_later_export_is_measured_on_its_new_rows(api, model_id):
+def test_a_later_export_is_evaluated_on_its_new_rows(api, model_id):
     report = report_of(api, model_id, stored(api, ROWS + NEW_ROWS))
     items = all_items(api, f"/metrics/{report['id']}/scores")
     assert [item["actual"] for item in items] == [row["left"] for row in NEW_ROWS]
@@ -102,7 +102,7 @@ def test_a_table_that_would_mislead_brings_a_warning(api, model_id, dataset_id):
         (ROWS[:5], {"slices": ["plna"]}, "unknown_column", "'plan'"),
     ],
 )
-def test_what_cannot_be_measured_is_refused_before_queueing(
+def test_what_cannot_be_evaluated_is_rejected_before_queueing(
     api, model_id, rows, fields, code, named
 ):
     assert named in error_detail(post(api, model_id, stored(api, rows), **fields), 422, code)
@@ -112,14 +112,14 @@ def test_what_cannot_be_measured_is_refused_before_queueing(
     ("classes", "label", "listed"),
     [((0, 1), "maybe", "0, 1"), ((False, True), "gone", "false, true")],
 )
-def test_a_label_of_another_type_is_refused_with_the_classes(api, classes, label, listed):
+def test_a_label_of_another_type_is_rejected_with_the_classes(api, classes, label, listed):
     model_id = trained(api, rows=[row | {"left": classes[row["left"] == "Yes"]} for row in ROWS])
     reply = post(api, model_id, stored(api, [ROWS[1] | {"left": label}]))
     detail = error_detail(reply, 422, "unknown_label").replace("'", "").lower()
     assert detail == f"row 1, column left: there is no class {label}; the classes are {listed}"
 
 
-def test_yes_and_no_are_measured_against_a_model_of_ones_and_zeros(api, dataset_id):
+def test_yes_and_no_are_evaluated_against_a_model_of_ones_and_zeros(api, dataset_id):
     numbered = [row | {"left": int(row["left"] == "Yes")} for row in ROWS]
     model_id = trained(api, rows=numbered)
     jobs = [ok(post(api, model_id, table), 200) for table in (dataset_id, stored(api, numbered))]
@@ -141,7 +141,7 @@ def test_a_key_returns_the_first_job(api, model_id, dataset_id):
     assert first["id"] == again["id"]
 
 
-def test_a_model_stays_while_it_is_measured_and_the_report_outlives_it(api, dataset_id):
+def test_a_model_stays_while_it_is_evaluated_and_the_report_outlives_it(api, dataset_id):
     model_id, blocker = trained(api, dataset_id=dataset_id), submit(api, ENDLESS)
     try:
         job_id = ok(post(api, model_id, dataset_id, wait=0), 202)["id"]

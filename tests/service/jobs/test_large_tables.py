@@ -85,7 +85,7 @@ def test_a_table_past_the_budget_is_trained_on_and_scored_from_disk(api, from_di
     assert not [file for folder in from_disk.folders for file in folder.iterdir()]
 
 
-def test_what_needs_more_than_the_budget_is_refused_at_once(api, large):
+def test_what_needs_more_than_the_budget_is_rejected_at_once(api, large):
     folds = {"validation": {"method": "kfold", "repeats": 10}}
 
     detail = error_detail(

@@ -114,7 +114,7 @@ def by_rules(api):
     return trained(api, dataset_id=dataset["id"], **fields)
 
 
-def test_a_long_table_is_scored_in_parts(api, model_id):
+def test_a_long_table_is_scored_in_chunks(api, model_id):
     months, plans = list(range(1, 51)) * 3000, ["basic", "plus", "pro"] * 49_999 + ["new"] * 3
     pq.write_table(pa.table({"months": months, "plan": plans}), file := io.BytesIO())
     dataset_id = ok(api.post("/datasets", content=file.getvalue()), 201)["id"]
@@ -136,7 +136,7 @@ def test_a_long_table_is_scored_in_parts(api, model_id):
         (ROWS[:5], {"keep": ["custmer"]}, "unknown_column", "'customer'"),
     ],
 )
-def test_a_fault_is_refused_before_queueing(api, model_id, rows, fields, code, named):
+def test_a_bad_request_is_rejected_before_queueing(api, model_id, rows, fields, code, named):
     dataset_id = ok(api.post("/datasets", content=as_csv(rows)), 201)["id"]
     body = {"model_id": model_id, "dataset_id": dataset_id} | fields
     assert named in error_detail(api.post("/batch-predictions", json=body), 422, code)

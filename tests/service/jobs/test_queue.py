@@ -13,11 +13,7 @@ from woodlot_service.jobs.store import cancel, get_job
 from woodlot_service.reports.store import delete_report, get_report
 from woodlot_service.storage.blobs import CHUNK_BYTES, read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.references import check_not_in_use
-from woodlot_service.storage.tables import (
-    ChunkRecord,
-    JobRecord,
-    ReportRecord,
-)
+from woodlot_service.storage.tables import ChunkRecord, JobRecord, ReportRecord
 
 
 @pytest.fixture

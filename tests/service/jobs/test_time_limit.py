@@ -14,7 +14,7 @@ SMOTE = {"name": "smote", "params": {"sampling_strategy": {"Yes": BILLION}}}
 DRAWS = {"max_samples": 2 * BILLION}
 
 
-def cuts(job):
+def time_limit_messages(job):
     return " ".join(w["message"] for w in job["warnings"] if w["code"] == "time_limit_reached")
 
 
@@ -24,7 +24,9 @@ def test_an_endless_forest_is_served_with_the_trees_it_has(api, dataset_id, meth
 
     job = run_job(api, "/train", **QUICK | fields, dataset_id=dataset_id, time_limit=0.5)
 
-    n_trees = int(re.search(r"got ([\d,]+) of 100,000 members", cuts(job))[1].replace(",", ""))
+    n_trees = int(
+        re.search(r"got ([\d,]+) of 100,000 members", time_limit_messages(job))[1].replace(",", "")
+    )
     download = f"/models/{job['id']}/download"
     (tmp_path / "model").write_bytes(api.get(download).content)
     model, rows = woodlot.load(tmp_path / "model"), [{"months": 3.0, "plan": ROWS[0]["plan"]}]
@@ -41,7 +43,7 @@ def test_endless_folds_give_a_report_on_those_that_ran(api, dataset_id):
 
     job = run_job(api, "/train", **QUICK | fields, dataset_id=dataset_id)
 
-    assert "of the 5,000 folds" in cuts(job)
+    assert "of the 5,000 folds" in time_limit_messages(job)
     assert ok(api.get(f"/metrics/{job['id']}"))["validation"]["rows"] > 0
     assert api.get(f"/ui/models/{job['id']}").status_code == 200
 
@@ -51,7 +53,7 @@ def test_endless_folds_give_a_report_on_those_that_ran(api, dataset_id):
     ["random_over", "smote", "borderline_smote", "adasyn", "smote_tomek", "smote_enn"],
 )
 @pytest.mark.parametrize("path", ["/train", "/resample"])
-def test_a_billion_new_rows_are_refused(api, dataset_id, path, name):
+def test_a_billion_new_rows_are_rejected(api, dataset_id, path, name):
     request = {"dataset_id": dataset_id, "target": "left", "resampler": SMOTE | {"name": name}}
 
     detail = error_detail(api.post(path, json=request), 422, "too_little_memory")
@@ -73,7 +75,7 @@ def test_a_billion_new_rows_are_refused(api, dataset_id, path, name):
     ],
     ids=["candidate", "search", "forest", "bagging", "member"],
 )
-def test_other_ways_to_ask_for_them_are_refused(api, dataset_id, fields):
+def test_other_ways_to_ask_for_them_are_rejected(api, dataset_id, fields):
     request = QUICK | fields | {"dataset_id": dataset_id}
 
     error_detail(api.post("/train", json=request), 422, "too_little_memory")

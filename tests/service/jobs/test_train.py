@@ -95,7 +95,7 @@ def test_a_models_resolved_request_trains_it_again(api, model_id, dataset_id):
         ({"rows": []}, "rows"),
     ],
 )
-def test_a_refused_request_names_its_cause_and_leaves_nothing(api, server, fields, cause):
+def test_a_rejected_request_names_its_cause_and_leaves_nothing(api, server, fields, cause):
     def stored():
         newest = [ok(api.get(path))["items"][:1] for path in ("/datasets", "/jobs")]
         return newest, server.storage.names_in("datasets")
@@ -122,14 +122,14 @@ def test_simultaneous_requests_with_one_key_queue_one_job(api, server):
 
 
 @pytest.mark.parametrize("labels", [("0", "1"), ('"no"', '"yes"')])
-def test_a_target_too_large_for_a_float_is_refused(api, labels):
+def test_a_target_too_large_for_a_float_is_rejected(api, labels):
     cells = [*labels * 20, "1e999"]
     rows = "[" + ",".join(f'{{"x": {x}, "y": {y}}}' for x, y in enumerate(cells)) + "]"
     reply = api.post("/train", content=f'{{"target": "y", "rows": {rows}}}')
     assert "row 41" in error_detail(reply, 422, "invalid_target")
 
 
-def test_an_infinite_label_in_a_file_is_refused(api):
+def test_an_infinite_label_in_a_file_is_rejected(api):
     table = "x,y\n" + "1,0\n2,1\n" * 20 + "3,inf\n"
     reply = api.post("/train", files={"file": ("t.csv", table)}, data={"target": "y"})
     assert "infinite" in error_detail(reply, 422, "invalid_target")

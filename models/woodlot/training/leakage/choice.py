@@ -12,10 +12,7 @@ import numpy as np
 
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-    warn,
-)
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation.splits import holdout
 from woodlot.schema import Table
 from woodlot.training.diagnostics import loadable_rows

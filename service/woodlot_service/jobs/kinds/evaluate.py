@@ -7,9 +7,7 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from woodlot.base.context import FitContext
-from woodlot.base.warnings import (
-    unique_warnings,
-)
+from woodlot.base.warnings import unique_warnings
 from woodlot.batch.evaluate import (
     EvaluationRequest,
     evaluate_model,

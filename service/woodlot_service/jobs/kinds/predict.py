@@ -7,10 +7,7 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from woodlot.base.context import FitContext
-from woodlot.base.warnings import (
-    WarningItem,
-    unique_warnings,
-)
+from woodlot.base.warnings import WarningItem, unique_warnings
 from woodlot.batch.predict import (
     ScoringRequest,
     check_scoring,

@@ -14,9 +14,7 @@ from pydantic_core import to_json
 
 from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    unique_warnings,
-)
+from woodlot.base.warnings import unique_warnings
 from woodlot.io import StoredTable
 from woodlot.runtime.memory import release_unused_memory
 from woodlot.schema import ReadOptions
