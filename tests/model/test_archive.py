@@ -195,7 +195,7 @@ def _nested(manifest):
     [
         (_nested, "nest more than"),
         (lambda m: m["predictor"].update(base={"array": "2.npy"}), "used twice"),
-        (lambda m: m["predictor"].update(divisor=0.5), "not shares"),
+        (lambda m: m["predictor"].update(divisor=0.5), "not class probabilities"),
         (lambda m: m["predictor"].update(divisor=1e-320), "overflow"),
         (lambda m: m["predictor"].update(kind="sigmoid"), "unknown part"),
         (lambda m: m["target"]["classes"].append("one more"), "one output per class"),

@@ -134,5 +134,5 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
         if self.link == "identity" and n_outputs > 1:
             require(
                 min(values.min(), self.base.min()) >= 0 and max_score <= 1 + 1e-9,
-                "the trees' values are not shares of the classes",
+                "the trees' values are not class probabilities",
             )
