@@ -18,8 +18,7 @@ from woodlot import (
     StackingClassifier,
     VotingClassifier,
 )
-from woodlot.training.catalogue import describe_catalogue
-from woodlot.training.pipeline import build_learner, resolved_params
+from woodlot.training.catalogue import build_learner, describe_catalogue, resolved_params
 
 LOANS = pd.DataFrame({"rate": np.linspace(0, 1, 200)})
 OUTCOMES = np.where(LOANS["rate"] > 0.75, "bad", "good")  # The rare label sorts first.
