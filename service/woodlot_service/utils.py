@@ -1,4 +1,4 @@
-"""Which hosts are this machine itself."""
+"""Functions that both the client and the server need. They use only the standard library."""
 
 import ipaddress
 import os
@@ -15,19 +15,15 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-# MERGED from woodlot_service.whole_files:
-# Writes a file so that it is there in full or not at all.
-
-
 @contextmanager
 def atomic_write(target: Path, *, replace: bool = False) -> Iterator[Path]:
-    """A path to write, in a scratch folder. At the end it becomes `target`."""
+    """Yield a temporary path that is renamed to `target` on success, so no partial file is left."""
     with tempfile.TemporaryDirectory(prefix=".woodlot-", dir=target.parent) as scratch:
         draft = Path(scratch, "draft")
         yield draft
         with draft.open("r+b") as file:  # Windows flushes only a handle that may write.
             os.fsync(file.fileno())
         if not replace:
-            # A rename alone would replace a file, and backup drives often have no hard links.
+            # Raises if the file exists. `os.link` would too, but backup drives often lack it.
             target.touch(exist_ok=False)
         draft.replace(target)

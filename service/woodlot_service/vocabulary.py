@@ -1,4 +1,8 @@
-"""The API's names in an analyst's words, for the command line and (as `words`) the templates."""
+"""Display names and sentences that the pages and the command line share.
+
+The command line imports this module, so it must not import the compute core. The metrics' labels
+are in the core's registry.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -28,7 +32,7 @@ TYPES = {
 TASKS = {
     "binary": "One of two values (binary)",
     "multiclass": "One of several (multiclass)",
-    "regression": "An amount (regression)",
+    "regression": "A number (regression)",
 }
 READING_LABELS = {
     "sheet": "Sheet",
@@ -54,12 +58,11 @@ TRAINING_LABELS = {
     "candidates": "Also try",
     "name": "Model's name",
     "slices": "Break the report down by",
-    "weight": "Weigh rows by",
+    "weight": "Weight rows by",
     "time_limit": "Time limit in seconds",
     "features": "Use keys too",
     "ignore": "Columns",
 }
-JOB_KINDS = {"train": "Training", "predict": "Scoring", "evaluate": "Test", "resample": "Balancing"}
 
 _TITLES = {
     "auto": "Automatic",
@@ -74,7 +77,7 @@ _TITLES = {
     "adasyn": "ADASYN",
     "smote_tomek": "SMOTE and Tomek links",
     "smote_enn": "SMOTE and edited neighbours",
-    "holdout": "One held-out share",
+    "holdout": "Holdout",
     "kfold": "Cross-validation",
     "group": "By group",
     "time": "By time",
@@ -85,15 +88,15 @@ _TITLES = {
     "f_beta": "The best F-beta",
     "negative_f_beta": "The best F-beta of the other class",
     "youden": "The best separation (Youden)",
-    "min_recall": "Find at least a share of the cases",
-    "min_precision": "Be right in at least a share of the flags",
-    "alert_rate": "Flag at most a share of the rows",
+    "min_recall": "Find at least a fraction of the cases",
+    "min_precision": "Be right in at least a fraction of the flags",
+    "alert_rate": "Flag at most a fraction of the rows",
     "cost": "The lowest cost of mistakes",
 }
 
 
 def title(name: str) -> str:
-    """Of a learner, a resampler, a method or a setting. A new one needs no entry."""
+    """The display name of a learner, resampler, method or field. A new one needs no entry."""
     return _TITLES.get(name) or name.replace("_", " ").capitalize()
 
 
@@ -125,7 +128,7 @@ def threshold_goal(goal: Mapping[str, Any], positive: object, labels: Sequence[o
             label = positive if method == "f_beta" else labels[1 - labels.index(positive)]
             aim = f"for the best F{goal['beta']:g}, a balance of recall and precision for “{label}”"
         case "youden":
-            aim = "for the widest gap between recall and the false alarm rate"
+            aim = "for the largest difference between recall and the false alarm rate"
         case "min_recall":
             aim = f"to find at least {goal['value'] * 100:g}% of the rows that are “{positive}”"
         case "min_precision":
@@ -143,7 +146,7 @@ def threshold_goal(goal: Mapping[str, Any], positive: object, labels: Sequence[o
 
 
 def fold_thresholds(threshold: float | None, of_folds: Iterable[float | None]) -> str:
-    """Empty unless other thresholds gave a report's counts, as in those of release 0.1.0."""
+    """A note if a report's counts used each fold's own threshold, as release 0.1.0 did."""
     own = [each for each in of_folds if each is not None]
     if all(each == threshold for each in own):
         return ""

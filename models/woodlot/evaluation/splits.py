@@ -1,10 +1,9 @@
-"""Divides rows into those that train and those that are held out.
+"""Splits rows into training rows and held-out rows.
 
-Splits are stratified by class, and a class with a single row is never an error. Where the rows
-have groups, a group stays whole; where they have a time order, only later rows are held out. Rows
-that all share one group or moment, as a fold's training rows may, are split singly. Rows of weight
-zero fall on neither side, so a split is the same as if they were absent. Each side lists its rows
-in ascending order.
+Splits are stratified by class, and a class with a single row is never an error. A group is never
+divided, and in time order only later rows are held out. If all rows share one group or timestamp,
+as a fold's training rows may, they are split as if they had none. Rows of weight zero are on
+neither side, so a split is the same as if they were absent. Each side is in ascending order.
 """
 
 import itertools
@@ -23,10 +22,10 @@ Split: TypeAlias = tuple[Integers, Integers]
 
 
 def holdout(data: TrainingSet, test_size: float, seed: int) -> Split:
-    """Hold out a share of the rows: rounded up, or as nearly as whole groups allow.
+    """Hold out a fraction of the rows, rounded up, or as close to it as whole groups allow.
 
-    Unless time decides, every class keeps a training row or group, and has one held out if it
-    has two.
+    Except in time order, every class keeps at least one training row or group. A class with two or
+    more also has at least one held out.
     """
     if not _has_several_groups(data):
         rows, sizes = _shuffled_by_class(data, seed)
@@ -38,7 +37,7 @@ def holdout(data: TrainingSet, test_size: float, seed: int) -> Split:
     groups = _Groups.of(data)
     if data.in_time_order:
         n_kept = len(groups.rows) - _rounded_up(test_size * len(groups.rows))
-        return groups.split(np.arange(len(groups.sizes)) >= groups.cut_near(n_kept))
+        return groups.split(np.arange(len(groups.sizes)) >= groups.boundary_near(n_kept))
     order = np.lexsort([np.random.default_rng(seed).random(len(groups.sizes)), groups.strata])
     counts = np.unique(groups.strata, return_counts=True)[1]
     wanted = [
@@ -53,8 +52,8 @@ def holdout(data: TrainingSet, test_size: float, seed: int) -> Split:
 def kfold(data: TrainingSet, folds: int, seed: int) -> list[Split]:
     """Hold out each row once. Without groups, folds differ by at most one row in each class.
 
-    In time order the rows are cut into one period more than there are folds, and each period
-    but the first is held out from those before it. Too few groups or moments give fewer folds.
+    In time order the rows form `folds + 1` periods. Each fold holds out one period and trains on
+    all earlier ones. Too few groups or timestamps give fewer folds.
     """
     if not _has_several_groups(data):
         rows, _ = _shuffled_by_class(data, seed)
@@ -70,25 +69,27 @@ def kfold(data: TrainingSet, folds: int, seed: int) -> list[Split]:
         return list(periods(data, folds))
     groups = _Groups.of(data)
     n_groups = len(groups.sizes)
-    # Groups of like class and size are dealt out together, one to each fold.
+    # Groups are sorted by class and size. Each run of `folds` groups gives one to each fold.
     random, folds = np.random.default_rng(seed), min(folds, n_groups)
     order = np.lexsort([random.random(n_groups), -groups.sizes, groups.strata])
-    hands = random.permuted(np.tile(np.arange(folds), (-(-n_groups // folds), 1)), axis=1)
+    assignments = random.permuted(np.tile(np.arange(folds), (-(-n_groups // folds), 1)), axis=1)
     fold_of_group = np.empty(n_groups, np.int64)
-    fold_of_group[order] = hands.ravel()[:n_groups]
+    fold_of_group[order] = assignments.ravel()[:n_groups]
     return [groups.split(fold_of_group == at) for at in range(folds)]
 
 
 def periods(data: TrainingSet, folds: int) -> Iterator[Split]:
-    """The folds of rows in time order, one at a time, since together they can dwarf the table."""
+    """Yield the time-ordered folds lazily, since together they can be larger than the table."""
     groups = _Groups.of(data)
-    cuts = [groups.cut_near(len(groups.rows) * at / (folds + 1)) for at in range(1, folds + 1)]
-    for start, stop in itertools.pairwise(sorted({*cuts, len(groups.sizes)})):
+    boundaries = [
+        groups.boundary_near(len(groups.rows) * at / (folds + 1)) for at in range(1, folds + 1)
+    ]
+    for start, stop in itertools.pairwise(sorted({*boundaries, len(groups.sizes)})):
         yield groups.rows[groups.of_row < start], groups.rows_between(start, stop)
 
 
 def usable(splits: list[Split], data: TrainingSet) -> list[Split]:
-    """The splits with rows on both sides. If no row can be spared, all are on both."""
+    """The splits with rows on both sides, or else one split with every row on both sides."""
     if whole := [split for split in splits if len(split[0]) and len(split[1])]:
         return whole
     rows = np.flatnonzero(data.weights)
@@ -108,7 +109,7 @@ def _has_several_groups(data: TrainingSet) -> bool:
 
 
 def _shuffled_by_class(data: TrainingSet, seed: int) -> tuple[Integers, Integers]:
-    """The rows that have weight, class after class in random order, and each class's size."""
+    """The rows of positive weight, shuffled within each class, and the class sizes."""
     rows = positions_of(data.weights > 0)
     np.random.default_rng(seed).shuffle(rows)
     if data.n_classes == 0:
@@ -125,7 +126,7 @@ def _rounded_up(count: float) -> int:
 
 
 def _first_of_each(sizes: Integers, quotas: Array) -> Bools:
-    """Marks the start of consecutive runs: each one's quota, but neither none of it nor all."""
+    """Mask the first `quota` items of each run: at least one, but never the whole run."""
     quotas = np.minimum(np.maximum(quotas, 1), sizes - 1).clip(0)
     lengths = np.column_stack([quotas, sizes - quotas]).astype(np.int64)
     return np.repeat(np.tile([True, False], len(sizes)), lengths.ravel())
@@ -133,7 +134,7 @@ def _first_of_each(sizes: Integers, quotas: Array) -> Bools:
 
 @dataclass(frozen=True, eq=False)
 class _Groups:
-    """The groups of the rows that have weight, numbered from 0 in their own order."""
+    """The groups of the rows of positive weight, renumbered from 0 in ascending order."""
 
     rows: Integers
     of_row: Integers
@@ -152,7 +153,8 @@ class _Groups:
         if data.n_classes:
             rank = np.argsort(np.argsort(data.class_sizes(), kind="stable"))
             np.minimum.at(strata, of_row, rank[data.targets[rows]])
-        if len(np.unique(strata)) == len(sizes):  # Else every group would be kept for training.
+        # With one group per stratum none could be held out, so stratification is dropped.
+        if len(np.unique(strata)) == len(sizes):
             strata[:] = 0
         return cls(rows, of_row, sizes, strata)
 
@@ -162,8 +164,7 @@ class _Groups:
     def rows_between(self, start: int, stop: int) -> Integers:
         return self.rows[(start <= self.of_row) & (self.of_row < stop)]
 
-    def cut_near(self, n_rows: float) -> int:
-        """How many leading groups come closest to so many rows: one at least, and if possible
-        not all."""
+    def boundary_near(self, n_rows: float) -> int:
+        """The number of leading groups with about `n_rows` rows: at least one, and not all."""
         ends = np.cumsum(self.sizes)[: max(len(self.sizes) - 1, 1)]
         return int(np.abs(ends - n_rows).argmin()) + 1

@@ -19,7 +19,7 @@ from woodlot_service.app.errors import error_response
 from woodlot_service.errors import ServiceError
 from woodlot_service.keys import COOKIE, KeyScope, find_key, key_of_cookie
 from woodlot_service.settings import Settings
-from woodlot_service.web.paths import SIGN_IN, SIGN_OUT, STATIC
+from woodlot_service.web import SIGN_IN, SIGN_OUT, STATIC
 
 _Headers = dict[str, str]
 

@@ -22,8 +22,8 @@ app.add_typer(models.app, name="models")
 app.add_typer(service.app)
 
 
-def _show_version(is_asked: bool) -> None:
-    if is_asked:
+def _show_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         typer.echo(f"woodlot {version('woodlot')}")

@@ -1,4 +1,4 @@
-"""`woodlot jobs`"""
+"""`woodlot jobs`, and the progress display that `woodlot train` uses too."""
 
 import sys
 import time
@@ -29,9 +29,12 @@ from woodlot_service.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from woodlot_service.client import Job
+    from woodlot_service.client import Client, Job, Notice
 
 app = typer.Typer(cls=ListingGroup, help="List jobs, or show, await or cancel one.")
+
+_QUEUED_SECONDS = 3
+"""After this long in the queue, the user is told why the job has not started."""
 
 _JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 
@@ -55,7 +58,7 @@ def list_jobs(
 
 @app.command()
 def show(id: _JobId, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None) -> None:
-    """Show a job as it stands."""
+    """Show a job's current state."""
     with connected(url, api_key) as client:
         job = client.job(id)
     warn(job.warnings)
@@ -79,43 +82,11 @@ def cancel(id: _JobId, as_json: AsJson = False, url: Url = None, api_key: ApiKey
         _show_job(client.cancel(id), as_json)
 
 
-def _show_job(job: "Job", as_json: bool) -> None:
-    if as_json:
-        show_json(job)
-        return
-    show_fields(
-        {
-            "Job": job.id,
-            "Kind": job.kind,
-            "Name": job.name,
-            "Status": _state(job),
-            "Stage": job.stage,
-            "Error": job.error and job.error.message,
-            "Created": local_time(job.created_at),
-            "Finished": local_time(job.finished_at),
-            "Dataset": job.dataset_id,
-            "Model": job.model_id,
-            "Result": job.result_dataset_id,
-        }
-    )
-
-
-def _state(job: "Job") -> str:
-    return f"running {job.progress:.0%}" if job.status == "running" else job.status
-
-
-# MERGED from woodlot_service.cli.progress:
-# Follows a job on stderr: with a bar on a terminal, and otherwise with a line for each stage.
-
-
-if TYPE_CHECKING:
-    from woodlot_service.client import Client, Job, Notice
-
-_QUEUED_SECONDS = 3
-
-
 def follow(client: "Client", job_id: str) -> "Job":
-    """Wait for a job to succeed, and show each of its warnings as it appears."""
+    """Wait for a job to succeed, and show its progress and warnings on stderr.
+
+    A terminal gets a progress bar. Anything else gets a line for each stage.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -148,6 +119,31 @@ def follow(client: "Client", job_id: str) -> "Job":
 
     with bar:
         return client.wait(job_id, on_progress=update)
+
+
+def _show_job(job: "Job", as_json: bool) -> None:
+    if as_json:
+        show_json(job)
+        return
+    show_fields(
+        {
+            "Job": job.id,
+            "Kind": job.kind,
+            "Name": job.name,
+            "Status": _state(job),
+            "Stage": job.stage,
+            "Error": job.error and job.error.message,
+            "Created": local_time(job.created_at),
+            "Finished": local_time(job.finished_at),
+            "Dataset": job.dataset_id,
+            "Model": job.model_id,
+            "Result": job.result_dataset_id,
+        }
+    )
+
+
+def _state(job: "Job") -> str:
+    return f"running {job.progress:.0%}" if job.status == "running" else job.status
 
 
 def _why_queued(client: "Client") -> str:

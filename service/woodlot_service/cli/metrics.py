@@ -13,6 +13,12 @@ from woodlot_service import vocabulary
 from woodlot_service.cli.options import ApiKey, AsJson, Url, connected, option
 from woodlot_service.cli.output import number, show, show_json, show_table, warn
 
+if TYPE_CHECKING:
+    from woodlot_service.client import Client, Metrics, Model
+
+_MAX_CLASSES_IN_MATRIX = 12
+_MAX_IMPORTANCES = 10
+
 
 def metrics(
     model: Annotated[
@@ -44,13 +50,6 @@ def metrics(
                 raise
             trained = None
         show_report(client, report, trained)
-
-
-if TYPE_CHECKING:
-    from woodlot_service.client import Client, Metrics, Model
-
-_MOST_CLASSES_IN_MATRIX = 12
-_MOST_IMPORTANCES = 10
 
 
 class MetricLabels:
@@ -88,19 +87,19 @@ def show_report(client: "Client", report: "Metrics", model: "Model | None") -> N
 def show_importances(model: "Model") -> None:
     rows: list[tuple[str, ...]]
     if permutation := model.importance_kinds.permutation:
-        title = "Importance: the skill lost on held-out rows when a column is shuffled"
+        title = "Importance: the drop in the held-out score when a column is shuffled"
         header = ["Column", "Drop", "Standard error"]
         rows = [
             (name, f"{each.drop:.4f}", f"{each.standard_error:.4f}")
             for name, each in permutation.columns.items()
         ]
     else:
-        title, header = "Importance: each column's share in the fit", ["Column", "Share"]
-        rows = [(name, f"{share:.1%}") for name, share in model.importances.items()]
+        title, header = "Importance: each column's fraction of the total", ["Column", "Fraction"]
+        rows = [(name, f"{value:.1%}") for name, value in model.importances.items()]
     _section(title)
-    show_table(header, rows[:_MOST_IMPORTANCES], " >>"[: len(header)])
-    if len(rows) > _MOST_IMPORTANCES:
-        show(f"and {len(rows) - _MOST_IMPORTANCES} more")
+    show_table(header, rows[:_MAX_IMPORTANCES], " >>"[: len(header)])
+    if len(rows) > _MAX_IMPORTANCES:
+        show(f"and {len(rows) - _MAX_IMPORTANCES} more")
 
 
 def _show_heading(report: "Metrics", model: "Model | None") -> None:
@@ -132,7 +131,7 @@ def _show_metrics(report: "Metrics", labels: MetricLabels) -> None:
             [
                 labels.label(name, report.beta),
                 number(report.metrics[name]),
-                _span(report.intervals.get(name)),
+                _interval(report.intervals.get(name)),
                 number(report.baseline.metrics.get(name)),
             ]
             for name in labels.main_metrics(report)
@@ -148,7 +147,7 @@ def _show_metrics(report: "Metrics", labels: MetricLabels) -> None:
 
 def _show_confusion(report: "Metrics") -> None:
     matrix = report.confusion_matrix
-    if matrix is None or len(matrix.labels) > _MOST_CLASSES_IN_MATRIX:
+    if matrix is None or len(matrix.labels) > _MAX_CLASSES_IN_MATRIX:
         return
     _section("Confusion matrix: actual classes down, predicted ones across")
     rows = zip(matrix.labels, matrix.counts, strict=True)
@@ -185,7 +184,7 @@ def _show_slices(report: "Metrics", labels: MetricLabels) -> None:
                     f"({each.kind})" if each.label is None else each.label,
                     _count(each.rows),
                     number(each.metrics.get(name)),
-                    _span(each.intervals.get(name)),
+                    _interval(each.intervals.get(name)),
                     "few rows" * each.small,
                 ]
                 for each in subgroups
@@ -197,7 +196,7 @@ def _show_slices(report: "Metrics", labels: MetricLabels) -> None:
 def _show_leaderboard(report: "Metrics", labels: MetricLabels) -> None:
     if not report.leaderboard:
         return
-    _section("Leaderboard: the scores that chose the model, which flatter the best a little")
+    _section("Leaderboard: the scores that chose the model, so the best is a little optimistic")
     show_table(
         [
             labels.label(report.leaderboard[0].metric, report.beta),
@@ -208,7 +207,7 @@ def _show_leaderboard(report: "Metrics", labels: MetricLabels) -> None:
         (
             [
                 number(row.score),
-                _span(row.interval),
+                _interval(row.interval),
                 row.verdict.replace("_", " "),
                 _candidate(row.candidate) + (f": {row.error['message']}" if row.error else ""),
             ]
@@ -235,7 +234,7 @@ def _section(title: str) -> None:
     show(title)
 
 
-def _span(interval: tuple[float, float] | None) -> str:
+def _interval(interval: tuple[float, float] | None) -> str:
     return " to ".join(map(number, interval)) if interval else "-"
 
 

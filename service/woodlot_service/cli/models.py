@@ -1,4 +1,4 @@
-"""`woodlot models`"""
+"""`woodlot models`, which also manages aliases."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -130,7 +130,7 @@ def rollback(
     url: Url = None,
     api_key: ApiKey = None,
 ) -> None:
-    """Return an alias to the model before."""
+    """Return an alias to its previous model."""
     with connected(url, api_key) as client:
         moved = client.rollback(alias, expected_model_id=expected_model_id, note=note)
     _show_alias(moved, as_json)

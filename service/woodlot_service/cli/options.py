@@ -1,4 +1,4 @@
-"""The arguments and options that several client commands take, and how their text is read."""
+"""What the client commands share: their options, their connection and their exit codes."""
 
 import csv
 from collections.abc import Iterator
@@ -11,6 +11,11 @@ import typer
 from typer.core import TyperGroup
 
 from woodlot_service.cli.output import tell
+
+if TYPE_CHECKING:
+    from woodlot_service.client import Client
+
+FAILED, USAGE, UNREACHABLE, INTERRUPTED = 1, 2, 3, 130
 
 Item = TypeVar("Item")
 
@@ -53,7 +58,7 @@ Quotes = Annotated[
     bool | None, typer.Option("--quotes/--no-quotes", help="Whether quotes enclose cells.")
 ]
 KeepAllRows = Annotated[
-    bool | None, typer.Option("--keep-all-rows", help="Take blank rows and totals for rows too.")
+    bool | None, typer.Option("--keep-all-rows", help="Keep blank rows and totals rows too.")
 ]
 Decimal = Annotated[str | None, option("MARK", "The decimal mark: a point or a comma.")]
 DayFirst = Annotated[
@@ -63,7 +68,7 @@ Missing = Annotated[list[str] | None, option("A,B", "Spellings of a missing valu
 
 
 def reading_fields(context: typer.Context) -> dict[str, Any]:
-    """The options above, which the command has declared under their fields' names."""
+    """The reading options as request fields. The command's parameters must have these names."""
     names = ["sheet", "delimiter", "encoding", "header_row", "decimal", "day_first"]
     names += ["header_lines", "quotes", "keep_all_rows"]
     fields = {name: context.params[name] for name in names}
@@ -71,7 +76,7 @@ def reading_fields(context: typer.Context) -> dict[str, Any]:
 
 
 def listed(texts: list[str] | None) -> list[str] | None:
-    """An option that may be repeated or comma-separated. Double quotes protect a comma."""
+    """The values of a repeated or comma-separated option. Double quotes protect a comma."""
     if not texts:
         return None
     return [item for text in texts for item in next(csv.reader([text], skipinitialspace=True))]
@@ -86,7 +91,7 @@ def newest(items: Iterator[Item], limit: int) -> list[Item]:
 
 
 class ListingGroup(TyperGroup):
-    """Commands among which `list` is the default."""
+    """A command group whose default command is `list`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] != "--help"):
@@ -94,18 +99,9 @@ class ListingGroup(TyperGroup):
         return super().parse_args(ctx, args)
 
 
-# MERGED from woodlot_service.cli.connecting:
-# Lends a command its client, and ends the command with the exit code of any failure.
-
-
-if TYPE_CHECKING:
-    from woodlot_service.client import Client
-
-FAILED, USAGE, UNREACHABLE, INTERRUPTED = 1, 2, 3, 130
-
-
 @contextmanager
 def connected(url: str | None, api_key: str | None) -> Iterator["Client"]:
+    """Yield a client, and turn any of its errors into a message and an exit code."""
     from woodlot_service.client import (
         Client,
         ClientError,
@@ -122,7 +118,7 @@ def connected(url: str | None, api_key: str | None) -> Iterator["Client"]:
     except UnreachableError as error:
         stop(UNREACHABLE, str(error))
     except BrokenPipeError:
-        raise  # A reader such as `head` has had enough, and Typer ends quietly.
+        raise  # A reader such as `head` closed the pipe. Typer then exits quietly.
     except (ClientError, OSError) as error:
         lacks_key = isinstance(error, RefusedError) and error.status == 401
         stop(FAILED, str(error) + "; here, set WOODLOT_API_KEY or pass --api-key" * lacks_key)

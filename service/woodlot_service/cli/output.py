@@ -1,4 +1,7 @@
-"""Results go to stdout, all else to stderr. Users' text never becomes markup or a control code."""
+"""Prints for the commands: results to stdout, and everything else to stderr.
+
+Text from users' data is escaped, so it never acts as markup or as a terminal control code.
+"""
 
 import json
 import re
@@ -14,7 +17,7 @@ if TYPE_CHECKING:
     from woodlot_service.client import Notice
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_NEVER_WRAPPING = 100_000
+_UNLIMITED_WIDTH = 100_000
 
 
 def printable(text: object) -> str:
@@ -34,17 +37,17 @@ def warn(warnings: Iterable["Notice"]) -> None:
         tell(f"Warning: {warning.message} [{warning.code}]")
 
 
-def as_sent(result: "BaseModel") -> dict[str, Any]:
+def _as_sent(result: "BaseModel") -> dict[str, Any]:
     return result.model_dump(mode="json", exclude_unset=True)
 
 
 def show_json(result: "BaseModel | Sequence[BaseModel]") -> None:
-    content = list(map(as_sent, result)) if isinstance(result, Sequence) else as_sent(result)
+    content = list(map(_as_sent, result)) if isinstance(result, Sequence) else _as_sent(result)
     typer.echo(json.dumps(content))
 
 
 def show_table(header: Sequence[object], rows: Iterable[Sequence[object]], align: str = "") -> None:
-    """`align` has a `>` for each column that is set to the right. Nothing is cut or wrapped."""
+    """Print a table without wrapping or truncation. A `>` in `align` right-aligns a column."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -55,7 +58,7 @@ def show_table(header: Sequence[object], rows: Iterable[Sequence[object]], align
         table.add_column(heading, justify="right" if side == ">" else "left")
     for row in rows:
         table.add_row(*(Text("" if cell is None else printable(cell)) for cell in row))
-    console = Console(width=_NEVER_WRAPPING, height=1)
+    console = Console(width=_UNLIMITED_WIDTH, height=1)
     with console.capture() as captured:
         console.print(table)
     typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
@@ -73,5 +76,5 @@ def number(value: float | None) -> str:
     return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1000 else f"{value:.3g}"
 
 
-def local_time(moment: datetime | None) -> str | None:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M}" if moment else None
+def local_time(timestamp: datetime | None) -> str | None:
+    return f"{timestamp.astimezone():%Y-%m-%d %H:%M}" if timestamp else None

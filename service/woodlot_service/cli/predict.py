@@ -59,7 +59,7 @@ def predict(
             warn(client.predict_to_file(model, file, output, **fields))
             tell(f"Wrote {output}")
         else:
-            # Through a file, so that a reply that is cut off prints nothing.
+            # The reply goes to a file first, so that a truncated reply prints nothing.
             with tempfile.TemporaryDirectory() as scratch:
                 scored = Path(scratch, "scored.csv")
                 warn(client.predict_to_file(model, file, scored, **fields))

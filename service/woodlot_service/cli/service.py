@@ -1,4 +1,4 @@
-"""The commands that run and look after a service."""
+"""The commands that run and maintain a service."""
 
 import importlib.util
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ def restore(
 
 @app.command("compile")
 def compile_kernels() -> None:
-    """Compile the kernels now, so that no start has to."""
+    """Compile the kernels now, so that the first start is fast."""
     from woodlot.training import warm_up
 
     warm_up(lambda step: typer.echo(f"Compiling: {step}"))
@@ -76,7 +76,7 @@ def compile_kernels() -> None:
 @contextmanager
 def _explaining_failure() -> Iterator[None]:
     try:
-        if importlib.util.find_spec("fcntl") is None:  # The service's locks are made of it.
+        if importlib.util.find_spec("fcntl") is None:  # The service's file locks need it.
             raise StartupError(
                 "the service needs Linux, macOS or Docker; on this system, use the library, "
                 "or set WOODLOT_URL to a server elsewhere"

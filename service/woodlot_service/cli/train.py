@@ -1,4 +1,4 @@
-"""`woodlot train`"""
+"""`woodlot train`, and the short forms in which it takes a request's nested fields."""
 
 import json
 from collections.abc import Iterator
@@ -26,6 +26,20 @@ if TYPE_CHECKING:
 
 _Text = str | None
 _Texts = list[str] | None
+
+_MAIN_FIELDS = {
+    "validation": {
+        "holdout": "test_size",
+        "kfold": "folds",
+        "group": "column",
+        "time": "column",
+        "dataset": "dataset_id",
+    },
+    "threshold": {"f_beta": "beta"}
+    | dict.fromkeys(["fixed", "min_recall", "min_precision", "alert_rate"], "value"),
+}
+"""For each method, the field that `METHOD=VALUE` sets."""
+_PYTHON_LITERALS = {"True": True, "False": False, "None": None}
 
 
 def train(
@@ -61,7 +75,7 @@ def train(
     threshold: Annotated[
         _Text, option("GOAL", "0.3, min_recall=0.9, min_precision=0.5, f_beta=2, ...")
     ] = None,
-    slices: Annotated[_Texts, option("A,B", "Columns to break figures down by.")] = None,
+    slices: Annotated[_Texts, option("A,B", "Columns to break the metrics down by.")] = None,
     settings: Annotated[
         _Texts,
         option("FIELD=VALUE", "Any field of POST /train, such as seed=7. Repeatable.", "--set"),
@@ -89,7 +103,7 @@ def train(
         problem = "--force, --expected-model-id and --note are about an alias, so name one"
         raise typer.BadParameter(problem, param_hint="--alias")
     fields: dict[str, Any] = reading_fields(context) | {
-        "types": column_types(listed(types)),
+        "types": _column_types(listed(types)),
         "target": target,
         "task": task,
         "positive_class": positive_class,
@@ -98,11 +112,11 @@ def train(
         "algorithm": algorithm,
         "resampler": resampler and {"name": resampler},
         "time_limit": time_limit,
-        "validation": method_field("validation", validation),
-        "threshold": method_field("threshold", threshold),
+        "validation": _method_field("validation", validation),
+        "threshold": _method_field("threshold", threshold),
         "slices": listed(slices),
     }
-    fields = with_settings(fields, param, settings) | {"wait": False}
+    fields = _with_settings(fields, param, settings) | {"wait": False}
     with connected(url, api_key) as client:
         try:
             job = client.train(file, **fields)
@@ -113,10 +127,10 @@ def train(
             show_json(job) if as_json else show(job.id)
             return
         job = _follow_or_cancel(client, job)
-        refusal = _promote(client, job.id, alias, switch) if alias else None
+        alias_error = _promote(client, job.id, alias, switch) if alias else None
         _report(client, job, as_json)
-    if refusal:
-        stop(FAILED, refusal)
+    if alias_error:
+        stop(FAILED, alias_error)
     if not as_json:
         tell("")
         tell(f"To score a file: woodlot predict {alias or job.id} FILE -o scored.csv")
@@ -132,7 +146,7 @@ def _follow_or_cancel(client: "Client", job: "Job") -> "Job":
 
 
 def _promote(client: "Client", model_id: str, alias: str, switch: dict[str, Any]) -> str | None:
-    """Returns a refusal instead of raising it, so that the model's report is still shown."""
+    """Move the alias. An error is returned instead of raised, so the report is still shown."""
     from woodlot_service.client import RefusedError
 
     try:
@@ -156,29 +170,11 @@ def _report(client: "Client", job: "Job", as_json: bool) -> None:
         show_report(client, report, client.model(job.id))
 
 
-# MERGED from woodlot_service.cli.training_fields:
-# Reads the short forms in which `woodlot train` takes a request's nested fields.
-
-
-_MAIN_FIELDS = {
-    "validation": {
-        "holdout": "test_size",
-        "kfold": "folds",
-        "group": "column",
-        "time": "column",
-        "dataset": "dataset_id",
-    },
-    "threshold": {"f_beta": "beta"}
-    | dict.fromkeys(["fixed", "min_recall", "min_precision", "alert_rate"], "value"),
-}
-_PYTHON_WORDS = {"True": True, "False": False, "None": None}
-
-
-def method_field(field: str, text: str | None) -> dict[str, Any] | None:
-    """`METHOD`, `METHOD=VALUE` for its main field, or a number as a fixed threshold."""
+def _method_field(field: str, text: str | None) -> dict[str, Any] | None:
+    """Parse `METHOD`, `METHOD=VALUE`, a JSON object, or a number as a fixed threshold."""
     if text is None:
         return None
-    value = _value(text)
+    value = _parse_value(text)
     if isinstance(value, dict):
         return value
     if field == "threshold" and isinstance(value, int | float):
@@ -193,22 +189,25 @@ def method_field(field: str, text: str | None) -> dict[str, Any] | None:
             f"--set {field}.NAME=VALUE",
             param_hint=f"--{field}",
         )
-    return {"method": method, main: given if main in ("column", "dataset_id") else _value(given)}
+    return {
+        "method": method,
+        main: given if main in ("column", "dataset_id") else _parse_value(given),
+    }
 
 
-def column_types(texts: list[str] | None) -> dict[str, str] | None:
+def _column_types(texts: list[str] | None) -> dict[str, str] | None:
     # A column's name may hold an equals sign, and a type cannot.
     pairs = (_checked(text.rpartition("="), "--types") for text in texts or ())
     return dict(pairs) or None
 
 
-def with_settings(
+def _with_settings(
     fields: dict[str, Any], params: list[str] | None, settings: list[str] | None
 ) -> dict[str, Any]:
-    """The fields with each `--param` and `--set`, in whose names a dot reaches inside."""
+    """Apply each `--param` and `--set` to the fields. A dotted name sets a nested field."""
     in_params = [(f"params.{name}", value) for name, value in _pairs(params, "--param")]
     for path, value in [*in_params, *_pairs(settings, "--set")]:
-        *outer, name = _steps(path)
+        *outer, name = _split_path(path)
         place = fields
         for step in outer:
             if place.get(step) is None:
@@ -220,8 +219,8 @@ def with_settings(
     return fields
 
 
-def _steps(path: str) -> list[str]:
-    """The keys of a search's space and of `types` may have dots of their own."""
+def _split_path(path: str) -> list[str]:
+    """Split a dotted path. Keys of `search.space` and `types` may themselves contain dots."""
     for holder in ("search.space.", "types."):
         if path.startswith(holder):
             return path.split(".", holder.count("."))
@@ -231,7 +230,7 @@ def _steps(path: str) -> list[str]:
 def _pairs(texts: list[str] | None, option: str) -> Iterator[tuple[str, Any]]:
     for text in texts or ():
         name, value = _checked(text.partition("="), option)
-        yield name, _value(value)
+        yield name, _parse_value(value)
 
 
 def _checked(parts: tuple[str, str, str], option: str) -> tuple[str, str]:
@@ -241,8 +240,8 @@ def _checked(parts: tuple[str, str, str], option: str) -> tuple[str, str]:
     return name, value
 
 
-def _value(text: str) -> Any:
+def _parse_value(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
-        return _PYTHON_WORDS.get(text, text)
+        return _PYTHON_LITERALS.get(text, text)

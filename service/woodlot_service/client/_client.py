@@ -1,4 +1,4 @@
-"""The client: a method for each thing that a user does."""
+"""`Client`, which has a method for each operation of the API."""
 
 import os
 import time
@@ -100,7 +100,7 @@ class Client:
     def predict(self, model_id: str, table: Table, **options: Any) -> Predictions:
         """Score a table, with the options of `POST /predict`."""
         with to_score(table, {"model_id": model_id} | options) as request:
-            return self._server.ask(Predictions, "POST", "/predict", repeatable=True, **request)
+            return self._server.ask(Predictions, "POST", "/predict", idempotent=True, **request)
 
     def predict_to_file(
         self, model_id: str, table: Table, path: FilePath, **options: Any
@@ -115,14 +115,14 @@ class Client:
         check_csv_name(path)
         with writing(path, scored_table=table) as draft, to_score(table, fields) as request:
             as_csv = request | {"headers": request["headers"] | {"Accept": "text/csv"}}
-            reply = self._server.send("POST", "/predict", repeatable=True, into=draft, **as_csv)
+            reply = self._server.send("POST", "/predict", idempotent=True, into=draft, **as_csv)
             codes = set(reply.headers.get("Woodlot-Warnings", "").replace(",", " ").split())
             class_costs = Notice(code="class_costs", message=CLASS_COSTS_MESSAGE)
             about_labels = [class_costs] if class_costs.code in codes else []
             if codes <= {class_costs.code}:
                 return about_labels
             # That header has only the codes. The other messages come with a reply in JSON.
-            again = self._server.ask(Predictions, "POST", "/predict", repeatable=True, **request)
+            again = self._server.ask(Predictions, "POST", "/predict", idempotent=True, **request)
             return again.warnings + about_labels
 
     def _predict_to_workbook(
@@ -154,7 +154,7 @@ class Client:
         on_progress: Callable[[Job], object] | None = None,
         timeout: float | None = None,
     ) -> Job:
-        """The job once it has succeeded. After `timeout` seconds, it goes on without the caller."""
+        """Wait for a job to succeed. After `timeout` seconds, raise and leave the job running."""
         started = time.monotonic()
         while True:
             job = self._poll(job_id)
@@ -162,13 +162,13 @@ class Client:
                 on_progress(job)
             if job.status == "succeeded":
                 return job
-            if job.finished_at:  # Not by status, of which a later server may have more.
+            if job.finished_at:  # A later server may have final statuses that are unknown here.
                 raise JobError(job)
             if timeout is not None and time.monotonic() - started >= timeout:
                 raise TimeoutError(f"job {job.id} is still {job.status} after {timeout:g} seconds")
 
     def cancel(self, job_id: str) -> Job:
-        return self._server.ask(Job, "POST", route("jobs", job_id, "cancel"), repeatable=True)
+        return self._server.ask(Job, "POST", route("jobs", job_id, "cancel"), idempotent=True)
 
     def promote(
         self,
@@ -182,14 +182,14 @@ class Client:
         """Point an alias at a model. One that would break the alias's callers needs `force`."""
         options = {"force": force or None, "expected_model_id": expected_model_id, "note": note}
         request = as_json({"model_id": model_id} | options)
-        # A repeated switch that expects a model would be refused because of the first one.
-        path, repeatable = route("aliases", alias), expected_model_id is None
-        return self._server.ask(Alias, "PUT", path, repeatable=repeatable, **request)
+        # With `expected_model_id`, a retry would fail if the first attempt had moved the alias.
+        path, idempotent = route("aliases", alias), expected_model_id is None
+        return self._server.ask(Alias, "PUT", path, idempotent=idempotent, **request)
 
     def rollback(
         self, alias: str, *, expected_model_id: str | None = None, note: str | None = None
     ) -> Alias:
-        """Return an alias to the model before."""
+        """Return an alias to its previous model."""
         request = as_json({"expected_model_id": expected_model_id, "note": note})
         return self._server.ask(Alias, "POST", route("aliases", alias, "rollback"), **request)
 
@@ -262,7 +262,7 @@ class Client:
         return self.wait(job.id) if wait else job
 
     def _poll(self, job_id: str) -> Job:
-        """The job a moment from now. A server that has answered before gets time to restart."""
+        """Long-poll a job briefly. A server that has answered before gets time to restart."""
         deadline = time.monotonic() + _RESTART_SECONDS * self._server.has_answered
         path = route("jobs", job_id)
         while True:

@@ -1,4 +1,4 @@
-"""What the client raises."""
+"""The client's HTTP connection, which retries where that is safe, and the errors it raises."""
 
 import time
 import uuid
@@ -12,6 +12,16 @@ from pydantic import ValidationError
 from woodlot_service.client._results import Item, Job, Problem
 from woodlot_service.utils import is_loopback
 
+_FIRST_PAUSE_SECONDS = 0.2
+_MAX_PAUSE_SECONDS = 60
+_BUSY_SECONDS = 120
+"""The longest total time that one call waits for a server that answers 429."""
+_CONNECT_SECONDS = 5
+# The server closes idle connections after 5 seconds. Expiring them sooner avoids a race with that.
+_LIMITS = httpx.Limits(keepalive_expiry=2)
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
+_TRANSIENT_STATUSES = (502, 503, 504)
+
 
 class ClientError(Exception):
     """The base of the client's errors. Its text names the cause and the fix."""
@@ -22,7 +32,7 @@ class UsageError(ClientError, ValueError):
 
 
 class UnreachableError(ClientError):
-    """No reply came, or none from Woodlot."""
+    """No reply came, or the reply was not from a Woodlot server."""
 
 
 class RefusedError(ClientError):
@@ -53,23 +63,8 @@ class JobError(ClientError):
         return f"job {self.job.id} {outcome}"
 
 
-# MERGED from woodlot_service.client._connection:
-# Sends a request, sends it again where that can do no harm, and turns failures into errors.
-
-
-_FIRST_PAUSE_SECONDS = 0.2
-_LONGEST_PAUSE_SECONDS = 60
-_BUSY_SECONDS = 120
-"""The most that one call waits in all for a server that answers 429."""
-_CONNECT_SECONDS = 5
-# Well under the server's 5, so that no request is sent on a connection that it is closing.
-_LIMITS = httpx.Limits(keepalive_expiry=2)
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
-_TRANSIENT_STATUSES = (502, 503, 504)
-
-
 def route(resource: str, id: str, *rest: str) -> str:
-    """The path of one thing. Servers read %2F as a slash, so no quoting could carry that."""
+    """A resource's URL path. An id with a slash is rejected, because servers decode %2F."""
     if id in ("", ".", "..") or "/" in id:
         raise UsageError(f"{id!r} is not an id or an alias")
     return "/".join(["", resource, quote(id, safe="", errors="replace"), *rest])
@@ -113,41 +108,42 @@ class Connection:
         method: str,
         path: str,
         *,
-        repeatable: bool = False,
+        idempotent: bool = False,
         into: Path | None = None,
         **request: Any,
     ) -> httpx.Response:
-        """`repeatable` says that a second arrival changes nothing, as with any GET.
+        """Send a request, with retries. With `into`, the reply's body is written to that file.
 
-        Any other POST gets an Idempotency-Key, by which the server recognises a second arrival.
+        A GET is always idempotent, and another request is if `idempotent` says so. Any other POST
+        gets an Idempotency-Key, which makes it safe to retry too.
         """
-        if method == "POST" and not repeatable:
+        if method == "POST" and not idempotent:
             request["headers"] = request.get("headers", {}) | {"Idempotency-Key": uuid.uuid4().hex}
-        repeatable = repeatable or method in ("GET", "POST")
+        idempotent = idempotent or method in ("GET", "POST")
         n_failures, busy_seconds = 0, 0.0
         while True:
             is_last = n_failures >= self._retries
-            pause = min(_FIRST_PAUSE_SECONDS * 2**n_failures, _LONGEST_PAUSE_SECONDS)
+            pause = min(_FIRST_PAUSE_SECONDS * 2**n_failures, _MAX_PAUSE_SECONDS)
             try:
                 reply = self._send_once(method, path, into, request)
             except httpx.RequestError as error:
-                if is_last or not (repeatable or isinstance(error, _NEVER_SENT)):
+                if is_last or not (idempotent or isinstance(error, _NEVER_SENT)):
                     raise UnreachableError(self._explain(error, method)) from error
                 n_failures += 1
             else:
                 if reply.is_success:
                     break
-                status, asked = reply.status_code, reply.headers.get("Retry-After", "")
-                if asked.isdecimal():
-                    pause = max(int(asked), _FIRST_PAUSE_SECONDS)
-                if status == 429 and asked.isdecimal():  # A busy server has not failed.
+                status, retry_after = reply.status_code, reply.headers.get("Retry-After", "")
+                if retry_after.isdecimal():
+                    pause = max(int(retry_after), _FIRST_PAUSE_SECONDS)
+                if status == 429 and retry_after.isdecimal():  # This does not use up a retry.
                     busy_seconds += pause
                     may_retry = self._retries > 0 and busy_seconds <= _BUSY_SECONDS
                 else:
                     n_failures += 1
-                    is_transient = status == 429 or (repeatable and status in _TRANSIENT_STATUSES)
+                    is_transient = status == 429 or (idempotent and status in _TRANSIENT_STATUSES)
                     may_retry = is_transient and not is_last
-                if not may_retry or pause > _LONGEST_PAUSE_SECONDS:
+                if not may_retry or pause > _MAX_PAUSE_SECONDS:
                     problem = self.read(Problem, reply)
                     raise RefusedError(status, problem.code, problem.detail)
             time.sleep(pause)

@@ -1,6 +1,6 @@
 """The server's replies, field for field. `/docs` on a server describes each field.
 
-The server's own classes would import the core, so a test holds these to its OpenAPI document.
+The server's own classes would import the core, so a test checks these against its OpenAPI schema.
 """
 
 from datetime import datetime
@@ -17,7 +17,7 @@ Part: TypeAlias = dict[str, Any]
 
 
 class Result(BaseModel):
-    # A later server may add fields, and words such as a job's kind, so neither is closed.
+    # A later server may add fields and enum values, so extras are kept and enums are `str`.
     model_config = ConfigDict(extra="allow", defer_build=True)
 
 
@@ -42,7 +42,7 @@ class Notice(Result):
     column: str | None = None
 
 
-class Column(Result):
+class ColumnProfile(Result):
     name: str
     type: str
     missing: int
@@ -59,12 +59,12 @@ class Dataset(Result):
     name: str | None
     created_at: datetime
     rows: int
-    columns: list[Column]
+    columns: list[ColumnProfile]
     reading: Part | None
     warnings: list[Notice]
 
 
-class Failure(Result):
+class JobFailure(Result):
     code: str
     message: str
 
@@ -82,7 +82,7 @@ class Job(Result):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
-    error: Failure | None
+    error: JobFailure | None
     warnings: list[Notice]
     dataset_id: str
     model_id: str | None = None

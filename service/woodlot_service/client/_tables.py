@@ -1,4 +1,7 @@
-"""Paths, data frames and rows as the bodies of requests."""
+"""The caller's data: tables as request bodies, and the files that replies are written to.
+
+An output path is checked before anything is sent, and the file is written atomically.
+"""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +13,8 @@ from pydantic_core import to_json
 
 from woodlot_service.client._connection import UsageError
 from woodlot_service.utils import atomic_write
+
+_NOT_CSV = (".arrow", ".feather", ".gz", ".json", ".jsonl", ".parquet", ".xls", ".xlsx", ".zip")
 
 
 class Frame(Protocol):
@@ -34,16 +39,16 @@ def as_json(fields: Mapping[str, Any]) -> Request:
 
 @contextmanager
 def to_store(table: Table, fields: Mapping[str, Any]) -> Iterator[Request]:
-    """The body of a request whose table the server will type."""
+    """The body of a request whose table the server stores, inferring its column types."""
     if isinstance(table, str | os.PathLike):
         with file_form(table, fields) as request:
             yield request
     elif hasattr(table, "__arrow_c_stream__"):
         content, categorical = _arrow_stream(table)
-        # The target is spared, so that labels such as 0 and 1 keep their type.
+        # The target is left out, so that labels such as 0 and 1 keep their type.
         types = {name: "category" for name in categorical if name != fields.get("target")}
         types |= fields.get("types") or {}
-        # A frame marks its own gaps, so a word such as NA is a word.
+        # A frame marks its own missing values, so a string such as "NA" is not one.
         yield _form("frame", content, {"missing": [], **given(fields), "types": types or None})
     else:
         yield _form("rows", _encode(_plain_rows(table)), fields)
@@ -51,7 +56,7 @@ def to_store(table: Table, fields: Mapping[str, Any]) -> Iterator[Request]:
 
 @contextmanager
 def to_score(table: Table, fields: Mapping[str, Any]) -> Iterator[Request]:
-    """The body of a request whose table a model will read by its own rules."""
+    """The body of a request whose table is parsed by a model's stored rules."""
     if isinstance(table, str | os.PathLike):
         with file_form(table, fields) as request:
             yield request
@@ -70,6 +75,30 @@ def file_form(path: FilePath, fields: Mapping[str, Any]) -> Iterator[Request]:
         yield _form(name, file if file.seekable() else file.read(), fields)
 
 
+def suffix_of(path: FilePath) -> str:
+    return Path(path).suffix.lower()
+
+
+def check_csv_name(path: FilePath) -> None:
+    if (suffix := suffix_of(path)) in _NOT_CSV:
+        raise UsageError(f"the file would hold CSV, so end its name in .csv and not {suffix}")
+
+
+@contextmanager
+def writing(path: FilePath, *, scored_table: object = None) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` on success. `path` must not be the input."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise UsageError(f"there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        raise UsageError(f"{path} is a folder or a device; name a file")
+    source = Path(scored_table) if isinstance(scored_table, str | os.PathLike) else None
+    if source and target.exists() and target.samefile(source.expanduser()):
+        raise UsageError(f"{path} is the file to score; name another for the scores")
+    with atomic_write(target, replace=True) as draft:
+        yield draft
+
+
 def _form(name: str, content: Any, fields: Mapping[str, Any]) -> Request:
     texts = {
         field: value if isinstance(value, str) else _encode(value).decode()
@@ -79,7 +108,7 @@ def _form(name: str, content: Any, fields: Mapping[str, Any]) -> Request:
 
 
 def _arrow_stream(frame: Any) -> tuple[bytes, list[str]]:
-    """A frame with its types and gaps, and the names of its categorical columns."""
+    """A frame as an Arrow IPC stream, and the names of its categorical columns."""
     import pyarrow as pa
 
     try:
@@ -87,7 +116,7 @@ def _arrow_stream(frame: Any) -> tuple[bytes, list[str]]:
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
         if not hasattr(frame, "astype"):
             raise
-        # pandas lets a column of objects mix numbers and words, as a spreadsheet does.
+        # pandas lets a column of objects mix numbers and strings, as a spreadsheet does.
         mixed = frame.dtypes[frame.dtypes == "object"].index
         table = pa.table(frame.astype(dict.fromkeys(mixed, "string")))
     unnamed = [name for name in table.column_names if name.startswith("__index_level_")]
@@ -109,49 +138,18 @@ def _plain_rows(rows: object) -> list[dict[str, Any]]:
 
 def _plain(cell: Any) -> Any:
     if hasattr(cell, "dtype"):
-        cell = _from_foreign(cell)
+        cell = _from_numpy(cell)
     # NaN, NaT and pandas' NA are the values that do not equal themselves.
     return cell if (cell == cell) is True else None
 
 
-def _from_foreign(value: Any) -> Any:
-    """NumPy's and pandas' values as Python's. NumPy would give a date as its count of ticks."""
+def _from_numpy(value: Any) -> Any:
+    """Convert a NumPy or pandas value. A date becomes text, as `tolist` may give an integer."""
     if hasattr(value, "tolist") and value.dtype.kind != "M":
         return value.tolist()
     return str(value)
 
 
 def _encode(value: Any) -> bytes:
-    # As null, an infinity would pass for a gap.
-    return to_json(value, inf_nan_mode="strings", fallback=_from_foreign)
-
-
-# MERGED from woodlot_service.client._output_files:
-# Checks where a download is to go before anything is sent, and writes it whole or not at all.
-
-
-_NOT_CSV = (".arrow", ".feather", ".gz", ".json", ".jsonl", ".parquet", ".xls", ".xlsx", ".zip")
-
-
-def suffix_of(path: FilePath) -> str:
-    return Path(path).suffix.lower()
-
-
-def check_csv_name(path: FilePath) -> None:
-    if (suffix := suffix_of(path)) in _NOT_CSV:
-        raise UsageError(f"the file would hold CSV, so end its name in .csv and not {suffix}")
-
-
-@contextmanager
-def writing(path: FilePath, *, scored_table: object = None) -> Iterator[Path]:
-    """A draft that becomes the file at the end. That may replace any file but `scored_table`."""
-    target = Path(path).expanduser().resolve()
-    if not target.parent.is_dir():
-        raise UsageError(f"there is no folder {target.parent}")
-    if target.exists() and not target.is_file():
-        raise UsageError(f"{path} is a folder or a device; name a file")
-    source = Path(scored_table) if isinstance(scored_table, str | os.PathLike) else None
-    if source and target.exists() and target.samefile(source.expanduser()):
-        raise UsageError(f"{path} is the file to score; name another for the scores")
-    with atomic_write(target, replace=True) as draft:
-        yield draft
+    # Infinities are sent as strings, because null would mean a missing value.
+    return to_json(value, inf_nan_mode="strings", fallback=_from_numpy)

@@ -1,4 +1,9 @@
-"""Stores and finds reports, and the held-out scores that they are computed from."""
+"""Stores and finds reports, and the held-out scores that they are computed from.
+
+Release 0.1.0 pooled folds of groups or periods, which mistook the folds' differences for skill.
+`correct_reports` recomputes such reports at start-up. Each is checked once: afterwards its
+`within_folds` has the key `headline`, true or false.
+"""
 
 import logging
 from dataclasses import replace
@@ -7,9 +12,7 @@ from typing import Any
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.evaluation import HeldOutScores, build_report
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
@@ -21,20 +24,24 @@ from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.references import raise_missing_result
 from woodlot_service.storage.tables import JobRecord, ModelRecord, ReportRecord
 
+log = logging.getLogger(__name__)
+
 _LOADED_BYTES_PER_BYTE = 30
 """Scores are stored compressed, and a report sorts copies of them."""
+_POOLING_WARNING = "folds_differ"
+_MIN_INFLATION = 0.02
 
 
 def stage_report(
     database: Database, job: JobRecord, scores: HeldOutScores, warnings: list[WarningItem]
 ) -> ReportRecord:
     """Write the scores, and return the record that makes them visible once published."""
-    figures = compute_report(scores)
+    content = compute_report(scores)
     return ReportRecord(
         id=job.id,
         warnings=warnings,
-        metrics=figures["metrics"],
-        content=figures,
+        metrics=content["metrics"],
+        content=content,
         scores_id=write_blob(database, scores.to_bytes(), job_id=job.id, attempt=job.attempt),
     )
 
@@ -59,7 +66,7 @@ def get_report(database: Database, reference: str) -> ReportRecord:
 
 
 def delete_report(database: Database, reference: str) -> None:
-    """Only an evaluation's: a model is never left without the report of its training."""
+    """Delete an evaluation's report. A training's report can only be deleted with its model."""
     report_id = get_report(database, reference).id
 
     def delete_row(session: Session) -> None:
@@ -85,20 +92,8 @@ def load_scores(backend: Backend, report: ReportRecord) -> HeldOutScores:
     return replace(scores, pool_folds=not report.content.get("within_folds", {}).get("headline"))
 
 
-# MERGED from woodlot_service.reports.corrections:
-# Recomputes the reports of release 0.1.0 whose pooled metrics mistook the folds for skill.
-#
-# Each report is checked once: afterwards its `within_folds` has `headline`, true or false.
-
-
-log = logging.getLogger(__name__)
-
-_WARNING = "folds_differ"
-_NOTABLE_LIFT = 0.02
-
-
 def correct_reports(database: Database) -> None:
-    """Safe to run in several processes at once. A failure is tried again at the next start."""
+    """Recompute pooled reports. Several processes may do so at once, and a restart retries."""
     query = select(JobRecord.id, JobRecord.request).join(
         ReportRecord, ReportRecord.id == JobRecord.id
     )
@@ -126,16 +121,16 @@ def _correct(database: Database, id: str) -> None:
     if "headline" in stored.get("within_folds", {}):
         return
     scores = HeldOutScores.from_bytes(read_blob(database, report.scores_id, "report"))
-    figures = compute_report(scores)
-    if "within_folds" not in figures:
+    content = compute_report(scores)
+    if "within_folds" not in content:
         return
-    warnings = [warning for warning in report.warnings if warning["code"] != _WARNING]
-    if warnings != report.warnings or _is_lifted(stored["metrics"], figures["metrics"]):
+    warnings = [warning for warning in report.warnings if warning["code"] != _POOLING_WARNING]
+    if warnings != report.warnings or _is_inflated(stored["metrics"], content["metrics"]):
         log.info("Report %s now measures skill within its folds", id)
     else:
-        within = stored.get("within_folds", figures["within_folds"])
-        figures = stored | {"within_folds": within | {"headline": False}}
-    changes = {"content": figures, "metrics": figures["metrics"], "warnings": warnings}
+        within = stored.get("within_folds", content["within_folds"])
+        content = stored | {"within_folds": within | {"headline": False}}
+    changes = {"content": content, "metrics": content["metrics"], "warnings": warnings}
     with database.write() as session:
         session.execute(update(ReportRecord).where(ReportRecord.id == id).values(changes))
         if warnings != report.warnings:
@@ -144,10 +139,10 @@ def _correct(database: Database, id: str) -> None:
             )
 
 
-def _is_lifted(pooled: dict[str, float | None], within: dict[str, float | None]) -> bool:
-    """A metric that no fold can measure came wholly from their differences."""
+def _is_inflated(pooled: dict[str, float | None], within: dict[str, float | None]) -> bool:
+    """Whether pooling inflated a metric. It did if the metric is undefined within the folds."""
     return any(
-        (own := within[name]) is None or value - own >= _NOTABLE_LIFT
+        (own := within[name]) is None or value - own >= _MIN_INFLATION
         for name, value in pooled.items()
         if value is not None
     )

@@ -1,4 +1,7 @@
-"""What a chart shows. `chart_svg` draws it, and is imported only then, since that is slow."""
+"""The charts of a report, as plain data. A chart with nothing to show is left out.
+
+`chart_svg` draws them. It is imported on first use, because matplotlib is slow to import.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,10 +10,12 @@ from typing import Literal
 from markupsafe import Markup
 
 from woodlot.evaluation import METRICS, Report
+from woodlot.evaluation.metrics import MetricFormat
 from woodlot.evaluation.report import ClassReport
 from woodlot_service.web.formats import as_metric, cell, number, percent
 
 Values = Sequence[float | None]
+_Named = Sequence[tuple[str, Report | ClassReport]]
 
 SERIES_COLOURS = 8
 
@@ -23,52 +28,54 @@ class Series:
     colour: int = 1
     """From 1 to `SERIES_COLOURS`; 0 is the grey of a guide."""
     style: Literal["line", "thin", "guide", "knots", "dots", "spot", "bars"] = "line"
-    """With `bars`, `x` holds their edges."""
+    """With `bars`, `x` holds the bin edges."""
 
 
 @dataclass(frozen=True)
 class Axis:
     title: str
-    unit: Literal["share", "score", "amount"] = "share"
-    """A share, shown in percent, and a score run from 0 to 1."""
+    unit: MetricFormat = "percent"
+    """A `percent` or `score` axis always spans 0 to 1. A `number` axis fits the data."""
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    reading: str
-    """How to read it."""
-    finding: str
-    """What it shows, for those who cannot see it."""
+    caption: str
+    """How to read the chart."""
+    alt_text: str
+    """What the chart shows, for screen readers."""
     x: Axis
     y: Axis
     series: Sequence[Series]
 
     def inline(self) -> Markup:
-        """In the page's colours and type. The page adds the legend, so that long labels wrap."""
+        """SVG in the page's colours. The page adds the legend, so that long labels can wrap."""
         from woodlot_service.web import chart_svg
 
-        return Markup(chart_svg.draw(self, alone=False))
+        return Markup(chart_svg.draw(self, standalone=False))
 
     def as_file(self) -> str:
         from woodlot_service.web import chart_svg
 
-        return chart_svg.draw(self, alone=True)
-
-
-# MERGED from woodlot_service.web.report_charts:
-# Chooses the charts that fit a report. A chart with nothing to show is left out.
-
-
-_Named = Sequence[tuple[str, Report | ClassReport]]
+        return chart_svg.draw(self, standalone=True)
 
 
 def of_report(report: Report) -> list[Chart]:
-    makers = (roc, _precision_recall, _lift, _reliability, _fit, _errors, _learning)
+    makers = (
+        roc,
+        _precision_recall,
+        _lift,
+        _reliability,
+        _actual_vs_predicted,
+        _residuals,
+        _learning_curve,
+    )
     return [chart for make in makers if (chart := make(report))]
 
 
 def compared(reports: Sequence[Report]) -> list[Chart]:
+    """The ROC and precision-recall charts, with a curve for each report."""
     named = [(f"Model {place}", report) for place, report in enumerate(reports, 1)]
     return [chart for chart in (_roc_of(named), _precision_recall_of(named)) if chart]
 
@@ -78,6 +85,7 @@ def roc(report: Report) -> Chart | None:
 
 
 def trade_off(report: Report) -> Chart | None:
+    """F-beta, precision and recall against the threshold."""
     if (table := report.threshold_table) is None:
         return None
     points = sorted([*table.rows, *table.best.values()], key=lambda point: point.threshold)
@@ -110,7 +118,7 @@ def _classes(report: Report) -> _Named:
 
 
 def _at_threshold(report: Report, x: str, y: str) -> list[Series]:
-    # The pooled counts do not lie on a mean of the folds' curves.
+    # The operating point comes from pooled counts, so it would not lie on a fold-averaged curve.
     if report.task != "binary" or (report.within_folds and report.within_folds.headline):
         return []
     return [Series([report.metrics[x]], [report.metrics[y]], "At the threshold", 2, "spot")]
@@ -164,16 +172,16 @@ def _lift(report: Report) -> Chart | None:
     if not (gains := report.gains) or not gains.share:
         return None
     tenth = gains.share.index(0.1)
-    finding = (
+    summary = (
         f"The top tenth of the scores holds {percent(gains.gain[tenth])} of the cases, "
         f"{gains.lift[tenth]:.1f} times as many as a random tenth."
     )
     return Chart(
         "Lift",
-        finding,
-        finding,
+        summary,
+        summary,
         Axis("Rows flagged, highest scores first"),
-        Axis("Times better than chance", "amount"),
+        Axis("Times better than chance", "number"),
         [Series([0, 1], [1, 1], "Chance", 0, "guide"), Series(gains.share, gains.lift, "Model")],
     )
 
@@ -194,7 +202,7 @@ def _reliability(report: Report) -> Chart | None:
     )
 
 
-def _fit(report: Report) -> Chart | None:
+def _actual_vs_predicted(report: Report) -> Chart | None:
     if report.residuals is None:
         return None
     sample = report.residuals.sample
@@ -211,28 +219,29 @@ def _fit(report: Report) -> Chart | None:
         "Actual against predicted",
         f"A sample of {len(pairs)} rows. The nearer the diagonal, the better.",
         f"R² is {as_metric(report.metrics['r2'], 'r2')}.",
-        Axis("Predicted", "amount"),
-        Axis("Actual", "amount"),
+        Axis("Predicted", "number"),
+        Axis("Actual", "number"),
         [Series(ends, ends, "Perfect", 0, "guide"), Series(predicted, actual, "Row", style="dots")],
     )
 
 
-def _errors(report: Report) -> Chart | None:
+def _residuals(report: Report) -> Chart | None:
     if report.residuals is None or None in report.residuals.histogram["edges"]:
         return None
-    histogram, marks = report.residuals.histogram, report.residuals.percentiles
-    finding = f"Nine in ten errors lie between {number(marks['5'])} and {number(marks['95'])}."
+    histogram, percentiles = report.residuals.histogram, report.residuals.percentiles
+    low, high = number(percentiles["5"]), number(percentiles["95"])
+    summary = f"Nine in ten errors lie between {low} and {high}."
     return Chart(
         "Size of the errors",
-        f"{finding} The outer bars also hold all that lie beyond.",
-        finding,
-        Axis("Actual minus predicted", "amount"),
-        Axis("Rows", "amount"),
+        f"{summary} The outer bars also hold all that lie beyond.",
+        summary,
+        Axis("Actual minus predicted", "number"),
+        Axis("Rows", "number"),
         [Series(histogram["edges"], histogram["weight"], style="bars")],
     )
 
 
-def _learning(report: Report) -> Chart | None:
+def _learning_curve(report: Report) -> Chart | None:
     if not (curves := report.learning_curve):
         return None
     first = curves[0]
@@ -241,7 +250,7 @@ def _learning(report: Report) -> Chart | None:
         "The error on held-out rows as trees are added."
         + (" Each line is a fold." if curves[1:] else ""),
         f"The first fold goes from {number(first.losses[0])} to {number(first.losses[-1])}.",
-        Axis("Rounds", "amount"),
-        Axis(METRICS[first.metric].label, "amount"),
+        Axis("Rounds", "number"),
+        Axis(METRICS[first.metric].label, "number"),
         [Series(curve.rounds, curve.losses, style="thin") for curve in curves],
     )

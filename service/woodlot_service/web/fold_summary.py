@@ -1,4 +1,4 @@
-"""What a report's headline says about its folds, whose mean can hide one that failed."""
+"""Sentences about a report's folds. They matter because a mean can hide a fold that failed."""
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def fold_range(report: Report) -> str:
 
 
 def has_weak_fold(report: Report) -> bool:
-    """Whether `scarce_classes` is worth its cost, which is to load the held-out scores."""
+    """Whether the folds differ enough to call `scarce_classes`, which must load the scores."""
     values = _values(report, "accuracy")
     spread = max(values, default=0) - min(values, default=0)
     return report.task == "multiclass" and spread >= _WIDE_SPREAD
@@ -54,7 +54,7 @@ def scarce_classes(backend: Backend, record: ReportRecord, report: Report) -> st
     # Classes that account for few of the fold's mistakes do not explain it.
     if 2 * wrong[is_cause].sum() <= wrong.sum():
         return ""
-    names = listed([cell(scores.classes[at]) for at in np.flatnonzero(is_cause)], most=5)
+    names = listed([cell(scores.classes[at]) for at in np.flatnonzero(is_cause)], limit=5)
     rows, prior = _training_rows(report), trained[is_cause].sum()
     lack = f"against only {percent(prior)} of its {rows}" if prior else f"which its {rows} lacked"
     return (
@@ -63,13 +63,13 @@ def scarce_classes(backend: Backend, record: ReportRecord, report: Report) -> st
 
 
 def baseline_rows(report: Report) -> str:
-    """The rows from which the baseline took its commonest class or its mean."""
+    """A phrase for the rows from which the baseline took its majority class or its mean."""
     is_trained = report.baseline.learnt_from == "training_rows"
     return f"the {_training_rows(report)}" if is_trained else "these rows"
 
 
 def within_folds_note(report: Report, metric: str) -> str:
-    """The mark of a metric that is not computed on the pooled rows. Empty for the others."""
+    """A note for a metric that is measured within folds. Empty for a pooled metric."""
     within = report.within_folds
     if not (within and within.headline and metric in within.metrics):
         return ""

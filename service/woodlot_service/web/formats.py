@@ -1,4 +1,4 @@
-"""Values as people read them. Each function is a filter in the templates."""
+"""Formats values for display. Each public function is a Jinja filter."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -27,14 +27,14 @@ class _Named(Protocol):
 
 
 def number(value: float | None) -> str:
-    """Whole from a thousand up, and four significant digits below that."""
+    """An integer from 1,000 up, and four significant digits below that."""
     if value is None:
         return _UNDEFINED
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def percent(share: float | None) -> str:
-    return _UNDEFINED if share is None else f"{share:.1%}"
+def percent(fraction: float | None) -> str:
+    return _UNDEFINED if fraction is None else f"{fraction:.1%}"
 
 
 def as_metric(value: float | None, name: str) -> str:
@@ -46,7 +46,7 @@ def as_metric(value: float | None, name: str) -> str:
 
 
 def cell(value: Any) -> str:
-    """A label or a table's cell, with every digit that it has."""
+    """A class label or a table's cell, without rounding."""
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False).removesuffix(".0")
@@ -56,14 +56,14 @@ def counted(count: float, noun: str) -> str:
     return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(names: Sequence[str], most: int = 50) -> str:
-    rest = len(names) - most
-    quoted = ", ".join(f"“{name}”" for name in names[:most])
+def listed(names: Sequence[str], limit: int = 50) -> str:
+    rest = len(names) - limit
+    quoted = ", ".join(f"“{name}”" for name in names[:limit])
     return quoted + (f" and {number(rest)} more" if rest > 0 else "")
 
 
-def moment(time: datetime) -> Markup:
-    """In UTC, until a script turns it into the reader's time."""
+def timestamp(time: datetime) -> Markup:
+    """A `<time>` element in UTC, which times.js converts to the reader's time zone."""
     return Markup('<time datetime="{}">{}</time>').format(
         time.isoformat(timespec="seconds"), _in_utc(time)
     )
@@ -78,7 +78,7 @@ def learner(algorithm: str | None, resampler: str | None) -> str:
 
 
 def short_id(id: str) -> str:
-    """Enough of a random id to tell apart things of one name, and it never changes."""
+    """The start of an id, to distinguish resources that have the same name."""
     return f"#{id[:6]}"
 
 
@@ -87,7 +87,7 @@ def display_name(resource: _Named) -> str:
 
 
 def table_title(table: "Dataset | DatasetRecord") -> str:
-    """Plain text that tells a table from others of its name, for a question or a list's option."""
+    """A table's name and distinguishing details, as plain text for a dialog or a dropdown."""
     details = f"{counted(table.rows, 'row')}, {_in_utc(table.created_at)}, {short_id(table.id)}"
     if sheet := dict(table.reading or {}).get("sheet"):
         details = f"sheet “{sheet}”, {details}"
@@ -95,7 +95,7 @@ def table_title(table: "Dataset | DatasetRecord") -> str:
 
 
 def model_title(model: "ModelSummary") -> str:
-    """Plain text that tells a model from others of its name."""
+    """A model's name and distinguishing details, as plain text."""
     details = f"{learner(model.algorithm, model.resampler)}, {_in_utc(model.created_at)}"
     return f"“{display_name(model)}” (predicts {model.target}, {details})"
 
@@ -107,7 +107,7 @@ def _in_utc(time: datetime) -> str:
 FILTERS: dict[str, Callable[..., str]] = {
     each.__name__: each
     for each in (
-        *(number, percent, as_metric, cell, counted, listed, moment, sentence),
+        *(number, percent, as_metric, cell, counted, listed, timestamp, sentence),
         *(learner, short_id, display_name, table_title, model_title),
     )
 }

@@ -1,4 +1,9 @@
-"""The training form's choices and fields, from the catalogue and the request's own schema."""
+"""Describes the fields of the two generated forms, for the templates to render.
+
+The training form is built from the catalogue and the request's JSON schema, so a new learner or
+parameter appears without a change here. "Try a row" is built from a model's input columns, and what
+is typed there is parsed by the same rules as a cell in a file.
+"""
 
 import functools
 import json
@@ -21,18 +26,25 @@ from woodlot_service.web.formats import cell
 
 Schema = Mapping[str, Any]
 Options = Sequence[tuple[Any, str]]
-"""Values, each with the text that stands for it."""
+"""A dropdown's options, as (value, label) pairs."""
 
 _SET_BY_THE_SERVICE = ("method", "random_state", "n_jobs")
-_CLASSIFYING: list[Task] = ["binary", "multiclass"]
+_CLASSIFICATION: list[Task] = ["binary", "multiclass"]
+_MAX_OPTIONS = 200
+_PLACEHOLDERS = {"datetime": "2024-12-31", "time": "14:30"}
+_UNIT_HINTS = {
+    "%": "Write the sign, as in 25%. Without it, 0.25 means the same",
+    DURATION: "Such as 1:30:00, or a number of seconds",
+    ABBREVIATED: "Such as 950, 12K or 1.2M",
+}
 
 
 @dataclass(frozen=True)
-class Field:
-    """A list if it has `options`, and otherwise a box for a number or for JSON."""
+class FormField:
+    """A training field: a dropdown if it has `options`, and otherwise a number or JSON input."""
 
     path: str
-    """Its place in a request, such as `validation.folds`."""
+    """The field's path in a request, such as `validation.folds`."""
     label: str
     about: str
     default: str
@@ -43,48 +55,69 @@ class Field:
 
 class FieldGroup(NamedTuple):
     tasks: list[Task] | None
-    fields: list[Field]
+    fields: list[FormField]
 
 
 class Choice(NamedTuple):
+    """A learner, resampler, validation method or threshold goal, with its fields."""
+
     name: str
     summary: str
     tasks: list[Task] | None
-    """None where it suits them all."""
+    """None if the choice applies to every task."""
     groups: list[FieldGroup]
 
 
-class Target(NamedTuple):
+class TargetOption(NamedTuple):
+    """A column that can be the target. train.js reads the fields by position."""
+
     name: str
     tasks: list[Task]
-    """The likeliest first."""
+    """The possible tasks, likeliest first."""
     labels: Sequence[Label | float]
-    """Of a column with two values."""
+    """The two classes of a binary column. Empty for any other column."""
 
 
 class TrainingForm(NamedTuple):
-    targets: list[Target]
+    targets: list[TargetOption]
     learners: list[Choice]
     resamplers: list[Choice]
     validations: list[Choice]
     goals: list[Choice]
 
 
+class CellField(NamedTuple):
+    """The input for one column in "Try a row"."""
+
+    column: str
+    label: str
+    hint: str
+    placeholder: str
+    value: Any
+    options: list[Any]
+    """Empty for a text input."""
+
+
 def training_form(columns: Sequence[ColumnProfile], other_tables: Options) -> TrainingForm:
     catalogue = describe_catalogue()
-    lists = {"column": [(each.name, each.name) for each in columns], "dataset_id": other_tables}
+    dropdowns = {"column": [(each.name, each.name) for each in columns], "dataset_id": other_tables}
     return TrainingForm(
-        targets=[_target(column) for column in columns if _can_be_learnt(column)],
-        learners=[_catalogued(each, "params") for each in catalogue.algorithms],
-        resamplers=[_catalogued(each, "resampler.params") for each in catalogue.resamplers],
-        validations=_methods(Validation, "validation", lists),
-        goals=_methods(ThresholdGoal, "threshold", lists),
+        targets=[_target(column) for column in columns if _can_be_target(column)],
+        learners=[_catalogue_choice(each, "params") for each in catalogue.algorithms],
+        resamplers=[_catalogue_choice(each, "resampler.params") for each in catalogue.resamplers],
+        validations=_method_choices(Validation, "validation", dropdowns),
+        goals=_method_choices(ThresholdGoal, "threshold", dropdowns),
     )
+
+
+def row_form(input_schema: Sequence[Mapping[str, Any]], row: Mapping[str, Any]) -> list[CellField]:
+    """The fields of "Try a row". `input_schema` is the stored one, which has the parsing rules."""
+    return [_cell_field(stored, row.get(stored["name"])) for stored in input_schema]
 
 
 @functools.cache
 def table_page_labels(*, has_source: bool) -> dict[str, str]:
-    """Of every field on a table's page. Only a table with a source file can be read again."""
+    """Field labels on a table's page, by path. Only an upload has the reading options."""
     form = training_form([], [])
     choices = [*form.validations, *form.goals, *form.learners, *form.resamplers]
     fields = (each for choice in choices for group in choice.groups for each in group.fields)
@@ -92,32 +125,34 @@ def table_page_labels(*, has_source: bool) -> dict[str, str]:
     return labels | vocabulary.READING_LABELS if has_source else labels
 
 
-def _can_be_learnt(column: ColumnProfile) -> bool:
+def _can_be_target(column: ColumnProfile) -> bool:
     return column.type in ("number", "boolean", "category") and column.distinct > 1
 
 
-def _target(column: ColumnProfile) -> Target:
+def _target(column: ColumnProfile) -> TargetOption:
     if column.distinct == 2:
         common = [each.value for each in column.commonest or ()]
         ends = [end for end in (column.min, column.max) if end is not None]
-        return Target(column.name, ["binary"], common or ends)
+        return TargetOption(column.name, ["binary"], common or ends)
     if column.type != "number":
-        return Target(column.name, ["multiclass"], [])
-    are_codes = isinstance(column.min, int) and column.distinct <= MAX_INTEGER_CLASSES
-    are_codes = are_codes and not column.is_quantity
-    tasks: list[Task] = ["multiclass", "regression"] if are_codes else ["regression", "multiclass"]
-    return Target(column.name, tasks, [])
+        return TargetOption(column.name, ["multiclass"], [])
+    are_class_ids = isinstance(column.min, int) and column.distinct <= MAX_INTEGER_CLASSES
+    are_class_ids = are_class_ids and not column.is_quantity
+    tasks: list[Task] = (
+        ["multiclass", "regression"] if are_class_ids else ["regression", "multiclass"]
+    )
+    return TargetOption(column.name, tasks, [])
 
 
-def _catalogued(item: CatalogueItem, prefix: str) -> Choice:
-    groups = [FieldGroup(_CLASSIFYING, _fields({"properties": item.parameters}, prefix, {}))]
+def _catalogue_choice(item: CatalogueItem, prefix: str) -> Choice:
+    groups = [FieldGroup(_CLASSIFICATION, _fields({"properties": item.parameters}, prefix, {}))]
     if item.regression_parameters:
         schema = {"properties": item.regression_parameters}
         groups.append(FieldGroup(["regression"], _fields(schema, prefix, {})))
     return Choice(item.name, item.summary, item.tasks, groups)
 
 
-def _methods(union: Any, prefix: str, lists: Mapping[str, Options]) -> list[Choice]:
+def _method_choices(union: Any, prefix: str, dropdowns: Mapping[str, Options]) -> list[Choice]:
     whole = TypeAdapter(union).json_schema()
     members = [whole["$defs"][each["$ref"].rpartition("/")[2]] for each in whole["oneOf"]]
     return [
@@ -125,13 +160,13 @@ def _methods(union: Any, prefix: str, lists: Mapping[str, Options]) -> list[Choi
             member["properties"]["method"]["const"],
             member["description"],
             None,
-            [FieldGroup(None, _fields(member, prefix, lists))],
+            [FieldGroup(None, _fields(member, prefix, dropdowns))],
         )
         for member in members
     ]
 
 
-def _fields(owner: Schema, prefix: str, lists: Mapping[str, Options]) -> list[Field]:
+def _fields(owner: Schema, prefix: str, dropdowns: Mapping[str, Options]) -> list[FormField]:
     fields = []
     for name, schema in owner["properties"].items():
         if name in _SET_BY_THE_SERVICE:
@@ -139,22 +174,22 @@ def _fields(owner: Schema, prefix: str, lists: Mapping[str, Options]) -> list[Fi
         kinds = [kind for kind in schema.get("anyOf", [schema]) if kind.get("type") != "null"]
         default = schema.get("default")
         fields.append(
-            Field(
+            FormField(
                 path=f"{prefix}.{name}",
                 # A learner's parameters keep the names that scikit-learn and XGBoost gave them.
                 label=name if prefix.endswith("params") else vocabulary.title(name),
-                about=schema.get("description") or _range_in_words(schema),
-                default="" if default is None else _as_typed(default),
+                about=schema.get("description") or _range_hint(schema),
+                default="" if default is None else _as_text(default),
                 is_required=name in owner.get("required", ()),
                 is_number=all(kind.get("type") in ("integer", "number") for kind in kinds),
-                options=lists.get(name, _options(kinds)),
+                options=dropdowns.get(name, _options(kinds)),
             )
         )
     return fields
 
 
 def _options(kinds: Sequence[Schema]) -> Options | None:
-    """Every value of a field, if it has only a few."""
+    """A field's options if it is a boolean or an enum, and otherwise None."""
     values = []
     for kind in kinds:
         if kind.get("type") == "boolean":
@@ -163,49 +198,21 @@ def _options(kinds: Sequence[Schema]) -> Options | None:
             values += kind.get("enum") or [kind["const"]]
         else:
             return None
-    return [(value, _as_typed(value)) for value in values]
+    return [(value, _as_text(value)) for value in values]
 
 
-def _range_in_words(schema: Schema) -> str:
+def _range_hint(schema: Schema) -> str:
     return "From 0 to 1, so 0.8 is 80%." if schema.get("maximum") == 1 else ""
 
 
-def _as_typed(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-# MERGED from woodlot_service.web.row_form:
-# The fields of "Try a row". What is typed there is read by the same rules as a file's cell.
-
-
-_MOST_OPTIONS = 200
-_PLACEHOLDERS = {"datetime": "2024-12-31", "time": "14:30"}
-_UNIT_HINTS = {
-    "%": "Write the sign, as in 25%. Without it, 0.25 means the same",
-    DURATION: "Such as 1:30:00, or a number of seconds",
-    ABBREVIATED: "Such as 950, 12K or 1.2M",
-}
-
-
-class CellField(NamedTuple):
-    column: str
-    label: str
-    hint: str
-    placeholder: str
-    value: Any
-    options: list[Any]
-    """Empty for a box to type in."""
-
-
-def row_form(input_schema: Sequence[Mapping[str, Any]], row: Mapping[str, Any]) -> list[CellField]:
-    """`input_schema` is as a model's record stores it, with each column's parsing rules."""
-    return [_field(stored, row.get(stored["name"])) for stored in input_schema]
-
-
-def _field(stored: Mapping[str, Any], value: Any) -> CellField:
+def _cell_field(stored: Mapping[str, Any], value: Any) -> CellField:
     column = Column.model_validate(stored)
     options = [True, False] if column.type == "boolean" else stored["categories"] or []
-    if not 0 < len(options) <= _MOST_OPTIONS:
+    if not 0 < len(options) <= _MAX_OPTIONS:
         options, value = [], _cell_text(value, column)
     elif value is not None and value not in options:
         options = [*options, value]

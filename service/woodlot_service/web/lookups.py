@@ -1,4 +1,8 @@
-"""What a page shows beside its subject, and which may since have been deleted."""
+"""The database queries behind the pages.
+
+A page shows related resources, such as a model's dataset, which may have been deleted. So most of
+these queries leave out what is missing instead of raising an error.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -25,7 +29,7 @@ from woodlot_service.storage.tables import (
 )
 from woodlot_service.web.formats import table_title
 
-_MOST_CHOICES = 100
+_MAX_CHOICES = 100
 
 
 def dataset_if_any(backend: Backend, dataset_id: str | None) -> Dataset | None:
@@ -41,7 +45,7 @@ def model_if_any(backend: Backend, model_id: str | None) -> ModelDetail | None:
 
 
 def models_by_id(backend: Backend, ids: Collection[str]) -> dict[str, ModelSummary]:
-    """Those that still exist."""
+    """The models among `ids` that still exist."""
     query = select(ModelRecord).where(ModelRecord.id.in_(ids))
     with backend.database.read() as session:
         records = session.scalars(query.options(defer(ModelRecord.description)))
@@ -49,7 +53,7 @@ def models_by_id(backend: Backend, ids: Collection[str]) -> dict[str, ModelSumma
 
 
 def jobs_that_made(backend: Backend, dataset_ids: Collection[str]) -> dict[str, JobRecord]:
-    """By the id of the table that each made."""
+    """The job that produced each of these datasets, by dataset id."""
     made = JobRecord.details["result_dataset_id"].as_string()
     with backend.database.read() as session:
         jobs = session.scalars(select(JobRecord).where(made.in_(dataset_ids)))
@@ -57,7 +61,7 @@ def jobs_that_made(backend: Backend, dataset_ids: Collection[str]) -> dict[str, 
 
 
 def names_of(backend: Backend, ids: Collection[str]) -> dict[str, str]:
-    """Of the jobs and models that have these ids and a name."""
+    """The names of these jobs and models, by id. Unnamed ones are left out."""
     with backend.database.read() as session:
         return {
             id: name
@@ -68,7 +72,7 @@ def names_of(backend: Backend, ids: Collection[str]) -> dict[str, str]:
 
 
 def sheets_of(backend: Backend, dataset_ids: Collection[str | None]) -> dict[str, str]:
-    """Of those that were read from a workbook."""
+    """The sheet's name for each dataset that was read from a workbook, by dataset id."""
     query = select(DatasetRecord.id, DatasetRecord.reading).where(DatasetRecord.id.in_(dataset_ids))
     with backend.database.read() as session:
         readings = session.execute(query).all()
@@ -76,20 +80,20 @@ def sheets_of(backend: Backend, dataset_ids: Collection[str | None]) -> dict[str
 
 
 def uploaded_tables(backend: Backend) -> list[tuple[str, str]]:
-    """The newest ones' ids and titles, to choose from."""
+    """The (id, title) pairs of the newest uploads, for a dropdown."""
     query = (
         select(DatasetRecord)
         .options(defer(DatasetRecord.columns), defer(DatasetRecord.warnings))
         .where(DatasetRecord.reading.is_not(None))
         .order_by(DatasetRecord.serial.desc())
-        .limit(_MOST_CHOICES)
+        .limit(_MAX_CHOICES)
     )
     with backend.database.read() as session:
         return [(record.id, table_title(record)) for record in session.scalars(query)]
 
 
 def size_of_preview(backend: Backend, dataset_id: str | None) -> Size:
-    """Of a page that shows a few of a table's rows, and something for each column."""
+    """The request size of a page that previews a dataset. It depends on the number of columns."""
     with backend.database.read() as session:
         dataset = find(session, DatasetRecord, dataset_id or "")
     return size_of_reading(dataset, 0) if dataset else Size.SMALL
@@ -101,7 +105,7 @@ def rows_of(backend: Backend, dataset: Dataset, start: int, count: int) -> list[
 
 
 def metrics_of(backend: Backend, ids: Sequence[str]) -> dict[str, dict[str, float | None]]:
-    """The main figures of those that have a report."""
+    """The metric values of each of these jobs that has a report, by id."""
     query = select(ReportRecord.id, ReportRecord.metrics).where(ReportRecord.id.in_(ids))
     with backend.database.read() as session:
         return dict(session.execute(query).all())
@@ -116,7 +120,7 @@ def aliases_by_model(backend: Backend) -> dict[str, list[str]]:
 
 
 def rollback_steps(backend: Backend, model_id: str) -> dict[str, int]:
-    """By alias, how many rollbacks lead to a model. Those that never lead to it are left out."""
+    """For each alias that can be rolled back to this model, the number of rollbacks needed."""
     query = select(AliasRecord.id, AliasRecord.previous_model_ids).order_by(AliasRecord.id)
     with backend.database.read() as session:
         stacks = session.execute(query).all()
@@ -124,7 +128,7 @@ def rollback_steps(backend: Backend, model_id: str) -> dict[str, int]:
 
 
 def served_models(backend: Backend) -> dict[str, ModelSummary]:
-    """By alias."""
+    """The model that each alias points at, by alias name."""
     names = aliases_by_model(backend)
     models = models_by_id(backend, names)
     return {name: model for id, model in models.items() for name in names[id]}
@@ -156,7 +160,7 @@ class JobList(NamedTuple):
     next_cursor: str | None
     metrics: dict[str, dict[str, float | None]]
     models: dict[str, ModelSummary]
-    """Those that the jobs used or made."""
+    """The models that the jobs used or produced, by id."""
     sheets: dict[str, str]
 
 
@@ -187,7 +191,7 @@ def listed_datasets(backend: Backend, *, limit: int, cursor: str | None = None) 
 
 
 def about_model(backend: Backend, reference: str) -> dict[str, Any]:
-    """What the head of each of a model's pages shows."""
+    """The template values for the header that all of a model's pages share."""
     model = ModelDetail.in_full(get_model(backend.database, reference))
     return {
         "model": model,

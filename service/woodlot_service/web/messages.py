@@ -1,7 +1,11 @@
-"""Draws a refusal, a warning or a reason as HTML, for the templates and the scripts alike.
+"""Turns the API's errors and warnings into HTML for the pages.
 
-A field is called by its label, and links to its control. Advice about a field that the reader has
-no control for is left out.
+The API's messages name request fields, routes and settings, which a page's reader never sees. So a
+message passes through two steps:
+
+1. `rewording.py` rewrites its text, and marks the fields and links in it.
+2. This module shows each field under its form label, linked to its control. It drops advice about
+   a field for which the reader has no control.
 """
 
 import ast
@@ -31,12 +35,12 @@ class Controls:
     """The fields that the reader of a message can set."""
 
     labels: Mapping[str, str] = field(default_factory=dict)
-    """By the field's path in a request, such as `validation.folds`."""
+    """Each field's label by its path in a request, such as `validation.folds`."""
     address: str = ""
-    """Of the table's page that has them. Empty if they are on the same page as the message."""
+    """The URL of the page that has the fields. Empty if that is the current page."""
 
     def find(self, name: str) -> str | None:
-        """A message may give only the start or the end of a path."""
+        """The full path of a field. A message may give only its start or its end."""
         paths = [name, f"{name}.method", f"{name}.name"]
         paths += [path for path in self.labels if path.endswith(f".{name}")]
         return next((path for path in paths if path in self.labels), None)
@@ -45,7 +49,7 @@ class Controls:
 def message_html(
     message: str, controls: Controls | None = None, names: Mapping[str, str] | None = None
 ) -> Markup:
-    """`names` has the names of the jobs and models whose ids are in the message."""
+    """Render a message. `names` maps the job and model ids in it to their names."""
     controls = controls or Controls()
     text = sentence(_without_useless_advice(reworded(message), controls))
     html, end = Markup(), 0
@@ -69,10 +73,10 @@ def message_html(
 
 
 def fields_at_fault(message: str, code: str, controls: Controls) -> list[str]:
-    """The fields that could settle a refusal, likeliest first. The page marks the first in use.
+    """The fields that may have caused an error, likeliest first. A page marks the first enabled.
 
-    Those in the first clause, which gives the cause, lead. Then comes the part of the request that
-    the code names, as `invalid_validation` does, and last the rest of the advice.
+    The order is: fields in the first clause, which states the cause; then the part of the request
+    that the error code names, as in `invalid_validation`; then the other fields in the advice.
     """
     cause: list[str] = []
     advice: list[str] = []
@@ -89,7 +93,7 @@ def fields_at_fault(message: str, code: str, controls: Controls) -> list[str]:
 
 
 def column_at_fault(message: str) -> str | None:
-    """The column of the cell that a refusal is about."""
+    """The column that an error about a cell names, if any."""
     found = _CELL.match(message)
     try:
         return str(ast.literal_eval(found[1])) if found else None
@@ -98,7 +102,7 @@ def column_at_fault(message: str) -> str | None:
 
 
 def _without_useless_advice(text: str, controls: Controls) -> str:
-    """The first clause gives the cause, so it always stays."""
+    """Drop advice about fields that the reader cannot set. The first clause always stays."""
     kept, start, advice_start, is_cutting = "", 0, None, False
     for part in _PARTS.finditer(text):
         if is_cutting and part["clause"]:

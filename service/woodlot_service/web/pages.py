@@ -1,4 +1,4 @@
-"""The first page, and the lists of tables, models and jobs."""
+"""The pages for datasets, jobs and models. A model's report is in `report_pages.py`."""
 
 from typing import Annotated, Any, Literal
 
@@ -20,7 +20,6 @@ from woodlot_service.models.schemas import ModelDetail
 from woodlot_service.models.store import get_model
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, ModelRecord, ReportRecord
 from woodlot_service.web import charts, lookups
-from woodlot_service.web.charts import SERIES_COLOURS
 from woodlot_service.web.forms import row_form, training_form
 from woodlot_service.web.rendering import Visit, page
 from woodlot_service.web.report_pages import stored_report
@@ -31,6 +30,9 @@ router = APIRouter()
 
 _RECENT, _PER_PAGE = 5, 50
 _HISTORY_LENGTH = 20
+_PREVIEW_ROWS = 8
+_MAX_MODELS, _MAX_TESTS = 10, 50
+_MAX_COMPARED = charts.SERIES_COLOURS
 
 
 @router.get("/")
@@ -71,14 +73,6 @@ def show_models(service: CurrentService, request: Request, cursor: str | None = 
     )
 
 
-# MERGED from woodlot_service.web.datasets:
-# A table's page, where it is looked over and a model is asked for, and its files.
-
-
-PREVIEW_ROWS = 8
-_MOST_MODELS = 10
-
-
 @router.get("/ui/datasets/{id}")
 async def show_dataset(service: CurrentService, request: Request, id: str) -> Response:
     size = await run_in_threadpool(lookups.size_of_preview, service, id)
@@ -95,15 +89,15 @@ def _dataset_page(backend: Backend, visit: Visit, id: str) -> Response:
         "datasets/dataset.html",
         dataset=dataset,
         options=record.read_options or {},
-        rows=lookups.rows_of(backend, dataset, 0, PREVIEW_ROWS),
+        rows=lookups.rows_of(backend, dataset, 0, _PREVIEW_ROWS),
         form=training_form(dataset.columns, others),
-        models=lookups.listed_models(backend, trained_on_it, limit=_MOST_MODELS),
+        models=lookups.listed_models(backend, trained_on_it, limit=_MAX_MODELS),
     )
 
 
 @router.get("/ui/datasets/{id}/source")
 def download_source(service: CurrentService, id: str) -> Response:
-    """The file as it was uploaded, which the page sends again with other reading options."""
+    """The original upload. The page fetches it to upload it again with other reading options."""
     file = store.open_source(service, store.get_dataset(service, id).id)
     headers = {"Content-Disposition": "attachment"}
     return Reply(file, "application/octet-stream", headers).response()
@@ -119,10 +113,6 @@ async def download_spreadsheet(
     return await spreadsheet_reply(service, id, format, semicolons=semicolons)
 
 
-# MERGED from woodlot_service.web.jobs:
-# A job's page: its progress, and then the way to its result.
-
-
 @router.get("/ui/jobs/{id}")
 async def show_job(service: CurrentService, request: Request, id: str) -> Response:
     record = await run_in_threadpool(get_job, service.database, id)
@@ -135,7 +125,7 @@ def _job_page(backend: Backend, visit: Visit, record: JobRecord) -> Response:
     id, job = record.id, Job.of(record)
     if made := lookups.dataset_if_any(backend, job.result_dataset_id):
         if job.kind == "predict":
-            return _show_scored(backend, visit, job, made, record.request)
+            return _scored_page(backend, visit, job, made, record.request)
         return RedirectResponse(f"/ui/datasets/{made.id}", 303)
     if lookups.metrics_of(backend, [id]):
         return RedirectResponse(
@@ -150,8 +140,8 @@ def _job_page(backend: Backend, visit: Visit, record: JobRecord) -> Response:
     )
 
 
-def _show_scored(
-    backend: Backend, visit: Visit, job: Job, scored: Dataset, asked: dict[str, Any]
+def _scored_page(
+    backend: Backend, visit: Visit, job: Job, scored: Dataset, job_request: dict[str, Any]
 ) -> Response:
     n_kept = [column.name for column in scored.columns].index("prediction")
     return page(
@@ -160,21 +150,13 @@ def _show_scored(
         scored=scored,
         dataset=lookups.dataset_if_any(backend, job.dataset_id),
         model=lookups.model_if_any(backend, job.model_id),
-        threshold=asked.get("threshold"),
+        threshold=job_request.get("threshold"),
         warnings=job.warnings,
         results=scored.columns[n_kept:],
         kept=scored.columns[:n_kept],
-        rows=lookups.rows_of(backend, scored, 0, PREVIEW_ROWS),
+        rows=lookups.rows_of(backend, scored, 0, _PREVIEW_ROWS),
         semicolons=dialect_of(backend, job.dataset_id).delimiter == ";",
     )
-
-
-# MERGED from woodlot_service.web.models:
-# The pages where a model is used: on one row, on a file, beside others, and elsewhere.
-
-
-_MOST_COMPARED = SERIES_COLOURS
-_MOST_TESTS = 50
 
 
 @router.get("/ui/models/{id}/try")
@@ -211,7 +193,7 @@ def evaluate_on_file(
     about = lookups.about_model(service, id)
     has_report = JobRecord.id.in_(select(ReportRecord.id))
     of_model = JobRecord.model_id == about["model"].id
-    tests = lookups.listed_jobs(service, has_report, of_model, limit=_MOST_TESTS, cursor=cursor)
+    tests = lookups.listed_jobs(service, has_report, of_model, limit=_MAX_TESTS, cursor=cursor)
     tables = lookups.uploaded_tables(service)
     return page(request, "models/test.html", tables=tables, tests=tests, **about)
 
@@ -230,12 +212,12 @@ def manage_model(
 @router.get("/ui/compare")
 def compare_models(service: CurrentService, request: Request) -> Response:
     ids = list(dict.fromkeys(request.query_params.getlist("id")))
-    if not 2 <= len(ids) <= _MOST_COMPARED:
-        message = f"tick from 2 to {_MOST_COMPARED} models in the list to compare them"
+    if not 2 <= len(ids) <= _MAX_COMPARED:
+        message = f"tick from 2 to {_MAX_COMPARED} models in the list to compare them"
         raise ServiceError(422, "invalid_field", message)
     models = [ModelDetail.in_full(get_model(service.database, id)) for id in ids]
     reports = [stored_report(service, model.id) for model in models]
-    same_question = len({(each.target, each.task, each.positive_class) for each in models}) == 1
+    same_target = len({(each.target, each.task, each.positive_class) for each in models}) == 1
     splits = {
         (model.dataset_id, report.validation.model_dump_json(exclude={"reason"}))
         for model, report in zip(models, reports, strict=True)
@@ -247,8 +229,8 @@ def compare_models(service: CurrentService, request: Request) -> Response:
         reports=reports,
         summaries=[training_summary(service, *pair) for pair in zip(models, reports, strict=True)],
         served=lookups.served_models(service),
-        same_question=same_question,
+        same_target=same_target,
         same_rows=len(splits) == 1,
-        charts=charts.compared(reports) if same_question else [],
+        charts=charts.compared(reports) if same_target else [],
         aliases=lookups.aliases_by_model(service),
     )

@@ -1,4 +1,7 @@
-"""Fills a template, and sends it with a policy that lets it load nothing from elsewhere."""
+"""Renders templates into responses, including the error page.
+
+Every response has a Content Security Policy that forbids loading anything from another host.
+"""
 
 import base64
 import functools
@@ -15,11 +18,11 @@ from markupsafe import Markup
 from woodlot.evaluation import METRICS
 from woodlot_service import vocabulary
 from woodlot_service.errors import ServiceError
+from woodlot_service.job_kinds import JOB_KINDS
 from woodlot_service.keys import KeyScope, may_read
-from woodlot_service.web import fold_summary, formats
+from woodlot_service.web import PREFIX, SIGN_IN, fold_summary, formats
 from woodlot_service.web.forms import table_page_labels
 from woodlot_service.web.messages import Controls, message_html
-from woodlot_service.web.paths import PREFIX, SIGN_IN
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -28,15 +31,16 @@ if TYPE_CHECKING:
 
 STATIC_FOLDER = Path(__file__).with_name("static")
 
-_SHEETS_OF_A_FILE = ("base.css", "content.css", "report.css")
+_INLINED_STYLE_SHEETS = ("base.css", "content.css", "report.css")
+_REPORT_FILE = re.compile(r"/metrics/[^/]+/report")
 _POLICY = "default-src 'none'; base-uri 'none'; frame-ancestors 'none'"
-_OWN_FILES = (
+_SAME_ORIGIN = (
     "script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'"
 )
 
 
 class Visit(NamedTuple):
-    """What a page needs of its request, in a form that can be sent to a request process."""
+    """The parts of a request that a page needs. Unlike a `Request`, this can be pickled."""
 
     path: str
     granted: KeyScope | None
@@ -59,67 +63,22 @@ def page(request: Request | Visit, template: str, status: int = 200, **values: A
         has_keys=has_keys,
         **values,
     )
-    return HTMLResponse(html, status, guarding_headers(_OWN_FILES))
+    return HTMLResponse(html, status, security_headers(_SAME_ORIGIN))
 
 
 def self_contained(template: str, **values: Any) -> HTMLResponse:
-    """A page that holds its styles and has no script, so that it can be saved and mailed."""
-    styles = "".join((STATIC_FOLDER / name).read_text("utf-8") for name in _SHEETS_OF_A_FILE)
+    """Render a page with inline styles and no scripts, so that it works as a saved file."""
+    styles = "".join((STATIC_FOLDER / name).read_text("utf-8") for name in _INLINED_STYLE_SHEETS)
     digest = base64.b64encode(hashlib.sha256(styles.encode()).digest()).decode()
     html = _render(template, styles=Markup(styles), controls=Controls(), **values)
-    return HTMLResponse(html, headers=guarding_headers(f"style-src 'sha256-{digest}'"))
-
-
-def guarding_headers(allowed: str) -> dict[str, str]:
-    return {
-        "Content-Security-Policy": f"{_POLICY}; {allowed}",
-        "X-Content-Type-Options": "nosniff",
-        "Cache-Control": "no-store",
-    }
-
-
-def _controls(path: str, dataset: "Dataset | None") -> Controls:
-    """A page's messages can send their reader to the forms on its table's page."""
-    if dataset is None:
-        return Controls()
-    address = f"/ui/datasets/{dataset.id}"
-    labels = table_page_labels(has_source=dataset.reading is not None)
-    return Controls(labels, "" if path == address else address)
-
-
-def _render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(values)
-
-
-@functools.cache
-def _environment() -> "Environment":
-    import jinja2  # Not at start-up: a service that only predicts never needs it.
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("woodlot_service.web"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= formats.FILTERS | {"message": message_html}
-    environment.globals["vocabulary"] = vocabulary
-    environment.globals["METRICS"] = METRICS
-    environment.globals["folds"] = fold_summary
-    return environment
-
-
-# MERGED from woodlot_service.web.errors:
-# A refusal as a person in a browser sees it.
-
-
-_REPORT_FILE = re.compile(r"/metrics/[^/]+/report")
+    return HTMLResponse(html, headers=security_headers(f"style-src 'sha256-{digest}'"))
 
 
 def wants_page(request: Request) -> bool:
+    """Whether an error should be sent as an HTML page instead of JSON."""
     path = request.scope["path"]
     if path == "/" or path.startswith(PREFIX):
-        # A page's script asks for problems, since it shows a refusal within the page.
+        # The pages' scripts ask for JSON errors, which they show beside the form.
         return "application/problem+json" not in request.headers.get("accept", "")
     # Some HTTP libraries ask for HTML by default. Only a browser that navigates adds this header.
     navigates = "upgrade-insecure-requests" in request.headers
@@ -133,6 +92,46 @@ def error_page(request: Request, error: ServiceError) -> Response:
     reply = page(request, "error.html", error.status, error=error)
     reply.headers.update(error.headers or {})
     return reply
+
+
+def security_headers(allowed: str) -> dict[str, str]:
+    return {
+        "Content-Security-Policy": f"{_POLICY}; {allowed}",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-store",
+    }
+
+
+def _controls(path: str, dataset: "Dataset | None") -> Controls:
+    """The fields that a page's messages can link to, which are on the dataset's page."""
+    if dataset is None:
+        return Controls()
+    address = f"/ui/datasets/{dataset.id}"
+    labels = table_page_labels(has_source=dataset.reading is not None)
+    return Controls(labels, "" if path == address else address)
+
+
+def _render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@functools.cache
+def _environment() -> "Environment":
+    import jinja2  # Imported late, because a service that only predicts never needs it.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("woodlot_service.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= formats.FILTERS | {"message": message_html}
+    environment.globals["vocabulary"] = vocabulary
+    environment.globals["METRICS"] = METRICS
+    environment.globals["JOB_KINDS"] = JOB_KINDS
+    environment.globals["folds"] = fold_summary
+    return environment
 
 
 def _accepts_html(request: Request) -> bool:

@@ -1,4 +1,7 @@
-"""A report as a page, as the parts that its controls redraw, and as files."""
+"""A report as a page, as the fragments that its sliders reload, and as HTML and SVG files.
+
+The page and the HTML file render the same template values, from `_report_view`.
+"""
 
 import re
 from typing import Any
@@ -18,16 +21,18 @@ from woodlot_service.models.cache import CurrentModelCache, ModelCache
 from woodlot_service.reports.routes import Beta, Metrics, Threshold, read_metrics
 from woodlot_service.reports.store import get_report, size_of_scores
 from woodlot_service.web import charts, fold_summary, lookups
-from woodlot_service.web.rendering import guarding_headers, page, self_contained
+from woodlot_service.web.rendering import page, security_headers, self_contained
 from woodlot_service.web.training_summary import threshold_goal, training_summary
 
 router = APIRouter()
-files = APIRouter(tags=["reports"])
+api_router = APIRouter(tags=["reports"])
 
 _SVG = "image/svg+xml"
+_TREE_DEPTH = 3
+_STYLE_SHEET = re.compile(r"<style>.*?</style>")
 
 
-@files.get(
+@api_router.get(
     "/metrics/{id}/report",
     response_class=Response,
     responses={200: {"content": {"text/html": {}}}} | error_responses(404, 409),
@@ -40,11 +45,11 @@ async def get_report_file(
     threshold: Threshold = None,
 ) -> HTMLResponse:
     """The report with its charts, as one HTML file to keep, mail or print."""
-    view = await report_view(service, model_cache, id, beta=beta, threshold=threshold)
+    view = await _report_view(service, model_cache, id, beta=beta, threshold=threshold)
     return await run_in_threadpool(self_contained, "report/file.html", **view)
 
 
-@files.get(
+@api_router.get(
     "/metrics/{id}/roc.svg",
     response_class=Response,
     responses={200: {"content": {_SVG: {}}}} | error_responses(404, 409),
@@ -55,7 +60,7 @@ def get_roc_drawing(service: CurrentService, id: str) -> Response:
     if chart is None:
         message = "this report has no ROC curve, which needs held-out rows of two or more classes"
         raise InputError("no_roc_curve", message)
-    return Response(chart.as_file(), 200, guarding_headers("style-src 'none'"), _SVG)
+    return Response(chart.as_file(), 200, security_headers("style-src 'none'"), _SVG)
 
 
 @router.get("/ui/models/{id}")
@@ -70,7 +75,7 @@ async def show_model(
     view = await run_in_threadpool(lookups.about_model, service, id)
     if view["model"].dataset_id is None:
         return await run_in_threadpool(page, request, "models/imported.html", **view)
-    view |= await report_view(
+    view |= await _report_view(
         service, model_cache, view["model"].id, beta=beta, threshold=threshold
     )
     return await run_in_threadpool(page, request, "models/report.html", **view)
@@ -85,7 +90,7 @@ async def show_evaluation(
     beta: Beta = None,
     threshold: Threshold = None,
 ) -> Response:
-    view = await report_view(service, model_cache, id, beta=beta, threshold=threshold)
+    view = await _report_view(service, model_cache, id, beta=beta, threshold=threshold)
     return await run_in_threadpool(page, request, "report/evaluation.html", **view)
 
 
@@ -97,7 +102,7 @@ async def show_what_if(
     beta: Beta = None,
     threshold: Threshold = None,
 ) -> Response:
-    report = await read_report(service, id, beta=beta, threshold=threshold)
+    report = await _read_report(service, id, beta=beta, threshold=threshold)
     return await run_in_threadpool(
         page,
         request,
@@ -112,18 +117,8 @@ async def show_what_if(
 
 @router.get("/ui/models/{id}/tree")
 async def show_tree(model_cache: CurrentModelCache, id: str, number: int, depth: int) -> Response:
-    drawing = await drawn_tree(model_cache, id, number, max(depth, 1))
-    return HTMLResponse(drawing, headers=guarding_headers("style-src 'none'"))
-
-
-# MERGED from woodlot_service.web.report_view:
-# All that a report shows, for the page and for the file alike.
-
-
-TREE_DEPTH = 3
-
-# It serves a drawing that stands alone, and a page's policy would refuse it.
-_STYLE_SHEET = re.compile(r"<style>.*?</style>")
+    drawing = await _draw_tree(model_cache, id, number, max(depth, 1))
+    return HTMLResponse(drawing, headers=security_headers("style-src 'none'"))
 
 
 def stored_report(service: Service, id: str) -> Metrics:
@@ -131,26 +126,27 @@ def stored_report(service: Service, id: str) -> Metrics:
     return Metrics(id=record.id, warnings=record.warnings, **record.content)
 
 
-async def read_report(service: Service, id: str, **what_if: float | None) -> Metrics:
+async def _read_report(service: Service, id: str, **what_if: float | None) -> Metrics:
     return Metrics.model_validate(await read_metrics(service, id, **what_if))
 
 
-async def report_view(
+async def _report_view(
     service: Service, model_cache: ModelCache, id: str, **what_if: float | None
 ) -> dict[str, Any]:
-    report = await read_report(service, id, **what_if)
-    view = await run_in_threadpool(_surroundings, service, report)
+    report = await _read_report(service, id, **what_if)
+    view = await run_in_threadpool(_template_values, service, report)
     has_trees = not view["is_evaluation"] and view["model"] and view["model"].trees
     return view | {
         "is_what_if": what_if.get("threshold") is not None,
         "scarce_classes": await _scarce_classes(service, report),
-        "tree": await drawn_tree(model_cache, report.id, 0, TREE_DEPTH) if has_trees else None,
+        "tree": await _draw_tree(model_cache, report.id, 0, _TREE_DEPTH) if has_trees else None,
     }
 
 
-async def drawn_tree(model_cache: ModelCache, model_id: str, number: int, depth: int) -> Markup:
+async def _draw_tree(model_cache: ModelCache, model_id: str, number: int, depth: int) -> Markup:
     _, model = await model_cache.get(model_id)
     drawing = await run_in_threadpool(lambda: draw(model.tree(number, depth=depth)))
+    # The Content Security Policy forbids the drawing's inline styles. The page has its own.
     return Markup(_STYLE_SHEET.sub("", drawing, count=1))
 
 
@@ -162,7 +158,7 @@ async def _scarce_classes(service: Service, report: Metrics) -> str:
     return await service.run(size, fold_summary.scarce_classes, record, report)
 
 
-def _surroundings(service: Service, report: Metrics) -> dict[str, Any]:
+def _template_values(service: Service, report: Metrics) -> dict[str, Any]:
     job = Job.of(get_job(service.database, report.id))
     model = lookups.model_if_any(service, job.model_id or job.id)
     as_stored = stored_report(service, report.id)

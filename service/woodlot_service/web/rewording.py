@@ -1,9 +1,10 @@
-"""Rewrites a message for the API's callers in the words of the pages.
+"""Rules that rewrite an API message for the readers of the pages.
 
-A message quotes the user's columns and cells just as it quotes the API's names. So a quoted name
-counts as the API's only beside words such as "set", and any other quoted text is never changed.
+A message quotes the user's columns and cells in the same way as the API's field names. So a quoted
+name counts as a field only next to words such as "set". Any other quoted text is never changed.
 
-In the result, a field is written `name` and a link [text](/ui/address), for messages.py to draw.
+In the result, a field is written `name` and a link [text](/ui/address), as in Markdown.
+The rules match the messages' wording, so a reworded message may need its rule changed too.
 """
 
 import re
@@ -13,7 +14,7 @@ from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot_service import vocabulary
 
 QUOTED = r"""(?<![\w\\])(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-"""Text as `repr` or JSON writes it. An apostrophe within or after a word opens none."""
+"""A string literal as `repr` or JSON writes it. An apostrophe after a letter does not open one."""
 ID = r"[0-9a-f]{32}"
 
 _Rule = tuple[str, str | Callable[[re.Match[str]], str]]
@@ -22,7 +23,7 @@ _NAME = r"[a-z][a-z0-9_.]*"
 _LIMIT = r"WOODLOT_(?:MAX_[A-Z_]+|[A-Z_]+_(?:MB|TIMEOUT|ATTEMPTS))"
 _CLAUSE_START = r"(?:^|(?<=; ))"
 
-# The pages have no list of features. They have a box to tick for each column.
+# The pages have a checkbox for each column, where the API has the lists `features` and `ignore`.
 _COLUMN_CHOICES: list[_Rule] = [
     (r"name it in `features` or set `types` to use it", "set `types` to category to use it"),
     (
@@ -55,7 +56,7 @@ _UNNAMED_FIELDS: list[_Rule] = [
         r"(but its type is) (\w+)(?=;|$)",
         lambda found: f"{found[1]} {_choice(found[2], 'types')}",
     ),
-    # Two periods are the fewest there can be. With more, the number of folds is the likelier fault.
+    # Two periods are the minimum. With more than two, suggest fewer folds before another column.
     (
         r"(into (?!2 )\d+ periods[^;]*); (name a finer column), or (ask for fewer '[\w.]+')",
         r"\1; \3, or \2",
@@ -100,7 +101,7 @@ _REQUESTS: list[_Rule] = [
     (r"\bdataset(s?)\b", r"table\1"),
 ]
 
-# Only whoever runs the service knows its settings by name.
+# The names of settings mean nothing to a page's reader, who cannot change them.
 _LIMITS: list[_Rule] = [
     (rf" \((?:this request's part of )?{_LIMIT}\)", ""),
     (rf"the limit set by {_LIMIT}", "which is the service's limit"),
@@ -164,7 +165,7 @@ def _replace_outside_quotes(
 
 
 def _choice(value: str, field: str = "") -> str:
-    """A value as its list on the form shows it."""
+    """A value under the label that its dropdown gives it."""
     titles = {"types": vocabulary.TYPES, "task": vocabulary.TASKS}.get(field, {})
     return f"“{titles.get(value) or vocabulary.title(value)}”"
 

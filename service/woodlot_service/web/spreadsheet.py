@@ -23,8 +23,6 @@ from woodlot_service.web import lookups
 
 _EXTENSIONS = re.compile(r"(?i)\.(csv|tsv|txt|xls[xmb]?|ods|parquet|arrow|jsonl?|gz|zip)\b")
 _DELIMITERS = (",", ";", "\t", "|")
-
-
 _COMMAS = CsvDialect(",", ".", for_spreadsheet=True)
 _SEMICOLONS = CsvDialect(";", ",", for_spreadsheet=True)
 

@@ -1,4 +1,4 @@
-"""Everything that was asked for or decided in a training, in plain sentences."""
+"""Describes how a model was trained, in plain sentences: what was requested or decided."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -19,24 +19,24 @@ from woodlot_service.web.formats import cell, counted, listed, number, percent, 
 
 _CALIBRATIONS = {
     "none": "None: the probabilities are the learner's own.",
-    "prior": "The probabilities were corrected for the classes' real shares.",
+    "prior": "The probabilities were corrected for the classes' real frequencies.",
     "sigmoid": "The probabilities were calibrated on held-out rows, with a sigmoid.",
     "isotonic": "The probabilities were calibrated on held-out rows, by isotonic regression.",
-    "auto": "With a sigmoid if the chosen learner weighs the classes, and otherwise none.",
+    "auto": "With a sigmoid if the chosen learner weights the classes, and otherwise none.",
 }
 _SAME_ROWS = (
     "The threshold was chosen on those same rows, so new rows may do worse: leave a margin."
 )
-# These get sentences of their own.
+# These parameters are described under their own topics, not with the other parameters.
 _CLASS_WEIGHT, _MONOTONE = "class_weight", "monotone_constraints"
 
 
 def training_summary(backend: Backend, model: ModelDetail, report: Metrics) -> dict[str, list[str]]:
-    """Sentences by topic. `report` is the training's own, with no what-if."""
+    """The sentences, by topic. `report` must be the stored training report, not a what-if."""
     training = _Training(
         model,
         report,
-        asked=get_job(backend.database, model.id).request,
+        sent_request=get_job(backend.database, model.id).request,
         table=lookups.dataset_if_any(backend, model.dataset_id),
         other_table=lookups.dataset_if_any(backend, report.validation.dataset_id),
     )
@@ -62,23 +62,23 @@ def threshold_goal(report: Metrics) -> str:
     goal, matrix = report.threshold_choice.goal, report.confusion_matrix
     labels, positive = list(map(cell, matrix.labels)), cell(report.positive_class)
     at = labels.index(positive)
-    found, missed = matrix.counts[at][at], matrix.counts[at][1 - at]
-    alarms, passed = matrix.counts[1 - at][at], matrix.counts[1 - at][1 - at]
+    tp, fn = matrix.counts[at][at], matrix.counts[at][1 - at]
+    fp, tn = matrix.counts[1 - at][at], matrix.counts[1 - at][1 - at]
     recall, precision = percent(report.metrics["recall"]), percent(report.metrics["precision"])
     match goal["method"]:
         case "min_recall":
             result = f"it found {recall}"
-        case "min_precision" if found + alarms:
+        case "min_precision" if tp + fp:
             result = f"{precision} of its flags were right"
         case "alert_rate":
-            result = f"it flagged {percent((found + alarms) / (found + alarms + missed + passed))}"
+            result = f"it flagged {percent((tp + fp) / (tp + fp + fn + tn))}"
         case "cost":
-            cost = goal["false_positive"] * alarms + goal["false_negative"] * missed
+            cost = goal["false_positive"] * fp + goal["false_negative"] * fn
             result = f"its mistakes cost {number(cost)}"
         case "youden" | "negative_f_beta":
-            passing = percent(report.metrics["tnr"])
-            result = f"it found {recall} of “{positive}” and {passing} of “{labels[1 - at]}”"
-        case _ if found + alarms:
+            specificity = percent(report.metrics["tnr"])
+            result = f"it found {recall} of “{positive}” and {specificity} of “{labels[1 - at]}”"
+        case _ if tp + fp:
             result = f"it found {recall}, and {precision} of its flags were right"
         case _:
             result = "it flagged none"
@@ -106,10 +106,12 @@ def _held_out_rows(report: Metrics) -> str:
 
 @dataclass(frozen=True)
 class _Training:
+    """Each public method yields the sentences of one topic."""
+
     model: ModelDetail
     report: Metrics
-    asked: Mapping[str, Any]
-    """The request as it was sent. The model's own copy has every decision filled in."""
+    sent_request: Mapping[str, Any]
+    """The request as it was sent. `request` is the resolved one, with every default filled in."""
     table: Dataset | None
     other_table: Dataset | None
 
@@ -119,22 +121,22 @@ class _Training:
 
     def learner(self) -> Iterator[str]:
         yield f"{vocabulary.title(self.request['algorithm'])}."
-        if rivals := self.report.leaderboard:
-            metric = METRICS[rivals[0].metric].label
-            yield f"It was the best of {counted(len(rivals), 'candidate')} by {metric}."
+        if candidates := self.report.leaderboard:
+            metric = METRICS[candidates[0].metric].label
+            yield f"It was the best of {counted(len(candidates), 'candidate')} by {metric}."
         if search := self.request.get("search"):
             yield f"A {search['method']} search tried values of {', '.join(search['space'])}."
         own = dict(self.request["params"])
         if shortfall := self._tree_shortfall():
             del own["n_estimators"]
             yield shortfall
-        yield from self._changed_settings(self.request["algorithm"], own)
+        yield from self._changed_params(self.request["algorithm"], own)
         _, *members = _learners(self.request)
         for name, params in members:
-            settings = self._changed_settings(name, params)
+            settings = self._changed_params(name, params)
             yield from (f"In {vocabulary.title(name)}, {setting}" for setting in settings)
         if self.request.get("rotation"):
-            yield "The numeric columns were first turned onto their principal axes (PCA)."
+            yield "The numeric columns were first rotated onto their principal components (PCA)."
         if seed := self.request.get("seed"):
             yield f"The seed was {seed}."
 
@@ -155,13 +157,13 @@ class _Training:
         positive = cell(self.model.positive_class)
         yield f"A row is flagged as “{positive}” from {number(self.model.threshold)} up."
         goal = threshold_goal(self.report)
-        if not self.asked.get("threshold"):
+        if not self.sent_request.get("threshold"):
             yield "No goal was asked for" + (", but one class is rare." if goal else ".")
         if goal:
             yield goal
 
     def columns_left_out(self) -> Iterator[str]:
-        """Once the table is deleted, only those that the request or a warning names are known."""
+        """If the dataset was deleted, only columns named in the request or a warning are known."""
         reasons = dict.fromkeys(self.request.get("ignore") or [], "left out on request")
         for warning in self.report.warnings:
             if warning["code"] in ("identifier", "text_column") and "column" in warning:
@@ -196,7 +198,7 @@ class _Training:
 
     def weights(self) -> Iterator[str]:
         if column := self.request.get("weight"):
-            yield f"Rows are weighed by “{column}”, in the fit and in the metrics."
+            yield f"Rows are weighted by “{column}”, in the fit and in the metrics."
         for _, params in _learners(self.request):
             weights = params.get(_CLASS_WEIGHT)
             if isinstance(weights, dict):
@@ -208,7 +210,7 @@ class _Training:
     def resampler(self) -> Iterator[str]:
         if resampler := self.request.get("resampler"):
             yield f"{vocabulary.title(resampler['name'])}, on the training rows only."
-            yield from self._changed_settings(resampler["name"], resampler["params"])
+            yield from self._changed_params(resampler["name"], resampler["params"])
 
     def calibration(self) -> Iterator[str]:
         if self.model.task != "regression":
@@ -243,8 +245,8 @@ class _Training:
         cause = "The time limit was reached" if self._was_cut_short else "It stopped early"
         return f"It has {size}, though n_estimators asked for {number(asked)}. {cause}."
 
-    def _changed_settings(self, name: str, params: Mapping[str, Any]) -> Iterator[str]:
-        """Those that differ from their defaults, each with its description."""
+    def _changed_params(self, name: str, params: Mapping[str, Any]) -> Iterator[str]:
+        """A sentence for each parameter that differs from its default."""
         catalogue = describe_catalogue()
         (item,) = (
             each for each in catalogue.algorithms + catalogue.resamplers if each.name == name
@@ -257,7 +259,7 @@ class _Training:
                 continue
             members = [vocabulary.title(each["algorithm"]) for each in _members(value)]
             shown = ", ".join(members) or cell(value) or "null"
-            # The rest of a description is about the values that were not chosen.
+            # Only the first clause is kept, because the rest describes other values.
             about = re.split(r"[.;:](?: |$)", schema.get("description", ""))[0]
             meaning = f" ({about[0].lower()}{about[1:]})" if about else ""
             yield f"{setting} = {shown}{meaning}."

@@ -1,4 +1,4 @@
-"""Stands between a client and the real server, and goes wrong on request."""
+"""A proxy between the client and the real server that injects faults."""
 
 import json
 import threading
@@ -49,7 +49,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = do_PUT = do_DELETE = relay  # noqa: N815
 
     def log_message(self, *_):
-        """Nothing, or it would pass for a command's own stderr."""
+        """Log nothing, or the log would mix with a command's stderr."""
 
     def answer(self, status, headers, content, fraction=1):
         self.send_response(status)

@@ -51,7 +51,7 @@ def test_a_pipe_is_read_like_a_file(client, tmp_path):
     assert client.upload(pipe).rows == len(ROWS)
 
 
-def test_a_frame_keeps_its_types_gaps_and_text(client, api):
+def test_a_frame_keeps_its_types_missing_values_and_text(client, api):
     frame = pd.DataFrame(
         {
             "code": ["007", "010", None, "007"],
@@ -97,7 +97,7 @@ def test_rows_may_hold_the_values_of_numpy_and_pandas(client, api):
     ]
 
 
-def test_an_infinity_does_not_pass_for_a_gap(client, model_id):
+def test_an_infinity_does_not_become_a_missing_value(client, model_id):
     with pytest.raises(RefusedError, match="not a finite number"):
         client.predict(model_id, [{"months": np.inf, "plan": "pro"}])
 

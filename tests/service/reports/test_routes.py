@@ -13,12 +13,12 @@ def held_out(api, model_id, *names):
     return [np.array([item[name] for item in items]) for name in names]
 
 
-def assert_figures(report, expected):
+def assert_metrics(report, expected):
     assert {name: report["metrics"][name] for name in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("asked", [{}, {"beta": 2}, {"threshold": 0.2, "beta": 0.5}])
-def test_a_binary_report_equals_scikit_learns_figures(api, model_id, asked):
+def test_a_binary_report_equals_scikit_learns_metrics(api, model_id, asked):
     rows, actual, predicted, scores = held_out(api, model_id, "row", "actual", "predicted", "score")
     assert actual.tolist() == [ROWS[row]["left"] for row in rows]
     truth = actual == "Yes"
@@ -36,24 +36,26 @@ def test_a_binary_report_equals_scikit_learns_figures(api, model_id, asked):
         "log_loss": metrics.log_loss(truth, scores),
         "brier": metrics.brier_score_loss(truth, scores),
     }
-    assert_figures(report, expected)
+    assert_metrics(report, expected)
     assert expected["roc_auc"] > 0.8
 
 
-def test_a_multiclass_report_equals_scikit_learns_figures(api, dataset_id):
+def test_a_multiclass_report_equals_scikit_learns_metrics(api, dataset_id):
     model_id = trained(api, dataset_id=dataset_id, target="mood")
-    actual, predicted, shares = held_out(api, model_id, "actual", "predicted", "probabilities")
+    actual, predicted, probabilities = held_out(
+        api, model_id, "actual", "predicted", "probabilities"
+    )
     expected = {
         "f1": metrics.f1_score(actual, predicted, average="macro"),
-        "roc_auc": metrics.roc_auc_score(actual, shares, multi_class="ovr"),
-        "log_loss": metrics.log_loss(actual, shares),
+        "roc_auc": metrics.roc_auc_score(actual, probabilities, multi_class="ovr"),
+        "log_loss": metrics.log_loss(actual, probabilities),
     }
-    assert_figures(ok(api.get(f"/metrics/{model_id}")), expected)
+    assert_metrics(ok(api.get(f"/metrics/{model_id}")), expected)
     rows = read_csv(api.get(f"/metrics/{model_id}/scores", headers=WANT_CSV))
-    assert [float(row["probability_cross"]) for row in rows] == shares[:, 1].tolist()
+    assert [float(row["probability_cross"]) for row in rows] == probabilities[:, 1].tolist()
 
 
-def test_a_regression_report_equals_scikit_learns_figures(api, dataset_id):
+def test_a_regression_report_equals_scikit_learns_metrics(api, dataset_id):
     model_id = trained(api, dataset_id=dataset_id, target="spend")
     actual, predicted = held_out(api, model_id, "actual", "predicted")
     expected = {
@@ -61,7 +63,7 @@ def test_a_regression_report_equals_scikit_learns_figures(api, dataset_id):
         "mae": metrics.mean_absolute_error(actual, predicted),
         "r2": metrics.r2_score(actual, predicted),
     }
-    assert_figures(ok(api.get(f"/metrics/{model_id}")), expected)
+    assert_metrics(ok(api.get(f"/metrics/{model_id}")), expected)
     what_if = api.get(f"/metrics/{model_id}?threshold=0.5")
     assert "binary" in error_detail(what_if, 422, "threshold_not_applicable")
     reply = ok(api.post("/predict", json={"model_id": model_id, "rows": ROWS[1:2]}))

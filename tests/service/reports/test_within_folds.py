@@ -109,13 +109,13 @@ def store_pooled(data_dir, id, warnings):
     database = backend.database
     with database.read() as session:
         scores = load_scores(backend, find(session, ReportRecord, id))
-    figures = compute_report(replace(scores, pool_folds=True))
+    content = compute_report(replace(scores, pool_folds=True))
     with database.write() as session:
         report, model = find(session, ReportRecord, id), find(session, ModelRecord, id)
-        report.content, report.metrics = figures, figures["metrics"]
+        report.content, report.metrics = content, content["metrics"]
         report.warnings = model.warnings = [*report.warnings, *warnings]
     database.close()
-    return figures["metrics"]
+    return content["metrics"]
 
 
 def test_a_stored_report_is_corrected_only_if_pooling_lifted_it(tmp_path):

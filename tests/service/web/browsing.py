@@ -10,7 +10,7 @@ HOLDOUT = {"method": "holdout"}
 
 
 def _with_its_script(control):
-    """A control is on a new page a moment before the script that gives it its behaviour."""
+    """A new page shows its controls briefly before their script has run."""
     control.wait_for(state="attached")
     control.page.wait_for_load_state()
     return control

@@ -12,17 +12,17 @@ _SCREEN = {"width": 1280, "height": 720}
 
 @pytest.fixture(scope="session")
 def models(api, dataset_id):
-    """One for each task."""
+    """A model for each task."""
     return {
         target: trained(api, dataset_id=dataset_id, target=target, validation=HOLDOUT)
         for target in ("left", "mood", "spend")
     }
 
 
-# Not for the session: Playwright keeps an event loop running in this thread until it stops.
+# Not session-scoped, because Playwright runs an event loop in this thread until it stops.
 @pytest.fixture(scope="module")
 def tab(server):
-    """One for all of a module's tests, since each new one starts processes of its own."""
+    """Shared by a module's tests, because each new one starts its own processes."""
     chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:

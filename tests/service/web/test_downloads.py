@@ -1,4 +1,4 @@
-"""A table is downloaded the way that its file was written."""
+"""A download has the format and CSV dialect of the uploaded file."""
 
 import csv
 import io

@@ -37,7 +37,7 @@ BY_GROUP = (
         ),
         pytest.param(
             "column 'weight' is in both 'target' and 'weight'; choose one",
-            "Column 'weight' is chosen under both “Column to predict” and “Weigh rows by”; "
+            "Column 'weight' is chosen under both “Column to predict” and “Weight rows by”; "
             "choose one.",
             id="column-called-weight",
         ),

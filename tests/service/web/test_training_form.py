@@ -151,7 +151,7 @@ def test_the_advice_to_use_a_key_can_be_followed_from_the_report(page, api):
         (
             {"target": "spend", "task": "One of several (multiclass)"},
             "task",
-            r"^Column 'spend' has .* set “Kind of answer” to “An amount \(regression\)”",
+            r"^Column 'spend' has .* set “Kind of answer” to “A number \(regression\)”",
         ),
         (
             {"validation.method": "Cross-validation", "validation.folds": 900},

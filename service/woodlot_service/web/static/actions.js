@@ -12,7 +12,7 @@ export function act(form) {
   });
 }
 
-// Fetched rather than linked, so that a refusal shows beside the button.
+// Fetched rather than linked, so that an error shows beside the button.
 export function save(form) {
   onSubmit(form, "Preparing the file…", async ({ value: format }) => {
     const reply = await send("GET", `${form.dataset.address}?format=${format}`);

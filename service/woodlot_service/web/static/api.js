@@ -1,4 +1,4 @@
-// Calls the service. A refusal becomes an error with the API's `code`, for messages.js to word.
+// Calls the service. An error response is thrown with the API's `code`, for messages.js to render.
 
 export async function send(method, address, body, headers = {}) {
   const isJson = body !== undefined && !(body instanceof FormData);
@@ -10,9 +10,9 @@ export async function send(method, address, body, headers = {}) {
     throw new Error("The service did not answer. Check that it is running, and try again.");
   });
   if (reply.ok) return reply;
-  if (reply.status === 401) location.reload(); // Which leads to the sign-in page, and back.
+  if (reply.status === 401) location.reload(); // The reload redirects to the sign-in page.
   const { code, detail, causes } = await reply.json().catch(() => ({}));
-  // A busy service is not asked to word its own refusal.
+  // This error has no `code`, so that rendering it sends no further request to a busy service.
   if (code === "too_busy") throw new Error(busy(Number(reply.headers.get("Retry-After"))));
   const message = detail ?? `The service answered ${reply.status} ${reply.statusText}.`;
   throw Object.assign(new Error(message), { code, causes });
@@ -22,7 +22,7 @@ export async function ask(method, address, body, headers) {
   return (await send(method, address, body, headers)).json();
 }
 
-// If a reply is lost and the same job is asked for again, the same key finds the first one.
+// Idempotency keys by request. If a reply is lost, a retry reuses the key and gets the first job.
 const unanswered = new Map();
 
 export async function queueJob(address, request) {

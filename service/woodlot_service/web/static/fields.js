@@ -1,9 +1,9 @@
 // Finds fields, and reads them into a request. A dotted name is a path, and an empty field is left out.
 
-// A comma before exactly three digits may part thousands, so the service is left to refuse it.
+// A comma before exactly three digits may separate thousands, so it is sent as text for the service to reject.
 const DECIMAL_COMMA = /^-?(0,\d+|\d+,(\d{1,2}|\d{4,}))$/;
 
-// `data-json` marks a value that may be more than text, as 0.5 is and sqrt is not.
+// `data-json` marks a value that is parsed as JSON if it can be: 0.5 becomes a number, and sqrt stays text.
 export function valueOf(field) {
   if (field.value === "") return null;
   if (!("json" in field.dataset)) return field.value;
@@ -39,7 +39,7 @@ export function fieldOfColumn(name) {
 // `data-field` gives the API's name for a control or a heading that has no `name` of its own.
 const nameOf = (field) => field.dataset.field ?? field.name;
 
-// Several learners have a field of one name, so those in use come first.
+// Several learners have fields of the same name, so the enabled ones come first.
 function namedFields() {
   const fields = [...document.querySelectorAll("main :is([name]:not([type=hidden], button), [data-field])")];
   return fields.sort((a, b) => a.matches(":disabled") - b.matches(":disabled"));
@@ -82,7 +82,7 @@ export function followFieldLinks() {
   });
 }
 
-// A part with `data-when` counts only while that field has one of the values in `data-is`.
+// A part with `data-when` is shown and enabled only while that field has one of the values in `data-is`.
 export function showRelevant(form) {
   for (const part of form.querySelectorAll("[data-when]")) {
     const field = form.elements[part.dataset.when];

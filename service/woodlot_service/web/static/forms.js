@@ -1,7 +1,7 @@
 // Runs a form's work, and shows in the form that it is busy or what went wrong.
 
 import { labelOf, unfold } from "./fields.js";
-import { worded } from "./messages.js";
+import { renderMessage } from "./messages.js";
 
 export async function attempt(form, doing, work) {
   if (form.ariaBusy === "true") return;
@@ -12,7 +12,7 @@ export async function attempt(form, doing, work) {
   try {
     await work();
   } catch (error) {
-    const problem = await worded(error, form);
+    const problem = await renderMessage(error, form);
     status.textContent = ""; // Emptying it moves the form up, so it must come before the scroll.
     showProblem(form, problem);
   } finally {
@@ -22,7 +22,7 @@ export async function attempt(form, doing, work) {
 }
 
 export function onSubmit(form, doing, work) {
-  form.noValidate = true; // `checkFields` does it, so that every fault is shown in one way.
+  form.noValidate = true; // `checkFields` does it, so that every error is shown in the same way.
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     attempt(form, doing, async () => {

@@ -1,4 +1,4 @@
-// Keeps a part of the page up to date, by fetching the page again while it is in sight.
+// Keeps a part of the page up to date, by fetching the page again while its tab is visible.
 
 import { send } from "./api.js";
 import { showLocalTimes } from "./times.js";

@@ -1,10 +1,10 @@
-// Shows the API's messages in the page's own words. The service words them, in messages.py.
+// Shows the API's errors and warnings. The server renders them, in messages.py.
 
 import { ask } from "./api.js";
 import { fieldLabels, fieldNamed, fieldOfColumn } from "./fields.js";
 
-// Resolves to the nodes to show, and to the field at fault if the form has one in use.
-export async function worded({ message, code, field }, form) {
+// Resolves to the nodes to show, and to the field at fault if the form has it enabled.
+export async function renderMessage({ message, code, field }, form) {
   const asItIs = { nodes: [message], field };
   if (!code) return asItIs; // The page's own message.
   const headers = { "Woodlot-Message": encodeURIComponent(message), "Woodlot-Labels": new URLSearchParams(fieldLabels()) };
@@ -17,6 +17,6 @@ export async function worded({ message, code, field }, form) {
 
 export async function listItem(message) {
   const item = document.createElement("li");
-  item.append(...(await worded(message)).nodes);
+  item.append(...(await renderMessage(message)).nodes);
   return item;
 }

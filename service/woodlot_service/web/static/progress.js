@@ -1,4 +1,4 @@
-// Follows a job. Once it has ended, its address shows the result.
+// Follows a job. When the job ends, reloading the page shows the result.
 
 const WAITING = "Waiting for its turn. After the very first start, that takes about a minute.";
 
@@ -14,8 +14,8 @@ export function follow(card) {
       return;
     }
     const doing = job.stage || "starting";
-    const words = job.status === "queued" ? WAITING : `${doing[0].toUpperCase()}${doing.slice(1)}.`;
-    if (stage.textContent !== words) stage.textContent = words;
+    const text = job.status === "queued" ? WAITING : `${doing[0].toUpperCase()}${doing.slice(1)}.`;
+    if (stage.textContent !== text) stage.textContent = text;
     card.querySelector("progress").value = job.progress;
     card.querySelector("[data-percent]").textContent = `${Math.floor(100 * job.progress)}%`;
   });

@@ -1,4 +1,4 @@
-// A report's controls. The service draws each part anew, so the page formats no figure itself.
+// A report's controls. The server renders each fragment again, so no metric is formatted here.
 
 import { send } from "./api.js";
 import { valuesOf } from "./fields.js";
@@ -16,7 +16,7 @@ async function fetchHtml(form, query) {
 }
 
 export function decide(form) {
-  // Only what was moved: the fields show the model's own threshold rounded.
+  // Only changed values are sent, because the inputs show the model's threshold rounded.
   const asked = whatIf();
   let beforeTyping = { ...asked };
 
@@ -48,12 +48,12 @@ export function decide(form) {
     const isUsable = allows(target.valueAsNumber);
     const isEmpty = !target.value && !target.validity.badInput;
     target.setCustomValidity(isUsable || isEmpty ? "" : `${rule} The counts below do not use what you typed.`);
-    // On the way to 15 the box held 1, which was never meant.
+    // While an invalid 15 is typed, the input briefly holds a valid 1. So restore the value from before typing.
     set(name, isUsable ? String(target.valueAsNumber) : isEmpty ? "" : beforeTyping[name], target);
   });
   document.getElementById("decision").addEventListener("click", ({ target }) => {
     if (!("threshold" in target.dataset)) return;
-    form.querySelector("#threshold").focus({ preventScroll: true }); // The button is about to go.
+    form.querySelector("#threshold").focus({ preventScroll: true }); // The update removes the focused button.
     set("threshold", target.dataset.threshold);
   });
 }

@@ -41,7 +41,7 @@ export function train(form) {
     restore(positive);
   }
 
-  // A learner that another task ruled out comes back with the task that allows it.
+  // Restores a chosen learner that an earlier task had disabled, once the task allows it again.
   function suitChoices() {
     showRelevant(form);
     for (const field of fields) if (field.options) restore(field);
@@ -59,7 +59,7 @@ export function train(form) {
   fields.forEach(restore);
   suitTarget();
   suitChoices();
-  // An option that will be used is never out of sight.
+  // Open the sections that hold restored values, so that nothing is submitted unseen.
   for (const field of fields) {
     if (draft[keyOf(field)] && field.matches(":enabled")) unfold(field);
   }

@@ -1,4 +1,4 @@
-// Scores one row, and shows what each of its values did to the score.
+// Scores one row, and shows each value's contribution to the score.
 
 import { ask } from "./api.js";
 import { cellsOf } from "./fields.js";
@@ -6,8 +6,8 @@ import { keepingUp } from "./forms.js";
 import { listItem } from "./messages.js";
 import { whatIf } from "./what_if.js";
 
-const MOST_REASONS = 10;
-const CHANCES = { log_odds: (score) => 1 / (1 + Math.exp(-score)), probability: (score) => score };
+const MAX_REASONS = 10;
+const TO_PROBABILITY = { log_odds: (score) => 1 / (1 + Math.exp(-score)), probability: (score) => score };
 const DECISION_RULES = {
   highest_probability: "The prediction is the class with the highest chance.",
   class_costs: "The prediction allows for class costs, so it need not be the class with the highest chance.",
@@ -17,7 +17,7 @@ const WHAT_IF = "That is the threshold that you set, not the model's own.";
 const format = (options) => new Intl.NumberFormat("en", options).format;
 const percent = format({ style: "percent", minimumFractionDigits: 1 });
 const digits = (most) => ({ maximumSignificantDigits: most, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
-const amount = format(digits(4));
+const rounded = format(digits(4));
 const signed = format({ ...digits(2), signDisplay: "exceptZero" });
 
 export function tryRow(form) {
@@ -36,7 +36,7 @@ export function tryRow(form) {
     const warnings = await Promise.all(reply.warnings.map(listItem));
     const [prediction] = reply.predictions;
     const [explanation] = reply.explanations;
-    slot("prediction").textContent = reply.classes ? prediction : amount(prediction);
+    slot("prediction").textContent = reply.classes ? prediction : rounded(prediction);
     slot("certainty").textContent = certainty(reply);
     slot("rule").textContent = threshold ? WHAT_IF : (DECISION_RULES[reply.decision_rule] ?? "");
     slot("scale").textContent = scale(explanation, reply);
@@ -61,35 +61,35 @@ function certainty({ classes, probabilities, positive_class: positive, scores, t
 }
 
 function scale({ class: label, scale: name, baseline, output }, { classes, probabilities }) {
-  const journey = (shown) => `from ${shown(baseline)} for an average row to ${shown(output)}`;
-  if (label === null) return `Each value raises or lowers the prediction, ${journey(amount)}.`;
+  const fromTo = (shown) => `from ${shown(baseline)} for an average row to ${shown(output)}`;
+  if (label === null) return `Each value raises or lowers the prediction, ${fromTo(rounded)}.`;
   const sides = `Values to the right speak for “${label}”, and those to the left against.`;
-  if (!CHANCES[name]) return `${sides} Together they move its raw score ${journey(amount)}.`;
-  // An explanation is of the score before calibration, which would read as a second chance.
-  const isCalibrated = Math.abs(CHANCES[name](output) - probabilities[0][classes.indexOf(label)]) > 1e-5;
+  if (!TO_PROBABILITY[name]) return `${sides} Together they move its raw score ${fromTo(rounded)}.`;
+  // Contributions explain the uncalibrated score. Shown as a probability, it would contradict the one above.
+  const isCalibrated = Math.abs(TO_PROBABILITY[name](output) - probabilities[0][classes.indexOf(label)]) > 1e-5;
   if (isCalibrated) return `${sides} The bars show each value's part in the raw score, which is then calibrated to give the chance above.`;
-  const unit = name === "log_odds" ? " The figures are in log-odds." : "";
-  return `${sides} Together they move its chance ${journey((score) => percent(CHANCES[name](score)))}.${unit}`;
+  const unit = name === "log_odds" ? " The contributions are in log-odds." : "";
+  return `${sides} Together they move its chance ${fromTo((score) => percent(TO_PROBABILITY[name](score)))}.${unit}`;
 }
 
 function reasons(template, { contributions }, cells) {
   const ranked = Object.entries(contributions)
-    .map(([name, push]) => ({ name, push, value: cells.get(name) ?? "Not known" }))
-    .sort((a, b) => Math.abs(b.push) - Math.abs(a.push));
-  if (ranked.length > MOST_REASONS + 1) {
-    const rest = ranked.splice(MOST_REASONS);
-    const push = rest.reduce((sum, each) => sum + each.push, 0);
-    ranked.push({ name: `${rest.length} other columns`, push, value: "" });
+    .map(([name, contribution]) => ({ name, contribution, value: cells.get(name) ?? "Not known" }))
+    .sort((a, b) => Math.abs(b.contribution) - Math.abs(a.contribution));
+  if (ranked.length > MAX_REASONS + 1) {
+    const rest = ranked.splice(MAX_REASONS);
+    const contribution = rest.reduce((sum, each) => sum + each.contribution, 0);
+    ranked.push({ name: `${rest.length} other columns`, contribution, value: "" });
   }
-  const largest = Math.max(...ranked.map(({ push }) => Math.abs(push))) || 1;
-  return ranked.map(({ name, push, value }) => {
+  const largest = Math.max(...ranked.map(({ contribution }) => Math.abs(contribution))) || 1;
+  return ranked.map(({ name, contribution, value }) => {
     const row = template.content.cloneNode(true);
-    const [bar, width] = [row.querySelector("rect"), (50 * Math.abs(push)) / largest];
+    const [bar, width] = [row.querySelector("rect"), (50 * Math.abs(contribution)) / largest];
     row.querySelector("bdi").textContent = name;
     row.querySelector(".hint").textContent = value;
-    row.querySelector(".numeric").textContent = signed(push);
-    bar.setAttribute("class", push > 0 ? "raises" : "lowers");
-    bar.setAttribute("x", `${push > 0 ? 50 : 50 - width}%`);
+    row.querySelector(".numeric").textContent = signed(contribution);
+    bar.setAttribute("class", contribution > 0 ? "raises" : "lowers");
+    bar.setAttribute("x", `${contribution > 0 ? 50 : 50 - width}%`);
     bar.setAttribute("width", `${width}%`);
     return row;
   });

@@ -1,4 +1,4 @@
-// A what-if threshold and beta live in the address, so they survive a reload and the way back.
+// A what-if threshold and beta are kept in the URL, so they survive a reload and the Back button.
 // A link with `data-what-if` carries them on.
 
 const NAMES = ["threshold", "beta"];
