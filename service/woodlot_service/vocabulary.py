@@ -1,11 +1,19 @@
-"""Display names and sentences that the pages and the command line share.
+"""Names and sentences that the API, the pages and the command line share.
 
 The command line imports this module, so it must not import the compute core. The metrics' labels
 are in the core's registry.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+ALIAS_NAME = re.compile(r"(?![0-9a-f]{32}$)[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+ALIAS_RULE = (
+    "an alias has up to 100 letters, digits, dots, dashes and underscores, starts with a letter "
+    "or a digit, and does not look like a model's id"
+)
+"""The command line checks `--alias` against this before it trains."""
 
 CLASS_COSTS_MESSAGE = (
     "this model picks each label before calibration, so that class costs keep their effect; a "

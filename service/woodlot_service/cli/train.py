@@ -19,7 +19,7 @@ from woodlot_service.cli.options import (
     stop,
 )
 from woodlot_service.cli.output import show, show_json, tell, warn
-from woodlot_service.models.alias_names import ALIAS_NAME, ALIAS_RULE
+from woodlot_service.vocabulary import ALIAS_NAME, ALIAS_RULE
 
 if TYPE_CHECKING:
     from woodlot_service.client import Client, Job

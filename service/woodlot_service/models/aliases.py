@@ -26,12 +26,12 @@ from woodlot_service.http.load import Size
 from woodlot_service.http.openapi import EXAMPLE_MODEL_ID, error_responses, json_body, request_body
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, Page, newest_first
 from woodlot_service.http.state import CurrentService, Result
-from woodlot_service.models.alias_names import ALIAS_NAME, ALIAS_RULE
 from woodlot_service.models.cache import CurrentModelCache, ModelCache
 from woodlot_service.models.compatibility import BreakingChanges
 from woodlot_service.models.store import find_model
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.tables import AliasRecord, ModelRecord, utc_now
+from woodlot_service.vocabulary import ALIAS_NAME, ALIAS_RULE
 
 router = APIRouter(tags=["aliases"])
 
