@@ -33,6 +33,8 @@ _SAMPLE_ROWS = 64
 """About how many rows are sampled to choose the coordinate of a k-d tree split."""
 _BLOCK_ROWS = 16
 """A tile's distances are checked in blocks of this size, so that most blocks can be skipped."""
+_APPROXIMATE_TILES = 2
+"""With only its own tile, a row near that tile's edge would miss about half of its neighbours."""
 _NO_ROW = np.iinfo(np.int64).max
 _ROUNDING_MARGIN = 1 + 1e-9
 """Loosens the bounding-box test, so that rounding error cannot skip a true neighbour."""
@@ -182,7 +184,8 @@ def nearest_neighbours(
         tile_order = _nearest_tiles_first(tiles, query_tiles.lows[tile], query_tiles.highs[tile])
         tile_order = tile_order[::-1].copy() if reverse else tile_order
         if context is not None and not context.seconds_left:
-            n_needed = 1 + int(np.searchsorted(np.cumsum(tiles.sizes[tile_order]), k, "right"))
+            n_filled = int(np.searchsorted(np.cumsum(tiles.sizes[tile_order]), k, "right"))
+            n_needed = n_filled + _APPROXIMATE_TILES
             if n_needed < len(tile_order):
                 context.warn_time_limit("the resampler used approximate nearest neighbours")
                 tile_order = tile_order[:n_needed]
