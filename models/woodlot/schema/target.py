@@ -44,7 +44,7 @@ _MIN_DISPERSION = 0.6
 
 Task: TypeAlias = Literal["binary", "multiclass", "regression"]
 
-MAX_INTEGER_CLASSES = 20
+_MAX_INTEGER_CLASSES = 20
 _TOP_ROWS = 100_000
 _INFINITIES = ("inf", "-inf")
 _INFINITE = (
@@ -96,7 +96,7 @@ class Target(BaseModel):
             # Counting every value of a numeric target takes many times its memory, and the first
             # rows usually prove that the task is regression.
             top = cells[:_TOP_ROWS]
-            cells = top if pc.count_distinct(top).as_py() > MAX_INTEGER_CLASSES else cells
+            cells = top if pc.count_distinct(top).as_py() > _MAX_INTEGER_CLASSES else cells
         value_counts = pc.value_counts(cells.drop_null())
         values = value_counts.field("values")
         if pa.types.is_floating(cells.type) and pc.any(pc.is_inf(table.data[name])).as_py():
@@ -162,7 +162,7 @@ def default_task(column_type: ColumnType, n_distinct: int, *, are_class_codes: b
 
 def may_be_class_codes(n_distinct: int, *, is_integer: bool) -> bool:
     """Whether a column has so few distinct integers that they could be classes or a quantity."""
-    return is_integer and 2 < n_distinct <= MAX_INTEGER_CLASSES
+    return is_integer and 2 < n_distinct <= _MAX_INTEGER_CLASSES
 
 
 def is_quantity(name: str, values: Integers, counts: Integers) -> bool:
@@ -183,7 +183,7 @@ def _check_exact(table: Table, n_values: int, task: Task | None) -> None:
     column = table.columns[0]
     if column.holds_strings:
         # A few values such as 0, 1, 2 and 3+ stay strings, and are valid classes.
-        if task is not None or n_values <= MAX_INTEGER_CLASSES:
+        if task is not None or n_values <= _MAX_INTEGER_CLASSES:
             return
     elif column.type != "number":
         return

@@ -17,7 +17,6 @@ from pydantic import TypeAdapter
 from woodlot.evaluation import ThresholdGoal
 from woodlot.schema import Column, ColumnProfile, Label, Task
 from woodlot.schema.numbers import ABBREVIATED, DURATION
-from woodlot.schema.target import MAX_INTEGER_CLASSES
 from woodlot.training import describe_catalogue
 from woodlot.training.catalogue import CatalogueItem
 from woodlot.training.validation import Validation
@@ -130,17 +129,13 @@ def _can_be_target(column: ColumnProfile) -> bool:
 
 
 def _target(column: ColumnProfile) -> TargetOption:
-    if column.distinct == 2:
+    """A possible target, with its default task first."""
+    if column.task == "binary":
         common = [each.value for each in column.commonest or ()]
         ends = [end for end in (column.min, column.max) if end is not None]
         return TargetOption(column.name, ["binary"], common or ends)
-    if column.type != "number":
-        return TargetOption(column.name, ["multiclass"], [])
-    are_class_ids = isinstance(column.min, int) and column.distinct <= MAX_INTEGER_CLASSES
-    are_class_ids = are_class_ids and not column.is_quantity
-    tasks: list[Task] = (
-        ["multiclass", "regression"] if are_class_ids else ["regression", "multiclass"]
-    )
+    other: Task = "regression" if column.task == "multiclass" else "multiclass"
+    tasks: list[Task] = [column.task, other] if column.type == "number" else [column.task]
     return TargetOption(column.name, tasks, [])
 
 
