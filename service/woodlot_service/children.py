@@ -3,11 +3,14 @@
 Compiled kernels cannot be interrupted, so the only way to stop one is to kill its process.
 """
 
+import ctypes
 import gc
 import multiprocessing
 import os
 import pkgutil
+import platform
 import signal
+import struct
 import tempfile
 import threading
 from collections.abc import Callable
@@ -23,6 +26,10 @@ from woodlot_service.logs import configure_logging
 from woodlot_service.settings import Settings
 
 SPAWN = multiprocessing.get_context("spawn")
+
+_SLICE_NANOSECONDS = 5_000_000
+_SCHED_SETATTR = {("Linux", "x86_64"): 314, ("Linux", "aarch64"): 274}
+"""The number of a system call for which Python has no function."""
 
 
 @dataclass(frozen=True)
@@ -122,11 +129,23 @@ def when_parent_ends(action: Callable[[], None]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _lower_priority(niceness: int) -> None:
+    """Take a smaller share of the processor, and give way at once when the API wakes.
+
+    Niceness alone leaves the API waiting for the next timer tick, up to 4 ms. Since Linux 6.12, a
+    process that asks for a longer time slice is preempted by any that has the default one.
+    """
+    niceness = os.nice(niceness)
+    if number := _SCHED_SETATTR.get((platform.system(), platform.machine())):
+        # struct sched_attr: size, policy, flags, nice, priority, runtime, deadline and period.
+        fields = 48, os.sched_getscheduler(0), 0, niceness, 0, _SLICE_NANOSECONDS, 0, 0
+        ctypes.CDLL(None).syscall(number, 0, struct.pack("IIQiIQQQ", *fields), 0)
+
+
 def _main(
     main: str, settings: Settings, pipe: Connection, temporary_folder: str | None, niceness: int
 ) -> None:
-    # This must come before any thread starts, because Linux sets niceness per thread.
-    os.nice(niceness)
+    _lower_priority(niceness)  # Linux sets this per thread, so it must come before any starts.
     with suppress(OSError):  # This makes Linux's OOM killer choose a child rather than its parent.
         Path("/proc/self/oom_score_adj").write_text("1000")
     # Terminals and init systems signal the whole process group, but only the parent should react.
