@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from woodlot_service.keys import ApiKey, parse_keys
 
-MEGABYTE = 1 << 20  # The core has one too, but importing the core would slow the health check.
+MEGABYTE = 1 << 20  # The core defines this too, but importing the core would slow the health check.
 USABLE_MEMORY = 0.9
 """The fraction of memory for jobs. The rest is for the system, and for a job's growth between two
 memory checks.

@@ -17,7 +17,7 @@ from woodlot.runtime.hosts import Hosts, Item, Result
 from woodlot.runtime.threads import run_all
 
 _MIN_STEP_FRACTION = 1 / 12
-"""A step gets at least this fraction of the total time. Fewer steps may run, but each is useful."""
+"""Each step gets at least this fraction of the total time, even if later steps are then skipped."""
 _MIN_HARD_STEP_FRACTION = 0.5
 """A step may overrun its soft deadline until it has used this fraction of the remaining time."""
 _MIN_GROWING_RATIO, _PREFERRED_GROWING_RATIO = 0.25, 2

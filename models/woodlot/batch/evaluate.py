@@ -1,4 +1,4 @@
-"""Evaluates a trained model on another table, whose cells the model parses by its own rules."""
+"""Evaluates a trained model on another table, which is parsed with the model's parsing rules."""
 
 from dataclasses import dataclass, replace
 

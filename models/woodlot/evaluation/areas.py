@@ -15,7 +15,7 @@ from woodlot.evaluation.intervals import NORMAL_QUANTILE, UNDEFINED, Estimate, w
 from woodlot.evaluation.scores import Interval
 
 _PRIOR_UNITS = 10
-"""The textbook variance weighs as much as this many observed units of the rarer class."""
+"""The closed-form variance's weight in the blend, in rows or groups of the rarer class."""
 
 
 class _MacroArea(Formula):
@@ -35,7 +35,7 @@ class _MacroArea(Formula):
 
     @cached_per_set
     def interval(self, data: EvaluationSet) -> Interval:
-        """Wilson's interval, for a blend of the observed variance and the textbook one.
+        """Wilson's interval, for a blend of the observed variance and a closed-form one.
 
         The observed variance alone is too small when a handful of positives are ranked well, and
         zero for a perfect ranking. Variances are kept as multiples of `area * (1 - area)`, which
@@ -46,12 +46,12 @@ class _MacroArea(Formula):
         if not classes or units.count < 2:
             return UNDEFINED
         n_classes = len(classes)
-        variance = sum(1 / self.textbook_trials(one) for one in classes) / n_classes**2
+        variance = sum(1 / self.prior_trials(one) for one in classes) / n_classes**2
         if 1e-12 < area < 1 - 1e-12:
             influence = np.asarray(sum(self.influence(one) for one in classes)) / n_classes
             observed = (units.margin(influence) / NORMAL_QUANTILE) ** 2 / (area * (1 - area))
             evidence = sum(min(self.effective_sizes(one)) for one in classes)
-            # The textbook variance counts a group as one row, so large groups make it less apt.
+            # The closed form counts a group as one row, so it is less reliable for large groups.
             trust = units.count / units.n_rows
             prior = _PRIOR_UNITS * trust
             observed += trust * sum(self.hidden_variance(one) for one in classes) / n_classes**2
@@ -66,8 +66,8 @@ class _MacroArea(Formula):
     def influence(self, one: OneVsRest) -> Floats: ...
 
     @abstractmethod
-    def textbook_trials(self, one: OneVsRest) -> float:
-        """The number of Bernoulli trials that have the textbook variance of this area."""
+    def prior_trials(self, one: OneVsRest) -> float:
+        """The number of Bernoulli trials that have the closed-form variance of this area."""
 
     def has_both_classes(self, one: OneVsRest) -> bool:
         return one.ranking.has_both_classes
@@ -77,7 +77,7 @@ class _MacroArea(Formula):
         return _effective_sizes(one)
 
     def hidden_variance(self, one: OneVsRest) -> float:
-        """The part of the textbook variance that the influences cannot show."""
+        """The part of the closed-form variance that the influences cannot show."""
         return 0.0
 
     def upward_bias(self, one: OneVsRest) -> float:
@@ -109,7 +109,7 @@ class _RocAuc(_PooledArea):
     def influence(self, one: OneVsRest) -> Floats:
         return one.held_out.weight * one.ranking.roc_auc_gradient(one.is_positive)
 
-    def textbook_trials(self, one: OneVsRest) -> float:
+    def prior_trials(self, one: OneVsRest) -> float:
         """Newcombe's form of the Hanley-McNeil variance."""
         (positives, negatives), area = self.effective_sizes(one), self.area(one)
         shape = (1 - area) / (2 - area) + area / (1 + area)
@@ -128,7 +128,7 @@ class AveragePrecision(_PooledArea):
     def influence(self, one: OneVsRest) -> Floats:
         return one.held_out.weight * one.ranking.average_precision_gradient(one.is_positive)
 
-    def textbook_trials(self, one: OneVsRest) -> float:
+    def prior_trials(self, one: OneVsRest) -> float:
         """Boyd's binomial variance, with one trial per positive."""
         return self.effective_sizes(one)[0]
 
@@ -182,9 +182,9 @@ class _AreaWithinFolds(_MacroArea):
         by_fold = [Estimate(pooled.area(fold), pooled.influence(fold)) for fold in mean.folds]
         return mean.estimate(by_fold).influence
 
-    def textbook_trials(self, one: OneVsRest) -> float:
+    def prior_trials(self, one: OneVsRest) -> float:
         return 1 / sum(
-            fraction**2 / self._pooled.textbook_trials(fold) for fraction, fold in one.ranked_folds
+            fraction**2 / self._pooled.prior_trials(fold) for fraction, fold in one.ranked_folds
         )
 
     def has_both_classes(self, one: OneVsRest) -> bool:
@@ -198,7 +198,7 @@ class _AreaWithinFolds(_MacroArea):
     def hidden_variance(self, one: OneVsRest) -> float:
         # Influences are centred on each fold's own area, so a lone positive shows no variance.
         return sum(
-            fraction**2 / self._pooled.textbook_trials(fold) / min(_effective_sizes(fold))
+            fraction**2 / self._pooled.prior_trials(fold) / min(_effective_sizes(fold))
             for fraction, fold in one.ranked_folds
         )
 

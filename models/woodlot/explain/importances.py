@@ -13,7 +13,7 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
-from woodlot.explain.tree_members import TreeMember
+from woodlot.explain.tree_view import TreeMember
 from woodlot.predictor import BLOCK_CELLS, Predictor, normalised, require, require_finite
 from woodlot.runtime.threads import spans
 from woodlot.transforms.scaling import fit_standardisation

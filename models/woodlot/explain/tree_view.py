@@ -1,4 +1,4 @@
-"""One tree of a model in the user's terms, as JSON or as if-then rules.
+"""Finds the trees inside a model, and shows one in the user's terms, as JSON or if-then rules.
 
 Splits name input columns, categories and dates, not feature indices and codes. Node values are
 rescaled to the scale on which the model is explained. `drawing` renders the same view as SVG.
@@ -6,7 +6,7 @@ rescaled to the scale on which the model is explained. `drawing` renders the sam
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,17 +15,26 @@ import numpy as np
 from woodlot.base.arrays import Floats
 from woodlot.base.errors import InputError
 from woodlot.explain.contributions import Scale
-from woodlot.explain.tree_members import TreeMember
 from woodlot.objectives.links import LINKS
-from woodlot.schema import Label, Target
-from woodlot.schema.encoders import Feature
-from woodlot.trees.ensemble import Combination, TreeEnsemble
+from woodlot.predictor import DerivedFeature, MissingIndicator, Predictor
+from woodlot.schema import Label, Schema, Target
+from woodlot.schema.encoders import Feature, ModelColumn
+from woodlot.trees.ensemble import Combination, TreeEnsemble, TreePredictor
 from woodlot.trees.format import LEAF
 
 MAX_NODES = 50_000
 
 _BRIEF_LENGTH = 26
 _MAX_CATEGORIES_NAMED = 10
+
+
+class TreeMember(NamedTuple):
+    """A predictor that holds trees, with a description of each feature that it reads."""
+
+    predictor: TreePredictor
+    features: Sequence[Feature]
+    path: tuple[str, ...]
+    """The names of the children that lead to it, such as ("member 2", "member 1")."""
 
 
 class SplitCondition(NamedTuple):
@@ -212,6 +221,13 @@ class TreeView:
         }
 
 
+def tree_members_of(
+    predictor: Predictor, schema: Schema, classes: Sequence[Label]
+) -> list[TreeMember]:
+    """Every `TreeMember` inside `predictor`, depth first."""
+    return list(_find_members(predictor, schema.features, (), classes))
+
+
 def view_tree(
     members: Sequence[TreeMember], target: Target, number: int, depth: int | None
 ) -> TreeView:
@@ -225,6 +241,32 @@ def view_tree(
     meaning, factor = _value_meaning(member, index, target)
     nodes = _collect_nodes(member, index, factor, depth)
     return TreeView(number, ends[-1], ", ".join(member.path) or None, meaning, target, nodes)
+
+
+def _find_members(
+    predictor: Predictor, features: list[Feature], path: tuple[str, ...], classes: Sequence[Label]
+) -> Iterator[TreeMember]:
+    if isinstance(predictor, TreePredictor):
+        yield TreeMember(predictor, features, path)
+    for child in predictor.children(len(features), classes):
+        child_features = features
+        if child.features is not None:
+            child_features = [_child_feature(source, features) for source in child.features]
+        child_path = (*path, child.name) if child.name else path
+        yield from _find_members(child.predictor, child_features, child_path, classes)
+
+
+def _child_feature(
+    source: int | DerivedFeature | MissingIndicator, parent_features: list[Feature]
+) -> Feature:
+    if isinstance(source, DerivedFeature):
+        return Feature(ModelColumn(name=source.name, type="number", has_gaps=False))
+    if isinstance(source, MissingIndicator):
+        name = parent_features[source.feature].name
+        categories = ["present", "empty"]
+        column = ModelColumn(name=name, type="category", categories=categories, has_gaps=False)
+        return Feature(column, kind="categorical")
+    return parent_features[source]
 
 
 def _value_meaning(member: TreeMember, index: int, target: Target) -> tuple[ValueMeaning, float]:

@@ -46,7 +46,7 @@ _FORMAT_OF_MEMBER: dict[str, WorkbookFormat] = {
 _CHUNK_CELLS = 2**19
 _BYTES_PER_CELL = 32
 _MAX_IDENTIFIER_DIGITS = 20
-"""The length of a SIM card number. A longer number is taken for a measurement."""
+"""The most digits in an identifier, as in a SIM card number. Longer numbers are quantities."""
 
 
 def workbook_format(data: Content, limits: Limits) -> WorkbookFormat | None:

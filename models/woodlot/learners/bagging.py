@@ -18,9 +18,7 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.onnx_graph import Tensor
-from woodlot.base.warnings import (
-    WarningItem,
-)
+from woodlot.base.warnings import WarningItem
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
 from woodlot.learners.bootstrap import OutOfBag, member_weights, reserve_time_for_oob
 from woodlot.learners.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor

@@ -137,7 +137,7 @@ class _Stacking(HeterogeneousEnsemble):
         return self._final_estimator._prior_shift(data)
 
     def _count_trees(self, n_classes: int) -> int:
-        # The nominal count of the default members covers all their fits.
+        # The default members tune themselves, and their nominal tree count includes the folds.
         n_fits = 1 if self.estimators is None else int(self.cv) + 1
         final = self.final_estimator
         n_final_trees = 0 if final is None else final._count_trees(n_classes)

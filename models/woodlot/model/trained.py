@@ -16,8 +16,7 @@ from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.explain.contributions import Explainer, Explanation, check_background
 from woodlot.explain.importances import PermutationImportances, split_importances
-from woodlot.explain.tree_members import TreeMember, tree_members_of
-from woodlot.explain.tree_view import TreeView, view_tree
+from woodlot.explain.tree_view import TreeMember, TreeView, tree_members_of, view_tree
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Label, Schema, Target

@@ -27,7 +27,7 @@ _DATE_NAME = re.compile(
 )
 _TRIAL_ROWS = 64
 _RECENT_SERIALS = (36_526, 49_310)
-"""The years 2000 to 2034. Few real quantities stay within so narrow a range."""
+"""The years 2000 to 2034 as spreadsheet serial numbers. Few quantities stay in this range."""
 _MIN_SERIALS = 10
 _PADDED = re.compile(r"[0-9]+\.[0-9]*[1-9]0+")
 _FEW_VERSIONS = 24

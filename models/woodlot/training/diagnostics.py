@@ -22,7 +22,7 @@ _MANY_VALUES = 50
 
 
 def warn_of_target_leaks(data: TrainingSet, schema: Schema) -> list[WarningItem]:
-    """Warn of each column that alone almost determines the target, as one recorded later may.
+    """Warn of target leakage: each column that almost determines the target by itself.
 
     With the rows sorted by a column, the mean squared difference of adjacent targets is twice the
     variance that the column leaves unexplained. This needs no bins and no fit, so it cannot

@@ -58,7 +58,7 @@ from woodlot.training.validation import (
 )
 
 MIN_SECONDS = 3.0
-"""However short the time limit, no leakage test or fold is dropped before this much time."""
+"""However short the time limit, no leakage test or fold is skipped in these first seconds."""
 
 FindDataset = Callable[[str], EvaluationTable]
 """Returns the dataset that `validation.dataset_id` names."""

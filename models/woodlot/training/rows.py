@@ -190,7 +190,7 @@ class LabelledRows:
     """Each row's position in its table."""
     slices: dict[str, Slice] = field(default_factory=dict)
     warnings: list[WarningItem] = field(default_factory=list)
-    """About the rows that were left out."""
+    """Warnings about the rows that were left out."""
 
     @classmethod
     def of(

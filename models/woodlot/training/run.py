@@ -149,7 +149,8 @@ class _FoldResults:
         learner = fitted.pipeline.learner
         if curve := learning_curve(learner, fitted.predictor, held_out, fold.repeat, fold.number):
             self.curves.append(curve)
-        if fold.repeat == 0:  # Their standard errors assume that each row is held out once.
+        # The importances' standard errors assume that each row is held out once.
+        if fold.repeat == 0:
             n_predictions = prediction_budget(training.n_rows)
             self._add_importances(fitted, held_out, n_predictions, seconds_per_row, context)
 

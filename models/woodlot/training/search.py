@@ -82,7 +82,7 @@ class Comparison:
     def run(self, context: FitContext, favourites: Sequence[Pipeline] = ()) -> Trial:
         """Return the best trial. `favourites` run first, so that a time limit cannot skip all."""
         fractions, favoured = self._row_fractions(), {id(pipeline) for pipeline in favourites}
-        # Favourites run in reverse order: in the fold that one won, it beat all earlier ones.
+        # The latest favourite runs first, because it beat the earlier ones in its own fold.
         trials = [trial for trial in reversed(self._trials) if id(trial.pipeline) in favoured]
         trials += [trial for trial in self._trials if id(trial.pipeline) not in favoured]
         for round, fraction in enumerate(fractions):

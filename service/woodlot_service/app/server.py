@@ -28,7 +28,7 @@ UVICORN_OPTIONS: dict[str, Any] = {
 }
 
 _SWITCH_SECONDS = 0.0002
-"""The GIL switch interval: how long the event loop may wait for a busy thread, each time."""
+"""The GIL switch interval: the longest that a busy thread can block the event loop at once."""
 _ID_HEADER = b"x-request-id"
 _VALID_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 

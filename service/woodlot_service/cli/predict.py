@@ -1,4 +1,4 @@
-"""`woodlot predict`"""
+"""`woodlot predict`: scores a table with a stored model."""
 
 import shutil
 import sys

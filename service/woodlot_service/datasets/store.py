@@ -41,7 +41,7 @@ def get_dataset(backend: Backend, dataset_id: str) -> DatasetRecord:
 
 
 def size_of_reading(dataset: DatasetRecord, n_rows: int) -> Size:
-    """The size of reading this many rows. Opening a column costs as much as 250 of its cells."""
+    """The size class of a read of `n_rows`. Opening a column costs as much as 250 cells."""
     return Size.of_cells(len(dataset.columns) * (n_rows + 250))
 
 

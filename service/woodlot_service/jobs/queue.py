@@ -1,22 +1,30 @@
-"""The queue is the jobs table. This is the worker's side of it.
+"""The job queue, which is the jobs table. Workers use `Queue`; the API finds and cancels jobs.
 
 A claim raises the job's attempt number and takes a lease. Every later write by that worker is one
 update conditional on the job still running under that number, so a worker that was paused, cut
 off or cancelled changes nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from woodlot.base.warnings import WarningItem
+from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.settings import Settings
-from woodlot_service.storage.database import Database, DatabaseClock
-from woodlot_service.storage.tables import BaseRecord, JobRecord, JobStatus, is_running, utc_now
+from woodlot_service.storage.database import Database, DatabaseClock, find
+from woodlot_service.storage.tables import (
+    UNFINISHED,
+    BaseRecord,
+    JobRecord,
+    JobStatus,
+    is_running,
+    utc_now,
+)
 
 _LEASE_END = func.coalesce(JobRecord.lease_expires, 0)
 _IS_DUE = DatabaseClock() > _LEASE_END
@@ -127,7 +135,7 @@ class Queue:
             held = _fenced_update(
                 session,
                 job,
-                **ended(JobStatus.SUCCEEDED),
+                **_ended(JobStatus.SUCCEEDED),
                 progress=1.0,
                 warnings=success.warnings,
                 details=job.details | success.details,
@@ -166,6 +174,54 @@ class Queue:
         return values | {"lost_attempts": lost}
 
 
+class JobState(NamedTuple):
+    """The columns to poll. Every change that a user can see changes at least one of them."""
+
+    status: str
+    progress: float
+    stage: str | None
+    attempt: int
+
+    @classmethod
+    def of(cls, job: JobRecord) -> "JobState":
+        return cls(job.status, job.progress, job.stage, job.attempt)
+
+
+def get_job(database: Database, job_id: str) -> JobRecord:
+    with database.read() as session:
+        job = find(session, JobRecord, job_id)
+    if job is None:
+        raise NotFoundError("job", job_id)
+    return job
+
+
+def find_jobs(database: Database, job_ids: Collection[str]) -> Sequence[JobRecord]:
+    with database.read() as session:
+        return session.scalars(select(JobRecord).where(JobRecord.id.in_(job_ids))).all()
+
+
+def find_states(database: Database, job_ids: Collection[str]) -> dict[str, JobState]:
+    query = select(JobRecord.id, *(getattr(JobRecord, name) for name in JobState._fields))
+    with database.read() as session:
+        rows = session.execute(query.where(JobRecord.id.in_(job_ids)))
+        return {id: JobState(*values) for id, *values in rows}
+
+
+def cancel(session: Session, job_id: str) -> JobRecord:
+    """Mark a job as cancelled. Its worker sees that it has lost the job, and stops the work."""
+    session.connection().execute(
+        update(JobRecord)
+        .where(JobRecord.id == job_id, JobRecord.status.in_(UNFINISHED))
+        .values(_ended(JobStatus.CANCELLED))
+    )
+    job = find(session, JobRecord, job_id)
+    if job is None:
+        raise NotFoundError("job", job_id)
+    if job.status != JobStatus.CANCELLED:
+        raise ServiceError(409, "job_finished", f"job {job_id} has already {job.status}")
+    return job
+
+
 def requeue_running(session: Session) -> None:
     """Requeue all running jobs. Use it only while no worker is connected, as after a restore."""
     session.execute(
@@ -173,13 +229,13 @@ def requeue_running(session: Session) -> None:
     )
 
 
-def ended(status: JobStatus) -> dict[str, Any]:
+def _ended(status: JobStatus) -> dict[str, Any]:
     """The columns that change whenever a job ends."""
     return {"status": status, "stage": None, "finished_at": utc_now()}
 
 
 def _failed(failure: Failure) -> dict[str, Any]:
-    return ended(JobStatus.FAILED) | {"error_code": failure.code, "error_message": failure.message}
+    return _ended(JobStatus.FAILED) | {"error_code": failure.code, "error_message": failure.message}
 
 
 def _fenced_update(session: Session, job: JobRecord, **values: Any) -> bool:

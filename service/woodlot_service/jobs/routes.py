@@ -13,7 +13,7 @@ from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, 
 from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.state import CurrentService
-from woodlot_service.jobs import store
+from woodlot_service.jobs import queue
 from woodlot_service.jobs.schemas import Job, JobPage, Wait
 from woodlot_service.jobs.watcher import CurrentWatcher, JobWatcher
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
@@ -42,7 +42,7 @@ def list_jobs(
 
 @router.get("/jobs/{id}", responses=error_responses(404))
 async def get_job(service: CurrentService, watcher: CurrentWatcher, id: str, wait: Wait = 0) -> Job:
-    record = await run_in_threadpool(store.get_job, service.database, id)
+    record = await run_in_threadpool(queue.get_job, service.database, id)
     return Job.of(await watcher.wait(record, wait))
 
 
@@ -62,7 +62,7 @@ def get_job_events(
     last_event_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
 ) -> Response:
     """Server-sent events: the job as it is now, and after each change until it has ended."""
-    return _event_stream(watcher, store.get_job(service.database, id), last_event_id)
+    return _event_stream(watcher, queue.get_job(service.database, id), last_event_id)
 
 
 @router.post("/jobs/{id}/cancel", responses=error_responses(404, 409))
@@ -73,7 +73,7 @@ async def cancel_job(
     key = await IdempotentRequest.of(idempotency_key, "cancel", {"id": id})
 
     def cancel(session: Session) -> JobRecord:
-        return record_key(session, key, store.cancel(session, id))
+        return record_key(session, key, queue.cancel(session, id))
 
     write = partial(run_in_threadpool, service.database.write_on_full_disk, cancel)
     return Job.of(await run_once(service.database, key, JobRecord, write))

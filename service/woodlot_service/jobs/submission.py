@@ -51,7 +51,7 @@ RequestT = TypeVar("RequestT", bound=BaseModel)
 
 _RETRY_SECONDS = 10
 _CHECK_SPEEDUP = 4
-"""A check works on whole columns, so it is this much faster than work on single values."""
+"""A check is vectorised, so a cell costs this many times less than in a Python loop."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.http.state import app_state
-from woodlot_service.jobs import store
+from woodlot_service.jobs import queue
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, utc_now
 
@@ -89,14 +89,14 @@ class JobWatcher:
         # A waiter that is added during the queries may already have a newer state than they return.
         waiters = dict(self._waiters)
         awaited = {job.id for job in waiters.values()}
-        states = await run_in_threadpool(store.find_states, self._database, awaited)
+        states = await run_in_threadpool(queue.find_states, self._database, awaited)
         outdated = {
             waiter: job.id
             for waiter, job in waiters.items()
-            if states.get(job.id) != store.JobState.of(job)
+            if states.get(job.id) != queue.JobState.of(job)
         }
         if outdated:
-            records = await run_in_threadpool(store.find_jobs, self._database, {*outdated.values()})
+            records = await run_in_threadpool(queue.find_jobs, self._database, {*outdated.values()})
             jobs = {job.id: job for job in records}
             for waiter, job_id in outdated.items():
                 if job_id in jobs and not waiter.done():

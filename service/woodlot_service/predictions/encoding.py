@@ -135,7 +135,7 @@ def prediction_limits(
 
 
 def size_of_work(model: TrainedModel, options: PredictOptions, n_rows: int) -> Size:
-    """The size of scoring the rows of a small body.
+    """The size class of a request with a small body, judged by the cost of scoring its rows.
 
     One row is always small, because it is scored sooner than another process could load the model.
     """

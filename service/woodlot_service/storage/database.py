@@ -59,7 +59,7 @@ _BAD_URL_MESSAGE = (
 )
 _CHECKPOINT_WAIT_SECONDS = 0.2
 _PAGES_PER_VACUUM_STEP = 256
-"""A step writes its pages to the log, so it must fit in the disk reserve."""
+"""Each incremental vacuum writes its pages to the log, so it must fit in the disk reserve."""
 _INCREMENTAL_VACUUM = 2
 _MAX_VACUUM_BYTES = 1024 * MEGABYTE
 

@@ -34,7 +34,7 @@ _DISK_FULL_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SQLITE_DISK_FULL = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
 _POSTGRESQL_DISK_FULL = "53100"
 _SPOOL_PREFIX = "woodlot-in-transit-"
-"""Marks our folders, because their parent may also hold the operator's."""
+"""Marks the service's temporary folders, because their parent may hold other folders too."""
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -13,8 +13,8 @@ from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.replies import Reply
 from woodlot_service.http.state import CurrentService
+from woodlot_service.jobs.queue import get_job
 from woodlot_service.jobs.schemas import Job
-from woodlot_service.jobs.store import get_job
 from woodlot_service.models.aliases import list_aliases
 from woodlot_service.models.schemas import ModelDetail
 from woodlot_service.models.store import get_model

@@ -15,8 +15,8 @@ from woodlot.base.errors import InputError
 from woodlot.explain.drawing import draw
 from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.state import CurrentService, Service
+from woodlot_service.jobs.queue import get_job
 from woodlot_service.jobs.schemas import Job
-from woodlot_service.jobs.store import get_job
 from woodlot_service.models.cache import CurrentModelCache, ModelCache
 from woodlot_service.reports.routes import Beta, Metrics, Threshold, read_metrics
 from woodlot_service.reports.store import get_report, size_of_scores

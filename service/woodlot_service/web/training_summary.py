@@ -1,4 +1,4 @@
-"""Describes how a model was trained, in plain sentences: what was requested or decided."""
+"""Describes in plain sentences how a model was trained, as requested or chosen automatically."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ from woodlot.training.catalogue import ALGORITHMS
 from woodlot_service import vocabulary
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.schemas import Dataset
-from woodlot_service.jobs.store import get_job
+from woodlot_service.jobs.queue import get_job
 from woodlot_service.models.schemas import ModelDetail
 from woodlot_service.reports.routes import Metrics
 from woodlot_service.web import lookups

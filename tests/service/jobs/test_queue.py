@@ -8,8 +8,7 @@ from sqlalchemy import update
 
 from tests.service.records import add_job, count
 from woodlot_service.errors import ServiceError
-from woodlot_service.jobs.queue import Failure, JobProgress, Queue, Success
-from woodlot_service.jobs.store import cancel, get_job
+from woodlot_service.jobs.queue import Failure, JobProgress, Queue, Success, cancel, get_job
 from woodlot_service.reports.store import delete_report, get_report
 from woodlot_service.storage.blobs import CHUNK_BYTES, read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.references import check_not_in_use

@@ -14,8 +14,7 @@ from woodlot_service.datasets import uploads
 from woodlot_service.http.bodies import Body
 from woodlot_service.http.openapi import EXAMPLE_CSV
 from woodlot_service.jobs.kinds import resample
-from woodlot_service.jobs.queue import Failure, Queue
-from woodlot_service.jobs.store import cancel
+from woodlot_service.jobs.queue import Failure, Queue, cancel
 from woodlot_service.settings import Settings
 from woodlot_service.storage.migrate import migrate
 from woodlot_service.storage.pending import sweep_pending

@@ -15,7 +15,7 @@ from tests.service.records import add_job, count
 from woodlot_service.backup import restore
 from woodlot_service.errors import ServiceError, StartupError
 from woodlot_service.http.paging import newest_first
-from woodlot_service.jobs.store import get_job
+from woodlot_service.jobs.queue import get_job
 from woodlot_service.settings import Settings
 from woodlot_service.storage.blobs import read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.database import MAX_LOG_BYTES, Database, checkpoint_if_due, find

@@ -4,7 +4,6 @@ gradient_boosting.py  Friedman's method, on CART trees
 extreme_boosting.py   XGBoost's method, on the trees of `woodlot.trees.boosting`
 auto.py               a blend of several `extreme_boosting` models; the default learner
 rounds.py             the round loop with early stopping, which all three share
-second_order.py       one fit of XGBoost's method in progress
-presets.py            the settings of such a fit
+second_order.py       one fit of XGBoost's method, and the preset that holds its parameters
 tuning.py             chooses rounds and blend weights by cross-validation
 """

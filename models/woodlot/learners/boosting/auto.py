@@ -10,8 +10,7 @@ from typing import Annotated
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, Regressor
-from woodlot.learners.boosting.presets import RANDOMISED, Preset
-from woodlot.learners.boosting.second_order import SecondOrderLearner
+from woodlot.learners.boosting.second_order import RANDOMISED, Preset, SecondOrderLearner
 from woodlot.learners.boosting.tuning import LARGE_ROWS, tune
 from woodlot.objectives import SecondOrderObjective
 from woodlot.parameters import Positive, about

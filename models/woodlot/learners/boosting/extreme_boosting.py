@@ -16,9 +16,13 @@ from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot.evaluation.splits import holdout
 from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, ClassWeight, Regressor
-from woodlot.learners.boosting.presets import RANDOMISED, Preset
 from woodlot.learners.boosting.rounds import boost
-from woodlot.learners.boosting.second_order import SecondOrderLearner, SecondOrderRun
+from woodlot.learners.boosting.second_order import (
+    RANDOMISED,
+    Preset,
+    SecondOrderLearner,
+    SecondOrderRun,
+)
 from woodlot.learners.boosting.tuning import MAX_ROUNDS, tune
 from woodlot.objectives import SecondOrderObjective
 from woodlot.parameters import (

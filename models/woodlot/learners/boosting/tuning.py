@@ -21,9 +21,8 @@ from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
-from woodlot.learners.boosting.presets import Preset
 from woodlot.learners.boosting.rounds import boost, time_is_up, with_class_balance_of
-from woodlot.learners.boosting.second_order import SecondOrderRun
+from woodlot.learners.boosting.second_order import Preset, SecondOrderRun
 from woodlot.objectives import SecondOrderObjective
 from woodlot.objectives.links import IDENTITY
 from woodlot.runtime.threads import run_all
@@ -81,7 +80,7 @@ class _Trial:
 
     @property
     def path_length(self) -> float:
-        """Rounds times learning rate. Fits that agree in this are about equally regularised."""
+        """Rounds times learning rate. Fits with equal products are about equally regularised."""
         return self.n_rounds * self.preset.learning_rate
 
 
@@ -146,7 +145,7 @@ def tune(
     final_data = rebalance(data) if will_refit else folds[-1][0]
     presets = presets_for(final_data, objective)
     if folds:
-        # Time is shared out by rows: a fold trains on three quarters, and the refit on all four.
+        # Time is divided by row count: a fold trains on 3/4 of the rows, and the refit on all.
         trial_steps, n_steps = 3 * len(folds), 3 * len(folds) + 4 * will_refit
         trial_context = context.step(0, n_steps, length=trial_steps)
         trials = _run_trials(list(presets.values()), objective, folds, trial_context, context)

@@ -50,7 +50,7 @@ _MIN_ROWS = 30
 _MAX_TIME_COLUMNS = 2
 _MIN_RATIO = 1.1
 _MIN_RATIO_IF_DOUBTFUL = 1.4
-"""For a column that may well be neither an entity nor a time, such as a price."""
+"""The error ratio required of a column that may be neither an entity nor a time, like a price."""
 _MIN_IMPROVEMENT = 1.2
 """A later proposal replaces an earlier one only if its error ratio is this many times higher."""
 _LIKE_A_KEY = "differs in nearly every row, like a key"

@@ -106,7 +106,7 @@ _ATTRIBUTE_NAME = _any_word_of(
     "birth|birthdate|birthday|born|dob|built|build|blt|construction|constructed|founded"
     "|model|remod|renovated|renovation"
 )
-"""These dates describe a person, a house or a car. They do not say when a row was recorded."""
+"""Names of dates that are attributes, such as a birth date, rather than a row's timestamp."""
 
 
 def time_columns(sample: TableSample) -> list[SampledColumn]:
