@@ -134,7 +134,7 @@ def test_a_class_with_no_held_out_rows_stays_out_of_the_averages():
 def test_undefined_regression_metrics_are_null():
     assert as_json(held_out("regression", [0.1] * 3, [0.0, 0.1, 0.2]))["metrics"]["r2"] is None
     overflowing = build_report(held_out("regression", [1e200, -1e200], [0.0, 0.0])).metrics
-    assert overflowing == {"rmse": None, "mse": None, "mae": 1e200, "r2": None}
+    assert [overflowing[name] for name in ("rmse", "mse", "mae", "r2")] == [None, None, 1e200, None]
 
 
 def test_a_what_if_threshold_counts_an_equal_score_as_positive():

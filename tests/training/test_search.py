@@ -50,6 +50,18 @@ def test_the_leaderboard_tells_clear_differences_from_luck_and_the_winner_is_ser
     assert archive.to_bytes(again.model) == archive.to_bytes(result.model)
 
 
+def test_a_metric_that_is_undefined_for_every_candidate_gives_way_to_the_loss():
+    linear = {"algorithm": "linear"}
+    stump = {"algorithm": "decision_tree", "params": {"min_samples_leaf": 1000}}
+    fields = {"candidates": [stump, linear], "metric": "precision", "threshold": {"value": 1}}
+
+    result = trained(customers(), **CHURN, **fields)
+
+    best = result.scores.leaderboard[0]
+    assert (best.candidate["algorithm"], best.metric) == ("linear", "log_loss")
+    assert "parameter_unused" in codes(result)
+
+
 def test_candidates_inherit_what_they_leave_out():
     candidates = [{}, {"params": {"max_depth": 2}, "resampler": None}, TREE]
     plan = planned(customers(), candidates=candidates, resampler="smote", **CHURN, **SMALL_FOREST)

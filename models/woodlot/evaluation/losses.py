@@ -22,7 +22,7 @@ class MeanLoss(Formula):
 
     @cached_per_set
     def estimate(self, data: EvaluationSet) -> Estimate:
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):  # A loss that is not finite makes the metric null.
             return _weighted_mean(self._losses(data.held_out), data)
 
     def interval(self, data: EvaluationSet) -> Interval:

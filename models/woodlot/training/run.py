@@ -340,7 +340,7 @@ def _held_out_scores(
 def _result_warnings(
     plan: TrainingPlan, served: FittedModel, scores: HeldOutScores
 ) -> list[WarningItem]:
-    warnings = served.comparison.failures() if served.comparison else []
+    warnings = served.comparison.warnings() if served.comparison else []
     if scores.threshold_choice and scores.threshold_choice.shortfall:
         warnings.append(warn("threshold_not_met", scores.threshold_choice.shortfall))
     if served.decision.calibrator is None and served.pipeline.shifts_priors(plan.data):

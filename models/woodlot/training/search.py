@@ -74,6 +74,7 @@ class Comparison:
     def __init__(self, plan: TrainingPlan, data: TrainingSet, folds: Sequence[Fold]) -> None:
         self._plan, self._data, self._folds = plan, data, folds
         self._metric = plan.request.metric or DEFAULT_METRICS[plan.target.task]
+        self._undefined_metric: str | None = None
         self._trials = [Trial(pipeline) for pipeline in plan.pipelines]
         self._is_halving = (
             plan.request.search is not None and plan.request.search.method == "halving"
@@ -90,6 +91,7 @@ class Comparison:
             self._run_round(
                 trials, round, folds, context.step(round, len(fractions)), context.deadline
             )
+            self._replace_undefined_metric()
             finished = [trial for trial in self._ranked() if trial.round == round]
             trials = finished[: math.ceil(len(finished) / _HALVING_FACTOR)]
         winner = self._ranked()[0]
@@ -105,10 +107,27 @@ class Comparison:
         best = self._scores(ranked[0])
         return [self._leaderboard_row(trial, ranked[0], best) for trial in ranked]
 
-    def failures(self) -> list[WarningItem]:
-        failed = sum(trial.error is not None for trial in self._trials)
-        message = f"{failed} of {len(self._trials)} candidates failed; the leaderboard says why"
-        return [warn("candidate_failed", message)] if failed else []
+    def warnings(self) -> list[WarningItem]:
+        found = []
+        if failed := sum(trial.error is not None for trial in self._trials):
+            message = f"{failed} of {len(self._trials)} candidates failed; the leaderboard says why"
+            found.append(warn("candidate_failed", message))
+        if self._undefined_metric:
+            message = (
+                f"{self._undefined_metric} was undefined for every candidate, so they were ranked "
+                f"by {self._metric}"
+            )
+            found.append(warn("parameter_unused", message))
+        return found
+
+    def _replace_undefined_metric(self) -> None:
+        """If no trial has a score, rank by a loss. Otherwise the first listed would always win."""
+        finished = [trial for trial in self._trials if trial.outputs]
+        loss = "log_loss" if self._data.n_classes else "rmse"
+        if finished and self._metric != loss and all(trial.score is None for trial in finished):
+            self._undefined_metric, self._metric = self._metric, loss
+            for trial in finished:
+                trial.score = metric_value(self._scores(trial), loss)
 
     def _run_round(
         self, trials: list[Trial], round: int, folds: list[Fold], context: FitContext, end: float

@@ -90,7 +90,8 @@ _BODIES = json_body(TrainBody, _EXAMPLES) | form_body(TrainForm, {"target": "lef
 @router.post("/train", **job_route(_BODIES))
 async def train(submitter: Submitter) -> Job:
     """Queue a training job. Its id also names the model and the report that it produces."""
-    return await submitter.submit(JobKind("train", TrainingRequest, _read, _check, _read_table))
+    kind = JobKind("train", TrainingRequest, read=_read, read_table=_read_table, check=_check)
+    return await submitter.submit(kind)
 
 
 @router.get("/algorithms")
