@@ -9,6 +9,7 @@ from woodlot.evaluation.metrics import (
     DEFAULT_METRICS,
     METRICS,
     comparable_values,
+    default_metric,
     metric_direction,
     metric_value,
     paired_difference,
@@ -17,6 +18,7 @@ from woodlot.evaluation.metrics import (
 from woodlot.evaluation.report import Report, build_report
 from woodlot.evaluation.scores import (
     MAX_SLICES,
+    REPORTED_COVERAGE,
     FoldRecord,
     HeldOutScores,
     LeaderboardRow,
@@ -36,6 +38,7 @@ __all__ = [
     "DEFAULT_METRICS",
     "MAX_SLICES",
     "METRICS",
+    "REPORTED_COVERAGE",
     "ChosenThreshold",
     "FixedThreshold",
     "FoldRecord",
@@ -50,6 +53,7 @@ __all__ = [
     "build_report",
     "choose_threshold",
     "comparable_values",
+    "default_metric",
     "metric_direction",
     "metric_value",
     "paired_difference",

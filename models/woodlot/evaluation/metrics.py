@@ -6,8 +6,9 @@ formula is `MeanLoss(function)`. Anything else subclasses `ConfusionFormula` or 
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from woodlot.evaluation.areas import ROC_AUC, AveragePrecision, Gini
 from woodlot.evaluation.confusion import (
@@ -326,7 +327,17 @@ DEFAULT_METRICS: dict[Task, str] = {
     "multiclass": "log_loss",
     "regression": "rmse",
 }
-"""The metric that ranks candidates when a request names none."""
+_METRIC_OF_OBJECTIVE = {
+    "absolute": "mae",
+    "huber": "huber",
+    "quantile": "pinball",
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), "deviance"),
+}
+
+
+def default_metric(task: Task, objective: Mapping[str, Any] | None = None) -> str:
+    """The metric that ranks candidates when a request names none: the objective's own loss."""
+    return _METRIC_OF_OBJECTIVE.get(objective["name"] if objective else "", DEFAULT_METRICS[task])
 
 
 def rankable_metrics(task: Task | None = None) -> list[str]:

@@ -8,7 +8,7 @@ scores must stay readable, so every new field of the classes here needs a defaul
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
@@ -25,6 +25,8 @@ from woodlot.schema import Label, Task
 Interval: TypeAlias = tuple[float, float]
 
 MAX_SLICES = 10
+REPORTED_COVERAGE = 0.9
+"""The nominal coverage of the prediction intervals that a report measures."""
 _MAX_LABELS = 20
 _MAX_LISTED_NUMBERS = 10
 _QUANTILES = 5
@@ -33,6 +35,7 @@ _MAX_LABEL_LENGTH = 200
 _FORMAT_VERSION = 1
 _METADATA_KEY = b"woodlot.scores"
 _COLUMNS = ("row", "repeat", "fold", "weight", "actual", "predicted")
+_OPTIONAL_COLUMNS = ("exposure", "lower", "upper")
 
 
 class ValidationSummary(BaseModel):
@@ -55,19 +58,42 @@ class FoldRecord(BaseModel):
     repeat: int
     fold: int
     baseline: list[float]
-    """What a model without features would predict: the class frequencies, or the mean."""
+    """What a model without features would predict: the class frequencies, or the mean.
+
+    With an exposure, the mean is a rate.
+    """
+    quantile: float | None = None
+    """What it would predict in place of the mean, if the objective aims at a quantile."""
     threshold: float | None = None
     candidate: dict[str, Any] | None = None
     """The winning candidate, if several were compared."""
 
     @classmethod
-    def of(cls, training: TrainingSet, **fields: Any) -> Self:
-        """Make the record from the fold's training rows, before any resampling."""
+    def of(
+        cls, training: TrainingSet, objective: Mapping[str, Any] | None = None, **fields: Any
+    ) -> Self:
+        """Make the record from the fold's training rows, before any resampling.
+
+        With an exposure, the rows must be in the form of rates.
+        """
         if training.n_classes:
             baseline = (training.class_totals() / training.weights.sum()).tolist()
         else:
             baseline = [float(np.average(training.targets, weights=training.weights))]
+        if level := quantile_level(objective):
+            fields["quantile"] = weighted_quantile(training.targets, training.weights, level)
         return cls(baseline=baseline, **fields)
+
+
+def quantile_level(objective: Mapping[str, Any] | None) -> float | None:
+    """The quantile that an objective aims at, or None if it aims at the mean."""
+    if objective is None or objective["name"] not in ("absolute", "quantile"):
+        return None
+    return float(objective["params"].get("level", 0.5))
+
+
+def weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
+    return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
 
 
 class LearningCurve(BaseModel):
@@ -168,6 +194,7 @@ class _Header(BaseModel):
     positive_index: int | None = None
     threshold: float | None = None
     beta: float = 1.0
+    objective: dict[str, Any] | None = None
     folds: list[FoldRecord] = []
     learning_curve: list[LearningCurve] = []
     leaderboard: list[LeaderboardRow] = []
@@ -184,8 +211,15 @@ class HeldOutScores:
     fold: Integers
     weight: Floats
     actual: Array
-    """Class indices, or values for regression. The same holds for `predicted`."""
+    """Class indices, or values for regression. The same holds for `predicted`.
+
+    With an exposure, both are totals.
+    """
     predicted: Array
+    exposure: Floats | None = None
+    lower: Floats | None = None
+    """With `upper`, a prediction interval of the total, at `REPORTED_COVERAGE`."""
+    upper: Floats | None = None
     scores: Floats | None = None
     """Binary: the positive class's probability. Multiclass: a column for each class."""
     groups: Integers | None = None
@@ -199,6 +233,9 @@ class HeldOutScores:
     threshold: float | None = None
     """The served model's threshold."""
     beta: float = 1.0
+    objective: dict[str, Any] | None = None
+    """A regression's `name`, `params` and `reason`. They decide which metrics apply, so scores
+    that are compared with each other need the same one."""
     pool_folds: bool = False
     """Whether to pool even folds of groups or periods, as release 0.1.0 did. Not stored."""
 
@@ -221,12 +258,20 @@ class HeldOutScores:
                 yield key, entries
 
     def take(self, entries: Integers) -> Self:
-        arrays = {name: getattr(self, name) for name in (*_COLUMNS, "scores", "groups")}
+        names = (*_COLUMNS, *_OPTIONAL_COLUMNS, "scores", "groups")
+        arrays = {name: getattr(self, name) for name in names}
         return replace(
             self,
             slices={name: column.take(entries) for name, column in self.slices.items()},
             **{name: array[entries] for name, array in arrays.items() if array is not None},
         )
+
+    def per_exposure(self, totals: Floats) -> Floats:
+        """Turn the entries' totals into rates."""
+        return totals if self.exposure is None else totals / self.exposure
+
+    def times_exposure(self, values: Floats) -> Floats:
+        return values if self.exposure is None else values * self.exposure
 
     def scores_of(self, index: int) -> Floats:
         """One class's probability in each entry."""
@@ -276,6 +321,7 @@ class HeldOutScores:
         elif header["task"] == "multiclass":
             flat = table["probabilities"].combine_chunks().flatten().to_numpy()
             scores = flat.reshape(table.num_rows, len(header["classes"]))
+        names = [name for name in (*_COLUMNS, *_OPTIONAL_COLUMNS) if name in table.column_names]
         return cls(
             scores=scores,
             groups=table["group"].to_numpy() if "group" in table.column_names else None,
@@ -284,11 +330,12 @@ class HeldOutScores:
                 for name, subgroups in header["slices"].items()
             },
             **dict(_Header.model_validate(header)),
-            **{name: table[name].to_numpy() for name in _COLUMNS},
+            **{name: table[name].to_numpy() for name in names},
         )
 
     def _columns(self) -> dict[str, pa.Array]:
-        columns = {name: pa.array(getattr(self, name)) for name in _COLUMNS}
+        arrays = {name: getattr(self, name) for name in (*_COLUMNS, *_OPTIONAL_COLUMNS)}
+        columns = {name: pa.array(array) for name, array in arrays.items() if array is not None}
         if self.groups is not None:
             columns["group"] = pa.array(self.groups)
         if self.scores is None:
