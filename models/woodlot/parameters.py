@@ -41,7 +41,7 @@ LEARNER_SCHEMA: dict[str, Any] = {
 }
 """The JSON Schema of a parameter that is itself a learner."""
 
-_REQUEST_FIELDS = frozenset({"positive_class"})
+_REQUEST_FIELDS = frozenset({"positive_class", "objective"})
 """Library parameters that a request sets at its top level, outside `params`."""
 
 

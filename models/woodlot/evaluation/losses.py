@@ -10,8 +10,7 @@ from woodlot.base.arrays import Floats, Integers
 from woodlot.evaluation.formulas import EvaluationSet, Formula, cached_per_set
 from woodlot.evaluation.intervals import Estimate, on_log_scale
 from woodlot.evaluation.scores import HeldOutScores, Interval
-
-_EPSILON = float(np.finfo(np.float64).eps)
+from woodlot.objectives.classification import log_losses
 
 
 class MeanLoss(Formula):
@@ -28,14 +27,6 @@ class MeanLoss(Formula):
     def interval(self, data: EvaluationSet) -> Interval:
         estimate = self.estimate(data)
         return on_log_scale(estimate.value, data.units.margin(estimate.influence))
-
-
-def log_losses(probabilities: Floats) -> Floats:
-    """The log loss of each row, from the probability that was given to its actual class.
-
-    Probabilities are clipped as in scikit-learn, so a certain mistake costs about 36.
-    """
-    return -np.log(np.clip(probabilities, _EPSILON, 1 - _EPSILON))
 
 
 LOG_LOSS = MeanLoss(lambda held_out: log_losses(_actual_class_probabilities(held_out)))

@@ -23,6 +23,7 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import emit_warnings
 from woodlot.estimator import Estimator, encode_features, encode_training_set
 from woodlot.objectives import Objective, default_objective
+from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.parameters import NonNegative, about
 from woodlot.predictor import Predictor
 from woodlot.runtime.threads import thread_count
@@ -124,6 +125,15 @@ class Learner(Estimator):
         if not max_weight <= _MAX_ROW_WEIGHT:
             message = f"row and class weights together reach {max_weight:g}; scale them down"
             raise InputError("invalid_parameter", f"{message} to at most {_MAX_ROW_WEIGHT:g}")
+
+    def _choose_objective(
+        self, data: TrainingSet, context: FitContext
+    ) -> tuple[ObjectiveChoice, str]:
+        """What a regressor will minimise on these rows, never "auto", and a sentence on why.
+
+        `data` holds totals and their exposures, not yet rates.
+        """
+        raise NotImplementedError
 
     def _objective(self, data: TrainingSet) -> Objective:
         """The loss that a booster minimises. Its `metric` is that of the learning curve."""
@@ -270,6 +280,21 @@ class Classifier(ClassifierMixin, Learner):  # type: ignore[misc]
 
 class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
     """A learner that predicts one number per row."""
+
+    objective: Annotated[
+        str | dict[str, Any] | ObjectiveChoice,
+        about(
+            "The loss to minimise: a name, or {name, params}. The boosters take 'squared', "
+            "'absolute', 'huber', 'quantile' (level), 'poisson', 'gamma' and 'tweedie' (power)."
+        ),
+    ] = "auto"
+
+    def _choose_objective(
+        self, data: TrainingSet, context: FitContext
+    ) -> tuple[ObjectiveChoice, str]:
+        if (given := ObjectiveChoice.of(self.objective)).name != "auto":
+            return given, "It was asked for."
+        return ObjectiveChoice(name="squared"), "It is the default of this algorithm."
 
     def predict(self, X: Any) -> Floats:
         return self._predict_outputs(X)[:, 0]

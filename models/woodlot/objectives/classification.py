@@ -6,11 +6,11 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
-from woodlot.evaluation.losses import log_losses
 from woodlot.objectives.base import LeafRows, SecondOrderObjective
 from woodlot.objectives.compiled import fast_exp, max_and_sum_exp
 from woodlot.objectives.links import LOGISTIC, SOFTMAX
 
+_EPSILON = float(np.finfo(np.float64).eps)
 _MIN_PRIOR = 1e-12  # A class without rows still needs a finite base score.
 
 
@@ -110,6 +110,14 @@ class MulticlassLogLoss(_LogLoss):
 
     def mean_hessian(self, data: TrainingSet) -> float:
         return 2 * super().mean_hessian(data)
+
+
+def log_losses(probabilities: Floats) -> Floats:
+    """The log loss of each row, from the probability that was given to its actual class.
+
+    Probabilities are clipped as in scikit-learn, so a certain mistake costs about 36.
+    """
+    return -np.log(np.clip(probabilities, _EPSILON, 1 - _EPSILON))
 
 
 def _priors(data: TrainingSet) -> Floats:
