@@ -18,12 +18,14 @@ from woodlot.base.warnings import (
 )
 from woodlot.estimator import is_frame
 from woodlot.explain.contributions import SAMPLED_WARNING, Explanation, make_background
+from woodlot.explain.results import Cells, ExplainedRows, Reason
 from woodlot.learners.base import Learner
 from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
 from woodlot.runtime.threads import available_threads
 from woodlot.schema import Label, Schema, Target
+from woodlot.schema.sources import frame_to_arrow
 from woodlot.schema.tables import match_names
 
 
@@ -81,13 +83,27 @@ class Model:
         Models with no exact explanation are explained against background rows. A model that the
         service trained holds its own. Otherwise pass rows like `X` as `background`.
         """
+        return self._explained(X, background).explanations()
+
+    def reasons(self, X: Any, count: int = 4, *, background: Any = None) -> list[list[Reason]]:
+        """For each row, up to `count` of `{column, value, contribution}`, largest first.
+
+        These are the positive contributions of `explain`. They push a row towards the positive
+        class, the predicted one of several classes, or a higher amount.
+        """
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError("invalid_parameter", f"`count` must be 1 or more, not {count!r}")
+        cells = _cells_of(self._trained.schema, X)
+        return self._explained(X, background).reasons(count, cells)
+
+    def _explained(self, X: Any, background: Any) -> ExplainedRows:
         trained = self._trained
         if trained.explainer.method == "sampled":
             emit_warnings([SAMPLED_WARNING])
         if background is not None:
             background = make_background(self._encode(background), trained.schema.feature_columns)
-        features = self._encode(X)
-        return trained.explanations(features, background=background, n_threads=available_threads())
+        values = self._encode(X).values
+        return trained.explain(values, background=background, n_threads=available_threads())
 
     def _encode(self, X: Any) -> FeatureMatrix:
         features, warnings = _encode_rows(self._trained.schema, X)
@@ -138,11 +154,16 @@ def _target_name(y_name: object, schema: Schema) -> str:
 
 def _encode_rows(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
     """Encode any input form that `Model` accepts."""
+    cells = _cells_of(schema, X)
+    return schema.encode(cells) if isinstance(cells, pa.Table) else schema.encode_rows(cells)
+
+
+def _cells_of(schema: Schema, X: Any) -> Cells:
     if is_frame(X):
-        return schema.encode(X)
+        return frame_to_arrow(X)
     is_list, names = isinstance(X, list | tuple), schema.names
     if is_list and X and isinstance(X[0], Mapping):
-        return schema.encode_rows(X)
+        return list(X)
     # Without dtype=object, NumPy would turn numbers into strings in a row that has both.
     values = np.asarray(X, object if is_list else None)
     if values.ndim != 2 or values.shape[1] != len(names):
@@ -152,5 +173,5 @@ def _encode_rows(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[WarningIte
         )
         raise InputError("wrong_shape", message)
     if values.dtype == object:
-        return schema.encode_rows([dict(zip(names, row, strict=True)) for row in values])
-    return schema.encode(pa.table(dict(zip(names, values.T, strict=True))))
+        return [dict(zip(names, row, strict=True)) for row in values]
+    return pa.table(dict(zip(names, values.T, strict=True)))

@@ -16,6 +16,7 @@ from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.explain.contributions import Explainer, Explanation, check_background
 from woodlot.explain.importances import PermutationImportances, split_importances
+from woodlot.explain.results import ExplainedRows
 from woodlot.explain.tree_view import TreeMember, TreeView, tree_members_of, view_tree
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.predictor import Predictor, require
@@ -168,32 +169,36 @@ class TrainedModel:
     def explainer(self) -> Explainer:
         return Explainer(self.predictor, self.schema.feature_columns, len(self.target.classes))
 
-    def explanations(
-        self, features: FeatureMatrix, *, background: Floats | None = None, n_threads: int = 1
-    ) -> list[Explanation]:
+    def explain(
+        self, values: Array, *, background: Floats | None = None, n_threads: int = 1
+    ) -> ExplainedRows:
         """Explain each row's value, or its score for the positive or else the predicted class."""
-        classes, explainer, values = self.target.classes, self.explainer, features.values
-        outputs = np.full(features.n_rows, self.target.positive_index or 0)
+        classes, explainer, names = self.target.classes, self.explainer, self.schema.names
+        outputs = np.full(len(values), self.target.positive_index or 0)
         if self.target.task == "multiclass":
             outputs = self.predict_encoded(values, None, n_threads)[1]
         background = self.background if background is None else background
-        method, scale, by_row = explainer.method, explainer.scale, {}
+        baselines, totals = np.empty((2, len(values)))
+        contributions = np.empty((len(values), len(names)))
         for output in np.unique(outputs).tolist():
-            rows, label = np.flatnonzero(outputs == output), classes[output] if classes else None
-            baseline, contributions, totals = explainer.shap_values(
+            rows = np.flatnonzero(outputs == output)
+            baselines[rows], contributions[rows], totals[rows] = explainer.shap_values(
                 values[rows], output, background, n_threads
             )
-            for row, by_column, total in zip(rows.tolist(), contributions, totals, strict=True):
-                ranked = self._ranked(by_column, by=np.abs(by_column))
-                by_row[row] = Explanation(label, method, scale, baseline, ranked, float(total))
-        return [by_row[row] for row in range(features.n_rows)]
+        labels = [classes[output] if classes else None for output in outputs.tolist()]
+        return ExplainedRows(
+            names, explainer.method, explainer.scale, labels, baselines, contributions, totals
+        )
+
+    def explanations(self, features: FeatureMatrix, *, n_threads: int = 1) -> list[Explanation]:
+        return self.explain(features.values, n_threads=n_threads).explanations()
 
     @cached_property
     def _tree_members(self) -> list[TreeMember]:
         return tree_members_of(self.predictor, self.schema, self.target.classes)
 
-    def _ranked(self, by_column: Array, by: Array | None = None) -> dict[str, float]:
-        """One value per input column as a mapping by name, in descending order of `by` or value."""
-        order = np.argsort(-(by_column if by is None else by), kind="stable")
+    def _ranked(self, by_column: Array) -> dict[str, float]:
+        """One value per input column as a mapping by name, largest first."""
+        order = np.argsort(-by_column, kind="stable")
         names = self.schema.names
         return dict(zip([names[index] for index in order], by_column[order].tolist(), strict=True))
