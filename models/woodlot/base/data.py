@@ -1,7 +1,7 @@
 """The numeric form of a table, which every learner and resampler works on.
 
-`TrainingSet` is the one container of per-row inputs: targets, weights, groups and times. A field
-that is declared with `PER_ROW` follows its rows through every split, sample and resampling.
+`TrainingSet` is the one container of per-row inputs: targets, weights, exposures, groups and times.
+A field that is declared with `PER_ROW` follows its rows through every split, sample and resampling.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -45,6 +45,8 @@ class FeatureMatrix:
     """Each feature's kind, as its encoder declared it. Empty for a plain array."""
     source_values: Mapping[int, Any] = field(default_factory=dict)
     """The Arrow values of the input columns whose encoders are fitted in each fold, by position."""
+    exposures: Floats | None = None
+    """The positive exposures of rows to be scored, if the model has an exposure column."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -74,11 +76,12 @@ class FeatureMatrix:
         stays_streamed = self.is_streamed and (rows[1:] > rows[:-1]).all()
         values = self.values.subset(rows) if stays_streamed else self.values[rows]
         sources = {index: column.take(rows) for index, column in self.source_values.items()}
-        return replace(self, values=values, source_values=sources)
+        exposures = None if self.exposures is None else self.exposures[rows]
+        return replace(self, values=values, source_values=sources, exposures=exposures)
 
     def with_values(self, values: Any) -> "FeatureMatrix":
         """The same features, for other rows."""
-        return replace(self, values=values, source_values={})
+        return replace(self, values=values, source_values={}, exposures=None)
 
     def placeholder(self, n_rows: int) -> "FeatureMatrix":
         """The same features as zeros that take no memory, for checks that need only the shape."""
@@ -109,6 +112,8 @@ class TrainingSet:
     """The index of the positive class in a binary task."""
     feature_names: tuple[str, ...] = ()
     """Empty if the features came from a plain array."""
+    exposures: Floats | None = field(default=None, metadata=PER_ROW)
+    """Positive. With these the targets are totals, and a learner is given `as_rates` instead."""
     groups: Integers | None = field(default=None, metadata=PER_ROW)
     """Every split, including a learner's internal ones, keeps each group on one side."""
     times: Integers | None = field(default=None, metadata=PER_ROW)
@@ -153,6 +158,16 @@ class TrainingSet:
             is_broadcast = self.features.is_streamed and not values.strides[0]
             inputs[name] = np.broadcast_to(values[:1], len(rows)) if is_broadcast else values[rows]
         return replace(self, features=features, **inputs)
+
+    def as_rates(self) -> "TrainingSet":
+        """The targets per unit of exposure, weighted by their exposures.
+
+        For a Poisson loss this equals an offset of log(exposure), and it suits every learner.
+        """
+        if self.exposures is None:
+            return self
+        rates, weights = self.targets / self.exposures, self.weights * self.exposures
+        return replace(self, targets=rates, weights=weights, exposures=None)
 
     def resampled(self) -> "TrainingSet":
         """Apply the deferred resampler, if there is one."""

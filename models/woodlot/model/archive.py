@@ -53,6 +53,7 @@ def to_bytes(model: TrainedModel) -> bytes:
         cost_sensitive=model.cost_sensitive,
         request=model.request,
         choices=model.choices,
+        objective=model.objective,
         predictor=_pack(model.predictor, arrays),
         permutation=_pack(model.permutation, arrays),
         background=_pack(model.background, arrays),
@@ -115,6 +116,7 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
         cost_sensitive=manifest.cost_sensitive,
         request=manifest.request,
         choices=manifest.choices,
+        objective=manifest.objective,
         permutation=unpacker.unpack(manifest.permutation, PermutationImportances | None),
         background=unpacker.unpack(manifest.background, Floats | None),
         training_hashes=unpacker.unpack(manifest.training_hashes, Integers | None),
@@ -226,6 +228,7 @@ class _Manifest(_StrictModel):
     """Version 1 lacks this field, and always picked the class before calibration."""
     request: dict[str, Any]
     choices: list[TuningChoice] | None = None
+    objective: dict[str, Any] | None = None
     predictor: Any
     """This field and the next three are written by `_pack`."""
     permutation: Any = None

@@ -5,7 +5,7 @@ library users get `woodlot.Model`, a thin wrapper.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -35,15 +35,27 @@ class ScoredRows:
     scores: Floats | None = None
     """The positive class's probability; binary models only."""
     threshold: float | None = None
+    rates: Floats | None = None
+    """With an exposure, the predictions per unit of it. `predictions` are then totals."""
+    lower: Floats | None = None
+    upper: Floats | None = None
+    """The bounds of a prediction interval, in the units of `predictions`, if one was asked for."""
 
     @classmethod
     def concatenate(cls, parts: Sequence["ScoredRows"]) -> "ScoredRows":
-        def arrays(name: str) -> Floats | None:
-            values = [getattr(part, name) for part in parts]
-            return None if values[0] is None else np.concatenate(values)
-
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0]._arrays()
+        }
         predictions = [label for part in parts for label in part.predictions]
-        return cls(predictions, arrays("probabilities"), arrays("scores"), parts[0].threshold)
+        return cls(predictions, threshold=parts[0].threshold, **arrays)
+
+    def take(self, rows: slice) -> "ScoredRows":
+        arrays: dict[str, Any] = {name: values[rows] for name, values in self._arrays().items()}
+        return replace(self, predictions=self.predictions[rows], **arrays)
+
+    def _arrays(self) -> dict[str, Floats]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +79,8 @@ class TrainedModel:
     """Synthetic background rows. Only a model with no exact explanation has them."""
     training_hashes: Integers | None = None
     """A hash of each training row, to detect overlap with test data. None for very large tables."""
+    objective: dict[str, Any] | None = None
+    """The `name` and `params` of the loss that a regressor minimised, and the `reason` for it."""
 
     def check(self) -> None:
         """Reject a loaded model whose parts do not fit together."""
@@ -87,9 +101,17 @@ class TrainedModel:
             )
 
     def score(
-        self, features: FeatureMatrix, *, threshold: float | None = None, n_threads: int = 1
+        self,
+        features: FeatureMatrix,
+        *,
+        threshold: float | None = None,
+        interval: float | None = None,
+        n_threads: int = 1,
     ) -> ScoredRows:
-        """Predict labels and probabilities, at the model's own threshold unless one is given."""
+        """Predict labels and probabilities, at the model's own threshold unless one is given.
+
+        `interval` is the coverage of the prediction intervals to add, such as 0.9.
+        """
         positive = self.target.positive_index
         if threshold is not None and positive is None:
             message = f"a threshold needs a binary model, and this one is {self.target.task}"
@@ -97,7 +119,10 @@ class TrainedModel:
         threshold = self.threshold if threshold is None else threshold
         outputs, predicted = self.predict_encoded(features.values, threshold, n_threads)
         if self.target.task == "regression":
-            return ScoredRows(predicted.tolist())
+            if self.schema.exposure is None:
+                return ScoredRows(predicted.tolist())
+            assert features.exposures is not None, "the rows were not encoded by this schema"
+            return ScoredRows((predicted * features.exposures).tolist(), rates=predicted)
         classes, scores = self.target.classes, None if positive is None else outputs[:, positive]
         labels = [classes[index] for index in predicted.tolist()]
         return ScoredRows(labels, outputs, scores, threshold)
@@ -105,7 +130,7 @@ class TrainedModel:
     def predict_encoded(
         self, values: Array, threshold: float | None, n_threads: int
     ) -> tuple[Floats, Array]:
-        """The calibrated outputs, and each row's predicted class index or value."""
+        """The calibrated outputs, and each row's predicted class index, value or rate."""
         uncalibrated, calibrator = split_calibration(self.predictor)
         raw = uncalibrated.predict(values, n_threads)
         positive = self.target.positive_index
@@ -130,7 +155,8 @@ class TrainedModel:
         if scored.probabilities is not None:
             names = map(probability_column, self.target.classes)
             columns |= zip(names, scored.probabilities.T, strict=True)
-        return columns
+        amounts = {"rate": scored.rates, "lower": scored.lower, "upper": scored.upper}
+        return columns | {name: values for name, values in amounts.items() if values is not None}
 
     def importances(self) -> dict[str, float]:
         """Each input column's importance, largest first."""

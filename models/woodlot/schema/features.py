@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from woodlot.base.arrays import Floats, Integers
 from woodlot.base.data import FeatureMatrix, TrainingSet
@@ -32,6 +32,7 @@ from woodlot.schema.encoders import (
     StatefulEncoder,
     encoder_for,
 )
+from woodlot.schema.exposure import ExposureReader
 from woodlot.schema.labels import find_case_variants
 from woodlot.schema.numbers import is_number, parse_number
 from woodlot.schema.options import Reading, ReadOptions
@@ -46,6 +47,9 @@ class Schema(BaseModel):
     """The columns that a model reads, each with the format and categories it had in training."""
 
     columns: list[ModelColumn]
+    """The columns that give features."""
+    exposure: ModelColumn | None = Field(None, exclude_if=lambda column: column is None)
+    """A column that every row needs too, but that only turns a predicted rate into a total."""
 
     @classmethod
     def of_table(cls, table: Table, names: Sequence[str]) -> "Schema":
@@ -69,9 +73,26 @@ class Schema(BaseModel):
         """Numeric columns named x0, x1 and so on."""
         return cls(columns=[ModelColumn(name=f"x{i}", type="number") for i in range(n_features)])
 
+    def with_exposure(self, column: Column | None) -> "Schema":
+        """The same features, with this exposure column or with none."""
+        if column is None:
+            return self if self.exposure is None else Schema(columns=self.columns)
+        # A missing exposure is an error, so it needs no warning.
+        with_gap = pa.chunked_array([pa.nulls(1, pa.float64())])
+        return Schema(columns=self.columns, exposure=_model_column(column, with_gap))
+
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def inputs(self) -> list[ModelColumn]:
+        """Every column that a row needs: `columns`, and then the exposure."""
+        return self.columns if self.exposure is None else [*self.columns, self.exposure]
+
+    def blank_row(self) -> dict[str, Any]:
+        """A valid JSON row in which every feature is missing."""
+        return dict.fromkeys(self.names) | ({self.exposure.name: 1} if self.exposure else {})
 
     @property
     def encoders(self) -> list[Encoder]:
@@ -105,6 +126,10 @@ class Schema(BaseModel):
     def _layout(self) -> "_FeatureLayout":
         return _FeatureLayout(self.columns)
 
+    @cached_property
+    def exposure_reader(self) -> ExposureReader | None:
+        return None if self.exposure is None else ExposureReader(self.exposure)
+
     def encode(self, source: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
         """The features of a `Table`, a `RawTable` or a data frame, matched by column name."""
         layout, warnings = self._layout, []
@@ -115,7 +140,10 @@ class Schema(BaseModel):
             values[:, span], column_warnings = encoder.encode_column(column)
             warnings += column_warnings
         typed = {i: parse_column(columns[i].cells, columns[i].column) for i in layout.stateful}
-        return FeatureMatrix(values, layout.category_counts, layout.kinds, typed), warnings
+        reader = self.exposure_reader
+        exposures, exposure_warnings = reader.read(source) if reader else (None, [])
+        features = FeatureMatrix(values, layout.category_counts, layout.kinds, typed, exposures)
+        return features, warnings + exposure_warnings
 
     def encode_rows(
         self, rows: Sequence[Mapping[str, Any]], first_row: int = 0
@@ -123,7 +151,10 @@ class Schema(BaseModel):
         """What `encode` returns, for JSON rows and without the cost of building a table."""
         layout = self._layout
         values, warnings = layout.encode_rows(rows, first_row)
-        return FeatureMatrix(values, layout.category_counts, layout.kinds), warnings
+        reader = self.exposure_reader
+        exposures, exposure_warnings = reader.read_rows(rows, first_row) if reader else (None, [])
+        features = FeatureMatrix(values, layout.category_counts, layout.kinds, exposures=exposures)
+        return features, warnings + exposure_warnings
 
     def decode(self, features: FeatureMatrix) -> pa.Table:
         """Feature rows as typed columns again."""
@@ -141,7 +172,8 @@ class Schema(BaseModel):
             typed = data.features.source_values[index]
             state, values[:, layout.spans[index]] = encoder.fit_transform(typed, data)
             columns[index] = columns[index].model_copy(update={"state": state})
-        return Schema(columns=columns), replace(data, features=data.features.with_values(values))
+        fitted = Schema(columns=columns, exposure=self.exposure)
+        return fitted, replace(data, features=data.features.with_values(values))
 
     def transform(self, features: FeatureMatrix) -> FeatureMatrix:
         """Recompute the stateful encoders' features, for rows that were encoded before the fit."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from woodlot.evaluation import MAX_SLICES, ThresholdGoal, rankable_metrics
+from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.parameters import Seed
 from woodlot.schema import Label, Task
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
@@ -41,6 +42,11 @@ class Candidate(RequestPart):
         {},
         description="The learner's parameters, as listed in the catalogue of algorithms. A nested "
         'learner is written `{"algorithm": ..., "params": ...}`.',
+    )
+    objective: ObjectiveChoice | None = Field(
+        None,
+        description="Regression only: the loss to minimise, as a name or `{name, params}`. By "
+        "default the algorithm's own, which `auto` chooses from the target and held-out loss.",
     )
     resampler: ResamplerOrName | None = Field(
         None, description="Balances the classes of the training rows, never of held-out ones."
@@ -95,6 +101,19 @@ class TrainingRequest(Candidate):
     ignore: list[str] = Field([], description="Columns not to learn from.")
     weight: str | None = Field(
         None, description="A column of row weights, used in both the fit and the metrics."
+    )
+    exposure: str | None = Field(
+        None,
+        description="A column of positive amounts, such as years insured, to which the target is "
+        "proportional. It is not a feature, and every row to be scored needs it.",
+    )
+    monotone: dict[str, Literal["increasing", "decreasing"]] = Field(
+        {},
+        description="Columns in which the amount, or the probability of the positive class, may "
+        "only rise or only fall.",
+    )
+    orders: dict[str, list[Label]] = Field(
+        {}, description="Makes a category ordinal, by listing its values from lowest to highest."
     )
     candidates: list[Candidate] | None = Field(
         None,
