@@ -27,6 +27,7 @@ from pydantic_core import from_json
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.errors import InputError, check_version
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
+from woodlot.explain.effects import PartialDependence
 from woodlot.explain.importances import PermutationImportances
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.model.trained import TrainedModel
@@ -58,6 +59,7 @@ def to_bytes(model: TrainedModel) -> bytes:
         permutation=_pack(model.permutation, arrays),
         background=_pack(model.background, arrays),
         training_hashes=_pack(model.training_hashes, arrays),
+        dependence=_pack(model.dependence, arrays),
     )
     buffer = io.BytesIO()
     # A ZipInfo with no date uses a fixed one, which keeps the bytes reproducible.
@@ -120,6 +122,7 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
         permutation=unpacker.unpack(manifest.permutation, PermutationImportances | None),
         background=unpacker.unpack(manifest.background, Floats | None),
         training_hashes=unpacker.unpack(manifest.training_hashes, Integers | None),
+        dependence=unpacker.unpack(manifest.dependence, PartialDependence | None),
     )
     model.check()
     return model
@@ -127,7 +130,8 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
 
 def _kinds() -> dict[str, type]:
     """Every class that can be stored, by its `kind`."""
-    return {"trees": Trees, "permutation": PermutationImportances, **Predictor.kinds}
+    parts = {"trees": Trees, "permutation": PermutationImportances, "dependence": PartialDependence}
+    return {**parts, **Predictor.kinds}
 
 
 def _stored_name(field: dataclasses.Field[Any]) -> str:
@@ -230,10 +234,11 @@ class _Manifest(_StrictModel):
     choices: list[TuningChoice] | None = None
     objective: dict[str, Any] | None = None
     predictor: Any
-    """This field and the next three are written by `_pack`."""
+    """This field and those after it are written by `_pack`."""
     permutation: Any = None
     background: Any = None
     training_hashes: Any = None
+    dependence: Any = None
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(by_alias=True), allow_nan=False)

@@ -15,6 +15,7 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.explain.contributions import Explainer, Explanation, check_background
+from woodlot.explain.effects import PartialDependence, column_index
 from woodlot.explain.importances import PermutationImportances, split_importances
 from woodlot.explain.results import ExplainedRows
 from woodlot.explain.tree_view import TreeMember, TreeView, tree_members_of, view_tree
@@ -79,6 +80,8 @@ class TrainedModel:
     """Synthetic background rows. Only a model with no exact explanation has them."""
     training_hashes: Integers | None = None
     """A hash of each training row, to detect overlap with test data. None for very large tables."""
+    dependence: PartialDependence | None = None
+    """None for a model from release 0.1.0, and for an estimator that was saved."""
     objective: dict[str, Any] | None = None
     """The `name` and `params` of the loss that a regressor minimised, and the `reason` for it."""
 
@@ -88,6 +91,8 @@ class TrainedModel:
         self.predictor.check(category_counts, max(1, len(self.target.classes)))
         if self.permutation is not None:
             self.permutation.check(len(self.schema.columns))
+        if self.dependence is not None:
+            self.dependence.check(self.schema, max(1, len(self.target.classes)))
         if self.background is not None:
             check_background(self.background, category_counts)
         if (hashes := self.training_hashes) is not None:
@@ -176,6 +181,23 @@ class TrainedModel:
             }
             kinds["permutation"] = {"rows": measured.n_rows, "columns": columns}
         return kinds
+
+    def has_effects(self, column: str) -> bool:
+        """Whether the model holds this feature's partial dependence."""
+        index = column_index(self.schema, column)
+        return self.dependence is not None and bool(self.dependence.sizes[index])
+
+    def effects(self, column: str) -> dict[str, Any]:
+        """A feature's partial dependence, as `{column, values, means}`.
+
+        A multiclass model has a list of means for each value, in the order of `classes`. With an
+        exposure the means are expected totals, and `rates` are per unit of exposure.
+        """
+        index = column_index(self.schema, column)
+        if self.dependence is None:
+            message = "the model holds no partial dependence; give rows to compute it from, as X"
+            raise InputError("no_effects", message)
+        return self.dependence.curve(self.schema, self.target, index)
 
     @property
     def n_trees(self) -> int:

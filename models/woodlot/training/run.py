@@ -17,6 +17,7 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem, unique_warnings, warn
 from woodlot.evaluation import FoldRecord, HeldOutScores, LearningCurve, ThresholdChoice
 from woodlot.explain.contributions import background_for
+from woodlot.explain.effects import PartialDependence, partial_dependence
 from woodlot.explain.importances import (
     PermutationImportances,
     average_importances,
@@ -53,6 +54,8 @@ from woodlot.training.validation import (
 
 _TIME_FOR_IMPORTANCES = 0.25
 """A fold's permutation importances may take this fraction of the remaining time."""
+_TIME_FOR_EFFECTS = 0.05
+"""Partial dependence gets this fraction of the time limit, even if the fits left none."""
 _SHIFTED_PROBABILITIES = warn(
     "shifted_probabilities",
     "probabilities follow the class frequencies after resampling or class weights, not those "
@@ -103,6 +106,7 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
         context.warn_time_limit(f"the served model got {served.n_members:,} of {asked:,} members")
     scores = _held_out_scores(plan, served, results)
     model = _trained_model(plan, served, results, scores.threshold)
+    model = dataclasses.replace(model, dependence=_dependence(plan, model, results.end, context))
     warnings = [*plan.warnings, *results.data_warnings(), *context.warnings]
     warnings += _result_warnings(plan, served, scores)
     return TrainingResult(model, scores, unique_warnings(warnings))
@@ -305,6 +309,16 @@ def _trained_model(
         background=background_for(predictor, data, plan.schema.feature_columns),
         training_hashes=served.training_hashes,
     )
+
+
+def _dependence(
+    plan: TrainingPlan, model: TrainedModel, end: float, context: FitContext
+) -> PartialDependence:
+    """The served model's partial dependence on its training rows."""
+    end = max(end, time.monotonic() + _TIME_FOR_EFFECTS * max(plan.request.time_limit, MIN_SECONDS))
+    data, context = plan.data, context.with_deadlines(end, end)
+    features = model.schema.transform(data.features)
+    return partial_dependence(model.predictor, model.schema, features, data.weights, None, context)
 
 
 def _held_out_scores(

@@ -22,6 +22,14 @@ TextFields = list[tuple[str, str]]
 Name = Annotated[
     str | None, Field(max_length=200, pattern=r"^[^\x00]*$", description="Shown in lists.")
 ]
+Notes = Annotated[
+    str | None,
+    Field(
+        max_length=10_000,
+        pattern=r"^[^\x00]*$",
+        description="Free text, such as the model's purpose and limits. Shown in its report.",
+    ),
+]
 
 _TAG = "method"
 """The discriminator field of the tagged unions in requests."""

@@ -75,9 +75,9 @@ async def import_model(
     """Import an archive from `/models/{id}/download` or `woodlot.save`, under a new id."""
     async with IncomingBody(request, service, "max_model_mb") as body:
         fields = from_text(ImportOptions, [*query, *body.fields])
-        name = validate(ImportOptions, fields).name
+        options = validate(ImportOptions, fields)
         key = await IdempotentRequest.of(idempotency_key, "import", fields, body)
-        create = partial(_import_archive, service, body, name, key)
+        create = partial(_import_archive, service, body, options, key)
         record = await run_once(service.database, key, ModelRecord, create)
     response.headers["Location"] = f"/models/{record.id}"
     return ModelDetail.in_full(record)
@@ -151,7 +151,7 @@ async def delete_model(service: CurrentService, model_cache: CurrentModelCache, 
 
 
 async def _import_archive(
-    service: Service, body: Body, name: str | None, key: IdempotentRequest | None
+    service: Service, body: Body, options: ImportOptions, key: IdempotentRequest | None
 ) -> ModelRecord:
     """Validate an uploaded archive, and store it as a new model."""
 
@@ -165,7 +165,8 @@ async def _import_archive(
         message = "send a model archive as the body, or in the form field 'file'"
         raise InputError("missing_data", message)
     record = await service.run(Size.of_bytes(body.size), _inspect_archive, body)
-    record.id, record.name, record.warnings = new_id(), name or body.filename, []
+    record.id, record.name, record.warnings = new_id(), options.name or body.filename, []
+    record.notes = options.notes
     return await run_in_threadpool(save, record)
 
 

@@ -9,7 +9,7 @@ from woodlot.base.warnings import WarningItem
 from woodlot.explain.contributions import Method, Scale
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.schema import ColumnType, Label, Task
-from woodlot_service.http.fields import Name
+from woodlot_service.http.fields import Name, Notes
 from woodlot_service.http.paging import Page
 from woodlot_service.storage.tables import ModelRecord
 
@@ -18,6 +18,7 @@ class ImportOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     name: Name = None
+    notes: Notes = None
 
 
 class InputColumn(BaseModel):
@@ -85,6 +86,7 @@ class ImportanceKinds(BaseModel):
 
 
 class ModelDetail(ModelInputs, ModelSummary):
+    notes: str | None
     classes: list[Label] | None
     request: dict[str, Any] = Field(description="The training request, every default filled in.")
     choices: list[TuningChoice] | None = Field(
@@ -98,7 +100,24 @@ class ModelDetail(ModelInputs, ModelSummary):
 
     @classmethod
     def in_full(cls, record: ModelRecord) -> Self:
-        return cls.of(record, **record.description, warnings=record.warnings)
+        return cls.of(record, **record.description, notes=record.notes, warnings=record.warnings)
+
+
+class Effects(BaseModel):
+    """Partial dependence: the mean prediction if every training row had each of `values`."""
+
+    column: str
+    values: list[bool | int | float | str] = Field(
+        description="Quantiles of a number or date, or the commonest categories. In their order."
+    )
+    means: list[float] | list[list[float]] = Field(
+        description="For each value, the mean score or prediction. A multiclass model has a list "
+        "of mean probabilities for each value."
+    )
+    classes: list[Label] | None = Field(None, description="Multiclass only: those lists' order.")
+    rates: list[float] | None = Field(
+        None, description="With an exposure only: the means per unit of exposure."
+    )
 
 
 class TreeSplit(BaseModel):

@@ -213,6 +213,7 @@ class ModelRecord(Resource):
     __tablename__ = "models"
 
     name: Mapped[str | None]
+    notes: Mapped[str | None]
     dataset_id: Mapped[str | None] = mapped_column(index=True)
     """None if the model was imported. The dataset may have been deleted since."""
     archive_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)

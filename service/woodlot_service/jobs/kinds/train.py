@@ -39,7 +39,7 @@ from woodlot_service.datasets.store import (
 )
 from woodlot_service.datasets.uploads import Upload, read_upload
 from woodlot_service.http.bodies import Body, take_long_rows
-from woodlot_service.http.fields import Name, from_text, validate
+from woodlot_service.http.fields import Name, Notes, from_text, validate
 from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_ROWS, form_body, json_body
 from woodlot_service.http.replies import JsonList
 from woodlot_service.jobs.execution import cluster_for, local_resources, ran_in
@@ -54,7 +54,13 @@ from woodlot_service.storage.tables import JobRecord
 router = APIRouter(tags=["training"])
 
 
-class TrainBody(TrainingRequest):
+class _StoredTraining(TrainingRequest):
+    """What the worker needs. The notes stay out of the model's archive, as its name does."""
+
+    notes: Notes = None
+
+
+class TrainBody(_StoredTraining):
     """Give the table as either `dataset_id` or `rows`."""
 
     name: Name = None
@@ -64,7 +70,7 @@ class TrainBody(TrainingRequest):
     )
 
 
-class TrainForm(ReadOptions, TrainingRequest):
+class TrainForm(ReadOptions, _StoredTraining):
     """The form fields that accompany an uploaded `file`. Objects are written as JSON text."""
 
     name: Name = None
@@ -90,7 +96,7 @@ _BODIES = json_body(TrainBody, _EXAMPLES) | form_body(TrainForm, {"target": "lef
 @router.post("/train", **job_route(_BODIES))
 async def train(submitter: Submitter) -> Job:
     """Queue a training job. Its id also names the model and the report that it produces."""
-    kind = JobKind("train", TrainingRequest, read=_read, read_table=_read_table, check=_check)
+    kind = JobKind("train", _StoredTraining, read=_read, read_table=_read_table, check=_check)
     return await submitter.submit(kind)
 
 
@@ -196,7 +202,9 @@ def _check(backend: Backend, submission: _TrainingSubmission) -> CheckedJob:
 
 
 def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
-    request = TrainingRequest.model_validate(job.request)
+    fields = dict(job.request)
+    notes = fields.pop("notes", None)
+    request = TrainingRequest.model_validate(fields)
     dataset_id, limits = job.dataset_id, limits_of(backend.settings)
     with (
         stored_table(backend, dataset_id) as table,
@@ -213,5 +221,6 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     context.step(0, 1, "saving").report_progress(1)
     warnings = unique_warnings([*job.warnings, *result.warnings])
     model = stage_model(backend, job, result.model, warnings)
+    model.notes = notes
     report = stage_report(backend.database, job, result.scores, warnings)
     return Success([model, report], warnings, {"ran_in": place})
