@@ -7,16 +7,22 @@ it into 1.1. So their original text is used wherever the typed value would be wr
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
+from woodlot.base.arrays import Array
 from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix
 from woodlot.base.warnings import WarningItem
+from woodlot.explain.contributions import SAMPLED_WARNING
+from woodlot.explain.results import ExplainedRows
 from woodlot.io import StoredTable
 from woodlot.io.chunks import ChunkWarnings, Rechunker
-from woodlot.model.trained import ScoredRows, TrainedModel
+from woodlot.model.trained import TrainedModel
+from woodlot.runtime.threads import spans
 from woodlot.schema import Column, RawTable, Reading, ReadOptions, Table
 from woodlot.schema.cells import MIXED, cell_texts, is_text
 from woodlot.schema.features import parsed_like_model
@@ -24,12 +30,38 @@ from woodlot.schema.sources import column_type_of, find_columns
 from woodlot.schema.tables import kept_columns, rename_kept_columns
 from woodlot.training.validation import RequestPart
 
+Coverage = Annotated[
+    float | None,
+    Field(gt=0, lt=1, description="Regression only: the coverage of an interval, such as 0.9."),
+]
+ReasonCount = Annotated[
+    int | None,
+    Field(
+        ge=1,
+        description="How many columns to name for each row: those that push it most towards the "
+        "positive class, the predicted one of several classes, or a higher amount.",
+    ),
+]
+
 
 class ScoringRequest(RequestPart):
     keep: list[str] | None = Field(None, description="Columns to copy, or `*` for all.")
     threshold: float | None = Field(
         None, ge=0, le=1, description="Binary only: overrides the model's threshold."
     )
+    interval: Coverage = None
+    reasons: ReasonCount = None
+    explain: bool = Field(False, description="Add each column's contribution to each score.")
+
+    @property
+    def needs_contributions(self) -> bool:
+        return self.explain or self.reasons is not None
+
+
+class _ScoredChunk(NamedTuple):
+    columns: dict[str, Any]
+    """Arrays, or lists of labels."""
+    warnings: list[WarningItem]
 
 
 @dataclass(frozen=True)
@@ -46,7 +78,7 @@ class ScoringPlan:
     """A model, the table to score, and the columns to read from it."""
 
     model: TrainedModel
-    threshold: float | None
+    request: ScoringRequest
     table: StoredTable
     keep: list[str]
     inputs: list[str]
@@ -57,7 +89,7 @@ class ScoringPlan:
     @property
     def kept_names(self) -> dict[str, str]:
         """Each kept column's name in the result. It differs if it clashes with a prediction's."""
-        results = self.model.result_columns(_score_empty_row(self))
+        results = _score_blank_row(self)
         return dict(zip(self.keep, rename_kept_columns(self.keep, results), strict=True))
 
 
@@ -66,24 +98,28 @@ def plan_scoring(
 ) -> ScoringPlan:
     names = table.header.data.column_names
     keep = kept_columns(request.keep, names)
-    inputs = find_columns(model.schema.columns, names)
+    inputs = find_columns(model.schema.inputs, names)
     reads_source = source is not None and not parsed_like_model(
-        model.schema.columns, table.header.select(inputs), source.reading, source.options
+        model.schema.inputs, table.header.select(inputs), source.reading, source.options
     )
-    return ScoringPlan(model, request.threshold, table, keep, inputs, reads_source)
+    return ScoringPlan(model, request, table, keep, inputs, reads_source)
 
 
 def check_scoring(plan: ScoringPlan, source: SourceFile | None) -> list[WarningItem]:
     """Raise the errors that the job would run into, before it is queued."""
     model, warnings = plan.model, ChunkWarnings()
-    _score_empty_row(plan)  # Rejects a threshold for a model that is not binary.
-    if source is None:
-        # The first row group is enough to show that a column has the wrong type.
-        model.schema.encode(plan.table.read(plan.inputs, 0))
-    elif plan.reads_source:
+    _score_blank_row(plan)  # Rejects the options that do not suit the model.
+    if source is not None and plan.reads_source:
         for chunk in source.read():
             warnings.add(chunk.cells.num_rows, model.schema.encode(chunk)[1])
-    return warnings.merged()
+    else:
+        if exposure := model.schema.exposure_reader:
+            exposure.read(plan.table.read(plan.inputs[-1:]))
+        if source is None:
+            # The first row group is enough to show that a column has the wrong type.
+            model.schema.encode(plan.table.read(plan.inputs, 0))
+    is_sampled = plan.request.needs_contributions and model.explainer.method == "sampled"
+    return warnings.merged() + [SAMPLED_WARNING] * is_sampled
 
 
 def kept_text_columns(plan: ScoringPlan, source: SourceFile) -> dict[str, str]:
@@ -100,8 +136,10 @@ def score_table(
 ) -> Iterator[Table]:
     """Yield the scored table in chunks, and then add the warnings to `context`."""
     groups = range(len(plan.table.groups))
-    results: Iterator[tuple[ScoredRows, list[WarningItem]]]
-    if source is not None and plan.reads_source:
+    results: Iterator[_ScoredChunk]
+    if plan.request.needs_contributions:
+        results = _score_and_explain(plan, source, context)
+    elif source is not None and plan.reads_source:
         results = map(partial(_score, plan, context.n_threads), source.read())
     elif context.cluster is not None:
         results = context.cluster.map(partial(_score_group, plan, 1), groups)
@@ -111,39 +149,81 @@ def score_table(
     changed = _altered_columns(originals, plan.table, plan.kept_names) if originals else {}
     texts = Rechunker(originals.chunks(list(changed.values())) if originals else [])
     warnings, n_done = ChunkWarnings(), 0
-    for scored, chunk_warnings in results:
-        n_rows = len(scored.predictions)
+    for columns, chunk_warnings in results:
+        n_rows = len(columns["prediction"])
         warnings.add(n_rows, chunk_warnings)
         chunk = header.with_data(kept.take(n_rows)) if plan.keep else header
         if changed:
             chunk = chunk.with_original_cells(texts.take(n_rows).rename_columns(list(changed)))
-        yield _with_predictions(chunk, plan.model, scored)
+        yield _with_predictions(chunk, plan.model, columns)
         n_done += n_rows
         context.report_progress(n_done / plan.table.n_rows)
     context.warnings.extend(warnings.merged())
 
 
-def _score_empty_row(plan: ScoringPlan) -> ScoredRows:
-    features, _ = plan.model.schema.encode_rows([dict.fromkeys(plan.model.schema.names)])
-    return plan.model.score(features, threshold=plan.threshold)
+def _score_blank_row(plan: ScoringPlan) -> dict[str, Any]:
+    model, request, rows = plan.model, plan.request, [plan.model.schema.blank_row()]
+    features, _ = model.schema.encode_rows(rows)
+    columns = _predict(plan, features, 1)
+    if request.needs_contributions:
+        explained = model.explain(features.values)
+        columns |= explained.flat_columns(rows, reasons=request.reasons, explain=request.explain)
+    return columns
 
 
-def _score_group(
-    plan: ScoringPlan, n_threads: int, group: int
-) -> tuple[ScoredRows, list[WarningItem]]:
+def _score_group(plan: ScoringPlan, n_threads: int, group: int) -> _ScoredChunk:
     return _score(plan, n_threads, plan.table.read(plan.inputs, group))
 
 
-def _score(
-    plan: ScoringPlan, n_threads: int, chunk: Table | RawTable
-) -> tuple[ScoredRows, list[WarningItem]]:
+def _score(plan: ScoringPlan, n_threads: int, chunk: Table | RawTable) -> _ScoredChunk:
     features, warnings = plan.model.schema.encode(chunk)
-    return plan.model.score(features, threshold=plan.threshold, n_threads=n_threads), warnings
+    return _ScoredChunk(_predict(plan, features, n_threads), warnings)
 
 
-def _with_predictions(kept: Table, model: TrainedModel, scored: ScoredRows) -> Table:
+def _predict(plan: ScoringPlan, features: FeatureMatrix, n_threads: int) -> dict[str, Any]:
+    threshold, interval = plan.request.threshold, plan.request.interval
+    scored = plan.model.score(features, threshold=threshold, interval=interval, n_threads=n_threads)
+    return plan.model.result_columns(scored)
+
+
+def _score_and_explain(
+    plan: ScoringPlan, source: SourceFile | None, context: FitContext
+) -> Iterator[_ScoredChunk]:
+    """Explaining costs far more than reading and scoring, so only it goes to the cluster."""
+    request, table, n_done = plan.request, plan.table, 0
+    chunks: Iterator[Table | RawTable]
+    # Reasons quote their cells, which only the file has as they were sent.
+    if source is not None and (plan.reads_source or request.reasons):
+        chunks = source.read()
+    else:
+        chunks = map(partial(table.read, plan.inputs), range(len(table.groups)))
+    for chunk in chunks:
+        features, warnings = plan.model.schema.encode(chunk)
+        parts = []
+        for part in _explain_in_parts(plan.model, features.values, context):
+            parts.append(part)
+            n_done += len(part.outputs)
+            context.report_progress(n_done / table.n_rows)
+        cells = chunk.cells if isinstance(chunk, RawTable) else chunk.data
+        explained = ExplainedRows.concatenate(parts).flat_columns(
+            cells, reasons=request.reasons, explain=request.explain
+        )
+        yield _ScoredChunk(_predict(plan, features, context.n_threads) | explained, warnings)
+
+
+def _explain_in_parts(
+    model: TrainedModel, values: Array, context: FitContext
+) -> Iterator[ExplainedRows]:
+    """A chunk can take an hour, so progress and the cluster's tasks go by much smaller parts."""
+    n_threads = context.n_threads if context.cluster is None else 1
+    parts = [values[rows] for rows in spans(len(values), n_threads * model.explainer.rows_per_task)]
+    explain = partial(model.explain, n_threads=n_threads)
+    return map(explain, parts) if context.cluster is None else context.cluster.map(explain, parts)
+
+
+def _with_predictions(kept: Table, model: TrainedModel, results: dict[str, Any]) -> Table:
     """The kept columns followed by the prediction columns."""
-    arrays, results = list(kept.data.columns), model.result_columns(scored)
+    arrays = list(kept.data.columns)
     names = rename_kept_columns([column.name for column in kept.columns], results)
     columns = [
         column.model_copy(update={"name": name})

@@ -45,6 +45,7 @@ BACKGROUND_ROWS = 32
 _MAX_BACKGROUND_ROWS = 128  # In a loaded model. Each row adds to the cost of every explanation.
 _SOURCE_ROWS = 2000
 _CELLS_PER_VISIT = 10  # Writing this many cells takes about as long as visiting a tree node.
+_VISITS_PER_TASK, _MIN_ROWS_PER_TASK = 20_000_000, 32
 
 SAMPLED_WARNING = warn(
     "sampled_explanation",
@@ -65,7 +66,14 @@ class Explanation:
     contributions: dict[str, float]
     """By input column, in descending order of absolute value."""
     output: float
-    """The score on `scale`, before any calibration."""
+    """The score on `scale`, before any calibration. With an exposure it is about the rate."""
+
+    @property
+    def factors(self) -> dict[str, float] | None:
+        """On the log scale, what each column multiplies the prediction by. Otherwise None."""
+        if self.scale != "log":
+            return None
+        return {name: float(np.exp(amount)) for name, amount in self.contributions.items()}
 
 
 class Explainer:
@@ -102,6 +110,13 @@ class Explainer:
         if not self._terms:  # Each path builds one whole row per column.
             return 2 * BACKGROUND_ROWS * len(self._feature_columns) ** 2 // _CELLS_PER_VISIT
         return sum(term.predictor.shap_cost for term in self._terms)
+
+    @property
+    def rows_per_task(self) -> int:
+        """About as many rows as one thread explains in a second."""
+        if not self._terms:  # `cost_per_row` leaves out the predictions, whose cost is unknown.
+            return _MIN_ROWS_PER_TASK
+        return max(_MIN_ROWS_PER_TASK, _VISITS_PER_TASK // max(1000, self.cost_per_row))
 
     def shap_values(
         self, values: Array, output: int, background: Floats | None, n_threads: int

@@ -1,7 +1,9 @@
-"""`woodlot jobs`, and the progress display that `woodlot train` uses too."""
+"""`woodlot jobs`, and the progress display that other commands use too."""
 
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -83,10 +85,22 @@ def cancel(id: _JobId, as_json: AsJson = False, url: Url = None, api_key: ApiKey
 
 
 def follow(client: "Client", job_id: str) -> "Job":
-    """Wait for a job to succeed, and show its progress and warnings on stderr.
+    """Wait for a job to succeed, and show its progress and warnings on stderr."""
+    warned: list[Notice] = []
+    with progress_display(client) as show_progress:
 
-    A terminal gets a progress bar. Anything else gets a line for each stage.
-    """
+        def update(job: "Job") -> None:
+            show_progress(job)
+            new = [warning for warning in job.warnings if warning not in warned]
+            warn(new)
+            warned.extend(new)
+
+        return client.wait(job_id, on_progress=update)
+
+
+@contextmanager
+def progress_display(client: "Client") -> Iterator[Callable[["Job"], None]]:
+    """Yield an `on_progress` that draws a bar on a terminal, and else prints each stage."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -98,27 +112,24 @@ def follow(client: "Client", job_id: str) -> "Job":
         transient=True,
         disable=not on_terminal,
     )
-    task, started = bar.add_task(""), time.monotonic()
-    warned: list[Notice] = []
+    task, started = bar.add_task("", visible=False), 0.0
     last_stage, has_explained = "", False
 
     def update(job: "Job") -> None:
-        nonlocal last_stage, has_explained
+        nonlocal started, last_stage, has_explained
+        started = started or time.monotonic()
         stage = job.stage or job.status
-        bar.update(task, completed=100 * job.progress, description=printable(stage))
+        bar.update(task, completed=100 * job.progress, description=printable(stage), visible=True)
         if not on_terminal and stage != last_stage:
             tell(f"{job.progress:4.0%} {stage}")
         last_stage = stage
-        new = [warning for warning in job.warnings if warning not in warned]
-        warn(new)
-        warned.extend(new)
         is_overdue = job.status == "queued" and time.monotonic() - started > _QUEUED_SECONDS
         if is_overdue and not has_explained:
             tell(_why_queued(client))
             has_explained = True
 
     with bar:
-        return client.wait(job_id, on_progress=update)
+        yield update
 
 
 def _show_job(job: "Job", as_json: bool) -> None:

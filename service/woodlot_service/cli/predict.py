@@ -4,13 +4,17 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from woodlot_service.cli import options
-from woodlot_service.cli.options import connected, listed, option, reading_fields
+from woodlot_service.cli.jobs import progress_display
+from woodlot_service.cli.options import FAILED, connected, listed, option, reading_fields, stop
 from woodlot_service.cli.output import show, show_json, tell, warn
+
+if TYPE_CHECKING:
+    from woodlot_service.client import Client
 
 
 def predict(
@@ -27,8 +31,14 @@ def predict(
     threshold: Annotated[
         float | None, option("SCORE", "Call a row positive from this score, not the model's own.")
     ] = None,
+    interval: Annotated[
+        float | None, option("COVERAGE", "Add bounds that hold this share of amounts, such as 0.9.")
+    ] = None,
+    reasons: Annotated[
+        int | None, option("COUNT", "Name the columns that raise each score or amount the most.")
+    ] = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Say what each column adds to each score.")
+        bool, typer.Option("--explain", help="Give each column's contribution to each score.")
     ] = False,
     as_json: options.AsJson = False,
     sheet: options.Sheet = None,
@@ -44,26 +54,48 @@ def predict(
     url: options.Url = None,
     api_key: options.ApiKey = None,
 ) -> None:
-    """Score a table. The CSV has its columns, then the prediction and any probabilities."""
+    """Score a table. The CSV has its columns, then the prediction and any probabilities.
+
+    With an exposure, the prediction is a total, and the rate and its contributions are per unit.
+
+    Where explanation_scale is log, a column multiplies the prediction by its factor.
+    """
     if as_json and output:
         raise typer.BadParameter("--json goes to stdout, so redirect that", param_hint="--output")
-    fields = reading_fields(context) | {"threshold": threshold, "explain": explain}
+    fields = reading_fields(context) | {"threshold": threshold, "interval": interval}
+    fields |= {"reasons": reasons, "explain": explain or None}
     if keep:
         fields["keep"] = listed(keep)
     with connected(url, api_key) as client:
         if as_json:
-            predictions = client.predict(model, file, **fields)
-            warn(predictions.warnings)
-            show_json(predictions)
+            _print_json(client, model, file, fields)
         elif output and output != Path("-"):
-            warn(client.predict_to_file(model, file, output, **fields))
+            _write(client, model, file, output, fields)
             tell(f"Wrote {output}")
         else:
             # The reply goes to a file first, so that a truncated reply prints nothing.
             with tempfile.TemporaryDirectory() as scratch:
-                scored = Path(scratch, "scored.csv")
-                warn(client.predict_to_file(model, file, scored, **fields))
+                _write(client, model, file, scored := Path(scratch, "scored.csv"), fields)
                 _print_file(scored)
+
+
+def _print_json(client: "Client", model: str, file: Path, fields: dict[str, Any]) -> None:
+    from woodlot_service.client import RefusedError
+
+    try:
+        predictions = client.predict(model, file, **fields)
+    except RefusedError as error:
+        if error.code != "too_many_rows":
+            raise
+        stop(FAILED, f"{error}, or leave out --json, since CSV takes any number")
+    warn(predictions.warnings)
+    show_json(predictions)
+
+
+def _write(client: "Client", model: str, file: Path, path: Path, fields: dict[str, Any]) -> None:
+    with progress_display(client) as show_progress:
+        warnings = client.predict_to_file(model, file, path, on_progress=show_progress, **fields)
+    warn(warnings)
 
 
 def _print_file(path: Path) -> None:

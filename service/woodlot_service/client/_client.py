@@ -3,7 +3,8 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, Self
 
 from woodlot_service.client._connection import (
@@ -11,7 +12,6 @@ from woodlot_service.client._connection import (
     JobError,
     RefusedError,
     UnreachableError,
-    UsageError,
     route,
 )
 from woodlot_service.client._results import (
@@ -46,6 +46,7 @@ from woodlot_service.vocabulary import CLASS_COSTS_MESSAGE
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _POLL_SECONDS = 0.25
 _RESTART_SECONDS = 120
+_BATCH_FIELDS = ("model_id", "keep", "threshold", "interval", "reasons", "explain")
 
 
 class Client:
@@ -103,17 +104,44 @@ class Client:
             return self._server.ask(Predictions, "POST", "/predict", idempotent=True, **request)
 
     def predict_to_file(
-        self, model_id: str, table: Table, path: FilePath, **options: Any
+        self,
+        model_id: str,
+        table: Table,
+        path: FilePath,
+        *,
+        on_progress: Callable[[Job], object] | None = None,
+        **options: Any,
     ) -> list[Notice]:
         """Write a table's columns, or those in `keep`, and its scores as CSV. Returns warnings.
 
-        A path that ends in `.xlsx` gets a workbook, through a batch prediction.
+        A path that ends in `.xlsx` gets a workbook. That, and a table with too many rows for one
+        request, go through a batch prediction, whose states are passed to `on_progress`.
         """
         fields = {"model_id": model_id, "keep": ["*"]} | given(options)
-        if suffix_of(path) == ".xlsx":
-            return self._predict_to_workbook(table, path, fields)
-        check_csv_name(path)
-        with writing(path, scored_table=table) as draft, to_score(table, fields) as request:
+        is_workbook = suffix_of(path) == ".xlsx"
+        if not is_workbook:
+            check_csv_name(path)
+        with writing(path, scored_table=table) as draft:
+            if is_workbook:
+                return self._predict_by_job(table, draft, "xlsx", fields, on_progress)
+            try:
+                return self._predict_by_request(table, draft, fields)
+            except RefusedError as error:
+                # A pipe cannot be read again.
+                is_pipe = isinstance(table, str | os.PathLike) and Path(table).is_fifo()
+                if error.code != "too_many_rows" or is_pipe:
+                    raise
+                too_many = error
+            try:
+                return self._predict_by_job(table, draft, "csv", fields, on_progress)
+            except RefusedError as error:
+                if error.status != 403:
+                    raise
+                message = f"{too_many}, or use a key that may upload and queue jobs"
+                raise RefusedError(too_many.status, too_many.code, message) from error
+
+    def _predict_by_request(self, table: Table, draft: Path, fields: dict[str, Any]) -> list[Notice]:
+        with to_score(table, fields) as request:
             as_csv = request | {"headers": request["headers"] | {"Accept": "text/csv"}}
             reply = self._server.send("POST", "/predict", idempotent=True, into=draft, **as_csv)
             codes = set(reply.headers.get("Woodlot-Warnings", "").replace(",", " ").split())
@@ -125,20 +153,34 @@ class Client:
             again = self._server.ask(Predictions, "POST", "/predict", idempotent=True, **request)
             return again.warnings + about_labels
 
-    def _predict_to_workbook(
-        self, table: Table, path: FilePath, fields: dict[str, Any]
+    def _predict_by_job(
+        self,
+        table: Table,
+        draft: Path,
+        file_format: str,
+        fields: dict[str, Any],
+        on_progress: Callable[[Job], object] | None,
     ) -> list[Notice]:
-        of_job = {name: fields.pop(name, None) for name in ("model_id", "keep", "threshold")}
-        if fields.pop("explain", False):
-            raise UsageError("a workbook has no explanations; end the file's name in .csv")
-        with writing(path, scored_table=table) as draft, ExitStack() as stored:
-            dataset = self.upload(table, **fields)
+        """Score through a batch prediction, and leave no job running and no dataset behind."""
+        of_job = {name: value for name, value in fields.items() if name in _BATCH_FIELDS}
+        reading = {name: value for name, value in fields.items() if name not in _BATCH_FIELDS}
+        with ExitStack() as stored:
+            dataset = self.upload(table, **reading)
             stored.callback(self.delete_dataset, dataset.id)
-            job = self.predict_batch(dataset_id=dataset.id, **given(of_job))
+            job = self.predict_batch(dataset_id=dataset.id, wait=False, **of_job)
+            stored.callback(self._discard_job, job.id)
+            job = self.wait(job.id, on_progress=on_progress)
             assert job.result_dataset_id is not None
-            stored.callback(self.delete_dataset, job.result_dataset_id)
-            self._download(route("datasets", job.result_dataset_id, "download"), "xlsx", draft)
+            source = route("datasets", job.result_dataset_id, "download")
+            self._server.send("GET", source, params={"format": file_format}, into=draft)
         return job.warnings
+
+    def _discard_job(self, job_id: str) -> None:
+        if not self.job(job_id).finished_at:
+            with suppress(RefusedError):  # It has just finished.
+                self.cancel(job_id)
+        if result_id := self.job(job_id).result_dataset_id:
+            self.delete_dataset(result_id)
 
     def predict_batch(
         self, model_id: str, dataset_id: str, *, wait: bool = True, **fields: Any

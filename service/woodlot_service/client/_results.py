@@ -102,6 +102,7 @@ class ModelSummary(Result):
     resampler: str | None = None
     target: str
     task: str
+    exposure: str | None = None
     positive_class: Label | None
     threshold: float | None
     size_bytes: int
@@ -132,6 +133,7 @@ class ImportanceKinds(Result):
 class Model(ModelSummary):
     input_schema: list[InputColumn]
     classes: list[Label] | None
+    objective: Part | None = None
     request: Part
     choices: list[Part] | None
     importances: dict[str, float]
@@ -161,6 +163,9 @@ class Alias(Result):
 class Predictions(Result):
     model_id: str
     predictions: list[Label]
+    rates: list[float] | None = None
+    lower: list[float] | None = None
+    upper: list[float] | None = None
     classes: list[Label] | None = None
     probabilities: list[list[float]] | None = None
     positive_class: Label | None = None
@@ -168,6 +173,8 @@ class Predictions(Result):
     threshold: float | None = None
     decision_rule: str | None = None
     explanations: list[Part] | None = None
+    reasons: list[list[Part]] | None = None
+    explanation_scale: str | None = None
     kept: list[Part] | None = None
     row_numbers: list[int] | None = None
     warnings: list[Notice]

@@ -13,6 +13,7 @@ from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.base.limits import Limits
 from woodlot.base.warnings import WarningItem
+from woodlot.explain.results import Cells
 from woodlot.io import read_chunks
 from woodlot.model.trained import TrainedModel
 from woodlot.runtime.threads import spans
@@ -32,11 +33,12 @@ RowChunks = Callable[[], Iterable[JsonRows]]
 
 _CELLS_PER_CHUNK = 100_000
 _VALUES_PER_ROW = 20
-"""An ordinary row of the reply has up to this many probabilities and kept cells."""
+"""An ordinary row of the reply has up to this many probabilities, bounds and kept cells."""
 _STEPS_PER_EXPLANATION = 500_000
 """The cost of explaining an ordinary row. A thousand such rows take about 30 core-seconds."""
 _CONTRIBUTIONS_PER_ROW = 2000
 """An ordinary explanation covers up to this many columns."""
+_CELLS_PER_REASON = 3
 _SAMPLED_FRACTION = 0.1
 """Sampled explanations get this fraction of the row limit."""
 _TREES_PER_CELL = 100
@@ -46,6 +48,7 @@ _TREES_PER_CELL = 100
 class EncodedChunk(NamedTuple):
     """One chunk of a request's rows, ready for the model."""
 
+    cells: Cells
     features: FeatureMatrix
     warnings: list[WarningItem]
     kept: bytes | None
@@ -66,7 +69,7 @@ def encode_rows(
         features, warnings = model.schema.encode_rows(rows, n_rows)
         kept = json_text([{name: row.get(name) for name in keep} for row in rows]) if keep else None
         n_rows += len(rows)
-        yield EncodedChunk(features, warnings, kept)
+        yield EncodedChunk(rows, features, warnings, kept)
 
 
 def encode_file(
@@ -82,7 +85,7 @@ def encode_file(
         prediction_limits(settings, model, options, len(keep)).check_rows(n_rows)
         kept = json_text(json_rows(chunk.cells.select(keep))) if keep else None
         yield EncodedChunk(
-            *model.schema.encode(chunk), kept, chunk.row_numbers, tuple(chunk.warnings)
+            chunk.cells, *model.schema.encode(chunk), kept, chunk.row_numbers, tuple(chunk.warnings)
         )
 
 
@@ -120,9 +123,9 @@ def prediction_limits(
     settings: Settings, model: TrainedModel, options: PredictOptions, n_kept: int
 ) -> Limits:
     """The limits for one request. Rows that are wide or costly to explain lower the row limit."""
-    n_values = len(model.target.classes) + n_kept
+    n_values = _numbers_per_row(model, options) + n_kept
     scored = limits_of(settings, "max_prediction_rows", _VALUES_PER_ROW / max(1, n_values))
-    if not options.explain:
+    if not options.needs_contributions:
         return scored
     explainer = model.explainer
     fraction = min(
@@ -141,12 +144,21 @@ def size_of_work(model: TrainedModel, options: PredictOptions, n_rows: int) -> S
     """
     if n_rows == 1:
         return Size.SMALL
-    size = Size.of_cells(n_rows * (len(model.target.classes) + model.n_trees / _TREES_PER_CELL))
-    if not options.explain:
+    size = Size.of_cells(
+        n_rows * (_numbers_per_row(model, options) + model.n_trees / _TREES_PER_CELL)
+    )
+    if not options.needs_contributions:
         return size
     steps = n_rows * model.explainer.cost_per_row / _STEPS_PER_EXPLANATION
-    contributions = n_rows * len(model.schema.columns)
-    return max(size, Size.of(steps, small=4, medium=30), Size.of_cells(contributions))
+    n_columns = len(model.schema.columns)
+    n_cells = n_rows * (n_columns + _CELLS_PER_REASON * min(options.reasons or 0, n_columns))
+    return max(size, Size.of(steps, small=4, medium=30), Size.of_cells(n_cells))
+
+
+def _numbers_per_row(model: TrainedModel, options: PredictOptions) -> int:
+    """The probabilities, rate and bounds that a row of the reply has beside its prediction."""
+    has_rate, has_bounds = model.schema.exposure is not None, options.interval is not None
+    return len(model.target.classes) + has_rate + 2 * has_bounds
 
 
 def _keys(chunks: RowChunks) -> Iterator[str]:

@@ -19,6 +19,7 @@ from starlette.concurrency import run_in_threadpool
 from woodlot import __version__
 from woodlot.base.arrays import Array
 from woodlot.base.errors import InputError
+from woodlot.batch.predict import Coverage
 from woodlot.schema import Label, Task
 from woodlot.schema.tables import require_distinct_names
 from woodlot_service.backend import limits_of
@@ -155,6 +156,7 @@ _LABEL_TYPES: dict[frozenset[type], Datatype] = {
 
 class InferenceParameters(BaseModel):
     threshold: float | None = Field(None, ge=0, le=1, description="As for `POST /predict`.")
+    interval: Coverage = None
     binary_data_output: bool = False
 
 
@@ -190,15 +192,16 @@ class InferenceResponse(BaseModel):
     outputs: list[Tensor]
 
 
-def _describe_outputs(task: Task, classes: Sequence[Label] | None) -> list[TensorMetadata]:
+def _describe_outputs(
+    task: Task, classes: Sequence[Label] | None, *, has_rates: bool, has_bounds: bool = False
+) -> list[TensorMetadata]:
     datatype = _LABEL_TYPES.get(frozenset(map(type, classes or [0.0])), "BYTES")
     outputs = [TensorMetadata(name="prediction", datatype=datatype, shape=[-1])]
     if classes:
         shape = [-1, len(classes)]
         outputs.append(TensorMetadata(name="probabilities", datatype="FP64", shape=shape))
-    if task == "binary":
-        outputs.append(TensorMetadata(name="score", datatype="FP64", shape=[-1]))
-    return outputs
+    names = ["score"] * (task == "binary") + ["rate"] * has_rates + ["lower", "upper"] * has_bounds
+    return outputs + [TensorMetadata(name=name, datatype="FP64", shape=[-1]) for name in names]
 
 
 def _parse(
@@ -219,7 +222,8 @@ def _parse(
             tensor.name: tensor.cells(content.read(tensor.binary_size or 0))
             for tensor in request.inputs
         }
-    options = PredictOptions(model_id=reference, threshold=request.options.threshold)
+    sent = request.options
+    options = PredictOptions(model_id=reference, threshold=sent.threshold, interval=sent.interval)
     return PredictionRequest(
         options, rows_of_columns(columns), partial(_write_reply, name, request)
     )
@@ -227,9 +231,11 @@ def _parse(
 
 def _write_reply(name: str, request: InferenceRequest, result: PredictionResult) -> Reply:
     target, scored = result.served.model.target, result.scored
-    datatypes = {
-        output.name: output.datatype for output in _describe_outputs(target.task, target.classes)
-    }
+    has_rates, has_bounds = scored.rates is not None, scored.lower is not None
+    offered = _describe_outputs(
+        target.task, target.classes, has_rates=has_rates, has_bounds=has_bounds
+    )
+    datatypes = {output.name: output.datatype for output in offered}
     predictions = scored.predictions
     if datatypes["prediction"] == "BYTES":
         predictions = [
@@ -239,6 +245,9 @@ def _write_reply(name: str, request: InferenceRequest, result: PredictionResult)
         "prediction": predictions,
         "probabilities": scored.probabilities,
         "score": scored.scores,
+        "rate": scored.rates,
+        "lower": scored.lower,
+        "upper": scored.upper,
     }
     outputs, binaries = [], []
     for requested in request.outputs or [RequestedOutput(name=output) for output in datatypes]:
@@ -369,7 +378,8 @@ def _add_model_routes(path: str, kind: str, resolve: Callable[..., Awaitable[str
             )
             for column in model.description["input_schema"]
         ]
-        outputs = _describe_outputs(model.summary["task"], model.description["classes"])
+        task, has_rates = model.summary["task"], model.summary.get("exposure") is not None
+        outputs = _describe_outputs(task, model.description["classes"], has_rates=has_rates)
         return ModelMetadata(name=name, versions=[model.id], inputs=inputs, outputs=outputs)
 
     @router.get(f"{path}/ready", name=f"v2_{kind}_ready")

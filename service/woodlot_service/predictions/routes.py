@@ -6,13 +6,14 @@ from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
+import pyarrow as pa
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic_core import from_json
 
 from woodlot.base.errors import InputError, without_suggestion
 from woodlot.base.warnings import unique_warnings
 from woodlot.explain.contributions import Explanation
-from woodlot.schema.tables import rename_kept_columns
+from woodlot.schema.tables import json_cell, rename_kept_columns
 from woodlot_service.backend import limits_of
 from woodlot_service.http.bodies import Body, IncomingBody, SizeLimit, take_long_rows
 from woodlot_service.http.fields import TextFields, from_text, repeated_field, validate
@@ -48,6 +49,11 @@ _EXAMPLES = {
         "model_id": EXAMPLE_MODEL_ID,
         "rows": [{"months": 2, "plan": "monthly"}],
         "explain": True,
+    },
+    "Reasons": {
+        "model_id": EXAMPLE_MODEL_ID,
+        "rows": [{"months": 2, "plan": "monthly"}],
+        "reasons": 2,
     },
 }
 
@@ -101,8 +107,12 @@ def _parse(
 
 
 def _write_json(granted: KeyScope, result: PredictionResult) -> Reply:
-    (model_id, model), scored, warnings, kept, row_numbers, explanations = result
+    (model_id, model), options, scored, warnings, kept, row_numbers, explained = result
     reply: dict[str, Any] = {"model_id": model_id, "predictions": scored.predictions}
+    if scored.rates is not None:
+        reply["rates"] = scored.rates
+    if scored.lower is not None:
+        reply |= {"lower": scored.lower, "upper": scored.upper}
     if scored.probabilities is not None:
         reply |= {"classes": model.target.classes, "probabilities": scored.probabilities}
     if scored.scores is not None:
@@ -113,8 +123,16 @@ def _write_json(granted: KeyScope, result: PredictionResult) -> Reply:
         }
     if scored.probabilities is not None and scored.threshold is None:
         reply["decision_rule"] = model.decision_rule
-    if explanations is not None:
+    if options.explain:
+        explanations = chain.from_iterable(part.explanations() for part, _ in explained)
         reply["explanations"] = list(map(_explanation_fields, explanations))
+    if options.reasons:
+        reply["reasons"] = [
+            [reason | {"value": json_cell(reason["value"])} for reason in row]
+            for part, cells in explained
+            for row in part.reasons(options.reasons, cells)
+        ]
+        reply["explanation_scale"] = model.explainer.scale
     if kept:
         reply["kept"] = JsonList(kept)
     if row_numbers is not None:
@@ -125,14 +143,12 @@ def _write_json(granted: KeyScope, result: PredictionResult) -> Reply:
 
 
 def _write_csv(result: PredictionResult) -> Reply:
-    (_, model), scored, _, kept, row_numbers, explanations = result
+    (_, model), options, scored, _, kept, row_numbers, explained = result
     columns: dict[str, Any] = model.result_columns(scored)
-    if explanations is not None:
-        fields = list(map(_explanation_fields, explanations))
-        for name in ("class", "scale", "baseline", "output"):
-            columns[f"explanation_{name}"] = [row[name] for row in fields]
-        for name in model.schema.names:
-            columns[f"contribution_{name}"] = [row.contributions[name] for row in explanations]
+    for part, cells in explained:
+        flat = part.flat_columns(cells, reasons=options.reasons, explain=options.explain)
+        for name, values in flat.items():
+            columns.setdefault(name, []).extend(_python_values(values))
     if row_numbers is not None:
         columns["row_number"] = row_numbers
     rows: Iterator[tuple[Any, ...]] = zip(*map(_python_values, columns.values()), strict=True)
@@ -145,9 +161,13 @@ def _write_csv(result: PredictionResult) -> Reply:
 
 
 def _python_values(column: Any) -> Any:
+    if isinstance(column, pa.Array):
+        return column.to_pylist()
     return map(column.item, range(len(column))) if isinstance(column, np.ndarray) else column
 
 
 def _explanation_fields(explanation: Explanation) -> dict[str, Any]:
     fields = dict(vars(explanation))
+    if factors := explanation.factors:
+        fields["factors"] = factors
     return {"class": fields.pop("label")} | fields

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from woodlot.base.warnings import WarningItem
+from woodlot.batch.predict import Coverage, ReasonCount
 from woodlot.explain.contributions import Method, Scale
 from woodlot.schema import Label
 from woodlot.schema.options import DecimalMark
@@ -19,6 +20,12 @@ class PredictOptions(BaseModel):
     )
     keep: list[str] | None = Field(None, description="Columns to return as sent, or `*` for all.")
     explain: bool = Field(False, description="Return each column's contribution to each score.")
+    reasons: ReasonCount = None
+    interval: Coverage = None
+
+    @property
+    def needs_contributions(self) -> bool:
+        return self.explain or self.reasons is not None
 
 
 class PredictBody(PredictOptions):
@@ -54,14 +61,32 @@ class RowExplanation(BaseModel):
     scale: Scale
     baseline: float
     contributions: dict[str, float] = Field(description="By column, largest magnitude first.")
-    output: float = Field(description="The score on `scale`, before any calibration.")
+    output: float = Field(
+        description="The score on `scale`, before any calibration. On the scale `log` it is the "
+        "logarithm of the prediction. With an exposure it is about the rate, not the total."
+    )
+    factors: dict[str, float] | None = Field(
+        None, description="On the scale `log`: what each column multiplies the prediction by."
+    )
+
+
+class RowReason(BaseModel):
+    column: str
+    value: Any = Field(description="The cell as it was sent.")
+    contribution: float = Field(
+        description="Positive, and on `explanation_scale`. On the scale `log`, the column "
+        "multiplies the prediction by exp(contribution)."
+    )
 
 
 class Predictions(BaseModel):
     """A field that does not apply to the model's task is left out."""
 
     model_id: str
-    predictions: list[Label]
+    predictions: list[Label] = Field(description="With an exposure, the expected totals.")
+    rates: list[float] | None = Field(None, description="The predictions per unit of exposure.")
+    lower: list[float] | None = Field(None, description="With `interval`, each row's lower bound.")
+    upper: list[float] | None = Field(None, description="Both are in the units of `predictions`.")
     classes: list[Label] | None = None
     probabilities: list[list[float]] | None = Field(
         None, description="One list per row, in the order of `classes`."
@@ -75,6 +100,10 @@ class Predictions(BaseModel):
         "not be the class with the highest probability.",
     )
     explanations: list[RowExplanation] | None = None
+    reasons: list[list[RowReason]] | None = Field(
+        None, description="For each row, largest first. A row may have fewer than were asked for."
+    )
+    explanation_scale: Scale | None = Field(None, description="The scale of the `reasons`.")
     kept: list[dict[str, Any]] | None = None
     row_numbers: list[int] | None = Field(
         None, description="Each prediction's row in the file, present if any rows were skipped."

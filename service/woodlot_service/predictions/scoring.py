@@ -5,9 +5,9 @@ carries the function that writes the `PredictionResult` in the protocol's format
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -17,7 +17,8 @@ from starlette.concurrency import run_in_threadpool
 from woodlot.base.arrays import Integers
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.warnings import WarningItem
-from woodlot.explain.contributions import SAMPLED_WARNING, Explanation
+from woodlot.explain.contributions import SAMPLED_WARNING
+from woodlot.explain.results import Cells, ExplainedRows
 from woodlot.io.chunks import ChunkWarnings, concat_row_numbers
 from woodlot.model.trained import ScoredRows, TrainedModel
 from woodlot_service.backend import Backend
@@ -40,12 +41,14 @@ class PredictionResult(NamedTuple):
     """The model's output for all the rows of a request."""
 
     served: ServedModel
+    options: PredictOptions
     scored: ScoredRows
     warnings: list[WarningItem]
     kept: list[bytes]
     """The columns to echo, as JSON arrays of consecutive rows."""
     row_numbers: Integers | None = None
-    explanations: list[Explanation] | None = None
+    explained: Sequence[tuple[ExplainedRows, Cells]] = ()
+    """Each chunk's contributions, with the cells that its reasons quote."""
 
     def headers(self) -> dict[str, str]:
         """The model's id and the warning codes, for a reply whose body has no field for them."""
@@ -89,7 +92,8 @@ class Scorer:
                 request = await run_in_threadpool(parse, service.settings, body)
             served = await self._model_cache.get(request.options.model_id)
             n_rows = sum(map(len, request.rows())) if request.rows else body.count_lines()
-            if is_tiny and request.rows and n_rows <= _TINY_ROWS and not request.options.explain:
+            is_tiny = is_tiny and n_rows <= _TINY_ROWS and not request.options.needs_contributions
+            if is_tiny and request.rows:
                 return await self._respond_on_event_loop(served, request, request.rows)
             size = size_of_work(served.model, request.options, n_rows)
         if size is Size.SMALL:
@@ -104,10 +108,10 @@ class Scorer:
     ) -> Response:
         options = request.options
         (chunk,) = encode_rows(self.service.settings, served.model, options, rows)
-        scored = await self._batcher.score(served.model, chunk.features, options.threshold)
+        scored = await self._batcher.score(served.model, chunk.features, options)
         self.n_rows_scored += chunk.features.n_rows
         result = PredictionResult(
-            served, scored, chunk.warnings, [chunk.kept] if chunk.kept else []
+            served, options, scored, chunk.warnings, [chunk.kept] if chunk.kept else []
         )
         return request.write(result).response()
 
@@ -137,35 +141,39 @@ def _score(backend: Backend, served: ServedModel, request: PredictionRequest, bo
         chunks = encode_rows(backend.settings, model, options, request.rows)
     else:
         chunks = encode_file(backend.settings, model, options, body)
-    scored, kept, row_numbers, explanations = [], [], [], []
+    scored, kept, row_numbers, explained = [], [], [], []
+    score = partial(model.score, threshold=options.threshold, interval=options.interval)
     warnings, row_warnings = list[WarningItem](), ChunkWarnings()
     for chunk in chunks:
-        scored.append(model.score(chunk.features, threshold=options.threshold, n_threads=n_threads))
-        if options.explain:
-            explanations += model.explanations(chunk.features, n_threads=n_threads)
+        scored.append(score(chunk.features, n_threads=n_threads))
+        if options.needs_contributions:
+            contributions = model.explain(chunk.features.values, n_threads=n_threads)
+            explained.append((contributions, chunk.cells))
         kept += [chunk.kept] if chunk.kept else []
         row_numbers.append((chunk.features.n_rows, chunk.row_numbers))
         warnings += chunk.file_warnings
         row_warnings.add(chunk.features.n_rows, chunk.warnings)
     warnings += row_warnings.merged()
-    warnings += [SAMPLED_WARNING] if options.explain and model.explainer.method == "sampled" else []
+    warnings += [SAMPLED_WARNING] if explained and model.explainer.method == "sampled" else []
     result = PredictionResult(
         served,
+        options,
         ScoredRows.concatenate(scored),
         warnings,
         kept,
         concat_row_numbers(row_numbers),
-        explanations or None,
+        explained,
     )
     return replace(request.write(result), n_rows=len(result.scored.predictions))
 
 
 @dataclass
 class _Batch:
-    """The rows for one model and threshold. The first request to resume scores them all."""
+    """The rows for one model and options. The first request to resume scores them all."""
 
     model: TrainedModel
     threshold: float | None
+    interval: float | None
     parts: list[FeatureMatrix] = field(default_factory=list)
     n_rows: int = 0
 
@@ -179,8 +187,10 @@ class _Batch:
         features = self.parts[0]
         if len(self.parts) > 1:
             values = np.concatenate([part.values for part in self.parts])
-            features = FeatureMatrix(values, features.category_counts)
-        return self.model.score(features, threshold=self.threshold)
+            given = [part.exposures for part in self.parts if part.exposures is not None]
+            exposures = np.concatenate(given) if given else None
+            features = FeatureMatrix(values, features.category_counts, exposures=exposures)
+        return self.model.score(features, threshold=self.threshold, interval=self.interval)
 
 
 class _Batcher:
@@ -192,12 +202,12 @@ class _Batcher:
     """
 
     def __init__(self) -> None:
-        self._open: dict[tuple[TrainedModel, float | None], _Batch] = {}
+        self._open: dict[tuple[TrainedModel, float | None, float | None], _Batch] = {}
 
     async def score(
-        self, model: TrainedModel, features: FeatureMatrix, threshold: float | None
+        self, model: TrainedModel, features: FeatureMatrix, options: PredictOptions
     ) -> ScoredRows:
-        key = model, threshold
+        key = model, options.threshold, options.interval
         batch = self._open.get(key) or self._open.setdefault(key, _Batch(*key))
         rows = batch.add(features)
         try:
@@ -205,10 +215,4 @@ class _Batcher:
         finally:
             if self._open.get(key) is batch:
                 del self._open[key]
-        scored = batch.scored
-        return ScoredRows(
-            scored.predictions[rows],
-            None if scored.probabilities is None else scored.probabilities[rows],
-            None if scored.scores is None else scored.scores[rows],
-            scored.threshold,
-        )
+        return batch.scored if len(batch.parts) == 1 else batch.scored.take(rows)
