@@ -162,10 +162,10 @@ class Client:
         on_progress: Callable[[Job], object] | None,
     ) -> list[Notice]:
         """Score through a batch prediction, and leave no job running and no dataset behind."""
-        of_job = {name: value for name, value in fields.items() if name in _BATCH_FIELDS}
-        reading = {name: value for name, value in fields.items() if name not in _BATCH_FIELDS}
+        of_job = {name: fields.pop(name, None) for name in _BATCH_FIELDS}
+        of_job["explain"] = of_job["explain"] or None  # A 0.1.0 server knows no such field.
         with ExitStack() as stored:
-            dataset = self.upload(table, **reading)
+            dataset = self.upload(table, **fields)
             stored.callback(self.delete_dataset, dataset.id)
             job = self.predict_batch(dataset_id=dataset.id, wait=False, **of_job)
             stored.callback(self._discard_job, job.id)

@@ -119,7 +119,7 @@ class ModelCache:
     def _read(self, model_id: str) -> _Entry:
         model = load_model(self._backend, model_id)
         # The first prediction builds the trees' prediction layout, so run it off the event loop.
-        model.score(model.schema.encode_rows([dict.fromkeys(model.schema.names)])[0])
+        model.score(model.schema.encode_rows([model.schema.blank_row()])[0])
         return _Entry(model, _memory_bytes(model))
 
     def _find_changes(

@@ -125,6 +125,11 @@ def _output_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
     if new["task"] != old["task"]:
         yield f"the new model's task is {new['task']}, not {old['task']}"
         return
+    old_unit, new_unit = old.get("exposure"), new.get("exposure")
+    if old_unit != new_unit and not (old_unit and new_unit and match_names([new_unit], [old_unit])):
+        yield f"the new model has {_exposure(new_unit)}, but the old one has {_exposure(old_unit)}"
+    if (new_estimate := _estimate(after)) != (old_estimate := _estimate(before)):
+        yield f"the new model predicts {new_estimate}, not {old_estimate}"
     old_classes, new_classes = _classes(before), _classes(after)
     old_set, new_set = set(old_classes), set(new_classes)
     if old_set != new_set:
@@ -144,6 +149,22 @@ def _output_changes(before: ModelRecord, after: ModelRecord) -> Iterator[str]:
     old_positive, new_positive = _as_json(old["positive_class"]), _as_json(new["positive_class"])
     if old_positive != new_positive:
         yield f"the new model's scores are for the class {new_positive}, not {old_positive}"
+
+
+def _exposure(name: str | None) -> str:
+    return "no exposure" if name is None else f"the exposure {name!r}"
+
+
+def _estimate(model: ModelRecord) -> str:
+    """What the predictions estimate. Squared error and the deviances all give the mean."""
+    match model.description.get("objective"):
+        case {"name": "absolute"} | {"name": "quantile", "params": {"level": 0.5}}:
+            return "the median"
+        case {"name": "quantile", "params": {"level": level}}:
+            return f"the {level} quantile"
+        case {"name": "huber"}:
+            return "Huber's robust mean"
+    return "the mean"
 
 
 def _classes(model: ModelRecord) -> list[str]:

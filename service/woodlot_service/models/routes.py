@@ -197,7 +197,7 @@ def _check_finite_outputs(model: TrainedModel) -> None:
     importances = [model.importances(), kinds["impurity"] or {}, kinds["gain"] or {}]
     for by_column in importances:
         require(np.isfinite([*by_column.values()]).all(), "its importances overflow")
-    missing_row, _ = model.schema.encode_rows([dict.fromkeys(model.schema.names)])
+    missing_row, _ = model.schema.encode_rows([model.schema.blank_row()])
     outputs, _ = model.predict_encoded(
         np.vstack([missing_row.values, np.zeros_like(missing_row.values)]), None, 1
     )

@@ -53,6 +53,9 @@ class ModelSummary(BaseModel):
     resampler: str | None = Field(description="The resampler's name. `request` has its parameters.")
     target: str
     task: Task
+    exposure: str | None = Field(
+        None, description="The input that turns a predicted rate into a total. It is no feature."
+    )
     positive_class: Label | None
     threshold: float | None
     size_bytes: int = Field(description="The size of the archive.")
@@ -85,9 +88,18 @@ class ImportanceKinds(BaseModel):
     )
 
 
+class ModelObjective(BaseModel):
+    name: str
+    params: dict[str, float]
+    reason: str | None = Field(None, description="Why it was chosen.")
+
+
 class ModelDetail(ModelInputs, ModelSummary):
     notes: str | None
     classes: list[Label] | None
+    objective: ModelObjective | None = Field(
+        None, description="The loss that a regressor minimised. Null for a classifier."
+    )
     request: dict[str, Any] = Field(description="The training request, every default filled in.")
     choices: list[TuningChoice] | None = Field(
         description="The tuning choices of `auto`, or of `extreme_boosting` without `n_estimators`."

@@ -48,18 +48,20 @@ def describe_model(model: TrainedModel, n_bytes: int, *, dataset_id: str | None)
             "resampler": (model.request.get("resampler") or {}).get("name"),
             "target": target.name,
             "task": target.task,
+            "exposure": model.schema.exposure and model.schema.exposure.name,
             "positive_class": target.positive_class,
             "threshold": model.threshold,
             "size_bytes": n_bytes,
         },
         description={
             "classes": target.classes or None,
+            "objective": model.objective,
             "request": model.request,
             "choices": model.choices,
             # The API does not show the parsing rules, but the alias compatibility check uses them.
             "input_schema": [
                 column.model_dump(mode="json") | {"categories": column.categories or None}
-                for column in model.schema.columns
+                for column in model.schema.inputs
             ],
             "importances": model.importances(),
             "importance_kinds": model.importance_kinds(),

@@ -150,7 +150,9 @@ def _scored_page(
         scored=scored,
         dataset=lookups.dataset_if_any(backend, job.dataset_id),
         model=lookups.model_if_any(backend, job.model_id),
+        task=job.task,
         threshold=job_request.get("threshold"),
+        interval=job_request.get("interval"),
         warnings=job.warnings,
         results=scored.columns[n_kept:],
         kept=scored.columns[:n_kept],
@@ -174,7 +176,8 @@ def _row_page(backend: Backend, visit: Visit, id: str, row: int) -> Response:
     if dataset := about["dataset"]:
         row %= dataset.rows
         (example,) = lookups.rows_of(backend, dataset, row, 1)
-    fields = row_form(get_model(backend.database, id).description["input_schema"], example)
+    inputs = get_model(backend.database, id).description["input_schema"]
+    fields = row_form(inputs, about["model"].exposure, example)
     return page(visit, "models/try.html", fields=fields, is_filled=bool(example), row=row, **about)
 
 

@@ -7,6 +7,7 @@ import { listItem } from "./messages.js";
 import { whatIf } from "./what_if.js";
 
 const MAX_REASONS = 10;
+const COVERAGE = 0.9;
 const TO_PROBABILITY = { log_odds: (score) => 1 / (1 + Math.exp(-score)), probability: (score) => score };
 const DECISION_RULES = {
   highest_probability: "The prediction is the class with the highest chance.",
@@ -18,17 +19,29 @@ const format = (options) => new Intl.NumberFormat("en", options).format;
 const percent = format({ style: "percent", minimumFractionDigits: 1 });
 const digits = (most) => ({ maximumSignificantDigits: most, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
 const rounded = format(digits(4));
+const factor = (logarithm) => `×${format(digits(3))(Math.exp(logarithm))}`;
 const signed = format({ ...digits(2), signDisplay: "exceptZero" });
 
 export function tryRow(form) {
   const slot = (name) => form.querySelector(`[data-${name}]`);
+  const { exposure } = form.dataset;
+  let hasIntervals = form.dataset.task === "regression";
+
+  async function predict(request) {
+    if (!hasIntervals) return ask("POST", "/predict", request);
+    return ask("POST", "/predict", { ...request, interval: COVERAGE }).catch((refusal) => {
+      if (!NO_INTERVAL.includes(refusal.code)) throw refusal;
+      hasIntervals = false;
+      return predict(request);
+    });
+  }
 
   const update = keepingUp(form, async () => {
     const cells = new Map(cellsOf(form));
     const request = { model_id: form.dataset.id, rows: [Object.fromEntries(cells)], explain: true };
     const { threshold } = whatIf();
     if (threshold) request.threshold = Number(threshold);
-    const reply = await ask("POST", "/predict", request).catch((refusal) => {
+    const reply = await predict(request).catch((refusal) => {
       slot("answer").hidden = true;
       refusal.message = refusal.message.replace(/^row 1, /, "");
       throw refusal;
@@ -37,7 +50,7 @@ export function tryRow(form) {
     const [prediction] = reply.predictions;
     const [explanation] = reply.explanations;
     slot("prediction").textContent = reply.classes ? prediction : rounded(prediction);
-    slot("certainty").textContent = certainty(reply);
+    slot("certainty").textContent = reply.classes ? certainty(reply) : amounts(reply, exposure);
     slot("rule").textContent = threshold ? WHAT_IF : (DECISION_RULES[reply.decision_rule] ?? "");
     slot("scale").textContent = scale(explanation, reply);
     slot("reasons").replaceChildren(...reasons(form.querySelector("template"), explanation, cells));
@@ -51,8 +64,13 @@ export function tryRow(form) {
   if ("filled" in form.dataset) update();
 }
 
+function amounts({ rates, lower, upper }, exposure) {
+  const range = lower && `The actual value lies from ${rounded(lower[0])} to ${rounded(upper[0])}, in about 9 of 10 cases.`;
+  const rate = rates && `The rate is ${rounded(rates[0])} for each unit of “${exposure}”.`;
+  return [range, rate].filter(Boolean).join(" ");
+}
+
 function certainty({ classes, probabilities, positive_class: positive, scores, threshold }) {
-  if (!classes) return "";
   if (scores && threshold !== null) {
     return `The chance of “${positive}” is ${percent(scores[0])}. A row is flagged from ${percent(threshold)} up.`;
   }
@@ -60,9 +78,15 @@ function certainty({ classes, probabilities, positive_class: positive, scores, t
   return ranked.slice(0, 4).map(([label, chance]) => `${label} ${percent(chance)}`).join(" · ");
 }
 
-function scale({ class: label, scale: name, baseline, output }, { classes, probabilities }) {
+function scale({ class: label, scale: name, baseline, output }, { classes, probabilities, predictions, rates }) {
   const fromTo = (shown) => `from ${shown(baseline)} for an average row to ${shown(output)}`;
-  if (label === null) return `Each value raises or lowers the prediction, ${fromTo(rounded)}.`;
+  if (label === null) {
+    const subject = rates ? "rate" : "prediction";
+    // The mean of the logarithms gives a geometric mean, which is below the average.
+    if (name === "log") return `Each value multiplies the ${subject} by its factor, from ${rounded(Math.exp(baseline))} for a typical row to ${rounded(Math.exp(output))}.`;
+    const floor = output < 0 && (rates ?? predictions)[0] === 0 ? " This model predicts nothing below zero." : "";
+    return `Each value raises or lowers the ${subject}, ${fromTo(rounded)}.${floor}`;
+  }
   const sides = `Values to the right speak for “${label}”, and those to the left against.`;
   if (!TO_PROBABILITY[name]) return `${sides} Together they move its raw score ${fromTo(rounded)}.`;
   // Contributions explain the uncalibrated score. Shown as a probability, it would contradict the one above.
@@ -72,7 +96,7 @@ function scale({ class: label, scale: name, baseline, output }, { classes, proba
   return `${sides} Together they move its chance ${fromTo((score) => percent(TO_PROBABILITY[name](score)))}.${unit}`;
 }
 
-function reasons(template, { contributions }, cells) {
+function reasons(template, { contributions, scale: scaleName }, cells) {
   const ranked = Object.entries(contributions)
     .map(([name, contribution]) => ({ name, contribution, value: cells.get(name) ?? "Not known" }))
     .sort((a, b) => Math.abs(b.contribution) - Math.abs(a.contribution));
@@ -87,7 +111,7 @@ function reasons(template, { contributions }, cells) {
     const [bar, width] = [row.querySelector("rect"), (50 * Math.abs(contribution)) / largest];
     row.querySelector("bdi").textContent = name;
     row.querySelector(".hint").textContent = value;
-    row.querySelector(".numeric").textContent = signed(contribution);
+    row.querySelector(".numeric").textContent = (scaleName === "log" ? factor : signed)(contribution);
     bar.setAttribute("class", contribution > 0 ? "raises" : "lowers");
     bar.setAttribute("x", `${contribution > 0 ? 50 : 50 - width}%`);
     bar.setAttribute("width", `${width}%`);

@@ -41,7 +41,8 @@ export function apply(form) {
   });
 
   function queue(datasetId) {
-    const request = { model_id: form.dataset.id, dataset_id: datasetId };
+    const options = form.querySelector("[data-options]");
+    const request = { model_id: form.dataset.id, dataset_id: datasetId, ...(options && valuesOf(options)) };
     if ("keep" in form.dataset) request.keep = ["*"];
     if (threshold?.value) request.threshold = valueOf(threshold);
     return queueJob(form.dataset.address, request);
