@@ -140,7 +140,9 @@ class Client:
                 message = f"{too_many}, or use a key that may upload and queue jobs"
                 raise RefusedError(too_many.status, too_many.code, message) from error
 
-    def _predict_by_request(self, table: Table, draft: Path, fields: dict[str, Any]) -> list[Notice]:
+    def _predict_by_request(
+        self, table: Table, draft: Path, fields: dict[str, Any]
+    ) -> list[Notice]:
         with to_score(table, fields) as request:
             as_csv = request | {"headers": request["headers"] | {"Accept": "text/csv"}}
             reply = self._server.send("POST", "/predict", idempotent=True, into=draft, **as_csv)

@@ -109,11 +109,16 @@ def training_form(columns: Sequence[ColumnProfile], other_tables: Options) -> Tr
     )
 
 
-def row_form(input_schema: Sequence[Mapping[str, Any]], exposure: str | None, row: Mapping[str, Any]) -> list[CellField]:
+def row_form(
+    input_schema: Sequence[Mapping[str, Any]], exposure: str | None, row: Mapping[str, Any]
+) -> list[CellField]:
     """The fields of "Try a row". `input_schema` is the stored one, which has the parsing rules."""
     fields = [_cell_field(stored, row.get(stored["name"])) for stored in input_schema]
     hint = "The exposure: a positive amount, or 1 for a rate"
-    return [each._replace(hint=hint, placeholder="Required") if each.column == exposure else each for each in fields]
+    return [
+        each._replace(hint=hint, placeholder="Required") if each.column == exposure else each
+        for each in fields
+    ]
 
 
 @functools.cache

@@ -44,7 +44,9 @@ def training_summary(backend: Backend, model: ModelDetail, report: Metrics) -> d
         "Learner": training.learner(),
         "Validation": training.validation(),
         "Threshold": training.threshold(),
-        "Columns used": [f"{listed([column.name for column in model.input_schema])}."],
+        "Columns used": [
+            f"{listed([column.name for column in model.input_schema if column.name != model.exposure])}."
+        ],
         "Columns left out": training.columns_left_out(),
         "Constraints": training.constraints(),
         "Weights": training.weights(),

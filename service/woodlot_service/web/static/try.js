@@ -30,8 +30,8 @@ export function tryRow(form) {
   async function predict(request) {
     if (!hasIntervals) return ask("POST", "/predict", request);
     return ask("POST", "/predict", { ...request, interval: COVERAGE }).catch((refusal) => {
-      if (!NO_INTERVAL.includes(refusal.code)) throw refusal;
-      hasIntervals = false;
+      if (!refusal.code?.includes("interval")) throw refusal;
+      hasIntervals = false; // The model has no held-out rows to calibrate on, or too few.
       return predict(request);
     });
   }
