@@ -10,12 +10,17 @@ from distributed import Client, LocalCluster, get_worker
 from distributed.core import Status
 
 import woodlot
+from tests.explain.models import ROWS, fitted
+from tests.learners.factories import make
 from tests.servers import free_port, until
 from woodlot import __version__
 from woodlot.base.context import FitContext
+from woodlot.batch.predict import ScoringRequest, plan_scoring, score_table
 from woodlot.estimator import encode_training_set
+from woodlot.io import StoredTable, read_rows, write_parquet
 from woodlot.runtime import dask as cluster
 from woodlot.runtime.hosts import HostLostError, HostsUnavailableError
+from woodlot.schema import ReadOptions, infer_table
 
 
 def local_cluster(n_workers):
@@ -160,3 +165,18 @@ def test_a_connection_that_has_ended_makes_the_cluster_unavailable(address):
         assert list(hosts.map(abs, [-1, -2])) == [1, 2]
     with pytest.raises(HostsUnavailableError, match="connection to the Dask scheduler"):
         list(hosts.map(abs, [-1]))
+
+
+def test_a_cluster_explains_a_table_as_this_machine_does(hosts, tmp_path):
+    model = fitted(make("AdaBoostRegressor", 3), "regression")
+    write_parquet([infer_table(read_rows(ROWS[:100]), ReadOptions())], tmp_path / "table")
+    request = ScoringRequest(reasons=2, explain=True)
+    plan = plan_scoring(request, model, StoredTable(tmp_path / "table"), None)
+    progress = []
+    on_cluster = FitContext(cluster=hosts, on_progress=lambda done, _: progress.append(done))
+
+    (here,), (there,) = (score_table(plan, None, None, each) for each in (FitContext(), on_cluster))
+
+    assert hosts.was_used
+    assert there.data.equals(here.data)
+    assert 0 < progress[0] < progress[1] < progress[-1] == 1

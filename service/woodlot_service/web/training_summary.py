@@ -45,7 +45,7 @@ def training_summary(backend: Backend, model: ModelDetail, report: Metrics) -> d
         "Validation": training.validation(),
         "Threshold": training.threshold(),
         "Columns used": [
-            f"{listed([column.name for column in model.input_schema if column.name != model.exposure])}."
+            f"{listed([each.name for each in model.input_schema if each.name != model.exposure])}."
         ],
         "Columns left out": training.columns_left_out(),
         "Constraints": training.constraints(),
