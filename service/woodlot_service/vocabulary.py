@@ -21,14 +21,7 @@ CLASS_COSTS_MESSAGE = (
 )
 """The warning for a scored table, which has no room for the field `decision_rule`."""
 
-
-HEADLINE_METRICS = {
-    "binary": ["roc_auc", "recall", "precision", "accuracy"],
-    "multiclass": ["accuracy", "balanced_accuracy", "f1", "roc_auc"],
-    "regression": ["r2", "mae", "rmse"],
-}
-"""The metrics that a report's page leads with. Lists of models show only the first."""
-
+SUBGROUP_RATES = {"mean_predicted": "Predicted", "mean_observed": "Observed", "flagged": "Flagged"}
 TYPES = {
     "number": "Number",
     "boolean": "True or false",
@@ -85,6 +78,8 @@ _TITLES = {
     "adasyn": "ADASYN",
     "smote_tomek": "SMOTE and Tomek links",
     "smote_enn": "SMOTE and edited neighbours",
+    "squared": "Squared error",
+    "absolute": "Absolute error",
     "holdout": "Holdout",
     "kfold": "Cross-validation",
     "group": "By group",
@@ -162,10 +157,25 @@ def fold_thresholds(threshold: float | None, of_folds: Iterable[float | None]) -
     return f"The counts are at each fold's own threshold ({span}), not at the model's."
 
 
+def objective(choice: Mapping[str, Any]) -> str:
+    """An objective as a phrase, such as "Tweedie (power 1.5)"."""
+    params = ", ".join(f"{name} {value:g}" for name, value in choice["params"].items())
+    return title(choice["name"]) + (f" ({params})" if params else "")
+
+
+def quantile_coverage(level: float) -> str:
+    """What a quantile model's report says, since two of its metrics could be called coverage."""
+    return (
+        f"The prediction is the {level * 100:g}% quantile, so {level * 100:g}% of the rows should "
+        "be at or below it. Interval coverage is another matter: it counts the rows inside the "
+        "90% prediction interval, whatever the quantile."
+    )
+
+
 def within_folds(task: str) -> str:
     """What a report says when its headline is measured within folds of groups or periods."""
     if task == "regression":
-        subject = "R² is"
+        subject = "R² and the other comparisons with chance are"
     else:
         subject = "ROC AUC, average precision and the other comparisons with chance are"
     return f"{subject} measured within each fold, so differences between folds do not count."

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import huber
 from sklearn import metrics
 
 
@@ -10,7 +11,8 @@ def assert_report_matches_scikit_learn(report, items):
     column = {name: np.array([item[name] for item in items]) for name in items[0]}
     actual, predicted, weights = column["actual"], column["predicted"], column["weight"]
     if report["task"] == "regression":
-        assert_metrics(report, regression_metrics(actual, predicted, weights))
+        objective = report.get("objective", {"name": "squared", "params": {}})
+        assert_metrics(report, regression_metrics(column, objective))
         return
     labels, beta = report["confusion_matrix"]["labels"], report["beta"]
     counts = metrics.confusion_matrix(actual, predicted, labels=labels, sample_weight=weights)
@@ -52,14 +54,53 @@ def assert_on_curves(report, actual, scores, weights):
     np.testing.assert_allclose(ours, [exact[cut] for cut in curve["thresholds"]], atol=1e-12)
 
 
-def regression_metrics(actual, predicted, weights):
+def regression_metrics(column, objective):
+    actual, predicted, weights = column["actual"], column["predicted"], column["weight"]
     functions = {
         "rmse": metrics.root_mean_squared_error,
         "mse": metrics.mean_squared_error,
         "mae": metrics.mean_absolute_error,
         "r2": metrics.r2_score,
     }
-    return {name: f(actual, predicted, sample_weight=weights) for name, f in functions.items()}
+    found = {name: f(actual, predicted, sample_weight=weights) for name, f in functions.items()}
+    name, params = objective["name"], objective["params"]
+    exposure = column.get("exposure", np.ones(len(actual)))
+    rates, exposed = (actual / exposure, predicted / exposure), weights * exposure
+    per_row = np.average(exposure, weights=weights)
+    power = params.get("power", {"squared": 0, "poisson": 1, "gamma": 2}.get(name))
+    if power or (power == 0 and "exposure" in column):
+        options = {"power": power, "sample_weight": exposed}
+        found["deviance"] = per_row * metrics.mean_tweedie_deviance(*rates, **options)
+        found["deviance_explained"] = metrics.d2_tweedie_score(*rates, **options)
+    if name == "huber":
+        deviations = np.abs(rates[0] - median(rates[0], exposed))
+        delta = median(deviations, exposed * (deviations > 0))
+        found["huber"] = per_row * np.average(huber(delta, rates[0] - rates[1]), weights=exposed)
+    if name == "quantile":
+        options = {"alpha": params["level"], "sample_weight": weights}
+        found["pinball"] = metrics.mean_pinball_loss(actual, predicted, **options)
+    if name in ("quantile", "absolute"):
+        found["at_or_below"] = np.average(actual <= predicted, weights=weights)
+    if actual.min() >= 0:
+        found["gini"] = 1 - 2 * metrics.auc(*lorenz_curve(weights * actual, rates[1], exposed))
+        if name != "quantile":
+            found["actual_to_expected"] = (weights @ actual) / (weights @ predicted)
+    if "lower" in column:
+        is_inside = (column["lower"] <= actual) & (actual <= column["upper"])
+        found["coverage"] = np.average(is_inside, weights=weights)
+        found["interval_width"] = np.average(column["upper"] - column["lower"], weights=weights)
+    return found
+
+
+def median(values, weights):
+    return np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
+
+
+def lorenz_curve(amounts, rates, exposure):
+    """As in scikit-learn's example on insurance claims, but equal rates make one step."""
+    _, ranks = np.unique([float(f"{rate:.11e}") for rate in rates], return_inverse=True)
+    steps = (np.bincount(ranks, each) for each in (exposure, amounts))
+    return [np.append(0, np.cumsum(each) / each.sum()) for each in steps]
 
 
 def losses(actual, scores, weights):

@@ -27,11 +27,22 @@ CASES = {
     "group folds": {"rows": 600, "folds": 5, "group_size": 15},
     "multiclass in time folds": {"rows": 600, "task": "multiclass", "folds": 5, "drift": 0.4},
     "regression in time folds": {"rows": 300, "task": "regression", "folds": 5, "drift": 1},
+    "counts with an exposure": {"rows": 800, "task": "regression", "objective": "poisson"},
+    "quantile": {"rows": 600, "task": "regression", "objective": "quantile", "group_size": 5},
 }
 
 
 def sample(
-    rng, rows, task="binary", shift=0.0, weighted=False, group_size=1, repeats=1, folds=1, drift=0.0
+    rng,
+    rows,
+    task="binary",
+    shift=0.0,
+    weighted=False,
+    group_size=1,
+    repeats=1,
+    folds=1,
+    drift=0.0,
+    objective=None,
 ):
     """From each fold to the next, `drift` raises the target and the model's output alike."""
     groups, fold = np.arange(rows) // group_size, np.arange(rows) * folds // rows
@@ -44,7 +55,9 @@ def sample(
 
     signal = 2 * normal(4 if task == "multiclass" else 1)
     signal[:, 0] += drift * (fold - (folds - 1) / 2)
-    if task == "regression":
+    if objective:
+        fields = amounts(rng, objective, np.exp(signal[:, 0] / 4), np.exp(normal()[:, 0] / 3))
+    elif task == "regression":
         fields = {"actual": (signal + normal())[:, 0], "predicted": signal[:, 0]}
     elif task == "multiclass":
         signal -= [0, 0, 1, 2]
@@ -69,6 +82,22 @@ def sample(
         **fields,
     )
     return once.take(np.tile(np.arange(rows), repeats))
+
+
+def amounts(rng, objective, rates, noise):
+    """Totals for an objective, with an exposure and intervals. Some predicted rates are equal."""
+    exposure = rng.uniform(0.1, 2, len(rates))
+    means = rates.round(1).clip(0.1) * exposure
+    is_count = objective in ("poisson", "tweedie")
+    params = {"tweedie": {"power": 1.3}, "quantile": {"level": 0.8}}.get(objective, {})
+    return {
+        "actual": rng.poisson(means * noise).astype(float) if is_count else means * noise,
+        "predicted": 1.2 * means,
+        "exposure": exposure,
+        "lower": 0.6 * means * (not is_count),
+        "upper": 1.7 * means + is_count,
+        "objective": {"name": objective, "params": params, "reason": "It was asked for."},
+    }
 
 
 def coverages(case, trials, population=300_000):

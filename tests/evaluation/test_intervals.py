@@ -23,9 +23,11 @@ def test_with_time_folds_the_interval_of_models_trained_on_noise_holds_one_half(
 
 
 @pytest.mark.parametrize("folds", [1, 2])
-@pytest.mark.parametrize("task", TASKS)
-def test_influence_is_the_derivative_with_respect_to_each_weight(task, folds):
-    scores = sample(np.random.default_rng(0), 80, task, weighted=True, folds=folds, drift=1)
+@pytest.mark.parametrize("kind", [*TASKS, "poisson", "quantile", "huber"])
+def test_influence_is_the_derivative_with_respect_to_each_weight(kind, folds):
+    task, objective = (kind, None) if kind in TASKS else ("regression", kind)
+    options = {"weighted": True, "folds": folds, "drift": 1, "objective": objective}
+    scores = sample(np.random.default_rng(0), 80, task, **options)
     if task == "binary":
         scores = replace(scores, scores=scores.scores.round(1).clip(0.1, 0.9))
     push = np.random.default_rng(1).normal(size=80)
@@ -33,7 +35,7 @@ def test_influence_is_the_derivative_with_respect_to_each_weight(task, folds):
         compute_values(EvaluationSet.of(replace(scores, weight=scores.weight * (1 + step * push))))
         for step in (1e-6, -1e-6)
     )
-    for name in rankable_metrics(task):
+    for name in up if objective else up.keys() & rankable_metrics(task):
         data = EvaluationSet.of(scores)
         slope = METRICS[name].formula_for(data).estimate(data).influence @ push
         assert slope == pytest.approx((up[name] - down[name]) / 2e-6, abs=1e-7), name

@@ -216,7 +216,7 @@ def test_the_leaderboard_and_stored_scores_give_the_reports_metrics(task):
     expected = build_report(scores).metrics
     stored = HeldOutScores.from_bytes(scores.to_bytes())
     assert comparable_values(stored) == pytest.approx(expected, rel=1e-12)
-    for name in rankable_metrics(task):
+    for name in expected.keys() & rankable_metrics(task):
         assert metric_value(scores, name) == pytest.approx(expected[name])
 
 

@@ -1,8 +1,8 @@
 """Splitting rows for validation, and measuring a model on the held-out ones.
 
 `splits` chooses the held-out rows, and `scores` stores a model's predictions for them. `metrics` is
-the registry of metrics, whose formulas are in `confusion`, `areas` and `losses`. `thresholds`
-chooses a binary model's threshold, and `report` puts everything together.
+the registry of metrics, whose formulas are in `confusion`, `areas`, `losses` and `amounts`.
+`thresholds` chooses a binary model's threshold, and `report` puts everything together.
 """
 
 from woodlot.evaluation.metrics import (
@@ -10,6 +10,7 @@ from woodlot.evaluation.metrics import (
     METRICS,
     comparable_values,
     default_metric,
+    headline_metrics,
     metric_direction,
     metric_value,
     paired_difference,
@@ -54,6 +55,7 @@ __all__ = [
     "choose_threshold",
     "comparable_values",
     "default_metric",
+    "headline_metrics",
     "metric_direction",
     "metric_value",
     "paired_difference",

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.evaluation.formulas import EvaluationSet, split_by_fold
 from woodlot.evaluation.intervals import intervals_with_nulls, or_null, with_nulls
-from woodlot.evaluation.metrics import applicable_metrics, compute_intervals, compute_values
-from woodlot.evaluation.scores import HeldOutScores, Interval
+from woodlot.evaluation.metrics import Metric, applicable_metrics, compute_intervals, compute_values
+from woodlot.evaluation.scores import HeldOutScores, Interval, Slice, weighted_quantiles
 from woodlot.schema import Label
 
 _MAX_FOLDS = 500
@@ -41,6 +41,13 @@ class Subgroup(BaseModel):
     max: Label | None = None
     rows: int
     positives: int | None = Field(None, description="Binary: the rows of the positive class.")
+    mean_predicted: float | None = Field(
+        None, description="Binary: the mean score. Regression: per row, or per unit of exposure."
+    )
+    mean_observed: float | None = Field(
+        None, description="The rate of the positive class, or the actual mean in the same unit."
+    )
+    flagged: float | None = Field(None, description="Binary: the fraction predicted positive.")
     small: bool = Field(description="Under 30 rows or, if binary, under 10 of either class.")
     metrics: dict[str, float | None]
     intervals: dict[str, Interval | None]
@@ -99,11 +106,10 @@ def per_fold(data: EvaluationSet, what_if: float | None) -> list[FoldReport]:
     return reports
 
 
-def per_subgroup(held_out: HeldOutScores, column: str) -> list[Subgroup]:
-    """The metrics of each subgroup of one of the `slices`."""
-    column_slice, reports = held_out.slices[column], []
-    held_out = replace(held_out, slices={})
-    for index, entries in held_out.entries_by_key(column_slice.indices):
+def per_subgroup(held_out: HeldOutScores, column: Slice, metrics: list[Metric]) -> list[Subgroup]:
+    """Some metrics, and the predicted against the observed rate, in each subgroup of a column."""
+    held_out, reports = replace(held_out, slices={}), []
+    for index, entries in held_out.entries_by_key(column.indices):
         subgroup = held_out.take(entries)
         data = EvaluationSet.of(subgroup)
         n_rows = data.units.n_rows
@@ -114,13 +120,51 @@ def per_subgroup(held_out: HeldOutScores, column: str) -> list[Subgroup]:
             small |= min(n_positives, n_rows - n_positives) < _MIN_SUBGROUP_ROWS_PER_CLASS
         reports.append(
             Subgroup(
-                **column_slice.subgroups[index] | sizes,
+                **column.subgroups[index] | sizes | with_nulls(_rates(subgroup)),
                 small=small,
-                metrics=with_nulls(compute_values(data)),
-                intervals=intervals_with_nulls(compute_intervals(data)),
+                metrics=with_nulls(compute_values(data, metrics)),
+                intervals=intervals_with_nulls(compute_intervals(data, metrics)),
             )
         )
     return reports
+
+
+def by_decile(held_out: HeldOutScores, metrics: list[Metric]) -> list[Subgroup]:
+    """Ten subgroups of equal exposure, in order of rising predicted rate."""
+    rates, exposure = held_out.predicted_rates(), held_out.times_exposure(held_out.weight)
+    return per_subgroup(held_out, _equal_parts(rates, exposure, _BINS), metrics)
+
+
+def by_third(held_out: HeldOutScores, metrics: list[Metric]) -> list[Subgroup]:
+    """Three subgroups of equal weight, in order of rising prediction."""
+    return per_subgroup(held_out, _equal_parts(held_out.predicted, held_out.weight, 3), metrics)
+
+
+def _equal_parts(values: Floats, weights: Floats, count: int) -> Slice:
+    """Ranges that are labelled from 1. Equal values stay together, so some ranges may be empty."""
+    edges = weighted_quantiles(values, weights, [part / count for part in range(1, count)])
+    indices, subgroups = np.searchsorted(edges, values), []
+    for index in range(count):
+        inside = values[indices == index]
+        ends = {"min": inside.min(initial=np.inf), "max": inside.max(initial=-np.inf)}
+        subgroups.append({"label": index + 1, "kind": "range", **with_nulls(ends)})
+    return Slice(subgroups, indices)
+
+
+def _rates(held_out: HeldOutScores) -> dict[str, float]:
+    """The fields of a `Subgroup` that set predictions against what happened."""
+    columns: dict[str, Array] = {}
+    if held_out.task == "regression":
+        columns = {"mean_predicted": held_out.predicted, "mean_observed": held_out.actual}
+    elif (positive := held_out.positive_index) is not None:
+        columns = {
+            "mean_predicted": held_out.scores_of(positive),
+            "mean_observed": held_out.actual == positive,
+            "flagged": held_out.predicted == positive,
+        }
+    with np.errstate(over="ignore", invalid="ignore"):
+        fractions = held_out.weight / held_out.times_exposure(held_out.weight).sum()
+        return {name: float(np.sum(values * fractions)) for name, values in columns.items()}
 
 
 def reliability(held_out: HeldOutScores) -> Reliability:
@@ -151,7 +195,7 @@ def residuals(held_out: HeldOutScores, points: int) -> Residuals:
         percentiles = np.percentile(errors, _PERCENTILES, weights=weights, method="inverted_cdf")
         edges = np.linspace(percentiles[1], percentiles[-2], _HISTOGRAM_BINS + 1)
         heights = np.bincount(_bin_indices(edges[1:-1], errors), weights, _HISTOGRAM_BINS)
-        by_decile = _bin_means(_deciles(predicted), weights, predicted, errors, np.abs(errors))
+        deciles = _bin_means(_deciles(predicted), weights, predicted, errors, np.abs(errors))
         mean = float(np.average(errors, weights=weights))
     sampled = np.linspace(0, len(errors) - 1, min(points, len(errors))).astype(np.intp)
     return Residuals(
@@ -159,7 +203,7 @@ def residuals(held_out: HeldOutScores, points: int) -> Residuals:
         percentiles=dict(zip(map(str, _PERCENTILES), _as_list(percentiles), strict=True)),
         histogram={"edges": _as_list(edges), "weight": _as_list(heights)},
         by_prediction=dict(
-            zip(("weight", "predicted", "mean", "mae"), map(_as_list, by_decile), strict=True)
+            zip(("weight", "predicted", "mean", "mae"), map(_as_list, deciles), strict=True)
         ),
         sample={
             "row": held_out.row[sampled].tolist(),

@@ -52,20 +52,25 @@ class Ranking:
 
     @classmethod
     def of(cls, scores: Floats, is_positive: Bools, weights: Floats) -> Self:
+        return cls.of_weights(scores, weights * is_positive, weights * ~is_positive)
+
+    @classmethod
+    def of_weights(cls, scores: Floats, positive: Floats, negative: Floats) -> Self:
+        """Rank rows that each have a positive and a negative weight."""
         order: Integers | slice = slice(None)
-        if not weights.all():
-            weighted = np.flatnonzero(weights)
+        if not (has_weight := np.logical_or(positive, negative)).all():
+            weighted = np.flatnonzero(has_weight)
             order = weighted[np.argsort(-scores[weighted])]
         elif (scores[1:] > scores[:-1]).any():  # A report's folds and slices are already sorted.
             order = np.argsort(-scores)
         ranks = np.zeros(len(scores), np.intp)
-        scores, is_positive, weights = scores[order], is_positive[order], weights[order]
+        scores = scores[order]
         ends_tie = np.append(scores[1:] != scores[:-1], True)
         ranks[order] = np.cumsum(ends_tie) - ends_tie
         return cls(
             thresholds=scores[ends_tie],
-            true_positives=np.cumsum(weights * is_positive)[ends_tie],
-            false_positives=np.cumsum(weights * ~is_positive)[ends_tie],
+            true_positives=np.cumsum(positive[order])[ends_tie],
+            false_positives=np.cumsum(negative[order])[ends_tie],
             ranks=ranks,
         )
 

@@ -1,6 +1,6 @@
 """`Formula`, which computes one metric, and `EvaluationSet`, the data that it computes from.
 
-The formulas themselves are in `confusion.py`, `areas.py` and `losses.py`.
+The formulas themselves are in `confusion.py`, `areas.py`, `losses.py` and `amounts.py`.
 
 Folds of groups or periods differ in their class rates or mean, and so do their models' outputs. On
 the pooled rows, a model without any skill would beat chance just by telling the folds apart. So on

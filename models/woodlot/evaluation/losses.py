@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from woodlot.base.arrays import Floats, Integers
 from woodlot.evaluation.formulas import EvaluationSet, Formula, cached_per_set
 from woodlot.evaluation.intervals import Estimate, on_log_scale
-from woodlot.evaluation.scores import HeldOutScores, Interval
+from woodlot.evaluation.scores import HeldOutScores, Interval, choice_of, weighted_quantiles
+from woodlot.objectives.choice import pinball_losses, unit_deviances
 from woodlot.objectives.classification import log_losses
 
 
@@ -22,7 +24,7 @@ class MeanLoss(Formula):
     @cached_per_set
     def estimate(self, data: EvaluationSet) -> Estimate:
         with np.errstate(all="ignore"):  # A loss that is not finite makes the metric null.
-            return _weighted_mean(self._losses(data.held_out), data)
+            return weighted_mean(self._losses(data.held_out), data)
 
     def interval(self, data: EvaluationSet) -> Interval:
         estimate = self.estimate(data)
@@ -32,6 +34,49 @@ class MeanLoss(Formula):
 LOG_LOSS = MeanLoss(lambda held_out: log_losses(_actual_class_probabilities(held_out)))
 MEAN_ABSOLUTE_ERROR = MeanLoss(lambda held_out: np.abs(held_out.predicted - held_out.actual))
 MEAN_SQUARED_ERROR = MeanLoss(lambda held_out: (held_out.predicted - held_out.actual) ** 2)
+
+
+def huber_delta(held_out: HeldOutScores) -> float:
+    """The median absolute deviation of the targets, among those that differ from the median.
+
+    A fit's own delta follows its residuals. This one is the same for every model of these rows.
+    """
+    rates, weights = (
+        held_out.per_exposure(held_out.actual),
+        held_out.times_exposure(held_out.weight),
+    )
+    deviations = np.abs(rates - weighted_quantiles(rates, weights, [0.5]))
+    weights = weights * (deviations > 0)
+    return float(weighted_quantiles(deviations, weights, [0.5])[0]) if weights.any() else 1.0
+
+
+def _deviances(held_out: HeldOutScores) -> Floats:
+    actual, predicted = map(held_out.per_exposure, (held_out.actual, held_out.predicted))
+    power = choice_of(held_out.objective).power or 0.0
+    return held_out.times_exposure(unit_deviances(actual, predicted, power))
+
+
+def _pinball_losses(held_out: HeldOutScores) -> Floats:
+    level = choice_of(held_out.objective).level or math.nan
+    return pinball_losses(held_out.actual, held_out.predicted, level)
+
+
+def _huber_losses(held_out: HeldOutScores) -> Floats:
+    errors = np.abs(held_out.per_exposure(held_out.actual - held_out.predicted))
+    clipped = np.minimum(errors, held_out.huber_delta or huber_delta(held_out))
+    return held_out.times_exposure(clipped * (errors - clipped / 2))
+
+
+def _widths(held_out: HeldOutScores) -> Floats:
+    assert held_out.lower is not None
+    assert held_out.upper is not None
+    return held_out.upper - held_out.lower
+
+
+DEVIANCE = MeanLoss(_deviances)
+PINBALL_LOSS = MeanLoss(_pinball_losses)
+HUBER_LOSS = MeanLoss(_huber_losses)
+INTERVAL_WIDTH = MeanLoss(_widths)
 
 
 class BrierScore(MeanLoss):
@@ -60,30 +105,34 @@ class RootMeanSquaredError(Formula):
         return on_log_scale(estimate.value, data.units.margin(estimate.influence))
 
 
-class RSquared(Formula):
-    """One minus the MSE divided by the target's variance. It is undefined for a constant target.
+class Explained(Formula):
+    """One minus a mean loss divided by that of predicting the mean, as in R² and D².
 
-    With `by_fold`, the variance is taken around each fold's own mean.
+    It is undefined for a constant target. With `by_fold`, each fold has its own mean. With
+    `of_rates`, the mean is a rate, which each row's exposure multiplies.
     """
 
-    def __init__(self, *, by_fold: bool = False) -> None:
-        self._by_fold = by_fold
+    def __init__(self, loss: MeanLoss, *, of_rates: bool = False, by_fold: bool = False) -> None:
+        self._loss, self._of_rates, self._by_fold = loss, of_rates, by_fold
 
     @cached_per_set
     def estimate(self, data: EvaluationSet) -> Estimate:
-        held_out, mse = data.held_out, MEAN_SQUARED_ERROR.estimate(data)
+        held_out = data.held_out if self._of_rates else replace(data.held_out, exposure=None)
         folds: Sequence[Integers | slice]
         folds = [entries for entries, _ in data.folds] if self._by_fold else [slice(None)]
-        deviations = np.zeros(len(held_out.row))
         with np.errstate(over="ignore", invalid="ignore"):
+            rates = held_out.per_exposure(held_out.actual)
+            exposed, means = held_out.times_exposure(held_out.weight), rates.astype(np.float64)
             for entries in folds:
-                actual, weights = held_out.actual[entries], held_out.weight[entries]
+                actual, weights = rates[entries], exposed[entries]
                 if np.ptp(actual[weights > 0]) > 0:  # Rounding would give equal values a variance.
-                    deviations[entries] = actual - np.sum(actual * (weights / weights.sum()))
-            variance = _weighted_mean(deviations**2, data)
-            denominator = variance.value if variance.value > 0 else math.nan
-            unexplained = mse.value / denominator
-            influence = (unexplained * variance.influence - mse.influence) / denominator
+                    means[entries] = np.sum(actual * (weights / weights.sum()))
+            predicted = np.where(means == rates, held_out.actual, held_out.times_exposure(means))
+            of_mean = EvaluationSet(replace(held_out, predicted=predicted), data.units)
+            loss, null = self._loss.estimate(data), self._loss.estimate(of_mean)
+            denominator = null.value if null.value > 0 else math.nan
+            unexplained = loss.value / denominator
+            influence = (unexplained * null.influence - loss.influence) / denominator
         return Estimate(1 - unexplained, influence)
 
     def interval(self, data: EvaluationSet) -> Interval:
@@ -93,7 +142,7 @@ class RSquared(Formula):
 
     @cached_property
     def within_folds(self) -> Formula:
-        return RSquared(by_fold=True)
+        return Explained(self._loss, of_rates=self._of_rates, by_fold=True)
 
 
 def _actual_class_probabilities(held_out: HeldOutScores) -> Floats:
@@ -113,7 +162,7 @@ def _squared_probability_errors(held_out: HeldOutScores) -> Floats:
     return (1 - probabilities) ** 2 + other_classes
 
 
-def _weighted_mean(values: Floats, data: EvaluationSet) -> Estimate:
+def weighted_mean(values: Floats, data: EvaluationSet) -> Estimate:
     fractions = _weight_fractions(data)
     mean = float(np.sum(values * fractions))
     return Estimate(mean, fractions * (values - mean))

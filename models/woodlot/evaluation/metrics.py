@@ -6,10 +6,11 @@ formula is `MeanLoss(function)`. Anything else subclasses `ConfusionFormula` or 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from woodlot.evaluation.amounts import AT_OR_BELOW, COVERAGE, ActualToExpected, LorenzGini
 from woodlot.evaluation.areas import ROC_AUC, AveragePrecision, Gini
 from woodlot.evaluation.confusion import (
     FN,
@@ -27,14 +28,18 @@ from woodlot.evaluation.confusion import (
 from woodlot.evaluation.formulas import EvaluationSet, Formula, OneVsRest
 from woodlot.evaluation.intervals import or_null, with_nulls
 from woodlot.evaluation.losses import (
+    DEVIANCE,
+    HUBER_LOSS,
+    INTERVAL_WIDTH,
     LOG_LOSS,
     MEAN_ABSOLUTE_ERROR,
     MEAN_SQUARED_ERROR,
+    PINBALL_LOSS,
     BrierScore,
+    Explained,
     RootMeanSquaredError,
-    RSquared,
 )
-from woodlot.evaluation.scores import HeldOutScores, Interval
+from woodlot.evaluation.scores import REPORTED_COVERAGE, HeldOutScores, Interval, choice_of
 from woodlot.schema import Task
 
 MetricDirection: TypeAlias = Literal["maximize", "minimize"]
@@ -53,6 +58,12 @@ class Metric:
     """A sentence for an analyst, shown beside the value."""
     tasks: tuple[Task, ...]
     formula: Formula
+    regression_formula: Formula | None = None
+    """Replaces `formula`, where the same name means something else for amounts than for classes."""
+    applies: Callable[[HeldOutScores], bool] = lambda held_out: True
+    """Whether a report of one of the `tasks` has this metric."""
+    by_objective: bool = False
+    """Whether the objective defines the metric, so that it compares only models that share one."""
     direction: MetricDirection | None
     """None if the metric cannot rank models, as when a trivial model gets its best value."""
     format: MetricFormat
@@ -64,7 +75,27 @@ class Metric:
     `hidden` ones only in JSON."""
 
     def formula_for(self, data: EvaluationSet) -> Formula:
-        return self.formula.within_folds if self.within_folds and data.folds else self.formula
+        formula = (data.held_out.task == "regression" and self.regression_formula) or self.formula
+        return formula.within_folds if self.within_folds and data.folds else formula
+
+
+def _objective_is(held_out: HeldOutScores, name: str) -> bool:
+    return choice_of(held_out.objective).name == name
+
+
+def _has_deviance(held_out: HeldOutScores) -> bool:
+    """Squared error's deviance is listed only with an exposure. Otherwise it is the MSE."""
+    is_exposed = held_out.exposure is not None and _objective_is(held_out, "squared")
+    return is_exposed or bool(choice_of(held_out.objective).power)
+
+
+def _has_amounts(held_out: HeldOutScores) -> bool:
+    """Fractions of a total mean nothing if its terms can cancel."""
+    return bool(held_out.actual.min() >= 0)
+
+
+def _has_bounds(held_out: HeldOutScores) -> bool:
+    return held_out.lower is not None
 
 
 _BINARY: tuple[Task, ...] = ("binary",)
@@ -85,9 +116,11 @@ _ENTRIES = [
     Metric(
         name="gini",
         label="Gini",
-        meaning="ROC AUC on a scale where 0 is chance.",
-        tasks=_CLASSIFICATION,
+        meaning="How well it ranks rows, on a scale where 0 is chance.",
+        tasks=(*_CLASSIFICATION, *_REGRESSION),
         formula=Gini(),
+        regression_formula=LorenzGini(),
+        applies=_has_amounts,
         direction="maximize",
         format="score",
         within_folds=True,
@@ -312,10 +345,94 @@ _ENTRIES = [
         label="R²",
         meaning="The fraction of the variance that it explains: 1 is perfect.",
         tasks=_REGRESSION,
-        formula=RSquared(),
+        formula=Explained(MEAN_SQUARED_ERROR),
         direction="maximize",
         format="score",
         within_folds=True,
+    ),
+    Metric(
+        name="deviance",
+        label="Deviance",
+        meaning="The mean loss of the model's objective. Lower is better.",
+        tasks=_REGRESSION,
+        formula=DEVIANCE,
+        applies=_has_deviance,
+        by_objective=True,
+        direction="minimize",
+        format="number",
+    ),
+    Metric(
+        name="deviance_explained",
+        label="Deviance explained",
+        meaning="The fraction of the mean's deviance that it removes.",
+        tasks=_REGRESSION,
+        formula=Explained(DEVIANCE, of_rates=True),
+        applies=_has_deviance,
+        by_objective=True,
+        direction="maximize",
+        format="percent",
+        within_folds=True,
+    ),
+    Metric(
+        name="huber",
+        label="Huber loss",
+        meaning="Squared for small errors and linear for large ones. Lower is better.",
+        tasks=_REGRESSION,
+        formula=HUBER_LOSS,
+        applies=lambda held_out: _objective_is(held_out, "huber"),
+        direction="minimize",
+        format="number",
+    ),
+    Metric(
+        name="pinball",
+        label="Pinball loss",
+        meaning="The error of a predicted quantile. Lower is better.",
+        tasks=_REGRESSION,
+        formula=PINBALL_LOSS,
+        applies=lambda held_out: _objective_is(held_out, "quantile"),
+        by_objective=True,
+        direction="minimize",
+        format="number",
+    ),
+    Metric(
+        name="at_or_below",
+        label="At or below",
+        meaning="The fraction of rows at or below their prediction. It should match the quantile.",
+        tasks=_REGRESSION,
+        formula=AT_OR_BELOW,
+        applies=lambda held_out: choice_of(held_out.objective).level is not None,
+        direction=None,
+        format="percent",
+    ),
+    Metric(
+        name="actual_to_expected",
+        label="Actual to expected",
+        meaning="The actual total over the predicted total: 1 is unbiased.",
+        tasks=_REGRESSION,
+        formula=ActualToExpected(),
+        applies=lambda held_out: _has_amounts(held_out) and not _objective_is(held_out, "quantile"),
+        direction=None,
+        format="score",
+    ),
+    Metric(
+        name="coverage",
+        label="Interval coverage",
+        meaning=f"The fraction of rows inside their {REPORTED_COVERAGE:.0%} prediction interval.",
+        tasks=_REGRESSION,
+        formula=COVERAGE,
+        applies=_has_bounds,
+        direction=None,
+        format="percent",
+    ),
+    Metric(
+        name="interval_width",
+        label="Interval width",
+        meaning=f"The mean width of the {REPORTED_COVERAGE:.0%} prediction intervals.",
+        tasks=_REGRESSION,
+        formula=INTERVAL_WIDTH,
+        applies=_has_bounds,
+        direction=None,
+        format="number",
     ),
 ]
 
@@ -333,11 +450,28 @@ _METRIC_OF_OBJECTIVE = {
     "quantile": "pinball",
     **dict.fromkeys(("poisson", "gamma", "tweedie"), "deviance"),
 }
+_HEADLINES = {
+    "roc_auc": ("roc_auc", "recall", "precision", "accuracy"),
+    "log_loss": ("accuracy", "balanced_accuracy", "f1", "roc_auc"),
+    "rmse": ("rmse", "r2", "mae", "coverage"),
+    "mae": ("mae", "at_or_below", "r2", "coverage"),
+    "huber": ("huber", "mae", "r2", "coverage"),
+    "pinball": ("pinball", "at_or_below", "coverage"),
+    "deviance": ("deviance", "deviance_explained", "gini", "actual_to_expected"),
+}
+"""What a report leads with, by its default metric."""
 
 
 def default_metric(task: Task, objective: Mapping[str, Any] | None = None) -> str:
     """The metric that ranks candidates when a request names none: the objective's own loss."""
-    return _METRIC_OF_OBJECTIVE.get(objective["name"] if objective else "", DEFAULT_METRICS[task])
+    return _METRIC_OF_OBJECTIVE.get(choice_of(objective).name, DEFAULT_METRICS[task])
+
+
+def headline_metrics(
+    task: Task, objective: Mapping[str, Any] | None, among: Collection[str]
+) -> list[str]:
+    """The metrics that a report leads with, of those that it has. A list shows only the first."""
+    return [name for name in _HEADLINES[default_metric(task, objective)] if name in among]
 
 
 def rankable_metrics(task: Task | None = None) -> list[str]:
@@ -387,14 +521,16 @@ def compute_values(data: EvaluationSet, metrics: list[Metric] | None = None) -> 
     return {metric.name: metric.formula_for(data).value(data) for metric in metrics}
 
 
-def compute_intervals(data: EvaluationSet) -> dict[str, Interval]:
-    """The 95% interval of every metric that applies to the set."""
-    metrics = applicable_metrics(data)
+def compute_intervals(
+    data: EvaluationSet, metrics: list[Metric] | None = None
+) -> dict[str, Interval]:
+    """The 95% intervals of some metrics, by default of all that apply to the set."""
+    metrics = applicable_metrics(data) if metrics is None else metrics
     return {metric.name: metric.formula_for(data).interval(data) for metric in metrics}
 
 
 def applicable_metrics(data: EvaluationSet) -> list[Metric]:
-    """The metrics of a set's task, in the order of a report's keys.
+    """The metrics that apply to a set, in the order of a report's keys.
 
     Reports list the metrics of the confusion matrix first. A multiclass report lists the macro
     averages last among those.
@@ -409,6 +545,8 @@ def applicable_metrics(data: EvaluationSet) -> list[Metric]:
     metrics = (
         metric
         for metric in METRICS.values()
-        if task in metric.tasks and (metric.formula.is_per_class or not is_one_class)
+        if task in metric.tasks
+        and (metric.formula.is_per_class or not is_one_class)
+        and metric.applies(data.held_out)
     )
     return sorted(metrics, key=position)

@@ -11,13 +11,16 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from woodlot.base.arrays import Floats
+from woodlot.base.arrays import Floats, Integers
 from woodlot.base.errors import InputError
+from woodlot.evaluation.amounts import LorenzCurve, lorenz_curve
 from woodlot.evaluation.breakdowns import (
     FoldReport,
     Reliability,
     Residuals,
     Subgroup,
+    by_decile,
+    by_third,
     per_fold,
     per_subgroup,
     reliability,
@@ -32,7 +35,16 @@ from woodlot.evaluation.curves import (
 )
 from woodlot.evaluation.formulas import EvaluationSet, OneVsRest
 from woodlot.evaluation.intervals import intervals_with_nulls, with_nulls
-from woodlot.evaluation.metrics import METRICS, compute_intervals, compute_values
+from woodlot.evaluation.losses import huber_delta
+from woodlot.evaluation.metrics import (
+    METRICS,
+    Metric,
+    applicable_metrics,
+    compute_intervals,
+    compute_values,
+    default_metric,
+    headline_metrics,
+)
 from woodlot.evaluation.operating_points import (
     Gains,
     NetBenefit,
@@ -48,8 +60,11 @@ from woodlot.evaluation.scores import (
     LearningCurve,
     ThresholdChoice,
     ValidationSummary,
+    baseline_quantiles,
+    choice_of,
 )
 from woodlot.evaluation.thresholds import stored_goal
+from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.schema import Label, Task
 
 _DEFAULT_POINTS = 200
@@ -75,10 +90,22 @@ class ClassReport(BaseModel):
 
 
 class Baseline(BaseModel):
-    """A model without features, which predicts the class frequencies or the mean for every row."""
+    """A model without features, which predicts the class frequencies or the mean for every row.
+
+    For the loss of a quantile or of the median, it predicts that quantile. Its prediction interval
+    lies between two quantiles.
+    """
 
     learnt_from: Literal["training_rows", "held_out_rows"]
     metrics: dict[str, float | None]
+
+
+class ReportedObjective(BaseModel):
+    """What a regression model minimises."""
+
+    name: str
+    params: dict[str, Any]
+    reason: str | None = Field(None, description="One sentence on why.")
 
 
 class WithinFolds(BaseModel):
@@ -97,6 +124,10 @@ class Report(BaseModel):
     """Metrics on held-out rows. A field that does not apply to the task is left out."""
 
     task: Task
+    objective: ReportedObjective | None = None
+    headline: list[str] = Field(
+        [], description="The metrics to read first. A regression leads with its objective's own."
+    )
     positive_class: Label | None = None
     threshold: float | None = Field(
         None, description="The served model's threshold, or the what-if that was requested."
@@ -106,6 +137,9 @@ class Report(BaseModel):
     )
     threshold_choice: ThresholdChoice | None = None
     beta: float | None = None
+    huber_delta: float | None = Field(
+        None, description="The error at which the metric `huber` turns from squared to linear."
+    )
     validation: ValidationSummary
     confusion_matrix: ConfusionMatrix | None = None
     metrics: dict[str, float | None] = Field(
@@ -127,11 +161,23 @@ class Report(BaseModel):
     net_benefit: NetBenefit | None = None
     reliability: Reliability | None = None
     residuals: Residuals | None = None
+    lorenz: LorenzCurve | None = None
+    by_decile: list[Subgroup] | None = Field(
+        None,
+        description="Actual against expected, in tenths of the exposure by rising predicted rate.",
+    )
+    by_third: list[Subgroup] | None = Field(
+        None, description="Coverage and width, in thirds of the rows by rising prediction."
+    )
     slices: dict[str, list[Subgroup]] | None = Field(
         None, description="The subgroups of each column named in the request's `slices`."
     )
     learning_curve: list[LearningCurve] | None = None
     leaderboard: list[LeaderboardRow] | None = None
+
+    @property
+    def objective_choice(self) -> ObjectiveChoice:
+        return choice_of(dict(self.objective or {}))
 
 
 def build_report(
@@ -151,15 +197,18 @@ def build_report(
         held_out = held_out.take(np.argsort(-held_out.scores))  # One sort serves every subset.
     if threshold is not None:
         held_out = held_out.decided_at(threshold)
+    if METRICS["huber"].applies(held_out):
+        held_out = replace(held_out, huber_delta=huber_delta(held_out))
     data = EvaluationSet.of(held_out)
-    metrics = with_nulls(compute_values(data))
-    intervals = intervals_with_nulls(compute_intervals(data))
+    applicable = applicable_metrics(data)
+    metrics = with_nulls(compute_values(data, applicable))
+    intervals = intervals_with_nulls(compute_intervals(data, applicable))
     if held_out.task == "binary":
         fields = _binary_fields(data, threshold, points or _DEFAULT_POINTS)
     elif held_out.task == "multiclass":
         fields = {"per_class": _per_class(data, points)}
     else:
-        fields = {"residuals": residuals(held_out, points or _DEFAULT_POINTS)}
+        fields = _regression_fields(data, applicable, points or _DEFAULT_POINTS)
     if held_out.classes:
         fields |= {
             "beta": held_out.beta,
@@ -169,7 +218,12 @@ def build_report(
     if data.folds:
         fields["within_folds"] = _within_folds(metrics, intervals)
     optional: dict[str, Any] = {
-        "slices": {column: per_subgroup(held_out, column) for column in held_out.slices},
+        "objective": held_out.objective,
+        "huber_delta": held_out.huber_delta,
+        "slices": {
+            name: per_subgroup(held_out, column, applicable)
+            for name, column in held_out.slices.items()
+        },
         "learning_curve": held_out.learning_curve,
         # Replies leave out unset fields. Dumping these first marks their defaults as set.
         "leaderboard": [row.model_dump() for row in held_out.leaderboard],
@@ -177,10 +231,11 @@ def build_report(
     }
     return Report(
         task=held_out.task,
+        headline=headline_metrics(held_out.task, held_out.objective, metrics),
         validation=held_out.validation,
         metrics=metrics,
         intervals=intervals,
-        baseline=_baseline(held_out, threshold),
+        baseline=_baseline(held_out, applicable, threshold),
         per_fold=per_fold(data, threshold),
         **fields,
         **{name: value for name, value in optional.items() if value},
@@ -216,6 +271,21 @@ def _binary_fields(data: EvaluationSet, what_if: float | None, points: int) -> d
         "gains": gains(positive),
         "net_benefit": net_benefit(positive.ranking),
     }
+
+
+def _regression_fields(data: EvaluationSet, metrics: list[Metric], points: int) -> dict[str, Any]:
+    def among(*names: str) -> list[Metric]:
+        return [metric for metric in metrics if metric.name in names]
+
+    held_out = data.held_out
+    fields: dict[str, Any] = {"residuals": residuals(held_out, points)}
+    if among("gini") and (curve := lorenz_curve(data, points)):
+        fields["lorenz"] = curve
+    if not among("pinball"):  # A quantile is not meant to match the mean.
+        fields["by_decile"] = by_decile(held_out, among("actual_to_expected"))
+    if of_ranges := among("coverage", "interval_width", "at_or_below"):
+        fields["by_third"] = by_third(held_out, of_ranges)
+    return fields
 
 
 def _per_class(data: EvaluationSet, points: int | None) -> list[ClassReport]:
@@ -270,37 +340,67 @@ def _within_folds(
     )
 
 
-def _baseline(held_out: HeldOutScores, threshold: float | None) -> Baseline:
+def _baseline(held_out: HeldOutScores, metrics: list[Metric], threshold: float | None) -> Baseline:
     """Score the model without features. It predicts the majority class, except in a what-if."""
     held_out = replace(held_out, slices={}, groups=None)
     if held_out.classes:
         held_out = _one_entry_per_fold_and_class(held_out)
     outputs = _baseline_outputs(held_out)
     if held_out.task == "regression":
-        values = compute_values(EvaluationSet.of(replace(held_out, predicted=outputs[:, 0])))
+        constant = replace(held_out, predicted=held_out.times_exposure(outputs[:, 0]))
+        values = compute_values(EvaluationSet.of(constant), metrics)
+        values |= _values_of_quantiles(held_out, metrics)
+        tied = replace(constant, predicted=np.zeros(len(outputs)))
     else:
         scores = outputs[:, held_out.positive_index] if held_out.task == "binary" else outputs
         constant = replace(held_out, scores=scores, predicted=outputs.argmax(axis=1))
         labelled = constant if threshold is None else constant.decided_at(threshold)
         values = compute_values(EvaluationSet.of(labelled))
-        # The folds' class frequencies differ slightly, and that must not count as a ranking.
-        tied = EvaluationSet.of(replace(constant, scores=np.zeros_like(scores)))
-        of_ranks = [METRICS[name] for name in values if METRICS[name].formula.uses_only_ranks]
-        values |= compute_values(tied, of_ranks)
+        tied = replace(constant, scores=np.zeros_like(scores))
+    # The folds' class frequencies or means differ slightly, and that must not count as a ranking.
+    of_ranks = [metric for metric in metrics if metric.formula.uses_only_ranks]
+    values |= compute_values(EvaluationSet.of(tied), of_ranks)
     source: Literal["training_rows", "held_out_rows"]
     source = "training_rows" if held_out.folds else "held_out_rows"
     return Baseline(learnt_from=source, metrics=with_nulls(values))
 
 
+def _values_of_quantiles(held_out: HeldOutScores, metrics: list[Metric]) -> dict[str, float]:
+    """The baseline's metrics for which it predicts quantiles in place of the mean."""
+    names, has_level = ["coverage", "interval_width"], choice_of(held_out.objective).level
+    if has_level:
+        names += [default_metric("regression", held_out.objective), "at_or_below"]
+    if not (metrics := [metric for metric in metrics if metric.name in names]):
+        return {}
+    records = [dict(record) for record in held_out.folds]
+    positions = _record_positions(held_out) if records else np.zeros(len(held_out.row), np.intp)
+    if not records or records[0]["quantile" if has_level else "bounds"] is None:
+        # Evaluations, and the folds of release 0.1.0, record no quantiles.
+        rates = held_out.per_exposure(held_out.actual)
+        own = baseline_quantiles(
+            rates, held_out.times_exposure(held_out.weight), held_out.objective
+        )
+        records = [own] * max(len(records), 1)
+    by_fold = np.array([(*record["bounds"], record["quantile"] or 0.0) for record in records])
+    lower, upper, predicted = map(held_out.times_exposure, by_fold[positions].T)
+    constant = replace(held_out, lower=lower, upper=upper, predicted=predicted)
+    return compute_values(EvaluationSet.of(constant), metrics)
+
+
+def _record_positions(held_out: HeldOutScores) -> Integers:
+    """For each entry, the position of its fold's record."""
+    repeats, folds = np.array([(record.repeat, record.fold) for record in held_out.folds]).T
+    position = np.zeros((repeats.max() + 1, folds.max() + 1), np.intp)
+    position[repeats, folds] = np.arange(len(folds))
+    return np.asarray(position[held_out.repeat, held_out.fold])
+
+
 def _baseline_outputs(held_out: HeldOutScores) -> Floats:
     """For each entry, the class frequencies or the mean: of its training rows, if recorded."""
     if held_out.folds:
-        repeats, folds = np.array([(record.repeat, record.fold) for record in held_out.folds]).T
-        position = np.zeros((repeats.max() + 1, folds.max() + 1), np.intp)
-        position[repeats, folds] = np.arange(len(folds))
         outputs = np.array([record.baseline for record in held_out.folds])
-        return np.asarray(outputs[position[held_out.repeat, held_out.fold]])
-    fractions = held_out.weight / held_out.weight.sum()
+        return np.asarray(outputs[_record_positions(held_out)])
+    fractions = held_out.weight / held_out.times_exposure(held_out.weight).sum()
     if held_out.classes:
         constant = np.bincount(held_out.actual, fractions, len(held_out.classes))
     else:

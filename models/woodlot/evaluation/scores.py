@@ -8,7 +8,7 @@ scores must stay readable, so every new field of the classes here needs a defaul
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
@@ -20,6 +20,7 @@ from pydantic import BaseModel, Field
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import check_version
+from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.schema import Label, Task
 
 Interval: TypeAlias = tuple[float, float]
@@ -27,6 +28,7 @@ Interval: TypeAlias = tuple[float, float]
 MAX_SLICES = 10
 REPORTED_COVERAGE = 0.9
 """The nominal coverage of the prediction intervals that a report measures."""
+_MAX_QUANTILE_ROWS = 200_000
 _MAX_LABELS = 20
 _MAX_LISTED_NUMBERS = 10
 _QUANTILES = 5
@@ -64,6 +66,8 @@ class FoldRecord(BaseModel):
     """
     quantile: float | None = None
     """What it would predict in place of the mean, if the objective aims at a quantile."""
+    bounds: Interval | None = None
+    """Regression: the prediction interval that it would give every row."""
     threshold: float | None = None
     candidate: dict[str, Any] | None = None
     """The winning candidate, if several were compared."""
@@ -80,20 +84,31 @@ class FoldRecord(BaseModel):
             baseline = (training.class_totals() / training.weights.sum()).tolist()
         else:
             baseline = [float(np.average(training.targets, weights=training.weights))]
-        if level := quantile_level(objective):
-            fields["quantile"] = weighted_quantile(training.targets, training.weights, level)
+            fields |= baseline_quantiles(training.targets, training.weights, objective)
         return cls(baseline=baseline, **fields)
 
 
-def quantile_level(objective: Mapping[str, Any] | None) -> float | None:
-    """The quantile that an objective aims at, or None if it aims at the mean."""
-    if objective is None or objective["name"] not in ("absolute", "quantile"):
-        return None
-    return float(objective["params"].get("level", 0.5))
+def choice_of(objective: Mapping[str, Any] | None) -> ObjectiveChoice:
+    """An objective without its reason. Scores that record none are of squared error."""
+    objective = objective or {"name": "squared", "params": {}}
+    return ObjectiveChoice.model_construct(name=objective["name"], params=objective["params"])
 
 
-def weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
-    return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
+def baseline_quantiles(
+    targets: Floats, weights: Floats, objective: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """The fields `bounds` and `quantile` of a `FoldRecord`."""
+    rows = np.flatnonzero(weights)
+    if len(rows) > _MAX_QUANTILE_ROWS:
+        rows = np.random.default_rng(0).choice(rows, _MAX_QUANTILE_ROWS)
+    tail, level = (1 - REPORTED_COVERAGE) / 2, choice_of(objective).level
+    levels = [tail, 1 - tail, level or 0.5]
+    low, high, quantile = weighted_quantiles(targets[rows], weights[rows], levels).tolist()
+    return {"bounds": (low, high), "quantile": quantile if level else None}
+
+
+def weighted_quantiles(values: Floats, weights: Floats, levels: Sequence[float]) -> Floats:
+    return np.asarray(np.quantile(values, levels, weights=weights, method="inverted_cdf"))
 
 
 class LearningCurve(BaseModel):
@@ -101,7 +116,7 @@ class LearningCurve(BaseModel):
 
     repeat: int
     fold: int
-    metric: str = Field(description="The name of a metric: `log_loss`, or `rmse` for regression.")
+    metric: str = Field(description="The name of a metric: `log_loss`, or the objective's own.")
     rounds: list[int]
     losses: list[float | None]
 
@@ -236,6 +251,8 @@ class HeldOutScores:
     objective: dict[str, Any] | None = None
     """A regression's `name`, `params` and `reason`. They decide which metrics apply, so scores
     that are compared with each other need the same one."""
+    huber_delta: float | None = None
+    """Fixes the Huber loss's delta, so that folds and slices share one. Not stored."""
     pool_folds: bool = False
     """Whether to pool even folds of groups or periods, as release 0.1.0 did. Not stored."""
 
@@ -272,6 +289,13 @@ class HeldOutScores:
 
     def times_exposure(self, values: Floats) -> Floats:
         return values if self.exposure is None else values * self.exposure
+
+    def predicted_rates(self) -> Floats:
+        """Rates to rank the entries by. Rounding restores the ties that the division broke."""
+        if self.exposure is None:
+            return self.predicted
+        mantissas, exponents = np.frexp(self.predicted / self.exposure)
+        return np.asarray(np.ldexp(mantissas.round(11), exponents))
 
     def scores_of(self, index: int) -> Floats:
         """One class's probability in each entry."""

@@ -15,6 +15,7 @@ from woodlot_service.cli.output import number, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
     from woodlot_service.client import Client, Metrics, Model
+    from woodlot_service.client._results import Subgroup
 
 _MAX_CLASSES_IN_MATRIX = 12
 _MAX_IMPORTANCES = 10
@@ -65,10 +66,11 @@ class MetricLabels:
         return definition.label if definition else vocabulary.title(name)
 
     def main_metrics(self, report: "Metrics") -> list[str]:
-        """A report's main metrics in the server's order, and then any that it does not describe."""
+        """A report's headline, and then its other main or undescribed metrics."""
         main = [name for name, metric in self._definitions.items() if metric.prominence == "main"]
         undescribed = [name for name in report.metrics if name not in self._definitions]
-        return [name for name in main if name in report.metrics] + undescribed
+        names = dict.fromkeys([*report.headline, *main, *undescribed])
+        return [name for name in names if name in report.metrics]
 
 
 def show_report(client: "Client", report: "Metrics", model: "Model | None") -> None:
@@ -78,7 +80,7 @@ def show_report(client: "Client", report: "Metrics", model: "Model | None") -> N
     _show_metrics(report, labels)
     _show_confusion(report)
     _show_classes(report, labels)
-    _show_slices(report, labels)
+    _show_subgroups(report, labels)
     _show_leaderboard(report, labels)
     if model:
         show_importances(model)
@@ -108,6 +110,8 @@ def _show_heading(report: "Metrics", model: "Model | None") -> None:
         show(f"Predicts {model.target} ({report.task}), with the algorithm {model.algorithm}")
     else:
         show(f"Evaluation {report.id} ({report.task})")
+    if objective := report.objective:
+        show(f"Objective: {vocabulary.objective(objective.model_dump())}. {objective.reason or ''}")
     if report.threshold is not None:
         served = report.served_threshold
         what_if = "" if served in (None, report.threshold) else f"; the model uses {served:.4g}"
@@ -141,6 +145,8 @@ def _show_metrics(report: "Metrics", labels: MetricLabels) -> None:
     )
     if report.task == "multiclass":
         show("ROC AUC, precision, recall and F-scores are means over the classes.")
+    if report.objective and "level" in report.objective.params:
+        show(vocabulary.quantile_coverage(report.objective.params["level"]))
     if report.within_folds and report.within_folds.get("headline"):
         show(vocabulary.within_folds(report.task))
 
@@ -173,24 +179,43 @@ def _show_classes(report: "Metrics", labels: MetricLabels) -> None:
     )
 
 
-def _show_slices(report: "Metrics", labels: MetricLabels) -> None:
-    name = labels.main_metrics(report)[0]
-    for column, subgroups in (report.slices or {}).items():
-        _section(f"By {column}")
-        show_table(
-            ["Subgroup", "Rows", labels.label(name, report.beta), "95% interval", ""],
-            (
-                [
-                    f"({each.kind})" if each.label is None else each.label,
-                    _count(each.rows),
-                    number(each.metrics.get(name)),
-                    _interval(each.intervals.get(name)),
-                    "few rows" * each.small,
-                ]
-                for each in subgroups
-            ),
-            " >>>",
+def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
+    def table(title: str, subgroups: list["Subgroup"], names: list[str]) -> None:
+        rates = {
+            field: heading
+            for field, heading in vocabulary.SUBGROUP_RATES.items()
+            if any(getattr(each, field) is not None for each in subgroups)
+        }
+        headings = [text for name in names for text in (labels.label(name), "95% interval")]
+        rows = (
+            [
+                f"({each.kind})" if each.label is None else each.label,
+                _count(each.rows),
+                *(
+                    text
+                    for name in names
+                    for text in (
+                        number(each.metrics.get(name)),
+                        _interval(each.intervals.get(name)),
+                    )
+                ),
+                *(number(getattr(each, field)) for field in rates),
+                "few rows" * each.small,
+            ]
+            for each in subgroups
         )
+        _section(title)
+        alignment = " " + ">" * (1 + len(headings) + len(rates))
+        show_table(["Subgroup", "Rows", *headings, *rates.values(), ""], rows, alignment)
+
+    if deciles := report.by_decile:
+        table(
+            "Actual against expected, by decile of the prediction", deciles, [*deciles[0].metrics]
+        )
+    if thirds := report.by_third:
+        table("By third of the prediction", thirds, [*thirds[0].metrics][:2])
+    for column, subgroups in (report.slices or {}).items():
+        table(f"By {column}", subgroups, labels.main_metrics(report)[:1])
 
 
 def _show_leaderboard(report: "Metrics", labels: MetricLabels) -> None:
@@ -232,6 +257,10 @@ def _candidate(candidate: dict[str, Any]) -> str:
 def _section(title: str) -> None:
     show()
     show(title)
+
+
+def _with_interval(subgroup: "Subgroup", name: str) -> tuple[str, str]:
+    return number(subgroup.metrics.get(name)), _interval(subgroup.intervals.get(name))
 
 
 def _interval(interval: tuple[float, float] | None) -> str:

@@ -31,7 +31,6 @@ from woodlot_service.cli.output import (
     tell,
     warn,
 )
-from woodlot_service.vocabulary import HEADLINE_METRICS
 
 if TYPE_CHECKING:
     from woodlot_service.client import Alias, Client, ModelSummary
@@ -206,13 +205,13 @@ def _headline(client: "Client", model: "ModelSummary", labels: MetricLabels) -> 
     from woodlot_service.client import RefusedError
 
     try:
-        values = client.metrics(model.id).metrics
+        report = client.metrics(model.id)
     except RefusedError as error:
         if error.status != 404:
             raise
         return ""  # It was imported, or has just been deleted.
-    name = HEADLINE_METRICS.get(model.task, list(values))[0]
-    return f"{labels.label(name)} {number(values[name])}"
+    name = labels.main_metrics(report)[0]
+    return f"{labels.label(name)} {number(report.metrics[name])}"
 
 
 def _show_alias(alias: "Alias", as_json: bool) -> None:

@@ -218,6 +218,9 @@ class Subgroup(Result):
     max: Label | None = None
     rows: int
     positives: int | None = None
+    mean_predicted: float | None = None
+    mean_observed: float | None = None
+    flagged: float | None = None
     small: bool
     metrics: MetricValues
     intervals: Intervals
@@ -236,11 +239,22 @@ class LeaderboardRow(Result):
     error: dict[str, str] | None = None
 
 
+class ReportedObjective(Result):
+    name: str
+    params: Part
+    reason: str | None = None
+
+
 class Metrics(Result):
     """A report. A part that does not apply to the task is None."""
 
     id: str
+    dataset: Part | None = None
+    woodlot_version: str | None = None
     task: str
+    objective: ReportedObjective | None = None
+    headline: list[str] = []
+    huber_delta: float | None = None
     positive_class: Label | None = None
     threshold: float | None = None
     served_threshold: float | None = None
@@ -261,6 +275,9 @@ class Metrics(Result):
     net_benefit: Part | None = None
     reliability: Part | None = None
     residuals: Part | None = None
+    lorenz: Part | None = None
+    by_decile: list[Subgroup] | None = None
+    by_third: list[Subgroup] | None = None
     slices: dict[str, list[Subgroup]] | None = None
     learning_curve: list[Part] | None = None
     leaderboard: list[LeaderboardRow] | None = None

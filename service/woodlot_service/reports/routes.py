@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from woodlot.base.warnings import WarningItem
 from woodlot.evaluation import METRICS, Report
 from woodlot.evaluation.metrics import MetricDirection, MetricFormat, MetricProminence
-from woodlot.schema import Label, Task
+from woodlot.schema import ColumnType, Label, Task
 from woodlot.schema.labels import probability_column
 from woodlot_service.backend import Backend
 from woodlot_service.http.openapi import csv_alternative, error_responses
@@ -38,8 +38,28 @@ Threshold = Annotated[float | None, Query(description="A what-if: label rows at 
 Points = Annotated[int | None, Query(description="Maximum points per curve; 200 by default.")]
 
 
+class ReportedColumn(BaseModel):
+    name: str
+    type: ColumnType
+    missing: int
+    distinct: int
+
+
+class ReportedDataset(BaseModel):
+    id: str
+    name: str | None
+    rows: int
+    columns: list[ReportedColumn]
+
+
 class Metrics(Report):
     id: str
+    dataset: ReportedDataset | None = Field(
+        None, description="The table that the job read, which may since have been deleted."
+    )
+    woodlot_version: str | None = Field(
+        None, description="The release that ran the job. 0.1.0 recorded neither this nor `dataset`."
+    )
     warnings: list[WarningItem]
 
 
@@ -50,6 +70,9 @@ class HeldOutRow(BaseModel):
     weight: float
     actual: Label
     predicted: Label
+    exposure: float | None = Field(None, description="With it, the other amounts are totals.")
+    lower: float | None = Field(None, description="With `upper`, a 90% prediction interval.")
+    upper: float | None = None
     group: int | None = Field(None, description="The number of the row's group, if it has one.")
     score: float | None = Field(None, description="Binary: the positive class's probability.")
     probabilities: list[float] | None = Field(
@@ -132,12 +155,12 @@ def list_metric_definitions() -> MetricDefinitions:
 async def read_metrics(service: Service, id: str, **what_if: float | None) -> dict[str, Any]:
     """The stored report as JSON. If any option is given, it is computed again from the scores."""
     report = await run_in_threadpool(store.get_report, service.database, id)
-    content = report.content
+    content = store.content_of(report)
     if options := {name: value for name, value in what_if.items() if value is not None}:
         size = await run_in_threadpool(store.size_of_scores, service.database, report)
         # A pooled report of release 0.1.0 has `within_folds` only in its stored form, so merge.
         content = content | await service.run(size, _recompute, report, options)
-    return {"id": report.id, **content, "warnings": report.warnings}
+    return content
 
 
 def _recompute(backend: Backend, report: ReportRecord, options: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 Release 0.1.0 pooled folds of groups or periods, which mistook the folds' differences for skill.
 `correct_reports` recomputes such reports at start-up. Each is checked once: afterwards its
-`within_folds` has the key `headline`, true or false.
+`within_folds` has the key `headline`, true or false. It also gives that release's quantile models
+their objective.
 """
 
 import logging
@@ -12,8 +13,9 @@ from typing import Any
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
+from woodlot import __version__
 from woodlot.base.warnings import WarningItem
-from woodlot.evaluation import HeldOutScores, build_report
+from woodlot.evaluation import HeldOutScores, build_report, headline_metrics
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
@@ -22,7 +24,7 @@ from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.blobs import blob_size, read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.references import raise_missing_result
-from woodlot_service.storage.tables import JobRecord, ModelRecord, ReportRecord
+from woodlot_service.storage.tables import DatasetRecord, JobRecord, ModelRecord, ReportRecord
 
 log = logging.getLogger(__name__)
 
@@ -30,20 +32,47 @@ _LOADED_BYTES_PER_BYTE = 30
 """Scores are stored compressed, and a report sorts copies of them."""
 _POOLING_WARNING = "folds_differ"
 _MIN_INFLATION = 0.02
+_RELEASED_ALPHA = 0.9
+_COLUMN_FACTS = ("name", "type", "missing", "distinct")
 
 
 def stage_report(
     database: Database, job: JobRecord, scores: HeldOutScores, warnings: list[WarningItem]
 ) -> ReportRecord:
     """Write the scores, and return the record that makes them visible once published."""
-    content = compute_report(scores)
+    content = compute_report(scores) | {"woodlot_version": __version__}
+    with database.read() as session:
+        if dataset := find(session, DatasetRecord, job.dataset_id):
+            content["dataset"] = describe_dataset(dataset)
     return ReportRecord(
         id=job.id,
         warnings=warnings,
-        metrics=content["metrics"],
+        metrics=_leading_metric(content),
         content=content,
         scores_id=write_blob(database, scores.to_bytes(), job_id=job.id, attempt=job.attempt),
     )
+
+
+def describe_dataset(dataset: DatasetRecord) -> dict[str, Any]:
+    """What a report keeps of its dataset. It holds no cell, since it outlives the dataset."""
+    return {
+        "id": dataset.id,
+        "name": dataset.name,
+        "rows": dataset.rows,
+        "columns": [{fact: column[fact] for fact in _COLUMN_FACTS} for column in dataset.columns],
+    }
+
+
+def content_of(report: ReportRecord) -> dict[str, Any]:
+    """A stored report as JSON. Release 0.1.0 stored no headline."""
+    content = report.content
+    headline = headline_metrics(content["task"], content.get("objective"), content["metrics"])
+    return {"id": report.id, **content, "headline": headline, "warnings": report.warnings}
+
+
+def _leading_metric(content: dict[str, Any]) -> dict[str, float | None]:
+    name = headline_metrics(content["task"], content.get("objective"), content["metrics"])[0]
+    return {name: content["metrics"][name]}
 
 
 def compute_report(scores: HeldOutScores, **options: Any) -> dict[str, Any]:
@@ -85,25 +114,50 @@ def size_of_scores(database: Database, report: ReportRecord) -> Size:
 
 
 def load_scores(backend: Backend, report: ReportRecord) -> HeldOutScores:
-    """A report that release 0.1.0 pooled stays pooled, so that its what-ifs agree with it."""
     data = read_blob(backend.database, report.scores_id, "report")
     backend.allow_memory(_LOADED_BYTES_PER_BYTE * len(data))
+    return _read_scores(report, data)
+
+
+def _read_scores(report: ReportRecord, data: bytes) -> HeldOutScores:
+    """A report that release 0.1.0 pooled stays pooled, so that its what-ifs agree with it."""
     scores = HeldOutScores.from_bytes(data)
-    return replace(scores, pool_folds=not report.content.get("within_folds", {}).get("headline"))
+    is_pooled = not report.content.get("within_folds", {}).get("headline")
+    return replace(scores, pool_folds=is_pooled, objective=report.content.get("objective"))
 
 
 def correct_reports(database: Database) -> None:
-    """Recompute pooled reports. Several processes may do so at once, and a restart retries."""
+    """Recompute outdated reports. Several processes may do so at once, and a restart retries."""
     query = select(JobRecord.id, JobRecord.request).join(
         ReportRecord, ReportRecord.id == JobRecord.id
     )
     with database.read() as session:
-        ids = [id for id, request in session.execute(query) if _asked_for_folds(request)]
-    for id in ids:
+        requests = session.execute(query).all()
+    for id, request in requests:
         try:
-            _correct(database, id)
+            if _asked_for_folds(request):
+                _correct(database, id)
+            if (params := request.get("params") or {}).get("loss") == "quantile":
+                _judge_by_pinball(database, id, params)
         except Exception:
-            log.exception("Report %s could not be checked for pooled folds", id)
+            log.exception("Report %s could not be brought up to date", id)
+
+
+def _judge_by_pinball(database: Database, id: str, params: dict[str, Any]) -> None:
+    """Add a quantile's metrics to the report of a `gradient_boosting` of release 0.1.0."""
+    with database.read() as session:
+        report = find(session, ReportRecord, id)
+    # After a comparison, the winner's loss need not be the one that the request began with.
+    if report is None or report.content.keys() & {"objective", "leaderboard"}:
+        return
+    level = float(params.get("alpha", _RELEASED_ALPHA))
+    objective = {"name": "quantile", "params": {"level": level}, "reason": "It was asked for."}
+    scores = _read_scores(report, read_blob(database, report.scores_id, "report"))
+    content = report.content | compute_report(replace(scores, objective=objective))
+    content.pop("by_decile", None)
+    changes = {"content": content, "metrics": _leading_metric(content)}
+    with database.write() as session:
+        session.execute(update(ReportRecord).where(ReportRecord.id == id).values(changes))
 
 
 def _asked_for_folds(request: dict[str, Any]) -> bool:
@@ -130,7 +184,7 @@ def _correct(database: Database, id: str) -> None:
     else:
         within = stored.get("within_folds", content["within_folds"])
         content = stored | {"within_folds": within | {"headline": False}}
-    changes = {"content": content, "metrics": content["metrics"], "warnings": warnings}
+    changes = {"content": content, "metrics": _leading_metric(content), "warnings": warnings}
     with database.write() as session:
         session.execute(update(ReportRecord).where(ReportRecord.id == id).values(changes))
         if warnings != report.warnings:

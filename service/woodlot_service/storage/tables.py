@@ -239,6 +239,6 @@ class ReportRecord(Resource):
 
     scores_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)
     metrics: Mapped[dict[str, Any]]
-    """A copy of `content["metrics"]`, so that a list need not load the curves."""
+    """The leading metric, so that a list need not load the curves. Release 0.1.0 kept them all."""
     content: Mapped[dict[str, Any]] = mapped_column("figures")
     """The whole report, at the request's own beta and threshold."""

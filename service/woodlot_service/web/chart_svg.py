@@ -87,6 +87,9 @@ def _plot(axes: Axes, series: Series) -> Any:
 
 def _format_axis(plot_axis: PlotAxis, axis: Axis) -> None:
     plot_axis.set_label_text(axis.title)
+    if axis.ticks:
+        plot_axis.set_ticks(range(len(axis.ticks)), [printable(tick) for tick in axis.ticks])
+        return
     plot_axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     if axis.unit == "number":
         plot_axis.set_major_formatter(FuncFormatter(lambda value, _: _abbreviate(value)))

@@ -36,6 +36,8 @@ class Axis:
     title: str
     unit: MetricFormat = "percent"
     """A `percent` or `score` axis always spans 0 to 1. A `number` axis fits the data."""
+    ticks: Sequence[str] = ()
+    """Labels for the positions 0, 1, 2 and so on, in place of numbers."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ def of_report(report: Report) -> list[Chart]:
         _precision_recall,
         _lift,
         _reliability,
+        _by_decile,
+        _lorenz,
         _actual_vs_predicted,
         _residuals,
         _learning_curve,
@@ -75,9 +79,10 @@ def of_report(report: Report) -> list[Chart]:
 
 
 def compared(reports: Sequence[Report]) -> list[Chart]:
-    """The ROC and precision-recall charts, with a curve for each report."""
+    """The ROC, precision-recall and Lorenz charts, with a curve for each report."""
     named = [(f"Model {place}", report) for place, report in enumerate(reports, 1)]
-    return [chart for chart in (_roc_of(named), _precision_recall_of(named)) if chart]
+    charts = _roc_of(named), _precision_recall_of(named), _lorenz_of(named)
+    return [chart for chart in charts if chart]
 
 
 def roc(report: Report) -> Chart | None:
@@ -202,6 +207,48 @@ def _reliability(report: Report) -> Chart | None:
     )
 
 
+def _by_decile(report: Report) -> Chart | None:
+    if not (deciles := report.by_decile):
+        return None
+    predicted = [each.mean_predicted for each in deciles]
+    observed = [each.mean_observed for each in deciles]
+    places = range(len(deciles))
+    return Chart(
+        "Actual against expected by decile",
+        "A steeper rise separates the rows better. Where the lines part, the model is biased.",
+        f"The actual mean goes from {number(observed[0])} to {number(observed[-1])}, and the "
+        f"expected one from {number(predicted[0])} to {number(predicted[-1])}.",
+        Axis("Decile of the prediction", "number", [cell(each.label) for each in deciles]),
+        Axis("Mean, or rate per exposure", "number"),
+        [
+            Series(places, predicted, "Expected", style="knots"),
+            Series(places, observed, "Actual", 2, "knots"),
+        ],
+    )
+
+
+def _lorenz(report: Report) -> Chart | None:
+    return _lorenz_of([("Model", report)])
+
+
+def _lorenz_of(named: Sequence[tuple[str, Report]]) -> Chart | None:
+    curves = [
+        Series(curve.exposure, curve.actual, f"{name} (Gini {gini})", colour)
+        for colour, (name, report) in enumerate(named, 1)
+        if (curve := report.lorenz) and (gini := as_metric(report.metrics["gini"], "gini"))
+    ]
+    if not curves:
+        return None
+    return Chart(
+        "Lorenz curve",
+        "How much of the total falls on the lowest predictions. Further below the line is better.",
+        "; ".join(str(curve.label) for curve in curves),
+        Axis("Rows or exposure, lowest prediction first"),
+        Axis("Actual total"),
+        [Series([0, 1], [0, 1], "Chance", 0, "guide"), *curves],
+    )
+
+
 def _actual_vs_predicted(report: Report) -> Chart | None:
     if report.residuals is None:
         return None
@@ -215,13 +262,16 @@ def _actual_vs_predicted(report: Report) -> Chart | None:
         return None
     predicted, actual = zip(*pairs, strict=True)
     ends = [min(predicted + actual), max(predicted + actual)]
+    aim, guide = "The nearer the diagonal, the better.", "Perfect"
+    if report.objective and (level := report.objective.params.get("level")):
+        aim, guide = f"{level * 100:g}% of them should lie on or below the diagonal.", "Equal"
     return Chart(
         "Actual against predicted",
-        f"A sample of {len(pairs)} rows. The nearer the diagonal, the better.",
+        f"A sample of {len(pairs)} rows. {aim}",
         f"R² is {as_metric(report.metrics['r2'], 'r2')}.",
         Axis("Predicted", "number"),
         Axis("Actual", "number"),
-        [Series(ends, ends, "Perfect", 0, "guide"), Series(predicted, actual, "Row", style="dots")],
+        [Series(ends, ends, guide, 0, "guide"), Series(predicted, actual, "Row", style="dots")],
     )
 
 

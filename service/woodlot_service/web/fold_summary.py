@@ -2,17 +2,14 @@
 
 import numpy as np
 
-from woodlot.evaluation import Report
+from woodlot.evaluation import METRICS, Report
 from woodlot_service.backend import Backend
 from woodlot_service.reports.store import load_scores
 from woodlot_service.storage.tables import ReportRecord
 from woodlot_service.web.formats import as_metric, cell, listed, percent
 
-_HEADLINE_METRICS = {
-    "binary": {"recall": "recall", "precision": "precision"},
-    "multiclass": {"accuracy": "accuracy"},
-    "regression": {"mae": "the mean error"},
-}
+_QUOTED_METRICS = {"binary": ["recall", "precision"], "multiclass": ["accuracy"]}
+"""The metrics that a report's opening sentence quotes."""
 _WIDE_SPREAD = 0.1
 _SCARCITY = 4
 """A class is scarce if its fraction of the held-out rows is this many times that in training."""
@@ -23,12 +20,24 @@ def fold_range(report: Report) -> str:
     if len(report.per_fold) < 2:
         return ""
     ranges = []
-    for metric, name in _HEADLINE_METRICS[report.task].items():
+    for metric in _QUOTED_METRICS.get(report.task) or [quoted_metric(report)]:
+        name = "the mean error" if metric == "mae" else METRICS[metric].label.lower()
         if values := _values(report, metric):
             low, high = as_metric(min(values), metric), as_metric(max(values), metric)
             span = f"is {low} in each" if low == high else f"ranges from {low} to {high}"
             ranges.append(f"{name} {span}")
     return f"Over {len(report.per_fold)} folds, {', and '.join(ranges)}." if ranges else ""
+
+
+def quoted_metric(report: Report) -> str:
+    """The metric of a regression's opening sentence: the plainest that suits its objective."""
+    return {"deviance": "deviance_explained", "pinball": "pinball"}.get(report.headline[0], "mae")
+
+
+def baseline_guess(report: Report) -> str:
+    """What a regression's baseline predicts, for the objective's own metric."""
+    level = report.objective_choice.level
+    return "mean" if level is None else "median" if level == 0.5 else f"{level * 100:g}% quantile"
 
 
 def has_weak_fold(report: Report) -> bool:
@@ -73,7 +82,11 @@ def within_folds_note(report: Report, metric: str) -> str:
     within = report.within_folds
     if not (within and within.headline and metric in within.metrics):
         return ""
-    return "Measured within folds" if metric == "r2" else "Averaged within folds"
+    return (
+        "Measured within folds"
+        if metric in ("r2", "deviance_explained")
+        else "Averaged within folds"
+    )
 
 
 def _training_rows(report: Report) -> str:

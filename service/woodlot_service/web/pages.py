@@ -225,6 +225,10 @@ def compare_models(service: CurrentService, request: Request) -> Response:
         (model.dataset_id, report.validation.model_dump_json(exclude={"reason"}))
         for model, report in zip(models, reports, strict=True)
     }
+    objectives = [
+        (report.objective_choice, model.request.get("exposure"))
+        for model, report in zip(models, reports, strict=True)
+    ]
     return page(
         request,
         "models/compare.html",
@@ -233,6 +237,7 @@ def compare_models(service: CurrentService, request: Request) -> Response:
         summaries=[training_summary(service, *pair) for pair in zip(models, reports, strict=True)],
         served=lookups.served_models(service),
         same_target=same_target,
+        same_objective=objectives.count(objectives[0]) == len(models),
         same_rows=len(splits) == 1,
         charts=charts.compared(reports) if same_target else [],
         aliases=lookups.aliases_by_model(service),

@@ -15,7 +15,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
-from woodlot.evaluation import METRICS
+from woodlot.evaluation import METRICS, headline_metrics
 from woodlot_service import vocabulary
 from woodlot_service.errors import ServiceError
 from woodlot_service.job_kinds import JOB_KINDS
@@ -129,6 +129,7 @@ def _environment() -> "Environment":
     environment.filters |= formats.FILTERS | {"message": message_html}
     environment.globals["vocabulary"] = vocabulary
     environment.globals["METRICS"] = METRICS
+    environment.globals["headline_metrics"] = headline_metrics
     environment.globals["JOB_KINDS"] = JOB_KINDS
     environment.globals["folds"] = fold_summary
     return environment

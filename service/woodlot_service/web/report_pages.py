@@ -19,7 +19,7 @@ from woodlot_service.jobs.queue import get_job
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.models.cache import CurrentModelCache, ModelCache
 from woodlot_service.reports.routes import Beta, Metrics, Threshold, read_metrics
-from woodlot_service.reports.store import get_report, size_of_scores
+from woodlot_service.reports.store import content_of, get_report, size_of_scores
 from woodlot_service.web import charts, fold_summary, lookups
 from woodlot_service.web.rendering import page, security_headers, self_contained
 from woodlot_service.web.training_summary import threshold_goal, training_summary
@@ -122,8 +122,7 @@ async def show_tree(model_cache: CurrentModelCache, id: str, number: int, depth:
 
 
 def stored_report(service: Service, id: str) -> Metrics:
-    record = get_report(service.database, id)
-    return Metrics(id=record.id, warnings=record.warnings, **record.content)
+    return Metrics.model_validate(content_of(get_report(service.database, id)))
 
 
 async def _read_report(service: Service, id: str, **what_if: float | None) -> Metrics:
