@@ -150,7 +150,7 @@ def encode_features(estimator: Any, X: Any) -> FeatureMatrix:
         emit_warnings(warnings)
         return features
     if schema is not None and (
-        schema.category_counts.any() or schema.feature_names != schema.names
+        any(each.holds_strings for each in schema.columns) or schema.feature_names != schema.names
     ):
         message = "the model was fitted on a data frame with categories or dates; pass one again"
         raise InputError("needs_data_frame", message)

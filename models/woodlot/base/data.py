@@ -17,7 +17,7 @@ from woodlot.runtime.threads import spans
 
 Value = TypeVar("Value")
 
-FeatureKind = Literal["numeric", "categorical", "boolean", "time", "date"]
+FeatureKind = Literal["numeric", "categorical", "ordinal", "boolean", "time", "date"]
 """A date's calendar parts, such as its month, also have the kind "date"."""
 
 UNSEEN_CATEGORY = -1.0
@@ -69,7 +69,7 @@ class FeatureMatrix:
     @cached_property
     def not_interpolated(self) -> tuple[int, ...]:
         """The features that hold numbers but that resamplers must not interpolate."""
-        return tuple(i for i, kind in enumerate(self.kinds) if kind in ("boolean", "time", "date"))
+        return tuple(i for i, k in enumerate(self.kinds) if k not in ("numeric", "categorical"))
 
     def take(self, rows: Integers) -> "FeatureMatrix":
         """Select rows. A streamed matrix is loaded unless the rows ascend, as a split's do."""

@@ -130,9 +130,10 @@ def _synthetic_rows(
     cells = {}
     for column in table.columns:
         name, real = column.name, table.data[column.name]
-        if name in synthetic.column_names and (column.type == "number" or column.holds_strings):
+        is_drawn = (column.type == "number" or column.holds_strings) and not column.order
+        if name in synthetic.column_names and is_drawn:
             cells[name] = synthetic[name]
-        elif column.type == "text" and name != target.name:
+        elif column.type == "text" and name not in (target.name, *synthetic.column_names):
             cells[name] = pa.nulls(len(sources), real.type)
         else:
             cells[name] = real.take(sources)

@@ -52,6 +52,11 @@ class SplitCondition(NamedTuple):
         if node["is_categorical"]:
             names = [feature.column.categories[code] for code in listed]
             return cls(feature, None, names, missing_left)
+        if feature.kind == "ordinal":
+            lower = [
+                name for rank, name in enumerate(feature.column.categories) if rank <= threshold
+            ]
+            return cls(feature, None, lower, missing_left)
         if feature.kind == "boolean":
             booleans = [value for value in (False, True) if value <= threshold]
             return cls(feature, None, booleans, missing_left)
@@ -208,6 +213,7 @@ class TreeView:
     ) -> dict[str, Any]:
         left, column = position + 1, condition.feature.column
         heavier = left if self.nodes[left].weight > self.nodes[right].weight else right
+        missing = left if condition.missing_goes_left else right
         return {
             "column": column.name,
             "part": condition.feature.part,
@@ -215,8 +221,8 @@ class TreeView:
             "categories": condition.categories,
             "left": left,
             "right": right,
-            "missing": left if condition.missing_goes_left else right,
-            "unseen": heavier if condition.feature.kind == "categorical" else None,
+            "missing": missing,
+            "unseen": {"categorical": heavier, "ordinal": missing}.get(condition.feature.kind),
             "gain": self.nodes[position].gain,
         }
 

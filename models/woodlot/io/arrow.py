@@ -24,6 +24,7 @@ from woodlot.runtime.threads import spans
 from woodlot.schema.cells import as_mixed
 from woodlot.schema.numbers import duration_warning
 from woodlot.schema.options import Reading, ReadOptions
+from woodlot.schema.orders import common_order, is_ordered
 from woodlot.schema.parsing import STORAGE_TYPES
 from woodlot.schema.sources import TICKS_PER_SECOND, duration_seconds
 from woodlot.schema.tables import RawTable, require_distinct_names, tidy_name
@@ -210,6 +211,7 @@ def _read_batches(
 ) -> Iterator[RawTable]:
     rows = Rechunker(chain([schema.empty_table()], _validated(batches, limits)))
     index, n_rows, n_bytes = _named_range(schema), 0, 0
+    orders: dict[str, list[str]] = {}
     while (table := rows.take(_rows_per_chunk(len(schema)))).num_rows:
         names, columns, warnings = [], [], []
         for position, (field, cells) in enumerate(zip(schema, table.columns, strict=True), 1):
@@ -218,8 +220,12 @@ def _read_batches(
                 warnings.append(warn("index_column", message))
                 continue
             names.append(tidy_name(field.name, position))
-            cells, found = _simplify_column(field.with_name(names[-1]), cells)
-            columns.append(cells)
+            plain, found = _simplify_column(field.with_name(names[-1]), cells)
+            if is_ordered(field.type) and (not n_rows or orders[names[-1]]):
+                parts = [pa.chunked_array([part.dictionary]) for part in cells.chunks]
+                order = common_order(map(_simplify_cells, parts), orders.get(names[-1], ()))
+                orders[names[-1]] = order
+            columns.append(plain)
             warnings += found
         for name, numbers in index.items():
             if name not in names and len(own := numbers[n_rows:][: table.num_rows]) == len(table):
@@ -227,6 +233,7 @@ def _read_batches(
                 columns.append(pa.array(own, pa.int64()))
         require_distinct_names(names)
         chunk = RawTable(pa.table(columns, names=names), reading, [] if n_rows else warnings)
+        chunk.orders = dict(orders)
         n_rows, n_bytes = n_rows + table.num_rows, n_bytes + chunk.cells.nbytes
         limits.check_size(n_bytes)
         if columns:

@@ -29,6 +29,7 @@ def concat_chunks(chunks: Iterable[RawTable]) -> RawTable:
             [concat_columns([chunk.cells[name] for chunk in all_chunks]) for name in names], names
         ),
         warnings=[warning for chunk in all_chunks for warning in chunk.warnings],
+        orders=others[-1].orders,
         first_row_without={
             name: row
             for chunk in reversed(all_chunks)

@@ -289,7 +289,8 @@ def _check_inputs(schema: Schema) -> None:
     for column in schema.columns:
         require(
             len(set(column.categories)) == len(column.categories)
-            and (column.holds_strings or not column.categories),
+            and (column.holds_strings or not column.categories)
+            and (column.categories or not column.ordered),
             f"the categories of {column.name!r} are invalid",
         )
 

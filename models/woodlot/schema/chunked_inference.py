@@ -29,6 +29,7 @@ from woodlot.schema.identifiers import (
 )
 from woodlot.schema.inference import InferredColumn, infer_column
 from woodlot.schema.options import ColumnType, ReadOptions
+from woodlot.schema.orders import with_declared_order
 from woodlot.schema.parsing import CellShapes, cast_plain, narrowed, parse_cells
 from woodlot.schema.profiles import ColumnProfile, ColumnStatistics, SpillFile, profile_of
 from woodlot.schema.tables import RawTable, Table, match_names, unknown_column
@@ -100,11 +101,12 @@ class _TableInference:
         run_all(_ChunkedColumn.end_file, self._columns, n_threads)
         if not any(column.has_changed for column in self._columns):
             finished = run_all(_ChunkedColumn.finish, self._columns, n_threads)
-            rules, found = zip(*finished, strict=True)
+            rules = [with_declared_order(c, chunk.orders.get(c.name, ())) for c, _ in finished]
+            found = [column_warnings for _, column_warnings in finished]
             counts = [column.statistics for column in self._columns]
             each = list(zip(rules, data.schema.types, counts, strict=True))
             self.profiles = run_all(lambda task: profile_of(*task), each, n_threads)
-            yield Table(data[:0], list(rules), [*warnings, *chain(*found)])
+            yield Table(data[:0], rules, [*warnings, *chain(*found)])
 
     def _start(self, first: RawTable) -> list["_ChunkedColumn"]:
         names, types = first.cells.column_names, self._options.types or {}

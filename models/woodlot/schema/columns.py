@@ -94,6 +94,8 @@ class Column(BaseModel):
     """Whether timestamps had no zone, UTC or an offset. None where it is not known."""
     first_year: int = POSIX_FIRST_YEAR
     """Two-digit years lie in the century that starts here."""
+    order: list[str] = Field(default_factory=list, exclude_if=lambda order: not order)
+    """A table's ordinal categories, from lowest to highest. A model has them as `categories`."""
 
     @property
     def holds_strings(self) -> bool:

@@ -25,12 +25,13 @@ from woodlot.base.errors import did_you_mean
 from woodlot.base.onnx_graph import ML_DOMAIN, Graph, Tensor, not_exportable
 from woodlot.base.warnings import WarningItem, warn
 from woodlot.schema.cells import DistinctCells, cell_text, counted, quote_some
-from woodlot.schema.columns import CellParser, Column
+from woodlot.schema.columns import MISSING_STRING_MARKERS, CellParser, Column
 from woodlot.schema.conventions import first_ambiguous, grouping_warnings
 from woodlot.schema.datetimes import EPOCH, MONTH_NAMES, SECONDS_PER_DAY
 from woodlot.schema.labels import index_by_casefold, index_by_value, numeric_value
-from woodlot.schema.numbers import OTHER_MARK
+from woodlot.schema.numbers import OTHER_MARK, parse_number
 from woodlot.schema.options import ColumnType
+from woodlot.schema.orders import invalid_order
 from woodlot.schema.parsing import (
     STORAGE_TYPES,
     as_float,
@@ -59,7 +60,8 @@ class ModelColumn(Column):
     """An input column of a model, with what training saw in it. Archives store these fields."""
 
     categories: list[str] = Field(default_factory=list)
-    """Sorted. A category's position is its code."""
+    """Sorted, or from lowest to highest if `ordered`. A category's position is its code."""
+    ordered: bool = Field(False, exclude_if=lambda ordered: not ordered)
     has_gaps: bool = True
     """Whether training saw missing values."""
     state: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda state: not state)
@@ -93,7 +95,7 @@ class Encoder(ABC):
     @classmethod
     def model_column(cls, column: Column, values: pa.ChunkedArray) -> ModelColumn:
         """What a model stores about a table's column that has these typed values."""
-        fields = column.model_dump(include=set(Column.model_fields) - {"label_spellings"})
+        fields = column.model_dump(include=set(Column.model_fields) - {"label_spellings", "order"})
         return ModelColumn(**fields, has_gaps=values.null_count > 0)
 
     @abstractmethod
@@ -262,6 +264,8 @@ class DatetimeEncoder(ScalarEncoder):
 class CategoryEncoder(ScalarEncoder):
     """A category is its position among the sorted training categories, or `UNSEEN_CATEGORY`."""
 
+    _FATE_OF_UNSEEN = _DEFAULT_BRANCH
+
     def __init__(self, column: ModelColumn) -> None:
         super().__init__(column)
         self._codes = {category: code for code, category in enumerate(column.categories)}
@@ -294,12 +298,13 @@ class CategoryEncoder(ScalarEncoder):
         )
         keys = [spelling.encode() for spelling in known]
         graph.count_bytes(sum(map(len, keys)) + _ONNX_BYTES_PER_KEY * len(keys))
+        values = self.expand(np.array([*map(self.encode_cell, known), UNSEEN_CATEGORY]))[:, 0]
         codes = strings.apply(
             "LabelEncoder",
             domain=ML_DOMAIN,
             keys_strings=np.array(keys, object),
-            values_floats=np.array(list(map(self.encode_cell, known)), np.float32),
-            default_float=UNSEEN_CATEGORY,
+            values_floats=values[:-1].astype(np.float32),
+            default_float=float(values[-1]),
         )
         return [codes.astype(np.float64).apply("Unsqueeze", [1])]
 
@@ -358,10 +363,55 @@ class CategoryEncoder(ScalarEncoder):
         is_short = len(unseen) == 1 and max(len(unseen[0]), len(known)) <= _MAX_SUGGESTION_SIZE
         message = (
             f"column {name!r} holds {quote_some(unseen)}, not seen in training, in "
-            f"{counted(int(np.sum(codes == UNSEEN_CATEGORY)), 'row')}, {_DEFAULT_BRANCH}"
+            f"{counted(int(np.sum(codes == UNSEEN_CATEGORY)), 'row')}, {self._FATE_OF_UNSEEN}"
             f"{did_you_mean(unseen[0], known) if is_short else ''}"
         )
         return [warn("unseen_category", message, name), *missing]
+
+
+class OrdinalEncoder(CategoryEncoder):
+    """An ordered category is its rank, which is split like a number. Any other value is missing."""
+
+    _FATE_OF_UNSEEN = "which has no place in the order and is treated as missing"
+
+    @classmethod
+    def model_column(cls, column: Column, values: pa.ChunkedArray) -> ModelColumn:
+        """Raises an `InputError` if the order omits one of the values."""
+        missing = column.missing
+        if not column.holds_strings:
+            missing = list(dict.fromkeys([*missing, *MISSING_STRING_MARKERS]))
+        ordinal = ModelColumn(
+            name=column.name,
+            type="category",
+            missing=missing,
+            case_variants=column.case_variants,
+            categories=column.order,
+            ordered=True,
+            has_gaps=values.null_count > 0,
+        )
+        encoder, cells = cls(ordinal), pc.unique(values).drop_null().to_pylist()
+        if omitted := [cell for cell in cells if encoder.encode_cell(cell) == UNSEEN_CATEGORY]:
+            problem = f"holds {quote_some(sorted(omitted))}, which its order omits"
+            raise invalid_order(column.name, f"{problem}; list every value, from lowest to highest")
+        return ordinal
+
+    def features(self) -> list[Feature]:
+        return [Feature(self.column, kind="ordinal")]
+
+    def expand(self, numbers: Floats) -> Floats:
+        return np.where(numbers == UNSEEN_CATEGORY, np.nan, numbers)[:, None]
+
+    def _code(self, cell: Any, parser: CellParser) -> float:
+        """A code that was read as a number in training may be written in any way, such as 2.50."""
+        code = super()._code(cell, parser)
+        if code != UNSEEN_CATEGORY:
+            return code
+        return self._codes_by_number.get(parse_number(cell_text(cell), "."), code)
+
+    @cached_property
+    def _codes_by_number(self) -> dict[float | None, int]:
+        texts, codes = self.column.categories, self._codes_by_value.items()
+        return {value: code for value, code in codes if parse_number(texts[code], ".") is not None}
 
 
 ENCODERS: dict[ColumnType, type[Encoder]] = {
@@ -376,7 +426,7 @@ ENCODERS: dict[ColumnType, type[Encoder]] = {
 
 
 def encoder_for(column: ModelColumn) -> Encoder:
-    return ENCODERS[column.type](column)
+    return (OrdinalEncoder if column.ordered else ENCODERS[column.type])(column)
 
 
 def _calendar_parts(seconds: Floats) -> Floats:

@@ -28,6 +28,7 @@ from woodlot.schema.encoders import (
     Encoder,
     Feature,
     ModelColumn,
+    OrdinalEncoder,
     ScalarEncoder,
     StatefulEncoder,
     encoder_for,
@@ -36,6 +37,7 @@ from woodlot.schema.exposure import ExposureReader
 from woodlot.schema.labels import find_case_variants
 from woodlot.schema.numbers import is_number, parse_number
 from woodlot.schema.options import Reading, ReadOptions
+from woodlot.schema.orders import common_order, is_ordered
 from woodlot.schema.parsing import parse_column, zone_of_type
 from woodlot.schema.sources import SourceColumn, column_type_of, frame_to_arrow, locate
 from woodlot.schema.tables import RawTable, Table, match_names, missing_columns, require_object
@@ -212,8 +214,12 @@ class _FeatureLayout:
         self._fast_paths = [
             self._scalar[i].encode_plain if i in self._scalar else _placeholder for i, _ in indexed
         ]
-        self._columnwise = [i for i, _ in indexed if i not in self._scalar or len(by_column[i]) > 1]
-        """The columns whose features are not simply one number per cell."""
+        self._columnwise = [
+            i
+            for i, column in enumerate(columns)
+            if i not in self._scalar or len(by_column[i]) > 1 or column.ordered
+        ]
+        """The columns whose features are not simply each cell's number."""
 
     def encode_rows(
         self, rows: Sequence[Mapping[str, Any]], first_row: int
@@ -270,13 +276,15 @@ def _placeholder(cell: Any) -> float:
 
 
 def _model_column(column: Column, values: pa.ChunkedArray) -> ModelColumn:
-    return ENCODERS[column.type].model_column(column, values)
+    return (OrdinalEncoder if column.order else ENCODERS[column.type]).model_column(column, values)
 
 
 def _frame_column(name: str, cells: pa.ChunkedArray) -> ModelColumn:
     column = Column(name=name, type=column_type_of(name, cells.type))
     if column.type == "datetime":
         column.zone = zone_of_type(cells.type)
+    if is_ordered(cells.type):
+        column.order = common_order(pa.chunked_array([part.dictionary]) for part in cells.chunks)
     # A categorical dtype declares its categories, as `types` does for a file.
     if not is_text(cells):
         return _model_column(column, parse_column(cells, column))

@@ -122,16 +122,25 @@ def duration_seconds(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _series_to_arrow(series: Any) -> pa.Array:
     if "interval" in str(getattr(series.dtype, "categories", series).dtype):  # As from `pd.cut`.
-        series = series.astype(object).map(str, na_action="ignore").astype("category")
+        series = _in_order(series.astype(object).map(str, na_action="ignore"), series.dtype)
+        return pa.array(series.astype("category"), from_pandas=True)
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # objects of several types
-        return pa.array(series.astype("string"), from_pandas=True)
+        return pa.array(_in_order(series.astype("string"), series.dtype), from_pandas=True)
+
+
+def _in_order(texts: Any, dtype: Any) -> Any:
+    """Give a column that was turned into text its order back, if its `dtype` had one."""
+    if not getattr(dtype, "ordered", False):
+        return texts
+    return texts.astype(type(dtype)(list(dict.fromkeys(map(str, dtype.categories))), ordered=True))
 
 
 def _without_views(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_string_view(cells.type):
         return cells.cast(pa.large_string())
     if pa.types.is_dictionary(cells.type) and pa.types.is_string_view(cells.type.value_type):
-        return cells.cast(pa.dictionary(cells.type.index_type, pa.large_string()))
+        plain = pa.dictionary(cells.type.index_type, pa.large_string(), cells.type.ordered)
+        return cells.cast(plain)
     return cells

@@ -41,6 +41,8 @@ class RawTable:
     """The number of rows in earlier chunks."""
     top: pa.Table | None = None
     """In a later chunk, the file's first rows, which show its number and date formats."""
+    orders: dict[str, list[str]] = field(default_factory=dict)
+    """The order that the file has declared so far, for each ordinal column."""
 
 
 @dataclass

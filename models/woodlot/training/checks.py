@@ -23,6 +23,12 @@ from woodlot.training.catalogue import (
     build_resampler,
     check_for_any_task,
 )
+from woodlot.training.constraints import (
+    check_constrained_candidate,
+    check_constrained_task,
+    check_required_features,
+    required_features,
+)
 from woodlot.training.request import Candidate, TrainingRequest
 from woodlot.training.rows import COLUMN_INPUTS, input_columns
 from woodlot.training.validation import (
@@ -53,6 +59,7 @@ def check_request(
     _check_metric(request, task)
     if task is not None:
         _check_task(request, task)
+        check_constrained_task(request, task)
     # A random search may not draw an invalid value, so every value is checked as well.
     drawn = list_candidates(request, limits)
     _check_size(candidate for _, candidate in drawn)
@@ -61,6 +68,7 @@ def check_request(
     for origin, candidate in itertools.chain(drawn, undrawn):
         with within(origin):
             _check_candidate(candidate, request.target, task)
+            check_constrained_candidate(request, candidate)
     if isinstance(request.validation, OutOfBagValidation):
         _check_out_of_bag(request)
 
@@ -83,6 +91,7 @@ def check_roles(request: TrainingRequest) -> None:
 def check_names(request: TrainingRequest, table: Table) -> None:
     """Reject a column name that the table does not have."""
     columns = _columns_by_role(request) | {"slices": request.slices}
+    columns |= {"monotone": list(request.monotone), "orders": list(request.orders)}
     if isinstance(request.validation, TimeValidation) and request.validation.column is not None:
         columns["validation.column"] = [request.validation.column]
     for role, names in columns.items():
@@ -98,13 +107,18 @@ def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], 
     By default, the features are all columns that have no other role and are not text.
     """
     if request.features is not None:
+        check_required_features(request, request.features)
         # A text column's warning says that it is left out, which is untrue if it is named here.
         named = {c.name for c in table.select(request.features).columns if c.type == "text"}
         return request.features, [w for w in table.warnings if w.get("column") not in named]
     taken = {name for names in _columns_by_role(request).values() for name in names}
     free = [column for column in table.columns if column.name not in taken]
-    features = [column.name for column in free if column.type != "text"]
-    texts = [column.name for column in free if column.type == "text"]
+    required = required_features(request)
+    features = [column.name for column in free if column.type != "text" or column.name in required]
+    texts = [
+        column.name for column in free if column.type == "text" and column.name not in required
+    ]
+    check_required_features(request, features)
     if not features:
         remedy = "add a column, or ignore fewer"
         if texts:
@@ -113,7 +127,10 @@ def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], 
     # Type inference warns of each text column that it detects, but not of one set in `types`.
     warned = {warning.get("column") for warning in table.warnings}
     reason = "is text and was left out; name it in 'features' to use it"
-    return features, table.warnings + [
+    kept = [
+        w for w in table.warnings if w["code"] != "identifier" or w.get("column") not in required
+    ]
+    return features, kept + [
         warn("text_column", f"column {name!r} {reason}", name)
         for name in texts
         if name not in warned

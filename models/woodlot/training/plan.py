@@ -21,6 +21,7 @@ from woodlot.io import StoredTable
 from woodlot.schema import Schema, Table, Target
 from woodlot.training.candidates import list_candidates
 from woodlot.training.checks import check_names, check_request, choose_features, within
+from woodlot.training.constraints import constrain
 from woodlot.training.decisions import default_threshold_goal
 from woodlot.training.duplicates import find_new_rows, group_duplicates, hash_rows
 from woodlot.training.leakage import (
@@ -105,14 +106,16 @@ def check_training(
     """
     check_names(request, stored.header)
     hosts = choose_hosts(request, stored.header, stored.n_rows, resources, limits)
-    table = StreamedTable(stored, resources.machine)
+    table = StreamedTable(stored, resources.machine).with_orders(request.orders)
     target, features, rows, warnings = _read_labels(request, table, limits)
 
     columns = columns_to_check(request, stored.header, features, distinct_counts, rows.data.n_rows)
     sample = TableSample.of(table, rows, request, only=columns)
     choice = choose_validation(request, sample, features, probe=None)
 
-    schema = Schema.of_table(stored.header, choice.features)
+    if request.orders:  # Finds the values that an order omits.
+        table.encode(list(request.orders), rows.positions)
+    schema = Schema.of_table(table.header, choice.features)
     rows = rows.with_features(schema, schema.encode_rows([])[0].placeholder(rows.data.n_rows))
     rows, validation, size_warnings = _prepare_validation(request, choice, table, rows)
     warnings += [*choice.warnings, *rows.warnings, *size_warnings]
@@ -167,6 +170,7 @@ def plan_training(
     started = time.monotonic() if started is None else started
     source = LoadedTable(table) if isinstance(table, Table) else table
     check_names(request, source.header)
+    source = source.with_orders(request.orders)
     target, features, rows, warnings = _read_labels(request, source, limits)
 
     probing = FitContext(n_threads, deadline=started + max(request.time_limit / 2, MIN_SECONDS))
@@ -315,6 +319,8 @@ def _build_pipelines(
         if isinstance(request.validation, OutOfBagValidation):
             candidate.params = candidate.params | {"oob_score": True}
         pipeline = Pipeline.of(candidate, target.task, schema)
+        with within(origin):
+            constrain(pipeline.learner, request, schema)
         pipelines.append(pipeline)
         n_trees += pipeline.learner._count_trees(data.n_classes)
         try:

@@ -5,6 +5,7 @@ target and a positive weight, with their per-row inputs. The features are attach
 request can be checked without them.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,6 +26,7 @@ from woodlot.runtime.hosts import Hosts
 from woodlot.runtime.memory import release_unused_memory
 from woodlot.schema import RawTable, Schema, Table, Target
 from woodlot.schema.cells import is_text
+from woodlot.schema.orders import with_orders
 from woodlot.schema.tables import match_names
 from woodlot.training.duplicates import hash_rows
 
@@ -42,6 +44,9 @@ class LoadedTable:
     @property
     def header(self) -> Table:
         return self.table
+
+    def with_orders(self, orders: Mapping[str, Sequence[Any]]) -> "LoadedTable":
+        return LoadedTable(with_orders(self.table, orders))
 
     def select(self, names: Sequence[str]) -> Table:
         return self.table.select(names)
@@ -72,6 +77,11 @@ class StreamedTable:
     @property
     def header(self) -> Table:
         return self.stored.header
+
+    def with_orders(self, orders: Mapping[str, Sequence[Any]]) -> "StreamedTable":
+        stored = copy.copy(self.stored)
+        stored.header = with_orders(stored.header, orders)
+        return replace(self, stored=stored)
 
     def select(self, names: Sequence[str]) -> Table:
         self._free_memory()
@@ -123,13 +133,15 @@ TableSource: TypeAlias = LoadedTable | StreamedTable
 def _distinct_strings(
     stored: StoredTable, names: Sequence[str], group_and_mask: tuple[int, Array]
 ) -> list[pa.Array]:
-    """Each column's distinct strings among a row group's kept rows, with a null if it has one."""
+    """Each column's categories among a row group's kept rows, with a null if it has one."""
     group, mask = group_and_mask
     table = stored.read(names, group)
     is_kept = np.unpackbits(mask, count=table.data.num_rows).view(bool)
     data = table.data if is_kept.all() else table.data.filter(is_kept)
     return [
-        pc.unique(cells) if column.holds_strings else pa.nulls(min(1, cells.null_count), cells.type)
+        pc.unique(cells)
+        if column.holds_strings or column.order
+        else pa.nulls(min(1, cells.null_count), cells.type)
         for column, cells in zip(table.columns, data.columns, strict=True)
     ]
 

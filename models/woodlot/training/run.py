@@ -318,7 +318,9 @@ def _dependence(
     end = max(end, time.monotonic() + _TIME_FOR_EFFECTS * max(plan.request.time_limit, MIN_SECONDS))
     data, context = plan.data, context.with_deadlines(end, end)
     features = model.schema.transform(data.features)
-    return partial_dependence(model.predictor, model.schema, features, data.weights, None, context)
+    return partial_dependence(
+        model.predictor, model.schema, features, data.weights, data.exposures, context
+    )
 
 
 def _held_out_scores(

@@ -15,6 +15,7 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation.splits import holdout
 from woodlot.schema import Table
+from woodlot.training.constraints import required_features
 from woodlot.training.diagnostics import loadable_rows
 from woodlot.training.duplicates import (
     NOTABLE_DUPLICATE_FRACTION,
@@ -79,16 +80,17 @@ def choose_validation(
     request: TrainingRequest, sample: TableSample, features: list[str], probe: Probe | None
 ) -> ValidationChoice:
     """Without a probe, nothing is fitted and `auto` gives random folds."""
-    method, may_drop = request.validation, request.features is None
+    method, kept = request.validation, required_features(request).union(request.features or ())
     keys = [name for name in features if name in sample.columns and is_key(sample.columns[name])]
-    choice = _drop_keys(sample, features, keys) if may_drop else _warn_of_keys(features, keys)
+    choice = _drop_keys(sample, features, [name for name in keys if name not in kept])
+    choice = _warn_of_keys(choice, [name for name in keys if name in kept])
     if isinstance(method, TimeValidation) and method.column is None:
         return _choose_time_column(choice, method, sample)
     if not isinstance(method, AutoValidation):
         return replace(choice, validation=method, reason="The request asked for this method.")
     if probe is None or sample.n_rows < _MIN_ROWS or not np.ptp(sample.targets):
         return choice
-    return _choose_by_leakage(choice, sample, probe, may_drop=may_drop)
+    return _choose_by_leakage(choice, sample, probe, kept)
 
 
 def columns_to_check(
@@ -125,13 +127,13 @@ def _drop_keys(sample: TableSample, features: list[str], keys: list[str]) -> Val
     return ValidationChoice(features).without(keys, _LIKE_A_KEY)
 
 
-def _warn_of_keys(features: list[str], keys: list[str]) -> ValidationChoice:
+def _warn_of_keys(choice: ValidationChoice, keys: list[str]) -> ValidationChoice:
     advice = "what a model learns from it will not hold for new rows, so leave it out of 'features'"
     warnings = [
         warn("identifier_feature", f"column {name!r} {_LIKE_A_KEY}; {advice}", name)
         for name in keys
     ]
-    return ValidationChoice(features, warnings)
+    return replace(choice, warnings=choice.warnings + warnings)
 
 
 def _choose_time_column(
@@ -174,8 +176,9 @@ class _Proposal:
 
 
 def _choose_by_leakage(
-    choice: ValidationChoice, sample: TableSample, probe: Probe, *, may_drop: bool
+    choice: ValidationChoice, sample: TableSample, probe: Probe, kept: set[str]
 ) -> ValidationChoice:
+    """The features in `kept` were asked for, and are never dropped."""
     features = choice.features
     likely, possible = _propose(sample, features)
     leakiest = _leakiest(likely, features, probe) or _leakiest(possible, features, probe)
@@ -187,12 +190,13 @@ def _choose_by_leakage(
         return replace(choice, reason=reason)
     proposal, increase = leakiest
     choice = replace(choice, validation=proposal.validation, reason=_reason(proposal, increase))
-    if not (may_drop and isinstance(proposal.validation, GroupValidation)):
+    if not isinstance(proposal.validation, GroupValidation):
         return choice
-    name, identifiers = proposal.validation.column, proposal.identifiers
+    name = proposal.validation.column
+    identifiers = [each for each in proposal.identifiers if each not in kept]
     rest = [feature for feature in features if feature not in identifiers]
     # An integer group column is an identifier too, unless it helps to predict unseen groups.
-    may_be_identifier = name in rest and sample.columns[name].holds_integers
+    may_be_identifier = name in rest and name not in kept and sample.columns[name].holds_integers
     if may_be_identifier and not probe.importance(name, proposal.folds, rest).is_significant:
         identifiers = [name, *identifiers]
     if len(identifiers) == len(features):
