@@ -10,7 +10,7 @@ other methods have defaults:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -92,6 +92,8 @@ class ChildPredictor(NamedTuple):
     """An integer is a position among the parent's features. None is all of those, unchanged."""
     name: str | None = None
     """Tells it from its siblings in a tree's title, such as "member 2"."""
+    compute_features: Callable[[Array], Array] | None = None
+    """Computes its features from the parent's, if some of them are derived."""
 
 
 class ShapValues(NamedTuple):

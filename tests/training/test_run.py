@@ -35,6 +35,8 @@ def test_each_algorithm_learns_and_its_resolved_request_gives_the_same_model(alg
     request = json.loads(json.dumps(result.model.request))
     again = trained(columns, FitContext(n_threads=3), **request)
     assert again.model.request == request
+    if objective := result.model.objective:  # It is now asked for, so only the reason may differ.
+        again.model.objective["reason"] = objective["reason"]
     assert archive.to_bytes(again.model) == archive.to_bytes(result.model)
 
 

@@ -55,6 +55,8 @@ WarningCode = Literal[
     "task_changed",
     "missing_target",
     "zero_weight",
+    "zero_exposure",
+    "outside_objective",
     "parameter_unused",
     "rare_class",
     "identifier_feature",

@@ -10,9 +10,11 @@ from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import HeldOutScores
 from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
+from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.training.decisions import FoldPredictions, collect_scores
 from woodlot.training.diagnostics import warn_of_scarce_classes
 from woodlot.training.duplicates import find_new_rows, hash_rows
+from woodlot.training.objectives import check_evaluation_targets
 from woodlot.training.request import Slices
 from woodlot.training.rows import EvaluationTable, LabelledRows, input_columns, read_evaluation_rows
 from woodlot.training.validation import RequestPart
@@ -53,6 +55,9 @@ def plan_evaluation(
         group_column=validation.get("column") if validation.get("method") == "group" else None,
         slices=request.slices,
     )
+    if (objective := model.objective) is not None:
+        choice = ObjectiveChoice(name=objective["name"], params=objective["params"])
+        warnings += check_evaluation_targets(choice, rows, model.target.name)
     if model.training_hashes is not None:
         grouped = bool(validation.get("group_duplicates"))
         new_rows, overlap = find_new_rows(hashes, model.training_hashes, groups_duplicates=grouped)
@@ -68,7 +73,9 @@ def with_training_hashes(model: TrainedModel, trained_on: StoredTable) -> Traine
     """Add row hashes to a model that has none. Every row with a target counts as trained on."""
     chunks = (trained_on.read(group=group) for group in range(len(trained_on.groups)))
     hashes = [
-        hash_rows(model.schema.encode(chunk)[0])[~np.isnan(model.target.encode(chunk))]
+        hash_rows(model.schema.features_only.encode(chunk)[0])[
+            ~np.isnan(model.target.encode(chunk))
+        ]
         for chunk in chunks
     ]
     return replace(model, training_hashes=np.concatenate(hashes))
@@ -85,5 +92,6 @@ def evaluate_model(plan: EvaluationPlan, context: FitContext) -> HeldOutScores:
         model.target,
         validation={"method": "dataset", "reason": "The request named this table."},
         threshold=model.threshold,
+        objective=model.objective,
         beta=(model.request.get("threshold") or {}).get("beta", 1.0),
     )

@@ -1,19 +1,22 @@
 """Importances of input columns: by permutation on held-out rows, and from the trees' splits.
 
-Permutation importance is the drop in R² when one column is shuffled. For classification, that is
-the drop in the Brier skill score. It is a mean over rows, so it can be estimated from a sample and
-has a standard error. Unlike log loss, it cannot be dominated by one confident mistake. The work is
-limited by a number of predictions and not by time, so that a seed reproduces the result.
+Permutation importance is the drop in R² when one column is shuffled, or in D² for another loss than
+squared error. For classification it is the drop in the Brier skill score, which unlike log loss
+cannot be dominated by one confident mistake. It is a mean over rows, so it can be estimated from a
+sample and has a standard error. The work is limited by a number of predictions and not by time, so
+that a seed reproduces the result.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
+from woodlot.evaluation.scores import weighted_quantiles
 from woodlot.explain.tree_view import TreeMember
+from woodlot.objectives.choice import ObjectiveChoice, pinball_losses, unit_deviances
 from woodlot.predictor import BLOCK_CELLS, Predictor, normalised, require, require_finite
 from woodlot.runtime.threads import spans
 from woodlot.transforms.scaling import fit_standardisation
@@ -23,13 +26,15 @@ _PREDICTIONS_PER_TRAINING_ROW = 0.6
 _MIN_PREDICTIONS = 200_000
 """Enough for every held-out row of a mid-size table. A forest took about 0.5 s for this many."""
 _MIN_ROWS = 5
+_MIN_RELATIVE_MEAN = 1e-6
+"""A forest may predict 0, whose deviance is infinite. It counts as this fraction of the mean."""
 _ROWS_PER_COLUMN = (64, 10_000)
 """The lower and upper bound on the sample, whatever the budget."""
 
 
 @dataclass(frozen=True, eq=False)
 class PermutationImportances:
-    """For each input column, the mean drop in R² and its standard error, over `n_rows` rows."""
+    """For each input column, the mean drop in R² or D² and its standard error, on `n_rows` rows."""
 
     drops: Floats
     standard_errors: Floats
@@ -52,6 +57,7 @@ def permutation_importances(
     feature_columns: Sequence[int],
     *,
     n_predictions: int,
+    objective: ObjectiveChoice | None = None,
     seed: int = 0,
     n_threads: int = 1,
 ) -> PermutationImportances | None:
@@ -59,34 +65,36 @@ def permutation_importances(
 
     The rows are sampled if using all of them would take more than `n_predictions`.
     `feature_columns` gives each feature's input column, so that a date is shuffled together with
-    its parts.
+    its parts. Rows with an exposure must be in the form of rates.
     """
     if held_out.n_rows < _MIN_ROWS or held_out.targets.min() == held_out.targets.max():
         return None
     rng, column_of = np.random.default_rng(seed), np.asarray(feature_columns)
     n_columns = int(column_of.max()) + 1
     affordable = n_predictions / (n_columns + 1)
-    rows, fractions = _stratified_sample(held_out, int(np.clip(affordable, *_ROWS_PER_COLUMN)), rng)
+    size, has_log_link = int(np.clip(affordable, *_ROWS_PER_COLUMN)), objective and objective.power
+    # Rows with a claim are like a rare class.
+    strata = held_out.targets if held_out.n_classes else (held_out.targets > 0) & bool(has_log_link)
+    rows, fractions = _stratified_sample(held_out, strata, size, rng)
     # A row never keeps its own value, which would understate the drop in a small fold.
     donors = (rows + rng.integers(1, held_out.n_rows, len(rows))) % held_out.n_rows
     original, shuffled = held_out.features.values[rows], held_out.features.values[donors]
-    targets, scale = held_out.targets[rows, None], _baseline_error(held_out)
+    targets, relative_losses = held_out.targets[rows, None], _relative_loss(held_out, objective)
     actual = targets == np.arange(held_out.n_classes) if held_out.n_classes else targets
 
-    def squared_errors(values: Array, subset: Integers | slice) -> Floats:
-        residuals = (predictor.predict(values, n_threads) - actual[subset]) / scale
-        squares: Floats = np.square(residuals).sum(axis=1)
-        return squares
+    def losses(values: Array, subset: Integers | slice) -> Floats:
+        by_output = relative_losses(actual[subset], predictor.predict(values, n_threads))
+        return np.asarray(by_output.sum(axis=1))
 
     # A row that receives an equal value has the same prediction, so it is skipped.
     differs = (original != shuffled) & ~(np.isnan(original) & np.isnan(shuffled))
     starts = np.searchsorted(column_of, np.arange(n_columns))
     changed_rows, changed_columns = np.nonzero(np.logical_or.reduceat(differs, starts, axis=1))
-    base_errors, increases = squared_errors(original, slice(None)), np.zeros((len(rows), n_columns))
+    base_errors, increases = losses(original, slice(None)), np.zeros((len(rows), n_columns))
     for block in spans(len(changed_rows), 1 + BLOCK_CELLS // len(column_of)):
         subset, columns = changed_rows[block], changed_columns[block]
         mixed = np.where(column_of == columns[:, None], shuffled[subset], original[subset])
-        increases[subset, columns] = squared_errors(mixed, subset) - base_errors[subset]
+        increases[subset, columns] = losses(mixed, subset) - base_errors[subset]
 
     drops = (fractions[:, None] * increases).sum(axis=0)
     variances = np.square(fractions[:, None] * (increases - drops)).sum(axis=0)
@@ -133,14 +141,13 @@ def split_importances(
 
 
 def _stratified_sample(
-    data: TrainingSet, size: int, rng: np.random.Generator
+    data: TrainingSet, strata: Array, size: int, rng: np.random.Generator
 ) -> tuple[Integers, Floats]:
     """About `size` rows, and the fraction of the total weight that each represents.
 
-    The classes get equal numbers of rows where possible, because a uniform sample would hold almost
+    The strata get equal numbers of rows where possible, because a uniform sample would hold almost
     none of a rare class.
     """
-    strata = data.targets if data.n_classes else np.zeros(data.n_rows, np.int64)
     rows_by_stratum = sorted(
         (np.flatnonzero(strata == label) for label in np.unique(strata)), key=len
     )
@@ -152,6 +159,29 @@ def _stratified_sample(
         weights.append(data.weights[rows[-1]] * len(stratum) / count)
     fractions = np.concatenate(weights)
     return np.concatenate(rows), fractions / fractions.sum()
+
+
+def _relative_loss(
+    data: TrainingSet, objective: ObjectiveChoice | None
+) -> Callable[[Array, Floats], Floats]:
+    """The objective's loss of each output, as a multiple of the best constant's mean loss."""
+    if objective is None or objective.name == "squared":
+        scale = _baseline_error(data)
+        return lambda actual, predicted: np.square((predicted - actual) / scale)
+    # Huber's loss is measured as absolute error, which it equals for large errors.
+    power, level = objective.power, objective.level or 0.5
+    if power:
+        constant = float(np.average(data.targets, weights=data.weights))
+    else:
+        constant = float(weighted_quantiles(data.targets, data.weights, [level])[0])
+
+    def loss(actual: Array, predicted: Floats) -> Floats:
+        if not power:
+            return pinball_losses(actual, predicted, level)
+        return unit_deviances(actual, predicted.clip(_MIN_RELATIVE_MEAN * constant), power)
+
+    baseline = np.average(loss(data.targets, np.array([constant])), weights=data.weights)
+    return lambda actual, predicted: loss(actual, predicted) / baseline
 
 
 def _baseline_error(data: TrainingSet) -> float:

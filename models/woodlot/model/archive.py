@@ -31,6 +31,7 @@ from woodlot.explain.effects import PartialDependence
 from woodlot.explain.importances import PermutationImportances
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.model.trained import TrainedModel
+from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Schema, Target
 from woodlot.schema.columns import CellParser
@@ -118,7 +119,7 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
         cost_sensitive=manifest.cost_sensitive,
         request=manifest.request,
         choices=manifest.choices,
-        objective=manifest.objective,
+        objective=_objective_of(manifest),
         permutation=unpacker.unpack(manifest.permutation, PermutationImportances | None),
         background=unpacker.unpack(manifest.background, Floats | None),
         training_hashes=unpacker.unpack(manifest.training_hashes, Integers | None),
@@ -266,6 +267,31 @@ class _StoredRequest(_StrictModel):
     threshold: _StoredThreshold | None = None
 
 
+class _StoredObjective(ObjectiveChoice):
+    model_config = ConfigDict(extra="ignore")
+
+    reason: str
+
+
+def _objective_of(manifest: _Manifest) -> dict[str, Any] | None:
+    """Version 1 stored none. Its only losses besides squared error were `gradient_boosting`'s."""
+    if manifest.target.task != "regression":
+        return None
+    stored, request = manifest.objective, manifest.request
+    if stored is None and not request:
+        stored = {"name": "squared", "reason": "The model does not record it, so it is assumed."}
+    elif stored is None:
+        params = (
+            request.get("params", {}) if request.get("algorithm") == "gradient_boosting" else {}
+        )
+        name = params.get("loss", "squared").removesuffix("_error")
+        level = {"level": params["alpha"]} if name == "quantile" else {}
+        stored = {"name": name, "params": level, "reason": "It follows from the model's request."}
+    objective = _StoredObjective.model_validate(stored)
+    require(objective.name != "auto", "its objective is not settled")
+    return objective.model_dump()
+
+
 def _read_manifest(text: bytes) -> _Manifest:
     """Parse the manifest, and run every check that needs no arrays."""
     fields = from_json(text, allow_inf_nan=False)
@@ -277,6 +303,11 @@ def _read_manifest(text: bytes) -> _Manifest:
     json.dumps([manifest.request, manifest.target.classes], allow_nan=False)
     _check_inputs(manifest.inputs)
     _check_target(manifest.target)
+    if (exposure := manifest.inputs.exposure) is not None:
+        require(
+            exposure.type == "number" and manifest.target.task == "regression",
+            "an exposure must be a number, and needs a regression target",
+        )
     require(
         manifest.threshold is None or manifest.target.task == "binary",
         "a threshold needs two classes",
@@ -285,8 +316,9 @@ def _read_manifest(text: bytes) -> _Manifest:
 
 
 def _check_inputs(schema: Schema) -> None:
-    require(0 < len(schema.columns) == len(set(schema.names)), "its columns lack distinct names")
-    for column in schema.columns:
+    names = {column.name for column in schema.inputs}
+    require(schema.columns and len(schema.inputs) == len(names), "its columns lack distinct names")
+    for column in schema.inputs:
         require(
             len(set(column.categories)) == len(column.categories)
             and (column.holds_strings or not column.categories)

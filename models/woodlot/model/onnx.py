@@ -1,8 +1,8 @@
 """Exports a trained model as an ONNX file that gives the same predictions.
 
 The graph has one input per column. Each encoder and each predictor adds its own operators through
-`to_onnx`. This module adds the decision rule, the labels and the metadata, and runs the predictor
-on blocks of rows to bound memory.
+`to_onnx`. This module adds the decision rule, the labels, the exposure and the metadata, and runs
+the predictor on blocks of rows to bound memory.
 """
 
 import json
@@ -15,11 +15,11 @@ import numpy as np
 from woodlot.base.arrays import Array
 from woodlot.base.onnx_graph import Graph, Tensor, not_exportable
 from woodlot.model.trained import TrainedModel
-from woodlot.schema import Label
+from woodlot.schema import Label, Schema
 from woodlot.schema.cells import quote_some
 from woodlot.transforms.calibration import split_calibration
 
-_PREDICTION, _PROBABILITIES = "prediction", "probabilities"
+_PREDICTION, _PROBABILITIES, _RATE = "prediction", "probabilities", "rate"
 _BLOCK_CELLS = 2**20
 
 
@@ -27,31 +27,36 @@ def to_onnx(model: TrainedModel) -> bytes:
     """The bytes of an ONNX file. Raises `not_exportable` if the model has no ONNX form."""
     from woodlot.model.onnx_protobuf import serialise  # Importing onnx would slow every start.
 
-    names, classes = _input_names(model.schema.names), model.target.classes
+    names, classes = _input_names(model.schema), model.target.classes
     labels = _label_array(classes)
     graph = Graph(_unused_prefix(names))
     features = [
         feature
-        for encoder, name in zip(model.schema.encoders, names, strict=True)
+        for encoder, name in zip(model.schema.encoders, names, strict=False)
         for feature in encoder.to_onnx(graph, name)
     ]
     outputs, predicted = _run_in_blocks(Tensor.hstack(*features), _block_graph(model, graph.prefix))
     if classes:
         graph.output(_PREDICTION, predicted.columns(0).look_up(labels), labels.dtype, ["rows"])
         graph.output(_PROBABILITIES, outputs, np.float64, ["rows", len(classes)])
+    elif (reader := model.schema.exposure_reader) is not None:
+        totals = outputs * reader.to_onnx(graph, names[-1])
+        graph.output(_PREDICTION, totals.columns(0), np.float64, ["rows"])
+        graph.output(_RATE, outputs.columns(0), np.float64, ["rows"])
     else:
         graph.output(_PREDICTION, outputs.columns(0), np.float64, ["rows"])
     metadata = {key: json.dumps(value) for key, value in _metadata(model, names).items()}
     return serialise(graph, metadata)
 
 
-def _input_names(columns: list[str]) -> list[str]:
+def _input_names(schema: Schema) -> list[str]:
     """The column names as input names. An output's name or an empty name gets underscores.
 
     ONNX inputs and outputs share one namespace, and an empty name means "no input".
     """
+    columns = [column.name for column in schema.inputs]
     taken, renamed = set(columns), {}
-    for reserved in ("", _PREDICTION, _PROBABILITIES):
+    for reserved in ("", _PREDICTION, _RATE if schema.exposure else _PROBABILITIES):
         name = f"{reserved}_"
         while name in taken:
             name += "_"
@@ -124,8 +129,9 @@ def _metadata(model: TrainedModel, names: list[str]) -> dict[str, Any]:
     """What a consumer needs to build the inputs and interpret the outputs."""
     inputs = [
         {"name": name, "column": column.name, "type": column.type}
-        for column, name in zip(model.schema.columns, names, strict=True)
+        for column, name in zip(model.schema.inputs, names, strict=True)
     ]
+    exposure = {"exposure": names[-1]} if model.schema.exposure else {}
     return {
         "target": model.target.name,
         "task": model.target.task,
@@ -133,4 +139,5 @@ def _metadata(model: TrainedModel, names: list[str]) -> dict[str, Any]:
         "positive_class": model.target.positive_class,
         "threshold": model.threshold,
         "inputs": inputs,
+        **exposure,
     }

@@ -8,6 +8,7 @@ import numpy as np
 
 from woodlot.base.arrays import Floats
 from woodlot.base.errors import InputError
+from woodlot.base.onnx_graph import Graph, Tensor
 from woodlot.base.warnings import WarningItem
 from woodlot.schema.columns import UnreadableCellError
 from woodlot.schema.encoders import ModelColumn, NumberEncoder
@@ -16,7 +17,7 @@ from woodlot.schema.tables import match_names, missing_columns
 
 EXPOSURE_RANGE = (1e-30, 1e30)
 """Outside this range, rates and their weights may overflow or underflow."""
-_ADVICE = "it is the model's exposure, so add it with a positive amount, or 1 to get rates"
+_ADVICE = "it is the model's exposure, so add it with each row's positive amount"
 
 
 class ExposureReader:
@@ -45,6 +46,12 @@ class ExposureReader:
         exposures = np.array(numbers, np.float64)
         self._check(exposures, first_row)
         return exposures, self._encoder.cell_warnings(cells, exposures)
+
+    def to_onnx(self, graph: Graph, input_name: str) -> Tensor:
+        """The input as rows by 1. A graph cannot refuse a row, so an unusable exposure is NaN."""
+        (exposures,), (smallest, largest) = self._encoder.to_onnx(graph, input_name), EXPOSURE_RANGE
+        is_usable = (exposures >= smallest).apply("And", exposures.apply("LessOrEqual", largest))
+        return is_usable.choose(exposures, np.nan)
 
     def _cell_of(self, row: Mapping[str, Any], index: int) -> Any:
         key = self.name if self.name in row else match_names([self.name], row).get(self.name)

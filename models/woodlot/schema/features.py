@@ -75,13 +75,15 @@ class Schema(BaseModel):
         """Numeric columns named x0, x1 and so on."""
         return cls(columns=[ModelColumn(name=f"x{i}", type="number") for i in range(n_features)])
 
-    def with_exposure(self, column: Column | None) -> "Schema":
-        """The same features, with this exposure column or with none."""
-        if column is None:
-            return self if self.exposure is None else Schema(columns=self.columns)
+    def with_exposure(self, column: Column) -> "Schema":
         # A missing exposure is an error, so it needs no warning.
         with_gap = pa.chunked_array([pa.nulls(1, pa.float64())])
         return Schema(columns=self.columns, exposure=_model_column(column, with_gap))
+
+    @cached_property
+    def features_only(self) -> "Schema":
+        """The schema without its exposure, for work that needs only rates."""
+        return Schema(columns=self.columns)
 
     @property
     def names(self) -> list[str]:

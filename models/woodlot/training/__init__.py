@@ -2,9 +2,9 @@
 
 What to train    request.py, validation.py, catalogue.py, candidates.py
 Check and plan   plan.py, using checks.py, rows.py, leakage/ and placement.py
-Fit              run.py loops over the folds, and calls fitting.py for each. That compares
-                 candidates (search.py), fits the best (pipeline.py) and calibrates it
-                 (decisions.py).
+Fit              run.py settles the objective (objectives.py), loops over the folds, and calls
+                 fitting.py for each. That compares candidates (search.py), fits the best
+                 (pipeline.py) and calibrates it (decisions.py).
 Warn             diagnostics.py, duplicates.py
 """
 

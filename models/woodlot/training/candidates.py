@@ -153,12 +153,12 @@ def _apply(combination: dict[str, Any], base: dict[str, Any]) -> tuple[dict[str,
     for path in sorted(combination):
         first, *rest = path.replace("__", ".").split(".")
         try:
-            if first not in ("resampler", "rotation"):
+            if first not in ("objective", "resampler", "rotation"):
                 fields = _with_parameter(fields, [first, *rest], combination[path], path)
             elif rest:
                 fields[first] = _with_parameter(fields[first], rest, combination[path], path)
             else:
-                is_name = first == "resampler" and isinstance(combination[path], str)
+                is_name = first != "rotation" and isinstance(combination[path], str)
                 fields[first] = {"name": combination[path]} if is_name else combination[path]
         except _NullOwnerError:
             skipped.add(path)
@@ -170,13 +170,16 @@ def _candidate_for(combination: dict[str, Any], base: dict[str, Any]) -> Candida
     try:
         return Candidate(**fields)
     except ValidationError as error:
-        name = str(error.errors()[0]["loc"][0])
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
         message = f"search.space: {fields[name]!r} is not a valid value for {name!r}"
+        if cause := problem.get("ctx", {}).get("error"):
+            message += f": {cause}"
         raise InputError("invalid_search", message) from None
 
 
 def _with_parameter(owner: Any, steps: list[str], value: Any, path: str) -> Any:
-    """Copy the JSON of a learner, a resampler or a list of them, with `value` set at `steps`."""
+    """Copy the JSON of a part with `params`, or of a list of them, with `value` set at `steps`."""
     if not steps:
         return value
     if owner is None:

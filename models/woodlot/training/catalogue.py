@@ -24,6 +24,7 @@ from woodlot.learners import (
 from woodlot.learners.base import Learner
 from woodlot.learners.boosting import auto, extreme_boosting, gradient_boosting
 from woodlot.learners.meta_estimators import prefix_errors
+from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.parameters import (
     default_values,
     parameter_schemas,
@@ -35,6 +36,8 @@ from woodlot.schema import Task
 Entry = TypeVar("Entry")
 
 _MAX_NESTING = 8
+LEAF_SIZES = ("min_samples_leaf", "min_weight_fraction_leaf")
+_FULLY_GROWN = ("decision_tree", "random_forest", "extra_trees")
 _LEARNER_FORM = '{"algorithm": NAME, "params": {...}}'
 
 
@@ -247,12 +250,40 @@ def describe_catalogue() -> Catalogue:
     return Catalogue(algorithms=algorithms, resamplers=resamplers)
 
 
-def build_learner(algorithm: str, params: Mapping[str, Any], task: Task, depth: int = 0) -> Learner:
+def build_learner(
+    algorithm: str,
+    params: Mapping[str, Any],
+    task: Task,
+    depth: int = 0,
+    *,
+    objective: ObjectiveChoice | None = None,
+) -> Learner:
     """Validate `params` and construct the learner, with any learners nested in them."""
     cls = _learner_class(algorithm, params, task)
     learner = cls(**_arguments(cls, params, task, depth))
+    if objective is not None:
+        learner.set_params(objective=objective)
     learner._check_parameters()
     return learner
+
+
+def with_min_leaf_weight(
+    algorithm: str, params: Mapping[str, Any], fraction: float
+) -> dict[str, Any]:
+    """A regressor's valid parameters, with this default leaf size for trees that grow in full.
+
+    A learner whose leaf size is given keeps it. Nested learners get the default too.
+    """
+
+    def sized(name: str, nested: Mapping[str, Any]) -> dict[str, Any]:
+        return {"algorithm": name, "params": with_min_leaf_weight(name, nested, fraction)}
+
+    if algorithm == "bagging" and params.get("estimator") is None:
+        params = {**params, "estimator": {"algorithm": "decision_tree"}}
+    params = _with_nested(_learner_class(algorithm, params, "regression"), params, sized)
+    if algorithm in _FULLY_GROWN and params.keys().isdisjoint(LEAF_SIZES):
+        params["min_weight_fraction_leaf"] = fraction
+    return params
 
 
 def resolved_params(algorithm: str, params: Mapping[str, Any], task: Task) -> dict[str, Any]:

@@ -48,8 +48,9 @@ def check_request(
 
     If neither `task` nor the request gives the task, reject only what is invalid for every task.
     """
-    task = task or request.task
+    task = task or request.implied_task
     check_roles(request)
+    _check_regression_fields(request)
     if request.refit is False and count_folds(request.validation) > 1:
         raise InputError(
             "invalid_validation",
@@ -75,7 +76,9 @@ def check_request(
 
 def check_roles(request: TrainingRequest) -> None:
     """Reject a column with two conflicting roles, such as target and feature."""
-    compatible = {(role, "ignore") for role in ("ignore", "validation.column", *COLUMN_INPUTS)}
+    compatible = {
+        (role, "ignore") for role in ("ignore", "validation.column", "exposure", *COLUMN_INPUTS)
+    }
     compatible.add(("validation.column", "features"))
     role_of: dict[str, str] = {}
     for role, names in _columns_by_role(request).items():
@@ -149,6 +152,7 @@ def _columns_by_role(request: TrainingRequest) -> dict[str, list[str]]:
         "target": [request.target],
         "validation.column": [validation.column] if isinstance(validation, GroupValidation) else [],
         **{key: [name] for key, name in input_columns(dict(request)).items()},
+        "exposure": [] if request.exposure is None else [request.exposure],
         "features": request.features or [],
         "ignore": request.ignore,
     }
@@ -162,6 +166,26 @@ def _check_metric(request: TrainingRequest, task: Task | None) -> None:
             f"{request.metric!r} is not a metric{f' for a {task} target' if task else ''}"
             f"{did_you_mean(request.metric, choices) or '.'} The choices are {', '.join(choices)}.",
         )
+
+
+def _check_regression_fields(request: TrainingRequest) -> None:
+    """Reject a setting for classes beside one that implies regression."""
+    if (implying := request.regression_field) is None:
+        return
+    candidates = (request, *(request.candidates or ()))
+    searched = request.search.space.get("resampler", []) if request.search else []
+    for_classes = {
+        "task": request.task not in (None, "regression"),
+        "resampler": any(each.resampler for each in candidates) or any(searched),
+        "threshold": request.threshold is not None,
+        "positive_class": request.positive_class is not None,
+        "calibration": request.calibration not in ("auto", "none"),
+    }
+    for name, is_set in for_classes.items():
+        if is_set:
+            other = f"'task' is {request.task!r}" if name == "task" else f"{name!r} is for classes"
+            message = f"{implying!r} is for a regression target, but {other}; leave one of them out"
+            raise InputError("conflicting_fields", message)
 
 
 def _check_task(request: TrainingRequest, task: Task) -> None:
@@ -213,7 +237,7 @@ def _check_candidate(candidate: Candidate, target: str, task: Task | None) -> No
     if task is None:
         check_for_any_task(candidate.algorithm, candidate.params)
     else:
-        build_learner(candidate.algorithm, candidate.params, task)
+        build_learner(candidate.algorithm, candidate.params, task, objective=candidate.objective)
 
 
 def _check_out_of_bag(request: TrainingRequest) -> None:

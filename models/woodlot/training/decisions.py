@@ -55,7 +55,7 @@ class FoldPredictions(NamedTuple):
     rows: Integers
     outputs: Floats
     predicted: Array
-    """Class indices, or values for regression."""
+    """Class indices, or values for regression. With an exposure they are rates, like `outputs`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,13 +188,16 @@ def collect_scores(
     scores = np.concatenate(outputs)[order] if target.classes else None
     if scores is not None and target.positive_index is not None:
         scores = np.ascontiguousarray(scores[:, target.positive_index])
+    predictions_by_entry = np.concatenate(predicted)[order]
+    exposures = None if data.exposures is None else data.exposures[entries]
     return HeldOutScores(
         row=labelled.positions[entries].astype(np.int64),
         repeat=repeat[order],
         fold=np.repeat(np.array(folds, np.int32), sizes)[order],
         weight=data.weights[entries],
         actual=data.targets[entries].astype(np.int64 if target.classes else float, copy=False),
-        predicted=np.concatenate(predicted)[order],
+        predicted=predictions_by_entry if exposures is None else predictions_by_entry * exposures,
+        exposure=exposures,
         scores=scores,
         groups=None if data.groups is None else data.groups[entries],
         slices={name: column.take(entries) for name, column in labelled.slices.items()},

@@ -27,9 +27,23 @@ def warn_of_target_leaks(data: TrainingSet, schema: Schema) -> list[WarningItem]
     With the rows sorted by a column, the mean squared difference of adjacent targets is twice the
     variance that the column leaves unexplained. This needs no bins and no fit, so it cannot
     overfit a column with many distinct values.
+
+    With an exposure, a column may give away the rate, or what the exposure leaves of the total.
     """
     rows = _sample(data)
     targets = data.targets[rows] if data.n_classes else rankdata(data.targets[rows])
+    rates, left_by_exposure = None, 1.0
+    if data.exposures is not None:
+        rates = rankdata(data.targets[rows] / data.exposures[rows])
+        by_exposure = targets[np.argsort(data.exposures[rows], kind="stable")]
+        left_by_exposure = max(1 - _explained_fraction(by_exposure, 0), 1e-12)
+
+    def explained_by(order: Integers) -> float:
+        fraction = _explained_fraction(targets[order], data.n_classes)
+        if rates is None:
+            return fraction
+        return max(1 - (1 - fraction) / left_by_exposure, _explained_fraction(rates[order], 0))
+
     values = data.features.values[rows]
     # Duplicates and rows of one group have similar targets anyway, so adjacent ones count once.
     if data.groups is None:
@@ -44,11 +58,8 @@ def warn_of_target_leaks(data: TrainingSet, schema: Schema) -> list[WarningItem]
         if np.count_nonzero(np.diff(cells[order]) > 0) >= _MANY_VALUES:
             is_copy = (clusters[order[1:]] == clusters[order[:-1]]) & ~np.isnan(cells[order[1:]])
             order = order[np.append(True, ~is_copy)]
-        by_value = _explained_fraction(targets[order], data.n_classes)
-        is_missing = np.isnan(cells)
-        by_missing = _explained_fraction(
-            np.append(targets[is_missing], targets[~is_missing]), data.n_classes
-        )
+        by_value = explained_by(order)
+        by_missing = explained_by(np.argsort(~np.isnan(cells), kind="stable"))
         if (explained := max(by_value, by_missing)) >= cutoff:
             cause = "whether column {!r} is empty" if by_missing >= cutoff else "column {!r} alone"
             message = (

@@ -51,11 +51,12 @@ def group_duplicates(features: FeatureMatrix) -> Integers:
 def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Integers) -> list[float]:
     """For each class, the fraction of held-out rows whose features and target occur in training.
 
-    A fraction counts as 0 unless it is well above the one left after shuffling each column.
+    A fraction counts as 0 unless it is well above the one left after shuffling each column. Rows
+    with different exposures are different cases.
     """
 
     def occurs_in_training(values: Array) -> Bools:
-        hashes = _hash(values, data.targets)
+        hashes = _hash(values, data.targets, *([] if data.exposures is None else [data.exposures]))
         return np.isin(hashes[held_out], hashes[training])
 
     is_duplicate = occurs_in_training(data.features.values)

@@ -9,7 +9,6 @@ from woodlot.evaluation.intervals import or_null
 from woodlot.learners.base import Learner
 from woodlot.objectives import Objective
 from woodlot.predictor import Predictor
-from woodlot.transforms.pca import Rotated
 from woodlot.trees.ensemble import TreeEnsemble
 
 _MAX_CURVES = 10
@@ -30,8 +29,9 @@ def learning_curve(
         return None
     rows = _sample(held_out)
     values = rows.features.values[:]  # Slicing loads streamed rows.
-    if isinstance(predictor, Rotated):
-        values, predictor = predictor.rotate(values), predictor.inner
+    while len(children := predictor.children(values.shape[1], held_out.classes)) == 1:
+        predictor, compute = children[0].predictor, children[0].compute_features
+        values = values if compute is None else compute(values)
     if not isinstance(predictor, TreeEnsemble):
         return None
     objective, n_trees = learner._objective(held_out), len(predictor.trees)

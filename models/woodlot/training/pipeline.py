@@ -3,6 +3,7 @@
 The steps are stateful encoders, PCA, the resampler and the learner. Only the learner is required.
 """
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from woodlot.base.errors import InputError
 from woodlot.learners.base import Learner
 from woodlot.learners.boosting.tuning import Tuning, refit
 from woodlot.learners.meta_estimators import refuse_column_parameters
+from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.parameters import default_values
 from woodlot.predictor import Predictor
 from woodlot.resampling import Resampler
@@ -54,13 +56,35 @@ class Pipeline:
     schema: Schema
     learner: Learner
     resampler: Resampler | None
+    choice: ObjectiveChoice | None = None
+    """A regressor's objective, once the job has settled it."""
+    reason: str = ""
+    error: InputError | None = None
+    """Why planning found that this candidate does not suit the table."""
 
     @classmethod
     def of(cls, candidate: Candidate, task: Task, schema: Schema) -> Self:
-        learner = build_learner(candidate.algorithm, candidate.params, task)
+        learner = build_learner(
+            candidate.algorithm, candidate.params, task, objective=candidate.objective
+        )
         choice = candidate.resampler
         resampler = build_resampler(choice.name, choice.params) if choice else None
         return cls(candidate, task, schema, learner, resampler)
+
+    def with_objective(self, choice: ObjectiveChoice, reason: str) -> Self:
+        """A copy whose learner minimises this objective on any rows."""
+        learner = copy.copy(self.learner).set_params(objective=choice)
+        return dataclasses.replace(self, learner=learner, choice=choice, reason=reason)
+
+    @property
+    def level(self) -> float | None:
+        """The quantile that the settled objective estimates, if it estimates one."""
+        return None if self.choice is None else self.choice.level
+
+    @property
+    def objective(self) -> dict[str, Any] | None:
+        """The settled objective as models and reports hold it."""
+        return None if self.choice is None else self.choice.model_dump() | {"reason": self.reason}
 
     def resolved(self) -> dict[str, Any]:
         """The candidate as JSON, with every default written out."""
@@ -73,12 +97,14 @@ class Pipeline:
 
     def check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` if a step does not suit these rows. No feature value is read."""
+        if self.error is not None:
+            raise InputError(self.error.code, self.error.message)
         if self.candidate.rotation:
             refuse_column_parameters(self.learner, "'rotation'")
             if data.features.category_counts.all():
                 message = "'rotation' turns numeric columns, but there are none; leave it out"
                 raise InputError("invalid_rotation", message)
-        self.learner._check_data(data)
+        self.learner._check_data(data.as_rates())
         if self.resampler is not None:
             self.resampler._check_data(data)
 
@@ -86,7 +112,7 @@ class Pipeline:
         self, data: TrainingSet, context: FitContext, tunings: Sequence[Tuning] = ()
     ) -> PipelineFit:
         """Given the `tunings` of earlier fits, the learner reuses them instead of tuning again."""
-        data, finishers = data.with_mean_weight_one(), []
+        data, finishers = data.as_rates().with_mean_weight_one(), []
         for transform in self._transforms():
             data, finish = transform(data, context)
             finishers.append(finish)

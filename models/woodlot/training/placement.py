@@ -128,6 +128,7 @@ def _check_streaming_fits(
     has_groups = data.split_groups is not None or groups_duplicates(validation)
     row_bytes = _STREAMED_ROW_BYTES + 4 * count_folds(validation)
     row_bytes += 14 * (not data.n_classes) + 14 * is_weighted + 40 * has_groups
+    row_bytes += 24 * (data.exposures is not None)  # The exposures, the rates and their weights.
     stops_early = any(getattr(p.learner, "n_estimators", None) is None for p in pipelines)
     # Binning, fitting and scoring run one after another, so only the largest counts.
     stage_bytes = max(

@@ -1,25 +1,28 @@
 """From a request and a table to a `TrainingPlan`, or to an `InputError`.
 
-`check_training` runs before a job is queued. It reads the target, weight, group and time columns,
-and builds no feature matrix. `plan_training` runs once, in the job: it also tests for leakage to
-choose the validation, and encodes the features. Both call the steps at the end of this file, so a
-new check belongs in one of those steps.
+`check_training` runs before a job is queued. It reads the target, weight, exposure, group and time
+columns, and builds no feature matrix. `plan_training` runs once, in the job: it also tests for
+leakage to choose the validation, and encodes the features. Both call the steps at the end of this
+file, so a new check belongs in one of those steps.
 """
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
 from woodlot.base.warnings import WarningItem, warn
-from woodlot.evaluation import DEFAULT_METRICS
+from woodlot.evaluation import default_metric
 from woodlot.io import StoredTable
 from woodlot.schema import Schema, Table, Target
 from woodlot.training.candidates import list_candidates
+from woodlot.training.catalogue import LEAF_SIZES, with_min_leaf_weight
 from woodlot.training.checks import check_names, check_request, choose_features, within
 from woodlot.training.constraints import constrain
 from woodlot.training.decisions import default_threshold_goal
@@ -32,11 +35,13 @@ from woodlot.training.leakage import (
     columns_to_check,
     recheck_duplicates,
 )
+from woodlot.training.objectives import check_targets
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.placement import Resources, check_job_memory, choose_hosts
-from woodlot.training.request import TrainingRequest
+from woodlot.training.request import Candidate, TrainingRequest
 from woodlot.training.rows import (
     EvaluationTable,
+    Exposures,
     LabelledRows,
     LoadedTable,
     StreamedTable,
@@ -61,6 +66,11 @@ from woodlot.training.validation import (
 MIN_SECONDS = 3.0
 """However short the time limit, no leakage test or fold is skipped in these first seconds."""
 
+_LEAF_RELATIVE_VARIANCE = 1 / 25
+"""The noise allowed in a leaf's rate, relative to the mean rate. For counts it is 25 events."""
+_MAX_LEAF_FRACTION = 0.05
+"""Even with very few events, a tree can still separate the strongest effects."""
+
 FindDataset = Callable[[str], EvaluationTable]
 """Returns the dataset that `validation.dataset_id` names."""
 
@@ -70,7 +80,10 @@ class TrainingPlan:
     """Everything that `train` needs."""
 
     request: TrainingRequest
-    """The request with every default resolved. With the same table, it gives the same model."""
+    """The request with every default resolved. With the same table, it gives the same model.
+
+    `train` adds the objective that it settles on, and that objective's metric.
+    """
     warnings: list[WarningItem]
     schema: Schema
     target: Target
@@ -125,11 +138,11 @@ def check_training(
         # The overlap between the tables depends on the features, which are streamed and hashed.
         schema, streamed = table.encode(choice.features, rows.positions)
         validation_rows, dataset_warnings = _read_validation_dataset(
-            request, find_dataset, schema, target, streamed
+            request, find_dataset, _with_exposure(schema, request, table), target, streamed
         )
         warnings += dataset_warnings
 
-    pipelines = _build_pipelines(request, schema, target, rows.data, limits)
+    pipelines = _build_pipelines(request, schema, target, rows, limits)
     check_job_memory(rows, validation, validation_rows, pipelines, hosts, limits)
     return target, warnings
 
@@ -180,6 +193,7 @@ def plan_training(
     del sample  # Frees memory for the features.
 
     schema, matrix = source.encode(choice.features, rows.positions)
+    schema = _with_exposure(schema, request, source)
     rows = rows.with_features(schema, matrix).with_slices(source.select, request.slices)
     is_automatic = isinstance(request.validation, AutoValidation)
     if is_automatic and not sampled_all_rows:
@@ -196,7 +210,7 @@ def plan_training(
         )
         warnings += dataset_warnings
 
-    pipelines = _build_pipelines(request, schema, target, rows.data, limits)
+    pipelines = _build_pipelines(request, schema, target, rows, limits)
     return TrainingPlan(
         request=_resolve_request(request, target, pipelines, validation, rows.data),
         warnings=warnings,
@@ -221,11 +235,11 @@ class _Labels(NamedTuple):
 
 
 def _read_labels(request: TrainingRequest, table: TableSource, limits: Limits) -> _Labels:
-    """Infer the task, check the request for that task, and read the targets and weights."""
+    """Infer the task, check the request for that task, and read the per-row inputs."""
     target, warnings = Target.infer(
         table.select([request.target]),
         request.target,
-        request.task,
+        request.implied_task,
         request.positive_class,
         needs_classes=request.needs_classes,
     )
@@ -234,8 +248,17 @@ def _read_labels(request: TrainingRequest, table: TableSource, limits: Limits) -
     features, column_warnings = choose_features(request, table.header)
     columns = input_columns(dict(request))
     inputs, compact = table.select(list(columns.values())), isinstance(table, StreamedTable)
-    rows = LabelledRows.of(inputs, target, table.targets(target), columns, compact=compact)
+    name = request.exposure
+    exposures = None if name is None else Exposures.of(table.select([name]), name)
+    targets = table.targets(target)
+    rows = LabelledRows.of(inputs, target, targets, columns, exposures, compact=compact)
     return _Labels(target, features, rows, warnings + _unused_fields(request) + column_warnings)
+
+
+def _with_exposure(schema: Schema, request: TrainingRequest, table: TableSource) -> Schema:
+    """Added once the rows are encoded, since those that are left out may lack an exposure."""
+    name = request.exposure
+    return schema if name is None else schema.with_exposure(table.header.column(name))
 
 
 def _unused_fields(request: TrainingRequest) -> list[WarningItem]:
@@ -300,6 +323,7 @@ def _read_validation_dataset(
         rows, hashes, warnings = read_evaluation_rows(
             table, schema, target, columns=columns, group_column=None, slices=request.slices
         )
+        check_targets(request.objective, rows, target.name)
     new_rows, overlap = find_new_rows(hashes, hash_rows(training_features))
     if not len(new_rows):
         message = "every row of 'validation.dataset_id' is in the training table; name another one"
@@ -311,11 +335,11 @@ def _read_validation_dataset(
 
 
 def _build_pipelines(
-    request: TrainingRequest, schema: Schema, target: Target, data: TrainingSet, limits: Limits
+    request: TrainingRequest, schema: Schema, target: Target, rows: LabelledRows, limits: Limits
 ) -> list[Pipeline]:
     """Raise only if no candidate suits the rows. Otherwise the leaderboard lists the failures."""
-    pipelines, errors, n_trees = [], [], 0
-    for origin, candidate in list_candidates(request, limits):
+    pipelines, errors, n_trees, data = [], [], 0, rows.data
+    for origin, candidate in _candidates_for(request, data, limits):
         if isinstance(request.validation, OutOfBagValidation):
             candidate.params = candidate.params | {"oob_score": True}
         pipeline = Pipeline.of(candidate, target.task, schema)
@@ -324,14 +348,40 @@ def _build_pipelines(
         pipelines.append(pipeline)
         n_trees += pipeline.learner._count_trees(data.n_classes)
         try:
-            with within(origin):
-                pipeline.check_data(data)
+            check_targets(candidate.objective, rows, target.name)
+            pipeline.check_data(data)
         except InputError as error:
-            errors.append(error)
+            errors.append((origin, error))
+            pipelines[-1] = replace(pipeline, error=error)
     limits.check_trees(n_trees)
     if len(errors) == len(pipelines):
-        raise errors[0]
+        with within(errors[0][0]):
+            raise errors[0][1]
     return pipelines
+
+
+def _candidates_for(
+    request: TrainingRequest, data: TrainingSet, limits: Limits, *, searched: bool = True
+) -> list[tuple[str, Candidate]]:
+    """The request's candidates, with the defaults that depend on the rows.
+
+    A fully grown tree would turn one claim in a few days into a huge rate, and predict 0 for most
+    other rows. So with an exposure, a leaf must hold enough of it to estimate a rate.
+    """
+    listed = request if searched else request.model_copy(update={"search": None})
+    candidates = list_candidates(listed, limits)
+    paths = request.search.space if request.search else {}
+    if data.exposures is None or any(path.endswith(LEAF_SIZES) for path in paths):
+        return candidates
+    rates = data.as_rates()
+    with np.errstate(all="ignore"):
+        scaled = rates.targets / np.average(np.abs(rates.targets), weights=rates.weights)
+        variance = np.cov(scaled, aweights=rates.weights, ddof=0)
+    fraction = np.nan_to_num(variance) / (_LEAF_RELATIVE_VARIANCE * data.n_rows)
+    fraction = float(f"{min(fraction, _MAX_LEAF_FRACTION):.2g}")
+    for _, each in candidates:
+        each.params = with_min_leaf_weight(each.algorithm, each.params, fraction)
+    return candidates
 
 
 def _resolve_request(
@@ -353,13 +403,12 @@ def _resolve_request(
     }
     if not request.compares:
         return TrainingRequest(**fields | pipelines[0].resolved())
-    fields["metric"] = request.metric or DEFAULT_METRICS[target.task]
+    if target.classes:
+        fields["metric"] = request.metric or default_metric(target.task)
     if request.candidates is not None:
         # The model records the winner's fields, which incomplete candidates would then inherit.
-        listed = list_candidates(
-            request.model_copy(update={"search": None}),
-            Limits(max_candidates=len(request.candidates)),
-        )
+        limits = Limits(max_candidates=len(request.candidates))
+        listed = _candidates_for(request, data, limits, searched=False)
         fields["candidates"] = [
             Pipeline.of(candidate, target.task, schema).resolved() for _, candidate in listed
         ]

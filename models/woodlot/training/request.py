@@ -70,7 +70,8 @@ class Search(RequestPart):
         max_length=32,
         description="The values to try for each parameter. `estimator.max_depth` is a nested "
         "learner's parameter, `resampler.k_neighbors` is the resampler's, and `resampler` lists "
-        "resamplers. The parameters of a null learner or resampler are skipped.",
+        "resamplers. `objective.power` and `objective` work alike. The parameters of a null "
+        "learner or resampler are skipped.",
     )
     trials: int | None = Field(
         None,
@@ -86,7 +87,7 @@ class TrainingRequest(Candidate):
     task: Task | None = Field(
         None,
         description="By default two distinct values are binary; text or class codes multiclass; "
-        "and counts and other numbers regression.",
+        "and counts and other numbers regression. `objective` or `exposure` implies regression.",
     )
     positive_class: Label | None = Field(
         None,
@@ -125,7 +126,8 @@ class TrainingRequest(Candidate):
     metric: str | None = Field(
         None,
         description="The metric that ranks candidates. By default roc_auc, log_loss for "
-        "multiclass, and rmse for regression.",
+        "multiclass, and for regression the loss of the first objective that is named, or else "
+        "of the one that the candidates share.",
         json_schema_extra=lambda schema: schema.update(enum=[*rankable_metrics(), None]),
     )
     validation: Validation = Field(AutoValidation(), description="How rows are held out.")
@@ -157,6 +159,20 @@ class TrainingRequest(Candidate):
     def compares(self) -> bool:
         """Whether there are several candidates, of which the best must be selected."""
         return self.candidates is not None or self.search is not None
+
+    @property
+    def regression_field(self) -> str | None:
+        """The name of a field that is set and applies only to regression, if there is one."""
+        if self.exposure is not None:
+            return "exposure"
+        searched = self.search.space.get("objective", []) if self.search else []
+        named = [each.objective for each in (self, *(self.candidates or ()))]
+        return "objective" if any(each is not None for each in (*named, *searched)) else None
+
+    @property
+    def implied_task(self) -> Task | None:
+        """The task, unless only the target's values can tell it."""
+        return self.task or ("regression" if self.regression_field else None)
 
     @property
     def needs_classes(self) -> bool:

@@ -1,8 +1,8 @@
 """Turns a typed table into the rows that a model is trained or evaluated on.
 
 A `TableSource` reads columns, from memory or from disk. `LabelledRows` are the rows that have a
-target and a positive weight, with their per-row inputs. The features are attached last, so that a
-request can be checked without them.
+target, a positive weight and any exposure, with their per-row inputs. The features are attached
+last, so that a request can be checked without them.
 """
 
 import copy
@@ -26,6 +26,7 @@ from woodlot.runtime.hosts import Hosts
 from woodlot.runtime.memory import release_unused_memory
 from woodlot.schema import RawTable, Schema, Table, Target
 from woodlot.schema.cells import is_text
+from woodlot.schema.exposure import describe_exposure, is_usable_exposure
 from woodlot.schema.orders import with_orders
 from woodlot.schema.tables import match_names
 from woodlot.training.duplicates import hash_rows
@@ -173,10 +174,9 @@ def _read_weights(table: Table, name: str, positions: Integers) -> Floats:
     if len(invalid):
         value = weights[invalid[0]]
         problem = "is empty" if np.isnan(value) else f"holds {value:g}"
-        others = f" (and {len(invalid) - 1} more are unusable)" if len(invalid) > 1 else ""
         raise InputError(
             "invalid_weight",
-            f"weight column {name!r} {problem} in data row {positions[invalid[0]] + 1}{others}; a "
+            f"weight column {name!r} {problem} in {describe_rows(positions[invalid])}; a "
             f"weight must be positive ({smallest:g} to {largest:g}), or 0 to leave its row out",
         )
     if not weights.any():
@@ -193,9 +193,50 @@ def input_columns(request_fields: Mapping[str, Any]) -> dict[str, str]:
     return {key: name for key in COLUMN_INPUTS if (name := request_fields.get(key)) is not None}
 
 
+class Exposures(NamedTuple):
+    """An exposure column's values in all rows of a table, not yet checked."""
+
+    name: str
+    values: Floats
+
+    @classmethod
+    def of(cls, table: Table, name: str) -> Self:
+        if (column_type := table.column(name).type) != "number":
+            raise InputError(
+                "invalid_exposure",
+                f"exposure column {name!r} must hold numbers, but its type is {column_type}; set "
+                "its type in `types`, or name another column",
+            )
+        return cls(name, table.data[name].cast(pa.float64(), safe=False).to_numpy())
+
+    def checked(self, positions: Integers, targets: Floats, target_name: str) -> Floats:
+        """The exposures at `positions`. One may be 0 only where the target is 0 too."""
+        values = self.values[positions]
+        invalid = np.flatnonzero(~is_usable_exposure(values))
+        invalid = positions[invalid[(values[invalid] != 0) | (targets[positions[invalid]] != 0)]]
+        if len(invalid):
+            value = self.values[invalid[0]]
+            claim = f", where {target_name!r} is {targets[invalid[0]]:g}" if value == 0 else ""
+            raise InputError(
+                "invalid_exposure",
+                f"exposure column {self.name!r} {describe_exposure(value)} in "
+                f"{describe_rows(invalid)}{claim}; an exposure must be positive, or 0 together "
+                "with the target to leave its row out",
+            )
+        if not values.any():
+            raise InputError("invalid_exposure", f"exposure column {self.name!r} is 0 in every row")
+        return values
+
+
+def describe_rows(positions: Integers) -> str:
+    """Names the first of some unusable rows, and counts the others."""
+    others = f" (and {len(positions) - 1:,} more are unusable)" if len(positions) > 1 else ""
+    return f"data row {positions[0] + 1}{others}"
+
+
 @dataclass(frozen=True, eq=False)
 class LabelledRows:
-    """The rows of a table that have a target and a positive weight."""
+    """The rows of a table that have a target, and whose weight and exposure are not zero."""
 
     data: TrainingSet
     positions: Integers
@@ -211,6 +252,7 @@ class LabelledRows:
         target: Target,
         targets: Array,
         columns: Mapping[str, str],
+        exposures: Exposures | None = None,
         *,
         compact: bool = False,
     ) -> Self:
@@ -226,10 +268,11 @@ class LabelledRows:
         for key, name in columns.items():
             inputs[COLUMN_INPUTS[key].field] = COLUMN_INPUTS[key].read(table, name, positions)
         n_labelled = len(positions)
-        if not inputs["weights"].all():
-            has_weight = inputs["weights"] > 0
-            positions = positions[has_weight]
-            inputs = {name: values[has_weight] for name, values in inputs.items()}
+        positions, inputs = _without_zeros("weights", positions, inputs)
+        n_weighted = len(positions)
+        if exposures is not None:
+            inputs["exposures"] = exposures.checked(positions, targets, target.name)
+            positions, inputs = _without_zeros("exposures", positions, inputs)
         if not compact:
             inputs = {name: np.require(values, None, ["C", "W"]) for name, values in inputs.items()}
 
@@ -245,7 +288,13 @@ class LabelledRows:
         )
         left_out: list[tuple[WarningCode, int, str, str | None]] = [
             ("missing_target", len(targets) - n_labelled, "no value", target.name),
-            ("zero_weight", n_labelled - len(positions), "weight 0", columns.get("weight")),
+            ("zero_weight", n_labelled - n_weighted, "weight 0", columns.get("weight")),
+            (
+                "zero_exposure",
+                n_weighted - len(positions),
+                "exposure 0",
+                exposures.name if exposures else None,
+            ),
         ]
         warnings = [
             warn(code, f"left out {count} of {len(targets)} rows, with {what} in {name!r}", name)
@@ -272,6 +321,16 @@ class LabelledRows:
         cells = select(list(dict.fromkeys(names))).with_case_merged().data
         slices = {name: Slice.of(cells[name].take(self.positions)) for name in cells.column_names}
         return replace(self, slices=slices)
+
+
+def _without_zeros(
+    name: str, positions: Integers, inputs: dict[str, Any]
+) -> tuple[Integers, dict[str, Any]]:
+    """Drop the rows in which one of the per-row inputs is 0."""
+    if inputs[name].all():
+        return positions, inputs
+    is_kept = inputs[name] > 0
+    return positions[is_kept], {key: values[is_kept] for key, values in inputs.items()}
 
 
 def read_groups(table: Table, name: str, positions: Integers) -> Integers:
@@ -322,7 +381,17 @@ class _Encoded(NamedTuple):
     features: FeatureMatrix
     targets: Floats
     hashes: Integers
+    exposures: Floats | None
+    """Not yet checked, because a row that is left out needs none."""
     warnings: list[WarningItem]
+
+    @classmethod
+    def of(cls, source: RawTable | Table, schema: Schema, target: Target) -> Self:
+        features, warnings = schema.features_only.encode(source)
+        reader = schema.exposure_reader
+        exposures, exposure_warnings = reader.read_unchecked(source) if reader else (None, [])
+        warnings += exposure_warnings
+        return cls(features, target.encode(source), hash_rows(features), exposures, warnings)
 
 
 @dataclass(frozen=True)
@@ -341,8 +410,7 @@ class LoadedEvaluationTable:
         return self.table.select(names)
 
     def encode(self, schema: Schema, target: Target) -> _Encoded:
-        features, warnings = schema.encode(self.source)
-        return _Encoded(features, target.encode(self.source), hash_rows(features), warnings)
+        return _Encoded.of(self.source, schema, target)
 
 
 @dataclass(frozen=True)
@@ -354,15 +422,16 @@ class ScannedEvaluationTable:
     read_source: Callable[[], Iterable[RawTable | Table]]
 
     def encode(self, schema: Schema, target: Target) -> _Encoded:
-        targets, hashes = [], []
-        for chunk in self.read_source():
-            features, warnings = schema.encode(chunk)
-            targets.append(target.encode(chunk))
-            hashes.append(hash_rows(features))
-        # Warnings count rows, so those of a table of several chunks are left to the job.
-        warnings = warnings if len(targets) == 1 else []
-        no_features = FeatureMatrix.without_columns(sum(map(len, targets)))
-        return _Encoded(no_features, np.concatenate(targets), np.concatenate(hashes), warnings)
+        chunks = [_Encoded.of(chunk, schema, target)[1:] for chunk in self.read_source()]
+        targets, hashes, exposures, warnings = zip(*chunks, strict=True)
+        return _Encoded(
+            FeatureMatrix.without_columns(sum(map(len, targets))),
+            np.concatenate(targets),
+            np.concatenate(hashes),
+            None if schema.exposure is None else np.concatenate(exposures),
+            # Warnings count rows, so those of a table of several chunks are left to the job.
+            warnings[0] if len(chunks) == 1 else [],
+        )
 
 
 EvaluationTable: TypeAlias = LoadedEvaluationTable | ScannedEvaluationTable
@@ -379,9 +448,10 @@ def read_evaluation_rows(
 ) -> tuple[LabelledRows, Integers, list[WarningItem]]:
     """The labelled rows of a table, the hashes of their features, and warnings.
 
-    `columns` and `group_column` are training's. Each is used if this table has it.
+    `columns` and `group_column` are training's. Each is used if this table has it. An exposure
+    is always required.
     """
-    features, targets, hashes, warnings = table.encode(schema, target)
+    features, targets, hashes, exposures, warnings = table.encode(schema, target)
 
     def find(name: str, if_absent: str) -> str | None:
         spelling = match_names([name], table.header.data.column_names).get(name)
@@ -392,7 +462,10 @@ def read_evaluation_rows(
 
     spellings = {key: find(name, COLUMN_INPUTS[key].if_absent) for key, name in columns.items()}
     columns = input_columns(spellings)
-    rows = LabelledRows.of(table.select(list(columns.values())), target, targets, columns)
+    exposed = None
+    if schema.exposure is not None and exposures is not None:
+        exposed = Exposures(schema.exposure.name, exposures)
+    rows = LabelledRows.of(table.select(list(columns.values())), target, targets, columns, exposed)
     rows = rows.with_features(schema, features.take(rows.positions))
     rows = rows.with_slices(table.select, slices)
     if group_column and (name := find(group_column, "the intervals assume independent rows")):

@@ -8,6 +8,7 @@ model may be served instead.
 import dataclasses
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,12 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem, unique_warnings, warn
-from woodlot.evaluation import FoldRecord, HeldOutScores, LearningCurve, ThresholdChoice
+from woodlot.evaluation import (
+    FoldRecord,
+    HeldOutScores,
+    LearningCurve,
+    ThresholdChoice,
+)
 from woodlot.explain.contributions import background_for
 from woodlot.explain.effects import PartialDependence, partial_dependence
 from woodlot.explain.importances import (
@@ -43,6 +49,12 @@ from woodlot.training.diagnostics import (
 )
 from woodlot.training.fitting import EarlierFit, FittedModel, fit_model, fit_out_of_bag
 from woodlot.training.learning_curve import learning_curve
+from woodlot.training.objectives import (
+    check_evaluation_targets,
+    ranking_metric,
+    settle_objectives,
+)
+from woodlot.training.pipeline import Pipeline
 from woodlot.training.plan import MIN_SECONDS, TrainingPlan
 from woodlot.training.validation import (
     DatasetValidation,
@@ -52,6 +64,8 @@ from woodlot.training.validation import (
     count_folds,
 )
 
+_TIME_FOR_OBJECTIVES = 10
+"""Trials of objectives get one in this many parts of the time and of the progress."""
 _TIME_FOR_IMPORTANCES = 0.25
 """A fold's permutation importances may take this fraction of the remaining time."""
 _TIME_FOR_EFFECTS = 0.05
@@ -89,12 +103,14 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
     context = dataclasses.replace(
         context, seed=plan.request.seed, deadline=deadline, started=now, warnings=[]
     )
+    if not plan.target.classes:
+        plan, context = _with_objectives(plan, context)
     results = _FoldResults(plan, end=now + max(seconds, MIN_SECONDS))
     step = context.step(0, 1, "fitting")
     if isinstance(plan.validation, OutOfBagValidation):
         served, predictions = fit_out_of_bag(plan, step)
         results.predictions.append(predictions)
-        results.records.append(FoldRecord.of(plan.data, repeat=0, fold=0))
+        results.add_record(plan.data, repeat=0, fold=0)
     elif isinstance(plan.validation, DatasetValidation):
         assert plan.validation_rows is not None
         served, held_out = fit_model(plan, plan.data, step), plan.validation_rows.data
@@ -112,6 +128,22 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
     return TrainingResult(model, scores, unique_warnings(warnings))
 
 
+def _with_objectives(plan: TrainingPlan, context: FitContext) -> tuple[TrainingPlan, FitContext]:
+    """The plan with its objectives settled, and the context for the rest of the job."""
+    n_parts, request = _TIME_FOR_OBJECTIVES, plan.request
+    step = context.step(0, n_parts, "choosing the objective")
+    pipelines = settle_objectives(plan.pipelines, plan.data, step)
+    resolved: dict[str, Any] = {}
+    if request.compares:
+        resolved["metric"] = request.metric or ranking_metric(pipelines, plan.data)
+    else:
+        resolved["objective"] = pipelines[0].choice
+    plan = dataclasses.replace(
+        plan, pipelines=pipelines, request=request.model_copy(update=resolved)
+    )
+    return plan, context.step(1, n_parts, length=n_parts - 1)
+
+
 @dataclass
 class _FoldResults:
     """What the finished folds contribute to the report and to the refit."""
@@ -122,9 +154,10 @@ class _FoldResults:
     latest_fold: Fold | None = None
     raw: list[RawOutputs] = field(default_factory=list)
     predictions: list[FoldPredictions] = field(default_factory=list)
-    records: list[FoldRecord] = field(default_factory=list)
+    records: list[dict[float | None, FoldRecord]] = field(default_factory=list)
+    """By quantile level, because the baseline is that of the objective that wins in the end."""
     fits: list[EarlierFit] = field(default_factory=list)
-    curves: list[LearningCurve] = field(default_factory=list)
+    curves: list[tuple[Pipeline, LearningCurve]] = field(default_factory=list)
     permutations: list[PermutationImportances | None] = field(default_factory=list)
 
     def add(
@@ -132,7 +165,7 @@ class _FoldResults:
     ) -> None:
         """Evaluate a fold's model on its held-out rows."""
         started = time.monotonic()
-        held_out = self._evaluation_data.take(fold.held_out_rows)
+        held_out = self._evaluation_data.take(fold.held_out_rows).as_rates()
         held_out = dataclasses.replace(
             held_out, features=fitted.schema.transform(held_out.features)
         )
@@ -142,21 +175,22 @@ class _FoldResults:
         self.raw.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
         self.predictions.append(fitted.decision.predict(self.raw[-1]))
         self.fits.append(EarlierFit(fitted.pipeline, fitted.tuning))
-        self.records.append(
-            FoldRecord.of(
-                training,
-                repeat=fold.repeat,
-                fold=fold.number,
-                candidate=fitted.comparison and fitted.pipeline.candidate.model_dump(mode="json"),
-            )
-        )
+        candidate = fitted.comparison and fitted.pipeline.candidate.model_dump(mode="json")
+        self.add_record(training, repeat=fold.repeat, fold=fold.number, candidate=candidate)
         learner = fitted.pipeline.learner
         if curve := learning_curve(learner, fitted.predictor, held_out, fold.repeat, fold.number):
-            self.curves.append(curve)
+            self.curves.append((fitted.pipeline, curve))
         # The importances' standard errors assume that each row is held out once.
         if fold.repeat == 0:
             n_predictions = prediction_budget(training.n_rows)
             self._add_importances(fitted, held_out, n_predictions, seconds_per_row, context)
+
+    def add_record(self, training: TrainingSet, **fields: Any) -> None:
+        rates = training.as_rates()
+        by_level = {each.level: each.objective for each in self.plan.pipelines}
+        self.records.append(
+            {level: FoldRecord.of(rates, each, **fields) for level, each in by_level.items()}
+        )
 
     def _add_importances(
         self,
@@ -176,6 +210,7 @@ class _FoldResults:
             held_out,
             columns,
             n_predictions=n_predictions,
+            objective=fitted.pipeline.choice,
             seed=context.seed,
             n_threads=context.n_threads,
         )
@@ -287,8 +322,10 @@ def _on_reported_scale(plan: TrainingPlan, fit: FittedModel, results: _FoldResul
 def _trained_model(
     plan: TrainingPlan, served: FittedModel, results: _FoldResults, threshold: float | None
 ) -> TrainedModel:
-    request = plan.request.model_dump(mode="json") | served.pipeline.resolved()
-    if not plan.request.compares:
+    request = plan.request.model_dump(mode="json")
+    if plan.request.compares:
+        request |= served.pipeline.resolved()
+    else:
         request["calibration"] = calibration_for(plan.request, served.pipeline, plan.data)
     predictor = served.decision.wrap(served.predictor)
     try:
@@ -304,11 +341,23 @@ def _trained_model(
         threshold=threshold,
         cost_sensitive=served.decision.cost_sensitive,
         request=request,
+        objective=_served_objective(plan, served),
         choices=served.tuning.choices if served.tuning else None,
         permutation=average_importances(results.permutations),
         background=background_for(predictor, data, plan.schema.feature_columns),
         training_hashes=served.training_hashes,
     )
+
+
+def _served_objective(plan: TrainingPlan, served: FittedModel) -> dict[str, Any] | None:
+    """If the candidates differ in objective, the reason also says how they were ranked."""
+    objective = served.pipeline.objective
+    if objective is None or all(
+        each.choice in (None, served.pipeline.choice) for each in plan.pipelines
+    ):
+        return objective
+    assert served.comparison is not None
+    return objective | {"reason": f"{objective['reason']} {served.comparison.describe_ranking()}"}
 
 
 def _dependence(
@@ -327,15 +376,19 @@ def _held_out_scores(
     plan: TrainingPlan, served: FittedModel, results: _FoldResults
 ) -> HeldOutScores:
     """All folds' scores. A binary task gets one threshold, for both the report and serving."""
-    goal = plan.request.threshold
+    goal, objective = plan.request.threshold, _served_objective(plan, served)
     scores = collect_scores(
         results.predictions,
         plan.validation_rows or plan.rows,
         plan.target,
         validation=plan.validation.model_dump(exclude_none=True) | {"reason": plan.reason},
         beta=getattr(goal, "beta", 1.0),
-        folds=results.records,
-        learning_curve=results.curves,
+        objective=objective,
+        folds=[by_level[served.pipeline.level] for by_level in results.records],
+        # A fold that selected another objective has its curve in another loss.
+        learning_curve=[
+            curve for of, curve in results.curves if of.choice == served.pipeline.choice
+        ],
         leaderboard=served.comparison.leaderboard() if served.comparison else [],
     )
     threshold, choice = served.decision.threshold, None
@@ -357,6 +410,10 @@ def _result_warnings(
     plan: TrainingPlan, served: FittedModel, scores: HeldOutScores
 ) -> list[WarningItem]:
     warnings = served.comparison.warnings() if served.comparison else []
+    if plan.validation_rows is not None:
+        warnings += check_evaluation_targets(
+            served.pipeline.choice, plan.validation_rows, plan.target.name
+        )
     if scores.threshold_choice and scores.threshold_choice.shortfall:
         warnings.append(warn("threshold_not_met", scores.threshold_choice.shortfall))
     if served.decision.calibrator is None and served.pipeline.shifts_priors(plan.data):

@@ -16,16 +16,17 @@ from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import (
-    DEFAULT_METRICS,
     HeldOutScores,
     LeaderboardRow,
     comparable_values,
+    default_metric,
     metric_direction,
     metric_value,
     paired_difference,
 )
 from woodlot.evaluation.splits import holdout
 from woodlot.training.decisions import RawOutputs, collect_scores, fit_decision_rule, threshold_for
+from woodlot.training.objectives import ranking_objective
 from woodlot.training.pipeline import Pipeline, PipelineFit
 from woodlot.training.plan import TrainingPlan
 from woodlot.training.rows import LabelledRows
@@ -73,7 +74,8 @@ class Comparison:
 
     def __init__(self, plan: TrainingPlan, data: TrainingSet, folds: Sequence[Fold]) -> None:
         self._plan, self._data, self._folds = plan, data, folds
-        self._metric = plan.request.metric or DEFAULT_METRICS[plan.target.task]
+        self._objective = ranking_objective(plan.pipelines, plan.request.metric)
+        self._metric = plan.request.metric or default_metric(plan.target.task, self._objective)
         self._undefined_metric: str | None = None
         self._trials = [Trial(pipeline) for pipeline in plan.pipelines]
         self._is_halving = (
@@ -106,6 +108,14 @@ class Comparison:
         ranked = self._ranked()
         best = self._scores(ranked[0])
         return [self._leaderboard_row(trial, ranked[0], best) for trial in ranked]
+
+    def describe_ranking(self) -> str:
+        """A sentence on the metric, for candidates whose objectives differ."""
+        metric, objective = self._metric, self._objective
+        if objective is not None and metric.startswith(("deviance", "pinball")):
+            params = "".join(f", {name} {value:g}" for name, value in objective["params"].items())
+            metric += f" ({objective['name']}{params})"
+        return f"The candidates differ in objective, and were all ranked by {metric}."
 
     def warnings(self) -> list[WarningItem]:
         found = []
@@ -166,6 +176,7 @@ class Comparison:
             self._plan.target,
             validation={"method": self._plan.validation.method},
             beta=getattr(request.threshold, "beta", 1.0),
+            objective=self._objective,
         )
         if request.threshold is None:
             return scores

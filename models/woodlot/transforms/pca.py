@@ -51,9 +51,9 @@ class Rotated(Predictor, kind="rotated"):
     inner: Predictor
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        return self.inner.predict(self.rotate(values), n_threads)
+        return self.inner.predict(self._rotated(values), n_threads)
 
-    def rotate(self, values: Array) -> Array:
+    def _rotated(self, values: Array) -> Array:
         """The features that `inner` reads."""
         return _rotate(values, self.numeric, self.flagged, self.centres, self.scales, self.axes)
 
@@ -88,7 +88,9 @@ class Rotated(Predictor, kind="rotated"):
         components = [DerivedFeature(f"component {i + 1}") for i in range(self.axes.shape[1])]
         indicators = [MissingIndicator(feature) for feature in self.flagged.tolist()]
         categorical = np.delete(np.arange(n_features), self.numeric).tolist()
-        return [ChildPredictor(self.inner, [*components, *indicators, *categorical])]
+        features: list[int | DerivedFeature | MissingIndicator]
+        features = [*components, *indicators, *categorical]
+        return [ChildPredictor(self.inner, features, compute_features=self._rotated)]
 
     def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
         numeric = features.columns(self.numeric)

@@ -136,7 +136,8 @@ def is_sorted_like_target(column: SampledColumn, sample: TableSample, *, is_feat
 
     A running total also rises with its date, but that is real leakage if the date is a feature.
     """
-    targets = sample.targets[np.argsort(rank_in_time(column.cells), kind="stable")]
+    order = np.argsort(rank_in_time(column.cells), kind="stable")
+    targets = (sample.targets if sample.totals is None else sample.totals)[order]
     if sample.n_classes:
         return bool(np.count_nonzero(np.diff(targets)) < sample.n_classes)
     return is_monotonic(targets) and not is_feature

@@ -22,6 +22,8 @@ _MAX_CELLS = 4_000_000
 _N_RUNS = 20
 _MAX_CLASSES = 10
 _MAX_DISORDER = 0.01
+_PRIOR_EXPOSURE = 0.25
+"""As a fraction of the median exposure."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +64,15 @@ class SampledColumn:
 
 @dataclass(frozen=True, eq=False)
 class TableSample:
-    """Sampled rows in the file's order, with all columns but the target and the weight."""
+    """Sampled rows in the file's order, with all columns but the target and per-row inputs."""
 
     table: Table
     targets: Array
-    """Regression targets, or class indices by falling frequency with the rarest classes merged."""
+    """Amounts or rates, or class indices by falling frequency with the rarest classes merged."""
     n_classes: int
     has_all_rows: bool
+    totals: Floats | None = None
+    """With an exposure, the target column itself."""
 
     @classmethod
     def of(
@@ -79,7 +83,7 @@ class TableSample:
         only: set[str] | None = None,
     ) -> Self:
         """`only` limits the columns that are read. It does not change which rows are sampled."""
-        excluded = {request.target, *input_columns(dict(request)).values()}
+        excluded = {request.target, request.exposure, *input_columns(dict(request)).values()}
         names = [column.name for column in source.header.columns if column.name not in excluded]
         size = int(np.clip(_MAX_CELLS // len(names), MIN_SAMPLE_ROWS, _MAX_ROWS))
         rows = _evenly_spaced_runs(labelled.data.n_rows, size)
@@ -88,6 +92,8 @@ class TableSample:
         table = source.take(names, labelled.positions[rows]) if names else source.header.select([])
         table = table.with_case_merged()
         targets, has_all_rows = labelled.data.targets[rows], len(rows) == labelled.data.n_rows
+        if (exposures := labelled.data.exposures) is not None:
+            return cls(table, _smoothed_rates(targets, exposures[rows]), 0, has_all_rows, targets)
         if not labelled.data.n_classes:
             return cls(table, targets.astype(np.float64), 0, has_all_rows)
         targets = targets.astype(np.int64)
@@ -119,6 +125,17 @@ def is_monotonic(values: Array) -> bool:
     in_order = np.sort(ranks)
     misplaced = min(np.abs(ranks - order).sum() for order in (in_order, in_order[::-1]))
     return bool(misplaced < _MAX_DISORDER * np.abs(in_order - in_order[::-1]).sum())
+
+
+def _smoothed_rates(totals: Floats, exposures: Floats) -> Floats:
+    """Each row's rate, shrunk towards the mean rate where its exposure is small.
+
+    An entity's totals are alike merely because its size is. Raw rates would let one claim in a few
+    days outweigh all other rows, because the leakage tests have no weights.
+    """
+    prior = _PRIOR_EXPOSURE * np.median(exposures)
+    rates: Floats = (totals + prior * totals.sum() / exposures.sum()) / (exposures + prior)
+    return rates
 
 
 def _evenly_spaced_runs(n_rows: int, size: int) -> Integers:
