@@ -27,6 +27,17 @@ def _customers(count):
     return rows
 
 
+def _policies(count):
+    random = np.random.default_rng(0)
+    rows = []
+    for _ in range(count):
+        age, area = int(random.integers(18, 80)), str(random.choice(["city", "town", "farm"]))
+        years = round(random.uniform(0.2, 3), 2)
+        claims = int(random.poisson(years * (1 + 2 * (area == "city")) * 60 / age))
+        rows.append({"age": age, "area": area, "years": years, "claims": claims})
+    return rows
+
+
 def as_csv(rows, **dialect):
     text = io.StringIO()
     writer = csv.DictWriter(text, rows[0], **dialect)
@@ -42,6 +53,7 @@ def read_csv(reply):
 
 ROWS = _customers(300)
 NEW_ROWS = _customers(420)[300:]
+POLICIES = _policies(300)
 CSV = as_csv(ROWS)
 WANT_CSV = {"Accept": "text/csv"}
 QUICK = {
@@ -50,6 +62,16 @@ QUICK = {
     "algorithm": "random_forest",
     "params": {"n_estimators": 10, "min_samples_leaf": 5},
 }
+CLAIMS = {
+    "target": "claims",
+    "features": ["age", "area"],
+    "exposure": "years",
+    "objective": "poisson",
+    "algorithm": "extreme_boosting",
+    "params": {"n_estimators": 15, "max_depth": 2},
+    "validation": {"method": "holdout"},
+}
+"""A model of `POLICIES`."""
 COSTLY = {
     "target": "mood",
     "algorithm": "decision_tree",

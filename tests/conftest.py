@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from tests.api import CSV, ok, trained
+from tests.api import CLAIMS, CSV, POLICIES, ok, trained
 from tests.servers import Server
 
 
@@ -35,3 +35,8 @@ def dataset_id(api):
 @pytest.fixture(scope="session")
 def model_id(api, dataset_id):
     return trained(api, dataset_id=dataset_id)
+
+
+@pytest.fixture(scope="session")
+def claims_model(api):
+    return trained(api, rows=POLICIES, **CLAIMS)

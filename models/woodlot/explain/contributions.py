@@ -71,7 +71,7 @@ class Explanation:
     @property
     def factors(self) -> dict[str, float] | None:
         """On the log scale, what each column multiplies the prediction by. Otherwise None."""
-        if self.scale != "log":
+        if self.scale != "log_value":
             return None
         return {name: float(np.exp(amount)) for name, amount in self.contributions.items()}
 

@@ -89,7 +89,7 @@ class ExplainedRows:
             columns["explanation_baseline"] = pa.array(self.baselines)
             columns["explanation_output"] = pa.array(self.outputs)
             by_prefix = {"contribution": self.contributions}
-            if self.scale == "log":
+            if self.scale == "log_value":
                 by_prefix["factor"] = np.exp(self.contributions)
             for prefix, amounts in by_prefix.items():
                 names = (f"{prefix}_{name}" for name in self.names)
@@ -112,7 +112,7 @@ class ExplainedRows:
             flat[f"{prefix}_column"] = names.take(pa.array(columns[:, rank], mask=is_absent))
             flat[f"{prefix}_value"] = values.take(positions[:, rank])
             flat[f"{prefix}_contribution"] = pa.array(amounts[:, rank], mask=is_absent)
-            if self.scale == "log":
+            if self.scale == "log_value":
                 flat[f"{prefix}_factor"] = pa.array(np.exp(amounts[:, rank]), mask=is_absent)
         return flat
 

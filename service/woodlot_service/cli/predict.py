@@ -58,7 +58,7 @@ def predict(
 
     With an exposure, the prediction is a total, and the rate and its contributions are per unit.
 
-    Where explanation_scale is log, a column multiplies the prediction by its factor.
+    Where explanation_scale is log_value, a column multiplies the prediction by its factor.
     """
     if as_json and output:
         raise typer.BadParameter("--json goes to stdout, so redirect that", param_hint="--output")

@@ -62,11 +62,11 @@ class RowExplanation(BaseModel):
     baseline: float
     contributions: dict[str, float] = Field(description="By column, largest magnitude first.")
     output: float = Field(
-        description="The score on `scale`, before any calibration. On the scale `log` it is the "
+        description="The score on `scale`, before any calibration. On `log_value` it is the "
         "logarithm of the prediction. With an exposure it is about the rate, not the total."
     )
     factors: dict[str, float] | None = Field(
-        None, description="On the scale `log`: what each column multiplies the prediction by."
+        None, description="On `log_value`: what each column multiplies the prediction by."
     )
 
 
@@ -74,7 +74,7 @@ class RowReason(BaseModel):
     column: str
     value: Any = Field(description="The cell as it was sent.")
     contribution: float = Field(
-        description="Positive, and on `explanation_scale`. On the scale `log`, the column "
+        description="Positive, and on `explanation_scale`. On the scale `log_value`, the column "
         "multiplies the prediction by exp(contribution)."
     )
 

@@ -8,9 +8,10 @@ import signal
 import subprocess
 from contextlib import suppress
 
+import pandas as pd
 import pytest
 
-from tests.api import COSTLY, CSV, ENDLESS, ROWS, as_csv, ok, trained
+from tests.api import COSTLY, CSV, ENDLESS, POLICIES, ROWS, as_csv, ok, trained
 from tests.servers import TIMEOUT_SECONDS, WOODLOT
 
 TREE = ["--algorithm=decision_tree", "--param=max_depth=3", "--features=months,plan"]
@@ -116,6 +117,22 @@ def test_predict_takes_its_options_and_shows_warnings(woodlot, model_id, tmp_pat
     assert result.stdout.splitlines()[1].startswith("7,Yes,")
     assert "contribution_plan" in result.stdout
     assert "'trial'" in result.stderr
+
+
+def test_predict_gives_reasons_and_bounds_for_any_number_of_rows(
+    woodlot, client, claims_model, tmp_path
+):
+    (few := tmp_path / "few.csv").write_bytes(as_csv(POLICIES))
+    (many := tmp_path / "many.csv").write_bytes(as_csv(POLICIES * 4))
+    options, before = ["--reasons=2", "--interval=0.8", "--explain"], list(client.datasets())
+
+    by_request, by_job = (woodlot("predict", claims_model, file, *options) for file in (few, many))
+
+    expected, found = (pd.read_csv(io.StringIO(each.stdout)) for each in (by_request, by_job))
+    assert {"rate", "upper", "reason_2_factor", "factor_age"} < set(found)
+    pd.testing.assert_frame_equal(found, pd.concat([expected] * 4, ignore_index=True))
+    assert list(client.datasets()) == before
+    assert "--json" in woodlot("predict", claims_model, many, *options, "--json", code=1).stderr
 
 
 @pytest.mark.parametrize(

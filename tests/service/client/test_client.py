@@ -176,6 +176,18 @@ def test_a_scored_workbook_leaves_no_dataset_behind(client, model_id, table, tmp
     assert {each.id for each in client.datasets()} == before
 
 
+def test_an_interrupted_workbook_leaves_nothing_behind(client, model_id, table, tmp_path):
+    def interrupt(job):
+        raise KeyboardInterrupt
+
+    before = list(client.datasets())
+    with pytest.raises(KeyboardInterrupt):
+        client.predict_to_file(
+            model_id, table, tmp_path / "a.xlsx", reasons=1, on_progress=interrupt
+        )
+    assert (list(client.datasets()), list(tmp_path.iterdir())) == (before, [table])
+
+
 def test_scoring_spoils_no_file(client, model_id, table, tmp_path):
     (tmp_path / "link.csv").symlink_to(table)
     unusable = {

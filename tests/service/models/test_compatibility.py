@@ -70,6 +70,11 @@ def alias_of(api, model_id):
 FLOOR_AS_CATEGORY = as_category("floor")
 SENTINEL = first_row_with(floor=-999) | {"reading": {"missing": "-999"}}
 MOOD = {"target": "mood"}
+SPEND = {"target": "spend", "algorithm": "extreme_boosting", "params": {"n_estimators": 2}}
+EXPOSED = SPEND | {
+    "rows": [row | {"years": 1 + row["floor"], "days": 30} for row in _TABLE],
+    "exposure": "years",
+}
 COMPATIBLE = {
     "fewer inputs": ({}, {"features": ["months"]}),
     "another threshold": ({}, {"threshold": {"method": "min_recall", "value": 0.99}}),
@@ -105,6 +110,13 @@ INCOMPATIBLE = {
     "another task": ({}, labelled(0, 1, task="regression"), "task is regression, not binary"),
     "another positive class": ({}, {"positive_class": "No"}, 'class "No", not "Yes"'),
     "booleans for integers": (labelled(0, 1), labelled(False, True), "false, true and lacks 0, 1"),
+    "another exposure": (EXPOSED, EXPOSED | {"exposure": "days"}, "the exposure 'days', but"),
+    "rates for totals": (EXPOSED, SPEND, "has no exposure, but the old one has the exposure"),
+    "a quantile for a mean": (
+        SPEND,
+        SPEND | {"objective": {"name": "quantile", "params": {"level": 0.9}}},
+        "predicts the 0.9 quantile, not the mean",
+    ),
     "other classes": (MOOD, MOOD | rewritten("mood", lambda mood: mood[:-1]), 'adds "cal"'),
 }
 
@@ -131,6 +143,18 @@ def test_an_incompatible_model_needs_force(api, base_model, before, after, cause
     forced = ok(api.put(path, json={"model_id": new, "force": True}))
     assert forced["model_id"] == new
     assert [cause in warning["message"] for warning in forced["warnings"]] == [True]
+
+
+@pytest.mark.parametrize(
+    "objectives",
+    [("squared", "poisson"), ("absolute", {"name": "quantile", "params": {"level": 0.5}})],
+)
+def test_objectives_that_estimate_the_same_are_compatible(api, objectives):
+    old, new = (
+        train(api, SPEND | {"target": "rent", "features": ["plan"], "objective": each})
+        for each in objectives
+    )
+    assert ok(api.put(alias_of(api, old), json={"model_id": new}))["warnings"] == []
 
 
 def test_probabilities_in_another_order_need_force(api, base_model):

@@ -7,8 +7,8 @@ import json
 import pandas as pd
 import pytest
 
-from tests.api import ok
-from tests.service.web.browsing import choose_file, download, download_scored, press, upload
+from tests.api import POLICIES, as_csv, ok
+from tests.service.web.browsing import choose_file, download, download_scored, pick, press, upload
 
 
 @pytest.mark.parametrize("delimiter", [";", "\t", "|"], ids=["semicolon", "tab", "bar"])
@@ -67,3 +67,18 @@ def test_a_scored_file_has_the_delimiter_and_decimal_mark_of_its_source(
     press(page, "Tables", "link")
     page.locator("tbody a").first.click()
     assert download_scored(page, "Download", delimiter=delimiter) == scored
+
+
+def test_a_scored_file_can_have_bounds_and_reasons(page, api, claims_model):
+    page.goto(f"/ui/models/{claims_model}/score")
+    pick(page, "Range", "Holds 80% of actual values")
+    page.get_by_label("Reasons").fill("1")
+    choose_file(page, as_csv(POLICIES[:9]))
+
+    scored = download_scored(page)
+
+    request = {"model_id": claims_model, "rows": POLICIES[:9], "interval": 0.8, "reasons": 1}
+    reply = ok(api.post("/predict", json=request))
+    assert [float(row["upper"]) for row in scored] == pytest.approx(reply["upper"])
+    columns = [reasons[0]["column"] if reasons else "" for reasons in reply["reasons"]]
+    assert [row["reason_1_column"] for row in scored] == columns

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.api import COSTLY, as_csv, ok, trained
+from tests.api import COSTLY, POLICIES, as_csv, ok, trained
 from tests.service.web.browsing import HOLDOUT, expect_problem_at, pick, press
 
 
@@ -22,6 +22,24 @@ def test_one_row_is_scored_and_explained(page, api, model_id):
     pushes = reply["explanations"][0]["contributions"]
     strongest_first = sorted(pushes, key=lambda name: -abs(pushes[name]))
     expect(page.locator("[data-reasons] bdi")).to_have_text(strongest_first)
+
+
+def test_a_count_is_shown_with_its_range_its_rate_and_factors(page, api, claims_model):
+    page.goto(f"/ui/models/{claims_model}/try")
+    request = {"model_id": claims_model, "rows": POLICIES[:1], "explain": True, "interval": 0.9}
+    reply = ok(api.post("/predict", json=request))
+    (rate,), (upper,), (explanation,) = reply["rates"], reply["upper"], reply["explanations"]
+
+    expect(page.locator("[data-certainty]")).to_contain_text(f"to {upper:.4g},")
+    expect(page.locator("[data-scale]")).to_contain_text(
+        re.compile(f"multiplies the rate.* {rate:.4g}")
+    )
+    factors = [f"\N{MULTIPLICATION SIGN}{each:.3g}" for each in explanation["factors"].values()]
+    expect(page.locator("[data-reasons] .numeric")).to_have_text(factors)
+
+    page.get_by_label("years").fill("")
+    press(page, "Predict")
+    expect_problem_at(page.get_by_label("years"), "exposure is empty")
 
 
 def test_trying_a_row_says_when_class_costs_pick_the_label(page, api, dataset_id):

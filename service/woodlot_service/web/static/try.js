@@ -78,14 +78,13 @@ function certainty({ classes, probabilities, positive_class: positive, scores, t
   return ranked.slice(0, 4).map(([label, chance]) => `${label} ${percent(chance)}`).join(" · ");
 }
 
-function scale({ class: label, scale: name, baseline, output }, { classes, probabilities, predictions, rates }) {
+function scale({ class: label, scale: name, baseline, output }, { classes, probabilities, rates }) {
   const fromTo = (shown) => `from ${shown(baseline)} for an average row to ${shown(output)}`;
   if (label === null) {
     const subject = rates ? "rate" : "prediction";
     // The mean of the logarithms gives a geometric mean, which is below the average.
-    if (name === "log") return `Each value multiplies the ${subject} by its factor, from ${rounded(Math.exp(baseline))} for a typical row to ${rounded(Math.exp(output))}.`;
-    const floor = output < 0 && (rates ?? predictions)[0] === 0 ? " This model predicts nothing below zero." : "";
-    return `Each value raises or lowers the ${subject}, ${fromTo(rounded)}.${floor}`;
+    if (name === "log_value") return `Each value multiplies the ${subject} by its factor, from ${rounded(Math.exp(baseline))} for a typical row to ${rounded(Math.exp(output))}.`;
+    return `Each value raises or lowers the ${subject}, ${fromTo(rounded)}.`;
   }
   const sides = `Values to the right speak for “${label}”, and those to the left against.`;
   if (!TO_PROBABILITY[name]) return `${sides} Together they move its raw score ${fromTo(rounded)}.`;
@@ -111,7 +110,7 @@ function reasons(template, { contributions, scale: scaleName }, cells) {
     const [bar, width] = [row.querySelector("rect"), (50 * Math.abs(contribution)) / largest];
     row.querySelector("bdi").textContent = name;
     row.querySelector(".hint").textContent = value;
-    row.querySelector(".numeric").textContent = (scaleName === "log" ? factor : signed)(contribution);
+    row.querySelector(".numeric").textContent = (scaleName === "log_value" ? factor : signed)(contribution);
     bar.setAttribute("class", contribution > 0 ? "raises" : "lowers");
     bar.setAttribute("x", `${contribution > 0 ? 50 : 50 - width}%`);
     bar.setAttribute("width", `${width}%`);
