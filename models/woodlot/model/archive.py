@@ -273,20 +273,21 @@ class _StoredObjective(ObjectiveChoice):
     reason: str
 
 
-def _objective_of(manifest: _Manifest) -> dict[str, Any] | None:
+def implied_objective(request: dict[str, Any]) -> dict[str, Any]:
     """Version 1 stored none. Its only losses besides squared error were `gradient_boosting`'s."""
+    if not request:
+        reason = "The model does not record it, so it is assumed."
+        return {"name": "squared", "params": {}, "reason": reason}
+    params = request.get("params", {}) if request.get("algorithm") == "gradient_boosting" else {}
+    name = params.get("loss", "squared").removesuffix("_error")
+    level = {"level": params["alpha"]} if name == "quantile" else {}
+    return {"name": name, "params": level, "reason": "It follows from the model's request."}
+
+
+def _objective_of(manifest: _Manifest) -> dict[str, Any] | None:
     if manifest.target.task != "regression":
         return None
-    stored, request = manifest.objective, manifest.request
-    if stored is None and not request:
-        stored = {"name": "squared", "reason": "The model does not record it, so it is assumed."}
-    elif stored is None:
-        params = (
-            request.get("params", {}) if request.get("algorithm") == "gradient_boosting" else {}
-        )
-        name = params.get("loss", "squared").removesuffix("_error")
-        level = {"level": params["alpha"]} if name == "quantile" else {}
-        stored = {"name": name, "params": level, "reason": "It follows from the model's request."}
+    stored = manifest.objective or implied_objective(manifest.request)
     objective = _StoredObjective.model_validate(stored)
     require(objective.name != "auto", "its objective is not settled")
     return objective.model_dump()

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from woodlot_service import vocabulary
 from woodlot_service.cli.metrics import MetricLabels, show_importances
 from woodlot_service.cli.options import (
     ApiKey,
@@ -90,7 +91,7 @@ def show_model(
             "Created": local_time(found.created_at),
             "Algorithm": found.algorithm,
             "Target": f"{found.target} ({found.task})",
-            "Objective": found.objective and _objective(found.objective),
+            "Objective": found.objective and vocabulary.objective(found.objective),
             "Exposure": found.exposure,
             "Classes": ", ".join(map(str, found.classes or ())),
             "Positive class": found.positive_class,
@@ -217,8 +218,3 @@ def _headline(client: "Client", model: "ModelSummary", labels: MetricLabels) -> 
 def _show_alias(alias: "Alias", as_json: bool) -> None:
     warn(alias.warnings)
     show_json(alias) if as_json else show(f"{alias.name} is now {alias.model_id}")
-
-
-def _objective(objective: dict[str, Any]) -> str:
-    params = (f"{name} {value:g}" for name, value in objective["params"].items())
-    return ", ".join([objective["name"], *params])

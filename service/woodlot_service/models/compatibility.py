@@ -13,6 +13,7 @@ from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import CellParser, UnreadableCellError
 from woodlot.schema.encoders import CategoryEncoder, ModelColumn, encoder_for
 from woodlot.schema.tables import match_names
+from woodlot_service.models.schemas import ModelObjective
 from woodlot_service.storage.tables import ModelRecord
 
 _TYPE_NAMES = {
@@ -157,12 +158,12 @@ def _exposure(name: str | None) -> str:
 
 def _estimate(model: ModelRecord) -> str:
     """What the predictions estimate. Squared error and the deviances all give the mean."""
-    match model.description.get("objective"):
-        case {"name": "absolute"} | {"name": "quantile", "params": {"level": 0.5}}:
+    match ModelObjective.of(model):
+        case ModelObjective(name="absolute") | ModelObjective(params={"level": 0.5}):
             return "the median"
-        case {"name": "quantile", "params": {"level": level}}:
+        case ModelObjective(name="quantile", params={"level": level}):
             return f"the {level} quantile"
-        case {"name": "huber"}:
+        case ModelObjective(name="huber"):
             return "Huber's robust mean"
     return "the mean"
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from woodlot.base.warnings import WarningItem
 from woodlot.explain.contributions import Method, Scale
 from woodlot.learners.boosting.tuning import TuningChoice
+from woodlot.model.archive import implied_objective
 from woodlot.schema import ColumnType, Label, Task
 from woodlot_service.http.fields import Name, Notes
 from woodlot_service.http.paging import Page
@@ -93,6 +94,13 @@ class ModelObjective(BaseModel):
     params: dict[str, float]
     reason: str | None = Field(None, description="Why it was chosen.")
 
+    @classmethod
+    def of(cls, record: ModelRecord) -> Self | None:
+        if record.summary["task"] != "regression":
+            return None
+        stored = record.description
+        return cls(**stored.get("objective") or implied_objective(stored["request"]))
+
 
 class ModelDetail(ModelInputs, ModelSummary):
     notes: str | None
@@ -112,7 +120,8 @@ class ModelDetail(ModelInputs, ModelSummary):
 
     @classmethod
     def in_full(cls, record: ModelRecord) -> Self:
-        return cls.of(record, **record.description, notes=record.notes, warnings=record.warnings)
+        details = record.description | {"objective": ModelObjective.of(record)}
+        return cls.of(record, **details, notes=record.notes, warnings=record.warnings)
 
 
 class Effects(BaseModel):
