@@ -157,6 +157,34 @@ def encode_features(estimator: Any, X: Any) -> FeatureMatrix:
     return _numeric_features(estimator, X, reset=False)
 
 
+def with_exposures(data: TrainingSet, exposure: Any) -> TrainingSet:
+    """Add the `exposure` of `fit`. A row with neither an exposure nor a target is left out."""
+    exposures = encode_exposures(exposure, data.n_rows, may_be_zero=data.targets == 0)
+    weights = data.weights * (exposures > 0)
+    if not weights.any():
+        raise InputError("invalid_exposure", "exposure must not be all zero")
+    return dataclasses.replace(data, weights=weights, exposures=np.where(exposures, exposures, 1.0))
+
+
+def encode_exposures(exposure: Any, n_rows: int, may_be_zero: Array | bool = False) -> Floats:
+    """Validate an `exposure` argument: one positive number, or one for each row."""
+    try:
+        exposures = np.asarray(exposure, np.float64)
+    except (TypeError, ValueError):
+        message = "exposure must hold each row's amount as a number, not a column's name or text"
+        raise InputError("invalid_exposure", message) from None
+    if exposures.shape not in ((), (n_rows,)):
+        message = f"exposure has the shape {exposures.shape}; expected ({n_rows},)"
+        raise InputError("invalid_exposure", message)
+    exposures = np.broadcast_to(exposures, n_rows)
+    is_valid = np.isfinite(exposures) & ((exposures > 0) | (may_be_zero & (exposures == 0)))
+    if not is_valid.all():
+        row = int(is_valid.argmin())
+        problem = f"row {row} (counting from 0) has {exposures[row]:g}"
+        raise InputError("invalid_exposure", f"exposure must be above zero, but {problem}")
+    return exposures
+
+
 def _merge_case_variants(classes: Array, indices: Array) -> tuple[Array, Array]:
     """Merge labels such as "Yes" and "yes" into one class, under the most frequent spelling."""
     labels = classes.tolist()

@@ -21,9 +21,15 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import emit_warnings
-from woodlot.estimator import Estimator, encode_features, encode_training_set
-from woodlot.objectives import Objective, default_objective
-from woodlot.objectives.choice import ObjectiveChoice
+from woodlot.estimator import (
+    Estimator,
+    encode_exposures,
+    encode_features,
+    encode_training_set,
+    with_exposures,
+)
+from woodlot.objectives import REGRESSION_OBJECTIVES, SecondOrderObjective, default_objective
+from woodlot.objectives.choice import SQUARED, ObjectiveChoice
 from woodlot.parameters import NonNegative, about
 from woodlot.predictor import Predictor
 from woodlot.runtime.threads import thread_count
@@ -61,25 +67,34 @@ class Learner(Estimator):
     """True if the learner has an `oob_score` parameter, and so supports out-of-bag validation."""
     _can_stream: ClassVar[bool] = False
     """True if `_learn` accepts rows that are streamed from disk or spread over a cluster."""
+    _takes_any_objective: ClassVar[bool] = False
+    """True if a regressor's `_learn` minimises `_objective`. The others know only squared error."""
 
     # Set by a fit. An annotation would make these parameters, so they are typed with `cast`.
     _n_members = cast("int | None", None)
     """How many members a forest or bagging fitted within the time limit."""
     _tuning = cast("Tuning | None", None)
     """What a learner that tunes itself chose."""
+    _chosen = cast("ObjectiveChoice | None", None)
+    """What `fit` took a regressor's objective "auto" to mean."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on an array or a data frame. Missing values and categories need no preprocessing."""
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, exposure: Any = None) -> Self:
         self._check_parameters()
         # If this fit fails, the previous predictor must not be used with the new columns.
         self.__dict__.pop("_predictor", None)
-        self._target_name = getattr(y, "name", None)
+        self._target_name, self._chosen = getattr(y, "name", None), None
         classify = isinstance(self, Classifier)
         data = encode_training_set(self, X, y, sample_weight, classify=classify)
         if isinstance(self, Classifier):
             self._positive_index = self._choose_positive_index(data)
             data = replace(data, positive_index=self._positive_index)
         context = self._root_context()
+        if isinstance(self, Regressor):
+            data = self._settle_objective(data, exposure, context)
         self._predictor = self._fit_encoded(data, context)
         emit_warnings(context.warnings)
         return self
@@ -117,7 +132,7 @@ class Learner(Estimator):
 
     def _check_data(self, data: TrainingSet) -> None:
         """Raise an `InputError` for parameters that do not suit these rows."""
-        self._objective(data).check_targets(data.targets)
+        self._settled_objective().check_targets(data.targets)
         with np.errstate(over="ignore"):
             max_weight = self._class_weighted(data).weights.max()
         if max_weight == 0:
@@ -131,13 +146,27 @@ class Learner(Estimator):
     ) -> tuple[ObjectiveChoice, str]:
         """What a regressor will minimise on these rows, never "auto", and a sentence on why.
 
-        `data` holds totals and their exposures, not yet rates.
+        `data` holds totals and their exposures, not yet rates. Only `fit` and a job call this, so
+        in a nested learner "auto" is squared error.
         """
-        raise NotImplementedError
+        if (given := self._given_objective()).name != "auto":
+            return given, "It was asked for."
+        return SQUARED, "It is this algorithm's default."
 
-    def _objective(self, data: TrainingSet) -> Objective:
+    def _given_objective(self) -> ObjectiveChoice:
+        """The objective that the parameters name. Only regressors declare `objective`."""
+        return ObjectiveChoice.of(getattr(self, "objective", "auto"))
+
+    def _settled_objective(self) -> ObjectiveChoice:
+        given = self._given_objective()
+        return (self._chosen or SQUARED) if given.name == "auto" else given
+
+    def _objective(self, data: TrainingSet) -> SecondOrderObjective:
         """The loss that a booster minimises. Its `metric` is that of the learning curve."""
-        return default_objective(data.n_classes)
+        if data.n_classes:
+            return default_objective(data.n_classes)
+        choice = self._settled_objective()
+        return REGRESSION_OBJECTIVES[choice.name](data, **choice.params)
 
     def _tunes_itself(self) -> bool:
         """Whether the learner chooses its own number of rounds, and records that in `_tuning`."""
@@ -289,15 +318,57 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
         ),
     ] = "auto"
 
-    def _choose_objective(
-        self, data: TrainingSet, context: FitContext
-    ) -> tuple[ObjectiveChoice, str]:
-        if (given := ObjectiveChoice.of(self.objective)).name != "auto":
-            return given, "It was asked for."
-        return ObjectiveChoice(name="squared"), "It is the default of this algorithm."
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
+        """Fit on an array or a data frame. `objective_` then says what was minimised, and why.
 
-    def predict(self, X: Any) -> Floats:
-        return self._predict_outputs(X)[:, 0]
+        `exposure` is an amount for each row, such as years insured, to which `y` is proportional.
+        """
+        return self._fit(X, y, sample_weight, exposure)
+
+    def predict(self, X: Any, *, exposure: Any = None) -> Floats:
+        """Each row's value. After a fit with `exposure` that is needed here too; 1 gives rates."""
+        values = self._predict_outputs(X)[:, 0]
+        if self._has_exposure and exposure is None:
+            message = "the model was fitted with an exposure; pass one, or exposure=1 for rates"
+            raise InputError("invalid_exposure", message)
+        if exposure is None:
+            return values
+        if not self._has_exposure:
+            raise InputError("invalid_exposure", "the model was fitted without an exposure")
+        return values * encode_exposures(exposure, len(values))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
+        """The R² of the predictions."""
+        if exposure is None:
+            return float(super().score(X, y, sample_weight))
+        actual = np.ravel(y)
+        guesses = self.predict(X, exposure=exposure), np.average(actual, weights=sample_weight)
+        error, variance = (
+            np.average((actual - each) ** 2, None, sample_weight) for each in guesses
+        )
+        return float(1 - error / variance) if variance else float(not error)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        name = self._given_objective().name
+        if name not in ("auto", "squared") and not self._takes_any_objective:
+            raise InputError(
+                "invalid_parameter",
+                f"{type(self).__name__} minimises only squared error; for objective {name!r}, use "
+                "the algorithm 'auto', 'extreme_boosting' or 'gradient_boosting'",
+            )
+
+    def _settle_objective(
+        self, data: TrainingSet, exposure: Any, context: FitContext
+    ) -> TrainingSet:
+        """Choose the objective of a library fit, and return the rows as the learner takes them."""
+        self._has_exposure = exposure is not None
+        if self._has_exposure:
+            data = with_exposures(data, exposure)
+        self._chosen, reason = self._choose_objective(data, context)
+        self._chosen.check_targets(data.targets)
+        self.objective_ = self._chosen.model_dump() | {"reason": reason}
+        return data.as_rates().with_mean_weight_one() if self._has_exposure else data
 
 
 def is_unequal_mapping(by_label: object, n_classes: int) -> bool:

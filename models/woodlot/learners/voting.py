@@ -13,6 +13,7 @@ from woodlot.base.errors import InputError
 from woodlot.base.onnx_graph import Tensor
 from woodlot.learners.base import Classifier, Regressor
 from woodlot.learners.meta_estimators import HeterogeneousEnsemble
+from woodlot.objectives.links import LINKS
 from woodlot.parameters import NonNegative, about
 from woodlot.predictor import AdditiveTerm, ChildPredictor, Predictor, normalised, require
 
@@ -69,7 +70,8 @@ class Vote(Predictor, kind="vote"):
         ]
         terms = [term for member_terms in by_member for term in member_terms]
         # An average of probabilities is not additive in the members' log odds.
-        is_additive = len(terms) == 1 or all(term.predictor.link == "identity" for term in terms)
+        scales = {LINKS[term.predictor.link].scale for term in terms}
+        is_additive = len(terms) == 1 or scales == {"value"}
         return terms if all(by_member) and is_additive else []
 
     def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:

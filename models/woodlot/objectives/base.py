@@ -3,7 +3,7 @@
 An `Objective` is enough for `gradient_boosting`, which fits CART trees to negative gradients and
 then refits each leaf. A `SecondOrderObjective` also works in `extreme_boosting` and `auto`. A new
 loss is normally a subclass of the latter with a `link`, a `metric`, `derivatives` and `row_losses`.
-A learner names its objective in `_objective`. `tests/objectives/poisson.py` is a whole example.
+`tests/objectives/pseudo_huber.py` is a whole example.
 
 Raw scores have the shape (outputs, rows). There is one output, except with three or more classes.
 """
@@ -38,9 +38,8 @@ class Objective(ABC):
     link: ClassVar[Link]
     metric: ClassVar[str]
     """The name of the entry in `evaluation/metrics.py` that the learning curve shows."""
-
-    def check_targets(self, targets: Array) -> None:  # noqa: B027 (most losses take any target)
-        """Raise an `InputError` for targets outside the loss's domain, such as negative counts."""
+    estimates_mean: ClassVar[bool] = False
+    """True if the predictions should add up to the targets' total."""
 
     def base_score(self, data: TrainingSet) -> Floats:
         """The best constant raw score of each output. By default, the link of the mean target."""
@@ -86,9 +85,10 @@ class SecondOrderObjective(Objective):
     max_step: float = math.inf
     """The largest absolute leaf value before shrinkage, like XGBoost's `max_delta_step`.
 
-    A log link needs one, such as 0.7. There a Newton step is about target / prediction, where the
-    right step is the log of that, so one large target would make the predictions overflow.
+    A loss needs one if its hessian vanishes far from the target, where a Newton step overshoots.
     """
+    information: float = 1.0
+    """What a row counts for when tuning decides whether a table is large. Zeros count for less."""
     max_gradient: ClassVar[float | None] = None
     """A bound on the absolute gradient of a row of weight 1, or None if there is none.
 
@@ -156,6 +156,10 @@ class SecondOrderObjective(Objective):
     def dispersion(self, best_metric_value: float) -> float:
         """What the loss is divided by to give a negative log likelihood, for blending."""
         return 1.0
+
+    def held_out_shift(self, scores: Floats, targets: Array, weights: Floats) -> float:
+        """What tuning adds to the base score, given the out-of-fold scores."""
+        return 0.0
 
     def _derivatives_at(self, scores: Floats, targets: Array) -> tuple[Floats, Floats]:
         """The gradients and hessians of an objective with one output."""

@@ -98,6 +98,24 @@ class ObjectiveChoice(BaseModel):
         """The quantile that the objective estimates, or None if it estimates no quantile."""
         return 0.5 if self.name == "absolute" else self.params.get("level")
 
+    def check_targets(self, targets: Floats) -> None:
+        """Raise an `InputError` for the first target outside the loss's domain, by its index."""
+        if not self.power:
+            return
+        is_outside = targets <= 0 if self.power == 2 else targets < 0
+        if is_outside.any():
+            row = int(is_outside.argmax())
+            needs = "above zero" if self.power == 2 else "of zero or more"
+            other = "squared" if targets.min() < 0 else "tweedie"
+            raise InputError(
+                "invalid_target",
+                f"objective {self.name!r} needs targets {needs}, but row {row} (counting from 0) "
+                f"has {targets[row]:g}; correct it, or set 'objective' to {other!r}",
+            )
+
+
+SQUARED = ObjectiveChoice(name="squared")
+
 
 def unit_deviances(actual: Floats, predicted: Floats, power: float) -> Floats:
     """Each row's Tweedie deviance. The power 0 is squared error, 1 is Poisson and 2 is gamma.

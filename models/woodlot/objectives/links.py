@@ -48,6 +48,21 @@ IDENTITY = Link(
     inverse_to_onnx=lambda scores: scores,
     scale="value",
 )
+NON_NEGATIVE = Link(
+    name="non_negative",
+    forward=_unchanged,
+    inverse=lambda scores: np.maximum(scores, 0.0),
+    inverse_to_onnx=lambda scores: (scores >= 0.0).choose(scores, 0.0),
+    scale="value",
+)
+LOG = Link(
+    name="log",
+    # A fold may hold only zeros, and its base score must still be finite.
+    forward=lambda means: np.log(np.where(means == 0, 1e-300, means)),
+    inverse=np.exp,
+    inverse_to_onnx=lambda scores: scores.apply("Exp"),
+    scale="log_value",
+)
 LOGISTIC = Link(
     name="logistic",
     forward=logit,

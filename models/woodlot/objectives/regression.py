@@ -1,35 +1,25 @@
-"""Losses for numeric targets.
+"""The losses that estimate a numeric target's mean: squared error and the Tweedie deviances."""
 
-The quantile and Huber losses have no useful hessian, so only `gradient_boosting` takes them. Their
-leaves are refitted as in Friedman (2001).
-"""
+import math
 
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
-from woodlot.objectives.base import LeafRows, Mean, Objective, SecondOrderObjective
-from woodlot.objectives.links import IDENTITY
+from woodlot.objectives.base import LeafRows, Mean, SecondOrderObjective
+from woodlot.objectives.compiled import fast_exp
+from woodlot.objectives.links import IDENTITY, LOG
+
+_MAX_ROWS_PER_UNIT = 30
+_MIN_INFORMATION = 0.2
 
 
-class _MeasuredByRmse(Objective):
-    """A loss with the identity link, whose learning curve shows the RMSE."""
+class SquaredError(SecondOrderObjective):
+    """The loss is (score - target)^2. The derivatives are those of half of it, as in XGBoost."""
 
     link = IDENTITY
     metric = "rmse"
-
-    def metric_losses(self, scores: Floats, targets: Array) -> Floats:
-        squared_errors: Floats = (scores[0] - targets) ** 2
-        return squared_errors
-
-    def metric_value(self, mean: Mean) -> Mean:
-        root: Mean = mean**0.5
-        return root
-
-
-class SquaredError(_MeasuredByRmse, SecondOrderObjective):
-    """The loss is (score - target)^2. The derivatives are those of half of it, as in XGBoost."""
-
+    estimates_mean = True
     max_hessian = 1.0
 
     @staticmethod
@@ -49,11 +39,15 @@ class SquaredError(_MeasuredByRmse, SecondOrderObjective):
         for row in range(len(targets)):
             losses[row] = (scores[0, row] - targets[row]) ** 2
 
+    def metric_value(self, mean: Mean) -> Mean:
+        root: Mean = mean**0.5
+        return root
+
     def dispersion(self, best_metric_value: float) -> float:
         """Twice the variance of Gaussian errors."""
         return 2 * best_metric_value**2
 
-    # The next three equal the defaults, and save their passes over the rows.
+    # The next four equal the defaults, and save their passes over the rows.
 
     def negative_gradients(self, scores: Floats, targets: Array, weights: Floats) -> Floats:
         residuals: Floats = targets - scores
@@ -67,80 +61,68 @@ class SquaredError(_MeasuredByRmse, SecondOrderObjective):
     def mean_hessian(self, data: TrainingSet) -> float:
         return 1.0
 
-
-class QuantileLoss(_MeasuredByRmse):
-    """The pinball loss times `factor`. With level 0.5 and factor 2 it is the absolute error."""
-
-    def __init__(self, level: float, factor: float = 1.0) -> None:
-        self._level, self._factor = level, factor
-
-    def base_score(self, data: TrainingSet) -> Floats:
-        return _target_quantile(data, self._level)
-
-    def mean_loss(self, scores: Floats, targets: Array, weights: Floats) -> float:
-        residuals = targets - scores[0]
-        return float(np.average(self._slopes(residuals) * residuals, weights=weights))
-
-    def negative_gradients(self, scores: Floats, targets: Array, weights: Floats) -> Floats:
-        residuals = targets - scores
-        slopes = self._slopes(residuals)
-        # Many targets can equal the score exactly, as zeros often do. They need another gradient
-        # than the targets above the score, or no split would ever separate the two.
-        is_exact = residuals == 0
-        if np.count_nonzero(is_exact) > 1:
-            slopes[is_exact] = 0.0
-        return slopes
-
-    def leaf_values(
-        self, leaves: LeafRows, scores: Floats, targets: Array, negative_gradients: Floats
-    ) -> Floats:
-        return leaves.quantiles((targets - scores)[leaves.rows], self._level)
-
-    def _slopes(self, residuals: Floats) -> Floats:
-        return self._factor * np.where(residuals >= 0, self._level, self._level - 1)
+    def metric_losses(self, scores: Floats, targets: Array) -> Floats:
+        squared_errors: Floats = (scores[0] - targets) ** 2
+        return squared_errors
 
 
-class HuberLoss(_MeasuredByRmse):
-    """Quadratic for residuals up to delta, and linear beyond it.
+class TweedieDeviance(SecondOrderObjective):
+    """The deviance of counts and amounts under a log link. Power 1 is Poisson, and 2 is gamma.
 
-    `negative_gradients` sets delta to the `level` quantile of each round's absolute residuals, so
-    an instance serves one fit.
+    The derivatives are scaled so that the hessians add up to the number of nonzero targets. For
+    rare claims that is Poisson's own scale, and it frees the penalties from the target's unit.
     """
 
-    def __init__(self, level: float) -> None:
-        self._level, self._delta, self._first_delta = level, 0.0, 0.0
+    link = LOG
+    metric = "deviance"
+    estimates_mean = True
 
-    def base_score(self, data: TrainingSet) -> Floats:
-        return _target_quantile(data, 0.5)
+    def __init__(self, data: TrainingSet, power: float) -> None:
+        has_weight, unit, self._penalty = data.weights > 0, 1.0, 1.0
+        if n_nonzero := np.count_nonzero(has_weight & (data.targets > 0)):
+            nonzero = float(n_nonzero / np.count_nonzero(has_weight))
+            mean = np.average(data.targets, weights=data.weights)
+            unit = float(nonzero * mean ** (power - 2))
+            self.information = max(nonzero, _MIN_INFORMATION)
+            variance = np.average((data.targets / mean - 1) ** 2, weights=data.weights)
+            self._penalty = float(np.clip(nonzero * variance, 1, _MAX_ROWS_PER_UNIT))
+        self.constants = power, unit
 
-    def mean_loss(self, scores: Floats, targets: Array, weights: Floats) -> float:
-        """Uses the first round's delta, because a shrinking delta lowers the loss by itself."""
-        errors = np.abs(targets - scores[0])
-        clipped = np.minimum(errors, self._first_delta)
-        return float(np.average(clipped * (errors - clipped / 2), weights=weights))
+    @staticmethod
+    def derivatives(
+        scores: Floats,
+        targets: Floats,
+        output: int,
+        constants: Floats,
+        gradients: Floats,
+        hessians: Floats,
+    ) -> None:
+        power, unit = constants[0], constants[1]
+        for row in range(len(targets)):
+            expected = unit * fast_exp((2 - power) * scores[row])
+            actual = unit * targets[row] * fast_exp((1 - power) * scores[row])
+            # The true hessian lies between the two, and equals their mean at the optimum. With the
+            # mean, a step is 2 (y - mu) / (y + mu), which never overshoots log(y / mu).
+            gradients[row], hessians[row] = expected - actual, (expected + actual) / 2
 
-    def negative_gradients(self, scores: Floats, targets: Array, weights: Floats) -> Floats:
-        residuals: Floats = targets - scores
-        errors = np.abs(residuals[0])
-        # A delta of zero would zero every gradient. In that case only nonzero errors are counted.
-        for counted_weights in (weights, weights * (errors > 0)):
-            self._delta = float(LeafRows.single(counted_weights).quantiles(errors, self._level)[0])
-            if self._delta:
-                break
-        self._first_delta = self._first_delta or self._delta
-        return residuals.clip(-self._delta, self._delta)
+    @staticmethod
+    def row_losses(scores: Floats, targets: Floats, constants: Floats, losses: Floats) -> None:
+        low, high = 1 - constants[0], 2 - constants[0]
+        for row in range(len(targets)):
+            score, target = scores[0, row], targets[row]
+            expected = fast_exp(high * score)
+            if target == 0:
+                losses[row] = 2 * expected / high
+                continue
+            # In this form the deviance stays precise as the power nears 1 or 2.
+            log_ratio = math.log(target) - score
+            first = math.expm1(low * log_ratio) / low if low else log_ratio
+            second = math.expm1(high * log_ratio) / high if high else log_ratio
+            losses[row] = 2 * expected * (fast_exp(log_ratio) * first - second)
 
-    def leaf_values(
-        self, leaves: LeafRows, scores: Floats, targets: Array, negative_gradients: Floats
-    ) -> Floats:
-        """The median residual, plus the mean of the clipped deviations from it."""
-        residuals = (targets - scores)[leaves.rows]
-        medians = leaves.quantiles(residuals, 0.5)
-        deviations = residuals - medians[leaves.leaf_of_row]
-        return medians + leaves.means(deviations.clip(-self._delta, self._delta))
+    def mean_hessian(self, data: TrainingSet) -> float:
+        """Penalties count nonzero targets, and more of them where those vary more than counts."""
+        return self._penalty
 
-
-def _target_quantile(data: TrainingSet, level: float) -> Floats:
-    """A weighted quantile of the targets. Where it falls between two targets, their midpoint."""
-    rows = LeafRows.single(data.weights)
-    return (rows.quantiles(data.targets, level) - rows.quantiles(-data.targets, 1 - level)) / 2
+    def dispersion(self, best_metric_value: float) -> float:
+        return 2 * best_metric_value

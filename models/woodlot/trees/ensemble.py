@@ -10,7 +10,7 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.onnx_graph import Tensor
 from woodlot.base.streams import StreamedArray
-from woodlot.objectives.links import LINKS
+from woodlot.objectives.links import LINKS, NON_NEGATIVE
 from woodlot.predictor import AdditivePredictor, Predictor, ShapValues, normalised, require
 from woodlot.trees.format import Trees
 from woodlot.trees.onnx import leaf_values, one_leaf_trees
@@ -93,7 +93,8 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
         expected, sums = tree_shap(trees, np.asarray(node_values), values, players, n_threads)
         baseline = (float((self.base * score_weights).sum()) + expected) / self.divisor
         scores = (self.raw_scores(values, n_threads) * score_weights).sum(axis=1)
-        return ShapValues(baseline, sums / self.divisor, scores), distinct
+        explained = ShapValues(baseline, sums / self.divisor, scores)
+        return _floored(explained) if self.link == NON_NEGATIVE.name else explained, distinct
 
     @property
     def shap_cost(self) -> int:
@@ -136,3 +137,11 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
                 min(values.min(), self.base.min()) >= 0 and max_score <= 1 + 1e-9,
                 "the trees' values are not class probabilities",
             )
+
+
+def _floored(raw: ShapValues) -> ShapValues:
+    """Shrink a row's contributions in proportion, so that they add up to its clipped prediction."""
+    baseline, outputs = max(raw.baseline, 0.0), np.maximum(raw.outputs, 0.0)
+    distances = raw.outputs - raw.baseline
+    factors = np.divide(outputs - baseline, distances, np.ones(len(outputs)), where=distances != 0)
+    return ShapValues(baseline, raw.contributions * factors[:, None], outputs)

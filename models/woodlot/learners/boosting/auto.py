@@ -10,8 +10,9 @@ from typing import Annotated
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, Regressor
-from woodlot.learners.boosting.second_order import RANDOMISED, Preset, SecondOrderLearner
-from woodlot.learners.boosting.tuning import LARGE_ROWS, tune
+from woodlot.learners.boosting.second_order import RANDOMISED, Preset
+from woodlot.learners.boosting.self_tuning import SelfTuningLearner
+from woodlot.learners.boosting.tuning import LARGE_ROWS
 from woodlot.objectives import SecondOrderObjective
 from woodlot.parameters import Positive, about
 from woodlot.trees.ensemble import TreeEnsemble
@@ -48,7 +49,7 @@ _LARGE_TABLE_PRESETS = {
 }
 
 
-class _Auto(SecondOrderLearner):
+class _Auto(SelfTuningLearner):
     """After a fit, `choices_` lists each preset that was tried, with its rounds and weight."""
 
     time_limit: Annotated[
@@ -61,20 +62,27 @@ class _Auto(SecondOrderLearner):
     def _count_trees(self, n_classes: int) -> int:
         return NOMINAL_TREE_COUNT
 
+    def _root_context(self) -> FitContext:
+        return self._within_time_limit(super()._root_context())  # It covers the objective's trial.
+
     def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
-        if self.time_limit is not None:
-            end = time.monotonic() + self.time_limit
-            deadlines = min(context.deadline, end), min(context.hard_deadline, end)
-            context = context.with_deadlines(*deadlines).step(0, 1)
-        objective = self._objective(data)
-        model, self._tuning = tune(_presets_for, objective, data, self._rebalanced, context)
-        self.choices_ = self._tuning.choices
-        return model
+        return self._tune(self._presets_for, data, self._within_time_limit(context))
 
+    def _within_time_limit(self, context: FitContext) -> FitContext:
+        if self.time_limit is None:
+            return context
+        end = time.monotonic() + self.time_limit
+        deadlines = min(context.deadline, end), min(context.hard_deadline, end)
+        return context.with_deadlines(*deadlines).step(0, 1)
 
-def _presets_for(data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Preset]:
-    presets = _LARGE_TABLE_PRESETS if data.n_rows > LARGE_ROWS else _PRESETS
-    return {name: preset.scaled_for(data, objective) for name, preset in presets.items()}
+    def _presets_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Preset]:
+        is_large = data.n_rows * objective.information > LARGE_ROWS
+        presets = _LARGE_TABLE_PRESETS if is_large else _PRESETS
+        monotone = self._monotone(data)  # A blend with positive weights keeps the constraints.
+        return {
+            name: replace(preset.scaled_for(data, objective), monotone=monotone)
+            for name, preset in presets.items()
+        }
 
 
 class AutoClassifier(Classifier, _Auto):

@@ -10,21 +10,23 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from woodlot.base.arrays import Floats, Integers
+from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.base.errors import InputError, did_you_mean
+from woodlot.base.errors import InputError
 from woodlot.evaluation.splits import holdout
 from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, ClassWeight, Regressor
+from woodlot.learners.boosting.intercept import with_matching_total
 from woodlot.learners.boosting.rounds import boost
 from woodlot.learners.boosting.second_order import (
     RANDOMISED,
     Preset,
-    SecondOrderLearner,
     SecondOrderRun,
 )
-from woodlot.learners.boosting.tuning import MAX_ROUNDS, tune
+from woodlot.learners.boosting.self_tuning import SelfTuningLearner
+from woodlot.learners.boosting.tuning import MAX_ROUNDS
 from woodlot.objectives import SecondOrderObjective
+from woodlot.objectives.links import LOG
 from woodlot.parameters import (
     Count,
     Fraction,
@@ -37,7 +39,6 @@ from woodlot.parameters import (
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED
 
-_Direction = Annotated[int, Field(ge=-1, le=1)]
 _SizeLimit = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 _TUNED_PRESET = replace(
@@ -50,7 +51,7 @@ _TUNED_PRESET = replace(
 )
 
 
-class ExtremeBoosting(SecondOrderLearner):
+class ExtremeBoosting(SelfTuningLearner):
     """The parameters and the fit that the classifier and the regressor share."""
 
     _accepts_sparse = True
@@ -108,13 +109,6 @@ class ExtremeBoosting(SecondOrderLearner):
     colsample_bynode: Annotated[
         Fraction, about("The fraction of a level's features drawn for each split.")
     ] = 1.0
-    monotone_constraints: Annotated[
-        dict[str, _Direction] | list[_Direction] | None,
-        about(
-            "By feature name, or as a list in the features' order: 1 if the prediction may only "
-            "rise with the feature, -1 if it may only fall, and 0 for no constraint."
-        ),
-    ] = None
     tree_method: Annotated[
         Literal["hist", "approx", "exact"],
         about("'hist' bins the features once, 'approx' before each tree, and 'exact' not at all."),
@@ -147,10 +141,13 @@ class ExtremeBoosting(SecondOrderLearner):
                 f"base_score must be a value that the model can predict, not {self.base_score}"
             )
             raise InputError("invalid_parameter", message)
-        self._monotone(data)
 
     def _tunes_itself(self) -> bool:
         return self.early_stopping_rounds is None and self.n_estimators is None
+
+    def _chooses_objective(self) -> bool:
+        """These three are in the units of squared error, so setting one asks for that loss."""
+        return self._tunes_itself() and self.base_score is None and not self.gamma + self.reg_alpha
 
     def _count_trees(self, n_classes: int) -> int:
         if self.n_estimators is None:
@@ -164,9 +161,7 @@ class ExtremeBoosting(SecondOrderLearner):
             return self._boost(data.take(train), data.take(held), context)
         if not self._tunes_itself():
             return self._boost(data, None, context)
-        objective = self._objective(data)
-        model, self._tuning = tune(self._presets_for, objective, data, self._rebalanced, context)
-        self.choices_ = self._tuning.choices
+        model = self._tune(self._presets_for, data, context)
         self.best_iteration_ = len(model.trees) // len(model.base) - 1
         self.validation_losses_ = np.zeros(0)
         return model
@@ -180,7 +175,10 @@ class ExtremeBoosting(SecondOrderLearner):
         run = SecondOrderRun(preset, objective, data, validation, max_rounds, context)
         n_rounds, losses = boost([run], context, self.early_stopping_rounds)
         self.best_iteration_, self.validation_losses_ = n_rounds - 1, np.array(losses)
-        return run.model(n_rounds)
+        model = run.model(n_rounds)
+        if objective.link is LOG and self.base_score is None:
+            return with_matching_total(model, data, context.n_threads)
+        return model
 
     def _presets_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Preset]:
         """The single preset whose rounds are tuned."""
@@ -206,39 +204,6 @@ class ExtremeBoosting(SecondOrderLearner):
         score = self._objective(data).link.forward(np.array([float(self.base_score)]))
         return -score if data.n_classes and not data.positive_index else score
 
-    def _monotone(self, data: TrainingSet) -> Integers:
-        """Check `monotone_constraints`, and return each feature's constraint on the raw score.
-
-        The raw score is the second class's log odds, so the signs flip if the first is positive.
-        """
-        given, n_features = self.monotone_constraints, data.features.n_features
-        if isinstance(given, dict):
-            for name in given:
-                if name not in data.feature_names:
-                    hint = did_you_mean(name, data.feature_names)
-                    raise _bad_constraint(f"names {name!r}, which is not a feature{hint}")
-            given = [given.get(name, 0) for name in data.feature_names] if given else None
-        directions = np.zeros(n_features, np.int64) if given is None else np.array(given, np.int64)
-        if len(directions) != n_features:
-            raise _bad_constraint(f"has {len(directions)} entries for {n_features} features")
-        if directions.any() and data.n_classes > 2:
-            raise _bad_constraint("needs a binary or numeric target")
-        for feature in np.flatnonzero(directions * data.features.category_counts).tolist():
-            name = data.feature_names[feature]
-            raise _bad_constraint(f"cannot apply to {name!r}, whose categories have no order")
-        for feature, kind in enumerate(data.features.kinds):
-            if directions[feature] and kind == "date":
-                name = data.feature_names[feature]
-                raise _bad_constraint(
-                    f"cannot apply to {name!r}, as a date's month, day and weekday are features "
-                    "too; send the date as a number, such as a count of days"
-                )
-        return directions if data.positive_index else -directions
-
-
-def _bad_constraint(problem: str) -> InputError:
-    return InputError("invalid_parameter", f"monotone_constraints {problem}")
-
 
 class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):
     """XGBoost's method for the log loss."""
@@ -252,14 +217,13 @@ class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):
         return bool(self.scale_pos_weight != 1) or super()._has_own_class_costs(n_classes)
 
     def _parameters_about_positive_class(self) -> list[str]:
-        constraints = self.monotone_constraints
-        directions = list(constraints.values()) if isinstance(constraints, dict) else constraints
         is_set = {
-            "monotone_constraints": directions is not None and any(directions),
             "scale_pos_weight": self.scale_pos_weight != 1,
             "base_score": self.base_score not in (None, 0.5),
         }
-        return [name for name in is_set if is_set[name]]
+        return super()._parameters_about_positive_class() + [
+            name for name in is_set if is_set[name]
+        ]
 
     def _class_weighted(self, data: TrainingSet) -> TrainingSet:
         data = super()._class_weighted(data)
@@ -273,4 +237,4 @@ class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):
 
 
 class ExtremeBoostingRegressor(Regressor, ExtremeBoosting):
-    """XGBoost's method for the squared error."""
+    """XGBoost's method for the mean, a quantile, counts or amounts."""

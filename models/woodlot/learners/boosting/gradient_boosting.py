@@ -4,7 +4,7 @@ Each round fits a CART regression tree to the objective's negative gradients, an
 refits the value of every leaf.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -14,8 +14,10 @@ from pydantic import Field
 from woodlot.base.arrays import Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
+from woodlot.base.errors import InputError
 from woodlot.evaluation.splits import holdout
 from woodlot.learners.base import ClassWeight, Regressor
+from woodlot.learners.boosting.intercept import with_matching_total
 from woodlot.learners.boosting.rounds import (
     BoostedClassifier,
     boost,
@@ -24,9 +26,11 @@ from woodlot.learners.boosting.rounds import (
 )
 from woodlot.learners.bootstrap import subsample_weights
 from woodlot.learners.decision_tree import CartLearner, MaxBins, MaxDepth
-from woodlot.objectives import Objective
+from woodlot.objectives import SecondOrderObjective
 from woodlot.objectives.base import LeafRows
-from woodlot.objectives.regression import HuberLoss, QuantileLoss, SquaredError
+from woodlot.objectives.choice import ObjectiveChoice
+from woodlot.objectives.links import LOG
+from woodlot.objectives.robust import AdaptiveHuberLoss
 from woodlot.parameters import Count, Fraction, NonNegative, ProperFraction, TreeCount, about
 from woodlot.runtime.threads import run_all
 from woodlot.trees.ensemble import TreeEnsemble
@@ -35,18 +39,12 @@ from woodlot.trees.predict import Traverser
 
 _MIN_CELLS_TO_THREAD = 20_000
 
-_REGRESSION_LOSSES: dict[str, Callable[[float], Objective]] = {
-    "squared_error": lambda alpha: SquaredError(),
-    "absolute_error": lambda alpha: QuantileLoss(0.5, factor=2.0),
-    "huber": HuberLoss,
-    "quantile": QuantileLoss,
-}
-
 
 class _GradientBoosting(CartLearner):
     _rebalances_itself = True
     _adds_rounds = True
     _has_tree_per_class = True
+    _takes_any_objective = True
 
     n_estimators: Annotated[TreeCount, about("The number of boosting rounds.")] = 100
     # Above 2, each step overshoots by more than it corrects, and the scores overflow.
@@ -80,7 +78,10 @@ class _GradientBoosting(CartLearner):
         self.n_estimators_, self.best_iteration_ = n_rounds, n_rounds - 1
         self.validation_losses_ = np.array(losses)
         context.report_progress(1)
-        return run.model(n_rounds)
+        model = run.model(n_rounds)
+        if model.link == LOG.name:
+            return with_matching_total(model, data, context.n_threads)
+        return model
 
     def _split_off_validation(
         self, data: TrainingSet, context: FitContext
@@ -186,11 +187,11 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
 
 
 class GradientBoostingRegressor(Regressor, _GradientBoosting):
-    """Gradient boosting for the mean, the median or another quantile."""
+    """Gradient boosting for the mean, a quantile, counts or amounts."""
 
     loss: Annotated[
         Literal["squared_error", "absolute_error", "huber", "quantile"],
-        about("The loss to minimise."),
+        about("The loss to minimise, by scikit-learn's name. `objective` has more choices."),
     ] = "squared_error"
     alpha: Annotated[
         ProperFraction,
@@ -201,12 +202,25 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
     ] = 0.9
 
     def _inactive_parameters(self) -> dict[str, str]:
-        uses_alpha = self.loss in ("huber", "quantile")
+        uses_alpha = self.loss == "quantile" or self._given_objective().name == "huber"
         inactive = {} if uses_alpha else {"alpha": "the loss 'huber' or 'quantile'"}
         return super()._inactive_parameters() | inactive
 
-    def _objective(self, data: TrainingSet) -> Objective:
-        return _REGRESSION_LOSSES[self.loss](float(self.alpha))
+    def _given_objective(self) -> ObjectiveChoice:
+        given = super()._given_objective()
+        if self.loss == "squared_error":
+            return given
+        params = {"level": float(self.alpha)} if self.loss == "quantile" else {}
+        by_loss = ObjectiveChoice.of({"name": self.loss.removesuffix("_error"), "params": params})
+        if given.name != "auto" and given != by_loss:
+            message = f"loss {self.loss!r} and 'objective' ask for different losses; set only one"
+            raise InputError("invalid_parameter", message)
+        return by_loss
+
+    def _objective(self, data: TrainingSet) -> SecondOrderObjective:
+        if self._given_objective().name == "huber":
+            return AdaptiveHuberLoss(data, float(self.alpha))
+        return super()._objective(data)
 
     def staged_predict(self, X: Any) -> Iterator[Floats]:
         """The predictions after each round."""

@@ -13,9 +13,8 @@ import numpy as np
 from woodlot.base.arrays import Floats, Integers, positions_of
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.learners.base import Learner
 from woodlot.learners.boosting.rounds import with_class_balance_of
-from woodlot.objectives import SecondOrderObjective, default_objective
+from woodlot.objectives import SecondOrderObjective
 from woodlot.trees.binning import BYTE_BINS, BinMapper, BinningParams, fit_bin_mapper
 from woodlot.trees.boosting.blocks import BlockRows
 from woodlot.trees.boosting.gradients import InitialScores, Quantiser, RowState
@@ -72,7 +71,8 @@ class Preset:
         A large table tolerates a higher learning rate, and would otherwise need very many rounds.
         """
         row_hessian = float(data.weights[data.weights > 0].mean()) * objective.mean_hessian(data)
-        rate_factor = min(max(1.0, data.n_rows / _REFERENCE_ROWS) ** 0.25, 3.0)
+        n_rows = data.n_rows * objective.information
+        rate_factor = min(max(1.0, n_rows / _REFERENCE_ROWS) ** 0.25, 3.0)
         return replace(
             self,
             learning_rate=self.learning_rate * rate_factor,
@@ -111,18 +111,6 @@ class Preset:
 
 RANDOMISED = Preset(learning_rate=0.1, has_fixed_rate=False, gain_noise=1.0, category_penalty=1.0)
 """The starting point of every preset that is tuned."""
-
-
-class SecondOrderLearner(Learner):
-    """A learner whose trees come from `SecondOrderRun`s."""
-
-    _rebalances_itself = True
-    _adds_rounds = True
-    _has_tree_per_class = True
-    _can_stream = True
-
-    def _objective(self, data: TrainingSet) -> SecondOrderObjective:
-        return default_objective(data.n_classes)
 
 
 class SecondOrderRun:

@@ -4,6 +4,7 @@
 2. The blend weights are fitted to the trials' out-of-fold raw scores.
 3. The presets that have a weight are refitted on all rows. A large table skips this step.
 4. Their trees are scaled by the weights and joined, so the blend is one plain `TreeEnsemble`.
+   For regression, `intercept.py` then corrects its base score.
 
 When Woodlot validates a learner, it tunes in each outer fold, and then calls `refit` on all rows.
 """
@@ -17,10 +18,11 @@ import numpy as np
 from scipy.optimize import minimize
 from typing_extensions import TypedDict
 
-from woodlot.base.arrays import Floats
+from woodlot.base.arrays import Array, Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
+from woodlot.learners.boosting.intercept import finished
 from woodlot.learners.boosting.rounds import boost, time_is_up, with_class_balance_of
 from woodlot.learners.boosting.second_order import Preset, SecondOrderRun
 from woodlot.objectives import SecondOrderObjective
@@ -61,7 +63,7 @@ class TuningChoice(TypedDict):
     weight: float
     """Its weight in the blend; 0 if it was left out."""
     held_out_loss: float | None
-    """Log loss or RMSE. It is a little optimistic, since it chose the rounds. Null if untried."""
+    """In the objective's metric. A little optimistic, as it chose the rounds. Null if untried."""
     n_estimators: int
     learning_rate: float
     max_depth: int | None
@@ -93,6 +95,8 @@ class Tuning:
     weights: Floats
     n_rows: int
     """The number of rows that the blend was fitted on."""
+    shift: float = 0.0
+    """The objective's `held_out_shift`."""
     init_model: TreeEnsemble | None = None
     """On a large table, the blend itself. `refit` then continues it and does not start again."""
     was_cut_short: bool = False
@@ -136,12 +140,13 @@ def tune(
 ) -> tuple[TreeEnsemble, Tuning]:
     """Run the four steps. `rebalance` is applied to training rows only, before `presets_for`."""
     n_rows = int(np.count_nonzero(data.weights))
-    splits = _choose_splits(data, n_rows, context.seed)
+    splits = _choose_splits(data, n_rows, objective.information, context.seed)
+    is_large = n_rows * objective.information > LARGE_ROWS
     # Resampling may take half of the time. The last fold goes first, because its model may be the
     # one that is kept, and in time order it has the latest rows.
     in_time = context.step(0, 2).until_deadline(splits[::-1], _FEWER_FOLDS)
     folds = [(rebalance(data.take(train)), data.take(held)) for train, held in in_time][::-1]
-    will_refit = len(folds) == len(splits) and _needs_refit(data, n_rows, splits, context)
+    will_refit = len(folds) == len(splits) and _needs_refit(data, is_large, splits, context)
     final_data = rebalance(data) if will_refit else folds[-1][0]
     presets = presets_for(final_data, objective)
     if folds:
@@ -149,20 +154,21 @@ def tune(
         trial_steps, n_steps = 3 * len(folds), 3 * len(folds) + 4 * will_refit
         trial_context = context.step(0, n_steps, length=trial_steps)
         trials = _run_trials(list(presets.values()), objective, folds, trial_context, context)
-        weights = _fit_blend_weights(trials, objective, folds)
+        weights, shift = _fit_blend(trials, objective, folds)
         trials_finished = not trial_context.out_of_time
         if will_refit:
             context = context.step(trial_steps, n_steps, length=4)
     else:
         trials = [_Trial(preset, _ROUNDS_WITHOUT_TRIALS) for preset in presets.values()]
-        weights, trials_finished = np.full(len(trials), 1 / len(trials)), False
+        weights, shift, trials_finished = np.full(len(trials), 1 / len(trials)), 0.0, False
     if will_refit:
         factor = _rounds_factor(_N_FOLDS / (_N_FOLDS - 1)) if trials_finished else None
         trials = _refit_trials(trials, weights, objective, final_data, context, factor)
     model = _blend(trials, weights)
-    can_continue = context.is_provisional and n_rows > LARGE_ROWS and not will_refit
-    return model, replace(
+    can_continue = context.is_provisional and is_large and not will_refit
+    return finished(model, objective, shift, data, context.n_threads), replace(
         Tuning.of(objective, presets, trials, weights, final_data.n_rows),
+        shift=shift,
         init_model=model if can_continue else None,
         was_cut_short=bool(folds) and not trials_finished,
     )
@@ -200,26 +206,31 @@ def refit(
         run = SecondOrderRun(trial.preset, objective, data, None, n_extra, context, last.init_model)
         n_extra, _ = boost([run], context)
         trials[best], model = replace(trial, n_rounds=trial.n_rounds + n_extra), run.model(n_extra)
-    return model, Tuning.of(objective, names, trials, weights, data.n_rows)
+    shift = float(np.mean([tuning.shift for tuning in tunings]))
+    tuning = replace(Tuning.of(objective, names, trials, weights, data.n_rows), shift=shift)
+    return finished(model, objective, shift, data, context.n_threads), tuning
 
 
-def _choose_splits(data: TrainingSet, n_rows: int, seed: int) -> list[Split]:
+def _choose_splits(data: TrainingSet, n_rows: int, information: float, seed: int) -> list[Split]:
     if n_rows < _MIN_ROWS_FOR_TRIALS:
         return []
-    if n_rows > LARGE_ROWS:
+    if n_rows * information > LARGE_ROWS:
         return usable([holdout(data, min(0.1, MAX_HOLDOUT_ROWS / n_rows), seed)], data)
-    n_needed = math.ceil(_N_FOLDS * _ENOUGH_VALIDATION_ROWS / n_rows)
+    n_needed = math.ceil(_N_FOLDS * _ENOUGH_VALIDATION_ROWS / (n_rows * information))
     # In time order, the last folds have the latest rows.
     return usable(kfold(data, _N_FOLDS, seed), data)[-n_needed:]
 
 
-def _needs_refit(data: TrainingSet, n_rows: int, splits: list[Split], context: FitContext) -> bool:
+def _needs_refit(
+    data: TrainingSet, is_large: bool, splits: list[Split], context: FitContext
+) -> bool:
     """Whether to refit on all rows after the trials. Otherwise the last fold's models are kept."""
     if not splits or data.in_time_order:
         return True
+    n_rows = np.count_nonzero(data.weights)
     if context.is_provisional and n_rows >= _MIN_ROWS_TO_SKIP_REFIT:
         return False
-    return n_rows <= LARGE_ROWS or len(splits[0][1]) > _MAX_UNUSED_FRACTION * n_rows
+    return not is_large or bool(len(splits[0][1]) > _MAX_UNUSED_FRACTION * n_rows)
 
 
 def _run_trials(
@@ -271,18 +282,33 @@ def _start_runs(
     return runs[::-1]
 
 
-def _fit_blend_weights(
+def _fit_blend(
     trials: list[_Trial], objective: SecondOrderObjective, folds: list[_Fold]
-) -> Floats:
-    """The non-negative weights, summing to 1, that minimise the penalised out-of-fold loss."""
-    equal = np.full(len(trials), 1 / len(trials))
-    if len(trials) == 1 or not all(trial.loss for trial in trials):
-        return equal
+) -> tuple[Floats, float]:
+    """The blend's weights, and the shift of its base score, from the out-of-fold scores."""
+    needs_neither = len(trials) == 1 and (objective.estimates_mean or folds[0][0].n_classes)
+    if needs_neither or not all(trial.loss for trial in trials):
+        return np.full(len(trials), 1 / len(trials)), 0.0
+    folds = folds[-len(trials[0].models) :]  # The time limit may have left out the first ones.
     parts = [with_class_balance_of(training, validation) for training, validation in folds]
     targets = np.concatenate([part.targets for part in parts])
     row_weights = np.concatenate([part.weights for part in parts])
     scores = np.array([_out_of_fold_scores(trial, parts) for trial in trials])
     dispersion = objective.dispersion(min(trial.loss or 0 for trial in trials))
+    weights = _blend_weights(objective, dispersion, scores, targets, row_weights)
+    blended = np.einsum("m,mor->or", weights, scores)
+    return weights, objective.held_out_shift(blended, targets, row_weights)
+
+
+def _blend_weights(
+    objective: SecondOrderObjective,
+    dispersion: float,
+    scores: Floats,
+    targets: Array,
+    row_weights: Floats,
+) -> Floats:
+    """The non-negative weights, summing to 1, that minimise the penalised out-of-fold loss."""
+    equal = np.full(len(scores), 1 / len(scores))
     if objective.link is IDENTITY:
         # The optimiser probes weights that do not sum to 1, which would magnify a common offset.
         scores, targets = scores - targets.mean(), targets - targets.mean()
@@ -293,7 +319,7 @@ def _fit_blend_weights(
         return loss / dispersion + penalty
 
     sums_to_one = {"type": "eq", "fun": lambda weights: weights.sum() - 1}
-    bounds = [(0, 1)] * len(trials)
+    bounds = [(0, 1)] * len(scores)
     result = minimize(cost, equal, method="SLSQP", bounds=bounds, constraints=sums_to_one, tol=1e-9)
     return _drop_small_weights(result.x)
 

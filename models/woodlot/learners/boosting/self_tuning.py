@@ -1,0 +1,104 @@
+"""What `extreme_boosting` and `auto` share as learners: constraints, and choices from the rows."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from woodlot.base.arrays import Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
+from woodlot.base.errors import InputError, did_you_mean
+from woodlot.learners.base import Learner
+from woodlot.learners.boosting.objective_selection import select_objective
+from woodlot.learners.boosting.second_order import Preset
+from woodlot.learners.boosting.tuning import TuningChoice, tune
+from woodlot.objectives import SecondOrderObjective
+from woodlot.objectives.choice import ObjectiveChoice
+from woodlot.parameters import about
+from woodlot.trees.ensemble import TreeEnsemble
+
+_Direction = Annotated[int, Field(ge=-1, le=1)]
+
+
+class SelfTuningLearner(Learner):
+    """A learner whose trees come from `SecondOrderRun`s, and that can choose its own rounds."""
+
+    _rebalances_itself = True
+    _adds_rounds = True
+    _has_tree_per_class = True
+    _can_stream = True
+    _takes_any_objective = True
+
+    monotone_constraints: Annotated[
+        dict[str, _Direction] | list[_Direction] | None,
+        about(
+            "By feature name, or as a list in the features' order: 1 if the prediction may only "
+            "rise with the feature, -1 if it may only fall, and 0 for no constraint."
+        ),
+    ] = None
+
+    def _check_data(self, data: TrainingSet) -> None:
+        super()._check_data(data)
+        self._monotone(data)
+
+    def _parameters_about_positive_class(self) -> list[str]:
+        given = self.monotone_constraints
+        directions = list(given.values()) if isinstance(given, dict) else given
+        return ["monotone_constraints"] if directions is not None and any(directions) else []
+
+    def _chooses_objective(self) -> bool:
+        """Whether the objective "auto" is chosen from the rows. Otherwise it is squared error."""
+        return True
+
+    def _choose_objective(
+        self, data: TrainingSet, context: FitContext
+    ) -> tuple[ObjectiveChoice, str]:
+        if self._given_objective().name == "auto" and self._chooses_objective():
+            return select_objective(data, self._nested_context(context))
+        return super()._choose_objective(data, context)
+
+    def _tune(
+        self,
+        presets_for: Callable[[TrainingSet, SecondOrderObjective], dict[str, Preset]],
+        data: TrainingSet,
+        context: FitContext,
+    ) -> TreeEnsemble:
+        objective = self._objective(data)
+        model, self._tuning = tune(presets_for, objective, data, self._rebalanced, context)
+        self.choices_: list[TuningChoice] | None = self._tuning.choices
+        return model
+
+    def _monotone(self, data: TrainingSet) -> Integers:
+        """Check `monotone_constraints`, and return each feature's constraint on the raw score.
+
+        The raw score is the second class's log odds, so the signs flip if the first is positive.
+        """
+        given, n_features = self.monotone_constraints, data.features.n_features
+        if isinstance(given, dict):
+            for name in given:
+                if name not in data.feature_names:
+                    hint = did_you_mean(name, data.feature_names)
+                    raise _bad_constraint(f"names {name!r}, which is not a feature{hint}")
+            given = [given.get(name, 0) for name in data.feature_names] if given else None
+        directions = np.zeros(n_features, np.int64) if given is None else np.array(given, np.int64)
+        if len(directions) != n_features:
+            raise _bad_constraint(f"has {len(directions)} entries for {n_features} features")
+        if directions.any() and data.n_classes > 2:
+            raise _bad_constraint("needs a binary or numeric target")
+        for feature in np.flatnonzero(directions * data.features.category_counts).tolist():
+            name = data.feature_names[feature]
+            raise _bad_constraint(f"cannot apply to {name!r}, whose categories have no order")
+        for feature, kind in enumerate(data.features.kinds):
+            if directions[feature] and kind == "date":
+                name = data.feature_names[feature]
+                raise _bad_constraint(
+                    f"cannot apply to {name!r}, as a date's month, day and weekday are features "
+                    "too; send the date as a number, such as a count of days"
+                )
+        return directions if data.positive_index else -directions
+
+
+def _bad_constraint(problem: str) -> InputError:
+    return InputError("invalid_parameter", f"monotone_constraints {problem}")
