@@ -57,6 +57,8 @@ def requests():
                 yield {"target": TARGETS[task], "algorithm": algorithm, "params": params}
     tree = {"target": "churn", "algorithm": "decision_tree"}
     yield tree | {"rotation": "pca"}
+    # Enough held-out rows for the trees that scale prediction intervals.
+    yield {"target": "spend", "algorithm": "linear", "validation": {"method": "kfold"}}
     for name, entry in RESAMPLERS.items():
         for params in variants(entry.resampler):
             yield tree | {"resampler": {"name": name, "params": params}}
@@ -70,7 +72,7 @@ def list_kernels_missed():
     fields = {"features": ["income", "plan"], "validation": {"method": "holdout"}}
     table = table_of(customers(100))
     for request in requests():
-        plan = plan_training(TrainingRequest(time_limit=0.02, **fields, **request), table)
+        plan = plan_training(TrainingRequest(time_limit=0.02, **fields | request), table)
         model = train(plan, FitContext()).model
         model.explanations(plan.data.features.take([0, 1]))
     values = np.random.default_rng(0).normal(size=(600, 1))

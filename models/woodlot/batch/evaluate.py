@@ -8,6 +8,7 @@ from pydantic import Field
 from woodlot.base.context import FitContext
 from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import HeldOutScores
+from woodlot.evaluation.scores import REPORTED_COVERAGE
 from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
 from woodlot.objectives.choice import ObjectiveChoice
@@ -86,7 +87,7 @@ def evaluate_model(plan: EvaluationPlan, context: FitContext) -> HeldOutScores:
     outputs, predicted = model.predict_encoded(
         data.features.values, model.threshold, context.n_threads
     )
-    return collect_scores(
+    scores = collect_scores(
         [FoldPredictions(0, 0, np.arange(data.n_rows), outputs, predicted)],
         plan.rows,
         model.target,
@@ -95,3 +96,9 @@ def evaluate_model(plan: EvaluationPlan, context: FitContext) -> HeldOutScores:
         objective=model.objective,
         beta=(model.request.get("threshold") or {}).get("beta", 1.0),
     )
+    if model.conformal is None or not model.conformal.supports(REPORTED_COVERAGE):
+        return scores
+    lower, upper = model.conformal.bounds(
+        data.features.values, outputs[:, 0], data.exposures, REPORTED_COVERAGE, context.n_threads
+    )
+    return replace(scores, lower=lower, upper=upper)

@@ -36,6 +36,7 @@ from woodlot.predictor import Predictor, require
 from woodlot.schema import Schema, Target
 from woodlot.schema.columns import CellParser
 from woodlot.transforms.calibration import Calibrator
+from woodlot.transforms.conformal import Conformal, ErrorScale, NestedIntervals
 from woodlot.trees.format import NODE, Trees
 
 FORMAT_VERSION = 2
@@ -61,6 +62,7 @@ def to_bytes(model: TrainedModel) -> bytes:
         background=_pack(model.background, arrays),
         training_hashes=_pack(model.training_hashes, arrays),
         dependence=_pack(model.dependence, arrays),
+        conformal=_pack(model.conformal, arrays),
     )
     buffer = io.BytesIO()
     # A ZipInfo with no date uses a fixed one, which keeps the bytes reproducible.
@@ -124,6 +126,7 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
         background=unpacker.unpack(manifest.background, Floats | None),
         training_hashes=unpacker.unpack(manifest.training_hashes, Integers | None),
         dependence=unpacker.unpack(manifest.dependence, PartialDependence | None),
+        conformal=unpacker.unpack(manifest.conformal, Conformal | None),
     )
     model.check()
     return model
@@ -132,7 +135,8 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
 def _kinds() -> dict[str, type]:
     """Every class that can be stored, by its `kind`."""
     parts = {"trees": Trees, "permutation": PermutationImportances, "dependence": PartialDependence}
-    return {**parts, **Predictor.kinds}
+    intervals = {"conformal": Conformal, "error_scale": ErrorScale, "nested": NestedIntervals}
+    return {**parts, **intervals, **Predictor.kinds}
 
 
 def _stored_name(field: dataclasses.Field[Any]) -> str:
@@ -240,6 +244,7 @@ class _Manifest(_StrictModel):
     background: Any = None
     training_hashes: Any = None
     dependence: Any = None
+    conformal: Any = None
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(by_alias=True), allow_nan=False)

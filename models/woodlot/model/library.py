@@ -71,6 +71,16 @@ class Model:
         scored = self._trained.score(self._encode(X), n_threads=available_threads())
         return np.array(scored.predictions)
 
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Each row's lower and upper bound, as two columns.
+
+        About `coverage` of new rows' targets lie between their bounds. Only a regression model that
+        the service trained has the held-out rows that this needs.
+        """
+        features = self._encode(X)
+        scored = self._trained.score(features, interval=coverage, n_threads=available_threads())
+        return np.array([scored.lower, scored.upper], np.float64).T
+
     def predict_proba(self, X: Any) -> Floats:
         """Each row's probability for each of `classes_`."""
         if self._trained.target.task == "regression":

@@ -24,6 +24,7 @@ from woodlot.predictor import Predictor, require
 from woodlot.schema import Label, Schema, Target
 from woodlot.schema.labels import probability_column
 from woodlot.transforms.calibration import Calibrated, calibrate_and_decide, split_calibration
+from woodlot.transforms.conformal import Conformal
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class TrainedModel:
     """None for a model from release 0.1.0, and for an estimator that was saved."""
     objective: dict[str, Any] | None = None
     """The `name` and `params` of the loss that a regressor minimised, and the `reason` for it."""
+    conformal: Conformal | None = None
+    """The calibration of a regression's prediction intervals, if it had held-out rows."""
 
     def check(self) -> None:
         """Reject a loaded model whose parts do not fit together."""
@@ -93,6 +96,9 @@ class TrainedModel:
             self.permutation.check(len(self.schema.columns))
         if self.dependence is not None:
             self.dependence.check(self.schema, max(1, len(self.target.classes)))
+        if self.conformal is not None:
+            require(self.target.task == "regression", "only a regression has intervals")
+            self.conformal.check(category_counts)
         if self.background is not None:
             check_background(self.background, category_counts)
         if (hashes := self.training_hashes) is not None:
@@ -121,16 +127,38 @@ class TrainedModel:
         if threshold is not None and positive is None:
             message = f"a threshold needs a binary model, and this one is {self.target.task}"
             raise InputError("threshold_not_applicable", message)
+        self.check_interval(interval)
         threshold = self.threshold if threshold is None else threshold
         outputs, predicted = self.predict_encoded(features.values, threshold, n_threads)
         if self.target.task == "regression":
+            exposures, lower, upper = features.exposures, None, None
+            if self.conformal and interval:
+                lower, upper = self.conformal.bounds(
+                    features.values, predicted, exposures, interval, n_threads
+                )
             if self.schema.exposure is None:
-                return ScoredRows(predicted.tolist())
-            assert features.exposures is not None, "the rows were not encoded by this schema"
-            return ScoredRows((predicted * features.exposures).tolist(), rates=predicted)
+                return ScoredRows(predicted.tolist(), lower=lower, upper=upper)
+            assert exposures is not None, "the rows were not encoded by this schema"
+            totals = (predicted * exposures).tolist()
+            return ScoredRows(totals, rates=predicted, lower=lower, upper=upper)
         classes, scores = self.target.classes, None if positive is None else outputs[:, positive]
         labels = [classes[index] for index in predicted.tolist()]
         return ScoredRows(labels, outputs, scores, threshold)
+
+    def check_interval(self, coverage: float | None) -> None:
+        """Refuse a coverage that the model cannot give intervals for."""
+        if coverage is None:
+            return
+        if self.target.task != "regression":
+            message = f"an interval needs a regression model, and this one is {self.target.task}"
+            raise InputError("interval_not_applicable", message)
+        if self.conformal is None:
+            raise InputError(
+                "interval_not_calibrated",
+                "intervals are calibrated on held-out rows, and this model has none, as it is a "
+                "saved estimator or comes from release 0.1.0; train it again in the service",
+            )
+        self.conformal.check_coverage(coverage)
 
     def predict_encoded(
         self, values: Array, threshold: float | None, n_threads: int

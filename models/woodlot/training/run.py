@@ -33,6 +33,7 @@ from woodlot.explain.importances import (
 from woodlot.learners.boosting.tuning import LARGE_ROWS
 from woodlot.model.trained import TrainedModel
 from woodlot.runtime.memory import release_unused_memory
+from woodlot.training.conformal import with_intervals
 from woodlot.training.decisions import (
     FoldPredictions,
     RawOutputs,
@@ -70,6 +71,8 @@ _TIME_FOR_IMPORTANCES = 0.25
 """A fold's permutation importances may take this fraction of the remaining time."""
 _TIME_FOR_EFFECTS = 0.05
 """Partial dependence gets this fraction of the time limit, even if the fits left none."""
+_TIME_FOR_INTERVALS = 0.04
+"""A regression's fits leave this fraction of their time for calibrating its intervals."""
 _SHIFTED_PROBABILITIES = warn(
     "shifted_probabilities",
     "probabilities follow the class frequencies after resampling or class weights, not those "
@@ -99,7 +102,8 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
     """
     now, limit = time.monotonic(), plan.request.time_limit
     seconds = max(limit - plan.seconds, limit / 2)
-    deadline = min(context.deadline, now + seconds)
+    reserved = 0.0 if plan.data.n_classes else _TIME_FOR_INTERVALS
+    deadline = min(context.deadline, now + seconds * (1 - reserved))
     context = dataclasses.replace(
         context, seed=plan.request.seed, deadline=deadline, started=now, warnings=[]
     )
@@ -122,6 +126,9 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
         context.warn_time_limit(f"the served model got {served.n_members:,} of {asked:,} members")
     scores = _held_out_scores(plan, served, results)
     model = _trained_model(plan, served, results, scores.threshold)
+    if not plan.data.n_classes:
+        end = max(results.end, time.monotonic() + reserved * seconds)
+        model, scores = with_intervals(plan, model, scores, context.with_deadlines(end, end))
     model = dataclasses.replace(model, dependence=_dependence(plan, model, results.end, context))
     warnings = [*plan.warnings, *results.data_warnings(), *context.warnings]
     warnings += _result_warnings(plan, served, scores)

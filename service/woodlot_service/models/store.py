@@ -1,23 +1,31 @@
 """Stores, finds and deletes models."""
 
+from dataclasses import replace
+
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem
+from woodlot.evaluation import HeldOutScores
 from woodlot.model import archive
 from woodlot.model.trained import TrainedModel
+from woodlot.training.conformal import calibrate_without_features
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
 from woodlot_service.settings import MEGABYTE
-from woodlot_service.storage.blobs import open_blob, sweep_blobs, write_blob
+from woodlot_service.storage.blobs import blob_size, open_blob, read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.references import check_not_in_use, raise_missing_result
 from woodlot_service.storage.tables import AliasRecord, JobRecord, ModelRecord, ReportRecord
 
 LOADED_BYTES_PER_BYTE = 4
 """Memory per byte of archive: the arrays, their validation, and the prediction layout."""
+SCORES_BYTES_PER_BYTE = 30
+"""Held-out scores are stored compressed, and their users sort copies of them."""
+_MAX_SCORES_TO_CALIBRATE = 32 * MEGABYTE
+"""About two million held-out rows. More would slow each load of a model too much."""
 
 
 def stage_model(
@@ -92,7 +100,25 @@ def load_model(backend: Backend, model_id: str) -> TrainedModel:
     record = get_model(backend.database, model_id)
     backend.allow_memory(LOADED_BYTES_PER_BYTE * record.summary["size_bytes"])
     with open_blob(backend.database, record.archive_id, "model") as file:
-        return archive.from_file(file)
+        model = archive.from_file(file)
+    if model.target.task == "regression" and model.conformal is None:
+        return _calibrated_on_report(backend, model, record.id)
+    return model
+
+
+def _calibrated_on_report(backend: Backend, model: TrainedModel, model_id: str) -> TrainedModel:
+    """Give a model of release 0.1.0 its prediction intervals. An imported one has no report."""
+    with backend.database.read() as session:
+        report = find(session, ReportRecord, model_id)
+    if report is None:
+        return model
+    if (
+        n_bytes := blob_size(backend.database, report.scores_id, "model")
+    ) > _MAX_SCORES_TO_CALIBRATE:
+        return model
+    backend.allow_memory(SCORES_BYTES_PER_BYTE * n_bytes)
+    scores = HeldOutScores.from_bytes(read_blob(backend.database, report.scores_id, "model"))
+    return replace(model, conformal=calibrate_without_features(scores))
 
 
 def size_of_loading(model: ModelRecord) -> Size:

@@ -19,7 +19,7 @@ from woodlot.evaluation import HeldOutScores, build_report, headline_metrics
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
-from woodlot_service.models.store import resolve_alias
+from woodlot_service.models.store import SCORES_BYTES_PER_BYTE, resolve_alias
 from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.blobs import blob_size, read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.database import Database, find
@@ -28,8 +28,6 @@ from woodlot_service.storage.tables import DatasetRecord, JobRecord, ModelRecord
 
 log = logging.getLogger(__name__)
 
-_LOADED_BYTES_PER_BYTE = 30
-"""Scores are stored compressed, and a report sorts copies of them."""
 _POOLING_WARNING = "folds_differ"
 _MIN_INFLATION = 0.02
 _RELEASED_ALPHA = 0.9
@@ -115,7 +113,7 @@ def size_of_scores(database: Database, report: ReportRecord) -> Size:
 
 def load_scores(backend: Backend, report: ReportRecord) -> HeldOutScores:
     data = read_blob(backend.database, report.scores_id, "report")
-    backend.allow_memory(_LOADED_BYTES_PER_BYTE * len(data))
+    backend.allow_memory(SCORES_BYTES_PER_BYTE * len(data))
     return _read_scores(report, data)
 
 
