@@ -153,7 +153,8 @@ class NestedIntervals:
             start, stop = quantiles[:, column], quantiles[:, column + 1]
             scaled = np.interp(predicted, self.knots, start + fraction * (stop - start))
             # Without the tolerance, rounding could exclude every target that ties with a bound.
-            return (scales * (scaled + _TOLERANCE).clip(0)).clip(max=_LARGEST)
+            widths: Floats = scales * (scaled + _TOLERANCE).clip(0)
+            return widths
 
         floor = -_LARGEST if self.zeros is None else 0.0
         centres = predicted.clip(floor)
