@@ -91,6 +91,12 @@ def column_index(schema: Schema, name: str) -> int:
     return names.index(name)
 
 
+def pooled_rows(n_rows: int, n_features: int, seed: int) -> Integers:
+    """The ascending positions of the rows that a table's curves are computed from."""
+    size = min(n_rows, int(np.clip(_POOL_CELLS // n_features, *_POOL_ROWS)))
+    return np.sort(np.random.default_rng(seed).choice(n_rows, size, replace=False))
+
+
 class _Sample(NamedTuple):
     values: Floats
     fractions: Floats
@@ -113,9 +119,7 @@ def partial_dependence(
     """
     halfway = time.monotonic() + context.seconds_left / 2
     budget = int(np.clip(_PREDICTIONS_PER_ROW * features.n_rows, *_PREDICTIONS))
-    n_pooled = min(features.n_rows, int(np.clip(_POOL_CELLS // features.n_features, *_POOL_ROWS)))
-    rng = np.random.default_rng(context.seed)
-    rows = np.sort(rng.choice(features.n_rows, n_pooled, replace=False))
+    rows = pooled_rows(features.n_rows, features.n_features, context.seed)
     pool = np.ascontiguousarray(features.values[rows], np.float64)
     mean_exposure, pool_weights = None, weights[rows]
     if exposures is not None:

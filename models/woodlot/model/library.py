@@ -66,6 +66,20 @@ class Model:
         """Each input column's importance, largest first. They sum to 1."""
         return self._trained.importances()
 
+    def effects(self, column: str, X: Any = None) -> dict[str, Any]:
+        """A column's partial dependence: the `means` of the score or prediction at its `values`.
+
+        A model that the service trained holds its own. Otherwise pass rows to average over as `X`.
+        """
+        if X is not None:
+            features = self._encode(X)
+            weights = np.ones(features.n_rows)
+            return self._trained.effects_on(column, features, weights, available_threads())
+        if not self._trained.has_effects(column):
+            message = f"the model holds no partial dependence for {column!r}; pass rows as X"
+            raise InputError("no_effects", message)
+        return self._trained.effects(column)
+
     def predict(self, X: Any) -> Array:
         """Each row's label or value."""
         scored = self._trained.score(self._encode(X), n_threads=available_threads())

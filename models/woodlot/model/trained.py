@@ -12,10 +12,11 @@ from typing import Any, Literal
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.explain.contributions import Explainer, Explanation, check_background
-from woodlot.explain.effects import PartialDependence, column_index
+from woodlot.explain.effects import PartialDependence, column_index, partial_dependence
 from woodlot.explain.importances import PermutationImportances, split_importances
 from woodlot.explain.results import ExplainedRows
 from woodlot.explain.tree_view import TreeMember, TreeView, tree_members_of, view_tree
@@ -223,9 +224,20 @@ class TrainedModel:
         """
         index = column_index(self.schema, column)
         if self.dependence is None:
-            message = "the model holds no partial dependence; give rows to compute it from, as X"
-            raise InputError("no_effects", message)
+            raise InputError("no_effects", "the model holds no partial dependence")
         return self.dependence.curve(self.schema, self.target, index)
+
+    def effects_on(
+        self, column: str, features: FeatureMatrix, weights: Floats, n_threads: int = 1
+    ) -> dict[str, Any]:
+        """What `effects` returns, but computed now and on these rows."""
+        schema, index, context = self.schema, column_index(self.schema, column), FitContext(n_threads)
+        if not features.n_rows:
+            raise InputError("no_effects", "there are no rows to compute partial dependence from")
+        dependence = partial_dependence(
+            self.predictor, schema, features, weights, features.exposures, context, only={index}
+        )
+        return dependence.curve(schema, self.target, index)
 
     @property
     def n_trees(self) -> int:

@@ -130,9 +130,8 @@ def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], 
     # Type inference warns of each text column that it detects, but not of one set in `types`.
     warned = {warning.get("column") for warning in table.warnings}
     reason = "is text and was left out; name it in 'features' to use it"
-    kept = [
-        w for w in table.warnings if w["code"] != "identifier" or w.get("column") not in required
-    ]
+    untrue = {("identifier", name) for name in required}
+    kept = [each for each in table.warnings if (each["code"], each.get("column")) not in untrue]
     return features, kept + [
         warn("text_column", f"column {name!r} {reason}", name)
         for name in texts

@@ -87,6 +87,7 @@ def show_model(
         {
             "Model": found.id,
             "Name": found.name,
+            "Notes": found.notes,
             "Aliases": ", ".join(aliases[found.id]),
             "Created": local_time(found.created_at),
             "Algorithm": found.algorithm,
@@ -102,6 +103,29 @@ def show_model(
     show()
     show_table(["Input", "Type"], ([column.name, column.type] for column in found.input_schema))
     show_importances(found)
+
+
+@app.command()
+def effects(
+    model: ModelName,
+    column: Annotated[str, typer.Argument(metavar="COLUMN", help="One of the model's features.")],
+    as_json: AsJson = False,
+    url: Url = None,
+    api_key: ApiKey = None,
+) -> None:
+    """Show the mean score or prediction at each value of a column: its partial dependence."""
+    with connected(url, api_key) as client:
+        curve = client.effects(model, column)
+    if as_json:
+        show_json(curve)
+        return
+    titles = [f"Mean chance of {label}" for label in curve.classes or ()] or ["Mean"]
+    rows = [each if isinstance(each, list) else [each] for each in curve.means]
+    if curve.rates is not None:
+        titles.append("Per unit of exposure")
+        rows = [[*row, rate] for row, rate in zip(rows, curve.rates, strict=True)]
+    lines = ([str(value), *map(number, row)] for value, row in zip(curve.values, rows, strict=True))
+    show_table([column, *titles], lines)
 
 
 @app.command()

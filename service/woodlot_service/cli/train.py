@@ -37,6 +37,7 @@ _MAIN_FIELDS = {
     },
     "threshold": {"f_beta": "beta"}
     | dict.fromkeys(["fixed", "min_recall", "min_precision", "alert_rate"], "value"),
+    "objective": {"quantile": "level", "tweedie": "power"},
 }
 """For each method, the field that `METHOD=VALUE` sets."""
 _PYTHON_LITERALS = {"True": True, "False": False, "None": None}
@@ -58,6 +59,19 @@ def train(
     positive_class: Annotated[_Text, option("LABEL", "The class that is scored.")] = None,
     ignore: Annotated[_Texts, option("A,B", "Columns not to learn from.")] = None,
     features: Annotated[_Texts, option("A,B", "The only columns to learn from.")] = None,
+    objective: Annotated[
+        _Text, option("LOSS", "For regression: poisson, gamma, tweedie=1.5, quantile=0.9, ...")
+    ] = None,
+    exposure: Annotated[
+        _Text, option("COLUMN", "Amounts that the target grows with, such as years insured.")
+    ] = None,
+    monotone: Annotated[
+        _Texts, option("COLUMN=DIRECTION", "increasing or decreasing. Repeatable.")
+    ] = None,
+    orders: Annotated[
+        _Texts, option("COLUMN=A,B,C", "A category's values, lowest first. Repeatable.")
+    ] = None,
+    notes: Annotated[_Text, option("TEXT", "Shown on the model and in its report.", "--notes")] = None,
     algorithm: Annotated[
         _Text, option("NAME", "auto by default; or random_forest, extreme_boosting, ...")
     ] = None,
@@ -103,12 +117,17 @@ def train(
         problem = "--force, --expected-model-id and --note are about an alias, so name one"
         raise typer.BadParameter(problem, param_hint="--alias")
     fields: dict[str, Any] = reading_fields(context) | {
-        "types": _column_types(listed(types)),
+        "types": _by_column(listed(types), "--types"),
         "target": target,
         "task": task,
         "positive_class": positive_class,
         "ignore": listed(ignore),
         "features": listed(features),
+        "objective": _objective_field(objective),
+        "exposure": exposure,
+        "monotone": _by_column(listed(monotone), "--monotone"),
+        "orders": _orders_field(orders),
+        "notes": notes,
         "algorithm": algorithm,
         "resampler": resampler and {"name": resampler},
         "time_limit": time_limit,
@@ -195,10 +214,22 @@ def _method_field(field: str, text: str | None) -> dict[str, Any] | None:
     }
 
 
-def _column_types(texts: list[str] | None) -> dict[str, str] | None:
-    # A column's name may hold an equals sign, and a type cannot.
-    pairs = (_checked(text.rpartition("="), "--types") for text in texts or ())
-    return dict(pairs) or None
+def _objective_field(text: str | None) -> dict[str, Any] | None:
+    """Parse `NAME`, `NAME=VALUE` or a JSON object."""
+    fields = _method_field("objective", text)
+    if fields is None or "method" not in fields:
+        return fields
+    return {"name": fields.pop("method"), "params": fields}
+
+
+def _by_column(texts: list[str] | None, option: str) -> dict[str, str] | None:
+    # A column's name may hold an equals sign, and a type or a direction cannot.
+    return dict(_checked(text.rpartition("="), option) for text in texts or ()) or None
+
+
+def _orders_field(texts: list[str] | None) -> dict[str, list[str]] | None:
+    pairs = (_checked(text.partition("="), "--orders") for text in texts or ())
+    return {name: listed(values.splitlines()) or [] for name, values in pairs} or None
 
 
 def _with_settings(
@@ -220,8 +251,8 @@ def _with_settings(
 
 
 def _split_path(path: str) -> list[str]:
-    """Split a dotted path. Keys of `search.space` and `types` may themselves contain dots."""
-    for holder in ("search.space.", "types."):
+    """Split a dotted path. Column names, and the keys of `search.space`, may contain dots."""
+    for holder in ("search.space.", "types.", "monotone.", "orders."):
         if path.startswith(holder):
             return path.split(".", holder.count("."))
     return path.split(".")

@@ -11,6 +11,7 @@ from woodlot_service.client._connection import (
 from woodlot_service.client._results import (
     Alias,
     Dataset,
+    Effects,
     Job,
     Metrics,
     Model,
@@ -24,6 +25,7 @@ __all__ = [
     "Client",
     "ClientError",
     "Dataset",
+    "Effects",
     "Job",
     "JobError",
     "Metrics",

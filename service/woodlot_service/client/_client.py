@@ -17,6 +17,7 @@ from woodlot_service.client._connection import (
 from woodlot_service.client._results import (
     Alias,
     Dataset,
+    Effects,
     Item,
     Job,
     MetricDefinition,
@@ -250,6 +251,11 @@ class Client:
             raise RefusedError(403, "forbidden", "this key may predict, but not read a whole model")
         return self._server.read(Model, reply)
 
+    def effects(self, model_id: str, column: str) -> Effects:
+        """A column's partial dependence: the mean score or prediction at each of its values."""
+        path = route("models", model_id, "effects")
+        return self._server.ask(Effects, "GET", path, params={"column": column})
+
     def alias(self, alias: str) -> Alias:
         return self._server.ask(Alias, "GET", route("aliases", alias))
 
@@ -277,9 +283,11 @@ class Client:
         file_format = "onnx" if suffix_of(path) == ".onnx" else "woodlot"
         self._download(route("models", model_id, "download"), file_format, path)
 
-    def import_model(self, path: FilePath, *, name: str | None = None) -> Model:
+    def import_model(
+        self, path: FilePath, *, name: str | None = None, notes: str | None = None
+    ) -> Model:
         """Store a downloaded archive as a new model."""
-        with file_form(path, {"name": name}) as request:
+        with file_form(path, {"name": name, "notes": notes}) as request:
             return self._server.ask(Model, "POST", "/models", **request)
 
     def delete_dataset(self, dataset_id: str) -> None:

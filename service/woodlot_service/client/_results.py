@@ -112,6 +112,7 @@ class InputColumn(Result):
     name: str
     type: str
     categories: list[str] | None = None
+    ordered: bool = False
 
 
 class Drop(Result):
@@ -130,7 +131,18 @@ class ImportanceKinds(Result):
     permutation: Permutation | None
 
 
+class Effects(Result):
+    """Partial dependence. A multiclass model has a list of means for each value, by `classes`."""
+
+    column: str
+    values: list[Label]
+    means: list[float] | list[list[float]]
+    classes: list[Label] | None = None
+    rates: list[float] | None = None
+
+
 class Model(ModelSummary):
+    notes: str | None = None
     input_schema: list[InputColumn]
     classes: list[Label] | None
     objective: Part | None = None

@@ -28,6 +28,11 @@ class InputColumn(BaseModel):
     categories: list[str] | None = Field(
         None, description="The values seen in training. Null for a key with the scope `predict`."
     )
+    ordered: bool = Field(
+        False,
+        exclude_if=lambda ordered: not ordered,
+        description="Present if the column is ordinal, and `categories` go from lowest to highest.",
+    )
 
 
 class ModelInputs(BaseModel):

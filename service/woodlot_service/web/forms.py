@@ -30,6 +30,7 @@ Options = Sequence[tuple[Any, str]]
 _SET_BY_THE_SERVICE = ("method", "random_state", "n_jobs")
 _CLASSIFICATION: list[Task] = ["binary", "multiclass"]
 _MAX_OPTIONS = 200
+_MAX_CODES = 20
 _PLACEHOLDERS = {"datetime": "2024-12-31", "time": "14:30"}
 _UNIT_HINTS = {
     "%": "Write the sign, as in 25%. Without it, 0.25 means the same",
@@ -83,6 +84,8 @@ class TrainingForm(NamedTuple):
     resamplers: list[Choice]
     validations: list[Choice]
     goals: list[Choice]
+    orderable: list[str]
+    """The columns that may be given an order: categories, and numbers that may be codes."""
 
 
 class CellField(NamedTuple):
@@ -106,6 +109,7 @@ def training_form(columns: Sequence[ColumnProfile], other_tables: Options) -> Tr
         resamplers=[_catalogue_choice(each, "resampler.params") for each in catalogue.resamplers],
         validations=_method_choices(Validation, "validation", dropdowns),
         goals=_method_choices(ThresholdGoal, "threshold", dropdowns),
+        orderable=[column.name for column in columns if _can_be_ordered(column)],
     )
 
 
@@ -133,6 +137,11 @@ def table_page_labels(*, has_source: bool) -> dict[str, str]:
 
 def _can_be_target(column: ColumnProfile) -> bool:
     return column.type in ("number", "boolean", "category") and column.distinct > 1
+
+
+def _can_be_ordered(column: ColumnProfile) -> bool:
+    may_be_codes = isinstance(column.min, int) and 2 < column.distinct <= _MAX_CODES
+    return column.type == "category" or may_be_codes
 
 
 def _target(column: ColumnProfile) -> TargetOption:

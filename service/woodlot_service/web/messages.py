@@ -27,7 +27,7 @@ _PARTS = re.compile(
     r"|(?P<clause>; |\. (?=[A-Z]))"
     r"|(?P<alternative>,? or |, so )"
 )
-_CELL = re.compile(rf"column ({QUOTED}): ")
+_CELL = re.compile(rf"column ({QUOTED}): |(?:\S+: )?(?:monotone|orders): column ({QUOTED})")
 
 
 @dataclass(frozen=True)
@@ -93,10 +93,10 @@ def fields_at_fault(message: str, code: str, controls: Controls) -> list[str]:
 
 
 def column_at_fault(message: str) -> str | None:
-    """The column that an error about a cell names, if any."""
+    """The column that an error about a cell, a direction or an order names, if any."""
     found = _CELL.match(message)
     try:
-        return str(ast.literal_eval(found[1])) if found else None
+        return str(ast.literal_eval(found[1] or found[2])) if found else None
     except (SyntaxError, ValueError):
         return None
 

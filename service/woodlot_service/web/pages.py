@@ -1,6 +1,6 @@
 """The pages for datasets, jobs and models. A model's report is in `report_pages.py`."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
@@ -17,6 +17,7 @@ from woodlot_service.jobs.queue import get_job
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.models.aliases import list_aliases
 from woodlot_service.models.schemas import ModelDetail
+from woodlot_service.models.store import get_model
 from woodlot_service.models.store import get_model
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, ModelRecord, ReportRecord
 from woodlot_service.web import charts, lookups
@@ -74,12 +75,25 @@ def show_models(service: CurrentService, request: Request, cursor: str | None = 
 
 
 @router.get("/ui/datasets/{id}")
-async def show_dataset(service: CurrentService, request: Request, id: str) -> Response:
+async def show_dataset(
+    service: CurrentService, request: Request, id: str, like: str | None = None
+) -> Response:
+    """`like` names a model, whose request then fills in the training form."""
     size = await run_in_threadpool(lookups.size_of_preview, service, id)
-    return await service.run(size, _dataset_page, Visit.of(request), id)
+    return await service.run(size, _dataset_page, Visit.of(request), id, like)
 
 
-def _dataset_page(backend: Backend, visit: Visit, id: str) -> Response:
+def _earlier_training(backend: Backend, model_id: str) -> dict[str, Any]:
+    """A model's request as it was sent, so that automatic choices are made afresh."""
+    model = get_model(backend.database, model_id)
+    sent = get_job(backend.database, model.id).request if model.dataset_id else None
+    request = (sent or model.description["request"]) | {"name": model.name, "notes": model.notes}
+    for name in ("target", "task", "positive_class"):  # The directions refer to these.
+        request[name] = model.summary[name]
+    return {"id": model.id, "name": model.name, "request": request}
+
+
+def _dataset_page(backend: Backend, visit: Visit, id: str, like: str | None) -> Response:
     record = store.get_dataset(backend, id)
     dataset = Dataset.model_validate(record)
     others = [table for table in lookups.uploaded_tables(backend) if table[0] != id]
@@ -91,6 +105,7 @@ def _dataset_page(backend: Backend, visit: Visit, id: str) -> Response:
         options=record.read_options or {},
         rows=lookups.rows_of(backend, dataset, 0, _PREVIEW_ROWS),
         form=training_form(dataset.columns, others),
+        earlier=_earlier_training(backend, like) if like else None,
         models=lookups.listed_models(backend, trained_on_it, limit=_MAX_MODELS),
     )
 

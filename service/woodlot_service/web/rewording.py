@@ -39,6 +39,8 @@ _COLUMN_CHOICES: list[_Rule] = [
     (r", so (?:leave it out of 'features'|list it in 'ignore')", "; untick it under `ignore`"),
     (r"add a column, or ignore fewer", "add a column, or tick more under `ignore`"),
     (r", unless `features` names it", ""),
+    (r"or take it out of 'ignore'", "or tick it under `ignore`"),
+    (r"leave it out, or name it in 'features'", "leave it out, or tick `features`"),
     (rf"is in both '({_NAME})' and '({_NAME})'", r"is chosen under both `\1` and `\2`"),
 ]
 
@@ -61,6 +63,9 @@ _UNNAMED_FIELDS: list[_Rule] = [
         r"(into (?!2 )\d+ periods[^;]*); (name a finer column), or (ask for fewer '[\w.]+')",
         r"\1; \3, or \2",
     ),
+    (r"the level of objective 'quantile'", "`objective.params.level`"),
+    (r"the power of objective 'tweedie'", "`objective.params.power`"),
+    (r"set 'algorithm' to ('\w+'(?: or '\w+')*)", lambda m: f"set `algorithm` to {_choices(m[1])}"),
     (r"name (another|a finer) column", r"choose \1 `validation.column`"),
 ]
 

@@ -36,6 +36,12 @@ export function fieldOfColumn(name) {
   return [...document.querySelectorAll("[data-column]")].find((field) => JSON.parse(field.dataset.column) === name);
 }
 
+// The control for one column within a field of the request, such as its direction in `monotone`.
+export function entryOf(name, column) {
+  const entries = [...document.querySelectorAll("[data-entry-of]")];
+  return entries.find(({ dataset }) => dataset.entryOf === name && JSON.parse(dataset.key) === column);
+}
+
 // `data-field` gives the API's name for a control or a heading that has no `name` of its own.
 const nameOf = (field) => field.dataset.field ?? field.name;
 

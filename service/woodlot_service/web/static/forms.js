@@ -89,5 +89,5 @@ function showProblem(form, { nodes, field }) {
   alert.replaceChildren(...nodes);
   (holder || alert).scrollIntoView({ block: "nearest" });
   // The focus is not taken from a field that the user has gone on to.
-  if (holder && !document.activeElement.matches("input, select")) field.focus({ preventScroll: true });
+  if (holder && !document.activeElement.matches("input, select, textarea")) field.focus({ preventScroll: true });
 }

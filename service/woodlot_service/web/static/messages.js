@@ -1,7 +1,7 @@
 // Shows the API's errors and warnings. The server renders them, in messages.py.
 
 import { ask } from "./api.js";
-import { fieldLabels, fieldNamed, fieldOfColumn } from "./fields.js";
+import { entryOf, fieldLabels, fieldNamed, fieldOfColumn } from "./fields.js";
 
 // Resolves to the nodes to show, and to the field at fault if the form has it enabled.
 export async function renderMessage({ message, code, field }, form) {
@@ -11,7 +11,8 @@ export async function renderMessage({ message, code, field }, form) {
   const reply = await ask("GET", `/ui/message?code=${code}`, undefined, headers).catch(() => null);
   if (!reply) return asItIs;
   const template = Object.assign(document.createElement("template"), { innerHTML: reply.html });
-  const suspects = [...reply.fields.map(fieldNamed), fieldOfColumn(reply.column)];
+  const named = reply.fields.flatMap((name) => [entryOf(name, reply.column), fieldNamed(name)]);
+  const suspects = [...named, fieldOfColumn(reply.column)];
   return { nodes: [template.content], field: suspects.find((each) => each?.form === form && each?.matches(":enabled")) };
 }
 

@@ -4,14 +4,17 @@ import { queueJob } from "./api.js";
 import { loadDraft, saveDraft } from "./drafts.js";
 import { showRelevant, unfold, valueOf, valuesOf } from "./fields.js";
 import { leaveFor, onSubmit } from "./forms.js";
+import { fillIn } from "./retrain.js";
 
 export function train(form) {
   const { dataset_id: dataset, target, task, positive_class: positive } = form.elements;
   const targets = JSON.parse(form.dataset.targets);
   const features = [...document.querySelectorAll("[data-feature]")];
-  const fields = [...form.querySelectorAll("input:not([type=hidden]), select"), ...features];
+  const fields = [...form.querySelectorAll("input:not([type=hidden]), select, textarea"), ...features];
+  const entries = [...form.querySelectorAll("[data-entry-of]")];
   const columnOf = (box) => JSON.parse(box.dataset.feature);
-  const draft = loadDraft(dataset.value) ?? {};
+  const earlier = form.dataset.request && JSON.parse(form.dataset.request);
+  const draft = (!earlier && loadDraft(dataset.value)) || {};
 
   // Learners share the names of their settings, and each target has its own task and labels.
   function keyOf(field) {
@@ -37,6 +40,7 @@ export function train(form) {
     positive.replaceChildren(new Option("Automatic (yes, or the rarer)", ""), ...options);
     task.closest(".field").hidden = positive.closest(".field").hidden = !chosen;
     for (const box of features) box.disabled = box.hidden = columnOf(box) === name;
+    for (const entry of entries) entry.disabled = entry.closest(".field").hidden = JSON.parse(entry.dataset.key) === name;
     restore(task);
     restore(positive);
   }
@@ -59,6 +63,7 @@ export function train(form) {
   fields.forEach(restore);
   suitTarget();
   suitChoices();
+  const carried = earlier ? fillIn(form, earlier, features, (field) => remember({ target: field })) : {};
   // Open the sections that hold restored values, so that nothing is submitted unseen.
   for (const field of fields) {
     if (draft[keyOf(field)] && field.matches(":enabled")) unfold(field);
@@ -67,13 +72,20 @@ export function train(form) {
   document.addEventListener("change", remember);
 
   onSubmit(form, "Checking the request…", async () => {
-    const request = valuesOf(form);
+    // Settings that have no control were chosen for the earlier model's target.
+    const typed = valuesOf(form);
+    const request = { ...(typed.target === earlier?.target && carried), ...typed };
+    for (const entry of entries.filter((each) => each.matches(":enabled") && each.value.trim())) {
+      const { entryOf: name, key } = entry.dataset;
+      const lines = entry.value.split("\n").filter((line) => line.trim());
+      request[name] = { ...request[name], [JSON.parse(key)]: name === "orders" ? lines : entry.value };
+    }
     const usable = features.filter((box) => !box.disabled);
     request.ignore = usable.filter((box) => !box.checked).map(columnOf);
     if (form.querySelector("[data-field=features]").checked) {
       const group = request.validation.method === "group" ? request.validation.column : null;
       const ticked = usable.filter((box) => box.checked).map(columnOf);
-      const names = ticked.filter((name) => name !== request.weight && name !== group);
+      const names = ticked.filter((name) => ![request.weight, request.exposure, group].includes(name));
       if (names.length) request.features = names;
     }
     const rivals = [...form.querySelectorAll("[data-rival]:checked:enabled")]

@@ -1,0 +1,57 @@
+"""`GET /models/{id}/effects`: a column's partial dependence, from the model or else its dataset."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from starlette.concurrency import run_in_threadpool
+
+from woodlot.batch.effects import effects_on_table
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import stored_table
+from woodlot_service.errors import NotFoundError, ServiceError
+from woodlot_service.http.load import Size
+from woodlot_service.http.openapi import error_responses
+from woodlot_service.http.state import CurrentService
+from woodlot_service.models.cache import CurrentModelCache
+from woodlot_service.models.schemas import Effects
+from woodlot_service.models.store import get_model, load_model
+
+router = APIRouter(tags=["models"])
+
+
+@router.get(
+    "/models/{id}/effects",
+    response_model_exclude_none=True,
+    responses=error_responses(404, 409, 429),
+)
+async def get_effects(
+    service: CurrentService,
+    model_cache: CurrentModelCache,
+    id: str,
+    column: Annotated[str, Query(description="One of the model's features.")],
+) -> Effects:
+    """A column's partial dependence. The model holds it, so it needs no dataset.
+
+    For a model that holds none, such as one from release 0.1.0, it is computed from the training
+    dataset. Without that dataset the answer is 409 `no_effects`.
+    """
+    model_id, model = await model_cache.get(id)
+    if model.has_effects(column):
+        return Effects(**await run_in_threadpool(model.effects, column))
+    return Effects(**await service.run(Size.MEDIUM, _from_dataset, model_id, column))
+
+
+def _from_dataset(backend: Backend, model_id: str, column: str) -> dict[str, Any]:
+    dataset_id, reason = get_model(backend.database, model_id).dataset_id, "it was imported"
+    if dataset_id is not None:
+        try:
+            with stored_table(backend, dataset_id) as table:
+                return effects_on_table(load_model(backend, model_id), column, table)
+        except NotFoundError:
+            reason = "its training dataset was deleted"
+    raise ServiceError(
+        409,
+        "no_effects",
+        f"the model holds no partial dependence for {column!r}, and {reason}, so there are no rows "
+        "to compute it from; train it again, or give rows to `effects` of woodlot.load's model",
+    )
