@@ -79,7 +79,10 @@ OBJECTIVE_CHOICES = {
     "quantile": ("Quantile", "Predicts a value that a given share of the rows stay under."),
     "poisson": ("Poisson, for counts", "Predicts the mean of a count, and never below zero."),
     "gamma": ("Gamma, for positive amounts", "Predicts the mean of amounts above zero."),
-    "tweedie": ("Tweedie, for amounts with zeros", "Predicts the mean of amounts that are often 0."),
+    "tweedie": (
+        "Tweedie, for amounts with zeros",
+        "Predicts the mean of amounts that are often 0.",
+    ),
 }
 """Each objective's label and hint in the training form."""
 

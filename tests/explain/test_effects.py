@@ -27,7 +27,11 @@ QUICK = {
 
 def policies(size=600):
     rng = np.random.default_rng(0)
-    age, urban, days = rng.uniform(18, 90, size), rng.random(size) < 0.4, rng.integers(900, size=size)
+    age, urban, days = (
+        rng.uniform(18, 90, size),
+        rng.random(size) < 0.4,
+        rng.integers(900, size=size),
+    )
     cover, rank = rng.choice(["full", "part", "third"], size), rng.integers(3, size=size)
     risk = (age - 50) ** 2 / 900 + urban * (1 + (cover == "full")) + rank / 2 + days / 900
     seconds = rng.integers(86_400 * 400, size=size)
@@ -81,10 +85,14 @@ def test_the_means_are_those_of_the_served_predictions(fields):
         np.testing.assert_allclose(curve["means"], expected, rtol=0.02, atol=0.02, err_msg=column)
     assert model.effects("grade")["values"] == ["low", "mid", "high"]
     assert model.effects("urban")["values"] == [False, True]
-    assert model.effects("age").get("classes") == (["a", "b", "c"] if "band" in fields.values() else None)
+    assert model.effects("age").get("classes") == (
+        ["a", "b", "c"] if "band" in fields.values() else None
+    )
     if "exposure" in fields:
         curve = model.effects("age")
-        np.testing.assert_allclose(np.array(curve["rates"]) * columns["years"].mean(), curve["means"])
+        np.testing.assert_allclose(
+            np.array(curve["rates"]) * columns["years"].mean(), curve["means"]
+        )
 
 
 def test_it_equals_scikit_learns_brute_force(tmp_path):

@@ -71,7 +71,9 @@ def train(
     orders: Annotated[
         _Texts, option("COLUMN=A,B,C", "A category's values, lowest first. Repeatable.")
     ] = None,
-    notes: Annotated[_Text, option("TEXT", "Shown on the model and in its report.", "--notes")] = None,
+    notes: Annotated[
+        _Text, option("TEXT", "Shown on the model and in its report.", "--notes")
+    ] = None,
     algorithm: Annotated[
         _Text, option("NAME", "auto by default; or random_forest, extreme_boosting, ...")
     ] = None,

@@ -1,6 +1,6 @@
 """The pages for datasets, jobs and models. A model's report is in `report_pages.py`."""
 
-from typing import Any, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
@@ -17,7 +17,6 @@ from woodlot_service.jobs.queue import get_job
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.models.aliases import list_aliases
 from woodlot_service.models.schemas import ModelDetail
-from woodlot_service.models.store import get_model
 from woodlot_service.models.store import get_model
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, ModelRecord, ReportRecord
 from woodlot_service.web import charts, lookups

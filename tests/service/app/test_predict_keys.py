@@ -46,6 +46,7 @@ def failed_job(locked):
 
 def requests_about(model):
     """Every route that the key reaches, with rows that bring warnings and errors."""
+    yield "GET", f"/models/{model}/effects?column=plan", {}
     for path in ("/models/{}", "/v2/models/{}", "/v2/models/{}/ready", "/ui/models/{}/try"):
         yield "GET", path.format(model), {}
     yield "GET", f"/v2/models/{model}/versions/{model}", {}

@@ -259,3 +259,18 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_cancels_the_job(server, api, table):
     assert "━" in drawn.decode()
     job_id = re.search(r"job (\w+) was cancelled", drawn.decode())[1]
     assert ok(api.get(f"/jobs/{job_id}"))["status"] == "cancelled"
+
+
+def test_train_takes_the_review_fields_and_effects_shows_them(woodlot, api, table):
+    flags = ["--objective=quantile=0.9", "--monotone=months=increasing,plan=decreasing"]
+    flags += ["--orders=plan=pro,plus,basic", "--notes=For pricing", "--features=months,plan"]
+    flags += ["--algorithm=extreme_boosting", "--param=n_estimators=5", "--validation=holdout"]
+    model_id = trained_id(woodlot("train", table, "--target=spend", *flags))
+    request = ok(api.get(f"/models/{model_id}"))["request"]
+    assert request["objective"] == {"name": "quantile", "params": {"level": 0.9}}
+    assert request["monotone"] == {"months": "increasing", "plan": "decreasing"}
+    assert row(woodlot("models", "show", model_id).stdout, "Notes") == ["For pricing"]
+    curve = json.loads(woodlot("models", "effects", model_id, "plan", "--json").stdout)
+    assert curve["values"] == ["pro", "plus", "basic"]
+    (shown,) = row(woodlot("models", "effects", model_id, "plan").stdout, "plus")
+    assert float(shown) == pytest.approx(curve["means"][1], rel=0.01)

@@ -5,8 +5,16 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.api import CSV, ENDLESS, ROWS, all_items, as_csv, ok, submit
-from tests.service.web.browsing import arrive, choose_file, expect_problem_at, pick, press, upload
+from tests.api import CSV, ENDLESS, ROWS, all_items, as_csv, ok, submit, trained
+from tests.service.web.browsing import (
+    HOLDOUT,
+    arrive,
+    choose_file,
+    expect_problem_at,
+    pick,
+    press,
+    upload,
+)
 
 
 def field(page, name):
@@ -191,3 +199,70 @@ def test_a_refusal_about_no_field_is_in_view(page, dataset_id):
     press(page, "Train with these options")
 
     expect(page.get_by_text("The disk is full.")).to_be_in_viewport(ratio=0.99)
+
+
+def test_directions_and_orders_are_corrected_at_their_fields_and_kept_for_retraining(page, api):
+    rows = [
+        row | {"years": 1 + index % 3, "spend": abs(row["spend"])} for index, row in enumerate(ROWS)
+    ]
+    table = ok(api.post("/datasets", content=as_csv(rows)), 201)["id"]
+    page.goto(f"/ui/datasets/{table}")
+    pick(page, "Column to predict", "spend")
+    for section in ("More options", "Choose directions", "Give orders"):
+        page.get_by_text(section).click()
+    field(page, "algorithm").select_option("decision_tree")
+    field(page, "validation.method").select_option("holdout")
+    field(page, "objective.name").select_option("tweedie")
+    field(page, "objective.params.power").fill("3")
+    pick(page, "Exposure", "years")
+    pick(page, "Direction of plan", "Only down")
+    field(page, "notes").fill("For <i>pricing</i>")
+    order = page.get_by_label("Order of plan")
+
+    def refused_at(control, problem):
+        press(page, "Train with these options")
+        expect_problem_at(control, problem)
+
+    refused_at(field(page, "objective.params.power"), "“Tweedie power” must be above 1")
+    field(page, "objective.params.power").fill("1,2")
+    refused_at(field(page, "algorithm"), "set “Learner” to “Automatic” or")
+    field(page, "algorithm").select_option("extreme_boosting")
+    page.locator("summary:visible", has_text="Settings").click()
+    field(page, "params.n_estimators").fill("5")
+    refused_at(page.get_by_label("Direction of plan"), "give “Orders” for it")
+    order.fill("pro\nbasic\n")
+    refused_at(order, "holds 'plus', which its order omits")
+    order.fill("pro\nplus\nbasic")
+    press(page, "Train with these options")
+    first = ok(api.get(f"/models/{arrive(page, 'models')}"))
+    assert first["notes"] == "For <i>pricing</i>"
+    assert first["request"]["objective"] == {"name": "tweedie", "params": {"power": 1.2}}
+    assert [first["request"][name] for name in ("exposure", "monotone", "orders")] == [
+        "years",
+        {"plan": "decreasing"},
+        {"plan": ["pro", "plus", "basic"]},
+    ]
+
+    page.evaluate("sessionStorage.clear()")
+    page.goto(f"/ui/models/{first['id']}/manage")
+    press(page, "Train another like it", "link")
+    expect(order).to_have_value("pro\nplus\nbasic")
+    press(page, "Train")
+    second = ok(api.get(f"/models/{arrive(page, 'models')}"))
+    assert (second["request"], second["notes"]) == (first["request"], first["notes"])
+
+
+def test_retraining_keeps_settings_that_the_form_lacks(page, api, dataset_id):
+    settings = {
+        "seed": 7,
+        "resampler": "smote",
+        "threshold": {"beta": 2},
+        "slices": ["plan", "mood"],
+    }
+    settings |= {"candidates": [{}, {"algorithm": "decision_tree"}], "validation": HOLDOUT}
+    first = trained(api, dataset_id=dataset_id, **settings)
+    page.goto(f"/ui/datasets/{dataset_id}?like={first}")
+    expect(page.get_by_text("kept too: seed.")).to_be_visible()
+    press(page, "Train")
+    second = ok(api.get(f"/models/{arrive(page, 'models')}"))["request"]
+    assert second | {"ignore": []} == ok(api.get(f"/models/{first}"))["request"]
