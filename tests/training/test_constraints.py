@@ -101,12 +101,12 @@ def test_a_learners_own_constraints_are_added(own):
     assert all(steps(model, column).min() >= -1e-12 for column in DIRECTIONS)
 
 
-def test_a_table_on_disk_gives_the_same_archive():
+def test_a_table_on_disk_gives_the_same_archive(tmp_path):
     orders = {"grade": GRADES, "code": [30, 10, 40, 20]}
     fields = CONSTRAINED | BOOSTING | {"orders": orders, "features": None, "target": "loss"}
     request = TrainingRequest(**fields, ignore=["late", "band"])
     write_parquet([table_of(loans())], file := io.BytesIO())
-    on_disk = StreamedTable(StoredTable(file), ThisMachine(HostResources(1, [])))
+    on_disk = StreamedTable(StoredTable(file), ThisMachine(HostResources(1, [tmp_path])))
     first, second = (
         archive.to_bytes(train(plan_training(request, table), FitContext()).model)
         for table in (table_of(loans()), on_disk)

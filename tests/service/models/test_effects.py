@@ -64,6 +64,6 @@ def test_a_resampled_table_keeps_a_files_order(api):
     frame["plan"] = pd.Categorical(frame["plan"], ["pro", "plus", "basic"], ordered=True)
     frame.to_parquet(file := io.BytesIO())
     dataset_id = ok(api.post("/datasets", content=file.getvalue()), 201)["id"]
-    job = run_job(api, "/resamples", dataset_id=dataset_id, target="left", resampler="smote")
+    job = run_job(api, "/resample", dataset_id=dataset_id, target="left", resampler="smote")
     model_id = trained(api, dataset_id=job["result_dataset_id"])
     assert ok(effects(api, model_id, "plan"))["values"] == ["pro", "plus", "basic"]
