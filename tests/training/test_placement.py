@@ -56,6 +56,7 @@ REQUESTS = {
     | boosting(),
     "slices": {"target": "churn", "slices": ["plan"]} | boosting(),
     "candidates": {"target": "churn", "candidates": [{}, boosting(max_depth=2)]} | boosting(),
+    "exposure": {"target": "claims", "exposure": "worth", "objective": "poisson"} | boosting(),
     "auto": {"target": "noise"},
 }
 
@@ -64,9 +65,8 @@ REQUESTS = {
 def table():
     random, columns = np.random.default_rng(1), customers(N_ROWS)
     rows = np.arange(N_ROWS)
-    return table_of(
-        columns
-        | {
+    columns |= (
+        {
             "income": np.where(random.random(N_ROWS) < 0.1, None, columns["income"]),
             "plan": np.where(rows > N_ROWS - 40, "late", columns["plan"]),
             "town": [f"town {int(400 * random.random() ** 2)}" for _ in rows],
@@ -77,6 +77,7 @@ def table():
             "noise": random.choice(["heads", "tails"], N_ROWS),
         }
     )
+    return table_of(columns | {"claims": random.poisson(columns["worth"] * np.exp(columns["spend"] / 4))})
 
 
 def other_table():

@@ -139,6 +139,7 @@ def _with_objectives(plan: TrainingPlan, context: FitContext) -> tuple[TrainingP
     """The plan with its objectives settled, and the context for the rest of the job."""
     n_parts, request = _TIME_FOR_OBJECTIVES, plan.request
     step = context.step(0, n_parts, "choosing the objective")
+    step.report_progress(0)
     pipelines = settle_objectives(plan.pipelines, plan.data, step)
     resolved: dict[str, Any] = {}
     if request.compares:
