@@ -41,7 +41,12 @@ def policies(size=1500, seed=0):
     risk, fleet = rng.normal(size=size), rng.random(size) < 0.5
     years = rng.uniform(0.01, 1, size) * np.where(fleet, 5, 1)
     claims = rng.poisson(true_rates(risk) * years)
-    return {"risk": risk, "fleet": np.where(fleet, "fleet", "car"), "years": years, "claims": claims}
+    return {
+        "risk": risk,
+        "fleet": np.where(fleet, "fleet", "car"),
+        "years": years,
+        "claims": claims,
+    }
 
 
 def true_rates(risk):
@@ -66,7 +71,8 @@ def evaluation(model, columns):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"exposure": "years"}, {"objective": "poisson"}, {"candidates": [{"objective": "huber"}]}]
+    "fields",
+    [{"exposure": "years"}, {"objective": "poisson"}, {"candidates": [{"objective": "huber"}]}],
 )
 def test_either_field_makes_a_target_of_zeros_and_ones_a_regression(fields):
     columns = policies(200)
@@ -154,26 +160,41 @@ def test_the_default_algorithm_chooses_once_and_says_why(monkeypatch):
 )
 def test_fully_grown_trees_get_leaves_that_can_estimate_a_rate(algorithm, validation):
     params = {} if algorithm == "decision_tree" else {"n_estimators": 20}
-    fields = CLAIMS | {"algorithm": algorithm, "params": params, "validation": {"method": validation}}
+    fields = CLAIMS | {
+        "algorithm": algorithm,
+        "params": params,
+        "validation": {"method": validation},
+    }
     result, new = trained(policies(), **fields), policies(seed=1)
     scored = served_on(result, new)
     assert np.abs(scored.rates / true_rates(new["risk"]) - 1).mean() < 0.3
     assert result.scores.predicted.sum() == pytest.approx(result.scores.actual.sum(), rel=0.15)
-    assert served_on(trained(policies(), **result.model.request), new).predictions == scored.predictions
+    assert (
+        served_on(trained(policies(), **result.model.request), new).predictions
+        == scored.predictions
+    )
 
 
 def test_a_given_leaf_size_is_kept():
-    plan = planned(policies(200), **CLAIMS, algorithm="random_forest", params={"min_samples_leaf": 2})
+    plan = planned(
+        policies(200), **CLAIMS, algorithm="random_forest", params={"min_samples_leaf": 2}
+    )
     assert plan.request.params["min_weight_fraction_leaf"] == 0
 
 
 def test_a_search_over_objectives_is_ranked_by_one_loss():
-    space = {"objective": ["squared", "poisson", {"name": "tweedie", "params": {"power": 1.8}}, "gamma"]}
+    space = {
+        "objective": ["squared", "poisson", {"name": "tweedie", "params": {"power": 1.8}}, "gamma"]
+    }
     result = trained(policies(), **CLAIMS, **BOOSTING, **HOLDOUT, search={"space": space})
     by_name = {row.candidate["objective"]["name"]: row for row in result.scores.leaderboard}
-    assert {row.metric for row in by_name.values()} == {result.model.request["metric"]} == {"deviance"}
+    assert (
+        {row.metric for row in by_name.values()} == {result.model.request["metric"]} == {"deviance"}
+    )
     scores = poisson().scores
-    assert by_name["poisson"].score == pytest.approx(mean_poisson_deviance(scores.actual, scores.predicted))
+    assert by_name["poisson"].score == pytest.approx(
+        mean_poisson_deviance(scores.actual, scores.predicted)
+    )
     assert by_name["tweedie"].score == pytest.approx(by_name["poisson"].score, rel=0.1)
     assert "data row" in by_name["gamma"].error["message"]
     assert result.model.objective["reason"].endswith("ranked by deviance (poisson).")
@@ -250,11 +271,13 @@ def test_a_loaded_model_takes_the_exposure_as_a_column_or_an_argument(tmp_path):
     frame, scored = pd.DataFrame(new), served_on(poisson(), new)
     features = frame[model.feature_names_in_]
     assert (model.exposure, model.objective) == ("years", poisson().model.objective)
-    assert model.predict(frame).tolist() == model.predict(rows_of(new)).tolist() == scored.predictions
+    assert (
+        model.predict(frame).tolist() == model.predict(rows_of(new)).tolist() == scored.predictions
+    )
     assert model.predict(features.to_numpy(), exposure=new["years"]).tolist() == scored.predictions
     assert model.predict(frame, exposure=1).tolist() == scored.rates.tolist()
     assert set(model.explain(features)[0].contributions) == {"risk", "fleet"}
-    with pytest.raises(InputError, match="no column 'years'.*exposure="):
+    with pytest.raises(InputError, match=r"no column 'years'.*exposure="):
         model.predict(features)
 
 
@@ -277,7 +300,10 @@ def test_a_saved_estimator_remembers_its_exposure(name, tmp_path):
 def test_an_older_archive_gets_its_objective_from_its_request():
     fields = {"algorithm": "gradient_boosting", "params": {"loss": "quantile", "n_estimators": 2}}
     model, older = trained(policies(100), target="risk", **fields, **HOLDOUT).model, io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(archive.to_bytes(model))) as new, zipfile.ZipFile(older, "w") as old:
+    with (
+        zipfile.ZipFile(io.BytesIO(archive.to_bytes(model))) as new,
+        zipfile.ZipFile(older, "w") as old,
+    ):
         manifest = json.loads(new.read("manifest.json"))
         del manifest["objective"], manifest["request"]["objective"]
         for name in new.namelist():

@@ -65,19 +65,19 @@ REQUESTS = {
 def table():
     random, columns = np.random.default_rng(1), customers(N_ROWS)
     rows = np.arange(N_ROWS)
-    columns |= (
-        {
-            "income": np.where(random.random(N_ROWS) < 0.1, None, columns["income"]),
-            "plan": np.where(rows > N_ROWS - 40, "late", columns["plan"]),
-            "town": [f"town {int(400 * random.random() ** 2)}" for _ in rows],
-            "flag": rows % 997 == 0,
-            "joined": (np.datetime64("2020-01-01") + random.integers(900, size=N_ROWS)).astype(str),
-            "patchy": np.where((rows < 2 * GROUP_ROWS) | (rows % 7 == 0), None, columns["churn"]),
-            "worth": random.integers(4, size=N_ROWS) * 0.3,
-            "noise": random.choice(["heads", "tails"], N_ROWS),
-        }
+    columns |= {
+        "income": np.where(random.random(N_ROWS) < 0.1, None, columns["income"]),
+        "plan": np.where(rows > N_ROWS - 40, "late", columns["plan"]),
+        "town": [f"town {int(400 * random.random() ** 2)}" for _ in rows],
+        "flag": rows % 997 == 0,
+        "joined": (np.datetime64("2020-01-01") + random.integers(900, size=N_ROWS)).astype(str),
+        "patchy": np.where((rows < 2 * GROUP_ROWS) | (rows % 7 == 0), None, columns["churn"]),
+        "worth": random.integers(4, size=N_ROWS) * 0.3,
+        "noise": random.choice(["heads", "tails"], N_ROWS),
+    }
+    return table_of(
+        columns | {"claims": random.poisson(columns["worth"] * np.exp(columns["spend"] / 4))}
     )
-    return table_of(columns | {"claims": random.poisson(columns["worth"] * np.exp(columns["spend"] / 4))})
 
 
 def other_table():

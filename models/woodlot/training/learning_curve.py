@@ -27,14 +27,15 @@ def learning_curve(
     """
     if not learner._adds_rounds or repeat or fold >= _MAX_CURVES:
         return None
-    rows = _sample(held_out)
+    sample = _sample(held_out)
+    rows = sample.as_rates()
     values = rows.features.values[:]  # Slicing loads streamed rows.
-    while len(children := predictor.children(values.shape[1], held_out.classes)) == 1:
-        predictor, compute = children[0].predictor, children[0].compute_features
-        values = values if compute is None else compute(values)
+    for child in predictor.children(values.shape[1], held_out.classes):
+        if child.compute_features is not None:  # A transform, such as PCA, wraps the learner.
+            predictor, values = child.predictor, child.compute_features(values)
     if not isinstance(predictor, TreeEnsemble):
         return None
-    objective, n_trees = learner._objective(held_out), len(predictor.trees)
+    objective, n_trees = learner._objective(held_out.as_rates()), len(predictor.trees)
     trees_per_round = len(predictor.base) // predictor.trees.values.shape[1]
     rounds = np.unique(np.linspace(1, n_trees // trees_per_round, _MAX_POINTS).astype(int))
     chunk_rows = max(_CELLS_PER_CHUNK // (n_trees * len(predictor.base)), 1)
@@ -46,11 +47,16 @@ def learning_curve(
                 predictor, objective, values[chunk], rows.targets[chunk], rounds
             )
             totals += np.einsum("i,ij->j", rows.weights[chunk], losses)
-    metric_values = objective.metric_value(totals / rows.weights.sum())
+    # As in the report, a row's loss is that of its rate times its exposure.
+    metric, means = objective.metric, totals / sample.weights.sum()
+    if sample.exposures is not None and metric == "rmse":
+        metric, metric_values = "deviance", means
+    else:
+        metric_values = objective.metric_value(means)
     return LearningCurve(
         repeat=repeat,
         fold=fold,
-        metric=objective.metric,
+        metric=metric,
         rounds=rounds.tolist(),
         losses=list(map(or_null, metric_values.tolist())),
     )

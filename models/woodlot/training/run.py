@@ -173,7 +173,7 @@ class _FoldResults:
     ) -> None:
         """Evaluate a fold's model on its held-out rows."""
         started = time.monotonic()
-        held_out = self._evaluation_data.take(fold.held_out_rows).as_rates()
+        held_out = self._evaluation_data.take(fold.held_out_rows)
         held_out = dataclasses.replace(
             held_out, features=fitted.schema.transform(held_out.features)
         )
@@ -215,7 +215,7 @@ class _FoldResults:
             return
         importances = permutation_importances(
             fitted.decision.wrap(fitted.predictor),
-            held_out,
+            held_out.as_rates(),
             columns,
             n_predictions=n_predictions,
             objective=fitted.pipeline.choice,

@@ -73,7 +73,9 @@ class ModelSummary(BaseModel):
 
 
 class PermutationDrop(BaseModel):
-    drop: float = Field(description="The drop in R², or for a classifier in Brier skill score.")
+    drop: float = Field(
+        description="The drop in R², in the objective's D², or in the Brier skill score."
+    )
     standard_error: float
 
 
