@@ -168,7 +168,8 @@ def test_fully_grown_trees_get_leaves_that_can_estimate_a_rate(algorithm, valida
     result, new = trained(policies(), **fields), policies(seed=1)
     scored = served_on(result, new)
     assert np.abs(scored.rates / true_rates(new["risk"]) - 1).mean() < 0.3
-    assert result.scores.predicted.sum() == pytest.approx(result.scores.actual.sum(), rel=0.15)
+    expected = true_rates(policies()["risk"][result.scores.row]) * result.scores.exposure
+    assert result.scores.predicted.sum() == pytest.approx(expected.sum(), rel=0.1)
     assert (
         served_on(trained(policies(), **result.model.request), new).predictions
         == scored.predictions

@@ -363,6 +363,7 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
     ) -> TrainingSet:
         """Choose the objective of a library fit, and return the rows as the learner takes them."""
         self._has_exposure = exposure is not None
+        self._exposure_name = getattr(exposure, "name", None)
         if self._has_exposure:
             data = with_exposures(data, exposure)
         self._chosen, reason = self._choose_objective(data, context)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import (
-    WarningItem,
-    emit_warnings,
-)
-from woodlot.estimator import is_frame
+from woodlot.base.warnings import emit_warnings
+from woodlot.estimator import encode_exposures, is_frame
 from woodlot.explain.contributions import SAMPLED_WARNING, Explanation, make_background
 from woodlot.explain.results import Cells, ExplainedRows, Reason
-from woodlot.learners.base import Learner
+from woodlot.learners.base import Learner, Regressor
 from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
 from woodlot.runtime.threads import available_threads
-from woodlot.schema import Label, Schema, Target
+from woodlot.schema import Column, Label, Schema, Target
 from woodlot.schema.sources import frame_to_arrow
 from woodlot.schema.tables import match_names
 
@@ -41,8 +39,19 @@ class Model:
 
     @property
     def feature_names_in_(self) -> Array:
-        """The names of the input columns."""
+        """The names of the input columns, without the exposure."""
         return np.array(self._trained.schema.names, object)
+
+    @property
+    def exposure(self) -> str | None:
+        """The name of the exposure column, if the model has one."""
+        column = self._trained.schema.exposure
+        return None if column is None else column.name
+
+    @property
+    def objective(self) -> dict[str, Any] | None:
+        """A regression model's loss: its `name`, its `params` and the `reason` for it."""
+        return self._trained.objective
 
     @property
     def classes_(self) -> Array:
@@ -80,18 +89,22 @@ class Model:
             raise InputError("no_effects", message)
         return self._trained.effects(column)
 
-    def predict(self, X: Any) -> Array:
-        """Each row's label or value."""
-        scored = self._trained.score(self._encode(X), n_threads=available_threads())
+    def predict(self, X: Any, *, exposure: Any = None) -> Array:
+        """Each row's label or value.
+
+        A model with an exposure predicts totals. It reads its exposure column from `X`, unless
+        `exposure` gives one number or one for each row. `exposure=1` gives rates.
+        """
+        scored = self._trained.score(self._encode(X, exposure), n_threads=available_threads())
         return np.array(scored.predictions)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, exposure: Any = None) -> Floats:
         """Each row's lower and upper bound, as two columns.
 
         About `coverage` of new rows' targets lie between their bounds. Only a regression model that
         the service trained has the held-out rows that this needs.
         """
-        features = self._encode(X)
+        features = self._encode(X, exposure)
         scored = self._trained.score(features, interval=coverage, n_threads=available_threads())
         return np.array([scored.lower, scored.upper], np.float64).T
 
@@ -99,7 +112,7 @@ class Model:
         """Each row's probability for each of `classes_`."""
         if self._trained.target.task == "regression":
             raise InputError("not_a_classifier", "a regression model has no probabilities")
-        return self._trained.predictor.predict(self._encode(X).values, available_threads())
+        return self._trained.predictor.predict(self._features(X).values, available_threads())
 
     def explain(self, X: Any, *, background: Any = None) -> list[Explanation]:
         """Each column's contribution (Shapley value) to each row's score.
@@ -125,14 +138,29 @@ class Model:
         if trained.explainer.method == "sampled":
             emit_warnings([SAMPLED_WARNING])
         if background is not None:
-            background = make_background(self._encode(background), trained.schema.feature_columns)
-        values = self._encode(X).values
+            background = make_background(self._features(background), trained.schema.feature_columns)
+        values = self._features(X).values
         return trained.explain(values, background=background, n_threads=available_threads())
 
-    def _encode(self, X: Any) -> FeatureMatrix:
-        features, warnings = _encode_rows(self._trained.schema, X)
-        emit_warnings(warnings)
-        return features
+    def _features(self, X: Any) -> FeatureMatrix:
+        """For work that needs no exposure."""
+        schema = self._trained.schema.features_only
+        return _encode_cells(schema, _cells_of(schema, X))
+
+    def _encode(self, X: Any, exposure: Any = None) -> FeatureMatrix:
+        """The features, with the exposures if the model needs them."""
+        if exposure is not None:
+            if self.exposure is None:
+                raise InputError("invalid_exposure", "the model was fitted without an exposure")
+            features = self._features(X)
+            return replace(features, exposures=encode_exposures(exposure, features.n_rows))
+        schema = self._trained.schema
+        cells = _cells_of(schema, X)
+        present = cells.column_names if isinstance(cells, pa.Table) else next(iter(cells), {})
+        if self.exposure is not None and not match_names([self.exposure], present):
+            message = f"X has no column {self.exposure!r}, which is the model's exposure; add it,"
+            raise InputError("missing_column", f"{message} or pass exposure= (1 gives rates)")
+        return _encode_cells(schema, cells)
 
 
 def save(model: Model | Learner, path: str | os.PathLike[str]) -> None:
@@ -160,29 +188,35 @@ def _from_learner(learner: Learner) -> TrainedModel:
         message = f"the estimator saw only the class {classes[0]!r}; fit it on two or more"
         raise InputError("not_exportable", message)
     schema = learner._schema or Schema.of_array(learner.n_features_in_)
-    name = _target_name(learner._target_name, schema)
+    objective = learner.objective_ if isinstance(learner, Regressor) else None
+    if isinstance(learner, Regressor) and learner._has_exposure:
+        name = _unused_name(learner._exposure_name, "exposure", schema)
+        schema = schema.with_exposure(Column(name=name, type="number"))
+    name = _unused_name(learner._target_name, "y", schema)
     target = Target(name=name, task="multiclass" if classes else "regression", classes=classes)
     if len(classes) == 2:
         target.task, target.positive_index = "binary", learner._positive_index
     choices = learner._tuning.choices if learner._tuning else None
-    return TrainedModel(schema, target, learner._predictor, choices=choices)
+    return TrainedModel(schema, target, learner._predictor, choices=choices, objective=objective)
 
 
-def _target_name(y_name: object, schema: Schema) -> str:
-    """A target name that matches no feature, so that an evaluation cannot confuse them."""
-    name = y_name if isinstance(y_name, str) and y_name else "y"
-    while match_names([name], schema.names):
+def _unused_name(given: object, default: str, schema: Schema) -> str:
+    """A name that matches no input, so that a table's columns cannot be confused."""
+    name = given if isinstance(given, str) and given else default
+    while match_names([name], [column.name for column in schema.inputs]):
         name += "_"
     return name
 
 
-def _encode_rows(schema: Schema, X: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
-    """Encode any input form that `Model` accepts."""
-    cells = _cells_of(schema, X)
-    return schema.encode(cells) if isinstance(cells, pa.Table) else schema.encode_rows(cells)
+def _encode_cells(schema: Schema, cells: Cells) -> FeatureMatrix:
+    is_table = isinstance(cells, pa.Table)
+    features, warnings = schema.encode(cells) if is_table else schema.encode_rows(cells)
+    emit_warnings(warnings)
+    return features
 
 
 def _cells_of(schema: Schema, X: Any) -> Cells:
+    """Any input form that `Model` accepts, as a table or as rows."""
     if is_frame(X):
         return frame_to_arrow(X)
     is_list, names = isinstance(X, list | tuple), schema.names
