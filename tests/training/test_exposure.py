@@ -31,7 +31,10 @@ from woodlot.model.onnx import to_onnx
 from woodlot.training.rows import LoadedEvaluationTable
 
 CLAIMS = {"target": "claims", "exposure": "years"}
-BOOSTING = {"algorithm": "extreme_boosting", "params": {"n_estimators": 15, "max_depth": 2}}
+BOOSTING = {
+    "algorithm": "extreme_boosting",
+    "params": {"n_estimators": 10, "max_depth": 1, "learning_rate": 0.6},
+}
 HOLDOUT = {"validation": {"method": "holdout"}}
 
 
@@ -62,7 +65,7 @@ def changed(columns, row, **cells):
 
 @functools.cache
 def poisson():
-    return trained(policies(), **CLAIMS, **BOOSTING, **HOLDOUT, objective="poisson")
+    return trained(policies(), **CLAIMS, **BOOSTING, **HOLDOUT)
 
 
 def evaluation(model, columns):
@@ -168,8 +171,9 @@ def test_fully_grown_trees_get_leaves_that_can_estimate_a_rate(algorithm, valida
     result, new = trained(policies(), **fields), policies(seed=1)
     scored = served_on(result, new)
     assert np.abs(scored.rates / true_rates(new["risk"]) - 1).mean() < 0.3
-    expected = true_rates(policies()["risk"][result.scores.row]) * result.scores.exposure
-    assert result.scores.predicted.sum() == pytest.approx(expected.sum(), rel=0.1)
+    total = sum(served_on(result, policies()).predictions)
+    assert total == pytest.approx(policies()["claims"].sum(), rel=0.02)
+    assert np.ptp(result.scores.predicted / result.scores.exposure) < 1
     assert (
         served_on(trained(policies(), **result.model.request), new).predictions
         == scored.predictions

@@ -145,8 +145,10 @@ class ExtremeBoosting(SelfTuningLearner):
     def _tunes_itself(self) -> bool:
         return self.early_stopping_rounds is None and self.n_estimators is None
 
-    def _chooses_objective(self) -> bool:
-        """These three are in the units of squared error, so setting one asks for that loss."""
+    def _chooses_objective(self, data: TrainingSet) -> bool:
+        """Some settings assume squared error, so ask for it. An exposure asks for a log link."""
+        if data.exposures is not None:
+            return True
         return self._tunes_itself() and self.base_score is None and not self.gamma + self.reg_alpha
 
     def _count_trees(self, n_classes: int) -> int:

@@ -48,14 +48,14 @@ class SelfTuningLearner(Learner):
         directions = list(given.values()) if isinstance(given, dict) else given
         return ["monotone_constraints"] if directions is not None and any(directions) else []
 
-    def _chooses_objective(self) -> bool:
+    def _chooses_objective(self, data: TrainingSet) -> bool:
         """Whether the objective "auto" is chosen from the rows. Otherwise it is squared error."""
         return True
 
     def _choose_objective(
         self, data: TrainingSet, context: FitContext
     ) -> tuple[ObjectiveChoice, str]:
-        if self._given_objective().name == "auto" and self._chooses_objective():
+        if self._given_objective().name == "auto" and self._chooses_objective(data):
             return select_objective(data, self._nested_context(context))
         return super()._choose_objective(data, context)
 
