@@ -173,7 +173,7 @@ def test_fully_grown_trees_get_leaves_that_can_estimate_a_rate(algorithm, valida
     assert np.abs(scored.rates / true_rates(new["risk"]) - 1).mean() < 0.3
     total = sum(served_on(result, policies()).predictions)
     assert total == pytest.approx(policies()["claims"].sum(), rel=0.02)
-    assert np.ptp(result.scores.predicted / result.scores.exposure) < 1
+    assert metric_value(result.scores, "deviance_explained") > 0
     assert (
         served_on(trained(policies(), **result.model.request), new).predictions
         == scored.predictions
