@@ -191,14 +191,7 @@ def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
             [
                 f"({each.kind})" if each.label is None else each.label,
                 _count(each.rows),
-                *(
-                    text
-                    for name in names
-                    for text in (
-                        number(each.metrics.get(name)),
-                        _interval(each.intervals.get(name)),
-                    )
-                ),
+                *(text for name in names for text in _with_interval(each, name)),
                 *(number(getattr(each, field)) for field in rates),
                 "few rows" * each.small,
             ]
@@ -209,9 +202,7 @@ def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
         show_table(["Subgroup", "Rows", *headings, *rates.values(), ""], rows, alignment)
 
     if deciles := report.by_decile:
-        table(
-            "Actual against expected, by decile of the prediction", deciles, [*deciles[0].metrics]
-        )
+        table("Actual against expected, by decile", deciles, [*deciles[0].metrics])
     if thirds := report.by_third:
         table("By third of the prediction", thirds, [*thirds[0].metrics][:2])
     for column, subgroups in (report.slices or {}).items():
