@@ -76,7 +76,7 @@ FOR_QUANTILES = [
 def deviances(folder: Path, threads: int, repeats: int) -> str:
     """Counts and amounts with no settings, against LightGBM with cross-validated rounds"""
     lines = [
-        "| Table | Target | LightGBM's deviance | `auto` | Predicted / actual | Seconds, in that order |",  # noqa: E501
+        "| Table | Target | LightGBM's deviance | `auto` | Predicted / actual | Seconds |",
         "|---" * 6 + "|",
     ]
     results = []
@@ -88,7 +88,7 @@ def deviances(folder: Path, threads: int, repeats: int) -> str:
         results.append(np.mean(by_seed, axis=0).T)
         losses, seconds, totals = results[-1]
         start = f"{case.source.name} | `{case.source.target}` | {losses[0]:.5g}"
-        lines.append(_row(start, losses, f"{totals[1]:.3f}", seconds))
+        lines.append(_row(start, losses, f"{totals[0]:.3f}, {totals[1]:.3f}", seconds))
     losses, seconds, _ = np.transpose(results, (1, 0, 2))
     summary = _row("**Geometric mean; total time** | |", gmean(losses), "", seconds.sum(axis=0))
     return "\n".join([*lines, summary])
@@ -97,7 +97,7 @@ def deviances(folder: Path, threads: int, repeats: int) -> str:
 def quantiles(folder: Path, threads: int, repeats: int) -> str:
     """Quantiles, against LightGBM with cross-validated rounds"""
     lines = [
-        "| Table | Level | LightGBM's pinball loss | `auto` | Coverage, in that order | Seconds |",
+        "| Table | Level | LightGBM's pinball loss | `auto` | Coverage | Seconds |",
         "|---" * 6 + "|",
     ]
     results = []

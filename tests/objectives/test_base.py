@@ -1,59 +1,23 @@
 """The contract of every objective: its loss, derivatives, base score, leaves and link agree."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from tests.objectives.poisson import Poisson
+from tests.objectives.pseudo_huber import PseudoHuber
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.evaluation.metrics import METRICS
-from woodlot.objectives import Objective, SecondOrderObjective
+from woodlot.objectives import Objective
 from woodlot.objectives.base import LeafRows
 from woodlot.objectives.classification import BinaryLogLoss, MulticlassLogLoss
 from woodlot.objectives.compiled import fast_exp, write_derivatives
-from woodlot.objectives.links import IDENTITY, LINKS, SOFTMAX
-from woodlot.objectives.regression import HuberLoss, QuantileLoss, SquaredError
+from woodlot.objectives.links import LINKS, SOFTMAX
+from woodlot.objectives.regression import SquaredError, TweedieDeviance
+from woodlot.objectives.robust import AbsoluteError, AdaptiveHuberLoss, HuberLoss, QuantileLoss
 
 N_ROWS = 41
 STEP = 1e-4
-
-
-class PseudoHuber(SecondOrderObjective):
-    """A trial loss with a parameter."""
-
-    link = IDENTITY
-    metric = "pseudo_huber"
-    max_hessian = 1.0
-
-    def __init__(self, delta):
-        self.constants = (delta,)
-
-    @staticmethod
-    def derivatives(scores, targets, output, constants, gradients, hessians):
-        for row in range(len(targets)):
-            error = scores[row] - targets[row]
-            root = (1 + (error / constants[0]) ** 2) ** 0.5
-            gradients[row], hessians[row] = error / root, 1 / root**3
-
-    @staticmethod
-    def row_losses(scores, targets, constants, losses):
-        for row in range(len(targets)):
-            root = (1 + ((scores[0, row] - targets[row]) / constants[0]) ** 2) ** 0.5
-            losses[row] = constants[0] ** 2 * (root - 1)
-
-
-# An objective, its number of classes, and the factor from its gradients to the slope of its loss.
-CASES = {
-    "squared": (SquaredError(), 0, 2),
-    "binary": (BinaryLogLoss(), 2, 1),
-    "multiclass": (MulticlassLogLoss(4), 4, 1),
-    "absolute": (QuantileLoss(0.5, factor=2.0), 0, 1),
-    "quantile": (QuantileLoss(0.8), 0, 1),
-    "huber": (HuberLoss(0.7), 0, 1),
-    "poisson": (Poisson(), 0, 2),
-    "narrow_pseudo_huber": (PseudoHuber(0.5), 0, 1),
-    "wide_pseudo_huber": (PseudoHuber(3.0), 0, 1),
-}
-SECOND_ORDER = [name for name, case in CASES.items() if isinstance(case[0], SecondOrderObjective)]
 
 
 def sample(n_classes):
@@ -64,6 +28,43 @@ def sample(n_classes):
     weights = random.uniform(0.5, 2, N_ROWS)
     data = TrainingSet(features, targets if n_classes else 1.0 * targets, weights, n_classes)
     return data, random.normal(0, 1.5, (n_classes if n_classes > 2 else 1, N_ROWS))
+
+
+DATA = sample(0)[0]
+POSITIVE = replace(DATA, targets=DATA.targets + 1)
+
+# An objective, and its number of classes.
+CASES = {
+    "squared": (SquaredError(), 0),
+    "binary": (BinaryLogLoss(), 2),
+    "multiclass": (MulticlassLogLoss(4), 4),
+    "absolute": (AbsoluteError(DATA), 0),
+    "quantile": (QuantileLoss(DATA, 0.8), 0),
+    "huber": (HuberLoss(DATA), 0),
+    "adaptive_huber": (AdaptiveHuberLoss(DATA, 0.7), 0),
+    "poisson": (TweedieDeviance(DATA, 1.0), 0),
+    "tweedie": (TweedieDeviance(DATA, 1.5), 0),
+    "gamma": (TweedieDeviance(POSITIVE, 2.0), 0),
+    "narrow_pseudo_huber": (PseudoHuber(DATA, 0.5), 0),
+    "wide_pseudo_huber": (PseudoHuber(DATA, 3.0), 0),
+}
+SECOND_ORDER = [name for name in CASES if name != "adaptive_huber"]
+# These give a hessian that bounds the step, in place of the true one.
+WITH_SAFE_HESSIANS = ["absolute", "quantile", "huber", "poisson", "gamma"]
+
+
+def case(name):
+    """An objective, a training set, and random raw scores for it."""
+    objective, n_classes = CASES[name]
+    data, scores = sample(n_classes)
+    return objective, POSITIVE if name == "gamma" else data, scores
+
+
+def assert_proportional(gradients, loss_slopes, tolerance):
+    """A loss may scale its derivatives by any positive constant."""
+    factor = np.median(loss_slopes / gradients)
+    assert factor > 0
+    assert factor * gradients == pytest.approx(loss_slopes, rel=1e-6, abs=tolerance)
 
 
 def slopes(function, scores):
@@ -95,26 +96,30 @@ def test_every_objective_has_a_case():
         return {each for child in parent.__subclasses__() for each in {child, *subclasses(child)}}
 
     concrete = {each for each in subclasses(Objective) if not each.__abstractmethods__}
-    assert concrete == {type(objective) for objective, _, _ in CASES.values()}
+    assert concrete == {type(objective) for objective, _ in CASES.values()}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_negative_gradients_are_finite_differences_of_the_loss(name):
-    objective, n_classes, factor = CASES[name]
-    data, scores = sample(n_classes)
+    objective, data, scores = case(name)
     found = objective.negative_gradients(scores, data.targets, data.weights)
     expected = slopes(lambda at, _: losses(objective, at, data.targets), scores)
-    assert -factor * found == pytest.approx(expected, rel=1e-6, abs=STEP)  # Huber has a kink.
+    assert_proportional(-found, expected, STEP)  # Huber has a kink.
 
 
 @pytest.mark.parametrize("name", SECOND_ORDER)
 def test_compiled_derivatives_are_finite_differences(name):
-    objective, n_classes, factor = CASES[name]
-    data, scores = sample(n_classes)
+    objective, data, scores = case(name)
+    scores += 0.1 * (np.abs(scores - data.targets) < 0.01)  # The pinball loss's kink is smoothed.
     gradients, hessians = derivatives(objective, scores, data.targets)
     first = slopes(lambda at, _: losses(objective, at, data.targets), scores)
     second = slopes(lambda at, output: derivatives(objective, at, data.targets)[0][output], scores)
-    assert factor * gradients == pytest.approx(first, rel=1e-6, abs=1e-7)
+    assert_proportional(gradients, first, 1e-7)
+    if name in WITH_SAFE_HESSIANS:  # Each row's own step heads for its target, and never passes it.
+        distances = objective.link.forward(data.targets) - scores
+        assert (-gradients / hessians / distances).min() > 0
+        assert (-gradients / hessians / distances).max() <= 1 + 1e-12
+        return
     doubling = 2 if objective.link is SOFTMAX else 1  # As in XGBoost.
     assert hessians == pytest.approx(doubling * second, rel=1e-6, abs=1e-7)
 
@@ -122,8 +127,7 @@ def test_compiled_derivatives_are_finite_differences(name):
 @pytest.mark.parametrize("name", SECOND_ORDER)
 @pytest.mark.parametrize("spread", [0, 1, 30, 1e4])
 def test_derivatives_are_finite_and_within_their_bounds(name, spread):
-    objective, n_classes, _ = CASES[name]
-    data, scores = sample(n_classes)
+    objective, data, scores = case(name)
     gradients, hessians = derivatives(objective, spread * scores, data.targets)
     assert np.abs(gradients).max() <= (objective.max_gradient or np.finfo(float).max)
     assert 0 <= hessians.min() <= hessians.max() <= (objective.max_hessian or np.finfo(float).max)
@@ -131,8 +135,7 @@ def test_derivatives_are_finite_and_within_their_bounds(name, spread):
 
 @pytest.mark.parametrize("name", [name for name in CASES if "huber" not in name])
 def test_the_base_score_is_the_best_constant(name):
-    objective, n_classes, _ = CASES[name]
-    data, _ = sample(n_classes)
+    objective, data, _ = case(name)
     scores = objective.base_score(data)[:, None].repeat(N_ROWS, axis=1)
     best = objective.mean_loss(scores, data.targets, data.weights)
     for nudge in 0.01 * np.eye(len(scores))[:, :, None]:
@@ -142,8 +145,7 @@ def test_the_base_score_is_the_best_constant(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_shrunken_leaf_step_lowers_the_loss(name):
-    objective, n_classes, _ = CASES[name]
-    data, scores = sample(n_classes)
+    objective, data, scores = case(name)
     leaves = LeafRows(slice(None), np.arange(N_ROWS) % 3, data.weights, 3)
     residuals = objective.negative_gradients(scores, data.targets, data.weights)
     before = objective.mean_loss(scores, data.targets, data.weights)
@@ -154,7 +156,9 @@ def test_a_shrunken_leaf_step_lowers_the_loss(name):
 
 def test_constants_reach_the_compiled_loops():
     scores, targets, weights = np.array([[4.0]]), np.zeros(1), np.ones(1)
-    assert PseudoHuber(3.0).mean_loss(scores, targets, weights) == pytest.approx(9 * (5 / 3 - 1))
+    assert PseudoHuber(DATA, 3.0).mean_loss(scores, targets, weights) == pytest.approx(
+        9 * (5 / 3 - 1)
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

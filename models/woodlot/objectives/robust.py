@@ -17,7 +17,7 @@ _MAX_SAMPLE_ROWS = 2**20
 # These two are fractions of the targets' spread.
 _KINK = 0.002
 """The gradient changes sign over this width, so that a score can come to rest on tied targets."""
-_FLOOR = 0.1
+_FLOOR = 0.3
 """It is added to each residual, or the rows that fit already would hold their leaf still."""
 
 
@@ -66,6 +66,7 @@ class QuantileLoss(SecondOrderObjective):
         return _quantile(*_sample(data), self._level)
 
     def mean_hessian(self, data: TrainingSet) -> float:
+        """That of a typical row. The true mean is dominated by the rows that fit already."""
         return 1.0
 
     def dispersion(self, best_metric_value: float) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 from woodlot.base.context import FitContext
 from woodlot.explain.contributions import Explainer
 from woodlot.io import StoredTable, read_rows, write_parquet
+from woodlot.objectives import REGRESSION_OBJECTIVES
 from woodlot.parameters import default_values
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.schema import ReadOptions, Table, infer_table
@@ -34,7 +35,7 @@ _ROWS = [
         "kind": f"kind {row % 5}",
         "binary": row % 4 == 0,
         "multiclass": f"class {row % 3}",
-        "regression": row % 13 / 3,
+        "regression": 1 + row % 13 / 3,
     }
     for row in range(120)
 ]
@@ -61,6 +62,9 @@ def warm_up(on_step: Callable[[str], None] | None = None) -> None:
     _train_and_predict(target="binary", algorithm="gradient_boosting", params=stopping)
     for settings in ({"tree_method": "exact"}, {"tree_method": "approx", "n_estimators": 2}):
         _train_and_predict(target="binary", algorithm="extreme_boosting", params=settings)
+    announce("objectives")
+    for name in REGRESSION_OBJECTIVES:
+        _train_and_predict(target="regression", algorithm="extreme_boosting", objective=name)
     announce("boosting in blocks")
     _train_and_predict(_streamed(), target="regression")
 

@@ -136,7 +136,8 @@ class ExtremeBoosting(SelfTuningLearner):
             raise InputError("invalid_parameter", message)
         with np.errstate(divide="ignore", invalid="ignore"):
             raw_base_score = self._raw_base_score(data)
-        if raw_base_score is not None and not np.isfinite(raw_base_score).all():
+        is_log_of_zero = self.base_score == 0 and self._objective(data).link is LOG
+        if raw_base_score is not None and (is_log_of_zero or not np.isfinite(raw_base_score).all()):
             message = (
                 f"base_score must be a value that the model can predict, not {self.base_score}"
             )

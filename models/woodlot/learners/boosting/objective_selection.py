@@ -41,7 +41,7 @@ def select_objective(data: TrainingSet, context: FitContext) -> tuple[ObjectiveC
     kind = "counts" if are_counts else "amounts"
     if data.exposures is not None:
         return log_link, f"The target holds {kind} with an exposure."
-    if targets.min() < 0:
+    if data.targets.min() < 0:
         return SQUARED, "The target has negative values."
     if _MANY_ZEROS <= zeros < 1:
         return log_link, f"The target holds {kind}, and {zeros:.0%} of them are zero."

@@ -1,0 +1,69 @@
+"""The quantile, absolute and Huber losses in the second-order boosters."""
+
+import lightgbm
+import numpy as np
+import pytest
+from sklearn.metrics import mean_pinball_loss
+
+from woodlot import AutoRegressor, ExtremeBoostingRegressor, GradientBoostingRegressor, InputError
+
+
+def quantile(level):
+    return {"name": "quantile", "params": {"level": level}}
+
+
+def skewed(n_rows, seed):
+    """The noise is skewed, and grows with the second feature."""
+    random = np.random.default_rng(seed)
+    X = random.uniform(0, 1, (n_rows, 3))
+    return X, 10 * X[:, 0] + (1 + 3 * X[:, 1]) * random.lognormal(0, 0.6, n_rows)
+
+
+@pytest.mark.parametrize(("level", "margin"), [(0.05, 0.02), (0.5, 0.03), (0.99, 0.007)])
+def test_a_quantile_covers_new_rows_with_lightgbms_loss(level, margin):
+    training, (X, y) = skewed(1500, 0), skewed(10_000, 1)
+    ours = AutoRegressor(objective=quantile(level), random_state=0).fit(*training).predict(X)
+    rival = lightgbm.LGBMRegressor(objective="quantile", alpha=level, n_jobs=1, verbose=-1)
+    theirs = rival.set_params(num_leaves=8).fit(*training).predict(X)
+    assert np.mean(y <= ours) == pytest.approx(level, abs=margin)
+    assert mean_pinball_loss(y, ours, alpha=level) < 1.02 * mean_pinball_loss(
+        y, theirs, alpha=level
+    )
+
+
+@pytest.mark.parametrize(("level", "expected"), [(0.05, [0, 0]), (0.5, [0, 3]), (0.99, [3, 5])])
+def test_quantiles_come_to_rest_on_ties(level, expected):
+    random = np.random.default_rng(0)
+    group = np.arange(2000) % 2
+    mostly_zero = random.choice([0, 3], 2000, p=[0.95, 0.05])
+    y = np.where(group, random.choice([0, 3, 5], 2000, p=[0.3, 0.5, 0.2]), mostly_zero)
+    learner = ExtremeBoostingRegressor(objective=quantile(level), random_state=0)
+    assert learner.fit(group[:, None], y).predict([[0], [1]]) == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["absolute", "huber"])
+def test_huge_outliers_hardly_move_a_robust_fit(name):
+    random = np.random.default_rng(0)
+    X = random.uniform(-1, 1, (1000, 2))
+    truth = 5 * X[:, 0]
+    y = truth + random.normal(0, 0.3, 1000) + 1e6 * (random.random(1000) < 0.03)
+    learner = ExtremeBoostingRegressor(objective=name, random_state=0).fit(X, y)
+    assert np.median(np.abs(learner.predict(X) - truth)) < 0.25
+
+
+@pytest.mark.parametrize(
+    ("settings", "objective"),
+    [
+        ({"loss": "absolute_error"}, "absolute"),
+        ({"loss": "huber"}, "huber"),
+        ({"loss": "quantile", "alpha": 0.2}, quantile(0.2)),
+    ],
+)
+def test_gradient_boostings_loss_is_another_name_for_its_objective(settings, objective):
+    X, y = skewed(200, 0)
+    by_loss = GradientBoostingRegressor(n_estimators=5, random_state=0, **settings).fit(X, y)
+    named = GradientBoostingRegressor(n_estimators=5, random_state=0, objective=objective).fit(X, y)
+    assert np.array_equal(by_loss.predict(X), named.predict(X))
+    assert by_loss.objective_ == named.objective_
+    with pytest.raises(InputError, match="set only one"):
+        by_loss.set_params(objective="gamma").fit(X, y)
