@@ -14,6 +14,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as PlotAxis
+from matplotlib.axis import YAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
@@ -29,7 +30,8 @@ _TEXT, _GRID, _BACKGROUND = "#59635d", "#e2e5e0", "#ffffff"
 _VARIABLES = {_TEXT: "var(--muted)", _GRID: "var(--line)", _BACKGROUND: "var(--surface)"} | {
     colour: f"var(--series-{number})" for number, colour in enumerate(_SERIES)
 }
-_FONT_SIZE, _MAX_LABEL_LENGTH = 10, 40
+_FONT_SIZE, _MAX_LABEL_LENGTH, _MAX_TICK_LENGTH = 10, 40, 20
+_WIDTH, _HEIGHT, _HEIGHT_PER_TICK = 4.7, 3.3, 0.21
 _SETTINGS: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -49,6 +51,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "guide": {"linewidth": 1, "linestyle": (0, (4, 3))},
     "knots": {"linewidth": 2, "marker": "o", "markersize": 4},
     "dots": {"linestyle": "", "marker": "o", "markersize": 4, "alpha": 0.5, "markeredgewidth": 0},
+    "points": {"linestyle": "", "marker": "o", "markersize": 7},
     "spot": {"linestyle": "", "marker": "o", "markersize": 9, "markeredgecolor": _BACKGROUND},
 }
 _SUFFIXES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
@@ -64,8 +67,11 @@ def draw(chart: Chart, *, standalone: bool) -> str:
     # Ids are hashed with the salt, and must differ between the charts of one page.
     salt = zlib.crc32(chart.title.encode())
     with _matplotlib_lock, mpl.rc_context(_SETTINGS | {"svg.hashsalt": str(salt)}):
-        figure = Figure((4.7, 3.3))
-        axes = figure.add_axes((0.16, 0.15, 0.8, 0.82), frameon=False)
+        figure = Figure((_WIDTH, max(_HEIGHT, _HEIGHT_PER_TICK * (len(chart.y.ticks) + 3))))
+        longest = min(max(map(len, chart.y.ticks), default=0), _MAX_TICK_LENGTH)
+        left, shrink = max(0.16, 0.03 + 0.021 * longest), _HEIGHT / figure.get_figheight()
+        box = left, 0.15 * shrink, 0.96 - left, 1 - 0.18 * shrink
+        axes = figure.add_axes(box, frameon=False)
         marks = [_plot(axes, series) for series in chart.series]
         _format_axis(axes.xaxis, chart.x)
         _format_axis(axes.yaxis, chart.y)
@@ -88,16 +94,32 @@ def _plot(axes: Axes, series: Series) -> Any:
 def _format_axis(plot_axis: PlotAxis, axis: Axis) -> None:
     plot_axis.set_label_text(axis.title)
     if axis.ticks:
-        plot_axis.set_ticks(range(len(axis.ticks)), [printable(tick) for tick in axis.ticks])
+        ticks = {place: _shortened(tick) for place, tick in enumerate(axis.ticks) if tick}
+        plot_axis.set_ticks(list(ticks), list(ticks.values()))
+        ends = -0.5, len(axis.ticks) - 0.5
+        _set_limits(plot_axis, ends[::-1] if isinstance(plot_axis, YAxis) else ends)
         return
+    if axis.limits and (margin := (axis.limits[1] - axis.limits[0]) / 20):
+        _set_limits(plot_axis, (axis.limits[0] - margin, axis.limits[1] + margin))
     plot_axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     if axis.unit == "number":
         plot_axis.set_major_formatter(FuncFormatter(lambda value, _: _abbreviate(value)))
         return
     plot_axis.set_ticks(np.linspace(0, 1, 6))
-    plot_axis.axes.set(**{f"{plot_axis.axis_name}lim": (-0.02, 1.02)})  # type: ignore[attr-defined]
+    _set_limits(plot_axis, (-0.02, 1.02))
     if axis.unit == "percent":
         plot_axis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _set_limits(plot_axis: PlotAxis, limits: tuple[float, ...]) -> None:
+    plot_axis.axes.set(**{f"{plot_axis.axis_name}lim": limits})  # type: ignore[attr-defined]
+
+
+def _shortened(label: str) -> str:
+    """Keep both ends of a long label, since categories often share their start."""
+    half = _MAX_TICK_LENGTH // 2
+    is_long = len(label) > _MAX_TICK_LENGTH
+    return printable(f"{label[:half]}…{label[1 - half :]}" if is_long else label)
 
 
 def _abbreviate(value: float) -> str:

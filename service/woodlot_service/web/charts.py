@@ -3,21 +3,24 @@
 `chart_svg` draws them. It is imported on first use, because matplotlib is slow to import.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 from markupsafe import Markup
 
 from woodlot.evaluation import METRICS, Report
 from woodlot.evaluation.metrics import MetricFormat
 from woodlot.evaluation.report import ClassReport
+from woodlot_service.models.schemas import ModelDetail
 from woodlot_service.web.formats import as_metric, cell, number, percent
 
 Values = Sequence[float | None]
 _Named = Sequence[tuple[str, Report | ClassReport]]
 
 SERIES_COLOURS = 8
+_DATE_TICKS = 3
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Series:
     label: str | None = None
     colour: int = 1
     """From 1 to `SERIES_COLOURS`; 0 is the grey of a guide."""
-    style: Literal["line", "thin", "guide", "knots", "dots", "spot", "bars"] = "line"
+    style: Literal["line", "thin", "guide", "knots", "dots", "spot", "points", "bars"] = "line"
     """With `bars`, `x` holds the bin edges."""
 
 
@@ -37,7 +40,8 @@ class Axis:
     unit: MetricFormat = "percent"
     """A `percent` or `score` axis always spans 0 to 1. A `number` axis fits the data."""
     ticks: Sequence[str] = ()
-    """Labels for the positions 0, 1, 2 and so on, in place of numbers."""
+    """Labels for the positions 0, 1, 2 and so on. Empty ones are skipped."""
+    limits: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,57 @@ def trade_off(report: Report) -> Chart | None:
             Series([report.threshold] * 2, [0, 1], "Threshold", 0, "guide"),
         ],
     )
+
+
+def effects(model: ModelDetail, curves: Iterable[Mapping[str, Any]]) -> list[Chart]:
+    """A chart for each partial dependence curve, all on one scale."""
+    drawn = [
+        (curve, np.reshape(curve.get("rates", curve["means"]), (len(curve["values"]), -1)))
+        for curve in curves
+        if curve["values"]
+    ]
+    if not drawn:
+        return []
+    every = np.vstack([means for _, means in drawn])
+    outputs = np.sort(np.argsort(-every.mean(axis=0))[:SERIES_COLOURS]).tolist()
+    titles = {"binary": "Mean score", "multiclass": "Mean probability"}
+    title = titles.get(model.task, "Mean rate" if model.exposure else "Mean prediction")
+    scale = Axis(title, "number", limits=(every[:, outputs].min(), every[:, outputs].max()))
+    classes = model.classes if model.task == "multiclass" else None
+    types = {column.name: column.type for column in model.input_schema}
+    return [
+        _effect(
+            curve,
+            types[curve["column"]],
+            [(cell(classes[at]) if classes else None, means[:, at].tolist()) for at in outputs],
+            scale,
+        )
+        for curve, means in drawn
+    ]
+
+
+def _effect(
+    curve: Mapping[str, Any], type: str, lines: list[tuple[str | None, list[float]]], scale: Axis
+) -> Chart:
+    """Numbers and times make a line. Categories run down the side, where their names fit."""
+    values, (_, first) = curve["values"], lines[0]
+    labels, places = list(map(cell, values)), range(len(values))
+    summary = (
+        f"It is lowest at {labels[np.argmin(first)]} ({number(min(first))}), and highest at "
+        f"{labels[np.argmax(first)]} ({number(max(first))})."
+    )
+    if type not in ("number", "datetime", "time"):
+        series = [Series(y, places, name, n, "points") for n, (name, y) in enumerate(lines, 1)]
+        return Chart(curve["column"], "", summary, scale, Axis("", "number", labels), series)
+    x, axis = values, Axis("", "number")
+    if isinstance(values[0], str):
+        shown = ((np.arange(_DATE_TICKS) + 0.5) * len(values) / _DATE_TICKS).astype(int)
+        x = places
+        axis = Axis(
+            "Quantiles", "number", [labels[at][:10] if at in shown else "" for at in places]
+        )
+    series = [Series(x, y, name, n, "knots") for n, (name, y) in enumerate(lines, 1)]
+    return Chart(curve["column"], "", summary, axis, scale, series)
 
 
 def _classes(report: Report) -> _Named:

@@ -49,7 +49,11 @@ def cell(value: Any) -> str:
     """A class label or a table's cell, without rounding."""
     if value is None or isinstance(value, str):
         return value or ""
-    return json.dumps(value, ensure_ascii=False).removesuffix(".0")
+    return as_json(value).removesuffix(".0")
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def counted(count: float, noun: str) -> str:
@@ -107,7 +111,7 @@ def _in_utc(time: datetime) -> str:
 FILTERS: dict[str, Callable[..., str]] = {
     each.__name__: each
     for each in (
-        *(number, percent, as_metric, cell, counted, listed, timestamp, sentence),
+        *(number, percent, as_metric, as_json, cell, counted, listed, timestamp, sentence),
         *(learner, short_id, display_name, table_title, model_title),
     )
 }

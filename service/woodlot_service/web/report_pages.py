@@ -18,17 +18,19 @@ from woodlot_service.http.state import CurrentService, Service
 from woodlot_service.jobs.queue import get_job
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.models.cache import CurrentModelCache, ModelCache
+from woodlot_service.models.schemas import ModelDetail
 from woodlot_service.reports.routes import Beta, Metrics, Threshold, read_metrics
 from woodlot_service.reports.store import content_of, get_report, size_of_scores
 from woodlot_service.web import charts, fold_summary, lookups
 from woodlot_service.web.rendering import page, security_headers, self_contained
-from woodlot_service.web.training_summary import threshold_goal, training_summary
+from woodlot_service.web.training_summary import threshold_goal, training_record
 
 router = APIRouter()
 api_router = APIRouter(tags=["reports"])
 
 _SVG = "image/svg+xml"
 _TREE_DEPTH = 3
+_EFFECTS_ON_PAGE, _EFFECTS_IN_FILE = 9, 60
 _STYLE_SHEET = re.compile(r"<style>.*?</style>")
 
 
@@ -44,8 +46,10 @@ async def get_report_file(
     beta: Beta = None,
     threshold: Threshold = None,
 ) -> HTMLResponse:
-    """The report with its charts, as one HTML file to keep, mail or print."""
-    view = await _report_view(service, model_cache, id, beta=beta, threshold=threshold)
+    """The model's document, with its data, request and results, as one HTML file to print."""
+    view = await _report_view(
+        service, model_cache, id, _EFFECTS_IN_FILE, beta=beta, threshold=threshold
+    )
     return await run_in_threadpool(self_contained, "report/file.html", **view)
 
 
@@ -130,16 +134,32 @@ async def _read_report(service: Service, id: str, **what_if: float | None) -> Me
 
 
 async def _report_view(
-    service: Service, model_cache: ModelCache, id: str, **what_if: float | None
+    service: Service,
+    model_cache: ModelCache,
+    id: str,
+    n_effects: int = _EFFECTS_ON_PAGE,
+    **what_if: float | None,
 ) -> dict[str, Any]:
     report = await _read_report(service, id, **what_if)
     view = await run_in_threadpool(_template_values, service, report)
-    has_trees = not view["is_evaluation"] and view["model"] and view["model"].trees
+    model = None if view["is_evaluation"] else view["model"]
+    has_trees = model and model.trees
     return view | {
         "is_what_if": what_if.get("threshold") is not None,
         "scarce_classes": await _scarce_classes(service, report),
+        "effects": await _effects(model_cache, model, n_effects) if model else [],
         "tree": await _draw_tree(model_cache, report.id, 0, _TREE_DEPTH) if has_trees else None,
     }
+
+
+async def _effects(model_cache: ModelCache, detail: ModelDetail, count: int) -> list[charts.Chart]:
+    """The partial dependence charts of the most important columns."""
+    _, model = await model_cache.get(detail.id)
+    if model.dependence is None:
+        return []
+    permutation = detail.importance_kinds.permutation
+    names = list(permutation.columns if permutation else detail.importances)[:count]
+    return await run_in_threadpool(lambda: charts.effects(detail, map(model.effects, names)))
 
 
 async def _draw_tree(model_cache: ModelCache, model_id: str, number: int, depth: int) -> Markup:
@@ -164,7 +184,7 @@ def _template_values(service: Service, report: Metrics) -> dict[str, Any]:
     training = None
     if model and model.dataset_id:  # An imported model has no training here.
         own = as_stored if model.id == report.id else stored_report(service, model.id)
-        training = {"summary": training_summary(service, model, own), "report": own}
+        training = training_record(service, model, own)
     return {
         "report": report,
         "goal": threshold_goal(as_stored),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from woodlot.evaluation import METRICS
 from woodlot.training import describe_catalogue
@@ -13,7 +13,7 @@ from woodlot_service.backend import Backend
 from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.jobs.queue import get_job
 from woodlot_service.models.schemas import ModelDetail
-from woodlot_service.reports.routes import Metrics
+from woodlot_service.reports.routes import Metrics, ReportedDataset
 from woodlot_service.web import lookups
 from woodlot_service.web.formats import cell, counted, listed, number, percent, table_title
 
@@ -29,32 +29,44 @@ _SAME_ROWS = (
 )
 # These parameters are described under their own topics, not with the other parameters.
 _CLASS_WEIGHT, _MONOTONE = "class_weight", "monotone_constraints"
+_MOVES = {"increasing": "rise", "decreasing": "fall"}
 
 
 def training_summary(backend: Backend, model: ModelDetail, report: Metrics) -> dict[str, list[str]]:
     """The sentences, by topic. `report` must be the stored training report, not a what-if."""
-    training = _Training(
-        model,
-        report,
-        sent_request=get_job(backend.database, model.id).request,
-        table=lookups.dataset_if_any(backend, model.dataset_id),
-        other_table=lookups.dataset_if_any(backend, report.validation.dataset_id),
-    )
+    training = _Training.of(backend, model, report)
     topics = {
         "Learner": training.learner(),
+        "Objective": training.objective(),
         "Validation": training.validation(),
         "Threshold": training.threshold(),
         "Columns used": [
             f"{listed([each.name for each in model.input_schema if each.name != model.exposure])}."
         ],
         "Columns left out": training.columns_left_out(),
-        "Constraints": training.constraints(),
+        "Constraints": dict.fromkeys(training.constraints()),
+        "Orders": training.orders(),
         "Weights": training.weights(),
         "Resampler": training.resampler(),
         "Calibration": training.calibration(),
         "Time limit": training.time_limit(),
+        "Seed and version": training.seed_and_version(),
     }
     return {topic: list(sentences) for topic, sentences in topics.items()}
+
+
+def training_record(backend: Backend, model: ModelDetail, report: Metrics) -> dict[str, Any]:
+    """The summary, with the training table's columns and what each was used for."""
+    training = _Training.of(backend, model, report)
+    uses = {name: f"Not a feature: {why}" for name, why in training.reasons_left_out().items()}
+    uses |= {column.name: "Feature" for column in model.input_schema} | {model.target: "Target"}
+    return {
+        "summary": training_summary(backend, model, report),
+        "report": report,
+        "dataset": training.table,
+        "is_dataset_deleted": lookups.dataset_if_any(backend, model.dataset_id) is None,
+        "uses": uses | ({model.exposure: "Exposure"} if model.exposure else {}),
+    }
 
 
 def threshold_goal(report: Metrics) -> str:
@@ -108,14 +120,24 @@ def _held_out_rows(report: Metrics) -> str:
 
 @dataclass(frozen=True)
 class _Training:
-    """Each public method yields the sentences of one topic."""
+    """A method that yields sentences describes one topic."""
 
     model: ModelDetail
     report: Metrics
     sent_request: Mapping[str, Any]
     """The request as it was sent. `request` is the resolved one, with every default filled in."""
-    table: Dataset | None
+    table: ReportedDataset | Dataset | None
     other_table: Dataset | None
+
+    @classmethod
+    def of(cls, backend: Backend, model: ModelDetail, report: Metrics) -> Self:
+        return cls(
+            model,
+            report,
+            sent_request=get_job(backend.database, model.id).request,
+            table=report.dataset or lookups.dataset_if_any(backend, model.dataset_id),
+            other_table=lookups.dataset_if_any(backend, report.validation.dataset_id),
+        )
 
     @property
     def request(self) -> Mapping[str, Any]:
@@ -139,8 +161,21 @@ class _Training:
             yield from (f"In {vocabulary.title(name)}, {setting}" for setting in settings)
         if self.request.get("rotation"):
             yield "The numeric columns were first rotated onto their principal components (PCA)."
-        if seed := self.request.get("seed"):
-            yield f"The seed was {seed}."
+
+    def objective(self) -> Iterator[str]:
+        if objective := self.model.objective or self.report.objective:
+            yield f"{vocabulary.objective(objective.model_dump())}."
+            yield from filter(None, [objective.reason])
+        if exposure := self.model.exposure:
+            yield f"The model predicts a rate, which each row's “{exposure}” turns into a total."
+
+    def seed_and_version(self) -> Iterator[str]:
+        version = self.report.woodlot_version or "0.1.0"
+        yield f"The seed was {self.request.get('seed', 0)}. Woodlot {version} trained the model."
+
+    def orders(self) -> Iterator[str]:
+        for column, values in self.request.get("orders", {}).items():
+            yield f"“{column}” rises in the order {listed(list(map(cell, values)))}."
 
     def validation(self) -> Iterator[str]:
         validation = self.report.validation
@@ -165,7 +200,14 @@ class _Training:
             yield goal
 
     def columns_left_out(self) -> Iterator[str]:
-        """If the dataset was deleted, only columns named in the request or a warning are known."""
+        names_by_reason: dict[str, list[str]] = {}
+        for name, reason in self.reasons_left_out().items():
+            names_by_reason.setdefault(reason, []).append(name)
+        for reason, names in names_by_reason.items():
+            yield f"{listed(names)}: {reason}."
+
+    def reasons_left_out(self) -> dict[str, str]:
+        """Without the table, only columns named in the request or a warning are known."""
         reasons = dict.fromkeys(self.request.get("ignore") or [], "left out on request")
         for warning in self.report.warnings:
             if warning["code"] in ("identifier", "text_column") and "column" in warning:
@@ -177,17 +219,14 @@ class _Training:
         for column in self.table.columns if self.table else []:
             reasons.setdefault(column.name, "not among the columns that were asked for")
         used = {self.model.target, *(column.name for column in self.model.input_schema)}
-        names_by_reason: dict[str, list[str]] = {}
-        for name, reason in reasons.items():
-            if name not in used:
-                names_by_reason.setdefault(reason, []).append(name)
-        for reason, names in names_by_reason.items():
-            yield f"{listed(names)}: {reason}."
+        return {name: reason for name, reason in reasons.items() if name not in used}
 
     def constraints(self) -> Iterator[str]:
         subject = "The prediction"
         if self.model.task == "binary":
             subject = f"The chance of “{cell(self.model.positive_class)}”"
+        for column, way in self.request.get("monotone", {}).items():
+            yield f"{subject} may only {_MOVES[way]} as “{column}” rises."
         for name, params in _learners(self.request):
             owner = "" if params is self.request["params"] else f" in {vocabulary.title(name)}"
             directions = params.get(_MONOTONE) or {}
@@ -257,7 +296,7 @@ class _Training:
         schemas = (is_regression and item.regression_parameters) or item.parameters
         for setting, value in params.items():
             schema = schemas.get(setting, {})
-            if value == schema.get("default") or setting in (_CLASS_WEIGHT, _MONOTONE):
+            if value == schema.get("default") or setting in (_CLASS_WEIGHT, _MONOTONE, "objective"):
                 continue
             members = [vocabulary.title(each["algorithm"]) for each in _members(value)]
             shown = ", ".join(members) or cell(value) or "null"
