@@ -63,8 +63,8 @@ _UNNAMED_FIELDS: list[_Rule] = [
         r"(into (?!2 )\d+ periods[^;]*); (name a finer column), or (ask for fewer '[\w.]+')",
         r"\1; \3, or \2",
     ),
-    (r"the level of objective 'quantile'", "`objective.params.level`"),
-    (r"the power of objective 'tweedie'", "`objective.params.power`"),
+    (r"(?:objective: )?the level of objective 'quantile'", "`objective.params.level`"),
+    (r"(?:objective: )?the power of objective 'tweedie'", "`objective.params.power`"),
     (r"set 'algorithm' to ('\w+'(?: or '\w+')*)", lambda m: f"set `algorithm` to {_choices(m[1])}"),
     (r"name (another|a finer) column", r"choose \1 `validation.column`"),
 ]

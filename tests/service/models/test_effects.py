@@ -44,7 +44,7 @@ def test_a_first_release_model_needs_its_dataset(tmp_path):
     with Server(tmp_path / "data", workers=0) as server:
         api = server.client
         models = ok(api.get("/models"))["items"]
-        model = next(each for each in models if each["dataset_id"])
+        model = next(each for each in models if each["dataset_id"] and each["task"] == "binary")
         dataset = f"/datasets/{model['dataset_id']}"
         column = next(iter(ok(api.get(f"/models/{model['id']}"))["importances"]))
         rows = ok(api.get(f"{dataset}/rows", params={"limit": 1000}))["items"]
