@@ -119,7 +119,8 @@ class ModelCache:
     def _read(self, model_id: str) -> _Entry:
         model = load_model(self._backend, model_id)
         # The first prediction builds the trees' prediction layout, so run it off the event loop.
-        model.score(model.schema.encode_rows([model.schema.blank_row()])[0])
+        interval = 0.5 if model.conformal and model.conformal.supports(0.5) else None
+        model.score(model.schema.encode_rows([model.schema.blank_row()])[0], interval=interval)
         return _Entry(model, _memory_bytes(model))
 
     def _find_changes(

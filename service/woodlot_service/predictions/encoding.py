@@ -43,6 +43,8 @@ _SAMPLED_FRACTION = 0.1
 """Sampled explanations get this fraction of the row limit."""
 _TREES_PER_CELL = 100
 """Passing a row through this many trees takes as long as writing one value of the reply."""
+_TREES_PER_INTERVAL = 200
+"""An interval's width comes from a small model, which costs about as much as this many trees."""
 
 
 class EncodedChunk(NamedTuple):
@@ -144,9 +146,8 @@ def size_of_work(model: TrainedModel, options: PredictOptions, n_rows: int) -> S
     """
     if n_rows == 1:
         return Size.SMALL
-    size = Size.of_cells(
-        n_rows * (_numbers_per_row(model, options) + model.n_trees / _TREES_PER_CELL)
-    )
+    n_trees = model.n_trees + (_TREES_PER_INTERVAL if options.interval else 0)
+    size = Size.of_cells(n_rows * (_numbers_per_row(model, options) + n_trees / _TREES_PER_CELL))
     if not options.needs_contributions:
         return size
     steps = n_rows * model.explainer.cost_per_row / _STEPS_PER_EXPLANATION
