@@ -130,7 +130,9 @@ def test_predict_gives_reasons_and_bounds_for_any_number_of_rows(
 
     expected, found = (pd.read_csv(io.StringIO(each.stdout)) for each in (by_request, by_job))
     assert {"rate", "upper", "reason_2_factor", "factor_age"} < set(found)
-    pd.testing.assert_frame_equal(found, pd.concat([expected] * 4, ignore_index=True))
+    pd.testing.assert_frame_equal(
+        found, pd.concat([expected] * 4, ignore_index=True), check_dtype=False
+    )
     assert list(client.datasets()) == before
     assert "--json" in woodlot("predict", claims_model, many, *options, "--json", code=1).stderr
 

@@ -72,7 +72,7 @@ SENTINEL = first_row_with(floor=-999) | {"reading": {"missing": "-999"}}
 MOOD = {"target": "mood"}
 SPEND = {"target": "spend", "algorithm": "extreme_boosting", "params": {"n_estimators": 2}}
 EXPOSED = SPEND | {
-    "rows": [row | {"years": 1 + row["floor"], "days": 30} for row in _TABLE],
+    "rows": [row | {"years": 1 + row["floor"], "days": 30 + row["member"]} for row in _TABLE],
     "exposure": "years",
 }
 COMPATIBLE = {
@@ -110,7 +110,11 @@ INCOMPATIBLE = {
     "another task": ({}, labelled(0, 1, task="regression"), "task is regression, not binary"),
     "another positive class": ({}, {"positive_class": "No"}, 'class "No", not "Yes"'),
     "booleans for integers": (labelled(0, 1), labelled(False, True), "false, true and lacks 0, 1"),
-    "another exposure": (EXPOSED, EXPOSED | {"exposure": "days"}, "the exposure 'days', but"),
+    "another exposure": (
+        EXPOSED | {"features": ["days"]},
+        EXPOSED | {"features": ["years"], "exposure": "days"},
+        "the exposure 'days', but",
+    ),
     "rates for totals": (EXPOSED, SPEND, "has no exposure, but the old one has the exposure"),
     "a quantile for a mean": (
         SPEND,
