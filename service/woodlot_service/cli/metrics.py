@@ -184,7 +184,8 @@ def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
         rates = {
             field: heading
             for field, heading in vocabulary.SUBGROUP_RATES.items()
-            if any(getattr(each, field) is not None for each in subgroups)
+            if subgroups is not report.by_third
+            and any(getattr(each, field) is not None for each in subgroups)
         }
         headings = [text for name in names for text in (labels.label(name), "95% interval")]
         rows = (
@@ -204,7 +205,7 @@ def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
     if deciles := report.by_decile:
         table("Actual against expected, by decile", deciles, [*deciles[0].metrics])
     if thirds := report.by_third:
-        table("By third of the prediction", thirds, [*thirds[0].metrics][:2])
+        table("By third of the prediction", thirds, [*thirds[0].metrics])
     for column, subgroups in (report.slices or {}).items():
         table(f"By {column}", subgroups, labels.main_metrics(report)[:1])
 
