@@ -174,17 +174,23 @@ def test_fully_grown_trees_get_leaves_that_can_estimate_a_rate(algorithm, valida
     total = sum(served_on(result, policies()).predictions)
     assert total == pytest.approx(policies()["claims"].sum(), rel=0.02)
     assert metric_value(result.scores, "deviance_explained") > 0
+    assert result.scores.objective["name"] == "poisson"
     assert (
         served_on(trained(policies(), **result.model.request), new).predictions
         == scored.predictions
     )
 
 
-def test_a_given_leaf_size_is_kept():
-    plan = planned(
-        policies(200), **CLAIMS, algorithm="random_forest", params={"min_samples_leaf": 2}
-    )
-    assert plan.request.params["min_weight_fraction_leaf"] == 0
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"algorithm": "decision_tree", "params": {"min_samples_leaf": 1}}, "is 0 where"),
+        ({"algorithm": "linear"}, "is negative"),
+    ],
+)
+def test_an_impossible_rate_brings_a_warning(fields, message):
+    warnings = trained(policies(), **CLAIMS, **HOLDOUT, **fields).warnings
+    assert [message in each["message"] for each in warnings] == [True]
 
 
 def test_a_search_over_objectives_is_ranked_by_one_loss():

@@ -70,6 +70,7 @@ WarningCode = Literal[
     "time_limit_reached",
     "candidate_failed",
     "not_converged",
+    "impossible_rates",
     "rows_never_out_of_bag",
     "calibration_simplified",
     "shifted_probabilities",

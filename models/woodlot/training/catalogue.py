@@ -257,14 +257,31 @@ def build_learner(
     depth: int = 0,
     *,
     objective: ObjectiveChoice | None = None,
+    has_exposure: bool = False,
 ) -> Learner:
     """Validate `params` and construct the learner, with any learners nested in them."""
     cls = _learner_class(algorithm, params, task)
     learner = cls(**_arguments(cls, params, task, depth))
-    if objective is not None:
+    needs_no_setting = (
+        has_exposure and objective and objective.power and has_mean_leaves(algorithm, params)
+    )
+    if objective is not None and not needs_no_setting:
         learner.set_params(objective=objective)
     learner._check_parameters()
     return learner
+
+
+def has_mean_leaves(algorithm: str, params: Mapping[str, Any]) -> bool:
+    """Whether a regressor averages trees whose leaves hold the weighted mean of their rows.
+
+    That mean minimises every Tweedie deviance, and within a node the gain in squared error ranks
+    splits as the deviance does, to second order. So with leaves that are large enough to hold a
+    positive rate, such a learner serves those objectives as it is.
+    """
+    if algorithm != "bagging":
+        return algorithm in _FULLY_GROWN
+    member = params.get("estimator")
+    return member is None or has_mean_leaves(member["algorithm"], member.get("params") or {})
 
 
 def with_min_leaf_weight(

@@ -68,7 +68,7 @@ def check_request(
     undrawn = (("search.space", candidate) for candidate in every_value(request, limits))
     for origin, candidate in itertools.chain(drawn, undrawn):
         with within(origin):
-            _check_candidate(candidate, request.target, task)
+            _check_candidate(candidate, request, task)
             check_constrained_candidate(request, candidate)
     if isinstance(request.validation, OutOfBagValidation):
         _check_out_of_bag(request)
@@ -224,7 +224,8 @@ def _count_members(value: Any, depth: int = 1) -> int:
     return 0
 
 
-def _check_candidate(candidate: Candidate, target: str, task: Task | None) -> None:
+def _check_candidate(candidate: Candidate, request: TrainingRequest, task: Task | None) -> None:
+    target, has_exposure = request.target, request.exposure is not None
     if candidate.resampler is not None:
         build_resampler(candidate.resampler.name, candidate.resampler.params)
         if task == "regression":
@@ -236,7 +237,13 @@ def _check_candidate(candidate: Candidate, target: str, task: Task | None) -> No
     if task is None:
         check_for_any_task(candidate.algorithm, candidate.params)
     else:
-        build_learner(candidate.algorithm, candidate.params, task, objective=candidate.objective)
+        build_learner(
+            candidate.algorithm,
+            candidate.params,
+            task,
+            objective=candidate.objective,
+            has_exposure=has_exposure,
+        )
 
 
 def _check_out_of_bag(request: TrainingRequest) -> None:

@@ -11,12 +11,15 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem, warn
-from woodlot.evaluation import default_metric
-from woodlot.objectives.choice import ObjectiveChoice
+from woodlot.evaluation import HeldOutScores, default_metric
+from woodlot.learners.boosting.objective_selection import select_objective
+from woodlot.objectives.choice import SQUARED, ObjectiveChoice
+from woodlot.schema.cells import counted
+from woodlot.training.catalogue import has_mean_leaves
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.rows import LabelledRows, describe_rows
 
-_SQUARED = ObjectiveChoice(name="squared")
+_MEAN_LEAVES = "Each leaf's rate minimises its deviance, and splits are chosen by squared error."
 
 
 def check_targets(objective: ObjectiveChoice | None, rows: LabelledRows, target: str) -> None:
@@ -67,13 +70,44 @@ def settle_objectives(
         key = repr((candidate.algorithm, candidate.params, candidate.objective))
         try:
             if key not in chosen:
-                chosen[key] = pipeline.learner._choose_objective(data, context)
+                chosen[key] = _choose(pipeline, data, context)
             pipeline = pipeline.with_objective(*chosen[key])
         except InputError:
             if len(pipelines) == 1:  # Among several, it fails again and the leaderboard says why.
                 raise
         settled.append(pipeline)
     return settled
+
+
+def _choose(
+    pipeline: Pipeline, data: TrainingSet, context: FitContext
+) -> tuple[ObjectiveChoice, str]:
+    """With an exposure, trees and forests get the deviance that a booster would."""
+    candidate, asked = pipeline.candidate, pipeline.candidate.objective
+    if data.exposures is not None and has_mean_leaves(candidate.algorithm, candidate.params):
+        if asked is None or asked.name == "auto":
+            choice, reason = select_objective(data, context)
+            return choice, f"{reason} {_MEAN_LEAVES}"
+        if asked.power:
+            return asked, f"It was asked for. {_MEAN_LEAVES}"
+    return pipeline.learner._choose_objective(data, context)
+
+
+def warn_of_impossible_rates(scores: HeldOutScores) -> list[WarningItem]:
+    """Without a log link, a learner can predict a rate below 0, or 0 where there are claims."""
+    if scores.exposure is None or scores.actual.min() < 0:
+        return []
+    has_deviance = default_metric("regression", scores.objective) == "deviance"
+    is_missed = (scores.predicted == 0) & (scores.actual > 0) & has_deviance
+    if count := int((scores.predicted < 0).sum()):
+        problem, remedy = "is negative", "use"
+    elif count := int(is_missed.sum()):
+        problem = "is 0 where the target is not, which makes the deviance infinite"
+        remedy = "raise 'min_weight_fraction_leaf', or use"
+    else:
+        return []
+    message = f"for {counted(count, 'held-out row')} the predicted rate {problem}; {remedy} "
+    return [warn("impossible_rates", message + "the algorithm 'auto', whose rates are positive")]
 
 
 def ranking_metric(pipelines: Sequence[Pipeline], data: TrainingSet) -> str:
@@ -99,7 +133,7 @@ def ranking_objective(pipelines: Sequence[Pipeline], metric: str | None) -> dict
     if not choices:
         return None
     agree = all(each == choices[0] for each in choices) or all(each.power for each in choices)
-    return settled[0].objective if agree else _SQUARED.model_dump()
+    return settled[0].objective if agree else SQUARED.model_dump()
 
 
 def _outside_domain(objective: ObjectiveChoice, rows: LabelledRows, target: str) -> str | None:

@@ -65,7 +65,11 @@ class Pipeline:
     @classmethod
     def of(cls, candidate: Candidate, task: Task, schema: Schema) -> Self:
         learner = build_learner(
-            candidate.algorithm, candidate.params, task, objective=candidate.objective
+            candidate.algorithm,
+            candidate.params,
+            task,
+            objective=candidate.objective,
+            has_exposure=schema.exposure is not None,
         )
         choice = candidate.resampler
         resampler = build_resampler(choice.name, choice.params) if choice else None
@@ -73,7 +77,9 @@ class Pipeline:
 
     def with_objective(self, choice: ObjectiveChoice, reason: str) -> Self:
         """A copy whose learner minimises this objective on any rows."""
-        learner = copy.copy(self.learner).set_params(objective=choice)
+        learner = self.learner
+        if learner._takes_any_objective:
+            learner = copy.copy(learner).set_params(objective=choice)
         return dataclasses.replace(self, learner=learner, choice=choice, reason=reason)
 
     @property

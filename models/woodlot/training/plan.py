@@ -128,7 +128,7 @@ def check_training(
 
     if request.orders:  # Finds the values that an order omits.
         table.encode(list(request.orders), rows.positions)
-    schema = Schema.of_table(table.header, choice.features)
+    schema = _with_exposure(Schema.of_table(table.header, choice.features), request, table)
     rows = rows.with_features(schema, schema.encode_rows([])[0].placeholder(rows.data.n_rows))
     rows, validation, size_warnings = _prepare_validation(request, choice, table, rows)
     warnings += [*choice.warnings, *rows.warnings, *size_warnings]
@@ -137,8 +137,9 @@ def check_training(
     if isinstance(validation, DatasetValidation):
         # The overlap between the tables depends on the features, which are streamed and hashed.
         schema, streamed = table.encode(choice.features, rows.positions)
+        schema = _with_exposure(schema, request, table)
         validation_rows, dataset_warnings = _read_validation_dataset(
-            request, find_dataset, _with_exposure(schema, request, table), target, streamed
+            request, find_dataset, schema, target, streamed
         )
         warnings += dataset_warnings
 

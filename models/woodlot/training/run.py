@@ -54,6 +54,7 @@ from woodlot.training.objectives import (
     check_evaluation_targets,
     ranking_metric,
     settle_objectives,
+    warn_of_impossible_rates,
 )
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.plan import MIN_SECONDS, TrainingPlan
@@ -418,6 +419,7 @@ def _result_warnings(
     plan: TrainingPlan, served: FittedModel, scores: HeldOutScores
 ) -> list[WarningItem]:
     warnings = served.comparison.warnings() if served.comparison else []
+    warnings += warn_of_impossible_rates(scores)
     if plan.validation_rows is not None:
         warnings += check_evaluation_targets(
             served.pipeline.choice, plan.validation_rows, plan.target.name

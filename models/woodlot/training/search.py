@@ -229,6 +229,8 @@ class Comparison:
             row.verdict, row.difference, row.interval = "best", 0.0, (0.0, 0.0)
         elif trial.round < winner.round:
             row.verdict = "eliminated"
+        elif self._metric.startswith("deviance") and trial.score is None:
+            row.verdict = "worse"  # It predicted an impossible value, so its deviance is infinite.
         else:
             row.verdict = "no_clear_difference"
             if paired := paired_difference(scores, best, self._metric):
