@@ -5,6 +5,7 @@ gets its scales, its conformity scores and the report's bounds from other parts,
 measured on the rows that it was fitted to.
 """
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -50,6 +51,7 @@ _PRESET = replace(
 _MAX_ROUNDS, _PATIENCE = 120, 10
 _SMALL_ERROR = 0.3
 """This fraction of the mean error is added before a logarithm, so that tiny errors count little."""
+_POWERS = [tenths / 10 for tenths in range(5, 21)]
 
 
 def with_intervals(
@@ -239,4 +241,15 @@ class _Sample:
         n_rounds, _ = boost(runs, trial_context, _PATIENCE)
         whole = SecondOrderRun(_PRESET, objective, data, None, n_rounds, context)
         whole.advance(n_rounds)
-        return [run.model(n_rounds) for run in (whole, *runs)]
+        models, logs = [run.model(n_rounds) for run in (whole, *runs)], np.empty(len(errors))
+        for model, (_, own) in zip(models[1:], self.splits.values(), strict=True):
+            logs[own] = model.predict(features.values[own])[:, 0]
+
+        def loss(power: float) -> float:
+            """The negative log likelihood of Laplace errors."""
+            mean_error = np.average(errors * np.exp(-power * logs), weights=data.weights)
+            return math.log(mean_error or 1) + power * float(np.average(logs, weights=data.weights))
+
+        # The added error and the shrinkage both understate how much quiet and noisy rows differ.
+        power = min(_POWERS, key=loss)
+        return [replace(model, divisor=1 / power) for model in models]

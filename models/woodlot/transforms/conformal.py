@@ -207,7 +207,7 @@ class Conformal:
     def check_coverage(self, coverage: float) -> None:
         if not 0 < coverage < 1:
             message = f"an interval's coverage is above 0 and below 1, such as 0.9, not {coverage}"
-            raise InputError("invalid_interval", message)
+            raise InputError("invalid_parameter", message)
         if self.supports(coverage):
             return
         needed, n_rows = _rows_needed(coverage), int(self.n_rows)
