@@ -26,8 +26,8 @@ from woodlot.schema.tables import unknown_column
 from woodlot.transforms.calibration import split_calibration
 from woodlot.trees.ensemble import TreePredictor
 
-_PREDICTIONS_PER_ROW = 30
-_PREDICTIONS = (20_000, 200_000)
+_PREDICTIONS_PER_ROW = 20
+_PREDICTIONS = (30_000, 100_000)
 """The lower and upper bound on the predictions for the leading columns together."""
 _POOL_ROWS = (256, 10_000)
 """The grids and the sample come from a pool of rows, which is smaller for a wide table."""
