@@ -35,7 +35,9 @@ _POOL_CELLS = 2**21
 _SAMPLE_ROWS = (50, 2000)
 _LEADING_COLUMNS = 40
 """Columns of lower importance get a coarse grid and a small sample."""
-_POINTS, _COARSE_POINTS, _COARSE_ROWS = 20, 5, 16
+_POINTS, _COARSE_POINTS = 20, 5
+_COARSE_ROWS, _COARSE_CELLS = (4, 16), 4000
+"""A wide table has more curves and costlier rows, so its small sample shrinks."""
 _MAX_CATEGORIES = 60
 _TIME_STEPS = (7 * SECONDS_PER_DAY, SECONDS_PER_DAY, 3600, 60, 1)
 
@@ -143,9 +145,11 @@ def partial_dependence(
 
     grids = {index: grid(index, _POINTS) for index in order[:_LEADING_COLUMNS]}
     n_points = sum(len(points) for index, points in grids.items() if index in used)
+    n_fine = int(np.clip(budget / max(n_points, 1), *_SAMPLE_ROWS))
+    n_coarse = int(np.clip(_COARSE_CELLS / features.n_features, *_COARSE_ROWS))
     fine, coarse = (
         _Tiles(_sample(whole, outputs, size), predictor, context.n_threads)
-        for size in (int(np.clip(budget / max(n_points, 1), *_SAMPLE_ROWS)), _COARSE_ROWS)
+        for size in (n_fine, n_coarse)
     )
     level = np.einsum("r,ro->o", whole.fractions, outputs)
     curves: dict[int, tuple[Floats, Floats]] = {}

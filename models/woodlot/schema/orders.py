@@ -67,7 +67,7 @@ def _with_order(column: Column, values: Sequence[Any]) -> Column:
             raise invalid_order(
                 column.name,
                 f"reads {quote(text)} as a missing value, which has no place in an order; leave "
-                "it out, or upload the table with a `missing` that does not list it",
+                "it out, or set `missing` to other spellings",
             )
     return column.model_copy(update={"order": order})
 

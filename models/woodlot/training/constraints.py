@@ -57,6 +57,19 @@ def check_required_features(request: TrainingRequest, features: Collection[str])
             raise refuse(name, problem)
 
 
+def check_constrained_columns(request: TrainingRequest, schema: Schema) -> None:
+    for column in (column for column in schema.columns if column.name in request.monotone):
+        if column.holds_strings and not column.ordered:
+            problem = "has categories in no order; give 'orders' for it, from lowest to highest"
+            raise _invalid_direction(column.name, problem)
+        if column.type == "datetime":
+            raise _invalid_direction(
+                column.name,
+                "is a date, whose month, day and weekday are features too; send it as a number, "
+                "such as a count of days",
+            )
+
+
 def constrain(learner: Learner, request: TrainingRequest, schema: Schema) -> None:
     """Add the request's directions to the learner's own `monotone_constraints`."""
     if not request.monotone:
@@ -66,17 +79,7 @@ def constrain(learner: Learner, request: TrainingRequest, schema: Schema) -> Non
         message = f"{_PARAMETER} has {len(own)} entries for {len(names)} features"
         raise InputError("invalid_parameter", message)
     signs = dict(own if isinstance(own, dict) else zip(names, own, strict=True))
-    columns = {column.name: column for column in schema.columns}
     for name, direction in request.monotone.items():
-        if columns[name].holds_strings and not columns[name].ordered:
-            problem = "has categories in no order; give 'orders' for it, from lowest to highest"
-            raise _invalid_direction(name, problem)
-        if columns[name].type == "datetime":
-            raise _invalid_direction(
-                name,
-                "is a date, whose month, day and weekday are features too; send it as a number, "
-                "such as a count of days",
-            )
         if signs.get(name) == -_SIGNS[direction]:
             raise _invalid_direction(
                 name, f"is {direction} here, but {signs[name]} in {_PARAMETER}; give only one"

@@ -24,7 +24,7 @@ from woodlot.schema import Schema, Table, Target
 from woodlot.training.candidates import list_candidates
 from woodlot.training.catalogue import LEAF_SIZES, with_min_leaf_weight
 from woodlot.training.checks import check_names, check_request, choose_features, within
-from woodlot.training.constraints import constrain
+from woodlot.training.constraints import check_constrained_columns, constrain
 from woodlot.training.decisions import default_threshold_goal
 from woodlot.training.duplicates import find_new_rows, group_duplicates, hash_rows
 from woodlot.training.leakage import (
@@ -339,6 +339,7 @@ def _build_pipelines(
     request: TrainingRequest, schema: Schema, target: Target, rows: LabelledRows, limits: Limits
 ) -> list[Pipeline]:
     """Raise only if no candidate suits the rows. Otherwise the leaderboard lists the failures."""
+    check_constrained_columns(request, schema)
     pipelines, errors, n_trees, data = [], [], 0, rows.data
     for origin, candidate in _candidates_for(request, data, limits):
         if isinstance(request.validation, OutOfBagValidation):

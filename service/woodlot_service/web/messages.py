@@ -27,7 +27,7 @@ _PARTS = re.compile(
     r"|(?P<clause>; |\. (?=[A-Z]))"
     r"|(?P<alternative>,? or |, so )"
 )
-_CELL = re.compile(rf"column ({QUOTED}): |(?:\S+: )?(?:monotone|orders): column ({QUOTED})")
+_CELL = re.compile(rf"column ({QUOTED}): |(?:monotone|orders): column ({QUOTED})")
 
 
 @dataclass(frozen=True)

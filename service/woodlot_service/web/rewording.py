@@ -39,6 +39,7 @@ _COLUMN_CHOICES: list[_Rule] = [
     (r", so (?:leave it out of 'features'|list it in 'ignore')", "; untick it under `ignore`"),
     (r"add a column, or ignore fewer", "add a column, or tick more under `ignore`"),
     (r", unless `features` names it", ""),
+    (r"^(candidates\[[1-9]\d*\]: .* constrained with 'monotone'); .*", r"\1; untick it"),
     (r"or take it out of 'ignore'", "or tick it under `ignore`"),
     (r"leave it out, or name it in 'features'", "leave it out, or tick `features`"),
     (rf"is in both '({_NAME})' and '({_NAME})'", r"is chosen under both `\1` and `\2`"),
@@ -66,6 +67,11 @@ _UNNAMED_FIELDS: list[_Rule] = [
     (r"(?:objective: )?the level of objective 'quantile'", "`objective.params.level`"),
     (r"(?:objective: )?the power of objective 'tweedie'", "`objective.params.power`"),
     (r"set 'algorithm' to ('\w+'(?: or '\w+')*)", lambda m: f"set `algorithm` to {_choices(m[1])}"),
+    (
+        r"\w+ (minimises only squared error; for) objective '\w+', use the algorithm ([\w', ]+)",
+        lambda m: f"this learner {m[1]} that `objective`, set `algorithm` to {_choices(m[2])}",
+    ),
+    (r"choose another 'objective'", "choose another `objective`"),
     (r"name (another|a finer) column", r"choose \1 `validation.column`"),
 ]
 

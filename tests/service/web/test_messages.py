@@ -31,6 +31,20 @@ BY_GROUP = (
             id="field-and-choice",
         ),
         pytest.param(
+            "candidates[1]: algorithm 'linear' cannot be constrained with 'monotone'; set "
+            "'algorithm' to 'auto' or 'extreme_boosting'",
+            "“Also try”: the learner “Linear model” cannot be constrained with “Directions”; "
+            "untick it.",
+            id="unconstrained-rival",
+        ),
+        pytest.param(
+            "LinearRegressor minimises only squared error; for objective 'poisson', use the "
+            "algorithm 'auto', 'extreme_boosting' or 'gradient_boosting'",
+            "This learner minimises only squared error; for that “Loss to minimise”, set “Learner” "
+            "to “Automatic” or “Extreme boosting” or “Gradient boosting”.",
+            id="objective-of-another-learner",
+        ),
+        pytest.param(
             "column 'features' is text and was left out; name it in 'features' to use it",
             "Column 'features' is text and was left out; set “Types” to “Category” to use it.",
             id="column-called-features",
