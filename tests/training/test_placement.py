@@ -164,7 +164,15 @@ def test_a_large_tables_model_is_continued_on_all_rows_in_any_place(
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["binary", "multiclass", "weighted regression", "missing targets", "early stopping"]
+    "name",
+    [
+        "binary",
+        "multiclass",
+        "weighted regression",
+        "missing targets",
+        "early stopping",
+        "exposure",
+    ],
 )
 def test_the_model_from_a_cluster_is_the_model_from_memory(name, stored, dask):
     assert result(REQUESTS[name], StreamedTable(stored, dask)) == in_memory(name)
