@@ -27,8 +27,15 @@ class Case(NamedTuple):
     source: Source
     exposure: str | None = None
     """MAPIE takes no exposure, so it gets this column as a feature."""
+    validation: str = "auto"
 
 
+# Here `auto` validation calibrates for later rows, while the test's rows are drawn at random.
+_DRIFTING = [
+    Source("car_models", "hwy"),
+    Source("video_games", "log_sales", ignored=("Name",)),
+    Source("modeldata/hotel_rates", "avg_price_per_room", ignored=("arrival_date",)),
+]
 # The calibration's settings were chosen on the first list alone.
 _DEVELOPMENT = [
     *(Case(source) for source in DEVELOPMENT if not source.classifies),
@@ -38,9 +45,7 @@ _DEVELOPMENT = [
 ]
 _REPORTING = [
     *(Case(source) for source in REPORTING if not source.classifies),
-    Case(Source("car_models", "hwy")),
-    Case(Source("video_games", "log_sales", ignored=("Name",))),
-    Case(Source("modeldata/hotel_rates", "avg_price_per_room", ignored=("arrival_date",))),
+    *(Case(source, validation=method) for source in _DRIFTING for method in ("auto", "kfold")),
     Case(Source("mine_injuries", "NUM_INJURIES"), exposure="EMP_HRS_TOTAL"),
 ]
 
@@ -49,31 +54,37 @@ def against_mapie(folder: Path, threads: int, repeats: int) -> str:
     """90% prediction intervals on test rows, against MAPIE on LightGBM"""
     logging.disable(logging.INFO)  # MAPIE logs each time that its quantiles cross.
     lines = [
-        "| Table | Reported | Coverage | Lowest third | MAPIE's two | Width | Interval score |",
-        "|---" * 7 + "|",
+        "| Table | Validation | Reported | Coverage | Lowest third | MAPIE's two | Width | Score |",
+        "|---" * 8 + "|",
     ]
     for name, cases in {"reporting": _REPORTING, "development": _DEVELOPMENT}.items():
         ratios = []
         for case in cases:
-            reported, (ours, rival) = _measure(case, folder, threads)
-            ratios.append(ours[2:] / rival[2:])
+            method, reported, (ours, rival) = _measure(case, folder, threads)
+            width, score = ours[2:] / rival[2:]
+            ratios += [(width, score)] if case.validation == "auto" else []
             lines.append(
-                f"| {case.source.name} | {reported:.1%} | {ours[0]:.1%} | {ours[1]:.1%} | "
-                f"{rival[0]:.1%}, {rival[1]:.1%} | {ratios[-1][0]:.2f} | {ratios[-1][1]:.2f} |"
+                f"| {case.source.name} | {method} | {reported:.1%} | {ours[0]:.1%} | "
+                f"{ours[1]:.1%} | {rival[0]:.1%}, {rival[1]:.1%} | "
+                f"{width:.2f} | {score:.2f} |"
             )
         width, score = gmean(ratios)
-        lines.append(f"| **Geometric mean, {name} tables** | | | | | {width:.2f} | {score:.2f} |")
+        lines.append(f"| **Geometric mean, {name} tables** | | | | | | {width:.2f} | {score:.2f} |")
     return "\n".join(lines)
 
 
-def _measure(case: Case, folder: Path, threads: int) -> tuple[float, np.ndarray]:
-    """The report's coverage, then the `_summary` of our intervals and of MAPIE's."""
+def _measure(case: Case, folder: Path, threads: int) -> tuple[str, float, np.ndarray]:
+    """The validation, the report's coverage, and the `_summary` of our intervals and of MAPIE's."""
     frame, target = case.source.frame(folder), case.source.target
     reported, results = [], []
     for known, new in _splits(len(frame)):
         training, test = frame.iloc[known], frame.iloc[new]
         request = TrainingRequest(
-            target=target, task="regression", algorithm=_ALGORITHM, exposure=case.exposure
+            target=target,
+            task="regression",
+            algorithm=_ALGORITHM,
+            exposure=case.exposure,
+            validation={"method": case.validation},
         )
         table = infer_table(read_rows(_records(training)), ReadOptions())
         result = train(plan_training(request, table), FitContext(n_threads=threads))
@@ -85,7 +96,9 @@ def _measure(case: Case, folder: Path, threads: int) -> tuple[float, np.ndarray]
             np.column_stack([test[target], *ours, *_mapie(frame, target, known, new, threads)])
         )
     actual, *columns = np.vstack(results).T
-    return np.mean(reported), np.array([_summary(actual, *columns[at : at + 3]) for at in (0, 3)])
+    summaries = np.array([_summary(actual, *columns[at : at + 3]) for at in (0, 3)])
+    method, column = scores.validation.method, scores.validation.column
+    return f"`{method}`" + (f" by `{column}`" if column else ""), np.mean(reported), summaries
 
 
 def _splits(n_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:

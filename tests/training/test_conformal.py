@@ -187,6 +187,14 @@ def test_predictions_without_error_get_intervals_without_width():
     assert bounds(result, {"x": x}) == pytest.approx(np.array([3 * x, 3 * x]), abs=1e-6)
 
 
+def test_one_wild_target_does_not_widen_a_robust_models_intervals():
+    columns, params = noisy(600), {"loss": "absolute_error", "n_estimators": 20}
+    columns["y"][0] = 1e15
+    result = fit(columns, algorithm="gradient_boosting", params=params)
+
+    assert covered(result, NEW).mean() == pytest.approx(0.9, abs=0.04)
+
+
 def test_what_has_no_interval_is_refused(tmp_path):
     rows = pd.DataFrame(noisy(50))
     woodlot.save(woodlot.DecisionTreeRegressor().fit(rows[["x"]], rows["y"]), tmp_path / "saved")

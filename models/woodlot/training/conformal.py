@@ -138,6 +138,12 @@ def _assign_parts(
     return parts[scores.row[first].searchsorted(scores.row)], rows.in_time_order and not parts.all()
 
 
+def _winsorised(errors: Floats) -> Floats:
+    """Cap the largest 1%, so that one wild target cannot set the scale of all rows."""
+    cap = np.quantile(errors, 0.99, method="lower")
+    return errors.clip(max=cap) if cap else errors
+
+
 @dataclass(frozen=True, eq=False)
 class _Sample:
     """The entries that calibrate. They are of the first repeat, since the others add no rows."""
@@ -186,7 +192,7 @@ class _Sample:
         if features is not None:
             inputs = np.column_stack([features.values, self.rates])
             features = FeatureMatrix(inputs, np.append(features.category_counts, 0))
-            trees, *others = self._fit_trees(features, self.errors / scales, context)
+            trees, *others = self._fit_trees(features, _winsorised(self.errors / scales), context)
             scale = replace(scale, features=np.arange(inputs.shape[1] - 1), trees=trees)
             for (part, (_, own)), trees in zip(self.splits.items(), others, strict=True):
                 part_scales[part] = replace(scale, trees=trees)
@@ -221,10 +227,14 @@ class _Sample:
             logs -= (weights * logs).sum(axis=1, keepdims=True)
             # einsum adds in a fixed order. A matrix product's last bits depend on its threads.
             covariances = np.einsum("in,jn,n->ij", logs, logs, weights) + 1e-4 * np.eye(2)
-            moments = (weights * logs * np.log(errors + 1e-3 * errors.mean())).sum(axis=1)
+            moments = (weights * logs * np.log(errors + 1e-3 * _winsorised(errors).mean())).sum(
+                axis=1
+            )
             powers = np.linalg.solve(covariances, moments).clip(powers, 1)
         scale = ErrorScale(1.0, shift, float(powers[0]), float(powers[1]), np.zeros(0, np.int64))
-        unit = (weights * errors / scale.predict(np.zeros(0), rates, exposures)).sum()
+        # Mere rounding errors must not set the unit, or a real one would be off the scale.
+        errors = errors + 1e-9 * np.abs(self.scores.predicted)
+        unit = (weights * _winsorised(errors / scale.predict(np.zeros(0), rates, exposures))).sum()
         return replace(scale, unit=float(unit) or shift)
 
     def _fit_trees(

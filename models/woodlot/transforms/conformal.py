@@ -23,7 +23,7 @@ _PROBABILITIES = ndtr(np.linspace(-3, 3, 25))
 _ROWS_PER_KNOT, _MAX_KNOTS = 250, 12
 _POOLED_ROWS = 150
 """A knot's quantiles are shrunk towards those of all rows, with the weight of this many rows."""
-_OUTERMOST = 1e6
+_OUTERMOST = 1e9
 """The family ends at this scaled residual, so that it covers errors beyond any that were seen."""
 _TOLERANCE = 1e-9
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
