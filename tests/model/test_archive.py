@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import io
 import json
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -262,3 +264,11 @@ def test_a_later_field_may_be_text_optional_or_made_by_a_factory(stored, monkeyp
     data = with_manifest(stored, lambda fields: fields["predictor"].update(added, kind="later"))
     predictor = archive.from_bytes(data).predictor
     assert (predictor.note, predictor.names) == (added.get("note"), tuple(added.get("names", ())))
+
+
+def test_the_library_alone_can_load_every_kind_of_predictor():
+    program = (
+        "import woodlot; kinds = woodlot.predictor.Predictor.kinds; known = set(kinds); "
+        "import woodlot.training; print(set(kinds) - known)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

@@ -35,6 +35,7 @@ from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Schema, Target
 from woodlot.schema.columns import CellParser
+from woodlot.transforms import pca  # noqa: F401  (It registers a kind that no learner imports.)
 from woodlot.transforms.calibration import Calibrator
 from woodlot.transforms.conformal import Conformal, ErrorScale, NestedIntervals
 from woodlot.trees.format import NODE, Trees
