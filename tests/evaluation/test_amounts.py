@@ -60,8 +60,12 @@ def test_the_baseline_predicts_each_folds_training_rate_and_ranks_nothing():
     assert baseline["gini"] == 0
 
 
-def test_a_quantiles_baseline_is_the_quantile_and_not_the_mean():
+@pytest.mark.parametrize("has_records", [False, True])
+def test_a_quantiles_baseline_is_the_quantile_even_if_no_fold_recorded_one(has_records):
     scores = replace(scores_of("quantile"), exposure=None)
+    if has_records:
+        record = FoldRecord(repeat=0, fold=0, baseline=[scores.actual.mean()])
+        scores = replace(scores, folds=[record])
     baseline = build_report(scores).baseline.metrics
 
     constant = np.full(600, np.quantile(scores.actual, 0.8))
