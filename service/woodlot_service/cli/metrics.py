@@ -239,6 +239,8 @@ def _candidate(candidate: dict[str, Any]) -> str:
         return " ".join([name, *(f"{key}={json.dumps(value)}" for key, value in params.items())])
 
     steps = [step(candidate["algorithm"], candidate["params"])]
+    if objective := candidate.get("objective"):
+        steps.append(step(objective["name"], objective["params"]))
     if resampler := candidate.get("resampler"):
         steps.append(step(resampler["name"], resampler["params"]))
     if rotation := candidate.get("rotation"):

@@ -34,7 +34,7 @@ def number(value: float | None) -> str:
 
 
 def percent(fraction: float | None) -> str:
-    return _UNDEFINED if fraction is None else f"{fraction:.1%}"
+    return _UNDEFINED if fraction is None else f"{fraction:z.1%}"
 
 
 def as_metric(value: float | None, name: str) -> str:
