@@ -84,7 +84,9 @@ def test_the_document_is_complete_without_its_dataset(api, counts):
 
     rates = ok(api.get(f"/models/{counts}/effects", params={"column": "months"}))["rates"]
     for page in (reply, api.get(f"/ui/models/{counts}")):
-        assert re.search(rf'aria-label="months\. [^"]*{min(rates):.4g}.*{max(rates):.4g}', page.text)
+        assert re.search(
+            rf'aria-label="months\. [^"]*{min(rates):.4g}.*{max(rates):.4g}', page.text
+        )
 
 
 def test_lists_pages_and_commands_lead_with_the_objectives_own_metric(api, counts, quantile):
