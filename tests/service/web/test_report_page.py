@@ -55,7 +55,10 @@ def test_the_page_the_file_and_compare_say_what_was_asked_for_and_decided(page, 
         page.goto(address)
         text = page.locator("main").inner_text()
         assert [each for each in statements if each not in text] == [], address
-        assert "learning_rate" not in text
+        # Only the file's full request lists the parameters that were left at their defaults.
+        summary, _, request = text.partition("Every default and automatic choice is filled in.")
+        assert "learning_rate" not in summary
+        assert ("learning_rate" in request) == address.endswith("/report")
 
 
 @pytest.mark.parametrize(
