@@ -31,6 +31,7 @@ from woodlot.base.warnings import emit_warnings, warn
 from woodlot.parameters import Seed, about, check_values
 from woodlot.runtime.threads import thread_count
 from woodlot.schema import Schema
+from woodlot.schema.exposure import describe_exposure, is_usable_exposure
 from woodlot.schema.labels import find_case_variants
 
 _MAX_DENSE_BYTES = 2**30
@@ -177,11 +178,11 @@ def encode_exposures(exposure: Any, n_rows: int, may_be_zero: Array | bool = Fal
         message = f"exposure has the shape {exposures.shape}; expected ({n_rows},)"
         raise InputError("invalid_exposure", message)
     exposures = np.broadcast_to(exposures, n_rows)
-    is_valid = np.isfinite(exposures) & ((exposures > 0) | (may_be_zero & (exposures == 0)))
+    is_valid = is_usable_exposure(exposures) | (may_be_zero & (exposures == 0))
     if not is_valid.all():
         row = int(is_valid.argmin())
-        problem = f"row {row} (counting from 0) has {exposures[row]:g}"
-        raise InputError("invalid_exposure", f"exposure must be above zero, but {problem}")
+        problem = f"that of row {row} (counting from 0) {describe_exposure(exposures[row])}"
+        raise InputError("invalid_exposure", f"an exposure must be positive, but {problem}")
     return exposures
 
 

@@ -57,6 +57,7 @@ REQUESTS = {
     "slices": {"target": "churn", "slices": ["plan"]} | boosting(),
     "candidates": {"target": "churn", "candidates": [{}, boosting(max_depth=2)]} | boosting(),
     "exposure": {"target": "claims", "exposure": "worth", "objective": "poisson"} | boosting(),
+    "quantile": {"target": "spend", "objective": "quantile"} | boosting(),
     "auto": {"target": "noise"},
 }
 
@@ -172,6 +173,7 @@ def test_a_large_tables_model_is_continued_on_all_rows_in_any_place(
         "missing targets",
         "early stopping",
         "exposure",
+        "quantile",
     ],
 )
 def test_the_model_from_a_cluster_is_the_model_from_memory(name, stored, dask):

@@ -216,5 +216,14 @@ class LeafRows:
         return np.where(sizes > 0, values[order[ends - sizes + np.minimum(n_below, sizes - 1)]], 0)
 
 
+def sample_targets(data: TrainingSet) -> tuple[Floats, Floats]:
+    """The targets and weights, or a sample of them where copies of all would take much memory."""
+    if data.n_rows <= _CHUNK_ROWS:
+        return data.targets, data.weights
+    rows = np.random.default_rng(0).integers(data.n_rows, size=_CHUNK_ROWS)
+    rows[0] = data.weights.argmax()  # Some row must have a weight.
+    return data.targets[rows], data.weights[rows]
+
+
 def _for_kernel(array: Array) -> Floats:
     return np.require(array, np.float64, ["C", "W"])

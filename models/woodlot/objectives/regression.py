@@ -6,12 +6,14 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
-from woodlot.objectives.base import LeafRows, Mean, SecondOrderObjective
+from woodlot.objectives.base import LeafRows, Mean, SecondOrderObjective, sample_targets
 from woodlot.objectives.compiled import fast_exp
 from woodlot.objectives.links import IDENTITY, LOG
 
-_MAX_ROWS_PER_UNIT = 30
+_MAX_PENALTY = 30
+"""Without a limit, one huge target would raise the penalties until no split was left."""
 _MIN_INFORMATION = 0.2
+"""Zeros take as long to fit as other rows, so this bounds the time spent on tuning."""
 
 
 class SquaredError(SecondOrderObjective):
@@ -78,14 +80,15 @@ class TweedieDeviance(SecondOrderObjective):
     estimates_mean = True
 
     def __init__(self, data: TrainingSet, power: float) -> None:
-        has_weight, unit, self._penalty = data.weights > 0, 1.0, 1.0
-        if n_nonzero := np.count_nonzero(has_weight & (data.targets > 0)):
+        targets, weights = sample_targets(data)
+        has_weight, unit, self._penalty = weights > 0, 1.0, 1.0
+        if n_nonzero := np.count_nonzero(has_weight & (targets > 0)):
             nonzero = float(n_nonzero / np.count_nonzero(has_weight))
-            mean = np.average(data.targets, weights=data.weights)
+            mean = np.average(targets, weights=weights)
             unit = float(nonzero * mean ** (power - 2))
             self.information = max(nonzero, _MIN_INFORMATION)
-            variance = np.average((data.targets / mean - 1) ** 2, weights=data.weights)
-            self._penalty = float(np.clip(nonzero * variance, 1, _MAX_ROWS_PER_UNIT))
+            variance = np.average((targets / mean - 1) ** 2, weights=weights)
+            self._penalty = float(np.clip(nonzero * variance, 1, _MAX_PENALTY))
         self.constants = power, unit
 
     @staticmethod

@@ -10,10 +10,9 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
-from woodlot.objectives.base import LeafRows, SecondOrderObjective
+from woodlot.objectives.base import LeafRows, SecondOrderObjective, sample_targets
 from woodlot.objectives.links import IDENTITY
 
-_MAX_SAMPLE_ROWS = 2**20
 # These two are fractions of the targets' spread.
 _KINK = 0.002
 """The gradient changes sign over this width, so that a score can come to rest on tied targets."""
@@ -30,7 +29,7 @@ class QuantileLoss(SecondOrderObjective):
 
     def __init__(self, data: TrainingSet, level: float) -> None:
         self._level = self.quantile_level = level
-        targets, weights = _sample(data)
+        targets, weights = sample_targets(data)
         spread = _spread(targets, weights)
         distances = np.abs(targets - _quantile(targets, weights, level))
         distance = float(np.average(distances, weights=weights)) or spread
@@ -63,7 +62,7 @@ class QuantileLoss(SecondOrderObjective):
             losses[row] = factor * max(level * residual, (level - 1) * residual)
 
     def base_score(self, data: TrainingSet) -> Floats:
-        return _quantile(*_sample(data), self._level)
+        return _quantile(*sample_targets(data), self._level)
 
     def mean_hessian(self, data: TrainingSet) -> float:
         """That of a typical row. The true mean is dominated by the rows that fit already."""
@@ -121,7 +120,7 @@ class HuberLoss(SecondOrderObjective):
     max_hessian = 1.0
 
     def __init__(self, data: TrainingSet) -> None:
-        self.constants = (_spread(*_sample(data)),)
+        self.constants = (_spread(*sample_targets(data)),)
 
     @staticmethod
     def derivatives(
@@ -146,7 +145,7 @@ class HuberLoss(SecondOrderObjective):
             losses[row] = clipped * (error - clipped / 2)
 
     def base_score(self, data: TrainingSet) -> Floats:
-        return _quantile(*_sample(data), 0.5)
+        return _quantile(*sample_targets(data), 0.5)
 
     def dispersion(self, best_metric_value: float) -> float:
         return 2 * best_metric_value
@@ -188,15 +187,6 @@ class AdaptiveHuberLoss(HuberLoss):
         medians = leaves.quantiles(residuals, 0.5)
         deviations = residuals - medians[leaves.leaf_of_row]
         return medians + leaves.means(deviations.clip(-self._delta, self._delta))
-
-
-def _sample(data: TrainingSet) -> tuple[Floats, Floats]:
-    """The targets and weights, or a sample of them if sorting all would take much memory."""
-    if data.n_rows <= _MAX_SAMPLE_ROWS:
-        return data.targets, data.weights
-    rows = np.random.default_rng(0).integers(data.n_rows, size=_MAX_SAMPLE_ROWS)
-    rows[0] = data.weights.argmax()  # Some row must have a weight.
-    return data.targets[rows], data.weights[rows]
 
 
 def _quantile(values: Floats, weights: Floats, level: float) -> Floats:

@@ -1,14 +1,18 @@
 """The last step of a boosted regression: a floor at zero, and a base score that fits the total."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
 from woodlot.objectives import Objective
-from woodlot.objectives.links import IDENTITY, LINKS, LOG, NON_NEGATIVE
+from woodlot.objectives.links import IDENTITY, LINKS, NON_NEGATIVE
+from woodlot.runtime.threads import spans
 from woodlot.trees.ensemble import TreeEnsemble
 
+_CHUNK_ROWS = 2**20
 _MAX_STEPS = 30
 _TOLERANCE = 1e-6
 
@@ -31,15 +35,21 @@ def with_matching_total(model: TreeEnsemble, data: TrainingSet, n_threads: int) 
     Shrunken steps on the log scale, a blend of such steps and a floor at zero all bias the total.
     """
     scores, link = model.raw_scores(data.features.values, n_threads)[:, 0], LINKS[model.link]
-    actual, shift = np.average(data.targets, weights=data.weights), 0.0
+    total_weight = data.weights.sum()
+
+    def mean(function: Callable[[Floats], Array], values: Floats, shift: float = 0.0) -> float:
+        chunks = spans(data.n_rows, _CHUNK_ROWS)  # A streamed table has no room for whole copies.
+        sums = [(function(values[rows] + shift) * data.weights[rows]).sum() for rows in chunks]
+        return float(sum(sums) / total_weight)
+
+    actual, shift = mean(np.asarray, data.targets), 0.0
     # Newton's method. Only under the floor does it take more than one step.
-    for _ in range(_MAX_STEPS):
-        predictions = link.inverse(scores + shift)
-        predicted = np.average(predictions, weights=data.weights)
-        if abs(predicted - actual) <= _TOLERANCE * abs(actual) or (link is LOG and not actual):
+    for _ in range(_MAX_STEPS if link is NON_NEGATIVE else 1):
+        predicted = mean(link.inverse, scores, shift)
+        if abs(predicted - actual) <= _TOLERANCE * abs(actual):
             break
         step = np.diff(link.forward(np.array([predicted, actual])))[0]
         if link is NON_NEGATIVE:
-            step /= np.average(predictions > 0, weights=data.weights) or 1.0
+            step /= mean(lambda shifted: shifted > 0, scores, shift) or 1.0
         shift += step
     return replace(model, base=model.base + shift)

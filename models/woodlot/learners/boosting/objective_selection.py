@@ -15,10 +15,11 @@ from woodlot.evaluation.splits import kfold, usable
 from woodlot.learners.boosting.rounds import boost
 from woodlot.learners.boosting.second_order import RANDOMISED, SecondOrderRun
 from woodlot.objectives import REGRESSION_OBJECTIVES
+from woodlot.objectives.base import sample_targets
 from woodlot.objectives.choice import SQUARED, ObjectiveChoice, unit_deviances
 
 _MANY_ZEROS = 0.3
-_SMALL_COUNT = 10
+_SMALL_COUNT, _MIN_SMALL_FRACTION = 10, 0.05
 _MIN_SKEWNESS = 1.0
 _MIN_TRIAL_ROWS, _MAX_TRIAL_ROWS = 200, 12_000
 _N_FOLDS, _ENOUGH_HELD_OUT_ROWS = 4, 3000
@@ -29,12 +30,13 @@ _MAX_ROUNDS, _PATIENCE = 150, 10
 _MIN_GAIN = 0.01
 """The log link must lower the deviance by this much, as its explanations are harder to read."""
 _TIME_STEPS = 8
+"""The trial gets one of this many parts of a time limit."""
 
 
 def select_objective(data: TrainingSet, context: FitContext) -> tuple[ObjectiveChoice, str]:
     """`data` holds totals, with their exposures if there are any."""
-    has_weight = data.weights > 0
-    targets = data.targets if has_weight.all() else data.targets[has_weight]
+    targets, weights = sample_targets(data)
+    targets = targets[weights > 0]
     zeros = np.count_nonzero(targets == 0) / len(targets)
     are_counts = _are_counts(targets)
     log_link = ObjectiveChoice(name="poisson" if are_counts else "tweedie")
@@ -51,7 +53,7 @@ def select_objective(data: TrainingSet, context: FitContext) -> tuple[ObjectiveC
         return SQUARED, "The target is not skewed enough for a log link."
     if not are_counts and data.targets.min() > 0:
         log_link = ObjectiveChoice(name="gamma")
-    rows = positions_of(has_weight)
+    rows = positions_of(data.weights > 0)
     if len(rows) > _MAX_TRIAL_ROWS:
         drawn = np.random.default_rng(context.seed).choice(
             len(rows), _MAX_TRIAL_ROWS, replace=False
@@ -65,7 +67,8 @@ def select_objective(data: TrainingSet, context: FitContext) -> tuple[ObjectiveC
 def _are_counts(targets: Floats) -> bool:
     """Whole numbers that start low. Amounts in whole units leave a gap above zero."""
     n_small = np.count_nonzero((targets > 0) & (targets <= _SMALL_COUNT))
-    return bool((targets % 1 == 0).all() and n_small >= 0.05 * np.count_nonzero(targets))
+    starts_low = n_small >= _MIN_SMALL_FRACTION * np.count_nonzero(targets)
+    return bool(starts_low and (targets % 1 == 0).all())
 
 
 def _skewness(targets: Floats) -> float:
@@ -83,8 +86,8 @@ def _compare(
     n_folds = -(-_N_FOLDS * _ENOUGH_HELD_OUT_ROWS // data.n_rows)
     splits = usable(kfold(data, _N_FOLDS, context.seed), data)[-n_folds:]
     folds = [(data.take(train), data.take(held)) for train, held in splits]
-    if not folds:
-        return SQUARED, "No rows could be held out to compare objectives."
+    if not folds or not data.targets.any():
+        return SQUARED, "There are too few rows to compare objectives."
     context = replace(context, on_progress=None)
     squared, logged = (_out_of_fold(each, data, folds, context) for each in (SQUARED, log_link))
     if context.out_of_time:
@@ -115,8 +118,8 @@ def _out_of_fold(
 ) -> Floats:
     objective = REGRESSION_OBJECTIVES[choice.name](data, **choice.params)
     preset = _TRIAL_PRESET.scaled_for(data, objective)
-    one_thread = replace(context, n_threads=max(1, context.n_threads // len(folds)))
-    runs = [SecondOrderRun(preset, objective, *fold, _MAX_ROUNDS, one_thread) for fold in folds]
+    per_fold = replace(context, n_threads=max(1, context.n_threads // len(folds)))
+    runs = [SecondOrderRun(preset, objective, *fold, _MAX_ROUNDS, per_fold) for fold in folds]
     n_rounds, _ = boost(runs, context, _PATIENCE)
     predictions = [
         run.model(n_rounds).predict(held.features.values)[:, 0]
