@@ -100,10 +100,10 @@ class TweedieDeviance(SecondOrderObjective):
         gradients: Floats,
         hessians: Floats,
     ) -> None:
-        power, unit = constants[0], constants[1]
+        low, high, unit = 1 - constants[0], 2 - constants[0], constants[1]
         for row in range(len(targets)):
-            expected = unit * fast_exp((2 - power) * scores[row])
-            actual = unit * targets[row] * fast_exp((1 - power) * scores[row])
+            expected = unit * (fast_exp(high * scores[row]) if high else 1.0)
+            actual = unit * targets[row] * (fast_exp(low * scores[row]) if low else 1.0)
             # The true hessian lies between the two, and equals their mean at the optimum. With the
             # mean, a step is 2 (y - mu) / (y + mu), which never overshoots log(y / mu).
             gradients[row], hessians[row] = expected - actual, (expected + actual) / 2
@@ -113,15 +113,18 @@ class TweedieDeviance(SecondOrderObjective):
         low, high = 1 - constants[0], 2 - constants[0]
         for row in range(len(targets)):
             score, target = scores[0, row], targets[row]
-            expected = fast_exp(high * score)
+            expected = fast_exp(high * score) if high else 1.0
             if target == 0:
                 losses[row] = 2 * expected / high
                 continue
-            # In this form the deviance stays precise as the power nears 1 or 2.
             log_ratio = math.log(target) - score
-            first = math.expm1(low * log_ratio) / low if low else log_ratio
-            second = math.expm1(high * log_ratio) / high if high else log_ratio
-            losses[row] = 2 * expected * (fast_exp(log_ratio) * first - second)
+            if low == 0:
+                losses[row] = 2 * (target * (log_ratio - 1) + expected)
+            elif high == 0:
+                losses[row] = 2 * (fast_exp(log_ratio) - log_ratio - 1)
+            else:
+                of_target = fast_exp(high * log_ratio) / (low * high) - fast_exp(log_ratio) / low
+                losses[row] = 2 * expected * (of_target + 1 / high)
 
     def mean_hessian(self, data: TrainingSet) -> float:
         """Penalties count nonzero targets, and more of them where those vary more than counts."""

@@ -25,6 +25,7 @@ TARGETS = {
     "factors": (PRODUCT * NOISE, "gamma", "trial"),
     "skewed_sum": (1 + 50 * (X > 0.9).sum(axis=1) + RANDOM.random(800), "squared", "trial"),
     "symmetric": (10 + X[:, 0], "squared", "skewed"),
+    "narrow": (20 + PRODUCT, "squared", "spread"),
     "negative": (CLAIMS - 1, "squared", "negative"),
 }
 

@@ -21,6 +21,8 @@ from woodlot.objectives.choice import SQUARED, ObjectiveChoice, unit_deviances
 _MANY_ZEROS = 0.3
 _SMALL_COUNT, _MIN_SMALL_FRACTION = 10, 0.05
 _MIN_SKEWNESS = 1.0
+_MIN_VARIATION = 0.5
+"""The standard deviation over the mean. Over a narrower range the log is nearly a straight line."""
 _MIN_TRIAL_ROWS, _MAX_TRIAL_ROWS = 200, 12_000
 _N_FOLDS, _ENOUGH_HELD_OUT_ROWS = 4, 3000
 _TRIAL_PRESET = replace(
@@ -49,8 +51,8 @@ def select_objective(data: TrainingSet, context: FitContext) -> tuple[ObjectiveC
         return log_link, f"The target holds {kind}, and {zeros:.0%} of them are zero."
     if len(targets) < _MIN_TRIAL_ROWS:
         return SQUARED, "There are too few rows to compare objectives."
-    if _skewness(targets) < _MIN_SKEWNESS:
-        return SQUARED, "The target is not skewed enough for a log link."
+    if not _is_wide_and_skewed(targets):
+        return SQUARED, "The target is not widely spread and skewed enough for a log link."
     if not are_counts and data.targets.min() > 0:
         log_link = ObjectiveChoice(name="gamma")
     rows = positions_of(data.weights > 0)
@@ -71,12 +73,11 @@ def _are_counts(targets: Floats) -> bool:
     return bool(starts_low and (targets % 1 == 0).all())
 
 
-def _skewness(targets: Floats) -> float:
-    if targets.min() == targets.max():
-        return 0.0
-    deviations = targets / targets.max()
-    deviations -= deviations.mean()
-    return float(np.mean(deviations**3) / np.mean(deviations**2) ** 1.5)
+def _is_wide_and_skewed(targets: Floats) -> bool:
+    deviations = targets / (targets.mean() or 1.0) - 1
+    variation = deviations.std()
+    is_skewed = np.mean(deviations**3) >= _MIN_SKEWNESS * variation**3
+    return bool(variation >= _MIN_VARIATION and is_skewed)
 
 
 def _compare(
