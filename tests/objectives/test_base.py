@@ -50,7 +50,7 @@ CASES = {
 }
 SECOND_ORDER = [name for name in CASES if name != "adaptive_huber"]
 # These give a hessian that bounds the step, in place of the true one.
-WITH_SAFE_HESSIANS = ["absolute", "quantile", "huber", "poisson", "gamma"]
+WITH_SAFE_HESSIANS = ["huber", "poisson", "gamma"]
 
 
 def case(name):
@@ -115,6 +115,10 @@ def test_compiled_derivatives_are_finite_differences(name):
     first = slopes(lambda at, _: losses(objective, at, data.targets), scores)
     second = slopes(lambda at, output: derivatives(objective, at, data.targets)[0][output], scores)
     assert_proportional(gradients, first, 1e-7)
+    if name in ("absolute", "quantile"):  # A row's own step is its residual plus a fixed floor.
+        residuals = data.targets - scores
+        assert -gradients / hessians == pytest.approx(residuals + 0.6 * np.sign(residuals))
+        return
     if name in WITH_SAFE_HESSIANS:  # Each row's own step heads for its target, and never passes it.
         distances = objective.link.forward(data.targets) - scores
         assert (-gradients / hessians / distances).min() > 0
