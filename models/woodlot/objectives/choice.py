@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, ValidationError, model_validator
 from scipy.special import xlogy
 
-from woodlot.base.arrays import Floats
+from woodlot.base.arrays import Array, Floats
 from woodlot.base.errors import InputError, did_you_mean
 
 ObjectiveName = Literal[
@@ -98,11 +98,15 @@ class ObjectiveChoice(BaseModel):
         """The quantile that the objective estimates, or None if it estimates no quantile."""
         return 0.5 if self.name == "absolute" else self.params.get("level")
 
+    def is_outside_domain(self, targets: Floats) -> Array:
+        """For each target, whether the loss is undefined there."""
+        if not self.power:
+            return np.zeros(len(targets), bool)
+        return targets <= 0 if self.power == 2 else targets < 0
+
     def check_targets(self, targets: Floats) -> None:
         """Raise an `InputError` for the first target outside the loss's domain, by its index."""
-        if not self.power:
-            return
-        is_outside = targets <= 0 if self.power == 2 else targets < 0
+        is_outside = self.is_outside_domain(targets)
         if is_outside.any():
             row = int(is_outside.argmax())
             needs = "above zero" if self.power == 2 else "of zero or more"

@@ -137,10 +137,8 @@ def ranking_objective(pipelines: Sequence[Pipeline], metric: str | None) -> dict
 
 
 def _outside_domain(objective: ObjectiveChoice, rows: LabelledRows, target: str) -> str | None:
-    if not objective.power:
-        return None
     targets = rows.data.targets
-    is_outside = targets <= 0 if objective.name == "gamma" else targets < 0
+    is_outside = objective.is_outside_domain(targets)
     if not is_outside.any():
         return None
     place = describe_rows(rows.positions[is_outside])
