@@ -58,6 +58,9 @@ REQUESTS = {
     "candidates": {"target": "churn", "candidates": [{}, boosting(max_depth=2)]} | boosting(),
     "exposure": {"target": "claims", "exposure": "worth", "objective": "poisson"} | boosting(),
     "quantile": {"target": "spend", "objective": "quantile"} | boosting(),
+    "monotone": {"target": "churn", "monotone": {"income": "decreasing", "plan": "decreasing"}}
+    | {"orders": {"plan": ["late", "basic", "team", "pro"]}}
+    | boosting(),
     "auto": {"target": "noise"},
 }
 
@@ -172,6 +175,7 @@ def test_a_large_tables_model_is_continued_on_all_rows_in_any_place(
         "weighted regression",
         "missing targets",
         "early stopping",
+        "monotone",
         "exposure",
         "quantile",
     ],

@@ -79,6 +79,7 @@ _REQUESTS: list[_Rule] = [
     (r"send the request again", "try again"),
     (r"the file's `rows`", "the file's “rows”"),
     (rf"^job {ID}", r"the \g<0>"),
+    (r" or \{'name': \.\.\., 'params': \.\.\.\}", ""),
     (r"the body is larger", "the file is larger"),
     (r"with null or an empty cell", "with an empty cell"),
     (r"; in pandas, save with orient=\S+", ""),

@@ -7,7 +7,7 @@ from zipfile import ZipFile
 
 from alembic import command
 from alembic.config import Config
-from sqlalchemy import select, text
+from sqlalchemy import insert, select, text
 
 from tests.servers import settings_of
 from woodlot_service.storage.blobs import CHUNK_BYTES, write_blob
@@ -42,11 +42,11 @@ def test_models_gain_the_parsing_rules_in_their_archives(tmp_path):
     with closing(Database(settings_of(tmp_path))) as database:
         create_first_tables(database)
         for name, data in archives.items():
-            model = ModelRecord(id=name, warnings=[], summary={})
-            model.description = {"input_schema": [shown], "trees": 3}
-            model.archive_id = write_blob(database, data, job_id=name, attempt=1)
-            with database.write() as session:
-                session.add(model)
+            model = {"id": name, "warnings": [], "summary": {}}
+            model["description"] = {"input_schema": [shown], "trees": 3}
+            model["archive_id"] = write_blob(database, data, job_id=name, attempt=1)
+            with database.write() as session:  # The ORM would name columns that came later.
+                session.execute(insert(ModelRecord.__table__).values(model))
         migrate(database)
         with database.read() as session:
             descriptions = dict(
