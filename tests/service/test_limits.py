@@ -209,4 +209,4 @@ def test_rows_per_prediction_are_limited(strict, served, explain, setting):
 def test_wide_replies_hold_fewer_rows(strict, served):
     extras = dict.fromkeys(map(str, range(98)))
     body = {"model_id": served, "rows": [ROWS[0] | extras, *ROWS[:10]], "keep": list(extras)}
-    assert "is 10 " in error_detail(strict.post("/predict", json=body), 413, "too_many_rows")
+    assert "limit of 10 " in error_detail(strict.post("/predict", json=body), 413, "too_many_rows")

@@ -4,6 +4,7 @@ import itertools
 import re
 import uuid
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import pyarrow as pa
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
 from starlette.types import Message, Send
 
 from woodlot.base.arrays import Array
@@ -74,7 +76,8 @@ class Stream(StreamingResponse):
     """A streaming response that drops a client that stops reading, so that its slot is freed."""
 
     async def stream_response(self, send: Send) -> None:
-        with anyio.CancelScope() as scope:
+        # A client that leaves between two pieces is no error, and it is too late for a status.
+        with anyio.CancelScope() as scope, suppress(ClientDisconnect):
 
             async def send_in_time(message: Message) -> None:
                 scope.deadline = anyio.current_time() + STALL_SECONDS

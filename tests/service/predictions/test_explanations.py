@@ -53,7 +53,7 @@ def test_a_sampled_explanation_says_so_and_has_a_lower_limit(api, model_id):
     )
     assert explanation["output"] == reply["predictions"][0]
     assert [warning["code"] for warning in reply["warnings"]] == ["sampled_explanation"]
-    assert "is 100" in error_detail(explain(api, median, ROWS), 413, "too_many_rows")
+    assert "limit of 100 " in error_detail(explain(api, median, ROWS), 413, "too_many_rows")
 
 
 def test_a_model_shows_each_kind_of_importance(api, model_id):
