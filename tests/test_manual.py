@@ -147,6 +147,7 @@ def test_the_readme_links_every_page_and_no_other():
     ("guide", "expected"),
     [
         ("first-model", ["Without features", '"contributions"', "Tree 0 of 1"]),
+        ("counts-and-amounts", ["Poisson", '"rates"', '"upper"', r'"good","fair","poor"']),
         ("imbalanced-classes", ["at least 90%", r"worse +random_forest.*smote"]),
         ("dated-and-grouped-rows", [r"R² +0\.3", r"R² +0\.8", "by group in", "by time in"]),
         ("serving", ["a forest", '"predictions"', '"inputs"']),
