@@ -8,10 +8,9 @@ from pydantic import Field
 from woodlot.base.context import FitContext
 from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import HeldOutScores
-from woodlot.evaluation.scores import REPORTED_COVERAGE
+from woodlot.evaluation.scores import REPORTED_COVERAGE, choice_of
 from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
-from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.training.decisions import FoldPredictions, collect_scores
 from woodlot.training.diagnostics import warn_of_scarce_classes
 from woodlot.training.duplicates import find_new_rows, hash_rows
@@ -56,9 +55,8 @@ def plan_evaluation(
         group_column=validation.get("column") if validation.get("method") == "group" else None,
         slices=request.slices,
     )
-    if (objective := model.objective) is not None:
-        choice = ObjectiveChoice(name=objective["name"], params=objective["params"])
-        warnings += check_evaluation_targets(choice, rows, model.target.name)
+    if model.objective is not None:
+        warnings += check_evaluation_targets(choice_of(model.objective), rows, model.target.name)
     if model.training_hashes is not None:
         grouped = bool(validation.get("group_duplicates"))
         new_rows, overlap = find_new_rows(hashes, model.training_hashes, groups_duplicates=grouped)

@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.quantiles import weighted_quantiles
 from woodlot.evaluation.formulas import EvaluationSet, split_by_fold
 from woodlot.evaluation.intervals import intervals_with_nulls, or_null, with_nulls
 from woodlot.evaluation.metrics import Metric, applicable_metrics, compute_intervals, compute_values
-from woodlot.evaluation.scores import HeldOutScores, Interval, Slice, weighted_quantiles
+from woodlot.evaluation.scores import HeldOutScores, Interval, Slice
 from woodlot.schema import Label
 
 _MAX_FOLDS = 500

@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from woodlot.base.arrays import Floats, Integers
+from woodlot.base.quantiles import median_deviation
 from woodlot.evaluation.formulas import EvaluationSet, Formula, cached_per_set
 from woodlot.evaluation.intervals import Estimate, on_log_scale
-from woodlot.evaluation.scores import HeldOutScores, Interval, choice_of, weighted_quantiles
+from woodlot.evaluation.scores import HeldOutScores, Interval, choice_of
 from woodlot.objectives.choice import pinball_losses, unit_deviances
 from woodlot.objectives.classification import log_losses
 
@@ -37,17 +38,9 @@ MEAN_SQUARED_ERROR = MeanLoss(lambda held_out: (held_out.predicted - held_out.ac
 
 
 def huber_delta(held_out: HeldOutScores) -> float:
-    """The median absolute deviation of the targets, among those that differ from the median.
-
-    A fit's own delta follows its residuals. This one is the same for every model of these rows.
-    """
-    rates, weights = (
-        held_out.per_exposure(held_out.actual),
-        held_out.times_exposure(held_out.weight),
-    )
-    deviations = np.abs(rates - weighted_quantiles(rates, weights, [0.5]))
-    weights = weights * (deviations > 0)
-    return float(weighted_quantiles(deviations, weights, [0.5])[0]) if weights.any() else 1.0
+    """The delta that `HuberLoss` would take on these rows, so all of their models share it."""
+    rates = held_out.per_exposure(held_out.actual)
+    return median_deviation(rates, held_out.times_exposure(held_out.weight))
 
 
 def _deviances(held_out: HeldOutScores) -> Floats:

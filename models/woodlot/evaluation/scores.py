@@ -8,7 +8,7 @@ scores must stay readable, so every new field of the classes here needs a defaul
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
@@ -20,6 +20,7 @@ from pydantic import BaseModel, Field
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import check_version
+from woodlot.base.quantiles import weighted_quantiles
 from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.schema import Label, Task
 
@@ -105,10 +106,6 @@ def baseline_quantiles(
     levels = [tail, 1 - tail, level or 0.5]
     low, high, quantile = weighted_quantiles(targets[rows], weights[rows], levels).tolist()
     return {"bounds": (low, high), "quantile": quantile if level else None}
-
-
-def weighted_quantiles(values: Floats, weights: Floats, levels: Sequence[float]) -> Floats:
-    return np.asarray(np.quantile(values, levels, weights=weights, method="inverted_cdf"))
 
 
 class LearningCurve(BaseModel):

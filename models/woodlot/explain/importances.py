@@ -14,7 +14,7 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
-from woodlot.evaluation.scores import weighted_quantiles
+from woodlot.base.quantiles import weighted_quantiles
 from woodlot.explain.tree_view import TreeMember
 from woodlot.objectives.choice import ObjectiveChoice, pinball_losses, unit_deviances
 from woodlot.predictor import BLOCK_CELLS, Predictor, normalised, require, require_finite
@@ -72,9 +72,10 @@ def permutation_importances(
     rng, column_of = np.random.default_rng(seed), np.asarray(feature_columns)
     n_columns = int(column_of.max()) + 1
     affordable = n_predictions / (n_columns + 1)
-    size, has_log_link = int(np.clip(affordable, *_ROWS_PER_COLUMN)), objective and objective.power
-    # Rows with a claim are like a rare class.
-    strata = held_out.targets if held_out.n_classes else (held_out.targets > 0) & bool(has_log_link)
+    size = int(np.clip(affordable, *_ROWS_PER_COLUMN))
+    has_log_link = bool(objective and objective.power)
+    # Under a log link, the nonzero targets are sampled like a rare class.
+    strata = held_out.targets if held_out.n_classes else (held_out.targets > 0) & has_log_link
     rows, fractions = _stratified_sample(held_out, strata, size, rng)
     # A row never keeps its own value, which would understate the drop in a small fold.
     donors = (rows + rng.integers(1, held_out.n_rows, len(rows))) % held_out.n_rows
@@ -173,7 +174,7 @@ def _relative_loss(
     if power:
         constant = float(np.average(data.targets, weights=data.weights))
     else:
-        constant = float(weighted_quantiles(data.targets, data.weights, [level])[0])
+        constant = float(weighted_quantiles(data.targets, data.weights, level))
 
     def loss(actual: Array, predicted: Floats) -> Floats:
         if not power:

@@ -231,11 +231,8 @@ class TrainedModel:
         self, column: str, features: FeatureMatrix, weights: Floats, n_threads: int = 1
     ) -> dict[str, Any]:
         """What `effects` returns, but computed now and on these rows."""
-        schema, index, context = (
-            self.schema,
-            column_index(self.schema, column),
-            FitContext(n_threads),
-        )
+        schema, index = self.schema, column_index(self.schema, column)
+        context = FitContext(n_threads)
         if not features.n_rows:
             raise InputError("no_effects", "there are no rows to compute partial dependence from")
         dependence = partial_dependence(

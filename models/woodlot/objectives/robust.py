@@ -10,10 +10,11 @@ import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
+from woodlot.base.quantiles import median_deviation
 from woodlot.objectives.base import LeafRows, SecondOrderObjective, sample_targets
 from woodlot.objectives.links import IDENTITY
 
-# These two are fractions of the targets' spread.
+# These two are fractions of the targets' median absolute deviation.
 _KINK = 0.002
 """The gradient changes sign over this width, so that a score can come to rest on tied targets."""
 _FLOOR = 0.3
@@ -28,9 +29,9 @@ class QuantileLoss(SecondOrderObjective):
     _factor = 1.0
 
     def __init__(self, data: TrainingSet, level: float) -> None:
-        self._level = self.quantile_level = level
+        self._level = level
         targets, weights = sample_targets(data)
-        spread = _spread(targets, weights)
+        spread = median_deviation(targets, weights)
         distances = np.abs(targets - _quantile(targets, weights, level))
         distance = float(np.average(distances, weights=weights)) or spread
         # A row of average slope and distance gets a hessian of 1, as in squared error.
@@ -120,7 +121,7 @@ class HuberLoss(SecondOrderObjective):
     max_hessian = 1.0
 
     def __init__(self, data: TrainingSet) -> None:
-        self.constants = (_spread(*sample_targets(data)),)
+        self.constants = (median_deviation(*sample_targets(data)),)
 
     @staticmethod
     def derivatives(
@@ -193,10 +194,3 @@ def _quantile(values: Floats, weights: Floats, level: float) -> Floats:
     """A weighted quantile. Where it falls between two values, their midpoint."""
     rows = LeafRows.single(weights)
     return (rows.quantiles(values, level) - rows.quantiles(-values, 1 - level)) / 2
-
-
-def _spread(targets: Floats, weights: Floats) -> float:
-    """The median absolute deviation of the targets that differ from the median. It is never 0."""
-    deviations = np.abs(targets - LeafRows.single(weights).quantiles(targets, 0.5))
-    counted = weights * (deviations > 0)
-    return float(_quantile(deviations, counted, 0.5)[0]) if counted.any() else 1.0

@@ -262,11 +262,11 @@ def build_learner(
     """Validate `params` and construct the learner, with any learners nested in them."""
     cls = _learner_class(algorithm, params, task)
     learner = cls(**_arguments(cls, params, task, depth))
-    needs_no_setting = (
-        has_exposure and objective and objective.power and has_mean_leaves(algorithm, params)
-    )
-    if objective is not None and not needs_no_setting:
-        learner.set_params(objective=objective)
+    if objective is not None:
+        # Trees and forests would refuse a deviance, though on rates their leaves minimise it.
+        is_met = has_exposure and objective.power and has_mean_leaves(algorithm, params)
+        if not is_met:
+            learner.set_params(objective=objective)
     learner._check_parameters()
     return learner
 

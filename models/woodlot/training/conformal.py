@@ -1,8 +1,8 @@
 """Calibrates a regression model's prediction intervals on its held-out scores.
 
 The held-out rows are split again into parts, by group or in time order if they have one. Each part
-gets its scales, its conformity scores and the report's bounds from other parts, so nothing is
-measured on the rows that it was fitted to.
+gets its scales, its conformity scores and the report's bounds from other parts. Only a few
+numbers, such as the scale's powers and the number of rounds, are fitted on all parts.
 """
 
 import math
@@ -227,9 +227,8 @@ class _Sample:
             logs -= (weights * logs).sum(axis=1, keepdims=True)
             # einsum adds in a fixed order. A matrix product's last bits depend on its threads.
             covariances = np.einsum("in,jn,n->ij", logs, logs, weights) + 1e-4 * np.eye(2)
-            moments = (weights * logs * np.log(errors + 1e-3 * _winsorised(errors).mean())).sum(
-                axis=1
-            )
+            log_errors = np.log(errors + 1e-3 * _winsorised(errors).mean())
+            moments = (weights * logs * log_errors).sum(axis=1)
             powers = np.linalg.solve(covariances, moments).clip(powers, 1)
         scale = ErrorScale(1.0, shift, float(powers[0]), float(powers[1]), np.zeros(0, np.int64))
         # Mere rounding errors must not set the unit, or a real one would be off the scale.

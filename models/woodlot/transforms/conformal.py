@@ -15,6 +15,7 @@ from scipy.special import ndtr
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.errors import InputError
+from woodlot.base.quantiles import weighted_quantiles
 from woodlot.predictor import Predictor, require, require_finite
 
 MAX_ROWS = 20_000
@@ -107,9 +108,7 @@ class NestedIntervals:
         rows, scaled = rows.take(order), scaled[order]
         n_knots = int(np.clip(n_rows // _ROWS_PER_KNOT, 1, _MAX_KNOTS))
         middles = (np.arange(n_knots) + 0.5) / n_knots
-        knots = np.unique(
-            np.quantile(rows.predicted, middles, weights=rows.weights, method="inverted_cdf")
-        )
+        knots = np.unique(weighted_quantiles(rows.predicted, rows.weights, middles))
         quantiles, zeros = np.empty((len(knots), len(_PROBABILITIES))), np.zeros(len(knots))
         for knot, indicator in enumerate(np.eye(len(knots))):
             nearby = rows.weights * np.interp(rows.predicted, knots, indicator)

@@ -112,9 +112,8 @@ def _calibrated_on_report(backend: Backend, model: TrainedModel, model_id: str) 
         report = find(session, ReportRecord, model_id)
     if report is None:
         return model
-    if (
-        n_bytes := blob_size(backend.database, report.scores_id, "model")
-    ) > _MAX_SCORES_TO_CALIBRATE:
+    n_bytes = blob_size(backend.database, report.scores_id, "model")
+    if n_bytes > _MAX_SCORES_TO_CALIBRATE:
         return model
     backend.allow_memory(SCORES_BYTES_PER_BYTE * n_bytes)
     scores = HeldOutScores.from_bytes(read_blob(backend.database, report.scores_id, "model"))
