@@ -24,8 +24,10 @@ from tests.training.tables import (
 )
 from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
+from woodlot.batch.effects import effects_on_table
 from woodlot.batch.evaluate import EvaluationRequest, evaluate_model, plan_evaluation
 from woodlot.evaluation import metric_value
+from woodlot.io import StoredTable, write_parquet
 from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
 from woodlot.training.rows import LoadedEvaluationTable
@@ -306,6 +308,26 @@ def test_a_saved_estimator_remembers_its_exposure(name, tmp_path):
     woodlot.save(booster.fit(features, frame["claims"]), tmp_path / "model")
     with pytest.raises(InputError, match="without an exposure"):
         woodlot.load(tmp_path / "model").predict(features, exposure=years)
+
+
+@pytest.mark.parametrize("kind", [woodlot.GradientBoostingRegressor, woodlot.AdaBoostRegressor])
+def test_staged_predictions_are_totals_too(kind):
+    frame = pd.DataFrame(policies(100))
+    X, years = frame[["risk"]], frame["years"]
+    booster = kind(n_estimators=3, random_state=0).fit(X, frame["claims"], exposure=years)
+    *_, last = booster.staged_predict(X, exposure=years)
+    assert last == pytest.approx(booster.predict(X, exposure=1) * years.to_numpy())
+    with pytest.raises(InputError, match="fitted with an exposure"):
+        next(booster.staged_predict(X))
+
+
+def test_partial_dependence_from_a_stored_table_reads_its_exposure():
+    model, columns = poisson().model, changed(policies(200), 7, years=0.0, claims=0)
+    write_parquet([table_of(columns)], file := io.BytesIO())
+    curve = effects_on_table(model, "fleet", StoredTable(file))
+    exposed = [row | {"fleet": "car"} for row in rows_of(columns) if row["years"]]
+    totals = model.score(model.schema.encode_rows(exposed)[0]).predictions
+    assert curve["means"][curve["values"].index("car")] == pytest.approx(np.mean(totals))
 
 
 def test_an_older_archive_gets_its_objective_from_its_request():

@@ -191,12 +191,13 @@ class AdaBoostRegressor(Regressor, _PlainAdaBoost):
     def _loop(self, data: TrainingSet, context: FitContext) -> AdaBoostLoop:
         return replace(super()._loop(data, context), loss=self.loss)
 
-    def staged_predict(self, X: Any) -> Iterator[Floats]:
-        """The predictions after each round."""
+    def staged_predict(self, X: Any, *, exposure: Any = None) -> Iterator[Floats]:
+        """The predictions after each round. `exposure` is as for `predict`."""
         values = self._feature_values(X)
         assert isinstance(self._predictor, WeightedMedian)
         for n_trees in range(1, len(self._predictor.estimator_weights) + 1):
-            yield self._predictor.predict_first(n_trees, values, thread_count(self.n_jobs))[:, 0]
+            outputs = self._predictor.predict_first(n_trees, values, thread_count(self.n_jobs))
+            yield self._as_totals(outputs[:, 0], exposure)
 
 
 class CostSensitiveAdaBoostClassifier(BoostedClassifier, _PlainAdaBoost):

@@ -327,7 +327,10 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
 
     def predict(self, X: Any, *, exposure: Any = None) -> Floats:
         """Each row's value. After a fit with `exposure` that is needed here too; 1 gives rates."""
-        values = self._predict_outputs(X)[:, 0]
+        return self._as_totals(self._predict_outputs(X)[:, 0], exposure)
+
+    def _as_totals(self, values: Floats, exposure: Any) -> Floats:
+        """After a fit with an exposure, the predictor's `values` are rates."""
         if self._has_exposure and exposure is None:
             message = "the model was fitted with an exposure; pass one, or exposure=1 for rates"
             raise InputError("invalid_exposure", message)

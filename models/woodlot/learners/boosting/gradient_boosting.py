@@ -222,6 +222,6 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
             return AdaptiveHuberLoss(data, float(self.alpha))
         return super()._objective(data)
 
-    def staged_predict(self, X: Any) -> Iterator[Floats]:
-        """The predictions after each round."""
-        return (stage[:, 0] for stage in staged_outputs(self, X))
+    def staged_predict(self, X: Any, *, exposure: Any = None) -> Iterator[Floats]:
+        """The predictions after each round. `exposure` is as for `predict`."""
+        return (self._as_totals(stage[:, 0], exposure) for stage in staged_outputs(self, X))
