@@ -134,7 +134,8 @@ def _check_streaming_fits(
     stage_bytes = max(
         16 * min(n_rows, BINNING_SAMPLE_ROWS) * min(n_features, FEATURES_PER_SAMPLING_PASS),
         stops_early * (60 + 2 * n_features) * min(n_rows // 10, MAX_HOLDOUT_ROWS),
-        (60 + 16 * data.n_classes) * n_held_out,
+        # With its bounds and its Lorenz curve, a regression takes as much as two classes.
+        (60 + 16 * (data.n_classes or 2)) * n_held_out,
     )
     n_threads = min(machine.resources.n_threads, count_chunks(n_rows, n_features))
     limits.check_memory(
