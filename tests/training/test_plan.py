@@ -36,7 +36,10 @@ def test_too_many_classes_are_rejected():
 def test_an_empty_weight_is_rejected_unless_its_row_has_no_target():
     columns = {"x": range(5), "w": [2, 3, 4, 5, None]}
     assert_rejected(
-        columns | {"y": list("ababa")}, "'w' is empty in data row 5", target="y", weight="w"
+        columns | {"y": list("ababa")},
+        "'w' has no number or is empty in data row 5",
+        target="y",
+        weight="w",
     )
     plan = planned(columns | {"y": [*"abab", None]}, target="y", weight="w")
     assert (plan.data.weights.tolist(), plan.request.features) == ([2, 3, 4, 5], ["x"])

@@ -98,7 +98,9 @@ def plan_scoring(
 ) -> ScoringPlan:
     names = table.header.data.column_names
     keep = kept_columns(request.keep, names)
-    inputs = find_columns(model.schema.inputs, names)
+    inputs = find_columns(model.schema.columns, names)
+    if exposure := model.schema.exposure_reader:
+        inputs.append(exposure.find(names))
     reads_source = source is not None and not parsed_like_model(
         model.schema.inputs, table.header.select(inputs), source.reading, source.options
     )

@@ -12,7 +12,7 @@ from woodlot.base.onnx_graph import Graph, Tensor
 from woodlot.base.warnings import WarningItem
 from woodlot.schema.columns import UnreadableCellError
 from woodlot.schema.encoders import ModelColumn, NumberEncoder
-from woodlot.schema.sources import locate
+from woodlot.schema.sources import find_columns, locate
 from woodlot.schema.tables import match_names, missing_columns
 
 EXPOSURE_RANGE = (1e-30, 1e30)
@@ -25,6 +25,10 @@ class ExposureReader:
 
     def __init__(self, column: ModelColumn) -> None:
         self.name, self._encoder = column.name, NumberEncoder(column)
+
+    def find(self, names: Sequence[str]) -> str:
+        """The column's name as a table with these columns spells it."""
+        return find_columns([self._encoder.column], names, _ADVICE)[0]
 
     def read_unchecked(self, source: Any) -> tuple[Floats, list[WarningItem]]:
         """A table's exposures, with NaN where one is missing."""

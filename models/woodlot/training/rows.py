@@ -31,6 +31,8 @@ from woodlot.schema.orders import with_orders
 from woodlot.schema.tables import match_names
 from woodlot.training.duplicates import hash_rows
 
+_NO_NUMBER = "has no number or is empty"
+"""A stray word in a column of numbers is stored as a missing value."""
 _WEIGHT_RANGE = (1e-100, 1e100)
 """Outside this range, sums and squares of weights overflow or underflow."""
 _PERIOD = r"^(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|[MW]\d\d))$"
@@ -173,7 +175,7 @@ def _read_weights(table: Table, name: str, positions: Integers) -> Floats:
     invalid = np.flatnonzero((weights != 0) & ~((weights >= smallest) & (weights <= largest)))
     if len(invalid):
         value = weights[invalid[0]]
-        problem = "is empty" if np.isnan(value) else f"holds {value:g}"
+        problem = _NO_NUMBER if np.isnan(value) else f"holds {value:g}"
         raise InputError(
             "invalid_weight",
             f"weight column {name!r} {problem} in {describe_rows(positions[invalid])}; a "
@@ -217,9 +219,10 @@ class Exposures(NamedTuple):
         if len(invalid):
             value = self.values[invalid[0]]
             claim = f", where {target_name!r} is {targets[invalid[0]]:g}" if value == 0 else ""
+            problem = _NO_NUMBER if np.isnan(value) else describe_exposure(value)
             raise InputError(
                 "invalid_exposure",
-                f"exposure column {self.name!r} {describe_exposure(value)} in "
+                f"exposure column {self.name!r} {problem} in "
                 f"{describe_rows(invalid)}{claim}; an exposure must be positive, or 0 together "
                 "with the target to leave its row out",
             )
