@@ -1,8 +1,8 @@
 """The quantile, absolute and Huber losses in the second-order boosters."""
 
-import lightgbm
 import numpy as np
 import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import mean_pinball_loss
 
 from woodlot import AutoRegressor, ExtremeBoostingRegressor, GradientBoostingRegressor, InputError
@@ -20,11 +20,11 @@ def skewed(n_rows, seed):
 
 
 @pytest.mark.parametrize(("level", "margin"), [(0.05, 0.02), (0.5, 0.03), (0.99, 0.007)])
-def test_a_quantile_covers_new_rows_with_lightgbms_loss(level, margin):
+def test_a_quantile_covers_new_rows_with_scikit_learns_loss(level, margin):
     training, (X, y) = skewed(1500, 0), skewed(10_000, 1)
     ours = AutoRegressor(objective=quantile(level), random_state=0).fit(*training).predict(X)
-    rival = lightgbm.LGBMRegressor(objective="quantile", alpha=level, n_jobs=1, verbose=-1)
-    theirs = rival.set_params(num_leaves=8).fit(*training).predict(X)
+    rival = HistGradientBoostingRegressor(loss="quantile", quantile=level, max_leaf_nodes=8)
+    theirs = rival.fit(*training).predict(X)
     assert np.mean(y <= ours) == pytest.approx(level, abs=margin)
     assert mean_pinball_loss(y, ours, alpha=level) < 1.02 * mean_pinball_loss(
         y, theirs, alpha=level

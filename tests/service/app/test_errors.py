@@ -101,7 +101,8 @@ METHODS = "auto, holdout, kfold, group, time, oob, dataset"
             {"candidates": [{"calibration": "none"}]},
             "unknown_field",
             "unknown field 'candidates[0].calibration'; 'candidates[0]' takes only algorithm, "
-            "params, resampler, rotation, and 'calibration' goes at the top level of the request",
+            "params, objective, resampler, rotation, and 'calibration' goes at the top level of "
+            "the request",
         ),
         (
             {"candidates": [{"resampler": {}}]},
