@@ -76,6 +76,18 @@ def test_values_are_those_of_trying_every_coalition(learner, players):
         assert expected == pytest.approx(payoff(()), abs=1e-12)
 
 
+def test_a_row_gets_the_same_values_in_any_batch():
+    model = fitted(ExtraTreesRegressor(n_estimators=3), "regression")
+    trees, values = model.predictor.trees, np.tile(encoded(model).values, (5, 1))
+    expected, together = explained(trees, values)
+    for size in (1, 5):
+        for start in range(0, len(values), size):
+            rows = slice(start, start + size)
+            found = explained(trees, values[rows])
+            assert found[0] == expected
+            np.testing.assert_array_equal(found[1], together[rows])
+
+
 def test_values_match_xgboost_on_its_own_trees():
     random = np.random.default_rng(0)
     X = random.integers(40, size=(600, 12)).astype(float)

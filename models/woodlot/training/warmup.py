@@ -80,7 +80,9 @@ def warm_up_prediction() -> None:
         ensemble.check(np.array([category + 1]), n_outputs=1)
         for n_rows in (1, MIN_ROWS_FOR_SPLIT_WISE):
             ensemble.predict(np.zeros((n_rows, 1)))
-    Explainer(ensemble, [0], n_classes=0).shap_values(np.zeros((1, 1)), 0, None, n_threads=1)
+    explainer = Explainer(ensemble, [0], n_classes=0)
+    for n_rows in (1, 2):  # TreeSHAP has a scalar and a vector kernel.
+        explainer.shap_values(np.zeros((n_rows, 1)), 0, None, n_threads=1)
 
 
 @functools.cache

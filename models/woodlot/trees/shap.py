@@ -13,6 +13,9 @@ Gauss-Legendre quadrature with a few points is exact. An edge changes f'/f equal
 leaves below it, so one depth-first pass credits each edge from the sum over those leaves. The cost
 is nodes times depth, against leaves times depth squared for the original algorithm, and no step
 divides by a difference.
+
+Every row visits every node, so one pass serves `LANES` rows, one in each lane of a SIMD vector.
+Lanes never mix, so a row's result does not depend on its batch.
 """
 
 from typing import NamedTuple
@@ -21,21 +24,22 @@ import numpy as np
 from scipy.special import roots_legendre
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.runtime.jit import inline, kernel
+from woodlot.runtime.jit import inline, inline_for, kernel
 from woodlot.runtime.threads import run_all, spans
 from woodlot.trees.format import LEAF, Trees
+from woodlot.trees.simd import LANES, Vector, load, store, where
 
-_ROWS_PER_TASK = 16
+# A path takes 256 bytes per level and point for a block. Past 32 MB, rows go one at a time.
+_MAX_BLOCK_PATH = 2**17
 
 _EDGE = np.dtype(
     [
         ("node", np.int64),  # the node that the edge leads to
+        ("player", np.int64),
         ("children_done", np.int64),
         ("previous", np.int64),  # the level of the previous edge on the same feature, or 0
         ("reach", np.float64),  # the fraction of the training weight that reaches the node
         ("fraction", np.float64),  # as in f(t), over the feature's edges so far
-        ("follows", np.bool_),
-        ("row_goes_left", np.bool_),
     ],
     align=True,
 )
@@ -52,16 +56,39 @@ class _ShapTrees(NamedTuple):
     players: Integers
     points: Floats
     point_weights: Floats
+    leaving_weights: Floats
+    """Each point's weight over 1 - t."""
+
+
+class _Block(NamedTuple):
+    """Up to `LANES` rows, as features by lanes. The lanes from `n_rows` on are padding."""
+
+    values: Floats
+    n_rows: int
+
+
+class _OneRow(NamedTuple):
+    """A block of one lane. The kernel compiles to scalar code for it, with the same results."""
+
+    values: Floats
+    n_rows: int
+
+
+_Rows = _Block | _OneRow
 
 
 class _Path(NamedTuple):
-    """The edges from the root to the current node. The 2-D arrays are levels by points."""
+    """The edges from the root to the current node. Axes are in the order level, point, lane."""
 
     edges: Array
+    follows: Floats
+    """As in f(t), over the feature's edges so far. It is 1 for every row at the root."""
+    goes_left: Floats
+    """1 for the rows that go left at each level's node, and 0 for the others."""
     probabilities: Floats
     """P(t) for the path down to each level."""
     inverses: Floats
-    """1 / f(t) for the edge's feature. It is valid while the row follows that feature's edges."""
+    """1 / f(t) for the edge's feature, which is the same for all the rows that follow its edges."""
     leaf_sums: Floats
     """The sum of value * P(t) over the leaves visited so far below each level."""
     last_edges: Integers
@@ -87,29 +114,56 @@ def tree_shap(
         players,
         (points + 1) / 2,
         point_weights / 2,
+        point_weights / (1 - points),
     )
     contributions = np.zeros((len(values), n_players))
 
     def explain(rows: slice) -> float:
-        probabilities, inverses, leaf_sums = np.ones((3, n_levels, len(points)))
-        last_edges = np.zeros(n_players, np.int64)
-        path = _Path(np.zeros(n_levels, _EDGE), probabilities, inverses, leaf_sums, last_edges)
-        block = np.require(values[rows], np.float64, ["C", "W"])
-        return _explain_rows(model, path, block, contributions[rows])
+        n_rows = rows.stop - rows.start
+        kind, n_lanes = (_Block, LANES) if n_rows > 1 else (_OneRow, 1)
+        probabilities, leaf_sums = np.ones((2, n_levels, len(points), n_lanes))
+        follows, goes_left = np.ones((2, n_levels, n_lanes))
+        edges, last_edges = np.zeros(n_levels, _EDGE), np.zeros(n_players, np.int64)
+        inverses = np.ones((n_levels, len(points)))
+        path = _Path(edges, follows, goes_left, probabilities, inverses, leaf_sums, last_edges)
+        block = kind(np.zeros((values.shape[1], n_lanes)), n_rows)
+        block.values[:, :n_rows] = values[rows].T
+        sums = np.zeros((n_players, n_lanes))
+        expected = _explain_rows(model, path, block, sums)
+        contributions[rows] = sums.T[:n_rows]
+        return expected
 
-    size = min(_ROWS_PER_TASK, -(-len(values) // n_threads))
+    size = LANES if n_levels * len(points) <= _MAX_BLOCK_PATH else 1
     return run_all(explain, spans(len(values), size), n_threads)[0], contributions
 
 
+@inline_for(_Block)
+def _load(rows: _Rows, array: Floats, index: int) -> Vector:
+    """One number for each row, at a flat index over all the axes but the lanes."""
+    return load(array, index * LANES)
+
+
+@inline_for(_OneRow, variant_of=_load)
+def _load_one(rows: _Rows, array: Floats, index: int) -> Vector:
+    return array.flat[index]
+
+
+@inline_for(_Block)
+def _store(rows: _Rows, array: Floats, index: int, numbers: Vector) -> None:
+    store(array, index * LANES, numbers)
+
+
+@inline_for(_OneRow, variant_of=_store)
+def _store_one(rows: _Rows, array: Floats, index: int, numbers: Vector) -> None:
+    array.flat[index] = numbers
+
+
 @inline
-def _goes_left(model: _ShapTrees, root: int, position: int, row: Floats) -> bool:
-    """Apply a split to a row, by the rules in `woodlot.trees.format`."""
+def _category_goes_left(model: _ShapTrees, root: int, position: int, value: float) -> bool:
+    """Apply a categorical split to a value, by the rules in `woodlot.trees.format`."""
     node = model.nodes[position]
-    value = row[node.feature]
     if np.isnan(value):
         return bool(node.missing_goes_left)
-    if not node.is_categorical:
-        return bool(value <= node.threshold)
     if value < 0:
         left = root + node.left
         return bool(model.nodes[left].weight > model.nodes[left + 1].weight)
@@ -123,73 +177,98 @@ def _goes_left(model: _ShapTrees, root: int, position: int, row: Floats) -> bool
 
 
 @inline
-def _descend(model: _ShapTrees, path: _Path, root: int, level: int) -> None:
-    """Take the edge from the node at `level - 1` to its next unvisited child."""
-    parent_edge, edge = path.edges[level - 1], path.edges[level]
-    parent, is_left = model.nodes[parent_edge.node], parent_edge.children_done == 0
-    left, player = root + parent.left, model.players[parent.feature]
-    edge.node, edge.children_done = left + parent_edge.children_done, 0
-    parent_edge.children_done += 1
-    total = model.nodes[left].weight + model.nodes[left + 1].weight
-    fraction = model.nodes[edge.node].weight / total if total > 0 else 0.5
-
-    edge.previous, path.last_edges[player] = path.last_edges[player], level
-    previous = path.edges[edge.previous]
-    edge.reach, edge.fraction = parent_edge.reach * fraction, previous.fraction * fraction
-    edge.follows = previous.follows and is_left == parent_edge.row_goes_left
-    for point in range(len(model.points)):
-        growth = fraction
-        if previous.follows:
-            t = model.points[point]
-            factor = t * edge.follows + (1 - t) * edge.fraction
-            growth = factor * path.inverses[edge.previous, point]
-            path.inverses[level, point] = 1 / (factor if edge.follows else 1 - t)
-        path.probabilities[level, point] = path.probabilities[level - 1, point] * growth
-        path.leaf_sums[level, point] = 0.0
+def _split_rows(model: _ShapTrees, path: _Path, rows: _Rows, root: int, level: int) -> None:
+    """Record which rows go left at the node at `level`."""
+    position = path.edges[level].node
+    node = model.nodes[position]
+    if node.is_categorical:
+        for row in range(rows.n_rows):
+            value = rows.values[node.feature, row]
+            path.goes_left[level, row] = _category_goes_left(model, root, position, value)
+        return
+    values, ones = _load(rows, rows.values, node.feature), _load(rows, path.follows, 0)
+    if node.missing_goes_left:  # Every comparison with a missing value is false.
+        _store(rows, path.goes_left, level, where(values > node.threshold, 0.0, ones))
+    else:
+        _store(rows, path.goes_left, level, where(values <= node.threshold, ones, 0.0))
 
 
 @inline
-def _ascend(model: _ShapTrees, path: _Path, level: int, contributions: Floats) -> None:
+def _descend(model: _ShapTrees, path: _Path, rows: _Rows, root: int, level: int) -> float:
+    """Take the edge from the node at `level - 1` to its next unvisited child.
+
+    Returns what the child adds to the expected sum.
+    """
+    parent_edge, edge = path.edges[level - 1], path.edges[level]
+    parent, side = model.nodes[parent_edge.node], parent_edge.children_done
+    left, player = root + parent.left, model.players[parent.feature]
+    edge.node, edge.player, edge.children_done = left + side, player, 0
+    parent_edge.children_done += 1
+    total = model.nodes[left].weight + model.nodes[left + 1].weight
+    fraction = model.nodes[edge.node].weight / total if total > 0 else 0.5
+    value = model.values[edge.node] if model.nodes[edge.node].feature == LEAF else 0.0
+
+    previous, path.last_edges[player] = path.last_edges[player], level
+    combined = path.edges[previous].fraction * fraction
+    edge.previous, edge.reach, edge.fraction = previous, parent_edge.reach * fraction, combined
+    followed = _load(rows, path.follows, previous)
+    goes_left = _load(rows, path.goes_left, level - 1)
+    follows = followed * (1.0 - goes_left if side else goes_left)
+    _store(rows, path.follows, level, follows)
+    # For a row that has already left the feature's edges, f(t) just shrinks by the fraction.
+    shrinkage, n_points = (1.0 - followed) * fraction, len(model.points)
+    for point in range(n_points):
+        t, at = model.points[point], level * n_points + point
+        inverse = path.inverses[previous, point]
+        path.inverses[level, point] = 1 / (t + (1 - t) * combined)
+        growth = follows * (t * inverse) + followed * ((1 - t) * combined * inverse) + shrinkage
+        probabilities = _load(rows, path.probabilities, at - n_points) * growth
+        _store(rows, path.probabilities, at, probabilities)
+        _store(rows, path.leaf_sums, at, probabilities * value)
+    return float(value * edge.reach)
+
+
+@inline
+def _ascend(model: _ShapTrees, path: _Path, rows: _Rows, level: int, contributions: Floats) -> None:
     """Credit the edge's player for the leaves below it, and add their sum to the parent's."""
-    edge = path.edges[level]
-    previous = path.edges[edge.previous]
-    player = model.players[model.nodes[path.edges[level - 1].node].feature]
-    path.last_edges[player] = edge.previous
-    # Once the row has left the path, f'/f is -1 / (1 - t), and later edges do not change it.
-    if previous.follows:
-        slope, credit = 1 - edge.fraction if edge.follows else -1.0, 0.0
-        for point in range(len(model.points)):
-            change = slope * path.inverses[level, point]
-            change -= (1 - previous.fraction) * path.inverses[edge.previous, point]
-            credit += model.point_weights[point] * path.leaf_sums[level, point] * change
-        contributions[player] += credit
-    for point in range(len(model.points)):
-        path.leaf_sums[level - 1, point] += path.leaf_sums[level, point]
+    edge, n_points = path.edges[level], len(model.points)
+    player, previous = edge.player, edge.previous
+    path.last_edges[player] = previous
+    # The edge changes f'/f by `loss / (f * previous f)` for a row that follows it, and by
+    # `-1 / ((1 - t) * previous f)` for a row that leaves here. Later edges do not change it again.
+    loss = path.edges[previous].fraction - edge.fraction
+    follows, followed = _load(rows, path.follows, level), _load(rows, path.follows, previous)
+    if_follows = if_leaves = 0.0 * follows
+    for point in range(n_points):
+        at = level * n_points + point
+        sums, inverse = _load(rows, path.leaf_sums, at), path.inverses[previous, point]
+        weight = model.point_weights[point] * inverse * path.inverses[level, point]
+        if_follows = if_follows + sums * weight
+        if_leaves = if_leaves + sums * (model.leaving_weights[point] * inverse)
+        above = at - n_points
+        _store(rows, path.leaf_sums, above, _load(rows, path.leaf_sums, above) + sums)
+    credits = follows * loss * if_follows - (followed - follows) * if_leaves
+    _store(rows, contributions, player, _load(rows, contributions, player) + credits)
 
 
 @kernel
-def _explain_rows(model: _ShapTrees, path: _Path, values: Floats, contributions: Floats) -> float:
-    """Add to each row's contributions, and return the trees' expected sum."""
+def _explain_rows(model: _ShapTrees, path: _Path, rows: _Rows, contributions: Floats) -> float:
+    """Add to the contributions, which are players by lanes, and return the trees' expected sum."""
     start, expected = path.edges[0], 0.0
-    start.reach, start.fraction, start.follows = 1.0, 1.0, True
+    start.reach, start.fraction = 1.0, 1.0
     for root in model.roots:
-        for row in range(len(values)):
-            start.node, start.children_done, level = root, 0, 0
-            while True:
-                edge = path.edges[level]
-                if model.nodes[edge.node].feature == LEAF:
-                    value = model.values[edge.node]
-                    expected += value * edge.reach if row == 0 else 0.0
-                    for point in range(len(model.points)):
-                        path.leaf_sums[level, point] = value * path.probabilities[level, point]
-                elif edge.children_done < 2:
-                    if edge.children_done == 0:
-                        edge.row_goes_left = _goes_left(model, root, edge.node, values[row])
-                    level += 1
-                    _descend(model, path, root, level)
-                    continue
-                if level == 0:
-                    break
-                _ascend(model, path, level, contributions[row])
+        start.node, start.children_done, level = root, 0, 0
+        expected += model.values[root] if model.nodes[root].feature == LEAF else 0.0
+        while True:
+            edge = path.edges[level]
+            if model.nodes[edge.node].feature != LEAF and edge.children_done < 2:
+                if edge.children_done == 0:
+                    _split_rows(model, path, rows, root, level)
+                level += 1
+                expected += _descend(model, path, rows, root, level)
+            elif level > 0:
+                _ascend(model, path, rows, level, contributions)
                 level -= 1
+            else:
+                break
     return expected
