@@ -38,6 +38,15 @@ def test_the_objective_follows_the_target(case):
     assert word in chosen["reason"]
 
 
+def test_a_tie_in_rmse_goes_to_the_lower_deviance():
+    random = np.random.default_rng(9)
+    X = random.uniform(-1, 1, (800, 2))
+    y = np.exp(2 * X[:, 0]) * random.gamma(2, 1, 800)
+    chosen = ExtremeBoostingRegressor(max_depth=2, random_state=0).fit(X, y).objective_
+    assert "RMSE by +0." in chosen["reason"]
+    assert chosen["name"] == "gamma"
+
+
 def test_given_rounds_keep_squared_error():
     default = ExtremeBoostingRegressor(n_estimators=3).fit(X, CLAIMS)
     squared = ExtremeBoostingRegressor(n_estimators=3, objective="squared").fit(X, CLAIMS)

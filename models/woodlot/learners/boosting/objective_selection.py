@@ -31,6 +31,8 @@ _TRIAL_PRESET = replace(
 _MAX_ROUNDS, _PATIENCE = 150, 10
 _MIN_GAIN = 0.01
 """The log link must lower the deviance by this much, as its explanations are harder to read."""
+_RMSE_TOLERANCE = 0.005
+"""A smaller rise is a tie. A standard error is no guide: a few large targets can make it huge."""
 _TIME_STEPS = 8
 """The trial gets one of this many parts of a time limit."""
 
@@ -83,7 +85,7 @@ def _is_wide_and_skewed(targets: Floats) -> bool:
 def _compare(
     log_link: ObjectiveChoice, data: TrainingSet, context: FitContext
 ) -> tuple[ObjectiveChoice, str]:
-    """The log link wins if it has the lower deviance, and no higher a squared error."""
+    """The log link wins if it has the lower deviance, and about as low a squared error."""
     n_folds = -(-_N_FOLDS * _ENOUGH_HELD_OUT_ROWS // data.n_rows)
     splits = usable(kfold(data, _N_FOLDS, context.seed), data)[-n_folds:]
     folds = [(data.take(train), data.take(held)) for train, held in splits]
@@ -108,7 +110,7 @@ def _compare(
         f"In a short trial on held-out rows, {log_link.name} changed the RMSE by {rmse:+.1%} and "
         f"the deviance by {deviance:+.1%} against squared error."
     )
-    return log_link if rmse <= 0 and deviance <= -_MIN_GAIN else SQUARED, reason
+    return log_link if rmse <= _RMSE_TOLERANCE and deviance <= -_MIN_GAIN else SQUARED, reason
 
 
 def _out_of_fold(
