@@ -1,11 +1,15 @@
 """The quantile, absolute and Huber losses in the second-order boosters."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import mean_pinball_loss
 
 from woodlot import AutoRegressor, ExtremeBoostingRegressor, GradientBoostingRegressor, InputError
+from woodlot.base.context import FitContext
+from woodlot.estimator import encode_training_set
 
 
 def quantile(level):
@@ -29,6 +33,20 @@ def test_a_quantile_covers_new_rows_with_scikit_learns_loss(level, margin):
     assert mean_pinball_loss(y, ours, alpha=level) < 1.02 * mean_pinball_loss(
         y, theirs, alpha=level
     )
+
+
+def test_a_quantile_of_growing_data_covers_small_and_large_rows_alike():
+    random, times = np.random.default_rng(0), np.arange(2400)
+    X = random.uniform(0, 1, (2400, 1))
+    y = np.exp(4 * X[:, 0] + times / 2000) * random.gamma(20, 0.05, 2400)
+    learner = ExtremeBoostingRegressor(objective=quantile(0.9), monotone_constraints=[1])
+    data = encode_training_set(learner, X[:2000], y[:2000], None, classify=False)
+    model = learner._fit_encoded(replace(data, times=times[:2000]), FitContext())
+    later = np.argsort(X[2000:, 0]) + 2000
+    predictions = model.predict(X[later])[:, 0]
+    assert np.diff(predictions).min() >= 0
+    coverages = [third.mean() for third in np.array_split(y[later] <= predictions, 3)]
+    assert np.ptp(coverages) < 0.15, coverages
 
 
 @pytest.mark.parametrize(("level", "expected"), [(0.05, [0, 0]), (0.5, [0, 3]), (0.99, [3, 5])])

@@ -1,13 +1,13 @@
-"""The last step of a boosted regression: a floor at zero, and a base score that fits the total."""
+"""The last step of a boosted regression: a floor at zero, and a fit to the total or the level."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
-from woodlot.objectives import Objective
+from woodlot.objectives import Objective, SecondOrderObjective
 from woodlot.objectives.links import IDENTITY, LINKS, NON_NEGATIVE
 from woodlot.runtime.threads import spans
 from woodlot.trees.ensemble import TreeEnsemble
@@ -15,15 +15,60 @@ from woodlot.trees.ensemble import TreeEnsemble
 _CHUNK_ROWS = 2**20
 _MAX_STEPS = 30
 _TOLERANCE = 1e-6
+_MAX_FACTOR, _N_FACTORS = 4.0, 11
+_ROWS_FOR_FACTOR = 20_000
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Raw scores are multiplied by `factor`, and then `shift` is added."""
+
+    factor: float = 1.0
+    shift: float = 0.0
+
+
+def held_out_correction(
+    objective: SecondOrderObjective, scores: Floats, targets: Array, weights: Floats
+) -> Correction:
+    """The correction that gives out-of-fold scores the coverage that the objective asks for.
+
+    Errors of non-negative targets often grow with the prediction, and then a shift alone is far
+    too large for small predictions. So the factor is chosen by held-out loss, from none to the one
+    that needs no shift. It is positive, which keeps monotone constraints.
+    """
+    shift = objective.held_out_shift(scores, targets, weights)
+    if not shift or targets.min(where=weights > 0, initial=0) < 0:
+        return Correction(shift=shift)
+    rows = np.flatnonzero(weights)
+    rows = rows[:: -(-len(rows) // _ROWS_FOR_FACTOR)]
+    sample, actual = scores[:, rows], (targets[rows], weights[rows])
+
+    def loss(factor: float) -> float:
+        scaled = factor * sample
+        shifted = scaled + objective.held_out_shift(scaled, *actual)
+        return objective.mean_loss(shifted.clip(0), *actual)
+
+    # No factor lifts a score of zero or less to a positive target.
+    ratios = np.divide(actual[0], sample[0], out=_MAX_FACTOR * (actual[0] > 0), where=sample[0] > 0)
+    alone = 1 + objective.held_out_shift(np.ones_like(sample), ratios, actual[1])
+    factors = np.linspace(1, np.clip(alone, 1 / _MAX_FACTOR, _MAX_FACTOR), _N_FACTORS)
+    factor = min(factors.tolist(), key=loss)
+    return Correction(factor, objective.held_out_shift(factor * scores, targets, weights))
 
 
 def finished(
-    model: TreeEnsemble, objective: Objective, shift: float, data: TrainingSet, n_threads: int
+    model: TreeEnsemble,
+    objective: Objective,
+    correction: Correction,
+    data: TrainingSet,
+    n_threads: int,
 ) -> TreeEnsemble:
-    """A tuned model as it is served. `shift` is the objective's `held_out_shift`."""
+    """A tuned model as it is served."""
     if data.n_classes:
         return model
-    model = replace(model, base=model.base + shift)
+    factor, shift = correction.factor, correction.shift
+    trees = model.trees if factor == 1 else model.trees.with_values(model.trees.values * factor)
+    model = replace(model, trees=trees, base=model.base * factor + shift)
     if objective.link is IDENTITY and data.targets.min(where=data.weights > 0, initial=0) == 0:
         model = replace(model, link=NON_NEGATIVE.name)
     return with_matching_total(model, data, n_threads) if objective.estimates_mean else model

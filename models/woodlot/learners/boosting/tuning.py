@@ -4,14 +4,14 @@
 2. The blend weights are fitted to the trials' out-of-fold raw scores.
 3. The presets that have a weight are refitted on all rows. A large table skips this step.
 4. Their trees are scaled by the weights and joined, so the blend is one plain `TreeEnsemble`.
-   For regression, `intercept.py` then corrects its base score.
+   For regression, `intercept.py` then corrects its scale and base score.
 
 When Woodlot validates a learner, it tunes in each outer fold, and then calls `refit` on all rows.
 """
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from woodlot.base.arrays import Array, Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
-from woodlot.learners.boosting.intercept import finished
+from woodlot.learners.boosting.intercept import Correction, finished, held_out_correction
 from woodlot.learners.boosting.rounds import boost, time_is_up, with_class_balance_of
 from woodlot.learners.boosting.second_order import Preset, SecondOrderRun
 from woodlot.objectives import SecondOrderObjective
@@ -95,8 +95,7 @@ class Tuning:
     weights: Floats
     n_rows: int
     """The number of rows that the blend was fitted on."""
-    shift: float = 0.0
-    """The objective's `held_out_shift`."""
+    correction: Correction = field(default_factory=Correction)
     init_model: TreeEnsemble | None = None
     """On a large table, the blend itself. `refit` then continues it and does not start again."""
     was_cut_short: bool = False
@@ -154,21 +153,22 @@ def tune(
         trial_steps, n_steps = 3 * len(folds), 3 * len(folds) + 4 * will_refit
         trial_context = context.step(0, n_steps, length=trial_steps)
         trials = _run_trials(list(presets.values()), objective, folds, trial_context, context)
-        weights, shift = _fit_blend(trials, objective, folds)
+        weights, correction = _fit_blend(trials, objective, folds)
         trials_finished = not trial_context.out_of_time
         if will_refit:
             context = context.step(trial_steps, n_steps, length=4)
     else:
         trials = [_Trial(preset, _ROUNDS_WITHOUT_TRIALS) for preset in presets.values()]
-        weights, shift, trials_finished = np.full(len(trials), 1 / len(trials)), 0.0, False
+        weights, correction = np.full(len(trials), 1 / len(trials)), Correction()
+        trials_finished = False
     if will_refit:
         factor = _rounds_factor(_N_FOLDS / (_N_FOLDS - 1)) if trials_finished else None
         trials = _refit_trials(trials, weights, objective, final_data, context, factor)
     model = _blend(trials, weights)
     can_continue = context.is_provisional and is_large and not will_refit
-    return finished(model, objective, shift, data, context.n_threads), replace(
+    return finished(model, objective, correction, data, context.n_threads), replace(
         Tuning.of(objective, presets, trials, weights, final_data.n_rows),
-        shift=shift,
+        correction=correction,
         init_model=model if can_continue else None,
         was_cut_short=bool(folds) and not trials_finished,
     )
@@ -206,9 +206,12 @@ def refit(
         run = SecondOrderRun(trial.preset, objective, data, None, n_extra, context, last.init_model)
         n_extra, _ = boost([run], context)
         trials[best], model = replace(trial, n_rounds=trial.n_rounds + n_extra), run.model(n_extra)
-    shift = float(np.mean([tuning.shift for tuning in tunings]))
-    tuning = replace(Tuning.of(objective, names, trials, weights, data.n_rows), shift=shift)
-    return finished(model, objective, shift, data, context.n_threads), tuning
+    corrections = [astuple(tuning.correction) for tuning in tunings]
+    correction = Correction(*np.mean(corrections, axis=0).tolist())
+    tuning = replace(
+        Tuning.of(objective, names, trials, weights, data.n_rows), correction=correction
+    )
+    return finished(model, objective, correction, data, context.n_threads), tuning
 
 
 def _choose_splits(data: TrainingSet, n_rows: int, information: float, seed: int) -> list[Split]:
@@ -284,11 +287,11 @@ def _start_runs(
 
 def _fit_blend(
     trials: list[_Trial], objective: SecondOrderObjective, folds: list[_Fold]
-) -> tuple[Floats, float]:
-    """The blend's weights, and the shift of its base score, from the out-of-fold scores."""
+) -> tuple[Floats, Correction]:
+    """The blend's weights, and the correction of its scores, from the out-of-fold scores."""
     needs_neither = len(trials) == 1 and (objective.estimates_mean or folds[0][0].n_classes)
     if needs_neither or not all(trial.loss for trial in trials):
-        return np.full(len(trials), 1 / len(trials)), 0.0
+        return np.full(len(trials), 1 / len(trials)), Correction()
     folds = folds[-len(trials[0].models) :]  # The time limit may have left out the first ones.
     parts = [with_class_balance_of(training, validation) for training, validation in folds]
     targets = np.concatenate([part.targets for part in parts])
@@ -297,7 +300,7 @@ def _fit_blend(
     dispersion = objective.dispersion(min(trial.loss or 0 for trial in trials))
     weights = _blend_weights(objective, dispersion, scores, targets, row_weights)
     blended = np.einsum("m,mor->or", weights, scores)
-    return weights, objective.held_out_shift(blended, targets, row_weights)
+    return weights, held_out_correction(objective, blended, targets, row_weights)
 
 
 def _blend_weights(
