@@ -19,7 +19,7 @@ from woodlot.io import read_rows
 from woodlot.schema import ReadOptions, infer_table
 from woodlot.training import TrainingRequest, plan_training, train
 
-_ALGORITHM, _COVERAGE = "extreme_boosting", 0.9
+_COVERAGE = 0.9
 _TRAINING_ROWS, _MAX_TEST_ROWS, _MIN_TEST_ROWS = 4_000, 10_000, 1_400
 
 
@@ -82,7 +82,6 @@ def _measure(case: Case, folder: Path, threads: int) -> tuple[str, float, np.nda
         request = TrainingRequest(
             target=target,
             task="regression",
-            algorithm=_ALGORITHM,
             exposure=case.exposure,
             validation={"method": case.validation},
         )

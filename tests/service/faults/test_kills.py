@@ -116,13 +116,16 @@ def test_a_worker_paused_past_its_lease_cannot_publish(deployment, stored):
     assert deployment.stores.folders() == before | {job["result_dataset_id"]}
 
 
-def test_a_job_that_exhausts_its_memory_fails_and_the_next_one_runs(deployment, stored):
+def test_a_job_that_exhausts_its_memory_fails_and_the_next_one_runs(deployment):
     idle_megabytes = deployment.ready_child().memory_info().rss >> 20
     assert deployment.worker.terminate() == 0
     deployment.start_worker(job_memory_mb=idle_megabytes + 150)
     child = deployment.ready_child()
-    resampler = {"name": "smote", "params": {"sampling_strategy": {"Yes": 10_000_000}}}
-    request = {"dataset_id": stored, "target": "left", "resampler": resampler}
+    # The estimate before the work counts cells, so it does not foresee copies of long texts.
+    rows = [row | {"note": f"{number} " + "word " * 2000} for number, row in enumerate(ROWS[:40])]
+    dataset_id = ok(deployment.api.post("/datasets", json=rows), 201)["id"]
+    resampler = {"name": "random_over", "params": {"sampling_strategy": {"Yes": 100_000}}}
+    request = {"dataset_id": dataset_id, "target": "left", "resampler": resampler}
     large_job, small_job = (
         ok(deployment.api.post("/resample", json=request), 202)["id"],
         submit(deployment.api),

@@ -67,6 +67,7 @@ def real_values(api):
         "metrics": models + evaluations,
         "jobs": [models[0], submit(api, ENDLESS)],
         "n": [0, 1],
+        "column": QUICK["features"],
         "target": ["left", "mood", "spend"],
         "rows": [ROWS[:1], ROWS[:40]],
         "features": [QUICK["features"]],
