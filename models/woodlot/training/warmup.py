@@ -55,7 +55,9 @@ def warm_up(on_step: Callable[[str], None] | None = None) -> None:
             _train_and_predict(target=task, algorithm=name, params=params)
     for name in RESAMPLERS:
         announce(name)
-        _train_and_predict(target="binary", algorithm="decision_tree", resampler=name)
+        # Calibration has no kernels, and would take most of the time.
+        tree = {"algorithm": "decision_tree", "calibration": "none"}
+        _train_and_predict(None, target="binary", resampler=name, **tree)
     announce("pruning, early stopping, exact and approximate boosting")
     _train_and_predict(target="binary", algorithm="decision_tree", params={"ccp_alpha": 0.01})
     stopping = {"n_iter_no_change": 1}
