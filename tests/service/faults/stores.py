@@ -141,13 +141,15 @@ class _OnPostgresql(_Stores):
 
     def read_only(self):
         """Make the database read-only, like the old primary after a failover."""
-        return self._altered(*(f"SET default_transaction_read_only = {x}" for x in ("on", "off")))
+        change, undo = (f"SET default_transaction_read_only = {x}" for x in ("on", "off"))
+        # A session keeps the setting that it began with, so those of the outage must end with it.
+        return self._altered(change, undo, reconnects_after=True)
 
     def failing_on_jobs(self):
         return self._altered("ALLOW_CONNECTIONS false", "ALLOW_CONNECTIONS true")
 
     @contextmanager
-    def _altered(self, change, undo):
+    def _altered(self, change, undo, reconnects_after=False):
         url = self.database.engine.url
         others = url.set(drivername="postgresql", database="postgres").render_as_string()
         ending = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
@@ -158,6 +160,8 @@ class _OnPostgresql(_Stores):
                 yield
             finally:
                 connection.execute(f"ALTER DATABASE {url.database} {undo}")
+                if reconnects_after:
+                    connection.execute(ending.replace("(pid)", "(pid, 5000)"), [url.database])
 
     def _backends(self, condition):
         query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND "
