@@ -23,11 +23,14 @@ TWO_CLASSES_ONLY = {"BalanceCascadeClassifier", "CostSensitiveAdaBoostClassifier
 def check_explanations(model):
     """Assert that contributions sum to the model's output, for any batch size or thread count."""
     features = encoded(model)
-    explanations, scored = model.explanations(features, n_threads=3), model.score(features)
+    explanations, scored = (
+        model.explain(features.values, n_threads=3).explanations(),
+        model.score(features),
+    )
     for row, each in enumerate(explanations):
         assert set(each.contributions) == set(COLUMNS)
         assert each.baseline + sum(each.contributions.values()) == pytest.approx(each.output)
-        assert model.explanations(encoded(model, [NEW_ROWS[row]])) == [each]
+        assert model.explain(encoded(model, [NEW_ROWS[row]]).values).explanations() == [each]
         if each.scale == "value":
             assert (each.label, each.output) == (None, pytest.approx(scored.predictions[row]))
             continue
@@ -79,7 +82,10 @@ def test_rotations_and_hard_votes_are_sampled_and_survive_a_reload():
         assert check_explanations(model) == "sampled"
         loaded = woodlot.Model(archive.from_bytes(archive.to_bytes(model)))
         with pytest.warns(WoodlotWarning, match="estimates"):
-            assert loaded.explain(ROWS[:2]) == model.explanations(encoded(model, ROWS[:2]))
+            assert (
+                loaded.explain(ROWS[:2])
+                == model.explain(encoded(model, ROWS[:2]).values).explanations()
+            )
 
 
 def test_explanations_ignore_calibration():
@@ -107,7 +113,9 @@ def test_sampling_comes_close_to_trying_every_coalition():
 
     exact = dict(zip(COLUMNS, shapley_values(coalition_value, len(COLUMNS)), strict=True))
     assert max(map(abs, exact.values())) > 0.3
-    assert model.explanations(encoded(model))[0].contributions == pytest.approx(exact, abs=0.03)
+    assert model.explain(encoded(model).values).explanations()[0].contributions == pytest.approx(
+        exact, abs=0.03
+    )
 
 
 def test_background_rows_copy_no_training_row_but_keep_their_distribution():

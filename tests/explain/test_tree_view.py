@@ -59,7 +59,9 @@ def leaf_values(tree, row):
 def test_following_the_json_by_hand_gives_the_models_score(name, task):
     model, rows = fitted(make(name, 4), task), NEW_ROWS + ROWS[10:80]
     trees = [model.tree(number).as_json() for number in range(model.n_trees)]
-    for row, explanation in zip(rows, model.explanations(encoded(model, rows)), strict=True):
+    for row, explanation in zip(
+        rows, model.explain(encoded(model, rows).values).explanations(), strict=True
+    ):
         values, label = [], explanation.label
         for tree in trees:
             if label in (classes := tree["classes"] or [None]):

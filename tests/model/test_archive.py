@@ -245,7 +245,7 @@ def test_a_background_may_have_another_number_of_rows_within_bounds(composite):
 
     features = model.schema.encode_rows(rows[1:2])[0]
     for n_rows in (1, 128):
-        [each] = reloaded(n_rows).explanations(features)
+        [each] = reloaded(n_rows).explain(features.values).explanations()
         assert each.baseline + sum(each.contributions.values()) == pytest.approx(each.output)
     for n_rows in (0, 129):
         with pytest.raises(InputError, match="background rows"):

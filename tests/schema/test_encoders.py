@@ -67,7 +67,7 @@ def test_a_new_encoder_is_one_class(notes, monkeypatch):
     assert [warning["code"] for warning in warnings] == ["unexpected_missing"]
     assert model.score(features).predictions[:2] == [True, False]
     assert model.importances() == {"note": 1, "x": 0}
-    contributions = model.explanations(features)[0].contributions
+    contributions = model.explain(features.values).explanations()[0].contributions
     assert list(contributions) == ["note", "x"]
     assert contributions["note"] > 0
     assert "note (words) ≤ 3 words" in model.tree(0).as_rules()

@@ -199,7 +199,7 @@ def test_a_tree_names_the_lower_categories(ordinal):
 
 def test_explanations_of_ordinal_columns_add_up(ordinal):
     features, _ = ordinal.schema.encode_rows([{"grade": "good", "code": 40}])
-    (explanation,) = ordinal.explanations(features)
+    (explanation,) = ordinal.explain(features.values).explanations()
     assert set(explanation.contributions) == {"grade", "code"}
     total = explanation.baseline + sum(explanation.contributions.values())
     assert total == pytest.approx(ordinal.score(features).predictions[0])

@@ -74,7 +74,7 @@ def list_kernels_missed():
     for request in requests():
         plan = plan_training(TrainingRequest(time_limit=0.02, **fields | request), table)
         model = train(plan, FitContext()).model
-        model.explanations(plan.data.features.take([0, 1]))
+        model.explain(plan.data.features.take([0, 1]).values).explanations()
     values = np.random.default_rng(0).normal(size=(600, 1))
     for n_estimators in (1, 30):  # Few and many thresholds, on enough rows for split-wise.
         learner = ExtremeBoostingRegressor(n_estimators=n_estimators, tree_method="exact")

@@ -121,5 +121,7 @@ def test_a_path_through_hundreds_of_features_loses_no_precision():
 def test_long_lists_of_categories_are_followed_as_in_prediction():
     rows = [{"shop": f"shop {at % 150}", "spend": np.sin(at % 150)} for at in range(900)]
     model = fitted(DecisionTreeRegressor(), "regression", rows=rows, columns=["shop"])
-    for each in model.explanations(encoded(model, [*rows[:150], {"shop": "new"}, {"shop": None}])):
+    for each in model.explain(
+        encoded(model, [*rows[:150], {"shop": "new"}, {"shop": None}]).values
+    ).explanations():
         assert each.baseline + each.contributions["shop"] == pytest.approx(each.output)

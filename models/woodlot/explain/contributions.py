@@ -113,7 +113,7 @@ class Explainer:
 
     @property
     def rows_per_task(self) -> int:
-        """About as many rows as one thread explains in a second."""
+        """As many rows as one thread explains in at most about a second."""
         if not self._terms:  # `cost_per_row` leaves out the predictions, whose cost is unknown.
             return _MIN_ROWS_PER_TASK
         return max(_MIN_ROWS_PER_TASK, _VISITS_PER_TASK // max(1000, self.cost_per_row))

@@ -245,9 +245,9 @@ def _grid(feature: Feature, numbers: Floats, n_points: int) -> Floats:
         steps = _TIME_STEPS[:2] if feature.kind == "date" and feature.column.whole else _TIME_STEPS
         step = next((step for step in steps if length >= n_points * step), steps[-1])
         return np.unique(middle + np.trunc((points - middle) / step) * step)
-    # Rounding to a tenth of the gaps gives readable values, and keeps whole numbers whole.
-    gaps = np.diff(points / 2, prepend=-np.inf, append=np.inf)
-    digits = 1 - np.floor(np.log10(np.minimum(gaps[:-1], gaps[1:]).clip(1e-300, 1e300) * 2))
+    # Rounding to a tenth of the spacing gives readable values, and keeps whole numbers whole.
+    spacings = np.diff(points / 2, prepend=-np.inf, append=np.inf)
+    digits = 1 - np.floor(np.log10(np.minimum(spacings[:-1], spacings[1:]).clip(1e-300, 1e300) * 2))
     return np.unique(list(map(round, points.tolist(), digits.astype(int).tolist())))
 
 

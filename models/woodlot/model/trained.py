@@ -15,7 +15,7 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
-from woodlot.explain.contributions import Explainer, Explanation, check_background
+from woodlot.explain.contributions import Explainer, check_background
 from woodlot.explain.effects import PartialDependence, column_index, partial_dependence
 from woodlot.explain.importances import PermutationImportances, split_importances
 from woodlot.explain.results import ExplainedRows
@@ -278,9 +278,6 @@ class TrainedModel:
         return ExplainedRows(
             names, explainer.method, explainer.scale, labels, baselines, contributions, totals
         )
-
-    def explanations(self, features: FeatureMatrix, *, n_threads: int = 1) -> list[Explanation]:
-        return self.explain(features.values, n_threads=n_threads).explanations()
 
     @cached_property
     def _tree_members(self) -> list[TreeMember]:
