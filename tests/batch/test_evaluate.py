@@ -12,7 +12,7 @@ from woodlot.batch.evaluate import EvaluationRequest, plan_evaluation, with_trai
 from woodlot.io import StoredTable, write_parquet
 from woodlot.model import archive
 from woodlot.training import TrainingRequest, plan_training
-from woodlot.training.rows import LoadedEvaluationTable
+from woodlot.training.evaluation_tables import LoadedEvaluationTable
 
 TREE = {"target": "y", "algorithm": "decision_tree"}
 

@@ -15,7 +15,7 @@ from woodlot.base.data import UNSEEN_CATEGORY
 from woodlot.io import StoredTable, write_parquet
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.schema import Schema, Target
-from woodlot.training.rows import LoadedTable, StreamedTable
+from woodlot.training.sources import LoadedTable, StreamedTable
 
 CITIES = ["LEEDS", "Leeds", "Leeds", "leeds", "York", "Köln", "KÖLN", "Köln"]
 

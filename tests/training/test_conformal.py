@@ -22,7 +22,7 @@ from woodlot.base.context import FitContext
 from woodlot.batch.evaluate import EvaluationRequest, evaluate_model, plan_evaluation
 from woodlot.model import archive
 from woodlot.training.conformal import with_intervals
-from woodlot.training.rows import LoadedEvaluationTable
+from woodlot.training.evaluation_tables import LoadedEvaluationTable
 from woodlot_service.backend import Backend
 from woodlot_service.models.store import load_model
 from woodlot_service.reports.store import get_report, load_scores

@@ -13,7 +13,7 @@ from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.training import TrainingRequest, plan_training, train
-from woodlot.training.rows import StreamedTable
+from woodlot.training.sources import StreamedTable
 
 GRADES = ["poor", "fair", "good", "best"]
 DIRECTIONS = {"income": "decreasing", "owner": "increasing", "grade": "increasing"}

@@ -30,7 +30,7 @@ from woodlot.evaluation import metric_value
 from woodlot.io import StoredTable, write_parquet
 from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
-from woodlot.training.rows import LoadedEvaluationTable
+from woodlot.training.evaluation_tables import LoadedEvaluationTable
 
 CLAIMS = {"target": "claims", "exposure": "years"}
 BOOSTING = {

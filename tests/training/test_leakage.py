@@ -12,7 +12,7 @@ from woodlot.evaluation import build_report
 from woodlot.io import StoredTable, write_parquet
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.training import TrainingRequest, plan_training
-from woodlot.training.rows import StreamedTable
+from woodlot.training.sources import StreamedTable
 
 FOREST = {"target": "y", "algorithm": "random_forest", "params": {"n_estimators": 30}}
 SIZE = 900

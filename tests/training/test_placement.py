@@ -22,8 +22,9 @@ from woodlot.model.archive import from_bytes, to_bytes
 from woodlot.runtime.dask import DaskCluster
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.training import TrainingRequest, plan_stored, plan_training, train
+from woodlot.training.evaluation_tables import LoadedEvaluationTable
 from woodlot.training.placement import Resources, choose_hosts
-from woodlot.training.rows import LoadedEvaluationTable, StreamedTable
+from woodlot.training.sources import StreamedTable
 
 N_ROWS, GROUP_ROWS = 6000, 700
 FEATURES = ["income", "plan", "town", "flag", "joined"]

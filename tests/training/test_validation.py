@@ -17,7 +17,7 @@ from woodlot.base.context import FitContext
 from woodlot.evaluation import build_report
 from woodlot.io import read_rows
 from woodlot.training import TrainingRequest, plan_training, train
-from woodlot.training.rows import LoadedEvaluationTable
+from woodlot.training.evaluation_tables import LoadedEvaluationTable
 
 FOREST = {"algorithm": "random_forest", "params": {"n_estimators": 20}}
 CHURN = {"target": "churn", "features": ["income", "plan"]}

@@ -6,7 +6,8 @@ from woodlot.explain.effects import pooled_rows
 from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
 from woodlot.runtime.hosts import HostResources, ThisMachine
-from woodlot.training.rows import Exposures, LabelledRows, StreamedTable, input_columns
+from woodlot.training.rows import Exposures, LabelledRows, input_columns
+from woodlot.training.sources import StreamedTable
 
 
 def effects_on_table(model: TrainedModel, column: str, stored: StoredTable) -> dict[str, Any]:

@@ -14,9 +14,10 @@ from woodlot.model.trained import TrainedModel
 from woodlot.training.decisions import FoldPredictions, collect_scores
 from woodlot.training.diagnostics import warn_of_scarce_classes
 from woodlot.training.duplicates import find_new_rows, hash_rows
+from woodlot.training.evaluation_tables import EvaluationTable, read_evaluation_rows
 from woodlot.training.objectives import check_evaluation_targets
 from woodlot.training.request import Slices
-from woodlot.training.rows import EvaluationTable, LabelledRows, input_columns, read_evaluation_rows
+from woodlot.training.rows import LabelledRows, input_columns
 from woodlot.training.validation import RequestPart
 
 _TRAINING_DATASET = warn(

@@ -1,9 +1,10 @@
 """From a training request and a table to a model and its held-out scores.
 
 What to train    request.py, validation.py, catalogue.py, candidates.py
-Check and plan   plan.py, using checks.py, constraints.py, rows.py, leakage/ and placement.py
-Fit              run.py settles the objective (objectives.py), loops over the folds, and calls
-                 fitting.py for each. That compares candidates (search.py), fits the best
+Read             sources.py, evaluation_tables.py, rows.py
+Check and plan   plan.py, using checks.py, constraints.py, leakage/ and placement.py
+Fit              run.py settles the objective (objectives.py). folds.py loops over the folds, and
+                 calls fitting.py for each. That compares candidates (search.py), fits the best
                  (pipeline.py) and calibrates it (decisions.py). conformal.py then calibrates a
                  regression's prediction intervals.
 Warn             diagnostics.py, duplicates.py

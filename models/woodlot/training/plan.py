@@ -27,6 +27,7 @@ from woodlot.training.checks import check_names, check_request, choose_features,
 from woodlot.training.constraints import check_constrained_columns, constrain
 from woodlot.training.decisions import default_threshold_goal
 from woodlot.training.duplicates import find_new_rows, group_duplicates, hash_rows
+from woodlot.training.evaluation_tables import EvaluationTable, read_evaluation_rows
 from woodlot.training.leakage import (
     Probe,
     TableSample,
@@ -39,18 +40,8 @@ from woodlot.training.objectives import check_targets
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.placement import Resources, check_job_memory, choose_hosts
 from woodlot.training.request import Candidate, TrainingRequest
-from woodlot.training.rows import (
-    EvaluationTable,
-    Exposures,
-    LabelledRows,
-    LoadedTable,
-    StreamedTable,
-    TableSource,
-    input_columns,
-    read_evaluation_rows,
-    read_groups,
-    read_times,
-)
+from woodlot.training.rows import Exposures, LabelledRows, input_columns, read_groups, read_times
+from woodlot.training.sources import LoadedTable, StreamedTable, TableSource
 from woodlot.training.validation import (
     AutoValidation,
     DatasetValidation,

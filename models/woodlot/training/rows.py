@@ -1,15 +1,12 @@
-"""Turns a typed table into the rows that a model is trained or evaluated on.
+"""`LabelledRows`: the rows that a model is trained or evaluated on, with their per-row inputs.
 
-A `TableSource` reads columns, from memory or from disk. `LabelledRows` are the rows that have a
-target, a positive weight and any exposure, with their per-row inputs. The features are attached
+They are the rows that have a target, a positive weight and any exposure. The features are attached
 last, so that a request can be checked without them.
 """
 
-import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,140 +15,17 @@ import pyarrow.compute as pc
 from woodlot.base.arrays import Array, Floats, Integers, positions_of
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.base.streams import StreamedArray
 from woodlot.base.warnings import WarningCode, WarningItem, warn
 from woodlot.evaluation import Slice
-from woodlot.io import StoredTable
-from woodlot.runtime.hosts import Hosts
-from woodlot.runtime.memory import release_unused_memory
-from woodlot.schema import RawTable, Schema, Table, Target
+from woodlot.schema import Schema, Table, Target
 from woodlot.schema.cells import is_text
 from woodlot.schema.exposure import describe_exposure, is_usable_exposure
-from woodlot.schema.orders import with_orders
-from woodlot.schema.tables import match_names
-from woodlot.training.duplicates import hash_rows
 
 _NO_NUMBER = "has no number or is empty"
 """A stray word in a column of numbers is stored as a missing value."""
 _WEIGHT_RANGE = (1e-100, 1e100)
 """Outside this range, sums and squares of weights overflow or underflow."""
 _PERIOD = r"^(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|[MW]\d\d))$"
-
-
-@dataclass(frozen=True)
-class LoadedTable:
-    """A table in memory."""
-
-    table: Table
-
-    @property
-    def header(self) -> Table:
-        return self.table
-
-    def with_orders(self, orders: Mapping[str, Sequence[Any]]) -> "LoadedTable":
-        return LoadedTable(with_orders(self.table, orders))
-
-    def select(self, names: Sequence[str]) -> Table:
-        return self.table.select(names)
-
-    def take(self, names: Sequence[str], positions: Integers) -> Table:
-        """The named columns of some rows, whose positions must ascend."""
-        selected = self.table.select(names)
-        has_all_rows = len(positions) == selected.data.num_rows
-        return selected if has_all_rows else selected.with_data(selected.data.take(positions))
-
-    def targets(self, target: Target) -> Array:
-        return target.encode(self.table)
-
-    def encode(self, names: Sequence[str], positions: Integers) -> tuple[Schema, FeatureMatrix]:
-        """Infer a schema from the named columns of some rows, and encode those rows with it."""
-        inputs = self.take(names, positions)
-        schema = Schema.of_table(inputs, names)
-        return schema, schema.encode(inputs)[0]
-
-
-@dataclass(frozen=True)
-class StreamedTable:
-    """A table that stays on disk. Its methods give the same values as `LoadedTable`'s."""
-
-    stored: StoredTable
-    hosts: Hosts
-
-    @property
-    def header(self) -> Table:
-        return self.stored.header
-
-    def with_orders(self, orders: Mapping[str, Sequence[Any]]) -> "StreamedTable":
-        stored = copy.copy(self.stored)
-        stored.header = with_orders(stored.header, orders)
-        return replace(self, stored=stored)
-
-    def select(self, names: Sequence[str]) -> Table:
-        self._free_memory()
-        return self.stored.read(names)
-
-    def take(self, names: Sequence[str], positions: Integers) -> Table:
-        chunks = []
-        for group, rows in enumerate(self.stored.groups):
-            start, stop = positions.searchsorted([rows.start, rows.stop])
-            if start < stop:
-                cells = self.stored.read(names, group).data
-                chunks.append(cells.take(positions[start:stop] - rows.start))
-        return self.header.select(names).with_data(pa.concat_tables(chunks))
-
-    def targets(self, target: Target) -> Array:
-        """Class indices are float32, to halve their memory."""
-        self._free_memory()
-        targets = np.empty(self.stored.n_rows, np.float32 if target.classes else np.float64)
-        for group, rows in enumerate(self.stored.groups):
-            targets[rows] = target.encode(self.stored.read([target.name], group))
-        return targets
-
-    def encode(self, names: Sequence[str], positions: Integers) -> tuple[Schema, FeatureMatrix]:
-        """One pass finds the categories. The features are a `StreamedArray`."""
-        schema = self._schema(names, positions)
-        sizes = [rows.stop - rows.start for rows in self.stored.groups]
-        read = partial(_encode_row_group, self.stored, schema)
-        values = StreamedArray.of(read, sizes, len(schema.feature_names), self.hosts)
-        return schema, schema.encode_rows([])[0].with_values(values.subset(positions))
-
-    def _schema(self, names: Sequence[str], positions: Integers) -> Schema:
-        is_kept = np.zeros(self.stored.n_rows, bool)
-        is_kept[positions] = True
-        masks = list(enumerate(np.packbits(is_kept[rows]) for rows in self.stored.groups))
-        by_group = iter(self.hosts.map(partial(_distinct_strings, self.stored, names), masks))
-        seen = next(by_group)
-        for distinct in by_group:
-            seen = [pc.unique(pa.chunked_array(pair)) for pair in zip(seen, distinct, strict=True)]
-        return Schema.of_columns(self.header.select(names).columns, seen)
-
-    def _free_memory(self) -> None:
-        if len(self.stored.groups) > 1:  # For a small table this costs more than it saves.
-            release_unused_memory()
-
-
-TableSource: TypeAlias = LoadedTable | StreamedTable
-
-
-def _distinct_strings(
-    stored: StoredTable, names: Sequence[str], group_and_mask: tuple[int, Array]
-) -> list[pa.Array]:
-    """Each column's categories among a row group's kept rows, with a null if it has one."""
-    group, mask = group_and_mask
-    table = stored.read(names, group)
-    is_kept = np.unpackbits(mask, count=table.data.num_rows).view(bool)
-    data = table.data if is_kept.all() else table.data.filter(is_kept)
-    return [
-        pc.unique(cells)
-        if column.holds_strings or column.order
-        else pa.nulls(min(1, cells.null_count), cells.type)
-        for column, cells in zip(table.columns, data.columns, strict=True)
-    ]
-
-
-def _encode_row_group(stored: StoredTable, schema: Schema, group: int) -> Floats:
-    values: Floats = schema.encode(stored.read(schema.names, group))[0].values
-    return values
 
 
 class ColumnInput(NamedTuple):
@@ -376,101 +250,3 @@ def rank_in_time(cells: pa.ChunkedArray) -> Integers:
     """Dense ranks. A missing value gets the earliest rank, so its row is never held out."""
     ranks = pc.rank(cells, tiebreaker="dense").cast(pa.int64()).to_numpy()
     return np.where(cells.is_null().to_numpy(), 1, ranks)
-
-
-class _Encoded(NamedTuple):
-    """All rows of an evaluation table, as a model reads them."""
-
-    features: FeatureMatrix
-    targets: Floats
-    hashes: Integers
-    exposures: Floats | None
-    """Not yet checked, because a row that is left out needs none."""
-    warnings: list[WarningItem]
-
-    @classmethod
-    def of(cls, source: RawTable | Table, schema: Schema, target: Target) -> Self:
-        features, warnings = schema.features_only.encode(source)
-        reader = schema.exposure_reader
-        exposures, exposure_warnings = reader.read_unchecked(source) if reader else (None, [])
-        warnings += exposure_warnings
-        return cls(features, target.encode(source), hash_rows(features), exposures, warnings)
-
-
-@dataclass(frozen=True)
-class LoadedEvaluationTable:
-    """A labelled table in memory, which a model parses by the rules of its own training table."""
-
-    table: Table
-    source: RawTable | Table
-    """The cells as uploaded, before the table's own type inference changed them."""
-
-    @property
-    def header(self) -> Table:
-        return self.table
-
-    def select(self, names: list[str]) -> Table:
-        return self.table.select(names)
-
-    def encode(self, schema: Schema, target: Target) -> _Encoded:
-        return _Encoded.of(self.source, schema, target)
-
-
-@dataclass(frozen=True)
-class ScannedEvaluationTable:
-    """The same table for a check: it is parsed a chunk at a time, and no features are kept."""
-
-    header: Table
-    select: Callable[[list[str]], Table]
-    read_source: Callable[[], Iterable[RawTable | Table]]
-
-    def encode(self, schema: Schema, target: Target) -> _Encoded:
-        chunks = [_Encoded.of(chunk, schema, target)[1:] for chunk in self.read_source()]
-        targets, hashes, exposures, warnings = zip(*chunks, strict=True)
-        return _Encoded(
-            FeatureMatrix.without_columns(sum(map(len, targets))),
-            np.concatenate(targets),
-            np.concatenate(hashes),
-            None if schema.exposure is None else np.concatenate(exposures),
-            # Warnings count rows, so those of a table of several chunks are left to the job.
-            warnings[0] if len(chunks) == 1 else [],
-        )
-
-
-EvaluationTable: TypeAlias = LoadedEvaluationTable | ScannedEvaluationTable
-
-
-def read_evaluation_rows(
-    table: EvaluationTable,
-    schema: Schema,
-    target: Target,
-    *,
-    columns: Mapping[str, str],
-    group_column: str | None,
-    slices: list[str],
-) -> tuple[LabelledRows, Integers, list[WarningItem]]:
-    """The labelled rows of a table, the hashes of their features, and warnings.
-
-    `columns` and `group_column` are training's. Each is used if this table has it. An exposure
-    is always required.
-    """
-    features, targets, hashes, exposures, warnings = table.encode(schema, target)
-
-    def find(name: str, if_absent: str) -> str | None:
-        spelling = match_names([name], table.header.data.column_names).get(name)
-        if spelling is None:
-            message = f"training used the column {name!r}, which this table lacks, so {if_absent}"
-            warnings.append(warn("column_absent", message, name))
-        return spelling
-
-    spellings = {key: find(name, COLUMN_INPUTS[key].if_absent) for key, name in columns.items()}
-    columns = input_columns(spellings)
-    exposed = None
-    if schema.exposure is not None and exposures is not None:
-        exposed = Exposures(schema.exposure.name, exposures)
-    rows = LabelledRows.of(table.select(list(columns.values())), target, targets, columns, exposed)
-    rows = rows.with_features(schema, features.take(rows.positions))
-    rows = rows.with_slices(table.select, slices)
-    if group_column and (name := find(group_column, "the intervals assume independent rows")):
-        rows = rows.with_data(groups=read_groups(table.select([name]), name, rows.positions))
-    return rows, hashes[rows.positions], [*warnings, *rows.warnings]

@@ -1,75 +1,52 @@
 """`train`: runs a plan, and returns the model to serve with its held-out scores.
 
 Each fold gets a model, which scores that fold's held-out rows. The served model is then fitted on
-all rows. Near the time limit, folds and permutation importances are dropped, and the last fold's
-model may be served instead.
+all rows, and gets its threshold, intervals and partial dependence.
 """
 
 import dataclasses
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from woodlot.base.context import FitContext
-from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem, unique_warnings, warn
 from woodlot.evaluation import (
-    FoldRecord,
     HeldOutScores,
-    LearningCurve,
     ThresholdChoice,
 )
 from woodlot.explain.contributions import background_for
 from woodlot.explain.effects import PartialDependence, partial_dependence
 from woodlot.explain.importances import (
-    PermutationImportances,
     average_importances,
-    permutation_importances,
-    prediction_budget,
 )
-from woodlot.learners.boosting.tuning import LARGE_ROWS
 from woodlot.model.trained import TrainedModel
-from woodlot.runtime.memory import release_unused_memory
 from woodlot.training.conformal import with_intervals
 from woodlot.training.decisions import (
-    FoldPredictions,
-    RawOutputs,
     calibration_for,
     collect_scores,
-    needs_held_out_rows,
     threshold_for,
 )
-from woodlot.training.diagnostics import (
-    loadable_rows,
-    warn_of_duplicates,
-    warn_of_scarce_classes,
-    warn_of_target_leaks,
-)
-from woodlot.training.fitting import EarlierFit, FittedModel, fit_model, fit_out_of_bag
-from woodlot.training.learning_curve import learning_curve
+from woodlot.training.fitting import FittedModel, fit_model, fit_out_of_bag
+from woodlot.training.folds import FoldResults, fit_folds
 from woodlot.training.objectives import (
     check_evaluation_targets,
     ranking_metric,
     settle_objectives,
     warn_of_impossible_rates,
 )
-from woodlot.training.pipeline import Pipeline
 from woodlot.training.plan import MIN_SECONDS, TrainingPlan
 from woodlot.training.validation import (
     DatasetValidation,
     Fold,
     OutOfBagValidation,
-    SplitValidation,
-    count_folds,
 )
 
 _TIME_FOR_OBJECTIVES = 10
 """Trials of objectives get one in this many parts of the time and of the progress."""
-_TIME_FOR_IMPORTANCES = 0.25
-"""A fold's permutation importances may take this fraction of the remaining time."""
 _TIME_FOR_EFFECTS = 0.05
 """Partial dependence gets this fraction of the time limit, even if the fits left none."""
 _TIME_FOR_INTERVALS = 0.04
@@ -79,13 +56,6 @@ _SHIFTED_PROBABILITIES = warn(
     "probabilities follow the class frequencies after resampling or class weights, not those "
     "in the real population; leave 'calibration' at 'auto' to correct them",
 )
-_REFIT_UNFINISHED = (
-    "the fit on all rows could not finish, so the model that was last measured is served"
-)
-_TIME_FOR_ANOTHER_FOLD = 1.75
-"""As a multiple of the last fold's time: 1 for the fold, and the rest for the refit."""
-_TIME_FOR_A_REFIT = 0.2
-"""As a multiple of the last fold's time. With less time left, the refit is not started."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +80,7 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
     )
     if not plan.target.classes:
         plan, context = _with_objectives(plan, context)
-    results = _FoldResults(plan, end=now + max(seconds, MIN_SECONDS))
+    results = FoldResults(plan, end=now + max(seconds, MIN_SECONDS))
     step = context.step(0, 1, "fitting")
     if isinstance(plan.validation, OutOfBagValidation):
         served, predictions = fit_out_of_bag(plan, step)
@@ -122,7 +92,7 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
         fold = Fold(0, 0, step.stage, np.arange(plan.data.n_rows), np.arange(held_out.n_rows))
         results.add(served, fold, plan.data, context)
     else:
-        served = _fit_folds(plan, plan.validation, results, context)
+        served = fit_folds(plan, plan.validation, results, context)
     if served.n_members and served.n_members < (asked := served.pipeline.learner.n_estimators):
         context.warn_time_limit(f"the served model got {served.n_members:,} of {asked:,} members")
     scores = _held_out_scores(plan, served, results)
@@ -153,183 +123,8 @@ def _with_objectives(plan: TrainingPlan, context: FitContext) -> tuple[TrainingP
     return plan, context.step(1, n_parts, length=n_parts - 1)
 
 
-@dataclass
-class _FoldResults:
-    """What the finished folds contribute to the report and to the refit."""
-
-    plan: TrainingPlan
-    end: float
-    """The `time.monotonic()` after which optional work is skipped."""
-    latest_fold: Fold | None = None
-    raw: list[RawOutputs] = field(default_factory=list)
-    predictions: list[FoldPredictions] = field(default_factory=list)
-    records: list[dict[float | None, FoldRecord]] = field(default_factory=list)
-    """By quantile level, because the baseline is that of the objective that wins in the end."""
-    fits: list[EarlierFit] = field(default_factory=list)
-    curves: list[tuple[Pipeline, LearningCurve]] = field(default_factory=list)
-    permutations: list[PermutationImportances | None] = field(default_factory=list)
-
-    def add(
-        self, fitted: FittedModel, fold: Fold, training: TrainingSet, context: FitContext
-    ) -> None:
-        """Evaluate a fold's model on its held-out rows."""
-        started = time.monotonic()
-        held_out = self._evaluation_data.take(fold.held_out_rows)
-        held_out = dataclasses.replace(
-            held_out, features=fitted.schema.transform(held_out.features)
-        )
-        values = fitted.predictor.predict(held_out.features.values, context.n_threads)
-        seconds_per_row = (time.monotonic() - started) / max(held_out.n_rows, 1)
-        self.latest_fold = fold
-        self.raw.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
-        self.predictions.append(fitted.decision.predict(self.raw[-1]))
-        self.fits.append(EarlierFit(fitted.pipeline, fitted.tuning))
-        candidate = fitted.comparison and fitted.pipeline.candidate.model_dump(mode="json")
-        self.add_record(training, repeat=fold.repeat, fold=fold.number, candidate=candidate)
-        learner = fitted.pipeline.learner
-        if curve := learning_curve(learner, fitted.predictor, held_out, fold.repeat, fold.number):
-            self.curves.append((fitted.pipeline, curve))
-        # The importances' standard errors assume that each row is held out once.
-        if fold.repeat == 0:
-            n_predictions = prediction_budget(training.n_rows)
-            self._add_importances(fitted, held_out, n_predictions, seconds_per_row, context)
-
-    def add_record(self, training: TrainingSet, **fields: Any) -> None:
-        rates = training.as_rates()
-        by_level = {each.level: each.objective for each in self.plan.pipelines}
-        self.records.append(
-            {level: FoldRecord.of(rates, each, **fields) for level, each in by_level.items()}
-        )
-
-    def _add_importances(
-        self,
-        fitted: FittedModel,
-        held_out: TrainingSet,
-        n_predictions: int,
-        seconds_per_row: float,
-        context: FitContext,
-    ) -> None:
-        columns = self.plan.schema.feature_columns
-        seconds = seconds_per_row * min(held_out.n_rows * len(columns), n_predictions)
-        if seconds > _TIME_FOR_IMPORTANCES * (self.end - time.monotonic()):
-            context.warn_time_limit("permutation importances were left out of some or all folds")
-            return
-        importances = permutation_importances(
-            fitted.decision.wrap(fitted.predictor),
-            held_out.as_rates(),
-            columns,
-            n_predictions=n_predictions,
-            objective=fitted.pipeline.choice,
-            seed=context.seed,
-            n_threads=context.n_threads,
-        )
-        self.permutations.append(importances)
-
-    def data_warnings(self) -> list[WarningItem]:
-        """Warnings that the metrics may be misleading."""
-        data, schema = self.plan.data, self.plan.schema
-        rows = np.concatenate([part.rows for part in self.predictions])
-        return [
-            *warn_of_target_leaks(data, schema),
-            *self._duplicate_warnings(),
-            *warn_of_scarce_classes(self._evaluation_data, rows),
-        ]
-
-    @property
-    def _evaluation_data(self) -> TrainingSet:
-        return (self.plan.validation_rows or self.plan.rows).data
-
-    def _duplicate_warnings(self) -> list[WarningItem]:
-        """`auto` validation needs no warning, because it groups any duplicates that leak."""
-        if self.latest_fold is None or self.plan.validation_rows or self.plan.is_automatic:
-            return []
-        *_, training, held_out = self.latest_fold
-        head = loadable_rows(self.plan.data)
-        training, held_out = training[training < head.n_rows], held_out[held_out < head.n_rows]
-        return warn_of_duplicates(head, training, held_out)
-
-
-def _fit_folds(
-    plan: TrainingPlan, validation: SplitValidation, results: _FoldResults, context: FitContext
-) -> FittedModel:
-    data, request, n_folds = plan.data, plan.request, count_folds(validation)
-    is_provisional = n_folds == 1 and bool(request.refit)
-    length = 4 if is_provisional and _refit_is_short(plan, validation) else 1
-    n_steps = n_folds * length + bool(request.refit)
-    folds, fold_seconds = list[Fold](), 0.0
-    for index, fold in enumerate(validation.split(data, request.seed)):
-        started = time.monotonic()
-        if index and started + _TIME_FOR_ANOTHER_FOLD * fold_seconds > results.end:
-            if not data.in_time_order:
-                break
-            if index < n_folds - 1:  # The last period is kept, as its model has the most rows.
-                continue
-        step = context.step(index, n_steps, fold.stage, length=length)
-        # A fold may take all the time that is left, because its model may end up being served.
-        step = step.with_deadlines(step.deadline, context.deadline)
-        training = data.take(fold.training_rows)
-        served = fit_model(plan, training, dataclasses.replace(step, is_provisional=is_provisional))
-        if data.features.is_streamed:
-            release_unused_memory()
-        results.add(served, fold, training, context)
-        folds += [fold] if request.compares else []
-        fold_seconds = time.monotonic() - started
-    if (n_done := len(results.records)) < n_folds:
-        context.warn_time_limit(f"the report rests on {n_done:,} of the {n_folds:,} folds")
-    if request.refit:
-        step = context.step(n_steps - 1, n_steps, "fitting on all rows")
-        served = _refit(plan, served, folds, results, fold_seconds / length, step)
-    step.report_progress(1)
-    return served
-
-
-def _refit(
-    plan: TrainingPlan,
-    last_fold: FittedModel,
-    folds: list[Fold],
-    results: _FoldResults,
-    fold_seconds: float,
-    context: FitContext,
-) -> FittedModel:
-    """Refit on all rows. If the time limit stops that early, return the last fold's model."""
-    seconds_left = results.end - time.monotonic()
-    if seconds_left > _TIME_FOR_A_REFIT * fold_seconds:
-        # The outer folds are reused to select the candidate, and their outputs to calibrate it.
-        fit = fit_model(plan, plan.data, context, folds or None, results.raw, results.fits)
-        # Fewer rounds shift a model's scores, but an average of fewer members is only noisier.
-        has_half = fit.n_members and 2 * fit.n_members > (last_fold.n_members or 0)
-        if not fit.was_cut_short or (has_half and 2 * seconds_left > fold_seconds):
-            if last_fold.was_cut_short and not fit.was_cut_short:
-                context.warn_time_limit("the report measured models that were cut short")
-            return _on_reported_scale(plan, fit, results)
-    context.warn_time_limit(_REFIT_UNFINISHED)
-    return last_fold
-
-
-def _refit_is_short(plan: TrainingPlan, validation: SplitValidation) -> bool:
-    """On a large table, the refit of a tuned booster only adds rounds to the holdout's model."""
-    n_training_rows = plan.data.n_rows * (1 - getattr(validation, "test_size", 0))
-    is_large = n_training_rows > LARGE_ROWS and not plan.data.in_time_order
-    return is_large and all(each.learner._tunes_itself() for each in plan.pipelines)
-
-
-def _on_reported_scale(plan: TrainingPlan, fit: FittedModel, results: _FoldResults) -> FittedModel:
-    """Map the refit's scores onto the reported ones, on which the threshold is chosen.
-
-    The scales differ if the calibrator was refitted, or if some folds selected other candidates.
-    """
-    is_calibrated = needs_held_out_rows(plan.request, fit.pipeline, plan.data)
-    folds_disagree = any(each.pipeline is not fit.pipeline for each in results.fits)
-    if plan.data.n_classes != 2 or not (
-        is_calibrated or (folds_disagree and plan.request.threshold)
-    ):
-        return fit
-    decision = fit.decision.matching_distribution(fit.held_out, results.predictions)
-    return dataclasses.replace(fit, decision=decision)
-
-
 def _trained_model(
-    plan: TrainingPlan, served: FittedModel, results: _FoldResults, threshold: float | None
+    plan: TrainingPlan, served: FittedModel, results: FoldResults, threshold: float | None
 ) -> TrainedModel:
     request = plan.request.model_dump(mode="json")
     if plan.request.compares:
@@ -382,7 +177,7 @@ def _dependence(
 
 
 def _held_out_scores(
-    plan: TrainingPlan, served: FittedModel, results: _FoldResults
+    plan: TrainingPlan, served: FittedModel, results: FoldResults
 ) -> HeldOutScores:
     """All folds' scores. A binary task gets one threshold, for both the report and serving."""
     goal, objective = plan.request.threshold, _served_objective(plan, served)

@@ -20,8 +20,8 @@ from woodlot.schema import ReadOptions, Table, infer_table
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot.training.plan import plan_training
 from woodlot.training.request import TrainingRequest
-from woodlot.training.rows import StreamedTable
 from woodlot.training.run import train
+from woodlot.training.sources import StreamedTable
 from woodlot.training.validation import HoldoutValidation
 from woodlot.trees.binning import BYTE_BINS
 from woodlot.trees.ensemble import TreeEnsemble

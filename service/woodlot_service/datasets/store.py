@@ -16,8 +16,8 @@ from woodlot.batch.predict import SourceFile
 from woodlot.io import StoredTable, read_chunks, write_parquet
 from woodlot.io.chunks import concat_chunks
 from woodlot.schema import RawTable, Reading, ReadOptions, Table
+from woodlot.training.evaluation_tables import LoadedEvaluationTable, ScannedEvaluationTable
 from woodlot.training.placement import check_loading_fits
-from woodlot.training.rows import LoadedEvaluationTable, ScannedEvaluationTable
 from woodlot_service.backend import Backend, limits_of
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.http.load import Size

@@ -15,7 +15,7 @@ from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.evaluation.splits import kfold
 from woodlot.learners.forest import RandomForestClassifier, RandomForestRegressor
 from woodlot.training.leakage.sample import TableSample
-from woodlot.training.rows import LoadedTable
+from woodlot.training.sources import LoadedTable
 
 _MAX_ROWS = 8_000
 _N_FOLDS = 4

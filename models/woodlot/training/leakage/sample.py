@@ -14,7 +14,8 @@ from woodlot.schema import Table
 from woodlot.schema.columns import Column
 from woodlot.schema.parsing import as_floats, parse_column
 from woodlot.training.request import TrainingRequest
-from woodlot.training.rows import LabelledRows, TableSource, input_columns
+from woodlot.training.rows import LabelledRows, input_columns
+from woodlot.training.sources import TableSource
 
 MIN_SAMPLE_ROWS = 4_000
 _MAX_ROWS = 200_000
