@@ -72,20 +72,6 @@ TRAINING_LABELS = {
     "ignore": "Columns",
 }
 
-OBJECTIVE_CHOICES = {
-    "squared": ("Squared error", "Predicts the mean of any number."),
-    "absolute": ("Absolute error", "Predicts the median, which outliers hardly move."),
-    "huber": ("Huber", "Like squared error, but outliers count less."),
-    "quantile": ("Quantile", "Predicts a value that a given share of the rows stay under."),
-    "poisson": ("Poisson, for counts", "Predicts the mean of a count, and never below zero."),
-    "gamma": ("Gamma, for positive amounts", "Predicts the mean of amounts above zero."),
-    "tweedie": (
-        "Tweedie, for amounts with zeros",
-        "Predicts the mean of amounts that are often 0.",
-    ),
-}
-"""Each objective's label and hint in the training form."""
-
 _TITLES = {
     "auto": "Automatic",
     "adaboost": "AdaBoost",

@@ -34,23 +34,20 @@ Coverage = Annotated[
     float | None,
     Field(gt=0, lt=1, description="Regression only: the coverage of an interval, such as 0.9."),
 ]
-ReasonCount = Annotated[
-    int | None,
-    Field(
-        ge=1,
-        description="How many columns to name for each row: those that push it most towards the "
-        "positive class, the predicted one of several classes, or a higher amount.",
-    ),
-]
 
 
 class ScoringRequest(RequestPart):
-    keep: list[str] | None = Field(None, description="Columns to copy, or `*` for all.")
+    keep: list[str] | None = Field(None, description="Columns to return as sent, or `*` for all.")
     threshold: float | None = Field(
         None, ge=0, le=1, description="Binary only: overrides the model's threshold."
     )
     interval: Coverage = None
-    reasons: ReasonCount = None
+    reasons: int | None = Field(
+        None,
+        ge=1,
+        description="How many columns to name for each row: those that push it most towards the "
+        "positive class, the predicted one of several classes, or a higher amount.",
+    )
     explain: bool = Field(False, description="Add each column's contribution to each score.")
 
     @property

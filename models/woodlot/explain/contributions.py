@@ -6,6 +6,7 @@ by sampling permutations against background rows. Both ignore calibration. Featu
 one input column, such as a date's parts, are credited to that column.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -29,6 +30,7 @@ from woodlot.predictor import (
 from woodlot.runtime.threads import run_all, spans
 from woodlot.schema import Label
 from woodlot.transforms.calibration import split_calibration
+from woodlot.trees.simd import LANES
 
 Method = Literal["tree_shap", "linear", "tree_shap_and_linear", "sampled"]
 
@@ -44,8 +46,8 @@ Scale = Annotated[str, Field(json_schema_extra=_list_scales)]
 BACKGROUND_ROWS = 32
 _MAX_BACKGROUND_ROWS = 128  # In a loaded model. Each row adds to the cost of every explanation.
 _SOURCE_ROWS = 2000
-_CELLS_PER_VISIT = 10  # Writing this many cells takes about as long as visiting a tree node.
-_VISITS_PER_TASK, _MIN_ROWS_PER_TASK = 20_000_000, 32
+_VISITS_PER_TASK, _MIN_ROWS_PER_TASK = 150_000_000, 32
+_MIN_VISITS_PER_ROW = 7500  # The work around the trees, for a small model.
 
 SAMPLED_WARNING = warn(
     "sampled_explanation",
@@ -106,17 +108,24 @@ class Explainer:
 
     @property
     def cost_per_row(self) -> int:
-        """The approximate work of explaining one row, in visits to a tree node."""
-        if not self._terms:  # Each path builds one whole row per column.
-            return 2 * BACKGROUND_ROWS * len(self._feature_columns) ** 2 // _CELLS_PER_VISIT
+        """The approximate work of explaining one row of a batch, in visits to a tree node."""
+        # Each path builds one whole row per column, and writing a cell costs about one visit.
+        if not self._terms:
+            return 2 * BACKGROUND_ROWS * len(self._feature_columns) ** 2
         return sum(term.predictor.shap_cost for term in self._terms)
+
+    def cost(self, n_rows: int) -> int:
+        """The work of explaining these rows. TreeSHAP takes as long for a part-filled block."""
+        return self.cost_per_row * (math.ceil(n_rows / LANES) * LANES if self._terms else n_rows)
 
     @property
     def rows_per_task(self) -> int:
         """As many rows as one thread explains in at most about a second."""
         if not self._terms:  # `cost_per_row` leaves out the predictions, whose cost is unknown.
             return _MIN_ROWS_PER_TASK
-        return max(_MIN_ROWS_PER_TASK, _VISITS_PER_TASK // max(1000, self.cost_per_row))
+        return max(
+            _MIN_ROWS_PER_TASK, _VISITS_PER_TASK // max(_MIN_VISITS_PER_ROW, self.cost_per_row)
+        )
 
     def shap_values(
         self, values: Array, output: int, background: Floats | None, n_threads: int

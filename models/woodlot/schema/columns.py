@@ -9,7 +9,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field
 
@@ -66,6 +66,9 @@ class Column(BaseModel):
 
     Datasets and model archives store these fields, so a new one needs a default.
     """
+
+    may_be_empty: ClassVar[bool] = True
+    """Whether an error may advise leaving a cell empty."""
 
     name: str
     type: ColumnType
@@ -164,14 +167,16 @@ class CellParser:
 
     def error_for(self, cell: Any, row: int) -> InputError:
         """The error for an unreadable cell. `row` counts from 0, and messages from 1."""
-        kind = self.column.type
-        problem = f"is not {_NOUNS.get(kind, 'a finite number')}; correct it or leave it empty"
+        kind, may_be_empty = self.column.type, self.column.may_be_empty
+        problem = f"is not {_NOUNS.get(kind, 'a finite number')}; correct it"
+        problem += " or leave it empty" if may_be_empty else ""
         if (mismatch := self._scale_mismatch(cell)) is not None:
             problem = mismatch
         elif (
             kind == "number" and self.is_censored(cell) and math.isfinite(self.censored(cell) or 0)
         ):
-            problem = "is not an exact number; correct it, leave it empty or list it in `missing`"
+            problem = "is not an exact number; correct it"
+            problem += ", leave it empty or list it in `missing`" if may_be_empty else ""
         elif kind == "datetime" and isinstance(cell, str) and has_ambiguous_order(cell.strip()):
             problem = (
                 "may have its day or its month first; write it as YYYY-MM-DD, "

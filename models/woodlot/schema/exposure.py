@@ -20,11 +20,15 @@ EXPOSURE_RANGE = (1e-30, 1e30)
 _ADVICE = "it is the model's exposure, so add it with each row's positive amount"
 
 
+class _RequiredColumn(ModelColumn):
+    may_be_empty = False
+
+
 class ExposureReader:
     """Parses exposures by the format that the column had in training."""
 
     def __init__(self, column: ModelColumn) -> None:
-        self.name, self._encoder = column.name, NumberEncoder(column)
+        self.name, self._encoder = column.name, NumberEncoder(_RequiredColumn(**dict(column)))
 
     def find(self, names: Sequence[str]) -> str:
         """The column's name as a table with these columns spells it."""

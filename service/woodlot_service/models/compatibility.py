@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from woodlot.base.data import UNSEEN_CATEGORY
 from woodlot.base.warnings import WarningItem, warn
+from woodlot.evaluation.report import ReportedObjective
 from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import CellParser, UnreadableCellError
 from woodlot.schema.encoders import CategoryEncoder, ModelColumn, encoder_for
 from woodlot.schema.tables import match_names
-from woodlot_service.models.schemas import ModelObjective
+from woodlot_service.models.schemas import objective_of
 from woodlot_service.storage.tables import ModelRecord
 
 _TYPE_NAMES = {
@@ -158,12 +159,12 @@ def _exposure(name: str | None) -> str:
 
 def _estimate(model: ModelRecord) -> str:
     """What the predictions estimate. Squared error and the deviances all give the mean."""
-    match ModelObjective.of(model):
-        case ModelObjective(name="absolute") | ModelObjective(params={"level": 0.5}):
+    match objective_of(model):
+        case ReportedObjective(name="absolute") | ReportedObjective(params={"level": 0.5}):
             return "the median"
-        case ModelObjective(name="quantile", params={"level": level}):
+        case ReportedObjective(name="quantile", params={"level": level}):
             return f"the {level} quantile"
-        case ModelObjective(name="huber"):
+        case ReportedObjective(name="huber"):
             return "Huber's robust mean"
     return "the mean"
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from woodlot.base.warnings import WarningItem
+from woodlot.evaluation.report import ReportedObjective
 from woodlot.explain.contributions import Method, Scale
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.model.archive import implied_objective
@@ -96,23 +97,17 @@ class ImportanceKinds(BaseModel):
     )
 
 
-class ModelObjective(BaseModel):
-    name: str
-    params: dict[str, float]
-    reason: str | None = Field(None, description="Why it was chosen.")
-
-    @classmethod
-    def of(cls, record: ModelRecord) -> Self | None:
-        if record.summary["task"] != "regression":
-            return None
-        stored = record.description
-        return cls(**stored.get("objective") or implied_objective(stored["request"]))
+def objective_of(record: ModelRecord) -> ReportedObjective | None:
+    if record.summary["task"] != "regression":
+        return None
+    stored = record.description
+    return ReportedObjective(**stored.get("objective") or implied_objective(stored["request"]))
 
 
 class ModelDetail(ModelInputs, ModelSummary):
     notes: str | None
     classes: list[Label] | None
-    objective: ModelObjective | None = Field(
+    objective: ReportedObjective | None = Field(
         None, description="The loss that a regressor minimised. Null for a classifier."
     )
     request: dict[str, Any] = Field(description="The training request, every default filled in.")
@@ -127,7 +122,7 @@ class ModelDetail(ModelInputs, ModelSummary):
 
     @classmethod
     def in_full(cls, record: ModelRecord) -> Self:
-        details = record.description | {"objective": ModelObjective.of(record)}
+        details = record.description | {"objective": objective_of(record)}
         return cls.of(record, **details, notes=record.notes, warnings=record.warnings)
 
 

@@ -34,7 +34,7 @@ RowChunks = Callable[[], Iterable[JsonRows]]
 _CELLS_PER_CHUNK = 100_000
 _VALUES_PER_ROW = 20
 """An ordinary row of the reply has up to this many probabilities, bounds and kept cells."""
-_STEPS_PER_EXPLANATION = 500_000
+_STEPS_PER_EXPLANATION = 4_500_000
 """The cost of explaining an ordinary row. A thousand such rows take about 30 core-seconds."""
 _CONTRIBUTIONS_PER_ROW = 2000
 """An ordinary explanation covers up to this many columns."""
@@ -150,7 +150,7 @@ def size_of_work(model: TrainedModel, options: PredictOptions, n_rows: int) -> S
     size = Size.of_cells(n_rows * (_numbers_per_row(model, options) + n_trees / _TREES_PER_CELL))
     if not options.needs_contributions:
         return size
-    steps = n_rows * model.explainer.cost_per_row / _STEPS_PER_EXPLANATION
+    steps = model.explainer.cost(n_rows) / _STEPS_PER_EXPLANATION
     n_columns = len(model.schema.columns)
     n_cells = n_rows * (n_columns + _CELLS_PER_REASON * min(options.reasons or 0, n_columns))
     return max(size, Size.of(steps, small=4, medium=30), Size.of_cells(n_cells))

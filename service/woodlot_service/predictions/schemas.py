@@ -2,30 +2,17 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from woodlot.base.warnings import WarningItem
-from woodlot.batch.predict import Coverage, ReasonCount
+from woodlot.batch.predict import ScoringRequest
 from woodlot.explain.contributions import Method, Scale
 from woodlot.schema import Label
 from woodlot.schema.options import DecimalMark
 
 
-class PredictOptions(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class PredictOptions(ScoringRequest):
     model_id: str = Field(description="A model's id, or an alias.")
-    threshold: float | None = Field(
-        None, ge=0, le=1, description="Overrides a binary model's decision threshold."
-    )
-    keep: list[str] | None = Field(None, description="Columns to return as sent, or `*` for all.")
-    explain: bool = Field(False, description="Return each column's contribution to each score.")
-    reasons: ReasonCount = None
-    interval: Coverage = None
-
-    @property
-    def needs_contributions(self) -> bool:
-        return self.explain or self.reasons is not None
 
 
 class PredictBody(PredictOptions):

@@ -10,11 +10,12 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from pydantic import TypeAdapter
 
 from woodlot.evaluation import ThresholdGoal
+from woodlot.objectives.choice import ObjectiveName
 from woodlot.schema import Column, ColumnProfile, Label, Task
 from woodlot.schema.numbers import ABBREVIATED, DURATION
 from woodlot.training import describe_catalogue
@@ -27,6 +28,21 @@ Schema = Mapping[str, Any]
 Options = Sequence[tuple[Any, str]]
 """A dropdown's options, as (value, label) pairs."""
 
+# An objective without an entry in these is still offered, under its title alone.
+_OBJECTIVE_USES = {
+    "poisson": "counts",
+    "gamma": "positive amounts",
+    "tweedie": "amounts with zeros",
+}
+_OBJECTIVE_HINTS = {
+    "squared": "Predicts the mean of any number.",
+    "absolute": "Predicts the median, which outliers hardly move.",
+    "huber": "Like squared error, but outliers count less.",
+    "quantile": "Predicts a value that a given share of the rows stay under.",
+    "poisson": "Predicts the mean of a count, and never below zero.",
+    "gamma": "Predicts the mean of amounts above zero.",
+    "tweedie": "Predicts the mean of amounts that are often 0.",
+}
 _SET_BY_THE_SERVICE = ("method", "random_state", "n_jobs")
 _CLASSIFICATION: list[Task] = ["binary", "multiclass"]
 _MAX_OPTIONS = 200
@@ -78,12 +94,19 @@ class TargetOption(NamedTuple):
     """The two classes of a binary column. Empty for any other column."""
 
 
+class ObjectiveOption(NamedTuple):
+    name: str
+    label: str
+    hint: str
+
+
 class TrainingForm(NamedTuple):
     targets: list[TargetOption]
     learners: list[Choice]
     resamplers: list[Choice]
     validations: list[Choice]
     goals: list[Choice]
+    objectives: list[ObjectiveOption]
     orderable: list[str]
     """The columns that may be given an order: categories, and numbers that may be codes."""
 
@@ -109,6 +132,7 @@ def training_form(columns: Sequence[ColumnProfile], other_tables: Options) -> Tr
         resamplers=[_catalogue_choice(each, "resampler.params") for each in catalogue.resamplers],
         validations=_method_choices(Validation, "validation", dropdowns),
         goals=_method_choices(ThresholdGoal, "threshold", dropdowns),
+        objectives=[_objective(name) for name in get_args(ObjectiveName) if name != "auto"],
         orderable=[column.name for column in columns if _can_be_ordered(column)],
     )
 
@@ -153,6 +177,13 @@ def _target(column: ColumnProfile) -> TargetOption:
     other: Task = "regression" if column.task == "multiclass" else "multiclass"
     tasks: list[Task] = [column.task, other] if column.type == "number" else [column.task]
     return TargetOption(column.name, tasks, [])
+
+
+def _objective(name: str) -> ObjectiveOption:
+    label = vocabulary.title(name)
+    if use := _OBJECTIVE_USES.get(name):
+        label += f", for {use}"
+    return ObjectiveOption(name, label, _OBJECTIVE_HINTS.get(name, ""))
 
 
 def _catalogue_choice(item: CatalogueItem, prefix: str) -> Choice:
