@@ -28,6 +28,7 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import emit_warnings, warn
+from woodlot.evaluation.splits import kfold
 from woodlot.parameters import Seed, about, check_values
 from woodlot.runtime.threads import thread_count
 from woodlot.schema import Schema
@@ -35,6 +36,8 @@ from woodlot.schema.exposure import describe_exposure, is_usable_exposure
 from woodlot.schema.labels import find_case_variants
 
 _MAX_DENSE_BYTES = 2**30
+_ENCODER_FOLDS = 7
+"""With the fit on all rows that makes eight ridges, which fill one vector register."""
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(dataclasses.field,))
@@ -119,28 +122,42 @@ def encode_training_set(
         raise InputError("missing_target", message)
     if is_frame(X):
         validate_data(estimator, X, skip_check_array=True)
-        estimator._schema = Schema.of_frame(X)
-        features = estimator._schema.encode(X)[0]
+        schema = Schema.of_frame(X)
     else:
-        estimator._schema = None
-        features = _numeric_features(estimator, X, reset=True)
+        schema, features = None, _numeric_features(estimator, X, reset=True)
     is_categorical_dtype = "categor" in str(getattr(y, "dtype", "")).lower()
     y = column_or_1d(y, warn=True)
     y = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, input_name="y")
+    if classify:
+        check_classification_targets(y)
+        estimator.classes_, indices = np.unique(y, return_inverse=True)
+        if not is_categorical_dtype and isinstance(estimator.classes_[0], str):
+            estimator.classes_, indices = _merge_case_variants(estimator.classes_, indices)
+        targets, classes = indices.astype(np.int64), tuple(estimator.classes_.tolist())
+    else:
+        targets, classes = np.require(y, requirements=["C", "W"]), ()
+    if schema is not None:
+        schema = schema.for_classes(len(classes))
+        features = schema.encode(X)[0]
+    estimator._schema = schema
     check_consistent_length(features.values, y)
     weights = _row_weights(sample_weight, features.n_rows)
-    names = tuple(estimator._schema.feature_names) if estimator._schema else ()
-    if not classify:
-        targets = np.require(y, requirements=["C", "W"])
-        return TrainingSet(features, targets, weights, n_classes=0, feature_names=names)
-    check_classification_targets(y)
-    estimator.classes_, indices = np.unique(y, return_inverse=True)
-    if not is_categorical_dtype and isinstance(estimator.classes_[0], str):
-        estimator.classes_, indices = _merge_case_variants(estimator.classes_, indices)
-    classes = tuple(estimator.classes_.tolist())
-    return TrainingSet(
-        features, indices.astype(np.int64), weights, len(classes), classes, feature_names=names
-    )
+    names = tuple(schema.feature_names) if schema else ()
+    return TrainingSet(features, targets, weights, len(classes), classes, feature_names=names)
+
+
+def fit_encoders(
+    schema: Schema, data: TrainingSet, context: FitContext
+) -> tuple[Schema, TrainingSet]:
+    """Fit the encoders that learn from rows, such as that of text. `data` holds rates, not totals.
+
+    Returns the schema for new rows, and the training rows with out-of-fold features.
+    """
+    if not schema.is_stateful:
+        return schema, data
+    splits = kfold(data, _ENCODER_FOLDS, context.seed)
+    # Half of the time is left for the fit that follows.
+    return schema.fit_transform(data, splits, context.step(0, 2))
 
 
 def encode_features(estimator: Any, X: Any) -> FeatureMatrix:

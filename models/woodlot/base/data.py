@@ -44,7 +44,7 @@ class FeatureMatrix:
     kinds: tuple[FeatureKind, ...] = ()
     """Each feature's kind, as its encoder declared it. Empty for a plain array."""
     source_values: Mapping[int, Any] = field(default_factory=dict)
-    """The Arrow values of the input columns whose encoders are fitted in each fold, by position."""
+    """By input column, the prepared rows for each encoder that is fitted in each fold."""
     exposures: Floats | None = None
     """The positive exposures of rows to be scored, if the model has an exposure column."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)

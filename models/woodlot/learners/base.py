@@ -26,6 +26,7 @@ from woodlot.estimator import (
     encode_exposures,
     encode_features,
     encode_training_set,
+    fit_encoders,
     with_exposures,
 )
 from woodlot.objectives import REGRESSION_OBJECTIVES, SecondOrderObjective, default_objective
@@ -33,7 +34,7 @@ from woodlot.objectives.choice import SQUARED, ObjectiveChoice
 from woodlot.parameters import NonNegative, about
 from woodlot.predictor import Predictor
 from woodlot.runtime.threads import thread_count
-from woodlot.schema import Label, default_positive_index, find_label
+from woodlot.schema import Label, Schema, default_positive_index, find_label
 
 if TYPE_CHECKING:
     from woodlot.learners.boosting.tuning import Tuning
@@ -71,6 +72,8 @@ class Learner(Estimator):
     """True if a regressor's `_learn` minimises `_objective`. The others know only squared error."""
 
     # Set by a fit. An annotation would make these parameters, so they are typed with `cast`.
+    _schema = cast("Schema | None", None)
+    """The columns of a data frame, or None for an array."""
     _n_members = cast("int | None", None)
     """How many members a forest or bagging fitted within the time limit."""
     _tuning = cast("Tuning | None", None)
@@ -95,6 +98,8 @@ class Learner(Estimator):
         context = self._root_context()
         if isinstance(self, Regressor):
             data = self._settle_objective(data, exposure, context)
+        if self._schema is not None:
+            self._schema, data = fit_encoders(self._schema, data, context)
         self._predictor = self._fit_encoded(data, context)
         emit_warnings(context.warnings)
         return self

@@ -17,7 +17,7 @@ from woodlot.base.arrays import Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.estimator import encode_training_set
+from woodlot.estimator import encode_training_set, fit_encoders
 from woodlot.learners.base import Classifier, ClassWeight, Learner, Regressor
 from woodlot.parameters import (
     Count,
@@ -154,7 +154,10 @@ class _DecisionTree(CartLearner):
         unpruned = clone(self).set_params(ccp_alpha=0.0)
         classify = isinstance(self, Classifier)
         data = encode_training_set(unpruned, X, y, sample_weight, classify=classify)
-        tree = unpruned._fit_encoded(data, self._root_context()).trees
+        context = self._root_context()
+        if unpruned._schema is not None:
+            data = fit_encoders(unpruned._schema, data, context)[1]
+        tree = unpruned._fit_encoded(data, context).trees
         root_value = tree.values[0]
         if not classify:
             root_impurity = np.average((data.targets - root_value) ** 2, weights=data.weights)

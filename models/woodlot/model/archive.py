@@ -35,6 +35,9 @@ from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Schema, Target
 from woodlot.schema.columns import CellParser
+from woodlot.schema.encoders import StatefulEncoder
+from woodlot.schema.features import encoder_for
+from woodlot.text.model import TextModel, Vocabulary
 from woodlot.transforms import pca  # noqa: F401  (It registers a kind that no learner imports.)
 from woodlot.transforms.calibration import Calibrator
 from woodlot.transforms.conformal import Conformal, ErrorScale, NestedIntervals
@@ -43,7 +46,7 @@ from woodlot.trees.format import NODE, Trees
 FORMAT_VERSION = 2
 
 _MANIFEST = "manifest.json"
-_ARRAY_TYPES = (NODE, np.dtype("<f8"), np.dtype("<i8"), np.dtype("<i4"))
+_ARRAY_TYPES = (NODE, *map(np.dtype, ["<f8", "<f4", "<i8", "<i4"]))
 _MAX_NESTING = 40
 
 
@@ -64,6 +67,11 @@ def to_bytes(model: TrainedModel) -> bytes:
         training_hashes=_pack(model.training_hashes, arrays),
         dependence=_pack(model.dependence, arrays),
         conformal=_pack(model.conformal, arrays),
+        states={
+            column.name: _pack(column.state, arrays)
+            for column in model.schema.columns
+            if column.state is not None
+        },
     )
     buffer = io.BytesIO()
     # A ZipInfo with no date uses a fixed one, which keeps the bytes reproducible.
@@ -115,7 +123,7 @@ def _check_zip_entries(archive: zipfile.ZipFile, n_bytes: int, limits: Limits) -
 def _read(archive: zipfile.ZipFile) -> TrainedModel:
     manifest, unpacker = _read_manifest(archive.read(_MANIFEST)), _Unpacker(archive)
     model = TrainedModel(
-        schema=manifest.inputs,
+        schema=_fitted_schema(manifest, unpacker),
         target=manifest.target,
         predictor=unpacker.unpack(manifest.predictor, Predictor),
         threshold=manifest.threshold,
@@ -133,11 +141,22 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
     return model
 
 
+def _fitted_schema(manifest: "_Manifest", unpacker: "_Unpacker") -> Schema:
+    states = {}
+    for index, column in enumerate(manifest.inputs.columns):
+        if isinstance(encoder := encoder_for(column), StatefulEncoder):
+            require(column.name in manifest.states, f"nothing was learnt for {column.name!r:.60}")
+            states[index] = unpacker.unpack(manifest.states[column.name], encoder.state_type)
+            encoder.check_state(states[index])
+    return manifest.inputs.with_states(states)
+
+
 def _kinds() -> dict[str, type]:
     """Every class that can be stored, by its `kind`."""
     parts = {"trees": Trees, "permutation": PermutationImportances, "dependence": PartialDependence}
     intervals = {"conformal": Conformal, "error_scale": ErrorScale, "nested": NestedIntervals}
-    return {**parts, **intervals, **Predictor.kinds}
+    text = {"text": TextModel, "vocabulary": Vocabulary}
+    return {**parts, **intervals, **text, **Predictor.kinds}
 
 
 def _stored_name(field: dataclasses.Field[Any]) -> str:
@@ -246,6 +265,8 @@ class _Manifest(_StrictModel):
     training_hashes: Any = None
     dependence: Any = None
     conformal: Any = None
+    states: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda states: not states)
+    """What the encoders learnt, by column."""
 
     def to_json(self) -> str:
         return json.dumps(self.model_dump(by_alias=True), allow_nan=False)

@@ -18,7 +18,7 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import emit_warnings
-from woodlot.estimator import Estimator, encode_training_set
+from woodlot.estimator import Estimator, encode_training_set, fit_encoders
 from woodlot.evaluation.splits import describe_class
 from woodlot.schema import Schema, find_label
 from woodlot.schema.sources import without_views
@@ -77,6 +77,8 @@ class Resampler(Estimator):
         """
         data = self._checked(X, y, sample_weight)
         context = self._root_context()
+        if self._schema is not None and self._reads_features:
+            data = fit_encoders(self._schema, data, context)[1]
         sample = self._draw(data, context)
         self.sample_indices_ = sample.sources
         emit_warnings(context.warnings)

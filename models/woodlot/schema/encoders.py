@@ -2,35 +2,35 @@
 
 An encoder is the only code that knows a column's features: their names and kinds, how they are
 computed, how ONNX computes them, and how a split on one of them is shown. To encode a column type
-in a new way, subclass `Encoder` and put the class in `ENCODERS`. Subclass `StatefulEncoder` if the
-features are learnt from the training rows.
+in a new way, subclass `Encoder` and put the class in `features.ENCODERS`. Subclass
+`StatefulEncoder` if the features are learnt from the training rows.
 """
 
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from woodlot.base.arrays import Floats
+from woodlot.base.arrays import Floats, Integers
+from woodlot.base.context import FitContext
 from woodlot.base.data import UNSEEN_CATEGORY, FeatureKind, TrainingSet
 from woodlot.base.errors import did_you_mean
 from woodlot.base.onnx_graph import ML_DOMAIN, Graph, Tensor, not_exportable
 from woodlot.base.warnings import WarningItem, warn
-from woodlot.schema.cells import DistinctCells, cell_text, counted, quote_some
+from woodlot.schema.cells import DistinctCells, cell_text, counted, json_column, quote_some
 from woodlot.schema.columns import MISSING_STRING_MARKERS, CellParser, Column
 from woodlot.schema.conventions import first_ambiguous, grouping_warnings
 from woodlot.schema.datetimes import EPOCH, MONTH_NAMES, SECONDS_PER_DAY
 from woodlot.schema.labels import index_by_casefold, index_by_value, numeric_value
 from woodlot.schema.numbers import OTHER_MARK, parse_number
-from woodlot.schema.options import ColumnType
 from woodlot.schema.orders import invalid_order
 from woodlot.schema.parsing import (
     STORAGE_TYPES,
@@ -64,8 +64,12 @@ class ModelColumn(Column):
     ordered: bool = Field(False, exclude_if=lambda ordered: not ordered)
     has_gaps: bool = True
     """Whether training saw missing values."""
-    state: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda state: not state)
-    """What a `StatefulEncoder` learnt, as JSON values."""
+    n_scores: int = Field(1, ge=1, le=1000, exclude_if=lambda count: count == 1)
+    """How many scores of the target a text column gives."""
+    n_components: int = Field(0, ge=0, le=1000, exclude_if=lambda count: not count)
+    """How many SVD components a text column gives."""
+    state: Any = Field(None, exclude=True, repr=False)
+    """What a `StatefulEncoder` learnt. An archive stores it apart, with the other arrays."""
 
 
 class Feature(NamedTuple):
@@ -119,6 +123,11 @@ class Encoder(ABC):
         values = parse_column(source.cells, source.column, source.first_row)
         return self.transform(values), self._missing_warnings(values.null_count)
 
+    def encode_cells(self, cells: list[Any], first_row: int) -> tuple[Floats, list[WarningItem]]:
+        """The same for the cells of JSON rows."""
+        array = pa.chunked_array([json_column(cells)])
+        return self.encode_column(SourceColumn(array, self.column, [], first_row))
+
     def _missing_warnings(self, n_missing: int) -> list[WarningItem]:
         if self.column.has_gaps or not n_missing:
             return []
@@ -133,19 +142,50 @@ class Encoder(ABC):
 class StatefulEncoder(Encoder):
     """An encoder that is fitted inside each fold, on training rows that are in memory.
 
-    `transform` reads what was learnt from `column.state`. It must also work while the state is
-    empty, because planning encodes the table before any fit.
+    What it learnt is `column.state`. It must also transform while that is None, because planning
+    encodes the table before any fit, and finds duplicated rows by their features.
     """
+
+    state_type: ClassVar[type]
+    """A dataclass that the archive can store."""
+
+    def column_for_classes(self, n_classes: int) -> ModelColumn:
+        """The column for a target with this many classes, if its features depend on that."""
+        return self.column
+
+    @abstractmethod
+    def check_state(self, state: Any) -> None:
+        """Raise an `InputError` if a loaded state does not fit the column."""
+
+    @abstractmethod
+    def prepare(self, values: pa.ChunkedArray) -> Any:
+        """Do the work that no fold changes. The result's `take(rows)` selects rows."""
 
     @abstractmethod
     def fit_transform(
-        self, values: pa.ChunkedArray, data: TrainingSet
-    ) -> tuple[dict[str, Any], Floats]:
+        self,
+        prepared: Any,
+        data: TrainingSet,
+        splits: Sequence[tuple[Integers, Integers]],
+        context: FitContext,
+    ) -> tuple[Any, Floats]:
         """The state learnt from the rows of `data`, and the features to train on.
 
-        Features that depend on the target should be out-of-fold predictions, as those of
+        Features that depend on the target must be out-of-fold predictions by `splits`, as those of
         scikit-learn's `TargetEncoder` are.
         """
+
+    @abstractmethod
+    def transform_prepared(self, prepared: Any) -> Floats:
+        """Rows by features for the result of `prepare`."""
+
+    def transform(self, values: pa.ChunkedArray) -> Floats:
+        return self.transform_prepared(self.prepare(values))
+
+    def prepare_column(self, source: SourceColumn) -> tuple[Any, list[WarningItem]]:
+        """Parse and prepare the cells of a table."""
+        values = parse_column(source.cells, source.column, source.first_row)
+        return self.prepare(values), self._missing_warnings(values.null_count)
 
 
 class ScalarEncoder(Encoder):
@@ -412,21 +452,6 @@ class OrdinalEncoder(CategoryEncoder):
     def _codes_by_number(self) -> dict[float | None, int]:
         texts, codes = self.column.categories, self._codes_by_value.items()
         return {value: code for value, code in codes if parse_number(texts[code], ".") is not None}
-
-
-ENCODERS: dict[ColumnType, type[Encoder]] = {
-    "number": NumberEncoder,
-    "boolean": BooleanEncoder,
-    "time": TimeEncoder,
-    "datetime": DatetimeEncoder,
-    "category": CategoryEncoder,
-    "text": CategoryEncoder,
-}
-"""The encoder of each column type. A loaded model finds its encoders here by its stored types."""
-
-
-def encoder_for(column: ModelColumn) -> Encoder:
-    return (OrdinalEncoder if column.ordered else ENCODERS[column.type])(column)
 
 
 def _calendar_parts(seconds: Floats) -> Floats:

@@ -17,32 +17,51 @@ import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from woodlot.base.arrays import Floats, Integers
+from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem
-from woodlot.schema.cells import cell_text, is_text, json_column
+from woodlot.schema.cells import cell_text, is_text
 from woodlot.schema.chunked_inference import infer_table
 from woodlot.schema.columns import Column, UnreadableCellError
 from woodlot.schema.encoders import (
-    ENCODERS,
+    BooleanEncoder,
+    CategoryEncoder,
+    DatetimeEncoder,
     Encoder,
     Feature,
     ModelColumn,
+    NumberEncoder,
     OrdinalEncoder,
     ScalarEncoder,
     StatefulEncoder,
-    encoder_for,
+    TimeEncoder,
 )
 from woodlot.schema.exposure import ExposureReader
 from woodlot.schema.labels import find_case_variants
 from woodlot.schema.numbers import is_number, parse_number
-from woodlot.schema.options import Reading, ReadOptions
+from woodlot.schema.options import ColumnType, Reading, ReadOptions
 from woodlot.schema.orders import common_order, is_ordered
 from woodlot.schema.parsing import parse_column, zone_of_type
-from woodlot.schema.sources import SourceColumn, column_type_of, frame_to_arrow, locate
+from woodlot.schema.sources import column_type_of, frame_to_arrow, locate
 from woodlot.schema.tables import RawTable, Table, match_names, missing_columns, require_object
+from woodlot.schema.text_encoder import TextEncoder
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 10_000, 200
+
+ENCODERS: dict[ColumnType, type[Encoder]] = {
+    "number": NumberEncoder,
+    "boolean": BooleanEncoder,
+    "time": TimeEncoder,
+    "datetime": DatetimeEncoder,
+    "category": CategoryEncoder,
+    "text": TextEncoder,
+}
+"""The encoder of each column type. A loaded model finds its encoders here by its stored types."""
+
+
+def encoder_for(column: ModelColumn) -> Encoder:
+    return (OrdinalEncoder if column.ordered else ENCODERS[column.type])(column)
 
 
 class Schema(BaseModel):
@@ -79,6 +98,20 @@ class Schema(BaseModel):
         # A missing exposure is an error, so it needs no warning.
         with_gap = pa.chunked_array([pa.nulls(1, pa.float64())])
         return Schema(columns=self.columns, exposure=_model_column(column, with_gap))
+
+    def for_classes(self, n_classes: int) -> "Schema":
+        """The schema for a target with this many classes, or 0. Text has a score for each."""
+        columns = list(self.columns)
+        for index, encoder in self._layout.stateful.items():
+            columns[index] = encoder.column_for_classes(n_classes)
+        return Schema(columns=columns, exposure=self.exposure) if self.is_stateful else self
+
+    def with_states(self, states: Mapping[int, Any]) -> "Schema":
+        """The schema with what the encoders of the columns at these positions learnt."""
+        columns = list(self.columns)
+        for index, state in states.items():
+            columns[index] = columns[index].model_copy(update={"state": state})
+        return Schema(columns=columns, exposure=self.exposure)
 
     @cached_property
     def features_only(self) -> "Schema":
@@ -140,13 +173,17 @@ class Schema(BaseModel):
         columns = locate(source, self.columns)
         n_rows = len(columns[0].cells) if columns else 0
         values = np.empty((n_rows, len(layout.features)), order="F")
-        for encoder, column, span in zip(layout.encoders, columns, layout.spans, strict=True):
-            values[:, span], column_warnings = encoder.encode_column(column)
+        prepared = {}
+        for index, (encoder, span) in enumerate(zip(layout.encoders, layout.spans, strict=True)):
+            if isinstance(encoder, StatefulEncoder):
+                prepared[index], column_warnings = encoder.prepare_column(columns[index])
+                values[:, span] = encoder.transform_prepared(prepared[index])
+            else:
+                values[:, span], column_warnings = encoder.encode_column(columns[index])
             warnings += column_warnings
-        typed = {i: parse_column(columns[i].cells, columns[i].column) for i in layout.stateful}
         reader = self.exposure_reader
         exposures, exposure_warnings = reader.read(source) if reader else (None, [])
-        features = FeatureMatrix(values, layout.category_counts, layout.kinds, typed, exposures)
+        features = FeatureMatrix(values, layout.category_counts, layout.kinds, prepared, exposures)
         return features, warnings + exposure_warnings
 
     def encode_rows(
@@ -166,18 +203,17 @@ class Schema(BaseModel):
         columns = [encoder.inverse_transform(features.values[:, span]) for encoder, span in pairs]
         return pa.table(columns, names=self.names)
 
-    def fit_transform(self, data: TrainingSet) -> tuple["Schema", TrainingSet]:
+    def fit_transform(
+        self, data: TrainingSet, splits: Sequence[tuple[Integers, Integers]], context: FitContext
+    ) -> tuple["Schema", TrainingSet]:
         """Fit the stateful encoders on rows from `encode`. Returns a new schema and new rows."""
-        layout = self._layout
-        if not layout.stateful:
-            return self, data
-        columns, values = list(self.columns), data.features.values.copy(order="F")
-        for index, encoder in layout.stateful.items():
-            typed = data.features.source_values[index]
-            state, values[:, layout.spans[index]] = encoder.fit_transform(typed, data)
-            columns[index] = columns[index].model_copy(update={"state": state})
-        fitted = Schema(columns=columns, exposure=self.exposure)
-        return fitted, replace(data, features=data.features.with_values(values))
+        layout, states, values = self._layout, {}, data.features.values.copy(order="F")
+        for step, (index, encoder) in enumerate(layout.stateful.items()):
+            prepared = data.features.source_values[index]
+            states[index], values[:, layout.spans[index]] = encoder.fit_transform(
+                prepared, data, splits, context.step(step, len(layout.stateful))
+            )
+        return self.with_states(states), replace(data, features=data.features.with_values(values))
 
     def transform(self, features: FeatureMatrix) -> FeatureMatrix:
         """Recompute the stateful encoders' features, for rows that were encoded before the fit."""
@@ -186,7 +222,8 @@ class Schema(BaseModel):
             return features
         values = features.values.copy(order="F")
         for index, encoder in layout.stateful.items():
-            values[:, layout.spans[index]] = encoder.transform(features.source_values[index])
+            prepared = features.source_values[index]
+            values[:, layout.spans[index]] = encoder.transform_prepared(prepared)
         return features.with_values(values)
 
 
@@ -243,9 +280,8 @@ class _FeatureLayout:
             if isinstance(encoder, ScalarEncoder):
                 values[:, span] = encoder.expand(numbers[:, index])
             else:
-                array = pa.chunked_array([json_column([row[index] for row in cells])])
-                source = SourceColumn(array, encoder.column, [], first_row)
-                values[:, span], column_warnings = encoder.encode_column(source)
+                column = [row[index] for row in cells]
+                values[:, span], column_warnings = encoder.encode_cells(column, first_row)
                 warnings += column_warnings
         return values, warnings
 

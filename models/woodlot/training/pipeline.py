@@ -16,6 +16,7 @@ from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
+from woodlot.estimator import fit_encoders
 from woodlot.learners.base import Learner
 from woodlot.learners.boosting.tuning import Tuning, refit
 from woodlot.learners.meta_estimators import refuse_column_parameters
@@ -170,7 +171,7 @@ class Pipeline:
 def _fit_encoders(
     schema: Schema, data: TrainingSet, context: FitContext
 ) -> tuple[TrainingSet, Callable[[PipelineFit], PipelineFit]]:
-    fitted, data = schema.fit_transform(data)
+    fitted, data = fit_encoders(schema, data, context)
     return data, lambda fit: fit._replace(schema=fitted)
 
 

@@ -1,0 +1,139 @@
+"""`TextEncoder`: the features of free text and of messy names."""
+
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from woodlot.base.arrays import Floats, Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
+from woodlot.base.warnings import WarningItem
+from woodlot.schema.columns import Column
+from woodlot.schema.encoders import CategoryEncoder, Feature, ModelColumn, StatefulEncoder
+from woodlot.text.corpus import Texts
+from woodlot.text.fitting import count_scores, fit_text
+from woodlot.text.model import TextModel
+from woodlot.text.ngrams import hash_strings
+from woodlot.text.words import word_parts
+
+_N_COMPONENTS = 16
+_MAX_CELLS_WITHOUT_ARROW = 64
+
+
+class TextCells(NamedTuple):
+    """A text column's rows, with all that is the same in every fold."""
+
+    texts: Texts
+    fixed: Floats
+    """For each string of the corpus and then for a missing row, the features that are not learnt."""
+
+    def take(self, rows: Integers) -> "TextCells":
+        return TextCells(self.texts.take(rows), self.fixed)
+
+    def beside(self, learnt: Floats) -> Floats:
+        return np.hstack([self.fixed[self.texts.positions], learnt])
+
+
+class TextEncoder(StatefulEncoder):
+    """The category if the column has categories, the length, ridge scores and SVD components.
+
+    A spelling that training did not see is scored by its n-grams, so it needs no warning.
+    """
+
+    state_type = TextModel
+
+    def __init__(self, column: ModelColumn) -> None:
+        super().__init__(column)
+        self._category = CategoryEncoder(column) if column.categories else None
+        self._n_fixed = 2 if column.categories else 1
+        self._n_learnt = column.n_scores + column.n_components
+
+    @classmethod
+    def model_column(
+        cls, column: Column, values: pa.ChunkedArray, *, with_categories: bool = False
+    ) -> ModelColumn:
+        plain = (CategoryEncoder if with_categories else super()).model_column(column, values)
+        fields: dict[str, Any] = {"type": "text", "n_components": _N_COMPONENTS}
+        return plain.model_copy(update=fields if with_categories else fields | {"case_variants": {}})
+
+    def column_for_classes(self, n_classes: int) -> ModelColumn:
+        return self.column.model_copy(update={"n_scores": count_scores(n_classes)})
+
+    def features(self) -> list[Feature]:
+        column = self.column
+        scores = [f"text score {at + 1}" for at in range(column.n_scores)]
+        parts = [
+            "length",
+            *(["text score"] if len(scores) == 1 else scores),
+            *(f"text component {at + 1}" for at in range(column.n_components)),
+        ]
+        category = self._category.features() if self._category else []
+        return [*category, *(Feature(column, part) for part in parts)]
+
+    def check_state(self, state: TextModel) -> None:
+        state.check(self._n_learnt)
+
+    def prepare(self, values: pa.ChunkedArray) -> TextCells:
+        texts = Texts.of(values)
+        fixed = np.full((len(texts.corpus.lengths) + 1, self._n_fixed), np.nan)
+        fixed[:-1, -1] = texts.corpus.lengths
+        if self._category:
+            fixed[:-1, 0] = list(map(self._category.encode_cell, texts.corpus.strings.to_pylist()))
+        return TextCells(texts, fixed)
+
+    def fit_transform(
+        self,
+        prepared: TextCells,
+        data: TrainingSet,
+        splits: Sequence[tuple[Integers, Integers]],
+        context: FitContext,
+    ) -> tuple[TextModel, Floats]:
+        model, learnt = fit_text(prepared.texts, data, splits, self.column.n_components, context)
+        return model, prepared.beside(learnt)
+
+    def transform_prepared(self, prepared: TextCells) -> Floats:
+        texts = prepared.texts
+        if self.column.state is not None:
+            return prepared.beside(self.column.state.transform(texts))
+        # Until the fit, a checksum stands in for the first score, so that only equal rows match.
+        learnt = np.zeros((len(texts.positions), self._n_learnt))
+        strings = texts.corpus.strings.cast(pa.large_binary())
+        checksums = [zlib.crc32(string.as_py()) for string in strings]
+        learnt[:, 0] = np.array([*checksums, np.nan])[texts.positions]
+        return prepared.beside(learnt)
+
+    def encode_cells(self, cells: list[Any], first_row: int) -> tuple[Floats, list[WarningItem]]:
+        if self.column.state is None or len(cells) > _MAX_CELLS_WITHOUT_ARROW:
+            return super().encode_cells(cells, first_row)
+        texts = list(map(self.parser, cells))
+        features = np.empty((len(texts), self._n_fixed + self._n_learnt))
+        ngrams = hash_strings([text or "" for text in texts])[0]
+        features[:, self._n_fixed :] = self.column.state.features_of(ngrams)
+        for row, text in enumerate(texts):
+            if text is None:
+                features[row] = np.nan
+                continue
+            features[row, self._n_fixed - 1] = len(text)
+            if self._category:
+                features[row, 0] = self._category.encode_cell(text)
+        return features, self._missing_warnings(texts.count(None))
+
+    def inverse_transform(self, features: Floats) -> pa.ChunkedArray:
+        return (self._category or super()).inverse_transform(features)
+
+    @cached_property
+    def linear_features(self) -> slice:
+        """Which of `features` are sums over the words: all but the category and the length."""
+        return slice(self._n_fixed, self._n_fixed + self._n_learnt)
+
+    def word_scores(self, cell: Any) -> tuple[list[str], Floats]:
+        """A cell's distinct words, and words by `features`: each word's additive part of each.
+
+        The columns in `linear_features` sum to the cell's features, and the others are zero.
+        """
+        words, parts = word_parts(self.column.state, self.parser(cell) or "")
+        return words, np.hstack([np.zeros((len(words), self._n_fixed)), parts])
