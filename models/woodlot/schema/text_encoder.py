@@ -29,7 +29,7 @@ class TextCells(NamedTuple):
 
     texts: Texts
     fixed: Floats
-    """For each string of the corpus and then for a missing row, the features that are not learnt."""
+    """The features that are not learnt, for each string of the corpus and then a missing row."""
 
     def take(self, rows: Integers) -> "TextCells":
         return TextCells(self.texts.take(rows), self.fixed)
@@ -58,7 +58,9 @@ class TextEncoder(StatefulEncoder):
     ) -> ModelColumn:
         plain = (CategoryEncoder if with_categories else super()).model_column(column, values)
         fields: dict[str, Any] = {"type": "text", "n_components": _N_COMPONENTS}
-        return plain.model_copy(update=fields if with_categories else fields | {"case_variants": {}})
+        return plain.model_copy(
+            update=fields if with_categories else fields | {"case_variants": {}}
+        )
 
     def column_for_classes(self, n_classes: int) -> ModelColumn:
         return self.column.model_copy(update={"n_scores": count_scores(n_classes)})

@@ -119,7 +119,8 @@ def check_training(
 
     if request.orders:  # Finds the values that an order omits.
         table.encode(list(request.orders), rows.positions)
-    schema = _with_exposure(Schema.of_table(table.header, choice.features), request, table)
+    schema = Schema.of_table(table.header, choice.features).for_classes(rows.data.n_classes)
+    schema = _with_exposure(schema, request, table)
     rows = rows.with_features(schema, schema.encode_rows([])[0].placeholder(rows.data.n_rows))
     rows, validation, size_warnings = _prepare_validation(request, choice, table, rows)
     warnings += [*choice.warnings, *rows.warnings, *size_warnings]
@@ -127,7 +128,7 @@ def check_training(
     validation_rows = None
     if isinstance(validation, DatasetValidation):
         # The overlap between the tables depends on the features, which are streamed and hashed.
-        schema, streamed = table.encode(choice.features, rows.positions)
+        schema, streamed = table.encode(choice.features, rows.positions, rows.data.n_classes)
         schema = _with_exposure(schema, request, table)
         validation_rows, dataset_warnings = _read_validation_dataset(
             request, find_dataset, schema, target, streamed
@@ -184,7 +185,7 @@ def plan_training(
     sampled_all_rows = sample.has_all_rows
     del sample  # Frees memory for the features.
 
-    schema, matrix = source.encode(choice.features, rows.positions)
+    schema, matrix = source.encode(choice.features, rows.positions, rows.data.n_classes)
     schema = _with_exposure(schema, request, source)
     rows = rows.with_features(schema, matrix).with_slices(source.select, request.slices)
     is_automatic = isinstance(request.validation, AutoValidation)

@@ -45,10 +45,12 @@ class LoadedTable:
     def targets(self, target: Target) -> Array:
         return target.encode(self.table)
 
-    def encode(self, names: Sequence[str], positions: Integers) -> tuple[Schema, FeatureMatrix]:
+    def encode(
+        self, names: Sequence[str], positions: Integers, n_classes: int = 0
+    ) -> tuple[Schema, FeatureMatrix]:
         """Infer a schema from the named columns of some rows, and encode those rows with it."""
         inputs = self.take(names, positions)
-        schema = Schema.of_table(inputs, names)
+        schema = Schema.of_table(inputs, names).for_classes(n_classes)
         return schema, schema.encode(inputs)[0]
 
 
@@ -89,9 +91,11 @@ class StreamedTable:
             targets[rows] = target.encode(self.stored.read([target.name], group))
         return targets
 
-    def encode(self, names: Sequence[str], positions: Integers) -> tuple[Schema, FeatureMatrix]:
+    def encode(
+        self, names: Sequence[str], positions: Integers, n_classes: int = 0
+    ) -> tuple[Schema, FeatureMatrix]:
         """One pass finds the categories. The features are a `StreamedArray`."""
-        schema = self._schema(names, positions)
+        schema = self._schema(names, positions).for_classes(n_classes)
         sizes = [rows.stop - rows.start for rows in self.stored.groups]
         read = partial(_encode_row_group, self.stored, schema)
         values = StreamedArray.of(read, sizes, len(schema.feature_names), self.hosts)
