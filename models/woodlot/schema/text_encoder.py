@@ -56,11 +56,11 @@ class TextEncoder(StatefulEncoder):
     def model_column(
         cls, column: Column, values: pa.ChunkedArray, *, with_categories: bool = False
     ) -> ModelColumn:
-        plain = (CategoryEncoder if with_categories else super()).model_column(column, values)
-        fields: dict[str, Any] = {"type": "text", "n_components": _N_COMPONENTS}
-        return plain.model_copy(
-            update=fields if with_categories else fields | {"case_variants": {}}
-        )
+        if with_categories:
+            plain = CategoryEncoder.model_column(column, values)
+        else:  # The case variants would put the user's text in the archive.
+            plain = super().model_column(column, values).model_copy(update={"case_variants": {}})
+        return plain.model_copy(update={"type": "text", "n_components": _N_COMPONENTS})
 
     def column_for_classes(self, n_classes: int) -> ModelColumn:
         return self.column.model_copy(update={"n_scores": count_scores(n_classes)})
@@ -125,7 +125,9 @@ class TextEncoder(StatefulEncoder):
         return features, self._missing_warnings(texts.count(None))
 
     def inverse_transform(self, features: Floats) -> pa.ChunkedArray:
-        return (self._category or super()).inverse_transform(features)
+        if self._category:
+            return self._category.inverse_transform(features)
+        return super().inverse_transform(features)
 
     @cached_property
     def linear_features(self) -> slice:

@@ -91,7 +91,7 @@ def _sample(texts: Texts, data: TrainingSet, n_ridges: int, context: FitContext)
     """The corpus's strings to learn from, in random order. Heavy rows and rare classes go first."""
     rows = np.flatnonzero(data.weights > 0)
     positions, index_of_row = texts.take(rows).distinct
-    priorities = data.weights[rows]
+    priorities: Array = data.weights[rows]
     if data.n_classes and not data.in_time_order:  # Later targets must not pick earlier rows.
         priorities = priorities / data.class_totals()[data.targets[rows]]
     priorities = np.bincount(index_of_row, priorities)[: len(positions)]
@@ -103,7 +103,7 @@ def _sample(texts: Texts, data: TrainingSet, n_ridges: int, context: FitContext)
     in_time = wanted & (sizes * max(n_ridges, _MAX_WORK // _MAX_NGRAMS) <= affordable)
     if in_time.sum() < wanted.sum():
         context.warn_time_limit("text features were learnt from a sample of the rows")
-    return positions[in_time]
+    return positions[: in_time.sum()]
 
 
 def _vocabulary(ngrams: Ngrams, max_terms: int) -> Vocabulary:

@@ -51,10 +51,12 @@ class TextModel:
         """Reject a loaded model that a kernel could not read safely."""
         buckets, idf, values = self.vocabulary.buckets, self.vocabulary.idf, self.coefficients
         require(
-            (buckets.dtype, buckets.ndim) == (np.int32, 1)
+            buckets.dtype == np.int32
+            and idf.dtype == values.dtype == np.float32
+            and buckets.shape == (buckets.size,)
+            and idf.shape == (buckets.size + 2,)
+            and values.shape == (buckets.size, n_features)
             and (np.diff(buckets.astype(np.int64), prepend=-1, append=N_BUCKETS) > 0).all()
-            and (idf.dtype, idf.shape) == (np.float32, (len(buckets) + 2,))
-            and (values.dtype, values.shape) == (np.float32, (len(buckets), n_features))
             and (np.isfinite(idf) & (idf >= 1)).all()
             and np.isfinite(values).all(),
             "the n-grams of a text column are invalid",

@@ -79,7 +79,8 @@ def normalised(text: str) -> str:
 def max_ngrams(lengths: Integers) -> Integers:
     """An upper bound on the n-grams of normalised strings of these lengths."""
     # Every character may be a token, with a space after it.
-    return 2 * lengths + 2 * np.minimum(2 * lengths + 1, _MAX_SPELLED)
+    bounds: Integers = 2 * lengths + 2 * np.minimum(2 * lengths + 1, _MAX_SPELLED)
+    return bounds
 
 
 def hash_strings(texts: Sequence[str]) -> tuple[Ngrams, Tokens]:

@@ -27,7 +27,7 @@ class Ridges:
         padding = ((0, 0), (0, -self._n_columns % _VECTOR_WIDTH))
         self._targets = np.pad(targets.astype(np.float32, copy=False), padding)
         self._weights = np.pad(weights.astype(np.float32, copy=False), padding)
-        self._duals, self._fitted = np.zeros((2, *self._targets.shape), np.float32)
+        self._duals, self._fitted = np.zeros_like(self._targets), np.zeros_like(self._targets)
         self._coefficients = np.zeros((len(idf) - 2, self._targets.shape[1]), np.float32)
         self._random = np.random.default_rng(0)
 

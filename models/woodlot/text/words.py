@@ -36,8 +36,8 @@ def _words_of_tokens(
     tokens: Tokens, first: Integers, last: Integers, strengths: Floats
 ) -> list[str]:
     """Each token's word. In a script without spaces, the strongest n-grams serve as words."""
-    texts, has_space = [], []
-    previous = ""
+    texts: list[str] = []
+    has_space, previous = [], ""
     for point, token in zip(tokens.characters.tolist(), tokens.token_of.tolist(), strict=True):
         if not point:
             break
