@@ -30,6 +30,7 @@ TYPES = {
     "time": "Time of day",
     "text": "ID or free text",
 }
+CONTENTS = {"names": "Category and text", "free_text": "Free text", "identifiers": "ID"}
 TASKS = {
     "binary": "One of two values (binary)",
     "multiclass": "One of several (multiclass)",

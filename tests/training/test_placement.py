@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import io
 
 import numpy as np
 import pyarrow as pa
@@ -210,10 +211,18 @@ def test_a_clusters_workers_drop_the_rows_of_a_finished_fit(stored, dask):
 MACHINE = Resources(ThisMachine(HostResources(1, [])))
 
 
+def of_length(n_rows):
+    """The stored table, as if it had this many rows."""
+    write_parquet([table()], file := io.BytesIO())
+    stored = StoredTable(file)
+    stored.n_rows = n_rows
+    return stored
+
+
 def test_only_a_table_past_the_budget_is_streamed():
     def hosts(n_rows):
         request = request_of(REQUESTS["binary"])
-        return choose_hosts(request, table(), n_rows, MACHINE, Limits(job_memory_mb=1000))
+        return choose_hosts(request, of_length(n_rows), MACHINE, Limits(job_memory_mb=1000))
 
     assert hosts(100_000) is None
     assert isinstance(hosts(20_000_000), ThisMachine)
@@ -236,7 +245,7 @@ def test_what_cannot_stream_is_rejected_with_an_estimate_and_a_remedy(fields, ca
     )
 
     with pytest.raises(InputError, match=message):
-        choose_hosts(request, table(), 20_000_000, MACHINE, Limits(job_memory_mb=1000))
+        choose_hosts(request, of_length(20_000_000), MACHINE, Limits(job_memory_mb=1000))
 
 
 def test_a_budget_too_small_even_to_stream_is_rejected(stored):

@@ -47,6 +47,8 @@ class FeatureMatrix:
     """By input column, the prepared rows for each encoder that is fitted in each fold."""
     exposures: Floats | None = None
     """The positive exposures of rows to be scored, if the model has an exposure column."""
+    text_spans: tuple[slice, ...] = ()
+    """The features of each text column. Together they stand for one value."""
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -68,8 +70,9 @@ class FeatureMatrix:
 
     @cached_property
     def not_interpolated(self) -> tuple[int, ...]:
-        """The features that hold numbers but that resamplers must not interpolate."""
-        return tuple(i for i, k in enumerate(self.kinds) if k not in ("numeric", "categorical"))
+        """The features that a synthetic row copies from a real one, such as a date or a text."""
+        others = {i for i, kind in enumerate(self.kinds) if kind not in ("numeric", "categorical")}
+        return tuple(sorted(others.union(*(range(s.start, s.stop) for s in self.text_spans))))
 
     def take(self, rows: Integers) -> "FeatureMatrix":
         """Select rows. A streamed matrix is loaded unless the rows ascend, as a split's do."""

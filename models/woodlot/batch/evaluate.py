@@ -73,7 +73,7 @@ def with_training_hashes(model: TrainedModel, trained_on: StoredTable) -> Traine
     """Add row hashes to a model that has none. Every row with a target counts as trained on."""
     chunks = (trained_on.read(group=group) for group in range(len(trained_on.groups)))
     hashes = [
-        hash_rows(model.schema.features_only.encode(chunk)[0])[
+        hash_rows(model.schema.unfitted.features_only.encode(chunk)[0])[
             ~np.isnan(model.target.encode(chunk))
         ]
         for chunk in chunks

@@ -1,7 +1,7 @@
 """Resamples a whole table, for use outside Woodlot. Training resamples inside its folds instead.
 
-A real row keeps all its cells. A synthetic row has the features that the resampler made, no
-identifiers or free text, and otherwise the cells of the real row that it was derived from.
+A real row keeps all its cells. A synthetic row has the numbers and categories that the resampler
+made, no identifiers, and otherwise the cells of the real row that it came from, such as its text.
 """
 
 import dataclasses
@@ -18,6 +18,7 @@ from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
 from woodlot.base.warnings import WarningItem, warn
+from woodlot.estimator import fit_encoders
 from woodlot.io import StoredTable
 from woodlot.parameters import Seed
 from woodlot.resampling import Resampler
@@ -48,7 +49,7 @@ class ResamplingRequest(RequestPart):
     features: list[str] | None = Field(
         None,
         min_length=1,
-        description="The columns to compute distances on and interpolate. By default all but text.",
+        description="The columns to compute distances on. By default all but identifiers.",
     )
     ignore: list[str] = Field([], description="Columns to copy, but not use as features.")
     weight: str | None = Field(
@@ -62,6 +63,7 @@ class ResamplingPlan:
     request: ResamplingRequest
     warnings: list[WarningItem]
     features: list[str]
+    header: Table
     target: Target
     resampler: Resampler
     labels: TrainingSet
@@ -88,6 +90,7 @@ def plan_resampling(
             f"a resampler balances classes, but {target.name!r} is numeric; choose another "
             "target, or set 'task' to 'multiclass' if its numbers are classes",
         )
+    stored = stored.with_content()
     features, _ = choose_features(as_training, stored.header)
     targets = target.encode(table)
     labelled = LabelledRows.of(table, target, targets, inputs, compact=True)
@@ -103,18 +106,21 @@ def plan_resampling(
     )
     resampler._check_data(labels)
     check_resampling_fits(resampler, labels, n_columns, limits)
-    return ResamplingPlan(request, warnings, features, target, resampler, labels)
+    return ResamplingPlan(request, warnings, features, stored.header, target, resampler, labels)
 
 
 def resample_table(plan: ResamplingPlan, table: Table, context: FitContext) -> Table:
     """The resampled table. Its warnings include one against validating a model on it."""
     context = dataclasses.replace(context, seed=plan.request.seed, warnings=[])
-    schema = Schema.of_table(table, plan.features)
-    features = schema.encode(table)[0]
-    sample = plan.resampler._draw(dataclasses.replace(plan.labels, features=features), context)
+    table = plan.header.with_data(table.data)
+    schema = Schema.of_table(table, plan.features).for_classes(plan.labels.n_classes)
+    rows = dataclasses.replace(plan.labels, features=schema.encode(table)[0])
+    if plan.resampler._reads_features:
+        schema, rows = fit_encoders(schema, rows, context)
+    sample = plan.resampler._draw(rows, context)
     data = table.data.take(sample.sources[: sample.n_real])
     if sample.synthetic is not None:
-        synthetic = schema.decode(features.with_values(sample.synthetic))
+        synthetic = schema.decode(rows.features.with_values(sample.synthetic))
         new_rows = _synthetic_rows(table, synthetic, sample.sources[sample.n_real :], plan.target)
         data = pa.concat_tables([data, new_rows], promote_options="permissive")
     columns = [
@@ -131,9 +137,9 @@ def _synthetic_rows(
     for column in table.columns:
         name, real = column.name, table.data[column.name]
         is_drawn = (column.type == "number" or column.holds_strings) and not column.order
-        if name in synthetic.column_names and is_drawn:
+        if name in synthetic.column_names and is_drawn and not column.holds_words:
             cells[name] = synthetic[name]
-        elif column.type == "text" and name not in (target.name, *synthetic.column_names):
+        elif column.is_left_out and name not in (target.name, *synthetic.column_names):
             cells[name] = pa.nulls(len(sources), real.type)
         else:
             cells[name] = real.take(sources)

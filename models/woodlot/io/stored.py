@@ -1,5 +1,6 @@
 """Stores a typed table as Parquet, with its parsing rules and warnings in the metadata."""
 
+import copy
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
@@ -15,6 +16,7 @@ from woodlot.base.warnings import WarningItem, warn
 from woodlot.io.chunks import Rechunker
 from woodlot.schema.cells import is_text
 from woodlot.schema.columns import Column
+from woodlot.schema.content import with_content_of
 from woodlot.schema.labels import find_case_variants, variants_warning
 from woodlot.schema.tables import Table
 
@@ -23,6 +25,7 @@ _FORMAT_VERSION = 1
 _GROUP_CELLS = 2**20
 _MIN_GROUP_ROWS, _MAX_GROUP_ROWS = 2**12, 2**17
 _MAX_GROUP_CELLS, _MAX_GROUP_BYTES = 2**23, 2**26
+_GROUPS_FOR_CONTENT = 8
 _HARDLY_COMPRESSIBLE = (pa.float64(), pa.timestamp("us"))
 _MAX_METADATA_BYTES = 2**31 - 1
 """By default pyarrow writes metadata of any size, but reads back only 100 MB."""
@@ -107,6 +110,39 @@ class StoredTable:
                 if column.case_variants:
                     rarer, commonest = next(iter(column.case_variants.items()))
                     self.header.warnings[index] = variants_warning(column, [commonest, rarer])
+
+    def with_header(self, header: Table) -> "StoredTable":
+        """The same file, with other rules or warnings for its columns."""
+        changed = copy.copy(self)
+        changed.header = header
+        return changed
+
+    def with_content(self) -> "StoredTable":
+        """The table with the `content` of each column of strings, which release 0.1.0 lacked."""
+        columns = [
+            self._with_content(column) if column.holds_strings and not column.content else column
+            for column in self.header.columns
+        ]
+        untrue = {("identifier", column.name) for column in columns if not column.is_left_out}
+        warnings = [w for w in self.header.warnings if (w["code"], w.get("column")) not in untrue]
+        return self.with_header(Table(self.header.data, columns, warnings))
+
+    def _with_content(self, column: Column) -> Column:
+        groups = range(0, len(self.groups), 1 + len(self.groups) // _GROUPS_FOR_CONTENT)
+        judged = with_content_of(column, (self.read([column.name], at).data[0] for at in groups))
+        if judged.holds_words:
+            return judged
+        # Its type and its warning were decided on all rows.
+        was_detected = any(each.get("column") == column.name for each in self.header.warnings)
+        if column.type == "category" or was_detected:
+            judged.content = "categories" if column.type == "category" else "identifiers"
+        return judged
+
+    def count_bytes(self, names: Sequence[str]) -> int:
+        """About how much memory these columns take, judging by the first row group."""
+        if not (names and self.groups):
+            return 0
+        return int(self.read(names, 0).data.nbytes * self.n_rows / self.groups[0].stop)
 
     def read(self, names: Sequence[str] | None = None, group: int | None = None) -> Table:
         head = self.header if names is None else self.header.select(names)

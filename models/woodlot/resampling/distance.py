@@ -7,6 +7,7 @@ The squared distance is a sum over features:
   from the mean, plus the variance. Two missing values add nothing.
 - Different categories add the median variance of the numeric features, as in SMOTE-NC, which is
   1 when those are scaled or absent. A missing value counts as one more category.
+- The numeric features of a text column are always scaled, and together count as one number.
 """
 
 from dataclasses import dataclass, replace
@@ -54,18 +55,29 @@ class DistanceSpace:
         varies, has_missing = deviations > 0, missing_fractions > 0
         with np.errstate(over="ignore"):
             variances = np.ones_like(deviations) if scaled else deviations**2
-            mismatch = np.median(variances[varies]) if varies.any() else 1.0
+        in_text = [
+            (span.start <= candidates) & (candidates < span.stop) for span in features.text_spans
+        ]
+        is_number = varies & ~np.any(in_text, axis=0)
+        with np.errstate(over="ignore"):
+            mismatch = np.median(variances[is_number]) if is_number.any() else 1.0
+        scales = deviations.copy() if scaled else np.ones_like(deviations)
+        missing_penalties = np.where(varies, variances, mismatch)
+        for own in in_text:
+            share = mismatch / max(1, int(np.count_nonzero(own & varies)))
+            scales[own], missing_penalties[own] = deviations[own] / np.sqrt(share), share
         categorical = np.flatnonzero(features.category_counts)
-        missing_penalties = np.where(varies, variances, mismatch)[has_missing]
         return cls(
             values=values,
             numeric=candidates[varies],
             means=means[varies],
             origins=means[varies] if scaled else np.zeros(varies.sum()),
-            scales=deviations[varies] if scaled else np.ones(varies.sum()),
+            scales=scales[varies],
             categorical=categorical,
             with_missing=candidates[has_missing],
-            penalties=np.concatenate([np.full(len(categorical), mismatch), missing_penalties]),
+            penalties=np.concatenate(
+                [np.full(len(categorical), mismatch), missing_penalties[has_missing]]
+            ),
         )
 
     def with_features(self, features: FeatureMatrix) -> Self:

@@ -272,12 +272,14 @@ def _argmin_per_cluster(values: Array, labels: Integers) -> Integers:
 def _centres(features: FeatureMatrix, rows: Integers, labels: Integers, central: Integers) -> Array:
     centres: Array = features.values[central]
     for feature in range(features.n_features):
+        if feature in features.not_interpolated:
+            continue
         column = features.values[rows, feature]
         if features.category_counts[feature]:
             centres[:, feature] = column[
                 _argmin_per_cluster(-count_equal_votes(column, labels), labels)
             ]
-        elif feature not in features.not_interpolated:
+        else:
             centres[:, feature] = _means(column, labels)
     return centres
 

@@ -20,6 +20,7 @@ from woodlot.base.warnings import WarningItem
 from woodlot.runtime.threads import run_all
 from woodlot.schema.cells import MIXED, DistinctCells, is_text, python_cells
 from woodlot.schema.columns import CellParser, Column
+from woodlot.schema.content import with_content
 from woodlot.schema.conventions import Conventions
 from woodlot.schema.identifiers import (
     finish_string_column,
@@ -180,6 +181,12 @@ class _ChunkedColumn:
         if column.type == "number" and not self._given:
             warnings += serial_date_warnings(self._name, found)
             warnings += sentinel_warnings(self._name, found)
+        if self._given == "category":
+            column.content = "categories"
+        elif column.type == "text" and not self._given:  # An index, nested values or no values.
+            column.content = "identifiers"
+        elif column.holds_strings:
+            column = with_content(column, found)
         if column.type == "category" and not self._given:
             warnings += finish_string_column(column, found, self.inferred.digit_code)
         has_missing_option = self._conventions.options.missing is not None

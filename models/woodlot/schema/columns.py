@@ -58,6 +58,8 @@ BOOLEAN_WORDS = {
     **dict.fromkeys(["false", "f", "no", "n", "off", "0", "0.0"], False),
 }
 Zone: TypeAlias = Literal["none", "utc", "offset"]
+Content: TypeAlias = Literal["categories", "names", "free_text", "identifiers"]
+"""What strings hold. Names are categories that are also read as text, such as job titles."""
 _NOUNS = {"boolean": "true or false", "datetime": "a date", "time": "a time of day"}
 
 
@@ -99,10 +101,24 @@ class Column(BaseModel):
     """Two-digit years lie in the century that starts here."""
     order: list[str] = Field(default_factory=list, exclude_if=lambda order: not order)
     """A table's ordinal categories, from lowest to highest. A model has them as `categories`."""
+    content: Content | None = Field(None, exclude_if=lambda content: content is None)
+    """Decides a table's column's encoder. Release 0.1.0 stored none, and a model needs none."""
+    counter: int | None = Field(None, ge=-1, le=9, exclude_if=lambda place: place is None)
+    """Which of the numbers in free text is a key that models must not see. -1 is the last."""
 
     @property
     def holds_strings(self) -> bool:
         return self.type in ("category", "text")
+
+    @property
+    def holds_words(self) -> bool:
+        """Whether a table's column gets text features."""
+        return self.content in ("names", "free_text") and not self.order
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether a table's column is a feature only if a request names it."""
+        return self.content == "identifiers" if self.content else self.type == "text"
 
     def for_typed_values(self) -> Self:
         """The rules for values that are already typed, so in fractions and in UTC."""

@@ -99,7 +99,8 @@ class Encoder(ABC):
     @classmethod
     def model_column(cls, column: Column, values: pa.ChunkedArray) -> ModelColumn:
         """What a model stores about a table's column that has these typed values."""
-        fields = column.model_dump(include=set(Column.model_fields) - {"label_spellings", "order"})
+        of_tables = {"label_spellings", "order", "content"}
+        fields = column.model_dump(include=set(Column.model_fields) - of_tables)
         return ModelColumn(**fields, has_gaps=values.null_count > 0)
 
     @abstractmethod

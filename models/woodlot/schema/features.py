@@ -24,6 +24,7 @@ from woodlot.base.warnings import WarningItem
 from woodlot.schema.cells import cell_text, is_text
 from woodlot.schema.chunked_inference import infer_table
 from woodlot.schema.columns import Column, UnreadableCellError
+from woodlot.schema.content import with_content_of
 from woodlot.schema.encoders import (
     BooleanEncoder,
     CategoryEncoder,
@@ -79,6 +80,14 @@ class Schema(BaseModel):
         return cls.of_columns(columns, [table.data[column.name] for column in columns])
 
     @classmethod
+    def of_header(cls, header: Table, names: Sequence[str]) -> "Schema":
+        """A schema with the same features as `of_table` gives, for checks that read no rows."""
+        columns, name = header.select(names).columns, pa.chunked_array([["name"]])
+        return cls.of_columns(
+            columns, [name if c.holds_words else header.data[c.name][:0] for c in columns]
+        )
+
+    @classmethod
     def of_columns(cls, columns: Sequence[Column], values: Sequence[pa.ChunkedArray]) -> "Schema":
         """`values` need only hold each column's distinct strings, and a null if it has one."""
         return cls(columns=list(map(_model_column, columns, values)))
@@ -112,6 +121,11 @@ class Schema(BaseModel):
         for index, state in states.items():
             columns[index] = columns[index].model_copy(update={"state": state})
         return Schema(columns=columns, exposure=self.exposure)
+
+    @cached_property
+    def unfitted(self) -> "Schema":
+        """The schema before its encoders learnt anything. Rows are compared by its features."""
+        return self.with_states(dict.fromkeys(self._layout.stateful))
 
     @cached_property
     def features_only(self) -> "Schema":
@@ -183,7 +197,9 @@ class Schema(BaseModel):
             warnings += column_warnings
         reader = self.exposure_reader
         exposures, exposure_warnings = reader.read(source) if reader else (None, [])
-        features = FeatureMatrix(values, layout.category_counts, layout.kinds, prepared, exposures)
+        features = FeatureMatrix(
+            values, layout.category_counts, layout.kinds, prepared, exposures, layout.text_spans
+        )
         return features, warnings + exposure_warnings
 
     def encode_rows(
@@ -194,7 +210,9 @@ class Schema(BaseModel):
         values, warnings = layout.encode_rows(rows, first_row)
         reader = self.exposure_reader
         exposures, exposure_warnings = reader.read_rows(rows, first_row) if reader else (None, [])
-        features = FeatureMatrix(values, layout.category_counts, layout.kinds, exposures=exposures)
+        features = FeatureMatrix(
+            values, layout.category_counts, layout.kinds, {}, exposures, layout.text_spans
+        )
         return features, warnings + exposure_warnings
 
     def decode(self, features: FeatureMatrix) -> pa.Table:
@@ -248,6 +266,7 @@ class _FeatureLayout:
         self.category_counts = np.array(counts, np.int64)
         indexed = list(enumerate(self.encoders))
         self.stateful = {i: e for i, e in indexed if isinstance(e, StatefulEncoder)}
+        self.text_spans = tuple(self.spans[i] for i, e in indexed if isinstance(e, TextEncoder))
         self._scalar = {i: e for i, e in indexed if isinstance(e, ScalarEncoder)}
         self._names = dict.fromkeys(column.name for column in columns)
         self._fast_paths = [
@@ -314,7 +333,13 @@ def _placeholder(cell: Any) -> float:
 
 
 def _model_column(column: Column, values: pa.ChunkedArray) -> ModelColumn:
-    return (OrdinalEncoder if column.order else ENCODERS[column.type]).model_column(column, values)
+    if column.order:
+        return OrdinalEncoder.model_column(column, values)
+    if column.holds_words:
+        return TextEncoder.model_column(column, values, with_categories=column.content == "names")
+    return ENCODERS["category" if column.holds_strings else column.type].model_column(
+        column, values
+    )
 
 
 def _frame_column(name: str, cells: pa.ChunkedArray) -> ModelColumn:
@@ -330,7 +355,9 @@ def _frame_column(name: str, cells: pa.ChunkedArray) -> ModelColumn:
     if censored := _as_censored_numbers(name, cells):
         return censored
     values = parse_column(cells, column)
-    column.case_variants = find_case_variants([values])
+    column = with_content_of(column, [values])
+    if column.content != "free_text":
+        column.case_variants = find_case_variants([values])
     return _model_column(column, values)
 
 

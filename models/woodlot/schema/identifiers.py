@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from woodlot.base.warnings import WarningCode, WarningItem, warn
 from woodlot.schema.cells import cell_text, counted, is_text, quote
 from woodlot.schema.columns import MISSING_STRING_MARKERS, Column
+from woodlot.schema.content import is_nearly_unique
 from woodlot.schema.datetimes import SERIAL_DAYS, parse_serial
 from woodlot.schema.labels import case_variants_among, variant_groups, variants_warning
 from woodlot.schema.numbers import DIGIT_CODE, EXACT_DIGITS, is_number
@@ -35,9 +36,6 @@ _SENTINEL = re.compile(r"-?9+[789](\.9+)?|-9(\.9+)?|-[1-9]00+|-?8{3,}|-32768|327
 _MIN_OTHER_VALUES = 3
 _MIN_SENTINEL_FRACTION = 0.002
 
-_NEARLY_UNIQUE = 0.9
-_MIN_IDENTIFIERS = 20
-_MANY_CATEGORIES = 10_000
 _REGION_CODE = r"^([A-Z]{2}|APAC|APJ|EMEA|LATAM|MEA|ROW)$"
 _MAX_CODE_LENGTH = 5
 
@@ -163,9 +161,11 @@ def finish_string_column(
     """
     assert found.strings is not None
     n_distinct, strings = found.n_distinct, found.strings
-    fraction = _NEARLY_UNIQUE if n_distinct <= _MANY_CATEGORIES else 0.5
-    if n_distinct >= max(1 if digit_code else _MIN_IDENTIFIERS, fraction * found.n_present):
+    if is_nearly_unique(found, 1) if digit_code else is_nearly_unique(found):
         column.type = "text"
+        if column.holds_words:
+            return []
+        column.content = "identifiers"
         reason = (
             f"has {counted(n_distinct, 'different value')} in {counted(found.n_present, 'row')}, "
             f"such as {quote(digit_code or strings.values[0].as_py())}"

@@ -275,7 +275,7 @@ class _Inference:
             raise InputError(
                 "mixed_units",
                 f"column {self.name!r} mixes {what}, as in {first} and {second}; write them alike, "
-                f"or set `types` to text to leave it out, or to {remedy}",
+                f"or set `types` to text to keep them as written, or to {remedy}",
             )
         return next(iter(samples), None)
 

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 
 from woodlot.base.arrays import Array, Integers
 from woodlot.schema.cells import DistinctCells, is_text, text_bytes
-from woodlot.schema.columns import Column
+from woodlot.schema.columns import Column, Content
 from woodlot.schema.labels import merge_variants
 from woodlot.schema.options import ColumnType
 from woodlot.schema.tables import Table, json_cell
@@ -32,6 +32,7 @@ _LONG_STRING_BYTES = 48
 _ODD_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 _MAX_VALUE_LENGTH = 200
+_SAMPLE_STRINGS = 500
 
 
 class ValueCount(BaseModel):
@@ -54,6 +55,11 @@ class ColumnProfile(BaseModel):
         None,
         description="Of 3 to 20 different whole numbers: whether as a target they are taken for "
         "counts or amounts, not for classes.",
+    )
+    content: Content | None = Field(
+        None,
+        description="Of strings. `free_text` gets text features, `names` get those and a category, "
+        "and `identifiers` are left out of training.",
     )
 
     @property
@@ -114,6 +120,8 @@ class ColumnStatistics:
         """The lowest and highest distinct values, in order. Dates and times are integers here."""
         self.extreme_counts: Integers = np.zeros(0, np.int64)
         self._distinct = _DistinctCounter(scratch)
+        self._sample: list[tuple[int, str]] = []
+        """The strings with the lowest hashes, each after its hash."""
 
     def add(self, values: pa.ChunkedArray, counts: Integers | None = None) -> None:
         """Add a chunk. `counts` gives the rows that each value represents, if not one."""
@@ -138,6 +146,24 @@ class ColumnStatistics:
             return len(self.strings.values)
         return self._distinct.count()
 
+    @cached_property
+    def sample(self) -> list[str]:
+        """Some distinct strings, whatever the order of rows. Read it after the last chunk."""
+        if self.strings is not None and self.has_all_strings:
+            for chunk in filter(len, self.strings.values.chunks):
+                self._add_to_sample(chunk, _prefix_hashes(chunk))
+        return [text for _, text in self._sample]
+
+    def _add_to_sample(self, strings: pa.Array, hashes: Array) -> None:
+        is_full = len(self._sample) == _SAMPLE_STRINGS
+        highest = (
+            np.uint64(self._sample[-1][0]) if is_full else np.unique(hashes)[:_SAMPLE_STRINGS][-1]
+        )
+        rows = np.flatnonzero(hashes <= highest)
+        texts = map(_ends_of, strings.take(rows).to_pylist())
+        found = zip(hashes[rows].tolist(), texts, strict=True)
+        self._sample = sorted({*self._sample, *found})[:_SAMPLE_STRINGS]
+
     def _add_strings(self, values: pa.ChunkedArray, counts: Integers | None) -> None:
         strings = self.strings or DistinctCells.of(values[:0])
         is_full = (
@@ -156,8 +182,15 @@ class ColumnStatistics:
         self.strings = strings.merged_with(values, counts)
 
     def _add_hashes(self, values: pa.ChunkedArray) -> None:
-        hashes = np.concatenate([_hashes(chunk) for chunk in values.chunks if len(chunk)])
-        self._distinct.add(_distinct(np.sort(hashes)))
+        by_chunk = []
+        for chunk in filter(len, values.chunks):
+            hashes = _prefix_hashes(chunk)
+            self._add_to_sample(chunk, hashes)
+            if (is_long := pc.binary_length(chunk).to_numpy() > _LONG_STRING_BYTES).any():
+                long = chunk.filter(is_long).to_numpy(zero_copy_only=False)
+                hashes[is_long] = np.fromiter(map(hash, long), np.int64).view(np.uint64)
+            by_chunk.append(hashes)
+        self._distinct.add(_distinct(np.sort(np.concatenate(by_chunk))))
 
     def _add_ordered(self, values: pa.ChunkedArray, counts: Integers | None) -> None:
         if pa.types.is_temporal(values.type):
@@ -187,6 +220,7 @@ def profile_of(column: Column, kind: pa.DataType, found: ColumnStatistics) -> Co
     profile = ColumnProfile(
         name=column.name, type=column.type, missing=found.n_missing, distinct=found.n_distinct
     )
+    profile.content = column.content
     if found.strings is not None and column.type != "text":
         merged = merge_variants(found.strings.values, column.case_variants)
         strings = DistinctCells.of(merged, found.strings.counts)
@@ -264,8 +298,14 @@ def _distinct(ordered: Array) -> Array:
     return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
 
 
-def _hashes(strings: pa.Array) -> Array:
-    """A 64-bit hash of each string. NumPy hashes the short ones, which releases the GIL."""
+def _ends_of(text: str) -> str:
+    """A long text without its middle."""
+    half = _MAX_VALUE_LENGTH // 2
+    return text if len(text) <= _MAX_VALUE_LENGTH else f"{text[:half]} {text[-half:]}"
+
+
+def _prefix_hashes(strings: pa.Array) -> Array:
+    """A 64-bit hash of each string's length and first bytes, by NumPy, which releases the GIL."""
     text, offsets = text_bytes(strings)
     lengths, padded = np.diff(offsets), np.concatenate([text, np.zeros(8, np.int8)])
     eight_bytes = np.ndarray(len(text) + 1, "<u8", padded, strides=(1,))
@@ -276,9 +316,6 @@ def _hashes(strings: pa.Array) -> Array:
         mixed ^= hashes * _ODD_MIXER
         mixed = (mixed ^ (mixed >> 32)) * _ODD_MIXER
         hashes = np.where(n_bytes > 0, mixed ^ (mixed >> 29), hashes)
-    if (is_long := lengths > _LONG_STRING_BYTES).any():
-        long = strings.filter(is_long).to_numpy(zero_copy_only=False)
-        hashes[is_long] = np.fromiter(map(hash, long), np.int64).view(np.uint64)
     return hashes
 
 

@@ -14,7 +14,8 @@ from woodlot.base.arrays import Integers
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot.base.warnings import WarningItem
 from woodlot.schema.cells import python_cells, quote, quote_some
-from woodlot.schema.columns import Column
+from woodlot.schema.columns import Column, Content
+from woodlot.schema.counters import without_counters
 from woodlot.schema.labels import merge_variants
 from woodlot.schema.options import Reading, ReadOptions
 
@@ -69,14 +70,26 @@ class Table:
             [warning for warning in self.warnings if warning.get("column") in concerned],
         )
 
+    def with_contents(self, contents: Mapping[str, Content]) -> "Table":
+        """The table with another `content` for some of its columns."""
+        columns = [
+            c.model_copy(update={"content": contents[c.name]}) if c.name in contents else c
+            for c in self.columns
+        ]
+        return Table(self.data, columns, self.warnings)
+
     def with_case_merged(self) -> "Table":
-        """The table with each category in its commonest spelling, as training sees it."""
-        data = self.data
+        """The table as training sees it: each category in one spelling, and no counter in text."""
+        data, columns = self.data, list(self.columns)
         for index, column in enumerate(self.columns):
+            if column.counter is not None:
+                texts = without_counters(data[column.name], column.counter)
+                data = data.set_column(index, column.name, texts)
+                columns[index] = column.model_copy(update={"counter": None})
             if column.case_variants:
                 merged = merge_variants(data[column.name], column.case_variants)
                 data = data.set_column(index, column.name, merged)
-        return Table(data, self.columns, self.warnings)
+        return Table(data, columns, self.warnings)
 
     def with_data(self, data: pa.Table) -> "Table":
         """The same columns and warnings, with other rows."""

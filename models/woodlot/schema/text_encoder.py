@@ -13,6 +13,7 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.warnings import WarningItem
 from woodlot.schema.columns import Column
+from woodlot.schema.counters import without_counter, without_counters
 from woodlot.schema.encoders import CategoryEncoder, Feature, ModelColumn, StatefulEncoder
 from woodlot.text.corpus import Texts
 from woodlot.text.fitting import count_scores, fit_text
@@ -80,7 +81,7 @@ class TextEncoder(StatefulEncoder):
         state.check(self._n_learnt)
 
     def prepare(self, values: pa.ChunkedArray) -> TextCells:
-        texts = Texts.of(values)
+        texts = Texts.of(without_counters(values, self.column.counter))
         fixed = np.full((len(texts.corpus.lengths) + 1, self._n_fixed), np.nan)
         fixed[:-1, -1] = texts.corpus.lengths
         if self._category:
@@ -111,7 +112,7 @@ class TextEncoder(StatefulEncoder):
     def encode_cells(self, cells: list[Any], first_row: int) -> tuple[Floats, list[WarningItem]]:
         if self.column.state is None or len(cells) > _MAX_CELLS_WITHOUT_ARROW:
             return super().encode_cells(cells, first_row)
-        texts = list(map(self.parser, cells))
+        texts = list(map(self._text_of, cells))
         features = np.empty((len(texts), self._n_fixed + self._n_learnt))
         ngrams = hash_strings([text or "" for text in texts])[0]
         features[:, self._n_fixed :] = self.column.state.features_of(ngrams)
@@ -123,6 +124,9 @@ class TextEncoder(StatefulEncoder):
             if self._category:
                 features[row, 0] = self._category.encode_cell(text)
         return features, self._missing_warnings(texts.count(None))
+
+    def _text_of(self, cell: Any) -> str | None:
+        return without_counter(self.parser(cell), self.column.counter)
 
     def inverse_transform(self, features: Floats) -> pa.ChunkedArray:
         if self._category:
@@ -139,5 +143,5 @@ class TextEncoder(StatefulEncoder):
 
         The columns in `linear_features` sum to the cell's features, and the others are zero.
         """
-        words, parts = word_parts(self.column.state, self.parser(cell) or "")
+        words, parts = word_parts(self.column.state, self._text_of(cell) or "")
         return words, np.hstack([np.zeros((len(words), self._n_fixed)), parts])

@@ -107,34 +107,34 @@ def check_names(request: TrainingRequest, table: Table) -> None:
 def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], list[WarningItem]]:
     """The feature columns, and those of the table's warnings that apply to this request.
 
-    By default, the features are all columns that have no other role and are not text.
+    By default, the features are all columns that have no other role and are not identifiers.
     """
     if request.features is not None:
         check_required_features(request, request.features)
-        # A text column's warning says that it is left out, which is untrue if it is named here.
-        named = {c.name for c in table.select(request.features).columns if c.type == "text"}
+        # An identifier's warning says that it is left out, which is untrue if it is named here.
+        named = {c.name for c in table.select(request.features).columns if c.is_left_out}
         return request.features, [w for w in table.warnings if w.get("column") not in named]
     taken = {name for names in _columns_by_role(request).values() for name in names}
     free = [column for column in table.columns if column.name not in taken]
     required = required_features(request)
-    features = [column.name for column in free if column.type != "text" or column.name in required]
-    texts = [
-        column.name for column in free if column.type == "text" and column.name not in required
-    ]
+    features = [c.name for c in free if not c.is_left_out or c.name in required]
+    left_out = [c.name for c in free if c.is_left_out and c.name not in required]
     check_required_features(request, features)
     if not features:
         remedy = "add a column, or ignore fewer"
-        if texts:
-            remedy = f"identifiers and free text, such as {texts[0]!r}, must be named in 'features'"
+        if left_out:
+            remedy = f"identifiers, such as {left_out[0]!r}, must be named in 'features'"
         raise InputError("no_features", f"no column is left to learn from; {remedy}")
-    # Type inference warns of each text column that it detects, but not of one set in `types`.
+    # Type inference warns of each identifier that it detects, but not of one set in `types`.
     warned = {warning.get("column") for warning in table.warnings}
-    reason = "is text and was left out; name it in 'features' to use it"
+    reason = (
+        "is text without words to learn from, and was left out; name it in 'features' to use it"
+    )
     untrue = {("identifier", name) for name in required}
     kept = [each for each in table.warnings if (each["code"], each.get("column")) not in untrue]
     return features, kept + [
         warn("text_column", f"column {name!r} {reason}", name)
-        for name in texts
+        for name in left_out
         if name not in warned
     ]
 

@@ -25,6 +25,7 @@ from woodlot.model.trained import TrainedModel
 from woodlot.objectives import default_objective
 from woodlot.predictor import BLOCK_CELLS
 from woodlot.runtime.threads import spans
+from woodlot.training.pipeline import with_encoded
 from woodlot.training.plan import TrainingPlan
 from woodlot.transforms.conformal import (
     MAX_ROWS,
@@ -69,6 +70,7 @@ def with_intervals(
     columns = np.sort(np.argsort(-importances, kind="stable")[:_MAX_FEATURES])
     features, is_late = None, context.out_of_time
     if sample.can_adapt and not is_late:
+        data = _with_text_scores(plan, model, data, context)
         started = time.monotonic()
         values = np.vstack(list(_read(data.features, rows[sample.entries], columns)))
         # The report's bounds need the table to be read once more.
@@ -105,6 +107,15 @@ def calibrate_without_features(scores: HeldOutScores) -> Conformal:
     """For a model of release 0.1.0, whose stored scores may be all that is left of its rows."""
     sample, non_negative = _Sample.of(scores, None, seed=0), bool(scores.actual.min() >= 0)
     return sample.calibrate(None, FitContext(), non_negative=non_negative)[0]
+
+
+def _with_text_scores(
+    plan: TrainingPlan, model: TrainedModel, held_out: TrainingSet, context: FitContext
+) -> TrainingSet:
+    """Text is scored as in a new row. The served encoder has seen each training row's target."""
+    if plan.validation_rows is None:
+        return with_encoded(plan.schema, held_out, replace(context, on_progress=None))
+    return replace(held_out, features=model.schema.transform(held_out.features))
 
 
 def _read(features: FeatureMatrix, rows: Integers, columns: Integers) -> Iterator[Floats]:

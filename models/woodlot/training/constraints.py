@@ -17,7 +17,7 @@ _SIGNS = {"increasing": 1, "decreasing": -1}
 
 
 def required_features(request: TrainingRequest) -> set[str]:
-    """The columns that stay features even if they look like keys or free text."""
+    """The columns that stay features even if they look like keys."""
     return {*request.monotone, *request.orders}
 
 

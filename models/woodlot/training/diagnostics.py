@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from woodlot.base.arrays import Array, Integers, distinct_positions
-from woodlot.base.data import TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.warnings import WarningItem, warn
 from woodlot.schema import Schema
 from woodlot.schema.cells import quote_some
@@ -21,7 +21,9 @@ _CLASSIFICATION_LEAK, _REGRESSION_LEAK = 0.85, 0.98
 _MANY_VALUES = 50
 
 
-def warn_of_target_leaks(data: TrainingSet, schema: Schema) -> list[WarningItem]:
+def warn_of_target_leaks(
+    data: TrainingSet, schema: Schema, fitted: FeatureMatrix | None = None
+) -> list[WarningItem]:
     """Warn of target leakage: each column that almost determines the target by itself.
 
     With the rows sorted by a column, the mean squared difference of adjacent targets is twice the
@@ -29,6 +31,7 @@ def warn_of_target_leaks(data: TrainingSet, schema: Schema) -> list[WarningItem]
     overfit a column with many distinct values.
 
     With an exposure, a column may give away the rate, or what the exposure leaves of the total.
+    Text is judged by its out-of-fold scores, which are among the `fitted` features.
     """
     rows = _sample(data)
     targets = data.targets[rows] if data.n_classes else rankdata(data.targets[rows])
@@ -52,14 +55,13 @@ def warn_of_target_leaks(data: TrainingSet, schema: Schema) -> list[WarningItem]
         clusters = data.groups[rows]
     cutoff = _CLASSIFICATION_LEAK if data.n_classes else _REGRESSION_LEAK
     warnings = []
-    for column, feature in _first_features(schema):
-        cells = values[:, feature]
-        order = np.argsort(cells)
-        if np.count_nonzero(np.diff(cells[order]) > 0) >= _MANY_VALUES:
-            is_copy = (clusters[order[1:]] == clusters[order[:-1]]) & ~np.isnan(cells[order[1:]])
-            order = order[np.append(True, ~is_copy)]
-        by_value = explained_by(order)
-        by_missing = explained_by(np.argsort(~np.isnan(cells), kind="stable"))
+    if fitted is not None and schema.is_stateful:
+        values = fitted.values[rows]
+    for column, features in _telling_features(schema):
+        by_value = max(
+            explained_by(_sorted_without_copies(values[:, f], clusters)) for f in features
+        )
+        by_missing = explained_by(np.argsort(~np.isnan(values[:, features[0]]), kind="stable"))
         if (explained := max(by_value, by_missing)) >= cutoff:
             cause = "whether column {!r} is empty" if by_missing >= cutoff else "column {!r} alone"
             message = (
@@ -117,10 +119,24 @@ def warn_of_scarce_classes(data: TrainingSet, held_out: Integers) -> list[Warnin
     return [warn("few_positives", message)]
 
 
-def _first_features(schema: Schema) -> list[tuple[ModelColumn, int]]:
-    """Each input column with the index of its first feature, so without a date's calendar parts."""
-    firsts = np.unique(schema.feature_columns, return_index=True)[1]
-    return list(zip(schema.columns, firsts.tolist(), strict=True))
+def _telling_features(schema: Schema) -> list[tuple[ModelColumn, range]]:
+    """Each column with its features, apart from a date's calendar parts and a text's components."""
+    _, firsts, counts = np.unique(schema.feature_columns, return_index=True, return_counts=True)
+    return [
+        (
+            column,
+            range(first, first + (count - column.n_components if column.type == "text" else 1)),
+        )
+        for column, first, count in zip(schema.columns, firsts, counts, strict=True)
+    ]
+
+
+def _sorted_without_copies(cells: Array, clusters: Integers) -> Integers:
+    order = np.argsort(cells)
+    if np.count_nonzero(np.diff(cells[order]) > 0) >= _MANY_VALUES:
+        is_copy = (clusters[order[1:]] == clusters[order[:-1]]) & ~np.isnan(cells[order[1:]])
+        order = order[np.append(True, ~is_copy)]
+    return order
 
 
 def _sample(data: TrainingSet) -> Integers:

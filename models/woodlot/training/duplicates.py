@@ -2,6 +2,9 @@
 
 Rows are compared by a 64-bit hash. In a table of a few low-cardinality columns, distinct cases
 often have equal features, so each test first asks whether there are more matches than chance gives.
+
+The features are those of an unfitted schema, in which text is a checksum. A fitted one may give
+different texts the same scores.
 """
 
 import numpy as np
@@ -62,7 +65,7 @@ def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Intege
     is_duplicate = occurs_in_training(data.features.values)
     if np.count_nonzero(is_duplicate) < _MIN_DUPLICATES:
         return [0.0] * max(1, data.n_classes)
-    by_chance = occurs_in_training(np.random.default_rng(0).permuted(data.features.values, axis=0))
+    by_chance = occurs_in_training(_shuffled_columns(data.features))
     classes = data.targets[held_out] if data.n_classes else np.zeros(len(held_out), np.int64)
     sizes, observed, expected = (
         np.bincount(classes, mask, max(1, data.n_classes))
@@ -72,6 +75,15 @@ def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Intege
     is_real = observed >= np.maximum(needed, _MIN_DUPLICATES)
     fractions: list[float] = np.where(is_real, observed / sizes.clip(1), 0.0).tolist()
     return fractions
+
+
+def _shuffled_columns(features: FeatureMatrix) -> Array:
+    """Each feature in its own random order, except that those of one text stay together."""
+    random = np.random.default_rng(0)
+    shuffled: Array = random.permuted(features.values, axis=0)
+    for span in features.text_spans:
+        shuffled[:, span] = random.permutation(features.values[:, span])
+    return shuffled
 
 
 def find_new_rows(

@@ -31,7 +31,8 @@ class _Encoded(NamedTuple):
         reader = schema.exposure_reader
         exposures, exposure_warnings = reader.read_unchecked(source) if reader else (None, [])
         warnings += exposure_warnings
-        return cls(features, target.encode(source), hash_rows(features), exposures, warnings)
+        hashes = hash_rows(schema.unfitted.transform(features))
+        return cls(features, target.encode(source), hashes, exposures, warnings)
 
 
 @dataclass(frozen=True)

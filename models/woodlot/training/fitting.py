@@ -107,7 +107,7 @@ def fit_model(
     return FittedModel(
         pipeline=pipeline,
         schema=fit.schema,
-        training_hashes=hashes_to_store(fit.schema.transform(data.features)),
+        training_hashes=hashes_to_store(data.features),
         predictor=fit.predictor,
         decision=decision,
         comparison=comparison,
@@ -161,7 +161,7 @@ def fit_out_of_bag(plan: TrainingPlan, context: FitContext) -> tuple[FittedModel
         part = decision_from(others).predict(RawOutputs(0, 0, rows, values[rows]))
         outputs[rows], predicted[rows] = part.outputs, part.predicted
     predictions = FoldPredictions(0, 0, scored, outputs[scored], predicted[scored])
-    hashes, decision = hashes_to_store(schema.transform(data.features)), decision_from(scored)
+    hashes, decision = hashes_to_store(data.features), decision_from(scored)
     return FittedModel(
         pipeline, schema, hashes, predictor, decision, n_members=n_members
     ), predictions

@@ -38,7 +38,7 @@ from woodlot.training.diagnostics import (
 )
 from woodlot.training.fitting import EarlierFit, FittedModel, fit_model
 from woodlot.training.learning_curve import learning_curve
-from woodlot.training.pipeline import Pipeline
+from woodlot.training.pipeline import Pipeline, with_encoded
 from woodlot.training.plan import TrainingPlan
 from woodlot.training.validation import (
     Fold,
@@ -129,12 +129,15 @@ class FoldResults:
         )
         self.permutations.append(importances)
 
-    def data_warnings(self) -> list[WarningItem]:
+    def data_warnings(self, context: FitContext) -> list[WarningItem]:
         """Warnings that the metrics may be misleading."""
         data, schema = self.plan.data, self.plan.schema
+        encoded = data
+        if self.plan.request.refit or time.monotonic() < self.end:  # A refit has done the work.
+            encoded = with_encoded(schema, data, dataclasses.replace(context, on_progress=None))
         rows = np.concatenate([part.rows for part in self.predictions])
         return [
-            *warn_of_target_leaks(data, schema),
+            *warn_of_target_leaks(data, schema, encoded.features),
             *self._duplicate_warnings(),
             *warn_of_scarce_classes(self._evaluation_data, rows),
         ]

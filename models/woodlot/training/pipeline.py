@@ -14,8 +14,9 @@ import numpy as np
 
 from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
-from woodlot.base.data import TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
+from woodlot.base.warnings import WarningItem
 from woodlot.estimator import fit_encoders
 from woodlot.learners.base import Learner
 from woodlot.learners.boosting.tuning import Tuning, refit
@@ -162,17 +163,42 @@ class Pipeline:
 
     def prior_shift(self, data: TrainingSet, context: FitContext) -> Floats:
         """The factor by which resampling and the learner together overstate each class."""
-        resampled = data if self.resampler is None else self.resampler._resample(data, context)
+        resampled = data
+        if self.resampler is not None:
+            resampled = self.resampler._resample(with_encoded(self.schema, data, context), context)
         totals = data.class_totals()
         growth = resampled.class_totals() / np.where(totals > 0, totals, 1.0)
         return growth * self.learner._prior_shift(resampled)
 
 
+def with_encoded(schema: Schema, data: TrainingSet, context: FitContext) -> TrainingSet:
+    """The rows with the features that a pipeline trains on, in which text is scored out of fold."""
+    if not schema.is_stateful:
+        return data
+    features = _fitted_encoders(schema, data.as_rates().with_mean_weight_one(), context)[1]
+    return dataclasses.replace(data, features=features)
+
+
+def _fitted_encoders(
+    schema: Schema, data: TrainingSet, context: FitContext
+) -> tuple[Schema, FeatureMatrix]:
+    """The encoders are fitted once for each set of rows, however many steps need them."""
+
+    def fit() -> tuple[Schema, FeatureMatrix, list[WarningItem]]:
+        own = dataclasses.replace(context, warnings=[])
+        fitted, encoded = fit_encoders(schema, data, own)
+        return fitted, encoded.features, own.warnings
+
+    fitted, features, warnings = data.features.cached("encoders", fit)
+    context.warnings.extend(warnings)
+    return fitted, features
+
+
 def _fit_encoders(
     schema: Schema, data: TrainingSet, context: FitContext
 ) -> tuple[TrainingSet, Callable[[PipelineFit], PipelineFit]]:
-    fitted, data = fit_encoders(schema, data, context)
-    return data, lambda fit: fit._replace(schema=fitted)
+    fitted, features = _fitted_encoders(schema, data, context)
+    return dataclasses.replace(data, features=features), lambda fit: fit._replace(schema=fitted)
 
 
 def _fit_pca(

@@ -1,21 +1,24 @@
 """Chooses where a stored table is trained on: in memory, from disk or on a cluster.
 
-The model is the same in each place. The byte counts below were measured as the growth of a job's
-resident memory. A request is rejected only if its lower bound exceeds the limit. If a job then
-turns out to need more, its worker stops it.
+The model is the same in each place, except that text is learnt only in memory. The byte counts
+below were measured as the growth of a job's resident memory. A request is rejected only if its
+lower bound exceeds the limit. If a job then turns out to need more, its worker stops it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import MEGABYTE, Limits
 from woodlot.base.streams import count_chunks
+from woodlot.base.warnings import warn
+from woodlot.io import StoredTable
 from woodlot.learners.boosting.second_order import BINNING_SAMPLE_ROWS
 from woodlot.learners.boosting.tuning import MAX_HOLDOUT_ROWS
 from woodlot.resampling import Resampler
 from woodlot.runtime.hosts import Hosts, ThisMachine
 from woodlot.schema import Table
+from woodlot.schema.columns import Content
 from woodlot.training.candidates import list_candidates
 from woodlot.training.catalogue import ALGORITHMS
 from woodlot.training.checks import choose_features
@@ -28,11 +31,16 @@ from woodlot.trees.binning import FEATURES_PER_SAMPLING_PASS
 _LIBRARY_BYTES = 400 * MEGABYTE
 _MIN_CELL_BYTES, _TYPICAL_CELL_BYTES = 16, 24
 _TYPICAL_ROW_BYTES = 150
+_TEXT_CELL_BYTES, _TEXT_COPIES = 200, 4
 _THREAD_BYTES = 50 * MEGABYTE
 _STREAMED_ROW_BYTES = 12
 _ADDED_ROW_BYTES = 32
 _BOOTSTRAP_DRAW_BYTES = 16
 _STREAMING_ALGORITHMS = [name for name, entry in ALGORITHMS.items() if entry.classifier._can_stream]
+_TEXT_NEEDS_MEMORY = (
+    "text is learnt only in memory, and this table is so large that it trains from disk or on the "
+    "cluster; send fewer rows, or raise WOODLOT_JOB_MEMORY_MB"
+)
 
 
 @dataclass(frozen=True)
@@ -44,22 +52,49 @@ class Resources:
 
 
 def choose_hosts(
-    request: TrainingRequest, header: Table, n_rows: int, resources: Resources, limits: Limits
+    request: TrainingRequest, stored: StoredTable, resources: Resources, limits: Limits
 ) -> Hosts | None:
     """The hosts that will stream the table, or None to load it into memory."""
+    header, n_rows = stored.header, stored.n_rows
+    features = choose_features(request, header)[0]
     # Half of a cell's cost is in the table (all columns), and half in the matrix (features only).
-    n_cells = n_rows * (len(choose_features(request, header)[0]) + len(header.columns)) // 2
+    n_cells = n_rows * (len(features) + len(header.columns)) // 2
     obstacle = _obstacle_to_streaming(request, limits)
     if obstacle is None:
         typical = _LIBRARY_BYTES + _TYPICAL_CELL_BYTES * n_cells + _TYPICAL_ROW_BYTES * n_rows
+        texts = _text_columns(request, header)
+        typical += _TEXT_CELL_BYTES * n_rows * len(texts) + _TEXT_COPIES * stored.count_bytes(texts)
         fits = typical <= limits.job_memory_mb * MEGABYTE
-        return resources.cluster or (None if fits else resources.machine)
+        if fits and (texts or resources.cluster is None):
+            return None
+        return resources.cluster or resources.machine
     remedy = (
         f"use the algorithm {' or '.join(map(repr, _STREAMING_ALGORITHMS))}, which can train from "
         "disk, with 'class_weight' in place of a resampler; or send fewer rows or columns"
     )
     check_loading_fits(n_cells, limits, obstacle, remedy)
     return None
+
+
+def without_text(request: TrainingRequest, header: Table) -> Table:
+    """The header of a table that is streamed. Its text becomes categories, or is left out."""
+    contents: dict[str, Content] = {}
+    warnings, named = list(header.warnings), request.features or ()
+    for name in _text_columns(request, header):
+        is_left_out = header.column(name).type == "text" and name not in named
+        contents[name] = "identifiers" if is_left_out else "categories"
+        fate = "is left out" if is_left_out else "is only a category"
+        message = f"column {name!r} {fate}, because {_TEXT_NEEDS_MEMORY}"
+        warnings.append(warn("text_column", message, name))
+    if all(contents.get(name) == "identifiers" for name in choose_features(request, header)[0]):
+        message = f"no column is left to learn from, because {_TEXT_NEEDS_MEMORY}"
+        raise InputError("no_features", message)
+    return replace(header.with_contents(contents), warnings=warnings)
+
+
+def _text_columns(request: TrainingRequest, header: Table) -> list[str]:
+    columns = header.select(choose_features(request, header)[0]).columns
+    return [c.name for c in columns if c.holds_words and c.name not in request.orders]
 
 
 def check_job_memory(

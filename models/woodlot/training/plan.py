@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from woodlot.base.arrays import Integers
 from woodlot.base.context import FitContext
-from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
 from woodlot.base.warnings import WarningItem, warn
@@ -38,7 +39,7 @@ from woodlot.training.leakage import (
 )
 from woodlot.training.objectives import check_targets
 from woodlot.training.pipeline import Pipeline
-from woodlot.training.placement import Resources, check_job_memory, choose_hosts
+from woodlot.training.placement import Resources, check_job_memory, choose_hosts, without_text
 from woodlot.training.request import Candidate, TrainingRequest
 from woodlot.training.rows import Exposures, LabelledRows, input_columns, read_groups, read_times
 from woodlot.training.sources import LoadedTable, StreamedTable, TableSource
@@ -109,7 +110,10 @@ def check_training(
     `distinct_counts` come from the dataset's profile, and show which columns may be keys.
     """
     check_names(request, stored.header)
-    hosts = choose_hosts(request, stored.header, stored.n_rows, resources, limits)
+    stored = stored.with_content()
+    hosts = choose_hosts(request, stored, resources, limits)
+    if hosts is not None:
+        stored = stored.with_header(without_text(request, stored.header))
     table = StreamedTable(stored, resources.machine).with_orders(request.orders)
     target, features, rows, warnings = _read_labels(request, table, limits)
 
@@ -118,8 +122,8 @@ def check_training(
     choice = choose_validation(request, sample, features, probe=None)
 
     if request.orders:  # Finds the values that an order omits.
-        table.encode(list(request.orders), rows.positions)
-    schema = Schema.of_table(table.header, choice.features).for_classes(rows.data.n_classes)
+        table.schema(list(request.orders), rows.positions)
+    schema = Schema.of_header(table.header, choice.features).for_classes(rows.data.n_classes)
     schema = _with_exposure(schema, request, table)
     rows = rows.with_features(schema, schema.encode_rows([])[0].placeholder(rows.data.n_rows))
     rows, validation, size_warnings = _prepare_validation(request, choice, table, rows)
@@ -128,10 +132,11 @@ def check_training(
     validation_rows = None
     if isinstance(validation, DatasetValidation):
         # The overlap between the tables depends on the features, which are streamed and hashed.
-        schema, streamed = table.encode(choice.features, rows.positions, rows.data.n_classes)
+        schema = table.schema(choice.features, rows.positions).for_classes(rows.data.n_classes)
+        hashes = table.hashes(schema, rows.positions)
         schema = _with_exposure(schema, request, table)
         validation_rows, dataset_warnings = _read_validation_dataset(
-            request, find_dataset, schema, target, streamed
+            request, find_dataset, schema, target, hashes
         )
         warnings += dataset_warnings
 
@@ -149,7 +154,8 @@ def plan_stored(
 ) -> TrainingPlan:
     """Plan to train on a stored table: in memory if it fits, else from disk or on the cluster."""
     started = time.monotonic()
-    hosts = choose_hosts(request, stored.header, stored.n_rows, resources, limits)
+    stored = stored.with_content()
+    hosts = choose_hosts(request, stored, resources, limits)
     table = stored.read() if hosts is None else StreamedTable(stored, hosts)
     n_threads = resources.machine.resources.n_threads
     plan = plan_training(request, table, find_dataset, limits, n_threads=n_threads, started=started)
@@ -176,6 +182,8 @@ def plan_training(
     started = time.monotonic() if started is None else started
     source = LoadedTable(table) if isinstance(table, Table) else table
     check_names(request, source.header)
+    if isinstance(source, StreamedTable):
+        source = source.with_header(without_text(request, source.header))
     source = source.with_orders(request.orders)
     target, features, rows, warnings = _read_labels(request, source, limits)
 
@@ -185,6 +193,7 @@ def plan_training(
     sampled_all_rows = sample.has_all_rows
     del sample  # Frees memory for the features.
 
+    source = source.with_header(source.header.with_contents(choice.contents))
     schema, matrix = source.encode(choice.features, rows.positions, rows.data.n_classes)
     schema = _with_exposure(schema, request, source)
     rows = rows.with_features(schema, matrix).with_slices(source.select, request.slices)
@@ -199,7 +208,7 @@ def plan_training(
     validation_rows = None
     if isinstance(validation, DatasetValidation):
         validation_rows, dataset_warnings = _read_validation_dataset(
-            request, find_dataset, schema, target, matrix
+            request, find_dataset, schema, target, hash_rows(matrix)
         )
         warnings += dataset_warnings
 
@@ -306,7 +315,7 @@ def _read_validation_dataset(
     find_dataset: FindDataset | None,
     schema: Schema,
     target: Target,
-    training_features: FeatureMatrix,
+    training_hashes: Integers,
 ) -> tuple[LabelledRows, list[WarningItem]]:
     """The rows of `validation.dataset_id` that are not also training rows."""
     assert isinstance(request.validation, DatasetValidation)
@@ -317,7 +326,7 @@ def _read_validation_dataset(
             table, schema, target, columns=columns, group_column=None, slices=request.slices
         )
         check_targets(request.objective, rows, target.name)
-    new_rows, overlap = find_new_rows(hashes, hash_rows(training_features))
+    new_rows, overlap = find_new_rows(hashes, training_hashes)
     if not len(new_rows):
         message = "every row of 'validation.dataset_id' is in the training table; name another one"
         raise InputError("invalid_validation", message)

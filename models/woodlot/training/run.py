@@ -38,6 +38,7 @@ from woodlot.training.objectives import (
     settle_objectives,
     warn_of_impossible_rates,
 )
+from woodlot.training.pipeline import with_encoded
 from woodlot.training.plan import MIN_SECONDS, TrainingPlan
 from woodlot.training.validation import (
     DatasetValidation,
@@ -47,6 +48,7 @@ from woodlot.training.validation import (
 
 _TIME_FOR_OBJECTIVES = 10
 """Trials of objectives get one in this many parts of the time and of the progress."""
+_TIME_FOR_ENCODERS = 4
 _TIME_FOR_EFFECTS = 0.05
 """Partial dependence gets this fraction of the time limit, even if the fits left none."""
 _TIME_FOR_INTERVALS = 0.04
@@ -101,7 +103,7 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
         end = max(results.end, time.monotonic() + reserved * seconds)
         model, scores = with_intervals(plan, model, scores, context.with_deadlines(end, end))
     model = dataclasses.replace(model, dependence=_dependence(plan, model, results.end, context))
-    warnings = [*plan.warnings, *results.data_warnings(), *context.warnings]
+    warnings = [*plan.warnings, *results.data_warnings(context), *context.warnings]
     warnings += _result_warnings(plan, served, scores)
     return TrainingResult(model, scores, unique_warnings(warnings))
 
@@ -111,7 +113,10 @@ def _with_objectives(plan: TrainingPlan, context: FitContext) -> tuple[TrainingP
     n_parts, request = _TIME_FOR_OBJECTIVES, plan.request
     step = context.step(0, n_parts, "choosing the objective")
     step.report_progress(0)
-    pipelines = settle_objectives(plan.pipelines, plan.data, step)
+    # The fit on all rows reuses these encoders, so they get more time than the trials.
+    encoding = dataclasses.replace(context.step(0, _TIME_FOR_ENCODERS), on_progress=None)
+    data = with_encoded(plan.schema, plan.data, encoding)
+    pipelines = settle_objectives(plan.pipelines, data, step)
     resolved: dict[str, Any] = {}
     if request.compares:
         resolved["metric"] = request.metric or ranking_metric(pipelines, plan.data)

@@ -51,9 +51,17 @@ class Trial:
 
 
 def cross_predict(
-    pipeline: Pipeline, data: TrainingSet, folds: Sequence[Fold], context: FitContext, end: float
+    pipeline: Pipeline,
+    data: TrainingSet,
+    folds: Sequence[Fold],
+    context: FitContext,
+    end: float,
+    kept: dict[int, TrainingSet] | None = None,
 ) -> tuple[list[RawOutputs], PipelineFit]:
-    """Each fold's held-out outputs, and the last fit. No further fold is started after `end`."""
+    """Each fold's held-out outputs, and the last fit. No further fold is started after `end`.
+
+    Each fold's training rows are left in `kept`, so that later calls reuse their fitted encoders.
+    """
     outputs: list[RawOutputs] = []
     for index, fold in enumerate(folds):
         if outputs and time.monotonic() >= end:
@@ -61,7 +69,10 @@ def cross_predict(
         # The final fit repeats these fits' warnings, so only time-limit warnings are kept.
         step = replace(context.step(index, len(folds)), warnings=[])
         step.report_progress(0)
-        fit = pipeline.fit(data.take(fold.training_rows), step)
+        training = (kept or {}).get(index) or data.take(fold.training_rows)
+        if kept is not None and pipeline.schema.is_stateful:
+            kept[index] = training
+        fit = pipeline.fit(training, step)
         held_out = fit.schema.transform(data.features.take(fold.held_out_rows))
         values = fit.predictor.predict(held_out.values, context.n_threads)
         outputs.append(RawOutputs(fold.repeat, fold.number, fold.held_out_rows, values))
@@ -143,6 +154,7 @@ class Comparison:
         self, trials: list[Trial], round: int, folds: list[Fold], context: FitContext, end: float
     ) -> None:
         """The trials divide the time equally, but each may run until `end` to finish its folds."""
+        kept: dict[int, TrainingSet] = {}
         for index, trial in enumerate(trials):
             has_result = any(each.outputs for each in self._trials)
             if has_result and (context.out_of_time if index else time.monotonic() >= end):
@@ -151,7 +163,7 @@ class Comparison:
             step, started = context.step(index, len(trials)), time.monotonic()
             try:
                 trial.pipeline.check_data(self._data)
-                outputs, _ = cross_predict(trial.pipeline, self._data, folds, step, end)
+                outputs, _ = cross_predict(trial.pipeline, self._data, folds, step, end, kept)
             except InputError as error:
                 trial.error, trial.outputs, trial.round = error, [], -1
                 continue

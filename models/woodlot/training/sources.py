@@ -1,6 +1,5 @@
 """A `TableSource` reads and encodes the columns of a training table, from memory or from disk."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +17,7 @@ from woodlot.runtime.hosts import Hosts
 from woodlot.runtime.memory import release_unused_memory
 from woodlot.schema import Schema, Table, Target
 from woodlot.schema.orders import with_orders
+from woodlot.training.duplicates import hash_rows
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class LoadedTable:
 
     def with_orders(self, orders: Mapping[str, Sequence[Any]]) -> "LoadedTable":
         return LoadedTable(with_orders(self.table, orders))
+
+    def with_header(self, header: Table) -> "LoadedTable":
+        """The same rows, with other rules or warnings for their columns."""
+        return LoadedTable(header.with_data(self.table.data))
 
     def select(self, names: Sequence[str]) -> Table:
         return self.table.select(names)
@@ -66,9 +70,10 @@ class StreamedTable:
         return self.stored.header
 
     def with_orders(self, orders: Mapping[str, Sequence[Any]]) -> "StreamedTable":
-        stored = copy.copy(self.stored)
-        stored.header = with_orders(stored.header, orders)
-        return replace(self, stored=stored)
+        return self.with_header(with_orders(self.header, orders))
+
+    def with_header(self, header: Table) -> "StreamedTable":
+        return replace(self, stored=self.stored.with_header(header))
 
     def select(self, names: Sequence[str]) -> Table:
         self._free_memory()
@@ -95,13 +100,19 @@ class StreamedTable:
         self, names: Sequence[str], positions: Integers, n_classes: int = 0
     ) -> tuple[Schema, FeatureMatrix]:
         """One pass finds the categories. The features are a `StreamedArray`."""
-        schema = self._schema(names, positions).for_classes(n_classes)
+        schema = self.schema(names, positions).for_classes(n_classes)
         sizes = [rows.stop - rows.start for rows in self.stored.groups]
         read = partial(_encode_row_group, self.stored, schema)
         values = StreamedArray.of(read, sizes, len(schema.feature_names), self.hosts)
         return schema, schema.encode_rows([])[0].with_values(values.subset(positions))
 
-    def _schema(self, names: Sequence[str], positions: Integers) -> Schema:
+    def hashes(self, schema: Schema, positions: Integers) -> Integers:
+        """The `hash_rows` of some rows, including any text, which streamed features lack."""
+        groups = list(range(len(self.stored.groups)))
+        hashes = self.hosts.map(partial(_hash_row_group, self.stored, schema), groups)
+        return np.concatenate(list(hashes))[positions]
+
+    def schema(self, names: Sequence[str], positions: Integers) -> Schema:
         is_kept = np.zeros(self.stored.n_rows, bool)
         is_kept[positions] = True
         masks = list(enumerate(np.packbits(is_kept[rows]) for rows in self.stored.groups))
@@ -129,10 +140,14 @@ def _distinct_strings(
     data = table.data if is_kept.all() else table.data.filter(is_kept)
     return [
         pc.unique(cells)
-        if column.holds_strings or column.order
+        if (column.holds_strings and column.content != "free_text") or column.order
         else pa.nulls(min(1, cells.null_count), cells.type)
         for column, cells in zip(table.columns, data.columns, strict=True)
     ]
+
+
+def _hash_row_group(stored: StoredTable, schema: Schema, group: int) -> Integers:
+    return hash_rows(schema.encode(stored.read(schema.names, group))[0])
 
 
 def _encode_row_group(stored: StoredTable, schema: Schema, group: int) -> Floats:

@@ -52,6 +52,7 @@ class ColumnProfile(Result):
     mean: float | None = None
     commonest: list[Part] | None = None
     is_quantity: bool | None = None
+    content: str | None = None
 
 
 class Dataset(Result):

@@ -27,12 +27,12 @@ _CLAUSE_START = r"(?:^|(?<=; ))"
 _COLUMN_CHOICES: list[_Rule] = [
     (r"name it in `features` or set `types` to use it", "set `types` to category to use it"),
     (
-        r"is text and was left out; name it in 'features'",
-        "is text and was left out; set `types` to category",
+        r"and was left out; name it in 'features'",
+        "and was left out; set `types` to category",
     ),
     (r"name it in 'features' to use it", "tick `features` to use it"),
     (
-        rf"(identifiers and free text, such as {QUOTED}), must be named in 'features'",
+        rf"(identifiers, such as {QUOTED}), must be named in 'features'",
         r"to use \1, set `types` to category",
     ),
     (rf"(a key, such as {QUOTED}), must be named in 'features'", r"to use \1, tick `features`"),

@@ -327,4 +327,6 @@ def _why_unused(warning: str) -> str:
         return "identifies the groups that are held out"
     if "like a key" in warning:
         return "differs in nearly every row, like a key"
+    if "from disk" in warning:
+        return "text in a table too large for memory"
     return "read as an ID or free text"

@@ -15,6 +15,7 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation.splits import holdout
 from woodlot.schema import Table
+from woodlot.schema.columns import Content
 from woodlot.training.constraints import required_features
 from woodlot.training.diagnostics import loadable_rows
 from woodlot.training.duplicates import (
@@ -67,6 +68,8 @@ class ValidationChoice:
     validation: ValidationMethod = field(default_factory=KFoldValidation)
     """For `auto`, the number of folds or the holdout size is chosen later."""
     reason: str = "There are too few rows to show how they are related."
+    contents: dict[str, Content] = field(default_factory=dict)
+    """The names that keep only their text features, because their categories identify groups."""
 
     def without(self, names: list[str], why: str) -> "ValidationChoice":
         """Drop these features, with a warning for each."""
@@ -87,10 +90,11 @@ def choose_validation(
     if isinstance(method, TimeValidation) and method.column is None:
         return _choose_time_column(choice, method, sample)
     if not isinstance(method, AutoValidation):
-        return replace(choice, validation=method, reason="The request asked for this method.")
+        choice = replace(choice, validation=method, reason="The request asked for this method.")
+        return _without_group_categories(choice, sample)
     if probe is None or sample.n_rows < _MIN_ROWS or not np.ptp(sample.targets):
         return choice
-    return _choose_by_leakage(choice, sample, probe, kept)
+    return _without_group_categories(_choose_by_leakage(choice, sample, probe, kept), sample)
 
 
 def columns_to_check(
@@ -134,6 +138,17 @@ def _warn_of_keys(choice: ValidationChoice, keys: list[str]) -> ValidationChoice
         for name in keys
     ]
     return replace(choice, warnings=choice.warnings + warnings)
+
+
+def _without_group_categories(choice: ValidationChoice, sample: TableSample) -> ValidationChoice:
+    """If groups are held out, a name that belongs to one group is always an unseen category."""
+    method = choice.validation
+    if not isinstance(method, GroupValidation) or method.column not in sample.columns:
+        return choice
+    groups = groups_of(sample.columns[method.column])
+    columns = [sample.columns[name] for name in choice.features if name in sample.columns]
+    names = [c for c in columns if c.spec.holds_words and identifies_groups(c, groups)]
+    return replace(choice, contents={column.name: "free_text" for column in names})
 
 
 def _choose_time_column(
@@ -199,6 +214,10 @@ def _choose_by_leakage(
     may_be_identifier = name in rest and name not in kept and sample.columns[name].holds_integers
     if may_be_identifier and not probe.importance(name, proposal.folds, rest).is_significant:
         identifiers = [name, *identifiers]
+    # The words of a name may help to predict unseen groups too.
+    for each in [each for each in identifiers if sample.columns[each].spec.holds_words]:
+        if probe.importance(each, proposal.folds, [*rest, each]).is_significant:
+            identifiers.remove(each)
     if len(identifiers) == len(features):
         return choice
     return choice.without(identifiers, "identifies the groups that are held out")
@@ -232,7 +251,9 @@ def _by_entity(
 ) -> _Proposal:
     groups = groups_of(column)
     nominal = [sample.columns[name] for name in features if is_nominal(sample.columns[name])]
-    identifiers = [other.name for other in nominal if identifies_groups(other, groups)]
+    # Free text is unique to its row, and so to its group. The probe learns from it instead.
+    labels = [other for other in nominal if other.spec.content != "free_text"]
+    identifiers = [other.name for other in labels if identifies_groups(other, groups)]
     folds = ProbeFolds.by_group(sample, groups)
     return _Proposal(GroupValidation(column=column.name), folds, min_ratio, identifiers)
 

@@ -58,7 +58,7 @@ def is_key(column: SampledColumn) -> bool:
     A quantity can also differ in every row, so integers must have a key's name or look like a
     counter.
     """
-    if not (column.holds_integers or column.spec.holds_strings):
+    if column.spec.holds_words or not (column.holds_integers or column.spec.holds_strings):
         return False
     if column.missing_fraction > _MAX_MISSING_KEYS:
         return False
@@ -80,6 +80,7 @@ def is_key(column: SampledColumn) -> bool:
 def may_be_key(column: Column, n_distinct: int, n_rows: int) -> bool:
     """A cheap necessary condition for `is_key`, from a column's profile and the labelled rows."""
     has_key_type = column.holds_strings or (column.type == "number" and column.whole)
+    has_key_type &= not column.holds_words
     return has_key_type and n_distinct >= min(n_rows, MIN_SAMPLE_ROWS) / 2
 
 

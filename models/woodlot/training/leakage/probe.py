@@ -12,8 +12,10 @@ import numpy as np
 from woodlot.base.arrays import Bools, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.estimator import fit_encoders
 from woodlot.evaluation.splits import kfold
 from woodlot.learners.forest import RandomForestClassifier, RandomForestRegressor
+from woodlot.schema import Schema
 from woodlot.training.leakage.sample import TableSample
 from woodlot.training.sources import LoadedTable
 
@@ -133,7 +135,7 @@ class Probe:
     def _predict(self, folds: ProbeFolds, features: list[str]) -> Floats:
         key = (folds.rows.tobytes(), folds.fold_of_row.tobytes(), tuple(features))
         if key not in self._predictions:
-            data = self._training_set(folds.rows, features)
+            schema, data = self._training_set(folds.rows, features)
             predicted = np.empty((data.n_rows, max(1, data.n_classes)))
             # A forest cut short by a deadline would have a higher error, which looks like leakage.
             no_deadline = FitContext(n_threads=self.context.n_threads)
@@ -141,20 +143,32 @@ class Probe:
                 is_held_out = folds.fold_of_row == fold
                 # Holding rows out by weight 0 lets all folds share the binned features.
                 training = replace(data, weights=1.0 - is_held_out)
+                held_out = data.features.take(np.flatnonzero(is_held_out))
+                if schema.is_stateful:
+                    rest = data.take(np.flatnonzero(~is_held_out))
+                    fitted, training = fit_encoders(schema, rest, no_deadline)
+                    held_out = fitted.transform(held_out)
                 forest = _forest(data)._fit_encoded(training, no_deadline)
-                predicted[is_held_out] = forest.predict(data.features.values[is_held_out])
+                predicted[is_held_out] = forest.predict(held_out.values)
             self._predictions[key] = predicted
         return self._predictions[key]
 
-    def _training_set(self, rows: Integers, features: list[str]) -> TrainingSet:
+    def _training_set(self, rows: Integers, features: list[str]) -> tuple[Schema, TrainingSet]:
+        schema = Schema.of_array(1)
         matrix = FeatureMatrix(np.zeros((len(rows), 1)), np.zeros(1, np.int64))
         if features:
-            matrix = LoadedTable(self._sample.table).encode(features, rows)[1]
+            inputs = LoadedTable(self._sample.table).take(features, rows)
+            schema = Schema.of_table(inputs, features).for_classes(self._sample.n_classes)
+            # It is a text's scores that memorise a group or a period. Components only cost time.
+            schema = Schema(
+                columns=[c.model_copy(update={"n_components": 0}) for c in schema.columns]
+            )
+            matrix = schema.encode(inputs)[0]
         # A forest overfits high-cardinality categories, so their codes are treated as numbers.
         counts = np.where(matrix.category_counts > _MAX_CATEGORIES, 0, matrix.category_counts)
         matrix = replace(matrix, category_counts=counts)
         targets, n_classes = self._sample.targets[rows], self._sample.n_classes
-        return TrainingSet(matrix, targets, np.ones(len(rows)), n_classes)
+        return schema, TrainingSet(matrix, targets, np.ones(len(rows)), n_classes)
 
 
 def _forest(data: TrainingSet) -> RandomForestClassifier | RandomForestRegressor:
