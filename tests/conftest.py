@@ -5,6 +5,7 @@ import gc
 import pytest
 
 from tests.api import CLAIMS, CSV, POLICIES, ok, trained
+from tests.explain.reviews import reviews
 from tests.servers import Server
 
 
@@ -40,3 +41,10 @@ def model_id(api, dataset_id):
 @pytest.fixture(scope="session")
 def claims_model(api):
     return trained(api, rows=POLICIES, **CLAIMS)
+
+
+@pytest.fixture(scope="session")
+def reviews_model(api):
+    data = {"rows": reviews(), "target": "returned", "features": ["review", "price"]}
+    fit = {"algorithm": "extreme_boosting", "params": {"n_estimators": 30, "max_depth": 3}}
+    return trained(api, validation={"method": "holdout"}, **data, **fit)

@@ -41,7 +41,7 @@ class Runtime:
 
 
 def _tensor(cells, kind):
-    if kind == "category":
+    if kind in ("category", "text"):
         return np.array([cell or "" for cell in cells], object)
     return np.array([np.nan if cell is None else _AS_NUMBER[kind](cell) for cell in cells])
 

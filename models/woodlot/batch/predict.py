@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
@@ -27,8 +28,9 @@ from woodlot.schema import Column, RawTable, Reading, ReadOptions, Table
 from woodlot.schema.cells import MIXED, cell_texts, is_text
 from woodlot.schema.features import parsed_like_model
 from woodlot.schema.sources import column_type_of, find_columns
-from woodlot.schema.tables import kept_columns, rename_kept_columns
+from woodlot.schema.tables import kept_columns, match_names, rename_kept_columns
 from woodlot.training.validation import RequestPart
+from woodlot.trees.simd import LANES
 
 Coverage = Annotated[
     float | None,
@@ -165,7 +167,7 @@ def _score_blank_row(plan: ScoringPlan) -> dict[str, Any]:
     features, _ = model.schema.encode_rows(rows)
     columns = _predict(plan, features, 1)
     if request.needs_contributions:
-        explained = model.explain(features.values)
+        explained = model.explain(features.values, rows)
         columns |= explained.flat_columns(rows, reasons=request.reasons, explain=request.explain)
     return columns
 
@@ -198,12 +200,14 @@ def _score_and_explain(
         chunks = map(partial(table.read, plan.inputs), range(len(table.groups)))
     for chunk in chunks:
         features, warnings = plan.model.schema.encode(chunk)
-        parts = []
-        for part in _explain_in_parts(plan.model, features.values, context):
+        cells, parts = chunk.cells if isinstance(chunk, RawTable) else chunk.data, []
+        # Only `explain` shows words, which cost several explanations more.
+        texts = plan.model.schema.text_names if request.explain else []
+        of_texts = cells.select(list(match_names(texts, cells.column_names).values()))
+        for part in _explain_in_parts(plan.model, features.values, of_texts, context):
             parts.append(part)
             n_done += len(part.outputs)
             context.report_progress(n_done / table.n_rows)
-        cells = chunk.cells if isinstance(chunk, RawTable) else chunk.data
         explained = ExplainedRows.concatenate(parts).flat_columns(
             cells, reasons=request.reasons, explain=request.explain
         )
@@ -211,13 +215,24 @@ def _score_and_explain(
 
 
 def _explain_in_parts(
-    model: TrainedModel, values: Array, context: FitContext
+    model: TrainedModel, values: Array, texts: pa.Table, context: FitContext
 ) -> Iterator[ExplainedRows]:
     """A chunk can take an hour, so progress and the cluster's tasks go by much smaller parts."""
     n_threads = context.n_threads if context.cluster is None else 1
-    parts = [values[rows] for rows in spans(len(values), n_threads * model.explainer.rows_per_task)]
-    explain = partial(model.explain, n_threads=n_threads)
+    size = model.explainer.rows_per_task // model.explanations_per_row(words=texts.num_columns > 0)
+    # A slice of a table would take all the table's cells with it to the cluster.
+    parts = [
+        (values[rows], texts.take(np.arange(rows.start, rows.stop)) if texts.num_columns else None)
+        for rows in spans(len(values), n_threads * max(LANES, size))
+    ]
+    explain = partial(_explain_part, model, n_threads)
     return map(explain, parts) if context.cluster is None else context.cluster.map(explain, parts)
+
+
+def _explain_part(
+    model: TrainedModel, n_threads: int, part: tuple[Array, pa.Table | None]
+) -> ExplainedRows:
+    return model.explain(*part, n_threads=n_threads)
 
 
 def _with_predictions(kept: Table, model: TrainedModel, results: dict[str, Any]) -> Table:

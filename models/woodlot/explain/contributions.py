@@ -9,7 +9,7 @@ one input column, such as a date's parts, are credited to that column.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import numpy as np
 from pydantic import Field
@@ -56,6 +56,11 @@ SAMPLED_WARNING = warn(
 )
 
 
+class Word(TypedDict):
+    word: str
+    contribution: float
+
+
 @dataclass(frozen=True)
 class Explanation:
     """For one row: `baseline` and the `contributions` add up to `output`."""
@@ -69,6 +74,8 @@ class Explanation:
     """By input column, in descending order of absolute value."""
     output: float
     """The score on `scale`, before any calibration. With an exposure it is about the rate."""
+    words: dict[str, list[Word]] | None = None
+    """For each text column, the `{word, contribution}` that mattered most. None without text."""
 
     @property
     def factors(self) -> dict[str, float] | None:
@@ -152,6 +159,17 @@ class Explainer:
             baseline, outputs = baseline + weight * part.baseline, outputs + weight * part.outputs
             np.add.at(by_column.T, columns, weight * part.contributions.T)
         return ShapValues(baseline, by_column, outputs)
+
+    def outputs(self, values: Array, output: int, n_threads: int) -> Floats:
+        """The score that is explained, from predictions alone. Softmax scores are centred."""
+        predicted = self._predictor.predict(values, n_threads)
+        if self.scale in ("value", "probability"):
+            return predicted[:, output]
+        logs: Floats = np.log(predicted.clip(np.finfo(np.float64).tiny))
+        if not self._n_classes:
+            return logs[:, 0]
+        centred: Floats = logs[:, output] - logs.mean(axis=1)
+        return 2 * centred if self._n_classes == 2 else centred
 
     def _score_weights(self, predictor: AdditivePredictor, output: int) -> Floats:
         """The weights that combine a predictor's raw scores into the score that is explained."""

@@ -12,19 +12,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from woodlot.base.arrays import Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
+from woodlot.explain.usage import used_features
 from woodlot.predictor import BLOCK_CELLS, Predictor, require, require_finite
 from woodlot.runtime.threads import spans
 from woodlot.schema import Schema, Target
 from woodlot.schema.datetimes import SECONDS_PER_DAY
-from woodlot.schema.encoders import Feature, ScalarEncoder
+from woodlot.schema.encoders import Encoder, Feature, ScalarEncoder
 from woodlot.schema.tables import unknown_column
-from woodlot.transforms.calibration import split_calibration
-from woodlot.trees.ensemble import TreePredictor
 
 _PREDICTIONS_PER_ROW = 20
 _PREDICTIONS = (30_000, 100_000)
@@ -90,6 +90,12 @@ def column_index(schema: Schema, name: str) -> int:
     if name not in names:
         error = unknown_column(name, names)
         raise InputError(error.code, f"among the model's features, {error.message}")
+    if not _has_points(schema.encoders[names.index(name)]):
+        raise InputError(
+            "effects_not_applicable",
+            f"column {name!r} is free text, so it has no values to average over; predict a row "
+            "with `explain` to see the words that mattered in it",
+        )
     return names.index(name)
 
 
@@ -136,9 +142,10 @@ def partial_dependence(
     order = [
         index
         for index in np.argsort(-importances, kind="stable").tolist()
-        if isinstance(encoders[index], ScalarEncoder) and (only is None or index in only)
+        if _has_points(encoders[index]) and (only is None or index in only)
     ]
-    described, used = schema.features, _used_columns(predictor, column_of)
+    described = schema.features
+    used = set(column_of[used_features(predictor, len(column_of), outputs.shape[1])].tolist())
 
     def grid(index: int, n_points: int) -> Floats:
         return _grid(described[starts[index]], pool[:, starts[index]], n_points)
@@ -155,7 +162,6 @@ def partial_dependence(
     curves: dict[int, tuple[Floats, Floats]] = {}
     for index in order:
         sample, encoder = fine if index in grids else coarse, encoders[index]
-        assert isinstance(encoder, ScalarEncoder)
         if curves and index in used and time.monotonic() > context.deadline:
             context.warn_time_limit("the partial dependence of some columns was left out")
             continue
@@ -164,7 +170,7 @@ def partial_dependence(
             sample = coarse
         points = grids[index] if index in grids else grid(index, _COARSE_POINTS)
         if index in used and len(points):
-            curves[index] = points, sample.means(starts[index], encoder.expand(points))
+            curves[index] = points, sample.means(starts[index], _features_at(encoder, points))
         else:
             curves[index] = points, np.tile(level, (len(points), 1))
     empty = np.empty(0), np.empty((0, outputs.shape[1]))
@@ -195,13 +201,17 @@ class _Tiles:
         return np.vstack(means)
 
 
-def _used_columns(predictor: Predictor, column_of: Integers) -> set[int]:
-    """The columns that may change a prediction. Trees leave most of a wide table's unused."""
-    uncalibrated, _ = split_calibration(predictor)
-    if isinstance(uncalibrated, TreePredictor):
-        trees = uncalibrated.trees
-        column_of = column_of[np.unique(trees.nodes["feature"][~trees.is_leaf])]
-    return set(column_of.tolist())
+def _has_points(encoder: Encoder) -> bool:
+    """Whether a column's values can be stored as numbers. Those of free text cannot."""
+    return isinstance(encoder, ScalarEncoder) or bool(encoder.column.categories)
+
+
+def _features_at(encoder: Encoder, points: Floats) -> Floats:
+    """Points by the column's features. A category that is text comes with its text features."""
+    if isinstance(encoder, ScalarEncoder):
+        return encoder.expand(points)
+    names = [encoder.column.categories[int(point)] for point in points]
+    return encoder.transform(pa.chunked_array([names], pa.string()))
 
 
 def _sample(pool: _Sample, outputs: Floats, size: int) -> _Sample:

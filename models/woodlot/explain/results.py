@@ -2,17 +2,19 @@
 
 A row's reasons are the columns that raise its explained score, largest first. A reason's value is
 the cell as it was sent, because `$1,200` and an unseen category cannot be told from their features.
+Only a long text is shortened.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias, TypedDict
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.explain.contributions import Explanation, Method, Scale
+from woodlot.explain.contributions import Explanation, Method, Scale, Word
 from woodlot.schema import Label
 from woodlot.schema.cells import DistinctCells, cell_text, is_text, python_cells
 from woodlot.schema.tables import match_names
@@ -20,6 +22,7 @@ from woodlot.schema.tables import match_names
 Cells: TypeAlias = pa.Table | Sequence[Mapping[str, Any]]
 """The explained rows as they were sent: a table, or `{column: value}` rows."""
 
+_MAX_VALUE_LENGTH = 200
 _ROUNDING = 1e-12
 """A contribution below this fraction of its row's largest is a rounding error, and no reason."""
 
@@ -42,6 +45,8 @@ class ExplainedRows:
     contributions: Floats
     """Rows by input columns."""
     outputs: Floats
+    words: dict[str, list[list[Word]]] = field(default_factory=dict)
+    """For each text column and each row, the words that mattered most, if they were asked for."""
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -51,6 +56,9 @@ class ExplainedRows:
             baselines=np.concatenate([part.baselines for part in parts]),
             contributions=np.concatenate([part.contributions for part in parts]),
             outputs=np.concatenate([part.outputs for part in parts]),
+            words={
+                name: [row for part in parts for row in part.words[name]] for name in parts[0].words
+            },
         )
 
     def explanations(self) -> list[Explanation]:
@@ -60,8 +68,10 @@ class ExplainedRows:
         ranked = (dict(zip(*pair, strict=True)) for pair in zip(names, amounts, strict=True))
         rows = zip(self.labels, self.baselines.tolist(), ranked, self.outputs.tolist(), strict=True)
         return [
-            Explanation(label, self.method, self.scale, baseline, contributions, output)
-            for label, baseline, contributions, output in rows
+            Explanation(
+                label, self.method, self.scale, baseline, by_column, output, self._words_of(row)
+            )
+            for row, (label, baseline, by_column, output) in enumerate(rows)
         ]
 
     def reasons(self, count: int, cells: Cells) -> list[list[Reason]]:
@@ -70,7 +80,7 @@ class ExplainedRows:
         values = np.full(columns.shape, None, object)
         for places, found in self._cells_of(columns, cells):
             listed = found if isinstance(found, list) else python_cells(found)
-            values.flat[places] = np.fromiter(listed, object)
+            values.flat[places] = np.fromiter(map(_shortened, listed), object)
         return [
             [
                 Reason(column=self.names[column], value=value, contribution=amount)
@@ -94,9 +104,14 @@ class ExplainedRows:
             for prefix, amounts in by_prefix.items():
                 names = (f"{prefix}_{name}" for name in self.names)
                 columns |= zip(names, map(pa.array, amounts.T), strict=True)
+            for name, rows in self.words.items():
+                columns[f"words_{name}"] = pa.array(map(_format_words, rows), pa.string())
         elif self.labels[0] is None:
             del columns["explanation_class"]
         return columns
+
+    def _words_of(self, row: int) -> dict[str, list[Word]] | None:
+        return {name: rows[row] for name, rows in self.words.items()} or None
 
     def _reason_columns(self, count: int, cells: Cells) -> dict[str, pa.Array]:
         columns, amounts = self._largest(count)
@@ -104,7 +119,7 @@ class ExplainedRows:
         texts, positions, n_texts = [pa.nulls(1, pa.string())], np.zeros_like(columns), 1
         for places, found in self._cells_of(columns, cells):
             positions.flat[places] = n_texts + np.arange(len(places))
-            texts.append(_as_text(found))
+            texts.append(_shortened_texts(_as_text(found)))
             n_texts += len(places)
         names, values, flat = pa.array(self.names), pa.concat_arrays(texts), {}
         for rank, is_absent in enumerate(columns.T < 0):
@@ -138,6 +153,29 @@ class ExplainedRows:
                 yield places, table[spelled[0][name]].take(rows)
             elif len(rows):
                 yield places, [cells[row][spelled[row][name]] for row in rows.tolist()]
+
+
+def column_cells(cells: Cells, name: str) -> list[Any]:
+    """An input column's cells, however the rows spell its name."""
+    if isinstance(cells, pa.Table):
+        return python_cells(cells[match_names([name], cells.column_names)[name]])
+    return [row[match_names([name], row)[name]] for row in cells]
+
+
+def _format_words(words: Sequence[Word]) -> str | None:
+    """Words for one cell of a table, such as "broken (+1.25), fine (-0.31)"."""
+    return ", ".join(f"{each['word']} ({each['contribution']:+.3g})" for each in words) or None
+
+
+def _shortened(cell: Any) -> Any:
+    is_long = isinstance(cell, str) and len(cell) > _MAX_VALUE_LENGTH
+    return f"{cell[: _MAX_VALUE_LENGTH - 1]}…" if is_long else cell
+
+
+def _shortened_texts(texts: pa.Array) -> pa.Array:
+    if (pc.max(pc.binary_length(texts)).as_py() or 0) <= _MAX_VALUE_LENGTH:
+        return texts
+    return pa.array(map(_shortened, texts.to_pylist()), pa.string())
 
 
 def _as_text(cells: pa.ChunkedArray | list[Any]) -> pa.Array:

@@ -6,6 +6,7 @@ rescaled to the scale on which the model is explained. `drawing` renders the sam
 
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ from woodlot.trees.format import LEAF
 
 MAX_NODES = 50_000
 
+_NUMBERED_SCORE = re.compile(r"text score (\d+)")
 _BRIEF_LENGTH = 26
 _MAX_CATEGORIES_NAMED = 10
 
@@ -231,7 +233,8 @@ def tree_members_of(
     predictor: Predictor, schema: Schema, classes: Sequence[Label]
 ) -> list[TreeMember]:
     """Every `TreeMember` inside `predictor`, depth first."""
-    return list(_find_members(predictor, schema.features, (), classes))
+    features = [_named_by_class(feature, classes) for feature in schema.features]
+    return list(_find_members(predictor, features, (), classes))
 
 
 def view_tree(
@@ -247,6 +250,14 @@ def view_tree(
     meaning, factor = _value_meaning(member, index, target)
     nodes = _collect_nodes(member, index, factor, depth)
     return TreeView(number, ends[-1], ", ".join(member.path) or None, meaning, target, nodes)
+
+
+def _named_by_class(feature: Feature, classes: Sequence[Label]) -> Feature:
+    """Where a text has a score for each class, name the class in place of the score's number."""
+    numbered = _NUMBERED_SCORE.fullmatch(feature.part or "")
+    if numbered is None or feature.column.n_scores != len(classes):
+        return feature
+    return feature._replace(part=f"text score for {classes[int(numbered[1]) - 1]}")
 
 
 def _find_members(

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 
-from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.arrays import Array, Bools, Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.onnx_graph import Tensor
@@ -80,6 +80,11 @@ class LinearModel(AdditivePredictor, kind="linear"):
 
     def importances(self, n_features: int) -> Floats:
         return normalised(self.spreads)
+
+    def used_features(self) -> Bools:
+        """Whether each feature has a coefficient that is not zero."""
+        starts = _term_starts(self.category_counts)[:-1]
+        return np.logical_or.reduceat(self.coefficients.any(axis=1), starts)
 
     def shap_values(
         self, values: Array, features: Integers, score_weights: Floats, n_threads: int

@@ -117,10 +117,13 @@ class Model:
     def explain(self, X: Any, *, background: Any = None) -> list[Explanation]:
         """Each column's contribution (Shapley value) to each row's score.
 
+        A model with text columns also gives the `words` that mattered most in each.
+
         Models with no exact explanation are explained against background rows. A model that the
         service trained holds its own. Otherwise pass rows like `X` as `background`.
         """
-        return self._explained(X, background).explanations()
+        cells = _cells_of(self._trained.schema, X)
+        return self._explained(cells, background, words=True).explanations()
 
     def reasons(self, X: Any, count: int = 4, *, background: Any = None) -> list[list[Reason]]:
         """For each row, up to `count` of `{column, value, contribution}`, largest first.
@@ -131,16 +134,18 @@ class Model:
         if not isinstance(count, int | np.integer) or count < 1:
             raise InputError("invalid_parameter", f"`count` must be 1 or more, not {count!r}")
         cells = _cells_of(self._trained.schema, X)
-        return self._explained(X, background).reasons(count, cells)
+        return self._explained(cells, background, words=False).reasons(count, cells)
 
-    def _explained(self, X: Any, background: Any) -> ExplainedRows:
+    def _explained(self, cells: Cells, background: Any, *, words: bool) -> ExplainedRows:
         trained = self._trained
         if trained.explainer.method == "sampled":
             emit_warnings([SAMPLED_WARNING])
         if background is not None:
             background = make_background(self._features(background), trained.schema.feature_columns)
-        values = self._features(X).values
-        return trained.explain(values, background=background, n_threads=available_threads())
+        values = _encode_cells(trained.schema.features_only, cells).values
+        return trained.explain(
+            values, cells if words else None, background=background, n_threads=available_threads()
+        )
 
     def _features(self, X: Any) -> FeatureMatrix:
         """For work that needs no exposure."""

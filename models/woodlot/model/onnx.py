@@ -14,9 +14,11 @@ import numpy as np
 
 from woodlot.base.arrays import Array
 from woodlot.base.onnx_graph import Graph, Tensor, not_exportable
+from woodlot.explain.usage import used_features
 from woodlot.model.trained import TrainedModel
 from woodlot.schema import Label, Schema
 from woodlot.schema.cells import quote_some
+from woodlot.schema.encoders import CategoryEncoder, Encoder
 from woodlot.transforms.calibration import split_calibration
 
 _PREDICTION, _PROBABILITIES, _RATE = "prediction", "probabilities", "rate"
@@ -25,6 +27,7 @@ _BLOCK_CELLS = 2**20
 
 def to_onnx(model: TrainedModel) -> bytes:
     """The bytes of an ONNX file. Raises `not_exportable` if the model has no ONNX form."""
+    _check_text_is_unused(model)
     from woodlot.model.onnx_protobuf import serialise  # Importing onnx would slow every start.
 
     names, classes = _input_names(model.schema), model.target.classes
@@ -33,7 +36,7 @@ def to_onnx(model: TrainedModel) -> bytes:
     features = [
         feature
         for encoder, name in zip(model.schema.encoders, names, strict=False)
-        for feature in encoder.to_onnx(graph, name)
+        for feature in _features_of(encoder, graph, name)
     ]
     outputs, predicted = _run_in_blocks(Tensor.hstack(*features), _block_graph(model, graph.prefix))
     if classes:
@@ -47,6 +50,32 @@ def to_onnx(model: TrainedModel) -> bytes:
         graph.output(_PREDICTION, outputs.columns(0), np.float64, ["rows"])
     metadata = {key: json.dumps(value) for key, value in _metadata(model, names).items()}
     return serialise(graph, metadata)
+
+
+def _check_text_is_unused(model: TrainedModel) -> None:
+    """Refuse a model that needs hashed n-grams, which ONNX has no operators for."""
+    features, n_outputs = model.schema.features, max(1, len(model.target.classes))
+    is_text = [each.column.type == "text" and each.kind != "categorical" for each in features]
+    if not any(is_text):
+        return
+    needed = np.flatnonzero(is_text & used_features(model.predictor, len(features), n_outputs))
+    if names := list(dict.fromkeys(features[index].column.name for index in needed)):
+        raise not_exportable(
+            f"it reads the words of {quote_some(names)}, and ONNX has no operators for that; set "
+            "`types` to category (in Python, use a categorical dtype) or leave such a column out "
+            "with `ignore`, and train again"
+        )
+
+
+def _features_of(encoder: Encoder, graph: Graph, input_name: str) -> list[Tensor]:
+    """A column's features. Zeros stand in for text features, which the predictor does not use."""
+    column = encoder.column
+    if column.type != "text":
+        return encoder.to_onnx(graph, input_name)
+    (codes,) = CategoryEncoder(column).to_onnx(graph, input_name)
+    category = [codes] if column.categories else []
+    zeros = np.zeros(len(encoder.features()) - len(category))
+    return [*category, codes.isnan().astype(np.float64) * zeros]
 
 
 def _input_names(schema: Schema) -> list[str]:

@@ -18,8 +18,14 @@ from woodlot.base.errors import InputError
 from woodlot.explain.contributions import Explainer, check_background
 from woodlot.explain.effects import PartialDependence, column_index, partial_dependence
 from woodlot.explain.importances import PermutationImportances, split_importances
-from woodlot.explain.results import ExplainedRows
+from woodlot.explain.results import Cells, ExplainedRows
 from woodlot.explain.tree_view import TreeMember, TreeView, tree_members_of, view_tree
+from woodlot.explain.words import (
+    EXPLANATIONS_PER_TEXT,
+    ExplainedScore,
+    read_texts,
+    share_among_words,
+)
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Label, Schema, Target
@@ -259,9 +265,17 @@ class TrainedModel:
         return Explainer(self.predictor, self.schema.feature_columns, len(self.target.classes))
 
     def explain(
-        self, values: Array, *, background: Floats | None = None, n_threads: int = 1
+        self,
+        values: Array,
+        cells: Cells | None = None,
+        *,
+        background: Floats | None = None,
+        n_threads: int = 1,
     ) -> ExplainedRows:
-        """Explain each row's value, or its score for the positive or else the predicted class."""
+        """Explain each row's value, or its score for the positive or else the predicted class.
+
+        Given the rows' `cells`, the text columns' contributions are shared out among their words.
+        """
         classes, explainer, names = self.target.classes, self.explainer, self.schema.names
         outputs = np.full(len(values), self.target.positive_index or 0)
         if self.target.task == "multiclass":
@@ -269,15 +283,24 @@ class TrainedModel:
         background = self.background if background is None else background
         baselines, totals = np.empty((2, len(values)))
         contributions = np.empty((len(values), len(names)))
+        texts = {} if cells is None else read_texts(self.schema, cells)
+        words = {name: np.empty(len(values), object) for name in texts}
         for output in np.unique(outputs).tolist():
             rows = np.flatnonzero(outputs == output)
-            baselines[rows], contributions[rows], totals[rows] = explainer.shap_values(
-                values[rows], output, background, n_threads
-            )
+            score = ExplainedScore(explainer, output, background, n_threads)
+            baselines[rows], contributions[rows], totals[rows] = score.shap_values(values[rows])
+            for name, column in texts.items():
+                words[name][rows] = share_among_words(
+                    score, self.schema, name, column[rows], values[rows], contributions[rows]
+                )
         labels = [classes[output] if classes else None for output in outputs.tolist()]
-        return ExplainedRows(
-            names, explainer.method, explainer.scale, labels, baselines, contributions, totals
-        )
+        by_row = {name: found.tolist() for name, found in words.items()}
+        method, scale = explainer.method, explainer.scale
+        return ExplainedRows(names, method, scale, labels, baselines, contributions, totals, by_row)
+
+    def explanations_per_row(self, *, words: bool) -> int:
+        """The work of `explain` for one row, in explanations without words."""
+        return 1 + words * EXPLANATIONS_PER_TEXT * len(self.schema.text_names)
 
     @cached_property
     def _tree_members(self) -> list[TreeMember]:

@@ -136,6 +136,11 @@ class Schema(BaseModel):
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @cached_property
+    def text_names(self) -> list[str]:
+        """The columns whose words are read."""
+        return [column.name for column in self.columns if column.type == "text"]
+
     @property
     def inputs(self) -> list[ModelColumn]:
         """Every column that a row needs: `columns`, and then the exposure."""

@@ -38,7 +38,7 @@ def predict(
         int | None, option("COUNT", "Name the columns that raise each score or amount the most.")
     ] = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Give each column's contribution to each score.")
+        bool, typer.Option("--explain", help="Give each column's contribution, and a text's words.")
     ] = False,
     as_json: options.AsJson = False,
     sheet: options.Sheet = None,
@@ -59,6 +59,8 @@ def predict(
     With an exposure, the prediction is a total, and the rate and its contributions are per unit.
 
     Where explanation_scale is log_value, a column multiplies the prediction by its factor.
+
+    With --explain, words_NAME lists the words that mattered most in the text column NAME.
     """
     if as_json and output:
         raise typer.BadParameter("--json goes to stdout, so redirect that", param_hint="--output")

@@ -22,7 +22,7 @@ _TYPE_NAMES = {
     "number": "numbers",
     "boolean": "true or false",
     "category": "categories",
-    "text": "categories",
+    "text": "text",
     "datetime": "dates",
     "time": "times of day",
 }
@@ -94,7 +94,7 @@ def _reads_as_missing(parser: CellParser, marker: str) -> bool:
 
 
 def _type_change(old: ModelColumn, new: ModelColumn) -> str:
-    if old.holds_strings and new.holds_strings:
+    if old.categories and new.categories:
         return (
             f"the new model knows none of the categories of {new.name!r}, "
             f"such as {quote(old.categories[0])}"
@@ -106,12 +106,15 @@ def _type_change(old: ModelColumn, new: ModelColumn) -> str:
 def _accepts_values_of(old: ModelColumn, new: ModelColumn) -> bool:
     """Whether the new column can read the values that callers send for the old one.
 
-    Categories and booleans are tried on the new model's encoder. Other types must be equal.
+    Categories and booleans are tried on the new model's encoder. Free text reads any string, and
+    only text reads free text. Other types must be equal.
     """
-    if not old.holds_strings and old.type != "boolean":
+    if new.type == "text" and not (old.categories and new.categories):
+        return old.holds_strings
+    if old.type not in ("category", "boolean") and not old.categories:
         return old.type == new.type
     values = old.categories if old.holds_strings else [False, True]
-    encoder = encoder_for(new)
+    encoder = CategoryEncoder(new) if new.type == "text" else encoder_for(new)
     if not isinstance(encoder, CategoryEncoder):
         return all(map(encoder.parser.can_parse, values))
     is_known = [encoder.encode_cell(value) != UNSEEN_CATEGORY for value in values]

@@ -27,7 +27,9 @@ class InputColumn(BaseModel):
     name: str
     type: ColumnType
     categories: list[str] | None = Field(
-        None, description="The values seen in training. Null for a key with the scope `predict`."
+        None,
+        description="The values seen in training. A `text` column takes any other value too. Null "
+        "for free text, and for a key with the scope `predict`.",
     )
     ordered: bool = Field(
         False,
@@ -147,8 +149,9 @@ class TreeSplit(BaseModel):
     """`left`, `right`, `missing` and `unseen` are positions in `nodes`."""
 
     column: str
-    part: Literal["month", "day", "weekday", "hour"] | None = Field(
-        description="The part of a date that is split on."
+    part: str | None = Field(
+        description="What is split on: a date's `month`, `day`, `weekday` or `hour`, or a text's "
+        "`length`, `text score`, `text score for CLASS` or `text component N`."
     )
     threshold: float | str | None = Field(description="Values up to this one go left.")
     categories: list[str | bool] | None = Field(description="Without a threshold, these go left.")

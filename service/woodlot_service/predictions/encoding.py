@@ -18,6 +18,7 @@ from woodlot.io import read_chunks
 from woodlot.model.trained import TrainedModel
 from woodlot.runtime.threads import spans
 from woodlot.schema import ReadOptions, json_rows
+from woodlot.schema.cells import quote
 from woodlot.schema.tables import kept_columns, require_object
 from woodlot_service.backend import limits_of
 from woodlot_service.http.bodies import Body
@@ -32,6 +33,7 @@ RowChunks = Callable[[], Iterable[JsonRows]]
 """A function that yields the same chunks on each call. Only one chunk is in memory at a time."""
 
 _CELLS_PER_CHUNK = 100_000
+_MAX_BYTES_PER_CHARACTER = 4
 _VALUES_PER_ROW = 20
 """An ordinary row of the reply has up to this many probabilities, bounds and kept cells."""
 _STEPS_PER_EXPLANATION = 4_500_000
@@ -39,6 +41,8 @@ _STEPS_PER_EXPLANATION = 4_500_000
 _CONTRIBUTIONS_PER_ROW = 2000
 """An ordinary explanation covers up to this many columns."""
 _CELLS_PER_REASON = 3
+_CELLS_PER_TEXT = 1000
+"""Finding the words of a text takes about as long as writing this many values."""
 _SAMPLED_FRACTION = 0.1
 """Sampled explanations get this fraction of the row limit."""
 _TREES_PER_CELL = 100
@@ -68,6 +72,8 @@ def encode_rows(
     limits, n_rows = prediction_limits(settings, model, options, len(keep)), 0
     for rows in chunks():
         limits.check_rows(n_rows + len(rows))
+        if model.schema.text_names:
+            _check_cell_lengths(rows, n_rows, limits)
         features, warnings = model.schema.encode_rows(rows, n_rows)
         kept = json_text([{name: row.get(name) for name in keep} for row in rows]) if keep else None
         n_rows += len(rows)
@@ -129,11 +135,11 @@ def prediction_limits(
     scored = limits_of(settings, "max_prediction_rows", _VALUES_PER_ROW / max(1, n_values))
     if not options.needs_contributions:
         return scored
-    explainer = model.explainer
+    explainer, n_explanations = model.explainer, model.explanations_per_row(words=options.explain)
     fraction = min(
-        _STEPS_PER_EXPLANATION / max(1, explainer.cost_per_row),
+        _STEPS_PER_EXPLANATION / max(1, explainer.cost_per_row * n_explanations),
         _CONTRIBUTIONS_PER_ROW / len(model.schema.columns),
-        _SAMPLED_FRACTION if explainer.method == "sampled" else 1,
+        _SAMPLED_FRACTION / n_explanations if explainer.method == "sampled" else 1,
     )
     explained = limits_of(settings, "max_explained_rows", fraction)
     return min(scored, explained, key=attrgetter("max_rows"))
@@ -150,9 +156,11 @@ def size_of_work(model: TrainedModel, options: PredictOptions, n_rows: int) -> S
     size = Size.of_cells(n_rows * (_numbers_per_row(model, options) + n_trees / _TREES_PER_CELL))
     if not options.needs_contributions:
         return size
-    steps = model.explainer.cost(n_rows) / _STEPS_PER_EXPLANATION
+    n_explanations = n_rows * model.explanations_per_row(words=options.explain)
+    steps = model.explainer.cost(n_explanations) / _STEPS_PER_EXPLANATION
     n_columns = len(model.schema.columns)
     n_cells = n_rows * (n_columns + _CELLS_PER_REASON * min(options.reasons or 0, n_columns))
+    n_cells += n_rows * options.explain * len(model.schema.text_names) * _CELLS_PER_TEXT
     return max(size, Size.of(steps, small=4, medium=30), Size.of_cells(n_cells))
 
 
@@ -160,6 +168,16 @@ def _numbers_per_row(model: TrainedModel, options: PredictOptions) -> int:
     """The probabilities, rate and bounds that a row of the reply has beside its prediction."""
     has_rate, has_bounds = model.schema.exposure is not None, options.interval is not None
     return len(model.target.classes) + has_rate + 2 * has_bounds
+
+
+def _check_cell_lengths(rows: JsonRows, first_row: int, limits: Limits) -> None:
+    """Hold JSON rows to the limit that a file's cells have, since text costs by its length."""
+    surely_short = limits.max_cell_bytes // _MAX_BYTES_PER_CHARACTER
+    for index, row in enumerate(rows, first_row):
+        require_object(row, index)
+        for name, cell in row.items():
+            if isinstance(cell, str) and len(cell) > surely_short:
+                limits.check_cell(len(cell.encode()), f"row {index + 1}, column {quote(name)}")
 
 
 def _keys(chunks: RowChunks) -> Iterator[str]:

@@ -168,6 +168,8 @@ def _python_values(column: Any) -> Any:
 
 def _explanation_fields(explanation: Explanation) -> dict[str, Any]:
     fields = dict(vars(explanation))
+    if explanation.words is None:
+        del fields["words"]
     if factors := explanation.factors:
         fields["factors"] = factors
     return {"class": fields.pop("label")} | fields

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from woodlot.base.warnings import WarningItem
 from woodlot.batch.predict import ScoringRequest
 from woodlot.explain.contributions import Method, Scale
+from woodlot.explain.words import MAX_WORDS
 from woodlot.schema import Label
 from woodlot.schema.options import DecimalMark
 
@@ -40,6 +41,11 @@ class PredictFile(PredictOptions):
     )
 
 
+class RowWord(BaseModel):
+    word: str = Field(description="As it was first written in the cell.")
+    contribution: float = Field(description="Its share of the column's contribution, on `scale`.")
+
+
 class RowExplanation(BaseModel):
     """`baseline` and the `contributions` add up to `output`."""
 
@@ -55,11 +61,16 @@ class RowExplanation(BaseModel):
     factors: dict[str, float] | None = Field(
         None, description="On `log_value`: what each column multiplies the prediction by."
     )
+    words: dict[str, list[RowWord]] | None = Field(
+        None,
+        description="Present if the model has text columns: for each, up to "
+        f"{MAX_WORDS} words that mattered most, largest magnitude first.",
+    )
 
 
 class RowReason(BaseModel):
     column: str
-    value: Any = Field(description="The cell as it was sent.")
+    value: Any = Field(description="The cell as it was sent. A long text is shortened.")
     contribution: float = Field(
         description="Positive, and on `explanation_scale`. On the scale `log_value`, the column "
         "multiplies the prediction by exp(contribution)."

@@ -147,7 +147,8 @@ def _score(backend: Backend, served: ServedModel, request: PredictionRequest, bo
     for chunk in chunks:
         scored.append(score(chunk.features, n_threads=n_threads))
         if options.needs_contributions:
-            contributions = model.explain(chunk.features.values, n_threads=n_threads)
+            cells = chunk.cells if options.explain else None
+            contributions = model.explain(chunk.features.values, cells, n_threads=n_threads)
             explained.append((contributions, chunk.cells))
         kept += [chunk.kept] if chunk.kept else []
         row_numbers.append((chunk.features.n_rows, chunk.row_numbers))

@@ -33,7 +33,7 @@ async def get_effects(
     """A column's partial dependence. The model holds it, so it needs no dataset.
 
     For a model that holds none, such as one from release 0.1.0, it is computed from the training
-    dataset. Without that dataset the answer is 409 `no_effects`.
+    dataset. Without that dataset the answer is 409 `no_effects`. Free text has no curve.
     """
     model_id, model = await model_cache.get(id)
     if model.has_effects(column):

@@ -121,6 +121,8 @@ class CellField(NamedTuple):
     value: Any
     options: list[Any]
     """Empty for a text input."""
+    is_text: bool = False
+    """Whether the model reads its words, so that it gets a text area."""
 
 
 def training_form(columns: Sequence[ColumnProfile], other_tables: Options) -> TrainingForm:
@@ -253,6 +255,8 @@ def _as_text(value: Any) -> str:
 
 def _cell_field(stored: Mapping[str, Any], value: Any) -> CellField:
     column = Column.model_validate(stored)
+    if column.type == "text":
+        return CellField(column.name, column.name, "", "Not known", value or "", [], is_text=True)
     options = [True, False] if column.type == "boolean" else stored["categories"] or []
     if not 0 < len(options) <= _MAX_OPTIONS:
         options, value = [], _cell_text(value, column)

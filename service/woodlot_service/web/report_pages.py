@@ -158,7 +158,11 @@ async def _effects(model_cache: ModelCache, detail: ModelDetail, count: int) -> 
     if model.dependence is None:
         return []
     permutation = detail.importance_kinds.permutation
-    names = list(permutation.columns if permutation else detail.importances)[:count]
+    ranked = permutation.columns if permutation else detail.importances
+    free = {
+        each.name for each in detail.input_schema if each.type == "text" and not each.categories
+    }
+    names = [name for name in ranked if name not in free][:count]
     return await run_in_threadpool(lambda: charts.effects(detail, map(model.effects, names)))
 
 

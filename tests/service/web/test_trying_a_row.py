@@ -42,6 +42,18 @@ def test_a_count_is_shown_with_its_range_its_rate_and_factors(page, api, claims_
     expect_problem_at(page.get_by_label("years"), "exposure is empty")
 
 
+def test_the_words_that_mattered_are_marked_in_the_text(page, reviews_model):
+    page.goto(f"/ui/models/{reviews_model}/try")
+    text = "The <b>lamp</b> came BROKEN + $5 (a|b),\nand the box was broken too"
+    page.locator("textarea").fill(text)
+    press(page, "Predict")
+
+    expect(page.locator(".words blockquote")).to_have_text(text)
+    expect(page.locator(".words b")).to_have_count(0)
+    expect(page.locator(".words mark.raises:not(.faint)")).to_have_text(["BROKEN", "broken"])
+    expect(page.locator(".words .tag").first).to_contain_text("BROKEN +")
+
+
 def test_trying_a_row_says_when_class_costs_pick_the_label(page, api, dataset_id):
     page.goto(f"/ui/models/{trained(api, dataset_id=dataset_id, **COSTLY)}/try")
     expect(page.locator("[data-rule]")).to_contain_text("class costs")

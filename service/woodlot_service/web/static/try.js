@@ -5,8 +5,10 @@ import { cellsOf } from "./fields.js";
 import { keepingUp } from "./forms.js";
 import { listItem } from "./messages.js";
 import { whatIf } from "./what_if.js";
+import { markedTexts } from "./words.js";
 
 const MAX_REASONS = 10;
+const LONG_VALUE = /^(.{40}).{2,}$/su;
 const COVERAGE = 0.9;
 const TO_PROBABILITY = { log_odds: (score) => 1 / (1 + Math.exp(-score)), probability: (score) => score };
 const DECISION_RULES = {
@@ -21,6 +23,8 @@ const digits = (most) => ({ maximumSignificantDigits: most, maximumFractionDigit
 const rounded = format(digits(4));
 const factor = (logarithm) => `×${format(digits(3))(Math.exp(logarithm))}`;
 const signed = format({ ...digits(2), signDisplay: "exceptZero" });
+const amountOn = (scaleName) => (scaleName === "log_value" ? factor : signed);
+const shortened = (value) => String(value).replace(LONG_VALUE, "$1…");
 
 export function tryRow(form) {
   const slot = (name) => form.querySelector(`[data-${name}]`);
@@ -53,7 +57,8 @@ export function tryRow(form) {
     slot("certainty").textContent = reply.classes ? certainty(reply) : amounts(reply, exposure);
     slot("rule").textContent = threshold ? WHAT_IF : (DECISION_RULES[reply.decision_rule] ?? "");
     slot("scale").textContent = scale(explanation, reply);
-    slot("reasons").replaceChildren(...reasons(form.querySelector("template"), explanation, cells));
+    slot("reasons").replaceChildren(...reasons(slot("reason"), explanation, cells));
+    slot("texts").replaceChildren(...markedTexts(slot("text"), explanation.words, cells, amountOn(explanation.scale)));
     slot("warnings").replaceChildren(...warnings);
     slot("warnings").parentElement.hidden = !reply.warnings.length;
     slot("answer").hidden = false;
@@ -109,8 +114,8 @@ function reasons(template, { contributions, scale: scaleName }, cells) {
     const row = template.content.cloneNode(true);
     const [bar, width] = [row.querySelector("rect"), (50 * Math.abs(contribution)) / largest];
     row.querySelector("bdi").textContent = name;
-    row.querySelector(".hint").textContent = value;
-    row.querySelector(".numeric").textContent = (scaleName === "log_value" ? factor : signed)(contribution);
+    row.querySelector(".hint").textContent = shortened(value);
+    row.querySelector(".numeric").textContent = amountOn(scaleName)(contribution);
     bar.setAttribute("class", contribution > 0 ? "raises" : "lowers");
     bar.setAttribute("x", `${contribution > 0 ? 50 : 50 - width}%`);
     bar.setAttribute("width", `${width}%`);
