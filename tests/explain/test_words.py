@@ -105,9 +105,7 @@ def test_a_planted_word_is_found_in_a_script_without_spaces(target, signs):
     model = fit(reviews(bad="破损", good="非常满意", unspaced=True), target)
     for planted, sign in zip(["破损", "非常满意"], signs, strict=True):
         for each in explain(model, *(review(planted, seed=i, unspaced=True) for i in range(5))):
-            word, found_sign = first_word(each)
-            # The longer phrase is two words, "very" and "satisfied".
-            assert (word in planted, len(word) > 1, found_sign) == (True, True, sign)
+            assert first_word(each) == (planted, sign)
 
 
 def test_a_row_gets_the_same_words_alone_and_any_cell_is_explained():

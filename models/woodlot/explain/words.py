@@ -12,6 +12,7 @@ that factor has no bound when the words cancel out, and may have the wrong sign.
 The amounts of all words add up to the contribution, less that of the same cell without its words.
 """
 
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +26,16 @@ from woodlot.runtime.threads import spans
 from woodlot.schema import Schema
 from woodlot.schema.cells import cell_text
 from woodlot.schema.text_encoder import TextEncoder
+from woodlot.text.ngrams import is_unspaced, normalised
 
 MAX_WORDS = 10
 EXPLANATIONS_PER_TEXT = 6
 """What a text column's words cost: three more explanations, and the predictions for the slopes."""
 
 _ROWS_PER_BLOCK = 64
+_MAX_JOINED_LENGTH = 12
+_STRONG = 0.2
+"""An amount from this fraction of its row's largest on is strong."""
 _ROUNDING = 1e-9
 """An amount below this fraction of its row's largest is a rounding error."""
 
@@ -135,10 +140,30 @@ def _divide(pulls: Floats, raised: float, lowered: float) -> Floats:
 
 
 def _largest(words: list[str], amounts: Floats, cell: object) -> list[Word]:
-    sizes = np.abs(amounts)
-    order = np.argsort(-sizes, kind="stable")[:MAX_WORDS]
+    sizes, text = np.abs(amounts), cell if isinstance(cell, str) else cell_text(cell)
+    order = np.argsort(-sizes, kind="stable")[: 2 * MAX_WORDS]  # Some may be joined.
     order = order[sizes[order] > _ROUNDING * sizes.max(initial=0)]
-    text = cell if isinstance(cell, str) else cell_text(cell)
-    spellings = as_written([words[index] for index in order], text)
-    pairs = zip(spellings, amounts[order].tolist(), strict=True)
-    return [Word(word=word, contribution=amount) for word, amount in pairs]
+    by_word = {words[index]: float(amounts[index]) for index in order}
+    _join_fragments(by_word, text)
+    largest = sorted(by_word, key=lambda word: -abs(by_word[word]))[:MAX_WORDS]
+    pairs = zip(as_written(largest, text), largest, strict=True)
+    return [Word(word=written, contribution=by_word[word]) for written, word in pairs]
+
+
+def _join_fragments(by_word: dict[str, float], text: str) -> None:
+    """In a script without spaces, join neighbouring n-grams that pull strongly in one direction.
+
+    Such n-grams are usually the pieces of one word, as in Thai or in Japanese kana.
+    """
+    least = _STRONG * max(map(abs, by_word.values()), default=0)
+    strong = [word for word in by_word if is_unspaced(word[0]) and abs(by_word[word]) >= least]
+    folded = normalised(text.strip()) if len(strong) > 1 else ""
+
+    def can_join(pair: tuple[str, str]) -> bool:
+        is_alike = by_word[pair[0]] * by_word[pair[1]] > 0
+        return is_alike and len(whole := "".join(pair)) <= _MAX_JOINED_LENGTH and whole in folded
+
+    while pair := next(filter(can_join, permutations(strong, 2)), None):
+        whole = "".join(pair)
+        by_word[whole] = by_word.get(whole, 0.0) + sum(map(by_word.pop, pair))
+        strong = [*(word for word in strong if word not in (*pair, whole)), whole]

@@ -143,5 +143,7 @@ class TextEncoder(StatefulEncoder):
 
         The columns in `linear_features` sum to the cell's features, and the others are zero.
         """
-        words, parts = word_parts(self.column.state, self._text_of(cell) or "")
+        words, parts = word_parts(
+            self.column.state, self._text_of(cell) or "", self.column.n_scores
+        )
         return words, np.hstack([np.zeros((len(words), self._n_fixed)), parts])

@@ -7,10 +7,11 @@ from woodlot.text.model import TextModel
 from woodlot.text.ngrams import Tokens, hash_strings, is_unspaced
 
 
-def word_parts(model: TextModel, text: str) -> tuple[list[str], Floats]:
+def word_parts(model: TextModel, text: str, n_scores: int) -> tuple[list[str], Floats]:
     """A string's distinct words, normalised, and words by features. Columns sum to the features.
 
-    An n-gram's part is shared equally by the tokens that it covers.
+    An n-gram's part is shared equally by the tokens that it covers. The first `n_scores` features
+    decide how a script without spaces is divided.
     """
     ngrams, tokens = hash_strings([text])
     terms, n_features = model.vocabulary.terms(ngrams).buckets, model.coefficients.shape[1]
@@ -20,7 +21,7 @@ def word_parts(model: TextModel, text: str) -> tuple[list[str], Floats]:
     known = np.flatnonzero(terms < len(model.coefficients))
     parts = model.coefficients[terms[known]].astype(np.float64) / length
     first, last = tokens.first[known], tokens.last[known]
-    words = _words_of_tokens(tokens, first, last, np.abs(parts[:, 0]))
+    words = _words_of_tokens(tokens, first, last, np.abs(parts[:, :n_scores]).max(axis=1))
 
     index_of = {word: index for index, word in enumerate(dict.fromkeys(words))}
     word_of_token = np.array([index_of[word] for word in words])

@@ -4,17 +4,17 @@
 const UNSPACED = ["Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan"].map((name) => `\\p{scx=${name}}`).join("");
 const LETTER = `[[\\p{L}\\p{M}\\p{N}]--[${UNSPACED}]]`;
 const BOUNDARY = `(?!(?<=${LETTER})${LETTER})`;
-const FAINT = 0.25; // A word below this fraction of the largest amount gets a lighter mark.
+// A word below these fractions of the largest amount gets a lighter mark, or is not shown.
+const [FAINT, NEGLIGIBLE] = [0.25, 0.02];
 
 export function markedTexts(template, words = {}, cells, format) {
   return Object.entries(words)
     .filter(([, found]) => found.length)
-    .map(([column, found]) => {
+    .map(([column, all]) => {
+      const strength = ({ contribution }) => Math.abs(contribution / all[0].contribution);
+      const classOf = (word) => `${word.contribution > 0 ? "raises" : "lowers"} ${strength(word) < FAINT ? "faint" : ""}`;
+      const found = all.filter((word) => strength(word) >= NEGLIGIBLE);
       const part = template.content.cloneNode(true);
-      const classOf = ({ contribution }) => {
-        const isFaint = Math.abs(contribution) < FAINT * Math.abs(found[0].contribution);
-        return `${contribution > 0 ? "raises" : "lowers"} ${isFaint ? "faint" : ""}`;
-      };
       part.querySelector("bdi").textContent = column;
       for (const [text, word] of pieces(cells.get(column), found)) {
         part.querySelector("blockquote").append(word ? element("mark", classOf(word), text) : text);
