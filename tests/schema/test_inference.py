@@ -182,6 +182,7 @@ def test_profile():
         "max": 9,
         "mean": 5,
         "commonest": None,
+        "content": None,
     }
 
 

@@ -53,7 +53,7 @@ def test_only_a_file_and_a_target_are_needed(api):
     [
         ("customer", {}, None, "identifier"),
         ("blank", {}, None, "empty_column"),
-        ("plan", {"types": '{"plan": "text"}'}, None, "text_column"),
+        ("customer", {"types": '{"customer": "text"}'}, None, "text_column"),
         ("customer", {}, ["customer", "months"], "identifier_feature"),
     ],
 )
