@@ -22,42 +22,12 @@ N = 400
 RNG = np.random.default_rng(0)
 WORDS = made_up_words(N)
 STATES = [
-    "Alabama",
-    "Alaska",
-    "Arizona",
-    "Arkansas",
-    "California",
-    "Colorado",
-    "Delaware",
-    "Florida",
-    "Georgia",
-    "Hawaii",
-    "Idaho",
-    "Illinois",
-    "Indiana",
-    "Iowa",
-    "Kansas",
-    "Kentucky",
-    "Maine",
-    "Maryland",
-    "Michigan",
-    "Montana",
-    "Nebraska",
-    "Nevada",
-    "Ohio",
-    "New Jersey",
-    "New Mexico",
-    "New York",
-    "North Carolina",
-    "North Dakota",
-    "South Carolina",
-    "South Dakota",
-    "Texas",
-    "Utah",
-    "Vermont",
-    "Virginia",
-    "West Virginia",
-]
+    "Alabama", "Alaska", "Arizona", "Arkansas", "California", "Colorado", "Delaware", "Florida",
+    "Georgia", "Hawaii", "Idaho", "Illinois", "Indiana", "Iowa", "Kansas", "Kentucky", "Maine",
+    "Maryland", "Michigan", "Montana", "Nebraska", "Nevada", "Ohio", "New Jersey", "New Mexico",
+    "New York", "North Carolina", "North Dakota", "South Carolina", "South Dakota", "Texas",
+    "Utah", "Vermont", "Virginia", "West Virginia",
+]  # fmt: skip
 TITLES = [
     f"{level} {role}"
     for level in ("Junior", "Senior", "Lead", "Deputy", "Chief", "Trainee")

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 import pytest
 
+from tests.reviews import made_up_words
 from tests.training.tables import rows_of, table_of, trained
 from woodlot.base.errors import InputError
 from woodlot.model import archive
@@ -56,9 +57,12 @@ def notes():
     """Distinct notes of similar lengths. The target says whether a note has over three words."""
     rng = np.random.default_rng(0)
     n_words = rng.integers(1, 7, N_ROWS)
+    words = list(dict.fromkeys(made_up_words(2 * N_ROWS)))[:N_ROWS]
     return {
         "x": rng.normal(size=N_ROWS),
-        "note": [("a " * (n - 1) + f"n{row}").ljust(20, "z") for row, n in enumerate(n_words)],
+        "note": [
+            ("a " * (n - 1) + word).ljust(20, "z") for word, n in zip(words, n_words, strict=True)
+        ],
         "y": n_words > 3,
     }
 

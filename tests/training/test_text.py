@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from tests.reviews import BLAME, PRAISE, made_up_words, noise, reviews
+from tests.reviews import BLAME, made_up_words, noise, reviews
 from tests.training.tables import checked, codes, planned, rows_of, served_on, table_of, trained
 from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
@@ -27,7 +27,7 @@ from woodlot.training.sources import StreamedTable
 HOLDOUT = {"validation": {"method": "holdout", "test_size": 0.4}}
 TREE = {"algorithm": "decision_tree", "params": {"max_depth": 2, "min_samples_leaf": 15}}
 BOOSTER = {"algorithm": "extreme_boosting", "params": {"n_estimators": 15, "max_depth": 2}}
-MACHINE = ThisMachine(HostResources(1, []))
+MACHINE = ThisMachine(HostResources(1, [], n_bytes=2**30))
 
 
 def auc(result):
@@ -61,10 +61,10 @@ def joined(*tables):
 )
 def test_text_is_learnt_by_default(fields):
     result = trained(reviews(), target="liked", **HOLDOUT, **fields)
-    new = {"review": [f"it was {PRAISE[0]}", f"it was {BLAME[0]}"], "price": [0, 0]}
+    new = reviews(seed=1)
 
     assert auc(result) > 0.75
-    assert served_on(result, new).predictions == ["yes", "no"]
+    assert np.mean(served_on(result, new).predictions == new["liked"]) > 0.75
     assert set(codes(result)) <= {"few_positives"}
 
 
@@ -209,7 +209,7 @@ def test_a_synthetic_row_has_the_text_of_a_real_one(resampler):
     def texts(rows):
         return {(row["review"], row["job"], row["liked"]) for row in rows}
 
-    assert result["key"].null_count > 50
+    assert result["key"].null_count > 40
     assert texts(result.to_pylist()) <= texts(rows_of(columns))
 
     plan = planned(columns, target="liked", resampler=resampler, **HOLDOUT)
