@@ -83,7 +83,7 @@ def test_a_new_encoder_is_one_class(notes, monkeypatch):
     assert list(contributions) == ["note", "x"]
     assert contributions["note"] > 0
     assert "note (words) ≤ 3 words" in model.tree(0).as_rules()
-    with pytest.raises(InputError, match="no operators for the features of 'note'"):
+    with pytest.raises(InputError, match="reads the words of 'note', and ONNX has no operators"):
         to_onnx(model)
 
 

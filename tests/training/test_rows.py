@@ -12,6 +12,7 @@ from woodlot.base.data import PER_ROW, TrainingSet
 from woodlot.batch.evaluate import EvaluationRequest, plan_evaluation
 from woodlot.learners.linear import LinearRegressor
 from woodlot.training import TrainingRequest, plan, rows
+from woodlot.training.evaluation_tables import LoadedEvaluationTable
 
 FIELDS = {"target": "spend", "ignore": ["churn", "tier"], "algorithm": "linear", "offset": "base"}
 
@@ -63,9 +64,7 @@ def test_a_new_input_reaches_every_fit_and_is_not_a_feature(monkeypatch):
 def test_a_new_input_is_read_from_an_evaluation_table():
     model, table = trained(with_offsets(300), **FIELDS).model, table_of(with_offsets(100))
 
-    evaluation = plan_evaluation(
-        EvaluationRequest(), model, rows.LoadedEvaluationTable(table, table)
-    )
+    evaluation = plan_evaluation(EvaluationRequest(), model, LoadedEvaluationTable(table, table))
 
     assert evaluation.rows.data.offsets == pytest.approx(evaluation.rows.data.targets + 100)
 

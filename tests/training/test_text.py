@@ -52,10 +52,10 @@ def joined(*tables):
     "fields",
     [
         TREE | {"ignore": ["price"]},
-        TREE | {"rotation": "pca"},
+        {"algorithm": "linear", "rotation": "pca"},
         TREE | {"resampler": "smote"},
         BOOSTER | {"monotone": {"price": "increasing"}},
-        TREE | {"search": {"method": "grid", "space": {"params.max_depth": [1, 2]}}},
+        TREE | {"search": {"method": "grid", "space": {"max_depth": [1, 2]}}},
     ],
     ids=lambda fields: list(fields)[-1],
 )
@@ -130,8 +130,7 @@ def test_a_note_that_states_the_outcome_is_a_target_leak():
     assert [each["column"] for each in warnings if each["code"] == "target_leak"] == ["note"]
 
 
-@pytest.mark.parametrize("is_telling", [True, False])
-def test_the_names_of_held_out_groups_stay_only_if_their_words_help(is_telling):
+def test_the_names_of_held_out_groups_keep_their_words_and_lose_their_category():
     rng = np.random.default_rng(0)
     trades, sizes = rng.integers(2, size=100), rng.normal(size=100)
     names = [
@@ -140,12 +139,13 @@ def test_the_names_of_held_out_groups_stay_only_if_their_words_help(is_telling):
     columns = {
         "company": np.repeat(names, 5),
         "x": rng.normal(size=500),
-        "y": np.repeat(sizes + 3 * trades * is_telling, 5) + rng.normal(0, 0.1, 500),
+        "y": np.repeat(sizes + 3 * trades, 5) + rng.normal(0, 0.1, 500),
     }
     plan = planned(columns, target="y")
 
     assert plan.validation.column == "company"
-    assert plan.schema.names == ["company", "x"][not is_telling :]
+    assert plan.schema.names == ["company", "x"]
+    assert plan.schema.columns[0].type == "text"
     assert not plan.schema.columns[0].categories
     assert plan_training(plan.request, table_of(columns)).schema == plan.schema
 

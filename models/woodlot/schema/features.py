@@ -341,7 +341,7 @@ def _model_column(column: Column, values: pa.ChunkedArray) -> ModelColumn:
     if column.order:
         return OrdinalEncoder.model_column(column, values)
     if column.holds_words:
-        return TextEncoder.model_column(column, values, with_categories=column.content == "names")
+        return ENCODERS["text"].model_column(column, values)
     return ENCODERS["category" if column.holds_strings else column.type].model_column(
         column, values
     )

@@ -54,9 +54,8 @@ class TextEncoder(StatefulEncoder):
         self._n_learnt = column.n_scores + column.n_components
 
     @classmethod
-    def model_column(
-        cls, column: Column, values: pa.ChunkedArray, *, with_categories: bool = False
-    ) -> ModelColumn:
+    def model_column(cls, column: Column, values: pa.ChunkedArray) -> ModelColumn:
+        with_categories = column.content == "names"
         if with_categories:
             plain = CategoryEncoder.model_column(column, values)
         else:  # The case variants would put the user's text in the archive.

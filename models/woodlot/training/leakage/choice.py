@@ -208,16 +208,14 @@ def _choose_by_leakage(
     if not isinstance(proposal.validation, GroupValidation):
         return choice
     name = proposal.validation.column
+    # The words of a name say something about unseen groups too, and are scored out of group.
+    kept = kept | {each for each in features if sample.columns[each].spec.holds_words}
     identifiers = [each for each in proposal.identifiers if each not in kept]
     rest = [feature for feature in features if feature not in identifiers]
     # An integer group column is an identifier too, unless it helps to predict unseen groups.
     may_be_identifier = name in rest and name not in kept and sample.columns[name].holds_integers
     if may_be_identifier and not probe.importance(name, proposal.folds, rest).is_significant:
         identifiers = [name, *identifiers]
-    # The words of a name may help to predict unseen groups too.
-    for each in [each for each in identifiers if sample.columns[each].spec.holds_words]:
-        if probe.importance(each, proposal.folds, [*rest, each]).is_significant:
-            identifiers.remove(each)
     if len(identifiers) == len(features):
         return choice
     return choice.without(identifiers, "identifies the groups that are held out")
