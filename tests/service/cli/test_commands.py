@@ -119,6 +119,14 @@ def test_predict_takes_its_options_and_shows_warnings(woodlot, model_id, tmp_pat
     assert "'trial'" in result.stderr
 
 
+def test_the_command_and_the_client_give_a_texts_words(woodlot, client, reviews_model, tmp_path):
+    (new := tmp_path / "new.csv").write_text("review,price\nthe lamp came Broken on monday,1\n")
+    table = pd.read_csv(io.StringIO(woodlot("predict", reviews_model, new, "--explain").stdout))
+    assert table["words_review"][0].startswith("Broken (+")
+    (explanation,) = client.predict(reviews_model, new, explain=True).explanations
+    assert explanation["words"]["review"][0]["word"] == "Broken"
+
+
 def test_predict_gives_reasons_and_bounds_for_any_number_of_rows(
     woodlot, client, claims_model, tmp_path
 ):
