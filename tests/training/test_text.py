@@ -7,7 +7,16 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from tests.reviews import BLAME, made_up_words, noise, reviews
-from tests.training.tables import checked, codes, planned, rows_of, served_on, table_of, trained
+from tests.training.tables import (
+    assert_rejected,
+    checked,
+    codes,
+    planned,
+    rows_of,
+    served_on,
+    table_of,
+    trained,
+)
 from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
 from woodlot.base.limits import Limits
@@ -66,6 +75,10 @@ def test_text_is_learnt_by_default(fields):
     assert auc(result) > 0.75
     assert np.mean(served_on(result, new).predictions == new["liked"]) > 0.75
     assert set(codes(result)) <= {"few_positives"}
+
+
+def test_free_text_has_no_direction():
+    assert_rejected(reviews(), "is free text", target="liked", monotone={"review": "increasing"})
 
 
 def test_names_are_checked_with_the_features_that_they_will_have():

@@ -59,6 +59,8 @@ def check_required_features(request: TrainingRequest, features: Collection[str])
 
 def check_constrained_columns(request: TrainingRequest, schema: Schema) -> None:
     for column in (column for column in schema.columns if column.name in request.monotone):
+        if column.type == "text" and not column.categories:
+            raise _invalid_direction(column.name, "is free text, which has no order; leave it out")
         if column.holds_strings and not column.ordered:
             problem = "has categories in no order; give 'orders' for it, from lowest to highest"
             raise _invalid_direction(column.name, problem)

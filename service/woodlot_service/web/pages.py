@@ -92,9 +92,22 @@ def _earlier_training(backend: Backend, model_id: str) -> dict[str, Any]:
     return {"id": model.id, "name": model.name, "request": request}
 
 
+def _with_content(backend: Backend, dataset: Dataset) -> Dataset:
+    """Release 0.1.0 did not tell free text from identifiers, and warned that both are left out."""
+    if all(column.content or column.type != "text" for column in dataset.columns):
+        return dataset
+    with store.stored_table(backend, dataset.id) as table:
+        columns = table.with_content().header.columns
+    for profile, column in zip(dataset.columns, columns, strict=True):
+        profile.content = column.content
+    untrue = {("identifier", column.name) for column in columns if not column.is_left_out}
+    warnings = [w for w in dataset.warnings if (w["code"], w.get("column")) not in untrue]
+    return dataset.model_copy(update={"warnings": warnings})
+
+
 def _dataset_page(backend: Backend, visit: Visit, id: str, like: str | None) -> Response:
     record = store.get_dataset(backend, id)
-    dataset = Dataset.model_validate(record)
+    dataset = _with_content(backend, Dataset.model_validate(record))
     others = [table for table in lookups.uploaded_tables(backend) if table[0] != id]
     trained_on_it = ModelRecord.dataset_id == id
     return page(
