@@ -1,0 +1,126 @@
+"""Tables with text: `auto` against a ridge score beside LightGBM, and against CatBoost."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import catboost
+import lightgbm
+import numpy as np
+import pandas as pd
+from scipy.stats import gmean
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import Ridge
+from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.model_selection import KFold, cross_val_predict, train_test_split
+from sklearn.pipeline import make_union
+
+import woodlot
+from benchmarks.tables import Source, Split
+
+
+class TextTable(NamedTuple):
+    source: Source
+    texts: tuple[str, ...]
+    """The rivals are told which columns are text. Woodlot is not."""
+
+    def split(self, folder: Path, max_rows: int | None) -> Split:
+        """A quarter of the rows is for testing. Strings stay strings, as `read_csv` gives them."""
+        frame = self.source.frame(folder).sample(frac=1, random_state=0)
+        targets = frame.pop(self.source.target).to_numpy()
+        if self.source.classifies:
+            targets = np.unique(targets, return_inverse=True)[1]
+        train, labels, *test = Split.after(len(frame) * 3 // 4, frame, targets)
+        return Split(train[:max_rows], labels[:max_rows], *test)
+
+    def categories(self, frame: pd.DataFrame) -> list[str]:
+        return [name for name in frame.select_dtypes(exclude="number") if name not in self.texts]
+
+
+TABLES = [
+    TextTable(Source("property_claims", "peril"), ("Description",)),
+    TextTable(Source("car_models", "hwy", classifies=False), ("model", "trans")),
+    TextTable(Source("open_payments", "status"), ("company", "device", "drug", "specialty")),
+    TextTable(Source("video_games", "log_sales", classifies=False), ("Name", "Publisher")),
+    TextTable(Source("modeldata/training_data", "score", ignored=("product",)), ("review",)),
+    TextTable(
+        Source("modeldata/tate_text", "year", classifies=False, ignored=("id",)),
+        ("artist", "title", "medium"),
+    ),
+    TextTable(
+        Source("openintro/fastfood", "calories", classifies=False, ignored=(
+            "cal_fat", "total_fat", "sat_fat", "trans_fat", "cholesterol", "sodium", "total_carb",
+            "fiber", "sugar", "protein", "vit_a", "vit_c", "calcium", "salad",
+        )),
+        ("item",),
+    ),
+]  # fmt: skip
+
+Contender = Callable[[TextTable, Split], np.ndarray]
+"""Fits on one thread, and returns the test rows' probabilities or amounts."""
+
+
+def with_woodlot(table: TextTable, split: Split) -> np.ndarray:
+    learner = woodlot.AutoClassifier if table.source.classifies else woodlot.AutoRegressor
+    model = learner(n_jobs=1, random_state=0).fit(split.train_features, split.train_labels)
+    return _outputs(model, split.test_features)
+
+
+def with_ridge_and_lightgbm(table: TextTable, split: Split) -> np.ndarray:
+    """Each text becomes out-of-fold ridge scores. LightGBM stops early, and is then refitted."""
+    train, labels, test = split.train_features, split.train_labels, split.test_features
+    kinds = {name: train[name].astype("category").dtype for name in table.categories(train)}
+    train, test = (
+        each.assign(**{name: each[name].astype("category").cat.set_categories(kind.categories)
+                       for name, kind in kinds.items()})
+        for each in (train, test)
+    )  # fmt: skip
+    n_classes = labels.max() + 1 if table.source.classifies else 0
+    targets = np.eye(n_classes)[labels] if n_classes > 2 else labels
+    for name in table.texts:
+        tfidf = make_union(
+            TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
+            TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), sublinear_tf=True),
+        )
+        matrix, ridge = tfidf.fit_transform(train.pop(name).fillna("")), Ridge(alpha=3.0)
+        held_out = cross_val_predict(ridge, matrix, targets, cv=KFold(5))
+        new = ridge.fit(matrix, targets).predict(tfidf.transform(test.pop(name).fillna("")))
+        for frame, scores in ((train, held_out), (test, new)):
+            for at, column in enumerate(scores.reshape(len(frame), -1).T):
+                frame[f"{name}_{at}"] = column
+    learner = lightgbm.LGBMClassifier if n_classes else lightgbm.LGBMRegressor
+    model = learner(n_estimators=2000, learning_rate=0.05, n_jobs=1, verbose=-1)
+    rows, others, of_rows, of_others = train_test_split(train, labels, random_state=0)
+    stopping = lightgbm.early_stopping(50, verbose=False)
+    model.fit(rows, of_rows, eval_set=[(others, of_others)], callbacks=[stopping])
+    return _outputs(model.set_params(n_estimators=model.best_iteration_).fit(train, labels), test)
+
+
+def with_catboost(table: TextTable, split: Split) -> np.ndarray:
+    categories = table.categories(split.train_features)
+    blanks = dict.fromkeys([*categories, *table.texts], "")
+    learner = catboost.CatBoostClassifier if table.source.classifies else catboost.CatBoostRegressor
+    model = learner(
+        cat_features=categories,
+        text_features=list(table.texts),
+        thread_count=1,
+        verbose=0,
+        allow_writing_files=False,
+    )
+    model.fit(split.train_features.fillna(blanks), split.train_labels)
+    return _outputs(model, split.test_features.fillna(blanks))
+
+
+def _outputs(model: object, features: pd.DataFrame) -> np.ndarray:
+    return getattr(model, "predict_proba", model.predict)(features)
+
+
+def measure(contender: Contender, table: TextTable, split: Split) -> tuple[float, float]:
+    """The test loss, and the processor seconds to fit and predict."""
+    start = time.process_time()
+    outputs = contender(table, split)
+    seconds = time.process_time() - start
+    if not table.source.classifies:
+        return root_mean_squared_error(split.test_labels, outputs), seconds
+    return log_loss(split.test_labels, outputs, labels=range(outputs.shape[1])), seconds
