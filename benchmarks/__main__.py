@@ -23,6 +23,7 @@ from benchmarks import (
     scaling,
     serving,
     soak,
+    text,
     threads,
     time_limits,
 )
@@ -48,6 +49,8 @@ ON_PUBLIC_TABLES = {
     "prediction": prediction.in_batches,
     "defaults": defaults.on_reporting_half,
     "defaults-development": defaults.on_development_half,
+    "text": text.on_whole_tables,
+    "text-samples": text.on_samples,
     "deviances": objectives.deviances,
     "quantiles": objectives.quantiles,
     "intervals": intervals.against_mapie,

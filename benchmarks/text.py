@@ -61,6 +61,42 @@ Contender = Callable[[TextTable, Split], np.ndarray]
 """Fits on one thread, and returns the test rows' probabilities or amounts."""
 
 
+def on_whole_tables(folder: Path, threads: int, repeats: int) -> str:
+    """Text: `auto` against a ridge score beside LightGBM"""
+    return _compare({"Ridge and LightGBM": with_ridge_and_lightgbm}, folder, max_rows=None)
+
+
+def on_samples(folder: Path, threads: int, repeats: int) -> str:
+    """Text: `auto` against both rivals, on few enough rows for CatBoost"""
+    rivals = {"Ridge and LightGBM": with_ridge_and_lightgbm, "CatBoost": with_catboost}
+    return _compare(rivals, folder, max_rows=600)
+
+
+def _compare(rivals: dict[str, Contender], folder: Path, max_rows: int | None) -> str:
+    against = " | ".join(f"Against {name}" for name in rivals)
+    lines = [
+        f"| Table | Training rows | `auto`'s loss | {against} | Seconds, in that order |",
+        "|---" * (4 + len(rivals)) + "|",
+    ]
+    for table in (TABLES[1], TABLES[4]):  # Kernels load outside the timing.
+        with_woodlot(table, table.split(folder, 100))
+    results = []
+    for table in TABLES:
+        split = table.split(folder, max_rows)
+        contenders = (with_woodlot, *rivals.values())
+        results.append(np.transpose([measure(each, table, split) for each in contenders]))
+        start = f"{table.source.name} | {len(split.train_labels):,} | {results[-1][0, 0]:.4g}"
+        lines.append(_row(start, *results[-1]))
+    losses, seconds = np.swapaxes(results, 0, 1)
+    summary = _row("**Geometric mean; total time** | |", gmean(losses), seconds.sum(axis=0))
+    return "\n".join([*lines, summary])
+
+
+def _row(start: str, losses: np.ndarray, seconds: np.ndarray) -> str:
+    changes = " | ".join(f"{losses[0] / loss - 1:+.1%}" for loss in losses[1:])
+    return f"| {start} | {changes} | {', '.join(f'{each:.1f}' for each in seconds)} |"
+
+
 def with_woodlot(table: TextTable, split: Split) -> np.ndarray:
     learner = woodlot.AutoClassifier if table.source.classifies else woodlot.AutoRegressor
     model = learner(n_jobs=1, random_state=0).fit(split.train_features, split.train_labels)

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from woodlot.text.model import TextModel
 from woodlot.text.ngrams import hash_strings
 from woodlot.text.words import word_parts
 
-_N_COMPONENTS = 16
+_N_COMPONENTS = 8
 _MAX_CELLS_WITHOUT_ARROW = 64
 
 
@@ -132,7 +131,7 @@ class TextEncoder(StatefulEncoder):
             return self._category.inverse_transform(features)
         return super().inverse_transform(features)
 
-    @cached_property
+    @property
     def linear_features(self) -> slice:
         """Which of `features` are sums over the words: all but the category and the length."""
         return slice(self._n_fixed, self._n_fixed + self._n_learnt)

@@ -32,14 +32,15 @@ _DEFAULT_ALPHA = 3.0
 _PASSES_PER_ALPHA = 3
 _WORD_WEIGHT = 2.0
 """Multiplies the idf of word n-grams, which the character n-grams would otherwise drown."""
-_MAX_STRING_WEIGHT = 1e9
-_TARGET_RANGE = 3.0
-"""An amount is compressed from this many median absolute deviations on."""
+_TARGET_RANGE, _MAX_TARGET = 3.0, 10.0
+"""An amount is compressed beyond this many median absolute deviations, and clipped at ten times
+as many."""
 
 _MAX_TERMS, _MAX_COEFFICIENTS = 2**18, 2**21
+"""They keep a column's model under 10 MB."""
 _MAX_NGRAMS, _MAX_WORK, _MIN_WORK = 2**25, 2**30, 2**25
 """Limits on the sample. Its work is its n-grams times the ridges that are solved."""
-_WORK_PER_SECOND = 5e7
+_WORK_PER_SECOND = 1e8
 _MIN_STRING_SIZE = 64
 """A string counts as at least this many n-grams, which bounds the solver's dense arrays."""
 _MAX_SVD_NGRAMS, _MAX_SVD_TERMS = 2**18, 2**12
@@ -155,8 +156,7 @@ class _Totals:
             for rows, (weights, means) in zip((training, held_out), sides, strict=True):
                 cells = data.weights[rows] / unit, (string_of_row[rows], rows)
                 members = csr_array(cells, shape=(n_strings, data.n_rows))
-                sums = members.sum(axis=1)
-                weights[:, fold] = sums / (1 + sums / _MAX_STRING_WEIGHT)
+                weights[:, fold] = sums = members.sum(axis=1)
                 divisors = np.where(sums > 0, sums, 1)[:, None]
                 means[:, fold] = (members @ targets).toarray() / divisors - centre
 
@@ -177,7 +177,7 @@ def _targets(data: TrainingSet, training: Integers) -> csr_array:
     deviations = targets - np.median(targets[training])
     sizes = np.abs(deviations[training])
     scale = _TARGET_RANGE * np.median(sizes[sizes > 0]) if sizes.any() else 1.0
-    return csr_array(np.arcsinh(deviations / scale)[:, None])
+    return csr_array(np.arcsinh((deviations / scale).clip(-_MAX_TARGET, _MAX_TARGET))[:, None])
 
 
 def _best_ridges(

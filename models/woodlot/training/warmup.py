@@ -17,6 +17,8 @@ from woodlot.objectives import REGRESSION_OBJECTIVES
 from woodlot.parameters import default_values
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.schema import ReadOptions, Table, infer_table
+from woodlot.text.model import TextModel, Vocabulary
+from woodlot.text.ngrams import hash_strings
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot.training.plan import plan_training
 from woodlot.training.request import TrainingRequest
@@ -29,10 +31,12 @@ from woodlot.trees.format import LEAF, NODE, Trees
 from woodlot.trees.predict.traverser import MIN_ROWS_FOR_SPLIT_WISE
 
 _FEATURES = ["size", "kind"]
+_WORDS = ["late", "parcel", "friendly", "driver", "broken", "again", "thanks"]
 _ROWS = [
     {
         "size": None if row % 11 == 0 else row / 7,
         "kind": f"kind {row % 5}",
+        "note": " ".join(_WORDS[row // 2**shift % 7] for shift in range(9)),
         "binary": row % 4 == 0,
         "multiclass": f"class {row % 3}",
         "regression": 1 + row % 13 / 3,
@@ -67,6 +71,8 @@ def warm_up(on_step: Callable[[str], None] | None = None) -> None:
     announce("objectives")
     for name in REGRESSION_OBJECTIVES:
         _train_and_predict(target="regression", algorithm="extreme_boosting", objective=name)
+    announce("text")
+    _train_and_predict(target="binary", algorithm="decision_tree", features=["note"])
     announce("boosting in blocks")
     _train_and_predict(_streamed(), target="regression")
 
@@ -85,6 +91,8 @@ def warm_up_prediction() -> None:
     explainer = Explainer(ensemble, [0], n_classes=0)
     for n_rows in (1, 2):  # TreeSHAP has a scalar and a vector kernel.
         explainer.shap_values(np.zeros((n_rows, 1)), 0, None, n_threads=1)
+    no_words = Vocabulary(np.zeros(0, np.int32), np.ones(2, np.float32))
+    TextModel(no_words, np.zeros((0, 1), np.float32)).features_of(hash_strings(["text"])[0])
 
 
 @functools.cache
@@ -99,7 +107,8 @@ def _streamed() -> StreamedTable:
 
 def _train_and_predict(table: StreamedTable | None = None, **fields: Any) -> None:
     # With a deadline that has passed, boosting runs one round, which calls all its kernels.
-    request = TrainingRequest(features=_FEATURES, validation=HoldoutValidation(), **fields)
+    fields = {"features": _FEATURES} | fields
+    request = TrainingRequest(validation=HoldoutValidation(), **fields)
     model = train(plan_training(request, table or _table()), FitContext(deadline=0)).model
     for rows in (_ROWS[:1], _ROWS):
         model.score(model.schema.encode_rows(rows)[0])
