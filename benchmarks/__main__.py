@@ -51,6 +51,7 @@ ON_PUBLIC_TABLES = {
     "defaults-development": defaults.on_development_half,
     "text": text.on_whole_tables,
     "text-samples": text.on_samples,
+    "text-row": text.one_row,
     "deviances": objectives.deviances,
     "quantiles": objectives.quantiles,
     "intervals": intervals.against_mapie,

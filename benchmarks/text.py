@@ -1,5 +1,6 @@
 """Tables with text: `auto` against a ridge score beside LightGBM, and against CatBoost."""
 
+import json
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,8 @@ from sklearn.model_selection import KFold, cross_val_predict, train_test_split
 from sklearn.pipeline import make_union
 
 import woodlot
+from benchmarks.load import latencies
+from benchmarks.server import post, serving
 from benchmarks.tables import Source, Split
 
 
@@ -70,6 +73,37 @@ def on_samples(folder: Path, threads: int, repeats: int) -> str:
     """Text: `auto` against both rivals, on few enough rows for CatBoost"""
     rivals = {"Ridge and LightGBM": with_ridge_and_lightgbm, "CatBoost": with_catboost}
     return _compare(rivals, folder, max_rows=600)
+
+
+def one_row(folder: Path, threads: int, repeats: int) -> str:
+    """Text: the API's processor time for a one-row request, with 100 words and without"""
+    frame, random = TABLES[4].source.frame(folder)[:1000], np.random.default_rng(0)
+    words = np.array(" ".join(frame["review"]).split())
+    frame["review"] = [" ".join(np.resize([*text.split(), *random.choice(words, 100)], 100))
+                       for text in frame["review"]]  # fmt: skip
+    numbers = [f"x{at}" for at in range(10)]
+    frame[numbers] = random.random((len(frame), 10)).round(4)
+    with serving(threads) as (api, process):
+        dataset = post(api, "/datasets", content=frame.to_csv(index=False))
+        request = {"dataset_id": dataset["id"], "target": "score", "algorithm": "extreme_boosting"}
+        request |= {"params": {"n_estimators": 100}, "validation": {"method": "holdout"}}
+        bodies = []
+        for features in (numbers, [*numbers, "review"]):
+            job = post(api, "/train", params={"wait": 120}, json=request | {"features": features})
+            rows = frame[features].to_dict("records")
+            post(api, "/predict", json={"model_id": job["id"], "rows": rows[:1]})
+            bodies.append([json.dumps({"model_id": job["id"], "rows": [r]}).encode() for r in rows])
+
+        def cost(requests: list[bytes]) -> float:
+            start = sum(process.cpu_times()[:2])
+            count = len(latencies(api.base_url.port, requests, 2, 1))
+            return 1000 * (sum(process.cpu_times()[:2]) - start) / count
+
+        plain, with_text = np.median([list(map(cost, bodies)) for _ in range(repeats)], axis=0)
+    return (
+        "| Ten numbers | With 100 words too | Ratio | Target |\n|---|---|---|---|\n"
+        f"| {plain:.2f} ms | {with_text:.2f} ms | {with_text / plain:.2f}x | Under 2x |"
+    )
 
 
 def _compare(rivals: dict[str, Contender], folder: Path, max_rows: int | None) -> str:

@@ -117,5 +117,5 @@ def test_a_damaged_text_model_is_refused(saved, part, damage):
         for name, content in files.items():
             damaged.writestr(name, content)
 
-    with pytest.raises(InputError, match="n-grams of a text column|nothing was learnt"):
+    with pytest.raises(InputError, match=r"n-grams of a text column|nothing was learnt"):
         archive.from_bytes(buffer.getvalue())

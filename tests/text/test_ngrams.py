@@ -2,6 +2,7 @@
 
 import random
 import unicodedata
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +37,7 @@ def mixed(state, *values):
 
 def naive_buckets(tokens):
     words = [mixed(0, *map(ord, word)) for word in tokens.replace("|", " ").split()]
-    words += [mixed(first, 32, second) for first, second in zip(words, words[1:], strict=False)]
+    words += [mixed(first, 32, second) for first, second in pairwise(words)]
     spelled = f" {tokens.replace('|', '')} "[:1000] if tokens else ""
     grams = [spelled[at : at + n] for n in (3, 4) for at in range(len(spelled) - n + 1)]
     spellings = {mixed(0, *map(ord, gram)) >> 44 for gram in grams}
