@@ -66,13 +66,13 @@ Contender = Callable[[TextTable, Split], np.ndarray]
 
 def on_whole_tables(folder: Path, threads: int, repeats: int) -> str:
     """Text: `auto` against a ridge score beside LightGBM"""
-    return _compare({"Ridge and LightGBM": with_ridge_and_lightgbm}, folder, max_rows=None)
+    return _compare({"the ridge": with_ridge_and_lightgbm}, TABLES, folder, max_rows=None)
 
 
 def on_samples(folder: Path, threads: int, repeats: int) -> str:
     """Text: `auto` against both rivals, on few enough rows for CatBoost"""
-    rivals = {"Ridge and LightGBM": with_ridge_and_lightgbm, "CatBoost": with_catboost}
-    return _compare(rivals, folder, max_rows=600)
+    rivals = {"the ridge": with_ridge_and_lightgbm, "CatBoost": with_catboost}
+    return _compare(rivals, TABLES[:4], folder, max_rows=600)
 
 
 def one_row(folder: Path, threads: int, repeats: int) -> str:
@@ -106,7 +106,9 @@ def one_row(folder: Path, threads: int, repeats: int) -> str:
     )
 
 
-def _compare(rivals: dict[str, Contender], folder: Path, max_rows: int | None) -> str:
+def _compare(
+    rivals: dict[str, Contender], tables: list[TextTable], folder: Path, max_rows: int | None
+) -> str:
     against = " | ".join(f"Against {name}" for name in rivals)
     lines = [
         f"| Table | Training rows | `auto`'s loss | {against} | Seconds, in that order |",
@@ -115,7 +117,7 @@ def _compare(rivals: dict[str, Contender], folder: Path, max_rows: int | None) -
     for table in (TABLES[1], TABLES[4]):  # Kernels load outside the timing.
         with_woodlot(table, table.split(folder, 100))
     results = []
-    for table in TABLES:
+    for table in tables:
         split = table.split(folder, max_rows)
         contenders = (with_woodlot, *rivals.values())
         results.append(np.transpose([measure(each, table, split) for each in contenders]))
