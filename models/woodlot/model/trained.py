@@ -109,7 +109,10 @@ class TrainedModel:
         if self.background is not None:
             check_background(self.background, category_counts)
         if (hashes := self.training_hashes) is not None:
-            require(hashes.ndim == 1 and hashes.size > 0, "its training row hashes are invalid")
+            require(
+                hashes.dtype == np.int64 and hashes.ndim == 1 and hashes.size > 0,
+                "its training row hashes are invalid",
+            )
         for predictor, features, _ in self._tree_members:
             nodes = predictor.trees.nodes
             with_categories = np.unique(nodes["feature"][nodes["n_listed"] > 0])
