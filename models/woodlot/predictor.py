@@ -10,14 +10,15 @@ other methods have defaults:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import ClassVar, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.errors import InputError
 from woodlot.base.onnx_graph import Tensor, not_exportable
+from woodlot.base.streams import StreamedArray
 
 BLOCK_CELLS = 2**20
 """Prediction builds temporary tables in blocks of about this many cells, to bound memory."""
@@ -76,6 +77,9 @@ class DerivedFeature(NamedTuple):
     """A numeric feature that a predictor computes for its child, such as a principal component."""
 
     name: str
+    """If it has `sources`, this is the operator between their names."""
+    sources: tuple[int, ...] = ()
+    """The positions of the few features that it is computed from. Empty if it may need them all."""
 
 
 class MissingIndicator(NamedTuple):
@@ -92,8 +96,6 @@ class ChildPredictor(NamedTuple):
     """An integer is a position among the parent's features. None is all of those, unchanged."""
     name: str | None = None
     """Tells it from its siblings in a tree's title, such as "member 2"."""
-    compute_features: Callable[[Array], Array] | None = None
-    """Computes its features from the parent's, if some of them are derived."""
 
 
 class ShapValues(NamedTuple):
@@ -127,6 +129,28 @@ class AdditivePredictor(Predictor, kind=None):
 
     def additive_terms(self, features: Integers, weight: float) -> list["AdditiveTerm"]:
         return [AdditiveTerm(self, weight, features)]
+
+
+class RawScorePredictor(AdditivePredictor, kind=None):
+    """An additive predictor whose raw scores boosting can start from, and a blend can add up."""
+
+    def raw_scores(self, values: Array | StreamedArray, n_threads: int = 1) -> Floats:
+        """The scores before the inverse link, as rows by outputs."""
+        if isinstance(values, StreamedArray):
+            n_scores = self._raw_scores(np.empty((0, values.n_features)), 1).shape[1]
+            return values.stacked(self.raw_scores, n_scores)
+        return self._raw_scores(values, n_threads)
+
+    @abstractmethod
+    def _raw_scores(self, values: Array, n_threads: int) -> Floats:
+        """`raw_scores` for rows in memory."""
+
+    @abstractmethod
+    def raw_scores_to_onnx(self, features: Tensor, category_counts: Integers) -> Tensor: ...
+
+    @abstractmethod
+    def rescaled(self, factor: float, shift: float = 0.0) -> Self:
+        """A copy whose raw scores are multiplied by `factor`, and then have `shift` added."""
 
 
 class AdditiveTerm(NamedTuple):

@@ -162,6 +162,18 @@ class TrainingSet:
             inputs[name] = np.broadcast_to(values[:1], len(rows)) if is_broadcast else values[rows]
         return replace(self, features=features, **inputs)
 
+    def in_memory(self) -> "TrainingSet":
+        """The same rows, with streamed or sparse features as a plain array."""
+        features, values = self.features, self.features.values
+        if isinstance(values, np.ndarray):
+            return self
+
+        def load() -> FeatureMatrix:
+            return features.with_values(values[:] if features.is_streamed else values.toarray())
+
+        loaded = features.cached("in memory", load)
+        return replace(self, features=loaded, weights=np.array(self.weights))
+
     def as_rates(self) -> "TrainingSet":
         """The targets per unit of exposure, weighted by their exposures.
 

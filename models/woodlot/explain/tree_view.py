@@ -277,7 +277,10 @@ def _child_feature(
     source: int | DerivedFeature | MissingIndicator, parent_features: list[Feature]
 ) -> Feature:
     if isinstance(source, DerivedFeature):
-        return Feature(ModelColumn(name=source.name, type="number", has_gaps=False))
+        name = source.name
+        if source.sources:
+            name = f" {name} ".join(parent_features[at].name for at in source.sources)
+        return Feature(ModelColumn(name=name, type="number", has_gaps=bool(source.sources)))
     if isinstance(source, MissingIndicator):
         name = parent_features[source.feature].name
         categories = ["present", "empty"]

@@ -7,6 +7,7 @@ import numpy as np
 from woodlot.base.arrays import Bools
 from woodlot.learners.linear import LinearModel
 from woodlot.predictor import DerivedFeature, MissingIndicator, Predictor
+from woodlot.splines.model import SplineModel
 from woodlot.trees.ensemble import TreePredictor
 
 
@@ -16,6 +17,8 @@ def used_features(predictor: Predictor, n_features: int, n_outputs: int) -> Bool
     if isinstance(predictor, TreePredictor):
         is_used[predictor.trees.nodes["feature"][~predictor.trees.is_leaf]] = True
         return is_used
+    if isinstance(predictor, SplineModel):
+        return np.isin(np.arange(n_features), predictor.features)
     if isinstance(predictor, LinearModel):
         return predictor.used_features()
     children = predictor.children(n_features, range(n_outputs))
@@ -24,9 +27,8 @@ def used_features(predictor: Predictor, n_features: int, n_outputs: int) -> Bool
     for child in children:
         sources = range(n_features) if child.features is None else child.features
         for source in compress(sources, used_features(child.predictor, len(sources), n_outputs)):
-            if not isinstance(source, DerivedFeature):
+            if isinstance(source, DerivedFeature):
+                is_used[list(source.sources) or slice(None)] = True
+            else:
                 is_used[source.feature if isinstance(source, MissingIndicator) else source] = True
-            # Otherwise it is another child's output, as in stacking, and that child is counted.
-            elif child.compute_features is not None:
-                is_used[:] = True
     return is_used

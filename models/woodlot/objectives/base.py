@@ -23,7 +23,7 @@ from woodlot.objectives.compiled import (
     write_derivatives,
     write_row_losses,
 )
-from woodlot.objectives.links import Link
+from woodlot.objectives.links import SOFTMAX, Link
 from woodlot.runtime.threads import spans
 
 Mean = TypeVar("Mean", float, Floats)
@@ -127,14 +127,13 @@ class SecondOrderObjective(Objective):
         return compute_mean_loss(self.compiled(), *arrays, np.empty(len(targets)))
 
     def negative_gradients(self, scores: Floats, targets: Array, weights: Floats) -> Floats:
-        gradients, _ = self._derivatives_at(scores[0], targets)
-        return -gradients[None]
+        return -self.derivatives_at(scores, targets)[0]
 
     def leaf_values(
         self, leaves: "LeafRows", scores: Floats, targets: Array, negative_gradients: Floats
     ) -> Floats:
         """One Newton step, of at most `max_step`."""
-        _, hessians = self._derivatives_at(scores[leaves.rows], targets[leaves.rows])
+        _, [hessians] = self.derivatives_at(scores[None, leaves.rows], targets[leaves.rows])
         steps = leaves.newton_steps(negative_gradients[leaves.rows], hessians)
         return steps.clip(-self.max_step, self.max_step)
 
@@ -143,7 +142,7 @@ class SecondOrderObjective(Objective):
         base_score, total = self.base_score(data)[0], 0.0
         for rows in spans(data.n_rows, _CHUNK_ROWS):
             targets = data.targets[rows]
-            _, hessians = self._derivatives_at(np.full(len(targets), base_score), targets)
+            _, hessians = self.derivatives_at(np.full((1, len(targets)), base_score), targets)
             total += float((hessians * data.weights[rows]).sum())
         return total / float(data.weights.sum())
 
@@ -161,11 +160,13 @@ class SecondOrderObjective(Objective):
         """What tuning adds to the base score, given the out-of-fold scores."""
         return 0.0
 
-    def _derivatives_at(self, scores: Floats, targets: Array) -> tuple[Floats, Floats]:
-        """The gradients and hessians of an objective with one output."""
-        gradients, hessians = np.empty((2, len(targets)))
-        inputs = _for_kernel(scores), _for_kernel(targets)
-        write_derivatives(self.compiled(), *inputs, 0, gradients, hessians)
+    def derivatives_at(self, scores: Floats, targets: Array) -> tuple[Floats, Floats]:
+        """The unweighted gradients and hessians, each shaped like `scores`."""
+        gradients, hessians = np.empty((2, *scores.shape))
+        compiled, targets = self.compiled(), _for_kernel(targets)
+        inputs = _for_kernel(SOFTMAX.inverse(scores.T).T if self.link is SOFTMAX else scores)
+        for output, own in enumerate(inputs):
+            write_derivatives(compiled, own, targets, output, gradients[output], hessians[output])
         return gradients, hessians
 
 

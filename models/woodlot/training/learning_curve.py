@@ -7,8 +7,11 @@ from woodlot.base.data import TrainingSet
 from woodlot.evaluation import LearningCurve
 from woodlot.evaluation.intervals import or_null
 from woodlot.learners.base import Learner
+from woodlot.learners.boosting.blend import Blend
+from woodlot.learners.boosting.generated import append_generated
 from woodlot.objectives import Objective
 from woodlot.predictor import Predictor
+from woodlot.transforms.pca import Rotated
 from woodlot.trees.ensemble import TreeEnsemble
 
 _MAX_CURVES = 10
@@ -30,11 +33,18 @@ def learning_curve(
     sample = _sample(held_out)
     rows = sample.as_rates()
     values = rows.features.values[:]  # Slicing loads streamed rows.
-    for child in predictor.children(values.shape[1], held_out.classes):
-        if child.compute_features is not None:  # A transform, such as PCA, wraps the learner.
-            predictor, values = child.predictor, child.compute_features(values)
-    if not isinstance(predictor, TreeEnsemble):
+    if isinstance(predictor, Rotated):
+        values, predictor = predictor.rotated(values), predictor.inner
+    if isinstance(predictor, Blend) and predictor.boosted:
+        # The rounds are added to the other parts, which are there from the start.
+        values = append_generated(values, predictor.formulas)
+        others, predictor = predictor.parts[1:], predictor.boosted
+    elif isinstance(predictor, TreeEnsemble):
+        others = []
+    else:
         return None
+    zeros = np.zeros((rows.n_rows, len(predictor.base)))
+    offsets = sum((part.raw_scores(values) for part in others), start=zeros)
     objective, n_trees = learner._objective(held_out.as_rates()), len(predictor.trees)
     trees_per_round = len(predictor.base) // predictor.trees.values.shape[1]
     rounds = np.unique(np.linspace(1, n_trees // trees_per_round, _MAX_POINTS).astype(int))
@@ -44,7 +54,7 @@ def learning_curve(
         for start in range(0, rows.n_rows, chunk_rows):
             chunk = slice(start, start + chunk_rows)
             losses = _staged_losses(
-                predictor, objective, values[chunk], rows.targets[chunk], rounds
+                predictor, objective, values[chunk], offsets[chunk], rows.targets[chunk], rounds
             )
             totals += np.einsum("i,ij->j", rows.weights[chunk], losses)
     # As in the report, a row's loss is that of its rate times its exposure.
@@ -69,13 +79,18 @@ def _sample(data: TrainingSet) -> TrainingSet:
 
 
 def _staged_losses(
-    model: TreeEnsemble, objective: Objective, values: Array, targets: Array, rounds: Array
+    model: TreeEnsemble,
+    objective: Objective,
+    values: Array,
+    offsets: Floats,
+    targets: Array,
+    rounds: Array,
 ) -> Floats:
     """Each row's loss after each of `rounds`, from one traversal of the trees."""
     n_rows, n_outputs = len(targets), len(model.base)
     leaf_values = model.trees.values[model.traverser.leaves(values) + model.trees.roots]
     by_round = leaf_values.reshape(n_rows, -1, n_outputs)
     by_stage = np.add.reduceat(by_round, np.append(0, rounds[:-1]), axis=1)
-    scores = (model.base + by_stage.cumsum(axis=1)) / model.divisor
+    scores = (model.base + by_stage.cumsum(axis=1)) / model.divisor + offsets[:, None]
     losses = objective.metric_losses(scores.reshape(-1, n_outputs).T, targets.repeat(len(rounds)))
     return losses.reshape(n_rows, len(rounds))

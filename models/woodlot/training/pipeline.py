@@ -125,7 +125,11 @@ class Pipeline:
             data, finish = transform(data, context)
             finishers.append(finish)
         if finishers:  # Refitted transforms change the features, so old trees cannot be reused.
-            tunings = [dataclasses.replace(tuning, init_model=None) for tuning in tunings]
+            tunings = [
+                dataclasses.replace(tuning, init_model=None)
+                for tuning in tunings
+                if tuning.n_features == data.features.n_features
+            ]
         if self.resampler is not None:
             pending = functools.partial(self.resampler._resample, context=context)
             data = dataclasses.replace(data, resampler=pending)

@@ -51,9 +51,9 @@ class Rotated(Predictor, kind="rotated"):
     inner: Predictor
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        return self.inner.predict(self._rotated(values), n_threads)
+        return self.inner.predict(self.rotated(values), n_threads)
 
-    def _rotated(self, values: Array) -> Array:
+    def rotated(self, values: Array) -> Array:
         """The features that `inner` reads."""
         return _rotate(values, self.numeric, self.flagged, self.centres, self.scales, self.axes)
 
@@ -90,7 +90,7 @@ class Rotated(Predictor, kind="rotated"):
         categorical = np.delete(np.arange(n_features), self.numeric).tolist()
         features: list[int | DerivedFeature | MissingIndicator]
         features = [*components, *indicators, *categorical]
-        return [ChildPredictor(self.inner, features, compute_features=self._rotated)]
+        return [ChildPredictor(self.inner, features)]
 
     def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
         numeric = features.columns(self.numeric)

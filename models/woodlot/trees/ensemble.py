@@ -1,17 +1,16 @@
 """The predictor of every learner that adds up trees."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.onnx_graph import Tensor
-from woodlot.base.streams import StreamedArray
 from woodlot.objectives.links import LINKS, NON_NEGATIVE
-from woodlot.predictor import AdditivePredictor, Predictor, ShapValues, normalised, require
+from woodlot.predictor import Predictor, RawScorePredictor, ShapValues, normalised, require
 from woodlot.trees.format import Trees
 from woodlot.trees.onnx import leaf_values, one_leaf_trees
 from woodlot.trees.predict import Traverser
@@ -32,7 +31,7 @@ class TreePredictor(Predictor, kind=None):
 
 
 @dataclass(frozen=True, eq=False)
-class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
+class TreeEnsemble(TreePredictor, RawScorePredictor, kind="tree_ensemble"):
     """A sum of trees: inverse_link((base + the sum of the trees' leaf values) / divisor).
 
     A forest divides the sum by its number of trees. A boosted model adds up raw scores, such as
@@ -56,10 +55,7 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
     def traverser(self) -> Traverser:
         return Traverser(self.trees)
 
-    def raw_scores(self, values: Array | StreamedArray, n_threads: int = 1) -> Floats:
-        """The scores before the inverse link, as rows by outputs."""
-        if isinstance(values, StreamedArray):
-            return values.stacked(self.raw_scores, len(self.base))
+    def _raw_scores(self, values: Array, n_threads: int) -> Floats:
         sums = np.empty((values.shape[0], len(self.base)))
         sums[:] = self.base
         self.traverser.add_values(values, sums, n_threads)
@@ -68,6 +64,10 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
         return LINKS[self.link].inverse(self.raw_scores(values, n_threads))
+
+    def rescaled(self, factor: float, shift: float = 0.0) -> Self:
+        trees = self.trees if factor == 1 else self.trees.with_values(self.trees.values * factor)
+        return replace(self, trees=trees, base=self.base * factor + shift * self.divisor)
 
     def importances(self, n_features: int) -> Floats:
         splits = ~self.trees.is_leaf
@@ -94,20 +94,23 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
         baseline = (float((self.base * score_weights).sum()) + expected) / self.divisor
         scores = (self.raw_scores(values, n_threads) * score_weights).sum(axis=1)
         explained = ShapValues(baseline, sums / self.divisor, scores)
-        return _floored(explained) if self.link == NON_NEGATIVE.name else explained, distinct
+        return floored(explained) if self.link == NON_NEGATIVE.name else explained, distinct
 
     @property
     def shap_cost(self) -> int:
         return len(self.trees.nodes)
 
     def to_onnx(self, features: Tensor, category_counts: Integers, n_outputs: int) -> Tensor:
+        return LINKS[self.link].inverse_to_onnx(self.raw_scores_to_onnx(features, category_counts))
+
+    def raw_scores_to_onnx(self, features: Tensor, category_counts: Integers) -> Tensor:
         # The base score becomes a first round of one-leaf trees. Zeros pad a short last round.
         base = self.base.reshape(-1, self.trees.values.shape[1])
         padding = np.zeros((-len(self.trees) % len(base), base.shape[1]))
         parts = [one_leaf_trees(base), self.trees, one_leaf_trees(padding)]
         values = leaf_values(features, category_counts, parts)
         sums = values.reshape_rows(-1, len(self.base)).sum_in_order()
-        return LINKS[self.link].inverse_to_onnx(sums / float(self.divisor))
+        return sums / float(self.divisor)
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         self.trees.check(category_counts)
@@ -139,7 +142,7 @@ class TreeEnsemble(TreePredictor, AdditivePredictor, kind="tree_ensemble"):
             )
 
 
-def _floored(raw: ShapValues) -> ShapValues:
+def floored(raw: ShapValues) -> ShapValues:
     """Shrink a row's contributions in proportion, so that they add up to its clipped prediction."""
     baseline, outputs = max(raw.baseline, 0.0), np.maximum(raw.outputs, 0.0)
     distances = raw.outputs - raw.baseline

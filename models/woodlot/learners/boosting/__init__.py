@@ -2,11 +2,15 @@
 
 gradient_boosting.py  Friedman's method, on CART trees
 extreme_boosting.py   XGBoost's method, on the trees of `woodlot.trees.boosting`
-auto.py               a blend of several `extreme_boosting` models; the default learner
+auto.py               a blend of boosted, smooth and forest models; the default learner
 rounds.py             the round loop with early stopping, which all three share
 second_order.py       one fit of XGBoost's method, and the preset that holds its parameters
 self_tuning.py        the base class of `extreme_boosting` and `auto`, with monotone constraints
 objective_selection.py  chooses a regression objective from the target and a short trial
 intercept.py          corrects a regression's base score, and keeps it from going below zero
-tuning.py             chooses rounds and blend weights by cross-validation
+tuning.py             cross-validates the members of a blend, and refits them
+members.py            the kinds of member: boosting, perhaps from a smooth model, and a forest
+generated.py          sums, differences, products and ratios of features
+blend_weights.py      fits the members' weights
+blend.py              the predictor that adds the members up
 """

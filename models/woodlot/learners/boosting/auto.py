@@ -1,56 +1,53 @@
-"""The default learner: a blend of boosted models whose presets make different errors.
+"""The default learner: a blend of models that make different errors.
 
-`tuning.py` chooses each preset's rounds and weight. The result is one ordinary `TreeEnsemble`.
+This file says which members are tried. `tuning.py` chooses their rounds and weights.
 """
 
 import time
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, Regressor
+from woodlot.learners.boosting.members import BoostedMember, ForestMember, Member
 from woodlot.learners.boosting.second_order import RANDOMISED, Preset
 from woodlot.learners.boosting.self_tuning import SelfTuningLearner
 from woodlot.learners.boosting.tuning import LARGE_ROWS
 from woodlot.objectives import SecondOrderObjective
 from woodlot.parameters import Positive, about
-from woodlot.trees.ensemble import TreeEnsemble
+from woodlot.predictor import Predictor
 
-# The names appear in `choices_`. The most reliable preset comes first, because under a time limit
-# it may be the only one that is tried. `reg_lambda` and `min_child_weight` are in rows.
-_PRESETS = {
-    "medium": replace(RANDOMISED, learning_rate=0.08, max_candidates=12, reg_lambda=6),
-    "shallow": replace(
-        RANDOMISED,
-        learning_rate=0.2,
-        max_depth=2,
-        max_candidates=1,
-        subsample=0.8,
-        reg_lambda=3,
-        category_penalty=0.5,
-    ),
-    "deep": replace(
-        RANDOMISED, max_depth=9, max_candidates=1, max_bins=64, reg_lambda=10, min_child_weight=3
-    ),
-    "greedy": replace(
-        RANDOMISED,
-        max_depth=4,
-        subsample=0.8,
-        colsample_bytree=0.6,
-        reg_lambda=5,
-        gain_noise=0.5,
-        category_penalty=0.5,
-    ),
-}
-_LARGE_TABLE_PRESETS = {
-    "medium": _PRESETS["medium"],
-    "deep": replace(RANDOMISED, learning_rate=0.08, max_depth=9, max_candidates=12, reg_lambda=50),
-}
+# `reg_lambda` and `min_child_weight` are in rows.
+_MEDIUM = replace(RANDOMISED, learning_rate=0.08, max_candidates=12, reg_lambda=6)
+_SHALLOW = replace(
+    RANDOMISED,
+    learning_rate=0.2,
+    max_depth=2,
+    max_candidates=1,
+    subsample=0.8,
+    reg_lambda=3,
+    category_penalty=0.5,
+)
+_DEEP = replace(
+    RANDOMISED,
+    learning_rate=0.13,
+    max_depth=7,
+    max_candidates=1,
+    max_bins=64,
+    reg_lambda=10,
+    min_child_weight=3,
+)
+_DEEP_FOR_LARGE_TABLES = replace(_MEDIUM, max_depth=9, reg_lambda=50)
+_AFTER_SPLINES = replace(RANDOMISED, max_depth=4, max_candidates=2, reg_lambda=6)
+_AFTER_KERNELS = replace(_AFTER_SPLINES, learning_rate=0.16, max_bins=64)
+
+_MAX_LOADED_CELLS = 2**24
+"""Only plain boosting can read a sparse or streamed table. The other members load it."""
 
 
 class _Auto(SelfTuningLearner):
-    """After a fit, `choices_` lists each preset that was tried, with its rounds and weight."""
+    """After a fit, `choices_` lists each member that was tried, with its rounds and weight."""
 
     time_limit: Annotated[
         Positive | None, about("Stop after this many seconds, and keep the best model so far.")
@@ -65,8 +62,8 @@ class _Auto(SelfTuningLearner):
     def _root_context(self) -> FitContext:
         return self._within_time_limit(super()._root_context())  # It covers the objective's trial.
 
-    def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
-        return self._tune(self._presets_for, data, self._within_time_limit(context))
+    def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
+        return self._tune(self._members_for, data, self._within_time_limit(context))
 
     def _within_time_limit(self, context: FitContext) -> FitContext:
         if self.time_limit is None:
@@ -75,14 +72,26 @@ class _Auto(SelfTuningLearner):
         deadlines = min(context.deadline, end), min(context.hard_deadline, end)
         return context.with_deadlines(*deadlines).step(0, 1)
 
-    def _presets_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Preset]:
-        is_large = data.n_rows * objective.information > LARGE_ROWS
-        presets = _LARGE_TABLE_PRESETS if is_large else _PRESETS
+    def _members_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Member]:
+        """The names appear in `choices_`. Under a time limit, only the first may be tried."""
         monotone = self._monotone(data)  # A blend with positive weights keeps the constraints.
-        return {
-            name: replace(preset.scaled_for(data, objective), monotone=monotone)
-            for name, preset in presets.items()
-        }
+
+        def boosted(preset: Preset, **options: Any) -> BoostedMember:
+            scaled = replace(preset.scaled_for(data, objective), monotone=monotone)
+            return BoostedMember(scaled, **options)
+
+        members: dict[str, Member] = {"medium": boosted(_MEDIUM)}
+        if data.n_rows * objective.information > LARGE_ROWS:
+            return members | {"deep": boosted(_DEEP_FOR_LARGE_TABLES)}
+        members["shallow"] = boosted(_SHALLOW)
+        if data.n_rows * data.features.n_features > _MAX_LOADED_CELLS:
+            return members | {"deep": boosted(_DEEP)}
+        members["additive"] = boosted(_AFTER_SPLINES, start="additive")
+        if data.n_classes and not monotone.any():
+            members["forest"] = ForestMember(is_optional=True)
+        members["kernel"] = boosted(_AFTER_KERNELS, start="kernel", is_optional=True)
+        members["deep"] = boosted(_DEEP, generates_features=True, is_optional=True)
+        return members
 
 
 class AutoClassifier(Classifier, _Auto):

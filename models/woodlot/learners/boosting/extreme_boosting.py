@@ -17,6 +17,7 @@ from woodlot.base.errors import InputError
 from woodlot.evaluation.splits import holdout
 from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, ClassWeight, Regressor
 from woodlot.learners.boosting.intercept import with_matching_total
+from woodlot.learners.boosting.members import MAX_ROUNDS, BoostedMember, Member
 from woodlot.learners.boosting.rounds import boost
 from woodlot.learners.boosting.second_order import (
     RANDOMISED,
@@ -24,7 +25,6 @@ from woodlot.learners.boosting.second_order import (
     SecondOrderRun,
 )
 from woodlot.learners.boosting.self_tuning import SelfTuningLearner
-from woodlot.learners.boosting.tuning import MAX_ROUNDS
 from woodlot.objectives import SecondOrderObjective
 from woodlot.objectives.links import LOG
 from woodlot.parameters import (
@@ -164,7 +164,8 @@ class ExtremeBoosting(SelfTuningLearner):
             return self._boost(data.take(train), data.take(held), context)
         if not self._tunes_itself():
             return self._boost(data, None, context)
-        model = self._tune(self._presets_for, data, context)
+        model = self._tune(self._members_for, data, context)
+        assert isinstance(model, TreeEnsemble)
         self.best_iteration_ = len(model.trees) // len(model.base) - 1
         self.validation_losses_ = np.zeros(0)
         return model
@@ -183,13 +184,13 @@ class ExtremeBoosting(SelfTuningLearner):
             return with_matching_total(model, data, context.n_threads)
         return model
 
-    def _presets_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Preset]:
+    def _members_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Member]:
         """The single preset whose rounds are tuned."""
         preset = _TUNED_PRESET.scaled_for(data, objective)
         preset = replace(preset, has_fixed_rate=self.learning_rate is not None)
         if self.tree_method == "exact":
             preset = replace(preset, max_candidates=UNLIMITED)
-        return {"extreme_boosting": self._overriding(preset, data)}
+        return {"extreme_boosting": BoostedMember(self._overriding(preset, data))}
 
     def _overriding(self, preset: Preset, data: TrainingSet) -> Preset:
         """The preset, with each parameter that is not None in place of the field of that name."""

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import TrainingSet
+from woodlot.learners.boosting.blend import Blend
 from woodlot.objectives import Objective, SecondOrderObjective
 from woodlot.objectives.links import IDENTITY, LINKS, NON_NEGATIVE
 from woodlot.runtime.threads import spans
 from woodlot.trees.ensemble import TreeEnsemble
+
+Model = TypeVar("Model", TreeEnsemble, Blend)
 
 _CHUNK_ROWS = 2**20
 _MAX_STEPS = 30
@@ -57,24 +61,22 @@ def held_out_correction(
 
 
 def finished(
-    model: TreeEnsemble,
+    model: Model,
     objective: Objective,
     correction: Correction,
     data: TrainingSet,
     n_threads: int,
-) -> TreeEnsemble:
+) -> Model:
     """A tuned model as it is served."""
     if data.n_classes:
         return model
-    factor, shift = correction.factor, correction.shift
-    trees = model.trees if factor == 1 else model.trees.with_values(model.trees.values * factor)
-    model = replace(model, trees=trees, base=model.base * factor + shift)
+    model = model.rescaled(correction.factor, correction.shift)
     if objective.link is IDENTITY and data.targets.min(where=data.weights > 0, initial=0) == 0:
         model = replace(model, link=NON_NEGATIVE.name)
     return with_matching_total(model, data, n_threads) if objective.estimates_mean else model
 
 
-def with_matching_total(model: TreeEnsemble, data: TrainingSet, n_threads: int) -> TreeEnsemble:
+def with_matching_total(model: Model, data: TrainingSet, n_threads: int) -> Model:
     """Move the base score so that the predictions for `data` add up to its targets.
 
     Shrunken steps on the log scale, a blend of such steps and a floor at zero all bias the total.
@@ -97,4 +99,4 @@ def with_matching_total(model: TreeEnsemble, data: TrainingSet, n_threads: int) 
         if link is NON_NEGATIVE:
             step /= mean(lambda shifted: shifted > 0, scores, shift) or 1.0
         shift += step
-    return replace(model, base=model.base + shift)
+    return model.rescaled(1, shift)

@@ -15,6 +15,7 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.boosting.rounds import with_class_balance_of
 from woodlot.objectives import SecondOrderObjective
+from woodlot.predictor import RawScorePredictor
 from woodlot.trees.binning import BYTE_BINS, BinMapper, BinningParams, fit_bin_mapper
 from woodlot.trees.boosting.blocks import BlockRows
 from woodlot.trees.boosting.gradients import InitialScores, Quantiser, RowState
@@ -116,8 +117,8 @@ RANDOMISED = Preset(learning_rate=0.1, has_fixed_rate=False, gain_noise=1.0, cat
 class SecondOrderRun:
     """The `BoostingRun` of `extreme_boosting` and `auto`.
 
-    `data` is already rebalanced, and `validation` is not. With an `init_model`, the run adds trees
-    to that model and cannot have validation rows.
+    `data` is already rebalanced, and `validation` is not. With an `init_model`, the run starts from
+    that model's raw scores, and its own model holds only what is to be added to them.
     """
 
     def __init__(
@@ -128,9 +129,8 @@ class SecondOrderRun:
         validation: TrainingSet | None,
         max_rounds: int,
         context: FitContext,
-        init_model: TreeEnsemble | None = None,
+        init_model: RawScorePredictor | None = None,
     ) -> None:
-        assert init_model is None or validation is None
         if not data.weights.all():
             data = data.take(positions_of(data.weights > 0))
         if validation is not None:
@@ -149,9 +149,8 @@ class SecondOrderRun:
     def model(self, n_rounds: int) -> TreeEnsemble:
         """The model after the first `n_rounds` rounds."""
         trees = Trees.concatenate(self._trees).take(np.arange(n_rounds * len(self._base_score)))
-        if self._init_model is None:
-            return TreeEnsemble(trees, self._base_score, 1.0, self._objective.link.name)
-        return replace(self._init_model, trees=Trees.concatenate([self._init_model.trees, trees]))
+        base = self._base_score if self._init_model is None else np.zeros_like(self._base_score)
+        return TreeEnsemble(trees, base, 1.0, self._objective.link.name)
 
     def _make_grower(
         self, preset: Preset, data: TrainingSet, validation: TrainingSet | None, context: FitContext
@@ -167,7 +166,8 @@ class SecondOrderRun:
 
         def bin_validation(bin_mapper: BinMapper) -> ValidationRows:
             bins = to_any_bins(bin_mapper, held_values, n_threads)
-            return ValidationRows.of(objective, validation, bins, self._base_score, self.max_rounds)
+            scores = initial_scores.for_rows(held_values, n_threads)
+            return ValidationRows.of(objective, validation, bins, scores, self.max_rounds)
 
         if features.is_streamed:
             assert preset.tree_method == "hist"

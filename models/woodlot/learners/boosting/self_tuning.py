@@ -11,8 +11,9 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot.learners.base import Learner
+from woodlot.learners.boosting.blend import Blend
+from woodlot.learners.boosting.members import Member
 from woodlot.learners.boosting.objective_selection import select_objective
-from woodlot.learners.boosting.second_order import Preset
 from woodlot.learners.boosting.tuning import TuningChoice, tune
 from woodlot.objectives import SecondOrderObjective
 from woodlot.objectives.choice import ObjectiveChoice
@@ -61,12 +62,12 @@ class SelfTuningLearner(Learner):
 
     def _tune(
         self,
-        presets_for: Callable[[TrainingSet, SecondOrderObjective], dict[str, Preset]],
+        members_for: Callable[[TrainingSet, SecondOrderObjective], dict[str, Member]],
         data: TrainingSet,
         context: FitContext,
-    ) -> TreeEnsemble:
+    ) -> TreeEnsemble | Blend:
         objective = self._objective(data)
-        model, self._tuning = tune(presets_for, objective, data, self._rebalanced, context)
+        model, self._tuning = tune(members_for, objective, data, self._rebalanced, context)
         self.choices_: list[TuningChoice] | None = self._tuning.choices
         return model
 

@@ -24,9 +24,9 @@ from woodlot.objectives.compiled import (
     write_softmax,
 )
 from woodlot.objectives.links import SOFTMAX
+from woodlot.predictor import RawScorePredictor
 from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.boosting.state import GRADIENT, HESSIAN
-from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.simd import float_bits, float_from_bits
 
 PACKED_BITS = 17
@@ -45,7 +45,7 @@ class InitialScores(NamedTuple):
     """The raw scores that boosting starts from: the base score, or those of an earlier model."""
 
     base_score: Floats
-    init_model: TreeEnsemble | None = None
+    init_model: RawScorePredictor | None = None
 
     def for_rows(self, values: Array, n_threads: int = 1) -> Floats:
         """Shape (outputs, rows)."""

@@ -186,7 +186,7 @@ class ValidationRows(NamedTuple):
         objective: SecondOrderObjective,
         data: TrainingSet | None,
         binned: AnyBins,
-        base_score: Floats,
+        scores: Floats,
         max_rounds: int,
     ) -> Self:
         columns = ((), ()) if data is None else (data.targets, data.weights)
@@ -197,7 +197,7 @@ class ValidationRows(NamedTuple):
             Shards.allocate(len(targets), 1),
             targets,
             weights,
-            scores=np.repeat(base_score[:, None], len(targets), axis=1),
+            scores,
             row_losses=np.empty(len(targets)),
             losses=np.empty(max_rounds if len(targets) else 0),
         )

@@ -1,0 +1,121 @@
+"""Generated features: sums, differences, products and ratios of two important numbers.
+
+A tree needs many splits to approximate a ratio, but only one if the ratio is a feature.
+"""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from woodlot.base.arrays import Array, Floats, Integers, positions_of
+from woodlot.base.context import FitContext
+from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.base.onnx_graph import Tensor
+from woodlot.learners.boosting.rounds import boost
+from woodlot.learners.boosting.second_order import RANDOMISED, SecondOrderRun
+from woodlot.objectives import SecondOrderObjective
+
+
+class Operation(NamedTuple):
+    symbol: str
+    function: np.ufunc
+    onnx_operator: str
+
+
+OPERATIONS = (
+    Operation("+", np.add, "Add"),
+    Operation("-", np.subtract, "Sub"),
+    Operation("*", np.multiply, "Mul"),
+    Operation("/", np.divide, "Div"),
+)
+"""A formula is three integers: a position here, and two features. Archives store formulas."""
+
+NO_FORMULAS: Integers = np.zeros((0, 3), np.int64)
+
+_MAX_SOURCES, _MAX_FORMULAS = 8, 8
+_MIN_DISTINCT_VALUES = 4
+_TRIAL_ROWS, _TRIAL_TREES = 3000, 40
+_TRIAL_PRESET = replace(
+    RANDOMISED,
+    learning_rate=0.25,
+    max_depth=4,
+    max_candidates=12,
+    max_bins=32,
+    colsample_bytree=0.3,
+    reg_lambda=6,
+)
+
+
+def choose_formulas(
+    objective: SecondOrderObjective, data: TrainingSet, importances: Floats, seed: int
+) -> Integers:
+    """The formulas that a short fit on a sample finds most important, among all of the best pairs.
+
+    A feature whose importance is NaN is left out.
+    """
+    rows = np.random.default_rng(seed).permutation(positions_of(data.weights > 0))
+    sample = data.take(np.sort(rows[:_TRIAL_ROWS]))
+    values, is_number = sample.features.values, data.features.category_counts == 0
+    sources: list[int] = []
+    for feature in np.argsort(-importances, kind="stable").tolist():
+        if len(sources) == _MAX_SOURCES or not importances[feature] > 0:
+            break
+        if is_number[feature] and len(np.unique(values[:, feature])) >= _MIN_DISTINCT_VALUES:
+            sources.append(feature)
+    pairs = combinations(range(len(sources)), 2)
+    formulas = np.array([(at, *pair) for pair in pairs for at in range(len(OPERATIONS))], np.int64)
+    if not len(formulas):
+        return NO_FORMULAS
+    formulas[:, 1:] = np.take(sources, formulas[:, 1:])
+    sample, context = with_generated(sample, formulas), FitContext(seed=seed)
+    n_rounds = -(-_TRIAL_TREES // len(objective.base_score(sample)))
+    preset = _TRIAL_PRESET.scaled_for(sample, objective)
+    run = SecondOrderRun(preset, objective, sample, None, n_rounds, context)
+    boost([run], context)
+    gains = run.model(n_rounds).importances(sample.features.n_features)[-len(formulas) :]
+    best = np.argsort(-gains, kind="stable")[:_MAX_FORMULAS]
+    return formulas[best[gains[best] > 0]]
+
+
+def with_generated(data: TrainingSet, formulas: Integers) -> TrainingSet:
+    if not len(formulas):
+        return data
+    counts = np.pad(data.features.category_counts, (0, len(formulas)))
+    features = FeatureMatrix(append_generated(data.features.values, formulas), counts)
+    return replace(data, features=features)
+
+
+def append_generated(values: Array, formulas: Integers) -> Array:
+    """The features, followed by the generated ones. Overflow or division by zero gives NaN."""
+    if not len(formulas):
+        return values
+    n_features = values.shape[1]
+    result = np.empty((len(values), n_features + len(formulas)))
+    result[:, :n_features] = values
+    generated = result[:, n_features:]
+    with np.errstate(all="ignore"):
+        for index, (operation, left, right) in enumerate(formulas.tolist()):
+            OPERATIONS[operation].function(result[:, left], result[:, right], generated[:, index])
+    generated[np.isinf(generated)] = np.nan
+    return result
+
+
+def append_generated_to_onnx(features: Tensor, formulas: Integers) -> Tensor:
+    """`append_generated` as ONNX operators."""
+    generated = [
+        features.columns([left]).apply(OPERATIONS[at].onnx_operator, features.columns([right]))
+        for at, left, right in formulas.tolist()
+    ]
+    return features.hstack(*(each.apply("IsInf").choose(np.nan, each) for each in generated))
+
+
+def credit_to_sources(amounts: Floats, formulas: Integers) -> Floats:
+    """Move each generated feature's amount to its two sources, in halves, along the last axis."""
+    n_features = amounts.shape[-1] - len(formulas)
+    credited = amounts[..., :n_features].copy()
+    for index, (_, *sources) in enumerate(formulas.tolist(), n_features):
+        for source in sources:
+            credited[..., source] += amounts[..., index] / 2
+    return credited

@@ -1,0 +1,364 @@
+"""The kinds of model that a blend can hold, and how each is cross-validated and refitted.
+
+A `Member` is a model's settings. Cross-validation fills in those that come from the rows, such as
+the number of rounds, and the refit on all rows then uses them.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import minimize
+
+from woodlot.base.arrays import Floats, Integers
+from woodlot.base.context import FitContext
+from woodlot.base.data import TrainingSet
+from woodlot.learners.boosting.blend import Blend
+from woodlot.learners.boosting.generated import NO_FORMULAS, choose_formulas, with_generated
+from woodlot.learners.boosting.rounds import boost, with_class_balance_of
+from woodlot.learners.boosting.second_order import Preset, SecondOrderRun
+from woodlot.learners.forest import ExtraTreesClassifier
+from woodlot.objectives import SecondOrderObjective
+from woodlot.runtime.threads import run_all, serial_libraries
+from woodlot.splines.fitting import SplineRun
+from woodlot.splines.model import SplineModel
+from woodlot.trees.ensemble import TreeEnsemble
+
+MAX_ROUNDS = 1500
+FEWER_FOLDS = "boosting chose its rounds on fewer folds"
+
+_PATIENCE, _SPLINE_PATIENCE = 25, 2
+_ROUNDS_WITHOUT_TRIALS = 100
+_MIN_REFIT_ROUNDS = 200
+
+_FOREST_TREES = 32
+_FOREST_CELLS = 60_000
+"""Leaves hold more rows as rows times classes pass this, which bounds the forest's size."""
+_MAX_FOREST_SCALE = 10.0
+
+
+class Fold(NamedTuple):
+    training: TrainingSet
+    """Rebalanced."""
+    validation: TrainingSet
+    """Real rows, weighted to the class balance of `training`."""
+
+    @classmethod
+    def of(cls, training: TrainingSet, validation: TrainingSet) -> Self:
+        return cls(training, with_class_balance_of(training, validation))
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A member with its tuned settings."""
+
+    member: "Member"
+    models: Sequence[Blend] = ()
+    """One for each fold, or after the refit one for all rows. The last goes into the blend."""
+    loss: float | None = None
+    """The validation loss, as a value of the objective's metric."""
+    additive_loss: float | None = None
+    """That of the additive model that boosting started from, if it started from one."""
+
+
+class Size(NamedTuple):
+    n_estimators: int
+    learning_rate: float
+    max_depth: int | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Member(ABC):
+    is_optional: bool = False
+    """True if it slows fitting and prediction, so that it must show a clear gain."""
+
+    @abstractmethod
+    def cross_validate(
+        self,
+        objective: SecondOrderObjective,
+        folds: Sequence[Fold],
+        earlier: Sequence[Trial],
+        context: FitContext,
+    ) -> Trial:
+        """Fit each fold, or only the last ones if time runs out."""
+
+    @abstractmethod
+    def refit(
+        self,
+        objective: SecondOrderObjective,
+        data: TrainingSet,
+        rounds_factor: float | None,
+        context: FitContext,
+    ) -> Trial:
+        """Fit with the tuned settings. With no `rounds_factor`, the number of rounds stays."""
+
+    @abstractmethod
+    def averaged(self, members: Sequence[Self], weights: Floats) -> Self:
+        """The mean of this member's settings over the outer folds. It is itself one of them."""
+
+    @property
+    @abstractmethod
+    def size(self) -> Size: ...
+
+    @property
+    def path_length(self) -> float:
+        """Rounds times learning rate. Fits with equal products are about equally regularised."""
+        return self.size.n_estimators * self.size.learning_rate
+
+
+@dataclass(frozen=True, eq=False)
+class BoostedMember(Member):
+    """Boosted trees, which may start from a smooth model or read generated features.
+
+    Both leave out the features that have a monotone constraint, so the constraints hold.
+    """
+
+    preset: Preset
+    start: Literal["constant", "additive", "kernel"] = "constant"
+    generates_features: bool = False
+
+    # Cross-validation sets these.
+    n_rounds: int = _ROUNDS_WITHOUT_TRIALS
+    n_start_rounds: int = 1
+    importances: Floats | None = None
+    """Those of the earlier members, by which the smooth model weights the features."""
+    formulas: Integers = field(default_factory=NO_FORMULAS.copy)
+
+    @property
+    def size(self) -> Size:
+        max_depth = int(self.preset.max_depth or 0) or None
+        return Size(self.n_rounds, float(self.preset.learning_rate), max_depth)
+
+    def cross_validate(
+        self,
+        objective: SecondOrderObjective,
+        folds: Sequence[Fold],
+        earlier: Sequence[Trial],
+        context: FitContext,
+    ) -> Trial:
+        member, start_loss = self, None
+        starts: Sequence[SplineModel | None] = [None] * len(folds)
+        if self.start != "constant" or self.generates_features:
+            folds = [Fold(training.in_memory(), held.in_memory()) for training, held in folds]
+            # Each fold has its own importances, so that its validation rows stay unseen.
+            importances = [self._importances(earlier, folds, at) for at in range(len(folds))]
+            member = replace(member, importances=np.mean(importances, axis=0))
+        if self.generates_features:
+            formulas = choose_formulas(objective, folds[-1].training, importances[-1], context.seed)
+            member = replace(member, formulas=formulas)
+        if self.start != "constant":
+            n_start_rounds, starts, start_loss = member._fit_starts(
+                objective, folds, importances, context
+            )
+            member = replace(member, n_start_rounds=n_start_rounds)
+
+        n_threads, runs = max(1, context.n_threads // len(folds)), list[SecondOrderRun]()
+        # Binning may take half of the time.
+        for index in context.step(0, 2).until_deadline(reversed(range(len(folds))), FEWER_FOLDS):
+            fold_context = replace(context, seed=context.seed + index, n_threads=n_threads)
+            run = member._run(objective, *folds[index], starts[index], MAX_ROUNDS, fold_context)
+            runs.insert(0, run)
+        n_rounds, losses = boost(runs, context, _PATIENCE)
+        pairs = zip(runs, starts[-len(runs) :], strict=True)
+        return Trial(
+            replace(member, n_rounds=n_rounds),
+            [member._model(run, n_rounds, start) for run, start in pairs],
+            _metric_value(objective, losses[n_rounds - 1]),
+            start_loss if self.start == "additive" else None,
+        )
+
+    def refit(
+        self,
+        objective: SecondOrderObjective,
+        data: TrainingSet,
+        rounds_factor: float | None,
+        context: FitContext,
+    ) -> Trial:
+        member = self if rounds_factor is None else self._with_more_rounds(rounds_factor)
+        start = None
+        if self.importances is not None:
+            data = data.in_memory()
+            if self.start != "constant":
+                whole = [(data, None)]
+                _, [start], _ = self._fit_starts(objective, whole, [self.importances], context)
+        run = member._run(objective, data, None, start, member.n_rounds, context)
+        n_rounds, _ = boost([run], context)
+        return Trial(replace(member, n_rounds=n_rounds), [self._model(run, n_rounds, start)])
+
+    def averaged(self, members: Sequence[Self], weights: Floats) -> Self:
+        preset = max((each.preset for each in members), key=lambda preset: preset.learning_rate)
+        path_length = np.average([each.path_length for each in members], weights=weights)
+        n_rounds = max(1, round(path_length / preset.learning_rate))
+        if not preset.has_fixed_rate:
+            preset = replace(preset, learning_rate=path_length / n_rounds)
+        n_start_rounds = np.average([each.n_start_rounds for each in members], weights=weights)
+        importances = [each.importances for each in members if each.importances is not None]
+        return replace(
+            members[int(weights.argmax())],
+            preset=preset,
+            n_rounds=n_rounds,
+            n_start_rounds=round(n_start_rounds),
+            importances=np.mean(importances, axis=0) if importances else None,
+        )
+
+    def _importances(self, earlier: Sequence[Trial], folds: Sequence[Fold], index: int) -> Floats:
+        """The mean over the plain boosted models of one fold. NaN for a constrained feature."""
+        n_features = folds[index].training.features.n_features
+        plain = [
+            trial.models[index].importances(n_features)
+            for trial in earlier
+            if isinstance(trial.member, BoostedMember) and trial.member.importances is None
+        ]
+        is_constrained = False if self.preset.monotone is None else self.preset.monotone != 0
+        return np.where(is_constrained, np.nan, np.mean(plain, axis=0))
+
+    def _fit_starts(
+        self,
+        objective: SecondOrderObjective,
+        folds: Sequence[tuple[TrainingSet, TrainingSet | None]],
+        importances: Sequence[Floats],
+        context: FitContext,
+    ) -> tuple[int, Sequence[SplineModel | None], float | None]:
+        """The rounds, each fold's smooth model, and the validation loss if there are such rows."""
+
+        def prepare(index: int) -> SplineRun:
+            (training, validation), seed = folds[index], context.seed + index
+            has_kernels = self.start == "kernel"
+            run = SplineRun(objective, training, validation, importances[index], has_kernels, seed)
+            if validation is None:
+                run.max_rounds = self.n_start_rounds
+            return run
+
+        with serial_libraries():
+            runs = run_all(prepare, range(len(folds)), context.n_threads)
+            if not all(run.has_terms for run in runs):
+                return 1, [None] * len(folds), None
+            n_rounds, losses = boost(runs, replace(context, on_progress=None), _SPLINE_PATIENCE)
+            loss = _metric_value(objective, losses[n_rounds - 1]) if losses else None
+            return n_rounds, [run.model(n_rounds) for run in runs], loss
+
+    def _run(
+        self,
+        objective: SecondOrderObjective,
+        data: TrainingSet,
+        validation: TrainingSet | None,
+        start: SplineModel | None,
+        max_rounds: int,
+        context: FitContext,
+    ) -> SecondOrderRun:
+        preset, data = self.preset, with_generated(data, self.formulas)
+        validation = validation and with_generated(validation, self.formulas)
+        if preset.monotone is not None:
+            preset = replace(preset, monotone=np.pad(preset.monotone, (0, len(self.formulas))))
+        return SecondOrderRun(preset, objective, data, validation, max_rounds, context, start)
+
+    def _model(self, run: SecondOrderRun, n_rounds: int, start: SplineModel | None) -> Blend:
+        splines = [start] if start else []
+        return Blend.of(boosted=run.model(n_rounds), splines=splines, formulas=self.formulas)
+
+    def _with_more_rounds(self, factor: float) -> Self:
+        """A short fit also gets more and smaller steps, which average out its random sampling."""
+        n_rounds, preset = math.ceil(factor * self.n_rounds), self.preset
+        if n_rounds < _MIN_REFIT_ROUNDS and not preset.has_fixed_rate:
+            rate = preset.learning_rate * n_rounds / _MIN_REFIT_ROUNDS
+            n_rounds, preset = _MIN_REFIT_ROUNDS, replace(preset, learning_rate=rate)
+        return replace(self, preset=preset, n_rounds=n_rounds)
+
+
+@dataclass(frozen=True, eq=False)
+class ForestMember(Member):
+    """Extra trees, which capture small local patterns that boosting regularises away.
+
+    Its raw scores are `scale` times its class probabilities, plus `intercepts`. Unlike the logs
+    of the probabilities, that is still a sum of trees, whose explanations are exact.
+    """
+
+    # Cross-validation sets these.
+    scale: float = 1.0
+    intercepts: Floats = field(default_factory=lambda: np.zeros(1))
+
+    @property
+    def size(self) -> Size:
+        return Size(_FOREST_TREES, 1 / _FOREST_TREES, None)
+
+    def cross_validate(
+        self,
+        objective: SecondOrderObjective,
+        folds: Sequence[Fold],
+        earlier: Sequence[Trial],
+        context: FitContext,
+    ) -> Trial:
+        forests = [
+            _grow_forest(objective, fold.training, context.step(index, len(folds)), index)
+            for index, fold in enumerate(folds)
+        ]
+        models = [Blend.of(forest=forest) for forest in forests]
+        probabilities, targets, weights = out_of_fold(models, folds, context.n_threads)
+
+        def loss_and_gradient(settings: Floats) -> tuple[float, Floats]:
+            scores = settings[0] * probabilities + settings[1:, None]
+            gradients = objective.derivatives_at(scores, targets)[0] * weights / weights.sum()
+            gradient = np.append((gradients * probabilities).sum(), gradients.sum(axis=1))
+            return objective.mean_loss(scores, targets, weights), gradient
+
+        first = np.append(1.0, objective.base_score(folds[-1].training))
+        bounds = [(0, _MAX_FOREST_SCALE)] + [(None, None)] * len(probabilities)
+        with serial_libraries():
+            best = minimize(loss_and_gradient, first, jac=True, method="L-BFGS-B", bounds=bounds)
+        member = replace(self, scale=float(best.x[0]), intercepts=best.x[1:])
+        return Trial(member, list(map(member._model, forests)), _metric_value(objective, best.fun))
+
+    def refit(
+        self,
+        objective: SecondOrderObjective,
+        data: TrainingSet,
+        rounds_factor: float | None,
+        context: FitContext,
+    ) -> Trial:
+        return Trial(self, [self._model(_grow_forest(objective, data, context, 0))])
+
+    def averaged(self, members: Sequence[Self], weights: Floats) -> Self:
+        scale = float(np.average([each.scale for each in members], weights=weights))
+        intercepts = np.average([each.intercepts for each in members], axis=0, weights=weights)
+        return replace(self, scale=scale, intercepts=intercepts)
+
+    def _model(self, forest: TreeEnsemble) -> Blend:
+        return Blend.of(forest=replace(forest.rescaled(self.scale), base=self.intercepts))
+
+
+def _grow_forest(
+    objective: SecondOrderObjective, data: TrainingSet, context: FitContext, index: int
+) -> TreeEnsemble:
+    """A forest whose raw scores are the probabilities of the classes that have a raw score."""
+    # A node stores about as much for its split as for four classes.
+    min_rows = math.ceil(data.n_rows * (data.n_classes + 4) / _FOREST_CELLS)
+    learner = ExtraTreesClassifier(_FOREST_TREES, max_features=0.5, min_samples_leaf=min_rows)
+    context = replace(context, seed=context.seed + index, cluster=None)
+    forest = learner._learn(data.in_memory(), context)
+    base = np.zeros_like(objective.base_score(data))
+    trees = forest.trees.with_values(forest.trees.values[:, -len(base) :] / forest.divisor)
+    return TreeEnsemble(trees, base, 1.0, objective.link.name)
+
+
+def out_of_fold(
+    models: Sequence[Blend], folds: Sequence[Fold], n_threads: int
+) -> tuple[Floats, Floats, Floats]:
+    """The raw scores (outputs by rows), targets and weights of all folds' validation rows."""
+    parts = [fold.validation for fold in folds]
+
+    def score(index: int) -> Floats:
+        return models[index].raw_scores(parts[index].features.values)
+
+    return (
+        np.ascontiguousarray(np.concatenate(run_all(score, range(len(parts)), n_threads)).T),
+        np.concatenate([part.targets for part in parts], dtype=np.float64),
+        np.concatenate([part.weights for part in parts]),
+    )
+
+
+def _metric_value(objective: SecondOrderObjective, mean_loss: float) -> float | None:
+    value = objective.metric_value(mean_loss)
+    return value if math.isfinite(value) else None
