@@ -49,6 +49,7 @@ ON_PUBLIC_TABLES = {
     "prediction": prediction.in_batches,
     "defaults": defaults.on_reporting_half,
     "defaults-development": defaults.on_development_half,
+    "autogluon": defaults.against_autogluon,
     "text": text.on_whole_tables,
     "text-samples": text.on_samples,
     "text-row": text.one_row,

@@ -1,6 +1,8 @@
-"""Test loss and time with no settings, against CatBoost with none."""
+"""Test loss and time with no settings, against CatBoost with none and against AutoGluon."""
 
+import json
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,24 @@ def on_reporting_half(folder: Path, threads: int, repeats: int) -> str:
 def on_development_half(folder: Path, threads: int, repeats: int) -> str:
     """Defaults against CatBoost's, on the tables that they were tuned on"""
     return _compare(DEVELOPMENT, folder, threads)
+
+
+def against_autogluon(folder: Path, threads: int, repeats: int) -> str:
+    """`auto` against AutoGluon's stored results, on tables that it was not tuned on"""
+    stored = json.loads(Path(__file__).with_name("autogluon.json").read_text())
+    lines = ["| Table | AutoGluon's loss | `auto` | Seconds, in that order |", "|---" * 4 + "|"]
+    woodlot.AutoClassifier(n_jobs=1).fit(*PHONEME.splits(folder)[0][:2])  # This loads the kernels.
+    all_losses, all_seconds = [], []
+    for source in REPORTING:
+        rival, split = stored[source.name], source.splits(folder)[0]
+        learner = woodlot.AutoClassifier if source.classifies else woodlot.AutoRegressor
+        model = learner(n_jobs=1, random_state=0)
+        loss, seconds = loss_and_time(model, source, split, time.process_time)
+        all_losses.append([rival["loss"], loss])
+        all_seconds.append([rival["processor_seconds"], seconds])
+        lines.append(_row(f"{source.name} | {rival['loss']:.4g}", all_losses[-1], all_seconds[-1]))
+    summary = "**Geometric mean; total time** |"
+    return "\n".join([*lines, _row(summary, gmean(all_losses), np.sum(all_seconds, axis=0))])
 
 
 def _compare(sources: list[Source], folder: Path, threads: int) -> str:
@@ -60,10 +80,12 @@ def _measure(source: Source, split: Split, threads: int) -> np.ndarray:
     return np.transpose(results)
 
 
-def loss_and_time(model: Any, source: Source, split: Split) -> tuple[float, float]:
-    start = time.perf_counter()
+def loss_and_time(
+    model: Any, source: Source, split: Split, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, float]:
+    start = clock()
     model.fit(split.train_features, split.train_labels)
-    seconds = time.perf_counter() - start
+    seconds = clock() - start
     if source.classifies:
         return log_loss(split.test_labels, model.predict_proba(split.test_features)), seconds
     return root_mean_squared_error(split.test_labels, model.predict(split.test_features)), seconds

@@ -138,7 +138,7 @@ FLIGHTS = Source(
     ignored=("year", "arr_time", "air_time", "dep_time", "tailnum", "time_hour"),
 )
 
-# The two halves were fixed before any model was fitted, and defaults are tuned on the first alone.
+# Defaults are tuned on these tables alone. The reporting tables were fixed before any fit.
 DEVELOPMENT = [
     ADULT,
     CALIFORNIA,
@@ -162,6 +162,17 @@ DEVELOPMENT = [
     Source("ISLR/Wage", "wage", classifies=False, ignored=("logwage",)),
     Source("Ecdat/Computers", "price", classifies=False),
     Source("carData/WVS", "poverty"),
+    Source("MASS/Boston", "medv", classifies=False),
+    Source("ISLR/Carseats", "Sales", classifies=False),
+    Source("AER/SwissLabor", "participation"),
+    Source("AER/HealthInsurance", "insurance"),
+    Source("AER/CollegeDistance", "score", classifies=False),
+    Source("AER/NMES1988", "health"),
+    Source("AER/HousePrices", "price", classifies=False),
+    Source("modeldata/deliveries", "time_to_delivery", classifies=False),
+    Source("modeldata/taxi", "tip"),
+    Source("modeldata/ad_data", "Class"),
+    Source("carData/Arrests", "released"),
 ]
 REPORTING = [
     BANK,

@@ -22,7 +22,7 @@ from woodlot.splines.interpolation import FIRST_KNOT_ROW, Knots, interpolate, in
 
 MAX_MAGNITUDE = 1e150
 """Below this, differences and squares cannot overflow."""
-MAX_KERNEL_FEATURES = 32
+MAX_KERNEL_FEATURES = 64
 
 _BLOCK_ROWS = 1024
 _SHAP_BLOCK_ROWS = 32

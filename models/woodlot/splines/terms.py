@@ -33,7 +33,7 @@ _MIN_KNOTS_FOR_HINGES = 6
 _HINGE_SCALE = 0.3
 _IMPORTANCE_POWER, _MIN_IMPORTANCE = 0.25, 1e-4
 
-_MAX_CENTRES, _ROWS_PER_CENTRE = 160, 5
+_MIN_CENTRES, _CENTRES_PER_FEATURE, _ROWS_PER_CENTRE = 160, 7, 5
 _GAMMA = 0.5
 """The kernel is exp(-gamma * squared distance), where the features' variances sum to 1."""
 _ADDITIVE_SCALE = 0.5
@@ -199,7 +199,8 @@ def _kernels(parts: list[_FeatureTerms], sample: Floats) -> tuple[Floats, Floats
     scale = (_GAMMA / variance) ** 0.5
     parts = [part._replace(table=part.table[:, : part.n_coordinates] * scale) for part in parts]
     points = np.hstack([part.at(sample) for part in parts])
-    seeds = points[: min(_MAX_CENTRES, len(points) // 2)]
+    n_centres = max(_MIN_CENTRES, _CENTRES_PER_FEATURE * len(parts))
+    seeds = points[: min(n_centres, len(points) // 2)]
     # Each seed's own squared norm is left out, as it does not change the order of its neighbours.
     distances = np.square(points).sum(axis=1) - 2 * seeds @ points.T
     n_neighbours = min(_ROWS_PER_CENTRE, len(points) - 1)
