@@ -77,9 +77,10 @@ class DerivedFeature(NamedTuple):
     """A numeric feature that a predictor computes for its child, such as a principal component."""
 
     name: str
-    """If it has `sources`, this is the operator between their names."""
     sources: tuple[int, ...] = ()
-    """The positions of the few features that it is computed from. Empty if it may need them all."""
+    """The positions of the features that it is computed from. Empty for another child's output."""
+    is_operator: bool = False
+    """True if `name` stands between the names of its sources, as in "price / area"."""
 
 
 class MissingIndicator(NamedTuple):

@@ -119,21 +119,24 @@ def average_importances(
 
 
 def split_importances(
-    members: Sequence[TreeMember], n_columns: int
+    members: Sequence[TreeMember], n_columns: int, shares: Floats | None = None
 ) -> tuple[Floats, Floats] | None:
     """Each input column's total gain and mean gain per split, both normalised to sum to 1.
 
     Members measure gain in different units, so each is normalised first and they count equally. A
-    member that reads derived features is skipped. The result is None if no member is left.
+    member that reads components or other members' scores is skipped. The result is None if no
+    member is left. Given `shares`, those stand in for every member's total gains.
     """
     by_member = []
     for predictor, features, _ in members:
-        column_of = [feature.owner for feature in features]
-        if None not in column_of:
-            nodes, is_split = predictor.trees.nodes, ~predictor.trees.is_leaf
-            split_columns = np.array(column_of)[nodes["feature"][is_split]]
-            totals = np.bincount(split_columns, nodes["gain"][is_split], n_columns)
-            counts = np.bincount(split_columns, minlength=n_columns)
+        # Half of a split goes to each of two columns, which differ only for a generated feature.
+        pairs = [feature.operand_owners or (feature.owner,) * 2 for feature in features]
+        if not any(None in pair for pair in pairs):
+            splits = predictor.trees.nodes[~predictor.trees.is_leaf]
+            split_columns = np.array(pairs)[splits["feature"]].ravel()
+            gains = np.bincount(split_columns, splits["gain"].repeat(2) / 2, n_columns)
+            totals = gains if shares is None else shares
+            counts = np.bincount(split_columns, minlength=n_columns) / 2
             by_member.append([normalised(totals), normalised(totals / counts.clip(1))])
     if not by_member:
         return None

@@ -277,10 +277,12 @@ def _child_feature(
     source: int | DerivedFeature | MissingIndicator, parent_features: list[Feature]
 ) -> Feature:
     if isinstance(source, DerivedFeature):
-        name = source.name
-        if source.sources:
-            name = f" {name} ".join(parent_features[at].name for at in source.sources)
-        return Feature(ModelColumn(name=name, type="number", has_gaps=bool(source.sources)))
+        if not source.is_operator:
+            return Feature(ModelColumn(name=source.name, type="number", has_gaps=False))
+        operands = [parent_features[at] for at in source.sources]
+        name = f" {source.name} ".join(operand.name for operand in operands)
+        owners = tuple(operand.owner for operand in operands)
+        return Feature(ModelColumn(name=name, type="number", has_gaps=True), operand_owners=owners)
     if isinstance(source, MissingIndicator):
         name = parent_features[source.feature].name
         categories = ["present", "empty"]

@@ -28,7 +28,7 @@ def used_features(predictor: Predictor, n_features: int, n_outputs: int) -> Bool
         sources = range(n_features) if child.features is None else child.features
         for source in compress(sources, used_features(child.predictor, len(sources), n_outputs)):
             if isinstance(source, DerivedFeature):
-                is_used[list(source.sources) or slice(None)] = True
+                is_used[list(source.sources)] = True
             else:
                 is_used[source.feature if isinstance(source, MissingIndicator) else source] = True
     return is_used

@@ -46,7 +46,7 @@ from woodlot.trees.format import NODE, Trees
 FORMAT_VERSION = 2
 
 _MANIFEST = "manifest.json"
-_ARRAY_TYPES = (NODE, *map(np.dtype, ["<f8", "<f4", "<i8", "<i4"]))
+_ARRAY_TYPES = (NODE, *map(np.dtype, ["<f8", "<f4", "<i8", "<i4", "?"]))
 _MAX_NESTING = 40
 
 
@@ -236,7 +236,8 @@ class _Unpacker:
             entry.seek(0)
             array = np.lib.format.read_array(entry, allow_pickle=False)
         # NumPy reads any nonzero byte as true, but a kernel may test only its lowest bit.
-        flags = [array[field] for field in dtype.names or () if dtype[field] == np.bool_]
+        parts = [array[field] for field in dtype.names] if dtype.names else [array]
+        flags = [part for part in parts if part.dtype == np.bool_]
         require(all((flag.view(np.uint8) <= 1).all() for flag in flags), "a flag is invalid")
         return np.require(array, requirements=["C", "W"])
 

@@ -26,6 +26,7 @@ from woodlot.explain.words import (
     read_texts,
     share_among_words,
 )
+from woodlot.learners.boosting.blend import Blend
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Label, Schema, Target
@@ -203,13 +204,19 @@ class TrainedModel:
 
     def importances(self) -> dict[str, float]:
         """Each input column's importance, largest first."""
+        return self._ranked(self._column_importances())
+
+    def _column_importances(self) -> Array:
         columns = self.schema.feature_columns
-        return self._ranked(np.bincount(columns, self.predictor.importances(len(columns))))
+        return np.bincount(columns, self.predictor.importances(len(columns)))
 
     def importance_kinds(self) -> dict[str, Any]:
         """The `impurity`, `gain` and `permutation` importances; None where one does not apply."""
         kinds: dict[str, Any] = dict.fromkeys(["impurity", "gain", "permutation"])
-        if split_based := split_importances(self._tree_members, len(self.schema.columns)):
+        # A blend's trees fit only what its smooth models leave, so their gains alone would mislead.
+        is_blend = isinstance(split_calibration(self.predictor)[0], Blend)
+        shares = self._column_importances() if is_blend else None
+        if split_based := split_importances(self._tree_members, len(self.schema.columns), shares):
             kinds["impurity"], kinds["gain"] = map(self._ranked, split_based)
         if measured := self.permutation:
             errors = self._ranked(measured.standard_errors)

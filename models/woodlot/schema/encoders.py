@@ -83,6 +83,8 @@ class Feature(NamedTuple):
     """Turns a split's threshold into the value that the user is shown."""
     owner: int | None = None
     """The position of `column` in the schema. None for a feature that a predictor derives."""
+    operand_owners: tuple[int | None, ...] = ()
+    """For a generated feature, such as a ratio, the `owner` of each of its two operands."""
 
     @property
     def name(self) -> str:

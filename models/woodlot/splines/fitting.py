@@ -8,6 +8,7 @@ penalty, and for squared error makes the first step exact.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _PENALTIES = 300 * 0.4 ** np.arange(16)
 _MAX_ROWS, _MAX_KERNEL_ROWS = 20_000, 6000
 """A few hundred coefficients gain little from more rows. The trees that follow see them all."""
 _MAX_DESIGN_ROWS = 3000
+_MIN_CLASS_ROWS = 50
 _MAX_STEPS = 3
 _TOLERANCE = 1e-4
 """A round ends early once the expected gain is this fraction of that of its first step."""
@@ -42,33 +44,33 @@ class SplineRun:
         has_kernels: bool,
         seed: int,
     ) -> None:
-        self.max_rounds, self._objective, self._validation = len(_PENALTIES), objective, validation
+        self.max_rounds, self._objective = len(_PENALTIES), objective
+        self._validation = validation and _sample(validation, _MAX_ROWS, seed)
         self.validation_losses = np.full(0 if validation is None else self.max_rounds, math.inf)
-        rows = np.random.default_rng(seed).permutation(positions_of(data.weights > 0))
-        rows = rows[: _MAX_KERNEL_ROWS if has_kernels else _MAX_ROWS]
-        values = np.asarray(data.features.values[rows], np.float64, order="F")
+        sample = _sample(data, _MAX_KERNEL_ROWS if has_kernels else _MAX_ROWS, seed)
+        values, n_rows = np.asarray(sample.features.values, np.float64, order="F"), sample.n_rows
         counts = data.features.category_counts
         self._design = Design(values[:_MAX_DESIGN_ROWS], counts, importances, has_kernels)
         self.has_terms = self._design.has_terms
         if not self.has_terms:
             return
-        self._targets = np.asarray(data.targets[rows], np.float64)
-        self._weights = data.weights[rows] / data.weights[rows].mean()
+        self._targets = np.asarray(sample.targets, np.float64)
+        self._weights = sample.weights / sample.weights.mean()
         self._row_hessian = objective.mean_hessian(data)
 
         self._terms = self._design.terms(values)
-        self._means = self._weights @ self._terms / len(rows)
+        self._means = self._weights @ self._terms / n_rows
         self._terms -= self._means
         weighted = self._terms * np.sqrt(self._weights)[:, None]
         eigenvalues, self._axes = np.linalg.eigh(weighted.T @ weighted)
         # Coefficients are kept along those axes, with the unpenalised intercept last.
-        self._eigenvalues = np.append(eigenvalues.clip(0), len(rows))
+        self._eigenvalues = np.append(eigenvalues.clip(0), n_rows)
         self._is_penalised = np.append(np.ones(len(eigenvalues)), 0)
         base_score = objective.base_score(data)
         self._path = [np.column_stack([np.zeros((len(base_score), len(eigenvalues))), base_score])]
-        self._scores = np.repeat(base_score[:, None], len(rows), axis=1)
-        if validation is not None:
-            self._held_terms = self._design.terms(validation.features.values) - self._means
+        self._scores = np.repeat(base_score[:, None], n_rows, axis=1)
+        if self._validation is not None:
+            self._held_terms = self._design.terms(self._validation.features.values) - self._means
 
     def advance(self, n_rounds: int) -> None:
         for _ in range(n_rounds):
@@ -121,3 +123,20 @@ class SplineRun:
             coefficients = coefficients + length * direction
             self._scores = self._scores + length * changes
         return coefficients
+
+
+def _sample(data: TrainingSet, size: int, seed: int) -> TrainingSet:
+    """About `size` of the rows that have weight, in random order.
+
+    A class without rows would get ever lower scores. So a rare class gets extra rows, which come
+    last, and the weights keep the classes' shares.
+    """
+    rows = np.random.default_rng(seed).permutation(positions_of(data.weights > 0))
+    if len(rows) <= size or not data.n_classes:
+        return data.take(rows[:size])
+    is_kept, labels = np.arange(len(rows)) < size, data.targets[rows]
+    for label in range(data.n_classes):
+        is_kept[np.flatnonzero(labels == label)[:_MIN_CLASS_ROWS]] = True
+    sample = data.take(rows[is_kept])
+    factors = data.class_totals()[sample.targets] / sample.class_totals()[sample.targets]
+    return replace(sample, weights=sample.weights * factors)

@@ -130,6 +130,11 @@ class SplineModel(RawScorePredictor, kind="splines"):
         features, knots = self.features, self.knots
         require(self.link in LINKS, f"{self.link!r:.60} is not a known link")
         require(
+            LINKS[self.link].is_for_classes == (n_outputs > 1)
+            and (self.link != "logistic" or n_outputs == 2),
+            "the link does not fit the task",
+        )
+        require(
             features.dtype == np.int64
             and features.ndim == 1
             and self.is_categorical.dtype == bool
@@ -144,6 +149,7 @@ class SplineModel(RawScorePredictor, kind="splines"):
             and len(knots) == len(features)
             and knots.shape[1] > 1
             and (np.abs(knots[:, 0]) < MAX_MAGNITUDE).all()
+            and not np.isnan(knots).any()
             and ((knots[:, :-1] < knots[:, 1:]) | (knots[:, 1:] == np.inf)).all()
             and (knots[:, -1] == np.inf).all(),
             "a spline's knots are invalid",

@@ -17,6 +17,7 @@ from woodlot.objectives import REGRESSION_OBJECTIVES
 from woodlot.parameters import default_values
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.schema import ReadOptions, Table, infer_table
+from woodlot.splines.interpolation import FIRST_KNOT_ROW, Knots, interpolate
 from woodlot.text.model import TextModel, Vocabulary
 from woodlot.text.ngrams import hash_strings
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
@@ -91,6 +92,8 @@ def warm_up_prediction() -> None:
     explainer = Explainer(ensemble, [0], n_classes=0)
     for n_rows in (1, 2):  # TreeSHAP has a scalar and a vector kernel.
         explainer.shap_values(np.zeros((n_rows, 1)), 0, None, n_threads=1)
+    knots = Knots(np.array([[0, np.inf]]), np.array([False]))
+    interpolate(np.zeros((1, 1)), knots, np.zeros((1, FIRST_KNOT_ROW + 2, 1)))
     no_words = Vocabulary(np.zeros(0, np.int32), np.ones(2, np.float32))
     TextModel(no_words, np.zeros((0, 1), np.float32)).features_of(hash_strings(["text"])[0])
 

@@ -85,7 +85,8 @@ class Rotated(Predictor, kind="rotated"):
         )
 
     def children(self, n_features: int, classes: Sequence[object]) -> list[ChildPredictor]:
-        components = [DerivedFeature(f"component {i + 1}") for i in range(self.axes.shape[1])]
+        sources, n_components = tuple(self.numeric.tolist()), self.axes.shape[1]
+        components = [DerivedFeature(f"component {i + 1}", sources) for i in range(n_components)]
         indicators = [MissingIndicator(feature) for feature in self.flagged.tolist()]
         categorical = np.delete(np.arange(n_features), self.numeric).tolist()
         features: list[int | DerivedFeature | MissingIndicator]

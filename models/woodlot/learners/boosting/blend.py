@@ -33,6 +33,7 @@ from woodlot.trees.ensemble import TreeEnsemble, floored
 from woodlot.trees.format import Trees
 
 _ROWS_FOR_SPREADS = 500
+_MAX_LOADED_FORMULAS = 64  # Each widens every block of rows that is scored.
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +128,7 @@ class Blend(RawScorePredictor, kind="blend"):
 
     def children(self, n_features: int, classes: Sequence[object]) -> list[ChildPredictor]:
         generated = [
-            DerivedFeature(OPERATIONS[at].symbol, tuple(sources))
+            DerivedFeature(OPERATIONS[at].symbol, tuple(sources), is_operator=True)
             for at, *sources in self.formulas.tolist()
         ]
         features: list[int | DerivedFeature] = [*range(n_features), *generated]
@@ -167,6 +168,7 @@ class Blend(RawScorePredictor, kind="blend"):
         require(
             formulas.dtype == np.int64
             and formulas.shape[1:] == (3,)
+            and len(formulas) <= _MAX_LOADED_FORMULAS
             and ((formulas >= 0) & (formulas < limits)).all(),
             "a generated feature is invalid",
         )

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy.optimize import minimize
 
-from woodlot.base.arrays import Floats, Integers
+from woodlot.base.arrays import Floats, Integers, positions_of
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.boosting.blend import Blend
@@ -139,7 +139,7 @@ class BoostedMember(Member):
         earlier: Sequence[Trial],
         context: FitContext,
     ) -> Trial:
-        member, start_loss = self, None
+        member = self
         starts: Sequence[SplineModel | None] = [None] * len(folds)
         if self.start != "constant" or self.generates_features:
             folds = [Fold(training.in_memory(), held.in_memory()) for training, held in folds]
@@ -150,9 +150,7 @@ class BoostedMember(Member):
             formulas = choose_formulas(objective, folds[-1].training, importances[-1], context.seed)
             member = replace(member, formulas=formulas)
         if self.start != "constant":
-            n_start_rounds, starts, start_loss = member._fit_starts(
-                objective, folds, importances, context
-            )
+            n_start_rounds, starts = member._fit_starts(objective, folds, importances, context)
             member = replace(member, n_start_rounds=n_start_rounds)
 
         n_threads, runs = max(1, context.n_threads // len(folds)), list[SecondOrderRun]()
@@ -167,7 +165,7 @@ class BoostedMember(Member):
             replace(member, n_rounds=n_rounds),
             [member._model(run, n_rounds, start) for run, start in pairs],
             _metric_value(objective, losses[n_rounds - 1]),
-            start_loss if self.start == "additive" else None,
+            _validation_loss(objective, starts, folds) if self.start == "additive" else None,
         )
 
     def refit(
@@ -183,7 +181,7 @@ class BoostedMember(Member):
             data = data.in_memory()
             if self.start != "constant":
                 whole = [(data, None)]
-                _, [start], _ = self._fit_starts(objective, whole, [self.importances], context)
+                _, [start] = self._fit_starts(objective, whole, [self.importances], context)
         run = member._run(objective, data, None, start, member.n_rounds, context)
         n_rounds, _ = boost([run], context)
         return Trial(replace(member, n_rounds=n_rounds), [self._model(run, n_rounds, start)])
@@ -221,8 +219,8 @@ class BoostedMember(Member):
         folds: Sequence[tuple[TrainingSet, TrainingSet | None]],
         importances: Sequence[Floats],
         context: FitContext,
-    ) -> tuple[int, Sequence[SplineModel | None], float | None]:
-        """The rounds, each fold's smooth model, and the validation loss if there are such rows."""
+    ) -> tuple[int, Sequence[SplineModel | None]]:
+        """The number of rounds, and each fold's smooth model."""
 
         def prepare(index: int) -> SplineRun:
             (training, validation), seed = folds[index], context.seed + index
@@ -235,10 +233,9 @@ class BoostedMember(Member):
         with serial_libraries():
             runs = run_all(prepare, range(len(folds)), context.n_threads)
             if not all(run.has_terms for run in runs):
-                return 1, [None] * len(folds), None
-            n_rounds, losses = boost(runs, replace(context, on_progress=None), _SPLINE_PATIENCE)
-            loss = _metric_value(objective, losses[n_rounds - 1]) if losses else None
-            return n_rounds, [run.model(n_rounds) for run in runs], loss
+                return 1, [None] * len(folds)
+            n_rounds, _ = boost(runs, replace(context, on_progress=None), _SPLINE_PATIENCE)
+            return n_rounds, [run.model(n_rounds) for run in runs]
 
     def _run(
         self,
@@ -333,11 +330,14 @@ def _grow_forest(
     objective: SecondOrderObjective, data: TrainingSet, context: FitContext, index: int
 ) -> TreeEnsemble:
     """A forest whose raw scores are the probabilities of the classes that have a raw score."""
+    data = data.in_memory()
+    if not data.weights.all():
+        data = data.take(positions_of(data.weights > 0))
     # A node stores about as much for its split as for four classes.
     min_rows = math.ceil(data.n_rows * (data.n_classes + 4) / _FOREST_CELLS)
     learner = ExtraTreesClassifier(_FOREST_TREES, max_features=0.5, min_samples_leaf=min_rows)
     context = replace(context, seed=context.seed + index, cluster=None)
-    forest = learner._learn(data.in_memory(), context)
+    forest = learner._learn(data, context)
     base = np.zeros_like(objective.base_score(data))
     trees = forest.trees.with_values(forest.trees.values[:, -len(base) :] / forest.divisor)
     return TreeEnsemble(trees, base, 1.0, objective.link.name)
@@ -357,6 +357,17 @@ def out_of_fold(
         np.concatenate([part.targets for part in parts], dtype=np.float64),
         np.concatenate([part.weights for part in parts]),
     )
+
+
+def _validation_loss(
+    objective: SecondOrderObjective, models: Sequence[SplineModel | None], folds: Sequence[Fold]
+) -> float | None:
+    losses = [
+        objective.mean_loss(model.raw_scores(held.features.values).T, held.targets, held.weights)
+        for model, (_, held) in zip(models, folds, strict=True)
+        if model
+    ]
+    return _metric_value(objective, float(np.mean(losses))) if losses else None
 
 
 def _metric_value(objective: SecondOrderObjective, mean_loss: float) -> float | None:

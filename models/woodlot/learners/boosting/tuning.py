@@ -128,7 +128,7 @@ def tune(
         factor = _rounds_factor(_N_FOLDS / (_N_FOLDS - 1)) if trials_finished else None
         trials = _refit_trials(trials, weights, objective, final_data, context, factor)
     blend = _blend(trials, weights)
-    can_continue = context.is_provisional and is_large and not will_refit
+    can_continue = context.is_provisional and is_large and not will_refit and blend.boosted
     tuning = Tuning(
         objective,
         _without_models(trials),
@@ -160,9 +160,10 @@ def refit(
         )
         blend = _blend(trials, weights)
     else:
-        # The member with the most weight adds the rounds that the extra rows allow. It gets a new
-        # seed, or it would repeat the row and feature samples of its first rounds.
-        name, trial = list(trials.items())[weights.argmax()]
+        # The boosted member with the most weight adds the rounds that the extra rows allow. It gets
+        # a new seed, or it would repeat the row and feature samples of its first rounds.
+        is_boosted = [isinstance(trial.member, BoostedMember) for trial in trials.values()]
+        name, trial = list(trials.items())[np.where(is_boosted, weights, -1).argmax()]
         member, context = trial.member, replace(context, seed=context.seed + len(trials))
         assert isinstance(member, BoostedMember)
         n_extra = max(1, math.ceil((factor - 1) * member.n_rounds))
