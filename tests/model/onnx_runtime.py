@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 from woodlot.model.onnx import to_onnx
+from woodlot.splines.model import SplineModel
 
 
 def _seconds(text):
@@ -46,11 +48,24 @@ def _tensor(cells, kind):
     return np.array([np.nan if cell is None else _AS_NUMBER[kind](cell) for cell in cells])
 
 
+def _has_kernels(predictor, n_features):
+    """Gaussian kernels take exponentials, whose last bit differs between libraries."""
+    if isinstance(predictor, SplineModel):
+        return predictor.amplitudes.size > 0
+    return any(
+        _has_kernels(child.predictor, len(child.features or range(n_features)))
+        for child in predictor.children(n_features, [])
+    )
+
+
 def assert_agrees(model, rows, *, exactly=False):
     """Compare ONNX with Woodlot. A model with no exp or log must agree `exactly`."""
     ours = model.score(model.schema.encode_rows(rows)[0])
     theirs = Runtime(to_onnx(model)).run(rows)
-    assert theirs["prediction"].tolist() == ours.predictions
+    expected = ours.predictions
+    if not model.target.classes and _has_kernels(model.predictor, len(model.schema.features)):
+        expected = pytest.approx(expected, rel=1e-13, abs=1e-13)
+    assert theirs["prediction"].tolist() == expected
     assert [*map(type, theirs["prediction"].tolist())] == [*map(type, ours.predictions)]
     if ours.probabilities is None:
         assert list(theirs) == ["prediction"]

@@ -1,6 +1,7 @@
 """After a warm-up no request waits for a kernel. A fresh process shows which ones it loads."""
 
 import gc
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +9,12 @@ from pathlib import Path
 import numpy as np
 from numba.core.registry import CPUDispatcher
 
+from tests.explain.reviews import reviews
+from tests.learners.boosting.blends import ROWS, blended
 from tests.training.tables import customers, table_of
 from woodlot import ExtremeBoostingRegressor
 from woodlot.base.context import FitContext
+from woodlot.model import archive
 from woodlot.parameters import parameter_schemas
 from woodlot.training import TrainingRequest, plan_training, train, warm_up, warm_up_prediction
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
@@ -64,8 +68,36 @@ def requests():
             yield tree | {"resampler": {"name": name, "params": params}}
 
 
-def list_kernels_missed():
+def fit_blends_and_text():
+    """The time limit of the other requests leaves `auto` only its first member."""
+    rows = reviews(120)
+    table = table_of({name: [row[name] for row in rows] for name in rows[0]})
+    fields = {"features": ["review"], "validation": {"method": "holdout"}, "time_limit": 0.02}
+    for target in ("returned", "mood", "worth"):
+        plan = plan_training(TrainingRequest(target=target, **fields), table)
+        yield train(plan, FitContext()).model, rows
+    yield from ((blended(case), ROWS) for case in ("binary", "multiclass", "log"))
+
+
+def serve(model, rows):
+    for batch in (rows[:1], rows[:3], rows * 5):
+        features = model.schema.encode_rows(batch)[0]
+        model.score(features)
+        model.explain(features.values[:3], batch[:3]).explanations()
+
+
+def print_kernels_beyond(ready):
+    print(sorted({name for name, _ in loaded_kernels() - ready}))
+
+
+def list_kernels_missed(folder):
     warm_up_prediction()
+    ready = loaded_kernels()
+    for path in Path(folder).iterdir():
+        stored, rows = pickle.loads(path.read_bytes())
+        serve(archive.from_bytes(stored), rows)
+    print_kernels_beyond(ready)
+
     warm_up()
     ready = loaded_kernels()
     assert ready
@@ -80,15 +112,18 @@ def list_kernels_missed():
         learner = ExtremeBoostingRegressor(n_estimators=n_estimators, tree_method="exact")
         learner.fit(values, np.sin(9 * values[:, 0])).predict(values)
     ExtremeBoostingRegressor().fit(values, values[:, 0])
-    print(sorted({name for name, _ in loaded_kernels() - ready}))
+    assert list(fit_blends_and_text())
+    print_kernels_beyond(ready)
 
 
-def test_nothing_is_compiled_after_a_warm_up():
-    program = "from tests.training.test_warmup import *; list_kernels_missed()"
+def test_nothing_is_compiled_after_a_warm_up(tmp_path):
+    for number, (model, rows) in enumerate(fit_blends_and_text()):
+        (tmp_path / str(number)).write_bytes(pickle.dumps((archive.to_bytes(model), rows)))
+    program = f"from tests.training.test_warmup import *; list_kernels_missed({str(tmp_path)!r})"
     result = subprocess.run(
         [sys.executable, "-c", program],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
     )
-    assert result.stdout.strip() == "[]", result.stderr
+    assert result.stdout.splitlines() == ["[]", "[]"], result.stdout + result.stderr

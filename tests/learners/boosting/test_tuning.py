@@ -14,9 +14,12 @@ from tests.tables import TASKS, mixed_table, outputs
 from woodlot import AutoClassifier, AutoRegressor, ExtremeBoostingRegressor
 from woodlot.base.context import FitContext
 from woodlot.learners.boosting import auto as auto_module
-from woodlot.learners.boosting import tuning
+from woodlot.learners.boosting import members, tuning
+from woodlot.learners.boosting.generated import OPERATIONS
 from woodlot.learners.boosting.rounds import boost
 from woodlot.model import archive
+
+DIVISION = [operation.symbol for operation in OPERATIONS].index("/")
 
 
 def auto(task, **parameters):
@@ -27,6 +30,10 @@ def weights_of(learner):
     return {choice["name"]: choice["weight"] for choice in learner.choices_}
 
 
+def boosted_part(learner):
+    return getattr(learner._predictor, "boosted", learner._predictor)
+
+
 def uniform(n_rows, n_features, seed=0):
     return np.random.default_rng(seed).uniform(-1, 1, (n_rows, n_features))
 
@@ -35,7 +42,10 @@ def uniform(n_rows, n_features, seed=0):
 def test_the_choices_describe_the_model_and_are_saved_with_it(task, tmp_path):
     frame, y = mixed_table(task, 400)
     learner = auto(task).fit(frame, y)
-    model, kept = learner._predictor, [each for each in learner.choices_ if each["weight"]]
+    kept = {each["name"]: each for each in learner.choices_ if each["weight"]}
+    if forest := kept.pop("forest", None):
+        assert len(learner._predictor.forest.trees) == forest["n_estimators"]
+    model, kept = boosted_part(learner), kept.values()
     assert sum(weights_of(learner).values()) == pytest.approx(1)
     assert len(model.trees) == sum(each["n_estimators"] for each in kept) * len(model.base)
     assert model.trees.depths().max() <= max(each["max_depth"] for each in kept)
@@ -43,11 +53,12 @@ def test_the_choices_describe_the_model_and_are_saved_with_it(task, tmp_path):
     assert archive.from_bytes((tmp_path / "model").read_bytes()).choices == learner.choices_
 
 
-def test_the_weight_goes_to_the_presets_that_suit_the_table():
+def test_the_weight_goes_to_the_members_that_suit_the_table():
     X, noise = uniform(1500, 4), uniform(1500, 1, seed=1)[:, 0]
     additive = auto("regression").fit(X, X.sum(axis=1) + noise)
     interacting = auto("regression").fit(X, np.sign(X[:, :3]).prod(axis=1) + noise)
-    assert weights_of(additive)["shallow"] > 0.5
+    assert weights_of(additive)["additive"] > 0.5
+    assert list(weights_of(additive)) == ["medium", "shallow", "additive"]
     assert weights_of(interacting)["shallow"] == 0
 
 
@@ -86,7 +97,8 @@ def test_a_thousand_categories_are_all_told_apart(tree_method):
 
 def test_an_offset_in_the_targets_does_not_move_the_weights():
     X = uniform(400, 3)
-    near, far = (auto("regression").fit(X, offset + X[:, 0]) for offset in (0, 1e9))
+    y = X[:, 0] + uniform(400, 1, seed=1)[:, 0] / 10  # Without noise, boosting never stops early.
+    near, far = (auto("regression").fit(X, offset + y) for offset in (0, 1e9))
     assert weights_of(far) == pytest.approx(weights_of(near), abs=0.05)
 
 
@@ -95,14 +107,15 @@ def test_a_refit_that_is_cut_short_is_replaced_by_a_folds_model(monkeypatch):
         is_refit = not len(runs[0].validation_losses)
         return boost(runs, replace(context, deadline=0) if is_refit else context, patience)
 
-    monkeypatch.setattr(tuning, "boost", one_round_without_held_out_rows)
+    monkeypatch.setattr(members, "boost", one_round_without_held_out_rows)
+    monkeypatch.setattr(members, "MAX_ROUNDS", 100)
     X = uniform(600, 2)
     with pytest.warns(UserWarning, match="time limit"):
         learner = auto("regression").fit(X[:400], X[:400].sum(axis=1))
 
     assert learner.score(X[400:], X[400:].sum(axis=1)) > 0.95
     rounds = [choice["n_estimators"] for choice in learner.choices_ if choice["weight"]]
-    assert sum(rounds) == len(learner._predictor.trees)
+    assert sum(rounds) == len(boosted_part(learner).trees)
 
 
 def test_the_scale_of_targets_and_weights_does_not_matter():
@@ -159,3 +172,23 @@ def test_extreme_boosting_keeps_the_settings_that_it_is_given():
     rising = np.column_stack([np.linspace(-1, 1, 200), np.zeros((200, 2))])
     assert (np.diff(learner.predict(rising)) >= 0).all()
     assert learner.set_params(n_estimators=3).fit(X, y).choices_ is None
+
+
+def test_a_ratio_is_found():
+    X = np.exp(3 * uniform(1600, 4))
+    y = np.sin(3 * np.log(X[:, 0] / X[:, 2])) + uniform(1600, 1, seed=1)[:, 0] / 5
+    y += np.log(X[:, 0] / X[:, 2]) / 3
+    learner = auto("regression", objective="squared").fit(X[:600], y[:600])
+    ratios = [{left, right} for at, left, right in learner._predictor.formulas if at == DIVISION]
+    assert {0, 2} in ratios
+    assert learner.score(X[600:], y[600:]) > 0.93
+    assert learner.feature_importances_[[0, 2]].sum() > 0.9
+
+
+@pytest.mark.parametrize("task", ["binary", "regression"])
+def test_a_wide_table_of_noise_gets_no_optional_member(task):
+    X, y = uniform(120, 150), np.int64(np.arange(120) % 3 == 0)
+    learner = auto(task).fit(X, y)
+    assert not any(weights_of(learner).get(name) for name in ("forest", "kernel", "deep"))
+    on_new_rows = outputs(learner, uniform(500, 150, seed=1)).reshape(500, -1)[:, -1]
+    assert np.square(on_new_rows - 1 / 3).mean() < 0.03 * y.var()

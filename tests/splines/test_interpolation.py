@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from woodlot.splines.interpolation import FIRST_KNOT_ROW, MISSING_ROW, OTHER_ROW, Knots, interpolate
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_numbers_get_the_sum_of_numpys_interpolations(dtype):
+    random = np.random.default_rng(0)
+    own_knots = [np.sort(random.choice(20, size, replace=False)) / 4 for size in (1, 2, 7)]
+    positions = np.array([np.append(own, [np.inf] * (8 - len(own))) for own in own_knots])
+    tables = random.normal(size=(3, FIRST_KNOT_ROW + 8, 2))
+    on_knots, extremes = np.arange(20) / 4, [-3e38, 3e38]
+    columns = [
+        random.permutation([*random.uniform(-1, 6, 50), *on_knots, *extremes]) for _ in "abc"
+    ]
+    values = np.array(columns, dtype).T
+
+    expected = [
+        sum(
+            np.interp(column, own, table[FIRST_KNOT_ROW:][: len(own), output])
+            for column, own, table in zip(values.T, own_knots, tables, strict=True)
+        )
+        for output in range(2)
+    ]
+    found = interpolate(values, Knots(positions, np.zeros(3, bool)), tables)
+    np.testing.assert_allclose(found.T, expected, atol=1e-13)
+
+
+def test_a_category_matches_exactly_and_a_missing_value_has_its_own_row():
+    positions, table = np.array([[1, 4, np.inf]]), np.arange(5.0).reshape(1, 5, 1)
+    values = np.array([[1], [4], [np.nan], [-1], [0], [2], [9]])
+
+    def rows(*, is_categorical):
+        return interpolate(values, Knots(positions, np.array([is_categorical])), table)[:, 0]
+
+    assert rows(is_categorical=True).tolist() == [2, 3, MISSING_ROW, *[OTHER_ROW] * 4]
+    assert rows(is_categorical=False)[2] == MISSING_ROW
