@@ -149,7 +149,7 @@ def encode_training_set(
 def fit_encoders(
     schema: Schema, data: TrainingSet, context: FitContext
 ) -> tuple[Schema, TrainingSet]:
-    """Fit the encoders that learn from rows, such as that of text. `data` holds rates, not totals.
+    """Fit the encoders that learn from rows, such as that of text.
 
     Returns the schema for new rows, and the training rows with out-of-fold features.
     """
@@ -157,7 +157,8 @@ def fit_encoders(
         return schema, data
     splits = kfold(data, _ENCODER_FOLDS, context.seed)
     # Half of the time is left for the fit that follows.
-    return schema.fit_transform(data, splits, context.step(0, 2))
+    fitted, rates = schema.fit_transform(data.as_rates(), splits, context.step(0, 2))
+    return fitted, dataclasses.replace(data, features=rates.features)
 
 
 def encode_features(estimator: Any, X: Any) -> FeatureMatrix:

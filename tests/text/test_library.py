@@ -60,6 +60,20 @@ def test_scores_estimate_rates_when_there_is_an_exposure():
     assert predicted[NEW_LIKED == "no"].mean() > 1.7 * predicted[NEW_LIKED == "yes"].mean()
 
 
+def test_objectives_are_compared_on_the_features_that_the_learner_gets():
+    class Recording(woodlot.DecisionTreeRegressor):
+        def _choose_objective(self, data, context):
+            self.compared = data.features.values
+            return super()._choose_objective(data, context)
+
+        def _learn(self, data, context):
+            self.learnt = data.features.values
+            return super()._learn(data, context)
+
+    learner = Recording(max_depth=1).fit(FRAME, np.where(LIKED == "yes", 1.0, 5.0))
+    np.testing.assert_array_equal(learner.compared, learner.learnt)
+
+
 def test_a_row_gets_the_same_features_in_every_form(saved):
     learner, path = saved
     schema = archive.from_bytes(path.read_bytes()).schema

@@ -97,9 +97,11 @@ class Learner(Estimator):
             data = replace(data, positive_index=self._positive_index)
         context = self._root_context()
         if isinstance(self, Regressor):
-            data = self._settle_objective(data, exposure, context)
+            data = self._with_exposure(data, exposure)
         if self._schema is not None:
             self._schema, data = fit_encoders(self._schema, data, context)
+        if isinstance(self, Regressor):
+            data = self._settle_objective(data, context)
         self._predictor = self._fit_encoded(data, context)
         emit_warnings(context.warnings)
         return self
@@ -366,14 +368,13 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
                 "the algorithm 'auto', 'extreme_boosting' or 'gradient_boosting'",
             )
 
-    def _settle_objective(
-        self, data: TrainingSet, exposure: Any, context: FitContext
-    ) -> TrainingSet:
-        """Choose the objective of a library fit, and return the rows as the learner takes them."""
+    def _with_exposure(self, data: TrainingSet, exposure: Any) -> TrainingSet:
         self._has_exposure = exposure is not None
         self._exposure_name = getattr(exposure, "name", None)
-        if self._has_exposure:
-            data = with_exposures(data, exposure)
+        return with_exposures(data, exposure) if self._has_exposure else data
+
+    def _settle_objective(self, data: TrainingSet, context: FitContext) -> TrainingSet:
+        """Choose the objective of a library fit, and return the rows as the learner takes them."""
         self._chosen, reason = self._choose_objective(data, context)
         self._chosen.check_targets(data.targets)
         self.objective_ = self._chosen.model_dump() | {"reason": reason}
