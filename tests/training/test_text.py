@@ -26,7 +26,7 @@ from woodlot.io import StoredTable, write_parquet
 from woodlot.model import archive
 from woodlot.resampling.distance import DistanceSpace
 from woodlot.runtime.hosts import HostResources, ThisMachine
-from woodlot.schema import profile_chunks
+from woodlot.schema import Target, profile_chunks
 from woodlot.training import TrainingRequest, check_training, plan_training, train
 from woodlot.training.evaluation_tables import LoadedEvaluationTable
 from woodlot.training.pipeline import with_encoded
@@ -98,6 +98,14 @@ def test_a_key_in_the_text_of_a_sorted_file_does_not_leak(method):
     forest = {"algorithm": "random_forest", "params": {"n_estimators": 20}}
     result = trained(columns, target="late", validation={"method": method}, **forest)
     assert auc(result) == pytest.approx(0.5, abs=0.07)
+
+
+def test_classes_that_are_sentences_keep_their_numbers():
+    labels = [f"Code {n}: {text}" for n, text in enumerate(noise(310))]
+    table = table_of({"diagnosis": labels * 3})
+
+    assert table.column("diagnosis").counter is not None
+    assert set(Target.infer(table, "diagnosis", None, None)[0].classes) == set(labels)
 
 
 def test_rows_are_duplicates_only_if_their_texts_are_equal():

@@ -79,16 +79,22 @@ class Table:
         return Table(self.data, columns, self.warnings)
 
     def with_case_merged(self) -> "Table":
-        """The table as training sees it: each category in one spelling, and no counter in text."""
-        data, columns = self.data, list(self.columns)
+        """The table with each category in its commonest spelling."""
+        data = self.data
+        for index, column in enumerate(self.columns):
+            if column.case_variants:
+                merged = merge_variants(data[column.name], column.case_variants)
+                data = data.set_column(index, column.name, merged)
+        return Table(data, self.columns, self.warnings)
+
+    def as_learnt(self) -> "Table":
+        """The strings as encoders read them: each in one spelling, and with no counter in text."""
+        data, columns = self.with_case_merged().data, list(self.columns)
         for index, column in enumerate(self.columns):
             if column.counter is not None:
                 texts = without_counters(data[column.name], column.counter)
                 data = data.set_column(index, column.name, texts)
                 columns[index] = column.model_copy(update={"counter": None})
-            if column.case_variants:
-                merged = merge_variants(data[column.name], column.case_variants)
-                data = data.set_column(index, column.name, merged)
         return Table(data, columns, self.warnings)
 
     def with_data(self, data: pa.Table) -> "Table":

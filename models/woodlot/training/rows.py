@@ -212,7 +212,7 @@ def _without_zeros(
 
 def read_groups(table: Table, name: str, positions: Integers) -> Integers:
     """A number for each distinct value of a column. Rows without a value form one group."""
-    values = table.select([name]).with_case_merged().data[name].take(positions)
+    values = table.select([name]).as_learnt().data[name].take(positions)
     groups: Integers = pc.index_in(values, pc.unique(values)).to_numpy()
     return groups
 

@@ -91,7 +91,7 @@ class TableSample:
         if only is not None:
             names = [name for name in names if name in only]
         table = source.take(names, labelled.positions[rows]) if names else source.header.select([])
-        table = table.with_case_merged()
+        table = table.as_learnt()
         targets, has_all_rows = labelled.data.targets[rows], len(rows) == labelled.data.n_rows
         if (exposures := labelled.data.exposures) is not None:
             return cls(table, _smoothed_rates(targets, exposures[rows]), 0, has_all_rows, targets)
