@@ -23,6 +23,18 @@ def tree(**params):
     return woodlot.DecisionTreeClassifier(max_depth=2, random_state=0, **params)
 
 
+def unzipped(path):
+    with zipfile.ZipFile(path) as file:
+        return {name: file.read(name) for name in file.namelist()}
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as file:
+        for name, content in files.items():
+            file.writestr(name, content)
+    return buffer.getvalue()
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "model.zip"
@@ -117,8 +129,7 @@ def test_a_resampler_copies_whole_texts():
     ],
 )
 def test_a_damaged_text_model_is_refused(saved, part, damage):
-    with zipfile.ZipFile(saved[1]) as original:
-        files = {name: original.read(name) for name in original.namelist()}
+    files = unzipped(saved[1])
     manifest = json.loads(files["manifest.json"])
     state = manifest.pop("states")["review"]
     if damage is None:
@@ -127,9 +138,18 @@ def test_a_damaged_text_model_is_refused(saved, part, damage):
         name = (state | state["vocabulary"])[part]["array"]
         np.save(buffer := io.BytesIO(), damage(np.load(io.BytesIO(files[name]))))
         files[name] = buffer.getvalue()
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as damaged:
-        for name, content in files.items():
-            damaged.writestr(name, content)
 
     with pytest.raises(InputError, match=r"n-grams of a text column|nothing was learnt"):
-        archive.from_bytes(buffer.getvalue())
+        archive.from_bytes(zipped(files))
+
+
+@pytest.mark.parametrize(
+    ("index", "fields"), [(0, {"categories": ["a"], "ordered": True}), (1, {"state": {}})]
+)
+def test_a_column_that_training_cannot_give_is_refused(saved, index, fields):
+    files = unzipped(saved[1])
+    manifest = json.loads(files["manifest.json"])
+    manifest["schema"]["columns"][index] |= fields
+
+    with pytest.raises(InputError, match=r"categories of 'review'|'price' has a state"):
+        archive.from_bytes(zipped(files | {"manifest.json": json.dumps(manifest)}))

@@ -351,9 +351,10 @@ def _check_inputs(schema: Schema) -> None:
         require(
             len(set(column.categories)) == len(column.categories)
             and (column.holds_strings or not column.categories)
-            and (column.categories or not column.ordered),
+            and ((column.categories and column.type == "category") or not column.ordered),
             f"the categories of {column.name!r} are invalid",
         )
+        require(column.state is None, f"{column.name!r} has a state outside 'states'")
 
 
 def _check_target(target: Target) -> None:
