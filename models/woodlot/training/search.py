@@ -32,6 +32,7 @@ from woodlot.training.plan import TrainingPlan
 from woodlot.training.rows import LabelledRows
 from woodlot.training.validation import Fold
 
+_MAX_KEPT_CELLS = 2**24
 _HALVING_FACTOR = 3
 _MIN_ROWS = 60
 _MIN_CLASS_ROWS = 8
@@ -60,7 +61,8 @@ def cross_predict(
 ) -> tuple[list[RawOutputs], PipelineFit]:
     """Each fold's held-out outputs, and the last fit. No further fold is started after `end`.
 
-    Each fold's training rows are left in `kept`, so that later calls reuse their fitted encoders.
+    The folds' training rows are left in `kept` as far as memory allows, so that later calls reuse
+    their fitted encoders.
     """
     outputs: list[RawOutputs] = []
     for index, fold in enumerate(folds):
@@ -70,7 +72,8 @@ def cross_predict(
         step = replace(context.step(index, len(folds)), warnings=[])
         step.report_progress(0)
         training = (kept or {}).get(index) or data.take(fold.training_rows)
-        if kept is not None and pipeline.schema.is_stateful:
+        has_room = (index + 1) * data.n_rows * data.features.n_features <= _MAX_KEPT_CELLS
+        if kept is not None and pipeline.schema.is_stateful and has_room:
             kept[index] = training
         fit = pipeline.fit(training, step)
         held_out = fit.schema.transform(data.features.take(fold.held_out_rows))
