@@ -80,7 +80,7 @@ def test_the_words_add_up_to_the_contribution_less_that_without_them(learner):
     model, text = model_of("mood", learner), "the broken lamp came with a broken cable"
     values = model.schema.encode_rows([{"review": text, "price": 0.1}])[0].values
     (each,) = explain(model, text)
-    values[:, model.schema.encoders[0].linear_features] = 0
+    values[:, 1:-1] = 0  # All but the review's length and the price.
     output = model.target.classes.index(each.label)
     without = model.explainer.shap_values(values, output, model.background, 1).contributions[0, 0]
 

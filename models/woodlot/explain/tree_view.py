@@ -6,7 +6,6 @@ rescaled to the scale on which the model is explained. `drawing` renders the sam
 
 import json
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -25,7 +24,6 @@ from woodlot.trees.format import LEAF
 
 MAX_NODES = 50_000
 
-_NUMBERED_SCORE = re.compile(r"text score (\d+)")
 _BRIEF_LENGTH = 26
 _MAX_CATEGORIES_NAMED = 10
 
@@ -254,10 +252,9 @@ def view_tree(
 
 def _named_by_class(feature: Feature, classes: Sequence[Label]) -> Feature:
     """Where a text has a score for each class, name the class in place of the score's number."""
-    numbered = _NUMBERED_SCORE.fullmatch(feature.part or "")
-    if numbered is None or feature.column.n_scores != len(classes):
+    if feature.score_index is None or feature.column.n_scores != len(classes):
         return feature
-    return feature._replace(part=f"text score for {classes[int(numbered[1]) - 1]}")
+    return feature._replace(part=f"text score for {classes[feature.score_index]}")
 
 
 def _find_members(

@@ -85,6 +85,8 @@ class Feature(NamedTuple):
     """The position of `column` in the schema. None for a feature that a predictor derives."""
     operand_owners: tuple[int | None, ...] = ()
     """For a generated feature, such as a ratio, the `owner` of each of its two operands."""
+    score_index: int | None = None
+    """Which of a text column's scores of the target it is."""
 
     @property
     def name(self) -> str:

@@ -66,14 +66,14 @@ class TextEncoder(StatefulEncoder):
 
     def features(self) -> list[Feature]:
         column = self.column
-        scores = [f"text score {at + 1}" for at in range(column.n_scores)]
-        parts = [
-            "length",
-            *(["text score"] if len(scores) == 1 else scores),
-            *(f"text component {at + 1}" for at in range(column.n_components)),
+        numbered = [f"text score {at + 1}" for at in range(column.n_scores)]
+        scores = numbered if column.n_scores > 1 else ["text score"]
+        return [
+            *(self._category.features() if self._category else []),
+            Feature(column, "length"),
+            *(Feature(column, part, score_index=at) for at, part in enumerate(scores)),
+            *(Feature(column, f"text component {at + 1}") for at in range(column.n_components)),
         ]
-        category = self._category.features() if self._category else []
-        return [*category, *(Feature(column, part) for part in parts)]
 
     def check_state(self, state: TextModel) -> None:
         state.check(self._n_learnt)
@@ -131,15 +131,10 @@ class TextEncoder(StatefulEncoder):
             return self._category.inverse_transform(features)
         return super().inverse_transform(features)
 
-    @property
-    def linear_features(self) -> slice:
-        """Which of `features` are sums over the words: all but the category and the length."""
-        return slice(self._n_fixed, self._n_fixed + self._n_learnt)
-
     def word_scores(self, cell: Any) -> tuple[list[str], Floats]:
         """A cell's distinct words, and words by `features`: each word's additive part of each.
 
-        The columns in `linear_features` sum to the cell's features, and the others are zero.
+        The parts of a score or a component add up to it. The category and the length get zeros.
         """
         words, parts = word_parts(
             self.column.state, self._text_of(cell) or "", self.column.n_scores
