@@ -2,12 +2,12 @@
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import filterfalse
 
-from woodlot.text.ngrams import MAX_CHARACTERS, is_unspaced, normalised
+from woodlot.text.ngrams import MAX_CHARACTERS, is_ignored, is_unspaced, normalised
 
 _MAX_DECOMPOSITION = 4
 """A character that is read may have been written as this many."""
-_VARIATION_SELECTORS = range(0xFE00, 0xFE10)
 _HANGUL_ENDINGS = range(0x1160, 0x1200)
 
 
@@ -30,7 +30,7 @@ def _folded(text: str) -> tuple[str, list[int], list[int]]:
     bounds = [at for at, character in enumerate(text) if not at or character not in attached]
     spans = list(zip(bounds, [*bounds[1:], len(text)], strict=True))
     clusters = [text[start:stop] for start, stop in spans]
-    folded = {each: "".join(filter(_is_read, normalised(each))) for each in set(clusters)}
+    folded = {each: "".join(filterfalse(is_ignored, normalised(each))) for each in set(clusters)}
     sources = [span for span, each in zip(spans, clusters, strict=True) for _ in folded[each]]
     whole = "".join(folded[each] for each in clusters)
     return whole, [start for start, _ in sources], [stop for _, stop in sources]
@@ -40,12 +40,6 @@ def _is_attached(character: str) -> bool:
     """Whether normalising may join a character to the one before it."""
     first = unicodedata.normalize("NFKC", character)[0]
     return unicodedata.category(first).startswith("M") or ord(first) in _HANGUL_ENDINGS
-
-
-def _is_read(character: str) -> bool:
-    """Joiners, soft hyphens and variation selectors are skipped in hashing."""
-    is_format = unicodedata.category(character) == "Cf" and character != "\N{ZERO WIDTH SPACE}"
-    return not is_format and ord(character) not in _VARIATION_SELECTORS
 
 
 def _find(word: str, text: str) -> int:

@@ -16,7 +16,7 @@ from woodlot.base.warnings import WarningItem, warn
 from woodlot.io.chunks import Rechunker
 from woodlot.schema.cells import is_text
 from woodlot.schema.columns import Column
-from woodlot.schema.content import with_content_of
+from woodlot.schema.content import with_content_of, without_outdated
 from woodlot.schema.labels import find_case_variants, variants_warning
 from woodlot.schema.tables import Table
 
@@ -123,8 +123,7 @@ class StoredTable:
             self._with_content(column) if column.holds_strings and not column.content else column
             for column in self.header.columns
         ]
-        untrue = {("identifier", column.name) for column in columns if not column.is_left_out}
-        warnings = [w for w in self.header.warnings if (w["code"], w.get("column")) not in untrue]
+        warnings = without_outdated(self.header.warnings, columns)
         return self.with_header(Table(self.header.data, columns, warnings))
 
     def _with_content(self, column: Column) -> Column:

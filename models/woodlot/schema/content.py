@@ -13,9 +13,11 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from woodlot.base.warnings import WarningItem
 from woodlot.schema.columns import Column, Content
 from woodlot.schema.counters import find_counter
 from woodlot.schema.profiles import ColumnStatistics, SpillFile
+from woodlot.text.ngrams import UNSPACED_SCRIPTS
 
 _Words: TypeAlias = tuple[str, ...]
 
@@ -33,11 +35,7 @@ _MAX_NAME_LENGTH = 30
 _MIN_VOWELS = 1 / 3
 """Of random letters 23% are vowels, and of the letters of words about 40%."""
 
-_UNSPACED = re.compile(
-    r"[\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-    r"\U00020000-\U0003ffff]+"
-)
-"""Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese have no spaces between words."""
+_UNSPACED = re.compile(f"[{''.join(f'{chr(a)}-{chr(z)}' for a, z in UNSPACED_SCRIPTS)}]+")
 _UNSPACED_WORD_LENGTH = 2
 _ADDRESS = re.compile(r".@.+\.|://|^www\.|^(?:[A-Za-z]:\\|[.~]*/)\S+[/\\]")
 """An e-mail address, a URL or a path."""
@@ -66,6 +64,14 @@ def with_content_of(column: Column, chunks: Iterable[pa.ChunkedArray]) -> Column
         for values in chunks:
             found.add(values)
         return with_content(column, found)
+
+
+def without_outdated(
+    warnings: Iterable[WarningItem], columns: Iterable[Column]
+) -> list[WarningItem]:
+    """Release 0.1.0 warned that free text is left out, which its `content` makes untrue."""
+    untrue = {("identifier", column.name) for column in columns if not column.is_left_out}
+    return [each for each in warnings if (each["code"], each.get("column")) not in untrue]
 
 
 def _content(found: ColumnStatistics) -> Content:

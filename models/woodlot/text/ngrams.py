@@ -28,7 +28,9 @@ FIRST_WORD_BUCKET = N_BUCKETS // 2
 """Character n-grams are hashed below this bucket, and word n-grams from it up."""
 
 _SEPARATOR, _LETTER, _MARK, _UNSPACED, _SYMBOL, _IGNORED = range(6)
-_UNSPACED_SCRIPTS = (
+_N_LISTED, _END_OF_HAN = 0x20000, 0x40000
+"""The two planes between these are Han. The planes after them hold no visible characters."""
+UNSPACED_SCRIPTS = (
     (0x0E00, 0x0FFF),  # Thai, Lao and Tibetan
     (0x1000, 0x109F),  # Myanmar
     (0x1780, 0x17FF),  # Khmer
@@ -39,9 +41,9 @@ _UNSPACED_SCRIPTS = (
     (0x3400, 0xA4CF),  # Han and Yi
     (0xA980, 0xA9DF),  # Javanese
     (0xF900, 0xFAFF),  # Han
+    (_N_LISTED, _END_OF_HAN - 1),  # Han
 )
-_N_LISTED, _END_OF_HAN = 0x20000, 0x40000
-"""The two planes between these are Han. The planes after them hold no visible characters."""
+"""The first and last code points of the scripts that put no spaces between words."""
 _SPACE = ord(" ")
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -115,8 +117,18 @@ def _hash(utf8: Array, offsets: Integers) -> tuple[Ngrams, Tokens]:
 
 
 def is_unspaced(character: str) -> bool:
-    point = ord(character)
-    return point >= _N_LISTED or bool(_character_classes()[point] == _UNSPACED)
+    return _class_of(ord(character)) == _UNSPACED
+
+
+def is_ignored(character: str) -> bool:
+    """Whether tokenising skips a character, as it does a joiner or a soft hyphen."""
+    return _class_of(ord(character)) == _IGNORED
+
+
+def _class_of(point: int) -> int:
+    if point < _N_LISTED:
+        return int(_character_classes()[point])
+    return _UNSPACED if point < _END_OF_HAN else _IGNORED
 
 
 @functools.cache
@@ -126,7 +138,7 @@ def _character_classes() -> Array:
     classes = np.full(_N_LISTED, _SEPARATOR, np.uint8)
     # An unassigned code point is most likely a letter of a later Unicode version.
     classes[np.isin(major, ["L", "N"]) | np.isin(categories, ["Cn", "Co"])] = _LETTER
-    for first, last in _UNSPACED_SCRIPTS:
+    for first, last in UNSPACED_SCRIPTS:
         script = classes[first : last + 1]
         script[script == _LETTER] = _UNSPACED
     classes[major == "M"] = _MARK

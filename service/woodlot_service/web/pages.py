@@ -7,6 +7,7 @@ from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
+from woodlot.schema.content import without_outdated
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
 from woodlot_service.datasets.schemas import Dataset
@@ -100,9 +101,7 @@ def _with_content(backend: Backend, dataset: Dataset) -> Dataset:
         columns = table.with_content().header.columns
     for profile, column in zip(dataset.columns, columns, strict=True):
         profile.content = column.content
-    untrue = {("identifier", column.name) for column in columns if not column.is_left_out}
-    warnings = [w for w in dataset.warnings if (w["code"], w.get("column")) not in untrue]
-    return dataset.model_copy(update={"warnings": warnings})
+    return dataset.model_copy(update={"warnings": without_outdated(dataset.warnings, columns)})
 
 
 def _dataset_page(backend: Backend, visit: Visit, id: str, like: str | None) -> Response:
