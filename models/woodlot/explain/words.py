@@ -25,7 +25,7 @@ from woodlot.predictor import BLOCK_CELLS, ShapValues
 from woodlot.runtime.threads import spans
 from woodlot.schema import Schema
 from woodlot.schema.cells import cell_text
-from woodlot.schema.text_encoder import TextEncoder
+from woodlot.schema.encoders import TextEncoder
 from woodlot.text.ngrams import is_unspaced, normalised
 
 MAX_WORDS = 10

@@ -36,6 +36,7 @@ from woodlot.schema.encoders import (
     OrdinalEncoder,
     ScalarEncoder,
     StatefulEncoder,
+    TextEncoder,
     TimeEncoder,
 )
 from woodlot.schema.exposure import ExposureReader
@@ -46,7 +47,6 @@ from woodlot.schema.orders import common_order, is_ordered
 from woodlot.schema.parsing import parse_column, zone_of_type
 from woodlot.schema.sources import column_type_of, frame_to_arrow, locate
 from woodlot.schema.tables import RawTable, Table, match_names, missing_columns, require_object
-from woodlot.schema.text_encoder import TextEncoder
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 10_000, 200
 

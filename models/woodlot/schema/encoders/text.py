@@ -13,7 +13,8 @@ from woodlot.base.data import TrainingSet
 from woodlot.base.warnings import WarningItem
 from woodlot.schema.columns import Column
 from woodlot.schema.counters import without_counter, without_counters
-from woodlot.schema.encoders import CategoryEncoder, Feature, ModelColumn, StatefulEncoder
+from woodlot.schema.encoders.base import Feature, ModelColumn, StatefulEncoder
+from woodlot.schema.encoders.categories import CategoryEncoder
 from woodlot.text.corpus import Texts
 from woodlot.text.fitting import count_scores, fit_text
 from woodlot.text.model import TextModel
