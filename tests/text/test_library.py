@@ -99,6 +99,11 @@ def test_a_row_gets_the_same_features_in_every_form(saved):
     assert np.isnan(expected[70:72, :-1]).all()
 
 
+def test_a_text_cut_inside_an_emoji_scores_in_a_batch_as_it_does_alone(saved):
+    model, row = woodlot.load(saved[1]), {"review": "so flimsy \ud83d", "price": 0}
+    assert (model.predict_proba([row] * 100) == model.predict_proba([row])).all()
+
+
 def test_an_unseen_spelling_scores_like_its_neighbour(saved):
     rows = [{"review": text, "price": 0} for text in ("so reliabel", "USELES thing, brokenn")]
     assert woodlot.load(saved[1]).predict(rows).tolist() == ["yes", "no"]

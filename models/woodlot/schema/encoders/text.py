@@ -110,7 +110,7 @@ class TextEncoder(StatefulEncoder):
 
     def encode_cells(self, cells: list[Any], first_row: int) -> tuple[Floats, list[WarningItem]]:
         if self.column.state is None or len(cells) > _MAX_CELLS_WITHOUT_ARROW:
-            return super().encode_cells(cells, first_row)
+            return super().encode_cells(list(map(_as_valid_unicode, cells)), first_row)
         texts = list(map(self._text_of, cells))
         features = np.empty((len(texts), self._n_fixed + self._n_learnt))
         ngrams = hash_strings([text or "" for text in texts])[0]
@@ -141,3 +141,8 @@ class TextEncoder(StatefulEncoder):
             self.column.state, self._text_of(cell) or "", self.column.n_scores
         )
         return words, np.hstack([np.zeros((len(words), self._n_fixed)), parts])
+
+
+def _as_valid_unicode(cell: Any) -> Any:
+    """Arrow refuses half of a surrogate pair, which `hash_strings` reads as a question mark."""
+    return cell.encode(errors="replace").decode() if isinstance(cell, str) else cell
