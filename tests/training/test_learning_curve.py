@@ -28,12 +28,14 @@ def test_each_point_is_the_loss_of_the_first_rounds(n_classes):
     )
     curve = learning_curve(learner, model, held_out, 0, 0)
     loss = log_loss if n_classes else root_mean_squared_error
+    boosted = model.boosted
     for point in (0, 10, -1):
-        trees = model.trees.unstack()[: curve.rounds[point] * len(model.base)]
-        outputs = replace(model, trees=Trees.concatenate(trees)).predict(values[300:])
+        trees = boosted.trees.unstack()[: curve.rounds[point] * len(boosted.base)]
+        shortened = replace(boosted, trees=Trees.concatenate(trees))
+        outputs = replace(model, boosted=shortened).predict(values[300:])
         expected = loss(held_out.targets, outputs, sample_weight=held_out.weights)
         assert curve.losses[point] == pytest.approx(expected)
-    assert len(trees) == len(model.trees)
+    assert len(trees) == len(boosted.trees)
     assert np.all(np.diff(curve.losses[:15]) < 0)
     assert learning_curve(woodlot.RandomForestRegressor(), model, held_out, 0, 0) is None
 

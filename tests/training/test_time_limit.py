@@ -14,7 +14,7 @@ from woodlot.estimator import encode_training_set
 from woodlot.evaluation.report import build_report
 from woodlot.learners import linear
 from woodlot.model import archive
-from woodlot.training import run, train
+from woodlot.training import folds, run, train
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot.transforms.pca import fit_rotation
 from woodlot.trees.cart import grower
@@ -190,13 +190,13 @@ def test_the_winner_is_fitted_in_full_though_the_trials_ran_over(monkeypatch):
 
 
 def test_planning_counts_against_the_limit(monkeypatch):
-    seconds, fit_model = [], run.fit_model
+    seconds, fit_model = [], folds.fit_model
 
     def watched(plan, data, context, *others):
         seconds.append(context.seconds_left)
         return fit_model(plan, data, context, *others)
 
-    monkeypatch.setattr(run, "fit_model", watched)
+    monkeypatch.setattr(folds, "fit_model", watched)
     plan = planned(customers(), algorithm="linear", validation=HOLDOUT, refit=False, **CHURN)
     for planning in (0, 200, 5000):
         train(replace(plan, seconds=planning), FitContext())
