@@ -298,6 +298,17 @@ def test_a_blend_works_inside_other_models(wrapper):
     assert model.tree(0).as_rules().startswith("Tree 0 of")
 
 
+def test_a_forest_whose_refit_is_cut_short_is_replaced_by_a_folds_forest(monkeypatch):
+    refit, whole = ForestMember.refit, blended("binary").predictor.forest
+
+    def late(member, objective, data, factor, context):
+        return refit(member, objective, data, factor, replace(context, deadline=0))
+
+    monkeypatch.setattr(ForestMember, "refit", late)
+    forest = fit_blend("binary", data_for("binary")[0]).forest
+    assert len(forest.trees) == len(whole.trees) > 1
+
+
 def test_a_large_tables_blend_is_continued_though_its_forest_weighs_most(monkeypatch):
     """The members are chosen after resampling, so a large table may get all of them."""
     monkeypatch.setattr(tuning, "LARGE_ROWS", 200)

@@ -274,12 +274,14 @@ class ForestMember(Member):
     """
 
     # Cross-validation sets these.
+    n_trees: int = _FOREST_TREES
+    """Fewer if time ran out."""
     scale: float = 1.0
     intercepts: Floats = field(default_factory=lambda: np.zeros(1))
 
     @property
     def size(self) -> Size:
-        return Size(_FOREST_TREES, 1 / _FOREST_TREES, None)
+        return Size(self.n_trees, 1 / _FOREST_TREES, None)
 
     def cross_validate(
         self,
@@ -305,7 +307,8 @@ class ForestMember(Member):
         bounds = [(0, _MAX_FOREST_SCALE)] + [(None, None)] * len(probabilities)
         with serial_libraries():
             best = minimize(loss_and_gradient, first, jac=True, method="L-BFGS-B", bounds=bounds)
-        member = replace(self, scale=float(best.x[0]), intercepts=best.x[1:])
+        n_trees = len(forests[-1].trees)
+        member = replace(self, n_trees=n_trees, scale=float(best.x[0]), intercepts=best.x[1:])
         return Trial(member, list(map(member._model, forests)), _metric_value(objective, best.fun))
 
     def refit(
@@ -315,7 +318,8 @@ class ForestMember(Member):
         rounds_factor: float | None,
         context: FitContext,
     ) -> Trial:
-        return Trial(self, [self._model(_grow_forest(objective, data, context, 0))])
+        forest = _grow_forest(objective, data, context, 0)
+        return Trial(replace(self, n_trees=len(forest.trees)), [self._model(forest)])
 
     def averaged(self, members: Sequence[Self], weights: Floats) -> Self:
         scale = float(np.average([each.scale for each in members], weights=weights))
