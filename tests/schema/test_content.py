@@ -158,9 +158,21 @@ def test_a_dataset_of_the_first_release_gets_its_content_when_it_is_trained_on()
         ("Ticket {n}: {text}, 3 stars", "Ticket #: hello, 3 stars"),
         ("3 stars, {text} (ref {n})", "3 stars, hello (ref #)"),
         ("{text}, 3 stars", "hello, 3 stars"),
+        ("Ticket {n:x}0: {text}, error E503", "Ticket #: hello, error E503"),
+        ("Ticket 7,{n:03}: {text}", "Ticket #: hello"),
+        ("2024-01-05 07:30:00.{n} {text}", "# hello"),
+        ("Order {n} of customer C{n}: {text}", "Order # of customer #: hello"),
+        ("1 or 2 or 3 days, ref 9{n}, {text}, 3 stars", "1 or 2 or 3 days, ref #, hello, 3 stars"),
     ],
 )
 def test_only_a_number_that_differs_in_every_row_is_hidden(template, seen):
     cells = [template.format(n=n, text=text) for n, text in enumerate(noise(N))]
     place = column_of(cells).column("x").counter
     assert without_counter(template.format(n=1042, text="hello"), place) == seen
+
+
+def test_a_key_is_hidden_if_only_some_rows_have_it_and_in_any_digits():
+    arabic = str.maketrans("0123456789", "٠١٢٣٤٥٦٧٨٩")
+    cells = [f"Ticket {n}: {text}" if n % 3 else text for n, text in enumerate(noise(N))]
+    places = column_of([cell.translate(arabic) for cell in cells]).column("x").counter
+    assert without_counter("Ticket 1042: hello".translate(arabic), places) == "Ticket #: hello"

@@ -9,12 +9,14 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
+from operator import not_
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field
 
 from woodlot.base.errors import InputError
 from woodlot.schema.cells import cell_text, quote
+from woodlot.schema.counters import MAX_COUNTERS, Place
 from woodlot.schema.datetimes import (
     POSIX_FIRST_YEAR,
     has_ambiguous_order,
@@ -103,8 +105,8 @@ class Column(BaseModel):
     """A table's ordinal categories, from lowest to highest. A model has them as `categories`."""
     content: Content | None = Field(None, exclude_if=lambda content: content is None)
     """Decides a table's column's encoder. Release 0.1.0 stored none, and a model needs none."""
-    counter: int | None = Field(None, ge=-1, le=9, exclude_if=lambda place: place is None)
-    """Which of the numbers in free text is a key that models must not see. -1 is the last."""
+    counter: list[Place] | None = Field(None, max_length=MAX_COUNTERS, exclude_if=not_)
+    """Which of the codes in free text are keys that models must not see. -1 is the last."""
 
     @property
     def holds_strings(self) -> bool:
