@@ -226,14 +226,23 @@ def _numeric_features(estimator: Any, X: Any, *, reset: bool) -> FeatureMatrix:
     input_tags = get_tags(estimator).input_tags
     if np.ma.is_masked(X):
         X = X.astype(np.result_type(X, np.float32)).filled(np.nan)
-    values = validate_data(
-        estimator,
-        X,
-        reset=reset,
-        dtype=None if input_tags.string else [np.float64, np.float32],
-        ensure_all_finite="allow-nan",
-        accept_sparse="csr" if input_tags.sparse else False,
-    )
+    try:
+        values = validate_data(
+            estimator,
+            X,
+            reset=reset,
+            dtype=None if input_tags.string else [np.float64, np.float32],
+            ensure_all_finite="allow-nan",
+            accept_sparse="csr" if input_tags.sparse else False,
+        )
+    except ValueError as error:
+        if not str(error).startswith("could not convert string"):
+            raise
+        raise InputError(
+            "unsupported_type",
+            f"X must hold only numbers unless it is a data frame ({error!s:.120}); pass text and "
+            'categories as columns of one, such as pd.DataFrame({"review": texts})',
+        ) from error
     if issparse(values) and not estimator._accepts_sparse:
         values = _densify(values, type(estimator).__name__)
     return FeatureMatrix(values, np.zeros(values.shape[1], np.int64))

@@ -3,9 +3,11 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import woodlot
 from tests.reviews import BLAME, made_up_words, noise, reviews
 from tests.training.tables import (
     assert_rejected,
@@ -249,3 +251,9 @@ def test_a_text_weighs_as_much_in_a_distance_as_one_number(scaled):
     data = with_encoded(plan.schema, plan.data, FitContext())
     *of_text, of_price = DistanceSpace.of(data, scaled=scaled).numbers(np.arange(300)).var(axis=0)
     assert sum(of_text) == pytest.approx(of_price)
+
+
+@pytest.mark.parametrize("X", [["broken", "fine"], pd.Series(["broken", "fine"]), [["a"], ["b"]]])
+def test_text_outside_a_data_frame_is_refused_with_the_remedy(X):
+    with pytest.raises(InputError, match="unless it is a data frame"):
+        woodlot.DecisionTreeClassifier().fit(X, [0, 1])
