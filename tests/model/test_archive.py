@@ -93,6 +93,14 @@ def test_an_archive_opens_whatever_its_request_asked_for(stored):
     assert archive.from_bytes(data).request == request
 
 
+@pytest.mark.parametrize("resampler", ["smote", {"name": 3}])
+def test_a_requests_resampler_must_have_a_name_to_show(stored, resampler):
+    with pytest.raises(InputError, match="damaged at resampler"):
+        archive.from_bytes(
+            with_manifest(stored, lambda m: m["request"].update(resampler=resampler))
+        )
+
+
 def test_pickles_and_unknown_kinds_are_refused(stored):
     with pytest.raises(InputError, match="damaged"):
         archive.from_bytes(with_array(stored, "0.npy", np.array([{}], object)))

@@ -282,6 +282,10 @@ class _StoredThreshold(_StrictModel):
     beta: Annotated[float, Field(gt=0)] = 1.0
 
 
+class _StoredResampler(_StrictModel):
+    name: str | None = None
+
+
 class _StoredRequest(_StrictModel):
     """The fields of the stored training request that code reads. The others are only displayed.
 
@@ -290,6 +294,7 @@ class _StoredRequest(_StrictModel):
     """
 
     algorithm: str | None = None
+    resampler: _StoredResampler | None = None
     weight: str | None = None
     validation: _StoredValidation = _StoredValidation()
     threshold: _StoredThreshold | None = None

@@ -8,6 +8,10 @@ import pytest
 import woodlot
 from tests import archives
 from tests.api import ROWS, WANT_CSV, as_csv, error_detail, finished, ok, trained
+from tests.explain.models import prepared
+from tests.learners.boosting.blends import fit_blend
+from woodlot.model import archive
+from woodlot.model.trained import TrainedModel
 from woodlot.predictor import Predictor
 from woodlot.training.catalogue import ALGORITHMS
 
@@ -69,7 +73,9 @@ def samples(api, train):
         train("stacking", "mood", rotation="pca"),
         train("bagging", "left", params=patches),
     ]
-    return [download(api, model_id) for model_id in models]
+    data, schema, target = prepared(TABLE, "left", FEATURES)
+    blend = TrainedModel(schema, target, fit_blend("binary", data), request={"algorithm": "auto"})
+    return [*(download(api, model_id) for model_id in models), archive.to_bytes(blend)]
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
