@@ -72,7 +72,9 @@ def test_every_kind_of_predictor_has_an_archive():
         members_of(path.read_bytes())["manifest.json"].decode() for path in ARCHIVES
     )
 
-    assert {kind for kind in Predictor.kinds if f'"kind": "{kind}"' not in manifests} == {"curve"}
+    unfrozen = {kind for kind in Predictor.kinds if f'"kind": "{kind}"' not in manifests}
+    # No release has written a blend or its splines yet.
+    assert unfrozen == {"curve", "blend", "splines"}
 
 
 def copy_data(release, data_dir):
