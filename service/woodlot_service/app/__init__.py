@@ -31,6 +31,8 @@ from woodlot_service.jobs.watcher import JobWatcher
 from woodlot_service.models import aliases
 from woodlot_service.models import routes as models
 from woodlot_service.models.cache import ModelCache
+from woodlot_service.monitors import routes as monitors
+from woodlot_service.monitors.writer import LogWriter
 from woodlot_service.predictions import mlflow, open_inference
 from woodlot_service.predictions import routes as predictions
 from woodlot_service.predictions.scoring import Scorer
@@ -43,7 +45,7 @@ log = logging.getLogger(__name__)
 
 _RESOURCES = (
     *load_job_kinds().values(), predictions, reports, jobs, models, effects, aliases, datasets,
-    web, monitoring,
+    monitors, web, monitoring,
 )  # fmt: skip
 
 
@@ -64,6 +66,7 @@ def create_app(service: Service) -> FastAPI:
     state = app.state
     state.service = service
     state.model_cache = ModelCache(service)
+    state.log_writer = LogWriter()
     state.scorer = Scorer(service, state.model_cache)
     state.watcher = JobWatcher(service.database)
     state.readiness = monitoring.Readiness(service.database, service.storage)

@@ -93,6 +93,12 @@ class Database:
         """A read transaction for a `with` block. It blocks no other transaction."""
         return Session(self.engine)
 
+    def snapshot(self) -> Session:
+        """Like `read`, but every query sees the same commits, as it always does on SQLite."""
+        if self.sqlite_file:
+            return self.read()
+        return Session(self.engine.execution_options(isolation_level="REPEATABLE READ"))
+
     @contextmanager
     def write(self) -> Iterator[Session]:
         """A transaction that commits when the block ends.

@@ -242,3 +242,57 @@ class ReportRecord(Resource):
     """The leading metric, so that a list need not load the curves. Release 0.1.0 kept them all."""
     content: Mapped[dict[str, Any]] = mapped_column("figures")
     """The whole report, at the request's own beta and threshold."""
+
+
+class MonitorRecord(Resource):
+    """A request to log the predictions of a model or an alias."""
+
+    __tablename__ = "monitors"
+
+    name: Mapped[str | None]
+    model_id: Mapped[str] = mapped_column(index=True)
+    """A model's id, or the name of an alias."""
+    key: Mapped[str | None]
+    """The column that identifies a row. Without one, no outcome can be joined."""
+    keep_days: Mapped[float]
+    lost_rows: Mapped[int] = mapped_column(BigInteger, default=0)
+    """How many predictions could not be logged, since the monitor was created."""
+    last_lost_at: Mapped[datetime | None]
+
+
+class SegmentRecord(BaseRecord):
+    """A run of a monitor's predictions or outcomes. `monitors/segments.py` has the format.
+
+    A segment never changes. It has no foreign keys, so that a log can be deleted a little at a
+    time. The large columns come last, because SQLite must skip over those before the one it reads.
+    """
+
+    __tablename__ = "log_segments"
+    __table_args__ = (
+        Index("ix_log_segments_monitor_id", "monitor_id", "first_time"),
+        Resource.__table_args__,
+    )
+
+    serial: Mapped[int] = mapped_column(
+        BigInteger().with_variant(Integer, "sqlite"), primary_key=True
+    )
+    monitor_id: Mapped[str]
+    model_id: Mapped[str | None] = mapped_column(index=True)
+    """The model that made the predictions. None for outcomes."""
+    job_id: Mapped[str | None]
+    attempt: Mapped[int | None]
+    """A batch prediction's segments are visible only if this attempt at the job succeeded."""
+    first_time: Mapped[int] = mapped_column(BigInteger)
+    last_time: Mapped[int] = mapped_column(BigInteger)
+    """Nanoseconds since 1970."""
+    n_rows: Mapped[int]
+    n_without_key: Mapped[int]
+    n_bytes: Mapped[int] = mapped_column(BigInteger)
+    """The size of the rows in memory."""
+    labels: Mapped[list[Any]] = mapped_column(JSON)
+    """The classes that the values of outcomes are indices of. Otherwise empty."""
+    bin_counts: Mapped[bytes | None]
+    times: Mapped[bytes]
+    keys: Mapped[bytes]
+    numbers: Mapped[bytes]
+    cells: Mapped[bytes | None]

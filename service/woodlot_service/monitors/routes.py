@@ -1,0 +1,72 @@
+"""Creates, lists and deletes monitors."""
+
+from functools import partial
+
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from woodlot_service.backend import Backend
+from woodlot_service.http.bodies import Body, IncomingBody
+from woodlot_service.http.fields import validate
+from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, run_once
+from woodlot_service.http.load import Size
+from woodlot_service.http.openapi import (
+    EXAMPLE_MODEL_ID,
+    error_responses,
+    json_body,
+    reply_headers,
+    request_body,
+)
+from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
+from woodlot_service.http.state import CurrentService
+from woodlot_service.monitors import store
+from woodlot_service.monitors.schemas import Monitor, MonitorBody, MonitorPage
+from woodlot_service.monitors.writer import CurrentLogWriter
+from woodlot_service.storage.tables import MonitorRecord
+
+router = APIRouter(tags=["monitors"])
+
+_EXAMPLES = {"By customer": {"model_id": EXAMPLE_MODEL_ID, "key": "customer", "keep_days": 90}}
+
+
+@router.post(
+    "/monitors",
+    status_code=201,
+    responses={201: reply_headers("Location")} | error_responses(404, 409, 413),
+    openapi_extra=request_body(json_body(MonitorBody, _EXAMPLES)),
+)
+async def create_monitor(
+    service: CurrentService,
+    writer: CurrentLogWriter,
+    request: Request,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> Monitor:
+    """Start logging the predictions of a model or an alias, with the rows that they were for."""
+    async with IncomingBody(request, service, "max_json_mb") as body:
+        options = await service.run(Size.of_bytes(body.size), _parse_body, body)
+    key = await IdempotentRequest.of(idempotency_key, "monitor", options.model_dump())
+    create = partial(run_in_threadpool, store.create_monitor, service.database, options, key)
+    record = await run_once(service.database, key, MonitorRecord, create)
+    await writer.refresh()
+    response.headers["Location"] = f"/monitors/{record.id}"
+    return Monitor.of(record)
+
+
+@router.get("/monitors")
+def list_monitors(
+    service: CurrentService, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> MonitorPage:
+    records, next_cursor = newest_first(service.database, MonitorRecord, limit=limit, cursor=cursor)
+    return MonitorPage(items=list(map(Monitor.of, records)), next_cursor=next_cursor)
+
+
+@router.delete("/monitors/{id}", status_code=204, responses=error_responses(404))
+async def delete_monitor(service: CurrentService, writer: CurrentLogWriter, id: str) -> None:
+    """Delete a monitor, with its logged predictions and outcomes."""
+    await run_in_threadpool(store.delete_monitor, service.database, id)
+    await writer.refresh()
+
+
+def _parse_body(backend: Backend, body: Body) -> MonitorBody:
+    return validate(MonitorBody, body.fields_without_file(MonitorBody, backend.settings))
