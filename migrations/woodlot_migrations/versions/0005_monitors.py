@@ -12,6 +12,7 @@ _SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 
 def upgrade() -> None:
+    op.add_column("models", sa.Column("reference", sa.LargeBinary))
     op.create_table(
         "monitors",
         _required("serial", _SERIAL),

@@ -31,6 +31,8 @@ from woodlot.explain.effects import PartialDependence
 from woodlot.explain.importances import PermutationImportances
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.model.trained import TrainedModel
+from woodlot.monitoring.histograms import Histograms
+from woodlot.monitoring.reference import Reference
 from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Schema, Target
@@ -67,16 +69,34 @@ def to_bytes(model: TrainedModel) -> bytes:
         training_hashes=_pack(model.training_hashes, arrays),
         dependence=_pack(model.dependence, arrays),
         conformal=_pack(model.conformal, arrays),
+        reference=_pack(model.reference, arrays),
         states={
             column.name: _pack(column.state, arrays)
             for column in model.schema.columns
             if column.state is not None
         },
     )
+    return _zipped(manifest.to_json(), arrays)
+
+
+def reference_to_bytes(reference: Reference) -> bytes:
+    """A reference alone, so that it can be read without loading its model."""
+    arrays: list[Array] = []
+    return _zipped(json.dumps(_pack(reference, arrays)), arrays)
+
+
+def reference_from_bytes(data: bytes) -> Reference:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        stored = from_json(archive.read(_MANIFEST))
+        reference: Reference = _Unpacker(archive).unpack(stored, Reference)
+    return reference
+
+
+def _zipped(manifest: str, arrays: list[Array]) -> bytes:
     buffer = io.BytesIO()
     # A ZipInfo with no date uses a fixed one, which keeps the bytes reproducible.
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest.to_json())
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, array, (1, 0), allow_pickle=False)
@@ -136,6 +156,7 @@ def _read(archive: zipfile.ZipFile) -> TrainedModel:
         training_hashes=unpacker.unpack(manifest.training_hashes, Integers | None),
         dependence=unpacker.unpack(manifest.dependence, PartialDependence | None),
         conformal=unpacker.unpack(manifest.conformal, Conformal | None),
+        reference=unpacker.unpack(manifest.reference, Reference | None),
     )
     model.check()
     return model
@@ -156,7 +177,8 @@ def _kinds() -> dict[str, type]:
     parts = {"trees": Trees, "permutation": PermutationImportances, "dependence": PartialDependence}
     intervals = {"conformal": Conformal, "error_scale": ErrorScale, "nested": NestedIntervals}
     text = {"text": TextModel, "vocabulary": Vocabulary}
-    return {**parts, **intervals, **text, **Predictor.kinds}
+    drift = {"reference": Reference, "histograms": Histograms}
+    return {**parts, **intervals, **text, **drift, **Predictor.kinds}
 
 
 def _stored_name(field: dataclasses.Field[Any]) -> str:
@@ -266,6 +288,7 @@ class _Manifest(_StrictModel):
     training_hashes: Any = None
     dependence: Any = None
     conformal: Any = None
+    reference: Any = None
     states: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda states: not states)
     """What the encoders learnt, by column."""
 

@@ -28,6 +28,7 @@ from woodlot.explain.words import (
 )
 from woodlot.learners.boosting.blend import Blend
 from woodlot.learners.boosting.tuning import TuningChoice
+from woodlot.monitoring.reference import Reference
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Label, Schema, Target
 from woodlot.schema.labels import probability_column
@@ -50,6 +51,15 @@ class ScoredRows:
     lower: Floats | None = None
     upper: Floats | None = None
     """The bounds of a prediction interval, in the units of `predictions`, if one was asked for."""
+
+    @property
+    def outputs(self) -> Floats:
+        """The scores of a binary model, the probabilities of a multiclass one, or else the rates.
+
+        Without an exposure, a regression's rates are its predictions.
+        """
+        given = (self.scores, self.probabilities, self.rates, self.predictions)
+        return np.asarray(next(each for each in given if each is not None), np.float64)
 
     @classmethod
     def concatenate(cls, parts: Sequence["ScoredRows"]) -> "ScoredRows":
@@ -95,6 +105,8 @@ class TrainedModel:
     """The `name` and `params` of the loss that a regressor minimised, and the `reason` for it."""
     conformal: Conformal | None = None
     """The calibration of a regression's prediction intervals, if it had held-out rows."""
+    reference: Reference | None = None
+    """What drift is measured from. None for release 0.1.0's models, and for a saved estimator."""
 
     def check(self) -> None:
         """Reject a loaded model whose parts do not fit together."""
@@ -107,6 +119,9 @@ class TrainedModel:
         if self.conformal is not None:
             require(self.target.task == "regression", "only a regression has intervals")
             self.conformal.check(category_counts)
+        if self.reference is not None:
+            n_scores = len(self.target.classes) if self.target.task == "multiclass" else 1
+            self.reference.check(self.schema, n_scores)
         if self.background is not None:
             check_background(self.background, category_counts)
         if (hashes := self.training_hashes) is not None:

@@ -1,7 +1,7 @@
 """`train`: runs a plan, and returns the model to serve with its held-out scores.
 
 Each fold gets a model, which scores that fold's held-out rows. The served model is then fitted on
-all rows, and gets its threshold, intervals and partial dependence.
+all rows, and gets its threshold, intervals, partial dependence and reference for drift.
 """
 
 import dataclasses
@@ -40,6 +40,7 @@ from woodlot.training.objectives import (
 )
 from woodlot.training.pipeline import with_encoded
 from woodlot.training.plan import MIN_SECONDS, TrainingPlan
+from woodlot.training.reference import with_reference
 from woodlot.training.validation import (
     DatasetValidation,
     Fold,
@@ -103,6 +104,7 @@ def train(plan: TrainingPlan, context: FitContext) -> TrainingResult:
         end = max(results.end, time.monotonic() + reserved * seconds)
         model, scores = with_intervals(plan, model, scores, context.with_deadlines(end, end))
     model = dataclasses.replace(model, dependence=_dependence(plan, model, results.end, context))
+    model = with_reference(model, plan.data, scores, context.n_threads)
     warnings = [*plan.warnings, *results.data_warnings(context), *context.warnings]
     warnings += _result_warnings(plan, served, scores)
     return TrainingResult(model, scores, unique_warnings(warnings))

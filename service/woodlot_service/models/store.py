@@ -24,7 +24,7 @@ LOADED_BYTES_PER_BYTE = 4
 """Memory per byte of archive: the arrays, their validation, and the prediction layout."""
 SCORES_BYTES_PER_BYTE = 30
 """Held-out scores are stored compressed, and their users sort copies of them."""
-_MAX_SCORES_TO_CALIBRATE = 32 * MEGABYTE
+_MAX_SCORES_BYTES = 32 * MEGABYTE
 """About two million held-out rows. More would slow each load of a model too much."""
 
 
@@ -107,17 +107,22 @@ def load_model(backend: Backend, model_id: str) -> TrainedModel:
 
 
 def _calibrated_on_report(backend: Backend, model: TrainedModel, model_id: str) -> TrainedModel:
-    """Give a model of release 0.1.0 its prediction intervals. An imported one has no report."""
+    """Give a model of release 0.1.0 its prediction intervals."""
+    scores = find_held_out_scores(backend, model_id)
+    return model if scores is None else replace(model, conformal=calibrate_without_features(scores))
+
+
+def find_held_out_scores(backend: Backend, model_id: str) -> HeldOutScores | None:
+    """None if they are too many to load with the model. An imported model has none."""
     with backend.database.read() as session:
         report = find(session, ReportRecord, model_id)
     if report is None:
-        return model
+        return None
     n_bytes = blob_size(backend.database, report.scores_id, "model")
-    if n_bytes > _MAX_SCORES_TO_CALIBRATE:
-        return model
+    if n_bytes > _MAX_SCORES_BYTES:
+        return None
     backend.allow_memory(SCORES_BYTES_PER_BYTE * n_bytes)
-    scores = HeldOutScores.from_bytes(read_blob(backend.database, report.scores_id, "model"))
-    return replace(model, conformal=calibrate_without_features(scores))
+    return HeldOutScores.from_bytes(read_blob(backend.database, report.scores_id, "model"))
 
 
 def size_of_loading(model: ModelRecord) -> Size:

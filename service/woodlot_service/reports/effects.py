@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.batch.effects import effects_on_table
+from woodlot.batch.training_table import effects_on_table
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import stored_table
 from woodlot_service.errors import NotFoundError, ServiceError

@@ -221,6 +221,8 @@ class ModelRecord(Resource):
     """The fields of `GET /models`."""
     description: Mapped[dict[str, Any]]
     """The further fields of `GET /models/{id}`."""
+    reference: Mapped[bytes | None] = mapped_column(deferred=True)
+    """What drift is measured from. None until it is first needed, and empty if there is none."""
 
 
 class AliasRecord(Resource):

@@ -1,0 +1,199 @@
+"""The bins of a column, and counts of rows in them.
+
+Every column has `N_BINS` bins, so all columns are stored and tested as one array. A number's bins
+end at quantiles. The commonest categories get a bin each, and the others share `OTHER`.
+"""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.data import UNSEEN_CATEGORY
+from woodlot.predictor import require, require_finite
+
+Kind: TypeAlias = Literal["number", "category", "clock", "whole_clock"]
+"""A clock has one bin for all plausible values. A fraction is not plausible in a `whole_clock`."""
+
+N_EDGES = 24
+OTHER, UNSEEN, MISSING, N_BINS = range(N_EDGES, N_EDGES + 4)
+DOMINANT_FRACTION = 0.3
+"""If one value has this fraction of the rows, as 0 often does, the others are also judged alone."""
+
+_QUANTILE_LEVELS = np.linspace(0, 1, N_EDGES - 3)
+"""Leaves an edge below the minimum, and one on each side of a dominant value."""
+_ROUNDING = 1e-6
+"""A value that was sent as float32 stays in its bin."""
+
+
+@dataclass(frozen=True, eq=False)
+class BinCounts:
+    """Some rows' counts in a reference's bins. Counts for the same reference add up."""
+
+    values: Integers
+    """The input columns and then the scores, by `N_BINS`."""
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.values[0].sum())
+
+    def __add__(self, other: "BinCounts") -> "BinCounts":
+        return BinCounts(self.values + other.values)
+
+    def to_bytes(self) -> bytes:
+        return zlib.compress(self.values.astype("<i8").tobytes(), 1)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(np.frombuffer(zlib.decompress(data), "<i8").reshape(-1, N_BINS))
+
+
+class Binning(NamedTuple):
+    kind: Kind
+    edges: Floats
+    """Ascending upper edges, or the codes of the categories that have a bin of their own."""
+
+    @classmethod
+    def of_numbers(cls, values: Array) -> Self:
+        distinct, counts = np.unique(values[~np.isnan(values)].astype(float), return_counts=True)
+        if not len(distinct):
+            return cls("number", distinct)
+        mode = counts.argmax()
+        dominant = [mode] if counts[mode] >= DOMINANT_FRACTION * counts.sum() else []
+        others = np.delete(np.arange(len(distinct)), dominant).repeat(np.delete(counts, dominant))
+        ranks = np.round(_QUANTILE_LEVELS * (len(others) - 1)).astype(int)
+        chosen, times = np.unique(others[ranks] if len(others) else others, return_counts=True)
+        # A value that spans several quantiles gets a bin to itself.
+        upper = np.array([*chosen, *dominant])
+        lower = np.array([0, *chosen[times > 1], *dominant])
+        half_gaps, slack = np.diff(distinct / 2), _ROUNDING * np.abs(distinct)
+        with np.errstate(over="ignore"):
+            above = distinct + np.minimum(slack, np.append(half_gaps, np.inf))
+            below = distinct - np.minimum(slack, np.append(np.inf, half_gaps))
+            below = np.nextafter(below, -np.inf)
+        return cls("number", np.unique(np.append(above[upper], below[lower])))
+
+    @classmethod
+    def of_categories(cls, codes: Array) -> Self:
+        distinct, counts = np.unique(codes[codes >= 0], return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[:N_EDGES]
+        return cls("category", np.sort(distinct[commonest[counts[commonest] > 1]]).astype(float))
+
+    def bins_of(self, values: Array) -> Integers:
+        bins = self.edges.searchsorted(values)
+        if self.kind == "category":
+            bins[np.append(self.edges, np.inf)[bins] != values] = OTHER
+            bins[values == UNSEEN_CATEGORY] = UNSEEN
+        elif self.kind == "whole_clock":
+            bins[values != np.floor(values)] = 0
+        bins[np.isnan(values)] = MISSING
+        return bins
+
+
+class Sample(NamedTuple):
+    """Training rows that new rows may resemble."""
+
+    columns: Sequence[Array]
+    weights: Floats | None = None
+    groups: Integers | None = None
+    """Numbers from 0. The rows of a group are not independent."""
+
+
+@dataclass(frozen=True, eq=False)
+class Histograms:
+    """Some columns' bins, with the counts of one or more samples.
+
+    There are several samples where new rows may rightly resemble any of them, such as the training
+    rows with and without their weights.
+    """
+
+    kinds: tuple[Kind, ...]
+    edges: Floats
+    """Columns by `N_EDGES`, padded with infinity."""
+    counts: Floats
+    """Samples by columns by `N_BINS`. Weighted counts add up to Kish's effective sample size.
+
+    `UNSEEN` has the rows whose category occurs only once. That is the Good-Turing estimate of how
+    many new rows will have a category that training did not see.
+    """
+    design_effects: Floats
+    """For each column, how many rows tell as much as one independent row. 1 without groups."""
+    n_categories: Floats
+    n_pairs: Floats
+    """How many categories occur exactly twice, which sets the variance of that estimate."""
+
+    @classmethod
+    def of(cls, binnings: Sequence[Binning], samples: Sequence[Sample]) -> Self:
+        n_columns, groups = len(binnings), samples[0].groups
+        edges = np.full((n_columns, N_EDGES), np.inf)
+        counts = np.zeros((len(samples), n_columns, N_BINS))
+        design_effects, (n_categories, n_pairs) = np.ones(n_columns), np.zeros((2, n_columns))
+        for index, binning in enumerate(binnings):
+            edges[index, : len(binning.edges)] = binning.edges
+            for number, sample in enumerate(samples):
+                values = sample.columns[index]
+                bins = binning.bins_of(values)
+                if binning.kind == "category":
+                    is_known = values >= 0
+                    codes = values[is_known].astype(np.int64)
+                    sizes = _category_sizes(codes, None if groups is None else groups[is_known])
+                    bins[np.flatnonzero(is_known)[sizes[codes] == 1]] = UNSEEN
+                    n_categories[index], n_pairs[index] = np.sum(sizes > 0), np.sum(sizes == 2)
+                counts[number, index] = _effective_counts(bins, sample.weights)
+                if number == 0 and groups is not None:
+                    design_effects[index] = _design_effect(bins, groups)
+        kinds = tuple(binning.kind for binning in binnings)
+        return cls(kinds, edges, counts, design_effects, n_categories, n_pairs)
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def count(self, columns: Iterable[Array]) -> Integers:
+        """Columns by `N_BINS`."""
+        bins = map(Binning.bins_of, map(Binning, self.kinds, self.edges), columns)
+        return np.array([np.bincount(each, minlength=N_BINS) for each in bins])
+
+    def check(self) -> None:
+        require(len(self) and self.counts.ndim == 3 and len(self.counts), "its reference is empty")
+        require_finite(self.counts, len(self.counts), len(self), N_BINS)
+        for by_column in (self.design_effects, self.n_categories, self.n_pairs):
+            require_finite(by_column, len(self))
+        require(
+            self.edges.dtype == np.float64
+            and self.edges.shape == (len(self), N_EDGES)
+            and (self.edges[:, 1:] >= self.edges[:, :-1]).all(),
+            "the bins of its reference are invalid",
+        )
+        require(
+            all(
+                each.min() >= 0 and each.max() < 2**53
+                for each in (self.counts, self.design_effects - 1, self.n_categories, self.n_pairs)
+            )
+            and self.counts.sum(axis=-1).all(),
+            "the counts of its reference are invalid",
+        )
+
+
+def _category_sizes(codes: Integers, groups: Integers | None) -> Integers:
+    """In how many rows each category occurs, or in how many groups."""
+    if groups is not None:
+        n_groups = int(groups.max(initial=0)) + 1
+        codes = np.unique(codes * n_groups + groups) // n_groups
+    return np.bincount(codes)
+
+
+def _effective_counts(bins: Integers, weights: Floats | None) -> Array:
+    if weights is not None:
+        weights = weights / weights.max()
+        weights *= weights.sum() / np.square(weights).sum()
+    return np.bincount(bins, weights, N_BINS)
+
+
+def _design_effect(bins: Integers, groups: Integers) -> float:
+    """The variance of the mean bin over groups, as a multiple of that over independent rows."""
+    deviations = bins - bins.mean()
+    between, total = np.square(np.bincount(groups, deviations)).sum(), np.square(deviations).sum()
+    return max(1.0, float(between / total)) if total else 1.0

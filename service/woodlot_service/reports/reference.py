@@ -1,0 +1,49 @@
+"""Gives a model's reference for drift, and keeps it in the model's row."""
+
+from sqlalchemy import select, update
+
+from woodlot.batch.training_table import reference_on_table
+from woodlot.model import archive
+from woodlot.monitoring.reference import Reference
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import stored_table
+from woodlot_service.errors import NotFoundError
+from woodlot_service.models.store import find_held_out_scores, get_model, load_model
+from woodlot_service.storage.tables import ModelRecord
+
+_GONE = b""
+
+
+def model_reference(backend: Backend, model_id: str) -> Reference | None:
+    """The reference in the model's archive, or else one that is made from its training dataset.
+
+    None if the model has neither, or was deleted. The first call settles the answer for every
+    process, so rows can be counted as soon as they are logged, and the dataset may then be deleted.
+    Only that call loads the model.
+    """
+    is_model = ModelRecord.id == model_id
+    query = select(ModelRecord.reference).where(is_model)
+    with backend.database.read() as session:
+        row = session.execute(query).first()
+    if row is None:
+        return None
+    if (data := row.reference) is None:
+        reference = _find_reference(backend, model_id)
+        made = archive.reference_to_bytes(reference) if reference else _GONE
+        with backend.database.write() as session:
+            unsettled = update(ModelRecord).where(is_model, ModelRecord.reference.is_(None))
+            session.execute(unsettled.values(reference=made))
+            data = session.scalar(query)
+    return archive.reference_from_bytes(data) if data else None
+
+
+def _find_reference(backend: Backend, model_id: str) -> Reference | None:
+    try:
+        dataset_id = get_model(backend.database, model_id).dataset_id
+        model = load_model(backend, model_id)
+        if model.reference is not None or dataset_id is None:
+            return model.reference
+        with stored_table(backend, dataset_id) as table:
+            return reference_on_table(model, table, find_held_out_scores(backend, model_id))
+    except NotFoundError:
+        return None
