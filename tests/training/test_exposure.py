@@ -24,8 +24,8 @@ from tests.training.tables import (
 )
 from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
-from woodlot.batch.training_table import effects_on_table
 from woodlot.batch.evaluate import EvaluationRequest, evaluate_model, plan_evaluation
+from woodlot.batch.training_table import effects_on_table
 from woodlot.evaluation import metric_value
 from woodlot.io import StoredTable, write_parquet
 from woodlot.model import archive

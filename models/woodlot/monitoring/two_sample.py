@@ -1,4 +1,4 @@
-"""P-values for the counts of two samples. Counts may be fractions, as effective sample sizes are."""
+"""P-values for two samples of counts, which may be fractions, as effective sample sizes are."""
 
 import numpy as np
 from scipy.special import chdtrc, gammaln, xlogy
