@@ -98,7 +98,8 @@ class Reference:
             and self.importances.min() >= 0
             and self.features.dtype == self.outputs.dtype == np.int64
             and np.array_equal(self.features, first_features(schema))
-            and (self.is_length.dtype, self.is_length.shape) == (np.bool_, (len(self.names),))
+            and self.is_length.shape == (len(self.names),)
+            and self.is_length.dtype == np.bool_
             and self.outputs.shape == (len(self.scores),)
             and 0 <= self.outputs.min() <= self.outputs.max() < n_outputs
             and len(self.outputs) == min(n_outputs, _MAX_CLASSES),

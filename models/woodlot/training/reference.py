@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.base.data import TrainingSet
+from woodlot.base.data import UNSEEN_CATEGORY, TrainingSet
 from woodlot.evaluation import HeldOutScores
 from woodlot.model.trained import TrainedModel
 from woodlot.monitoring.clocks import Clock, find_clock
@@ -45,8 +45,9 @@ def make_reference(
     clocks = _find_clocks(model, sample)
     weights = sample.weights if np.ptp(sample.weights) else None
     # Duplicate rows are grouped for validation too, but they may well be independent.
-    has_groups = sample.groups is not None and validation_column(model, "group")
-    groups = np.unique(sample.groups, return_inverse=True)[1] if has_groups else None
+    groups = None
+    if sample.groups is not None and validation_column(model, "group"):
+        groups = np.unique(sample.groups, return_inverse=True)[1]
 
     rows = _some_of(sample.n_rows, _SCORED_ROWS)
     versions = _with_latest_dates(model, sample.features.values[rows], clocks)
@@ -94,11 +95,10 @@ def _with_latest_dates(
         if column.name in clocks and not clocks[column.name].repeats
     ]
     for column, feature in moving:
-        # A later period is an unseen category.
-        later = schema.encoders[schema.names.index(column.name)]
-        latest[:, feature] = np.fmax.reduce(values[:, feature])
-        if column.type == "category":
-            latest[:, feature] = later.encode_cells(["9999-12"], 0)[0][0, 0]
+        if column.type == "category":  # A later period is a category that training did not see.
+            latest[:, feature] = np.nan if column.ordered else UNSEEN_CATEGORY
+        else:
+            latest[:, feature] = np.fmax.reduce(values[:, feature])
     return [values, latest] if moving else [values]
 
 
