@@ -78,6 +78,17 @@ class Metric:
         formula = (data.held_out.task == "regression" and self.regression_formula) or self.formula
         return formula.within_folds if self.within_folds and data.folds else formula
 
+    def difference(
+        self, data: EvaluationSet, other: EvaluationSet
+    ) -> tuple[float, float, float] | None:
+        """`paired_difference`, for sets that several metrics share."""
+        first, second = (self.formula_for(side).estimate(side) for side in (data, other))
+        difference = first.value - second.value
+        if not math.isfinite(difference):
+            return None
+        margin = data.units.margin(first.influence - second.influence)
+        return (difference, difference - margin, difference + margin) if margin >= 0 else None
+
 
 def _objective_is(held_out: HeldOutScores, name: str) -> bool:
     return choice_of(held_out.objective).name == name
@@ -506,13 +517,7 @@ def paired_difference(
     Both must list the same entries in the same order, so that the noise common to both cancels.
     Returns None if the difference or its interval is undefined.
     """
-    data, best_data = EvaluationSet.of(scores), EvaluationSet.of(best)
-    first, second = (METRICS[name].formula_for(side).estimate(side) for side in (data, best_data))
-    difference = first.value - second.value
-    if not math.isfinite(difference):
-        return None
-    margin = data.units.margin(first.influence - second.influence)
-    return (difference, difference - margin, difference + margin) if margin >= 0 else None
+    return METRICS[name].difference(EvaluationSet.of(scores), EvaluationSet.of(best))
 
 
 def compute_values(data: EvaluationSet, metrics: list[Metric] | None = None) -> dict[str, float]:

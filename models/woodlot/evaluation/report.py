@@ -26,6 +26,7 @@ from woodlot.evaluation.breakdowns import (
     reliability,
     residuals,
 )
+from woodlot.evaluation.comparison import MetricDifference, compare
 from woodlot.evaluation.confusion import confusion_matrix
 from woodlot.evaluation.curves import (
     PrecisionRecallCurve,
@@ -58,6 +59,7 @@ from woodlot.evaluation.scores import (
     Interval,
     LeaderboardRow,
     LearningCurve,
+    SecondModel,
     ThresholdChoice,
     ValidationSummary,
     baseline_quantiles,
@@ -174,6 +176,10 @@ class Report(BaseModel):
     )
     learning_curve: list[LearningCurve] | None = None
     leaderboard: list[LeaderboardRow] | None = None
+    against: SecondModel | None = None
+    comparison: dict[str, MetricDifference] | None = Field(
+        None, description="Each metric by name, paired with that of the model in `against`."
+    )
 
     @property
     def objective_choice(self) -> ObjectiveChoice:
@@ -225,6 +231,8 @@ def build_report(
             for name, column in held_out.slices.items()
         },
         "learning_curve": held_out.learning_curve,
+        "against": held_out.against,
+        "comparison": held_out.against and compare(held_out),
         # Replies leave out unset fields. Dumping these first marks their defaults as set.
         "leaderboard": [row.model_dump() for row in held_out.leaderboard],
         "threshold_choice": held_out.threshold_choice and held_out.threshold_choice.model_dump(),

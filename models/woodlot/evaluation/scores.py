@@ -39,6 +39,9 @@ _FORMAT_VERSION = 1
 _METADATA_KEY = b"woodlot.scores"
 _COLUMNS = ("row", "repeat", "fold", "weight", "actual", "predicted")
 _OPTIONAL_COLUMNS = ("exposure", "lower", "upper")
+_SCORES_COLUMNS = {"binary": "score", "multiclass": "probabilities"}
+_PREDICTIONS = ("predicted", "scores", "lower", "upper")
+_SECOND_PREFIX = "against:"
 
 
 class ValidationSummary(BaseModel):
@@ -197,6 +200,15 @@ def _as_json(cell: pa.Scalar) -> Any:
     return value.isoformat() if pa.types.is_temporal(cell.type) else value
 
 
+class SecondModel(BaseModel):
+    """The model that a comparison is against."""
+
+    model_id: str
+    threshold: float | None = Field(description="Its own threshold, even under a what-if.")
+    rows: int = Field(description="How many rows both models were measured on.")
+    reason: str = Field(description="One sentence on which rows those are.")
+
+
 class _Header(BaseModel):
     """The fields of `HeldOutScores` that are not arrays."""
 
@@ -211,6 +223,7 @@ class _Header(BaseModel):
     learning_curve: list[LearningCurve] = []
     leaderboard: list[LeaderboardRow] = []
     threshold_choice: ThresholdChoice | None = None
+    against: SecondModel | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -259,6 +272,24 @@ class HeldOutScores:
     leaderboard: list[LeaderboardRow] = field(default_factory=list)
     threshold_choice: ThresholdChoice | None = None
 
+    against: SecondModel | None = None
+    second_predictions: dict[str, Array] = field(default_factory=dict)
+    """That model's `predicted` for the same entries, and its `scores` or bounds if it has any."""
+
+    def compared_with(self, second: "HeldOutScores", model_id: str, reason: str) -> Self:
+        """Add a second model's predictions for the same entries."""
+        arrays = {name: getattr(second, name) for name in _PREDICTIONS}
+        against = SecondModel(
+            model_id=model_id, threshold=second.threshold, rows=len(self.row), reason=reason
+        )
+        present = {name: array for name, array in arrays.items() if array is not None}
+        return replace(self, against=against, second_predictions=present)
+
+    def of_second_model(self) -> Self:
+        """The same entries, weights and objective, with the second model's predictions."""
+        arrays: dict[str, Any] = dict.fromkeys(_PREDICTIONS) | self.second_predictions
+        return replace(self, against=None, second_predictions={}, **arrays)
+
     def fold_keys(self) -> Integers:
         """For each entry, one integer that identifies its repeat and fold."""
         return self.repeat.astype(np.intp) * (int(self.fold.max()) + 1) + self.fold
@@ -277,6 +308,9 @@ class HeldOutScores:
         return replace(
             self,
             slices={name: column.take(entries) for name, column in self.slices.items()},
+            second_predictions={
+                name: array[entries] for name, array in self.second_predictions.items()
+            },
             **{name: array[entries] for name, array in arrays.items() if array is not None},
         )
 
@@ -324,7 +358,12 @@ class HeldOutScores:
             "slices": {name: column.subgroups for name, column in self.slices.items()},
         }
         slices = {f"slice:{name}": column.indices for name, column in self.slices.items()}
-        table = pa.table(self._columns() | slices, metadata={_METADATA_KEY: json.dumps(header)})
+        second = {
+            _SECOND_PREFIX + name: _to_column(array)
+            for name, array in self.second_predictions.items()
+        }
+        columns = self._columns() | slices | second
+        table = pa.table(columns, metadata={_METADATA_KEY: json.dumps(header)})
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression="zstd")
         with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
@@ -336,15 +375,15 @@ class HeldOutScores:
         table = pa.ipc.open_stream(data).read_all()
         header = json.loads(table.schema.metadata[_METADATA_KEY])
         check_version("the report", header["version"], _FORMAT_VERSION)
-        scores = None
-        if header["task"] == "binary":
-            scores = table["score"].to_numpy()
-        elif header["task"] == "multiclass":
-            flat = table["probabilities"].combine_chunks().flatten().to_numpy()
-            scores = flat.reshape(table.num_rows, len(header["classes"]))
+        scores_name = _SCORES_COLUMNS.get(header["task"])
         names = [name for name in (*_COLUMNS, *_OPTIONAL_COLUMNS) if name in table.column_names]
         return cls(
-            scores=scores,
+            scores=_from_column(table[scores_name]) if scores_name else None,
+            second_predictions={
+                name: _from_column(table[_SECOND_PREFIX + name])
+                for name in _PREDICTIONS
+                if _SECOND_PREFIX + name in table.column_names
+            },
             groups=table["group"].to_numpy() if "group" in table.column_names else None,
             slices={
                 name: Slice(subgroups, table[f"slice:{name}"].to_numpy())
@@ -359,9 +398,19 @@ class HeldOutScores:
         columns = {name: pa.array(array) for name, array in arrays.items() if array is not None}
         if self.groups is not None:
             columns["group"] = pa.array(self.groups)
-        if self.scores is None:
-            return columns
-        if self.task == "binary":
-            return columns | {"score": pa.array(self.scores)}
-        lists = pa.FixedSizeListArray.from_arrays(np.ravel(self.scores), self.scores.shape[1])
-        return columns | {"probabilities": lists}
+        if self.scores is not None:
+            columns[_SCORES_COLUMNS[self.task]] = _to_column(self.scores)
+        return columns
+
+
+def _to_column(array: Array) -> pa.Array:
+    """A matrix becomes a list for each row."""
+    if array.ndim == 1:
+        return pa.array(array)
+    return pa.FixedSizeListArray.from_arrays(np.ravel(array), array.shape[1])
+
+
+def _from_column(column: pa.ChunkedArray) -> Array:
+    if not pa.types.is_fixed_size_list(column.type):
+        return np.asarray(column.to_numpy())
+    return np.reshape(column.combine_chunks().flatten().to_numpy(), (-1, column.type.list_size))

@@ -14,9 +14,11 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats, Integers, distinct_positions
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import (
     ChosenThreshold,
     HeldOutScores,
+    ThresholdChoice,
     ThresholdGoal,
     ValidationSummary,
     choose_threshold,
@@ -169,6 +171,25 @@ def threshold_for(goal: ThresholdGoal, held_out: HeldOutScores) -> ChosenThresho
         calibrator = SigmoidCalibrator.fit(outputs, is_positive.astype(np.int64), held_out.weight)
         probabilities = calibrator.predict(outputs)[:, 1]
     return choose_threshold(goal, is_positive, scores, held_out.weight, probabilities)
+
+
+def served_at(threshold: float, held_out: HeldOutScores) -> HeldOutScores:
+    """The scores of a binary model that is served at this threshold."""
+    folds = [each.model_copy(update={"threshold": threshold}) for each in held_out.folds]
+    return replace(held_out.decided_at(threshold), threshold=threshold, folds=folds)
+
+
+def decided_for(goal: ThresholdGoal, held_out: HeldOutScores) -> HeldOutScores:
+    """The scores of a binary model whose threshold is chosen on them, to meet a goal."""
+    chosen = threshold_for(goal, held_out)
+    choice = ThresholdChoice(goal=goal.model_dump(), met=chosen.met, shortfall=chosen.shortfall)
+    beta = getattr(goal, "beta", 1.0)
+    return replace(served_at(chosen.value, held_out), threshold_choice=choice, beta=beta)
+
+
+def warn_of_shortfall(held_out: HeldOutScores) -> list[WarningItem]:
+    shortfall = held_out.threshold_choice and held_out.threshold_choice.shortfall
+    return [warn("threshold_not_met", shortfall)] if shortfall else []
 
 
 def collect_scores(

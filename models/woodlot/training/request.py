@@ -18,6 +18,13 @@ Slices: TypeAlias = Annotated[
 ]
 
 
+def with_default_method(goal: Any) -> Any:
+    """A threshold goal as it was sent, with the `method` that its other fields imply."""
+    if not isinstance(goal, dict):
+        return goal
+    return {"method": "f_beta" if "beta" in goal else "fixed"} | goal
+
+
 class ResamplerChoice(RequestPart):
     name: str = Field(json_schema_extra={"enum": [*RESAMPLERS]})
     params: dict[str, Any] = Field({}, description="As listed in the catalogue of algorithms.")
@@ -190,9 +197,7 @@ class TrainingRequest(Candidate):
     @field_validator("threshold", mode="before", json_schema_input_type=ThresholdGoal | None)
     @classmethod
     def _default_threshold_method(cls, value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return {"method": "f_beta" if "beta" in value else "fixed"} | value
+        return with_default_method(value)
 
     @model_validator(mode="before")
     @classmethod

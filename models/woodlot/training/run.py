@@ -14,10 +14,7 @@ import numpy as np
 from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem, unique_warnings, warn
-from woodlot.evaluation import (
-    HeldOutScores,
-    ThresholdChoice,
-)
+from woodlot.evaluation import HeldOutScores
 from woodlot.explain.contributions import background_for
 from woodlot.explain.effects import PartialDependence, partial_dependence
 from woodlot.explain.importances import (
@@ -28,7 +25,9 @@ from woodlot.training.conformal import with_intervals
 from woodlot.training.decisions import (
     calibration_for,
     collect_scores,
-    threshold_for,
+    decided_for,
+    served_at,
+    warn_of_shortfall,
 )
 from woodlot.training.fitting import FittedModel, fit_model, fit_out_of_bag
 from woodlot.training.folds import FoldResults, fit_folds
@@ -193,7 +192,6 @@ def _held_out_scores(
         plan.validation_rows or plan.rows,
         plan.target,
         validation=plan.validation.model_dump(exclude_none=True) | {"reason": plan.reason},
-        beta=getattr(goal, "beta", 1.0),
         objective=objective,
         folds=[by_level[served.pipeline.level] for by_level in results.records],
         # A fold that selected another objective has its curve in another loss.
@@ -202,19 +200,9 @@ def _held_out_scores(
         ],
         leaderboard=served.comparison.leaderboard() if served.comparison else [],
     )
-    threshold, choice = served.decision.threshold, None
-    if threshold is None:
+    if served.decision.threshold is None:
         return scores
-    if goal is not None:
-        chosen = threshold_for(goal, scores)
-        threshold = chosen.value
-        choice = ThresholdChoice(goal=goal.model_dump(), met=chosen.met, shortfall=chosen.shortfall)
-    return dataclasses.replace(
-        scores.decided_at(threshold),
-        threshold=threshold,
-        threshold_choice=choice,
-        folds=[each.model_copy(update={"threshold": threshold}) for each in scores.folds],
-    )
+    return decided_for(goal, scores) if goal else served_at(served.decision.threshold, scores)
 
 
 def _result_warnings(
@@ -226,8 +214,7 @@ def _result_warnings(
         warnings += check_evaluation_targets(
             served.pipeline.choice, plan.validation_rows, plan.target.name
         )
-    if scores.threshold_choice and scores.threshold_choice.shortfall:
-        warnings.append(warn("threshold_not_met", scores.threshold_choice.shortfall))
+    warnings += warn_of_shortfall(scores)
     if served.decision.calibrator is None and served.pipeline.shifts_priors(plan.data):
         warnings.append(_SHIFTED_PROBABILITIES)
     return warnings

@@ -36,7 +36,7 @@ from woodlot_service.monitors.writer import LogWriter
 from woodlot_service.predictions import mlflow, open_inference
 from woodlot_service.predictions import routes as predictions
 from woodlot_service.predictions.scoring import Scorer
-from woodlot_service.reports import effects
+from woodlot_service.reports import copies, effects
 from woodlot_service.reports import routes as reports
 from woodlot_service.reports.store import correct_reports
 from woodlot_service.web import routes as web
@@ -44,7 +44,7 @@ from woodlot_service.web import routes as web
 log = logging.getLogger(__name__)
 
 _RESOURCES = (
-    *load_job_kinds().values(), predictions, reports, jobs, models, effects, aliases, datasets,
+    *load_job_kinds().values(), predictions, reports, jobs, models, copies, effects, aliases, datasets,
     monitors, web, monitoring,
 )  # fmt: skip
 

@@ -32,9 +32,9 @@ from woodlot.base.limits import MEGABYTE, Limits
 from woodlot.io.content import Content, open_content
 from woodlot.io.files import is_plain_text
 from woodlot.io.json import JsonArray, check_structure, parse_around_rows
-from woodlot_service.backend import limits_of
+from woodlot_service.backend import Backend, limits_of
 from woodlot_service.errors import ServiceError
-from woodlot_service.http.fields import TextFields, from_text, parse_json
+from woodlot_service.http.fields import ModelT, TextFields, from_text, parse_json, validate
 from woodlot_service.http.load import STALL_SECONDS, Size
 from woodlot_service.http.query import query_items
 from woodlot_service.http.state import Service
@@ -143,6 +143,11 @@ class Body:
             other_fields = {name: value for name, value in fields.items() if name != "rows"}
             _check_field_size(len(to_json(other_fields)))
         return fields
+
+
+def parse_fields(backend: Backend, schema: type[ModelT], body: Body) -> ModelT:
+    """The validated fields of a request that takes no file."""
+    return validate(schema, body.fields_without_file(schema, backend.settings))
 
 
 def read_json(

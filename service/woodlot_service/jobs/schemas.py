@@ -7,9 +7,11 @@ from fastapi import Query
 from pydantic import BaseModel, Field
 
 from woodlot.base.warnings import WarningItem
+from woodlot.evaluation.comparison import MetricDifference
 from woodlot.schema import Label, Task
 from woodlot_service.http.paging import Page
 from woodlot_service.job_kinds import produces
+from woodlot_service.models.promotion import Promotion
 from woodlot_service.storage.tables import JobRecord, JobStatus
 
 Wait = Annotated[
@@ -42,6 +44,14 @@ class Job(BaseModel):
     warnings: list[WarningItem]
     dataset_id: str = Field(description="The table that the job reads.")
     model_id: str | None = Field(description="The model that the job reads. Null for training.")
+    against_model_id: str | None = Field(
+        None, description="The model that an evaluation or a retraining compares with."
+    )
+    monitor_id: str | None = Field(None, description="The monitor whose rows a retraining adds.")
+    promotion: Promotion | None = None
+    comparison: dict[str, MetricDifference] | None = Field(
+        None, description="A successful retraining's new model, paired with the old one."
+    )
     task: Task | None = None
     positive_class: Label | None = None
     result_dataset_id: str | None = Field(

@@ -72,7 +72,7 @@ class Submission(Generic[RequestT]):
 
 @dataclass(frozen=True)
 class CheckedJob:
-    """A job that is ready to queue. Its datasets and model cannot be deleted until it ends."""
+    """A job that is ready to queue. Its datasets and models cannot be deleted until it ends."""
 
     name: str | None
     dataset_id: str
@@ -80,6 +80,7 @@ class CheckedJob:
     warnings: list[WarningItem]
     positive_class: Label | None = None
     model_id: str | None = None
+    against_model_id: str | None = None
     validation_dataset_id: str | None = None
 
 
@@ -178,10 +179,11 @@ def _size_of_check(backend: Backend, submission: Submission[RequestT]) -> Size:
     ]
     with backend.database.read() as session:
         datasets = [find(session, DatasetRecord, id) for id in dataset_ids if id]
-        model = find(session, ModelRecord, resolve_alias(session, getattr(request, "model_id", "")))
+        references = filter(None, (getattr(request, name, "") for name in ("model_id", "against")))
+        models = [find(session, ModelRecord, resolve_alias(session, each)) for each in references]
     tables = filter(None, [upload.record if upload else None, *datasets])
     sizes = [size_of_reading(table, table.rows // _CHECK_SPEEDUP) for table in tables]
-    return max([size_of_loading(model) if model else Size.SMALL, *sizes])
+    return max([Size.SMALL, *map(size_of_loading, filter(None, models)), *sizes])
 
 
 def _check(
@@ -208,6 +210,7 @@ def _queue(
         dataset_id=checked.dataset_id,
         validation_dataset_id=checked.validation_dataset_id,
         model_id=checked.model_id,
+        against_model_id=checked.against_model_id,
         request=submission.fields_of(kind.stored_request),
         details={"task": checked.task, "positive_class": checked.positive_class},
         warnings=checked.warnings,
@@ -219,8 +222,9 @@ def _queue(
         session.add(job)
         record_key(session, key, job)
         # A deletion takes the same row locks, so either it sees this job or this job gets a 404.
-        if job.model_id and find(session, ModelRecord, job.model_id, lock=True) is None:
-            raise NotFoundError("model", job.model_id)
+        for model_id in filter(None, [job.model_id, job.against_model_id]):
+            if find(session, ModelRecord, model_id, lock=True) is None:
+                raise NotFoundError("model", model_id)
         for dataset_id in filter(None, [job.dataset_id, job.validation_dataset_id]):
             if find(session, DatasetRecord, dataset_id, lock=True) is None:
                 raise NotFoundError("dataset", dataset_id)

@@ -17,10 +17,8 @@ from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem
-from woodlot_service.backend import Backend
 from woodlot_service.errors import NotFoundError, ServiceError
-from woodlot_service.http.bodies import Body, IncomingBody
-from woodlot_service.http.fields import ModelT, validate
+from woodlot_service.http.bodies import IncomingBody, parse_fields
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
 from woodlot_service.http.load import Size
 from woodlot_service.http.openapi import EXAMPLE_MODEL_ID, error_responses, json_body, request_body
@@ -106,7 +104,7 @@ async def set_alias(
     A model that would break the alias's callers gets 409 `incompatible_model`, unless forced.
     """
     async with IncomingBody(request, service, "max_json_mb") as body:
-        options = await service.run(Size.of_bytes(body.size), _parse_body, AliasBody, body)
+        options = await service.run(Size.of_bytes(body.size), parse_fields, AliasBody, body)
     write = partial(_set_alias, service.database, name, options)
     return Alias.of(await _write_and_invalidate(model_cache, write))
 
@@ -142,7 +140,7 @@ async def roll_back_alias(
     options = SwitchOptions()
     async with IncomingBody(request, service, "max_json_mb") as body:
         if body.size or body.is_form:
-            options = await service.run(Size.of_bytes(body.size), _parse_body, SwitchOptions, body)
+            options = await service.run(Size.of_bytes(body.size), parse_fields, SwitchOptions, body)
     fields = {"alias": name, **options.model_dump()}
     key = await IdempotentRequest.of(idempotency_key, "rollback", fields)
     write = partial(_roll_back, service.database, name, options, key)
@@ -156,10 +154,6 @@ async def delete_alias(
 ) -> None:
     """Delete an alias and its history. Its models are kept."""
     await _write_and_invalidate(model_cache, partial(_delete_alias, service.database, name))
-
-
-def _parse_body(backend: Backend, schema: type[ModelT], body: Body) -> ModelT:
-    return validate(schema, body.fields_without_file(schema, backend.settings))
 
 
 async def _write_and_invalidate(model_cache: ModelCache, write: Callable[[], Result]) -> Result:

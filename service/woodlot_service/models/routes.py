@@ -1,4 +1,4 @@
-"""`/models`: import, list, inspect, download and delete models."""
+"""`/models`: import, list, inspect, rename, download and delete models."""
 
 from functools import partial
 from typing import Annotated, Literal
@@ -15,11 +15,11 @@ from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
 from woodlot.predictor import require
 from woodlot_service.backend import Backend, limits_of
-from woodlot_service.http.bodies import Body, IncomingBody
+from woodlot_service.http.bodies import Body, IncomingBody, parse_fields
 from woodlot_service.http.fields import TextFields, from_text, validate
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
 from woodlot_service.http.load import Size
-from woodlot_service.http.openapi import error_responses, form_body, reply_headers, request_body
+from woodlot_service.http.openapi import (error_responses, form_body, json_body, reply_headers, request_body,)
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.query import QueryFields
 from woodlot_service.http.replies import Reply, Stream, json_reply, preferred_type
@@ -29,6 +29,7 @@ from woodlot_service.models import store
 from woodlot_service.models.cache import CurrentModelCache
 from woodlot_service.models.schemas import (
     ImportOptions,
+    ModelChanges,
     ModelDetail,
     ModelInputs,
     ModelPage,
@@ -37,7 +38,7 @@ from woodlot_service.models.schemas import (
 )
 from woodlot_service.models.store import LOADED_BYTES_PER_BYTE, describe_model
 from woodlot_service.settings import Settings
-from woodlot_service.storage.blobs import publishing_blob, stream_blob
+from woodlot_service.storage.blobs import publishing_blobs, stream_blob
 from woodlot_service.storage.tables import ModelRecord, new_id
 
 router = APIRouter(tags=["models"])
@@ -100,6 +101,20 @@ def get_model(service: CurrentService, request: Request, id: str) -> ModelDetail
     return ModelDetail.in_full(record)
 
 
+@router.patch(
+    "/models/{id}",
+    responses=error_responses(404, 409, 413),
+    openapi_extra=request_body(json_body(ModelChanges, {"Rename": {"name": "Churn, spring"}})),
+)
+async def update_model(service: CurrentService, request: Request, id: str) -> ModelDetail:
+    """Change a model's `name` or `notes`. Nothing that affects a prediction can be changed."""
+    async with IncomingBody(request, service, "max_json_mb") as body:
+        changes = await service.run(Size.of_bytes(body.size), parse_fields, ModelChanges, body)
+    fields = changes.model_dump(exclude_unset=True)
+    record = await run_in_threadpool(store.update_model, service.database, id, fields)
+    return ModelDetail.in_full(record)
+
+
 @router.get(
     "/models/{id}/trees/{n}",
     response_model=Tree,
@@ -156,8 +171,8 @@ async def _import_archive(
     """Validate an uploaded archive, and store it as a new model."""
 
     def save(record: ModelRecord) -> ModelRecord:
-        with body.open() as file, publishing_blob(service.database, file) as (session, blob_id):
-            record.archive_id = blob_id
+        with body.open() as file, publishing_blobs(service.database, file) as (session, blob_ids):
+            (record.archive_id,) = blob_ids
             session.add(record)
             return record_key(session, key, record)
 

@@ -23,6 +23,10 @@ class ImportOptions(BaseModel):
     notes: Notes = None
 
 
+class ModelChanges(ImportOptions):
+    """A field that is left out stays as it is, and null clears one."""
+
+
 class InputColumn(BaseModel):
     name: str
     type: ColumnType
@@ -108,6 +112,9 @@ def objective_of(record: ModelRecord) -> ReportedObjective | None:
 
 class ModelDetail(ModelInputs, ModelSummary):
     notes: str | None
+    copy_of: str | None = Field(
+        None, description="The model that this is a copy of, which may have been deleted."
+    )
     classes: list[Label] | None
     objective: ReportedObjective | None = Field(
         None, description="The loss that a regressor minimised. Null for a classifier."

@@ -1,6 +1,7 @@
 """Stores, finds and deletes models."""
 
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -94,6 +95,29 @@ def find_model(session: Session, reference: str, *, lock: bool = False) -> Model
 def get_model(database: Database, reference: str) -> ModelRecord:
     with database.read() as session:
         return find_model(session, reference)
+
+
+def update_model(database: Database, reference: str, fields: dict[str, str | None]) -> ModelRecord:
+    with database.write() as session:
+        record = find_model(session, reference, lock=True)
+        for name, value in fields.items():
+            setattr(record, name, value)
+        return record
+
+
+def training_job_id(model: ModelRecord) -> str:
+    """The id of the job that fitted the model's trees. An imported model has no such job."""
+    return str(model.description.get("job_id", model.id))
+
+
+def request_as_sent(session: Session, model: ModelRecord) -> dict[str, Any] | None:
+    """The model's training request, without the choices that training made. None if imported."""
+    job = find(session, JobRecord, training_job_id(model))
+    if job is None:
+        return None
+    if "copy_of" in model.description:
+        return job.request | {"threshold": model.description["request"]["threshold"]}
+    return job.request
 
 
 def load_model(backend: Backend, model_id: str) -> TrainedModel:

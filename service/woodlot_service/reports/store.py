@@ -51,6 +51,13 @@ def stage_report(
     )
 
 
+def report_like(original: ReportRecord, scores: HeldOutScores) -> ReportRecord:
+    """A report on other scores from the original's job. It has no id or stored scores yet."""
+    kept = original.content.keys() & {"dataset", "woodlot_version"}
+    content = compute_report(scores) | {name: original.content[name] for name in kept}
+    return ReportRecord(metrics=_leading_metric(content), content=content)
+
+
 def describe_dataset(dataset: DatasetRecord) -> dict[str, Any]:
     """What a report keeps of its dataset. It holds no cell, since it outlives the dataset."""
     return {

@@ -46,18 +46,19 @@ def write_blob(database: Database, data: bytes, *, job_id: str, attempt: int) ->
 
 
 @contextmanager
-def publishing_blob(database: Database, file: IO[bytes]) -> Iterator[tuple[Session, str]]:
-    """Write a blob for a request, and yield its id with the transaction that must refer to it."""
-    blob_id = new_id()
-    is_this_blob = BlobRecord.id == blob_id
+def publishing_blobs(database: Database, *files: IO[bytes]) -> Iterator[tuple[Session, list[str]]]:
+    """Write a request's blobs, and yield their ids with the transaction that must refer to them."""
+    blob_ids = [new_id() for _ in files]
+    is_written = BlobRecord.id.in_(blob_ids)
     try:
-        _write(database, blob_id, file, lease_expires=DatabaseClock() + _LEASE_SECONDS)
+        for blob_id, file in zip(blob_ids, files, strict=True):
+            _write(database, blob_id, file, lease_expires=DatabaseClock() + _LEASE_SECONDS)
         with database.write() as session:
-            yield session, blob_id
-            session.execute(update(BlobRecord).where(is_this_blob).values(lease_expires=None))
+            yield session, blob_ids
+            session.execute(update(BlobRecord).where(is_written).values(lease_expires=None))
     except BaseException:
-        with suppress(SQLAlchemyError):  # If this fails, a later sweep deletes the blob.
-            _delete_unpublished(database, is_this_blob)
+        with suppress(SQLAlchemyError):  # If this fails, a later sweep deletes them.
+            _delete_unpublished(database, is_written)
         raise
 
 

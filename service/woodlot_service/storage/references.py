@@ -11,7 +11,7 @@ from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
 
 _INPUT_COLUMNS: dict[str, list[SQLColumnExpression[str | None]]] = {
-    "model": [JobRecord.model_id],
+    "model": [JobRecord.model_id, JobRecord.against_model_id],
     "dataset": [JobRecord.dataset_id, JobRecord.validation_dataset_id],
 }
 

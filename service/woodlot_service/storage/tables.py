@@ -136,6 +136,8 @@ class JobRecord(Resource):
     dataset_id: Mapped[str]
     validation_dataset_id: Mapped[str | None]
     model_id: Mapped[str | None] = mapped_column(index=True)
+    against_model_id: Mapped[str | None]
+    """The model that an evaluation or a retraining compares with."""
     request: Mapped[dict[str, Any]]
     """The request that the worker runs. Its fields depend on the job's kind."""
     details: Mapped[dict[str, Any]]

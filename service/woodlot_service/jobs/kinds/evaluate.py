@@ -8,6 +8,7 @@ from pydantic import Field
 
 from woodlot.base.context import FitContext
 from woodlot.base.warnings import unique_warnings
+from woodlot.batch.compare import evaluate_pair, plan_comparison
 from woodlot.batch.evaluate import (
     EvaluationRequest,
     evaluate_model,
@@ -43,11 +44,21 @@ from woodlot_service.storage.tables import JobRecord
 router = APIRouter(tags=["reports"])
 
 _IDS = {"model_id": EXAMPLE_MODEL_ID, "dataset_id": EXAMPLE_DATASET_ID}
-_EXAMPLES = {"All rows": _IDS, "Also by subgroup": _IDS | {"slices": ["plan"]}}
+_EXAMPLES = {
+    "All rows": _IDS,
+    "Also by subgroup": _IDS | {"slices": ["plan"]},
+    "Against a second model": _IDS | {"against": EXAMPLE_MODEL_ID},
+}
+_COMPARED_ROWS = "Both models were measured on the rows of this report."
 
 
 class EvaluationBody(EvaluationRequest):
     model_id: str = Field(description="The model to evaluate: its id or an alias.")
+    against: str | None = Field(
+        None,
+        description="A second model with the same target, by its id or an alias. The report then "
+        "has a `comparison` on the rows that neither model was trained on.",
+    )
     dataset_id: str = Field(description="A stored table with the model's inputs and its target.")
     name: Name = None
 
@@ -64,14 +75,20 @@ def _check(backend: Backend, submission: Submission[EvaluationBody]) -> CheckedJ
     model = get_model(backend.database, request.model_id)
     dataset = get_dataset(backend, request.dataset_id)
     trained = load_model(backend, model.id)
-    plan = plan_evaluation(request, trained, scan_dataset(backend, dataset.id))
+    second = None if request.against is None else get_model(backend.database, request.against)
+    table = scan_dataset(backend, dataset.id)
+    if second is None:
+        warnings = plan_evaluation(request, trained, table).warnings
+    else:
+        warnings = plan_comparison(request, trained, load_model(backend, second.id), table).warnings
     return CheckedJob(
         name=request.name or dataset.name,
         dataset_id=dataset.id,
         model_id=model.id,
-        task=plan.model.target.task,
-        positive_class=plan.model.target.positive_class,
-        warnings=unique_warnings([*warnings_for_models(dataset), *plan.warnings]),
+        against_model_id=second.id if second else None,
+        task=trained.target.task,
+        positive_class=trained.target.positive_class,
+        warnings=unique_warnings([*warnings_for_models(dataset), *warnings]),
     )
 
 
@@ -80,13 +97,18 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     request = EvaluationRequest.model_validate(job.request)
     assert job.model_id is not None
     model = _load_with_training_hashes(backend, job.model_id)
-    plan = plan_evaluation(request, model, load_dataset(backend, job.dataset_id))
+    table = load_dataset(backend, job.dataset_id)
     context.step(1, 3, "scoring").report_progress(0)
-    scores = evaluate_model(plan, context)
+    if (second_id := job.against_model_id) is None:
+        plan = plan_evaluation(request, model, table)
+        scores, warnings = evaluate_model(plan, context), plan.warnings
+    else:
+        second = _load_with_training_hashes(backend, second_id)
+        pair = plan_comparison(request, model, second, table)
+        scores, warnings = evaluate_pair(pair, second_id, _COMPARED_ROWS, context), pair.warnings
     context.step(2, 3, "saving").report_progress(0)
-    warnings = unique_warnings(
-        [*warnings_for_models(get_dataset(backend, job.dataset_id)), *plan.warnings]
-    )
+    dataset = get_dataset(backend, job.dataset_id)
+    warnings = unique_warnings([*warnings_for_models(dataset), *warnings])
     return Success([stage_report(backend.database, job, scores, warnings)], warnings)
 
 
