@@ -1,4 +1,4 @@
-"""Creates the tables for monitors and their logs."""
+"""Creates the tables for monitors and their logs, and lets a job name a second model."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ _SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 
 def upgrade() -> None:
     op.add_column("models", sa.Column("reference", sa.LargeBinary))
+    op.add_column("jobs", sa.Column("against_model_id", sa.Text))
     op.create_table(
         "monitors",
         _required("serial", _SERIAL),

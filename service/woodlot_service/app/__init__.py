@@ -44,8 +44,8 @@ from woodlot_service.web import routes as web
 log = logging.getLogger(__name__)
 
 _RESOURCES = (
-    *load_job_kinds().values(), predictions, reports, jobs, models, copies, effects, aliases, datasets,
-    monitors, web, monitoring,
+    *load_job_kinds().values(), predictions, reports, jobs, models, copies, effects, aliases,
+    datasets, monitors, web, monitoring,
 )  # fmt: skip
 
 

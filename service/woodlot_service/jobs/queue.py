@@ -5,7 +5,7 @@ update conditional on the job still running under that number, so a worker that 
 off or cancelled changes nothing.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -54,6 +54,8 @@ class Success:
     warnings: list[WarningItem] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     """Fields to add to the job's representation."""
+    on_publish: Callable[[Session], dict[str, Any]] | None = None
+    """Runs in the transaction that inserts the records, and returns further `details`."""
 
 
 @dataclass(frozen=True)
@@ -132,16 +134,21 @@ class Queue:
         """Mark the job as succeeded and insert its records, in one transaction."""
 
         def write(session: Session) -> bool:
+            details = job.details | success.details
             held = _fenced_update(
                 session,
                 job,
                 **_ended(JobStatus.SUCCEEDED),
                 progress=1.0,
                 warnings=success.warnings,
-                details=job.details | success.details,
+                details=details,
             )
             for record in success.records if held else ():
                 session.merge(record)  # merge() copies, so a failed commit can be retried.
+            if held and success.on_publish:
+                session.flush()
+                details |= success.on_publish(session)
+                session.execute(update(JobRecord).filter_by(id=job.id).values(details=details))
             return held
 
         return self._database.write_on_full_disk(write)

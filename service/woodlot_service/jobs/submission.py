@@ -7,7 +7,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -82,6 +82,10 @@ class CheckedJob:
     model_id: str | None = None
     against_model_id: str | None = None
     validation_dataset_id: str | None = None
+    request: dict[str, Any] | None = None
+    """What the worker runs, if that is not the request that was sent."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Fields to add to the job's representation."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,8 @@ class JobKind(Generic[RequestT]):
     """Checks the request against its dataset and model, and stores nothing."""
     read_table: Callable[[Backend, Submission[RequestT], Path], Upload] | None = None
     """Parses `Submission.table`, for a kind whose requests can include one."""
+    size_of_check: Callable[[Backend, Submission[RequestT]], Size] | None = None
+    """For a kind whose check reads more than the datasets and models that the request names."""
 
 
 def read_fields(
@@ -108,7 +114,9 @@ def read_fields(
     return Submission(validate(schema, fields), fields)
 
 
-def job_route(content: dict[str, Any], *error_statuses: int) -> dict[str, Any]:
+def job_route(
+    content: dict[str, Any], *error_statuses: int, required: bool = True
+) -> dict[str, Any]:
     """The FastAPI options of a route that queues a job. `content` describes its request bodies."""
     location = reply_headers("Location")
     finished = {"model": Job, "description": "The job ended within `wait`, in any status."}
@@ -117,7 +125,7 @@ def job_route(content: dict[str, Any], *error_statuses: int) -> dict[str, Any]:
         "response_description": "The job is queued or running.",
         "responses": {200: finished | location, 202: location}
         | error_responses(*sorted([404, 413, 429, *error_statuses])),
-        "openapi_extra": request_body(content),
+        "openapi_extra": request_body(content, required=required),
     }
 
 
@@ -159,7 +167,7 @@ async def _read_check_and_queue(
             size = submission.table.size_as_table
             upload = await service.run(size, kind.read_table, submission, folder)
             parsed = replace(submission, upload=upload)
-        size = await run_in_threadpool(_size_of_check, service, parsed)
+        size = await run_in_threadpool(kind.size_of_check or _size_of_check, service, parsed)
         checked = await service.run(size, _check, kind, parsed)
         return await run_in_threadpool(_queue, service, kind, parsed, checked, key)
 
@@ -211,8 +219,8 @@ def _queue(
         validation_dataset_id=checked.validation_dataset_id,
         model_id=checked.model_id,
         against_model_id=checked.against_model_id,
-        request=submission.fields_of(kind.stored_request),
-        details={"task": checked.task, "positive_class": checked.positive_class},
+        request=checked.request or submission.fields_of(kind.stored_request),
+        details={"task": checked.task, "positive_class": checked.positive_class} | checked.details,
         warnings=checked.warnings,
     )
     upload = submission.upload

@@ -58,7 +58,9 @@ class AliasBody(SwitchOptions):
 
 class AliasSwitch(BaseModel):
     model_id: str
-    action: Literal["set", "rollback"]
+    action: Literal["set", "rollback", "keep"] = Field(
+        description="`keep` is no switch: a retraining left the alias where it was."
+    )
     at: datetime
     note: str | None = None
 
@@ -81,7 +83,7 @@ class Alias(BaseModel):
             model_id=record.model_id,
             previous_model_id=record.previous_model_ids[-1] if record.previous_model_ids else None,
             created_at=record.created_at,
-            updated_at=record.history[0]["at"],
+            updated_at=next(each["at"] for each in record.history if each["action"] != "keep"),
             history=list(map(AliasSwitch.model_validate, record.history)),
             warnings=record.warnings,
         )
@@ -223,8 +225,15 @@ def _try_set_alias(database: Database, name: str, options: AliasBody) -> AliasRe
                 f"{'; '.join(changes.causes)}. Use another alias, or set `force` to switch anyway"
             )
             raise ServiceError(409, "incompatible_model", message, causes=changes.causes)
-        alias.previous_model_ids = [*alias.previous_model_ids, alias.model_id]
-        return _record_switch(alias, model, changes, "set", options.note)
+        return switch_alias(alias, model, changes, options.note)
+
+
+def switch_alias(
+    alias: AliasRecord, model: ModelRecord, changes: BreakingChanges, note: str | None
+) -> AliasRecord:
+    """Point a locked alias at another model, in a way that a rollback can undo."""
+    alias.previous_model_ids = [*alias.previous_model_ids, alias.model_id]
+    return _record_switch(alias, model, changes, "set", note)
 
 
 def _check_expected(name: str, alias: AliasRecord | None, expected_id: str | None) -> None:
@@ -242,9 +251,14 @@ def _record_switch(
     alias: AliasRecord, model: ModelRecord, changes: BreakingChanges, action: str, note: str | None
 ) -> AliasRecord:
     alias.model_id, alias.warnings = model.id, changes.as_warnings()
-    switch = {"model_id": model.id, "action": action, "at": utc_now().isoformat(), "note": note}
-    alias.history = [switch, *alias.history]
+    add_to_history(alias, action, note)
     return alias
+
+
+def add_to_history(alias: AliasRecord, action: str, note: str | None) -> None:
+    at = utc_now().isoformat()
+    entry = {"model_id": alias.model_id, "action": action, "at": at, "note": note}
+    alias.history = [entry, *alias.history]
 
 
 def _find_alias(session: Session, name: str, *, lock: bool = False) -> AliasRecord:

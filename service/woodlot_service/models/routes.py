@@ -19,7 +19,13 @@ from woodlot_service.http.bodies import Body, IncomingBody, parse_fields
 from woodlot_service.http.fields import TextFields, from_text, validate
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
 from woodlot_service.http.load import Size
-from woodlot_service.http.openapi import (error_responses, form_body, json_body, reply_headers, request_body,)
+from woodlot_service.http.openapi import (
+    error_responses,
+    form_body,
+    json_body,
+    reply_headers,
+    request_body,
+)
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.query import QueryFields
 from woodlot_service.http.replies import Reply, Stream, json_reply, preferred_type

@@ -13,6 +13,7 @@ from woodlot.model.archive import implied_objective
 from woodlot.schema import ColumnType, Label, Task
 from woodlot_service.http.fields import Name, Notes
 from woodlot_service.http.paging import Page
+from woodlot_service.models.store import training_job_id
 from woodlot_service.storage.tables import ModelRecord
 
 
@@ -112,6 +113,7 @@ def objective_of(record: ModelRecord) -> ReportedObjective | None:
 
 class ModelDetail(ModelInputs, ModelSummary):
     notes: str | None
+    job_id: str | None = Field(description="The job that fitted it. Null if imported.")
     copy_of: str | None = Field(
         None, description="The model that this is a copy of, which may have been deleted."
     )
@@ -132,6 +134,7 @@ class ModelDetail(ModelInputs, ModelSummary):
     @classmethod
     def in_full(cls, record: ModelRecord) -> Self:
         details = record.description | {"objective": objective_of(record)}
+        details["job_id"] = training_job_id(record)
         return cls.of(record, **details, notes=record.notes, warnings=record.warnings)
 
 

@@ -30,7 +30,11 @@ _MAX_SCORES_BYTES = 32 * MEGABYTE
 
 
 def stage_model(
-    backend: Backend, job: JobRecord, model: TrainedModel, warnings: list[WarningItem]
+    backend: Backend,
+    job: JobRecord,
+    dataset_id: str,
+    model: TrainedModel,
+    warnings: list[WarningItem],
 ) -> ModelRecord:
     """Write a model's archive, and return the record that the worker will publish."""
     data = archive.to_bytes(model)
@@ -41,7 +45,7 @@ def stage_model(
             f"the model takes {len(data) / MEGABYTE:,.1f} MB, more than {limit}; "
             "lower n_estimators or max_depth, or raise min_samples_leaf",
         )
-    record = describe_model(model, len(data), dataset_id=job.dataset_id)
+    record = describe_model(model, len(data), dataset_id=dataset_id)
     record.id, record.name, record.warnings = job.id, job.name, warnings
     record.archive_id = write_blob(backend.database, data, job_id=job.id, attempt=job.attempt)
     return record
@@ -105,14 +109,14 @@ def update_model(database: Database, reference: str, fields: dict[str, str | Non
         return record
 
 
-def training_job_id(model: ModelRecord) -> str:
-    """The id of the job that fitted the model's trees. An imported model has no such job."""
-    return str(model.description.get("job_id", model.id))
+def training_job_id(model: ModelRecord) -> str | None:
+    """The id of the job that fitted the model, or its original. None if it was imported."""
+    return model.description.get("job_id", model.id) if model.dataset_id else None
 
 
 def request_as_sent(session: Session, model: ModelRecord) -> dict[str, Any] | None:
     """The model's training request, without the choices that training made. None if imported."""
-    job = find(session, JobRecord, training_job_id(model))
+    job = find(session, JobRecord, training_job_id(model) or "")
     if job is None:
         return None
     if "copy_of" in model.description:

@@ -35,13 +35,15 @@ _COLUMN_FACTS = ("name", "type", "missing", "distinct")
 
 
 def stage_report(
-    database: Database, job: JobRecord, scores: HeldOutScores, warnings: list[WarningItem]
+    database: Database,
+    job: JobRecord,
+    dataset: DatasetRecord,
+    scores: HeldOutScores,
+    warnings: list[WarningItem],
 ) -> ReportRecord:
     """Write the scores, and return the record that makes them visible once published."""
     content = compute_report(scores) | {"woodlot_version": __version__}
-    with database.read() as session:
-        if dataset := find(session, DatasetRecord, job.dataset_id):
-            content["dataset"] = describe_dataset(dataset)
+    content["dataset"] = describe_dataset(dataset)
     return ReportRecord(
         id=job.id,
         warnings=warnings,

@@ -18,7 +18,7 @@ from woodlot_service.datasets.store import size_of_reading, stored_table
 from woodlot_service.http.load import Size
 from woodlot_service.http.paging import Page, newest_first
 from woodlot_service.models.schemas import ModelDetail, ModelSummary
-from woodlot_service.models.store import get_model
+from woodlot_service.models.store import find_model, get_model, request_as_sent
 from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import (
     AliasRecord,
@@ -42,6 +42,11 @@ def model_if_any(backend: Backend, model_id: str | None) -> ModelDetail | None:
     with backend.database.read() as session:
         record = find(session, ModelRecord, model_id or "")
     return ModelDetail.in_full(record) if record else None
+
+
+def sent_request(backend: Backend, model_id: str) -> dict[str, Any]:
+    with backend.database.read() as session:
+        return request_as_sent(session, find_model(session, model_id)) or {}
 
 
 def models_by_id(backend: Backend, ids: Collection[str]) -> dict[str, ModelSummary]:

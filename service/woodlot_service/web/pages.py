@@ -149,7 +149,7 @@ async def show_job(service: CurrentService, request: Request, id: str) -> Respon
 
 def _job_page(backend: Backend, visit: Visit, record: JobRecord) -> Response:
     id, job = record.id, Job.of(record)
-    if made := lookups.dataset_if_any(backend, job.result_dataset_id):
+    if job.kind != "train" and (made := lookups.dataset_if_any(backend, job.result_dataset_id)):
         if job.kind == "predict":
             return _scored_page(backend, visit, job, made, record.request)
         return RedirectResponse(f"/ui/datasets/{made.id}", 303)

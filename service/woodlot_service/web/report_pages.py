@@ -182,8 +182,9 @@ async def _scarce_classes(service: Service, report: Metrics) -> str:
 
 
 def _template_values(service: Service, report: Metrics) -> dict[str, Any]:
-    job = Job.of(get_job(service.database, report.id))
-    model = lookups.model_if_any(service, job.model_id or job.id)
+    model = lookups.model_if_any(service, report.id)
+    job = Job.of(get_job(service.database, (model and model.job_id) or report.id))
+    model = model or lookups.model_if_any(service, job.model_id)
     as_stored = stored_report(service, report.id)
     training = None
     if model and model.dataset_id:  # An imported model has no training here.
@@ -195,9 +196,10 @@ def _template_values(service: Service, report: Metrics) -> dict[str, Any]:
         "own_beta": as_stored.beta,
         "training": training,
         "job": job,
+        "subject": model if job.kind == "train" and model else job,
         "is_evaluation": job.kind == "evaluate",
         "model": model,
-        "dataset": lookups.dataset_if_any(service, job.dataset_id),
+        "dataset": lookups.dataset_if_any(service, job.result_dataset_id or job.dataset_id),
         "charts": charts.of_report(report),
         "trade_off": charts.trade_off(report),
     }

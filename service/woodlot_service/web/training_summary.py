@@ -11,7 +11,6 @@ from woodlot.training.catalogue import ALGORITHMS
 from woodlot_service import vocabulary
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.schemas import Dataset
-from woodlot_service.jobs.queue import get_job
 from woodlot_service.models.schemas import ModelDetail
 from woodlot_service.reports.routes import Metrics, ReportedDataset
 from woodlot_service.web import lookups
@@ -134,7 +133,7 @@ class _Training:
         return cls(
             model,
             report,
-            sent_request=get_job(backend.database, model.id).request,
+            sent_request=lookups.sent_request(backend, model.id),
             table=report.dataset or lookups.dataset_if_any(backend, model.dataset_id),
             other_table=lookups.dataset_if_any(backend, report.validation.dataset_id),
         )

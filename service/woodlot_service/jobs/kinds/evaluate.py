@@ -109,7 +109,7 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     context.step(2, 3, "saving").report_progress(0)
     dataset = get_dataset(backend, job.dataset_id)
     warnings = unique_warnings([*warnings_for_models(dataset), *warnings])
-    return Success([stage_report(backend.database, job, scores, warnings)], warnings)
+    return Success([stage_report(backend.database, job, dataset, scores, warnings)], warnings)
 
 
 def _load_with_training_hashes(backend: Backend, model_id: str) -> TrainedModel:

@@ -1,4 +1,7 @@
-"""`POST /train`: a job that trains a model, and stores it with its validation report."""
+"""`POST /train`: a job that trains a model, and stores it with its validation report.
+
+`POST /monitors/{id}/retrain` queues the same job. `jobs/retraining.py` has the steps that it adds.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -42,11 +45,13 @@ from woodlot_service.http.bodies import Body, take_long_rows
 from woodlot_service.http.fields import Name, Notes, from_text, validate
 from woodlot_service.http.openapi import EXAMPLE_DATASET_ID, EXAMPLE_ROWS, form_body, json_body
 from woodlot_service.http.replies import JsonList
+from woodlot_service.jobs import retraining
 from woodlot_service.jobs.execution import cluster_for, local_resources, ran_in
 from woodlot_service.jobs.queue import Success
 from woodlot_service.jobs.schemas import Job
 from woodlot_service.jobs.submission import CheckedJob, JobKind, Submission, Submitter, job_route
 from woodlot_service.models.store import stage_model
+from woodlot_service.monitors.writer import CurrentLogWriter
 from woodlot_service.reports.store import stage_report
 from woodlot_service.settings import Settings
 from woodlot_service.storage.tables import JobRecord
@@ -91,12 +96,27 @@ _EXAMPLES = {
     },
 }
 _BODIES = json_body(TrainBody, _EXAMPLES) | form_body(TrainForm, {"target": "left"})
+_RETRAIN_BODY = json_body(retraining.RetrainBody, {"And promote": {"promote": "if_better"}})
 
 
 @router.post("/train", **job_route(_BODIES))
 async def train(submitter: Submitter) -> Job:
     """Queue a training job. Its id also names the model and the report that it produces."""
     kind = JobKind("train", _StoredTraining, read=_read, read_table=_read_table, check=_check)
+    return await submitter.submit(kind)
+
+
+@router.post(
+    "/monitors/{id}/retrain", tags=["monitors"], **job_route(_RETRAIN_BODY, 409, required=False)
+)
+async def retrain(submitter: Submitter, log_writer: CurrentLogWriter, id: str) -> Job:
+    """Queue a training with the model's own request, on its table and the new labelled rows.
+
+    The newest of those rows are held back, to compare the new model with the old one.
+    """
+    await log_writer.flush()
+    read, check = partial(retraining.read_request, id), retraining.check
+    kind = JobKind("train", _StoredTraining, read, check, size_of_check=retraining.size_of_check)
     return await submitter.submit(kind)
 
 
@@ -204,13 +224,15 @@ def _check(backend: Backend, submission: _TrainingSubmission) -> CheckedJob:
 def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     fields = dict(job.request)
     notes = fields.pop("notes", None)
-    request = TrainingRequest.model_validate(fields)
-    dataset_id, limits = job.dataset_id, limits_of(backend.settings)
+    context.step(0, 1, "reading").report_progress(0)
+    again = retraining.Retraining.prepare(backend, job, fields) if job.against_model_id else None
+    request = again.plan.request if again else TrainingRequest.model_validate(fields)
+    dataset = again.dataset if again else get_dataset(backend, job.dataset_id)
+    limits = limits_of(backend.settings)
     with (
-        stored_table(backend, dataset_id) as table,
+        stored_table(backend, dataset.id) as table,
         cluster_for(backend, table.n_rows) as cluster,
     ):
-        context.step(0, 1, "reading").report_progress(0)
         resources = replace(local_resources(backend), cluster=cluster)
         plan = plan_stored(request, table, resources, partial(load_dataset, backend), limits)
         release_unused_memory()
@@ -219,8 +241,9 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     del plan  # Frees the features before the report is computed.
     release_unused_memory()
     context.step(0, 1, "saving").report_progress(1)
-    warnings = unique_warnings([*job.warnings, *result.warnings])
-    model = stage_model(backend, job, result.model, warnings)
+    warnings = unique_warnings([*(again.plan if again else job).warnings, *result.warnings])
+    model = stage_model(backend, job, dataset.id, result.model, warnings)
     model.notes = notes
-    report = stage_report(backend.database, job, result.scores, warnings)
-    return Success([model, report], warnings, {"ran_in": place})
+    report = stage_report(backend.database, job, dataset, result.scores, warnings)
+    success = Success([model, report], warnings, {"ran_in": place})
+    return again.finish(result.model, report, success, context) if again else success
