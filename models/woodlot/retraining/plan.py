@@ -161,7 +161,7 @@ def _request_for(
     """
     request, names = TrainingRequest.model_validate(sent), logged.data.column_names
     used = {*roles.inputs, roles.target}
-    changes = {
+    changes: dict[str, Any] = {
         "task": model.target.task,
         "positive_class": model.target.positive_class,
         "ignore": [name for name in names if name not in used],
