@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 _SUGGESTION = "; did you mean "
+TRAINING_RANGE = "; training had "
 
 
 class InputError(ValueError):
@@ -35,6 +36,6 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     return f"{_SUGGESTION}{by_folded_name[closest[0]]!r}?" if closest else ""
 
 
-def without_suggestion(message: str) -> str:
-    """Remove what `did_you_mean` added, which may name a category seen in training."""
-    return message.partition(_SUGGESTION)[0]
+def without_training_values(message: str) -> str:
+    """Remove the end of a message that suggests a category or gives a range seen in training."""
+    return message.partition(_SUGGESTION)[0].partition(TRAINING_RANGE)[0]

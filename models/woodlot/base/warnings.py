@@ -87,6 +87,7 @@ WarningCode = Literal[
     # Serving
     "unseen_category",
     "unexpected_missing",
+    "out_of_range",
     "sampled_explanation",
     "class_costs",
     "inputs_changed",

@@ -13,7 +13,7 @@ from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
 from woodlot.monitoring.reference import Reference
 from woodlot.runtime.hosts import HostResources, ThisMachine
-from woodlot.training.reference import make_reference, reference_rows, validation_column
+from woodlot.training.reference import make_reference, reference_rows
 from woodlot.training.rows import Exposures, LabelledRows, input_columns, read_groups
 from woodlot.training.sources import StreamedTable
 
@@ -28,7 +28,7 @@ def reference_on_table(
     model: TrainedModel, stored: StoredTable, held_out: HeldOutScores | None
 ) -> Reference:
     positions = reference_rows(stored.n_rows, len(model.schema.feature_names))
-    sample = _read_sample(model, stored, positions, validation_column(model, "group"))
+    sample = _read_sample(model, stored, positions, model.validation_column("group"))
     return make_reference(model, sample, held_out)
 
 

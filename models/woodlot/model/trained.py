@@ -208,6 +208,11 @@ class TrainedModel:
             return "class_costs"
         return "highest_probability"
 
+    def validation_column(self, method: Literal["group", "time"]) -> str | None:
+        """The column that held-out rows were chosen by, if validation used this method."""
+        validation = self.request.get("validation", {})
+        return validation.get("column") if validation.get("method") == method else None
+
     def result_columns(self, scored: ScoredRows) -> dict[str, list[Label] | Floats]:
         """The predictions as the named columns of a result table."""
         columns: dict[str, list[Label] | Floats] = {"prediction": scored.predictions}

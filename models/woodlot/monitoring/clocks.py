@@ -43,7 +43,8 @@ _DATE_FORMS = (
 _PERIOD = re.compile(r"(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|[MW]\d\d))")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _MIN_ROWS = 20
-_MIN_STEPS = 5
+_MIN_STEPS = 11
+"""A table that is sorted by a rating from 1 to 10 has fewer."""
 _MAX_UNEVENNESS = 0.1
 _TELLING_COLLISIONS = 10
 """If random draws would give this many equal pairs, values that all differ were counted out."""

@@ -290,7 +290,7 @@ def _reason(histograms: Histograms, test: _Test, index: int, noun: str) -> str:
         else:
             side = f"about {shown} or less"
         if histograms.kinds[index] != "number":
-            side = "not plausible for a date or a part of one"
+            side = "not plausible for a date or a running number"
     return test.wording.format(
         found=f"{found:.0%}", expected=f"{expected:.0%}", side=side, noun=noun
     )

@@ -120,7 +120,8 @@ def _input_columns(features: FeatureMatrix, positions: Integers) -> list[Array]:
 def _binning(column: ModelColumn, values: Array, clock: Clock | None) -> Binning:
     if clock is not None:
         edges = np.array([np.nextafter(clock.low, -np.inf), clock.high])
-        return Binning("whole_clock" if column.whole and clock.repeats else "clock", edges)
+        is_whole = column.whole and column.type == "number"
+        return Binning("whole_clock" if is_whole else "clock", edges)
     if column.categories and not column.ordered:
         return Binning.of_categories(values)
     return Binning.of_numbers(values)

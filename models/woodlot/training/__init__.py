@@ -6,7 +6,8 @@ Check and plan   plan.py, using checks.py, constraints.py, leakage/ and placemen
 Fit              run.py settles the objective (objectives.py). folds.py loops over the folds, and
                  calls fitting.py for each. That compares candidates (search.py), fits the best
                  (pipeline.py) and calibrates it (decisions.py). conformal.py then calibrates a
-                 regression's prediction intervals, and reference.py makes the reference for drift.
+                 regression's prediction intervals.
+Watch later rows reference.py, ranges.py
 Warn             diagnostics.py, duplicates.py
 """
 

@@ -17,6 +17,7 @@ from woodlot.model.trained import TrainedModel
 from woodlot.monitoring.clocks import Clock, find_clock
 from woodlot.monitoring.histograms import Sample
 from woodlot.monitoring.reference import Reference, first_features
+from woodlot.training.ranges import with_ranges
 
 _CELLS = 4_000_000
 _ROWS = (2_000, 50_000)
@@ -35,6 +36,7 @@ def with_reference(
     """`data` are all the training rows, in memory or streamed."""
     sample = data.take(reference_rows(data.n_rows, data.features.n_features)).in_memory()
     sample = replace(sample, features=model.schema.transform(sample.features))
+    model = with_ranges(model, data.features, _find_clocks(model, sample))
     return replace(model, reference=make_reference(model, sample, held_out, n_threads))
 
 
@@ -46,7 +48,7 @@ def make_reference(
     weights = sample.weights if np.ptp(sample.weights) else None
     # Duplicate rows are grouped for validation too, but they may well be independent.
     groups = None
-    if sample.groups is not None and validation_column(model, "group"):
+    if sample.groups is not None and model.validation_column("group"):
         groups = np.unique(sample.groups, return_inverse=True)[1]
 
     rows = _some_of(sample.n_rows, _SCORED_ROWS)
@@ -71,17 +73,12 @@ def make_reference(
 
 
 def _find_clocks(model: TrainedModel, sample: TrainingSet) -> dict[str, Clock]:
-    schema, time_column = model.schema, validation_column(model, "time")
+    schema, time_column = model.schema, model.validation_column("time")
     return {
         column.name: clock
         for column, feature in zip(schema.columns, first_features(schema), strict=True)
         if (clock := find_clock(column, sample.features.values[:, feature], time_column))
     }
-
-
-def validation_column(model: TrainedModel, method: str) -> str | None:
-    validation = model.request.get("validation", {})
-    return validation.get("column") if validation.get("method") == method else None
 
 
 def _with_latest_dates(

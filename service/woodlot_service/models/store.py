@@ -12,6 +12,7 @@ from woodlot.evaluation import HeldOutScores
 from woodlot.model import archive
 from woodlot.model.trained import TrainedModel
 from woodlot.training.conformal import calibrate_without_features
+from woodlot.training.ranges import with_profiled_ranges
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
@@ -19,6 +20,7 @@ from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.blobs import blob_size, open_blob, read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.references import check_not_in_use, raise_missing_result
+from woodlot_service.storage.tables import DatasetRecord
 from woodlot_service.storage.tables import AliasRecord, JobRecord, ModelRecord, ReportRecord
 
 LOADED_BYTES_PER_BYTE = 4
@@ -129,9 +131,18 @@ def load_model(backend: Backend, model_id: str) -> TrainedModel:
     backend.allow_memory(LOADED_BYTES_PER_BYTE * record.summary["size_bytes"])
     with open_blob(backend.database, record.archive_id, "model") as file:
         model = archive.from_file(file)
+    if model.reference is None and record.dataset_id is not None:
+        model = _with_ranges_of_dataset(backend, model, record.dataset_id)
     if model.target.task == "regression" and model.conformal is None:
         return _calibrated_on_report(backend, model, record.id)
     return model
+
+
+def _with_ranges_of_dataset(backend: Backend, model: TrainedModel, dataset_id: str) -> TrainedModel:
+    """Let a model of release 0.1.0 warn of far-off values, for as long as its dataset is there."""
+    with backend.database.read() as session:
+        dataset = find(session, DatasetRecord, dataset_id)
+    return with_profiled_ranges(model, dataset.columns, dataset.rows) if dataset else model
 
 
 def _calibrated_on_report(backend: Backend, model: TrainedModel, model_id: str) -> TrainedModel:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic_core import from_json
 
-from woodlot.base.errors import InputError, without_suggestion
+from woodlot.base.errors import InputError, without_training_values
 from woodlot.base.warnings import unique_warnings
 from woodlot.explain.contributions import Explanation
 from woodlot.schema.tables import json_cell, rename_kept_columns
@@ -137,8 +137,8 @@ def _write_json(granted: KeyScope, result: PredictionResult) -> Reply:
         reply["kept"] = JsonList(kept)
     if row_numbers is not None:
         reply["row_numbers"] = row_numbers
-    if not may_read(granted):  # A suggestion may quote a category from the training data.
-        warnings = [item | {"message": without_suggestion(item["message"])} for item in warnings]
+    if not may_read(granted):  # A warning may end in a category or a range from training.
+        warnings = [item | {"message": without_training_values(item["message"])} for item in warnings]
     return json_reply(reply | {"warnings": unique_warnings(warnings)})
 
 

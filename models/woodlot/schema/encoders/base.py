@@ -24,6 +24,7 @@ from woodlot.schema.parsing import (
     narrowed,
     parse_column,
 )
+from woodlot.schema.ranges import TrainingRange
 from woodlot.schema.sources import SourceColumn
 
 DEFAULT_BRANCH = "which is treated like most of the training rows"
@@ -37,6 +38,8 @@ class ModelColumn(Column):
     ordered: bool = Field(False, exclude_if=lambda ordered: not ordered)
     has_gaps: bool = True
     """Whether training saw missing values."""
+    range: TrainingRange | None = Field(None, exclude_if=lambda range: range is None)
+    """Of a number. None if no value is to be warned of."""
     n_scores: int = Field(1, ge=1, le=1000, exclude_if=lambda count: count == 1)
     """How many scores of the target a text column gives."""
     n_components: int = Field(0, ge=0, le=1000, exclude_if=lambda count: not count)
