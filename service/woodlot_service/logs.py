@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from woodlot_service.settings import Settings
 
 log_context: ContextVar[dict[str, str] | None] = ContextVar("log_context", default=None)
-"""The id of the current request or job, which is added to every log line."""
+"""The ids of the current request or job and of its model, which are added to every log line."""
 
 
 def configure_logging(settings: Settings) -> None:
@@ -22,6 +22,11 @@ def configure_logging(settings: Settings) -> None:
     logging.captureWarnings(True)
     for name in ("woodlot_service", "uvicorn"):
         logging.getLogger(name).setLevel(settings.log_level.upper())
+
+
+def add_to_log_context(**ids: str) -> None:
+    if (context := log_context.get()) is not None:
+        context.update(ids)
 
 
 def log_fields(**values: Any) -> dict[str, Any]:
@@ -46,6 +51,9 @@ class _JsonFormatter(logging.Formatter):
 
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        request_id = (log_context.get() or {}).get("request_id")
+        context = log_context.get() or {}
+        ids = [
+            f"{of} {context[f'{of}_id']}" for of in ("request", "model") if f"{of}_id" in context
+        ]
         line = f"{self.formatTime(record)} {record.levelname} [{record.process}] {record.message}"
-        return f"{line} (request {request_id})" if request_id else line
+        return f"{line} ({', '.join(ids)})" if ids else line

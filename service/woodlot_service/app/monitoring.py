@@ -28,6 +28,7 @@ from woodlot_service.errors import ServiceError
 from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.state import CurrentService, app_state
 from woodlot_service.models.cache import ModelCache
+from woodlot_service.predictions.counts import PredictionCounts
 from woodlot_service.predictions.scoring import Scorer
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.disk import DISK_FULL, is_disk_full
@@ -105,7 +106,7 @@ class PrometheusMetrics:
             registry=registry,
         )
         self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
-        registry.register(_ScoredRowsCollector(scorer))
+        registry.register(_PredictionsCollector(scorer.counts))
         cached = Gauge("woodlot_model_cache_bytes", "Size of cached models.", registry=registry)
         cached.set_function(lambda: models.n_bytes)
         ProcessCollector(registry=registry)
@@ -118,13 +119,26 @@ class PrometheusMetrics:
         self._seconds(method, route).observe(seconds)
 
 
-class _ScoredRowsCollector(Collector):
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
+class _PredictionsCollector(Collector):
+    def __init__(self, counts: PredictionCounts) -> None:
+        self._counts = counts
 
     def collect(self) -> Iterator[Metric]:
-        n_rows = self._scorer.n_rows_scored
+        n_rows = self._counts.n_rows
         yield CounterMetricFamily("woodlot_predicted_rows", "Rows scored in requests.", n_rows)
+        family = partial(CounterMetricFamily, labels=["model"])
+        requests = family("woodlot_model_requests", "Prediction requests answered.")
+        rows = family("woodlot_model_predicted_rows", "Rows scored in requests.")
+        warnings = family(
+            "woodlot_model_warnings", "Requests that got a warning.", labels=["model", "code"]
+        )
+        # The event loop may add to the counts meanwhile, so they are copied.
+        for model_id, counts in list(self._counts.by_model.items()):
+            requests.add_metric([model_id], counts.n_requests)
+            rows.add_metric([model_id], counts.n_rows)
+            for code, count in list(counts.warnings.items()):
+                warnings.add_metric([model_id, code], count)
+        yield from (requests, rows, warnings)
 
 
 class _DatabaseCollector(Collector):

@@ -45,6 +45,9 @@ class Reply:
     headers: Mapping[str, str] = field(default_factory=dict)
     n_rows: int = 0
     """How many rows the body covers, for callers that count them."""
+    model_id: str = ""
+    warning_codes: Sequence[str] = ()
+    """With `model_id`, what a prediction is counted by."""
 
     def chunks(self) -> Iterator[bytes]:
         if isinstance(self.body, pa.NativeFile):

@@ -20,8 +20,13 @@ from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.blobs import blob_size, open_blob, read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.references import check_not_in_use, raise_missing_result
-from woodlot_service.storage.tables import DatasetRecord
-from woodlot_service.storage.tables import AliasRecord, JobRecord, ModelRecord, ReportRecord
+from woodlot_service.storage.tables import (
+    AliasRecord,
+    DatasetRecord,
+    JobRecord,
+    ModelRecord,
+    ReportRecord,
+)
 
 LOADED_BYTES_PER_BYTE = 4
 """Memory per byte of archive: the arrays, their validation, and the prediction layout."""

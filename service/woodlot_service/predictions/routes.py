@@ -138,7 +138,9 @@ def _write_json(granted: KeyScope, result: PredictionResult) -> Reply:
     if row_numbers is not None:
         reply["row_numbers"] = row_numbers
     if not may_read(granted):  # A warning may end in a category or a range from training.
-        warnings = [item | {"message": without_training_values(item["message"])} for item in warnings]
+        warnings = [
+            item | {"message": without_training_values(item["message"])} for item in warnings
+        ]
     return json_reply(reply | {"warnings": unique_warnings(warnings)})
 
 

@@ -26,8 +26,10 @@ from woodlot_service.http.bodies import Body
 from woodlot_service.http.load import Size
 from woodlot_service.http.replies import Reply
 from woodlot_service.http.state import Service, app_state
+from woodlot_service.logs import add_to_log_context
 from woodlot_service.models.cache import ModelCache, ServedModel
 from woodlot_service.models.store import LOADED_BYTES_PER_BYTE, get_model, load_model
+from woodlot_service.predictions.counts import PredictionCounts
 from woodlot_service.predictions.encoding import RowChunks, encode_file, encode_rows, size_of_work
 from woodlot_service.predictions.schemas import PredictOptions
 from woodlot_service.settings import Settings
@@ -77,7 +79,7 @@ class Scorer:
 
     def __init__(self, service: Service, model_cache: ModelCache) -> None:
         self.service = service
-        self.n_rows_scored = 0
+        self.counts = PredictionCounts()
         self._model_cache = model_cache
         self._batcher = _Batcher()
 
@@ -91,6 +93,7 @@ class Scorer:
             else:
                 request = await run_in_threadpool(parse, service.settings, body)
             served = await self._model_cache.get(request.options.model_id)
+            add_to_log_context(model_id=served.id)
             n_rows = sum(map(len, request.rows())) if request.rows else body.count_lines()
             is_tiny = is_tiny and n_rows <= _TINY_ROWS and not request.options.needs_contributions
             if is_tiny and request.rows:
@@ -100,7 +103,8 @@ class Scorer:
             reply = await service.make_reply(size, _score, served, request, body)
         else:
             reply = await service.make_reply(size, _parse_and_score, parse, body)
-        self.n_rows_scored += reply.n_rows
+        add_to_log_context(model_id=reply.model_id)
+        self.counts.add(reply.model_id, reply.n_rows, reply.warning_codes)
         return reply.response()
 
     async def _respond_on_event_loop(
@@ -109,7 +113,7 @@ class Scorer:
         options = request.options
         (chunk,) = encode_rows(self.service.settings, served.model, options, rows)
         scored = await self._batcher.score(served.model, chunk.features, options)
-        self.n_rows_scored += chunk.features.n_rows
+        self.counts.add(served.id, chunk.features.n_rows, _codes(chunk.warnings))
         result = PredictionResult(
             served, options, scored, chunk.warnings, [chunk.kept] if chunk.kept else []
         )
@@ -165,7 +169,16 @@ def _score(backend: Backend, served: ServedModel, request: PredictionRequest, bo
         concat_row_numbers(row_numbers),
         explained,
     )
-    return replace(request.write(result), n_rows=len(result.scored.predictions))
+    return replace(
+        request.write(result),
+        n_rows=len(result.scored.predictions),
+        model_id=served.id,
+        warning_codes=_codes(warnings),
+    )
+
+
+def _codes(warnings: list[WarningItem]) -> list[str]:
+    return list({warning["code"] for warning in warnings}) if warnings else []
 
 
 @dataclass

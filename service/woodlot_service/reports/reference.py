@@ -1,6 +1,9 @@
 """Gives a model's reference for drift, and keeps it in the model's row."""
 
+from contextlib import suppress
+
 from sqlalchemy import select, update
+from sqlalchemy.exc import SQLAlchemyError
 
 from woodlot.batch.training_table import reference_on_table
 from woodlot.model import archive
@@ -29,10 +32,11 @@ def model_reference(backend: Backend, model_id: str) -> Reference | None:
         return None
     if (data := row.reference) is None:
         reference = _find_reference(backend, model_id)
-        made = archive.reference_to_bytes(reference) if reference else _GONE
-        with backend.database.write() as session:
+        data = archive.reference_to_bytes(reference) if reference else _GONE
+        # If the database is full, a later call makes the same reference again.
+        with suppress(SQLAlchemyError), backend.database.write() as session:
             unsettled = update(ModelRecord).where(is_model, ModelRecord.reference.is_(None))
-            session.execute(unsettled.values(reference=made))
+            session.execute(unsettled.values(reference=data))
             data = session.scalar(query)
     return archive.reference_from_bytes(data) if data else None
 

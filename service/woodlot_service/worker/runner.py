@@ -49,7 +49,9 @@ def run_jobs(settings: Settings, pipe: Connection) -> None:
         while True:
             # Settings come with each job, as its memory limit depends on the number of workers.
             job, backend.settings = pipe.recv()
-            log_context.set({"job_id": job.id})
+            log_context.set(
+                {"job_id": job.id} | ({"model_id": job.model_id} if job.model_id else {})
+            )
             context = FitContext(n_threads=backend.n_threads, on_progress=_ProgressSender(pipe))
             pipe.send(_run(backend, job, context))
             release_unused_memory()

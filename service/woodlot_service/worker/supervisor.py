@@ -169,7 +169,7 @@ class Worker:
         self._storage.check(writes=True)
 
     def _run_attempt(self, child: Child, job: JobRecord) -> None:
-        log_context.set({"job_id": job.id})
+        log_context.set({"job_id": job.id} | ({"model_id": job.model_id} if job.model_id else {}))
         log.info("Job %s: attempt %d started", job.id, job.attempt)
         result = self._supervise(child, job)
         self._finish(job, None if self._is_due_to_outage(job, result) else result)
