@@ -49,6 +49,7 @@ class Settings(BaseSettings):
     max_prediction_rows: PositiveInt = 1_000_000
     max_explained_rows: PositiveInt = 1000
     model_cache_mb: PositiveInt = 512
+    monitor_buffer_mb: PositiveInt = 128
     max_large_requests: PositiveInt = 16
     request_processes: PositiveInt = 2
     request_memory_mb: PositiveInt = 1024

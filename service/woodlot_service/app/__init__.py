@@ -66,8 +66,9 @@ def create_app(service: Service) -> FastAPI:
     state = app.state
     state.service = service
     state.model_cache = ModelCache(service)
-    state.log_writer = LogWriter()
-    state.scorer = Scorer(service, state.model_cache)
+    state.log_writer = LogWriter(service)
+    state.model_cache.on_alias_change = state.log_writer.refresh
+    state.scorer = Scorer(service, state.model_cache, state.log_writer)
     state.watcher = JobWatcher(service.database)
     state.readiness = monitoring.Readiness(service.database, service.storage)
     state.metrics = monitoring.PrometheusMetrics(service.database, state.model_cache, state.scorer)
@@ -99,9 +100,10 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     background_loops = [
         app.state.watcher.run,
         app.state.model_cache.follow_changes,
+        app.state.log_writer.follow_changes,
         service.processes.retire_idle,
     ]
-    async with asyncio.TaskGroup() as group:
+    async with app.state.log_writer.running(), asyncio.TaskGroup() as group:
         tasks = [group.create_task(run()) for run in background_loops]
         yield
         for task in tasks:

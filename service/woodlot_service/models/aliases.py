@@ -28,6 +28,7 @@ from woodlot_service.models.cache import CurrentModelCache, ModelCache
 from woodlot_service.models.compatibility import BreakingChanges
 from woodlot_service.models.store import find_model
 from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.references import check_not_monitored
 from woodlot_service.storage.tables import AliasRecord, ModelRecord, utc_now
 from woodlot_service.vocabulary import ALIAS_NAME, ALIAS_RULE
 
@@ -150,7 +151,7 @@ async def roll_back_alias(
     return Alias.of(await run_once(service.database, key, AliasRecord, change))
 
 
-@router.delete("/aliases/{name}", status_code=204, responses=error_responses(404))
+@router.delete("/aliases/{name}", status_code=204, responses=error_responses(404, 409))
 async def delete_alias(
     service: CurrentService, model_cache: CurrentModelCache, name: AliasName
 ) -> None:
@@ -162,6 +163,8 @@ async def _write_and_invalidate(model_cache: ModelCache, write: Callable[[], Res
     """Run a database write on a thread, and then drop this process's cached aliases."""
     result = await run_in_threadpool(write)
     model_cache.forget_aliases()
+    if model_cache.on_alias_change:
+        await model_cache.on_alias_change()
     return result
 
 
@@ -205,6 +208,7 @@ def _roll_back(
 def _delete_alias(database: Database, name: str) -> None:
     with database.write() as session:
         session.delete(_find_alias(session, name, lock=True))
+        check_not_monitored(session, "alias", name)
 
 
 def _try_set_alias(database: Database, name: str, options: AliasBody) -> AliasRecord:

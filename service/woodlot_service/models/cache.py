@@ -9,6 +9,7 @@ import asyncio
 import logging
 import sys
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from typing import Annotated, NamedTuple, NoReturn
 
 import numpy as np
@@ -49,6 +50,8 @@ class ModelCache:
         self._loading: dict[str, asyncio.Task[TrainedModel]] = {}
         self._aliases: dict[str, str] = {}
         self.n_bytes = 0
+        self.on_alias_change: Callable[[], Awaitable[None]] | None = None
+        """Awaited after this process has changed an alias."""
 
     async def get(self, reference: str) -> ServedModel:
         """The model with this id or alias, loaded if necessary."""

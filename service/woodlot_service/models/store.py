@@ -19,7 +19,11 @@ from woodlot_service.http.load import Size
 from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.blobs import blob_size, open_blob, read_blob, sweep_blobs, write_blob
 from woodlot_service.storage.database import Database, find
-from woodlot_service.storage.references import check_not_in_use, raise_missing_result
+from woodlot_service.storage.references import (
+    check_not_in_use,
+    check_not_monitored,
+    raise_missing_result,
+)
 from woodlot_service.storage.tables import (
     AliasRecord,
     DatasetRecord,
@@ -183,6 +187,7 @@ def delete_model(database: Database, reference: str) -> None:
         if alias is not None:
             message = f"the alias {alias!r} points at this model; move or delete the alias first"
             raise ServiceError(409, "model_in_use", message)
+        check_not_monitored(session, "model", model_id)
         for table in (ModelRecord, ReportRecord):
             session.execute(delete(table).where(table.id == model_id))
 

@@ -68,6 +68,16 @@ class Outputs(NamedTuple):
     """Binary: the positive class's probability. Multiclass: a column for each class."""
     exposure: Floats | None = None
 
+    def take(self, rows: slice) -> "Outputs":
+        given = {name: each for name, each in self._asdict().items() if each is not None}
+        return Outputs(**{name: values[rows] for name, values in given.items()})
+
+    def scores_or_rates(self) -> Floats:
+        """What `ScoredRows.outputs` was."""
+        if self.scores is not None:
+            return self.scores
+        return self.predicted if self.exposure is None else self.predicted / self.exposure
+
 
 @dataclass(frozen=True)
 class Log:

@@ -44,7 +44,8 @@ class Monitor(BaseModel):
 
     @classmethod
     def of(cls, record: MonitorRecord) -> Self:
-        return cls.model_validate(vars(record) | {"lost": record.lost_rows})
+        copied = {name: getattr(record, name) for name in cls.model_fields if name != "lost"}
+        return cls(lost=record.lost_rows, **copied)
 
 
 class MonitorPage(Page[Monitor]):

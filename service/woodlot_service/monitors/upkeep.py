@@ -4,20 +4,26 @@ Any number of workers may do this at once. Each change replaces whole segments i
 and is dropped if another worker has removed one of them first.
 """
 
+import logging
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import ColumnElement, delete, exists, or_, select
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from woodlot_service.monitors.log import HAS_MODEL, IS_PUBLISHED, IS_VISIBLE, oldest_kept
 from woodlot_service.monitors.segments import DAY, HOUR, MAX_BYTES, MAX_ROWS, Rows
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import MonitorRecord, SegmentRecord, is_running
+
+log = logging.getLogger(__name__)
 
 _HOURLY_FOR = 2 * DAY
 """Segments stay within an hour for this long, and then within a day. So few windows cut one."""
@@ -35,7 +41,28 @@ class _Stored(NamedTuple):
     n_bytes: int
 
 
-def tidy_logs(database: Database, should_stop: Callable[[], bool] = bool) -> None:
+@contextmanager
+def tidying_logs(database: Database, seconds: float) -> Iterator[None]:
+    """Run `tidy_logs` at this interval on a thread, so that a long job does not hold it up."""
+    done = threading.Event()
+
+    def tidy_until_done() -> None:
+        while not done.wait(seconds):
+            try:
+                tidy_logs(database)
+            except SQLAlchemyError as error:
+                log.warning("Cannot tidy the monitors' logs: %s", getattr(error, "orig", error))
+            except Exception:
+                log.exception("Cannot tidy the monitors' logs")
+
+    threading.Thread(target=tidy_until_done, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def tidy_logs(database: Database) -> None:
     is_abandoned = ~IS_PUBLISHED & ~exists().where(
         is_running(SegmentRecord.job_id, SegmentRecord.attempt)
     )
@@ -48,8 +75,6 @@ def tidy_logs(database: Database, should_stop: Callable[[], bool] = bool) -> Non
         delete_segments(database, is_own & (SegmentRecord.last_time < cutoff))
         overdue = cutoff - min(HOUR, _TRIM_AFTER * keep_days * DAY)
         for run in _runs_to_merge(_list(database, is_own)):
-            if should_stop():
-                return
             if len(run) > 1 or run[0].first_time < overdue:
                 _rewrite(database, monitor_id, [each.serial for each in run], cutoff)
 

@@ -17,7 +17,7 @@ from woodlot.explain.results import Cells
 from woodlot.io import read_chunks
 from woodlot.model.trained import TrainedModel
 from woodlot.runtime.threads import spans
-from woodlot.schema import ReadOptions, json_rows
+from woodlot.schema import RawTable, ReadOptions, json_rows
 from woodlot.schema.cells import quote
 from woodlot.schema.tables import kept_columns, require_object
 from woodlot_service.backend import limits_of
@@ -54,7 +54,7 @@ _TREES_PER_INTERVAL = 200
 class EncodedChunk(NamedTuple):
     """One chunk of a request's rows, ready for the model."""
 
-    cells: Cells
+    sent: JsonRows | RawTable
     features: FeatureMatrix
     warnings: list[WarningItem]
     kept: bytes | None
@@ -62,6 +62,10 @@ class EncodedChunk(NamedTuple):
     row_numbers: Integers | None = None
     file_warnings: tuple[WarningItem, ...] = ()
     """Warnings about the file's layout, rather than about these rows."""
+
+    @property
+    def cells(self) -> Cells:
+        return self.sent.cells if isinstance(self.sent, RawTable) else self.sent
 
 
 def encode_rows(
@@ -93,7 +97,7 @@ def encode_file(
         prediction_limits(settings, model, options, len(keep)).check_rows(n_rows)
         kept = json_text(json_rows(chunk.cells.select(keep))) if keep else None
         yield EncodedChunk(
-            chunk.cells, *model.schema.encode(chunk), kept, chunk.row_numbers, tuple(chunk.warnings)
+            chunk, *model.schema.encode(chunk), kept, chunk.row_numbers, tuple(chunk.warnings)
         )
 
 

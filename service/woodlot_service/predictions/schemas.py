@@ -1,6 +1,6 @@
 """The request and response models of `POST /predict`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -11,9 +11,14 @@ from woodlot.explain.words import MAX_WORDS
 from woodlot.schema import Label
 from woodlot.schema.options import DecimalMark
 
+Logged = Annotated[
+    bool, Field(description="False keeps the rows out of monitors' logs, as for a trial.")
+]
+
 
 class PredictOptions(ScoringRequest):
     model_id: str = Field(description="A model's id, or an alias.")
+    log: Logged = True
 
 
 class PredictBody(PredictOptions):

@@ -5,7 +5,9 @@ carries the function that writes the `PredictionResult` in the protocol's format
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Annotated, NamedTuple
@@ -29,6 +31,10 @@ from woodlot_service.http.state import Service, app_state
 from woodlot_service.logs import add_to_log_context
 from woodlot_service.models.cache import ModelCache, ServedModel
 from woodlot_service.models.store import LOADED_BYTES_PER_BYTE, get_model, load_model
+from woodlot_service.monitors.recording import ScoredChunk
+from woodlot_service.monitors.spool import Spool, spool_path
+from woodlot_service.monitors.watches import Watch, Watches
+from woodlot_service.monitors.writer import LogWriter
 from woodlot_service.predictions.counts import PredictionCounts
 from woodlot_service.predictions.encoding import RowChunks, encode_file, encode_rows, size_of_work
 from woodlot_service.predictions.schemas import PredictOptions
@@ -77,9 +83,10 @@ RequestParser = Callable[[Settings, Body], PredictionRequest]
 class Scorer:
     """Answers the prediction requests of one API process."""
 
-    def __init__(self, service: Service, model_cache: ModelCache) -> None:
+    def __init__(self, service: Service, model_cache: ModelCache, log_writer: LogWriter) -> None:
         self.service = service
         self.counts = PredictionCounts()
+        self._log_writer = log_writer
         self._model_cache = model_cache
         self._batcher = _Batcher()
 
@@ -97,18 +104,18 @@ class Scorer:
             n_rows = sum(map(len, request.rows())) if request.rows else body.count_lines()
             is_tiny = is_tiny and n_rows <= _TINY_ROWS and not request.options.needs_contributions
             if is_tiny and request.rows:
-                return await self._respond_on_event_loop(served, request, request.rows)
+                return await self._respond_on_event_loop(served, request, request.rows, body)
             size = size_of_work(served.model, request.options, n_rows)
         if size is Size.SMALL:
-            reply = await service.make_reply(size, _score, served, request, body)
+            reply = await self._reply_on_thread(served, request, body)
         else:
-            reply = await service.make_reply(size, _parse_and_score, parse, body)
+            reply = await self._reply_in_process(size, parse, body)
         add_to_log_context(model_id=reply.model_id)
         self.counts.add(reply.model_id, reply.n_rows, reply.warning_codes)
         return reply.response()
 
     async def _respond_on_event_loop(
-        self, served: ServedModel, request: PredictionRequest, rows: RowChunks
+        self, served: ServedModel, request: PredictionRequest, rows: RowChunks, body: Body
     ) -> Response:
         options = request.options
         (chunk,) = encode_rows(self.service.settings, served.model, options, rows)
@@ -117,17 +124,56 @@ class Scorer:
         result = PredictionResult(
             served, options, scored, chunk.warnings, [chunk.kept] if chunk.kept else []
         )
-        return request.write(result).response()
+        response = request.write(result).response()
+        if watches := _watches_of(self._log_writer.watches, options, served):
+            logged = ScoredChunk(time.time_ns(), watches, served, chunk.sent, scored)
+            self._log_writer.add([logged], body.size)
+        return response
+
+    async def _reply_on_thread(
+        self, served: ServedModel, request: PredictionRequest, body: Body
+    ) -> Reply:
+        watches, logged = self._log_writer.watches, list[ScoredChunk]()
+        arguments = served, request, body, watches, logged.append
+        reply = await self.service.make_reply(Size.SMALL, _score, *arguments)
+        if logged:
+            self._log_writer.add(logged, body.size)
+        return reply
+
+    async def _reply_in_process(self, size: Size, parse: RequestParser, body: Body) -> Reply:
+        watches = self._log_writer.watches
+        with spool_path() if watches.by_reference else nullcontext() as path:
+            arguments = parse, body, watches, Spool(path)
+            reply = await self.service.make_reply(size, _parse_and_score, *arguments)
+            assert isinstance(reply, _SpooledReply)
+            self._log_writer.add_spooled(reply.spool)
+        return reply
 
 
 CurrentScorer = Annotated[Scorer, app_state("scorer")]
 
 
-def _parse_and_score(backend: Backend, parse: RequestParser, body: Body) -> Reply:
+@dataclass(frozen=True, kw_only=True)
+class _SpooledReply(Reply):
+    spool: Spool
+    """The request's rows, for the logs of its monitors."""
+
+
+def _watches_of(
+    watches: Watches, options: PredictOptions, served: ServedModel
+) -> tuple[Watch, ...]:
+    return watches.of(options.model_id, served.id) if options.log else ()
+
+
+def _parse_and_score(
+    backend: Backend, parse: RequestParser, body: Body, watches: Watches, spool: Spool
+) -> Reply:
     """Do all of a request's work in a request process, which has no model cache."""
     request = parse(backend.settings, body)
     model_id = get_model(backend.database, request.options.model_id).id
-    return _score(backend, ServedModel(model_id, _last_model(backend, model_id)), request, body)
+    served = ServedModel(model_id, _last_model(backend, model_id))
+    reply = _score(backend, served, request, body, watches, spool.add)
+    return _SpooledReply(**vars(reply), spool=spool)
 
 
 @lru_cache(1)
@@ -138,8 +184,16 @@ def _last_model(backend: Backend, model_id: str) -> TrainedModel:
     return load_model(backend, model_id)
 
 
-def _score(backend: Backend, served: ServedModel, request: PredictionRequest, body: Body) -> Reply:
-    """Score the rows chunk by chunk, and write the reply."""
+def _score(
+    backend: Backend,
+    served: ServedModel,
+    request: PredictionRequest,
+    body: Body,
+    all_watches: Watches,
+    record: Callable[[ScoredChunk], None],
+) -> Reply:
+    """Score the rows chunk by chunk, and write the reply. `record` gets any monitored chunks."""
+    watches = _watches_of(all_watches, request.options, served)
     model, options, n_threads = served.model, request.options, backend.n_threads
     if request.rows:
         chunks = encode_rows(backend.settings, model, options, request.rows)
@@ -150,6 +204,8 @@ def _score(backend: Backend, served: ServedModel, request: PredictionRequest, bo
     warnings, row_warnings = list[WarningItem](), ChunkWarnings()
     for chunk in chunks:
         scored.append(score(chunk.features, n_threads=n_threads))
+        if watches:
+            record(ScoredChunk(time.time_ns(), watches, served, chunk.sent, scored[-1]))
         if options.needs_contributions:
             cells = chunk.cells if options.explain else None
             contributions = model.explain(chunk.features.values, cells, n_threads=n_threads)

@@ -1,14 +1,20 @@
-"""How jobs refer to datasets, models and reports: as inputs that they pin, and as results."""
+"""How jobs and monitors pin the datasets and models that they read, and how results are found."""
 
 from typing import NoReturn
 
-from sqlalchemy import SQLColumnExpression, or_, select
+from sqlalchemy import SQLColumnExpression, exists, or_, select
 from sqlalchemy.orm import Session
 
 from woodlot_service.errors import NotFoundError, ServiceError
 from woodlot_service.job_kinds import produces
 from woodlot_service.storage.database import find
-from woodlot_service.storage.tables import UNFINISHED, JobRecord, JobStatus
+from woodlot_service.storage.tables import (
+    UNFINISHED,
+    JobRecord,
+    JobStatus,
+    MonitorRecord,
+    SegmentRecord,
+)
 
 _INPUT_COLUMNS: dict[str, list[SQLColumnExpression[str | None]]] = {
     "model": [JobRecord.model_id, JobRecord.against_model_id],
@@ -23,6 +29,24 @@ def check_not_in_use(session: Session, resource: str, id: str) -> None:
     if job_id is not None:
         message = f"job {job_id} uses this {resource}; wait for it or cancel it first"
         raise ServiceError(409, f"{resource}_in_use", message)
+
+
+def check_not_monitored(session: Session, resource: str, id: str) -> None:
+    """Raise a 409 error if a monitor needs this model or alias. Lock its row first."""
+    monitors = select(MonitorRecord.id)
+    has_rows = exists().where(
+        SegmentRecord.monitor_id == MonitorRecord.id, SegmentRecord.model_id == id
+    )
+    if monitor_id := session.scalar(monitors.where(MonitorRecord.model_id == id)):
+        message = f"monitor {monitor_id} watches this {resource}; delete the monitor first"
+    elif monitor_id := session.scalar(monitors.where(has_rows)):
+        message = (
+            f"monitor {monitor_id} needs this model to report on its logged predictions; wait "
+            "until they have expired, or delete the monitor"
+        )
+    else:
+        return
+    raise ServiceError(409, f"{resource}_in_use", message)
 
 
 def raise_missing_result(session: Session, resource: str, id: str) -> NoReturn:

@@ -26,6 +26,7 @@ from woodlot_service.jobs.queue import (
     Success,
 )
 from woodlot_service.logs import configure_logging, log_context
+from woodlot_service.monitors.upkeep import tidying_logs
 from woodlot_service.settings import MEGABYTE, Settings
 from woodlot_service.storage.blobs import discard_blobs, sweep_blobs
 from woodlot_service.storage.database import Database
@@ -91,7 +92,7 @@ def run_worker(settings: Settings) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: worker.stop())
         when_parent_ends(worker.stop)
-        with memory.registered():
+        with memory.registered(), tidying_logs(database, settings.lease_seconds):
             worker.run()
 
 

@@ -39,7 +39,11 @@ from woodlot_service.jobs.submission import (
     job_route,
     read_fields,
 )
+from woodlot_service.models.cache import ServedModel
 from woodlot_service.models.store import get_model, load_model
+from woodlot_service.monitors.batches import log_batch
+from woodlot_service.monitors.watches import Watches
+from woodlot_service.predictions.schemas import Logged
 from woodlot_service.storage.tables import JobRecord
 from woodlot_service.vocabulary import CLASS_COSTS_MESSAGE
 
@@ -60,6 +64,7 @@ class BatchPredictionBody(ScoringRequest):
     )
     dataset_id: str = Field(description="A stored table with the model's inputs.")
     name: Name = None
+    log: Logged = True
 
 
 @router.post("/batch-predictions", **job_route(json_body(BatchPredictionBody, _EXAMPLES), 409))
@@ -80,6 +85,7 @@ def _check(backend: Backend, submission: Submission[BatchPredictionBody]) -> Che
     warnings = unique_warnings([*warnings_for_models(dataset), *warnings])
     if plan.model.decision_rule == "class_costs" and request.threshold is None:
         warnings.append(WarningItem(code="class_costs", message=CLASS_COSTS_MESSAGE))
+    watches = Watches.load(backend.database).of(request.model_id, model.id) if request.log else ()
     return CheckedJob(
         name=request.name or (dataset.name and f"{dataset.name} (scored)"),
         dataset_id=dataset.id,
@@ -87,6 +93,7 @@ def _check(backend: Backend, submission: Submission[BatchPredictionBody]) -> Che
         task=plan.model.target.task,
         positive_class=plan.model.target.positive_class,
         warnings=warnings,
+        details={"monitor_ids": [watch.monitor_id for watch in watches]},
     )
 
 
@@ -109,5 +116,10 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
             write_table(backend, dataset_id, parts)
 
         dataset = stage_dataset(backend, job, write)
+        if watches := Watches.load(backend.database).with_ids(job.details.get("monitor_ids", [])):
+            context.step(9, 10, "logging").report_progress(0)
+            with stored_table(backend, dataset.id) as result:
+                served = ServedModel(job.model_id, model)
+                log_batch(backend, job, watches, served, (table, source), result)
         place = ran_in(cluster, was_streamed=len(table.groups) > 1)
     return success_with_dataset(job, dataset, context.warnings, ran_in=place)

@@ -42,7 +42,8 @@ export function tryRow(form) {
 
   const update = keepingUp(form, async () => {
     const cells = new Map(cellsOf(form));
-    const request = { model_id: form.dataset.id, rows: [Object.fromEntries(cells)], explain: true };
+    const rows = [Object.fromEntries(cells)];
+    const request = { model_id: form.dataset.id, rows, explain: true, log: false };
     const { threshold } = whatIf();
     if (threshold) request.threshold = Number(threshold);
     const reply = await predict(request).catch((refusal) => {
