@@ -13,6 +13,7 @@ from benchmarks import (
     intervals,
     large_jobs,
     memory,
+    monitor_logging,
     new_rows,
     objectives,
     pages,
@@ -64,6 +65,7 @@ ON_PUBLIC_TABLES = {
     "imbalance": published.imbalance,
     "figures": published.single_results,
     "one-row": serving.one_row,
+    "logging": monitor_logging.overhead,
     "waits": serving.waits,
 }
 

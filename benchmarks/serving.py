@@ -22,7 +22,7 @@ from benchmarks.server import TIMEOUT_SECONDS, post, running, serving
 
 _TREES = {"n_estimators": 300, "max_depth": 6, "learning_rate": 0.1}
 _TURN_SECONDS = 2
-_CLIENTS = 8
+CLIENTS = 8
 _WAIT = {"wait": TIMEOUT_SECONDS}
 
 
@@ -30,10 +30,10 @@ def one_row(folder: Path, threads: int, repeats: int) -> str:
     """One-row requests against a route tuned by hand"""
     frame, labels = tables.ADULT.read(folder)
     with serving(threads) as (api, _), _rival(frame, labels) as rival:
-        bodies = _one_row_bodies(api, frame, _store(api, frame, labels))
+        _, bodies = one_row_bodies(api, frame, store(api, frame, labels))
         turns = [
             [
-                len(latencies(each.base_url.port, bodies, _TURN_SECONDS, _CLIENTS))
+                len(latencies(each.base_url.port, bodies, _TURN_SECONDS, CLIENTS))
                 for each in (api, rival)
             ]
             for _ in range(3 * repeats)
@@ -95,7 +95,7 @@ def _csv(frame: pd.DataFrame, labels: np.ndarray) -> bytes:
     return frame.assign(label=labels).to_csv(index=False).encode()
 
 
-def _store(api: httpx.Client, frame: pd.DataFrame, labels: np.ndarray) -> dict[str, Any]:
+def store(api: httpx.Client, frame: pd.DataFrame, labels: np.ndarray) -> dict[str, Any]:
     """The fields of a request to train on this table."""
     dataset = post(api, "/datasets", content=_csv(frame, labels))
     return {"dataset_id": dataset["id"], "target": "label", "validation": {"method": "holdout"}}
@@ -107,21 +107,21 @@ def _train(api: httpx.Client, **body: Any) -> str:
     return job["id"]
 
 
-def _one_row_bodies(api: httpx.Client, frame: pd.DataFrame, data: dict[str, Any]) -> list[bytes]:
-    """A thousand different rows, so that no path through the trees stays in the caches."""
+def one_row_bodies(api: httpx.Client, frame: pd.DataFrame, data: dict[str, Any]) -> tuple[str, list[bytes]]:
+    """A model's id, and requests for 1,000 rows, so that no path through its trees stays cached."""
     model_id = _train(api, json=data | {"algorithm": "extreme_boosting", "params": _TREES})
     assert api.get(f"/models/{model_id}").json()["trees"] == _TREES["n_estimators"]
     rows = json.loads(frame[:1000].to_json(orient="records"))
     post(api, "/predict", json={"model_id": model_id, "rows": rows[:1]})
-    return [json.dumps({"model_id": model_id, "rows": [row]}).encode() for row in rows]
+    return model_id, [json.dumps({"model_id": model_id, "rows": [row]}).encode() for row in rows]
 
 
 def _p99_latencies(
     api: httpx.Client, frame: pd.DataFrame, labels: np.ndarray, repeats: int
 ) -> list[float]:
     """One client's p99 latency while the worker is idle, and while it trains on every thread."""
-    data, port = _store(api, frame, labels), api.base_url.port
-    bodies, idle, busy = _one_row_bodies(api, frame, data), [], []
+    data, port = store(api, frame, labels), api.base_url.port
+    (_, bodies), idle, busy = one_row_bodies(api, frame, data), [], []
     for _ in range(repeats):
         idle += latencies(port, bodies, _TURN_SECONDS, 1)
     long = {"algorithm": "extreme_boosting", "params": _TREES | {"n_estimators": 100_000}}
