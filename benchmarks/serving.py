@@ -107,7 +107,9 @@ def _train(api: httpx.Client, **body: Any) -> str:
     return job["id"]
 
 
-def one_row_bodies(api: httpx.Client, frame: pd.DataFrame, data: dict[str, Any]) -> tuple[str, list[bytes]]:
+def one_row_bodies(
+    api: httpx.Client, frame: pd.DataFrame, data: dict[str, Any]
+) -> tuple[str, list[bytes]]:
     """A model's id, and requests for 1,000 rows, so that no path through its trees stays cached."""
     model_id = _train(api, json=data | {"algorithm": "extreme_boosting", "params": _TREES})
     assert api.get(f"/models/{model_id}").json()["trees"] == _TREES["n_estimators"]

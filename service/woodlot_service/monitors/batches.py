@@ -46,7 +46,8 @@ def log_batch(
         for sent in _as_sent(*scored):
             n_rows = len(sent.cells if isinstance(sent, RawTable) else sent.data)
             outputs = _as_scored(results.take(n_rows))
-            records = to_segments([ScoredChunk(time.time_ns(), watches, served, sent, outputs)])
+            chunk = ScoredChunk(time.time_ns(), watches, served, sent, outputs)
+            records = to_segments(database, [chunk])
             require_room(database, 2 * sum(record.n_bytes for record in records))
             with database.write() as session:
                 for record in records:

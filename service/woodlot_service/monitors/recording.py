@@ -3,16 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, groupby
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
+from sqlalchemy.exc import SQLAlchemyError
 
 from woodlot.base.arrays import Array, Integers
 from woodlot.model.trained import ScoredRows, TrainedModel
 from woodlot.monitoring.inputs import SentRows, encode_typed, named_columns, read_sent
 from woodlot.monitoring.keys import hash_keys
+from woodlot.monitoring.reference import Reference
 from woodlot.runtime.threads import spans
 from woodlot.schema import RawTable
 from woodlot_service.models.cache import ServedModel
@@ -26,6 +29,8 @@ from woodlot_service.monitors.segments import (
     numbers_table,
 )
 from woodlot_service.monitors.watches import Watch
+from woodlot_service.reports.reference import settled_reference
+from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import SegmentRecord
 
 _BYTES_PER_CHUNK = 800
@@ -70,9 +75,10 @@ def convertible_together(chunks: Sequence[ScoredChunk]) -> Iterator[list[ScoredC
         yield from (list(run) for _, run in groupby(group, lambda chunk: chunk.time // HOUR))
 
 
-def to_segments(chunks: Sequence[ScoredChunk]) -> list[SegmentRecord]:
+def to_segments(database: Database, chunks: Sequence[ScoredChunk]) -> list[SegmentRecord]:
     """The records of every monitor of the chunks, which must be one group or a single chunk."""
-    _, watches, (model_id, model), sent, _ = chunks[0]
+    _, watches, served, sent, _ = chunks[0]
+    (model_id, model), reference = served, _find_reference(database, served)
     if len(chunks) > 1:
         sent = list(chain.from_iterable(cast(list[Any], chunk.sent) for chunk in chunks))
     taken = {model.target.name, *(column.name for column in model.schema.inputs)}
@@ -86,7 +92,10 @@ def to_segments(chunks: Sequence[ScoredChunk]) -> list[SegmentRecord]:
     no_keys = pa.chunked_array([pa.nulls(len(times), pa.string())])
     n_bytes = sum(each.nbytes for each in (cells, numbers, *texts.values()))
     for rows in spans(len(times), min(MAX_ROWS, math.ceil(len(times) * MAX_BYTES / n_bytes))):
-        counts = count_bins(model, cells[rows], outputs.take(rows))
+        counts = None
+        if reference is not None:
+            features = encode_typed(model.schema, cells[rows])
+            counts = reference.count(features, outputs.take(rows).scores_or_rates()).values.ravel()
         for monitor_id, key in watches:
             keys = (texts[key] if key else no_keys)[rows]
             keyed = cells[rows].add_column(0, KEY_COLUMN, keys)
@@ -95,12 +104,11 @@ def to_segments(chunks: Sequence[ScoredChunk]) -> list[SegmentRecord]:
     return records
 
 
-def count_bins(model: TrainedModel, cells: pa.Table, outputs: Outputs) -> Integers | None:
-    """The flattened `BinCounts` of logged rows. None for a model without a reference."""
-    if model.reference is None:
-        return None
-    features = encode_typed(model.schema, cells)
-    return model.reference.count(features, outputs.scores_or_rates()).values.ravel()
+def _find_reference(database: Database, served: ServedModel) -> Reference | None:
+    """Without one the rows are logged all the same, and a report counts their cells."""
+    with suppress(SQLAlchemyError):
+        return served.model.reference or settled_reference(database, served.id)
+    return None
 
 
 def _times(chunks: Sequence[ScoredChunk]) -> Integers:

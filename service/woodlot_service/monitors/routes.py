@@ -1,11 +1,14 @@
 """Creates, lists and deletes monitors."""
 
+from contextlib import suppress
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
+from woodlot.base.errors import InputError
 from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import size_of_reading
 from woodlot_service.http.bodies import Body, IncomingBody
 from woodlot_service.http.fields import validate
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, run_once
@@ -18,11 +21,14 @@ from woodlot_service.http.openapi import (
     request_body,
 )
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
-from woodlot_service.http.state import CurrentService
+from woodlot_service.http.state import CurrentService, Service
+from woodlot_service.models.store import get_model, size_of_loading
 from woodlot_service.monitors import store
 from woodlot_service.monitors.schemas import Monitor, MonitorBody, MonitorPage
 from woodlot_service.monitors.writer import CurrentLogWriter
-from woodlot_service.storage.tables import MonitorRecord
+from woodlot_service.reports.reference import model_reference
+from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.tables import DatasetRecord, ModelRecord, MonitorRecord
 
 router = APIRouter(tags=["monitors"])
 
@@ -32,7 +38,7 @@ _EXAMPLES = {"By customer": {"model_id": EXAMPLE_MODEL_ID, "key": "customer", "k
 @router.post(
     "/monitors",
     status_code=201,
-    responses={201: reply_headers("Location")} | error_responses(404, 409, 413),
+    responses={201: reply_headers("Location")} | error_responses(404, 409, 413, 429),
     openapi_extra=request_body(json_body(MonitorBody, _EXAMPLES)),
 )
 async def create_monitor(
@@ -46,7 +52,7 @@ async def create_monitor(
     async with IncomingBody(request, service, "max_json_mb") as body:
         options = await service.run(Size.of_bytes(body.size), _parse_body, body)
     key = await IdempotentRequest.of(idempotency_key, "monitor", options.model_dump())
-    create = partial(run_in_threadpool, store.create_monitor, service.database, options, key)
+    create = partial(_create, service, options, key)
     record = await run_once(service.database, key, MonitorRecord, create)
     await writer.refresh()
     response.headers["Location"] = f"/monitors/{record.id}"
@@ -66,6 +72,25 @@ async def delete_monitor(service: CurrentService, writer: CurrentLogWriter, id: 
     """Delete a monitor, with its logged predictions and outcomes."""
     await run_in_threadpool(store.delete_monitor, service.database, id)
     await writer.refresh()
+
+
+async def _create(
+    service: Service, options: MonitorBody, key: IdempotentRequest | None
+) -> MonitorRecord:
+    """Settle the model's reference first, which for an old model needs its training dataset."""
+    model = await run_in_threadpool(get_model, service.database, options.model_id)
+    size = await run_in_threadpool(_size_of_reference, service.database, model)
+    with suppress(InputError):  # If that is too large for a request, the log is still of use.
+        await service.run(size, model_reference, model.id)
+    return await run_in_threadpool(store.create_monitor, service.database, options, key)
+
+
+def _size_of_reference(database: Database, model: ModelRecord) -> Size:
+    """At most medium, because most models hold a reference and their dataset is not read."""
+    with database.read() as session:
+        dataset = find(session, DatasetRecord, model.dataset_id or "")
+    of_dataset = size_of_reading(dataset, dataset.rows) if dataset else Size.SMALL
+    return min(Size.MEDIUM, max(size_of_loading(model), of_dataset))
 
 
 def _parse_body(backend: Backend, body: Body) -> MonitorBody:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from woodlot_service.monitors.recording import ScoredChunk, rows_by_monitor, to_segments
+from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import SegmentRecord
 
 log = logging.getLogger(__name__)
@@ -37,14 +38,14 @@ class Spool:
         self.rows = Counter[str]()
         """The number of rows by monitor, including any that could not be written."""
 
-    def add(self, chunk: ScoredChunk) -> None:
+    def add(self, database: Database, chunk: ScoredChunk) -> None:
         self.rows += rows_by_monitor([chunk])
         if self._path is None:
             return
         try:
             with self._path.open("r+b") as file:
                 file.seek(self.n_bytes)
-                pickle.dump(to_segments([chunk]), file)
+                pickle.dump(to_segments(database, [chunk]), file)
                 end = file.tell()
         except Exception as error:
             log.warning("Cannot log some predictions: %s", type(error).__name__)

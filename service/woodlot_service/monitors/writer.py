@@ -178,12 +178,18 @@ class LogWriter:
             chunks, n_bytes = self._chunks, self._chunk_bytes
             self._chunks, self._chunk_bytes = [], 0
         if chunks:
-            self._backlogs.append(_Backlog(_convert(chunks), rows_by_monitor(chunks), n_bytes))
+            transactions = _convert(self._database, chunks)
+            self._backlogs.append(_Backlog(transactions, rows_by_monitor(chunks), n_bytes))
             self._write_backlogs()
         with self._lock:
             lost = self._lost.copy()
         if lost:
             count_lost(self._database, lost)
+            log.warning(
+                "Predictions were lost, by monitor: %s. Unless an earlier line gives a cause, the "
+                "database was too slow for WOODLOT_MONITOR_BUFFER_MB",
+                dict(lost),
+            )
             with self._lock:
                 self._lost -= lost
 
@@ -225,10 +231,11 @@ def count_lost(database: Database, lost: Counter[str]) -> None:
             session.execute(update(MonitorRecord).filter_by(id=monitor_id).values(values))
 
 
-def _convert(chunks: Sequence[ScoredChunk]) -> Iterator[list[SegmentRecord]]:
+def _convert(database: Database, chunks: Sequence[ScoredChunk]) -> Iterator[list[SegmentRecord]]:
     """The segments, gathered into transactions of a few megabytes."""
     records = list[SegmentRecord]()
-    for segment in chain.from_iterable(map(_convert_group, convertible_together(chunks))):
+    groups = (_convert_group(database, group) for group in convertible_together(chunks))
+    for segment in chain.from_iterable(groups):
         records.append(segment)
         if sum(record.n_bytes for record in records) > _BYTES_PER_TRANSACTION:
             yield records
@@ -237,15 +244,15 @@ def _convert(chunks: Sequence[ScoredChunk]) -> Iterator[list[SegmentRecord]]:
         yield records
 
 
-def _convert_group(chunks: Sequence[ScoredChunk]) -> list[SegmentRecord]:
+def _convert_group(database: Database, chunks: Sequence[ScoredChunk]) -> list[SegmentRecord]:
     """A request that cannot be converted is found by bisection, and costs no other its rows."""
     try:
-        return to_segments(chunks)
+        return to_segments(database, chunks)
     except Exception as error:
         if not (middle := len(chunks) // 2):
             log.warning("Cannot log some predictions: %s", type(error).__name__)
             return []
-    return _convert_group(chunks[:middle]) + _convert_group(chunks[middle:])
+    return _convert_group(database, chunks[:middle]) + _convert_group(database, chunks[middle:])
 
 
 def _insert(session: Session, record: SegmentRecord) -> bool:

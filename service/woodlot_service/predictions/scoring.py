@@ -172,7 +172,7 @@ def _parse_and_score(
     request = parse(backend.settings, body)
     model_id = get_model(backend.database, request.options.model_id).id
     served = ServedModel(model_id, _last_model(backend, model_id))
-    reply = _score(backend, served, request, body, watches, spool.add)
+    reply = _score(backend, served, request, body, watches, partial(spool.add, backend.database))
     return _SpooledReply(**vars(reply), spool=spool)
 
 

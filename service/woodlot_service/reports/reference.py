@@ -12,6 +12,7 @@ from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import stored_table
 from woodlot_service.errors import NotFoundError
 from woodlot_service.models.store import find_held_out_scores, get_model, load_model
+from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import ModelRecord
 
 _GONE = b""
@@ -38,6 +39,13 @@ def model_reference(backend: Backend, model_id: str) -> Reference | None:
             unsettled = update(ModelRecord).where(is_model, ModelRecord.reference.is_(None))
             session.execute(unsettled.values(reference=data))
             data = session.scalar(query)
+    return archive.reference_from_bytes(data) if data else None
+
+
+def settled_reference(database: Database, model_id: str) -> Reference | None:
+    """What `model_reference` has given, if it has been called. This never waits for a writer."""
+    with database.read() as session:
+        data = session.scalar(select(ModelRecord.reference).where(ModelRecord.id == model_id))
     return archive.reference_from_bytes(data) if data else None
 
 

@@ -58,6 +58,13 @@ def test_a_restored_service_answers_the_same_and_reruns_its_jobs(
             [api.get(path).raise_for_status().content for path in paths],
         )
 
+    monitor = {"model_id": served, "key": "customer"}
+    path = deployment.api.post("/monitors", json=monitor).headers["location"]
+    ok(deployment.api.post("/predict", json={"model_id": served, "rows": ROWS}))
+    ok(deployment.api.post(f"{path}/outcomes", json={"rows": ROWS[:100]}))
+    report = ok(deployment.api.get(path))
+    assert (report["predictions"], report["labelled"]) == (len(ROWS), 100)
+
     job_id, child = deployment.hold_a_job()
     succeed(deployment.data_dir, "backup", tmp_path / "backup.zip")
     child.resume()
@@ -65,6 +72,8 @@ def test_a_restored_service_answers_the_same_and_reruns_its_jobs(
 
     succeed(tmp_path / "new", "restore", tmp_path / "backup.zip")
     with Server(tmp_path / "new", job_attempts=1) as restored:
+        assert ok(restored.client.get(path)) == report
+        assert deployment.api.delete(path).status_code == 204
         assert answers(restored.client) == answers(deployment.api)
         job = finished(restored.client, job_id)
         assert (job["status"], job["attempts"]) == ("succeeded", 2)

@@ -19,7 +19,7 @@ from woodlot_service.backend import Backend
 from woodlot_service.models.cache import ServedModel
 from woodlot_service.models.store import load_model
 from woodlot_service.monitors.log import get_monitor, open_log
-from woodlot_service.monitors.recording import ScoredChunk, count_bins
+from woodlot_service.monitors.recording import ScoredChunk
 from woodlot_service.monitors.segments import KEY_COLUMN
 from woodlot_service.monitors.upkeep import tidy_logs
 from woodlot_service.monitors.writer import LogWriter
@@ -241,9 +241,10 @@ def test_merging_keeps_the_rows_and_adds_up_their_counts(api, model_id, watch, l
     assert logged(monitor_id) == before
     with open_log(backend.database, monitor_id) as log:
         assert len(log.predictions) < 3
-        for segment in log.predictions:
-            counted = count_bins(model, log.cells(segment), log.outputs(segment))
-            np.testing.assert_array_equal(log.stored_bin_counts(segment), counted)
+        counts = sum(map(log.stored_bin_counts, log.predictions))
+    features, _ = model.schema.encode_rows(NEW_ROWS[:30])
+    expected = model.reference.count(features, model.score(features).outputs)
+    np.testing.assert_array_equal(counts, expected.values.ravel())
 
 
 def test_predictions_go_on_while_the_log_is_locked(api, model_id, watch, logged, backend):
