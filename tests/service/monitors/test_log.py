@@ -2,9 +2,11 @@
 
 import asyncio
 import io
+import shutil
 import time
 from collections import Counter
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +19,18 @@ from tests.servers import settings_of, until
 from woodlot.monitoring.keys import hash_keys
 from woodlot_service.backend import Backend
 from woodlot_service.models.cache import ServedModel
-from woodlot_service.models.store import load_model
+from woodlot_service.models.store import get_model, load_model
 from woodlot_service.monitors.log import get_monitor, open_log
-from woodlot_service.monitors.recording import ScoredChunk
+from woodlot_service.monitors.recording import ScoredChunk, to_segments
+from woodlot_service.monitors.schemas import MonitorBody
 from woodlot_service.monitors.segments import KEY_COLUMN
+from woodlot_service.monitors.store import create_monitor
 from woodlot_service.monitors.upkeep import tidy_logs
+from woodlot_service.monitors.watches import Watches
 from woodlot_service.monitors.writer import LogWriter
+from woodlot_service.reports.reference import model_reference
+from woodlot_service.settings import Settings
+from woodlot_service.storage.migrate import migrate
 from woodlot_service.storage.tables import JobRecord, SegmentRecord
 
 
@@ -284,3 +292,25 @@ def test_rows_beyond_the_buffer_are_counted_once_the_database_is_back(
     (n_requests,) = set(Counter(column(logged(monitor_id))).values())
     assert 0 < n_requests < 10
     assert get_monitor(backend.database, monitor_id).lost_rows == (20 - n_requests) * len(NEW_ROWS)
+
+
+def test_the_first_releases_database_is_migrated_and_its_models_are_logged(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "released/0.1.0/data", tmp_path / "data")
+    backend = Backend(Settings(data_dir=tmp_path / "data"))
+    with closing(database := backend.database):
+        migrate(database)
+        monitor = create_monitor(database, MonitorBody(model_id="churn", key="id"), None)
+        model_id = get_model(database, "churn").id
+        served = ServedModel(model_id, model := load_model(backend, model_id))
+        reference, rows = model_reference(backend, model_id), [model.schema.blank_row() | {"id": 7}]
+        features, watches = model.schema.encode_rows(rows)[0], Watches.load(database)
+        scored = model.score(features)
+        chunk = ScoredChunk(time.time_ns(), watches.of("churn", model_id), served, rows, scored)
+        records = to_segments(database, [chunk])
+        with database.write() as session:
+            session.add_all(records)
+        with open_log(database, monitor.id) as log:
+            (segment,) = log.predictions
+            assert log.cells(segment, [KEY_COLUMN]).to_pydict() == {KEY_COLUMN: ["7"]}
+            expected = reference.count(features, scored.outputs).values.ravel()
+            np.testing.assert_array_equal(log.stored_bin_counts(segment), expected)
