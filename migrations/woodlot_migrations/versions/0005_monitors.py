@@ -26,6 +26,7 @@ def upgrade() -> None:
         _required("keep_days", sa.Double),
         _required("lost_rows", sa.BigInteger),
         sa.Column("last_lost_at", sa.DateTime),
+        sa.Column("last_check", sa.JSON),
         sa.PrimaryKeyConstraint("serial", name="pk_monitors"),
         sa.UniqueConstraint("id", name="uq_monitors_id"),
         sqlite_autoincrement=True,

@@ -92,6 +92,12 @@ WarningCode = Literal[
     "class_costs",
     "inputs_changed",
     "outputs_changed",
+    # Monitoring
+    "several_models",
+    "no_reference",
+    "no_training_report",
+    "unweighted_metrics",
+    "logged_column",
 ]
 
 

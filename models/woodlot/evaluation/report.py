@@ -218,7 +218,7 @@ def build_report(
     if held_out.classes:
         fields |= {
             "beta": held_out.beta,
-            "confusion_matrix": _confusion(held_out, held_out.classes),
+            "confusion_matrix": confusion_of(held_out, held_out.classes),
             "reliability": reliability(held_out),
         }
     if data.folds:
@@ -327,7 +327,7 @@ def _curves(one: OneVsRest, points: int) -> dict[str, Any]:
     }
 
 
-def _confusion(held_out: HeldOutScores, labels: list[Label]) -> ConfusionMatrix:
+def confusion_of(held_out: HeldOutScores, labels: list[Label]) -> ConfusionMatrix:
     counts = confusion_matrix(held_out.actual, held_out.predicted, held_out.weight, len(labels))
     return ConfusionMatrix(labels=labels, counts=_integers_if_whole(counts))
 

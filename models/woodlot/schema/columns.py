@@ -107,6 +107,8 @@ class Column(BaseModel):
     """Decides a table's column's encoder. Release 0.1.0 stored none, and a model needs none."""
     counter: list[Place] | None = Field(None, max_length=MAX_COUNTERS, exclude_if=not_)
     """Which of the codes in free text are keys that models must not see. -1 is the last."""
+    is_logged: bool = Field(False, exclude_if=not_)
+    """Whether a monitor added the column, such as a prediction, which no model should learn."""
 
     @property
     def holds_strings(self) -> bool:
@@ -120,7 +122,8 @@ class Column(BaseModel):
     @property
     def is_left_out(self) -> bool:
         """Whether a table's column is a feature only if a request names it."""
-        return self.content == "identifiers" if self.content else self.type == "text"
+        is_identifier = self.content == "identifiers" if self.content else self.type == "text"
+        return is_identifier or self.is_logged
 
     def for_typed_values(self) -> Self:
         """The rules for values that are already typed, so in fractions and in UTC."""

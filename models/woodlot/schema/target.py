@@ -128,9 +128,9 @@ class Target(BaseModel):
         """Each row's class index or value, and NaN where its cell is missing."""
         kind = "number" if self.task == "regression" else "category"
         own_rules = self.column or Column(name=self.name, type=kind)
-        cells, rules, *_ = locate(source, [own_rules], _ADVICE)[0]
+        cells, rules, _, first_row = locate(source, [own_rules], _ADVICE)[0]
         if self.task == "regression":
-            return as_floats(parse_column(cells, rules))
+            return as_floats(parse_column(cells, rules, first_row))
         distinct, parser = DistinctCells.of(cells), CellParser(rules)
         known = {value: i for i, value in enumerate(map(CellParser(own_rules), self.classes))}
 
@@ -148,7 +148,7 @@ class Target(BaseModel):
             try:
                 indices.append(index_of(cell))
             except InputError as error:
-                place = f"row {distinct.first_row(position) + 1}, column {self.name!r}"
+                place = f"row {first_row + distinct.first_row(position) + 1}, column {self.name!r}"
                 raise InputError(error.code, f"{place}: {error.message}") from None
         return np.array(indices, np.float64)[distinct.index_of_row]
 

@@ -13,6 +13,7 @@ import numpy as np
 from woodlot.base.context import FitContext
 from woodlot.explain.contributions import Explainer
 from woodlot.io import StoredTable, read_rows, write_parquet
+from woodlot.monitoring.join import join_outcomes
 from woodlot.objectives import REGRESSION_OBJECTIVES
 from woodlot.parameters import default_values
 from woodlot.runtime.hosts import HostResources, ThisMachine
@@ -96,6 +97,7 @@ def warm_up_prediction() -> None:
     interpolate(np.zeros((1, 1)), knots, np.zeros((1, FIRST_KNOT_ROW + 2, 1)))
     no_words = Vocabulary(np.zeros(0, np.int32), np.ones(2, np.float32))
     TextModel(no_words, np.zeros((0, 1), np.float32)).features_of(hash_strings(["text"])[0])
+    join_outcomes(*np.ones((3, 1), np.int64))
 
 
 @functools.cache

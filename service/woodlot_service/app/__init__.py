@@ -31,7 +31,9 @@ from woodlot_service.jobs.watcher import JobWatcher
 from woodlot_service.models import aliases
 from woodlot_service.models import routes as models
 from woodlot_service.models.cache import ModelCache
+from woodlot_service.monitors import report_routes as monitor_reports
 from woodlot_service.monitors import routes as monitors
+from woodlot_service.monitors.gauges import AlertGauges
 from woodlot_service.monitors.writer import LogWriter
 from woodlot_service.predictions import mlflow, open_inference
 from woodlot_service.predictions import routes as predictions
@@ -45,7 +47,7 @@ log = logging.getLogger(__name__)
 
 _RESOURCES = (
     *load_job_kinds().values(), predictions, reports, jobs, models, copies, effects, aliases,
-    datasets, monitors, web, monitoring,
+    datasets, monitors, monitor_reports, web, monitoring,
 )  # fmt: skip
 
 
@@ -72,6 +74,8 @@ def create_app(service: Service) -> FastAPI:
     state.watcher = JobWatcher(service.database)
     state.readiness = monitoring.Readiness(service.database, service.storage)
     state.metrics = monitoring.PrometheusMetrics(service.database, state.model_cache, state.scorer)
+    state.alert_gauges = AlertGauges(service)
+    state.metrics.registry.register(state.alert_gauges)
     for resource in _RESOURCES:
         app.include_router(resource.router, responses=error_responses(422, "default"))
     for protocol in (open_inference, mlflow):
@@ -101,6 +105,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.watcher.run,
         app.state.model_cache.follow_changes,
         app.state.log_writer.follow_changes,
+        app.state.alert_gauges.run,
         service.processes.retire_idle,
     ]
     async with app.state.log_writer.running(), asyncio.TaskGroup() as group:

@@ -23,11 +23,14 @@ from pydantic import BaseModel
 from sqlalchemy import func, select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
+from starlette.concurrency import run_in_threadpool
 
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.state import CurrentService, app_state
 from woodlot_service.models.cache import ModelCache
+from woodlot_service.monitors.gauges import AlertGauges
+from woodlot_service.monitors.writer import CurrentLogWriter
 from woodlot_service.predictions.counts import PredictionCounts
 from woodlot_service.predictions.scoring import Scorer
 from woodlot_service.storage.database import Database
@@ -195,9 +198,13 @@ async def get_readiness(
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def get_prometheus_metrics(
-    metrics: Annotated[PrometheusMetrics, app_state("metrics")], request: Request
+async def get_prometheus_metrics(
+    metrics: Annotated[PrometheusMetrics, app_state("metrics")],
+    alerts: Annotated[AlertGauges, app_state("alert_gauges")],
+    writer: CurrentLogWriter,
+    request: Request,
 ) -> Response:
-    """Requests, jobs and models, for Prometheus. A model's report is at `/metrics/{id}`."""
+    """Requests, jobs, models and alerts, for Prometheus. A model's report is at `/metrics/{id}`."""
+    await alerts.refresh(writer)
     encode, media_type = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(metrics.registry), media_type=media_type)
+    return Response(await run_in_threadpool(encode, metrics.registry), media_type=media_type)

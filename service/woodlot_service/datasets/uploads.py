@@ -38,7 +38,8 @@ from woodlot_service.storage.tables import DatasetRecord, new_id
 class Upload:
     """A table that has been read and typed into a temporary file, but not stored."""
 
-    source: Path | bytes
+    source: Path | bytes | None
+    """None for a table that the service made."""
     table_file: Path
     record: DatasetRecord
 
@@ -46,15 +47,16 @@ class Upload:
 async def create_dataset(
     service: Service, body: Body, options: DatasetOptions, key: IdempotentRequest | None
 ) -> DatasetRecord:
-    def store(upload: Upload) -> DatasetRecord:
-        with storing_upload(service, upload) as session:
-            record_key(session, key, upload.record)
-        return upload.record
-
     name = options.name or body.filename
     with upload_folder() as folder:
         upload = await service.run(body.size_as_table, read_upload, body, options, name, folder)
-        return await run_in_threadpool(store, upload)
+        return await run_in_threadpool(store_upload, service, upload, key)
+
+
+def store_upload(backend: Backend, upload: Upload, key: IdempotentRequest | None) -> DatasetRecord:
+    with storing_upload(backend, upload) as session:
+        record_key(session, key, upload.record)
+    return upload.record
 
 
 @contextmanager
@@ -118,10 +120,9 @@ def storing_upload(backend: Backend, upload: Upload) -> Iterator[Session]:
     with pending_dataset(
         backend.database, backend.storage, record.id, backend.settings.lease_seconds
     ):
-        writes = [
-            partial(add_file, backend, record.id, TABLE_FILE, upload.table_file),
-            partial(add_file, backend, record.id, SOURCE_FILE, upload.source),
-        ]
+        writes = [partial(add_file, backend, record.id, TABLE_FILE, upload.table_file)]
+        if upload.source is not None:
+            writes.append(partial(add_file, backend, record.id, SOURCE_FILE, upload.source))
         run_all(operator.call, writes, backend.n_threads)
         with backend.database.write() as session:
             publish_pending(session, record.id)

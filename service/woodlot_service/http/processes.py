@@ -254,6 +254,7 @@ def serve(settings: Settings, pipe: Connection) -> None:
     for name in (
         "datasets.routes",
         "predictions.routes",
+        "monitors.report_routes",
         "jobs.kinds.train",
     ):  # Preload the modules that define the work, so that no request waits for an import.
         importlib.import_module(f"woodlot_service.{name}")

@@ -64,7 +64,7 @@ def collect_api_routes(app: FastAPI) -> ApiRoutes:
             for parameter in dependant.query_params
         }
         for model in query_models(route):
-            declared |= {name: field.annotation for name, field in model.model_fields.items()}
+            declared |= {f.alias or name: f.annotation for name, f in model.model_fields.items()}
         api_routes.setdefault(path, {})[method] = declared
     return api_routes
 

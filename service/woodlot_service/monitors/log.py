@@ -68,7 +68,7 @@ class Outputs(NamedTuple):
     """Binary: the positive class's probability. Multiclass: a column for each class."""
     exposure: Floats | None = None
 
-    def take(self, rows: slice) -> "Outputs":
+    def take(self, rows: slice | Integers) -> "Outputs":
         given = {name: each for name, each in self._asdict().items() if each is not None}
         return Outputs(**{name: values[rows] for name, values in given.items()})
 

@@ -1,14 +1,17 @@
-"""The response models of a monitor's report and of its outcomes."""
+"""The request and response models of a monitor's report, its outcomes and its datasets."""
 
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from woodlot.base.warnings import WarningItem
 from woodlot.evaluation.report import ConfusionMatrix
 from woodlot.evaluation.scores import Interval
 from woodlot.schema import Label, Task
+from woodlot_service.http.fields import Name
+from woodlot_service.monitors.periods import FROM_DESCRIPTION, TO_DESCRIPTION
+from woodlot_service.monitors.schemas import Monitor
 
 AlertCode: TypeAlias = Literal[
     "input_drift", "score_drift", "performance_drop", "rows_lost", "missing_keys"
@@ -28,6 +31,7 @@ class Drift(BaseModel):
 
     distance: float = Field(description="0 for the same distribution, and at most 1.")
     drifted: bool = Field(description="Whether the shift is both large and beyond sampling noise.")
+    reason: str | None = Field(description="If it drifted, what changed.")
 
 
 class ColumnDrift(Drift):
@@ -35,7 +39,7 @@ class ColumnDrift(Drift):
     importance: float
     missing_rate: float
     training_missing_rate: float
-    unseen_rate: float = Field(description="The fraction of rows with a value new since training.")
+    unseen_rate: float = Field(description="The fraction of rows with a category that is new.")
 
 
 class EstimatedMetrics(BaseModel):
@@ -43,7 +47,9 @@ class EstimatedMetrics(BaseModel):
 
     estimated: Literal[True] = True
     metrics: dict[str, float | None]
-    confusion_matrix: ConfusionMatrix = Field(description="The expected counts.")
+    confusion_matrix: ConfusionMatrix | None = Field(
+        None, description="The expected counts. A window of very many classes has none."
+    )
 
 
 class TrainingMetrics(BaseModel):
@@ -100,16 +106,11 @@ class OutcomeCounts(BaseModel):
     unmatched: int = Field(description="Keys without a logged prediction, so far.")
 
 
-class MonitorReport(Performance):
+class MonitorReport(Performance, Monitor):
     """The counts cover all models. Metrics, drift and alerts are those of `report_model_id`."""
 
-    id: str
-    model_id: str = Field(description="The model or the alias that the monitor follows.")
-    key: str | None
-    keep_days: float
-    created_at: datetime
-    report_model_id: str | None = Field(
-        description="The model that is followed now. With `to`, the last one of the period."
+    report_model_id: str = Field(
+        description="The model that is followed now. With a past `to`, the period's last one."
     )
     task: Task | None = None
     target: str | None = None
@@ -117,7 +118,6 @@ class MonitorReport(Performance):
     predictions: int
     labelled: int
     without_key: int = Field(description="Predictions whose row had no key.")
-    lost: int = Field(description="Predictions that could not be logged.")
     outcomes: OutcomeCounts
     models: list[LoggedModel] = Field(description="Those with rows in the period, oldest first.")
     headline: list[str] = Field([], description="The metrics to read first.")
@@ -136,3 +136,16 @@ class OutcomesReceipt(BaseModel):
     matched: int = Field(description="Keys with a logged prediction.")
     unmatched: int = Field(description="Keys without one. Their outcomes are kept until it comes.")
     warnings: list[WarningItem]
+
+
+class OutcomesBody(BaseModel):
+    rows: list[dict[str, Any]] = Field(description="Each has the monitor's key and the target.")
+
+
+class MonitorDatasetBody(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Name = None
+    start: str | None = Field(None, alias="from", description=FROM_DESCRIPTION)
+    end: str | None = Field(None, alias="to", description=TO_DESCRIPTION)
+    labelled_only: bool = Field(False, description="Leave out the rows without an outcome.")

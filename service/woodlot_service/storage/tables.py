@@ -262,6 +262,8 @@ class MonitorRecord(Resource):
     lost_rows: Mapped[int] = mapped_column(BigInteger, default=0)
     """How many predictions could not be logged, since the monitor was created."""
     last_lost_at: Mapped[datetime | None]
+    last_check: Mapped[dict[str, Any] | None] = mapped_column(JSON)
+    """The alerts that were last worked out for Prometheus, as a `monitors.gauges.Check`."""
 
 
 class SegmentRecord(BaseRecord):

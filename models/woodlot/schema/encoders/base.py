@@ -79,7 +79,7 @@ class Encoder(ABC):
     @classmethod
     def model_column(cls, column: Column, values: pa.ChunkedArray) -> ModelColumn:
         """What a model stores about a table's column that has these typed values."""
-        of_tables = {"label_spellings", "order", "content"}
+        of_tables = {"label_spellings", "order", "content", "is_logged"}
         fields = column.model_dump(include=set(Column.model_fields) - of_tables)
         return ModelColumn(**fields, has_gaps=values.null_count > 0)
 
