@@ -29,8 +29,8 @@ def new_rows(api):
 
 @pytest.fixture(scope="module")
 def weak_model(api):
-    """It reads another column than the shared model, and was trained on some of the new rows."""
-    return trained(api, rows=ROWS + NEW_ROWS[:20], features=["spend"], **STUMP)
+    """It reads other columns than the shared model, and was trained on some of the new rows."""
+    return trained(api, rows=ROWS[:60] + NEW_ROWS[:20], features=["spend", "plan"], **STUMP)
 
 
 def test_differences_are_paired_on_the_rows_that_are_new_to_both(
@@ -78,7 +78,7 @@ def test_classes_and_amounts_are_compared(api, claims_model, new_rows):
     alone = report_of(api, moods[1], new_rows)["metrics"]["log_loss"]
     assert report["comparison"]["log_loss"]["against"] == pytest.approx(alone)
 
-    plain = CLAIMS | {"exposure": None, "features": ["area"], "objective": "squared"}
+    plain = CLAIMS | {"exposure": None, "features": ["age"], "objective": "squared"}
     other = trained(api, rows=POLICIES, **plain)
     report = report_of(api, claims_model, stored(api, POLICIES), against=other)
     assert report["comparison"]["deviance"]["verdict"] == "better"

@@ -1,7 +1,5 @@
 """A model can be renamed, and copied at another threshold."""
 
-import io
-
 import pytest
 
 import woodlot
@@ -19,7 +17,7 @@ def predict(api, model_id):
     return ok(api.post("/predict", json={"model_id": model_id, "rows": NEW_ROWS}))
 
 
-def test_a_copy_has_the_same_scores_and_outlives_its_original(api, dataset_id):
+def test_a_copy_has_the_same_scores_and_outlives_its_original(api, dataset_id, tmp_path):
     original = trained(api, dataset_id=dataset_id, name="Churn", notes="For Ann")
     before, what_if = predict(api, original), ok(api.get(f"/metrics/{original}?threshold=0.125"))
     reply = copy(api, original, threshold=0.125)
@@ -37,8 +35,8 @@ def test_a_copy_has_the_same_scores_and_outlives_its_original(api, dataset_id):
     report = ok(api.get(f"/metrics/{model['id']}"))
     assert (report["metrics"], report["served_threshold"]) == (what_if["metrics"], 0.125)
     assert_report_matches_scikit_learn(report, all_items(api, f"/metrics/{model['id']}/scores"))
-    archive = api.get(f"/models/{model['id']}/download").content
-    assert woodlot.load(io.BytesIO(archive)).threshold == 0.125
+    (tmp_path / "copy").write_bytes(api.get(f"/models/{model['id']}/download").content)
+    assert woodlot.load(tmp_path / "copy").threshold == 0.125
     for page in ("/ui/models/{}", "/metrics/{}/report"):
         assert "Churn at 0.125" in api.get(page.format(model["id"])).text
 
@@ -53,7 +51,8 @@ def test_a_goal_gives_what_training_for_it_gives(api, dataset_id, model_id):
     assert model["request"] == ok(api.get(f"/models/{for_goal}"))["request"]
 
 
-def test_an_unmet_goal_warns_only_on_its_own_copy(api, model_id):
+def test_an_unmet_goal_warns_only_on_its_own_copy(api, dataset_id):
+    model_id = trained(api, dataset_id=dataset_id, features=["plan"])
     strict = ok(copy(api, model_id, threshold={"method": "min_precision", "value": 1}), 201)
     relaxed = ok(copy(api, strict["id"], threshold=0.5), 201)
     codes = [{each["code"] for each in model["warnings"]} for model in (strict, relaxed)]
