@@ -213,10 +213,9 @@ def test_more_rows_are_held_back_if_that_gives_a_second_class(served):
         (cases(300, 29), "needs 30 new labelled rows.* has 29;"),
         (cases(0, 300), "has 0, besides 300 that the model was trained on"),
         ([row | {"y": "no"} for row in cases(300, 50)], "all of the 50 new .* one class"),
-        (sorted(cases(300, 300), key=lambda row: row["x"] < 1 or row["y"] == "no")[:20]
-         + [row | {"y": "no"} for row in cases(600, 50)], "the newer half .* one class"),
+        (cases(300, 20) + [row | {"y": "no"} for row in cases(320, 50)], "newer half .* one class"),
     ],
-)  # fmt: skip
+)
 def test_rows_that_cannot_show_a_difference_are_refused(served, logged, message):
     with pytest.raises(InputError, match=message):
         plan_of(served, logged)

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from woodlot.base.arrays import Bools, Integers
@@ -76,7 +77,7 @@ def find_overlap(table: Fingerprints, logged: Fingerprints) -> Overlap:
 
 
 def _positions_in(known: Integers, wanted: Integers) -> Integers:
-    return np.array(pc.index_in(wanted, known).fill_null(NO_ROW).to_numpy(), np.int64)
+    return np.array(pc.index_in(wanted, pa.array(known)).fill_null(NO_ROW), np.int64)
 
 
 def _with_unique_inputs(prints: Fingerprints, rows: Integers) -> Integers:
