@@ -71,7 +71,7 @@ def create_app(service: Service) -> FastAPI:
     state.log_writer = LogWriter(service)
     state.model_cache.on_alias_change = state.log_writer.refresh
     state.scorer = Scorer(service, state.model_cache, state.log_writer)
-    state.watcher = JobWatcher(service.database)
+    state.watcher = JobWatcher(service.database, state.model_cache.forget_aliases)
     state.readiness = monitoring.Readiness(service.database, service.storage)
     state.metrics = monitoring.PrometheusMetrics(service.database, state.model_cache, state.scorer)
     state.alert_gauges = AlertGauges(service)

@@ -6,6 +6,7 @@ One task polls the database for all awaited jobs together, and only while a requ
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated, NoReturn
 
@@ -28,8 +29,8 @@ _MAX_INTERVAL = timedelta(seconds=0.25)
 class JobWatcher:
     """Only the event loop may use it. `run` must be running for waiters to see changes."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, forget_aliases: Callable[[], None]) -> None:
+        self._database, self._forget_aliases = database, forget_aliases
         self._waiters: dict[asyncio.Future[JobRecord], JobRecord] = {}
         self._has_waiters = asyncio.Event()
         self.is_closed = False
@@ -43,6 +44,9 @@ class JobWatcher:
             if (seconds := deadline - time.monotonic()) <= 0:
                 break
             job = await self.next_change(job, seconds)
+        # A client that learns of a promotion must get the new model in its next prediction.
+        if job.details.get("promotion", {}).get("promoted"):
+            self._forget_aliases()
         return job
 
     async def next_change(self, job: JobRecord, seconds: float) -> JobRecord:
