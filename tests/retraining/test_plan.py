@@ -102,7 +102,11 @@ def test_a_training_row_that_was_scored_is_counted_once_with_its_latest_outcome(
     logged = cases(300, 200) + [flipped(trained_on[5]), *trained_on[6:50]]
     _, rows, _ = retrain(old, logged)
     assert [row["x"] for row in rows] == [row["x"] for row in trained_on + logged[:100]]
-    assert [row["y"] for row in rows[4:7]] == [trained_on[4]["y"], logged[200]["y"], logged[201]["y"]]
+    assert [row["y"] for row in rows[4:7]] == [
+        trained_on[4]["y"],
+        logged[200]["y"],
+        logged[201]["y"],
+    ]
 
 
 def test_an_uploaded_row_stays_if_its_key_returns_with_other_inputs(served):
@@ -146,7 +150,7 @@ def test_a_weight_group_or_time_that_the_log_lacks_is_filled_in(method, cells):
     assert {row["w"] for row in rows[300:]} == {200}
     before, after = ([row["c"] for row in part] for part in (rows[:300], rows[300:]))
     assert len(set(after) - set(before)) == 100
-    assert method == "group" or max(before) < after[0] and after == sorted(after)
+    assert method == "group" or (max(before) < after[0] and after == sorted(after))
     assert plan.compare(new.model, "old", FitContext()).against.rows == 100
 
 

@@ -31,7 +31,9 @@ def staged(database, job, data):
     return Success([report])
 
 
-@pytest.mark.parametrize("column", ["dataset_id", "validation_dataset_id", "model_id"])
+@pytest.mark.parametrize(
+    "column", ["dataset_id", "validation_dataset_id", "model_id", "against_model_id"]
+)
 def test_what_a_job_reads_is_in_use_until_it_ends(database, column):
     job_id, resource = add_job(database, **{column: "read"}), column.split("_")[-2]
     with database.read() as session, pytest.raises(ServiceError, match=job_id):
