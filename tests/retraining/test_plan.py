@@ -99,7 +99,7 @@ def test_the_newest_rows_are_held_back_and_a_second_retraining_builds_on_the_fir
 def test_a_training_row_that_was_scored_is_counted_once_with_its_latest_outcome(has_keys):
     trained_on = cases(0, 300)
     old = serve(trained_on if has_keys else [{"x": r["x"], "y": r["y"]} for r in trained_on])
-    logged = cases(300, 200) + [flipped(trained_on[5]), *trained_on[6:50]]
+    logged = [*cases(300, 200), flipped(trained_on[5]), *trained_on[6:50]]
     _, rows, _ = retrain(old, logged)
     assert [row["x"] for row in rows] == [row["x"] for row in trained_on + logged[:100]]
     assert [row["y"] for row in rows[4:7]] == [

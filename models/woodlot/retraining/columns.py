@@ -18,7 +18,7 @@ from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
 from woodlot.schema import Table
 from woodlot.schema.cells import cell_texts, is_text
-from woodlot.schema.columns import CellParser, Column
+from woodlot.schema.columns import Column
 from woodlot.schema.encoders import CategoryEncoder, ModelColumn
 from woodlot.schema.features import encoder_for
 from woodlot.schema.parsing import STORAGE_TYPES, convert_readable, narrowed
@@ -34,6 +34,7 @@ class LabelledLog(NamedTuple):
     monitor_id: str
     key: str
     table: Table
+    """The inputs and the outcome are typed. Any other column may be the text that was sent."""
     times: Array
     """When each row was scored, as `datetime64[us]`."""
 
@@ -102,8 +103,6 @@ def read_logged(log: LabelledLog, model: TrainedModel, header: Table) -> dict[st
         name, storage_type = column.name, STORAGE_TYPES[column.type]
         if name == ORIGIN:
             values[name] = pa.chunked_array([pa.repeat(log.monitor_id, logged.num_rows)])
-        elif name == model.target.name:
-            values[name] = _targets(log.table, model, column)
         elif name not in spelled:
             values[name] = pa.chunked_array([pa.nulls(logged.num_rows, storage_type)])
         elif name in inputs:
@@ -111,18 +110,10 @@ def read_logged(log: LabelledLog, model: TrainedModel, header: Table) -> dict[st
             values[name] = convert_readable(cells, column.for_typed_values())[0]
         else:
             cells = logged[spelled[name]]
-            rules = column if is_text(cells) else column.for_typed_values()
+            is_raw = is_text(cells) and name != model.target.name
+            rules = column if is_raw else column.for_typed_values()
             values[name] = convert_readable(cells, rules)[0]
     return values
-
-
-def _targets(logged: Table, model: TrainedModel, column: Column) -> pa.ChunkedArray:
-    targets = model.target.encode(logged)
-    if not model.target.classes:
-        return pa.chunked_array([targets])
-    labels = map(CellParser(column.for_typed_values()), model.target.classes)
-    typed = pa.array(list(labels), STORAGE_TYPES[column.type])
-    return pa.chunked_array([typed.take(targets.astype(np.int64))])
 
 
 def _as_model_reads(cells: pa.ChunkedArray, column: ModelColumn) -> pa.ChunkedArray:

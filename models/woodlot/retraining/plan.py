@@ -127,8 +127,8 @@ def _chunks(stored: StoredTable, like: Table) -> Iterator[Table]:
 
 
 def _count_in_training(logged: Table, model: TrainedModel, roles: Roles) -> Bools:
-    """For each row, whether its weight and its exposure are positive."""
-    counts = np.ones(logged.data.num_rows, bool)
+    """For each row, whether it has a target, and its weight and its exposure are positive."""
+    counts = np.array(logged.data[roles.target].is_valid(), bool)
     for name in filter(None, [roles.weight, model.request.get("exposure")]):
         counts &= pc.greater(logged.data[name], 0).fill_null(False).to_numpy()
     return counts

@@ -5,7 +5,6 @@ the fit it compares the two models on the rows that it held back, and may move t
 """
 
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Literal, Self
@@ -35,7 +34,9 @@ from woodlot_service.jobs.submission import CheckedJob, Submission
 from woodlot_service.models.promotion import Contest, Promotion, promote
 from woodlot_service.models.store import find_model, load_model, request_as_sent, size_of_loading
 from woodlot_service.monitors.log import find_monitor, get_monitor, open_log
+from woodlot_service.monitors.periods import FROM_DESCRIPTION, Period
 from woodlot_service.monitors.rows import logged_rows
+from woodlot_service.monitors.segments import to_datetime
 from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import DatasetRecord, JobRecord, ModelRecord, ReportRecord
 
@@ -54,8 +55,8 @@ class RetrainBody(RequestPart):
         "else roc_auc, log_loss for multiclass, and for regression the model's loss.",
         json_schema_extra=lambda schema: schema.update(enum=[*rankable_metrics(), None]),
     )
-    start: datetime | None = Field(
-        None, alias="from", description="Add only the rows that were scored since this time."
+    start: str | None = Field(
+        None, alias="from", description=f"Add only the rows scored in a period. {FROM_DESCRIPTION}"
     )
     name: Name = None
     notes: Notes = None
@@ -108,7 +109,7 @@ def check(backend: Backend, submission: Submission[RetrainBody]) -> CheckedJob:
         details={
             "monitor_id": monitor_id,
             "promotion": promotion.model_dump(),
-            "from": body.start and body.start.isoformat(),
+            "from": body.start,
         },
     )
 
@@ -125,8 +126,8 @@ class Retraining:
     def prepare(cls, backend: Backend, job: JobRecord, fields: dict[str, object]) -> Self:
         assert job.against_model_id is not None
         model = load_model(backend, job.against_model_id)
-        start = job.details["from"] and datetime.fromisoformat(job.details["from"])
-        plan = _plan(backend, model, fields, job.dataset_id, job.details["monitor_id"], start)
+        monitor_id, start = job.details["monitor_id"], job.details["from"]
+        plan = _plan(backend, model, fields, job.dataset_id, monitor_id, start)
         dataset = stage_dataset(backend, job, partial(write_table, backend, chunks=plan.chunks()))
         return cls(job, plan, dataset)
 
@@ -194,7 +195,7 @@ def _plan(
     sent: dict[str, object],
     dataset_id: str,
     monitor_id: str,
-    start: datetime | None,
+    start: str | None,
 ) -> RetrainingPlan:
     log = _read_labelled(backend, monitor_id, model, start)
     with stored_table(backend, dataset_id) as table:
@@ -202,14 +203,15 @@ def _plan(
 
 
 def _read_labelled(
-    backend: Backend, monitor_id: str, model: TrainedModel, start: datetime | None
+    backend: Backend, monitor_id: str, model: TrainedModel, start: str | None
 ) -> LabelledLog:
     key = get_monitor(backend.database, monitor_id).key
     if key is None:
         message = "this monitor has no 'key', so its rows can have no outcomes; create one that has"
         raise InputError("too_few_labelled_rows", message)
     chunks, n_cells, limits = [], 0, limits_of(backend.settings)
-    for chunk in logged_rows(backend, monitor_id, model, start=start, labelled_only=True):
+    since = to_datetime(Period.parse(start, None).start)
+    for chunk in logged_rows(backend, monitor_id, model, start=since, labelled_only=True):
         chunks.append(chunk)
         n_cells += len(chunk.times) * len(chunk.table.columns)
         check_loading_fits(n_cells, limits, "a retraining", "add fewer logged rows, with 'from'")

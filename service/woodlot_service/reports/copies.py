@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, field_validator
+from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.errors import InputError
@@ -152,6 +153,9 @@ def _store(
         files = [stack.enter_context((folder / name).open("rb")) for name in names]
         session, blob_ids = stack.enter_context(publishing_blobs(database, *files))
         copy.model.archive_id = blob_ids[0]
+        # A model of release 0.1.0 has its reference for monitors here, and not in its archive.
+        is_original = ModelRecord.id == copy.model.description["copy_of"]
+        copy.model.reference = session.scalar(select(ModelRecord.reference).where(is_original))
         session.add(copy.model)
         if copy.report:
             copy.report.scores_id = blob_ids[1]
