@@ -22,7 +22,7 @@ from woodlot.monitoring.histograms import (
     Histograms,
 )
 from woodlot.monitoring.reference import Reference
-from woodlot.monitoring.two_sample import fisher_greater, g_test
+from woodlot.monitoring.two_sample import fisher_greater, g_test, mann_whitney_greater
 from woodlot.predictor import normalised
 
 FALSE_ALARM_RATE = 0.025
@@ -37,8 +37,8 @@ _SCORES_PART = 0.1
 """The scores' part of the false-alarm rate."""
 _N_TESTS = 3
 """A column's missing rate, its values, and its unseen rate or its values without the dominant."""
-_MAX_WINDOW_DESIGN_EFFECT = 10
-"""A short window cannot hold as many rows of one group as a training table may."""
+_MIN_GROUPS = 10
+"""A window's rows are taken to come from at least this many groups, however large training's."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def _judge(
 def _tests(histograms: Histograms, counts: Integers) -> Iterator[_Test]:
     """Each test is run on all columns, with no rows in those that it does not apply to."""
     effects = histograms.design_effects[:, None]
-    window = counts / effects.clip(max=_MAX_WINDOW_DESIGN_EFFECT)
+    window = counts / effects.clip(max=max(1, counts[0].sum() / _MIN_GROUPS))
     samples = histograms.counts / effects
     is_category = np.array([kind == "category" for kind in histograms.kinds])[:, None]
 
@@ -165,16 +165,13 @@ def _tests(histograms: Histograms, counts: Integers) -> Iterator[_Test]:
     window, samples = window[:, :MISSING], samples[..., :MISSING]
     numbers, categories = window * ~is_category, window * is_category
     n_edges = np.isfinite(histograms.edges).sum(axis=1)
-    wording = "{found} of its {noun} are {side}, against {expected} in training"
-    yield _compare(wording, _Fractions.cumulative(numbers), _Fractions.cumulative(samples), n_edges)
+    yield _test_numbers(numbers, samples, n_edges)
 
     fractions = _fractions(samples[0])
-    is_other = fractions < fractions.max(axis=1, keepdims=True)
-    is_other &= fractions.max(axis=1, keepdims=True) >= DOMINANT_FRACTION
-    others = _Fractions.cumulative(numbers * is_other), _Fractions.cumulative(samples * is_other)
-    yield _compare(f"apart from the commonest, {wording}", *others, n_edges)._replace(
-        is_partial=True
-    )
+    largest = fractions.max(axis=1, keepdims=True)
+    is_other = (fractions < largest) & (largest >= DOMINANT_FRACTION)
+    test = _test_numbers(numbers * is_other, samples * is_other, n_edges)
+    yield test._replace(wording=f"apart from the commonest, {test.wording}", is_partial=True)
 
     yield _test_unseen(categories, samples, histograms.n_pairs / effects[:, 0])
     yield _test_categories(categories, samples, histograms.n_categories)
@@ -231,6 +228,18 @@ def _compare(
         nearest[columns, bins],
         bins,
     )
+
+
+def _test_numbers(window: Floats, samples: Floats, n_edges: Integers) -> _Test:
+    """The Kolmogorov-Smirnov distance, with a test at each edge and one of the mean rank.
+
+    The first finds a change of shape, and the second needs fewer rows for a change of unit.
+    """
+    wording = "{found} of its {noun} are {side}, against {expected} in training"
+    test = _compare(wording, _Fractions.cumulative(window), _Fractions.cumulative(samples), n_edges)
+    rises, falls = mann_whitney_greater(window, samples), mann_whitney_greater(samples, window)
+    of_ranks = 2 * np.minimum(rises.max(axis=0), falls.max(axis=0))
+    return test._replace(p_values=2 * np.minimum(test.p_values, of_ranks))
 
 
 def _test_unseen(window: Floats, samples: Floats, n_pairs: Floats) -> _Test:

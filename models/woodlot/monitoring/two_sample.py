@@ -1,7 +1,7 @@
 """P-values for two samples of counts, which may be fractions, as effective sample sizes are."""
 
 import numpy as np
-from scipy.special import chdtrc, gammaln, xlogy
+from scipy.special import chdtrc, gammaln, ndtr, xlogy
 
 from woodlot.base.arrays import Floats
 
@@ -24,6 +24,18 @@ def fisher_greater(hits: Floats, n_rows: Floats, other_hits: Floats, n_other: Fl
     ratio = misses * other_hits / ((hits + 1) * (other_misses + 1))
     bound = np.exp(log_first_term) / (1 - ratio).clip(1e-300)
     return np.where(hits * n_other > other_hits * n_rows, bound.clip(max=1), 1.0)
+
+
+def mann_whitney_greater(counts: Floats, other_counts: Floats) -> Floats:
+    """The p-value for the first sample lying in higher bins, along the last axis.
+
+    The variance is not lowered for ties, since with many ties the normal tail would be too thin.
+    """
+    n_rows, n_other = counts.sum(axis=-1), other_counts.sum(axis=-1)
+    n_below = other_counts.cumsum(axis=-1) - other_counts / 2
+    excess = (counts * n_below).sum(axis=-1) - n_rows * n_other / 2
+    variance = n_rows * n_other * (n_rows + n_other + 1) / 12
+    return np.asarray(ndtr(-excess / np.sqrt(np.where(variance > 0, variance, 1))))
 
 
 def g_test(counts: Floats, other_counts: Floats, degrees_of_freedom: Floats) -> Floats:

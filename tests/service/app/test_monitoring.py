@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.api import ENDLESS, QUICK, ROWS, error_detail, finished, ok, submit
 from tests.servers import TIMEOUT_SECONDS, Server
+from woodlot_service.predictions.counts import MAX_MODELS, PredictionCounts
 
 
 def logged(server, **wanted):
@@ -69,6 +70,8 @@ def test_prometheus_counts_requests_by_route_and_jobs_by_status(api, model_id):
         ("woodlot_requests_total", "GET", "/models/{id}", "404"): 2,
         ("woodlot_requests_total", "GET", "other", "404"): 1,
         ("woodlot_predicted_rows_total",): 31,
+        ("woodlot_model_requests_total", model_id): 2,
+        ("woodlot_model_predicted_rows_total", model_id): 31,
         ("woodlot_jobs", "succeeded"): 1,
         ("woodlot_models",): 1,
     }.items():
@@ -76,6 +79,26 @@ def test_prometheus_counts_requests_by_route_and_jobs_by_status(api, model_id):
     assert after["woodlot_model_cache_bytes",] > 0
     assert after["woodlot_database_up",] == 1
     assert not [name for name, *_ in after if name.endswith("_created")]
+
+
+def test_logs_and_warning_counts_name_the_model(api, server, model_id):
+    before = prometheus_metrics(api)
+    for n_rows in (1, 30):
+        rows = [{"months": 1e6, "plan": "pro"}] * n_rows
+        reply = api.post("/predict", json={"model_id": model_id, "rows": rows})
+        assert logged(server, request_id=reply.headers["x-request-id"], model_id=model_id)
+    after = prometheus_metrics(api)
+    (series,) = [key for key in after if {model_id, "out_of_range"} <= set(key)]
+    assert after[series] - before.get(series, 0) == 2
+
+
+def test_only_the_models_used_last_have_time_series():
+    counts = PredictionCounts()
+    for number in range(1000):
+        counts.add("busy", 1, [])
+        counts.add(str(number), 1, [])
+    assert (len(counts.by_model), counts.by_model["busy"].n_rows) == (MAX_MODELS, 1000)
+    assert counts.n_rows == 2000
 
 
 def test_events_follow_a_job_to_its_end(api):
