@@ -1,1 +1,7 @@
-"""Compares the rows that a model scores with those of training, and with their outcomes."""
+"""Compares the rows that a model scores with those of training, and with their outcomes.
+
+Logged rows   inputs.py types them, and keys.py identifies them.
+Drift         reference.py is what a model keeps of training, as histograms.py bins it. clocks.py
+              finds the columns that move on by themselves. drift.py judges counts, by the tests
+              in two_sample.py.
+"""

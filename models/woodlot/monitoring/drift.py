@@ -131,7 +131,7 @@ def _judge(
                 first, largest = findings.setdefault(index, (window, test))
                 if first == window and test.distances[index] > largest.distances[index]:
                     findings[index] = window, test
-    found, expected = _fractions(windows[0]).tolist(), _fractions(histograms.counts[0]).tolist()
+    found, expected = _fractions(windows[0]).tolist(), _fractions(histograms.counts[:, 0]).tolist()
     verdicts = []
     for index, name in enumerate(names):
         window, finding = findings.get(index, (0, None))
@@ -156,7 +156,7 @@ def _tests(histograms: Histograms, counts: Integers) -> Iterator[_Test]:
     """Each test is run on all columns, with no rows in those that it does not apply to."""
     effects = histograms.design_effects[:, None]
     window = counts / effects.clip(max=max(1, counts[0].sum() / _MIN_GROUPS))
-    samples = histograms.counts / effects
+    samples = histograms.counts.swapaxes(0, 1) / effects
     is_category = np.array([kind == "category" for kind in histograms.kinds])[:, None]
 
     missing = _Fractions.of_bin(window, MISSING), _Fractions.of_bin(samples, MISSING)

@@ -114,7 +114,7 @@ class Histograms:
     edges: Floats
     """Columns by `N_EDGES`, padded with infinity."""
     counts: Floats
-    """Samples by columns by `N_BINS`. Weighted counts add up to Kish's effective sample size.
+    """Columns by samples by `N_BINS`. Weighted counts add up to Kish's effective sample size.
 
     `UNSEEN` has the rows whose category occurs only once. That is the Good-Turing estimate of how
     many new rows will have a category that training did not see.
@@ -129,7 +129,7 @@ class Histograms:
     def of(cls, binnings: Sequence[Binning], samples: Sequence[Sample]) -> Self:
         n_columns, groups = len(binnings), samples[0].groups
         edges = np.full((n_columns, N_EDGES), np.inf)
-        counts = np.zeros((len(samples), n_columns, N_BINS))
+        counts = np.zeros((n_columns, len(samples), N_BINS))
         design_effects, (n_categories, n_pairs) = np.ones(n_columns), np.zeros((2, n_columns))
         for index, binning in enumerate(binnings):
             edges[index, : len(binning.edges)] = binning.edges
@@ -142,7 +142,7 @@ class Histograms:
                     sizes = _category_sizes(codes, None if groups is None else groups[is_known])
                     bins[np.flatnonzero(is_known)[sizes[codes] == 1]] = UNSEEN
                     n_categories[index], n_pairs[index] = np.sum(sizes > 0), np.sum(sizes == 2)
-                counts[number, index] = _effective_counts(bins, sample.weights)
+                counts[index, number] = _effective_counts(bins, sample.weights)
                 if number == 0 and groups is not None:
                     design_effects[index] = _design_effect(bins, groups)
         kinds = tuple(binning.kind for binning in binnings)
@@ -157,8 +157,8 @@ class Histograms:
         return np.array([np.bincount(each, minlength=N_BINS) for each in bins])
 
     def check(self) -> None:
-        require(len(self) and self.counts.ndim == 3 and len(self.counts), "its reference is empty")
-        require_finite(self.counts, len(self.counts), len(self), N_BINS)
+        require(len(self) and self.counts.ndim == 3 and self.counts.size, "its reference is empty")
+        require_finite(self.counts, len(self), self.counts.shape[1], N_BINS)
         for by_column in (self.design_effects, self.n_categories, self.n_pairs):
             require_finite(by_column, len(self))
         require(
