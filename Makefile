@@ -16,7 +16,8 @@ STORE_TESTS = $(patsubst %,tests/service/%.py, \
 	storage/test_database storage/test_migrate datasets/test_routes http/test_idempotency \
 	models/test_aliases models/test_cache predictions/test_routes reports/test_routes \
 	jobs/test_queue jobs/test_routes jobs/test_train jobs/test_predict jobs/test_evaluate \
-	jobs/test_resample monitors/test_upkeep)
+	jobs/test_resample monitors/test_upkeep monitors/test_log monitors/test_report \
+	models/test_promotion)
 
 .PHONY: run test test-slow test-shared lint surface benchmark constraints
 .NOTPARALLEL:

@@ -22,7 +22,7 @@ from tests.api import (
     trained,
 )
 from tests.evaluation import oracle
-from tests.servers import until
+from tests.servers import Server, until
 
 QUANTILE = {
     "target": "spend",
@@ -254,6 +254,23 @@ def test_alerts_reach_prometheus_and_end_when_the_alias_moves(api, dataset_id, m
         ]
         assert ok(api.get(monitor, params={"model_id": model_id}))["alerts"][:3] == alerts[:3]
     assert api.delete("/aliases/reported").status_code == 204
+
+
+def test_api_processes_share_one_log_and_its_alerts(server, api, model_id, monitor):
+    with Server(server.data_dir, workers=0) as second:
+        other = second.client
+        for start in range(0, 200, 20):
+            predict(other if start % 40 else api, model_id, ROWS[start : start + 20])
+        send(api, monitor, flipped(ROWS))
+        until(lambda: [gauge(each, monitor, "performance_drop") for each in (api, other)] == [1, 1])
+        until(lambda: ok(other.get(monitor))["labelled"] == 200)
+        assert ok(api.get(monitor)) == ok(other.get(monitor))
+
+        predict(other, model_id, ROWS[200:])
+        second.terminate()  # It writes what is left as it stops.
+    stored = all_items(api, f"/datasets/{ok(api.post(f'{monitor}/datasets'), 201)['id']}/rows")
+    assert column(stored, "customer").tolist() == column(ROWS, "customer").tolist()
+    assert column(stored, "left").tolist() == column(flipped(ROWS), "left").tolist()
 
 
 def test_the_dataset_is_trained_on_and_evaluated_without_its_predictions(api):
