@@ -7,6 +7,7 @@ import io
 import threading
 import warnings
 import zlib
+from datetime import UTC, datetime
 from typing import Any
 from xml.etree import ElementTree
 
@@ -15,8 +16,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as PlotAxis
 from matplotlib.axis import YAxis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, num2date
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from woodlot.explain.tree_view import printable
 from woodlot_service.web.charts import Axis, Chart, Series
@@ -88,6 +90,12 @@ def _plot(axes: Axes, series: Series) -> Any:
     x, y, colour = np.array(series.x, float), np.array(series.y, float), _SERIES[series.colour]
     if series.style == "bars":
         return axes.stairs(y, x, fill=True, color=colour, alpha=0.75)
+    if series.interval:
+        low, high = np.array(series.interval, float)
+        if series.style == "guide":
+            axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+        else:
+            axes.vlines(x, low, high, color=colour, alpha=0.5, linewidth=1.5)
     return axes.plot(x, y, color=colour, **_STYLES[series.style])[0]
 
 
@@ -101,14 +109,29 @@ def _format_axis(plot_axis: PlotAxis, axis: Axis) -> None:
         return
     if axis.limits and (margin := (axis.limits[1] - axis.limits[0]) / 20):
         _set_limits(plot_axis, (axis.limits[0] - margin, axis.limits[1] + margin))
-    plot_axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-    if axis.unit == "number":
-        plot_axis.set_major_formatter(FuncFormatter(lambda value, _: _abbreviate(value)))
+    if axis.unit == "time":
+        _mark_times(plot_axis)
         return
-    plot_axis.set_ticks(np.linspace(0, 1, 6))
-    _set_limits(plot_axis, (-0.02, 1.02))
+    steps = [1, 2, 2.5, 5, 10]
+    plot_axis.set_major_locator(MaxNLocator(5, steps=steps, integer=axis.unit == "count"))
     if axis.unit == "percent":
-        plot_axis.set_major_formatter(PercentFormatter(1, decimals=0))
+        plot_axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:z.4g}%"))
+    elif axis.unit != "score":
+        plot_axis.set_major_formatter(FuncFormatter(lambda value, _: _abbreviate(value)))
+    if axis.unit in ("percent", "score") and not axis.limits:
+        plot_axis.set_ticks(np.linspace(0, 1, 6))
+        _set_limits(plot_axis, (-0.02, 1.02))
+
+
+def _mark_times(plot_axis: PlotAxis) -> None:
+    start, end = plot_axis.get_view_interval()
+    moments = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
+    locator = AutoDateLocator(UTC, minticks=2, maxticks=5)
+    days = np.array(locator.tick_values(*moments))
+    times = np.array([moment.timestamp() for moment in num2date(days, UTC)])
+    labels = np.array(ConciseDateFormatter(locator, UTC).format_ticks(days))
+    is_inside = (start <= times) & (times <= end)
+    plot_axis.set_ticks(times[is_inside], labels[is_inside])
 
 
 def _set_limits(plot_axis: PlotAxis, limits: tuple[float, ...]) -> None:

@@ -17,6 +17,7 @@ from woodlot_service.models.schemas import ModelDetail
 from woodlot_service.web.formats import as_metric, cell, number, percent
 
 Values = Sequence[float | None]
+Style = Literal["line", "thin", "guide", "knots", "dots", "spot", "points", "bars"]
 _Named = Sequence[tuple[str, Report | ClassReport]]
 
 SERIES_COLOURS = 8
@@ -30,15 +31,20 @@ class Series:
     label: str | None = None
     colour: int = 1
     """From 1 to `SERIES_COLOURS`; 0 is the grey of a guide."""
-    style: Literal["line", "thin", "guide", "knots", "dots", "spot", "points", "bars"] = "line"
+    style: Style = "line"
     """With `bars`, `x` holds the bin edges."""
+    interval: tuple[Values, Values] | None = None
+    """The lower and upper end at each `x`: a band around a guide, and otherwise whiskers."""
 
 
 @dataclass(frozen=True)
 class Axis:
     title: str
-    unit: MetricFormat = "percent"
-    """A `percent` or `score` axis always spans 0 to 1. A `number` axis fits the data."""
+    unit: MetricFormat | Literal["time", "count"] = "percent"
+    """A `percent` or `score` axis spans 0 to 1, unless it has `limits`. The others fit the data.
+
+    A `time` is in seconds since 1970, and is shown in UTC.
+    """
     ticks: Sequence[str] = ()
     """Labels for the positions 0, 1, 2 and so on. Empty ones are skipped."""
     limits: tuple[float, float] | None = None

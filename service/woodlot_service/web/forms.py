@@ -133,10 +133,15 @@ def training_form(columns: Sequence[ColumnProfile], other_tables: Options) -> Tr
         learners=[_catalogue_choice(each, "params") for each in catalogue.algorithms],
         resamplers=[_catalogue_choice(each, "resampler.params") for each in catalogue.resamplers],
         validations=_method_choices(Validation, "validation", dropdowns),
-        goals=_method_choices(ThresholdGoal, "threshold", dropdowns),
+        goals=threshold_goals(),
         objectives=[_objective(name) for name in get_args(ObjectiveName) if name != "auto"],
         orderable=[column.name for column in columns if _can_be_ordered(column)],
     )
+
+
+@functools.cache
+def threshold_goals() -> list[Choice]:
+    return _method_choices(ThresholdGoal, "threshold", {})
 
 
 def row_form(

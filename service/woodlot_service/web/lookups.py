@@ -27,7 +27,7 @@ from woodlot_service.storage.tables import (
     ModelRecord,
     ReportRecord,
 )
-from woodlot_service.web.formats import table_title
+from woodlot_service.web.formats import model_title, table_title
 
 _MAX_CHOICES = 100
 
@@ -95,6 +95,22 @@ def uploaded_tables(backend: Backend) -> list[tuple[str, str]]:
     )
     with backend.database.read() as session:
         return [(record.id, table_title(record)) for record in session.scalars(query)]
+
+
+def rivals_of(backend: Backend, model: ModelSummary) -> list[tuple[str, str]]:
+    """The (id, title) pairs of the newest other models of the same target, for a dropdown."""
+    query = (
+        select(ModelRecord)
+        .options(defer(ModelRecord.description))
+        .where(ModelRecord.id != model.id)
+        .where(ModelRecord.summary["target"].as_string() == model.target)
+        .where(ModelRecord.summary["task"].as_string() == model.task)
+        .order_by(ModelRecord.serial.desc())
+        .limit(_MAX_CHOICES)
+    )
+    with backend.database.read() as session:
+        rivals = map(ModelSummary.of, session.scalars(query))
+        return [(rival.id, model_title(rival)) for rival in rivals]
 
 
 def size_of_preview(backend: Backend, dataset_id: str | None) -> Size:

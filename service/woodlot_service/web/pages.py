@@ -21,7 +21,7 @@ from woodlot_service.models.schemas import ModelDetail
 from woodlot_service.models.store import get_model
 from woodlot_service.storage.tables import UNFINISHED, JobRecord, ModelRecord, ReportRecord
 from woodlot_service.web import charts, lookups
-from woodlot_service.web.forms import row_form, training_form
+from woodlot_service.web.forms import row_form, threshold_goals, training_form
 from woodlot_service.web.rendering import Visit, page
 from woodlot_service.web.report_pages import stored_report
 from woodlot_service.web.spreadsheet import dialect_of, spreadsheet_reply
@@ -223,8 +223,8 @@ def evaluate_on_file(
     has_report = JobRecord.id.in_(select(ReportRecord.id))
     of_model = JobRecord.model_id == about["model"].id
     tests = lookups.listed_jobs(service, has_report, of_model, limit=_MAX_TESTS, cursor=cursor)
-    tables = lookups.uploaded_tables(service)
-    return page(request, "models/test.html", tables=tables, tests=tests, **about)
+    tables, rivals = lookups.uploaded_tables(service), lookups.rivals_of(service, about["model"])
+    return page(request, "models/test.html", tables=tables, rivals=rivals, tests=tests, **about)
 
 
 @router.get("/ui/models/{id}/manage")
@@ -234,7 +234,13 @@ def manage_model(
     served, about = lookups.served_models(service), lookups.about_model(service, id)
     steps = lookups.rollback_steps(service, about["model"].id)
     return page(
-        request, "models/manage.html", served=served, alias=alias, rollback_steps=steps, **about
+        request,
+        "models/manage.html",
+        served=served,
+        alias=alias,
+        rollback_steps=steps,
+        goals=threshold_goals(),
+        **about,
     )
 
 

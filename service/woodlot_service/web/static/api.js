@@ -22,15 +22,15 @@ export async function ask(method, address, body, headers) {
   return (await send(method, address, body, headers)).json();
 }
 
-// Idempotency keys by request. If a reply is lost, a retry reuses the key and gets the first job.
+// Idempotency keys by request. If a reply is lost, a retry reuses the key and gets the first result.
 const unanswered = new Map();
 
-export async function queueJob(address, request) {
+export async function postOnce(address, request) {
   const text = JSON.stringify([address, request]);
   if (!unanswered.has(text)) unanswered.set(text, crypto.getRandomValues(new Uint32Array(4)).join("-"));
-  const job = await ask("POST", address, request, { "Idempotency-Key": unanswered.get(text) });
+  const made = await ask("POST", address, request, { "Idempotency-Key": unanswered.get(text) });
   unanswered.delete(text);
-  return job;
+  return made;
 }
 
 function busy(seconds) {

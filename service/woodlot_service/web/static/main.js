@@ -1,6 +1,6 @@
 // Gives each element with `data-does` its behaviour.
 
-import { act, choose, save } from "./actions.js";
+import { act, choose, copy, create, edit, save } from "./actions.js";
 import { promote, removeAlias, rollBack } from "./aliases.js";
 import { followFieldLinks } from "./fields.js";
 import { live } from "./live.js";
@@ -9,12 +9,12 @@ import { decide, redraw } from "./report.js";
 import { showLocalTimes } from "./times.js";
 import { train } from "./train.js";
 import { tryRow } from "./try.js";
-import { apply, moreTypes, reread, upload } from "./upload.js";
+import { apply, moreTypes, reread, sendOutcomes, upload } from "./upload.js";
 import { carryWhatIf } from "./what_if.js";
 
 const behaviours = {
-  act, apply, choose, decide, follow, live, moreTypes, promote, redraw, removeAlias, reread,
-  rollBack, save, train, upload,
+  act, apply, choose, copy, create, decide, edit, follow, live, moreTypes, promote, redraw,
+  removeAlias, reread, rollBack, save, sendOutcomes, train, upload,
   try: tryRow,
 };
 

@@ -1,6 +1,6 @@
 // The training form.
 
-import { queueJob } from "./api.js";
+import { postOnce } from "./api.js";
 import { loadDraft, saveDraft } from "./drafts.js";
 import { showRelevant, unfold, valueOf, valuesOf } from "./fields.js";
 import { leaveFor, onSubmit } from "./forms.js";
@@ -92,6 +92,6 @@ export function train(form) {
       .map((box) => JSON.parse(box.dataset.rival))
       .filter((rival) => rival.algorithm !== request.algorithm);
     if (rivals.length) request.candidates = [{}, ...rivals];
-    await leaveFor(`/ui/jobs/${(await queueJob("/train", request)).id}`);
+    await leaveFor(`/ui/jobs/${(await postOnce("/train", request)).id}`);
   });
 }

@@ -1,6 +1,6 @@
 // The forms that send a file: to keep it, to read it in another way, or to apply a model to it.
 
-import { ask, queueJob, send } from "./api.js";
+import { ask, postOnce, send } from "./api.js";
 import { loadDraft, saveDraft } from "./drafts.js";
 import { cellsOf, valueOf, valuesOf } from "./fields.js";
 import { attempt, leaveFor, onSubmit } from "./forms.js";
@@ -45,7 +45,7 @@ export function apply(form) {
     const request = { model_id: form.dataset.id, dataset_id: datasetId, ...(options && valuesOf(options)) };
     if ("keep" in form.dataset) request.keep = ["*"];
     if (threshold?.value) request.threshold = valueOf(threshold);
-    return queueJob(form.dataset.address, request);
+    return postOnce(form.dataset.address, request);
   }
 
   onFile(form, async (file) => {
