@@ -1,7 +1,7 @@
 """The web pages. They are rendered on the server, and their scripts write through the public API.
 
-`routes` collects the handlers in `pages` and `report_pages`. A handler reads through `lookups`, and
-`rendering` fills one of the templates. The other modules prepare what the templates show.
+`routes` collects the handlers in `pages`, `report_pages` and `monitor_pages`. A handler reads
+through `lookups`, and `rendering` fills a template. The other modules prepare what templates show.
 """
 
 PREFIX = "/ui/"

@@ -51,6 +51,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "line": {"linewidth": 2},
     "thin": {"linewidth": 1.2},
     "guide": {"linewidth": 1, "linestyle": (0, (4, 3))},
+    "dashes": {"linewidth": 1.2, "linestyle": (0, (4, 3)), "marker": "x", "markersize": 4},
     "knots": {"linewidth": 2, "marker": "o", "markersize": 4},
     "dots": {"linestyle": "", "marker": "o", "markersize": 4, "alpha": 0.5, "markeredgewidth": 0},
     "points": {"linestyle": "", "marker": "o", "markersize": 7},

@@ -17,7 +17,7 @@ from woodlot_service.models.schemas import ModelDetail
 from woodlot_service.web.formats import as_metric, cell, number, percent
 
 Values = Sequence[float | None]
-Style = Literal["line", "thin", "guide", "knots", "dots", "spot", "points", "bars"]
+Style = Literal["line", "thin", "guide", "dashes", "knots", "dots", "spot", "points", "bars"]
 _Named = Sequence[tuple[str, Report | ClassReport]]
 
 SERIES_COLOURS = 8

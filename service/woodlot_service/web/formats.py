@@ -13,9 +13,11 @@ from woodlot_service.vocabulary import title
 if TYPE_CHECKING:
     from woodlot_service.datasets.schemas import Dataset
     from woodlot_service.models.schemas import ModelSummary
+    from woodlot_service.monitors.schemas import Monitor
     from woodlot_service.storage.tables import DatasetRecord
 
 _UNDEFINED = "\N{EN DASH}"
+_SECONDS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
 class _Named(Protocol):
@@ -60,6 +62,12 @@ def counted(count: float, noun: str) -> str:
     return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
+def duration(seconds: int) -> str:
+    """In the largest unit that divides it."""
+    unit = next(unit for unit, length in _SECONDS.items() if seconds % length == 0)
+    return counted(seconds // _SECONDS[unit], unit)
+
+
 def listed(names: Sequence[str], limit: int = 50) -> str:
     rest = len(names) - limit
     quoted = ", ".join(f"“{name}”" for name in names[:limit])
@@ -90,6 +98,12 @@ def display_name(resource: _Named) -> str:
     return resource.name or f"Untitled {short_id(resource.id)}"
 
 
+def monitor_name(monitor: "Monitor", model: "ModelSummary | None") -> str:
+    """A monitor without a name of its own is called after what it follows."""
+    followed = display_name(model) if model and model.id == monitor.model_id else monitor.model_id
+    return monitor.name or f"Monitor of {followed}"
+
+
 def table_title(table: "Dataset | DatasetRecord") -> str:
     """A table's name and distinguishing details, as plain text for a dialog or a dropdown."""
     details = f"{counted(table.rows, 'row')}, {_in_utc(table.created_at)}, {short_id(table.id)}"
@@ -112,6 +126,6 @@ FILTERS: dict[str, Callable[..., str]] = {
     each.__name__: each
     for each in (
         *(number, percent, as_metric, as_json, cell, counted, listed, timestamp, sentence),
-        *(learner, short_id, display_name, table_title, model_title),
+        *(learner, short_id, display_name, monitor_name, table_title, model_title),
     )
 }

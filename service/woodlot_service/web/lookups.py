@@ -19,12 +19,14 @@ from woodlot_service.http.load import Size
 from woodlot_service.http.paging import Page, newest_first
 from woodlot_service.models.schemas import ModelDetail, ModelSummary
 from woodlot_service.models.store import find_model, get_model, request_as_sent
+from woodlot_service.monitors.schemas import Monitor
 from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import (
     AliasRecord,
     DatasetRecord,
     JobRecord,
     ModelRecord,
+    MonitorRecord,
     ReportRecord,
 )
 from woodlot_service.web.formats import model_title, table_title
@@ -209,6 +211,24 @@ def listed_datasets(backend: Backend, *, limit: int, cursor: str | None = None) 
     page = dataset_page(backend, limit, cursor)
     made = [dataset.id for dataset in page.items if dataset.reading is None]
     return DatasetList(page, jobs_that_made(backend, made))
+
+
+class MonitorList(NamedTuple):
+    page: Page[Monitor]
+    models: dict[str, ModelSummary]
+    """The models that the monitors follow, by id or by alias."""
+
+
+def listed_monitors(
+    backend: Backend, *conditions: ColumnElement[bool], limit: int, cursor: str | None = None
+) -> MonitorList:
+    records, next_cursor = newest_first(
+        backend.database, MonitorRecord, *conditions, limit=limit, cursor=cursor
+    )
+    return MonitorList(
+        Page(items=list(map(Monitor.of, records)), next_cursor=next_cursor),
+        served_models(backend) | models_by_id(backend, {record.model_id for record in records}),
+    )
 
 
 def about_model(backend: Backend, reference: str) -> dict[str, Any]:

@@ -130,9 +130,19 @@ def _environment() -> "Environment":
     environment.globals["vocabulary"] = vocabulary
     environment.globals["METRICS"] = METRICS
     environment.globals["headline_metrics"] = headline_metrics
+    environment.globals["main_metrics"] = _main_metrics
     environment.globals["JOB_KINDS"] = JOB_KINDS
     environment.globals["folds"] = fold_summary
     return environment
+
+
+def _main_metrics(*reports: Any) -> list[str]:
+    """The reports' leading metrics, the rest of their headlines, and then the other main ones."""
+    names = [name for report in reports for name in report.headline[:1]]
+    names += [name for report in reports for name in report.headline]
+    names += [name for name, metric in METRICS.items() if metric.prominence == "main"]
+    # F-beta is left out, because models may differ in their beta.
+    return [name for name in dict.fromkeys(names) if name != "f_beta"]
 
 
 def _accepts_html(request: Request) -> bool:

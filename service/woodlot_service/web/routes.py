@@ -17,7 +17,7 @@ from starlette.staticfiles import StaticFiles
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.state import CurrentService
 from woodlot_service.keys import COOKIE, LIFETIME_SECONDS, cookie_for, find_key
-from woodlot_service.web import SIGN_IN, SIGN_OUT, STATIC, lookups, report_pages
+from woodlot_service.web import SIGN_IN, SIGN_OUT, STATIC, lookups, monitor_pages, report_pages
 from woodlot_service.web.messages import Controls, column_at_fault, fields_at_fault, message_html
 from woodlot_service.web.pages import router as page_routes
 from woodlot_service.web.rendering import STATIC_FOLDER, page
@@ -27,6 +27,7 @@ router = report_pages.api_router
 pages = APIRouter()
 pages.include_router(page_routes)
 pages.include_router(report_pages.router)
+pages.include_router(monitor_pages.router)
 
 _MAX_FORM_BYTES = 8192
 # Browsers treat //host and /\host as other sites, so those would be open redirects.
