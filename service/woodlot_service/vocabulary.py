@@ -73,6 +73,16 @@ TRAINING_LABELS = {
     "ignore": "Columns",
 }
 
+_FINDINGS = {
+    "score_drift": "the model's output has drifted",
+    "performance_drop": "performance has dropped",
+    "rows_lost": "some predictions were not logged",
+    "missing_keys": "rows arrive without their key",
+}
+_MAX_NAMED_COLUMNS = 3
+_FEW_PREDICTIONS = 200
+"""With fewer, even a large shift may go unnoticed."""
+
 _TITLES = {
     "auto": "Automatic",
     "adaboost": "AdaBoost",
@@ -187,3 +197,43 @@ def within_folds(task: str) -> str:
     else:
         subject = "ROC AUC, average precision and the other comparisons with chance are"
     return f"{subject} measured within each fold, so differences between folds do not count."
+
+
+def monitor_verdict(report: Mapping[str, Any]) -> str:
+    """One sentence on whether a monitor needs attention. It claims only what was checked."""
+    if alerts := report["alerts"]:
+        return f"Needs attention: {_joined(_findings(alerts))}."
+    if not report["predictions"]:
+        return "There is nothing to judge, as no predictions were logged in this period."
+    own = [each for each in report["models"] if each["model_id"] == report["report_model_id"]]
+    if not own:
+        return "There is nothing to judge, as this model made no predictions in this period."
+    n_rows, n_labelled = own[0]["predictions"], own[0]["labelled"]
+    drift = f"no drift was found in {n_rows:,} prediction{'s' * (n_rows != 1)}"
+    if not report["drift"]:
+        drift = "drift cannot be measured"
+    if not n_labelled:
+        performance = "no outcomes are in"
+    elif not report["training"]:
+        performance = "there is no training report to compare the outcomes with"
+    else:
+        performance = f"no drop in performance in {n_labelled:,} outcome{'s' * (n_labelled != 1)}"
+        performance += "" if report["drift"] else " was found"
+    if not (report["drift"] or (n_labelled and report["training"])):
+        return f"There is nothing to judge, as {drift} and {performance}."
+    so_far = " so far" * (n_rows < _FEW_PREDICTIONS)
+    return f"Nothing needs attention{so_far}: {drift}, and {performance}."
+
+
+def _findings(alerts: Sequence[Mapping[str, Any]]) -> list[str]:
+    columns = [f"“{alert['column']}”" for alert in alerts if alert["code"] == "input_drift"]
+    drifted = f"{_joined(columns)} {'have' if columns[1:] else 'has'} drifted"
+    if len(columns) > _MAX_NAMED_COLUMNS:
+        drifted = f"{len(columns)} columns have drifted"
+    findings = _FINDINGS | {"input_drift": drifted}
+    codes = dict.fromkeys(alert["code"] for alert in alerts)
+    return [findings.get(code) or title(code).lower() for code in codes]
+
+
+def _joined(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

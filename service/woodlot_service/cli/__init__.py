@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from woodlot_service.cli import jobs, metrics, models, predict, service, train
+from woodlot_service.cli import evaluate, jobs, metrics, models, monitors, predict, service, train
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,8 +17,10 @@ app = typer.Typer(
 app.command()(train.train)
 app.command()(predict.predict)
 app.command()(metrics.metrics)
+app.command()(evaluate.evaluate)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(models.app, name="models")
+app.add_typer(monitors.app, name="monitors")
 app.add_typer(service.app)
 
 
@@ -38,7 +40,8 @@ def woodlot(
 ) -> None:
     """Train and serve tree ensembles. Settings come from WOODLOT_* environment variables.
 
-    train, predict, metrics, jobs and models talk to a server, which `woodlot serve` starts.
+    train, predict, metrics, evaluate, jobs, models and monitors talk to a server, which
+    `woodlot serve` starts.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         # On Windows a pipe has a legacy code page, which lacks most characters.

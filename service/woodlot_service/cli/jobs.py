@@ -98,6 +98,15 @@ def follow(client: "Client", job_id: str) -> "Job":
         return client.wait(job_id, on_progress=update)
 
 
+def follow_or_cancel(client: "Client", job: "Job") -> "Job":
+    try:
+        tell(f"Job {job.id}")
+        return follow(client, job.id)
+    except KeyboardInterrupt:
+        client.cancel(job.id)
+        stop(INTERRUPTED, f"job {job.id} was cancelled")
+
+
 @contextmanager
 def progress_display(client: "Client") -> Iterator[Callable[["Job"], None]]:
     """Yield an `on_progress` that draws a bar on a terminal, and else prints each stage."""
@@ -148,7 +157,10 @@ def _show_job(job: "Job", as_json: bool) -> None:
             "Finished": local_time(job.finished_at),
             "Dataset": job.dataset_id,
             "Model": job.model_id,
+            "Against": job.against_model_id,
+            "Monitor": job.monitor_id,
             "Result": job.result_dataset_id,
+            "Promotion": job.promotion and job.promotion.reason,
         }
     )
 

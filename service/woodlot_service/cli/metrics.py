@@ -5,13 +5,14 @@ metric that the server does not describe is still shown, under a label made from
 """
 
 import json
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from woodlot_service import vocabulary
 from woodlot_service.cli.options import ApiKey, AsJson, Url, connected, option
-from woodlot_service.cli.output import number, show, show_json, show_table, warn
+from woodlot_service.cli.output import interval, number, section, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
     from woodlot_service.client import Client, Metrics, Model
@@ -66,11 +67,14 @@ class MetricLabels:
         return definition.label if definition else vocabulary.title(name)
 
     def main_metrics(self, report: "Metrics") -> list[str]:
-        """A report's headline, and then its other main or undescribed metrics."""
+        return self.main_among(report.headline, report.metrics)
+
+    def main_among(self, headline: list[str], present: Collection[str]) -> list[str]:
+        """The headline, and then the other main or undescribed metrics that are present."""
         main = [name for name, metric in self._definitions.items() if metric.prominence == "main"]
-        undescribed = [name for name in report.metrics if name not in self._definitions]
-        names = dict.fromkeys([*report.headline, *main, *undescribed])
-        return [name for name in names if name in report.metrics]
+        undescribed = [name for name in present if name not in self._definitions]
+        names = dict.fromkeys([*headline, *main, *undescribed])
+        return [name for name in names if name in present]
 
 
 def show_report(client: "Client", report: "Metrics", model: "Model | None") -> None:
@@ -78,12 +82,35 @@ def show_report(client: "Client", report: "Metrics", model: "Model | None") -> N
     labels = MetricLabels(client)
     _show_heading(report, model)
     _show_metrics(report, labels)
+    show_comparison(report, labels)
     _show_confusion(report)
     _show_classes(report, labels)
     _show_subgroups(report, labels)
     _show_leaderboard(report, labels)
     if model:
         show_importances(model)
+
+
+def show_comparison(report: "Metrics", labels: MetricLabels) -> None:
+    if not (report.against and report.comparison):
+        return
+    section(f"Against model {report.against.model_id}, on the same {report.against.rows:,} rows")
+    show(report.against.reason)
+    pairs = {name: report.comparison[name] for name in labels.main_among(report.headline, report.comparison)}
+    show_table(
+        ["Metric", "This model", "The other", "Difference", "95% interval", "Verdict"],
+        (
+            [
+                labels.label(name, report.beta),
+                *map(number, (pair.value, pair.against, pair.difference)),
+                interval(pair.interval),
+                pair.verdict and pair.verdict.replace("_", " "),
+            ]
+            for name, pair in pairs.items()
+            if name != "f_beta" or report.beta != 1
+        ),
+        " >>>>",
+    )
 
 
 def show_importances(model: "Model") -> None:
@@ -98,7 +125,7 @@ def show_importances(model: "Model") -> None:
     else:
         title, header = "Importance: each column's fraction of the total", ["Column", "Fraction"]
         rows = [(name, f"{value:.1%}") for name, value in model.importances.items()]
-    _section(title)
+    section(title)
     show_table(header, rows[:_MAX_IMPORTANCES], " >>"[: len(header)])
     if len(rows) > _MAX_IMPORTANCES:
         show(f"and {len(rows) - _MAX_IMPORTANCES} more")
@@ -135,7 +162,7 @@ def _show_metrics(report: "Metrics", labels: MetricLabels) -> None:
             [
                 labels.label(name, report.beta),
                 number(report.metrics[name]),
-                _interval(report.intervals.get(name)),
+                interval(report.intervals.get(name)),
                 number(report.baseline.metrics.get(name)),
             ]
             for name in labels.main_metrics(report)
@@ -155,7 +182,7 @@ def _show_confusion(report: "Metrics") -> None:
     matrix = report.confusion_matrix
     if matrix is None or len(matrix.labels) > _MAX_CLASSES_IN_MATRIX:
         return
-    _section("Confusion matrix: actual classes down, predicted ones across")
+    section("Confusion matrix: actual classes down, predicted ones across")
     rows = zip(matrix.labels, matrix.counts, strict=True)
     show_table(
         ["", *map(str, matrix.labels)],
@@ -168,7 +195,7 @@ def _show_classes(report: "Metrics", labels: MetricLabels) -> None:
     if not report.per_class:
         return
     names = ("precision", "recall", "f1", "roc_auc")
-    _section("Each class against the rest")
+    section("Each class against the rest")
     show_table(
         ["Class", "Rows", *(labels.label(name, report.beta) for name in names)],
         (
@@ -198,7 +225,7 @@ def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
             ]
             for each in subgroups
         )
-        _section(title)
+        section(title)
         alignment = " " + ">" * (1 + len(headings) + len(rates))
         show_table(["Subgroup", "Rows", *headings, *rates.values(), ""], rows, alignment)
 
@@ -213,7 +240,7 @@ def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
 def _show_leaderboard(report: "Metrics", labels: MetricLabels) -> None:
     if not report.leaderboard:
         return
-    _section("Leaderboard: the scores that chose the model, so the best is a little optimistic")
+    section("Leaderboard: the scores that chose the model, so the best is a little optimistic")
     show_table(
         [
             labels.label(report.leaderboard[0].metric, report.beta),
@@ -224,7 +251,7 @@ def _show_leaderboard(report: "Metrics", labels: MetricLabels) -> None:
         (
             [
                 number(row.score),
-                _interval(row.interval),
+                interval(row.interval),
                 row.verdict.replace("_", " "),
                 _candidate(row.candidate) + (f": {row.error['message']}" if row.error else ""),
             ]
@@ -248,17 +275,8 @@ def _candidate(candidate: dict[str, Any]) -> str:
     return " + ".join(steps)
 
 
-def _section(title: str) -> None:
-    show()
-    show(title)
-
-
 def _with_interval(subgroup: "Subgroup", name: str) -> tuple[str, str]:
-    return number(subgroup.metrics.get(name)), _interval(subgroup.intervals.get(name))
-
-
-def _interval(interval: tuple[float, float] | None) -> str:
-    return " to ".join(map(number, interval)) if interval else "-"
+    return number(subgroup.metrics.get(name)), interval(subgroup.intervals.get(name))
 
 
 def _count(rows: float) -> str:

@@ -16,7 +16,9 @@ from woodlot_service.cli.options import (
     Limit,
     ListingGroup,
     ModelName,
+    Name,
     Note,
+    Notes,
     Url,
     connected,
     newest,
@@ -32,6 +34,7 @@ from woodlot_service.cli.output import (
     tell,
     warn,
 )
+from woodlot_service.cli.train import method_field
 
 if TYPE_CHECKING:
     from woodlot_service.client import Alias, Client, ModelSummary
@@ -89,6 +92,7 @@ def show_model(
             "Name": found.name,
             "Notes": found.notes,
             "Aliases": ", ".join(aliases[found.id]),
+            "Copy of": found.copy_of,
             "Created": local_time(found.created_at),
             "Algorithm": found.algorithm,
             "Target": f"{found.target} ({found.task})",
@@ -126,6 +130,44 @@ def effects(
         rows = [[*row, rate] for row, rate in zip(rows, curve.rates, strict=True)]
     lines = ([str(value), *map(number, row)] for value, row in zip(curve.values, rows, strict=True))
     show_table([column, *titles], lines)
+
+
+@app.command()
+def update(
+    model: ModelName,
+    name: Name = None,
+    notes: Notes = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    api_key: ApiKey = None,
+) -> None:
+    """Change a model's name or notes. An empty text clears one."""
+    given = {"name": name, "notes": notes}
+    changes = {field: text or None for field, text in given.items() if text is not None}
+    if not changes:
+        raise typer.BadParameter("give --name, --notes or both")
+    with connected(url, api_key) as client:
+        changed = client.update_model(model, **changes)
+    show_json(changed) if as_json else tell(f"Changed the model {changed.id}")
+
+
+@app.command()
+def copy(
+    model: ModelName,
+    threshold: Annotated[str, option("GOAL", "0.3, min_recall=0.9, f_beta=2, youden, ...")],
+    name: Name = None,
+    notes: Notes = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    api_key: ApiKey = None,
+) -> None:
+    """Store a model again at another threshold, without training, and print the copy's id."""
+    goal = method_field("threshold", threshold)
+    assert goal is not None
+    with connected(url, api_key) as client:
+        made = client.copy_model(model, goal, name=name, notes=notes)
+    warn(made.warnings)
+    show_json(made) if as_json else show(made.id)
 
 
 @app.command()

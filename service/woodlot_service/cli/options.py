@@ -15,7 +15,7 @@ from woodlot_service.cli.output import tell
 if TYPE_CHECKING:
     from woodlot_service.client import Client
 
-FAILED, USAGE, UNREACHABLE, INTERRUPTED = 1, 2, 3, 130
+FAILED, USAGE, UNREACHABLE, ALERTED, INTERRUPTED = 1, 2, 3, 4, 130
 
 Item = TypeVar("Item")
 
@@ -31,6 +31,9 @@ ApiKey = Annotated[str | None, option("KEY", "By default WOODLOT_API_KEY.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Give the result as JSON.")]
 Limit = Annotated[int, typer.Option(min=0, metavar="N", help="The most to list; 0 for all.")]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's id, or an alias.")]
+Name = Annotated[str | None, option("TEXT", "Its name in lists.", "--name")]
+Notes = Annotated[str | None, option("TEXT", "Notes on the model, for its report.", "--notes")]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Only print the job's id.")]
 TableFile = Annotated[
     Path,
     typer.Argument(

@@ -28,6 +28,11 @@ def show(line: str = "") -> None:
     typer.echo(printable(line))
 
 
+def section(title: str) -> None:
+    show()
+    show(title)
+
+
 def tell(message: str) -> None:
     typer.echo(printable(message), err=True)
 
@@ -74,6 +79,10 @@ def number(value: float | None) -> str:
     if 1000 <= abs(value) < 1e15:
         return f"{value:,.0f}"
     return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1000 else f"{value:.3g}"
+
+
+def interval(ends: tuple[float, float] | None) -> str:
+    return " to ".join(map(number, ends)) if ends else "-"
 
 
 def local_time(timestamp: datetime | None) -> str | None:

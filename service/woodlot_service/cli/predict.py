@@ -40,6 +40,9 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Give each column's contribution, and a text's words.")
     ] = False,
+    no_log: Annotated[
+        bool, typer.Option("--no-log", help="Keep these rows out of the model's monitors.")
+    ] = False,
     as_json: options.AsJson = False,
     sheet: options.Sheet = None,
     delimiter: options.Delimiter = None,
@@ -65,7 +68,7 @@ def predict(
     if as_json and output:
         raise typer.BadParameter("--json goes to stdout, so redirect that", param_hint="--output")
     fields = reading_fields(context) | {"threshold": threshold, "interval": interval}
-    fields |= {"reasons": reasons, "explain": explain or None}
+    fields |= {"reasons": reasons, "explain": explain or None, "log": False if no_log else None}
     if keep:
         fields["keep"] = listed(keep)
     with connected(url, api_key) as client:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from woodlot_service.cli import options
-from woodlot_service.cli.jobs import follow
+from woodlot_service.cli.jobs import follow_or_cancel
 from woodlot_service.cli.metrics import show_report
 from woodlot_service.cli.options import (
     FAILED,
@@ -53,7 +53,7 @@ def train(
     force: options.Force = False,
     expected_model_id: options.ExpectedModelId = None,
     note: options.Note = None,
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Only print the job's id.")] = False,
+    no_wait: options.NoWait = False,
     as_json: options.AsJson = False,
     task: Annotated[_Text, option("TASK", "binary, multiclass or regression.", "--task")] = None,
     positive_class: Annotated[_Text, option("LABEL", "The class that is scored.")] = None,
@@ -133,8 +133,8 @@ def train(
         "algorithm": algorithm,
         "resampler": resampler and {"name": resampler},
         "time_limit": time_limit,
-        "validation": _method_field("validation", validation),
-        "threshold": _method_field("threshold", threshold),
+        "validation": method_field("validation", validation),
+        "threshold": method_field("threshold", threshold),
         "slices": listed(slices),
     }
     fields = _with_settings(fields, param, settings) | {"wait": False}
@@ -147,7 +147,7 @@ def train(
             warn(job.warnings)
             show_json(job) if as_json else show(job.id)
             return
-        job = _follow_or_cancel(client, job)
+        job = follow_or_cancel(client, job)
         alias_error = _promote(client, job.id, alias, switch) if alias else None
         _report(client, job, as_json)
     if alias_error:
@@ -155,15 +155,6 @@ def train(
     if not as_json:
         tell("")
         tell(f"To score a file: woodlot predict {alias or job.id} FILE -o scored.csv")
-
-
-def _follow_or_cancel(client: "Client", job: "Job") -> "Job":
-    try:
-        tell(f"Job {job.id}")
-        return follow(client, job.id)
-    except KeyboardInterrupt:
-        client.cancel(job.id)
-        stop(INTERRUPTED, f"job {job.id} was cancelled")
 
 
 def _promote(client: "Client", model_id: str, alias: str, switch: dict[str, Any]) -> str | None:
@@ -191,7 +182,7 @@ def _report(client: "Client", job: "Job", as_json: bool) -> None:
         show_report(client, report, client.model(job.id))
 
 
-def _method_field(field: str, text: str | None) -> dict[str, Any] | None:
+def method_field(field: str, text: str | None) -> dict[str, Any] | None:
     """Parse `METHOD`, `METHOD=VALUE`, a JSON object, or a number as a fixed threshold."""
     if text is None:
         return None
@@ -218,7 +209,7 @@ def _method_field(field: str, text: str | None) -> dict[str, Any] | None:
 
 def _objective_field(text: str | None) -> dict[str, Any] | None:
     """Parse `NAME`, `NAME=VALUE` or a JSON object."""
-    fields = _method_field("objective", text)
+    fields = method_field("objective", text)
     if fields is None or "method" not in fields:
         return fields
     return {"name": fields.pop("method"), "params": fields}

@@ -16,7 +16,10 @@ from woodlot_service.client._results import (
     Metrics,
     Model,
     ModelSummary,
+    Monitor,
+    MonitorReport,
     Notice,
+    OutcomesReceipt,
     Predictions,
 )
 
@@ -31,7 +34,10 @@ __all__ = [
     "Metrics",
     "Model",
     "ModelSummary",
+    "Monitor",
+    "MonitorReport",
     "Notice",
+    "OutcomesReceipt",
     "Predictions",
     "RefusedError",
     "UnreachableError",

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -25,7 +25,10 @@ from woodlot_service.client._results import (
     Metrics,
     Model,
     ModelSummary,
+    Monitor,
+    MonitorReport,
     Notice,
+    OutcomesReceipt,
     Page,
     Predictions,
 )
@@ -33,10 +36,13 @@ from woodlot_service.client._tables import (
     FilePath,
     Request,
     Table,
+    Time,
     as_json,
     check_csv_name,
     file_form,
     given,
+    json_body,
+    period,
     suffix_of,
     to_score,
     to_store,
@@ -47,7 +53,7 @@ from woodlot_service.vocabulary import CLASS_COSTS_MESSAGE
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _POLL_SECONDS = 0.25
 _RESTART_SECONDS = 120
-_BATCH_FIELDS = ("model_id", "keep", "threshold", "interval", "reasons", "explain")
+_BATCH_FIELDS = ("model_id", "keep", "threshold", "interval", "reasons", "explain", "log")
 
 
 class Client:
@@ -91,7 +97,10 @@ class Client:
             return self._submit("/train", request, wait)
 
     def evaluate(self, model_id: str, dataset_id: str, *, wait: bool = True, **fields: Any) -> Job:
-        """Measure a model on a labelled dataset. The job's `id` names the report."""
+        """Measure a model on a labelled dataset, alone or `against` a second model.
+
+        The job's `id` names the report.
+        """
         request = as_json(fields | {"model_id": model_id, "dataset_id": dataset_id})
         return self._submit("/evaluations", request, wait)
 
@@ -238,6 +247,48 @@ class Client:
         request = as_json({"expected_model_id": expected_model_id, "note": note})
         return self._server.ask(Alias, "POST", route("aliases", alias, "rollback"), **request)
 
+    def update_model(self, model_id: str, **changes: str | None) -> Model:
+        """Change a model's `name` or `notes`. None clears one."""
+        path = route("models", model_id)
+        return self._server.ask(Model, "PATCH", path, idempotent=True, **json_body(changes))
+
+    def copy_model(self, model_id: str, threshold: float | Mapping[str, Any], **fields: Any) -> Model:
+        """Store a binary model again at another threshold or goal, without training."""
+        request = as_json(fields | {"threshold": threshold})
+        return self._server.ask(Model, "POST", route("models", model_id, "copies"), **request)
+
+    def create_monitor(self, model_id: str, **fields: Any) -> Monitor:
+        """Start logging a model's or an alias's predictions. It takes `key` and `keep_days`."""
+        request = as_json(fields | {"model_id": model_id})
+        return self._server.ask(Monitor, "POST", "/monitors", **request)
+
+    def monitor(
+        self, monitor_id: str, *, start: Time = None, end: Time = None, **options: Any
+    ) -> MonitorReport:
+        """A monitor's alerts, drift and metrics. `start` and `end` are the API's `from` and `to`."""
+        query = given(options | period(start, end))
+        return self._server.ask(MonitorReport, "GET", route("monitors", monitor_id), params=query)
+
+    def send_outcomes(self, monitor_id: str, table: Table, **options: Any) -> OutcomesReceipt:
+        """Send a table of the monitor's key and the model's target. A file takes reading options."""
+        path = route("monitors", monitor_id, "outcomes")
+        with to_score(table, options) as request:
+            return self._server.ask(OutcomesReceipt, "POST", path, **request)
+
+    def store_log(
+        self, monitor_id: str, *, start: Time = None, end: Time = None, **fields: Any
+    ) -> Dataset:
+        """Store a monitor's logged rows as a dataset, with their predictions and outcomes."""
+        path = route("monitors", monitor_id, "datasets")
+        return self._server.ask(Dataset, "POST", path, **as_json(fields | period(start, end)))
+
+    def retrain(
+        self, monitor_id: str, *, start: Time = None, wait: bool = True, **fields: Any
+    ) -> Job:
+        """Train a monitor's model again with its labelled rows. It takes `promote="if_better"`."""
+        request = as_json(fields | period(start, None))
+        return self._submit(route("monitors", monitor_id, "retrain"), request, wait)
+
     def dataset(self, dataset_id: str) -> Dataset:
         return self._server.ask(Dataset, "GET", route("datasets", dataset_id))
 
@@ -271,6 +322,9 @@ class Client:
     def aliases(self) -> Iterator[Alias]:
         return self._list(Page[Alias], "/aliases")
 
+    def monitors(self) -> Iterator[Monitor]:
+        return self._list(Page[Monitor], "/monitors")
+
     def download_dataset(self, dataset_id: str, path: FilePath) -> None:
         """Save a dataset as CSV, unless the path ends in `.parquet` or `.xlsx`."""
         file_format = {".parquet": "parquet", ".xlsx": "xlsx"}.get(suffix_of(path), "csv")
@@ -298,6 +352,9 @@ class Client:
 
     def delete_alias(self, alias: str) -> None:
         self._server.send("DELETE", route("aliases", alias))
+
+    def delete_monitor(self, monitor_id: str) -> None:
+        self._server.send("DELETE", route("monitors", monitor_id))
 
     def _metric_definitions(self) -> dict[str, MetricDefinition]:
         """The server's metrics by name, for the command line. Release 0.1.0 describes none."""

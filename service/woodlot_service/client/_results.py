@@ -70,6 +70,22 @@ class JobFailure(Result):
     message: str
 
 
+class MetricDifference(Result):
+    value: float | None
+    against: float | None
+    difference: float | None
+    interval: Interval | None
+    direction: str | None
+    verdict: str | None
+
+
+class Promotion(Result):
+    alias: str | None
+    metric: str
+    promoted: bool | None = None
+    reason: str | None = None
+
+
 class Job(Result):
     """A training's `id` also names its model and its report."""
 
@@ -87,6 +103,10 @@ class Job(Result):
     warnings: list[Notice]
     dataset_id: str
     model_id: str | None = None
+    against_model_id: str | None = None
+    monitor_id: str | None = None
+    promotion: Promotion | None = None
+    comparison: dict[str, MetricDifference] | None = None
     task: str | None = None
     positive_class: Label | None = None
     ran_in: str | None = None
@@ -144,6 +164,8 @@ class Effects(Result):
 
 class Model(ModelSummary):
     notes: str | None = None
+    job_id: str | None = None
+    copy_of: str | None = None
     input_schema: list[InputColumn]
     classes: list[Label] | None
     objective: Part | None = None
@@ -258,6 +280,13 @@ class ReportedObjective(Result):
     reason: str | None = None
 
 
+class SecondModel(Result):
+    model_id: str
+    threshold: float | None
+    rows: int
+    reason: str
+
+
 class Metrics(Result):
     """A report. A part that does not apply to the task is None."""
 
@@ -294,6 +323,8 @@ class Metrics(Result):
     slices: dict[str, list[Subgroup]] | None = None
     learning_curve: list[Part] | None = None
     leaderboard: list[LeaderboardRow] | None = None
+    against: SecondModel | None = None
+    comparison: dict[str, MetricDifference] | None = None
     warnings: list[Notice]
 
 
@@ -310,3 +341,102 @@ class MetricDefinition(Result):
 
 class MetricDefinitions(Result):
     items: list[MetricDefinition]
+
+
+class Monitor(Result):
+    id: str
+    name: str | None
+    model_id: str
+    key: str | None
+    keep_days: float
+    created_at: datetime
+    lost: int
+    last_lost_at: datetime | None
+    warnings: list[Notice]
+
+
+class Alert(Result):
+    code: str
+    message: str
+    column: str | None = None
+
+
+class Drift(Result):
+    distance: float
+    drifted: bool
+    reason: str | None = None
+
+
+class ColumnDrift(Drift):
+    column: str
+    importance: float
+    missing_rate: float
+    training_missing_rate: float
+    unseen_rate: float
+
+
+class EstimatedMetrics(Result):
+    estimated: bool = True
+    metrics: MetricValues
+    confusion_matrix: ConfusionMatrix | None = None
+
+
+class TrainingMetrics(Result):
+    metrics: MetricValues
+    intervals: Intervals
+
+
+class Performance(Result):
+    predictions: int
+    labelled: int
+    mean_score: float | None = None
+    metrics: MetricValues = {}
+    intervals: Intervals = {}
+    measured_rows: int = 0
+    estimate: EstimatedMetrics | None = None
+    drift: list[ColumnDrift] = []
+    score_drift: Drift | None = None
+
+
+class Window(Performance):
+    start: datetime
+    end: datetime
+    model_id: str
+
+
+class LoggedModel(Result):
+    model_id: str
+    predictions: int
+    labelled: int
+    first_at: datetime
+    last_at: datetime
+
+
+class OutcomeCounts(Result):
+    matched: int
+    unmatched: int
+
+
+class MonitorReport(Performance, Monitor):
+    """The counts cover all models. Metrics, drift and alerts are those of `report_model_id`."""
+
+    report_model_id: str
+    task: str | None = None
+    target: str | None = None
+    positive_class: Label | None = None
+    without_key: int
+    outcomes: OutcomeCounts
+    models: list[LoggedModel]
+    headline: list[str] = []
+    confusion_matrix: ConfusionMatrix | None = None
+    training: TrainingMetrics | None = None
+    window_seconds: int | None
+    windows: list[Window]
+    alerts: list[Alert]
+
+
+class OutcomesReceipt(OutcomeCounts):
+    rows: int
+    blank: int
+    repeated: int
+    warnings: list[Notice]

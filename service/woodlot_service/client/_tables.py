@@ -6,6 +6,7 @@ An output path is checked before anything is sent, and the file is written atomi
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -25,6 +26,7 @@ class Frame(Protocol):
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Table: TypeAlias = FilePath | Frame | Sequence[Mapping[str, Any]]
+Time: TypeAlias = date | str | None
 Request: TypeAlias = dict[str, Any]
 """Arguments for httpx."""
 
@@ -34,7 +36,18 @@ def given(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_json(fields: Mapping[str, Any]) -> Request:
-    return {"content": _encode(given(fields)), "headers": {"Content-Type": "application/json"}}
+    """A JSON body without the fields that are None, which then take their defaults."""
+    return json_body(given(fields))
+
+
+def json_body(fields: Mapping[str, Any]) -> Request:
+    return {"content": _encode(fields), "headers": {"Content-Type": "application/json"}}
+
+
+def period(start: Time, end: Time) -> dict[str, str]:
+    """The fields `from` and `to`. A time without a zone is in UTC."""
+    times = given({"from": start, "to": end})
+    return {name: at.isoformat() if isinstance(at, date) else str(at) for name, at in times.items()}
 
 
 @contextmanager

@@ -213,6 +213,14 @@ def listed_datasets(backend: Backend, *, limit: int, cursor: str | None = None) 
     return DatasetList(page, jobs_that_made(backend, made))
 
 
+def monitored_names(backend: Backend, model_id: str) -> list[str]:
+    """Those of a model's aliases, and then its id, that a monitor follows."""
+    names = [*aliases_by_model(backend).get(model_id, []), model_id]
+    with backend.database.read() as session:
+        followed = set(session.scalars(select(MonitorRecord.model_id).distinct()))
+    return [name for name in names if name in followed]
+
+
 class MonitorList(NamedTuple):
     page: Page[Monitor]
     models: dict[str, ModelSummary]

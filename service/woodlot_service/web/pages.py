@@ -161,6 +161,7 @@ def _job_page(backend: Backend, visit: Visit, record: JobRecord) -> Response:
         visit,
         "jobs/job.html",
         job=job,
+        model_names=lookups.names_of(backend, [job.id, job.against_model_id or ""]),
         listed=lookups.listed_jobs(backend, JobRecord.id == id, limit=1),
         dataset=lookups.dataset_if_any(backend, job.dataset_id),
     )
@@ -212,7 +213,8 @@ def score_file(
     service: CurrentService, request: Request, id: str, threshold: float | None = None
 ) -> Response:
     tables, about = lookups.uploaded_tables(service), lookups.about_model(service, id)
-    return page(request, "models/score.html", tables=tables, threshold=threshold, **about)
+    monitored = lookups.monitored_names(service, about["model"].id)
+    return page(request, "models/score.html", tables=tables, threshold=threshold, monitored=monitored, **about)
 
 
 @router.get("/ui/models/{id}/test")

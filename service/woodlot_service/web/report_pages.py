@@ -115,6 +115,7 @@ async def show_what_if(
         trade_off=charts.trade_off(report),
         is_what_if=threshold is not None,
         goal=threshold_goal(report),
+        rival=await run_in_threadpool(_rival, service, report),
         is_file=False,
     )
 
@@ -181,6 +182,10 @@ async def _scarce_classes(service: Service, report: Metrics) -> str:
     return await service.run(size, fold_summary.scarce_classes, record, report)
 
 
+def _rival(service: Service, report: Metrics) -> ModelDetail | None:
+    return lookups.model_if_any(service, report.against.model_id) if report.against else None
+
+
 def _template_values(service: Service, report: Metrics) -> dict[str, Any]:
     model = lookups.model_if_any(service, report.id)
     job = Job.of(get_job(service.database, (model and model.job_id) or report.id))
@@ -199,6 +204,8 @@ def _template_values(service: Service, report: Metrics) -> dict[str, Any]:
         "subject": model if job.kind == "train" and model else job,
         "is_evaluation": job.kind == "evaluate",
         "model": model,
+        "rival": _rival(service, report),
+        "model_names": lookups.names_of(service, [job.id, job.against_model_id or ""]),
         "dataset": lookups.dataset_if_any(service, job.result_dataset_id or job.dataset_id),
         "charts": charts.of_report(report),
         "trade_off": charts.trade_off(report),

@@ -10,6 +10,7 @@ The rules match the messages' wording, so a reworded message may need its rule c
 import re
 from collections.abc import Callable
 
+from woodlot.evaluation import METRICS
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
 from woodlot_service import vocabulary
 
@@ -110,6 +111,14 @@ _REQUESTS: list[_Rule] = [
     ),
     (rf"there is no (model|dataset|job|report) {QUOTED}", r"there is no such \1"),
     (rf"the files of dataset {QUOTED} are not under \w+", "this table's files are missing"),
+    (rf"(?<=than |with ){ID}(?=: )|(?<=switched to ){ID}", r"the model \g<0>"),
+    (
+        rf"(: its|: the difference in) ({'|'.join(METRICS)})(?= is | has no )",
+        lambda found: f"{found[1]} {METRICS[found[2]].label}",
+    ),
+    (r"send outcomes to POST \S+ first", "send outcomes first"),
+    (r"store the log with POST .*", "store the log as a table, and train on that"),
+    (r"; train with POST /train", "; train on a table instead"),
     (r"\bdataset(s?)\b", r"table\1"),
 ]
 

@@ -1,9 +1,10 @@
-// The forms that send a file: to keep it, to read it in another way, or to apply a model to it.
+// The forms that send a file: to keep it, to read it in another way, to apply a model to it, or as outcomes.
 
 import { ask, postOnce, send } from "./api.js";
 import { loadDraft, saveDraft } from "./drafts.js";
 import { cellsOf, valueOf, valuesOf } from "./fields.js";
 import { attempt, leaveFor, onSubmit } from "./forms.js";
+import { listItem } from "./messages.js";
 import { setWhatIf } from "./what_if.js";
 
 export function upload(form) {
@@ -43,6 +44,8 @@ export function apply(form) {
   function queue(datasetId) {
     const options = form.querySelector("[data-options]");
     const request = { model_id: form.dataset.id, dataset_id: datasetId, ...(options && valuesOf(options)) };
+    const log = form.querySelector("[data-log]");
+    if (log) Object.assign(request, log.value ? { model_id: log.value } : { log: false });
     if ("keep" in form.dataset) request.keep = ["*"];
     if (threshold?.value) request.threshold = valueOf(threshold);
     return postOnce(form.dataset.address, request);
@@ -61,13 +64,36 @@ export function apply(form) {
   });
 }
 
+export function sendOutcomes(form) {
+  const receipt = form.querySelector("[data-receipt]");
+  const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  onFile(form, async (file) => {
+    receipt.hidden = true;
+    const { matched, unmatched, blank, warnings } = await ask("POST", form.dataset.address, fileBody(form, file));
+    const sentences = [
+      `${counted(matched, "outcome")} matched a prediction.`,
+      unmatched && `${counted(unmatched, "outcome")} matched none, and will be kept in case it comes.`,
+      blank && `${counted(blank, "row")} had no outcome.`,
+    ];
+    receipt.querySelector("p").textContent = sentences.filter(Boolean).join(" ");
+    receipt.querySelector("ul").replaceChildren(...(await Promise.all(warnings.map(listItem))));
+    receipt.classList.toggle("good", matched > 0);
+    receipt.hidden = false;
+    receipt.focus();
+  });
+}
+
 function store(form, file) {
+  return ask("POST", "/datasets", fileBody(form, file));
+}
+
+function fileBody(form, file) {
   const body = new FormData();
   for (const [name, value] of Object.entries(valuesOf(form.querySelector("[data-reading]")))) body.set(name, value);
   const types = cellsOf(form).filter(([column, type]) => column && type);
   if (types.length) body.set("types", JSON.stringify(Object.fromEntries(types)));
   body.set("file", file);
-  return ask("POST", "/datasets", body);
+  return body;
 }
 
 // Undoes the upload of a file that was then refused, so that trying again leaves no copies.
