@@ -80,7 +80,7 @@ _FINDINGS = {
     "missing_keys": "rows arrive without their key",
 }
 _MAX_NAMED_COLUMNS = 3
-_FEW_PREDICTIONS = 200
+_FEW_ROWS = 200
 """With fewer, even a large shift may go unnoticed."""
 
 _TITLES = {
@@ -209,7 +209,7 @@ def monitor_verdict(report: Mapping[str, Any]) -> str:
     if not own:
         return "There is nothing to judge, as this model made no predictions in this period."
     n_rows, n_labelled = own[0]["predictions"], own[0]["labelled"]
-    drift = f"no drift was found in {n_rows:,} prediction{'s' * (n_rows != 1)}"
+    drift = f"no overall or recent drift was found in {n_rows:,} prediction{'s' * (n_rows != 1)}"
     if not report["drift"]:
         drift = "drift cannot be measured"
     if not n_labelled:
@@ -221,7 +221,7 @@ def monitor_verdict(report: Mapping[str, Any]) -> str:
         performance += "" if report["drift"] else " was found"
     if not (report["drift"] or (n_labelled and report["training"])):
         return f"There is nothing to judge, as {drift} and {performance}."
-    so_far = " so far" * (n_rows < _FEW_PREDICTIONS)
+    so_far = " so far" * ((n_labelled or n_rows) < _FEW_ROWS)
     return f"Nothing needs attention{so_far}: {drift}, and {performance}."
 
 

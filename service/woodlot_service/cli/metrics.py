@@ -96,7 +96,10 @@ def show_comparison(report: "Metrics", labels: MetricLabels) -> None:
         return
     section(f"Against model {report.against.model_id}, on the same {report.against.rows:,} rows")
     show(report.against.reason)
-    pairs = {name: report.comparison[name] for name in labels.main_among(report.headline, report.comparison)}
+    pairs = {
+        name: report.comparison[name]
+        for name in labels.main_among(report.headline, report.comparison)
+    }
     show_table(
         ["Metric", "This model", "The other", "Difference", "95% interval", "Verdict"],
         (

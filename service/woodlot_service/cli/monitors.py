@@ -173,8 +173,8 @@ def outcomes(
     if as_json:
         show_json(receipt)
         return
-    counts = receipt.model_dump(include={"rows", "blank", "repeated", "matched", "unmatched"})
-    show_fields({vocabulary.title(name): f"{count:,}" for name, count in counts.items()})
+    names = "rows", "blank", "repeated", "matched", "unmatched"
+    show_fields({vocabulary.title(name): f"{getattr(receipt, name):,}" for name in names})
 
 
 @app.command()
@@ -196,7 +196,8 @@ def dataset(
     """Store the logged rows, predictions and outcomes as a dataset, and print its id."""
     with connected(url, api_key) as client:
         stored = client.store_log(id, start=start, end=end, labelled_only=labelled_only, name=name)
-        warn(stored.warnings)
+        # Every such dataset has `logged_column` once for each column that the monitor adds.
+        warn(warning for warning in stored.warnings if warning.code != "logged_column")
         show_json(stored) if as_json else show(stored.id)
         if output:
             client.download_dataset(stored.id, output)
@@ -311,6 +312,7 @@ def _show_performance(report: "MonitorReport", labels: MetricLabels) -> None:
                 number(estimate.get(name)),
             ]
             for name in labels.main_among(report.headline, report.metrics or estimate)
+            if name != "f_beta" or name in report.headline
         ),
         " >>>>",
     )

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -153,8 +154,10 @@ class Client:
     def _predict_by_request(
         self, table: Table, draft: Path, fields: dict[str, Any]
     ) -> list[Notice]:
-        with to_score(table, fields) as request:
+        # `log` goes in the query, so that a second request can change it and keep the body.
+        with to_score(table, given(fields | {"log": None})) as request:
             as_csv = request | {"headers": request["headers"] | {"Accept": "text/csv"}}
+            as_csv["params"] = given({"log": fields.get("log")})
             reply = self._server.send("POST", "/predict", idempotent=True, into=draft, **as_csv)
             codes = set(reply.headers.get("Woodlot-Warnings", "").replace(",", " ").split())
             class_costs = Notice(code="class_costs", message=CLASS_COSTS_MESSAGE)
@@ -162,8 +165,16 @@ class Client:
             if codes <= {class_costs.code}:
                 return about_labels
             # That header has only the codes. The other messages come with a reply in JSON.
-            again = self._server.ask(Predictions, "POST", "/predict", idempotent=True, **request)
-            return again.warnings + about_labels
+            return self._predict_without_logging(request).warnings + about_labels
+
+    def _predict_without_logging(self, request: Request) -> Predictions:
+        ask = partial(self._server.ask, Predictions, "POST", "/predict", idempotent=True, **request)
+        try:
+            return ask(params={"log": False})
+        except RefusedError as error:
+            if error.code != "unknown_field":
+                raise
+            return ask()  # A 0.1.0 server has no monitors, and knows no such field.
 
     def _predict_by_job(
         self,
@@ -252,7 +263,9 @@ class Client:
         path = route("models", model_id)
         return self._server.ask(Model, "PATCH", path, idempotent=True, **json_body(changes))
 
-    def copy_model(self, model_id: str, threshold: float | Mapping[str, Any], **fields: Any) -> Model:
+    def copy_model(
+        self, model_id: str, threshold: float | Mapping[str, Any], **fields: Any
+    ) -> Model:
         """Store a binary model again at another threshold or goal, without training."""
         request = as_json(fields | {"threshold": threshold})
         return self._server.ask(Model, "POST", route("models", model_id, "copies"), **request)
@@ -265,12 +278,12 @@ class Client:
     def monitor(
         self, monitor_id: str, *, start: Time = None, end: Time = None, **options: Any
     ) -> MonitorReport:
-        """A monitor's alerts, drift and metrics. `start` and `end` are the API's `from` and `to`."""
+        """A monitor's alerts, drift and metrics. `start` and `end` stand for `from` and `to`."""
         query = given(options | period(start, end))
         return self._server.ask(MonitorReport, "GET", route("monitors", monitor_id), params=query)
 
     def send_outcomes(self, monitor_id: str, table: Table, **options: Any) -> OutcomesReceipt:
-        """Send a table of the monitor's key and the model's target. A file takes reading options."""
+        """Send a table of the key and the target. A file takes reading options."""
         path = route("monitors", monitor_id, "outcomes")
         with to_score(table, options) as request:
             return self._server.ask(OutcomesReceipt, "POST", path, **request)

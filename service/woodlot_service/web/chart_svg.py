@@ -47,6 +47,9 @@ _SETTINGS: Any = {
     "xtick.major.pad": 6,
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], _TEXT),
 }
+# For ticks that are years, months, days, hours, minutes or seconds apart.
+_TIME_FORMATS = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
+_ROUND_TIME_FORMATS = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"]
 _STYLES: dict[str, dict[str, Any]] = {
     "line": {"linewidth": 2},
     "thin": {"linewidth": 1.2},
@@ -130,7 +133,8 @@ def _mark_times(plot_axis: PlotAxis) -> None:
     locator = AutoDateLocator(UTC, minticks=2, maxticks=5)
     days = np.array(locator.tick_values(*moments))
     times = np.array([moment.timestamp() for moment in num2date(days, UTC)])
-    labels = np.array(ConciseDateFormatter(locator, UTC).format_ticks(days))
+    formatter = ConciseDateFormatter(locator, UTC, _TIME_FORMATS, _ROUND_TIME_FORMATS)
+    labels = np.array(formatter.format_ticks(days))
     is_inside = (start <= times) & (times <= end)
     plot_axis.set_ticks(times[is_inside], labels[is_inside])
 

@@ -214,7 +214,14 @@ def score_file(
 ) -> Response:
     tables, about = lookups.uploaded_tables(service), lookups.about_model(service, id)
     monitored = lookups.monitored_names(service, about["model"].id)
-    return page(request, "models/score.html", tables=tables, threshold=threshold, monitored=monitored, **about)
+    return page(
+        request,
+        "models/score.html",
+        tables=tables,
+        threshold=threshold,
+        monitored=monitored,
+        **about,
+    )
 
 
 @router.get("/ui/models/{id}/test")

@@ -43,15 +43,17 @@ def check_alike(ours, theirs, definitions, place):
         "Metrics",
         "Model",
         "ModelSummary",
+        "Monitor",
+        "MonitorReport",
+        "OutcomesReceipt",
         "Predictions",
     ],
 )
 def test_a_result_has_the_fields_and_types_that_the_server_describes(api, name):
     served = ok(api.get("/openapi.json"))["components"]["schemas"]
-    # A warning leaves out the `column` that it lacks, which the client shows as None.
-    served["WarningItem"]["properties"]["column"] = {
-        "anyOf": [{"type": "string"}, {"type": "null"}]
-    }
+    # A warning or an alert leaves out the `column` that it lacks, which the client shows as None.
+    for notice in ("WarningItem", "Alert"):
+        served[notice]["properties"]["column"] = {"anyOf": [{"type": "string"}, {"type": "null"}]}
     own = getattr(_results, name).model_json_schema()
     theirs = served["ModelDetail" if name == "Model" else name]
     check_alike(own, theirs, (own.get("$defs", {}), served), name)

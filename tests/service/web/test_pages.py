@@ -145,7 +145,8 @@ def test_every_page_fits_a_phone_and_names_its_controls(page, dataset_id, models
     addresses = ["/", "/ui/datasets", "/ui/models", "/ui/jobs", f"/ui/datasets/{dataset_id}"]
     addresses += [f"/ui/models/{each}" for each in models.values()]
     addresses += [
-        f"/ui/models/{models['mood']}/{tab}" for tab in ("try", "score", "test", "manage")
+        f"/ui/models/{models['left' if tab == 'manage' else 'mood']}/{tab}"
+        for tab in ("try", "score", "test", "monitor", "manage")
     ]
     addresses += ["/ui/compare?id={left}&id={spend}".format(**models)]
     unnamed = """() => [...document.querySelectorAll("input:not([type=hidden]), select")]
