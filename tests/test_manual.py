@@ -151,6 +151,10 @@ def test_the_readme_links_every_page_and_no_other():
         ("imbalanced-classes", ["at least 90%", r"worse +random_forest.*smote"]),
         ("dated-and-grouped-rows", [r"R² +0\.3", r"R² +0\.8", "by group in", "by time in"]),
         ("serving", ["a forest", '"predictions"', '"inputs"']),
+        (
+            "monitoring",
+            ["Nothing needs attention", "'retention' moved", "“bill” has drifted", "exit code 4"],
+        ),
         ("operating", ["woodlot_jobs"]),
     ],
 )

@@ -1,5 +1,7 @@
 """The pages for monitors, and those that rename, copy and compare a model."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -130,6 +132,6 @@ def test_a_model_is_renamed_copied_and_compared_with_its_copy(page, api, model_i
     assert (copy["copy_of"], copy["threshold"]) == (model_id, 0.05)
 
     page.goto(f"/ui/models/{copy['id']}/test")
-    page.get_by_label("Compare it with").select_option(model_id)
+    page.get_by_label("Compare it with").select_option(json.dumps(model_id))
     choose_file(page, as_csv(NEW_ROWS))
     expect(page.get_by_role("heading", name="Against Autumn")).to_be_visible()
