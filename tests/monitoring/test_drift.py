@@ -188,3 +188,15 @@ def test_values_that_were_sent_as_float32_stay_in_their_bins():
     counts = watched.count(pa.table({"price": prices.astype(np.float32).astype(float)}))
 
     assert find_drift(watched.reference, [counts]).columns[0].distance == 0
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [(0.0, "below 7, against 0%"), (7.0, "7 or less, against 60%"), (9.0, "above 7, against 40%")],
+)
+def test_a_reason_says_on_which_side_a_common_value_lies(value, words):
+    watched = Monitored(np.random.default_rng(0), pa.table({"level": [7.0] * 300 + [9.0] * 200}))
+    counts = watched.count(pa.table({"level": [value] * 50}))
+
+    (found,) = find_drift(watched.reference, [counts]).columns
+    assert found.reason == f"100% of its values are {words} in training"

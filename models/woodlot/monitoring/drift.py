@@ -291,13 +291,9 @@ def _fractions(counts: Array) -> Floats:
 def _reason(histograms: Histograms, test: _Test, index: int, noun: str) -> str:
     found, expected, side = test.found[index], test.expected[index], ""
     if "{side}" in test.wording:
-        edge = histograms.edges[index, test.bins[index]]
-        # An edge lies a rounding error off a training value, which is what is shown.
-        shown = f"{0 if abs(edge) < 1e-300 else float(f'{edge:.5g}'):,.10g}"
+        side, other_side = histograms.describe_edge(index, test.bins[index])
         if found < expected:
-            found, expected, side = 1 - found, 1 - expected, f"about {shown} or more"
-        else:
-            side = f"about {shown} or less"
+            found, expected, side = 1 - found, 1 - expected, other_side
         if histograms.kinds[index] != "number":
             side = "not plausible for a date or a running number"
     return test.wording.format(

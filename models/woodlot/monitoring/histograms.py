@@ -4,6 +4,7 @@ Every column has `N_BINS` bins, so all columns are stored and tested as one arra
 end at quantiles. The commonest categories get a bin each, and the others share `OTHER`.
 """
 
+import math
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ _QUANTILE_LEVELS = np.linspace(0, 1, N_EDGES - 3)
 """Leaves an edge below the minimum, and one on each side of a dominant value."""
 _ROUNDING = 1e-6
 """A value that was sent as float32 stays in its bin."""
+_TINY = 1e-300
+"""The edge below 0 is nearer to it than this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +158,18 @@ class Histograms:
         """Columns by `N_BINS`."""
         bins = map(Binning.bins_of, map(Binning, self.kinds, self.edges), columns)
         return np.array([np.bincount(each, minlength=N_BINS) for each in bins])
+
+    def describe_edge(self, column: int, bin: int) -> tuple[str, str]:
+        """Words for the numbers up to a bin's edge, and for the rest.
+
+        An edge lies a rounding error off a training value, which is what is shown. It lies below
+        that value only if the next edge lies just above it.
+        """
+        edge, following = np.append(self.edges[column], np.inf)[bin : bin + 2]
+        shown = f"{0 if abs(edge) < _TINY else float(f'{edge:.5g}'):,.10g}"
+        if math.isclose(edge, following, rel_tol=3 * _ROUNDING, abs_tol=_TINY):
+            return f"below {shown}", f"{shown} or more"
+        return f"{shown} or less", f"above {shown}"
 
     def check(self) -> None:
         require(len(self) and self.counts.ndim == 3 and self.counts.size, "its reference is empty")
