@@ -14,6 +14,8 @@ from benchmarks import (
     large_jobs,
     memory,
     monitor_logging,
+    monitor_replay,
+    monitor_report,
     new_rows,
     objectives,
     pages,
@@ -39,6 +41,7 @@ ON_GENERATED_TABLES = {
     "threads": threads.against_one,
     "ingest": ingest.csv_files,
     "reports": reports.what_if,
+    "monitor-report": monitor_report.on_a_year,
     "scaling": scaling.tenfold,
     "soak": soak.under_cap,
     "disk": large_jobs.from_disk,
@@ -66,6 +69,7 @@ ON_PUBLIC_TABLES = {
     "figures": published.single_results,
     "one-row": serving.one_row,
     "logging": monitor_logging.overhead,
+    "replay": monitor_replay.replays,
     "waits": serving.waits,
 }
 

@@ -79,7 +79,6 @@ class JoinedLog:
         n_rows, n_outcomes = self._offsets[-1], self._outcome_offsets[-1]
         backend.allow_memory(_BYTES_PER_PREDICTION * n_rows + 2 * BYTES_PER_OUTCOME * n_outcomes)
         self.times = concatenate_parts(log.predictions, log.times)
-        self.outcome_of_row, self.matched, self.unmatched = np.full(n_rows, UNLABELLED, "i4"), 0, 0
         if n_outcomes:
             keys, order = concatenate_parts(log.outcomes, log.keys), self._order_of_outcomes()
             found, self.matched, self.unmatched = join_outcomes(
@@ -88,6 +87,9 @@ class JoinedLog:
                 self.times,
             )
             self.outcome_of_row = found if order is None else np.append(order, UNLABELLED)[found]
+        else:
+            self.outcome_of_row = np.full(n_rows, UNLABELLED, np.int32)
+            self.matched = self.unmatched = 0
 
     def select(self, period: Period) -> "Selection":
         """The rows of a period, with one run for each segment that has any."""

@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import and_, exists, or_, select
+from sqlalchemy import Select, and_, bindparam, exists, or_, select
 from sqlalchemy.orm import Session
 
 from woodlot.base.arrays import Array, Floats, Integers
@@ -108,11 +108,11 @@ class Log:
         return self._in_period([each for each in self._stored if each.model_id is None])
 
     def times(self, segment: Segment) -> Integers:
-        return segments.decode_times(self._read(segment, SegmentRecord.times))[segment.rows]
+        return segments.decode_times(self._read(segment, "times"))[segment.rows]
 
     def keys(self, segment: Segment) -> Integers:
         """The hashes of the keys, with `NO_KEY` for a row that had none."""
-        return segments.decode_keys(self._read(segment, SegmentRecord.keys))[segment.rows]
+        return segments.decode_keys(self._read(segment, "keys"))[segment.rows]
 
     def outputs(self, segment: Segment) -> Outputs:
         return Outputs(**self._numbers(segment))
@@ -127,20 +127,20 @@ class Log:
         `KEY_COLUMN` has the keys' text. The model's inputs follow, typed by its rules. Last come
         the other columns that its training request names, as text, and null where not sent.
         """
-        return segments.decode_table(self._read(segment, SegmentRecord.cells), names)[segment.rows]
+        return segments.decode_table(self._read(segment, "cells"), names)[segment.rows]
 
     def stored_bin_counts(self, segment: Segment) -> Integers | None:
         """The counts of a whole segment, if it has any. Otherwise its cells must be counted."""
-        data = self._read(segment, SegmentRecord.bin_counts) if segment.is_whole else None
+        data = self._read(segment, "bin_counts") if segment.is_whole else None
         return None if data is None else segments.decode_integers(data)
 
     def _numbers(self, segment: Segment) -> dict[str, Array]:
-        table = segments.decode_table(self._read(segment, SegmentRecord.numbers))
+        table = segments.decode_table(self._read(segment, "numbers"))
         return {name: values[segment.rows] for name, values in segments.numbers_of(table).items()}
 
-    def _read(self, segment: Segment, part: Any) -> Any:
-        query = select(part).where(SegmentRecord.serial == segment.serial)
-        return self.session.connection().execute(query).scalar_one()
+    def _read(self, segment: Segment, part: str) -> Any:
+        found = self.session.connection().execute(_query_of(part), {"serial": segment.serial})
+        return found.scalar_one()
 
     def _in_period(self, stored: list[Segment]) -> list[Segment]:
         overlapping = [s for s in stored if s.last_time >= self.start and s.first_time < self.end]
@@ -161,6 +161,13 @@ class Log:
             n_without_key=len(times) - int(n_keyed),
             rows=rows,
         )
+
+
+@cache
+def _query_of(part: str) -> Select[Any]:
+    """A report reads thousands of parts, and building a query takes longer than running it."""
+    columns = SegmentRecord.__table__.columns
+    return select(columns[part]).where(columns["serial"] == bindparam("serial"))
 
 
 @contextmanager
