@@ -20,7 +20,7 @@ from woodlot.monitoring.keys import hash_keys
 from woodlot_service.backend import Backend
 from woodlot_service.models.cache import ServedModel
 from woodlot_service.models.store import get_model, load_model
-from woodlot_service.monitors.log import get_monitor, open_log
+from woodlot_service.monitors.log import open_log
 from woodlot_service.monitors.recording import ScoredChunk, to_segments
 from woodlot_service.monitors.schemas import MonitorBody
 from woodlot_service.monitors.segments import KEY_COLUMN
@@ -267,7 +267,7 @@ def test_predictions_go_on_while_the_log_is_locked(api, model_id, watch, logged,
 
 
 def test_rows_beyond_the_buffer_are_counted_once_the_database_is_back(
-    model_id, watch, logged, backend
+    api, model_id, watch, logged, backend
 ):
     served, writer = ServedModel(model_id, load_model(backend, model_id)), LogWriter(backend)
     scored = served.model.score(served.model.schema.encode_rows(NEW_ROWS)[0])
@@ -291,7 +291,10 @@ def test_rows_beyond_the_buffer_are_counted_once_the_database_is_back(
     monitor_id = asyncio.run(serve())
     (n_requests,) = set(Counter(column(logged(monitor_id))).values())
     assert 0 < n_requests < 10
-    assert get_monitor(backend.database, monitor_id).lost_rows == (20 - n_requests) * len(NEW_ROWS)
+    report = ok(api.get(f"/monitors/{monitor_id}"))
+    assert report["lost"] == (20 - n_requests) * len(NEW_ROWS)
+    assert "rows_lost" in [alert["code"] for alert in report["alerts"]]
+    assert ok(api.get(f"/monitors/{monitor_id}", params={"to": "2001-01-01"}))["alerts"] == []
 
 
 def test_the_first_releases_database_is_migrated_and_its_models_are_logged(tmp_path):

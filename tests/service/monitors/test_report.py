@@ -2,6 +2,7 @@
 
 import io
 import re
+import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
@@ -222,6 +223,27 @@ def test_periods(api, model_id, monitor):
     assert count("to=2001-01-01") == count("from=9999-01-01") == 0
     for query in ("from=today", "to=2026-13-01", "from=2026-02-01&to=2026-01-01", "window=0s"):
         error_detail(api.get(f"{monitor}?{query}"), 422, "invalid_field")
+
+
+def test_each_window_has_its_own_rows_metrics_and_rates(api, model_id, monitor):
+    changed = [row | {"months": None, "plan": "new"} for row in NEW_ROWS[60:]]
+    replies = [predict(api, model_id, NEW_ROWS[:60])]
+    time.sleep(1)
+    replies.append(predict(api, model_id, changed))
+    send(api, monitor, NEW_ROWS[:61])
+    report = ok(api.get(monitor, params={"window": "1s"}))
+
+    first, second = report["windows"]
+    assert [(w["predictions"], w["labelled"]) for w in (first, second)] == [(60, 60), (60, 1)]
+    is_right = np.concatenate([each["predictions"] for each in replies]) == column(NEW_ROWS, "left")
+    assert first["metrics"]["accuracy"] == pytest.approx(is_right[:60].mean())
+    assert (second["metrics"]["accuracy"], second["metrics"]["roc_auc"]) == (is_right[60], None)
+    assert not any(each["drifted"] for each in first["drift"])
+    drifted = {each["column"]: each for each in second["drift"] if each["drifted"]}
+    assert drifted.keys() == {"months", "plan"}
+    assert drifted["months"]["missing_rate"] == drifted["plan"]["unseen_rate"] == 1
+    importances = [each["importance"] for each in report["drift"]]
+    assert importances == sorted(importances, reverse=True)
 
 
 def test_alerts_reach_prometheus_and_end_when_the_alias_moves(api, dataset_id, model_id):

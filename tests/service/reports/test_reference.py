@@ -12,6 +12,9 @@ from woodlot.model.archive import reference_to_bytes
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import delete_dataset
 from woodlot_service.models.store import load_model
+from woodlot_service.monitors.report import build_monitor_report
+from woodlot_service.monitors.schemas import MonitorBody
+from woodlot_service.monitors.store import create_monitor
 from woodlot_service.reports.reference import model_reference
 from woodlot_service.storage.migrate import migrate
 from woodlot_service.storage.tables import JobRecord, JobStatus, ModelRecord
@@ -42,6 +45,18 @@ def test_a_reference_is_kept_once_made_and_is_otherwise_gone_with_the_dataset(re
         assert reference_to_bytes(kept) == reference_to_bytes(reference)
     for model_id in (regression.id, imported.id, "absent"):
         assert model_reference(backend, model_id) is None
+
+
+def test_a_monitor_says_that_the_reference_is_gone(released):
+    backend, (binary, _, regression, _) = released
+
+    def warned(model_id):
+        monitor = create_monitor(backend.database, MonitorBody(model_id=model_id), None)
+        return "no_reference" in str(build_monitor_report(backend, monitor.id).warnings)
+
+    assert not warned(binary.id)
+    delete_dataset(backend, regression.dataset_id)
+    assert (warned(binary.id), warned(regression.id)) == (False, True)
 
 
 def test_far_off_values_are_told_by_the_datasets_profile(released):
