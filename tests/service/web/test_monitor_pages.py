@@ -36,7 +36,7 @@ def predict(api, model_id, rows):
 
 def test_from_a_new_monitor_to_a_promoted_retraining(page, api):
     old_id = trained(api, request=TREE, rows=cases(0, 200))
-    ok(api.put("/aliases/watched", json={"model_id": old_id}))
+    ok(api.put("/aliases/followed", json={"model_id": old_id}))
     page.goto(f"/ui/models/{old_id}/monitor")
     page.get_by_label("Key column").fill("id")
     press(page, "Start the monitor")
@@ -46,7 +46,7 @@ def test_from_a_new_monitor_to_a_promoted_retraining(page, api):
     expect(page.get_by_role("alert").filter(has_text="send outcomes first")).to_be_visible()
 
     changed = cases(200, 800, slope=-2)
-    predict(api, "watched", changed)
+    predict(api, "followed", changed)
     page.reload()
     expect(verdict(page)).to_contain_text("Nothing needs attention")
     choose_file(page, as_csv(changed))
@@ -58,10 +58,10 @@ def test_from_a_new_monitor_to_a_promoted_retraining(page, api):
     for title in ("Mean score", "ROC AUC over time"):
         expect(heading(page, title)).to_be_visible()
 
-    pick(page, "If the new model is clearly better", "Promote it as “watched”")
+    pick(page, "If the new model is clearly better", "Promote it as “followed”")
     press(page, "Retrain")
-    assert arrive(page, "models") == ok(api.get("/aliases/watched"))["model_id"] != old_id
-    expect(page.get_by_label("Retraining")).to_contain_text("was promoted as “watched”")
+    assert arrive(page, "models") == ok(api.get("/aliases/followed"))["model_id"] != old_id
+    expect(page.get_by_label("Retraining")).to_contain_text("was promoted as “followed”")
     expect(page.get_by_label("Comparison").get_by_role("row", name="ROC AUC")).to_contain_text(
         "Better"
     )

@@ -116,5 +116,10 @@ def test_a_warning_gives_no_advice_that_the_page_cannot_follow(page, model_id):
     page.get_by_label("months").fill("1,234")
     press(page, "Predict")
 
-    warning = page.locator("[data-warnings]")
-    expect(warning).to_have_text("Column 'months' holds '1,234', which was read as 1234.")
+    expect(page.locator("[data-warnings] li")).to_have_text(
+        [
+            "Column 'months' holds '1,234', which was read as 1234.",
+            "Column 'months' holds 1234, far outside the range of training, so check its unit; "
+            "training had 1 to 59.",
+        ]
+    )
