@@ -170,11 +170,11 @@ def test_the_rows_of_one_group_count_as_about_one():
     assert watched.drifted(watched.count(changed)) == ["income"]
 
 
-def test_counts_add_up_and_survive_as_bytes(watched):
+def test_counts_add_up(watched):
     features, scores = watched.schema.encode(table(watched.rng, 50))[0], watched.rng.random(50)
     reference = watched.reference
     rows = (reference.count(features.take([row]), scores[[row]]) for row in range(50))
-    total = sum((BinCounts.from_bytes(each.to_bytes()) for each in rows), reference.no_rows())
+    total = sum(rows, reference.no_rows())
 
     assert total.n_rows == 50
     assert np.array_equal(total.values, reference.count(features, scores).values)
@@ -199,4 +199,26 @@ def test_a_reason_says_on_which_side_a_common_value_lies(value, words):
     counts = watched.count(pa.table({"level": [value] * 50}))
 
     (found,) = find_drift(watched.reference, [counts]).columns
+    assert found.reason == f"100% of its values are {words} in training"
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "sent", "words"),
+    [
+        ("small", "large", "small", "'small' or lower, against 60%"),
+        ("small", "large", "large", "'large' or higher, against 40%"),
+        (False, True, False, "false, against 60%"),
+        (False, True, True, "true, against 40%"),
+    ],
+)
+def test_a_reason_names_an_ordered_category_or_a_boolean_and_not_its_code(low, high, sent, words):
+    def column(cells):
+        if isinstance(sent, bool):
+            return pa.table({"level": cells})
+        order = ["tiny", low, high, "huge"]
+        ranks = list(map(order.index, cells))
+        return pa.table({"level": pa.DictionaryArray.from_arrays(ranks, order, ordered=True)})
+
+    watched = Monitored(np.random.default_rng(0), column([low] * 300 + [high] * 200))
+    (found,) = find_drift(watched.reference, [watched.count(column([sent] * 50))]).columns
     assert found.reason == f"100% of its values are {words} in training"

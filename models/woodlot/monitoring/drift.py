@@ -70,25 +70,32 @@ class Drift(NamedTuple):
     scores: ColumnDrift
 
 
-def find_drift(
-    reference: Reference, windows: Sequence[BinCounts], false_alarm_rate: float = FALSE_ALARM_RATE
-) -> Drift:
+class _Subject(NamedTuple):
+    """A column that is judged, with the words for it."""
+
+    name: str | None
+    noun: str
+    importance: float = 0.0
+    order: Sequence[str] = ()
+
+
+def find_drift(reference: Reference, windows: Sequence[BinCounts]) -> Drift:
     """Judge a period's counts, followed by those of any parts of it, such as its `LATEST_ROWS`.
 
-    With no drift, at most `false_alarm_rate` of calls find any. A caller that judges several
-    models for one report divides the rate among them.
+    With no drift, at most `FALSE_ALARM_RATE` of calls find any.
     """
-    n_inputs, rate = len(reference.names), false_alarm_rate / len(windows)
+    n_inputs, rate = len(reference.names), FALSE_ALARM_RATE / len(windows)
     # Important columns get more of the rate, so a change in them is found sooner.
     rates = rate * (1 - _SCORES_PART) * normalised(normalised(reference.importances) + 1 / n_inputs)
     counts = [window.values[:n_inputs] for window in windows]
     nouns = ["lengths" if is_length else "values" for is_length in reference.is_length]
-    columns = _judge(reference.inputs, counts, rates, reference.names, nouns, reference.importances)
+    inputs = map(_Subject, reference.names, nouns, reference.importances.tolist(), reference.orders)
+    columns = _judge(reference.inputs, counts, rates, list(inputs))
 
     n_scores, counts = len(reference.scores), [window.values[n_inputs:] for window in windows]
     rates = np.full(n_scores, rate * _SCORES_PART / n_scores)
-    nouns = ["scores" if n_scores == 1 else "probabilities of one class"] * n_scores
-    scores = _judge(reference.scores, counts, rates, [None] * n_scores, nouns, np.zeros(n_scores))
+    subject = _Subject(None, "scores" if n_scores == 1 else "probabilities of one class")
+    scores = _judge(reference.scores, counts, rates, [subject] * n_scores)
     return Drift(
         sorted(columns, key=lambda each: -each.importance),
         max(scores, key=lambda each: (each.drifted, each.distance)),
@@ -113,12 +120,7 @@ class _Test(NamedTuple):
 
 
 def _judge(
-    histograms: Histograms,
-    windows: Sequence[Integers],
-    rates: Floats,
-    names: Sequence[str | None],
-    nouns: Sequence[str],
-    importances: Floats,
+    histograms: Histograms, windows: Sequence[Integers], rates: Floats, subjects: Sequence[_Subject]
 ) -> list[ColumnDrift]:
     tests = [list(_tests(histograms, counts)) for counts in windows]
     distances = np.max([test.distances for test in tests[0] if not test.is_partial], axis=0)
@@ -133,16 +135,16 @@ def _judge(
                     findings[index] = window, test
     found, expected = _fractions(windows[0]).tolist(), _fractions(histograms.counts[:, 0]).tolist()
     verdicts = []
-    for index, name in enumerate(names):
+    for index, subject in enumerate(subjects):
         window, finding = findings.get(index, (0, None))
         has_categories = histograms.kinds[index] == "category"
         verdict = ColumnDrift(
-            column=name,
+            column=subject.name,
             distance=min(1.0, float((finding.distances if finding else distances)[index])),
             drifted=finding is not None,
-            reason=_reason(histograms, finding, index, nouns[index]) if finding else None,
+            reason=_reason(histograms, finding, index, subject) if finding else None,
             window=window,
-            importance=float(importances[index]),
+            importance=subject.importance,
             missing_rate=found[index][MISSING],
             unseen_rate=found[index][UNSEEN] if has_categories else None,
             reference_missing_rate=expected[index][MISSING],
@@ -288,14 +290,14 @@ def _fractions(counts: Array) -> Floats:
     return np.asarray(counts / np.where(totals > 0, totals, 1))
 
 
-def _reason(histograms: Histograms, test: _Test, index: int, noun: str) -> str:
+def _reason(histograms: Histograms, test: _Test, index: int, subject: _Subject) -> str:
     found, expected, side = test.found[index], test.expected[index], ""
     if "{side}" in test.wording:
-        side, other_side = histograms.describe_edge(index, test.bins[index])
+        side, other_side = histograms.describe_edge(index, test.bins[index], subject.order)
         if found < expected:
             found, expected, side = 1 - found, 1 - expected, other_side
         if histograms.kinds[index] != "number":
             side = "not plausible for a date or a running number"
     return test.wording.format(
-        found=f"{found:.0%}", expected=f"{expected:.0%}", side=side, noun=noun
+        found=f"{found:.0%}", expected=f"{expected:.0%}", side=side, noun=subject.noun
     )

@@ -5,7 +5,6 @@ end at quantiles. The commonest categories get a bin each, and the others share 
 """
 
 import math
-import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self, TypeAlias
@@ -45,13 +44,6 @@ class BinCounts:
 
     def __add__(self, other: "BinCounts") -> "BinCounts":
         return BinCounts(self.values + other.values)
-
-    def to_bytes(self) -> bytes:
-        return zlib.compress(self.values.astype("<i8").tobytes(), 1)
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        return cls(np.frombuffer(zlib.decompress(data), "<i8").reshape(-1, N_BINS))
 
 
 class Binning(NamedTuple):
@@ -159,13 +151,19 @@ class Histograms:
         bins = map(Binning.bins_of, map(Binning, self.kinds, self.edges), columns)
         return np.array([np.bincount(each, minlength=N_BINS) for each in bins])
 
-    def describe_edge(self, column: int, bin: int) -> tuple[str, str]:
-        """Words for the numbers up to a bin's edge, and for the rest.
+    def describe_edge(self, column: int, bin: int, order: Sequence[str]) -> tuple[str, str]:
+        """Words for the values up to a bin's edge, and for the rest.
 
         An edge lies a rounding error off a training value, which is what is shown. It lies below
         that value only if the next edge lies just above it.
         """
         edge, following = np.append(self.edges[column], np.inf)[bin : bin + 2]
+        if len(order) > 1:
+            n_below = int(np.clip(np.floor(edge) + 1, 1, len(order) - 1))
+            return (
+                order[n_below - 1] + (" or lower" if n_below > 1 else ""),
+                order[n_below] + (" or higher" if n_below < len(order) - 1 else ""),
+            )
         shown = f"{0 if abs(edge) < _TINY else float(f'{edge:.5g}'):,.10g}"
         if math.isclose(edge, following, rel_tol=3 * _ROUNDING, abs_tol=_TINY):
             return f"below {shown}", f"{shown} or more"

@@ -16,6 +16,7 @@ from woodlot.monitoring.clocks import Clock
 from woodlot.monitoring.histograms import N_BINS, BinCounts, Binning, Histograms, Sample
 from woodlot.predictor import require, require_finite
 from woodlot.schema import Schema
+from woodlot.schema.cells import quote
 from woodlot.schema.encoders import ModelColumn
 
 _MAX_CLASSES = 10
@@ -34,6 +35,8 @@ class Reference:
     """The position of each column's first feature, by which the column is counted."""
     is_length: Array
     """For each of `names`, whether that feature is the length of a text."""
+    orders: tuple[tuple[str, ...], ...]
+    """For each of `names`, what a message calls its codes from 0 up. Empty for most columns."""
     inputs: Histograms
     outputs: Integers
     """Which of the predictor's outputs are counted as the scores."""
@@ -69,6 +72,7 @@ class Reference:
             importances=np.array([importances.get(column.name, 0.0) for column in schema.inputs]),
             features=positions,
             is_length=np.array([c.type == "text" and not c.categories for c in schema.inputs]),
+            orders=tuple(map(_order_of, schema.inputs)),
             inputs=Histograms.of(binnings, samples),
             outputs=outputs,
             scores=Histograms.of(list(map(Binning.of_numbers, pooled)), scores),
@@ -94,7 +98,7 @@ class Reference:
         require_finite(self.importances, len(self.names))
         require(
             self.names == tuple(column.name for column in schema.inputs)
-            and len(self.inputs) == len(self.names)
+            and len(self.inputs) == len(self.orders) == len(self.names)
             and self.importances.min() >= 0
             and self.features.dtype == self.outputs.dtype == np.int64
             and np.array_equal(self.features, first_features(schema))
@@ -115,6 +119,12 @@ def first_features(schema: Schema) -> Integers:
 def _input_columns(features: FeatureMatrix, positions: Integers) -> list[Array]:
     columns = [features.values[:, position] for position in positions]
     return columns if features.exposures is None else [*columns, features.exposures]
+
+
+def _order_of(column: ModelColumn) -> tuple[str, ...]:
+    if column.type == "boolean":
+        return "false", "true"
+    return tuple(map(quote, column.categories)) if column.ordered else ()
 
 
 def _binning(column: ModelColumn, values: Array, clock: Clock | None) -> Binning:
