@@ -123,6 +123,17 @@ def test_no_time_is_split_and_late_rows_are_ordered_by_their_own_time():
         plan_of(old, cases(300, 50, day=[30] * 50))
 
 
+def test_rows_from_the_tables_own_period_are_held_back_in_the_order_of_the_log():
+    """Otherwise the new model would get no row of the only period that it is judged on."""
+    by_day = {"validation": {"method": "time", "column": "day"}}
+    old = serve(cases(0, 400, day=np.arange(400) // 10), **by_day)
+    days = np.random.default_rng(0).permutation(40).repeat(10)
+    assert plan_of(old, cases(400, 400, day=days)).is_held_back.tolist() == [0] * 300 + [1] * 100
+    # One mistyped day in the table does not make its period reach into the log's.
+    old = serve(cases(0, 400, day=[*np.arange(399) // 10, 999]), **by_day)
+    assert (plan_of(old, cases(400, 400, day=40 + days)).is_held_back == (days >= 30)).all()
+
+
 def test_whole_groups_are_held_back_and_unseen_ones_first():
     by_shop = {"validation": {"method": "group", "column": "shop", "folds": 2}}
     old = serve(cases(0, 300, shop=np.arange(300) % 10), **by_shop)

@@ -12,6 +12,8 @@ MIN_NEW_ROWS = 30
 _FRACTION = 0.25
 _MIN_ROWS, _MAX_ROWS = 100, 50_000
 """Fewer rows show only a huge difference, and more would do more good in training."""
+_MAX_LATER_FRACTION = 0.05
+"""So few rows of a training table may be later than the rest, as with a mistyped date."""
 
 
 class Units(NamedTuple):
@@ -23,6 +25,17 @@ class Units(NamedTuple):
     is_unseen: Bools
     """For each row, whether the training table has no row of its unit."""
     column: str | None = None
+
+
+def units_by_time(times: Integers, training_times: Integers, column: str) -> Units:
+    """Equal times stay together, and the latest are the newest, if they follow the table's.
+
+    Otherwise the log's order decides. Both models have seen that period, and holding all of it
+    back would judge the new model only where it had gained no row.
+    """
+    is_later = training_times > np.quantile(times, 1 - _FRACTION)
+    recency = times if is_later.mean() <= _MAX_LATER_FRACTION else np.arange(len(times))
+    return Units(times, recency, np.ones(len(times), bool), column)
 
 
 def hold_back(units: Units, classes: Integers | None) -> Bools:

@@ -26,7 +26,7 @@ from woodlot.retraining.columns import (
     in_columns_of,
     read_logged,
 )
-from woodlot.retraining.hold_back import MIN_NEW_ROWS, Units, hold_back
+from woodlot.retraining.hold_back import MIN_NEW_ROWS, Units, hold_back, units_by_time
 from woodlot.retraining.overlap import NO_ROW, Fingerprints, Overlap, find_overlap
 from woodlot.schema import Table
 from woodlot.training import TrainingRequest
@@ -105,8 +105,8 @@ def plan_retraining(
     if roles.group:
         units = _by_group(roles.group, stored, logged, rows)
     elif roles.time and has_times:
-        ranks = rank_in_time(logged.data[roles.time].take(rows))
-        units = units._replace(of_row=ranks, recency=ranks, column=roles.time)
+        ranks = rank_in_time(_logged_then_stored(roles.time, stored, logged).data[roles.time])
+        units = units_by_time(ranks[rows], ranks[n_logged:], roles.time)
     elif model.request["validation"].get("group_duplicates"):
         units = Units(served.inputs[rows], rows, ~np.isin(served.inputs[rows], trained.inputs))
     classes = model.target.encode(logged)[rows].astype(np.int64) if model.target.classes else None
@@ -144,11 +144,17 @@ def _check_enough(n_new: int, n_known: int) -> None:
         )
 
 
-def _by_group(name: str, stored: StoredTable, logged: Table, rows: Integers) -> Units:
+def _logged_then_stored(name: str, stored: StoredTable, logged: Table) -> Table:
+    """One column of both tables, so that its values are numbered alike."""
     column = logged.select([name])
-    cells = pa.concat_tables([column.data, *(chunk.data for chunk in _chunks(stored, column))])
-    groups = read_groups(column.with_data(cells), name, np.arange(cells.num_rows))
-    is_unseen = ~np.isin(groups[rows], groups[column.data.num_rows :])
+    parts = [column.data, *(chunk.data for chunk in _chunks(stored, column))]
+    return column.with_data(pa.concat_tables(parts))
+
+
+def _by_group(name: str, stored: StoredTable, logged: Table, rows: Integers) -> Units:
+    both = _logged_then_stored(name, stored, logged)
+    groups = read_groups(both, name, np.arange(both.data.num_rows))
+    is_unseen = ~np.isin(groups[rows], groups[logged.data.num_rows :])
     return Units(groups[rows], rows, is_unseen, name)
 
 
