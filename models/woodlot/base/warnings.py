@@ -66,6 +66,7 @@ WarningCode = Literal[
     "training_rows",
     "training_dataset",
     "column_absent",
+    "inputs_not_logged",
     # Fitting and scoring
     "time_limit_reached",
     "candidate_failed",

@@ -16,10 +16,12 @@ from sqlalchemy.orm import Session
 
 from woodlot.base.context import FitContext
 from woodlot.base.errors import InputError
+from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import METRICS, default_metric, headline_metrics, rankable_metrics
 from woodlot.evaluation.comparison import compare
 from woodlot.model.trained import TrainedModel
 from woodlot.retraining import LabelledLog, RetrainingPlan, plan_retraining
+from woodlot.schema.cells import counted
 from woodlot.training.placement import check_loading_fits
 from woodlot.training.validation import DatasetValidation, RequestPart
 from woodlot_service.backend import Backend, limits_of
@@ -33,10 +35,10 @@ from woodlot_service.jobs.queue import Success
 from woodlot_service.jobs.submission import CheckedJob, Submission
 from woodlot_service.models.promotion import Contest, Promotion, promote
 from woodlot_service.models.store import find_model, load_model, request_as_sent, size_of_loading
-from woodlot_service.monitors.log import find_monitor, get_monitor, open_log
+from woodlot_service.monitors.joined import JoinedLog
+from woodlot_service.monitors.log import find_monitor, open_log
 from woodlot_service.monitors.periods import FROM_DESCRIPTION, Period
-from woodlot_service.monitors.rows import logged_rows
-from woodlot_service.monitors.segments import to_datetime
+from woodlot_service.monitors.rows import typed_rows, with_inputs_of
 from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import DatasetRecord, JobRecord, ModelRecord, ReportRecord
 
@@ -197,29 +199,43 @@ def _plan(
     monitor_id: str,
     start: str | None,
 ) -> RetrainingPlan:
-    log = _read_labelled(backend, monitor_id, model, start)
+    log, warnings = _read_labelled(backend, monitor_id, model, start)
     with stored_table(backend, dataset_id) as table:
-        return plan_retraining(model, sent, table, log)
+        plan = plan_retraining(model, sent, table, log)
+    return replace(plan, warnings=[*warnings, *plan.warnings])
 
 
 def _read_labelled(
     backend: Backend, monitor_id: str, model: TrainedModel, start: str | None
-) -> LabelledLog:
-    key = get_monitor(backend.database, monitor_id).key
-    if key is None:
-        message = "this monitor has no 'key', so its rows can have no outcomes; create one that has"
-        raise InputError("too_few_labelled_rows", message)
+) -> tuple[LabelledLog, list[WarningItem]]:
     chunks, n_cells, limits = [], 0, limits_of(backend.settings)
-    since = to_datetime(Period.parse(start, None).start)
-    for chunk in logged_rows(backend, monitor_id, model, start=since, labelled_only=True):
-        chunks.append(chunk)
-        n_cells += len(chunk.times) * len(chunk.table.columns)
-        check_loading_fits(n_cells, limits, "a retraining", "add fewer logged rows, with 'from'")
+    with open_log(backend.database, monitor_id) as log:
+        if (key := log.monitor.key) is None:
+            message = "this monitor has no 'key', so its rows can have no outcomes"
+            raise InputError("too_few_labelled_rows", f"{message}; create one that has")
+        joined = JoinedLog(backend, log)
+        in_period = joined.select(Period.parse(start, None))
+        rows = with_inputs_of(model, in_period)
+        for chunk in typed_rows(joined, model, rows, labelled_only=True):
+            chunks.append(chunk)
+            n_cells += len(chunk.times) * len(chunk.table.columns)
+            check_loading_fits(
+                n_cells, limits, "a retraining", "add fewer logged rows, with 'from'"
+            )
+    warnings = []
+    if n_left_out := in_period.n_labelled - rows.n_labelled:
+        message = (
+            f"left out {counted(n_left_out, 'labelled row')} of earlier models, which lacked some "
+            "of this model's inputs"
+        )
+        warnings.append(warn("inputs_not_logged", message))
     if not chunks:
+        cause = f"no prediction in the log{' since `from`' if start else ''} has an outcome"
         raise InputError(
             "too_few_labelled_rows",
-            f"no prediction in the log{' since `from`' if start else ''} has an outcome; send "
-            f"outcomes to POST /monitors/{monitor_id}/outcomes first",
+            f"{warnings[0]['message'] if warnings else cause}; send outcomes to "
+            f"POST /monitors/{monitor_id}/outcomes first",
         )
     table = chunks[0].table.with_data(pa.concat_tables(chunk.table.data for chunk in chunks))
-    return LabelledLog(monitor_id, key, table, np.concatenate([chunk.times for chunk in chunks]))
+    times = np.concatenate([chunk.times for chunk in chunks])
+    return LabelledLog(monitor_id, key, table, times), warnings

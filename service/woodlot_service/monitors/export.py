@@ -42,7 +42,7 @@ from woodlot_service.monitors.log import Log, Outputs, get_monitor, open_log
 from woodlot_service.monitors.periods import Period
 from woodlot_service.monitors.report import size_of_log_work
 from woodlot_service.monitors.report_schemas import MonitorDatasetBody
-from woodlot_service.monitors.rows import LoggedRows, read_rows
+from woodlot_service.monitors.rows import LoggedRows, typed_rows
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import DatasetRecord, new_id
 
@@ -58,15 +58,14 @@ def export_log(
     backend: Backend, monitor_id: str, options: MonitorDatasetBody, folder: Path
 ) -> Upload:
     """Write the table into `folder`. Nothing is stored."""
-    period, monitor = (
-        Period.parse(options.start, options.end),
-        get_monitor(backend.database, monitor_id),
-    )
+    period = Period.parse(options.start, options.end)
+    monitor = get_monitor(backend.database, monitor_id)
     model, draft = load_model(backend, monitor.model_id), folder / "draft.parquet"
     with open_log(backend.database, monitor_id) as log:
         added = _PredictionColumns(log, model)
         joined, labelled_only = JoinedLog(backend, log), options.labelled_only
-        chunks = read_rows(joined, model, period, added.values, labelled_only=labelled_only)
+        rows = joined.select(period)
+        chunks = typed_rows(joined, model, rows, added.values, labelled_only=labelled_only)
         if (first := next(chunks, None)) is None:
             what = "prediction with an outcome" if labelled_only else "prediction"
             raise InputError("empty_table", f"the log has no {what} in this period, to store")

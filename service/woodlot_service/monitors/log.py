@@ -185,13 +185,6 @@ def open_log(database: Database, monitor_id: str) -> Iterator[Log]:
         yield Log(session, monitor, oldest_kept(monitor.keep_days), END_OF_TIME, stored)
 
 
-def logged_model_ids(database: Database, monitor_id: str) -> list[str]:
-    """The models that have rows in a log, some of which may have expired."""
-    query = select(SegmentRecord.model_id).where(SegmentRecord.monitor_id == monitor_id, IS_VISIBLE)
-    with database.read() as session:
-        return sorted(filter(None, session.scalars(query.distinct())))
-
-
 def oldest_kept(keep_days: float) -> int:
     """The time before which rows have expired."""
     return max(0, time.time_ns() - round(keep_days * segments.DAY))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +15,9 @@ from woodlot.schema.encoders import ModelColumn
 from woodlot.schema.parsing import STORAGE_TYPES, convert_readable
 from woodlot.schema.sources import column_type_of
 from woodlot.schema.tables import match_names
-from woodlot_service.backend import Backend
-from woodlot_service.monitors.joined import JoinedLog, Run
-from woodlot_service.monitors.log import END_OF_TIME, open_log
-from woodlot_service.monitors.periods import Period
-from woodlot_service.monitors.segments import KEY_COLUMN, to_nanoseconds
+from woodlot_service.monitors.joined import JoinedLog, Run, Selection
+from woodlot_service.monitors.log import END_OF_TIME
+from woodlot_service.monitors.segments import KEY_COLUMN
 
 AddedColumns = Callable[[Run, Integers], list[pa.Array]]
 """Gives further columns for some rows of a run, which are counted from its start."""
@@ -38,39 +35,33 @@ class LoggedRows:
     added: list[pa.ChunkedArray]
 
 
-def logged_rows(
-    backend: Backend,
-    monitor_id: str,
-    model: TrainedModel,
-    *,
-    start: datetime | None = None,
-    end: datetime | None = None,
-    labelled_only: bool = False,
-) -> Iterator[LoggedRows]:
-    """The rows of all the monitor's models, oldest first, in the columns and types of `model`.
-
-    No chunk is empty. Only a key's latest prediction has an outcome, so with `labelled_only` no
-    key comes twice.
-    """
-    period = Period(
-        to_nanoseconds(start) if start else 0, to_nanoseconds(end) if end else END_OF_TIME
-    )
-    with open_log(backend.database, monitor_id) as log:
-        yield from read_rows(JoinedLog(backend, log), model, period, labelled_only=labelled_only)
+def with_inputs_of(model: TrainedModel, rows: Selection) -> Selection:
+    """The rows that have all of a model's inputs. Another model's rows have only its own."""
+    inputs = [column.name for column in model.schema.inputs]
+    complete = {
+        run.model_id
+        for run in {run.model_id: run for run in rows.runs}.values()
+        if len(match_names(inputs, run.joined.log.cells(run.segment).column_names)) == len(inputs)
+    }
+    return Selection([run for run in rows.runs if run.model_id in complete])
 
 
-def read_rows(
+def typed_rows(
     joined: JoinedLog,
     model: TrainedModel,
-    period: Period,
+    selection: Selection,
     add: AddedColumns = lambda run, rows: [],
     *,
     labelled_only: bool = False,
 ) -> Iterator[LoggedRows]:
-    """`logged_rows` for an open log. Only segments that overlap in time are in memory together."""
+    """The rows of any of the monitor's models, oldest first, in the columns and types of `model`.
+
+    No chunk is empty, and only segments that overlap in time are in memory together. Only a key's
+    latest prediction has an outcome, so with `labelled_only` no key comes twice.
+    """
     columns, target = _logged_columns(model, joined.log.monitor.key), model.target
     header, n_columns = [*columns.values(), target_column(target)], len(columns) + 1
-    runs = [run for run in joined.select(period).runs if run.n_labelled or not labelled_only]
+    runs = [run for run in selection.runs if run.n_labelled or not labelled_only]
     runs.sort(key=lambda run: run.times[0])
 
     def read(run: Run) -> pa.Table:

@@ -137,6 +137,21 @@ def test_a_copy_keeps_its_threshold_after_its_original_is_deleted(api):
     assert "column_absent" in {warning["code"] for warning in job["warnings"]}
 
 
+def test_rows_that_were_logged_without_one_of_the_models_inputs_are_left_out(api, old_model):
+    def with_z(first, count):
+        return cases(first, count, z=[number % 7 for number in range(count)])
+
+    monitor_id = watch(api, old_model, with_z(200, 100), "widened")
+    wider = {"model_id": train(api, with_z(0, 200)), "force": True}
+    ok(api.put("/aliases/widened", json=wider))
+    assert "100 labelled" in error_detail(post(api, monitor_id), 422, "too_few_labelled_rows")
+    predict(api, "widened", later := with_z(300, 60))
+    label(api, monitor_id, later)
+    job = retrain(api, monitor_id)
+    assert ids(training_rows(api, job)[200:]) == ids(later[:30])
+    assert "inputs_not_logged" in {warning["code"] for warning in job["warnings"]}
+
+
 def test_what_cannot_be_retrained_is_refused_with_its_cause(api):
     model_id = train(api)
     monitor_id = watch(api, model_id, [])
