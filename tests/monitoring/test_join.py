@@ -9,18 +9,20 @@ from woodlot.monitoring.join import UNLABELLED, join_outcomes
 @pytest.mark.parametrize(
     ("n_outcomes", "n_rows"), [(0, 5), (5, 0), (1, 1), (40, 900), (3000, 2000)]
 )
-def test_the_last_outcome_labels_the_latest_prediction(n_outcomes, n_rows):
+def test_the_last_outcome_labels_the_latest_prediction_before_it(n_outcomes, n_rows):
     random = np.random.default_rng(n_rows)
     pool = random.integers(-(2**63), 2**63 - 1, 1 + n_outcomes)
     outcome_keys, keys = random.choice(pool, n_outcomes), random.choice(pool, n_rows)
     times = random.integers(0, 20, n_rows)
+    arrivals = np.sort(random.integers(0, 20, n_outcomes))
     last = {key: position for position, key in enumerate(outcome_keys.tolist())}
     latest = {int(keys[row]): row for row in np.argsort(times, kind="stable")}
     expected = np.full(n_rows, UNLABELLED)
     for key in last.keys() & latest.keys():
-        expected[latest[key]] = last[key]
+        earlier = np.flatnonzero((keys == key) & (times <= arrivals[last[key]]))
+        expected[max(earlier, key=lambda row: (times[row], row), default=latest[key])] = last[key]
 
-    found = join_outcomes(outcome_keys, keys, times)
+    found = join_outcomes(outcome_keys, arrivals, keys, times)
 
     np.testing.assert_array_equal(found.outcome_of_row, expected)
     assert found.matched == len(last.keys() & latest.keys())

@@ -25,10 +25,17 @@ class Expected(NamedTuple):
     """Fractions of the rows, with actual classes as rows and predicted ones as columns."""
 
 
+def class_probabilities(scores: Floats, positive_index: int | None) -> list[Floats]:
+    """A column for each class. A binary model's scores are those of its positive class alone."""
+    if positive_index is None:
+        return list(scores.T)
+    return [1 - scores, scores] if positive_index else [scores, 1 - scores]
+
+
 def estimate_metrics(settings: MetricSettings, predicted: Integers, scores: Floats) -> Expected:
     """The metrics of the expected confusion matrix, and a binary model's expected areas."""
     target, positive = settings.target, settings.target.positive_index
-    by_class = scores.T if positive is None else [1 - scores, scores][:: 1 if positive else -1]
+    by_class = class_probabilities(scores, positive)
     sums = [np.bincount(predicted, each, len(target.classes)) for each in by_class]
     matrix = np.array(sums) / len(predicted)
     # A binary formula wants the positive class last.

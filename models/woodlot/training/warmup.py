@@ -97,7 +97,7 @@ def warm_up_prediction() -> None:
     interpolate(np.zeros((1, 1)), knots, np.zeros((1, FIRST_KNOT_ROW + 2, 1)))
     no_words = Vocabulary(np.zeros(0, np.int32), np.ones(2, np.float32))
     TextModel(no_words, np.zeros((0, 1), np.float32)).features_of(hash_strings(["text"])[0])
-    join_outcomes(*np.ones((3, 1), np.int64))
+    join_outcomes(*np.ones((4, 1), np.int64))
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from woodlot.base.errors import InputError
 from woodlot.base.warnings import warn
 from woodlot.io import StoredTable, write_parquet
 from woodlot.model.trained import TrainedModel
+from woodlot.monitoring.estimate import class_probabilities
 from woodlot.schema import (
     Column,
     RawTable,
@@ -38,7 +39,7 @@ from woodlot_service.datasets.uploads import Upload
 from woodlot_service.http.load import Size
 from woodlot_service.models.store import find_model, load_model
 from woodlot_service.monitors.joined import JoinedLog, Run, count_stored_rows, translate_labels
-from woodlot_service.monitors.log import Log, Outputs, get_monitor, open_log
+from woodlot_service.monitors.log import Log, get_monitor, open_log
 from woodlot_service.monitors.periods import Period
 from woodlot_service.monitors.report import size_of_log_work
 from woodlot_service.monitors.report_schemas import MonitorDatasetBody
@@ -102,8 +103,10 @@ class _PredictionColumns:
         by_class: dict[float, Floats] = {}
         if target.classes:
             prediction = pa.array(target.classes).take(prediction.cast(pa.int64()))
+        if outputs.scores is not None:
             indices = translate_labels(np.arange(len(classes)), classes, target).tolist()
-            by_class = dict(zip(indices, _probabilities(outputs, rows, positive), strict=True))
+            columns = class_probabilities(outputs.scores[rows], positive)
+            by_class = dict(zip(indices, columns, strict=True))
         absent = pa.nulls(len(rows), pa.float64())
         scores = [pa.array(by_class.get(index, absent)) for index in range(len(target.classes))]
         return [prediction, *scores, pa.repeat(run.model_id, len(rows))]
@@ -128,13 +131,6 @@ class _PredictionColumns:
         record = find_model(self._log.session, model_id)
         classes, positive = record.description["classes"] or [], record.summary["positive_class"]
         return classes, None if positive is None else classes.index(positive)
-
-
-def _probabilities(outputs: Outputs, rows: Integers, positive: int | None) -> list[Floats]:
-    if outputs.scores is None:
-        return []
-    scores = outputs.scores[rows]
-    return list(scores.T) if positive is None else [1 - scores, scores][:: 1 if positive else -1]
 
 
 def _with_final_types(draft: StoredTable, model: TrainedModel) -> Iterator[Table]:

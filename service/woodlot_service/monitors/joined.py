@@ -70,19 +70,24 @@ class Run:
 
 
 class JoinedLog:
-    """A key's latest prediction may lie outside any period, so the whole log is always joined."""
+    """The prediction that an outcome labels may lie outside any period, so all rows are joined."""
 
     def __init__(self, backend: Backend, log: Log) -> None:
         self.log = log
         self._offsets = list(accumulate((each.n_rows for each in log.predictions), initial=0))
         self._outcome_offsets = list(accumulate((s.n_rows for s in log.outcomes), initial=0))
         n_rows, n_outcomes = self._offsets[-1], self._outcome_offsets[-1]
-        backend.allow_memory(_BYTES_PER_PREDICTION * n_rows + 2 * BYTES_PER_OUTCOME * n_outcomes)
+        backend.allow_memory(_BYTES_PER_PREDICTION * n_rows + 3 * BYTES_PER_OUTCOME * n_outcomes)
         self.times = concatenate_parts(log.predictions, log.times)
         if n_outcomes:
-            keys, order = concatenate_parts(log.outcomes, log.keys), self._order_of_outcomes()
+            keys = concatenate_parts(log.outcomes, log.keys)
+            arrivals = concatenate_parts(log.outcomes, log.times)
+            # The segments are already in order, unless uploads overlapped.
+            is_sorted = all(a.last_time <= b.first_time for a, b in pairwise(log.outcomes))
+            order = None if is_sorted else np.argsort(arrivals, kind="stable")
             found, self.matched, self.unmatched = join_outcomes(
                 keys if order is None else keys[order],
+                arrivals if order is None else arrivals[order],
                 concatenate_parts(log.predictions, log.keys),
                 self.times,
             )
@@ -114,12 +119,6 @@ class JoinedLog:
     def _values(self) -> Floats:
         has_amounts = not all(segment.labels for segment in self.log.outcomes)
         return concatenate_parts(self.log.outcomes, self.log.values, "f8" if has_amounts else "f4")
-
-    def _order_of_outcomes(self) -> Integers | None:
-        """None if the segments are already in order, as they are unless uploads overlapped."""
-        if all(one.last_time <= other.first_time for one, other in pairwise(self.log.outcomes)):
-            return None
-        return np.argsort(concatenate_parts(self.log.outcomes, self.log.times), kind="stable")
 
 
 def concatenate_parts(

@@ -57,8 +57,8 @@ def check_outcomes(
         n_logged, n_sent = sum(each.n_rows for each in log.predictions), len(outcomes.keys)
         backend.allow_memory(_BYTES_PER_PREDICTION * n_logged + BYTES_PER_OUTCOME * n_sent)
         keys = concatenate_parts(log.predictions, log.keys)
-    # The counts do not depend on the predictions' times, so the keys stand in for them.
-    _, matched, unmatched = join_outcomes(outcomes.keys, keys, times=keys)
+    # The counts do not depend on any times, so the keys stand in for them.
+    _, matched, unmatched = join_outcomes(outcomes.keys, outcomes.keys, keys, keys)
     receipt = OutcomesReceipt(
         rows=n_sent + outcomes.n_blank,
         blank=outcomes.n_blank,

@@ -96,9 +96,10 @@ async def add_outcomes(
     query: Annotated[TextFields, Depends(QueryFields(ReadOptions))],
     idempotency_key: IdempotencyKey = None,
 ) -> OutcomesReceipt:
-    """Store a table of the key and the target. A key's last outcome labels its latest prediction.
+    """Store a table of the key and the target.
 
-    A table with an unusable row is refused whole.
+    A key's last outcome labels its latest prediction so far, or else waits for one. A table with an
+    unusable row is refused whole.
     """
     database = service.database
     async with IncomingBody(request, service) as body:

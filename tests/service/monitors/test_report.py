@@ -171,6 +171,15 @@ def test_outcomes_come_early_twice_blank_and_corrected(api, model_id, monitor):
     assert pairs == [("007", "No"), ("7", None), ("8", "Yes"), ("7", "No")]
 
 
+def test_an_outcome_stays_with_its_prediction_when_the_key_is_scored_again(api, model_id, monitor):
+    row = NEW_ROWS[1] | {"left": "Yes"}
+    predict(api, model_id, [row | {"months": 1}, row | {"months": 2}])
+    send(api, monitor, [row])
+    predict(api, model_id, [row | {"months": 3}])
+    stored = all_items(api, f"/datasets/{ok(api.post(f'{monitor}/datasets'), 201)['id']}/rows")
+    assert [each["left"] for each in stored] == [None, "Yes", None]
+
+
 def test_a_retried_upload_does_not_undo_a_correction(api, model_id, monitor):
     row, key = NEW_ROWS[1] | {"left": "Yes"}, {"Idempotency-Key": monitor}
     predict(api, model_id, [row])

@@ -1,7 +1,10 @@
 """Joins outcomes to predictions by the hashes of their keys.
 
-The last outcome of a key wins, and labels that key's latest prediction. This folder holds only the
-join, so that changes to the rest of `monitoring` do not recompile its kernels.
+The last outcome of a key wins. It labels the key's latest prediction before it arrived, since a
+later one may rest on inputs that already show the outcome. An early outcome labels the latest.
+
+This folder holds only the join, so that changes to the rest of `monitoring` do not recompile its
+kernels.
 """
 
 from typing import NamedTuple
@@ -32,12 +35,13 @@ class Join(NamedTuple):
     """With `matched`, the number of distinct keys among the outcomes."""
 
 
-def join_outcomes(outcome_keys: Array, keys: Array, times: Integers) -> Join:
-    """Outcomes must be in the order received. Of predictions at one time, the last is latest."""
+def join_outcomes(outcome_keys: Array, arrivals: Integers, keys: Array, times: Integers) -> Join:
+    """Outcomes must be in the order of arrival. Of predictions at one time, the last is latest."""
     slots = np.zeros(int(_SLOTS_PER_KEY * len(outcome_keys)) + 1, _SLOT)
     outcome_of_row = np.full(len(keys), UNLABELLED, np.int32)
     n_keys = _insert(slots, _as_words(outcome_keys))
-    matched = _probe(slots, _as_words(keys), _as_words(times).view(np.int64), outcome_of_row)
+    arrivals, times = (_as_words(each).view(np.int64) for each in (arrivals, times))
+    matched = _probe(slots, arrivals, _as_words(keys), times, outcome_of_row)
     return Join(outcome_of_row, matched, n_keys - matched)
 
 
@@ -75,8 +79,17 @@ def _insert(slots: Array, keys: Array) -> int:
     return n_keys
 
 
+@inline
+def _fits_better(time: int, other_time: int, arrival: int) -> bool:
+    if (time <= arrival) != (other_time <= arrival):
+        return time <= arrival
+    return time >= other_time
+
+
 @kernel
-def _probe(slots: Array, keys: Array, times: Integers, outcome_of_row: Integers) -> int:
+def _probe(
+    slots: Array, arrivals: Integers, keys: Array, times: Integers, outcome_of_row: Integers
+) -> int:
     matched = 0
     for row in range(len(keys)):
         slot = slots[_find(slots, keys, row)]
@@ -84,7 +97,7 @@ def _probe(slots: Array, keys: Array, times: Integers, outcome_of_row: Integers)
             continue
         if not slot["row"]:
             matched += 1
-        elif times[slot["row"] - 1] <= times[row]:
+        elif _fits_better(times[row], times[slot["row"] - 1], arrivals[slot["outcome"] - 1]):
             outcome_of_row[slot["row"] - 1] = UNLABELLED
         else:
             continue
