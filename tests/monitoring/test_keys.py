@@ -43,7 +43,7 @@ def test_each_spelling_of_a_key_has_its_hash_and_no_other_key_has():
         [2**53 + 1, str(2**53 + 1)],
         [2**53],
         [date(2024, 3, 1), datetime(2024, 3, 1), "2024-03-01", "2024-03-01 00:00:00"],
-        [datetime(2024, 3, 1, 9), "2024-03-01 09:00:00", "2024-03-01T09:00:00"],
+        [datetime(2024, 3, 1, 9), "2024-03-01 09:00:00", "2024-03-01T09:00"],
     ]
     hashes = [set(map(hash_of, spellings)) for spellings in keys]
     assert all(len(each) == 1 for each in hashes)

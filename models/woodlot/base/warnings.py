@@ -94,6 +94,7 @@ WarningCode = Literal[
     "inputs_changed",
     "outputs_changed",
     # Monitoring
+    "unmatched_keys",
     "several_models",
     "no_reference",
     "no_training_report",

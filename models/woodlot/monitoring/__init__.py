@@ -4,7 +4,8 @@ Logged rows   inputs.py types them, and keys.py identifies them.
 Drift         reference.py is what a model keeps of training, as histograms.py bins it. clocks.py
               finds the columns that move on by themselves. drift.py judges counts, by the tests
               in two_sample.py.
-Outcomes      outcomes.py reads them, and join/ matches them to predictions.
+Outcomes      outcomes.py reads them, matching.py checks their keys against the log, and join/ gives
+              each prediction its outcome.
 Performance   performance.py measures labelled rows and tests for a drop. estimate.py estimates
               the metrics before any outcome has arrived.
 """

@@ -20,6 +20,7 @@ _DATE = r"(\d{4}-\d\d-\d\d)"
 _RESPELLINGS = [
     (".0", r"^(0|-?[1-9]\d*)\.0$", r"\1"),
     (":", rf"^{_DATE} (\d\d:\d\d)", r"\1T\2"),
+    (":", rf"^{_DATE}T(\d\d:\d\d)$", r"\1T\2:00"),
     (":", rf"^{_DATE}T00:00:00$", r"\1"),
 ]
 """One table gives 7 or 7.0, and a date with or without a time, depending on the file's format.

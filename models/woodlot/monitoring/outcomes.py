@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from woodlot.base.arrays import Bools, Floats, Integers
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem, unique_warnings, warn
-from woodlot.monitoring.keys import NO_KEY, hash_keys
+from woodlot.monitoring.keys import NO_KEY, hash_keys, key_texts
 from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.schema import Column, RawTable, Target
 from woodlot.schema.sources import find_columns
@@ -20,7 +21,10 @@ _KEY_ADVICE = "it is the monitor's key, so add it to say which prediction each o
 class Outcomes:
     """The rows that have an outcome, in the table's order."""
 
+    rows: Integers
+    """Their positions in the table."""
     keys: Integers
+    key_texts: pa.ChunkedArray
     values: Floats
     """Class indices, or amounts."""
     n_blank: int
@@ -34,23 +38,25 @@ def read_outcomes(
     objective: ObjectiveChoice,
 ) -> Outcomes:
     """Raise an `InputError` for the first row that cannot be used."""
-    all_keys, all_values, warnings = [], [], []
+    all_texts, all_values, warnings = [], [], []
     for chunk in chunks:
         (name,) = find_columns(
             [Column(name=key, type="text")], chunk.cells.column_names, _KEY_ADVICE
         )
-        all_keys.append(hash_keys(chunk.cells[name]))
+        all_texts += key_texts(chunk.cells[name]).chunks
         all_values.append(target.encode(chunk))
         warnings += chunk.warnings
-    keys, values = np.concatenate(all_keys), np.concatenate(all_values)
+    texts = pa.chunked_array(all_texts, pa.string())
+    keys, values = hash_keys(texts), np.concatenate(all_values)
     has_value = ~np.isnan(values)
     if (lacks_key := has_value & (keys == NO_KEY)).any():
         message = "is empty, so the outcome belongs to no prediction; fill it in, or drop the row"
         raise InputError("missing_key", f"row {lacks_key.argmax() + 1}, column {key!r}: {message}")
     if target.task == "regression":
         warnings += _check_amounts(values, target.name, objective)
-    n_blank = len(values) - int(has_value.sum())
-    return Outcomes(keys[has_value], values[has_value], n_blank, unique_warnings(warnings))
+    rows = np.flatnonzero(has_value)
+    columns = keys[rows], texts.filter(has_value), values[rows]
+    return Outcomes(rows, *columns, len(values) - len(rows), unique_warnings(warnings))
 
 
 def _check_amounts(values: Floats, name: str, objective: ObjectiveChoice) -> list[WarningItem]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from woodlot.evaluation.scores import choice_of
 from woodlot.io import read_chunks
-from woodlot.monitoring.join import BYTES_PER_OUTCOME, join_outcomes
+from woodlot.monitoring.join import BYTES_PER_OUTCOME
+from woodlot.monitoring.matching import match_outcomes
 from woodlot.monitoring.outcomes import Outcomes, read_outcomes
 from woodlot.schema import Label, ReadOptions
 from woodlot_service.backend import Backend, limits_of
@@ -13,9 +14,9 @@ from woodlot_service.http.bodies import Body
 from woodlot_service.http.idempotency import IdempotentRequest, record_key
 from woodlot_service.models.store import load_model
 from woodlot_service.monitors.joined import concatenate_parts
-from woodlot_service.monitors.log import find_monitor, get_monitor, open_log
+from woodlot_service.monitors.log import Log, find_monitor, get_monitor, open_log
 from woodlot_service.monitors.report_schemas import OutcomesReceipt
-from woodlot_service.monitors.segments import outcome_segments
+from woodlot_service.monitors.segments import KEY_COLUMN, outcome_segments
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import MonitorRecord
 
@@ -46,19 +47,19 @@ def check_outcomes(
     """Read the table by the rules of the model that the monitor follows now. Nothing is stored."""
     monitor = get_monitor(backend.database, monitor_id)
     body.check_has_table()
-    model = load_model(backend, monitor.model_id)
+    model, key = load_model(backend, monitor.model_id), require_key(monitor)
     outcomes = read_outcomes(
         read_chunks(body.content, options, limits_of(backend.settings)),
-        require_key(monitor),
+        key,
         model.target,
         choice_of(model.objective),
     )
     with open_log(backend.database, monitor_id) as log:
         n_logged, n_sent = sum(each.n_rows for each in log.predictions), len(outcomes.keys)
         backend.allow_memory(_BYTES_PER_PREDICTION * n_logged + BYTES_PER_OUTCOME * n_sent)
-        keys = concatenate_parts(log.predictions, log.keys)
-    # The counts do not depend on any times, so the keys stand in for them.
-    _, matched, unmatched = join_outcomes(outcomes.keys, outcomes.keys, keys, keys)
+        logged, latest = concatenate_parts(log.predictions, log.keys), _latest_key(log)
+    matching = match_outcomes(outcomes, key, logged, latest, options.day_first)
+    outcomes, matched, unmatched = matching.outcomes, matching.n_matched, matching.n_unmatched
     receipt = OutcomesReceipt(
         rows=n_sent + outcomes.n_blank,
         blank=outcomes.n_blank,
@@ -68,6 +69,13 @@ def check_outcomes(
         warnings=outcomes.warnings,
     )
     return CheckedOutcomes(outcomes, model.target.classes, receipt)
+
+
+def _latest_key(log: Log) -> str | None:
+    for segment in reversed(log.predictions):
+        if segment.n_without_key < segment.n_rows:
+            return str(log.cells(segment, [KEY_COLUMN])[KEY_COLUMN].drop_null()[-1].as_py())
+    return None
 
 
 def store_outcomes(

@@ -180,6 +180,46 @@ def test_an_outcome_stays_with_its_prediction_when_the_key_is_scored_again(api, 
     assert [each["left"] for each in stored] == [None, "Yes", None]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "options"),
+    [
+        ("3/4/2024 9:00", "3/18/2024 0:00", {}),
+        ("04.03.2024 09:00", "18.03.24", {}),
+        ("4-Mar-2024 9:00 AM", "2024/03/18", {}),
+        ("45355.375", "45369", {}),
+        ("4/3/2024 9:00", "2024-03-18", {"day_first": True}),
+    ],
+)
+def test_date_keys_match_as_a_spreadsheet_saves_them(
+    api, model_id, monitor, first, second, options
+):
+    keys = ["1/2/2024", "2024-03-04 09:00:00", "2024-04-03 09:00:00", "2024-03-18"]
+    predict(api, model_id, [NEW_ROWS[1] | {"customer": key} for key in keys])
+    table = f"customer,left\n1/2/2024,No\n{first},Yes\n{second},No\n"
+
+    assert ok(api.post(f"{monitor}/outcomes", content=table, params=options))["warnings"] == []
+
+    stored = all_items(api, f"/datasets/{ok(api.post(f'{monitor}/datasets'), 201)['id']}/rows")
+    assert [row["left"] for row in stored] == ["No", "Yes", None, "No"]
+
+
+def test_a_date_key_in_an_unknown_order_is_refused(api, model_id, monitor):
+    predict(api, model_id, [NEW_ROWS[1] | {"customer": "2024-03-04"}])
+    reply = api.post(f"{monitor}/outcomes", content="customer,left\nx,\ny,No\n3/4/2024,No\n")
+    assert re.match("row 3, .*day_first", error_detail(reply, 422, "unreadable_value"))
+
+
+def test_an_unmatched_key_is_shown_beside_a_logged_one(api, model_id, monitor):
+    rows = [NEW_ROWS[1] | {"customer": key} for key in ("100", "7", "007")]
+    assert send(api, monitor, rows)["warnings"] == []
+    predict(api, model_id, rows[::2])
+
+    (warning,) = send(api, monitor, rows)["warnings"]
+
+    assert warning["code"] == "unmatched_keys"
+    assert re.match("row 2, .* '7'.* '007'", warning["message"])
+
+
 def test_a_retried_upload_does_not_undo_a_correction(api, model_id, monitor):
     row, key = NEW_ROWS[1] | {"left": "Yes"}, {"Idempotency-Key": monitor}
     predict(api, model_id, [row])
