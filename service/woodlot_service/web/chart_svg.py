@@ -50,6 +50,7 @@ _SETTINGS: Any = {
 # For ticks that are years, months, days, hours, minutes or seconds apart.
 _TIME_FORMATS = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
 _ROUND_TIME_FORMATS = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M:%S"]
+_TIME_LABEL_WIDTH = 0.125  # As a fraction of the axis.
 _STYLES: dict[str, dict[str, Any]] = {
     "line": {"linewidth": 2},
     "thin": {"linewidth": 1.2},
@@ -133,10 +134,12 @@ def _mark_times(plot_axis: PlotAxis) -> None:
     locator = AutoDateLocator(UTC, minticks=2, maxticks=5)
     days = np.array(locator.tick_values(*moments))
     times = np.array([moment.timestamp() for moment in num2date(days, UTC)])
-    formatter = ConciseDateFormatter(locator, UTC, _TIME_FORMATS, _ROUND_TIME_FORMATS)
+    formatter = ConciseDateFormatter(locator, UTC, _TIME_FORMATS, zero_formats=_ROUND_TIME_FORMATS)
     labels = np.array(formatter.format_ticks(days))
-    is_inside = (start <= times) & (times <= end)
-    plot_axis.set_ticks(times[is_inside], labels[is_inside])
+    is_shown = (start <= times) & (times <= end)
+    # Days are counted anew each month, so the label of the 31st would run into that of the 1st.
+    is_shown[:-1] &= ~is_shown[1:] | (np.diff(times) >= (end - start) * _TIME_LABEL_WIDTH)
+    plot_axis.set_ticks(times[is_shown], labels[is_shown])
 
 
 def _set_limits(plot_axis: PlotAxis, limits: tuple[float, ...]) -> None:
