@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -165,16 +164,9 @@ class Client:
             if codes <= {class_costs.code}:
                 return about_labels
             # That header has only the codes. The other messages come with a reply in JSON.
-            return self._predict_without_logging(request).warnings + about_labels
-
-    def _predict_without_logging(self, request: Request) -> Predictions:
-        ask = partial(self._server.ask, Predictions, "POST", "/predict", idempotent=True, **request)
-        try:
-            return ask(params={"log": False})
-        except RefusedError as error:
-            if error.code != "unknown_field":
-                raise
-            return ask()  # A 0.1.0 server has no monitors, and knows no such field.
+            again = request | {"params": {"log": False}}
+            in_json = self._server.ask(Predictions, "POST", "/predict", idempotent=True, **again)
+            return in_json.warnings + about_labels
 
     def _predict_by_job(
         self,
@@ -186,7 +178,6 @@ class Client:
     ) -> list[Notice]:
         """Score through a batch prediction, and leave no job running and no dataset behind."""
         of_job = {name: fields.pop(name, None) for name in _BATCH_FIELDS}
-        of_job["explain"] = of_job["explain"] or None  # A 0.1.0 server knows no such field.
         with ExitStack() as stored:
             dataset = self.upload(table, **fields)
             stored.callback(self.delete_dataset, dataset.id)
@@ -370,13 +361,8 @@ class Client:
         self._server.send("DELETE", route("monitors", monitor_id))
 
     def _metric_definitions(self) -> dict[str, MetricDefinition]:
-        """The server's metrics by name, for the command line. Release 0.1.0 describes none."""
-        try:
-            reply = self._server.ask(MetricDefinitions, "GET", "/metric-definitions")
-        except RefusedError as error:
-            if error.status != 404:
-                raise
-            return {}
+        """The server's metrics by name, for the command line."""
+        reply = self._server.ask(MetricDefinitions, "GET", "/metric-definitions")
         return {metric.name: metric for metric in reply.items}
 
     def _submit(self, path: str, request: Request, wait: bool) -> Job:
