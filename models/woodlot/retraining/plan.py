@@ -63,10 +63,9 @@ class RetrainingPlan:
         # These rows are known to be new to both, so none is left out for resembling another.
         first, second = (replace(each, training_hashes=None) for each in (new, self.model))
         request, table = EvaluationRequest(slices=[]), LoadedEvaluationTable(rows, rows)
-        reason = (
-            f"The retraining held back the newest {rows.data.num_rows:,} labelled rows, and "
-            "measured both models on them at their own thresholds, which a what-if does not change."
-        )
+        reason = f"The retraining held back the newest {rows.data.num_rows:,} labelled rows."
+        if new.target.task == "binary":
+            reason += " Each model is measured at its own threshold."
         pair = plan_comparison(request, first, second, table)
         # The deciding metric was fixed beforehand, by the old model's objective.
         return replace(evaluate_pair(pair, old_id, reason, context), objective=self.model.objective)
