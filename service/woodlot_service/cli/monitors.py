@@ -11,6 +11,7 @@ from woodlot_service.cli.jobs import follow_or_cancel
 from woodlot_service.cli.metrics import MetricLabels, show_comparison
 from woodlot_service.cli.options import (
     ALERTED,
+    USAGE,
     ApiKey,
     AsJson,
     Limit,
@@ -23,6 +24,7 @@ from woodlot_service.cli.options import (
     newest,
     option,
     reading_fields,
+    stop,
 )
 from woodlot_service.cli.output import (
     interval,
@@ -38,11 +40,14 @@ from woodlot_service.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from woodlot_service.client import MonitorReport
+    from woodlot_service.client import Client, MonitorReport
 
 app = typer.Typer(cls=ListingGroup, help="Watch a model's predictions, and retrain it.")
 
 _MonitorId = Annotated[str, typer.Argument(metavar="MONITOR", help="The monitor's id.")]
+_Monitor = Annotated[
+    str, typer.Argument(metavar="MONITOR", help="Its id or name, or the alias that it follows.")
+]
 _From = Annotated[
     str | None, option("TIME", "Only rows scored since this date or time, in UTC.", "--from")
 ]
@@ -92,7 +97,7 @@ def create(
 
 @app.command("show")
 def show_monitor(
-    id: _MonitorId,
+    monitor: _Monitor,
     start: _From = None,
     end: _To = None,
     window: Annotated[
@@ -107,6 +112,7 @@ def show_monitor(
 ) -> None:
     """Show a monitor's alerts, drift and metrics."""
     with connected(url, api_key) as client:
+        id = _id_of(client, monitor)
         report = client.monitor(id, start=start, end=end, window=window, model_id=model_id)
         warn(report.warnings)
         if as_json:
@@ -123,7 +129,7 @@ def show_monitor(
 
 @app.command()
 def check(
-    ids: Annotated[
+    monitors: Annotated[
         list[str] | None, typer.Argument(metavar="[MONITOR]...", help="By default, all monitors.")
     ] = None,
     start: _From = None,
@@ -134,6 +140,7 @@ def check(
 ) -> None:
     """Print any alerts, and then exit with 4. With none it prints nothing, which suits cron."""
     with connected(url, api_key) as client:
+        ids = [_id_of(client, monitor) for monitor in monitors or ()]
         ids = ids or [monitor.id for monitor in client.monitors()]
         reports = (client.monitor(id, start=start, end=end) for id in ids)
         alerted = [report for report in reports if report.alerts]
@@ -150,7 +157,7 @@ def check(
 @app.command()
 def outcomes(
     context: typer.Context,
-    id: _MonitorId,
+    monitor: _Monitor,
     file: options.TableFile,
     as_json: AsJson = False,
     sheet: options.Sheet = None,
@@ -168,7 +175,7 @@ def outcomes(
 ) -> None:
     """Send a table of the key and the target. A key's last outcome counts."""
     with connected(url, api_key) as client:
-        receipt = client.send_outcomes(id, file, **reading_fields(context))
+        receipt = client.send_outcomes(_id_of(client, monitor), file, **reading_fields(context))
     warn(receipt.warnings)
     if as_json:
         show_json(receipt)
@@ -179,7 +186,7 @@ def outcomes(
 
 @app.command()
 def dataset(
-    id: _MonitorId,
+    monitor: _Monitor,
     start: _From = None,
     end: _To = None,
     labelled_only: Annotated[
@@ -195,6 +202,7 @@ def dataset(
 ) -> None:
     """Store the logged rows, predictions and outcomes as a dataset, and print its id."""
     with connected(url, api_key) as client:
+        id = _id_of(client, monitor)
         stored = client.store_log(id, start=start, end=end, labelled_only=labelled_only, name=name)
         # Every such dataset has `logged_column` once for each column that the monitor adds.
         warn(warning for warning in stored.warnings if warning.code != "logged_column")
@@ -206,7 +214,7 @@ def dataset(
 
 @app.command()
 def retrain(
-    id: _MonitorId,
+    monitor: _Monitor,
     promote: Annotated[
         str | None, option("WHEN", "if_better moves the alias if the new model wins; or never.")
     ] = None,
@@ -221,6 +229,7 @@ def retrain(
 ) -> None:
     """Train the model again with the labelled rows, and compare the two. Ctrl-C cancels."""
     with connected(url, api_key) as client:
+        id = _id_of(client, monitor)
         job = client.retrain(
             id, promote=promote, metric=metric, start=start, name=name, notes=notes, wait=False
         )
@@ -243,6 +252,14 @@ def delete(id: _MonitorId, url: Url = None, api_key: ApiKey = None) -> None:
     with connected(url, api_key) as client:
         client.delete_monitor(id)
     tell(f"Deleted the monitor {id}")
+
+
+def _id_of(client: "Client", monitor: str) -> str:
+    """Text that names no monitor is left for the server to refuse."""
+    ids = [each.id for each in client.monitors() if monitor in (each.id, each.name, each.model_id)]
+    if len(ids) > 1 and monitor not in ids:
+        stop(USAGE, f"{monitor!r} fits several monitors, so give one's id: {', '.join(ids)}")
+    return ids[0] if len(ids) == 1 else monitor
 
 
 def _show_alerts(report: "MonitorReport") -> None:
@@ -302,19 +319,19 @@ def _show_performance(report: "MonitorReport", labels: MetricLabels) -> None:
     training = report.training.metrics if report.training else {}
     section("Performance" + ": the estimate uses no outcomes" * bool(estimate))
     show_table(
-        ["Metric", "Measured", "95% interval", "In training", "Estimated"],
+        ["Metric", "Measured", "95% interval", "In training"] + ["Estimated"] * bool(estimate),
         (
             [
                 labels.label(name),
                 number(report.metrics.get(name)),
                 interval(report.intervals.get(name)),
                 number(training.get(name)),
-                number(estimate.get(name)),
             ]
+            + [number(estimate.get(name))] * bool(estimate)
             for name in labels.main_among(report.headline, report.metrics or estimate)
             if name != "f_beta" or name in report.headline
         ),
-        " >>>>",
+        " >>>" + ">" * bool(estimate),
     )
 
 

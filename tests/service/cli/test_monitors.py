@@ -58,6 +58,28 @@ def test_a_check_is_silent_until_there_is_an_alert(woodlot, client, model_id, mo
     assert woodlot("monitors", "check", monitor_id, "--to", "2001-01-01").output == ""
 
 
+def test_a_monitor_is_found_by_its_name_or_by_what_it_alone_follows(
+    woodlot, client, model_id, monitor_id
+):
+    assert monitor_id in woodlot("monitors", "show", model_id).stdout
+    second = client.create_monitor(model_id, name="Second")
+    assert second.id in woodlot("monitors", "show", "Second").stdout
+    assert second.id in woodlot("monitors", "show", model_id, code=2).stderr
+    client.delete_monitor(second.id)
+
+
+def test_a_regression_has_no_column_of_estimates(woodlot, api, client):
+    model_id = trained(api, request={"target": "spend", "algorithm": "decision_tree"})
+    monitor = client.create_monitor(model_id, key="customer")
+    client.predict(model_id, NEW_ROWS)
+    client.send_outcomes(monitor.id, NEW_ROWS)
+
+    assert re.search(
+        "95% interval +In training\\nRMSE", woodlot("monitors", "show", model_id).stdout
+    )
+    client.delete_monitor(monitor.id)
+
+
 def test_a_model_is_renamed_and_its_notes_are_cleared(woodlot, client, model_id):
     woodlot("models", "update", model_id, code=2)
     woodlot("models", "update", model_id, "--name", "Autumn", "--notes", "")
