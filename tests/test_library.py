@@ -5,9 +5,12 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from imblearn.ensemble import BalancedBaggingClassifier
+from imblearn.pipeline import make_pipeline
 from sklearn import ensemble
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
 import woodlot
 from tests.learners.factories import LEARNERS, make
@@ -21,7 +24,7 @@ SAMPLERS = {entry.resampler.__name__: entry.resampler for entry in RESAMPLERS.va
 
 def test_the_catalogues_classes_are_exported_and_no_others():
     exported = {name: getattr(woodlot, name) for name in woodlot.__all__}
-    estimators = {name: each for name, each in exported.items() if hasattr(each, "fit")}
+    estimators = {name: each for name, each in exported.items() if hasattr(each, "get_params")}
     differing = estimators.items() ^ (LEARNERS | SAMPLERS).items()
     assert not differing, "list it in training/catalogue.py and in woodlot/__init__.py's __all__"
 
@@ -91,10 +94,54 @@ def test_parameters_go_by_position_where_scikit_learns_do(name):
     assert by_position(LEARNERS[name]) == by_position(getattr(ensemble, name))
 
 
-def test_a_failed_refit_leaves_the_estimator_unfitted():
+@pytest.mark.parametrize("name", [*LEARNERS, *SAMPLERS])
+def test_a_failed_or_interrupted_fit_leaves_the_estimator_unfitted(name, monkeypatch):
     X, y, _ = numeric_table("binary", 40)
-    forest = woodlot.RandomForestClassifier(n_estimators=2, max_features=5).fit(X, y)
-    with pytest.raises(woodlot.InputError, match="max_features"):
-        forest.fit(X[:, :3], y)
-    with pytest.raises(NotFittedError):
-        forest.predict(X[:, :3])
+    estimator = SAMPLERS[name]() if name in SAMPLERS else make(name, max_trees=2)
+    fit = estimator.fit_resample if name in SAMPLERS else estimator.fit
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    def assert_unfitted():
+        with pytest.raises(NotFittedError):
+            check_is_fitted(estimator)
+        if name in LEARNERS:
+            with pytest.raises(NotFittedError):
+                estimator.predict(X)
+
+    fit(X, y)
+    with pytest.raises(ValueError, match="inconsistent"):
+        fit(X, y[:5])
+    assert_unfitted()
+
+    fit(X, y)
+    # This is the last step of a fit, when every attribute has been set.
+    for package in ("learners", "resampling"):
+        monkeypatch.setattr(f"woodlot.{package}.base.emit_warnings", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        fit(X, y)
+    assert_unfitted()
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_a_resampler_works_in_imbalanced_learns_bagging_and_pipeline(name):
+    X, y, _ = numeric_table("binary", 200)
+    sampler = SAMPLERS[name](random_state=0)
+    bagging = BalancedBaggingClassifier(n_estimators=3, sampler=sampler, random_state=0).fit(X, y)
+
+    assert bagging.score(X, y) > 0.7
+    for member in bagging.estimators_:
+        assert (
+            len(member["sampler"].sample_indices_) == member["classifier"].tree_.n_node_samples[0]
+        )
+    assert make_pipeline(sampler, make("DecisionTreeClassifier")).fit(X, y).score(X, y) > 0.7
+
+
+def test_imbalanced_learns_bagging_passes_counts_by_label():
+    X, y, _ = numeric_table("binary", 200)
+    bagging = BalancedBaggingClassifier(
+        n_estimators=2, sampler=woodlot.RandomUnderSampler(), sampling_strategy={"a": 20, "b": 20}
+    )
+    bagging.fit(X, [["a", "b"][label] for label in y])
+    assert [len(member["sampler"].sample_indices_) for member in bagging.estimators_] == [40, 40]

@@ -6,7 +6,10 @@ call them, because it encodes its own tables.
 """
 
 import dataclasses
-from typing import Annotated, Any, ClassVar, dataclass_transform
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 import pyarrow as pa
@@ -29,15 +32,46 @@ from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import emit_warnings, warn
 from woodlot.evaluation.splits import kfold
-from woodlot.parameters import Seed, about, check_values
+from woodlot.parameters import Seed, about, check_values, unknown_argument
 from woodlot.runtime.threads import thread_count
-from woodlot.schema import Schema
+from woodlot.schema import Schema, find_label
 from woodlot.schema.exposure import describe_exposure, is_usable_exposure
 from woodlot.schema.labels import find_case_variants
 
 _MAX_DENSE_BYTES = 2**30
 _ENCODER_FOLDS = 7
 """With the fit on all rows that makes eight ridges, which fill one vector register."""
+_FITS = ("fit", "fit_resample")
+
+
+def _checking_names(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Answer an unknown keyword, which is often another library's, with what to write instead."""
+    parameters = inspect.signature(method).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return method
+
+    @functools.wraps(method)
+    def checked(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        for name in keywords:
+            if name not in parameters:
+                raise unknown_argument(type(self), method.__name__, name)
+        return method(self, *arguments, **keywords)
+
+    return checked
+
+
+def _unfitted_on_failure(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """After an error or an interrupt, no part of this fit or an earlier one may be used."""
+
+    @functools.wraps(fit)
+    def guarded(self: "Estimator", /, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return fit(self, *arguments, **keywords)
+        except BaseException:
+            self._forget_fit()
+            raise
+
+    return guarded
 
 
 @dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(dataclasses.field,))
@@ -50,6 +84,9 @@ class _DataclassEstimator(BaseEstimator):  # type: ignore[misc]
 
     def __init_subclass__(cls, **options: Any) -> None:
         dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)
+        for name in vars(cls).keys() & {"__init__", "predict", "predict_proba", *_FITS}:
+            method = _checking_names(vars(cls)[name])
+            setattr(cls, name, _unfitted_on_failure(method) if name in _FITS else method)
         super().__init_subclass__(**options)
 
 
@@ -71,6 +108,21 @@ class Estimator(_DataclassEstimator):
     n_jobs: Annotated[
         int | None, about("The number of threads; by default all that are available.")
     ] = None
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set parameters, also those of nested estimators as `name__parameter`."""
+        known = self.get_params()
+        for name in (key.partition("__")[0] for key in parameters):
+            if name not in known:
+                raise unknown_argument(type(self), "__init__", name)
+        super().set_params(**parameters)
+        return self
+
+    def _forget_fit(self) -> None:
+        """Remove the fitted attributes, and the private ones that hold the model."""
+        for name in list(vars(self)):
+            if name.endswith("_") or name in ("_predictor", "_schema", "_tuning", "_chosen"):
+                delattr(self, name)
 
     def _check_parameters(self) -> None:
         """Raise an `InputError` for a value, or a combination of values, that is not allowed."""
@@ -117,19 +169,15 @@ def encode_training_set(
     Sets `n_features_in_`, `feature_names_in_` and `classes_` on the estimator, as scikit-learn
     expects. Also sets `_schema` to the encoding of a data frame, or to None for an array.
     """
-    if y is None:
-        message = f"{type(estimator).__name__} requires y to be passed, but the target y is None"
-        raise InputError("missing_target", message)
+    _require_targets(estimator, y)
     if is_frame(X):
         validate_data(estimator, X, skip_check_array=True)
         schema = Schema.of_frame(X)
     else:
         schema, features = None, _numeric_features(estimator, X, reset=True)
     is_categorical_dtype = "categor" in str(getattr(y, "dtype", "")).lower()
-    y = column_or_1d(y, warn=True)
-    y = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, input_name="y")
+    y = _checked_targets(y, classify=classify)
     if classify:
-        check_classification_targets(y)
         estimator.classes_, indices = np.unique(y, return_inverse=True)
         if not is_categorical_dtype and isinstance(estimator.classes_[0], str):
             estimator.classes_, indices = _merge_case_variants(estimator.classes_, indices)
@@ -144,6 +192,36 @@ def encode_training_set(
     weights = _row_weights(sample_weight, features.n_rows)
     names = tuple(schema.feature_names) if schema else ()
     return TrainingSet(features, targets, weights, len(classes), classes, feature_names=names)
+
+
+def with_targets(
+    estimator: Any, features: FeatureMatrix, y: Any, sample_weight: Any
+) -> TrainingSet:
+    """More labelled rows for an estimator that already has its columns, and its classes if any."""
+    _require_targets(estimator, y)
+    classes = tuple(estimator.classes_.tolist()) if hasattr(estimator, "classes_") else ()
+    y = _checked_targets(y, classify=bool(classes))
+    check_consistent_length(features.values, y)
+    if classes:
+        labels, positions = np.unique(y, return_inverse=True)
+        y = np.array([find_label(classes, label) for label in labels.tolist()], np.int64)[positions]
+    targets, weights = np.require(y, requirements=["C", "W"]), _row_weights(sample_weight, len(y))
+    names = tuple(estimator._schema.feature_names) if estimator._schema else ()
+    return TrainingSet(features, targets, weights, len(classes), classes, feature_names=names)
+
+
+def _require_targets(estimator: Any, y: Any) -> None:
+    if y is None:
+        message = f"{type(estimator).__name__} requires y to be passed, but the target y is None"
+        raise InputError("missing_target", message)
+
+
+def _checked_targets(y: Any, *, classify: bool) -> Any:
+    y = column_or_1d(y, warn=True)
+    y = check_array(y, ensure_2d=False, dtype=None if classify else np.float64, input_name="y")
+    if classify:
+        check_classification_targets(y)
+    return y
 
 
 def fit_encoders(

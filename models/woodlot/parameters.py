@@ -10,7 +10,8 @@ all derived from those fields.
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import inspect
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, get_type_hints
 
 import numpy as np
@@ -18,6 +19,7 @@ import pydantic
 from pydantic import Field
 
 from woodlot.base.errors import InputError, did_you_mean
+from woodlot.base.other_libraries import ARGUMENTS, OBJECTIVES, PARAMETERS, advice, our_name
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -43,6 +45,20 @@ LEARNER_SCHEMA: dict[str, Any] = {
 
 _REQUEST_FIELDS = frozenset({"positive_class", "objective"})
 """Library parameters that a request sets at its top level, outside `params`."""
+_OF_BOOSTERS = (
+    "eval_set",
+    "eval_sample_weight",
+    "eval_names",
+    "eval_metric",
+    "callbacks",
+    "init_model",
+)
+_REQUEST_ADVICE = {
+    "eval_set": " The request's 'validation' says which rows are held out.",
+    "eval_metric": " None is needed: a report has every metric, and the request's own 'metric' "
+    "ranks candidates.",
+    "verbose": " None is needed: a job reports its progress.",
+}
 
 
 def about(description: str) -> Any:
@@ -128,16 +144,10 @@ def parameters_from_json(estimator_class: type, values: Mapping[str, Any]) -> di
     """
     schemas, converted = parameter_schemas(estimator_class), {}
     for name, value in values.items():
-        if name in _REQUEST_FIELDS:
-            message = f"{name!r} is a field of the request itself; move it out of 'params'"
-            raise InputError("unknown_parameter", message)
+        if our_name(name, PARAMETERS, _REQUEST_FIELDS) in _REQUEST_FIELDS:
+            raise _misplaced_field(name, value)
         if name not in schemas:
-            raise InputError(
-                "unknown_parameter",
-                f"{estimator_class.__name__} has no parameter {name!r}"
-                f"{did_you_mean(name, schemas) or '.'} "
-                f"Its parameters are {', '.join(sorted(schemas))}.",
-            )
+            raise _unknown_name(estimator_class.__name__, name, schemas, _request_advice(name))
         options = schemas[name].get("anyOf", [schemas[name]])
         takes_count = any(option.get("type") == "integer" for option in options)
         takes_fraction = any(option.get("maximum") == 1 for option in options)
@@ -148,6 +158,53 @@ def parameters_from_json(estimator_class: type, values: Mapping[str, Any]) -> di
         converted[name] = value
     check_values(estimator_class, converted)
     return converted
+
+
+def _misplaced_field(name: str, value: Any) -> InputError:
+    ours = our_name(name, PARAMETERS)
+    message = f"{ours!r} is a field of the request itself; move it out of 'params'"
+    if ours != name:
+        message = f"{name!r} is called {ours!r} here, and {message}"
+    if hint := advice(str(value), OBJECTIVES):
+        message += f". As for {value!r}:{hint}"
+    return InputError("unknown_parameter", message)
+
+
+def _request_advice(name: str) -> str:
+    """What a request has in place of an argument of the library's `fit`."""
+    return _REQUEST_ADVICE.get(our_name(name, ARGUMENTS), "")
+
+
+def unknown_argument(estimator_class: type, method: str, name: str) -> InputError:
+    """The error for a keyword that the constructor, `fit` or a method that predicts lacks."""
+
+    def names_of(method: str) -> list[str]:
+        return list(inspect.signature(getattr(estimator_class, method)).parameters)[1:]
+
+    owner, known = estimator_class.__name__, names_of(method)
+    of_fit, of_constructor = names_of("fit"), names_of("__init__")
+    hint = advice(name, ARGUMENTS, known)
+    if (
+        method != "__init__"
+        and (ours := our_name(name, PARAMETERS, of_constructor)) in of_constructor
+    ):
+        hint = f" Pass {ours!r} to the constructor."
+    elif method != "fit" and (ours := our_name(name, ARGUMENTS)) in of_fit:
+        hint = f" Pass {ours!r} to fit."
+    elif our_name(name, ARGUMENTS) in _OF_BOOSTERS and not hint:
+        hint = " Only the fit of extreme boosting, gradient boosting and auto has such an argument."
+    elif name == "objective":
+        hint = " None is needed: a classifier's loss follows from the classes in y."
+    return _unknown_name(owner if method == "__init__" else f"{owner}.{method}", name, known, hint)
+
+
+def _unknown_name(owner: str, name: str, known: Collection[str], hint: str) -> InputError:
+    hint = hint or advice(name, PARAMETERS, known)
+    if not hint and our_name(name, PARAMETERS) != name:
+        hint = " It has no counterpart in this algorithm."
+    ending = f".{hint}" if hint else did_you_mean(name, known) or "."
+    listed = f"Its parameters are {', '.join(sorted(known))}."
+    return InputError("unknown_parameter", f"{owner} has no parameter {name!r}{ending} {listed}")
 
 
 _TYPE_NAMES = {

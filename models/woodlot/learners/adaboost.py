@@ -32,7 +32,8 @@ from woodlot.learners.base import (
     balancing_factors,
     is_unequal_mapping,
 )
-from woodlot.learners.boosting.rounds import BoostedClassifier, timed_rounds
+from woodlot.learners.boosting.rounds import timed_rounds
+from woodlot.learners.boosting.staged import BoostedClassifier
 from woodlot.learners.bootstrap import draw_by_weight
 from woodlot.learners.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor, MaxBins
 from woodlot.learners.meta_estimators import NestedLearner, prefix_errors

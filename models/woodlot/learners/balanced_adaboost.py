@@ -22,7 +22,8 @@ from woodlot.learners.adaboost import (
     about_estimator,
 )
 from woodlot.learners.adaboost_loop import AdaBoostLoop, AdaBoostVote, votes_to_ensemble
-from woodlot.learners.boosting.rounds import BoostedClassifier, time_is_up
+from woodlot.learners.boosting.rounds import time_is_up
+from woodlot.learners.boosting.staged import BoostedClassifier
 from woodlot.learners.bootstrap import draw_by_weight
 from woodlot.learners.decision_tree import DecisionTreeClassifier
 from woodlot.learners.meta_estimators import NestedLearner

@@ -29,6 +29,7 @@ from woodlot.estimator import (
     fit_encoders,
     with_exposures,
 )
+from woodlot.learners.progress import progress_bar
 from woodlot.objectives import REGRESSION_OBJECTIVES, SecondOrderObjective, default_objective
 from woodlot.objectives.choice import SQUARED, ObjectiveChoice
 from woodlot.parameters import NonNegative, about
@@ -38,6 +39,7 @@ from woodlot.schema import Label, Schema, default_positive_index, find_label
 
 if TYPE_CHECKING:
     from woodlot.learners.boosting.tuning import Tuning
+    from woodlot.model.explanations import Explanations
 
 ClassWeight = Annotated[
     Literal["balanced"] | dict[Any, NonNegative] | None,
@@ -81,17 +83,20 @@ class Learner(Estimator):
     _chosen = cast("ObjectiveChoice | None", None)
     """What `fit` took a regressor's objective "auto" to mean."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit on an array or a data frame. Missing values and categories need no preprocessing."""
-        return self._fit(X, y, sample_weight)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, verbose: bool | int | None = None
+    ) -> Self:
+        """Fit on an array or a data frame. Missing values and categories need no preprocessing.
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, exposure: Any = None) -> Self:
+        A long fit shows a progress bar in a terminal or notebook. `verbose` forces or hides it.
+        """
+        return self._fit(X, y, sample_weight, None, verbose)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, exposure: Any, verbose: Any) -> Self:
+        self._forget_fit()
         self._check_parameters()
-        # If this fit fails, the previous predictor must not be used with the new columns.
-        self.__dict__.pop("_predictor", None)
-        self._target_name, self._chosen = getattr(y, "name", None), None
-        classify = isinstance(self, Classifier)
-        data = encode_training_set(self, X, y, sample_weight, classify=classify)
+        self._target_name = getattr(y, "name", None)
+        data = self._encode_training_rows(X, y, sample_weight)
         if isinstance(self, Classifier):
             self._positive_index = self._choose_positive_index(data)
             data = replace(data, positive_index=self._positive_index)
@@ -102,9 +107,23 @@ class Learner(Estimator):
             self._schema, data = fit_encoders(self._schema, data, context)
         if isinstance(self, Regressor):
             data = self._settle_objective(data, context)
-        self._predictor = self._fit_encoded(data, context)
+        with progress_bar(type(self).__name__, verbose) as on_progress:
+            self._predictor = self._fit_encoded(data, replace(context, on_progress=on_progress))
         emit_warnings(context.warnings)
         return self
+
+    def _encode_training_rows(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+        return encode_training_set(self, X, y, sample_weight, classify=isinstance(self, Classifier))
+
+    def explain(self, X: Any, *, background: Any = None) -> "Explanations":
+        """Each column's contribution (Shapley value) to each row's score, as `Model.explain`.
+
+        For shap's plots, call `to_shap()` on the result.
+        """
+        # Explanations are built on the learners, so that module cannot be imported before this one.
+        from woodlot.model.library import explain_learner
+
+        return explain_learner(self, X, background)
 
     @property
     def feature_importances_(self) -> Floats:
@@ -325,12 +344,20 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
         ),
     ] = "auto"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        exposure: Any = None,
+        verbose: bool | int | None = None,
+    ) -> Self:
         """Fit on an array or a data frame. `objective_` then says what was minimised, and why.
 
         `exposure` is an amount for each row, such as years insured, to which `y` is proportional.
         """
-        return self._fit(X, y, sample_weight, exposure)
+        return self._fit(X, y, sample_weight, exposure, verbose)
 
     def predict(self, X: Any, *, exposure: Any = None) -> Floats:
         """Each row's value. After a fit with `exposure` that is needed here too; 1 gives rates."""

@@ -1,30 +1,40 @@
 """The library's public interface to model files: `save`, `load` and `Model`."""
 
+import io
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Literal, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
+from scipy.sparse import issparse
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 from sklearn.utils.validation import check_is_fitted
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
-from woodlot.base.warnings import emit_warnings
+from woodlot.base.warnings import emit_warnings, warn
 from woodlot.estimator import encode_exposures, is_frame
-from woodlot.explain.contributions import SAMPLED_WARNING, Explanation, make_background
-from woodlot.explain.results import Cells, ExplainedRows, Reason
+from woodlot.explain.contributions import SAMPLED_WARNING, make_background
+from woodlot.explain.results import Cells, Reason
 from woodlot.learners.base import Learner, Regressor
+from woodlot.learners.boosting.init_model import InitModel
+from woodlot.learners.boosting.staged import squeezed
 from woodlot.model import archive
+from woodlot.model.explanations import Explanations
 from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
+from woodlot.objectives.links import LINKS
+from woodlot.predictor import RawScorePredictor
 from woodlot.runtime.threads import available_threads
 from woodlot.schema import Column, Label, Schema, Target
 from woodlot.schema.sources import frame_to_arrow
 from woodlot.schema.tables import match_names
+from woodlot.transforms.calibration import split_calibration
 
 
 class Model:
@@ -32,6 +42,7 @@ class Model:
 
     Its methods take a data frame or a list of `{column: value}` rows, whose columns are matched by
     name. They also take an array whose columns are in the order of `feature_names_in_`.
+    scikit-learn's inspection tools, scorers and displays take it as a fitted estimator.
     """
 
     def __init__(self, _trained: TrainedModel, /) -> None:
@@ -41,6 +52,10 @@ class Model:
     def feature_names_in_(self) -> Array:
         """The names of the input columns, without the exposure."""
         return np.array(self._trained.schema.names, object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._trained.schema.columns)
 
     @property
     def exposure(self) -> str | None:
@@ -114,16 +129,60 @@ class Model:
             raise InputError("not_a_classifier", "a regression model has no probabilities")
         return self._trained.predictor.predict(self._features(X).values, available_threads())
 
-    def explain(self, X: Any, *, background: Any = None) -> list[Explanation]:
+    def predict_raw(self, X: Any) -> Floats:
+        """A boosted model's scores before the link and any calibration, as its estimator's."""
+        predictor = split_calibration(self._trained.predictor)[0]
+        is_classifier = bool(self._trained.target.classes)
+        if not isinstance(predictor, RawScorePredictor) or (
+            LINKS[predictor.link].is_for_classes != is_classifier
+        ):
+            raise InputError("invalid_parameter", "only a boosted model has raw scores")
+        return squeezed(predictor.raw_scores(self._features(X).values, available_threads()))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the labels, or the R² of the values."""
+        mixin = ClassifierMixin if self._trained.target.classes else RegressorMixin
+        return float(mixin.score(self, X, y, sample_weight))
+
+    def fit(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        """Always refuses. scikit-learn's tools only take an object that has this method."""
+        raise InputError(
+            "invalid_parameter",
+            "a loaded model cannot be fitted again; to add rounds, pass it as `init_model` to the "
+            "fit of ExtremeBoostingClassifier or ExtremeBoostingRegressor",
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        is_classifier = bool(self._trained.target.classes)
+        return Tags(
+            estimator_type="classifier" if is_classifier else "regressor",
+            target_tags=TargetTags(required=True),
+            classifier_tags=ClassifierTags() if is_classifier else None,
+            regressor_tags=None if is_classifier else RegressorTags(),
+            input_tags=InputTags(allow_nan=True, categorical=True, string=True),
+        )
+
+    def explain(self, X: Any, *, background: Any = None) -> Explanations:
         """Each column's contribution (Shapley value) to each row's score.
 
+        The result is a list, whose `to_shap()` is what shap's plots take.
         A model with text columns also gives the `words` that mattered most in each.
 
         Models with no exact explanation are explained against background rows. A model that the
         service trained holds its own. Otherwise pass rows like `X` as `background`.
         """
         cells = _cells_of(self._trained.schema, X)
-        return self._explained(cells, background, words=True).explanations()
+        values, background = self._to_explain(cells, background)
+        explained = self._trained.explain(
+            values, cells, background=background, n_threads=available_threads()
+        )
+        return Explanations(self._trained, explained, cells, values, background)
 
     def reasons(self, X: Any, count: int = 4, *, background: Any = None) -> list[list[Reason]]:
         """For each row, up to `count` of `{column, value, contribution}`, largest first.
@@ -134,18 +193,20 @@ class Model:
         if not isinstance(count, int | np.integer) or count < 1:
             raise InputError("invalid_parameter", f"`count` must be 1 or more, not {count!r}")
         cells = _cells_of(self._trained.schema, X)
-        return self._explained(cells, background, words=False).reasons(count, cells)
+        values, background = self._to_explain(cells, background)
+        explained = self._trained.explain(
+            values, background=background, n_threads=available_threads()
+        )
+        return explained.reasons(count, cells)
 
-    def _explained(self, cells: Cells, background: Any, *, words: bool) -> ExplainedRows:
+    def _to_explain(self, cells: Cells, background: Any) -> tuple[Floats, Floats | None]:
+        """The features of the rows, and of the background if one was given."""
         trained = self._trained
         if trained.explainer.method == "sampled":
             emit_warnings([SAMPLED_WARNING])
         if background is not None:
             background = make_background(self._features(background), trained.schema.feature_columns)
-        values = _encode_cells(trained.schema.features_only, cells).values
-        return trained.explain(
-            values, cells if words else None, background=background, n_threads=available_threads()
-        )
+        return _encode_cells(trained.schema.features_only, cells).values, background
 
     def _features(self, X: Any) -> FeatureMatrix:
         """For work that needs no exposure."""
@@ -168,16 +229,88 @@ class Model:
         return _encode_cells(schema, cells)
 
 
-def save(model: Model | Learner, path: str | os.PathLike[str]) -> None:
-    """Write a model or a fitted estimator for `load`, or as ONNX if the path ends in `.onnx`."""
-    to_bytes = to_onnx if Path(path).suffix.lower() == ".onnx" else archive.to_bytes
+def save(
+    model: Model | Learner,
+    path: str | os.PathLike[str] | BinaryIO,
+    *,
+    threshold: float | None = None,
+    format: Literal["woodlot", "onnx"] | None = None,
+) -> None:
+    """Write a model or a fitted estimator to a path or a binary file object.
+
+    The `format` is an archive for `load`, or ONNX if the file's name ends in `.onnx`. With a
+    `threshold`, the saved model predicts the positive class from that probability upwards.
+    """
+    is_path = isinstance(path, str | os.PathLike)
+    if not is_path and (isinstance(path, io.TextIOBase) or not hasattr(path, "write")):
+        message = f"save needs a path, or a file opened with 'wb', not a {type(path).__name__}"
+        raise InputError("invalid_parameter", message)
+    if format not in (None, "woodlot", "onnx"):
+        raise InputError("invalid_parameter", f"format is 'woodlot' or 'onnx', not {format!r}")
+    name = str(path if is_path else getattr(path, "name", ""))
+    is_onnx = format == "onnx" if format else Path(name).suffix.lower() == ".onnx"
     trained = model._trained if isinstance(model, Model) else _from_learner(model)
-    Path(path).write_bytes(to_bytes(trained))
+    if threshold is not None:
+        trained = _at_threshold(trained, threshold)
+    content = to_onnx(trained) if is_onnx else archive.to_bytes(trained)
+    if isinstance(path, str | os.PathLike):
+        Path(path).write_bytes(content)
+    else:
+        path.write(content)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model archive that `save` wrote or the service sent."""
     return Model(archive.from_bytes(Path(path).read_bytes()))
+
+
+def explain_learner(learner: Learner, X: Any, background: Any) -> Explanations:
+    """`Learner.explain`, which takes whatever that learner's `predict` does."""
+
+    def readable(rows: Any) -> Any:
+        if learner._schema is not None and is_frame(rows):
+            return rows
+        values = learner._feature_values(rows)
+        return values.toarray() if issparse(values) else values
+
+    model = Model(_from_learner(learner))
+    return model.explain(
+        readable(X), background=None if background is None else readable(background)
+    )
+
+
+def as_init_model(model: Any) -> InitModel:
+    """The `init_model` of a fit: a fitted estimator, a `Model` or the path of a model file."""
+    if isinstance(model, str | os.PathLike):
+        model = load(model)
+    if not isinstance(model, Model | Learner):
+        raise InputError(
+            "invalid_parameter",
+            f"init_model must be a fitted Woodlot estimator, a Model or a path, not a "
+            f"{type(model).__name__}; write another library's booster with its save_model first",
+        )
+    trained = model._trained if isinstance(model, Model) else _from_learner(model)
+    predictor, calibrator = split_calibration(trained.predictor)
+    init = InitModel.of(trained.schema, trained.target, predictor, trained.objective)
+    if calibrator is not None or trained.threshold not in (None, 0.5):
+        message = (
+            "init_model's threshold and calibration were chosen for its own scores, so the new "
+            "model has neither; `save` takes a threshold"
+        )
+        emit_warnings([warn("parameter_unused", message)])
+    return init
+
+
+def _at_threshold(trained: TrainedModel, threshold: Any) -> TrainedModel:
+    if trained.target.task != "binary":
+        message = f"a threshold needs a binary model, and this one is {trained.target.task}"
+        raise InputError("threshold_not_applicable", message)
+    is_number = isinstance(threshold, int | float | np.number) and not isinstance(threshold, bool)
+    if not (is_number and 0 <= threshold <= 1):
+        message = f"threshold must be a probability from 0 to 1, not {threshold!r}"
+        raise InputError("invalid_parameter", message)
+    request = trained.request and trained.request | {"threshold": {"value": float(threshold)}}
+    return replace(trained, threshold=float(threshold), request=request)
 
 
 def _from_learner(learner: Learner) -> TrainedModel:

@@ -13,6 +13,7 @@ from scipy.special import xlogy
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.errors import InputError, did_you_mean
+from woodlot.base.other_libraries import OBJECTIVES, advice
 
 ObjectiveName = Literal[
     "auto", "squared", "absolute", "huber", "quantile", "poisson", "gamma", "tweedie"
@@ -64,7 +65,8 @@ class ObjectiveChoice(BaseModel):
         if not isinstance(value, Mapping) or not isinstance(name := value.get("name"), str):
             return value
         if name not in (names := get_args(ObjectiveName)):
-            hint = did_you_mean(name, names) or "."
+            theirs = advice(name, OBJECTIVES)
+            hint = f".{theirs}" if theirs else did_you_mean(name, names) or "."
             raise ValueError(
                 f"there is no objective {name!r:.60}{hint} The choices are {', '.join(names)}."
             )

@@ -35,6 +35,8 @@ class Resampler(Estimator):
     _reads_features: ClassVar[bool] = True
     """False if it only selects rows. The input may then be sparse or hold text."""
     _accepts_sparse: ClassVar[bool] = True
+    _sampling_type: ClassVar[str]
+    """imbalanced-learn's ensembles read this, to tell what `sampling_strategy` means."""
 
     def _resample(self, data: TrainingSet, context: FitContext) -> TrainingSet:
         """Resample encoded rows.
@@ -86,6 +88,7 @@ class Resampler(Estimator):
         return resampled if sample_weight is None else (*resampled, data.weights[sample.sources])
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+        self._forget_fit()
         self._check_parameters()
         data = encode_training_set(self, X, y, sample_weight, classify=True)
         self._check_data(data)

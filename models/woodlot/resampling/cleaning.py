@@ -28,6 +28,8 @@ KindSel = Annotated[
 class Cleaner(Resampler):
     """The base of the cleaning rules. A subclass implements `_should_drop`."""
 
+    _sampling_type = "clean-sampling"
+
     sampling_strategy: Annotated[
         Literal["auto", "majority", "not minority", "not majority", "all"] | list[Any],
         about("Which classes may lose rows ('auto' is all but the smallest), or their labels."),

@@ -34,6 +34,8 @@ _BLOCK_CELLS = 2**17
 class OverSampler(Resampler):
     """The base of the resamplers that add rows."""
 
+    _sampling_type = "over-sampling"
+
     sampling_strategy: Annotated[
         Literal["auto", "minority", "not minority", "not majority", "all"]
         | Fraction

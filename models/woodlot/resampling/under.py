@@ -56,6 +56,8 @@ _CELL_SECONDS = 1e-9
 class UnderSampler(Resampler):
     """The base of the resamplers that shrink classes to a given size."""
 
+    _sampling_type = "under-sampling"
+
     sampling_strategy: UnderStrategy = "auto"
 
     def _check_data(self, data: TrainingSet) -> None:

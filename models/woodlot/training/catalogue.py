@@ -3,7 +3,7 @@
 To add one, add an entry to `ALGORITHMS` or `RESAMPLERS`. Its parameters are its class's fields.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from woodlot import resampling
 from woodlot.base.errors import InputError, did_you_mean
+from woodlot.base.other_libraries import PARAMETERS, advice, our_name
 from woodlot.learners import (
     adaboost,
     bagging,
@@ -356,20 +357,51 @@ def _look_up(kind: str, name: str, entries: Mapping[str, Entry]) -> Entry:
 def _learner_class(algorithm: str, params: Mapping[str, Any], task: Task) -> type[Learner]:
     entry = _look_up("algorithm", algorithm, ALGORITHMS)
     if params and not entry.takes_params:
-        others = ", ".join(name for name, other in ALGORITHMS.items() if other.takes_params)
         raise InputError(
             "unknown_parameter",
-            f"algorithm {algorithm!r} chooses its own settings and takes no 'params'; to set "
-            f"{next(iter(params))!r}, name one of {others} as 'algorithm'",
+            f"algorithm {algorithm!r} chooses its own settings and takes no 'params'; "
+            f"{_how_to_set(params, task)}",
         )
     if task not in entry.learners:
-        others = ", ".join(name for name, other in ALGORITHMS.items() if task in other.learners)
+        every = [name for name, other in ALGORITHMS.items() if task in other.learners]
+        others = ", ".join(_algorithms_taking(params, task) or every)
         raise InputError(
             "invalid_algorithm",
             f"algorithm {algorithm!r} only classifies, but the task is {task}; set 'task' to "
             f"'multiclass' if the target holds classes, or choose one of {others}",
         )
     return entry.learners[task]
+
+
+def _algorithms_taking(names: Collection[str], task: Task) -> list[str]:
+    """The algorithms that can do the task, and have all these parameters."""
+    return [
+        algorithm
+        for algorithm, entry in ALGORITHMS.items()
+        if task in entry.learners
+        and _parameters(entry.learners[task], entry.takes_params).keys() >= set(names)
+    ]
+
+
+def _how_to_set(params: Mapping[str, Any], task: Task) -> str:
+    """Name the algorithms that take all the parameters, or else the first one that any takes."""
+    # The names of other libraries are most often those of their boosters.
+    boosting = parameter_schemas(ALGORITHMS["extreme_boosting"].learners[task])
+    ours = {
+        name: name if _algorithms_taking([name], task) else our_name(name, PARAMETERS, boosting)
+        for name in params
+    }
+    for names in (list(params), *([name] for name in params)):
+        if algorithms := _algorithms_taking([ours[name] for name in names], task):
+            listed = ", ".join(
+                repr(name) if ours[name] == name else f"{name!r} (here {ours[name]!r})"
+                for name in names
+            )
+            choice = algorithms[0] if len(algorithms) == 1 else f"one of {', '.join(algorithms)}"
+            return f"to set {listed}, name {choice} as 'algorithm'"
+    name = next(iter(params))
+    hint = advice(name, PARAMETERS)
+    return f"no algorithm has {name!r}{f'.{hint}' if hint else did_you_mean(name, boosting)}"
 
 
 def _arguments(cls: type, params: Mapping[str, Any], task: Task, depth: int) -> dict[str, Any]:

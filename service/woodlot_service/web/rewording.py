@@ -87,7 +87,7 @@ _REQUESTS: list[_Rule] = [
     (r"a key with the scope 'read' may only GET", "your key can only read"),
     (r"a key with the scope 'predict' may .*", "your key can only predict"),
     (r"send one of the service's API keys .*", "sign in with one of the service's keys"),
-    (r"takes no 'params'; to set .*", "takes no others; choose another under `algorithm`"),
+    (r"takes no 'params'; .*", "takes no others; choose another under `algorithm`"),
     (r"'candidates' or a 'search'", "rival models"),
     (r"\('per_fold' shows each choice\)", "(each fold chose for itself)"),
     (

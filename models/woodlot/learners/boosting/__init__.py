@@ -3,6 +3,11 @@
 gradient_boosting.py  Friedman's method, on CART trees
 extreme_boosting.py   XGBoost's method, on the trees of `woodlot.trees.boosting`
 auto.py               a blend of boosted, smooth and forest models; the default learner
+base.py               their base class, and the `fit` that takes the next three
+eval_sets.py          `eval_set` and `eval_metric`, and the history of their results
+callbacks.py          `callbacks`, and the run that measures and calls them after each round
+init_model.py         `init_model`: lines an earlier model up with new rows, and adds rounds to it
+staged.py             raw scores and predictions after each round
 rounds.py             the round loop with early stopping, which all three share
 second_order.py       one fit of XGBoost's method, and the preset that holds its parameters
 self_tuning.py        the base class of `extreme_boosting` and `auto`, with monotone constraints

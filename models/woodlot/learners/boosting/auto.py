@@ -9,7 +9,9 @@ from typing import Annotated, Any
 
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, Regressor
+from woodlot.base.errors import InputError
+from woodlot.learners.base import NOMINAL_TREE_COUNT
+from woodlot.learners.boosting.base import BoosterClassifier, BoosterRegressor
 from woodlot.learners.boosting.members import BoostedMember, ForestMember, Member
 from woodlot.learners.boosting.second_order import RANDOMISED, Preset
 from woodlot.learners.boosting.self_tuning import SelfTuningLearner
@@ -56,6 +58,16 @@ class _Auto(SelfTuningLearner):
     def _tunes_itself(self) -> bool:
         return True
 
+    def _check_extras(self) -> None:
+        super()._check_extras()
+        if self._extras.callbacks or self._extras.init:
+            name, argument = type(self).__name__, "init_model" if self._extras.init else "callbacks"
+            raise InputError(
+                "invalid_parameter",
+                f"{name} grows several models and blends them, so it takes no {argument}; use "
+                f"{name.replace('Auto', 'ExtremeBoosting')}, which can also continue its model",
+            )
+
     def _count_trees(self, n_classes: int) -> int:
         return NOMINAL_TREE_COUNT
 
@@ -94,9 +106,9 @@ class _Auto(SelfTuningLearner):
         return members
 
 
-class AutoClassifier(Classifier, _Auto):
+class AutoClassifier(BoosterClassifier, _Auto):
     """A classifier that needs no settings."""
 
 
-class AutoRegressor(Regressor, _Auto):
+class AutoRegressor(BoosterRegressor, _Auto):
     """A regressor that needs no settings."""

@@ -78,7 +78,8 @@ class Blend(RawScorePredictor, kind="blend"):
 
     def continued(self, more: TreeEnsemble) -> Self:
         """With later rounds, which were boosted from this blend's raw scores."""
-        assert self.boosted is not None
+        if self.boosted is None:
+            return replace(self, boosted=more, spreads=np.append(self.spreads.mean(), self.spreads))
         trees = Trees.concatenate([self.boosted.trees, more.trees])
         return replace(self, boosted=replace(self.boosted, trees=trees))
 

@@ -2,6 +2,7 @@
 
 With `n_estimators` or `early_stopping_rounds`, this is the method as published. With neither, the
 learner starts from a randomised preset, and `tuning.py` chooses the rounds by cross-validation.
+Given an `eval_set`, it chooses them there.
 """
 
 from dataclasses import fields, replace
@@ -15,16 +16,23 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.evaluation.splits import holdout
-from woodlot.learners.base import NOMINAL_TREE_COUNT, Classifier, ClassWeight, Regressor
-from woodlot.learners.boosting.intercept import with_matching_total
-from woodlot.learners.boosting.members import MAX_ROUNDS, BoostedMember, Member
-from woodlot.learners.boosting.rounds import boost
+from woodlot.learners.base import NOMINAL_TREE_COUNT, ClassWeight
+from woodlot.learners.boosting.base import BoosterClassifier, BoosterRegressor
+from woodlot.learners.boosting.blend import Blend
+from woodlot.learners.boosting.intercept import (
+    Correction,
+    finished,
+    held_out_correction,
+    with_matching_total,
+)
+from woodlot.learners.boosting.members import MAX_ROUNDS, PATIENCE, BoostedMember, Member
 from woodlot.learners.boosting.second_order import (
     RANDOMISED,
     Preset,
     SecondOrderRun,
 )
 from woodlot.learners.boosting.self_tuning import SelfTuningLearner
+from woodlot.learners.boosting.tuning import rounds_to_add
 from woodlot.objectives import SecondOrderObjective
 from woodlot.objectives.links import LOG
 from woodlot.parameters import (
@@ -127,7 +135,21 @@ class ExtremeBoosting(SelfTuningLearner):
 
     def _inactive_parameters(self) -> dict[str, str]:
         stops_early = self.early_stopping_rounds is not None
-        return {} if stops_early else {"validation_fraction": "'early_stopping_rounds'"}
+        inactive = {"validation_fraction": "'early_stopping_rounds'"}
+        return super()._inactive_parameters() if stops_early else inactive
+
+    def _check_extras(self) -> None:
+        super()._check_extras()
+        extras = self._extras
+        if extras.callbacks and self._tunes_itself() and not extras.sets:
+            raise InputError(
+                "invalid_parameter",
+                "callbacks need an eval_set, n_estimators or early_stopping_rounds; without them, "
+                "cross-validation grows several models at once",
+            )
+        if extras.init and self.base_score is not None:
+            message = "base_score and init_model both give the scores to start from; set only one"
+            raise InputError("invalid_parameter", message)
 
     def _check_data(self, data: TrainingSet) -> None:
         super()._check_data(data)
@@ -157,40 +179,59 @@ class ExtremeBoosting(SelfTuningLearner):
             return NOMINAL_TREE_COUNT
         return self.n_estimators * self._trees_per_round(n_classes)
 
-    def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
+    def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble | Blend:
         self._tuning = self.choices_ = None
-        if self.early_stopping_rounds is not None:
+        extras = self._extras
+        if self.early_stopping_rounds is not None and not extras.sets:
             train, held = holdout(data, self.validation_fraction, context.seed)
             return self._boost(data.take(train), data.take(held), context)
         if not self._tunes_itself():
             return self._boost(data, None, context)
-        model = self._tune(self._members_for, data, context)
-        assert isinstance(model, TreeEnsemble)
-        self.best_iteration_ = len(model.trees) // len(model.base) - 1
+        if extras.sets or extras.init:
+            return self._boost_tuned_preset(data, context)
         self.validation_losses_ = np.zeros(0)
-        return model
+        return self._tune(self._members_for, data, context)
 
     def _boost(
         self, data: TrainingSet, validation: TrainingSet | None, context: FitContext
-    ) -> TreeEnsemble:
-        """Fit without tuning, and stop early if there are validation rows."""
+    ) -> TreeEnsemble | Blend:
+        """Fit without tuning, and stop early on the validation rows or on `eval_set`."""
         data, max_rounds = self._rebalanced(data), self.n_estimators or MAX_ROUNDS
         preset, objective = self._overriding(Preset(), data), self._objective(data)
-        run = SecondOrderRun(preset, objective, data, validation, max_rounds, context)
-        n_rounds, losses = boost([run], context, self.early_stopping_rounds)
-        self.best_iteration_, self.validation_losses_ = n_rounds - 1, np.array(losses)
-        model = run.model(n_rounds)
+        init_model, sets = self._init_predictor(objective), self._watched_sets(data, validation)
+        run = SecondOrderRun(preset, objective, data, validation, max_rounds, context, init_model)
+        model = self._finish_run(run, data, sets, context, self.early_stopping_rounds)
         if objective.link is LOG and self.base_score is None:
             return with_matching_total(model, data, context.n_threads)
         return model
 
+    def _boost_tuned_preset(self, data: TrainingSet, context: FitContext) -> TreeEnsemble | Blend:
+        """One run, whose rounds `eval_set` chooses. Without one, it continues `init_model`."""
+        objective, sets = self._objective(data), self._eval_sets(data)
+        training, init_model = self._rebalanced(data), self._init_predictor(objective)
+        preset, n_rounds = self._tuned_preset(training, objective), MAX_ROUNDS
+        if init_model and not sets:
+            trials, context = context.step(0, 4, length=3), context.step(3, 4)
+            n_rounds = rounds_to_add(init_model, preset, objective, data, self._rebalanced, trials)
+        run = SecondOrderRun(preset, objective, training, None, n_rounds, context, init_model)
+        model = self._finish_run(run, training, sets, context, PATIENCE if sets else None)
+        correction = Correction()
+        if sets and not data.n_classes:
+            held = sets[-1].rates
+            scores = model.raw_scores(held.features.values, context.n_threads).T
+            correction = held_out_correction(objective, scores, held.targets, held.weights)
+        return finished(model, objective, correction, data, context.n_threads)
+
     def _members_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Member]:
+        return {"extreme_boosting": BoostedMember(self._tuned_preset(data, objective))}
+
+    def _tuned_preset(self, data: TrainingSet, objective: SecondOrderObjective) -> Preset:
         """The single preset whose rounds are tuned."""
         preset = _TUNED_PRESET.scaled_for(data, objective)
         preset = replace(preset, has_fixed_rate=self.learning_rate is not None)
         if self.tree_method == "exact":
             preset = replace(preset, max_candidates=UNLIMITED)
-        return {"extreme_boosting": BoostedMember(self._overriding(preset, data))}
+        return self._overriding(preset, data)
 
     def _overriding(self, preset: Preset, data: TrainingSet) -> Preset:
         """The preset, with each parameter that is not None in place of the field of that name."""
@@ -209,7 +250,7 @@ class ExtremeBoosting(SelfTuningLearner):
         return -score if data.n_classes and not data.positive_index else score
 
 
-class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):
+class ExtremeBoostingClassifier(BoosterClassifier, ExtremeBoosting):
     """XGBoost's method for the log loss."""
 
     class_weight: ClassWeight = None
@@ -240,5 +281,5 @@ class ExtremeBoostingClassifier(Classifier, ExtremeBoosting):
         return replace(data, weights=data.weights * factors)
 
 
-class ExtremeBoostingRegressor(Regressor, ExtremeBoosting):
+class ExtremeBoostingRegressor(BoosterRegressor, ExtremeBoosting):
     """XGBoost's method for the mean, a quantile, counts or amounts."""

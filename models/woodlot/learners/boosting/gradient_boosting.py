@@ -4,26 +4,22 @@ Each round fits a CART regression tree to the objective's negative gradients, an
 refits the value of every leaf.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from woodlot.base.arrays import Floats, Integers
+from woodlot.base.arrays import Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.evaluation.splits import holdout
-from woodlot.learners.base import ClassWeight, Regressor
+from woodlot.learners.base import ClassWeight
+from woodlot.learners.boosting.base import Booster, BoosterClassifier, BoosterRegressor
+from woodlot.learners.boosting.blend import Blend
 from woodlot.learners.boosting.intercept import with_matching_total
-from woodlot.learners.boosting.rounds import (
-    BoostedClassifier,
-    boost,
-    staged_outputs,
-    with_class_balance_of,
-)
+from woodlot.learners.boosting.rounds import with_class_balance_of
 from woodlot.learners.bootstrap import subsample_weights
 from woodlot.learners.decision_tree import CartLearner, MaxBins, MaxDepth
 from woodlot.objectives import SecondOrderObjective
@@ -33,6 +29,7 @@ from woodlot.objectives.links import LOG
 from woodlot.objectives.robust import AdaptiveHuberLoss
 from woodlot.parameters import Count, Fraction, NonNegative, ProperFraction, TreeCount, about
 from woodlot.runtime.threads import run_all
+from woodlot.trees.boosting.gradients import InitialScores
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
 from woodlot.trees.predict import Traverser
@@ -40,12 +37,7 @@ from woodlot.trees.predict import Traverser
 _MIN_CELLS_TO_THREAD = 20_000
 
 
-class _GradientBoosting(CartLearner):
-    _rebalances_itself = True
-    _adds_rounds = True
-    _has_tree_per_class = True
-    _takes_any_objective = True
-
+class _GradientBoosting(CartLearner, Booster):
     n_estimators: Annotated[TreeCount, about("The number of boosting rounds.")] = 100
     # Above 2, each step overshoots by more than it corrects, and the scores overflow.
     learning_rate: Annotated[
@@ -66,19 +58,19 @@ class _GradientBoosting(CartLearner):
     ] = 1e-4
 
     def _inactive_parameters(self) -> dict[str, str]:
-        unused = ["validation_fraction", "tol"] if self.n_iter_no_change is None else []
-        return dict.fromkeys(unused, "'n_iter_no_change'")
+        if self.n_iter_no_change is None:
+            return dict.fromkeys(["validation_fraction", "tol"], "'n_iter_no_change'")
+        return super()._inactive_parameters()
 
     def _count_trees(self, n_classes: int) -> int:
         return self.n_estimators * self._trees_per_round(n_classes)
 
-    def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble:
-        run = _CartRun(self, *self._split_off_validation(data, context), context)
-        n_rounds, losses = boost([run], context, self.n_iter_no_change, self.tol)
-        self.n_estimators_, self.best_iteration_ = n_rounds, n_rounds - 1
-        self.validation_losses_ = np.array(losses)
+    def _learn(self, data: TrainingSet, context: FitContext) -> TreeEnsemble | Blend:
+        training, validation = self._split_off_validation(data, context)
+        sets = self._watched_sets(training, validation)
+        run = _CartRun(self, training, validation, context)
+        model = self._finish_run(run, training, sets, context, self.n_iter_no_change, self.tol)
         context.report_progress(1)
-        model = run.model(n_rounds)
         if model.link == LOG.name:
             return with_matching_total(model, data, context.n_threads)
         return model
@@ -88,7 +80,7 @@ class _GradientBoosting(CartLearner):
     ) -> tuple[TrainingSet, TrainingSet | None]:
         """The rebalanced training rows that have a weight, and any rows for early stopping."""
         validation = None
-        if self.n_iter_no_change is not None:
+        if self.n_iter_no_change is not None and not self._extras.sets:
             train, held = holdout(data, self.validation_fraction, context.seed)
             if len(held):
                 data, validation = data.take(train), data.take(held)
@@ -99,7 +91,7 @@ class _GradientBoosting(CartLearner):
 
 
 class _CartRun:
-    """The `BoostingRun` of `gradient_boosting`."""
+    """The `TreeRun` of `gradient_boosting`."""
 
     def __init__(
         self,
@@ -110,38 +102,42 @@ class _CartRun:
     ) -> None:
         self._learner, self._context = learner, context
         self._data, self._validation = data, validation
-        self._objective = learner._objective(data)
-        self._base_score = self._objective.base_score(data)
+        self.objective = objective = learner._objective(data)
+        init_model = learner._init_predictor(objective)
+        self.initial_scores = InitialScores(objective.base_score(data), init_model)
         as_regression = replace(data, n_classes=0)
         self._grower = learner._grower(as_regression, context, max_bins=learner.max_bins)
         # The validation rows follow the training rows, so that one traversal serves both.
         values = data.features.values
         values = values if validation is None else np.vstack([values, validation.features.values])
         self._values = np.require(values, np.float64, ["C", "W"])
-        self._scores = np.repeat(self._base_score[:, None], len(values), axis=1)
+        self._scores = self.initial_scores.for_rows(self._values, context.n_threads)
         self._n_threads = context.n_threads if values.size >= _MIN_CELLS_TO_THREAD else 1
         self._random = np.random.default_rng(context.seed)
         self._rounds: list[list[Trees]] = []
         self.max_rounds = learner.n_estimators
         self.validation_losses = np.empty(0 if validation is None else self.max_rounds)
 
-    def advance(self, n_rounds: int) -> None:
+    def advance(self, n_rounds: int) -> list[Trees]:
         for _ in range(n_rounds):
             self._rounds.append(self._grow_round())
             if (validation := self._validation) is not None:
                 scores = self._scores[:, self._data.n_rows :]
-                loss = self._objective.mean_loss(scores, validation.targets, validation.weights)
+                loss = self.objective.mean_loss(scores, validation.targets, validation.weights)
                 self.validation_losses[len(self._rounds) - 1] = loss
+        return [tree for trees in self._rounds[-n_rounds:] for tree in trees]
 
     def model(self, n_rounds: int) -> TreeEnsemble:
         """The model after the first `n_rounds` rounds."""
         trees = Trees.concatenate([tree for trees in self._rounds[:n_rounds] for tree in trees])
         _average_inner_nodes(trees)
-        return TreeEnsemble(trees, self._base_score, 1.0, self._objective.link.name)
+        base, init_model = self.initial_scores
+        base = base if init_model is None else np.zeros_like(base)
+        return TreeEnsemble(trees, base, 1.0, self.objective.link.name)
 
     def _grow_round(self) -> list[Trees]:
         """Grow a tree for each output, in parallel, and add them to the scores."""
-        learner, objective, data = self._learner, self._objective, self._data
+        learner, objective, data = self._learner, self.objective, self._data
         weights, scores = data.weights, self._scores[:, : data.n_rows]
         drawn: Integers | slice = slice(data.n_rows)
         if learner.subsample < 1:
@@ -179,14 +175,14 @@ def _average_inner_nodes(trees: Trees) -> None:
         values[splits] = left_fraction * values[left] + (1 - left_fraction) * values[left + 1]
 
 
-class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
+class GradientBoostingClassifier(BoosterClassifier, _GradientBoosting):
     """Gradient boosting of the log loss. With three or more classes, each has its own trees."""
 
     loss: Annotated[Literal["log_loss"], about("The loss to minimise.")] = "log_loss"
     class_weight: ClassWeight = None
 
 
-class GradientBoostingRegressor(Regressor, _GradientBoosting):
+class GradientBoostingRegressor(BoosterRegressor, _GradientBoosting):
     """Gradient boosting for the mean, a quantile, counts or amounts."""
 
     loss: Annotated[
@@ -221,7 +217,3 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         if self._given_objective().name == "huber":
             return AdaptiveHuberLoss(data, float(self.alpha))
         return super()._objective(data)
-
-    def staged_predict(self, X: Any, *, exposure: Any = None) -> Iterator[Floats]:
-        """The predictions after each round. `exposure` is as for `predict`."""
-        return (self._as_totals(stage[:, 0], exposure) for stage in staged_outputs(self, X))

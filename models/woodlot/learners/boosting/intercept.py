@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from woodlot.objectives.links import IDENTITY, LINKS, NON_NEGATIVE
 from woodlot.runtime.threads import spans
 from woodlot.trees.ensemble import TreeEnsemble
 
-Model = TypeVar("Model", TreeEnsemble, Blend)
+Model = TypeVar("Model", bound=TreeEnsemble | Blend)
 
 _CHUNK_ROWS = 2**20
 _MAX_STEPS = 30
@@ -70,7 +70,7 @@ def finished(
     """A tuned model as it is served."""
     if data.n_classes:
         return model
-    model = model.rescaled(correction.factor, correction.shift)
+    model = cast(Model, model.rescaled(correction.factor, correction.shift))
     if objective.link is IDENTITY and data.targets.min(where=data.weights > 0, initial=0) == 0:
         model = replace(model, link=NON_NEGATIVE.name)
     return with_matching_total(model, data, n_threads) if objective.estimates_mean else model
@@ -99,4 +99,4 @@ def with_matching_total(model: Model, data: TrainingSet, n_threads: int) -> Mode
         if link is NON_NEGATIVE:
             step /= mean(lambda shifted: shifted > 0, scores, shift) or 1.0
         shift += step
-    return model.rescaled(1, shift)
+    return cast(Model, model.rescaled(1, shift))

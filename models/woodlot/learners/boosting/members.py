@@ -28,10 +28,11 @@ from woodlot.splines.model import SplineModel
 from woodlot.trees.ensemble import TreeEnsemble
 
 MAX_ROUNDS = 1500
+PATIENCE = 25
+ROUNDS_WITHOUT_TRIALS = 100
 FEWER_FOLDS = "boosting chose its rounds on fewer folds"
 
-_PATIENCE, _SPLINE_PATIENCE = 25, 2
-_ROUNDS_WITHOUT_TRIALS = 100
+_SPLINE_PATIENCE = 2
 _MIN_REFIT_ROUNDS = 200
 
 _FOREST_TREES = 32
@@ -121,7 +122,7 @@ class BoostedMember(Member):
     generates_features: bool = False
 
     # Cross-validation sets these.
-    n_rounds: int = _ROUNDS_WITHOUT_TRIALS
+    n_rounds: int = ROUNDS_WITHOUT_TRIALS
     n_start_rounds: int = 1
     importances: Floats | None = None
     """Those of the earlier members, by which the smooth model weights the features."""
@@ -159,7 +160,7 @@ class BoostedMember(Member):
             fold_context = replace(context, seed=context.seed + index, n_threads=n_threads)
             run = member._run(objective, *folds[index], starts[index], MAX_ROUNDS, fold_context)
             runs.insert(0, run)
-        n_rounds, losses = boost(runs, context, _PATIENCE)
+        n_rounds, losses = boost(runs, context, PATIENCE)
         pairs = zip(runs, starts[-len(runs) :], strict=True)
         return Trial(
             replace(member, n_rounds=n_rounds),

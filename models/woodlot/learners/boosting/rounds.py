@@ -1,22 +1,22 @@
-"""The round loop with early stopping, the time limit on rounds, and staged predictions."""
+"""The round loop with early stopping, and the time limit on rounds."""
 
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import methodcaller
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from woodlot.base.arrays import Array, Floats
+from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
-from woodlot.learners.base import Classifier, Learner
-from woodlot.objectives.links import LINKS
-from woodlot.runtime.threads import run_all, thread_count
+from woodlot.objectives import SecondOrderObjective
+from woodlot.runtime.threads import run_all
+from woodlot.trees.boosting.gradients import InitialScores
 from woodlot.trees.ensemble import TreeEnsemble
-from woodlot.trees.predict import Traverser
+from woodlot.trees.format import Trees
 
 Item = TypeVar("Item")
 
@@ -27,11 +27,25 @@ class BoostingRun(Protocol):
     """A fit in progress, which `boost` advances."""
 
     max_rounds: int
+    """`advance` may lower it to the rounds grown so far, which ends the fit."""
     validation_losses: Floats
     """Has `max_rounds` elements, which `advance` fills in. Empty without validation rows."""
 
-    def advance(self, n_rounds: int) -> None:
+    def advance(self, n_rounds: int) -> object:
         """Grow this many more rounds."""
+
+
+class TreeRun(BoostingRun, Protocol):
+    """A run that grows trees."""
+
+    objective: SecondOrderObjective
+    initial_scores: InitialScores
+
+    def advance(self, n_rounds: int) -> list[Trees]:
+        """Grow this many more rounds, and return their trees."""
+
+    def model(self, n_rounds: int) -> TreeEnsemble:
+        """The first `n_rounds` rounds, without any earlier model that they are added to."""
 
 
 def boost(
@@ -52,6 +66,8 @@ def boost(
         # A batch never exceeds the remaining patience, so no round is grown after the stop.
         n_rounds = min(max_rounds - n_done, n_done + 1, n_in_time, stopping.rounds_left)
         run_all(methodcaller("advance", n_rounds), runs, context.n_threads)
+        max_rounds = runs[0].max_rounds
+        n_rounds = min(n_rounds, max_rounds - n_done)
         new_losses = [losses[n_done : n_done + n_rounds] for losses in losses_by_run]
         n_done += n_rounds
         context.report_progress(n_done / max_rounds)
@@ -115,36 +131,3 @@ def timed_rounds(rounds: Iterable[Item], count: int, context: FitContext) -> Ite
         yield result
         if n_done < count and time_is_up(context):
             return
-
-
-class BoostedClassifier(Classifier):
-    """A classifier whose trees add up to log odds, with scikit-learn's staged predictions."""
-
-    def decision_function(self, X: Any) -> Floats:
-        """The log odds of the second of two classes, or else a raw score for each class."""
-        values = self._feature_values(X)
-        assert isinstance(self._predictor, TreeEnsemble)
-        scores = self._predictor.raw_scores(values, thread_count(self.n_jobs))
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
-        """The probabilities after each round."""
-        return staged_outputs(self, X)
-
-    def staged_predict(self, X: Any) -> Iterator[Array]:
-        """The labels after each round."""
-        return (self.classes_[stage.argmax(axis=1)] for stage in staged_outputs(self, X))
-
-
-def staged_outputs(learner: Learner, X: Any) -> Iterator[Floats]:
-    """Yield a fitted booster's probabilities or predicted values after each round."""
-    values = np.require(learner._feature_values(X), np.float64, ["C", "W"])
-    model = learner._predictor
-    assert isinstance(model, TreeEnsemble)
-    trees = model.trees.unstack()
-    trees_per_round = len(model.base) // model.trees.values.shape[1]
-    sums = np.tile(model.base, (len(values), 1))
-    for start in range(0, len(trees), trees_per_round):
-        traverser = Traverser(model.trees.concatenate(trees[start : start + trees_per_round]))
-        traverser.add_values(values, sums, thread_count(learner.n_jobs))
-        yield LINKS[model.link].inverse(sums / model.divisor)

@@ -115,7 +115,7 @@ RANDOMISED = Preset(learning_rate=0.1, has_fixed_rate=False, gain_noise=1.0, cat
 
 
 class SecondOrderRun:
-    """The `BoostingRun` of `extreme_boosting` and `auto`.
+    """The `TreeRun` of `extreme_boosting` and `auto`.
 
     `data` is already rebalanced, and `validation` is not. With an `init_model`, the run starts from
     that model's raw scores, and its own model holds only what is to be added to them.
@@ -137,31 +137,34 @@ class SecondOrderRun:
             has_weight = validation.weights.any()
             validation = with_class_balance_of(data, validation) if has_weight else None
         base_score = preset.raw_base_score
-        self._base_score = objective.base_score(data) if base_score is None else base_score
-        self.max_rounds, self._objective = max_rounds, objective
-        self._init_model, self._trees = init_model, list[Trees]()
+        base_score = objective.base_score(data) if base_score is None else base_score
+        self.initial_scores = InitialScores(base_score, init_model)
+        self.max_rounds, self.objective, self._trees = max_rounds, objective, list[Trees]()
         self._grower = self._make_grower(preset, data, validation, context)
         self.validation_losses = self._grower.validation_losses
 
-    def advance(self, n_rounds: int) -> None:
-        self._trees += self._grower.grow(n_rounds * len(self._base_score))
+    def advance(self, n_rounds: int) -> list[Trees]:
+        grown = self._grower.grow(n_rounds * len(self.initial_scores.base_score))
+        self._trees += grown
+        return grown
 
     def model(self, n_rounds: int) -> TreeEnsemble:
         """The model after the first `n_rounds` rounds."""
-        trees = Trees.concatenate(self._trees).take(np.arange(n_rounds * len(self._base_score)))
-        base = self._base_score if self._init_model is None else np.zeros_like(self._base_score)
-        return TreeEnsemble(trees, base, 1.0, self._objective.link.name)
+        base, init_model = self.initial_scores
+        trees = Trees.concatenate(self._trees).take(np.arange(n_rounds * len(base)))
+        base = base if init_model is None else np.zeros_like(base)
+        return TreeEnsemble(trees, base, 1.0, self.objective.link.name)
 
     def _make_grower(
         self, preset: Preset, data: TrainingSet, validation: TrainingSet | None, context: FitContext
     ) -> BoostingGrower[Any]:
-        objective, features, n_threads = self._objective, data.features, context.n_threads
+        objective, features, n_threads = self.objective, data.features, context.n_threads
         is_exact, max_bins = preset.tree_method == "exact", int(preset.max_bins)
         binning = BinningParams(max_categories=BYTE_BINS - 1)
         if not is_exact:
             binning = replace(binning, max_bins=max_bins, sample_rows=BINNING_SAMPLE_ROWS)
         quantiser = Quantiser.of(objective, data.weights, may_pack=not is_exact)
-        initial_scores = InitialScores(self._base_score, self._init_model)
+        initial_scores = self.initial_scores
         held_values = features.values[:0] if validation is None else validation.features.values
 
         def bin_validation(bin_mapper: BinMapper) -> ValidationRows:

@@ -10,27 +10,25 @@ from woodlot.base.arrays import Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError, did_you_mean
-from woodlot.learners.base import Learner
+from woodlot.learners.boosting.base import Booster
 from woodlot.learners.boosting.blend import Blend
 from woodlot.learners.boosting.members import Member
 from woodlot.learners.boosting.objective_selection import select_objective
+from woodlot.learners.boosting.staged import count_rounds, staged_scores
 from woodlot.learners.boosting.tuning import TuningChoice, tune
 from woodlot.objectives import SecondOrderObjective
 from woodlot.objectives.choice import ObjectiveChoice
+from woodlot.objectives.links import LINKS
 from woodlot.parameters import about
 from woodlot.trees.ensemble import TreeEnsemble
 
 _Direction = Annotated[int, Field(ge=-1, le=1)]
 
 
-class SelfTuningLearner(Learner):
+class SelfTuningLearner(Booster):
     """A learner whose trees come from `SecondOrderRun`s, and that can choose its own rounds."""
 
-    _rebalances_itself = True
-    _adds_rounds = True
-    _has_tree_per_class = True
     _can_stream = True
-    _takes_any_objective = True
 
     monotone_constraints: Annotated[
         dict[str, _Direction] | list[_Direction] | None,
@@ -43,6 +41,15 @@ class SelfTuningLearner(Learner):
     def _check_data(self, data: TrainingSet) -> None:
         super()._check_data(data)
         self._monotone(data)
+
+    def _check_extras(self) -> None:
+        sets = self._extras.sets
+        if self._tunes_itself() and sets and sets[-1].is_training:
+            raise InputError(
+                "invalid_parameter",
+                f"{type(self).__name__} would choose its rounds on the last set of eval_set, which "
+                "is the training rows; put held-out rows last",
+            )
 
     def _parameters_about_positive_class(self) -> list[str]:
         given = self.monotone_constraints
@@ -66,9 +73,19 @@ class SelfTuningLearner(Learner):
         data: TrainingSet,
         context: FitContext,
     ) -> TreeEnsemble | Blend:
-        objective = self._objective(data)
-        model, self._tuning = tune(members_for, objective, data, self._rebalanced, context)
+        """Choose the rounds on the last set of `eval_set`, or else by cross-validation."""
+        objective, sets = self._objective(data), self._eval_sets(data)
+        metrics, held = self._eval_metrics(objective, data), sets[-1].rates if sets else None
+        model, self._tuning = tune(members_for, objective, data, self._rebalanced, context, held)
         self.choices_: list[TuningChoice] | None = self._tuning.choices
+        # Several models were grown, so the history is that of the one that they became.
+        link, n_threads = LINKS[model.link], context.n_threads
+        stages = [staged_scores(model, each.data.features.values, n_threads) for each in sets]
+        results = [
+            [r for pair in zip(sets, scores, strict=True) for r in metrics.measure(*pair, link)]
+            for scores in zip(*stages, strict=True)
+        ]
+        self._record(max(1, count_rounds(model)), results, -1, metrics)
         return model
 
     def _monotone(self, data: TrainingSet) -> Integers:

@@ -18,15 +18,25 @@ from typing_extensions import TypedDict
 
 from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
-from woodlot.base.data import TrainingSet
+from woodlot.base.data import UNSEEN_CATEGORY, TrainingSet
 from woodlot.evaluation.splits import Split, holdout, kfold, usable
 from woodlot.learners.boosting.blend import Blend
 from woodlot.learners.boosting.blend_weights import drop_small_weights, fit_weights
 from woodlot.learners.boosting.intercept import Correction, finished
-from woodlot.learners.boosting.members import FEWER_FOLDS, BoostedMember, Fold, Member, Trial
+from woodlot.learners.boosting.members import (
+    FEWER_FOLDS,
+    MAX_ROUNDS,
+    PATIENCE,
+    ROUNDS_WITHOUT_TRIALS,
+    BoostedMember,
+    Fold,
+    Member,
+    Trial,
+)
 from woodlot.learners.boosting.rounds import boost, time_is_up
-from woodlot.learners.boosting.second_order import SecondOrderRun
+from woodlot.learners.boosting.second_order import Preset, SecondOrderRun
 from woodlot.objectives import SecondOrderObjective
+from woodlot.predictor import RawScorePredictor
 from woodlot.runtime.threads import run_all
 from woodlot.trees.ensemble import TreeEnsemble
 
@@ -99,15 +109,21 @@ def tune(
     data: TrainingSet,
     rebalance: Callable[[TrainingSet], TrainingSet],
     context: FitContext,
+    held_out: TrainingSet | None = None,
 ) -> tuple[TreeEnsemble | Blend, Tuning]:
-    """Run the four steps. `rebalance` is applied to training rows only, before `members_for`."""
+    """Run the four steps. `rebalance` is applied to training rows only, before `members_for`.
+
+    Rows that the user has `held_out` are the only fold, whose models need no refit.
+    """
     n_rows = int(np.count_nonzero(data.weights))
-    splits = _choose_splits(data, n_rows, objective.information, context.seed)
+    splits = [] if held_out else _choose_splits(data, objective.information, context.seed)
     is_large = n_rows * objective.information > LARGE_ROWS
     # Resampling may take half of the time. The last fold goes first, because its model may be the
     # one that is kept, and in time order it has the latest rows.
     in_time = context.step(0, 2).until_deadline(splits[::-1], FEWER_FOLDS)
     folds = [Fold.of(rebalance(data.take(train)), data.take(held)) for train, held in in_time][::-1]
+    if held_out:
+        folds = [Fold.of(rebalance(data), _with_unseen_as_missing(held_out))]
     will_refit = len(folds) == len(splits) and _needs_refit(data, is_large, splits, context)
     final_data = rebalance(data) if will_refit else folds[-1].training
     members = members_for(final_data, objective)
@@ -180,7 +196,37 @@ def refit(
     return _served(blend, tuning, data, context), tuning
 
 
-def _choose_splits(data: TrainingSet, n_rows: int, information: float, seed: int) -> list[Split]:
+def rounds_to_add(
+    init_model: RawScorePredictor,
+    preset: Preset,
+    objective: SecondOrderObjective,
+    data: TrainingSet,
+    rebalance: Callable[[TrainingSet], TrainingSet],
+    context: FitContext,
+) -> int:
+    """Choose by cross-validation how many rounds an earlier model gains from."""
+    splits = _choose_splits(data, objective.information, context.seed)
+    folds = [(rebalance(data.take(train)), data.take(held)) for train, held in splits]
+    one_fold = replace(context, n_threads=max(1, context.n_threads // max(1, len(folds))))
+    runs = [
+        SecondOrderRun(preset, objective, training, validation, MAX_ROUNDS, one_fold, init_model)
+        for training, validation in folds
+    ]
+    return boost(runs, context, PATIENCE)[0] if runs else ROUNDS_WITHOUT_TRIALS
+
+
+def _with_unseen_as_missing(data: TrainingSet) -> TrainingSet:
+    """Trials bin their validation rows, and an unseen category has no bin."""
+    features = data.features
+    if not features.category_counts.any():
+        return data
+    is_unseen = (features.values == UNSEEN_CATEGORY) & (features.category_counts > 0)
+    values = np.where(is_unseen, np.nan, features.values)
+    return replace(data, features=features.with_values(values))
+
+
+def _choose_splits(data: TrainingSet, information: float, seed: int) -> list[Split]:
+    n_rows = int(np.count_nonzero(data.weights))
     if n_rows < _MIN_ROWS_FOR_TRIALS:
         return []
     if n_rows * information > LARGE_ROWS:

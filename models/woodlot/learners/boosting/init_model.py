@@ -1,0 +1,140 @@
+"""`init_model`: an earlier model, to which a fit adds rounds.
+
+The new rows are read by the earlier model's columns, categories and classes, because its trees
+refer to those by position.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from woodlot.base.data import TrainingSet
+from woodlot.base.errors import InputError
+from woodlot.estimator import encode_features, is_frame, with_targets
+from woodlot.learners.base import Classifier, Learner
+from woodlot.learners.boosting.blend import Blend
+from woodlot.objectives import SecondOrderObjective
+from woodlot.objectives.choice import SQUARED, ObjectiveChoice
+from woodlot.objectives.links import IDENTITY, LINKS, NON_NEGATIVE
+from woodlot.predictor import Predictor
+from woodlot.schema import Schema, Target
+from woodlot.schema.cells import quote_some
+from woodlot.schema.tables import match_names
+from woodlot.trees.ensemble import TreeEnsemble
+from woodlot.trees.format import Trees
+
+
+@dataclass(frozen=True, eq=False)
+class InitModel:
+    schema: Schema
+    target: Target
+    predictor: TreeEnsemble | Blend
+    objective: dict[str, Any] | None
+
+    @classmethod
+    def of(
+        cls, schema: Schema, target: Target, predictor: Predictor, objective: dict[str, Any] | None
+    ) -> Self:
+        """Refuse a model that trees cannot be added to."""
+        if (
+            not isinstance(predictor, TreeEnsemble | Blend)
+            or LINKS[predictor.link].is_for_classes != bool(target.classes)
+            or (isinstance(predictor, TreeEnsemble) and predictor.trees.values.shape[1] > 1)
+        ):
+            raise refusal("is not a boosted model, whose raw scores more trees could add to")
+        if schema.text_names:
+            raise refusal(
+                f"has learnt from the text in {quote_some(schema.text_names)}, so on rows that it "
+                "has seen, new trees would trust the text too much; fit from the start instead"
+            )
+        if isinstance(predictor, TreeEnsemble) and predictor.divisor != 1:
+            predictor = replace(predictor.rescaled(1 / predictor.divisor), divisor=1.0)
+        return cls(schema, target, predictor, objective)
+
+    def encode(self, learner: Learner, X: Any, y: Any, sample_weight: Any) -> TrainingSet:
+        """What `encode_training_set` does, but with this model's columns and classes."""
+        if isinstance(learner, Classifier) != bool(self.target.classes):
+            name = type(learner).__name__
+            raise refusal(f"is a {self.target.task} model, which a {name} cannot continue")
+        if self.target.classes:
+            learner.classes_ = np.array(self.target.classes)
+        schema, n_columns = self.schema.features_only, len(self.schema.columns)
+        learner.n_features_in_ = n_columns
+        if not is_frame(X):
+            if (shape := np.shape(X))[1:] != (n_columns,):
+                raise refusal(f"has {n_columns} columns, but X has the shape {shape}")
+            is_of_array = schema.columns == Schema.of_array(n_columns).columns
+            learner._schema = None if is_of_array else schema
+            features = encode_features(learner, X)
+        else:
+            self._check_names(X)
+            learner.feature_names_in_, learner._schema = np.array(schema.names, object), schema
+            features, warnings = schema.encode(X)
+            for warning in warnings:
+                if warning["code"] == "unseen_category":
+                    found = warning["message"].partition(", not seen")[0]
+                    advice = "replace it, leave those rows out, or fit from the start"
+                    raise refusal(f"has no place for a new category, and {found}; {advice}")
+        if learner._schema is not None and isinstance(features.values, np.ndarray):
+            learner._schema = _widened(schema, features.values)
+        try:
+            return with_targets(learner, features, y, sample_weight)
+        except InputError as error:
+            if error.code != "unknown_label":
+                raise
+            raise refusal(f"has other classes than y: {error.message}") from None
+
+    def _check_names(self, X: Any) -> None:
+        given = [str(name) for name in getattr(X, "column_names", X.columns)]
+        found = match_names([column.name for column in self.schema.inputs], given)
+        if absent := [name for name in self.schema.names if name not in found]:
+            raise refusal(f"has the columns {quote_some(absent)}, which X lacks")
+        if extra := [name for name in given if name not in found.values()]:
+            raise refusal(f"lacks the columns {quote_some(extra)}; drop them from X")
+
+    def check_exposure(self, has_exposure: bool) -> None:
+        if has_exposure != (self.schema.exposure is not None):
+            how = "without an exposure" if has_exposure else "with an exposure"
+            raise refusal(f"was fitted {how}, so this fit must be too")
+
+    def objective_choice(self) -> ObjectiveChoice:
+        """What a regressor's objective "auto" means when it continues this model."""
+        if self.objective is not None:
+            return ObjectiveChoice.of({key: self.objective[key] for key in ("name", "params")})
+        if self._link != IDENTITY.name:
+            raise refusal("does not say what it minimised; set `objective`")
+        return SQUARED
+
+    def check_link(self, objective: SecondOrderObjective) -> None:
+        if objective.link.name != self._link:
+            theirs, ours = LINKS[self._link].scale, objective.link.scale
+            raise refusal(f"adds up on the scale {theirs!r}, but this fit's objective on {ours!r}")
+
+    def continued(self, more: TreeEnsemble, data: TrainingSet) -> TreeEnsemble | Blend:
+        """One model with these rounds too. A floor at zero stays while no target is below it."""
+        model = self.predictor
+        if model.link == NON_NEGATIVE.name and data.targets.min() < 0:
+            model = replace(model, link=IDENTITY.name)
+        if isinstance(model, Blend):
+            return model.continued(more)
+        return replace(model, trees=Trees.concatenate([model.trees, more.trees]))
+
+    @property
+    def _link(self) -> str:
+        link = self.predictor.link
+        return IDENTITY.name if link == NON_NEGATIVE.name else link
+
+
+def _widened(schema: Schema, values: Any) -> Schema:
+    """The schema without the warnings of gaps and far-off values that the new rows outdate."""
+    gaps = np.bincount(schema.feature_columns, np.isnan(values).any(axis=0)) > 0
+    columns = [
+        column.model_copy(update={"has_gaps": column.has_gaps or has_gaps, "range": None})
+        for column, has_gaps in zip(schema.columns, gaps.tolist(), strict=True)
+    ]
+    return Schema(columns=columns)
+
+
+def refusal(problem: str) -> InputError:
+    return InputError("invalid_parameter", f"init_model {problem}")

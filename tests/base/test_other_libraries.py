@@ -1,0 +1,105 @@
+"""Another library's name gets an error that names ours."""
+
+import inspect
+import re
+from typing import get_args
+
+import pytest
+
+import woodlot
+from tests.learners.factories import LEARNERS
+from tests.tables import numeric_table
+from woodlot import InputError
+from woodlot.base.other_libraries import ARGUMENTS, METRICS, OBJECTIVES, PARAMETERS
+from woodlot.evaluation.metrics import rankable_metrics
+from woodlot.objectives.choice import ObjectiveName
+from woodlot.training.catalogue import ALGORITHMS, build_learner
+
+X, Y, _ = numeric_table("binary", 40)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "name", "message"),
+    [
+        ("extreme_boosting", "num_leaves", "Use 'max_leaves'"),
+        ("gradient_boosting", "num_leaves", "Use 'max_leaf_nodes'"),
+        ("extreme_boosting", "min_child_samples", "Use 'min_child_weight'"),
+        ("random_forest", "min_child_samples", "Use 'min_samples_leaf'"),
+        ("gradient_boosting", "eta", "Use 'learning_rate'"),
+        ("random_forest", "eta", "no counterpart in this algorithm"),
+        ("extreme_boosting", "l2_leaf_reg", "Use 'reg_lambda'"),
+        ("gradient_boosting", "early_stopping_rounds", "Use 'n_iter_no_change'"),
+        ("extreme_boosting", "n_thread", "Use 'n_jobs'"),
+        ("extreme_boosting", "categorical_feature", "None is needed"),
+        ("extreme_boosting", "max_dept", "did you mean 'max_depth'"),
+    ],
+)
+def test_constructors_set_params_and_requests_answer_alike(algorithm, name, message):
+    kind = ALGORITHMS[algorithm].classifier
+    for attempt in (
+        lambda: kind(**{name: 1}),
+        lambda: kind().set_params(**{name: 1}),
+        lambda: woodlot.BaggingClassifier(kind()).set_params(**{f"estimator__{name}": 1}),
+        lambda: build_learner(algorithm, {name: 1}, "binary"),
+    ):
+        with pytest.raises(InputError, match=message):
+            attempt()
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda kind: kind().fit(X, Y, num_boost_round=5), "Pass 'n_estimators' to the constr"),
+        (lambda kind: kind().fit(X, Y, early_stopping_rounds=5), "to the constructor"),
+        (lambda kind: kind().fit(X, Y, categorical_feature=[0]), "None is needed"),
+        (lambda kind: kind().fit(X, Y, xgb_model="a"), "Use 'init_model'"),
+        (lambda kind: kind().predict(X, raw_score=True), "predict_raw"),
+        (lambda kind: kind(metric="auc"), "Pass 'eval_metric' to fit"),
+        (lambda kind: kind(verbose=-1), "Pass 'verbose' to fit"),
+        (lambda kind: kind(objective="reg:squarederror").fit(X, Y), "Use 'squared'"),
+        (lambda _: woodlot.AutoClassifier(objective="binary"), "None is needed"),
+        (lambda _: woodlot.RandomForestClassifier().fit(X, Y, eval_set=[]), "extreme boosting"),
+        (
+            lambda _: build_learner("extreme_boosting", {"objective": "l1"}, "regression"),
+            "'absolute'",
+        ),
+        (lambda _: build_learner("extreme_boosting", {"metric": "auc"}, "binary"), "every metric"),
+    ],
+)
+def test_calls_are_answered_too(attempt, message):
+    with pytest.raises(InputError, match=message):
+        attempt(woodlot.ExtremeBoostingRegressor)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "params", "task", "expected"),
+    [
+        ("auto", {"reg_lambda": 1}, "binary", ["extreme_boosting"]),
+        ("auto", {"num_leaves": 9, "eta": 0.1}, "binary", ["extreme_boosting"]),
+        ("auto", {"subsample": 1}, "regression", ["extreme_boosting", "gradient_boosting"]),
+        ("auto", {"nonsense": 1}, "binary", []),
+        (
+            "rusboost",
+            {"learning_rate": 1},
+            "regression",
+            ["extreme_boosting", "adaboost", "gradient_boosting"],
+        ),
+    ],
+)
+def test_only_algorithms_that_take_the_parameters_are_suggested(algorithm, params, task, expected):
+    with pytest.raises(InputError) as caught:
+        build_learner(algorithm, params, task)
+    words = re.findall(r"\w+", caught.value.message)
+    assert [word for word in words if word in ALGORITHMS and word != algorithm] == expected
+
+
+def test_every_name_of_ours_exists_and_none_of_theirs_is_listed_twice():
+    for table, known in [
+        (PARAMETERS, {name for kind in LEARNERS.values() for name in kind().get_params()}),
+        (ARGUMENTS, inspect.signature(woodlot.ExtremeBoostingRegressor.fit).parameters),
+        (OBJECTIVES, get_args(ObjectiveName)),
+        (METRICS, [*rankable_metrics(), "error"]),
+    ]:
+        assert [name for row in table for name in row.ours.split() if name not in known] == []
+        theirs = [name for row in table for name in row.theirs.split()]
+        assert len(theirs) == len(set(theirs))
