@@ -104,8 +104,8 @@ def test_save_takes_a_threshold_and_a_file_object(case, tmp_path):
             woodlot.save(case.model, file, threshold=0.2)
         return
     woodlot.save(case.estimator, file, threshold=0.2)
-    file.seek(0)
-    model = woodlot.load(file)
+    (tmp_path / "model.woodlot").write_bytes(file.getvalue())
+    model = woodlot.load(tmp_path / "model.woodlot")
 
     is_positive = case.estimator.predict_proba(case.X)[:, 1] >= 0.2
     assert np.array_equal(model.predict(case.X) == "mid", is_positive)

@@ -15,6 +15,7 @@ from woodlot.runtime.threads import available_threads
 from woodlot.schema import Label, find_label
 
 _MAX_TEXT_LENGTH = 40
+_SECONDS_PER_YEAR = 365.2425 * 86_400
 
 
 class Explanations(list[Explanation]):
@@ -92,18 +93,17 @@ class Explanations(list[Explanation]):
         Categories and text stay strings, which shap draws in grey, as they have no high or low.
         """
         schema = self._model.schema
-        first_features = np.unique(schema.feature_columns, return_index=True)[1]
-        numbers = self._features[:, first_features]
-        if all(column.type in ("number", "boolean") for column in schema.columns):
+        numbers = self._features[:, np.unique(schema.feature_columns, return_index=True)[1]]
+        for index, column in enumerate(schema.columns):
+            if column.type == "datetime":  # The plots take only numbers and strings.
+                numbers[:, index] = 1970 + numbers[:, index] / _SECONDS_PER_YEAR
+        if not any(column.holds_strings for column in schema.columns):
             return numbers, None
         data, shown = numbers.astype(object), numbers.astype(object)
         for index, column in enumerate(schema.columns):
-            if column.type in ("number", "boolean"):
-                continue
-            cells = column_cells(self._cells, column.name)
-            shown[:, index] = _as_labels(cells) if column.holds_strings else cells
-            if column.holds_strings and not column.ordered:
-                data[:, index] = shown[:, index]
+            if column.holds_strings:
+                shown[:, index] = _as_labels(column_cells(self._cells, column.name))
+                data[:, index] = numbers[:, index] if column.ordered else shown[:, index]
         return data, shown
 
     def __reduce__(self) -> tuple[Any, ...]:
