@@ -174,6 +174,19 @@ def test_the_client_example_prints_the_auc(paste, server, tmp_path):
     assert 0.75 < float(output) < 0.95
 
 
+def test_a_lightgbm_model_moves_in_and_scores_the_same(paste, server, tmp_path):
+    move = page("switching").partition("## Move a model")[2].partition("\n## ")[0]
+    (tmp_path / "example.py").write_text(*examples("python", move))
+
+    search_path = shlex.quote(os.environ.get("PYTHONPATH", ""))
+    train = f"PYTHONPATH={search_path} {shlex.quote(sys.executable)} example.py\n"
+    paste(MAKE_TABLE + train + "".join(examples("sh", move)))
+
+    scored = pd.read_csv(tmp_path / "scored.csv")
+    assert scored["probability_Yes"].tolist() == pytest.approx(scored["lightgbm"].tolist())
+    assert 0.8 <= server.client.get("/metrics/moved").json()["metrics"]["recall"] < 0.95
+
+
 def test_the_table_of_warnings_lists_exactly_the_codes():
     table = page("api").partition("## Warnings")[2]
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE))

@@ -84,6 +84,8 @@ _FEW_ROWS = 200
 """With fewer, even a large shift may go unnoticed."""
 
 _TITLES = {
+    "lightgbm": "LightGBM",
+    "xgboost": "XGBoost",
     "auto": "Automatic",
     "adaboost": "AdaBoost",
     "cost_sensitive_adaboost": "Cost-sensitive AdaBoost",

@@ -85,6 +85,9 @@ WarningCode = Literal[
     "fewer_rows",
     "class_not_cleaned",
     "identical_rows",
+    # Importing a model
+    "unnamed_categories",
+    "all_iterations",
     # Serving
     "unseen_category",
     "unexpected_missing",

@@ -13,6 +13,8 @@ from woodlot.io import StoredTable
 from woodlot.model.trained import TrainedModel
 from woodlot.monitoring.reference import Reference
 from woodlot.runtime.hosts import HostResources, ThisMachine
+from woodlot.schema import Table
+from woodlot.schema.tables import match_names
 from woodlot.training.reference import make_reference, reference_rows
 from woodlot.training.rows import Exposures, LabelledRows, input_columns, read_groups
 from woodlot.training.sources import StreamedTable
@@ -42,7 +44,15 @@ def _read_sample(
 ) -> TrainingSet:
     inputs, schema, target = input_columns(model.request), model.schema, model.target
     names = list(dict.fromkeys([*_column_names(model), *filter(None, [group_column])]))
-    table = StreamedTable(stored, ThisMachine(HostResources(1, []))).take(names, positions)
+    source = StreamedTable(stored, ThisMachine(HostResources(1, [])))
+    # An evaluation's table may spell the names in another way, and lack the weights.
+    spelled = match_names(names, source.header.data.column_names)
+    table = source.take(list(spelled.values()), positions)
+    pairs = zip(spelled, table.columns, strict=True)
+    columns = [column.model_copy(update={"name": name}) for name, column in pairs]
+    table = Table(table.data.rename_columns(list(spelled)), columns)
+    inputs = {key: name for key, name in inputs.items() if name in spelled}
+    group_column = group_column if group_column in spelled else None
     exposures = None if schema.exposure is None else Exposures.of(table, schema.exposure.name)
     rows = LabelledRows.of(table, target, target.encode(table), inputs, exposures)
     features, _ = schema.encode(table.with_data(table.data.take(rows.positions)))

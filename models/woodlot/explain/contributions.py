@@ -176,7 +176,8 @@ class Explainer:
         if predictor.link == "logistic":
             return np.array([1.0 if output else -1.0])
         one_hot: Floats = np.eye(max(1, self._n_classes))[output]
-        return 2 * one_hot - 1 if self.scale == "log_odds" else one_hot
+        is_difference = predictor.link == "softmax" and self._n_classes == 2
+        return 2 * one_hot - 1 if is_difference else one_hot
 
 
 def background_for(

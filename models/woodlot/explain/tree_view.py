@@ -21,6 +21,7 @@ from woodlot.schema import Label, Schema, Target
 from woodlot.schema.encoders import Feature, ModelColumn
 from woodlot.trees.ensemble import Combination, TreeEnsemble, TreePredictor
 from woodlot.trees.format import LEAF
+from woodlot.trees.imported import ImportedEnsemble
 
 MAX_NODES = 50_000
 
@@ -136,6 +137,8 @@ class TreeView:
     target: Target
     nodes: list[ViewNode]
     """Depth first, so a left child directly follows its parent."""
+    imported: ImportedEnsemble | None = None
+    """The tree's predictor, if it follows another library's rules."""
 
     @property
     def title(self) -> str:
@@ -144,6 +147,12 @@ class TreeView:
 
     @property
     def caption(self) -> str:
+        if self.imported is None or not len(self.imported.missing_features):
+            return self._leaf_caption
+        return f"{self._leaf_caption} The value {self.imported.missing:g} counts as empty."
+
+    @property
+    def _leaf_caption(self) -> str:
         combination, scale, classes, _ = self.meaning
         name = printable(self.target.name)
         if combination != "sum":
@@ -213,6 +222,7 @@ class TreeView:
     ) -> dict[str, Any]:
         left, column = position + 1, condition.feature.column
         heavier = left if self.nodes[left].weight > self.nodes[right].weight else right
+        unseen = heavier if self.imported is None else right
         missing = left if condition.missing_goes_left else right
         return {
             "column": column.name,
@@ -222,7 +232,7 @@ class TreeView:
             "left": left,
             "right": right,
             "missing": missing,
-            "unseen": {"categorical": heavier, "ordinal": missing}.get(condition.feature.kind),
+            "unseen": {"categorical": unseen, "ordinal": missing}.get(condition.feature.kind),
             "gain": self.nodes[position].gain,
         }
 
@@ -247,7 +257,9 @@ def view_tree(
     member, index = members[member_index], number - ends[member_index]
     meaning, factor = _value_meaning(member, index, target)
     nodes = _collect_nodes(member, index, factor, depth)
-    return TreeView(number, ends[-1], ", ".join(member.path) or None, meaning, target, nodes)
+    imported = member.predictor if isinstance(member.predictor, ImportedEnsemble) else None
+    path = ", ".join(member.path) or None
+    return TreeView(number, ends[-1], path, meaning, target, nodes, imported)
 
 
 def _named_by_class(feature: Feature, classes: Sequence[Label]) -> Feature:

@@ -379,7 +379,11 @@ def _check_inputs(schema: Schema) -> None:
         require(
             len(set(column.categories)) == len(column.categories)
             and (column.holds_strings or not column.categories)
-            and ((column.categories and column.type == "category") or not column.ordered),
+            and (
+                (column.categories and column.type == "category")
+                or not (column.ordered or column.matching)
+            )
+            and not (column.ordered and column.matching == "codes"),
             f"the categories of {column.name!r} are invalid",
         )
         require(column.state is None, f"{column.name!r} has a state outside 'states'")

@@ -26,6 +26,7 @@ from woodlot.learners.boosting.init_model import InitModel
 from woodlot.learners.boosting.staged import squeezed
 from woodlot.model import archive
 from woodlot.model.explanations import Explanations
+from woodlot.model.importing import ImportOptions, read_model
 from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
 from woodlot.objectives.links import LINKS
@@ -33,7 +34,7 @@ from woodlot.predictor import RawScorePredictor
 from woodlot.runtime.threads import available_threads
 from woodlot.schema import Column, Label, Schema, Target
 from woodlot.schema.sources import frame_to_arrow
-from woodlot.schema.tables import match_names
+from woodlot.schema.tables import match_names, unused_name
 from woodlot.transforms.calibration import split_calibration
 
 
@@ -259,9 +260,15 @@ def save(
         path.write(content)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model archive that `save` wrote or the service sent."""
-    return Model(archive.from_bytes(Path(path).read_bytes()))
+def load(path: str | os.PathLike[str], **options: Any) -> Model:
+    """Read a model archive, or a file from LightGBM's or XGBoost's `save_model`.
+
+    For those libraries' files, `options` give what the file lacks: `target`, `classes`,
+    `positive_class`, `columns`, `categories`, `missing` and `iterations`.
+    """
+    trained, warnings = read_model(io.BytesIO(Path(path).read_bytes()), ImportOptions.of(options))
+    emit_warnings(warnings)
+    return Model(trained)
 
 
 def explain_learner(learner: Learner, X: Any, background: Any) -> Explanations:
@@ -341,9 +348,7 @@ def _from_learner(learner: Learner) -> TrainedModel:
 def _unused_name(given: object, default: str, schema: Schema) -> str:
     """A name that matches no input, so that a table's columns cannot be confused."""
     name = given if isinstance(given, str) and given else default
-    while match_names([name], [column.name for column in schema.inputs]):
-        name += "_"
-    return name
+    return unused_name(name, [column.name for column in schema.inputs])
 
 
 def _encode_cells(schema: Schema, cells: Cells) -> FeatureMatrix:

@@ -182,7 +182,8 @@ class TrainedModel:
             raise InputError(
                 "interval_not_calibrated",
                 "intervals are calibrated on held-out rows, and this model has none, as it is a "
-                "saved estimator or comes from release 0.1.0; train it again in the service",
+                "saved estimator or comes from another library or release 0.1.0; train it again "
+                "in the service",
             )
         self.conformal.check_coverage(coverage)
 

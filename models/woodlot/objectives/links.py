@@ -5,7 +5,7 @@ that name up in `LINKS`, so they cannot disagree. Raw scores here have the shape
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -81,4 +81,22 @@ SOFTMAX = Link(
     inverse_to_onnx=lambda scores: scores.apply("Softmax", axis=1),
     scale="softmax_score",
     is_for_classes=True,
+)
+
+# Only imported models have these links.
+SIGMOID = Link(
+    name="sigmoid",
+    forward=logit,
+    inverse=expit,
+    inverse_to_onnx=lambda scores: ((scores * -1.0).apply("Exp") + 1.0).apply("Reciprocal"),
+    scale="log_odds",
+)
+# Each class has a probability of its own, so they need not sum to 1.
+ONE_VS_REST = replace(SIGMOID, name="one_vs_rest", is_for_classes=True)
+SIGNED_SQUARE = Link(
+    name="signed_square",
+    forward=lambda values: np.sign(values) * np.sqrt(np.abs(values)),
+    inverse=lambda scores: scores * np.abs(scores),
+    inverse_to_onnx=lambda scores: scores * scores.apply("Abs"),
+    scale="square_root",
 )

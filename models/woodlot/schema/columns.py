@@ -93,6 +93,8 @@ class Column(BaseModel):
     """Maps each spelling that differs only in letter case to the commonest one."""
     reads_censored: bool = False
     """Whether a bound or a range, such as >500, inf or 10-20, is read as a number."""
+    reads_booleans: bool = Field(False, exclude_if=not_)
+    """Whether true and false are read as 1 and 0, in an imported model's column of numbers."""
     unit: str | None = None
     """Such as "%", "€" or "kg"; "" for bare numbers. None where it is not known."""
     largest: float = 0.0
@@ -241,6 +243,8 @@ class CellParser:
 
     def _number(self, cell: Any) -> float | None:
         number = self._unchecked_number(cell)
+        if number is None and self.column.reads_booleans:
+            number = None if (truth := self._boolean(cell)) is None else float(truth)
         if number is None and self.column.reads_censored:
             number = self.censored(cell)
         if number is None or self.column.unit is None or math.isinf(number):

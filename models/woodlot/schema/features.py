@@ -28,8 +28,11 @@ from woodlot.schema.content import with_content_of
 from woodlot.schema.encoders import (
     BooleanEncoder,
     CategoryEncoder,
+    CodeEncoder,
     DatetimeEncoder,
     Encoder,
+    ExactCategoryEncoder,
+    ExactOrdinalEncoder,
     Feature,
     ModelColumn,
     NumberEncoder,
@@ -62,6 +65,10 @@ ENCODERS: dict[ColumnType, type[Encoder]] = {
 
 
 def encoder_for(column: ModelColumn) -> Encoder:
+    if column.matching == "codes":
+        return CodeEncoder(column)
+    if column.matching == "names":
+        return (ExactOrdinalEncoder if column.ordered else ExactCategoryEncoder)(column)
     return (OrdinalEncoder if column.ordered else ENCODERS[column.type])(column)
 
 
@@ -392,7 +399,9 @@ def parsed_like_model(
     with_warnings = {warning.get("column") for warning in header.warnings}
     for model, stored in zip(inputs, header.columns, strict=True):
         markers = {*model.missing, *map(str.strip, options.missing or ())}
-        if model.holds_strings:
+        if model.matching and not all(name == cell_text(name) != "" for name in model.categories):
+            agrees = False  # A dataset's strings are trimmed.
+        elif model.holds_strings:
             keeps_text = reading.format == "csv" or not any(map(_is_padded, model.categories))
             agrees = stored.holds_strings and markers.issuperset(stored.missing) and keeps_text
         else:

@@ -116,7 +116,8 @@ class Table:
 def match_names(wanted: Collection[str], present: Iterable[str]) -> dict[str, str]:
     """For each wanted name that is present, how it is spelled there.
 
-    Letter case and padding may differ, where that leaves only one candidate.
+    Letter case and padding may differ, where that leaves only one candidate. So may a space and an
+    underscore, which LightGBM writes in its place.
     """
     offered = set(present)
     matches = {name: name for name in wanted if name in offered}
@@ -129,6 +130,13 @@ def match_names(wanted: Collection[str], present: Iterable[str]) -> dict[str, st
         if name not in matches and len(candidates.get(_folded(name), ())) == 1:
             matches[name] = candidates.pop(_folded(name))[0]
     return matches
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """A name like `name` that matches none of `taken`, so that columns cannot be confused."""
+    while match_names([name], taken):
+        name += "_"
+    return name
 
 
 def unknown_column(name: str, present: Collection[str]) -> InputError:
@@ -211,4 +219,4 @@ def require_object(row: object, index: int) -> None:
 
 
 def _folded(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())

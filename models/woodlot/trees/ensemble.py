@@ -53,12 +53,20 @@ class TreeEnsemble(TreePredictor, RawScorePredictor, kind="tree_ensemble"):
 
     @cached_property
     def traverser(self) -> Traverser:
-        return Traverser(self.trees)
+        return Traverser(self.trees, in_float32=self.sums_in_float32)
+
+    @property
+    def sums_in_float32(self) -> bool:
+        return False
+
+    def tree_inputs(self, values: Array) -> Array:
+        """The feature values as the trees read them."""
+        return values
 
     def _raw_scores(self, values: Array, n_threads: int) -> Floats:
         sums = np.empty((values.shape[0], len(self.base)))
         sums[:] = self.base
-        self.traverser.add_values(values, sums, n_threads)
+        self.traverser.add_values(self.tree_inputs(values), sums, n_threads)
         sums /= self.divisor
         return sums
 
@@ -90,7 +98,8 @@ class TreeEnsemble(TreePredictor, RawScorePredictor, kind="tree_ensemble"):
             tree_weights = np.resize(score_weights, len(trees))
             node_values = trees.values[:, 0] * np.repeat(tree_weights, trees.sizes)
         distinct, players = np.unique(features, return_inverse=True)
-        expected, sums = tree_shap(trees, np.asarray(node_values), values, players, n_threads)
+        inputs = self.tree_inputs(values)
+        expected, sums = tree_shap(trees, np.asarray(node_values), inputs, players, n_threads)
         baseline = (float((self.base * score_weights).sum()) + expected) / self.divisor
         scores = (self.raw_scores(values, n_threads) * score_weights).sum(axis=1)
         explained = ShapValues(baseline, sums / self.divisor, scores)
@@ -109,8 +118,10 @@ class TreeEnsemble(TreePredictor, RawScorePredictor, kind="tree_ensemble"):
         padding = np.zeros((-len(self.trees) % len(base), base.shape[1]))
         parts = [one_leaf_trees(base), self.trees, one_leaf_trees(padding)]
         values = leaf_values(features, category_counts, parts)
-        sums = values.reshape_rows(-1, len(self.base)).sum_in_order()
-        return sums / float(self.divisor)
+        rounds = values.reshape_rows(-1, len(self.base))
+        if self.sums_in_float32:
+            return rounds.astype(np.float32).sum_in_order().astype(np.float64) / float(self.divisor)
+        return rounds.sum_in_order() / float(self.divisor)
 
     def check(self, category_counts: Integers, n_outputs: int) -> None:
         self.trees.check(category_counts)

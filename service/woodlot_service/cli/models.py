@@ -21,6 +21,7 @@ from woodlot_service.cli.options import (
     Notes,
     Url,
     connected,
+    listed,
     newest,
     option,
 )
@@ -239,15 +240,45 @@ def download(
 @app.command("import")
 def import_model(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False, help="NAME.woodlot")
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+            help="An archive, LightGBM's text format, or XGBoost's JSON or UBJSON.",
+        ),
     ],
+    name: Name = None,
+    notes: Notes = None,
+    target: Annotated[str | None, option("COLUMN", "The target's name.", "--target")] = None,
+    classes: Annotated[str | None, option("A,B", "The labels of the classes 0, 1, ...")] = None,
+    positive_class: Annotated[str | None, option("LABEL", "By default the second.")] = None,
+    columns: Annotated[list[str] | None, option("A,B", "The features' names, in order.")] = None,
+    categories: Annotated[
+        list[str] | None, option("COLUMN=A,B", "The categories of a column's codes 0, 1, ...")
+    ] = None,
+    missing: Annotated[float | None, option("NUMBER", "XGBoost's `missing`, if not NaN.")] = None,
+    iterations: Annotated[int | None, option("N", "How many boosting rounds to keep.")] = None,
     as_json: AsJson = False,
     url: Url = None,
     api_key: ApiKey = None,
 ) -> None:
-    """Store a downloaded model, and print its new id."""
+    """Store a downloaded model, or one from LightGBM or XGBoost, and print its new id."""
+    pairs = (text.partition("=") for text in categories or [])
+    names = {column: listed([values]) for column, _, values in pairs}
     with connected(url, api_key) as client:
-        imported = client.import_model(file)
+        imported = client.import_model(
+            file,
+            name=name,
+            notes=notes,
+            target=target,
+            classes=classes,
+            positive_class=positive_class,
+            columns=listed(columns),
+            categories=names or None,
+            missing=missing,
+            iterations=iterations,
+        )
     warn(imported.warnings)
     show_json(imported) if as_json else show(imported.id)
 

@@ -342,10 +342,13 @@ class Client:
         self._download(route("models", model_id, "download"), file_format, path)
 
     def import_model(
-        self, path: FilePath, *, name: str | None = None, notes: str | None = None
+        self, path: FilePath, *, name: str | None = None, notes: str | None = None, **fields: Any
     ) -> Model:
-        """Store a downloaded archive as a new model."""
-        with file_form(path, {"name": name, "notes": notes}) as request:
+        """Store an archive, or a file from LightGBM's or XGBoost's `save_model`, as a new model.
+
+        `fields` give what those libraries' files lack, such as `target`, `classes` and `columns`.
+        """
+        with file_form(path, fields | {"name": name, "notes": notes}) as request:
             return self._server.ask(Model, "POST", "/models", **request)
 
     def delete_dataset(self, dataset_id: str) -> None:

@@ -166,6 +166,7 @@ class Model(ModelSummary):
     notes: str | None = None
     job_id: str | None = None
     copy_of: str | None = None
+    evaluation_id: str | None = None
     input_schema: list[InputColumn]
     classes: list[Label] | None
     objective: Part | None = None

@@ -13,6 +13,7 @@ from woodlot.evaluation.report import ReportedObjective
 from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import CellParser, UnreadableCellError
 from woodlot.schema.encoders import CategoryEncoder, ModelColumn
+from woodlot.schema.encoders.imported import as_code
 from woodlot.schema.features import encoder_for
 from woodlot.schema.tables import match_names
 from woodlot_service.models.schemas import objective_of
@@ -94,6 +95,8 @@ def _reads_as_missing(parser: CellParser, marker: str) -> bool:
 
 
 def _type_change(old: ModelColumn, new: ModelColumn) -> str:
+    if new.matching == "codes":
+        return f"the new model knows the categories of {new.name!r} only by their integer codes"
     if old.categories and new.categories:
         return (
             f"the new model knows none of the categories of {new.name!r}, "
@@ -109,6 +112,12 @@ def _accepts_values_of(old: ModelColumn, new: ModelColumn) -> bool:
     Categories and booleans are tried on the new model's encoder. Free text reads any string, and
     only text reads free text. Other types must be equal.
     """
+    if new.matching == "codes":
+        if old.holds_strings:
+            return bool(old.categories) and None not in map(as_code, old.categories)
+        return old.type == "boolean" or (old.type == "number" and old.whole)
+    if old.reads_booleans and new.type == "boolean":
+        return True
     if new.type == "text" and not (old.categories and new.categories):
         return old.holds_strings
     if old.type not in ("category", "boolean") and not old.categories:

@@ -1,23 +1,21 @@
 """`/models`: import, list, inspect, rename, download and delete models."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Literal
 
-import numpy as np
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.errors import InputError
 from woodlot.explain.drawing import DEFAULT_DEPTH, draw
-from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
-from woodlot.predictor import require
-from woodlot_service.backend import Backend, limits_of
-from woodlot_service.http.bodies import Body, IncomingBody, parse_fields
-from woodlot_service.http.fields import TextFields, from_text, validate
-from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
+from woodlot_service.backend import Backend
+from woodlot_service.http.bodies import IncomingBody, parse_fields
+from woodlot_service.http.fields import TextFields, from_text, parse_json, validate
+from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, run_once
 from woodlot_service.http.load import Size
 from woodlot_service.http.openapi import (
     error_responses,
@@ -29,12 +27,13 @@ from woodlot_service.http.openapi import (
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, newest_first
 from woodlot_service.http.query import QueryFields
 from woodlot_service.http.replies import Reply, Stream, json_reply, preferred_type
-from woodlot_service.http.state import CurrentService, Service
+from woodlot_service.http.state import CurrentService
 from woodlot_service.keys import may_read
 from woodlot_service.models import store
 from woodlot_service.models.cache import CurrentModelCache
+from woodlot_service.models.importing import import_file
 from woodlot_service.models.schemas import (
-    ImportOptions,
+    ImportBody,
     ModelChanges,
     ModelDetail,
     ModelInputs,
@@ -42,10 +41,8 @@ from woodlot_service.models.schemas import (
     ModelSummary,
     Tree,
 )
-from woodlot_service.models.store import LOADED_BYTES_PER_BYTE, describe_model
-from woodlot_service.settings import Settings
-from woodlot_service.storage.blobs import publishing_blobs, stream_blob
-from woodlot_service.storage.tables import ModelRecord, new_id
+from woodlot_service.storage.blobs import stream_blob
+from woodlot_service.storage.tables import ModelRecord
 
 router = APIRouter(tags=["models"])
 
@@ -59,9 +56,11 @@ _TREE_FORMATS: dict[str, TreeFormat] = {
 _ARCHIVE_TYPE = "application/octet-stream"
 _ONNX_BYTES_PER_BYTE = 12
 """The memory that an ONNX export takes, per byte of the model's archive."""
-_ARCHIVE = {"type": "string", "format": "binary", "description": "A model archive."}
-_MAX_TREE_DEPTH = 10_000
-"""Explanations and text rules need memory that grows with depth, which file size barely bounds."""
+_MODEL_FILE = {
+    "type": "string",
+    "format": "binary",
+    "description": "A model archive, LightGBM's text format, or XGBoost's JSON or UBJSON.",
+}
 
 
 @router.post(
@@ -69,22 +68,25 @@ _MAX_TREE_DEPTH = 10_000
     status_code=201,
     responses={201: reply_headers("Location")} | error_responses(413, 429),
     openapi_extra=request_body(
-        form_body(ImportOptions, {}, _ARCHIVE) | {_ARCHIVE_TYPE: {"schema": _ARCHIVE}}
+        form_body(ImportBody, {}, _MODEL_FILE) | {_ARCHIVE_TYPE: {"schema": _MODEL_FILE}}
     ),
 )
 async def import_model(
     service: CurrentService,
     request: Request,
     response: Response,
-    query: Annotated[TextFields, Depends(QueryFields(ImportOptions))],
+    query: Annotated[TextFields, Depends(QueryFields(ImportBody))],
     idempotency_key: IdempotencyKey = None,
 ) -> ModelDetail:
-    """Import an archive from `/models/{id}/download` or `woodlot.save`, under a new id."""
+    """Import an archive, or a file from LightGBM's or XGBoost's `save_model`, under a new id.
+
+    The fields other than `name` and `notes` give what those libraries' files lack.
+    """
     async with IncomingBody(request, service, "max_model_mb") as body:
-        fields = from_text(ImportOptions, [*query, *body.fields])
-        options = validate(ImportOptions, fields)
+        fields = from_text(ImportBody, map(_with_typed_classes, [*query, *body.fields]))
+        options = validate(ImportBody, fields)
         key = await IdempotentRequest.of(idempotency_key, "import", fields, body)
-        create = partial(_import_archive, service, body, options, key)
+        create = partial(import_file, service, body, options, key)
         record = await run_once(service.database, key, ModelRecord, create)
     response.headers["Location"] = f"/models/{record.id}"
     return ModelDetail.in_full(record)
@@ -171,58 +173,14 @@ async def delete_model(service: CurrentService, model_cache: CurrentModelCache, 
     model_cache.forget(id)
 
 
-async def _import_archive(
-    service: Service, body: Body, options: ImportOptions, key: IdempotentRequest | None
-) -> ModelRecord:
-    """Validate an uploaded archive, and store it as a new model."""
-
-    def save(record: ModelRecord) -> ModelRecord:
-        with body.open() as file, publishing_blobs(service.database, file) as (session, blob_ids):
-            (record.archive_id,) = blob_ids
-            session.add(record)
-            return record_key(session, key, record)
-
-    if body.size == 0:
-        message = "send a model archive as the body, or in the form field 'file'"
-        raise InputError("missing_data", message)
-    record = await service.run(Size.of_bytes(body.size), _inspect_archive, body)
-    record.id, record.name, record.warnings = new_id(), options.name or body.filename, []
-    record.notes = options.notes
-    return await run_in_threadpool(save, record)
-
-
-def _inspect_archive(backend: Backend, body: Body) -> ModelRecord:
-    """Load an untrusted archive and exercise it, so that a bad one fails now and not in use."""
-    backend.allow_memory(LOADED_BYTES_PER_BYTE * body.size)
-    with body.open() as file:
-        model = archive.from_file(file, limits_of(backend.settings))
-    _check_limits(backend.settings, model)
-    with np.errstate(all="ignore"):
-        _check_finite_outputs(model)
-        return describe_model(model, body.size, dataset_id=None)
-
-
-def _check_limits(settings: Settings, model: TrainedModel) -> None:
-    limits = limits_of(settings)
-    limits.check_classes(len(model.target.classes), model.target.name)
-    limits.check_trees(model.n_trees)
-    limits.check_columns(len(model.schema.columns), "the model")
-    if (depth := model.depth) > _MAX_TREE_DEPTH:
-        message = f"a tree is {depth:,} splits deep, and the limit is {_MAX_TREE_DEPTH:,}"
-        raise InputError("tree_too_large", message)
-
-
-def _check_finite_outputs(model: TrainedModel) -> None:
-    """Loading checks that each stored number is finite, but their sums can still overflow."""
-    kinds = model.importance_kinds()
-    importances = [model.importances(), kinds["impurity"] or {}, kinds["gain"] or {}]
-    for by_column in importances:
-        require(np.isfinite([*by_column.values()]).all(), "its importances overflow")
-    missing_row, _ = model.schema.encode_rows([model.schema.blank_row()])
-    outputs, _ = model.predict_encoded(
-        np.vstack([missing_row.values, np.zeros_like(missing_row.values)]), None, 1
-    )
-    require(np.isfinite(outputs).all(), "its predictions overflow")
+def _with_typed_classes(field: tuple[str, str]) -> tuple[str, str]:
+    """The labels in `classes=0,1` are numbers, as they would be in a table."""
+    name, text = field
+    if name == "classes" and text.strip() and not text.lstrip().startswith("["):
+        with suppress(InputError):
+            parse_json(f"[{text}]".encode())
+            return name, f"[{text}]"
+    return field
 
 
 def _tree_response(

@@ -10,6 +10,7 @@ from woodlot.evaluation.report import ReportedObjective
 from woodlot.explain.contributions import Method, Scale
 from woodlot.learners.boosting.tuning import TuningChoice
 from woodlot.model.archive import implied_objective
+from woodlot.model.importing import ImportOptions
 from woodlot.schema import ColumnType, Label, Task
 from woodlot_service.http.fields import Name, Notes
 from woodlot_service.http.paging import Page
@@ -17,15 +18,18 @@ from woodlot_service.models.store import training_job_id
 from woodlot_service.storage.tables import ModelRecord
 
 
-class ImportOptions(BaseModel):
+class ModelChanges(BaseModel):
+    """A field that is left out stays as it is, and null clears one."""
+
     model_config = ConfigDict(extra="forbid")
 
     name: Name = None
     notes: Notes = None
 
 
-class ModelChanges(ImportOptions):
-    """A field that is left out stays as it is, and null clears one."""
+class ImportBody(ImportOptions):
+    name: Name = None
+    notes: Notes = None
 
 
 class InputColumn(BaseModel):
@@ -63,7 +67,10 @@ class ModelSummary(BaseModel):
     dataset_id: str | None = Field(
         description="The training dataset, which may have been deleted. Null if imported."
     )
-    algorithm: str | None = Field(description="Null for an estimator saved by `woodlot.save`.")
+    algorithm: str | None = Field(
+        description="`lightgbm` or `xgboost` for those libraries' models. Null for an estimator "
+        "saved by `woodlot.save`."
+    )
     resampler: str | None = Field(description="The resampler's name. `request` has its parameters.")
     target: str
     task: Task
@@ -116,6 +123,9 @@ class ModelDetail(ModelInputs, ModelSummary):
     job_id: str | None = Field(description="The job that fitted it. Null if imported.")
     copy_of: str | None = Field(
         None, description="The model that this is a copy of, which may have been deleted."
+    )
+    evaluation_id: str | None = Field(
+        None, description="For a copy of an imported model, the evaluation that its report is from."
     )
     classes: list[Label] | None
     objective: ReportedObjective | None = Field(

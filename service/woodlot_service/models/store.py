@@ -13,6 +13,7 @@ from woodlot.model import archive
 from woodlot.model.trained import TrainedModel
 from woodlot.training.conformal import calibrate_without_features
 from woodlot.training.ranges import with_profiled_ranges
+from woodlot.trees.imported import ImportedEnsemble
 from woodlot_service.backend import Backend
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
@@ -64,11 +65,12 @@ def stage_model(
 
 def describe_model(model: TrainedModel, n_bytes: int, *, dataset_id: str | None) -> ModelRecord:
     """A record with everything that the API shows about a model, so that it need not be loaded."""
-    target = model.target
+    target, predictor = model.target, model.predictor
+    library = predictor.library if isinstance(predictor, ImportedEnsemble) else None
     return ModelRecord(
         dataset_id=dataset_id,
         summary={
-            "algorithm": model.request.get("algorithm"),
+            "algorithm": model.request.get("algorithm", library),
             "resampler": (model.request.get("resampler") or {}).get("name"),
             "target": target.name,
             "task": target.task,

@@ -69,9 +69,10 @@ def performance_alerts(
         if can_show_drop(scores) and (
             drop := find_drop(measure(scores, names), monitored.training, names)
         ):
+            report = "its evaluation" if monitored.is_imported else "the training report"
             message = (
                 f"{METRICS[drop.metric].label} is {drop.value:.4g} on {scope}, against "
-                f"{drop.in_training:.4g} in the training report, which is clearly worse"
+                f"{drop.in_training:.4g} in {report}, which is clearly worse"
             )
             yield Alert(code="performance_drop", message=message)
             return

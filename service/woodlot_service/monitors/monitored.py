@@ -11,10 +11,10 @@ from woodlot.monitoring.performance import Measured, MetricSettings, measure, wa
 from woodlot.monitoring.reference import Reference
 from woodlot.transforms.calibration import Calibrated
 from woodlot_service.backend import Backend
-from woodlot_service.models.store import load_model
+from woodlot_service.models.store import get_model, load_model
+from woodlot_service.reports.baseline import baseline_report
 from woodlot_service.reports.reference import model_reference
 from woodlot_service.reports.store import load_scores
-from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import ReportRecord
 
 
@@ -29,12 +29,12 @@ class MonitoredModel:
     training: list[Measured]
     """The metrics of its report, if it has one. Those of weighted rows follow without weights."""
     is_calibrated: bool
+    is_imported: bool
 
     @classmethod
     def load(cls, backend: Backend, model_id: str) -> Self:
         model = load_model(backend, model_id)
-        with backend.database.read() as session:
-            record = find(session, ReportRecord, model_id)
+        record = baseline_report(backend.database, model_id)
         report = record.content if record else {}
         settings = MetricSettings(
             model.target,
@@ -49,7 +49,9 @@ class MonitoredModel:
             unweighted = replace(scores, weight=np.ones(len(scores.row)))
             training.append(measure(unweighted, watched_metrics(settings)))
         reference = model_reference(backend, model_id)
-        return cls(model_id, model, reference, settings, training, _is_calibrated(model, record))
+        is_calibrated = _is_calibrated(model, record)
+        is_imported = get_model(backend.database, model_id).dataset_id is None
+        return cls(model_id, model, reference, settings, training, is_calibrated, is_imported)
 
 
 def _is_calibrated(model: TrainedModel, report: ReportRecord | None) -> bool:

@@ -142,15 +142,15 @@ def _warnings(main: MonitoredModel, by_model: dict[str, Selection]) -> Iterator[
             f"the metrics, drift and alerts are of model {main.id} alone, and leave out "
             f"{counted(n_rows, 'prediction')} by other models; 'model_id' chooses one of those",
         )
+    evaluate = "measure it on a labelled dataset with POST /evaluations"
     if main.reference is None:
-        yield warn(
-            "no_reference",
-            "drift cannot be measured, because the model holds no reference and its training "
-            "dataset is gone; train it again in the service",
-        )
+        cause = "its training dataset is gone; train it again in the service"
+        cause = f"was imported; {evaluate}" if main.is_imported else cause
+        message = f"drift cannot be measured, because the model holds no reference and {cause}"
+        yield warn("no_reference", message)
     if not main.training:
         message = "the model has no training report, so no drop in performance can be found"
-        yield warn("no_training_report", message)
+        yield warn("no_training_report", f"{message}; {evaluate}")
     if weight := main.model.request.get("weight"):
         message = f"these metrics count each row once, and the training report's use {weight!r}"
         yield warn("unweighted_metrics", message, weight)

@@ -26,6 +26,7 @@ from woodlot_service.models.store import get_model, size_of_loading
 from woodlot_service.monitors import store
 from woodlot_service.monitors.schemas import Monitor, MonitorBody, MonitorPage
 from woodlot_service.monitors.writer import CurrentLogWriter
+from woodlot_service.reports.baseline import dataset_id_of, latest_report
 from woodlot_service.reports.reference import model_reference
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.tables import DatasetRecord, ModelRecord, MonitorRecord
@@ -88,7 +89,8 @@ async def _create(
 def _size_of_reference(database: Database, model: ModelRecord) -> Size:
     """At most medium, because most models hold a reference and their dataset is not read."""
     with database.read() as session:
-        dataset = find(session, DatasetRecord, model.dataset_id or "")
+        dataset_id = dataset_id_of(model, latest_report(session, model))
+        dataset = find(session, DatasetRecord, dataset_id or "")
     of_dataset = size_of_reading(dataset, dataset.rows) if dataset else Size.SMALL
     return min(Size.MEDIUM, max(size_of_loading(model), of_dataset))
 

@@ -37,9 +37,10 @@ from woodlot_service.models.store import (
     size_of_loading,
     training_job_id,
 )
+from woodlot_service.reports.baseline import latest_report
 from woodlot_service.reports.store import load_scores, report_like, size_of_scores
 from woodlot_service.storage.blobs import publishing_blobs
-from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import ModelRecord, ReportRecord, new_id
 
 router = APIRouter(tags=["models"])
@@ -54,7 +55,8 @@ _EXAMPLES = {
 class CopyBody(RequestPart):
     threshold: ThresholdGoal = Field(
         description="A number from 0 to 1, or any goal that a training request's `threshold` "
-        "takes. A goal is met on the original's held-out scores."
+        "takes. A goal is met on the original's held-out scores, or on the latest evaluation of "
+        "an imported model."
     )
     name: Name = None
     notes: Notes = None
@@ -68,7 +70,7 @@ class CopyBody(RequestPart):
 class _Records(NamedTuple):
     model: ModelRecord
     report: ReportRecord | None
-    """None for an imported model."""
+    """None for an imported model that has not been evaluated."""
 
 
 @router.post(
@@ -106,15 +108,15 @@ async def _create_copy(
 def _find_original(database: Database, reference: str, options: CopyBody) -> tuple[_Records, Size]:
     with database.read() as session:
         model = find_model(session, reference)
-        report = find(session, ReportRecord, model.id)
+        report = latest_report(session, model)
     if (task := model.summary["task"]) != "binary":
         message = f"a copy has another threshold, which needs a binary model; this one is {task}"
         raise InputError("threshold_not_applicable", message)
     if report is None and not isinstance(options.threshold, FixedThreshold):
         raise InputError(
             "no_held_out_scores",
-            "a goal is met on held-out scores, and an imported model has none; give 'threshold' "
-            "as a number, which the `threshold_table` of POST /evaluations helps to choose",
+            "a goal is met on held-out scores, and an imported model has none yet; measure it on "
+            "a labelled dataset with POST /evaluations, or give 'threshold' as a number",
         )
     size = max(size_of_loading(model), size_of_scores(database, report) if report else Size.SMALL)
     return _Records(model, report), size
@@ -126,7 +128,10 @@ def _write_copy(backend: Backend, original: _Records, options: CopyBody, folder:
     warnings = [each for each in source.warnings if each["code"] != "threshold_not_met"]
     threshold, report = getattr(goal, "value", None), None
     if original.report is not None:
-        scores = decided_for(goal, load_scores(backend, original.report))
+        scores = load_scores(backend, original.report)
+        if original.report.id != source.id:  # An evaluation may have compared two models.
+            scores = replace(scores, against=None, second_predictions={})
+        scores = decided_for(goal, scores)
         threshold, warnings = scores.threshold, warnings + warn_of_shortfall(scores)
         report = report_like(original.report, scores)
         report.id, report.warnings = id, warnings
@@ -142,6 +147,9 @@ def _write_copy(backend: Backend, original: _Records, options: CopyBody, folder:
     record.name = options.name or (source.name and f"{source.name:.170} at {threshold:.3g}")
     record.notes = options.notes or source.notes
     record.description |= {"copy_of": source.id, "job_id": training_job_id(source)}
+    if original.report is not None and source.dataset_id is None:
+        evaluation_id = source.description.get("evaluation_id", original.report.id)
+        record.description["evaluation_id"] = evaluation_id
     return _Records(record, report)
 
 
@@ -154,8 +162,10 @@ def _store(
         session, blob_ids = stack.enter_context(publishing_blobs(database, *files))
         copy.model.archive_id = blob_ids[0]
         # A model of release 0.1.0 has its reference for monitors here, and not in its archive.
-        is_original = ModelRecord.id == copy.model.description["copy_of"]
-        copy.model.reference = session.scalar(select(ModelRecord.reference).where(is_original))
+        # An imported model's reference may be from another evaluation than the copy's report.
+        if "evaluation_id" not in copy.model.description:
+            is_original = ModelRecord.id == copy.model.description["copy_of"]
+            copy.model.reference = session.scalar(select(ModelRecord.reference).where(is_original))
         session.add(copy.model)
         if copy.report:
             copy.report.scores_id = blob_ids[1]

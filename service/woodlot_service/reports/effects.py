@@ -1,5 +1,6 @@
 """`GET /models/{id}/effects`: a column's partial dependence, from the model or else its dataset."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -14,7 +15,8 @@ from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.state import CurrentService
 from woodlot_service.models.cache import CurrentModelCache
 from woodlot_service.models.schemas import Effects
-from woodlot_service.models.store import get_model, load_model
+from woodlot_service.models.store import find_model, load_model
+from woodlot_service.reports.baseline import dataset_id_of, latest_report
 
 router = APIRouter(tags=["models"])
 
@@ -33,7 +35,8 @@ async def get_effects(
     """A column's partial dependence. The model holds it, so it needs no dataset.
 
     For a model that holds none, such as one from release 0.1.0, it is computed from the training
-    dataset. Without that dataset the answer is 409 `no_effects`. Free text has no curve.
+    dataset, or from that of an imported model's latest evaluation. Without that dataset the answer
+    is 409 `no_effects`. Free text has no curve.
     """
     model_id, model = await model_cache.get(id)
     if model.has_effects(column):
@@ -42,16 +45,18 @@ async def get_effects(
 
 
 def _from_dataset(backend: Backend, model_id: str, column: str) -> dict[str, Any]:
-    dataset_id, reason = get_model(backend.database, model_id).dataset_id, "it was imported"
+    with backend.database.read() as session:
+        record = find_model(session, model_id)
+        dataset_id = dataset_id_of(record, latest_report(session, record))
+    reason, remedy = "its training dataset was deleted", "train it again"
+    if record.dataset_id is None:
+        reason, remedy = "it was imported", "measure it on a dataset with POST /evaluations"
     if dataset_id is not None:
-        try:
-            with stored_table(backend, dataset_id) as table:
-                return effects_on_table(load_model(backend, model_id), column, table)
-        except NotFoundError:
-            reason = "its training dataset was deleted"
+        with suppress(NotFoundError), stored_table(backend, dataset_id) as table:
+            return effects_on_table(load_model(backend, model_id), column, table)
     raise ServiceError(
         409,
         "no_effects",
         f"the model holds no partial dependence for {column!r}, and {reason}, so there are no rows "
-        "to compute it from; train it again, or give rows to `effects` of woodlot.load's model",
+        f"to compute it from; {remedy}, or give rows to `effects` of woodlot.load's model",
     )

@@ -5,6 +5,7 @@ from contextlib import suppress
 from sqlalchemy import select, update
 from sqlalchemy.exc import SQLAlchemyError
 
+from woodlot.base.errors import InputError
 from woodlot.batch.training_table import reference_on_table
 from woodlot.model import archive
 from woodlot.monitoring.reference import Reference
@@ -12,14 +13,18 @@ from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import stored_table
 from woodlot_service.errors import NotFoundError
 from woodlot_service.models.store import find_held_out_scores, get_model, load_model
-from woodlot_service.storage.database import Database
-from woodlot_service.storage.tables import ModelRecord
+from woodlot_service.reports.baseline import baseline_report, dataset_id_of, latest_report
+from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.tables import DatasetRecord, ModelRecord
 
 _GONE = b""
 
 
 def model_reference(backend: Backend, model_id: str) -> Reference | None:
     """The reference in the model's archive, or else one that is made from its training dataset.
+
+    For an imported model, the dataset of an evaluation takes that place. Until it has one, nothing
+    is settled.
 
     None if the model has neither, or was deleted. The first call settles the answer for every
     process, so rows can be counted as soon as they are logged, and the dataset may then be deleted.
@@ -28,11 +33,13 @@ def model_reference(backend: Backend, model_id: str) -> Reference | None:
     is_model = ModelRecord.id == model_id
     query = select(ModelRecord.reference).where(is_model)
     with backend.database.read() as session:
-        row = session.execute(query).first()
+        row = session.execute(query.add_columns(ModelRecord.dataset_id)).first()
     if row is None:
         return None
     if (data := row.reference) is None:
         reference = _find_reference(backend, model_id)
+        if reference is None and row.dataset_id is None:
+            return None
         data = archive.reference_to_bytes(reference) if reference else _GONE
         # If the database is full, a later call makes the same reference again.
         with suppress(SQLAlchemyError), backend.database.write() as session:
@@ -51,11 +58,21 @@ def settled_reference(database: Database, model_id: str) -> Reference | None:
 
 def _find_reference(backend: Backend, model_id: str) -> Reference | None:
     try:
-        dataset_id = get_model(backend.database, model_id).dataset_id
+        record = get_model(backend.database, model_id)
+        baseline = baseline_report(backend.database, model_id)
+        with backend.database.read() as session:
+            dataset_id = dataset_id_of(record, baseline)
+            if find(session, DatasetRecord, dataset_id or "") is None:
+                dataset_id = dataset_id_of(record, latest_report(session, record))
         model = load_model(backend, model_id)
         if model.reference is not None or dataset_id is None:
             return model.reference
         with stored_table(backend, dataset_id) as table:
             return reference_on_table(model, table, find_held_out_scores(backend, model_id))
     except NotFoundError:
+        return None
+    except InputError as error:
+        # An evaluation reads the dataset's file, whose typed table the model may still refuse.
+        if error.code not in ("unreadable_value", "unknown_label"):
+            raise
         return None

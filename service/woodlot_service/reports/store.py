@@ -95,7 +95,7 @@ def get_report(database: Database, reference: str) -> ReportRecord:
             raise ServiceError(
                 404,
                 "report_not_found",
-                f"model {report_id} was imported, and an archive holds no report; measure it on "
+                f"model {report_id} was imported, and its file holds no report; measure it on "
                 "a labelled dataset with POST /evaluations",
             )
         return record or raise_missing_result(session, "report", report_id)

@@ -188,7 +188,8 @@ def _rival(service: Service, report: Metrics) -> ModelDetail | None:
 
 def _template_values(service: Service, report: Metrics) -> dict[str, Any]:
     model = lookups.model_if_any(service, report.id)
-    job = Job.of(get_job(service.database, (model and model.job_id) or report.id))
+    job_id = model and (model.job_id or model.evaluation_id)
+    job = Job.of(get_job(service.database, job_id or report.id))
     model = model or lookups.model_if_any(service, job.model_id)
     as_stored = stored_report(service, report.id)
     training = None

@@ -99,6 +99,10 @@ _REQUESTS: list[_Rule] = [
         rf"model ({ID}) was imported, .* POST /evaluations",
         r"this model was imported, so it has no report; [test it](/ui/models/\1/test) on a table",
     ),
+    (
+        r"measure it on a (labelled )?dataset with POST /evaluations",
+        "test it on a table in which the answers are known",
+    ),
     (rf"wait for it with GET /jobs/({ID})\S*", r"[follow its progress](/ui/jobs/\1)"),
     (
         rf"the model before, {ID}, was deleted; .*",

@@ -3,6 +3,8 @@
 import os
 import random
 
+import lightgbm
+import pandas as pd
 import pytest
 
 import woodlot
@@ -75,6 +77,16 @@ def samples(api, train):
     ]
     data, schema, target = prepared(TABLE, "left", FEATURES)
     blend = TrainedModel(schema, target, fit_blend("binary", data), request={"algorithm": "auto"})
+    frame = pd.DataFrame(TABLE).astype({"plan": "category"})
+    rows = lightgbm.Dataset(frame[["months", "plan", "member"]], frame["left"] == "Yes")
+    params = {
+        "objective": "binary",
+        "zero_as_missing": True,
+        "min_data_per_group": 5,
+        "verbose": -1,
+    }
+    text = lightgbm.train(params, rows, 3).model_to_string()
+    models.append(ok(api.post("/models?target=left&classes=No,Yes", content=text), 201)["id"])
     return [*(download(api, model_id) for model_id in models), archive.to_bytes(blend)]
 
 
@@ -85,7 +97,7 @@ def test_a_download_is_imported_as_the_same_model(api, train, algorithm):
         original = ok(api.get(f"/models/{train(algorithm, target)}"))
         data = download(api, original["id"])
         copy = ok(api.post("/models", content=data), 201)
-        own = dict.fromkeys(["id", "name", "created_at", "dataset_id", "warnings"])
+        own = dict.fromkeys(["id", "name", "created_at", "dataset_id", "job_id", "warnings"])
         assert copy | own == original | own
         assert predictions(api, copy["id"]) == predictions(api, original["id"])
         assert download(api, copy["id"]) == data

@@ -1,5 +1,7 @@
 """A page names what it is about to switch or delete, and does nothing else."""
 
+import lightgbm
+import numpy as np
 from playwright.sync_api import expect
 
 from tests.api import CSV, NEW_ROWS, as_csv, ok, run_job, trained
@@ -15,6 +17,24 @@ def copy_of(api, model_id, name):
 
 def promote(api, alias, *model_ids):
     return [ok(api.put(f"/aliases/{alias}", json={"model_id": each})) for each in model_ids][-1]
+
+
+def test_a_lightgbm_model_is_imported_with_its_names(page, api, tmp_path):
+    data = lightgbm.Dataset(np.arange(60.0)[:, None], np.arange(60) > 30)
+    booster = lightgbm.train({"objective": "binary", "verbose": -1}, data, 2)
+    booster.save_model(tmp_path / "model.txt")
+    page.goto("/ui/models")
+    page.get_by_text("Import a model").click()
+    page.get_by_label("Model file").set_input_files(tmp_path / "model.txt")
+    page.get_by_label("Column names").fill("months")
+    page.get_by_label("Class labels").fill("No, Yes, Maybe")
+    press(page, "Import")
+    expect(page.get_by_text("but the model has 2 classes")).to_be_visible()
+    page.get_by_label("Class labels").fill("No, Yes")
+    press(page, "Import")
+    expect(heading(page, "This model was imported, so it has no report")).to_be_visible()
+    model = ok(api.get(f"/models/{page.url.rpartition('/')[2]}"))
+    assert (model["positive_class"], list(model["importances"])) == ("Yes", ["months"])
 
 
 def test_models_are_compared_promoted_and_rolled_back(page, api, dataset_id):

@@ -23,6 +23,7 @@ from woodlot.schema.cells import quote_some
 from woodlot.schema.tables import match_names
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
+from woodlot.trees.imported import ImportedEnsemble
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,9 @@ class InitModel:
             or (isinstance(predictor, TreeEnsemble) and predictor.trees.values.shape[1] > 1)
         ):
             raise refusal("is not a boosted model, whose raw scores more trees could add to")
+        if isinstance(predictor, ImportedEnsemble) and len(predictor.missing_features):
+            problem = f"reads {predictor.missing:g} as a missing value, which new trees would not"
+            raise refusal(f"{problem}; fit from the start instead")
         if schema.text_names:
             raise refusal(
                 f"has learnt from the text in {quote_some(schema.text_names)}, so on rows that it "
@@ -73,7 +77,7 @@ class InitModel:
             features, warnings = schema.encode(X)
             for warning in warnings:
                 if warning["code"] == "unseen_category":
-                    found = warning["message"].partition(", not seen")[0]
+                    found = warning["message"].partition(", not ")[0]
                     advice = "replace it, leave those rows out, or fit from the start"
                     raise refusal(f"has no place for a new category, and {found}; {advice}")
         if learner._schema is not None and isinstance(features.values, np.ndarray):

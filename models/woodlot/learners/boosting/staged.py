@@ -40,7 +40,7 @@ def staged_scores(model: TreeEnsemble | Blend, values: Array, n_threads: int) ->
         values = append_generated(dense, model.formulas)
         others = sum((part.raw_scores(values, n_threads) for part in model.parts[1:]), others)
         model = model.boosted
-    values = for_traversal(values)
+    values = for_traversal(model.tree_inputs(values))
     sums = np.tile(model.base, (values.shape[0], 1))
     for traverser in rounds_of(model.trees, len(model.base)):
         traverser.add_values(values, sums, n_threads)

@@ -15,14 +15,18 @@ from woodlot.schema.encoders.base import (
 )
 from woodlot.schema.encoders.categories import CategoryEncoder, OrdinalEncoder
 from woodlot.schema.encoders.dates import DatetimeEncoder, TimeEncoder
+from woodlot.schema.encoders.imported import CodeEncoder, ExactCategoryEncoder, ExactOrdinalEncoder
 from woodlot.schema.encoders.numbers import BooleanEncoder, NumberEncoder
 from woodlot.schema.encoders.text import TextEncoder
 
 __all__ = [
     "BooleanEncoder",
     "CategoryEncoder",
+    "CodeEncoder",
     "DatetimeEncoder",
     "Encoder",
+    "ExactCategoryEncoder",
+    "ExactOrdinalEncoder",
     "Feature",
     "ModelColumn",
     "NumberEncoder",

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,8 @@ class ModelColumn(Column):
     categories: list[str] = Field(default_factory=list)
     """Sorted, or from lowest to highest if `ordered`. A category's position is its code."""
     ordered: bool = Field(False, exclude_if=lambda ordered: not ordered)
+    matching: Literal["names", "codes"] | None = Field(None, exclude_if=lambda how: how is None)
+    """How an imported model knows its categories, which keep the order of its file."""
     has_gaps: bool = True
     """Whether training saw missing values."""
     range: TrainingRange | None = Field(None, exclude_if=lambda range: range is None)

@@ -32,6 +32,7 @@ _ONNX_BYTES_PER_KEY = 10  # The category's code, and protobuf's tags and length.
 class CategoryEncoder(ScalarEncoder):
     """A category is its position among the sorted training categories, or `UNSEEN_CATEGORY`."""
 
+    _UNSEEN = "not seen in training"
     _FATE_OF_UNSEEN = DEFAULT_BRANCH
 
     def __init__(self, column: ModelColumn) -> None:
@@ -130,7 +131,7 @@ class CategoryEncoder(ScalarEncoder):
         # A prediction waits for the suggestion, so it is made only when the search is short.
         is_short = len(unseen) == 1 and max(len(unseen[0]), len(known)) <= _MAX_SUGGESTION_SIZE
         message = (
-            f"column {name!r} holds {quote_some(unseen)}, not seen in training, in "
+            f"column {name!r} holds {quote_some(unseen)}, {self._UNSEEN}, in "
             f"{counted(int(np.sum(codes == UNSEEN_CATEGORY)), 'row')}, {self._FATE_OF_UNSEEN}"
             f"{did_you_mean(unseen[0], known) if is_short else ''}"
         )

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from numba import uint64
+from numba import float32, uint64
 
 from woodlot.base.arrays import Floats, Integers
 from woodlot.runtime.jit import inline
@@ -14,6 +14,8 @@ class TraversalOutputs(NamedTuple):
     leaf_values: Floats
     sums: Floats
     leaves: Integers
+    in_float32: bool
+    """Whether each partial sum of one-value leaves is rounded to float32, as in XGBoost."""
 
 
 @inline
@@ -26,6 +28,10 @@ def write_outputs(
         leaves = outputs.leaves[first_row:]
         for row in range(len(reached)):
             leaves[row, tree] = reached[row]
+    elif values.shape[1] == 1 and outputs.in_float32:
+        output = uint64(tree % sums.shape[1])
+        for row in range(len(reached)):
+            sums[row, output] = float32(sums[row, output] + values[reached[row], 0])
     elif values.shape[1] == 1:
         output = uint64(tree % sums.shape[1])
         for row in range(len(reached)):

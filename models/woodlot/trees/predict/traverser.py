@@ -22,8 +22,8 @@ _MIN_TRAVERSALS_PER_THREAD = 20_000
 class Traverser:
     """Sends dense or sparse rows down trees. Each algorithm is prepared on its first use."""
 
-    def __init__(self, trees: Trees) -> None:
-        self._trees = trees
+    def __init__(self, trees: Trees, *, in_float32: bool = False) -> None:
+        self._trees, self._in_float32 = trees, in_float32
 
     def add_values(self, values: Array, sums: Floats, n_threads: int = 1) -> None:
         """Add each tree's leaf value to each row's sums.
@@ -56,7 +56,9 @@ class Traverser:
         def traverse_chunk(rows: slice) -> None:
             chunk: Any = values[rows]
             chunk = chunk[:, algorithm.features].toarray() if sparse.issparse(chunk) else chunk
-            outputs = TraversalOutputs(self._trees.values, sums[rows], leaves[rows])
+            outputs = TraversalOutputs(
+                self._trees.values, sums[rows], leaves[rows], self._in_float32
+            )
             algorithm.run(np.require(chunk, np.float64, ["C", "W"]), columns, outputs)
 
         n_threads = min(n_threads, 1 + n_rows * len(self._trees) // _MIN_TRAVERSALS_PER_THREAD)

@@ -9,12 +9,12 @@ import { decide, redraw } from "./report.js";
 import { showLocalTimes } from "./times.js";
 import { train } from "./train.js";
 import { tryRow } from "./try.js";
-import { apply, moreTypes, reread, sendOutcomes, upload } from "./upload.js";
+import { apply, importModel, moreTypes, reread, sendOutcomes, upload } from "./upload.js";
 import { carryWhatIf } from "./what_if.js";
 
 const behaviours = {
-  act, apply, choose, copy, create, decide, edit, follow, live, moreTypes, promote, redraw,
-  removeAlias, reread, rollBack, save, sendOutcomes, train, upload,
+  act, apply, choose, copy, create, decide, edit, follow, importModel, live, moreTypes, promote,
+  redraw, removeAlias, reread, rollBack, save, sendOutcomes, train, upload,
   try: tryRow,
 };
 

@@ -90,6 +90,7 @@ function scale({ class: label, scale: name, baseline, output }, { classes, proba
     const subject = rates ? "rate" : "prediction";
     // The mean of the logarithms gives a geometric mean, which is below the average.
     if (name === "log_value") return `Each value multiplies the ${subject} by its factor, from ${rounded(Math.exp(baseline))} for a typical row to ${rounded(Math.exp(output))}.`;
+    if (name !== "value") return `Each value raises or lowers the ${name.replace("_", " ")} of the ${subject}, ${fromTo(rounded)}.`;
     return `Each value raises or lowers the ${subject}, ${fromTo(rounded)}.`;
   }
   const sides = `Values to the right speak for “${label}”, and those to the left against.`;

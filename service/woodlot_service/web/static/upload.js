@@ -1,4 +1,4 @@
-// The forms that send a file: to keep it, to read it in another way, to apply a model to it, or as outcomes.
+// The forms that send a file: to keep it, to read it in another way, to apply a model to it, as outcomes, or as a model.
 
 import { ask, postOnce, send } from "./api.js";
 import { loadDraft, saveDraft } from "./drafts.js";
@@ -80,6 +80,15 @@ export function sendOutcomes(form) {
     receipt.classList.toggle("good", matched > 0);
     receipt.hidden = false;
     receipt.focus();
+  });
+}
+
+export function importModel(form) {
+  onSubmit(form, "Reading the model…", async () => {
+    const body = new FormData();
+    for (const [name, value] of Object.entries(valuesOf(form))) body.set(name, value);
+    body.set("file", form.querySelector("[type=file]").files[0]);
+    await leaveFor(`/ui/models/${(await ask("POST", "/models", body)).id}`);
   });
 }
 
