@@ -69,7 +69,9 @@ def damage_manifest(data, random):
     def change(manifest):
         part = manifest[random.choice(["schema", "target", "request", "predictor"])]
         everywhere = list(locations(manifest))
-        owner, key = random.choice(list(locations(part)) if random.random() < 0.8 else everywhere)
+        owner, key = random.choice(
+            list(locations(part)) if random.random() < 0.8 and part else everywhere
+        )
         same_type = [value for value in _ODD_VALUES if type(value) is type(owner[key])]
         elsewhere, other_key = random.choice(everywhere)
         moved = json.loads(json.dumps(elsewhere[other_key]))

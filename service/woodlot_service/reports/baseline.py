@@ -3,12 +3,16 @@
 An imported model was not trained here, so one of its evaluations takes that place.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
+from woodlot.schema import RawTable
+from woodlot_service.backend import Backend
+from woodlot_service.datasets.store import find_source
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.tables import JobRecord, ModelRecord, ReportRecord
 
@@ -51,3 +55,9 @@ def dataset_id_of(model: ModelRecord, report: ReportRecord | None) -> str | None
         return model.dataset_id
     id: str | None = report.content.get("dataset", {}).get("id")
     return id
+
+
+def file_of(backend: Backend, model: ModelRecord, dataset_id: str) -> Iterable[RawTable] | None:
+    """The dataset's file, which an imported model reads by its own rules, as in its evaluation."""
+    source = None if model.dataset_id else find_source(backend, dataset_id)
+    return source.read() if source else None

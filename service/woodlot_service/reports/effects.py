@@ -16,7 +16,7 @@ from woodlot_service.http.state import CurrentService
 from woodlot_service.models.cache import CurrentModelCache
 from woodlot_service.models.schemas import Effects
 from woodlot_service.models.store import find_model, load_model
-from woodlot_service.reports.baseline import dataset_id_of, latest_report
+from woodlot_service.reports.baseline import dataset_id_of, file_of, latest_report
 
 router = APIRouter(tags=["models"])
 
@@ -53,7 +53,8 @@ def _from_dataset(backend: Backend, model_id: str, column: str) -> dict[str, Any
         reason, remedy = "it was imported", "measure it on a dataset with POST /evaluations"
     if dataset_id is not None:
         with suppress(NotFoundError), stored_table(backend, dataset_id) as table:
-            return effects_on_table(load_model(backend, model_id), column, table)
+            file = file_of(backend, record, dataset_id)
+            return effects_on_table(load_model(backend, model_id), column, table, file)
     raise ServiceError(
         409,
         "no_effects",

@@ -5,7 +5,6 @@ from contextlib import suppress
 from sqlalchemy import select, update
 from sqlalchemy.exc import SQLAlchemyError
 
-from woodlot.base.errors import InputError
 from woodlot.batch.training_table import reference_on_table
 from woodlot.model import archive
 from woodlot.monitoring.reference import Reference
@@ -13,7 +12,7 @@ from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import stored_table
 from woodlot_service.errors import NotFoundError
 from woodlot_service.models.store import find_held_out_scores, get_model, load_model
-from woodlot_service.reports.baseline import baseline_report, dataset_id_of, latest_report
+from woodlot_service.reports.baseline import baseline_report, dataset_id_of, file_of, latest_report
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.tables import DatasetRecord, ModelRecord
 
@@ -68,11 +67,7 @@ def _find_reference(backend: Backend, model_id: str) -> Reference | None:
         if model.reference is not None or dataset_id is None:
             return model.reference
         with stored_table(backend, dataset_id) as table:
-            return reference_on_table(model, table, find_held_out_scores(backend, model_id))
+            scores = find_held_out_scores(backend, model_id)
+            return reference_on_table(model, table, scores, file_of(backend, record, dataset_id))
     except NotFoundError:
-        return None
-    except InputError as error:
-        # An evaluation reads the dataset's file, whose typed table the model may still refuse.
-        if error.code not in ("unreadable_value", "unknown_label"):
-            raise
         return None

@@ -80,7 +80,7 @@ def test_other_kinds_of_file_are_named(boosters):
     }
     for named, examples in kinds.items():
         for data in examples:
-            with pytest.raises(InputError, match=f"{named}.*save_model"):
+            with pytest.raises(InputError, match=f"^the file is .*{named}.*`woodlot.save`$"):
                 read(data)
 
 

@@ -130,3 +130,17 @@ def test_an_evaluation_supplies_a_monitors_standard(api, imported, dataset_id):
     evaluate(api, imported, ok(api.post("/datasets", content=as_csv(later)), 201)["id"])
     assert ok(api.get(path))["alerts"] == alerts
     assert api.delete(path).is_success
+
+
+def test_the_reference_reads_the_table_by_the_models_rules(api):
+    """On its own, the table would read NA as missing, and the logged rows would seem to drift."""
+    rows = [row | {"plan": row["plan"].replace("plus", "NA")} for row in ROWS]
+    data = xgboost.DMatrix(frame(rows), has_left(rows), enable_categorical=True)
+    file = bytes(xgboost.train({"objective": "binary:logistic", "nthread": 1}, data, 3).save_raw())
+    id = ok(api.post("/models", params=LABELS, content=file), 201)["id"]
+    evaluate(api, id, ok(api.post("/datasets", content=as_csv(rows)), 201)["id"])
+    path = f"/monitors/{ok(api.post('/monitors', json={'model_id': id}), 201)['id']}"
+    ok(api.post("/predict", json={"model_id": id, "rows": rows}))
+    report = until(lambda: (got := ok(api.get(path)))["predictions"] and got, "the log")
+    assert [each["distance"] for each in report["drift"]] == pytest.approx([0, 0], abs=1e-6)
+    assert api.delete(path).is_success

@@ -83,9 +83,10 @@ def _read_other(
         with np.errstate(all="ignore"):
             return to_trained(_parse(data, options, limits), options)
     except InputError as error:
-        if error.code != "damaged_model":
+        # The checks that every loaded model passes speak of an archive.
+        _, is_from_check, problem = error.message.partition("the model archive is damaged: ")
+        if not is_from_check:
             raise
-        problem = error.message.removeprefix("the model archive is damaged: ")
     except KeyError as error:
         problem = f"it lacks {error!s:.60}"
     except ValidationError as error:
