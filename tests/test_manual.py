@@ -17,6 +17,7 @@ from typing import get_args
 
 import pandas as pd
 import pytest
+from sklearn.metrics import f1_score, roc_auc_score
 
 from tests.servers import TIMEOUT_SECONDS, WOODLOT, Server, environment
 from woodlot.base.warnings import WarningCode
@@ -98,7 +99,9 @@ def test_the_terminal_commands_report_and_score_a_file(paste, tmp_path):
 
     scored = pd.read_csv(tmp_path / "scored.csv")
     assert len(scored) == 3000
-    assert (scored["prediction"] == scored["churned"]).mean() > 0.85
+    # The probabilities that generated the table reach an AUC of 0.854, and an F1 of 0.564 at best.
+    assert roc_auc_score(scored["churned"], scored["probability_Yes"]) > 0.85
+    assert f1_score(scored["churned"], scored["prediction"], pos_label="Yes") > 0.56
 
 
 @needs_curl

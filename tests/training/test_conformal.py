@@ -30,6 +30,8 @@ from woodlot_service.storage.migrate import migrate
 
 RELEASE = Path(__file__).parents[1] / "released" / "0.1.0"
 FOLDS = {"method": "kfold", "folds": 3}
+# A handful of training rows spans only a part of the new rows' range.
+BEYOND_TRAINING = pytest.mark.filterwarnings("ignore:.*far outside the range of training")
 
 
 def noisy(size, seed=0):
@@ -164,6 +166,7 @@ def test_the_report_shows_that_growing_errors_escape_intervals_from_the_past():
     assert reported_coverage(result.scores.take(np.arange(750, 1000))) < 0.3
 
 
+@BEYOND_TRAINING
 def test_a_coverage_beyond_the_held_out_rows_is_refused_with_the_rows_that_it_needs():
     result = fit(noisy(19), validation=FOLDS | {"repeats": 6})
 
@@ -173,6 +176,7 @@ def test_a_coverage_beyond_the_held_out_rows_is_refused_with_the_rows_that_it_ne
 
 
 @pytest.mark.parametrize("size", [2, 8])
+@BEYOND_TRAINING
 def test_a_tiny_table_trains_and_its_report_has_no_bounds(size):
     result = fit(noisy(size), validation={"method": "holdout"})
 

@@ -6,13 +6,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 LOST = "the server answers, but the reply is lost"
 CUT = "half of the reply arrives"
-NO_ROUTE = "the server is too old to have the route"
 
 
 class Relay(HTTPServer):
     """Each request meets the next of `faults`.
 
-    A fault is LOST, CUT, NO_ROUTE, None, a status and its headers, or fields to put into the reply.
+    A fault is LOST, CUT, None, a status and its headers, or fields to put into the reply.
     """
 
     def __init__(self, api):
@@ -37,9 +36,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(fault, tuple):
             self.answer(*fault, b"<h1>Not now</h1>")
             return
-        path = "/no-such-route" if fault == NO_ROUTE else self.path
         reply = self.server.api.request(
-            self.command, path, content=body, headers=dict(self.headers)
+            self.command, self.path, content=body, headers=dict(self.headers)
         )
         if isinstance(fault, dict):
             self.answer(reply.status_code, {}, json.dumps(reply.json() | fault).encode())

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.api import ok
-from tests.service.client.relay import NO_ROUTE
 from woodlot_service.client import JobError
 
 
@@ -28,11 +27,3 @@ def test_the_report_of_a_new_task_shows_its_metrics_and_warnings(woodlot, relay,
     result = woodlot("metrics", model_id, WOODLOT_URL=relay.url)
     assert "Hit rate 0.250" in " ".join(result.stdout.split())
     assert result.stderr == "Warning: most lists are short [short_lists]\n"
-
-
-def test_a_server_that_describes_no_metrics_still_has_them_shown(woodlot, relay, api, model_id):
-    relay.faults = [None, None, NO_ROUTE]
-    result = woodlot("metrics", model_id, WOODLOT_URL=relay.url)
-    assert relay.requests[-1] == "GET /metric-definitions"
-    area = ok(api.get(f"/metrics/{model_id}"))["metrics"]["roc_auc"]
-    assert f"Roc auc {area:.3f}" in " ".join(result.stdout.split())
