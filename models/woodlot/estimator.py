@@ -42,6 +42,7 @@ _MAX_DENSE_BYTES = 2**30
 _ENCODER_FOLDS = 7
 """With the fit on all rows that makes eight ridges, which fill one vector register."""
 _FITS = ("fit", "fit_resample")
+_PRIVATE_STATE = ("_predictor", "_schema", "_parses_arrays", "_tuning", "_chosen")
 
 
 def _checking_names(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -121,7 +122,7 @@ class Estimator(_DataclassEstimator):
     def _forget_fit(self) -> None:
         """Remove the fitted attributes, and the private ones that hold the model."""
         for name in list(vars(self)):
-            if name.endswith("_") or name in ("_predictor", "_schema", "_tuning", "_chosen"):
+            if name.endswith("_") or name in _PRIVATE_STATE:
                 delattr(self, name)
 
     def _check_parameters(self) -> None:
@@ -242,6 +243,8 @@ def fit_encoders(
 def encode_features(estimator: Any, X: Any) -> FeatureMatrix:
     """Validate and encode the argument of `predict`. Data frame columns are matched by name."""
     schema: Schema | None = estimator._schema
+    if schema is not None and not is_frame(X) and getattr(estimator, "_parses_arrays", False):
+        X = array_as_table(schema, X)
     if schema is not None and is_frame(X):
         features, warnings = schema.encode(X)
         emit_warnings(warnings)
@@ -249,9 +252,30 @@ def encode_features(estimator: Any, X: Any) -> FeatureMatrix:
     if schema is not None and (
         any(each.holds_strings for each in schema.columns) or schema.feature_names != schema.names
     ):
-        message = "the model was fitted on a data frame with categories or dates; pass one again"
-        raise InputError("needs_data_frame", message)
+        raise _needs_data_frame()
     return _numeric_features(estimator, X, reset=False)
+
+
+def array_as_table(schema: Schema, X: Any) -> pa.Table:
+    """An array for a stored model, whose columns may have codes or markers of missing values."""
+    if schema.feature_names != schema.names or any(
+        column.holds_strings and column.matching != "codes" for column in schema.columns
+    ):
+        raise _needs_data_frame()
+    if issparse(X):
+        message = "init_model needs dense rows, as XGBoost takes a sparse matrix's zeros as missing"
+        raise InputError("unsupported_type", f"{message}; fill them in as it would, with NaN or 0")
+    filled = X.astype(np.float64).filled(np.nan) if np.ma.is_masked(X) else X
+    values = check_array(filled, dtype=np.float64, ensure_all_finite=False)
+    if values.shape[1] != len(schema.columns):
+        message = f"X has {values.shape[1]} columns, but the model has {len(schema.columns)}"
+        raise InputError("wrong_shape", message)
+    return pa.table([pa.array(column, from_pandas=True) for column in values.T], names=schema.names)
+
+
+def _needs_data_frame() -> InputError:
+    message = "the model was fitted on a data frame with categories or dates; pass one again"
+    return InputError("needs_data_frame", message)
 
 
 def with_exposures(data: TrainingSet, exposure: Any) -> TrainingSet:

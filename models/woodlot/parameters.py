@@ -142,10 +142,9 @@ def parameters_from_json(estimator_class: type, values: Mapping[str, Any]) -> di
     JSON does not distinguish 5.0 from 5. So a whole number becomes an integer, except that 1
     becomes 1.0, meaning "all", for a parameter that also accepts a fraction.
     """
+    refuse_request_fields(values)
     schemas, converted = parameter_schemas(estimator_class), {}
     for name, value in values.items():
-        if our_name(name, PARAMETERS, _REQUEST_FIELDS) in _REQUEST_FIELDS:
-            raise _misplaced_field(name, value)
         if name not in schemas:
             raise _unknown_name(estimator_class.__name__, name, schemas, _request_advice(name))
         options = schemas[name].get("anyOf", [schemas[name]])
@@ -160,14 +159,16 @@ def parameters_from_json(estimator_class: type, values: Mapping[str, Any]) -> di
     return converted
 
 
-def _misplaced_field(name: str, value: Any) -> InputError:
-    ours = our_name(name, PARAMETERS)
-    message = f"{ours!r} is a field of the request itself; move it out of 'params'"
-    if ours != name:
-        message = f"{name!r} is called {ours!r} here, and {message}"
-    if hint := advice(str(value), OBJECTIVES):
-        message += f". As for {value!r}:{hint}"
-    return InputError("unknown_parameter", message)
+def refuse_request_fields(params: Mapping[str, Any]) -> None:
+    """Reject what belongs at a request's top level, under our name or another library's."""
+    for name, value in params.items():
+        if (ours := our_name(name, PARAMETERS, _REQUEST_FIELDS)) in _REQUEST_FIELDS:
+            message = f"{ours!r} is a field of the request itself; move it out of 'params'"
+            if ours != name:
+                message = f"there is no parameter {name!r}.{advice(name, PARAMETERS)} {message}"
+            if hint := advice(str(value), OBJECTIVES):
+                message += f". As for {value!r}:{hint}"
+            raise InputError("unknown_parameter", message)
 
 
 def _request_advice(name: str) -> str:
@@ -195,6 +196,8 @@ def unknown_argument(estimator_class: type, method: str, name: str) -> InputErro
         hint = " Only the fit of extreme boosting, gradient boosting and auto has such an argument."
     elif name == "objective":
         hint = " None is needed: a classifier's loss follows from the classes in y."
+    elif method == "__init__" and not advice(name, PARAMETERS, known):
+        hint = getattr(estimator_class, "_advice_on_other_parameters", "")
     return _unknown_name(owner if method == "__init__" else f"{owner}.{method}", name, known, hint)
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -58,6 +59,8 @@ def test_constructors_set_params_and_requests_answer_alike(algorithm, name, mess
         (lambda kind: kind(verbose=-1), "Pass 'verbose' to fit"),
         (lambda kind: kind(objective="reg:squarederror").fit(X, Y), "Use 'squared'"),
         (lambda _: woodlot.AutoClassifier(objective="binary"), "None is needed"),
+        (lambda _: woodlot.AutoClassifier(num_leaves=9), "use ExtremeBoostingClassifier"),
+        (lambda _: build_learner("auto", {"objective": "binary"}, "binary"), "None is needed"),
         (lambda _: woodlot.RandomForestClassifier().fit(X, Y, eval_set=[]), "extreme boosting"),
         (
             lambda _: build_learner("extreme_boosting", {"objective": "l1"}, "regression"),
@@ -91,6 +94,18 @@ def test_only_algorithms_that_take_the_parameters_are_suggested(algorithm, param
         build_learner(algorithm, params, task)
     words = re.findall(r"\w+", caught.value.message)
     assert [word for word in words if word in ALGORITHMS and word != algorithm] == expected
+
+
+def as_markdown(row):
+    theirs, ours = ([f"`{name}`" for name in names.split()] for names in (row.theirs, row.ours))
+    return f"| {', '.join(theirs)} | {'. '.join(filter(None, [' or '.join(ours), row.note]))} |"
+
+
+def test_the_manual_prints_the_same_tables():
+    page = (Path(__file__).parents[2] / "docs/switching.md").read_text(encoding="utf-8")
+    section = page.partition("## Parameters and calls")[2].partition("\n## ")[0]
+    rows = [*PARAMETERS, *ARGUMENTS, *OBJECTIVES, *METRICS]
+    assert re.findall(r"^\| `.*", section, re.MULTILINE) == list(map(as_markdown, rows))
 
 
 def test_every_name_of_ours_exists_and_none_of_theirs_is_listed_twice():

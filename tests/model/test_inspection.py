@@ -97,15 +97,15 @@ def test_explain_takes_sparse_rows_and_a_background():
     assert [each.output for each in explained] == pytest.approx(median.predict(X[:2]))
 
 
-def test_save_takes_a_threshold_and_a_file_object(case, tmp_path):
+def test_save_takes_a_threshold_and_a_file_object(case):
     file = io.BytesIO()
     if case.task != "binary":
         with pytest.raises(InputError, match="needs a binary model"):
             woodlot.save(case.model, file, threshold=0.2)
         return
     woodlot.save(case.estimator, file, threshold=0.2)
-    (tmp_path / "model.woodlot").write_bytes(file.getvalue())
-    model = woodlot.load(tmp_path / "model.woodlot")
+    file.seek(0)
+    model = woodlot.load(file)
 
     is_positive = case.estimator.predict_proba(case.X)[:, 1] >= 0.2
     assert np.array_equal(model.predict(case.X) == "mid", is_positive)

@@ -76,6 +76,8 @@ class Learner(Estimator):
     # Set by a fit. An annotation would make these parameters, so they are typed with `cast`.
     _schema = cast("Schema | None", None)
     """The columns of a data frame, or None for an array."""
+    _parses_arrays = False
+    """True if `_schema` came from `init_model`, so that an array is read by it too."""
     _n_members = cast("int | None", None)
     """How many members a forest or bagging fitted within the time limit."""
     _tuning = cast("Tuning | None", None)

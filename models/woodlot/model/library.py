@@ -18,7 +18,7 @@ from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import emit_warnings, warn
-from woodlot.estimator import encode_exposures, is_frame
+from woodlot.estimator import array_as_table, encode_exposures, is_frame
 from woodlot.explain.contributions import SAMPLED_WARNING, make_background
 from woodlot.explain.results import Cells, Reason
 from woodlot.learners.base import Learner, Regressor
@@ -260,15 +260,23 @@ def save(
         path.write(content)
 
 
-def load(path: str | os.PathLike[str], **options: Any) -> Model:
+def load(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> Model:
     """Read a model archive, or a file from LightGBM's or XGBoost's `save_model`.
 
     For those libraries' files, `options` give what the file lacks: `target`, `classes`,
     `positive_class`, `columns`, `categories`, `missing` and `iterations`.
     """
-    trained, warnings = read_model(io.BytesIO(Path(path).read_bytes()), ImportOptions.of(options))
+    content = Path(path).read_bytes() if isinstance(path, str | os.PathLike) else _read(path)
+    trained, warnings = read_model(io.BytesIO(content), ImportOptions.of(options))
     emit_warnings(warnings)
     return Model(trained)
+
+
+def _read(file: Any) -> bytes:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, "read"):
+        message = f"load needs a path, or a file opened with 'rb', not a {type(file).__name__}"
+        raise InputError("invalid_parameter", message)
+    return bytes(file.read())
 
 
 def explain_learner(learner: Learner, X: Any, background: Any) -> Explanations:
@@ -277,6 +285,8 @@ def explain_learner(learner: Learner, X: Any, background: Any) -> Explanations:
     def readable(rows: Any) -> Any:
         if learner._schema is not None and is_frame(rows):
             return rows
+        if learner._schema is not None and learner._parses_arrays:
+            return array_as_table(learner._schema, rows)
         values = learner._feature_values(rows)
         return values.toarray() if issparse(values) else values
 

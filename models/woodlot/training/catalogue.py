@@ -30,6 +30,7 @@ from woodlot.parameters import (
     default_values,
     parameter_schemas,
     parameters_from_json,
+    refuse_request_fields,
     takes_learners,
 )
 from woodlot.schema import Task
@@ -357,6 +358,7 @@ def _look_up(kind: str, name: str, entries: Mapping[str, Entry]) -> Entry:
 def _learner_class(algorithm: str, params: Mapping[str, Any], task: Task) -> type[Learner]:
     entry = _look_up("algorithm", algorithm, ALGORITHMS)
     if params and not entry.takes_params:
+        refuse_request_fields(params)
         raise InputError(
             "unknown_parameter",
             f"algorithm {algorithm!r} chooses its own settings and takes no 'params'; "

@@ -1,5 +1,6 @@
-"""`callbacks`, with LightGBM's own where it is installed."""
+"""`callbacks`, and LightGBM's own."""
 
+import lightgbm
 import numpy as np
 import pytest
 import xgboost
@@ -59,7 +60,7 @@ def test_an_exception_passes_through_unchanged(model):
 
 
 def test_lightgbms_own_callbacks(model, capsys):
-    lightgbm, recorded = pytest.importorskip("lightgbm"), {}
+    recorded = {}
     callbacks = [
         lightgbm.early_stopping(20, first_metric_only=True),
         lightgbm.log_evaluation(2),

@@ -1,8 +1,12 @@
 """`init_model`."""
 
+import lightgbm
 import numpy as np
 import pytest
+import xgboost
+from scipy import sparse
 from scipy.special import expit
+from sklearn.metrics import log_loss
 
 import woodlot
 from tests.learners.factories import make
@@ -78,10 +82,52 @@ def test_a_regression_keeps_its_objective_and_refuses_another_link():
 
     assert model.objective_["params"] == {"power": 1.3}
     assert model.score(X, np.exp(y)) > first.score(X, np.exp(y))
-    with pytest.raises(InputError, match="scale 'log_value'"):
+    with pytest.raises(InputError, match="the link 'log'"):
         model.set_params(objective="squared").fit(X, np.exp(y), init_model=first)
     with pytest.raises(InputError, match="without an exposure"):
         first.fit(X, np.exp(y), exposure=2, init_model=first)
+
+
+def assert_continues(prefix, theirs, path, X, y):
+    model = booster(prefix, "binary").fit(X, y, init_model=path, eval_set=(X[:99], y[:99]))
+    expected, before = model.predict_proba(X), theirs.predict_proba(X)
+
+    assert list(model.staged_predict_proba(X))[2] == pytest.approx(before, abs=1e-6)
+    assert log_loss(y, expected) < 0.9 * log_loss(y, before)
+    assert model.best_score == pytest.approx(log_loss(y[:99], expected[:99]), abs=1e-6)
+    assert [each.output for each in model.explain(X)] == pytest.approx(
+        model.predict_raw(X) if expected.shape[1] == 2 else model.predict_raw(X).max(axis=1)
+    )
+    woodlot.save(model, path.with_suffix(".woodlot"))
+    assert np.array_equal(woodlot.load(path.with_suffix(".woodlot")).predict_proba(X), expected)
+    return model
+
+
+@pytest.mark.parametrize("task", ["binary", "multiclass"])
+@pytest.mark.parametrize("prefix", PREFIXES)
+def test_lightgbms_model_is_continued_with_its_categories(prefix, task, tmp_path):
+    X, y = mixed_table(task)
+    X = X.astype({"shop": "category", "plan": "category"})
+    theirs = lightgbm.LGBMClassifier(n_estimators=3, min_data_per_group=5, verbose=-1).fit(X, y)
+    theirs.booster_.save_model(tmp_path / "model.txt")
+    assert_continues(prefix, theirs, tmp_path / "model.txt", X, y)
+
+
+@pytest.mark.filterwarnings("ignore:.*codes:woodlot.WoodlotWarning")
+@pytest.mark.parametrize("prefix", PREFIXES)
+def test_xgboosts_model_is_continued_with_its_codes_and_its_marker_for_missing(prefix, tmp_path):
+    X, y, _ = numeric_table("binary")
+    X[:, 4] = np.arange(300) % 9 * 3
+    X[(y == 1) & (np.arange(300) % 2 == 0), 1] = -999
+    types = {"feature_types": [*"qqqqc"], "enable_categorical": True}
+    theirs = xgboost.XGBClassifier(n_estimators=3, missing=-999, **types).fit(X, y)
+    theirs.save_model(tmp_path / "model.json")
+    woodlot.save(woodlot.load(tmp_path / "model.json", missing=-999), tmp_path / "first.model")
+
+    model = assert_continues(prefix, theirs, tmp_path / "first.model", X, y)
+
+    with pytest.raises(InputError, match="needs dense rows"):
+        model.predict(sparse.csr_array(X))
 
 
 X, Y = mixed_table("binary", 100)

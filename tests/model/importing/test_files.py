@@ -222,7 +222,9 @@ def test_boosting_continues_from_an_imported_model(tmp_path, fit):
     np.testing.assert_allclose(stages[-1], quietly(more.predict, rows), 1e-6)
 
 
-def test_boosting_cannot_continue_where_zero_is_missing(tmp_path):
+def test_boosting_continues_where_zero_is_missing(tmp_path):
     first = imported(fit_lightgbm(X, Y, objective="binary", zero_as_missing=True), tmp_path / "m")
-    with pytest.raises(InputError, match="reads 0 as a missing value"):
-        woodlot.ExtremeBoostingClassifier(n_estimators=1).fit(X, Y, init_model=first)
+    more = woodlot.ExtremeBoostingClassifier(n_estimators=3)
+    more.fit(X, Y, init_model=first, eval_set=(X, Y))
+    actual = more.predict_proba(X)[np.arange(len(Y)), np.searchsorted(more.classes_, Y)]
+    assert more.best_score == pytest.approx(-np.log(actual).mean())

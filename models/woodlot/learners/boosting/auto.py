@@ -51,6 +51,11 @@ _MAX_LOADED_CELLS = 2**24
 class _Auto(SelfTuningLearner):
     """After a fit, `choices_` lists each member that was tried, with its rounds and weight."""
 
+    _advice_on_other_parameters = (
+        " It chooses its own settings; to set them, use ExtremeBoostingClassifier or "
+        "ExtremeBoostingRegressor."
+    )
+
     time_limit: Annotated[
         Positive | None, about("Stop after this many seconds, and keep the best model so far.")
     ] = None

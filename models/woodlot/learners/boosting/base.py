@@ -126,10 +126,12 @@ class Booster(Learner):
 
     def _eval_sets(self, training: TrainingSet) -> list[EvalSet]:
         """`eval_set`, encoded as the training rows were."""
-        sets = []
+        sets, init = [], self._extras.init
         for index, given in enumerate(self._extras.sets):
             try:
-                data = with_targets(self, encode_features(self, given.X), given.y, given.weights)
+                features = encode_features(self, given.X)
+                features = init.with_its_gaps(features) if init else features
+                data = with_targets(self, features, given.y, given.weights)
                 self._settled_objective().check_targets(data.targets)
                 if (given.exposure is not None) != getattr(self, "_has_exposure", False):
                     message = "pass both exposure and eval_exposure, or neither"

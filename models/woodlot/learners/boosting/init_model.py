@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
-from woodlot.base.data import TrainingSet
+from woodlot.base.data import UNSEEN_CATEGORY, FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
-from woodlot.estimator import encode_features, is_frame, with_targets
+from woodlot.estimator import array_as_table, encode_features, is_frame, with_targets
 from woodlot.learners.base import Classifier, Learner
 from woodlot.learners.boosting.blend import Blend
 from woodlot.objectives import SecondOrderObjective
@@ -19,7 +20,9 @@ from woodlot.objectives.choice import SQUARED, ObjectiveChoice
 from woodlot.objectives.links import IDENTITY, LINKS, NON_NEGATIVE
 from woodlot.predictor import Predictor
 from woodlot.schema import Schema, Target
-from woodlot.schema.cells import quote_some
+from woodlot.schema.cells import DistinctCells, quote_some
+from woodlot.schema.encoders.imported import CodeEncoder, as_code
+from woodlot.schema.sources import frame_to_arrow
 from woodlot.schema.tables import match_names
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import Trees
@@ -44,9 +47,6 @@ class InitModel:
             or (isinstance(predictor, TreeEnsemble) and predictor.trees.values.shape[1] > 1)
         ):
             raise refusal("is not a boosted model, whose raw scores more trees could add to")
-        if isinstance(predictor, ImportedEnsemble) and len(predictor.missing_features):
-            problem = f"reads {predictor.missing:g} as a missing value, which new trees would not"
-            raise refusal(f"{problem}; fit from the start instead")
         if schema.text_names:
             raise refusal(
                 f"has learnt from the text in {quote_some(schema.text_names)}, so on rows that it "
@@ -65,29 +65,35 @@ class InitModel:
             learner.classes_ = np.array(self.target.classes)
         schema, n_columns = self.schema.features_only, len(self.schema.columns)
         learner.n_features_in_ = n_columns
-        if not is_frame(X):
-            if (shape := np.shape(X))[1:] != (n_columns,):
-                raise refusal(f"has {n_columns} columns, but X has the shape {shape}")
-            is_of_array = schema.columns == Schema.of_array(n_columns).columns
-            learner._schema = None if is_of_array else schema
+        if is_frame(X):
+            self._check_names(X)
+            learner.feature_names_in_ = np.array(schema.names, object)
+        elif (shape := np.shape(X))[1:] != (n_columns,):
+            raise refusal(f"has {n_columns} columns, but X has the shape {shape}")
+        is_imported = isinstance(self.predictor, ImportedEnsemble)
+        is_of_array = not is_imported and schema.columns == Schema.of_array(n_columns).columns
+        if is_of_array and not is_frame(X):
             features = encode_features(learner, X)
         else:
-            self._check_names(X)
-            learner.feature_names_in_, learner._schema = np.array(schema.names, object), schema
-            features, warnings = schema.encode(X)
-            for warning in warnings:
-                if warning["code"] == "unseen_category":
-                    found = warning["message"].partition(", not ")[0]
-                    advice = "replace it, leave those rows out, or fit from the start"
-                    raise refusal(f"has no place for a new category, and {found}; {advice}")
-        if learner._schema is not None and isinstance(features.values, np.ndarray):
-            learner._schema = _widened(schema, features.values)
+            table = frame_to_arrow(X) if is_frame(X) else array_as_table(schema, X)
+            schema = _with_new_codes(schema, table)
+            features = _encode_known(schema, table)
+            learner._schema, learner._parses_arrays = _widened(schema, features.values), True
+        features = self.with_its_gaps(features)
         try:
             return with_targets(learner, features, y, sample_weight)
         except InputError as error:
             if error.code != "unknown_label":
                 raise
             raise refusal(f"has other classes than y: {error.message}") from None
+
+    def with_its_gaps(self, features: FeatureMatrix) -> FeatureMatrix:
+        """An imported model may take a number as missing, and so will the trees that join it."""
+        model = self.predictor
+        if not isinstance(model, ImportedEnsemble) or not len(model.missing_features):
+            return features
+        is_missing = np.isnan(model.tree_inputs(features.values))
+        return features.with_values(np.where(is_missing, np.nan, features.values))
 
     def _check_names(self, X: Any) -> None:
         given = [str(name) for name in getattr(X, "column_names", X.columns)]
@@ -111,9 +117,8 @@ class InitModel:
         return SQUARED
 
     def check_link(self, objective: SecondOrderObjective) -> None:
-        if objective.link.name != self._link:
-            theirs, ours = LINKS[self._link].scale, objective.link.scale
-            raise refusal(f"adds up on the scale {theirs!r}, but this fit's objective on {ours!r}")
+        if (ours := objective.link.name) != self._link:
+            raise refusal(f"has the link {self._link!r}, but this fit's objective has {ours!r}")
 
     def continued(self, more: TreeEnsemble, data: TrainingSet) -> TreeEnsemble | Blend:
         """One model with these rounds too. A floor at zero stays while no target is below it."""
@@ -128,6 +133,30 @@ class InitModel:
     def _link(self) -> str:
         link = self.predictor.link
         return IDENTITY.name if link == NON_NEGATIVE.name else link
+
+
+def _with_new_codes(schema: Schema, table: pa.Table) -> Schema:
+    """Add the codes that an imported model's file omits. Its splits treat them as before."""
+    if not any(column.matching == "codes" for column in schema.columns):
+        return schema
+    columns, spelled = list(schema.columns), match_names(schema.names, table.column_names)
+    for index, (column, encoder) in enumerate(zip(schema.columns, schema.encoders, strict=True)):
+        if isinstance(encoder, CodeEncoder):
+            cells = DistinctCells.of(table[spelled[column.name]]).cells
+            new = {str(as_code(c)) for c in cells if encoder.encode_cell(c) == UNSEEN_CATEGORY}
+            categories = [*column.categories, *sorted(new, key=int)]
+            columns[index] = column.model_copy(update={"categories": categories})
+    return Schema(columns=columns)
+
+
+def _encode_known(schema: Schema, table: pa.Table) -> FeatureMatrix:
+    features, warnings = schema.encode(table)
+    for warning in warnings:
+        if warning["code"] == "unseen_category":
+            found = warning["message"].partition(", not ")[0]
+            advice = "replace it, leave those rows out, or fit from the start"
+            raise refusal(f"has no place for a new category, and {found}; {advice}")
+    return features
 
 
 def _widened(schema: Schema, values: Any) -> Schema:
