@@ -399,8 +399,8 @@ def _how_to_set(params: Mapping[str, Any], task: Task) -> str:
                 repr(name) if ours[name] == name else f"{name!r} (here {ours[name]!r})"
                 for name in names
             )
-            choice = algorithms[0] if len(algorithms) == 1 else f"one of {', '.join(algorithms)}"
-            return f"to set {listed}, name {choice} as 'algorithm'"
+            choice = "the algorithm" if len(algorithms) == 1 else "one of the algorithms"
+            return f"to set {listed}, choose {choice} {', '.join(algorithms)}"
     name = next(iter(params))
     hint = advice(name, PARAMETERS)
     return f"no algorithm has {name!r}{f'.{hint}' if hint else did_you_mean(name, boosting)}"
