@@ -13,6 +13,7 @@ from woodlot.monitoring.keys import key_texts
 from woodlot.schema import RawTable, Schema, Table
 from woodlot.schema.cells import DistinctCells, is_text, json_column
 from woodlot.schema.encoders import CategoryEncoder, ModelColumn
+from woodlot.schema.features import encoder_for
 from woodlot.schema.parsing import STORAGE_TYPES, convert_readable
 from woodlot.schema.sources import SourceColumn, locate
 from woodlot.schema.tables import match_names
@@ -81,11 +82,13 @@ def _json_columns(
 
 
 def _typed(column: ModelColumn, source: SourceColumn) -> pa.ChunkedArray:
-    if column.type != "category" or is_text(source.cells):
+    if column.type != "category" or (is_text(source.cells) and not column.matching):
         values, _ = convert_readable(source.cells, source.column)
         return values.cast(STORAGE_TYPES[column.type], safe=False)
-    # The number 7 matches the category "07", which its text would not.
-    encoder = CategoryEncoder(column.model_copy(update={"missing": source.column.missing}))
+    # The number 7 matches the category "07", which its text would not. And an imported model may
+    # have categories that differ only in their padding.
+    encoder = encoder_for(column.model_copy(update={"missing": source.column.missing}))
+    assert isinstance(encoder, CategoryEncoder)
     distinct = DistinctCells.of(source.cells)
     texts = [
         column.categories[int(code)] if (code := encoder.encode_cell(c)) >= 0 else encoder.parser(c)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import xgboost
 
-from tests.api import CSV, NEW_ROWS, ROWS, as_csv, error_detail, ok, run_job
+from tests.api import CSV, NEW_ROWS, ROWS, as_csv, error_detail, ok, run_job, trained
 from tests.servers import until
 from woodlot_service.client import Client
 
@@ -133,8 +133,9 @@ def test_an_evaluation_supplies_a_monitors_standard(api, imported, dataset_id):
 
 
 def test_the_reference_reads_the_table_by_the_models_rules(api):
-    """On its own, the table would read NA as missing, and the logged rows would seem to drift."""
-    rows = [row | {"plan": row["plan"].replace("plus", "NA")} for row in ROWS]
+    """Other rules would read NA as missing and trim the cells, so the rows would seem to drift."""
+    names = {"plus": "NA", "pro": " basic", "basic": "basic"}
+    rows = [row | {"plan": names[row["plan"]]} for row in ROWS]
     data = xgboost.DMatrix(frame(rows), has_left(rows), enable_categorical=True)
     file = bytes(xgboost.train({"objective": "binary:logistic", "nthread": 1}, data, 3).save_raw())
     id = ok(api.post("/models", params=LABELS, content=file), 201)["id"]
@@ -144,3 +145,18 @@ def test_the_reference_reads_the_table_by_the_models_rules(api):
     report = until(lambda: (got := ok(api.get(path)))["predictions"] and got, "the log")
     assert [each["distance"] for each in report["drift"]] == pytest.approx([0, 0], abs=1e-6)
     assert api.delete(path).is_success
+
+
+def test_an_alias_moves_only_where_codes_and_booleans_are_still_read(api, model_id):
+    rows = [row | {"pro": row["plan"] == "pro", "plan": len(row["plan"])} for row in ROWS]
+    table = pd.DataFrame(rows)[["plan", "pro"]]
+    data = lightgbm.Dataset(table, has_left(rows), categorical_feature=["plan"])
+    text = lightgbm.train({"objective": "binary", "verbose": -1}, data, 2).model_to_string()
+    coded = ok(api.post("/models", params=LABELS, content=text), 201)["id"]
+    own = trained(api, rows=rows, features=["plan", "pro"], validation={"method": "holdout"})
+    for id in (own, coded, own):
+        assert api.put("/aliases/coded", json={"model_id": id}).is_success
+    assert api.put("/aliases/coded", json={"model_id": model_id, "force": True}).is_success
+    refused = api.put("/aliases/coded", json={"model_id": coded})
+    assert "integer codes" in error_detail(refused, 409, "incompatible_model")
+    assert api.delete("/aliases/coded").is_success
