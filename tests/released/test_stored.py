@@ -74,7 +74,7 @@ def test_every_kind_of_predictor_has_an_archive():
 
     unfrozen = {kind for kind in Predictor.kinds if f'"kind": "{kind}"' not in manifests}
     # No release has written a blend or its splines yet.
-    assert unfrozen == {"curve", "blend", "splines"}
+    assert unfrozen == {"curve", "blend", "splines", "imported_ensemble"}
 
 
 def copy_data(release, data_dir):
