@@ -73,7 +73,7 @@ def test_every_kind_of_predictor_has_an_archive():
     )
 
     unfrozen = {kind for kind in Predictor.kinds if f'"kind": "{kind}"' not in manifests}
-    # No release has written a blend or its splines yet.
+    # No release has written a blend, its splines or an imported model yet.
     assert unfrozen == {"curve", "blend", "splines", "imported_ensemble"}
 
 
