@@ -4,6 +4,7 @@ import inspect
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from imblearn.ensemble import BalancedBaggingClassifier
 from imblearn.pipeline import make_pipeline
@@ -145,3 +146,12 @@ def test_imbalanced_learns_bagging_passes_counts_by_label():
     )
     bagging.fit(X, [["a", "b"][label] for label in y])
     assert [len(member["sampler"].sample_indices_) for member in bagging.estimators_] == [40, 40]
+
+
+def test_the_library_loads_more_classes_than_the_service_takes(tmp_path):
+    labels = np.arange(300).repeat(3)
+    tree = woodlot.DecisionTreeClassifier(max_depth=2).fit(labels[:, None], labels)
+
+    woodlot.save(tree, tmp_path / "tree.woodlot")
+
+    assert len(woodlot.load(tmp_path / "tree.woodlot").classes_) == 300

@@ -18,7 +18,7 @@ import numpy as np
 import pydantic
 from pydantic import Field
 
-from woodlot.base.errors import InputError, did_you_mean
+from woodlot.base.errors import InputError, UnknownParameterError, did_you_mean
 from woodlot.base.other_libraries import ARGUMENTS, OBJECTIVES, PARAMETERS, advice, our_name
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
@@ -207,7 +207,8 @@ def _unknown_name(owner: str, name: str, known: Collection[str], hint: str) -> I
         hint = " It has no counterpart in this algorithm."
     ending = f".{hint}" if hint else did_you_mean(name, known) or "."
     listed = f"Its parameters are {', '.join(sorted(known))}."
-    return InputError("unknown_parameter", f"{owner} has no parameter {name!r}{ending} {listed}")
+    message = f"{owner} has no parameter {name!r}{ending} {listed}"
+    return UnknownParameterError("unknown_parameter", message)
 
 
 _TYPE_NAMES = {

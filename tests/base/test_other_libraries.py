@@ -118,3 +118,10 @@ def test_every_name_of_ours_exists_and_none_of_theirs_is_listed_twice():
         assert [name for row in table for name in row.ours.split() if name not in known] == []
         theirs = [name for row in table for name in row.theirs.split()]
         assert len(theirs) == len(set(theirs))
+
+
+def test_an_unknown_keyword_is_still_a_type_error():
+    kind = woodlot.DecisionTreeClassifier
+    for attempt in (lambda: kind(eta=1), lambda: kind().fit(X, Y, eta=1)):
+        with pytest.raises(TypeError, match="no parameter 'eta'"):
+            attempt()

@@ -19,6 +19,10 @@ class InputError(ValueError):
         return self.message
 
 
+class UnknownParameterError(InputError, TypeError):
+    """Also a `TypeError`, which is what Python raises for an unknown keyword."""
+
+
 def check_version(what: str, version: int, newest: int) -> None:
     """Reject data that a later release stored. Call it before reading any other field."""
     if version > newest:

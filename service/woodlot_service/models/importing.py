@@ -8,8 +8,9 @@ import numpy as np
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.errors import InputError
+from woodlot.base.limits import Limits
 from woodlot.model import archive
-from woodlot.model.importing import is_archive, is_gzipped, read_model
+from woodlot.model.importing import check_depth, is_archive, is_gzipped, read_model
 from woodlot.model.trained import TrainedModel
 from woodlot.predictor import require
 from woodlot_service.backend import Backend, limits_of
@@ -59,6 +60,7 @@ def _inspect(
     backend.allow_memory(_memory_needed(backend, body))
     with body.open() as file:
         model, warnings = read_model(file, options, limits_of(settings))
+    _check_limits(model, limits_of(settings))
     if converted is not None:
         n_bytes = converted.write_bytes(archive.to_bytes(model))
         if n_bytes > settings.max_model_mb * MEGABYTE:
@@ -74,9 +76,16 @@ def _inspect(
 def _memory_needed(backend: Backend, body: Body) -> int:
     if is_archive(head := body.mapped()[:8]):
         return LOADED_BYTES_PER_BYTE * body.size
-    # Text of numbers packs to about a quarter.
+    # Text of numbers packs to about a quarter, and this allows for twice that.
     n_bytes = body.size * (8 if is_gzipped(head) else 1)
     return _PARSED_BYTES_PER_BYTE * min(n_bytes, backend.settings.max_json_mb * MEGABYTE)
+
+
+def _check_limits(model: TrainedModel, limits: Limits) -> None:
+    limits.check_classes(len(model.target.classes), model.target.name)
+    limits.check_trees(model.n_trees)
+    limits.check_columns(len(model.schema.columns), "the model")
+    check_depth(model.depth)
 
 
 def _check_finite_outputs(model: TrainedModel) -> None:

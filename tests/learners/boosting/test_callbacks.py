@@ -93,3 +93,12 @@ def test_lightgbms_own_callbacks(model, capsys):
 def test_a_callback_that_cannot_be_honoured_is_refused(model, callback, message):
     with pytest.raises(InputError, match=message):
         model.fit(*TRAIN, callbacks=[callback])
+
+
+def test_a_self_tuning_fit_waits_as_long_as_lightgbms_early_stopping_asks():
+    model = woodlot.ExtremeBoostingClassifier(learning_rate=0.8)
+
+    model.fit(*TRAIN, eval_set=HELD, callbacks=[lightgbm.early_stopping(60, verbose=False)])
+
+    history = model.evals_result_["valid_0"]["log_loss"]
+    assert model.best_iteration_ == np.argmin(history) == len(history) - 61

@@ -7,6 +7,7 @@ import os
 import pickle
 import random
 import re
+import tracemalloc
 
 import joblib
 import numpy as np
@@ -228,3 +229,30 @@ def test_boosting_continues_where_zero_is_missing(tmp_path):
     more.fit(X, Y, init_model=first, eval_set=(X, Y))
     actual = more.predict_proba(X)[np.arange(len(Y)), np.searchsorted(more.classes_, Y)]
     assert more.best_score == pytest.approx(-np.log(actual).mean())
+
+
+def test_a_continued_model_is_measured_and_staged_by_the_librarys_rules(tmp_path):
+    X, y = TABLES["regression"]
+    first = imported(fit_xgboost(X, y, 3), tmp_path / "model.json")
+    rows = X.assign(town=X["town"].cat.rename_categories({"Ely": "Oslo", "York": "Rome"}))
+    by_town = y + 100 * X["town"].isin(["Ely", "Ayr"])
+    more = woodlot.ExtremeBoostingRegressor(n_estimators=10)
+
+    quietly(more.fit, X, by_town, init_model=first, eval_set=(rows, by_town), eval_metric="mae")
+
+    predicted = quietly(more.predict, rows)
+    assert np.array_equal(list(quietly(more.staged_predict, rows))[-1], predicted)
+    assert more.best_score == pytest.approx(np.abs(predicted - by_town).mean())
+
+
+def test_text_among_numbers_does_not_multiply_the_memory(files):
+    document = json.loads(files["json"])
+    tree = document["learner"]["gradient_booster"]["model"]["trees"][0]
+    tree["left_children"] = ["x" * 5000, *[0] * 5000]
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="damaged"):
+            read(json.dumps(document).encode())
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()

@@ -57,6 +57,11 @@ def checked_callbacks(callbacks: Any) -> list[Callback]:
     return listed
 
 
+def patience_of(callback: Callback) -> int:
+    """How many rounds without a gain LightGBM's `early_stopping` waits. 0 for other callbacks."""
+    return int(getattr(callback, "stopping_rounds", 0))
+
+
 class WatchedRun:
     """A `BoostingRun` that measures another on `sets` after each round, and calls the callbacks.
 
@@ -113,7 +118,7 @@ class WatchedRun:
 
     def _call(self, callback: Callback) -> None:
         first, results = self._first_round, list(self.results[-1])
-        if hasattr(callback, "stopping_rounds"):
+        if patience_of(callback):
             # LightGBM's `early_stopping` skips the training rows only if the model is its own.
             training = {each.name for each in self._sets if each.is_training}
             results = [result for result in results if result.dataset_name not in training]

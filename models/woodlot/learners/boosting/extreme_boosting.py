@@ -19,6 +19,7 @@ from woodlot.evaluation.splits import holdout
 from woodlot.learners.base import NOMINAL_TREE_COUNT, ClassWeight
 from woodlot.learners.boosting.base import BoosterClassifier, BoosterRegressor
 from woodlot.learners.boosting.blend import Blend
+from woodlot.learners.boosting.callbacks import patience_of
 from woodlot.learners.boosting.intercept import (
     Correction,
     finished,
@@ -214,7 +215,8 @@ class ExtremeBoosting(SelfTuningLearner):
             trials, context = context.step(0, 4, length=3), context.step(3, 4)
             n_rounds = rounds_to_add(init_model, preset, objective, data, self._rebalanced, trials)
         run = SecondOrderRun(preset, objective, training, None, n_rounds, context, init_model)
-        model = self._finish_run(run, training, sets, context, PATIENCE if sets else None)
+        patience = max([PATIENCE, *map(patience_of, self._extras.callbacks)]) if sets else None
+        model = self._finish_run(run, training, sets, context, patience)
         correction = Correction()
         if sets and not data.n_classes:
             held = sets[-1].rates

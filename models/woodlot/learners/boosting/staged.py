@@ -16,11 +16,11 @@ from woodlot.trees.format import Trees
 from woodlot.trees.predict import Traverser
 
 
-def rounds_of(trees: Trees, n_outputs: int) -> Iterator[Traverser]:
+def rounds_of(trees: Trees, n_outputs: int, *, in_float32: bool = False) -> Iterator[Traverser]:
     """The trees of each round."""
     each, per_round = trees.unstack(), n_outputs // trees.values.shape[1]
     for start in range(0, len(each), per_round):
-        yield Traverser(Trees.concatenate(each[start : start + per_round]))
+        yield Traverser(Trees.concatenate(each[start : start + per_round]), in_float32=in_float32)
 
 
 def count_rounds(model: TreeEnsemble | Blend) -> int:
@@ -42,7 +42,7 @@ def staged_scores(model: TreeEnsemble | Blend, values: Array, n_threads: int) ->
         model = model.boosted
     values = for_traversal(model.tree_inputs(values))
     sums = np.tile(model.base, (values.shape[0], 1))
-    for traverser in rounds_of(model.trees, len(model.base)):
+    for traverser in rounds_of(model.trees, len(model.base), in_float32=model.sums_in_float32):
         traverser.add_values(values, sums, n_threads)
         yield sums / model.divisor + others
 

@@ -6,10 +6,12 @@
     nodes              turns linked nodes into `Trees`
     options            what the user adds where the file says nothing
 
-Treelite is not used, because it drops names, and a damaged file can crash or hang it.
+Treelite is not used. Its release 4.8.1 refused an XGBoost 3.2 file with category names, crashed on
+a bad child index and hung on a cycle.
 """
 
 from woodlot.model.importing.files import is_archive, is_gzipped, read_model
+from woodlot.model.importing.nodes import check_depth
 from woodlot.model.importing.options import ImportOptions
 
-__all__ = ["ImportOptions", "is_archive", "is_gzipped", "read_model"]
+__all__ = ["ImportOptions", "check_depth", "is_archive", "is_gzipped", "read_model"]

@@ -16,7 +16,6 @@ from woodlot.base.warnings import WarningItem
 from woodlot.model import archive
 from woodlot.model.importing import ubjson
 from woodlot.model.importing.lightgbm import read_lightgbm
-from woodlot.model.importing.nodes import check_depth
 from woodlot.model.importing.options import ImportOptions, invalid_option
 from woodlot.model.importing.source import SourceModel, to_trained
 from woodlot.model.importing.xgboost import read_xgboost
@@ -63,15 +62,8 @@ def read_model(
         if given := options.given:
             problem = "is for LightGBM's and XGBoost's files; a Woodlot archive holds its own"
             raise invalid_option(given[0], problem)
-        model, warnings = archive.from_file(file, limits), list[WarningItem]()
-    else:
-        model, warnings = _read_other(file, is_gzipped(head), options, limits)
-    limits.check_classes(len(model.target.classes), model.target.name)
-    limits.check_trees(model.n_trees)
-    limits.check_columns(len(model.schema.columns), "the model")
-    if limits is not DEFAULT_LIMITS:  # The library loads whatever it could save.
-        check_depth(model.depth)
-    return model, warnings
+        return archive.from_file(file, limits), []
+    return _read_other(file, is_gzipped(head), options, limits)
 
 
 def _read_other(

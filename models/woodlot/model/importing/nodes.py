@@ -39,7 +39,7 @@ def expect(condition: object, problem: str) -> None:
 
 def check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
-        message = f"a tree is deeper than the limit of {MAX_DEPTH:,} splits"
+        message = f"a tree is at least {depth:,} splits deep, and the limit is {MAX_DEPTH:,}"
         raise InputError("tree_too_large", message)
 
 

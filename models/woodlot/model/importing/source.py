@@ -84,8 +84,9 @@ def to_trained(
     target = _target(labels, names, options)
     # A column of codes reads the missing number itself, since its features are not the codes.
     masked = [at for at in source.missing_features.tolist() if columns[at].matching != "codes"]
+    order = sorted(range(len(labels)), key=labels.__getitem__)
     predictor = ImportedEnsemble(
-        *_in_class_order(trees, source.base, [labels.index(each) for each in target.classes]),
+        *_in_class_order(trees, source.base, order),
         divisor=float(source.divisor),
         link=link,
         library=source.library,

@@ -95,8 +95,15 @@ def read_xgboost(document: Document, options: ImportOptions, limits: Limits) -> 
     )
 
 
+def _numbers(values: Any) -> Array:
+    # NumPy would widen every element to the longest string among them.
+    is_flat = isinstance(values, np.ndarray) or set(map(type, values)) <= {bool, int, float}
+    expect(is_flat, "a list of numbers is invalid")
+    return np.asarray(values)
+
+
 def _array(values: Any, dtype: type) -> Array:
-    array = np.asarray(values)
+    array = _numbers(values)
     kinds = "biuf" if dtype is np.float32 or not array.size else "biu"
     expect(array.ndim == 1 and array.dtype.kind in kinds, "a list of numbers is invalid")
     return array.astype(dtype)
@@ -252,7 +259,7 @@ def _features(
 
 def _saved_categories(encoding: Document) -> list[str] | None:
     """The names that releases from 3.1 on save: numbers, or bytes with offsets."""
-    values = np.asarray(encoding["values"])
+    values = _numbers(encoding["values"])
     if not len(values):
         return None
     if "offsets" not in encoding:
