@@ -30,9 +30,10 @@ from woodlot.base.arrays import Array, Floats
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
+from woodlot.base.other_libraries import DATA_CONTAINERS, AdvisesOnAttributes
 from woodlot.base.warnings import emit_warnings, warn
 from woodlot.evaluation.splits import kfold
-from woodlot.parameters import Seed, about, check_values, unknown_argument
+from woodlot.parameters import Seed, about, check_values, unknown_arguments
 from woodlot.runtime.threads import thread_count
 from woodlot.schema import Schema, find_label
 from woodlot.schema.exposure import describe_exposure, is_usable_exposure
@@ -53,9 +54,8 @@ def _checking_names(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def checked(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        for name in keywords:
-            if name not in parameters:
-                raise unknown_argument(type(self), method.__name__, name)
+        if unknown := [name for name in keywords if name not in parameters]:
+            raise unknown_arguments(type(self), method.__name__, unknown)
         return method(self, *arguments, **keywords)
 
     return checked
@@ -91,7 +91,7 @@ class _DataclassEstimator(BaseEstimator):  # type: ignore[misc]
         super().__init_subclass__(**options)
 
 
-class Estimator(_DataclassEstimator):
+class Estimator(_DataclassEstimator, AdvisesOnAttributes):
     """A scikit-learn estimator whose parameters are its annotated fields.
 
     Every name without a leading underscore is public API. Methods that other Woodlot modules call,
@@ -113,9 +113,9 @@ class Estimator(_DataclassEstimator):
     def set_params(self, **parameters: Any) -> Self:
         """Set parameters, also those of nested estimators as `name__parameter`."""
         known = self.get_params()
-        for name in (key.partition("__")[0] for key in parameters):
-            if name not in known:
-                raise unknown_argument(type(self), "__init__", name)
+        names = (key.partition("__")[0] for key in parameters)
+        if unknown := [name for name in names if name not in known]:
+            raise unknown_arguments(type(self), "__init__", unknown)
         super().set_params(**parameters)
         return self
 
@@ -325,6 +325,9 @@ def _merge_case_variants(classes: Array, indices: Array) -> tuple[Array, Array]:
 
 def _numeric_features(estimator: Any, X: Any, *, reset: bool) -> FeatureMatrix:
     """Validate an array or sparse matrix. Masked cells become missing values."""
+    if (kind := type(X).__name__) in DATA_CONTAINERS:
+        message = f"a {kind} is not needed; pass the data frame or array that it was made from"
+        raise InputError("unsupported_type", message)
     input_tags = get_tags(estimator).input_tags
     if np.ma.is_masked(X):
         X = X.astype(np.result_type(X, np.float32)).filled(np.nan)

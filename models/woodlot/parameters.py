@@ -11,7 +11,8 @@ all derived from those fields.
 import dataclasses
 import functools
 import inspect
-from collections.abc import Collection, Mapping
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, Literal, get_type_hints
 
 import numpy as np
@@ -53,6 +54,7 @@ _OF_BOOSTERS = (
     "callbacks",
     "init_model",
 )
+_MAX_NAMES_ANSWERED = 30
 _REQUEST_ADVICE = {
     "eval_set": " The request's 'validation' says which rows are held out.",
     "eval_metric": " None is needed: a report has every metric, and the request's own 'metric' "
@@ -124,6 +126,8 @@ def check_values(estimator_class: type, values: Mapping[str, Any]) -> None:
         name = str(error.errors()[0]["loc"][0])
         allowed = _describe_allowed(_all_schemas(estimator_class)[name])
         message = f"parameter {name!r} must be {allowed}, not {values[name]!r}"
+        if name == "max_depth" and str(values[name]) == "-1":
+            message += "; in place of LightGBM's -1, no limit is null, or None in Python"
         raise InputError("invalid_parameter", message) from None
 
 
@@ -144,9 +148,9 @@ def parameters_from_json(estimator_class: type, values: Mapping[str, Any]) -> di
     """
     refuse_request_fields(values)
     schemas, converted = parameter_schemas(estimator_class), {}
+    if hints := {name: _request_advice(name) for name in values if name not in schemas}:
+        raise _unknown_names(estimator_class.__name__, hints, schemas)
     for name, value in values.items():
-        if name not in schemas:
-            raise _unknown_name(estimator_class.__name__, name, schemas, _request_advice(name))
         options = schemas[name].get("anyOf", [schemas[name]])
         takes_count = any(option.get("type") == "integer" for option in options)
         takes_fraction = any(option.get("maximum") == 1 for option in options)
@@ -176,38 +180,52 @@ def _request_advice(name: str) -> str:
     return _REQUEST_ADVICE.get(our_name(name, ARGUMENTS), "")
 
 
-def unknown_argument(estimator_class: type, method: str, name: str) -> InputError:
-    """The error for a keyword that the constructor, `fit` or a method that predicts lacks."""
+def unknown_arguments(estimator_class: type, method: str, names: Sequence[str]) -> InputError:
+    """The error for keywords that the constructor, `fit` or a method that predicts lacks."""
+    owner = estimator_class.__name__ + ("" if method == "__init__" else f".{method}")
+    hints = {name: _argument_advice(estimator_class, method, name) for name in names}
+    return _unknown_names(owner, hints, _argument_names(estimator_class, method))
 
-    def names_of(method: str) -> list[str]:
-        return list(inspect.signature(getattr(estimator_class, method)).parameters)[1:]
 
-    owner, known = estimator_class.__name__, names_of(method)
-    of_fit, of_constructor = names_of("fit"), names_of("__init__")
+def _argument_names(estimator_class: type, method: str) -> list[str]:
+    return list(inspect.signature(getattr(estimator_class, method)).parameters)[1:]
+
+
+def _argument_advice(estimator_class: type, method: str, name: str) -> str:
+    known, of_fit, of_constructor = (
+        _argument_names(estimator_class, each) for each in (method, "fit", "__init__")
+    )
     hint = advice(name, ARGUMENTS, known)
     if (
         method != "__init__"
         and (ours := our_name(name, PARAMETERS, of_constructor)) in of_constructor
     ):
-        hint = f" Pass {ours!r} to the constructor."
-    elif method != "fit" and (ours := our_name(name, ARGUMENTS)) in of_fit:
-        hint = f" Pass {ours!r} to fit."
-    elif our_name(name, ARGUMENTS) in _OF_BOOSTERS and not hint:
-        hint = " Only the fit of extreme boosting, gradient boosting and auto has such an argument."
-    elif name == "objective":
-        hint = " None is needed: a classifier's loss follows from the classes in y."
-    elif method == "__init__" and not advice(name, PARAMETERS, known):
-        hint = getattr(estimator_class, "_advice_on_other_parameters", "")
-    return _unknown_name(owner if method == "__init__" else f"{owner}.{method}", name, known, hint)
+        return f" Pass {ours!r} to the constructor."
+    if method != "fit" and (ours := our_name(name, ARGUMENTS)) in of_fit:
+        return f" Pass {ours!r} to fit."
+    if our_name(name, ARGUMENTS) in _OF_BOOSTERS and not hint:
+        return " Only the fit of extreme boosting, gradient boosting and auto has such an argument."
+    if name == "objective":
+        return " None is needed: a classifier's loss follows from the classes in y."
+    if method == "__init__" and not advice(name, PARAMETERS, known):
+        return hint or getattr(estimator_class, "_advice_on_other_parameters", "")
+    return hint
 
 
-def _unknown_name(owner: str, name: str, known: Collection[str], hint: str) -> InputError:
-    hint = hint or advice(name, PARAMETERS, known)
-    if not hint and our_name(name, PARAMETERS) != name:
-        hint = " It has no counterpart in this algorithm."
-    ending = f".{hint}" if hint else did_you_mean(name, known) or "."
+def _unknown_names(owner: str, hints: Mapping[str, str], known: Collection[str]) -> InputError:
+    """Answers all the names at once, since code from another library tends to have several."""
+
+    def answer(name: str) -> str:
+        hint = hints[name] or advice(name, PARAMETERS, known)
+        if not hint and our_name(name, PARAMETERS) != name:
+            hint = " It has no counterpart in this algorithm."
+        ending = f".{hint}" if hint else did_you_mean(name, known) or "."
+        return f"has no parameter {name!r}{ending}"
+
+    answers = [answer(name) for name in itertools.islice(hints, _MAX_NAMES_ANSWERED)]
+    separator = "\n" if answers[1:] else " "
     listed = f"Its parameters are {', '.join(sorted(known))}."
-    message = f"{owner} has no parameter {name!r}{ending} {listed}"
+    message = f"{owner} {f'{separator}It '.join(answers)}{separator}{listed}"
     return UnknownParameterError("unknown_parameter", message)
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
+import xgboost
+from sklearn.exceptions import NotFittedError
 
 import woodlot
 from tests.learners.factories import LEARNERS
 from tests.tables import numeric_table
 from woodlot import InputError
-from woodlot.base.other_libraries import ARGUMENTS, METRICS, OBJECTIVES, PARAMETERS
+from woodlot.base.other_libraries import ARGUMENTS, ATTRIBUTES, METRICS, OBJECTIVES, PARAMETERS
 from woodlot.evaluation.metrics import rankable_metrics
 from woodlot.objectives.choice import ObjectiveName
 from woodlot.training.catalogue import ALGORITHMS, build_learner
@@ -55,6 +57,10 @@ def test_constructors_set_params_and_requests_answer_alike(algorithm, name, mess
         (lambda kind: kind().fit(X, Y, categorical_feature=[0]), "None is needed"),
         (lambda kind: kind().fit(X, Y, xgb_model="a"), "Use 'init_model'"),
         (lambda kind: kind().predict(X, raw_score=True), "predict_raw"),
+        (lambda kind: kind(max_depth=-1).fit(X, Y), "no limit is null, or None"),
+        (lambda kind: kind(objective="quantile", alpha=0.9), '"level": 0.9'),
+        (lambda kind: kind().fit(xgboost.DMatrix(X), Y), "a DMatrix is not needed"),
+        (lambda _: woodlot.load(xgboost.Booster()), "with its save_model first"),
         (lambda kind: kind(metric="auc"), "Pass 'eval_metric' to fit"),
         (lambda kind: kind(verbose=-1), "Pass 'verbose' to fit"),
         (lambda kind: kind(objective="reg:squarederror").fit(X, Y), "Use 'squared'"),
@@ -96,6 +102,33 @@ def test_only_algorithms_that_take_the_parameters_are_suggested(algorithm, param
     assert [word for word in words if word in ALGORITHMS and word != algorithm] == expected
 
 
+def test_every_unknown_name_is_answered_at_once():
+    params = {"num_leaves": 9, "max_depth": 3, "eta": 0.1, "bagging_freq": 1}
+    for attempt in (
+        lambda: woodlot.ExtremeBoostingClassifier(**params),
+        lambda: woodlot.ExtremeBoostingClassifier().set_params(**params),
+        lambda: build_learner("extreme_boosting", params, "binary"),
+    ):
+        with pytest.raises(InputError, match=r"'max_leaves'.*\n.*'learning_rate'.*\n.*None is"):
+            attempt()
+
+
+def test_attributes_are_answered_too(tmp_path):
+    estimator = woodlot.ExtremeBoostingClassifier(n_estimators=2)
+    with pytest.raises(NotFittedError):
+        _ = estimator.feature_importances_
+    woodlot.save(estimator.fit(X, Y), tmp_path / "model")
+    for model, name, message in [
+        (estimator, "save_model", "woodlot.save"),
+        (estimator, "booster_", "None is needed"),
+        (estimator, "feature_importance", "Use 'feature_importances_'"),
+        (estimator, "nonsense", "has no attribute 'nonsense'$"),
+        (woodlot.load(tmp_path / "model"), "feature_importances_", "Use 'importances'"),
+    ]:
+        with pytest.raises(AttributeError, match=message):
+            getattr(model, name)
+
+
 def as_markdown(row):
     theirs, ours = ([f"`{name}`" for name in names.split()] for names in (row.theirs, row.ours))
     return f"| {', '.join(theirs)} | {'. '.join(filter(None, [' or '.join(ours), row.note]))} |"
@@ -104,7 +137,7 @@ def as_markdown(row):
 def test_the_manual_prints_the_same_tables():
     page = (Path(__file__).parents[2] / "docs/switching.md").read_text(encoding="utf-8")
     section = page.partition("## Parameters and calls")[2].partition("\n## ")[0]
-    rows = [*PARAMETERS, *ARGUMENTS, *OBJECTIVES, *METRICS]
+    rows = [*PARAMETERS, *ARGUMENTS, *ATTRIBUTES, *OBJECTIVES, *METRICS]
     assert re.findall(r"^\| `.*", section, re.MULTILINE) == list(map(as_markdown, rows))
 
 

@@ -5,7 +5,7 @@ ours instead. `docs/switching.md` prints these tables, and a test compares the t
 """
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 
 class Translation(NamedTuple):
@@ -40,7 +40,12 @@ PARAMETERS = [
     Translation("min_sum_hessian_in_leaf min_sum_hessian", "min_child_weight"),
     Translation("min_split_gain min_gain_to_split min_split_loss", "gamma min_impurity_decrease"),
     Translation("lambda lambda_l2 l2_leaf_reg l2_regularization", "reg_lambda"),
-    Translation("alpha lambda_l1", "reg_alpha", "A quantile's `level` belongs to `objective`"),
+    Translation("lambda_l1", "reg_alpha"),
+    Translation(
+        "alpha",
+        "reg_alpha",
+        'But for a quantile, set `objective` to `{"name": "quantile", "params": {"level": 0.9}}`',
+    ),
     Translation("bagging_fraction sub_row", "subsample max_samples"),
     Translation("feature_fraction sub_feature", "colsample_bytree max_features"),
     Translation("feature_fraction_bynode max_features", "colsample_bynode max_features"),
@@ -86,6 +91,11 @@ PARAMETERS = [
         "boosting boosting_type booster",
         note=f"{_NOT_NEEDED}boosting adds plain trees. There is no DART, GOSS or linear booster",
     ),
+    Translation(
+        "subsample_for_bin bin_construct_sample_cnt min_data_in_bin cat_smooth cat_l2 "
+        "max_cat_threshold max_cat_to_onehot min_data_per_group",
+        note="Leave it out: binning and categorical splits have no such setting",
+    ),
     Translation("importance_type", note=f"{_NOT_NEEDED}importances are shares of the total gain"),
     Translation(
         "interaction_constraints linear_tree max_delta_step num_parallel_tree path_smooth",
@@ -106,12 +116,31 @@ ARGUMENTS = [
     ),
     Translation("raw_score output_margin", note="Call a boosting estimator's `predict_raw`"),
     Translation("pred_contrib pred_contribs", note="Call `explain`"),
+    Translation("pred_leaf pred_interactions", note="There is no counterpart"),
     Translation(
         "num_iteration iteration_range ntree_limit",
         note="A model keeps only its best rounds. `staged_predict` gives the earlier ones",
     ),
 ]
 """Of `fit` and `predict`."""
+
+ATTRIBUTES = [
+    Translation("save_model", note="Call `woodlot.save(model, path)`"),
+    Translation("load_model", note="Call `woodlot.load(path)`, which returns the model"),
+    Translation(
+        "booster_ get_booster",
+        note=f"{_NOT_NEEDED}the model itself predicts and explains, and `woodlot.save` writes it",
+    ),
+    Translation("feature_name_ feature_name feature_names", "feature_names_in_"),
+    Translation("n_features_ num_feature num_features", "n_features_in_"),
+    Translation(
+        "feature_importance get_score get_fscore feature_importances_",
+        "feature_importances_ importances",
+    ),
+]
+"""Of a fitted estimator or a loaded model."""
+
+DATA_CONTAINERS = ("Dataset", "DMatrix", "QuantileDMatrix", "Pool")
 
 OBJECTIVES = [
     Translation("regression regression_l2 l2 mse rmse RMSE reg:squarederror reg:linear", "squared"),
@@ -138,6 +167,20 @@ METRICS = [
     Translation("quantile", "pinball"),
 ]
 """These alone are accepted, because callbacks look results up by them."""
+
+
+class AdvisesOnAttributes:
+    """Adds what to write instead to the `AttributeError` for another library's name."""
+
+    if not TYPE_CHECKING:  # Type checkers would take any name for an attribute.
+
+        def __getattr__(self, name):
+            row = _find(name, ATTRIBUTES)
+            if (row.ours or row.note) and not hasattr(type(self), name):
+                hint = advice(name, ATTRIBUTES, [*vars(self), *dir(type(self))])
+                raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{hint}")
+            # A property that failed leads here too, and must keep its own error.
+            return object.__getattribute__(self, name)
 
 
 def our_name(name: str, table: list[Translation], among: Collection[str] | None = None) -> str:

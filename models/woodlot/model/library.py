@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
+from woodlot.base.other_libraries import AdvisesOnAttributes
 from woodlot.base.warnings import emit_warnings, warn
 from woodlot.estimator import array_as_table, encode_exposures, is_frame
 from woodlot.explain.contributions import SAMPLED_WARNING, make_background
@@ -38,7 +39,7 @@ from woodlot.schema.tables import match_names, unused_name
 from woodlot.transforms.calibration import split_calibration
 
 
-class Model:
+class Model(AdvisesOnAttributes):
     """A model that `load` read from a file.
 
     Its methods take a data frame or a list of `{column: value}` rows, whose columns are matched by
@@ -275,6 +276,8 @@ def load(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> Model:
 def _read(file: Any) -> bytes:
     if isinstance(file, io.TextIOBase) or not hasattr(file, "read"):
         message = f"load needs a path, or a file opened with 'rb', not a {type(file).__name__}"
+        if hasattr(file, "predict"):
+            message += "; write another library's booster with its save_model first"
         raise InputError("invalid_parameter", message)
     return bytes(file.read())
 

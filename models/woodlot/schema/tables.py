@@ -1,6 +1,7 @@
 """A table before and after type inference, and the lookup of its columns by name."""
 
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -20,6 +21,7 @@ from woodlot.schema.labels import merge_variants
 from woodlot.schema.options import Reading, ReadOptions
 
 FEATURE_ADVICE = "add it, with null or an empty cell where the value is unknown"
+_DEFAULT_NAME = re.compile(r"(f|Column_)\d+")
 
 
 @dataclass
@@ -150,9 +152,28 @@ def missing_columns(
     """The error for a table, or for one JSON row, that lacks columns which a model needs."""
     place = "the table" if row is None else f"row {row + 1}"
     others = f" (nor {quote_some(absent[1:], 10)})" if absent[1:] else ""
-    hint = did_you_mean(absent[0], map(str, spare)).replace("did you mean", "is it")
-    message = f"{place} has no column {absent[0]!r}{others}: {advice}{hint}"
-    return InputError("missing_column", message)
+    unused = list(map(str, spare))
+    remedy = _preprocessing_advice(absent, unused) or (
+        advice + did_you_mean(absent[0], unused).replace("did you mean", "is it")
+    )
+    return InputError("missing_column", f"{place} has no column {absent[0]!r}{others}: {remedy}")
+
+
+def _preprocessing_advice(absent: list[str], spare: list[str]) -> str:
+    """Advice for a table that has the values in other columns, where empty ones would mislead."""
+    if absent[0] in ("f0", "Column_0") and all(map(_DEFAULT_NAME.fullmatch, absent)):
+        return (
+            "XGBoost and LightGBM name an array's columns so; import the model again with their "
+            "real names in `columns`, or rename yours"
+        )
+    offered = set(spare)
+    sources = [prefix for name in absent if (prefix := name.rpartition("_")[0]) in offered]
+    if len(sources) > len(set(sources)):
+        return (
+            f"the model seems to take columns that were made from {sources[0]!r}, as by one-hot "
+            "encoding; prepare the rows as for its training"
+        )
+    return ""
 
 
 def kept_columns(keep: Sequence[str] | None, present: Iterable[str]) -> list[str]:

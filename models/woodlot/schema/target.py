@@ -52,6 +52,14 @@ _INFINITE = (
     "leave its rows out"
 )
 _ADVICE = "it is the target, so add it with each row's true value to measure predictions against"
+_NAME_ADVICE = (
+    "that is the default name of a model's target, so rename your target column, or import a "
+    "LightGBM or XGBoost file again with `target`"
+)
+_CODE_ADVICE = (
+    "; if those are codes of your labels, use the codes, or import a LightGBM or XGBoost file "
+    "again with the labels in `classes`"
+)
 
 
 class Target(BaseModel):
@@ -128,7 +136,9 @@ class Target(BaseModel):
         """Each row's class index or value, and NaN where its cell is missing."""
         kind = "number" if self.task == "regression" else "category"
         own_rules = self.column or Column(name=self.name, type=kind)
-        cells, rules, _, first_row = locate(source, [own_rules], _ADVICE)[0]
+        # A target without parsing rules came from a file or an estimator, not from a table.
+        advice = _NAME_ADVICE if self.column is None and self.name == "y" else _ADVICE
+        cells, rules, _, first_row = locate(source, [own_rules], advice)[0]
         if self.task == "regression":
             return as_floats(parse_column(cells, rules, first_row))
         distinct, parser = DistinctCells.of(cells), CellParser(rules)
@@ -149,7 +159,9 @@ class Target(BaseModel):
                 indices.append(index_of(cell))
             except InputError as error:
                 place = f"row {first_row + distinct.first_row(position) + 1}, column {self.name!r}"
-                raise InputError(error.code, f"{place}: {error.message}") from None
+                has_codes = self.column is None and self.classes == list(range(len(self.classes)))
+                advice = _CODE_ADVICE if has_codes else ""
+                raise InputError(error.code, f"{place}: {error.message}{advice}") from None
         return np.array(indices, np.float64)[distinct.index_of_row]
 
 

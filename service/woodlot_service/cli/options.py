@@ -124,7 +124,8 @@ def connected(url: str | None, api_key: str | None) -> Iterator["Client"]:
         raise  # A reader such as `head` closed the pipe. Typer then exits quietly.
     except (ClientError, OSError) as error:
         lacks_key = isinstance(error, RefusedError) and error.status == 401
-        stop(FAILED, str(error) + "; here, set WOODLOT_API_KEY or pass --api-key" * lacks_key)
+        message = str(error).replace("with POST /evaluations", "with `woodlot evaluate`")
+        stop(FAILED, message + "; here, set WOODLOT_API_KEY or pass --api-key" * lacks_key)
 
 
 def stop(code: int, message: str) -> NoReturn:

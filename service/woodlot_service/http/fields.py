@@ -43,6 +43,8 @@ def parse_json(text: bytes, what: str = "the body", *, allow_nan: bool = False) 
         message = f"{what} is not valid JSON: {error}"
         if not allow_nan and (b"NaN" in text or b"Infinity" in text):
             message += "; JSON has no NaN or Infinity, so send null for a missing value"
+        elif text.lstrip()[:2] in (b"['", b"{'"):
+            message += "; JSON needs double quotes, which Python's json.dumps writes"
         raise InputError("invalid_json", message) from error
 
 

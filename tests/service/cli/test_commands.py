@@ -194,6 +194,7 @@ def test_models_are_named_copied_rolled_back_and_deleted(woodlot, api, table, tm
     area = ok(api.get(f"/metrics/{first}"))["metrics"]["roc_auc"]
     assert row(listing, first)[:4] == ["live", "left", "decision_tree", f"ROC AUC {area:.3f}"]
     assert listing.count("ROC AUC") == 1  # An imported model has no report.
+    assert "with `woodlot evaluate`" in woodlot("metrics", copy, code=1).stderr
     assert woodlot("models", "promote", copy, "live").stdout == f"live is now {copy}\n"
     shown = woodlot("models", "show", "live").stdout
     assert (row(shown, "Model"), row(shown, "plan")) == ([copy], ["category"])

@@ -160,3 +160,27 @@ def test_an_alias_moves_only_where_codes_and_booleans_are_still_read(api, model_
     refused = api.put("/aliases/coded", json={"model_id": coded})
     assert "integer codes" in error_detail(refused, 409, "incompatible_model")
     assert api.delete("/aliases/coded").is_success
+
+
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [({}, "again with `target`"), ({"target": "outcome"}, "it is the target")],
+)
+def test_an_evaluation_says_when_the_target_was_not_named(api, booster, new_id, fields, advice):
+    model = ok(api.post("/models", params=fields, content=booster.model_to_string()), 201)
+    refused = api.post("/evaluations", json={"model_id": model["id"], "dataset_id": new_id})
+    assert advice in error_detail(refused, 422, "missing_column")
+
+
+def test_an_evaluation_says_when_the_labels_were_not_given(api, booster):
+    model = ok(api.post("/models?target=left", content=booster.model_to_string()), 201)
+    rows = [row | {"left": "gone" if row["left"] == "Yes" else "here"} for row in NEW_ROWS]
+    table = ok(api.post("/datasets", content=as_csv(rows)), 201)
+    refused = api.post("/evaluations", json={"model_id": model["id"], "dataset_id": table["id"]})
+    assert "with the labels in `classes`" in error_detail(refused, 422, "unknown_label")
+
+
+def test_a_list_as_python_prints_it_is_explained(api, booster):
+    fields = {"classes": str(["No", "Yes"])}
+    refused = api.post("/models", params=fields, content=booster.model_to_string())
+    assert "double quotes" in error_detail(refused, 422, "invalid_json")
