@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     boosting,
     classics,
+    default_job,
     defaults,
     forests,
     ingest,
@@ -53,6 +54,7 @@ ON_PUBLIC_TABLES = {
     "prediction": prediction.in_batches,
     "defaults": defaults.on_reporting_half,
     "defaults-development": defaults.on_development_half,
+    "default-job": default_job.against_catboost,
     "autogluon": defaults.against_autogluon,
     "text": text.on_whole_tables,
     "text-samples": text.on_samples,

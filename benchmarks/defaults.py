@@ -69,15 +69,20 @@ def _row(start: str, losses: np.ndarray, seconds: np.ndarray) -> str:
 def _measure(source: Source, split: Split, threads: int) -> np.ndarray:
     """The losses and then the seconds, of CatBoost, `auto` and `extreme_boosting`."""
     task = "Classifier" if source.classifies else "Regressor"
-    categorical = list(split.train_features.select_dtypes("category"))
-    rival = getattr(catboost, f"CatBoost{task}")(
-        cat_features=categorical, thread_count=threads, verbose=0, allow_writing_files=False
-    )
+    rival = default_catboost(source, split, threads)
     results = [loss_and_time(rival, source, split.with_missing_as_category())]
     for name in ("Auto", "ExtremeBoosting"):
         learner = getattr(woodlot, name + task)(n_jobs=threads, random_state=0)
         results.append(loss_and_time(learner, source, split))
     return np.transpose(results)
+
+
+def default_catboost(source: Source, split: Split, threads: int) -> Any:
+    learner = catboost.CatBoostClassifier if source.classifies else catboost.CatBoostRegressor
+    categorical = list(split.train_features.select_dtypes("category"))
+    return learner(
+        cat_features=categorical, thread_count=threads, verbose=0, allow_writing_files=False
+    )
 
 
 def loss_and_time(

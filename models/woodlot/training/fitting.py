@@ -1,7 +1,8 @@
 """Fits one model on some training rows: selects a pipeline, fits it and calibrates it.
 
 `run.py` does this for each fold and again for all rows. Selection and calibration use inner folds
-of the given rows, so the outer fold's held-out rows influence neither.
+of the given rows, so the outer fold's held-out rows influence neither. A booster that needs neither
+may instead fit all folds' models at once, in `fit_together`.
 """
 
 import time
@@ -116,6 +117,31 @@ def fit_model(
         was_cut_short=hit_time_limit(fit_context.warnings),
         n_members=fit.n_members,
     )
+
+
+def fit_together(
+    plan: TrainingPlan, folds: Sequence[Fold], context: FitContext
+) -> list[FittedModel]:
+    """Each fold's model, tuned on the other folds' held-out rows. Empty if time is too short."""
+    context.report_progress(0)
+    pipeline, fit_context = plan.pipelines[0], replace(context, warnings=[])
+    splits = [(fold.training_rows, fold.held_out_rows) for fold in folds]
+    fits = pipeline.tune_on_folds(plan.data, splits, fit_context)
+    context.warnings.extend(fit_context.warnings)
+    models = []
+    for fit, fold in zip(fits, folds, strict=False):
+        data = plan.data.take(fold.training_rows)
+        model = FittedModel(
+            pipeline=pipeline,
+            schema=fit.schema,
+            training_hashes=hashes_to_store(data.features),
+            predictor=fit.predictor,
+            decision=fit_decision_rule(plan.request, pipeline, data, (), context),
+            tuning=fit.tuning,
+            was_cut_short=hit_time_limit(fit_context.warnings),
+        )
+        models.append(model)
+    return models
 
 
 def _calibration_outputs(

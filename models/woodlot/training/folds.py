@@ -36,7 +36,7 @@ from woodlot.training.diagnostics import (
     warn_of_scarce_classes,
     warn_of_target_leaks,
 )
-from woodlot.training.fitting import EarlierFit, FittedModel, fit_model
+from woodlot.training.fitting import EarlierFit, FittedModel, fit_model, fit_together
 from woodlot.training.learning_curve import learning_curve
 from woodlot.training.pipeline import Pipeline, with_encoded
 from woodlot.training.plan import TrainingPlan
@@ -48,6 +48,7 @@ from woodlot.training.validation import (
 
 _TIME_FOR_IMPORTANCES = 0.25
 """A fold's permutation importances may take this fraction of the remaining time."""
+_REFIT_STAGE = "fitting on all rows"
 _REFIT_UNFINISHED = (
     "the fit on all rows could not finish, so the model that was last measured is served"
 )
@@ -55,6 +56,11 @@ _TIME_FOR_ANOTHER_FOLD = 1.75
 """As a multiple of the last fold's time: 1 for the fold, and the rest for the refit."""
 _TIME_FOR_A_REFIT = 0.2
 """As a multiple of the last fold's time. With less time left, the refit is not started."""
+_FOLDS_TO_SHARE = range(5, 11)
+"""With fewer, a fold has too much say in the other folds' models. More take too much memory."""
+_MIN_ROWS_TO_SHARE, _MAX_CELLS_TO_SHARE = 500, 2**22
+_STEPS_AFTER_SHARED_FOLDS = 2
+"""The time that is left for evaluating the folds and for the refit, in folds."""
 
 
 @dataclass
@@ -159,6 +165,54 @@ class FoldResults:
 def fit_folds(
     plan: TrainingPlan, validation: SplitValidation, results: FoldResults, context: FitContext
 ) -> FittedModel:
+    """Add each fold to `results`, and return the model to serve."""
+    if _shares_folds(plan, validation) and (
+        served := _fit_shared(plan, validation, results, context)
+    ):
+        return served
+    return _fit_in_turn(plan, validation, results, context)
+
+
+def _shares_folds(plan: TrainingPlan, validation: SplitValidation) -> bool:
+    """Whether the report's folds also tune the learner, so that it needs no inner folds.
+
+    In time order they cannot, as a period's model would be tuned on later periods.
+    """
+    data, pipeline = plan.data, plan.pipelines[0]
+    return (
+        pipeline.can_tune_on_folds
+        and not (plan.request.compares or needs_held_out_rows(plan.request, pipeline, data))
+        and getattr(validation, "repeats", 1) == 1
+        and count_folds(validation) in _FOLDS_TO_SHARE
+        and not (data.in_time_order or data.features.is_streamed)
+        and _MIN_ROWS_TO_SHARE <= data.n_rows <= LARGE_ROWS
+        and data.n_rows * data.features.n_features <= _MAX_CELLS_TO_SHARE
+    )
+
+
+def _fit_shared(
+    plan: TrainingPlan, validation: SplitValidation, results: FoldResults, context: FitContext
+) -> FittedModel | None:
+    """Fit all folds at once. None if the time limit is too short for that."""
+    folds, started = list(validation.split(plan.data, plan.request.seed)), time.monotonic()
+    n_steps = len(folds) + _STEPS_AFTER_SHARED_FOLDS
+    step = context.step(0, n_steps, f"fitting {len(folds)} folds", length=len(folds))
+    models = fit_together(plan, folds, step.with_deadlines(step.deadline, context.deadline))
+    if not models:
+        return None
+    for model, fold in zip(models, folds, strict=True):
+        results.add(model, fold, plan.data.take(fold.training_rows), context)
+    fold_seconds, served = (time.monotonic() - started) / len(folds), models[-1]
+    if plan.request.refit:
+        step = context.step(len(folds), n_steps, _REFIT_STAGE, length=_STEPS_AFTER_SHARED_FOLDS)
+        served = _refit(plan, served, [], results, fold_seconds, step)
+    context.step(0, 1, step.stage).report_progress(1)
+    return served
+
+
+def _fit_in_turn(
+    plan: TrainingPlan, validation: SplitValidation, results: FoldResults, context: FitContext
+) -> FittedModel:
     data, request, n_folds = plan.data, plan.request, count_folds(validation)
     is_provisional = n_folds == 1 and bool(request.refit)
     length = 4 if is_provisional and _refit_is_short(plan, validation) else 1
@@ -184,7 +238,7 @@ def fit_folds(
     if (n_done := len(results.records)) < n_folds:
         context.warn_time_limit(f"the report rests on {n_done:,} of the {n_folds:,} folds")
     if request.refit:
-        step = context.step(n_steps - 1, n_steps, "fitting on all rows")
+        step = context.step(n_steps - 1, n_steps, _REFIT_STAGE)
         served = _refit(plan, served, folds, results, fold_seconds / length, step)
     step.report_progress(1)
     return served

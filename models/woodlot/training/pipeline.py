@@ -18,7 +18,9 @@ from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem
 from woodlot.estimator import fit_encoders
+from woodlot.evaluation.splits import Split
 from woodlot.learners.base import Learner
+from woodlot.learners.boosting.self_tuning import SelfTuningLearner
 from woodlot.learners.boosting.tuning import Tuning, refit
 from woodlot.learners.meta_estimators import refuse_column_parameters
 from woodlot.objectives.choice import ObjectiveChoice
@@ -137,6 +139,35 @@ class Pipeline:
         for finish in reversed(finishers):
             fit = finish(fit)
         return fit
+
+    @property
+    def can_tune_on_folds(self) -> bool:
+        """Whether the learner tunes itself, on real rows whose features are alike in every fold."""
+        has_own_limit = getattr(self.learner, "time_limit", None) is not None  # It is for one fit.
+        is_plain = self.resampler is None and not self.candidate.rotation
+        return self.learner._tunes_itself() and is_plain and not has_own_limit
+
+    def tune_on_folds(
+        self, data: TrainingSet, splits: Sequence[Split], context: FitContext
+    ) -> list[PipelineFit]:
+        """A fit for each split, all tuned at once. Empty if there is no time to encode them all."""
+        assert isinstance(self.learner, SelfTuningLearner)
+        schemas, folds, encoding = [], [], dataclasses.replace(context, on_progress=None)
+        for index, split in enumerate(splits):
+            if context.out_of_time:
+                return []
+            training, held = (data.take(rows).as_rates().with_mean_weight_one() for rows in split)
+            schema = self.schema
+            if schema.is_stateful:
+                schema, features = _fitted_encoders(
+                    schema, training, encoding.step(index, len(splits))
+                )
+                training = dataclasses.replace(training, features=features)
+                held = dataclasses.replace(held, features=schema.transform(held.features))
+            schemas.append(schema)
+            folds.append((training, held))
+        tuned = zip(schemas, self.learner._tune_on_folds(folds, context), strict=True)
+        return [PipelineFit(schema, model, tuning, None) for schema, (model, tuning) in tuned]
 
     def _transforms(self) -> list[Transform]:
         steps: list[Transform] = []

@@ -80,7 +80,7 @@ class _Auto(SelfTuningLearner):
         return self._within_time_limit(super()._root_context())  # It covers the objective's trial.
 
     def _learn(self, data: TrainingSet, context: FitContext) -> Predictor:
-        return self._tune(self._members_for, data, self._within_time_limit(context))
+        return self._tune(data, self._within_time_limit(context))
 
     def _within_time_limit(self, context: FitContext) -> FitContext:
         if self.time_limit is None:

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
 from woodlot.learners.boosting.intercept import Correction, held_out_correction
-from woodlot.learners.boosting.members import Fold, Trial, out_of_fold
+from woodlot.learners.boosting.members import Fold, Trial, out_of_fold, rows_of_other_folds
 from woodlot.objectives import SecondOrderObjective
 from woodlot.objectives.links import IDENTITY
 
@@ -24,15 +24,34 @@ def fit_weights(
     objective: SecondOrderObjective,
     folds: Sequence[Fold],
     context: FitContext,
-) -> tuple[Floats, Correction]:
-    """The trials' weights, and the correction of the blend's scores."""
+    are_reported: bool = False,
+) -> list[tuple[Floats, Correction]]:
+    """For each fold, the trials' weights and the correction of the blend's scores.
+
+    They are the same for all folds, unless these `are_reported`.
+    """
     is_regression = not folds[0].training.n_classes
     needs_neither = len(trials) == 1 and (objective.estimates_mean or not is_regression)
     if needs_neither or not all(trial.loss for trial in trials):
-        return np.full(len(trials), 1 / len(trials)), Correction()
+        return [(np.full(len(trials), 1 / len(trials)), Correction())] * len(folds)
     folds = folds[-len(trials[0].models) :]  # The time limit may have left out the first ones.
     results = [out_of_fold(trial.models, folds, context.n_threads) for trial in trials]
     scores, (_, targets, row_weights) = np.array([each[0] for each in results]), results[0]
+    if not are_reported:
+        return [_fit_to_rows(trials, objective, scores, targets, row_weights)] * len(folds)
+    return [
+        _fit_to_rows(trials, objective, scores.take(rows, axis=2), targets[rows], row_weights[rows])
+        for rows in rows_of_other_folds(folds)
+    ]
+
+
+def _fit_to_rows(
+    trials: Sequence[Trial],
+    objective: SecondOrderObjective,
+    scores: Floats,
+    targets: Floats,
+    row_weights: Floats,
+) -> tuple[Floats, Correction]:
     dispersion = objective.dispersion(min(trial.loss or 0 for trial in trials))
 
     def best_among(is_allowed: Floats) -> tuple[Floats, float]:

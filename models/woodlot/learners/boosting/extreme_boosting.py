@@ -191,7 +191,7 @@ class ExtremeBoosting(SelfTuningLearner):
         if extras.sets or extras.init:
             return self._boost_tuned_preset(data, context)
         self.validation_losses_ = np.zeros(0)
-        return self._tune(self._members_for, data, context)
+        return self._tune(data, context)
 
     def _boost(
         self, data: TrainingSet, validation: TrainingSet | None, context: FitContext

@@ -2,6 +2,9 @@
 
 A `Member` is a model's settings. Cross-validation fills in those that come from the rows, such as
 the number of rounds, and the refit on all rows then uses them.
+
+If the folds `are_reported`, their scores go into a job's report. Each fold then gets its own
+settings, which are chosen on the other folds' validation rows.
 """
 
 import math
@@ -18,7 +21,12 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.boosting.blend import Blend
 from woodlot.learners.boosting.generated import NO_FORMULAS, choose_formulas, with_generated
-from woodlot.learners.boosting.rounds import boost, with_class_balance_of
+from woodlot.learners.boosting.rounds import (
+    BoostingRun,
+    best_rounds_on_other_folds,
+    boost,
+    with_class_balance_of,
+)
 from woodlot.learners.boosting.second_order import Preset, SecondOrderRun
 from woodlot.learners.forest import ExtraTreesClassifier
 from woodlot.objectives import SecondOrderObjective
@@ -63,6 +71,11 @@ class Trial:
     """The validation loss, as a value of the objective's metric."""
     additive_loss: float | None = None
     """That of the additive model that boosting started from, if it started from one."""
+    fold_members: Sequence["Member"] = ()
+    """The settings of each fold's model."""
+
+    def of_fold(self, index: int) -> "Trial":
+        return Trial(self.fold_members[index], [self.models[index]], self.loss)
 
 
 class Size(NamedTuple):
@@ -83,8 +96,9 @@ class Member(ABC):
         folds: Sequence[Fold],
         earlier: Sequence[Trial],
         context: FitContext,
+        are_reported: bool,
     ) -> Trial:
-        """Fit each fold, or only the last ones if time runs out."""
+        """Fit each fold. Unless they `are_reported`, the first ones may be left out for time."""
 
     @abstractmethod
     def refit(
@@ -139,6 +153,7 @@ class BoostedMember(Member):
         folds: Sequence[Fold],
         earlier: Sequence[Trial],
         context: FitContext,
+        are_reported: bool,
     ) -> Trial:
         member = self
         starts: Sequence[SplineModel | None] = [None] * len(folds)
@@ -147,26 +162,44 @@ class BoostedMember(Member):
             # Each fold has its own importances, so that its validation rows stay unseen.
             importances = [self._importances(earlier, folds, at) for at in range(len(folds))]
             member = replace(member, importances=np.mean(importances, axis=0))
+        members: list[BoostedMember] = [member] * len(folds)
         if self.generates_features:
-            formulas = choose_formulas(objective, folds[-1].training, importances[-1], context.seed)
-            member = replace(member, formulas=formulas)
-        if self.start != "constant":
-            n_start_rounds, starts = member._fit_starts(objective, folds, importances, context)
-            member = replace(member, n_start_rounds=n_start_rounds)
 
-        n_threads, runs = max(1, context.n_threads // len(folds)), list[SecondOrderRun]()
-        # Binning may take half of the time.
-        for index in context.step(0, 2).until_deadline(reversed(range(len(folds))), FEWER_FOLDS):
-            fold_context = replace(context, seed=context.seed + index, n_threads=n_threads)
-            run = member._run(objective, *folds[index], starts[index], MAX_ROUNDS, fold_context)
-            runs.insert(0, run)
-        n_rounds, losses = boost(runs, context, PATIENCE)
-        pairs = zip(runs, starts[-len(runs) :], strict=True)
+            def with_formulas(at: int) -> BoostedMember:
+                chosen = choose_formulas(
+                    objective, folds[at].training, importances[at], context.seed
+                )
+                return replace(member, formulas=chosen)
+
+            if are_reported:  # One fold's training rows are the other folds' validation rows.
+                members = run_all(with_formulas, range(len(folds)), context.n_threads)
+            else:
+                members = [with_formulas(-1)] * len(folds)
+        if self.start != "constant":
+            rounds, starts = self._fit_starts(objective, folds, importances, context, are_reported)
+            pairs = zip(members, rounds, strict=True)
+            members = [replace(each, n_start_rounds=n_rounds) for each, n_rounds in pairs]
+
+        n_threads = max(1, context.n_threads // len(folds))
+
+        def prepare(at: int) -> SecondOrderRun:
+            own = replace(context, seed=context.seed + at, n_threads=n_threads)
+            return members[at]._run(objective, *folds[at], starts[at], MAX_ROUNDS, own)
+
+        if are_reported:
+            runs = run_all(prepare, range(len(folds)), context.n_threads)
+        else:  # Binning may take half of the time.
+            in_time = context.step(0, 2).until_deadline(reversed(range(len(folds))), FEWER_FOLDS)
+            runs = list(map(prepare, in_time))[::-1]
+        rounds, loss = _boost_folds(runs, context, PATIENCE, are_reported)
+        kept = range(-len(runs), 0)
+        members = [replace(members[at], n_rounds=rounds[at]) for at in kept]
         return Trial(
-            replace(member, n_rounds=n_rounds),
-            [member._model(run, n_rounds, start) for run, start in pairs],
-            _metric_value(objective, losses[n_rounds - 1]),
+            members[-1],
+            [members[at]._model(runs[at], rounds[at], starts[at]) for at in kept],
+            _metric_value(objective, loss),
             _validation_loss(objective, starts, folds) if self.start == "additive" else None,
+            members,
         )
 
     def refit(
@@ -220,8 +253,9 @@ class BoostedMember(Member):
         folds: Sequence[tuple[TrainingSet, TrainingSet | None]],
         importances: Sequence[Floats],
         context: FitContext,
-    ) -> tuple[int, Sequence[SplineModel | None]]:
-        """The number of rounds, and each fold's smooth model."""
+        are_reported: bool = False,
+    ) -> tuple[list[int], Sequence[SplineModel | None]]:
+        """Each fold's number of rounds, and its smooth model."""
 
         def prepare(index: int) -> SplineRun:
             (training, validation), seed = folds[index], context.seed + index
@@ -234,9 +268,10 @@ class BoostedMember(Member):
         with serial_libraries():
             runs = run_all(prepare, range(len(folds)), context.n_threads)
             if not all(run.has_terms for run in runs):
-                return 1, [None] * len(folds)
-            n_rounds, _ = boost(runs, replace(context, on_progress=None), _SPLINE_PATIENCE)
-            return n_rounds, [run.model(n_rounds) for run in runs]
+                return [1] * len(folds), [None] * len(folds)
+            context = replace(context, on_progress=None)
+            rounds, _ = _boost_folds(runs, context, _SPLINE_PATIENCE, are_reported)
+            return rounds, [run.model(n) for run, n in zip(runs, rounds, strict=True)]
 
     def _run(
         self,
@@ -290,13 +325,36 @@ class ForestMember(Member):
         folds: Sequence[Fold],
         earlier: Sequence[Trial],
         context: FitContext,
+        are_reported: bool,
     ) -> Trial:
         forests = [
             _grow_forest(objective, fold.training, context.step(index, len(folds)), index)
             for index, fold in enumerate(folds)
         ]
         models = [Blend.of(forest=forest) for forest in forests]
-        probabilities, targets, weights = out_of_fold(models, folds, context.n_threads)
+        held_out = out_of_fold(models, folds, context.n_threads)
+        sized = replace(self, n_trees=len(forests[-1].trees))
+        member, loss = sized._scaled_to(objective, folds[-1].training, *held_out)
+        members = [member] * len(folds)
+        if are_reported:
+            members = [
+                sized._scaled_to(objective, fold.training, *(each[..., rows] for each in held_out))[
+                    0
+                ]
+                for fold, rows in zip(folds, rows_of_other_folds(folds), strict=True)
+            ]
+        models = [each._model(forest) for each, forest in zip(members, forests, strict=True)]
+        return Trial(member, models, _metric_value(objective, loss), fold_members=members)
+
+    def _scaled_to(
+        self,
+        objective: SecondOrderObjective,
+        training: TrainingSet,
+        probabilities: Floats,
+        targets: Floats,
+        weights: Floats,
+    ) -> tuple[Self, float]:
+        """With the scale and intercepts that suit these held-out rows best, and their loss."""
 
         def loss_and_gradient(settings: Floats) -> tuple[float, Floats]:
             scores = settings[0] * probabilities + settings[1:, None]
@@ -304,13 +362,11 @@ class ForestMember(Member):
             gradient = np.append((gradients * probabilities).sum(), gradients.sum(axis=1))
             return objective.mean_loss(scores, targets, weights), gradient
 
-        first = np.append(1.0, objective.base_score(folds[-1].training))
+        first = np.append(1.0, objective.base_score(training))
         bounds = [(0, _MAX_FOREST_SCALE)] + [(None, None)] * len(probabilities)
         with serial_libraries():
             best = minimize(loss_and_gradient, first, jac=True, method="L-BFGS-B", bounds=bounds)
-        n_trees = len(forests[-1].trees)
-        member = replace(self, n_trees=n_trees, scale=float(best.x[0]), intercepts=best.x[1:])
-        return Trial(member, list(map(member._model, forests)), _metric_value(objective, best.fun))
+        return replace(self, scale=float(best.x[0]), intercepts=best.x[1:]), best.fun
 
     def refit(
         self,
@@ -329,6 +385,17 @@ class ForestMember(Member):
 
     def _model(self, forest: TreeEnsemble) -> Blend:
         return Blend.of(forest=replace(forest.rescaled(self.scale), base=self.intercepts))
+
+
+def _boost_folds(
+    runs: Sequence[BoostingRun], context: FitContext, patience: int, are_reported: bool
+) -> tuple[list[int], float]:
+    """Each fold's number of rounds, and the least mean validation loss, if there is one."""
+    n_rounds, losses = boost(runs, context, patience)
+    loss = losses[n_rounds - 1] if losses else math.nan
+    if are_reported:
+        return best_rounds_on_other_folds(runs, len(losses)), loss
+    return [n_rounds] * len(runs), loss
 
 
 def _grow_forest(
@@ -362,6 +429,12 @@ def out_of_fold(
         np.concatenate([part.targets for part in parts], dtype=np.float64),
         np.concatenate([part.weights for part in parts]),
     )
+
+
+def rows_of_other_folds(folds: Sequence[Fold]) -> list[Integers]:
+    """For each fold, the positions of the other folds' rows in the results of `out_of_fold`."""
+    fold_of_row = np.repeat(np.arange(len(folds)), [fold.validation.n_rows for fold in folds])
+    return [np.flatnonzero(fold_of_row != index) for index in range(len(folds))]
 
 
 def _validation_loss(

@@ -78,6 +78,13 @@ def boost(
     return stopping.best_round + 1 if losses_by_run else n_done, stopping.losses
 
 
+def best_rounds_on_other_folds(runs: Sequence[BoostingRun], n_grown: int) -> list[int]:
+    """For each run, the number of rounds at which the other runs' mean validation loss is least."""
+    losses = np.array([run.validation_losses[:n_grown] for run in runs])
+    losses[np.isnan(losses)] = math.inf
+    return [int(np.delete(losses, at, 0).mean(axis=0).argmin()) + 1 for at in range(len(runs))]
+
+
 class _EarlyStopping:
     """Stops after `patience` rounds in which the loss has not improved by more than `tol`."""
 

@@ -1,6 +1,6 @@
 """What `extreme_boosting` and `auto` share as learners: constraints, and choices from the rows."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -12,10 +12,10 @@ from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError, did_you_mean
 from woodlot.learners.boosting.base import Booster
 from woodlot.learners.boosting.blend import Blend
-from woodlot.learners.boosting.members import Member
+from woodlot.learners.boosting.members import Fold, Member
 from woodlot.learners.boosting.objective_selection import select_objective
 from woodlot.learners.boosting.staged import count_rounds, staged_scores
-from woodlot.learners.boosting.tuning import TuningChoice, tune
+from woodlot.learners.boosting.tuning import Tuning, TuningChoice, tune, tune_on_folds
 from woodlot.objectives import SecondOrderObjective
 from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.objectives.links import LINKS
@@ -67,16 +67,28 @@ class SelfTuningLearner(Booster):
             return select_objective(data, self._nested_context(context))
         return super()._choose_objective(data, context)
 
-    def _tune(
-        self,
-        members_for: Callable[[TrainingSet, SecondOrderObjective], dict[str, Member]],
-        data: TrainingSet,
-        context: FitContext,
-    ) -> TreeEnsemble | Blend:
+    def _members_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Member]:
+        """The members to try on these rebalanced rows, by name."""
+        raise NotImplementedError
+
+    def _tune_on_folds(
+        self, splits: Sequence[tuple[TrainingSet, TrainingSet]], context: FitContext
+    ) -> list[tuple[TreeEnsemble | Blend, Tuning]]:
+        """Fit a model to each pair of training and held-out rows of a job, all at once."""
+        for training, _ in splits:
+            self._check_data(training)
+        self._warn_of_unused_parameters(context)
+        folds = [Fold.of(self._rebalanced(training), held) for training, held in splits]
+        objective, context = self._objective(splits[-1][0]), self._nested_context(context)
+        return tune_on_folds(self._members_for, objective, folds, context)
+
+    def _tune(self, data: TrainingSet, context: FitContext) -> TreeEnsemble | Blend:
         """Choose the rounds on the last set of `eval_set`, or else by cross-validation."""
         objective, sets = self._objective(data), self._eval_sets(data)
         metrics, held = self._eval_metrics(objective, data), sets[-1].rates if sets else None
-        model, self._tuning = tune(members_for, objective, data, self._rebalanced, context, held)
+        model, self._tuning = tune(
+            self._members_for, objective, data, self._rebalanced, context, held
+        )
         self.choices_: list[TuningChoice] | None = self._tuning.choices
         # Several models were grown, so the history is that of the one that they became.
         link, n_threads = LINKS[model.link], context.n_threads

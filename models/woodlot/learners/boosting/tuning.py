@@ -6,7 +6,8 @@
 4. Their models are scaled by the weights and joined. For regression, `intercept.py` then corrects
    the scale and the base score.
 
-When Woodlot validates a learner, it tunes in each outer fold, and then calls `refit` on all rows.
+A job gets a model for each of its own folds, and then calls `refit` on all rows. Where it can, it
+uses `tune_on_folds`, in which those folds are also the trials'. Otherwise it calls `tune` in each.
 """
 
 import math
@@ -132,7 +133,7 @@ def tune(
         trial_steps, n_steps = 3 * len(folds), 3 * len(folds) + 4 * will_refit
         trial_context = context.step(0, n_steps, length=trial_steps)
         trials = _run_trials(members, objective, folds, trial_context, context)
-        weights, correction = fit_weights(list(trials.values()), objective, folds, context)
+        weights, correction = fit_weights(list(trials.values()), objective, folds, context)[-1]
         trials_finished = not trial_context.out_of_time
         if will_refit:
             context = context.step(trial_steps, n_steps, length=4)
@@ -156,6 +157,32 @@ def tune(
         was_cut_short=bool(folds) and not trials_finished,
     )
     return _served(blend, tuning, data, context), tuning
+
+
+def tune_on_folds(
+    members_for: Callable[[TrainingSet, SecondOrderObjective], dict[str, Member]],
+    objective: SecondOrderObjective,
+    folds: list[Fold],
+    context: FitContext,
+) -> list[tuple[TreeEnsemble | Blend, Tuning]]:
+    """A model for each of a job's folds, from one trial of each member and with no refit.
+
+    A fold's rounds, weights and correction are chosen on the other folds' validation rows. This
+    takes a fifth of the fits of `tune` in each fold.
+    """
+    members = members_for(folds[-1].training, objective)
+    trials = _run_trials(members, objective, folds, context, context, are_reported=True)
+    was_cut_short = context.out_of_time
+    fitted = fit_weights(list(trials.values()), objective, folds, context, are_reported=True)
+    results = []
+    for index, ((data, _), (weights, correction)) in enumerate(zip(folds, fitted, strict=True)):
+        own = {name: trial.of_fold(index) for name, trial in trials.items()}
+        shape = data.n_rows, data.features.n_features
+        tuning = Tuning(
+            objective, _without_models(own), weights, *shape, correction, None, was_cut_short
+        )
+        results.append((_served(_blend(own, weights), tuning, data, context), tuning))
+    return results
 
 
 def refit(
@@ -254,6 +281,7 @@ def _run_trials(
     folds: list[Fold],
     context: FitContext,
     whole_fit: FitContext,
+    are_reported: bool = False,
 ) -> dict[str, Trial]:
     """Cross-validate the members in order, until the deadline.
 
@@ -270,7 +298,7 @@ def _run_trials(
         if not trials:  # Without the first trial there is no model, so it may overrun.
             step = replace(step, started=whole_fit.started)
             step = step.with_deadlines(context.deadline, whole_fit.hard_deadline)
-        trial = member.cross_validate(objective, folds, list(trials.values()), step)
+        trial = member.cross_validate(objective, folds, list(trials.values()), step, are_reported)
         # Blending needs every trial's scores on the same folds.
         has_all_folds = len(trial.models) == len(folds)
         if has_all_folds or not trials:
