@@ -72,8 +72,11 @@ def _card_colours(tree: TreeView) -> list[tuple[str, float]]:
         )
     else:
         colour_indices = values.argmax(axis=1) ^ (tree.target.positive_index == 0)
-        top_fractions = values.max(axis=1) / values.sum(axis=1).clip(1e-300)
-        strengths = ((top_fractions * n_values - 1) / (n_values - 1)).clip(0, 1)
+        if tree.meaning.scale == "softmax_score":
+            strengths = values.max(axis=1).clip(0) / (np.abs(values).max() or 1)
+        else:
+            top_fractions = values.max(axis=1) / values.sum(axis=1).clip(1e-300)
+            strengths = ((top_fractions * n_values - 1) / (n_values - 1)).clip(0, 1)
     colours = [_COLOURS[index % len(_COLOURS)] for index in colour_indices]
     return list(zip(colours, strengths.tolist(), strict=True))
 

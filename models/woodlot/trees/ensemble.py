@@ -35,7 +35,8 @@ class TreeEnsemble(TreePredictor, RawScorePredictor, kind="tree_ensemble"):
     """A sum of trees: inverse_link((base + the sum of the trees' leaf values) / divisor).
 
     A forest divides the sum by its number of trees. A boosted model adds up raw scores, such as
-    log odds. With three or more classes it has one tree per class in each round.
+    log odds. With three or more classes, a round is either one tree per class or one tree whose
+    leaves hold a value for each class.
     """
 
     trees: Trees
@@ -76,6 +77,23 @@ class TreeEnsemble(TreePredictor, RawScorePredictor, kind="tree_ensemble"):
     def rescaled(self, factor: float, shift: float = 0.0) -> Self:
         trees = self.trees if factor == 1 else self.trees.with_values(self.trees.values * factor)
         return replace(self, trees=trees, base=self.base * factor + shift * self.divisor)
+
+    def with_tree_per_class(self) -> Self:
+        """The same sum with one value in each leaf, so that other such rounds can join it."""
+        trees, n_outputs = self.trees, self.trees.values.shape[1]
+        if n_outputs == 1:
+            return self
+        shapes = trees.with_values(trees.values[:, :0])
+        copies = shapes.take(np.arange(len(trees)).repeat(n_outputs))
+        by_tree = [values.T.reshape(-1, 1) for values in np.split(trees.values, trees.roots[1:])]
+        return replace(self, trees=copies.with_values(np.concatenate(by_tree)))
+
+    def continued(self, more: "TreeEnsemble") -> Self:
+        """With later rounds, which were boosted from this model's raw scores."""
+        first = self
+        if self.trees.values.shape[1] != more.trees.values.shape[1]:
+            first, more = self.with_tree_per_class(), more.with_tree_per_class()
+        return replace(self, trees=Trees.concatenate([first.trees, more.trees]))
 
     def importances(self, n_features: int) -> Floats:
         splits = ~self.trees.is_leaf

@@ -47,7 +47,8 @@ def test_the_choices_describe_the_model_and_are_saved_with_it(task, tmp_path):
         assert len(learner._predictor.forest.trees) == forest["n_estimators"]
     model, kept = boosted_part(learner), kept.values()
     assert sum(weights_of(learner).values()) == pytest.approx(1)
-    assert len(model.trees) == sum(each["n_estimators"] for each in kept) * len(model.base)
+    assert len(model.trees) == sum(each["n_estimators"] for each in kept)
+    assert model.trees.values.shape[1] == len(model.base)
     assert model.trees.depths().max() <= max(each["max_depth"] for each in kept)
     woodlot.save(learner, tmp_path / "model")
     assert archive.from_bytes((tmp_path / "model").read_bytes()).choices == learner.choices_

@@ -44,6 +44,9 @@ _DEEP_FOR_LARGE_TABLES = replace(_MEDIUM, max_depth=9, reg_lambda=50)
 _AFTER_SPLINES = replace(RANDOMISED, max_depth=4, max_candidates=2, reg_lambda=6)
 _AFTER_KERNELS = replace(_AFTER_SPLINES, learning_rate=0.16, max_bins=64)
 
+_VECTOR_RATE_FACTOR = 1.5
+"""A tree that serves all classes gains less than one tree for each, so it takes a longer step."""
+
 _MAX_LOADED_CELLS = 2**24
 """Only plain boosting can read a sparse or streamed table. The other members load it."""
 
@@ -92,16 +95,21 @@ class _Auto(SelfTuningLearner):
     def _members_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Member]:
         """The names appear in `choices_`. Under a time limit, only the first may be tried."""
         monotone = self._monotone(data)  # A blend with positive weights keeps the constraints.
+        is_large = data.n_rows * objective.information > LARGE_ROWS
+        may_load = data.n_rows * data.features.n_features <= _MAX_LOADED_CELLS
 
         def boosted(preset: Preset, **options: Any) -> BoostedMember:
+            if data.n_classes > 2 and may_load and not is_large:
+                rate = preset.learning_rate * _VECTOR_RATE_FACTOR
+                preset = replace(preset, has_vector_leaves=True, learning_rate=rate)
             scaled = replace(preset.scaled_for(data, objective), monotone=monotone)
             return BoostedMember(scaled, **options)
 
         members: dict[str, Member] = {"medium": boosted(_MEDIUM)}
-        if data.n_rows * objective.information > LARGE_ROWS:
+        if is_large:
             return members | {"deep": boosted(_DEEP_FOR_LARGE_TABLES)}
         members["shallow"] = boosted(_SHALLOW)
-        if data.n_rows * data.features.n_features > _MAX_LOADED_CELLS:
+        if not may_load:
             return members | {"deep": boosted(_DEEP)}
         members["additive"] = boosted(_AFTER_SPLINES, start="additive")
         if data.n_classes and not monotone.any():

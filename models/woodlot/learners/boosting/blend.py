@@ -80,8 +80,7 @@ class Blend(RawScorePredictor, kind="blend"):
         """With later rounds, which were boosted from this blend's raw scores."""
         if self.boosted is None:
             return replace(self, boosted=more, spreads=np.append(self.spreads.mean(), self.spreads))
-        trees = Trees.concatenate([self.boosted.trees, more.trees])
-        return replace(self, boosted=replace(self.boosted, trees=trees))
+        return replace(self, boosted=self.boosted.continued(more))
 
     def simplified(self, data: TrainingSet) -> "TreeEnsemble | Blend":
         """The plain ensemble if there is nothing else, or the blend with its spreads measured."""
@@ -191,7 +190,11 @@ class Blend(RawScorePredictor, kind="blend"):
 
 def _interleaved(models: Sequence[TreeEnsemble]) -> TreeEnsemble:
     """The sum of boosted models, ordered so that any prefix is the whole at an earlier stage."""
-    trees_per_round, parts = len(models[0].base), [model.trees for model in models]
+    if len({model.trees.values.shape[1] for model in models}) > 1:
+        # Members that were tuned on tables of different sizes can differ in their kind of leaf.
+        models = [model.with_tree_per_class() for model in models]
+    parts = [model.trees for model in models]
+    trees_per_round = len(models[0].base) // parts[0].values.shape[1]
     stages = [np.arange(len(trees)) // trees_per_round / len(trees) for trees in parts]
     trees = Trees.concatenate(parts).take(np.argsort(np.concatenate(stages), kind="stable"))
     return replace(models[0], trees=trees, base=np.sum([model.base for model in models], axis=0))

@@ -25,7 +25,6 @@ from woodlot.schema.encoders.imported import CodeEncoder, as_code
 from woodlot.schema.sources import frame_to_arrow
 from woodlot.schema.tables import match_names
 from woodlot.trees.ensemble import TreeEnsemble
-from woodlot.trees.format import Trees
 from woodlot.trees.imported import ImportedEnsemble
 
 
@@ -41,10 +40,9 @@ class InitModel:
         cls, schema: Schema, target: Target, predictor: Predictor, objective: dict[str, Any] | None
     ) -> Self:
         """Refuse a model that trees cannot be added to."""
-        if (
-            not isinstance(predictor, TreeEnsemble | Blend)
-            or LINKS[predictor.link].is_for_classes != bool(target.classes)
-            or (isinstance(predictor, TreeEnsemble) and predictor.trees.values.shape[1] > 1)
+        if not (
+            isinstance(predictor, TreeEnsemble | Blend)
+            and LINKS[predictor.link].is_for_classes == bool(target.classes)
         ):
             raise refusal("is not a boosted model, whose raw scores more trees could add to")
         if schema.text_names:
@@ -125,9 +123,7 @@ class InitModel:
         model = self.predictor
         if model.link == NON_NEGATIVE.name and data.targets.min() < 0:
             model = replace(model, link=IDENTITY.name)
-        if isinstance(model, Blend):
-            return model.continued(more)
-        return replace(model, trees=Trees.concatenate([model.trees, more.trees]))
+        return model.continued(more)
 
     @property
     def _link(self) -> str:

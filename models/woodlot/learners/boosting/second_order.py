@@ -16,7 +16,7 @@ from woodlot.base.data import TrainingSet
 from woodlot.learners.boosting.rounds import with_class_balance_of
 from woodlot.objectives import SecondOrderObjective
 from woodlot.predictor import RawScorePredictor
-from woodlot.trees.binning import BYTE_BINS, BinMapper, BinningParams, fit_bin_mapper
+from woodlot.trees.binning import BYTE_BINS, BinMapper, BinningParams, bin_features, fit_bin_mapper
 from woodlot.trees.boosting.blocks import BlockRows
 from woodlot.trees.boosting.gradients import InitialScores, Quantiser, RowState
 from woodlot.trees.boosting.grower import BoostingGrower, ValidationRows
@@ -27,6 +27,7 @@ from woodlot.trees.boosting.tree_methods import ApproxGrower, ExactGrower, HistG
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED, Trees
 from woodlot.trees.sparse_binning import bin_any_features, to_any_bins
+from woodlot.trees.vector_leaves.grower import VectorLeafGrower
 
 BINNING_SAMPLE_ROWS = 200_000
 _REFERENCE_ROWS = 20_000
@@ -64,6 +65,9 @@ class Preset:
     max_candidates: int = UNLIMITED
     gain_noise: float = 0.0
     category_penalty: float = 0.0
+
+    has_vector_leaves: bool = False
+    """True for one tree a round for all of three or more classes. It loads the table."""
 
     def scaled_for(self, data: TrainingSet, objective: SecondOrderObjective) -> Self:
         """Adapt a preset to a table.
@@ -140,20 +144,34 @@ class SecondOrderRun:
         base_score = objective.base_score(data) if base_score is None else base_score
         self.initial_scores = InitialScores(base_score, init_model)
         self.max_rounds, self.objective, self._trees = max_rounds, objective, list[Trees]()
-        self._grower = self._make_grower(preset, data, validation, context)
+        self._trees_per_round = 1 if preset.has_vector_leaves else len(base_score)
+        make_grower = self._make_vector_grower if preset.has_vector_leaves else self._make_grower
+        self._grower = make_grower(preset, data, validation, context)
         self.validation_losses = self._grower.validation_losses
 
     def advance(self, n_rounds: int) -> list[Trees]:
-        grown = self._grower.grow(n_rounds * len(self.initial_scores.base_score))
+        grown = self._grower.grow(n_rounds * self._trees_per_round)
         self._trees += grown
         return grown
 
     def model(self, n_rounds: int) -> TreeEnsemble:
         """The model after the first `n_rounds` rounds."""
         base, init_model = self.initial_scores
-        trees = Trees.concatenate(self._trees).take(np.arange(n_rounds * len(base)))
+        trees = Trees.concatenate(self._trees).take(np.arange(n_rounds * self._trees_per_round))
         base = base if init_model is None else np.zeros_like(base)
         return TreeEnsemble(trees, base, 1.0, self.objective.link.name)
+
+    def _make_vector_grower(
+        self, preset: Preset, data: TrainingSet, validation: TrainingSet | None, context: FitContext
+    ) -> VectorLeafGrower:
+        data, n_threads = data.in_memory(), context.n_threads
+        validation = data.take(np.arange(0)) if validation is None else validation.in_memory()
+        binning = BinningParams(int(preset.max_bins), BYTE_BINS - 1, BINNING_SAMPLE_ROWS)
+        bins = bin_features(data.features, binning, n_threads)
+        params = preset.tree_params(bins[0], math.inf, context.seed)
+        return VectorLeafGrower(
+            data, validation, bins, self.initial_scores, params, self.max_rounds, n_threads
+        )
 
     def _make_grower(
         self, preset: Preset, data: TrainingSet, validation: TrainingSet | None, context: FitContext

@@ -1,0 +1,223 @@
+"""The loops of a round with vector leaves. Arrays by class have the classes on their first axis."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.base.data import TrainingSet
+from woodlot.objectives.compiled import fast_exp
+from woodlot.runtime.jit import inline, kernel
+from woodlot.trees.format import LEAF
+from woodlot.trees.partition import append_right_rows
+from woodlot.trees.randomness import derive_key, uniform
+from woodlot.trees.simd import add_pair
+
+_MIN_PROBABILITY = 1e-100  # A zero could never rise again, and a subnormal number is slow.
+_MIN_COMPONENT = 1e-9
+_MAX_VALUE = 10.0  # Without `reg_lambda`, a vanishing hessian would make a step of any size.
+
+
+class SoftmaxRows(NamedTuple):
+    """Rows with their current probabilities, which stand in for raw scores.
+
+    A tree multiplies them by the exponentials of its values, so `exp` runs for leaves, not rows.
+    """
+
+    columns: Floats
+    """The feature values, as features by rows."""
+    labels: Integers
+    weights: Floats
+    probabilities: Floats
+    leaves: Integers
+    """Each row's leaf in the latest tree."""
+    order: Integers
+    """Scratch: the rows, partitioned by node, and as many spare places."""
+    totals: Floats
+    """Scratch."""
+
+    @classmethod
+    def of(cls, data: TrainingSet, scores: Floats) -> Self:
+        return cls(
+            np.array(data.features.values.T, np.float64, order="C"),
+            np.array(data.targets, np.int64),
+            np.array(data.weights, np.float64),
+            np.ascontiguousarray(softmax(scores, axis=0)),
+            np.empty(data.n_rows, np.uint32),
+            np.empty((2, data.n_rows), np.uint32),
+            np.empty(data.n_rows),
+        )
+
+
+class NodeBuffers(NamedTuple):
+    """Working memory for a tree's nodes."""
+
+    extents: Integers
+    """Where each node's rows start and stop in `SoftmaxRows.order`."""
+    sums: Floats
+    """The gradient and the hessian, for each class and node."""
+    factors: Floats
+
+    @classmethod
+    def allocate(cls, n_nodes: int, n_classes: int) -> Self:
+        extents, sums = np.empty((n_nodes, 2), np.int64), np.empty((n_classes, n_nodes, 2))
+        return cls(extents, sums, np.empty(n_nodes))
+
+
+@kernel
+def choose_direction(
+    nodes: Array, values: Floats, seed: int, round_index: int, direction: Floats
+) -> None:
+    """Write a unit vector: a random mix of the steps that the last tree's nodes took.
+
+    That favours the classes that have most left to learn. Where the last tree had no split, any
+    direction may be drawn. It sums to 0, since adding to all raw scores changes nothing.
+    """
+    key, total, squares = derive_key(~seed, round_index), 0.0, 0.0
+    for label in range(len(direction)):
+        direction[label] = _MIN_COMPONENT * uniform(key, -1 - label)
+    for node_id in range(1, len(nodes)):
+        factor = (uniform(key, node_id) - 0.5) * math.sqrt(nodes[node_id].weight / nodes[0].weight)
+        for label in range(len(direction)):
+            direction[label] += factor * values[node_id, label]
+    for component in direction:
+        total += component
+    for label in range(len(direction)):
+        direction[label] -= total / len(direction)
+        squares += direction[label] ** 2
+    for label in range(len(direction)):
+        direction[label] /= math.sqrt(squares)
+
+
+@kernel
+def project(rows: SoftmaxRows, direction: Floats, gradients: Floats, hessians: Floats) -> None:
+    """Write each row's first and second derivative of the log loss along `direction`."""
+    gradients[:], hessians[:] = 0.0, 0.0
+    for label, component in enumerate(direction):
+        probabilities = rows.probabilities[label]
+        for row in range(len(gradients)):
+            gradients[row] += probabilities[row] * component
+            hessians[row] += probabilities[row] * component * component
+    for row in range(len(gradients)):
+        # The hessian is doubled, as it is for the leaves.
+        hessians[row] = 2 * max(hessians[row] - gradients[row] * gradients[row], 0.0)
+        gradients[row] -= direction[rows.labels[row]]
+
+
+@kernel
+def finish_round(
+    training: SoftmaxRows,
+    validation: SoftmaxRows,
+    nodes: Array,
+    categories: Integers,
+    rate: float,
+    reg_lambda: float,
+    buffers: NodeBuffers,
+    values: Floats,
+) -> float:
+    """Write a tree's `values` and add it to all rows. Returns the validation loss, or NaN."""
+    _find_leaves(training, nodes, categories, buffers.extents)
+    _newton_steps(training, nodes, rate, reg_lambda, buffers.sums, values)
+    _add_tree(training, values, buffers.factors)
+    if not len(validation.labels):
+        return math.nan
+    _find_leaves(validation, nodes, categories, buffers.extents)
+    _add_tree(validation, values, buffers.factors)
+    return _mean_log_loss(validation)
+
+
+@kernel
+def _find_leaves(rows: SoftmaxRows, nodes: Array, categories: Integers, extents: Integers) -> None:
+    """Fill `rows.leaves`. A `Traverser` would take longer to prepare than a small tree to grow."""
+    order, spare = rows.order[0], rows.order[1]
+    for row in range(len(order)):
+        order[row] = row
+    extents[0, 0], extents[0, 1], first_listed = 0, len(order), 0
+    for node_id, node in enumerate(nodes):
+        start, stop = extents[node_id, 0], extents[node_id, 1]
+        own = order[start:stop]
+        if node.feature == LEAF:
+            for row in own:
+                rows.leaves[row] = node_id
+            continue
+        listed = categories[first_listed : first_listed + node.n_listed]
+        first_listed += node.n_listed
+        column, threshold, n_left = rows.columns[node.feature], node.threshold, 0
+        is_categorical, missing_goes_left = node.is_categorical, node.missing_goes_left
+        for position in range(len(own)):
+            row = own[position]
+            value = column[row]
+            goes_left = _is_listed(value, listed) if is_categorical else value <= threshold
+            own[np.uint64(n_left)] = spare[np.uint64(position - n_left)] = row
+            n_left += goes_left | (math.isnan(value) & missing_goes_left)
+        append_right_rows(own, n_left, spare)
+        extents[node.left, 0], extents[node.left + 1, 1] = start, stop
+        extents[node.left, 1] = extents[node.left + 1, 0] = start + n_left
+
+
+@inline
+def _is_listed(value: float, listed: Integers) -> bool:
+    is_listed = False
+    for category in listed:
+        is_listed |= category == value
+    return is_listed
+
+
+@kernel
+def _newton_steps(
+    rows: SoftmaxRows, nodes: Array, rate: float, reg_lambda: float, sums: Floats, values: Floats
+) -> None:
+    """Write `values`, as nodes by classes."""
+    leaves, weights, n_nodes = rows.leaves, rows.weights, len(nodes)
+    for label in range(len(rows.probabilities)):
+        probabilities = rows.probabilities[label]
+        own = sums[label]
+        own[:n_nodes] = 0.0
+        for row in range(len(leaves)):
+            weighted = weights[row] * probabilities[row]
+            add_pair(own, 2 * np.int64(leaves[row]), weighted, weighted * (1 - probabilities[row]))
+    for row in range(len(leaves)):
+        sums[rows.labels[row], leaves[row], 0] -= weights[row]
+    for label in range(len(sums)):
+        own = sums[label]
+        for node_id in range(n_nodes - 1, -1, -1):
+            if nodes[node_id].feature != LEAF:
+                left = nodes[node_id].left
+                own[node_id, 0] = own[left, 0] + own[left + 1, 0]
+                own[node_id, 1] = own[left, 1] + own[left + 1, 1]
+            # The hessian is doubled, as in XGBoost, because all classes take their step at once.
+            step = -own[node_id, 0] / max(2 * own[node_id, 1] + reg_lambda, _MIN_PROBABILITY)
+            values[node_id, label] = min(max(rate * step, -_MAX_VALUE), _MAX_VALUE)
+
+
+@kernel
+def _add_tree(rows: SoftmaxRows, values: Floats, factors: Floats) -> None:
+    """Update the probabilities by the values of the rows' leaves."""
+    leaves, totals = rows.leaves, rows.totals
+    totals[:] = 0.0
+    for label in range(len(rows.probabilities)):
+        probabilities = rows.probabilities[label]
+        for node_id in range(len(values)):
+            factors[node_id] = values[node_id, label]
+        for node_id in range(len(values)):
+            factors[node_id] = fast_exp(factors[node_id])
+        for row in range(len(leaves)):
+            probabilities[row] *= factors[leaves[row]]
+            totals[row] += probabilities[row]
+    for row in range(len(leaves)):
+        totals[row] = 1 / totals[row]
+    for label in range(len(rows.probabilities)):
+        probabilities = rows.probabilities[label]
+        for row in range(len(leaves)):
+            probabilities[row] = max(probabilities[row] * totals[row], _MIN_PROBABILITY)
+
+
+@kernel
+def _mean_log_loss(rows: SoftmaxRows) -> float:
+    total, total_weight = 0.0, 0.0
+    for row, weight in enumerate(rows.weights):
+        total -= weight * math.log(rows.probabilities[rows.labels[row], row])
+        total_weight += weight
+    return total / total_weight
