@@ -4,15 +4,16 @@ import pytest
 from woodlot.splines.interpolation import FIRST_KNOT_ROW, MISSING_ROW, OTHER_ROW, Knots, interpolate
 
 
+@pytest.mark.parametrize("n_outputs", [2, 16, 37])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_numbers_get_the_sum_of_numpys_interpolations(dtype):
+def test_numbers_get_the_sum_of_numpys_interpolations(dtype, n_outputs):
     random = np.random.default_rng(0)
     own_knots = [np.sort(random.choice(20, size, replace=False)) / 4 for size in (1, 2, 7)]
     positions = np.array([np.append(own, [np.inf] * (8 - len(own))) for own in own_knots])
-    tables = random.normal(size=(3, FIRST_KNOT_ROW + 8, 2))
+    tables = random.normal(size=(3, FIRST_KNOT_ROW + 8, n_outputs))
     on_knots, extremes = np.arange(20) / 4, [-3e38, 3e38]
     columns = [
-        random.permutation([*random.uniform(-1, 6, 50), *on_knots, *extremes]) for _ in "abc"
+        random.permutation([*random.uniform(-1, 6, 500), *on_knots, *extremes]) for _ in "abc"
     ]
     values = np.array(columns, dtype).T
 
@@ -21,7 +22,7 @@ def test_numbers_get_the_sum_of_numpys_interpolations(dtype):
             np.interp(column, own, table[FIRST_KNOT_ROW:][: len(own), output])
             for column, own, table in zip(values.T, own_knots, tables, strict=True)
         )
-        for output in range(2)
+        for output in range(n_outputs)
     ]
     found = interpolate(values, Knots(positions, np.zeros(3, bool)), tables)
     np.testing.assert_allclose(found.T, expected, atol=1e-13)

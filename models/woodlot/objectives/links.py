@@ -13,6 +13,9 @@ from scipy.special import expit, logit, softmax
 
 from woodlot.base.arrays import Floats
 from woodlot.base.onnx_graph import Tensor
+from woodlot.runtime.threads import run_all, spans
+
+_CHUNK_ROWS = 2**14
 
 LINKS: dict[str, "Link"] = {}
 """Every link by name. A `Link` adds itself when it is created."""
@@ -35,6 +38,18 @@ class Link:
     def __post_init__(self) -> None:
         if LINKS.setdefault(self.name, self) is not self:
             raise ValueError(f"two links have the name {self.name!r}")
+
+    def predictions(self, scores: Floats, n_threads: int) -> Floats:
+        """`inverse` on several threads, since it can take a third as long as 100 trees."""
+        if len(scores) <= _CHUNK_ROWS or self.inverse is _unchanged:
+            return self.inverse(scores)
+        predictions = np.empty((len(scores), self.inverse(scores[:1]).shape[1]))
+
+        def convert(rows: slice) -> None:
+            predictions[rows] = self.inverse(scores[rows])
+
+        run_all(convert, spans(len(scores), _CHUNK_ROWS), n_threads)
+        return predictions
 
 
 def _unchanged(values: Floats) -> Floats:
@@ -67,7 +82,7 @@ LOGISTIC = Link(
     name="logistic",
     forward=logit,
     # The one raw score is the log odds of the second class. Both probabilities are returned.
-    inverse=lambda scores: expit(scores * (-1.0, 1.0)),
+    inverse=lambda scores: expit(np.hstack([-scores, scores])),
     inverse_to_onnx=lambda scores: ((scores * np.array([1.0, -1.0])).apply("Exp") + 1.0).apply(
         "Reciprocal"
     ),

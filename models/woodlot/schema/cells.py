@@ -40,6 +40,12 @@ class DistinctCells:
         is_mixed = column.type == MIXED
         if is_mixed or pa.types.is_null(column.type):
             column = column.cast(pa.string())
+        elif pa.types.is_dictionary(column.type) and column.num_chunks == 1:
+            # Hashing the indices is several times faster than hashing each row's string.
+            encoded = column.chunk(0)
+            used = cls.of(pa.chunked_array([encoded.indices]))
+            distinct = cls.of(pa.chunked_array([encoded.dictionary]).take(used.values))
+            return cls(distinct.values, distinct.index_of_row.take(used.index_of_row), weights)
         elif pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
         # All the encoded chunks share one dictionary.

@@ -10,12 +10,16 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64, uint64
 
-from woodlot.base.arrays import Array, Bools, Floats
+from woodlot.base.arrays import Array, Bools, Floats, Integers
 from woodlot.base.onnx_graph import Tensor
-from woodlot.runtime.jit import kernel
+from woodlot.runtime.jit import inline, kernel
+from woodlot.trees.simd import LANES, broadcast, load, store, where
 
 MISSING_ROW, OTHER_ROW, FIRST_KNOT_ROW = range(3)
+
+_BLOCK_ROWS = 248  # With a power of two, the features' scratch would share a few cache sets.
 
 
 class Knots(NamedTuple):
@@ -30,31 +34,75 @@ class Knots(NamedTuple):
 def interpolate(values: Array, knots: Knots, tables: Floats) -> Floats:
     """Each row's sum over the features. `tables` is features by table rows by outputs."""
     sums = np.zeros((len(values), tables.shape[2]))
-    values, tables = (np.require(each, np.float64, ["C", "W"]) for each in (values, tables))
-    _add_interpolations(values, knots.positions, knots.is_categorical, tables, sums)
+    columns, tables = (np.require(each, np.float64, ["C", "W"]) for each in (values.T, tables))
+    shape = len(columns), min(len(values), _BLOCK_ROWS)
+    table_rows, fractions = np.empty(shape, np.int64), np.empty(shape)
+    _interpolate_blocks(columns, knots, tables, table_rows, fractions, sums)
     return sums
 
 
 @kernel
-def _add_interpolations(
-    values: Floats, positions: Floats, is_categorical: Bools, tables: Floats, sums: Floats
+def _interpolate_blocks(
+    columns: Floats,
+    knots: Knots,
+    tables: Floats,
+    table_rows: Integers,
+    fractions: Floats,
+    sums: Floats,
 ) -> None:
+    """`table_rows` and `fractions` are scratch, as features by the rows of a block."""
+    n_features, n_table_rows, n_outputs = tables.shape
+    for first in range(0, len(sums), _BLOCK_ROWS):
+        block = sums[first : first + _BLOCK_ROWS]
+        for feature in range(n_features):
+            values = columns[feature][first : first + _BLOCK_ROWS]
+            _locate(values, knots, feature, table_rows[feature], fractions[feature])
+        if n_outputs < LANES:
+            for feature in range(n_features):
+                for output in range(n_outputs):
+                    for row in range(len(block)):
+                        at = uint64(table_rows[feature, row])
+                        start = tables[feature, at, output]
+                        rise = tables[feature, at + uint64(1), output] - start
+                        block[row, output] += start + fractions[feature, row] * rise
+            continue
+        # One vector's columns of the tables fit in the first cache, and its sum stays in registers.
+        for wanted in range(0, n_outputs, LANES):
+            output = min(wanted, n_outputs - LANES)
+            for row in range(len(block)):
+                total = broadcast(0.0)
+                for feature in range(n_features):
+                    at = (feature * n_table_rows + table_rows[feature, row]) * n_outputs + output
+                    starts = load(tables, at)
+                    rises = load(tables, at + n_outputs) - starts
+                    total = total + (starts + fractions[feature, row] * rises)
+                store(block, row * n_outputs + output, total)
+
+
+@inline
+def _locate(
+    values: Floats, knots: Knots, feature: int, table_rows: Integers, fractions: Floats
+) -> None:
+    """Write each value's table row, and how far the value is on the way to the next one."""
+    positions, is_categorical = knots.positions[feature], knots.is_categorical[feature]
     for row in range(len(values)):
-        for feature in range(len(positions)):
-            value, knot = values[row, feature], 0
-            for later in range(1, positions.shape[1] - 1):
-                knot += positions[feature, later] <= value
-            low, high = positions[feature, knot], positions[feature, knot + 1]
-            at, fraction = FIRST_KNOT_ROW + knot, 0.0
-            if math.isnan(value):
-                at = MISSING_ROW
-            elif is_categorical[feature]:
-                at = at if value == low else OTHER_ROW
-            elif value > low:
-                fraction = (value - low) / (high - low)
-            for output in range(sums.shape[1]):
-                start = tables[feature, at, output]
-                sums[row, output] += start + fraction * (tables[feature, at + 1, output] - start)
+        table_rows[row] = 0
+    for later in positions[1:]:  # Counting is vectorised, so it beats a binary search.
+        if later == np.inf:
+            break
+        for row in range(len(values)):
+            table_rows[row] += later <= values[row]
+    for row in range(len(values)):
+        value, knot = values[row], table_rows[row]
+        low, high = positions[uint64(knot)], positions[uint64(knot + 1)]
+        at = FIRST_KNOT_ROW + knot
+        if is_categorical:
+            at, fractions[row] = where(value == low, at, int64(OTHER_ROW)), 0.0
+        else:
+            fractions[row] = where(
+                (value > low) & (high < np.inf), (value - low) / (high - low), 0.0
+            )
+        table_rows[row] = where(math.isnan(value), int64(MISSING_ROW), at)
 
 
 def interpolate_to_onnx(values: Tensor, knots: Knots, tables: Floats) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from scipy.special import roots_legendre
 
-from woodlot.base.arrays import Array, Bools, Floats, Integers
+from woodlot.base.arrays import Array, Bools, Floats, Integers, aligned_empty
 from woodlot.base.onnx_graph import Tensor
 from woodlot.objectives.links import LINKS
 from woodlot.predictor import RawScorePredictor, ShapValues, normalised, require, require_finite
@@ -24,7 +24,7 @@ MAX_MAGNITUDE = 1e150
 """Below this, differences and squares cannot overflow."""
 MAX_KERNEL_FEATURES = 64
 
-_BLOCK_ROWS = 1024
+_BLOCK_CELLS = 2**16
 _SHAP_BLOCK_ROWS = 32
 _CELLS_PER_VISIT = 4  # Explaining handles this many array cells in the time of a tree node.
 
@@ -54,22 +54,28 @@ class SplineModel(RawScorePredictor, kind="splines"):
     def _knots(self) -> Knots:
         return Knots(self.knots, self.is_categorical)
 
+    @cached_property
+    def _exponents(self) -> Floats:
+        return np.negative(self.distances, out=aligned_empty(self.distances.shape, np.float64))
+
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        return LINKS[self.link].inverse(self.raw_scores(values, n_threads))
+        return LINKS[self.link].predictions(self.raw_scores(values, n_threads), n_threads)
 
     def _raw_scores(self, values: Array, n_threads: int) -> Floats:
         scores = np.empty((len(values), len(self.intercepts)))
 
         def score(rows: slice) -> None:
-            block = values[rows].take(self.features, axis=1)
+            block = values[rows].T[self.features].T
             scores[rows] = interpolate(block, self._knots, self.effects) + self.intercepts
             if self.amplitudes.size:
-                kernels = np.exp(-interpolate(block, self._knots, self.distances))
+                kernels = interpolate(block, self._knots, self._exponents)
+                np.exp(kernels, out=kernels)
                 # NumPy sums a row in the same order for any batch size. BLAS does not.
                 for output, amplitudes in enumerate(self.amplitudes):
                     scores[rows, output] += (kernels * amplitudes).sum(axis=1)
 
-        run_all(score, spans(len(values), _BLOCK_ROWS), n_threads)
+        block_rows = _BLOCK_CELLS // max(len(self.features), *self.amplitudes.shape) + 1
+        run_all(score, spans(len(values), block_rows), n_threads)
         return scores
 
     def rescaled(self, factor: float, shift: float = 0.0) -> Self:

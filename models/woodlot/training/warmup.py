@@ -27,7 +27,6 @@ from woodlot.training.request import TrainingRequest
 from woodlot.training.run import train
 from woodlot.training.sources import StreamedTable
 from woodlot.training.validation import HoldoutValidation
-from woodlot.trees.binning import BYTE_BINS
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import LEAF, NODE, Trees
 from woodlot.trees.predict.traverser import MIN_ROWS_FOR_SPLIT_WISE
@@ -84,12 +83,11 @@ def warm_up_prediction() -> None:
     nodes = np.zeros(3, NODE)
     nodes["feature"], nodes["weight"] = [0, LEAF, LEAF], [2, 1, 1]
     nodes["left"][0] = nodes["n_listed"][0] = nodes["is_categorical"][0] = 1
-    for category in (0, BYTE_BINS):  # Split-wise prediction has kernels for 8- and 16-bit bins.
-        stump = Trees.single(nodes, np.zeros((3, 1)), np.array([category], np.int32))
-        ensemble = TreeEnsemble.averaging(stump)
-        ensemble.check(np.array([category + 1]), n_outputs=1)
-        for n_rows in (1, MIN_ROWS_FOR_SPLIT_WISE):
-            ensemble.predict(np.zeros((n_rows, 1)))
+    stump = Trees.single(nodes, np.zeros((3, 1)), np.zeros(1, np.int32))
+    ensemble = TreeEnsemble.averaging(stump)
+    ensemble.check(np.array([1]), n_outputs=1)
+    for n_rows in (1, MIN_ROWS_FOR_SPLIT_WISE):
+        ensemble.predict(np.zeros((n_rows, 1)))
     explainer = Explainer(ensemble, [0], n_classes=0)
     for n_rows in (1, 2):  # TreeSHAP has a scalar and a vector kernel.
         explainer.shap_values(np.zeros((n_rows, 1)), 0, None, n_threads=1)

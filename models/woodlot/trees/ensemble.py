@@ -72,7 +72,7 @@ class TreeEnsemble(TreePredictor, RawScorePredictor, kind="tree_ensemble"):
         return sums
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        return LINKS[self.link].inverse(self.raw_scores(values, n_threads))
+        return LINKS[self.link].predictions(self.raw_scores(values, n_threads), n_threads)
 
     def rescaled(self, factor: float, shift: float = 0.0) -> Self:
         trees = self.trees if factor == 1 else self.trees.with_values(self.trees.values * factor)

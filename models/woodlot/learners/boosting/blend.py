@@ -97,7 +97,7 @@ class Blend(RawScorePredictor, kind="blend"):
         return [part for part in (self.boosted, *self.splines, self.forest) if part is not None]
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
-        return LINKS[self.link].inverse(self.raw_scores(values, n_threads))
+        return LINKS[self.link].predictions(self.raw_scores(values, n_threads), n_threads)
 
     def _raw_scores(self, values: Array, n_threads: int) -> Floats:
         first, *others = self.parts

@@ -92,7 +92,7 @@ def append_generated(values: Array, formulas: Integers) -> Array:
     if not len(formulas):
         return values
     n_features = values.shape[1]
-    result = np.empty((len(values), n_features + len(formulas)))
+    result = np.empty_like(values, np.float64, shape=(len(values), n_features + len(formulas)))
     result[:, :n_features] = values
     generated = result[:, n_features:]
     with np.errstate(all="ignore"):

@@ -14,12 +14,13 @@ misses, and each node is repacked into 16 bytes whose test needs only a 32-bit k
 from typing import NamedTuple
 
 import numpy as np
-from numba import int32, int64, uint64
+from numba import float32, int32, int64, uint64
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.format import LEAF, Trees
-from woodlot.trees.predict.outputs import TraversalOutputs, write_outputs
+from woodlot.trees.predict.cells import Cells, read_cell
+from woodlot.trees.predict.outputs import TraversalOutputs
 from woodlot.trees.simd import float_bits, prefetch
 
 _GROUP_ROWS = 128
@@ -54,8 +55,8 @@ class _PackedTrees(NamedTuple):
 class _RowGroup(NamedTuple):
     """The rows that traverse a tree together."""
 
-    values: Floats
-    columns: Integers
+    cells: Cells
+    first_row: int
     keys: Integers
 
 
@@ -75,11 +76,11 @@ class RowWise:
         # Large trees leave the cache between chunks, so larger chunks amortise reloading them.
         self.chunk_rows = max(len(trees.nodes) // len(trees), 8 * _GROUP_ROWS)
 
-    def run(self, values: Floats, columns: Integers, outputs: TraversalOutputs) -> None:
-        """Traverse a chunk. `columns` says where each of `features` is in `values`."""
-        keys = np.zeros((len(values), 1 + len(columns)), np.int32)
+    def run(self, cells: Cells, outputs: TraversalOutputs) -> None:
+        """Traverse a chunk, whose columns are `features`."""
+        keys = np.zeros((cells.n_rows, 1 + len(self.features)), np.int32)
         scratch = np.empty((4, _GROUP_ROWS), np.uint32)
-        _traverse_row_wise(self._packed, values, columns, outputs, keys, scratch)
+        _traverse_row_wise(self._packed, cells, outputs, keys, scratch)
 
 
 @kernel
@@ -124,26 +125,25 @@ def _pack_nodes(packed: _PackedTrees, sizes: Integers, columns: Integers) -> Non
 @kernel
 def _traverse_row_wise(
     packed: _PackedTrees,
-    values: Floats,
-    columns: Integers,
+    cells: Cells,
     outputs: TraversalOutputs,
     keys: Integers,
     scratch: Integers,
 ) -> None:
-    _write_keys(packed, values, columns, keys)
+    _write_keys(packed, cells, keys)
     for tree, root in enumerate(packed.roots):
         for start in range(0, len(keys), _GROUP_ROWS):
             stop = min(start + _GROUP_ROWS, len(keys))
-            group = _RowGroup(values[start:stop], columns, keys[start:stop])
+            group = _RowGroup(cells, start, keys[start:stop])
             _traverse_group(packed, root, group, outputs.leaf_values, scratch)
-            write_outputs(outputs, tree, root, start, scratch[0][: stop - start])
+            _write_outputs(outputs, tree, root, start, scratch[0][: stop - start])
 
 
 @inline
-def _write_keys(packed: _PackedTrees, block: Floats, columns: Integers, keys: Integers) -> None:
-    for row in range(len(block)):
-        for column in range(1, 1 + len(columns)):
-            value = block[row, uint64(columns[column - 1])]
+def _write_keys(packed: _PackedTrees, cells: Cells, keys: Integers) -> None:
+    for row in range(len(keys)):
+        for column in range(1, keys.shape[1]):
+            value = read_cell(cells, row, cells.column_starts[uint64(column - 1)])
             if column < packed.first_masked:
                 keys[row, column] = _LOWEST_KEY if np.isnan(value) else _key(value)
                 continue
@@ -190,7 +190,8 @@ def _step_down(
         wrapped = int32(key - (record.column_and_wrap & 1))
         goes_left = int(wrapped < record.test)
         if wrapped == record.test and column < packed.first_masked:
-            value = group.values[rows[slot], group.columns[column - 1]]
+            column_start = group.cells.column_starts[column - 1]
+            value = read_cell(group.cells, group.first_row + rows[slot], column_start)
             goes_left = value <= packed.nodes[root + positions[slot]].threshold
         if has_categories:
             # This selects the mask's bit for a categorical column, without a branch.
@@ -230,3 +231,27 @@ def _key(value: float) -> int:
 @inline
 def _left_is_heavier(nodes: Array, position: int) -> bool:
     return bool(nodes[nodes[position].left].weight > nodes[nodes[position].left + 1].weight)
+
+
+@inline
+def _write_outputs(
+    outputs: TraversalOutputs, tree: int, root: int, first_row: int, reached: Integers
+) -> None:
+    """Record the leaves that consecutive rows `reached`, given as indices within their tree."""
+    values, sums = outputs.leaf_values[root:], outputs.sums[first_row:]
+    if not sums.shape[1]:
+        leaves = outputs.leaves[first_row:]
+        for row in range(len(reached)):
+            leaves[row, tree] = reached[row]
+    elif values.shape[1] == 1 and outputs.in_float32:
+        output = uint64(tree % sums.shape[1])
+        for row in range(len(reached)):
+            sums[row, output] = float32(sums[row, output] + values[reached[row], 0])
+    elif values.shape[1] == 1:
+        output = uint64(tree % sums.shape[1])
+        for row in range(len(reached)):
+            sums[row, output] += values[reached[row], 0]
+    else:
+        for row in range(len(reached)):
+            for output in range(values.shape[1]):
+                sums[row, output] += values[reached[row], output]

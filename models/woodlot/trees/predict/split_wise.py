@@ -1,180 +1,282 @@
-"""Split-wise traversal, for small trees and many rows: every split is applied to a block of rows.
+"""Split-wise traversal, for many rows: every split is applied to a block of 512 rows at once.
 
-That makes many times more comparisons than following each row's path. But they are on contiguous
-8-bit or 16-bit bins, so one SIMD instruction makes dozens. A number's bin is its rank among the
-model's thresholds for its feature.
+That makes many times more decisions than following each row's path. But a set of rows is a mask of
+512 bits (`row_masks.py`), so a split takes a few vector instructions for the whole block.
 
-A tree is compiled to a list of steps. A step moves the rows that are at one node, according to
-whether their bin lies in a range. A numeric split is one step, and a categorical split is one step
-for each run of consecutive categories that go left.
+A tree's leaves are numbered from right to left, and `at_least[i]` is the mask of the rows that
+reach leaf i or a higher one. A split whose leaves run from `low` up to `high`, and whose left
+child's start at `middle`, then gives
+
+    at_least[middle] = at_least[high] | (at_least[low] & goes_left)
+
+A row's leaf is the highest i whose mask holds it, whatever the shape of the tree. So bit b of the
+leaves is the exclusive or of every (2**b)th mask.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
+from numba import float32, float64, uint32, uint64
 
-from woodlot.base.arrays import Array, Bools, Floats, Integers, aligned_empty
+from woodlot.base.arrays import Array, Floats, Integers, aligned_empty
 from woodlot.runtime.jit import inline, kernel
-from woodlot.trees.binning import MISSING_BIN, search_sorted
 from woodlot.trees.format import LEAF, Trees
-from woodlot.trees.predict.outputs import TraversalOutputs, write_outputs
-
-_BLOCK_ROWS = 1024
-_VECTOR_ROWS = 256  # Loops are padded to a multiple of this, so they have no scalar remainder.
-_MAX_STEPS_PER_TREE = 256  # Above about this many, row-wise traversal is faster.
-
-_UNSEEN_BIN, _FIRST_CATEGORY_BIN = 1, 2
-# A row at `node` moves to `inside` if 0 <= bin - lowest <= span, and otherwise to `outside`.
-_STEP = np.dtype(
-    [("column", np.uint32)]
-    + [(name, np.uint16) for name in ("node", "lowest", "span", "inside", "outside")],
-    align=True,
+from woodlot.trees.predict.cells import Cells
+from woodlot.trees.predict.outputs import TraversalOutputs
+from woodlot.trees.predict.row_masks import (
+    BLOCK_ROWS,
+    FIRST_CATEGORY_MASK,
+    MISSING_MASK,
+    UNSEEN_MASK,
+    MaskLayout,
+    lay_out_masks,
+    write_masks,
 )
+from woodlot.trees.simd import LANES, Vector, broadcast, load, store
+
+MAX_LEAVES = 2**16
+
+_TREES_PER_PASS = 4  # Their leaf values are added in one pass over the sums, in tree order.
+_MIN_OUTPUTS_FOR_VECTORS = 5
+
+_NO_ROWS, _AT_LEAST = 0, 1  # The first masks. Those of the features follow `at_least`.
+# target = base | (rows & (first | second)). Each field is the offset of a mask. A numeric split is
+# one step, whose second mask may be the missing values. A categorical one takes two masks a step.
+_STEP = np.dtype([(name, np.uint32) for name in ("target", "base", "rows", "first", "second")])
 
 
 class _CompiledTrees(NamedTuple):
-    """The trees as steps, and the thresholds that turn feature values into bins."""
-
-    roots: Integers
     steps: Array
     step_starts: Integers
-    thresholds: Floats
-    """Each column's distinct thresholds in ascending order, column after column."""
-    threshold_starts: Integers
-    is_categorical: Bools
+    leaf_starts: Integers
+    leaf_nodes: Integers
+    """Each leaf's index within its tree."""
+
+
+class _Scratch(NamedTuple):
+    masks: Integers
+    mask_halves: Integers
+    reached: Integers
+    """The leaf of each row of a block, for each tree of a pass, as uint16."""
+    reached_pairs: Integers
+    values: Floats
+    ranks: Integers
 
 
 class SplitWise:
     """Trees prepared for split-wise traversal. `features` lists the features that they use."""
 
-    chunk_rows = 4 * _BLOCK_ROWS
+    chunk_rows = 32 * BLOCK_ROWS
 
     def __init__(self, trees: Trees) -> None:
-        splits = trees.nodes[["feature", "threshold", "is_categorical"]][~trees.is_leaf]
-        self.features, columns = np.unique(splits["feature"].astype(np.int64), return_inverse=True)
-        # Viewed as complex numbers, (column, threshold) pairs sort lexicographically.
-        # A threshold of -inf only separates the missing values, so it needs no bin.
-        pairs = np.column_stack([columns, splits["threshold"]]).view(np.complex128)[:, 0]
-        distinct = np.unique(pairs[~splits["is_categorical"] & (pairs.imag > -np.inf)])
-        starts = distinct.real.searchsorted(np.arange(len(self.features) + 1))
-        ranks = distinct.searchsorted(pairs, side="right") - starts[columns]
-        is_categorical = np.bincount(columns, splits["is_categorical"]) > 0
-        steps = np.empty(len(splits) + len(trees.categories), _STEP)
-        step_starts = np.zeros(len(trees) + 1, np.int64)
-        self._compiled = _CompiledTrees(
-            trees.roots, steps, step_starts, distinct.imag.copy(), starts, is_categorical
+        n_leaves = (trees.sizes + 1) // 2
+        first_mask = _AT_LEAST + int(n_leaves.max())
+        self.features, self._layout, node_masks = lay_out_masks(trees, first_mask)
+        self.n_masks = first_mask + int(self._layout.features["n_masks"].sum())
+        self._compiled = compiled = _CompiledTrees(
+            np.empty(len(trees.nodes) + len(trees.categories) // 2, _STEP),
+            np.zeros(len(trees) + 1, np.int64),
+            np.append(0, np.cumsum(n_leaves)),
+            np.empty(n_leaves.sum(), np.int32),
         )
-        _write_steps(self._compiled, trees.sizes, trees.nodes, trees.categories, columns, ranks)
-        unlisted_bin = _FIRST_CATEGORY_BIN + trees.categories.max(initial=0) + 1
-        self._bin_dtype = np.min_scalar_type(
-            max(ranks.max(initial=0) + 1, unlisted_bin, trees.sizes.max())
+        scratch = np.empty((2, trees.sizes.max()), np.int64)
+        _write_steps(compiled, trees.sizes, trees.nodes, trees.categories, node_masks, scratch)
+        values = trees.values.take(compiled.leaf_nodes + np.repeat(trees.roots, n_leaves), axis=0)
+        # Adding -0.0 changes no bit of a sum, so an extra leaf of it fills a short pass.
+        values = np.vstack([values, np.full(values.shape[1], -0.0)])
+        self._has_vectors = values.shape[1] >= _MIN_OUTPUTS_FOR_VECTORS
+        self._leaf_values = _padded(values) if self._has_vectors else values.T.copy()
+
+    def run(self, cells: Cells, outputs: TraversalOutputs) -> None:
+        """Traverse a chunk, whose columns are `features`."""
+        masks = aligned_empty((self.n_masks * LANES,), np.uint32)
+        reached = aligned_empty((_TREES_PER_PASS * BLOCK_ROWS,), np.uint16)
+        values, ranks = np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.uint32)
+        scratch = _Scratch(
+            masks, masks.view(np.uint16), reached, reached.view(np.uint32), values, ranks
         )
+        sums = _padded(outputs.sums) if self._has_vectors else outputs.sums
+        own = outputs._replace(leaf_values=self._leaf_values, sums=sums)
+        _traverse_split_wise(self._compiled, self._layout, cells, own, self._has_vectors, scratch)
+        if self._has_vectors:
+            outputs.sums[:] = sums[:, : outputs.sums.shape[1]]
 
-    @classmethod
-    def if_faster(cls, trees: Trees) -> Self | None:
-        """Prepare the trees, or return None if row-wise traversal would be faster."""
-        max_steps = _MAX_STEPS_PER_TREE * len(trees)
-        if len(trees.nodes) > 2 * max_steps:
-            return None
-        traversal = cls(trees)
-        is_faster = traversal._compiled.step_starts[-1] <= max_steps
-        return traversal if is_faster and traversal._bin_dtype.itemsize <= 2 else None
 
-    def run(self, values: Floats, columns: Integers, outputs: TraversalOutputs) -> None:
-        """Traverse a chunk. `columns` says where each of `features` is in `values`."""
-        bins = aligned_empty((len(columns) + 1, _BLOCK_ROWS), self._bin_dtype)
-        column, ranks = np.empty(_BLOCK_ROWS), np.empty(_BLOCK_ROWS, np.uint32)
-        _traverse_split_wise(self._compiled, values, columns, outputs, bins, column, ranks)
+def _padded(table: Floats) -> Floats:
+    """A copy whose rows are whole vectors."""
+    padded = aligned_empty((len(table), table.shape[1] + -table.shape[1] % LANES), np.float64)
+    padded[:, : table.shape[1]], padded[:, table.shape[1] :] = table, 0
+    return padded
 
 
 @kernel
 def _write_steps(
     compiled: _CompiledTrees,
     sizes: Integers,
-    nodes: Array,
+    all_nodes: Array,
     categories: Integers,
-    columns: Integers,
-    ranks: Integers,
+    node_masks: Integers,
+    scratch: Integers,
 ) -> None:
-    """Compile the trees to steps. `columns` and `ranks` have one entry per split."""
-    steps, n_steps, split, listed_start = compiled.steps, 0, 0, 0
-    for tree, root in enumerate(compiled.roots):
-        for position, node in enumerate(nodes[root : root + sizes[tree]]):
+    n_leaves, lows = scratch[0], scratch[1]
+    root, n_steps, listed_start = 0, 0, 0
+    for tree, size in enumerate(sizes):
+        nodes = all_nodes[root : root + size]
+        for position in range(size - 1, -1, -1):
+            left, is_leaf = nodes[position].left, nodes[position].feature == LEAF
+            n_leaves[position] = 1 if is_leaf else n_leaves[left] + n_leaves[left + 1]
+        lows[0] = 0
+        for position, node in enumerate(nodes):
+            low, high = lows[position], lows[position] + n_leaves[position]
             if node.feature == LEAF:
+                compiled.leaf_nodes[compiled.leaf_starts[tree] + low] = position
                 continue
-            column, left, right = columns[split], node.left, node.left + 1
-            lowest, highest = MISSING_BIN + 1 - node.missing_goes_left, ranks[split]
+            middle = low + n_leaves[node.left + 1]
+            lows[node.left], lows[node.left + 1] = middle, low
+            target, rows = _AT_LEAST + middle, _AT_LEAST + low
+            base = _AT_LEAST + high if high < n_leaves[0] else _NO_ROWS
+
+            own, first = node_masks[root + position, 0], node_masks[root + position, 1]
+            second = own + MISSING_MASK if node.missing_goes_left else _NO_ROWS
             if node.is_categorical:
-                unseen_goes_left = nodes[root + left].weight > nodes[root + right].weight
-                highest = _UNSEEN_BIN - 1 + unseen_goes_left
+                unseen_goes_left = nodes[node.left].weight > nodes[node.left + 1].weight
+                first = own + UNSEEN_MASK if unseen_goes_left else _NO_ROWS
             for category in categories[listed_start : listed_start + node.n_listed]:
-                bin_index = _FIRST_CATEGORY_BIN + category
-                if bin_index > highest + 1:
-                    # A run has ended. Its step leaves the other rows at this node.
-                    if lowest <= highest:
-                        _set_step(steps[n_steps], column, position, lowest, highest, left, position)
-                        n_steps += 1
-                    lowest = bin_index
-                highest = bin_index
-            _set_step(steps[n_steps], column, position, lowest, highest, left, right)
-            n_steps, split, listed_start = n_steps + 1, split + 1, listed_start + node.n_listed
-        compiled.step_starts[tree + 1] = n_steps
+                if first != _NO_ROWS and second != _NO_ROWS:
+                    _set_step(compiled.steps[n_steps], target, base, rows, first, second)
+                    n_steps, base, first, second = n_steps + 1, target, _NO_ROWS, _NO_ROWS
+                first, second = own + FIRST_CATEGORY_MASK + category, max(first, second)
+            _set_step(compiled.steps[n_steps], target, base, rows, first, second)
+            n_steps, listed_start = n_steps + 1, listed_start + node.n_listed
+        compiled.step_starts[tree + 1], root = n_steps, root + size
 
 
 @inline
-def _set_step(
-    step: Array, column: int, node: int, lowest: int, highest: int, inside: int, outside: int
-) -> None:
-    """Write a step. If the range is empty, every row moves to `outside`."""
-    step["column"], step["node"] = column, node
-    step["lowest"], step["span"] = lowest, highest - lowest
-    step["inside"], step["outside"] = inside if lowest <= highest else outside, outside
+def _set_step(step: Array, target: int, base: int, rows: int, first: int, second: int) -> None:
+    step["target"], step["base"], step["rows"] = target * LANES, base * LANES, rows * LANES
+    step["first"], step["second"] = first * LANES, second * LANES
 
 
 @kernel
 def _traverse_split_wise(
     compiled: _CompiledTrees,
-    values: Floats,
-    columns: Integers,
+    layout: MaskLayout,
+    cells: Cells,
     outputs: TraversalOutputs,
-    bins: Integers,
-    column: Floats,
-    ranks: Integers,
+    has_vectors: bool,
+    scratch: _Scratch,
 ) -> None:
-    """The last row of `bins` holds each row's current node. `column` and `ranks` are scratch."""
-    narrow = bins.dtype.type  # Without these casts Numba would widen the inner loop to 64 bits.
-    for first_row in range(0, len(values), _BLOCK_ROWS):
-        block = values[first_row : first_row + _BLOCK_ROWS]
-        for index, source in enumerate(columns):
-            for row in range(len(block)):
-                column[row] = block[row, source]
-            _bin_column(compiled, index, column[: len(block)], ranks, bins[index])
-        positions = bins[-1]
-        n_padded = len(block) + -len(block) % _VECTOR_ROWS  # The padding's results are unused.
-        for tree, root in enumerate(compiled.roots):
-            for row in range(n_padded):
-                positions[row] = 0
-            for step in compiled.steps[compiled.step_starts[tree] : compiled.step_starts[tree + 1]]:
-                feature_bins = bins[step.column]
-                node, lowest = narrow(step.node), narrow(step.lowest)
-                span, inside, outside = narrow(step.span), narrow(step.inside), narrow(step.outside)
-                for row in range(n_padded):
-                    next_node = inside if narrow(feature_bins[row] - lowest) <= span else outside
-                    positions[row] = next_node if positions[row] == node else positions[row]
-            write_outputs(outputs, tree, root, first_row, positions[: len(block)])
+    """Leaf values are leaves by outputs if `has_vectors`, and otherwise outputs by leaves."""
+    masks, reached, leaf_values = scratch.masks, scratch.reached, outputs.leaf_values
+    store(masks, _NO_ROWS * LANES, broadcast(uint32(0)))
+    store(masks, _AT_LEAST * LANES, broadcast(uint32(2**32 - 1)))
+    n_trees = len(compiled.leaf_starts) - 1
+    # With one tree for each class in a round, a pass takes the trees of one class.
+    stride = max(1, outputs.sums.shape[1]) if len(leaf_values) == 1 else 1
+    for start in range(0, cells.n_rows, BLOCK_ROWS):
+        stop = min(start + BLOCK_ROWS, cells.n_rows)
+        values, sums = scratch.values[: stop - start], outputs.sums[start:stop]
+        write_masks(layout, cells, start, values, scratch.ranks, masks, scratch.mask_halves)
+        for column in range(stride):
+            for tree in range(column, n_trees, _TREES_PER_PASS * stride):
+                for place in range(_TREES_PER_PASS):
+                    pairs = scratch.reached_pairs[place * BLOCK_ROWS // 2 :]
+                    _find_leaves(compiled, tree + place * stride, masks, pairs)
+                firsts = (
+                    compiled.leaf_starts[tree],
+                    compiled.leaf_starts[min(tree + stride, n_trees)],
+                    compiled.leaf_starts[min(tree + 2 * stride, n_trees)],
+                    compiled.leaf_starts[min(tree + 3 * stride, n_trees)],
+                )
+                if not sums.shape[1]:
+                    for place in range(min(_TREES_PER_PASS, n_trees - tree)):
+                        nodes = compiled.leaf_nodes[firsts[place] :]
+                        for row in range(len(sums)):
+                            leaf = reached[place * BLOCK_ROWS + row]
+                            outputs.leaves[start + row, tree + place] = nodes[leaf]
+                elif has_vectors:
+                    _add_vectors(leaf_values, firsts, reached, sums)
+                else:
+                    for output in range(len(leaf_values)):
+                        table, own = leaf_values[output], sums[:, column + output]
+                        if outputs.in_float32:  # A constant takes the test out of the loop.
+                            _add_numbers(table, firsts, reached, own, True)
+                        else:
+                            _add_numbers(table, firsts, reached, own, False)
 
 
 @inline
-def _bin_column(
-    compiled: _CompiledTrees, index: int, column: Floats, ranks: Integers, bins: Integers
+def _find_leaves(compiled: _CompiledTrees, tree: int, masks: Integers, pairs: Integers) -> None:
+    """Write each row's leaf to `pairs`, two to a uint32. Past the last tree, it is leaf 0."""
+    n_leaves = 1
+    if tree < len(compiled.leaf_starts) - 1:
+        n_leaves = compiled.leaf_starts[tree + 1] - compiled.leaf_starts[tree]
+        for step in compiled.steps[compiled.step_starts[tree] : compiled.step_starts[tree + 1]]:
+            goes_left = load(masks, step.first) | load(masks, step.second)
+            store(masks, step.target, load(masks, step.base) | (load(masks, step.rows) & goes_left))
+    unit = 1
+    while 16 * unit < n_leaves:
+        unit *= 16
+    bits = _append_digit(masks, n_leaves, unit, broadcast(uint32(0)), pairs, True)
+    while unit > 1:
+        unit //= 16
+        bits = _append_digit(masks, n_leaves, unit, bits, pairs, False)
+
+
+@inline
+def _append_digit(
+    masks: Integers, n_leaves: int, unit: int, higher: Vector, pairs: Integers, is_first: bool
+) -> Vector:
+    """Append a hexadecimal digit to each row's leaf, which is thrice as fast as bit by bit.
+
+    `higher` is the mask of the bit above the digit. Returns the mask of the digit's lowest bit.
+    """
+    eights = _mask_of_bit(masks, n_leaves, 8 * unit, higher)
+    fours = _mask_of_bit(masks, n_leaves, 4 * unit, eights)
+    twos = _mask_of_bit(masks, n_leaves, 2 * unit, fours)
+    ones = _mask_of_bit(masks, n_leaves, unit, twos)
+    for shift in range(4):
+        digits = broadcast(uint32(0))
+        for bits in (eights, fours, twos, ones):
+            digits = digits * 2 | (bits >> shift) & 0x11111111
+        for quarter in range(4):
+            digit, stripe = (digits >> 4 * quarter) & 0x000F000F, 4 * quarter + shift
+            leaves = digit if is_first else load(pairs, stripe * LANES) * 16 | digit
+            store(pairs, stripe * LANES, leaves)
+    return ones
+
+
+@inline
+def _mask_of_bit(masks: Integers, n_leaves: int, power: int, higher: Vector) -> Vector:
+    """The rows whose leaf has the bit `power`. The next `higher` bit has its even multiples."""
+    bits, leaf = higher, power
+    while leaf < n_leaves:
+        bits, leaf = bits ^ load(masks, (_AT_LEAST + leaf) * LANES), leaf + 2 * power
+    return bits
+
+
+@inline
+def _add_numbers(
+    values: Floats, firsts: tuple[int, ...], reached: Integers, sums: Floats, in_float32: bool
 ) -> None:
-    """Bin the values of `SplitWise.features[index]`."""
-    if compiled.is_categorical[index]:
-        last_bin = np.iinfo(bins.dtype).max
-        for row in range(len(column)):
-            ranks[row] = min(column[row] + _FIRST_CATEGORY_BIN, last_bin) - 1
-    else:
-        start, stop = compiled.threshold_starts[index], compiled.threshold_starts[index + 1]
-        search_sorted(compiled.thresholds[start:stop], column, ranks)
-    for row in range(len(column)):
-        bins[row] = MISSING_BIN if np.isnan(column[row]) else ranks[row] + 1
+    """Add one output of a pass's trees, whose leaves start at `firsts`."""
+    tables = values[firsts[0] :], values[firsts[1] :], values[firsts[2] :], values[firsts[3] :]
+    for row in range(len(sums)):
+        total = sums[row]
+        for place in range(_TREES_PER_PASS):
+            total += tables[place][reached[uint64(place * BLOCK_ROWS + row)]]
+            if in_float32:
+                total = float64(float32(total))
+        sums[row] = total
+
+
+@inline
+def _add_vectors(values: Floats, firsts: tuple[int, ...], reached: Integers, sums: Floats) -> None:
+    width = sums.shape[1]
+    for output in range(0, width, LANES):
+        for row in range(len(sums)):
+            total = load(sums, row * width + output)
+            for place in range(_TREES_PER_PASS):
+                leaf = firsts[place] + reached[uint64(place * BLOCK_ROWS + row)]
+                total = total + load(values, leaf * width + output)
+            store(sums, row * width + output, total)

@@ -9,12 +9,17 @@ from scipy import sparse
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.runtime.threads import run_all, spans
 from woodlot.trees.format import Trees
+from woodlot.trees.predict.cells import Cells
 from woodlot.trees.predict.outputs import TraversalOutputs
+from woodlot.trees.predict.row_masks import BLOCK_ROWS
 from woodlot.trees.predict.row_wise import RowWise
-from woodlot.trees.predict.split_wise import SplitWise
+from woodlot.trees.predict.split_wise import MAX_LEAVES, SplitWise
 
-MIN_ROWS_FOR_SPLIT_WISE = 128
+MIN_ROWS_FOR_SPLIT_WISE = 16
 
+# A step of split-wise traversal takes a whole block. One row's path costs about this many steps.
+_STEPS_PER_PATH = 16
+_MAX_MASKS = 2**19  # 32 MB for each thread
 _MAX_CHUNK_CELLS = 2**20
 _MIN_TRAVERSALS_PER_THREAD = 20_000
 
@@ -44,12 +49,22 @@ class Traverser:
         return RowWise(self._trees)
 
     @cached_property
-    def _split_wise(self) -> SplitWise | None:
-        return SplitWise.if_faster(self._trees)
+    def _split_wise(self) -> SplitWise:
+        return SplitWise(self._trees)
+
+    def _faster_algorithm(self, n_rows: int) -> RowWise | SplitWise:
+        trees = self._trees
+        if n_rows < MIN_ROWS_FOR_SPLIT_WISE or trees.sizes.max() >= 2 * MAX_LEAVES:
+            return self._row_wise
+        max_steps = _STEPS_PER_PATH * len(trees) * min(n_rows, BLOCK_ROWS)
+        n_steps = (len(trees.nodes) + len(trees.categories)) // 2
+        if n_steps > max_steps or self._split_wise.n_masks > min(max_steps, _MAX_MASKS):
+            return self._row_wise
+        return self._split_wise
 
     def _traverse(self, values: Array, sums: Floats, leaves: Integers, n_threads: int) -> None:
         n_rows, is_sparse = values.shape[0], not isinstance(values, np.ndarray)
-        algorithm = (n_rows >= MIN_ROWS_FOR_SPLIT_WISE and self._split_wise) or self._row_wise
+        algorithm = self._faster_algorithm(n_rows)
         # A sparse chunk is densified, but only in the features that the trees use.
         columns = np.arange(len(algorithm.features)) if is_sparse else algorithm.features
 
@@ -59,10 +74,13 @@ class Traverser:
             outputs = TraversalOutputs(
                 self._trees.values, sums[rows], leaves[rows], self._in_float32
             )
-            algorithm.run(np.require(chunk, np.float64, ["C", "W"]), columns, outputs)
+            algorithm.run(Cells.of(chunk, columns), outputs)
 
         n_threads = min(n_threads, 1 + n_rows * len(self._trees) // _MIN_TRAVERSALS_PER_THREAD)
         width = len(columns) if is_sparse else values.shape[1]
         max_rows = min(algorithm.chunk_rows, 1 + _MAX_CHUNK_CELLS // max(1, width))
         n_chunks = n_threads * (1 + n_rows // (n_threads * max_rows))
-        run_all(traverse_chunk, spans(n_rows, max(1, -(-n_rows // n_chunks))), n_threads)
+        chunk_rows = max(1, -(-n_rows // n_chunks))
+        if isinstance(algorithm, SplitWise):  # A part of a block costs nearly as much as a whole.
+            chunk_rows += -chunk_rows % BLOCK_ROWS
+        run_all(traverse_chunk, spans(n_rows, chunk_rows), n_threads)

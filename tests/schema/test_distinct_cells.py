@@ -1,0 +1,14 @@
+import pyarrow as pa
+import pytest
+
+from woodlot.schema.cells import DistinctCells
+
+
+@pytest.mark.parametrize("indices", [[3, None, 1, 0, 2, 3], [None, None], []])
+def test_a_dictionary_column_has_the_cells_of_its_decoded_values(indices):
+    dictionary = pa.array(["a", None, "b", "a", "unused"])
+    encoded = pa.DictionaryArray.from_arrays(pa.array(indices, pa.int8()), dictionary)
+    found = DistinctCells.of(pa.chunked_array([encoded]))
+    expected = DistinctCells.of(pa.chunked_array([encoded.dictionary_decode()]))
+    assert found.values.equals(expected.values)
+    assert found.index_of_row.tolist() == expected.index_of_row.tolist()
