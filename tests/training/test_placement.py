@@ -22,7 +22,7 @@ from woodlot.learners.boosting import tuning
 from woodlot.model.archive import from_bytes, to_bytes
 from woodlot.runtime.dask import DaskCluster
 from woodlot.runtime.hosts import HostResources, ThisMachine
-from woodlot.training import TrainingRequest, plan_stored, plan_training, train
+from woodlot.training import TrainingRequest, duplicates, plan_stored, plan_training, train
 from woodlot.training.evaluation_tables import LoadedEvaluationTable
 from woodlot.training.placement import Resources, choose_hosts
 from woodlot.training.sources import StreamedTable
@@ -144,6 +144,27 @@ def test_the_model_from_disk_is_the_model_from_memory(name, stored, tmp_path):
     assert not list(tmp_path.glob("*/*"))
 
 
+@pytest.mark.parametrize("name", ["multiclass", "weights", "early stopping", "exposure"])
+def test_keeping_only_the_bins_gives_the_same_model_and_needs_no_scratch_folder(name, stored):
+    source = StreamedTable(stored, ThisMachine(HostResources(2, []), bins_fit_in_memory=True))
+
+    assert result(REQUESTS[name], source, n_threads=2) == in_memory(name)
+
+
+def test_copies_at_the_end_of_a_streamed_table_are_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(duplicates, "_SPAN_ROWS", 500)
+    parts = [table().data.slice(start, GROUP_ROWS) for start in (0, GROUP_ROWS, 0)]
+    write_parquet(map(table().with_data, parts), path := tmp_path / "table.parquet")
+    stored = StoredTable(path)
+
+    def warnings(source):
+        return result(REQUESTS["binary"], source)[-1]
+
+    streamed = warnings(StreamedTable(stored, ThisMachine(HostResources(1, [tmp_path]))))
+    assert "duplicate_rows" in [warning["code"] for warning in streamed]
+    assert streamed == warnings(stored.read())
+
+
 @pytest.mark.parametrize("target", ["tier", "spend"])
 def test_a_large_tables_model_is_continued_on_all_rows_in_any_place(
     target, stored, tmp_path, monkeypatch
@@ -219,13 +240,14 @@ def of_length(n_rows):
     return stored
 
 
-def test_only_a_table_past_the_budget_is_streamed():
-    def hosts(n_rows):
+def test_a_large_table_keeps_only_its_bins_and_one_past_the_budget_goes_to_disk():
+    def hosts(n_rows, budget_mb):
         request = request_of(REQUESTS["binary"])
-        return choose_hosts(request, of_length(n_rows), MACHINE, Limits(job_memory_mb=1000))
+        return choose_hosts(request, of_length(n_rows), MACHINE, Limits(job_memory_mb=budget_mb))
 
-    assert hosts(100_000) is None
-    assert isinstance(hosts(20_000_000), ThisMachine)
+    assert hosts(100_000, 1000) is None
+    assert hosts(20_000_000, 16_000).bins_fit_in_memory
+    assert hosts(20_000_000, 1000) == MACHINE.machine
 
 
 @pytest.mark.parametrize(

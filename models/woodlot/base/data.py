@@ -68,6 +68,11 @@ class FeatureMatrix:
     def is_streamed(self) -> bool:
         return isinstance(self.values, StreamedArray)
 
+    @property
+    def is_out_of_core(self) -> bool:
+        """Whether even the bins are kept in blocks, on disk or on a cluster's hosts."""
+        return self.is_streamed and not self.values.hosts.bins_fit_in_memory
+
     @cached_property
     def not_interpolated(self) -> tuple[int, ...]:
         """The features that a synthetic row copies from a real one, such as a date or a text."""

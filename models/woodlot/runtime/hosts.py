@@ -41,6 +41,11 @@ class HostResources:
 class Hosts(ABC):
     """Runs tasks and actors. Functions, items and results must be picklable."""
 
+    @property
+    def bins_fit_in_memory(self) -> bool:
+        """Whether boosting may keep a streamed table's bins in this process, without actors."""
+        return False
+
     @abstractmethod
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         """Yield `task(item)` in order. Each task has one thread, and only a few run ahead."""
@@ -60,6 +65,7 @@ class ThisMachine(Hosts):
     """Runs tasks on the thread pool, and keeps a single actor in this process."""
 
     resources: HostResources
+    bins_fit_in_memory: bool = False
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         for batch in spans(len(items), 2 * self.resources.n_threads):

@@ -1,7 +1,5 @@
 """Warnings that a table makes validation metrics too optimistic or too uncertain."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.stats import rankdata
 
@@ -71,14 +69,6 @@ def warn_of_target_leaks(
             )
             warnings.append(warn("target_leak", message, column.name))
     return warnings
-
-
-def loadable_rows(data: TrainingSet) -> TrainingSet:
-    """Rows in memory for checks that read whole columns: all, or the first of a streamed table."""
-    if not data.features.is_streamed:
-        return data
-    head = data.take(np.arange(min(data.n_rows, _MAX_CELLS // 2 // data.features.n_features)))
-    return replace(head, features=head.features.with_values(head.features.values[:]))
 
 
 def warn_of_duplicates(

@@ -7,12 +7,16 @@ The features are those of an unfitted schema, in which text is a checksum. A fit
 different texts the same scores.
 """
 
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
 import numpy as np
 from scipy.stats import binom
 
 from woodlot.base.arrays import Array, Bools, Integers
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.warnings import WarningItem, warn
+from woodlot.runtime.threads import spans
 
 NOTABLE_DUPLICATE_FRACTION = 0.05
 """From this fraction of duplicated held-out rows, validation metrics are too optimistic."""
@@ -23,15 +27,15 @@ _MIN_DUPLICATES = 3
 _MIN_DUPLICATE_FRACTION = 0.02
 _MIN_RATIO_TO_CHANCE = 2
 _SIGNIFICANCE_LEVEL = 0.05
+_MAX_TESTED_ROWS = _SPAN_ROWS = 2**20
+"""These bound the memory that a search for duplicates takes beside the rows' hashes."""
 _MAX_STORED_HASHES = 250_000
 """At 8 bytes each, more hashes would outweigh the trees in a model archive."""
 
 
 def hash_rows(features: FeatureMatrix) -> Integers:
     """A hash of each row. Model archives store these hashes, so the function must not change."""
-    if features.is_streamed:
-        return np.concatenate(list(features.values.map(_hash)))
-    return _hash(features.values)
+    return _hash_parts(features, _hash)
 
 
 def hashes_to_store(features: FeatureMatrix) -> Integers | None:
@@ -57,15 +61,24 @@ def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Intege
     A fraction counts as 0 unless it is well above the one left after shuffling each column. Rows
     with different exposures are different cases.
     """
+    held_out = held_out[:: 1 + len(held_out) // _MAX_TESTED_ROWS]
+    columns = [data.targets] if data.exposures is None else [data.targets, data.exposures]
 
-    def occurs_in_training(values: Array) -> Bools:
-        hashes = _hash(values, data.targets, *([] if data.exposures is None else [data.exposures]))
-        return np.isin(hashes[held_out], hashes[training])
+    def occurs_in_training(hash_part: Callable[[Array], Integers]) -> Bools:
+        hashes = _hash_parts(data.features, hash_part)
+        for span in spans(len(hashes), _SPAN_ROWS):
+            _mix_into(hashes[span].view(np.uint64), [column[span] for column in columns])
+        wanted, inverse = np.unique(hashes[held_out], return_inverse=True)
+        is_found = np.zeros(len(wanted), bool)
+        for span in spans(len(training), _SPAN_ROWS):
+            known = np.sort(hashes[training[span]])
+            is_found |= known[known.searchsorted(wanted).clip(max=len(known) - 1)] == wanted
+        return is_found[inverse]
 
-    is_duplicate = occurs_in_training(data.features.values)
+    is_duplicate = occurs_in_training(_hash)
     if np.count_nonzero(is_duplicate) < _MIN_DUPLICATES:
         return [0.0] * max(1, data.n_classes)
-    by_chance = occurs_in_training(_shuffled_columns(data.features))
+    by_chance = occurs_in_training(partial(_hash_shuffled, data.features.text_spans))
     classes = data.targets[held_out] if data.n_classes else np.zeros(len(held_out), np.int64)
     sizes, observed, expected = (
         np.bincount(classes, mask, max(1, data.n_classes))
@@ -77,13 +90,13 @@ def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Intege
     return fractions
 
 
-def _shuffled_columns(features: FeatureMatrix) -> Array:
-    """Each feature in its own random order, except that those of one text stay together."""
+def _hash_shuffled(text_spans: Sequence[slice], values: Array) -> Integers:
+    """Each feature gets its own random order, except that those of one text stay together."""
     random = np.random.default_rng(0)
-    shuffled: Array = random.permuted(features.values, axis=0)
-    for span in features.text_spans:
-        shuffled[:, span] = random.permutation(features.values[:, span])
-    return shuffled
+    shuffled: Array = random.permuted(values, axis=0)
+    for span in text_spans:
+        shuffled[:, span] = random.permutation(values[:, span])
+    return _hash(shuffled)
 
 
 def find_new_rows(
@@ -129,12 +142,28 @@ def _exceeds_chance(n_trained: Integers, n_found: Integers, n_rows: int) -> bool
     return bool(np.count_nonzero(n_found[n_trained == 1]) > expected + 4 * np.sqrt(2 * expected))
 
 
-def _hash(values: Array, *more_columns: Array) -> Integers:
+def _hash_parts(features: FeatureMatrix, hash_part: Callable[[Array], Integers]) -> Integers:
+    """Hash a streamed table by row group, and any other as a whole."""
+    if not features.is_streamed:
+        return hash_part(features.values)
+    hashes, start = np.empty(features.n_rows, np.int64), 0
+    for part in features.values.map(hash_part):
+        hashes[start : start + len(part)] = part
+        start += len(part)
+    return hashes
+
+
+def _hash(values: Array) -> Integers:
     hashes = np.zeros(len(values), np.uint64)
-    for column in (*values.T, *more_columns):
+    _mix_into(hashes, values.T)
+    return hashes.view(np.int64)
+
+
+def _mix_into(hashes: Array, columns: Iterable[Array]) -> None:
+    for column in columns:
         cells = column.astype(np.float64) + 0.0  # -0.0 becomes 0.0
         hashes ^= np.where(np.isnan(cells), np.nan, cells).view(np.uint64)
         for _ in range(2):
-            hashes = (hashes ^ (hashes >> np.uint64(31))) * _GOLDEN_RATIO
+            hashes ^= hashes >> np.uint64(31)
+            hashes *= _GOLDEN_RATIO
         hashes += np.uint64(1)
-    return hashes.view(np.int64)

@@ -31,7 +31,6 @@ from woodlot.training.decisions import (
     needs_held_out_rows,
 )
 from woodlot.training.diagnostics import (
-    loadable_rows,
     warn_of_duplicates,
     warn_of_scarce_classes,
     warn_of_target_leaks,
@@ -157,9 +156,7 @@ class FoldResults:
         if self.latest_fold is None or self.plan.validation_rows or self.plan.is_automatic:
             return []
         *_, training, held_out = self.latest_fold
-        head = loadable_rows(self.plan.data)
-        training, held_out = training[training < head.n_rows], held_out[held_out < head.n_rows]
-        return warn_of_duplicates(head, training, held_out)
+        return warn_of_duplicates(self.plan.data, training, held_out)
 
 
 def fit_folds(
@@ -233,6 +230,7 @@ def _fit_in_turn(
         if data.features.is_streamed:
             release_unused_memory()
         results.add(served, fold, training, context)
+        del training  # Frees its bins before the next fit makes its own.
         folds += [fold] if request.compares else []
         fold_seconds = time.monotonic() - started
     if (n_done := len(results.records)) < n_folds:

@@ -1,8 +1,11 @@
 """Chooses where a stored table is trained on: in memory, from disk or on a cluster.
 
-The model is the same in each place, except that text is learnt only in memory. The byte counts
-below were measured as the growth of a job's resident memory. A request is rejected only if its
-lower bound exceeds the limit. If a job then turns out to need more, its worker stops it.
+Boosting needs only the bins of the features. So a large table is streamed even if it would fit, and
+training in memory then means that its bins are in memory.
+
+The model is the same in each place, except that text is learnt only from a loaded table. The byte
+counts below were measured as the growth of a job's resident memory. A request is rejected only if
+its lower bound exceeds the limit. If a job then turns out to need more, its worker stops it.
 """
 
 from dataclasses import dataclass, replace
@@ -36,6 +39,10 @@ _THREAD_BYTES = 50 * MEGABYTE
 _STREAMED_ROW_BYTES = 12
 _ADDED_ROW_BYTES = 32
 _BOOTSTRAP_DRAW_BYTES = 16
+_MAX_LOADED_CELLS = 2**26
+"""Loaded, these take 1.6 GB. A smaller table is not worth reading again for each fit."""
+_MAX_FEATURES_TO_REREAD = 2 * FEATURES_PER_SAMPLING_PASS
+"""To bin a wider table, a fit would have to read it too many times."""
 _STREAMING_ALGORITHMS = [name for name, entry in ALGORITHMS.items() if entry.classifier._can_stream]
 _TEXT_NEEDS_MEMORY = (
     "text is learnt only in memory, and this table is so large that it trains from disk or on the "
@@ -66,7 +73,9 @@ def choose_hosts(
         typical += _TEXT_CELL_BYTES * n_rows * len(texts) + _TEXT_COPIES * stored.count_bytes(texts)
         fits = typical <= limits.job_memory_mb * MEGABYTE
         if fits and (texts or resources.cluster is None):
-            return None
+            is_long = n_cells > _MAX_LOADED_CELLS and len(features) <= _MAX_FEATURES_TO_REREAD
+            keeps_only_bins = is_long and not texts
+            return replace(resources.machine, bins_fit_in_memory=True) if keeps_only_bins else None
         return resources.cluster or resources.machine
     remedy = (
         f"use the algorithm {' or '.join(map(repr, _STREAMING_ALGORITHMS))}, which can train from "

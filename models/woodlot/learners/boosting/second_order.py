@@ -16,6 +16,7 @@ from woodlot.base.data import TrainingSet
 from woodlot.learners.boosting.rounds import with_class_balance_of
 from woodlot.objectives import SecondOrderObjective
 from woodlot.predictor import RawScorePredictor
+from woodlot.runtime.memory import release_unused_memory
 from woodlot.trees.binning import BYTE_BINS, BinMapper, BinningParams, bin_features, fit_bin_mapper
 from woodlot.trees.boosting.blocks import BlockRows
 from woodlot.trees.boosting.gradients import InitialScores, Quantiser, RowState
@@ -190,7 +191,7 @@ class SecondOrderRun:
             scores = initial_scores.for_rows(held_values, n_threads)
             return ValidationRows.of(objective, validation, bins, scores, self.max_rounds)
 
-        if features.is_streamed:
+        if features.is_out_of_core:
             assert preset.tree_method == "hist"
             bin_mapper = fit_bin_mapper(features, binning, n_threads)
             params = preset.tree_params(bin_mapper, objective.max_step, context.seed)
@@ -199,10 +200,12 @@ class SecondOrderRun:
             return HistGrower(blocks, held, params, quantiser, n_threads)
 
         bin_mapper, binned = bin_any_features(features, binning, n_threads)
+        if features.is_streamed:
+            release_unused_memory()  # The row groups' bins, which have been joined.
         params = preset.tree_params(bin_mapper, objective.max_step, context.seed)
         held = bin_validation(bin_mapper)
         scores = initial_scores.for_rows(features.values, n_threads)
-        state = RowState.of(objective, data.targets, data.weights, scores)
+        state = RowState.of(objective, data.targets, np.ascontiguousarray(data.weights), scores)
         rows = MemoryRows(features, bin_mapper, binned, state, params, n_threads)
         if preset.tree_method == "approx":
             return ApproxGrower(rows, held, params, quantiser, n_threads, max_bins, held_values)

@@ -17,7 +17,6 @@ from woodlot.evaluation.splits import holdout
 from woodlot.schema import Table
 from woodlot.schema.columns import Content
 from woodlot.training.constraints import required_features
-from woodlot.training.diagnostics import loadable_rows
 from woodlot.training.duplicates import (
     NOTABLE_DUPLICATE_FRACTION,
     duplicated_fractions,
@@ -115,7 +114,6 @@ def recheck_duplicates(choice: ValidationChoice, data: TrainingSet) -> Validatio
     """Look in all rows for duplicates that a sample misses, as in two concatenated exports."""
     if choice.validation != KFoldValidation():
         return choice
-    data = loadable_rows(data)
     if max(duplicated_fractions(data, *holdout(data, 0.2, seed=0))) < NOTABLE_DUPLICATE_FRACTION:
         return choice
     reason = "Equal rows are held out together, because far more rows repeat than would by chance."

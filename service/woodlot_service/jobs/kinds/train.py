@@ -237,7 +237,7 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
         plan = plan_stored(request, table, resources, partial(load_dataset, backend), limits)
         release_unused_memory()
         result = train_model(plan, replace(context, cluster=cluster))
-        place = ran_in(cluster, was_streamed=plan.data.features.is_streamed)
+        place = ran_in(cluster, was_streamed=plan.data.features.is_out_of_core)
     del plan  # Frees the features before the report is computed.
     release_unused_memory()
     context.step(0, 1, "saving").report_progress(1)
