@@ -1,18 +1,14 @@
 """The service's overhead over the library: for one row, for one small job, and at start-up."""
 
 import json
-import pickle
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import httpx
 import numpy as np
 import pandas as pd
-from lightgbm import LGBMClassifier
 
 import woodlot
 from benchmarks import tables
@@ -20,16 +16,16 @@ from benchmarks.comparison import Ratio, as_markdown, median_seconds
 from benchmarks.load import latencies
 from benchmarks.server import TIMEOUT_SECONDS, post, running, serving
 
-_TREES = {"n_estimators": 300, "max_depth": 6, "learning_rate": 0.1}
+_ENDLESS = {"n_estimators": 100_000, "max_depth": 6, "learning_rate": 0.1}
 _TURN_SECONDS = 2
 CLIENTS = 8
 _WAIT = {"wait": TIMEOUT_SECONDS}
 
 
 def one_row(folder: Path, threads: int, repeats: int) -> str:
-    """One-row requests against a route tuned by hand"""
+    """One-row requests to the default model, against an empty route"""
     frame, labels = tables.ADULT.read(folder)
-    with serving(threads) as (api, _), _rival(frame, labels) as rival:
+    with serving(threads) as (api, _), running(["benchmarks.empty_route"]) as (rival, _):
         _, bodies = one_row_bodies(api, frame, store(api, frame, labels))
         turns = [
             [
@@ -39,7 +35,7 @@ def one_row(folder: Path, threads: int, repeats: int) -> str:
             for _ in range(3 * repeats)
         ]
     ours, theirs = np.median(turns, axis=0) / _TURN_SECONDS
-    return as_markdown([Ratio("One-row requests", "FastAPI + LightGBM", ours, theirs, 2, "/s")])
+    return as_markdown([Ratio("One-row requests", "Empty route", ours, theirs, 0.85, "/s")])
 
 
 def waits(folder: Path, threads: int, repeats: int) -> str:
@@ -77,20 +73,6 @@ def waits(folder: Path, threads: int, repeats: int) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-@contextmanager
-def _rival(frame: pd.DataFrame, labels: np.ndarray) -> Iterator[httpx.Client]:
-    booster = LGBMClassifier(num_leaves=64, verbose=-1, **_TREES).fit(frame, labels).booster_
-    known = {
-        name: {category: code for code, category in enumerate(frame[name].cat.categories)}
-        for name in frame.select_dtypes("category")
-    }
-    with tempfile.NamedTemporaryFile() as file:
-        pickle.dump((booster, [(name, known.get(name)) for name in frame]), file)
-        file.flush()
-        with running(["benchmarks.lightgbm_route", file.name]) as (rival, _):
-            yield rival
-
-
 def _csv(frame: pd.DataFrame, labels: np.ndarray) -> bytes:
     return frame.assign(label=labels).to_csv(index=False).encode()
 
@@ -110,9 +92,8 @@ def _train(api: httpx.Client, **body: Any) -> str:
 def one_row_bodies(
     api: httpx.Client, frame: pd.DataFrame, data: dict[str, Any]
 ) -> tuple[str, list[bytes]]:
-    """A model's id, and requests for 1,000 rows, so that no path through its trees stays cached."""
-    model_id = _train(api, json=data | {"algorithm": "extreme_boosting", "params": _TREES})
-    assert api.get(f"/models/{model_id}").json()["trees"] == _TREES["n_estimators"]
+    """The default model's id, and requests for 1,000 rows, so that no path stays cached."""
+    model_id = _train(api, json=data)
     rows = json.loads(frame[:1000].to_json(orient="records"))
     post(api, "/predict", json={"model_id": model_id, "rows": rows[:1]})
     return model_id, [json.dumps({"model_id": model_id, "rows": [row]}).encode() for row in rows]
@@ -126,7 +107,7 @@ def _p99_latencies(
     (_, bodies), idle, busy = one_row_bodies(api, frame, data), [], []
     for _ in range(repeats):
         idle += latencies(port, bodies, _TURN_SECONDS, 1)
-    long = {"algorithm": "extreme_boosting", "params": _TREES | {"n_estimators": 100_000}}
+    long = {"algorithm": "extreme_boosting", "params": _ENDLESS}
     job = post(api, "/train", params={"wait": 1}, json=data | long)
     for _ in range(repeats):
         busy += latencies(port, bodies, _TURN_SECONDS, 1)

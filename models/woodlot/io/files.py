@@ -32,6 +32,7 @@ _BINARY_READERS: dict[bytes, Callable[[Content, ReadOptions, Limits], Iterator[R
     rb"PAR1[\0-\x08\x0e-\x1f]": read_parquet_file,
     rb"ARROW1\0|\xff\xff\xff\xff": read_arrow_file,
 }
+_BINARY_MAGIC = re.compile(b"|".join([_GZIP_MAGIC, *_BINARY_READERS]))
 _UNSUPPORTED = {
     rb"FEA1\0": "in version 1 of the Feather format",
     rb"%PDF-": "a PDF document",
@@ -82,7 +83,7 @@ def read_chunks(
 
 def is_plain_text(start: bytes) -> bool:
     """Whether a file with these first bytes is uncompressed text, so its size is its true size."""
-    return not any(re.match(magic, start) for magic in [_GZIP_MAGIC, *_BINARY_READERS])
+    return _BINARY_MAGIC.match(start) is None
 
 
 def _check_chunk(table: pa.Table, first_row: int, limits: Limits) -> None:

@@ -5,9 +5,9 @@ library users get `woodlot.Model`, a thin wrapper.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -36,8 +36,7 @@ from woodlot.transforms.calibration import Calibrated, calibrate_and_decide, spl
 from woodlot.transforms.conformal import Conformal
 
 
-@dataclass(frozen=True)
-class ScoredRows:
+class ScoredRows(NamedTuple):
     """A model's predictions for some rows."""
 
     predictions: list[Label]
@@ -71,11 +70,22 @@ class ScoredRows:
         return cls(predictions, threshold=parts[0].threshold, **arrays)
 
     def take(self, rows: slice) -> "ScoredRows":
-        arrays: dict[str, Any] = {name: values[rows] for name, values in self._arrays().items()}
-        return replace(self, predictions=self.predictions[rows], **arrays)
+        def part(values: Floats | None) -> Floats | None:
+            return None if values is None else values[rows]
+
+        return ScoredRows(
+            self.predictions[rows],
+            part(self.probabilities),
+            part(self.scores),
+            self.threshold,
+            part(self.rates),
+            part(self.lower),
+            part(self.upper),
+        )
 
     def _arrays(self) -> dict[str, Floats]:
-        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        named = self._asdict().items()
+        return {name: each for name, each in named if isinstance(each, np.ndarray)}
 
 
 @dataclass(frozen=True, eq=False)

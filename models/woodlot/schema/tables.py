@@ -232,7 +232,7 @@ def json_cell(cell: Any) -> Any:
 
 
 def require_object(row: object, index: int) -> None:
-    if not isinstance(row, dict | Mapping):
+    if not isinstance(row, (dict, Mapping)):
         raise InputError(
             "invalid_rows",
             f"row {index + 1} is {quote(row)}; a row is an object of column names and values",

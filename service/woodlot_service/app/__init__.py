@@ -64,6 +64,8 @@ def create_app(service: Service) -> FastAPI:
         redirect_slashes=False,  # Behind a TLS proxy, the redirect would point to plain HTTP.
         docs_url=None,  # The web package serves /docs from local files, not from a CDN.
         redoc_url=None,
+        # Otherwise each request looks for OpenTelemetry, which the service does not use.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     state = app.state
     state.service = service

@@ -43,6 +43,7 @@ router = APIRouter(tags=["monitoring"])
 
 _DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 _PROBE_TIMEOUT_SECONDS = 5
+_METHODS = frozenset(HTTPMethod.__members__)
 
 
 class Health(BaseModel):
@@ -117,7 +118,7 @@ class PrometheusMetrics:
 
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
         """`route` is a path template, so that clients cannot create new time series."""
-        method = method if method in HTTPMethod.__members__ else "other"
+        method = method if method in _METHODS else "other"
         self._requests(method, route, status).inc()
         self._seconds(method, route).observe(seconds)
 

@@ -1,7 +1,7 @@
 """Runs the API under uvicorn, and logs each request."""
 
 import logging
-import os
+import random
 import re
 import socket
 import sys
@@ -13,9 +13,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from woodlot_service.app import create_app
 from woodlot_service.app.monitoring import PrometheusMetrics
+from woodlot_service.http.protocol import HttpProtocol
 from woodlot_service.http.state import Service
 from woodlot_service.jobs.watcher import JobWatcher
-from woodlot_service.logs import log_context, log_fields
+from woodlot_service.logs import log_context, log_request
 from woodlot_service.settings import Settings
 from woodlot_service.storage.disk import spooling_in
 
@@ -37,7 +38,9 @@ def run_api(settings: Settings, *, host: str, port: int) -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = create_app(Service(settings))
     logged_app = RequestLogger(app, app.state.metrics)
-    config = uvicorn.Config(logged_app, host=host, port=port, access_log=False, **UVICORN_OPTIONS)
+    config = uvicorn.Config(
+        logged_app, host=host, port=port, http=HttpProtocol, access_log=False, **UVICORN_OPTIONS
+    )
     with spooling_in(settings.folder("uploads")):
         _Server(config, app.state.watcher).run()
 
@@ -91,16 +94,14 @@ class RequestLogger:
             return
         # The raw path cannot contain a decoded line break, or a query that may hold a key.
         method, path = scope["method"], scope["raw_path"].decode("latin-1")
-        details = log_fields(
-            method=method,
-            path=path,
-            status=status,
-            duration_ms=round(seconds * 1000, 2),
-            client=(scope["client"] or [None])[0],
-        )
-        # `log.info` inspects the stack, which measurably slows a one-row prediction.
-        message = f"{method} {path} {status}"
-        log.handle(log.makeRecord(log.name, logging.INFO, "", 0, message, (), None, extra=details))
+        fields = {
+            "method": method,
+            "path": path,
+            "status": status,
+            "duration_ms": round(seconds * 1000, 2),
+            "client": (scope["client"] or [None])[0],
+        }
+        log_request(log, f"{method} {path} {status}", fields)
 
 
 def _request_id(scope: Scope) -> bytes:
@@ -108,4 +109,4 @@ def _request_id(scope: Scope) -> bytes:
     for name, value in scope["headers"]:
         if name == _ID_HEADER and _VALID_ID.fullmatch(value):
             return bytes(value)
-    return os.urandom(8).hex().encode()
+    return b"%016x" % random.getrandbits(64)

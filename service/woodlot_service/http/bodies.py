@@ -36,7 +36,8 @@ from woodlot_service.backend import Backend, limits_of
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.fields import ModelT, TextFields, from_text, parse_json, validate
 from woodlot_service.http.load import STALL_SECONDS, Size
-from woodlot_service.http.query import query_items
+from woodlot_service.http.protocol import BODY_HAS_ARRIVED
+from woodlot_service.http.query import header, query_items
 from woodlot_service.http.state import Service
 from woodlot_service.settings import Settings
 
@@ -192,15 +193,14 @@ class IncomingBody:
         or_file: bool = False,
     ) -> None:
         settings, self._load = service.settings, service.load
-        content_type = request.headers.get("content-type", "").lower()
-        self._is_form = content_type.startswith("multipart/form-data")
+        self._is_form = header(request, b"content-type").lower().startswith("multipart/form-data")
         if getattr(settings, limit) > settings.max_upload_mb:
             limit = "max_upload_mb"
         may_be_file = limit == "max_json_mb" and (self._is_form or or_file)
         self._limit: SizeLimit = "max_upload_mb" if may_be_file else limit
         self._limit_if_json = limit
         self._request, self._settings = request, settings
-        self._declared, self._received = int(request.headers.get("content-length", 0)), 0
+        self._declared, self._received = int(header(request, b"content-length") or 0), 0
         self._file: IO[bytes] | None = None
 
     async def __aenter__(self) -> Body:
@@ -221,18 +221,22 @@ class IncomingBody:
             self._file.close()
 
     async def _receive(self) -> Message:
-        try:
-            async with asyncio.timeout(STALL_SECONDS):
-                message = await self._request.receive()
-        except TimeoutError:
-            detail = f"no more of the body came for {STALL_SECONDS} seconds; send it again"
-            raise ServiceError(408, "upload_stalled", detail) from None
+        has_arrived = BODY_HAS_ARRIVED in self._request.scope
+        message = await (self._request.receive() if has_arrived else self._receive_in_time())
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         self._received += len(message.get("body", b""))
         _check_size(self._received, self._settings, self._limit)
         self._admit(self._received)  # A chunked body declares no length.
         return message
+
+    async def _receive_in_time(self) -> Message:
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                return await self._request.receive()
+        except TimeoutError:
+            detail = f"no more of the body came for {STALL_SECONDS} seconds; send it again"
+            raise ServiceError(408, "upload_stalled", detail) from None
 
     def _admit(self, n_bytes: int) -> None:
         if (size := Size.of_bytes(n_bytes)) is not Size.SMALL:

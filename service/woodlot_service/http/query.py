@@ -34,6 +34,14 @@ class QueryFields:
         return query_items(request)
 
 
+def header(request: Request, name: bytes) -> str:
+    """The first header of a lowercase name, or "". It is several times as fast as `.headers`."""
+    for sent, value in request.scope["headers"]:
+        if sent == name:
+            return str(value, "latin-1")
+    return ""
+
+
 def query_items(request: Request) -> TextFields:
     return request.query_params.multi_items() if request.scope["query_string"] else []
 

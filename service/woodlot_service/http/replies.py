@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import anyio
 import numpy as np
@@ -22,6 +22,7 @@ from woodlot.base.arrays import Array
 from woodlot.io.csv_parser import escape_formula
 from woodlot.runtime.threads import spans
 from woodlot_service.http.load import STALL_SECONDS
+from woodlot_service.http.query import header
 from woodlot_service.settings import MEGABYTE
 
 JSON, CSV = "application/json", "text/csv"
@@ -148,7 +149,7 @@ def json_reply(content: Any, headers: Mapping[str, str] | None = None) -> Reply:
     long_lists: list[JsonList] = []
 
     def defer(value: Array | JsonList) -> Any:
-        if isinstance(value, np.ndarray) and value.size <= _VALUES_PER_CHUNK:
+        if _is_short_array(value):
             return value.tolist()
         long_lists.append(value if isinstance(value, JsonList) else JsonList.of_array(value))
         return _PLACEHOLDER
@@ -160,13 +161,22 @@ def json_reply(content: Any, headers: Mapping[str, str] | None = None) -> Reply:
             yield from long_list.chunks()
             yield after
 
+    if isinstance(content, dict):  # Pydantic tries many types before it calls `fallback`.
+        content = {
+            name: value.tolist() if _is_short_array(value) else value
+            for name, value in content.items()
+        }
     text = to_json(content, inf_nan_mode="null", fallback=defer)
     return Reply(chunks() if long_lists else text, JSON, headers or {})
 
 
+def _is_short_array(value: object) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) and value.size <= _VALUES_PER_CHUNK
+
+
 def wants_csv(request: Request) -> bool:
     """Whether the Accept header prefers CSV to JSON."""
-    is_named = CSV in request.headers.get("accept", "").lower()
+    is_named = CSV in header(request, b"accept").lower()
     return is_named and preferred_type(request, [JSON, CSV]) == CSV
 
 
@@ -180,11 +190,11 @@ def preferred_type(request: Request, offered: Iterable[str]) -> str:
 
 
 def csv_reply(
-    header: Sequence[str],
+    names: Sequence[str],
     rows: Iterable[Iterable[Any]],
     headers: Mapping[str, str] | None = None,
 ) -> Reply:
-    return Reply(csv_chunks(itertools.chain([header], rows)), CSV, headers or {})
+    return Reply(csv_chunks(itertools.chain([names], rows)), CSV, headers or {})
 
 
 def csv_chunks(rows: Iterator[Iterable[Any]], delimiter: str = ",") -> Iterator[bytes]:
