@@ -18,7 +18,7 @@ from woodlot.base import streams
 from woodlot.base.context import FitContext
 from woodlot.base.limits import Limits
 from woodlot.io import StoredTable, write_parquet
-from woodlot.learners.boosting import tuning
+from woodlot.learners.boosting import second_order, tuning
 from woodlot.model.archive import from_bytes, to_bytes
 from woodlot.runtime.dask import DaskCluster
 from woodlot.runtime.hosts import HostResources, ThisMachine
@@ -144,9 +144,18 @@ def test_the_model_from_disk_is_the_model_from_memory(name, stored, tmp_path):
     assert not list(tmp_path.glob("*/*"))
 
 
+@pytest.mark.parametrize("in_blocks", [False, True])
 @pytest.mark.parametrize("name", ["multiclass", "weights", "early stopping", "exposure"])
-def test_keeping_only_the_bins_gives_the_same_model_and_needs_no_scratch_folder(name, stored):
-    source = StreamedTable(stored, ThisMachine(HostResources(2, []), bins_fit_in_memory=True))
+def test_keeping_only_the_bins_gives_the_same_model_and_needs_no_scratch_folder(
+    name, in_blocks, stored, monkeypatch
+):
+    if in_blocks:
+        monkeypatch.setattr(second_order, "_MAX_CELLS_BINNED_TWICE", 0)
+    machine = Resources(ThisMachine(HostResources(2, [])))
+    hosts = choose_hosts(
+        request_of(REQUESTS[name]), of_length(20_000_000), machine, Limits(job_memory_mb=16_000)
+    )
+    source = StreamedTable(stored, hosts)
 
     assert result(REQUESTS[name], source, n_threads=2) == in_memory(name)
 

@@ -70,7 +70,7 @@ class FeatureMatrix:
 
     @property
     def is_out_of_core(self) -> bool:
-        """Whether even the bins are kept in blocks, on disk or on a cluster's hosts."""
+        """Whether even the bins are kept on disk or on a cluster's hosts."""
         return self.is_streamed and not self.values.hosts.bins_fit_in_memory
 
     @cached_property

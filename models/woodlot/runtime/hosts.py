@@ -43,7 +43,7 @@ class Hosts(ABC):
 
     @property
     def bins_fit_in_memory(self) -> bool:
-        """Whether boosting may keep a streamed table's bins in this process, without actors."""
+        """Whether boosting can keep a streamed table's bins in this process's memory."""
         return False
 
     @abstractmethod

@@ -74,8 +74,10 @@ def choose_hosts(
         fits = typical <= limits.job_memory_mb * MEGABYTE
         if fits and (texts or resources.cluster is None):
             is_long = n_cells > _MAX_LOADED_CELLS and len(features) <= _MAX_FEATURES_TO_REREAD
-            keeps_only_bins = is_long and not texts
-            return replace(resources.machine, bins_fit_in_memory=True) if keeps_only_bins else None
+            if texts or not is_long:
+                return None
+            budget = replace(resources.machine.resources, n_bytes=limits.job_memory_mb * MEGABYTE)
+            return ThisMachine(budget, bins_fit_in_memory=True)
         return resources.cluster or resources.machine
     remedy = (
         f"use the algorithm {' or '.join(map(repr, _STREAMING_ALGORITHMS))}, which can train from "
