@@ -52,6 +52,7 @@ ON_GENERATED_TABLES = {
 ON_PUBLIC_TABLES = {
     "boosting-real": boosting.on_real_tables,
     "prediction": prediction.in_batches,
+    "prediction-default": prediction.by_default,
     "defaults": defaults.on_reporting_half,
     "defaults-development": defaults.on_development_half,
     "default-job": default_job.against_catboost,

@@ -142,7 +142,7 @@ def _ratios(
 
 
 def _outputs(learner: Any, split: Split) -> np.ndarray:
-    return getattr(learner, "predict_proba", learner.predict)(split.test_features)
+    return (getattr(learner, "predict_proba", None) or learner.predict)(split.test_features)
 
 
 def _seconds(task: Callable[[], Any]) -> float:
