@@ -7,7 +7,7 @@ from tests.trees.naive import naive_leaves
 from woodlot import ExtremeBoostingClassifier, RandomForestRegressor
 from woodlot.trees.format import LEAF, NODE, Trees
 from woodlot.trees.predict import Traverser
-from woodlot.trees.predict.traverser import MIN_ROWS_FOR_SPLIT_WISE
+from woodlot.trees.predict.traverser import MIN_ROWS_FOR_SPLIT_WISE, MIN_ROWS_FOR_TWO_STAGES
 
 
 @pytest.mark.parametrize("n_shops", [5, 60, 61, 62, 63, 300])
@@ -121,6 +121,25 @@ def test_sums_are_in_tree_order_for_any_shape_of_tree_and_leaf(n_outputs, n_sums
         traverser.add_values(values[:n_rows], sums)
         assert np.array_equal(sums, expected[:n_rows])
         assert np.array_equal(traverser.leaves(values[:n_rows]), leaves[:n_rows])
+
+
+@pytest.mark.parametrize("n_outputs", [1, 2, 7])
+def test_large_trees_in_two_stages_reach_the_same_leaves(n_outputs):
+    random = np.random.default_rng(0)
+    trees = [random_tree(random, size, n_outputs) for size in (9200, 1, 30)]
+    weights = trees[0].nodes["weight"]
+    weights += np.arange(len(weights))[::-1] // 3  # As in a fit, later nodes tend to be lighter.
+    values = random_rows(random, 300)
+    leaves = np.column_stack([naive_leaves(tree, values) for tree in trees])
+    expected = sum(tree.values[own] for tree, own in zip(trees, leaves.T, strict=True))
+
+    traverser = Traverser(Trees.concatenate(trees))
+    rows = np.arange(MIN_ROWS_FOR_TWO_STAGES + 1) % len(values)
+    sums = np.zeros((len(rows), n_outputs))
+    traverser.add_values(values[rows], sums, n_threads=2)
+    assert "_two_stage" in vars(traverser)
+    assert np.array_equal(sums, expected[rows])
+    assert np.array_equal(traverser.leaves(values[rows]), leaves[rows])
 
 
 @pytest.mark.parametrize("n_rows", [1, 7, 100])

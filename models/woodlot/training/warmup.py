@@ -86,6 +86,7 @@ def warm_up_prediction() -> None:
     stump = Trees.single(nodes, np.zeros((3, 1)), np.zeros(1, np.int32))
     ensemble = TreeEnsemble.averaging(stump)
     ensemble.check(np.array([1]), n_outputs=1)
+    stump.collapse(stump.is_leaf)  # Two-stage traversal cuts off the tops of large trees.
     for n_rows in (1, MIN_ROWS_FOR_SPLIT_WISE):
         ensemble.predict(np.zeros((n_rows, 1)))
     explainer = Explainer(ensemble, [0], n_classes=0)

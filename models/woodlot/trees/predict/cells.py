@@ -1,4 +1,4 @@
-"""What both traversal algorithms read: feature values in place, in either order and precision.
+"""What the traversal algorithms read: feature values in place, in either order and precision.
 
 Numba would compile a kernel for each layout and type of array, and a copy in one agreed layout
 takes a quarter as long as traversing 100 trees. So kernels get the flat memory and its strides.

@@ -20,12 +20,13 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.format import LEAF, Trees
 from woodlot.trees.predict.cells import Cells, read_cell
-from woodlot.trees.predict.outputs import TraversalOutputs
+from woodlot.trees.predict.outputs import MIN_OUTPUTS_FOR_VECTORS, TraversalOutputs
 from woodlot.trees.simd import float_bits, prefetch
 
 _GROUP_ROWS = 128
 _STEPS_PER_ROUND = 5  # Rows that have reached a leaf are dropped only this often.
 _KEYS_PER_CACHE_LINE = 16
+_ROOTS = np.empty((0, 0), np.int32)
 
 _LOWEST_KEY, _HIGHEST_KEY = -(2**31), 2**31 - 1
 _MISSING_BIT, _UNSEEN_BIT, _FIRST_CATEGORY_BIT, _LAST_BIT = 0, 1, 2, 63
@@ -76,11 +77,11 @@ class RowWise:
         # Large trees leave the cache between chunks, so larger chunks amortise reloading them.
         self.chunk_rows = max(len(trees.nodes) // len(trees), 8 * _GROUP_ROWS)
 
-    def run(self, cells: Cells, outputs: TraversalOutputs) -> None:
-        """Traverse a chunk, whose columns are `features`."""
+    def run(self, cells: Cells, outputs: TraversalOutputs, starts: Integers = _ROOTS) -> None:
+        """Traverse a chunk, whose columns are `features`. `starts` are nodes, as trees by rows."""
         keys = np.zeros((cells.n_rows, 1 + len(self.features)), np.int32)
         scratch = np.empty((4, _GROUP_ROWS), np.uint32)
-        _traverse_row_wise(self._packed, cells, outputs, keys, scratch)
+        _traverse_row_wise(self._packed, cells, starts, outputs, keys, scratch)
 
 
 @kernel
@@ -126,16 +127,20 @@ def _pack_nodes(packed: _PackedTrees, sizes: Integers, columns: Integers) -> Non
 def _traverse_row_wise(
     packed: _PackedTrees,
     cells: Cells,
+    starts: Integers,
     outputs: TraversalOutputs,
     keys: Integers,
     scratch: Integers,
 ) -> None:
     _write_keys(packed, cells, keys)
+    first_steps = 0 if len(starts) else _STEPS_PER_ROUND  # Many starts are leaves already.
     for tree, root in enumerate(packed.roots):
         for start in range(0, len(keys), _GROUP_ROWS):
             stop = min(start + _GROUP_ROWS, len(keys))
             group = _RowGroup(cells, start, keys[start:stop])
-            _traverse_group(packed, root, group, outputs.leaf_values, scratch)
+            for slot in range(stop - start):
+                scratch[2, slot] = starts[tree, uint64(start + slot)] if len(starts) else 0
+            _traverse_group(packed, root, group, first_steps, outputs.leaf_values, scratch)
             _write_outputs(outputs, tree, root, start, scratch[0][: stop - start])
 
 
@@ -153,18 +158,24 @@ def _write_keys(packed: _PackedTrees, cells: Cells, keys: Integers) -> None:
 
 @inline
 def _traverse_group(
-    packed: _PackedTrees, root: int, group: _RowGroup, leaf_values: Floats, scratch: Integers
+    packed: _PackedTrees,
+    root: int,
+    group: _RowGroup,
+    n_steps: int,
+    leaf_values: Floats,
+    scratch: Integers,
 ) -> None:
-    """Send a group of rows down one tree, and leave their leaves in `scratch[0]`."""
+    """Send a group of rows from the nodes in `scratch[2]` to their leaves, in `scratch[0]`."""
     reached, rows, positions, is_moving = scratch[0], scratch[1], scratch[2], scratch[3]
     records, n_moving = packed.records[root:], len(group.keys)
     for slot in range(n_moving):
-        rows[slot], positions[slot] = slot, 0
+        rows[slot] = slot
     for index in range(0, group.keys.size, _KEYS_PER_CACHE_LINE):
         prefetch(group.keys, group.keys.size + index)  # For the next group.
     while n_moving:
-        for _ in range(_STEPS_PER_ROUND):
+        for _ in range(n_steps):
             _step_down(packed, root, group, rows[:n_moving], positions)
+        n_steps = _STEPS_PER_ROUND
         # Drop the finished rows. With two loops, no store's address depends on loading a node.
         for slot in range(n_moving):
             is_moving[slot] = records[positions[slot]].column_and_wrap != 0
@@ -240,17 +251,18 @@ def _write_outputs(
     """Record the leaves that consecutive rows `reached`, given as indices within their tree."""
     values, sums = outputs.leaf_values[root:], outputs.sums[first_row:]
     if not sums.shape[1]:
-        leaves = outputs.leaves[first_row:]
+        leaves = outputs.leaves[tree][first_row:]
         for row in range(len(reached)):
-            leaves[row, tree] = reached[row]
+            leaves[row] = reached[row]
     elif values.shape[1] == 1 and outputs.in_float32:
         output = uint64(tree % sums.shape[1])
         for row in range(len(reached)):
             sums[row, output] = float32(sums[row, output] + values[reached[row], 0])
-    elif values.shape[1] == 1:
-        output = uint64(tree % sums.shape[1])
-        for row in range(len(reached)):
-            sums[row, output] += values[reached[row], 0]
+    elif values.shape[1] < MIN_OUTPUTS_FOR_VECTORS:
+        first = tree % sums.shape[1] if values.shape[1] == 1 else 0
+        for output in range(values.shape[1]):
+            for row in range(len(reached)):
+                sums[row, uint64(first + output)] += values[reached[row], output]
     else:
         for row in range(len(reached)):
             for output in range(values.shape[1]):

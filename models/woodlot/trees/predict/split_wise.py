@@ -22,7 +22,7 @@ from woodlot.base.arrays import Array, Floats, Integers, aligned_empty
 from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.format import LEAF, Trees
 from woodlot.trees.predict.cells import Cells
-from woodlot.trees.predict.outputs import TraversalOutputs
+from woodlot.trees.predict.outputs import MIN_OUTPUTS_FOR_VECTORS, TraversalOutputs
 from woodlot.trees.predict.row_masks import (
     BLOCK_ROWS,
     FIRST_CATEGORY_MASK,
@@ -37,7 +37,6 @@ from woodlot.trees.simd import LANES, Vector, broadcast, load, store
 MAX_LEAVES = 2**16
 
 _TREES_PER_PASS = 4  # Their leaf values are added in one pass over the sums, in tree order.
-_MIN_OUTPUTS_FOR_VECTORS = 5
 
 _NO_ROWS, _AT_LEAST = 0, 1  # The first masks. Those of the features follow `at_least`.
 # target = base | (rows & (first | second)). Each field is the offset of a mask. A numeric split is
@@ -68,7 +67,8 @@ class SplitWise:
 
     chunk_rows = 32 * BLOCK_ROWS
 
-    def __init__(self, trees: Trees) -> None:
+    def __init__(self, trees: Trees, node_labels: Array | None = None) -> None:
+        """`node_labels` are reported in place of the leaves' indices."""
         n_leaves = (trees.sizes + 1) // 2
         first_mask = _AT_LEAST + int(n_leaves.max())
         self.features, self._layout, node_masks = lay_out_masks(trees, first_mask)
@@ -81,10 +81,15 @@ class SplitWise:
         )
         scratch = np.empty((2, trees.sizes.max()), np.int64)
         _write_steps(compiled, trees.sizes, trees.nodes, trees.categories, node_masks, scratch)
-        values = trees.values.take(compiled.leaf_nodes + np.repeat(trees.roots, n_leaves), axis=0)
+        self.n_steps = int(compiled.step_starts[-1])
+        leaves = compiled.leaf_nodes + np.repeat(trees.roots, n_leaves)
+        if node_labels is not None:
+            compiled.leaf_nodes[:] = node_labels[leaves]
         # Adding -0.0 changes no bit of a sum, so an extra leaf of it fills a short pass.
-        values = np.vstack([values, np.full(values.shape[1], -0.0)])
-        self._has_vectors = values.shape[1] >= _MIN_OUTPUTS_FOR_VECTORS
+        values = np.vstack(
+            [trees.values.take(leaves, axis=0), np.full(trees.values.shape[1], -0.0)]
+        )
+        self._has_vectors = values.shape[1] >= MIN_OUTPUTS_FOR_VECTORS
         self._leaf_values = _padded(values) if self._has_vectors else values.T.copy()
 
     def run(self, cells: Cells, outputs: TraversalOutputs) -> None:
@@ -191,9 +196,9 @@ def _traverse_split_wise(
                 if not sums.shape[1]:
                     for place in range(min(_TREES_PER_PASS, n_trees - tree)):
                         nodes = compiled.leaf_nodes[firsts[place] :]
-                        for row in range(len(sums)):
-                            leaf = reached[place * BLOCK_ROWS + row]
-                            outputs.leaves[start + row, tree + place] = nodes[leaf]
+                        leaves = outputs.leaves[tree + place][start:stop]
+                        for row in range(len(leaves)):
+                            leaves[row] = nodes[reached[uint64(place * BLOCK_ROWS + row)]]
                 elif has_vectors:
                     _add_vectors(leaf_values, firsts, reached, sums)
                 else:

@@ -14,11 +14,14 @@ from woodlot.trees.predict.outputs import TraversalOutputs
 from woodlot.trees.predict.row_masks import BLOCK_ROWS
 from woodlot.trees.predict.row_wise import RowWise
 from woodlot.trees.predict.split_wise import MAX_LEAVES, SplitWise
+from woodlot.trees.predict.two_stage import TwoStage
 
 MIN_ROWS_FOR_SPLIT_WISE = 16
+MIN_ROWS_FOR_TWO_STAGES = 8192  # Fewer would not repay preparing the trees twice.
 
 # A step of split-wise traversal takes a whole block. One row's path costs about this many steps.
 _STEPS_PER_PATH = 16
+_LARGE_TREE_NODES = 6000  # From about here, two stages are faster than one.
 _MAX_MASKS = 2**19  # 32 MB for each thread
 _MAX_CHUNK_CELLS = 2**20
 _MIN_TRAVERSALS_PER_THREAD = 20_000
@@ -52,15 +55,25 @@ class Traverser:
     def _split_wise(self) -> SplitWise:
         return SplitWise(self._trees)
 
-    def _faster_algorithm(self, n_rows: int) -> RowWise | SplitWise:
+    @cached_property
+    def _two_stage(self) -> TwoStage:
+        return TwoStage(self._trees, self._row_wise)
+
+    def _faster_algorithm(self, n_rows: int) -> RowWise | SplitWise | TwoStage:
+        if n_rows < MIN_ROWS_FOR_SPLIT_WISE:
+            return self._row_wise
         trees = self._trees
-        if n_rows < MIN_ROWS_FOR_SPLIT_WISE or trees.sizes.max() >= 2 * MAX_LEAVES:
-            return self._row_wise
         max_steps = _STEPS_PER_PATH * len(trees) * min(n_rows, BLOCK_ROWS)
+        max_masks = min(max_steps, _MAX_MASKS)
+        if n_rows >= MIN_ROWS_FOR_TWO_STAGES and len(trees.nodes) > _LARGE_TREE_NODES * len(trees):
+            tops = self._two_stage.tops
+            if tops.n_steps <= max_steps and tops.n_masks <= max_masks:
+                return self._two_stage
         n_steps = (len(trees.nodes) + len(trees.categories)) // 2
-        if n_steps > max_steps or self._split_wise.n_masks > min(max_steps, _MAX_MASKS):
-            return self._row_wise
-        return self._split_wise
+        fits = n_steps <= max_steps and trees.sizes.max() < 2 * MAX_LEAVES
+        return (
+            self._split_wise if fits and self._split_wise.n_masks <= max_masks else self._row_wise
+        )
 
     def _traverse(self, values: Array, sums: Floats, leaves: Integers, n_threads: int) -> None:
         n_rows, is_sparse = values.shape[0], not isinstance(values, np.ndarray)
@@ -71,16 +84,17 @@ class Traverser:
         def traverse_chunk(rows: slice) -> None:
             chunk: Any = values[rows]
             chunk = chunk[:, algorithm.features].toarray() if sparse.issparse(chunk) else chunk
-            outputs = TraversalOutputs(
-                self._trees.values, sums[rows], leaves[rows], self._in_float32
-            )
+            reached = np.empty((leaves.shape[1], len(chunk)), np.int32)
+            outputs = TraversalOutputs(self._trees.values, sums[rows], reached, self._in_float32)
             algorithm.run(Cells.of(chunk, columns), outputs)
+            if len(reached):
+                leaves[rows] = reached.T
 
         n_threads = min(n_threads, 1 + n_rows * len(self._trees) // _MIN_TRAVERSALS_PER_THREAD)
         width = len(columns) if is_sparse else values.shape[1]
         max_rows = min(algorithm.chunk_rows, 1 + _MAX_CHUNK_CELLS // max(1, width))
         n_chunks = n_threads * (1 + n_rows // (n_threads * max_rows))
         chunk_rows = max(1, -(-n_rows // n_chunks))
-        if isinstance(algorithm, SplitWise):  # A part of a block costs nearly as much as a whole.
+        if not isinstance(algorithm, RowWise):  # A part of a block costs as much as a whole.
             chunk_rows += -chunk_rows % BLOCK_ROWS
         run_all(traverse_chunk, spans(n_rows, chunk_rows), n_threads)
