@@ -25,10 +25,10 @@ from woodlot.trees.boosting.in_kernel import InKernelGrower
 from woodlot.trees.boosting.memory_rows import MemoryRows
 from woodlot.trees.boosting.state import TreeParams
 from woodlot.trees.boosting.tree_methods import ApproxGrower, ExactGrower, HistGrower
+from woodlot.trees.boosting.vector_grower import VectorLeafGrower
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import UNLIMITED, Trees
 from woodlot.trees.sparse_binning import bin_any_features, to_any_bins
-from woodlot.trees.vector_leaves.grower import VectorLeafGrower
 
 BINNING_SAMPLE_ROWS = 200_000
 _MAX_CELLS_BINNED_TWICE = 2**28

@@ -13,6 +13,7 @@ subtraction (a node's histogram is its parent's minus its sibling's) is exact.
     finishing.py     pruning, and conversion to the stored format
     tree_methods.py  `hist`, `approx` and `exact`
     in_kernel.py     `hist` with the steps compiled, synchronised by `spin_barrier.py`
+    vector_leaves.py one tree a round for all classes, set up by `vector_grower.py`
     shards.py        the kernels that one thread runs on its own rows
     memory_rows.py   rows in memory
     blocks.py        rows on disk or on a cluster, kept by `block_stores.py`

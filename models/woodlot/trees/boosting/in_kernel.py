@@ -32,6 +32,7 @@ from woodlot.trees.boosting.memory_rows import MemoryRows
 from woodlot.trees.boosting.splitting import SplitBuffers
 from woodlot.trees.boosting.state import GrowingTree, TreeParams
 from woodlot.trees.boosting.tree_methods import HistGrower, HistogramPool, find_histogram_splits
+from woodlot.trees.boosting.vector_leaves import VectorLeaves, finish_round
 from woodlot.trees.sparse_binning import AnyBins
 
 # The steps of a tree, in order. `_BUILD`, `_SEARCH` and `_PARTITION` repeat for each batch.
@@ -83,6 +84,8 @@ class _SharedState(NamedTuple):
 
 
 class InKernelGrower(HistGrower[MemoryRows]):
+    _vector_leaves = VectorLeaves.unused()
+
     def _grow_into_buffer(self, stop: int) -> None:
         rows, n_shards = self._rows, self._rows.n_shards
         rows.allocate_gradients(self._quantiser)
@@ -97,7 +100,7 @@ class InKernelGrower(HistGrower[MemoryRows]):
         shared = _SharedState(
             rows.state, rows.shards, self._tree, self._frontier, self._pool, controls, *results
         )
-        inputs = fixed, shared, self._validation, self._buffer
+        inputs = fixed, shared, self._validation, self._buffer, self._vector_leaves
 
         def run_thread(thread: int) -> None:
             try:
@@ -122,12 +125,13 @@ def _run_thread(
     shared: _SharedState,
     validation: ValidationRows,
     buffer: TreeBuffer,
+    vector_leaves: VectorLeaves,
 ) -> None:
     control, n_parts, step_number = shared.controls[0], len(shared.ranges), 0
     while True:
         if thread == 0:
             spin_barrier.wait_until_done(counters, step_number)
-            control.step = _next_step(fixed, shared, validation, buffer)
+            control.step = _next_step(fixed, shared, validation, buffer, vector_leaves)
             if control.step >= _RETURN:
                 return
             step_number = spin_barrier.post_step(counters)
@@ -167,7 +171,11 @@ def _run_part(fixed: _FixedInputs, shared: _SharedState, part: int, buffers: Spl
 
 @inline
 def _next_step(
-    fixed: _FixedInputs, shared: _SharedState, validation: ValidationRows, buffer: TreeBuffer
+    fixed: _FixedInputs,
+    shared: _SharedState,
+    validation: ValidationRows,
+    buffer: TreeBuffer,
+    vector_leaves: VectorLeaves,
 ) -> int:
     """Combine the shards' results of the step that has just ended, and choose the next step."""
     params, quantiser, bin_mapper, edges, _, _ = fixed
@@ -183,6 +191,8 @@ def _next_step(
         return _SEARCH
     if control.step == _UPDATE:
         update_validation(validation, tree, control.n_kept, control.tree_index)
+        if len(vector_leaves.training.labels):
+            finish_round(vector_leaves, params, buffer, control.tree_index)
         control.tree_index += 1
         can_continue = control.tree_index < control.stop_index and has_room(buffer, len(nodes))
         return _MEASURE if can_continue else _RETURN

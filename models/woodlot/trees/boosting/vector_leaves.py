@@ -1,4 +1,9 @@
-"""The loops of a round with vector leaves. Arrays by class have the classes on their first axis."""
+"""Multiclass boosting with one tree a round, whose leaves hold a value for each class.
+
+Each round projects the rows' gradients on one random direction among the classes, as SketchBoost
+does (Iosipoi and Vakhrushev 2022). The grower finds a tree's splits from that projection. Then
+each leaf takes a Newton step for every class.
+"""
 
 import math
 from typing import NamedTuple, Self
@@ -7,16 +12,17 @@ import numpy as np
 from scipy.special import softmax
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot.base.data import TrainingSet
 from woodlot.objectives.compiled import fast_exp
 from woodlot.runtime.jit import inline, kernel
+from woodlot.trees.boosting.finishing import TreeBuffer
+from woodlot.trees.boosting.state import TreeParams
 from woodlot.trees.format import LEAF
 from woodlot.trees.partition import append_right_rows
 from woodlot.trees.randomness import derive_key, uniform
 from woodlot.trees.simd import add_pair
 
 _MIN_PROBABILITY = 1e-100  # A zero could never rise again, and a subnormal number is slow.
-_MIN_COMPONENT = 1e-9
+_MIN_COMPONENT = 1e-9  # A direction has this much noise, so that it is never all zeros.
 _MAX_VALUE = 10.0  # Without `reg_lambda`, a vanishing hessian would make a step of any size.
 
 
@@ -31,6 +37,7 @@ class SoftmaxRows(NamedTuple):
     labels: Integers
     weights: Floats
     probabilities: Floats
+    """Classes by rows."""
     leaves: Integers
     """Each row's leaf in the latest tree."""
     order: Integers
@@ -39,43 +46,89 @@ class SoftmaxRows(NamedTuple):
     """Scratch."""
 
     @classmethod
-    def of(cls, data: TrainingSet, scores: Floats) -> Self:
+    def of(cls, values: Array, labels: Array, weights: Floats, scores: Floats) -> Self:
         return cls(
-            np.array(data.features.values.T, np.float64, order="C"),
-            np.array(data.targets, np.int64),
-            np.array(data.weights, np.float64),
+            np.array(values.T, np.float64, order="C"),
+            np.array(labels, np.int64),
+            np.array(weights, np.float64),
             np.ascontiguousarray(softmax(scores, axis=0)),
-            np.empty(data.n_rows, np.uint32),
-            np.empty((2, data.n_rows), np.uint32),
-            np.empty(data.n_rows),
+            np.empty(len(labels), np.uint32),
+            np.empty((2, len(labels)), np.uint32),
+            np.empty(len(labels)),
         )
 
 
-class NodeBuffers(NamedTuple):
-    """Working memory for a tree's nodes."""
+class VectorLeaves(NamedTuple):
+    """The state of a run. Without rows, it stands for a run with ordinary leaves."""
 
+    training: SoftmaxRows
+    validation: SoftmaxRows
+    losses: Floats
+    """The mean validation loss after each round."""
+    direction: Floats
+    projection: Floats
+    """The training rows' gradients and hessians along `direction`, with shape (2, rows)."""
     extents: Integers
     """Where each node's rows start and stop in `SoftmaxRows.order`."""
     sums: Floats
     """The gradient and the hessian, for each class and node."""
     factors: Floats
+    """Scratch, for each node."""
 
     @classmethod
-    def allocate(cls, n_nodes: int, n_classes: int) -> Self:
-        extents, sums = np.empty((n_nodes, 2), np.int64), np.empty((n_classes, n_nodes, 2))
-        return cls(extents, sums, np.empty(n_nodes))
+    def of(cls, training: SoftmaxRows, validation: SoftmaxRows, max_rounds: int) -> Self:
+        """It has no room for nodes until `with_capacity`."""
+        n_classes, n_rows = training.probabilities.shape
+        losses = np.empty(max_rounds if len(validation.labels) else 0)
+        by_node = np.empty((0, 2), np.int64), np.empty((n_classes, 0, 2)), np.empty(0)
+        projection = np.empty((2, n_rows))
+        return cls(training, validation, losses, np.empty(n_classes), projection, *by_node)
+
+    @classmethod
+    def unused(cls) -> Self:
+        no_rows = SoftmaxRows.of(np.empty((0, 0)), np.empty(0), np.empty(0), np.empty((1, 0)))
+        return cls.of(no_rows, no_rows, 0)
+
+    def with_capacity(self, n_nodes: int) -> Self:
+        extents, sums = np.empty((n_nodes, 2), np.int64), np.empty((len(self.sums), n_nodes, 2))
+        return self._replace(extents=extents, sums=sums, factors=np.empty(n_nodes))
 
 
 @kernel
-def choose_direction(
-    nodes: Array, values: Floats, seed: int, round_index: int, direction: Floats
-) -> None:
+def start_round(state: VectorLeaves, nodes: Array, values: Floats, seed: int, index: int) -> None:
+    """Write a round's projection, given the nodes and values of the tree before it, if any."""
+    _choose_direction(nodes, values, derive_key(~seed, index), state.direction)
+    _project(state.training, state.direction, state.projection[0], state.projection[1])
+
+
+@kernel
+def finish_round(state: VectorLeaves, params: TreeParams, buffer: TreeBuffer, index: int) -> None:
+    """Write the values of the buffer's last tree, add it to all rows, and start the next round."""
+    count, n_listed = buffer.counts[0], 0
+    span = slice(count.nodes - buffer.sizes[count.trees - 1], count.nodes)
+    nodes, values = buffer.nodes[span], buffer.values[span]
+    for node in nodes:
+        n_listed += node.n_listed
+    categories = buffer.categories[count.categories - n_listed : count.categories]
+    _find_leaves(state.training, nodes, categories, state.extents)
+    rate, reg_lambda = params.learning_rate, params.reg_lambda
+    _newton_steps(state.training, nodes, rate, reg_lambda, state.sums, values)
+    _add_tree(state.training, values, state.factors)
+    if len(state.losses):
+        _find_leaves(state.validation, nodes, categories, state.extents)
+        _add_tree(state.validation, values, state.factors)
+        state.losses[index] = _mean_log_loss(state.validation)
+    start_round(state, nodes, values, params.seed, index + 1)
+
+
+@kernel
+def _choose_direction(nodes: Array, values: Floats, key: int, direction: Floats) -> None:
     """Write a unit vector: a random mix of the steps that the last tree's nodes took.
 
     That favours the classes that have most left to learn. Where the last tree had no split, any
     direction may be drawn. It sums to 0, since adding to all raw scores changes nothing.
     """
-    key, total, squares = derive_key(~seed, round_index), 0.0, 0.0
+    total, squares = 0.0, 0.0
     for label in range(len(direction)):
         direction[label] = _MIN_COMPONENT * uniform(key, -1 - label)
     for node_id in range(1, len(nodes)):
@@ -92,7 +145,7 @@ def choose_direction(
 
 
 @kernel
-def project(rows: SoftmaxRows, direction: Floats, gradients: Floats, hessians: Floats) -> None:
+def _project(rows: SoftmaxRows, direction: Floats, gradients: Floats, hessians: Floats) -> None:
     """Write each row's first and second derivative of the log loss along `direction`."""
     gradients[:], hessians[:] = 0.0, 0.0
     for label, component in enumerate(direction):
@@ -107,30 +160,8 @@ def project(rows: SoftmaxRows, direction: Floats, gradients: Floats, hessians: F
 
 
 @kernel
-def finish_round(
-    training: SoftmaxRows,
-    validation: SoftmaxRows,
-    nodes: Array,
-    categories: Integers,
-    rate: float,
-    reg_lambda: float,
-    buffers: NodeBuffers,
-    values: Floats,
-) -> float:
-    """Write a tree's `values` and add it to all rows. Returns the validation loss, or NaN."""
-    _find_leaves(training, nodes, categories, buffers.extents)
-    _newton_steps(training, nodes, rate, reg_lambda, buffers.sums, values)
-    _add_tree(training, values, buffers.factors)
-    if not len(validation.labels):
-        return math.nan
-    _find_leaves(validation, nodes, categories, buffers.extents)
-    _add_tree(validation, values, buffers.factors)
-    return _mean_log_loss(validation)
-
-
-@kernel
 def _find_leaves(rows: SoftmaxRows, nodes: Array, categories: Integers, extents: Integers) -> None:
-    """Fill `rows.leaves`. A `Traverser` would take longer to prepare than a small tree to grow."""
+    """Fill `rows.leaves`, by partitioning the rows among the nodes."""
     order, spare = rows.order[0], rows.order[1]
     for row in range(len(order)):
         order[row] = row
