@@ -31,7 +31,8 @@ def effects_on_table(
     """`file` has the chunks of the table's file, if the model was not trained on the table."""
     positions = pooled_rows(stored.n_rows, len(_column_names(model)), seed=0)
     sample = _read_sample(model, stored, positions, file)
-    return model.effects_on(column, sample.features, sample.weights)
+    features = replace(sample.features, exposures=sample.exposures)
+    return model.effects_on(column, features, sample.weights)
 
 
 def reference_on_table(
