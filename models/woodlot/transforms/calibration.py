@@ -15,6 +15,7 @@ from scipy.special import expit, log_softmax, softmax
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.onnx_graph import Tensor
 from woodlot.predictor import ChildPredictor, Predictor, require
+from woodlot.runtime.threads import serial_libraries
 
 _FLOORS = (1e-9, 1e-4, 1e-3, 1e-2, 0.1, 1.0)
 """The candidates for `SigmoidCalibrator.floor`. The one with the lowest log loss is kept."""
@@ -254,7 +255,8 @@ def _fit_softmax(logs: Floats, soft_targets: Floats, counts: Floats) -> tuple[fl
     start = np.append(0.0, np.log((fractions * soft_targets).sum(axis=0)))
     bounds = [(-20, 10)] + [(None, None)] * len(centres)
     options = {"ftol": 1e-12, "gtol": 1e-3 / total}
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    with serial_libraries():  # On so few numbers, waking BLAS's threads costs more than the fit.
+        best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     slope = float(np.exp(best.x[0]) / spread)
     return float(best.fun), slope, best.x[1:] - slope * centres
 

@@ -11,6 +11,7 @@ from woodlot.learners.boosting.intercept import Correction, held_out_correction
 from woodlot.learners.boosting.members import Fold, Trial, out_of_fold, rows_of_other_folds
 from woodlot.objectives import SecondOrderObjective
 from woodlot.objectives.links import IDENTITY
+from woodlot.runtime.threads import serial_libraries
 
 _PENALTY = 2.0
 """The strength of the ridge penalty that pulls the blend towards equal weights."""
@@ -94,9 +95,12 @@ def _best_weights(
         penalty = _PENALTY * float(np.square(weights - equal).sum()) / len(targets)
         return loss / dispersion + penalty
 
-    sums_to_one = {"type": "eq", "fun": lambda weights: weights.sum() - 1}
+    sums_to_one = {"type": "eq", "fun": lambda weights: weights.sum() - 1, "jac": np.ones_like}
     bounds = [(0, 1)] * len(scores)
-    result = minimize(cost, equal, method="SLSQP", bounds=bounds, constraints=sums_to_one, tol=1e-8)
+    with serial_libraries():
+        result = minimize(
+            cost, equal, method="SLSQP", bounds=bounds, constraints=sums_to_one, tol=1e-8
+        )
     return drop_small_weights(result.x)
 
 
