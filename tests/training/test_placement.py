@@ -64,6 +64,8 @@ REQUESTS = {
     | {"orders": {"plan": ["late", "basic", "team", "pro"]}}
     | boosting(),
     "auto": {"target": "noise"},
+    "tuned on folds": {"target": "noise", "algorithm": "extreme_boosting"}
+    | {"validation": {"method": "kfold"}},
 }
 
 

@@ -57,7 +57,8 @@ _TIME_FOR_A_REFIT = 0.2
 """As a multiple of the last fold's time. With less time left, the refit is not started."""
 _FOLDS_TO_SHARE = range(5, 11)
 """With fewer, a fold has too much say in the other folds' models. More take too much memory."""
-_MIN_ROWS_TO_SHARE, _MAX_CELLS_TO_SHARE = 500, 2**22
+_ROWS_TO_SHARE, _MAX_CELLS_TO_SHARE = range(500, 20_001), 2**22
+"""Fewer rows are easier to overfit. A larger table takes too much memory with all folds at once."""
 _STEPS_AFTER_SHARED_FOLDS = 2
 """The time that is left for evaluating the folds and for the refit, in folds."""
 
@@ -181,8 +182,8 @@ def _shares_folds(plan: TrainingPlan, validation: SplitValidation) -> bool:
         and not (plan.request.compares or needs_held_out_rows(plan.request, pipeline, data))
         and getattr(validation, "repeats", 1) == 1
         and count_folds(validation) in _FOLDS_TO_SHARE
-        and not (data.in_time_order or data.features.is_streamed)
-        and _MIN_ROWS_TO_SHARE <= data.n_rows <= LARGE_ROWS
+        and not data.in_time_order
+        and data.n_rows in _ROWS_TO_SHARE
         and data.n_rows * data.features.n_features <= _MAX_CELLS_TO_SHARE
     )
 
