@@ -43,6 +43,9 @@ from woodlot_service.settings import Settings
 # A request this small is scored on the event loop, because a thread hand-off would cost more.
 _TINY_BYTES = 16_384
 _TINY_ROWS = 4
+_FULL_BATCH_ROWS = 32
+_IDLE_TURNS = 2
+"""A request takes one turn of the event loop to be read, and one more to reach its batch."""
 
 
 class PredictionResult(NamedTuple):
@@ -246,6 +249,7 @@ class _Batch:
     interval: float | None
     parts: list[FeatureMatrix] = field(default_factory=list)
     n_rows: int = 0
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def add(self, features: FeatureMatrix) -> slice:
         self.parts.append(features)
@@ -264,11 +268,11 @@ class _Batch:
 
 
 class _Batcher:
-    """Scores together the tiny requests that arrive in the same iteration of the event loop.
+    """Scores together the tiny requests that arrive in consecutive turns of the event loop.
 
     One call to the model costs little more for ten rows than for one, and each stage's code stays
-    in the CPU caches. A request is never delayed to fill a batch, and no row's result depends on
-    the other rows.
+    in the CPU caches. A batch closes as soon as no more requests are ready, and no row's result
+    depends on the other rows.
     """
 
     def __init__(self) -> None:
@@ -278,11 +282,18 @@ class _Batcher:
         self, model: TrainedModel, features: FeatureMatrix, options: PredictOptions
     ) -> ScoredRows:
         key = model, options.threshold, options.interval
-        batch = self._open.get(key) or self._open.setdefault(key, _Batch(*key))
+        if (batch := self._open.get(key)) is None:
+            batch = self._open[key] = _Batch(*key)
+            self._close_when_idle(batch, 0, 0)
         rows = batch.add(features)
-        try:
-            await asyncio.sleep(0)  # Let the other requests that are ready join the batch.
-        finally:
-            if self._open.get(key) is batch:
-                del self._open[key]
+        await batch.closed.wait()
         return batch.scored if len(batch.parts) == 1 else batch.scored.take(rows)
+
+    def _close_when_idle(self, batch: _Batch, n_rows_before: int, n_idle_turns: int) -> None:
+        n_idle_turns = 0 if batch.n_rows > n_rows_before else n_idle_turns + 1
+        if n_idle_turns < _IDLE_TURNS and batch.n_rows < _FULL_BATCH_ROWS:
+            loop = asyncio.get_running_loop()
+            loop.call_soon(self._close_when_idle, batch, batch.n_rows, n_idle_turns)
+        else:
+            del self._open[batch.model, batch.threshold, batch.interval]
+            batch.closed.set()
