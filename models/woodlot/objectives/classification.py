@@ -9,9 +9,20 @@ from woodlot.base.data import TrainingSet
 from woodlot.objectives.base import LeafRows, SecondOrderObjective
 from woodlot.objectives.compiled import fast_exp, max_and_sum_exp
 from woodlot.objectives.links import LOGISTIC, SOFTMAX
+from woodlot.runtime.jit import inline
 
 _EPSILON = float(np.finfo(np.float64).eps)
 _MIN_PRIOR = 1e-12  # A class without rows still needs a finite base score.
+_ATANH_SERIES = tuple(1 / power for power in range(29, 0, -2))
+
+
+@inline
+def _fast_log1p(value: float) -> float:
+    """log(1 + x) for x from 0 to 1, as 2 atanh(x / (2 + x)). Unlike `math.log1p`, it vectorises."""
+    ratio, series = value / (2 + value), 0.0
+    for coefficient in _ATANH_SERIES:
+        series = series * (ratio * ratio) + coefficient
+    return 2 * ratio * series
 
 
 class _LogLoss(SecondOrderObjective):
@@ -72,7 +83,7 @@ class BinaryLogLoss(_LogLoss):
         for row in range(len(targets)):
             # The log odds against the true class. This form of log(1 + e^x) cannot overflow.
             against = scores[0, row] * (1 - 2 * targets[row])
-            losses[row] = max(against, 0.0) + math.log1p(fast_exp(-abs(against)))
+            losses[row] = max(against, 0.0) + _fast_log1p(fast_exp(-abs(against)))
 
     def base_score(self, data: TrainingSet) -> Floats:
         return np.diff(super().base_score(data))

@@ -1,8 +1,8 @@
 """`hist` for rows in memory: the steps of `grower.py` as a state machine inside one kernel.
 
 On all but the largest tables, directing the steps from Python costs more than the work itself. Here
-the threads stay compiled for many trees. Thread 0 leads: it runs `_next_step` alone, and then all
-threads run `_run_part`, with one part for each shard.
+the threads stay compiled for many trees. They share the calls of `_run_part`, one for each shard, and
+the first to see them all done runs `_next_step` alone.
 
 The kernel returns to Python when the tree buffer is full, or when a tree needs larger arrays or
 unpacked gradients. An unfinished tree is then grown again from its start.
@@ -76,7 +76,7 @@ class _SharedState(NamedTuple):
     frontier: Frontier
     pool: HistogramPool
     controls: Array
-    """One `_CONTROL` record, which only the leader writes."""
+    """One `_CONTROL` record, which only `_next_step` writes."""
     ranges: Floats
     """Each shard's result of `_MEASURE`."""
     root_sums: Integers
@@ -103,11 +103,7 @@ class InKernelGrower(HistGrower[MemoryRows]):
         inputs = fixed, shared, self._validation, self._buffer, self._vector_leaves
 
         def run_thread(thread: int) -> None:
-            try:
-                _run_thread(counters, thread, self._split_buffers[thread], *inputs)
-            finally:
-                if thread == 0:
-                    spin_barrier.close(counters)
+            _run_thread(counters, thread, self._split_buffers[thread], *inputs)
 
         run_all(run_thread, range(n_shards), n_shards)
         if controls["step"] == _STOP_PACKING:
@@ -128,22 +124,18 @@ def _run_thread(
     vector_leaves: VectorLeaves,
 ) -> None:
     control, n_parts, step_number = shared.controls[0], len(shared.ranges), 0
-    while True:
-        if thread == 0:
-            spin_barrier.wait_until_done(counters, step_number)
-            control.step = _next_step(fixed, shared, validation, buffer, vector_leaves)
-            if control.step >= _RETURN:
-                return
-            step_number = spin_barrier.post_step(counters)
-        else:
-            step_number = spin_barrier.wait_for_step(counters, step_number)
-            if step_number == spin_barrier.CLOSED:
-                return
+    while step_number != spin_barrier.CLOSED:
         for offset in range(n_parts):  # A thread tries its own shard first, which is in its cache.
             part = (thread + offset) % n_parts
             if spin_barrier.claim(counters, step_number, part):
                 _run_part(fixed, shared, part, split_buffers)
                 spin_barrier.mark_done(counters, step_number, part)
+        spin_barrier.wait_until_done(counters, step_number)
+        if spin_barrier.claim_next_step(counters, step_number):
+            control.step = _next_step(fixed, shared, validation, buffer, vector_leaves)
+            is_last = control.step >= _RETURN
+            spin_barrier.post_step(counters, spin_barrier.CLOSED if is_last else step_number + 1)
+        step_number = spin_barrier.wait_for_step(counters, step_number)
 
 
 @inline

@@ -1,24 +1,27 @@
-"""A spin barrier with work stealing, by which a leader thread hands out steps inside a kernel.
+"""A spin barrier with work stealing, by which threads share the steps of a kernel.
 
-Waking a sleeping thread takes up to 0.2 ms, which is longer than most steps of a tree. So the other
-threads spin on an array of counters, in which the leader posts numbered steps. A step has one part
-per thread, but any thread may claim any part. The leader therefore never waits for a thread that
-has started late or has no processor.
+Waking a sleeping thread takes up to 0.2 ms, which is longer than most steps of a tree. So threads
+spin on an array of counters, in which numbered steps are posted. A step has one part per thread.
+
+No thread has a fixed role: any may claim any part, and any may prepare and post the next step. So
+a waiting thread holds nothing, and can yield its processor to a busy process without stalling the
+others. A fixed leader that did so made two threads 1.5 times as slow as one.
 """
 
 import numpy as np
 
 from woodlot.base.arrays import Integers
-from woodlot.runtime.jit import inline, kernel
+from woodlot.runtime.jit import inline
 from woodlot.trees.simd import atomic_load, atomic_max, yield_processor
 
 CLOSED = 2**62
 """The step number that tells the threads to leave."""
 
-# Row 0 of the counters holds the latest step's number. Each part then has a row with the latest
-# steps in which it was claimed and done. Rows are 128 bytes long, to avoid false sharing.
+# Row 0 of the counters holds the latest steps that were posted and that a thread began to prepare.
+# Each part then has a row with the latest steps in which it was claimed and done. Rows are 128
+# bytes long, to avoid false sharing. Step 0 is posted and done from the start.
 _ROW_LENGTH = 16
-_POSTED, _CLAIMED, _DONE = 0, _ROW_LENGTH, _ROW_LENGTH + 1
+_POSTED, _PREPARED, _CLAIMED, _DONE = 0, 1, _ROW_LENGTH, _ROW_LENGTH + 1
 
 
 def new_counters(n_parts: int) -> Integers:
@@ -26,16 +29,14 @@ def new_counters(n_parts: int) -> Integers:
 
 
 @inline
-def post_step(counters: Integers) -> int:
-    """Start the next step, and return its number."""
-    step_number = int(atomic_load(counters, _POSTED)) + 1
+def claim_next_step(counters: Integers, finished: int) -> bool:
+    """Try to take the work of preparing the step after `finished`. Exactly one thread succeeds."""
+    return _is_first_to_raise(counters, _PREPARED, finished + 1)
+
+
+@inline
+def post_step(counters: Integers, step_number: int) -> None:
     atomic_max(counters, _POSTED, step_number)
-    return step_number
-
-
-@kernel
-def close(counters: Integers) -> None:
-    atomic_max(counters, _POSTED, CLOSED)
 
 
 @inline
@@ -49,7 +50,11 @@ def wait_for_step(counters: Integers, last_seen: int) -> int:
 @inline
 def claim(counters: Integers, step_number: int, part: int) -> bool:
     """Try to take a part of a step. Exactly one thread succeeds."""
-    index = _CLAIMED + part * _ROW_LENGTH
+    return _is_first_to_raise(counters, _CLAIMED + part * _ROW_LENGTH, step_number)
+
+
+@inline
+def _is_first_to_raise(counters: Integers, index: int, step_number: int) -> bool:
     is_free = atomic_load(counters, index) < step_number
     return bool(is_free and atomic_max(counters, index, step_number) < step_number)
 

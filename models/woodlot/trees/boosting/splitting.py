@@ -27,6 +27,8 @@ class SplitBuffers(NamedTuple):
     """One thread's working memory for the split search."""
 
     features: Integers
+    all_bins: Integers
+    """0, 1, 2 and so on."""
     occupied_bins: Integers
     bin_flags: BinFlags
     sort_keys: Floats
@@ -37,9 +39,10 @@ class SplitBuffers(NamedTuple):
     @classmethod
     def allocate(cls, bin_mapper: BinMapper) -> "SplitBuffers":
         bin_counts = np.diff(bin_mapper.starts)
-        max_bins = int(bin_counts.max()) + 1
+        max_bins = int(bin_counts.max()) + 8  # Bins are listed eight at a time.
         return cls(
             np.empty(len(bin_counts), np.int64),
+            np.arange(max_bins, dtype=np.uint32),
             np.empty(max_bins, np.uint32),
             BinFlags.empty(max_bins),
             np.empty(BYTE_BINS),
@@ -143,10 +146,10 @@ def evaluate_feature(
 
 @inline
 def _cumulative_sums(histogram: Integers, bins: Integers, left_sums: Integers) -> None:
-    gradient, hessian = 0, 0
+    gradient, hessian, sums = 0, 0, histogram.flat
     for position in range(len(bins)):
-        gradient += histogram[bins[position], GRADIENT]
-        hessian += histogram[bins[position], HESSIAN]
+        gradient += sums[2 * bins[position] + GRADIENT]
+        hessian += sums[2 * bins[position] + HESSIAN]
         left_sums[GRADIENT, position], left_sums[HESSIAN, position] = gradient, hessian
 
 

@@ -31,7 +31,7 @@ from woodlot.trees.boosting.state import (
     with_capacity,
 )
 from woodlot.trees.occupied_bins import flag_bins, take_flagged_bins
-from woodlot.trees.simd import add_pair
+from woodlot.trees.simd import add_pair, compress_store, take_flags
 from woodlot.trees.sparse_binning import AnyBins, to_any_bins, to_sorted_csc
 
 _BATCH_BYTES = 2**24  # For one shard's histograms of a batch of nodes.
@@ -90,38 +90,52 @@ def find_histogram_splits(
     """Search one thread's part of the pairs: with n shards, every nth pair from `part` on."""
     for index in range(part, len(pairs), len(pool.by_shard)):
         first, second = pairs[index, 0], pairs[index, 1]
-        for start in range(0, pool.by_slot.shape[1], _CHUNK_ENTRIES):
-            chunk = slice(start, start + _CHUNK_ENTRIES)
-            total = pool.by_slot[tree.nodes[first].slot][chunk]
-            _copy_histogram(total, pool.by_shard[0, index][chunk])
-            for shard in range(1, len(pool.by_shard)):
-                _add_histogram(total, pool.by_shard[shard, index][chunk], 1)
-            if second != NO_NODE:  # Histogram subtraction.
-                _add_histogram(pool.by_slot[tree.nodes[second].slot][chunk], total, -1)
+        _complete_histograms(pool, index, tree, first, second)
         for node_id in pairs[index][: 1 if second == NO_NODE else 2]:
             histogram = pool.by_slot[tree.nodes[node_id].slot]
             n_features = sample_features(params, scale, tree, node_id, buffers.features)
             for feature in buffers.features[:n_features]:
                 sums = histogram[bin_mapper.starts[feature] : bin_mapper.starts[feature + 1]]
-                for bin_index in range(len(sums)):
-                    buffers.bin_flags.bins[bin_index] = sums[bin_index, HESSIAN] != 0
-                n_occupied = take_flagged_bins(buffers.bin_flags, len(sums), buffers.occupied_bins)
+                n_occupied = _list_occupied_bins(sums, buffers)
                 evaluate_feature(
                     bin_mapper, params, scale, tree, node_id, feature, sums, n_occupied, buffers
                 )
 
 
 @inline
-def _copy_histogram(target: Integers, source: Integers) -> None:
-    for entry in range(len(source)):
-        gradient, hessian = source[entry, GRADIENT], source[entry, HESSIAN]
-        target[entry, GRADIENT], target[entry, HESSIAN] = gradient, hessian
+def _complete_histograms(
+    pool: HistogramPool, pair: int, tree: GrowingTree, first: int, second: int
+) -> None:
+    """Add up the shards' parts of the first node's histogram, and subtract it from the parent's.
+
+    The loops run over flat arrays, because those over pairs do not vectorise.
+    """
+    for start in range(0, pool.by_slot.shape[1], _CHUNK_ENTRIES):
+        chunk = slice(start, start + _CHUNK_ENTRIES)
+        total = pool.by_slot[tree.nodes[first].slot][chunk]
+        for shard in range(len(pool.by_shard)):
+            part = pool.by_shard[shard, pair][chunk]
+            for index in range(total.size):
+                total.flat[index] = part.flat[index] + (total.flat[index] if shard else 0)
+        if second != NO_NODE:
+            sibling = pool.by_slot[tree.nodes[second].slot][chunk]
+            for index in range(total.size):
+                sibling.flat[index] -= total.flat[index]
 
 
 @inline
-def _add_histogram(total: Integers, part: Integers, sign: int) -> None:
-    for entry in range(len(part)):
-        add_pair(total, 2 * entry, sign * part[entry, GRADIENT], sign * part[entry, HESSIAN])
+def _list_occupied_bins(histogram: Integers, buffers: SplitBuffers) -> int:
+    """List one feature's bins that have rows, and count them. No branch depends on the data."""
+    flags, listed, sums = buffers.bin_flags.bins, buffers.occupied_bins, histogram.flat
+    for bin_index in range(len(histogram)):
+        flags[bin_index] = sums[2 * bin_index + HESSIAN] != 0
+    count = 0
+    for group in range(0, len(histogram), 64):
+        bits = take_flags(flags, group)
+        for first in range(group, min(group + 64, len(histogram)), 8):
+            count += compress_store(listed, count, buffers.all_bins, first, bits)
+            bits >>= 8
+    return count
 
 
 class ApproxGrower(HistGrower[MemoryRows]):
