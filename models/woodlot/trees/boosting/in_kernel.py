@@ -1,8 +1,8 @@
 """`hist` for rows in memory: the steps of `grower.py` as a state machine inside one kernel.
 
 On all but the largest tables, directing the steps from Python costs more than the work itself. Here
-the threads stay compiled for many trees. They share the calls of `_run_part`, one for each shard, and
-the first to see them all done runs `_next_step` alone.
+the threads stay compiled for many trees. They share the calls of `_run_part`, one for each shard,
+and the first to see them all done runs `_next_step` alone.
 
 The kernel returns to Python when the tree buffer is full, or when a tree needs larger arrays or
 unpacked gradients. An unfinished tree is then grown again from its start.
@@ -11,6 +11,7 @@ unpacked gradients. An unfinished tree is then grown again from its start.
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.runtime.jit import inline, kernel
@@ -27,11 +28,16 @@ from woodlot.trees.boosting.frontier import (
 )
 from woodlot.trees.boosting.gradients import GradientScale, Quantiser, RootSums, RowState
 from woodlot.trees.boosting.grower import ValidationRows, update_validation
-from woodlot.trees.boosting.histograms import AnyRowBins
+from woodlot.trees.boosting.histograms import AnyRowBins, build_histogram
 from woodlot.trees.boosting.memory_rows import MemoryRows
 from woodlot.trees.boosting.splitting import SplitBuffers
 from woodlot.trees.boosting.state import GrowingTree, TreeParams
-from woodlot.trees.boosting.tree_methods import HistGrower, HistogramPool, find_histogram_splits
+from woodlot.trees.boosting.tree_methods import (
+    HistGrower,
+    HistogramPool,
+    add_shard_histograms,
+    search_pair,
+)
 from woodlot.trees.boosting.vector_leaves import VectorLeaves, finish_round
 from woodlot.trees.sparse_binning import AnyBins
 
@@ -39,6 +45,9 @@ from woodlot.trees.sparse_binning import AnyBins
 _BEGIN, _MEASURE, _START, _BUILD, _SEARCH, _PARTITION, _UPDATE = range(7)
 # These two end the kernel.
 _RETURN, _STOP_PACKING = 7, 8
+
+_MAX_SMALL_NODE_ROWS = 2048
+"""Up to this size, adding up the shards' histograms costs more than sharing the rows saves."""
 
 _CONTROL = np.dtype(
     [
@@ -81,6 +90,8 @@ class _SharedState(NamedTuple):
     """Each shard's result of `_MEASURE`."""
     root_sums: Integers
     """Each shard's result of `_START`."""
+    next_pair: Integers
+    """One counter, by which threads take the pairs of `_SEARCH` in turn."""
 
 
 class InKernelGrower(HistGrower[MemoryRows]):
@@ -93,7 +104,8 @@ class InKernelGrower(HistGrower[MemoryRows]):
         controls["tree_index"], controls["stop_index"] = self._n_grown, stop
         # One thread is fastest on one node at a time, whose rows and histograms are still cached.
         controls["batch_size"] = self._batch_size if n_shards > 1 else 1
-        results = np.empty((n_shards, 2)), np.empty((n_shards, len(RootSums._fields)), np.int64)
+        root_sums = np.empty((n_shards, len(RootSums._fields)), np.int64)
+        results = np.empty((n_shards, 2)), root_sums, np.zeros(1, np.int64)
         fixed = _FixedInputs(
             self._params, self._quantiser, rows.bin_mapper, self._edges, rows.binned, rows.row_major
         )
@@ -142,7 +154,7 @@ def _run_thread(
 def _run_part(fixed: _FixedInputs, shared: _SharedState, part: int, buffers: SplitBuffers) -> None:
     """Do one shard's part of the current step."""
     params, quantiser, bin_mapper, _, binned, row_major = fixed
-    rows, all_shards, tree, frontier, pool, controls, ranges, root_sums = shared
+    rows, all_shards, tree, frontier, pool, controls, ranges, root_sums, next_pair = shared
     control, shard = controls[0], shards.shard_at(all_shards, part)
     scale = GradientScale(control.gradient_scale, control.hessian_scale, control.random_gain)
     pairs, tree_index = frontier.pairs[: frontier.counts[0].pairs], control.tree_index
@@ -151,14 +163,44 @@ def _run_part(fixed: _FixedInputs, shared: _SharedState, part: int, buffers: Spl
     elif control.step == _START:
         shards.start_tree(shard, rows, params, quantiser, scale, tree_index, root_sums[part])
     elif control.step == _BUILD:
-        shards.build_histograms(shard, row_major, rows.gradients, pairs, pool.by_shard[part])
+        for index, node_id in enumerate(pairs[:, 0]):
+            if not _is_small(all_shards, node_id):
+                own_rows = shard.rows[shard.extents[node_id, 0] : shard.extents[node_id, 1]]
+                histogram = pool.by_shard[part, index]
+                _build(row_major, rows.gradients, own_rows, histogram, shard.accumulator)
     elif control.step == _SEARCH:
-        find_histogram_splits(bin_mapper, params, scale, tree, pairs, part, pool, buffers)
+        pair = spin_barrier.take_ticket(next_pair)
+        while pair < len(pairs):
+            node_id, slot = pairs[pair, 0], tree.nodes[pairs[pair, 0]].slot
+            if _is_small(all_shards, node_id):
+                n_rows = shards.collect_rows(all_shards, node_id, shard.spare_rows)
+                all_rows, histogram = shard.spare_rows[:n_rows], pool.by_slot[slot]
+                _build(row_major, rows.gradients, all_rows, histogram, shard.accumulator)
+            else:
+                add_shard_histograms(pool, pair, slot)
+            search_pair(bin_mapper, params, scale, tree, pairs[pair], pool.by_slot, buffers)
+            pair = spin_barrier.take_ticket(next_pair)
     elif control.step == _PARTITION:
         shards.partition_nodes(shard, binned, tree, frontier.parents[: control.n_parents])
     else:
         scores = rows.scores[tree_index % len(rows.scores)]
         shards.update_scores(shard, binned, tree, control.n_leaves, control.n_kept, scores)
+
+
+@inline
+def _is_small(all_shards: shards.Shards, node_id: int) -> bool:
+    """Whether the thread that searches a node also builds its whole histogram, in its own cache."""
+    n_spare_rows = all_shards.bounds[1]  # The first shard is the shortest.
+    return bool(shards.count_rows(all_shards, node_id) <= min(_MAX_SMALL_NODE_ROWS, n_spare_rows))
+
+
+# Numba inlines even a `kernel` that an `inline` helper calls. Inlined, this one runs short of
+# registers, and its loops take 1.4 times as long.
+@njit(forceinline=False, error_model="numpy", _nrt=False)  # type: ignore[untyped-decorator]
+def _build(
+    table: AnyRowBins, gradients: Integers, rows: Integers, histogram: Integers, scratch: Integers
+) -> None:
+    build_histogram(table, gradients, rows, histogram, scratch)
 
 
 @inline
@@ -171,7 +213,7 @@ def _next_step(
 ) -> int:
     """Combine the shards' results of the step that has just ended, and choose the next step."""
     params, quantiser, bin_mapper, edges, _, _ = fixed
-    rows, all_shards, tree, frontier, pool, controls, ranges, root_sums = shared
+    rows, all_shards, tree, frontier, pool, controls, ranges, root_sums, next_pair = shared
     control, count, nodes = controls[0], frontier.counts[0], tree.nodes
     scale = GradientScale(control.gradient_scale, control.hessian_scale, control.random_gain)
     if control.step == _BEGIN:
@@ -180,6 +222,7 @@ def _next_step(
         control.gradient_scale, control.hessian_scale, _ = gradients.choose_scale(quantiser, ranges)
         return _START
     if control.step == _BUILD:
+        next_pair[0] = 0
         return _SEARCH
     if control.step == _UPDATE:
         update_validation(validation, tree, control.n_kept, control.tree_index)

@@ -138,6 +138,28 @@ def build_histograms(
         build_histogram(table, gradients, rows, histograms[index], shard.accumulator)
 
 
+@inline
+def count_rows(shards: Shards, node_id: int) -> int:
+    """The number of a node's rows, over all shards."""
+    count = 0
+    for extents in shards.extents:
+        count += extents[node_id, 1] - extents[node_id, 0]
+    return count
+
+
+@inline
+def collect_rows(shards: Shards, node_id: int, collected: Integers) -> int:
+    """Copy a node's rows from all shards, and return their number."""
+    count = 0
+    for index, extents in enumerate(shards.extents):
+        rows = shards.rows[shards.bounds[index] :][extents[node_id, 0] : extents[node_id, 1]]
+        rest = collected[count:]
+        for position in range(len(rows)):
+            rest[position] = rows[position]
+        count += len(rows)
+    return count
+
+
 @kernel
 def partition_nodes(
     shard: Shard, binned: AnyBins | RowMajorBins, tree: GrowingTree, parents: Integers
@@ -172,9 +194,7 @@ def count_child_rows(
     """Write the numbers of rows in each parent's left and right child, over all shards."""
     for index, parent in enumerate(parents):
         for side in range(2):
-            child, row_counts[index, side] = tree.nodes[parent].left + side, 0
-            for extents in shards.extents:
-                row_counts[index, side] += extents[child, 1] - extents[child, 0]
+            row_counts[index, side] = count_rows(shards, tree.nodes[parent].left + side)
 
 
 @kernel

@@ -54,9 +54,18 @@ def claim(counters: Integers, step_number: int, part: int) -> bool:
 
 
 @inline
-def _is_first_to_raise(counters: Integers, index: int, step_number: int) -> bool:
-    is_free = atomic_load(counters, index) < step_number
-    return bool(is_free and atomic_max(counters, index, step_number) < step_number)
+def _is_first_to_raise(counters: Integers, index: int, value: int) -> bool:
+    is_free = atomic_load(counters, index) < value
+    return bool(is_free and atomic_max(counters, index, value) < value)
+
+
+@inline
+def take_ticket(tickets: Integers) -> int:
+    """Count `tickets[0]` up, and return its old value. No two threads get the same one."""
+    ticket = int(atomic_load(tickets, 0))
+    while not _is_first_to_raise(tickets, 0, ticket + 1):
+        ticket += 1
+    return ticket
 
 
 @inline

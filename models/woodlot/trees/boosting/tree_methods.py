@@ -89,38 +89,46 @@ def find_histogram_splits(
 ) -> None:
     """Search one thread's part of the pairs: with n shards, every nth pair from `part` on."""
     for index in range(part, len(pairs), len(pool.by_shard)):
-        first, second = pairs[index, 0], pairs[index, 1]
-        _complete_histograms(pool, index, tree, first, second)
-        for node_id in pairs[index][: 1 if second == NO_NODE else 2]:
-            histogram = pool.by_slot[tree.nodes[node_id].slot]
-            n_features = sample_features(params, scale, tree, node_id, buffers.features)
-            for feature in buffers.features[:n_features]:
-                sums = histogram[bin_mapper.starts[feature] : bin_mapper.starts[feature + 1]]
-                n_occupied = _list_occupied_bins(sums, buffers)
-                evaluate_feature(
-                    bin_mapper, params, scale, tree, node_id, feature, sums, n_occupied, buffers
-                )
+        add_shard_histograms(pool, index, tree.nodes[pairs[index, 0]].slot)
+        search_pair(bin_mapper, params, scale, tree, pairs[index], pool.by_slot, buffers)
 
 
 @inline
-def _complete_histograms(
-    pool: HistogramPool, pair: int, tree: GrowingTree, first: int, second: int
-) -> None:
-    """Add up the shards' parts of the first node's histogram, and subtract it from the parent's.
-
-    The loops run over flat arrays, because those over pairs do not vectorise.
-    """
+def add_shard_histograms(pool: HistogramPool, pair: int, slot: int) -> None:
+    """Add up the shards' parts of the histogram of a pair's first node."""
     for start in range(0, pool.by_slot.shape[1], _CHUNK_ENTRIES):
         chunk = slice(start, start + _CHUNK_ENTRIES)
-        total = pool.by_slot[tree.nodes[first].slot][chunk]
+        total = pool.by_slot[slot][chunk]
         for shard in range(len(pool.by_shard)):
             part = pool.by_shard[shard, pair][chunk]
-            for index in range(total.size):
+            for index in range(total.size):  # Unlike a loop over entries, a flat one vectorises.
                 total.flat[index] = part.flat[index] + (total.flat[index] if shard else 0)
-        if second != NO_NODE:
-            sibling = pool.by_slot[tree.nodes[second].slot][chunk]
-            for index in range(total.size):
-                sibling.flat[index] -= total.flat[index]
+
+
+@kernel
+def search_pair(
+    bin_mapper: BinMapper,
+    params: TreeParams,
+    scale: GradientScale,
+    tree: GrowingTree,
+    pair: Integers,
+    by_slot: Integers,
+    buffers: SplitBuffers,
+) -> None:
+    """Record the best split of each of two siblings, given the histogram of the first."""
+    if pair[1] != NO_NODE:  # Histogram subtraction.
+        first, second = by_slot[tree.nodes[pair[0]].slot], by_slot[tree.nodes[pair[1]].slot]
+        for index in range(first.size):
+            second.flat[index] -= first.flat[index]
+    for node_id in pair[: 1 if pair[1] == NO_NODE else 2]:
+        histogram = by_slot[tree.nodes[node_id].slot]
+        n_features = sample_features(params, scale, tree, node_id, buffers.features)
+        for feature in buffers.features[:n_features]:
+            sums = histogram[bin_mapper.starts[feature] : bin_mapper.starts[feature + 1]]
+            n_occupied = _list_occupied_bins(sums, buffers)
+            evaluate_feature(
+                bin_mapper, params, scale, tree, node_id, feature, sums, n_occupied, buffers
+            )
 
 
 @inline
