@@ -11,7 +11,7 @@ from woodlot.evaluation.metrics import METRICS
 from woodlot.objectives import Objective
 from woodlot.objectives.base import LeafRows
 from woodlot.objectives.classification import BinaryLogLoss, MulticlassLogLoss
-from woodlot.objectives.compiled import fast_exp, write_derivatives
+from woodlot.objectives.compiled import fast_exp, write_derivatives, write_row_losses
 from woodlot.objectives.links import LINKS, SOFTMAX
 from woodlot.objectives.regression import SquaredError, TweedieDeviance
 from woodlot.objectives.robust import AbsoluteError, AdaptiveHuberLoss, HuberLoss, QuantileLoss
@@ -177,3 +177,10 @@ def test_fast_exp_has_13_digits():
     exponents = np.linspace(-700, 700, 1001)
     found = [getattr(fast_exp, "py_func", fast_exp)(exponent) for exponent in exponents]
     assert found == pytest.approx(np.exp(exponents), rel=2e-13, abs=0)
+
+
+def test_the_binary_log_loss_keeps_its_digits_at_any_score():
+    scores = np.linspace(-40, 40, 801)
+    losses = np.empty(len(scores))
+    write_row_losses(BinaryLogLoss().compiled(), scores[None], np.zeros(len(scores)), losses)
+    assert np.allclose(losses, np.logaddexp(0, scores), rtol=1e-12, atol=0)
