@@ -36,6 +36,8 @@ from woodlot.trees.randomness import derive_key, uniform
 from woodlot.trees.sparse_binning import AnyBins
 
 _SCORE_CHUNK_ROWS = 16_384
+# Only `BATCH_ROWS` are used. The rest keeps two threads' buffers on different pages of memory.
+_BATCH_BUFFER_LENGTH = 2048
 
 
 class Shard(NamedTuple):
@@ -71,7 +73,7 @@ class Shards(NamedTuple):
             rows,
             np.zeros((n_shards, 1, 2), np.int64),
             spare_rows,
-            np.empty((n_shards, BATCH_ROWS), np.uint32),
+            np.empty((n_shards, _BATCH_BUFFER_LENGTH), np.uint32),
             np.stack([new_accumulator() for _ in range(n_shards)]),
             np.stack([new_derivative_buffer() for _ in range(n_shards)]),
         )
