@@ -90,7 +90,7 @@ class BinaryLogLoss(_LogLoss):
 
 
 class MulticlassLogLoss(_LogLoss):
-    """Each class has a raw score, and gets its own tree in every round."""
+    """Each class has a raw score."""
 
     link = SOFTMAX
 
