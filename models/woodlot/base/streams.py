@@ -90,6 +90,10 @@ class StreamedArray:
 
     def map(self, task: Callable[[Floats], Result]) -> Iterator[Result]:
         """Run a task on each row group, on the host that reads it. Results come in order."""
+        return self.map_numbered(partial(_ignoring_number, task))
+
+    def map_numbered(self, task: Callable[[int, Floats], Result]) -> Iterator[Result]:
+        """Like `map`, for a task that also takes the row group's index."""
         for results in self.hosts.map(partial(_apply, task, self.read_row_group), self.chunks):
             yield from results
 
@@ -121,7 +125,12 @@ def _columns(features: slice, values: Floats) -> Floats:
     return np.ascontiguousarray(values[:, features])  # A view would keep the other columns.
 
 
+def _ignoring_number(task: Callable[[Floats], Result], _: int, values: Floats) -> Result:
+    return task(values)
+
+
 def _apply(
-    task: Callable[[Floats], Result], read_row_group: ReadRowGroup, chunk: Chunk
+    task: Callable[[int, Floats], Result], read_row_group: ReadRowGroup, chunk: Chunk
 ) -> list[Result]:
-    return [task(values) for values in chunk.read(read_row_group) if len(values)]
+    numbered = zip(chunk.row_groups, chunk.read(read_row_group), strict=True)
+    return [task(number, values) for number, values in numbered if len(values)]

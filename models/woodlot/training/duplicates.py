@@ -32,10 +32,12 @@ _MAX_TESTED_ROWS = _SPAN_ROWS = 2**20
 _MAX_STORED_HASHES = 250_000
 """At 8 bytes each, more hashes would outweigh the trees in a model archive."""
 
+_HashPart = Callable[[int, Array], Integers]
+
 
 def hash_rows(features: FeatureMatrix) -> Integers:
     """A hash of each row. Model archives store these hashes, so the function must not change."""
-    return _hash_parts(features, _hash)
+    return _hash_parts(features, _hash_unshuffled)
 
 
 def hashes_to_store(features: FeatureMatrix) -> Integers | None:
@@ -64,7 +66,7 @@ def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Intege
     held_out = held_out[:: 1 + len(held_out) // _MAX_TESTED_ROWS]
     columns = [data.targets] if data.exposures is None else [data.targets, data.exposures]
 
-    def occurs_in_training(hash_part: Callable[[Array], Integers]) -> Bools:
+    def occurs_in_training(hash_part: _HashPart) -> Bools:
         hashes = _hash_parts(data.features, hash_part)
         for span in spans(len(hashes), _SPAN_ROWS):
             _mix_into(hashes[span].view(np.uint64), [column[span] for column in columns])
@@ -75,7 +77,7 @@ def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Intege
             is_found |= known[known.searchsorted(wanted).clip(max=len(known) - 1)] == wanted
         return is_found[inverse]
 
-    is_duplicate = occurs_in_training(_hash)
+    is_duplicate = occurs_in_training(_hash_unshuffled)
     if np.count_nonzero(is_duplicate) < _MIN_DUPLICATES:
         return [0.0] * max(1, data.n_classes)
     by_chance = occurs_in_training(partial(_hash_shuffled, data.features.text_spans))
@@ -90,9 +92,13 @@ def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Intege
     return fractions
 
 
-def _hash_shuffled(text_spans: Sequence[slice], values: Array) -> Integers:
+def _hash_unshuffled(row_group: int, values: Array) -> Integers:
+    return _hash(values)
+
+
+def _hash_shuffled(text_spans: Sequence[slice], row_group: int, values: Array) -> Integers:
     """Each feature gets its own random order, except that those of one text stay together."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(row_group)  # With one seed, equal row groups would stay equal.
     shuffled: Array = random.permuted(values, axis=0)
     for span in text_spans:
         shuffled[:, span] = random.permutation(values[:, span])
@@ -142,12 +148,12 @@ def _exceeds_chance(n_trained: Integers, n_found: Integers, n_rows: int) -> bool
     return bool(np.count_nonzero(n_found[n_trained == 1]) > expected + 4 * np.sqrt(2 * expected))
 
 
-def _hash_parts(features: FeatureMatrix, hash_part: Callable[[Array], Integers]) -> Integers:
+def _hash_parts(features: FeatureMatrix, hash_part: _HashPart) -> Integers:
     """Hash a streamed table by row group, and any other as a whole."""
     if not features.is_streamed:
-        return hash_part(features.values)
+        return hash_part(0, features.values)
     hashes, start = np.empty(features.n_rows, np.int64), 0
-    for part in features.values.map(hash_part):
+    for part in features.values.map_numbered(hash_part):
         hashes[start : start + len(part)] = part
         start += len(part)
     return hashes

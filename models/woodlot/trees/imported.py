@@ -73,6 +73,7 @@ class ImportedEnsemble(TreeEnsemble, kind="imported_ensemble"):
             and (self.library == "xgboost" or self.missing == 0),
             "its rule for missing values is invalid",
         )
+        require(self.trees.values.shape[1] == 1, "an imported tree has one value in each leaf")
 
     def _is_missing(self, numbers: Array) -> Bools:
         if self.library == "lightgbm":

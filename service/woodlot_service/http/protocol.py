@@ -15,6 +15,10 @@ class HttpProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _BufferedTransport(transport)))
 
+    def eof_received(self) -> None:
+        # The event loop is about to close the connection, without a call to the transport's close.
+        cast(_BufferedTransport, self.transport).flush()
+
     def on_message_complete(self) -> None:
         cast(dict[str, Any], self.scope)[BODY_HAS_ARRIVED] = True
         super().on_message_complete()
@@ -36,18 +40,18 @@ class _BufferedTransport:
 
     def write(self, data: bytes) -> None:
         if len(self._buffer) + len(data) > _MAX_BUFFERED_BYTES:
-            self._flush()
+            self.flush()
             self._transport.write(data)  # This may pause the sender, if the client is slow.
             return
         if not self._buffer:
-            self._call_soon(self._flush)
+            self._call_soon(self.flush)
         self._buffer += data
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._transport.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         data, self._buffer = self._buffer, b""
         if data and not self.is_closing():
             self._transport.write(data)

@@ -27,6 +27,8 @@ from woodlot_service.storage.tables import AliasRecord, ModelRecord
 
 log = logging.getLogger(__name__)
 
+_WARM_UP_BATCH_ROWS = 64  # More than a batch of tiny requests usually has.
+
 _RECHECK_SECONDS = 0.25
 
 
@@ -121,9 +123,11 @@ class ModelCache:
 
     def _read(self, model_id: str) -> _Entry:
         model = load_model(self._backend, model_id)
-        # The first prediction builds the trees' prediction layout, so run it off the event loop.
+        # One row and a batch each build a layout of the trees, so do that off the event loop.
         interval = 0.5 if model.conformal and model.conformal.supports(0.5) else None
-        model.score(model.schema.encode_rows([model.schema.blank_row()])[0], interval=interval)
+        for n_rows in (1, _WARM_UP_BATCH_ROWS):
+            features, _ = model.schema.encode_rows([model.schema.blank_row()] * n_rows)
+            model.score(features, interval=interval)
         return _Entry(model, _memory_bytes(model))
 
     def _find_changes(

@@ -70,7 +70,8 @@ def squared_error(scores, data):
             ]
         ),
     ],
-    ids=str,
+    # A function's address differs between processes, and xdist needs equal names in all of them.
+    ids=lambda value: str(value).replace(str(squared_error), "custom"),
 )
 def test_predictions_equal_lightgbms(path, table, params):
     X, y = TABLES[table]

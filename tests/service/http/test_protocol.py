@@ -39,3 +39,10 @@ def test_a_client_that_waits_to_send_its_body_is_told_to_continue(api, model_id)
         assert client.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
         client.sendall(body)
         assert len(replies(client)) == 1
+
+
+def test_a_probe_that_closes_its_side_after_sending_gets_the_reply(api):
+    with connect(api) as client:
+        client.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        client.shutdown(socket.SHUT_WR)
+        assert len(replies(client)) == 1

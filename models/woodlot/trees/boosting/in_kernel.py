@@ -115,7 +115,11 @@ class InKernelGrower(HistGrower[MemoryRows]):
         inputs = fixed, shared, self._validation, self._buffer, self._vector_leaves
 
         def run_thread(thread: int) -> None:
-            _run_thread(counters, thread, self._split_buffers[thread], *inputs)
+            try:
+                _run_thread(counters, thread, self._split_buffers[thread], *inputs)
+            except BaseException:
+                counters[:] = spin_barrier.CLOSED  # Or the other threads would spin for ever.
+                raise
 
         run_all(run_thread, range(n_shards), n_shards)
         if controls["step"] == _STOP_PACKING:

@@ -24,6 +24,7 @@ _STEPS_PER_PATH = 16
 _LARGE_TREE_NODES = 6000  # From about here, two stages are faster than one.
 _MAX_MASKS = 2**19  # 32 MB for each thread
 _MAX_CHUNK_CELLS = 2**20
+_MAX_DENSIFIED_BLOCK_CELLS = 2**22  # 32 MB for each thread
 _MIN_TRAVERSALS_PER_THREAD = 20_000
 
 
@@ -79,6 +80,8 @@ class Traverser:
         n_rows, is_sparse = values.shape[0], not isinstance(values, np.ndarray)
         algorithm = self._faster_algorithm(n_rows)
         # A sparse chunk is densified, but only in the features that the trees use.
+        if is_sparse and len(algorithm.features) * BLOCK_ROWS > _MAX_DENSIFIED_BLOCK_CELLS:
+            algorithm = self._row_wise
         columns = np.arange(len(algorithm.features)) if is_sparse else algorithm.features
 
         def traverse_chunk(rows: slice) -> None:
