@@ -30,7 +30,7 @@ def test_each_point_is_the_loss_of_the_first_rounds(n_classes):
     loss = log_loss if n_classes else root_mean_squared_error
     boosted = model.boosted
     for point in (0, 10, -1):
-        trees = boosted.trees.unstack()[: curve.rounds[point] * len(boosted.base)]
+        trees = boosted.trees.unstack()[: curve.rounds[point]]  # One tree serves all classes.
         shortened = replace(boosted, trees=Trees.concatenate(trees))
         outputs = replace(model, boosted=shortened).predict(values[300:])
         expected = loss(held_out.targets, outputs, sample_weight=held_out.weights)
