@@ -16,7 +16,9 @@ from woodlot.trees.format import Trees
 def test_each_point_is_the_loss_of_the_first_rounds(n_classes):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(400, 3))
-    targets = values[:, 0] + rng.normal(size=400) / 2
+    # Without an interaction the splines would explain everything, and the curve would be flat.
+    targets = values[:, 0] + 2 * np.sign(values[:, 1]) * (values[:, 2] > 0)
+    targets += rng.normal(size=400) / 2
     if n_classes:
         targets = np.digitize(targets, [0, 0.8][: n_classes - 1])
     features = FeatureMatrix(values, np.zeros(3, np.int64))

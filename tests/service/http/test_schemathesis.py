@@ -42,6 +42,15 @@ def target(tmp_path_factory):
         assert "Traceback" not in running.log, running.log
 
 
+def labelled_monitor(api, model_id):
+    """A monitor with enough new labelled rows for a retraining."""
+    monitor = ok(api.post("/monitors", json={"model_id": model_id, "key": "customer"}), 201)
+    rows = [row | {"customer": f"new-{at}", "months": at + 0.5} for at, row in enumerate(ROWS)]
+    ok(api.post("/predict", json={"model_id": model_id, "rows": rows}))
+    api.post(f"/monitors/{monitor['id']}/outcomes", json={"rows": rows}).raise_for_status()
+    return monitor["id"]
+
+
 def real_values(api):
     """Real values for request fields, so that requests get past the first checks."""
     dataset_id = ok(api.post("/datasets", content=CSV), 201)["id"]
@@ -55,6 +64,7 @@ def real_values(api):
         for model_id in models:
             ok(api.put(f"/aliases/{alias}", json={"model_id": model_id, "force": True}))
     return {
+        "monitors": [labelled_monitor(api, models[0])],
         "aliases": ["first", "second"],
         "v2": models[:1],
         "version": models[:1],
@@ -139,15 +149,21 @@ def exercise(operation, mode, values, url):
     return statuses
 
 
+def in_order(operation):
+    """Deletions come last, and monitors go first among them, because they keep their models.
+
+    Reports go before models, because deleting a model deletes its report.
+    """
+    deletes = operation.method == "delete"
+    return deletes, deletes and not operation.path.startswith("/monitors"), operation.path
+
+
 def test_no_request_gets_a_server_error_or_an_undescribed_reply(target):
     api = target.client
     description = schemathesis.openapi.from_dict(ok(api.get("/openapi.json")))
     operations = [result.ok() for result in description.get_all_operations()]
     values, never_served = real_values(api), set()
-    # Deletions come last. Reports go before models, because deleting a model deletes its report.
-    for operation in sorted(
-        operations, key=lambda operation: (operation.method == "delete", operation.path)
-    ):
+    for operation in sorted(operations, key=in_order):
         statuses = exercise(operation, schemathesis.GenerationMode.POSITIVE, values, target.url)
         if operation.query or operation.body:
             mode = schemathesis.GenerationMode.NEGATIVE
@@ -157,4 +173,6 @@ def test_no_request_gets_a_server_error_or_an_undescribed_reply(target):
             never_served.add(operation.label)
         for job in all_items(api, "/jobs"):
             api.post(f"/jobs/{job['id']}/cancel")
+        for monitor in all_items(api, "/monitors") if operation.method == "delete" else ():
+            api.delete(f"/monitors/{monitor['id']}").raise_for_status()
     assert not never_served
