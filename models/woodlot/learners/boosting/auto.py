@@ -47,8 +47,6 @@ _AFTER_KERNELS = replace(_AFTER_SPLINES, learning_rate=0.16, max_bins=64)
 _VECTOR_RATE_FACTOR = 1.5
 """A tree that serves all classes gains less than one tree for each, so it takes a longer step."""
 
-_MIN_BINS, _TOTAL_BINS, _ROWS_PER_BIN = 32, 8192, 64
-
 _MAX_LOADED_CELLS = 2**24
 """Only plain boosting can read a sparse or streamed table. The other members load it."""
 
@@ -104,7 +102,6 @@ class _Auto(SelfTuningLearner):
             if data.n_classes > 2 and may_load and not is_large:
                 rate = preset.learning_rate * _VECTOR_RATE_FACTOR
                 preset = replace(preset, has_vector_leaves=True, learning_rate=rate)
-            preset = replace(preset, max_bins=min(preset.max_bins, _max_bins(data)))
             scaled = replace(preset.scaled_for(data, objective), monotone=monotone)
             return BoostedMember(scaled, **options)
 
@@ -120,11 +117,6 @@ class _Auto(SelfTuningLearner):
         members["kernel"] = boosted(_AFTER_KERNELS, start="kernel", is_optional=True)
         members["deep"] = boosted(_DEEP, generates_features=True, is_optional=True)
         return members
-
-
-def _max_bins(data: TrainingSet) -> int:
-    """Fewer bins for a wide table with few rows, where a node costs its bins and not its rows."""
-    return max(_MIN_BINS, _TOTAL_BINS // data.features.n_features, data.n_rows // _ROWS_PER_BIN)
 
 
 class AutoClassifier(BoosterClassifier, _Auto):
