@@ -115,7 +115,7 @@ def _is_worse(name: str, now: Measured, training: Measured) -> bool:
     if value is None or expected is None:
         return False
     higher_is_better = metric_direction(name) > 0
-    gap = metric_direction(name) * (expected - value)
+    drop = metric_direction(name) * (expected - value)
     # Each interval counts with its side that faces the other value. A loss that is the same in
     # every row, such as a perfect model's, has no interval and no noise.
     own_end = (now.intervals.get(name) or (value, value))[higher_is_better]
@@ -124,4 +124,4 @@ def _is_worse(name: str, now: Measured, training: Measured) -> bool:
     large = _LARGE_FRACTION * (1 - expected if higher_is_better else expected)
     if METRICS[name].format != "number":
         large = max(large, _LARGE_DROP_IN_SCORE)
-    return gap > max(large, _STANDARD_ERRORS * standard_error)
+    return drop > max(large, _STANDARD_ERRORS * standard_error)

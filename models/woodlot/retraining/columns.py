@@ -1,7 +1,7 @@
 """Puts logged rows in the columns and types of a model's training table.
 
 A column that the model did not use is not logged, so it is left out. A column that the request
-names, such as the weight, is logged only if callers sent it, so its gaps are filled.
+names, such as the weight, is logged only if callers sent it, so its missing values are filled.
 """
 
 from dataclasses import dataclass
@@ -138,7 +138,7 @@ def _as_model_reads(cells: pa.ChunkedArray, column: ModelColumn) -> pa.ChunkedAr
 def fill_gaps(
     values: dict[str, pa.ChunkedArray], log: LabelledLog, roles: Roles, stored: StoredTable
 ) -> tuple[dict[str, pa.ChunkedArray], list[WarningItem]]:
-    """Give every row a weight, group and time. A gap in one of the model's inputs is real."""
+    """Give every row a weight, group and time. The model's inputs keep their missing values."""
     values, warnings = dict(values), []
     if roles.weight:
         weights = values[roles.weight]

@@ -156,11 +156,11 @@ def _encode_known(schema: Schema, table: pa.Table) -> FeatureMatrix:
 
 
 def _widened(schema: Schema, values: Any) -> Schema:
-    """The schema without the warnings of gaps and far-off values that the new rows outdate."""
-    gaps = np.bincount(schema.feature_columns, np.isnan(values).any(axis=0)) > 0
+    """The schema without the missing-value and range warnings that the new rows outdate."""
+    missing = np.bincount(schema.feature_columns, np.isnan(values).any(axis=0)) > 0
     columns = [
-        column.model_copy(update={"has_gaps": column.has_gaps or has_gaps, "range": None})
-        for column, has_gaps in zip(schema.columns, gaps.tolist(), strict=True)
+        column.model_copy(update={"has_gaps": column.has_gaps or has_missing, "range": None})
+        for column, has_missing in zip(schema.columns, missing.tolist(), strict=True)
     ]
     return Schema(columns=columns)
 

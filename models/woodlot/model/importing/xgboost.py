@@ -251,7 +251,7 @@ def _features(
             largest >= 0 or (types[index] == "c" and index not in compared)
         )
         feature.categories = given.get(index, saved)
-        # Codes usually have no gaps, so those that no split lists were probably seen too.
+        # Codes are usually consecutive, so those that no split lists were probably seen too.
         feature.codes = np.arange(largest + 1 if largest < _MAX_ASSUMED_CODES else 0)
         features.append(feature)
     return features
