@@ -12,7 +12,8 @@ from woodlot.base.context import FitContext
 from woodlot.evaluation import build_report
 from woodlot.evaluation.splits import kfold
 from woodlot.learners.boosting.blend_weights import fit_weights
-from woodlot.learners.boosting.members import BoostedMember, Fold, ForestMember
+from woodlot.learners.boosting.forest_member import ForestMember
+from woodlot.learners.boosting.members import BoostedMember, Fold
 from woodlot.learners.boosting.second_order import RANDOMISED
 from woodlot.model import archive
 from woodlot.objectives.classification import BinaryLogLoss

@@ -31,7 +31,7 @@ from woodlot.base.data import FeatureMatrix
 from woodlot.base.streams import StreamedArray
 from woodlot.explain.usage import used_features
 from woodlot.learners.boosting import tuning
-from woodlot.learners.boosting.members import ForestMember
+from woodlot.learners.boosting.forest_member import ForestMember
 from woodlot.model import archive
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.training.learning_curve import learning_curve

@@ -14,7 +14,8 @@ self_tuning.py        the base class of `extreme_boosting` and `auto`, with mono
 objective_selection.py  chooses a regression objective from the target and a short trial
 intercept.py          corrects a regression's base score, and keeps it from going below zero
 tuning.py             cross-validates the members of a blend, and refits them
-members.py            the kinds of member: boosting, perhaps from a smooth model, and a forest
+members.py            a member of a blend, and the kind that boosts, perhaps from a smooth model
+forest_member.py      the kind that is a forest
 generated.py          sums, differences, products and ratios of features
 blend_weights.py      fits the members' weights
 blend.py              the predictor that adds the members up

@@ -1,4 +1,4 @@
-"""The kinds of model that a blend can hold, and how each is cross-validated and refitted.
+"""How a member of a blend is cross-validated and refitted, and the member that is boosted.
 
 A `Member` is a model's settings. Cross-validation fills in those that come from the rows, such as
 the number of rounds, and the refit on all rows then uses them.
@@ -14,9 +14,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import minimize
 
-from woodlot.base.arrays import Floats, Integers, positions_of
+from woodlot.base.arrays import Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.boosting.blend import Blend
@@ -28,12 +27,10 @@ from woodlot.learners.boosting.rounds import (
     with_class_balance_of,
 )
 from woodlot.learners.boosting.second_order import Preset, SecondOrderRun
-from woodlot.learners.forest import ExtraTreesClassifier
 from woodlot.objectives import SecondOrderObjective
 from woodlot.runtime.threads import run_all, serial_libraries
 from woodlot.splines.fitting import SplineRun
 from woodlot.splines.model import SplineModel
-from woodlot.trees.ensemble import TreeEnsemble
 
 MAX_ROUNDS = 1500
 PATIENCE = 25
@@ -42,11 +39,6 @@ FEWER_FOLDS = "boosting chose its rounds on fewer folds"
 
 _SPLINE_PATIENCE = 2
 _MIN_REFIT_ROUNDS = 200
-
-_FOREST_TREES = 32
-_FOREST_CELLS = 60_000
-"""Leaves hold more rows as rows times classes pass this, which bounds the forest's size."""
-_MAX_FOREST_SCALE = 10.0
 
 
 class Fold(NamedTuple):
@@ -197,7 +189,7 @@ class BoostedMember(Member):
         return Trial(
             members[-1],
             [members[at]._model(runs[at], rounds[at], starts[at]) for at in kept],
-            _metric_value(objective, loss),
+            finite_metric(objective, loss),
             _validation_loss(objective, starts, folds) if self.start == "additive" else None,
             members,
         )
@@ -301,92 +293,6 @@ class BoostedMember(Member):
         return replace(self, preset=preset, n_rounds=n_rounds)
 
 
-@dataclass(frozen=True, eq=False)
-class ForestMember(Member):
-    """Extra trees, which capture small local patterns that boosting regularises away.
-
-    Its raw scores are `scale` times its class probabilities, plus `intercepts`. Unlike the logs
-    of the probabilities, that is still a sum of trees, whose explanations are exact.
-    """
-
-    # Cross-validation sets these.
-    n_trees: int = _FOREST_TREES
-    """Fewer if time ran out."""
-    scale: float = 1.0
-    intercepts: Floats = field(default_factory=lambda: np.zeros(1))
-
-    @property
-    def size(self) -> Size:
-        return Size(self.n_trees, 1 / _FOREST_TREES, None)
-
-    def cross_validate(
-        self,
-        objective: SecondOrderObjective,
-        folds: Sequence[Fold],
-        earlier: Sequence[Trial],
-        context: FitContext,
-        are_reported: bool,
-    ) -> Trial:
-        forests = [
-            _grow_forest(objective, fold.training, context.step(index, len(folds)), index)
-            for index, fold in enumerate(folds)
-        ]
-        models = [Blend.of(forest=forest) for forest in forests]
-        held_out = out_of_fold(models, folds, context.n_threads)
-        sized = replace(self, n_trees=len(forests[-1].trees))
-        member, loss = sized._scaled_to(objective, folds[-1].training, *held_out)
-        members = [member] * len(folds)
-        if are_reported:
-            members = [
-                sized._scaled_to(objective, fold.training, *(each[..., rows] for each in held_out))[
-                    0
-                ]
-                for fold, rows in zip(folds, rows_of_other_folds(folds), strict=True)
-            ]
-        models = [each._model(forest) for each, forest in zip(members, forests, strict=True)]
-        return Trial(member, models, _metric_value(objective, loss), fold_members=members)
-
-    def _scaled_to(
-        self,
-        objective: SecondOrderObjective,
-        training: TrainingSet,
-        probabilities: Floats,
-        targets: Floats,
-        weights: Floats,
-    ) -> tuple[Self, float]:
-        """With the scale and intercepts that suit these held-out rows best, and their loss."""
-
-        def loss_and_gradient(settings: Floats) -> tuple[float, Floats]:
-            scores = settings[0] * probabilities + settings[1:, None]
-            gradients = objective.derivatives_at(scores, targets)[0] * weights / weights.sum()
-            gradient = np.append((gradients * probabilities).sum(), gradients.sum(axis=1))
-            return objective.mean_loss(scores, targets, weights), gradient
-
-        first = np.append(1.0, objective.base_score(training))
-        bounds = [(0, _MAX_FOREST_SCALE)] + [(None, None)] * len(probabilities)
-        with serial_libraries():
-            best = minimize(loss_and_gradient, first, jac=True, method="L-BFGS-B", bounds=bounds)
-        return replace(self, scale=float(best.x[0]), intercepts=best.x[1:]), best.fun
-
-    def refit(
-        self,
-        objective: SecondOrderObjective,
-        data: TrainingSet,
-        rounds_factor: float | None,
-        context: FitContext,
-    ) -> Trial:
-        forest = _grow_forest(objective, data, context, 0)
-        return Trial(replace(self, n_trees=len(forest.trees)), [self._model(forest)])
-
-    def averaged(self, members: Sequence[Self], weights: Floats) -> Self:
-        scale = float(np.average([each.scale for each in members], weights=weights))
-        intercepts = np.average([each.intercepts for each in members], axis=0, weights=weights)
-        return replace(self, scale=scale, intercepts=intercepts)
-
-    def _model(self, forest: TreeEnsemble) -> Blend:
-        return Blend.of(forest=replace(forest.rescaled(self.scale), base=self.intercepts))
-
-
 def _boost_folds(
     runs: Sequence[BoostingRun], context: FitContext, patience: int, are_reported: bool
 ) -> tuple[list[int], float]:
@@ -396,23 +302,6 @@ def _boost_folds(
     if are_reported:
         return best_rounds_on_other_folds(runs, len(losses)), loss
     return [n_rounds] * len(runs), loss
-
-
-def _grow_forest(
-    objective: SecondOrderObjective, data: TrainingSet, context: FitContext, index: int
-) -> TreeEnsemble:
-    """A forest whose raw scores are the probabilities of the classes that have a raw score."""
-    data = data.in_memory()
-    if not data.weights.all():
-        data = data.take(positions_of(data.weights > 0))
-    # A node stores about as much for its split as for four classes.
-    min_rows = math.ceil(data.n_rows * (data.n_classes + 4) / _FOREST_CELLS)
-    learner = ExtraTreesClassifier(_FOREST_TREES, max_features=0.5, min_samples_leaf=min_rows)
-    context = replace(context, seed=context.seed + index, cluster=None)
-    forest = learner._learn(data, context)
-    base = np.zeros_like(objective.base_score(data))
-    trees = forest.trees.with_values(forest.trees.values[:, -len(base) :] / forest.divisor)
-    return TreeEnsemble(trees, base, 1.0, objective.link.name)
 
 
 def out_of_fold(
@@ -445,9 +334,9 @@ def _validation_loss(
         for model, (_, held) in zip(models, folds, strict=True)
         if model
     ]
-    return _metric_value(objective, float(np.mean(losses))) if losses else None
+    return finite_metric(objective, float(np.mean(losses))) if losses else None
 
 
-def _metric_value(objective: SecondOrderObjective, mean_loss: float) -> float | None:
+def finite_metric(objective: SecondOrderObjective, mean_loss: float) -> float | None:
     value = objective.metric_value(mean_loss)
     return value if math.isfinite(value) else None
