@@ -44,7 +44,8 @@ def assert_still_holds(then, now, where, tolerance=OF_PREDICTIONS):
 @pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
 def test_an_archive_predicts_what_it_did_in_the_library_and_the_service(path, api):
     answers = read(path.with_name("predictions.json"))
-    rows, then, model = answers["rows"], answers[path.stem], woodlot.load(path)
+    then, model = answers[path.stem], woodlot.load(path)
+    rows = then.pop("rows", answers["rows"])
     probabilities = model.predict_proba(rows).tolist() if len(model.classes_) else None
     loaded = {"predictions": model.predict(rows).tolist(), "probabilities": probabilities}
     assert_still_holds(then, loaded, "loaded")
@@ -61,10 +62,11 @@ def test_a_saved_estimator_predicts_what_it_did(release):
     assert model.predict_proba(np.array(then["rows"])).tolist() == then["probabilities"]
 
 
-def test_the_first_releases_files_are_all_there():
-    names = {path.stem for path in HERE.glob("0.1.0/archives/*.woodlot")}
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_releases_archives_are_all_there(release):
+    names = {path.stem for path in release.glob("archives/*.woodlot")}
 
-    assert names == read(HERE / "0.1.0/archives/predictions.json").keys() - {"rows"}
+    assert names == read(release / "archives/predictions.json").keys() - {"rows"}
 
 
 def test_every_kind_of_predictor_has_an_archive():
