@@ -38,7 +38,8 @@ from woodlot.learners.forest import (
 from woodlot.learners.linear import LinearClassifier, LinearRegressor
 from woodlot.learners.stacking import StackingClassifier, StackingRegressor
 from woodlot.learners.voting import VotingClassifier, VotingRegressor
-from woodlot.model.library import Model, load, save
+from woodlot.model.library import Model
+from woodlot.model.saving import load, save
 from woodlot.resampling import (
     ADASYN,
     SMOTE,

@@ -43,7 +43,7 @@ _MAX_DENSE_BYTES = 2**30
 _ENCODER_FOLDS = 7
 """With the fit on all rows that makes eight ridges, which fill one vector register."""
 _FITS = ("fit", "fit_resample")
-_PRIVATE_STATE = ("_predictor", "_schema", "_parses_arrays", "_tuning", "_chosen")
+_PRIVATE_STATE = ("_predictor", "_schema", "_parses_arrays", "_tuning", "_chosen_objective")
 
 
 def _checking_names(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,7 +16,8 @@ from woodlot import InputError
 from woodlot.base.other_libraries import ARGUMENTS, ATTRIBUTES, METRICS, OBJECTIVES, PARAMETERS
 from woodlot.evaluation.metrics import rankable_metrics
 from woodlot.objectives.choice import ObjectiveName
-from woodlot.training.catalogue import ALGORITHMS, build_learner
+from woodlot.training.builders import build_learner
+from woodlot.training.catalogue import ALGORITHMS
 
 X, Y, _ = numeric_table("binary", 40)
 

@@ -18,7 +18,8 @@ from woodlot import (
     StackingClassifier,
     VotingClassifier,
 )
-from woodlot.training.catalogue import build_learner, describe_catalogue, resolved_params
+from woodlot.training.builders import build_learner, resolved_params
+from woodlot.training.catalogue import describe_catalogue
 
 LOANS = pd.DataFrame({"rate": np.linspace(0, 1, 200)})
 OUTCOMES = np.where(LOANS["rate"] > 0.75, "bad", "good")  # The rare label sorts first.

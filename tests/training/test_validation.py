@@ -4,14 +4,7 @@ import numpy as np
 import pytest
 
 from tests.evaluation.oracle import assert_report_matches_scikit_learn
-from tests.training.tables import (
-    assert_rejected,
-    codes,
-    customers,
-    rows_of,
-    table_of,
-    trained,
-)
+from tests.training.tables import assert_rejected, codes, customers, rows_of, table_of, trained
 from woodlot import Model
 from woodlot.base.context import FitContext
 from woodlot.evaluation import build_report

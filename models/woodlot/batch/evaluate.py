@@ -60,7 +60,9 @@ def plan_evaluation(
         warnings += check_evaluation_targets(choice_of(model.objective), rows, model.target.name)
     if model.training_hashes is not None:
         grouped = bool(validation.get("group_duplicates"))
-        new_rows, overlap = find_new_rows(hashes, model.training_hashes, groups_duplicates=grouped)
+        new_rows, overlap = find_new_rows(
+            hashes, model.training_hashes, keeps_duplicates_together=grouped
+        )
         if not len(new_rows):
             warnings.append(_TRAINING_DATASET)
         elif overlap:

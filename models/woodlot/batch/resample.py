@@ -23,7 +23,7 @@ from woodlot.io import StoredTable
 from woodlot.parameters import Seed
 from woodlot.resampling import Resampler
 from woodlot.schema import Schema, Table, Target
-from woodlot.training.catalogue import build_resampler
+from woodlot.training.builders import build_resampler
 from woodlot.training.checks import check_names, check_roles, choose_features
 from woodlot.training.placement import check_loading_fits, check_resampling_fits
 from woodlot.training.request import ResamplerOrName, TrainingRequest

@@ -1,8 +1,12 @@
 """Splitting rows for validation, and measuring a model on the held-out ones.
 
-`splits` chooses the held-out rows, and `scores` stores a model's predictions for them. `metrics` is
-the registry of metrics, whose formulas are in `confusion`, `areas`, `losses` and `amounts`.
-`thresholds` chooses a binary model's threshold, and `report` puts everything together.
+Held-out rows  splits.py chooses them. scores.py holds a model's predictions for them, and
+               slices.py their subgroups.
+Metrics        metrics.py is the registry. Its formulas are in confusion.py, areas.py, losses.py
+               and amounts.py, and are built on formulas.py, curves.py and intervals.py.
+Thresholds     thresholds.py chooses a binary model's threshold.
+The report     report.py puts it together, with baseline.py, breakdowns.py, operating_points.py
+               and comparison.py.
 """
 
 from woodlot.evaluation.metrics import (
@@ -18,16 +22,15 @@ from woodlot.evaluation.metrics import (
 )
 from woodlot.evaluation.report import Report, build_report
 from woodlot.evaluation.scores import (
-    MAX_SLICES,
     REPORTED_COVERAGE,
     FoldRecord,
     HeldOutScores,
     LeaderboardRow,
     LearningCurve,
-    Slice,
     ThresholdChoice,
     ValidationSummary,
 )
+from woodlot.evaluation.slices import MAX_SLICES, Slice
 from woodlot.evaluation.thresholds import (
     ChosenThreshold,
     FixedThreshold,

@@ -11,7 +11,8 @@ from woodlot.base.quantiles import weighted_quantiles
 from woodlot.evaluation.formulas import EvaluationSet, split_by_fold
 from woodlot.evaluation.intervals import intervals_with_nulls, or_null, with_nulls
 from woodlot.evaluation.metrics import Metric, applicable_metrics, compute_intervals, compute_values
-from woodlot.evaluation.scores import HeldOutScores, Interval, Slice
+from woodlot.evaluation.scores import HeldOutScores, Interval
+from woodlot.evaluation.slices import Slice
 from woodlot.schema import Label
 
 _MAX_FOLDS = 500

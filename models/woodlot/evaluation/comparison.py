@@ -6,12 +6,7 @@ from pydantic import BaseModel, Field
 
 from woodlot.evaluation.formulas import EvaluationSet
 from woodlot.evaluation.intervals import or_null
-from woodlot.evaluation.metrics import (
-    Metric,
-    MetricDirection,
-    applicable_metrics,
-    metric_direction,
-)
+from woodlot.evaluation.metrics import Metric, MetricDirection, applicable_metrics, metric_direction
 from woodlot.evaluation.scores import HeldOutScores, Interval
 
 Verdict: TypeAlias = Literal["better", "worse", "no_clear_difference"]

@@ -59,10 +59,10 @@ class Metric:
     tasks: tuple[Task, ...]
     formula: Formula
     regression_formula: Formula | None = None
-    """Replaces `formula`, where the same name means something else for amounts than for classes."""
+    """Replaces `formula`, where the same name means something else in regression."""
     applies: Callable[[HeldOutScores], bool] = lambda held_out: True
     """Whether a report of one of the `tasks` has this metric."""
-    by_objective: bool = False
+    depends_on_objective: bool = False
     """Whether the objective defines the metric, so that it compares only models that share one."""
     direction: MetricDirection | None
     """None if the metric cannot rank models, as when a trivial model gets its best value."""
@@ -75,13 +75,15 @@ class Metric:
     `hidden` ones only in JSON."""
 
     def formula_for(self, data: EvaluationSet) -> Formula:
-        formula = (data.held_out.task == "regression" and self.regression_formula) or self.formula
+        formula = self.formula
+        if data.held_out.task == "regression" and self.regression_formula:
+            formula = self.regression_formula
         return formula.within_folds if self.within_folds and data.folds else formula
 
     def difference(
         self, data: EvaluationSet, other: EvaluationSet
     ) -> tuple[float, float, float] | None:
-        """`paired_difference`, for sets that several metrics share."""
+        """The value on `data` minus that on `other`, and the ends of its paired 95% interval."""
         first, second = (self.formula_for(side).estimate(side) for side in (data, other))
         difference = first.value - second.value
         if not math.isfinite(difference):
@@ -96,11 +98,12 @@ def _objective_is(held_out: HeldOutScores, name: str) -> bool:
 
 def _has_deviance(held_out: HeldOutScores) -> bool:
     """Squared error's deviance is listed only with an exposure. Otherwise it is the MSE."""
-    is_exposed = held_out.exposure is not None and _objective_is(held_out, "squared")
-    return is_exposed or bool(choice_of(held_out.objective).power)
+    if _objective_is(held_out, "squared"):
+        return held_out.exposure is not None
+    return bool(choice_of(held_out.objective).power)
 
 
-def _has_amounts(held_out: HeldOutScores) -> bool:
+def _is_non_negative(held_out: HeldOutScores) -> bool:
     """Fractions of a total mean nothing if its terms can cancel."""
     return bool(held_out.actual.min() >= 0)
 
@@ -131,7 +134,7 @@ _ENTRIES = [
         tasks=(*_CLASSIFICATION, *_REGRESSION),
         formula=Gini(),
         regression_formula=LorenzGini(),
-        applies=_has_amounts,
+        applies=_is_non_negative,
         direction="maximize",
         format="score",
         within_folds=True,
@@ -368,7 +371,7 @@ _ENTRIES = [
         tasks=_REGRESSION,
         formula=DEVIANCE,
         applies=_has_deviance,
-        by_objective=True,
+        depends_on_objective=True,
         direction="minimize",
         format="number",
     ),
@@ -379,7 +382,7 @@ _ENTRIES = [
         tasks=_REGRESSION,
         formula=Explained(DEVIANCE, of_rates=True),
         applies=_has_deviance,
-        by_objective=True,
+        depends_on_objective=True,
         direction="maximize",
         format="percent",
         within_folds=True,
@@ -401,7 +404,7 @@ _ENTRIES = [
         tasks=_REGRESSION,
         formula=PINBALL_LOSS,
         applies=lambda held_out: _objective_is(held_out, "quantile"),
-        by_objective=True,
+        depends_on_objective=True,
         direction="minimize",
         format="number",
     ),
@@ -421,7 +424,9 @@ _ENTRIES = [
         meaning="The actual total over the predicted total: 1 is unbiased.",
         tasks=_REGRESSION,
         formula=ActualToExpected(),
-        applies=lambda held_out: _has_amounts(held_out) and not _objective_is(held_out, "quantile"),
+        applies=lambda held_out: (
+            _is_non_negative(held_out) and not _objective_is(held_out, "quantile")
+        ),
         direction=None,
         format="score",
     ),

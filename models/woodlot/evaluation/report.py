@@ -6,14 +6,15 @@ beta (a "what-if") long after training.
 
 import math
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from woodlot.base.arrays import Floats, Integers
+from woodlot.base.arrays import Floats
 from woodlot.base.errors import InputError
 from woodlot.evaluation.amounts import LorenzCurve, lorenz_curve
+from woodlot.evaluation.baseline import Baseline, score_baseline
 from woodlot.evaluation.breakdowns import (
     FoldReport,
     Reliability,
@@ -43,7 +44,6 @@ from woodlot.evaluation.metrics import (
     applicable_metrics,
     compute_intervals,
     compute_values,
-    default_metric,
     headline_metrics,
 )
 from woodlot.evaluation.operating_points import (
@@ -62,7 +62,6 @@ from woodlot.evaluation.scores import (
     SecondModel,
     ThresholdChoice,
     ValidationSummary,
-    baseline_quantiles,
     choice_of,
 )
 from woodlot.evaluation.thresholds import stored_goal
@@ -89,17 +88,6 @@ class ClassReport(BaseModel):
     intervals: dict[str, Interval | None]
     roc: RocCurve
     precision_recall: PrecisionRecallCurve
-
-
-class Baseline(BaseModel):
-    """A model without features, which predicts the class frequencies or the mean for every row.
-
-    For the loss of a quantile or of the median, it predicts that quantile. Its prediction interval
-    lies between two quantiles.
-    """
-
-    learnt_from: Literal["training_rows", "held_out_rows"]
-    metrics: dict[str, float | None]
 
 
 class ReportedObjective(BaseModel):
@@ -218,7 +206,7 @@ def build_report(
     if held_out.classes:
         fields |= {
             "beta": held_out.beta,
-            "confusion_matrix": confusion_of(held_out, held_out.classes),
+            "confusion_matrix": labelled_confusion_matrix(held_out, held_out.classes),
             "reliability": reliability(held_out),
         }
     if data.folds:
@@ -243,7 +231,7 @@ def build_report(
         validation=held_out.validation,
         metrics=metrics,
         intervals=intervals,
-        baseline=_baseline(held_out, applicable, threshold),
+        baseline=score_baseline(held_out, applicable, threshold),
         per_fold=per_fold(data, threshold),
         **fields,
         **{name: value for name, value in optional.items() if value},
@@ -327,7 +315,7 @@ def _curves(one: OneVsRest, points: int) -> dict[str, Any]:
     }
 
 
-def confusion_of(held_out: HeldOutScores, labels: list[Label]) -> ConfusionMatrix:
+def labelled_confusion_matrix(held_out: HeldOutScores, labels: list[Label]) -> ConfusionMatrix:
     counts = confusion_matrix(held_out.actual, held_out.predicted, held_out.weight, len(labels))
     return ConfusionMatrix(labels=labels, counts=_integers_if_whole(counts))
 
@@ -346,80 +334,3 @@ def _within_folds(
     return WithinFolds(
         metrics=defined, intervals={name: intervals[name] for name in defined}, headline=True
     )
-
-
-def _baseline(held_out: HeldOutScores, metrics: list[Metric], threshold: float | None) -> Baseline:
-    """Score the model without features. It predicts the majority class, except in a what-if."""
-    held_out = replace(held_out, slices={}, groups=None)
-    if held_out.classes:
-        held_out = _one_entry_per_fold_and_class(held_out)
-    outputs = _baseline_outputs(held_out)
-    if held_out.task == "regression":
-        constant = replace(held_out, predicted=held_out.times_exposure(outputs[:, 0]))
-        values = compute_values(EvaluationSet.of(constant), metrics)
-        values |= _values_of_quantiles(held_out, metrics)
-        tied = replace(constant, predicted=np.zeros(len(outputs)))
-    else:
-        scores = outputs[:, held_out.positive_index] if held_out.task == "binary" else outputs
-        constant = replace(held_out, scores=scores, predicted=outputs.argmax(axis=1))
-        labelled = constant if threshold is None else constant.decided_at(threshold)
-        values = compute_values(EvaluationSet.of(labelled))
-        tied = replace(constant, scores=np.zeros_like(scores))
-    # The folds' class frequencies or means differ slightly, and that must not count as a ranking.
-    of_ranks = [metric for metric in metrics if metric.formula.uses_only_ranks]
-    values |= compute_values(EvaluationSet.of(tied), of_ranks)
-    source: Literal["training_rows", "held_out_rows"]
-    source = "training_rows" if held_out.folds else "held_out_rows"
-    return Baseline(learnt_from=source, metrics=with_nulls(values))
-
-
-def _values_of_quantiles(held_out: HeldOutScores, metrics: list[Metric]) -> dict[str, float]:
-    """The baseline's metrics for which it predicts quantiles in place of the mean."""
-    names, has_level = ["coverage", "interval_width"], choice_of(held_out.objective).level
-    if has_level:
-        names += [default_metric("regression", held_out.objective), "at_or_below"]
-    if not (metrics := [metric for metric in metrics if metric.name in names]):
-        return {}
-    records = [dict(record) for record in held_out.folds]
-    positions = _record_positions(held_out) if records else np.zeros(len(held_out.row), np.intp)
-    if not records or records[0]["quantile" if has_level else "bounds"] is None:
-        # Evaluations, and the folds of release 0.1.0, record no quantiles.
-        rates = held_out.per_exposure(held_out.actual)
-        own = baseline_quantiles(
-            rates, held_out.times_exposure(held_out.weight), held_out.objective
-        )
-        records = [own] * max(len(records), 1)
-    by_fold = np.array([(*record["bounds"], record["quantile"] or 0.0) for record in records])
-    lower, upper, predicted = map(held_out.times_exposure, by_fold[positions].T)
-    constant = replace(held_out, lower=lower, upper=upper, predicted=predicted)
-    return compute_values(EvaluationSet.of(constant), metrics)
-
-
-def _record_positions(held_out: HeldOutScores) -> Integers:
-    """For each entry, the position of its fold's record."""
-    repeats, folds = np.array([(record.repeat, record.fold) for record in held_out.folds]).T
-    position = np.zeros((repeats.max() + 1, folds.max() + 1), np.intp)
-    position[repeats, folds] = np.arange(len(folds))
-    return np.asarray(position[held_out.repeat, held_out.fold])
-
-
-def _baseline_outputs(held_out: HeldOutScores) -> Floats:
-    """For each entry, the class frequencies or the mean: of its training rows, if recorded."""
-    if held_out.folds:
-        outputs = np.array([record.baseline for record in held_out.folds])
-        return np.asarray(outputs[_record_positions(held_out)])
-    fractions = held_out.weight / held_out.times_exposure(held_out.weight).sum()
-    if held_out.classes:
-        constant = np.bincount(held_out.actual, fractions, len(held_out.classes))
-    else:
-        constant = np.array([np.sum(held_out.actual * fractions)])
-    return np.tile(constant.astype(np.float64), (len(fractions), 1))
-
-
-def _one_entry_per_fold_and_class(held_out: HeldOutScores) -> HeldOutScores:
-    """Merge the entries that the baseline scores alike, and add up their weights."""
-    keys = held_out.fold_keys() * len(held_out.classes or ()) + held_out.actual
-    totals = np.bincount(keys, held_out.weight).astype(np.float64)
-    example = np.zeros(len(totals), np.intp)
-    example[keys] = np.arange(len(keys))
-    return replace(held_out.take(example[totals > 0]), weight=totals[totals > 0])

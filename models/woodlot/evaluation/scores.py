@@ -14,26 +14,21 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import check_version
 from woodlot.base.quantiles import weighted_quantiles
+from woodlot.evaluation.slices import Slice
 from woodlot.objectives.choice import ObjectiveChoice
 from woodlot.schema import Label, Task
 
 Interval: TypeAlias = tuple[float, float]
 
-MAX_SLICES = 10
 REPORTED_COVERAGE = 0.9
 """The nominal coverage of the prediction intervals that a report measures."""
 _MAX_QUANTILE_ROWS = 200_000
-_MAX_LABELS = 20
-_MAX_LISTED_NUMBERS = 10
-_QUANTILES = 5
-_MAX_LABEL_LENGTH = 200
 
 _FORMAT_VERSION = 1
 _METADATA_KEY = b"woodlot.scores"
@@ -144,60 +139,6 @@ class LeaderboardRow(BaseModel):
     interval: Interval | None = Field(None, description="The 95% interval of `difference`.")
     verdict: Literal["best", "no_clear_difference", "worse", "eliminated", "skipped", "failed"]
     error: dict[str, str] | None = Field(None, description="A failure's `code` and `message`.")
-
-
-@dataclass(frozen=True, eq=False)
-class Slice:
-    """Assigns each row to a subgroup of one column. There are few enough subgroups to read."""
-
-    subgroups: list[dict[str, Any]]
-    """Each subgroup as JSON: its `label` and `kind`, and a range's `min` and `max`."""
-    indices: Integers
-    """For each row, its index in `subgroups`."""
-
-    @classmethod
-    def of(cls, values: pa.ChunkedArray) -> Self:
-        """Numbers and dates are binned into quintiles unless few, and rare labels are pooled."""
-        value_counts = pc.value_counts(values.drop_null())
-        value_counts = value_counts.take(pc.sort_indices(value_counts.field("values")))
-        distinct, counts = value_counts.field("values"), value_counts.field("counts").to_numpy()
-        is_string = pa.types.is_string(values.type) or pa.types.is_large_string(values.type)
-        in_ranges = not is_string and len(distinct) > _MAX_LISTED_NUMBERS
-        subgroups, indices = (_range_subgroups if in_ranges else _label_subgroups)(distinct, counts)
-        positions = pc.index_in(values, distinct).fill_null(len(distinct)).to_numpy()
-        return cls(
-            [*subgroups, {"label": None, "kind": "missing"}],
-            np.append(indices, len(subgroups)).astype(np.int8)[positions],
-        )
-
-    def take(self, rows: Integers) -> Self:
-        return replace(self, indices=self.indices[rows])
-
-
-def _range_subgroups(distinct: pa.Array, counts: Integers) -> tuple[list[dict[str, Any]], Integers]:
-    # A value is binned by its middle row, so that a very common value gets a range to itself.
-    middles = (np.cumsum(counts) - counts / 2) / counts.sum()
-    _, starts, indices = np.unique((middles * _QUANTILES).astype(int), True, True)
-    subgroups = []
-    for start, stop in zip(starts, [*starts[1:], len(distinct)], strict=True):
-        low, high = _as_json(distinct[start]), _as_json(distinct[stop - 1])
-        subgroups.append({"label": f"{low} to {high}", "kind": "range", "min": low, "max": high})
-    return subgroups, indices
-
-
-def _label_subgroups(distinct: pa.Array, counts: Integers) -> tuple[list[dict[str, Any]], Integers]:
-    kept = np.sort(np.argsort(-counts, kind="stable")[:_MAX_LABELS])
-    indices = np.full(len(distinct), len(kept))
-    indices[kept] = np.arange(len(kept))
-    subgroups = [{"label": _as_json(distinct[index]), "kind": "value"} for index in kept]
-    return [*subgroups, {"label": f"{len(distinct) - len(kept)} others", "kind": "other"}], indices
-
-
-def _as_json(cell: pa.Scalar) -> Any:
-    value = cell.as_py()
-    if isinstance(value, str):
-        return value[:_MAX_LABEL_LENGTH]
-    return value.isoformat() if pa.types.is_temporal(cell.type) else value
 
 
 class SecondModel(BaseModel):

@@ -20,13 +20,7 @@ from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import warn
 from woodlot.objectives.links import LINKS
-from woodlot.predictor import (
-    BLOCK_CELLS,
-    AdditivePredictor,
-    Predictor,
-    ShapValues,
-    require,
-)
+from woodlot.predictor import BLOCK_CELLS, AdditivePredictor, Predictor, ShapValues, require
 from woodlot.runtime.threads import run_all, spans
 from woodlot.schema import Label
 from woodlot.transforms.calibration import split_calibration

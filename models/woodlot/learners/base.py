@@ -39,7 +39,7 @@ from woodlot.schema import Label, Schema, default_positive_index, find_label
 
 if TYPE_CHECKING:
     from woodlot.learners.boosting.tuning import Tuning
-    from woodlot.model.explanations import Explanations
+    from woodlot.model.estimator_support import Explanations
 
 ClassWeight = Annotated[
     Literal["balanced"] | dict[Any, NonNegative] | None,
@@ -82,7 +82,7 @@ class Learner(Estimator):
     """How many members a forest or bagging fitted within the time limit."""
     _tuning = cast("Tuning | None", None)
     """What a learner that tunes itself chose."""
-    _chosen = cast("ObjectiveChoice | None", None)
+    _chosen_objective = cast("ObjectiveChoice | None", None)
     """What `fit` took a regressor's objective "auto" to mean."""
 
     def fit(
@@ -123,7 +123,7 @@ class Learner(Estimator):
         For shap's plots, call `to_shap()` on the result.
         """
         # Explanations are built on the learners, so that module cannot be imported before this one.
-        from woodlot.model.library import explain_learner
+        from woodlot.model.estimator_support import explain_learner
 
         return explain_learner(self, X, background)
 
@@ -187,7 +187,7 @@ class Learner(Estimator):
 
     def _settled_objective(self) -> ObjectiveChoice:
         given = self._given_objective()
-        return (self._chosen or SQUARED) if given.name == "auto" else given
+        return (self._chosen_objective or SQUARED) if given.name == "auto" else given
 
     def _objective(self, data: TrainingSet) -> SecondOrderObjective:
         """The loss that a booster minimises. Its `metric` is that of the learning curve."""
@@ -381,10 +381,10 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
         if exposure is None:
             return float(super().score(X, y, sample_weight))
         actual = np.ravel(y)
-        guesses = self.predict(X, exposure=exposure), np.average(actual, weights=sample_weight)
-        error, variance = (
-            np.average((actual - each) ** 2, None, sample_weight) for each in guesses
-        )
+        errors = actual - self.predict(X, exposure=exposure)
+        deviations = actual - np.average(actual, weights=sample_weight)
+        error = np.average(errors**2, weights=sample_weight)
+        variance = np.average(deviations**2, weights=sample_weight)
         return float(1 - error / variance) if variance else float(not error)
 
     def _check_parameters(self) -> None:
@@ -404,9 +404,9 @@ class Regressor(RegressorMixin, Learner):  # type: ignore[misc]
 
     def _settle_objective(self, data: TrainingSet, context: FitContext) -> TrainingSet:
         """Choose the objective of a library fit, and return the rows as the learner takes them."""
-        self._chosen, reason = self._choose_objective(data, context)
-        self._chosen.check_targets(data.targets)
-        self.objective_ = self._chosen.model_dump() | {"reason": reason}
+        self._chosen_objective, reason = self._choose_objective(data, context)
+        self._chosen_objective.check_targets(data.targets)
+        self.objective_ = self._chosen_objective.model_dump() | {"reason": reason}
         return data.as_rates().with_mean_weight_one() if self._has_exposure else data
 
 

@@ -1,41 +1,31 @@
-"""The library's public interface to model files: `save`, `load` and `Model`."""
+"""`Model`: a stored model with the interface of a fitted scikit-learn estimator."""
 
-import io
-import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, BinaryIO, Literal, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import issparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
-from sklearn.utils.validation import check_is_fitted
 
 from woodlot.base.arrays import Array, Floats
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.errors import InputError
 from woodlot.base.other_libraries import AdvisesOnAttributes
-from woodlot.base.warnings import emit_warnings, warn
-from woodlot.estimator import array_as_table, encode_exposures, is_frame
+from woodlot.base.warnings import emit_warnings
+from woodlot.estimator import encode_exposures, is_frame
 from woodlot.explain.contributions import SAMPLED_WARNING, make_background
 from woodlot.explain.results import Cells, Reason
-from woodlot.learners.base import Learner, Regressor
-from woodlot.learners.boosting.init_model import InitModel
 from woodlot.learners.boosting.staged import squeezed
-from woodlot.model import archive
 from woodlot.model.explanations import Explanations
-from woodlot.model.importing import ImportOptions, read_model
-from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
 from woodlot.objectives.links import LINKS
 from woodlot.predictor import RawScorePredictor
 from woodlot.runtime.threads import available_threads
-from woodlot.schema import Column, Label, Schema, Target
+from woodlot.schema import Label, Schema
 from woodlot.schema.sources import frame_to_arrow
-from woodlot.schema.tables import match_names, unused_name
+from woodlot.schema.tables import match_names
 from woodlot.transforms.calibration import split_calibration
 
 
@@ -229,139 +219,6 @@ class Model(AdvisesOnAttributes):
             message = f"X has no column {self.exposure!r}, which is the model's exposure; add it,"
             raise InputError("missing_column", f"{message} or pass exposure= (1 gives rates)")
         return _encode_cells(schema, cells)
-
-
-def save(
-    model: Model | Learner,
-    path: str | os.PathLike[str] | BinaryIO,
-    *,
-    threshold: float | None = None,
-    format: Literal["woodlot", "onnx"] | None = None,
-) -> None:
-    """Write a model or a fitted estimator to a path or a binary file object.
-
-    The `format` is an archive for `load`, or ONNX if the file's name ends in `.onnx`. With a
-    `threshold`, the saved model predicts the positive class from that probability upwards.
-    """
-    is_path = isinstance(path, str | os.PathLike)
-    if not is_path and (isinstance(path, io.TextIOBase) or not hasattr(path, "write")):
-        message = f"save needs a path, or a file opened with 'wb', not a {type(path).__name__}"
-        raise InputError("invalid_parameter", message)
-    if format not in (None, "woodlot", "onnx"):
-        raise InputError("invalid_parameter", f"format is 'woodlot' or 'onnx', not {format!r}")
-    name = str(path if is_path else getattr(path, "name", ""))
-    is_onnx = format == "onnx" if format else Path(name).suffix.lower() == ".onnx"
-    trained = model._trained if isinstance(model, Model) else _from_learner(model)
-    if threshold is not None:
-        trained = _at_threshold(trained, threshold)
-    content = to_onnx(trained) if is_onnx else archive.to_bytes(trained)
-    if isinstance(path, str | os.PathLike):
-        Path(path).write_bytes(content)
-    else:
-        path.write(content)
-
-
-def load(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> Model:
-    """Read a model archive, or a file from LightGBM's or XGBoost's `save_model`.
-
-    For those libraries' files, `options` give what the file lacks: `target`, `classes`,
-    `positive_class`, `columns`, `categories`, `missing` and `iterations`.
-    """
-    content = Path(path).read_bytes() if isinstance(path, str | os.PathLike) else _read(path)
-    trained, warnings = read_model(io.BytesIO(content), ImportOptions.of(options))
-    emit_warnings(warnings)
-    return Model(trained)
-
-
-def _read(file: Any) -> bytes:
-    if isinstance(file, io.TextIOBase) or not hasattr(file, "read"):
-        message = f"load needs a path, or a file opened with 'rb', not a {type(file).__name__}"
-        if hasattr(file, "predict"):
-            message += "; write another library's booster with its save_model first"
-        raise InputError("invalid_parameter", message)
-    return bytes(file.read())
-
-
-def explain_learner(learner: Learner, X: Any, background: Any) -> Explanations:
-    """`Learner.explain`, which takes whatever that learner's `predict` does."""
-
-    def readable(rows: Any) -> Any:
-        if learner._schema is not None and is_frame(rows):
-            return rows
-        if learner._schema is not None and learner._parses_arrays:
-            return array_as_table(learner._schema, rows)
-        values = learner._feature_values(rows)
-        return values.toarray() if issparse(values) else values
-
-    model = Model(_from_learner(learner))
-    return model.explain(
-        readable(X), background=None if background is None else readable(background)
-    )
-
-
-def as_init_model(model: Any) -> InitModel:
-    """The `init_model` of a fit: a fitted estimator, a `Model` or the path of a model file."""
-    if isinstance(model, str | os.PathLike):
-        model = load(model)
-    if not isinstance(model, Model | Learner):
-        raise InputError(
-            "invalid_parameter",
-            f"init_model must be a fitted Woodlot estimator, a Model or a path, not a "
-            f"{type(model).__name__}; write another library's booster with its save_model first",
-        )
-    trained = model._trained if isinstance(model, Model) else _from_learner(model)
-    predictor, calibrator = split_calibration(trained.predictor)
-    init = InitModel.of(trained.schema, trained.target, predictor, trained.objective)
-    if calibrator is not None or trained.threshold not in (None, 0.5):
-        message = (
-            "init_model's threshold and calibration were chosen for its own scores, so the new "
-            "model has neither; `save` takes a threshold"
-        )
-        emit_warnings([warn("parameter_unused", message)])
-    return init
-
-
-def _at_threshold(trained: TrainedModel, threshold: Any) -> TrainedModel:
-    if trained.target.task != "binary":
-        message = f"a threshold needs a binary model, and this one is {trained.target.task}"
-        raise InputError("threshold_not_applicable", message)
-    is_number = isinstance(threshold, int | float | np.number) and not isinstance(threshold, bool)
-    if not (is_number and 0 <= threshold <= 1):
-        message = f"threshold must be a probability from 0 to 1, not {threshold!r}"
-        raise InputError("invalid_parameter", message)
-    request = trained.request and trained.request | {"threshold": {"value": float(threshold)}}
-    return replace(trained, threshold=float(threshold), request=request)
-
-
-def _from_learner(learner: Learner) -> TrainedModel:
-    """A fitted estimator as a `TrainedModel`, which has no threshold or calibration."""
-    if not isinstance(learner, Learner):
-        message = f"only Woodlot's own estimators can be saved, not a {type(learner).__name__}"
-        if hasattr(learner, "best_estimator_"):
-            message += "; save its best_estimator_"
-        raise InputError("not_exportable", message)
-    check_is_fitted(learner, "_predictor")
-    classes = learner.classes_.tolist() if hasattr(learner, "classes_") else []
-    if len(classes) == 1:
-        message = f"the estimator saw only the class {classes[0]!r}; fit it on two or more"
-        raise InputError("not_exportable", message)
-    schema = learner._schema or Schema.of_array(learner.n_features_in_)
-    objective = learner.objective_ if isinstance(learner, Regressor) else None
-    if isinstance(learner, Regressor) and learner._has_exposure:
-        name = _unused_name(learner._exposure_name, "exposure", schema)
-        schema = schema.with_exposure(Column(name=name, type="number"))
-    name = _unused_name(learner._target_name, "y", schema)
-    target = Target(name=name, task="multiclass" if classes else "regression", classes=classes)
-    if len(classes) == 2:
-        target.task, target.positive_index = "binary", learner._positive_index
-    choices = learner._tuning.choices if learner._tuning else None
-    return TrainedModel(schema, target, learner._predictor, choices=choices, objective=objective)
-
-
-def _unused_name(given: object, default: str, schema: Schema) -> str:
-    """A name that matches no input, so that a table's columns cannot be confused."""
-    name = given if isinstance(given, str) and given else default
-    return unused_name(name, [column.name for column in schema.inputs])
 
 
 def _encode_cells(schema: Schema, cells: Cells) -> FeatureMatrix:

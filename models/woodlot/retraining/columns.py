@@ -135,7 +135,7 @@ def _as_model_reads(cells: pa.ChunkedArray, column: ModelColumn) -> pa.ChunkedAr
     return pc.take(spellings, pc.index_in(texts, distinct))
 
 
-def fill_gaps(
+def fill_missing(
     values: dict[str, pa.ChunkedArray], log: LabelledLog, roles: Roles, stored: StoredTable
 ) -> tuple[dict[str, pa.ChunkedArray], list[WarningItem]]:
     """Give every row a weight, group and time. The model's inputs keep their missing values."""
@@ -150,12 +150,12 @@ def fill_gaps(
         (roles.time, _later_times, "they follow the training rows, in the order of the log"),
     ]
     for name, fill, outcome in fillers:
-        if name is None or name in roles.inputs or not (n_gaps := values[name].null_count):
+        if name is None or name in roles.inputs or not (n_missing := values[name].null_count):
             continue
         trained_on = stored.read([name]).data[name].cast(values[name].type, safe=False)
         known = pa.chunked_array([*trained_on.chunks, *values[name].chunks], trained_on.type)
         values[name] = pc.coalesce(values[name], fill(known, log))
-        message = f"{n_gaps:,} logged rows have no usable {name!r}, so {outcome}"
+        message = f"{n_missing:,} logged rows have no usable {name!r}, so {outcome}"
         warnings.append(warn("column_absent", f"{message}; send it with each prediction", name))
     return values, warnings
 

@@ -21,7 +21,7 @@ from woodlot.retraining.columns import (
     LabelledLog,
     Roles,
     as_table,
-    fill_gaps,
+    fill_missing,
     header_for,
     in_columns_of,
     read_logged,
@@ -85,7 +85,7 @@ def plan_retraining(
     has_times = roles.time is not None and (
         roles.time in roles.inputs or not values[roles.time].null_count
     )
-    values, warnings = fill_gaps(values, log, roles, stored)
+    values, warnings = fill_missing(values, log, roles, stored)
     logged = as_table(values, header)
 
     trained, served = (
@@ -173,8 +173,8 @@ def _request_for(
         "orders": {name: order for name, order in request.orders.items() if name in names},
     }
     if isinstance(request.validation, TimeValidation) and roles.time:
-        has_gaps = logged.data[roles.time].null_count > 0
-        allow_missing = has_gaps or model.request["validation"].get("allow_missing", False)
+        has_missing = logged.data[roles.time].null_count > 0
+        allow_missing = has_missing or model.request["validation"].get("allow_missing", False)
         changes["validation"] = request.validation.model_copy(
             update={"column": roles.time, "allow_missing": allow_missing}
         )

@@ -1,14 +1,15 @@
 """From a training request and a table to a model and its held-out scores.
 
-What to train    request.py, validation.py, catalogue.py, candidates.py
+What to train    request.py, validation.py, catalogue.py, builders.py, candidates.py
 Read             sources.py, evaluation_tables.py, rows.py
 Check and plan   plan.py, using checks.py, constraints.py, leakage/ and placement.py
 Fit              run.py settles the objective (objectives.py). folds.py loops over the folds, and
                  calls fitting.py for each. That compares candidates (search.py), fits the best
                  (pipeline.py) and calibrates it (decisions.py). conformal.py then calibrates a
                  regression's prediction intervals.
+Report and warn  learning_curve.py, diagnostics.py, duplicates.py
 Watch later rows reference.py, ranges.py
-Warn             diagnostics.py, duplicates.py
+Compile kernels  warmup.py
 """
 
 from woodlot.training.catalogue import Catalogue, describe_catalogue

@@ -10,10 +10,13 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
+from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import Limits
+from woodlot.training.builders import LEAF_SIZES, with_min_leaf_weight
 from woodlot.training.request import Candidate, Search, TrainingRequest
 
 _DEFAULT_TRIALS = {"random": 20, "halving": 81}
@@ -22,6 +25,10 @@ _MAX_COMBINATIONS = 10_000
 """Bounds the scan for distinct candidates, since most of a huge space could give equal ones."""
 _GRID_REMEDY = "list fewer values, or set 'search.method' to 'random' or 'halving'"
 _MAX_CHARACTERS = 8 << 20
+_LEAF_RELATIVE_VARIANCE = 1 / 25
+"""The noise allowed in a leaf's rate, relative to the mean rate. For counts it is 25 events."""
+_MAX_LEAF_FRACTION = 0.05
+"""Even with very few events, a tree can still separate the strongest effects."""
 
 
 def list_candidates(request: TrainingRequest, limits: Limits) -> list[tuple[str, Candidate]]:
@@ -39,6 +46,25 @@ def list_candidates(request: TrainingRequest, limits: Limits) -> list[tuple[str,
     return _search_candidates(request.search, bases, request.seed, limits)
 
 
+def candidates_for_rows(
+    request: TrainingRequest, data: TrainingSet, limits: Limits, *, with_search: bool = True
+) -> list[tuple[str, Candidate]]:
+    """The request's candidates, with the defaults that depend on the rows.
+
+    A fully grown tree would turn one claim in a few days into a huge rate, and predict 0 for most
+    other rows. So with an exposure, a leaf must hold enough of it to estimate a rate.
+    """
+    listed = request if with_search else request.model_copy(update={"search": None})
+    candidates = list_candidates(listed, limits)
+    paths = request.search.space if request.search else {}
+    if data.exposures is None or any(path.endswith(LEAF_SIZES) for path in paths):
+        return candidates
+    fraction = _min_leaf_fraction(data.as_rates())
+    for _, each in candidates:
+        each.params = with_min_leaf_weight(each.algorithm, each.params, fraction)
+    return candidates
+
+
 def every_value(request: TrainingRequest, limits: Limits) -> Iterator[Candidate]:
     """One candidate for each value in the search space, whether or not the search draws it."""
     if request.search is None or request.candidates is not None:
@@ -49,13 +75,13 @@ def every_value(request: TrainingRequest, limits: Limits) -> Iterator[Candidate]
             yield _candidate_for(non_null | {name: value}, shared)
 
 
-class TextBudget:
+class SizeLimit:
     """Limits the total size of the candidates, since a short request can expand enormously."""
 
     def __init__(self) -> None:
         self._characters = 0
 
-    def spend(self, candidate: Candidate) -> str:
+    def add(self, candidate: Candidate) -> str:
         """Count the candidate's text against the limit, and return that text."""
         text = repr(candidate)
         self._characters += len(text)
@@ -100,7 +126,7 @@ def _search_candidates(
     """The candidates of a search. Combinations that give equal candidates count as one trial."""
     size = math.prod(len(values) for values in search.space.values())
     trials = search.trials or _DEFAULT_TRIALS.get(search.method, size)
-    max_combinations, budget = _MAX_COMBINATIONS // len(bases), TextBudget()
+    max_combinations, size_limit = _MAX_COMBINATIONS // len(bases), SizeLimit()
     if search.method == "grid" and size > max_combinations:
         raise _too_many(f"the grid's {size:,} combinations", limits, _GRID_REMEDY)
     found: dict[str, tuple[str, Candidate]] = {}
@@ -110,7 +136,7 @@ def _search_candidates(
         for origin, base in bases.items():
             candidate = _candidate_for(combination, base)
             source = f"search.space of {origin}" if origin else "search.space"
-            found.setdefault(budget.spend(candidate), (source, candidate))
+            found.setdefault(size_limit.add(candidate), (source, candidate))
         n_trials += len(found) > n_before
         if n_trials > trials:
             message = f"the grid has {size:,} combinations, and the limit is {trials}"
@@ -201,3 +227,12 @@ def _invalid_path(path: str) -> InputError:
 def _too_many(what: str, limits: Limits, remedy: str) -> InputError:
     message = f"{what} are more than {limits.describe('max_candidates')}; {remedy}"
     return InputError("too_many_candidates", message)
+
+
+def _min_leaf_fraction(rates: TrainingSet) -> float:
+    """The fraction of the exposure at which a leaf's rate has `_LEAF_RELATIVE_VARIANCE`."""
+    with np.errstate(all="ignore"):
+        scaled = rates.targets / np.average(np.abs(rates.targets), weights=rates.weights)
+        variance = np.cov(scaled, aweights=rates.weights, ddof=0)
+    fraction = np.nan_to_num(variance) / (_LEAF_RELATIVE_VARIANCE * rates.n_rows)
+    return float(f"{min(fraction, _MAX_LEAF_FRACTION):.2g}")

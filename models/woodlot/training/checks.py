@@ -16,13 +16,9 @@ from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation import rankable_metrics
 from woodlot.learners.meta_estimators import prefix_errors
 from woodlot.schema import Table, Task
-from woodlot.training.candidates import TextBudget, every_value, list_candidates
-from woodlot.training.catalogue import (
-    ALGORITHMS,
-    build_learner,
-    build_resampler,
-    check_for_any_task,
-)
+from woodlot.training.builders import build_learner, build_resampler, check_for_any_task
+from woodlot.training.candidates import SizeLimit, every_value, list_candidates
+from woodlot.training.catalogue import ALGORITHMS
 from woodlot.training.constraints import (
     check_constrained_candidate,
     check_constrained_task,
@@ -139,6 +135,22 @@ def choose_features(request: TrainingRequest, table: Table) -> tuple[list[str], 
     ]
 
 
+def warn_of_unused_fields(request: TrainingRequest) -> list[WarningItem]:
+    reasons = {}
+    if request.params.get("oob_score") and not isinstance(request.validation, OutOfBagValidation):
+        reasons["oob_score"] = (
+            "the report has out-of-bag metrics only with the validation method 'oob'"
+        )
+    if request.metric is not None and not request.compares:
+        reasons["metric"] = (
+            "it only ranks 'candidates' or a 'search', and changes neither the fit nor the report"
+        )
+    return [
+        warn("parameter_unused", f"{name!r} was not needed: {reason}")
+        for name, reason in reasons.items()
+    ]
+
+
 def within(origin: str) -> AbstractContextManager[None]:
     """Prefix any `InputError` with a path in the request, such as "candidates[1]"."""
     return prefix_errors(origin) if origin else nullcontext()
@@ -202,9 +214,9 @@ def _check_task(request: TrainingRequest, task: Task) -> None:
 
 def _check_size(candidates: Iterable[Candidate]) -> None:
     """Reject candidates so large that even checking them would take long."""
-    budget, n_members = TextBudget(), 0
+    size_limit, n_members = SizeLimit(), 0
     for candidate in candidates:
-        budget.spend(candidate)
+        size_limit.add(candidate)
         n_members += _count_members(candidate.params)
         if n_members > _MAX_MEMBERS:
             raise InputError(

@@ -55,7 +55,7 @@ def warn_of_target_leaks(
     warnings = []
     if fitted is not None and schema.is_stateful:
         values = fitted.values[rows]
-    for column, features in _telling_features(schema):
+    for column, features in _features_to_test(schema):
         by_value = max(
             explained_by(_sorted_without_copies(values[:, f], clusters)) for f in features
         )
@@ -109,7 +109,7 @@ def warn_of_scarce_classes(data: TrainingSet, held_out: Integers) -> list[Warnin
     return [warn("few_positives", message)]
 
 
-def _telling_features(schema: Schema) -> list[tuple[ModelColumn, range]]:
+def _features_to_test(schema: Schema) -> list[tuple[ModelColumn, range]]:
     """Each column with its features, apart from a date's calendar parts and a text's components."""
     _, firsts, counts = np.unique(schema.feature_columns, return_index=True, return_counts=True)
     return [

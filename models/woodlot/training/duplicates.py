@@ -106,13 +106,14 @@ def _hash_shuffled(text_spans: Sequence[slice], row_group: int, values: Array) -
 
 
 def find_new_rows(
-    hashes: Integers, training_hashes: Integers, *, groups_duplicates: bool = False
+    hashes: Integers, training_hashes: Integers, *, keeps_duplicates_together: bool = False
 ) -> tuple[Integers, list[WarningItem]]:
     """The positions of the evaluation rows that a model was not trained on.
 
-    With `groups_duplicates`, training took equal rows for one case, so every match is left out.
+    With `keeps_duplicates_together`, training took equal rows for one case, so no match is new.
     """
-    is_known = (np.isin if groups_duplicates else _were_trained_on)(hashes, training_hashes)
+    match = np.isin if keeps_duplicates_together else _were_trained_on
+    is_known = match(hashes, training_hashes)
     n_known = np.count_nonzero(is_known)
     message = f"left out {n_known} of {len(is_known)} rows, which the model was trained on"
     return np.flatnonzero(~is_known), [warn("training_rows", message)] if n_known else []

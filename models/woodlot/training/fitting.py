@@ -1,6 +1,6 @@
 """Fits one model on some training rows: selects a pipeline, fits it and calibrates it.
 
-`run.py` does this for each fold and again for all rows. Selection and calibration use inner folds
+`folds.py` does this for each fold and again for all rows. Selection and calibration use inner folds
 of the given rows, so the outer fold's held-out rows influence neither. A booster that needs neither
 may instead fit all folds' models at once, in `fit_together`.
 """
@@ -188,6 +188,5 @@ def fit_out_of_bag(plan: TrainingPlan, context: FitContext) -> tuple[FittedModel
         outputs[rows], predicted[rows] = part.outputs, part.predicted
     predictions = FoldPredictions(0, 0, scored, outputs[scored], predicted[scored])
     hashes, decision = hashes_to_store(data.features), decision_from(scored)
-    return FittedModel(
-        pipeline, schema, hashes, predictor, decision, n_members=n_members
-    ), predictions
+    model = FittedModel(pipeline, schema, hashes, predictor, decision, n_members=n_members)
+    return model, predictions

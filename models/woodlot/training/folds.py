@@ -14,10 +14,7 @@ import numpy as np
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.warnings import WarningItem
-from woodlot.evaluation import (
-    FoldRecord,
-    LearningCurve,
-)
+from woodlot.evaluation import FoldRecord, LearningCurve
 from woodlot.explain.importances import (
     PermutationImportances,
     permutation_importances,
@@ -25,11 +22,7 @@ from woodlot.explain.importances import (
 )
 from woodlot.learners.boosting.tuning import LARGE_ROWS
 from woodlot.runtime.memory import release_unused_memory
-from woodlot.training.decisions import (
-    FoldPredictions,
-    RawOutputs,
-    needs_held_out_rows,
-)
+from woodlot.training.decisions import FoldPredictions, RawOutputs, needs_held_out_rows
 from woodlot.training.diagnostics import (
     warn_of_duplicates,
     warn_of_scarce_classes,
@@ -39,11 +32,7 @@ from woodlot.training.fitting import EarlierFit, FittedModel, fit_model, fit_tog
 from woodlot.training.learning_curve import learning_curve
 from woodlot.training.pipeline import Pipeline, with_encoded
 from woodlot.training.plan import TrainingPlan
-from woodlot.training.validation import (
-    Fold,
-    SplitValidation,
-    count_folds,
-)
+from woodlot.training.validation import Fold, SplitValidation, count_folds
 
 _TIME_FOR_IMPORTANCES = 0.25
 """A fold's permutation importances may take this fraction of the remaining time."""
@@ -55,8 +44,10 @@ _TIME_FOR_ANOTHER_FOLD = 1.75
 """As a multiple of the last fold's time: 1 for the fold, and the rest for the refit."""
 _TIME_FOR_A_REFIT = 0.2
 """As a multiple of the last fold's time. With less time left, the refit is not started."""
+_STEPS_BEFORE_A_SHORT_REFIT = 4
+"""A holdout gets this many times the time and progress of a refit that only adds rounds."""
 _FOLDS_TO_SHARE = range(5, 11)
-"""With fewer, a fold has too much say in the other folds' models. More take too much memory."""
+"""With fewer, a fold sways the other folds' tuning too much. More take too much memory."""
 _ROWS_TO_SHARE, _MAX_CELLS_TO_SHARE = range(500, 20_001), 2**22
 """Fewer rows are easier to overfit. A larger table takes too much memory with all folds at once."""
 _STEPS_AFTER_SHARED_FOLDS = 2
@@ -213,7 +204,9 @@ def _fit_in_turn(
 ) -> FittedModel:
     data, request, n_folds = plan.data, plan.request, count_folds(validation)
     is_provisional = n_folds == 1 and bool(request.refit)
-    length = 4 if is_provisional and _refit_is_short(plan, validation) else 1
+    length = (
+        _STEPS_BEFORE_A_SHORT_REFIT if is_provisional and _refit_is_short(plan, validation) else 1
+    )
     n_steps = n_folds * length + bool(request.refit)
     folds, fold_seconds = list[Fold](), 0.0
     for index, fold in enumerate(validation.split(data, request.seed)):
@@ -232,7 +225,8 @@ def _fit_in_turn(
             release_unused_memory()
         results.add(served, fold, training, context)
         del training  # Frees its bins before the next fit makes its own.
-        folds += [fold] if request.compares else []
+        if request.compares:
+            folds.append(fold)
         fold_seconds = time.monotonic() - started
     if (n_done := len(results.records)) < n_folds:
         context.warn_time_limit(f"the report rests on {n_done:,} of the {n_folds:,} folds")

@@ -15,7 +15,7 @@ from woodlot.evaluation import HeldOutScores, default_metric
 from woodlot.learners.boosting.objective_selection import select_objective
 from woodlot.objectives.choice import SQUARED, ObjectiveChoice
 from woodlot.schema.cells import counted
-from woodlot.training.catalogue import has_mean_leaves
+from woodlot.training.builders import has_mean_leaves
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.rows import LabelledRows, describe_rows
 

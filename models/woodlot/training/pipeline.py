@@ -28,7 +28,7 @@ from woodlot.parameters import default_values
 from woodlot.predictor import Predictor
 from woodlot.resampling import Resampler
 from woodlot.schema import Schema, Task
-from woodlot.training.catalogue import build_learner, build_resampler, resolved_params
+from woodlot.training.builders import build_learner, build_resampler, resolved_params
 from woodlot.training.request import Candidate
 from woodlot.transforms.pca import fit_rotation
 
@@ -159,7 +159,7 @@ class Pipeline:
             training, held = (data.take(rows).as_rates().with_mean_weight_one() for rows in split)
             schema = self.schema
             if schema.is_stateful:
-                schema, features = _fitted_encoders(
+                schema, features = _cached_encoders(
                     schema, training, encoding.step(index, len(splits))
                 )
                 training = dataclasses.replace(training, features=features)
@@ -210,11 +210,11 @@ def with_encoded(schema: Schema, data: TrainingSet, context: FitContext) -> Trai
     """The rows with the features that a pipeline trains on, in which text is scored out of fold."""
     if not schema.is_stateful:
         return data
-    features = _fitted_encoders(schema, data.as_rates().with_mean_weight_one(), context)[1]
+    features = _cached_encoders(schema, data.as_rates().with_mean_weight_one(), context)[1]
     return dataclasses.replace(data, features=features)
 
 
-def _fitted_encoders(
+def _cached_encoders(
     schema: Schema, data: TrainingSet, context: FitContext
 ) -> tuple[Schema, FeatureMatrix]:
     """The encoders are fitted once for each set of rows, however many steps need them."""
@@ -232,7 +232,7 @@ def _fitted_encoders(
 def _fit_encoders(
     schema: Schema, data: TrainingSet, context: FitContext
 ) -> tuple[TrainingSet, Callable[[PipelineFit], PipelineFit]]:
-    fitted, features = _fitted_encoders(schema, data, context)
+    fitted, features = _cached_encoders(schema, data, context)
     return dataclasses.replace(data, features=features), lambda fit: fit._replace(schema=fitted)
 
 

@@ -28,7 +28,7 @@ from woodlot.training.checks import choose_features
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.request import TrainingRequest
 from woodlot.training.rows import LabelledRows
-from woodlot.training.validation import ValidationMethod, count_folds, groups_duplicates
+from woodlot.training.validation import ValidationMethod, count_folds, keeps_duplicates_together
 from woodlot.trees.binning import FEATURES_PER_SAMPLING_PASS
 
 _LIBRARY_BYTES = 400 * MEGABYTE
@@ -171,7 +171,7 @@ def _check_streaming_fits(
     """Features stay on disk, but per-row inputs, folds and held-out scores are in memory."""
     n_rows, n_features = data.n_rows, data.features.n_features
     is_weighted = data.weights.strides[0] > 0
-    has_groups = data.split_groups is not None or groups_duplicates(validation)
+    has_groups = data.split_groups is not None or keeps_duplicates_together(validation)
     row_bytes = _STREAMED_ROW_BYTES + 4 * count_folds(validation)
     row_bytes += 14 * (not data.n_classes) + 14 * is_weighted + 40 * has_groups
     row_bytes += 24 * (data.exposures is not None)  # The exposures, the rates and their weights.

@@ -11,20 +11,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from woodlot.base.arrays import Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.limits import DEFAULT_LIMITS, Limits
-from woodlot.base.warnings import WarningItem, warn
+from woodlot.base.warnings import WarningItem
 from woodlot.evaluation import default_metric
 from woodlot.io import StoredTable
 from woodlot.schema import Schema, Table, Target
-from woodlot.training.candidates import list_candidates
-from woodlot.training.catalogue import LEAF_SIZES, with_min_leaf_weight
-from woodlot.training.checks import check_names, check_request, choose_features, within
+from woodlot.training.candidates import candidates_for_rows
+from woodlot.training.checks import (
+    check_names,
+    check_request,
+    choose_features,
+    warn_of_unused_fields,
+    within,
+)
 from woodlot.training.constraints import check_constrained_columns, constrain
 from woodlot.training.decisions import default_threshold_goal
 from woodlot.training.duplicates import find_new_rows, group_duplicates, hash_rows
@@ -40,7 +43,7 @@ from woodlot.training.leakage import (
 from woodlot.training.objectives import check_targets
 from woodlot.training.pipeline import Pipeline
 from woodlot.training.placement import Resources, check_job_memory, choose_hosts, without_text
-from woodlot.training.request import Candidate, TrainingRequest
+from woodlot.training.request import TrainingRequest
 from woodlot.training.rows import Exposures, LabelledRows, input_columns, read_groups, read_times
 from woodlot.training.sources import LoadedTable, StreamedTable, TableSource
 from woodlot.training.validation import (
@@ -50,7 +53,7 @@ from woodlot.training.validation import (
     OutOfBagValidation,
     TimeValidation,
     ValidationMethod,
-    groups_duplicates,
+    keeps_duplicates_together,
     with_automatic_size,
     with_default_size,
 )
@@ -58,10 +61,6 @@ from woodlot.training.validation import (
 MIN_SECONDS = 3.0
 """However short the time limit, no leakage test or fold is skipped in these first seconds."""
 
-_LEAF_RELATIVE_VARIANCE = 1 / 25
-"""The noise allowed in a leaf's rate, relative to the mean rate. For counts it is 25 events."""
-_MAX_LEAF_FRACTION = 0.05
-"""Even with very few events, a tree can still separate the strongest effects."""
 
 FindDataset = Callable[[str], EvaluationTable]
 """Returns the dataset that `validation.dataset_id` names."""
@@ -200,7 +199,7 @@ def plan_training(
     is_automatic = isinstance(request.validation, AutoValidation)
     if is_automatic and not sampled_all_rows:
         choice = recheck_duplicates(choice, rows.data)
-    if groups_duplicates(choice.validation):
+    if keeps_duplicates_together(choice.validation):
         rows = rows.with_data(groups=group_duplicates(matrix))
     rows, validation, size_warnings = _prepare_validation(request, choice, source, rows)
     warnings += [*choice.warnings, *probing.warnings, *rows.warnings, *size_warnings]
@@ -254,29 +253,15 @@ def _read_labels(request: TrainingRequest, table: TableSource, limits: Limits) -
     exposures = None if name is None else Exposures.of(table.select([name]), name)
     targets = table.targets(target)
     rows = LabelledRows.of(inputs, target, targets, columns, exposures, compact=compact)
-    return _Labels(target, features, rows, warnings + _unused_fields(request) + column_warnings)
+    return _Labels(
+        target, features, rows, warnings + warn_of_unused_fields(request) + column_warnings
+    )
 
 
 def _with_exposure(schema: Schema, request: TrainingRequest, table: TableSource) -> Schema:
     """Added once the rows are encoded, since those that are left out may lack an exposure."""
     name = request.exposure
     return schema if name is None else schema.with_exposure(table.header.column(name))
-
-
-def _unused_fields(request: TrainingRequest) -> list[WarningItem]:
-    reasons = {}
-    if request.params.get("oob_score") and not isinstance(request.validation, OutOfBagValidation):
-        reasons["oob_score"] = (
-            "the report has out-of-bag metrics only with the validation method 'oob'"
-        )
-    if request.metric is not None and not request.compares:
-        reasons["metric"] = (
-            "it only ranks 'candidates' or a 'search', and changes neither the fit nor the report"
-        )
-    return [
-        warn("parameter_unused", f"{name!r} was not needed: {reason}")
-        for name, reason in reasons.items()
-    ]
 
 
 def _prepare_validation(
@@ -342,7 +327,7 @@ def _build_pipelines(
     """Raise only if no candidate suits the rows. Otherwise the leaderboard lists the failures."""
     check_constrained_columns(request, schema)
     pipelines, errors, n_trees, data = [], [], 0, rows.data
-    for origin, candidate in _candidates_for(request, data, limits):
+    for origin, candidate in candidates_for_rows(request, data, limits):
         if isinstance(request.validation, OutOfBagValidation):
             candidate.params = candidate.params | {"oob_score": True}
         pipeline = Pipeline.of(candidate, target.task, schema)
@@ -361,30 +346,6 @@ def _build_pipelines(
         with within(errors[0][0]):
             raise errors[0][1]
     return pipelines
-
-
-def _candidates_for(
-    request: TrainingRequest, data: TrainingSet, limits: Limits, *, searched: bool = True
-) -> list[tuple[str, Candidate]]:
-    """The request's candidates, with the defaults that depend on the rows.
-
-    A fully grown tree would turn one claim in a few days into a huge rate, and predict 0 for most
-    other rows. So with an exposure, a leaf must hold enough of it to estimate a rate.
-    """
-    listed = request if searched else request.model_copy(update={"search": None})
-    candidates = list_candidates(listed, limits)
-    paths = request.search.space if request.search else {}
-    if data.exposures is None or any(path.endswith(LEAF_SIZES) for path in paths):
-        return candidates
-    rates = data.as_rates()
-    with np.errstate(all="ignore"):
-        scaled = rates.targets / np.average(np.abs(rates.targets), weights=rates.weights)
-        variance = np.cov(scaled, aweights=rates.weights, ddof=0)
-    fraction = np.nan_to_num(variance) / (_LEAF_RELATIVE_VARIANCE * data.n_rows)
-    fraction = float(f"{min(fraction, _MAX_LEAF_FRACTION):.2g}")
-    for _, each in candidates:
-        each.params = with_min_leaf_weight(each.algorithm, each.params, fraction)
-    return candidates
 
 
 def _resolve_request(
@@ -411,7 +372,7 @@ def _resolve_request(
     if request.candidates is not None:
         # The model records the winner's fields, which incomplete candidates would then inherit.
         limits = Limits(max_candidates=len(request.candidates))
-        listed = _candidates_for(request, data, limits, searched=False)
+        listed = candidates_for_rows(request, data, limits, with_search=False)
         fields["candidates"] = [
             Pipeline.of(candidate, target.task, schema).resolved() for _, candidate in listed
         ]

@@ -30,17 +30,18 @@ def with_ranges(
     summarise = partial(_summarise, list(positions.values()))
     values = features.values
     parts = np.array(list(values.map(summarise)) if features.is_streamed else [summarise(values)])
-    lowest, highest = parts[..., 0].min(axis=0), parts[..., 1].max(axis=0)
-    n_positive = parts[..., 4].sum(axis=0)
-    least_positive = np.where(n_positive > 0, parts[..., 2].min(axis=0), 0.0)
+    minima, maxima, positive_minima, positive_sums, positive_counts = np.moveaxis(parts, -1, 0)
+    lowest, highest = minima.min(axis=0), maxima.max(axis=0)
+    n_positive = positive_counts.sum(axis=0)
+    least_positive = np.where(n_positive > 0, positive_minima.min(axis=0), 0.0)
     # A mean is rounded, because its last bits depend on how the rows were divided.
-    means = [float(f"{mean:.3g}") for mean in parts[..., 3].sum(axis=0) / n_positive.clip(1)]
+    means = [float(f"{mean:.3g}") for mean in positive_sums.sum(axis=0) / n_positive.clip(1)]
     facts = zip(lowest.tolist(), highest.tolist(), least_positive.tolist(), means, strict=True)
     ranges = {
         name: _range_of(clocks.get(name), *of_column)
         for name, of_column in zip(positions, facts, strict=True)
     }
-    return _with(model, ranges)
+    return _with_column_ranges(model, ranges)
 
 
 def with_profiled_ranges(
@@ -56,7 +57,7 @@ def with_profiled_ranges(
         if clock is None and (may_count or name == model.validation_column("time")):
             clock = Clock()
         ranges[name] = _range_of(clock, lowest, highest, max(lowest, 0), profile["mean"] or 0)
-    return _with(model, ranges)
+    return _with_column_ranges(model, ranges)
 
 
 def _summarise(positions: list[int], values: Array) -> Floats:
@@ -85,7 +86,9 @@ def _range_of(
     return TrainingRange(min=lowest, max=highest, low=low, high=high)
 
 
-def _with(model: TrainedModel, ranges: Mapping[str, TrainingRange | None]) -> TrainedModel:
+def _with_column_ranges(
+    model: TrainedModel, ranges: Mapping[str, TrainingRange | None]
+) -> TrainedModel:
     columns = [
         column.model_copy(update={"range": ranges.get(column.name)})
         if column.type == "number"

@@ -27,7 +27,7 @@ _SCORED_ROWS = 4_000
 
 def reference_rows(n_rows: int, n_features: int) -> Integers:
     """The ascending positions of the rows that a table's reference is made from."""
-    return _some_of(n_rows, int(np.clip(_CELLS // n_features, *_ROWS)))
+    return _sample_rows(n_rows, int(np.clip(_CELLS // n_features, *_ROWS)))
 
 
 def with_reference(
@@ -51,7 +51,7 @@ def make_reference(
     if sample.groups is not None and model.validation_column("group"):
         groups = np.unique(sample.groups, return_inverse=True)[1]
 
-    rows = _some_of(sample.n_rows, _SCORED_ROWS)
+    rows = _sample_rows(sample.n_rows, _SCORED_ROWS)
     versions = _with_latest_dates(model, sample.features.values[rows], clocks)
     scores = [
         Sample(_scores(model, values, n_threads), None, None if groups is None else groups[rows])
@@ -108,12 +108,12 @@ def _scores(model: TrainedModel, values: Floats, n_threads: int) -> list[Array]:
 
 def _held_out_samples(held_out: HeldOutScores) -> list[Sample]:
     entries = np.flatnonzero(held_out.repeat == held_out.repeat[0])
-    held_out = held_out.take(entries[_some_of(len(entries), _SCORED_ROWS)])
+    held_out = held_out.take(entries[_sample_rows(len(entries), _SCORED_ROWS)])
     scores = held_out.predicted_rates() if held_out.scores is None else held_out.scores
     columns = list(scores.reshape(len(scores), -1).T)
     weighted = [Sample(columns, held_out.weight)] if np.ptp(held_out.weight) else []
     return [Sample(columns), *weighted]
 
 
-def _some_of(n_rows: int, size: int) -> Integers:
+def _sample_rows(n_rows: int, size: int) -> Integers:
     return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, size), replace=False))

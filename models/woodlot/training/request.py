@@ -104,7 +104,7 @@ class TrainingRequest(Candidate):
     features: list[str] | None = Field(
         None,
         min_length=1,
-        description="The columns to learn from. By default all but keys and free text.",
+        description="The columns to learn from. By default all but keys and identifiers.",
     )
     ignore: list[str] = Field([], description="Columns not to learn from.")
     weight: str | None = Field(

@@ -17,9 +17,7 @@ from woodlot.base.warnings import WarningItem, unique_warnings, warn
 from woodlot.evaluation import HeldOutScores
 from woodlot.explain.contributions import background_for
 from woodlot.explain.effects import PartialDependence, partial_dependence
-from woodlot.explain.importances import (
-    average_importances,
-)
+from woodlot.explain.importances import average_importances
 from woodlot.model.trained import TrainedModel
 from woodlot.training.conformal import with_intervals
 from woodlot.training.decisions import (
@@ -40,11 +38,7 @@ from woodlot.training.objectives import (
 from woodlot.training.pipeline import with_encoded
 from woodlot.training.plan import MIN_SECONDS, TrainingPlan
 from woodlot.training.reference import with_reference
-from woodlot.training.validation import (
-    DatasetValidation,
-    Fold,
-    OutOfBagValidation,
-)
+from woodlot.training.validation import DatasetValidation, Fold, OutOfBagValidation
 
 _TIME_FOR_OBJECTIVES = 10
 """Trials of objectives get one in this many parts of the time and of the progress."""

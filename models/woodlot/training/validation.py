@@ -221,7 +221,7 @@ def with_default_size(
     )
 
 
-def groups_duplicates(validation: ValidationMethod) -> bool:
+def keeps_duplicates_together(validation: ValidationMethod) -> bool:
     """Whether the method keeps rows with equal features in one fold."""
     return getattr(validation, "group_duplicates", False)
 

@@ -182,7 +182,7 @@ def _deciding_metric(asked: str | None, of_request: str | None, model: TrainedMo
     choices = [
         name
         for name in rankable_metrics(task)
-        if name in of_objective or not (METRICS[name].by_objective or name == "huber")
+        if name in of_objective or not (METRICS[name].depends_on_objective or name == "huber")
     ]
     if asked is not None and asked not in choices:
         message = f"metric: {asked!r:.60} cannot rank models like this one{suggest(asked, choices)}"

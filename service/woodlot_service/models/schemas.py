@@ -9,8 +9,8 @@ from woodlot.base.warnings import WarningItem
 from woodlot.evaluation.report import ReportedObjective
 from woodlot.explain.contributions import Method, Scale
 from woodlot.learners.boosting.tuning import TuningChoice
-from woodlot.model.archive import implied_objective
 from woodlot.model.importing import ImportOptions
+from woodlot.model.manifest import implied_objective
 from woodlot.schema import ColumnType, Label, Task
 from woodlot_service.http.fields import Name, Notes
 from woodlot_service.http.paging import Page

@@ -8,7 +8,7 @@ import numpy as np
 from woodlot.base.arrays import Integers
 from woodlot.evaluation import HeldOutScores
 from woodlot.evaluation.intervals import or_null
-from woodlot.evaluation.report import ConfusionMatrix, confusion_of
+from woodlot.evaluation.report import ConfusionMatrix, labelled_confusion_matrix
 from woodlot.monitoring import drift
 from woodlot.monitoring.estimate import estimate_metrics
 from woodlot.monitoring.performance import LATEST_LABELLED_ROWS, measure
@@ -95,7 +95,7 @@ class ModelResults:
         scores = self._sampled.labelled(self._sample.labelled)
         fields = self._performance(self._cut, scores, self._sample.scored, with_matrix=True)
         if scores.classes and len(scores.row):
-            fields["confusion_matrix"] = confusion_of(scores, scores.classes)
+            fields["confusion_matrix"] = labelled_confusion_matrix(scores, scores.classes)
         fields["alerts"] = []
         if period_drift := PeriodDrift.of(self._log, self._monitored, self._rows):
             fields |= _drift_fields(period_drift.drift) | {"alerts": list(period_drift.alerts())}

@@ -28,12 +28,7 @@ from woodlot_service.storage.pending import (
     publish_pending,
     sweep_pending,
 )
-from woodlot_service.storage.tables import (
-    BaseRecord,
-    ChunkRecord,
-    JobRecord,
-    PendingDatasetRecord,
-)
+from woodlot_service.storage.tables import BaseRecord, ChunkRecord, JobRecord, PendingDatasetRecord
 
 
 def test_the_migrations_build_the_declared_schema(database):

@@ -95,7 +95,7 @@ class Booster(Learner):
         verbose: Any,
     ) -> Self:
         # Model files are built on the learners, so that module cannot be imported before this one.
-        from woodlot.model.library import as_init_model
+        from woodlot.model.estimator_support import as_init_model
 
         if eval_metric is not None and not sets:
             raise InputError("invalid_parameter", "eval_metric needs an eval_set to measure")
@@ -130,7 +130,7 @@ class Booster(Learner):
         for index, given in enumerate(self._extras.sets):
             try:
                 features = encode_features(self, given.X)
-                features = init.with_its_gaps(features) if init else features
+                features = init.with_missing_as_nan(features) if init else features
                 data = with_targets(self, features, given.y, given.weights)
                 self._settled_objective().check_targets(data.targets)
                 if (given.exposure is not None) != getattr(self, "_has_exposure", False):

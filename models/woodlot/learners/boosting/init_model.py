@@ -77,7 +77,7 @@ class InitModel:
             schema = _with_new_codes(schema, table)
             features = _encode_known(schema, table)
             learner._schema, learner._parses_arrays = _widened(schema, features.values), True
-        features = self.with_its_gaps(features)
+        features = self.with_missing_as_nan(features)
         try:
             return with_targets(learner, features, y, sample_weight)
         except InputError as error:
@@ -85,7 +85,7 @@ class InitModel:
                 raise
             raise refusal(f"has other classes than y: {error.message}") from None
 
-    def with_its_gaps(self, features: FeatureMatrix) -> FeatureMatrix:
+    def with_missing_as_nan(self, features: FeatureMatrix) -> FeatureMatrix:
         """An imported model may take a number as missing, and so will the trees that join it."""
         model = self.predictor
         if not isinstance(model, ImportedEnsemble) or not len(model.missing_features):
