@@ -18,7 +18,7 @@ from woodlot.base import streams
 from woodlot.base.context import FitContext
 from woodlot.base.limits import Limits
 from woodlot.io import StoredTable, write_parquet
-from woodlot.learners.boosting import second_order, tuning
+from woodlot.learners.boosting import inner_folds, second_order
 from woodlot.model.archive import from_bytes, to_bytes
 from woodlot.runtime.dask import DaskCluster
 from woodlot.runtime.hosts import HostResources, ThisMachine
@@ -181,8 +181,8 @@ def test_copies_at_the_end_of_a_streamed_table_are_found(tmp_path, monkeypatch):
 def test_a_large_tables_model_is_continued_on_all_rows_in_any_place(
     target, stored, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(tuning, "LARGE_ROWS", 1000)
-    monkeypatch.setattr(tuning, "_MIN_ROWS_TO_SKIP_REFIT", 1000)
+    monkeypatch.setattr(inner_folds, "LARGE_ROWS", 1000)
+    monkeypatch.setattr(inner_folds, "_MIN_ROWS_TO_SKIP_REFIT", 1000)
     fields = {"target": target, "algorithm": "extreme_boosting"}
     source = StreamedTable(stored, ThisMachine(HostResources(2, [tmp_path])))
     archived, held_out, *_ = continued = result(fields, table())

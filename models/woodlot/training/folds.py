@@ -20,7 +20,7 @@ from woodlot.explain.importances import (
     permutation_importances,
     prediction_budget,
 )
-from woodlot.learners.boosting.tuning import LARGE_ROWS
+from woodlot.learners.boosting.inner_folds import LARGE_ROWS
 from woodlot.runtime.memory import release_unused_memory
 from woodlot.training.decisions import FoldPredictions, RawOutputs, needs_held_out_rows
 from woodlot.training.diagnostics import (

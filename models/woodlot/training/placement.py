@@ -16,8 +16,8 @@ from woodlot.base.limits import MEGABYTE, Limits
 from woodlot.base.streams import count_chunks
 from woodlot.base.warnings import warn
 from woodlot.io import StoredTable
+from woodlot.learners.boosting.inner_folds import MAX_HOLDOUT_ROWS
 from woodlot.learners.boosting.second_order import BINNING_SAMPLE_ROWS
-from woodlot.learners.boosting.tuning import MAX_HOLDOUT_ROWS
 from woodlot.resampling import Resampler
 from woodlot.runtime.hosts import Hosts, ThisMachine
 from woodlot.schema import Table

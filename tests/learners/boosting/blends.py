@@ -10,7 +10,7 @@ import numpy as np
 from tests.explain.models import prepared
 from woodlot import AutoClassifier, AutoRegressor
 from woodlot.base.context import FitContext
-from woodlot.learners.boosting import blend_weights, members, tuning
+from woodlot.learners.boosting import blend_weights, members, trials
 from woodlot.model.trained import TrainedModel
 from woodlot.objectives.choice import ObjectiveChoice
 
@@ -64,7 +64,7 @@ def every_member():
         return np.full(len(scores), 1 / len(scores))
 
     with (
-        patch.object(tuning, "_has_interactions", lambda trials: True),
+        patch.object(trials, "_has_interactions", lambda earlier: True),
         patch.multiple(blend_weights, _best_weights=equal_weights, _MIN_OPTIONAL_GAIN=-math.inf),
         patch.multiple(members, MAX_ROUNDS=25, _MIN_REFIT_ROUNDS=1),
     ):

@@ -30,7 +30,7 @@ from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.streams import StreamedArray
 from woodlot.explain.usage import used_features
-from woodlot.learners.boosting import tuning
+from woodlot.learners.boosting import inner_folds, tuning
 from woodlot.learners.boosting.forest_member import ForestMember
 from woodlot.model import archive
 from woodlot.runtime.hosts import HostResources, ThisMachine
@@ -311,8 +311,8 @@ def test_a_forest_whose_refit_is_cut_short_is_replaced_by_a_folds_forest(monkeyp
 
 def test_a_large_tables_blend_is_continued_though_its_forest_weighs_most(monkeypatch):
     """The members are chosen after resampling, so a large table may get all of them."""
-    monkeypatch.setattr(tuning, "LARGE_ROWS", 200)
-    monkeypatch.setattr(tuning, "_MIN_ROWS_TO_SKIP_REFIT", 200)
+    monkeypatch.setattr(inner_folds, "LARGE_ROWS", 200)
+    monkeypatch.setattr(inner_folds, "_MIN_ROWS_TO_SKIP_REFIT", 200)
     data, learner = data_for("binary")[0], learner_for("binary")
     with every_member():
         first = learner._fit_encoded(data, FitContext(is_provisional=True))

@@ -14,7 +14,7 @@ from tests.tables import TASKS, mixed_table, outputs
 from woodlot import AutoClassifier, AutoRegressor, ExtremeBoostingRegressor
 from woodlot.base.context import FitContext
 from woodlot.learners.boosting import auto as auto_module
-from woodlot.learners.boosting import members, tuning
+from woodlot.learners.boosting import inner_folds, members
 from woodlot.learners.boosting.generated import OPERATIONS
 from woodlot.learners.boosting.rounds import boost
 from woodlot.model import archive
@@ -146,7 +146,7 @@ def test_out_of_time_it_keeps_the_first_preset_and_says_so():
     ],
 )
 def test_rows_are_held_out_before_they_are_resampled(monkeypatch, large_rows, structure, sizes):
-    monkeypatch.setattr(tuning, "LARGE_ROWS", large_rows)
+    monkeypatch.setattr(inner_folds, "LARGE_ROWS", large_rows)
     seen = []
     data = replace(with_row_numbers(400), resampler=lambda rows: seen.append(rows.n_rows) or rows)
     auto("binary")._fit_encoded(replace(data, **structure), FitContext())
@@ -154,7 +154,7 @@ def test_rows_are_held_out_before_they_are_resampled(monkeypatch, large_rows, st
 
 
 def test_a_large_table_gets_the_model_that_was_tried(monkeypatch):
-    monkeypatch.setattr(tuning, "LARGE_ROWS", 1000)
+    monkeypatch.setattr(inner_folds, "LARGE_ROWS", 1000)
     monkeypatch.setattr(auto_module, "LARGE_ROWS", 1000)
     X = uniform(4000, 3)
     learner = auto("regression").fit(X[:3000], X[:3000].prod(axis=1))

@@ -13,7 +13,9 @@ second_order.py       one fit of XGBoost's method, and the preset that holds its
 self_tuning.py        the base class of `extreme_boosting` and `auto`, with monotone constraints
 objective_selection.py  chooses a regression objective from the target and a short trial
 intercept.py          corrects a regression's base score, and keeps it from going below zero
-tuning.py             cross-validates the members of a blend, and refits them
+tuning.py             the steps that tune a blend, on inner folds or on a job's own
+inner_folds.py        chooses those inner folds
+trials.py             cross-validates the members of a blend in turn, and refits them
 members.py            a member of a blend, and the kind that boosts, perhaps from a smooth model
 forest_member.py      the kind that is a forest
 generated.py          sums, differences, products and ratios of features

@@ -13,10 +13,10 @@ from woodlot.base.errors import InputError
 from woodlot.learners.base import NOMINAL_TREE_COUNT
 from woodlot.learners.boosting.base import BoosterClassifier, BoosterRegressor
 from woodlot.learners.boosting.forest_member import ForestMember
+from woodlot.learners.boosting.inner_folds import LARGE_ROWS
 from woodlot.learners.boosting.members import BoostedMember, Member
 from woodlot.learners.boosting.second_order import RANDOMISED, Preset
 from woodlot.learners.boosting.self_tuning import SelfTuningLearner
-from woodlot.learners.boosting.tuning import LARGE_ROWS
 from woodlot.objectives import SecondOrderObjective
 from woodlot.parameters import Positive, about
 from woodlot.predictor import Predictor

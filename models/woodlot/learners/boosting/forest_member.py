@@ -68,12 +68,9 @@ class ForestMember(Member):
         member, loss = sized._scaled_to(objective, folds[-1].training, *held_out)
         members = [member] * len(folds)
         if are_reported:
-            members = [
-                sized._scaled_to(objective, fold.training, *(each[..., rows] for each in held_out))[
-                    0
-                ]
-                for fold, rows in zip(folds, rows_of_other_folds(folds), strict=True)
-            ]
+            for index, rows in enumerate(rows_of_other_folds(folds)):
+                others = (each[..., rows] for each in held_out)
+                members[index], _ = sized._scaled_to(objective, folds[index].training, *others)
         models = [each._model(forest) for each, forest in zip(members, forests, strict=True)]
         return Trial(member, models, finite_metric(objective, loss), fold_members=members)
 

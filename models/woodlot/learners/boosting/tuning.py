@@ -19,10 +19,16 @@ from typing_extensions import TypedDict
 
 from woodlot.base.arrays import Floats
 from woodlot.base.context import FitContext
-from woodlot.base.data import UNSEEN_CATEGORY, TrainingSet
-from woodlot.evaluation.splits import Split, holdout, kfold, usable
+from woodlot.base.data import TrainingSet
 from woodlot.learners.boosting.blend import Blend
-from woodlot.learners.boosting.blend_weights import drop_small_weights, fit_weights
+from woodlot.learners.boosting.blend_weights import fit_weights
+from woodlot.learners.boosting.inner_folds import (
+    N_FOLDS,
+    choose_splits,
+    is_large_table,
+    needs_refit,
+    with_unseen_as_missing,
+)
 from woodlot.learners.boosting.intercept import Correction, finished
 from woodlot.learners.boosting.members import (
     FEWER_FOLDS,
@@ -34,27 +40,18 @@ from woodlot.learners.boosting.members import (
     Member,
     Trial,
 )
-from woodlot.learners.boosting.rounds import boost, time_is_up
+from woodlot.learners.boosting.rounds import boost
 from woodlot.learners.boosting.second_order import Preset, SecondOrderRun
+from woodlot.learners.boosting.trials import (
+    blend_of,
+    mean_trials,
+    refit_trials,
+    run_trials,
+    without_models,
+)
 from woodlot.objectives import SecondOrderObjective
 from woodlot.predictor import RawScorePredictor
-from woodlot.runtime.threads import run_all
 from woodlot.trees.ensemble import TreeEnsemble
-
-LARGE_ROWS = 100_000
-"""Above this row count a 10% holdout costs little accuracy, so the refit is skipped."""
-MAX_HOLDOUT_ROWS = 500_000
-
-_N_FOLDS = 4
-_ENOUGH_VALIDATION_ROWS = 10_000
-"""Only as many of the folds are used as it takes to hold out this many rows."""
-_MAX_UNUSED_FRACTION = 0.15
-"""Large groups can make the 10% holdout far larger. Beyond this, the refit is done after all."""
-_MIN_ROWS_TO_SKIP_REFIT = 15_000
-"""From this size, an inner fold's model is accurate enough to stand in for an outer fold's."""
-_MIN_ROWS_FOR_TRIALS = 50
-_MIN_INTERACTION_GAIN = 0.02
-"""Optional members are tried only if some trial beats the additive model by this fraction."""
 
 
 class TuningChoice(TypedDict):
@@ -116,23 +113,22 @@ def tune(
 
     Rows that the user has `held_out` are the only fold, whose models need no refit.
     """
-    n_rows = int(np.count_nonzero(data.weights))
-    splits = [] if held_out else _choose_splits(data, objective.information, context.seed)
-    is_large = n_rows * objective.information > LARGE_ROWS
+    splits = [] if held_out else choose_splits(data, objective.information, context.seed)
+    is_large = is_large_table(data, objective.information)
     # Resampling may take half of the time. The last fold goes first, because its model may be the
     # one that is kept, and in time order it has the latest rows.
     in_time = context.step(0, 2).until_deadline(splits[::-1], FEWER_FOLDS)
     folds = [Fold.of(rebalance(data.take(train)), data.take(held)) for train, held in in_time][::-1]
     if held_out:
-        folds = [Fold.of(rebalance(data), _with_unseen_as_missing(held_out))]
-    will_refit = len(folds) == len(splits) and _needs_refit(data, is_large, splits, context)
+        folds = [Fold.of(rebalance(data), with_unseen_as_missing(held_out))]
+    will_refit = len(folds) == len(splits) and needs_refit(data, is_large, splits, context)
     final_data = rebalance(data) if will_refit else folds[-1].training
     members = members_for(final_data, objective)
     if folds:
         # Time is divided by row count: a fold trains on 3/4 of the rows, and the refit on all.
         trial_steps, n_steps = 3 * len(folds), 3 * len(folds) + 4 * will_refit
         trial_context = context.step(0, n_steps, length=trial_steps)
-        trials = _run_trials(members, objective, folds, trial_context, context)
+        trials = run_trials(members, objective, folds, trial_context, context)
         weights, correction = fit_weights(list(trials.values()), objective, folds, context)[-1]
         trials_finished = not trial_context.out_of_time
         if will_refit:
@@ -142,13 +138,13 @@ def tune(
         weights, correction = np.full(len(trials), 1 / len(trials)), Correction()
         trials_finished = False
     if will_refit:
-        factor = _rounds_factor(_N_FOLDS / (_N_FOLDS - 1)) if trials_finished else None
-        trials = _refit_trials(trials, weights, objective, final_data, context, factor)
-    blend = _blend(trials, weights)
+        factor = _rounds_factor(N_FOLDS / (N_FOLDS - 1)) if trials_finished else None
+        trials = refit_trials(trials, weights, objective, final_data, context, factor)
+    blend = blend_of(trials, weights)
     can_continue = context.is_provisional and is_large and not will_refit and blend.boosted
     tuning = Tuning(
         objective,
-        _without_models(trials),
+        without_models(trials),
         weights,
         final_data.n_rows,
         final_data.features.n_features,
@@ -171,7 +167,7 @@ def tune_on_folds(
     takes a fifth of the fits of `tune` in each fold.
     """
     members = members_for(folds[-1].training, objective)
-    trials = _run_trials(members, objective, folds, context, context, are_reported=True)
+    trials = run_trials(members, objective, folds, context, context, are_reported=True)
     was_cut_short = context.out_of_time
     fitted = fit_weights(list(trials.values()), objective, folds, context, are_reported=True)
     results = []
@@ -179,9 +175,9 @@ def tune_on_folds(
         own = {name: trial.of_fold(index) for name, trial in trials.items()}
         shape = data.n_rows, data.features.n_features
         tuning = Tuning(
-            objective, _without_models(own), weights, *shape, correction, None, was_cut_short
+            objective, without_models(own), weights, *shape, correction, None, was_cut_short
         )
-        results.append((_served(_blend(own, weights), tuning, data, context), tuning))
+        results.append((_served(blend_of(own, weights), tuning, data, context), tuning))
     return results
 
 
@@ -194,14 +190,14 @@ def refit(
     that was chosen on the out-of-fold scores would then no longer hold.
     """
     last, objective = tunings[-1], tunings[-1].objective
-    trials, weights = _mean_trials(tunings)
+    trials, weights = mean_trials([(tuning.trials, tuning.weights) for tuning in tunings])
     factor = _rounds_factor(data.n_rows / float(np.mean([tuning.n_rows for tuning in tunings])))
     if last.init_model is None:
         has_time = not any(tuning.was_cut_short for tuning in tunings)
-        trials = _refit_trials(
+        trials = refit_trials(
             trials, weights, objective, data, context, factor if has_time else None
         )
-        blend = _blend(trials, weights)
+        blend = blend_of(trials, weights)
     else:
         # The boosted member with the most weight adds the rounds that the extra rows allow. It gets
         # a new seed, or it would repeat the row and feature samples of its first rounds.
@@ -219,7 +215,7 @@ def refit(
     corrections = [astuple(tuning.correction) for tuning in tunings]
     correction = Correction(*np.mean(corrections, axis=0).tolist())
     shape = data.n_rows, data.features.n_features
-    tuning = Tuning(objective, _without_models(trials), weights, *shape, correction)
+    tuning = Tuning(objective, without_models(trials), weights, *shape, correction)
     return _served(blend, tuning, data, context), tuning
 
 
@@ -232,7 +228,7 @@ def rounds_to_add(
     context: FitContext,
 ) -> int:
     """Choose by cross-validation how many rounds an earlier model gains from."""
-    splits = _choose_splits(data, objective.information, context.seed)
+    splits = choose_splits(data, objective.information, context.seed)
     folds = [(rebalance(data.take(train)), data.take(held)) for train, held in splits]
     one_fold = replace(context, n_threads=max(1, context.n_threads // max(1, len(folds))))
     runs = [
@@ -242,139 +238,9 @@ def rounds_to_add(
     return boost(runs, context, PATIENCE)[0] if runs else ROUNDS_WITHOUT_TRIALS
 
 
-def _with_unseen_as_missing(data: TrainingSet) -> TrainingSet:
-    """Trials bin their validation rows, and an unseen category has no bin."""
-    features = data.features
-    if not features.category_counts.any():
-        return data
-    is_unseen = (features.values == UNSEEN_CATEGORY) & (features.category_counts > 0)
-    values = np.where(is_unseen, np.nan, features.values)
-    return replace(data, features=features.with_values(values))
-
-
-def _choose_splits(data: TrainingSet, information: float, seed: int) -> list[Split]:
-    n_rows = int(np.count_nonzero(data.weights))
-    if n_rows < _MIN_ROWS_FOR_TRIALS:
-        return []
-    if n_rows * information > LARGE_ROWS:
-        return usable([holdout(data, min(0.1, MAX_HOLDOUT_ROWS / n_rows), seed)], data)
-    n_needed = math.ceil(_N_FOLDS * _ENOUGH_VALIDATION_ROWS / (n_rows * information))
-    # In time order, the last folds have the latest rows.
-    return usable(kfold(data, _N_FOLDS, seed), data)[-n_needed:]
-
-
-def _needs_refit(
-    data: TrainingSet, is_large: bool, splits: list[Split], context: FitContext
-) -> bool:
-    """Whether to refit on all rows after the trials. Otherwise the last fold's models are kept."""
-    if not splits or data.in_time_order:
-        return True
-    n_rows = np.count_nonzero(data.weights)
-    if context.is_provisional and n_rows >= _MIN_ROWS_TO_SKIP_REFIT:
-        return False
-    return not is_large or bool(len(splits[0][1]) > _MAX_UNUSED_FRACTION * n_rows)
-
-
-def _run_trials(
-    members: dict[str, Member],
-    objective: SecondOrderObjective,
-    folds: list[Fold],
-    context: FitContext,
-    whole_fit: FitContext,
-    are_reported: bool = False,
-) -> dict[str, Trial]:
-    """Cross-validate the members in order, until the deadline.
-
-    Each may use all the remaining time, since one finished member beats several unfinished ones.
-    """
-    trials: dict[str, Trial] = {}
-    for index, (name, member) in enumerate(members.items()):
-        if member.is_optional and not _has_interactions(list(trials.values())):
-            continue
-        if trials and time_is_up(context):
-            break
-        step = replace(context.step(index, len(members)), seed=context.seed + 10 * index)
-        step = step.with_deadlines(context.deadline, context.deadline)
-        if not trials:  # Without the first trial there is no model, so it may overrun.
-            step = replace(step, started=whole_fit.started)
-            step = step.with_deadlines(context.deadline, whole_fit.hard_deadline)
-        trial = member.cross_validate(objective, folds, list(trials.values()), step, are_reported)
-        # Blending needs every trial's scores on the same folds.
-        has_all_folds = len(trial.models) == len(folds)
-        if has_all_folds or not trials:
-            trials[name] = trial
-        if not has_all_folds:
-            break
-    return trials
-
-
-def _has_interactions(trials: list[Trial]) -> bool:
-    """Whether trees beat a sum of one curve for each feature. If not, richer models rarely help."""
-    additive_loss = next((trial.additive_loss for trial in trials if trial.additive_loss), math.inf)
-    best_loss = min(trial.loss or math.inf for trial in trials)
-    return best_loss < (1 - _MIN_INTERACTION_GAIN) * additive_loss
-
-
-def _mean_trials(tunings: Sequence[Tuning]) -> tuple[dict[str, Trial], Floats]:
-    """Each member's mean over the outer folds. It weighs 0 in a fold that did not try it."""
-    by_name: dict[str, list[tuple[Trial, float]]] = {}
-    for tuning in tunings:
-        for (name, trial), weight in zip(tuning.trials.items(), tuning.weights, strict=True):
-            by_name.setdefault(name, []).append((trial, weight))
-    trials, totals = {}, []
-    for name, pairs in by_name.items():
-        members, weights = [trial.member for trial, _ in pairs], np.array([w for _, w in pairs])
-        losses = [trial.loss for trial, _ in pairs if trial.loss is not None]
-        member = members[0].averaged(members, weights + 1e-9)
-        trials[name] = Trial(member, loss=float(np.mean(losses)) if losses else None)
-        totals.append(weights.sum())
-    return trials, drop_small_weights(np.array(totals) / len(tunings))
-
-
 def _rounds_factor(rows_ratio: float) -> float:
     """How many times more rounds it takes to overfit when there are this many times more rows."""
     return math.sqrt(rows_ratio)
-
-
-def _refit_trials(
-    trials: dict[str, Trial],
-    weights: Floats,
-    objective: SecondOrderObjective,
-    data: TrainingSet,
-    context: FitContext,
-    rounds_factor: float | None,
-) -> dict[str, Trial]:
-    """Fit each member that has a weight to `data`. With no `rounds_factor`, its rounds stay.
-
-    If the time limit leaves a refit shorter than its trial, the trial's model is kept.
-    """
-    in_blend = [name for name, weight in zip(trials, weights, strict=True) if weight]
-    n_threads = max(1, context.n_threads // len(in_blend))
-
-    def fit(position: int) -> Trial:
-        trial = trials[in_blend[position]]
-        if trial.models and time_is_up(context):
-            return trial
-        run_context = replace(context, seed=context.seed + position, n_threads=n_threads)
-        if position:  # Only one of the parallel fits reports progress, or it would jump back.
-            run_context = replace(run_context, on_progress=None)
-        fitted = trial.member.refit(objective, data, rounds_factor, run_context)
-        if trial.models and fitted.member.path_length < trial.member.path_length:
-            return trial
-        return replace(fitted, loss=trial.loss)
-
-    results = run_all(fit, range(len(in_blend)), context.n_threads)
-    return trials | dict(zip(in_blend, results, strict=True))
-
-
-def _blend(trials: dict[str, Trial], weights: Floats) -> Blend:
-    pairs = zip(trials.values(), weights, strict=True)
-    models = [trial.models[-1] for trial, weight in pairs if weight]
-    return Blend.weighted(models, weights[weights > 0])
-
-
-def _without_models(trials: dict[str, Trial]) -> dict[str, Trial]:
-    return {name: replace(trial, models=()) for name, trial in trials.items()}
 
 
 def _served(
