@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from woodlot_service.cli.connection import with_client
 from woodlot_service.cli.options import (
     INTERRUPTED,
-    ApiKey,
     AsJson,
     Limit,
     ListingGroup,
-    Url,
-    connected,
     newest,
     option,
     stop,
@@ -42,46 +40,45 @@ _JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
 
 
 @app.command("list")
+@with_client
 def list_jobs(
+    client: "Client",
     status: Annotated[
         str | None, option("STATUS", "queued, running, succeeded, failed or cancelled.", "--status")
     ] = None,
     limit: Limit = 20,
     as_json: AsJson = False,
-    url: Url = None,
-    api_key: ApiKey = None,
 ) -> None:
     """List jobs. This is the default."""
-    with connected(url, api_key) as client:
-        jobs = newest(client.jobs(status=status), limit)
+    jobs = newest(client.jobs(status=status), limit)
     rows = ([job.id, job.kind, _state(job), local_time(job.created_at), job.name] for job in jobs)
     show_json(jobs) if as_json else show_table(["Id", "Kind", "Status", "Created", "Name"], rows)
 
 
 @app.command()
-def show(id: _JobId, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None) -> None:
+@with_client
+def show(client: "Client", id: _JobId, as_json: AsJson = False) -> None:
     """Show a job's current state."""
-    with connected(url, api_key) as client:
-        job = client.job(id)
+    job = client.job(id)
     warn(job.warnings)
     _show_job(job, as_json)
 
 
 @app.command()
-def wait(id: _JobId, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None) -> None:
+@with_client
+def wait(client: "Client", id: _JobId, as_json: AsJson = False) -> None:
     """Follow a job to its end. Ctrl-C leaves it running."""
-    with connected(url, api_key) as client:
-        try:
-            _show_job(follow(client, id), as_json)
-        except KeyboardInterrupt:
-            stop(INTERRUPTED, f"the job goes on; to stop it, run `woodlot jobs cancel {id}`")
+    try:
+        _show_job(follow(client, id), as_json)
+    except KeyboardInterrupt:
+        stop(INTERRUPTED, f"the job goes on; to stop it, run `woodlot jobs cancel {id}`")
 
 
 @app.command()
-def cancel(id: _JobId, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None) -> None:
+@with_client
+def cancel(client: "Client", id: _JobId, as_json: AsJson = False) -> None:
     """Stop a queued or running job."""
-    with connected(url, api_key) as client:
-        _show_job(client.cancel(id), as_json)
+    _show_job(client.cancel(id), as_json)
 
 
 def follow(client: "Client", job_id: str) -> "Job":

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from woodlot_service import vocabulary
-from woodlot_service.cli.options import ApiKey, AsJson, Url, connected, option
+from woodlot_service.cli.connection import with_client
+from woodlot_service.cli.options import AsJson, option
 from woodlot_service.cli.output import interval, number, section, show, show_json, show_table, warn
 
 if TYPE_CHECKING:
@@ -22,7 +23,9 @@ _MAX_CLASSES_IN_MATRIX = 12
 _MAX_IMPORTANCES = 10
 
 
+@with_client
 def metrics(
+    client: "Client",
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A model's id or alias, or an evaluation's id.")
     ],
@@ -33,25 +36,22 @@ def metrics(
         float | None, option("NUMBER", "How much recall outweighs precision in F-beta.")
     ] = None,
     as_json: AsJson = False,
-    url: Url = None,
-    api_key: ApiKey = None,
 ) -> None:
     """Show how a model did on held-out rows."""
     from woodlot_service.client import RefusedError
 
-    with connected(url, api_key) as client:
-        report = client.metrics(model, threshold=threshold, beta=beta)
-        warn(report.warnings)
-        if as_json:
-            show_json(report)
-            return
-        try:
-            trained = client.model(report.id)
-        except RefusedError as error:
-            if error.code != "model_not_found":
-                raise
-            trained = None
-        show_report(client, report, trained)
+    report = client.metrics(model, threshold=threshold, beta=beta)
+    warn(report.warnings)
+    if as_json:
+        show_json(report)
+        return
+    try:
+        trained = client.model(report.id)
+    except RefusedError as error:
+        if error.code != "model_not_found":
+            raise
+        trained = None
+    show_report(client, report, trained)
 
 
 class MetricLabels:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from woodlot_service import vocabulary
+from woodlot_service.cli.connection import with_client
 from woodlot_service.cli.metrics import MetricLabels, show_importances
 from woodlot_service.cli.options import (
-    ApiKey,
     AsJson,
     ExpectedModelId,
     Force,
@@ -19,8 +19,6 @@ from woodlot_service.cli.options import (
     Name,
     Note,
     Notes,
-    Url,
-    connected,
     listed,
     newest,
     option,
@@ -46,18 +44,16 @@ _AliasName = Annotated[str, typer.Argument(metavar="ALIAS", help="A name for a m
 
 
 @app.command("list")
-def list_models(
-    limit: Limit = 20, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None
-) -> None:
+@with_client
+def list_models(client: "Client", limit: Limit = 20, as_json: AsJson = False) -> None:
     """List models. This is the default."""
-    with connected(url, api_key) as client:
-        models = newest(client.models(), limit)
-        if as_json:
-            show_json(models)
-            return
-        aliases = _aliases_by_model(client)
-        labels = MetricLabels(client)
-        headlines = {each.id: _headline(client, each, labels) for each in models}
+    models = newest(client.models(), limit)
+    if as_json:
+        show_json(models)
+        return
+    aliases = _aliases_by_model(client)
+    labels = MetricLabels(client)
+    headlines = {each.id: _headline(client, each, labels) for each in models}
     show_table(
         ["Id", "Aliases", "Target", "Algorithm", "On held-out rows", "Created", "Name"],
         (
@@ -76,17 +72,15 @@ def list_models(
 
 
 @app.command("show")
-def show_model(
-    model: ModelName, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None
-) -> None:
+@with_client
+def show_model(client: "Client", model: ModelName, as_json: AsJson = False) -> None:
     """Show what a model predicts, and the columns that it needs."""
-    with connected(url, api_key) as client:
-        found = client.model(model)
-        warn(found.warnings)
-        if as_json:
-            show_json(found)
-            return
-        aliases = _aliases_by_model(client)
+    found = client.model(model)
+    warn(found.warnings)
+    if as_json:
+        show_json(found)
+        return
+    aliases = _aliases_by_model(client)
     show_fields(
         {
             "Model": found.id,
@@ -111,16 +105,15 @@ def show_model(
 
 
 @app.command()
+@with_client
 def effects(
+    client: "Client",
     model: ModelName,
     column: Annotated[str, typer.Argument(metavar="COLUMN", help="One of the model's features.")],
     as_json: AsJson = False,
-    url: Url = None,
-    api_key: ApiKey = None,
 ) -> None:
     """Show the mean score or prediction at each value of a column: its partial dependence."""
-    with connected(url, api_key) as client:
-        curve = client.effects(model, column)
+    curve = client.effects(model, column)
     if as_json:
         show_json(curve)
         return
@@ -134,111 +127,106 @@ def effects(
 
 
 @app.command()
+@with_client
 def update(
+    client: "Client",
     model: ModelName,
     name: Name = None,
     notes: Notes = None,
     as_json: AsJson = False,
-    url: Url = None,
-    api_key: ApiKey = None,
 ) -> None:
     """Change a model's name or notes. An empty text clears one."""
     given = {"name": name, "notes": notes}
     changes = {field: text or None for field, text in given.items() if text is not None}
     if not changes:
         raise typer.BadParameter("give --name, --notes or both")
-    with connected(url, api_key) as client:
-        changed = client.update_model(model, **changes)
+    changed = client.update_model(model, **changes)
     show_json(changed) if as_json else tell(f"Changed the model {changed.id}")
 
 
 @app.command()
+@with_client
 def copy(
+    client: "Client",
     model: ModelName,
     threshold: Annotated[str, option("GOAL", "0.3, min_recall=0.9, f_beta=2, youden, ...")],
     name: Name = None,
     notes: Notes = None,
     as_json: AsJson = False,
-    url: Url = None,
-    api_key: ApiKey = None,
 ) -> None:
     """Store a model again at another threshold, without training, and print the copy's id."""
     goal = method_field("threshold", threshold)
     assert goal is not None
-    with connected(url, api_key) as client:
-        made = client.copy_model(model, goal, name=name, notes=notes)
+    made = client.copy_model(model, goal, name=name, notes=notes)
     warn(made.warnings)
     show_json(made) if as_json else show(made.id)
 
 
 @app.command()
+@with_client
 def promote(
+    client: "Client",
     model: ModelName,
     alias: _AliasName,
     force: Force = False,
     expected_model_id: ExpectedModelId = None,
     note: Note = None,
     as_json: AsJson = False,
-    url: Url = None,
-    api_key: ApiKey = None,
 ) -> None:
     """Point an alias at a model."""
-    with connected(url, api_key) as client:
-        moved = client.promote(
-            model, alias, force=force, expected_model_id=expected_model_id, note=note
-        )
+    moved = client.promote(
+        model, alias, force=force, expected_model_id=expected_model_id, note=note
+    )
     _show_alias(moved, as_json)
 
 
 @app.command()
+@with_client
 def rollback(
+    client: "Client",
     alias: _AliasName,
     expected_model_id: ExpectedModelId = None,
     note: Note = None,
     as_json: AsJson = False,
-    url: Url = None,
-    api_key: ApiKey = None,
 ) -> None:
     """Return an alias to its previous model."""
-    with connected(url, api_key) as client:
-        moved = client.rollback(alias, expected_model_id=expected_model_id, note=note)
+    moved = client.rollback(alias, expected_model_id=expected_model_id, note=note)
     _show_alias(moved, as_json)
 
 
 @app.command()
-def history(
-    alias: _AliasName, as_json: AsJson = False, url: Url = None, api_key: ApiKey = None
-) -> None:
+@with_client
+def history(client: "Client", alias: _AliasName, as_json: AsJson = False) -> None:
     """List an alias's switches, newest first."""
-    with connected(url, api_key) as client:
-        switches = client.alias(alias).history
+    switches = client.alias(alias).history
     rows = ([each.model_id, each.action, local_time(each.at), each.note] for each in switches)
     show_json(switches) if as_json else show_table(["Model", "Action", "When", "Note"], rows)
 
 
 @app.command()
-def unalias(alias: _AliasName, url: Url = None, api_key: ApiKey = None) -> None:
+@with_client
+def unalias(client: "Client", alias: _AliasName) -> None:
     """Delete an alias. Its models stay."""
-    with connected(url, api_key) as client:
-        client.delete_alias(alias)
+    client.delete_alias(alias)
     tell(f"Deleted the alias {alias}")
 
 
 @app.command()
+@with_client
 def download(
+    client: "Client",
     model: ModelName,
     output: Annotated[Path, option("FILE", "NAME.woodlot, or NAME.onnx.", "--output", "-o")],
-    url: Url = None,
-    api_key: ApiKey = None,
 ) -> None:
     """Save a model as a file."""
-    with connected(url, api_key) as client:
-        client.download_model(model, output)
+    client.download_model(model, output)
     tell(f"Wrote {output}")
 
 
 @app.command("import")
+@with_client
 def import_model(
+    client: "Client",
     file: Annotated[
         Path,
         typer.Argument(
@@ -260,34 +248,31 @@ def import_model(
     missing: Annotated[float | None, option("NUMBER", "XGBoost's `missing`, if not NaN.")] = None,
     iterations: Annotated[int | None, option("N", "How many boosting rounds to keep.")] = None,
     as_json: AsJson = False,
-    url: Url = None,
-    api_key: ApiKey = None,
 ) -> None:
     """Store a downloaded model, or one from LightGBM or XGBoost, and print its new id."""
     pairs = (text.partition("=") for text in categories or [])
     names = {column: listed([values]) for column, _, values in pairs}
-    with connected(url, api_key) as client:
-        imported = client.import_model(
-            file,
-            name=name,
-            notes=notes,
-            target=target,
-            classes=classes,
-            positive_class=positive_class,
-            columns=listed(columns),
-            categories=names or None,
-            missing=missing,
-            iterations=iterations,
-        )
+    imported = client.import_model(
+        file,
+        name=name,
+        notes=notes,
+        target=target,
+        classes=classes,
+        positive_class=positive_class,
+        columns=listed(columns),
+        categories=names or None,
+        missing=missing,
+        iterations=iterations,
+    )
     warn(imported.warnings)
     show_json(imported) if as_json else show(imported.id)
 
 
 @app.command()
-def delete(model: ModelName, url: Url = None, api_key: ApiKey = None) -> None:
+@with_client
+def delete(client: "Client", model: ModelName) -> None:
     """Delete a model and its report."""
-    with connected(url, api_key) as client:
-        client.delete_model(model)
+    client.delete_model(model)
     tell(f"Deleted the model {model}")
 
 

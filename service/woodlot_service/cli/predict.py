@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from woodlot_service.cli import options
+from woodlot_service.cli.connection import with_client
 from woodlot_service.cli.jobs import progress_display
-from woodlot_service.cli.options import FAILED, connected, listed, option, reading_fields, stop
+from woodlot_service.cli.options import FAILED, AsJson, ModelName, TableFile, listed, option, stop
 from woodlot_service.cli.output import show, show_json, tell, warn
 
 if TYPE_CHECKING:
     from woodlot_service.client import Client
 
 
+@with_client
 def predict(
-    context: typer.Context,
-    model: options.ModelName,
-    file: options.TableFile,
+    client: "Client",
+    reading: dict[str, Any],
+    model: ModelName,
+    file: TableFile,
     output: Annotated[
         Path | None,
         option("FILE", "The CSV or xlsx to write; by default stdout.", "--output", "-o"),
@@ -32,7 +34,8 @@ def predict(
         float | None, option("SCORE", "Call a row positive from this score, not the model's own.")
     ] = None,
     interval: Annotated[
-        float | None, option("COVERAGE", "Add bounds that hold this share of amounts, such as 0.9.")
+        float | None,
+        option("COVERAGE", "Add bounds that hold this fraction of targets, such as 0.9."),
     ] = None,
     reasons: Annotated[
         int | None, option("COUNT", "Name the columns that raise each score or amount the most.")
@@ -43,19 +46,7 @@ def predict(
     no_log: Annotated[
         bool, typer.Option("--no-log", help="Keep these rows out of the model's monitors.")
     ] = False,
-    as_json: options.AsJson = False,
-    sheet: options.Sheet = None,
-    delimiter: options.Delimiter = None,
-    encoding: options.Encoding = None,
-    header_row: options.HeaderRow = None,
-    header_lines: options.HeaderLines = None,
-    quotes: options.Quotes = None,
-    keep_all_rows: options.KeepAllRows = None,
-    decimal: options.Decimal = None,
-    day_first: options.DayFirst = None,
-    missing: options.Missing = None,
-    url: options.Url = None,
-    api_key: options.ApiKey = None,
+    as_json: AsJson = False,
 ) -> None:
     """Score a table. The CSV has its columns, then the prediction and any probabilities.
 
@@ -67,21 +58,20 @@ def predict(
     """
     if as_json and output:
         raise typer.BadParameter("--json goes to stdout, so redirect that", param_hint="--output")
-    fields = reading_fields(context) | {"threshold": threshold, "interval": interval}
+    fields = reading | {"threshold": threshold, "interval": interval}
     fields |= {"reasons": reasons, "explain": explain or None, "log": False if no_log else None}
     if keep:
         fields["keep"] = listed(keep)
-    with connected(url, api_key) as client:
-        if as_json:
-            _print_json(client, model, file, fields)
-        elif output and output != Path("-"):
-            _write(client, model, file, output, fields)
-            tell(f"Wrote {output}")
-        else:
-            # The reply goes to a file first, so that a truncated reply prints nothing.
-            with tempfile.TemporaryDirectory() as scratch:
-                _write(client, model, file, scored := Path(scratch, "scored.csv"), fields)
-                _print_file(scored)
+    if as_json:
+        _print_json(client, model, file, fields)
+    elif output and output != Path("-"):
+        _write(client, model, file, output, fields)
+        tell(f"Wrote {output}")
+    else:
+        # The reply goes to a file first, so that a truncated reply prints nothing.
+        with tempfile.TemporaryDirectory() as scratch:
+            _write(client, model, file, scored := Path(scratch, "scored.csv"), fields)
+            _print_file(scored)
 
 
 def _print_json(client: "Client", model: str, file: Path, fields: dict[str, Any]) -> None:

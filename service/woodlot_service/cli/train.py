@@ -6,16 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from woodlot_service.cli import options
+from woodlot_service.cli.connection import with_client
 from woodlot_service.cli.jobs import follow_or_cancel
 from woodlot_service.cli.metrics import show_report
 from woodlot_service.cli.options import (
     FAILED,
     INTERRUPTED,
-    connected,
+    AsJson,
+    ExpectedModelId,
+    Force,
+    Note,
+    NoWait,
+    TableFile,
     listed,
     option,
-    reading_fields,
     stop,
 )
 from woodlot_service.cli.output import show, show_json, tell, warn
@@ -43,18 +47,20 @@ _MAIN_FIELDS = {
 _PYTHON_LITERALS = {"True": True, "False": False, "None": None}
 
 
+@with_client
 def train(
-    context: typer.Context,
-    file: options.TableFile,
+    client: "Client",
+    reading: dict[str, Any],
+    file: TableFile,
     target: Annotated[str, option("COLUMN", "The column to predict.")],
     alias: Annotated[
         _Text, option("NAME", "Point this alias at the model, to use as its id.")
     ] = None,
-    force: options.Force = False,
-    expected_model_id: options.ExpectedModelId = None,
-    note: options.Note = None,
-    no_wait: options.NoWait = False,
-    as_json: options.AsJson = False,
+    force: Force = False,
+    expected_model_id: ExpectedModelId = None,
+    note: Note = None,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
     task: Annotated[_Text, option("TASK", "binary, multiclass or regression.", "--task")] = None,
     positive_class: Annotated[_Text, option("LABEL", "The class that is scored.")] = None,
     ignore: Annotated[_Texts, option("A,B", "Columns not to learn from.")] = None,
@@ -96,19 +102,7 @@ def train(
         _Texts,
         option("FIELD=VALUE", "Any field of POST /train, such as seed=7. Repeatable.", "--set"),
     ] = None,
-    sheet: options.Sheet = None,
-    delimiter: options.Delimiter = None,
-    encoding: options.Encoding = None,
-    header_row: options.HeaderRow = None,
-    header_lines: options.HeaderLines = None,
-    quotes: options.Quotes = None,
-    keep_all_rows: options.KeepAllRows = None,
-    decimal: options.Decimal = None,
-    day_first: options.DayFirst = None,
-    missing: options.Missing = None,
     types: Annotated[_Texts, option("COLUMN=TYPE", "Such as zip=category.")] = None,
-    url: options.Url = None,
-    api_key: options.ApiKey = None,
 ) -> None:
     """Train a model on a table, and show its report. Ctrl-C cancels the job."""
     if alias is not None and (no_wait or not ALIAS_NAME.fullmatch(alias)):
@@ -118,7 +112,7 @@ def train(
     if alias is None and any(switch.values()):
         problem = "--force, --expected-model-id and --note are about an alias, so name one"
         raise typer.BadParameter(problem, param_hint="--alias")
-    fields: dict[str, Any] = reading_fields(context) | {
+    fields: dict[str, Any] = reading | {
         "types": _by_column(listed(types), "--types"),
         "target": target,
         "task": task,
@@ -138,18 +132,17 @@ def train(
         "slices": listed(slices),
     }
     fields = _with_settings(fields, param, settings) | {"wait": False}
-    with connected(url, api_key) as client:
-        try:
-            job = client.train(file, **fields)
-        except KeyboardInterrupt:
-            stop(INTERRUPTED, "if the file had arrived, `woodlot jobs` lists a job to cancel")
-        if no_wait:
-            warn(job.warnings)
-            show_json(job) if as_json else show(job.id)
-            return
-        job = follow_or_cancel(client, job)
-        alias_error = _promote(client, job.id, alias, switch) if alias else None
-        _report(client, job, as_json)
+    try:
+        job = client.train(file, **fields)
+    except KeyboardInterrupt:
+        stop(INTERRUPTED, "if the file had arrived, `woodlot jobs` lists a job to cancel")
+    if no_wait:
+        warn(job.warnings)
+        show_json(job) if as_json else show(job.id)
+        return
+    job = follow_or_cancel(client, job)
+    alias_error = _promote(client, job.id, alias, switch) if alias else None
+    _report(client, job, as_json)
     if alias_error:
         stop(FAILED, alias_error)
     if not as_json:
