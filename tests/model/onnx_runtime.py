@@ -49,7 +49,7 @@ def _tensor(cells, kind):
 
 
 def _has_kernels(predictor, n_features):
-    """Gaussian kernels take exponentials, whose last bit differs between libraries."""
+    """Gaussian kernels are multiplied and added up in another order, which changes the last bit."""
     if isinstance(predictor, SplineModel):
         return predictor.amplitudes.size > 0
     return any(

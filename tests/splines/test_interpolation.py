@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from woodlot.splines.interpolation import FIRST_KNOT_ROW, MISSING_ROW, OTHER_ROW, Knots, interpolate
+from woodlot.splines.model import SplineModel
 
 
 @pytest.mark.parametrize("n_outputs", [2, 16, 37])
@@ -37,3 +38,28 @@ def test_a_category_matches_exactly_and_a_missing_value_has_its_own_row():
 
     assert rows(is_categorical=True).tolist() == [2, 3, MISSING_ROW, *[OTHER_ROW] * 4]
     assert rows(is_categorical=False)[2] == MISSING_ROW
+
+
+@pytest.mark.parametrize("n_centres", [0, 3, 37])
+def test_a_model_adds_its_effects_and_its_weighted_products_of_factors(n_centres):
+    random, positions = np.random.default_rng(0), np.tile([0, 0.3, 1, np.inf], (3, 1))
+    effects, factors = random.normal(size=(3, 6, 2)), random.random((3, 6, n_centres))
+    intercepts, amplitudes = random.normal(size=2), random.normal(size=(2, n_centres))
+    features, is_categorical = np.array([3, 0, 1]), np.zeros(3, bool)
+    tables = effects, intercepts, factors, amplitudes, factors.mean(axis=1), np.ones(3)
+    model = SplineModel(features, positions, is_categorical, *tables, "softmax")
+    values = random.uniform(-0.2, 1.2, (5000, 4))
+
+    def by_feature(tables):
+        weights = [
+            [np.interp(values[:, feature], [0, 0.3, 1], knot) for knot in np.eye(3)]
+            for feature in features
+        ]
+        return np.einsum("fkr,fko->fro", weights, tables[:, FIRST_KNOT_ROW:-1])
+
+    kernels = by_feature(factors).prod(axis=0)
+    expected = intercepts + by_feature(effects).sum(axis=0) + kernels @ amplitudes.T
+    np.testing.assert_allclose(model.raw_scores(values, n_threads=2), expected, atol=1e-13)
+    knots = Knots(positions, is_categorical)
+    products = interpolate(values[:, features], knots, factors, multiplies=True)
+    np.testing.assert_allclose(products, kernels, atol=1e-15)

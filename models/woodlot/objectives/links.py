@@ -6,16 +6,16 @@ that name up in `LINKS`, so they cannot disagree. Raw scores here have the shape
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit
 
 from woodlot.base.arrays import Floats
 from woodlot.base.onnx_graph import Tensor
 from woodlot.runtime.threads import run_all, spans
 
 _CHUNK_ROWS = 2**14
+_SIGNS = np.array([-1.0, 1.0])
 
 LINKS: dict[str, "Link"] = {}
 """Every link by name. A `Link` adds itself when it is created."""
@@ -56,6 +56,13 @@ def _unchanged(values: Floats) -> Floats:
     return values
 
 
+def _softmax(scores: Floats) -> Floats:
+    """SciPy's arithmetic, without its checks, which take most of the time for one row."""
+    powers: Floats = np.exp(scores - scores.max(axis=1, keepdims=True))
+    powers /= powers.sum(axis=1, keepdims=True)
+    return powers
+
+
 IDENTITY = Link(
     name="identity",
     forward=_unchanged,
@@ -82,17 +89,15 @@ LOGISTIC = Link(
     name="logistic",
     forward=logit,
     # The one raw score is the log odds of the second class. Both probabilities are returned.
-    inverse=lambda scores: expit(np.hstack([-scores, scores])),
-    inverse_to_onnx=lambda scores: ((scores * np.array([1.0, -1.0])).apply("Exp") + 1.0).apply(
-        "Reciprocal"
-    ),
+    inverse=lambda scores: expit(scores * _SIGNS),
+    inverse_to_onnx=lambda scores: ((scores * -_SIGNS).apply("Exp") + 1.0).apply("Reciprocal"),
     scale="log_odds",
     is_for_classes=True,
 )
 SOFTMAX = Link(
     name="softmax",
     forward=np.log,
-    inverse=partial(softmax, axis=1),
+    inverse=_softmax,
     inverse_to_onnx=lambda scores: scores.apply("Softmax", axis=1),
     scale="softmax_score",
     is_for_classes=True,

@@ -19,7 +19,7 @@ from woodlot.trees.simd import LANES, broadcast, load, store, where
 
 MISSING_ROW, OTHER_ROW, FIRST_KNOT_ROW = range(3)
 
-_BLOCK_ROWS = 248  # With a power of two, the features' scratch would share a few cache sets.
+BLOCK_ROWS = 248  # With a power of two, the features' scratch would share a few cache sets.
 
 
 class Knots(NamedTuple):
@@ -31,14 +31,25 @@ class Knots(NamedTuple):
         return Knots(self.positions[feature, None], self.is_categorical[feature, None])
 
 
-def interpolate(values: Array, knots: Knots, tables: Floats) -> Floats:
-    """Each row's sum over the features. `tables` is features by table rows by outputs."""
-    sums = np.zeros((len(values), tables.shape[2]))
+class Located(NamedTuple):
+    """Where a block's values lie in the tables. Both arrays are features by rows."""
+
+    table_rows: Integers
+    fractions: Floats
+    """How far each value is on the way to the next table row."""
+
+    @classmethod
+    def empty(cls, n_features: int, n_rows: int) -> "Located":
+        shape = n_features, min(n_rows, BLOCK_ROWS)
+        return cls(np.empty(shape, np.int64), np.empty(shape))
+
+
+def interpolate(values: Array, knots: Knots, tables: Floats, *, multiplies: bool = False) -> Floats:
+    """Each row's sum or product over features. `tables` is features by table rows by outputs."""
+    results = np.empty((len(values), tables.shape[2]))
     columns, tables = (np.require(each, np.float64, ["C", "W"]) for each in (values.T, tables))
-    shape = len(columns), min(len(values), _BLOCK_ROWS)
-    table_rows, fractions = np.empty(shape, np.int64), np.empty(shape)
-    _interpolate_blocks(columns, knots, tables, table_rows, fractions, sums)
-    return sums
+    _interpolate_blocks(columns, knots, tables, multiplies, Located.empty(*columns.shape), results)
+    return results
 
 
 @kernel
@@ -46,44 +57,57 @@ def _interpolate_blocks(
     columns: Floats,
     knots: Knots,
     tables: Floats,
-    table_rows: Integers,
-    fractions: Floats,
-    sums: Floats,
+    multiplies: bool,
+    located: Located,
+    results: Floats,
 ) -> None:
-    """`table_rows` and `fractions` are scratch, as features by the rows of a block."""
-    n_features, n_table_rows, n_outputs = tables.shape
-    for first in range(0, len(sums), _BLOCK_ROWS):
-        block = sums[first : first + _BLOCK_ROWS]
-        for feature in range(n_features):
-            values = columns[feature][first : first + _BLOCK_ROWS]
-            _locate(values, knots, feature, table_rows[feature], fractions[feature])
-        if n_outputs < LANES:
+    for first in range(0, len(results), BLOCK_ROWS):
+        locate(columns, first, knots, located)
+        combine(located, tables, multiplies, results[first : first + BLOCK_ROWS])
+
+
+@kernel
+def locate(columns: Floats, first_row: int, knots: Knots, located: Located) -> None:
+    """Find the block of rows from `first_row` on in the tables."""
+    for feature in range(len(columns)):
+        values = columns[feature][first_row : first_row + BLOCK_ROWS]
+        _locate(values, knots, feature, located.table_rows[feature], located.fractions[feature])
+
+
+@kernel
+def combine(located: Located, tables: Floats, multiplies: bool, results: Floats) -> None:
+    """Write the sums or products of a block's interpolated table rows."""
+    (n_features, n_table_rows, n_outputs), (table_rows, fractions) = tables.shape, located
+    neutral = 1.0 if multiplies else 0.0
+    if n_outputs < LANES:
+        for output in range(n_outputs):
+            for row in range(len(results)):
+                results[row, output] = neutral
             for feature in range(n_features):
-                for output in range(n_outputs):
-                    for row in range(len(block)):
-                        at = uint64(table_rows[feature, row])
-                        start = tables[feature, at, output]
-                        rise = tables[feature, at + uint64(1), output] - start
-                        block[row, output] += start + fractions[feature, row] * rise
-            continue
-        # One vector's columns of the tables fit in the first cache, and its sum stays in registers.
-        for wanted in range(0, n_outputs, LANES):
-            output = min(wanted, n_outputs - LANES)
-            for row in range(len(block)):
-                total = broadcast(0.0)
-                for feature in range(n_features):
-                    at = (feature * n_table_rows + table_rows[feature, row]) * n_outputs + output
-                    starts = load(tables, at)
-                    rises = load(tables, at + n_outputs) - starts
-                    total = total + (starts + fractions[feature, row] * rises)
-                store(block, row * n_outputs + output, total)
+                for row in range(len(results)):
+                    at, so_far = uint64(table_rows[feature, row]), results[row, output]
+                    start = tables[feature, at, output]
+                    rise = tables[feature, at + uint64(1), output] - start
+                    term = start + fractions[feature, row] * rise
+                    results[row, output] = so_far * term if multiplies else so_far + term
+        return
+    # One vector's columns of the tables fit in the first cache, and its total stays in registers.
+    for wanted in range(0, n_outputs, LANES):
+        output = min(wanted, n_outputs - LANES)
+        for row in range(len(results)):
+            total = broadcast(neutral)
+            for feature in range(n_features):
+                at = (feature * n_table_rows + table_rows[feature, row]) * n_outputs + output
+                starts = load(tables, at)
+                terms = starts + fractions[feature, row] * (load(tables, at + n_outputs) - starts)
+                total = total * terms if multiplies else total + terms
+            store(results, row * n_outputs + output, total)
 
 
 @inline
 def _locate(
     values: Floats, knots: Knots, feature: int, table_rows: Integers, fractions: Floats
 ) -> None:
-    """Write each value's table row, and how far the value is on the way to the next one."""
     positions, is_categorical = knots.positions[feature], knots.is_categorical[feature]
     for row in range(len(values)):
         table_rows[row] = 0
@@ -106,7 +130,7 @@ def _locate(
 
 
 def interpolate_to_onnx(values: Tensor, knots: Knots, tables: Floats) -> Tensor:
-    """`interpolate` as ONNX operators."""
+    """The terms that `interpolate` combines, as ONNX operators: rows by features by outputs."""
     positions, is_categorical = knots
     (n_features, n_knots), n_table_rows = positions.shape, tables.shape[1]
     values.graph.note_cells_per_row(n_features * max(n_knots, tables.shape[2]))
@@ -121,4 +145,4 @@ def interpolate_to_onnx(values: Tensor, knots: Knots, tables: Floats) -> Tensor:
     at = at + np.arange(n_features) * n_table_rows
     table = values.graph.apply("Identity", tables.reshape(-1, tables.shape[2]))
     start, end = table.apply("Gather", at), table.apply("Gather", at + 1)
-    return (start + fraction * (end - start)).sum_in_order()
+    return start + fraction * (end - start)

@@ -3,12 +3,13 @@
     raw score = intercept + sum of effect(x) over the features
                           + sum of amplitude * exp(-squared distance to a centre) over the centres
 
-A squared distance is a sum over the features too, so both sums are interpolated from tables.
+Such a kernel is a product of one factor for each feature. Effects and factors are both interpolated
+from tables, so prediction computes no exponential, which would take most of its time.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import roots_legendre
@@ -17,16 +18,37 @@ from woodlot.base.arrays import Array, Bools, Floats, Integers, aligned_empty
 from woodlot.base.onnx_graph import Tensor
 from woodlot.objectives.links import LINKS
 from woodlot.predictor import RawScorePredictor, ShapValues, normalised, require, require_finite
+from woodlot.runtime.jit import kernel
 from woodlot.runtime.threads import run_all, spans
-from woodlot.splines.interpolation import FIRST_KNOT_ROW, Knots, interpolate, interpolate_to_onnx
+from woodlot.splines.interpolation import (
+    BLOCK_ROWS,
+    FIRST_KNOT_ROW,
+    Knots,
+    Located,
+    combine,
+    interpolate,
+    interpolate_to_onnx,
+    locate,
+)
+from woodlot.trees.simd import LANES, broadcast, load, store
 
 MAX_MAGNITUDE = 1e150
 """Below this, differences and squares cannot overflow."""
 MAX_KERNEL_FEATURES = 64
 
-_BLOCK_CELLS = 2**16
+_CHUNK_ROWS = 16 * BLOCK_ROWS
 _SHAP_BLOCK_ROWS = 32
 _CELLS_PER_VISIT = 4  # Explaining handles this many array cells in the time of a tree node.
+
+
+class _Tables(NamedTuple):
+    """A model's arrays for `_score`, with the centres padded to whole vectors."""
+
+    knots: Knots
+    effects: Floats
+    intercepts: Floats
+    factors: Floats
+    amplitudes: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +60,12 @@ class SplineModel(RawScorePredictor, kind="splines"):
     effects: Floats
     """Features by table rows by raw scores. Each effect averages zero over the training rows."""
     intercepts: Floats
-    distances: Floats
+    factors: Floats
     """Features by table rows by centres. An additive model has no centres."""
     amplitudes: Floats
     """Raw scores by centres."""
     mean_factors: Floats
-    """Features by centres: the mean of exp(-distance) over the training rows."""
+    """Features by centres: the mean factor over the training rows."""
     variances: Floats
     """How much each feature varied the raw scores in training: its importance."""
     link: str
@@ -52,31 +74,30 @@ class SplineModel(RawScorePredictor, kind="splines"):
 
     @cached_property
     def _knots(self) -> Knots:
-        return Knots(self.knots, self.is_categorical)
+        # Numba would compile again for arrays that are read-only or transposed, unlike copies.
+        return Knots(self.knots.copy(), self.is_categorical.copy())
 
     @cached_property
-    def _exponents(self) -> Floats:
-        return np.negative(self.distances, out=aligned_empty(self.distances.shape, np.float64))
+    def _tables(self) -> _Tables:
+        additive = self.effects.copy(), self.intercepts.copy()
+        return _Tables(self._knots, *additive, *map(_in_vectors, (self.factors, self.amplitudes)))
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
         return LINKS[self.link].predictions(self.raw_scores(values, n_threads), n_threads)
 
     def _raw_scores(self, values: Array, n_threads: int) -> Floats:
         scores = np.empty((len(values), len(self.intercepts)))
-
-        def score(rows: slice) -> None:
-            block = values[rows].T[self.features].T
-            scores[rows] = interpolate(block, self._knots, self.effects) + self.intercepts
-            if self.amplitudes.size:
-                kernels = interpolate(block, self._knots, self._exponents)
-                np.exp(kernels, out=kernels)
-                # NumPy sums a row in the same order for any batch size. BLAS does not.
-                for output, amplitudes in enumerate(self.amplitudes):
-                    scores[rows, output] += (kernels * amplitudes).sum(axis=1)
-
-        block_rows = _BLOCK_CELLS // max(len(self.features), *self.amplitudes.shape) + 1
-        run_all(score, spans(len(values), block_rows), n_threads)
+        if len(values) <= _CHUNK_ROWS:
+            self._write_scores(values, scores)
+        else:
+            chunks = spans(len(values), _CHUNK_ROWS)
+            run_all(lambda rows: self._write_scores(values[rows], scores[rows]), chunks, n_threads)
         return scores
+
+    def _write_scores(self, values: Array, scores: Floats) -> None:
+        tables, columns = self._tables, np.ascontiguousarray(values.T[self.features], np.float64)
+        kernels = np.empty((min(len(values), BLOCK_ROWS) + 1, tables.factors.shape[2]))
+        _score(tables, columns, Located.empty(*columns.shape), kernels, scores)
 
     def rescaled(self, factor: float, shift: float = 0.0) -> Self:
         return replace(
@@ -99,7 +120,7 @@ class SplineModel(RawScorePredictor, kind="splines"):
         if amplitudes.size:
 
             def explain(rows: slice) -> None:
-                factors = np.exp(-self._by_feature(own[rows], self.distances))
+                factors = self._by_feature(own[rows], self.factors)
                 contributions[rows] += _product_shap(factors, self.mean_factors, amplitudes)
 
             run_all(explain, spans(len(values), _SHAP_BLOCK_ROWS), n_threads)
@@ -109,7 +130,7 @@ class SplineModel(RawScorePredictor, kind="splines"):
         return ShapValues(baseline, contributions, scores), features[self.features]
 
     def _by_feature(self, own_values: Array, tables: Floats) -> Floats:
-        """The terms that `interpolate` adds up, as rows by features by outputs."""
+        """The terms that `interpolate` combines, as rows by features by outputs."""
         terms = [
             interpolate(own_values[:, [index]], self._knots.only(index), tables[index, None])
             for index in range(len(tables))
@@ -125,10 +146,13 @@ class SplineModel(RawScorePredictor, kind="splines"):
 
     def raw_scores_to_onnx(self, features: Tensor, category_counts: Integers) -> Tensor:
         own = features.columns(self.features)
-        scores = interpolate_to_onnx(own, self._knots, self.effects) + self.intercepts
+        scores = (
+            interpolate_to_onnx(own, self._knots, self.effects).sum_in_order() + self.intercepts
+        )
         if not self.amplitudes.size:
             return scores
-        kernels = (interpolate_to_onnx(own, self._knots, self.distances) * -1.0).apply("Exp")
+        factors = interpolate_to_onnx(own, self._knots, self.factors)
+        kernels = factors.apply("ReduceProd", axes=[1], keepdims=0)
         features.graph.note_cells_per_row(self.amplitudes.size)
         return scores + (kernels.reshape_rows(-1, 1) * self.amplitudes.T).sum_in_order()
 
@@ -165,19 +189,54 @@ class SplineModel(RawScorePredictor, kind="splines"):
         table_shape = len(features), FIRST_KNOT_ROW + knots.shape[1]
         require_finite(self.effects, *table_shape, n_scores)
         require_finite(self.intercepts, n_scores)
-        require_finite(self.distances, *table_shape, n_centres)
+        require_finite(self.factors, *table_shape, n_centres)
         require_finite(self.amplitudes, n_scores, n_centres)
         require_finite(self.mean_factors, len(features), n_centres)
         require_finite(self.variances, len(features))
-        sizes = (self.effects, self.intercepts, self.amplitudes, self.distances, self.variances)
+        sizes = (self.effects, self.intercepts, self.amplitudes, self.variances)
         require(
             all(np.abs(each).max(initial=0) < MAX_MAGNITUDE**2 for each in sizes)
-            and (self.distances >= 0).all()
+            and ((self.factors >= 0) & (self.factors <= 1)).all()
             and (self.variances >= 0).all()
             and ((self.mean_factors >= 1 / MAX_MAGNITUDE) & (self.mean_factors <= 1)).all()
             and (not n_centres or len(features) <= MAX_KERNEL_FEATURES),
             "a spline's coefficients are out of range",
         )
+
+
+def _in_vectors(array: Floats) -> Floats:
+    """A copy whose last axis is padded with zeros to whole vectors."""
+    *others, length = array.shape
+    padded = aligned_empty((*others, length + -length % LANES), np.float64)
+    padded[..., :length], padded[..., length:] = array, 0
+    return padded
+
+
+@kernel
+def _score(
+    tables: _Tables, columns: Floats, located: Located, kernels: Floats, scores: Floats
+) -> None:
+    """`located` and `kernels` are scratch for a block of rows. `kernels` has one row to spare."""
+    n_centres, lanes = kernels.shape[1], kernels[-1]
+    for first in range(0, len(scores), BLOCK_ROWS):
+        block = scores[first : first + BLOCK_ROWS]
+        locate(columns, first, tables.knots, located)
+        combine(located, tables.effects, False, block)
+        combine(located, tables.factors, True, kernels[: len(block)])
+        for row in range(len(block)):
+            for output, intercept in enumerate(tables.intercepts):
+                block[row, output] += intercept
+                if not n_centres:
+                    continue
+                sums = broadcast(0.0)
+                for centre in range(0, n_centres, LANES):
+                    amplitudes = load(tables.amplitudes, output * n_centres + centre)
+                    sums = sums + amplitudes * load(kernels, row * n_centres + centre)
+                store(lanes, 0, sums)
+                total = 0.0
+                for lane in range(LANES):
+                    total += lanes[lane]
+                block[row, output] += total
 
 
 def _product_shap(factors: Floats, mean_factors: Floats, amplitudes: Floats) -> Floats:

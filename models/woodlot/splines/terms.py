@@ -83,15 +83,16 @@ class Design:
         self._features = np.array([part.feature for part in parts], np.int64)
         positions = np.concatenate([part.knots.positions for part in parts])
         self._knots = Knots(positions, category_counts[self._features] > 0)
-        self._distances = np.zeros((len(parts), FIRST_KNOT_ROW + _N_KNOTS, 0))
+        self._factors = np.zeros((len(parts), FIRST_KNOT_ROW + _N_KNOTS, 0))
         self._whitening = np.zeros((0, 0))
         if has_kernels:
-            self._distances, self._whitening = _kernels(parts, sample)
+            self._factors, self._whitening = _kernels(parts, sample)
 
     def terms(self, values: Array) -> Floats:
-        distances = interpolate(values[:, self._features], self._knots, self._distances)
+        own = values[:, self._features]
+        kernels = interpolate(own, self._knots, self._factors, multiplies=True)
         additive = [part.at(values) for part in self._parts]
-        return np.hstack([*additive, np.exp(-distances) @ self._whitening])
+        return np.hstack([*additive, kernels @ self._whitening])
 
     def model(self, coefficients: Floats, intercepts: Floats, link: str) -> SplineModel:
         """`coefficients` is terms by raw scores."""
@@ -100,7 +101,7 @@ class Design:
         effects = np.array([part.table @ block for part, block in zip(parts, blocks, strict=True)])
         amplitudes = np.ascontiguousarray((self._whitening @ of_kernels).T)
         frequencies = np.array([part.frequencies for part in parts])
-        factors = np.exp(-self._distances)
+        factors = self._factors
         mean_factors = np.einsum("fr,frc->fc", frequencies, factors).clip(1 / MAX_MAGNITUDE, 1)
         # A feature's importance is the variance of the mean raw score at each of its values.
         others = mean_factors.prod(axis=0) / mean_factors
@@ -111,7 +112,7 @@ class Design:
             is_categorical=self._knots.is_categorical,
             effects=effects,
             intercepts=intercepts,
-            distances=self._distances,
+            factors=factors,
             amplitudes=amplitudes,
             mean_factors=mean_factors,
             variances=np.einsum("fr,fro->f", frequencies, curves**2),
@@ -191,7 +192,7 @@ def _number_terms(
 
 
 def _kernels(parts: list[_FeatureTerms], sample: Floats) -> tuple[Floats, Floats]:
-    """The tables of squared distances, and the matrix that turns the kernels into terms.
+    """The tables of each feature's factors, and the matrix that turns the kernels into terms.
 
     A ridge penalty on those terms equals the penalty of kernel ridge regression.
     """
@@ -211,4 +212,5 @@ def _kernels(parts: list[_FeatureTerms], sample: Floats) -> tuple[Floats, Floats
     ]
     identity = np.eye(len(centres))
     gram = np.exp(-cdist(centres, centres, "sqeuclidean")) + _JITTER * identity
-    return np.array(tables), solve_triangular(np.linalg.cholesky(gram), identity, lower=True).T
+    whitening = solve_triangular(np.linalg.cholesky(gram), identity, lower=True).T
+    return np.exp(-np.array(tables)), whitening

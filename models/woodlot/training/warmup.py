@@ -13,12 +13,13 @@ import numpy as np
 from woodlot.base.context import FitContext
 from woodlot.explain.contributions import Explainer
 from woodlot.io import StoredTable, read_rows, write_parquet
+from woodlot.learners.boosting.generated import append_generated
 from woodlot.monitoring.join import join_outcomes
 from woodlot.objectives import REGRESSION_OBJECTIVES
 from woodlot.parameters import default_values
 from woodlot.runtime.hosts import HostResources, ThisMachine
 from woodlot.schema import ReadOptions, Table, infer_table
-from woodlot.splines.interpolation import FIRST_KNOT_ROW, Knots, interpolate
+from woodlot.splines.terms import Design
 from woodlot.text.model import TextModel, Vocabulary
 from woodlot.text.ngrams import hash_strings
 from woodlot.training.catalogue import ALGORITHMS, RESAMPLERS
@@ -92,8 +93,10 @@ def warm_up_prediction() -> None:
     explainer = Explainer(ensemble, [0], n_classes=0)
     for n_rows in (1, 2):  # TreeSHAP has a scalar and a vector kernel.
         explainer.shap_values(np.zeros((n_rows, 1)), 0, None, n_threads=1)
-    knots = Knots(np.array([[0, np.inf]]), np.array([False]))
-    interpolate(np.zeros((1, 1)), knots, np.zeros((1, FIRST_KNOT_ROW + 2, 1)))
+    two_rows = np.array([[0.0], [1.0]])
+    design = Design(two_rows, np.zeros(1, np.int64), np.ones(1), has_kernels=False)
+    design.model(np.zeros((1, 1)), np.zeros(1), "identity").predict(two_rows)
+    append_generated(two_rows, np.zeros((1, 3), np.int64))
     no_words = Vocabulary(np.zeros(0, np.int32), np.ones(2, np.float32))
     TextModel(no_words, np.zeros((0, 1), np.float32)).features_of(hash_strings(["text"])[0])
     join_outcomes(*np.ones((4, 1), np.int64))

@@ -103,14 +103,16 @@ class Blend(RawScorePredictor, kind="blend"):
         first, *others = self.parts
         if not others and not len(self.formulas):
             return first.raw_scores(values, n_threads)
-        blocks = []
-        for rows in spans(max(1, values.shape[0]), 1 + BLOCK_CELLS // values.shape[1]):
-            block = values[rows] if isinstance(values, np.ndarray) else values[rows].toarray()
-            block = append_generated(block, self.formulas)
-            blocks.append(first.raw_scores(block, n_threads))
-            for part in others:
-                blocks[-1] += part.raw_scores(block, n_threads)
-        return np.concatenate(blocks)
+        block_rows = 1 + BLOCK_CELLS // values.shape[1]
+        if values.shape[0] > block_rows:
+            blocks = spans(values.shape[0], block_rows)
+            return np.concatenate([self._raw_scores(values[rows], n_threads) for rows in blocks])
+        dense = values if isinstance(values, np.ndarray) else values.toarray()
+        extended = append_generated(dense, self.formulas)
+        scores = first.raw_scores(extended, n_threads)
+        for part in others:
+            scores += part.raw_scores(extended, n_threads)
+        return scores
 
     def rescaled(self, factor: float, shift: float = 0.0) -> Self:
         shifts = iter([shift] + [0.0] * len(self.parts))  # Only the first part is shifted.

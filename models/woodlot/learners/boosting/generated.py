@@ -16,19 +16,19 @@ from woodlot.base.onnx_graph import Tensor
 from woodlot.learners.boosting.rounds import boost
 from woodlot.learners.boosting.second_order import RANDOMISED, SecondOrderRun
 from woodlot.objectives import SecondOrderObjective
+from woodlot.runtime.jit import kernel
 
 
 class Operation(NamedTuple):
     symbol: str
-    function: np.ufunc
     onnx_operator: str
 
 
 OPERATIONS = (
-    Operation("+", np.add, "Add"),
-    Operation("-", np.subtract, "Sub"),
-    Operation("*", np.multiply, "Mul"),
-    Operation("/", np.divide, "Div"),
+    Operation("+", "Add"),
+    Operation("-", "Sub"),
+    Operation("*", "Mul"),
+    Operation("/", "Div"),
 )
 """A formula is three integers: a position here, and two features. Archives store formulas."""
 
@@ -91,15 +91,23 @@ def append_generated(values: Array, formulas: Integers) -> Array:
     """The features, followed by the generated ones. Overflow or division by zero gives NaN."""
     if not len(formulas):
         return values
-    n_features = values.shape[1]
-    result = np.empty_like(values, np.float64, shape=(len(values), n_features + len(formulas)))
-    result[:, :n_features] = values
-    generated = result[:, n_features:]
-    with np.errstate(all="ignore"):
-        for index, (operation, left, right) in enumerate(formulas.tolist()):
-            OPERATIONS[operation].function(result[:, left], result[:, right], generated[:, index])
-    generated[np.isinf(generated)] = np.nan
-    return result
+    n_rows, n_features = values.shape
+    columns = np.empty((n_features + len(formulas), n_rows))
+    columns[:n_features] = values.T
+    _generate(np.array(formulas), columns)  # A loaded array is read-only, and so another type.
+    return columns.T
+
+
+@kernel
+def _generate(formulas: Integers, columns: Floats) -> None:
+    """Fill the last columns. For one row, NumPy's calls would take longer than the trees do."""
+    for index in range(len(formulas)):
+        operation, result = formulas[index, 0], columns[len(columns) - len(formulas) + index]
+        lefts, rights = columns[formulas[index, 1]], columns[formulas[index, 2]]
+        for row in range(len(result)):
+            left, right = lefts[row], rights[row]
+            value = (left + right, left - right, left * right, left / right)[operation]
+            result[row] = value if abs(value) < np.inf else np.nan
 
 
 def append_generated_to_onnx(features: Tensor, formulas: Integers) -> Tensor:

@@ -1,7 +1,8 @@
 """Row-wise traversal, for large trees or few rows: each row follows its own path to a leaf.
 
-Memory latency is the bottleneck. So up to 128 rows are interleaved, which overlaps their cache
-misses, and each node is repacked into 16 bytes whose test needs only a 32-bit key of the value:
+Memory latency is the bottleneck. So 128 paths are interleaved, which overlaps their cache misses:
+those of 128 rows in one tree, or of fewer rows in several trees. Each node is repacked into 16
+bytes whose test needs only a 32-bit key of the value:
 
 - A number's key is the leading 32 bits of its float64, and the floats are compared only if the keys
   tie. A missing value has the lowest key. A split that sends it right first subtracts 1 from every
@@ -14,7 +15,7 @@ misses, and each node is repacked into 16 bytes whose test needs only a 32-bit k
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, int32, int64, uint64
+from numba import float32, int32, int64, uint8, uint64
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.runtime.jit import inline, kernel
@@ -23,8 +24,9 @@ from woodlot.trees.predict.cells import Cells, read_cell
 from woodlot.trees.predict.outputs import MIN_OUTPUTS_FOR_VECTORS, TraversalOutputs
 from woodlot.trees.simd import float_bits, prefetch
 
-_GROUP_ROWS = 128
+_GROUP_PATHS = 128
 _STEPS_PER_ROUND = 5  # Rows that have reached a leaf are dropped only this often.
+_MAX_FIRST_STEPS = 8  # Trees up to this depth need only one round.
 _KEYS_PER_CACHE_LINE = 16
 _ROOTS = np.empty((0, 0), np.int32)
 
@@ -35,7 +37,7 @@ _PACKED_NODE = np.dtype(
     [
         ("test", np.int64),  # a threshold's key, a mask, or the start of a category list
         ("column_and_wrap", np.uint32),  # 2 * key column + wraps; 0 in a leaf
-        ("right", np.uint32),
+        ("right", np.uint32),  # an index among all trees' nodes
     ],
     align=True,
 )
@@ -51,10 +53,11 @@ class _PackedTrees(NamedTuple):
     first_masked: int
     """Key columns are ordered: a dummy for leaves, then compared, masked and searched features."""
     first_searched: int
+    first_steps: int
 
 
 class _RowGroup(NamedTuple):
-    """The rows that traverse a tree together."""
+    """The rows whose paths are interleaved."""
 
     cells: Cells
     first_row: int
@@ -70,17 +73,28 @@ class RowWise:
         self.features = np.argsort(kinds, kind="stable")[(kinds == _UNUSED).sum() :]
         columns = np.empty_like(kinds)
         columns[self.features] = 1 + np.arange(len(self.features))
-        firsts = (1 + kinds[self.features].searchsorted([_MASK, _SEARCH])).tolist()
+        first_masked, first_searched = (
+            1 + kinds[self.features].searchsorted([_MASK, _SEARCH])
+        ).tolist()
         records = np.empty(len(trees.nodes), _PACKED_NODE)
-        self._packed = _PackedTrees(trees.roots, records, trees.nodes, trees.categories, *firsts)
+        n_steps = min(int(trees.depths().max()), _MAX_FIRST_STEPS)
+        self._packed = _PackedTrees(
+            trees.roots,
+            records,
+            trees.nodes,
+            trees.categories,
+            first_masked,
+            first_searched,
+            n_steps,
+        )
         _pack_nodes(self._packed, trees.sizes, columns)
         # Large trees leave the cache between chunks, so larger chunks amortise reloading them.
-        self.chunk_rows = max(len(trees.nodes) // len(trees), 8 * _GROUP_ROWS)
+        self.chunk_rows = max(len(trees.nodes) // len(trees), 8 * _GROUP_PATHS)
 
     def run(self, cells: Cells, outputs: TraversalOutputs, starts: Integers = _ROOTS) -> None:
         """Traverse a chunk, whose columns are `features`. `starts` are nodes, as trees by rows."""
         keys = np.zeros((cells.n_rows, 1 + len(self.features)), np.int32)
-        scratch = np.empty((4, _GROUP_ROWS), np.uint32)
+        scratch = np.empty((4, _GROUP_PATHS), np.uint32)
         _traverse_row_wise(self._packed, cells, starts, outputs, keys, scratch)
 
 
@@ -102,17 +116,17 @@ def _classify_features(nodes: Array, categories: Integers, kinds: Integers) -> N
 def _pack_nodes(packed: _PackedTrees, sizes: Integers, columns: Integers) -> None:
     nodes, listed_start = packed.nodes, 0
     for tree, root in enumerate(packed.roots):
-        for position in range(sizes[tree]):
-            node, record = nodes[root + position], packed.records[root + position]
+        for position in range(root, root + sizes[tree]):
+            node, record = nodes[position], packed.records[position]
             if node.feature == LEAF:
                 record.test, record.column_and_wrap, record.right = 1, 0, position + 1
                 continue
             column, wraps = columns[node.feature], not node.missing_goes_left
-            record.column_and_wrap, record.right = 2 * column + wraps, node.left + 1
+            record.column_and_wrap, record.right = 2 * column + wraps, root + node.left + 1
             if column < packed.first_masked:
                 record.test = _key(node.threshold) - wraps
             elif column < packed.first_searched:
-                unseen_goes_left = _left_is_heavier(nodes[root:], position)
+                unseen_goes_left = _left_is_heavier(packed, position)
                 record.test = (
                     node.missing_goes_left << _MISSING_BIT | unseen_goes_left << _UNSEEN_BIT
                 )
@@ -133,15 +147,22 @@ def _traverse_row_wise(
     scratch: Integers,
 ) -> None:
     _write_keys(packed, cells, keys)
-    first_steps = 0 if len(starts) else _STEPS_PER_ROUND  # Many starts are leaves already.
-    for tree, root in enumerate(packed.roots):
-        for start in range(0, len(keys), _GROUP_ROWS):
-            stop = min(start + _GROUP_ROWS, len(keys))
-            group = _RowGroup(cells, start, keys[start:stop])
-            for slot in range(stop - start):
-                scratch[2, slot] = starts[tree, uint64(start + slot)] if len(starts) else 0
-            _traverse_group(packed, root, group, first_steps, outputs.leaf_values, scratch)
-            _write_outputs(outputs, tree, root, start, scratch[0][: stop - start])
+    first_steps = 0 if len(starts) else packed.first_steps  # Many starts are leaves already.
+    n_trees, trees_per_group = len(packed.roots), max(1, _GROUP_PATHS // len(keys))
+    reached, paths, positions = scratch[0], scratch[1], scratch[2]
+    for first_tree in range(0, n_trees, trees_per_group):
+        trees = range(first_tree, min(first_tree + trees_per_group, n_trees))
+        for start in range(0, len(keys), _GROUP_PATHS):
+            n_rows = min(_GROUP_PATHS, len(keys) - start)
+            n_paths, tree, row = len(trees) * n_rows, first_tree, 0
+            for path in range(n_paths):  # Nested loops would start too slowly for one row.
+                first_node = starts[tree, uint64(start + row)] if len(starts) else 0
+                positions[path] = packed.roots[uint64(tree)] + first_node
+                paths[path] = path << 8 | row
+                tree, row = (tree, row + 1) if row + 1 < n_rows else (tree + 1, 0)
+            group = _RowGroup(cells, start, keys[start : start + n_rows])
+            _traverse_group(packed, group, n_paths, first_steps, outputs.leaf_values, scratch)
+            _write_outputs(outputs, packed.roots, trees, start, n_rows, reached)
 
 
 @inline
@@ -159,70 +180,70 @@ def _write_keys(packed: _PackedTrees, cells: Cells, keys: Integers) -> None:
 @inline
 def _traverse_group(
     packed: _PackedTrees,
-    root: int,
     group: _RowGroup,
+    n_moving: int,
     n_steps: int,
     leaf_values: Floats,
     scratch: Integers,
 ) -> None:
-    """Send a group of rows from the nodes in `scratch[2]` to their leaves, in `scratch[0]`."""
-    reached, rows, positions, is_moving = scratch[0], scratch[1], scratch[2], scratch[3]
-    records, n_moving = packed.records[root:], len(group.keys)
-    for slot in range(n_moving):
-        rows[slot] = slot
+    """Follow a group's paths from the nodes in `scratch[2]` to their leaves, in `scratch[0]`.
+
+    An entry of `paths` has its row in the low byte, and its place in `reached` above that.
+    """
+    reached, paths, positions, is_moving = scratch[0], scratch[1], scratch[2], scratch[3]
     for index in range(0, group.keys.size, _KEYS_PER_CACHE_LINE):
         prefetch(group.keys, group.keys.size + index)  # For the next group.
     while n_moving:
         for _ in range(n_steps):
-            _step_down(packed, root, group, rows[:n_moving], positions)
+            _step_down(packed, group, paths[:n_moving], positions)
         n_steps = _STEPS_PER_ROUND
-        # Drop the finished rows. With two loops, no store's address depends on loading a node.
+        # Drop the finished paths. With two loops, no store's address depends on loading a node.
         for slot in range(n_moving):
-            is_moving[slot] = records[positions[slot]].column_and_wrap != 0
+            is_moving[slot] = packed.records[positions[slot]].column_and_wrap != 0
         n_before, n_moving = n_moving, 0
         for slot in range(n_before):
-            row, position, continues = rows[slot], positions[slot], is_moving[slot]
-            reached[row] = position
-            rows[uint64(n_moving)], positions[uint64(n_moving)] = row, position
+            path, position, continues = paths[slot], positions[slot], is_moving[slot]
+            reached[uint64(path >> 8)] = position
+            paths[uint64(n_moving)], positions[uint64(n_moving)] = path, position
             n_moving += continues
-            prefetch(leaf_values, (root + position) * leaf_values.shape[1] * (1 - continues))
+            prefetch(leaf_values, position * leaf_values.shape[1] * (1 - continues))
 
 
 @inline
 def _step_down(
-    packed: _PackedTrees, root: int, group: _RowGroup, rows: Integers, positions: Integers
+    packed: _PackedTrees, group: _RowGroup, paths: Integers, positions: Integers
 ) -> None:
-    """Move each of `rows` one level down from its node in `positions`."""
-    records, has_categories = packed.records[root:], packed.first_masked < group.keys.shape[1]
-    for slot in range(len(rows)):
-        record = records[positions[slot]]
+    """Move each of `paths` one level down from its node in `positions`."""
+    has_categories = packed.first_masked < group.keys.shape[1]
+    for slot in range(len(paths)):
+        record, row = packed.records[positions[slot]], uint8(paths[slot])
         column = int64(record.column_and_wrap >> 1)
-        key = group.keys[rows[slot], uint64(column)]
+        key = group.keys[row, uint64(column)]
         wrapped = int32(key - (record.column_and_wrap & 1))
         goes_left = int(wrapped < record.test)
         if wrapped == record.test and column < packed.first_masked:
             column_start = group.cells.column_starts[column - 1]
-            value = read_cell(group.cells, group.first_row + rows[slot], column_start)
-            goes_left = value <= packed.nodes[root + positions[slot]].threshold
+            value = read_cell(group.cells, group.first_row + row, column_start)
+            goes_left = value <= packed.nodes[positions[slot]].threshold
         if has_categories:
             # This selects the mask's bit for a categorical column, without a branch.
             goes_left ^= (column >= packed.first_masked) & (
                 goes_left ^ record.test >> (key & _LAST_BIT)
             )
             if column >= packed.first_searched:
-                goes_left = _list_sends_left(packed, root, positions[slot], key)
+                goes_left = _list_sends_left(packed, positions[slot], key)
         positions[slot] = record.right - goes_left
 
 
 @inline
-def _list_sends_left(packed: _PackedTrees, root: int, position: int, bit: int) -> bool:
+def _list_sends_left(packed: _PackedTrees, position: int, bit: int) -> bool:
     """Decide a categorical split by a binary search of its category list."""
-    node, category = packed.nodes[root + position], bit - _FIRST_CATEGORY_BIT
+    node, category = packed.nodes[position], bit - _FIRST_CATEGORY_BIT
     if bit == _MISSING_BIT:
         return bool(node.missing_goes_left)
     if category < 0:
-        return _left_is_heavier(packed.nodes[root:], position)
-    low = packed.records[root + position].test
+        return _left_is_heavier(packed, position)
+    low = packed.records[position].test
     high = low + node.n_listed
     while low < high:
         middle = (low + high) // 2
@@ -240,30 +261,43 @@ def _key(value: float) -> int:
 
 
 @inline
-def _left_is_heavier(nodes: Array, position: int) -> bool:
-    return bool(nodes[nodes[position].left].weight > nodes[nodes[position].left + 1].weight)
+def _left_is_heavier(packed: _PackedTrees, position: int) -> bool:
+    right = packed.records[position].right
+    return bool(packed.nodes[right - 1].weight > packed.nodes[right].weight)
 
 
 @inline
 def _write_outputs(
-    outputs: TraversalOutputs, tree: int, root: int, first_row: int, reached: Integers
+    outputs: TraversalOutputs,
+    roots: Integers,
+    trees: range,
+    first_row: int,
+    n_rows: int,
+    reached: Integers,
 ) -> None:
-    """Record the leaves that consecutive rows `reached`, given as indices within their tree."""
-    values, sums = outputs.leaf_values[root:], outputs.sums[first_row:]
-    if not sums.shape[1]:
-        leaves = outputs.leaves[tree][first_row:]
-        for row in range(len(reached)):
-            leaves[row] = reached[row]
-    elif values.shape[1] == 1 and outputs.in_float32:
-        output = uint64(tree % sums.shape[1])
-        for row in range(len(reached)):
-            sums[row, output] = float32(sums[row, output] + values[reached[row], 0])
-    elif values.shape[1] < MIN_OUTPUTS_FOR_VECTORS:
-        first = tree % sums.shape[1] if values.shape[1] == 1 else 0
-        for output in range(values.shape[1]):
-            for row in range(len(reached)):
-                sums[row, uint64(first + output)] += values[reached[row], output]
-    else:
-        for row in range(len(reached)):
-            for output in range(values.shape[1]):
-                sums[row, output] += values[reached[row], output]
+    """Record the leaves that consecutive rows `reached`, which are given tree after tree."""
+    values, sums = outputs.leaf_values, outputs.sums[first_row:]
+    (n_values, n_sums), first = (values.shape[1], sums.shape[1]), 0
+    if n_values < n_sums:  # Each round has one tree for each class.
+        first = trees.start % n_sums
+    if n_rows == n_sums == 1 and not outputs.in_float32:  # The commonest request takes one loop.
+        for leaf in reached[: len(trees)]:
+            sums[0, 0] += values[leaf, 0]
+        return
+    for tree in trees:
+        own = reached[(tree - trees.start) * n_rows :]
+        if not n_sums:
+            for row in range(n_rows):
+                outputs.leaves[tree, uint64(first_row + row)] = own[row] - roots[tree]
+        elif n_values == 1 and outputs.in_float32:
+            for row in range(n_rows):
+                sums[row, uint64(first)] = float32(sums[row, uint64(first)] + values[own[row], 0])
+        elif n_values < MIN_OUTPUTS_FOR_VECTORS:
+            for output in range(n_values):
+                for row in range(n_rows):
+                    sums[row, uint64(first + output)] += values[own[row], output]
+        else:
+            for row in range(n_rows):
+                for output in range(n_values):
+                    sums[row, output] += values[own[row], output]
+        first = first + n_values if first + n_values < n_sums else 0

@@ -26,6 +26,7 @@ _MAX_MASKS = 2**19  # 32 MB for each thread
 _MAX_CHUNK_CELLS = 2**20
 _MAX_DENSIFIED_BLOCK_CELLS = 2**22  # 32 MB for each thread
 _MIN_TRAVERSALS_PER_THREAD = 20_000
+_NO_LEAVES = np.empty((0, 0), np.int32)
 
 
 class Traverser:
@@ -40,7 +41,12 @@ class Traverser:
         If leaves hold one value and `sums` has k columns, as in multiclass boosting, tree i adds
         to column i % k.
         """
-        self._traverse(values, sums, np.empty((values.shape[0], 0), np.int32), n_threads)
+        if isinstance(values, np.ndarray) and 0 < len(values) < MIN_ROWS_FOR_SPLIT_WISE:
+            # Planning chunks and threads would take longer than a few rows do.
+            outputs = TraversalOutputs(self._trees.values, sums, _NO_LEAVES, self._in_float32)
+            self._row_wise.run(Cells.of(values, self._row_wise.features), outputs)
+        else:
+            self._traverse(values, sums, np.empty((values.shape[0], 0), np.int32), n_threads)
 
     def leaves(self, values: Array, n_threads: int = 1) -> Integers:
         """The index within its tree of each leaf reached, with shape (rows, trees)."""
