@@ -9,8 +9,7 @@ from tests.training.tables import rows_of, table_of, trained
 from woodlot.base.errors import InputError
 from woodlot.model import archive
 from woodlot.model.onnx import to_onnx
-from woodlot.schema.encoders import Encoder, Feature, StatefulEncoder
-from woodlot.schema.features import ENCODERS
+from woodlot.schema.encoders import ENCODERS, Encoder, Feature, StatefulEncoder
 
 N_ROWS = 120
 TREE = {"algorithm": "decision_tree", "target": "y", "features": ["x", "note"]}

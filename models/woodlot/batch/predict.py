@@ -18,6 +18,7 @@ from woodlot.base.arrays import Array
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix
 from woodlot.base.warnings import WarningItem
+from woodlot.batch.stored_values import parsed_like_model
 from woodlot.explain.contributions import SAMPLED_WARNING
 from woodlot.explain.results import ExplainedRows
 from woodlot.io import StoredTable
@@ -26,7 +27,6 @@ from woodlot.model.trained import TrainedModel
 from woodlot.runtime.threads import spans
 from woodlot.schema import Column, RawTable, Reading, ReadOptions, Table
 from woodlot.schema.cells import MIXED, cell_texts, is_text
-from woodlot.schema.features import parsed_like_model
 from woodlot.schema.sources import column_type_of, find_columns
 from woodlot.schema.tables import kept_columns, match_names, rename_kept_columns
 from woodlot.training.validation import RequestPart

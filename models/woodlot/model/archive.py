@@ -29,8 +29,7 @@ from woodlot.model.trained import TrainedModel
 from woodlot.monitoring.reference import Reference
 from woodlot.predictor import Predictor, require
 from woodlot.schema import Schema
-from woodlot.schema.encoders import StatefulEncoder
-from woodlot.schema.features import encoder_for
+from woodlot.schema.encoders import StatefulEncoder, encoder_for
 from woodlot.transforms.conformal import Conformal
 
 _MANIFEST = "manifest.json"

@@ -12,8 +12,7 @@ from woodlot.base.data import FeatureMatrix
 from woodlot.monitoring.keys import key_texts
 from woodlot.schema import RawTable, Schema, Table
 from woodlot.schema.cells import DistinctCells, is_text, json_column
-from woodlot.schema.encoders import CategoryEncoder, ModelColumn
-from woodlot.schema.features import encoder_for
+from woodlot.schema.encoders import CategoryEncoder, ModelColumn, encoder_for
 from woodlot.schema.parsing import STORAGE_TYPES, convert_readable
 from woodlot.schema.sources import SourceColumn, locate
 from woodlot.schema.tables import match_names

@@ -19,8 +19,7 @@ from woodlot.model.trained import TrainedModel
 from woodlot.schema import Table
 from woodlot.schema.cells import cell_texts, is_text
 from woodlot.schema.columns import Column
-from woodlot.schema.encoders import CategoryEncoder, ModelColumn
-from woodlot.schema.features import encoder_for
+from woodlot.schema.encoders import CategoryEncoder, ModelColumn, encoder_for
 from woodlot.schema.parsing import STORAGE_TYPES, convert_readable, narrowed
 from woodlot.schema.tables import match_names
 

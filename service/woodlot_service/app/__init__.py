@@ -35,8 +35,9 @@ from woodlot_service.monitors import report_routes as monitor_reports
 from woodlot_service.monitors import routes as monitors
 from woodlot_service.monitors.gauges import AlertGauges
 from woodlot_service.monitors.writer import LogWriter
-from woodlot_service.predictions import mlflow, open_inference
+from woodlot_service.predictions import mlflow
 from woodlot_service.predictions import routes as predictions
+from woodlot_service.predictions.open_inference import routes as open_inference
 from woodlot_service.predictions.scoring import Scorer
 from woodlot_service.reports import copies, effects
 from woodlot_service.reports import routes as reports

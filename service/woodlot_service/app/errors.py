@@ -22,7 +22,7 @@ from woodlot_service.http.fields import explain_errors
 from woodlot_service.http.openapi import PROBLEM_JSON, Problem
 from woodlot_service.keys import may_read
 from woodlot_service.predictions.mlflow import MlflowError
-from woodlot_service.predictions.open_inference import InferenceError
+from woodlot_service.predictions.open_inference.routes import InferenceError
 from woodlot_service.storage.disk import DISK_FULL, is_disk_full
 from woodlot_service.web.rendering import error_page, wants_page
 

@@ -16,7 +16,7 @@ from woodlot_service.app.monitoring import PrometheusMetrics
 from woodlot_service.http.protocol import HttpProtocol
 from woodlot_service.http.state import Service
 from woodlot_service.jobs.watcher import JobWatcher
-from woodlot_service.logs import log_context, log_request
+from woodlot_service.logs import BufferedLog, log_context
 from woodlot_service.settings import Settings
 from woodlot_service.storage.disk import spooling_in
 
@@ -66,10 +66,12 @@ class RequestLogger:
     def __init__(self, app: ASGIApp, metrics: PrometheusMetrics) -> None:
         self._app = app
         self._metrics = metrics
+        self._log = BufferedLog(log)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
+            self._log.flush()  # The lifespan has ended, and the process is about to.
             return
         started, status, request_id = time.perf_counter(), 500, _request_id(scope)
         # Each request runs in its own task, so the variable needs no reset.
@@ -101,7 +103,7 @@ class RequestLogger:
             "duration_ms": round(seconds * 1000, 2),
             "client": (scope["client"] or [None])[0],
         }
-        log_request(log, f"{method} {path} {status}", fields)
+        self._log.info(f"{method} {path} {status}", fields)
 
 
 def _request_id(scope: Scope) -> bytes:

@@ -59,7 +59,7 @@ _MAX_SMALL_COLUMNS = 200
 _ROWS_LIST = re.compile(rb'"rows"\s*+:\s*+\[')
 
 
-@dataclass(frozen=True)
+@dataclass
 class Body:
     """A received body, in memory or in a temporary file. It can be sent to a request process."""
 
@@ -204,7 +204,6 @@ class IncomingBody:
         self._file: IO[bytes] | None = None
 
     async def __aenter__(self) -> Body:
-        _check_size(self._declared, self._settings, self._limit)
         self._admit(self._declared)
         try:
             body = await (self._receive_form() if self._is_form else self._receive_raw())
@@ -226,8 +225,8 @@ class IncomingBody:
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         self._received += len(message.get("body", b""))
-        _check_size(self._received, self._settings, self._limit)
-        self._admit(self._received)  # A chunked body declares no length.
+        if self._received > self._declared:  # A chunked body declares no length.
+            self._admit(self._received)
         return message
 
     async def _receive_in_time(self) -> Message:
@@ -239,6 +238,7 @@ class IncomingBody:
             raise ServiceError(408, "upload_stalled", detail) from None
 
     def _admit(self, n_bytes: int) -> None:
+        _check_size(n_bytes, self._settings, self._limit)
         if (size := Size.of_bytes(n_bytes)) is not Size.SMALL:
             self._load.admit(size)
 

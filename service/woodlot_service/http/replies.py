@@ -34,7 +34,7 @@ _VALUES_PER_CHUNK = 65_536
 _PLACEHOLDER = uuid.uuid4().hex
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reply:
     """A response that is built off the event loop, and can be sent back from a request process.
 
@@ -73,7 +73,7 @@ class Reply:
         if isinstance(self.body, pa.NativeFile):
             headers = {**self.headers, "Content-Length": str(self.body.size())}
             return Stream(self.chunks(), 200, headers, self.media_type)
-        return Response(self.joined().body, 200, self.headers, self.media_type)
+        return Response(self.joined().body, 200, self.headers or None, self.media_type)
 
 
 class Stream(StreamingResponse):

@@ -12,9 +12,8 @@ from woodlot.base.warnings import WarningItem, warn
 from woodlot.evaluation.report import ReportedObjective
 from woodlot.schema.cells import quote, quote_some
 from woodlot.schema.columns import CellParser, UnreadableCellError
-from woodlot.schema.encoders import CategoryEncoder, ModelColumn
+from woodlot.schema.encoders import CategoryEncoder, ModelColumn, encoder_for
 from woodlot.schema.encoders.imported import as_code
-from woodlot.schema.features import encoder_for
 from woodlot.schema.tables import match_names
 from woodlot_service.models.schemas import objective_of
 from woodlot_service.storage.tables import ModelRecord

@@ -23,13 +23,16 @@ class PredictionCounts:
         self.n_rows = 0
         self.by_model: OrderedDict[str, ModelCounts] = OrderedDict()
 
-    def add(self, model_id: str, n_rows: int, warning_codes: Iterable[str]) -> None:
+    def add(
+        self, model_id: str, n_rows: int, warning_codes: Iterable[str], n_requests: int = 1
+    ) -> None:
+        """`warning_codes` has each code once for every request that got it."""
         counts = self.by_model.get(model_id) or self.by_model.setdefault(model_id, ModelCounts())
         self.by_model.move_to_end(model_id)
         if len(self.by_model) > MAX_MODELS:
             self.by_model.popitem(last=False)
         self.n_rows += n_rows
-        counts.n_requests += 1
+        counts.n_requests += n_requests
         counts.n_rows += n_rows
         for code in warning_codes:
             counts.warnings[code] += 1

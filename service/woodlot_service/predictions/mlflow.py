@@ -21,8 +21,9 @@ from woodlot_service.http.openapi import (
 )
 from woodlot_service.http.replies import Reply, json_reply
 from woodlot_service.predictions.encoding import RowChunks, rows_of_columns, rows_of_lists
+from woodlot_service.predictions.requests import PredictionRequest, PredictionResult
 from woodlot_service.predictions.schemas import PredictFile, PredictOptions
-from woodlot_service.predictions.scoring import CurrentScorer, PredictionRequest, PredictionResult
+from woodlot_service.predictions.scoring import CurrentScorer
 from woodlot_service.settings import Settings
 
 

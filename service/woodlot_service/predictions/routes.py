@@ -31,8 +31,9 @@ from woodlot_service.http.openapi import (
 from woodlot_service.http.query import QueryFields
 from woodlot_service.http.replies import JsonList, Reply, csv_reply, json_reply, wants_csv
 from woodlot_service.keys import KeyScope, may_read
+from woodlot_service.predictions.requests import PredictionRequest, PredictionResult
 from woodlot_service.predictions.schemas import PredictBody, PredictFile, Predictions
-from woodlot_service.predictions.scoring import CurrentScorer, PredictionRequest, PredictionResult
+from woodlot_service.predictions.scoring import CurrentScorer
 from woodlot_service.settings import Settings
 
 router = APIRouter(tags=["predictions"])

@@ -56,6 +56,14 @@ def test_the_log_can_be_text(tmp_path):
         server.until_logged(f"GET /jobs 200 (request {request_id})\n")
 
 
+def test_a_shutdown_writes_the_last_requests_lines(tmp_path):
+    with Server(tmp_path, workers=0) as server:
+        ids = [server.client.get("/health").headers["x-request-id"] for _ in range(30)]
+        server.terminate()
+        lines = map(json.loads, server.log.splitlines())
+        assert [line["request_id"] for line in lines if line.get("path") == "/health"][-30:] == ids
+
+
 def test_prometheus_counts_requests_by_route_and_jobs_by_status(api, model_id):
     before = prometheus_metrics(api)
     for rows in (ROWS[:1], ROWS[:30]):
