@@ -1,8 +1,7 @@
 """The database schema. Every change here needs a migration, and a test compares the two.
 
 The contents of JSON columns are a stored format too, so a field that is added to one needs a
-default where it is read. Queries never look inside them, because PostgreSQL cannot query a document
-that contains a NUL.
+default where it is read. A query looks inside them only through `json_field`.
 """
 
 import enum
@@ -25,6 +24,9 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     and_,
+    cast,
+    func,
+    type_coerce,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -60,6 +62,16 @@ class PlainText(TypeDecorator[str]):
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         return value and value.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def json_field(column: SQLColumnExpression[Any], key: str) -> ColumnElement[str]:
+    """A field of a JSON column, as `PlainText`.
+
+    PostgreSQL fails a whole query if any document in it holds a NUL, as a class label may.
+    """
+    without_nul = func.replace(cast(column, Text), r"\u0000", r"\ufffd")
+    document = type_coerce(cast(without_nul, JSON().with_variant(Text, "sqlite")), JSON)
+    return type_coerce(document[key].as_string(), PlainText)
 
 
 class BaseRecord(DeclarativeBase):

@@ -28,6 +28,7 @@ from woodlot_service.storage.tables import (
     ModelRecord,
     MonitorRecord,
     ReportRecord,
+    json_field,
 )
 from woodlot_service.web.formats import model_title, table_title
 
@@ -61,7 +62,7 @@ def models_by_id(backend: Backend, ids: Collection[str]) -> dict[str, ModelSumma
 
 def jobs_that_made(backend: Backend, dataset_ids: Collection[str]) -> dict[str, JobRecord]:
     """The job that produced each of these datasets, by dataset id."""
-    made = JobRecord.details["result_dataset_id"].as_string()
+    made = json_field(JobRecord.details, "result_dataset_id")
     with backend.database.read() as session:
         jobs = session.scalars(select(JobRecord).where(made.in_(dataset_ids)))
         return {job.details["result_dataset_id"]: job for job in jobs}
@@ -105,8 +106,8 @@ def rivals_of(backend: Backend, model: ModelSummary) -> list[tuple[str, str]]:
         select(ModelRecord)
         .options(defer(ModelRecord.description))
         .where(ModelRecord.id != model.id)
-        .where(ModelRecord.summary["target"].as_string() == model.target)
-        .where(ModelRecord.summary["task"].as_string() == model.task)
+        .where(json_field(ModelRecord.summary, "target") == model.target)
+        .where(json_field(ModelRecord.summary, "task") == model.task)
         .order_by(ModelRecord.serial.desc())
         .limit(_MAX_CHOICES)
     )

@@ -14,7 +14,7 @@ from woodlot_service.monitors.report import build_monitor_report, size_of_log_wo
 from woodlot_service.monitors.schemas import MonitorBody
 from woodlot_service.monitors.segments import to_datetime
 from woodlot_service.monitors.writer import CurrentLogWriter
-from woodlot_service.storage.tables import JobRecord, MonitorRecord, utc_now
+from woodlot_service.storage.tables import JobRecord, MonitorRecord, json_field, utc_now
 from woodlot_service.web import lookups, monitor_charts
 from woodlot_service.web.rendering import Visit, page
 
@@ -82,7 +82,7 @@ def _monitor_page(backend: Backend, visit: Visit, id: str, shown: _Filter) -> Re
     report = build_monitor_report(backend, id, shown.period, model_id=shown.model_id)
     ids = {report.model_id, report.report_model_id, *(each.model_id for each in report.models)}
     models = lookups.served_models(backend) | lookups.models_by_id(backend, ids)
-    retrains_it = JobRecord.details["monitor_id"].as_string() == id
+    retrains_it = json_field(JobRecord.details, "monitor_id") == id
     return page(
         visit,
         "monitors/monitor.html",

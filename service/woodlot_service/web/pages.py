@@ -86,7 +86,7 @@ async def show_dataset(
 def _earlier_training(backend: Backend, model_id: str) -> dict[str, Any]:
     """A model's request as it was sent, so that automatic choices are made afresh."""
     model = get_model(backend.database, model_id)
-    sent = get_job(backend.database, model.id).request if model.dataset_id else None
+    sent = lookups.sent_request(backend, model.id)
     request = (sent or model.description["request"]) | {"name": model.name, "notes": model.notes}
     for name in ("target", "task", "positive_class"):  # The directions refer to these.
         request[name] = model.summary[name]

@@ -151,7 +151,10 @@ def test_a_nul_in_a_label_or_an_id_is_harmless(deployment):
     model = ok(deployment.api.get(f"/models/{job_id}"))
 
     assert model["classes"] == ["No\0!", "Yes\0!"]
-    for address in ("/ui/models", f"/ui/datasets/{model['dataset_id']}", f"/jobs?cursor={2**40}"):
-        assert deployment.api.get(address).status_code == 200
+    monitor = ok(deployment.api.post("/monitors", json={"model_id": job_id}), 201)
+    pages = ["/ui/models", f"/ui/datasets/{model['dataset_id']}", f"/ui/monitors/{monitor['id']}"]
+    for address in (*pages, f"/ui/models/{job_id}/test", f"/jobs?cursor={2**40}"):
+        assert deployment.api.get(address).status_code == 200, address
+    assert deployment.api.delete(f"/monitors/{monitor['id']}").status_code == 204
     error_detail(deployment.api.get("/models/%00"), 404, "model_not_found")
     assert deployment.api.delete(f"/models/{job_id}").status_code == 204

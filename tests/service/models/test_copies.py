@@ -51,6 +51,13 @@ def test_a_goal_gives_what_training_for_it_gives(api, dataset_id, model_id):
     assert model["request"] == ok(api.get(f"/models/{for_goal}"))["request"]
 
 
+def test_the_training_form_opens_with_a_copys_own_threshold(api, dataset_id, model_id):
+    made = ok(copy(api, model_id, threshold=0.4375, name="Other"), 201)
+    form = api.get(f"/ui/datasets/{dataset_id}", params={"like": made["id"]})
+    assert form.status_code == 200
+    assert "0.4375" in form.text
+
+
 def test_an_unmet_goal_warns_only_on_its_own_copy(api, dataset_id):
     model_id = trained(api, dataset_id=dataset_id, features=["plan"])
     strict = ok(copy(api, model_id, threshold={"method": "min_precision", "value": 1}), 201)
