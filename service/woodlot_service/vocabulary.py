@@ -211,7 +211,7 @@ def monitor_verdict(report: Mapping[str, Any]) -> str:
     if not own:
         return "There is nothing to judge, as this model made no predictions in this period."
     n_rows, n_labelled = own[0]["predictions"], own[0]["labelled"]
-    drift = f"no overall or recent drift was found in {n_rows:,} prediction{'s' * (n_rows != 1)}"
+    drift = f"no overall or recent drift was found in {_counted(n_rows, 'prediction')}"
     if not report["drift"]:
         drift = "drift cannot be measured"
     if not n_labelled:
@@ -219,11 +219,11 @@ def monitor_verdict(report: Mapping[str, Any]) -> str:
     elif not report["training"]:
         performance = "there is no training report to compare the outcomes with"
     else:
-        performance = f"no drop in performance in {n_labelled:,} outcome{'s' * (n_labelled != 1)}"
+        performance = f"no drop in performance in {_counted(n_labelled, 'outcome')}"
         performance += "" if report["drift"] else " was found"
     if not (report["drift"] or (n_labelled and report["training"])):
         return f"There is nothing to judge, as {drift} and {performance}."
-    so_far = " so far" * ((n_labelled or n_rows) < _FEW_ROWS)
+    so_far = " so far" if (n_labelled or n_rows) < _FEW_ROWS else ""
     return f"Nothing needs attention{so_far}: {drift}, and {performance}."
 
 
@@ -235,6 +235,10 @@ def _findings(alerts: Sequence[Mapping[str, Any]]) -> list[str]:
     findings = _FINDINGS | {"input_drift": drifted}
     codes = dict.fromkeys(alert["code"] for alert in alerts)
     return [findings.get(code) or title(code).lower() for code in codes]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _joined(parts: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ import pytest
 
 from woodlot.base.data import FeatureMatrix
 from woodlot.monitoring.drift import FALSE_ALARM_RATE, LATEST_ROWS, find_drift
-from woodlot.monitoring.histograms import BinCounts, Sample
+from woodlot.monitoring.histograms import BinCounts, ReferenceSample
 from woodlot.monitoring.reference import Reference
 from woodlot.schema import Schema
 
@@ -39,7 +39,7 @@ class Monitored:
 
     def __init__(self, rng, training, **options):
         self.rng, self.schema = rng, Schema.of_frame(training)
-        scores = [Sample([rng.random(len(training))])]
+        scores = [ReferenceSample([rng.random(len(training))])]
         features = self.schema.encode(training)[0]
         options = {"importances": {"income": 0.4, "gains": 0.3}, "clocks": {}} | options
         self.reference = Reference.of(self.schema, features, scores, **options)
@@ -86,7 +86,7 @@ def test_hundreds_of_columns_share_the_false_alarm_rate():
 
     population = rows(5000)
     for _ in range(10):
-        scores = [Sample([rng.random(100)])]
+        scores = [ReferenceSample([rng.random(100)])]
         reference = Reference.of(schema, rows(100), scores, importances={}, clocks={})
         counts = reference.count(population, rng.random(5000))
         alarms += false_alarms(rng, reference, counts, [1, 20, 200, 1_000_000])

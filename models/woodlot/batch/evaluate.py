@@ -53,7 +53,7 @@ def plan_evaluation(
         model.schema,
         model.target,
         columns=input_columns(model.request),
-        group_column=validation.get("column") if validation.get("method") == "group" else None,
+        group_column=model.validation_column("group"),
         slices=request.slices,
     )
     if model.objective is not None:

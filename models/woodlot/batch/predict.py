@@ -120,7 +120,7 @@ def check_scoring(plan: ScoringPlan, source: SourceFile | None) -> list[WarningI
             # The first row group is enough to show that a column has the wrong type.
             model.schema.encode(plan.table.read(plan.inputs, 0))
     is_sampled = plan.request.needs_contributions and model.explainer.method == "sampled"
-    return warnings.merged() + [SAMPLED_WARNING] * is_sampled
+    return [*warnings.merged(), SAMPLED_WARNING] if is_sampled else warnings.merged()
 
 
 def kept_text_columns(plan: ScoringPlan, source: SourceFile) -> dict[str, str]:

@@ -300,7 +300,7 @@ class HeldOutScores:
         }
         slices = {f"slice:{name}": column.indices for name, column in self.slices.items()}
         second = {
-            _SECOND_PREFIX + name: _to_column(array)
+            _SECOND_PREFIX + name: to_arrow_column(array)
             for name, array in self.second_predictions.items()
         }
         columns = self._columns() | slices | second
@@ -319,9 +319,9 @@ class HeldOutScores:
         scores_name = _SCORES_COLUMNS.get(header["task"])
         names = [name for name in (*_COLUMNS, *_OPTIONAL_COLUMNS) if name in table.column_names]
         return cls(
-            scores=_from_column(table[scores_name]) if scores_name else None,
+            scores=from_arrow_column(table[scores_name]) if scores_name else None,
             second_predictions={
-                name: _from_column(table[_SECOND_PREFIX + name])
+                name: from_arrow_column(table[_SECOND_PREFIX + name])
                 for name in _PREDICTIONS
                 if _SECOND_PREFIX + name in table.column_names
             },
@@ -340,18 +340,19 @@ class HeldOutScores:
         if self.groups is not None:
             columns["group"] = pa.array(self.groups)
         if self.scores is not None:
-            columns[_SCORES_COLUMNS[self.task]] = _to_column(self.scores)
+            columns[_SCORES_COLUMNS[self.task]] = to_arrow_column(self.scores)
         return columns
 
 
-def _to_column(array: Array) -> pa.Array:
+def to_arrow_column(array: Array) -> pa.Array:
     """A matrix becomes a list for each row."""
     if array.ndim == 1:
         return pa.array(array)
     return pa.FixedSizeListArray.from_arrays(np.ravel(array), array.shape[1])
 
 
-def _from_column(column: pa.ChunkedArray) -> Array:
+def from_arrow_column(column: pa.ChunkedArray) -> Array:
+    """The inverse of `to_arrow_column`."""
     if not pa.types.is_fixed_size_list(column.type):
         return np.asarray(column.to_numpy())
     return np.reshape(column.combine_chunks().flatten().to_numpy(), (-1, column.type.list_size))

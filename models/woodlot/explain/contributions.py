@@ -253,10 +253,8 @@ def _sampled_shap_values(
                 switch_steps[:, column_of][path] <= step[:, None], values[row], starts[path]
             )
             path_outputs[path, step + 1] = predictor.predict(mixed)[:, output]
-        mean_changes: Floats = np.take_along_axis(np.diff(path_outputs), switch_steps, axis=1).mean(
-            axis=0
-        )
-        return mean_changes
+        changes = np.take_along_axis(np.diff(path_outputs), switch_steps, axis=1)
+        return np.asarray(changes.mean(axis=0))
 
     contributions = np.array(run_all(explain_row, range(len(values)), n_threads))
     return ShapValues(float(start_outputs.mean()), contributions, row_outputs)

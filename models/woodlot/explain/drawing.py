@@ -31,10 +31,8 @@ def draw(tree: TreeView) -> str:
         raise InputError("tree_too_large", message)
     lefts = [_MARGIN + node.depth * (_CARD_WIDTH + _COLUMN_SPACING) for node in nodes]
     tops = _card_tops(nodes)
-    width, height = (
-        max(max(lefts) + _CARD_WIDTH + _MARGIN + 16, 640),
-        max(tops) + _CARD_HEIGHT + _MARGIN,
-    )
+    width = max(max(lefts) + _CARD_WIDTH + _MARGIN + 16, 640)
+    height = max(tops) + _CARD_HEIGHT + _MARGIN
     note = f"{tree.caption} Lines are as thick as their share of the training rows."
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" class="woodlot-tree" role="img" width="{width}" '
@@ -66,10 +64,8 @@ def _card_colours(tree: TreeView) -> list[tuple[str, float]]:
     values = np.array([node.values for node in tree.nodes])
     if (n_values := values.shape[1]) == 1:
         offsets = values[:, 0] - (0 if tree.meaning.combination == "sum" else values[0, 0])
-        colour_indices, strengths = (
-            (offsets > 0) * 1,
-            np.abs(offsets) / (np.abs(offsets).max() or 1),
-        )
+        colour_indices = (offsets > 0) * 1
+        strengths = np.abs(offsets) / (np.abs(offsets).max() or 1)
     else:
         colour_indices = values.argmax(axis=1) ^ (tree.target.positive_index == 0)
         if tree.meaning.scale == "softmax_score":
@@ -99,10 +95,8 @@ def _card(tree: TreeView, node: ViewNode, colour: str, strength: float) -> str:
         name = printable(condition.feature.name)
         description = condition.describe(left=node.is_left, brief=True)
         tooltip = f"{name} {condition.describe(left=node.is_left)}"
-    rows, max_width = (
-        f"{format_percent(tree.weight_fraction(node))} of rows",
-        _CARD_WIDTH - 2 * _PADDING,
-    )
+    rows = f"{format_percent(tree.weight_fraction(node))} of rows"
+    max_width = _CARD_WIDTH - 2 * _PADDING
     is_leaf = node.condition is None
     outline = 'stroke-width="1.5"' if is_leaf else 'stroke-opacity=".4"'
     outline += ' stroke-dasharray="5 3"' if node.is_truncated else ""

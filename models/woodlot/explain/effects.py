@@ -158,7 +158,7 @@ def partial_dependence(
         _Tiles(_sample(whole, outputs, size), predictor, context.n_threads)
         for size in (n_fine, n_coarse)
     )
-    level = np.einsum("r,ro->o", whole.fractions, outputs)
+    mean_output = np.einsum("r,ro->o", whole.fractions, outputs)
     curves: dict[int, tuple[Floats, Floats]] = {}
     for index in order:
         sample, encoder = fine if index in grids else coarse, encoders[index]
@@ -172,7 +172,7 @@ def partial_dependence(
         if index in used and len(points):
             curves[index] = points, sample.means(starts[index], _features_at(encoder, points))
         else:
-            curves[index] = points, np.tile(level, (len(points), 1))
+            curves[index] = points, np.tile(mean_output, (len(points), 1))
     empty = np.empty(0), np.empty((0, outputs.shape[1]))
     all_points, all_means = zip(*(curves.get(i, empty) for i in range(len(encoders))), strict=True)
     sizes = np.array(list(map(len, all_points)), np.int64)
@@ -225,12 +225,12 @@ def _sample(pool: _Sample, outputs: Floats, size: int) -> _Sample:
     order = np.lexsort([outputs.max(axis=1), outputs.argmax(axis=1)])
     fractions, outputs = pool.fractions[order], outputs[order]
     distances = np.abs(outputs - np.einsum("r,ro->o", fractions, outputs)).sum(axis=1)
-    emphasis = 1 + distances / ((fractions * distances).sum() or 1.0)
-    ends = np.cumsum(fractions * emphasis)
+    oversampling = 1 + distances / ((fractions * distances).sum() or 1.0)
+    ends = np.cumsum(fractions * oversampling)
     drawn = ends.searchsorted((np.arange(size) + 0.5) / size * ends[-1])
     drawn, counts = np.unique(drawn, return_counts=True)
-    shares = counts / emphasis[drawn]
-    return _Sample(pool.values[order[drawn]], shares / shares.sum())
+    weights = counts / oversampling[drawn]
+    return _Sample(pool.values[order[drawn]], weights / weights.sum())
 
 
 def _grid(feature: Feature, numbers: Floats, n_points: int) -> Floats:

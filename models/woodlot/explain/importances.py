@@ -119,13 +119,13 @@ def average_importances(
 
 
 def split_importances(
-    members: Sequence[TreeMember], n_columns: int, shares: Floats | None = None
+    members: Sequence[TreeMember], n_columns: int, total_gains: Floats | None = None
 ) -> tuple[Floats, Floats] | None:
     """Each input column's total gain and mean gain per split, both normalised to sum to 1.
 
     Members measure gain in different units, so each is normalised first and they count equally. A
     member that reads components or other members' scores is skipped. The result is None if no
-    member is left. Given `shares`, those stand in for every member's total gains.
+    member is left. If `total_gains` are given, they stand in for every member's own.
     """
     by_member = []
     for predictor, features, _ in members:
@@ -135,7 +135,7 @@ def split_importances(
             splits = predictor.trees.nodes[~predictor.trees.is_leaf]
             split_columns = np.array(pairs)[splits["feature"]].ravel()
             gains = np.bincount(split_columns, splits["gain"].repeat(2) / 2, n_columns)
-            totals = gains if shares is None else shares
+            totals = gains if total_gains is None else total_gains
             counts = np.bincount(split_columns, minlength=n_columns) / 2
             by_member.append([normalised(totals), normalised(totals / counts.clip(1))])
     if not by_member:

@@ -5,9 +5,10 @@ has an additive part in each of them, and leaving a word out means subtracting i
 
 The words that raise the output are one player, and those that lower it are another. The value of a
 coalition is the column's contribution with only its words left in. Each player's Shapley value is
-divided among its words in proportion to their pulls. This is DeepLIFT's RevealCancel rule
-(Shrikumar, Greenside and Kundaje 2017). Rescaling all words by one factor would be simpler, but
-that factor has no bound when the words cancel out, and may have the wrong sign.
+divided among its words in proportion to their *pulls*: a word's parts times the output's slopes.
+This is DeepLIFT's RevealCancel rule (Shrikumar, Greenside and Kundaje 2017). Rescaling all words by
+one factor would be simpler, but that factor has no bound when the words cancel out, and may have
+the wrong sign.
 
 The amounts of all words add up to the contribution, less that of the same cell without its words.
 """

@@ -68,9 +68,13 @@ def data_chunks(
     keeps_all = bool(template.options.keep_all_rows)
     rows = _DataRows(header, keeps_all=keeps_all)
     warnings, held, is_first = list(template.warnings), None, True
+
+    def read_again() -> Iterator[pa.Table]:
+        return (table for table, _ in _DataRows(header, keeps_all=False).of(read_grids()))
+
     for table, numbers in rows.of(read_grids()):
         if held is not None:  # Each chunk is held back, because the last may end in a total.
-            strays = [] if keeps_all else _stray_total_warnings(held.cells, [0] * is_first)
+            strays = _stray_total_warnings(held.cells, [0]) if is_first and not keeps_all else []
             yield replace(held, warnings=warnings + strays)
             warnings, is_first = [], False
         held = replace(template, cells=table, row_numbers=numbers)
@@ -78,13 +82,9 @@ def data_chunks(
         raise InputError("empty_table", "the file has a header but no rows; send at least one")
     table, warnings = held.cells, warnings + rows.warnings()
     if table.num_columns > 1 and not keeps_all:
-        again = (
-            None
-            if is_first
-            else lambda: (t for t, _ in _DataRows(header, keeps_all=False).of(read_grids()))
-        )
-        is_total, total_warnings = _check_last_row(table, again)
-        positions = [*[0] * is_first, *range(1, table.num_rows - 1)[-_SUMMARY_ROWS:]]
+        is_total, total_warnings = _check_last_row(table, None if is_first else read_again)
+        near_end = list(range(1, table.num_rows - 1)[-_SUMMARY_ROWS:])
+        positions = [0, *near_end] if is_first else near_end
         warnings += _stray_total_warnings(table, positions) + total_warnings
         table = table[:-1] if is_total else table
     warnings += layout.skipped_lines("footer", "below the table", footer, "a row needs every cell")
@@ -206,9 +206,9 @@ def _check_last_row(
         n_sums, is_total = 0, len(numeric) > 1 and all(map(adds_up, numeric))
     if is_total:
         return True, [_dropped_total_warning("the last row,")]
-    return False, [
-        _possible_total_warning("adds up one column but not the others")
-    ] if n_sums else []
+    if n_sums:
+        return False, [_possible_total_warning("adds up one column but not the others")]
+    return False, []
 
 
 def _stray_total_warnings(table: pa.Table, rows: list[int]) -> list[WarningItem]:

@@ -40,14 +40,15 @@ _DATE_FORMS = (
     Clock(6e8, 4.2e9),  # Unix time from 1989 on, in seconds
     Clock(6e11, 4.2e12),  # and in milliseconds
 )
-_PERIOD = re.compile(r"(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|[MW]\d\d))")
+PERIOD = re.compile(r"(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|[MW]\d\d))")
+"""A month, quarter or week, such as 2024-03, 2024Q1 or 2024-W09."""
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _MIN_ROWS = 20
 _MIN_STEPS = 11
 """A table that is sorted by a rating from 1 to 10 has fewer."""
 _MAX_UNEVENNESS = 0.1
-_TELLING_COLLISIONS = 10
-"""If random draws would give this many equal pairs, values that all differ were counted out."""
+_MIN_EXPECTED_TIES = 10
+"""If random draws would give this many equal pairs, values that all differ are a counter."""
 
 
 def find_clock(column: ModelColumn, values: Array, time_column: str | None) -> Clock | None:
@@ -58,7 +59,7 @@ def find_clock(column: ModelColumn, values: Array, time_column: str | None) -> C
     is_number = column.type == "number" and len(present) > 0
     if is_number and (clock := calendar_clock(column.name, present.min(), present.max())):
         return clock
-    holds_periods = column.categories and all(map(_PERIOD.fullmatch, column.categories))
+    holds_periods = column.categories and all(map(PERIOD.fullmatch, column.categories))
     if column.type == "datetime" or column.name == time_column or holds_periods:
         return Clock()
     return Clock() if is_number and _is_running(present.astype(float)) else None
@@ -91,4 +92,4 @@ def _is_running(values: Array) -> bool:
     if len(distinct) < len(values) or (distinct != np.floor(distinct)).any():
         return False
     n_possible = span / np.gcd.reduce(np.diff(distinct).astype(np.int64)) + 1
-    return bool(len(values) ** 2 / (2 * n_possible) >= _TELLING_COLLISIONS)
+    return bool(len(values) ** 2 / (2 * n_possible) >= _MIN_EXPECTED_TIES)

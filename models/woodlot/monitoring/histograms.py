@@ -64,10 +64,10 @@ class Binning(NamedTuple):
         # A value that spans several quantiles gets a bin to itself.
         upper = np.array([*chosen, *dominant])
         lower = np.array([0, *chosen[times > 1], *dominant])
-        half_gaps, slack = np.diff(distinct / 2), _ROUNDING * np.abs(distinct)
+        half_steps, slack = np.diff(distinct / 2), _ROUNDING * np.abs(distinct)
         with np.errstate(over="ignore"):
-            above = distinct + np.minimum(slack, np.append(half_gaps, np.inf))
-            below = distinct - np.minimum(slack, np.append(np.inf, half_gaps))
+            above = distinct + np.minimum(slack, np.append(half_steps, np.inf))
+            below = distinct - np.minimum(slack, np.append(np.inf, half_steps))
             below = np.nextafter(below, -np.inf)
         return cls("number", np.unique(np.append(above[upper], below[lower])))
 
@@ -88,7 +88,7 @@ class Binning(NamedTuple):
         return bins
 
 
-class Sample(NamedTuple):
+class ReferenceSample(NamedTuple):
     """Training rows that new rows may resemble."""
 
     columns: Sequence[Array]
@@ -121,7 +121,7 @@ class Histograms:
     """How many categories occur exactly twice, which sets the variance of that estimate."""
 
     @classmethod
-    def of(cls, binnings: Sequence[Binning], samples: Sequence[Sample]) -> Self:
+    def of(cls, binnings: Sequence[Binning], samples: Sequence[ReferenceSample]) -> Self:
         n_columns, groups = len(binnings), samples[0].groups
         edges = np.full((n_columns, N_EDGES), np.inf)
         counts = np.zeros((n_columns, len(samples), N_BINS))

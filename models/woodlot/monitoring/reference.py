@@ -13,7 +13,7 @@ import numpy as np
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import FeatureMatrix
 from woodlot.monitoring.clocks import Clock
-from woodlot.monitoring.histograms import N_BINS, BinCounts, Binning, Histograms, Sample
+from woodlot.monitoring.histograms import N_BINS, BinCounts, Binning, Histograms, ReferenceSample
 from woodlot.predictor import require, require_finite
 from woodlot.schema import Schema
 from woodlot.schema.cells import quote
@@ -47,7 +47,7 @@ class Reference:
         cls,
         schema: Schema,
         features: FeatureMatrix,
-        scores: Sequence[Sample],
+        scores: Sequence[ReferenceSample],
         *,
         importances: Mapping[str, float],
         clocks: Mapping[str, Clock],
@@ -61,8 +61,8 @@ class Reference:
             _binning(column, values, clocks.get(column.name))
             for column, values in zip(schema.inputs, columns, strict=True)
         ]
-        samples = [Sample(columns, None, groups)]
-        samples += [] if weights is None else [Sample(columns, weights, groups)]
+        samples = [ReferenceSample(columns, None, groups)]
+        samples += [] if weights is None else [ReferenceSample(columns, weights, groups)]
         means = np.array([column.mean() for column in scores[0].columns])
         outputs = np.sort(np.argsort(-means, kind="stable")[:_MAX_CLASSES])
         scores = [each._replace(columns=[each.columns[at] for at in outputs]) for each in scores]

@@ -52,16 +52,14 @@ class Roles:
 
     @classmethod
     def of(cls, model: TrainedModel, header: Table, key: str) -> Self:
-        request, validation = model.request, model.request["validation"]
-        column = {validation["method"]: validation.get("column")}
         return cls(
             inputs=[each.name for each in model.schema.inputs],
             target=model.target.name,
             key=match_names([key], header.data.column_names).get(key, key),
-            weight=request.get("weight"),
-            group=column.get("group"),
-            time=column.get("time"),
-            slices=request.get("slices", []),
+            weight=model.request.get("weight"),
+            group=model.validation_column("group"),
+            time=model.validation_column("time"),
+            slices=model.request.get("slices", []),
         )
 
     @property

@@ -16,7 +16,7 @@ _MAX_LATER_FRACTION = 0.05
 """So few rows of a training table may be later than the rest, as with a mistyped date."""
 
 
-class Units(NamedTuple):
+class HoldBackUnits(NamedTuple):
     """The sets of rows that are held back together: groups, equal times, or single rows."""
 
     of_row: Integers
@@ -27,7 +27,7 @@ class Units(NamedTuple):
     column: str | None = None
 
 
-def units_by_time(times: Integers, training_times: Integers, column: str) -> Units:
+def units_by_time(times: Integers, training_times: Integers, column: str) -> HoldBackUnits:
     """Equal times stay together, and the latest are the newest, if they follow the table's.
 
     Otherwise the log's order decides. Both models have seen that period, and holding all of it
@@ -35,10 +35,10 @@ def units_by_time(times: Integers, training_times: Integers, column: str) -> Uni
     """
     is_later = training_times > np.quantile(times, 1 - _FRACTION)
     recency = times if is_later.mean() <= _MAX_LATER_FRACTION else np.arange(len(times))
-    return Units(times, recency, np.ones(len(times), bool), column)
+    return HoldBackUnits(times, recency, np.ones(len(times), bool), column)
 
 
-def hold_back(units: Units, classes: Integers | None) -> Bools:
+def hold_back(units: HoldBackUnits, classes: Integers | None) -> Bools:
     """A mask of about a quarter of the rows, and more if that gives them a second class."""
     n_rows = len(units.of_row)
     wanted = min(max(round(_FRACTION * n_rows), min(_MIN_ROWS, n_rows // 2)), _MAX_ROWS)

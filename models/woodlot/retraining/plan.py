@@ -26,7 +26,7 @@ from woodlot.retraining.columns import (
     in_columns_of,
     read_logged,
 )
-from woodlot.retraining.hold_back import MIN_NEW_ROWS, Units, hold_back, units_by_time
+from woodlot.retraining.hold_back import MIN_NEW_ROWS, HoldBackUnits, hold_back, units_by_time
 from woodlot.retraining.overlap import NO_ROW, Fingerprints, Overlap, find_overlap
 from woodlot.schema import Table
 from woodlot.training import TrainingRequest
@@ -94,20 +94,22 @@ def plan_retraining(
     )
     overlap = find_overlap(trained, served)
     n_logged, n_unseen = logged.data.num_rows, len(overlap.new_rows)
-    rows = overlap.new_rows[_count_in_training(logged, model, roles)[overlap.new_rows]]
+    rows = overlap.new_rows[_can_be_trained_on(logged, model, roles)[overlap.new_rows]]
     _check_enough(len(rows), n_logged - n_unseen)
     if n_unusable := n_unseen - len(rows):
         message = f"left out {n_unusable:,} logged rows, which have no positive weight or exposure"
         warnings.append(warn("zero_exposure" if model.schema.exposure else "zero_weight", message))
 
-    units = Units(rows, rows, np.ones(len(rows), bool))
+    units = HoldBackUnits(rows, rows, np.ones(len(rows), bool))
     if roles.group:
         units = _by_group(roles.group, stored, logged, rows)
     elif roles.time and has_times:
         ranks = rank_in_time(_logged_then_stored(roles.time, stored, logged).data[roles.time])
         units = units_by_time(ranks[rows], ranks[n_logged:], roles.time)
     elif model.request["validation"].get("group_duplicates"):
-        units = Units(served.inputs[rows], rows, ~np.isin(served.inputs[rows], trained.inputs))
+        units = HoldBackUnits(
+            served.inputs[rows], rows, ~np.isin(served.inputs[rows], trained.inputs)
+        )
     classes = model.target.encode(logged)[rows].astype(np.int64) if model.target.classes else None
     return RetrainingPlan(
         request=_request_for(sent, model, roles, logged),
@@ -125,12 +127,12 @@ def _chunks(stored: StoredTable, like: Table) -> Iterator[Table]:
     return (in_columns_of(like, chunk) for chunk in stored.chunks(names))
 
 
-def _count_in_training(logged: Table, model: TrainedModel, roles: Roles) -> Bools:
+def _can_be_trained_on(logged: Table, model: TrainedModel, roles: Roles) -> Bools:
     """For each row, whether it has a target, and its weight and its exposure are positive."""
-    counts = np.array(logged.data[roles.target].is_valid(), bool)
+    is_usable = np.array(logged.data[roles.target].is_valid(), bool)
     for name in filter(None, [roles.weight, model.request.get("exposure")]):
-        counts &= pc.greater(logged.data[name], 0).fill_null(False).to_numpy()
-    return counts
+        is_usable &= pc.greater(logged.data[name], 0).fill_null(False).to_numpy()
+    return is_usable
 
 
 def _check_enough(n_new: int, n_known: int) -> None:
@@ -150,11 +152,11 @@ def _logged_then_stored(name: str, stored: StoredTable, logged: Table) -> Table:
     return column.with_data(pa.concat_tables(parts))
 
 
-def _by_group(name: str, stored: StoredTable, logged: Table, rows: Integers) -> Units:
+def _by_group(name: str, stored: StoredTable, logged: Table, rows: Integers) -> HoldBackUnits:
     both = _logged_then_stored(name, stored, logged)
     groups = read_groups(both, name, np.arange(both.data.num_rows))
     is_unseen = ~np.isin(groups[rows], groups[logged.data.num_rows :])
-    return Units(groups[rows], rows, is_unseen, name)
+    return HoldBackUnits(groups[rows], rows, is_unseen, name)
 
 
 def _request_for(

@@ -15,7 +15,7 @@ from woodlot.base.data import UNSEEN_CATEGORY, TrainingSet
 from woodlot.evaluation import HeldOutScores
 from woodlot.model.trained import TrainedModel
 from woodlot.monitoring.clocks import Clock, find_clock
-from woodlot.monitoring.histograms import Sample
+from woodlot.monitoring.histograms import ReferenceSample
 from woodlot.monitoring.reference import Reference, first_features
 from woodlot.training.ranges import with_ranges
 
@@ -54,7 +54,9 @@ def make_reference(
     rows = _sample_rows(sample.n_rows, _SCORED_ROWS)
     versions = _with_latest_dates(model, sample.features.values[rows], clocks)
     scores = [
-        Sample(_scores(model, values, n_threads), None, None if groups is None else groups[rows])
+        ReferenceSample(
+            _scores(model, values, n_threads), None, None if groups is None else groups[rows]
+        )
         for values in versions
     ]
     if weights is not None:
@@ -106,13 +108,13 @@ def _scores(model: TrainedModel, values: Floats, n_threads: int) -> list[Array]:
     return [outputs[:, model.target.positive_index] if model.target.classes else predicted]
 
 
-def _held_out_samples(held_out: HeldOutScores) -> list[Sample]:
+def _held_out_samples(held_out: HeldOutScores) -> list[ReferenceSample]:
     entries = np.flatnonzero(held_out.repeat == held_out.repeat[0])
     held_out = held_out.take(entries[_sample_rows(len(entries), _SCORED_ROWS)])
     scores = held_out.predicted_rates() if held_out.scores is None else held_out.scores
     columns = list(scores.reshape(len(scores), -1).T)
-    weighted = [Sample(columns, held_out.weight)] if np.ptp(held_out.weight) else []
-    return [Sample(columns), *weighted]
+    weighted = [ReferenceSample(columns, held_out.weight)] if np.ptp(held_out.weight) else []
+    return [ReferenceSample(columns), *weighted]
 
 
 def _sample_rows(n_rows: int, size: int) -> Integers:

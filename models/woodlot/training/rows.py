@@ -17,6 +17,7 @@ from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningCode, WarningItem, warn
 from woodlot.evaluation import Slice
+from woodlot.monitoring.clocks import PERIOD
 from woodlot.schema import Schema, Table, Target
 from woodlot.schema.cells import is_text
 from woodlot.schema.exposure import describe_exposure, is_usable_exposure
@@ -25,7 +26,6 @@ _NO_NUMBER = "has no number or is empty"
 """A stray word in a column of numbers is stored as a missing value."""
 _WEIGHT_RANGE = (1e-100, 1e100)
 """Outside this range, sums and squares of weights overflow or underflow."""
-_PERIOD = r"^(19|20)\d\d([-/](0[1-9]|1[0-2])|[- ]?(Q[1-4]|[MW]\d\d))$"
 
 
 class ColumnInput(NamedTuple):
@@ -241,7 +241,7 @@ def holds_periods(cells: pa.ChunkedArray) -> bool:
     if not is_text(cells) or cells.null_count == len(cells):
         return False
     return all(
-        pc.all(pc.match_substring_regex(part, _PERIOD)).as_py() is not False
+        pc.all(pc.match_substring_regex(part, f"^{PERIOD.pattern}$")).as_py() is not False
         for part in (cells[:100], cells)  # The first cells rule out most columns cheaply.
     )
 

@@ -85,12 +85,9 @@ class SigmoidCalibrator(Calibrator, kind="sigmoid"):
     @classmethod
     def fit(cls, outputs: Floats, targets: Integers, weights: Floats) -> Self:
         """Fit to held-out outputs and their true class indices."""
-        rows, counts = _subsample(
-            targets, _effective_counts(weights), _MAX_FIT_CELLS // outputs.shape[1]
-        )
-        soft_targets = _smoothed_targets(targets, _effective_counts(weights), outputs.shape[1])[
-            targets[rows]
-        ]
+        all_counts, n_classes = _effective_counts(weights), outputs.shape[1]
+        rows, counts = _subsample(targets, all_counts, _MAX_FIT_CELLS // n_classes)
+        soft_targets = _smoothed_targets(targets, all_counts, n_classes)[targets[rows]]
         fits = {
             floor: _fit_softmax(np.log(outputs[rows] + floor), soft_targets, counts)
             for floor in _FLOORS

@@ -41,7 +41,7 @@ from woodlot_service.predictions.open_inference import routes as open_inference
 from woodlot_service.predictions.scoring import Scorer
 from woodlot_service.reports import copies, effects
 from woodlot_service.reports import routes as reports
-from woodlot_service.reports.store import correct_reports
+from woodlot_service.reports.upgrade import correct_reports
 from woodlot_service.web import routes as web
 
 log = logging.getLogger(__name__)

@@ -91,6 +91,7 @@ def _connected(url: str | None, api_key: str | None) -> Iterator["Client"]:
     except BrokenPipeError:
         raise  # A reader such as `head` closed the pipe. Typer then exits quietly.
     except (ClientError, OSError) as error:
-        lacks_key = isinstance(error, RefusedError) and error.status == 401
         message = str(error).replace("with POST /evaluations", "with `woodlot evaluate`")
-        stop(FAILED, message + "; here, set WOODLOT_API_KEY or pass --api-key" * lacks_key)
+        if isinstance(error, RefusedError) and error.status == 401:
+            message += "; here, set WOODLOT_API_KEY or pass --api-key"
+        stop(FAILED, message)

@@ -224,7 +224,7 @@ def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
                 _count(each.rows),
                 *(text for name in names for text in _with_interval(each, name)),
                 *(number(getattr(each, field)) for field in rates),
-                "few rows" * each.small,
+                "few rows" if each.small else "",
             ]
             for each in subgroups
         )

@@ -57,13 +57,15 @@ def _show_drift(report: "MonitorReport") -> None:
             f"{each.missing_rate:.1%}",
             f"{each.training_missing_rate:.1%}",
             f"{each.unseen_rate:.1%}",
-            "drifted" * each.drifted,
+            "drifted" if each.drifted else "",
         ]
         for each in report.drift
     ]
     if scores := report.score_drift:
         distance = f"{scores.distance:.3f}"
-        rows.append(["(model's output)", "", distance, "", "", "", "drifted" * scores.drifted])
+        rows.append(
+            ["(model's output)", "", distance, "", "", "", "drifted" if scores.drifted else ""]
+        )
     section("Drift: each column's distance from training, from 0 to 1")
     header = ["Column", "Importance", "Distance", "Missing", "In training", "Unseen", ""]
     show_table(header, rows, " >>>>>")

@@ -12,8 +12,8 @@ Label: TypeAlias = bool | int | float | str
 Interval: TypeAlias = tuple[float, float]
 MetricValues: TypeAlias = dict[str, float | None]
 Intervals: TypeAlias = dict[str, Interval | None]
-Part: TypeAlias = dict[str, Any]
-"""A part of a reply that is left as the server sent it."""
+JsonObject: TypeAlias = dict[str, Any]
+"""A part of a reply, left as the server sent it."""
 
 
 class Result(BaseModel):
@@ -50,7 +50,7 @@ class ColumnProfile(Result):
     min: int | float | str | None = None
     max: int | float | str | None = None
     mean: float | None = None
-    commonest: list[Part] | None = None
+    commonest: list[JsonObject] | None = None
     is_quantity: bool | None = None
     content: str | None = None
 
@@ -61,7 +61,7 @@ class Dataset(Result):
     created_at: datetime
     rows: int
     columns: list[ColumnProfile]
-    reading: Part | None
+    reading: JsonObject | None
     warnings: list[Notice]
 
 
@@ -169,9 +169,9 @@ class Model(ModelSummary):
     evaluation_id: str | None = None
     input_schema: list[InputColumn]
     classes: list[Label] | None
-    objective: Part | None = None
-    request: Part
-    choices: list[Part] | None
+    objective: JsonObject | None = None
+    request: JsonObject
+    choices: list[JsonObject] | None
     importances: dict[str, float]
     importance_kinds: ImportanceKinds
     trees: int
@@ -208,10 +208,10 @@ class Predictions(Result):
     scores: list[float] | None = None
     threshold: float | None = None
     decision_rule: str | None = None
-    explanations: list[Part] | None = None
-    reasons: list[list[Part]] | None = None
+    explanations: list[JsonObject] | None = None
+    reasons: list[list[JsonObject]] | None = None
     explanation_scale: str | None = None
-    kept: list[Part] | None = None
+    kept: list[JsonObject] | None = None
     row_numbers: list[int] | None = None
     warnings: list[Notice]
 
@@ -243,8 +243,8 @@ class ClassReport(Result):
     support: int | float
     metrics: MetricValues
     intervals: Intervals
-    roc: Part
-    precision_recall: Part
+    roc: JsonObject
+    precision_recall: JsonObject
 
 
 class Subgroup(Result):
@@ -263,7 +263,7 @@ class Subgroup(Result):
 
 
 class LeaderboardRow(Result):
-    candidate: Part
+    candidate: JsonObject
     metric: str
     score: float | None = None
     metrics: MetricValues = {}
@@ -277,7 +277,7 @@ class LeaderboardRow(Result):
 
 class ReportedObjective(Result):
     name: str
-    params: Part
+    params: JsonObject
     reason: str | None = None
 
 
@@ -292,7 +292,7 @@ class Metrics(Result):
     """A report. A part that does not apply to the task is None."""
 
     id: str
-    dataset: Part | None = None
+    dataset: JsonObject | None = None
     woodlot_version: str | None = None
     task: str
     objective: ReportedObjective | None = None
@@ -301,28 +301,28 @@ class Metrics(Result):
     positive_class: Label | None = None
     threshold: float | None = None
     served_threshold: float | None = None
-    threshold_choice: Part | None = None
+    threshold_choice: JsonObject | None = None
     beta: float | None = None
     validation: Validation
     confusion_matrix: ConfusionMatrix | None = None
     metrics: MetricValues
     intervals: Intervals
     baseline: Baseline
-    per_fold: list[Part]
-    within_folds: Part | None = None
-    roc: Part | None = None
-    precision_recall: Part | None = None
+    per_fold: list[JsonObject]
+    within_folds: JsonObject | None = None
+    roc: JsonObject | None = None
+    precision_recall: JsonObject | None = None
     per_class: list[ClassReport] | None = None
-    threshold_table: Part | None = None
-    gains: Part | None = None
-    net_benefit: Part | None = None
-    reliability: Part | None = None
-    residuals: Part | None = None
-    lorenz: Part | None = None
+    threshold_table: JsonObject | None = None
+    gains: JsonObject | None = None
+    net_benefit: JsonObject | None = None
+    reliability: JsonObject | None = None
+    residuals: JsonObject | None = None
+    lorenz: JsonObject | None = None
     by_decile: list[Subgroup] | None = None
     by_third: list[Subgroup] | None = None
     slices: dict[str, list[Subgroup]] | None = None
-    learning_curve: list[Part] | None = None
+    learning_curve: list[JsonObject] | None = None
     leaderboard: list[LeaderboardRow] | None = None
     against: SecondModel | None = None
     comparison: dict[str, MetricDifference] | None = None

@@ -5,26 +5,23 @@ piece, cells become Python objects in smaller parts.
 """
 
 import codecs
-import math
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from datetime import date, datetime, time
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pyarrow as pa
-import xlsxwriter
 from fastapi import Response
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
-from woodlot.base.errors import InputError
 from woodlot.io import StoredTable
 from woodlot.runtime.threads import spans
-from woodlot.schema import Table, json_rows
+from woodlot.schema import json_rows
 from woodlot.schema.numbers import EXACT_DIGITS
 from woodlot_service.backend import Backend
 from woodlot_service.datasets import store
+from woodlot_service.datasets.xlsx import write_workbook
 from woodlot_service.http.load import Size
 from woodlot_service.http.replies import CSV, JSON, Reply, csv_chunks, json_text, stream
 from woodlot_service.http.state import Service
@@ -43,9 +40,6 @@ _MAX_PIECES_PER_GROUP = 8
 """This bounds repeated work, because each piece decodes its whole Parquet row group."""
 _XLSX_CELL_COST = 20
 """Writing a cell to xlsx takes this many times as long as other work on a cell."""
-_XLSX_MAX_ROWS, _XLSX_MAX_COLUMNS, _XLSX_MAX_CHARACTERS = 1_048_575, 16_384, 32_767
-_XLSX_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss"}
-_XLSX_FIRST_YEAR = 1901
 
 
 class CsvDialect(NamedTuple):
@@ -120,7 +114,8 @@ def _json_piece(backend: Backend, dataset_id: str, remaining: range, requested: 
 
     def chunks() -> Iterator[bytes]:
         for index, part in enumerate(_in_parts(piece)):
-            yield b"," * (index > 0 or remaining != requested) + json_text(json_rows(part))[1:-1]
+            is_first = index == 0 and remaining == requested
+            yield (b"" if is_first else b",") + json_text(json_rows(part))[1:-1]
 
     return Reply(chunks(), n_rows=len(piece))
 
@@ -134,7 +129,7 @@ def _csv_piece(
 
 def _write_xlsx(backend: Backend, dataset_id: str, path: Path) -> None:
     with store.stored_table(backend, dataset_id) as table:
-        _write_workbook(table.header, table.n_rows, _download_parts(backend, dataset_id), path)
+        write_workbook(table.header, table.n_rows, _download_parts(backend, dataset_id), path)
 
 
 def _download_parts(backend: Backend, dataset_id: str) -> Iterator[pa.Table]:
@@ -193,56 +188,3 @@ def _without_point_zero(cell: Any) -> Any:
     """Write 3 rather than 3.0, unless so long an integer would be read back as an identifier."""
     is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) < 10**EXACT_DIGITS
     return int(cell) if is_whole else cell
-
-
-def _write_workbook(head: Table, n_rows: int, parts: Iterable[pa.Table], path: Path) -> None:
-    """Write an xlsx file. Text is stored as strings, so formulas need no escaping.
-
-    `head` gives the column types. `parts` may hold a number or a date as its original text.
-    """
-    if n_rows > _XLSX_MAX_ROWS or len(head.columns) > _XLSX_MAX_COLUMNS:
-        raise _too_large(f"{_XLSX_MAX_ROWS:,} rows and {_XLSX_MAX_COLUMNS:,} columns")
-    options = {"constant_memory": True, "use_zip64": True, "tmpdir": path.parent}
-    with xlsxwriter.Workbook(path, options) as workbook:
-        sheet, style = (
-            workbook.add_worksheet(),
-            cache(lambda pattern: workbook.add_format({"num_format": pattern})),
-        )
-
-        def write(row: int, position: int, cell: Any, column_type: str) -> None:
-            if isinstance(cell, bool):
-                sheet.write_boolean(row, position, cell)
-            elif (
-                isinstance(cell, time | date)
-                and getattr(cell, "year", _XLSX_FIRST_YEAR) >= _XLSX_FIRST_YEAR
-            ):
-                sheet.write_datetime(row, position, cell, style(_XLSX_FORMATS[type(cell)]))
-            elif column_type == "number" and _is_exact(cell):
-                cell_style = style("0.0") if isinstance(cell, str) and cell.endswith(".0") else None
-                sheet.write_number(row, position, float(cell), cell_style)
-            elif len(text := str(cell)) <= _XLSX_MAX_CHARACTERS:
-                sheet.write_string(row, position, text)
-            else:
-                raise _too_large(f"{_XLSX_MAX_CHARACTERS:,} characters in a cell")
-
-        for position, column in enumerate(head.columns):
-            write(0, position, column.name, "text")
-        rows = (
-            row
-            for part in parts
-            for row in zip(*(column.to_pylist() for column in part.columns), strict=True)
-        )
-        for row, cells in enumerate(rows, 1):
-            for position, (cell, column) in enumerate(zip(cells, head.columns, strict=True)):
-                if cell is not None and cell != "":
-                    write(row, position, cell, column.type)
-
-
-def _is_exact(cell: Any) -> bool:
-    """Whether a spreadsheet's floating-point number can hold the cell exactly."""
-    number = float(cell)
-    return math.isfinite(number) and (isinstance(cell, float) or abs(number) < 10**EXACT_DIGITS)
-
-
-def _too_large(limit: str) -> InputError:
-    return InputError("not_exportable", f"a sheet holds at most {limit}; download CSV or Parquet")

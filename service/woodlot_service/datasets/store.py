@@ -19,10 +19,10 @@ from woodlot.schema import RawTable, Reading, ReadOptions, Table
 from woodlot.training.evaluation_tables import LoadedEvaluationTable, ScannedEvaluationTable
 from woodlot.training.placement import check_loading_fits
 from woodlot_service.backend import Backend, limits_of
-from woodlot_service.errors import NotFoundError, ServiceError
+from woodlot_service.errors import ServiceError
 from woodlot_service.http.load import Size
 from woodlot_service.settings import MEGABYTE
-from woodlot_service.storage.database import find
+from woodlot_service.storage.database import find_or_404
 from woodlot_service.storage.pending import dataset_folder, discard_pending, mark_for_deletion
 from woodlot_service.storage.references import check_not_in_use
 from woodlot_service.storage.tables import DatasetRecord
@@ -34,10 +34,7 @@ CELLS_FILE = "cells.parquet"
 
 def get_dataset(backend: Backend, dataset_id: str) -> DatasetRecord:
     with backend.database.read() as session:
-        record = find(session, DatasetRecord, dataset_id)
-    if record is None:
-        raise NotFoundError("dataset", dataset_id)
-    return record
+        return find_or_404(session, DatasetRecord, dataset_id)
 
 
 def size_of_reading(dataset: DatasetRecord, n_rows: int) -> Size:
@@ -137,9 +134,7 @@ def delete_dataset(backend: Backend, dataset_id: str) -> None:
     """Delete the row, and then the files. If the process dies in between, a sweep deletes them."""
 
     def delete(session: Session) -> None:
-        record = find(session, DatasetRecord, dataset_id, lock=True)
-        if record is None:
-            raise NotFoundError("dataset", dataset_id)
+        record = find_or_404(session, DatasetRecord, dataset_id, lock=True)
         check_not_in_use(session, "dataset", dataset_id)
         session.delete(record)
         mark_for_deletion(session, record.id)

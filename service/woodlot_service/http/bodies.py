@@ -146,8 +146,17 @@ class Body:
         return fields
 
 
-def parse_fields(backend: Backend, schema: type[ModelT], body: Body) -> ModelT:
-    """The validated fields of a request that takes no file."""
+async def receive_fields(
+    request: Request, service: Service, schema: type[ModelT], *, optional: bool = False
+) -> ModelT:
+    """The validated fields of a request that takes no file. An `optional` body may be empty."""
+    async with IncomingBody(request, service, "max_json_mb") as body:
+        if optional and not (body.size or body.is_form):
+            return schema()
+        return await service.run(Size.of_bytes(body.size), _parse_fields, schema, body)
+
+
+def _parse_fields(backend: Backend, schema: type[ModelT], body: Body) -> ModelT:
     return validate(schema, body.fields_without_file(schema, backend.settings))
 
 

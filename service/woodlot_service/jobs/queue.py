@@ -14,9 +14,9 @@ from sqlalchemy import and_, exists, func, or_, select, update
 from sqlalchemy.orm import Session
 
 from woodlot.base.warnings import WarningItem
-from woodlot_service.errors import NotFoundError, ServiceError
+from woodlot_service.errors import ServiceError
 from woodlot_service.settings import Settings
-from woodlot_service.storage.database import Database, DatabaseClock, find
+from woodlot_service.storage.database import Database, DatabaseClock, find_or_404
 from woodlot_service.storage.tables import (
     UNFINISHED,
     BaseRecord,
@@ -196,10 +196,7 @@ class JobState(NamedTuple):
 
 def get_job(database: Database, job_id: str) -> JobRecord:
     with database.read() as session:
-        job = find(session, JobRecord, job_id)
-    if job is None:
-        raise NotFoundError("job", job_id)
-    return job
+        return find_or_404(session, JobRecord, job_id)
 
 
 def find_jobs(database: Database, job_ids: Collection[str]) -> Sequence[JobRecord]:
@@ -221,9 +218,7 @@ def cancel(session: Session, job_id: str) -> JobRecord:
         .where(JobRecord.id == job_id, JobRecord.status.in_(UNFINISHED))
         .values(_ended(JobStatus.CANCELLED))
     )
-    job = find(session, JobRecord, job_id)
-    if job is None:
-        raise NotFoundError("job", job_id)
+    job = find_or_404(session, JobRecord, job_id)
     if job.status != JobStatus.CANCELLED:
         raise ServiceError(409, "job_finished", f"job {job_id} has already {job.status}")
     return job

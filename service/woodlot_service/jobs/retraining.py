@@ -33,7 +33,7 @@ from woodlot_service.http.load import Size
 from woodlot_service.jobs.execution import stage_dataset
 from woodlot_service.jobs.queue import Success
 from woodlot_service.jobs.submission import CheckedJob, Submission
-from woodlot_service.models.promotion import Contest, Promotion, promote
+from woodlot_service.models.promotion import ModelPair, Promotion, promote
 from woodlot_service.models.store import find_model, load_model, request_as_sent, size_of_loading
 from woodlot_service.monitors.joined import JoinedLog
 from woodlot_service.monitors.log import find_monitor, open_log
@@ -144,13 +144,13 @@ class Retraining:
         comparison = {name: each.model_dump(mode="json") for name, each in differences.items()}
         report.content |= {"against": scores.against.model_dump(), "comparison": comparison}
         promotion = Promotion(**self.job.details["promotion"])
-        contest = Contest(self.job.id, old_id, len(scores.row), differences.get(promotion.metric))
+        pair = ModelPair(self.job.id, old_id, len(scores.row), differences.get(promotion.metric))
         details = {"result_dataset_id": self.dataset.id, "comparison": comparison}
         return replace(
             trained,
             records=[self.dataset, *trained.records],
             details=trained.details | details,
-            on_publish=partial(promote, promotion, contest),
+            on_publish=partial(promote, promotion, pair),
         )
 
 
@@ -179,6 +179,7 @@ def _validation_dataset_id(backend: Backend, plan: RetrainingPlan) -> str | None
 def _deciding_metric(asked: str | None, of_request: str | None, model: TrainedModel) -> str:
     task = model.target.task
     of_objective = headline_metrics(task, model.objective, METRICS)
+    # A loss that only some objectives report cannot rank a model that has another.
     choices = [
         name
         for name in rankable_metrics(task)

@@ -22,7 +22,7 @@ from woodlot.schema import Label, Task
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import size_of_reading
 from woodlot_service.datasets.uploads import Upload, storing_upload, upload_folder
-from woodlot_service.errors import NotFoundError, ServiceError
+from woodlot_service.errors import ServiceError
 from woodlot_service.http.bodies import Body, IncomingBody
 from woodlot_service.http.fields import validate
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
@@ -34,7 +34,7 @@ from woodlot_service.jobs.watcher import CurrentWatcher
 from woodlot_service.logs import log_fields
 from woodlot_service.models.store import resolve_alias, size_of_loading
 from woodlot_service.settings import MEGABYTE, Settings
-from woodlot_service.storage.database import advisory_lock, find
+from woodlot_service.storage.database import advisory_lock, find, find_or_404
 from woodlot_service.storage.tables import (
     UNFINISHED,
     DatasetRecord,
@@ -231,11 +231,9 @@ def _queue(
         record_key(session, key, job)
         # A deletion takes the same row locks, so either it sees this job or this job gets a 404.
         for model_id in filter(None, [job.model_id, job.against_model_id]):
-            if find(session, ModelRecord, model_id, lock=True) is None:
-                raise NotFoundError("model", model_id)
+            find_or_404(session, ModelRecord, model_id, lock=True)
         for dataset_id in filter(None, [job.dataset_id, job.validation_dataset_id]):
-            if find(session, DatasetRecord, dataset_id, lock=True) is None:
-                raise NotFoundError("dataset", dataset_id)
+            find_or_404(session, DatasetRecord, dataset_id, lock=True)
     log.info("Job %s: queued", job.id, extra=log_fields(job_id=job.id))
     return job
 

@@ -12,22 +12,20 @@ from typing import Annotated, Literal, Self
 from fastapi import APIRouter, Path, Request
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.errors import InputError
 from woodlot.base.warnings import WarningItem
-from woodlot_service.errors import NotFoundError, ServiceError
-from woodlot_service.http.bodies import IncomingBody, parse_fields
+from woodlot_service.errors import ServiceError
+from woodlot_service.http.bodies import receive_fields
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
-from woodlot_service.http.load import Size
 from woodlot_service.http.openapi import EXAMPLE_MODEL_ID, error_responses, json_body, request_body
 from woodlot_service.http.paging import DEFAULT_LIMIT, Cursor, Limit, Page, newest_first
 from woodlot_service.http.state import CurrentService, Result
 from woodlot_service.models.cache import CurrentModelCache, ModelCache
 from woodlot_service.models.compatibility import BreakingChanges
 from woodlot_service.models.store import find_model
-from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.database import Database, find, find_or_404
 from woodlot_service.storage.references import check_not_monitored
 from woodlot_service.storage.tables import AliasRecord, ModelRecord, utc_now
 from woodlot_service.vocabulary import ALIAS_NAME, ALIAS_RULE
@@ -106,8 +104,7 @@ async def set_alias(
 
     A model that would break the alias's callers gets 409 `incompatible_model`, unless forced.
     """
-    async with IncomingBody(request, service, "max_json_mb") as body:
-        options = await service.run(Size.of_bytes(body.size), parse_fields, AliasBody, body)
+    options = await receive_fields(request, service, AliasBody)
     write = partial(_set_alias, service.database, name, options)
     return Alias.of(await _write_and_invalidate(model_cache, write))
 
@@ -122,7 +119,8 @@ def list_aliases(
 
 @router.get("/aliases/{name}", responses=error_responses(404))
 def get_alias(service: CurrentService, name: AliasName) -> Alias:
-    return Alias.of(_get_alias(service.database, name))
+    with service.database.read() as session:
+        return Alias.of(find_or_404(session, AliasRecord, name))
 
 
 @router.post(
@@ -140,10 +138,7 @@ async def roll_back_alias(
     idempotency_key: IdempotencyKey = None,
 ) -> Alias:
     """Return to the previous model, compatible or not. Repeat it to go further back."""
-    options = SwitchOptions()
-    async with IncomingBody(request, service, "max_json_mb") as body:
-        if body.size or body.is_form:
-            options = await service.run(Size.of_bytes(body.size), parse_fields, SwitchOptions, body)
+    options = await receive_fields(request, service, SwitchOptions, optional=True)
     fields = {"alias": name, **options.model_dump()}
     key = await IdempotentRequest.of(idempotency_key, "rollback", fields)
     write = partial(_roll_back, service.database, name, options, key)
@@ -168,11 +163,6 @@ async def _write_and_invalidate(model_cache: ModelCache, write: Callable[[], Res
     return result
 
 
-def _get_alias(database: Database, name: str) -> AliasRecord:
-    with database.read() as session:
-        return _find_alias(session, name)
-
-
 def _set_alias(database: Database, name: str, options: AliasBody) -> AliasRecord:
     """Create or switch an alias. Setting its current model changes nothing, even in history."""
     if not ALIAS_NAME.fullmatch(name):
@@ -190,7 +180,7 @@ def _roll_back(
     A rollback is the way out of a bad switch, so an incompatible model only gives warnings.
     """
     with database.write() as session:
-        alias = _find_alias(session, name, lock=True)
+        alias = find_or_404(session, AliasRecord, name, lock=True)
         _check_expected(name, alias, options.expected_model_id)
         if not alias.previous_model_ids:
             raise ServiceError(409, "no_previous_model", f"{name!r} has no switch left to undo")
@@ -207,7 +197,7 @@ def _roll_back(
 
 def _delete_alias(database: Database, name: str) -> None:
     with database.write() as session:
-        session.delete(_find_alias(session, name, lock=True))
+        session.delete(find_or_404(session, AliasRecord, name, lock=True))
         check_not_monitored(session, "alias", name)
 
 
@@ -263,10 +253,3 @@ def add_to_history(alias: AliasRecord, action: str, note: str | None) -> None:
     at = utc_now().isoformat()
     entry = {"model_id": alias.model_id, "action": action, "at": at, "note": note}
     alias.history = [entry, *alias.history]
-
-
-def _find_alias(session: Session, name: str, *, lock: bool = False) -> AliasRecord:
-    alias = find(session, AliasRecord, name, lock=lock)
-    if alias is None:
-        raise NotFoundError("alias", name)
-    return alias

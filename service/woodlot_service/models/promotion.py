@@ -30,7 +30,7 @@ class Promotion(BaseModel):
     reason: str | None = Field(None, description="Why the alias moved or not, with the numbers.")
 
 
-class Contest(NamedTuple):
+class ModelPair(NamedTuple):
     """A retrained model and the one that it was compared with."""
 
     new_id: str
@@ -40,9 +40,9 @@ class Contest(NamedTuple):
     """That of the deciding metric, if the rows have that metric."""
 
 
-def promote(promotion: Promotion, contest: Contest, session: Session) -> dict[str, Any]:
+def promote(promotion: Promotion, pair: ModelPair, session: Session) -> dict[str, Any]:
     """Decide, in the transaction that publishes the new model. Returns the job's `promotion`."""
-    name, finding = promotion.alias, _describe(contest, promotion.metric)
+    name, finding = promotion.alias, _describe(pair, promotion.metric)
     alias = find(session, AliasRecord, name, lock=True) if name else None
     promoted = False
     if name is None:
@@ -50,8 +50,8 @@ def promote(promotion: Promotion, contest: Contest, session: Session) -> dict[st
     elif alias is None:
         reason = f"{finding} The alias {name!r} was deleted meanwhile."
     else:
-        new = find_model(session, contest.new_id)
-        obstacle = _obstacle(session, alias, new, contest)
+        new = find_model(session, pair.new_id)
+        obstacle = _obstacle(session, alias, new, pair)
         promoted = obstacle is None
         reason = f"{finding} The alias {name!r} {obstacle or 'moved to it'}."
         if promoted:
@@ -63,22 +63,22 @@ def promote(promotion: Promotion, contest: Contest, session: Session) -> dict[st
 
 
 def _obstacle(
-    session: Session, alias: AliasRecord, new: ModelRecord, contest: Contest
+    session: Session, alias: AliasRecord, new: ModelRecord, pair: ModelPair
 ) -> str | None:
     """The end of a sentence on why the alias stays, or None if it may move."""
-    if contest.difference is None or contest.difference.verdict != "better":
+    if pair.difference is None or pair.difference.verdict != "better":
         return "did not move"
-    if alias.model_id != contest.old_id:
+    if alias.model_id != pair.old_id:
         return f"did not move, because it was switched to {alias.model_id} meanwhile"
     causes = BreakingChanges.between(find_model(session, alias.model_id), new).causes
     return f"did not move, because its callers would break: {'; '.join(causes)}" if causes else None
 
 
-def _describe(contest: Contest, metric: str) -> str:
-    found = contest.difference
+def _describe(pair: ModelPair, metric: str) -> str:
+    found = pair.difference
     opening = (
-        f"On the newest {contest.n_rows:,} labelled rows, the retrained model {contest.new_id} "
-        f"{_VERDICTS[found.verdict if found else None]} {contest.old_id}"
+        f"On the newest {pair.n_rows:,} labelled rows, the retrained model {pair.new_id} "
+        f"{_VERDICTS[found.verdict if found else None]} {pair.old_id}"
     )
     if found is None or found.interval is None:
         return f"{opening}: the difference in {metric} has no interval."

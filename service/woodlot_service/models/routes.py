@@ -13,7 +13,7 @@ from woodlot.explain.drawing import DEFAULT_DEPTH, draw
 from woodlot.model.onnx import to_onnx
 from woodlot.model.trained import TrainedModel
 from woodlot_service.backend import Backend
-from woodlot_service.http.bodies import IncomingBody, parse_fields
+from woodlot_service.http.bodies import IncomingBody, receive_fields
 from woodlot_service.http.fields import TextFields, from_text, parse_json, validate
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, run_once
 from woodlot_service.http.load import Size
@@ -116,8 +116,7 @@ def get_model(service: CurrentService, request: Request, id: str) -> ModelDetail
 )
 async def update_model(service: CurrentService, request: Request, id: str) -> ModelDetail:
     """Change a model's `name` or `notes`. Nothing that affects a prediction can be changed."""
-    async with IncomingBody(request, service, "max_json_mb") as body:
-        changes = await service.run(Size.of_bytes(body.size), parse_fields, ModelChanges, body)
+    changes = await receive_fields(request, service, ModelChanges)
     fields = changes.model_dump(exclude_unset=True)
     record = await run_in_threadpool(store.update_model, service.database, id, fields)
     return ModelDetail.in_full(record)

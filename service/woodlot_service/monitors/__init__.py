@@ -9,7 +9,7 @@ Outcomes      outcomes.py stores them, and joined.py matches them to the predict
 The report    report.py builds it, for the routes in report_routes.py, as report_schemas.py.
               periods.py reads its parameters, and windows.py cuts its period up. results.py has
               one model's part: it compares the rows that measuring.py reads with the training
-              figures in monitored.py.
+              metrics in monitored.py.
 Alerts        alerts.py finds them, and gauges.py gives them to Prometheus.
 As a table    rows.py types the logged rows for a retraining, and export.py makes them a dataset.
 """

@@ -20,9 +20,9 @@ from woodlot_service.models.cache import ServedModel
 from woodlot_service.monitors.recording import ScoredChunk, to_segments
 from woodlot_service.monitors.watches import Watch
 from woodlot_service.monitors.writer import count_lost
-from woodlot_service.storage.database import require_room
 from woodlot_service.storage.disk import is_disk_full
 from woodlot_service.storage.tables import JobRecord
+from woodlot_service.storage.vacuum import require_room
 
 log = logging.getLogger(__name__)
 

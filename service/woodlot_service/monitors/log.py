@@ -13,9 +13,8 @@ from sqlalchemy import Select, and_, bindparam, exists, or_, select
 from sqlalchemy.orm import Session
 
 from woodlot.base.arrays import Array, Floats, Integers
-from woodlot_service.errors import NotFoundError
 from woodlot_service.monitors import segments
-from woodlot_service.storage.database import Database, find
+from woodlot_service.storage.database import Database, find_or_404
 from woodlot_service.storage.tables import (
     JobRecord,
     JobStatus,
@@ -191,10 +190,7 @@ def oldest_kept(keep_days: float) -> int:
 
 
 def find_monitor(session: Session, monitor_id: str, *, lock: bool = False) -> MonitorRecord:
-    monitor = find(session, MonitorRecord, monitor_id, lock=lock)
-    if monitor is None:
-        raise NotFoundError("monitor", monitor_id)
-    return monitor
+    return find_or_404(session, MonitorRecord, monitor_id, lock=lock)
 
 
 def get_monitor(database: Database, monitor_id: str) -> MonitorRecord:

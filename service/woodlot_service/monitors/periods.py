@@ -52,12 +52,12 @@ def _parse_time(name: str, text: str, into_day: int) -> int:
         midnight = datetime.combine(date.fromisoformat(text), time(), UTC)
         return min(to_nanoseconds(midnight) + into_day, END_OF_TIME)
     try:
-        moment = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+\2", text))
+        timestamp = datetime.fromisoformat(_LOST_PLUS.sub(r"\1+\2", text))
     except ValueError:
         examples = "2026-03-01, 2026-03-01T09:30 or 2026-03-01T09:30:00+01:00"
         message = f"{name!r} must be a date or a time such as {examples}, not {quote(text)}"
         raise InputError("invalid_field", message) from None
-    return to_nanoseconds(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    return to_nanoseconds(timestamp if timestamp.tzinfo else timestamp.replace(tzinfo=UTC))
 
 
 def parse_window(text: str | None) -> int | None:

@@ -44,12 +44,16 @@ class _Sample(NamedTuple):
     """For the estimate, which needs no outcomes."""
 
     @classmethod
-    def of(cls, rows: Selection, monitored: MonitoredModel, of: Selection, parts: int) -> "_Sample":
-        """A window is sampled only if the period that it is part `of` is."""
+    def of(
+        cls, rows: Selection, monitored: MonitoredModel, period: Selection, n_windows: int
+    ) -> "_Sample":
+        """A window's rows are sampled only if those of its `period` are."""
         limit = _max_rows(monitored)
-        share = max(_MIN_MEASURED_ROWS, limit // parts)
-        n_scored = (limit if of.n_rows <= limit else share) if monitored.is_calibrated else 0
-        labelled = rows.sample(limit if of.n_labelled <= limit else share, labelled=True)
+        per_window = max(_MIN_MEASURED_ROWS, limit // n_windows)
+        n_scored = 0
+        if monitored.is_calibrated:
+            n_scored = limit if period.n_rows <= limit else per_window
+        labelled = rows.sample(limit if period.n_labelled <= limit else per_window, labelled=True)
         return cls(labelled, rows.sample(n_scored))
 
 
@@ -87,13 +91,15 @@ class ModelResults:
         self._sample, self._latest = _Sample.of(rows, monitored, rows, 1), _latest_labelled(rows)
         self._samples = [_Sample.of(each.rows, monitored, rows, len(windows)) for each in windows]
         wanted = [self._latest, *self._sample, *(each for pair in self._samples for each in pair)]
-        self._cut = Selection([run for window in windows for run in window.rows.runs])
-        self._sampled = SampledRows(joined, monitored, self._cut.runs, wanted, with_bounds=True)
+        self._windowed = Selection([run for window in windows for run in window.rows.runs])
+        self._sampled = SampledRows(
+            joined, monitored, self._windowed.runs, wanted, with_bounds=True
+        )
 
     def period(self) -> dict[str, Any]:
         """The report's fields for the whole period."""
         scores = self._sampled.labelled(self._sample.labelled)
-        fields = self._performance(self._cut, scores, self._sample.scored, with_matrix=True)
+        fields = self._performance(self._windowed, scores, self._sample.scored, with_matrix=True)
         if scores.classes and len(scores.row):
             fields["confusion_matrix"] = labelled_confusion_matrix(scores, scores.classes)
         fields["alerts"] = []

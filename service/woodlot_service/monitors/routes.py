@@ -7,10 +7,8 @@ from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from woodlot.base.errors import InputError
-from woodlot_service.backend import Backend
 from woodlot_service.datasets.store import size_of_reading
-from woodlot_service.http.bodies import Body, IncomingBody
-from woodlot_service.http.fields import validate
+from woodlot_service.http.bodies import receive_fields
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, run_once
 from woodlot_service.http.load import Size
 from woodlot_service.http.openapi import (
@@ -50,8 +48,7 @@ async def create_monitor(
     idempotency_key: IdempotencyKey = None,
 ) -> Monitor:
     """Start logging the predictions of a model or an alias, with the rows that they were for."""
-    async with IncomingBody(request, service, "max_json_mb") as body:
-        options = await service.run(Size.of_bytes(body.size), _parse_body, body)
+    options = await receive_fields(request, service, MonitorBody)
     key = await IdempotentRequest.of(idempotency_key, "monitor", options.model_dump())
     create = partial(_create, service, options, key)
     record = await run_once(service.database, key, MonitorRecord, create)
@@ -93,7 +90,3 @@ def _size_of_reference(database: Database, model: ModelRecord) -> Size:
         dataset = find(session, DatasetRecord, dataset_id or "")
     of_dataset = size_of_reading(dataset, dataset.rows) if dataset else Size.SMALL
     return min(Size.MEDIUM, max(size_of_loading(model), of_dataset))
-
-
-def _parse_body(backend: Backend, body: Body) -> MonitorBody:
-    return validate(MonitorBody, body.fields_without_file(MonitorBody, backend.settings))

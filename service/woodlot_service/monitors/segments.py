@@ -22,6 +22,7 @@ import numpy as np
 import pyarrow as pa
 
 from woodlot.base.arrays import Array, Floats, Integers
+from woodlot.evaluation.scores import from_arrow_column, to_arrow_column
 from woodlot_service.settings import MEGABYTE
 from woodlot_service.storage.tables import SegmentRecord
 
@@ -39,9 +40,9 @@ _MICROSECOND = timedelta(microseconds=1)
 _INT64 = np.dtype("<i8")
 
 
-def to_nanoseconds(moment: datetime) -> int:
+def to_nanoseconds(timestamp: datetime) -> int:
     """The log's form of a time with a zone. A time beyond the range of int64 becomes its end."""
-    return max(0, min((moment - _EPOCH) // _MICROSECOND * 1000, np.iinfo(np.int64).max))
+    return max(0, min((timestamp - _EPOCH) // _MICROSECOND * 1000, np.iinfo(np.int64).max))
 
 
 def to_datetime(nanoseconds: int) -> datetime:
@@ -134,12 +135,12 @@ def outcome_segments(
 def numbers_table(columns: dict[str, Array | None]) -> pa.Table:
     """The `numbers` of a segment. A column may be a matrix, and is left out if it is None."""
     given = {name: values for name, values in columns.items() if values is not None}
-    return pa.table({name: _to_arrow(values) for name, values in given.items()})
+    return pa.table({name: to_arrow_column(values) for name, values in given.items()})
 
 
 def numbers_of(table: pa.Table) -> dict[str, Array]:
-    """The inverse of `numbers_table`. The arrays are read-only."""
-    return {name: _to_numpy(table[name].chunk(0)) for name in table.column_names}
+    """The inverse of `numbers_table`. The arrays may be read-only."""
+    return {name: from_arrow_column(table[name]) for name in table.column_names}
 
 
 def decode_times(data: bytes) -> Integers:
@@ -176,15 +177,3 @@ def _encode_table(table: pa.Table, compression: str | None) -> bytes:
     with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
         writer.write_table(table.combine_chunks())
     return bytes(sink.getvalue().to_pybytes())
-
-
-def _to_arrow(values: Array) -> pa.Array:
-    if values.ndim == 1:
-        return pa.array(values)
-    return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-
-
-def _to_numpy(column: pa.Array) -> Array:
-    if not pa.types.is_fixed_size_list(column.type):
-        return np.asarray(column.to_numpy())
-    return np.asarray(column.flatten().to_numpy()).reshape(len(column), column.type.list_size)

@@ -9,8 +9,9 @@ from woodlot_service.models.store import find_model
 from woodlot_service.monitors.log import find_monitor
 from woodlot_service.monitors.schemas import MonitorBody
 from woodlot_service.monitors.upkeep import delete_segments
-from woodlot_service.storage.database import Database, find, reclaim_space
+from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.tables import AliasRecord, MonitorRecord, SegmentRecord, new_id
+from woodlot_service.storage.vacuum import reclaim_space
 
 
 def create_monitor(

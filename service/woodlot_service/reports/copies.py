@@ -23,7 +23,7 @@ from woodlot.training.request import with_default_method
 from woodlot.training.validation import RequestPart
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.uploads import upload_folder
-from woodlot_service.http.bodies import IncomingBody, parse_fields
+from woodlot_service.http.bodies import receive_fields
 from woodlot_service.http.fields import Name, Notes
 from woodlot_service.http.idempotency import IdempotencyKey, IdempotentRequest, record_key, run_once
 from woodlot_service.http.load import Size
@@ -87,8 +87,7 @@ async def copy_model(
     idempotency_key: IdempotencyKey = None,
 ) -> ModelDetail:
     """Store a binary model again at another threshold, with its own report. Nothing is trained."""
-    async with IncomingBody(request, service, "max_json_mb") as body:
-        options = await service.run(Size.of_bytes(body.size), parse_fields, CopyBody, body)
+    options = await receive_fields(request, service, CopyBody)
     key = await IdempotentRequest.of(idempotency_key, "copy", {"id": id, **options.model_dump()})
     create = partial(_create_copy, service, id, options, key)
     record = await run_once(service.database, key, ModelRecord, create)

@@ -16,18 +16,17 @@ from woodlot_service.reports.baseline import baseline_report, dataset_id_of, fil
 from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.tables import DatasetRecord, ModelRecord
 
-_GONE = b""
+_NO_REFERENCE = b""
 
 
 def model_reference(backend: Backend, model_id: str) -> Reference | None:
     """The reference in the model's archive, or else one that is made from its training dataset.
 
-    For an imported model, the dataset of an evaluation takes that place. Until it has one, nothing
-    is settled.
+    For an imported model, the dataset of an evaluation takes that place. The result is None if the
+    model has neither, or was deleted.
 
-    None if the model has neither, or was deleted. The first call settles the answer for every
-    process, so rows can be counted as soon as they are logged, and the dataset may then be deleted.
-    Only that call loads the model.
+    The first call stores the answer for every process, so only that call loads the model, and the
+    dataset may then be deleted. An imported model's None is not stored: it may yet be evaluated.
     """
     is_model = ModelRecord.id == model_id
     query = select(ModelRecord.reference).where(is_model)
@@ -39,7 +38,7 @@ def model_reference(backend: Backend, model_id: str) -> Reference | None:
         reference = _find_reference(backend, model_id)
         if reference is None and row.dataset_id is None:
             return None
-        data = archive.reference_to_bytes(reference) if reference else _GONE
+        data = archive.reference_to_bytes(reference) if reference else _NO_REFERENCE
         # If the database is full, a later call makes the same reference again.
         with suppress(SQLAlchemyError), backend.database.write() as session:
             unsettled = update(ModelRecord).where(is_model, ModelRecord.reference.is_(None))

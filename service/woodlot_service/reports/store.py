@@ -1,16 +1,9 @@
-"""Stores and finds reports, and the held-out scores that they are computed from.
+"""Stores and finds reports, and the held-out scores that they are computed from."""
 
-Release 0.1.0 pooled folds of groups or periods, which mistook the folds' differences for skill.
-`correct_reports` recomputes such reports at start-up. Each is checked once: afterwards its
-`within_folds` has the key `headline`, true or false. It also gives that release's quantile models
-their objective.
-"""
-
-import logging
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from woodlot import __version__
@@ -26,11 +19,6 @@ from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.references import raise_missing_result
 from woodlot_service.storage.tables import DatasetRecord, JobRecord, ModelRecord, ReportRecord
 
-log = logging.getLogger(__name__)
-
-_POOLING_WARNING = "folds_differ"
-_MIN_INFLATION = 0.02
-_RELEASED_ALPHA = 0.9
 _COLUMN_FACTS = ("name", "type", "missing", "distinct")
 
 
@@ -47,7 +35,7 @@ def stage_report(
     return ReportRecord(
         id=job.id,
         warnings=warnings,
-        metrics=_leading_metric(content),
+        metrics=leading_metric(content),
         content=content,
         scores_id=write_blob(database, scores.to_bytes(), job_id=job.id, attempt=job.attempt),
     )
@@ -57,7 +45,7 @@ def report_like(original: ReportRecord, scores: HeldOutScores) -> ReportRecord:
     """A report on other scores from the original's job. It has no id or stored scores yet."""
     kept = original.content.keys() & {"dataset", "woodlot_version"}
     content = compute_report(scores) | {name: original.content[name] for name in kept}
-    return ReportRecord(metrics=_leading_metric(content), content=content)
+    return ReportRecord(metrics=leading_metric(content), content=content)
 
 
 def describe_dataset(dataset: DatasetRecord) -> dict[str, Any]:
@@ -77,7 +65,7 @@ def content_of(report: ReportRecord) -> dict[str, Any]:
     return {"id": report.id, **content, "headline": headline, "warnings": report.warnings}
 
 
-def _leading_metric(content: dict[str, Any]) -> dict[str, float | None]:
+def leading_metric(content: dict[str, Any]) -> dict[str, float | None]:
     name = headline_metrics(content["task"], content.get("objective"), content["metrics"])[0]
     return {name: content["metrics"][name]}
 
@@ -123,87 +111,11 @@ def size_of_scores(database: Database, report: ReportRecord) -> Size:
 def load_scores(backend: Backend, report: ReportRecord) -> HeldOutScores:
     data = read_blob(backend.database, report.scores_id, "report")
     backend.allow_memory(SCORES_BYTES_PER_BYTE * len(data))
-    return _read_scores(report, data)
+    return read_scores(report, data)
 
 
-def _read_scores(report: ReportRecord, data: bytes) -> HeldOutScores:
+def read_scores(report: ReportRecord, data: bytes) -> HeldOutScores:
     """A report that release 0.1.0 pooled stays pooled, so that its what-ifs agree with it."""
     scores = HeldOutScores.from_bytes(data)
     is_pooled = not report.content.get("within_folds", {}).get("headline")
     return replace(scores, pool_folds=is_pooled, objective=report.content.get("objective"))
-
-
-def correct_reports(database: Database) -> None:
-    """Recompute outdated reports. Several processes may do so at once, and a restart retries."""
-    query = select(JobRecord.id, JobRecord.request).join(
-        ReportRecord, ReportRecord.id == JobRecord.id
-    )
-    with database.read() as session:
-        requests = session.execute(query).all()
-    for id, request in requests:
-        try:
-            if _asked_for_folds(request):
-                _correct(database, id)
-            if (params := request.get("params") or {}).get("loss") == "quantile":
-                _judge_by_pinball(database, id, params)
-        except Exception:
-            log.exception("Report %s could not be brought up to date", id)
-
-
-def _judge_by_pinball(database: Database, id: str, params: dict[str, Any]) -> None:
-    """Add a quantile's metrics to the report of a `gradient_boosting` of release 0.1.0."""
-    with database.read() as session:
-        report = find(session, ReportRecord, id)
-    # After a comparison, the winner's loss need not be the one that the request began with.
-    if report is None or report.content.keys() & {"objective", "leaderboard"}:
-        return
-    level = float(params.get("alpha", _RELEASED_ALPHA))
-    objective = {"name": "quantile", "params": {"level": level}, "reason": "It was asked for."}
-    scores = _read_scores(report, read_blob(database, report.scores_id, "report"))
-    content = report.content | compute_report(replace(scores, objective=objective))
-    content.pop("by_decile", None)
-    changes = {"content": content, "metrics": _leading_metric(content)}
-    with database.write() as session:
-        session.execute(update(ReportRecord).where(ReportRecord.id == id).values(changes))
-
-
-def _asked_for_folds(request: dict[str, Any]) -> bool:
-    """Release 0.1.0 made folds of groups or periods only on request."""
-    validation = request.get("validation") or {}
-    return validation.get("method") in ("group", "time")
-
-
-def _correct(database: Database, id: str) -> None:
-    with database.read() as session:
-        report = find(session, ReportRecord, id)
-    if report is None or len(report.content["per_fold"]) < 2:
-        return
-    stored = report.content
-    if "headline" in stored.get("within_folds", {}):
-        return
-    scores = HeldOutScores.from_bytes(read_blob(database, report.scores_id, "report"))
-    content = compute_report(scores)
-    if "within_folds" not in content:
-        return
-    warnings = [warning for warning in report.warnings if warning["code"] != _POOLING_WARNING]
-    if warnings != report.warnings or _is_inflated(stored["metrics"], content["metrics"]):
-        log.info("Report %s now measures skill within its folds", id)
-    else:
-        within = stored.get("within_folds", content["within_folds"])
-        content = stored | {"within_folds": within | {"headline": False}}
-    changes = {"content": content, "metrics": _leading_metric(content), "warnings": warnings}
-    with database.write() as session:
-        session.execute(update(ReportRecord).where(ReportRecord.id == id).values(changes))
-        if warnings != report.warnings:
-            session.execute(
-                update(ModelRecord).where(ModelRecord.id == id).values(warnings=warnings)
-            )
-
-
-def _is_inflated(pooled: dict[str, float | None], within: dict[str, float | None]) -> bool:
-    """Whether pooling inflated a metric. It did if the metric is undefined within the folds."""
-    return any(
-        (own := within[name]) is None or value - own >= _MIN_INFLATION
-        for name, value in pooled.items()
-        if value is not None
-    )

@@ -18,7 +18,7 @@ from sqlalchemy.orm import Session
 
 from woodlot.base.errors import InputError
 from woodlot_service.errors import ServiceError
-from woodlot_service.storage.database import Database, DatabaseClock, reclaim_space, require_room
+from woodlot_service.storage.database import Database, DatabaseClock
 from woodlot_service.storage.tables import (
     BlobRecord,
     ChunkRecord,
@@ -28,6 +28,7 @@ from woodlot_service.storage.tables import (
     is_running,
     new_id,
 )
+from woodlot_service.storage.vacuum import reclaim_space, require_room
 
 Owner = Literal["model", "report"]
 """What a blob belongs to, for the 404 response if it is deleted during a read."""

@@ -3,17 +3,12 @@
 A transaction opens and closes within one call on one thread, and never waits for a second
 connection. So a pool of any size serves any number of requests without deadlock.
 
-SQLite needs two kinds of upkeep, which are at the end of this file. Its write-ahead log is
-checkpointed by hand, and the pages of deleted rows are returned to the disk.
+SQLite's upkeep is in `checkpoints.py` and `vacuum.py`.
 """
 
-import errno
-import logging
-import os
-import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,7 +22,6 @@ from sqlalchemy import (
     func,
     make_url,
     select,
-    text,
     update,
 )
 from sqlalchemy.engine import ExceptionContext
@@ -36,18 +30,20 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.orm import Session
 from sqlalchemy.sql.functions import FunctionElement
 
-from woodlot_service.errors import StartupError
-from woodlot_service.settings import MEGABYTE, Settings
+from woodlot_service.errors import NotFoundError, StartupError
+from woodlot_service.settings import Settings
+from woodlot_service.storage.checkpoints import (
+    checkpoint,
+    checkpoint_if_due,
+    disable_automatic_checkpoints,
+)
 from woodlot_service.storage.disk import Reserve, check_room, is_disk_full
 from woodlot_service.storage.tables import JobRecord, Resource
-
-log = logging.getLogger(__name__)
 
 ResourceT = TypeVar("ResourceT", bound=Resource)
 Result = TypeVar("Result")
 
 SQLITE_BUSY_SECONDS = 60
-MAX_LOG_BYTES = 4 << 20
 
 _POSTGRESQL = "postgresql+psycopg"
 _POSTGRESQL_DEFAULTS = {"connect_timeout": "10", "tcp_user_timeout": "30000"}
@@ -57,11 +53,6 @@ _BAD_URL_MESSAGE = (
     "WOODLOT_DATABASE_URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/NAME, "
     "with any @ in the password written as %40"
 )
-_CHECKPOINT_WAIT_SECONDS = 0.2
-_PAGES_PER_VACUUM_STEP = 256
-"""Each incremental vacuum writes its pages to the log, so it must fit in the disk reserve."""
-_INCREMENTAL_VACUUM = 2
-_MAX_VACUUM_BYTES = 1024 * MEGABYTE
 
 
 class Database:
@@ -119,7 +110,7 @@ class Database:
             if not is_disk_full(error):
                 raise
             if self.sqlite_file:
-                _checkpoint(self.sqlite_file)  # This lets SQLite reuse the log's space.
+                checkpoint(self.sqlite_file)  # This lets SQLite reuse the log's space.
             self.reserve.release()
             with self.write() as session:
                 return change(session)
@@ -180,6 +171,15 @@ def find(
     return session.scalar(query.with_for_update() if lock else query)
 
 
+def find_or_404(
+    session: Session, table: type[ResourceT], id: str, *, lock: bool = False
+) -> ResourceT:
+    record = find(session, table, id, lock=lock)
+    if record is None:
+        raise NotFoundError(table.__name__.removesuffix("Record").lower(), id)
+    return record
+
+
 def advisory_lock(session: Session, name: bytes) -> None:
     """Wait for other transactions that hold the lock with this name, of up to 7 bytes.
 
@@ -232,7 +232,7 @@ def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA synchronous = FULL")  # A commit survives a power cut.
     # Some builds overwrite deleted content, which needs log space that a full disk lacks.
     connection.execute("PRAGMA secure_delete = FAST")
-    _disable_automatic_checkpoints(connection)
+    disable_automatic_checkpoints(connection)
 
 
 def _begin_sqlite(connection: Connection) -> None:
@@ -240,101 +240,3 @@ def _begin_sqlite(connection: Connection) -> None:
     # Taking the write lock at the start makes it wait instead.
     writes = connection.get_execution_options().get("writes")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-
-
-def _disable_automatic_checkpoints(connection: sqlite3.Connection) -> None:
-    """Leave checkpoints to `_checkpoint`, which holds the write lock.
-
-    SQLite's own checkpoints run concurrently with writes. Before version 3.51.3, which few systems
-    have, a write that restarts the log just as a checkpoint begins can corrupt the file.
-    """
-    connection.execute("PRAGMA wal_autocheckpoint = 0")
-    # A restarted log is truncated to this size, so a longer file means that a checkpoint is due.
-    connection.execute(f"PRAGMA journal_size_limit = {MAX_LOG_BYTES}")
-
-
-def checkpoint_if_due(file: str) -> None:
-    with suppress(FileNotFoundError):
-        if Path(f"{file}-wal").stat().st_size > MAX_LOG_BYTES:
-            _checkpoint(file)
-
-
-def _checkpoint(file: str) -> None:
-    """Copy the write-ahead log into the database file while nothing can write.
-
-    If the disk is full or a writer is busy this does nothing, and the next write tries again.
-    """
-    # The checkpoint modes that take the write lock also wait for readers, such as a backup. So a
-    # second connection holds the lock during a passive checkpoint.
-    with (
-        suppress(sqlite3.OperationalError),
-        closing(sqlite3.connect(file, timeout=_CHECKPOINT_WAIT_SECONDS)) as lock_holder,
-        closing(sqlite3.connect(file, timeout=_CHECKPOINT_WAIT_SECONDS)) as copier,
-    ):
-        lock_holder.execute("BEGIN IMMEDIATE")
-        if _checkpoint_fits(file, lock_holder):
-            copier.execute("PRAGMA wal_checkpoint(PASSIVE)")
-
-
-def _checkpoint_fits(file: str, connection: sqlite3.Connection) -> bool:
-    """Whether the database file has space to grow by what the log holds.
-
-    A checkpoint that failed halfway would use up the space that a deletion needs for the log.
-    """
-    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    n_bytes: int = connection.execute(query).fetchone()[0]
-    disk = shutil.disk_usage(file)
-    return n_bytes - Path(file).stat().st_size <= disk.total - disk.used
-
-
-def enable_incremental_vacuum(database: Database, file: str) -> None:
-    """Rebuild the SQLite file once so that it can shrink, unless that would delay start-up long."""
-    with closing(database.engine.raw_connection()) as connection:
-        cursor = connection.cursor()
-        cursor.execute("PRAGMA auto_vacuum")
-        if cursor.fetchone() == (_INCREMENTAL_VACUUM,):
-            return
-        if Path(file).stat().st_size > _MAX_VACUUM_BYTES:
-            log.warning("The database file is too large to rebuild now, so it will not shrink")
-            return
-        try:
-            cursor.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL_VACUUM}")
-            cursor.execute("VACUUM")
-        except sqlite3.OperationalError as error:
-            log.warning("The database file cannot be rebuilt, so it will not shrink: %s", error)
-    _checkpoint(file)
-
-
-def require_room(database: Database, n_bytes: int) -> None:
-    """Raise ENOSPC for data that cannot fit, before it fills the disk and fails other writes."""
-    if (file := database.sqlite_file) is None:
-        return
-    with database.read() as session:
-        reusable = _free_pages(session) * session.execute(text("PRAGMA page_size")).scalar_one()
-    if n_bytes > shutil.disk_usage(Path(file).parent).free + reusable:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-
-def reclaim_space(database: Database) -> None:
-    """Shrink the SQLite file by its free pages, which SQLite would otherwise keep."""
-    if (file := database.sqlite_file) is None:
-        return
-    with database.read() as session:
-        can_shrink = session.scalar(text("PRAGMA auto_vacuum")) == _INCREMENTAL_VACUUM
-        n_steps = _free_pages(session) // _PAGES_PER_VACUUM_STEP if can_shrink else 0
-    for _ in range(n_steps):
-        database.write_on_full_disk(_vacuum_step)
-    if n_steps:
-        _checkpoint(file)
-
-
-def _free_pages(session: Session) -> int:
-    n_pages: int = session.execute(text("PRAGMA freelist_count")).scalar_one()
-    return n_pages
-
-
-def _vacuum_step(session: Session) -> None:
-    # Python's driver stops this statement after one page, whatever count it is given.
-    connection = session.connection()
-    for _ in range(_PAGES_PER_VACUUM_STEP):
-        connection.exec_driver_sql("PRAGMA incremental_vacuum(1)")

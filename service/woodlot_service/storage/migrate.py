@@ -10,12 +10,8 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from woodlot_service.errors import StartupError
-from woodlot_service.storage.database import (
-    SQLITE_BUSY_SECONDS,
-    Database,
-    advisory_lock,
-    enable_incremental_vacuum,
-)
+from woodlot_service.storage.database import SQLITE_BUSY_SECONDS, Database, advisory_lock
+from woodlot_service.storage.vacuum import enable_incremental_vacuum
 
 
 def migrate(database: Database) -> None:

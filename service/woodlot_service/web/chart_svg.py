@@ -86,7 +86,10 @@ def draw(chart: Chart, *, standalone: bool) -> str:
             _add_legend(axes, chart, marks)
         text = io.StringIO()
         figure.savefig(
-            text, format="svg", transparent=not standalone, bbox_inches="tight" * standalone or None
+            text,
+            format="svg",
+            transparent=not standalone,
+            bbox_inches="tight" if standalone else None,
         )
     return _restyled(ElementTree.fromstring(text.getvalue()), chart, standalone)
 
@@ -130,10 +133,10 @@ def _format_axis(plot_axis: PlotAxis, axis: Axis) -> None:
 
 def _mark_times(plot_axis: PlotAxis) -> None:
     start, end = plot_axis.get_view_interval()
-    moments = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
+    ends = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
     locator = AutoDateLocator(UTC, minticks=2, maxticks=5)
-    days = np.array(locator.tick_values(*moments))
-    times = np.array([moment.timestamp() for moment in num2date(days, UTC)])
+    days = np.array(locator.tick_values(*ends))
+    times = np.array([tick.timestamp() for tick in num2date(days, UTC)])
     formatter = ConciseDateFormatter(locator, UTC, _TIME_FORMATS, zero_formats=_ROUND_TIME_FORMATS)
     labels = np.array(formatter.format_ticks(days))
     is_shown = (start <= times) & (times <= end)

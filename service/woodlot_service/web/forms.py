@@ -38,7 +38,7 @@ _OBJECTIVE_HINTS = {
     "squared": "Predicts the mean of any number.",
     "absolute": "Predicts the median, which outliers hardly move.",
     "huber": "Like squared error, but outliers count less.",
-    "quantile": "Predicts a value that a given share of the rows stay under.",
+    "quantile": "Predicts a value that a given fraction of the rows stay under.",
     "poisson": "Predicts the mean of a count, and never below zero.",
     "gamma": "Predicts the mean of amounts above zero.",
     "tweedie": "Predicts the mean of amounts that are often 0.",

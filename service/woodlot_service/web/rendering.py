@@ -127,12 +127,14 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters |= formats.FILTERS | {"message": message_html}
-    environment.globals["vocabulary"] = vocabulary
-    environment.globals["METRICS"] = METRICS
-    environment.globals["headline_metrics"] = headline_metrics
-    environment.globals["main_metrics"] = _main_metrics
-    environment.globals["JOB_KINDS"] = JOB_KINDS
-    environment.globals["folds"] = fold_summary
+    environment.globals.update(
+        vocabulary=vocabulary,
+        METRICS=METRICS,
+        headline_metrics=headline_metrics,
+        main_metrics=_main_metrics,
+        JOB_KINDS=JOB_KINDS,
+        folds=fold_summary,
+    )
     return environment
 
 

@@ -271,12 +271,8 @@ class _Training:
         asked, n_trees = self.request["params"].get("n_estimators"), self.model.trees
         if not asked or not n_trees:
             return ""
-        per_round = 1
-        if (
-            self.model.task == "multiclass"
-            and ALGORITHMS[self.request["algorithm"]].classifier._has_tree_per_class
-        ):
-            per_round = len(self.model.classes or ())
+        learner = ALGORITHMS[self.request["algorithm"]].classifier
+        per_round = learner._trees_per_round(len(self.model.classes or ()))
         if n_trees >= asked * per_round:
             return ""
         size = counted(n_trees, "tree")

@@ -8,7 +8,7 @@ from tests.service.records import add_job, count
 from tests.training.tables import customers, trained
 from woodlot.evaluation.comparison import MetricDifference
 from woodlot_service.jobs.queue import Queue, Success, cancel, get_job
-from woodlot_service.models.promotion import Contest, Promotion, promote
+from woodlot_service.models.promotion import ModelPair, Promotion, promote
 from woodlot_service.models.store import describe_model, resolve_alias
 from woodlot_service.storage.blobs import write_blob
 from woodlot_service.storage.tables import AliasRecord, ModelRecord
@@ -43,7 +43,7 @@ def running(database, settings):
 
 def publish(database, settings, job, features, alias="live"):
     """Publish a winner. Returns the model that `live` serves, and the job's promotion."""
-    promotion, contest = Promotion(alias=alias, metric="roc_auc"), Contest(job.id, "old", 99, WIN)
+    promotion, contest = Promotion(alias=alias, metric="roc_auc"), ModelPair(job.id, "old", 99, WIN)
     records = [staged(database, job, job.id, features)]
     success = Success(records, on_publish=partial(promote, promotion, contest))
     Queue(database, settings).publish(job, success)

@@ -12,7 +12,8 @@ from tests.evaluation.oracle import assert_report_matches_scikit_learn
 from tests.servers import settings_of
 from tests.service.reports.test_within_folds import printed, text_of
 from woodlot_service.backend import Backend
-from woodlot_service.reports.store import compute_report, correct_reports, load_scores
+from woodlot_service.reports.store import compute_report, load_scores
+from woodlot_service.reports.upgrade import correct_reports
 from woodlot_service.storage.database import find
 from woodlot_service.storage.tables import ReportRecord
 

@@ -18,7 +18,8 @@ from woodlot_service.http.paging import newest_first
 from woodlot_service.jobs.queue import get_job
 from woodlot_service.settings import Settings
 from woodlot_service.storage.blobs import read_blob, sweep_blobs, write_blob
-from woodlot_service.storage.database import MAX_LOG_BYTES, Database, checkpoint_if_due, find
+from woodlot_service.storage.checkpoints import MAX_LOG_BYTES, checkpoint_if_due
+from woodlot_service.storage.database import Database, find
 from woodlot_service.storage.files import FileStorage
 from woodlot_service.storage.migrate import migrate
 from woodlot_service.storage.pending import (

@@ -225,9 +225,13 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     fields = dict(job.request)
     notes = fields.pop("notes", None)
     context.step(0, 1, "reading").report_progress(0)
-    again = retraining.Retraining.prepare(backend, job, fields) if job.against_model_id else None
-    request = again.plan.request if again else TrainingRequest.model_validate(fields)
-    dataset = again.dataset if again else get_dataset(backend, job.dataset_id)
+    if job.against_model_id:
+        retrainer = retraining.Retraining.prepare(backend, job, fields)
+        request, dataset = retrainer.plan.request, retrainer.dataset
+    else:
+        retrainer = None
+        request = TrainingRequest.model_validate(fields)
+        dataset = get_dataset(backend, job.dataset_id)
     limits = limits_of(backend.settings)
     with (
         stored_table(backend, dataset.id) as table,
@@ -241,9 +245,10 @@ def run(backend: Backend, job: JobRecord, context: FitContext) -> Success:
     del plan  # Frees the features before the report is computed.
     release_unused_memory()
     context.step(0, 1, "saving").report_progress(1)
-    warnings = unique_warnings([*(again.plan if again else job).warnings, *result.warnings])
+    earlier_warnings = retrainer.plan.warnings if retrainer else job.warnings
+    warnings = unique_warnings([*earlier_warnings, *result.warnings])
     model = stage_model(backend, job, dataset.id, result.model, warnings)
     model.notes = notes
     report = stage_report(backend.database, job, dataset, result.scores, warnings)
     success = Success([model, report], warnings, {"ran_in": place})
-    return again.finish(result.model, report, success, context) if again else success
+    return retrainer.finish(result.model, report, success, context) if retrainer else success
