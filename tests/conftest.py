@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from tests.api import CLAIMS, CSV, POLICIES, ok, trained
-from tests.explain.reviews import reviews
+from tests.reviews import review_rows
 from tests.servers import Server
 
 
@@ -45,6 +45,6 @@ def claims_model(api):
 
 @pytest.fixture(scope="session")
 def reviews_model(api):
-    data = {"rows": reviews(), "target": "returned", "features": ["review", "price"]}
+    data = {"rows": review_rows(), "target": "returned", "features": ["review", "price"]}
     fit = {"algorithm": "extreme_boosting", "params": {"n_estimators": 30, "max_depth": 3}}
     return trained(api, validation={"method": "holdout"}, **data, **fit)

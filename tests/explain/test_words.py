@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import woodlot
-from tests.explain.reviews import review, reviews
 from tests.model.onnx_runtime import assert_agrees
+from tests.reviews import review, review_rows
 from tests.training.tables import trained
 from woodlot.base.errors import InputError
 from woodlot.explain.spellings import as_written
@@ -31,7 +31,7 @@ def fit(rows, target, learner="boosting", **fields):
 
 @functools.cache
 def model_of(target, learner="boosting", **fields):
-    return fit(reviews(), target, learner, **fields)
+    return fit(review_rows(), target, learner, **fields)
 
 
 def explain(model, *texts):
@@ -102,7 +102,7 @@ def test_in_a_linear_model_a_word_gets_its_own_term(target):
 
 @pytest.mark.parametrize(("target", "signs"), [("worth", [-1, 1]), ("mood", [1, 1])])
 def test_a_planted_word_is_found_in_a_script_without_spaces(target, signs):
-    model = fit(reviews(bad="破损", good="非常满意", unspaced=True), target)
+    model = fit(review_rows(bad="破损", good="非常满意", unspaced=True), target)
     for planted, sign in zip(["破损", "非常满意"], signs, strict=True):
         for each in explain(model, *(review(planted, seed=i, unspaced=True) for i in range(5))):
             assert first_word(each) == (planted, sign)
@@ -136,7 +136,7 @@ def test_a_word_is_spelled_as_in_its_cell(text, written):
 
 
 def test_the_library_gives_words_and_short_reasons(tmp_path):
-    frame = pd.DataFrame(reviews())
+    frame = pd.DataFrame(review_rows())
     forest = woodlot.RandomForestRegressor(n_estimators=10)
     woodlot.save(forest.fit(frame[["review", "price"]], frame["worth"]), tmp_path / "model")
     model, text = woodlot.load(tmp_path / "model"), "Lovely lamp. " * 30
@@ -166,7 +166,7 @@ def test_free_text_has_no_partial_dependence():
 @functools.cache
 def repeated_names():
     """Reviews that are short and recur, so that they are categories too."""
-    short = [row | {"review": " ".join(row["review"].split()[:4])} for row in reviews(150)]
+    short = [row | {"review": " ".join(row["review"].split()[:4])} for row in review_rows(150)]
     return [row | {"price": at * 7 % 11 / 10} for at, row in enumerate(short * 4)]
 
 
@@ -189,7 +189,7 @@ def test_onnx_refuses_a_model_that_reads_words(learner):
         to_onnx(model_of("worth", learner))
 
 
-@pytest.mark.parametrize("make_rows", [reviews, repeated_names])
+@pytest.mark.parametrize("make_rows", [review_rows, repeated_names])
 @pytest.mark.parametrize("algorithm", ["decision_tree", "bagging"])
 def test_onnx_exports_a_model_that_does_not_use_its_text(make_rows, algorithm):
     rows = [row | {"dear": row["price"] > 0.45} for row in make_rows()]

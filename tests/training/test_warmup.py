@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numba.core.registry import CPUDispatcher
 
-from tests.explain.reviews import reviews
 from tests.learners.boosting.blends import ROWS, blended
+from tests.reviews import review_rows
 from tests.training.tables import customers, table_of
 from woodlot import ExtremeBoostingRegressor
 from woodlot.base.context import FitContext
@@ -70,7 +70,7 @@ def requests():
 
 def fit_blends_and_text():
     """The time limit of the other requests leaves `auto` only its first member."""
-    rows = reviews(120)
+    rows = review_rows(120)
     table = table_of({name: [row[name] for row in rows] for name in rows[0]})
     fields = {"features": ["review"], "validation": {"method": "holdout"}, "time_limit": 0.02}
     for target in ("returned", "mood", "worth"):

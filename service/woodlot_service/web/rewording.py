@@ -4,7 +4,7 @@ A message quotes the user's columns and cells in the same way as the API's field
 name counts as a field only next to words such as "set". Any other quoted text is never changed.
 
 In the result, a field is written `name` and a link [text](/ui/address), as in Markdown.
-The rules match the messages' wording, so a reworded message may need its rule changed too.
+The rules match the messages' wording. A test fails if a rule's phrase is no longer in the source.
 """
 
 import re

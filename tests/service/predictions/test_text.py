@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from tests.api import WANT_CSV, as_csv, error_detail, ok, read_csv, run_job, trained
-from tests.explain.reviews import review, reviews
+from tests.reviews import review, review_rows
 
 _ROWS = [
     {"review": "=1+1 " + review("Broken!"), "price": 0.5},
@@ -80,7 +80,7 @@ def test_the_model_is_described_and_drawn(api, reviews_model):
 
 @pytest.fixture(scope="module")
 def category_model(api):
-    rows = [row | {"review": row["mood"]} for row in reviews(100)]
+    rows = [row | {"review": row["mood"]} for row in review_rows(100)]
     quick = {"algorithm": "decision_tree", "params": {}, "validation": {"method": "holdout"}}
     return trained(api, rows=rows, target="returned", features=["review", "price"], **quick)
 

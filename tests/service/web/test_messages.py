@@ -8,8 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 import woodlot
+import woodlot_service
 from tests.api import ROWS, as_csv, ok, trained
 from tests.service.web.browsing import pick, press, upload
+from woodlot_service.web import rewording
 from woodlot_service.web.forms import table_page_labels
 from woodlot_service.web.messages import Controls, message_html
 
@@ -121,6 +123,24 @@ def test_no_advice_in_the_core_keeps_the_name_of_a_field_that_a_form_labels():
     assert len(advice) > 50
     worded = [message_html(text, ON_TABLE).striptags() for text in advice]
     assert [text for text in worded if kept.search(text)] == []
+
+
+def test_each_phrase_that_a_rule_matches_is_still_in_some_message():
+    paths = (p for each in (woodlot, woodlot_service) for p in Path(*each.__path__).rglob("*.py"))
+    trees = (ast.parse(path.read_text()) for path in paths if path.name != "rewording.py")
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    messages = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    patterns = "\n".join(pattern.pattern for pattern, _ in rewording._RULES)
+    phrases = set(re.findall(r"(?<![\\\w])[A-Za-z]+(?: [A-Za-z]+)+", patterns))
+    with_a_placeholder = {
+        "but the task is regression",
+        "the level of objective",
+        "the power of objective",
+        "may only GET",
+    }
+
+    assert len(phrases) > 50
+    assert {phrase for phrase in phrases if phrase not in messages} == with_a_placeholder
 
 
 def test_a_refusal_and_a_report_speak_of_the_forms_fields(page, api):
