@@ -118,21 +118,20 @@ def store_pooled(data_dir, id, warnings):
     return content["metrics"]
 
 
-def test_a_stored_report_is_corrected_only_if_pooling_lifted_it(tmp_path):
-    data_dir, fields = tmp_path / "data", ("metrics", "intervals", "warnings")
+def test_a_stored_report_is_corrected_only_if_pooling_lifted_it(server, api):
+    data_dir, fields = server.data_dir, ("metrics", "intervals", "warnings")
     requests = [drifting_noise() | {"target": name} for name in ("late", "delay", "steady")]
     requests[1]["features"] = ["day"]
-    with Server(data_dir) as server:
-        ids = [run_job(server.client, "/train", **request)["id"] for request in requests]
-        right = [ok(server.client.get(f"/metrics/{id}")) for id in ids]
+    ids = [run_job(api, "/train", **request)["id"] for request in requests]
+    right = [ok(api.get(f"/metrics/{id}")) for id in ids]
     late = store_pooled(data_dir, ids[0], [{"code": "folds_differ", "message": "they differ"}])
     delay, steady = (store_pooled(data_dir, id, []) for id in ids[1:])
     assert late["roc_auc"] > 0.7
     assert right[1]["metrics"]["r2"] < 0 < delay["r2"]
     assert steady["r2"] != right[2]["metrics"]["r2"]
 
-    with Server(data_dir, workers=0) as server:
-        api = server.client
+    with Server(data_dir, workers=0) as started_later:
+        api = started_later.client
         for query in ("", "?points=5"):
             now = [ok(api.get(f"/metrics/{id}{query}")) for id in ids]
             for name in fields:
