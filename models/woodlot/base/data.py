@@ -91,6 +91,14 @@ class FeatureMatrix:
         """The same features, for other rows."""
         return replace(self, values=values, source_values={}, exposures=None)
 
+    def only(self, features: Integers) -> "FeatureMatrix":
+        """These features of a matrix in memory. The copy is cached, and so are its bins."""
+
+        def copy() -> FeatureMatrix:
+            return FeatureMatrix(self.values[:, features], self.category_counts[features])
+
+        return self.cached(("only", features.tobytes()), copy)
+
     def placeholder(self, n_rows: int) -> "FeatureMatrix":
         """The same features as zeros that take no memory, for checks that need only the shape."""
         return self.with_values(np.broadcast_to(0.0, (n_rows, self.n_features)))

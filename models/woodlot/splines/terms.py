@@ -27,8 +27,10 @@ from woodlot.splines.model import MAX_KERNEL_FEATURES, MAX_MAGNITUDE, SplineMode
 _KNOT_LEVELS = np.array([0, 0.005, 0.02, 0.05, *np.arange(1, 10) / 10, 0.95, 0.98, 0.995, 1])
 _MAX_CATEGORIES = 24
 _N_KNOTS = _MAX_CATEGORIES + 1
-_MAX_TERMS = 240
+_MAX_TERMS, _MAX_TERMS_IF_WIDE = 240, 640
+"""A wide table gets up to a term for each feature, as many weak ones can add up to much."""
 _MAX_HINGED_FEATURES = 24
+_HINGE_TERMS = 3 * _MAX_HINGED_FEATURES
 _MIN_KNOTS_FOR_HINGES = 6
 _HINGE_SCALE = 0.3
 _IMPORTANCE_POWER, _MIN_IMPORTANCE = 0.25, 1e-4
@@ -72,8 +74,8 @@ class Design:
     def __init__(
         self, sample: Floats, category_counts: Integers, importances: Floats, has_kernels: bool
     ) -> None:
-        parts = _additive_terms(sample, category_counts, importances)
-        parts = parts[:MAX_KERNEL_FEATURES] if has_kernels else parts
+        max_features = MAX_KERNEL_FEATURES if has_kernels else len(importances)
+        parts = _additive_terms(sample, category_counts, importances, max_features)
         self.has_terms = bool(parts)
         if not parts:
             return
@@ -121,9 +123,10 @@ class Design:
 
 
 def _additive_terms(
-    sample: Floats, category_counts: Integers, importances: Floats
+    sample: Floats, category_counts: Integers, importances: Floats, max_features: int
 ) -> list[_FeatureTerms]:
-    """The terms of the most important features, in that order, up to `_MAX_TERMS`."""
+    """The terms of the most important features, in that order, for as long as there is room."""
+    max_terms = np.clip(max_features + _HINGE_TERMS, _MAX_TERMS, _MAX_TERMS_IF_WIDE)
     allowed = np.flatnonzero(~np.isnan(importances))
     relative = importances / (importances[allowed].max(initial=0) or 1.0)
     parts, n_terms = list[_FeatureTerms](), 0
@@ -132,7 +135,7 @@ def _additive_terms(
         part = _terms_of(feature, sample[:, feature], bool(category_counts[feature]), may_bend)
         if part is None:
             continue
-        if (n_terms := n_terms + part.table.shape[1]) > _MAX_TERMS:
+        if (n_terms := n_terms + part.table.shape[1]) > max_terms or len(parts) == max_features:
             break
         scale = (relative[feature] + _MIN_IMPORTANCE) ** _IMPORTANCE_POWER
         parts.append(part._replace(table=part.table * scale))

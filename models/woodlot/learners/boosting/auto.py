@@ -44,9 +44,22 @@ _DEEP = replace(
 _DEEP_FOR_LARGE_TABLES = replace(_MEDIUM, max_depth=9, reg_lambda=50)
 _AFTER_SPLINES = replace(RANDOMISED, max_depth=4, max_candidates=2, reg_lambda=6)
 _AFTER_KERNELS = replace(_AFTER_SPLINES, learning_rate=0.16, max_bins=64)
+_COARSE = replace(_MEDIUM, learning_rate=0.15, max_depth=4, max_bins=16)
+"""Cheap enough to read every feature of a wide table, and deep enough to find interactions."""
+
+_WIDE_FEATURES, _SCREENED_FEATURES = 150, 100
+"""On a wide table, the costly members' trees read only the features that the cheap ones use most.
+
+That is several times as fast, and trees that see less noise find more interactions.
+"""
 
 _VECTOR_RATE_FACTOR = 1.5
 """A tree that serves all classes gains less than one tree for each, so it takes a longer step."""
+_MAX_LEAF_VALUES, _MIN_VECTOR_LEAVES = 2400, 16
+"""A tree's leaves times its classes are limited, since they make up the size of the model.
+
+With 100 classes this halves the size, for 0.5% more loss.
+"""
 
 _MAX_LOADED_CELLS = 2**24
 """Only plain boosting can read a sparse or streamed table. The other members load it."""
@@ -101,15 +114,13 @@ class _Auto(SelfTuningLearner):
 
         def boosted(preset: Preset, **options: Any) -> BoostedMember:
             if data.n_classes > 2 and may_load and not is_large:
-                rate = preset.learning_rate * _VECTOR_RATE_FACTOR
-                preset = replace(preset, has_vector_leaves=True, learning_rate=rate)
+                preset = _with_vector_leaves(preset, data.n_classes)
             scaled = replace(preset.scaled_for(data, objective), monotone=monotone)
             return BoostedMember(scaled, **options)
 
-        members: dict[str, Member] = {"medium": boosted(_MEDIUM)}
         if is_large:
-            return members | {"deep": boosted(_DEEP_FOR_LARGE_TABLES)}
-        members["shallow"] = boosted(_SHALLOW)
+            return {"medium": boosted(_MEDIUM), "deep": boosted(_DEEP_FOR_LARGE_TABLES)}
+        members: dict[str, Member] = {"medium": boosted(_MEDIUM), "shallow": boosted(_SHALLOW)}
         if not may_load:
             return members | {"deep": boosted(_DEEP)}
         members["additive"] = boosted(_AFTER_SPLINES, start="additive")
@@ -117,7 +128,21 @@ class _Auto(SelfTuningLearner):
             members["forest"] = ForestMember(is_optional=True)
         members["kernel"] = boosted(_AFTER_KERNELS, start="kernel", is_optional=True)
         members["deep"] = boosted(_DEEP, generates_features=True, is_optional=True)
-        return members
+        if data.features.n_features <= _WIDE_FEATURES:
+            return members
+        cheap = {"coarse": boosted(_COARSE), "shallow": members.pop("shallow")}
+        return cheap | {
+            name: replace(each, max_features=_SCREENED_FEATURES) for name, each in members.items()
+        }
+
+
+def _with_vector_leaves(preset: Preset, n_classes: int) -> Preset:
+    rate = preset.learning_rate * _VECTOR_RATE_FACTOR
+    preset = replace(preset, has_vector_leaves=True, learning_rate=rate)
+    max_leaves = max(_MIN_VECTOR_LEAVES, _MAX_LEAF_VALUES // n_classes)
+    if max_leaves >= 2 ** (preset.max_depth or 0):
+        return preset
+    return replace(preset, max_leaves=max_leaves, grow_policy="lossguide")
 
 
 class AutoClassifier(BoosterClassifier, _Auto):

@@ -18,6 +18,7 @@ from woodlot.learners.boosting.members import (
     Size,
     Trial,
     finite_metric,
+    mean_importances,
     out_of_fold,
     rows_of_other_folds,
 )
@@ -25,6 +26,7 @@ from woodlot.learners.forest import ExtraTreesClassifier
 from woodlot.objectives import SecondOrderObjective
 from woodlot.runtime.threads import serial_libraries
 from woodlot.trees.ensemble import TreeEnsemble
+from woodlot.trees.format import LEAF
 
 _FOREST_TREES = 32
 _FOREST_CELLS = 60_000
@@ -58,13 +60,14 @@ class ForestMember(Member):
         context: FitContext,
         are_reported: bool,
     ) -> Trial:
+        members = self.for_each_fold(earlier, folds) if self.max_features else [self] * len(folds)
         forests = [
-            _grow_forest(objective, fold.training, context.step(index, len(folds)), index)
+            members[index]._grow(objective, fold.training, context.step(index, len(folds)), index)
             for index, fold in enumerate(folds)
         ]
         models = [Blend.of(forest=forest) for forest in forests]
         held_out = out_of_fold(models, folds, context.n_threads)
-        sized = replace(self, n_trees=len(forests[-1].trees))
+        sized = replace(self, n_trees=len(forests[-1].trees), importances=mean_importances(members))
         member, loss = sized._scaled_to(objective, folds[-1].training, *held_out)
         members = [member] * len(folds)
         if are_reported:
@@ -103,30 +106,35 @@ class ForestMember(Member):
         rounds_factor: float | None,
         context: FitContext,
     ) -> Trial:
-        forest = _grow_forest(objective, data, context, 0)
+        forest = self._grow(objective, data, context, 0)
         return Trial(replace(self, n_trees=len(forest.trees)), [self._model(forest)])
 
     def averaged(self, members: Sequence[Self], weights: Floats) -> Self:
         scale = float(np.average([each.scale for each in members], weights=weights))
         intercepts = np.average([each.intercepts for each in members], axis=0, weights=weights)
-        return replace(self, scale=scale, intercepts=intercepts)
+        return replace(
+            self, scale=scale, intercepts=intercepts, importances=mean_importances(members)
+        )
 
     def _model(self, forest: TreeEnsemble) -> Blend:
         return Blend.of(forest=replace(forest.rescaled(self.scale), base=self.intercepts))
 
-
-def _grow_forest(
-    objective: SecondOrderObjective, data: TrainingSet, context: FitContext, index: int
-) -> TreeEnsemble:
-    """A forest whose raw scores are the probabilities of the classes that have a raw score."""
-    data = data.in_memory()
-    if not data.weights.all():
-        data = data.take(positions_of(data.weights > 0))
-    # A node stores about as much for its split as for four classes.
-    min_rows = math.ceil(data.n_rows * (data.n_classes + 4) / _FOREST_CELLS)
-    learner = ExtraTreesClassifier(_FOREST_TREES, max_features=0.5, min_samples_leaf=min_rows)
-    context = replace(context, seed=context.seed + index, cluster=None)
-    forest = learner._learn(data, context)
-    base = np.zeros_like(objective.base_score(data))
-    trees = forest.trees.with_values(forest.trees.values[:, -len(base) :] / forest.divisor)
-    return TreeEnsemble(trees, base, 1.0, objective.link.name)
+    def _grow(
+        self, objective: SecondOrderObjective, data: TrainingSet, context: FitContext, index: int
+    ) -> TreeEnsemble:
+        """A forest whose raw scores are the probabilities of the classes that have a raw score."""
+        data, features = data.in_memory(), self.screened_features
+        if features is not None:
+            data = replace(data, features=data.features.only(features))
+        if not data.weights.all():
+            data = data.take(positions_of(data.weights > 0))
+        # A node stores about as much for its split as for four classes.
+        min_rows = math.ceil(data.n_rows * (data.n_classes + 4) / _FOREST_CELLS)
+        learner = ExtraTreesClassifier(_FOREST_TREES, max_features=0.5, min_samples_leaf=min_rows)
+        context = replace(context, seed=context.seed + index, cluster=None)
+        forest = learner._learn(data, context)
+        base = np.zeros_like(objective.base_score(data))
+        trees = forest.trees.with_values(forest.trees.values[:, -len(base) :] / forest.divisor)
+        if features is not None:
+            trees.nodes["feature"] = np.where(trees.is_leaf, LEAF, features[trees.nodes["feature"]])
+        return TreeEnsemble(trees, base, 1.0, objective.link.name)

@@ -49,11 +49,15 @@ _TRIAL_PRESET = replace(
 
 
 def choose_formulas(
-    objective: SecondOrderObjective, data: TrainingSet, importances: Floats, seed: int
+    objective: SecondOrderObjective,
+    data: TrainingSet,
+    importances: Floats,
+    features: Integers | None,
+    seed: int,
 ) -> Integers:
     """The formulas that a short fit on a sample finds most important, among all of the best pairs.
 
-    A feature whose importance is NaN is left out.
+    A feature whose importance is NaN is left out. The fit also reads `features`, or else all.
     """
     rows = np.random.default_rng(seed).permutation(positions_of(data.weights > 0))
     sample = data.take(np.sort(rows[:_TRIAL_ROWS]))
@@ -69,10 +73,12 @@ def choose_formulas(
     if not len(formulas):
         return NO_FORMULAS
     formulas[:, 1:] = np.take(sources, formulas[:, 1:])
+    preset = replace(_TRIAL_PRESET, features=and_generated(features, sample, formulas))
     sample, context = with_generated(sample, formulas), FitContext(seed=seed)
     n_rounds = -(-_TRIAL_TREES // len(objective.base_score(sample)))
-    preset = _TRIAL_PRESET.scaled_for(sample, objective)
-    run = SecondOrderRun(preset, objective, sample, None, n_rounds, context)
+    run = SecondOrderRun(
+        preset.scaled_for(sample, objective), objective, sample, None, n_rounds, context
+    )
     boost([run], context)
     gains = run.model(n_rounds).importances(sample.features.n_features)[-len(formulas) :]
     best = np.argsort(-gains, kind="stable")[:_MAX_FORMULAS]
@@ -85,6 +91,14 @@ def with_generated(data: TrainingSet, formulas: Integers) -> TrainingSet:
     counts = np.pad(data.features.category_counts, (0, len(formulas)))
     features = FeatureMatrix(append_generated(data.features.values, formulas), counts)
     return replace(data, features=features)
+
+
+def and_generated(
+    features: Integers | None, data: TrainingSet, formulas: Integers
+) -> Integers | None:
+    """The positions of some features, and then of the generated ones. None stands for all."""
+    generated = data.features.n_features + np.arange(len(formulas))
+    return None if features is None else np.append(features, generated)
 
 
 def append_generated(values: Array, formulas: Integers) -> Array:

@@ -19,7 +19,12 @@ from woodlot.base.arrays import Floats, Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import TrainingSet
 from woodlot.learners.boosting.blend import Blend
-from woodlot.learners.boosting.generated import NO_FORMULAS, choose_formulas, with_generated
+from woodlot.learners.boosting.generated import (
+    NO_FORMULAS,
+    and_generated,
+    choose_formulas,
+    with_generated,
+)
 from woodlot.learners.boosting.rounds import (
     BoostingRun,
     best_rounds_on_other_folds,
@@ -80,6 +85,29 @@ class Size(NamedTuple):
 class Member(ABC):
     is_optional: bool = False
     """True if it slows fitting and prediction, so that it must show a clear gain."""
+    max_features: int | None = None
+    """If set, its trees split only on this many of the features with the highest `importances`."""
+    importances: Floats | None = None
+    """Those of the earlier members, if it uses them. Cross-validation sets them."""
+
+    @property
+    def screened_features(self) -> Integers | None:
+        """The features that its trees may split on, in ascending order. None stands for all."""
+        if self.max_features is None or self.importances is None:
+            return None
+        n_kept = np.clip(np.count_nonzero(self.importances), 1, self.max_features)
+        return np.sort(np.argsort(-self.importances, kind="stable")[:n_kept])
+
+    def for_each_fold(self, earlier: Sequence[Trial], folds: Sequence[Fold]) -> list[Self]:
+        """With the importances of each fold's own models, which never saw its validation rows."""
+        plain = [t for t in earlier if isinstance(t.member, BoostedMember) and t.member.is_plain]
+        members = []
+        for index, (training, _) in enumerate(folds):
+            each = [
+                trial.models[index].importances(training.features.n_features) for trial in plain
+            ]
+            members.append(replace(self, importances=np.mean(each, axis=0)))
+        return members
 
     @abstractmethod
     def cross_validate(
@@ -130,14 +158,17 @@ class BoostedMember(Member):
     # Cross-validation sets these.
     n_rounds: int = ROUNDS_WITHOUT_TRIALS
     n_start_rounds: int = 1
-    importances: Floats | None = None
-    """Those of the earlier members, by which the smooth model weights the features."""
     formulas: Integers = field(default_factory=NO_FORMULAS.copy)
 
     @property
     def size(self) -> Size:
         max_depth = int(self.preset.max_depth or 0) or None
         return Size(self.n_rounds, float(self.preset.learning_rate), max_depth)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is only trees on the given features, whose importances later members use."""
+        return self.start == "constant" and not self.generates_features
 
     def cross_validate(
         self,
@@ -147,27 +178,25 @@ class BoostedMember(Member):
         context: FitContext,
         are_reported: bool,
     ) -> Trial:
-        member = self
+        members = [self] * len(folds)
         starts: Sequence[SplineModel | None] = [None] * len(folds)
-        if self.start != "constant" or self.generates_features:
+        if self.max_features or not self.is_plain:
             folds = [Fold(training.in_memory(), held.in_memory()) for training, held in folds]
-            # Each fold has its own importances, so that its validation rows stay unseen.
-            importances = [self._importances(earlier, folds, at) for at in range(len(folds))]
-            member = replace(member, importances=np.mean(importances, axis=0))
-        members: list[BoostedMember] = [member] * len(folds)
+            members = self.for_each_fold(earlier, folds)
         if self.generates_features:
 
-            def with_formulas(at: int) -> BoostedMember:
-                chosen = choose_formulas(
-                    objective, folds[at].training, importances[at], context.seed
-                )
-                return replace(member, formulas=chosen)
+            def formulas_of(at: int) -> Integers:
+                own, training = members[at], folds[at].training
+                importances, features = own._free_importances, own.screened_features
+                return choose_formulas(objective, training, importances, features, context.seed)
 
             if are_reported:  # One fold's training rows are the other folds' validation rows.
-                members = run_all(with_formulas, range(len(folds)), context.n_threads)
+                chosen = run_all(formulas_of, range(len(folds)), context.n_threads)
             else:
-                members = [with_formulas(-1)] * len(folds)
+                chosen = [formulas_of(-1)] * len(folds)
+            members = [replace(each, formulas=f) for each, f in zip(members, chosen, strict=True)]
         if self.start != "constant":
+            importances = [each._free_importances for each in members]
             rounds, starts = self._fit_starts(objective, folds, importances, context, are_reported)
             pairs = zip(members, rounds, strict=True)
             members = [replace(each, n_start_rounds=n_rounds) for each, n_rounds in pairs]
@@ -187,7 +216,7 @@ class BoostedMember(Member):
         kept = range(-len(runs), 0)
         members = [replace(members[at], n_rounds=rounds[at]) for at in kept]
         return Trial(
-            members[-1],
+            replace(members[-1], importances=mean_importances(members)),
             [members[at]._model(runs[at], rounds[at], starts[at]) for at in kept],
             finite_metric(objective, loss),
             _validation_loss(objective, starts, folds) if self.start == "additive" else None,
@@ -207,7 +236,7 @@ class BoostedMember(Member):
             data = data.in_memory()
             if self.start != "constant":
                 whole = [(data, None)]
-                _, [start] = self._fit_starts(objective, whole, [self.importances], context)
+                _, [start] = self._fit_starts(objective, whole, [self._free_importances], context)
         run = member._run(objective, data, None, start, member.n_rounds, context)
         n_rounds, _ = boost([run], context)
         return Trial(replace(member, n_rounds=n_rounds), [self._model(run, n_rounds, start)])
@@ -219,25 +248,20 @@ class BoostedMember(Member):
         if not preset.has_fixed_rate:
             preset = replace(preset, learning_rate=path_length / n_rounds)
         n_start_rounds = np.average([each.n_start_rounds for each in members], weights=weights)
-        importances = [each.importances for each in members if each.importances is not None]
         return replace(
             members[int(weights.argmax())],
             preset=preset,
             n_rounds=n_rounds,
             n_start_rounds=round(n_start_rounds),
-            importances=np.mean(importances, axis=0) if importances else None,
+            importances=mean_importances(members),
         )
 
-    def _importances(self, earlier: Sequence[Trial], folds: Sequence[Fold], index: int) -> Floats:
-        """The mean over the plain boosted models of one fold. NaN for a constrained feature."""
-        n_features = folds[index].training.features.n_features
-        plain = [
-            trial.models[index].importances(n_features)
-            for trial in earlier
-            if isinstance(trial.member, BoostedMember) and trial.member.importances is None
-        ]
+    @property
+    def _free_importances(self) -> Floats:
+        """What the smooth model and the formulas go by: NaN for a constrained feature."""
+        assert self.importances is not None
         is_constrained = False if self.preset.monotone is None else self.preset.monotone != 0
-        return np.where(is_constrained, np.nan, np.mean(plain, axis=0))
+        return np.where(is_constrained, np.nan, self.importances)
 
     def _fit_starts(
         self,
@@ -274,7 +298,8 @@ class BoostedMember(Member):
         max_rounds: int,
         context: FitContext,
     ) -> SecondOrderRun:
-        preset, data = self.preset, with_generated(data, self.formulas)
+        features = and_generated(self.screened_features, data, self.formulas)
+        preset, data = replace(self.preset, features=features), with_generated(data, self.formulas)
         validation = validation and with_generated(validation, self.formulas)
         if preset.monotone is not None:
             preset = replace(preset, monotone=np.pad(preset.monotone, (0, len(self.formulas))))
@@ -302,6 +327,11 @@ def _boost_folds(
     if are_reported:
         return best_rounds_on_other_folds(runs, len(losses)), loss
     return [n_rounds] * len(runs), loss
+
+
+def mean_importances(members: Sequence[Member]) -> Floats | None:
+    importances = [each.importances for each in members if each.importances is not None]
+    return np.mean(importances, axis=0) if importances else None
 
 
 def out_of_fold(

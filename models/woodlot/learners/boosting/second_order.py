@@ -12,12 +12,12 @@ import numpy as np
 
 from woodlot.base.arrays import Floats, Integers, positions_of
 from woodlot.base.context import FitContext
-from woodlot.base.data import TrainingSet
+from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.learners.boosting.rounds import with_class_balance_of
 from woodlot.objectives import SecondOrderObjective
 from woodlot.predictor import RawScorePredictor
 from woodlot.runtime.memory import release_unused_memory
-from woodlot.trees.binning import BYTE_BINS, BinMapper, BinningParams, bin_features, fit_bin_mapper
+from woodlot.trees.binning import BYTE_BINS, BinMapper, BinningParams, fit_bin_mapper
 from woodlot.trees.boosting.blocks import BlockRows
 from woodlot.trees.boosting.gradients import InitialScores, Quantiser, RowState
 from woodlot.trees.boosting.grower import BoostingGrower, ValidationRows
@@ -71,6 +71,8 @@ class Preset:
 
     has_vector_leaves: bool = False
     """True for one tree a round for all of three or more classes. It loads the table."""
+    features: Integers | None = None
+    """If given, the trees split only on these. The table must then be a plain array."""
 
     def scaled_for(self, data: TrainingSet, objective: SecondOrderObjective) -> Self:
         """Adapt a preset to a table.
@@ -87,6 +89,15 @@ class Preset:
             reg_lambda=self.reg_lambda * row_hessian,
             min_child_weight=self.min_child_weight * row_hessian,
         )
+
+    def bin(
+        self, table: FeatureMatrix, binning: BinningParams, n_threads: int
+    ) -> tuple[BinMapper, Any]:
+        """Bin the features that the trees may split on. They keep their positions in the table."""
+        if self.features is None:
+            return bin_any_features(table, binning, n_threads)
+        bin_mapper, binned = bin_any_features(table.only(self.features), binning, n_threads)
+        return bin_mapper._replace(sources=self.features[bin_mapper.sources]), binned
 
     def tree_params(self, bin_mapper: BinMapper, max_step: float, seed: int) -> TreeParams:
         """Every value is cast, because another type would compile the kernels again."""
@@ -170,7 +181,7 @@ class SecondOrderRun:
         data, n_threads = data.in_memory(), context.n_threads
         validation = data.take(np.arange(0)) if validation is None else validation.in_memory()
         binning = BinningParams(int(preset.max_bins), BYTE_BINS - 1, BINNING_SAMPLE_ROWS)
-        bins = bin_features(data.features, binning, n_threads)
+        bins = preset.bin(data.features, binning, n_threads)
         params = preset.tree_params(bins[0], math.inf, context.seed)
         return VectorLeafGrower(
             data, validation, bins, self.initial_scores, params, self.max_rounds, n_threads
@@ -202,7 +213,7 @@ class SecondOrderRun:
             blocks = BlockRows(data, bin_mapper, initial_scores, objective, params, quantiser)
             return HistGrower(blocks, held, params, quantiser, n_threads)
 
-        bin_mapper, binned = bin_any_features(features, binning, n_threads)
+        bin_mapper, binned = preset.bin(features, binning, n_threads)
         if features.is_streamed:
             release_unused_memory()  # The row groups' bins, which have been joined.
         params = preset.tree_params(bin_mapper, objective.max_step, context.seed)
