@@ -5,9 +5,11 @@ from scipy import sparse
 from tests.tables import mixed_table
 from tests.trees.naive import naive_leaves
 from woodlot import ExtremeBoostingClassifier, RandomForestRegressor
+from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import LEAF, NODE, Trees
 from woodlot.trees.predict import Traverser
-from woodlot.trees.predict.traverser import MIN_ROWS_FOR_SPLIT_WISE, MIN_ROWS_FOR_TWO_STAGES
+from woodlot.trees.predict.traverser import LARGE_BATCH_ROWS, MIN_ROWS_FOR_SPLIT_WISE
+from woodlot.trees.simd import shuffles_bytes
 
 
 @pytest.mark.parametrize("n_shops", [5, 60, 61, 62, 63, 300])
@@ -134,12 +136,39 @@ def test_large_trees_in_two_stages_reach_the_same_leaves(n_outputs):
     expected = sum(tree.values[own] for tree, own in zip(trees, leaves.T, strict=True))
 
     traverser = Traverser(Trees.concatenate(trees))
-    rows = np.arange(MIN_ROWS_FOR_TWO_STAGES + 1) % len(values)
+    rows = np.arange(LARGE_BATCH_ROWS + 1) % len(values)
     sums = np.zeros((len(rows), n_outputs))
     traverser.add_values(values[rows], sums, n_threads=2)
     assert "_two_stage" in vars(traverser)
     assert np.array_equal(sums, expected[rows])
     assert np.array_equal(traverser.leaves(values[rows]), leaves[rows])
+
+
+@pytest.mark.parametrize(("n_outputs", "n_sums"), [(1, 1), (1, 3), (5, 5)])
+@pytest.mark.parametrize("base", [0.1, -3e13])
+def test_rounded_leaves_add_up_in_fixed_point_as_in_tree_order(n_outputs, n_sums, base):
+    random = np.random.default_rng(n_sums)
+    sizes = [1, 2, 3, 15, 16, 17, 31, 32, 1100, *[9] * 80]
+    scales = [1, 0, 1e-30, 1e3, 1e-4, *[1] * (len(sizes) - 5)]
+    trees = [random_tree(random, size, n_outputs) for size in sizes]
+    values = random_rows(random, 200)
+    leaves = np.column_stack([naive_leaves(tree, values) for tree in trees])
+    trees[-1].values[:] = np.sign(trees[-1].values) * (1 - 1e-9)  # It would round up to 2**15.
+    scaled = [tree.with_values(tree.values * by) for tree, by in zip(trees, scales, strict=True)]
+    exact = TreeEnsemble(Trees.concatenate(scaled), np.full(n_sums, base), 1.0, "identity")
+    rounded, rows = exact.in_fixed_point(), np.arange(LARGE_BATCH_ROWS + 1) % len(values)
+
+    for model in (exact, rounded):
+        expected = np.tile(model.base, (len(values), 1))
+        for index, tree in enumerate(model.trees.unstack()):
+            columns = slice(None) if n_outputs > 1 else [index % n_sums]
+            expected[:, columns] += tree.values[leaves[:, index]]
+            error = np.abs(tree.values - scaled[index].values).max()
+            assert error <= max(np.abs(tree.values).max() / 30_000, 1e-12, abs(base) * 3e-16)
+        assert np.array_equal(model.raw_scores(values[rows], n_threads=2), expected[rows])
+        assert np.array_equal(model.raw_scores(values[:3]), expected[:3])
+        assert np.array_equal(model.traverser.leaves(values[rows]), leaves[rows])
+        assert bool(model.traverser._fixed_point) == (model is rounded and shuffles_bytes())
 
 
 @pytest.mark.parametrize("n_rows", [1, 7, 100])

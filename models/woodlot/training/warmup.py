@@ -30,7 +30,7 @@ from woodlot.training.sources import StreamedTable
 from woodlot.training.validation import HoldoutValidation
 from woodlot.trees.ensemble import TreeEnsemble
 from woodlot.trees.format import LEAF, NODE, Trees
-from woodlot.trees.predict.traverser import MIN_ROWS_FOR_SPLIT_WISE
+from woodlot.trees.predict.traverser import LARGE_BATCH_ROWS, MIN_ROWS_FOR_SPLIT_WISE
 
 _FEATURES = ["size", "kind"]
 _WORDS = ["late", "parcel", "friendly", "driver", "broken", "again", "thanks"]
@@ -88,7 +88,7 @@ def warm_up_prediction() -> None:
     ensemble = TreeEnsemble.averaging(stump)
     ensemble.check(np.array([1]), n_outputs=1)
     stump.collapse(stump.is_leaf)  # Two-stage traversal cuts off the tops of large trees.
-    for n_rows in (1, MIN_ROWS_FOR_SPLIT_WISE):
+    for n_rows in (1, MIN_ROWS_FOR_SPLIT_WISE, LARGE_BATCH_ROWS):
         ensemble.predict(np.zeros((n_rows, 1)))
     explainer = Explainer(ensemble, [0], n_classes=0)
     for n_rows in (1, 2):  # TreeSHAP has a scalar and a vector kernel.

@@ -14,6 +14,7 @@ from woodlot.predictor import Predictor, RawScorePredictor, ShapValues, normalis
 from woodlot.trees.format import Trees
 from woodlot.trees.onnx import leaf_values, one_leaf_trees
 from woodlot.trees.predict import Traverser
+from woodlot.trees.predict.fixed_point import rounded
 from woodlot.trees.shap import tree_shap
 
 Combination = Literal["mean", "sum", "weighted_median"]
@@ -54,7 +55,7 @@ class TreeEnsemble(TreePredictor, RawScorePredictor, kind="tree_ensemble"):
 
     @cached_property
     def traverser(self) -> Traverser:
-        return Traverser(self.trees, in_float32=self.sums_in_float32)
+        return Traverser(self.trees, in_float32=self.sums_in_float32, base=self.base)
 
     @property
     def sums_in_float32(self) -> bool:
@@ -77,6 +78,11 @@ class TreeEnsemble(TreePredictor, RawScorePredictor, kind="tree_ensemble"):
     def rescaled(self, factor: float, shift: float = 0.0) -> Self:
         trees = self.trees if factor == 1 else self.trees.with_values(self.trees.values * factor)
         return replace(self, trees=trees, base=self.base * factor + shift * self.divisor)
+
+    def in_fixed_point(self) -> Self:
+        """With leaves rounded to 16 bits, which halves the time to predict a large batch."""
+        trees, base = rounded(self.trees, self.base)
+        return replace(self, trees=trees, base=base)
 
     def with_tree_per_class(self) -> Self:
         """The same sum with one value in each leaf, so that other such rounds can join it."""

@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
@@ -263,6 +264,28 @@ def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
         builder.store(add(builder.load(address, align=8), addends), address, align=8)
 
     return types.none(array, types.intp, array.dtype, array.dtype), emit
+
+
+@_intrinsic
+def look_up_bytes(_: Any, table: Any, index: Any, positions: Any) -> Any:
+    """Replace each byte of a uint16 vector by `table[index + byte]`. Each must be below 16."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries, result = (ir.VectorType(cgutils.int8_t, size) for size in (16, 2 * LANES))
+        address = _element_address(context, builder, signature, arguments)
+        entries = builder.load(builder.bitcast(address, entries.as_pointer()), align=1)
+        wanted, found = builder.bitcast(arguments[2], result), result(None)
+        for lane in map(cgutils.int32_t, range(result.count)):
+            entry = builder.extract_element(entries, builder.extract_element(wanted, lane))
+            found = builder.insert_element(found, entry, lane)
+        return builder.bitcast(found, arguments[2].type)
+
+    return positions(table, types.intp, positions), emit
+
+
+def shuffles_bytes() -> bool:
+    """Whether `look_up_bytes` is known to be one instruction here. Elsewhere it may be 32 loads."""
+    return "+avx2" in cpu_target.target_context.codegen().magic_tuple()[2]
 
 
 @_intrinsic

@@ -123,6 +123,9 @@ class Blend(RawScorePredictor, kind="blend"):
             forest=self.forest and self.forest.rescaled(factor, next(shifts)),
         )
 
+    def in_fixed_point(self) -> Self:
+        return replace(self, boosted=self.boosted and self.boosted.in_fixed_point())
+
     def importances(self, n_features: int) -> Floats:
         by_part = [part.importances(n_features + len(self.formulas)) for part in self.parts]
         totals = (normalised(self.spreads)[:, None] * by_part).sum(axis=0)

@@ -247,4 +247,4 @@ def _served(
     blend: Blend, tuning: Tuning, data: TrainingSet, context: FitContext
 ) -> TreeEnsemble | Blend:
     blend = finished(blend, tuning.objective, tuning.correction, data, context.n_threads)
-    return blend.simplified(data)
+    return blend.in_fixed_point().simplified(data)

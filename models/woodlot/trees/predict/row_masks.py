@@ -49,6 +49,15 @@ class MaskLayout(NamedTuple):
     slots: Integers
 
 
+class MaskScratch(NamedTuple):
+    """A block's masks, as uint32 and as uint16, and one feature's values and their ranks."""
+
+    masks: Integers
+    halves: Integers
+    values: Floats
+    ranks: Integers
+
+
 def lay_out_masks(trees: Trees, first_mask: int) -> tuple[Integers, MaskLayout, Integers]:
     """The features that the trees use, their masks, and two masks for each node.
 
@@ -132,17 +141,12 @@ def _fill_slots(layout: MaskLayout) -> None:
             n_below += count
 
 
-@inline
+@kernel
 def write_masks(
-    layout: MaskLayout,
-    cells: Cells,
-    first_row: int,
-    values: Floats,
-    ranks: Integers,
-    masks: Integers,
-    halves: Integers,
+    layout: MaskLayout, cells: Cells, first_row: int, n_rows: int, scratch: MaskScratch
 ) -> None:
-    """Write the masks of `len(values)` rows. `halves` is `masks` as uint16; the rest is scratch."""
+    masks, halves, values, ranks = scratch.masks, scratch.halves, scratch.values, scratch.ranks
+    values = values[:n_rows]
     for column, feature in enumerate(layout.features):
         column_start, first, n_masks = (
             cells.column_starts[column],

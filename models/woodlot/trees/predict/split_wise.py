@@ -29,6 +29,7 @@ from woodlot.trees.predict.row_masks import (
     MISSING_MASK,
     UNSEEN_MASK,
     MaskLayout,
+    MaskScratch,
     lay_out_masks,
     write_masks,
 )
@@ -38,28 +39,19 @@ MAX_LEAVES = 2**16
 
 _TREES_PER_PASS = 4  # Their leaf values are added in one pass over the sums, in tree order.
 
-_NO_ROWS, _AT_LEAST = 0, 1  # The first masks. Those of the features follow `at_least`.
+# The first mask holds no row, and those up to `at_least[0]` hold all. The features' come last.
+_NO_ROWS, AT_LEAST = 0, 15
 # target = base | (rows & (first | second)). Each field is the offset of a mask. A numeric split is
 # one step, whose second mask may be the missing values. A categorical one takes two masks a step.
 _STEP = np.dtype([(name, np.uint32) for name in ("target", "base", "rows", "first", "second")])
 
 
-class _CompiledTrees(NamedTuple):
+class CompiledTrees(NamedTuple):
     steps: Array
     step_starts: Integers
     leaf_starts: Integers
     leaf_nodes: Integers
     """Each leaf's index within its tree."""
-
-
-class _Scratch(NamedTuple):
-    masks: Integers
-    mask_halves: Integers
-    reached: Integers
-    """The leaf of each row of a block, for each tree of a pass, as uint16."""
-    reached_pairs: Integers
-    values: Floats
-    ranks: Integers
 
 
 class SplitWise:
@@ -70,10 +62,10 @@ class SplitWise:
     def __init__(self, trees: Trees, node_labels: Array | None = None) -> None:
         """`node_labels` are reported in place of the leaves' indices."""
         n_leaves = (trees.sizes + 1) // 2
-        first_mask = _AT_LEAST + int(n_leaves.max())
-        self.features, self._layout, node_masks = lay_out_masks(trees, first_mask)
-        self.n_masks = first_mask + int(self._layout.features["n_masks"].sum())
-        self._compiled = compiled = _CompiledTrees(
+        first_mask = AT_LEAST + int(n_leaves.max())
+        self.features, self.layout, node_masks = lay_out_masks(trees, first_mask)
+        self.n_masks = first_mask + int(self.layout.features["n_masks"].sum())
+        self.compiled = compiled = CompiledTrees(
             np.empty(len(trees.nodes) + len(trees.categories) // 2, _STEP),
             np.zeros(len(trees) + 1, np.int64),
             np.append(0, np.cumsum(n_leaves)),
@@ -92,17 +84,19 @@ class SplitWise:
         self._has_vectors = values.shape[1] >= MIN_OUTPUTS_FOR_VECTORS
         self._leaf_values = _padded(values) if self._has_vectors else values.T.copy()
 
+    def scratch(self) -> MaskScratch:
+        masks = aligned_empty((self.n_masks * LANES,), np.uint32)
+        masks[:LANES], masks[LANES : (AT_LEAST + 1) * LANES] = 0, 2**32 - 1
+        values, ranks = np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.uint32)
+        return MaskScratch(masks, masks.view(np.uint16), values, ranks)
+
     def run(self, cells: Cells, outputs: TraversalOutputs) -> None:
         """Traverse a chunk, whose columns are `features`."""
-        masks = aligned_empty((self.n_masks * LANES,), np.uint32)
         reached = aligned_empty((_TREES_PER_PASS * BLOCK_ROWS,), np.uint16)
-        values, ranks = np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.uint32)
-        scratch = _Scratch(
-            masks, masks.view(np.uint16), reached, reached.view(np.uint32), values, ranks
-        )
+        scratch = self.scratch(), reached, reached.view(np.uint32)
         sums = _padded(outputs.sums) if self._has_vectors else outputs.sums
         own = outputs._replace(leaf_values=self._leaf_values, sums=sums)
-        _traverse_split_wise(self._compiled, self._layout, cells, own, self._has_vectors, scratch)
+        _traverse_split_wise(self.compiled, self.layout, cells, own, self._has_vectors, *scratch)
         if self._has_vectors:
             outputs.sums[:] = sums[:, : outputs.sums.shape[1]]
 
@@ -116,7 +110,7 @@ def _padded(table: Floats) -> Floats:
 
 @kernel
 def _write_steps(
-    compiled: _CompiledTrees,
+    compiled: CompiledTrees,
     sizes: Integers,
     all_nodes: Array,
     categories: Integers,
@@ -138,8 +132,8 @@ def _write_steps(
                 continue
             middle = low + n_leaves[node.left + 1]
             lows[node.left], lows[node.left + 1] = middle, low
-            target, rows = _AT_LEAST + middle, _AT_LEAST + low
-            base = _AT_LEAST + high if high < n_leaves[0] else _NO_ROWS
+            target, rows = AT_LEAST + middle, AT_LEAST + low
+            base = AT_LEAST + high if high < n_leaves[0] else _NO_ROWS
 
             own, first = node_masks[root + position, 0], node_masks[root + position, 1]
             second = own + MISSING_MASK if node.missing_goes_left else _NO_ROWS
@@ -164,28 +158,31 @@ def _set_step(step: Array, target: int, base: int, rows: int, first: int, second
 
 @kernel
 def _traverse_split_wise(
-    compiled: _CompiledTrees,
+    compiled: CompiledTrees,
     layout: MaskLayout,
     cells: Cells,
     outputs: TraversalOutputs,
     has_vectors: bool,
-    scratch: _Scratch,
+    scratch: MaskScratch,
+    reached: Integers,
+    reached_pairs: Integers,
 ) -> None:
-    """Leaf values are leaves by outputs if `has_vectors`, and otherwise outputs by leaves."""
-    masks, reached, leaf_values = scratch.masks, scratch.reached, outputs.leaf_values
-    store(masks, _NO_ROWS * LANES, broadcast(uint32(0)))
-    store(masks, _AT_LEAST * LANES, broadcast(uint32(2**32 - 1)))
+    """Leaf values are leaves by outputs if `has_vectors`, and otherwise outputs by leaves.
+
+    `reached` takes each row's leaf in each tree of a pass, as uint16. `reached_pairs` is a view.
+    """
+    masks, leaf_values = scratch.masks, outputs.leaf_values
     n_trees = len(compiled.leaf_starts) - 1
     # With one tree for each class in a round, a pass takes the trees of one class.
     stride = max(1, outputs.sums.shape[1]) if len(leaf_values) == 1 else 1
     for start in range(0, cells.n_rows, BLOCK_ROWS):
         stop = min(start + BLOCK_ROWS, cells.n_rows)
-        values, sums = scratch.values[: stop - start], outputs.sums[start:stop]
-        write_masks(layout, cells, start, values, scratch.ranks, masks, scratch.mask_halves)
+        sums = outputs.sums[start:stop]
+        write_masks(layout, cells, start, stop - start, scratch)
         for column in range(stride):
             for tree in range(column, n_trees, _TREES_PER_PASS * stride):
                 for place in range(_TREES_PER_PASS):
-                    pairs = scratch.reached_pairs[place * BLOCK_ROWS // 2 :]
+                    pairs = reached_pairs[place * BLOCK_ROWS // 2 :]
                     _find_leaves(compiled, tree + place * stride, masks, pairs)
                 firsts = (
                     compiled.leaf_starts[tree],
@@ -211,14 +208,18 @@ def _traverse_split_wise(
 
 
 @inline
-def _find_leaves(compiled: _CompiledTrees, tree: int, masks: Integers, pairs: Integers) -> None:
+def apply_splits(compiled: CompiledTrees, tree: int, masks: Integers) -> int:
+    """Write a tree's `at_least` masks, and return its number of leaves."""
+    for step in compiled.steps[compiled.step_starts[tree] : compiled.step_starts[tree + 1]]:
+        goes_left = load(masks, step.first) | load(masks, step.second)
+        store(masks, step.target, load(masks, step.base) | (load(masks, step.rows) & goes_left))
+    return int(compiled.leaf_starts[tree + 1] - compiled.leaf_starts[tree])
+
+
+@inline
+def _find_leaves(compiled: CompiledTrees, tree: int, masks: Integers, pairs: Integers) -> None:
     """Write each row's leaf to `pairs`, two to a uint32. Past the last tree, it is leaf 0."""
-    n_leaves = 1
-    if tree < len(compiled.leaf_starts) - 1:
-        n_leaves = compiled.leaf_starts[tree + 1] - compiled.leaf_starts[tree]
-        for step in compiled.steps[compiled.step_starts[tree] : compiled.step_starts[tree + 1]]:
-            goes_left = load(masks, step.first) | load(masks, step.second)
-            store(masks, step.target, load(masks, step.base) | (load(masks, step.rows) & goes_left))
+    n_leaves = apply_splits(compiled, tree, masks) if tree < len(compiled.leaf_starts) - 1 else 1
     unit = 1
     while 16 * unit < n_leaves:
         unit *= 16
@@ -256,7 +257,7 @@ def _mask_of_bit(masks: Integers, n_leaves: int, power: int, higher: Vector) -> 
     """The rows whose leaf has the bit `power`. The next `higher` bit has its even multiples."""
     bits, leaf = higher, power
     while leaf < n_leaves:
-        bits, leaf = bits ^ load(masks, (_AT_LEAST + leaf) * LANES), leaf + 2 * power
+        bits, leaf = bits ^ load(masks, (AT_LEAST + leaf) * LANES), leaf + 2 * power
     return bits
 
 

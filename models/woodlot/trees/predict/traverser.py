@@ -10,14 +10,17 @@ from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.runtime.threads import run_all, spans
 from woodlot.trees.format import Trees
 from woodlot.trees.predict.cells import Cells
+from woodlot.trees.predict.fixed_point import FixedPoint
 from woodlot.trees.predict.outputs import TraversalOutputs
 from woodlot.trees.predict.row_masks import BLOCK_ROWS
 from woodlot.trees.predict.row_wise import RowWise
 from woodlot.trees.predict.split_wise import MAX_LEAVES, SplitWise
 from woodlot.trees.predict.two_stage import TwoStage
+from woodlot.trees.simd import shuffles_bytes
 
 MIN_ROWS_FOR_SPLIT_WISE = 16
-MIN_ROWS_FOR_TWO_STAGES = 8192  # Fewer would not repay preparing the trees twice.
+LARGE_BATCH_ROWS = 8192
+"""Fewer would not repay preparing the trees again, for two stages or for fixed point."""
 
 # A step of split-wise traversal takes a whole block. One row's path costs about this many steps.
 _STEPS_PER_PATH = 16
@@ -32,8 +35,11 @@ _NO_LEAVES = np.empty((0, 0), np.int32)
 class Traverser:
     """Sends dense or sparse rows down trees. Each algorithm is prepared on its first use."""
 
-    def __init__(self, trees: Trees, *, in_float32: bool = False) -> None:
-        self._trees, self._in_float32 = trees, in_float32
+    def __init__(
+        self, trees: Trees, *, in_float32: bool = False, base: Floats | None = None
+    ) -> None:
+        """`base` promises where every row's sums start, which may allow fixed-point sums."""
+        self._trees, self._in_float32, self._base = trees, in_float32, base
 
     def add_values(self, values: Array, sums: Floats, n_threads: int = 1) -> None:
         """Add each tree's leaf value to each row's sums.
@@ -66,16 +72,27 @@ class Traverser:
     def _two_stage(self) -> TwoStage:
         return TwoStage(self._trees, self._row_wise)
 
-    def _faster_algorithm(self, n_rows: int) -> RowWise | SplitWise | TwoStage:
+    @cached_property
+    def _fixed_point(self) -> FixedPoint | None:
+        if self._base is None or self._in_float32 or not shuffles_bytes():
+            return None
+        return FixedPoint.if_faster(self._trees, self._base)
+
+    def _faster_algorithm(
+        self, n_rows: int, adds_values: bool
+    ) -> RowWise | SplitWise | TwoStage | FixedPoint:
         if n_rows < MIN_ROWS_FOR_SPLIT_WISE:
             return self._row_wise
         trees = self._trees
         max_steps = _STEPS_PER_PATH * len(trees) * min(n_rows, BLOCK_ROWS)
         max_masks = min(max_steps, _MAX_MASKS)
-        if n_rows >= MIN_ROWS_FOR_TWO_STAGES and len(trees.nodes) > _LARGE_TREE_NODES * len(trees):
+        if n_rows >= LARGE_BATCH_ROWS and len(trees.nodes) > _LARGE_TREE_NODES * len(trees):
             tops = self._two_stage.tops
             if tops.n_steps <= max_steps and tops.n_masks <= max_masks:
                 return self._two_stage
+        fixed_point = self._fixed_point if adds_values and n_rows >= LARGE_BATCH_ROWS else None
+        if fixed_point and fixed_point.split_wise.n_masks <= max_masks:
+            return fixed_point
         n_steps = (len(trees.nodes) + len(trees.categories)) // 2
         fits = n_steps <= max_steps and trees.sizes.max() < 2 * MAX_LEAVES
         return (
@@ -84,7 +101,7 @@ class Traverser:
 
     def _traverse(self, values: Array, sums: Floats, leaves: Integers, n_threads: int) -> None:
         n_rows, is_sparse = values.shape[0], not isinstance(values, np.ndarray)
-        algorithm = self._faster_algorithm(n_rows)
+        algorithm = self._faster_algorithm(n_rows, adds_values=sums.shape[1] > 0)
         # A sparse chunk is densified, but only in the features that the trees use.
         if is_sparse and len(algorithm.features) * BLOCK_ROWS > _MAX_DENSIFIED_BLOCK_CELLS:
             algorithm = self._row_wise
