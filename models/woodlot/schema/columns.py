@@ -95,6 +95,8 @@ class Column(BaseModel):
     """Whether a bound or a range, such as >500, inf or 10-20, is read as a number."""
     reads_booleans: bool = Field(False, exclude_if=not_)
     """Whether true and false are read as 1 and 0, in an imported model's column of numbers."""
+    may_be_codes: bool = Field(False, exclude_if=not_)
+    """Whether the numbers may be label-encoded names, which an imported model's file cannot say."""
     unit: str | None = None
     """Such as "%", "€" or "kg"; "" for bare numbers. None where it is not known."""
     largest: float = 0.0
@@ -200,6 +202,11 @@ class CellParser:
         ):
             problem = "is not an exact number; correct it"
             problem += ", leave it empty or list it in `missing`" if may_be_empty else ""
+        elif self.column.may_be_codes and isinstance(cell, str):
+            problem += (
+                ", or if the column was label-encoded for training, import the model again with "
+                "its values in `categories`"
+            )
         elif kind == "datetime" and isinstance(cell, str) and has_ambiguous_order(cell.strip()):
             problem = (
                 "may have its day or its month first; write it as YYYY-MM-DD, "

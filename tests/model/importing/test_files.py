@@ -56,6 +56,21 @@ def test_a_file_may_be_saved_in_other_ways(files, form):
         assert scores(other) == scores(data)
 
 
+def test_text_for_a_label_encoded_column_points_to_categories(tmp_path):
+    plans = np.arange(len(Y)) % 3
+    codes = pd.DataFrame({"plan": plans, "size": np.arange(len(Y)) / 7})
+    names = ["basic", "plus", "pro"]
+    texts = codes.assign(plan=np.array(names)[plans])
+    for fit in (fit_lightgbm, fit_xgboost):
+        booster = fit(codes, plans * 1.0, 2)
+        woodlot.save(imported(booster, tmp_path / "model.json"), path := tmp_path / "model.woodlot")
+        for rows in (texts, texts.to_dict("records")):
+            with pytest.raises(InputError, match=r"'basic' is not a.*label-encoded.*`categories`"):
+                woodlot.load(path).predict(rows)
+        named = imported(booster, tmp_path / "model.json", categories={"plan": names})
+        assert named.predict(texts).tolist() == woodlot.load(path).predict(codes).tolist()
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("the pickle was opened",)
@@ -143,6 +158,8 @@ def test_loops_and_false_sizes_are_refused(files):
             read(data)
     with pytest.raises(InputError, match="larger than the limit of 1 MB"):
         read(gzip.compress(b"tree\n" + bytes(3_000_000)), Limits(max_json_mb=1))
+    with pytest.raises(InputError, match="over 100 times its size"):
+        woodlot.load(io.BytesIO(gzip.compress(b"tree\n" + bytes(40_000_000), 1)))
     with pytest.raises(InputError, match="limit of 2"):
         read(files["txt"], Limits(max_trees=2))
 

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import re
 import zlib
 from typing import IO, Any
@@ -42,6 +43,9 @@ _LIGHTGBM = re.compile(rb"\s*tree\s*\n")
 _UBJSON = re.compile(rb"\{[iUIlL]")
 _JSON = re.compile(rb"\s*\{")
 _HEAD_BYTES = 512
+_ALWAYS_UNPACKED_MB = 32
+_MAX_PACKING_RATIO = 100
+"""A model's numbers pack to about a quarter, and a run of one byte to a thousandth."""
 
 
 def is_archive(head: bytes) -> bool:
@@ -70,7 +74,7 @@ def _read_other(
     file: IO[bytes], is_packed: bool, options: ImportOptions, limits: Limits
 ) -> tuple[TrainedModel, list[WarningItem]]:
     try:
-        data = _read_all(gzip.GzipFile(fileobj=file) if is_packed else file, limits)
+        data = _read_all(file, is_packed, limits)
         # Damaged numbers may overflow before validation rejects them.
         with np.errstate(all="ignore"):
             return to_trained(_parse(data, options, limits), options)
@@ -91,11 +95,20 @@ def _read_other(
     raise InputError("damaged_model", message)
 
 
-def _read_all(file: IO[bytes] | gzip.GzipFile, limits: Limits) -> bytes:
-    data = bytearray()
-    while chunk := file.read(MEGABYTE):
+def _read_all(file: IO[bytes], is_packed: bool, limits: Limits) -> bytes:
+    """Even without limits, a small gzipped file must not unpack until memory runs out."""
+    max_bytes = max(_ALWAYS_UNPACKED_MB * MEGABYTE, _MAX_PACKING_RATIO * file.seek(0, io.SEEK_END))
+    file.seek(0)
+    source, data = gzip.GzipFile(fileobj=file) if is_packed else file, bytearray()
+    while chunk := source.read(MEGABYTE):
         data += chunk
         limits.check_json_size(len(data), "the model file")
+        if len(data) > max_bytes:
+            raise InputError(
+                "too_large",
+                f"the gzipped model file unpacks to over {_ALWAYS_UNPACKED_MB} MB, and to over "
+                f"{_MAX_PACKING_RATIO} times its size; if it is a model, unpack it first",
+            )
     return bytes(data)
 
 

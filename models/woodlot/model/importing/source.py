@@ -127,6 +127,7 @@ def _number_column(feature: SourceFeature) -> ModelColumn:
         type="number",
         reads_booleans=bool(feature.may_be_boolean),
         reads_censored=feature.has_infinity,
+        may_be_codes=True,
     )
 
 
