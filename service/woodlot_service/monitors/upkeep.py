@@ -48,12 +48,8 @@ def tidying_logs(database: Database, seconds: float) -> Iterator[None]:
 
     def tidy_until_done() -> None:
         while not done.wait(seconds):
-            try:
+            with _logging_failure("the monitors' logs"):
                 tidy_logs(database)
-            except SQLAlchemyError as error:
-                log.warning("Cannot tidy the monitors' logs: %s", getattr(error, "orig", error))
-            except Exception:
-                log.exception("Cannot tidy the monitors' logs")
 
     threading.Thread(target=tidy_until_done, daemon=True).start()
     try:
@@ -71,12 +67,27 @@ def tidy_logs(database: Database) -> None:
     with database.read() as session:
         monitors = session.execute(select(MonitorRecord.id, MonitorRecord.keep_days)).all()
     for monitor_id, keep_days in monitors:
-        cutoff, is_own = oldest_kept(keep_days), SegmentRecord.monitor_id == monitor_id
-        delete_segments(database, is_own & (SegmentRecord.last_time < cutoff))
-        overdue = cutoff - min(HOUR, _TRIM_AFTER * keep_days * DAY)
-        for run in _runs_to_merge(_list(database, is_own)):
-            if len(run) > 1 or run[0].first_time < overdue:
-                _rewrite(database, monitor_id, [each.serial for each in run], cutoff)
+        with _logging_failure(f"the log of monitor {monitor_id}"):
+            _tidy_log(database, monitor_id, keep_days)
+
+
+@contextmanager
+def _logging_failure(what: str) -> Iterator[None]:
+    try:
+        yield
+    except SQLAlchemyError as error:
+        log.warning("Cannot tidy %s: %s", what, getattr(error, "orig", error))
+    except Exception:
+        log.exception("Cannot tidy %s", what)
+
+
+def _tidy_log(database: Database, monitor_id: str, keep_days: float) -> None:
+    cutoff, is_own = oldest_kept(keep_days), SegmentRecord.monitor_id == monitor_id
+    delete_segments(database, is_own & (SegmentRecord.last_time < cutoff))
+    overdue = cutoff - min(HOUR, _TRIM_AFTER * keep_days * DAY)
+    for run in _runs_to_merge(_list(database, is_own)):
+        if len(run) > 1 or run[0].first_time < overdue:
+            _rewrite(database, monitor_id, [each.serial for each in run], cutoff)
 
 
 def delete_segments(database: Database, condition: ColumnElement[bool]) -> None:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, func, select, update
 
 from woodlot_service.monitors.log import open_log
 from woodlot_service.monitors.segments import DAY, HOUR, MAX_ROWS, Rows, outcome_segments
@@ -15,12 +15,12 @@ from woodlot_service.storage.tables import MonitorRecord, SegmentRecord
 MIDNIGHT = time.time_ns() // DAY * DAY
 
 
-def store(database, keep_days, *runs_of_times):
+def store(database, keep_days, *runs_of_times, id="m"):
     """Add a monitor, with a segment of outcomes for each run. A row's key is its time."""
     with database.write() as session:
-        session.add(MonitorRecord(id="m", model_id="live", keep_days=keep_days, warnings=[]))
+        session.add(MonitorRecord(id=id, model_id="live", keep_days=keep_days, warnings=[]))
         for times in map(np.array, runs_of_times):
-            session.add(Rows(times, times, pa.table({"value": times % 7 / 1})).record("m"))
+            session.add(Rows(times, times, pa.table({"value": times % 7 / 1})).record(id))
 
 
 def keys_in(log):
@@ -88,3 +88,13 @@ def test_a_deletion_that_was_cut_short_is_finished(database):
     tidy_logs(database)
     with database.read() as session:
         assert session.scalar(select(func.count(SegmentRecord.serial))) == 0
+
+
+def test_a_damaged_log_does_not_stop_the_upkeep_of_the_others(database, caplog):
+    for id in ("a", "m", "z"):
+        store(database, 30, [MIDNIGHT - DAY], [MIDNIGHT - DAY + 1], id=id)
+    with database.write() as session:
+        session.execute(update(SegmentRecord).filter_by(monitor_id="m").values(numbers=b"damaged"))
+    tidy_logs(database)
+    assert sorted(stored_rows(database)) == [1, 1, 2, 2]
+    assert caplog.messages == ["Cannot tidy the log of monitor m"]
