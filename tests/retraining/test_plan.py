@@ -88,11 +88,11 @@ def test_the_newest_rows_are_held_back_and_a_second_retraining_builds_on_the_fir
     old_scores = served.model.score(served.model.schema.encode_rows(logged[300:])[0]).scores
     assert scores.of_second_model().scores.tolist() == old_scores.tolist()
 
-    logged[0], logged[1] = flipped(logged[0]), logged[1] | {"x": 9.5}
-    _, rows, _ = retrain(second, logged + cases(700, 200))
-    assert Counter(ids(rows)) == Counter(ids(cases(0, 800)))
+    scored_again = [flipped(logged[0]), logged[1] | {"x": 9.5}, logged[350]]
+    _, rows, _ = retrain(second, logged + scored_again + cases(700, 200))
+    assert Counter(ids(rows)) == Counter([*ids(cases(0, 800)), "k301"])
     by_id = {row["id"]: row for row in rows}
-    assert (by_id["k300"]["y"], by_id["k301"]["x"]) == (logged[0]["y"], 9.5)
+    assert (by_id["k300"]["y"], by_id["k301"]["x"]) == (scored_again[0]["y"], 9.5)
 
 
 @pytest.mark.parametrize("has_keys", [True, False])

@@ -98,6 +98,7 @@ WarningCode = Literal[
     "outputs_changed",
     # Monitoring
     "unmatched_keys",
+    "resent_outcomes",
     "several_models",
     "no_reference",
     "no_training_report",

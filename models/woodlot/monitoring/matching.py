@@ -52,8 +52,9 @@ def match_outcomes(
 
 
 def _match(outcomes: Outcomes, logged: Integers) -> Matching:
-    # Which keys match does not depend on any times, so the keys stand in for them.
-    found, n_matched, n_unmatched = join_outcomes(outcomes.keys, outcomes.keys, logged, logged)
+    # Which keys match does not depend on any times.
+    arrivals, times = np.zeros(len(outcomes.keys), np.int64), np.zeros(len(logged), np.int64)
+    found, n_matched, n_unmatched = join_outcomes(outcomes.keys, arrivals, logged, times)
     is_matched = np.ones(len(outcomes.keys), bool)
     if n_unmatched:
         is_matched = np.isin(outcomes.keys, logged[found != UNLABELLED])

@@ -30,6 +30,10 @@ class Outcomes:
     n_blank: int
     warnings: list[WarningItem]
 
+    def filter(self, mask: Bools) -> "Outcomes":
+        columns = self.rows[mask], self.keys[mask], self.key_texts.filter(mask), self.values[mask]
+        return Outcomes(*columns, self.n_blank, self.warnings)
+
 
 def read_outcomes(
     chunks: Iterable[RawTable],

@@ -1,8 +1,7 @@
 """Finds the logged rows that a training table has already, so that none is counted twice.
 
 - A row with the same key and inputs is the same row. It takes the logged outcome.
-- A row that this monitor logged before, and whose key was scored again with other inputs, is
-  superseded. An uploaded row is not, because its key may only name an entity, such as a customer.
+- A key that was scored again with other inputs gives another row, such as a customer's next month.
 - Without a common key, rows match by their inputs, if more of them do than would by chance.
 """
 
@@ -31,6 +30,11 @@ class Fingerprints(NamedTuple):
     is_labelled: Bools
     is_from_monitor: Bools
 
+    @property
+    def identities(self) -> Integers:
+        """A hash of each row's key and inputs together."""
+        return self.keys ^ self.inputs
+
     @classmethod
     def of(
         cls, chunks: Iterable[Table], model: TrainedModel, key: str, monitor_id: str
@@ -52,16 +56,16 @@ class Overlap(NamedTuple):
     """The positions of the logged rows that the model was not trained on."""
     outcome_rows: Integers
     """For each row of the table, the logged row that has its outcome, or `NO_ROW`."""
-    is_superseded: Bools
-    """For each row of the table, whether a new row replaces it."""
 
 
 def find_overlap(table: Fingerprints, logged: Fingerprints) -> Overlap:
-    outcome_rows = _positions_in(logged.keys, table.keys)
-    has_key = outcome_rows != NO_ROW
-    is_same = has_key & (logged.inputs[outcome_rows] == table.inputs) & table.is_labelled
-    outcome_rows[~is_same] = NO_ROW
-    unmatched = np.setdiff1d(np.arange(len(logged.keys)), outcome_rows)
+    # Of the logged rows that are the same row, the last has the latest outcome.
+    identities, n_after = np.unique(logged.identities[::-1], return_index=True)
+    latest = len(logged.keys) - 1 - n_after
+    found = _positions_in(identities, table.identities)
+    is_same = (found != NO_ROW) & table.is_labelled
+    outcome_rows = np.where(is_same, latest[found], NO_ROW)
+    unmatched = np.setdiff1d(latest, outcome_rows)
 
     # The monitor's own rows are told apart by their keys, however alike their inputs are.
     others = np.flatnonzero(table.is_labelled & ~table.is_from_monitor & ~is_same)
@@ -73,7 +77,7 @@ def find_overlap(table: Fingerprints, logged: Fingerprints) -> Overlap:
         keyless = keyless[table.keys[keyless] == NO_KEY]
         found = _positions_in(logged.inputs[known], table.inputs[keyless])
         outcome_rows[keyless] = np.where(found == NO_ROW, NO_ROW, known[found])
-    return Overlap(new_rows, outcome_rows, has_key & ~is_same & table.is_from_monitor)
+    return Overlap(new_rows, outcome_rows)
 
 
 def _positions_in(known: Integers, wanted: Integers) -> Integers:

@@ -54,7 +54,7 @@ class RetrainingPlan:
             sources = overlap.outcome_rows[rows]
             latest = outcomes.take(pa.array(sources, mask=sources == NO_ROW))
             data = chunk.data.set_column(position, name, pc.coalesce(latest, chunk.data[name]))
-            yield chunk.with_data(data.filter(~overlap.is_superseded[rows]))
+            yield chunk.with_data(data)
         yield self._new_rows(~self.is_held_back)
 
     def compare(self, new: TrainedModel, old_id: str, context: FitContext) -> HeldOutScores:

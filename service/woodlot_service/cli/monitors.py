@@ -146,10 +146,18 @@ def outcomes(
     reading: dict[str, Any],
     monitor: _Monitor,
     file: TableFile,
+    resent: Annotated[
+        bool | None,
+        typer.Option(
+            "--resent/--no-resent",
+            help="Whether the unchanged outcome of a key that was scored again is the old one. "
+            "By default this is judged from the whole table.",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send a table of the key and the target. A key's last outcome counts."""
-    receipt = client.send_outcomes(_id_of(client, monitor), file, **reading)
+    """Send a table of the key and the target. Each outcome labels its key's latest prediction."""
+    receipt = client.send_outcomes(_id_of(client, monitor), file, resent=resent, **reading)
     warn(receipt.warnings)
     if as_json:
         show_json(receipt)

@@ -273,11 +273,16 @@ class Client:
         query = given(options | period(start, end))
         return self._server.ask(MonitorReport, "GET", route("monitors", monitor_id), params=query)
 
-    def send_outcomes(self, monitor_id: str, table: Table, **options: Any) -> OutcomesReceipt:
-        """Send a table of the key and the target. A file takes reading options."""
-        path = route("monitors", monitor_id, "outcomes")
+    def send_outcomes(
+        self, monitor_id: str, table: Table, *, resent: bool | None = None, **options: Any
+    ) -> OutcomesReceipt:
+        """Send a table of the key and the target. A file takes reading options.
+
+        `resent` says whether a key's unchanged outcome is its old one, and is left out.
+        """
+        path, query = route("monitors", monitor_id, "outcomes"), given({"resent": resent})
         with to_score(table, options) as request:
-            return self._server.ask(OutcomesReceipt, "POST", path, **request)
+            return self._server.ask(OutcomesReceipt, "POST", path, params=query, **request)
 
     def store_log(
         self, monitor_id: str, *, start: Time = None, end: Time = None, **fields: Any

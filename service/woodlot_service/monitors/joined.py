@@ -24,7 +24,7 @@ from woodlot_service.monitors.periods import Period
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import SegmentRecord
 
-_BYTES_PER_PREDICTION = 32
+_BYTES_PER_PREDICTION = 56
 
 
 @dataclass(frozen=True, eq=False)

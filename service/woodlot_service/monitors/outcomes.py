@@ -7,7 +7,7 @@ from woodlot.io import read_chunks
 from woodlot.monitoring.join import BYTES_PER_OUTCOME
 from woodlot.monitoring.matching import match_outcomes
 from woodlot.monitoring.outcomes import Outcomes, read_outcomes
-from woodlot.schema import Label, ReadOptions
+from woodlot.schema import Label
 from woodlot_service.backend import Backend, limits_of
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.bodies import Body
@@ -15,12 +15,13 @@ from woodlot_service.http.idempotency import IdempotentRequest, record_key
 from woodlot_service.models.store import load_model
 from woodlot_service.monitors.joined import concatenate_parts
 from woodlot_service.monitors.log import Log, find_monitor, get_monitor, open_log
-from woodlot_service.monitors.report_schemas import OutcomesReceipt
+from woodlot_service.monitors.report_schemas import OutcomesOptions, OutcomesReceipt
+from woodlot_service.monitors.resent import without_resent
 from woodlot_service.monitors.segments import KEY_COLUMN, outcome_segments
 from woodlot_service.storage.database import Database
 from woodlot_service.storage.tables import MonitorRecord
 
-_BYTES_PER_PREDICTION = 16
+_BYTES_PER_PREDICTION = 32
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def require_key(monitor: MonitorRecord) -> str:
 
 
 def check_outcomes(
-    backend: Backend, monitor_id: str, body: Body, options: ReadOptions
+    backend: Backend, monitor_id: str, body: Body, options: OutcomesOptions
 ) -> CheckedOutcomes:
     """Read the table by the rules of the model that the monitor follows now. Nothing is stored."""
     monitor = get_monitor(backend.database, monitor_id)
@@ -58,8 +59,9 @@ def check_outcomes(
         n_logged, n_sent = sum(each.n_rows for each in log.predictions), len(outcomes.keys)
         backend.allow_memory(_BYTES_PER_PREDICTION * n_logged + BYTES_PER_OUTCOME * n_sent)
         logged, latest = concatenate_parts(log.predictions, log.keys), _latest_key(log)
-    matching = match_outcomes(outcomes, key, logged, latest, options.day_first)
-    outcomes, matched, unmatched = matching.outcomes, matching.n_matched, matching.n_unmatched
+        matching = match_outcomes(outcomes, key, logged, latest, options.day_first)
+        outcomes = without_resent(backend, log, matching.outcomes, model.target, options.resent)
+    matched, unmatched = matching.n_matched, matching.n_unmatched
     receipt = OutcomesReceipt(
         rows=n_sent + outcomes.n_blank,
         blank=outcomes.n_blank,

@@ -6,7 +6,6 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from woodlot.schema import ReadOptions
 from woodlot_service.backend import Backend
 from woodlot_service.datasets.schemas import Dataset
 from woodlot_service.datasets.uploads import store_upload, upload_folder
@@ -34,6 +33,7 @@ from woodlot_service.monitors.report_schemas import (
     MonitorDatasetBody,
     MonitorReport,
     OutcomesBody,
+    OutcomesOptions,
     OutcomesReceipt,
 )
 from woodlot_service.monitors.writer import CurrentLogWriter
@@ -84,7 +84,7 @@ def _report_reply(
     responses=error_responses(404, 409, 413, 429),
     openapi_extra=request_body(
         json_body(OutcomesBody, _OUTCOMES)
-        | form_body(ReadOptions, {})
+        | form_body(OutcomesOptions, {})
         | file_body("customer,left\nA-17,Yes\n")
     ),
 )
@@ -93,20 +93,20 @@ async def add_outcomes(
     writer: CurrentLogWriter,
     id: str,
     request: Request,
-    query: Annotated[TextFields, Depends(QueryFields(ReadOptions))],
+    query: Annotated[TextFields, Depends(QueryFields(OutcomesOptions))],
     idempotency_key: IdempotencyKey = None,
 ) -> OutcomesReceipt:
     """Store a table of the key and the target.
 
-    A key's last outcome labels its latest prediction so far, or else waits for one. A table with an
+    An outcome labels its key's latest prediction so far, or else waits for one. A table with an
     unusable row is refused whole.
     """
     database = service.database
     async with IncomingBody(request, service) as body:
         outcomes.require_key(await run_in_threadpool(get_monitor, database, id))
-        fields = from_text(ReadOptions, [*query, *body.fields])
-        options = validate(ReadOptions, fields)
+        fields = from_text(OutcomesOptions, [*query, *body.fields])
         key = await IdempotentRequest.of(idempotency_key, f"outcomes of {id}", fields, body)
+        options = validate(OutcomesOptions, fields)
         await writer.flush()
         size = max(body.size_as_table, await run_in_threadpool(size_of_log_work, database, id))
         checked = await service.run(size, outcomes.check_outcomes, id, body, options)

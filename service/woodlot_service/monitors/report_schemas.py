@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from woodlot.base.warnings import WarningItem
 from woodlot.evaluation.report import ConfusionMatrix
 from woodlot.evaluation.scores import Interval
-from woodlot.schema import Label, Task
+from woodlot.schema import Label, ReadOptions, Task
 from woodlot_service.http.fields import Name
 from woodlot_service.monitors.periods import FROM_DESCRIPTION, TO_DESCRIPTION
 from woodlot_service.monitors.schemas import Monitor
@@ -136,6 +136,14 @@ class OutcomesReceipt(BaseModel):
     matched: int = Field(description="Keys with a logged prediction.")
     unmatched: int = Field(description="Keys without one. Their outcomes are kept until it comes.")
     warnings: list[WarningItem]
+
+
+class OutcomesOptions(ReadOptions):
+    resent: bool | None = Field(
+        None,
+        description="For a key that was scored again since its outcome: whether the same value is "
+        "the old outcome again, and is left out. By default this is judged from the whole table.",
+    )
 
 
 class OutcomesBody(BaseModel):

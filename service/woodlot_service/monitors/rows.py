@@ -56,8 +56,7 @@ def typed_rows(
 ) -> Iterator[LoggedRows]:
     """The rows of any of the monitor's models, oldest first, in the columns and types of `model`.
 
-    No chunk is empty, and only segments that overlap in time are in memory together. Only one of a
-    key's predictions has an outcome, so with `labelled_only` no key comes twice.
+    No chunk is empty, and only segments that overlap in time are in memory together.
     """
     columns, target = _logged_columns(model, joined.log.monitor.key), model.target
     header, n_columns = [*columns.values(), target_column(target)], len(columns) + 1

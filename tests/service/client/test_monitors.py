@@ -37,6 +37,11 @@ def test_outcomes_label_the_logged_rows(client, model_id, monitor):
     assert client.store_log(monitor.id, labelled_only=True).rows == 100
     assert monitor in client.monitors()
 
+    client.predict(model_id, NEW_ROWS)
+    for resent, n_labelled in ((True, 100), (False, 101)):
+        client.send_outcomes(monitor.id, NEW_ROWS[:1], resent=resent)
+        assert client.monitor(monitor.id).labelled == n_labelled
+
 
 def test_a_period_is_given_as_dates_times_or_text(client, model_id, monitor):
     client.predict(model_id, NEW_ROWS[:3])

@@ -178,6 +178,27 @@ def test_an_outcome_stays_with_its_prediction_when_the_key_is_scored_again(api, 
     predict(api, model_id, [row | {"months": 3}])
     stored = all_items(api, f"/datasets/{ok(api.post(f'{monitor}/datasets'), 201)['id']}/rows")
     assert [each["left"] for each in stored] == [None, "Yes", None]
+    send(api, monitor, flipped([row]))
+    stored = all_items(api, f"/datasets/{ok(api.post(f'{monitor}/datasets'), 201)['id']}/rows")
+    assert [each["left"] for each in stored] == [None, "Yes", "No"]
+
+
+def test_a_resent_table_does_not_label_newer_predictions(api, model_id, monitor):
+    def labelled_after(rows, **options):
+        receipt = ok(api.post(f"{monitor}/outcomes", json={"rows": rows}, params=options))
+        return ok(api.get(monitor))["labelled"], [each["code"] for each in receipt["warnings"]]
+
+    rows = [NEW_ROWS[0] | {"customer": key, "left": ["Yes", "No"][key % 2]} for key in range(50)]
+    old, one_changed = rows[:40], flipped(rows[:1]) + rows[1:40]
+    predict(api, model_id, old)
+    assert labelled_after(old) == labelled_after(old) == (40, [])
+    predict(api, model_id, rows)
+    assert labelled_after(old) == (40, ["resent_outcomes"])
+    assert labelled_after(rows) == (50, ["resent_outcomes"])
+    assert labelled_after(old[:1], resent=True) == (50, [])
+    assert labelled_after(old, resent=False) == (90, [])
+    predict(api, model_id, old)
+    assert labelled_after(one_changed) == (130, [])
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Joins outcomes to predictions by the hashes of their keys.
 
-The last outcome of a key wins. It labels the key's latest prediction before it arrived, since a
-later one may rest on inputs that already show the outcome. An early outcome labels the latest.
+An outcome labels its key's latest prediction before it arrived, since a later one may rest on
+inputs that already show the outcome. Of several outcomes for one prediction, the last wins. If all
+of a key's outcomes came early, the last of them labels the key's latest prediction.
 
 This folder holds only the join, so that changes to the rest of `monitoring` do not recompile its
 kernels.
@@ -17,8 +18,11 @@ from woodlot.trees.simd import prefetch
 
 UNLABELLED = -1
 
-_SLOT = np.dtype([("key", np.uint64), ("outcome", np.uint32), ("row", np.uint32)])
-"""`outcome` and `row` count from 1, so that a table of zeros is empty."""
+_SLOT = np.dtype(
+    [("key", np.uint64), ("outcome", np.uint32), ("is_waiting", bool), ("is_matched", bool)],
+    align=True,
+)
+"""`outcome` counts from 1, so that a table of zeros is empty."""
 _SLOTS_PER_KEY = 1.5
 _PREFETCH_DISTANCE = 24
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -37,11 +41,13 @@ class Join(NamedTuple):
 
 def join_outcomes(outcome_keys: Array, arrivals: Integers, keys: Array, times: Integers) -> Join:
     """Outcomes must be in the order of arrival. Of predictions at one time, the last is latest."""
+    order = np.argsort(times, kind="stable") if (times[1:] < times[:-1]).any() else slice(None)
     slots = np.zeros(int(_SLOTS_PER_KEY * len(outcome_keys)) + 1, _SLOT)
-    outcome_of_row = np.full(len(keys), UNLABELLED, np.int32)
-    n_keys = _insert(slots, _as_words(outcome_keys))
-    arrivals, times = (_as_words(each).view(np.int64) for each in (arrivals, times))
-    matched = _probe(slots, arrivals, _as_words(keys), times, outcome_of_row)
+    found, keys = np.full(len(keys), UNLABELLED, np.int32), _as_words(keys[order])
+    arrivals, times = (_as_words(each).view(np.int64) for each in (arrivals, times[order]))
+    n_keys, matched = _sweep(slots, _as_words(outcome_keys), arrivals, keys, times, found)
+    outcome_of_row = np.empty_like(found)
+    outcome_of_row[order] = found
     return Join(outcome_of_row, matched, n_keys - matched)
 
 
@@ -60,8 +66,8 @@ def _home(slots: Array, key: np.uint64) -> int:
 @inline
 def _find(slots: Array, keys: Array, position: int) -> int:
     """The slot of a key, or else the empty one where it belongs, by linear probing."""
-    if position + _PREFETCH_DISTANCE < len(keys):
-        prefetch(slots, _home(slots, keys[position + _PREFETCH_DISTANCE]))
+    if position >= _PREFETCH_DISTANCE:
+        prefetch(slots, _home(slots, keys[position - _PREFETCH_DISTANCE]))
     key = keys[position]
     index = _home(slots, key)
     while slots[index]["outcome"] and slots[index]["key"] != key:
@@ -70,36 +76,41 @@ def _find(slots: Array, keys: Array, position: int) -> int:
 
 
 @kernel
-def _insert(slots: Array, keys: Array) -> int:
-    n_keys = 0
-    for position in range(len(keys)):
-        slot = slots[_find(slots, keys, position)]
-        n_keys += slot["outcome"] == 0
-        slot["key"], slot["outcome"] = keys[position], position + 1
-    return n_keys
+def _sweep(
+    slots: Array,
+    outcome_keys: Array,
+    arrivals: Integers,
+    keys: Array,
+    times: Integers,
+    outcome_of_row: Integers,
+) -> tuple[int, int]:
+    """Go back in time. An outcome waits in its key's slot until a prediction takes it.
 
-
-@inline
-def _fits_better(time: int, other_time: int, arrival: int) -> bool:
-    if (time <= arrival) != (other_time <= arrival):
-        return time <= arrival
-    return time >= other_time
-
-
-@kernel
-def _probe(
-    slots: Array, arrivals: Integers, keys: Array, times: Integers, outcome_of_row: Integers
-) -> int:
-    matched = 0
-    for row in range(len(keys)):
-        slot = slots[_find(slots, keys, row)]
-        if not slot["outcome"]:
-            continue
-        if not slot["row"]:
-            matched += 1
-        elif _fits_better(times[row], times[slot["row"] - 1], arrivals[slot["outcome"] - 1]):
-            outcome_of_row[slot["row"] - 1] = UNLABELLED
+    Returns the number of keys among the outcomes, and how many of them have a prediction.
+    """
+    n_keys, matched, row = 0, 0, len(keys) - 1
+    position = len(outcome_keys) - 1
+    while position >= 0 or row >= 0:
+        if row < 0 or (position >= 0 and arrivals[position] >= times[row]):
+            slot = slots[_find(slots, outcome_keys, position)]
+            n_keys += slot["outcome"] == 0
+            if not slot["is_waiting"]:
+                slot["key"], slot["outcome"] = outcome_keys[position], position + 1
+                slot["is_waiting"] = True
+            position -= 1
         else:
-            continue
-        slot["row"], outcome_of_row[row] = row + 1, slot["outcome"] - 1
-    return matched
+            slot = slots[_find(slots, keys, row)]
+            if slot["is_waiting"]:
+                outcome_of_row[row] = slot["outcome"] - 1
+                matched += not slot["is_matched"]
+                slot["is_waiting"], slot["is_matched"] = False, True
+            row -= 1
+    # A key that is still unmatched may have been scored after its outcomes.
+    row = len(keys) - 1
+    while matched < n_keys and row >= 0 and times[row] > arrivals[0]:
+        slot = slots[_find(slots, keys, row)]
+        if slot["outcome"] and not slot["is_matched"]:
+            outcome_of_row[row], slot["is_matched"] = slot["outcome"] - 1, True
+            matched += 1
+        row -= 1
+    return n_keys, matched
