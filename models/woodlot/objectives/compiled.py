@@ -92,9 +92,12 @@ def fast_exp(exponent: float) -> float:
     """
     exponent = min(max(exponent, -700.0), 700.0)
     shifted = exponent * _LOG2_E + ROUNDING_OFFSET
-    remainder, series = exponent - (shifted - ROUNDING_OFFSET) * _LN_2, 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * remainder + coefficient
+    remainder = exponent - (shifted - ROUNDING_OFFSET) * _LN_2
+    # The odd and the even powers are summed apart, which halves the chain of dependent operations.
+    square, odd, even = remainder * remainder, _EXP_SERIES[0], _EXP_SERIES[1]
+    for position in range(2, len(_EXP_SERIES), 2):
+        odd, even = odd * square + _EXP_SERIES[position], even * square + _EXP_SERIES[position + 1]
+    series = odd * remainder + even
     power_of_two = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
     return float(series * power_of_two)
 

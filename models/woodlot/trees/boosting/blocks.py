@@ -189,7 +189,7 @@ class HostBlocks:
 
     def sample(self, stride: int) -> Array:
         """The bins of every `stride`th row."""
-        parts = self._map_blocks(lambda block, _: self._bins(block).words[:-1:stride].copy())
+        parts = self._map_blocks(lambda block, _: self._bins(block).words[::stride].copy())
         return np.concatenate(parts)
 
     def measure_ranges(self, pending: _PendingTree | None, quantiser: Quantiser) -> Floats:

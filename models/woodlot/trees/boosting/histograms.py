@@ -13,7 +13,7 @@ from numba import int64, uint64
 from scipy import sparse
 
 from woodlot.base.arrays import Array, Integers, aligned_empty
-from woodlot.runtime.jit import inline, inline_for
+from woodlot.runtime.jit import inline, inline_for, kernel
 from woodlot.runtime.threads import run_all, spans
 from woodlot.trees.binning import BYTE_BINS, BinMapper, DenseBins, gather_bins, prefetch_bins
 from woodlot.trees.boosting.gradients import MAX_PACKED_ROWS, gradient_pair, unpack
@@ -25,7 +25,7 @@ _FEATURES_PER_WORD = 4
 _ROW_ALIGNMENT = 8  # With rows padded to this many bytes, fewer of them straddle two cache lines.
 _WORDS_PER_PASS = 16  # The sums of 64 features fit the L2 cache; those of 1,000 features do not.
 _PREFETCH_ROWS = 24
-_CHUNK_ROWS = 1024  # These rows stay in the L2 cache while `_add_pairs` passes over them.
+_CHUNK_ROWS = 1024  # These rows stay in the L2 cache while they are passed over.
 _MIN_WORDS_TO_PREFETCH = 2**17  # A smaller table stays in that cache as a whole.
 _MIN_ROWS_TO_ACCUMULATE = 1000  # For fewer rows, the flush costs more than the accumulator saves.
 
@@ -34,14 +34,13 @@ class RowMajorBins(NamedTuple):
     """A dense table's bins, one byte each and row by row, to be loaded four at a time."""
 
     words: Array
-    """Has a spare row at the end, because the histogram loop reads one word ahead."""
     starts: Integers
     """Where each feature's bins start in a histogram."""
 
     @classmethod
     def of(cls, bin_mapper: BinMapper, binned: DenseBins, n_threads: int) -> "RowMajorBins":
         n_features, n_rows = binned.narrow.shape
-        table = aligned_empty((n_rows + 1, n_features + -n_features % _ROW_ALIGNMENT), np.uint8)
+        table = aligned_empty((n_rows, n_features + -n_features % _ROW_ALIGNMENT), np.uint8)
 
         def transpose(rows: slice) -> None:
             table[rows, :n_features], table[rows, n_features:] = binned.narrow[:, rows].T, 0
@@ -86,18 +85,18 @@ def build_histogram(
     for index in range(histogram.size):
         histogram.flat[index] = 0
     n_words = -(-(len(table.starts) - 1) // _FEATURES_PER_WORD)
+    accumulates = len(gradients) == 1 and len(rows) >= _MIN_ROWS_TO_ACCUMULATE
+    n_packed = len(rows) - _PREFETCH_ROWS if accumulates else 0
     for first_word in range(0, n_words, _WORDS_PER_PASS):
         width = min(_WORDS_PER_PASS, n_words - first_word)
         starts = table.starts[_FEATURES_PER_WORD * first_word :][: _FEATURES_PER_WORD * width + 1]
-        if len(gradients) > 1 or len(rows) < _MIN_ROWS_TO_ACCUMULATE:
-            for start in range(0, len(rows), _CHUNK_ROWS):
-                chunk = rows[start : start + _CHUNK_ROWS]
-                _add_pairs(table.words, first_word, starts, gradients, chunk, histogram)
-            continue
-        for start in range(0, len(rows), MAX_PACKED_ROWS):
-            chunk = rows[start : start + MAX_PACKED_ROWS]
-            _add_packed(table.words, first_word, width, gradients[0], chunk, accumulator)
+        for start in range(0, n_packed, MAX_PACKED_ROWS):
+            batch = rows[start : start + MAX_PACKED_ROWS + _PREFETCH_ROWS]
+            _add_packed(table.words, first_word, width, gradients[0], batch, accumulator)
             _flush(accumulator, histogram, starts)
+        for start in range(n_packed, len(rows), _CHUNK_ROWS):
+            chunk = rows[start : start + _CHUNK_ROWS]
+            _add_pairs(table.words, first_word, starts, gradients, chunk, histogram)
 
 
 @inline
@@ -144,7 +143,7 @@ def _add_word(
             add_pair(histogram, 2 * starts[byte] + 2 * (word >> 8 * byte & 255), gradient, hessian)
 
 
-@inline
+@kernel
 def _add_packed(
     words: Array,
     first_word: int,
@@ -153,20 +152,56 @@ def _add_packed(
     rows: Integers,
     accumulator: Integers,
 ) -> None:
-    """Add the rows to the accumulator, for the features in `width` words."""
-    for position in range(len(rows)):
-        ahead = rows[uint64(min(position + _PREFETCH_ROWS, len(rows) - 1))]
-        prefetch(words, ahead * words.shape[1] + first_word)
-        prefetch(words, ahead * words.shape[1] + first_word + width - 1)
-        prefetch(packed_pairs, ahead)
-        pair, row_words = packed_pairs[rows[position]], words[rows[position]]
-        next_word = int64(row_words[uint64(first_word)])
-        for index in range(width):
-            # The next word is loaded first: some processors stall a load behind a store.
-            word, next_word = next_word, int64(row_words[uint64(first_word + index + 1)])
-            for byte in range(_FEATURES_PER_WORD):
-                first_bin = (_FEATURES_PER_WORD * index + byte) * BYTE_BINS
-                accumulator[uint64(first_bin + (word >> 8 * byte & 255))] += pair
+    """Add the rows to the accumulator, for the features in `width` words.
+
+    The last `_PREFETCH_ROWS` rows are only prefetched, so that no loop has to test for the end.
+
+    A chunk of rows gets a pass for every 16 features, whose sums just fit the L1 cache. The last
+    pass prefetches the next chunk's pairs, which spreads the cache misses over the passes.
+    """
+    long_words, n_rows = words.view(np.int64), len(rows) - _PREFETCH_ROWS
+    for row in rows[:_CHUNK_ROWS]:
+        prefetch(packed_pairs, row)
+    for start in range(0, n_rows, _CHUNK_ROWS):
+        rest, size = rows[start:], min(_CHUNK_ROWS, n_rows - start)
+        for word in range(0, width, 4):
+            upcoming = rest[min(size, len(rest) - size) if word + 4 >= width else 0 :][:size]
+            sums = accumulator[word * _FEATURES_PER_WORD * BYTE_BINS :]
+            inputs = long_words, (first_word + word) // 2, packed_pairs, rest, upcoming, sums
+            # Each call has a constant number of features, so that its inner loops are unrolled.
+            if width - word >= 4:
+                _add_pass(*inputs, 16)
+            elif width - word == 3:
+                _add_pass(*inputs, 12)
+            elif width - word == 2:
+                _add_pass(*inputs, 8)
+            else:
+                _add_pass(*inputs, 4)
+
+
+@inline
+def _add_pass(
+    long_words: Integers,
+    column: int,
+    packed_pairs: Integers,
+    rows: Integers,
+    upcoming: Integers,
+    sums: Integers,
+    n_features: int,
+) -> None:
+    """Add the first `len(upcoming)` rows, for features that start in a column of 8-byte words."""
+    lows, highs = long_words[:, column], long_words[:, column + (n_features > 8)]
+    following = lows[rows[0]], highs[rows[0]], packed_pairs[rows[0]]
+    for position in range(len(upcoming)):
+        # The next row is loaded first, so that the additions hide its wait for the L2 cache.
+        row, ahead = rows[uint64(position + 1)], rows[uint64(position + _PREFETCH_ROWS)]
+        (low, high, pair), following = following, (lows[row], highs[row], packed_pairs[row])
+        prefetch(highs, ahead * long_words.shape[1])
+        prefetch(packed_pairs, upcoming[position])
+        for byte in range(min(n_features, 8)):
+            sums[uint64(byte * BYTE_BINS + (low >> 8 * byte & 255))] += pair
+        for byte in range(n_features - 8):
+            sums[uint64((8 + byte) * BYTE_BINS + (high >> 8 * byte & 255))] += pair
 
 
 @inline
@@ -177,7 +212,8 @@ def _flush(accumulator: Integers, histogram: Integers, starts: Integers) -> None
         packed_sums = accumulator[feature * BYTE_BINS :]
         for bin_index in range(len(sums)):
             gradient, hessian = unpack(packed_sums[bin_index])
-            add_pair(sums, 2 * bin_index, gradient, hessian)
+            sums.flat[2 * bin_index + GRADIENT] += gradient
+            sums.flat[2 * bin_index + HESSIAN] += hessian
             packed_sums[bin_index] = 0
     # The padding bytes of a row's last word were counted in bin 0 of features that do not exist.
     for padding in range(len(starts) - 1, len(accumulator) // BYTE_BINS):

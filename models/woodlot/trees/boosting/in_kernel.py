@@ -11,7 +11,6 @@ unpacked gradients. An unfinished tree is then grown again from its start.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.runtime.jit import inline, kernel
@@ -198,12 +197,11 @@ def _is_small(all_shards: shards.Shards, node_id: int) -> bool:
     return bool(shards.count_rows(all_shards, node_id) <= min(_MAX_SMALL_NODE_ROWS, n_spare_rows))
 
 
-# Numba inlines even a `kernel` that an `inline` helper calls. Inlined, this one runs short of
-# registers, and its loops take 1.4 times as long.
-@njit(forceinline=False, error_model="numpy", _nrt=False)  # type: ignore[untyped-decorator]
+@kernel
 def _build(
     table: AnyRowBins, gradients: Integers, rows: Integers, histogram: Integers, scratch: Integers
 ) -> None:
+    """`build_histogram` is inlined, so this gives its loops all the registers."""
     build_histogram(table, gradients, rows, histogram, scratch)
 
 
