@@ -108,6 +108,13 @@ def run_kernels_with_bounds_checks():
             learner.predict(frame[:3])
     woodlot.SMOTEENN().fit_resample(frame, y)
 
+    # Two classes have packed counts, and from 10,000 rows packed gradients.
+    frame, y = mixed_table("binary", 1100, n_shops=300)
+    for learner in (woodlot.RandomForestClassifier, woodlot.ExtraTreesClassifier):
+        learner(2, random_state=0).fit(frame, y)
+    X = np.random.default_rng(0).normal(size=(17_000, 27))
+    woodlot.ExtremeBoostingClassifier(n_estimators=1, max_depth=3, n_jobs=1).fit(X, X[:, 0] > 0)
+
 
 @pytest.mark.slow
 def test_kernels_stay_within_their_arrays(tmp_path):

@@ -44,11 +44,20 @@ def impurity(targets, weights, criterion):
 
 
 @pytest.mark.parametrize(
-    ("n_classes", "criterion", "category_counts"),
-    [(0, SQUARED_ERROR, [2, 4]), (2, GINI, [2, 4]), (4, GINI, []), (4, ENTROPY, [])],
+    ("n_classes", "criterion", "category_counts", "decimals"),
+    [
+        (0, SQUARED_ERROR, [2, 4], 9),
+        (2, GINI, [2, 4], 9),
+        (2, GINI, [2, 4], 0),
+        (4, GINI, [], 9),
+        (4, ENTROPY, [], 9),
+    ],
 )
-def test_each_split_is_the_best_that_its_rows_allow(n_classes, criterion, category_counts):
+def test_each_split_is_the_best_that_its_rows_allow(
+    n_classes, criterion, category_counts, decimals
+):
     features, targets, weights = table(90, 18, category_counts, n_classes)
+    weights = weights.round(decimals)
     params = CartParams(criterion, features.n_features)
     grower = CartGrower(features, n_classes, params, max_bins=None, n_threads=1)
     tree = grower.grow(targets, weights, 0)
@@ -87,6 +96,23 @@ def test_a_node_records_what_its_rows_give(
     assert tree.nodes["gain"][~tree.is_leaf] == pytest.approx(decreases, abs=1e-9)
     if min_leaf_rows == 1:
         assert impurities[tree.is_leaf] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("max_weight", [3, 3000])
+@pytest.mark.parametrize(("random_splits", "max_features"), [(False, 1), (True, 5)])
+def test_whole_weights_give_the_tree_that_their_fractions_do(
+    random_splits, max_features, max_weight
+):
+    # Whole weights are added as 16-bit counts. With the larger ones, only small nodes have room.
+    features, targets, _ = table(400, 5, [2, 5, 300], 2)
+    weights = np.random.default_rng(1).integers(max_weight + 1, size=400) * 1.0
+    params = CartParams(GINI, max_features, random_splits)
+    grower = CartGrower(features, 2, params, max_bins=None, n_threads=1)
+    whole, fractional = (grower.grow(targets, weights / unit, 0) for unit in (1, 8))
+    assert len(whole.nodes) > 100
+    for field in ("feature", "threshold", "missing_goes_left"):
+        assert np.array_equal(whole.nodes[field], fractional.nodes[field])
+    assert np.array_equal(whole.nodes["gain"], 8 * fractional.nodes["gain"])
 
 
 @pytest.mark.parametrize("random_splits", [False, True])

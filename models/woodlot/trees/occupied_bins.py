@@ -15,7 +15,9 @@ from numba import uint64
 from woodlot.base.arrays import Bools, Floats, Integers
 from woodlot.runtime.jit import inline
 from woodlot.trees.binning import BYTE_BINS
-from woodlot.trees.simd import lowest_bit, take_flags
+from woodlot.trees.simd import compress_store, lowest_bit, take_flags
+
+_ALL_BYTE_BINS = np.arange(BYTE_BINS, dtype=np.uint32)
 
 
 class BinFlags(NamedTuple):
@@ -33,36 +35,49 @@ class BinFlags(NamedTuple):
 
 @inline
 def list_distinct_bins(bins: Integers, n_bins: int, flags: BinFlags, listed: Integers) -> int:
-    """Write the distinct `bins` to `listed` in ascending order, and return their number."""
-    if n_bins > 64:
-        flag_bins(flags, bins)
+    """Write the distinct `bins` to `listed` in ascending order, and return their number.
+
+    `listed` may be `bins` itself. It needs room for 8 more than `n_bins`.
+    """
+    if n_bins <= 64:
+        bits = 0
+        for position in range(len(bins)):
+            bits |= 1 << bins[position]
+        return _append_byte_bins(bits, 0, n_bins, listed, 0)
+    if n_bins <= BYTE_BINS:
+        for position in range(len(bins)):
+            flags.bins[bins[position]] = True
         return take_flagged_bins(flags, n_bins, listed)
-    bits = 0
-    for position in range(len(bins)):
-        bits |= 1 << bins[position]
-    return append_set_bits(bits, 0, listed, 0)
-
-
-@inline
-def flag_bins(flags: BinFlags, bins: Integers) -> None:
     for position in range(len(bins)):
         bin_index = bins[position]
         flags.bins[bin_index] = flags.groups[bin_index >> 6] = True
-
-
-@inline
-def take_flagged_bins(flags: BinFlags, n_bins: int, listed: Integers) -> int:
-    """Write the flagged bins to `listed` in ascending order, clear them, and return how many."""
     count = 0
     for first_group in range(0, (n_bins + 63) >> 6, 64):
         groups = take_flags(flags.groups, first_group)
-        if n_bins <= BYTE_BINS:
-            groups = (1 << ((n_bins + 63) >> 6)) - 1
         while groups:
             first_bin = 64 * (first_group + lowest_bit(groups))
             groups &= groups - 1
             count = append_set_bits(take_flags(flags.bins, first_bin), first_bin, listed, count)
     return count
+
+
+@inline
+def take_flagged_bins(flags: BinFlags, n_bins: int, listed: Integers) -> int:
+    """List and clear the flagged bins of a feature with at most `BYTE_BINS`, and count them."""
+    count = 0
+    for first in range(0, n_bins, 64):
+        bits = take_flags(flags.bins, first)
+        count = _append_byte_bins(bits, first, min(first + 64, n_bins), listed, count)
+    return count
+
+
+@inline
+def _append_byte_bins(bits: int, first: int, stop: int, listed: Integers, n_listed: int) -> int:
+    """Like `append_set_bits`, but eight bits at a time, with no branch that depends on them."""
+    for start in range(first, stop, 8):
+        n_listed += compress_store(listed, n_listed, _ALL_BYTE_BINS, start, bits)
+        bits >>= 8
+    return n_listed
 
 
 @inline

@@ -206,6 +206,16 @@ def widen(_: Any, vector: Any) -> Any:
 
 
 @_intrinsic
+def to_floats(_: Any, vector: Any) -> Any:
+    """Convert each lane from an unsigned integer to float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.uitofp(arguments[0], context.get_value_type(signature.return_type))
+
+    return _VectorType(types.float64)(vector), emit
+
+
+@_intrinsic
 def to_bitmask(_: Any, condition: Any) -> Any:
     """An integer with a bit set for each lane where the condition holds."""
 

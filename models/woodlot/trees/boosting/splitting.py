@@ -27,8 +27,6 @@ class SplitBuffers(NamedTuple):
     """One thread's working memory for the split search."""
 
     features: Integers
-    all_bins: Integers
-    """0, 1, 2 and so on."""
     occupied_bins: Integers
     bin_flags: BinFlags
     sort_keys: Floats
@@ -42,7 +40,6 @@ class SplitBuffers(NamedTuple):
         max_bins = int(bin_counts.max()) + 8  # Bins are listed eight at a time.
         return cls(
             np.empty(len(bin_counts), np.int64),
-            np.arange(max_bins, dtype=np.uint32),
             np.empty(max_bins, np.uint32),
             BinFlags.empty(max_bins),
             np.empty(BYTE_BINS),

@@ -30,8 +30,8 @@ from woodlot.trees.boosting.state import (
     TreeParams,
     with_capacity,
 )
-from woodlot.trees.occupied_bins import flag_bins, take_flagged_bins
-from woodlot.trees.simd import add_pair, compress_store, take_flags
+from woodlot.trees.occupied_bins import list_distinct_bins, take_flagged_bins
+from woodlot.trees.simd import add_pair
 from woodlot.trees.sparse_binning import AnyBins, to_any_bins, to_sorted_csc
 
 _BATCH_BYTES = 2**24  # For one shard's histograms of a batch of nodes.
@@ -133,17 +133,11 @@ def search_pair(
 
 @inline
 def _list_occupied_bins(histogram: Integers, buffers: SplitBuffers) -> int:
-    """List one feature's bins that have rows, and count them. No branch depends on the data."""
-    flags, listed, sums = buffers.bin_flags.bins, buffers.occupied_bins, histogram.flat
+    """List one feature's bins that have rows, and count them."""
+    flags, sums = buffers.bin_flags.bins, histogram.flat
     for bin_index in range(len(histogram)):
         flags[bin_index] = sums[2 * bin_index + HESSIAN] != 0
-    count = 0
-    for group in range(0, len(histogram), 64):
-        bits = take_flags(flags, group)
-        for first in range(group, min(group + 64, len(histogram)), 8):
-            count += compress_store(listed, count, buffers.all_bins, first, bits)
-            bits >>= 8
-    return count
+    return take_flagged_bins(buffers.bin_flags, len(histogram), buffers.occupied_bins)
 
 
 class ApproxGrower(HistGrower[MemoryRows]):
@@ -299,9 +293,9 @@ def _find_exact_split(
         for position in range(len(rows)):
             gradient, hessian = row_pairs[position, GRADIENT], row_pairs[position, HESSIAN]
             add_pair(histogram, 2 * row_bins[position], gradient, hessian)
-        flag_bins(buffers.bin_flags, row_bins[: len(rows)])
         n_bins = bin_mapper.starts[feature + 1] - bin_mapper.starts[feature]
-        n_occupied = take_flagged_bins(buffers.bin_flags, n_bins, buffers.occupied_bins)
+        bins = row_bins[: len(rows)]
+        n_occupied = list_distinct_bins(bins, n_bins, buffers.bin_flags, buffers.occupied_bins)
         evaluate_feature(
             bin_mapper, params, scale, tree, node_id, feature, histogram, n_occupied, buffers
         )

@@ -9,18 +9,17 @@ The passes read `ScaledBins`, a row-major copy of the binned table.
 
 from typing import NamedTuple
 
-import numpy as np
-from numba import int64, uint32, uint64
+from numba import uint32
 
-from woodlot.base.arrays import Array, Floats, Integers, aligned_empty
+from woodlot.base.arrays import Integers
 from woodlot.runtime.jit import inline
-from woodlot.runtime.threads import run_all, spans
-from woodlot.trees.binning import MISSING_BIN, BinMapper, DenseBins, gather_bins, midpoint
+from woodlot.trees.binning import MISSING_BIN
+from woodlot.trees.cart.counts import has_counts, unpack_counts
 from woodlot.trees.cart.criteria import NO_GAIN
 from woodlot.trees.cart.state import GINI, TARGET, WEIGHT, BlockSplits, CartParams, NodeRows
+from woodlot.trees.cart.table import ScaledBins, load_block
 from woodlot.trees.randomness import derive_key
 from woodlot.trees.simd import (
-    LANES,
     Vector,
     broadcast,
     lane_indices,
@@ -32,73 +31,6 @@ from woodlot.trees.simd import (
     widen,
 )
 
-# uint16 misses the cache less often than uint32, but spacing bins out needs many unused values.
-_MAX_SPACED_BINS_IN_UINT16 = 2**13
-_TRANSPOSE_CELLS = 2**18
-_MIN_SPARSITY = 32  # The table's rows per node row, from which a gather reads the row-major copy.
-
-
-class ScaledBins(NamedTuple):
-    """A row-major copy of the binned table, so that one load fetches a row's block of features.
-
-    For random splits, numeric bins are *scaled*: spaced out in proportion to their values, so that
-    a uniform integer between two of them is a uniform threshold. For best splits, and for
-    categories, a scaled bin is the bin itself. The missing bin is always 0.
-    """
-
-    of_bins: Integers
-    """The scaled bin for each entry of the bin mapper."""
-    short: Integers
-    """The flat table as uint16. A row's last block may run on into the next row."""
-    long: Integers
-    """The flat table as uint32. Either `short` or `long` is empty."""
-    row_stride: int
-    category_masks: Integers
-    """For each feature, all ones if it is categorical, and otherwise zero."""
-
-    @classmethod
-    def none(cls) -> "ScaledBins":
-        """A placeholder of the same Numba type, for trees that never evaluate blocks."""
-        empty = np.empty(0, np.uint32)
-        return cls(empty, np.empty(0, np.uint16), empty, 0, empty)
-
-    @classmethod
-    def of(
-        cls, bin_mapper: BinMapper, bins: DenseBins, spaced: bool, n_threads: int
-    ) -> "ScaledBins":
-        n_rows, n_features = bins.narrow.shape[1], len(bins.places)
-        max_short_bins = _MAX_SPACED_BINS_IN_UINT16 if spaced else 2**16
-        is_short = np.diff(bin_mapper.starts).max() <= max_short_bins
-        dtype = np.uint16 if is_short else np.uint32
-        of_bins = _scale_bins(bin_mapper, int(np.iinfo(dtype).max), spaced)
-        n_lanes = -(-n_features // LANES) * LANES
-        # The stride is padded so that no row straddles more cache lines than it must.
-        stride = min(n_lanes, 1 << (n_features - 1).bit_length())
-        table = aligned_empty((n_rows + LANES, stride), dtype)
-        table[n_rows:] = MISSING_BIN
-
-        def transpose(rows: slice) -> None:
-            columns = np.zeros((stride, rows.stop - rows.start), dtype)
-            for feature, place in enumerate(bins.places):
-                column = bins.narrow[place] if place >= 0 else bins.wide[~place]
-                columns[feature] = of_bins[bin_mapper.starts[feature] :].take(column[rows])
-            table[rows] = columns.T
-
-        run_all(transpose, spans(n_rows, max(4096, _TRANSPOSE_CELLS // stride)), n_threads)
-        category_masks = np.zeros(n_lanes, np.uint32)
-        category_masks[:n_features][bin_mapper.is_categorical] = 2**32 - 1
-        short = table.ravel() if is_short else np.empty(0, np.uint16)
-        long = np.empty(0, np.uint32) if is_short else table.ravel()
-        return cls(of_bins, short, long, stride, category_masks)
-
-
-class CartTable(NamedTuple):
-    """The binned table in both layouts: column-major for histograms, and row-major for blocks."""
-
-    bin_mapper: BinMapper
-    bins: DenseBins
-    scaled: ScaledBins
-
 
 class _LaneSplits(NamedTuple):
     """One split per lane. A row goes left if its scaled bin times the multiplier is in range."""
@@ -106,24 +38,6 @@ class _LaneSplits(NamedTuple):
     multipliers: Vector
     first_lefts: Vector
     last_lefts: Vector
-
-
-def _scale_bins(bin_mapper: BinMapper, max_scaled: int, spaced: bool) -> Integers:
-    starts = bin_mapper.starts
-    scaled = (np.arange(starts[-1]) - starts[:-1].repeat(np.diff(starts))).astype(np.uint32)
-    for feature in np.flatnonzero(spaced & ~bin_mapper.is_categorical & (np.diff(starts) > 1)):
-        known = slice(starts[feature] + 1, starts[feature + 1])
-        scaled[known] = _space_out(bin_mapper.lowest[known], bin_mapper.highest[known], max_scaled)
-    return scaled
-
-
-def _space_out(lowest: Floats, highest: Floats, max_scaled: int) -> Array:
-    """Map the bins' centres, about linearly, to distinct integers from 1 to `max_scaled`."""
-    centres = lowest / 4 + highest / 4  # Quartered, so that their differences cannot overflow.
-    fractions = (centres - centres[0]) / (centres[-1] - centres[0] or 1.0)
-    n_bins = len(fractions)
-    scaled: Array = np.floor(fractions * (max_scaled - n_bins)) + np.arange(1, n_bins + 1)
-    return scaled
 
 
 @inline
@@ -178,7 +92,7 @@ def evaluate_all_splits(
     for first_left in range(2 if to_bitmask(has_missing & has_known) else 1):
         first_lefts = broadcast(uint32(first_left))
         for position in range(len(rows)):
-            splits = _LaneSplits(ones, first_lefts, _load_block(scaled, rows[position], first))
+            splits = _LaneSplits(ones, first_lefts, load_block(scaled, rows[position], first))
             gains = _gains(scaled, params, rows, node_rows, first, splits, blocks)
             best = where(best < gains, gains, best)
     store(blocks.gains, first, best)
@@ -192,7 +106,7 @@ def _measure_ranges(
     min_bins, max_bins = broadcast(uint32(2**32 - 1)), broadcast(uint32(0))
     below_lowest = min_bins
     for position in range(len(rows)):
-        bins = _load_block(scaled, rows[position], first) * multipliers
+        bins = load_block(scaled, rows[position], first) * multipliers
         min_bins = where(bins < min_bins, bins, min_bins)
         max_bins = where(max_bins < bins, bins, max_bins)
         # Subtracting 1 wraps the missing bin around to the top, so the minimum ignores it.
@@ -218,9 +132,10 @@ def _gains(
     if len(totals) == TARGET + 1:
         # This branch is hoisted by hand, because LLVM would test it again for every row.
         if len(scaled.short):
-            left_weights, left_targets = _sum_left(scaled.short, stride, first, splits, rows, pairs)
+            lefts = _sum_left(scaled.short, stride, first, splits, rows, params, node_rows)
         else:
-            left_weights, left_targets = _sum_left(scaled.long, stride, first, splits, rows, pairs)
+            lefts = _sum_left(scaled.long, stride, first, splits, rows, params, node_rows)
+        left_weights, left_targets = lefts
         contrast = left_targets * weight - totals[TARGET] * left_weights
         contrasts = contrast * contrast * (2 if params.criterion == GINI else 1)
     else:
@@ -228,7 +143,7 @@ def _gains(
         for slot in range(TARGET, len(totals)):
             store(sums, slot * n_lanes + first, left_weights)
         for position in range(len(rows)):
-            is_left = _goes_left(splits, _load_block(scaled, rows[position], first))
+            is_left = _goes_left(splits, load_block(scaled, rows[position], first))
             added = where(is_left, broadcast(pairs[position, WEIGHT]), 0.0)
             index = node_rows.class_slots[position] * n_lanes + first
             store(sums, index, load(sums, index) + added)
@@ -243,7 +158,7 @@ def _gains(
     if params.min_leaf_rows > 1:
         counts = broadcast(uint32(0))
         for position in range(len(rows)):
-            is_left = _goes_left(splits, _load_block(scaled, rows[position], first))
+            is_left = _goes_left(splits, load_block(scaled, rows[position], first))
             counts = where(is_left, counts + 1, counts)
         has_rows = (counts >= params.min_leaf_rows) & (len(rows) - counts >= params.min_leaf_rows)
         allowed = allowed & has_rows
@@ -252,14 +167,26 @@ def _gains(
 
 @inline
 def _sum_left(
-    table: Integers, stride: int, first: int, splits: _LaneSplits, rows: Integers, pairs: Floats
+    table: Integers,
+    stride: int,
+    first: int,
+    splits: _LaneSplits,
+    rows: Integers,
+    params: CartParams,
+    node_rows: NodeRows,
 ) -> tuple[Vector, Vector]:
     """The weight and the weighted target on the left of each lane's split."""
-    weights, targets = broadcast(0.0), broadcast(0.0)
+    if has_counts(params, node_rows):
+        counts = broadcast(uint32(0))
+        for position in range(len(rows)):
+            is_left = _goes_left(splits, widen(load(table, rows[position] * stride + first)))
+            counts = counts + where(is_left, broadcast(node_rows.counts[position]), 0)
+        return unpack_counts(params, node_rows, counts)
+    weights, targets, pairs = broadcast(0.0), broadcast(0.0), node_rows.pairs
     for position in range(len(rows)):
         is_left = _goes_left(splits, widen(load(table, rows[position] * stride + first)))
-        weights = where(is_left, weights + pairs[position, WEIGHT], weights)
-        targets = where(is_left, targets + pairs[position, TARGET], targets)
+        weights = weights + where(is_left, broadcast(pairs.flat[2 * position + WEIGHT]), 0.0)
+        targets = targets + where(is_left, broadcast(pairs.flat[2 * position + TARGET]), 0.0)
     return weights, targets
 
 
@@ -268,13 +195,6 @@ def _goes_left(splits: _LaneSplits, bins: Vector) -> Vector:
     """Test both ends of the range in one comparison, since unsigned subtraction wraps around."""
     offsets = bins * splits.multipliers - splits.first_lefts
     return offsets < splits.last_lefts + 1 - splits.first_lefts
-
-
-@inline
-def _load_block(scaled: ScaledBins, row: int, first: int) -> Vector:
-    """A row's scaled bins for the block that starts at feature `first`."""
-    index = row * scaled.row_stride + first
-    return widen(load(scaled.short, index)) if len(scaled.short) else load(scaled.long, index)
 
 
 @inline
@@ -292,43 +212,3 @@ def random_split_sends_left(blocks: BlockSplits, feature: int, scaled_bin: int) 
     shuffled = uint32(scaled_bin * blocks.multipliers[feature])
     first, last = blocks.first_lefts[feature], blocks.last_lefts[feature]
     return bool((first <= shuffled) & (shuffled <= last))
-
-
-@inline
-def unscale_split(table: CartTable, feature: int, point: int) -> tuple[int, float]:
-    """Convert a scaled split point to the last bin that goes left, and a threshold."""
-    if point == MISSING_BIN:
-        return MISSING_BIN, -np.inf
-    bin_mapper, scaled = table.bin_mapper, table.scaled
-    start = bin_mapper.starts[feature]
-    entry, remaining = uint64(start), uint64(bin_mapper.starts[feature + 1] - start)
-    while remaining > 1:  # A branchless binary search.
-        half = remaining >> uint64(1)
-        entry = where(scaled.of_bins[entry + half] <= point, entry + half, entry)
-        remaining -= half
-    following = entry + uint64(1)
-    scaled_below, scaled_above = scaled.of_bins[entry], scaled.of_bins[following]
-    fraction = (point + 0.5 - scaled_below) / (scaled_above - scaled_below)
-    below, above = bin_mapper.highest[entry], bin_mapper.lowest[following]
-    threshold = (1 - fraction) * below + fraction * above
-    return int64(entry) - start, threshold if below <= threshold < above else midpoint(below, above)
-
-
-@inline
-def gather_node_bins(table: CartTable, feature: int, rows: Integers, gathered: Integers) -> bool:
-    """Like `gather_bins`, from whichever layout is cheaper. Returns True if the bins are scaled.
-
-    A small node's rows are far apart. Each costs a cache miss per feature in the column-major
-    table, but only one miss for all features in the row-major copy.
-    """
-    scaled, stride, column = table.scaled, uint64(table.scaled.row_stride), uint64(feature)
-    if stride == 0 or len(rows) * _MIN_SPARSITY > table.bins.narrow.shape[1]:
-        gather_bins(table.bins, feature, rows, gathered)
-        return False
-    if len(scaled.short):
-        for position in range(len(rows)):
-            gathered[position] = scaled.short[rows[position] * stride + column]
-    else:
-        for position in range(len(rows)):
-            gathered[position] = scaled.long[rows[position] * stride + column]
-    return True

@@ -4,14 +4,18 @@ A histogram is read and cleared only at its occupied bins. So a node's cost depe
 not on the number of bins, which allows one bin per distinct value and hence exact splits.
 """
 
-import numpy as np
 from numba import int64, uint64
 
 from woodlot.base.arrays import Floats, Integers
-from woodlot.runtime.jit import inline
-from woodlot.trees.binning import BYTE_BINS, MISSING_BIN, BinMapper, midpoint
-from woodlot.trees.cart.criteria import beats, best_split_point, chance_gain
-from woodlot.trees.cart.feature_blocks import CartTable, gather_node_bins
+from woodlot.runtime.jit import inline, kernel
+from woodlot.trees.binning import BYTE_BINS, MISSING_BIN, BinMapper
+from woodlot.trees.cart.criteria import (
+    beats,
+    best_split_point,
+    chance_gain,
+    numeric_split,
+    scan_gains,
+)
 from woodlot.trees.cart.state import (
     TARGET,
     UNROLL,
@@ -22,7 +26,8 @@ from woodlot.trees.cart.state import (
     FeatureHistogram,
     NodeRows,
 )
-from woodlot.trees.occupied_bins import flag_bins, sort_bins, take_flagged_bins
+from woodlot.trees.cart.table import CartTable, gather_node_bins
+from woodlot.trees.occupied_bins import list_distinct_bins, sort_bins
 from woodlot.trees.simd import add_pair
 
 # Categories are sorted once for each class that has at least this fraction of the node's weight.
@@ -33,7 +38,24 @@ _MAX_FILL_FACTOR = 8
 
 
 @inline
-def fill_histogram(
+def improve_split_by_histogram(
+    best: CartSplit,
+    table: CartTable,
+    feature: int,
+    rows: Integers,
+    params: CartParams,
+    work: CartWorkspace,
+) -> tuple[CartSplit, bool]:
+    """The better of `best` and a feature's best split, and whether the feature varies."""
+    n_occupied = _fill_histogram(table, feature, params, rows, work.node_rows, work.histogram)
+    if n_occupied > 1:
+        best = _scan_histogram(best, table.bin_mapper, feature, n_occupied, len(rows), params, work)
+    _clear_histogram(work.histogram, n_occupied, params)
+    return best, n_occupied > 1
+
+
+@inline
+def _fill_histogram(
     table: CartTable,
     feature: int,
     params: CartParams,
@@ -49,26 +71,40 @@ def fill_histogram(
     if sums.shape[1] == 2:
         # Consecutive adds to one bin stall on each other, so a large node fills `UNROLL` copies.
         has_copies = n_bins <= BYTE_BINS and len(rows) >= _MIN_ROWS_PER_BIN_FOR_COPIES * n_bins
-        stride = n_bins if has_copies else 0
-        for start in range(0, len(rows), UNROLL):
-            for offset, bin_index in enumerate(_load_four(bins, start)):
-                position, index = uint64(start + offset), 2 * (offset * stride + bin_index)
-                add_pair(sums, index, pairs[position, WEIGHT], pairs[position, TARGET])
-                histogram.flags.bins[bin_index] = True
-        _merge_copies(sums, stride)
+        _add_pairs(bins, len(rows), pairs, sums, n_bins if has_copies else 0)
     else:
         for start in range(0, len(rows), UNROLL):
             class_slots = _load_four(node_rows.class_slots, start)
             for offset, bin_index in enumerate(_load_four(bins, start)):
                 sums[bin_index, WEIGHT] += pairs[uint64(start + offset), WEIGHT]
                 sums[bin_index, class_slots[offset]] += pairs[uint64(start + offset), WEIGHT]
-                histogram.flags.bins[bin_index] = True
-    if n_bins > BYTE_BINS:
-        flag_bins(histogram.flags, bins[: len(rows)])
     if params.min_leaf_rows > 1:
         for position in range(len(rows)):
             histogram.row_counts[bins[position]] += 1
-    return take_flagged_bins(histogram.flags, n_bins, histogram.bins)
+    if len(rows) < n_bins:
+        return list_distinct_bins(bins[: len(rows)], n_bins, histogram.flags, histogram.bins)
+    n_occupied = 0
+    for bin_index in range(n_bins):
+        histogram.bins[uint64(n_occupied)] = bin_index
+        n_occupied += sums[bin_index, WEIGHT] > 0
+    return n_occupied
+
+
+@kernel
+def _add_pairs(bins: Integers, n_rows: int, pairs: Floats, sums: Floats, stride: int) -> None:
+    """Add the rows in turn to `UNROLL` histograms, `stride` bins apart, and merge those."""
+    copies = (sums, sums[stride:], sums[2 * stride :], sums[3 * stride :])
+    for start in range(0, n_rows, UNROLL):
+        four_bins = _load_four(bins, start)
+        for offset in range(UNROLL):
+            index = uint64(2 * (start + offset))
+            weight, target = pairs.flat[index], pairs.flat[index + uint64(1)]
+            add_pair(copies[offset], 2 * four_bins[offset], weight, target)
+    for copy in range(1, UNROLL):
+        copied = sums[copy * stride :]
+        for index in range(2 * stride):
+            sums.flat[index] += copied.flat[index]
+            copied.flat[index] = 0.0
 
 
 @inline
@@ -79,21 +115,11 @@ def _load_four(array: Integers, start: int) -> tuple[int, int, int, int]:
 
 
 @inline
-def _merge_copies(sums: Floats, n_bins: int) -> None:
-    """Add the histogram's extra copies to the first one, and clear them."""
-    for copy in range(1, UNROLL):
-        for bin_index in range(n_bins):
-            copied = sums[uint64(copy * n_bins + bin_index)]
-            add_pair(sums, 2 * bin_index, copied[WEIGHT], copied[TARGET])
-            copied[WEIGHT] = copied[TARGET] = 0.0
-
-
-@inline
-def clear_histogram(histogram: FeatureHistogram, n_occupied: int, params: CartParams) -> None:
+def _clear_histogram(histogram: FeatureHistogram, n_occupied: int, params: CartParams) -> None:
     if histogram.sums.shape[1] == 2:
         for position in range(n_occupied):
-            bin_index = histogram.bins[position]
-            histogram.sums[bin_index, WEIGHT] = histogram.sums[bin_index, TARGET] = 0.0
+            index = 2 * histogram.bins[position]
+            histogram.sums.flat[index + WEIGHT] = histogram.sums.flat[index + TARGET] = 0.0
     else:
         for position in range(n_occupied):
             histogram.sums[histogram.bins[position]][:] = 0.0
@@ -103,7 +129,7 @@ def clear_histogram(histogram: FeatureHistogram, n_occupied: int, params: CartPa
 
 
 @inline
-def improve_split(
+def _scan_histogram(
     best: CartSplit,
     bin_mapper: BinMapper,
     feature: int,
@@ -124,7 +150,7 @@ def improve_split(
     comes first.
     """
     histogram, totals = work.histogram, work.node_rows.totals
-    bins, start = histogram.bins[:n_occupied], bin_mapper.starts[feature]
+    bins = histogram.bins[:n_occupied]
     is_categorical, has_missing = bin_mapper.is_categorical[feature], bins[0] == MISSING_BIN
     n_scans = len(totals) - TARGET if is_categorical else 1 + has_missing
     is_penalised = is_categorical and params.regularises_categories and n_occupied > 2
@@ -138,29 +164,18 @@ def improve_split(
         n_skipped = 0 if is_categorical else scan
         scanned = bins[n_skipped:]
         first_point, last_point = _allowed_points(histogram, scanned, n_rows, params)
-        gain, point = best_split_point(
-            params.criterion,
-            histogram,
-            work.node_rows,
-            scanned[:last_point],
-            first_point,
-            params.min_leaf_weight,
-        )
+        gain = scan_gains(params, histogram, work.node_rows, scanned[:last_point], first_point)
         if not beats(gain + (best.penalty - penalty), best.gain):
             continue
+        point = best_split_point(histogram, gain)
         if is_categorical:
             n_left_bins = _send_lighter_side_left(work, bins, point)
             if scan == _LABEL_ORDER:
                 n_left_bins = fill_in_left_bins(work, n_left_bins)
             best = CartSplit(gain, penalty, feature, 0.0, 0, 0, n_left_bins, has_missing, False)
             continue
-        last_left = int64(scanned[point - 1])
-        below = bin_mapper.highest[start + last_left]
-        above = bin_mapper.lowest[start + scanned[point]]
-        threshold = -np.inf if last_left == MISSING_BIN else midpoint(below, above)
-        best = CartSplit(
-            gain, 0.0, feature, threshold, last_left, last_left, 0, has_missing, not n_skipped
-        )
+        below, above = int64(scanned[point - 1]), int64(scanned[point])
+        best = numeric_split(bin_mapper, feature, gain, below, above, has_missing, not n_skipped)
     return best
 
 

@@ -5,7 +5,8 @@
     best splits, small node    Blocks screen the numeric features. Only the winner and the
                                categorical features get a histogram.
 
-Most nodes of a deep tree are small.
+Most nodes of a deep tree are small. Where `counts.py` applies, it replaces their numeric features'
+histograms.
 """
 
 from numba import int64, uint64
@@ -13,23 +14,24 @@ from numba import int64, uint64
 from woodlot.base.arrays import Integers
 from woodlot.runtime.jit import inline
 from woodlot.trees.binning import MISSING_BIN
+from woodlot.trees.cart.counts import has_counts, improve_split_by_counts, pack_counts
 from woodlot.trees.cart.criteria import NO_GAIN, beats, entropy_gain
 from woodlot.trees.cart.feature_blocks import (
-    CartTable,
     evaluate_all_splits,
     evaluate_random_splits,
-    gather_node_bins,
     random_lanes,
     random_split_sends_left,
-    unscale_split,
 )
-from woodlot.trees.cart.histograms import (
-    clear_histogram,
-    fill_histogram,
-    fill_in_left_bins,
-    improve_split,
+from woodlot.trees.cart.histograms import fill_in_left_bins, improve_split_by_histogram
+from woodlot.trees.cart.state import (
+    ENTROPY,
+    MAX_COMPARED_ROWS,
+    WEIGHT,
+    CartParams,
+    CartSplit,
+    CartWorkspace,
 )
-from woodlot.trees.cart.state import ENTROPY, WEIGHT, CartParams, CartSplit, CartWorkspace
+from woodlot.trees.cart.table import CartTable, gather_node_bins, unscale_split
 from woodlot.trees.occupied_bins import append_set_bits, list_distinct_bins
 from woodlot.trees.simd import LANES, Vector, lane_indices, load, reduce_max, to_bitmask, where
 
@@ -53,7 +55,12 @@ def find_split(
     # With two rows, every feature that varies gives the same gain, so one is enough. Random splits
     # skip this shortcut, so that a row of weight 2 gives the same tree as two copies of the row.
     n_wanted = 1 if len(rows) == 2 and not params.random_splits else params.max_features
-    if params.random_splits or 2 < len(rows) <= params.max_screened_rows:
+    is_screened = params.random_splits or 2 < len(rows) <= params.max_screened_rows
+    is_counted = has_counts(params, work.node_rows)
+    compares_rows = is_counted and len(rows) <= MAX_COMPARED_ROWS and params.min_leaf_rows == 1
+    if compares_rows or (is_counted and is_screened):
+        pack_counts(params, work.node_rows, len(rows))
+    if is_screened:
         n_candidates, gain = _screen_features(table, params, work, rows, n_wanted, key)
         features = work.candidates[:n_candidates]
         if params.random_splits and n_candidates:
@@ -66,13 +73,12 @@ def find_split(
         feature_bit = 1 << feature if feature < 64 else 0
         if constant_features & feature_bit:
             continue
-        n_bins = fill_histogram(table, feature, params, rows, work.node_rows, work.histogram)
-        if n_bins > 1:
-            any_varies = True
-            best = improve_split(best, table.bin_mapper, feature, n_bins, len(rows), params, work)
+        if compares_rows and not table.bin_mapper.is_categorical[feature]:
+            best, varies = improve_split_by_counts(best, table, feature, rows, params, work)
         else:
-            constant_features |= feature_bit
-        clear_histogram(work.histogram, n_bins, params)
+            best, varies = improve_split_by_histogram(best, table, feature, rows, params, work)
+        any_varies |= varies
+        constant_features |= 0 if varies else feature_bit
     return best, constant_features
 
 

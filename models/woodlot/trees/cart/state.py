@@ -25,8 +25,8 @@ WEIGHT, TARGET = 0, 1
 """Slots in a vector of sums. With one sum per class, class c is at `TARGET + c`."""
 UNROLL = 4
 """Rows are added to a histogram this many at a time. Rows of zero weight pad the last group."""
-SCAN_BINS = 256
-"""A histogram is scanned this many bins at a time."""
+MAX_COMPARED_ROWS = 64
+"""Up to this size, `counts.py` finds a node's split faster than a histogram does."""
 
 
 class CartParams(NamedTuple):
@@ -46,6 +46,8 @@ class CartParams(NamedTuple):
     """Also try categories in label order, and penalise the order that is fitted to the target."""
     min_leaf_weight: float = 0.0
     """Set by the grower for each tree, from `min_leaf_weight_fraction`."""
+    count_weight: float = 0.0
+    """Set by the grower: what a row's weight of 1 is in the kernels, if `counts.py` applies."""
     max_screened_rows: int = 0
     """Set by the grower. Nodes of up to this many rows screen their features in blocks."""
 
@@ -80,8 +82,8 @@ class FeatureHistogram(NamedTuple):
     """The occupied bins, in the order in which they are scanned."""
     sort_keys: Floats
     left_weights: Floats
-    """Cumulative sums along the bins that are being scanned, as is `left_targets`."""
-    left_targets: Floats
+    """The left side's weight at each split point of the latest scan."""
+    gains: Floats
 
 
 class BlockSplits(NamedTuple):
@@ -119,6 +121,8 @@ class NodeRows(NamedTuple):
 
     pairs: Floats
     """Each row's weight and weighted target."""
+    counts: Integers
+    """The same, as packed by `counts.py`."""
     class_slots: Integers
     """Each row's slot in a vector of sums, where there is one sum per class."""
     bins: Integers
@@ -153,9 +157,10 @@ class CartWorkspace(NamedTuple):
         return cls(
             row_pairs=np.empty((n_rows, 2)),
             rows=np.empty(n_rows, np.uint32),
-            spare_rows=np.empty(n_rows, np.uint32),
+            spare_rows=np.empty(n_rows + LANES, np.uint32),
             node_rows=NodeRows(
                 np.empty((n_rows + UNROLL, 2)),
+                np.empty(n_rows, np.uint32),
                 np.zeros(n_rows + UNROLL, np.uint32),
                 np.empty(n_rows + BATCH_ROWS, np.uint32),
                 np.empty(n_slots),
@@ -165,13 +170,13 @@ class CartWorkspace(NamedTuple):
                 np.zeros((max(max_bins, UNROLL * BYTE_BINS), n_slots)),
                 np.zeros(max_bins, np.uint32),
                 BinFlags.empty(max_bins),
-                np.empty(max_bins + 1, np.uint32),
+                np.empty(max_bins + 8, np.uint32),
                 np.empty(max_bins),
-                *np.zeros((2, SCAN_BINS)),
+                *np.zeros((2, max(max_bins, MAX_COMPARED_ROWS) + LANES)),
             ),
             blocks=BlockSplits.allocate(len(bin_counts), n_slots),
             features=np.empty(len(bin_counts), np.uint32),
             candidates=np.empty(len(bin_counts) + 1, np.uint32),
-            left_bins=np.empty(max_bins, np.uint32),
+            left_bins=np.empty(max_bins + 8, np.uint32),
             bin_goes_left=np.zeros(max_bins, np.bool_),
         )
