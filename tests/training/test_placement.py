@@ -163,7 +163,7 @@ def test_keeping_only_the_bins_gives_the_same_model_and_needs_no_scratch_folder(
 
 
 def test_copies_at_the_end_of_a_streamed_table_are_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(duplicates, "_SPAN_ROWS", 500)
+    monkeypatch.setattr(duplicates, "_MAX_SEARCHED_ROWS", 500)
     monkeypatch.setattr("woodlot.io.stored._MAX_GROUP_ROWS", GROUP_ROWS)
     parts = [table().data.slice(start, GROUP_ROWS) for start in (0, GROUP_ROWS, 0)]
     write_parquet(map(table().with_data, parts), path := tmp_path / "table.parquet")

@@ -7,7 +7,7 @@ The features are those of an unfitted schema, in which text is a checksum. A fit
 different texts the same scores.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,6 @@ from scipy.stats import binom
 from woodlot.base.arrays import Array, Bools, Integers
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.warnings import WarningItem, warn
-from woodlot.runtime.threads import spans
 
 NOTABLE_DUPLICATE_FRACTION = 0.05
 """From this fraction of duplicated held-out rows, validation metrics are too optimistic."""
@@ -27,8 +26,8 @@ _MIN_DUPLICATES = 3
 _MIN_DUPLICATE_FRACTION = 0.02
 _MIN_RATIO_TO_CHANCE = 2
 _SIGNIFICANCE_LEVEL = 0.05
-_MAX_TESTED_ROWS = _SPAN_ROWS = 2**20
-"""These bound the memory that a search for duplicates takes beside the rows' hashes."""
+_MAX_SEARCHED_ROWS = 2**21
+"""This bounds the memory that a search for duplicates takes."""
 _MAX_STORED_HASHES = 250_000
 """At 8 bytes each, more hashes would outweigh the trees in a model archive."""
 
@@ -37,7 +36,10 @@ _HashPart = Callable[[int, Array], Integers]
 
 def hash_rows(features: FeatureMatrix) -> Integers:
     """A hash of each row. Model archives store these hashes, so the function must not change."""
-    return _hash_parts(features, _hash_unshuffled)
+    hashes = np.empty(features.n_rows, np.int64)
+    for rows, part in _hash_parts(features, _hash_unshuffled):
+        hashes[rows] = part
+    return hashes
 
 
 def hashes_to_store(features: FeatureMatrix) -> Integers | None:
@@ -63,33 +65,40 @@ def duplicated_fractions(data: TrainingSet, training: Integers, held_out: Intege
     A fraction counts as 0 unless it is well above the one left after shuffling each column. Rows
     with different exposures are different cases.
     """
-    held_out = held_out[:: 1 + len(held_out) // _MAX_TESTED_ROWS]
-    columns = [data.targets] if data.exposures is None else [data.targets, data.exposures]
-
-    def occurs_in_training(hash_part: _HashPart) -> Bools:
-        hashes = _hash_parts(data.features, hash_part)
-        for span in spans(len(hashes), _SPAN_ROWS):
-            _mix_into(hashes[span].view(np.uint64), [column[span] for column in columns])
-        wanted, inverse = np.unique(hashes[held_out], return_inverse=True)
-        is_found = np.zeros(len(wanted), bool)
-        for span in spans(len(training), _SPAN_ROWS):
-            known = np.sort(hashes[training[span]])
-            is_found |= known[known.searchsorted(wanted).clip(max=len(known) - 1)] == wanted
-        return is_found[inverse]
-
-    is_duplicate = occurs_in_training(_hash_unshuffled)
-    if np.count_nonzero(is_duplicate) < _MIN_DUPLICATES:
-        return [0.0] * max(1, data.n_classes)
-    by_chance = occurs_in_training(partial(_hash_shuffled, data.features.text_spans))
-    classes = data.targets[held_out] if data.n_classes else np.zeros(len(held_out), np.int64)
-    sizes, observed, expected = (
-        np.bincount(classes, mask, max(1, data.n_classes))
-        for mask in (None, is_duplicate, by_chance)
-    )
+    count = partial(_count_duplicates, data, training, held_out)
+    observed, sizes = count(_hash_unshuffled)
+    if observed.sum() < _MIN_DUPLICATES:
+        return [0.0] * len(sizes)
+    by_chance, shuffled_sizes = count(partial(_hash_shuffled, data.features.text_spans))
+    expected = by_chance * (sizes / shuffled_sizes.clip(1))
     needed = np.maximum(_MIN_RATIO_TO_CHANCE * expected, _MIN_DUPLICATE_FRACTION * sizes)
     is_real = observed >= np.maximum(needed, _MIN_DUPLICATES)
     fractions: list[float] = np.where(is_real, observed / sizes.clip(1), 0.0).tolist()
     return fractions
+
+
+def _count_duplicates(
+    data: TrainingSet, training: Integers, held_out: Integers, hash_part: _HashPart
+) -> tuple[Integers, Integers]:
+    """For each class, how many tested held-out rows occur in training, and how many were tested.
+
+    A long table is sampled by hash. Unlike a sample of positions, that keeps equal rows together.
+    """
+    max_hash = (2**64 - 1) // (1 + data.n_rows // _MAX_SEARCHED_ROWS)
+    columns = [data.targets] if data.exposures is None else [data.targets, data.exposures]
+    is_training, is_held_out = np.zeros((2, data.n_rows), bool)
+    is_training[training] = is_held_out[held_out] = True
+    known, tested, classes = [], [], []
+    for rows, part in _hash_parts(data.features, hash_part):
+        _mix_into(hashes := part.view(np.uint64), [column[rows] for column in columns])
+        is_sampled = hashes <= max_hash
+        known.append(hashes[is_sampled & is_training[rows]])
+        tested.append(hashes[is_tested := is_sampled & is_held_out[rows]])
+        classes.append(data.targets[rows][is_tested] * bool(data.n_classes))
+    wanted, ordered = np.concatenate(tested), np.sort(np.concatenate(known))
+    is_duplicate = ordered.searchsorted(wanted) < ordered.searchsorted(wanted, "right")
+    labels, n_labels = np.concatenate(classes).astype(np.int64), max(1, data.n_classes)
+    return np.bincount(labels[is_duplicate], None, n_labels), np.bincount(labels, None, n_labels)
 
 
 def _hash_unshuffled(row_group: int, values: Array) -> Integers:
@@ -149,15 +158,12 @@ def _exceeds_chance(n_trained: Integers, n_found: Integers, n_rows: int) -> bool
     return bool(np.count_nonzero(n_found[n_trained == 1]) > expected + 4 * np.sqrt(2 * expected))
 
 
-def _hash_parts(features: FeatureMatrix, hash_part: _HashPart) -> Integers:
-    """Hash a streamed table by row group, and any other as a whole."""
-    if not features.is_streamed:
-        return hash_part(0, features.values)
-    hashes, start = np.empty(features.n_rows, np.int64), 0
-    for part in features.values.map_numbered(hash_part):
-        hashes[start : start + len(part)] = part
+def _hash_parts(features: FeatureMatrix, hash_part: _HashPart) -> Iterator[tuple[slice, Integers]]:
+    """Rows and their hashes: of a streamed table by row group, and of any other as a whole."""
+    values, start = features.values, 0
+    for part in values.map_numbered(hash_part) if features.is_streamed else [hash_part(0, values)]:
+        yield slice(start, start + len(part)), part
         start += len(part)
-    return hashes
 
 
 def _hash(values: Array) -> Integers:
