@@ -23,6 +23,11 @@ class HttpProtocol(HttpToolsProtocol):
         cast(dict[str, Any], self.scope)[BODY_HAS_ARRIVED] = True
         super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        if len(self.tasks) == 1:  # No other reply is about to leave with this one.
+            cast(_BufferedTransport, self.transport).flush()
+        super().on_response_complete()
+
 
 class _BufferedTransport:
     """Holds short writes back until the event loop has run the other requests that are ready.

@@ -41,6 +41,7 @@ class Batcher:
     def __init__(self, settings: Settings, counts: PredictionCounts, log_writer: LogWriter) -> None:
         self._settings, self._counts, self._log_writer = settings, counts, log_writer
         self._open: dict[Hashable, list[_Waiting]] = {}
+        self._last_size = 1
 
     def respond(
         self, served: ServedModel, request: PredictionRequest, rows: JsonRows, n_body_bytes: int
@@ -60,11 +61,12 @@ class Batcher:
     ) -> None:
         n_waiting = len(self._open[key])
         n_idle_turns = 0 if n_waiting > n_before else n_idle_turns + 1
-        # A request that came alone is unlikely to get company, so it does not wait.
-        if n_idle_turns < _IDLE_TURNS and 1 < n_waiting < _MAX_REQUESTS:
+        has_one_client = n_waiting == self._last_size == 1
+        if n_idle_turns < _IDLE_TURNS and n_waiting < _MAX_REQUESTS and not has_one_client:
             loop = asyncio.get_running_loop()
             loop.call_soon(self._close_when_idle, key, served, n_waiting, n_idle_turns)
         elif batch := [each for each in self._open.pop(key) if not each.response.cancelled()]:
+            self._last_size = len(batch)
             self._answer(served, batch)
 
     def _answer(self, served: ServedModel, batch: list[_Waiting]) -> None:
