@@ -70,17 +70,15 @@ class ScoredRows(NamedTuple):
         return cls(predictions, threshold=parts[0].threshold, **arrays)
 
     def take(self, rows: slice) -> "ScoredRows":
-        def part(values: Floats | None) -> Floats | None:
-            return None if values is None else values[rows]
-
+        predictions, probabilities, scores, threshold, rates, lower, upper = self
         return ScoredRows(
-            self.predictions[rows],
-            part(self.probabilities),
-            part(self.scores),
-            self.threshold,
-            part(self.rates),
-            part(self.lower),
-            part(self.upper),
+            predictions[rows],
+            None if probabilities is None else probabilities[rows],
+            None if scores is None else scores[rows],
+            threshold,
+            None if rates is None else rates[rows],
+            None if lower is None else lower[rows],
+            None if upper is None else upper[rows],
         )
 
     def _arrays(self) -> dict[str, Floats]:

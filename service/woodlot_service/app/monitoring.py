@@ -3,16 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from http import HTTPMethod
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import (
     CollectorRegistry,
-    Counter,
     Gauge,
-    Histogram,
     ProcessCollector,
     disable_created_metrics,
 )
@@ -25,6 +22,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
+from woodlot_service.app.request_counts import RequestCounts
 from woodlot_service.errors import ServiceError
 from woodlot_service.http.openapi import error_responses
 from woodlot_service.http.state import CurrentService, app_state
@@ -41,9 +39,7 @@ from woodlot_service.storage.tables import DatasetRecord, JobRecord, JobStatus, 
 log = logging.getLogger(__name__)
 router = APIRouter(tags=["monitoring"])
 
-_DURATION_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)
 _PROBE_TIMEOUT_SECONDS = 5
-_METHODS = frozenset(HTTPMethod.__members__)
 
 
 class Health(BaseModel):
@@ -96,31 +92,13 @@ class PrometheusMetrics:
     def __init__(self, database: Database, models: ModelCache, scorer: Scorer) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
-        requests = Counter(
-            "woodlot_requests",
-            "Requests answered.",
-            ["method", "route", "status"],
-            registry=registry,
-        )
-        seconds = Histogram(
-            "woodlot_request_duration_seconds",
-            "Time from a request's headers to the last byte of its response.",
-            ["method", "route"],
-            buckets=_DURATION_BUCKETS,
-            registry=registry,
-        )
-        self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
+        self.requests = RequestCounts()
+        registry.register(self.requests)
         registry.register(_PredictionsCollector(scorer.counts))
         cached = Gauge("woodlot_model_cache_bytes", "Size of cached models.", registry=registry)
         cached.set_function(lambda: models.n_bytes)
         ProcessCollector(registry=registry)
         registry.register(_DatabaseCollector(database))
-
-    def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
-        """`route` is a path template, so that clients cannot create new time series."""
-        method = method if method in _METHODS else "other"
-        self._requests(method, route, status).inc()
-        self._seconds(method, route).observe(seconds)
 
 
 class _PredictionsCollector(Collector):

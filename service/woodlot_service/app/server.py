@@ -91,7 +91,7 @@ class RequestLogger:
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "path", "other")
-        self._metrics.count_request(scope["method"], route, status, seconds)
+        self._metrics.requests.add(scope["method"], route, status, seconds)
         if not log.isEnabledFor(logging.INFO):
             return
         # The raw path cannot contain a decoded line break, or a query that may hold a key.

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 import anyio
 import numpy as np
@@ -149,7 +149,7 @@ def json_reply(content: Any, headers: Mapping[str, str] | None = None) -> Reply:
     long_lists: list[JsonList] = []
 
     def defer(value: Array | JsonList) -> Any:
-        if _is_short_array(value):
+        if isinstance(value, np.ndarray) and value.size <= _VALUES_PER_CHUNK:
             return value.tolist()
         long_lists.append(value if isinstance(value, JsonList) else JsonList.of_array(value))
         return _PLACEHOLDER
@@ -163,15 +163,11 @@ def json_reply(content: Any, headers: Mapping[str, str] | None = None) -> Reply:
 
     if isinstance(content, dict):  # Pydantic tries many types before it calls `fallback`.
         content = {
-            name: value.tolist() if _is_short_array(value) else value
+            name: defer(value) if isinstance(value, np.ndarray) else value
             for name, value in content.items()
         }
     text = to_json(content, inf_nan_mode="null", fallback=defer)
     return Reply(chunks() if long_lists else text, JSON, headers or {})
-
-
-def _is_short_array(value: object) -> TypeGuard[Array]:
-    return isinstance(value, np.ndarray) and value.size <= _VALUES_PER_CHUNK
 
 
 def wants_csv(request: Request) -> bool:
