@@ -328,6 +328,9 @@ def _numeric_features(estimator: Any, X: Any, *, reset: bool) -> FeatureMatrix:
     if (kind := type(X).__name__) in DATA_CONTAINERS:
         message = f"a {kind} is not needed; pass the data frame or array that it was made from"
         raise InputError("unsupported_type", message)
+    if isinstance(X, list) and X and isinstance(X[0], dict):
+        message = "X is a list of dicts; make a data frame of it, as pd.DataFrame(rows) does"
+        raise InputError("unsupported_type", message)
     input_tags = get_tags(estimator).input_tags
     if np.ma.is_masked(X):
         X = X.astype(np.result_type(X, np.float32)).filled(np.nan)

@@ -197,7 +197,7 @@ def within_folds(task: str) -> str:
     if task == "regression":
         subject = "R² and the other comparisons with chance are"
     else:
-        subject = "ROC AUC, average precision and the other comparisons with chance are"
+        subject = "ROC AUC, balanced accuracy and the other comparisons with chance are"
     return f"{subject} measured within each fold, so differences between folds do not count."
 
 

@@ -61,6 +61,7 @@ def test_constructors_set_params_and_requests_answer_alike(algorithm, name, mess
         (lambda kind: kind(max_depth=-1).fit(X, Y), "no limit is null, or None"),
         (lambda kind: kind(objective="quantile", alpha=0.9), '"level": 0.9'),
         (lambda kind: kind().fit(xgboost.DMatrix(X), Y), "a DMatrix is not needed"),
+        (lambda kind: kind().fit([{"x": 1}, {"x": 2}], [0, 1]), "make a data frame of it"),
         (lambda _: woodlot.load(xgboost.Booster()), "with its save_model first"),
         (lambda kind: kind(metric="auc"), "Pass 'eval_metric' to fit"),
         (lambda kind: kind(verbose=-1), "Pass 'verbose' to fit"),

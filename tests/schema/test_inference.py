@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.reviews import noise
 from tests.schema.tables import codes, column_of, profile_columns, typed
 from woodlot.base.errors import InputError
 from woodlot.io import StoredTable, write_parquet
@@ -98,6 +99,13 @@ def test_ambiguities_name_the_column_an_example_and_an_option(cells, kind, first
     warning = column_of(cells).warnings[0]
     assert warning.get("column") == "x"
     assert all(part in warning["message"] for part in ("'x'", repr(cells[0]), f"`{option}`"))
+
+
+def test_free_text_gets_no_advice_that_would_cost_it_its_features():
+    notes = noise(400)
+    table = column_of([*notes, *notes, notes[0].upper()])
+
+    assert (table.column("x").content, table.warnings) == ("free_text", [])
 
 
 @pytest.mark.parametrize(

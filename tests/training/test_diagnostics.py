@@ -48,6 +48,17 @@ def test_a_leak_is_found_for_a_rare_class_several_classes_and_regression(random)
         assert set(flagged(warn_of_target_leaks, y=y, amount=amount, honest=honest)) == {"amount"}
 
 
+def test_a_claims_amount_gives_away_whether_there_was_a_claim(random):
+    risk = random.normal(size=SIZE)
+    y = random.poisson(np.exp(risk) * 3) * (risk + random.normal(size=SIZE) > 0)
+    amount = (y > 0) * random.lognormal(size=SIZE)
+
+    found = flagged(warn_of_target_leaks, y=y, amount=amount, risk=risk)
+
+    assert set(found) == {"amount"}
+    assert "whether the target is zero" in found["amount"]
+
+
 def test_a_sorted_file_duplicates_and_groups_are_not_leaks(random):
     y, size = np.arange(100) < 50, random.normal(size=100)
     columns = {"y": np.repeat(y, 20), "size": np.repeat(size, 20), "flat": np.ones(SIZE)}

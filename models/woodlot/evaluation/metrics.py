@@ -347,7 +347,7 @@ _ENTRIES = [
     ),
     Metric(
         name="mae",
-        label="Mean error (MAE)",
+        label="MAE",
         meaning="How far off a prediction is, on average.",
         tasks=_REGRESSION,
         formula=MEAN_ABSOLUTE_ERROR,

@@ -79,7 +79,8 @@ def data_chunks(
             warnings, is_first = [], False
         held = replace(template, cells=table, row_numbers=numbers)
     if held is None:
-        raise InputError("empty_table", "the file has a header but no rows; send at least one")
+        message = "the file has a header but no rows; send at least one"
+        raise InputError("empty_table", f"{message}, and not with curl's -d, which drops line ends")
     table, warnings = held.cells, warnings + rows.warnings()
     if table.num_columns > 1 and not keeps_all:
         is_total, total_warnings = _check_last_row(table, None if is_first else read_again)

@@ -166,9 +166,10 @@ def finish_string_column(
         if column.holds_words:
             return []
         column.content = "identifiers"
+        example = digit_code or strings.values[0].as_py()
         reason = (
-            f"has {counted(n_distinct, 'different value')} in {counted(found.n_present, 'row')}, "
-            f"such as {quote(digit_code or strings.values[0].as_py())}"
+            f"looks like an identifier, with {counted(n_distinct, 'different value')} in "
+            f"{counted(found.n_present, 'row')}, such as {quote(example)}"
         )
         return [_column_warning(column, "identifier", left_out_message(reason))]
     if digit_code:
@@ -180,7 +181,9 @@ def finish_string_column(
     rows = dict(zip(strings.cells, strings.counts.tolist(), strict=True))
     if groups := variant_groups(strings.cells):
         column.case_variants = case_variants_among(rows)
-    warnings = [variants_warning(column, groups[0])] if groups else []
+    # Text features ignore letter case, and free text has no others.
+    has_variants = groups and column.content != "free_text"
+    warnings = [variants_warning(column, groups[0])] if has_variants else []
     if "NA" in rows:
         message = (
             "holds 'NA' among codes, so it is a category; list it in `missing` if it marks a "
@@ -196,8 +199,7 @@ def _column_warning(column: Column, code: WarningCode, message: str) -> WarningI
 
 def left_out_message(reason: str) -> str:
     return (
-        f"{reason}, so it is text and left out of training; name it in `features` or set "
-        "`types` to use it"
+        f"{reason}, so it is left out of training; name it in `features` or set `types` to use it"
     )
 
 

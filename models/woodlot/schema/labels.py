@@ -122,6 +122,8 @@ def variants_warning(column: Column, group: Sequence[str]) -> WarningItem:
             "look like codes, so they are kept apart; spell them alike if they are one, or set "
             "`types` to category to confirm it"
         )
+    if column.holds_words:
+        outcome += ", though the column then loses its text features"
     found = f"column {column.name!r} holds {quote_some(group)}, which differ only in letter case"
     return warn("case_variants", f"{found} and {outcome}", column.name)
 

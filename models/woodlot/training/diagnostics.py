@@ -29,6 +29,7 @@ def warn_of_target_leaks(
     overfit a column with many distinct values.
 
     With an exposure, a column may give away the rate, or what the exposure leaves of the total.
+    It may also give away only which targets are zero, as a claim's amount does for the count.
     Text is judged by its out-of-fold scores, which are among the `fitted` features.
     """
     rows = _sample(data)
@@ -52,22 +53,29 @@ def warn_of_target_leaks(
     else:
         clusters = data.groups[rows]
     cutoff = _CLASSIFICATION_LEAK if data.n_classes else _REGRESSION_LEAK
+    is_zero = (data.targets[rows] == 0).astype(np.int64)
+    tests_zeros = not data.n_classes and np.bincount(is_zero, minlength=2).min() >= _MIN_CLASS_ROWS
     warnings = []
     if fitted is not None and schema.is_stateful:
         values = fitted.values[rows]
     for column, features in _features_to_test(schema):
-        by_value = max(
-            explained_by(_sorted_without_copies(values[:, f], clusters)) for f in features
-        )
+        orders = [_sorted_without_copies(values[:, feature], clusters) for feature in features]
+        by_value = max(map(explained_by, orders))
         by_missing = explained_by(np.argsort(~np.isnan(values[:, features[0]]), kind="stable"))
         if (explained := max(by_value, by_missing)) >= cutoff:
             cause = "whether column {!r} is empty" if by_missing >= cutoff else "column {!r} alone"
-            message = (
-                f"{cause.format(column.name)} explains about {explained:.0%} of the "
-                "target's variation; if it is not known at the time of prediction, the metrics "
-                "are too good, so list it in 'ignore'"
-            )
-            warnings.append(warn("target_leak", message, column.name))
+            effect = f"explains about {explained:.0%} of the target's variation"
+        elif tests_zeros and any(
+            _explained_fraction(is_zero[order], 2) >= _CLASSIFICATION_LEAK for order in orders
+        ):
+            cause, effect = "column {!r} alone", "nearly always tells whether the target is zero"
+        else:
+            continue
+        message = (
+            f"{cause.format(column.name)} {effect}; if it is not known at the time of prediction, "
+            "the metrics are too good, so list it in 'ignore'"
+        )
+        warnings.append(warn("target_leak", message, column.name))
     return warnings
 
 

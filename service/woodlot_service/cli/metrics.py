@@ -145,15 +145,18 @@ def _show_heading(report: "Metrics", model: "Model | None") -> None:
     if report.threshold is not None:
         served = report.served_threshold
         what_if = "" if served in (None, report.threshold) else f"; the model uses {served:.4g}"
-        show(f"A row is {report.positive_class} from a score of {report.threshold:.4g}{what_if}")
+        rule = f"{report.positive_class} at a score of {report.threshold:.4g} or more"
+        show(f"Threshold: {rule}{what_if}")
     if (choice := report.threshold_choice) and (matrix := report.confusion_matrix):
         show(vocabulary.threshold_goal(choice["goal"], report.positive_class, matrix.labels))
     of_folds = (fold.get("threshold") for fold in report.per_fold)
     if note := vocabulary.fold_thresholds(report.threshold, of_folds):
         show(note)
-    held_out = report.validation.model_dump()
-    show(f"Measured on {held_out['rows']:,} held-out rows ({vocabulary.validation(held_out)})")
-    if reason := held_out.get("reason"):
+    validation = report.validation.model_dump()
+    # An evaluation may be of the training rows, and then has a warning.
+    rows = f"held-out rows ({vocabulary.validation(validation)})" if model else "rows"
+    show(f"Measured on {validation['rows']:,} {rows}")
+    if reason := validation.get("reason"):
         show(f"Why: {reason}")
 
 
@@ -179,6 +182,12 @@ def _show_metrics(report: "Metrics", labels: MetricLabels) -> None:
         show(vocabulary.quantile_coverage(report.objective.params["level"]))
     if report.within_folds and report.within_folds.get("headline"):
         show(vocabulary.within_folds(report.task))
+    leading = report.headline[0]
+    by_fold = (fold["metrics"].get(leading) for fold in report.per_fold)
+    values = [value for value in by_fold if value is not None]
+    if len(values) > 1:
+        span = f"{number(min(values))} to {number(max(values))}"
+        show(f"Over the folds, {labels.label(leading, report.beta)} ranges from {span}.")
 
 
 def _show_confusion(report: "Metrics") -> None:
@@ -210,7 +219,7 @@ def _show_classes(report: "Metrics", labels: MetricLabels) -> None:
 
 
 def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
-    def table(title: str, subgroups: list["Subgroup"], names: list[str]) -> None:
+    def table(title: str, kind: str, subgroups: list["Subgroup"], names: list[str]) -> None:
         rates = {
             field: heading
             for field, heading in vocabulary.SUBGROUP_RATES.items()
@@ -230,14 +239,14 @@ def _show_subgroups(report: "Metrics", labels: MetricLabels) -> None:
         )
         section(title)
         alignment = " " + ">" * (1 + len(headings) + len(rates))
-        show_table(["Subgroup", "Rows", *headings, *rates.values(), ""], rows, alignment)
+        show_table([kind, "Rows", *headings, *rates.values(), ""], rows, alignment)
 
     if deciles := report.by_decile:
-        table("Actual against expected, by decile", deciles, [*deciles[0].metrics])
+        table("Actual against expected, by decile", "Decile", deciles, [*deciles[0].metrics])
     if thirds := report.by_third:
-        table("By third of the prediction", thirds, [*thirds[0].metrics])
+        table("By third of the prediction", "Third", thirds, [*thirds[0].metrics])
     for column, subgroups in (report.slices or {}).items():
-        table(f"By {column}", subgroups, labels.main_metrics(report)[:1])
+        table(f"By {column}", "Subgroup", subgroups, labels.main_metrics(report)[:1])
 
 
 def _show_leaderboard(report: "Metrics", labels: MetricLabels) -> None:

@@ -218,6 +218,8 @@ def _explain_error(error: Mapping[str, Any], model: type[BaseModel] | None) -> I
         message = f"give a JSON object, whose {_TAG!r} is one of {_methods_with_fields(field)}"
     elif kind in ("model_type", "model_attributes_type") and model:
         message = f"give a JSON object, whose fields are {', '.join(field.fields)}"
+    elif kind == "dict_type":
+        message = "give a JSON object of names and values"
     if isinstance(error["input"], str | int | float):
         message += f" (got {error['input']!r:.60})"
     return InputError("invalid_field", f"{field.path}: {message}" if field.path else message)
@@ -226,7 +228,8 @@ def _explain_error(error: Mapping[str, Any], model: type[BaseModel] | None) -> I
 def _unknown_field_hint(name: str, owner: _Location, model: type[BaseModel]) -> str:
     """Say where a misplaced field belongs, or else suggest a spelling."""
     if not owner.path:
-        return suggest(name, owner.fields)
+        nested = ", and a learner's parameters go in 'params'" if "params" in owner.fields else ""
+        return did_you_mean(name[:100], owner.fields) or suggest(name, owner.fields) + nested
     holder = f"the method {owner.method!r}" if owner.method else repr(owner.path)
     takes = f"{holder} takes only {', '.join(owner.fields)}"
     if others := [

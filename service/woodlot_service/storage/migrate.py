@@ -1,5 +1,6 @@
 """Migrates the schema at start-up. Any number of processes may do so at once."""
 
+import logging
 import sqlite3
 import time
 from contextlib import closing
@@ -13,6 +14,8 @@ from woodlot_service.errors import StartupError
 from woodlot_service.storage.database import SQLITE_BUSY_SECONDS, Database, advisory_lock
 from woodlot_service.storage.vacuum import enable_incremental_vacuum
 
+log = logging.getLogger(__name__)
+
 
 def migrate(database: Database) -> None:
     if database.engine.dialect.name == "sqlite":
@@ -22,7 +25,10 @@ def migrate(database: Database) -> None:
     with database.write_schema() as session:
         advisory_lock(session, b"migrate")
         connection = config.attributes["connection"] = session.connection()
-        _check_known_version(MigrationContext.configure(connection).get_current_revision(), config)
+        version = MigrationContext.configure(connection).get_current_revision()
+        _check_known_version(version, config)
+        if version not in (None, latest := ScriptDirectory.from_config(config).get_current_head()):
+            log.info("Migrating the database from version %s to %s", version, latest)
         command.upgrade(config, "head")
     if database.sqlite_file:
         enable_incremental_vacuum(database, database.sqlite_file)

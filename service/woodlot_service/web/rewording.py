@@ -83,6 +83,7 @@ _REQUESTS: list[_Rule] = [
     (r" or \{'name': \.\.\., 'params': \.\.\.\}", ""),
     (r"the body is larger", "the file is larger"),
     (r"with null or an empty cell", "with an empty cell"),
+    (r", and not with curl's -d, which drops line ends", ""),
     (r"; in pandas, save with orient=\S+", ""),
     (r"a key with the scope 'read' may only GET", "your key can only read"),
     (r"a key with the scope 'predict' may .*", "your key can only predict"),

@@ -37,6 +37,8 @@ def test_train_shows_progress_and_then_a_binary_report(woodlot, api, table):
     drop = model["importance_kinds"]["permutation"]["columns"]["months"]["drop"]
     assert row(result.stdout, "months")[0] == f"{drop:.4f}"
     assert row(result.stdout, "pro")[0] == str(sum(each["plan"] == "pro" for each in ROWS))
+    areas = [fold["metrics"]["roc_auc"] for fold in report["per_fold"]]
+    assert f"ROC AUC ranges from {min(areas):.3f} to {max(areas):.3f}" in result.stdout
     assert "100% succeeded" in result.stderr
     assert "\x1b" not in result.output
     assert woodlot("metrics", model["id"]).stdout == result.stdout
@@ -91,7 +93,9 @@ def test_each_warning_is_shown_once_even_beside_json(woodlot, table):
 
 def test_metrics_answers_a_what_if_and_shows_an_evaluation(woodlot, client, model_id, dataset_id):
     output = woodlot("metrics", model_id, "--threshold=0", "--beta=2").stdout
-    assert f"from a score of 0; the model uses {client.model(model_id).threshold:.4g}" in output
+    assert (
+        f"at a score of 0 or more; the model uses {client.model(model_id).threshold:.4g}" in output
+    )
     assert row(output, "Recall")[0] == "1.000"
     assert row(output, "F2") != row(output, "F1")
     evaluation = client.evaluate(model_id, dataset_id).id

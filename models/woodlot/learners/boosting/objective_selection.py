@@ -54,7 +54,7 @@ def select_objective(data: TrainingSet, context: FitContext) -> tuple[ObjectiveC
     if len(targets) < _MIN_TRIAL_ROWS:
         return SQUARED, "There are too few rows to compare objectives."
     if not _is_wide_and_skewed(targets):
-        return SQUARED, "The target is not widely spread and skewed enough for a log link."
+        return SQUARED, "The target's skew or spread is too small for a log link."
     if not are_counts and data.targets.min() > 0:
         log_link = ObjectiveChoice(name="gamma")
     rows = positions_of(data.weights > 0)
@@ -110,7 +110,9 @@ def _compare(
         f"In a short trial on held-out rows, {log_link.name} changed the RMSE by {rmse:+.1%} and "
         f"the deviance by {deviance:+.1%} against squared error."
     )
-    return log_link if rmse <= _RMSE_TOLERANCE and deviance <= -_MIN_GAIN else SQUARED, reason
+    if rmse <= _RMSE_TOLERANCE and deviance <= -_MIN_GAIN:
+        return log_link, reason
+    return SQUARED, f"{reason} Squared error can predict zero, and {log_link.name} cannot."
 
 
 def _out_of_fold(

@@ -1,4 +1,4 @@
-"""`TextEncoder`: the features of free text and of messy names."""
+"""`TextEncoder`: the features of free text and of names, such as job titles."""
 
 import zlib
 from collections.abc import Sequence

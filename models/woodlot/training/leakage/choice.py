@@ -301,6 +301,7 @@ def _reason(proposal: _Proposal, increase: ErrorRatio) -> str:
     if isinstance(validation, TimeValidation):
         return (
             f"Later rows by {validation.column!r} are held out, because on other periods "
-            f"{evidence}."
+            f"{evidence}; if you will score rows of the same periods, set 'validation.method' to "
+            "'kfold'."
         )
     return f"Equal rows are held out together, because without their duplicates {evidence}."
