@@ -5,7 +5,7 @@ has an additive part in each of them, and leaving a word out means subtracting i
 
 The words that raise the output are one player, and those that lower it are another. The value of a
 coalition is the column's contribution with only its words left in. Each player's Shapley value is
-divided among its words in proportion to their *pulls*: a word's parts times the output's slopes.
+divided among its words in proportion to their linear effects: parts times the output's slopes.
 This is DeepLIFT's RevealCancel rule (Shrikumar, Greenside and Kundaje 2017). Rescaling all words by
 one factor would be simpler, but that factor has no bound when the words cancel out, and may have
 the wrong sign.
@@ -99,16 +99,16 @@ def _amounts(
     wordless = values.copy()
     wordless[:, column.features] -= [own.sum(axis=0) for own in parts]
     slopes = _slopes(column, parts, values, wordless)
-    pulls = [(own * slope).sum(axis=1) for own, slope in zip(parts, slopes, strict=True)]
+    effects = [(own * slope).sum(axis=1) for own, slope in zip(parts, slopes, strict=True)]
     coalitions = np.stack([wordless] * 3)
-    for row, (own, pull) in enumerate(zip(parts, pulls, strict=True)):
-        coalitions[1, row, column.features] += own[pull > 0].sum(axis=0)
-        coalitions[2, row, column.features] += own[pull < 0].sum(axis=0)
+    for row, (own, effect) in enumerate(zip(parts, effects, strict=True)):
+        coalitions[1, row, column.features] += own[effect > 0].sum(axis=0)
+        coalitions[2, row, column.features] += own[effect < 0].sum(axis=0)
     by_column = column.score.shap_values(coalitions.reshape(-1, values.shape[1])).contributions
     neither, raising, lowering = by_column[:, column.position].reshape(3, -1)
     raised = (raising - neither + contributions - lowering) / 2
     lowered = (lowering - neither + contributions - raising) / 2
-    return list(map(_divide, pulls, raised, lowered))
+    return list(map(_divide, effects, raised, lowered))
 
 
 def _slopes(column: _TextColumn, parts: list[Floats], values: Floats, wordless: Floats) -> Floats:
@@ -132,11 +132,11 @@ def _slopes(column: _TextColumn, parts: list[Floats], values: Floats, wordless: 
     return slopes
 
 
-def _divide(pulls: Floats, raised: float, lowered: float) -> Floats:
+def _divide(effects: Floats, raised: float, lowered: float) -> Floats:
     """Divide each side's total among its words. A side that is alone gets both totals."""
-    up, down = pulls.clip(min=0), pulls.clip(max=0)
+    up, down = effects.clip(min=0), effects.clip(max=0)
     if not up.any() or not down.any():
-        return pulls * ((raised + lowered) / (pulls.sum() or 1.0))
+        return effects * ((raised + lowered) / (effects.sum() or 1.0))
     return np.asarray(up * (raised / up.sum()) + down * (lowered / down.sum()))
 
 
@@ -152,7 +152,7 @@ def _largest(words: list[str], amounts: Floats, cell: object) -> list[Word]:
 
 
 def _join_fragments(by_word: dict[str, float], text: str) -> None:
-    """In a script without spaces, join neighbouring n-grams that pull strongly in one direction.
+    """In a script without spaces, join neighbouring n-grams that have strong effects of one sign.
 
     Such n-grams are usually the pieces of one word, as in Thai or in Japanese kana.
     """

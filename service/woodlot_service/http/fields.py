@@ -228,8 +228,8 @@ def _explain_error(error: Mapping[str, Any], model: type[BaseModel] | None) -> I
 def _unknown_field_hint(name: str, owner: _Location, model: type[BaseModel]) -> str:
     """Say where a misplaced field belongs, or else suggest a spelling."""
     if not owner.path:
-        nested = ", and a learner's parameters go in 'params'" if "params" in owner.fields else ""
-        return did_you_mean(name[:100], owner.fields) or suggest(name, owner.fields) + nested
+        nested = "; a learner's parameters go in 'params'" if "params" in owner.fields else ""
+        return did_you_mean(name[:100], owner.fields) or nested + suggest(name, owner.fields)
     holder = f"the method {owner.method!r}" if owner.method else repr(owner.path)
     takes = f"{holder} takes only {', '.join(owner.fields)}"
     if others := [

@@ -66,7 +66,7 @@ METHODS = "auto, holdout, kfold, group, time, oob, dataset"
             f"validation.method: there is no method 'k-fold'; the choices are {METHODS}; "
             "did you mean 'kfold'?",
         ),
-        ({"max_depth": 3}, "unknown_field", "a learner's parameters go in 'params'"),
+        ({"max_depth": 3}, "unknown_field", "unknown field 'max_depth'; a learner's parameters go"),
         ({"rows": [[1, 2]]}, "invalid_field", "rows[0]: give a JSON object of names and values"),
         ({"validation": {"method": None}}, "invalid_field", "validation.method: there is no"),
         ({"threshold": {"method": ["cost"]}}, "invalid_field", "threshold.method: there is no"),

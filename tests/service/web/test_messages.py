@@ -158,7 +158,7 @@ def test_a_refusal_and_a_report_speak_of_the_forms_fields(page, api):
     assert "name it in `features`" in ok(api.get(f"/models/{model}"))["warnings"][0]["message"]
     page.goto(f"/ui/models/{model}")
     warning = page.get_by_label("Warnings").get_by_role("listitem").first
-    expect(warning).to_contain_text("Column 'features' has 300 different values")
+    expect(warning).to_contain_text("Column 'features' looks like an identifier, with 300")
     expect(warning).to_contain_text("set “Types” (on the table's page) to “Category” to use it")
     warning.get_by_role("link").click()
     expect(page.get_by_role("heading", name="Types")).to_be_in_viewport()
