@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.memory import peak_megabytes
 
-GROUP_ROWS, HELD_OUT_ROWS, N_TREES = 250_000, 1_000_000, 100
+GROUP_ROWS, HELD_OUT_ROWS = 250_000, 1_000_000
 
 _HELD_OUT_GROUPS = HELD_OUT_ROWS // GROUP_ROWS
 _SETTINGS = {"objective": "binary:logistic", "tree_method": "hist", "max_depth": 6, "eta": 0.1}
@@ -44,31 +44,31 @@ class _RowGroups(xgboost.DataIter):
         self._next = 0
 
 
-def on_one_machine(file: Path, threads: int, external: bool) -> Result:
+def on_one_machine(file: Path, n_trees: int, threads: int, external: bool) -> Result:
     started = time.perf_counter()
     if external:
         groups = _RowGroups(file, str(file.with_name("cache")))
         matrix = xgboost.ExtMemQuantileDMatrix(groups, nthread=threads)
     else:
         matrix = xgboost.QuantileDMatrix(_RowGroups(file, None), nthread=threads)
-    auc = _held_out_auc(xgboost.train(_SETTINGS | {"nthread": threads}, matrix, N_TREES), file)
+    auc = _held_out_auc(xgboost.train(_SETTINGS | {"nthread": threads}, matrix, n_trees), file)
     return Result(time.perf_counter() - started, auc, peak_megabytes())
 
 
-def on_cluster(client: Any, file: Path) -> Result:
+def on_cluster(client: Any, file: Path, n_trees: int) -> Result:
     shape = GROUP_ROWS, pq.read_metadata(file).num_columns
     tracker = xgboost.collective.Config(tracker_host_ip="127.0.0.1")
 
-    def fit(n_groups: int, n_trees: int) -> xgboost.Booster:
+    def fit(n_groups: int, rounds: int) -> xgboost.Booster:
         parts = [dask.delayed(_read)(file, group) for group in range(n_groups)]
         rows = dask.array.concatenate([dask.array.from_delayed(p, shape, "f4") for p in parts])
         matrix = xgboost.dask.DaskQuantileDMatrix(client, rows[:, :-1], rows[:, -1])
-        return xgboost.dask.train(client, _SETTINGS, matrix, n_trees, coll_cfg=tracker)["booster"]
+        return xgboost.dask.train(client, _SETTINGS, matrix, rounds, coll_cfg=tracker)["booster"]
 
     with client.as_current():
         fit(4, 1)  # The workers load the library.
         started = time.perf_counter()
-        auc = _held_out_auc(fit(_n_training_groups(file), N_TREES), file)
+        auc = _held_out_auc(fit(_n_training_groups(file), n_trees), file)
     return Result(time.perf_counter() - started, auc, None)
 
 

@@ -25,7 +25,7 @@ Server = tuple[httpx.Client, psutil.Process]
 def serving(threads: int, *arguments: str, **environment: str) -> Iterator[Server]:
     """Run the service, and yield a client and the API's process."""
     with tempfile.TemporaryDirectory() as folder:
-        environment |= {"WOODLOT_DATA_DIR": folder, "WOODLOT_THREADS": str(threads)}
+        environment = {"WOODLOT_DATA_DIR": folder, "WOODLOT_THREADS": str(threads)} | environment
         with running(["woodlot_service", "serve", *arguments], **environment) as server:
             yield server
 
