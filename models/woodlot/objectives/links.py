@@ -15,7 +15,6 @@ from woodlot.base.onnx_graph import Tensor
 from woodlot.runtime.threads import run_all, spans
 
 _CHUNK_ROWS = 2**14
-_SIGNS = np.array([-1.0, 1.0])
 
 LINKS: dict[str, "Link"] = {}
 """Every link by name. A `Link` adds itself when it is created."""
@@ -89,8 +88,10 @@ LOGISTIC = Link(
     name="logistic",
     forward=logit,
     # The one raw score is the log odds of the second class. Both probabilities are returned.
-    inverse=lambda scores: expit(scores * _SIGNS),
-    inverse_to_onnx=lambda scores: ((scores * -_SIGNS).apply("Exp") + 1.0).apply("Reciprocal"),
+    inverse=lambda scores: expit(np.concatenate([-scores, scores], axis=1)),
+    inverse_to_onnx=lambda scores: ((scores * np.array([1.0, -1.0])).apply("Exp") + 1.0).apply(
+        "Reciprocal"
+    ),
     scale="log_odds",
     is_for_classes=True,
 )

@@ -185,8 +185,11 @@ def _rank_numbers(layout: MaskLayout, feature: Any, values: Floats, ranks: Integ
     lowest, scale, remaining = feature.lowest, feature.scale, feature.window + 1
     for row in range(len(values)):
         ranks[row] = _slot_of(values[row], lowest, scale, len(slots))
+    half = remaining // 2  # The first step is often the only one, so it shares the lookup's pass.
+    probes, remaining = thresholds[half - 1 :], remaining - half
     for row in range(len(values)):
-        ranks[row] = slots[ranks[row]]
+        rank = slots[ranks[row]]
+        ranks[row] = rank + half * (probes[rank] < values[row])
     while remaining > 1:
         half = remaining // 2
         probes = thresholds[half - 1 :]

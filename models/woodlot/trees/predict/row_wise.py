@@ -8,7 +8,7 @@ bytes whose test needs only a 32-bit key of the value:
   tie. A missing value has the lowest key. A split that sends it right first subtracts 1 from every
   key, which wraps the lowest key around to the highest.
 - A category's key is a bit position, and its split is a 64-bit mask. A feature with too many
-  categories for a mask falls back to a binary search of the split's list.
+  categories for a mask has keys that always tie, and then the split's list is searched.
 - A leaf is a node that leads to itself, so a row can take several steps without testing for one.
 """
 
@@ -22,7 +22,7 @@ from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.format import LEAF, Trees
 from woodlot.trees.predict.cells import Cells, read_cell
 from woodlot.trees.predict.outputs import MIN_OUTPUTS_FOR_VECTORS, TraversalOutputs
-from woodlot.trees.simd import float_bits, prefetch
+from woodlot.trees.simd import float_bits, prefetch, where
 
 _GROUP_PATHS = 128
 _STEPS_PER_ROUND = 5  # Rows that have reached a leaf are dropped only this often.
@@ -32,10 +32,11 @@ _ROOTS = np.empty((0, 0), np.int32)
 
 _LOWEST_KEY, _HIGHEST_KEY = -(2**31), 2**31 - 1
 _MISSING_BIT, _UNSEEN_BIT, _FIRST_CATEGORY_BIT, _LAST_BIT = 0, 1, 2, 63
+_CATEGORY_KEY = 2**30  # It is added to bit positions, which would often tie with a small mask.
 _UNUSED, _COMPARE, _MASK, _SEARCH = range(4)
 _PACKED_NODE = np.dtype(
     [
-        ("test", np.int64),  # a threshold's key, a mask, or the start of a category list
+        ("test", np.int64),  # a threshold's key, a mask, or a category list's start above a key
         ("column_and_wrap", np.uint32),  # 2 * key column + wraps; 0 in a leaf
         ("right", np.uint32),  # an index among all trees' nodes
     ],
@@ -133,7 +134,7 @@ def _pack_nodes(packed: _PackedTrees, sizes: Integers, columns: Integers) -> Non
                 for category in packed.categories[listed_start : listed_start + node.n_listed]:
                     record.test |= 1 << (_FIRST_CATEGORY_BIT + category)
             else:
-                record.test = listed_start
+                record.test = listed_start << 32 | _CATEGORY_KEY - wraps
             listed_start += node.n_listed
 
 
@@ -174,7 +175,8 @@ def _write_keys(packed: _PackedTrees, cells: Cells, keys: Integers) -> None:
                 keys[row, column] = _LOWEST_KEY if np.isnan(value) else _key(value)
                 continue
             bit = _MISSING_BIT if np.isnan(value) else _FIRST_CATEGORY_BIT + int(value)
-            keys[row, column] = min(bit, _LAST_BIT) if column < packed.first_searched else bit
+            is_masked = column < packed.first_searched
+            keys[row, column] = _CATEGORY_KEY + is_masked * min(bit, _LAST_BIT)
 
 
 @inline
@@ -214,40 +216,36 @@ def _step_down(
     packed: _PackedTrees, group: _RowGroup, paths: Integers, positions: Integers
 ) -> None:
     """Move each of `paths` one level down from its node in `positions`."""
-    has_categories = packed.first_masked < group.keys.shape[1]
     for slot in range(len(paths)):
         record, row = packed.records[positions[slot]], uint8(paths[slot])
         column = int64(record.column_and_wrap >> 1)
         key = group.keys[row, uint64(column)]
         wrapped = int32(key - (record.column_and_wrap & 1))
-        goes_left = int(wrapped < record.test)
-        if wrapped == record.test and column < packed.first_masked:
-            column_start = group.cells.column_starts[column - 1]
+        mask_bit = (record.test >> (key & _LAST_BIT)) & 1
+        goes_left = where(column < packed.first_masked, int64(wrapped < record.test), mask_bit)
+        if wrapped == int32(record.test):  # Both rare cases share one branch, which is faster.
+            column_start = group.cells.column_starts[uint64(column - 1)]
             value = read_cell(group.cells, group.first_row + row, column_start)
-            goes_left = value <= packed.nodes[positions[slot]].threshold
-        if has_categories:
-            # This selects the mask's bit for a categorical column, without a branch.
-            goes_left ^= (column >= packed.first_masked) & (
-                goes_left ^ record.test >> (key & _LAST_BIT)
-            )
-            if column >= packed.first_searched:
-                goes_left = _list_sends_left(packed, positions[slot], key)
+            if column < packed.first_masked:
+                goes_left = value <= packed.nodes[positions[slot]].threshold
+            elif column >= packed.first_searched:
+                goes_left = _list_sends_left(packed, positions[slot], value)
         positions[slot] = record.right - goes_left
 
 
 @inline
-def _list_sends_left(packed: _PackedTrees, position: int, bit: int) -> bool:
+def _list_sends_left(packed: _PackedTrees, position: int, category: float) -> bool:
     """Decide a categorical split by a binary search of its category list."""
-    node, category = packed.nodes[position], bit - _FIRST_CATEGORY_BIT
-    if bit == _MISSING_BIT:
+    node = packed.nodes[position]
+    if np.isnan(category):
         return bool(node.missing_goes_left)
     if category < 0:
         return _left_is_heavier(packed, position)
-    low = packed.records[position].test
+    low = packed.records[position].test >> 32
     high = low + node.n_listed
     while low < high:
         middle = (low + high) // 2
-        if packed.categories[middle] == category:
+        if packed.categories[middle] == int(category):
             return True
         low, high = (middle + 1, high) if packed.categories[middle] < category else (low, middle)
     return False
