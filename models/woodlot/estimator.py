@@ -240,13 +240,13 @@ def fit_encoders(
     return fitted, dataclasses.replace(data, features=rates.features)
 
 
-def encode_features(estimator: Any, X: Any) -> FeatureMatrix:
+def encode_features(estimator: Any, X: Any, n_threads: int = 1) -> FeatureMatrix:
     """Validate and encode the argument of `predict`. Data frame columns are matched by name."""
     schema: Schema | None = estimator._schema
     if schema is not None and not is_frame(X) and getattr(estimator, "_parses_arrays", False):
         X = array_as_table(schema, X)
     if schema is not None and is_frame(X):
-        features, warnings = schema.encode(X)
+        features, warnings = schema.encode(X, n_threads)
         emit_warnings(warnings)
         return features
     if schema is not None and (

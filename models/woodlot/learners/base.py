@@ -139,7 +139,7 @@ class Learner(Estimator):
     def _feature_values(self, X: Any) -> Any:
         """The argument of `predict` as an encoded matrix."""
         check_is_fitted(self, "_predictor")
-        return encode_features(self, X).values
+        return encode_features(self, X, thread_count(self.n_jobs)).values
 
     def _predict_outputs(self, X: Any) -> Floats:
         values = self._feature_values(X)

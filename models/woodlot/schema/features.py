@@ -17,6 +17,7 @@ from woodlot.base.arrays import Integers
 from woodlot.base.context import FitContext
 from woodlot.base.data import FeatureMatrix, TrainingSet
 from woodlot.base.warnings import WarningItem
+from woodlot.runtime.threads import run_all
 from woodlot.schema.columns import Column
 from woodlot.schema.encoders import (
     Encoder,
@@ -29,6 +30,8 @@ from woodlot.schema.feature_layout import FeatureLayout
 from woodlot.schema.model_columns import frame_column, model_column
 from woodlot.schema.sources import frame_to_arrow, locate
 from woodlot.schema.tables import Table
+
+_MIN_ROWS_TO_THREAD = 50_000
 
 
 class Schema(BaseModel):
@@ -152,20 +155,26 @@ class Schema(BaseModel):
     def exposure_reader(self) -> ExposureReader | None:
         return None if self.exposure is None else ExposureReader(self.exposure)
 
-    def encode(self, source: Any) -> tuple[FeatureMatrix, list[WarningItem]]:
+    def encode(self, source: Any, n_threads: int = 1) -> tuple[FeatureMatrix, list[WarningItem]]:
         """The features of a `Table`, a `RawTable` or a data frame, matched by column name."""
-        layout, warnings = self._layout, []
+        layout = self._layout
         columns = locate(source, self.columns)
         n_rows = len(columns[0].cells) if columns else 0
         values = np.empty((n_rows, len(layout.features)), order="F")
-        prepared = {}
-        for index, (encoder, span) in enumerate(zip(layout.encoders, layout.spans, strict=True)):
+        prepared = dict.fromkeys(layout.stateful)
+
+        def encode_column(index: int) -> list[WarningItem]:
+            encoder, span = layout.encoders[index], layout.spans[index]
             if isinstance(encoder, StatefulEncoder):
-                prepared[index], column_warnings = encoder.prepare_column(columns[index])
+                prepared[index], warnings = encoder.prepare_column(columns[index])
                 values[:, span] = encoder.transform_prepared(prepared[index])
             else:
-                values[:, span], column_warnings = encoder.encode_column(columns[index])
-            warnings += column_warnings
+                values[:, span], warnings = encoder.encode_column(columns[index])
+            return warnings
+
+        n_threads = n_threads if n_rows >= _MIN_ROWS_TO_THREAD else 1
+        by_column = run_all(encode_column, range(len(columns)), n_threads)
+        warnings = [warning for own in by_column for warning in own]
         reader = self.exposure_reader
         exposures, exposure_warnings = reader.read(source) if reader else (None, [])
         features = FeatureMatrix(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -124,6 +125,8 @@ def _series_to_arrow(series: Any) -> pa.Array:
     if "interval" in str(getattr(series.dtype, "categories", series).dtype):  # As from `pd.cut`.
         series = _in_order(series.astype(object).map(str, na_action="ignore"), series.dtype)
         return pa.array(series.astype("category"), from_pandas=True)
+    if series.dtype == np.float64 and not np.isnan(numbers := series.to_numpy()).any():
+        return pa.array(numbers)  # Arrow's own search for NaN is 20 times slower.
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # objects of several types

@@ -82,7 +82,7 @@ class CategoryEncoder(ScalarEncoder):
         distinct, parser = DistinctCells.of(source.cells), CellParser(source.column)
         codes = np.array([self._code(cell, parser) for cell in distinct.cells], np.float64)
         unseen = [distinct.cells[index] for index in np.flatnonzero(codes == UNSEEN_CATEGORY)]
-        codes = codes[distinct.index_of_row]
+        codes = codes.take(distinct.index_of_row)
         return self.expand(codes), self._warnings(codes, unseen)
 
     def encode_cell(self, cell: Any) -> float:
