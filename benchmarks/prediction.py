@@ -38,7 +38,9 @@ def by_default(folder: Path, threads: int, repeats: int) -> str:
     for title, source in (
         ("Adult", tables.ADULT),
         ("California", tables.CALIFORNIA),
+        ("mammography", tables.MAMMOGRAPHY),
         ("phoneme", tables.PHONEME),
+        ("satimage, 6 classes", tables.SATIMAGE),
         ("telco", tables.TELCO),
     ):
         split = source.splits(folder)[0]
