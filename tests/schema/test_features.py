@@ -222,3 +222,13 @@ def test_a_row_is_encoded_alike_in_any_batch_and_by_either_path(schema, rows):
     assert not np.isinf(features.values).any()
     for row, values in zip(rows, features.values, strict=True):
         assert_array_equal(schema.encode(read_rows([row]))[0].values[0], values)
+
+
+def test_threads_change_neither_a_large_frames_features_nor_its_warnings(schema):
+    rows = [ROW, ROW | {"fruit": "pear", "width": 1e9}, ROW | {"ripe": None}]
+    frame = pd.DataFrame(rows).iloc[np.arange(50_000) % 3]
+    (alone, expected), (together, warnings) = (schema.encode(frame, count) for count in (1, 3))
+    assert_array_equal(together.values, alone.values)
+    assert_array_equal(together.values[:3], schema.encode_rows(rows)[0].values)
+    assert warnings == expected
+    assert len({each["column"] for each in warnings}) > 1
