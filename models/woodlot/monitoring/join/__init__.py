@@ -41,13 +41,16 @@ class Join(NamedTuple):
 
 def join_outcomes(outcome_keys: Array, arrivals: Integers, keys: Array, times: Integers) -> Join:
     """Outcomes must be in the order of arrival. Of predictions at one time, the last is latest."""
-    order = np.argsort(times, kind="stable") if (times[1:] < times[:-1]).any() else slice(None)
+    if (times[1:] < times[:-1]).any():  # The segments of several processes overlap.
+        order = np.argsort(times, kind="stable")
+        in_order = join_outcomes(outcome_keys, arrivals, keys[order], times[order])
+        in_order.outcome_of_row[order] = in_order.outcome_of_row.copy()
+        return in_order
     slots = np.zeros(int(_SLOTS_PER_KEY * len(outcome_keys)) + 1, _SLOT)
-    found, keys = np.full(len(keys), UNLABELLED, np.int32), _as_words(keys[order])
-    arrivals, times = (_as_words(each).view(np.int64) for each in (arrivals, times[order]))
-    n_keys, matched = _sweep(slots, _as_words(outcome_keys), arrivals, keys, times, found)
-    outcome_of_row = np.empty_like(found)
-    outcome_of_row[order] = found
+    outcome_of_row = np.full(len(keys), UNLABELLED, np.int32)
+    outcome_keys, keys = _as_words(outcome_keys), _as_words(keys)
+    arrivals, times = (_as_words(each).view(np.int64) for each in (arrivals, times))
+    n_keys, matched = _sweep(slots, outcome_keys, arrivals, keys, times, outcome_of_row)
     return Join(outcome_of_row, matched, n_keys - matched)
 
 
