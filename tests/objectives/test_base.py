@@ -15,7 +15,6 @@ from woodlot.objectives.compiled import fast_exp, write_derivatives, write_row_l
 from woodlot.objectives.links import LINKS, SOFTMAX
 from woodlot.objectives.regression import SquaredError, TweedieDeviance
 from woodlot.objectives.robust import AbsoluteError, AdaptiveHuberLoss, HuberLoss, QuantileLoss
-from woodlot.trees.boosting.vector_grower import _GivenDerivatives
 
 N_ROWS = 41
 STEP = 1e-4
@@ -97,7 +96,6 @@ def test_every_objective_has_a_case():
         return {each for child in parent.__subclasses__() for each in {child, *subclasses(child)}}
 
     concrete = {each for each in subclasses(Objective) if not each.__abstractmethods__}
-    concrete.remove(_GivenDerivatives)  # It passes derivatives on, and has no loss of its own.
     assert concrete == {type(objective) for objective, _ in CASES.values()}
 
 

@@ -46,6 +46,28 @@ def test_each_leaf_takes_a_newton_step_for_every_class(subsample):
         scores += tree.values[own]
 
 
+def test_a_splits_effect_on_a_class_shrinks_with_its_gain():
+    run, _, _ = boosted(1, replace(PRESET, shrinks_by_gain=True))
+    model, steps = run.model(1), boosted(1)[0].model(1).trees.values
+    nodes, probabilities = model.trees.nodes, softmax(model.base)
+    hessians = np.outer(nodes["weight"], 2 * probabilities * (1 - probabilities)) + 2
+    expected = steps.copy()
+    for parent in np.flatnonzero(~model.trees.is_leaf):
+        pair = nodes["left"][parent] + np.arange(2)
+        gains = np.diff(steps[pair], axis=0) ** 2 / (1 / hessians[pair]).sum(axis=0)
+        factors = 2 * gains / (gains + gains.max())
+        expected[pair] = expected[parent] + factors * (steps[pair] - steps[parent])
+    assert model.trees.values == pytest.approx(expected)
+    assert model.trees.values != pytest.approx(steps, abs=0.01)
+
+
+def test_many_classes_get_trees_with_fewer_leaves():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    with every_member():
+        model = woodlot.AutoClassifier(random_state=0).fit(X, X[:, 0].argsort().argsort() // 3)
+    assert model._predictor.boosted.trees.sizes.max() == 2 * 24 - 1
+
+
 def test_the_validation_losses_are_those_of_the_models():
     run, data, held = boosted(30)
     weights = held.weights * (data.class_totals() / held.class_totals())[held.targets]

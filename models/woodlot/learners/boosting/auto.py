@@ -21,8 +21,11 @@ from woodlot.objectives import SecondOrderObjective
 from woodlot.parameters import Positive, about
 from woodlot.predictor import Predictor
 
-# `reg_lambda` and `min_child_weight` are in rows.
-_MEDIUM = replace(RANDOMISED, learning_rate=0.08, max_candidates=12, reg_lambda=6)
+# `reg_lambda` and `min_child_weight` are in rows. `shrinks_by_gain` lowers the loss by 5% where
+# each class has its own features. It can cost 1% where they share them, so not all members have it.
+_MEDIUM = replace(
+    RANDOMISED, learning_rate=0.08, max_candidates=12, reg_lambda=6, shrinks_by_gain=True
+)
 _SHALLOW = replace(
     RANDOMISED,
     learning_rate=0.2,
@@ -42,8 +45,10 @@ _DEEP = replace(
     min_child_weight=3,
 )
 _DEEP_FOR_LARGE_TABLES = replace(_MEDIUM, max_depth=9, reg_lambda=50)
-_AFTER_SPLINES = replace(RANDOMISED, max_depth=4, max_candidates=2, reg_lambda=6)
-_AFTER_KERNELS = replace(_AFTER_SPLINES, learning_rate=0.16, max_bins=64)
+_AFTER_SPLINES = replace(
+    RANDOMISED, max_depth=4, max_candidates=2, reg_lambda=6, shrinks_by_gain=True
+)
+_AFTER_KERNELS = replace(_AFTER_SPLINES, learning_rate=0.16, max_bins=64, shrinks_by_gain=False)
 _COARSE = replace(_MEDIUM, learning_rate=0.15, max_depth=4, max_bins=16)
 """Cheap enough to read every feature of a wide table, and deep enough to find interactions."""
 

@@ -71,6 +71,8 @@ class Preset:
 
     has_vector_leaves: bool = False
     """True for one tree a round for all of three or more classes. It loads the table."""
+    shrinks_by_gain: bool = False
+    """With vector leaves, True if a split barely moves the classes that gain little from it."""
     features: Integers | None = None
     """If given, the trees split only on these. The table must then be a plain array."""
 
@@ -184,7 +186,14 @@ class SecondOrderRun:
         bins = preset.bin(data.features, binning, n_threads)
         params = preset.tree_params(bins[0], math.inf, context.seed)
         return VectorLeafGrower(
-            data, validation, bins, self.initial_scores, params, self.max_rounds, n_threads
+            data,
+            validation,
+            bins,
+            self.initial_scores,
+            params,
+            self.max_rounds,
+            n_threads,
+            preset.shrinks_by_gain,
         )
 
     def _make_grower(

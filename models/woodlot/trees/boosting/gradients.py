@@ -69,6 +69,8 @@ class RowState(NamedTuple):
     """Under the softmax link, the class probabilities at the start of the round."""
     gradients: Integers
     """Shape (1, rows) for packed pairs, or (2, rows) for the gradients and then the hessians."""
+    given_derivatives: Floats
+    """Empty, or the gradients and hessians to use in place of the objective's, as (2, rows)."""
 
     @classmethod
     def of(
@@ -79,9 +81,9 @@ class RowState(NamedTuple):
         scores: Floats,
         first_row: int = 0,
     ) -> Self:
-        """The caller adds `gradients` and `probabilities`, which start empty."""
+        """The last three arrays start empty, for the caller to add."""
         targets = np.require(targets, np.float64, ["C", "W"])
-        empty = np.empty((0, 0)), np.empty((0, 0), np.int64)
+        empty = np.empty((0, 0)), np.empty((0, 0), np.int64), np.empty((0, 0))
         uses_softmax = objective.link is SOFTMAX
         return cls(objective.compiled(), uses_softmax, first_row, targets, weights, scores, *empty)
 
@@ -228,9 +230,14 @@ def write_gradients(
 
 @inline
 def _compute_derivatives(state: RowState, output: int, chunk: slice, buffer: Floats) -> None:
-    inputs = state.probabilities if state.uses_softmax else state.scores
-    scores, targets, size = inputs[output][chunk], state.targets[chunk], chunk.stop - chunk.start
+    given, size = state.given_derivatives, chunk.stop - chunk.start
     gradients, hessians = buffer[GRADIENT][:size], buffer[HESSIAN][:size]
+    if len(given):
+        for position, row in enumerate(range(chunk.start, chunk.stop)):
+            gradients[position], hessians[position] = given[GRADIENT, row], given[HESSIAN, row]
+        return
+    inputs = state.probabilities if state.uses_softmax else state.scores
+    scores, targets = inputs[output][chunk], state.targets[chunk]
     write_derivatives(state.objective, scores, targets, output, gradients, hessians)
 
 

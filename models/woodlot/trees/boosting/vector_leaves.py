@@ -74,20 +74,24 @@ class VectorLeaves(NamedTuple):
     """The gradient and the hessian, for each class and node."""
     factors: Floats
     """Scratch, for each node."""
+    shrinks_by_gain: bool
+    """Whether to apply `_shrink_by_gain`."""
 
     @classmethod
-    def of(cls, training: SoftmaxRows, validation: SoftmaxRows, max_rounds: int) -> Self:
+    def of(
+        cls, training: SoftmaxRows, validation: SoftmaxRows, max_rounds: int, shrinks_by_gain: bool
+    ) -> Self:
         """It has no room for nodes until `with_capacity`."""
         n_classes, n_rows = training.probabilities.shape
         losses = np.empty(max_rounds if len(validation.labels) else 0)
         by_node = np.empty((0, 2), np.int64), np.empty((n_classes, 0, 2)), np.empty(0)
-        projection = np.empty((2, n_rows))
-        return cls(training, validation, losses, np.empty(n_classes), projection, *by_node)
+        direction, projection = np.empty(n_classes), np.empty((2, n_rows))
+        return cls(training, validation, losses, direction, projection, *by_node, shrinks_by_gain)
 
     @classmethod
     def unused(cls) -> Self:
         no_rows = SoftmaxRows.of(np.empty((0, 0)), np.empty(0), np.empty(0), np.empty((1, 0)))
-        return cls.of(no_rows, no_rows, 0)
+        return cls.of(no_rows, no_rows, 0, shrinks_by_gain=False)
 
     def with_capacity(self, n_nodes: int) -> Self:
         extents, sums = np.empty((n_nodes, 2), np.int64), np.empty((len(self.sums), n_nodes, 2))
@@ -113,6 +117,8 @@ def finish_round(state: VectorLeaves, params: TreeParams, buffer: TreeBuffer, in
     _find_leaves(state.training, nodes, categories, state.extents)
     rate, reg_lambda = params.learning_rate, params.reg_lambda
     _newton_steps(state.training, nodes, rate, reg_lambda, state.sums, values)
+    if state.shrinks_by_gain:
+        _shrink_by_gain(nodes, reg_lambda, state.sums, values)
     _add_tree(state.training, values, state.factors)
     if len(state.losses):
         _find_leaves(state.validation, nodes, categories, state.extents)
@@ -221,6 +227,39 @@ def _newton_steps(
             # The hessian is doubled, as in XGBoost, because all classes take their step at once.
             step = -own[node_id, 0] / max(2 * own[node_id, 1] + reg_lambda, _MIN_PROBABILITY)
             values[node_id, label] = min(max(rate * step, -_MAX_VALUE), _MAX_VALUE)
+
+
+@kernel
+def _shrink_by_gain(nodes: Array, reg_lambda: float, sums: Floats, values: Floats) -> None:
+    """Shrink a split's effect on each class, by how its gain compares with the best class's.
+
+    Where classes depend on different features, a split that serves one is noise to the others.
+    """
+    n_classes = values.shape[1]
+    for node_id in range(len(nodes) - 1, -1, -1):  # Children become differences from their parent.
+        if nodes[node_id].feature == LEAF:
+            continue
+        left, best_gain = nodes[node_id].left, _MIN_PROBABILITY
+        for label in range(n_classes):
+            best_gain = max(best_gain, _gain(left, label, reg_lambda, sums, values))
+        for label in range(n_classes):
+            gain = _gain(left, label, reg_lambda, sums, values)
+            factor = 2 * gain / (gain + best_gain)
+            for child in range(left, left + 2):
+                values[child, label] = factor * (values[child, label] - values[node_id, label])
+    for node_id, node in enumerate(nodes):
+        if node.feature != LEAF:
+            for label in range(n_classes):
+                values[node.left, label] += values[node_id, label]
+                values[node.left + 1, label] += values[node_id, label]
+
+
+@inline
+def _gain(left: int, label: int, reg_lambda: float, sums: Floats, values: Floats) -> float:
+    """What one class gains from a node and its sibling having different values, up to a factor."""
+    first, second = 2 * sums[label, left, 1] + reg_lambda, 2 * sums[label, left + 1, 1] + reg_lambda
+    difference = values[left, label] - values[left + 1, label]
+    return float(difference**2 * first * second / max(first + second, _MIN_PROBABILITY))
 
 
 @kernel
