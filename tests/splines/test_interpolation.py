@@ -40,11 +40,11 @@ def test_a_category_matches_exactly_and_a_missing_value_has_its_own_row():
     assert rows(is_categorical=False)[2] == MISSING_ROW
 
 
-@pytest.mark.parametrize("n_centres", [0, 3, 37])
-def test_a_model_adds_its_effects_and_its_weighted_products_of_factors(n_centres):
+@pytest.mark.parametrize(("n_centres", "n_scores"), [(0, 2), (3, 1), (37, 3), (16, 17)])
+def test_a_model_adds_its_effects_and_its_weighted_products_of_factors(n_centres, n_scores):
     random, positions = np.random.default_rng(0), np.tile([0, 0.3, 1, np.inf], (3, 1))
-    effects, factors = random.normal(size=(3, 6, 2)), random.random((3, 6, n_centres))
-    intercepts, amplitudes = random.normal(size=2), random.normal(size=(2, n_centres))
+    effects, factors = random.normal(size=(3, 6, n_scores)), random.random((3, 6, n_centres))
+    intercepts, amplitudes = random.normal(size=n_scores), random.normal(size=(n_scores, n_centres))
     features, is_categorical = np.array([3, 0, 1]), np.zeros(3, bool)
     tables = effects, intercepts, factors, amplitudes, factors.mean(axis=1), np.ones(3)
     model = SplineModel(features, positions, is_categorical, *tables, "softmax")

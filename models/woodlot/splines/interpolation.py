@@ -19,7 +19,7 @@ from woodlot.trees.simd import LANES, broadcast, load, store, where
 
 MISSING_ROW, OTHER_ROW, FIRST_KNOT_ROW = range(3)
 
-BLOCK_ROWS = 248  # With a power of two, the features' scratch would share a few cache sets.
+BLOCK_ROWS = 256
 
 
 class Knots(NamedTuple):
@@ -32,16 +32,19 @@ class Knots(NamedTuple):
 
 
 class Located(NamedTuple):
-    """Where a block's values lie in the tables. Both arrays are features by rows."""
+    """Where a block's values lie in the tables, as rows by features."""
 
     table_rows: Integers
+    """Counted through all features' tables."""
     fractions: Floats
     """How far each value is on the way to the next table row."""
+    knots_below: Integers
+    """Scratch for one feature."""
 
     @classmethod
     def empty(cls, n_features: int, n_rows: int) -> "Located":
-        shape = n_features, min(n_rows, BLOCK_ROWS)
-        return cls(np.empty(shape, np.int64), np.empty(shape))
+        shape = min(n_rows, BLOCK_ROWS), n_features
+        return cls(np.empty(shape, np.uint32), np.empty(shape), np.empty(shape[0], np.int64))
 
 
 def interpolate(values: Array, knots: Knots, tables: Floats, *, multiplies: bool = False) -> Floats:
@@ -71,62 +74,64 @@ def locate(columns: Floats, first_row: int, knots: Knots, located: Located) -> N
     """Find the block of rows from `first_row` on in the tables."""
     for feature in range(len(columns)):
         values = columns[feature][first_row : first_row + BLOCK_ROWS]
-        _locate(values, knots, feature, located.table_rows[feature], located.fractions[feature])
+        _locate(values, knots, feature, located)
 
 
 @kernel
 def combine(located: Located, tables: Floats, multiplies: bool, results: Floats) -> None:
     """Write the sums or products of a block's interpolated table rows."""
-    (n_features, n_table_rows, n_outputs), (table_rows, fractions) = tables.shape, located
-    neutral = 1.0 if multiplies else 0.0
+    (n_features, _, n_outputs), neutral = tables.shape, 1.0 if multiplies else 0.0
     if n_outputs < LANES:
         for output in range(n_outputs):
             for row in range(len(results)):
-                results[row, output] = neutral
-            for feature in range(n_features):
-                for row in range(len(results)):
-                    at, so_far = uint64(table_rows[feature, row]), results[row, output]
-                    start = tables[feature, at, output]
-                    rise = tables[feature, at + uint64(1), output] - start
-                    term = start + fractions[feature, row] * rise
-                    results[row, output] = so_far * term if multiplies else so_far + term
+                table_rows, fractions, total = (
+                    located.table_rows[row],
+                    located.fractions[row],
+                    neutral,
+                )
+                for feature in range(n_features):
+                    at = table_rows[feature] * n_outputs + output
+                    start, end = tables.flat[uint64(at)], tables.flat[uint64(at + n_outputs)]
+                    term = start + fractions[feature] * (end - start)
+                    total = total * term if multiplies else total + term
+                results[row, output] = total
         return
-    # One vector's columns of the tables fit in the first cache, and its total stays in registers.
+    # One vector's columns of the tables stay in the cache, and its totals in registers.
     for wanted in range(0, n_outputs, LANES):
         output = min(wanted, n_outputs - LANES)
         for row in range(len(results)):
-            total = broadcast(neutral)
+            table_rows, fractions = located.table_rows[row], located.fractions[row]
+            totals = broadcast(neutral)
             for feature in range(n_features):
-                at = (feature * n_table_rows + table_rows[feature, row]) * n_outputs + output
+                at = table_rows[feature] * n_outputs + output
                 starts = load(tables, at)
-                terms = starts + fractions[feature, row] * (load(tables, at + n_outputs) - starts)
-                total = total * terms if multiplies else total + terms
-            store(results, row * n_outputs + output, total)
+                terms = starts + fractions[feature] * (load(tables, at + n_outputs) - starts)
+                totals = totals * terms if multiplies else totals + terms
+            store(results, row * n_outputs + output, totals)
 
 
 @inline
-def _locate(
-    values: Floats, knots: Knots, feature: int, table_rows: Integers, fractions: Floats
-) -> None:
+def _locate(values: Floats, knots: Knots, feature: int, located: Located) -> None:
     positions, is_categorical = knots.positions[feature], knots.is_categorical[feature]
+    knots_below, first_table_row = located.knots_below, feature * (FIRST_KNOT_ROW + len(positions))
     for row in range(len(values)):
-        table_rows[row] = 0
+        knots_below[row] = 0
     for later in positions[1:]:  # Counting is vectorised, so it beats a binary search.
         if later == np.inf:
             break
         for row in range(len(values)):
-            table_rows[row] += later <= values[row]
+            knots_below[row] += later <= values[row]
     for row in range(len(values)):
-        value, knot = values[row], table_rows[row]
+        value, knot = values[row], knots_below[row]
         low, high = positions[uint64(knot)], positions[uint64(knot + 1)]
-        at = FIRST_KNOT_ROW + knot
+        at, fraction = FIRST_KNOT_ROW + knot, 0.0
         if is_categorical:
-            at, fractions[row] = where(value == low, at, int64(OTHER_ROW)), 0.0
+            at = where(value == low, at, int64(OTHER_ROW))
         else:
-            fractions[row] = where(
-                (value > low) & (high < np.inf), (value - low) / (high - low), 0.0
-            )
-        table_rows[row] = where(math.isnan(value), int64(MISSING_ROW), at)
+            fraction = where((value > low) & (high < np.inf), (value - low) / (high - low), 0.0)
+        at = where(math.isnan(value), int64(MISSING_ROW), at)
+        located.table_rows[row, feature] = first_table_row + at
+        located.fractions[row, feature] = fraction
 
 
 def interpolate_to_onnx(values: Tensor, knots: Knots, tables: Floats) -> Tensor:

@@ -37,17 +37,19 @@ MAX_MAGNITUDE = 1e150
 MAX_KERNEL_FEATURES = 64
 
 _CHUNK_ROWS = 16 * BLOCK_ROWS
+_MIN_SCORES_FOR_VECTORS = 3
 _SHAP_BLOCK_ROWS = 32
 _CELLS_PER_VISIT = 4  # Explaining handles this many array cells in the time of a tree node.
 
 
 class _Tables(NamedTuple):
-    """A model's arrays for `_score`, with the centres padded to whole vectors."""
+    """A model's arrays for `_score`, with the scores and the centres padded to whole vectors."""
 
     knots: Knots
     effects: Floats
     intercepts: Floats
     factors: Floats
+    """A table for each vector of centres. Contiguous tables share the cache evenly."""
     amplitudes: Floats
 
 
@@ -79,8 +81,13 @@ class SplineModel(RawScorePredictor, kind="splines"):
 
     @cached_property
     def _tables(self) -> _Tables:
-        additive = self.effects.copy(), self.intercepts.copy()
-        return _Tables(self._knots, *additive, *map(_in_vectors, (self.factors, self.amplitudes)))
+        is_wide = len(self.intercepts) >= _MIN_SCORES_FOR_VECTORS
+        effects = _in_vectors(self.effects) if is_wide else self.effects.copy()
+        n_vectors = -(-self.factors.shape[2] // LANES)
+        by_vector = _in_vectors(self.factors).reshape(*effects.shape[:2], n_vectors, LANES)
+        factors = _in_vectors(np.moveaxis(by_vector, 2, 0))
+        amplitudes = _in_vectors(self.amplitudes)
+        return _Tables(self._knots, effects, self.intercepts.copy(), factors, amplitudes)
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
         return LINKS[self.link].predictions(self.raw_scores(values, n_threads), n_threads)
@@ -96,8 +103,10 @@ class SplineModel(RawScorePredictor, kind="splines"):
 
     def _write_scores(self, values: Array, scores: Floats) -> None:
         tables, columns = self._tables, np.ascontiguousarray(values.T[self.features], np.float64)
-        kernels = np.empty((min(len(values), BLOCK_ROWS) + 1, tables.factors.shape[2]))
-        _score(tables, columns, Located.empty(*columns.shape), kernels, scores)
+        n_rows = min(len(values), BLOCK_ROWS)
+        effects = np.empty((n_rows, tables.effects.shape[2]))
+        kernels = np.empty((len(tables.factors) + 1, n_rows, LANES))
+        _score(tables, columns, Located.empty(*columns.shape), effects, kernels, scores)
 
     def rescaled(self, factor: float, shift: float = 0.0) -> Self:
         return replace(
@@ -214,28 +223,34 @@ def _in_vectors(array: Floats) -> Floats:
 
 @kernel
 def _score(
-    tables: _Tables, columns: Floats, located: Located, kernels: Floats, scores: Floats
+    tables: _Tables,
+    columns: Floats,
+    located: Located,
+    effects: Floats,
+    kernels: Floats,
+    scores: Floats,
 ) -> None:
-    """`located` and `kernels` are scratch for a block of rows. `kernels` has one row to spare."""
-    n_centres, lanes = kernels.shape[1], kernels[-1]
+    """`located`, `effects` and `kernels` are scratch for a block. `kernels[-1]` is spare."""
+    n_vectors, lanes = len(tables.factors), kernels[-1]
     for first in range(0, len(scores), BLOCK_ROWS):
         block = scores[first : first + BLOCK_ROWS]
         locate(columns, first, tables.knots, located)
-        combine(located, tables.effects, False, block)
-        combine(located, tables.factors, True, kernels[: len(block)])
+        combine(located, tables.effects, False, effects[: len(block)])
+        for vector in range(n_vectors):
+            combine(located, tables.factors[vector], True, kernels[vector][: len(block)])
         for row in range(len(block)):
             for output, intercept in enumerate(tables.intercepts):
-                block[row, output] += intercept
-                if not n_centres:
+                block[row, output] = effects[row, output] + intercept
+                if not n_vectors:
                     continue
                 sums = broadcast(0.0)
-                for centre in range(0, n_centres, LANES):
-                    amplitudes = load(tables.amplitudes, output * n_centres + centre)
-                    sums = sums + amplitudes * load(kernels, row * n_centres + centre)
+                for vector in range(n_vectors):
+                    amplitudes = load(tables.amplitudes, (output * n_vectors + vector) * LANES)
+                    sums = sums + amplitudes * load(kernels, (vector * len(effects) + row) * LANES)
                 store(lanes, 0, sums)
                 total = 0.0
                 for lane in range(LANES):
-                    total += lanes[lane]
+                    total += lanes[0, lane]
                 block[row, output] += total
 
 
