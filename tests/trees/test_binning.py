@@ -34,6 +34,15 @@ def test_exact_bins_are_ranks(n_distinct):
     assert np.array_equal(bin_column(column, BinningParams())[1], column.argsort().argsort() + 1)
 
 
+@pytest.mark.parametrize(
+    "spaced", [np.exp, np.cbrt, lambda steps: steps * 5e-324, lambda steps: steps * 1.7e306]
+)
+def test_bins_are_ranks_however_the_values_are_spaced(spaced):
+    steps = np.random.default_rng(0).integers(-100, 101, 3000)
+    bins = bin_column(np.append(spaced(steps), np.nan), BinningParams(255))[1]
+    assert np.array_equal(bins, np.append(steps + 101, 0))
+
+
 @pytest.mark.parametrize("common_value", [-1.0, 0.5, 2.0])
 def test_a_very_common_value_takes_one_bin_and_leaves_the_rest(common_value):
     column = np.append(np.random.default_rng(0).random(1000), np.full(9000, common_value))

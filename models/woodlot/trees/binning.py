@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numba import uint64
 
 from woodlot.base.arrays import Array, Floats, Integers
 from woodlot.base.data import FeatureMatrix
@@ -34,6 +35,7 @@ _MAX_FEATURES_PER_COLUMN = 16
 _MIN_ROWS_FOR_EXTRA_FEATURE = 3  # A rarer category does not justify another binned feature.
 _BLOCK_CELLS = 2**15
 _MIN_CELLS_TO_THREAD = 50_000
+_MIN_EDGES_FOR_GRID = 16
 
 _BinRanges: TypeAlias = tuple[Floats, Floats]
 """The lowest and the highest value in each of one feature's bins, without the missing bin."""
@@ -251,8 +253,10 @@ def to_dense_bins(bin_mapper: BinMapper, values: Any, n_threads: int) -> DenseBi
 
     def bin_block(block: slice) -> None:
         rows = np.require(values[block], np.float64, ["C", "W"])
-        column, ranks = np.empty(len(rows)), np.empty(len(rows), np.uint32)
-        _bin_rows(bin_mapper, edges, rows, block.start, table, column, ranks)
+        ranks, grid = np.empty((2, len(rows) + 1), np.uint32)
+        _bin_rows(
+            bin_mapper, edges, rows, block.start, table, np.empty(len(rows)), ranks[:-1], grid
+        )
 
     # A wide feature has many edges. Larger blocks reuse them more while they are in the cache.
     block_cells = _BLOCK_CELLS if is_narrow.all() else 64 * _BLOCK_CELLS
@@ -294,23 +298,31 @@ def _bin_rows(
     table: DenseBins,
     column: Floats,
     ranks: Integers,
+    grid: Integers,
 ) -> None:
-    """Bin a block of rows into `table`, from `first_row` on. `column` and `ranks` are scratch."""
+    """Bin a block of rows into `table`, from `first_row` on. The last three arrays are scratch."""
     for feature, place in enumerate(table.places):
         start, stop = bin_mapper.starts[feature], bin_mapper.starts[feature + 1]
-        lowest, source = bin_mapper.lowest[start:stop], bin_mapper.sources[feature]
+        lowest, source = bin_mapper.lowest[start:stop], uint64(bin_mapper.sources[feature])
         for row in range(len(rows)):
             column[row] = rows[row, source]
-        search_sorted(edges[start + 1 : stop - 1], column, ranks)
+        _search_sorted(edges[start + 1 : stop - 1], column, ranks, grid)
+        last_bin = len(lowest) - 1
         for row in range(len(rows)):
-            value, bin_index = column[row], min(ranks[row] + 1, len(lowest) - 1)
-            if bin_mapper.is_categorical[feature] and lowest[bin_index] != value:
-                bin_index = len(lowest) - 1  # The pooled bin.
-            bin_index = MISSING_BIN if np.isnan(value) else bin_index
-            if place >= 0:
-                table.narrow[place, first_row + row] = bin_index
-            else:
-                table.wide[~place, first_row + row] = bin_index
+            ranks[row] = MISSING_BIN if np.isnan(column[row]) else min(ranks[row] + 1, last_bin)
+        for row in range(len(rows) if bin_mapper.is_categorical[feature] else 0):
+            if ranks[row] != MISSING_BIN and lowest[ranks[row]] != column[row]:
+                ranks[row] = last_bin  # The pooled bin.
+        if place >= 0:
+            _copy(ranks, table.narrow[place][first_row:])
+        else:
+            _copy(ranks, table.wide[~place][first_row:])
+
+
+@inline
+def _copy(source: Integers, target: Integers) -> None:
+    for index in range(len(source)):
+        target[index] = source[index]
 
 
 @inline
@@ -321,20 +333,51 @@ def midpoint(below: float, above: float) -> float:
 
 
 @inline
-def search_sorted(edges: Floats, values: Floats, ranks: Integers) -> None:
+def _search_sorted(edges: Floats, values: Floats, ranks: Integers, grid: Integers) -> None:
     """Write to `ranks` how many of the ascending edges are below each value.
 
     The binary searches advance in lockstep and without branches, so their loads overlap.
     """
-    for index in range(len(values)):
-        ranks[index] = 0
-    remaining = len(edges) + 1
+    if _MIN_EDGES_FOR_GRID <= len(edges) <= len(values):
+        remaining = _start_from_grid(edges, values, ranks, grid)
+    else:
+        ranks[:], remaining = 0, len(edges) + 1
     while remaining > 1:
         half = remaining // 2
         probes = edges[half - 1 :]
         for index in range(len(values)):
             ranks[index] += half * (probes[ranks[index]] < values[index])
         remaining -= half
+
+
+@inline
+def _start_from_grid(edges: Floats, values: Floats, ranks: Integers, grid: Integers) -> int:
+    """Write a lower bound on each rank, and return how many ranks from there on are possible.
+
+    The edges' range is cut into equal cells, and `grid` counts the edges before each. Unless the
+    values are very skewed, that leaves one or two of a search's eight steps.
+    """
+    last_cell = len(grid) - 2.0
+    lowest, factor = edges[0], last_cell / (edges[-1] - edges[0])
+    grid[:] = 0
+    for edge in edges:
+        grid[_cell(edge, lowest, factor, last_cell) + 1] += 1
+    n_before, most_in_a_cell = 0, 0
+    for cell in range(len(grid)):
+        n_before, most_in_a_cell = n_before + grid[cell], max(most_in_a_cell, grid[cell])
+        grid[cell] = n_before
+    for index in range(len(values)):
+        ranks[index] = _cell(values[index], lowest, factor, last_cell)
+    for index in range(len(values)):
+        ranks[index] = min(grid[ranks[index]], len(edges) - most_in_a_cell)
+    return most_in_a_cell + 1
+
+
+@inline
+def _cell(value: float, lowest: float, factor: float, last_cell: float) -> int:
+    """A larger value never gets a lower cell, even if the arithmetic overflows. NaN gets 0."""
+    position = (value - lowest) * factor
+    return int(np.int32(min(position, last_cell) if position > 0 else 0.0))
 
 
 @inline_for(DenseBins)
