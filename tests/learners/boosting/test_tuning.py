@@ -9,15 +9,17 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import woodlot
+from tests.learners.boosting.blends import data_for
 from tests.learners.factories import with_row_numbers
 from tests.tables import TASKS, mixed_table, outputs
 from woodlot import AutoClassifier, AutoRegressor, ExtremeBoostingRegressor
 from woodlot.base.context import FitContext
 from woodlot.learners.boosting import auto as auto_module
 from woodlot.learners.boosting import inner_folds, members
-from woodlot.learners.boosting.generated import OPERATIONS
+from woodlot.learners.boosting.generated import OPERATIONS, choose_formulas
 from woodlot.learners.boosting.rounds import boost
 from woodlot.model import archive
+from woodlot.objectives.classification import BinaryLogLoss
 
 DIVISION = [operation.symbol for operation in OPERATIONS].index("/")
 
@@ -193,3 +195,10 @@ def test_a_wide_table_of_noise_gets_no_optional_member(task):
     assert not any(weights_of(learner).get(name) for name in ("forest", "kernel", "deep"))
     on_new_rows = outputs(learner, uniform(500, 150, seed=1)).reshape(500, -1)[:, -1]
     assert np.square(on_new_rows - 1 / 3).mean() < 0.03 * y.var()
+
+
+def test_no_feature_is_generated_from_a_texts_features():
+    data = data_for("binary")[0]
+    data = replace(data, features=replace(data.features, text_spans=(slice(0, 1),)))
+    formulas = choose_formulas(BinaryLogLoss(), data, np.ones(6), None, seed=0)
+    assert set(formulas[:, 1:].flat) == {1, 2, 4}

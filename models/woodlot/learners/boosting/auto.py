@@ -44,6 +44,7 @@ _DEEP = replace(
     reg_lambda=10,
     min_child_weight=3,
 )
+_DEEPER = replace(_DEEP, learning_rate=0.1, max_depth=9)
 _DEEP_FOR_LARGE_TABLES = replace(_MEDIUM, max_depth=9, reg_lambda=50)
 _AFTER_SPLINES = replace(
     RANDOMISED, max_depth=4, max_candidates=2, reg_lambda=6, shrinks_by_gain=True
@@ -51,6 +52,9 @@ _AFTER_SPLINES = replace(
 _AFTER_KERNELS = replace(_AFTER_SPLINES, learning_rate=0.16, max_bins=64, shrinks_by_gain=False)
 _COARSE = replace(_MEDIUM, learning_rate=0.15, max_depth=4, max_bins=16)
 """Cheap enough to read every feature of a wide table, and deep enough to find interactions."""
+
+_ROWS_FOR_DEEPER = 20_000
+"""With this many rows and little noise, trees of depth 7 run out of rounds before they overfit."""
 
 _WIDE_FEATURES, _SCREENED_FEATURES = 150, 100
 """On a wide table, the costly members' trees read only the features that the cheap ones use most.
@@ -132,7 +136,8 @@ class _Auto(SelfTuningLearner):
         if data.n_classes and not monotone.any():
             members["forest"] = ForestMember(is_optional=True)
         members["kernel"] = boosted(_AFTER_KERNELS, start="kernel", is_optional=True)
-        members["deep"] = boosted(_DEEP, generates_features=True, is_optional=True)
+        deep = _DEEPER if data.n_rows * objective.information > _ROWS_FOR_DEEPER else _DEEP
+        members["deep"] = boosted(deep, generates_features=True, is_optional=True)
         if data.features.n_features <= _WIDE_FEATURES:
             return members
         cheap = {"coarse": boosted(_COARSE), "shallow": members.pop("shallow")}

@@ -62,6 +62,9 @@ def choose_formulas(
     rows = np.random.default_rng(seed).permutation(positions_of(data.weights > 0))
     sample = data.take(np.sort(rows[:_TRIAL_ROWS]))
     values, is_number = sample.features.values, data.features.category_counts == 0
+    # A text's scores are out of fold in training. Formulas on them carry over badly to new rows.
+    for span in data.features.text_spans:
+        is_number[span] = False
     sources: list[int] = []
     for feature in np.argsort(-importances, kind="stable").tolist():
         if len(sources) == _MAX_SOURCES or not importances[feature] > 0:
