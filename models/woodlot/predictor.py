@@ -11,6 +11,7 @@ other methods have defaults:
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -43,6 +44,14 @@ class Predictor(ABC):
     def __init_subclass__(cls, *, kind: str | None) -> None:
         if kind is not None and Predictor.kinds.setdefault(kind, cls) is not cls:
             raise TypeError(f"two predictors have the kind {kind!r}")
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle leaves out what was prepared for prediction, which may outweigh the model."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
 
     @abstractmethod
     def predict(self, values: Array, n_threads: int = 1) -> Floats:

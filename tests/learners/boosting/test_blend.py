@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import pickle
 import random
 from dataclasses import replace
 
@@ -120,6 +121,18 @@ def test_an_archive_gives_the_same_model(case):
     values = encoded(model, ODD_ROWS).values
     assert archive.to_bytes(loaded) == stored
     assert np.array_equal(loaded.predictor.predict(values), model.predictor.predict(values))
+
+
+def test_a_pickle_does_not_grow_with_predicting():
+    model = blended("binary")
+    blend, values = (
+        archive.from_bytes(archive.to_bytes(model)).predictor,
+        encoded(model, ROWS).values,
+    )
+    unused = pickle.dumps(blend)
+    expected = blend.predict(values)
+    assert len(pickle.dumps(blend)) == len(unused)
+    assert np.array_equal(pickle.loads(unused).predict(values), expected)
 
 
 def test_every_array_in_an_archive_is_checked():
