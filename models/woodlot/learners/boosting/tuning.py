@@ -246,5 +246,7 @@ def _rounds_factor(rows_ratio: float) -> float:
 def _served(
     blend: Blend, tuning: Tuning, data: TrainingSet, context: FitContext
 ) -> TreeEnsemble | Blend:
-    blend = finished(blend, tuning.objective, tuning.correction, data, context.n_threads)
+    # The leaves are rounded before the predictions' total is matched, and the base score after.
+    blend = blend.rescaled(tuning.correction.factor, tuning.correction.shift).in_fixed_point()
+    blend = finished(blend, tuning.objective, Correction(), data, context.n_threads)
     return blend.in_fixed_point().simplified(data)
