@@ -1,6 +1,13 @@
-"""`auto` against default CatBoost on tables with many classes or many columns."""
+"""`auto` against default CatBoost on tables with many classes or many columns.
 
-from typing import NamedTuple
+On two of the tables CatBoost takes many minutes. There its loss is read from `shapes.json`, which
+`python -m benchmarks.shapes` writes, and its time is estimated from its first rounds.
+"""
+
+import json
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import catboost
 from sklearn.datasets import make_classification
@@ -10,7 +17,8 @@ import woodlot
 from benchmarks.defaults import loss_and_time
 from benchmarks.tables import Source, Split
 
-_CATBOOST_ROUNDS, _SAMPLED_ROUNDS = 1000, 20
+_CATBOOST_ROUNDS, _SAMPLED_ROUNDS = 1000, 40
+_STORED = Path(__file__).with_name("shapes.json")
 _GENERATED = Source("generated", "class")
 
 
@@ -18,7 +26,10 @@ class Shape(NamedTuple):
     rows: int
     columns: int
     classes: int
-    runs_catboost_in_full: bool = False
+    is_stored: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} x {self.columns:,}, {self.classes} classes"
 
     def split(self) -> Split:
         features, labels = make_classification(
@@ -37,43 +48,69 @@ class Shape(NamedTuple):
         return Split(train, train_labels, test, test_labels)
 
 
-_SHAPES = [
-    Shape(3000, 20, 10, runs_catboost_in_full=True),
-    Shape(3000, 20, 30, runs_catboost_in_full=True),
-    Shape(3000, 20, 100),
-    Shape(2000, 200, 2, runs_catboost_in_full=True),
-    Shape(2000, 2000, 2),
-]
+_TENFOLD = {
+    "classes": (Shape(3000, 20, 10), Shape(3000, 20, 100, is_stored=True)),
+    "columns": (Shape(2000, 200, 2), Shape(2000, 2000, 2, is_stored=True)),
+}
+_SHAPES = sorted([Shape(3000, 20, 30), *_TENFOLD["classes"], *_TENFOLD["columns"]])
 
 
 def against_catboost(threads: int, repeats: int) -> str:
     """`auto` against default CatBoost, with many classes or many columns"""
     lines = [
-        "| Table | Classes | `auto`, s | CatBoost, s | Fraction | Log loss, in that order |",
-        "|---" * 6 + "|",
+        "| Table | `auto`, s | CatBoost, s | Fraction | Log loss, in that order |",
+        "|---" * 5 + "|",
     ]
     model = woodlot.AutoClassifier(n_jobs=threads, random_state=0)
-    model.fit(*Shape(300, 20, 3).split()[:2])  # This loads the kernels.
+    for classes in (2, 3):  # This loads the kernels.
+        model.fit(*Shape(300, 20, classes).split()[:2])
+    stored, seconds = json.loads(_STORED.read_text()), {}
     for shape in _SHAPES:
-        split = shape.split()
-        loss, seconds = loss_and_time(model, _GENERATED, split)
-        rival_loss, rival_seconds = _catboost(shape, split, threads)
-        times = f"{seconds:.1f} | {rival_seconds:.1f} | {seconds / rival_seconds:.2f}"
-        table = f"{shape.rows:,} x {shape.columns:,} | {shape.classes}"
-        lines.append(f"| {table} | {times} | {loss:.3f}, {rival_loss} |")
+        split, rival = shape.split(), _catboost(threads)
+        loss, seconds[shape] = loss_and_time(model, _GENERATED, split)
+        if shape.is_stored:
+            rival_loss, rival_seconds = stored.get(str(shape)), _estimated_seconds(rival, split)
+        else:
+            rival_loss, rival_seconds = loss_and_time(rival, _GENERATED, split)
+        times = f"{seconds[shape]:.1f} | {'about ' * shape.is_stored}{rival_seconds:.0f}"
+        losses = f"{loss:.3f}, " + (f"{rival_loss:.3f}" if rival_loss else "not measured")
+        lines.append(f"| {shape} | {times} | {seconds[shape] / rival_seconds:.2f} | {losses} |")
+    for name, (small, large) in _TENFOLD.items():
+        lines.append(f"| Ten times the {name} | {seconds[large] / seconds[small]:.1f}x | | | |")
     return "\n".join(lines)
 
 
-def _catboost(shape: Shape, split: Split, threads: int) -> tuple[str, float]:
-    """Its loss and seconds. Two short fits give an estimate that counts the setup only once."""
+def _catboost(threads: int) -> Any:
+    return catboost.CatBoostClassifier(thread_count=threads, verbose=0, allow_writing_files=False)
 
-    def fit(**rounds: int) -> tuple[float, float]:
-        quiet = {"verbose": 0, "allow_writing_files": False}
-        model = catboost.CatBoostClassifier(thread_count=threads, **quiet, **rounds)
-        return loss_and_time(model, _GENERATED, split)
 
-    if shape.runs_catboost_in_full:
-        loss, seconds = fit()
-        return f"{loss:.3f}", seconds
-    first, more = fit(iterations=1)[1], fit(iterations=1 + _SAMPLED_ROUNDS)[1]
-    return "not run", first + (more - first) * (_CATBOOST_ROUNDS - 1) / _SAMPLED_ROUNDS
+class _RoundTimer:
+    """Stops a fit early. Asking for fewer rounds would change CatBoost's other defaults."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def after_iteration(self, info: object) -> bool:
+        self.times.append(time.perf_counter())
+        return len(self.times) <= _SAMPLED_ROUNDS
+
+
+def _estimated_seconds(rival: Any, split: Split) -> float:
+    timer, start = _RoundTimer(), time.perf_counter()
+    rival.fit(split.train_features, split.train_labels, callbacks=[timer])
+    per_round = (timer.times[-1] - timer.times[0]) / _SAMPLED_ROUNDS
+    return timer.times[0] - start + per_round * (_CATBOOST_ROUNDS - 1)
+
+
+def store_losses() -> None:
+    """Fit CatBoost in full where its loss is missing. Each fit takes 5 to 10 minutes on a core."""
+    losses = json.loads(_STORED.read_text())
+    for shape in _SHAPES:
+        if shape.is_stored and str(shape) not in losses:
+            loss, _ = loss_and_time(_catboost(threads=-1), _GENERATED, shape.split())
+            losses[str(shape)] = round(loss, 4)
+            _STORED.write_text(json.dumps(losses, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    store_losses()
