@@ -22,8 +22,8 @@ from woodlot.trees.simd import add_pair, prefetch
 from woodlot.trees.sparse_binning import SparseBins
 
 _FEATURES_PER_WORD = 4
-_ROW_ALIGNMENT = 8  # With rows padded to this many bytes, fewer of them straddle two cache lines.
-_WORDS_PER_PASS = 16  # The sums of 64 features fit the L2 cache; those of 1,000 features do not.
+_ROW_ALIGNMENT = 8  # `_add_pass` loads this many bytes at a time.
+_WORDS_AT_ONCE = 16  # The sums of 64 features fit the L2 cache; those of 1,000 features do not.
 _PREFETCH_ROWS = 24
 _CHUNK_ROWS = 1024  # These rows stay in the L2 cache while they are passed over.
 _MIN_WORDS_TO_PREFETCH = 2**17  # A smaller table stays in that cache as a whole.
@@ -70,7 +70,7 @@ AnyRowBins: TypeAlias = RowMajorBins | SparseRowBins
 
 def new_accumulator() -> Integers:
     """One thread's accumulator of packed sums. It is all zeros between uses."""
-    return np.zeros(_WORDS_PER_PASS * _FEATURES_PER_WORD * BYTE_BINS, np.int64)
+    return np.zeros(_WORDS_AT_ONCE * _FEATURES_PER_WORD * BYTE_BINS, np.int64)
 
 
 @inline_for(RowMajorBins)
@@ -87,8 +87,8 @@ def build_histogram(
     n_words = -(-(len(table.starts) - 1) // _FEATURES_PER_WORD)
     accumulates = len(gradients) == 1 and len(rows) >= _MIN_ROWS_TO_ACCUMULATE
     n_packed = len(rows) - _PREFETCH_ROWS if accumulates else 0
-    for first_word in range(0, n_words, _WORDS_PER_PASS):
-        width = min(_WORDS_PER_PASS, n_words - first_word)
+    for first_word in range(0, n_words, _WORDS_AT_ONCE):
+        width = min(_WORDS_AT_ONCE, n_words - first_word)
         starts = table.starts[_FEATURES_PER_WORD * first_word :][: _FEATURES_PER_WORD * width + 1]
         for start in range(0, n_packed, MAX_PACKED_ROWS):
             batch = rows[start : start + MAX_PACKED_ROWS + _PREFETCH_ROWS]
