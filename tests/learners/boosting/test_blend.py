@@ -361,3 +361,11 @@ def test_the_forests_thresholds_are_shared_and_keep_its_training_rows_in_their_l
 def test_the_boosted_leaves_are_in_fixed_point(case):
     boosted = blended(case).predictor.boosted
     assert FixedPoint.if_faster(boosted.trees, boosted.base)
+
+
+def test_leaves_stay_exact_where_rounding_would_drown_a_small_effect():
+    random = np.random.default_rng(0)
+    values = np.column_stack([random.random(1200) < 0.3, random.random(1200)])
+    targets = 1e8 * values[:, 0] + 3 * values[:, 1] + random.normal(0, 0.1, 1200)
+    learner = woodlot.AutoRegressor(random_state=0).fit(values[:600], targets[:600])
+    assert root_mean_squared_error(targets[600:], learner.predict(values[600:])) < 0.15

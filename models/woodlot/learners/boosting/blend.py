@@ -32,7 +32,9 @@ from woodlot.splines.model import SplineModel
 from woodlot.trees.ensemble import TreeEnsemble, floored
 from woodlot.trees.format import Trees
 
-_ROWS_FOR_SPREADS = 500
+_SAMPLE_ROWS = 500
+_MAX_ROUNDING_ERROR = 0.01
+"""As a fraction of the median residual."""
 _MAX_LOADED_FORMULAS = 64  # Each widens every block of rows that is scored.
 
 
@@ -86,9 +88,7 @@ class Blend(RawScorePredictor, kind="blend"):
         """The plain ensemble if there is nothing else, or the blend with its spreads measured."""
         if self.boosted and len(self.parts) == 1 and not len(self.formulas):
             return replace(self.boosted, link=self.link)
-        rows = np.flatnonzero(data.weights)
-        sample = data.take(rows[:: 1 + len(rows) // _ROWS_FOR_SPREADS]).in_memory()
-        values = append_generated(sample.features.values, self.formulas)
+        values = append_generated(_sample_of(data).features.values, self.formulas)
         deviations = [_mean_deviation(part.raw_scores(values)) for part in self.parts]
         return replace(self, spreads=np.array(deviations))
 
@@ -125,6 +125,21 @@ class Blend(RawScorePredictor, kind="blend"):
 
     def in_fixed_point(self) -> Self:
         return replace(self, boosted=self.boosted and self.boosted.in_fixed_point())
+
+    def tolerates_fixed_point(self, data: TrainingSet) -> bool:
+        """Whether rounding the leaves would add little to the model's errors on `data`.
+
+        It adds much where one effect on the target is a million times the noise. On a log scale or
+        for log odds, leaves are never that large.
+        """
+        if self.link != IDENTITY.name:
+            return True
+        sample = _sample_of(data)
+        exact, rounded = (
+            each.raw_scores(sample.features.values)[:, 0] for each in (self, self.in_fixed_point())
+        )
+        residual = np.median(np.abs(sample.targets - exact))
+        return bool(np.abs(rounded - exact).mean() <= _MAX_ROUNDING_ERROR * residual)
 
     def importances(self, n_features: int) -> Floats:
         by_part = [part.importances(n_features + len(self.formulas)) for part in self.parts]
@@ -203,6 +218,11 @@ def _interleaved(models: Sequence[TreeEnsemble]) -> TreeEnsemble:
     stages = [np.arange(len(trees)) // trees_per_round / len(trees) for trees in parts]
     trees = Trees.concatenate(parts).take(np.argsort(np.concatenate(stages), kind="stable"))
     return replace(models[0], trees=trees, base=np.sum([model.base for model in models], axis=0))
+
+
+def _sample_of(data: TrainingSet) -> TrainingSet:
+    rows = np.flatnonzero(data.weights)
+    return data.take(rows[:: 1 + len(rows) // _SAMPLE_ROWS]).in_memory()
 
 
 def _mean_deviation(scores: Floats) -> float:

@@ -246,7 +246,11 @@ def _rounds_factor(rows_ratio: float) -> float:
 def _served(
     blend: Blend, tuning: Tuning, data: TrainingSet, context: FitContext
 ) -> TreeEnsemble | Blend:
+    def finish(model: Blend) -> Blend:
+        return finished(model, tuning.objective, Correction(), data, context.n_threads)
+
+    blend = blend.rescaled(tuning.correction.factor, tuning.correction.shift)
+    if not blend.tolerates_fixed_point(data):
+        return finish(blend).simplified(data)
     # The leaves are rounded before the predictions' total is matched, and the base score after.
-    blend = blend.rescaled(tuning.correction.factor, tuning.correction.shift).in_fixed_point()
-    blend = finished(blend, tuning.objective, Correction(), data, context.n_threads)
-    return blend.in_fixed_point().simplified(data)
+    return finish(blend.in_fixed_point()).in_fixed_point().simplified(data)
