@@ -17,7 +17,7 @@ log_context: ContextVar[dict[str, str] | None] = ContextVar("log_context", defau
 
 _MAX_DELAY_SECONDS = 0.02
 _MAX_BUFFERED_LINES = 12
-"""So many request lines fit in 4 KB, which a pipe never mixes with another process's writes."""
+"""This many request lines fit in 4 KB, which a pipe never mixes with another process's writes."""
 
 
 def configure_logging(settings: Settings) -> None:

@@ -61,6 +61,7 @@ class Batcher:
     ) -> None:
         n_waiting = len(self._open[key])
         n_idle_turns = 0 if n_waiting > n_before else n_idle_turns + 1
+        # After a batch of one, a lone request does not wait, as its sender may be the only one.
         has_one_client = n_waiting == self._last_size == 1
         if n_idle_turns < _IDLE_TURNS and n_waiting < _MAX_REQUESTS and not has_one_client:
             loop = asyncio.get_running_loop()

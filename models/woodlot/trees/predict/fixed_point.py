@@ -65,8 +65,9 @@ class _Groups(NamedTuple):
 
 class _Scratch(NamedTuple):
     digits: Integers
-    """Those of a pass, as uint32."""
+    """The digits of the runs in one pass, as uint32."""
     digit_halves: Integers
+    """The same memory as uint16."""
     totals: Integers
     """A group's sums of entries, as outputs by rows."""
 

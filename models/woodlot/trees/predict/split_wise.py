@@ -62,7 +62,8 @@ class SplitWise:
     def __init__(self, trees: Trees, node_labels: Array | None = None) -> None:
         """`node_labels` are reported in place of the leaves' indices."""
         n_leaves = (trees.sizes + 1) // 2
-        first_mask = AT_LEAST + int(n_leaves.max())
+        # `fixed_point.py` reads `at_least[1]` even for a tree with one leaf.
+        first_mask = AT_LEAST + int(n_leaves.max(initial=2))
         self.features, self.layout, node_masks = lay_out_masks(trees, first_mask)
         self.n_masks = first_mask + int(self.layout.features["n_masks"].sum())
         self.compiled = compiled = CompiledTrees(
