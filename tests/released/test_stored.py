@@ -40,7 +40,7 @@ def assert_still_holds(then, now, where, tolerance=OF_PREDICTIONS):
         assert (type(now), now) == (type(then), then), where
 
 
-@pytest.mark.filterwarnings("ignore:.*was never missing in training")
+@pytest.mark.filterwarnings("ignore:.*had no gaps in training")
 @pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
 def test_an_archive_predicts_what_it_did_in_the_library_and_the_service(path, api):
     answers = read(path.with_name("predictions.json"))

@@ -24,7 +24,7 @@ TARGETS = {
     "whole_amounts": (RANDOM.gamma(CLAIMS, 1000).round(), "tweedie", "amounts"),
     "factors": (PRODUCT * NOISE, "gamma", "trial"),
     "skewed_sum": (1 + 50 * (X > 0.9).sum(axis=1) + RANDOM.random(800), "squared", "trial"),
-    "symmetric": (10 + X[:, 0], "squared", "skewed"),
+    "symmetric": (10 + X[:, 0], "squared", "skew or spread is too small"),
     "narrow": (20 + PRODUCT, "squared", "spread"),
     "negative": (CLAIMS - 1, "squared", "negative"),
 }

@@ -116,7 +116,7 @@ class Encoder(ABC):
             return []
         # Users filter this warning by its wording, as tests/released does, so the wording stays.
         message = (
-            f"column {self.column.name!r} was never missing in training, but is in "
+            f"column {self.column.name!r} had no gaps in training but is missing in "
             f"{counted(n_missing, 'row')}, {DEFAULT_BRANCH}"
         )
         return [warn("unexpected_missing", message, self.column.name)]
