@@ -28,7 +28,7 @@ from tests.learners.boosting.blends import (
 from tests.model.onnx_runtime import assert_agrees
 from woodlot import InputError
 from woodlot.base.context import FitContext
-from woodlot.base.data import FeatureMatrix, TrainingSet
+from woodlot.base.data import FeatureMatrix
 from woodlot.base.streams import StreamedArray
 from woodlot.explain.usage import used_features
 from woodlot.learners.boosting import inner_folds, tuning
@@ -340,21 +340,6 @@ def test_a_large_tables_blend_is_continued_though_its_forest_weighs_most(monkeyp
         log_loss(data.targets, each.predict(data.features.values)) for each in (continued, first)
     ]
     assert losses[0] < losses[1]
-
-
-def test_the_forests_thresholds_are_shared_and_keep_its_training_rows_in_their_leaves():
-    values = np.random.default_rng(0).lognormal(size=(1000, 2))
-    values[::9, 0] = np.nan
-    labels = np.arange(1000) % 2
-    data = TrainingSet(FeatureMatrix(values, np.zeros(2, np.int64)), labels, np.ones(1000), 2)
-    objective = learner_for("binary")._objective(data)
-    [blend] = ForestMember().refit(objective, data, None, FitContext()).models
-    trees = blend.forest.trees
-
-    reached = blend.forest.traverser.leaves(values) + trees.roots
-    counts = np.bincount(reached.ravel(), minlength=len(trees.nodes))
-    assert np.array_equal(counts, trees.nodes["weight"] * trees.is_leaf)
-    assert len(np.unique(trees.nodes["threshold"][~trees.is_leaf])) <= 2 * 255
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -25,15 +25,13 @@ from woodlot.learners.boosting.members import (
 from woodlot.learners.forest import ExtraTreesClassifier
 from woodlot.objectives import SecondOrderObjective
 from woodlot.runtime.threads import serial_libraries
-from woodlot.trees.binning import BinMapper, BinningParams, bin_features, upper_edges
 from woodlot.trees.ensemble import TreeEnsemble
-from woodlot.trees.format import LEAF, Trees
+from woodlot.trees.format import LEAF
 
 _FOREST_TREES = 32
 _FOREST_CELLS = 60_000
 """Leaves hold more rows as rows times classes pass this, which bounds the forest's size."""
 _MAX_FOREST_SCALE = 10.0
-_BINNING = BinningParams(max_bins=255, splits_tails=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,28 +130,11 @@ class ForestMember(Member):
             data = data.take(positions_of(data.weights > 0))
         # A node stores about as much for its split as for four classes.
         min_rows = math.ceil(data.n_rows * (data.n_classes + 4) / _FOREST_CELLS)
-        learner = ExtraTreesClassifier(
-            _FOREST_TREES, max_features=0.5, min_samples_leaf=min_rows, max_bins=_BINNING.max_bins
-        )
+        learner = ExtraTreesClassifier(_FOREST_TREES, max_features=0.5, min_samples_leaf=min_rows)
         context = replace(context, seed=context.seed + index, cluster=None)
         forest = learner._learn(data, context)
         base = np.zeros_like(objective.base_score(data))
         trees = forest.trees.with_values(forest.trees.values[:, -len(base) :] / forest.divisor)
-        _move_to_bin_edges(trees, bin_features(data.features, _BINNING, context.n_threads)[0])
         if features is not None:
             trees.nodes["feature"] = np.where(trees.is_leaf, LEAF, features[trees.nodes["feature"]])
         return TreeEnsemble(trees, base, 1.0, objective.link.name)
-
-
-def _move_to_bin_edges(trees: Trees, bins: BinMapper) -> None:
-    """Give all random thresholds between two bins one value. No training row changes its side.
-
-    Prediction compares the rows with each distinct threshold, so it takes 40% less time.
-    """
-    edges, thresholds = upper_edges(bins), trees.nodes["threshold"]
-    for feature in np.flatnonzero(~bins.is_categorical):
-        # A threshold of minus infinity only separates the missing values.
-        splits = (trees.nodes["feature"] == feature) & (thresholds > -np.inf)
-        missing_bin, stop = bins.starts[feature : feature + 2]
-        n_left = bins.highest[missing_bin + 1 : stop].searchsorted(thresholds[splits], "right")
-        thresholds[splits] = edges[missing_bin + n_left]
