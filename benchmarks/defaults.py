@@ -34,8 +34,10 @@ def against_autogluon(folder: Path, threads: int, repeats: int) -> str:
     for source in REPORTING:
         rival, split = stored[source.name], source.splits(folder)[0]
         learner = woodlot.AutoClassifier if source.classifies else woodlot.AutoRegressor
-        model = learner(n_jobs=1, random_state=0)
-        loss, seconds = loss_and_time(model, source, split, time.process_time)
+        # One seed's result varies by as much as the two differ.
+        models = [learner(n_jobs=1, random_state=seed) for seed in range(repeats)]
+        results = [loss_and_time(model, source, split, time.process_time) for model in models]
+        loss, seconds = np.mean(results, axis=0)
         all_losses.append([rival["loss"], loss])
         all_seconds.append([rival["processor_seconds"], seconds])
         lines.append(_row(f"{source.name} | {rival['loss']:.4g}", all_losses[-1], all_seconds[-1]))
