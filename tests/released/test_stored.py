@@ -75,8 +75,7 @@ def test_every_kind_of_predictor_has_an_archive():
     )
 
     unfrozen = {kind for kind in Predictor.kinds if f'"kind": "{kind}"' not in manifests}
-    # No release has written a blend, its splines or an imported model yet.
-    assert unfrozen == {"curve", "blend", "splines", "imported_ensemble"}
+    assert unfrozen == {"curve"}  # That is only the calibrators' base class.
 
 
 def copy_data(release, data_dir):
