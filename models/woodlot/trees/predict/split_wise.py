@@ -72,7 +72,7 @@ class SplitWise:
             np.append(0, np.cumsum(n_leaves)),
             np.empty(n_leaves.sum(), np.int32),
         )
-        scratch = np.empty((2, trees.sizes.max()), np.int64)
+        scratch = np.empty((4, trees.sizes.max()), np.int64)
         _write_steps(compiled, trees.sizes, trees.nodes, trees.categories, node_masks, scratch)
         self.n_steps = int(compiled.step_starts[-1])
         leaves = compiled.leaf_nodes + np.repeat(trees.roots, n_leaves)
@@ -118,19 +118,24 @@ def _write_steps(
     node_masks: Integers,
     scratch: Integers,
 ) -> None:
-    n_leaves, lows = scratch[0], scratch[1]
-    root, n_steps, listed_start = 0, 0, 0
+    """The steps go level by level, so that a step seldom waits for the one before it."""
+    n_leaves, lows, listed_starts, queue = scratch[0], scratch[1], scratch[2], scratch[3]
+    root, n_steps, n_listed = 0, 0, 0
     for tree, size in enumerate(sizes):
         nodes = all_nodes[root : root + size]
+        for position, node in enumerate(nodes):
+            listed_starts[position], n_listed = n_listed, n_listed + node.n_listed
         for position in range(size - 1, -1, -1):
             left, is_leaf = nodes[position].left, nodes[position].feature == LEAF
             n_leaves[position] = 1 if is_leaf else n_leaves[left] + n_leaves[left + 1]
-        lows[0] = 0
-        for position, node in enumerate(nodes):
+        lows[0], queue[0], n_queued = 0, 0, 1
+        for position in queue[:size]:
+            node = nodes[position]
             low, high = lows[position], lows[position] + n_leaves[position]
             if node.feature == LEAF:
                 compiled.leaf_nodes[compiled.leaf_starts[tree] + low] = position
                 continue
+            queue[n_queued], queue[n_queued + 1], n_queued = node.left, node.left + 1, n_queued + 2
             middle = low + n_leaves[node.left + 1]
             lows[node.left], lows[node.left + 1] = middle, low
             target, rows = AT_LEAST + middle, AT_LEAST + low
@@ -141,13 +146,13 @@ def _write_steps(
             if node.is_categorical:
                 unseen_goes_left = nodes[node.left].weight > nodes[node.left + 1].weight
                 first = own + UNSEEN_MASK if unseen_goes_left else _NO_ROWS
-            for category in categories[listed_start : listed_start + node.n_listed]:
+            for category in categories[listed_starts[position] :][: node.n_listed]:
                 if first != _NO_ROWS and second != _NO_ROWS:
                     _set_step(compiled.steps[n_steps], target, base, rows, first, second)
                     n_steps, base, first, second = n_steps + 1, target, _NO_ROWS, _NO_ROWS
                 first, second = own + FIRST_CATEGORY_MASK + category, max(first, second)
             _set_step(compiled.steps[n_steps], target, base, rows, first, second)
-            n_steps, listed_start = n_steps + 1, listed_start + node.n_listed
+            n_steps += 1
         compiled.step_starts[tree + 1], root = n_steps, root + size
 
 
