@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time
 from functools import cached_property
@@ -19,6 +20,8 @@ MIXED = pa.json_()
 """The type of a column whose cells differ in JSON type. Each is held as its JSON text."""
 
 _UNIFORM_JSON_TYPES = ({str}, {bool}, {int}, {float}, {int, float})
+_INEXACT_FROM = 2**53
+"""A float this large may be a rounded integer. Arrow refuses to round only the larger ones."""
 _MAX_QUOTED_LENGTH = 60
 _ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
 
@@ -96,11 +99,12 @@ def json_column(cells: list[Any]) -> pa.Array:
     types = set(map(type, cells)) - {type(None)}
     if not types:
         return pa.nulls(len(cells), pa.string())
+    # Integers that are too long for the array's type keep their digits as MIXED.
+    if types == {int, float} and (_INEXACT_FROM in cells or -_INEXACT_FROM in cells):
+        return as_mixed(cells)
     if types in _UNIFORM_JSON_TYPES:
-        try:
+        with suppress(OverflowError, pa.ArrowInvalid):
             return pa.array(cells)
-        except (OverflowError, pa.ArrowInvalid):
-            pass  # Integers that are too long for the array's type keep their digits as MIXED.
     return as_mixed(cells)
 
 
@@ -134,7 +138,7 @@ def cell_text(cell: Any) -> str:
         return unicodedata.normalize("NFC", cell.strip().replace("\N{NO-BREAK SPACE}", " "))
     if isinstance(cell, bool):
         return "true" if cell else "false"
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < _INEXACT_FROM:
         return str(int(cell))
     if isinstance(cell, date | time):
         return cell.isoformat()
