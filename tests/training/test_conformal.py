@@ -166,6 +166,18 @@ def test_the_report_shows_that_growing_errors_escape_intervals_from_the_past():
     assert reported_coverage(result.scores.take(np.arange(750, 1000))) < 0.3
 
 
+@pytest.mark.parametrize("jump", [-5, 5])
+def test_intervals_hold_whether_or_not_the_held_out_periods_shift_recurs(jump):
+    rng, day = np.random.default_rng(0), np.arange(3000) // 10
+    columns = {"day": day, "y": rng.normal(size=3000) + jump * (day >= 240)}
+    validation = {"method": "time", "column": "day"}
+    result = fit(columns, algorithm="decision_tree", params={"max_depth": 1}, validation=validation)
+
+    for level in (jump, 2 * jump):
+        later = {"day": np.full(3000, 300), "y": rng.normal(size=3000) + level}
+        assert covered(result, later).mean() > 0.88
+
+
 @BEYOND_TRAINING
 def test_a_coverage_beyond_the_held_out_rows_is_refused_with_the_rows_that_it_needs():
     result = fit(noisy(19), validation=FOLDS | {"repeats": 6})

@@ -165,6 +165,7 @@ class _Sample:
     """For each part, the rows that it learns from, and its own."""
     parts: Integers
     """The part of every entry, sampled or not."""
+    in_time_order: bool
 
     @classmethod
     def of(cls, scores: HeldOutScores, times: Integers | None, seed: int) -> Self:
@@ -178,7 +179,7 @@ class _Sample:
             others = parts < part if in_order and part > parts.min() else parts != part
             own = np.flatnonzero(parts == part)
             splits[part] = np.flatnonzero(others) if others.any() else own, own
-        return cls(entries, scores.take(entries), splits, all_parts)
+        return cls(entries, scores.take(entries), splits, all_parts, in_order)
 
     @property
     def can_adapt(self) -> bool:
@@ -215,12 +216,20 @@ class _Sample:
         for part, (learnt_from, own) in self.splits.items():
             families[part] = NestedIntervals.fit(rows.take(learnt_from), non_negative=non_negative)
             conformity[own] = families[part].conformity_scores(rows.take(own))
+
+        def calibrated(scale: ErrorScale, family: NestedIntervals, at: Integers) -> Conformal:
+            # A period's errors share its shift in level. The served model has learnt that shift,
+            # and the next period may or may not bring another.
+            if self.in_time_order:
+                family = family.widened_by_bias(rows.take(at))
+            return Conformal.of(scale, family, conformity[at], weights[at])
+
         by_part = {
-            part: Conformal.of(part_scales[part], families[part], conformity[at], weights[at])
-            for part, (at, _) in self.splits.items()
+            part: calibrated(part_scales[part], families[part], learnt_from)
+            for part, (learnt_from, _) in self.splits.items()
         }
         family = NestedIntervals.fit(rows, non_negative=non_negative)
-        return Conformal.of(scale, family, conformity, weights), by_part
+        return calibrated(scale, family, np.arange(len(scales))), by_part
 
     def _fit_powers(self, *, non_negative: bool) -> ErrorScale:
         """Regress the log error on the log rate and the log exposure.

@@ -7,7 +7,7 @@ quantile of those scores picks the member that is served (nested conformal predi
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -124,6 +124,17 @@ class NestedIntervals:
             quantiles[knot] = np.maximum.accumulate(row)
         ends = np.full((len(knots), 1), 2 * _OUTERMOST)
         return cls(knots, np.hstack([-ends, quantiles, ends]), zeros if non_negative else None)
+
+    def widened_by_bias(self, rows: Residuals) -> Self:
+        """Each member also holds the interval that it would be if these rows had no mean error."""
+        scaled = rows.scaled(non_negative=self.zeros is not None)
+        scaled = scaled.clip(*np.quantile(scaled, [0.01, 0.99]))
+        quantiles = self.quantiles.copy()
+        for row, indicator in zip(quantiles[:, 1:-1], np.eye(len(self.knots)), strict=True):
+            nearby = rows.weights * np.interp(rows.predicted, self.knots, indicator)
+            bias = np.average(scaled, weights=nearby)
+            row[(_PROBABILITIES < 0.5) == (bias > 0)] -= bias
+        return replace(self, quantiles=quantiles)
 
     def conformity_scores(self, rows: Residuals) -> Floats:
         """For each row, the first member that covers it."""
