@@ -69,11 +69,11 @@ def against_catboost(threads: int, repeats: int) -> str:
         split, rival = shape.split(), _catboost(threads)
         loss, seconds[shape] = loss_and_time(model, _GENERATED, split)
         if shape.is_stored:
-            rival_loss, rival_seconds = stored.get(str(shape)), _estimated_seconds(rival, split)
+            rival_loss, rival_seconds = stored[str(shape)], _estimated_seconds(rival, split)
         else:
             rival_loss, rival_seconds = loss_and_time(rival, _GENERATED, split)
         times = f"{seconds[shape]:.1f} | {'about ' * shape.is_stored}{rival_seconds:.0f}"
-        losses = f"{loss:.3f}, " + (f"{rival_loss:.3f}" if rival_loss else "not measured")
+        losses = f"{loss:.3f}, {rival_loss:.3f}"
         lines.append(f"| {shape} | {times} | {seconds[shape] / rival_seconds:.2f} | {losses} |")
     for name, (small, large) in _TENFOLD.items():
         lines.append(f"| Ten times the {name} | {seconds[large] / seconds[small]:.1f}x | | | |")

@@ -107,7 +107,7 @@ class _TextFormatter(logging.Formatter):
     def _text(
         self, record: logging.LogRecord, seconds: float, message: str, fields: dict[str, Any]
     ) -> str:
-        moment = datetime.fromtimestamp(seconds).isoformat(" ", "milliseconds").replace(".", ",")
+        timestamp = datetime.fromtimestamp(seconds).isoformat(" ", "milliseconds").replace(".", ",")
         ids = [f"{of} {fields[f'{of}_id']}" for of in ("request", "model") if f"{of}_id" in fields]
-        line = f"{moment} {record.levelname} [{record.process}] {message}"
+        line = f"{timestamp} {record.levelname} [{record.process}] {message}"
         return f"{line} ({', '.join(ids)})" if ids else line

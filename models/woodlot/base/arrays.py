@@ -21,6 +21,14 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return buffer[-buffer.ctypes.data % _CACHE_LINE :][:n_bytes].view(dtype).reshape(shape)
 
 
+def aligned_padded(array: Floats, multiple: int) -> Floats:
+    """An aligned copy, whose last axis is padded with zeros to a multiple of this length."""
+    *others, length = array.shape
+    padded = aligned_empty((*others, length + -length % multiple), np.float64)
+    padded[..., :length], padded[..., length:] = array, 0
+    return padded
+
+
 def positions_of(is_wanted: Bools) -> Integers:
     """`np.flatnonzero` in half the memory, where the positions fit."""
     narrowest = np.int32 if len(is_wanted) < 2**31 else np.int64

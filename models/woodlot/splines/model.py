@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import roots_legendre
 
-from woodlot.base.arrays import Array, Bools, Floats, Integers, aligned_empty
+from woodlot.base.arrays import Array, Bools, Floats, Integers, aligned_padded
 from woodlot.base.onnx_graph import Tensor
 from woodlot.objectives.links import LINKS
 from woodlot.predictor import RawScorePredictor, ShapValues, normalised, require, require_finite
@@ -82,11 +82,13 @@ class SplineModel(RawScorePredictor, kind="splines"):
     @cached_property
     def _tables(self) -> _Tables:
         is_wide = len(self.intercepts) >= _MIN_SCORES_FOR_VECTORS
-        effects = _in_vectors(self.effects) if is_wide else self.effects.copy()
+        effects = aligned_padded(self.effects, LANES) if is_wide else self.effects.copy()
         n_vectors = -(-self.factors.shape[2] // LANES)
-        by_vector = _in_vectors(self.factors).reshape(*effects.shape[:2], n_vectors, LANES)
-        factors = _in_vectors(np.moveaxis(by_vector, 2, 0))
-        amplitudes = _in_vectors(self.amplitudes)
+        by_vector = aligned_padded(self.factors, LANES).reshape(
+            *effects.shape[:2], n_vectors, LANES
+        )
+        factors = aligned_padded(np.moveaxis(by_vector, 2, 0), LANES)
+        amplitudes = aligned_padded(self.amplitudes, LANES)
         return _Tables(self._knots, effects, self.intercepts.copy(), factors, amplitudes)
 
     def predict(self, values: Array, n_threads: int = 1) -> Floats:
@@ -211,14 +213,6 @@ class SplineModel(RawScorePredictor, kind="splines"):
             and (not n_centres or len(features) <= MAX_KERNEL_FEATURES),
             "a spline's coefficients are out of range",
         )
-
-
-def _in_vectors(array: Floats) -> Floats:
-    """A copy whose last axis is padded with zeros to whole vectors."""
-    *others, length = array.shape
-    padded = aligned_empty((*others, length + -length % LANES), np.float64)
-    padded[..., :length], padded[..., length:] = array, 0
-    return padded
 
 
 @kernel

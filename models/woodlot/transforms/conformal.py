@@ -82,6 +82,10 @@ class Residuals(NamedTuple):
     def take(self, rows: Integers) -> "Residuals":
         return Residuals(*(each[rows] for each in self))
 
+    def weights_near(self, knots: Floats) -> list[Floats]:
+        """For each knot, the rows' weights, which fade to zero at the neighbouring knots."""
+        return [self.weights * np.interp(self.predicted, knots, one) for one in np.eye(len(knots))]
+
     def scaled(self, *, non_negative: bool) -> Floats:
         centres = self.predicted.clip(0) if non_negative else self.predicted
         return ((self.actual - centres) / self.scales).clip(-_OUTERMOST, _OUTERMOST)
@@ -110,8 +114,7 @@ class NestedIntervals:
         middles = (np.arange(n_knots) + 0.5) / n_knots
         knots = np.unique(weighted_quantiles(rows.predicted, rows.weights, middles))
         quantiles, zeros = np.empty((len(knots), len(_PROBABILITIES))), np.zeros(len(knots))
-        for knot, indicator in enumerate(np.eye(len(knots))):
-            nearby = rows.weights * np.interp(rows.predicted, knots, indicator)
+        for knot, nearby in enumerate(rows.weights_near(knots)):
             weights = nearby + rows.weights * _POOLED_ROWS / n_rows
             zeros[knot] = non_negative * np.average(rows.actual == 0, weights=nearby)
             # A lower bound just above zero would miss every zero, so it goes all the way there.
@@ -130,8 +133,7 @@ class NestedIntervals:
         scaled = rows.scaled(non_negative=self.zeros is not None)
         scaled = scaled.clip(*np.quantile(scaled, [0.01, 0.99]))
         quantiles = self.quantiles.copy()
-        for row, indicator in zip(quantiles[:, 1:-1], np.eye(len(self.knots)), strict=True):
-            nearby = rows.weights * np.interp(rows.predicted, self.knots, indicator)
+        for row, nearby in zip(quantiles[:, 1:-1], rows.weights_near(self.knots), strict=True):
             bias = np.average(scaled, weights=nearby)
             row[(_PROBABILITIES < 0.5) == (bias > 0)] -= bias
         return replace(self, quantiles=quantiles)

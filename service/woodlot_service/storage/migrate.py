@@ -26,16 +26,17 @@ def migrate(database: Database) -> None:
         advisory_lock(session, b"migrate")
         connection = config.attributes["connection"] = session.connection()
         version = MigrationContext.configure(connection).get_current_revision()
-        _check_known_version(version, config)
-        if version not in (None, latest := ScriptDirectory.from_config(config).get_current_head()):
-            log.info("Migrating the database from version %s to %s", version, latest)
+        known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+        _check_known_version(version, known)
+        if version not in (None, known[0]):
+            log.info("Migrating the database from version %s to %s", version, known[0])
         command.upgrade(config, "head")
     if database.sqlite_file:
         enable_incremental_vacuum(database, database.sqlite_file)
 
 
-def _check_known_version(version: str | None, config: Config) -> None:
-    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+def _check_known_version(version: str | None, known: list[str]) -> None:
+    """`known` has the newest version first."""
     if version is not None and version not in known:
         raise StartupError(
             f"the database has the schema version {version}, and this release knows up to "

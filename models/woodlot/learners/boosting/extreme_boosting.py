@@ -21,7 +21,6 @@ from woodlot.learners.boosting.base import BoosterClassifier, BoosterRegressor
 from woodlot.learners.boosting.blend import Blend
 from woodlot.learners.boosting.callbacks import patience_of
 from woodlot.learners.boosting.intercept import (
-    Correction,
     finished,
     held_out_correction,
     with_matching_total,
@@ -217,12 +216,12 @@ class ExtremeBoosting(SelfTuningLearner):
         run = SecondOrderRun(preset, objective, training, None, n_rounds, context, init_model)
         patience = max([PATIENCE, *map(patience_of, self._extras.callbacks)]) if sets else None
         model = self._finish_run(run, training, sets, context, patience)
-        correction = Correction()
         if sets and not data.n_classes:
             held = sets[-1].rates
             scores = model.raw_scores(held.features.values, context.n_threads).T
             correction = held_out_correction(objective, scores, held.targets, held.weights)
-        return finished(model, objective, correction, data, context.n_threads)
+            model = model.rescaled(correction.factor, correction.shift)
+        return finished(model, objective, data, context.n_threads)
 
     def _members_for(self, data: TrainingSet, objective: SecondOrderObjective) -> dict[str, Member]:
         return {"extreme_boosting": BoostedMember(self._tuned_preset(data, objective))}

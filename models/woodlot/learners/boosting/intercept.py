@@ -60,17 +60,10 @@ def held_out_correction(
     return Correction(factor, objective.held_out_shift(factor * scores, targets, weights))
 
 
-def finished(
-    model: Model,
-    objective: Objective,
-    correction: Correction,
-    data: TrainingSet,
-    n_threads: int,
-) -> Model:
-    """A tuned model as it is served."""
+def finished(model: Model, objective: Objective, data: TrainingSet, n_threads: int) -> Model:
+    """A tuned model as it is served. Any `Correction` must have been applied."""
     if data.n_classes:
         return model
-    model = cast(Model, model.rescaled(correction.factor, correction.shift))
     if objective.link is IDENTITY and data.targets.min(where=data.weights > 0, initial=0) == 0:
         model = replace(model, link=NON_NEGATIVE.name)
     return with_matching_total(model, data, n_threads) if objective.estimates_mean else model

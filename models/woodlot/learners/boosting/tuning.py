@@ -247,7 +247,7 @@ def _served(
     blend: Blend, tuning: Tuning, data: TrainingSet, context: FitContext
 ) -> TreeEnsemble | Blend:
     def finish(model: Blend) -> Blend:
-        return finished(model, tuning.objective, Correction(), data, context.n_threads)
+        return finished(model, tuning.objective, data, context.n_threads)
 
     blend = blend.rescaled(tuning.correction.factor, tuning.correction.shift)
     if not blend.tolerates_fixed_point(data):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import float32, float64, uint32, uint64
 
-from woodlot.base.arrays import Array, Floats, Integers, aligned_empty
+from woodlot.base.arrays import Array, Floats, Integers, aligned_empty, aligned_padded
 from woodlot.runtime.jit import inline, kernel
 from woodlot.trees.format import LEAF, Trees
 from woodlot.trees.predict.cells import Cells
@@ -83,7 +83,7 @@ class SplitWise:
             [trees.values.take(leaves, axis=0), np.full(trees.values.shape[1], -0.0)]
         )
         self._has_vectors = values.shape[1] >= MIN_OUTPUTS_FOR_VECTORS
-        self._leaf_values = _padded(values) if self._has_vectors else values.T.copy()
+        self._leaf_values = aligned_padded(values, LANES) if self._has_vectors else values.T.copy()
 
     def scratch(self) -> MaskScratch:
         masks = aligned_empty((self.n_masks * LANES,), np.uint32)
@@ -95,18 +95,11 @@ class SplitWise:
         """Traverse a chunk, whose columns are `features`."""
         reached = aligned_empty((_TREES_PER_PASS * BLOCK_ROWS,), np.uint16)
         scratch = self.scratch(), reached, reached.view(np.uint32)
-        sums = _padded(outputs.sums) if self._has_vectors else outputs.sums
+        sums = aligned_padded(outputs.sums, LANES) if self._has_vectors else outputs.sums
         own = outputs._replace(leaf_values=self._leaf_values, sums=sums)
         _traverse_split_wise(self.compiled, self.layout, cells, own, self._has_vectors, *scratch)
         if self._has_vectors:
             outputs.sums[:] = sums[:, : outputs.sums.shape[1]]
-
-
-def _padded(table: Floats) -> Floats:
-    """A copy whose rows are whole vectors."""
-    padded = aligned_empty((len(table), table.shape[1] + -table.shape[1] % LANES), np.float64)
-    padded[:, : table.shape[1]], padded[:, table.shape[1] :] = table, 0
-    return padded
 
 
 @kernel
